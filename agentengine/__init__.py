@@ -1,0 +1,1 @@
+"""Open Agent Engine's API: the `v1` gRPC stubs."""

@@ -1,0 +1,63 @@
+"""The three kinds of error: a mistake in the set-up, a request turned away, and a turn that fails."""
+
+from enum import StrEnum
+
+ERROR_DOMAIN = "agentengine"
+
+
+class SetupError(Exception):
+    """A service or command cannot go on. The message names the object, the cause and the fix."""
+
+
+class RequestCode(StrEnum):
+    INVALID_REQUEST = "INVALID_REQUEST"
+    UNAUTHENTICATED = "UNAUTHENTICATED"
+    PERMISSION_DENIED = "PERMISSION_DENIED"
+    NOT_FOUND = "NOT_FOUND"
+    SESSION_BUSY = "SESSION_BUSY"
+    RESUME_INPUT_INVALID = "RESUME_INPUT_INVALID"
+    IDEMPOTENCY_CONFLICT = "IDEMPOTENCY_CONFLICT"
+    TOO_LARGE = "TOO_LARGE"
+    OVERLOADED = "OVERLOADED"
+
+
+class RequestError(Exception):
+    """A request is turned away, and has changed nothing."""
+
+    def __init__(self, code: RequestCode, message: str, **details: str) -> None:
+        super().__init__(message)
+        self.code = code
+        self.details = details
+
+
+class FailureCode(StrEnum):
+    UNSUPPORTED_CONFIGURATION = "unsupported_configuration"
+    INVALID_STATE = "invalid_state"
+    NONDETERMINISTIC = "nondeterministic"
+    POLICY_DENIED = "policy_denied"
+    LLM_INVOCATION_FAILED = "llm_invocation_failed"
+    LLM_CREDENTIAL_REJECTED = "llm_credential_rejected"
+    OUTCOME_UNKNOWN = "outcome_unknown"
+    MAX_TURNS_EXCEEDED = "max_turns_exceeded"
+    TOO_LARGE = "too_large"
+    TIMEOUT = "timeout"
+    UNAVAILABLE = "unavailable"
+    AGENT_ERROR = "agent_error"
+
+
+class TurnError(Exception):
+    """A turn ends in `error`, and commits nothing. `reason` goes to live readers and is never stored."""
+
+    def __init__(self, code: FailureCode, message: str, reason: str = "") -> None:
+        super().__init__(message)
+        self.code = code
+        self.reason = reason
+
+
+def describe(error: BaseException) -> str:
+    """An exception from someone else's code, as one piece of valid text."""
+    return f"{type(error).__name__}: {error}".encode(errors="replace").decode()
+
+
+def over_limit(what: str, size: int, limit: int, flag: str) -> str:
+    return f"{what} is {size:,} bytes, and the limit is {limit:,}. Make it smaller, or raise {flag}."

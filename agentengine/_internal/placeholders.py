@@ -1,0 +1,31 @@
+"""What the runtime holds in place of a secret."""
+
+import re
+
+# Shaped like a host name, so that code which parses the variable as a URL still starts.
+_PREFIX = "agentengine-secret-placeholder."
+_PATTERN = re.compile(re.escape(_PREFIX).encode() + rb"(\w+)")
+
+# These configure the process itself, and a placeholder would break it.
+_PROCESS_SETTINGS = re.compile(r"(AGENTENGINE_|GRPC_|OTEL_|PYTHON|SSL_CERT_|LC_|LD_).*|LANG|PATH|TZ|TMPDIR")
+
+
+def placeholder(name: str) -> str:
+    return _PREFIX + name
+
+
+def takes_placeholder(name: str) -> bool:
+    return not _PROCESS_SETTINGS.fullmatch(name)
+
+
+def variable_in(text: bytes) -> str | None:
+    """The variable whose placeholder is in `text`, if there is one."""
+    match = _PATTERN.search(text)
+    return match[1].decode() if match else None
+
+
+def placeholder_advice(name: str) -> str:
+    return (
+        f"{name} is a secret, so the runtime has only a placeholder for it. "
+        "If it is not secret, list it under runtime_env in agent.yaml; otherwise read it inside a tool."
+    )

@@ -1,0 +1,43 @@
+"""Runs a service as a process: its event loop, its log and its signals."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import signal
+from collections.abc import Coroutine
+from typing import Any
+
+import uvloop
+
+
+class _PlainText(logging.Formatter):
+    """Keeps users' and models' text from steering the terminal that shows the log."""
+
+    _ESCAPES = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"}  # noqa: RUF012
+
+    def format(self, record: logging.LogRecord) -> str:
+        return super().format(record).translate(self._ESCAPES)
+
+
+def run_service(package: str, service: Coroutine[Any, Any, None]) -> None:
+    """Run `service` until SIGINT or SIGTERM cancels it. Other libraries log only warnings."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_PlainText("%(asctime)s %(levelname)s %(message)s", "%H:%M:%S"))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    logging.getLogger(package).setLevel(logging.INFO)
+
+    async def until_signalled() -> None:
+        task = asyncio.create_task(service)
+        for signum in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(signum, task.cancel)
+        with contextlib.suppress(asyncio.CancelledError):
+            await task
+
+    uvloop.run(until_signalled())
+
+
+async def serve_forever() -> None:
+    # What start-up loaded stays for good, so the collector need not walk it again.
+    gc.freeze()
+    await asyncio.Event().wait()

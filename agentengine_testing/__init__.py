@@ -1,0 +1,1 @@
+"""Test an app against a scripted model."""

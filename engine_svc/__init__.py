@@ -1,0 +1,1 @@
+"""The engine: records every call, and owns sessions and waits."""

@@ -1,0 +1,1 @@
+"""Everything that the engine keeps, and the statements that change it."""

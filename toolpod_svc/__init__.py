@@ -1,0 +1,1 @@
+"""The tool pod: runs models and tools, and alone holds the secrets."""
