@@ -3,12 +3,11 @@ modules:
   - path: protos
 lint:
   use: [STANDARD]
-  # Methods return the resource itself, as in Google's API design guide.
-  except: [RPC_REQUEST_RESPONSE_UNIQUE, RPC_RESPONSE_STANDARD_NAME]
+  # Methods share messages and return the resource itself, as in Google's API design guide.
+  except: [RPC_REQUEST_RESPONSE_UNIQUE, RPC_REQUEST_STANDARD_NAME, RPC_RESPONSE_STANDARD_NAME]
   ignore_only:
     # The folder decides the Python module, and these modules are private.
     PACKAGE_DIRECTORY_MATCH: [protos/agentengine/_internal]
     DIRECTORY_SAME_PACKAGE: [protos/agentengine/_internal]
-    RPC_REQUEST_STANDARD_NAME: [protos/agentengine/_internal]
 breaking:
   use: [FILE]
