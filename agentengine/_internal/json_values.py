@@ -28,7 +28,9 @@ def check(value: Any, max_depth: int, max_integer: int = MAX_EXACT_INTEGER) -> N
         depth += 1
         if containers and depth > max_depth:
             raise TooDeepError(max_depth)
-        level = [inner for each in containers for inner in (each.values() if isinstance(each, dict) else each)]
+        level = [
+            inner for each in containers for inner in (each.values() if isinstance(each, dict) else each)
+        ]
 
 
 def canonical(value: Any) -> str:

@@ -35,7 +35,9 @@ def service_channel(target: str) -> grpc.aio.Channel:
 def split_address(address: str, flag: str) -> tuple[str, int]:
     host, _, port = address.rpartition(":")
     if not host or not port.isdecimal() or int(port) > 65535:
-        raise SetupError(f"{flag} is {address!r}, which is not an address. Write host:port, as in 127.0.0.1:8000.")
+        raise SetupError(
+            f"{flag} is {address!r}, which is not an address. Write host:port, as in 127.0.0.1:8000."
+        )
     return host.strip("[]"), int(port)
 
 

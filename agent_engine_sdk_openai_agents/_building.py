@@ -1,0 +1,29 @@
+"""One call of an app's entrypoint."""
+
+from collections.abc import Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from agent_engine_sdk_openai_agents._models import Registration
+from agentengine._internal.specs import McpTool
+
+
+@dataclass
+class Build:
+    app: object
+    mcp_tools: Sequence[McpTool]
+    registrations: dict[str, Registration] = field(default_factory=dict)
+
+
+current_build: ContextVar[Build | None] = ContextVar("current_build", default=None)
+
+
+@dataclass
+class Host:
+    """What the service that imports the app tells it."""
+
+    loading: bool = False
+    agent_config: dict[str, object] = field(default_factory=dict)
+
+
+host = Host()

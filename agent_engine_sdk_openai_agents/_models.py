@@ -1,0 +1,28 @@
+"""What `app.llm` returns."""
+
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from agents import Model, ModelSettings
+
+from agent_engine_sdk_openai_agents._errors import UnsupportedDurableOpenAIAgentsError
+
+DEFAULT_LLM_ID = "__default__"
+
+
+@dataclass(frozen=True, eq=False)
+class Registration(Model):
+    """Stands for a model in the agent graph. The runtime swaps it for one that asks the engine."""
+
+    llm_id: str
+    model: str | Model
+    settings: ModelSettings
+
+    def stream_response(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise UnsupportedDurableOpenAIAgentsError(
+            f"The model {self.llm_id!r} from app.llm() was called outside the app's agent graph. "
+            "To consult another agent, use Agent.as_tool(); to run the app, use `agentengine dev up`."
+        )
+
+    async def get_response(self, *args: Any, **kwargs: Any) -> NoReturn:
+        self.stream_response()

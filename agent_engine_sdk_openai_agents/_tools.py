@@ -1,0 +1,126 @@
+"""Registered functions, and the `FunctionTool`s that stand for them in the agent graph."""
+
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NoReturn
+
+import msgspec
+import pydantic
+from agents import FunctionTool, UserError
+from agents.function_schema import FuncSchema, function_schema
+
+from agent_engine_sdk_openai_agents._errors import UnsupportedDurableOpenAIAgentsError
+from agentengine._internal.specs import McpTool
+
+DEFAULT_TIMEOUT_SECONDS = 600.0
+
+OnUnknownOutcome = Literal["rerun", "fail"]
+
+
+@dataclass(frozen=True)
+class RegisteredTool:
+    function: Callable[..., Any]
+    schema: FuncSchema
+    timeout: float
+    redact_fields: list[str]
+    needs_approval: bool
+    on_unknown_outcome: OnUnknownOutcome | None
+
+    def keyword_arguments(self, arguments: str | bytes) -> dict[str, Any]:
+        """Rebuild the function's arguments from JSON, or raise `ValueError`."""
+        try:
+            parsed = self.schema.params_pydantic_model.model_validate_json(arguments)
+        except pydantic.ValidationError as error:
+            raise ValueError(without_values(error)) from None
+        positional, keywords = self.schema.to_call_args(parsed)
+        return dict(self.schema.signature.bind(*positional, **keywords).arguments)
+
+
+def without_values(error: pydantic.ValidationError) -> str:
+    """What does not fit, without the values, which `redact_fields` may hide."""
+    return "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
+
+
+def register(
+    function: Callable[..., Any],
+    *,
+    name: str | None,
+    description: str | None,
+    timeout: float | None,
+    redact_fields: Sequence[str] | None,
+    needs_approval: bool,
+    on_unknown_outcome: OnUnknownOutcome | None,
+) -> RegisteredTool:
+    name = name or getattr(function, "__name__", "")
+
+    def reject(problem: str) -> NoReturn:
+        raise ValueError(f"Tool {name or function!r}: {problem}")
+
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+        reject("providers take names of 1 to 64 letters, digits, _ or -. Give one with name_override.")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        reject("a generator has no single result. Return the whole result instead.")
+    parameters = inspect.signature(function).parameters
+    for parameter in parameters.values():
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            reject(
+                f"{parameter.name} is a {parameter.kind.description} parameter, but arguments arrive as "
+                "named JSON values. Give each one a plain name."
+            )
+    if "tool_call_id" in parameters:
+        reject("the parameter name tool_call_id is reserved. Rename it, or use app.get_idempotency_key().")
+    if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+        reject(f"timeout is {timeout!r}. Give a positive number of seconds.")
+    if on_unknown_outcome not in (None, "rerun", "fail"):
+        reject(f"on_unknown_outcome is {on_unknown_outcome!r}. Use 'rerun' or 'fail'.")
+    hidden = [redact_fields] if isinstance(redact_fields, str) else list(redact_fields or ())
+    try:
+        schema = _schema(function, name, description)
+    except (UserError, pydantic.PydanticUserError) as error:
+        reject(f"its parameters have no JSON schema ({error}). Use JSON types, models or dataclasses.")
+    if schema.takes_context:
+        reject("a run context cannot reach the tool pod. Remove it, and use app.get_request_context().")
+    return RegisteredTool(
+        function, schema, timeout or DEFAULT_TIMEOUT_SECONDS, hidden, needs_approval, on_unknown_outcome
+    )
+
+
+def _schema(function: Callable[..., Any], name: str, description: str | None) -> FuncSchema:
+    try:
+        return function_schema(function, name_override=name, description_override=description)
+    except UserError:
+        # A strict schema cannot describe a dict with free keys.
+        return function_schema(
+            function, name_override=name, description_override=description, strict_json_schema=False
+        )
+
+
+@dataclass(frozen=True)
+class Issued:
+    """An issued tool's `on_invoke_tool`. It tells the runtime what the tool stands for."""
+
+    app: object
+    source: RegisteredTool | McpTool
+
+    async def __call__(self, context: object, arguments: str) -> NoReturn:
+        raise UnsupportedDurableOpenAIAgentsError(
+            "A tool from app.tools() was called outside the app's agent graph. "
+            "Call the plain function, or run the app with `agentengine dev up`."
+        )
+
+
+def issue(app: object, source: RegisteredTool | McpTool) -> FunctionTool:
+    if isinstance(source, McpTool):
+        name, description, parameters = source.name, source.description, source.parameters
+    else:
+        schema = source.schema
+        name, description, parameters = schema.name, schema.description or "", schema.params_json_schema
+    own_copy = msgspec.json.decode(msgspec.json.encode(parameters))
+    tool = FunctionTool(name, description, own_copy, Issued(app, source), strict_json_schema=False)
+    if isinstance(source, RegisteredTool):
+        # Set afterwards, because the constructor would make the schema strict again for each attempt.
+        tool.strict_json_schema = source.schema.strict_json_schema
+        tool.needs_approval = source.needs_approval
+    return tool
