@@ -3,6 +3,7 @@
 import ipaddress
 import json
 import socket
+from typing import Self
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -65,7 +66,7 @@ def listening_socket(address: str, flag: str) -> socket.socket:
 
 
 class Server:
-    """A gRPC server that says it is not serving until `set_ready`."""
+    """A gRPC server with a health check. It stops when its `async with` block ends."""
 
     def __init__(self, address: str, flag: str, max_request_bytes: int = UNLIMITED) -> None:
         # gRPC does not say why it could not bind, so try it ourselves first.
@@ -81,13 +82,16 @@ class Server:
         self._health = health.aio.HealthServicer()  # type: ignore[attr-defined]
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self.grpc)
 
-    async def start(self) -> None:
-        await self.set_ready(False)
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.grpc.stop(grace=0)
+
+    async def start(self, *, ready: bool) -> None:
+        await self.set_ready(ready)
         await self.grpc.start()
 
     async def set_ready(self, ready: bool, service: str = "") -> None:
         statuses = health_pb2.HealthCheckResponse
         await self._health.set(service, statuses.SERVING if ready else statuses.NOT_SERVING)
-
-    async def stop(self) -> None:
-        await self.grpc.stop(grace=0)

@@ -1,0 +1,152 @@
+"""The tool pod's gRPC service."""
+
+import asyncio
+import contextlib
+import logging
+import math
+import os
+from collections.abc import AsyncIterator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import grpc
+import msgspec
+
+from agent_engine_sdk_openai_agents._loader import LoadedApp, load_app
+from agentengine._internal import rpc
+from agentengine._internal.errors import SetupError, TurnError
+from agentengine._internal.manifest import load_manifest
+from agentengine._internal.process import serve_forever
+from agentengine._internal.settings import ToolPodSettings
+from agentengine._internal.wire import toolpod_pb2 as wire
+from agentengine._internal.wire.engine_pb2_grpc import EngineServiceStub
+from agentengine._internal.wire.toolpod_pb2_grpc import (
+    ToolPodServiceServicer,
+    add_ToolPodServiceServicer_to_server,
+)
+from toolpod_svc.functions import AppLoops, FunctionCall
+from toolpod_svc.model_calls import failure_response, stream_model_call
+from toolpod_svc.models import ModelCaller
+from toolpod_svc.reporter import Reporter, Stream
+from toolpod_svc.tool_calls import Running, ToolCall
+
+if TYPE_CHECKING:
+    from agentengine._internal.wire.engine_pb2_grpc import EngineServiceAsyncStub
+    from toolpod_svc.mcp_tools import McpServers
+
+log = logging.getLogger(__name__)
+
+Context = grpc.aio.ServicerContext[Any, Any]
+
+
+class _ModelChoice(msgspec.Struct):
+    llm_id: str
+
+
+class ToolPod(ToolPodServiceServicer):
+    def __init__(self, app: LoadedApp, settings: ToolPodSettings, engines: "EngineServiceAsyncStub") -> None:
+        self._app = app
+        self._engines = engines
+        self._loops = AppLoops()
+        self._calls: set[asyncio.Task[None]] = set()
+        self._mcp = _mcp_servers(app, settings)
+
+    @cached_property
+    def _models(self) -> dict[str, ModelCaller]:
+        return {llm_id: ModelCaller(each) for llm_id, each in self._app.build().registrations.items()}
+
+    async def GetEnvironment(self, request: wire.GetEnvironmentRequest, context: Context) -> wire.Environment:
+        shared = {name: os.environ[name] for name in self._app.manifest.runtime_env if name in os.environ}
+        return wire.Environment(names=list(os.environ), values=shared)
+
+    async def ListTools(self, request: wire.ListToolsRequest, context: Context) -> wire.ListToolsResponse:
+        try:
+            tools = await self._mcp.discover() if self._mcp else []
+        except SetupError as error:
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
+        return wire.ListToolsResponse(tools=msgspec.json.encode(tools))
+
+    async def RunModel(self, request: wire.RunModelRequest, context: Context) -> None:  # type: ignore[override]
+        llm_id = msgspec.json.decode(request.spec, type=_ModelChoice).llm_id
+        try:
+            caller = self._models.get(llm_id)
+        except TurnError as error:
+            await context.write(failure_response(error))
+            return
+        if caller is None:
+            await context.abort(grpc.StatusCode.NOT_FOUND, f"its entrypoint registers no model {llm_id!r}")
+        async with contextlib.aclosing(stream_model_call(caller, request)) as responses:  # type: ignore[type-var]
+            async for response in responses:
+                await context.write(response)
+
+    async def RunTool(self, requests: AsyncIterator[wire.RunToolRequest], context: Stream) -> None:  # type: ignore[override]
+        first = await context.read()
+        if not isinstance(first, wire.RunToolRequest):
+            return
+        reporter = Reporter(first.offer, self._engines)
+        call = (self._mcp_call if first.offer.mcp_server else self._function_call)(first.offer, reporter)
+        if call is None:
+            await context.abort(grpc.StatusCode.NOT_FOUND, f"its app has no tool {first.offer.tool!r}")
+        task = asyncio.create_task(call.run())
+        self._calls.add(task)
+        task.add_done_callback(self._calls.discard)
+        await reporter.relay(context)
+
+    def _function_call(self, offer: wire.ToolOffer, reporter: Reporter) -> ToolCall | None:
+        tool = self._app.tools.get(offer.tool)
+        if tool is None:
+            return None
+
+        def start() -> Running:
+            call = FunctionCall(tool, offer, self._loops)
+            return Running(call.result, call.cancel)
+
+        choice = tool.on_unknown_outcome
+        return ToolCall(
+            offer, reporter, start, choice == "rerun" if choice else offer.rerunnable_by_default, tool.timeout
+        )
+
+    def _mcp_call(self, offer: wire.ToolOffer, reporter: Reporter) -> ToolCall | None:
+        servers = self._mcp
+        if servers is None or not servers.offers(offer.mcp_server):
+            return None
+
+        def start() -> Running:
+            call = servers.call(
+                offer.mcp_server,
+                offer.tool,
+                offer.arguments,
+                idempotency_key=offer.idempotency_key,
+                max_result_bytes=offer.max_result_bytes,
+                max_json_depth=offer.max_json_depth,
+            )
+            task = asyncio.create_task(call)
+            return Running(task, task.cancel)
+
+        # The server's own timeout_seconds bounds the call.
+        return ToolCall(offer, reporter, start, offer.rerunnable_by_default, math.inf)
+
+
+def _mcp_servers(app: LoadedApp, settings: ToolPodSettings) -> "McpServers | None":
+    if not app.manifest.mcp.servers:
+        return None
+    # Importing mcp costs about a second and 60 MB, which an app without servers is spared.
+    from toolpod_svc.mcp_tools import McpServers
+
+    return McpServers(
+        app.manifest.mcp.servers, max_pages=settings.max_mcp_pages, max_tools=settings.max_mcp_tools
+    )
+
+
+async def serve(settings: ToolPodSettings) -> None:
+    manifest = load_manifest(settings.dir)
+    async with (
+        rpc.Server(settings.listen, "--listen") as server,
+        rpc.service_channel(settings.engine) as channel,
+    ):
+        # In a thread, because an app may call asyncio.run() as it is imported.
+        app = await asyncio.to_thread(load_app, settings.dir, manifest, "tool")
+        add_ToolPodServiceServicer_to_server(ToolPod(app, settings, EngineServiceStub(channel)), server.grpc)
+        await server.start(ready=True)
+        log.info("The tool pod of %s is listening on %s", app.name, settings.listen)
+        await serve_forever()

@@ -1,0 +1,92 @@
+"""One tool call in the pod: claim it, run it, keep the claim alive, and report how it ended."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from agentengine._internal.errors import FailureCode, TurnError, describe, over_limit
+from agentengine._internal.wire.common_pb2 import Heartbeat
+from agentengine._internal.wire.toolpod_pb2 import Claim, ToolOffer, ToolOutcome, ToolReport
+from toolpod_svc.outcomes import CallFailed, CallLost
+from toolpod_svc.reporter import Reporter
+
+
+@dataclass(frozen=True)
+class Running:
+    result: asyncio.Future[str]
+    stop: Callable[[], object]
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    offer: ToolOffer
+    reporter: Reporter
+    start: Callable[[], Running]
+    rerunnable: bool
+    timeout: float
+
+    async def run(self) -> None:
+        try:
+            if await self.reporter.send(ToolReport(claim=Claim(rerunnable=self.rerunnable))):
+                await self._run_claimed(self.start())
+        finally:
+            self.reporter.close_stream()
+
+    async def _run_claimed(self, running: Running) -> None:
+        if not await self._ends_in_time(running):
+            running.stop()
+            late = CallLost(f"It did not end within its timeout of {self.timeout:g} s.", timed_out=True)
+            await self._report(self._outcome_of_error(late))
+            self.reporter.close_stream()
+            # A thread runs on. What it did is still worth recording where the outcome stands as unknown.
+            await asyncio.wait([running.result])
+            if running.result.cancelled():
+                return
+        await self._report(self._outcome_of(running.result))
+
+    async def _ends_in_time(self, running: Running) -> bool:
+        deadline = time.monotonic() + self.timeout
+        stopped = False
+        while (remaining := deadline - time.monotonic()) > 0:
+            # A stream that closes may mean a cancel, so it brings the next renewal forward.
+            wakers: list[asyncio.Future[Any]] = [running.result]
+            if not self.reporter.stream_closed.done():
+                wakers.append(self.reporter.stream_closed)
+            timeout = min(remaining, self.offer.heartbeat_seconds)
+            await asyncio.wait(wakers, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+            if running.result.done():
+                return True
+            if not await self.reporter.send(ToolReport(renewal=Heartbeat())) and not stopped:
+                running.stop()
+                stopped = True
+        return running.result.done()
+
+    async def _report(self, outcome: ToolOutcome) -> None:
+        await self.reporter.send(ToolReport(outcome=outcome))
+
+    def _outcome_of(self, result: asyncio.Future[str]) -> ToolOutcome:
+        if result.cancelled():
+            return ToolOutcome(status="cancelled")
+        if error := result.exception():
+            return self._outcome_of_error(error)
+        size, limit = len(result.result().encode()), self.offer.max_result_bytes
+        if size > limit:
+            message = over_limit(f"The result of tool {self.offer.tool!r}", size, limit, "--max-tool-bytes")
+            return self._outcome_of_error(TurnError(FailureCode.TOO_LARGE, message))
+        return ToolOutcome(status="completed", output=result.result())
+
+    def _outcome_of_error(self, error: BaseException) -> ToolOutcome:
+        if isinstance(error, TurnError):
+            return ToolOutcome(status="failed", error=str(error), error_code=error.code)
+        if isinstance(error, CallLost) and not self.rerunnable:
+            # Told of a failure, the model would only call it again.
+            return ToolOutcome(
+                status="unknown",
+                error=f"Tool {self.offer.tool!r} may have had its effect, and must not run twice. {error} "
+                "Check what it did before you retry the turn.",
+                error_code=FailureCode.TIMEOUT if error.timed_out else FailureCode.OUTCOME_UNKNOWN,
+            )
+        is_ours = isinstance(error, CallFailed | CallLost)
+        return ToolOutcome(status="failed", error=str(error) if is_ours else describe(error))
