@@ -1,0 +1,188 @@
+"""agent.yaml: what it may hold, and what that means."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr, model_validator
+
+from agentengine._internal.errors import SetupError
+from agentengine._internal.yaml_files import YamlFile
+
+MANIFEST_FILE = "agent.yaml"
+
+
+def _shaped(pattern: str, expected: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"should be {expected}.")
+        return text
+
+    return AfterValidator(check)
+
+
+def _not_interactive(auth_type: str) -> str:
+    if auth_type == "oauth":
+        raise ValueError("is oauth, and interactive sign-in is unsupported. Use client_credentials.")
+    return auth_type
+
+
+_AUTH_NEEDS = {
+    "none": (),
+    "bearer_env": ("token_env",),
+    "client_credentials": ("client_id_env", "client_secret_env", "token_url"),
+}
+
+Entrypoint = Annotated[str, _shaped(r"[\w-]+(\.[\w-]+)*(?<!\.py):\w+", "module:attribute, as in main:app")]
+Framework = Annotated[str, _shaped("openai-agents", "openai-agents: no other framework is supported")]
+Label = Annotated[str, _shaped(r"\S([^\x00-\x1f]*\S)?", "one line of text")]
+Variable = Annotated[str, _shaped(r"[A-Za-z_][A-Za-z0-9_.-]*", "a variable's name, as in API_TOKEN")]
+VariableGlob = Annotated[str, _shaped(r"[\w.*?!\[\]-]+", "one variable's name or a glob, as in OPENAI_*")]
+Url = Annotated[str, _shaped(r"((?i:https?)://|\$\{)\S+", "a URL that begins with https:// or http://")]
+Host = Annotated[str, _shaped(r"\*|(\*\.?)?[\w-]+(\.[\w-]+)*\.?", "a host name, as in *.example.com")]
+AuthType = Annotated[
+    str,
+    AfterValidator(_not_interactive),
+    _shaped("|".join(_AUTH_NEEDS), "none, bearer_env or client_credentials"),
+]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="allow", frozen=True, defer_build=True)
+
+
+class Durability(_Section):
+    max_turns: int = Field(default=10, ge=1, lt=2**31)
+    on_changed_agent: Literal["fail", "continue"] = "fail"
+    wait_timeout_seconds: Seconds | None = None
+    history_turns: int | None = Field(default=None, ge=0, lt=2**31)
+
+
+class McpAuth(_Section):
+    type: AuthType = "none"
+    token_env: Variable | None = None
+    client_id_env: Variable | None = None
+    client_secret_env: Variable | None = None
+    token_url: Url | None = None
+    scope: str | None = None
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if "type" not in self.model_fields_set and (self.token_env or self.client_id_env):
+            raise ValueError("has no type. Add `type: bearer_env` or `type: client_credentials`.")
+        if missing := [key for key in _AUTH_NEEDS[self.type] if getattr(self, key) is None]:
+            raise ValueError(f"has type {self.type}, and lacks {' and '.join(missing)}. Add what it lacks.")
+        return self
+
+
+class McpServer(_Section):
+    url: Url
+    transport: Literal["streamable_http"] = "streamable_http"
+    headers: dict[str, str] = {}
+    # None allows every tool.
+    allowed_tools: list[str] | None = None
+    timeout_seconds: Seconds = 30.0
+    allow_http: bool = False
+    auth: McpAuth = Field(default_factory=McpAuth)
+
+
+class Mcp(_Section):
+    servers: dict[str, McpServer] = {}
+
+
+class Egress(_Section):
+    fqdn: Host
+    ports: list[Annotated[int, Field(ge=1, le=65535)]] = []
+
+
+class Network(_Section):
+    egress_mode: Literal["deny_all", "allow_list", "allow_all"] | None = None
+    egress: list[Egress] = []
+
+
+class Sandbox(_Section):
+    secrets: list[VariableGlob] = []
+    tools: list[str] = []
+    network: Network | None = None
+
+
+class Sandboxes(_Section):
+    agent: Sandbox = Field(default_factory=Sandbox)
+    tool: Sandbox = Field(default_factory=Sandbox)
+
+
+class Features(_Section):
+    memory: bool = False
+    durable_workflow: Any = None
+    guardrails: Any = None
+
+
+class Scaling(_Section):
+    replicas: Any = None
+
+
+class Manifest(_Section):
+    entrypoint: Entrypoint
+    name: Label | None = None
+    version: Label | None = None
+    description: str | None = None
+    framework: Framework | None = None
+    memory: bool = False
+    features: Features = Field(default_factory=Features)
+    durability: Durability = Field(default_factory=Durability)
+    runtime_env: list[Variable] = []
+    mcp: Mcp = Field(default_factory=Mcp)
+    sandboxes: Sandboxes = Field(default_factory=Sandboxes)
+    network: Network | None = None
+    # Accepted and unused.
+    scaling: Scaling | None = None
+    agent_card: Any = None
+    a2a: Any = None
+    build: Any = None
+    config: Any = None
+    playground: Any = None
+    required_secrets: Any = None
+
+    _contents: dict[str, Any] = PrivateAttr(default_factory=dict)
+    _warnings: list[str] = PrivateAttr(default_factory=list)
+
+    @property
+    def contents(self) -> dict[str, Any]:
+        """The file as parsed."""
+        return self._contents
+
+    @property
+    def warnings(self) -> list[str]:
+        return self._warnings
+
+    @property
+    def memory_on(self) -> bool:
+        return self.memory or self.features.memory
+
+    @property
+    def granted_secrets(self) -> list[str]:
+        """Names and globs of the variables that the tool pod gets. With none, it gets them all."""
+        return self.sandboxes.agent.secrets + self.sandboxes.tool.secrets
+
+
+def load_manifest(directory: Path) -> Manifest:
+    """Read the app's agent.yaml, or raise `SetupError`."""
+    path = directory / MANIFEST_FILE
+    if not path.exists():
+        raise SetupError(
+            f"There is no {MANIFEST_FILE} in {directory.resolve()}. "
+            "Name the app's folder with --dir, or make an app with `agentengine create`."
+        )
+    file = YamlFile(path)
+    if isinstance(file.contents, dict) and "entrypoint" not in file.contents:
+        raise SetupError(f"{path}: entrypoint is missing. Add a line such as `entrypoint: main:app`.")
+    manifest = file.validate(Manifest)
+    manifest._contents = file.contents | ({"version": manifest.version} if manifest.version else {})
+    manifest._warnings = list(file.unknown_keys(manifest))
+    if tools := manifest.sandboxes.agent.tools:
+        manifest._warnings.append(
+            f"{file.where(['sandboxes', 'agent', 'tools'])} lists {', '.join(tools)}. "
+            "Like every tool, they run in the tool pod."
+        )
+    return manifest
