@@ -1,0 +1,68 @@
+"""A scripted reply in the form of the Chat Completions API."""
+
+from typing import Any
+
+from agentengine_testing._steps import Call, Event, Pause, Reply, arguments_text
+
+Json = dict[str, Any]
+
+
+class ChatAnswer:
+    """`events` is the streamed form, and `whole` the other."""
+
+    def __init__(self, reply: Reply, request: Json, serial: int) -> None:
+        self.events: list[Event] = []
+        self._chunk = {
+            "id": f"chatcmpl-{serial:024x}",
+            "object": "chat.completion.chunk",
+            "created": 1_700_000_000,
+            "model": request.get("model"),
+        }
+        self._message: Json = {"role": "assistant", "content": None, "refusal": None}
+        self._emit({"role": "assistant"})
+        if reply.reasoning is not None:
+            self._text("reasoning_content", reply.reasoning)
+        for part in reply.parts:
+            if isinstance(part, Pause):
+                self.events.append(part)
+            elif isinstance(part, Call):
+                self._call(part)
+            else:
+                self._text("content", part)
+        if reply.refusal is not None:
+            self._text("refusal", reply.refusal)
+        usage = _usage(reply.usage)
+        choice = {"index": 0, "message": self._message, "finish_reason": reply.finish}
+        self.whole: Json = self._chunk | {"object": "chat.completion", "choices": [choice], "usage": usage}
+        if not reply.cut:
+            self._emit({}, reply.finish)
+            if (request.get("stream_options") or {}).get("include_usage"):
+                self.events.append(self._chunk | {"choices": [], "usage": usage})
+            self.events.append("[DONE]")
+
+    def _emit(self, delta: Json, finish: str | None = None) -> None:
+        self.events.append(self._chunk | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]})
+
+    def _text(self, field: str, text: str) -> None:
+        self._emit({field: text})
+        self._message[field] = (self._message.get(field) or "") + text
+
+    def _call(self, call: Call) -> None:
+        calls = self._message.setdefault("tool_calls", [])
+        index, arguments = len(calls), arguments_text(call)
+        opening = {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": ""}}
+        self._emit({"tool_calls": [{"index": index, **opening}]})
+        middle = len(arguments) // 2
+        for piece in (arguments[:middle], arguments[middle:]):
+            self._emit({"tool_calls": [{"index": index, "function": {"arguments": piece}}]})
+        calls.append(opening | {"function": {"name": call.name, "arguments": arguments}})
+
+
+def _usage(usage: dict[str, int]) -> Json:
+    return {
+        "prompt_tokens": usage["input_tokens"],
+        "prompt_tokens_details": {"cached_tokens": usage["cached_tokens"]},
+        "completion_tokens": usage["output_tokens"],
+        "completion_tokens_details": {"reasoning_tokens": usage["reasoning_tokens"]},
+        "total_tokens": usage["input_tokens"] + usage["output_tokens"],
+    }

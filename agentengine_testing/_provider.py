@@ -1,0 +1,214 @@
+"""A model provider on loopback that answers from a script."""
+
+import asyncio
+import copy
+import itertools
+import json
+import socket
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any, Self
+
+import uvicorn
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.types import Receive, Scope, Send
+
+from agentengine_testing._chat_api import ChatAnswer
+from agentengine_testing._requests import ProviderRequest, faults, mentions
+from agentengine_testing._responses_api import ResponsesAnswer
+from agentengine_testing._steps import Call, Event, Fail, Pause, RawEvents, Reply
+
+Answer = str | Call | Reply | Fail | RawEvents
+Step = Answer | Callable[[ProviderRequest], Answer]
+_Prepared = Reply | Fail | RawEvents
+
+
+class ScriptedProvider:
+    """An HTTP server that speaks the Responses and Chat Completions APIs. Use it in a `with` block."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._serials = itertools.count(1)
+        self._pauses: list[Pause] = []
+        self._base_url: str | None = None
+        self.reset()
+
+    def __enter__(self) -> Self:
+        # asyncio turns Nagle's algorithm off only on a socket that names its protocol.
+        listener = socket.socket(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP)
+        listener.bind(("127.0.0.1", 0))
+        listener.listen(2048)
+        self._base_url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
+        config = uvicorn.Config(
+            self._serve,
+            interface="asgi3",
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            timeout_keep_alive=600,
+            timeout_graceful_shutdown=5,
+        )
+        self._server = uvicorn.Server(config)
+        self._thread = threading.Thread(target=self._server.run, args=([listener],), daemon=True)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._release_pauses()
+        self._server.should_exit = True
+        self._thread.join()
+
+    @property
+    def base_url(self) -> str:
+        """The value for `OPENAI_BASE_URL`."""
+        if self._base_url is None:
+            raise RuntimeError("The provider has not started. Use `with ScriptedProvider() as provider:`.")
+        return self._base_url
+
+    @property
+    def requests(self) -> list[ProviderRequest]:
+        """Every request since the last `reset()`, refused ones included, in order of arrival."""
+        with self._lock:
+            return list(self._requests)
+
+    def script(self, *steps: Step, when: str | None = None) -> None:
+        """Queue one step for each request to come.
+
+        With `when`, they serve only requests whose instructions or last user message contain that text,
+        ahead of the steps without it.
+        """
+        with self._lock:
+            prepared = [step if callable(step) else self._prepare(step) for step in steps]
+            self._queues.setdefault(when, deque()).extend(prepared)
+
+    def reset(self) -> None:
+        """Forget the script and the requests, and release every pause."""
+        with self._lock:
+            self._release_pauses()
+            self._queues: dict[str | None, deque[_Prepared | Callable[[ProviderRequest], Answer]]] = {}
+            self._requests: list[ProviderRequest] = []
+            self._reasoning_of: dict[str, str] = {}
+            self._call_numbers = itertools.count(1)
+
+    def _release_pauses(self) -> None:
+        with self._lock:
+            while self._pauses:
+                self._pauses.pop().release()
+
+    def _prepare(self, answer: Answer) -> _Prepared:
+        if isinstance(answer, Fail):
+            return answer
+        if isinstance(answer, str | Call):
+            answer = Reply(answer)
+        if not isinstance(answer, Reply | RawEvents):
+            raise TypeError(f"{answer!r} is not a step. Give a string, Call, Reply, Fail or function.")
+        with self._lock:
+            self._pauses += [part for part in answer.parts if isinstance(part, Pause)]
+            if isinstance(answer, Reply):
+                answer = copy.copy(answer)
+                answer.parts = tuple(
+                    replace(part, id=f"call_{next(self._call_numbers)}")
+                    if isinstance(part, Call) and part.id is None
+                    else part
+                    for part in answer.parts
+                )
+        return answer
+
+    def _take_step(self, request: ProviderRequest) -> _Prepared | Callable[[ProviderRequest], Answer]:
+        with self._lock:
+            self._requests.append(request)
+            if fault := next(faults(request.body, self._reasoning_of), None):
+                return Fail(400, fault)
+            for when, queue in self._queues.items():
+                if queue and when is not None and mentions(request.body, when):
+                    return queue.popleft()
+            if plain := self._queues.get(None):
+                return plain.popleft()
+            number = len(self._requests)
+            return Fail(400, f"The script has no step left for request {number}. Add one with script().")
+
+    async def _choose(self, http: Request) -> _Prepared:
+        if http.method != "POST" or not http.url.path.endswith(("/responses", "/chat/completions")):
+            return Fail(404, "The scripted provider serves only POST /responses and /chat/completions.")
+        try:
+            path = http.url.path + (f"?{http.url.query}" if http.url.query else "")
+            request = ProviderRequest(path, http.headers, await http.json(), http.scope["client"][1])
+            step = self._take_step(request)
+            # A script's own function may block.
+            return self._prepare(await run_in_threadpool(step, request)) if callable(step) else step
+        except Exception as error:
+            # Not a 500, which the client would try again on the next step.
+            return Fail(400, f"The scripted provider could not answer: {error!r}")
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        http = Request(scope, receive)
+        try:
+            await http.body()
+            step = await self._choose(http)
+            if isinstance(step, Fail):
+                await _error_response(step)(scope, receive, send)
+            elif isinstance(step, RawEvents):
+                await _stream(step.parts, receive, send)
+            else:
+                await self._reply(step, http, send)
+        except ClientDisconnect:
+            return
+
+    async def _reply(self, reply: Reply, http: Request, send: Send) -> None:
+        body = await http.json()
+        form = ResponsesAnswer if http.url.path.endswith("/responses") else ChatAnswer
+        answer = form(reply, body, next(self._serials))
+        if reply.reasoning is not None and form is ResponsesAnswer:
+            reasoning, *others = answer.whole["output"]
+            self._reasoning_of.update({item["id"]: reasoning["id"] for item in others})
+        if body.get("stream"):
+            await _stream(answer.events, http.receive, send)
+            return
+        for part in reply.parts:
+            if isinstance(part, Pause):
+                await _stall(part, http.receive)
+        text = json.dumps(answer.whole)
+        response = Response(text[: len(text) // 2] if reply.cut else text, media_type="application/json")
+        await response(http.scope, http.receive, send)
+
+
+def _error_response(fail: Fail) -> Response:
+    kind = "server_error" if fail.status >= 500 else "invalid_request_error"
+    error = {"message": fail.message, "type": kind, "param": None, "code": fail.code}
+    return JSONResponse({"error": error}, fail.status, fail.headers)
+
+
+async def _stream(events: Iterable[Event], receive: Receive, send: Send) -> None:
+    headers = [(b"content-type", b"text/event-stream; charset=utf-8")]
+    await send({"type": "http.response.start", "status": 200, "headers": headers})
+    for event in events:
+        if isinstance(event, Pause):
+            await _stall(event, receive)
+        else:
+            await send({"type": "http.response.body", "body": _encode(event), "more_body": True})
+    await send({"type": "http.response.body"})
+
+
+def _encode(event: dict[str, Any] | str) -> bytes:
+    if isinstance(event, str):
+        return f"data: {event}\n\n".encode()
+    name = f"event: {event['type']}\n" if "type" in event else ""
+    return f"{name}data: {json.dumps(event)}\n\n".encode()
+
+
+async def _stall(pause: Pause, receive: Receive) -> None:
+    pause._reached.set()
+    # Shielded, because other responses may be waiting at the same pause.
+    released: asyncio.Future[Any] = asyncio.shield(asyncio.wrap_future(pause._released))
+    # The body has been read, so the only message left is the disconnection.
+    disconnected: asyncio.Future[Any] = asyncio.ensure_future(receive())
+    await asyncio.wait([released, disconnected], return_when=asyncio.FIRST_COMPLETED)
+    released.cancel()
+    if not disconnected.cancel():
+        pause._abandoned.set()
+        raise ClientDisconnect

@@ -1,0 +1,188 @@
+"""The scripted provider, as the OpenAI client and the plain Runner see it."""
+
+import asyncio
+import subprocess
+import sys
+
+import openai
+import pytest
+from agents import Agent, OpenAIChatCompletionsModel, OpenAIResponsesModel, RunConfig, Runner, function_tool
+
+from agentengine_testing import Call, Fail, Pause, Reply, ScriptedProvider
+
+HELLO = [{"role": "user", "content": "Hello"}]
+
+
+@pytest.fixture(scope="module")
+def server():
+    with ScriptedProvider() as provider:
+        yield provider
+
+
+@pytest.fixture
+def provider(server):
+    server.reset()
+    return server
+
+
+@pytest.fixture
+async def client(provider):
+    async with openai.AsyncOpenAI(base_url=provider.base_url, api_key="test", max_retries=0) as client:
+        yield client
+
+
+async def say(client, text="Hello", **options):
+    return (await client.responses.create(model="m", input=text, **options)).output_text
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize("api", [OpenAIResponsesModel, OpenAIChatCompletionsModel])
+async def test_the_plain_runner_calls_tools_and_answers(provider, client, api, streamed):
+    cities = []
+
+    @function_tool
+    async def weather(city: str) -> str:
+        cities.append(city)
+        return "sunny"
+
+    provider.script(
+        Reply("Looking.", Call("weather", {"city": "Oslo"}), Call("weather", {"city": "Rome"})),
+        Reply("Both ", "sunny.", reasoning="Easy."),
+    )
+    agent = Agent(name="desk", model=api("m", client), tools=[weather])
+    config = RunConfig(tracing_disabled=True)
+    if streamed:
+        result = Runner.run_streamed(agent, "Weather?", run_config=config)
+        async for _ in result.stream_events():
+            pass
+    else:
+        result = await Runner.run(agent, "Weather?", run_config=config)
+
+    assert result.final_output == "Both sunny."
+    assert sorted(cities) == ["Oslo", "Rome"]
+    outputs = [item for item in result.to_input_list() if item.get("type") == "function_call_output"]
+    assert [item["call_id"] for item in outputs] == ["call_1", "call_2"]
+    assert [request.headers["Authorization"] for request in provider.requests] == ["Bearer test"] * 2
+
+
+async def test_a_queue_with_a_condition_serves_only_its_requests_and_goes_first(provider, client):
+    provider.script("plain", "plain again")
+    provider.script("for the poet", "for the poet again", when="poet")
+
+    assert await say(client) == "plain"
+    assert await say(client, instructions="You are a poet.") == "for the poet"
+    assert await say(client, "Ask the poet") == "for the poet again"
+    assert await say(client, "Ask the poet") == "plain again"
+    with pytest.raises(openai.BadRequestError, match="no step left for request 5"):
+        await say(client)
+
+
+async def test_a_function_answers_from_the_request(provider, client):
+    provider.script(lambda request: request.body["input"].upper(), lambda request: request.body["absent"])
+
+    assert await say(client, "echo") == "ECHO"
+    with pytest.raises(openai.BadRequestError, match="KeyError"):
+        await say(client)
+
+
+async def test_a_failure_has_its_status_code_and_headers(provider, client):
+    provider.script(Fail(429, "Slow down.", headers={"Retry-After": "3"}, code="rate_limit_exceeded"))
+
+    with pytest.raises(openai.RateLimitError, match="Slow down") as raised:
+        await say(client)
+    assert (raised.value.code, raised.value.response.headers["retry-after"]) == ("rate_limit_exceeded", "3")
+
+
+async def test_a_chat_stream_has_usage_only_when_asked(provider, client):
+    reply = Reply("Hi", usage={"cached_tokens": 4})
+    provider.script(reply, reply)
+
+    async def usages(**options):
+        stream = await client.chat.completions.create(model="m", messages=HELLO, stream=True, **options)
+        return [chunk.usage async for chunk in stream if chunk.usage]
+
+    assert await usages() == []
+    [usage] = await usages(stream_options={"include_usage": True})
+    assert (usage.prompt_tokens, usage.prompt_tokens_details.cached_tokens) == (10, 4)
+
+
+async def test_a_cut_stream_has_no_ending(provider, client):
+    provider.script(Reply("Hel", cut=True), Reply("Hel", cut=True))
+
+    kinds = [event.type async for event in await client.responses.create(model="m", input="", stream=True)]
+    chunks = await client.chat.completions.create(model="m", messages=HELLO, stream=True)
+
+    assert "response.output_text.delta" in kinds
+    assert "response.completed" not in kinds
+    assert {chunk.choices[0].finish_reason async for chunk in chunks} == {None}
+
+
+async def test_a_pause_stalls_until_released_and_notices_a_client_that_leaves(provider, client):
+    pause = Pause()
+    provider.script(*[Reply("Hel", pause, "lo")] * 2)
+    leaving = asyncio.create_task(say(client))
+    await asyncio.to_thread(pause.wait_reached)
+    staying = asyncio.create_task(say(client))
+    with pytest.raises(TimeoutError):
+        pause.wait_abandoned(timeout=0)
+
+    leaving.cancel()
+    await asyncio.to_thread(pause.wait_abandoned)
+    assert not staying.done()
+    pause.release()
+
+    assert await staying == "Hello"
+
+
+async def test_reset_releases_pauses_and_starts_afresh(provider, client):
+    pause = Pause()
+    provider.script(Reply(pause, "Late", Call("first")), "never sent")
+    stalled = asyncio.create_task(say(client))
+    await asyncio.to_thread(pause.wait_reached)
+
+    provider.reset()
+    provider.script(Call("second"))
+
+    assert await stalled == "Late"
+    assert provider.requests == []
+    assert (await client.responses.create(model="m", input="")).output[0].call_id == "call_1"
+
+
+async def test_history_that_openai_refuses_is_refused_and_takes_no_step(provider, client):
+    provider.script(Reply(Call("look"), reasoning="Hmm."), "Accepted")
+    response = await client.responses.create(model="m", input="")
+    reasoning, call = (item.to_dict() for item in response.output)
+    output = {"type": "function_call_output", "call_id": "call_1", "output": "ok"}
+
+    for history, message in [
+        ([call, output], "without its required 'reasoning' item"),
+        ([reasoning, call], "No tool output found"),
+        ([output], "No tool call found"),
+        ([reasoning, call | {"arguments": '{"id": '}, output], "not valid JSON"),
+    ]:
+        with pytest.raises(openai.BadRequestError, match=message):
+            await say(client, history)
+    assert await say(client, [reasoning, call, output]) == "Accepted"
+
+
+async def test_chat_outputs_must_follow_their_calls(provider, client):
+    call = {"id": "c", "type": "function", "function": {"name": "look", "arguments": "{}"}}
+    messages = [{"role": "assistant", "tool_calls": [call]}, *HELLO, {"role": "tool", "tool_call_id": "c"}]
+
+    with pytest.raises(openai.BadRequestError, match="No tool output found for function call c"):
+        await client.chat.completions.create(model="m", messages=messages)
+
+
+async def test_azure_paths_are_served(provider):
+    provider.script("Hi")
+    endpoint = provider.base_url.removesuffix("/v1")
+    async with openai.AsyncAzureOpenAI(azure_endpoint=endpoint, api_key="k", api_version="v") as azure:
+        completion = await azure.chat.completions.create(model="m", messages=HELLO)
+
+    assert completion.choices[0].message.content == "Hi"
+    assert provider.requests[0].path == "/openai/deployments/m/chat/completions?api-version=v"
+
+
+def test_the_provider_loads_without_the_agents_sdk():
+    check = "import sys, agentengine_testing; sys.exit('agents' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0
