@@ -1,0 +1,3 @@
+from agentengine_cli.main import main
+
+main()

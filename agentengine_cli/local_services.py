@@ -1,0 +1,231 @@
+"""The three services as child processes on one machine."""
+
+import contextlib
+import http.client
+import os
+import random
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Self
+
+from agentengine._internal.errors import SetupError
+from agentengine._internal.manifest import load_manifest
+from agentengine._internal.rpc import listening_socket, split_address
+from agentengine_cli.environments import split_environment
+from agentengine_cli.service_commands import flag
+
+ROLES = ("engine", "runtime", "toolpod")
+
+# Below the range that Linux and macOS give to clients, so no connection takes a restarting service's port.
+_PORTS = range(15_000, 32_000)
+_STOP_SECONDS = 10
+
+
+class _Process:
+    """A service in a process group of its own, so that whatever its tools started ends with it."""
+
+    def __init__(
+        self, arguments: list[str], cwd: Path, environ: Mapping[str, str], on_line: Callable[[str], None]
+    ) -> None:
+        self.popen = subprocess.Popen(
+            [sys.executable, "-P", "-m", "agentengine_cli.supervised", *arguments],
+            cwd=cwd,
+            env=environ,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+            start_new_session=True,
+        )
+        self.last_lines: deque[str] = deque(maxlen=20)
+        self._reader = threading.Thread(target=self._read, args=[on_line], daemon=True)
+        self._reader.start()
+
+    def _read(self, on_line: Callable[[str], None]) -> None:
+        assert self.popen.stdout is not None
+        with self.popen.stdout as output:
+            for line in output:
+                self.last_lines.append(line)
+                on_line(line.removesuffix("\n"))
+
+    def kill(self) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.popen.pid, signal.SIGKILL)
+        self.popen.wait()
+        assert self.popen.stdin is not None
+        self.popen.stdin.close()
+        # Bounded, since a daemon that a tool started may hold the pipe open.
+        self._reader.join(timeout=2)
+
+
+class LocalServices:
+    """Entering starts all three and waits until they are ready; leaving stops them.
+
+    Addresses stay the same across restarts. `engine_flags` maps fields of the engine's settings to
+    values. `on_output` gets a role and a line of its output, on another thread.
+    """
+
+    def __init__(
+        self,
+        app_dir: Path,
+        *,
+        environ: Mapping[str, str] | None = None,
+        data_dir: Path | None = None,
+        listen: str | None = None,
+        http_listen: str | None = None,
+        engine_flags: Mapping[str, object] | None = None,
+        on_output: Callable[[str, str], None] = lambda role, line: None,
+    ) -> None:
+        self.app_dir = app_dir.resolve()
+        self.store_path = (data_dir or app_dir / ".agentengine").resolve() / "engine.db"
+        self.engine_flags = dict(engine_flags or {})
+        self._environ = os.environ if environ is None else environ
+        self._on_output = on_output
+        self._processes: dict[str, _Process] = {}
+        self._environments: dict[str, dict[str, str]] = {}
+        self._reservations = contextlib.ExitStack()
+        self.address = self._address(listen)
+        self._http_address = self._address(http_listen)
+        self.http_url = f"http://{self._http_address}"
+        # The engine's is its internal port.
+        self.addresses = {role: self._address() for role in ROLES}
+
+    def __enter__(self) -> Self:
+        try:
+            self.start()
+            self.wait_ready()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with self._reservations:
+            self.stop()
+
+    def start(self, *roles: str) -> None:
+        """Start those of the roles, by default all, that are not running. Reads agent.yaml and .env again."""
+        self.reap()
+        starting = [role for role in roles or ROLES if role not in self._processes]
+        # The engine can come back while the app's files are broken.
+        if starting != ["engine"] or not self._environments:
+            self._environments = split_environment(self.app_dir, load_manifest(self.app_dir), self._environ)
+        if "engine" in starting:
+            # Checked here, or another engine's answer on that port would pass for ours being ready.
+            with listening_socket(self.address, "--listen"):
+                listening_socket(self._http_address, "--http-listen").close()
+            try:
+                self.store_path.parent.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise SetupError(
+                    f"Cannot create {self.store_path.parent}: {error.strerror}. Check its permissions."
+                ) from None
+        for role in starting:
+            self._processes[role] = self._spawn(role)
+
+    def is_ready(self) -> bool:
+        """Whether the engine can reach a ready runtime and tool pod."""
+        connection = http.client.HTTPConnection(
+            *split_address(self._http_address, "--http-listen"), timeout=2
+        )
+        try:
+            connection.request("GET", "/readyz")
+            return connection.getresponse().status == http.HTTPStatus.OK
+        except (OSError, http.client.HTTPException):
+            return False
+        finally:
+            connection.close()
+
+    def wait_ready(self, timeout: float = 120) -> None:
+        """Raises `SetupError` when a process exits first, with its last output."""
+        deadline = time.monotonic() + timeout
+        while True:
+            processes = dict(self._processes)
+            for role, status in self.reap().items():
+                output = "".join(processes[role].last_lines)
+                raise SetupError(f"The {role} {describe_exit(status)}.\n{output}".rstrip())
+            if self.is_ready():
+                return
+            if time.monotonic() > deadline:
+                raise SetupError(f"The services were not ready after {timeout:g} s. Read their output.")
+            time.sleep(0.05)
+
+    def reap(self) -> dict[str, int]:
+        """Clear away the processes that ended by themselves, and give their exit statuses."""
+        statuses = {role: process.popen.poll() for role, process in self._processes.items()}
+        ended = {role: status for role, status in statuses.items() if status is not None}
+        for role in ended:
+            self.kill(role)
+        return ended
+
+    def pid(self, role: str) -> int:
+        return self._processes[role].popen.pid
+
+    def kill(self, role: str) -> None:
+        self._processes.pop(role).kill()
+
+    def stop(self, *roles: str) -> None:
+        """Ask the roles, by default all, to stop, and kill those that do not."""
+        stopping = {role: self._processes[role].popen for role in roles or ROLES if role in self._processes}
+        deadline = time.monotonic() + _STOP_SECONDS
+        try:
+            for popen in stopping.values():
+                popen.terminate()
+                popen.send_signal(signal.SIGCONT)
+            for popen in stopping.values():
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    popen.wait(deadline - time.monotonic())
+        finally:
+            for role in stopping:
+                self.kill(role)
+
+    def _spawn(self, role: str) -> _Process:
+        settings: dict[str, object]
+        if role == "engine":
+            settings = {
+                "store": f"sqlite:///{self.store_path}",
+                "listen": self.address,
+                "http_listen": self._http_address,
+                "internal_listen": self.addresses["engine"],
+                "runtime": self.addresses["runtime"],
+                "toolpod": self.addresses["toolpod"],
+                **self.engine_flags,
+            }
+        else:
+            settings = {
+                "dir": self.app_dir,
+                "listen": self.addresses[role],
+                "engine": self.addresses["engine"],
+            }
+        arguments = [role, *(f"{flag(name)}={value}" for name, value in settings.items())]
+        return _Process(
+            arguments, self.app_dir, self._environments[role], lambda line: self._on_output(role, line)
+        )
+
+    def _address(self, given: str | None = None) -> str:
+        """The address given; a free one when there is none, or its port is 0."""
+        if given and not given.endswith(":0"):
+            return given
+        host = given.removesuffix(":0") if given else "127.0.0.1"
+        for port in random.SystemRandom().sample(_PORTS, 200):
+            with contextlib.suppress(OSError), contextlib.ExitStack() as held:
+                socket.create_server(("127.0.0.1", port)).close()
+                # Holding the UDP port of that number tells other instances that it is taken.
+                held.enter_context(socket.socket(type=socket.SOCK_DGRAM)).bind(("127.0.0.1", port))
+                self._reservations.push(held.pop_all())
+                return f"{host}:{port}"
+        raise SetupError(f"No port from {_PORTS.start} to {_PORTS.stop} is free on 127.0.0.1. Free some.")
+
+
+def describe_exit(status: int) -> str:
+    return f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"

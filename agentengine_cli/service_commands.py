@@ -1,0 +1,43 @@
+"""The commands `engine`, `runtime` and `toolpod`, whose flags are the fields of their settings."""
+
+import dataclasses
+import importlib
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import typer
+
+from agentengine._internal.errors import SetupError
+
+
+def flag(setting: str) -> str:
+    return "--" + setting.replace("_", "-")
+
+
+def service_command(package: str, settings_type: type[Any]) -> Callable[..., None]:
+    def command(**values: Any) -> None:
+        from agentengine._internal.process import run_service
+
+        for name, value in values.items():
+            if isinstance(value, int | float) and not isinstance(value, bool) and not 0 < value < 2**63:
+                raise SetupError(f"{flag(name)} is {value}. Give a finite number above zero.")
+        service = importlib.import_module(f"{package}.service")
+        run_service(package, service.serve(settings_type(**values)))
+
+    parameters = [
+        inspect.Parameter(
+            field.name,
+            inspect.Parameter.KEYWORD_ONLY,
+            annotation=field.type,
+            default=typer.Option(
+                field.default,
+                flag(field.name),
+                envvar=f"AGENTENGINE_{field.name.upper()}",
+                help=field.metadata["help"],
+            ),
+        )
+        for field in dataclasses.fields(settings_type)
+    ]
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return command

@@ -1,0 +1,27 @@
+"""Writes to the terminal. Whatever users, models and apps wrote stays text there."""
+
+import sys
+
+# Control characters, and the marks that reorder the text around them.
+_CONTROLS = (*range(32), *range(127, 160), *range(0x202A, 0x202F), *range(0x2066, 0x206A))
+_ESCAPES = {code: ascii(chr(code))[1:-1] for code in _CONTROLS if chr(code) not in "\n\t"}
+
+
+def plain(text: str) -> str:
+    return text.replace("\r\n", "\n").translate(_ESCAPES)
+
+
+def one_line(text: str) -> str:
+    return plain(text).replace("\n", "\\n")
+
+
+def say(text: str, end: str = "\n") -> None:
+    """A command's result, on standard output."""
+    sys.stdout.write(plain(text) + end)
+    sys.stdout.flush()
+
+
+def note(text: str) -> None:
+    """Anything but the result, on standard error."""
+    sys.stderr.write(plain(text) + "\n")
+    sys.stderr.flush()
