@@ -1,0 +1,122 @@
+"""What the stand-ins for models and tools share during one attempt, and their requests to the engine."""
+
+import asyncio
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+import msgspec
+
+from agentengine._internal.errors import TurnError
+from agentengine._internal.items import Item
+from agentengine._internal.wire import runtime_pb2 as wire
+from runtime_svc.conversation import History, canonical_item
+from runtime_svc.link import AttemptEnded, Link
+
+# The path of the agent tool or guardrail that the running code is under.
+current_scope: ContextVar[str] = ContextVar("current_scope", default="")
+
+
+@contextlib.contextmanager
+def scope(path: str) -> Iterator[None]:
+    token = current_scope.set(path)
+    try:
+        yield
+    finally:
+        current_scope.reset(token)
+
+
+@dataclass(frozen=True)
+class Call:
+    path: str
+    name: str
+    arguments: str
+    needs_approval: bool
+
+
+@dataclass
+class _Scope:
+    model_calls: int = 0
+    # The last request's items after the history, as the Runner gave them.
+    sent: Sequence[Any] = ()
+    last_calls: list[Call] = field(default_factory=list)
+
+
+class Turn:
+    def __init__(self, link: Link, history: History, tool_failure_text: str) -> None:
+        self._link = link
+        self._history = history
+        self._scopes: defaultdict[str, _Scope] = defaultdict(_Scope)
+        self.tool_failure_text = tool_failure_text
+        self.calls: dict[str, Call] = {}
+        self.cleanup = contextlib.ExitStack()
+
+    def model_request(
+        self, spec: bytes, conversation: Sequence[Any], withhold_text: bool
+    ) -> wire.ModelRequest:
+        """The next model call of the current scope, with only the items that the engine lacks."""
+        here = self._scopes[current_scope.get()]
+        earlier = self._history.items
+        has_history = conversation[: len(earlier)] == earlier
+        rest = conversation[len(earlier) :] if has_history else conversation[:]
+        shared = min(len(rest), len(here.sent))
+        kept = next((index for index in range(shared) if rest[index] != here.sent[index]), shared)
+        request = wire.ModelRequest(
+            scope=current_scope.get(),
+            ordinal=here.model_calls,
+            spec=spec,
+            history_turns=self._history.turns if has_history else 0,
+            kept_items=kept,
+            new_items=[msgspec.json.encode(canonical_item(item)) for item in rest[kept:]],
+            withhold_text=withhold_text,
+        )
+        here.model_calls += 1
+        here.sent = rest
+        return request
+
+    async def call_model(self, request: wire.ModelRequest) -> list[Item]:
+        reply = (await self._link.ask(wire.FromRuntime(model=request))).model
+        output = msgspec.json.decode(reply.items, type=list[Item])
+        call_items = [item for item in output if item["type"] == "function_call"]
+        calls = {
+            call.call_id: Call(call.path, item["name"], item["arguments"], call.needs_approval)
+            for call, item in zip(reply.calls, call_items, strict=True)
+        }
+        self.calls |= calls
+        self._scopes[request.scope].last_calls = list(calls.values())
+        return output
+
+    def latest_call_to(self, name: str) -> Call:
+        """The first call to `name` in the current scope's latest response."""
+        return next(call for call in self._scopes[current_scope.get()].last_calls if call.name == name)
+
+    async def advance(
+        self, call: Call, invalid: str | None = None, output: str | None = None
+    ) -> wire.CallReply:
+        request = wire.CallRequest(path=call.path, invalid=invalid, output=output)
+        return (await self._link.ask(wire.FromRuntime(call=request))).call
+
+    async def answers(self, calls: Sequence[Call], timeout: float | None) -> list[dict[str, Any]]:
+        """The answers to these waits. If any is missing, the engine suspends the turn and ends the attempt."""
+        request = wire.WaitRequest(paths=[call.path for call in calls], timeout_seconds=timeout)
+        reply = await self._link.ask(wire.FromRuntime(wait=request))
+        return [msgspec.json.decode(answer) for answer in reply.wait.answers]
+
+    async def fail(self, error: TurnError) -> NoReturn:
+        """Fail the turn from under the app's own code, which could catch an exception."""
+        self._link.send(failure_message(error))
+        await asyncio.Event().wait()
+        raise AttemptEnded
+
+
+def failure_message(error: TurnError) -> wire.FromRuntime:
+    message = wire.FromRuntime()
+    message.failure.code, message.failure.message, message.failure.reason = (
+        error.code,
+        str(error),
+        error.reason,
+    )
+    return message

@@ -1,0 +1,18 @@
+"""Checks an app as the runtime does before each attempt, with no service running."""
+
+from pathlib import Path
+
+from agent_engine_sdk_openai_agents._loader import load_app
+from agentengine._internal.errors import SetupError, TurnError
+from agentengine._internal.manifest import Manifest
+from agentengine._internal.settings import EngineSettings
+from runtime_svc.graph import check_graph
+
+
+def validate_app(directory: Path, manifest: Manifest) -> list[str]:
+    """The names of the app's agents, or `SetupError` with what a turn would be refused for."""
+    app = load_app(directory, manifest, "aer")
+    try:
+        return list(check_graph(app.build(), app.app, EngineSettings.max_agent_depth))
+    except TurnError as error:
+        raise SetupError(str(error)) from error
