@@ -1,0 +1,124 @@
+"""One server's address and credentials, read from the pod's environment and kept out of messages."""
+
+import ipaddress
+import os
+import re
+from collections import deque
+from collections.abc import Iterable
+
+import httpx2
+
+from agentengine._internal.manifest import McpServer
+from toolpod_svc.outcomes import CallFailed
+
+_VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
+_SECRET_HEADER = re.compile(r"auth|cookie|key|password|secret|token", re.IGNORECASE)
+_HIDDEN = "[hidden]"
+_MAX_MESSAGE_LENGTH = 2000
+# A shorter credential may be an ordinary word of a result.
+_UNMISTAKABLE_LENGTH = 16
+
+
+class Endpoint:
+    """Nothing is read until a request needs it, so that a fault belongs to that request."""
+
+    def __init__(self, name: str, config: McpServer) -> None:
+        self.name = name
+        self.config = config
+        self._expanded: set[str] = set()
+        self._credentials: set[str] = set()
+        # Tokens are renewed for as long as the pod lives, so only the last few are kept.
+        self.recent_tokens: deque[str] = deque(maxlen=8)
+
+    def allows(self, tool: str) -> bool:
+        return self.config.allowed_tools is None or tool in self.config.allowed_tools
+
+    def url(self) -> httpx2.URL:
+        config = self.config
+        has_credentials = (
+            config.auth.type != "none"
+            or any(_SECRET_HEADER.search(name) or "${" in value for name, value in config.headers.items())
+            or "${" in config.url.partition("?")[2]
+        )
+        return self._url("url", config.url, has_credentials)
+
+    def token_url(self) -> httpx2.URL:
+        return self._url("auth.token_url", self.config.auth.token_url or "", has_credentials=True)
+
+    def headers(self) -> httpx2.Headers:
+        headers = {name: self._expand(value).strip() for name, value in self.config.headers.items()}
+        for name, value in headers.items():
+            if _SECRET_HEADER.search(name):
+                self.keep_secret(value.rpartition(" ")[2])
+        if self.config.auth.type == "bearer_env":
+            headers = {name: value for name, value in headers.items() if name.lower() != "authorization"}
+            headers["Authorization"] = "Bearer " + self.credential(self.config.auth.token_env)
+        for name, value in headers.items():
+            if not (re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) and value.isprintable()):
+                raise self.failure(
+                    f"has a header, {name!r}, with a line break or another character that HTTP cannot "
+                    "carry. Correct it in agent.yaml, or in the variable that it comes from."
+                )
+        return httpx2.Headers(headers, encoding="utf-8")
+
+    def credential(self, variable: str | None) -> str:
+        return self.keep_secret(self._read(variable or ""))
+
+    def keep_secret(self, credential: str) -> str:
+        self._credentials.add(credential)
+        return credential
+
+    def message(self, problem: str) -> str:
+        """A sentence about this server. `problem` may quote the server, which may quote a secret."""
+        hidden = _without(problem, {*self._expanded, *self._credentials, *self.recent_tokens})
+        return f"MCP server {self.name!r} {hidden[:_MAX_MESSAGE_LENGTH]}".encode(errors="replace").decode()
+
+    def failure(self, problem: str) -> CallFailed:
+        return CallFailed(self.message(problem))
+
+    def without_credentials(self, result: str) -> str:
+        credentials = {*self._credentials, *self.recent_tokens}
+        return _without(result, (each for each in credentials if len(each) >= _UNMISTAKABLE_LENGTH))
+
+    def _read(self, variable: str) -> str:
+        # A Secret made from a file ends in a line break.
+        if not (value := os.environ.get(variable, "").strip()):
+            raise self.failure(
+                f"needs the variable {variable}, which is empty or unset in the tool pod. Set it in the "
+                "app's .env or Secret, and list it under sandboxes.tool.secrets if agent.yaml has that list."
+            )
+        return value
+
+    def _expand(self, template: str) -> str:
+        self._expanded.update(map(self._read, _VARIABLE.findall(template)))
+        return _VARIABLE.sub(lambda match: self._read(match[1]), template)
+
+    def _url(self, key: str, template: str, has_credentials: bool) -> httpx2.URL:
+        try:
+            url = httpx2.URL(self._expand(template))
+        except (httpx2.InvalidURL, UnicodeError):
+            url = httpx2.URL()
+        if url.scheme not in ("http", "https") or not url.host:
+            raise self.failure(
+                f"has no valid http or https address as its {key}. Correct it in agent.yaml, or in the "
+                "variable that it comes from."
+            )
+        in_the_clear = url.scheme == "http" and not is_loopback(url)
+        if in_the_clear and (has_credentials or url.userinfo) and not self.config.allow_http:
+            raise self.failure(
+                f"would be sent credentials over plain http. Use https in its {key}, or set "
+                "`allow_http: true` for it in agent.yaml."
+            )
+        return url
+
+
+def is_loopback(url: httpx2.URL) -> bool:
+    try:
+        return ipaddress.ip_address(url.host).is_loopback
+    except ValueError:
+        return url.host == "localhost"
+
+
+def _without(text: str, secrets: Iterable[str]) -> str:
+    longest_first = sorted(filter(None, secrets), key=len, reverse=True)
+    return re.sub("|".join(map(re.escape, longest_first)), _HIDDEN, text) if longest_first else text

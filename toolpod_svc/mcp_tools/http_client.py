@@ -1,0 +1,57 @@
+"""An HTTP client that reads only so much, whatever the other side sends."""
+
+import functools
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing
+from typing import Any
+
+import httpx2
+
+from toolpod_svc.mcp_tools.endpoint import is_loopback
+
+# Loading the certificates takes longer than a call on loopback.
+_tls_context = functools.cache(httpx2.create_ssl_context)
+
+
+class BoundedClient(httpx2.AsyncClient):
+    """Reads at most `max_bytes` in all, counted after decompression. Its user keeps the time."""
+
+    def __init__(self, url: httpx2.URL, max_bytes: int, headers: httpx2.Headers | None = None) -> None:
+        # A proxy from the environment would carry what is meant for loopback off the machine.
+        super().__init__(headers=headers, timeout=None, verify=_tls_context(), trust_env=not is_loopback(url))
+        self._bytes_left = max_bytes
+
+    async def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> httpx2.Response:
+        raw = await super().send(request, stream=True, **options)
+        raw_headers = [pair for pair in raw.headers.raw if pair[0].lower() != b"content-encoding"]
+        response = httpx2.Response(
+            raw.status_code, headers=raw_headers, stream=_CountedBody(raw, self._count), request=request
+        )
+        response.next_request = raw.next_request
+        if not stream:
+            async with aclosing(response):
+                await response.aread()
+        return response
+
+    def too_much(self) -> Exception:
+        return httpx2.ReadError("the answer is too large")
+
+    def _count(self, size: int) -> None:
+        self._bytes_left -= size
+        if self._bytes_left < 0:
+            raise self.too_much()
+
+
+class _CountedBody(httpx2.AsyncByteStream):
+    def __init__(self, raw: httpx2.Response, count: Callable[[int], None]) -> None:
+        self._raw = raw
+        self._count = count
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async with aclosing(self._raw.aiter_bytes()) as chunks:
+            async for chunk in chunks:
+                self._count(len(chunk))
+                yield chunk
+
+    async def aclose(self) -> None:
+        await self._raw.aclose()
