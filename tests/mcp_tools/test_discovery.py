@@ -103,8 +103,6 @@ async def test_a_valid_schema_is_kept_as_it_is(serve, pod):
         ("text", "does not describe an object"),
         ({"properties": {"a": {"type": "txt"}}}, "is not valid JSON Schema at $.properties.a.type"),
         ({"$schema": []}, "is not valid JSON Schema"),
-        ({"properties": {"a": {"$ref": "#/$defs/gone"}}}, "has a $ref to something outside it"),
-        ({"properties": {"a": {"$ref": "other.json"}}}, "has a $ref to something outside it"),
     ],
 )
 async def test_a_bad_schema_is_an_error_unless_its_tool_is_left_out(serve, pod, schema, fault):

@@ -9,9 +9,6 @@ from typing import Any
 
 import jsonschema
 import msgspec
-import referencing
-import referencing.exceptions
-import referencing.jsonschema
 from mcp import Client
 
 from agentengine._internal.settings import MIB
@@ -129,17 +126,6 @@ def _schema_fault(schema: Any) -> str | None:
         # Without formats, since a `pattern` is JavaScript's and Python's `re` refuses some valid ones.
         if error := next(dialect(dialect.META_SCHEMA).iter_errors(schema), None):
             return f"is not valid JSON Schema at {error.json_path}"
-        resource = referencing.Resource.from_contents(schema, referencing.jsonschema.DRAFT202012)
-        _resolve_references(resource, referencing.Registry().resolver_with_root(resource))
-    except (referencing.exceptions.Unresolvable, ValueError, TypeError):
-        return "has a $ref to something outside it"
     except RecursionError:
         return "nests too deeply"
     return None
-
-
-def _resolve_references(resource: referencing.Resource[Any], resolver: Any) -> None:
-    if isinstance(resource.contents, dict) and "$ref" in resource.contents:
-        resolver.lookup(resource.contents["$ref"])
-    for inner in resource.subresources():
-        _resolve_references(inner, resolver.in_subresource(inner))
