@@ -13,7 +13,7 @@ from agentengine._internal.errors import SetupError
 MAX_FILE_BYTES = 256 * 1024
 
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
-_CURLY_QUOTES = tuple("\u2018\u2019\u201c\u201d")
+CURLY_QUOTES = tuple("\u2018\u2019\u201c\u201d")
 
 
 def read_text(path: Path) -> str:
@@ -39,7 +39,7 @@ def read_dotenv(path: Path, environ: Mapping[str, str]) -> dict[str, str]:
     if not path.exists() or path.is_dir():  # Some people call their virtual environment .env.
         return {}
     values: dict[str, str] = {}
-    known = dict(environ)
+    known, room = dict(environ), MAX_FILE_BYTES
     for name, value, (source, line), broken in parse_stream(io.StringIO(read_text(path))):
         if name is None and not broken:
             continue
@@ -49,10 +49,11 @@ def read_dotenv(path: Path, environ: Mapping[str, str]) -> dict[str, str]:
         if name is None or value is None or not _VARIABLE_NAME.fullmatch(name):
             raise SetupError(f"{where}: this is not NAME=value. Correct it, and close any open quote.")
         written = source.partition("=")[2].lstrip()
-        if written.startswith(_CURLY_QUOTES):
+        if written.startswith(CURLY_QUOTES):
             raise SetupError(f"{where}: the value of {name} is in curly quotes. Use straight ones.")
         if not written.startswith("'"):
-            value = _expand(value, known, f"{where}: the value of {name}")
+            value = _expand(value, known, room, f"{where}: the value of {name}")
+        room -= len(value)
         if values.get(name) not in (None, "", value):
             raise SetupError(f"{where}: {name} is set a second time, to another value. Keep one of them.")
         values[name] = value
@@ -60,7 +61,7 @@ def read_dotenv(path: Path, environ: Mapping[str, str]) -> dict[str, str]:
     return values
 
 
-def _expand(value: str, known: Mapping[str, str], what: str) -> str:
+def _expand(value: str, known: Mapping[str, str], room: int, what: str) -> str:
     text = ""
     for part in parse_variables(value):
         if isinstance(part, Variable) and part.name not in known and part.default is None:
@@ -69,6 +70,6 @@ def _expand(value: str, known: Mapping[str, str], what: str) -> str:
                 "Set that variable above it, or put the value in single quotes."
             )
         text += part.resolve(known)
-        if len(text) > MAX_FILE_BYTES:
-            raise SetupError(f"{what} expands to more than {MAX_FILE_BYTES:,} characters. Make it smaller.")
+        if len(text) > room:
+            raise SetupError(f"{what} expands the file past {MAX_FILE_BYTES:,} characters. Make it smaller.")
     return text

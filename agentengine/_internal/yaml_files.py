@@ -9,7 +9,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from agentengine._internal.errors import SetupError
-from agentengine._internal.user_files import read_text
+from agentengine._internal.user_files import CURLY_QUOTES, read_text
 
 MAX_VALUES = 100_000
 MAX_DEPTH = 100
@@ -30,6 +30,14 @@ _EXPECTED = {
 }
 
 
+class _Loader(yaml.SafeLoader):
+    def fetch_flow_collection_start(self, token_class: Any) -> None:
+        # The scanner's time is quadratic in the number of open brackets.
+        if self.flow_level > MAX_DEPTH:
+            raise RecursionError
+        super().fetch_flow_collection_start(token_class)  # type: ignore[no-untyped-call]
+
+
 class YamlFile:
     """A parsed file. `contents` has YAML's own types; `validate` lets a model decide them."""
 
@@ -37,7 +45,7 @@ class YamlFile:
         self.path = path
         text = read_text(path)
         try:
-            loader = yaml.SafeLoader(text)
+            loader = _Loader(text)
             self._root = loader.get_single_node() or yaml.MappingNode("tag:yaml.org,2002:map", [])
             self._values = 0
             self._check(self._root, depth=0)
@@ -51,7 +59,9 @@ class YamlFile:
         except RecursionError:
             raise SetupError(f"{path} nests more than {MAX_DEPTH} levels deep. Flatten it.") from None
         except (ValueError, LookupError, AttributeError):
-            raise SetupError(f"{path} has a date or number that is not valid. Correct or quote it.") from None
+            # The library gives no place for these, but knows which node it was building.
+            line = next(reversed(loader.recursive_objects), self._root).start_mark.line + 1
+            raise SetupError(f"{path}, line {line}: a date or number is not valid. Quote it.") from None
 
     def validate(self, model: type[Model]) -> Model:
         """The model gets each scalar as it was written, so `1.10` and `no` stay text where text is wanted."""
@@ -107,7 +117,14 @@ class YamlFile:
             )
         if depth > MAX_DEPTH:
             raise RecursionError
-        if isinstance(node, yaml.SequenceNode):
+        if isinstance(node, yaml.ScalarNode) and not node.style:
+            # Text pasted from a page or a word processor, which YAML would take for part of a value.
+            where = f"{self.path}, line {node.start_mark.line + 1}"
+            if node.value.startswith("\xa0"):
+                raise SetupError(f"{where}: there is a no-break space. Use ordinary spaces.")
+            if node.value.startswith(CURLY_QUOTES) and node.value.endswith(CURLY_QUOTES):
+                raise SetupError(f"{where}: a value is in curly quotes. Use straight ones.")
+        elif isinstance(node, yaml.SequenceNode):
             for inner in node.value:
                 self._check(inner, depth + 1)
         elif isinstance(node, yaml.MappingNode):
@@ -122,6 +139,7 @@ class YamlFile:
                         "Keep one of them."
                     )
                 lines[key.value] = line
+                self._check(key, depth + 1)
                 self._check(inner, depth + 1)
 
 

@@ -1,0 +1,230 @@
+"""agent.yaml and .env, as people really save and type them."""
+
+import pytest
+
+from agentengine._internal.errors import SetupError
+from agentengine._internal.manifest import load_manifest
+from agentengine._internal.user_files import read_dotenv
+
+ENTRYPOINT = "entrypoint: main:app\n"
+
+FULL = """\
+entrypoint: claims.main:app
+name: café
+version: 1.10
+framework: openai-agents
+features: {memory: true, durable_workflow: true, guardrails: false}
+durability:
+  max_turns: 20
+  on_changed_agent: continue
+  wait_timeout_seconds: 0.5
+  history_turns: 3
+runtime_env: [REGION]
+mcp:
+  servers:
+    docs:
+      url: ${DOCS_URL}/mcp
+      headers: {X-Api-Version: 2026-01-01, X-Account: 0123}
+      allowed_tools: [search, no]
+      auth: {type: bearer_env, token_env: DOCS_TOKEN}
+sandboxes:
+  agent: {secrets: [OPENAI_*]}
+  tool:
+    secrets: [DOCS_TOKEN]
+    network: {egress_mode: allow_list, egress: [{fqdn: "*.example.com", ports: [443]}]}
+scaling: {replicas: 2}
+agent_card: {summary: Claims}
+required_secrets: [OPENAI_API_KEY]
+"""
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "my app").mkdir()
+    return tmp_path / "my app"
+
+
+@pytest.fixture
+def load(folder):
+    def load(text):
+        (folder / "agent.yaml").write_bytes(text.encode() if isinstance(text, str) else text)
+        return load_manifest(folder)
+
+    return load
+
+
+@pytest.fixture
+def dotenv(folder):
+    def dotenv(text, **environ):
+        (folder / ".env").write_bytes(text.encode() if isinstance(text, str) else text)
+        return read_dotenv(folder / ".env", environ)
+
+    return dotenv
+
+
+@pytest.mark.parametrize("text", [FULL, "\ufeff" + FULL.replace("\n", "\r\n"), "---\n" + FULL.rstrip()])
+def test_every_key_is_read_as_it_was_written(load, text):
+    manifest = load(text)
+    assert (manifest.entrypoint, manifest.name, manifest.version) == ("claims.main:app", "café", "1.10")
+    assert manifest.memory_on
+    assert dict(manifest.durability) == {
+        "max_turns": 20,
+        "on_changed_agent": "continue",
+        "wait_timeout_seconds": 0.5,
+        "history_turns": 3,
+    }
+    server = manifest.mcp.servers["docs"]
+    assert server.headers == {"X-Api-Version": "2026-01-01", "X-Account": "0123"}
+    assert (server.allowed_tools, server.auth.token_env) == (["search", "no"], "DOCS_TOKEN")
+    assert manifest.granted_secrets == ["OPENAI_*", "DOCS_TOKEN"]
+    assert (manifest.contents["version"], manifest.contents["scaling"]) == ("1.10", {"replicas": 2})
+    assert manifest.warnings == []
+
+
+def test_an_empty_section_counts_as_absent(load):
+    empty = load(ENTRYPOINT + "name:\ndurability:\nruntime_env:\nmcp:\n  servers:\nsandboxes: {tool: {}}\n")
+    assert empty.model_dump() == load(ENTRYPOINT).model_dump()
+    assert (empty.durability.max_turns, empty.durability.on_changed_agent) == (10, "fail")
+    assert not empty.memory_on
+
+
+def test_an_empty_list_of_allowed_tools_allows_none(load):
+    servers = "mcp: {servers: {a: {url: 'https://a', allowed_tools: []}, b: {url: 'https://b'}}}"
+    assert [server.allowed_tools for server in load(ENTRYPOINT + servers).mcp.servers.values()] == [[], None]
+
+
+def test_anchors_and_merges_work(load):
+    manifest = load(
+        ENTRYPOINT + "x-usual: &usual {url: 'https://a', timeout_seconds: 5}\n"
+        "mcp:\n  servers:\n    a: *usual\n    b:\n      url: https://b\n      <<: *usual\n"
+    )
+    servers = [(server.url, server.timeout_seconds) for server in manifest.mcp.servers.values()]
+    assert servers == [("https://a", 5), ("https://b", 5)]
+    assert manifest.warnings == []
+
+
+def test_an_unknown_key_gets_a_warning_that_names_the_nearest(load, folder):
+    assert load(ENTRYPOINT + "durability:\n  max_turn: 3\n").warnings == [
+        f"{folder}/agent.yaml, line 3: durability.max_turn is not a known key. The nearest is max_turns."
+    ]
+
+
+def test_a_tool_listed_under_the_agent_sandbox_gets_a_notice(load):
+    [notice] = load(ENTRYPOINT + "sandboxes: {agent: {tools: [search]}}").warnings
+    assert "lists search. Like every tool, they run in the tool pod." in notice
+
+
+SERVER = "mcp:\n  servers:\n    a:\n      url: https://a\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("durability:\n\tmax_turns: 3", "line 3: there is a tab"),
+        ("name: a\n\nname: b", "line 4: name is already set on line 2"),
+        ("durability:\n  max_turns: many", "line 3: durability.max_turns should be a whole number"),
+        ("durability:\n  max_turns: yes", "line 3: durability.max_turns should be a whole number"),
+        ("durability:\n  max_turns: 0", "line 3: durability.max_turns should be greater than or equal to 1"),
+        ("durability:\n  max_turns:3", "line 2: durability should be a section"),
+        ("durability: {on_changed_agent: go}", "on_changed_agent should be 'fail' or 'continue'"),
+        ("runtime_env: A, B", "line 2: runtime_env should be a list"),
+        ("runtime_env:\n  - A\n  - KEY=hunter2", "line 4: runtime_env[1] should be a variable's name"),
+        ("memory: sometimes", "line 2: memory should be true or false"),
+        ("framework: langgraph", "line 2: framework should be openai-agents"),
+        ("name: “claims”", "line 2: a value is in curly quotes"),
+        ("durability:\n\xa0\xa0max_turns: 3", "line 3: there is a no-break space"),
+        ("mcp: {servers: {a: {timeout_seconds: 1}}}", "line 2: mcp.servers.a.url is missing"),
+        (SERVER + "      auth: {type: oauth}", "line 6: mcp.servers.a.auth.type is oauth, and interactive"),
+        (SERVER + "      auth: {type: bearer_env}", "auth has type bearer_env, and lacks token_env"),
+        (SERVER + "      auth: {token_env: A}", "line 6: mcp.servers.a.auth has no type"),
+        (SERVER + "      headers: {Key: [hunter2]}", "line 6: mcp.servers.a.headers.Key should be one piece"),
+        (SERVER + "      headers:\n        Key: 'hunter2\n", "line 7: this is not valid YAML"),
+        (SERVER + "      headers:\n        Key: *hunter2\n", "line 7: a value that begins with *"),
+        ("name: !!python/object/apply:os.getcwd []", "line 2: a value begins with a character that YAML"),
+        ("config:\n  since: 2026-13-45", "line 3: a date or number is not valid"),
+        ("---\nname: b", "line 2: a second document begins"),
+        ("name: a\x1b", "line 2: there is a control character"),
+        ("config: &self [*self]", "nests more than 100 levels"),
+        pytest.param("config: " + "[" * 50_000, "nests more than 100 levels", id="deep"),
+        pytest.param("#" * 300_000, "is 300,021 bytes, and the limit is 262,144", id="huge"),
+    ],
+)
+def test_a_fault_is_named_with_its_place_and_no_value(load, folder, text, message):
+    with pytest.raises(SetupError) as raised:
+        load(ENTRYPOINT + text)
+    assert str(raised.value).startswith(str(folder / "agent.yaml"))
+    assert message in str(raised.value)
+    assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "entrypoint is missing"),
+        ("entrypoint:", "line 1: entrypoint is missing"),
+        ("entrypoint: main.py:app", "line 1: entrypoint should be module:attribute"),
+        ("- entrypoint: main:app", "the file should be a section"),
+        (ENTRYPOINT.encode("utf-16"), "line 1: this is not UTF-8"),
+        (ENTRYPOINT.encode("utf-16-le"), "line 1: this is not UTF-8"),
+        ((ENTRYPOINT + "name: café").encode("cp1252"), "line 2: this is not UTF-8"),
+    ],
+)
+def test_a_file_that_is_no_manifest_is_refused(load, text, message):
+    with pytest.raises(SetupError, match=message):
+        load(text)
+
+
+@pytest.mark.parametrize("shape", ["[{}]", "{{<<: [{}]}}"])
+def test_an_alias_bomb_is_refused(load, shape):
+    levels = [f"a{n + 1}: &a{n + 1} " + shape.format(", ".join([f"*a{n}"] * 9)) for n in range(20)]
+    with pytest.raises(SetupError, match="more than 100,000 values"):
+        load(ENTRYPOINT + "a0: &a0 {x: y}\n" + "\n".join(levels))
+
+
+def test_a_missing_manifest_says_how_to_get_one(folder):
+    with pytest.raises(SetupError, match=r"no agent.yaml in .*my app.*--dir.*agentengine create"):
+        load_manifest(folder)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "KEY=sk-1\nCITY=São Paulo\n",
+        "\ufeffKEY=sk-1\r\nCITY=São Paulo\r\n",
+        "export KEY='sk-1'\n\n# where\n  CITY = \"São Paulo\"  # a comment",
+        "KEY=\nCITY=São Paulo\nKEY=sk-1 \n",
+    ],
+)
+def test_a_dotenv_file_reads_the_same_however_it_was_saved(dotenv, text):
+    assert dotenv(text) == {"KEY": "sk-1", "CITY": "São Paulo"}
+
+
+def test_variables_are_expanded_outside_single_quotes(dotenv):
+    values = dotenv("A=a\nB=${A}/${SHELLS}/${UNSET:-c}\nC='${A}'\nD=pa$$word", SHELLS="b")
+    assert values == {"A": "a", "B": "a/b/c", "C": "${A}", "D": "pa$$word"}
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("hunter2", "this is not NAME=value"),
+        ("KEY: hunter2", "this is not NAME=value"),
+        ("set KEY=hunter2", "this is not NAME=value"),
+        ("$env:KEY=hunter2", "this is not NAME=value"),
+        ('KEY="hunter2', "this is not NAME=value"),
+        ("KEY=“hunter2”", "the value of KEY is in curly quotes"),
+        ("KEY=${hunter2}", "the value of KEY uses ${...} with a variable that is not set"),
+        ("FIRST=hunter2", "FIRST is set a second time"),
+        ("KEY=hunter2\udce9", "this is not UTF-8"),
+    ],
+)
+def test_a_fault_in_dotenv_is_named_with_its_line_and_no_value(dotenv, folder, line, message):
+    with pytest.raises(SetupError) as raised:
+        dotenv(f"FIRST=1\n\n\n{line}\n".encode(errors="surrogateescape"))
+    assert str(raised.value).startswith(f"{folder}/.env, line 4: {message}")
+    assert "hunter2" not in str(raised.value)
+
+
+def test_a_dotenv_file_that_expands_without_bound_is_refused(dotenv):
+    with pytest.raises(SetupError, match="expands the file past"):
+        dotenv("A0=xx\n" + "".join(f"A{n + 1}=${{A{n}}}${{A{n}}}\n" for n in range(60)))
