@@ -1,15 +1,18 @@
 """The `agentengine` command. Each subcommand imports what it needs, so that the others start quickly."""
 
+import io
 import sys
+from pathlib import Path
+from typing import Annotated
 
 import typer
+from typer import Argument, Option
 
 from agentengine._internal.errors import SetupError
 from agentengine._internal.settings import EngineSettings, RuntimeSettings, ToolPodSettings
-from agentengine_cli.service_commands import service_command
+from agentengine_cli.installation import adapter_clash
+from agentengine_cli.service_commands import SETUP_FAULT, service_command
 from agentengine_cli.terminal import note
-
-SETUP_FAULT = 2
 
 cli = typer.Typer(
     help="Run OpenAI Agents SDK apps durably.",
@@ -18,17 +21,106 @@ cli = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+dev = typer.Typer(help="Run an app on this machine.", no_args_is_help=True)
+agent = typer.Typer(help="Check an app.", no_args_is_help=True)
+cli.add_typer(dev, name="dev")
+cli.add_typer(agent, name="agent")
 
-cli.command("engine", help="Serve the API, and record every call.")(
-    service_command("engine_svc", EngineSettings)
-)
-cli.command("runtime", help="Run an app's agents.")(service_command("runtime_svc", RuntimeSettings))
-cli.command("toolpod", help="Run an app's models and tools.")(service_command("toolpod_svc", ToolPodSettings))
+AppFolder = Annotated[Path, Option("--dir", help="The app's folder, which holds agent.yaml.")]
 
 
-def main() -> None:
+@cli.command()
+def create(
+    template: Annotated[
+        str | None, Option(help="hello-world-agent-openai (the default) or insurance-agent-openai.")
+    ] = None,
+    name: Annotated[str | None, Option(help="The app's name.")] = None,
+    directory: Annotated[Path | None, Option("--dir", help="Where to put it; ./NAME by default.")] = None,
+    yes: Annotated[bool, Option("--yes", "-y", help="Take the defaults, and ask nothing.")] = False,
+) -> None:
+    """Make a working app from a template."""
+    from agentengine_cli.create import create_command
+
+    create_command(template, name, directory, ask=not yes and sys.stdin.isatty())
+
+
+@dev.command()
+def up(
+    directory: AppFolder = Path(),
+    listen: Annotated[
+        str, Option(envvar="AGENTENGINE_LISTEN", help="The address of the gRPC API.")
+    ] = EngineSettings.listen,
+    http_listen: Annotated[
+        str, Option(envvar="AGENTENGINE_HTTP_LISTEN", help="The address of the HTTP API.")
+    ] = EngineSettings.http_listen,
+) -> None:
+    """Run the three services until Ctrl-C, and reload on edits."""
+    from agentengine_cli.dev import dev_up
+
+    raise typer.Exit(dev_up(directory, listen, http_listen))
+
+
+@cli.command()
+def invoke(
+    message: Annotated[
+        str | None, Argument(help="Without it: a chat on a terminal, otherwise standard input.")
+    ] = None,
+    session: Annotated[str, Option(help="The session to continue; a new one by default.")] = "",
+    user_id: Annotated[str | None, Option(help="Whom to act as; your login name by default.")] = None,
+    stream: Annotated[bool, Option("--stream", help="Show text and tool calls as they come.")] = False,
+    resume: Annotated[
+        str | None, Option(metavar="JSON", help='Answer a suspended turn: {"ID": {"confirmed": true}}.')
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print the HTTP API's response.")] = False,
+    address: Annotated[
+        str, Option(envvar="AGENTENGINE_ADDRESS", help="The engine's gRPC address.")
+    ] = EngineSettings.listen,
+    app: Annotated[str, Option(help="The app, when the engine serves several.")] = "",
+) -> None:
+    """Run one turn, or chat."""
+    from agentengine_cli.invoke import invoke_command
+
+    raise typer.Exit(
+        invoke_command(
+            message,
+            resume,
+            address=address,
+            app=app,
+            session=session,
+            user_id=user_id,
+            stream=stream,
+            as_json=as_json,
+        )
+    )
+
+
+@agent.command()
+def validate(directory: AppFolder = Path()) -> None:
+    """Check agent.yaml and the agent graph, with no service running."""
+    from agentengine_cli.validate import validate_command
+
+    validate_command(directory)
+
+
+for role, settings, summary in (
+    ("engine", EngineSettings, "Serve the API, and record every call."),
+    ("runtime", RuntimeSettings, "Run an app's agents."),
+    ("toolpod", ToolPodSettings, "Run an app's models and tools."),
+):
+    cli.command(role, help=summary)(service_command(f"{role}_svc", settings))
+
+
+def run_command() -> None:
     try:
         cli(prog_name="agentengine")
     except SetupError as error:
         note(f"Error: {error}")
         sys.exit(SETUP_FAULT)
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    if clash := adapter_clash():
+        note(f"Warning: {clash}")
+    run_command()

@@ -10,6 +10,9 @@ import typer
 
 from agentengine._internal.errors import SetupError
 
+# The exit status after a `SetupError`, as after a mistake in the flags.
+SETUP_FAULT = 2
+
 
 def flag(setting: str) -> str:
     return "--" + setting.replace("_", "-")

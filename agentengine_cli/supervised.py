@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 
-from agentengine_cli.main import main
+from agentengine_cli.main import run_command
 
 
 def _end_with_supervisor(lifeline: int) -> None:
@@ -16,4 +16,4 @@ def _end_with_supervisor(lifeline: int) -> None:
 if __name__ == "__main__":
     threading.Thread(target=_end_with_supervisor, args=[os.dup(0)], daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    main()
+    run_command()

@@ -1,0 +1,148 @@
+"""`agentengine dev up`: keeps the three services running while their app is edited."""
+
+import contextlib
+import os
+import signal
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import watchfiles
+
+from agentengine._internal.errors import SetupError
+from agentengine._internal.manifest import MANIFEST_FILE, Manifest, load_manifest
+from agentengine._internal.settings import EngineSettings
+from agentengine_cli.environments import split_environment
+from agentengine_cli.local_services import ROLES, LocalServices, describe_exit
+from agentengine_cli.service_commands import SETUP_FAULT
+from agentengine_cli.terminal import note
+
+_APP_ROLES = ("runtime", "toolpod")
+# Seconds before each restart of a process that keeps dying. After the last it waits for an edit.
+_RESTART_DELAYS = (0, 1, 2, 4)
+_STABLE_SECONDS = 10
+
+
+def dev_up(directory: Path, listen: str, http_listen: str) -> int:
+    stopping = threading.Event()
+    for signum in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(signum, lambda *_: stopping.set())
+    services = LocalServices(directory, listen=listen, http_listen=http_listen, on_output=_show)
+    with contextlib.closing(services):
+        supervisor = _Supervisor(services)
+        supervisor.start()
+        # Filtered afterwards, so that the store's writes cannot hold back the ticks.
+        for changes in watchfiles.watch(
+            services.app_dir,
+            watch_filter=None,
+            debounce=300,
+            rust_timeout=200,
+            yield_on_timeout=True,
+            stop_event=stopping,
+            ignore_permission_denied=True,
+        ):
+            paths = sorted({Path(os.path.relpath(path, services.app_dir)) for _, path in changes})
+            if edited := next(filter(_is_source, paths), None):
+                supervisor.reload(edited)
+            if not supervisor.tend():
+                return SETUP_FAULT
+    return 0
+
+
+class _Supervisor:
+    def __init__(self, services: LocalServices) -> None:
+        self._services = services
+        self._has_been_up = False
+        self._ready_since: float | None = None
+        self._deaths = Counter[str]()
+        self._restart_at: dict[str, float] = {}
+
+    def start(self) -> None:
+        self._services.start()
+        directory = self._services.app_dir
+        manifest = load_manifest(directory)
+        for warning in (*manifest.warnings, *_key_warnings(directory, manifest)):
+            _show("dev", f"Warning: {warning}")
+
+    def reload(self, edited: Path) -> None:
+        _show("dev", f"{edited} changed. Reloading.")
+        self._ready_since = None
+        self._deaths.clear()
+        self._restart_at.clear()
+        self._services.stop(*_APP_ROLES)
+        try:
+            self.start()
+        except SetupError as error:
+            self._wait_for_edit(error)
+
+    def tend(self) -> bool:
+        """Restart what has died. False when there is no point in going on."""
+        now = time.monotonic()
+        if self._ready_since is not None and now - self._ready_since > _STABLE_SECONDS:
+            self._deaths.clear()
+        for role, status in self._services.reap().items():
+            self._ready_since = None
+            # After a fault in its set-up, the process has said what is wrong.
+            if status != SETUP_FAULT:
+                _show("dev", f"The {role} {describe_exit(status)}.")
+            if not self._has_been_up or (role == "engine" and status == SETUP_FAULT):
+                return False
+            if status == SETUP_FAULT or self._deaths[role] == len(_RESTART_DELAYS):
+                self._wait_for_edit()
+            else:
+                self._restart_at[role] = now + _RESTART_DELAYS[self._deaths[role]]
+                self._deaths[role] += 1
+        for role in ROLES:
+            if self._restart_at.get(role, now + 1) <= now:
+                self._restart(role)
+        if self._ready_since is None and self._services.is_ready():
+            self._announce()
+        return True
+
+    def _restart(self, role: str) -> None:
+        del self._restart_at[role]
+        _show("dev", f"Restarting the {role}.")
+        try:
+            self._services.start(role)
+        except SetupError as error:
+            self._wait_for_edit(error)
+
+    def _wait_for_edit(self, error: SetupError | None = None) -> None:
+        if error:
+            _show("dev", f"Error: {error}")
+        # Both import the app, so the other would only repeat the message.
+        self._services.stop(*_APP_ROLES)
+        for role in _APP_ROLES:
+            self._restart_at.pop(role, None)
+        _show("dev", "Waiting for the next edit.")
+
+    def _announce(self) -> None:
+        self._ready_since = time.monotonic()
+        address = self._services.address
+        _show("dev", f"Ready: gRPC on {address}, HTTP on {self._services.http_url}")
+        if not self._has_been_up:
+            flag = "" if address == EngineSettings.listen else f" --address {address}"
+            _show("dev", f"Chat from another terminal with `agentengine invoke{flag}`. Ctrl-C stops.")
+        self._has_been_up = True
+
+
+def _key_warnings(directory: Path, manifest: Manifest) -> Iterator[str]:
+    environments = split_environment(directory, manifest, os.environ)
+    if "OPENAI_API_KEY" in environments["runtime"] and "OPENAI_API_KEY" not in environments["toolpod"]:
+        yield f"OPENAI_API_KEY is not granted. Add it to sandboxes.tool.secrets in {MANIFEST_FILE}."
+    elif not environments["toolpod"].get("OPENAI_API_KEY"):
+        yield f"OPENAI_API_KEY is not set. To use OpenAI's models, set it in {directory / '.env'}."
+
+
+def _is_source(path: Path) -> bool:
+    """Other files are left out because tools write them, and a reload would cut those tools off."""
+    if str(path) in (MANIFEST_FILE, ".env"):
+        return True
+    foreign = any(part.startswith(".") or part in ("site-packages", "node_modules") for part in path.parts)
+    return path.suffix == ".py" and not foreign
+
+
+def _show(role: str, line: str) -> None:
+    note(f"{role:<7} | {line}")

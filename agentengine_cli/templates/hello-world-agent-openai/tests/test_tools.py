@@ -1,0 +1,13 @@
+"""A tool is a plain function, so its tests need no service and no key."""
+
+from datetime import UTC, date, datetime, timedelta
+
+from hello_agent.main import current_time, days_between
+
+
+def test_days_between_counts_a_leap_day():
+    assert days_between(date(2028, 2, 1), date(2028, 3, 1)) == 29
+
+
+def test_current_time_is_now():
+    assert datetime.now(UTC) - datetime.fromisoformat(current_time()) < timedelta(minutes=1)

@@ -1,0 +1,11 @@
+name: "{{name}}"
+version: 0.1.0
+framework: openai-agents
+entrypoint: insurance_agent.main:app
+
+durability:
+  # A turn that is waiting survives an edit to a prompt, or a new tool.
+  on_changed_agent: continue
+
+# Variables that are not secret, and that the entrypoint reads.
+runtime_env: [OPENAI_MODEL]
