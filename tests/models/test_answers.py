@@ -1,0 +1,205 @@
+"""What a provider's stream becomes."""
+
+import pytest
+
+from agentengine._internal.wire.toolpod_pb2 import ModelOutput, OutputCall, OutputMessage
+from agentengine_testing import Call, Pause, RawEvents, Reply
+from tests.models.calling import ask, calls, chunk, failure, texts
+
+
+def completed(*items, **fields):
+    return {"type": "response.completed", "response": {"output": list(items), **fields}}
+
+
+def message(text, **fields):
+    return {"type": "message", "content": [{"type": "output_text", "text": text}], **fields}
+
+
+async def test_text_streams_and_the_output_has_calls_and_usage_but_no_reasoning_or_ids(provider, caller):
+    usage = {"input_tokens": 30, "cached_tokens": 20, "output_tokens": 9, "reasoning_tokens": 4}
+    provider.script(Reply("One ", "moment.", Call("look", '{"a": 1.0}'), reasoning="Hmm.", usage=usage))
+    deltas = []
+
+    output = await ask(caller, deltas=deltas)
+
+    assert deltas == ["One ", "moment."]
+    output.calls[0].ClearField("status")
+    assert output == ModelOutput(
+        messages=[OutputMessage(text="One moment.")],
+        calls=[OutputCall(call_id="call_1", name="look", arguments='{"a": 1.0}')],
+        **usage,
+    )
+
+
+async def test_only_the_responses_api_gives_a_call_a_status(provider, responses, chat):
+    provider.script(Call("look"), Call("look"))
+
+    assert [(await ask(caller)).calls[0].status for caller in (responses, chat)] == ["completed", ""]
+
+
+async def test_ids_and_arguments_are_returned_as_given(provider, register, api, client):
+    provider.script(Reply(Call("a", '{"id": ', id=""), Call("a", "[]", id=""), Call("b", "", id="x.y")))
+
+    output = await ask(register(api("m", client)))
+
+    assert calls(output) == [("", "a", '{"id": '), ("", "a", "[]"), ("x.y", "b", "")]
+
+
+@pytest.mark.parametrize("reply", [Reply(), Reply(""), Reply(reasoning="Hmm.")])
+async def test_an_empty_reply_has_no_message(provider, caller, reply):
+    provider.script(reply)
+
+    assert await ask(caller) == ModelOutput(input_tokens=10, output_tokens=5)
+
+
+@pytest.mark.parametrize(
+    ("reply", "words"),
+    [(Reply(refusal="I won't."), "I won't."), (Reply(finish="content_filter"), "content filter")],
+)
+async def test_a_refusal_is_the_agents_error(provider, caller, reply, words):
+    provider.script(reply)
+
+    assert words in await failure(caller, "agent_error")
+    assert len(provider.requests) == 1
+
+
+async def test_a_refusal_beside_a_call_is_text(provider, caller):
+    provider.script(Reply(Call("look"), refusal="Not the rest."))
+
+    output = await ask(caller)
+
+    assert (texts(output), calls(output)) == (["Not the rest."], [("call_1", "look", "{}")])
+
+
+@pytest.mark.parametrize(
+    ("reply", "words"),
+    [
+        (Reply(cut=True), "ended before"),
+        (Reply("Hel", cut=True), "ended before"),
+        (Reply(Call("pay"), cut=True), "ended before"),
+        (Reply(reasoning="Hmm.", finish="length"), "max_tokens"),
+        (Reply("Paying.", Call("pay"), finish="length"), "max_tokens"),
+        (Reply(Call("pay"), finish="content_filter"), "content_filter"),
+    ],
+)
+async def test_an_unfinished_response_fails_once(provider, caller, reply, words):
+    provider.script(reply)
+
+    assert words in await failure(caller)
+    assert len(provider.requests) == 1
+
+
+async def test_text_at_the_token_limit_is_complete_only_on_chat(provider, chat, responses):
+    provider.script(*[Reply("As far as", finish="length")] * 2)
+
+    assert texts(await ask(chat)) == ["As far as"]
+    assert "max_tokens" in await failure(responses)
+
+
+async def test_a_call_that_ends_with_stop_is_kept(provider, caller):
+    provider.script(Reply(Call("look"), finish="stop"))
+
+    assert calls(await ask(caller)) == [("call_1", "look", "{}")]
+
+
+@pytest.mark.parametrize(
+    ("fragments", "expected"),
+    [
+        pytest.param(
+            [(0, "a", "f", '{"n":'), (0, None, None, "1}"), (0, "b", "f", ""), (0, None, None, '{"n":2}')],
+            [("a", "f", '{"n":1}'), ("b", "f", '{"n":2}')],
+            id="two calls at index 0",
+        ),
+        pytest.param(
+            [(0, "", "f", '{"n":1}'), (0, "", "f", ""), (0, None, None, '{"n":2}'), (0, "", "g", "")],
+            [("", "f", '{"n":1}'), ("", "f", '{"n":2}'), ("", "g", "")],
+            id="and with no ids",
+        ),
+        pytest.param(
+            [(0, "a", "f", '{"n":'), (0, "b", "f", "2}")],
+            [("a", "f", '{"n":'), ("b", "f", "2}")],
+            id="halves of two calls",
+        ),
+        pytest.param(
+            [(0, "a", "f", '{"n":"}'), (0, "a", "f", '{"}'), (0, "a", "f", "")],
+            [("a", "f", '{"n":"}{"}')],
+            id="the id and name in every fragment",
+        ),
+        pytest.param(
+            [(0, "a", "f", '{"n":'), (1, "b", "f", '{"n":'), (0, None, None, "1}"), (1, "c", None, "2}")],
+            [("a", "f", '{"n":1}'), ("b", "f", '{"n":2}')],
+            id="interleaved",
+        ),
+        pytest.param(
+            [(None, "a", "f", {"n": 1}), (None, "b", "f", None)],
+            [("a", "f", '{"n": 1}'), ("b", "f", "")],
+            id="no index, and arguments that are not text",
+        ),
+    ],
+)
+async def test_chat_fragments_are_sorted_into_their_calls(provider, chat, fragments, expected):
+    chunks = [
+        chunk(tool_calls=[{"index": index, "id": call_id, "function": {"name": name, "arguments": text}}])
+        for index, call_id, name, text in fragments
+    ]
+    provider.script(RawEvents(*chunks, chunk("tool_calls"), "[DONE]"))
+
+    assert calls(await ask(chat)) == expected
+
+
+@pytest.mark.parametrize("ending", ["[DONE]", chunk("error"), chunk("abort")])
+async def test_a_chat_stream_needs_a_good_finish_reason(provider, chat, ending):
+    provider.script(RawEvents(chunk(content="Hel"), ending))
+
+    assert "before the response was complete" in await failure(chat)
+
+
+async def test_reasoning_among_chat_content_parts_is_dropped(provider, chat):
+    parts = [{"type": "thinking", "thinking": "Hmm."}, {"type": "text", "text": "Hi"}]
+    provider.script(RawEvents(chunk("stop", content=parts)))
+
+    assert texts(await ask(chat)) == ["Hi"]
+
+
+async def test_an_empty_completed_response_is_filled_from_its_items_with_their_phases(provider, responses):
+    items = [message("Looking.", phase="commentary"), message("Found.", phase="final_answer")]
+    done = [{"type": "response.output_item.done", "item": item} for item in items]
+    provider.script(RawEvents(*done, completed()))
+
+    assert [(each.text, each.phase) for each in (await ask(responses)).messages] == [
+        ("Looking.", "commentary"),
+        ("Found.", "final_answer"),
+    ]
+
+
+async def test_a_completed_event_with_an_incomplete_status_fails(provider, responses):
+    provider.script(RawEvents(completed(message("Hel"), status="incomplete")))
+
+    assert "before the response was complete" in await failure(responses)
+
+
+async def test_an_answer_stands_when_the_server_never_closes_the_stream(provider, responses):
+    provider.script(RawEvents(completed(message("Hi")), Pause()))
+
+    assert texts(await ask(responses)) == ["Hi"]
+
+
+async def test_split_characters_are_joined_and_lone_halves_replaced(provider, caller):
+    provider.script(Reply("a\ud83d", "\ude00b", "\udc00c", Call("look", '{"q": "\ud800"}')))
+    deltas = []
+
+    output = await ask(caller, deltas=deltas)
+
+    assert deltas == ["a", "😀b", "\ufffdc"]
+    assert texts(output) == ["a😀b\ufffdc"]
+    assert output.calls[0].arguments == '{"q": "\ufffd"}'
+
+
+@pytest.mark.parametrize("event", ['{"reasoning": "private thought', '["private thought"]'])
+async def test_a_malformed_event_fails_the_call_unquoted(provider, register, api, client, event):
+    provider.script(RawEvents(event))
+
+    said = await failure(register(api("m", client)))
+
+    assert "malformed event" in said
+    assert "private thought" not in said

@@ -1,0 +1,234 @@
+"""What the provider is sent, and through which client."""
+
+import asyncio
+import json
+
+import httpx2
+import pytest
+from agents import (
+    Agent,
+    AgentOutputSchema,
+    ModelSettings,
+    OpenAIChatCompletionsModel,
+    RunConfig,
+    Runner,
+    function_tool,
+    handoff,
+)
+from agents.models import _openai_shared
+from openai import AsyncAzureOpenAI, AsyncOpenAI
+from pydantic import BaseModel
+
+from agentengine._internal import items
+from agentengine._internal.specs import CallSettings, ModelSpec, OutputSchema, ToolSpec
+from agentengine_testing import Fail, Pause, Reply
+from tests.models.calling import KEY, ask, failure, texts
+
+CONVERSATION = [
+    {"role": "developer", "content": "Be brief."},
+    {"role": "user", "content": [{"type": "input_text", "text": "Où?"}]},
+    {"role": "assistant", "content": "Here."},
+    items.user_message("Weather?"),
+    items.assistant_message("Looking.", "commentary"),
+    items.function_call("c1", "weather", '{"city":"Oslo"}', "completed"),
+    items.function_call("c2", "search", "{}"),
+    items.function_output("c1", "sunny"),
+    items.function_output("c2", "nothing"),
+]
+REGISTERED = {
+    "temperature": 0.2,
+    "top_p": 0.1,
+    "truncation": "auto",
+    "metadata": {"team": "desk"},
+    "store": True,
+    "top_logprobs": 2,
+    "extra_headers": {"X-Team": "desk"},
+    "extra_query": {"region": "eu"},
+    "extra_body": {"top_k": 4},
+    "extra_args": {"service_tier": "flex"},
+}
+PER_CALL = {
+    "max_tokens": 99,
+    "top_p": 0.5,
+    "frequency_penalty": 0.3,
+    "presence_penalty": 0.4,
+    "parallel_tool_calls": False,
+    "verbosity": "low",
+    "tool_choice": "weather",
+}
+
+
+class Forecast(BaseModel):
+    sky: str
+
+
+@function_tool
+def weather(city: str, days: int = 1) -> str:
+    """Look up the weather."""
+    return city
+
+
+@function_tool(strict_mode=False)
+def search(query: str = "") -> str:
+    return query
+
+
+@pytest.fixture(params=["compatible", "azure", "azure deployment"])
+async def any_client(request, provider):
+    if request.param == "compatible":
+        client = AsyncOpenAI(base_url=provider.base_url, api_key=KEY, project="p", default_query={"v": "1"})
+    else:
+        client = AsyncAzureOpenAI(
+            azure_endpoint=provider.base_url.removesuffix("/v1"),
+            azure_deployment="prod" if request.param == "azure deployment" else None,
+            api_key=KEY,
+            api_version="2025-04-01-preview",
+        )
+    async with client:
+        yield client
+
+
+async def assert_same_as_the_runner(provider, agent, caller, spec):
+    provider.script(*['{"sky": "clear"}'] * 3)
+    run = Runner.run_streamed(agent, CONVERSATION, run_config=RunConfig(tracing_disabled=True))
+    async for _ in run.stream_events():
+        pass
+    # A call with other input comes first, and must leave nothing behind.
+    await ask(caller, spec=spec)
+    await ask(caller, spec=spec, items=CONVERSATION)
+
+    plain, _, ours = provider.requests
+    assert (ours.path, ours.body, dict(ours.headers)) == (plain.path, plain.body, dict(plain.headers))
+
+
+async def test_a_bare_request_is_the_one_that_the_sdk_sends(provider, register, api, any_client):
+    model = api("m", any_client)
+    agent = Agent(name="desk", model=model, model_settings=ModelSettings(store=False, include_usage=True))
+    spec = ModelSpec("desk", "main", None, [], CallSettings())
+
+    await assert_same_as_the_runner(provider, agent, register(model), spec)
+
+
+async def test_so_is_one_with_tools_handoffs_a_schema_and_settings(provider, register, api, any_client):
+    model, transfer, schema = api("m", any_client), handoff(Agent(name="claims")), AgentOutputSchema(Forecast)
+    tools = [weather, search, Agent(name="poet").as_tool("poet", "Writes verse.")]
+    agent = Agent(
+        name="desk",
+        instructions="Help.",
+        model=model,
+        tools=tools,
+        handoffs=[transfer],
+        output_type=Forecast,
+        model_settings=ModelSettings(
+            **REGISTERED | PER_CALL, reasoning={"effort": "high"}, include_usage=True
+        ),
+    )
+    offered = [
+        ToolSpec(tool.name, tool.description, tool.params_json_schema, tool.strict_json_schema, kind, "")
+        for tool, kind in zip(tools, ["tool", "tool", "agent"], strict=True)
+    ]
+    offered.append(
+        ToolSpec(
+            transfer.tool_name, transfer.tool_description, transfer.input_json_schema, True, "handoff", ""
+        )
+    )
+    settings = CallSettings(**PER_CALL, reasoning_effort="high", timeout=60)
+    output = OutputSchema(schema.name(), schema.json_schema(), True)
+    spec = ModelSpec("desk", "main", "Help.", offered, settings, output)
+
+    await assert_same_as_the_runner(provider, agent, register(model, **REGISTERED), spec)
+
+
+async def test_effort_and_verbosity_come_from_the_agent_then_the_registration(provider, register, client):
+    caller = register(OpenAIChatCompletionsModel("m", client), reasoning={"effort": "high"}, verbosity="high")
+    provider.script("a", "b", "c")
+
+    await ask(caller)
+    await ask(caller, reasoning_effort="none")
+    await ask(caller, verbosity="low")
+
+    sent = [(request.body["reasoning_effort"], request.body["verbosity"]) for request in provider.requests]
+    assert sent == [("high", "high"), ("none", "high"), ("high", "low")]
+
+
+async def test_store_is_false_unless_the_registration_sets_it(provider, register, api, client):
+    provider.script(*"abcd")
+
+    for settings in [{}, {"store": True}, {"extra_args": {"store": True}}, {"extra_body": {"store": True}}]:
+        await ask(register(api("m", client), **settings))
+
+    assert [request.body["store"] for request in provider.requests] == [False, True, True, True]
+
+
+async def test_only_openai_itself_gets_a_cache_key_for_the_session(register, api):
+    keys = []
+
+    def refuse(request):
+        keys.append(json.loads(request.content).get("prompt_cache_key"))
+        return httpx2.Response(400)
+
+    async with httpx2.AsyncClient(transport=httpx2.MockTransport(refuse)) as http:
+        official = AsyncOpenAI(base_url="https://api.openai.com/v1", api_key=KEY, http_client=http)
+        for session in ["session-a", "session-a", "session-b"]:
+            await failure(register(api("m", official)), session=session)
+        await failure(register(api("m", official), extra_args={"prompt_cache_key": "mine"}))
+        await failure(register(api("m", official.with_options(base_url="http://127.0.0.1/v1"))))
+
+    assert keys[0] == keys[1] != keys[2]
+    assert "session-a" not in keys[0]
+    assert keys[3:] == ["mine", None]
+
+
+async def test_a_name_resolves_from_the_environment_when_it_is_called(provider, register, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", provider.base_url)
+    monkeypatch.setenv("OPENAI_API_KEY", "")
+    caller = register("gpt-4.1")
+    provider.script("Hi")
+
+    assert caller.name == "gpt-4.1"
+    assert "Set OPENAI_API_KEY in the app's .env file" in await failure(caller, "llm_credential_rejected")
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    assert texts(await ask(caller)) == ["Hi"]
+    [request] = provider.requests
+    assert (request.path, request.headers["authorization"]) == ("/v1/responses", f"Bearer {KEY}")
+
+
+async def test_a_name_uses_the_sdks_default_client_and_follows_its_key(
+    provider, register, client, monkeypatch
+):
+    monkeypatch.setattr(_openai_shared, "_default_openai_client", client)
+    caller = register("gpt-4.1")
+    provider.script("a", "b")
+
+    await ask(caller)
+    client.api_key = "rotated"
+    await ask(caller)
+
+    sent = [request.headers["authorization"] for request in provider.requests]
+    assert sent == [f"Bearer {KEY}", "Bearer rotated"]
+
+
+async def test_calls_share_a_connection_but_not_with_the_apps_own_requests(provider, register, api, client):
+    caller = register(api("m", client))
+    provider.script("app", "a", Fail(500), "b", "app")
+
+    await client.responses.create(model="m", input="")
+    await ask(caller)
+    await ask(caller)
+    await client.responses.create(model="m", input="")
+
+    before, *ours, after = (request.client_port for request in provider.requests)
+    assert len(set(ours)) == 1
+    assert before == after != ours[0]
+
+
+async def test_hundreds_of_calls_are_in_flight_at_once(provider, responses):
+    pauses = [Pause() for _ in range(500)]
+    provider.script(*(Reply(pause, "Hi") for pause in pauses))
+
+    answers = asyncio.gather(*(ask(responses, silence=120) for _ in pauses))
+    await asyncio.to_thread(pauses[-1].wait_reached, 120)
+    for pause in pauses:
+        pause.release()
+
+    assert [texts(answer) for answer in await answers] == [["Hi"]] * 500

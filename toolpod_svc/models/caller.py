@@ -1,0 +1,93 @@
+"""Calls one registered model: finds it, tries it, and says why it failed."""
+
+import asyncio
+import itertools
+import logging
+from collections.abc import Callable
+from functools import cached_property
+
+import msgspec
+from agents import OpenAIProvider
+from openai import OpenAIError
+
+from agent_engine_sdk_openai_agents._models import Registration
+from agentengine._internal.errors import FailureCode, TurnError
+from agentengine._internal.items import Item
+from agentengine._internal.specs import ModelSpec
+from agentengine._internal.wire.toolpod_pb2 import ModelOutput
+from toolpod_svc.models import failures
+from toolpod_svc.models.credentials import credentials_of, redact
+from toolpod_svc.models.custom import CustomPath
+from toolpod_svc.models.direct import DirectPath, is_stock_model
+from toolpod_svc.models.progress import Progress
+from toolpod_svc.models.request import ModelRequest, Send
+
+log = logging.getLogger(__name__)
+
+_KEPT_SPECS = 128
+_MAX_MESSAGE_LENGTH = 2000
+
+
+class ModelCaller:
+    def __init__(self, registration: Registration) -> None:
+        self._registration = registration
+        self._model = registration.model
+        name = self._model if isinstance(self._model, str) else getattr(self._model, "model", None)
+        self.name = name if isinstance(name, str) else type(self._model).__name__
+        self._prepared: dict[bytes, tuple[Send, float | None]] = {}
+
+    async def call(
+        self,
+        spec: bytes,
+        input: bytes,
+        *,
+        session_id: str,
+        silence_seconds: float,
+        on_delta: Callable[[str], None],
+    ) -> ModelOutput:
+        """A complete response, or `TurnError`. The deltas are the start of its messages' text."""
+        for tries in itertools.count(1):
+            progress = Progress(on_delta, silence_seconds)
+            try:
+                send, timeout = self._prepared.get(spec) or await self._prepare(spec)
+                async with progress.watch(timeout):
+                    items: list[Item] = msgspec.json.decode(input)
+                    return await send(items, session_id, progress)
+            except TurnError:
+                raise
+            except Exception as error:
+                failure = failures.from_exception(error)
+            credentials = credentials_of(self._model, self._registration.settings, progress.sent_headers)
+            reason = redact(str(failure), credentials)[:_MAX_MESSAGE_LENGTH]
+            delay = failures.retry_delay(failure, tries, progress.has_output)
+            if delay is None:
+                break
+            log.warning("The call to model %r failed; trying again in %.1f s: %r", self.name, delay, reason)
+            await asyncio.sleep(delay)
+        # Raised out here so that the provider's own exception, which may hold the key, is not chained.
+        raise failures.turn_error(failure, reason, self.name, tries)
+
+    async def aclose(self) -> None:
+        """Close the connections that this caller opened."""
+        if "_path" in vars(self) and isinstance(self._path, DirectPath):
+            await self._path.aclose()
+
+    async def _prepare(self, spec: bytes) -> tuple[Send, float | None]:
+        parsed = msgspec.json.decode(spec, type=ModelSpec)
+        send = await self._path.prepare(ModelRequest.of(parsed, self._registration.settings))
+        if len(self._prepared) >= _KEPT_SPECS:
+            del self._prepared[next(iter(self._prepared))]
+        self._prepared[spec] = send, parsed.settings.timeout
+        return self._prepared[spec]
+
+    @cached_property
+    def _path(self) -> DirectPath | CustomPath:
+        if isinstance(self._model, str):
+            try:
+                self._model = OpenAIProvider().get_model(self._model)
+            except OpenAIError:
+                raise TurnError(
+                    FailureCode.LLM_CREDENTIAL_REJECTED,
+                    f"The model {self.name!r} has no API key. Set OPENAI_API_KEY in the app's .env file.",
+                ) from None
+        return DirectPath(self._model) if is_stock_model(self._model) else CustomPath(self._model)

@@ -1,0 +1,127 @@
+"""The fast path, for the SDK's own two models.
+
+The model builds its request once for each spec, with no input. Each call adds its input to that and posts it
+through the app's client, which skips the client's walk over the input and its validation of each event.
+"""
+
+import asyncio
+import json
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, suppress
+from typing import Any, cast
+
+import httpx2
+from agents import Model, OpenAIChatCompletionsModel, OpenAIResponsesModel
+from openai import AsyncOpenAI, DefaultAsyncHttpxClient
+
+from agentengine._internal.items import Item
+from agentengine._internal.wire.toolpod_pb2 import ModelOutput
+from toolpod_svc.models import sdk_private
+from toolpod_svc.models.chat_stream import ChatReader
+from toolpod_svc.models.failures import ProviderError, from_error_body
+from toolpod_svc.models.progress import Progress
+from toolpod_svc.models.request import ModelRequest, Send, prompt_cache_key
+from toolpod_svc.models.responses_stream import ResponsesReader
+
+# The engine bounds the calls in flight, so none waits here for a connection.
+_LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=100, keepalive_expiry=30)
+_DRAIN_SECONDS = 0.25
+
+
+def is_stock_model(model: Model) -> bool:
+    stock = type(model) in (OpenAIResponsesModel, OpenAIChatCompletionsModel)
+    return stock and sdk_private.client_of(model) is not None
+
+
+class DirectPath:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._client = cast(AsyncOpenAI, sdk_private.client_of(model))
+        # The app's async tools may use the same client on another event loop, and a connection belongs to
+        # the loop that opened it. The hooks keep Azure's key from following a redirect.
+        default = sdk_private.default_http_client(self._client)
+        self._pool = default and DefaultAsyncHttpxClient(limits=_LIMITS, event_hooks=default.event_hooks)
+
+    async def aclose(self) -> None:
+        if self._pool:
+            await self._pool.aclose()
+
+    async def prepare(self, request: ModelRequest) -> Send:
+        path, fixed, options = await sdk_private.intercept_post(
+            self._model, lambda model: request.stream(model, [])
+        )
+        options["max_retries"] = 0
+        is_chat = isinstance(self._model, OpenAIChatCompletionsModel)
+        wants_cache_key = sdk_private.wants_prompt_cache_key(self._model, request.settings)
+
+        async def send(items: list[Item], session_id: str, progress: Progress) -> ModelOutput:
+            if is_chat:
+                body = fixed | {"messages": fixed["messages"] + sdk_private.chat_messages(items)}
+            else:
+                body = fixed | {"input": items}
+            if wants_cache_key:
+                body["prompt_cache_key"] = prompt_cache_key(session_id)
+            response = await self._post(path, body, options, progress)
+            try:
+                reader = ChatReader(progress) if is_chat else ResponsesReader(progress)
+                return await _read(response, reader, progress)
+            finally:
+                await response.aclose()
+
+        return send
+
+    async def _post(self, path: str, body: Any, options: Any, progress: Progress) -> httpx2.Response:
+        def note_headers(request: httpx2.Request) -> None:
+            progress.sent_headers = request.headers
+
+        client = sdk_private.for_one_post(self._client, self._pool, note_headers)
+        return await client.post(path, body=body, options=options, cast_to=httpx2.Response, stream=True)
+
+
+async def _read(
+    response: httpx2.Response, reader: ChatReader | ResponsesReader, progress: Progress
+) -> ModelOutput:
+    if response.headers.get("content-type", "").startswith(("application/json", "text/html")):
+        raise await _not_a_stream(response)
+    progress.heard()
+    async with (
+        aclosing(_chunks(response, progress)) as chunks,
+        aclosing(sdk_private.server_sent_events(chunks)) as events,
+    ):
+        try:
+            async for event in events:
+                if event.data.startswith("[DONE]") or (event.data and reader.feed(json.loads(event.data))):
+                    break
+            result = reader.result()
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            # The event is not quoted, since it may hold reasoning.
+            raise ProviderError(f"The provider sent a malformed event ({type(error).__name__}).") from None
+        await _drain(chunks, progress)
+    return result
+
+
+async def _chunks(response: httpx2.Response, progress: Progress) -> AsyncGenerator[bytes, None]:
+    async with aclosing(response.aiter_bytes()) as chunks:
+        async for chunk in chunks:
+            progress.heard()
+            yield chunk
+
+
+async def _drain(chunks: AsyncIterator[bytes], progress: Progress) -> None:
+    """A connection is used again only if its response was read to the end."""
+    progress.stop_clocks()
+    with suppress(TimeoutError, httpx2.HTTPError):
+        async with asyncio.timeout(_DRAIN_SECONDS):
+            async for _ in chunks:
+                pass
+
+
+async def _not_a_stream(response: httpx2.Response) -> ProviderError:
+    with suppress(ValueError):
+        body = json.loads(await response.aread())
+        if isinstance(body, dict) and body.get("error"):
+            return from_error_body(body)
+    return ProviderError(
+        f"The provider answered with {response.headers['content-type']}, not an event stream. "
+        "Check the base URL, and that the server can stream."
+    )

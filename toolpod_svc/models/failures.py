@@ -1,0 +1,114 @@
+"""Why a model call failed, whether it is tried again, and what the caller is told."""
+
+import json
+import random
+import re
+from collections.abc import Mapping
+
+import httpx2
+import openai
+
+from agentengine._internal.errors import FailureCode, TurnError, describe
+from toolpod_svc.models import sdk_private
+
+TRIES = 3
+FIRST_DELAY_SECONDS = 0.5
+_LONGEST_WAIT_SECONDS = 60
+
+# An error inside a 200 response has no status, so its code, type or message stands for one.
+_STATUS_BY_WORDS = {
+    401: re.compile(r"invalid_api_key|authentication_error"),
+    403: re.compile(r"permission_error"),
+    429: re.compile(r"rate_limit|slow_down|too_many_requests"),
+    503: re.compile(r"overloaded|server_error|unavailable_error|service_unavailable|\bapi_error"),
+}
+_CONTEXT_WINDOW = re.compile(
+    r"context[ _](length|window|size)|(prompt|input) is too long|input token count.{0,40} exceeds", re.I
+)
+
+
+class ProviderError(Exception):
+    """One try failed. The message is still to be redacted. `interrupted` is a lost connection or timeout."""
+
+    def __init__(
+        self, message: str, *, status: int | None = None, code: str = "", interrupted: bool = False
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.interrupted = interrupted
+        self.retry_after: float | None = None
+        # A rate limit may speak of the context size too.
+        self.outgrew_context = status != 429 and bool(_CONTEXT_WINDOW.search(f"{code} {message}"))
+
+
+class Refusal(ProviderError):
+    """The model declined to answer, in these words."""
+
+
+def retry_delay(failure: ProviderError, tries: int, has_output: bool) -> float | None:
+    """How long to wait before another try, or None when there is to be none."""
+    status = failure.status or 0
+    transient = failure.interrupted or status in (408, 409, 429) or status >= 500
+    if not transient or has_output or tries >= TRIES or failure.outgrew_context:
+        return None
+    if failure.retry_after is None:
+        return FIRST_DELAY_SECONDS * 2.0 ** (tries - 1) * random.uniform(0.5, 1)
+    if failure.retry_after > _LONGEST_WAIT_SECONDS:
+        return None
+    return failure.retry_after + random.uniform(0, FIRST_DELAY_SECONDS / 2)
+
+
+def turn_error(failure: ProviderError, reason: str, model: str, tries: int) -> TurnError:
+    """`reason` is the failure's message, redacted."""
+    if isinstance(failure, Refusal):
+        return TurnError(FailureCode.AGENT_ERROR, f"The model {model!r} refused to answer: {reason}")
+    code, advice = FailureCode.LLM_INVOCATION_FAILED, ""
+    if failure.status in (401, 403):
+        code = FailureCode.LLM_CREDENTIAL_REJECTED
+        advice = "Check the model's API key in the app's .env file."
+    elif failure.outgrew_context:
+        advice = "Set durability.history_turns in agent.yaml, so that the model is sent fewer earlier turns."
+    elif failure.retry_after:
+        advice = f"The provider asks for a wait of {failure.retry_after:.0f} s."
+    count = f" after {tries} tries" if tries > 1 else ""
+    stop = "." if advice and not reason.endswith((".", "!", "?")) else ""
+    return TurnError(code, f"The call to model {model!r} failed{count}. {reason}{stop} {advice}".rstrip())
+
+
+def from_error_body(body: object, status: int | None = None) -> ProviderError:
+    """The error in a response with that HTTP status or, with none, in a stream."""
+    if isinstance(body, list) and body:
+        body = body[0]
+    if isinstance(body, Mapping):
+        body = body.get("error") or body
+    fields = body if isinstance(body, Mapping) else {"message": body}
+    # Named fields only: others may quote what the model generated, reasoning included.
+    message = fields.get("message") or fields.get("detail") or fields.get("code") or "it gave no reason."
+    message = message if isinstance(message, str) else json.dumps(message)
+    code = f"{fields.get('code')} {fields.get('type')}"
+    if status is not None:
+        return ProviderError(f"The provider answered {status}: {message}", status=status, code=code)
+    if re.fullmatch(r"[45][0-9][0-9]", str(fields.get("code"))):
+        status = int(str(fields["code"]))
+    else:
+        said = f"{code} {message}".lower()
+        status = next((each for each, words in _STATUS_BY_WORDS.items() if words.search(said)), None)
+    return ProviderError(f"The provider reported an error: {message}", status=status, code=code)
+
+
+def from_exception(error: Exception) -> ProviderError:
+    if isinstance(error, ProviderError):
+        return error
+    if isinstance(error, openai.APIConnectionError):
+        address = error.request.url.netloc.decode()
+        cause = describe(error.__cause__ or error).rstrip(": ")
+        failure = ProviderError(f"The connection to {address} failed: {cause}", interrupted=True)
+    elif isinstance(error, httpx2.TransportError | ConnectionError | TimeoutError):
+        cause = describe(error).rstrip(": ")
+        failure = ProviderError(f"The connection to the provider failed: {cause}", interrupted=True)
+    elif isinstance(error, openai.APIError):
+        failure = from_error_body(error.body or error.message, getattr(error, "status_code", None))
+    else:
+        failure = ProviderError(describe(error), status=sdk_private.get_status_code(error))
+    failure.retry_after = sdk_private.get_retry_after(error)
+    return failure

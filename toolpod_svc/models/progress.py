@@ -1,0 +1,59 @@
+"""One try of a model call: its clocks, and the text that it has sent on."""
+
+import asyncio
+import math
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+
+from toolpod_svc.models.failures import ProviderError
+from toolpod_svc.models.output import valid_text
+
+
+class Progress:
+    def __init__(self, on_delta: Callable[[str], None], silence_seconds: float) -> None:
+        self._on_delta = on_delta
+        self._silence_seconds = silence_seconds
+        self._half_pair = ""
+        # Whether any text, refusal or tool call has begun to arrive.
+        self.has_output = False
+        # Where known. They hold the credentials that a provider may echo.
+        self.sent_headers: Mapping[str, str] = {}
+
+    @asynccontextmanager
+    async def watch(self, timeout: float | None) -> AsyncIterator[None]:
+        """Fail the block when it outlasts `timeout`, or the provider falls silent."""
+        self._now = asyncio.get_running_loop().time
+        self._deadline = math.inf if timeout is None else self._now() + timeout
+        try:
+            async with asyncio.timeout(None) as self._timer:
+                self.heard()
+                yield
+        except TimeoutError:
+            if not self._timer.expired():
+                raise
+            reason = (
+                f"It did not finish within {timeout:g} s. Raise timeout in the agent's model_settings."
+                if self._timer.when() == self._deadline
+                else f"The provider was silent for {self._silence_seconds:g} s, which is the limit."
+            )
+            raise ProviderError(reason, interrupted=True) from None
+
+    def heard(self) -> None:
+        when = min(self._now() + self._silence_seconds, self._deadline)
+        if not self._timer.expired():
+            self._timer.reschedule(None if when == math.inf else when)
+
+    def stop_clocks(self) -> None:
+        self._silence_seconds = self._deadline = math.inf
+        self.heard()
+
+    def text(self, delta: str) -> None:
+        if not delta:
+            return
+        self.has_output = True
+        delta, self._half_pair = self._half_pair + delta, ""
+        # A provider that counts in UTF-16 may split a character between two deltas.
+        if "\ud800" <= delta[-1] <= "\udbff":
+            delta, self._half_pair = delta[:-1], delta[-1]
+        if delta:
+            self._on_delta(valid_text(delta))

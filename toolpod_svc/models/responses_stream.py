@@ -1,0 +1,75 @@
+"""Reads the events of a Responses API stream."""
+
+from agentengine._internal.wire.toolpod_pb2 import ModelOutput
+from toolpod_svc.models import output
+from toolpod_svc.models.failures import from_error_body
+from toolpod_svc.models.output import Json
+from toolpod_svc.models.progress import Progress
+
+_ENDINGS = ("response.completed", "response.incomplete", "response.failed")
+_ERRORS = ("error", "response.error")
+_OUTPUT_DELTAS = ("response.function_call_arguments.delta", "response.refusal.delta")
+
+TEXT_DELTA = "response.output_text.delta"
+# Any other event only shows that the stream is alive.
+READ_EVENTS = frozenset({TEXT_DELTA, "response.output_item.done", *_OUTPUT_DELTAS, *_ENDINGS, *_ERRORS})
+
+
+class ResponsesReader:
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self._deltas: list[str] = []
+        self._done_items: list[Json] = []
+        self._ending: Json | None = None
+
+    def feed(self, event: Json) -> bool:
+        """Whether this was the last event."""
+        kind = event.get("type")
+        if kind == TEXT_DELTA:
+            self._deltas.append(event["delta"] or "")
+            self._progress.text(self._deltas[-1])
+        elif kind in _OUTPUT_DELTAS:
+            self._progress.has_output = True
+        elif kind == "response.output_item.done":
+            self._done_items.append(event["item"])
+        elif kind in _ENDINGS:
+            self._ending = event
+        elif kind in _ERRORS or event.get("error"):
+            raise from_error_body(event)
+        return self._ending is not None
+
+    def result(self) -> ModelOutput:
+        if self._ending is None:
+            raise output.cut_off()
+        response = self._ending["response"]
+        states = (self._ending["type"].removeprefix("response."), response.get("status"))
+        if "failed" in states:
+            raise from_error_body(response.get("error"))
+        items = response.get("output") or self._done_items
+        messages = [item for item in items if item["type"] == "message"]
+        calls = [item for item in items if item["type"] == "function_call"]
+        texts = [output.message(_joined(item, "output_text", "text"), item.get("phase")) for item in messages]
+        texts = texts or [output.message("".join(self._deltas))]
+        refusal = "".join(_joined(item, "refusal", "refusal") for item in messages)
+        if "incomplete" in states or any(call.get("status") == "incomplete" for call in calls):
+            reason = (response.get("incomplete_details") or {}).get("reason")
+            if reason == "max_output_tokens":
+                raise output.out_of_tokens()
+            if reason != "content_filter" or calls or any(each.text.strip() for each in texts):
+                raise output.stopped_early(reason or "it gave no reason")
+            refusal = refusal or output.FILTERED
+        clean_calls = [
+            output.call(
+                call.get("call_id"),
+                call.get("name"),
+                output.arguments_text(call.get("arguments")),
+                call.get("status"),
+            )
+            for call in calls
+        ]
+        result = output.response(texts, clean_calls, refusal)
+        return output.with_usage(result, response.get("usage"), "input_tokens", "output_tokens")
+
+
+def _joined(message: Json, kind: str, field: str) -> str:
+    return "".join(part[field] or "" for part in message.get("content") or () if part["type"] == kind)

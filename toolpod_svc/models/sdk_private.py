@@ -1,0 +1,103 @@
+"""Everything in the model path that reaches into the private parts of `agents` and `openai`."""
+
+import copy
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn, cast
+
+import httpx2
+from agents import Model, ModelSettings, OpenAIChatCompletionsModel
+from agents.models import _retry_runtime, openai_provider
+from agents.models._retry_runtime import get_retry_after, get_status_code
+from agents.models.chatcmpl_converter import Converter
+from agents.run_internal import prompt_cache_key
+from openai import AsyncOpenAI
+from openai._base_client import AsyncHttpxClientWrapper
+from openai._streaming import ServerSentEvent, SSEDecoder
+
+__all__ = ["get_retry_after", "get_status_code"]
+
+
+def client_of(model: object) -> AsyncOpenAI | None:
+    client = getattr(model, "_client", None)
+    return client if isinstance(client, AsyncOpenAI) else None
+
+
+def default_http_client(client: AsyncOpenAI) -> httpx2.AsyncClient | None:
+    """The client's HTTP client, unless the app gave it one of its own."""
+    http = client._client
+    return http if type(http) is AsyncHttpxClientWrapper or http is openai_provider._http_client else None
+
+
+def for_one_post(
+    client: AsyncOpenAI, http: httpx2.AsyncClient | None, on_request: Callable[[httpx2.Request], None]
+) -> AsyncOpenAI:
+    """A copy that sends through `http`, if given, and shows its request: errors have theirs stripped.
+
+    `with_options` would run the constructor again, which is slow and which a subclass may not allow.
+    """
+
+    async def prepare_request(request: httpx2.Request) -> None:
+        await client._prepare_request(request)
+        on_request(request)
+
+    copied = copy.copy(client)
+    vars(copied).update(_client=http or client._client, _prepare_request=prepare_request)
+    return copied
+
+
+class _Posted(BaseException):
+    """Not an `Exception`, which the SDK would log as a failed call."""
+
+
+async def intercept_post(model: Model, call: Callable[[Model], AsyncIterator[Any]]) -> tuple[str, Any, Any]:
+    """The path, body and options that `call` makes the model post. Nothing is sent."""
+
+    async def post(path: str, *, body: Any, options: Any, **parsing: Any) -> NoReturn:
+        raise _Posted(path, body, options)
+
+    probe: Any = copy.copy(model)
+    probe._client = copy.copy(probe._client)
+    probe._client.post = post
+    # These are cached, and bound to the original's `post`.
+    for resource in ("responses", "chat"):
+        vars(probe._client).pop(resource, None)
+    try:
+        await anext(call(probe))
+    except _Posted as posted:
+        return posted.args
+    raise RuntimeError(f"{type(probe._client).__name__} answered without sending a request.")
+
+
+def chat_messages(items: list[Any]) -> list[Any]:
+    return Converter.items_to_messages(items)
+
+
+def server_sent_events(chunks: AsyncIterator[bytes]) -> AsyncGenerator[ServerSentEvent, None]:
+    return cast(AsyncGenerator[ServerSentEvent, None], SSEDecoder().aiter_bytes(chunks))
+
+
+def wants_prompt_cache_key(model: Model, settings: ModelSettings) -> bool:
+    """Whether the Runner would add one: on OpenAI's own endpoint, unless the app has set it."""
+    supported = prompt_cache_key._model_supports_default_prompt_cache_key(model)
+    return supported and not prompt_cache_key._model_settings_has_prompt_cache_key(settings)
+
+
+@contextmanager
+def provider_retries_disabled() -> Iterator[None]:
+    with (
+        _retry_runtime.provider_managed_retries_disabled(True),
+        _retry_runtime.websocket_pre_event_retries_disabled(True),
+    ):
+        yield
+
+
+def wrap_chat_chunks(model: OpenAIChatCompletionsModel, wrap: Callable[[Any], AsyncIterator[Any]]) -> None:
+    """Pass each stream of chunks that this model fetches through `wrap`."""
+    fetch = model._fetch_response
+
+    async def fetch_and_wrap(*args: Any, **kwargs: Any) -> Any:
+        fetched = await fetch(*args, **kwargs)
+        return (fetched[0], wrap(fetched[1])) if isinstance(fetched, tuple) else fetched
+
+    vars(model)["_fetch_response"] = fetch_and_wrap
