@@ -94,7 +94,8 @@ def check_agent(agent: Agent[Any], graph: Graph, app: object) -> CheckedAgent:
         refuse(
             owner,
             "its model did not come from app.llm(...) in this call of the entrypoint, so its calls could "
-            f"not be recorded. Write model=app.llm({repr(model) if isinstance(model, str) else '...'}) there.",
+            "not be recorded. "
+            f"Write model=app.llm({repr(model) if isinstance(model, str) else '...'}) there.",
         )
     _check_guardrails(owner, [*agent.input_guardrails, *agent.output_guardrails])
     tools = [_check_tool(owner, tool, app) for tool in agent.tools]

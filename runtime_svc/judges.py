@@ -50,7 +50,8 @@ class CheckingRunner(AgentRunner):
             judge = _shadow_judge(court, starting_agent, options)
         except TurnError as error:
             await court.turn.fail(error)
-        return await super().run(judge, input, **options | {"run_config": RUN_CONFIG})
+        options["run_config"] = RUN_CONFIG
+        return await super().run(judge, input, **options)
 
     def run_sync(self, starting_agent: Agent[Any], input: Any, **options: Any) -> NoReturn:
         _outside_a_guardrail(starting_agent)

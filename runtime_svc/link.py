@@ -35,8 +35,8 @@ class Link:
     async def ask(self, request: FromRuntime) -> ToRuntime:
         request.request_id = next(self._request_ids)
         self.send(request)
-        reply = self._waiting[request.request_id] = asyncio.get_running_loop().create_future()
-        return await reply
+        self._waiting[request.request_id] = asyncio.get_running_loop().create_future()
+        return await self._waiting[request.request_id]
 
     async def carry(self, heartbeat_seconds: float) -> None:
         """Carry messages both ways until the engine ends the stream."""

@@ -16,7 +16,7 @@ _PROVIDER_SIDE = "The provider would act where nothing is recorded. Remove it."
 _ADVICE = {
     "hooks": _NO_HOOKS,
     "prompt": "A hosted prompt can change under a recorded turn. Put its text in instructions.",
-    "dynamic instructions": "They could differ on a replay. Give a string, and fetch what varies with a tool.",
+    "dynamic instructions": "They could differ on a replay. Give a string; fetch what varies with a tool.",
     "tool_use_behavior": "A turn ends with the model's own answer. Leave it at 'run_llm_again'.",
     "mcp_servers": "MCP clients live in the tool pod. List them under mcp.servers in agent.yaml.",
     "tool_input_guardrails": _NO_TOOL_GUARDRAILS,

@@ -96,12 +96,16 @@ class Turn:
     async def advance(
         self, call: Call, invalid: str | None = None, output: str | None = None
     ) -> wire.CallReply:
-        request = wire.CallRequest(path=call.path, invalid=invalid, output=output)
+        request = wire.CallRequest(path=call.path)
+        if invalid is not None:
+            request.invalid = invalid
+        if output is not None:
+            request.output = output
         return (await self._link.ask(wire.FromRuntime(call=request))).call
 
     async def answers(self, calls: Sequence[Call], timeout: float | None) -> list[dict[str, Any]]:
-        """The answers to these waits. If any is missing, the engine suspends the turn and ends the attempt."""
-        request = wire.WaitRequest(paths=[call.path for call in calls], timeout_seconds=timeout)
+        """The answers to these waits. If one is missing, the engine suspends the turn instead."""
+        request = wire.WaitRequest(paths=[call.path for call in calls], timeout_seconds=timeout or 0)
         reply = await self._link.ask(wire.FromRuntime(wait=request))
         return [msgspec.json.decode(answer) for answer in reply.wait.answers]
 

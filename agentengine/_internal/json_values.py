@@ -1,8 +1,11 @@
 """Checks that a JSON value means the same to every reader, and gives its canonical text."""
 
-from typing import Any
+from typing import Any, TypeVar
 
+import msgspec
 import rfc8785
+
+T = TypeVar("T")
 
 # Past this, a reader that holds numbers as doubles changes the value.
 MAX_EXACT_INTEGER = 2**53
@@ -16,6 +19,14 @@ class InexactIntegerError(ValueError):
 class TooDeepError(ValueError):
     def __init__(self, limit: int) -> None:
         super().__init__(f"it nests more than {limit} levels deep; flatten it, or raise --max-json-depth")
+
+
+def parse(text: bytes, kind: type[T], max_depth: int) -> T:
+    """Raises `msgspec.DecodeError`, or `TooDeepError` for nesting that the parser itself cannot follow."""
+    try:
+        return msgspec.json.decode(text, type=kind)
+    except RecursionError:
+        raise TooDeepError(max_depth) from None
 
 
 def check(value: Any, max_depth: int, max_integer: int = MAX_EXACT_INTEGER) -> None:

@@ -79,7 +79,7 @@ class Server:
         }
         self.grpc = grpc.aio.server(options=list(options.items()))
         self.grpc.add_insecure_port(address)
-        self._health = health.aio.HealthServicer()  # type: ignore[attr-defined]
+        self._health = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self.grpc)
 
     async def __aenter__(self) -> Self:

@@ -1,0 +1,45 @@
+"""What runtimes and tool pods call."""
+
+from collections.abc import Awaitable
+from typing import Any, TypeVar
+
+import grpc
+
+from agentengine._internal.wire import toolpod_pb2 as wire
+from agentengine._internal.wire.engine_pb2_grpc import EngineServiceServicer
+from engine_svc.backend import Backend
+from engine_svc.running import claims
+from engine_svc.store.database import Database, StoreUnavailable
+
+T = TypeVar("T")
+
+Context = grpc.aio.ServicerContext[Any, Any]
+
+
+class InternalService(EngineServiceServicer):
+    def __init__(self, db: Database, backend: Backend) -> None:
+        self._db = db
+        self._backend = backend
+
+    async def GetEnvironment(self, request: wire.GetEnvironmentRequest, context: Context) -> wire.Environment:
+        return await _passed_on(self._backend.toolpod.GetEnvironment(request), context)
+
+    async def ListTools(self, request: wire.ListToolsRequest, context: Context) -> wire.ListToolsResponse:
+        return await _passed_on(self._backend.toolpod.ListTools(request), context)
+
+    async def ReportTool(self, request: wire.ToolReport, context: Context) -> wire.ReportAck:
+        try:
+            return wire.ReportAck(accepted=await claims.accepted(claims.write_report(self._db, request)))
+        except StoreUnavailable as error:
+            await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
+
+
+async def _passed_on(call: Awaitable[T], context: Context) -> T:
+    try:
+        return await call
+    except grpc.aio.AioRpcError as error:
+        if error.code() == grpc.StatusCode.UNIMPLEMENTED:
+            await context.abort(
+                grpc.StatusCode.FAILED_PRECONDITION, "The engine's --toolpod is not a tool pod. Correct it."
+            )
+        await context.abort(error.code(), error.details() or "")

@@ -1,0 +1,36 @@
+"""How each front says that a request is turned away."""
+
+import contextlib
+from collections.abc import Iterator
+
+from grpc import StatusCode
+
+from agentengine._internal.errors import RequestCode, RequestError
+from engine_svc.store.database import StoreUnavailable
+
+STATUSES = {
+    RequestCode.INVALID_REQUEST: (400, StatusCode.INVALID_ARGUMENT),
+    RequestCode.UNAUTHENTICATED: (401, StatusCode.UNAUTHENTICATED),
+    RequestCode.PERMISSION_DENIED: (403, StatusCode.PERMISSION_DENIED),
+    RequestCode.NOT_FOUND: (404, StatusCode.NOT_FOUND),
+    RequestCode.SESSION_BUSY: (409, StatusCode.FAILED_PRECONDITION),
+    RequestCode.RESUME_INPUT_INVALID: (409, StatusCode.FAILED_PRECONDITION),
+    RequestCode.IDEMPOTENCY_CONFLICT: (409, StatusCode.ALREADY_EXISTS),
+    RequestCode.TOO_LARGE: (413, StatusCode.RESOURCE_EXHAUSTED),
+    RequestCode.OVERLOADED: (503, StatusCode.UNAVAILABLE),
+}
+
+
+def max_request_bytes(max_message_bytes: int) -> int:
+    """Room for a message that JSON has escaped sixfold, and a context. The exact limits are checked later."""
+    return 7 * max_message_bytes + 64 * 1024
+
+
+@contextlib.contextmanager
+def store_outage_as_overload() -> Iterator[None]:
+    try:
+        yield
+    except StoreUnavailable as error:
+        raise RequestError(
+            RequestCode.OVERLOADED, f"The store is unavailable: {error}. Try again shortly."
+        ) from error

@@ -1,0 +1,20 @@
+"""What clients can ask of the engine, whichever front they come through."""
+
+from agentengine._internal.settings import EngineSettings
+from engine_svc.backend import Backend
+from engine_svc.operations.executions import Executions
+from engine_svc.operations.following import Following
+from engine_svc.operations.invoking import Invoking
+from engine_svc.operations.sessions import Sessions
+from engine_svc.operations.steering import Steering
+from engine_svc.running.owner import Owner
+from engine_svc.store.database import Database
+
+
+class Operations:
+    def __init__(self, db: Database, owner: Owner, backend: Backend, settings: EngineSettings) -> None:
+        self.invoking = Invoking(db, owner, backend, settings)
+        self.following = Following(db, owner)
+        self.steering = Steering(db, owner, settings)
+        self.executions = Executions(db)
+        self.sessions = Sessions(db)

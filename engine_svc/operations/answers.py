@@ -1,0 +1,85 @@
+"""Checks the answers to a suspended turn's waits, and gives the write that records them."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+import msgspec
+
+from agentengine._internal.errors import RequestCode, RequestError
+from engine_svc.operations.views import interrupt_id
+from engine_svc.store import changes
+from engine_svc.store.database import Statement
+from engine_svc.store.records import Activity, Event, Execution, now
+from engine_svc.transcript import Transcript
+
+# Who answered, when the engine has no tokens.
+LOCAL_ANSWERER = "local"
+
+
+class _Approval(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    confirmed: bool
+    rejection_message: Annotated[str, msgspec.Meta(pattern=r"\S")] | None = None
+
+
+def rejected(problem: str) -> RequestError:
+    return RequestError(RequestCode.RESUME_INPUT_INVALID, f"{problem} Nothing was changed.")
+
+
+def waits_of(transcript: Transcript) -> dict[str, Activity]:
+    return {interrupt_id(each): each for each in transcript.activities.values() if each.kind == "approval"}
+
+
+def record_answers(
+    execution: Execution, transcript: Transcript, answers: Mapping[str, object], owner: str, *, whole: bool
+) -> tuple[list[Statement], bool]:
+    """The write, and whether it resumes the turn under `owner`. With `whole`, no wait may be left out."""
+    waiting = {key: wait for key, wait in waits_of(transcript).items() if wait.status == "pending"}
+    if execution.status != "suspended":
+        raise rejected(f"Execution {execution.id} is {execution.status}, so it has no wait to answer.")
+    if stale := sorted(answers.keys() - waiting.keys()):
+        raise rejected(
+            f"{stale[0][:80]!r} is unknown or already answered. The open interrupts are {', '.join(waiting)}."
+        )
+    missing = [key for key in waiting if key not in answers]
+    if missing and whole:
+        raise rejected(f"resume_map leaves out {', '.join(missing)}. Answer every open interrupt at once.")
+    recorded = [_record(key, waiting[key], answer) for key, answer in answers.items()]
+    if missing:
+        return [
+            *changes.transition(execution, "suspended", wait_deadline=execution.wait_deadline),
+            *recorded,
+        ], False
+    # Each nested agent that was waiting opens again in the stream.
+    nested = [
+        each.path
+        for each in transcript.activities.values()
+        if each.kind == "agent" and each.status == "running"
+    ]
+    reopened = [
+        Event(execution.id, number, "subagent_start", path)
+        for number, path in enumerate(nested, len(transcript.events))
+    ]
+    return [
+        *changes.transition(execution, "running", owner),
+        *recorded,
+        *(event.insert() for event in reopened),
+    ], True
+
+
+def _record(key: str, wait: Activity, answer: object) -> Statement:
+    forms = (
+        'Send {"confirmed": true}, or {"confirmed": false} with or without a non-empty "rejection_message".'
+    )
+    try:
+        approval = msgspec.convert(answer, _Approval)
+    except msgspec.ValidationError as error:
+        raise rejected(f"The answer to {key} is malformed: {str(error)[:200]}. {forms}") from None
+    if approval.confirmed and approval.rejection_message is not None:
+        raise rejected(f"The answer to {key} approves, so it cannot carry a rejection_message. {forms}")
+    return changes.change_activity(
+        wait,
+        status="completed" if approval.confirmed else "rejected",
+        output=msgspec.json.encode(approval),
+        detail=msgspec.json.encode(msgspec.structs.replace(wait.details, answered_by=LOCAL_ANSWERER)),
+        ended_at=now(),
+    )

@@ -1,0 +1,95 @@
+"""Follows a turn until it ends or suspends, in this engine's memory or else through the store."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from agentengine._internal.errors import RequestCode, RequestError
+from agentengine.v1 import agent_service_pb2 as api
+from engine_svc.operations import views
+from engine_svc.operations.lookup import execution_of, invalid
+from engine_svc.operations.reader import Reader
+from engine_svc.running.owner import Owner
+from engine_svc.running.run import Run
+from engine_svc.store.database import Database
+from engine_svc.store.records import ACTIVE, Event, Execution, find
+from engine_svc.transcript import read_transcript
+
+_POLL_SECONDS = 0.1
+_ACTIVE = [views.status_value(status) for status in ACTIVE]
+
+
+@dataclass(frozen=True)
+class Begun:
+    """A turn that a request has started, resumed or joined, durably."""
+
+    execution: Execution
+    first_event: int = 0
+    # Absent when the request joined an earlier one.
+    run: Run | None = None
+
+
+class Following:
+    def __init__(self, db: Database, owner: Owner) -> None:
+        self._db = db
+        self._owner = owner
+
+    async def result(self, begun: Begun, wait: bool) -> api.Execution:
+        if not wait and begun.run:
+            view = await views.execution(self._db, begun.execution)
+            view.status = api.EXECUTION_STATUS_PENDING
+            return view
+        while True:
+            if wait and (run := self._owner.runs.get(begun.execution.id)):
+                await asyncio.wait([run.task])
+            view = await views.execution(self._db, await execution_of(self._db, begun.execution.id, ""))
+            if not wait or view.status not in _ACTIVE:
+                return view
+            await self._pause(view.execution_id)
+
+    def events(self, begun: Begun) -> AsyncIterator[api.Event]:
+        return self._follow(Reader(begun.execution, begun.first_event), begun.run)
+
+    async def watch(self, request: api.WatchExecutionRequest) -> tuple[Execution, AsyncIterator[api.Event]]:
+        execution = await execution_of(self._db, request.execution_id, request.user_id)
+        reader = Reader(execution)
+        if request.cursor:
+            reader.seek(request.cursor)
+        if reader.next_event and not await find(
+            self._db, Event, execution_id=execution.id, number=reader.next_event - 1
+        ):
+            raise invalid("This cursor is past the end of the stream. Pass one back exactly as it was given.")
+        return execution, self._follow(reader, None)
+
+    async def _follow(self, reader: Reader, run: Run | None) -> AsyncIterator[api.Event]:
+        while True:
+            run = run or self._owner.runs.get(reader.execution_id)
+            while run:
+                for event in reader.catch_up(run.transcript):
+                    yield event
+                if run.task.done():
+                    break
+                await run.transcript.changed()
+            # The status first: if the turn is over, its events are then all there.
+            view = await views.execution(self._db, await execution_of(self._db, reader.execution_id, ""))
+            for event in reader.catch_up(await read_transcript(self._db, reader.execution_id)):
+                yield event
+            if view.status == api.EXECUTION_STATUS_ERROR:
+                yield reader.stamp(
+                    api.Event(error=api.ErrorEvent(execution=view, reason=run.reason if run else ""))
+                )
+                return
+            if view.status not in _ACTIVE:
+                yield reader.stamp(api.Event(done=view))
+                return
+            run = None
+            await self._pause(reader.execution_id)
+
+    async def _pause(self, execution_id: str) -> None:
+        if self._owner.leaving:
+            raise RequestError(
+                RequestCode.OVERLOADED,
+                f"This engine is stopping. Execution {execution_id} goes on when one is up; watch it there.",
+                execution_id=execution_id,
+            )
+        await asyncio.sleep(_POLL_SECONDS)

@@ -1,0 +1,208 @@
+"""Starts a turn, or resumes one. Each write is conditional, and a lost race is read and judged again."""
+
+import asyncio
+import contextlib
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from agentengine._internal import json_values
+from agentengine._internal.errors import RequestCode, RequestError, over_limit
+from agentengine._internal.settings import EngineSettings
+from engine_svc.backend import Backend
+from engine_svc.operations import answers, lookup
+from engine_svc.operations.following import Begun
+from engine_svc.running.owner import Owner
+from engine_svc.store import changes
+from engine_svc.store.database import Database, Statement
+from engine_svc.store.records import IdempotencyKey, Session, WholeExecution, digest, find, new_id, now
+from engine_svc.transcript import read_transcript
+
+_NAME_WAIT_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Invocation:
+    message: str = ""
+    session_id: str = ""
+    user_id: str = ""
+    # As the client sent it; `answers` judges its form.
+    resume_map: object = None
+    idempotency_key: str = ""
+    context: dict[str, Any] = field(default_factory=dict)
+    app: str = ""
+
+    @property
+    def resumes(self) -> bool:
+        return self.resume_map is not None and not (self.message and self.resume_map == {})
+
+    def digest(self) -> str:
+        content = [self.message, self.resume_map if self.resumes else None, self.context]
+        return digest(msgspec.json.encode(content, order="sorted"))
+
+
+class Invoking:
+    def __init__(self, db: Database, owner: Owner, backend: Backend, settings: EngineSettings) -> None:
+        self._db, self._owner, self._backend, self._settings = db, owner, backend, settings
+
+    async def begin(self, request: Invocation) -> Begun:
+        self._check(request)
+        app = await self._app_for(request.app)
+        while True:
+            session = await find(self._db, Session, id=request.session_id) if request.session_id else None
+            if session:
+                lookup.check_user(session, request.user_id)
+                if session.app != app:
+                    raise RequestError(
+                        RequestCode.PERMISSION_DENIED,
+                        f"Session {session.id} belongs to another app than {app!r}. Start a new session.",
+                    )
+            user_id = session.user_id if session else request.user_id
+            try:
+                begun = await self._join(request, app, user_id) or await (
+                    self._resume(request, session) if request.resumes else self._start(request, app, session)
+                )
+            except RequestError:
+                # What stands in the way may be this same request, sent a moment earlier.
+                if not (begun := await self._join(request, app, user_id)):
+                    raise
+            if begun:
+                return begun
+
+    def _check(self, request: Invocation) -> None:
+        if request.session_id:
+            lookup.check_id("session_id", request.session_id)
+        lookup.check_label("user_id", request.user_id)
+        lookup.check_label("The idempotency key", request.idempotency_key)
+        if request.resumes and request.message:
+            raise lookup.invalid(
+                "The request has both message and resume_map. Resume first, then send the message."
+            )
+        if not request.resumes and not request.message:
+            raise lookup.invalid(
+                "The request has no message. Give message, or resume_map for a suspended turn."
+            )
+        check_size("The message", len(request.message.encode()), self._settings)
+        check_json("context", request.context, self._settings)
+        check_json("resume_map", request.resume_map, self._settings)
+
+    async def _app_for(self, named: str) -> str:
+        if not self._backend.named.is_set():
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(
+                    self._backend.named.wait(), min(_NAME_WAIT_SECONDS, self._settings.runtime_wait_seconds)
+                )
+        app = self._backend.app
+        if not app:
+            raise RequestError(
+                RequestCode.OVERLOADED,
+                f"No runtime is up at {self._backend.runtime_target}. Start the app's runtime and tool pod.",
+            )
+        if named and named != app:
+            raise RequestError(
+                RequestCode.NOT_FOUND, f"There is no app {named[:100]!r}. This engine serves {app!r}."
+            )
+        return app
+
+    async def _join(self, request: Invocation, app: str, user_id: str) -> Begun | None:
+        key = request.idempotency_key
+        first = await find(self._db, IdempotencyKey, app=app, user_id=user_id, key=key) if key else None
+        if first is None:
+            return None
+        if first.digest != request.digest() or request.session_id not in ("", first.session_id):
+            raise RequestError(
+                RequestCode.IDEMPOTENCY_CONFLICT,
+                f"Idempotency key {key!r} was first used with other content. Give a new request a new key.",
+            )
+        return Begun(await lookup.execution_of(self._db, first.execution_id, ""), first.first_event)
+
+    async def _start(self, request: Invocation, app: str, session: Session | None) -> Begun | None:
+        execution_id, started = new_id("exec"), now()
+        if session is None:
+            session = Session(
+                request.session_id or new_id("sess"), app, request.user_id, started, execution_id, busy=1
+            )
+            take_session = session.insert()
+        elif session.busy:
+            raise lookup.busy(session, "Wait for it, answer it or cancel it first.")
+        else:
+            take_session = changes.occupy(session, execution_id)
+        size, limit = session.size + len(request.message.encode()), self._settings.max_conversation_bytes
+        if size > limit:
+            message = over_limit(
+                f"The conversation of session {session.id}", size, limit, "--max-conversation-bytes"
+            )
+            raise RequestError(RequestCode.TOO_LARGE, f"{message} A new session starts empty.")
+        execution = WholeExecution(
+            id=execution_id,
+            session_id=session.id,
+            app=app,
+            user_id=session.user_id,
+            status="running" if self._backend.has_runtime else "pending",
+            owner=self._owner.id,
+            epoch=1,
+            created_at=started,
+            updated_at=started,
+            context=msgspec.json.encode(request.context),
+            message=request.message,
+        )
+        run = await self._owner.take(
+            [take_session, execution.insert(), *_keep_key(request, session, execution_id, 0)], execution
+        )
+        return Begun(execution, 0, run) if run else None
+
+    async def _resume(self, request: Invocation, session: Session | None) -> Begun | None:
+        if not request.session_id:
+            raise lookup.invalid("resume_map needs the session of the suspended turn. Give session_id.")
+        session = session or await lookup.session_of(self._db, request.session_id, "")
+        if not session.busy:
+            raise answers.rejected(f"Session {session.id} has no suspended turn. Send a message instead.")
+        if not isinstance(request.resume_map, dict):
+            raise answers.rejected("resume_map is not an object. Map each interrupt's id to its answer.")
+        execution = await self._owner.unless_overdue(
+            await lookup.execution_of(self._db, session.last_execution, "")
+        )
+        transcript = await read_transcript(self._db, execution.id)
+        write, _ = answers.record_answers(
+            execution, transcript, request.resume_map, self._owner.id, whole=True
+        )
+        first_event = len(transcript.events)
+        run = await self._owner.take(
+            [*write, *_keep_key(request, session, execution.id, first_event)], execution
+        )
+        return Begun(run.execution, first_event, run) if run else None
+
+
+def _keep_key(request: Invocation, session: Session, execution_id: str, first_event: int) -> list[Statement]:
+    if not request.idempotency_key:
+        return []
+    key = IdempotencyKey(
+        session.app,
+        session.user_id,
+        request.idempotency_key,
+        request.digest(),
+        session.id,
+        execution_id,
+        first_event,
+    )
+    return [key.insert()]
+
+
+def check_size(what: str, size: int, settings: EngineSettings) -> None:
+    if size > settings.max_message_bytes:
+        raise RequestError(
+            RequestCode.TOO_LARGE, over_limit(what, size, settings.max_message_bytes, "--max-message-bytes")
+        )
+
+
+def check_json(what: str, value: object, settings: EngineSettings) -> None:
+    if not value:
+        return
+    try:
+        json_values.check(value, settings.max_json_depth)
+    except json_values.TooDeepError as error:
+        raise RequestError(RequestCode.TOO_LARGE, f"{what} cannot be used: {error}.") from None
+    except json_values.InexactIntegerError as error:
+        raise lookup.invalid(f"{what} cannot be used: {error}.") from None
+    check_size(what, len(msgspec.json.encode(value)), settings)

@@ -1,0 +1,52 @@
+"""Opaque tokens, and pages that any gRPC client can take with its default limits."""
+
+import base64
+from collections.abc import Iterable
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from google.protobuf.message import Message
+
+from engine_svc.operations.lookup import invalid
+
+MAX_PAGE_SIZE = 1000
+_MAX_PAGE_BYTES = 3 * 1024 * 1024
+
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
+Time = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+Id = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9_-]+\Z")]
+
+M = TypeVar("M", bound=Message)
+
+
+def encode_token(value: object) -> str:
+    return base64.urlsafe_b64encode(msgspec.msgpack.encode(value)).rstrip(b"=").decode()
+
+
+def decode_token(token: str, shape: Any, field: str = "page_token") -> Any:
+    try:
+        return msgspec.msgpack.decode(base64.urlsafe_b64decode(token + "=="), type=shape)
+    except (ValueError, msgspec.DecodeError):
+        raise invalid(
+            f"This {field} did not come from here. Pass one back exactly as it was given."
+        ) from None
+
+
+def page_size(limit: int, default: int = 50) -> int:
+    if limit > MAX_PAGE_SIZE:
+        raise invalid(
+            f"limit is {limit:,}, and a page holds at most {MAX_PAGE_SIZE:,}. Follow next_page_token."
+        )
+    return limit or default
+
+
+def page(entries: Iterable[tuple[object, M]], size: int) -> tuple[list[M], str]:
+    """The first entries, and the token of the next one. Each comes with the key that a page starts at."""
+    taken: list[M] = []
+    total = 0
+    for key, entry in entries:
+        total += entry.ByteSize()
+        if len(taken) == size or (taken and total > _MAX_PAGE_BYTES):
+            return taken, encode_token(key)
+        taken.append(entry)
+    return taken, ""

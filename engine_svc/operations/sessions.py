@@ -1,0 +1,104 @@
+"""Reads, branches and erases sessions."""
+
+from agentengine._internal.errors import RequestCode, RequestError
+from agentengine.v1 import agent_service_pb2 as api
+from engine_svc.operations import lookup, paging, views
+from engine_svc.store import changes
+from engine_svc.store.database import Database
+from engine_svc.store.records import Execution, Session, Turn, find, new_id, now, select, where
+
+
+class Sessions:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    async def list(self, request: api.ListSessionsRequest) -> api.ListSessionsResponse:
+        lookup.check_label("user_id", request.user_id)
+        size = paging.page_size(request.limit)
+        created_at, start = (
+            paging.decode_token(request.page_token, tuple[paging.Time, paging.Id])
+            if request.page_token
+            else (0, "")
+        )
+        clause, parameters = where(
+            ("user_id = :user_id", {"user_id": request.user_id}),
+            ("(created_at, id) <= (:created_at, :start)", {"created_at": created_at, "start": start}),
+        )
+        order = "ORDER BY created_at DESC, id DESC LIMIT :rows"
+        records = await select(self._db, Session, f"{clause} {order}", **parameters, rows=size + 1)
+        shown, token = paging.page(
+            (((each.created_at, each.id), views.session(each)) for each in records), size
+        )
+        return api.ListSessionsResponse(sessions=shown, next_page_token=token)
+
+    async def history(self, request: api.GetHistoryRequest) -> api.GetHistoryResponse:
+        session = await lookup.session_of(self._db, request.session_id, request.user_id)
+        size = paging.page_size(request.limit, default=paging.MAX_PAGE_SIZE)
+        start = (
+            paging.decode_token(request.page_token, tuple[paging.Count, paging.Count])
+            if request.page_token
+            else (0, 0)
+        )
+        # Every turn has a message, so this many turns fill a page.
+        clause = "WHERE session_id = :id AND number >= :first ORDER BY number LIMIT :rows"
+        turns = await select(self._db, Turn, clause, id=session.id, first=start[0], rows=size + 1)
+        entries = (
+            ((turn.number, index), each) for turn in turns for index, each in enumerate(views.messages(turn))
+        )
+        shown, token = paging.page((entry for entry in entries if entry[0] >= start), size)
+        return api.GetHistoryResponse(messages=shown, next_page_token=token)
+
+    async def branch(self, request: api.BranchSessionRequest) -> api.Session:
+        while True:
+            source = await lookup.session_of(self._db, request.session_id, request.user_id)
+            turn = await self._branch_point(source, request.execution_id)
+            sql = "SELECT SUM(LENGTH(items)) FROM turns WHERE session_id = :id AND number <= :number"
+            ((size,),) = await self._db.read(sql, id=source.id, number=turn.number)
+            branch = Session(
+                new_id("sess"), source.app, source.user_id, now(), turns=turn.number + 1, size=size or 0
+            )
+            branch.state = changes.session_state(branch.app, branch.id, turn.agent)
+            if await self._db.try_write(branch.insert(), changes.copy_turns(source, branch)):
+                return views.session(branch)
+
+    async def _branch_point(self, source: Session, execution_id: str) -> Turn:
+        if not execution_id:
+            if turn := await find(self._db, Turn, session_id=source.id, number=source.turns - 1):
+                return turn
+            raise lookup.invalid(
+                f"Session {source.id} has no completed turn to branch from. Complete one first."
+            )
+        lookup.check_id("execution_id", execution_id)
+        if turn := await find(self._db, Turn, session_id=source.id, execution_id=execution_id):
+            return turn
+        if execution := await find(self._db, Execution, id=execution_id, session_id=source.id):
+            raise lookup.invalid(
+                f"Execution {execution.id} is {execution.status}. Branch from a completed turn."
+            )
+        raise RequestError(
+            RequestCode.NOT_FOUND, f"Session {source.id} has no execution {execution_id}. Check the id."
+        )
+
+    async def delete(self, request: api.DeleteSessionRequest) -> api.DeleteSessionResponse:
+        while not await self._erase(await lookup.session_of(self._db, request.session_id, request.user_id)):
+            pass
+        return api.DeleteSessionResponse()
+
+    async def delete_user(self, request: api.DeleteUserRequest) -> api.DeleteUserResponse:
+        if not request.user_id:
+            raise lookup.invalid("user_id is empty. Name the user to erase.")
+        lookup.check_label("user_id", request.user_id)
+        while True:
+            sessions = await select(self._db, Session, "WHERE user_id = :user_id", user_id=request.user_id)
+            if await self._erase(*sessions):
+                return api.DeleteUserResponse(deleted_sessions=len(sessions))
+
+    async def _erase(self, *sessions: Session) -> bool:
+        for session in sessions:
+            if session.busy:
+                raise lookup.busy(session, "Cancel it first; nothing was deleted.")
+        erased = await self._db.try_write(
+            *(each for session in sessions for each in changes.erase_session(session))
+        )
+        await self._db.scrub()
+        return erased

@@ -1,0 +1,104 @@
+"""What can be done to a turn that has begun: answer one wait, retry it, cancel it."""
+
+from agentengine._internal.errors import FailureCode, RequestCode, RequestError
+from agentengine._internal.settings import EngineSettings
+from agentengine.v1 import agent_service_pb2 as api
+from engine_svc.operations import answers, lookup, views
+from engine_svc.operations.following import Begun
+from engine_svc.operations.invoking import check_json
+from engine_svc.running.owner import Owner
+from engine_svc.store import changes
+from engine_svc.store.database import Database, Statement
+from engine_svc.store.records import ACTIVE, Activity, Execution
+from engine_svc.transcript import Transcript, read_transcript
+
+
+class Steering:
+    def __init__(self, db: Database, owner: Owner, settings: EngineSettings) -> None:
+        self._db, self._owner, self._settings = db, owner, settings
+
+    async def get_interrupt(self, request: api.GetInterruptRequest) -> api.Interrupt:
+        execution = await lookup.execution_of(self._db, request.execution_id, request.user_id)
+        return views.interrupt(
+            _wait(execution, await read_transcript(self._db, execution.id), request.interrupt_id)
+        )
+
+    async def answer(self, request: api.GetInterruptRequest, answer: object) -> Begun:
+        check_json("The answer", answer, self._settings)
+        while True:
+            execution = await lookup.execution_of(self._db, request.execution_id, request.user_id)
+            execution = await self._owner.unless_overdue(execution)
+            transcript = await read_transcript(self._db, execution.id)
+            _wait(execution, transcript, request.interrupt_id)
+            given = {request.interrupt_id: answer}
+            write, resumes = answers.record_answers(execution, transcript, given, self._owner.id, whole=False)
+            if not resumes:
+                if await self._db.try_write(*write):
+                    return Begun(execution)
+            elif run := await self._owner.take(write, execution):
+                return Begun(run.execution, run=run)
+
+    async def retry(self, request: api.RetryExecutionRequest) -> Begun:
+        while True:
+            execution = await lookup.execution_of(self._db, request.execution_id, request.user_id)
+            session = await lookup.session_of(self._db, execution.session_id, "")
+            if session.busy:
+                raise lookup.busy(session, "Only a session's last turn can be retried, once it has failed.")
+            if execution.status != "error" or session.last_execution != execution.id:
+                state = (
+                    "no longer its session's last turn" if execution.status == "error" else execution.status
+                )
+                raise lookup.invalid(
+                    f"Execution {execution.id} is {state}, so it cannot be retried. Send a new message."
+                )
+            if execution.error_code == FailureCode.POLICY_DENIED:
+                raise lookup.invalid(
+                    f"Execution {execution.id} was denied, and a denial stands. Send a new message."
+                )
+            activities = list((await read_transcript(self._db, execution.id)).activities.values())
+            write = [
+                changes.occupy(session, execution.id),
+                *self._reopen(execution, activities, request.rerun_unknown),
+            ]
+            if run := await self._owner.take(write, execution):
+                return Begun(run.execution, run=run)
+
+    def _reopen(
+        self, execution: Execution, activities: list[Activity], rerun_unknown: bool
+    ) -> list[Statement]:
+        lost = [each for each in activities if each.status == "unknown"]
+        if lost and not rerun_unknown:
+            raise lookup.invalid(
+                f"The call {lost[0].call_id} to {lost[0].name!r} may already have had its effect. "
+                "If it may run again, retry with rerun_unknown."
+            )
+        failed_models = [each for each in activities if each.kind == "model" and each.error_code]
+        # With nothing left to replay, the turn may take up today's settings.
+        pinned = execution.pinned if len(activities) > len(failed_models) else ""
+        return [
+            *changes.transition(execution, "running", self._owner.id, error="", error_code="", pinned=pinned),
+            *map(changes.forget_activity, failed_models),
+            *(changes.change_activity(call, **changes.next_try(call)) for call in lost),
+        ]
+
+    async def cancel(self, request: api.CancelExecutionRequest) -> api.CancelExecutionResponse:
+        while True:
+            execution = await lookup.execution_of(self._db, request.execution_id, request.user_id)
+            if execution.status not in (*ACTIVE, "suspended"):
+                return api.CancelExecutionResponse(
+                    execution_id=execution.id,
+                    cancelled=execution.status == "cancelled",
+                    status=views.status_value(execution.status),
+                )
+            if await self._db.try_write(*changes.transition(execution, "cancelled")):
+                self._owner.stop(execution.id)
+
+
+def _wait(execution: Execution, transcript: Transcript, interrupt_id: str) -> Activity:
+    wait = answers.waits_of(transcript).get(interrupt_id)
+    if wait is None:
+        raise RequestError(
+            RequestCode.NOT_FOUND,
+            f"Execution {execution.id} has no interrupt {interrupt_id[:80]!r}. Check the id.",
+        )
+    return wait

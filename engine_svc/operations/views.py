@@ -1,0 +1,186 @@
+"""Stored records as the public API shows them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import msgspec
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from agentengine._internal.items import Item, message_text
+from agentengine.v1 import agent_service_pb2 as api
+from engine_svc.store.database import Database
+from engine_svc.store.records import ACTIVE, Activity, Execution, Session, Turn, digest, find, select
+
+REDACTED = "[REDACTED]"
+
+
+def timestamp(microseconds: int | None) -> Timestamp | None:
+    if microseconds is None:
+        return None
+    return Timestamp(seconds=microseconds // 1_000_000, nanos=microseconds % 1_000_000 * 1000)
+
+
+def status_value(status: str) -> api.ExecutionStatus.ValueType:
+    return api.ExecutionStatus.Value(f"EXECUTION_STATUS_{status.upper()}")
+
+
+def usage(input_tokens: int, cached_tokens: int, output_tokens: int, reasoning_tokens: int) -> api.Usage:
+    return api.Usage(
+        input_tokens=input_tokens,
+        cached_tokens=cached_tokens,
+        output_tokens=output_tokens,
+        reasoning_tokens=reasoning_tokens,
+        total_tokens=input_tokens + output_tokens,
+    )
+
+
+def tool_call(activity: Activity) -> api.ToolCall:
+    return api.ToolCall(call_id=activity.call_id, name=activity.name, args_json=activity.input.decode())
+
+
+def interrupt_id(wait: Activity) -> str:
+    return f"int_{digest(wait.execution_id.encode(), wait.path.encode())[:20]}"
+
+
+def interrupt(wait: Activity) -> api.Interrupt:
+    view = api.Interrupt(
+        id=interrupt_id(wait), tool_call=tool_call(wait), answered_at=timestamp(wait.ended_at)
+    )
+    if wait.output:
+        view.answer.CopyFrom(api.Answer(**msgspec.json.decode(wait.output)))
+        view.answered_by = wait.details.answered_by
+    return view
+
+
+async def execution(db: Database, record: Execution) -> api.Execution:
+    view = api.Execution(
+        execution_id=record.id,
+        session_id=record.session_id,
+        user_id=record.user_id,
+        app=record.app,
+        app_version=record.app_version,
+        status=status_value(record.status),
+        response=record.response,
+        usage=usage(record.input_tokens, record.cached_tokens, record.output_tokens, record.reasoning_tokens),
+        error=record.error,
+        error_code=record.error_code,
+        attempts=record.attempts,
+        created_at=timestamp(record.created_at),
+        updated_at=timestamp(record.updated_at),
+    )
+    if record.status == "suspended":
+        waits = await _activities(db, record, "kind = 'approval' AND status = 'pending'")
+        latest = await find(db, Execution, id=record.id)
+        if latest and latest.epoch != record.epoch:  # answered between the two reads
+            return await execution(db, latest)
+        view.interrupts.extend(map(interrupt, waits))
+    elif record.status in ("error", "cancelled"):
+        for call in await _activities(db, record, "kind = 'tool' AND started_at IS NOT NULL"):
+            view.completed_tool_calls.add(
+                call=tool_call(call), status=_status(call, record), result=call.output.decode()
+            )
+    return view
+
+
+async def _activities(db: Database, record: Execution, condition: str) -> list[Activity]:
+    return await select(
+        db, Activity, f"WHERE execution_id = :id AND {condition} ORDER BY position", id=record.id
+    )
+
+
+def _status(activity: Activity, record: Execution) -> str:
+    """What is left open when a turn ends is shown as what it came to."""
+    if record.status in (*ACTIVE, "suspended"):
+        return activity.status
+    if activity.status == "pending":
+        return "skipped" if activity.tries == 1 else "unknown"
+    if activity.status == "running" and activity.kind == "agent":
+        return "failed" if record.status == "error" else record.status
+    return activity.status
+
+
+def activity(record: Activity, owner: Execution, hidden: Mapping[str, Sequence[str]]) -> api.Activity:
+    """`hidden` gives each tool's `redact_fields`."""
+    detail = record.details
+    if record.kind == "model":
+        shown_input, shown_output = _redact_items(record.input, hidden), _redact_items(record.output, hidden)
+    else:
+        shown_input, shown_output = (
+            _redact(record.input.decode(), detail.redact_fields),
+            record.output.decode(),
+        )
+        if record.kind != "approval" and record.status == "completed":
+            shown_output = msgspec.json.encode(shown_output).decode()
+    return api.Activity(
+        path=record.path,
+        scope=record.scope,
+        kind=record.kind,
+        name=record.name,
+        status=_status(record, owner),
+        input_json=shown_input,
+        output_json=shown_output,
+        error=record.error,
+        agent=record.agent,
+        call_id=record.call_id,
+        tries=record.tries,
+        usage=usage(*detail.usage) if detail.usage else None,
+        started_at=timestamp(record.started_at),
+        ended_at=timestamp(record.ended_at),
+        answered_by=detail.answered_by,
+    )
+
+
+def _redact(arguments: str, fields: Sequence[str]) -> str:
+    if not fields:
+        return arguments
+    values = msgspec.json.decode(arguments)
+    return msgspec.json.encode(
+        {name: REDACTED if name in fields else value for name, value in values.items()}
+    ).decode()
+
+
+def _redact_items(encoded: bytes, hidden: Mapping[str, Sequence[str]]) -> str:
+    if not encoded or not hidden:
+        return encoded.decode()
+    items = msgspec.json.decode(encoded, type=list[Item])
+    for item in items:
+        if item.get("type") == "function_call":
+            item["arguments"] = _redact(item["arguments"], hidden.get(item["name"], ()))
+    return msgspec.json.encode(items).decode()
+
+
+def session(record: Session) -> api.Session:
+    return api.Session(
+        session_id=record.id,
+        user_id=record.user_id,
+        app=record.app,
+        turns=record.turns,
+        open_execution_id=record.last_execution if record.busy else "",
+        created_at=timestamp(record.created_at),
+    )
+
+
+def messages(turn: Turn) -> Iterator[api.Message]:
+    """A response's calls are shown on its last message."""
+    shown: list[api.Message] = []
+    tool_names: dict[str, str] = {}
+    for item in msgspec.json.decode(turn.items, type=list[Item]):
+        if item.get("type") == "function_call":
+            if not shown or shown[-1].role != "assistant":
+                shown.append(api.Message(role="assistant"))
+            shown[-1].tool_calls.add(call_id=item["call_id"], name=item["name"], args_json=item["arguments"])
+            tool_names[item["call_id"]] = item["name"]
+        elif item.get("type") == "function_call_output":
+            call_id = item["call_id"]
+            shown.append(
+                api.Message(
+                    role="tool", content=item["output"], tool_call_id=call_id, name=tool_names[call_id]
+                )
+            )
+        else:
+            shown.append(api.Message(role=item["role"], content=message_text(item)))
+    for index, message in enumerate(shown):
+        written = timestamp(turn.started_at if message.role == "user" else turn.committed_at)
+        message.MergeFrom(
+            api.Message(id=f"{turn.execution_id}-{index}", execution_id=turn.execution_id, timestamp=written)
+        )
+        yield message

@@ -1,0 +1,1 @@
+"""What the owner of an execution does: attempts, model calls, tool calls and waits."""

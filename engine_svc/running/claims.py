@@ -1,0 +1,44 @@
+"""Records what a pod reports about a tool call. Any engine can do this, not only the owner."""
+
+import asyncio
+
+from agentengine._internal.wire.toolpod_pb2 import ToolReport
+from engine_svc.store import changes
+from engine_svc.store.database import Conflict, Database
+from engine_svc.store.records import now
+
+
+def outcome_values(report: ToolReport) -> dict[str, object]:
+    outcome = report.outcome
+    return {
+        "status": outcome.status,
+        "output": outcome.output.encode(),
+        "error": outcome.error,
+        "error_code": outcome.error_code,
+        "ended_at": now(),
+    }
+
+
+def write_report(db: Database, report: ToolReport) -> asyncio.Future[None]:
+    tool_try = report.tool_try
+    key = {
+        "execution_id": tool_try.execution_id,
+        "path": tool_try.path,
+        "tries": tool_try.number,
+        "claimant": report.claimant,
+    }
+    match report.WhichOneof("kind"):
+        case "claim":
+            return db.write(changes.claim(key, tool_try.epoch, report.claim.rerunnable))
+        case "outcome":
+            return db.write(changes.record_outcome(key, outcome_values(report)))
+        case _:
+            return db.write(changes.renew(key))
+
+
+async def accepted(written: asyncio.Future[None]) -> bool:
+    try:
+        await written
+    except Conflict:
+        return False
+    return True

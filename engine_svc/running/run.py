@@ -1,0 +1,153 @@
+"""Takes an execution that this engine owns to its end or its next suspension."""
+
+import asyncio
+import logging
+import time
+
+from agentengine._internal.errors import FailureCode, TurnError, over_limit
+from agentengine._internal.settings import EngineSettings
+from agentengine._internal.wire.runtime_pb2 import Commit
+from engine_svc.backend import Backend
+from engine_svc.running.attempt import Attempt, Ending, Parts
+from engine_svc.running.journal import Journal, Replaced
+from engine_svc.running.model_calls import ModelCalls
+from engine_svc.running.streams import RETRY_SECONDS, StreamLost
+from engine_svc.running.tool_calls import ToolCalls
+from engine_svc.running.work import Work, raise_if_fatal
+from engine_svc.store import changes
+from engine_svc.store.database import Database, StoreUnavailable
+from engine_svc.store.records import Turn, WholeExecution, now
+from engine_svc.transcript import Transcript
+
+log = logging.getLogger(__name__)
+
+# Attempts in a row that died having recorded nothing new.
+_MAX_FRUITLESS_ATTEMPTS = 5
+
+
+class Run:
+    def __init__(
+        self,
+        db: Database,
+        backend: Backend,
+        settings: EngineSettings,
+        execution: WholeExecution,
+        transcript: Transcript,
+    ) -> None:
+        self.execution = execution
+        self.transcript = transcript
+        # Why a guardrail failed the turn. Only readers that follow this run get it.
+        self.reason = ""
+        self._db, self._backend, self._settings = db, backend, settings
+        self._work = Work()
+        self.task = asyncio.create_task(self._run())
+        self.task.add_done_callback(lambda _: transcript.notify())
+
+    async def _run(self) -> None:
+        try:
+            journal = await Journal.open(self._db, self.execution, self.transcript)
+            try:
+                await self._finish(journal, await self._ending(journal))
+            except TurnError as error:
+                await self._fail(journal, error)
+            except (Replaced, StoreUnavailable):
+                raise
+            except Exception:
+                # Left running, it would be taken over and fail the same way for ever.
+                log.exception("Execution %s met a fault in the engine", self.execution.id)
+                await self._fail(
+                    journal, TurnError(FailureCode.UNAVAILABLE, "The engine met a fault; see its log.")
+                )
+        except Replaced:
+            log.info("Execution %s was cancelled or has another owner", self.execution.id)
+        except StoreUnavailable as error:
+            log.warning("Execution %s waits for the store: %s", self.execution.id, error)
+        finally:
+            self._work.abandon()
+
+    async def _ending(self, journal: Journal) -> Ending:
+        shared = (journal, self._work, self._backend, self._settings)
+        parts = Parts(
+            journal, self._work, ModelCalls(*shared), ToolCalls(*shared), self._backend, self._settings
+        )
+        self._pick_up(parts)
+        attempts = asyncio.create_task(self._attempts(parts))
+        try:
+            either: list[asyncio.Future[object]] = [attempts, self._work.stopped]  # type: ignore[list-item]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            attempts.cancel()
+        if attempts.done() and (error := attempts.exception()):
+            self._work.stop(error)
+        if failure := await self._work.drain():
+            raise failure
+        return attempts.result()
+
+    def _pick_up(self, parts: Parts) -> None:
+        """What an earlier owner left: tools that are still running, and outcomes that fail the turn."""
+        for activity in parts.journal.activities.values():
+            if activity.kind == "tool" and activity.status == "running":
+                parts.tools.join(activity)
+            try:
+                raise_if_fatal(activity)
+            except TurnError as error:
+                self._work.stop(error, activity.position)
+
+    async def _attempts(self, parts: Parts) -> Ending:
+        fruitless, progress = 0, parts.journal.progress
+        deadline = time.monotonic() + self._settings.runtime_wait_seconds
+        while True:
+            attempt = Attempt(parts)
+            try:
+                return await attempt.run()
+            except StreamLost as lost:
+                reason = str(lost)
+            if attempt.accepted:
+                log.info(
+                    "Execution %s lost its runtime (%s), and starts a new attempt", self.execution.id, reason
+                )
+                fruitless = fruitless + 1 if parts.journal.progress == progress else 0
+                progress = parts.journal.progress
+                deadline = time.monotonic() + self._settings.runtime_wait_seconds
+                problem = f"The runtime was lost {fruitless} times in a row with nothing new recorded"
+            else:
+                problem = f"No runtime at {self._backend.runtime_target} took the turn in time"
+                await asyncio.sleep(RETRY_SECONDS)
+            if fruitless >= _MAX_FRUITLESS_ATTEMPTS or time.monotonic() > deadline:
+                advice = "Start the runtime or see its log, and retry the turn."
+                raise TurnError(FailureCode.UNAVAILABLE, f"{problem}: {reason}. {advice}")
+
+    async def _finish(self, journal: Journal, ending: Ending) -> None:
+        if isinstance(ending, Commit):
+            completed = changes.transition(self.execution, "completed", response=ending.answer)
+            await journal.record(
+                *completed, *changes.append_turn(self.execution.app, self._turn(journal, ending))
+            )
+        else:
+            suspended = changes.transition(self.execution, "suspended", wait_deadline=ending.deadline)
+            await journal.record(*suspended, new=ending.waits)
+
+    def _turn(self, journal: Journal, commit: Commit) -> Turn:
+        size, limit = journal.session.size + len(commit.items), self._settings.max_conversation_bytes
+        if size > limit:
+            raise TurnError(
+                FailureCode.TOO_LARGE, over_limit("The conversation", size, limit, "--max-conversation-bytes")
+            )
+        call_ids = {each.call_id for each in journal.activities.values() if each.call_id and not each.scope}
+        return Turn(
+            session_id=self.execution.session_id,
+            number=journal.session.turns,
+            execution_id=self.execution.id,
+            agent=commit.agent,
+            started_at=self.execution.created_at,
+            committed_at=now(),
+            call_ids=" ".join(sorted(call_ids)),
+            items=commit.items,
+        )
+
+    async def _fail(self, journal: Journal, error: TurnError) -> None:
+        log.info("Execution %s failed with %s", self.execution.id, error.code)
+        await journal.record(
+            *changes.transition(self.execution, "error", error_code=error.code, error=str(error))
+        )
+        self.reason = error.reason

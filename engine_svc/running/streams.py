@@ -1,0 +1,42 @@
+"""Reads and writes on a stream to a runtime or a pod, with one error for every way of losing it."""
+
+import asyncio
+from typing import Any, TypeVar
+
+import grpc
+
+Received = TypeVar("Received")
+Sent = TypeVar("Sent")
+
+RETRY_SECONDS = 0.05
+
+
+class StreamLost(Exception):
+    pass
+
+
+async def receive(
+    call: grpc.aio.UnaryStreamCall[Any, Received] | grpc.aio.StreamStreamCall[Any, Received], patience: float
+) -> Received:
+    try:
+        async with asyncio.timeout(patience):
+            message = await call.read()
+    except TimeoutError:
+        raise StreamLost(f"it was silent for {patience:g} s") from None
+    except grpc.aio.AioRpcError as error:
+        unreachable = error.code() == grpc.StatusCode.UNAVAILABLE
+        raise StreamLost("it could not be reached" if unreachable else error.details()) from None
+    if message is grpc.aio.EOF:
+        raise StreamLost("it ended the call")
+    return message  # type: ignore[return-value]
+
+
+async def send(call: grpc.aio.StreamStreamCall[Sent, Any], message: Sent, patience: float | None) -> None:
+    """A write that fails is left for the next read to explain."""
+    try:
+        async with asyncio.timeout(patience):
+            await call.write(message)
+    except TimeoutError:
+        raise StreamLost(f"it took nothing for {patience:g} s") from None
+    except (grpc.aio.AioRpcError, asyncio.InvalidStateError):
+        return

@@ -1,0 +1,71 @@
+"""An execution's calls in flight. They belong to the engine, so a new attempt joins them."""
+
+import asyncio
+import sys
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from agentengine._internal.errors import FailureCode, TurnError
+from engine_svc.store.records import Activity
+
+
+class TurnIsEnding(Exception):
+    """A call was not started, because another has already failed the turn."""
+
+
+class Work:
+    def __init__(self) -> None:
+        self._in_flight: dict[str, asyncio.Task[Activity]] = {}
+        self._failures: list[tuple[int, TurnError]] = []
+        self._crash: BaseException | None = None
+        # Done once the turn cannot go on.
+        self.stopped: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    def join(
+        self, activity: Activity, start: Callable[[], Coroutine[Any, Any, Activity]]
+    ) -> asyncio.Task[Activity]:
+        if activity.path not in self._in_flight:
+            self._in_flight[activity.path] = asyncio.create_task(self._run(activity, start))
+            self._in_flight[activity.path].add_done_callback(
+                lambda task: task.cancelled() or task.exception()
+            )
+        return self._in_flight[activity.path]
+
+    async def _run(self, activity: Activity, start: Callable[[], Coroutine[Any, Any, Activity]]) -> Activity:
+        try:
+            return raise_if_fatal(await start())
+        except Exception as error:
+            self.stop(error, activity.position)
+            raise
+        finally:
+            del self._in_flight[activity.path]
+
+    def stop(self, error: BaseException, position: int = sys.maxsize) -> None:
+        if isinstance(error, TurnError):
+            self._failures.append((position, error))
+        elif not isinstance(error, TurnIsEnding):
+            self._crash = self._crash or error
+        if not self.stopped.done():
+            self.stopped.set_result(None)
+
+    def check_not_stopped(self) -> None:
+        if self.stopped.done():
+            raise TurnIsEnding
+
+    async def drain(self) -> TurnError | None:
+        """Wait for the calls in flight, and give the failure that is first in call order, not in time."""
+        while self._in_flight and not self._crash:
+            await asyncio.wait(self._in_flight.values(), return_when=asyncio.FIRST_COMPLETED)
+        if self._crash:
+            raise self._crash
+        return min(self._failures, key=lambda failure: failure[0])[1] if self._failures else None
+
+    def abandon(self) -> None:
+        for task in self._in_flight.values():
+            task.cancel()
+
+
+def raise_if_fatal(activity: Activity) -> Activity:
+    if activity.error_code:
+        raise TurnError(FailureCode(activity.error_code), activity.error)
+    return activity

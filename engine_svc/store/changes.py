@@ -1,0 +1,184 @@
+"""Every conditional write: each state change, and what fences it."""
+
+import msgspec
+
+from agentengine._internal.items import STATE_PROPERTY
+from engine_svc.store.database import Statement, required, statement
+from engine_svc.store.records import Activity, Execution, ExecutionStatus, Session, Turn, now
+
+_PROGRESS = (
+    "app_version",
+    "attempts",
+    "pinned",
+    "input_tokens",
+    "cached_tokens",
+    "output_tokens",
+    "reasoning_tokens",
+)
+
+
+def _assignments(values: dict[str, object]) -> str:
+    return ", ".join(f"{column} = :{column}" for column in values)
+
+
+def change_execution(execution: Execution, **values: object) -> Statement:
+    """Fenced by the epoch that the caller saw."""
+    values["updated_at"] = now()
+    sql = f"UPDATE executions SET {_assignments(values)} WHERE id = :id AND epoch = :seen_epoch"
+    return required(sql, **values, id=execution.id, seen_epoch=execution.epoch)
+
+
+def progress(execution: Execution) -> Statement:
+    """The fence that leads each of the owner's writes."""
+    return change_execution(execution, **{column: getattr(execution, column) for column in _PROGRESS})
+
+
+def transition(
+    execution: Execution, status: ExecutionStatus, owner: str = "", **values: object
+) -> list[Statement]:
+    """Move to a new epoch. A status that ends the turn frees its session."""
+    values = {"wait_deadline": None} | values
+    statements = [
+        change_execution(execution, status=status, owner=owner, epoch=execution.epoch + 1, **values)
+    ]
+    if status in ("completed", "error", "cancelled"):
+        statements.append(statement("UPDATE sessions SET busy = 0 WHERE id = :id", id=execution.session_id))
+    return statements
+
+
+def occupy(session: Session, execution_id: str) -> Statement:
+    """Fenced by the session being free, with no turn begun since the caller saw it."""
+    return required(
+        "UPDATE sessions SET busy = 1, last_execution = :execution_id "
+        "WHERE id = :id AND busy = 0 AND last_execution = :last_execution AND created_at = :created_at",
+        execution_id=execution_id,
+        id=session.id,
+        last_execution=session.last_execution,
+        created_at=session.created_at,
+    )
+
+
+def session_state(app: str, session_id: str, agent: str) -> bytes:
+    return msgspec.json.encode({STATE_PROPERTY: {"app": app, "session_id": session_id, "agent": agent}})
+
+
+def append_turn(app: str, turn: Turn) -> list[Statement]:
+    grow = statement(
+        "UPDATE sessions SET turns = turns + 1, size = size + :size, state = :state WHERE id = :id",
+        size=len(turn.items),
+        state=session_state(app, turn.session_id, turn.agent),
+        id=turn.session_id,
+    )
+    return [turn.insert(), grow]
+
+
+def copy_turns(source: Session, branch: Session) -> Statement:
+    """Fenced by the source still being there."""
+    columns = "number, execution_id, agent, started_at, committed_at, call_ids, items"
+    return required(
+        f"INSERT INTO turns (session_id, {columns}) SELECT :branch, {columns} FROM turns "
+        "WHERE session_id = :source AND number < :turns "
+        "AND EXISTS (SELECT 1 FROM sessions WHERE id = :source AND created_at = :created_at)",
+        branch=branch.id,
+        source=source.id,
+        turns=branch.turns,
+        created_at=source.created_at,
+    )
+
+
+def erase_session(session: Session) -> list[Statement]:
+    """Fenced by the session being free."""
+    of_its_executions = "execution_id IN (SELECT id FROM executions WHERE session_id = :id)"
+    free = "DELETE FROM sessions WHERE id = :id AND busy = 0 AND created_at = :created_at"
+    return [
+        required(free, id=session.id, created_at=session.created_at),
+        *(
+            statement(f"DELETE FROM {table} WHERE {of_its_executions}", id=session.id)
+            for table in ("activities", "events")
+        ),
+        *(
+            statement(f"DELETE FROM {table} WHERE session_id = :id", id=session.id)
+            for table in ("executions", "idempotency_keys", "turns")
+        ),
+    ]
+
+
+def change_activity(activity: Activity, **values: object) -> Statement:
+    """Fenced by the status, try and renewals that the caller saw, since a pod writes here too."""
+    return required(
+        f"UPDATE activities SET {_assignments(values)} WHERE execution_id = :execution_id AND path = :path "
+        "AND status = :seen_status AND tries = :seen_tries AND renewals = :seen_renewals",
+        **values,
+        execution_id=activity.execution_id,
+        path=activity.path,
+        seen_status=activity.status,
+        seen_tries=activity.tries,
+        seen_renewals=activity.renewals,
+    )
+
+
+def next_try(activity: Activity) -> dict[str, object]:
+    """The values that offer a lost call again."""
+    return {
+        "status": "pending",
+        "tries": activity.tries + 1,
+        "claimant": "",
+        "error_code": "",
+        "error": "",
+        "ended_at": None,
+    }
+
+
+def forget_activity(activity: Activity) -> Statement:
+    sql = "DELETE FROM activities WHERE execution_id = :execution_id AND path = :path"
+    return statement(sql, execution_id=activity.execution_id, path=activity.path)
+
+
+_THIS_TRY = "execution_id = :execution_id AND path = :path AND tries = :tries"
+
+
+def claim(key: dict[str, object], epoch: int, rerunnable: bool) -> Statement:
+    """A tool call's durable start: fenced by its try and by the offering engine's epoch. Safe to repeat."""
+    return required(
+        "UPDATE activities SET status = 'running', claimant = :claimant, rerunnable = :rerunnable, "
+        f"started_at = COALESCE(started_at, :now) WHERE {_THIS_TRY} AND ("
+        "(status = 'running' AND claimant = :claimant) OR (status = 'pending' AND "
+        "EXISTS (SELECT 1 FROM executions WHERE id = :execution_id AND epoch = :epoch)))",
+        **key,
+        epoch=epoch,
+        rerunnable=int(rerunnable),
+        now=now(),
+    )
+
+
+def renew(key: dict[str, object]) -> Statement:
+    """Fenced by the try, and by the turn not being cancelled."""
+    return required(
+        f"UPDATE activities SET renewals = renewals + 1 WHERE {_THIS_TRY} AND claimant = :claimant "
+        "AND status = 'running' "
+        "AND EXISTS (SELECT 1 FROM executions WHERE id = :execution_id AND status <> 'cancelled')",
+        **key,
+    )
+
+
+def record_outcome(key: dict[str, object], values: dict[str, object]) -> Statement:
+    """Fenced by the try alone, so that it outlives its engine and settles what stood as unknown."""
+    return required(
+        f"UPDATE activities SET {_assignments(values)} WHERE {_THIS_TRY} AND claimant = :claimant "
+        "AND status IN ('running', 'unknown')",
+        **key,
+        **values,
+    )
+
+
+def heartbeat(engine_id: str, address: str) -> Statement:
+    return statement(
+        "INSERT INTO engines (id, address, heartbeats) VALUES (:id, :address, 0) "
+        "ON CONFLICT (id) DO UPDATE SET heartbeats = engines.heartbeats + 1",
+        id=engine_id,
+        address=address,
+    )
+
+
+def forget_engine(engine_id: str) -> Statement:
+    return statement("DELETE FROM engines WHERE id = :id", id=engine_id)

@@ -1,0 +1,222 @@
+"""The rows of the store. Each field is a column."""
+
+import functools
+import hashlib
+import secrets
+import time
+from typing import ClassVar, Literal, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from engine_svc.store.database import Database, Statement
+
+ExecutionStatus = Literal["pending", "running", "suspended", "completed", "error", "cancelled"]
+ActivityKind = Literal["model", "tool", "agent", "handoff", "approval"]
+EventKind = Literal["text", "tool_call", "tool_result", "subagent_start", "subagent_end", "handoff"]
+
+ACTIVE = ("pending", "running")
+
+
+def now() -> int:
+    return time.time_ns() // 1000
+
+
+def new_id(prefix: str) -> str:
+    """Unguessable, and sorted by age."""
+    return f"{prefix}_{now():013x}{secrets.token_hex(8)}"
+
+
+def digest(*parts: bytes) -> str:
+    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:32]
+
+
+class Record(Struct):
+    table: ClassVar[str]
+
+    def insert(self, *, required: bool = True) -> Statement:
+        """A row with the same key makes it a conflict, or with `required=False` is left as it is."""
+        return Statement(_insert_sql(type(self)), msgspec.structs.asdict(self), required)
+
+
+R = TypeVar("R", bound=Record)
+
+
+@functools.cache
+def _insert_sql(kind: type[Record]) -> str:
+    names = kind.__struct_fields__
+    return (
+        f"INSERT INTO {kind.table} ({', '.join(names)}) VALUES (:{', :'.join(names)}) ON CONFLICT DO NOTHING"
+    )
+
+
+async def select(db: Database, kind: type[R], clauses: str, /, **parameters: object) -> list[R]:
+    rows = await db.read(
+        f"SELECT {', '.join(kind.__struct_fields__)} FROM {kind.table} {clauses}", **parameters
+    )
+    return [kind(*row) for row in rows]
+
+
+async def find(db: Database, kind: type[R], /, **key: object) -> R | None:
+    found = await select(db, kind, "WHERE " + " AND ".join(f"{name} = :{name}" for name in key), **key)
+    return found[0] if found else None
+
+
+def where(*filters: tuple[str, dict[str, object]]) -> tuple[str, dict[str, object]]:
+    """A WHERE clause and its parameters, leaving out each filter that was given nothing."""
+    given = [(condition, values) for condition, values in filters if any(values.values())]
+    clause = "WHERE " + " AND ".join(condition for condition, _ in given) if given else ""
+    return clause, {name: value for _, values in given for name, value in values.items()}
+
+
+class Engine(Record):
+    table = "engines"
+    id: str
+    address: str
+    heartbeats: int = 0
+
+
+class Session(Record):
+    table = "sessions"
+    id: str
+    app: str
+    user_id: str
+    created_at: int
+    last_execution: str = ""
+    # Whether the last execution is running or suspended.
+    busy: int = 0
+    turns: int = 0
+    size: int = 0
+    state: bytes = b""
+
+
+class Turn(Record):
+    """What one completed turn added to its session's conversation."""
+
+    table = "turns"
+    session_id: str
+    number: int
+    execution_id: str
+    agent: str
+    started_at: int
+    committed_at: int
+    # Separated by spaces, so that new ids can be kept unique without parsing the items.
+    call_ids: str
+    items: bytes
+
+
+class Execution(Record):
+    """A turn's record, without the request that began it."""
+
+    table = "executions"
+    id: str
+    session_id: str
+    app: str
+    user_id: str
+    status: ExecutionStatus
+    owner: str
+    # Grows with each change of owner or status, and fences the owner's writes.
+    epoch: int
+    created_at: int
+    updated_at: int
+    app_version: str = ""
+    attempts: int = 0
+    # The digest of what the runtime pinned.
+    pinned: str = ""
+    wait_deadline: int | None = None
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    reasoning_tokens: int = 0
+    error_code: str = ""
+    error: str = ""
+    response: str = ""
+
+
+class WholeExecution(Execution):
+    context: bytes = b"{}"
+    message: str = ""
+
+
+class IdempotencyKey(Record):
+    table = "idempotency_keys"
+    app: str
+    user_id: str
+    key: str
+    digest: str
+    session_id: str
+    execution_id: str
+    # Where the request's stream begins.
+    first_event: int
+
+
+class Detail(Struct, omit_defaults=True):
+    """What only some kinds of activity have."""
+
+    # A model call.
+    spec: str = ""
+    history_turns: int = 0
+    kept_items: int = 0
+    withheld: bool = False
+    # The paths of the calls in its response.
+    calls: list[str] = []
+    # Names the try whose text was recorded, so that a reader knows whether what it has still stands.
+    stream: str = ""
+    # Input, cached, output and reasoning tokens.
+    usage: tuple[int, int, int, int] | None = None
+    # A call that a model made, with the facts of the tool that it was offered.
+    target: str = ""
+    mcp_server: str = ""
+    needs_approval: bool = False
+    repeatable: bool = True
+    redact_fields: list[str] = []
+    # A wait.
+    answered_by: str = ""
+
+
+class Activity(Record):
+    table = "activities"
+    execution_id: str
+    path: str
+    # The order in which the execution's activities appeared.
+    position: int
+    scope: str
+    kind: ActivityKind
+    name: str
+    agent: str
+    call_id: str = ""
+    status: str = "pending"
+    tries: int = 1
+    claimant: str = ""
+    renewals: int = 0
+    rerunnable: int = 0
+    started_at: int | None = None
+    ended_at: int | None = None
+    # Set when the outcome fails the turn.
+    error_code: str = ""
+    error: str = ""
+    detail: bytes = b"{}"
+    input: bytes = b""
+    output: bytes = b""
+
+    @property
+    def details(self) -> Detail:
+        return msgspec.json.decode(self.detail, type=Detail)
+
+
+class Event(Record):
+    """A place in an execution's stream. What it says is rebuilt from the activity."""
+
+    table = "events"
+    execution_id: str
+    number: int
+    kind: EventKind
+    path: str
+
+
+class Blob(Record):
+    """Stored once, however many executions use it: instructions, tool lists and settings."""
+
+    table = "blobs"
+    digest: str
+    body: bytes

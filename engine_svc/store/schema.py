@@ -1,0 +1,111 @@
+"""The tables, as a list of migrations. A migration only adds, and is never edited once released.
+
+Times are microseconds since 1970. Large values come last in their row, so that reading the rest is cheap.
+"""
+
+MIGRATIONS = [
+    """
+    CREATE TABLE engines (
+        id TEXT PRIMARY KEY,
+        address TEXT NOT NULL,
+        heartbeats BIGINT NOT NULL
+    );
+    CREATE TABLE sessions (
+        id TEXT PRIMARY KEY,
+        app TEXT NOT NULL,
+        user_id TEXT NOT NULL,
+        created_at BIGINT NOT NULL,
+        last_execution TEXT NOT NULL,
+        busy INTEGER NOT NULL,
+        turns INTEGER NOT NULL,
+        size BIGINT NOT NULL,
+        state BYTEA NOT NULL
+    );
+    CREATE INDEX sessions_by_age ON sessions (created_at, id);
+    CREATE INDEX sessions_by_user ON sessions (user_id, created_at, id);
+    CREATE TABLE turns (
+        session_id TEXT NOT NULL,
+        number INTEGER NOT NULL,
+        execution_id TEXT NOT NULL,
+        agent TEXT NOT NULL,
+        started_at BIGINT NOT NULL,
+        committed_at BIGINT NOT NULL,
+        call_ids TEXT NOT NULL,
+        items BYTEA NOT NULL,
+        PRIMARY KEY (session_id, number)
+    );
+    CREATE TABLE executions (
+        id TEXT PRIMARY KEY,
+        session_id TEXT NOT NULL,
+        app TEXT NOT NULL,
+        user_id TEXT NOT NULL,
+        status TEXT NOT NULL,
+        owner TEXT NOT NULL,
+        epoch BIGINT NOT NULL,
+        created_at BIGINT NOT NULL,
+        updated_at BIGINT NOT NULL,
+        app_version TEXT NOT NULL,
+        attempts INTEGER NOT NULL,
+        pinned TEXT NOT NULL,
+        wait_deadline BIGINT,
+        input_tokens BIGINT NOT NULL,
+        cached_tokens BIGINT NOT NULL,
+        output_tokens BIGINT NOT NULL,
+        reasoning_tokens BIGINT NOT NULL,
+        error_code TEXT NOT NULL,
+        error TEXT NOT NULL,
+        response TEXT NOT NULL,
+        context BYTEA NOT NULL,
+        message TEXT NOT NULL
+    );
+    CREATE INDEX executions_by_session ON executions (session_id, id);
+    CREATE INDEX executions_by_user ON executions (user_id, id);
+    CREATE INDEX executions_by_status ON executions (status, id);
+    CREATE INDEX executions_by_deadline ON executions (wait_deadline) WHERE wait_deadline IS NOT NULL;
+    CREATE TABLE idempotency_keys (
+        app TEXT NOT NULL,
+        user_id TEXT NOT NULL,
+        key TEXT NOT NULL,
+        digest TEXT NOT NULL,
+        session_id TEXT NOT NULL,
+        execution_id TEXT NOT NULL,
+        first_event INTEGER NOT NULL,
+        PRIMARY KEY (app, user_id, key)
+    );
+    CREATE INDEX idempotency_keys_by_session ON idempotency_keys (session_id);
+    CREATE TABLE activities (
+        execution_id TEXT NOT NULL,
+        path TEXT NOT NULL,
+        position INTEGER NOT NULL,
+        scope TEXT NOT NULL,
+        kind TEXT NOT NULL,
+        name TEXT NOT NULL,
+        agent TEXT NOT NULL,
+        call_id TEXT NOT NULL,
+        status TEXT NOT NULL,
+        tries INTEGER NOT NULL,
+        claimant TEXT NOT NULL,
+        renewals BIGINT NOT NULL,
+        rerunnable INTEGER NOT NULL,
+        started_at BIGINT,
+        ended_at BIGINT,
+        error_code TEXT NOT NULL,
+        error TEXT NOT NULL,
+        detail BYTEA NOT NULL,
+        input BYTEA NOT NULL,
+        output BYTEA NOT NULL,
+        PRIMARY KEY (execution_id, path)
+    );
+    CREATE TABLE events (
+        execution_id TEXT NOT NULL,
+        number INTEGER NOT NULL,
+        kind TEXT NOT NULL,
+        path TEXT NOT NULL,
+        PRIMARY KEY (execution_id, number)
+    );
+    CREATE TABLE blobs (
+        digest TEXT PRIMARY KEY,
+        body BYTEA NOT NULL
+    )
+    """,
+]

@@ -1,0 +1,47 @@
+"""What has happened in an execution: its activities, its events, and the text that is still arriving."""
+
+import asyncio
+import io
+from dataclasses import dataclass, field
+
+from engine_svc.store.database import Database
+from engine_svc.store.records import Activity, Event, select
+
+
+@dataclass
+class Draft:
+    """One try's text so far. It is held only in the owner's memory."""
+
+    scope: str
+    stream: str
+    _text: io.StringIO = field(default_factory=lambda: io.StringIO(newline=""))
+
+    def append(self, delta: str) -> None:
+        self._text.seek(0, io.SEEK_END)
+        self._text.write(delta)
+
+    def text_from(self, offset: int) -> str:
+        self._text.seek(offset)
+        return self._text.read()
+
+
+@dataclass
+class Transcript:
+    activities: dict[str, Activity] = field(default_factory=dict)
+    events: list[Event] = field(default_factory=list)
+    drafts: dict[str, Draft] = field(default_factory=dict)
+    _changed: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def notify(self) -> None:
+        self._changed.set()
+        self._changed.clear()
+
+    async def changed(self) -> None:
+        await self._changed.wait()
+
+
+async def read_transcript(db: Database, execution_id: str) -> Transcript:
+    # Events first, so that each one's activity is there.
+    events = await select(db, Event, "WHERE execution_id = :id ORDER BY number", id=execution_id)
+    activities = await select(db, Activity, "WHERE execution_id = :id ORDER BY position", id=execution_id)
+    return Transcript({activity.path: activity for activity in activities}, events)
