@@ -1,0 +1,48 @@
+"""The app under test. Its entrypoint builds whichever graph the test last deployed, so one stack serves many."""
+
+import os
+import pickle
+
+from agents import Agent, ModelSettings, OpenAIChatCompletionsModel
+from openai import AsyncOpenAI
+
+from tests.support.tools import app, folder
+
+client = AsyncOpenAI()
+
+
+class Kit:
+    """What a test's graph is built from. The plain Runner has one of the same shape."""
+
+    def __init__(self):
+        self.app = app
+        self.model = app.llm("scripted")
+        self.chat_model = app.llm(OpenAIChatCompletionsModel("scripted-chat", client), llm_id="chat")
+        tuned = ModelSettings(temperature=0.25, top_p=0.5, reasoning={"effort": "high"}, verbosity="high")
+        self.tuned_model = app.llm("scripted-tuned", settings=tuned, llm_id="tuned")
+
+    def tools(self, *names):
+        issued = {tool.name: tool for tool in app.tools()}
+        return [issued[name] for name in names or issued]
+
+    def as_tool(self, agent, name, **options):
+        return agent.as_tool(name, f"Ask {name}.", **options)
+
+
+def desk(kit):
+    """The graph that is deployed until a test says otherwise: one agent with every tool."""
+    return Agent(name="desk", instructions="Help.", model=kit.model, tools=kit.tools())
+
+
+def chat_desk(kit):
+    return desk(kit).clone(model=kit.chat_model)
+
+
+@app.entrypoint
+def build():
+    kit = Kit()
+    deployed = folder() / "graph"
+    # The pod needs only the models, and must not keep a test's broken graph.
+    if os.environ["RUNNER_MODE"] == "tool" or not deployed.exists():
+        return desk(kit)
+    return pickle.loads(deployed.read_bytes())(kit)

@@ -1,0 +1,240 @@
+"""The three real services on the app under test, with a scripted provider and clients for both fronts."""
+
+import contextlib
+import json
+import os
+import shutil
+import sqlite3
+import time
+from pathlib import Path
+
+import cloudpickle
+import grpc
+import httpx2
+import yaml
+
+from agentengine.v1.agent_service_pb2_grpc import AgentServiceStub
+from agentengine_cli.local_services import LocalServices
+from agentengine_testing import ScriptedProvider
+
+REPOSITORY = Path(__file__).parents[2]
+API_KEY = "sk-planted-4f9c2e7a1b"
+TOOL_FAILURE = "An error occurred while running the tool."
+
+
+def until(condition, timeout=60):
+    """Wait for a condition to give something true, and return that."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.01)
+    return value
+
+
+def text_of(events, tool_call_id=""):
+    """What a client that obeys `reset` ends up with, for the main agent or for one nested call."""
+    text = ""
+    for event in events:
+        if event["chunk_type"] == "text" and event["metadata"]["tool_call_id"] == tool_call_id:
+            text += event["content"]
+        elif event["chunk_type"] == "reset" and event["metadata"]["tool_call_id"] == tool_call_id:
+            text = text[: len(text) - event["metadata"]["drop"]]
+    return text
+
+
+def kinds(events):
+    """The chunk types, with each run of text as one."""
+    types = [event["chunk_type"] for event in events]
+    return [
+        kind for index, kind in enumerate(types) if kind != "text" or types[index - 1 : index] != ["text"]
+    ]
+
+
+def outputs(request):
+    """The tool outputs that a provider request holds, on either API."""
+    if "messages" in request.body:
+        return [each["content"] for each in request.body["messages"] if each["role"] == "tool"]
+    return [each["output"] for each in request.body["input"] if each.get("type") == "function_call_output"]
+
+
+def approve_all(turn):
+    return {interrupt["id"]: {"confirmed": True} for interrupt in turn["interrupts"]}
+
+
+class EventStream:
+    """Server-sent events as dicts, each with its `cursor`. `seen` keeps those read so far."""
+
+    def __init__(self, response):
+        self.response = response
+        self.seen = []
+        self.comments = 0
+        self._lines = response.iter_lines()
+        self.execution_id = response.headers["X-Execution-ID"]
+        self.session_id = response.headers["X-Session-ID"]
+
+    def read_until(self, condition):
+        cursor = None
+        while not condition(self) and (line := next(self._lines, None)) is not None:
+            self.comments += line.startswith(":")
+            if line.startswith("id: "):
+                cursor = line.removeprefix("id: ")
+            elif line.startswith("data: "):
+                self.seen.append(json.loads(line.removeprefix("data: ")) | {"cursor": cursor})
+        return self.seen
+
+    def read_text(self, text, tool_call_id=""):
+        self.read_until(lambda _: text_of(self.seen, tool_call_id) == text)
+        assert text_of(self.seen, tool_call_id) == text
+        return self.seen
+
+    def read_all(self):
+        with contextlib.closing(self.response):
+            return self.read_until(lambda _: False)
+
+
+class Stack:
+    def __init__(self, folder, manifest=None, env="", **engine_flags):
+        """`manifest` adds to agent.yaml, `env` to .env, and the rest are the engine's settings."""
+        self.folder = folder
+        self.logs = {"engine": [], "runtime": [], "toolpod": []}
+        self._streams = []
+        self._exit = contextlib.ExitStack()
+        self.provider = self._exit.enter_context(ScriptedProvider())
+        (folder / "gates").mkdir()
+        (folder / "ledger").touch()
+        (folder / ".env").write_text(
+            f"OPENAI_API_KEY={API_KEY}\nOPENAI_BASE_URL={self.provider.base_url}\n{env}"
+        )
+        self.write_manifest(manifest or {})
+        environ = {name: value for name, value in os.environ.items() if not name.startswith("OPENAI_")}
+        self.services = LocalServices(
+            folder,
+            environ=environ | {"SHOP_FOLDER": str(folder), "PYTHONPATH": str(REPOSITORY)},
+            engine_flags=engine_flags,
+            on_output=lambda role, line: self.logs[role].append(line),
+        )
+        self.http = self._exit.enter_context(
+            httpx2.Client(base_url=self.services.http_url, timeout=90, trust_env=False)
+        )
+        self.channel = self._exit.enter_context(grpc.insecure_channel(self.services.address))
+        self.grpc = AgentServiceStub(self.channel)
+
+    def __enter__(self):
+        with self._exit:
+            self._exit.enter_context(self.services)
+            self._exit = self._exit.pop_all()
+        return self
+
+    def __exit__(self, *exception):
+        self._exit.close()
+
+    def write_manifest(self, keys):
+        (self.folder / "agent.yaml").write_text(
+            yaml.safe_dump({"entrypoint": "tests.support.shop:app", **keys})
+        )
+
+    def reset(self):
+        """Make it as new for the next test, but for what the store holds."""
+        for stream in self._streams:
+            stream.response.close()
+        self._streams.clear()
+        self.services.start()
+        self.services.wait_ready()
+        for status in ("pending", "running"):
+            for execution in self.get("/api/v1/executions", status=status)["executions"]:
+                self.cancel(execution["execution_id"])
+        self.provider.reset()
+        (self.folder / "graph").unlink(missing_ok=True)
+        (self.folder / "ledger").write_text("")
+        shutil.rmtree(self.folder / "gates")
+        (self.folder / "gates").mkdir()
+        for lines in self.logs.values():
+            lines.clear()
+
+    def deploy(self, graph):
+        """Have the entrypoint return `graph(kit)` from the next attempt on."""
+        (self.folder / "graph.new").write_bytes(cloudpickle.dumps(graph))
+        (self.folder / "graph.new").replace(self.folder / "graph")
+
+    def restart(self, *roles):
+        """SIGKILL these services, by default all, and start them again."""
+        for role in roles or self.logs:
+            self.services.kill(role)
+        self.services.start()
+        self.services.wait_ready()
+
+    def script(self, *steps, when=None):
+        self.provider.script(*steps, when=when)
+
+    @property
+    def requests(self):
+        return self.provider.requests
+
+    def effects(self, tool=None):
+        entries = [json.loads(line) for line in (self.folder / "ledger").read_text().splitlines()]
+        return [entry for entry in entries if tool in (None, entry["tool"])]
+
+    def open_gate(self, name):
+        (self.folder / "gates" / name).touch()
+
+    def get(self, path, **query):
+        return _json(self.http.get(path, params=query))
+
+    def post(self, path, **body):
+        return _json(self.http.post(path, json=body))
+
+    def invoke(self, message="hello", **body):
+        return self.post("/invoke", message=message, **body)
+
+    def resume(self, turn, answers=None, **body):
+        """Answer a suspended turn, by default approving everything."""
+        return self.post(
+            "/invoke", session_id=turn["session_id"], resume_map=answers or approve_all(turn), **body
+        )
+
+    def stream(self, message="hello", **body):
+        return self._events("POST", "/invoke/stream", json={"message": message, **body})
+
+    def watch(self, execution_id, cursor=None):
+        headers = {"Last-Event-ID": cursor} if cursor else {}
+        return self._events("GET", f"/api/v1/executions/{execution_id}/events", headers=headers)
+
+    def _events(self, method, path, **options):
+        response = self.http.send(self.http.build_request(method, path, **options), stream=True)
+        assert response.status_code == 200, response.read()
+        self._streams.append(EventStream(response))
+        return self._streams[-1]
+
+    def execution(self, execution_id):
+        return self.get(f"/api/v1/executions/{execution_id}")["execution"]
+
+    def settled(self, execution_id):
+        until(lambda: self.execution(execution_id)["status"] not in ("pending", "running"))
+        return self.execution(execution_id)
+
+    def activities(self, execution_id):
+        return self.get(f"/api/v1/executions/{execution_id}/activities")["activities"]
+
+    def history(self, session_id):
+        return self.get(f"/api/v1/sessions/{session_id}/messages")["messages"]
+
+    def cancel(self, execution_id):
+        return self.post(f"/api/v1/executions/{execution_id}/cancel")
+
+    def retry(self, execution_id, **body):
+        return self.post(f"/api/v1/executions/{execution_id}/retry", **body)
+
+    def branch(self, session_id, **body):
+        return self.post(f"/api/v1/sessions/{session_id}/branches", **body)["session_id"]
+
+    def sql(self, statement, *parameters):
+        with contextlib.closing(sqlite3.connect(self.services.store_path, timeout=30)) as store, store:
+            return store.execute(statement, parameters).fetchall()
+
+    def stored_bytes(self):
+        return b"".join(file.read_bytes() for file in self.services.store_path.parent.iterdir())
+
+
+def _json(response):
+    assert response.status_code == 200, response.text
+    return response.json()

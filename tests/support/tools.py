@@ -1,0 +1,149 @@
+"""The tools of the app under test. Each writes to a ledger outside the system."""
+
+import asyncio
+import dataclasses
+import datetime
+import enum
+import json
+import os
+import time
+from pathlib import Path
+
+import agents
+import pydantic
+
+from agent_engine_sdk_openai_agents import App
+
+app = App(app_name="shop", app_version="2.3.4")
+
+
+def folder():
+    return Path(os.environ["SHOP_FOLDER"])
+
+
+def note(tool, **details):
+    entry = {"tool": tool, **details, "key": app.get_idempotency_key(), "pid": os.getpid()}
+    with (folder() / "ledger").open("a") as ledger:
+        ledger.write(json.dumps(entry) + "\n")
+
+
+def block_until_open(gate):
+    while not (folder() / "gates" / gate).exists():
+        time.sleep(0.01)
+
+
+@app.tool()
+def lookup(item: str) -> str:
+    """Look an item up."""
+    note("lookup", item=item)
+    return f"value of {item}"
+
+
+@app.tool(needs_approval=True)
+def pay(amount: int) -> str:
+    """Pay an amount."""
+    note("pay", amount=amount)
+    return f"paid {amount}"
+
+
+@app.tool()
+def ping() -> str:
+    """Take no arguments."""
+    note("ping")
+    return "pong"
+
+
+@app.tool()
+def explode() -> str:
+    """Raise."""
+    note("explode")
+    raise RuntimeError("the disk is on fire")
+
+
+@app.tool()
+def hold(gate: str) -> str:
+    """Block a thread until the test opens the gate."""
+    note("hold", gate=gate)
+    block_until_open(gate)
+    return f"passed {gate}"
+
+
+@app.tool()
+async def hold_async(gate: str, blocking: bool = False) -> str:
+    """Wait until the test opens the gate."""
+    note("hold_async", gate=gate)
+    if blocking:
+        block_until_open(gate)
+    try:
+        while not (folder() / "gates" / gate).exists():
+            await asyncio.sleep(0.01)
+    except asyncio.CancelledError:
+        note("stopped", gate=gate)
+        raise
+    return f"passed {gate}"
+
+
+@app.tool(on_unknown_outcome="fail")
+def charge(gate: str) -> str:
+    """Have an effect that must not be repeated, and then block."""
+    note("charge", gate=gate)
+    block_until_open(gate)
+    return "charged"
+
+
+@app.tool(timeout=0.3)
+def hurry(gate: str) -> str:
+    """Block past a short timeout."""
+    return hold(gate)
+
+
+@app.tool(timeout=0.3, on_unknown_outcome="fail")
+def hurried_charge(gate: str) -> str:
+    """Have an effect, and block past a short timeout."""
+    return charge(gate)
+
+
+class Colour(enum.Enum):
+    RED = "red"
+
+
+@dataclasses.dataclass
+class Size:
+    width: float
+
+
+class Order(pydantic.BaseModel):
+    colour: Colour
+    size: Size
+    due: datetime.date
+
+
+@app.tool()
+def place(order: Order, at: datetime.datetime) -> str:
+    """Show what the arguments were rebuilt as."""
+    return repr((order, at))
+
+
+@app.tool()
+def evaluate(expression: str) -> object:
+    """Return a Python value that the test chooses."""
+    return eval(expression, globals() | {"agents": agents})
+
+
+@app.tool(redact_fields=["password"])
+def log_in(name: str, password: str) -> str:
+    """Take an argument that views must hide."""
+    note("log_in", password=password)
+    return f"welcome {name}"
+
+
+@app.tool()
+def whoami() -> dict:
+    """Show the request."""
+    return {
+        "user": app.get_current_user_id(),
+        "session": app.get_current_session_id(),
+        "execution": app.get_current_execution_id(),
+        "context": app.get_request_context(),
+        "key": app.get_idempotency_key(),
+    }
