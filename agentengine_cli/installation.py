@@ -29,7 +29,8 @@ def origin() -> Origin | None:
     url = source["url"]
     parts = urlsplit(url)
     if vcs := source.get("vcs_info"):
-        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+        # Older versions of pip take such a URL in a dependency only when it has a host.
+        url = f"{vcs['vcs']}+{url.replace('file:///', 'file://localhost/')}@{vcs['commit_id']}"
     if folder := source.get("subdirectory"):
         url += f"#subdirectory={folder}"
     return Origin(url, Path(unquote(parts.path)) if parts.scheme == "file" else None)

@@ -1,6 +1,7 @@
 """The `agentengine` command. Each subcommand imports what it needs, so that the others start quickly."""
 
 import io
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -111,6 +112,8 @@ for role, settings, summary in (
 
 
 def run_command() -> None:
+    # Otherwise gRPC logs a line whenever another service stops. It reads this when it is imported.
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     try:
         cli(prog_name="agentengine")
     except SetupError as error:

@@ -1,0 +1,97 @@
+"""Runs the `agentengine` command as a user does."""
+
+import contextlib
+import os
+import re
+import select
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+AGENTENGINE = Path(sys.executable).with_name("agentengine")
+REPOSITORY = Path(__file__).parents[2]
+FREE_PORTS = ("--listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0")
+
+
+def clean_environment(**more):
+    """Without the developer's own key and settings."""
+    names = [name for name in os.environ if not name.startswith(("OPENAI_", "AGENTENGINE_", "PYTHONPATH"))]
+    return {name: os.environ[name] for name in names} | {"LOGNAME": "ada"} | more
+
+
+def run(*arguments, program=AGENTENGINE, cwd=None, stdin="", **environ):
+    return subprocess.run(
+        [program, *arguments],
+        cwd=cwd,
+        env=clean_environment(**environ),
+        input=stdin,
+        capture_output=True,
+        text=True,
+        errors="surrogateescape",
+    )
+
+
+def the_error(result):
+    """The one line that a command which cannot go on prints."""
+    assert (result.returncode, result.stdout) == (2, ""), result.stderr
+    [line] = result.stderr.splitlines()
+    return line
+
+
+class Terminal:
+    """A command on a pseudo-terminal of its own, where Ctrl-C and Ctrl-D work."""
+
+    _LOGIN = "import os, sys; os.login_tty(os.dup(0)); os.execv(sys.argv[1], sys.argv[1:])"
+
+    def __init__(self, *arguments, program=AGENTENGINE, cwd=None, **environ):
+        self._keyboard, screen = os.openpty()
+        self.process = subprocess.Popen(
+            [sys.executable, "-c", self._LOGIN, program, *arguments],
+            cwd=cwd,
+            env=clean_environment(TERM="dumb", **environ),
+            stdin=screen,
+        )
+        os.close(screen)
+        self._bytes, self._matched = b"", 0
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.process.kill()
+        os.close(self._keyboard)
+        self.process.wait()
+
+    @property
+    def output(self):
+        return self._bytes.decode(errors="replace").replace("\r\n", "\n")
+
+    def type(self, keys):
+        os.write(self._keyboard, keys.encode())
+
+    def expect(self, pattern):
+        """Wait for `pattern` after what was last matched."""
+        deadline = time.monotonic() + 120
+        while not (match := re.compile(pattern).search(self.output, self._matched)):
+            assert self._read(deadline), f"No {pattern!r} in:\n{self.output}"
+        self._matched = match.end()
+        return match
+
+    def exit_status(self):
+        deadline = time.monotonic() + 120
+        while self._read(deadline):
+            pass
+        return self.process.wait(timeout=10)
+
+    def _read(self, deadline):
+        chunk = b""
+        if select.select([self._keyboard], [], [], max(deadline - time.monotonic(), 0))[0]:
+            with contextlib.suppress(OSError):  # Linux's way to say that the command has ended.
+                chunk = os.read(self._keyboard, 65536)
+        self._bytes += chunk
+        return bool(chunk)
+
+
+def point_at(provider, app_dir):
+    (app_dir / ".env").write_text(f"OPENAI_API_KEY=sk-test\nOPENAI_BASE_URL={provider.base_url}\n")

@@ -1,0 +1,119 @@
+"""The commands that need no running service."""
+
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from tests.cli.commands import AGENTENGINE, Terminal, run, the_error
+from tests.support.programs import require_program
+
+
+@pytest.mark.parametrize(
+    ("template", "agents"),
+    [("hello-world-agent-openai", "assistant"), ("insurance-agent-openai", "front_desk, claims, assessor")],
+)
+def test_a_new_app_is_valid_and_passes_its_own_tests_with_no_key(tmp_path, template, agents):
+    app = tmp_path / "Mon café"
+    assert "Created Mon-cafe in" in run("create", "--template", template, "--dir", app).stdout
+    validated = run("agent", "validate", cwd=app)
+    assert (validated.stdout, validated.stderr) == (f"The app is valid. Its agents: {agents}.\n", "")
+    tests = run("-m", "pytest", "-q", program=sys.executable, cwd=app)
+    assert tests.returncode == 0, tests.stdout
+
+
+def test_a_new_app_keeps_secrets_and_state_out_of_git_and_images(tmp_path):
+    git = require_program("git", "Install it with your package manager.")
+    run("create", "--dir", tmp_path)
+    run("init", program=git, cwd=tmp_path)
+    ignored = run("check-ignore", ".env", ".agentengine/engine.db", "agent.yaml", program=git, cwd=tmp_path)
+    assert ignored.stdout.split() == [".env", ".agentengine/engine.db"]
+    assert {"**/.env", ".agentengine/"} <= set((tmp_path / ".dockerignore").read_text().split())
+    assert (tmp_path / ".env").stat().st_mode & 0o077 == 0
+
+
+def test_create_asks_on_a_terminal(tmp_path):
+    with Terminal("create", cwd=tmp_path) as terminal:
+        terminal.expect(r"Template .*: ")
+        terminal.type("\n")
+        terminal.expect(r"Name \[hello-world-agent\]: ")
+        terminal.type("desk\n")
+        assert terminal.exit_status() == 0
+    assert 'App(app_name="desk")' in (tmp_path / "desk/src/hello_agent/main.py").read_text()
+
+
+def test_create_overwrites_nothing(tmp_path):
+    (tmp_path / ".env").write_text("MINE=1")
+    assert "already has .env" in the_error(run("create", "--dir", tmp_path))
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [(".env", "MINE=1")]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["create", "--template", "../common"], "Choose hello-world-agent-openai or insurance-agent-openai"),
+        (["create", "--name", 'a"); import os #'], "cannot be an app's name"),
+        (["agent", "validate"], "There is no agent.yaml in"),
+        (["dev", "up", "--dir", "absent"], "There is no agent.yaml in"),
+        (["runtime"], "There is no agent.yaml in"),
+        (["engine", "--lease-seconds", "nan"], "--lease-seconds is nan"),
+        (["invoke", "--resume", "{}", "--session", "s"], "--resume is empty"),
+        (
+            ["invoke", "--resume", '{"a": {"confirmed": "no"}}', "--session", "s"],
+            "not a JSON object of answers",
+        ),
+        (["invoke", "--resume", '{"a": {"confirmed": true}}'], "Give it with --session"),
+        (["invoke", "caf\udce9"], "The message is not UTF-8"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_changes_nothing(tmp_path, arguments, message):
+    assert message in the_error(run(*arguments, cwd=tmp_path))
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_service_reads_its_flags_from_the_environment(tmp_path):
+    assert "--max-json-depth is 0" in the_error(run("engine", cwd=tmp_path, AGENTENGINE_MAX_JSON_DEPTH="0"))
+
+
+def test_invoke_with_no_engine_says_how_to_start_one():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unused.getsockname()[1]}"
+        message = the_error(run("invoke", "Hello", "--address", address))
+    assert f"No engine answers at {address}. Start one with `agentengine dev up`" in message
+
+
+def test_validate_refuses_what_a_turn_would_and_gives_the_app_no_secret(tmp_path):
+    (tmp_path / "agent.yaml").write_text("entrypoint: main:app\nmemroy: true")
+    (tmp_path / ".env").write_text("TOKEN=hunter2")
+    (tmp_path / "main.py").write_text(
+        "import os, agents, dotenv\n"
+        "from agent_engine_sdk_openai_agents import App\n"
+        "dotenv.load_dotenv(override=True)\n"
+        "app = App('desk')\n"
+        "app.entrypoint(lambda: agents.Agent(name=os.environ['TOKEN'], model='gpt-4.1'))\n"
+    )
+    result = run("agent", "validate", "--dir", tmp_path)
+    warning, error = result.stderr.splitlines()
+    assert result.returncode == 2
+    assert warning.endswith("line 2: memroy is not a known key. The nearest is memory.")
+    assert "placeholder.TOKEN" in error
+    assert "app.llm" in error
+
+
+def test_help_loads_no_heavy_library():
+    command = [sys.executable, "-X", "importtime", AGENTENGINE, "--help"]
+    report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    imported = {line.rpartition("|")[2].strip() for line in report.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"agents", "grpc", "pydantic"}
+
+
+def test_another_distribution_with_our_import_name_is_pointed_out(tmp_path):
+    record = tmp_path / "other_adapter-1.0.dist-info"
+    record.mkdir()
+    (record / "METADATA").write_text("Name: other-adapter\nVersion: 1.0\n")
+    (record / "RECORD").write_text("agent_engine_sdk_openai_agents/__init__.py,,\n")
+    assert "pip uninstall other-adapter" in run("--help", PYTHONPATH=str(tmp_path)).stderr
+    assert run("--help").stderr == ""

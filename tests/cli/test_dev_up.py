@@ -1,0 +1,123 @@
+"""`agentengine dev up`, on a terminal."""
+
+import signal
+import socket
+import time
+
+import psutil
+import pytest
+
+from agentengine._internal.placeholders import placeholder
+from agentengine_cli.create import create_app
+from agentengine_testing import ScriptedProvider
+from tests.cli.commands import FREE_PORTS, Terminal, point_at, run, the_error
+
+READY = r"Ready: gRPC on (\S+),"
+
+
+@pytest.fixture
+def app(tmp_path):
+    create_app("hello-world-agent-openai", "hello", tmp_path / "my app")
+    return tmp_path / "my app"
+
+
+@pytest.fixture
+def source(app):
+    return app / "src/hello_agent/main.py"
+
+
+def services_of(terminal):
+    children = psutil.Process(terminal.process.pid).children()
+    return {
+        role: each for each in children for role in ("engine", "runtime", "toolpod") if role in each.cmdline()
+    }
+
+
+def alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_it_reloads_on_edits_restarts_what_dies_and_stops_on_ctrl_c(app, source):
+    (app / "agent.yaml").write_text("memroy: true\n" + (app / "agent.yaml").read_text())
+    source.write_text("import dotenv\ndotenv.load_dotenv(override=True)\n" + source.read_text())
+    with ScriptedProvider() as provider, Terminal("dev", "up", *FREE_PORTS, cwd=app) as dev:
+        dev.expect("memroy is not a known key")
+        dev.expect(f"OPENAI_API_KEY is not set. .* set it in {app}/.env")
+        address = dev.expect(READY)[1]
+        engine = services_of(dev)["engine"]
+
+        # Setting the key reloads, and only the pod gets it.
+        point_at(provider, app)
+        dev.expect(r"\.env changed")
+        dev.expect(READY)
+        keys = {role: each.environ().get("OPENAI_API_KEY") for role, each in services_of(dev).items()}
+        assert keys == {"engine": None, "runtime": placeholder("OPENAI_API_KEY"), "toolpod": "sk-test"}
+
+        # A broken edit is reported once, and the next edit is picked up.
+        working = source.read_text()
+        source.write_text(working + "raise ValueError('half an edit')\n")
+        dev.expect("Waiting for the next edit")
+        source.write_text(working.replace('"Answer briefly.', 'os.environ["OPENAI_API_KEY"][:7] + "Rhyme.'))
+        dev.expect(READY)
+        assert dev.output.count("half an edit") == 1
+        assert services_of(dev)["engine"] == engine
+
+        # A process that dies comes back.
+        services_of(dev)["runtime"].kill()
+        dev.expect("Restarting the runtime")
+        dev.expect(READY)
+        provider.script("Hello.")
+        assert run("invoke", "Hi", "--address", address).stdout == "Hello.\n"
+        # The app's own load_dotenv() did not bring the key back.
+        assert provider.requests[0].body["instructions"].startswith(placeholder("")[:7] + "Rhyme.")
+
+        processes = services_of(dev).values()
+        dev.type("\x03")
+        assert dev.exit_status() == 0
+        assert [alive(each) for each in processes] == [False] * 3
+        assert "Traceback" not in dev.output
+        assert "GOAWAY" not in dev.output
+
+
+def test_a_process_that_keeps_dying_is_left_until_the_next_edit(app, source):
+    source.write_text("import os\nos.path.exists('crash') and os._exit(9)\n" + source.read_text())
+    with Terminal("dev", "up", *FREE_PORTS, cwd=app) as dev:
+        dev.expect(READY)
+        (app / "crash").touch()
+        services_of(dev)["toolpod"].kill()
+        dev.expect("Waiting for the next edit")
+        assert dev.output.count("Restarting the toolpod") == 4
+        assert list(services_of(dev)) == ["engine"]
+
+
+@pytest.mark.parametrize("signum", [signal.SIGTERM, signal.SIGKILL])
+def test_no_process_outlives_it(app, source, signum):
+    helper = "import subprocess\nprint('helper', subprocess.Popen(['sleep', '600']).pid)\n"
+    source.write_text(helper + source.read_text())
+    with Terminal("dev", "up", *FREE_PORTS, cwd=app) as dev:
+        processes = [psutil.Process(int(dev.expect(r"helper (\d+)\n")[1])), *services_of(dev).values()]
+        dev.process.send_signal(signum)
+        assert dev.exit_status() == (0 if signum == signal.SIGTERM else -signum)
+        deadline = time.monotonic() + 30
+        while any(map(alive, processes)) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        assert [alive(each) for each in processes] == [False] * 4
+
+
+def test_an_app_that_cannot_be_imported_is_one_message(app, source):
+    source.write_text("import absent_package\n")
+    result = run("dev", "up", *FREE_PORTS, cwd=app)
+    assert result.returncode == 2
+    assert result.stderr.count("No module named 'absent_package'") == 1
+    assert "Traceback" not in result.stderr
+
+
+def test_a_port_in_use_is_one_message(app):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        message = the_error(run("dev", "up", "--listen", "127.0.0.1:0", "--http-listen", address, cwd=app))
+    assert f"Cannot listen on {address}" in message
+    assert "--http-listen" in message
