@@ -14,6 +14,9 @@ from tests.cli.commands import FREE_PORTS, Terminal, point_at, run, the_error
 
 READY = r"Ready: gRPC on (\S+),"
 
+# These tests start the services several times over.
+pytestmark = pytest.mark.timeout(480)
+
 
 @pytest.fixture
 def app(tmp_path):
