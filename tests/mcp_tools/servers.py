@@ -11,6 +11,7 @@ import uvicorn
 from mcp import types
 from mcp.server.lowlevel import Server
 from starlette.requests import Request
+from starlette.responses import JSONResponse
 
 
 @dataclass
@@ -78,6 +79,15 @@ class Served:
 def on(method, response):
     """An `intercept` that answers one MCP method."""
     return lambda seen: response if seen.method == method else None
+
+
+def listing(tools, **rest):
+    """An `intercept` that gives a list that the mcp package's server would refuse to send."""
+    result = {"tools": tools, "resultType": "complete", "ttlMs": 0, "cacheScope": "private", **rest}
+    return lambda seen: (
+        seen.method == "tools/list"
+        and JSONResponse({"jsonrpc": "2.0", "id": seen.message["id"], "result": result})
+    )
 
 
 async def silence(scope, receive, send):

@@ -5,16 +5,7 @@ from starlette.responses import HTMLResponse, JSONResponse
 
 from agentengine._internal.errors import SetupError
 from agentengine._internal.specs import McpTool
-from tests.mcp_tools.servers import on, paged, silence, unused_port
-
-
-def listing(tools, **rest):
-    """An `intercept` that gives a list that the mcp package's server would refuse to send."""
-    result = {"tools": tools, "resultType": "complete", "ttlMs": 0, "cacheScope": "private", **rest}
-    return lambda seen: (
-        seen.method == "tools/list"
-        and JSONResponse({"jsonrpc": "2.0", "id": seen.message["id"], "result": result})
-    )
+from tests.mcp_tools.servers import listing, on, paged, silence, unused_port
 
 
 async def test_tools_are_named_for_their_server_and_sorted(serve, pod):
