@@ -1,4 +1,4 @@
-"""The app under test. Its entrypoint builds whichever graph the test last deployed, so one stack serves many."""
+"""The app under test. Its entrypoint builds the graph that the test last deployed."""
 
 import os
 import pickle

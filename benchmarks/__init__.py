@@ -1,0 +1,1 @@
+"""Measures the services beside the bare Runner. Run it with `make bench`."""

@@ -1,0 +1,38 @@
+"""Runs the benchmarks named, by default all, and exits non-zero if one misses its target."""
+
+import asyncio
+import os
+import platform
+import sys
+
+import aiohttp
+
+from benchmarks import measures, systems
+
+BENCHMARKS = {"turns": measures.turns, "waits": measures.waits}
+
+
+async def main(names: list[str]) -> bool:
+    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, SQLite\n")
+    print("| Measure | Result | Target | Figures |\n|---|---|---|---|")
+    met = True
+    with (
+        systems.module_server("benchmarks.provider") as provider,
+        systems.module_server("benchmarks.bare", provider) as bare,
+    ):
+        async with aiohttp.ClientSession() as http:
+            for name in names:
+                async for result in BENCHMARKS[name](http, provider, bare):
+                    missed = result.limit is not None and result.value > result.limit
+                    target = "" if result.limit is None else f"at most {result.limit:g}{' MISSED' * missed}"
+                    print(
+                        f"| {result.measure} | {result.value:.2f} | {target} | {result.figures} |", flush=True
+                    )
+                    met = met and not missed
+    return met
+
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
+        sys.exit(f"There is no benchmark {min(unknown)!r}. Choose from {', '.join(BENCHMARKS)}.")
+    sys.exit(not asyncio.run(main(sys.argv[1:] or list(BENCHMARKS))))

@@ -1,0 +1,56 @@
+"""What the model does in each benchmark, decided by the user's message alone."""
+
+import json
+import uuid
+from typing import Any
+
+MODEL = "scripted"
+INSTRUCTIONS = "Look up three keys, one after another, then answer."
+ANSWER = " ".join(f"word{number}" for number in range(20))
+
+Item = dict[str, Any]
+
+
+def _lookups(count: int) -> list[tuple[str, Item]]:
+    return [("lookup", {"key": f"k{number}"}) for number in range(count)]
+
+
+# The calls that come before the answer, one in each response.
+SCRIPTS: dict[str, list[tuple[str, Item]]] = {
+    "go": _lookups(3),
+    "wait": [("confirm", {})],
+    "wait nested": [("helper", {"input": "wait"})],
+    "wait late": [*_lookups(50), ("confirm", {})],
+}
+
+
+async def lookup(key: str) -> str:
+    """Return the value of a key."""
+    return f"value of {key}"
+
+
+async def confirm() -> str:
+    """Do something that a person has to approve."""
+    return "value of confirming"
+
+
+def next_item(conversation: list[Item]) -> Item:
+    start = next(
+        index for index in reversed(range(len(conversation))) if conversation[index].get("role") == "user"
+    )
+    results = [item["output"] for item in conversation[start:] if "output" in item]
+    if results and not results[-1].startswith(("value of", ANSWER)):
+        raise ValueError(f"A tool failed: {results[-1]}")
+    script, unique = SCRIPTS[conversation[start]["content"]], uuid.uuid4().hex
+    if len(results) == len(script):
+        text = {"type": "output_text", "text": ANSWER, "annotations": []}
+        return {
+            "type": "message",
+            "id": f"msg_{unique}",
+            "status": "completed",
+            "role": "assistant",
+            "content": [text],
+        }
+    name, arguments = script[len(results)]
+    call = {"call_id": f"call_{unique}", "name": name, "arguments": json.dumps(arguments)}
+    return {"type": "function_call", "id": f"fc_{unique}", "status": "completed", **call}
