@@ -31,14 +31,8 @@ def stack(shared_stack):
 
 @pytest.fixture
 def impatient_stack(shared_stack):
-    """The services with short leases and waits, for tests that kill or freeze them."""
-    return shared_stack(
-        lease_seconds=2,
-        stuck_seconds=3,
-        toolpod_wait_seconds=8,
-        runtime_wait_seconds=15,
-        keepalive_seconds=0.2,
-    )
+    """The services with short leases, for tests that kill or freeze them."""
+    return shared_stack(lease_seconds=2, stuck_seconds=3, keepalive_seconds=0.2)
 
 
 @pytest.fixture

@@ -1,0 +1,239 @@
+"""Services that die, freeze or stay away."""
+
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx2
+import pytest
+from agents import Agent
+
+from agentengine_testing import Call, Pause, Reply
+from tests.support.stack import TOOL_FAILURE, kinds, outputs, text_of, until
+
+
+@pytest.fixture
+def stack(impatient_stack):
+    return impatient_stack
+
+
+def test_a_new_attempt_joins_the_calls_that_were_in_flight_when_the_runtime_was_killed(stack):
+    pause = Pause()
+    stack.script(Call("charge", {"gate": "a"}), Reply("Hel", pause, "lo"))
+    stream = stack.stream()
+    until(stack.effects)
+    stack.restart("runtime")
+    stack.open_gate("a")
+    stream.read_text("Hel")
+    stack.restart("runtime")
+    pause.release()
+
+    assert kinds(stream.read_all()) == ["tool_call", "tool_result", "text", "done"]
+    assert (text_of(stream.seen), len(stack.effects()), len(stack.requests)) == ("Hello", 1, 2)
+    assert stack.execution(stream.execution_id)["attempts"] == 3
+
+
+def test_a_frozen_runtime_counts_as_lost(stack):
+    stack.script(Call("hold", {"gate": "a"}), "Done.")
+    turn = stack.invoke(wait=False)
+    until(stack.effects)
+    os.kill(stack.services.pid("runtime"), signal.SIGSTOP)
+    stack.open_gate("a")
+    until(lambda: any("silent" in line for line in stack.logs["engine"]))
+    os.kill(stack.services.pid("runtime"), signal.SIGCONT)
+
+    assert stack.settled(turn["execution_id"])["response"] == "Done."
+    assert (len(stack.effects()), len(stack.requests)) == (1, 2)
+
+
+def test_attempts_that_keep_dying_end_the_turn(stack):
+    stack.script(Call("hold", {"gate": "a"}))
+    turn = stack.invoke(wait=False)
+    until(stack.effects)
+    stack.deploy(lambda kit: os._exit(1))
+    stack.open_gate("a")
+    stack.services.kill("runtime")
+
+    def ended():
+        stack.services.start()
+        return stack.execution(turn["execution_id"])["status"] == "error"
+
+    until(ended, timeout=150)
+    execution = stack.execution(turn["execution_id"])
+    assert (execution["error_code"], len(stack.effects())) == ("unavailable", 1)
+    assert "lost 5 times in a row" in execution["error"]
+
+
+def test_a_turn_waits_for_a_runtime_and_then_gives_up(own_stack):
+    stack = own_stack(runtime_wait_seconds=1, toolpod_wait_seconds=1)
+    stack.script(Call("pay", {"amount": 5}))
+    stack.services.kill("runtime")
+    turn = stack.invoke()
+
+    assert (turn["error_code"], turn["attempts"]) == ("unavailable", 0)
+    assert stack.services.addresses["runtime"] in turn["error"]
+    assert stack.http.get("/readyz").status_code == 503
+    assert stack.get("/healthz") == {"status": "ok"}
+
+    # A call that no pod ever took cannot have run, so it is the tool's own failure.
+    stack.services.start()
+    stack.services.wait_ready()
+    turn = stack.retry(turn["execution_id"])
+    stack.services.kill("toolpod")
+    failed = stack.resume(turn)
+    call = stack.activities(turn["execution_id"])[1]
+    assert (call["status"], failed["error_code"], failed["completed_tool_calls"]) == (
+        "failed",
+        "unavailable",
+        [],
+    )
+    assert "No tool pod" in call["error"]
+
+    stack.services.start()
+    stack.services.wait_ready()
+    stack.script("Sorry.")
+    assert stack.retry(turn["execution_id"])["response"] == "Sorry."
+    assert (outputs(stack.requests[-1]), stack.effects()) == ([TOOL_FAILURE], [])
+
+
+def test_a_restarted_engine_records_a_tool_that_finished_while_it_was_away(stack):
+    stack.script(Reply("Charging. ", Call("charge", {"gate": "a"})), "Done.")
+    stream = stack.stream()
+    stream.read_until(lambda s: "tool_call" in kinds(s.seen))
+    until(stack.effects)
+    stack.services.kill("engine")
+    stack.open_gate("a")
+    stack.services.start()
+    stack.services.wait_ready()
+    events = stream.seen + stack.watch(stream.execution_id, stream.seen[-1]["cursor"]).read_all()
+
+    assert (kinds(events), text_of(events)) == (
+        ["text", "tool_call", "tool_result", "text", "done"],
+        "Charging. Done.",
+    )
+    assert (len(stack.effects()), outputs(stack.requests[-1])) == (1, ["charged"])
+
+
+@pytest.mark.parametrize("stop", ["kill", "stop"])
+def test_a_restarted_engine_starts_a_model_call_over_and_says_what_to_drop(stack, stop):
+    stack.script(Reply("Hel🙂", Pause()), "Hi")
+    stream = stack.stream()
+    stream.read_text("Hel🙂")
+    getattr(stack.services, stop)("engine")
+    stack.services.start()
+    stack.services.wait_ready()
+    rest = stack.watch(stream.execution_id, stream.seen[-1]["cursor"]).read_all()
+
+    assert (rest[0]["chunk_type"], rest[0]["metadata"]["drop"]) == ("reset", 4)
+    assert text_of(stream.seen + rest) == "Hi"
+    assert not any("Traceback" in line for line in stack.logs["engine"])
+
+
+def test_a_model_call_starts_over_when_its_pod_is_killed(stack):
+    stack.script(Reply("Hel", Pause()), "Hi")
+    stream = stack.stream()
+    stream.read_text("Hel")
+    stack.restart("toolpod")
+
+    assert (kinds(stream.read_all()), text_of(stream.seen)) == (["text", "reset", "text", "done"], "Hi")
+
+
+def test_a_tool_is_run_again_with_the_same_key_when_its_pod_is_killed(stack):
+    stack.script(Call("hold", {"gate": "a"}), "Done.")
+    turn = stack.invoke(wait=False)
+    until(stack.effects)
+    stack.restart("toolpod")
+    stack.open_gate("a")
+
+    assert stack.settled(turn["execution_id"])["response"] == "Done."
+    first, second = stack.effects()
+    assert first["key"] == second["key"]
+    assert outputs(stack.requests[-1]) == ["passed a"]
+
+
+def test_reruns_are_bounded(stack):
+    stack.script(Call("hold", {"gate": "never"}))
+    turn = stack.invoke(wait=False)
+    for runs in (1, 2, 3):
+        until(lambda: len(stack.effects()) == runs)  # noqa: B023
+        stack.restart("toolpod")
+
+    assert stack.settled(turn["execution_id"])["error_code"] == "outcome_unknown"
+    assert (len(stack.effects()), len(stack.requests)) == (3, 1)
+
+
+def test_a_lost_call_that_must_not_run_twice_runs_again_only_on_the_operators_word(stack):
+    def gated_hold(kit):
+        hold, charge = kit.tools("hold", "charge")
+        hold.needs_approval = True
+        return Agent(name="desk", model=kit.model, tools=[hold, charge])
+
+    stack.deploy(gated_hold)
+    stack.script(Call("charge", {"gate": "a"}), when="declared")
+    stack.script(Call("hold", {"gate": "a"}), "Done.", when="approved")
+    turns = [stack.invoke("declared", wait=False), stack.resume(stack.invoke("approved"), wait=False)]
+    until(lambda: len(stack.effects()) == 2)
+    stack.restart("toolpod")
+    stack.open_gate("a")
+
+    for turn in turns:
+        failed = stack.settled(turn["execution_id"])
+        assert (failed["error_code"], failed["completed_tool_calls"][0]["status"]) == (
+            "outcome_unknown",
+            "unknown",
+        )
+    assert (len(stack.effects()), len(stack.requests)) == (2, 2)
+    approved = turns[1]["execution_id"]
+    assert "rerun_unknown" in stack.http.post(f"/api/v1/executions/{approved}/retry").json()["error"]
+    assert stack.retry(approved, rerun_unknown=True)["response"] == "Done."
+    first, second = stack.effects("hold")
+    assert first["key"] == second["key"]
+
+
+def test_a_frozen_pods_late_result_settles_what_stood_as_unknown(stack):
+    stack.script(Call("charge", {"gate": "a"}), "Done.")
+    turn = stack.invoke(wait=False)
+    until(stack.effects)
+    os.kill(stack.services.pid("toolpod"), signal.SIGSTOP)
+    try:
+        assert stack.settled(turn["execution_id"])["error_code"] == "outcome_unknown"
+    finally:
+        stack.open_gate("a")
+        os.kill(stack.services.pid("toolpod"), signal.SIGCONT)
+    until(lambda: stack.execution(turn["execution_id"])["completed_tool_calls"][0]["result"] == "charged")
+
+    assert stack.retry(turn["execution_id"])["response"] == "Done."
+    assert len(stack.effects()) == 1
+
+
+def test_a_tool_that_blocks_for_longer_than_every_lease_runs_once(stack):
+    stack.script(
+        Reply(Call("charge", {"gate": "a"}), Call("hold_async", {"gate": "a", "blocking": True})), "Done."
+    )
+    turn = stack.invoke(wait=False)
+    # Four renewals make a lease, and this many outlast gRPC's keepalive interval too.
+    renewals = "SELECT MIN(renewals) FROM activities WHERE execution_id = ? AND kind = 'tool'"
+    until(lambda: (stack.sql(renewals, turn["execution_id"])[0][0] or 0) >= 24)
+    stack.open_gate("a")
+
+    execution = stack.settled(turn["execution_id"])
+    assert (execution["response"], execution["attempts"], len(stack.effects())) == ("Done.", 1, 2)
+    assert not any("too_many_pings" in line for lines in stack.logs.values() for line in lines)
+
+
+def test_a_stopping_engine_tells_a_waiting_caller_that_the_turn_goes_on(stack):
+    stack.script(Call("charge", {"gate": "a"}), "Done.")
+    pid = stack.services.pid("engine")
+    with ThreadPoolExecutor(1) as pool, httpx2.Client(trust_env=False, timeout=60) as http:
+        call = pool.submit(http.post, f"{stack.services.http_url}/invoke", json={"message": "hello"})
+        until(stack.effects)
+        os.kill(pid, signal.SIGTERM)
+        response = call.result()
+    stack.services.stop("engine")
+    stack.services.start()
+    stack.services.wait_ready()
+    stack.open_gate("a")
+
+    assert (response.status_code, response.headers["Retry-After"]) == (503, "1")
+    assert stack.settled(response.json()["execution_id"])["response"] == "Done."
+    assert len(stack.effects()) == 1

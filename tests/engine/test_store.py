@@ -1,0 +1,85 @@
+"""The store's own promises, on a real file."""
+
+import asyncio
+import contextlib
+import sqlite3
+
+import pytest
+
+from agentengine._internal.errors import SetupError
+from engine_svc.store import changes, open_database
+from engine_svc.store.database import Conflict
+from engine_svc.store.records import Activity, Blob, Execution, WholeExecution, find, select
+
+
+@pytest.fixture
+async def db(tmp_path):
+    async with contextlib.aclosing(await open_database(f"sqlite:///{tmp_path}/new folder/engine.db")) as db:
+        yield db
+
+
+@pytest.fixture
+async def call(db):
+    call = Activity("e", "model:0/call:0", 1, "", "tool", "pay", "desk")
+    await db.write(WholeExecution("e", "s", "shop", "", "running", "one", 1, 0, 0).insert(), call.insert())
+    return call
+
+
+def key(call, claimant, tries=1):
+    return {"execution_id": "e", "path": call.path, "tries": tries, "claimant": claimant}
+
+
+async def take_over(db):
+    await db.write(*changes.transition(await find(db, Execution, id="e"), "running", "two"))
+
+
+async def test_a_write_that_conflicts_leaves_nothing_and_does_not_fail_its_group(db):
+    a, b, c = (Blob(name, b"") for name in "abc")
+    group = [db.write(a.insert()), db.write(b.insert(), a.insert()), db.write(c.insert())]
+    results = await asyncio.gather(*group, return_exceptions=True)
+
+    assert [type(result) for result in results] == [type(None), Conflict, type(None)]
+    assert await select(db, Blob, "ORDER BY digest") == [a, c]
+
+
+async def test_one_pod_wins_a_claim_and_may_repeat_it(db, call):
+    claims = [await db.try_write(changes.claim(key(call, pod), 1, False)) for pod in ("a", "b", "a")]
+
+    assert claims == [True, False, True]
+
+
+async def test_a_replaced_owner_can_record_nothing_and_start_nothing(db, call):
+    stale = await find(db, Execution, id="e")
+    await take_over(db)
+
+    assert not await db.try_write(changes.progress(stale))
+    assert not await db.try_write(changes.claim(key(call, "a"), stale.epoch, False))
+
+
+async def test_an_outcome_outlives_its_engine_but_not_its_try(db, call):
+    await db.write(changes.claim(key(call, "a"), 1, True))
+    await db.write(
+        changes.change_activity(await find(db, Activity, path=call.path), **changes.next_try(call))
+    )
+    await db.write(changes.claim(key(call, "b", tries=2), 1, True))
+    await take_over(db)
+
+    assert not await db.try_write(changes.record_outcome(key(call, "a"), {"status": "completed"}))
+    assert await db.try_write(changes.record_outcome(key(call, "b", tries=2), {"status": "completed"}))
+
+
+async def test_a_store_from_a_newer_release_is_refused(tmp_path):
+    await (await open_database(f"sqlite:///{tmp_path}/engine.db")).aclose()
+    with contextlib.closing(sqlite3.connect(tmp_path / "engine.db")) as store, store:
+        store.execute("INSERT INTO migrations VALUES (999)")
+
+    with pytest.raises(SetupError, match=r"schema version 999.*Upgrade"):
+        await open_database(f"sqlite:///{tmp_path}/engine.db")
+
+
+async def test_a_file_that_is_no_store_is_named_and_left_alone(tmp_path):
+    (tmp_path / "notes.txt").write_text("Not a database. " * 100)
+
+    with pytest.raises(SetupError, match=r"notes\.txt: file is not a database"):
+        await open_database(f"sqlite:///{tmp_path}/notes.txt")
+    assert (tmp_path / "notes.txt").read_text() == "Not a database. " * 100
