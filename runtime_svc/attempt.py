@@ -21,7 +21,7 @@ from runtime_svc.graph import check_graph, reachable
 from runtime_svc.judges import RUN_CONFIG, Court, current_court
 from runtime_svc.link import AttemptEnded, Link
 from runtime_svc.shadow import shadow_graph
-from runtime_svc.turn import Turn, failure_message
+from runtime_svc.turn import AppCodeFailed, Turn, failure_message
 
 log = logging.getLogger(__name__)
 
@@ -47,14 +47,16 @@ class Attempt:
         self._pinned = start.pinned or pinned_today
         self._durability = app.manifest.durability
 
-    async def run(self) -> None:
+    def acceptance(self) -> wire.FromRuntime:
         accepted = wire.Accepted(
             app_version=self._app.version,
             pinned=self._pinned,
             continue_on_changed_agent=self._durability.on_changed_agent == "continue",
         )
+        return wire.FromRuntime(accepted=accepted)
+
+    async def run(self) -> None:
         with contextlib.suppress(AttemptEnded):
-            self._link.send(wire.FromRuntime(accepted=accepted))
             self._link.send(await self._ending())
 
     async def _ending(self) -> wire.FromRuntime:
@@ -114,12 +116,19 @@ class Attempt:
                     given.reject(interruption, rejection_message=answer.get("rejection_message"))
 
     def _as_turn_error(self, error: BaseException) -> TurnError:
-        # The Runner wraps what an agent tool's own callbacks raise.
+        # The Runner wraps what is raised under a tool.
         while isinstance(error, agents.UserError) and error.__cause__:
             error = error.__cause__
         match error:
             case TurnError():
                 return error
+            case AppCodeFailed(__cause__=BaseException() as cause):
+                detail = (
+                    f"{type(cause).__name__}; the runtime's log has its message. Correct the app's code."
+                    if error.saw_withheld_text
+                    else explain(cause, self._app.directory)
+                )
+                return TurnError(FailureCode.AGENT_ERROR, f"{error.owner} raised {detail}")
             case UnsupportedDurableOpenAIAgentsError():
                 return TurnError(FailureCode.UNSUPPORTED_CONFIGURATION, str(error))
             case DurableOpenAIAgentsStateError():

@@ -72,11 +72,14 @@ class Runtime(RuntimeServiceServicer):
         if not isinstance(first, wire.ToRuntime):
             return
         link = Link(context)
-        attempt = asyncio.create_task(Attempt(app, link, first.start, self._pinned).run())
+        attempt = Attempt(app, link, first.start, self._pinned)
+        # Before any of the app's code runs, so that an attempt which that code kills is counted.
+        await context.write(attempt.acceptance())
+        running = asyncio.create_task(attempt.run())
         try:
             await link.carry(first.start.heartbeat_seconds)
         finally:
-            attempt.cancel()
+            running.cancel()
 
     async def _loaded(self, context: grpc.aio.ServicerContext[Any, Any]) -> LoadedApp:
         if self._app is None:
