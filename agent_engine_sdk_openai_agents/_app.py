@@ -145,7 +145,9 @@ class App:
         if not role:
             print(f"To run {self._name}, use `agentengine dev up` in its folder.", file=sys.stderr)
         elif role in _COMMAND_FOR_ROLE:
-            os.execv(sys.executable, [sys.executable, "-m", "agentengine_cli", _COMMAND_FOR_ROLE[role]])
+            # A new process, since the runtime may import the app only once it has its placeholders.
+            sys.stdout.flush()
+            os.execl(sys.executable, sys.executable, "-P", "-m", "agentengine_cli", _COMMAND_FOR_ROLE[role])
         else:
             raise SystemExit(
                 f"RUNNER_MODE is {role!r}. Set it to 'aer' (the runtime) or 'tool' (the tool pod)."

@@ -2,13 +2,14 @@
 
 import inspect
 import re
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal, NoReturn, get_origin, get_type_hints
 
 import msgspec
 import pydantic
-from agents import FunctionTool, UserError
+from agents import FunctionTool, RunContextWrapper, UserError
 from agents.function_schema import FuncSchema, function_schema
 
 from agent_engine_sdk_openai_agents._errors import UnsupportedDurableOpenAIAgentsError
@@ -58,6 +59,8 @@ def register(
     def reject(problem: str) -> NoReturn:
         raise ValueError(f"Tool {name or function!r}: {problem}")
 
+    if not hasattr(function, "__name__"):
+        reject(f"a {type(function).__name__} is not a function. Call it from one, and register that.")
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
         reject("providers take names of 1 to 64 letters, digits, _ or -. Give one with name_override.")
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
@@ -75,16 +78,30 @@ def register(
         reject(f"timeout is {timeout!r}. Give a positive number of seconds.")
     if on_unknown_outcome not in (None, "rerun", "fail"):
         reject(f"on_unknown_outcome is {on_unknown_outcome!r}. Use 'rerun' or 'fail'.")
-    hidden = [redact_fields] if isinstance(redact_fields, str) else list(redact_fields or ())
     try:
+        if _takes_context(function):
+            reject("a run context cannot reach the tool pod. Remove it, and use app.get_request_context().")
         schema = _schema(function, name, description)
+    except NameError as error:
+        reject(f"its annotations cannot be read ({error}). Define or import the type above the function.")
     except (UserError, pydantic.PydanticUserError) as error:
         reject(f"its parameters have no JSON schema ({error}). Use JSON types, models or dataclasses.")
-    if schema.takes_context:
-        reject("a run context cannot reach the tool pod. Remove it, and use app.get_request_context().")
+    hidden = [redact_fields] if isinstance(redact_fields, str) else list(redact_fields or ())
+    for field in hidden:
+        if field not in parameters:
+            warnings.warn(
+                f"Tool {name!r}: redact_fields names {field!r}, which is not an argument, so it hides "
+                f"nothing. Name one of: {', '.join(parameters)}.",
+                stacklevel=3,
+            )
     return RegisteredTool(
         function, schema, timeout or DEFAULT_TIMEOUT_SECONDS, hidden, needs_approval, on_unknown_outcome
     )
+
+
+def _takes_context(function: Callable[..., Any]) -> bool:
+    kinds = (get_origin(hint) or hint for name, hint in get_type_hints(function).items() if name != "return")
+    return any(isinstance(kind, type) and issubclass(kind, RunContextWrapper) for kind in kinds)
 
 
 def _schema(function: Callable[..., Any], name: str, description: str | None) -> FuncSchema:
