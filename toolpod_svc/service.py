@@ -27,6 +27,7 @@ from agentengine._internal.wire.toolpod_pb2_grpc import (
 from toolpod_svc.functions import AppLoops, FunctionCall
 from toolpod_svc.model_calls import failure_response, stream_model_call
 from toolpod_svc.models import ModelCaller
+from toolpod_svc.models.credentials import without_secrets
 from toolpod_svc.reporter import Reporter, Stream
 from toolpod_svc.tool_calls import Running, ToolCall
 
@@ -71,7 +72,7 @@ class ToolPod(ToolPodServiceServicer):
         try:
             caller = self._models.get(llm_id)
         except TurnError as error:
-            await context.write(failure_response(error))
+            await context.write(failure_response(TurnError(error.code, without_secrets(str(error)))))
             return
         if caller is None:
             await context.abort(grpc.StatusCode.NOT_FOUND, f"its entrypoint registers no model {llm_id!r}")
@@ -144,8 +145,11 @@ async def serve(settings: ToolPodSettings) -> None:
         rpc.Server(settings.listen, "--listen") as server,
         rpc.service_channel(settings.engine) as channel,
     ):
-        # In a thread, because an app may call asyncio.run() as it is imported.
-        app = await asyncio.to_thread(load_app, settings.dir, manifest, "tool")
+        try:
+            # In a thread, because an app may call asyncio.run() as it is imported.
+            app = await asyncio.to_thread(load_app, settings.dir, manifest, "tool")
+        except SetupError as error:
+            raise SetupError(without_secrets(str(error))) from None
         add_ToolPodServiceServicer_to_server(ToolPod(app, settings, EngineServiceStub(channel)), server.grpc)
         await server.start(ready=True)
         log.info("The tool pod of %s is listening on %s", app.name, settings.listen)

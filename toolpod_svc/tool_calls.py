@@ -9,6 +9,7 @@ from typing import Any
 from agentengine._internal.errors import FailureCode, TurnError, describe, over_limit
 from agentengine._internal.wire.common_pb2 import Heartbeat
 from agentengine._internal.wire.toolpod_pb2 import Claim, ToolOffer, ToolOutcome, ToolReport
+from toolpod_svc.models.credentials import without_secrets
 from toolpod_svc.outcomes import CallFailed, CallLost
 from toolpod_svc.reporter import Reporter
 
@@ -88,5 +89,5 @@ class ToolCall:
                 "Check what it did before you retry the turn.",
                 error_code=FailureCode.TIMEOUT if error.timed_out else FailureCode.OUTCOME_UNKNOWN,
             )
-        is_ours = isinstance(error, CallFailed | CallLost)
-        return ToolOutcome(status="failed", error=str(error) if is_ours else describe(error))
+        text = str(error) if isinstance(error, CallFailed | CallLost) else describe(error)
+        return ToolOutcome(status="failed", error=without_secrets(text)[: self.offer.max_result_bytes])

@@ -21,6 +21,15 @@ def credentials_of(model: str | Model, settings: ModelSettings, sent_headers: Ma
     sources += [settings.extra_args, getattr(model, "__dict__", None)]
     if client := sdk_private.client_of(model):
         sources += [vars(client), client.default_headers, client.default_query]
+    return _secret_values(sources)
+
+
+def without_secrets(text: str) -> str:
+    """For an exception from the app's own code, which is about to leave the pod."""
+    return redact(text, _secret_values([os.environ]))
+
+
+def _secret_values(sources: list[object]) -> set[str]:
     return {
         re.sub(r"(?i)^(bearer|basic) ", "", value).strip()
         for source in sources
