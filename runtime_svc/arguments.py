@@ -28,6 +28,8 @@ def _pydantic_check(validate: Callable[[str], object]) -> ArgumentCheck:
             validate(arguments)
         except pydantic.ValidationError as error:
             return without_values(error)
+        except Exception as error:  # the app's own validator, whose message may quote a hidden value
+            return f"a validator raised {type(error).__name__}"
         return None
 
     return check

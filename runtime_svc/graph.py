@@ -9,6 +9,7 @@ from typing import Any
 
 import agents
 import msgspec
+import pydantic
 from agents import Agent, FunctionTool, Handoff
 
 from agent_engine_sdk_openai_agents._loader import Graph
@@ -63,9 +64,11 @@ def check_graph(graph: Graph, app: object, max_agent_depth: int) -> dict[str, Ch
 
 
 def reachable(checked: Mapping[str, CheckedAgent], first: str, *kinds: str) -> list[str]:
-    found = [first]
+    found, seen = [first], {first}
     for name in found:
-        found += [target for target in dict.fromkeys(checked[name].targets(*kinds)) if target not in found]
+        new = [target for target in dict.fromkeys(checked[name].targets(*kinds)) if target not in seen]
+        found += new
+        seen.update(new)
     return found
 
 
@@ -97,6 +100,7 @@ def check_agent(agent: Agent[Any], graph: Graph, app: object) -> CheckedAgent:
             "not be recorded. "
             f"Write model=app.llm({repr(model) if isinstance(model, str) else '...'}) there.",
         )
+    _check_output_type(owner, agent.output_type)
     _check_guardrails(owner, [*agent.input_guardrails, *agent.output_guardrails])
     tools = [_check_tool(owner, tool, app) for tool in agent.tools]
     tools += [_check_handoff(owner, handoff) for handoff in agent.handoffs]
@@ -116,6 +120,19 @@ def refuse_placeholder(agent_name: str, request: bytes) -> None:
     if variable := placeholders.variable_in(request):
         advice = placeholders.placeholder_advice(variable)
         refuse(f"Agent {agent_name!r}", f"its model request holds the value of {variable}. {advice}")
+
+
+def _check_output_type(owner: str, output_type: Any) -> None:
+    if output_type is None or isinstance(output_type, agents.AgentOutputSchemaBase):
+        return
+    try:
+        agents.AgentOutputSchema(output_type)
+    except (agents.UserError, pydantic.PydanticUserError):
+        refuse(
+            owner,
+            f"its output_type {output_type!r} has no strict JSON schema. Use a model with fixed fields, "
+            "or agents.AgentOutputSchema(..., strict_json_schema=False).",
+        )
 
 
 def _check_guardrails(owner: str, guardrails: Iterable[object]) -> None:
@@ -230,17 +247,18 @@ def _check_nesting(checked: Mapping[str, CheckedAgent], max_depth: int) -> None:
                         "supported. Put them on the calling agent.",
                     )
 
-    @functools.cache
-    def depth(name: str) -> int:
-        peers = reachable(checked, name, "handoff")
-        return max(
-            (1 + depth(nested) for peer in peers for nested in checked[peer].targets("agent")), default=0
-        )
-
     first = next(iter(checked))
-    if depth(first) > max_depth:
+    level, depth = {first}, 0
+    while level := {
+        nested
+        for name in level
+        for peer in reachable(checked, name, "handoff")
+        for nested in checked[peer].targets("agent")
+    }:
+        depth += 1
+    if depth > max_depth:
         refuse(
             f"Agent {first!r}",
-            f"its agent tools nest {depth(first)} levels deep, and the limit is {max_depth}. "
+            f"its agent tools nest {depth} levels deep, and the limit is {max_depth}. "
             "Flatten them, or raise --max-agent-depth.",
         )
