@@ -1,0 +1,119 @@
+"""What is refused, in a turn and by `agent validate`."""
+
+import sys
+
+import agents
+import pytest
+from agents import ModelSettings
+from agents.run import get_default_agent_runner, set_default_agent_runner
+
+from agent_engine_sdk_openai_agents._building import host
+from agentengine._internal.errors import SetupError
+from agentengine._internal.manifest import load_manifest
+from runtime_svc.validation import validate_app
+from tests.apps.graphs import agent, changed
+from tests.apps.turns import answer, failure
+from tests.apps.unsupported import CASES, Check, Reason, ask
+
+
+@pytest.fixture
+def validate(stack, monkeypatch):
+    """What `agent validate` runs, on the deployed graph. Its changes to this process are undone."""
+    for name, value in {
+        "SHOP_FOLDER": str(stack.folder),
+        "OPENAI_API_KEY": "none",
+        "RUNNER_MODE": "",
+    }.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for name, value in vars(host).items():
+        monkeypatch.setattr(host, name, value)
+    runner = get_default_agent_runner()
+    yield lambda: validate_app(stack.folder, load_manifest(stack.folder))
+    set_default_agent_runner(runner)
+    agents.set_tracing_disabled(True)
+
+
+def refusal(stack, validate, graph, code="unsupported_configuration"):
+    stack.deploy(graph)
+    turn = stack.invoke()
+    error = failure(turn, code)
+    assert (stack.requests, stack.activities(turn["execution_id"])) == ([], [])
+    with pytest.raises(SetupError) as invalid:
+        validate()
+    assert str(invalid.value) == error
+    return error
+
+
+@pytest.mark.parametrize(("graph", "owner", "cause", "fix"), CASES, ids=[case[2].strip() for case in CASES])
+def test_a_refusal_names_the_object_the_cause_and_the_fix(stack, validate, graph, owner, cause, fix):
+    error = refusal(stack, validate, graph)
+    assert error.startswith(owner)
+    assert fix in error.removeprefix(owner).partition(cause)[2]
+
+
+def test_native_tracing_is_refused(stack, validate):
+    try:
+        error = refusal(stack, validate, lambda kit: agents.set_tracing_disabled(False) or agent(kit))
+        assert error.startswith("The app: tracing is not supported")
+    finally:
+        stack.deploy(lambda kit: agents.set_tracing_disabled(True) or agent(kit))
+        stack.script("done")
+        assert answer(stack.invoke()) == "done"
+
+
+@pytest.mark.parametrize(
+    ("graph", "words"),
+    [
+        (lambda kit: 1 / 0, "ZeroDivisionError: division by zero. Correct the app's code."),
+        (lambda kit: sys.exit("no config"), "SystemExit: no config. Correct the app's code."),
+        (
+            lambda kit: __import__("os").environ["UNSET"],
+            "KeyError: 'UNSET'. Set UNSET in the app's .env file.",
+        ),
+    ],
+)
+def test_an_entrypoint_that_raises_fails_only_that_turn(stack, validate, graph, words):
+    stack.script("one", "two")
+    session = stack.invoke("first")["session_id"]
+    stack.deploy(graph)
+    error = failure(stack.invoke("second", session_id=session), "agent_error")
+    assert error == f"The entrypoint of 'shop' raised {words}"
+    with pytest.raises(SetupError) as invalid:
+        validate()
+    assert str(invalid.value) == error
+
+    stack.deploy(agent)
+    assert answer(stack.invoke("third", session_id=session)) == "two"
+    assert [message["content"] for message in stack.history(session)] == ["first", "one", "third", "two"]
+
+
+@pytest.mark.parametrize("option", ["session", "previous_response_id", "conversation_id"])
+def test_a_runner_in_a_guardrail_cannot_continue_a_conversation_stored_elsewhere(stack, option):
+    def graph(kit):
+        async def judged(context, checked, value):
+            await agents.Runner.run(agent(kit, "judge"), "Is it fine?", **{option: "elsewhere"})
+
+        return agent(kit, input_guardrails=[agents.InputGuardrail(judged)])
+
+    stack.deploy(graph)
+    error = failure(stack.invoke(), "unsupported_configuration")
+    assert error.startswith(f"Runner.run for agent 'judge': {option} is not supported.")
+    assert stack.requests == []
+
+
+def test_the_supported_neighbours_of_these_cases_are_valid(stack, validate):
+    def graph(kit):
+        tuned = ModelSettings(temperature=0, store=True, extra_body={"top_k": 5}, extra_args={"seed": 1})
+        kit.app.llm("m", settings=tuned, llm_id="extra")
+        first = ask(max_turns=2, needs_approval=True, parameters=Reason)(kit)
+        first.tools.append(changed(*kit.tools("ping"), is_enabled=False))
+        first.handoffs = [agent(kit, "billing", handoffs=[first])]
+        first.input_guardrails = [agents.InputGuardrail(Check(), name="check")]
+        return first
+
+    stack.deploy(graph)
+    stack.script("done")
+    assert answer(stack.invoke()) == "done"
+    assert [tool["name"] for tool in stack.requests[0].body["tools"]] == ["ask", "transfer_to_billing"]
+    assert validate() == ["desk", "clerk", "billing"]
