@@ -1,5 +1,6 @@
 """Checks a call's arguments against its tool's schema, before anything runs or anyone is asked."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -47,8 +48,8 @@ def mcp_check(tool: McpTool) -> ArgumentCheck:
         faults = dialect(tool.parameters, registry=Registry()).iter_errors(msgspec.json.decode(arguments))
         try:
             fault = next(faults, None)
-        except Unresolvable:
-            return None  # the server, which knows the rest of its schema, judges them
+        except (Unresolvable, re.error, RecursionError):
+            return None  # a schema that we cannot follow is left for its server to judge
         return f"{fault.json_path}: {fault.message}" if fault else None
 
     return check

@@ -7,9 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from agents import Agent, FunctionTool, Handoff, ModelSettings
+from agents import Agent, FunctionTool, Handoff, ModelSettings, agent_tool_state
 from agents.agent_tool_input import AgentAsToolInput
-from agents.agent_tool_state import drop_agent_tool_run_result, get_agent_tool_state_scope
 from agents.tool_context import ToolContext
 from pydantic import TypeAdapter
 
@@ -74,10 +73,16 @@ def handoff_options(handoff: Handoff[Any, Any]) -> HandoffOptions | None:
 
 
 def nested_run_cleanup(context: ToolContext[Any]) -> Callable[[], None]:
-    """The SDK keeps a suspended nested run in a global until it resumes, and ours are replayed instead."""
+    """The SDK keeps a suspended nested run in a global, and `to_state()` copies it there under new scopes."""
     call = context.tool_call
     assert call is not None
-    return functools.partial(drop_agent_tool_run_result, call, scope_id=get_agent_tool_state_scope(context))
+
+    def drop_in_every_scope() -> None:
+        for scope_id, call_identity in list(agent_tool_state._agent_tool_run_results_by_obj):
+            if call_identity == id(call):
+                agent_tool_state.drop_agent_tool_run_result(call, scope_id=scope_id)
+
+    return drop_in_every_scope
 
 
 def _closure(function: Any) -> dict[str, Any]:
