@@ -4,10 +4,11 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
+import msgspec
 from agents import Agent, GuardrailFunctionOutput, InputGuardrail, OutputGuardrail, RunContextWrapper
 
 from agentengine._internal.errors import FailureCode, TurnError
-from runtime_svc.turn import Turn, scope
+from runtime_svc.turn import GUARDRAIL_SCOPE, Turn, app_code, scope
 
 log = logging.getLogger(__name__)
 
@@ -33,13 +34,16 @@ def _in_order(
         context: RunContextWrapper[Any], shadow: Agent[Any], value: Any
     ) -> GuardrailFunctionOutput:
         for index, guardrail in enumerate(guardrails):
-            with scope(f"guardrail:{stage}:{index}"):
-                if isinstance(guardrail, InputGuardrail):
-                    verdict = (await guardrail.run(agent, value, context)).output
-                else:
-                    verdict = (await guardrail.run(context, agent, value)).output
+            owner = f"The {stage} guardrail {guardrail.get_name()!r} of agent {agent.name!r}"
+            with scope(f"{GUARDRAIL_SCOPE}{stage}:{index}"), app_code(owner, stage == "output"):
+                verdict: object = await _verdict(guardrail, context, agent, value)
+            if turn.refusal:
+                await turn.fail(turn.refusal)
+            if not isinstance(verdict, GuardrailFunctionOutput):
+                problem = f"{owner} returned {type(verdict).__name__}. Return a GuardrailFunctionOutput."
+                await turn.fail(TurnError(FailureCode.AGENT_ERROR, problem))
             if verdict.tripwire_triggered:
-                reason = f"The {stage} guardrail {guardrail.get_name()!r} of agent {agent.name!r} tripped."
+                reason = f"{owner} tripped."
                 log.warning("%s", reason)
                 await turn.fail(
                     TurnError(FailureCode.POLICY_DENIED, "A guardrail blocked this turn.", reason)
@@ -47,3 +51,13 @@ def _in_order(
         return GuardrailFunctionOutput(output_info=None, tripwire_triggered=False)
 
     return run_all
+
+
+async def _verdict(
+    guardrail: Guardrail, context: RunContextWrapper[Any], agent: Agent[Any], value: Any
+) -> GuardrailFunctionOutput:
+    if isinstance(guardrail, OutputGuardrail):
+        return (await guardrail.run(context, agent, value)).output
+    # The Runner hands over the very items that it goes on to send and that the turn commits.
+    own_copy = msgspec.json.decode(msgspec.json.encode(value))
+    return (await guardrail.run(agent, own_copy, context)).output

@@ -1,6 +1,7 @@
 """Catches the runs that an app's own code starts in the runtime, so that none goes unrecorded."""
 
 import dataclasses
+from collections import Counter
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -10,12 +11,12 @@ from agents.run import AgentRunner
 
 from agent_engine_sdk_openai_agents import UnsupportedDurableOpenAIAgentsError
 from agent_engine_sdk_openai_agents._loader import Graph
-from agentengine._internal.errors import TurnError
+from agentengine._internal.errors import FailureCode, TurnError
 from runtime_svc.engine_model import EngineModel
 from runtime_svc.graph import check_agent
 from runtime_svc.refusals import refuse, refuse_any
 from runtime_svc.shadow import shadow_agent
-from runtime_svc.turn import Turn
+from runtime_svc.turn import GUARDRAIL_SCOPE, Turn, current_scope, scope
 
 RUN_CONFIG = RunConfig(tracing_disabled=True, tool_not_found_behavior="return_error_to_model")
 
@@ -32,6 +33,13 @@ class Court:
     turn: Turn
     graph: Graph
     app: object
+    _runs: Counter[str] = dataclasses.field(default_factory=Counter)
+
+    def next_path(self, judge: Agent[Any]) -> str:
+        """Numbered by judge, so that judges side by side keep their paths whichever answers first."""
+        bench = f"{current_scope.get()}/{judge.name}"
+        self._runs[bench] += 1
+        return f"{bench}#{self._runs[bench] - 1}"
 
 
 current_court: ContextVar[Court | None] = ContextVar("current_court", default=None)
@@ -44,27 +52,31 @@ class CheckingRunner(AgentRunner):
         if isinstance(starting_agent.model, EngineModel):
             return await super().run(starting_agent, input, **options)
         court = current_court.get()
-        if court is None:
-            _outside_a_guardrail(starting_agent)
+        if court is None or not current_scope.get().startswith(GUARDRAIL_SCOPE):
+            _refuse_run(starting_agent)
         try:
             judge = _shadow_judge(court, starting_agent, options)
         except TurnError as error:
             await court.turn.fail(error)
         options["run_config"] = RUN_CONFIG
-        return await super().run(judge, input, **options)
+        with scope(court.next_path(judge)):
+            return await super().run(judge, input, **options)
 
     def run_sync(self, starting_agent: Agent[Any], input: Any, **options: Any) -> NoReturn:
-        _outside_a_guardrail(starting_agent)
+        _refuse_run(starting_agent)
 
     def run_streamed(self, starting_agent: Agent[Any], input: Any, **options: Any) -> NoReturn:
-        _outside_a_guardrail(starting_agent)
+        _refuse_run(starting_agent)
 
 
-def _outside_a_guardrail(agent: Agent[Any]) -> NoReturn:
-    raise UnsupportedDurableOpenAIAgentsError(
+def _refuse_run(agent: Agent[Any]) -> NoReturn:
+    message = (
         f"Agent {agent.name!r}: the app ran it itself, where its calls cannot be recorded. "
         "Use Agent.as_tool(), or `await Runner.run(...)` inside a guardrail."
     )
+    if court := current_court.get():
+        court.turn.refusal = TurnError(FailureCode.UNSUPPORTED_CONFIGURATION, message)
+    raise UnsupportedDurableOpenAIAgentsError(message)
 
 
 def _shadow_judge(court: Court, judge: Agent[Any], options: dict[str, Any]) -> Agent[Any]:

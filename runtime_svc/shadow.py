@@ -1,6 +1,7 @@
 """Builds the copy of the graph that the Runner runs, in which every model and tool asks the engine."""
 
-from collections.abc import Mapping
+import inspect
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import agents
@@ -9,10 +10,11 @@ from agents import Agent, FunctionTool, Handoff, ModelSettings, RunContextWrappe
 from agents.tool_context import ToolContext
 
 from agentengine._internal import json_values
+from agentengine._internal.errors import FailureCode, TurnError
 from runtime_svc import guardrails, sdk_internals
 from runtime_svc.engine_model import EngineModel
-from runtime_svc.graph import CheckedAgent, CheckedTool
-from runtime_svc.turn import Turn, scope
+from runtime_svc.graph import CheckedAgent, CheckedTool, refuse_placeholder
+from runtime_svc.turn import Turn, app_code, scope
 
 
 def shadow_graph(turn: Turn, checked: Mapping[str, CheckedAgent], first: str) -> Agent[Any]:
@@ -58,7 +60,7 @@ def _pod_tool(turn: Turn, tool: CheckedTool) -> FunctionTool:
 
 
 def _agent_tool(turn: Turn, tool: CheckedTool, nested: Agent[Any]) -> FunctionTool:
-    shadow = nested.as_tool(tool.spec.name, "", failure_error_function=None, **tool.as_tool_options or {})
+    shadow = nested.as_tool(tool.spec.name, "", failure_error_function=None, **_watched_options(tool))
     run_nested = shadow.on_invoke_tool
 
     async def invoke(context: ToolContext[Any], arguments: str) -> str | None:
@@ -70,14 +72,57 @@ def _agent_tool(turn: Turn, tool: CheckedTool, nested: Agent[Any]) -> FunctionTo
             answer = await run_nested(context, arguments)
         if answer is None:  # it stopped for a wait
             return None
-        text = (
-            answer if type(answer) is str else json_values.canonical(pydantic_core.to_jsonable_python(answer))
-        )
+        text = _as_text(tool, answer)
         await turn.advance(call, output=text)
         return text
 
     shadow.on_invoke_tool = invoke
     return _gated_as_recorded(turn, tool, shadow)
+
+
+def _watched_options(tool: CheckedTool) -> dict[str, Any]:
+    """The app's options for `as_tool`, with callbacks whose faults name them."""
+    options = dict(tool.as_tool_options or {})
+    builder, extractor = options["input_builder"], options["custom_output_extractor"]
+
+    async def build_input(given: object) -> object:
+        owner = f"The input_builder of agent tool {tool.spec.name!r}"
+        with app_code(owner):
+            built = await _called(builder, given)
+        if not isinstance(built, str | list):
+            problem = f"{owner} returned {type(built).__name__}. Return a string or a list of messages."
+            raise TurnError(FailureCode.AGENT_ERROR, problem)
+        return built
+
+    async def extract(result: object) -> str:
+        with app_code(f"The custom_output_extractor of agent tool {tool.spec.name!r}"):
+            extracted = await _called(extractor, result)
+        # As text at once, since None would be taken for a wait.
+        text = _as_text(tool, extracted)
+        refuse_placeholder(tool.spec.target, text.encode())
+        return text
+
+    return options | {
+        "input_builder": builder and build_input,
+        "custom_output_extractor": extractor and extract,
+    }
+
+
+async def _called(callback: Callable[[object], object], argument: object) -> object:
+    value = callback(argument)
+    return await value if inspect.isawaitable(value) else value
+
+
+def _as_text(tool: CheckedTool, answer: object) -> str:
+    if type(answer) is str:
+        return answer
+    try:
+        return json_values.canonical(pydantic_core.to_jsonable_python(answer))
+    except ValueError as error:
+        raise TurnError(
+            FailureCode.AGENT_ERROR,
+            f"Agent tool {tool.spec.name!r}: its answer has no JSON form ({error}). Give it as a string.",
+        ) from None
 
 
 def _gated_as_recorded(turn: Turn, tool: CheckedTool, shadow: FunctionTool) -> FunctionTool:

@@ -9,7 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import msgspec
+from agents import AgentsException, ModelBehaviorError
 
+from agent_engine_sdk_openai_agents import UnsupportedDurableOpenAIAgentsError
 from agentengine._internal.errors import TurnError
 from agentengine._internal.items import Item
 from agentengine._internal.wire import runtime_pb2 as wire
@@ -18,6 +20,7 @@ from runtime_svc.link import AttemptEnded, Link
 
 # The path of the agent tool or guardrail that the running code is under.
 current_scope: ContextVar[str] = ContextVar("current_scope", default="")
+GUARDRAIL_SCOPE = "guardrail:"
 
 
 @contextlib.contextmanager
@@ -27,6 +30,26 @@ def scope(path: str) -> Iterator[None]:
         yield
     finally:
         current_scope.reset(token)
+
+
+class AppCodeFailed(AgentsException):
+    """One of the app's callbacks raised this exception's cause."""
+
+    def __init__(self, owner: str, saw_withheld_text: bool) -> None:
+        super().__init__(owner)
+        self.owner = owner
+        self.saw_withheld_text = saw_withheld_text
+
+
+@contextlib.contextmanager
+def app_code(owner: str, saw_withheld_text: bool = False) -> Iterator[None]:
+    """Names the callback that raised. Left alone, its `SystemExit` would end every turn in the process."""
+    try:
+        yield
+    except (AttemptEnded, ModelBehaviorError, UnsupportedDurableOpenAIAgentsError):
+        raise
+    except (Exception, SystemExit) as error:
+        raise AppCodeFailed(owner, saw_withheld_text) from error
 
 
 @dataclass(frozen=True)
@@ -53,6 +76,8 @@ class Turn:
         self.tool_failure_text = tool_failure_text
         self.calls: dict[str, Call] = {}
         self.cleanup = contextlib.ExitStack()
+        # Set where `fail` cannot be awaited, in case the app's code catches the exception.
+        self.refusal: TurnError | None = None
 
     def model_request(
         self, spec: bytes, conversation: Sequence[Any], withhold_text: bool
