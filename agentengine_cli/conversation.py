@@ -67,7 +67,7 @@ class Conversation:
                 return
             except grpc.RpcError as error:
                 deadline = deadline or time.monotonic() + _RECONNECT_SECONDS
-                lost = accepted and error.code() == grpc.StatusCode.UNAVAILABLE and not _reason(error)
+                lost = accepted and error.code() == grpc.StatusCode.UNAVAILABLE
                 if not lost or time.monotonic() > deadline:
                     raise self._explain(error) from None
             time.sleep(0.2)
@@ -96,6 +96,11 @@ class Conversation:
             return TurnedAway(
                 f"No engine answers at {self.address}. Start one with `agentengine dev up` in the app's "
                 "folder, or give its gRPC address with --address."
+            )
+        if error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
+            return TurnedAway(
+                "The message is far past the engine's --max-message-bytes, 4 MiB by default, so gRPC refused "
+                f"it: {error.details()}. Make it smaller, or raise that limit. (TOO_LARGE)"
             )
         return TurnedAway(f"{error.details()} ({error.code().name})")
 

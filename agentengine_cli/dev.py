@@ -62,8 +62,7 @@ class _Supervisor:
     def start(self) -> None:
         self._services.start()
         directory = self._services.app_dir
-        manifest = load_manifest(directory)
-        for warning in (*manifest.warnings, *_key_warnings(directory, manifest)):
+        for warning in _key_warnings(directory, load_manifest(directory)):
             _show("dev", f"Warning: {warning}")
 
     def reload(self, edited: Path) -> None:

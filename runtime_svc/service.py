@@ -109,6 +109,8 @@ async def _from_the_pod(ask: Callable[[], Awaitable[T]]) -> T:
 
 async def serve(settings: RuntimeSettings) -> None:
     manifest = load_manifest(settings.dir)
+    for warning in manifest.warnings:
+        log.warning("%s", warning)
     runtime = Runtime()
     async with rpc.Server(settings.listen, "--listen") as server:
         add_RuntimeServiceServicer_to_server(runtime, server.grpc)

@@ -47,8 +47,8 @@ def test_it_reloads_on_edits_restarts_what_dies_and_stops_on_ctrl_c(app, source)
     (app / "agent.yaml").write_text("memroy: true\n" + (app / "agent.yaml").read_text())
     source.write_text("import dotenv\ndotenv.load_dotenv(override=True)\n" + source.read_text())
     with ScriptedProvider() as provider, Terminal("dev", "up", *FREE_PORTS, cwd=app) as dev:
-        dev.expect("memroy is not a known key")
         dev.expect(f"OPENAI_API_KEY is not set. .* set it in {app}/.env")
+        dev.expect("memroy is not a known key")
         address = dev.expect(READY)[1]
         engine = services_of(dev)["engine"]
 

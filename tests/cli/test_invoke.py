@@ -93,6 +93,13 @@ def test_a_stream_keeps_nested_text_and_calls_apart_from_the_answer(provider, in
     assert "[consulting assessor]\n  assess_risk: Low risk.\n" in result.stderr
 
 
+@pytest.mark.parametrize("megabytes", [5, 30])
+def test_an_oversized_message_names_the_limit(invoke, megabytes):
+    error = the_error(invoke(stdin="x" * megabytes * 1_000_000))
+    assert "--max-message-bytes" in error
+    assert error.endswith("(TOO_LARGE)")
+
+
 def test_a_models_text_cannot_steer_the_terminal(provider, invoke):
     provider.script(
         Call("look_up_policy", {"policy_id": "\x9b2J"}), "\x1b[2J\x1b]0;title\x07\r\u202e[bold]:smile: é"
@@ -165,12 +172,12 @@ def test_ctrl_c_in_the_chat_cancels_the_turn_and_frees_the_session(provider, ter
         chat.expect("Here I am.\nyou> ")
 
 
-@pytest.mark.parametrize("role", ["toolpod", "engine"])
-def test_a_stream_outlives_a_service_and_says_what_to_disregard(provider, services, terminal, role):
+@pytest.mark.parametrize(("role", "end"), [("toolpod", "kill"), ("engine", "kill"), ("engine", "stop")])
+def test_a_stream_outlives_a_service_and_says_what_to_disregard(provider, services, terminal, role, end):
     provider.script(Reply("Hel", Pause()), "Hi.")
-    with terminal("Hello", "--stream", "--session", role) as stream:
+    with terminal("Hello", "--stream", "--session", f"{end}-{role}") as stream:
         stream.expect("Hel")
-        services.kill(role)
+        getattr(services, end)(role)
         services.start(role)
         assert stream.exit_status() == 0, stream.output
     assert stream.output == "Hel\n[the model starts over: disregard its last 3 characters]\nHi.\n"
