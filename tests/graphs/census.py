@@ -1,0 +1,33 @@
+"""Counts what finished attempts have left in a runtime's memory."""
+
+import asyncio
+import gc
+import json
+
+from agents import Agent, agent_tool_state
+
+from runtime_svc.turn import Turn
+
+NOTHING = {"nested runs": 0, "turns": 0, "tasks": 0}
+
+
+def _census(kit):
+    """Tells, in its instructions, what other attempts have left in the runtime."""
+    gc.collect()
+    left = {
+        "nested runs": len(agent_tool_state._agent_tool_run_results_by_obj),
+        "turns": sum(type(each) is Turn for each in gc.get_objects()),
+        "tasks": sum("agents" in task.get_coro().cr_code.co_filename for task in asyncio.all_tasks()),
+    }
+    return Agent(name="census", instructions=json.dumps(left), model=kit.model)
+
+
+def left_in_the_runtime(stack):
+    stack.deploy(_census)
+    # An attempt ends a moment after its turn has.
+    for _ in range(5):
+        stack.script("Counted.")
+        stack.invoke()
+        if (left := json.loads(stack.requests[-1].body["instructions"])) == NOTHING:
+            break
+    return left
