@@ -1,0 +1,8 @@
+import pytest
+
+from tests.scenarios.cutter import CutStack
+
+
+@pytest.fixture(scope="session")
+def cut_stack(shared_stack):
+    return shared_stack(make=CutStack)

@@ -1,0 +1,125 @@
+"""A stack whose engine reaches its runtime through a proxy that can cut attempts off."""
+
+import collections
+import contextlib
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+
+from agentengine._internal.wire.runtime_pb2 import FromRuntime, ToRuntime
+from tests.mcp_tools.library import library
+from tests.mcp_tools.servers import Served
+from tests.support.stack import Stack
+
+
+class Cutter(grpc.GenericRpcHandler):
+    """Passes every RPC on. A point is a reply, or a commit, that its execution has not had before.
+
+    `cut_at` gets each point's number. Where it says so, the stream is cut and that message is lost.
+    """
+
+    def __init__(self, runtime):
+        self._runtime = runtime
+        self._lock = threading.Lock()
+        self.reset()
+
+    def reset(self):
+        self.cut_at = lambda number: False
+        self.points = set()
+        # The points that were cut, by execution.
+        self.cuts = collections.defaultdict(list)
+
+    def cuts_here(self, execution_id, point):
+        with self._lock:
+            if (execution_id, point) in self.points:
+                return False
+            self.points.add((execution_id, point))
+            if cut := self.cut_at(len(self.points) - 1):
+                self.cuts[execution_id].append(point)
+            return cut
+
+    def service(self, details):
+        def relay(from_engine, context):
+            attempt = _Attempt(self, context) if details.method.endswith("/RunAttempt") else None
+            call = self._runtime.stream_stream(details.method)(
+                attempt.to_runtime(from_engine) if attempt else from_engine, wait_for_ready=True
+            )
+            if not context.add_callback(call.cancel):
+                call.cancel()
+            try:
+                yield from attempt.to_engine(call) if attempt else call
+            except grpc.RpcError as error:
+                context.abort(error.code(), error.details())
+
+        return grpc.stream_stream_rpc_method_handler(relay)
+
+
+class _Attempt:
+    def __init__(self, cutter, context):
+        self._cutter, self._context = cutter, context
+        self._execution_id = None
+        self._asked = {}
+
+    def to_runtime(self, messages):
+        with contextlib.suppress(grpc.RpcError):
+            for raw in messages:
+                message = ToRuntime.FromString(raw)
+                if message.HasField("start"):
+                    self._execution_id = message.start.execution_id
+                elif self._cut(self._asked[message.request_id]):
+                    return
+                yield raw
+
+    def to_engine(self, messages):
+        for raw in messages:
+            message = FromRuntime.FromString(raw)
+            match message.WhichOneof("kind"):
+                case "model":
+                    path = f"{message.model.scope}/model:{message.model.ordinal}".removeprefix("/")
+                    self._asked[message.request_id] = ("model", path)
+                case "call":
+                    self._asked[message.request_id] = (message.call.WhichOneof("result"), message.call.path)
+                case "wait":
+                    self._asked[message.request_id] = ("wait", *(f"{p}/approval" for p in message.wait.paths))
+                case "commit" if self._cut(("commit",)):
+                    return
+            yield raw
+
+    def _cut(self, point):
+        if cut := self._cutter.cuts_here(self._execution_id, point):
+            self._context.cancel()
+        return cut
+
+
+class CutStack(Stack):
+    """It also has an MCP server, called `lib`."""
+
+    def __init__(self, folder):
+        self.library_server = library()
+        self.library = Served(self.library_server)
+        servers = {"lib": {"url": self.library.url, "allowed_tools": ["find", "lend"]}}
+        super().__init__(folder, manifest={"mcp": {"servers": servers}})
+        self._exit.callback(self.library.stop)
+        options = [("grpc.enable_http_proxy", 0)]
+        options += [(f"grpc.{bound}_reconnect_backoff_ms", 100) for bound in ("initial", "max")]
+        runtime = self._exit.enter_context(grpc.insecure_channel(self.services.addresses["runtime"], options))
+        self.cutter = Cutter(runtime)
+        proxy = grpc.server(self._exit.enter_context(ThreadPoolExecutor(32)), [self.cutter])
+        self.services.engine_flags["runtime"] = f"127.0.0.1:{proxy.add_insecure_port('127.0.0.1:0')}"
+        proxy.start()
+        self._exit.callback(lambda: proxy.stop(0).wait())
+
+    def reset(self):
+        super().reset()
+        self.cutter.reset()
+        self.library.requests.clear()
+
+    def all_effects(self):
+        """Each function and MCP tool that ran, with its arguments."""
+        ran = [
+            [value for name, value in each.items() if name not in ("key", "pid")] for each in self.effects()
+        ]
+        for call in self.library.seen("tools/call"):
+            ran.append([call.message["params"]["name"], *call.message["params"]["arguments"].values()])
+        return sorted(" ".join(map(str, each)) for each in ran)
