@@ -76,8 +76,11 @@ class Runtime(RuntimeServiceServicer):
         # Before any of the app's code runs, so that an attempt which that code kills is counted.
         await context.write(attempt.acceptance())
         running = asyncio.create_task(attempt.run())
+        carrying = asyncio.create_task(link.carry(first.start.heartbeat_seconds))
+        # An attempt that breaks before it can say so must end the stream, or heartbeats would go on.
+        running.add_done_callback(lambda _: _end_if_broken(running, carrying))
         try:
-            await link.carry(first.start.heartbeat_seconds)
+            await carrying
         finally:
             running.cancel()
 
@@ -85,6 +88,12 @@ class Runtime(RuntimeServiceServicer):
         if self._app is None:
             await context.abort(grpc.StatusCode.UNAVAILABLE, "the runtime is still starting")
         return self._app
+
+
+def _end_if_broken(attempt: asyncio.Task[None], stream: asyncio.Task[None]) -> None:
+    if not attempt.cancelled() and attempt.exception():
+        log.error("An attempt broke", exc_info=attempt.exception())
+        stream.cancel()
 
 
 async def _from_the_pod(ask: Callable[[], Awaitable[T]]) -> T:

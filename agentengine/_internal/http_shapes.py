@@ -93,7 +93,10 @@ def execution_json(execution: api.Execution) -> Json:
     if status in ("error", "cancelled"):
         calls = execution.completed_tool_calls
         shown["completed_tool_calls"] = [
-            _tool_call(each.call) | _fields(each, "status", "result") for each in calls
+            _tool_call(each.call)
+            | _fields(each, "status", "result")
+            | ({"truncated": True} if each.truncated else {})
+            for each in calls
         ]
     if execution.interrupts:
         context = _suspend_context(execution)

@@ -287,9 +287,12 @@ class CompletedToolCall(_message.Message):
     CALL_FIELD_NUMBER: _builtins.int
     STATUS_FIELD_NUMBER: _builtins.int
     RESULT_FIELD_NUMBER: _builtins.int
+    TRUNCATED_FIELD_NUMBER: _builtins.int
     status: _builtins.str
     """The activity's status: `completed` or `failed`, or `running` or `unknown` with no outcome yet."""
     result: _builtins.str
+    truncated: _builtins.bool
+    """A long result was cut, or long arguments left out. The call's activity has both whole."""
     @_builtins.property
     def call(self) -> Global___ToolCall: ...
     def __init__(
@@ -298,10 +301,11 @@ class CompletedToolCall(_message.Message):
         call: Global___ToolCall | None = ...,
         status: _builtins.str = ...,
         result: _builtins.str = ...,
+        truncated: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "result", b"result", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "result", b"result", "status", b"status", "truncated", b"truncated"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

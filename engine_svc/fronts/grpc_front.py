@@ -1,12 +1,11 @@
 """The public gRPC API."""
 
 import contextlib
-import math
 from collections.abc import AsyncIterator
 from typing import Any
 
 import grpc
-from google.protobuf import any_pb2, struct_pb2
+from google.protobuf import any_pb2, json_format, struct_pb2
 from google.rpc import error_details_pb2, status_pb2
 from grpc_health.v1 import health
 from grpc_reflection.v1alpha import reflection
@@ -152,21 +151,23 @@ def _invocation(request: api.InvokeRequest) -> Invocation:
         user_id=request.user_id,
         resume_map={key: answer_json(answer) for key, answer in request.resume_map.items()} or None,
         idempotency_key=request.idempotency_key,
-        context=_plain(request.context),
+        context=_context(request.context),
         app=request.app,
     )
 
 
-def _plain(value: Any) -> Any:
+def _context(context: struct_pb2.Struct) -> Any:
+    try:
+        return _whole_numbers_as_integers(json_format.MessageToDict(context))
+    except (ValueError, json_format.Error):
+        raise invalid("context holds NaN or an infinity, which JSON lacks. Pass it as a string.") from None
+
+
+def _whole_numbers_as_integers(value: Any) -> Any:
     """A Struct holds every number as a double, and a tool should read 7 where the client wrote 7."""
-    if isinstance(value, struct_pb2.Struct):
-        return {key: _plain(inner) for key, inner in value.items()}
-    if isinstance(value, struct_pb2.ListValue):
-        return [_plain(inner) for inner in value.items()]
-    if isinstance(value, float) and not math.isfinite(value):
-        raise invalid(f"context holds {value}, which is not a JSON number. Pass it as a string.")
-    return (
-        int(value)
-        if isinstance(value, float) and value.is_integer() and abs(value) <= MAX_EXACT_INTEGER
-        else value
-    )
+    if isinstance(value, dict):
+        return {key: _whole_numbers_as_integers(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_whole_numbers_as_integers(inner) for inner in value]
+    is_whole = isinstance(value, float) and value.is_integer() and abs(value) <= MAX_EXACT_INTEGER
+    return int(value) if is_whole else value

@@ -38,11 +38,11 @@ def record_answers(
         raise rejected(f"Execution {execution.id} is {execution.status}, so it has no wait to answer.")
     if stale := sorted(answers.keys() - waiting.keys()):
         raise rejected(
-            f"{stale[0][:80]!r} is unknown or already answered. The open interrupts are {', '.join(waiting)}."
+            f"{stale[0][:80]!r} is unknown or already answered. Still open: {_some(list(waiting))}."
         )
     missing = [key for key in waiting if key not in answers]
     if missing and whole:
-        raise rejected(f"resume_map leaves out {', '.join(missing)}. Answer every open interrupt at once.")
+        raise rejected(f"resume_map leaves out {_some(missing)}. Answer every open interrupt at once.")
     recorded = [_record(key, waiting[key], answer) for key, answer in answers.items()]
     if missing:
         return [
@@ -64,6 +64,11 @@ def record_answers(
         *recorded,
         *(event.insert() for event in reopened),
     ], True
+
+
+def _some(ids: list[str]) -> str:
+    """gRPC carries an error in a header, which has little room."""
+    return ", ".join(ids[:5]) + (f" and {len(ids) - 5} more" if len(ids) > 5 else "")
 
 
 def _record(key: str, wait: Activity, answer: object) -> Statement:

@@ -1,10 +1,12 @@
 """Reads executions and their activities."""
 
+import msgspec
+
 from agentengine._internal.http_shapes import status_name
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.operations import lookup, paging, views
 from engine_svc.store.database import Database
-from engine_svc.store.records import Activity, Execution, select, where
+from engine_svc.store.records import Activity, Detail, Execution, select, where
 
 
 class Executions:
@@ -47,14 +49,17 @@ class Executions:
         execution = await lookup.execution_of(self._db, request.execution_id, request.user_id)
         size = paging.page_size(request.limit, default=paging.MAX_PAGE_SIZE)
         start = paging.decode_token(request.page_token, paging.Count) if request.page_token else 0
-        records = await select(
-            self._db, Activity, "WHERE execution_id = :id ORDER BY position", id=execution.id
+        clause = "WHERE execution_id = :id AND position >= :start ORDER BY position LIMIT :rows"
+        records = await select(self._db, Activity, clause, id=execution.id, start=start, rows=size + 1)
+        calls = await self._db.read(
+            "SELECT DISTINCT name, detail FROM activities WHERE execution_id = :id AND kind = 'tool'",
+            id=execution.id,
         )
-        hidden = {each.name: fields for each in records if (fields := each.details.redact_fields)}
-        entries = (
-            (each.position, views.activity(each, execution, hidden))
-            for each in records
-            if each.position >= start
-        )
+        hidden = {
+            name: fields
+            for name, detail in calls
+            if (fields := msgspec.json.decode(detail, type=Detail).redact_fields)
+        }
+        entries = ((each.position, views.activity(each, execution, hidden)) for each in records)
         shown, token = paging.page(entries, size)
         return api.ListActivitiesResponse(activities=shown, next_page_token=token)

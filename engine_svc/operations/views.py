@@ -12,6 +12,9 @@ from engine_svc.store.records import ACTIVE, Activity, Execution, Session, Turn,
 
 REDACTED = "[REDACTED]"
 
+# So that a client with gRPC's default limits can always read why a turn failed.
+_COMPLETED_CALLS_BYTES = 1024 * 1024
+
 
 def timestamp(microseconds: int | None) -> Timestamp | None:
     if microseconds is None:
@@ -74,10 +77,21 @@ async def execution(db: Database, record: Execution) -> api.Execution:
             return await execution(db, latest)
         view.interrupts.extend(map(interrupt, waits))
     elif record.status in ("error", "cancelled"):
-        for call in await _activities(db, record, "kind = 'tool' AND started_at IS NOT NULL"):
-            view.completed_tool_calls.add(
-                call=tool_call(call), status=_status(call, record), result=call.output.decode()
-            )
+        calls = await _activities(db, record, "kind = 'tool' AND started_at IS NOT NULL")
+        share = _COMPLETED_CALLS_BYTES // max(1, 2 * len(calls))
+        view.completed_tool_calls.extend(_completed_call(call, record, share) for call in calls)
+    return view
+
+
+def _completed_call(call: Activity, record: Execution, max_bytes: int) -> api.CompletedToolCall:
+    view = api.CompletedToolCall(
+        call=tool_call(call),
+        status=_status(call, record),
+        result=call.output[:max_bytes].decode(errors="ignore"),
+        truncated=max(len(call.input), len(call.output)) > max_bytes,
+    )
+    if len(call.input) > max_bytes:
+        view.call.args_json = ""
     return view
 
 
@@ -92,7 +106,7 @@ def _status(activity: Activity, record: Execution) -> str:
     if record.status in (*ACTIVE, "suspended"):
         return activity.status
     if activity.status == "pending":
-        return "skipped" if activity.tries == 1 else "unknown"
+        return "unknown" if activity.kind == "tool" and activity.started_at else "skipped"
     if activity.status == "running" and activity.kind == "agent":
         return "failed" if record.status == "error" else record.status
     return activity.status

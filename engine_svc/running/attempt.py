@@ -122,7 +122,7 @@ class Attempt:
 
     def _call(self, request: wire.CallRequest) -> Activity | asyncio.Task[Activity]:
         call = self._recorded_call(request.path)
-        if call.status == "pending" and call.tries == 1 and request.HasField("invalid"):
+        if call.status == "pending" and not call.started_at and request.HasField("invalid"):
             error = f"The arguments do not fit the tool's schema: {request.invalid}"
             return self._change(
                 call, [("tool_result", call.path)], status="failed", error=error, ended_at=now()

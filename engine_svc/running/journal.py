@@ -102,8 +102,10 @@ class Journal:
         self._announced.update(unannounced)
         rows = [Event(self.execution.id, next(self._event_numbers), *event) for event in unannounced]
         blobs, self._unsaved_blobs = self._unsaved_blobs, []
+        self.execution.writes += 1
+        fence = changes.progress(self.execution)
         written = self.db.write(
-            changes.progress(self.execution),
+            fence,
             *(blob.insert(required=False) for blob in blobs),
             *(row.insert() for row in (*new, *rows)),
             *(changes.change_activity(activity, **values) for activity, values in changed),
@@ -127,11 +129,13 @@ class Journal:
         try:
             await asyncio.shield(written)
         except Conflict as conflict:
-            raise Replaced from conflict
+            if conflict.unmet is fence:
+                raise Replaced from conflict
+            raise
 
     async def race_pod(self, activity: Activity, values: Mapping[str, object]) -> Activity:
         """Change a tool call unless a pod has changed it first, and give it as it then stands."""
-        fence = changes.progress(self.execution)
+        fence = changes.change_execution(self.execution)
         try:
             await self.db.write(fence, changes.change_activity(activity, **values))
         except Conflict as conflict:

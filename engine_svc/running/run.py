@@ -45,25 +45,31 @@ class Run:
 
     async def _run(self) -> None:
         try:
-            journal = await Journal.open(self._db, self.execution, self.transcript)
             try:
-                await self._finish(journal, await self._ending(journal))
-            except TurnError as error:
-                await self._fail(journal, error)
+                await self._run_to_an_ending()
             except (Replaced, StoreUnavailable):
                 raise
             except Exception:
                 # Left running, it would be taken over and fail the same way for ever.
                 log.exception("Execution %s met a fault in the engine", self.execution.id)
-                await self._fail(
-                    journal, TurnError(FailureCode.UNAVAILABLE, "The engine met a fault; see its log.")
-                )
+                fault = {
+                    "error_code": FailureCode.UNAVAILABLE,
+                    "error": "The engine met a fault; see its log.",
+                }
+                await self._db.try_write(*changes.transition(self.execution, "error", "", **fault))
         except Replaced:
             log.info("Execution %s was cancelled or has another owner", self.execution.id)
         except StoreUnavailable as error:
             log.warning("Execution %s waits for the store: %s", self.execution.id, error)
         finally:
             self._work.abandon()
+
+    async def _run_to_an_ending(self) -> None:
+        journal = await Journal.open(self._db, self.execution, self.transcript)
+        try:
+            await self._finish(journal, await self._ending(journal))
+        except TurnError as error:
+            await self._fail(journal, error)
 
     async def _ending(self, journal: Journal) -> Ending:
         shared = (journal, self._work, self._backend, self._settings)

@@ -30,17 +30,18 @@ class ToolCalls:
         return self._work.join(call, lambda: self._settle(call))
 
     async def _settle(self, call: Activity) -> Activity:
-        while call.status in ("pending", "running"):
-            call = await (self._find_a_pod(call) if call.status == "pending" else self._follow(call))
+        steps = {"pending": self._find_a_pod, "running": self._follow, "cancelled": self._lose}
+        while call.status in steps:
+            call = await steps[call.status](call)
         if not call.error_code:
             await self._journal.record(events=[("tool_result", call.path)])
         return call
 
     async def _find_a_pod(self, call: Activity) -> Activity:
+        self._work.check_not_stopped()
         wait = self._settings.toolpod_wait_seconds
         deadline = time.monotonic() + wait
         while True:
-            self._work.check_not_stopped()
             try:
                 await self._offer(call)
                 return call
@@ -48,16 +49,19 @@ class ToolCalls:
                 reason = (
                     f"No tool pod at {self._backend.toolpod_target} took the call within {wait:g} s: {lost}."
                 )
+            await asyncio.sleep(RETRY_SECONDS)
             call = await self._journal.reload(call)
             if call.status != "pending":
                 return call
+            if self._work.stopped.done():
+                # A pod may still hold the offer, and must not start it once we have stopped watching.
+                return await self._journal.race_pod(call, changes.next_try(call))
             if time.monotonic() > deadline:
                 # Only a call that was never claimed is known to have had no effect.
                 never_ran = {"status": "failed", "error": reason, "ended_at": now()}
                 return await self._journal.race_pod(
-                    call, never_ran if call.tries == 1 else _unknown(call, reason)
+                    call, _unknown(call, reason) if call.started_at else never_ran
                 )
-            await asyncio.sleep(RETRY_SECONDS)
 
     async def _offer(self, call: Activity) -> None:
         """Returns once the pod's outcome is recorded."""
@@ -80,8 +84,6 @@ class ToolCalls:
         stream.add_done_callback(lambda _: None)
 
     async def _record(self, call: Activity, report: ToolReport) -> bool:
-        if report.HasField("claim"):
-            self._work.check_not_stopped()
         written = claims.write_report(self._journal.db, report)
         if not report.HasField("outcome"):
             return await claims.accepted(written)
@@ -92,7 +94,7 @@ class ToolCalls:
                 assign(call, claims.outcome_values(report))
 
         written.add_done_callback(remember)
-        if not report.outcome.error_code:
+        if report.outcome.status != "cancelled" and not report.outcome.error_code:
             # Two writes, since only the event is fenced by the epoch, but one commit.
             await self._journal.record(events=[("tool_result", call.path)])
         return await claims.accepted(asyncio.shield(written))
@@ -121,16 +123,17 @@ class ToolCalls:
         watch = LapseWatch[str](self._settings.lease_seconds)
         while call.status == "running":
             if watch.lapsed({call.path: call.renewals}):
-                rerun = call.rerunnable and call.tries < _MAX_TRIES
-                reason = (
-                    f"It has been tried {call.tries} times." if call.rerunnable else "It must not run twice."
-                )
-                return await self._journal.race_pod(
-                    call, changes.next_try(call) if rerun else _unknown(call, reason)
-                )
+                return await self._lose(call)
             await asyncio.sleep(_FOLLOW_SECONDS)
             call = await self._journal.reload(call)
         return call
+
+    async def _lose(self, call: Activity) -> Activity:
+        """The call began and gave no result."""
+        if call.rerunnable and call.tries < _MAX_TRIES:
+            return await self._journal.race_pod(call, changes.next_try(call))
+        reason = f"It has been tried {call.tries} times." if call.rerunnable else "It must not run twice."
+        return await self._journal.race_pod(call, _unknown(call, reason))
 
 
 def _unknown(call: Activity, reason: str) -> dict[str, object]:

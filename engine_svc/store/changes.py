@@ -10,6 +10,7 @@ _PROGRESS = (
     "app_version",
     "attempts",
     "pinned",
+    "writes",
     "input_tokens",
     "cached_tokens",
     "output_tokens",
@@ -29,8 +30,9 @@ def change_execution(execution: Execution, **values: object) -> Statement:
 
 
 def progress(execution: Execution) -> Statement:
-    """The fence that leads each of the owner's writes."""
-    return change_execution(execution, **{column: getattr(execution, column) for column in _PROGRESS})
+    """Leads each of the owner's writes: fenced by the epoch, and by the write before it having been kept."""
+    change = change_execution(execution, **{column: getattr(execution, column) for column in _PROGRESS})
+    return required(f"{change.sql} AND writes = :writes - 1", **change.parameters)
 
 
 def transition(
@@ -162,10 +164,13 @@ def renew(key: dict[str, object]) -> Statement:
 
 
 def record_outcome(key: dict[str, object], values: dict[str, object]) -> Statement:
-    """Fenced by the try alone, so that it outlives its engine and settles what stood as unknown."""
+    """Fenced by the try alone, so that it outlives its engine.
+
+    Only a result settles what stood as unknown: any other ending may be our own doing, after the effect.
+    """
     return required(
         f"UPDATE activities SET {_assignments(values)} WHERE {_THIS_TRY} AND claimant = :claimant "
-        "AND status IN ('running', 'unknown')",
+        "AND (status = 'running' OR (status = 'unknown' AND :status = 'completed'))",
         **key,
         **values,
     )

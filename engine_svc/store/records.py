@@ -121,6 +121,8 @@ class Execution(Record):
     updated_at: int
     app_version: str = ""
     attempts: int = 0
+    # How many writes its owners have made. They build on each other, so none may follow one that failed.
+    writes: int = 0
     # The digest of what the runtime pinned.
     pinned: str = ""
     wait_deadline: int | None = None

@@ -46,6 +46,7 @@ MIGRATIONS = [
         updated_at BIGINT NOT NULL,
         app_version TEXT NOT NULL,
         attempts INTEGER NOT NULL,
+        writes BIGINT NOT NULL,
         pinned TEXT NOT NULL,
         wait_deadline BIGINT,
         input_tokens BIGINT NOT NULL,

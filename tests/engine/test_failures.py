@@ -1,5 +1,6 @@
 """Services that die, freeze or stay away."""
 
+import contextlib
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,15 @@ from tests.support.stack import TOOL_FAILURE, kinds, outputs, text_of, until
 @pytest.fixture
 def stack(impatient_stack):
     return impatient_stack
+
+
+@contextlib.contextmanager
+def frozen(stack, role):
+    os.kill(stack.services.pid(role), signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(stack.services.pid(role), signal.SIGCONT)
 
 
 def test_a_new_attempt_joins_the_calls_that_were_in_flight_when_the_runtime_was_killed(stack):
@@ -37,10 +47,9 @@ def test_a_frozen_runtime_counts_as_lost(stack):
     stack.script(Call("hold", {"gate": "a"}), "Done.")
     turn = stack.invoke(wait=False)
     until(stack.effects)
-    os.kill(stack.services.pid("runtime"), signal.SIGSTOP)
-    stack.open_gate("a")
-    until(lambda: any("silent" in line for line in stack.logs["engine"]))
-    os.kill(stack.services.pid("runtime"), signal.SIGCONT)
+    with frozen(stack, "runtime"):
+        stack.open_gate("a")
+        until(lambda: any("silent" in line for line in stack.logs["engine"]))
 
     assert stack.settled(turn["execution_id"])["response"] == "Done."
     assert (len(stack.effects()), len(stack.requests)) == (1, 2)
@@ -194,16 +203,65 @@ def test_a_frozen_pods_late_result_settles_what_stood_as_unknown(stack):
     stack.script(Call("charge", {"gate": "a"}), "Done.")
     turn = stack.invoke(wait=False)
     until(stack.effects)
-    os.kill(stack.services.pid("toolpod"), signal.SIGSTOP)
-    try:
+    with frozen(stack, "toolpod"):
         assert stack.settled(turn["execution_id"])["error_code"] == "outcome_unknown"
-    finally:
         stack.open_gate("a")
-        os.kill(stack.services.pid("toolpod"), signal.SIGCONT)
     until(lambda: stack.execution(turn["execution_id"])["completed_tool_calls"][0]["result"] == "charged")
 
     assert stack.retry(turn["execution_id"])["response"] == "Done."
     assert len(stack.effects()) == 1
+
+
+def test_a_call_that_a_woken_pod_stops_halfway_stays_unknown(stack):
+    def gated(kit):
+        (tool,) = kit.tools("hold_async")
+        tool.needs_approval = True
+        return Agent(name="desk", model=kit.model, tools=[tool])
+
+    stack.deploy(gated)
+    stack.script(Call("hold_async", {"gate": "a"}), "Other.")
+    turn = stack.resume(stack.invoke(), wait=False)
+    until(stack.effects)
+    with frozen(stack, "toolpod"):
+        assert stack.settled(turn["execution_id"])["error_code"] == "outcome_unknown"
+    until(lambda: stack.effects("stopped"))
+    # A whole turn later, the pod has reported the stop.
+    assert stack.invoke()["response"] == "Other."
+
+    assert stack.execution(turn["execution_id"])["completed_tool_calls"][0]["status"] == "unknown"
+    assert stack.http.post(f"/api/v1/executions/{turn['execution_id']}/retry").status_code == 400
+
+
+def test_a_call_that_is_on_offer_when_the_turn_fails_is_waited_for_or_never_starts(shared_stack):
+    def graph(kit):
+        async def broken_input(options):
+            raise ValueError("no input")
+
+        helper = kit.as_tool(
+            Agent(name="helper", model=kit.model), "helper", input_builder=broken_input, needs_approval=True
+        )
+        (charge,) = kit.tools("charge")
+        charge.needs_approval = True
+        return Agent(name="desk", model=kit.model, tools=[charge, helper])
+
+    stack = shared_stack()
+    stack.deploy(graph)
+    stack.script(Reply(Call("charge", {"gate": "a"}), Call("helper", {"input": "x"})))
+    stack.open_gate("a")
+    turn = stack.invoke()
+    with frozen(stack, "toolpod"):
+        stack.resume(turn, wait=False)
+        until(lambda: any("no input" in line for line in stack.logs["runtime"]))
+    failed = stack.settled(turn["execution_id"])
+
+    assert failed["error_code"] == "agent_error"
+    assert [each["status"] for each in failed["completed_tool_calls"]] == ["completed"] * len(stack.effects())
+
+
+def test_a_response_that_cannot_be_stored_fails_the_turn_once(stack):
+    stack.script(Reply("Hi.", usage={"input_tokens": 2**63}))
+
+    assert (stack.invoke()["error_code"], len(stack.requests)) == ("unavailable", 1)
 
 
 def test_a_tool_that_blocks_for_longer_than_every_lease_runs_once(stack):

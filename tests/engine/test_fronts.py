@@ -258,6 +258,35 @@ def test_sixty_large_results_cross_every_hop_and_replay(stack):
     assert text_of(stack.watch(turn["execution_id"]).read_all()) == "Done."
 
 
+def test_a_failed_turn_with_large_results_fits_a_default_grpc_client(stack):
+    stack.script(Reply(*[Call("evaluate", {"expression": "'é' * 1_000_000"})] * 3, Call("ping")), Fail(400))
+    failed = stack.grpc.Invoke(api.InvokeRequest(message="hello"))
+
+    assert failed.error_code == "llm_invocation_failed"
+    assert [each.truncated for each in failed.completed_tool_calls] == [True, True, True, False]
+    assert failed.completed_tool_calls[3].result == "pong"
+
+
+def test_a_stale_answer_among_hundreds_of_waits_gets_its_code_on_grpc(stack):
+    stack.script(Reply(*[Call("pay", {"amount": 1})] * 400))
+    resume = api.InvokeRequest(
+        session_id=stack.invoke()["session_id"], resume_map={"x": api.Answer(confirmed=True)}
+    )
+
+    assert turned_away(stack.grpc.Invoke, resume)[1].reason == "RESUME_INPUT_INVALID"
+
+
+def test_a_grpc_context_is_read_as_json(stack):
+    stack.script(Call("whoami"), "Hi.")
+    unset = api.InvokeRequest(message="hello")
+    unset.context.fields["a"].Clear()
+    stack.grpc.Invoke(unset)
+
+    assert '"context":{"a":null}' in outputs(stack.requests[-1])[0]
+    not_json = api.InvokeRequest(message="hello", context={"a": float("nan")})
+    assert turned_away(stack.grpc.Invoke, not_json)[1].reason == "INVALID_REQUEST"
+
+
 def test_activity_views_hide_redacted_arguments(stack):
     stack.script(
         Call("log_in", {"name": "ann", "password": "hunter2"}), Call("log_in", {"password": "hunter2"}), "In."

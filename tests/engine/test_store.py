@@ -7,9 +7,11 @@ import sqlite3
 import pytest
 
 from agentengine._internal.errors import SetupError
+from engine_svc.running.journal import Journal, Replaced
 from engine_svc.store import changes, open_database
 from engine_svc.store.database import Conflict
-from engine_svc.store.records import Activity, Blob, Execution, WholeExecution, find, select
+from engine_svc.store.records import Activity, Blob, Event, Execution, WholeExecution, find, select
+from engine_svc.transcript import Transcript
 
 
 @pytest.fixture
@@ -51,9 +53,21 @@ async def test_one_pod_wins_a_claim_and_may_repeat_it(db, call):
 async def test_a_replaced_owner_can_record_nothing_and_start_nothing(db, call):
     stale = await find(db, Execution, id="e")
     await take_over(db)
+    stale.writes += 1
 
     assert not await db.try_write(changes.progress(stale))
     assert not await db.try_write(changes.claim(key(call, "a"), stale.epoch, False))
+
+
+async def test_no_write_of_the_owners_follows_one_that_failed(db, call):
+    execution = await find(db, Execution, id="e")
+    journal = Journal(db, execution, None, [], Transcript({call.path: call}))
+    failing = journal.record(call.insert(), events=[("tool_call", call.path)])
+    following = journal.record(events=[("tool_result", call.path)])
+    results = await asyncio.gather(failing, following, return_exceptions=True)
+
+    assert [type(result) for result in results] == [Conflict, Replaced]
+    assert await select(db, Event, "") == []
 
 
 async def test_an_outcome_outlives_its_engine_but_not_its_try(db, call):
