@@ -35,7 +35,7 @@ class _Loader(yaml.SafeLoader):
         # The scanner's time is quadratic in the number of open brackets.
         if self.flow_level > MAX_DEPTH:
             raise RecursionError
-        super().fetch_flow_collection_start(token_class)  # type: ignore[no-untyped-call]
+        super().fetch_flow_collection_start(token_class)
 
 
 class YamlFile:
@@ -50,7 +50,7 @@ class YamlFile:
             self._values = 0
             self._check(self._root, depth=0)
             # This also resolves merges, in the nodes themselves.
-            self.contents: Any = loader.construct_document(self._root)  # type: ignore[no-untyped-call]
+            self.contents: Any = loader.construct_document(self._root)
         except yaml.MarkedYAMLError as error:
             raise SetupError(f"{path}, {_syntax_fault(error, text)}") from None
         except yaml.reader.ReaderError as error:
