@@ -56,6 +56,10 @@ class ToolPod(ToolPodServiceServicer):
     def _models(self) -> dict[str, ModelCaller]:
         return {llm_id: ModelCaller(each) for llm_id, each in self._app.build().registrations.items()}
 
+    async def aclose(self) -> None:
+        for caller in vars(self).get("_models", {}).values():
+            await caller.aclose()
+
     async def GetEnvironment(self, request: wire.GetEnvironmentRequest, context: Context) -> wire.Environment:
         shared = {name: os.environ[name] for name in self._app.manifest.runtime_env if name in os.environ}
         return wire.Environment(names=list(os.environ), values=shared)
@@ -150,7 +154,13 @@ async def serve(settings: ToolPodSettings) -> None:
             app = await asyncio.to_thread(load_app, settings.dir, manifest, "tool")
         except SetupError as error:
             raise SetupError(without_secrets(str(error))) from None
-        add_ToolPodServiceServicer_to_server(ToolPod(app, settings, EngineServiceStub(channel)), server.grpc)
+        pod = ToolPod(app, settings, EngineServiceStub(channel))
+        add_ToolPodServiceServicer_to_server(pod, server.grpc)
         await server.start(ready=True)
         log.info("The tool pod of %s is listening on %s", app.name, settings.listen)
-        await serve_forever()
+        try:
+            await serve_forever()
+        finally:
+            # Calls first, so that the engine starts them over instead of hearing that they failed.
+            await server.grpc.stop(grace=0)
+            await pod.aclose()

@@ -40,4 +40,6 @@ def run_service(package: str, service: Coroutine[Any, Any, None]) -> None:
 async def serve_forever() -> None:
     # What start-up loaded stays for good, so the collector need not walk it again.
     gc.freeze()
+    # At the default of 700 it runs several times in each turn, and finds almost nothing.
+    gc.set_threshold(10_000)
     await asyncio.Event().wait()

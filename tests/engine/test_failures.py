@@ -138,13 +138,16 @@ def test_a_restarted_engine_starts_a_model_call_over_and_says_what_to_drop(stack
     assert not any("Traceback" in line for line in stack.logs["engine"])
 
 
-def test_a_model_call_starts_over_when_its_pod_is_killed(stack):
+@pytest.mark.parametrize("stop", ["kill", "stop"])
+def test_a_model_call_starts_over_when_its_pod_goes(stack, stop):
     stack.script(Reply("Hel", Pause()), "Hi")
     stream = stack.stream()
     stream.read_text("Hel")
-    stack.restart("toolpod")
+    getattr(stack.services, stop)("toolpod")
+    stack.services.start()
 
     assert (kinds(stream.read_all()), text_of(stream.seen)) == (["text", "reset", "text", "done"], "Hi")
+    assert not any("ERROR" in line for line in stack.logs["toolpod"])
 
 
 def test_a_tool_is_run_again_with_the_same_key_when_its_pod_is_killed(stack):
