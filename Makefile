@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --compile -c constraints.txt
 
-.PHONY: demo test check bench
+.PHONY: demo test check bench embeddings
 
 demo: .venv/installed
 	@$(BIN)/python scripts/demo.py
@@ -22,6 +22,11 @@ check: .venv/installed-dev
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# The extra and the local model that one test needs.
+embeddings: .venv/installed-dev
+	$(INSTALL) -e '.[embeddings]'
+	$(BIN)/python -c 'from toolpod_svc.embeddings import Embedder, Embeddings; Embedder(Embeddings(provider="fastembed"))'
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("This needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12")'

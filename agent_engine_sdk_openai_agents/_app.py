@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from agents import Agent, FunctionTool, Model, ModelSettings
 
 from agent_engine_sdk_openai_agents._building import current_build, host
+from agent_engine_sdk_openai_agents._memory import Memory
 from agent_engine_sdk_openai_agents._models import DEFAULT_LLM_ID, Registration
 from agent_engine_sdk_openai_agents._request import current_request
 from agent_engine_sdk_openai_agents._tools import OnUnknownOutcome, RegisteredTool, issue, register
@@ -45,6 +46,11 @@ class App:
     def agent_config(self) -> dict[str, Any]:
         """The contents of agent.yaml; empty unless one of the services imported the app."""
         return host.agent_config
+
+    @property
+    def memory(self) -> Memory:
+        """The project's long-term memory, for tools. It is off unless agent.yaml has `memory: true`."""
+        return Memory()
 
     def tool(
         self,

@@ -1,10 +1,11 @@
 """One call of an app's entrypoint."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from agent_engine_sdk_openai_agents._models import Registration
+from agentengine._internal.memory_requests import Answer, Operation
 from agentengine._internal.specs import McpTool
 
 
@@ -24,6 +25,9 @@ class Host:
 
     loading: bool = False
     agent_config: dict[str, object] = field(default_factory=dict)
+    memory_on: bool = False
+    # In the tool pod: takes the execution, the user that the tool named, and what it asks.
+    memory: Callable[[str, str, Operation], Answer] | None = None
 
 
 host = Host()

@@ -79,6 +79,7 @@ def load_app(directory: Path, manifest: Manifest, role: Literal["aer", "tool"]) 
     sys.path[:0] = [str(directory), str(directory / "src")]
     host.loading = True
     host.agent_config = manifest.contents
+    host.memory_on = manifest.memory_on
 
     module_name, _, attribute = manifest.entrypoint.partition(":")
     where = f"{directory / 'agent.yaml'}: entrypoint {manifest.entrypoint}"

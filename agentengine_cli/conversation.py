@@ -24,14 +24,9 @@ class TurnedAway(SetupError):
 
 class Conversation:
     def __init__(self, address: str, *, app: str = "", session_id: str = "", user_id: str = "") -> None:
-        options = {
-            "grpc.max_receive_message_length": UNLIMITED,
-            "grpc.max_reconnect_backoff_ms": 500,
-            "grpc.enable_http_proxy": 0,
-        }
         self.address, self.app, self.user_id = address, app, user_id
         self.session_id = session_id or uuid.uuid4().hex
-        self._channel = grpc.insecure_channel(address, list(options.items()))
+        self._channel = engine_channel(address)
         self._engine = AgentServiceStub(self._channel)
 
     def close(self) -> None:
@@ -69,7 +64,7 @@ class Conversation:
                 deadline = deadline or time.monotonic() + _RECONNECT_SECONDS
                 lost = accepted and error.code() == grpc.StatusCode.UNAVAILABLE
                 if not lost or time.monotonic() > deadline:
-                    raise self._explain(error) from None
+                    raise explain(error, self.address) from None
             time.sleep(0.2)
 
     def latest(self) -> api.Execution | None:
@@ -79,7 +74,7 @@ class Conversation:
         except grpc.RpcError as error:
             if error.code() == grpc.StatusCode.NOT_FOUND:
                 return None
-            raise self._explain(error) from None
+            raise explain(error, self.address) from None
 
     def cancel_running_turn(self) -> bool:
         with contextlib.suppress(TurnedAway, grpc.RpcError):
@@ -89,20 +84,37 @@ class Conversation:
                 return self._engine.CancelExecution(request, timeout=10).cancelled
         return False
 
-    def _explain(self, error: grpc.RpcError) -> TurnedAway:
-        if reason := _reason(error):
-            return TurnedAway(f"{error.details()} ({reason})")
-        if error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.UNIMPLEMENTED):
-            return TurnedAway(
-                f"No engine answers at {self.address}. Start one with `agentengine dev up` in the app's "
-                "folder, or give its gRPC address with --address."
-            )
-        if error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
-            return TurnedAway(
-                "The message is far past the engine's --max-message-bytes, 4 MiB by default, so gRPC refused "
-                f"it: {error.details()}. Make it smaller, or raise that limit. (TOO_LARGE)"
-            )
-        return TurnedAway(f"{error.details()} ({error.code().name})")
+
+def engine_channel(address: str) -> grpc.Channel:
+    options = {
+        "grpc.max_receive_message_length": UNLIMITED,
+        "grpc.max_reconnect_backoff_ms": 500,
+        "grpc.enable_http_proxy": 0,
+    }
+    return grpc.insecure_channel(address, list(options.items()))
+
+
+def explain(error: grpc.RpcError, address: str) -> TurnedAway:
+    if reason := _reason(error):
+        return TurnedAway(f"{error.details()} ({reason})")
+    if error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.UNIMPLEMENTED):
+        return TurnedAway(
+            f"No engine answers at {address}. Start one with `agentengine dev up` in the app's "
+            "folder, or give its gRPC address with --address."
+        )
+    if error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
+        return TurnedAway(
+            "The message is far past the engine's --max-message-bytes, 4 MiB by default, so gRPC refused "
+            f"it: {error.details()}. Make it smaller, or raise that limit. (TOO_LARGE)"
+        )
+    return TurnedAway(f"{error.details()} ({error.code().name})")
+
+
+def require_utf8(what: str, text: str) -> None:
+    try:
+        text.encode()
+    except UnicodeError:
+        raise SetupError(f"{what} is not UTF-8 text. Convert it to UTF-8.") from None
 
 
 def ending(event: api.Event) -> api.Execution | None:

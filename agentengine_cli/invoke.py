@@ -12,7 +12,7 @@ from google.protobuf import json_format
 from agentengine._internal.errors import SetupError
 from agentengine._internal.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
-from agentengine_cli.conversation import Conversation, TurnedAway, ending
+from agentengine_cli.conversation import Conversation, TurnedAway, ending, require_utf8
 from agentengine_cli.terminal import note, one_line, say
 from agentengine_cli.transcript import Transcript
 
@@ -45,7 +45,7 @@ def invoke_command(
         "--user-id": user_id,
         "--app": app,
     }.items():
-        _require_utf8(what, text or "")
+        require_utf8(what, text or "")
 
     with contextlib.closing(Conversation(address, app=app, session_id=session, user_id=user_id)) as talk:
         if chatting:
@@ -133,7 +133,7 @@ def _chat(talk: Conversation) -> None:
             elif not (message := input("you> ")).strip():
                 continue
             try:
-                _require_utf8("The message", message)
+                require_utf8("The message", message)
                 execution = _shown_turn(talk, message, answers, stream=True)
             except SetupError as error:
                 note(f"Error: {error}")
@@ -179,13 +179,6 @@ def _parse_answers(text: str) -> Answers:
     if not answers:
         raise SetupError(f"--resume is empty. {advice}")
     return answers
-
-
-def _require_utf8(what: str, text: str) -> None:
-    try:
-        text.encode()
-    except UnicodeError:
-        raise SetupError(f"{what} is not UTF-8 text. Convert it to UTF-8.") from None
 
 
 def _login_name() -> str:

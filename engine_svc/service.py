@@ -18,6 +18,7 @@ from engine_svc.fronts.grpc_front import add_public_services
 from engine_svc.fronts.http_front import http_app
 from engine_svc.fronts.internal_front import InternalService
 from engine_svc.fronts.turned_away import max_request_bytes
+from engine_svc.memory.for_tools import ToolMemory
 from engine_svc.operations import Operations
 from engine_svc.running.owner import Owner
 from engine_svc.store import open_database
@@ -38,7 +39,9 @@ async def serve(settings: EngineSettings) -> None:
         owner = Owner(db, backend, settings)
         operations = Operations(db, owner, backend, settings)
 
-        add_EngineServiceServicer_to_server(InternalService(db, backend), internal.grpc)
+        add_EngineServiceServicer_to_server(
+            InternalService(db, backend, ToolMemory(db, settings)), internal.grpc
+        )
         await add_public_services(public, operations)
         await owner.register()
         for server in (internal, public):

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import grpc
 import msgspec
 
+from agent_engine_sdk_openai_agents._building import host
 from agent_engine_sdk_openai_agents._loader import LoadedApp, load_app
 from agentengine._internal import rpc
 from agentengine._internal.errors import SetupError, TurnError
@@ -24,7 +25,9 @@ from agentengine._internal.wire.toolpod_pb2_grpc import (
     ToolPodServiceServicer,
     add_ToolPodServiceServicer_to_server,
 )
+from toolpod_svc.embeddings import Embedder
 from toolpod_svc.functions import AppLoops, FunctionCall
+from toolpod_svc.memory import MemoryLink
 from toolpod_svc.model_calls import failure_response, stream_model_call
 from toolpod_svc.models import ModelCaller
 from toolpod_svc.models.credentials import without_secrets
@@ -154,7 +157,11 @@ async def serve(settings: ToolPodSettings) -> None:
             app = await asyncio.to_thread(load_app, settings.dir, manifest, "tool")
         except SetupError as error:
             raise SetupError(without_secrets(str(error))) from None
-        pod = ToolPod(app, settings, EngineServiceStub(channel))
+        engines = EngineServiceStub(channel)
+        if manifest.memory_on:
+            embedder = await asyncio.to_thread(Embedder, manifest.embeddings) if manifest.embeddings else None
+            host.memory = MemoryLink(engines, embedder)
+        pod = ToolPod(app, settings, engines)
         add_ToolPodServiceServicer_to_server(pod, server.grpc)
         await server.start(ready=True)
         log.info("The tool pod of %s is listening on %s", app.name, settings.listen)

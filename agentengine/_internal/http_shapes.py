@@ -6,6 +6,7 @@ import msgspec
 from google.protobuf.message import Message
 
 from agentengine.v1 import agent_service_pb2 as api
+from agentengine.v1.memory_service_pb2 import Memory
 
 Json = dict[str, Any]
 
@@ -155,6 +156,16 @@ def activity_json(activity: api.Activity) -> Json:
 def session_json(session: api.Session) -> Json:
     shown = _fields(session, "session_id", "user_id", "app", "turns") | _times(session, "created_at")
     return shown | {"open_execution_id": session.open_execution_id or None}
+
+
+def memory_json(memory: Memory) -> Json:
+    return {
+        **_fields(memory, "id", "kind", "user_id", "visibility", "content"),
+        "details": _parsed(memory.details_json),
+        "metadata": _parsed(memory.metadata_json),
+        "embedding_model": memory.embedding_model or None,
+        **_times(memory, "created_at", "updated_at"),
+    }
 
 
 def message_json(message: api.Message) -> Json:

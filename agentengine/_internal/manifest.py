@@ -118,6 +118,11 @@ class Features(_Section):
     guardrails: Any = None
 
 
+class Embeddings(_Section):
+    provider: Literal["openai", "fastembed"]
+    model: Label | None = None
+
+
 class Scaling(_Section):
     replicas: Any = None
 
@@ -129,6 +134,7 @@ class Manifest(_Section):
     description: str | None = None
     framework: Framework | None = None
     memory: bool = False
+    embeddings: Embeddings | None = None
     features: Features = Field(default_factory=Features)
     durability: Durability = Field(default_factory=Durability)
     runtime_env: list[Variable] = []
@@ -180,6 +186,8 @@ def load_manifest(directory: Path) -> Manifest:
     manifest = file.validate(Manifest)
     manifest._contents = file.contents | ({"version": manifest.version} if manifest.version else {})
     manifest._warnings = list(file.unknown_keys(manifest))
+    if manifest.embeddings and not manifest.memory_on:
+        manifest._warnings.append(f"{file.where(['embeddings'])} has no effect. Add `memory: true`.")
     if tools := manifest.sandboxes.agent.tools:
         manifest._warnings.append(
             f"{file.where(['sandboxes', 'agent', 'tools'])} lists {', '.join(tools)}. "

@@ -1234,15 +1234,18 @@ class DeleteUserResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     DELETED_SESSIONS_FIELD_NUMBER: _builtins.int
+    DELETED_MEMORIES_FIELD_NUMBER: _builtins.int
     deleted_sessions: _builtins.int
+    deleted_memories: _builtins.int
     def __init__(
         self,
         *,
         deleted_sessions: _builtins.int = ...,
+        deleted_memories: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["deleted_sessions", b"deleted_sessions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deleted_memories", b"deleted_memories", "deleted_sessions", b"deleted_sessions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

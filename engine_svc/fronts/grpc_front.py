@@ -16,23 +16,28 @@ from agentengine._internal.errors import ERROR_DOMAIN, RequestError
 from agentengine._internal.http_shapes import answer_json
 from agentengine._internal.json_values import MAX_EXACT_INTEGER
 from agentengine.v1 import agent_service_pb2 as api
+from agentengine.v1 import memory_service_pb2 as memory_api
 from agentengine.v1.agent_service_pb2_grpc import AgentServiceServicer, add_AgentServiceServicer_to_server
+from agentengine.v1.memory_service_pb2_grpc import MemoryServiceServicer, add_MemoryServiceServicer_to_server
 from engine_svc.fronts.turned_away import STATUSES, store_outage_as_overload
 from engine_svc.operations import Operations
 from engine_svc.operations.invoking import Invocation
 from engine_svc.operations.lookup import invalid
 
 SERVICE_NAME = api.DESCRIPTOR.services_by_name["AgentService"].full_name
+MEMORY_SERVICE_NAME = memory_api.DESCRIPTOR.services_by_name["MemoryService"].full_name
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
 
 async def add_public_services(server: rpc.Server, operations: Operations) -> None:
     add_AgentServiceServicer_to_server(_AgentService(operations), server.grpc)
+    add_MemoryServiceServicer_to_server(_MemoryService(operations), server.grpc)
     reflection.enable_server_reflection(
-        [SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME], server.grpc
+        [SERVICE_NAME, MEMORY_SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME], server.grpc
     )
     await server.set_ready(True, SERVICE_NAME)
+    await server.set_ready(True, MEMORY_SERVICE_NAME)
 
 
 @contextlib.asynccontextmanager
@@ -138,6 +143,23 @@ class _AgentService(AgentServiceServicer):
     async def DeleteUser(self, request: api.DeleteUserRequest, context: Context) -> api.DeleteUserResponse:
         async with _errors_as_statuses(context):
             return await self._do.sessions.delete_user(request)
+
+
+class _MemoryService(MemoryServiceServicer):
+    def __init__(self, operations: Operations) -> None:
+        self._do = operations
+
+    async def ListMemories(
+        self, request: memory_api.ListMemoriesRequest, context: Context
+    ) -> memory_api.ListMemoriesResponse:
+        async with _errors_as_statuses(context):
+            return await self._do.memories.list(request)
+
+    async def DeleteMemory(
+        self, request: memory_api.DeleteMemoryRequest, context: Context
+    ) -> memory_api.DeleteMemoryResponse:
+        async with _errors_as_statuses(context):
+            return await self._do.memories.delete(request)
 
 
 def _waits(request: api.InvokeRequest | api.RetryExecutionRequest | api.AnswerInterruptRequest) -> bool:

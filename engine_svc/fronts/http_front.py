@@ -15,6 +15,7 @@ from starlette.routing import Route
 from agentengine._internal import http_shapes as shapes
 from agentengine._internal.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
+from agentengine.v1 import memory_service_pb2 as memory_api
 from engine_svc.fronts import http_io
 from engine_svc.fronts.http_io import json_response, read_body, read_query
 from engine_svc.operations import Operations, views
@@ -103,6 +104,8 @@ def http_app(operations: Operations, settings: EngineSettings, not_ready: Callab
         ("GET", f"{session}/messages", routes.history),
         ("POST", f"{session}/branches", routes.branch),
         ("DELETE", "/api/v1/users/{user_id:path}", routes.delete_user),
+        ("GET", "/api/v1/memories", routes.list_memories),
+        ("DELETE", "/api/v1/memories/{id}", routes.delete_memory),
         ("GET", "/healthz", healthz),
         ("GET", "/readyz", readyz),
     ]
@@ -230,7 +233,21 @@ class _Routes:
 
     async def delete_user(self, request: Request) -> Response:
         result = await self._do.sessions.delete_user(api.DeleteUserRequest(**request.path_params))
-        return json_response({"success": True, "deleted_sessions": result.deleted_sessions})
+        return json_response(
+            {
+                "success": True,
+                "deleted_sessions": result.deleted_sessions,
+                "deleted_memories": result.deleted_memories,
+            }
+        )
+
+    async def list_memories(self, request: Request) -> Response:
+        page = await self._do.memories.list(memory_api.ListMemoriesRequest(**_fields(request, _PageQuery)))
+        return _page("memories", [shapes.memory_json(each) for each in page.memories], page.next_page_token)
+
+    async def delete_memory(self, request: Request) -> Response:
+        await self._do.memories.delete(memory_api.DeleteMemoryRequest(**_fields(request)))
+        return json_response({"success": True})
 
 
 def _with_user(request: Request, in_body: str | None) -> dict[str, Any]:

@@ -4,10 +4,14 @@ from collections.abc import Awaitable
 from typing import Any, TypeVar
 
 import grpc
+import msgspec
 
+from agentengine._internal.errors import RequestError
 from agentengine._internal.wire import toolpod_pb2 as wire
+from agentengine._internal.wire.engine_pb2 import MemoryRequest, MemoryResponse
 from agentengine._internal.wire.engine_pb2_grpc import EngineServiceServicer
 from engine_svc.backend import Backend
+from engine_svc.memory.for_tools import ToolMemory
 from engine_svc.running import claims
 from engine_svc.store.database import Database, StoreUnavailable
 
@@ -17,9 +21,10 @@ Context = grpc.aio.ServicerContext[Any, Any]
 
 
 class InternalService(EngineServiceServicer):
-    def __init__(self, db: Database, backend: Backend) -> None:
+    def __init__(self, db: Database, backend: Backend, memory: ToolMemory) -> None:
         self._db = db
         self._backend = backend
+        self._memory = memory
 
     async def GetEnvironment(self, request: wire.GetEnvironmentRequest, context: Context) -> wire.Environment:
         return await _passed_on(self._backend.toolpod.GetEnvironment(request), context)
@@ -30,6 +35,14 @@ class InternalService(EngineServiceServicer):
     async def ReportTool(self, request: wire.ToolReport, context: Context) -> wire.ReportAck:
         try:
             return wire.ReportAck(accepted=await claims.accepted(claims.write_report(self._db, request)))
+        except StoreUnavailable as error:
+            await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
+
+    async def UseMemory(self, request: MemoryRequest, context: Context) -> MemoryResponse:
+        try:
+            return MemoryResponse(answer=msgspec.json.encode(await self._memory.answer(request)))
+        except RequestError as error:
+            return MemoryResponse(error_code=error.code, error=str(error))
         except StoreUnavailable as error:
             await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
 

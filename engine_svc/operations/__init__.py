@@ -5,6 +5,7 @@ from engine_svc.backend import Backend
 from engine_svc.operations.executions import Executions
 from engine_svc.operations.following import Following
 from engine_svc.operations.invoking import Invoking
+from engine_svc.operations.memories import Memories
 from engine_svc.operations.sessions import Sessions
 from engine_svc.operations.steering import Steering
 from engine_svc.running.owner import Owner
@@ -18,3 +19,4 @@ class Operations:
         self.steering = Steering(db, owner, settings)
         self.executions = Executions(db)
         self.sessions = Sessions(db)
+        self.memories = Memories(db)

@@ -1,10 +1,13 @@
 """Reads, branches and erases sessions."""
 
+from collections.abc import Sequence
+
 from agentengine._internal.errors import RequestCode, RequestError
 from agentengine.v1 import agent_service_pb2 as api
+from engine_svc.memory import rows as memories
 from engine_svc.operations import lookup, paging, views
 from engine_svc.store import changes
-from engine_svc.store.database import Database
+from engine_svc.store.database import Database, Statement
 from engine_svc.store.records import Execution, Session, Turn, find, new_id, now, select, where
 
 
@@ -90,15 +93,16 @@ class Sessions:
         lookup.check_label("user_id", request.user_id)
         while True:
             sessions = await select(self._db, Session, "WHERE user_id = :user_id", user_id=request.user_id)
-            if await self._erase(*sessions):
-                return api.DeleteUserResponse(deleted_sessions=len(sessions))
+            owned = await memories.count_owned(self._db, request.user_id)
+            if await self._erase(*sessions, also=memories.erasing_all(self._db, request.user_id)):
+                return api.DeleteUserResponse(deleted_sessions=len(sessions), deleted_memories=owned)
 
-    async def _erase(self, *sessions: Session) -> bool:
+    async def _erase(self, *sessions: Session, also: Sequence[Statement] = ()) -> bool:
         for session in sessions:
             if session.busy:
                 raise lookup.busy(session, "Cancel it first; nothing was deleted.")
         erased = await self._db.try_write(
-            *(each for session in sessions for each in changes.erase_session(session))
+            *(each for session in sessions for each in changes.erase_session(session)), *also
         )
         await self._db.scrub()
         return erased

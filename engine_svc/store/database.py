@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from engine_svc.store.text_index import TextIndex
+
 Row = Sequence[Any]
 
 
@@ -17,6 +19,8 @@ class Statement:
     parameters: Mapping[str, object]
     # Whether the whole write is undone unless this changes a row.
     required: bool = False
+    # Whether it may run for longer than the event loop can wait.
+    slow: bool = False
 
 
 def statement(sql: str, **parameters: object) -> Statement:
@@ -41,6 +45,8 @@ class StoreUnavailable(Exception):
 
 class Database(ABC):
     """Writes that arrive together share one commit, and end in the order in which they arrived."""
+
+    text_index: TextIndex
 
     def __init__(self) -> None:
         self._queued: list[tuple[Sequence[Statement], asyncio.Future[None]]] = []

@@ -104,6 +104,28 @@ MIGRATIONS = [
         path TEXT NOT NULL,
         PRIMARY KEY (execution_id, number)
     );
+    CREATE TABLE memories (
+        id TEXT PRIMARY KEY,
+        slot TEXT NOT NULL UNIQUE,
+        index_row BIGINT UNIQUE,
+        user_id TEXT NOT NULL,
+        visibility TEXT NOT NULL,
+        shelf BIGINT NOT NULL,
+        kind TEXT NOT NULL,
+        domain TEXT NOT NULL,
+        name_key TEXT NOT NULL,
+        session_id TEXT NOT NULL,
+        created_at BIGINT NOT NULL,
+        updated_at BIGINT NOT NULL,
+        size INTEGER NOT NULL,
+        model TEXT NOT NULL,
+        tag_keys TEXT NOT NULL,
+        vector BYTEA NOT NULL,
+        words TEXT NOT NULL,
+        body BYTEA NOT NULL
+    );
+    CREATE INDEX memories_by_user ON memories (user_id, id);
+    CREATE INDEX memories_by_shelf ON memories (shelf, kind, name_key);
     CREATE TABLE blobs (
         digest TEXT PRIMARY KEY,
         body BYTEA NOT NULL

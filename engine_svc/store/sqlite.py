@@ -11,6 +11,7 @@ from pathlib import Path
 from agentengine._internal.errors import SetupError
 from engine_svc.store.database import Conflict, Database, Row, Statement, StoreUnavailable
 from engine_svc.store.schema import MIGRATIONS
+from engine_svc.store.sqlite_text_index import TABLES, SqliteTextIndex
 
 _LOCK_WAIT_SECONDS = 10.0
 _LOCK_POLL_SECONDS = 0.002
@@ -21,6 +22,8 @@ class SqliteDatabase(Database):
 
     A thread that ran them all would queue for the interpreter's lock after each one.
     """
+
+    text_index = SqliteTextIndex()
 
     def __init__(self, path: Path) -> None:
         super().__init__()
@@ -64,8 +67,14 @@ class SqliteDatabase(Database):
         with _as_unavailable():
             await self._begin()
             try:
-                errors = [self._apply(statements) for statements in writes]
-                await asyncio.get_running_loop().run_in_executor(self._disk, self._writer.commit)
+                in_thread = asyncio.get_running_loop().run_in_executor
+                errors = [
+                    await in_thread(self._disk, self._apply, statements)
+                    if any(each.slow for each in statements)
+                    else self._apply(statements)
+                    for statements in writes
+                ]
+                await in_thread(self._disk, self._writer.commit)
             except Exception:
                 self._writer.rollback()
                 raise
@@ -124,3 +133,5 @@ def _migrate(connection: sqlite3.Connection, path: Path) -> None:
             for sql in migration.split(";"):
                 connection.execute(sql)
             connection.execute("INSERT INTO migrations VALUES (?)", [number])
+        for sql in TABLES:
+            connection.execute(sql)

@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from agentengine._internal.wire import engine_pb2 as agentengine_dot___internal_dot_wire_dot_engine__pb2
 from agentengine._internal.wire import toolpod_pb2 as agentengine_dot___internal_dot_wire_dot_toolpod__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
@@ -50,6 +51,11 @@ class EngineServiceStub:
                 request_serializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ToolReport.SerializeToString,
                 response_deserializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ReportAck.FromString,
                 _registered_method=True)
+        self.UseMemory = channel.unary_unary(
+                '/agentengine.internal.engine.v1.EngineService/UseMemory',
+                request_serializer=agentengine_dot___internal_dot_wire_dot_engine__pb2.MemoryRequest.SerializeToString,
+                response_deserializer=agentengine_dot___internal_dot_wire_dot_engine__pb2.MemoryResponse.FromString,
+                _registered_method=True)
 
 
 class EngineServiceServicer:
@@ -76,6 +82,13 @@ class EngineServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def UseMemory(self, request, context):
+        """For a tool's `app.memory`. Any engine answers, and every request is safe to send again.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_EngineServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -93,6 +106,11 @@ def add_EngineServiceServicer_to_server(servicer, server):
                     servicer.ReportTool,
                     request_deserializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ToolReport.FromString,
                     response_serializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ReportAck.SerializeToString,
+            ),
+            'UseMemory': grpc.unary_unary_rpc_method_handler(
+                    servicer.UseMemory,
+                    request_deserializer=agentengine_dot___internal_dot_wire_dot_engine__pb2.MemoryRequest.FromString,
+                    response_serializer=agentengine_dot___internal_dot_wire_dot_engine__pb2.MemoryResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -177,6 +195,33 @@ class EngineService:
             '/agentengine.internal.engine.v1.EngineService/ReportTool',
             agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ToolReport.SerializeToString,
             agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ReportAck.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UseMemory(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agentengine.internal.engine.v1.EngineService/UseMemory',
+            agentengine_dot___internal_dot_wire_dot_engine__pb2.MemoryRequest.SerializeToString,
+            agentengine_dot___internal_dot_wire_dot_engine__pb2.MemoryResponse.FromString,
             options,
             channel_credentials,
             insecure,

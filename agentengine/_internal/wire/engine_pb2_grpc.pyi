@@ -3,6 +3,7 @@
 isort:skip_file
 """
 
+from agentengine._internal.wire import engine_pb2 as _engine_pb2
 from agentengine._internal.wire import toolpod_pb2 as _toolpod_pb2
 from collections import abc as _abc
 from grpc import aio as _aio
@@ -38,6 +39,8 @@ class EngineServiceStub:
     ListTools: _grpc.UnaryUnaryMultiCallable[_toolpod_pb2.ListToolsRequest, _toolpod_pb2.ListToolsResponse]
     ReportTool: _grpc.UnaryUnaryMultiCallable[_toolpod_pb2.ToolReport, _toolpod_pb2.ReportAck]
     """For a tool pod whose stream to the offering engine has broken."""
+    UseMemory: _grpc.UnaryUnaryMultiCallable[_engine_pb2.MemoryRequest, _engine_pb2.MemoryResponse]
+    """For a tool's `app.memory`. Any engine answers, and every request is safe to send again."""
 
 @_typing.type_check_only
 class EngineServiceAsyncStub(EngineServiceStub):
@@ -49,6 +52,8 @@ class EngineServiceAsyncStub(EngineServiceStub):
     ListTools: _aio.UnaryUnaryMultiCallable[_toolpod_pb2.ListToolsRequest, _toolpod_pb2.ListToolsResponse]  # type: ignore[assignment]
     ReportTool: _aio.UnaryUnaryMultiCallable[_toolpod_pb2.ToolReport, _toolpod_pb2.ReportAck]  # type: ignore[assignment]
     """For a tool pod whose stream to the offering engine has broken."""
+    UseMemory: _aio.UnaryUnaryMultiCallable[_engine_pb2.MemoryRequest, _engine_pb2.MemoryResponse]  # type: ignore[assignment]
+    """For a tool's `app.memory`. Any engine answers, and every request is safe to send again."""
 
 class EngineServiceServicer(metaclass=_abc_1.ABCMeta):
     """What runtimes and tool pods call on an engine's internal port."""
@@ -75,5 +80,13 @@ class EngineServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_toolpod_pb2.ReportAck, _abc.Awaitable[_toolpod_pb2.ReportAck]]:
         """For a tool pod whose stream to the offering engine has broken."""
+
+    @_abc_1.abstractmethod
+    def UseMemory(
+        self,
+        request: _engine_pb2.MemoryRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_engine_pb2.MemoryResponse, _abc.Awaitable[_engine_pb2.MemoryResponse]]:
+        """For a tool's `app.memory`. Any engine answers, and every request is safe to send again."""
 
 def add_EngineServiceServicer_to_server(servicer: EngineServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -3,6 +3,9 @@ version: 0.1.0
 framework: openai-agents
 entrypoint: hello_agent.main:app
 
+# Lets tools remember a user between sessions, with app.memory.
+memory: true
+
 durability:
   # A turn that is waiting survives an edit to a prompt, or a new tool.
   on_changed_agent: continue

@@ -2,7 +2,7 @@
 
 from datetime import UTC, date, datetime, timedelta
 
-from hello_agent.main import current_time, days_between
+from hello_agent.main import current_time, days_between, remember_preference
 
 
 def test_days_between_counts_a_leap_day():
@@ -11,3 +11,8 @@ def test_days_between_counts_a_leap_day():
 
 def test_current_time_is_now():
     assert datetime.now(UTC) - datetime.fromisoformat(current_time()) < timedelta(minutes=1)
+
+
+def test_the_model_is_told_when_a_preference_is_not_saved():
+    # With no service, memory is off.
+    assert remember_preference("units", "Prefers metric units.").startswith("Not remembered")

@@ -1,0 +1,119 @@
+"""What `app.memory` returns. Each is a dataclass, so a tool can return it as it is."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any, Self
+
+from agentengine._internal.memory_requests import Found
+
+
+@dataclass(frozen=True)
+class Saved:
+    id: str
+    has_embedding: bool
+    acknowledged: bool
+
+
+@dataclass(frozen=True)
+class SavedFact(Saved):
+    label: str
+
+
+@dataclass(frozen=True)
+class SavedEpisode(Saved):
+    title: str
+
+
+@dataclass(frozen=True)
+class SavedTerm(Saved):
+    domain: str
+    term: str
+
+
+@dataclass(frozen=True)
+class SavedProcedure(Saved):
+    procedure: str
+
+
+@dataclass(frozen=True)
+class Deleted:
+    deleted: int
+    acknowledged: bool
+
+
+@dataclass(frozen=True)
+class Chunk:
+    id: str
+    content: str
+    # The memory's kind.
+    source: str
+    timestamp: datetime
+    # None in a list, which has no query.
+    similarity_score: float | None
+    metadata: dict[str, Any]
+
+    @classmethod
+    def of(cls, found: Found) -> Self:
+        metadata = found.body.metadata | found.body.details | {"visibility": found.visibility}
+        return cls(found.id, found.body.content, found.kind, _time(found.updated_at), found.score, metadata)
+
+
+@dataclass(frozen=True)
+class Context:
+    formatted_context: str
+    metadata: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Record:
+    id: str
+    content: str
+    user_id: str | None
+    visibility: str
+    metadata: dict[str, Any]
+    created_at: datetime
+    updated_at: datetime
+
+    @classmethod
+    def of(cls, found: Found, **more: Any) -> Self:
+        created, updated = _time(found.created_at), _time(found.updated_at)
+        owner, body = found.user_id or None, found.body
+        return cls(
+            found.id,
+            body.content,
+            owner,
+            found.visibility,
+            body.metadata,
+            created,
+            updated,
+            **body.details,
+            **more,
+        )
+
+
+@dataclass(frozen=True)
+class Fact(Record):
+    label: str
+    text: str
+    source: str
+    agent_id: str | None
+
+
+@dataclass(frozen=True)
+class Term(Record):
+    domain: str
+    term: str
+    definition: str
+    related_terms: list[str]
+
+
+@dataclass(frozen=True)
+class Procedure(Record):
+    procedure: str
+    description: str
+    steps: list[Any]
+    tags: list[str]
+
+
+def _time(microseconds: int) -> datetime:
+    return datetime.fromtimestamp(0, UTC) + timedelta(microseconds=microseconds)

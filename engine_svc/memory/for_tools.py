@@ -1,0 +1,135 @@
+"""Does what a tool asks of memory, as the user of the execution that the tool serves."""
+
+import msgspec
+
+from agentengine._internal import json_values
+from agentengine._internal import memory_requests as asked
+from agentengine._internal.errors import RequestCode, RequestError, over_limit
+from agentengine._internal.memory_requests import Answer
+from agentengine._internal.settings import EngineSettings
+from agentengine._internal.wire.engine_pb2 import MemoryRequest
+from engine_svc.memory import rows
+from engine_svc.memory.reading import View
+from engine_svc.memory.rows import Memory
+from engine_svc.operations.lookup import check_label, invalid
+from engine_svc.store.database import Database, required, statement
+from engine_svc.store.records import find
+
+_DECODER = msgspec.json.Decoder(asked.Operation)
+
+
+class ToolMemory:
+    def __init__(self, db: Database, settings: EngineSettings) -> None:
+        self._db = db
+        self._settings = settings
+
+    async def answer(self, request: MemoryRequest) -> Answer:
+        user_id = await self._user_of(request)
+        try:
+            operation: asked.Operation = _DECODER.decode(request.operation)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise invalid(f"An argument cannot be used: {error}. Correct it.") from None
+        match operation:
+            case asked.Save():
+                return await self._save(request.execution_id, user_id, operation)
+            case asked.Delete():
+                return await self._delete(user_id, operation.id)
+            case asked.Forget():
+                return await self._forget(user_id)
+            case asked.SetEmbeddings():
+                return await self._set_embeddings(user_id, operation)
+        view = View(self._db, user_id, operation.among)
+        match operation:
+            case asked.Search():
+                return Answer(found=await view.search(operation))
+            case asked.Latest():
+                return Answer(found=await view.latest(operation.limit))
+            case asked.Get():
+                return Answer(found=await view.named(operation.name))
+            case asked.Unembedded():
+                return Answer(found=await view.unembedded(operation.model, operation.limit))
+            case asked.Domains():
+                return Answer(domains=await view.domains())
+
+    async def _user_of(self, request: MemoryRequest) -> str:
+        found = await self._db.read("SELECT user_id FROM executions WHERE id = :id", id=request.execution_id)
+        if not found:
+            raise _erased(request.execution_id)
+        user_id: str = found[0][0]
+        if request.user_id and request.user_id != user_id:
+            whose = f"is for {user_id!r}" if user_id else "has no user"
+            raise RequestError(
+                RequestCode.PERMISSION_DENIED,
+                f"user_id is {request.user_id[:256]!r}, but the running request {whose}. Leave user_id out.",
+            )
+        return user_id
+
+    async def _save(self, execution_id: str, user_id: str, save: asked.Save) -> Answer:
+        self._check(save)
+        if not user_id and save.visibility == "private":
+            return Answer()
+        # A tool that outlives its user's erasure must not bring the user back.
+        fence = required("UPDATE executions SET epoch = epoch WHERE id = :id", id=execution_id)
+        if not await self._db.try_write(fence, *rows.saving(self._db, user_id, save)):
+            raise _erased(execution_id)
+        sql = "SELECT id FROM memories WHERE slot = :slot"
+        kept = await self._db.read(sql, slot=rows.slot_of(user_id, save)) if save.replace else []
+        return Answer(True, kept[0][0] if kept else save.id, has_embedding=save.embedding is not None)
+
+    def _check(self, save: asked.Save) -> None:
+        check_label("domain", save.domain)
+        check_label("session_id", save.session_id)
+        size, limit = len(msgspec.json.encode(save.body)), self._settings.max_memory_bytes
+        if size > limit:
+            raise RequestError(
+                RequestCode.TOO_LARGE, over_limit("The memory", size, limit, "--max-memory-bytes")
+            )
+        try:
+            for part in (save.body.details, save.body.metadata):
+                json_values.check(part, self._settings.max_json_depth)
+        except ValueError as error:
+            raise invalid(f"The memory cannot be saved: {error}.") from None
+
+    async def _delete(self, user_id: str, memory_id: str) -> Answer:
+        while memory := await self._visible(user_id, memory_id):
+            if memory.user_id != user_id:
+                raise RequestError(
+                    RequestCode.PERMISSION_DENIED,
+                    f"Memory {memory.id} is another user's. Only its owner or an operator can delete it.",
+                )
+            if await self._db.try_write(*rows.erasing_one(self._db, memory)):
+                await self._db.scrub()
+                return Answer(acknowledged=True, deleted=1)
+        return Answer(acknowledged=True)
+
+    async def _visible(self, user_id: str, memory_id: str) -> Memory | None:
+        memory = await find(self._db, Memory, id=memory_id) if memory_id.isprintable() else None
+        return memory if memory and (memory.visibility == "org" or memory.user_id == user_id) else None
+
+    async def _forget(self, user_id: str) -> Answer:
+        if not user_id:
+            return Answer()
+        count = await rows.count_owned(self._db, user_id)
+        await self._db.write(*rows.erasing_all(self._db, user_id))
+        await self._db.scrub()
+        return Answer(acknowledged=True, deleted=count)
+
+    async def _set_embeddings(self, user_id: str, operation: asked.SetEmbeddings) -> Answer:
+        sql = (
+            "UPDATE memories SET model = :model, vector = :vector "
+            "WHERE id = :id AND updated_at = :seen AND (visibility = 'org' OR user_id = :user_id)"
+        )
+        await self._db.write(
+            *(
+                statement(sql, model=made.model, vector=made.vector, id=memory_id, seen=seen, user_id=user_id)
+                for memory_id, seen, made in operation.entries
+            )
+        )
+        return Answer(acknowledged=True)
+
+
+def _erased(execution_id: str) -> RequestError:
+    return RequestError(
+        RequestCode.NOT_FOUND,
+        f"Execution {execution_id[:140]} is not in the store: its session or its user has been deleted.",
+    )

@@ -1,0 +1,90 @@
+"""Turns text into vectors, with a provider's embeddings API or a local model."""
+
+import logging
+import math
+import os
+import struct
+from collections.abc import Callable, Iterable, Sequence
+
+import openai
+from agents import ModelSettings
+
+from agentengine._internal.errors import SetupError, describe
+from agentengine._internal.manifest import Embeddings
+from agentengine._internal.memory_requests import Embedding
+from toolpod_svc.models.credentials import credentials_of, redact
+
+log = logging.getLogger(__name__)
+
+_MINILM = "Xenova/all-MiniLM-L6-v2"
+_DEFAULT_MODELS = {"openai": "text-embedding-3-small", "fastembed": _MINILM}
+# OpenAI refuses an input of more than 8,192 tokens, and a token is at least one byte.
+_MAX_TEXT_BYTES = 8000
+_PROVIDER_SECONDS = 20.0
+
+Model = Callable[[list[str]], Iterable[Sequence[float]]]
+
+
+class Embedder:
+    def __init__(self, settings: Embeddings) -> None:
+        """Loads a local model, which may download it. Raises `SetupError`."""
+        model = settings.model or _DEFAULT_MODELS[settings.provider]
+        self.name = f"{settings.provider}:{model}"
+        try:
+            self._model = _local_model(model) if settings.provider == "fastembed" else _provider_model(model)
+        except ModuleNotFoundError:
+            raise SetupError(
+                "agent.yaml: embeddings.provider is fastembed, which is not installed. "
+                "Install open-agent-engine with its `embeddings` extra, or run `pip install fastembed`."
+            ) from None
+        except Exception as error:
+            raise SetupError(
+                f"agent.yaml: embeddings cannot use {self.name}: {_without_secrets(error).rstrip('.')}. "
+                "Check embeddings.model, and that the tool pod has its key or can download it."
+            ) from None
+
+    def embed(self, texts: Sequence[str]) -> list[Embedding]:
+        """One for each text, or none at all when the model fails: memory then works by words alone."""
+        starts = [text.encode()[:_MAX_TEXT_BYTES].decode(errors="ignore") for text in texts]
+        try:
+            vectors = zip(starts, self._model(starts), strict=True)
+            return [Embedding(self.name, _unit_length(vector)) for _, vector in vectors]
+        except Exception as error:
+            log.warning("%s made no vector, so only words are used: %s", self.name, _without_secrets(error))
+            return []
+
+
+def _unit_length(vector: Sequence[float]) -> bytes:
+    length = math.hypot(*vector)
+    if not 0 < length < math.inf:
+        raise ValueError("the vector has no direction")
+    return struct.pack(f"<{len(vector)}f", *(each / length for each in vector))
+
+
+def _without_secrets(error: Exception) -> str:
+    return redact(describe(error), credentials_of("", ModelSettings(), {}))
+
+
+def _provider_model(name: str) -> Model:
+    client = openai.OpenAI(timeout=_PROVIDER_SECONDS)
+
+    def embed(texts: list[str]) -> list[list[float]]:
+        data = client.embeddings.create(model=name, input=texts, encoding_format="float").data
+        return [each.embedding for each in sorted(data, key=lambda each: each.index or 0)]
+
+    return embed
+
+
+def _local_model(name: str) -> Model:
+    # Both libraries read these when they are imported, which also costs 100 MB that other apps are spared.
+    os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    from fastembed import TextEmbedding
+    from fastembed.common.model_description import ModelSource, PoolingType
+
+    if name == _MINILM and all(each["model"] != name for each in TextEmbedding.list_supported_models()):
+        TextEmbedding.add_custom_model(
+            model=name, pooling=PoolingType.MEAN, normalization=True, sources=ModelSource(hf=name), dim=384
+        )
+    model = TextEmbedding(name)
+    return lambda texts: [vector.tolist() for vector in model.embed(texts)]
