@@ -7,9 +7,9 @@ import sys
 
 import aiohttp
 
-from benchmarks import measures, systems
+from benchmarks import measures, memory, systems
 
-BENCHMARKS = {"turns": measures.turns, "waits": measures.waits}
+BENCHMARKS = {"turns": measures.turns, "waits": measures.waits, "memory": memory.memory}
 
 
 async def main(names: list[str]) -> bool:

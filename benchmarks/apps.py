@@ -1,5 +1,8 @@
 """The apps that the services run in the benchmarks."""
 
+import statistics
+import time
+
 from agents import Agent
 
 from agent_engine_sdk_openai_agents import App
@@ -25,3 +28,26 @@ def with_a_helper() -> Agent[None]:
     return Agent(
         name="bench", model=model, tools=[*waits.tools(), helper.as_tool("helper", "Ask the helper.")]
     )
+
+
+recalls = App("recalls")
+
+
+@recalls.tool()
+def time_searches() -> str:
+    """Give the median milliseconds of a search."""
+    times = []
+    for _ in range(50):
+        started = time.perf_counter()
+        found = recalls.memory.search_semantic(
+            "Which coffee does the user prefer when travelling in the morning?"
+        )
+        times.append((time.perf_counter() - started) * 1000)
+        if len(found) != 50:
+            raise RuntimeError(f"The search found {len(found)} memories, and not a full 50.")
+    return f"value of the median: {statistics.median(times)}"
+
+
+@recalls.entrypoint
+def with_memory() -> Agent[None]:
+    return Agent(name="bench", model=recalls.llm(MODEL), tools=[*recalls.tools()])

@@ -22,6 +22,7 @@ _REPOSITORY = Path(__file__).parents[1]
 class System:
     url: str
     processes: Mapping[str, psutil.Process]
+    store: Path | None = None
 
     def cpu_seconds(self) -> float:
         return sum(sum(process.cpu_times()[:2]) for process in self.processes.values())
@@ -62,4 +63,8 @@ def services(app: str, provider: System, manifest: str = "") -> Iterator[System]
     with tempfile.TemporaryDirectory(dir=_REPOSITORY, prefix=".bench-") as folder:
         (Path(folder) / "agent.yaml").write_text(f"entrypoint: benchmarks.apps:{app}\n{manifest}")
         with LocalServices(Path(folder), environ=environment(provider)) as running:
-            yield System(running.http_url, {role: psutil.Process(running.pid(role)) for role in ROLES})
+            yield System(
+                running.http_url,
+                {role: psutil.Process(running.pid(role)) for role in ROLES},
+                running.store_path,
+            )

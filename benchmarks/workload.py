@@ -18,6 +18,7 @@ def _lookups(count: int) -> list[tuple[str, Item]]:
 # The calls that come before the answer, one in each response.
 SCRIPTS: dict[str, list[tuple[str, Item]]] = {
     "go": _lookups(3),
+    "recall": [("time_searches", {})],
     "wait": [("confirm", {})],
     "wait nested": [("helper", {"input": "wait"})],
     "wait late": [*_lookups(50), ("confirm", {})],

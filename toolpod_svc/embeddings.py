@@ -7,12 +7,11 @@ import struct
 from collections.abc import Callable, Iterable, Sequence
 
 import openai
-from agents import ModelSettings
 
 from agentengine._internal.errors import SetupError, describe
 from agentengine._internal.manifest import Embeddings
 from agentengine._internal.memory_requests import Embedding
-from toolpod_svc.models.credentials import credentials_of, redact
+from toolpod_svc.models.credentials import without_secrets
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +37,9 @@ class Embedder:
                 "Install open-agent-engine with its `embeddings` extra, or run `pip install fastembed`."
             ) from None
         except Exception as error:
+            cause = without_secrets(describe(error)).rstrip(".")
             raise SetupError(
-                f"agent.yaml: embeddings cannot use {self.name}: {_without_secrets(error).rstrip('.')}. "
+                f"agent.yaml: embeddings cannot use {self.name}: {cause}. "
                 "Check embeddings.model, and that the tool pod has its key or can download it."
             ) from None
 
@@ -50,7 +50,9 @@ class Embedder:
             vectors = zip(starts, self._model(starts), strict=True)
             return [Embedding(self.name, _unit_length(vector)) for _, vector in vectors]
         except Exception as error:
-            log.warning("%s made no vector, so only words are used: %s", self.name, _without_secrets(error))
+            log.warning(
+                "%s made no vector, so only words are used: %s", self.name, without_secrets(describe(error))
+            )
             return []
 
 
@@ -59,10 +61,6 @@ def _unit_length(vector: Sequence[float]) -> bytes:
     if not 0 < length < math.inf:
         raise ValueError("the vector has no direction")
     return struct.pack(f"<{len(vector)}f", *(each / length for each in vector))
-
-
-def _without_secrets(error: Exception) -> str:
-    return redact(describe(error), credentials_of("", ModelSettings(), {}))
 
 
 def _provider_model(name: str) -> Model:
@@ -76,9 +74,8 @@ def _provider_model(name: str) -> Model:
 
 
 def _local_model(name: str) -> Model:
-    # Both libraries read these when they are imported, which also costs 100 MB that other apps are spared.
+    # Read when the libraries are imported, which is here so that other apps are spared their memory.
     os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
-    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     from fastembed import TextEmbedding
     from fastembed.common.model_description import ModelSource, PoolingType
 

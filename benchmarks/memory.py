@@ -1,0 +1,65 @@
+"""One user's search in a large store, timed inside a tool, beside a turn of the bare Runner."""
+
+import contextlib
+import itertools
+import random
+import statistics
+from collections.abc import AsyncIterator
+
+import aiohttp
+
+from agentengine._internal.memory_requests import Body, Save
+from benchmarks import systems
+from benchmarks.measures import ROUNDS, Result, _compared, _milliseconds, _post
+from benchmarks.systems import System
+from engine_svc.memory import rows
+from engine_svc.store import open_database
+
+USERS, MEMORIES_EACH = 1000, 100
+
+# Everyone draws on the same words, so each word of the query is in many users' memories.
+_WORDS = ["coffee", "travel", "morning", "prefers", *(f"word{number}" for number in range(2000))]
+_FREQUENCIES = list(itertools.accumulate(1 / rank for rank in range(1, len(_WORDS) + 1)))
+
+
+async def _fill(store: str) -> None:
+    chance = random.Random(0)
+    async with contextlib.aclosing(await open_database(store)) as db:
+        for user in range(USERS):
+            statements = []
+            for number in range(MEMORIES_EACH):
+                label, text = (
+                    f"fact {number}",
+                    " ".join(chance.choices(_WORDS, cum_weights=_FREQUENCIES, k=12)),
+                )
+                body = Body(text, {"label": label, "source": "agent", "agent_id": None}, {})
+                save = Save(f"mem_{user:020}{number:09}", "semantic", "private", body, label, replace=True)
+                statements += rows.saving(db, f"user-{user}", save)
+            await db.write(*statements)
+
+
+async def memory(http: aiohttp.ClientSession, provider: System, bare: System) -> AsyncIterator[Result]:
+    with systems.services("recalls", provider, "memory: true") as ours:
+        await _fill(f"sqlite:///{ours.store}")
+        searches, turns = [], []
+        for user in range(ROUNDS):
+            turn = await _post(http, f"{ours.url}/invoke", message="recall", user_id=f"user-{user}")
+            async with http.get(
+                f"{ours.url}/api/v1/executions/{turn['execution_id']}/activities"
+            ) as response:
+                searches.append(float((await response.json())["activities"][1]["output"].split()[-1]))
+            bare_turns = [
+                await _milliseconds(_post(http, f"{bare.url}/invoke", message="go")) for _ in range(20)
+            ]
+            turns.append(statistics.median(bare_turns))
+        for role, size in ours.resident_mb().items():
+            yield Result(f"Idle {role} with memory on, MB resident", "after the searches", size, 200)
+        erasing = await _milliseconds(_erase(http, f"{ours.url}/api/v1/users/user-0"))
+    yield _compared("A search among 100,000 memories, against a turn", "ms", searches, turns, 0.5)
+    yield Result("Deleting one of those 1,000 users, ms", "once", erasing, None)
+
+
+async def _erase(http: aiohttp.ClientSession, url: str) -> None:
+    async with http.delete(url) as response:
+        if (answer := await response.json()).get("deleted_memories") != MEMORIES_EACH:
+            raise RuntimeError(f"The user was not erased: {answer}")

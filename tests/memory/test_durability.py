@@ -1,0 +1,63 @@
+import grpc
+import msgspec
+import pytest
+
+from agentengine._internal.memory_requests import Body, Save
+from agentengine._internal.wire.engine_pb2 import MemoryRequest
+from agentengine._internal.wire.engine_pb2_grpc import EngineServiceStub
+from tests.memory.people import contents, fact
+from tests.support.stack import until
+
+EPISODE = "memory.save_episode(title='Call', content='Rang the bank.').acknowledged"
+
+
+def test_a_write_waits_for_an_engine_that_is_away_and_then_survives_its_death(stack, ann):
+    turn = ann.begin("note('started')", "wait_for('gone')", "note('saving')", EPISODE)
+    until(lambda: stack.effects("started"))
+    stack.services.kill("engine")
+    stack.open_gate("gone")
+    until(lambda: stack.effects("saving"))
+    stack.services.start()
+
+    assert until(lambda: stack.effects("run"))[0]["results"][-1] is True
+    stack.restart("engine")
+    assert stack.settled(turn["execution_id"])["status"] == "completed"
+    assert contents(ann("memory.search('bank')")) == ["Rang the bank."]
+
+
+def test_a_write_is_live_so_a_tool_that_is_run_again_writes_again(stack, ann):
+    turn = ann.begin(EPISODE, "note('saved')", "wait_for('again')")
+    until(lambda: stack.effects("saved"))
+    assert len(ann.owned()) == 1
+    stack.restart("toolpod")
+    stack.open_gate("again")
+
+    assert stack.settled(turn["execution_id"])["status"] == "completed"
+    assert len(ann.owned()) == 2
+    assert [each["kind"] for each in stack.activities(turn["execution_id"])] == ["model", "tool", "model"]
+
+
+@pytest.mark.parametrize(
+    ("name", "replace", "count"), [("", False, 2), ("home", False, 2), ("home", True, 1)]
+)
+def test_a_write_whose_answer_was_lost_can_be_sent_again(stack, ann, name, replace, count):
+    ann(fact("home", "Oslo"))
+    body = Body("Lima", {"label": name}, {})
+    save = Save(f"mem_0000{ann.id[-25:]}", "semantic", "private", body, name, replace)
+    request = MemoryRequest(execution_id=ann.turn["execution_id"], operation=msgspec.json.encode(save))
+    with grpc.insecure_channel(stack.services.addresses["engine"]) as channel:
+        first, second = (EngineServiceStub(channel).UseMemory(request) for _ in range(2))
+    assert first == second
+    assert len(ann.owned()) == count
+    assert contents(ann("memory.search('Lima')")) == ["Lima"]
+
+
+def test_a_tool_that_outlives_its_erased_user_saves_nothing(stack, ann):
+    turn = ann.begin("note('started')", "wait_for('erased')", EPISODE)
+    until(lambda: stack.effects("started"))
+    stack.cancel(turn["execution_id"])
+    stack.http.delete(f"/api/v1/users/{ann.id}").raise_for_status()
+    stack.open_gate("erased")
+
+    assert "its user has been deleted" in until(lambda: stack.effects("run"))[0]["results"][-1]
+    assert ann.owned() == []
