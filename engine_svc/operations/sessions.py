@@ -95,6 +95,7 @@ class Sessions:
             sessions = await select(self._db, Session, "WHERE user_id = :user_id", user_id=request.user_id)
             owned = await memories.count_owned(self._db, request.user_id)
             if await self._erase(*sessions, also=memories.erasing_all(self._db, request.user_id)):
+                await self._db.rewrite()
                 return api.DeleteUserResponse(deleted_sessions=len(sessions), deleted_memories=owned)
 
     async def _erase(self, *sessions: Session, also: Sequence[Statement] = ()) -> bool:

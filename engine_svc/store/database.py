@@ -96,5 +96,9 @@ class Database(ABC):
         """Overwrite the traces of deleted rows, as far as this database can."""
 
     @abstractmethod
+    async def rewrite(self) -> None:
+        """Like `scrub`, and also the stray copies that it misses. As slow as copying the store."""
+
+    @abstractmethod
     async def _commit(self, writes: Sequence[Sequence[Statement]]) -> Sequence[Exception | None]:
         """Apply the writes in one transaction, leaving out each one that conflicts."""

@@ -48,6 +48,7 @@ class SqliteDatabase(Database):
                 f"Cannot open the store {path}: {error}. Give --store a file it can write."
             ) from None
         self._disk = ThreadPoolExecutor(1)
+        self._writing = asyncio.Lock()
 
     async def read(self, sql: str, **parameters: object) -> list[Row]:
         with _as_unavailable():
@@ -63,7 +64,29 @@ class SqliteDatabase(Database):
                     return
                 await asyncio.sleep(_LOCK_POLL_SECONDS)
 
+    async def rewrite(self) -> None:
+        # Shielded, because the thread goes on using the connection when the caller leaves.
+        await asyncio.shield(self._rewrite())
+
+    async def _rewrite(self) -> None:
+        async with self._writing:
+            with _as_unavailable():
+                await asyncio.get_running_loop().run_in_executor(self._disk, self._vacuum)
+
+    def _vacuum(self) -> None:
+        """A row that SQLite moves to another page leaves a copy in the first, which no delete zeroes."""
+        run = self._writer.executescript
+        run(f"PRAGMA temp_store = FILE; PRAGMA busy_timeout = {_LOCK_WAIT_SECONDS * 1000:.0f}")
+        try:
+            run("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
+        finally:
+            run("PRAGMA temp_store = MEMORY; PRAGMA busy_timeout = 0")
+
     async def _commit(self, writes: Sequence[Sequence[Statement]]) -> Sequence[Exception | None]:
+        async with self._writing:
+            return await self._transact(writes)
+
+    async def _transact(self, writes: Sequence[Sequence[Statement]]) -> Sequence[Exception | None]:
         with _as_unavailable():
             await self._begin()
             try:
