@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import random
 import statistics
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 
 import aiohttp
 
@@ -14,6 +14,8 @@ from benchmarks.measures import ROUNDS, Result, _compared, _milliseconds, _post
 from benchmarks.systems import System
 from engine_svc.memory import rows
 from engine_svc.store import open_database
+from engine_svc.store.database import Database, Statement, statement
+from engine_svc.store.sqlite_text_index import PARTS
 
 USERS, MEMORIES_EACH = 1000, 100
 
@@ -22,20 +24,27 @@ _WORDS = ["coffee", "travel", "morning", "prefers", *(f"word{number}" for number
 _FREQUENCIES = list(itertools.accumulate(1 / rank for rank in range(1, len(_WORDS) + 1)))
 
 
+def _saves(db: Database, user: int) -> Iterator[Statement]:
+    chance = random.Random(user)
+    for number in range(MEMORIES_EACH):
+        label, text = f"fact {number}", " ".join(chance.choices(_WORDS, cum_weights=_FREQUENCIES, k=12))
+        body = Body(text, {"label": label, "source": "agent", "agent_id": None}, {})
+        save = Save(f"mem_{user:020}{number:09}", "semantic", "private", body, label, replace=True)
+        yield from rows.saving(db, f"user-{user}", save)
+
+
 async def _fill(store: str) -> None:
-    chance = random.Random(0)
+    """The users who search save as a tool does. The others are indexed in one go, which is quicker."""
     async with contextlib.aclosing(await open_database(store)) as db:
-        for user in range(USERS):
-            statements = []
-            for number in range(MEMORIES_EACH):
-                label, text = (
-                    f"fact {number}",
-                    " ".join(chance.choices(_WORDS, cum_weights=_FREQUENCIES, k=12)),
-                )
-                body = Body(text, {"label": label, "source": "agent", "agent_id": None}, {})
-                save = Save(f"mem_{user:020}{number:09}", "semantic", "private", body, label, replace=True)
-                statements += rows.saving(db, f"user-{user}", save)
-            await db.write(*statements)
+        for user in range(ROUNDS, USERS):
+            await db.write(
+                *(each for each in _saves(db, user) if each.sql.startswith("INSERT INTO memories "))
+            )
+        await db.write(statement("UPDATE memories SET index_row = rowid"), *db.text_index.purge(PARTS))
+        for user in range(ROUNDS):
+            await db.write(*_saves(db, user))
+        if await db.read("SELECT COUNT(*) FROM memories") != [(USERS * MEMORIES_EACH,)]:
+            raise RuntimeError("The store was not filled.")
 
 
 async def memory(http: aiohttp.ClientSession, provider: System, bare: System) -> AsyncIterator[Result]:
@@ -54,9 +63,10 @@ async def memory(http: aiohttp.ClientSession, provider: System, bare: System) ->
             turns.append(statistics.median(bare_turns))
         for role, size in ours.resident_mb().items():
             yield Result(f"Idle {role} with memory on, MB resident", "after the searches", size, 200)
+        megabytes = ours.store.stat().st_size / 1e6
         erasing = await _milliseconds(_erase(http, f"{ours.url}/api/v1/users/user-0"))
     yield _compared("A search among 100,000 memories, against a turn", "ms", searches, turns, 0.5)
-    yield Result("Deleting one of those 1,000 users, ms", "once", erasing, None)
+    yield Result("Deleting one of those 1,000 users, ms", f"a store of {megabytes:.0f} MB", erasing, None)
 
 
 async def _erase(http: aiohttp.ClientSession, url: str) -> None:

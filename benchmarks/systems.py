@@ -22,7 +22,7 @@ _REPOSITORY = Path(__file__).parents[1]
 class System:
     url: str
     processes: Mapping[str, psutil.Process]
-    store: Path | None = None
+    store: Path = Path()
 
     def cpu_seconds(self) -> float:
         return sum(sum(process.cpu_times()[:2]) for process in self.processes.values())

@@ -16,6 +16,8 @@ from engine_svc.store.database import Statement, statement
 from engine_svc.store.text_index import FIRST_SHELF, ORG_SHELF, TextIndex
 
 _SHELVES_IN_A_PART = (ORG_SHELF - FIRST_SHELF) // 32
+# Each part's first shelf.
+PARTS = range(FIRST_SHELF, ORG_SHELF + 1, _SHELVES_IN_A_PART)
 _ENTRY = "index_row, shelf || replace(words, ' ', ' ' || shelf)"
 
 
@@ -26,7 +28,7 @@ def _table(shelf: int) -> str:
 TABLES = [
     f"CREATE VIRTUAL TABLE IF NOT EXISTS {_table(shelf)} "
     "USING fts5(words, content = '', detail = none, columnsize = 0, tokenize = 'porter ascii')"
-    for shelf in range(FIRST_SHELF, ORG_SHELF + 1, _SHELVES_IN_A_PART)
+    for shelf in PARTS
 ]
 
 
