@@ -5,8 +5,10 @@ import pytest
 from agentengine._internal.memory_requests import Body, Save
 from agentengine._internal.wire.engine_pb2 import MemoryRequest
 from agentengine._internal.wire.engine_pb2_grpc import EngineServiceStub
-from tests.memory.people import contents, fact
-from tests.support.stack import until
+from agentengine_testing import Call
+from tests.memory.people import MANIFEST, Person, contents, fact
+from tests.scenarios.cutter import CutStack
+from tests.support.stack import outputs, until
 
 EPISODE = "memory.save_episode(title='Call', content='Rang the bank.').acknowledged"
 
@@ -61,3 +63,17 @@ def test_a_tool_that_outlives_its_erased_user_saves_nothing(stack, ann):
 
     assert "its user has been deleted" in until(lambda: stack.effects("run"))[0]["results"][-1]
     assert ann.owned() == []
+
+
+def test_losing_the_runtime_after_every_activity_writes_once_and_replays_what_was_read(tmp_path):
+    stack = CutStack(tmp_path)
+    stack.write_manifest(MANIFEST)
+    with stack:
+        stack.cutter.cut_at = lambda number: True
+        count = Call("run", {"expressions": ["len(memory.list_episodes())"]})
+        stack.script(count, Call("run", {"expressions": [EPISODE]}), count, "Done.")
+        turn = stack.invoke(user_id="ann")
+
+        assert (turn["status"], turn["attempts"]) == ("completed", 9)
+        assert outputs(stack.requests[-1]) == ["[0]", "[true]", "[1]"]
+        assert len(Person(stack, "ann").owned()) == 1
