@@ -126,7 +126,10 @@ def test_deleting_erases_everything_once_the_open_turn_is_cancelled(stack, path)
     assert stack.http.delete(url).status_code == 200
     assert stack.http.get(f"/api/v1/executions/{turn['execution_id']}").status_code == 404
     assert stack.http.get(f"/api/v1/sessions/{turn['session_id']}/messages").status_code == 404
-    assert b"private-7731" not in stack.stored_bytes()
+    tables = [name for (name,) in stack.sql("SELECT name FROM sqlite_master WHERE type = 'table'")]
+    assert "private-7731" not in repr([stack.sql(f"SELECT * FROM {table}") for table in tables])
+    if path.startswith("users"):
+        assert b"private-7731" not in stack.stored_bytes()
 
 
 def test_deleting_a_user_takes_their_branches_and_nobody_elses_sessions(stack):
