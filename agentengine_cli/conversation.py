@@ -84,6 +84,16 @@ class Conversation:
                 return self._engine.CancelExecution(request, timeout=10).cancelled
         return False
 
+    def interrupt(self, execution_id: str, interrupt_id: str) -> api.Interrupt:
+        """One wait, with the response that it holds if it is a review."""
+        request = api.GetInterruptRequest(
+            execution_id=execution_id, interrupt_id=interrupt_id, user_id=self.user_id
+        )
+        try:
+            return self._engine.GetInterrupt(request, timeout=10)
+        except grpc.RpcError as error:
+            raise explain(error, self.address) from None
+
 
 def engine_channel(address: str) -> grpc.Channel:
     options = {

@@ -15,7 +15,7 @@ from agentengine._internal.errors import SetupError
 from agentengine._internal.manifest import MANIFEST_FILE, Manifest, load_manifest
 from agentengine._internal.settings import EngineSettings
 from agentengine_cli.environments import split_environment
-from agentengine_cli.local_services import ROLES, LocalServices, describe_exit
+from agentengine_cli.local_services import POLICY_FILE, ROLES, LocalServices, describe_exit
 from agentengine_cli.service_commands import SETUP_FAULT
 from agentengine_cli.terminal import note
 
@@ -44,6 +44,8 @@ def dev_up(directory: Path, listen: str, http_listen: str) -> int:
             ignore_permission_denied=True,
         ):
             paths = sorted({Path(os.path.relpath(path, services.app_dir)) for _, path in changes})
+            if Path(POLICY_FILE) in paths:
+                supervisor.reload_policies()
             if edited := next(filter(_is_source, paths), None):
                 supervisor.reload(edited)
             if not supervisor.tend():
@@ -75,6 +77,17 @@ class _Supervisor:
             self.start()
         except SetupError as error:
             self._wait_for_edit(error)
+
+    def reload_policies(self) -> None:
+        try:
+            self._services.read_policies()
+        except SetupError as error:
+            _show("dev", f"Error: {error} The policies are unchanged.")
+            return
+        _show("dev", f"{POLICY_FILE} changed.")
+        self._ready_since = None
+        self._services.stop("engine")
+        self._restart_at["engine"] = time.monotonic()
 
     def tend(self) -> bool:
         """Restart what has died. False when there is no point in going on."""

@@ -113,8 +113,17 @@ def _say_what_is_next(talk: Conversation, execution: api.Execution, new_session:
     if execution.status == api.EXECUTION_STATUS_SUSPENDED:
         for interrupt in execution.interrupts:
             say(_approval_needed(interrupt))
-        approvals = json.dumps({interrupt.id: {"confirmed": True} for interrupt in execution.interrupts})
-        say(f"To approve (or reject, with false):\n  {_command(talk, '--resume', approvals)}")
+        reviews = {each.id for each in execution.interrupts if each.HasField("guardrail_review")}
+        approvals = json.dumps(
+            {
+                each.id: {"decision": "approve"} if each.id in reviews else {"confirmed": True}
+                for each in execution.interrupts
+            }
+        )
+        if reviews:
+            say(f"To read what is held, and decide:\n  {_command(talk)}")
+        refusal = "false or deny" if reviews else "false"
+        say(f"To approve (or reject, with {refusal}):\n  {_command(talk, '--resume', approvals)}")
     elif execution.status == api.EXECUTION_STATUS_COMPLETED and new_session:
         note(f"To continue: {_command(talk)} MESSAGE")
 
@@ -129,7 +138,7 @@ def _chat(talk: Conversation) -> None:
         while True:
             message, answers = "", None
             if execution is not None and execution.status == api.EXECUTION_STATUS_SUSPENDED:
-                answers = {interrupt.id: _ask_approval(interrupt) for interrupt in execution.interrupts}
+                answers = {each.id: _ask(talk, execution, each) for each in execution.interrupts}
             elif not (message := input("you> ")).strip():
                 continue
             try:
@@ -143,17 +152,33 @@ def _chat(talk: Conversation) -> None:
     note(f"\nTo come back: {_command(talk)}")
 
 
-def _ask_approval(interrupt: api.Interrupt) -> api.Answer:
+def _ask(talk: Conversation, execution: api.Execution, interrupt: api.Interrupt) -> api.Answer:
     say(_approval_needed(interrupt))
+    if interrupt.HasField("guardrail_review"):
+        held = talk.interrupt(execution.execution_id, interrupt.id).held_response
+        calls = [one_line(f"[calls {call.name} {call.args_json}]") for call in held.tool_calls]
+        for line in (*held.text.splitlines(), *calls):
+            say(f"  | {line}")
+        decision = "approve" if _approves() else "deny"
+        return api.Answer(decision=decision, reviewer_notes=_optional("Notes for the record?"))
+    if _approves():
+        return api.Answer(confirmed=True)
+    return api.Answer(confirmed=False, rejection_message=_optional("What should the agent be told?"))
+
+
+def _approves() -> bool:
     while (reply := input("Approve? [y/n] ").strip().lower()) not in ("y", "yes", "n", "no"):
         pass
-    if reply.startswith("y"):
-        return api.Answer(confirmed=True)
-    why = input("What should the agent be told? (optional) ").strip().encode(errors="replace").decode()
-    return api.Answer(confirmed=False, rejection_message=why or None)
+    return reply.startswith("y")
+
+
+def _optional(question: str) -> str | None:
+    return input(f"{question} (optional) ").strip().encode(errors="replace").decode() or None
 
 
 def _approval_needed(interrupt: api.Interrupt) -> str:
+    if interrupt.HasField("guardrail_review"):
+        return one_line(f"Review needed: {interrupt.guardrail_review.reason}")
     return one_line(f"Approval needed: {interrupt.tool_call.name} {interrupt.tool_call.args_json}")
 
 

@@ -18,10 +18,12 @@ from typing import Self
 from agentengine._internal.errors import SetupError
 from agentengine._internal.manifest import load_manifest
 from agentengine._internal.rpc import listening_socket, split_address
+from agentengine._internal.user_files import read_text
 from agentengine_cli.environments import split_environment
 from agentengine_cli.service_commands import flag
 
 ROLES = ("engine", "runtime", "toolpod")
+POLICY_FILE = "policies.yaml"
 
 # Below the range that Linux and macOS give to clients, so no connection takes a restarting service's port.
 _PORTS = range(15_000, 32_000)
@@ -86,6 +88,7 @@ class LocalServices:
         self.app_dir = app_dir.resolve()
         self.store_path = (data_dir or app_dir / ".agentengine").resolve() / "engine.db"
         self.engine_flags = dict(engine_flags or {})
+        self._policies: Path | None = None
         self._environ = os.environ if environ is None else environ
         self._on_output = on_output
         self._processes: dict[str, _Process] = {}
@@ -130,8 +133,24 @@ class LocalServices:
                 raise SetupError(
                     f"Cannot create {self.store_path.parent}: {error.strerror}. Check its permissions."
                 ) from None
+            if self._policies is None:
+                self.read_policies()
         for role in starting:
             self._processes[role] = self._spawn(role)
+
+    def read_policies(self) -> None:
+        """Take up the app's policy file, or its absence, for the engine's next start.
+
+        The engine is given a copy, so that it can come back while the file has a fault.
+        """
+        source, text = self.app_dir / POLICY_FILE, ""
+        if source.exists():
+            from engine_svc.policies.document import read_file
+
+            read_file(source)
+            text = read_text(source)
+        self._policies = self.store_path.with_name(POLICY_FILE)
+        self._policies.write_text(text, encoding="utf-8")
 
     def is_ready(self) -> bool:
         """Whether the engine can reach a ready runtime and tool pod."""
@@ -199,6 +218,7 @@ class LocalServices:
                 "internal_listen": self.addresses["engine"],
                 "runtime": self.addresses["runtime"],
                 "toolpod": self.addresses["toolpod"],
+                "policies": self._policies,
                 **self.engine_flags,
             }
         else:

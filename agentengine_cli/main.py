@@ -13,6 +13,7 @@ from agentengine._internal.errors import SetupError
 from agentengine._internal.settings import EngineSettings, RuntimeSettings, ToolPodSettings
 from agentengine_cli.installation import adapter_clash
 from agentengine_cli.memory_commands import memory, users
+from agentengine_cli.policies import policies
 from agentengine_cli.service_commands import SETUP_FAULT, service_command
 from agentengine_cli.terminal import note
 
@@ -29,6 +30,7 @@ cli.add_typer(dev, name="dev")
 cli.add_typer(agent, name="agent")
 cli.add_typer(memory, name="memory")
 cli.add_typer(users, name="users")
+cli.add_typer(policies, name="policies")
 
 AppFolder = Annotated[Path, Option("--dir", help="The app's folder, which holds agent.yaml.")]
 

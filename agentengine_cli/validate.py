@@ -5,7 +5,9 @@ from pathlib import Path
 
 from agentengine._internal.manifest import load_manifest
 from agentengine_cli.environments import split_environment
+from agentengine_cli.local_services import POLICY_FILE
 from agentengine_cli.terminal import note, say
+from engine_svc.policies.document import read_file
 
 
 def validate_command(directory: Path) -> None:
@@ -13,6 +15,8 @@ def validate_command(directory: Path) -> None:
     manifest = load_manifest(directory)
     for warning in manifest.warnings:
         note(f"Warning: {warning}")
+    if (directory / POLICY_FILE).exists():
+        read_file(directory / POLICY_FILE)
     # The app sees what it would see in the runtime.
     os.environ.update(split_environment(directory, manifest, os.environ)["runtime"])
     os.chdir(directory)

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import socket
 from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -20,6 +21,7 @@ from engine_svc.fronts.internal_front import InternalService
 from engine_svc.fronts.turned_away import max_request_bytes
 from engine_svc.memory.for_tools import ToolMemory
 from engine_svc.operations import Operations
+from engine_svc.policies.in_force import apply_file
 from engine_svc.running.owner import Owner
 from engine_svc.store import open_database
 
@@ -33,6 +35,8 @@ async def serve(settings: EngineSettings) -> None:
         public = rpc.Server(settings.listen, "--listen", max_request_bytes(settings.max_message_bytes))
         internal = rpc.Server(settings.internal_listen, "--internal-listen")
         db = await stack.enter_async_context(contextlib.aclosing(await open_database(settings.store)))
+        if settings.policies:
+            await apply_file(db, Path(settings.policies))
         backend = await stack.enter_async_context(
             contextlib.aclosing(Backend(settings.runtime, settings.toolpod))
         )
@@ -40,7 +44,7 @@ async def serve(settings: EngineSettings) -> None:
         operations = Operations(db, owner, backend, settings)
 
         add_EngineServiceServicer_to_server(
-            InternalService(db, backend, ToolMemory(db, settings)), internal.grpc
+            InternalService(db, backend, ToolMemory(db, settings), settings), internal.grpc
         )
         await add_public_services(public, operations)
         await owner.register()

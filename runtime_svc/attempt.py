@@ -89,8 +89,10 @@ class Attempt:
         current_court.set(Court(turn, graph, self._app.app))
         with turn.cleanup:
             given = [*history.items, items.user_message(self._start.message)]
-            result = await self._run_through_waits(turn, shadow_graph(turn, checked, first), given)
-        added = [conversation.canonical_item(item) for item in result.to_input_list()[len(history.items) :]]
+            shadow = shadow_graph(turn, checked, first, self._start.may_review)
+            result = await self._run_through_waits(turn, shadow, given)
+        new_items = turn.without_stops(result.to_input_list()[len(history.items) :])
+        added = [conversation.canonical_item(item) for item in new_items]
         conversation.check_blocks(added)
         answer = result.final_output
         return wire.Commit(

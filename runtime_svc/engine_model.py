@@ -17,7 +17,8 @@ from runtime_svc.turn import Turn
 
 
 class EngineModel(Model):
-    def __init__(self, turn: Turn, spec: ModelSpec, withhold_text: bool) -> None:
+    def __init__(self, turn: Turn, spec: ModelSpec, withhold_text: bool, judge: bool) -> None:
+        self._judge = judge
         self._turn = turn
         self._spec = spec
         self._withhold_text = withhold_text
@@ -42,7 +43,8 @@ class EngineModel(Model):
             refuse_placeholder(self._spec.agent, b"".join([spec, *written_by_app]))
         except TurnError as error:
             await self._turn.fail(error)
-        output = await self._turn.call_model(request)
+        request.judge = self._judge
+        output = await self._turn.call_model(request, self._spec.agent)
         return ModelResponse(output=[_output_item(item) for item in output], usage=Usage(), response_id=None)
 
     def stream_response(self, *args: Any, **kwargs: Any) -> NoReturn:
@@ -53,7 +55,9 @@ class EngineModel(Model):
         if output and not output.is_plain_text():
             schema = OutputSchema(output.name(), output.json_schema(), output.is_strict_json_schema())
         # The Runner resets tool_choice once the agent has used a tool.
-        per_call = msgspec.structs.replace(self._spec.settings, tool_choice=settings.tool_choice)
+        per_call = self._spec.settings
+        if not self._turn.only_stopped(self._spec.agent):
+            per_call = msgspec.structs.replace(per_call, tool_choice=settings.tool_choice)
         return msgspec.json.encode(
             msgspec.structs.replace(self._spec, settings=per_call, output_schema=schema)
         )

@@ -16,11 +16,9 @@ from agent_engine_sdk_openai_agents._loader import Graph
 from agent_engine_sdk_openai_agents._models import Registration
 from agent_engine_sdk_openai_agents._tools import Issued
 from agentengine._internal import placeholders
-from agentengine._internal.specs import McpTool, ModelSpec, ToolSpec
+from agentengine._internal.specs import REVIEW_TOOL, McpTool, ModelSpec, ToolSpec
 from runtime_svc import arguments, model_rules, sdk_internals
 from runtime_svc.refusals import refuse, refuse_any
-
-REVIEW_TOOL = "agent_engine_guardrail_review"
 
 _RUNNER_HOOKS = ("get_system_prompt", "get_prompt", "get_all_tools", "get_mcp_tools")
 

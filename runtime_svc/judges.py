@@ -90,7 +90,7 @@ def _shadow_judge(court: Court, judge: Agent[Any], options: dict[str, Any]) -> A
         refuse(
             owner, "a judge cannot have tools, handoffs or guardrails. Give it only a model and instructions."
         )
-    return shadow_agent(court.turn, checked, withhold_text=True)
+    return shadow_agent(court.turn, checked, withhold_text=True, judge=True)
 
 
 def _changed_fields(config: RunConfig) -> set[str]:

@@ -11,19 +11,20 @@ from agents.tool_context import ToolContext
 
 from agentengine._internal import json_values
 from agentengine._internal.errors import FailureCode, TurnError
+from agentengine._internal.specs import REVIEW_TOOL
 from runtime_svc import guardrails, sdk_internals
 from runtime_svc.engine_model import EngineModel
 from runtime_svc.graph import CheckedAgent, CheckedTool, refuse_placeholder
 from runtime_svc.turn import Turn, app_code, scope
 
 
-def shadow_graph(turn: Turn, checked: Mapping[str, CheckedAgent], first: str) -> Agent[Any]:
+def shadow_graph(turn: Turn, checked: Mapping[str, CheckedAgent], first: str, may_review: bool) -> Agent[Any]:
     shadows = {
         name: shadow_agent(turn, agent, withhold_text=bool(agent.original.output_guardrails))
         for name, agent in checked.items()
     }
     for name, agent in checked.items():
-        tools: list[agents.Tool] = []
+        tools: list[agents.Tool] = [_review_stop()] if may_review else []
         for tool in agent.tools:
             if not tool.enabled:
                 continue
@@ -39,15 +40,24 @@ def shadow_graph(turn: Turn, checked: Mapping[str, CheckedAgent], first: str) ->
     return shadows[first]
 
 
-def shadow_agent(turn: Turn, agent: CheckedAgent, withhold_text: bool) -> Agent[Any]:
+def shadow_agent(turn: Turn, agent: CheckedAgent, withhold_text: bool, judge: bool = False) -> Agent[Any]:
     return Agent(
         name=agent.spec.agent,
         instructions=agent.spec.instructions,
-        model=EngineModel(turn, agent.spec, withhold_text),
+        model=EngineModel(turn, agent.spec, withhold_text, judge),
         model_settings=ModelSettings(tool_choice=agent.spec.settings.tool_choice),
         output_type=agent.original.output_type,
         reset_tool_choice=agent.original.reset_tool_choice,
     )
+
+
+def _review_stop() -> FunctionTool:
+    """It is in no `ModelSpec`, so no model is offered it."""
+
+    async def invoke(context: ToolContext[Any], arguments: str) -> str:
+        return ""
+
+    return FunctionTool(REVIEW_TOOL, "", {}, invoke, strict_json_schema=False, needs_approval=True)
 
 
 def _pod_tool(turn: Turn, tool: CheckedTool) -> FunctionTool:

@@ -14,6 +14,7 @@ from agents import AgentsException, ModelBehaviorError
 from agent_engine_sdk_openai_agents import UnsupportedDurableOpenAIAgentsError
 from agentengine._internal.errors import TurnError
 from agentengine._internal.items import Item
+from agentengine._internal.specs import REVIEW_TOOL
 from agentengine._internal.wire import runtime_pb2 as wire
 from runtime_svc.conversation import History, canonical_item
 from runtime_svc.link import AttemptEnded, Link
@@ -66,6 +67,11 @@ class _Scope:
     # The last request's items after the history, as the Runner gave them.
     sent: Sequence[Any] = ()
     last_calls: list[Call] = field(default_factory=list)
+    # The request whose response is held for review. It is made again once the Runner has waited.
+    held: wire.ModelRequest | None = None
+    reviewed: bool = False
+    # The agents whose models have called something.
+    callers: set[str] = field(default_factory=set)
 
 
 class Turn:
@@ -78,13 +84,27 @@ class Turn:
         self.cleanup = contextlib.ExitStack()
         # Set where `fail` cannot be awaited, in case the app's code catches the exception.
         self.refusal: TurnError | None = None
+        # The ids of the calls that stopped the Runner for a review.
+        self._stops: set[str] = set()
+
+    def without_stops(self, conversation: Sequence[Any]) -> Sequence[Any]:
+        if not self._stops:
+            return conversation
+        return [item for item in conversation if item.get("call_id") not in self._stops]
+
+    def only_stopped(self, agent: str) -> bool:
+        """Whether any tool use that the Runner has seen of `agent` in this scope was a stop for review."""
+        here = self._scopes[current_scope.get()]
+        return here.reviewed and agent not in here.callers
 
     def model_request(
         self, spec: bytes, conversation: Sequence[Any], withhold_text: bool
     ) -> wire.ModelRequest:
         """The next model call of the current scope, with only the items that the engine lacks."""
         here = self._scopes[current_scope.get()]
-        earlier = self._history.items
+        if here.held:
+            return here.held
+        conversation, earlier = self.without_stops(conversation), self._history.items
         has_history = conversation[: len(earlier)] == earlier
         rest = conversation[len(earlier) :] if has_history else conversation[:]
         shared = min(len(rest), len(here.sent))
@@ -102,7 +122,7 @@ class Turn:
         here.sent = rest
         return request
 
-    async def call_model(self, request: wire.ModelRequest) -> list[Item]:
+    async def call_model(self, request: wire.ModelRequest, agent: str) -> list[Item]:
         reply = (await self._link.ask(wire.FromRuntime(model=request))).model
         output = msgspec.json.decode(reply.items, type=list[Item])
         call_items = [item for item in output if item["type"] == "function_call"]
@@ -111,7 +131,13 @@ class Turn:
             for call, item in zip(reply.calls, call_items, strict=True)
         }
         self.calls |= calls
-        self._scopes[request.scope].last_calls = list(calls.values())
+        here = self._scopes[request.scope]
+        here.last_calls, here.held = list(calls.values()), None
+        if calls and here.last_calls[0].name == REVIEW_TOOL:
+            here.held, here.reviewed = request, True
+            self._stops.update(calls)
+        elif calls:
+            here.callers.add(agent)
         return output
 
     def latest_call_to(self, name: str) -> Call:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 
-from agentengine._internal.errors import TurnError
+from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.wire.common_pb2 import Failure, Heartbeat
 from agentengine._internal.wire.toolpod_pb2 import RunModelRequest, RunModelResponse
 from toolpod_svc.models import ModelCaller
@@ -17,6 +17,13 @@ def failure_response(error: TurnError, model: str = "") -> RunModelResponse:
 
 
 async def stream_model_call(caller: ModelCaller, request: RunModelRequest) -> AsyncIterator[RunModelResponse]:
+    if request.authorized_models and caller.name not in request.authorized_models:
+        message = (
+            f"The project's policy AUTHORIZED_MODELS does not allow the model {caller.name!r}. "
+            "Add it, or give app.llm(...) one that is listed."
+        )
+        yield failure_response(TurnError(FailureCode.POLICY_DENIED, message), caller.name)
+        return
     deltas: list[str] = []
     news = asyncio.Event()
     loop = asyncio.get_running_loop()

@@ -16,6 +16,12 @@ _APPROVAL_SCHEMA = {
     "required": ["confirmed"],
     "additionalProperties": False,
 }
+_REVIEW_SCHEMA = {
+    "type": "object",
+    "properties": {"decision": {"enum": ["approve", "deny"]}, "reviewer_notes": {"type": "string"}},
+    "required": ["decision"],
+    "additionalProperties": False,
+}
 
 
 def status_name(status: api.ExecutionStatus.ValueType) -> str:
@@ -48,11 +54,24 @@ def answer_json(answer: api.Answer) -> Json:
     return {field.name: value for field, value in answer.ListFields()}
 
 
-def interrupt_json(interrupt: api.Interrupt) -> Json:
-    shown = {
-        "id": interrupt.id,
-        "value": {"tool_call": _tool_call(interrupt.tool_call), "response_schema": _APPROVAL_SCHEMA},
+def _wait(interrupt: api.Interrupt) -> Json:
+    if interrupt.HasField("tool_call"):
+        return {"tool_call": _tool_call(interrupt.tool_call), "response_schema": _APPROVAL_SCHEMA}
+    review = interrupt.guardrail_review
+    return {
+        "guardrail_review": {
+            **_fields(review, "review_id", "reason"),
+            "allowed_decisions": list(review.allowed_decisions),
+            "guardrails": [_fields(each, "id", "name", "category") for each in review.guardrails],
+        }
     }
+
+
+def interrupt_json(interrupt: api.Interrupt) -> Json:
+    shown = {"id": interrupt.id, "value": _wait(interrupt)}
+    if interrupt.HasField("held_response"):
+        held = interrupt.held_response
+        shown["held_response"] = {"text": held.text, "tool_calls": list(map(_tool_call, held.tool_calls))}
     if interrupt.HasField("answer"):
         return (
             shown
@@ -64,7 +83,7 @@ def interrupt_json(interrupt: api.Interrupt) -> Json:
 
 def _suspend_context(execution: api.Execution) -> Json:
     interrupts = [interrupt_json(each) for each in execution.interrupts]
-    answers = {each["id"]: each["value"]["response_schema"] for each in interrupts}
+    answers = {each["id"]: each["value"].get("response_schema", _REVIEW_SCHEMA) for each in interrupts}
     return {
         "suspend_reason": "agent_interrupt",
         "interrupts": interrupts,
@@ -145,6 +164,7 @@ def activity_json(activity: api.Activity) -> Json:
         "output": _parsed(activity.output_json),
         "usage": _usage(activity.usage) if activity.HasField("usage") else None,
         **_times(activity, "started_at", "ended_at"),
+        "policy_matches": [_fields(each, "name", "action", "stage") for each in activity.policy_matches],
         **{
             name: value
             for name, value in _fields(activity, "call_id", "error", "answered_by").items()

@@ -22,6 +22,7 @@ class EngineSettings:
     advertise: str = setting("", "How other engines reach this one; --internal-listen when empty.")
     runtime: str = setting("127.0.0.1:50053", "The gRPC target of the app's runtimes.")
     toolpod: str = setting("127.0.0.1:50054", "The gRPC target of the app's tool pods.")
+    policies: str = setting("", "A policy file, applied at the start if it differs from the last one.")
 
     max_message_bytes: int = setting(4 * MIB, "The largest user message, and the largest context.")
     max_tool_bytes: int = setting(16 * MIB, "The largest arguments, and the largest result, of a tool.")
@@ -30,6 +31,7 @@ class EngineSettings:
     max_json_depth: int = setting(100, "How deeply JSON may nest.")
     max_agent_depth: int = setting(16, "How deeply agent tools may nest.")
     model_silence_seconds: float = setting(300.0, "How long a provider's stream may be silent.")
+    policy_seconds: float = setting(10.0, "How long the guardrails may take over one call's text.")
 
     lease_seconds: float = setting(6.0, "How long an engine, or a pod's claim on a call, lasts unrenewed.")
     stuck_seconds: float = setting(15.0, "How long a runtime or a model call may send no heartbeat.")

@@ -4,6 +4,9 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+# The engine stops the Runner for a review with a call to this tool, which no model is offered.
+REVIEW_TOOL = "agent_engine_guardrail_review"
+
 
 class ToolSpec(Struct, omit_defaults=True):
     """A tool as the model is offered it, and what the engine does with a call to it."""

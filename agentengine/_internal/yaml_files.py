@@ -68,17 +68,8 @@ class YamlFile:
         try:
             return model.model_validate(_as_written(self._root) or {})
         except ValidationError as error:
-            fault = error.errors()[0]
-            expected = [text for kind, text in _EXPECTED.items() if fault["type"].startswith(kind)]
-            if fault["type"] == "missing":
-                problem = "is missing. Add it."
-            elif fault["type"] == "value_error":
-                problem = str(fault["ctx"]["error"])
-            elif expected:
-                problem = f"should be {expected[0]}."
-            else:
-                problem = f"{fault['msg'].removeprefix('Input ')}."
-            raise SetupError(f"{self.where(fault['loc'])} {problem}") from None
+            keys, problem = first_fault(error)
+            raise SetupError(f"{self.where(keys)} {problem}") from None
 
     def unknown_keys(self, value: object, keys: KeyPath = ()) -> Iterator[str]:
         """A message for each extra key in a validated model, which names the nearest known one."""
@@ -104,8 +95,7 @@ class YamlFile:
             else:
                 break
             line = f", line {label.start_mark.line + 1}"
-        name = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in keys)
-        return f"{self.path}{line}: {name.removeprefix('.') or 'the file'}"
+        return f"{self.path}{line}: {key_name(keys) or 'the file'}"
 
     def _check(self, node: yaml.Node, depth: int) -> None:
         """Walk the file with its aliases expanded, before anything is built from it."""
@@ -141,6 +131,25 @@ class YamlFile:
                 lines[key.value] = line
                 self._check(key, depth + 1)
                 self._check(inner, depth + 1)
+
+
+def key_name(keys: KeyPath) -> str:
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in keys).removeprefix(".")
+
+
+def first_fault(error: ValidationError) -> tuple[KeyPath, str]:
+    """Where it is, and the rest of a sentence about it."""
+    fault = error.errors()[0]
+    expected = [text for kind, text in _EXPECTED.items() if fault["type"].startswith(kind)]
+    if fault["type"] == "missing":
+        problem = "is missing. Add it."
+    elif fault["type"] == "value_error":
+        problem = str(fault["ctx"]["error"])
+    elif expected:
+        problem = f"should be {expected[0]}."
+    else:
+        problem = f"{fault['msg'].removeprefix('Input ').removeprefix('List ')}."
+    return fault["loc"], problem
 
 
 def _entries(node: yaml.MappingNode) -> dict[str, tuple[yaml.Node, yaml.Node]]:

@@ -122,31 +122,48 @@ Global___InvokeRequest: _TypeAlias = InvokeRequest  # noqa: Y015
 
 @_typing.final
 class Answer(_message.Message):
+    """An approval takes the first two fields, and a review the other two."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     CONFIRMED_FIELD_NUMBER: _builtins.int
     REJECTION_MESSAGE_FIELD_NUMBER: _builtins.int
+    DECISION_FIELD_NUMBER: _builtins.int
+    REVIEWER_NOTES_FIELD_NUMBER: _builtins.int
     confirmed: _builtins.bool
     rejection_message: _builtins.str
     """What the model sees in place of a rejected call's result."""
+    decision: _builtins.str
+    """`approve` or `deny`."""
+    reviewer_notes: _builtins.str
     def __init__(
         self,
         *,
         confirmed: _builtins.bool | None = ...,
         rejection_message: _builtins.str | None = ...,
+        decision: _builtins.str | None = ...,
+        reviewer_notes: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_confirmed", b"_confirmed", "_rejection_message", b"_rejection_message", "confirmed", b"confirmed", "rejection_message", b"rejection_message"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_confirmed", b"_confirmed", "_decision", b"_decision", "_rejection_message", b"_rejection_message", "_reviewer_notes", b"_reviewer_notes", "confirmed", b"confirmed", "decision", b"decision", "rejection_message", b"rejection_message", "reviewer_notes", b"reviewer_notes"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_confirmed", b"_confirmed", "_rejection_message", b"_rejection_message", "confirmed", b"confirmed", "rejection_message", b"rejection_message"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_confirmed", b"_confirmed", "_decision", b"_decision", "_rejection_message", b"_rejection_message", "_reviewer_notes", b"_reviewer_notes", "confirmed", b"confirmed", "decision", b"decision", "rejection_message", b"rejection_message", "reviewer_notes", b"reviewer_notes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__confirmed: _TypeAlias = _typing.Literal["confirmed"]  # noqa: Y015
     _WhichOneofArgType__confirmed: _TypeAlias = _typing.Literal["_confirmed", b"_confirmed"]  # noqa: Y015
+    _WhichOneofReturnType__decision: _TypeAlias = _typing.Literal["decision"]  # noqa: Y015
+    _WhichOneofArgType__decision: _TypeAlias = _typing.Literal["_decision", b"_decision"]  # noqa: Y015
     _WhichOneofReturnType__rejection_message: _TypeAlias = _typing.Literal["rejection_message"]  # noqa: Y015
     _WhichOneofArgType__rejection_message: _TypeAlias = _typing.Literal["_rejection_message", b"_rejection_message"]  # noqa: Y015
+    _WhichOneofReturnType__reviewer_notes: _TypeAlias = _typing.Literal["reviewer_notes"]  # noqa: Y015
+    _WhichOneofArgType__reviewer_notes: _TypeAlias = _typing.Literal["_reviewer_notes", b"_reviewer_notes"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__confirmed) -> _WhichOneofReturnType__confirmed | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__decision) -> _WhichOneofReturnType__decision | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__rejection_message) -> _WhichOneofReturnType__rejection_message | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__reviewer_notes) -> _WhichOneofReturnType__reviewer_notes | None: ...
 
 Global___Answer: _TypeAlias = Answer  # noqa: Y015
 
@@ -319,9 +336,11 @@ class Interrupt(_message.Message):
 
     ID_FIELD_NUMBER: _builtins.int
     TOOL_CALL_FIELD_NUMBER: _builtins.int
+    GUARDRAIL_REVIEW_FIELD_NUMBER: _builtins.int
     ANSWER_FIELD_NUMBER: _builtins.int
     ANSWERED_BY_FIELD_NUMBER: _builtins.int
     ANSWERED_AT_FIELD_NUMBER: _builtins.int
+    HELD_RESPONSE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     answered_by: _builtins.str
     @_builtins.property
@@ -329,29 +348,119 @@ class Interrupt(_message.Message):
         """A call that needs approval."""
 
     @_builtins.property
+    def guardrail_review(self) -> Global___Review:
+        """A model's response that a policy holds."""
+
+    @_builtins.property
     def answer(self) -> Global___Answer:
         """Set once it has been answered."""
 
     @_builtins.property
     def answered_at(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def held_response(self) -> Global___HeldResponse:
+        """What a review is of. Only `GetInterrupt` gives it."""
+
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
         tool_call: Global___ToolCall | None = ...,
+        guardrail_review: Global___Review | None = ...,
         answer: Global___Answer | None = ...,
         answered_by: _builtins.str = ...,
         answered_at: _timestamp_pb2.Timestamp | None = ...,
+        held_response: Global___HeldResponse | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "answered_at", b"answered_at", "tool_call", b"tool_call", "wait", b"wait"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "answered_at", b"answered_at", "guardrail_review", b"guardrail_review", "held_response", b"held_response", "tool_call", b"tool_call", "wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "answered_at", b"answered_at", "answered_by", b"answered_by", "id", b"id", "tool_call", b"tool_call", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "answered_at", b"answered_at", "answered_by", b"answered_by", "guardrail_review", b"guardrail_review", "held_response", b"held_response", "id", b"id", "tool_call", b"tool_call", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_wait: _TypeAlias = _typing.Literal["tool_call"]  # noqa: Y015
+    _WhichOneofReturnType_wait: _TypeAlias = _typing.Literal["tool_call", "guardrail_review"]  # noqa: Y015
     _WhichOneofArgType_wait: _TypeAlias = _typing.Literal["wait", b"wait"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_wait) -> _WhichOneofReturnType_wait | None: ...
 
 Global___Interrupt: _TypeAlias = Interrupt  # noqa: Y015
+
+@_typing.final
+class Review(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REVIEW_ID_FIELD_NUMBER: _builtins.int
+    ALLOWED_DECISIONS_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    GUARDRAILS_FIELD_NUMBER: _builtins.int
+    review_id: _builtins.str
+    reason: _builtins.str
+    @_builtins.property
+    def allowed_decisions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def guardrails(self) -> _containers.RepeatedCompositeFieldContainer[Global___ReviewGuardrail]: ...
+    def __init__(
+        self,
+        *,
+        review_id: _builtins.str = ...,
+        allowed_decisions: _abc.Iterable[_builtins.str] | None = ...,
+        reason: _builtins.str = ...,
+        guardrails: _abc.Iterable[Global___ReviewGuardrail] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed_decisions", b"allowed_decisions", "guardrails", b"guardrails", "reason", b"reason", "review_id", b"review_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Review: _TypeAlias = Review  # noqa: Y015
+
+@_typing.final
+class ReviewGuardrail(_message.Message):
+    """A guardrail that asked for a review."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    CATEGORY_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    name: _builtins.str
+    category: _builtins.str
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        name: _builtins.str = ...,
+        category: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["category", b"category", "id", b"id", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReviewGuardrail: _TypeAlias = ReviewGuardrail  # noqa: Y015
+
+@_typing.final
+class HeldResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TEXT_FIELD_NUMBER: _builtins.int
+    TOOL_CALLS_FIELD_NUMBER: _builtins.int
+    text: _builtins.str
+    @_builtins.property
+    def tool_calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___ToolCall]: ...
+    def __init__(
+        self,
+        *,
+        text: _builtins.str = ...,
+        tool_calls: _abc.Iterable[Global___ToolCall] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["text", b"text", "tool_calls", b"tool_calls"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HeldResponse: _TypeAlias = HeldResponse  # noqa: Y015
 
 @_typing.final
 class Event(_message.Message):
@@ -723,16 +832,19 @@ class Activity(_message.Message):
     STARTED_AT_FIELD_NUMBER: _builtins.int
     ENDED_AT_FIELD_NUMBER: _builtins.int
     ANSWERED_BY_FIELD_NUMBER: _builtins.int
+    POLICY_MATCHES_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     """Its position in the turn, such as `research#0/model:1/call:0`."""
     scope: _builtins.str
     """The path of the agent tool or guardrail that it is under; empty for the main agent."""
     kind: _builtins.str
-    """`model`, `tool`, `agent`, `handoff` or `approval`."""
+    """`model`, `tool`, `agent`, `handoff`, `approval` or `review`."""
     name: _builtins.str
     """The model or the tool."""
     status: _builtins.str
-    """`pending`, `running`, `completed`, `failed`, `rejected`, `unknown`, `cancelled` or `skipped`."""
+    """`pending`, `running`, `completed`, `failed`, `rejected`, `unknown`, `cancelled` or `skipped`; or, by a
+    policy, `held` or `blocked`.
+    """
     input_json: _builtins.str
     """A model call's new input items, or a call's arguments."""
     output_json: _builtins.str
@@ -749,6 +861,8 @@ class Activity(_message.Message):
     def started_at(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def ended_at(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def policy_matches(self) -> _containers.RepeatedCompositeFieldContainer[Global___PolicyMatch]: ...
     def __init__(
         self,
         *,
@@ -767,14 +881,45 @@ class Activity(_message.Message):
         started_at: _timestamp_pb2.Timestamp | None = ...,
         ended_at: _timestamp_pb2.Timestamp | None = ...,
         answered_by: _builtins.str = ...,
+        policy_matches: _abc.Iterable[Global___PolicyMatch] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["ended_at", b"ended_at", "started_at", b"started_at", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "answered_by", b"answered_by", "call_id", b"call_id", "ended_at", b"ended_at", "error", b"error", "input_json", b"input_json", "kind", b"kind", "name", b"name", "output_json", b"output_json", "path", b"path", "scope", b"scope", "started_at", b"started_at", "status", b"status", "tries", b"tries", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "answered_by", b"answered_by", "call_id", b"call_id", "ended_at", b"ended_at", "error", b"error", "input_json", b"input_json", "kind", b"kind", "name", b"name", "output_json", b"output_json", "path", b"path", "policy_matches", b"policy_matches", "scope", b"scope", "started_at", b"started_at", "status", b"status", "tries", b"tries", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Activity: _TypeAlias = Activity  # noqa: Y015
+
+@_typing.final
+class PolicyMatch(_message.Message):
+    """What a policy did to a call."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    ACTION_FIELD_NUMBER: _builtins.int
+    STAGE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The guardrail's name, or the type of the allow-list or budget."""
+    action: _builtins.str
+    """`log_only`, `modify`, `require_review` or `block`."""
+    stage: _builtins.str
+    """Empty for an allow-list or a budget."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        action: _builtins.str = ...,
+        stage: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "name", b"name", "stage", b"stage"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PolicyMatch: _TypeAlias = PolicyMatch  # noqa: Y015
 
 @_typing.final
 class ListActivitiesRequest(_message.Message):

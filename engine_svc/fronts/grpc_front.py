@@ -17,15 +17,19 @@ from agentengine._internal.http_shapes import answer_json
 from agentengine._internal.json_values import MAX_EXACT_INTEGER
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine.v1 import memory_service_pb2 as memory_api
+from agentengine.v1 import policy_service_pb2 as policy_api
 from agentengine.v1.agent_service_pb2_grpc import AgentServiceServicer, add_AgentServiceServicer_to_server
 from agentengine.v1.memory_service_pb2_grpc import MemoryServiceServicer, add_MemoryServiceServicer_to_server
+from agentengine.v1.policy_service_pb2_grpc import PolicyServiceServicer, add_PolicyServiceServicer_to_server
 from engine_svc.fronts.turned_away import STATUSES, store_outage_as_overload
 from engine_svc.operations import Operations
 from engine_svc.operations.invoking import Invocation
 from engine_svc.operations.lookup import invalid
+from engine_svc.policies import document
 
 SERVICE_NAME = api.DESCRIPTOR.services_by_name["AgentService"].full_name
 MEMORY_SERVICE_NAME = memory_api.DESCRIPTOR.services_by_name["MemoryService"].full_name
+POLICY_SERVICE_NAME = policy_api.DESCRIPTOR.services_by_name["PolicyService"].full_name
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -33,11 +37,11 @@ Context = grpc.aio.ServicerContext[Any, Any]
 async def add_public_services(server: rpc.Server, operations: Operations) -> None:
     add_AgentServiceServicer_to_server(_AgentService(operations), server.grpc)
     add_MemoryServiceServicer_to_server(_MemoryService(operations), server.grpc)
-    reflection.enable_server_reflection(
-        [SERVICE_NAME, MEMORY_SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME], server.grpc
-    )
-    await server.set_ready(True, SERVICE_NAME)
-    await server.set_ready(True, MEMORY_SERVICE_NAME)
+    add_PolicyServiceServicer_to_server(_PolicyService(operations), server.grpc)
+    ours = (SERVICE_NAME, MEMORY_SERVICE_NAME, POLICY_SERVICE_NAME)
+    reflection.enable_server_reflection([*ours, health.SERVICE_NAME, reflection.SERVICE_NAME], server.grpc)
+    for name in ours:
+        await server.set_ready(True, name)
 
 
 @contextlib.asynccontextmanager
@@ -160,6 +164,21 @@ class _MemoryService(MemoryServiceServicer):
     ) -> memory_api.DeleteMemoryResponse:
         async with _errors_as_statuses(context):
             return await self._do.memories.delete(request)
+
+
+class _PolicyService(PolicyServiceServicer):
+    def __init__(self, operations: Operations) -> None:
+        self._do = operations
+
+    async def GetPolicies(
+        self, request: policy_api.GetPoliciesRequest, context: Context
+    ) -> policy_api.PolicySet:
+        async with _errors_as_statuses(context):
+            return await self._do.policies.get()
+
+    async def ApplyPolicies(self, request: policy_api.PolicySet, context: Context) -> policy_api.PolicySet:
+        async with _errors_as_statuses(context):
+            return await self._do.policies.apply(document.as_json(request))
 
 
 def _waits(request: api.InvokeRequest | api.RetryExecutionRequest | api.AnswerInterruptRequest) -> bool:

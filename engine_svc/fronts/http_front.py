@@ -23,6 +23,7 @@ from engine_svc.operations.following import Begun
 from engine_svc.operations.invoking import Invocation
 from engine_svc.operations.lookup import check_id, invalid
 from engine_svc.operations.paging import Count
+from engine_svc.policies import document
 
 
 class _InvokeBody(Struct):
@@ -106,6 +107,8 @@ def http_app(operations: Operations, settings: EngineSettings, not_ready: Callab
         ("DELETE", "/api/v1/users/{user_id:path}", routes.delete_user),
         ("GET", "/api/v1/memories", routes.list_memories),
         ("DELETE", "/api/v1/memories/{id}", routes.delete_memory),
+        ("GET", "/api/v1/policies", routes.get_policies),
+        ("PUT", "/api/v1/policies", routes.apply_policies),
         ("GET", "/healthz", healthz),
         ("GET", "/readyz", readyz),
     ]
@@ -211,6 +214,18 @@ class _Routes:
         return await self._result(
             await self._do.steering.answer(api.GetInterruptRequest(**_fields(request)), answer), wait
         )
+
+    async def get_policies(self, request: Request) -> Response:
+        return json_response({"success": True, **document.as_json(await self._do.policies.get())})
+
+    async def apply_policies(self, request: Request) -> Response:
+        body = await read_body(request, dict[str, Any], self._settings)
+        body.pop("success", None)  # so that what GET gave can be sent back
+        if not body:
+            raise invalid(
+                'The body is empty. To remove every policy, send {"guardrails": [], "policies": []}.'
+            )
+        return json_response({"success": True, **document.as_json(await self._do.policies.apply(body))})
 
     async def list_sessions(self, request: Request) -> Response:
         page = await self._do.sessions.list(api.ListSessionsRequest(**_fields(request, _PageQuery)))

@@ -7,11 +7,13 @@ import grpc
 import msgspec
 
 from agentengine._internal.errors import RequestError
+from agentengine._internal.settings import EngineSettings
 from agentengine._internal.wire import toolpod_pb2 as wire
 from agentengine._internal.wire.engine_pb2 import MemoryRequest, MemoryResponse
 from agentengine._internal.wire.engine_pb2_grpc import EngineServiceServicer
 from engine_svc.backend import Backend
 from engine_svc.memory.for_tools import ToolMemory
+from engine_svc.policies.tool_output import screen_report
 from engine_svc.running import claims
 from engine_svc.store.database import Database, StoreUnavailable
 
@@ -21,7 +23,8 @@ Context = grpc.aio.ServicerContext[Any, Any]
 
 
 class InternalService(EngineServiceServicer):
-    def __init__(self, db: Database, backend: Backend, memory: ToolMemory) -> None:
+    def __init__(self, db: Database, backend: Backend, memory: ToolMemory, settings: EngineSettings) -> None:
+        self._settings = settings
         self._db = db
         self._backend = backend
         self._memory = memory
@@ -34,7 +37,10 @@ class InternalService(EngineServiceServicer):
 
     async def ReportTool(self, request: wire.ToolReport, context: Context) -> wire.ReportAck:
         try:
-            return wire.ReportAck(accepted=await claims.accepted(claims.write_report(self._db, request)))
+            noted = await screen_report(self._db, self._settings, request)
+            return wire.ReportAck(
+                accepted=await claims.accepted(claims.write_report(self._db, request, noted))
+            )
         except StoreUnavailable as error:
             await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
 

@@ -6,6 +6,7 @@ from engine_svc.operations.executions import Executions
 from engine_svc.operations.following import Following
 from engine_svc.operations.invoking import Invoking
 from engine_svc.operations.memories import Memories
+from engine_svc.operations.policies import Policies
 from engine_svc.operations.sessions import Sessions
 from engine_svc.operations.steering import Steering
 from engine_svc.running.owner import Owner
@@ -17,6 +18,7 @@ class Operations:
         self.invoking = Invoking(db, owner, backend, settings)
         self.following = Following(db, owner)
         self.steering = Steering(db, owner, settings)
+        self.policies = Policies(db)
         self.executions = Executions(db)
         self.sessions = Sessions(db)
         self.memories = Memories(db)

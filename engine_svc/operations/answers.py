@@ -1,15 +1,15 @@
 """Checks the answers to a suspended turn's waits, and gives the write that records them."""
 
 from collections.abc import Mapping
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 
-from agentengine._internal.errors import RequestCode, RequestError
+from agentengine._internal.errors import FailureCode, RequestCode, RequestError
 from engine_svc.operations.views import interrupt_id
 from engine_svc.store import changes
 from engine_svc.store.database import Statement
-from engine_svc.store.records import Activity, Event, Execution, now
+from engine_svc.store.records import WAITS, Activity, Event, Execution, now
 from engine_svc.transcript import Transcript
 
 # Who answered, when the engine has no tokens.
@@ -21,12 +21,17 @@ class _Approval(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     rejection_message: Annotated[str, msgspec.Meta(pattern=r"\S")] | None = None
 
 
+class _Decision(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    decision: Literal["approve", "deny"]
+    reviewer_notes: str | None = None
+
+
 def rejected(problem: str) -> RequestError:
     return RequestError(RequestCode.RESUME_INPUT_INVALID, f"{problem} Nothing was changed.")
 
 
 def waits_of(transcript: Transcript) -> dict[str, Activity]:
-    return {interrupt_id(each): each for each in transcript.activities.values() if each.kind == "approval"}
+    return {interrupt_id(each): each for each in transcript.activities.values() if each.kind in WAITS}
 
 
 def record_answers(
@@ -72,6 +77,33 @@ def _some(ids: list[str]) -> str:
 
 
 def _record(key: str, wait: Activity, answer: object) -> Statement:
+    return changes.change_activity(
+        wait,
+        **(_review if wait.kind == "review" else _approval)(key, answer),
+        detail=msgspec.json.encode(msgspec.structs.replace(wait.details, answered_by=LOCAL_ANSWERER)),
+        ended_at=now(),
+    )
+
+
+def _review(key: str, answer: object) -> dict[str, object]:
+    try:
+        review = msgspec.convert(answer, _Decision)
+    except msgspec.ValidationError as error:
+        raise rejected(
+            f"The answer to {key} is malformed: {str(error)[:200]}. It is a review, so send "
+            '{"decision": "approve"} or {"decision": "deny"}, with or without "reviewer_notes".'
+        ) from None
+    if review.decision == "approve":
+        return {"status": "completed", "output": msgspec.json.encode(review)}
+    return {
+        "status": "rejected",
+        "output": msgspec.json.encode(review),
+        "error_code": FailureCode.POLICY_DENIED,
+        "error": "A reviewer denied the model's response.",
+    }
+
+
+def _approval(key: str, answer: object) -> dict[str, object]:
     forms = (
         'Send {"confirmed": true}, or {"confirmed": false} with or without a non-empty "rejection_message".'
     )
@@ -81,10 +113,7 @@ def _record(key: str, wait: Activity, answer: object) -> Statement:
         raise rejected(f"The answer to {key} is malformed: {str(error)[:200]}. {forms}") from None
     if approval.confirmed and approval.rejection_message is not None:
         raise rejected(f"The answer to {key} approves, so it cannot carry a rejection_message. {forms}")
-    return changes.change_activity(
-        wait,
-        status="completed" if approval.confirmed else "rejected",
-        output=msgspec.json.encode(approval),
-        detail=msgspec.json.encode(msgspec.structs.replace(wait.details, answered_by=LOCAL_ANSWERER)),
-        ended_at=now(),
-    )
+    return {
+        "status": "completed" if approval.confirmed else "rejected",
+        "output": msgspec.json.encode(approval),
+    }

@@ -13,6 +13,7 @@ from agentengine._internal.settings import EngineSettings
 from engine_svc.backend import Backend
 from engine_svc.operations import answers, lookup
 from engine_svc.operations.following import Begun
+from engine_svc.policies import in_force
 from engine_svc.running.owner import Owner
 from engine_svc.store import changes
 from engine_svc.store.database import Database, Statement
@@ -144,6 +145,7 @@ class Invoking:
             epoch=1,
             created_at=started,
             updated_at=started,
+            policies=await in_force.current_digest(self._db),
             context=msgspec.json.encode(request.context),
             message=request.message,
         )

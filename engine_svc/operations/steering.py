@@ -6,6 +6,7 @@ from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.operations import answers, lookup, views
 from engine_svc.operations.following import Begun
 from engine_svc.operations.invoking import check_json
+from engine_svc.policies import reviews
 from engine_svc.running.owner import Owner
 from engine_svc.store import changes
 from engine_svc.store.database import Database, Statement
@@ -19,9 +20,13 @@ class Steering:
 
     async def get_interrupt(self, request: api.GetInterruptRequest) -> api.Interrupt:
         execution = await lookup.execution_of(self._db, request.execution_id, request.user_id)
-        return views.interrupt(
-            _wait(execution, await read_transcript(self._db, execution.id), request.interrupt_id)
-        )
+        transcript = await read_transcript(self._db, execution.id)
+        wait = _wait(execution, transcript, request.interrupt_id)
+        view = views.interrupt(wait)
+        if wait.kind == "review":
+            model = transcript.activities[wait.path.removesuffix(reviews.SUFFIX)]
+            view.held_response.CopyFrom(reviews.held_response(model))
+        return view
 
     async def answer(self, request: api.GetInterruptRequest, answer: object) -> Begun:
         check_json("The answer", answer, self._settings)

@@ -7,8 +7,9 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from agentengine._internal.items import Item, message_text
 from agentengine.v1 import agent_service_pb2 as api
+from engine_svc.policies import reviews
 from engine_svc.store.database import Database
-from engine_svc.store.records import ACTIVE, Activity, Execution, Session, Turn, digest, find, select
+from engine_svc.store.records import ACTIVE, WAITS, Activity, Execution, Session, Turn, digest, find, select
 
 REDACTED = "[REDACTED]"
 
@@ -45,9 +46,11 @@ def interrupt_id(wait: Activity) -> str:
 
 
 def interrupt(wait: Activity) -> api.Interrupt:
-    view = api.Interrupt(
-        id=interrupt_id(wait), tool_call=tool_call(wait), answered_at=timestamp(wait.ended_at)
-    )
+    view = api.Interrupt(id=interrupt_id(wait), answered_at=timestamp(wait.ended_at))
+    if wait.kind == "review":
+        view.guardrail_review.CopyFrom(reviews.view(wait))
+    else:
+        view.tool_call.CopyFrom(tool_call(wait))
     if wait.output:
         view.answer.CopyFrom(api.Answer(**msgspec.json.decode(wait.output)))
         view.answered_by = wait.details.answered_by
@@ -71,7 +74,7 @@ async def execution(db: Database, record: Execution) -> api.Execution:
         updated_at=timestamp(record.updated_at),
     )
     if record.status == "suspended":
-        waits = await _activities(db, record, "kind = 'approval' AND status = 'pending'")
+        waits = await _activities(db, record, f"kind IN {WAITS} AND status = 'pending'")
         latest = await find(db, Execution, id=record.id)
         if latest and latest.epoch != record.epoch:  # answered between the two reads
             return await execution(db, latest)
@@ -122,7 +125,7 @@ def activity(record: Activity, owner: Execution, hidden: Mapping[str, Sequence[s
             _redact(record.input.decode(), detail.redact_fields),
             record.output.decode(),
         )
-        if record.kind != "approval" and record.status == "completed":
+        if record.kind not in WAITS and record.status == "completed":
             shown_output = msgspec.json.encode(shown_output).decode()
     return api.Activity(
         path=record.path,
@@ -140,6 +143,7 @@ def activity(record: Activity, owner: Execution, hidden: Mapping[str, Sequence[s
         started_at=timestamp(record.started_at),
         ended_at=timestamp(record.ended_at),
         answered_by=detail.answered_by,
+        policy_matches=[api.PolicyMatch(**msgspec.structs.asdict(match)) for match in detail.matches],
     )
 
 

@@ -8,6 +8,7 @@ from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.settings import EngineSettings
 from agentengine._internal.wire import runtime_pb2 as wire
 from engine_svc.backend import Backend
+from engine_svc.policies import reviews
 from engine_svc.running import waits
 from engine_svc.running.journal import Journal, NewEvent
 from engine_svc.running.model_calls import ModelCalls
@@ -30,6 +31,7 @@ class Parts:
     tools: ToolCalls
     backend: Backend
     settings: EngineSettings
+    may_review: bool
 
 
 class Attempt:
@@ -39,6 +41,8 @@ class Attempt:
         self._outbox: asyncio.Queue[wire.ToRuntime] = asyncio.Queue()
         # Each scope's latest model input, after the history.
         self._inputs: dict[str, list[bytes]] = {}
+        # The calls whose waits this attempt has been through.
+        self._answered: set[str] = set()
         self.accepted: wire.Accepted | None = None
 
     async def run(self) -> Ending:
@@ -71,6 +75,7 @@ class Attempt:
             pinned=await self._journal.kept(execution.pinned) if execution.pinned else b"",
             heartbeat_seconds=settings.stuck_seconds / 4,
             max_agent_depth=settings.max_agent_depth,
+            may_review=self._parts.may_review,
         )
 
     async def _handle(self, message: wire.FromRuntime) -> Ending | None:
@@ -82,10 +87,11 @@ class Attempt:
             case "call":
                 self._reply(message.request_id, self._call(message.call))
             case "wait":
-                calls = [self._recorded_call(path) for path in message.wait.paths]
+                calls = [self._held(path) or self._recorded_call(path) for path in message.wait.paths]
                 answers = await waits.answers_or_suspension(self._journal, message.wait, calls)
                 if isinstance(answers, waits.Suspension):
                     return answers
+                self._answered.update(message.wait.paths)
                 self._outbox.put_nowait(
                     wire.ToRuntime(request_id=message.request_id, wait=wire.WaitReply(answers=answers))
                 )
@@ -112,7 +118,15 @@ class Attempt:
         execution.pinned = execution.pinned or self._journal.keep(self.accepted.pinned)
         items = [*self._inputs.get(request.scope, [])[: request.kept_items], *request.new_items]
         self._inputs[request.scope] = items
-        return await self._parts.models.request(request, items, self.accepted.continue_on_changed_agent)
+        model = await self._parts.models.request(request, items, self.accepted.continue_on_changed_agent)
+        if isinstance(model, Activity) and model.status == "held" and model.path in self._answered:
+            return self._parts.models.release(model)
+        return model
+
+    def _held(self, path: str) -> Activity | None:
+        """The model call at `path`, if its response is or was held for review."""
+        model = self._journal.activities.get(path) if self._parts.may_review else None
+        return model if model and model.details.held else None
 
     def _recorded_call(self, path: str) -> Activity:
         call = self._journal.activities.get(path)
@@ -157,7 +171,10 @@ class Attempt:
             return
         raise_if_fatal(outcome)
         reply = wire.ToRuntime(request_id=request_id)
-        if outcome.kind == "model":
+        if self._held(outcome.path) and outcome.path not in self._answered:
+            # Long after the approval too, so that every attempt counts its turns and groups its waits alike.
+            reply.model.CopyFrom(reviews.stop(outcome))
+        elif outcome.kind == "model":
             reply.model.items = outcome.output
             for call in self._journal.calls_of(outcome):
                 reply.model.calls.add(

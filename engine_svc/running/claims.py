@@ -1,6 +1,7 @@
 """Records what a pod reports about a tool call. Any engine can do this, not only the owner."""
 
 import asyncio
+from collections.abc import Mapping
 
 from agentengine._internal.wire.toolpod_pb2 import ToolReport
 from engine_svc.store import changes
@@ -19,7 +20,8 @@ def outcome_values(report: ToolReport) -> dict[str, object]:
     }
 
 
-def write_report(db: Database, report: ToolReport) -> asyncio.Future[None]:
+def write_report(db: Database, report: ToolReport, noted: Mapping[str, object]) -> asyncio.Future[None]:
+    """An outcome has been through the policies by now, and `noted` is what they store with it."""
     tool_try = report.tool_try
     key = {
         "execution_id": tool_try.execution_id,
@@ -31,7 +33,7 @@ def write_report(db: Database, report: ToolReport) -> asyncio.Future[None]:
         case "claim":
             return db.write(changes.claim(key, tool_try.epoch, report.claim.rerunnable))
         case "outcome":
-            return db.write(changes.record_outcome(key, outcome_values(report)))
+            return db.write(changes.record_outcome(key, {**outcome_values(report), **noted}))
         case _:
             return db.write(changes.renew(key))
 

@@ -15,10 +15,11 @@ from agentengine._internal.specs import ModelSpec
 from agentengine._internal.wire.runtime_pb2 import ModelRequest
 from agentengine._internal.wire.toolpod_pb2 import ModelOutput, RunModelRequest, RunModelResponse
 from engine_svc.backend import Backend
+from engine_svc.policies.enforcer import Enforcer
 from engine_svc.running import responses
 from engine_svc.running.journal import Journal
 from engine_svc.running.streams import RETRY_SECONDS, StreamLost, receive
-from engine_svc.running.work import Work
+from engine_svc.running.work import Work, raise_if_fatal
 from engine_svc.store.records import Activity, Detail, digest, now
 from engine_svc.transcript import Draft
 
@@ -31,7 +32,15 @@ def _parse_spec(spec: bytes) -> ModelSpec:
 
 
 class ModelCalls:
-    def __init__(self, journal: Journal, work: Work, backend: Backend, settings: EngineSettings) -> None:
+    def __init__(
+        self,
+        journal: Journal,
+        work: Work,
+        backend: Backend,
+        settings: EngineSettings,
+        policies: Enforcer | None,
+    ) -> None:
+        self._policies = policies
         self._journal = journal
         self._work = work
         self._backend = backend
@@ -101,25 +110,59 @@ class ModelCalls:
         detail = model.details
         calls: list[Activity] = []
         try:
-            last = await self._until_answered(model, self._pod_request(request, scope_items), detail.withheld)
+            pod_request = await self._pod_request(request, scope_items, detail)
+            quiet = detail.withheld or bool(self._policies and self._policies.rules.holds_text)
+            last = await self._until_answered(model, pod_request, quiet)
             model.name = last.model or model.name
             if last.HasField("failure"):
+                if self._policies:
+                    await self._policies.after_model_failure(last.failure, detail)
                 raise TurnError(FailureCode(last.failure.code), last.failure.message)
             detail.usage = self._count_tokens(last.output)
-            tools = _parse_spec(request.spec).tools
-            model.output, calls = responses.read_response(
-                self._journal, model, tools, last.output, self._settings
-            )
-            model.status, detail.stream = "completed", self._stream_of(model, last.output)
-            detail.calls = [call.path for call in calls]
+            responses.refuse_review_call(last.output)
+            if self._policies:
+                await self._policies.after_model(last.output, detail, request.judge)
+            if detail.held:
+                responses.check_limits(last.output, self._settings)
+                model.status = "held"
+            else:
+                model.output, calls = await self._read(model, detail, request.spec, last.output)
+                model.status, detail.stream = "completed", self._stream_of(model, last.output)
         except TurnError as error:
             model.status, model.error_code, model.error = "failed", error.code, str(error)
         model.ended_at, model.detail = now(), msgspec.json.encode(detail)
         await self._journal.record(new=[model, *calls], events=list(responses.announce(model, calls)))
         del self._unrecorded[model.path]
-        return model
+        return _unless_denied(model, calls)
 
-    def _pod_request(self, request: ModelRequest, scope_items: Sequence[bytes]) -> RunModelRequest:
+    def release(self, model: Activity) -> asyncio.Task[Activity]:
+        """Record a held response as any other, now that it has been approved."""
+
+        async def record() -> Activity:
+            detail = model.details
+            spec = await self._journal.kept(detail.spec)
+            output, calls = await self._read(model, detail, spec, ModelOutput.FromString(detail.held))
+            values = {"status": "completed", "output": output, "detail": msgspec.json.encode(detail)}
+            events = responses.announce(msgspec.structs.replace(model, status="completed"), calls)
+            await self._journal.record(new=calls, changed=[(model, values)], events=list(events))
+            return _unless_denied(model, calls)
+
+        return self._work.join(model, record)
+
+    async def _read(
+        self, model: Activity, detail: Detail, spec: bytes, output: ModelOutput
+    ) -> tuple[bytes, list[Activity]]:
+        tools = _parse_spec(spec).tools
+        items, calls = responses.read_response(self._journal, model, tools, output, self._settings)
+        detail.calls = [call.path for call in calls]
+        if self._policies:
+            for call in calls:
+                await self._policies.on_new_call(call)
+        return items, calls
+
+    async def _pod_request(
+        self, request: ModelRequest, scope_items: Sequence[bytes], detail: Detail
+    ) -> RunModelRequest:
         turns = self._journal.turns
         history = [turn.items[1:-1] for turn in turns[len(turns) - request.history_turns :]]
         conversation = json_array([*history, *scope_items])
@@ -127,7 +170,7 @@ class ModelCalls:
         if len(conversation) > limit:
             message = over_limit("The conversation", len(conversation), limit, "--max-conversation-bytes")
             raise TurnError(FailureCode.TOO_LARGE, message)
-        return RunModelRequest(
+        pod_request = RunModelRequest(
             spec=request.spec,
             input=conversation,
             execution_id=self._journal.execution.id,
@@ -135,6 +178,9 @@ class ModelCalls:
             heartbeat_seconds=self._settings.stuck_seconds / 4,
             silence_seconds=self._settings.model_silence_seconds,
         )
+        if self._policies:
+            await self._policies.before_model(pod_request, [*history, *scope_items], detail)
+        return pod_request
 
     async def _until_answered(
         self, model: Activity, request: RunModelRequest, withheld: bool
@@ -184,6 +230,12 @@ class ModelCalls:
         draft = self._journal.transcript.drafts[model.path]
         whole = "".join(message.text for message in output.messages)
         return draft.stream if whole.startswith(draft.text_from(0)) else ""
+
+
+def _unless_denied(model: Activity, calls: list[Activity]) -> Activity:
+    for call in calls:
+        raise_if_fatal(call)
+    return model
 
 
 def _differences(recorded: ModelSpec, replayed: ModelSpec) -> list[str]:

@@ -10,7 +10,7 @@ import msgspec
 from agentengine._internal import items, json_values
 from agentengine._internal.errors import FailureCode, TurnError, over_limit
 from agentengine._internal.settings import EngineSettings
-from agentengine._internal.specs import ToolSpec
+from agentengine._internal.specs import REVIEW_TOOL, ToolSpec
 from agentengine._internal.wire.toolpod_pb2 import ModelOutput, OutputCall
 from engine_svc.running.journal import Journal, NewEvent
 from engine_svc.store.records import Activity, Detail, now
@@ -55,6 +55,20 @@ def read_response(
     return msgspec.json.encode(response), calls
 
 
+def refuse_review_call(output: ModelOutput) -> None:
+    if any(call.name == REVIEW_TOOL for call in output.calls):
+        raise TurnError(
+            FailureCode.AGENT_ERROR,
+            f"The model called {REVIEW_TOOL}, which is reserved for the platform. Send the message again.",
+        )
+
+
+def check_limits(output: ModelOutput, settings: EngineSettings) -> None:
+    """Raise what `read_response` would, so that a response cannot fail once it has been approved."""
+    for call in output.calls:
+        _check_arguments(call.name[:64], call.arguments.encode(), settings)
+
+
 def in_scope(scope: str, name: str) -> str:
     return f"{scope}/{name}" if scope else name
 
@@ -63,6 +77,8 @@ def announce(model: Activity, calls: list[Activity]) -> Iterator[NewEvent]:
     if model.status == "completed":
         # Even with no text, since a reader may have some from an earlier try to drop.
         yield "text", model.path
+    if any(call.error_code for call in calls):
+        return  # a policy denied one, so none will run
     for call in calls:
         if call.kind != "handoff":
             yield "tool_call", call.path

@@ -8,6 +8,7 @@ from agentengine._internal.errors import FailureCode, TurnError, over_limit
 from agentengine._internal.settings import EngineSettings
 from agentengine._internal.wire.runtime_pb2 import Commit
 from engine_svc.backend import Backend
+from engine_svc.policies.enforcer import Enforcer
 from engine_svc.running.attempt import Attempt, Ending, Parts
 from engine_svc.running.journal import Journal, Replaced
 from engine_svc.running.model_calls import ModelCalls
@@ -72,9 +73,16 @@ class Run:
             await self._fail(journal, error)
 
     async def _ending(self, journal: Journal) -> Ending:
-        shared = (journal, self._work, self._backend, self._settings)
+        policies = await Enforcer.open(journal, self._settings)
+        shared = (journal, self._work, self._backend, self._settings, policies)
         parts = Parts(
-            journal, self._work, ModelCalls(*shared), ToolCalls(*shared), self._backend, self._settings
+            journal,
+            self._work,
+            ModelCalls(*shared),
+            ToolCalls(*shared),
+            self._backend,
+            self._settings,
+            bool(policies and policies.rules.may_review),
         )
         self._pick_up(parts)
         attempts = asyncio.create_task(self._attempts(parts))

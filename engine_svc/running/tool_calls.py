@@ -8,6 +8,7 @@ from agentengine._internal.settings import EngineSettings
 from agentengine._internal.wire.toolpod_pb2 import ReportAck, RunToolRequest, ToolOffer, ToolReport, ToolTry
 from engine_svc.backend import Backend
 from engine_svc.lapses import LapseWatch
+from engine_svc.policies.enforcer import Enforcer
 from engine_svc.running import claims
 from engine_svc.running.journal import Journal, assign
 from engine_svc.running.streams import RETRY_SECONDS, StreamLost, receive, send
@@ -20,7 +21,15 @@ _FOLLOW_SECONDS = 0.1
 
 
 class ToolCalls:
-    def __init__(self, journal: Journal, work: Work, backend: Backend, settings: EngineSettings) -> None:
+    def __init__(
+        self,
+        journal: Journal,
+        work: Work,
+        backend: Backend,
+        settings: EngineSettings,
+        policies: Enforcer | None,
+    ) -> None:
+        self._policies = policies
         self._journal = journal
         self._work = work
         self._backend = backend
@@ -30,6 +39,8 @@ class ToolCalls:
         return self._work.join(call, lambda: self._settle(call))
 
     async def _settle(self, call: Activity) -> Activity:
+        if self._policies and (denied := await self._policies.before_tool(call)):
+            call = await self._journal.race_pod(call, denied)
         steps = {"pending": self._find_a_pod, "running": self._follow, "cancelled": self._lose}
         while call.status in steps:
             call = await steps[call.status](call)
@@ -84,14 +95,17 @@ class ToolCalls:
         stream.add_done_callback(lambda _: None)
 
     async def _record(self, call: Activity, report: ToolReport) -> bool:
-        written = claims.write_report(self._journal.db, report)
+        noted: dict[str, object] = {}
+        if self._policies and report.HasField("outcome"):
+            noted = await self._policies.after_tool(call, report.outcome)
+        written = claims.write_report(self._journal.db, report, noted)
         if not report.HasField("outcome"):
             return await claims.accepted(written)
 
         # A callback, so that the outcome is in memory before readers hear of its event.
         def remember(_: object) -> None:
             if not written.exception():
-                assign(call, claims.outcome_values(report))
+                assign(call, claims.outcome_values(report) | noted)
 
         written.add_done_callback(remember)
         if report.outcome.status != "cancelled" and not report.outcome.error_code:

@@ -1,4 +1,4 @@
-"""Approvals as the owner meets them: answered already, or a reason to suspend."""
+"""Approvals and reviews as the owner meets them: answered already, or a reason to suspend."""
 
 from dataclasses import dataclass
 
@@ -6,8 +6,13 @@ import msgspec
 
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.wire.runtime_pb2 import WaitRequest
+from engine_svc.policies import reviews
 from engine_svc.running.journal import Journal
+from engine_svc.running.work import raise_if_fatal
 from engine_svc.store.records import Activity, Detail, now
+
+# What the runtime is told of an approved review. The reviewer's notes are not for it.
+_APPROVED = b'{"confirmed":true}'
 
 
 @dataclass(frozen=True)
@@ -16,8 +21,12 @@ class Suspension:
     deadline: int | None
 
 
+def _wait_path(call: Activity) -> str:
+    return call.path + (reviews.SUFFIX if call.kind == "model" else "/approval")
+
+
 def _approval_of(journal: Journal, call: Activity) -> Activity | None:
-    return journal.activities.get(f"{call.path}/approval")
+    return journal.activities.get(_wait_path(call))
 
 
 def check_approved(journal: Journal, call: Activity) -> None:
@@ -39,7 +48,9 @@ async def answers_or_suspension(
     if any(approval is None or approval.status == "pending" for approval in approvals):
         deadline = now() + int(request.timeout_seconds * 1e6) if request.timeout_seconds else None
         return Suspension([_new_approval(journal, call) for call in unasked], deadline)
-    answered = [(call, approval) for call, approval in zip(calls, approvals, strict=True) if approval]
+    answered = [
+        (call, raise_if_fatal(approval)) for call, approval in zip(calls, approvals, strict=True) if approval
+    ]
     rejected = [
         call for call, approval in answered if approval.status == "rejected" and call.status == "pending"
     ]
@@ -47,20 +58,22 @@ async def answers_or_suspension(
         changed=[(call, {"status": "rejected", "ended_at": now()}) for call in rejected],
         events=[("tool_result", call.path) for call in rejected],
     )
-    return [approval.output for _, approval in answered]
+    return [_APPROVED if approval.kind == "review" else approval.output for _, approval in answered]
 
 
 def _new_approval(journal: Journal, call: Activity) -> Activity:
+    review, detail = call.kind == "model", call.details
+    holders = [match for match in detail.matches if match.action == "require_review"]
     return Activity(
         execution_id=call.execution_id,
-        path=f"{call.path}/approval",
+        path=_wait_path(call),
         position=journal.next_position(),
         scope=call.scope,
-        kind="approval",
+        kind="review" if review else "approval",
         name=call.name,
         agent=call.agent,
         call_id=call.call_id,
         started_at=now(),
-        detail=msgspec.json.encode(Detail(redact_fields=call.details.redact_fields)),
-        input=call.input,
+        detail=msgspec.json.encode(Detail(redact_fields=detail.redact_fields, matches=holders)),
+        input=b"" if review else call.input,
     )

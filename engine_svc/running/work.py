@@ -67,5 +67,6 @@ class Work:
 
 def raise_if_fatal(activity: Activity) -> Activity:
     if activity.error_code:
-        raise TurnError(FailureCode(activity.error_code), activity.error)
+        reason = activity.error if activity.error_code == FailureCode.POLICY_DENIED else ""
+        raise TurnError(FailureCode(activity.error_code), activity.error, reason)
     return activity

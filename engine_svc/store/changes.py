@@ -4,7 +4,7 @@ import msgspec
 
 from agentengine._internal.items import STATE_PROPERTY
 from engine_svc.store.database import Statement, required, statement
-from engine_svc.store.records import Activity, Execution, ExecutionStatus, Session, Turn, now
+from engine_svc.store.records import ACTIVE, Activity, Execution, ExecutionStatus, Session, Turn, now
 
 _PROGRESS = (
     "app_version",
@@ -40,6 +40,8 @@ def transition(
 ) -> list[Statement]:
     """Move to a new epoch. A status that ends the turn frees its session."""
     values = {"wait_deadline": None} | values
+    if execution.status not in ACTIVE:
+        values["idle"] = execution.idle + now() - execution.updated_at
     statements = [
         change_execution(execution, status=status, owner=owner, epoch=execution.epoch + 1, **values)
     ]
@@ -174,6 +176,16 @@ def record_outcome(key: dict[str, object], values: dict[str, object]) -> Stateme
         **key,
         **values,
     )
+
+
+def set_policies(digest: str) -> Statement:
+    return statement("UPDATE policies SET digest = :digest", digest=digest)
+
+
+def set_policies_from_file(digest: str, file_digest: str) -> Statement:
+    """Fenced by the file not being the one last applied."""
+    sql = "UPDATE policies SET digest = :digest, file_digest = :file_digest WHERE file_digest <> :file_digest"
+    return required(sql, digest=digest, file_digest=file_digest)
 
 
 def heartbeat(engine_id: str, address: str) -> Statement:

@@ -12,10 +12,11 @@ from msgspec import Struct
 from engine_svc.store.database import Database, Statement
 
 ExecutionStatus = Literal["pending", "running", "suspended", "completed", "error", "cancelled"]
-ActivityKind = Literal["model", "tool", "agent", "handoff", "approval"]
+ActivityKind = Literal["model", "tool", "agent", "handoff", "approval", "review"]
 EventKind = Literal["text", "tool_call", "tool_result", "subagent_start", "subagent_end", "handoff"]
 
 ACTIVE = ("pending", "running")
+WAITS = ("approval", "review")
 
 
 def now() -> int:
@@ -125,6 +126,10 @@ class Execution(Record):
     writes: int = 0
     # The digest of what the runtime pinned.
     pinned: str = ""
+    # The digest of the policies that it began with; empty for none.
+    policies: str = ""
+    # How long it has stood suspended, or failed before a retry.
+    idle: int = 0
     wait_deadline: int | None = None
     input_tokens: int = 0
     cached_tokens: int = 0
@@ -152,14 +157,25 @@ class IdempotencyKey(Record):
     first_event: int
 
 
+class PolicyMatch(Struct, omit_defaults=True):
+    """What a policy did to a call. It never holds the text that matched."""
+
+    name: str
+    action: str
+    stage: str = ""
+
+
 class Detail(Struct, omit_defaults=True):
     """What only some kinds of activity have."""
 
+    matches: list[PolicyMatch] = []
     # A model call.
     spec: str = ""
     history_turns: int = 0
     kept_items: int = 0
     withheld: bool = False
+    # The `ModelOutput` that a policy held for review. Only a reviewer is shown it.
+    held: bytes = b""
     # The paths of the calls in its response.
     calls: list[str] = []
     # Names the try whose text was recorded, so that a reader knows whether what it has still stands.
@@ -217,7 +233,7 @@ class Event(Record):
 
 
 class Blob(Record):
-    """Stored once, however many executions use it: instructions, tool lists and settings."""
+    """Stored once, however many executions use it: instructions, tool lists, settings and policies."""
 
     table = "blobs"
     digest: str

@@ -48,6 +48,8 @@ MIGRATIONS = [
         attempts INTEGER NOT NULL,
         writes BIGINT NOT NULL,
         pinned TEXT NOT NULL,
+        policies TEXT NOT NULL,
+        idle BIGINT NOT NULL,
         wait_deadline BIGINT,
         input_tokens BIGINT NOT NULL,
         cached_tokens BIGINT NOT NULL,
@@ -126,6 +128,12 @@ MIGRATIONS = [
     );
     CREATE INDEX memories_by_user ON memories (user_id, id);
     CREATE INDEX memories_by_shelf ON memories (shelf, kind, name_key);
+    CREATE TABLE policies (
+        id INTEGER PRIMARY KEY,
+        digest TEXT NOT NULL,
+        file_digest TEXT NOT NULL
+    );
+    INSERT INTO policies (id, digest, file_digest) VALUES (1, '', '');
     CREATE TABLE blobs (
         digest TEXT PRIMARY KEY,
         body BYTEA NOT NULL

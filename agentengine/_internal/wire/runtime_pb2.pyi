@@ -152,6 +152,7 @@ class Start(_message.Message):
     PINNED_FIELD_NUMBER: _builtins.int
     HEARTBEAT_SECONDS_FIELD_NUMBER: _builtins.int
     MAX_AGENT_DEPTH_FIELD_NUMBER: _builtins.int
+    MAY_REVIEW_FIELD_NUMBER: _builtins.int
     execution_id: _builtins.str
     session_id: _builtins.str
     message: _builtins.str
@@ -161,6 +162,8 @@ class Start(_message.Message):
     """What an earlier attempt gave in `Accepted.pinned`, if it recorded anything."""
     heartbeat_seconds: _builtins.float
     max_agent_depth: _builtins.int
+    may_review: _builtins.bool
+    """Whether a policy may hold one of this turn's responses for review."""
     @_builtins.property
     def turns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """Each committed turn's items, as a JSON array."""
@@ -176,10 +179,11 @@ class Start(_message.Message):
         pinned: _builtins.bytes = ...,
         heartbeat_seconds: _builtins.float = ...,
         max_agent_depth: _builtins.int = ...,
+        may_review: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["execution_id", b"execution_id", "heartbeat_seconds", b"heartbeat_seconds", "max_agent_depth", b"max_agent_depth", "message", b"message", "pinned", b"pinned", "session_id", b"session_id", "state", b"state", "turns", b"turns"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["execution_id", b"execution_id", "heartbeat_seconds", b"heartbeat_seconds", "max_agent_depth", b"max_agent_depth", "may_review", b"may_review", "message", b"message", "pinned", b"pinned", "session_id", b"session_id", "state", b"state", "turns", b"turns"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -227,6 +231,7 @@ class ModelRequest(_message.Message):
     KEPT_ITEMS_FIELD_NUMBER: _builtins.int
     NEW_ITEMS_FIELD_NUMBER: _builtins.int
     WITHHOLD_TEXT_FIELD_NUMBER: _builtins.int
+    JUDGE_FIELD_NUMBER: _builtins.int
     scope: _builtins.str
     """The path of the agent tool or guardrail that it is under; empty for the main agent."""
     ordinal: _builtins.int
@@ -236,6 +241,8 @@ class ModelRequest(_message.Message):
     kept_items: _builtins.int
     withhold_text: _builtins.bool
     """Keeps the text out of the stream, because a guardrail has yet to see it."""
+    judge: _builtins.bool
+    """A judge cannot wait for a review."""
     @_builtins.property
     def new_items(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
     def __init__(
@@ -248,10 +255,11 @@ class ModelRequest(_message.Message):
         kept_items: _builtins.int = ...,
         new_items: _abc.Iterable[_builtins.bytes] | None = ...,
         withhold_text: _builtins.bool = ...,
+        judge: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["history_turns", b"history_turns", "kept_items", b"kept_items", "new_items", b"new_items", "ordinal", b"ordinal", "scope", b"scope", "spec", b"spec", "withhold_text", b"withhold_text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["history_turns", b"history_turns", "judge", b"judge", "kept_items", b"kept_items", "new_items", b"new_items", "ordinal", b"ordinal", "scope", b"scope", "spec", b"spec", "withhold_text", b"withhold_text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -259,6 +267,10 @@ Global___ModelRequest: _TypeAlias = ModelRequest  # noqa: Y015
 
 @_typing.final
 class ModelReply(_message.Message):
+    """In place of a response that is held for review comes one call to the review tool. Once that has been
+    approved, the runtime makes the same request again.
+    """
+
     DESCRIPTOR: _descriptor.Descriptor
 
     ITEMS_FIELD_NUMBER: _builtins.int

@@ -136,6 +136,7 @@ class RunModelRequest(_message.Message):
     SESSION_ID_FIELD_NUMBER: _builtins.int
     HEARTBEAT_SECONDS_FIELD_NUMBER: _builtins.int
     SILENCE_SECONDS_FIELD_NUMBER: _builtins.int
+    AUTHORIZED_MODELS_FIELD_NUMBER: _builtins.int
     spec: _builtins.bytes
     """JSON: a `ModelSpec`."""
     input: _builtins.bytes
@@ -145,6 +146,10 @@ class RunModelRequest(_message.Message):
     heartbeat_seconds: _builtins.float
     silence_seconds: _builtins.float
     """How long the provider's stream may be silent."""
+    @_builtins.property
+    def authorized_models(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The models that the project's policy allows; any when empty. Only the pod knows a model's name."""
+
     def __init__(
         self,
         *,
@@ -154,10 +159,11 @@ class RunModelRequest(_message.Message):
         session_id: _builtins.str = ...,
         heartbeat_seconds: _builtins.float = ...,
         silence_seconds: _builtins.float = ...,
+        authorized_models: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["execution_id", b"execution_id", "heartbeat_seconds", b"heartbeat_seconds", "input", b"input", "session_id", b"session_id", "silence_seconds", b"silence_seconds", "spec", b"spec"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["authorized_models", b"authorized_models", "execution_id", b"execution_id", "heartbeat_seconds", b"heartbeat_seconds", "input", b"input", "session_id", b"session_id", "silence_seconds", b"silence_seconds", "spec", b"spec"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

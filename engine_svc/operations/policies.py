@@ -1,0 +1,35 @@
+"""Reads and replaces the project's policies."""
+
+import asyncio
+
+import msgspec
+from google.protobuf import json_format
+
+from agentengine._internal.errors import RequestCode, RequestError
+from agentengine._internal.user_files import MAX_FILE_BYTES
+from agentengine.v1 import policy_service_pb2 as api
+from engine_svc.policies import document, in_force
+from engine_svc.store.database import Database
+
+# As JSON, the largest file can be somewhat larger.
+_MAX_BYTES = 4 * MAX_FILE_BYTES
+
+
+class Policies:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    async def get(self) -> api.PolicySet:
+        body = await in_force.stored(self._db, await in_force.current_digest(self._db))
+        return json_format.Parse(body, api.PolicySet())
+
+    async def apply(self, given: object) -> api.PolicySet:
+        """`given` is in the shape of a policy file."""
+        if (size := len(msgspec.json.encode(given))) > _MAX_BYTES:
+            raise RequestError(
+                RequestCode.TOO_LARGE,
+                f"The policies are {size:,} bytes, and the limit is {_MAX_BYTES:,}. Make them smaller.",
+            )
+        policies = await asyncio.to_thread(document.from_json, given)
+        await in_force.apply(self._db, policies)
+        return policies.message()

@@ -1,0 +1,73 @@
+"""Allow-lists and budgets. What has been spent is read from the journal, so a replay adds nothing."""
+
+import asyncio
+from typing import NoReturn
+
+from engine_svc.policies.document import PolicyType
+from engine_svc.policies.rules import Rules
+from engine_svc.policies.screening import denial
+from engine_svc.running.journal import Journal
+from engine_svc.store.records import Activity, PolicyMatch, now
+
+
+def refuse(policy: PolicyType, problem: str, record: list[PolicyMatch]) -> NoReturn:
+    record.append(PolicyMatch(policy, "block"))
+    raise denial(f"The project's policy {policy} {problem}")
+
+
+class Budgets:
+    def __init__(self, rules: Rules, journal: Journal, earlier_tokens: int) -> None:
+        self._limits, self._execution = rules.limits, journal.execution
+        self._earlier_tokens = earlier_tokens
+        recorded = journal.activities.values()
+        self._model_calls = sum(each.kind == "model" for each in recorded)
+        self._tool_calls = {each.path for each in recorded if each.kind == "tool" and each.started_at}
+        self._tools_in_flight: set[asyncio.Task[object]] = set()
+
+    @classmethod
+    async def open(cls, rules: Rules, journal: Journal) -> "Budgets":
+        earlier, execution = 0, journal.execution
+        if "MAX_TOKENS_PER_SESSION" in rules.limits:
+            ((earlier,),) = await journal.db.read(
+                "SELECT COALESCE(SUM(input_tokens + output_tokens), 0) FROM executions "
+                "WHERE session_id = :session_id AND id <> :id",
+                session_id=execution.session_id,
+                id=execution.id,
+            )
+        return cls(rules, journal, int(earlier))
+
+    def admit_model_call(self, record: list[PolicyMatch]) -> None:
+        """Count a call that is about to be sent, or raise `TurnError`."""
+        tokens = self._execution.input_tokens + self._execution.output_tokens
+        self._check("MAX_LLM_CALLS_PER_EXECUTION", self._model_calls, "model calls", record)
+        self._check("MAX_TOKENS_PER_EXECUTION", tokens, "tokens", record)
+        self._check("MAX_TOKENS_PER_SESSION", self._earlier_tokens + tokens, "tokens", record)
+        self._check_duration(record)
+        self._model_calls += 1
+
+    async def admit_tool_call(self, call: Activity, record: list[PolicyMatch]) -> None:
+        """The same, from the task that sees the call through."""
+        if call.status == "pending" and call.path not in self._tool_calls:
+            try:
+                self._check("MAX_TOOL_CALLS_PER_EXECUTION", len(self._tool_calls), "tool calls", record)
+                self._check_duration(record)
+            except Exception:
+                # Failing the turn now would stop calls that are within the budget and not yet claimed.
+                if self._tools_in_flight:
+                    await asyncio.wait(self._tools_in_flight)
+                raise
+            self._tool_calls.add(call.path)
+        task = asyncio.current_task()
+        assert task
+        self._tools_in_flight.add(task)
+        task.add_done_callback(self._tools_in_flight.discard)
+
+    def _check_duration(self, record: list[PolicyMatch]) -> None:
+        working = now() - self._execution.created_at - self._execution.idle
+        self._check("MAX_EXECUTION_DURATION_MS", working // 1000, "ms", record)
+
+    def _check(self, policy: PolicyType, spent: int, unit: str, record: list[PolicyMatch]) -> None:
+        limit = self._limits.get(policy)
+        if limit is not None and spent >= limit:
+            advice = "Start a new session" if policy == "MAX_TOKENS_PER_SESSION" else "Ask for less at a time"
+            refuse(policy, f"allows {limit:,} {unit}, with {spent:,} spent. {advice}, or raise it.", record)

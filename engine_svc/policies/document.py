@@ -1,0 +1,142 @@
+"""A set of policies as an operator writes it: what it may hold, from a file or from a request."""
+
+import difflib
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from google.protobuf import json_format
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from agentengine._internal.errors import RequestCode, RequestError
+from agentengine._internal.manifest import Label
+from agentengine._internal.yaml_files import YamlFile, first_fault, key_name
+from agentengine.v1 import policy_service_pb2 as api
+from engine_svc.policies import patterns
+
+MAX_PATTERNS = 1000
+
+Stage = Literal["llm_input", "llm_output", "tool_input", "tool_output"]
+PolicyType = Literal[
+    "AUTHORIZED_TOOLS",
+    "AUTHORIZED_MODELS",
+    "MAX_TOOL_CALLS_PER_EXECUTION",
+    "MAX_LLM_CALLS_PER_EXECUTION",
+    "MAX_TOKENS_PER_EXECUTION",
+    "MAX_TOKENS_PER_SESSION",
+    "MAX_EXECUTION_DURATION_MS",
+]
+
+
+def _is_allow_list(policy_type: str) -> bool:
+    return policy_type.startswith("AUTHORIZED_")
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _only_known_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields and not key.startswith("x-"):  # By custom, a place for anchors.
+                nearest = difflib.get_close_matches(key[:80].lower(), cls.model_fields, n=1, cutoff=0)[0]
+                raise ValueError(f"has the unknown key {key[:80]!r}. The nearest is {nearest}.")
+        return given
+
+
+class Pattern(_Section):
+    type: Literal["regex"] = "regex"
+    value: Annotated[str, AfterValidator(patterns.check)]
+
+
+class Config(_Section):
+    match_patterns: list[Pattern] = Field(min_length=1, max_length=MAX_PATTERNS)
+    replacement_text: str = "[BLOCKED]"
+
+
+class Guardrail(_Section):
+    name: Label
+    description: str = ""
+    type: Literal["output_validation"] = "output_validation"
+    status: Literal["active", "inactive"] = "active"
+    action: Literal["log_only", "modify", "require_review", "block"]
+    stage_filter: list[Stage] = []
+    workspace_ids: list[Label] = []
+    tools: list[Label] = []
+    config: Config
+
+    def covers(self, stage: Stage) -> bool:
+        if self.action == "require_review":
+            return stage == "llm_output"
+        return stage in self.stage_filter or not self.stage_filter
+
+    @model_validator(mode="after")
+    def _can_be_kept_to(self) -> Self:
+        if self.action == "require_review" and set(self.stage_filter) - {"llm_output"}:
+            raise ValueError("requires review, which only llm_output can have. Remove its other stages.")
+        if self.tools and not (self.covers("tool_input") or self.covers("tool_output")):
+            raise ValueError("names tools, but has no tool stage. Add one, or remove tools.")
+        return self
+
+
+class Policy(_Section):
+    type: PolicyType
+    string_list: list[Label] | None = None
+    int_value: int | None = Field(default=None, ge=0, le=2**53)
+
+    @model_validator(mode="after")
+    def _has_its_value(self) -> Self:
+        needed, other = ("string_list", "int_value")[:: 1 if _is_allow_list(self.type) else -1]
+        if getattr(self, needed) is None or getattr(self, other) is not None:
+            raise ValueError(f"has type {self.type}. Give it {needed}, and no {other}.")
+        return self
+
+
+class PolicySet(_Section):
+    guardrails: list[Guardrail] = []
+    policies: list[Policy] = []
+
+    @model_validator(mode="after")
+    def _is_unambiguous(self) -> Self:
+        for what, names in (
+            ("guardrails named", [each.name for each in self.guardrails]),
+            ("policies of type", [each.type for each in self.policies]),
+        ):
+            for name, count in Counter(names).items():
+                if count > 1:
+                    raise ValueError(f"has {count} {what} {name!r}. Keep one of them.")
+        count = sum(len(each.config.match_patterns) for each in self.guardrails)
+        if count > MAX_PATTERNS:
+            raise ValueError(f"has {count:,} patterns, and the limit is {MAX_PATTERNS:,}. Join some with |.")
+        return self
+
+    def message(self) -> api.PolicySet:
+        return json_format.ParseDict(self.model_dump(exclude_unset=True), api.PolicySet())
+
+
+def read_file(path: Path) -> PolicySet:
+    """Raises `SetupError` for a file with any fault."""
+    return YamlFile(path).validate(PolicySet)
+
+
+def from_json(value: object) -> PolicySet:
+    try:
+        return PolicySet.model_validate(value)
+    except ValidationError as error:
+        keys, problem = first_fault(error)
+        message = f"{key_name(keys) or 'The set'} {problem} The policies are unchanged."
+        raise RequestError(RequestCode.INVALID_REQUEST, message) from None
+
+
+def as_json(message: api.PolicySet) -> dict[str, Any]:
+    """In the shape of the file."""
+    shown = {"guardrails": [], "policies": []} | json_format.MessageToDict(
+        message, preserving_proto_field_name=True
+    )
+    for policy, entry in zip(message.policies, shown["policies"], strict=True):
+        if policy.HasField("int_value"):
+            entry["int_value"] = policy.int_value
+        if _is_allow_list(policy.type):
+            entry["string_list"] = list(policy.string_list)
+    return shown

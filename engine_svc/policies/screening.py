@@ -1,0 +1,162 @@
+"""Runs one stage's guardrails over the texts of one call."""
+
+import asyncio
+import re
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import msgspec
+
+from agentengine._internal.errors import FailureCode, TurnError
+from agentengine._internal.settings import EngineSettings
+from engine_svc.policies.document import Guardrail, Stage
+from engine_svc.policies.patterns import Patterns
+from engine_svc.store.records import PolicyMatch
+
+T = TypeVar("T")
+
+# Less than this is screened sooner than a thread could be woken.
+_INLINE_BYTES = 16 * 1024
+_JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
+_SUBJECTS = {
+    "llm_input": "the model's input",
+    "llm_output": "the model's response",
+    "tool_input": "the input of tool {tool!r}",
+    "tool_output": "the output of tool {tool!r}",
+}
+
+
+def denial(message: str) -> TurnError:
+    return TurnError(FailureCode.POLICY_DENIED, message)
+
+
+class Screen:
+    """The guardrails of one stage, compiled."""
+
+    def __init__(self, stage: Stage, guardrails: Iterable[Guardrail]) -> None:
+        self.stage = stage
+        # Each guardrail, with the numbers of its patterns.
+        self.guardrails: list[tuple[Guardrail, frozenset[int]]] = []
+        values: list[str] = []
+        for guardrail in guardrails:
+            if guardrail.covers(stage):
+                first = len(values)
+                values += [pattern.value for pattern in guardrail.config.match_patterns]
+                self.guardrails.append((guardrail, frozenset(range(first, len(values)))))
+        self.patterns = Patterns(values)
+
+    def __bool__(self) -> bool:
+        return bool(self.guardrails)
+
+
+class _Unevaluated(Exception):
+    pass
+
+
+class Screening:
+    """Gives each text as the guardrails leave it, and keeps which of them matched."""
+
+    def __init__(self, screen: Screen, settings: EngineSettings, tool: str = "") -> None:
+        self._screen, self._settings, self._tool = screen, settings, tool
+        self._deadline = time.monotonic() + settings.policy_seconds
+        self._room = settings.max_tool_bytes
+        self.matched: set[str] = set()
+
+    @property
+    def matches(self) -> list[PolicyMatch]:
+        return [PolicyMatch(each.name, each.action, self._screen.stage) for each in self.did()]
+
+    def did(self, *actions: str) -> list[Guardrail]:
+        """The guardrails that matched, by default whatever their action."""
+        if not self.matched:
+            return []
+        matched = (each for each, _ in self._screen.guardrails if each.name in self.matched)
+        return [each for each in matched if each.action in actions or not actions]
+
+    async def run(self, size: int, work: Callable[[], T], record: list[PolicyMatch]) -> T:
+        """Do `work` on `size` bytes and add to `record`. Raises `TurnError` unless the text may pass."""
+        subject = _SUBJECTS[self._screen.stage].format(tool=self._tool)
+        try:
+            result = work() if size < _INLINE_BYTES else await asyncio.to_thread(work)
+        except Exception as error:
+            # Another exception's own message could quote the text.
+            cause = str(error) if isinstance(error, _Unevaluated) else f"it raised {type(error).__name__}."
+            raise denial(f"The guardrails could not be evaluated on {subject}: {cause}") from None
+        finally:
+            record += [match for match in self.matches if match not in record]
+        if blockers := self.did("block"):
+            raise denial(f"The project's guardrail {blockers[0].name!r} blocked {subject}.")
+        return result
+
+    def text(self, text: str, actions: Sequence[str] = ()) -> str:
+        """With `actions`, only the guardrails that have one of them look."""
+        data = text.encode()
+        if b"\\" in data and data.lstrip()[:1] in (b"{", b"[") and _is_json(data):
+            # As written, the n of a \n would pass for part of the next word.
+            data = _JSON_STRING.sub(lambda string: self._unescaped(string[0], actions), data)
+        return self._apply(data, actions).decode()
+
+    def arguments(self, arguments: bytes) -> bytes:
+        """Only string values are screened, so that it stays valid JSON."""
+        given = msgspec.json.decode(arguments)
+        screened = self._values(given)
+        return arguments if screened == given else msgspec.json.encode(screened)
+
+    def _values(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self._values(inner) for key, inner in value.items()}
+        if isinstance(value, list):
+            return [self._values(inner) for inner in value]
+        return self.text(value) if isinstance(value, str) else value
+
+    def _unescaped(self, string: bytes, actions: Sequence[str]) -> bytes:
+        if b"\\" not in string:
+            return string
+        given = msgspec.json.decode(string, type=str).encode()
+        screened = self._apply(given, actions)
+        return string if screened == given else msgspec.json.encode(screened.decode())
+
+    def _apply(self, text: bytes, actions: Sequence[str]) -> bytes:
+        self._check_time()
+        found = self._screen.patterns.found_in(text)
+        for guardrail, numbers in self._screen.guardrails if found else ():
+            other_tool = self._tool and guardrail.tools and self._tool not in guardrail.tools
+            if found.isdisjoint(numbers) or other_tool or (actions and guardrail.action not in actions):
+                continue
+            self.matched.add(guardrail.name)
+            if guardrail.action == "modify":
+                text = self._replace(text, found & numbers, guardrail.config.replacement_text.encode())
+                found = self._screen.patterns.found_in(text)
+        return text
+
+    def _replace(self, text: bytes, numbers: set[int], replacement: bytes) -> bytes:
+        result, done = bytearray(), 0
+        for start, end in self._screen.patterns.spans(numbers, text):
+            self._check_time()
+            if done <= start < end:
+                result += text[done:start] + replacement
+                self._room -= len(replacement) - (end - start)
+            if start < end:
+                done = max(done, end)
+            if self._room < 0:
+                raise _Unevaluated(
+                    f"their replacements add more than {self._settings.max_tool_bytes:,} bytes. "
+                    "Shorten replacement_text, or raise --max-tool-bytes."
+                )
+        return bytes(result + text[done:])
+
+    def _check_time(self) -> None:
+        if time.monotonic() > self._deadline:
+            raise _Unevaluated(
+                f"they took more than {self._settings.policy_seconds:g} s. "
+                "Simplify their patterns, or raise --policy-seconds."
+            )
+
+
+def _is_json(data: bytes) -> bool:
+    try:
+        msgspec.json.decode(data, type=msgspec.Raw)
+    except msgspec.DecodeError:
+        return False
+    return True

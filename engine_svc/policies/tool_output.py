@@ -1,0 +1,55 @@
+"""Screens a tool's outcome before it is stored, on whichever engine its pod reports to."""
+
+import msgspec
+
+from agentengine._internal.errors import TurnError
+from agentengine._internal.settings import EngineSettings
+from agentengine._internal.wire.toolpod_pb2 import ToolOutcome, ToolReport
+from engine_svc.policies.rules import Rules, rules_of
+from engine_svc.policies.screening import Screen, Screening
+from engine_svc.store.database import Database
+from engine_svc.store.records import Activity, Execution, PolicyMatch, find
+
+
+async def screen_outcome(
+    rules: Rules, settings: EngineSettings, call: Activity, outcome: ToolOutcome
+) -> dict[str, object]:
+    """Change `outcome` in place, and give what else to store with it."""
+    if not rules.tool_output:
+        return {}
+    detail, output = call.details, outcome.output
+    if outcome.error:
+        outcome.error = await screen_error(
+            rules.tool_output, settings, outcome.error, detail.matches, call.name
+        )
+    screening = Screening(rules.tool_output, settings, call.name)
+    try:
+        outcome.output = await screening.run(len(output), lambda: screening.text(output), detail.matches)
+    except TurnError as error:
+        outcome.output, outcome.error, outcome.error_code = "", str(error), error.code
+    return {"detail": msgspec.json.encode(detail)}
+
+
+async def screen_report(db: Database, settings: EngineSettings, report: ToolReport) -> dict[str, object]:
+    """The same, for an engine that has none of the execution in memory."""
+    if not report.HasField("outcome"):
+        return {}
+    execution = await find(db, Execution, id=report.tool_try.execution_id)
+    if execution is None or not execution.policies:
+        return {}
+    call = await find(db, Activity, execution_id=execution.id, path=report.tool_try.path)
+    return await screen_outcome(await rules_of(db, execution), settings, call, report.outcome) if call else {}
+
+
+async def screen_error(
+    screen: Screen, settings: EngineSettings, message: str, record: list[PolicyMatch], tool: str = ""
+) -> str:
+    """A failure's message may quote the output. It reaches no model, so a match hides it and no more."""
+    screening = Screening(screen, settings, tool)
+    try:
+        screened = await screening.run(len(message), lambda: screening.text(message), record)
+    except TurnError as error:
+        return f"The call failed. {error}"
+    if screening.did("require_review"):
+        return "The call failed, with a message that the project's guardrails hold back."
+    return screened
