@@ -7,9 +7,14 @@ import sys
 
 import aiohttp
 
-from benchmarks import measures, memory, systems
+from benchmarks import measures, memory, policies, systems
 
-BENCHMARKS = {"turns": measures.turns, "waits": measures.waits, "memory": memory.memory}
+BENCHMARKS = {
+    "turns": measures.turns,
+    "waits": measures.waits,
+    "memory": memory.memory,
+    "policies": policies.policies,
+}
 
 
 async def main(names: list[str]) -> bool:

@@ -131,7 +131,7 @@ def from_json(value: object) -> PolicySet:
 
 def as_json(message: api.PolicySet) -> dict[str, Any]:
     """In the shape of the file."""
-    shown = {"guardrails": [], "policies": []} | json_format.MessageToDict(
+    shown: dict[str, Any] = {"guardrails": [], "policies": []} | json_format.MessageToDict(
         message, preserving_proto_field_name=True
     )
     for policy, entry in zip(message.policies, shown["policies"], strict=True):

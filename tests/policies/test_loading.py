@@ -1,0 +1,159 @@
+"""Policy files, and the ways in which a set comes into force."""
+
+import json
+import re
+import sys
+
+import grpc
+import pytest
+import yaml
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
+
+from agentengine._internal.errors import SetupError
+from agentengine.v1 import policy_service_pb2 as api
+from agentengine.v1.policy_service_pb2_grpc import PolicyServiceStub
+from agentengine_testing import Call
+from engine_svc.policies.document import read_file
+from tests.cli.commands import run, the_error
+from tests.policies.rules import CARD, agree, guardrail, policy, put
+from tests.support.stack import REPOSITORY
+
+GOOD = r"""guardrails:
+  - name: cards
+    action: modify
+    stage_filter: [llm_output]
+    config:
+      match_patterns: [{type: regex, value: '\b\d{16}\b'}]
+policies:
+  - {type: AUTHORIZED_TOOLS, string_list: []}
+  - {type: MAX_TOKENS_PER_EXECUTION, int_value: 50000}
+"""
+
+
+def policies(stack, *arguments):
+    command = ["-m", "agentengine_cli", "policies", *arguments, "--address", stack.services.address]
+    return run(*command, program=sys.executable, cwd=REPOSITORY)
+
+
+def in_force(stack):
+    return {key: value for key, value in stack.get("/api/v1/policies").items() if key != "success"}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("action:", "acton:", "line 2: guardrails[0] has the unknown key 'acton'. The nearest is action."),
+        ("policies:", "polices:", "the file has the unknown key 'polices'. The nearest is policies."),
+        ("modify", "redact", "line 3: guardrails[0].action should be 'log_only', 'modify',"),
+        ("[llm_output]", "[output]", "line 4: guardrails[0].stage_filter[0] should be 'llm_input',"),
+        ("[llm_output]", "llm_output", "guardrails[0].stage_filter should be a list"),
+        ("modify\n    stage_filter: [llm_", "require_review\n    stage_filter: [tool_", "only llm_output"),
+        ("    config:", "    tools: [pay]\n    config:", "names tools, but has no tool stage"),
+        (
+            r"\d{16}",
+            r"(?<=x)\d",
+            "line 6: guardrails[0].config.match_patterns[0].value is not a valid pattern",
+        ),
+        (r"'\b\d{16}\b'", r"'\d*'", "matches empty text"),
+        (r"'\b\d{16}\b'", r'"\bcard\b"', "holds a backspace"),
+        (r"{type: regex, value: '\b\d{16}\b'}", "", "match_patterns should have at least 1 item"),
+        (
+            "int_value: 50000",
+            "string_list: [a]",
+            "line 9: policies[1] has type MAX_TOKENS_PER_EXECUTION. Give",
+        ),
+        ("50000", "50k", "policies[1].int_value should be a whole number."),
+        ("50000", "-1", "policies[1].int_value should be greater than or equal to 0."),
+        ("MAX_TOKENS_PER_EXECUTION, int_value: 50000", "AUTHORIZED_TOOLS, string_list: [a]", "2 policies of"),
+    ],
+)
+def test_a_fault_is_named_with_its_file_and_entry(tmp_path, old, new, message):
+    file = tmp_path / "policies.yaml"
+    file.write_text(GOOD.replace(old, new))
+    with pytest.raises(SetupError, match=f"^{re.escape(str(file))}.*{re.escape(message)}"):
+        read_file(file)
+
+
+def test_the_command_applies_a_file_with_no_restart_and_lists_it(stack, tmp_path):
+    file = tmp_path / "policies.yaml"
+    file.write_text(GOOD, encoding="utf-8-sig", newline="\r\n")
+    applied = policies(stack, "apply", file, "--json")
+    stack.script(f"It is {CARD}.")
+
+    assert stack.invoke()["response"] == "It is [BLOCKED]."
+    assert json.loads(applied.stdout) == stack.get("/api/v1/policies")
+    assert yaml.safe_load(policies(stack, "list").stdout) == in_force(stack) == yaml.safe_load(GOOD)
+
+    file.write_text(GOOD.replace("50000", "lots"))
+    assert f"{file}, line 9" in the_error(policies(stack, "apply", file))
+    assert in_force(stack) == yaml.safe_load(GOOD)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ({"guardrails": [guardrail("log_only"), guardrail("block", pattern="(")]}, "guardrails[1].config"),
+        ({"guardrails": [guardrail("block"), guardrail("block")]}, "2 guardrails named 'block'"),
+        ({"rules": []}, "unknown key 'rules'"),
+        ({}, "The body is empty"),
+    ],
+)
+def test_a_faulty_request_leaves_the_policies_in_force(stack, body, message):
+    put(stack, policy("MAX_TOKENS_PER_SESSION", 0))
+    response = stack.http.put("/api/v1/policies", json=body)
+
+    assert (response.status_code, response.json()["code"]) == (400, "INVALID_REQUEST")
+    assert message in response.json()["error"]
+    assert in_force(stack)["policies"] == [policy("MAX_TOKENS_PER_SESSION", 0)]
+
+
+def test_both_fronts_take_back_what_they_give(stack):
+    put(
+        stack,
+        guardrail("modify", to=""),
+        policy("AUTHORIZED_MODELS", []),
+        policy("MAX_TOKENS_PER_SESSION", 0),
+    )
+    shown, service = stack.get("/api/v1/policies"), PolicyServiceStub(stack.channel)
+    service.ApplyPolicies(service.GetPolicies(api.GetPoliciesRequest()))
+    with pytest.raises(grpc.RpcError) as refusal:
+        service.ApplyPolicies(api.PolicySet(policies=[api.Policy(type="MAX_FUN")]))
+
+    assert refusal.value.code() == grpc.StatusCode.INVALID_ARGUMENT
+    assert stack.get("/api/v1/policies") == shown == stack.http.put("/api/v1/policies", json=shown).json()
+    assert shown["guardrails"][0]["config"]["replacement_text"] == ""
+    assert "agentengine.v1.PolicyService" in ProtoReflectionDescriptorDatabase(stack.channel).get_services()
+
+
+def test_a_restart_applies_the_file_only_if_it_has_changed(stack, tmp_path, monkeypatch):
+    file = tmp_path / "policies.yaml"
+    monkeypatch.setitem(stack.services.engine_flags, "policies", file)
+    file.write_text(GOOD)
+    stack.restart("engine")
+    assert in_force(stack) == yaml.safe_load(GOOD)
+
+    put(stack, policy("MAX_TOKENS_PER_SESSION", 7))
+    file.write_text(GOOD.replace("50000", "lots"))
+    with pytest.raises(SetupError, match=r"policies\.yaml, line 9"):
+        stack.restart("engine")
+    file.write_text(GOOD)
+    stack.services.start()
+    stack.services.wait_ready()
+    assert in_force(stack)["policies"] == [policy("MAX_TOKENS_PER_SESSION", 7)]
+
+    file.write_text(GOOD.replace("50000", "9"))
+    stack.restart("engine")
+    assert in_force(stack)["policies"][1]["int_value"] == 9
+
+
+def test_the_example_in_the_manual_runs(stack, tmp_path):
+    page = (REPOSITORY / "docs" / "policies.md").read_text()
+    (tmp_path / "policies.yaml").write_text(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
+    assert policies(stack, "apply", tmp_path / "policies.yaml").returncode == 0
+    stack.script(Call("lookup", {"item": "order 7"}), f"We guarantee a refund to {CARD}.", Call("ping"))
+
+    turn = stack.invoke()
+    documented = json.loads(re.search(r"```json\n(.*?)```", page, re.DOTALL)[1])["guardrail_review"]
+    assert turn["suspend_payload"]["guardrail_review"] | {"review_id": documented["review_id"]} == documented
+    assert stack.resume(turn, agree(turn))["response"] == "We guarantee a refund to [CARD]."
+    assert "does not allow the tool 'ping'" in stack.invoke()["error"]

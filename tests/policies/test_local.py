@@ -1,0 +1,59 @@
+"""The insurance template's policies, under `dev up` and in the chat."""
+
+import sys
+
+import pytest
+
+from agentengine_cli.create import create_app
+from agentengine_testing import ScriptedProvider
+from tests.cli.commands import FREE_PORTS, REPOSITORY, Terminal, point_at
+
+READY = r"Ready: gRPC on (\S+),"
+
+
+def agentengine(*arguments):
+    return Terminal("-m", "agentengine_cli", *arguments, program=sys.executable, PYTHONPATH=str(REPOSITORY))
+
+
+@pytest.mark.timeout(480)
+def test_dev_up_follows_the_policy_file_and_the_chat_asks_for_reviews(tmp_path):
+    create_app("insurance-agent-openai", "insurance", tmp_path)
+    file = tmp_path / "policies.yaml"
+    with ScriptedProvider() as provider:
+        point_at(provider, tmp_path)
+        provider.script("We admit fault.\x1b[2J", "A lawsuit.", "A pony.", "A pony.")
+        with agentengine("dev", "up", "--dir", tmp_path, *FREE_PORTS) as dev:
+            with agentengine("invoke", "--address", dev.expect(READY)[1]) as chat:
+
+                def converse(*exchanges):
+                    for prompt, keys in exchanges:
+                        chat.expect(prompt)
+                        chat.type(keys)
+
+                converse(
+                    ("you> ", "I am 123-45-6789\n"),
+                    (
+                        r"Review needed: .*'legal-statements'.\n  \| We admit fault.\\x1b\[2J\nApprove\? ",
+                        "y\n",
+                    ),
+                    (r"\(optional\) ", "Fine\n"),
+                    (r"We admit fault.*\nyou> ", ""),
+                )
+                assert provider.requests[0].body["input"] == [{"role": "user", "content": "I am [SSN]"}]
+
+                good = file.read_text()
+                file.write_text(good.replace("action: modify", "action: hide"))
+                dev.expect(r"policies.yaml, line 5: guardrails\[0\].action .* The policies are unchanged.")
+                converse(("", "Go on\n"), (r"Approve\? ", "n\n"), (r"\(optional\) ", "\n"), ("denied", ""))
+
+                file.write_text(good.replace("lawsuit", "pony"))
+                dev.expect(f"(?s)policies.yaml changed.*{READY}")
+                converse(
+                    ("you> ", "More\n"), (r"Approve\? ", "n\n"), (r"\(optional\) ", "\n"), ("denied", "")
+                )
+
+                file.unlink()
+                dev.expect(f"(?s)policies.yaml changed.*{READY}")
+                converse(("you> ", "More\n"), (r"\nA pony.\nyou> ", ""))
+            dev.type("\x03")
+            assert dev.exit_status() == 0

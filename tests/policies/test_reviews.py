@@ -1,0 +1,167 @@
+"""Responses that a policy holds until a person has decided."""
+
+import json
+
+import pytest
+from agents import ModelSettings
+
+from agentengine.v1 import agent_service_pb2 as api
+from agentengine_testing import Call, Reply
+from tests.graphs.parts import agent, ask, guarded, judged_by, lookup, nested, pay
+from tests.policies.rules import APPROVE, CARD, DENY, agree, guardrail, put, readable, review
+from tests.support.stack import kinds, outputs, text_of
+
+STOP = "agent_engine_guardrail_review"
+
+
+@pytest.fixture(autouse=True)
+def reviewed(stack):
+    put(stack, review())
+
+
+def route(turn, index=0):
+    return f"/api/v1/executions/{turn['execution_id']}/interrupts/{turn['interrupts'][index]['id']}"
+
+
+def test_a_held_response_is_shown_to_the_reviewer_alone(stack):
+    put(stack, guardrail("modify"), review())
+    stack.script(Reply("A ris", f"ky plan for {CARD}. ", lookup("hidden", "one")))
+    stream = stack.stream()
+    assert kinds(stream.read_all()) == ["done"]
+    turn = stack.execution(stream.execution_id)
+
+    assert turn["status"] == "suspended"
+    value = turn["suspend_payload"]
+    assert value == {
+        "guardrail_review": {
+            "review_id": value["guardrail_review"]["review_id"],
+            "allowed_decisions": ["approve", "deny"],
+            "reason": "A response of agent 'desk' matched 'risk'.",
+            "guardrails": [{"id": "risk", "name": "risk", "category": "output_validation"}],
+        }
+    }
+    assert [each["required"] for each in turn["resume_schema"]["properties"].values()] == [["decision"]]
+    assert stack.get(route(turn))["interrupt"]["held_response"] == {
+        "text": "A risky plan for [CARD]. ",
+        "tool_calls": [{"name": "lookup", "args": {"item": "hidden"}, "call_id": "one"}],
+    }
+    shown = readable(stack, stream.execution_id)
+    assert ("risky" in shown, "hidden" in shown, stack.effects()) == (False, False, [])
+    activities = [(each["kind"], each["status"]) for each in stack.activities(stream.execution_id)]
+    assert activities == [("model", "held"), ("review", "pending")]
+
+
+def test_an_approval_continues_from_the_held_copy_and_leaves_no_trace(stack):
+    stack.script(Reply("A risky plan. ", lookup("a")), "Done.", "Bye.")
+    turn = stack.invoke()
+    stack.restart("engine")
+    answers = {turn["interrupts"][0]["id"]: APPROVE | {"reviewer_notes": "Looks right."}}
+    events = stack.stream(None, session_id=turn["session_id"], resume_map=answers).read_all()
+    stack.invoke(session_id=turn["session_id"])
+
+    assert kinds(events) == ["text", "tool_call", "tool_result", "text", "done"]
+    assert text_of(events) == "A risky plan. Done."
+    assert (len(stack.requests), len(stack.effects())) == (3, 1)
+    later = json.dumps([[each.body for each in stack.requests], stack.history(turn["session_id"])])
+    assert (STOP in later, "Looks right" in later, "rev_" in later) == (False, False, False)
+    assert stack.get(route(turn))["interrupt"]["answer"]["reviewer_notes"] == "Looks right."
+
+
+def test_a_denial_fails_the_turn_with_the_response_undisclosed(stack):
+    stack.script(Reply("A risky plan.", lookup("a")), "A new start.")
+    turn = stack.invoke()
+    denied = stack.grpc.AnswerInterrupt(
+        api.AnswerInterruptRequest(
+            execution_id=turn["execution_id"],
+            interrupt_id=turn["interrupts"][0]["id"],
+            answer=api.Answer(decision="deny", reviewer_notes="No."),
+        )
+    )
+
+    assert (denied.error_code, stack.effects()) == ("policy_denied", [])
+    assert "risky" not in readable(stack, turn["execution_id"])
+    assert stack.invoke(session_id=turn["session_id"])["response"] == "A new start."
+
+
+def test_arguments_alone_can_call_for_a_review_and_a_block_beats_it(stack):
+    put(stack, review(), guardrail("block", "llm_output"))
+    stack.script(lookup("risky"), f"A risky {CARD}")
+
+    assert stack.invoke()["status"] == "suspended"
+    assert stack.invoke()["error_code"] == "policy_denied"
+
+
+@pytest.mark.parametrize("answer", [{"confirmed": True}, {"decision": "maybe"}, APPROVE | {"notes": "x"}, {}])
+def test_a_malformed_decision_changes_nothing(stack, answer):
+    stack.script("A risky plan.")
+    turn = stack.invoke()
+    response = stack.http.post(route(turn), json=answer)
+
+    assert (response.status_code, response.json()["code"]) == (409, "RESUME_INPUT_INVALID")
+    assert stack.post(route(turn), **APPROVE)["response"] == "A risky plan."
+
+
+@pytest.mark.parametrize(("decision", "status", "payments"), [(APPROVE, "completed", 1), (DENY, "error", 0)])
+def test_a_nested_review_waits_beside_an_approval(stack, decision, status, payments):
+    stack.deploy(lambda kit: agent(kit, "desk", "pay", nested(kit, "clerk")))
+    stack.script(Reply(ask("clerk", "tea"), pay(1)), "It is risky.", "Settled.")
+    turn = stack.invoke()
+    held, approval = turn["interrupts"]
+    assert ("guardrail_review" in held["value"], "tool_call" in approval["value"]) == (True, True)
+
+    assert stack.resume(turn, {held["id"]: decision, approval["id"]: {"confirmed": True}})["status"] == status
+    assert len(stack.effects("pay")) == payments
+
+
+def test_a_review_changes_no_later_tool_choice(stack):
+    stack.deploy(
+        lambda kit: agent(kit, "desk", "lookup", model_settings=ModelSettings(tool_choice="required"))
+    )
+    stack.script(lookup("risky"), "Also risky.")
+    turn = stack.invoke()
+    turn = stack.resume(turn, agree(turn))
+
+    assert stack.resume(turn, agree(turn))["response"] == "Also risky."
+    assert [each.body.get("tool_choice") for each in stack.requests] == ["required", None]
+
+
+def test_an_extractor_finds_a_call_that_names_the_review_and_an_empty_output(stack):
+    async def first_two(result):
+        call, output = (item.to_input_item() for item in result.new_items[:2])
+        return json.dumps([call["name"], json.loads(call["arguments"]), output["output"]])
+
+    stack.deploy(lambda kit: agent(kit, "desk", nested(kit, "clerk", custom_output_extractor=first_two)))
+    stack.script(ask("clerk", "tea"), "It is risky.", "Done.")
+    turn = stack.invoke()
+    assert stack.resume(turn, agree(turn)).get("error") is None
+
+    review_id = turn["suspend_payload"]["guardrail_review"]["review_id"]
+    assert json.loads(outputs(stack.requests[-1])[0]) == [STOP, {"review_id": review_id}, ""]
+
+
+def test_each_review_takes_one_of_max_turns(stack):
+    stack.deploy(lambda kit: agent(kit, "desk", nested(kit, "clerk", "lookup", max_turns=2)))
+    stack.script(ask("clerk", "tea"), lookup("risky"))
+    turn = stack.invoke()
+    assert stack.resume(turn, agree(turn))["error_code"] == "max_turns_exceeded"
+
+
+def test_a_judges_response_cannot_be_held(stack):
+    stack.deploy(lambda kit: guarded(kit, inputs=[judged_by(agent(kit, "judge"))]))
+    stack.script("It is risky.")
+    turn = stack.invoke()
+
+    assert (turn["error_code"], "a judge cannot wait" in turn["error"]) == ("policy_denied", True)
+    assert "risky" not in readable(stack, turn["execution_id"])
+
+
+def test_a_model_that_calls_the_review_tool_fails_the_turn(stack):
+    put(stack)
+    stack.script(Call(STOP))
+    turn = stack.invoke()
+    assert (turn["error_code"], STOP in turn["error"]) == ("agent_error", True)
+
+
+def test_a_tool_with_the_review_tools_name_is_refused(stack):
+    stack.deploy(lambda kit: agent(kit, "desk", nested(kit, STOP)))
+    assert stack.invoke()["error_code"] == "unsupported_configuration"

@@ -1,0 +1,52 @@
+"""What guardrails make of a text."""
+
+import pytest
+
+from agentengine._internal.errors import TurnError
+from agentengine._internal.settings import EngineSettings
+from engine_svc.policies.document import Guardrail
+from engine_svc.policies.screening import Screen, Screening
+
+
+def redacting(*patterns, **settings):
+    config = {"match_patterns": [{"value": pattern} for pattern in patterns], "replacement_text": "#"}
+    guardrail = Guardrail(name="test", action="modify", config=config)
+    return Screening(Screen("tool_input", [guardrail]), EngineSettings(**settings))
+
+
+@pytest.mark.parametrize(
+    ("patterns", "text", "left"),
+    [
+        (["abc", "bcde", "c"], "xabcdey", "x#y"),
+        (["école"], "L'ÉCOLE 🏫", "L'# 🏫"),
+        ([r"\bx?"], "é x", "é #"),
+        (["café"], r'{"at": "caf\u00e9"}', '{"at": "#"}'),
+        ([r"\w+@\w+"], r'["to\nbob@home"]', r'["to\n#"]'),
+        ([r'"pin":\d+'], r'{"a":"\n","pin":12}', r'{"a":"\n",#}'),
+        (["(a+)+$"], "a" * 100_000 + "!", "a" * 100_000 + "!"),
+        # Too large to be searched for together.
+        ([rf"{n}\pL{{200}}" for n in range(9)], "1" + "a" * 201, "#a"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_matches_are_replaced(patterns, text, left):
+    assert redacting(*patterns).text(text) == left
+
+
+def test_only_the_string_values_of_arguments_change():
+    given = b'{"12": [12, {"b": "a12"}], "c": null}'
+    assert redacting("12").arguments(given) == b'{"12":[12,{"b":"a#"}],"c":null}'
+
+
+@pytest.mark.parametrize(
+    ("pattern", "text", "cause"),
+    [
+        ("a*b|a", "a" * 1_000_000, "took more than 0.05 s"),
+        (r"\xc3\xa9|^\C", "é", "raised UnicodeDecodeError"),
+    ],
+    ids=["slow", "half a character"],
+)
+async def test_text_does_not_pass_a_guardrail_that_cannot_be_evaluated(pattern, text, cause):
+    screening = redacting(pattern, policy_seconds=0.05 if len(text) > 1 else 60)
+    with pytest.raises(TurnError, match=cause):
+        await screening.run(len(text), lambda: screening.text(text), [])
