@@ -104,7 +104,13 @@ def _watched_options(tool: CheckedTool) -> dict[str, Any]:
             raise TurnError(FailureCode.AGENT_ERROR, problem)
         return built
 
-    async def extract(result: object) -> str:
+    async def extract(result: agents.RunResult) -> str:
+        # The app asked for no such approval, and its extractor may not expect one.
+        result.new_items = [
+            item
+            for item in result.new_items
+            if not (isinstance(item, agents.ToolApprovalItem) and item.name == REVIEW_TOOL)
+        ]
         with app_code(f"The custom_output_extractor of agent tool {tool.spec.name!r}"):
             extracted = await _called(extractor, result)
         # As text at once, since None would be taken for a wait.

@@ -126,15 +126,15 @@ def test_a_review_changes_no_later_tool_choice(stack):
 
 
 def test_an_extractor_finds_a_call_that_names_the_review_and_an_empty_output(stack):
-    async def first_two(result):
-        call, output = (item.to_input_item() for item in result.new_items[:2])
+    async def describe_stop(result):
+        call, output, _ = (item.to_input_item() for item in result.new_items)
         return json.dumps([call["name"], json.loads(call["arguments"]), output["output"]])
 
-    stack.deploy(lambda kit: agent(kit, "desk", nested(kit, "clerk", custom_output_extractor=first_two)))
+    stack.deploy(lambda kit: agent(kit, "desk", nested(kit, "clerk", custom_output_extractor=describe_stop)))
     stack.script(ask("clerk", "tea"), "It is risky.", "Done.")
     turn = stack.invoke()
-    assert stack.resume(turn, agree(turn)).get("error") is None
 
+    assert stack.resume(turn, agree(turn))["response"] == "Done."
     review_id = turn["suspend_payload"]["guardrail_review"]["review_id"]
     assert json.loads(outputs(stack.requests[-1])[0]) == [STOP, {"review_id": review_id}, ""]
 

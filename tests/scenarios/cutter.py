@@ -77,7 +77,9 @@ class _Attempt:
             match message.WhichOneof("kind"):
                 case "model":
                     path = f"{message.model.scope}/model:{message.model.ordinal}".removeprefix("/")
-                    self._asked[message.request_id] = ("model", path)
+                    # After a review, the same request is made again.
+                    again = ("model", path) in self._asked.values()
+                    self._asked[message.request_id] = ("released" if again else "model", path)
                 case "call":
                     self._asked[message.request_id] = (message.call.WhichOneof("result"), message.call.path)
                 case "wait":

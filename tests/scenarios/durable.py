@@ -32,7 +32,7 @@ def play(stack, scenario, cut_at=None):
         stream = stack.stream(say.message, session_id=session_id)
         session_id, events = stream.session_id, stream.read_all()
         while suspended := events[-1]["metadata"].get("suspend_context"):
-            asked = {each["id"]: each["value"]["tool_call"]["call_id"] for each in suspended["interrupts"]}
+            asked = {each["id"]: _subject(each["value"]) for each in suspended["interrupts"]}
             played.waits.append(list(asked.values()))
             answers = {key: scenario.answers[call_id] for key, call_id in asked.items()}
             events += stack.stream(None, session_id=session_id, resume_map=answers).read_all()
@@ -41,6 +41,12 @@ def play(stack, scenario, cut_at=None):
     played.effects = stack.all_effects()
     played.history = [(each["role"], each["content"]) for each in stack.history(session_id)]
     return played
+
+
+def _subject(wait):
+    if review := wait.get("guardrail_review"):
+        return review["guardrails"][0]["name"]
+    return wait["tool_call"]["call_id"]
 
 
 def _note_turn(played, execution, events):

@@ -29,7 +29,7 @@ class Scenario:
     effects: list[str] = field(default_factory=list)
     # The steps of nested agents and judges, by a text in their input or instructions.
     asides: dict[str, list] = field(default_factory=dict)
-    # The answer to each wait, by call id.
+    # The answer to each wait: an approval's by call id, and a review's by guardrail.
     answers: dict[str, dict] = field(default_factory=dict)
     # Where we repair what the plain Runner passes on: the input of the last request.
     literal_input: list | None = None
