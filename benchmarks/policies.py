@@ -2,6 +2,7 @@
 
 import functools
 import statistics
+import time
 import timeit
 from collections.abc import AsyncIterator
 
@@ -57,7 +58,15 @@ async def policies(http: aiohttp.ClientSession, provider: System, bare: System) 
             raise RuntimeError("The text was not redacted.")
 
     small, large = (
-        min(timeit.repeat(functools.partial(redact, _PARAGRAPH * kilobytes), number=1, repeat=15)) * 1000
+        min(
+            timeit.repeat(
+                functools.partial(redact, _PARAGRAPH * kilobytes),
+                timer=time.process_time,
+                number=1,
+                repeat=15,
+            )
+        )
+        * 1000
         for kilobytes in (100, 1000)
     )
     # Linear is 10, and quadratic 100.
