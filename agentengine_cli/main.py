@@ -13,7 +13,7 @@ from agentengine._internal.errors import SetupError
 from agentengine._internal.settings import EngineSettings, RuntimeSettings, ToolPodSettings
 from agentengine_cli.installation import adapter_clash
 from agentengine_cli.memory_commands import memory, users
-from agentengine_cli.policies import policies
+from agentengine_cli.policy_commands import policies
 from agentengine_cli.service_commands import SETUP_FAULT, service_command
 from agentengine_cli.terminal import note
 

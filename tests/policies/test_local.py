@@ -19,6 +19,7 @@ def agentengine(*arguments):
 def test_dev_up_follows_the_policy_file_and_the_chat_asks_for_reviews(tmp_path):
     create_app("insurance-agent-openai", "insurance", tmp_path)
     file = tmp_path / "policies.yaml"
+    file.write_text(file.read_text().replace("status: inactive", ""))
     with ScriptedProvider() as provider:
         point_at(provider, tmp_path)
         provider.script("We admit fault.\x1b[2J", "A lawsuit.", "A pony.", "A pony.")

@@ -9,6 +9,8 @@ guardrails:
       replacement_text: "[SSN]"
   - name: legal-statements
     description: A person reads these before the customer does.
+    # Remove the next line to try it. Answers are then sent whole, once they have been checked.
+    status: inactive
     action: require_review
     stage_filter: [llm_output]
     config:

@@ -5,18 +5,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Argument
 
 from agentengine._internal.settings import EngineSettings
+from agentengine_cli.memory_commands import Address, AsJson
 from agentengine_cli.terminal import say
 
 if TYPE_CHECKING:
     from agentengine.v1.policy_service_pb2 import PolicySet
 
 policies = typer.Typer(help="Set and show the project's policies.", no_args_is_help=True)
-
-Address = Annotated[str, Option(envvar="AGENTENGINE_ADDRESS", help="The engine's gRPC address.")]
-AsJson = Annotated[bool, Option("--json", help="Print the HTTP API's response.")]
 
 _TIMEOUT_SECONDS = 60
 
