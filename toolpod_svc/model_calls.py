@@ -6,14 +6,15 @@ from collections.abc import AsyncIterator
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.wire.common_pb2 import Failure, Heartbeat
 from agentengine._internal.wire.toolpod_pb2 import RunModelRequest, RunModelResponse
-from toolpod_svc.models import ModelCaller
+from toolpod_svc.models import FailedCall, ModelCaller
 
 # Deltas that come this close together travel as one message.
 _MERGE_SECONDS = 0.002
 
 
 def failure_response(error: TurnError, model: str = "") -> RunModelResponse:
-    return RunModelResponse(failure=Failure(code=error.code, message=str(error)), model=model)
+    spent = error.spent if isinstance(error, FailedCall) and error.spent.ByteSize() else None
+    return RunModelResponse(failure=Failure(code=error.code, message=str(error)), model=model, spent=spent)
 
 
 async def stream_model_call(caller: ModelCaller, request: RunModelRequest) -> AsyncIterator[RunModelResponse]:

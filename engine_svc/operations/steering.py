@@ -56,11 +56,12 @@ class Steering:
                 raise lookup.invalid(
                     f"Execution {execution.id} is {state}, so it cannot be retried. Send a new message."
                 )
-            if execution.error_code == FailureCode.POLICY_DENIED:
+            activities = list((await read_transcript(self._db, execution.id)).activities.values())
+            # A call beside the denied one may have failed first, and given the turn its code.
+            if FailureCode.POLICY_DENIED in (execution.error_code, *(each.error_code for each in activities)):
                 raise lookup.invalid(
                     f"Execution {execution.id} was denied, and a denial stands. Send a new message."
                 )
-            activities = list((await read_transcript(self._db, execution.id)).activities.values())
             write = [
                 changes.occupy(session, execution.id),
                 *self._reopen(execution, activities, request.rerun_unknown),
@@ -80,8 +81,17 @@ class Steering:
         failed_models = [each for each in activities if each.kind == "model" and each.error_code]
         # With nothing left to replay, the turn may take up today's settings.
         pinned = execution.pinned if len(activities) > len(failed_models) else ""
+        forgotten = execution.forgotten_calls + len(failed_models)
         return [
-            *changes.transition(execution, "running", self._owner.id, error="", error_code="", pinned=pinned),
+            *changes.transition(
+                execution,
+                "running",
+                self._owner.id,
+                error="",
+                error_code="",
+                pinned=pinned,
+                forgotten_calls=forgotten,
+            ),
             *map(changes.forget_activity, failed_models),
             *(changes.change_activity(call, **changes.next_try(call)) for call in lost),
         ]

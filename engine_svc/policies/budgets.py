@@ -20,7 +20,7 @@ class Budgets:
         self._limits, self._execution = rules.limits, journal.execution
         self._earlier_tokens = earlier_tokens
         recorded = journal.activities.values()
-        self._model_calls = sum(each.kind == "model" for each in recorded)
+        self._model_calls = journal.execution.forgotten_calls + sum(each.kind == "model" for each in recorded)
         self._tool_calls = {each.path for each in recorded if each.kind == "tool" and each.started_at}
         self._tools_in_flight: set[asyncio.Task[object]] = set()
 

@@ -39,7 +39,7 @@ class _Section(BaseModel):
     @classmethod
     def _only_known_keys(cls, given: Any) -> Any:
         for key in given if isinstance(given, dict) else ():
-            if key not in cls.model_fields and not key.startswith("x-"):  # By custom, a place for anchors.
+            if key not in cls.model_fields:
                 nearest = difflib.get_close_matches(key[:80].lower(), cls.model_fields, n=1, cutoff=0)[0]
                 raise ValueError(f"has the unknown key {key[:80]!r}. The nearest is {nearest}.")
         return given

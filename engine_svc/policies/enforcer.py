@@ -140,14 +140,14 @@ def _items(screening: Screening, piece: bytes) -> bytes:
 
 
 def _response(screening: Screening, output: ModelOutput) -> None:
-    for message in output.messages:
-        message.text = screening.text(message.text)
-    if len(output.messages) > 1:
-        # A stream shows the messages as one text, in which a match may span two of them.
-        joined = "".join(message.text for message in output.messages)
-        if (screened := screening.text(joined)) != joined:
-            del output.messages[:-1]
-            output.messages[0].text = screened
+    # A stream shows the messages as one text, in which a match may span two of them.
+    joined = "".join(message.text for message in output.messages)
+    if len(output.messages) > 1 and (screened := screening.text(joined)) != joined:
+        del output.messages[:-1]
+        output.messages[0].text = screened
+    else:
+        for message in output.messages:
+            message.text = screening.text(message.text)
     for index in reversed(range(len(output.messages))):
         if not output.messages[index].text:
             del output.messages[index]

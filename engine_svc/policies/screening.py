@@ -1,6 +1,8 @@
 """Runs one stage's guardrails over the texts of one call."""
 
 import asyncio
+import functools
+import heapq
 import re
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -19,6 +21,9 @@ T = TypeVar("T")
 # Less than this is screened sooner than a thread could be woken.
 _INLINE_BYTES = 16 * 1024
 _JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
+_ESCAPED_SPACE = re.compile(rb"\\(?:[nrtfbv]|x[0-9a-f]{2}|u[0-9a-fA-F]{4})")
+# JSON repeats its keys.
+_REMEMBERED_STRINGS = 256
 _SUBJECTS = {
     "llm_input": "the model's input",
     "llm_output": "the model's response",
@@ -91,11 +96,20 @@ class Screening:
 
     def text(self, text: str, actions: Sequence[str] = ()) -> str:
         """With `actions`, only the guardrails that have one of them look."""
-        data = text.encode()
-        if b"\\" in data and data.lstrip()[:1] in (b"{", b"[") and _is_json(data):
-            # As written, the n of a \n would pass for part of the next word.
-            data = _JSON_STRING.sub(lambda string: self._unescaped(string[0], actions), data)
-        return self._apply(data, actions).decode()
+        return self._text(text.encode(), actions).decode()
+
+    def _text(self, data: bytes, actions: Sequence[str]) -> bytes:
+        if not _is_json(data):
+            return self._apply(data, actions)
+        # Each string on its own, so that no escape hides a match and no match runs past the string's end.
+        # Then what lies between the changed ones, for numbers and for patterns that include a key.
+        result, done = bytearray(), 0
+        screen_string = functools.lru_cache(_REMEMBERED_STRINGS)(lambda each: self._string(each, actions))
+        for string in _JSON_STRING.finditer(data):
+            if (screened := screen_string(string[0])) != string[0]:
+                result += self._apply(data[done : string.start()], actions) + screened
+                done = string.end()
+        return bytes(result + self._apply(data[done:], actions))
 
     def arguments(self, arguments: bytes) -> bytes:
         """Only string values are screened, so that it stays valid JSON."""
@@ -110,16 +124,17 @@ class Screening:
             return [self._values(inner) for inner in value]
         return self.text(value) if isinstance(value, str) else value
 
-    def _unescaped(self, string: bytes, actions: Sequence[str]) -> bytes:
-        if b"\\" not in string:
-            return string
-        given = msgspec.json.decode(string, type=str).encode()
-        screened = self._apply(given, actions)
+    def _string(self, string: bytes, actions: Sequence[str]) -> bytes:
+        given = msgspec.json.decode(string, type=str).encode() if b"\\" in string else string[1:-1]
+        screened = self._text(given, actions)
         return string if screened == given else msgspec.json.encode(screened.decode())
+
+    def _found_in(self, text: bytes) -> set[int]:
+        return {number for reading in _readings(text) for number in self._screen.patterns.found_in(reading)}
 
     def _apply(self, text: bytes, actions: Sequence[str]) -> bytes:
         self._check_time()
-        found = self._screen.patterns.found_in(text)
+        found = self._found_in(text)
         for guardrail, numbers in self._screen.guardrails if found else ():
             other_tool = self._tool and guardrail.tools and self._tool not in guardrail.tools
             if found.isdisjoint(numbers) or other_tool or (actions and guardrail.action not in actions):
@@ -127,13 +142,16 @@ class Screening:
             self.matched.add(guardrail.name)
             if guardrail.action == "modify":
                 text = self._replace(text, found & numbers, guardrail.config.replacement_text.encode())
-                found = self._screen.patterns.found_in(text)
+                found = self._found_in(text)
         return text
 
     def _replace(self, text: bytes, numbers: set[int], replacement: bytes) -> bytes:
         result, done = bytearray(), 0
-        for start, end in self._screen.patterns.spans(numbers, text):
+        searches = (self._screen.patterns.spans(numbers, reading) for reading in _readings(text))
+        for start, end in heapq.merge(*searches):
             self._check_time()
+            if replacement and replacement in text[max(0, end - len(replacement)) : start + len(replacement)]:
+                continue  # it is inside what an earlier stage put here
             if done <= start < end:
                 result += text[done:start] + replacement
                 self._room -= len(replacement) - (end - start)
@@ -154,9 +172,16 @@ class Screening:
             )
 
 
+def _readings(text: bytes) -> list[bytes]:
+    """The text, and a copy with its escapes blanked: the n of a \\n would pass for part of the next word."""
+    return [text, _ESCAPED_SPACE.sub(lambda escape: b" " * len(escape[0]), text)] if b"\\" in text else [text]
+
+
 def _is_json(data: bytes) -> bool:
+    if data.lstrip()[:1] not in (b"{", b"["):
+        return False
     try:
         msgspec.json.decode(data, type=msgspec.Raw)
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, RecursionError):
         return False
     return True

@@ -115,6 +115,7 @@ class ModelCalls:
             last = await self._until_answered(model, pod_request, quiet)
             model.name = last.model or model.name
             if last.HasField("failure"):
+                detail.usage = self._count_tokens(last.spent) if last.HasField("spent") else None
                 if self._policies:
                     await self._policies.after_model_failure(last.failure, detail)
                 raise TurnError(FailureCode(last.failure.code), last.failure.message)

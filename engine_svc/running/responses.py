@@ -141,4 +141,4 @@ def _unique_id(given: str, used: set[str]) -> str:
 
 def _valid_unused_name(given: str, offered: dict[str, ToolSpec]) -> str:
     name = re.sub(r"[^A-Za-z0-9_-]", "_", given[:64]) or "unnamed"
-    return f"unknown_{secrets.token_hex(4)}" if name in offered else name
+    return f"unknown_{secrets.token_hex(4)}" if name in (*offered, REVIEW_TOOL) else name

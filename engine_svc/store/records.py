@@ -124,6 +124,8 @@ class Execution(Record):
     attempts: int = 0
     # How many writes its owners have made. They build on each other, so none may follow one that failed.
     writes: int = 0
+    # Failed model calls that a retry took out of the journal. Budgets still count them.
+    forgotten_calls: int = 0
     # The digest of what the runtime pinned.
     pinned: str = ""
     # The digest of the policies that it began with; empty for none.

@@ -47,6 +47,7 @@ MIGRATIONS = [
         app_version TEXT NOT NULL,
         attempts INTEGER NOT NULL,
         writes BIGINT NOT NULL,
+        forgotten_calls INTEGER NOT NULL,
         pinned TEXT NOT NULL,
         policies TEXT NOT NULL,
         idle BIGINT NOT NULL,

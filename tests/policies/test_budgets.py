@@ -3,6 +3,7 @@
 import time
 
 import pytest
+from agents import Agent
 
 from agentengine_testing import Call, Fail, Pause, Reply
 from tests.graphs.parts import agent, ask, lookup, nested, pay
@@ -120,3 +121,16 @@ def test_time_spent_suspended_or_failed_is_not_counted(stack):
     assert stack.resume(turn)["error_code"] == "llm_invocation_failed"
     an_hour_passes()
     assert stack.retry(turn["execution_id"])["response"] == "Paid."
+
+
+@pytest.mark.parametrize("model", ["model", "chat_model"])
+@pytest.mark.parametrize("limit", [("MAX_LLM_CALLS_PER_EXECUTION", 1), ("MAX_TOKENS_PER_EXECUTION", 500)])
+def test_a_failed_call_counts_also_after_a_retry(stack, model, limit):
+    stack.deploy(lambda kit: Agent(name="desk", model=getattr(kit, model)))
+    put(stack, policy(*limit))
+    stack.script(Reply(finish="length", usage={"input_tokens": 5000}), "Unreached.")
+    failed = stack.invoke()
+
+    assert (failed["error_code"], failed["usage"]["input_tokens"]) == ("llm_invocation_failed", 5000)
+    assert denied_by(stack, stack.retry(failed["execution_id"])) == limit[0]
+    assert len(stack.requests) == 1

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from agents import Agent
 
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine_testing import Call, Pause, Reply
@@ -41,6 +42,45 @@ def test_a_match_that_spans_two_messages_is_redacted(stack):
     put(stack, guardrail("modify", "llm_output"))
     stack.script(Reply(CARD[:8], Call("ping"), CARD[8:]), "")
     assert text_of(stack.stream().read_all()) == "[CARD]"
+
+
+def test_an_open_ended_match_that_spans_two_messages_is_redacted_whole(stack):
+    put(stack, guardrail("modify", "llm_output", pattern=r"sk-\w+", to="[KEY]"))
+    stack.script(Reply("key sk-ab", Call("ping"), "cdef end"), "")
+    assert text_of(stack.stream().read_all()) == "key [KEY] end"
+
+
+def test_a_replacement_that_matches_its_own_pattern_is_made_once(stack):
+    put(stack, guardrail("modify", pattern="secret", to="[SECRET]"))
+    stack.script(Call("evaluate", {"expression": "{'a': 'sec' + 'ret\\n'}"}), "Done.")
+    stack.invoke()
+    assert stack.requests[-1].body["input"][-1]["output"] == r'{"a":"[SECRET]\n"}'
+
+
+def test_a_denial_beside_an_earlier_failure_cannot_be_retried(stack):
+    def two_helpers(kit):
+        helpers = [Agent(name=name, instructions=name, model=kit.model) for name in ("first", "second")]
+        return Agent(name="desk", model=kit.model, tools=[kit.as_tool(each, each.name) for each in helpers])
+
+    stack.deploy(two_helpers)
+    put(stack, guardrail("block", "llm_output"))
+    pauses = Pause(), Pause()
+    stack.script(Reply(Call("first", {"input": "x"}), Call("second", {"input": "x"})))
+    stack.script(Reply("Hm", pauses[0], cut=True), when="first")
+    stack.script(Reply(pauses[1], CARD), when="second")
+    execution_id = stack.invoke(wait=False)["execution_id"]
+    for pause in pauses:
+        pause.wait_reached()
+    for pause in pauses:
+        pause.release()
+    stack.settled(execution_id)
+
+    assert "a denial stands" in stack.http.post(f"/api/v1/executions/{execution_id}/retry").json()["error"]
+
+
+def test_a_made_up_name_is_not_tidied_into_the_review_tools(stack):
+    stack.script(Call("agent_engine.guardrail_review"), "Sorry.")
+    assert stack.invoke()["response"] == "Sorry."
 
 
 def test_text_still_streams_when_responses_are_only_logged(stack):

@@ -165,3 +165,14 @@ def test_a_model_that_calls_the_review_tool_fails_the_turn(stack):
 def test_a_tool_with_the_review_tools_name_is_refused(stack):
     stack.deploy(lambda kit: agent(kit, "desk", nested(kit, STOP)))
     assert stack.invoke()["error_code"] == "unsupported_configuration"
+
+
+def test_a_held_response_stays_hidden_after_a_cancel_and_is_erased_with_its_user(stack):
+    put(stack, review())
+    stack.script("A risky plan, 5521.")
+    turn = stack.invoke(user_id="held-and-gone")
+    stack.cancel(turn["execution_id"])
+
+    assert "risky plan" not in readable(stack, turn["execution_id"])
+    assert stack.http.delete("/api/v1/users/held-and-gone").status_code == 200
+    assert stack.sql("SELECT 1 FROM activities WHERE execution_id = ?", turn["execution_id"]) == []

@@ -1,5 +1,5 @@
 """Calls to model providers, and the one place where their output becomes our own clean items."""
 
-from toolpod_svc.models.caller import ModelCaller
+from toolpod_svc.models.caller import FailedCall, ModelCaller
 
-__all__ = ["ModelCaller"]
+__all__ = ["FailedCall", "ModelCaller"]

@@ -28,6 +28,14 @@ _KEPT_SPECS = 128
 _MAX_MESSAGE_LENGTH = 2000
 
 
+class FailedCall(TurnError):
+    """A response that is cut at its limit, or refuses, has still used tokens."""
+
+    def __init__(self, error: TurnError, spent: ModelOutput) -> None:
+        super().__init__(error.code, str(error))
+        self.spent = spent
+
+
 class ModelCaller:
     def __init__(self, registration: Registration) -> None:
         self._registration = registration
@@ -65,7 +73,8 @@ class ModelCaller:
             log.warning("The call to model %r failed; trying again in %.1f s: %r", self.name, delay, reason)
             await asyncio.sleep(delay)
         # Raised out here so that the provider's own exception, which may hold the key, is not chained.
-        raise failures.turn_error(failure, reason, self.name, tries)
+        error_for_turn = failures.turn_error(failure, reason, self.name, tries)
+        raise FailedCall(error_for_turn, progress.spent)
 
     async def aclose(self) -> None:
         """Close the connections that this caller opened."""

@@ -92,13 +92,15 @@ class ChatReader:
             call.named_again = False
 
     def result(self) -> ModelOutput:
+        output.set_usage(self._progress.spent, self._usage, "prompt_tokens", "completion_tokens")
         text, refusal = "".join(self._text), "".join(self._refusal)
         check_ending(self._finish, has_text=bool(text.strip() or refusal), has_calls=bool(self._calls))
         if self._finish.startswith("content_filter") and not text.strip():
             refusal = refusal or output.FILTERED
         calls = [output.call(call.id, call.name, "".join(call.arguments)) for call in self._calls]
         result = output.response([output.message(text)], calls, refusal)
-        return output.with_usage(result, self._usage, "prompt_tokens", "completion_tokens")
+        result.MergeFrom(self._progress.spent)
+        return result
 
 
 def check_ending(finish: str, *, has_text: bool, has_calls: bool) -> None:

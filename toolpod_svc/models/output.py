@@ -45,13 +45,12 @@ def response(messages: list[OutputMessage], calls: list[OutputCall], refusal: st
     return ModelOutput(messages=messages, calls=calls)
 
 
-def with_usage(output: ModelOutput, usage: Json | None, input_key: str, output_key: str) -> ModelOutput:
+def set_usage(output: ModelOutput, usage: Json | None, input_key: str, output_key: str) -> None:
     usage = usage or {}
     output.input_tokens = _count(usage, input_key)
     output.cached_tokens = _count(usage.get(f"{input_key}_details"), "cached_tokens")
     output.output_tokens = _count(usage, output_key)
     output.reasoning_tokens = _count(usage.get(f"{output_key}_details"), "reasoning_tokens")
-    return output
 
 
 def _count(counts: Json | None, key: str) -> int:

@@ -5,6 +5,7 @@ import math
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 
+from agentengine._internal.wire.toolpod_pb2 import ModelOutput
 from toolpod_svc.models.failures import ProviderError
 from toolpod_svc.models.output import valid_text
 
@@ -16,6 +17,8 @@ class Progress:
         self._half_pair = ""
         # Whether any text, refusal or tool call has begun to arrive.
         self.has_output = False
+        # Only the tokens, once the provider has counted them.
+        self.spent = ModelOutput()
         # Where known. They hold the credentials that a provider may echo.
         self.sent_headers: Mapping[str, str] = {}
 

@@ -42,6 +42,7 @@ class ResponsesReader:
         if self._ending is None:
             raise output.cut_off()
         response = self._ending["response"]
+        output.set_usage(self._progress.spent, response.get("usage"), "input_tokens", "output_tokens")
         states = (self._ending["type"].removeprefix("response."), response.get("status"))
         if "failed" in states:
             raise from_error_body(response.get("error"))
@@ -68,7 +69,8 @@ class ResponsesReader:
             for call in calls
         ]
         result = output.response(texts, clean_calls, refusal)
-        return output.with_usage(result, response.get("usage"), "input_tokens", "output_tokens")
+        result.MergeFrom(self._progress.spent)
+        return result
 
 
 def _joined(message: Json, kind: str, field: str) -> str:

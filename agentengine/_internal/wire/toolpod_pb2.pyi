@@ -180,6 +180,7 @@ class RunModelResponse(_message.Message):
     OUTPUT_FIELD_NUMBER: _builtins.int
     FAILURE_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
+    SPENT_FIELD_NUMBER: _builtins.int
     delta: _builtins.str
     model: _builtins.str
     """With the last: the model's name."""
@@ -189,6 +190,10 @@ class RunModelResponse(_message.Message):
     def output(self) -> Global___ModelOutput: ...
     @_builtins.property
     def failure(self) -> _common_pb2.Failure: ...
+    @_builtins.property
+    def spent(self) -> Global___ModelOutput:
+        """With a failure: only the tokens, if the provider counted any."""
+
     def __init__(
         self,
         *,
@@ -197,10 +202,11 @@ class RunModelResponse(_message.Message):
         output: Global___ModelOutput | None = ...,
         failure: _common_pb2.Failure | None = ...,
         model: _builtins.str = ...,
+        spent: Global___ModelOutput | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["delta", b"delta", "failure", b"failure", "heartbeat", b"heartbeat", "kind", b"kind", "output", b"output"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["delta", b"delta", "failure", b"failure", "heartbeat", b"heartbeat", "kind", b"kind", "output", b"output", "spent", b"spent"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["delta", b"delta", "failure", b"failure", "heartbeat", b"heartbeat", "kind", b"kind", "model", b"model", "output", b"output"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["delta", b"delta", "failure", b"failure", "heartbeat", b"heartbeat", "kind", b"kind", "model", b"model", "output", b"output", "spent", b"spent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["delta", "heartbeat", "output", "failure"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
