@@ -15,7 +15,7 @@ check: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/mypy scripts/demo.py
+	$(BIN)/mypy scripts/demo.py benchmarks
 	$(BIN)/lint-imports
 	$(BIN)/buf lint
 	scripts/check-stubs

@@ -126,7 +126,7 @@ def test_deleting_erases_everything_once_the_open_turn_is_cancelled(stack, path)
     assert stack.http.delete(url).status_code == 200
     assert stack.http.get(f"/api/v1/executions/{turn['execution_id']}").status_code == 404
     assert stack.http.get(f"/api/v1/sessions/{turn['session_id']}/messages").status_code == 404
-    tables = [name for (name,) in stack.sql("SELECT name FROM sqlite_master WHERE type = 'table'")]
+    tables = [name for (name,) in stack.sql("SELECT name FROM sqlite_master WHERE sql LIKE 'CREATE TABLE%'")]
     assert "private-7731" not in repr([stack.sql(f"SELECT * FROM {table}") for table in tables])
     if path.startswith("users"):
         assert b"private-7731" not in stack.stored_bytes()

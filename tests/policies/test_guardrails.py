@@ -190,19 +190,19 @@ def test_blocked_tool_output_is_never_stored_and_the_call_is_listed_as_run(stack
 
 
 def test_an_outcome_that_outlives_its_engine_is_screened_by_the_next(stack):
-    put(stack, guardrail("modify", "tool_output", pattern="pas+ed slow", to="[GONE]"))
-    stack.script(Call("hold", {"gate": "slow"}), "Done.")
+    put(stack, guardrail("modify", "tool_output", pattern="pas+ed outlived", to="[GONE]"))
+    stack.script(Call("hold", {"gate": "outlived"}), "Done.")
     turn = stack.invoke(wait=False)
     until(stack.effects)
     stack.services.kill("engine")
-    stack.open_gate("slow")
+    stack.open_gate("outlived")
     stack.services.start()
     stack.services.wait_ready()
 
     assert stack.settled(turn["execution_id"])["response"] == "Done."
     assert (outputs(stack.requests[1]), len(stack.effects())) == (["[GONE]"], 1)
     assert matches(stack, turn["execution_id"]) == [("model:0/call:0", "modify", "modify", "tool_output")]
-    assert b"passed slow" not in stack.stored_bytes()
+    assert b"passed outlived" not in stack.stored_bytes()
 
 
 def test_guardrails_run_in_order_ignoring_case_each_on_what_the_last_left(stack):

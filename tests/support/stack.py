@@ -140,11 +140,14 @@ class Stack:
         self._streams.clear()
         self.services.start()
         self.services.wait_ready()
-        for status in ("pending", "running"):
-            for execution in self.get("/api/v1/executions", status=status)["executions"]:
-                self.cancel(execution["execution_id"])
-        self.provider.reset()
+        pages = [self.get("/api/v1/executions", status=status) for status in ("pending", "running")]
+        cancelled = [self.cancel(each["execution_id"]) for page in pages for each in page["executions"]]
         (self.folder / "graph").unlink(missing_ok=True)
+        if cancelled:
+            # A request that was on its way would take the next test's first step. This turn follows it.
+            self.provider.reset()
+            self.invoke()
+        self.provider.reset()
         (self.folder / "ledger").write_text("")
         shutil.rmtree(self.folder / "gates")
         (self.folder / "gates").mkdir()
