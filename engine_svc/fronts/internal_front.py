@@ -15,7 +15,7 @@ from engine_svc.backend import Backend
 from engine_svc.memory.for_tools import ToolMemory
 from engine_svc.policies.tool_output import screen_report
 from engine_svc.running import claims
-from engine_svc.store.database import Database, StoreUnavailable
+from engine_svc.store.database import Database, StoreUnavailable, was_kept
 
 T = TypeVar("T")
 
@@ -38,9 +38,7 @@ class InternalService(EngineServiceServicer):
     async def ReportTool(self, request: wire.ToolReport, context: Context) -> wire.ReportAck:
         try:
             noted = await screen_report(self._db, self._settings, request)
-            return wire.ReportAck(
-                accepted=await claims.accepted(claims.write_report(self._db, request, noted))
-            )
+            return wire.ReportAck(accepted=await was_kept(claims.write_report(self._db, request, noted)))
         except StoreUnavailable as error:
             await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from agentengine._internal.wire.toolpod_pb2 import ToolReport
 from engine_svc.store import changes
-from engine_svc.store.database import Conflict, Database
+from engine_svc.store.database import Database
 from engine_svc.store.records import now
 
 
@@ -36,11 +36,3 @@ def write_report(db: Database, report: ToolReport, noted: Mapping[str, object]) 
             return db.write(changes.record_outcome(key, {**outcome_values(report), **noted}))
         case _:
             return db.write(changes.renew(key))
-
-
-async def accepted(written: asyncio.Future[None]) -> bool:
-    try:
-        await written
-    except Conflict:
-        return False
-    return True

@@ -14,6 +14,7 @@ from engine_svc.running.journal import Journal, assign
 from engine_svc.running.streams import RETRY_SECONDS, StreamLost, receive, send
 from engine_svc.running.work import Work
 from engine_svc.store import changes
+from engine_svc.store.database import was_kept
 from engine_svc.store.records import Activity, digest, now
 
 _MAX_TRIES = 3
@@ -100,7 +101,7 @@ class ToolCalls:
             noted = await self._policies.after_tool(call, report.outcome)
         written = claims.write_report(self._journal.db, report, noted)
         if not report.HasField("outcome"):
-            return await claims.accepted(written)
+            return await was_kept(written)
 
         # A callback, so that the outcome is in memory before readers hear of its event.
         def remember(_: object) -> None:
@@ -111,7 +112,7 @@ class ToolCalls:
         if report.outcome.status != "cancelled" and not report.outcome.error_code:
             # Two writes, since only the event is fenced by the epoch, but one commit.
             await self._journal.record(events=[("tool_result", call.path)])
-        return await claims.accepted(asyncio.shield(written))
+        return await was_kept(asyncio.shield(written))
 
     def _offer_for(self, call: Activity) -> ToolOffer:
         execution, detail = self._journal.execution, call.details

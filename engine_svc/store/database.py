@@ -43,6 +43,14 @@ class StoreUnavailable(Exception):
     """The database could not be read or written. Nothing was acknowledged."""
 
 
+async def was_kept(written: asyncio.Future[None]) -> bool:
+    try:
+        await written
+    except Conflict:
+        return False
+    return True
+
+
 class Database(ABC):
     """Writes that arrive together share one commit, and end in the order in which they arrived."""
 
@@ -62,11 +70,7 @@ class Database(ABC):
 
     async def try_write(self, *statements: Statement) -> bool:
         """Like `write`, but False in place of a `Conflict`."""
-        try:
-            await self.write(*statements)
-        except Conflict:
-            return False
-        return True
+        return await was_kept(self.write(*statements))
 
     async def _commit_queued(self) -> None:
         while self._queued:
