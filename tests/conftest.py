@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.support", "tests.scenarios.durable")
 
 from tests.support.stack import Stack  # noqa: E402
 

@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import dataclass, field
 
-from tests.scenarios.scenario import Outcome
+from tests.scenarios.scenario import Outcome, in_any_order
 from tests.support.stack import text_of
 
 _MADE_UP_ID = re.compile(r"call_[0-9a-f]{24}")
@@ -67,3 +67,17 @@ def _with_stable_ids(bodies):
     names = {}
     text = _MADE_UP_ID.sub(lambda id: names.setdefault(id[0], f"made_up_{len(names)}"), json.dumps(bodies))
     return json.loads(text)
+
+
+def play_cut_everywhere(stack, scenario, undisturbed):
+    """Play it with the runtime lost after every activity, and hold it to the undisturbed run."""
+    cut = play(stack, scenario, cut_at=lambda number: True)
+
+    assert cut.results == undisturbed.results, cut.executions
+    assert cut.waits == undisturbed.waits
+    assert cut.texts == undisturbed.texts
+    assert cut.events == undisturbed.events
+    assert in_any_order(cut.requests) == in_any_order(undisturbed.requests)
+    assert cut.effects == undisturbed.effects
+    assert cut.history == undisturbed.history
+    return cut

@@ -7,8 +7,8 @@ from agentengine_testing import Call, Reply
 from tests.graphs.parts import agent, ask, lookup, nested, pay
 from tests.policies import rules
 from tests.policies.rules import CARD, guardrail, policy, review
-from tests.scenarios.durable import play
-from tests.scenarios.scenario import APPROVE, Say, Scenario, called, in_any_order, output, said, user
+from tests.scenarios.durable import play, play_cut_everywhere
+from tests.scenarios.scenario import APPROVE, Say, Scenario, called, output, said, user
 
 
 def desk(kit):
@@ -127,15 +127,8 @@ def test_a_scenario_has_its_answers_effects_and_requests(scenario, undisturbed):
 
 
 def test_losing_the_runtime_after_every_activity_changes_nothing(cut_stack, scenario, undisturbed):
-    cut = play(cut_stack, scenario, cut_at=lambda number: True)
+    cut = play_cut_everywhere(cut_stack, scenario, undisturbed)
 
-    assert cut.results == undisturbed.results, cut.executions
-    assert cut.waits == undisturbed.waits
-    assert cut.texts == undisturbed.texts
-    assert cut.events == undisturbed.events
-    assert in_any_order(cut.requests) == in_any_order(undisturbed.requests)
-    assert cut.effects == undisturbed.effects
-    assert cut.history == undisturbed.history
     for execution, calm in zip(cut.executions, undisturbed.executions, strict=True):
         assert execution["attempts"] > calm["attempts"]
         assert execution["usage"] == calm["usage"]

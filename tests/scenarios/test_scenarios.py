@@ -2,9 +2,8 @@ import pytest
 
 from tests.graphs.census import NOTHING, left_in_the_runtime
 from tests.scenarios import many_agents, one_agent
-from tests.scenarios.durable import play
+from tests.scenarios.durable import play, play_cut_everywhere
 from tests.scenarios.plain import comparable, play_plain
-from tests.scenarios.scenario import in_any_order
 
 SCENARIOS = one_agent.SCENARIOS | many_agents.SCENARIOS
 
@@ -39,15 +38,8 @@ def test_the_provider_gets_what_the_plain_runner_sends(cut_stack, scenario, undi
 
 
 def test_losing_the_runtime_after_every_activity_changes_nothing(cut_stack, scenario, undisturbed):
-    cut = play(cut_stack, scenario, cut_at=lambda number: True)
+    cut = play_cut_everywhere(cut_stack, scenario, undisturbed)
 
-    assert cut.results == undisturbed.results, cut.executions
-    assert cut.waits == undisturbed.waits
-    assert cut.texts == undisturbed.texts
-    assert cut.events == undisturbed.events
-    assert in_any_order(cut.requests) == in_any_order(undisturbed.requests)
-    assert cut.effects == undisturbed.effects
-    assert cut.history == undisturbed.history
     for execution, calm in zip(cut.executions, undisturbed.executions, strict=True):
         points = cut_stack.cutter.cuts[execution["execution_id"]]
         ran = {each["path"] for each in cut_stack.activities(execution["execution_id"]) if each["started_at"]}
