@@ -232,3 +232,28 @@ async def test_hundreds_of_calls_are_in_flight_at_once(provider, responses):
         pause.release()
 
     assert [texts(answer) for answer in await answers] == [["Hi"]] * 500
+
+
+async def test_each_call_follows_the_clients_present_settings(provider, register, api, client):
+    caller = register(api("m", client))
+    provider.script("One", "Two")
+    await ask(caller)
+    client.api_key, client.project, client.base_url = "rotated", "second", f"{provider.base_url}/next"
+
+    await ask(caller)
+
+    first, second = provider.requests
+    assert (first.headers["authorization"], "openai-project" in first.headers) == (f"Bearer {KEY}", False)
+    assert (second.headers["authorization"], second.headers["openai-project"]) == ("Bearer rotated", "second")
+    assert second.path == first.path.replace("/v1", "/v1/next")
+
+
+async def test_a_clients_own_callback_hears_of_each_call(provider, register, api, client):
+    finished = []
+    caller = register(api("m", client.with_options(on_call_finished=finished.append)))
+    provider.script("One", "Two")
+
+    await ask(caller)
+    await ask(caller)
+
+    assert len(finished) == 2

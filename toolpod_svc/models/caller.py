@@ -12,7 +12,6 @@ from openai import OpenAIError
 
 from agent_engine_sdk_openai_agents._models import Registration
 from agentengine._internal.errors import FailureCode, TurnError
-from agentengine._internal.items import Item
 from agentengine._internal.specs import ModelSpec
 from agentengine._internal.wire.toolpod_pb2 import ModelOutput
 from toolpod_svc.models import failures
@@ -59,8 +58,7 @@ class ModelCaller:
             try:
                 send, timeout = self._prepared.get(spec) or await self._prepare(spec)
                 async with progress.watch(timeout):
-                    items: list[Item] = msgspec.json.decode(input)
-                    return await send(items, session_id, progress)
+                    return await send(input, session_id, progress)
             except TurnError:
                 raise
             except Exception as error:

@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, aclosing, nullcontext
 from typing import Any
 
+import msgspec
 from agents import Model, OpenAIChatCompletionsModel
 
-from agentengine._internal.items import Item
 from agentengine._internal.wire.toolpod_pb2 import ModelOutput
 from toolpod_svc.models import sdk_private
 from toolpod_svc.models.chat_stream import check_ending
@@ -26,7 +26,8 @@ class CustomPath:
     async def prepare(self, request: ModelRequest) -> Send:
         wants_cache_key = sdk_private.wants_prompt_cache_key(self._model, request.settings)
 
-        async def send(items: list[Item], session_id: str, progress: Progress) -> ModelOutput:
+        async def send(input: bytes, session_id: str, progress: Progress) -> ModelOutput:
+            items = msgspec.json.decode(input)
             extra_args = {"prompt_cache_key": prompt_cache_key(session_id)} if wants_cache_key else {}
             try:
                 with sdk_private.provider_retries_disabled():

@@ -1,30 +1,29 @@
 """The fast path, for the SDK's own two models.
 
-The model builds its request once for each spec, with no input. Each call adds its input to that and posts it
-through the app's client, which skips the client's walk over the input and its validation of each event.
+The model builds its request once for each spec, with no input. Each call adds its input to that and posts it,
+which skips the client's walk over the input and its validation of each event.
 """
 
 import asyncio
 import json
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
-from typing import Any, cast
+from typing import cast
 
 import httpx2
+import msgspec
 from agents import Model, OpenAIChatCompletionsModel, OpenAIResponsesModel
-from openai import AsyncOpenAI, DefaultAioHttpClient
+from openai import AsyncOpenAI
 
-from agentengine._internal.items import Item
 from agentengine._internal.wire.toolpod_pb2 import ModelOutput
 from toolpod_svc.models import sdk_private
 from toolpod_svc.models.chat_stream import ChatReader
 from toolpod_svc.models.failures import ProviderError, from_error_body
+from toolpod_svc.models.posting import Post, Poster
 from toolpod_svc.models.progress import Progress
 from toolpod_svc.models.request import ModelRequest, Send, prompt_cache_key
 from toolpod_svc.models.responses_stream import ResponsesReader
 
-# Zero is aiohttp's "no limit": the engine bounds the calls in flight, so none waits for a connection.
-_LIMITS = httpx2.Limits(max_connections=0, keepalive_expiry=30)
 _DRAIN_SECONDS = 0.25
 
 
@@ -36,33 +35,29 @@ def is_stock_model(model: Model) -> bool:
 class DirectPath:
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._client = cast(AsyncOpenAI, sdk_private.client_of(model))
-        # The app's async tools may use the same client on another event loop, and a connection belongs to
-        # the loop that opened it. The hooks keep Azure's key from following a redirect.
-        # aiohttp, because it takes a third less time for a call than httpx's own transport.
-        default = sdk_private.default_http_client(self._client)
-        self._pool = default and DefaultAioHttpClient(limits=_LIMITS, event_hooks=default.event_hooks)
+        self._poster = Poster(cast(AsyncOpenAI, sdk_private.client_of(model)))
 
     async def aclose(self) -> None:
-        if self._pool:
-            await self._pool.aclose()
+        await self._poster.aclose()
 
     async def prepare(self, request: ModelRequest) -> Send:
         path, fixed, options = await sdk_private.intercept_post(
             self._model, lambda model: request.stream(model, [])
         )
-        options["max_retries"] = 0
         is_chat = isinstance(self._model, OpenAIChatCompletionsModel)
+        instructions = fixed.pop("messages" if is_chat else "input")
+        post = Post(path, fixed, options | {"max_retries": 0})
         wants_cache_key = sdk_private.wants_prompt_cache_key(self._model, request.settings)
 
-        async def send(items: list[Item], session_id: str, progress: Progress) -> ModelOutput:
+        async def send(input: bytes, session_id: str, progress: Progress) -> ModelOutput:
+            added: dict[str, object]
             if is_chat:
-                body = fixed | {"messages": fixed["messages"] + sdk_private.chat_messages(items)}
+                added = {"messages": instructions + sdk_private.chat_messages(msgspec.json.decode(input))}
             else:
-                body = fixed | {"input": items}
+                added = {"input": msgspec.Raw(input)}
             if wants_cache_key:
-                body["prompt_cache_key"] = prompt_cache_key(session_id)
-            response = await self._post(path, body, options, progress)
+                added["prompt_cache_key"] = prompt_cache_key(session_id)
+            response = await self._poster.send(post, msgspec.json.encode(added), progress)
             try:
                 reader = ChatReader(progress) if is_chat else ResponsesReader(progress)
                 return await _read(response, reader, progress)
@@ -70,13 +65,6 @@ class DirectPath:
                 await response.aclose()
 
         return send
-
-    async def _post(self, path: str, body: Any, options: Any, progress: Progress) -> httpx2.Response:
-        def note_headers(request: httpx2.Request) -> None:
-            progress.sent_headers = request.headers
-
-        client = sdk_private.for_one_post(self._client, self._pool, note_headers)
-        return await client.post(path, body=body, options=options, cast_to=httpx2.Response, stream=True)
 
 
 async def _read(

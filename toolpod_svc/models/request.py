@@ -9,13 +9,12 @@ from agents import AgentOutputSchemaBase, FunctionTool, Handoff, Model, ModelSet
 from msgspec.structs import asdict
 from openai.types.shared import Reasoning
 
-from agentengine._internal.items import Item
 from agentengine._internal.specs import CallSettings, ModelSpec, OutputSchema, ToolSpec
 from agentengine._internal.wire.toolpod_pb2 import ModelOutput
 from toolpod_svc.models.progress import Progress
 
-# Makes one try of a prepared request, given its input and the session's id.
-Send = Callable[[list[Item], str, Progress], Awaitable[ModelOutput]]
+# Makes one try of a prepared request, given its input as JSON and the session's id.
+Send = Callable[[bytes, str, Progress], Awaitable[ModelOutput]]
 
 
 @dataclass(frozen=True)

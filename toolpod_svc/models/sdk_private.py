@@ -11,11 +11,23 @@ from agents.models import _retry_runtime, openai_provider
 from agents.models._retry_runtime import get_retry_after, get_status_code
 from agents.models.chatcmpl_converter import Converter
 from agents.run_internal import prompt_cache_key
-from openai import AsyncOpenAI
+from openai import APIStatusError, AsyncOpenAI
 from openai._base_client import AsyncHttpxClientWrapper, get_platform
+from openai._models import FinalRequestOptions
 from openai._streaming import ServerSentEvent, SSEDecoder
 
 __all__ = ["get_retry_after", "get_status_code"]
+
+# With any of these, a client does something of its own for each request.
+_PER_REQUEST = (
+    "_api_key_provider",
+    "_workload_identity_auth",
+    "_provider_runtime",
+    "_on_retry",
+    "_on_call_finished",
+    "_idempotency_header",
+    "custom_auth",
+)
 
 
 def client_of(model: object) -> AsyncOpenAI | None:
@@ -27,6 +39,24 @@ def default_http_client(client: AsyncOpenAI) -> httpx2.AsyncClient | None:
     """The client's HTTP client, unless the app gave it one of its own."""
     http = client._client
     return http if type(http) is AsyncHttpxClientWrapper or http is openai_provider._http_client else None
+
+
+def plain_settings(client: AsyncOpenAI) -> object:
+    """All that the client's requests depend on, or None if each one has to go through the client."""
+    if type(client) is not AsyncOpenAI or any(getattr(client, name) is not None for name in _PER_REQUEST):
+        return None
+    added = dict(client._custom_headers), dict(client._custom_query)
+    return client.api_key, client.base_url, client.organization, client.project, client.timeout, added
+
+
+def build_post(client: AsyncOpenAI, path: str, body: object, options: Any) -> httpx2.Request:
+    return client._build_request(
+        FinalRequestOptions.construct(method="post", url=path, json_data=body, **options)
+    )
+
+
+def status_error(client: AsyncOpenAI, response: httpx2.Response) -> APIStatusError:
+    return client._make_status_error_from_response(response)
 
 
 def for_one_post(
