@@ -45,17 +45,15 @@ class RegisteredTool:
         return parsed
 
     def keyword_arguments(self, arguments: str | bytes) -> dict[str, Any]:
-        """Rebuild the function's arguments from JSON, or raise `ValueError`."""
-        try:
-            parsed = self.parse(arguments)
-        except pydantic.ValidationError as error:
-            raise ValueError(without_values(error)) from None
-        positional, keywords = self.schema.to_call_args(parsed)
+        """Rebuild the function's arguments from JSON. `why_unfit` explains what this raises."""
+        positional, keywords = self.schema.to_call_args(self.parse(arguments))
         return dict(self.schema.signature.bind(*positional, **keywords).arguments)
 
 
-def without_values(error: pydantic.ValidationError) -> str:
+def why_unfit(error: Exception) -> str:
     """What does not fit, without the values, which `redact_fields` may hide."""
+    if not isinstance(error, pydantic.ValidationError):
+        return f"a validator raised {type(error).__name__}"
     return "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import pydantic
 
-from agent_engine_sdk_openai_agents._tools import RegisteredTool, without_values
+from agent_engine_sdk_openai_agents._tools import RegisteredTool, why_unfit
 from agentengine._internal.specs import McpTool
 
 # Gives what is wrong with a JSON object, or None.
@@ -29,10 +29,8 @@ def _pydantic_check(validate: Callable[[str], object]) -> ArgumentCheck:
     def check(arguments: str) -> str | None:
         try:
             validate(arguments)
-        except pydantic.ValidationError as error:
-            return without_values(error)
-        except Exception as error:  # the app's own validator, whose message may quote a hidden value
-            return f"a validator raised {type(error).__name__}"
+        except Exception as error:  # the app's own validator may raise anything
+            return why_unfit(error)
         return None
 
     return check

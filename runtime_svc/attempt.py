@@ -92,10 +92,11 @@ class Attempt:
         turn = Turn(self._link, history, pinned.tool_failure_text)
         current_court.set(Court(turn, graph, self._app.app))
         with turn.cleanup:
-            given = [*history.items, items.user_message(self._start.message)]
+            # Without the earlier turns, which the Runner would only copy for each model call.
+            given = [items.user_message(self._start.message)]
             shadow = shadow_graph(turn, checked, first, self._start.may_review)
             result = await self._run_through_waits(turn, shadow, given)
-        new_items = turn.without_stops(result.to_input_list()[len(history.items) :])
+        new_items = turn.without_stops(result.to_input_list())
         added = [conversation.canonical_item(item) for item in new_items]
         conversation.check_blocks(added)
         answer = result.final_output

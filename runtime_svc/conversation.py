@@ -27,7 +27,7 @@ class History:
 
 
 def read_history(start: Start, app: str, max_turns: int | None) -> History:
-    """The earlier turns that the Runner is given, or `DurableOpenAIAgentsStateError`."""
+    """The earlier turns that the model is sent, or `DurableOpenAIAgentsStateError`."""
     if not start.state and not start.turns:
         return History([], 0, None)
     skipped = 0 if max_turns is None else max(0, len(start.turns) - max_turns)

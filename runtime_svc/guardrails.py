@@ -4,7 +4,6 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-import msgspec
 from agents import Agent, GuardrailFunctionOutput, InputGuardrail, OutputGuardrail, RunContextWrapper
 
 from agentengine._internal.errors import FailureCode, TurnError
@@ -33,10 +32,12 @@ def _in_order(
     async def run_all(
         context: RunContextWrapper[Any], shadow: Agent[Any], value: Any
     ) -> GuardrailFunctionOutput:
+        if stage == "output":
+            context.turn_input = turn.after_history(context.turn_input)
         for index, guardrail in enumerate(guardrails):
             owner = f"The {stage} guardrail {guardrail.get_name()!r} of agent {agent.name!r}"
             with scope(f"{GUARDRAIL_SCOPE}{stage}:{index}"), app_code(owner, stage == "output"):
-                verdict: object = await _verdict(guardrail, context, agent, value)
+                verdict: object = await _verdict(turn, guardrail, context, agent, value)
             if turn.refusal:
                 await turn.fail(turn.refusal)
             if not isinstance(verdict, GuardrailFunctionOutput):
@@ -54,10 +55,8 @@ def _in_order(
 
 
 async def _verdict(
-    guardrail: Guardrail, context: RunContextWrapper[Any], agent: Agent[Any], value: Any
+    turn: Turn, guardrail: Guardrail, context: RunContextWrapper[Any], agent: Agent[Any], value: Any
 ) -> GuardrailFunctionOutput:
     if isinstance(guardrail, OutputGuardrail):
         return (await guardrail.run(context, agent, value)).output
-    # The Runner hands over the very items that it goes on to send and that the turn commits.
-    own_copy = msgspec.json.decode(msgspec.json.encode(value))
-    return (await guardrail.run(agent, own_copy, context)).output
+    return (await guardrail.run(agent, turn.after_history(value), context)).output

@@ -76,17 +76,20 @@ class Runtime(RuntimeServiceServicer):
         if not isinstance(first, wire.ToRuntime):
             return
         await self._load.check_room(context, size := first.ByteSize())
-        self._load.add(asyncio.current_task(), size)
         if first.start.app != app.name:
             await context.abort(grpc.StatusCode.NOT_FOUND, f"it runs {app.name!r}, not {first.start.app!r}")
+        with self._load.holding(size):
+            await self._run(app, first.start, context)
+
+    async def _run(self, app: LoadedApp, start: wire.Start, context: Stream) -> None:
         link = Link(context)
-        attempt = Attempt(app, link, first.start, self._pinned)
+        attempt = Attempt(app, link, start, self._pinned)
         # Before any of the app's code runs, so that an attempt which that code kills is counted.
         await context.write(attempt.acceptance())
         running = asyncio.create_task(attempt.run())
-        carrying = asyncio.create_task(link.carry(first.start.heartbeat_seconds))
+        carrying = asyncio.create_task(link.carry(start.heartbeat_seconds))
         # An attempt that breaks before it can say so must end the stream, or heartbeats would go on.
-        running.add_done_callback(lambda _: _end_if_broken(running, carrying, first.start))
+        running.add_done_callback(lambda _: _end_if_broken(running, carrying, start))
         self._links.add(link)
         try:
             await carrying

@@ -62,7 +62,8 @@ def _review_stop() -> FunctionTool:
 
 def _pod_tool(turn: Turn, tool: CheckedTool) -> FunctionTool:
     async def invoke(context: ToolContext[Any], arguments: str) -> str:
-        reply = await turn.advance(turn.calls[context.tool_call_id], invalid=tool.check_arguments(arguments))
+        call = turn.calls[context.tool_call_id]
+        reply = call.result or await turn.advance(call, invalid=tool.check_arguments(arguments))
         return turn.tool_failure_text if reply.failed else reply.output
 
     shadow = FunctionTool(tool.spec.name, "", {}, invoke, strict_json_schema=False)

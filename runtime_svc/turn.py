@@ -60,6 +60,7 @@ class Call:
     arguments: str
     needs_approval: bool
     was_asked: bool
+    result: wire.CallReply | None
 
 
 @dataclass
@@ -88,6 +89,10 @@ class Turn:
         # The ids of the calls that stopped the Runner for a review.
         self._stops: set[str] = set()
 
+    def after_history(self, new_items: Sequence[Any]) -> Any:
+        """The whole conversation, as a copy that the app's code may change."""
+        return msgspec.json.decode(msgspec.json.encode([*self._history.items, *new_items]))
+
     def without_stops(self, conversation: Sequence[Any]) -> Sequence[Any]:
         if not self._stops:
             return conversation
@@ -105,7 +110,9 @@ class Turn:
         here = self._scopes[current_scope.get()]
         if here.held:
             return here.held
-        conversation, earlier = self.without_stops(conversation), self._history.items
+        # The main run is given no history, and the engine adds it. A judge may have been handed it.
+        earlier = self._history.items if current_scope.get() else []
+        conversation = self.without_stops(conversation)
         has_history = conversation[: len(earlier)] == earlier
         rest = conversation[len(earlier) :] if has_history else conversation[:]
         shared = min(len(rest), len(here.sent))
@@ -129,7 +136,12 @@ class Turn:
         call_items = [item for item in output if item["type"] == "function_call"]
         calls = {
             call.call_id: Call(
-                call.path, item["name"], item["arguments"], call.needs_approval, call.was_asked
+                call.path,
+                item["name"],
+                item["arguments"],
+                call.needs_approval,
+                call.was_asked,
+                call.result if call.HasField("result") else None,
             )
             for call, item in zip(reply.calls, call_items, strict=True)
         }

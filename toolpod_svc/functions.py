@@ -12,11 +12,11 @@ import msgspec
 import uvloop
 
 from agent_engine_sdk_openai_agents._request import ToolRequest, current_request
-from agent_engine_sdk_openai_agents._tools import RegisteredTool
+from agent_engine_sdk_openai_agents._tools import RegisteredTool, why_unfit
 from agentengine._internal.errors import describe
 from agentengine._internal.telemetry import tracing
 from agentengine._internal.wire.toolpod_pb2 import ToolOffer
-from toolpod_svc.outcomes import CallFailed
+from toolpod_svc.outcomes import CallFailed, CallUnfit
 from toolpod_svc.results import result_text
 
 # A loop that has not started a call after this long is taken to be blocked.
@@ -63,7 +63,11 @@ class FunctionCall:
             self._task.get_loop().call_soon_threadsafe(self._task.cancel)
 
     def _call(self) -> Awaitable[object]:
-        return self._tool.function(**self._tool.keyword_arguments(self._offer.arguments))  # type: ignore[no-any-return]
+        try:
+            arguments = self._tool.keyword_arguments(self._offer.arguments)
+        except Exception as error:
+            raise CallUnfit(why_unfit(error)) from None
+        return self._tool.function(**arguments)  # type: ignore[no-any-return]
 
     def _run_sync(self) -> None:
         with self._failures_recorded():

@@ -1,5 +1,7 @@
 """The ways in which a tool call ends without a result."""
 
+from agentengine._internal.errors import unfit_arguments
+
 
 class CallFailed(Exception):
     """The call failed, or never left. The model is told, and the turn goes on."""
@@ -7,6 +9,13 @@ class CallFailed(Exception):
     def __init__(self, message: str, error_type: str = "tool_error") -> None:
         super().__init__(message)
         self.error_type = error_type
+
+
+class CallUnfit(CallFailed):
+    """Its arguments do not fit, so the function was not called."""
+
+    def __init__(self, fault: str) -> None:
+        super().__init__(unfit_arguments(fault), "not_run")
 
 
 class CallLost(Exception):

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 import grpc
 
-from agentengine._internal.wire.toolpod_pb2 import RunToolRequest, ToolOffer, ToolReport
+from agentengine._internal.wire.toolpod_pb2 import Claim, ToolOffer, ToolReport
+from toolpod_svc.link import Link
 
 if TYPE_CHECKING:
     from agentengine._internal.wire.engine_pb2_grpc import EngineServiceAsyncStub
@@ -18,48 +19,35 @@ log = logging.getLogger(__name__)
 
 _RESEND_SECONDS = 0.1
 
-Stream = grpc.aio.ServicerContext[RunToolRequest, ToolReport]
-
 
 class Reporter:
-    def __init__(self, offer: ToolOffer, engines: "EngineServiceAsyncStub") -> None:
-        self._offer = offer
-        self._engines = engines
-        self._claimant = secrets.token_hex(8)
-        self._outbox: asyncio.Queue[tuple[ToolReport, asyncio.Future[bool]] | None] = asyncio.Queue()
-        self.stream_closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+    def __init__(self, offer: ToolOffer, link: Link, engines: "EngineServiceAsyncStub") -> None:
+        self._offer, self._link, self._engines = offer, link, engines
+        self._claimant = offer.claimant or secrets.token_hex(8)
+        # Done once the call no longer uses the link, with whether another call can.
+        self.released: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
 
-    async def relay(self, stream: Stream) -> None:
-        """Send reports on the offering engine's stream for as long as it lasts."""
-        try:
-            while entry := await self._outbox.get():
-                report, accepted = entry
-                await stream.write(report)
-                reply = await stream.read()
-                if not isinstance(reply, RunToolRequest):
-                    return
-                accepted.set_result(reply.ack.accepted)
-        finally:
-            self.close_stream()
+    def release(self, *, usable: bool = False) -> None:
+        if not self.released.done():
+            self.released.set_result(usable)
 
-    def close_stream(self) -> None:
-        if not self.stream_closed.done():
-            self.stream_closed.set_result(None)
-            self._outbox.put_nowait(None)
+    async def claim(self, rerunnable: bool) -> bool:
+        """Whether the call may start."""
+        if rerunnable and self._link.holds_claim(self._offer):
+            return True
+        return await self.send(ToolReport(claim=Claim(rerunnable=rerunnable)))
 
     async def send(self, report: ToolReport) -> bool:
         """Send until an engine has made it durable, and say whether it was accepted."""
         report.tool_try.CopyFrom(self._offer.tool_try)
         report.claimant = self._claimant
         patience = self._offer.heartbeat_seconds
-        if not self.stream_closed.done():
-            accepted: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-            self._outbox.put_nowait((report, accepted))
-            either: list[asyncio.Future[object]] = [accepted, self.stream_closed]  # type: ignore[list-item]
-            await asyncio.wait(either, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
-            if accepted.done():
-                return accepted.result()
-            self.close_stream()
+        if not self.released.done():
+            accepted = await self._link.report(report, patience)
+            if not accepted or report.HasField("outcome"):
+                self.release(usable=bool(accepted))
+            if accepted is not None:
+                return accepted
         return await self._send_to_any_engine(report, patience)
 
     async def _send_to_any_engine(self, report: ToolReport, patience: float) -> bool:

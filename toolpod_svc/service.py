@@ -29,11 +29,12 @@ from agentengine._internal.wire.toolpod_pb2_grpc import (
 )
 from toolpod_svc.embeddings import Embedder
 from toolpod_svc.functions import AppLoops, FunctionCall
+from toolpod_svc.link import Link, Stream
 from toolpod_svc.memory import MemoryLink
 from toolpod_svc.model_calls import failure_response, stream_model_call
 from toolpod_svc.models import ModelCaller
 from toolpod_svc.models.credentials import without_secrets
-from toolpod_svc.reporter import Reporter, Stream
+from toolpod_svc.reporter import Reporter
 from toolpod_svc.tool_calls import Running, ToolCall
 
 if TYPE_CHECKING:
@@ -78,33 +79,50 @@ class ToolPod(ToolPodServiceServicer):
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
         return wire.ListToolsResponse(tools=msgspec.json.encode(tools))
 
-    async def RunModel(self, request: wire.RunModelRequest, context: Context) -> None:  # type: ignore[override]
-        await self.load.check_room(context, size := request.ByteSize())
-        self.load.add(asyncio.current_task(), size)
+    async def RunCalls(self, requests: AsyncIterator[wire.ToPod], context: Stream) -> None:  # type: ignore[override]
+        link = Link(context)
+        while await self._run_next(link):
+            pass
+
+    async def _run_next(self, link: Link) -> bool:
+        """Whether another call may follow it."""
+        call = await link.next_call()
+        if call is None:
+            return False
+        await self.load.check_room(link.stream, size := call.ByteSize())
+        if call.HasField("offer"):
+            return await self._run_tool(call.offer, link, size)
+        with self.load.holding(size):
+            await self._run_model(call.model, link)
+        return True
+
+    async def _run_model(self, request: wire.RunModelRequest, link: Link) -> None:
         llm_id = msgspec.json.decode(request.spec, type=_ModelChoice).llm_id
         try:
             caller = self._models.get(llm_id)
         except TurnError as error:
-            await context.write(failure_response(TurnError(error.code, without_secrets(str(error)))))
+            await link.respond(failure_response(TurnError(error.code, without_secrets(str(error)))))
             return
         if caller is None:
-            await context.abort(grpc.StatusCode.NOT_FOUND, f"its entrypoint registers no model {llm_id!r}")
+            await link.stream.abort(
+                grpc.StatusCode.NOT_FOUND, f"its entrypoint registers no model {llm_id!r}"
+            )
         with tracing.Span(f"run_model {caller.name}", request.execution_id, request.trace, "SERVER"):
             async with contextlib.aclosing(stream_model_call(caller, request)) as responses:  # type: ignore[type-var]
                 async for response in responses:
-                    await context.write(response)
+                    await link.respond(response)
 
-    async def RunTool(self, requests: AsyncIterator[wire.RunToolRequest], context: Stream) -> None:  # type: ignore[override]
-        first = await context.read()
-        if not isinstance(first, wire.RunToolRequest):
-            return
-        await self.load.check_room(context, size := first.ByteSize())
-        reporter = Reporter(first.offer, self._engines)
-        call = (self._mcp_call if first.offer.mcp_server else self._function_call)(first.offer, reporter)
+    async def _run_tool(self, offer: wire.ToolOffer, link: Link, size: int) -> bool:
+        reporter = Reporter(offer, link, self._engines)
+        call = (self._mcp_call if offer.mcp_server else self._function_call)(offer, reporter)
         if call is None:
-            await context.abort(grpc.StatusCode.NOT_FOUND, f"its app has no tool {first.offer.tool!r}")
-        self.load.add(asyncio.create_task(call.run()), size)
-        await reporter.relay(context)
+            await link.stream.abort(grpc.StatusCode.NOT_FOUND, f"its app has no tool {offer.tool!r}")
+        # In a task of its own, since it outlives the stream.
+        self.load.hold_for(asyncio.create_task(call.run()), size)
+        try:
+            return await asyncio.shield(reporter.released)
+        finally:
+            reporter.release()
 
     def _function_call(self, offer: wire.ToolOffer, reporter: Reporter) -> ToolCall | None:
         tool = self._app.tools.get(offer.tool)

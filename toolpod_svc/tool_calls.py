@@ -9,9 +9,9 @@ from typing import Any
 from agentengine._internal.errors import FailureCode, TurnError, describe, over_limit
 from agentengine._internal.telemetry import tracing
 from agentengine._internal.wire.common_pb2 import Heartbeat
-from agentengine._internal.wire.toolpod_pb2 import Claim, ToolOffer, ToolOutcome, ToolReport
+from agentengine._internal.wire.toolpod_pb2 import ToolOffer, ToolOutcome, ToolReport
 from toolpod_svc.models.credentials import without_secrets
-from toolpod_svc.outcomes import CallFailed, CallLost
+from toolpod_svc.outcomes import CallFailed, CallLost, CallUnfit
 from toolpod_svc.reporter import Reporter
 
 
@@ -31,21 +31,20 @@ class ToolCall:
 
     async def run(self) -> None:
         try:
-            if await self.reporter.send(ToolReport(claim=Claim(rerunnable=self.rerunnable))):
+            if await self.reporter.claim(self.rerunnable):
                 offer = self.offer
                 with tracing.Span(
                     f"run_tool {offer.tool}", offer.tool_try.execution_id, offer.trace, "SERVER"
                 ):
                     await self._run_claimed(self.start())
         finally:
-            self.reporter.close_stream()
+            self.reporter.release()
 
     async def _run_claimed(self, running: Running) -> None:
         if not await self._ends_in_time(running):
             running.stop()
             late = CallLost(f"It did not end within its timeout of {self.timeout:g} s.", timed_out=True)
             await self._report(self._outcome_of_error(late))
-            self.reporter.close_stream()
             # A thread runs on. What it did is still worth recording where the outcome stands as unknown.
             await asyncio.wait([running.result])
             if running.result.cancelled():
@@ -58,8 +57,8 @@ class ToolCall:
         while (remaining := deadline - time.monotonic()) > 0:
             # A stream that closes may mean a cancel, so it brings the next renewal forward.
             wakers: list[asyncio.Future[Any]] = [running.result]
-            if not self.reporter.stream_closed.done():
-                wakers.append(self.reporter.stream_closed)
+            if not self.reporter.released.done():
+                wakers.append(self.reporter.released)
             timeout = min(remaining, self.offer.heartbeat_seconds)
             await asyncio.wait(wakers, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
             if running.result.done():
@@ -96,7 +95,8 @@ class ToolCall:
                 error_code=FailureCode.TIMEOUT if error.timed_out else FailureCode.OUTCOME_UNKNOWN,
             )
         text = str(error) if isinstance(error, CallFailed | CallLost) else describe(error)
-        return ToolOutcome(status="failed", error=without_secrets(text)[: self.offer.max_result_bytes])
+        text = without_secrets(text)[: self.offer.max_result_bytes]
+        return ToolOutcome(status="failed", error=text, never_ran=isinstance(error, CallUnfit))
 
 
 def _error_type(error: BaseException) -> str:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any, TypeVar
 
 import grpc
@@ -66,15 +66,16 @@ class Load:
 
     def __init__(self, limit: int, flag: str, max_bytes: int) -> None:
         self._limit, self._flag, self._max_bytes = limit, flag, max_bytes
-        self._bytes = 0
-        self._tasks: set[asyncio.Task[Any]] = set()
+        self._count = self._bytes = 0
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._emptied = asyncio.Event()
         self._draining = False
 
     async def check_room(self, context: grpc.aio.ServicerContext[Any, Any], size: int) -> None:
         """The first to come is let in whatever its size, which has limits of its own."""
         if self._draining:
             await context.abort(grpc.StatusCode.ABORTED, "it is stopping")
-        if len(self._tasks) >= self._limit:
+        if self._count >= self._limit:
             await context.abort(
                 grpc.StatusCode.RESOURCE_EXHAUSTED, f"it is OVERLOADED, at its {self._flag} of {self._limit}"
             )
@@ -82,18 +83,30 @@ class Load:
             full = f"it is OVERLOADED, at its --max-held-bytes of {self._max_bytes:,}"
             await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, full)
 
-    def add(self, task: asyncio.Task[Any] | None, size: int) -> None:
-        def release(ended: asyncio.Task[Any]) -> None:
-            self._tasks.remove(ended)
-            self._bytes -= size
-
-        assert task
-        self._tasks.add(task)
+    @contextlib.contextmanager
+    def holding(self, size: int) -> Iterator[None]:
+        self._count += 1
         self._bytes += size
-        task.add_done_callback(release)
+        self._emptied.clear()
+        try:
+            yield
+        finally:
+            self._count -= 1
+            self._bytes -= size
+            if not self._count:
+                self._emptied.set()
+
+    def hold_for(self, task: asyncio.Task[None], size: int) -> None:
+        held = contextlib.ExitStack()
+        held.enter_context(self.holding(size))
+        # The loop keeps only a weak reference to a task.
+        self._tasks.add(task)
+        held.callback(self._tasks.remove, task)
+        task.add_done_callback(lambda _: held.close())
 
     async def drain(self, seconds: float) -> None:
         self._draining = True
-        if self._tasks:
-            log.info("Stopping within %g s, once the work in hand has ended (%d)", seconds, len(self._tasks))
-            await asyncio.wait(self._tasks, timeout=seconds)
+        if self._count:
+            log.info("Stopping within %g s, once the work in hand has ended (%d)", seconds, self._count)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._emptied.wait(), seconds)

@@ -46,7 +46,8 @@ class Following:
             return view
         if wait and begun.run:
             await asyncio.wait([begun.run.task])
-        view = await views.execution(self._db, await execution_of(self._db, begun.execution.id))
+        latest = (begun.run and begun.run.completed) or await execution_of(self._db, begun.execution.id)
+        view = await views.execution(self._db, latest)
         if not wait or view.status not in _ACTIVE:
             return view
         async with contextlib.aclosing(self.events(begun)) as events:

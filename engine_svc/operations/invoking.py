@@ -47,6 +47,8 @@ class Invocation:
 class Invoking:
     def __init__(self, db: Database, owner: Owner, apps: Apps, settings: EngineSettings) -> None:
         self._db, self._owner, self._apps, self._settings = db, owner, apps, settings
+        # The digest of the policies last seen in force. A turn's first write checks it.
+        self._policies = ""
 
     async def begin(self, request: Invocation, caller: Caller) -> Begun:
         if request.resumes:
@@ -123,7 +125,7 @@ class Invoking:
         return Begun(await lookup.execution_of(self._db, first.execution_id), first.first_event)
 
     async def _start(self, request: Invocation, app: str, session: Session | None) -> Begun | None:
-        execution_id, started = new_id("exec"), now()
+        execution_id, started, is_new = new_id("exec"), now(), session is None
         if session is None:
             session = Session(
                 request.session_id or new_id("sess"), app, request.user_id, started, execution_id, busy=1
@@ -150,15 +152,17 @@ class Invoking:
             created_at=started,
             updated_at=started,
             trace=spans.begin_turn(execution_id),
-            policies=await in_force.current_digest(self._db),
+            policies=self._policies,
             context=msgspec.json.encode(request.context),
             message_preview=request.message[:_PREVIEW_LENGTH],
             message=request.message,
         )
-        run = await self._owner.take(
-            [take_session, execution.insert(), *_keep_key(request, session, execution_id, 0)], execution, size
-        )
-        return Begun(execution, 0, run) if run else None
+        write = [take_session, changes.begin_execution(execution)]
+        write += _keep_key(request, session, execution_id, 0)
+        if run := await self._owner.take(write, execution, size, session if is_new else None):
+            return Begun(execution, 0, run)
+        self._policies = await in_force.current_digest(self._db)
+        return None
 
     async def _resume(self, request: Invocation, session: Session | None, caller: Caller) -> Begun | None:
         if not request.session_id:

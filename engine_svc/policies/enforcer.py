@@ -12,7 +12,7 @@ from agentengine._internal.specs import ModelSpec
 from agentengine._internal.wire.common_pb2 import Failure
 from agentengine._internal.wire.toolpod_pb2 import ModelOutput, RunModelRequest, ToolOutcome
 from engine_svc.policies import tool_output
-from engine_svc.policies.budgets import Budgets, refuse
+from engine_svc.policies.budgets import TOOL_LIMITS, Budgets, refuse
 from engine_svc.policies.rules import Rules, rules_of
 from engine_svc.policies.screening import Screening, denial
 from engine_svc.running.journal import Journal
@@ -102,6 +102,11 @@ class Enforcer:
         except TurnError as error:
             call.status, call.error_code, call.error, call.ended_at = "blocked", error.code, str(error), now()
         call.detail = msgspec.json.encode(detail)
+
+    @property
+    def may_deny_tools(self) -> bool:
+        """Whether `before_tool` has anything to check."""
+        return not self.rules.limits.keys().isdisjoint(TOOL_LIMITS)
 
     async def before_tool(self, call: Activity) -> dict[str, object]:
         """The values that deny a call, or none if it may be sent."""

@@ -3,14 +3,14 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import cast
 
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.recordings import Recording, waited_on
-from engine_svc.backend import Backend
 from engine_svc.replaying.stand_ins import RecordedModels, RecordedTools, Unobserved, journal_of, settings_for
-from engine_svc.running.attempt import Attempt, Parts
+from engine_svc.running.attempt import Attempt, OpenStream
+from engine_svc.running.parts import Parts
+from engine_svc.running.pods import Pods
 from engine_svc.running.streams import StreamLost
 from engine_svc.running.waits import Suspension
 from engine_svc.running.work import Work
@@ -37,11 +37,12 @@ class Rehearsal:
         self._journal = journal = journal_of(recording, settings)
         self._work = Work(Unobserved(journal.execution, journal.transcript))
         # With no tool pod, so that nothing can be sent to one.
-        backend = cast(Backend, SimpleNamespace(runtime=SimpleNamespace(RunAttempt=open_stream)))
-        models = RecordedModels(journal, self._work, backend, settings, None)
+        parts = Parts(journal, self._work, cast(Pods, None), settings, None)
+        tools = RecordedTools(parts)
+        models = RecordedModels(parts, tools)
         models.on_request = self._note_request
-        tools = RecordedTools(journal, self._work, backend, settings, None)
-        self._parts = Parts(journal, self._work, models, tools, backend, settings, recording.may_review)
+        self._attempt = Attempt(parts, models, tools, recording.may_review)
+        self._open_stream = cast(OpenStream, open_stream)
         self._unasked = {path for path, each in journal.activities.items() if each.kind == "model"}
         self._new_calls: list[str] = []
         # The calls that it would stop to ask about.
@@ -55,7 +56,7 @@ class Rehearsal:
         self._awaited = [each for each in waited if each.status in ("pending", "held")]
 
     async def run(self) -> Outcome:
-        attempt = asyncio.create_task(Attempt(self._parts).run())
+        attempt = asyncio.create_task(self._attempt.run(self._open_stream))
         exhausted = asyncio.create_task(self._until_exhausted())
         endings: list[asyncio.Future[object]] = [attempt, self._work.stopped, exhausted]  # type: ignore[list-item]
         try:

@@ -132,6 +132,9 @@ class RecordedModels(ModelCalls):
     # Told the path of each call that the runtime asks for.
     on_request: Callable[[str], None]
 
+    def expect(self) -> None:
+        return
+
     async def request(
         self, request: ModelRequest, scope_items: Sequence[bytes], may_change: bool
     ) -> Activity | asyncio.Task[Activity]:

@@ -1,44 +1,32 @@
 """The engine's end of one attempt: it answers each of the runtime's requests from the journal."""
 
 import asyncio
-import functools
-from dataclasses import dataclass
+from collections.abc import Callable
 
-from agentengine._internal.errors import FailureCode, TurnError
-from agentengine._internal.settings import EngineSettings
+import grpc
+
+from agentengine._internal.errors import FailureCode, TurnError, unfit_arguments
 from agentengine._internal.telemetry import tracing
 from agentengine._internal.wire import runtime_pb2 as wire
-from engine_svc.backend import Backend
 from engine_svc.policies import reviews
 from engine_svc.running import waits
-from engine_svc.running.journal import Journal, NewEvent
+from engine_svc.running.journal import NewEvent
 from engine_svc.running.model_calls import ModelCalls
+from engine_svc.running.parts import Parts
 from engine_svc.running.streams import HandedOver, receive, send
 from engine_svc.running.tool_calls import ToolCalls
-from engine_svc.running.work import Work, raise_if_fatal
+from engine_svc.running.work import raise_if_fatal
 from engine_svc.store import changes
 from engine_svc.store.records import Activity, now
 
 Ending = wire.Commit | waits.Suspension
-
-
-@dataclass(frozen=True)
-class Parts:
-    """What outlives an attempt."""
-
-    journal: Journal
-    work: Work
-    models: ModelCalls
-    tools: ToolCalls
-    backend: Backend
-    settings: EngineSettings
-    may_review: bool
+OpenStream = Callable[[], grpc.aio.StreamStreamCall[wire.ToRuntime, wire.FromRuntime]]
 
 
 class Attempt:
-    def __init__(self, parts: Parts) -> None:
-        self._parts = parts
-        self._journal = parts.journal
+    def __init__(self, parts: Parts, models: ModelCalls, tools: ToolCalls, may_review: bool) -> None:
+        self._journal, self._work, self._settings = parts.journal, parts.work, parts.settings
+        self._models, self._tools, self._may_review = models, tools, may_review
         self._outbox: asyncio.Queue[wire.ToRuntime] = asyncio.Queue()
         # Each scope's latest model input, after the history.
         self._inputs: dict[str, list[bytes]] = {}
@@ -46,11 +34,11 @@ class Attempt:
         self._answered: set[str] = set()
         self.accepted: wire.Accepted | None = None
 
-    async def run(self) -> Ending:
+    async def run(self, open_stream: OpenStream) -> Ending:
         """Raises `TurnError` if the runtime fails the turn, and `StreamLost` if it is lost."""
-        patience = self._parts.settings.stuck_seconds
+        patience = self._settings.stuck_seconds
         self._outbox.put_nowait(wire.ToRuntime(start=await self._start()))
-        stream = self._parts.backend.runtime.RunAttempt()
+        stream = open_stream()
 
         async def write() -> None:
             while True:
@@ -66,7 +54,7 @@ class Attempt:
             stream.cancel()
 
     async def _start(self) -> wire.Start:
-        execution, settings = self._journal.execution, self._parts.settings
+        execution, settings = self._journal.execution, self._settings
         return wire.Start(
             app=execution.app,
             execution_id=execution.id,
@@ -77,7 +65,7 @@ class Attempt:
             pinned=await self._journal.kept(execution.pinned) if execution.pinned else b"",
             heartbeat_seconds=settings.stuck_seconds / 4,
             max_agent_depth=settings.max_agent_depth,
-            may_review=self._parts.may_review,
+            may_review=self._may_review,
             trace=tracing.current().trace,
         )
 
@@ -110,6 +98,7 @@ class Attempt:
 
     async def _accept(self, accepted: wire.Accepted) -> None:
         self.accepted = accepted
+        self._models.expect()
         execution = self._journal.execution
         execution.attempts += 1
         execution.app_version = accepted.app_version
@@ -123,14 +112,14 @@ class Attempt:
         execution.pinned = execution.pinned or self._journal.keep(self.accepted.pinned)
         items = [*self._inputs.get(request.scope, [])[: request.kept_items], *request.new_items]
         self._inputs[request.scope] = items
-        model = await self._parts.models.request(request, items, self.accepted.continue_on_changed_agent)
+        model = await self._models.request(request, items, self.accepted.continue_on_changed_agent)
         if isinstance(model, Activity) and model.status == "held" and model.path in self._answered:
-            return self._parts.models.release(model)
+            return self._models.release(model)
         return model
 
     def _held(self, path: str) -> Activity | None:
         """The model call at `path`, if its response is or was held for review."""
-        model = self._journal.activities.get(path) if self._parts.may_review else None
+        model = self._journal.activities.get(path) if self._may_review else None
         return model if model and model.details.held else None
 
     def _recorded_call(self, path: str) -> Activity:
@@ -142,14 +131,14 @@ class Attempt:
     def _call(self, request: wire.CallRequest) -> Activity | asyncio.Task[Activity]:
         call = self._recorded_call(request.path)
         if call.status == "pending" and not call.started_at and request.HasField("invalid"):
-            error = f"The arguments do not fit the tool's schema: {request.invalid}"
+            error = unfit_arguments(request.invalid)
             return self._change(
                 call, [("tool_result", call.path)], status="failed", error=error, ended_at=now()
             )
         if call.status != "failed":
             waits.check_approved(self._journal, call)
         if call.kind == "tool":
-            return self._parts.tools.join(call)
+            return self._tools.join(call)
         if call.kind == "handoff" and call.status == "pending":
             return self._change(
                 call, [("handoff", call.path)], status="completed", started_at=now(), ended_at=now()
@@ -168,13 +157,18 @@ class Attempt:
             await self._journal.record(changed=[(call, values)], events=events)
             return call
 
-        return self._parts.work.join(call, record)
+        return self._work.join(call, record)
 
     def _reply(self, request_id: int, outcome: Activity | asyncio.Task[Activity]) -> None:
         if isinstance(outcome, asyncio.Task):
-            outcome.add_done_callback(functools.partial(self._reply_if_it_ended_well, request_id))
+            _if_it_ends_well(outcome, lambda ended: self._reply(request_id, ended))
             return
-        self._parts.work.observer.replied(outcome)
+        calls = self._journal.calls_of(outcome) if outcome.kind == "model" else []
+        if len(calls) == 1 and calls[0].kind == "tool" and (running := self._work.on(calls[0])):
+            # The Runner could only wait for it, and one reply costs less than two.
+            _if_it_ends_well(running, lambda _: self._reply(request_id, outcome))
+            return
+        self._work.observer.replied(outcome)
         raise_if_fatal(outcome)
         reply = wire.ToRuntime(request_id=request_id)
         if self._held(outcome.path) and outcome.path not in self._answered:
@@ -182,14 +176,29 @@ class Attempt:
             reply.model.CopyFrom(reviews.stop(outcome))
         elif outcome.kind == "model":
             reply.model.items = outcome.output
-            reply.model.calls.extend(
-                waits.as_recorded(self._journal, call) for call in self._journal.calls_of(outcome)
-            )
+            reply.model.calls.extend(map(self._as_recorded, calls))
         else:
-            reply.call.failed, reply.call.output = outcome.status == "failed", outcome.output.decode()
+            reply.call.CopyFrom(_result(outcome))
         self._outbox.put_nowait(reply)
 
-    def _reply_if_it_ended_well(self, request_id: int, task: asyncio.Task[Activity]) -> None:
-        # Otherwise the turn is ending, and the Runner is never told.
+    def _as_recorded(self, call: Activity) -> wire.RecordedCall:
+        recorded = waits.as_recorded(self._journal, call)
+        has_run = call.kind == "tool" and call.status in ("completed", "failed") and call.details.target
+        if has_run and not call.error_code and self._journal.has_announced(("tool_result", call.path)):
+            self._work.observer.replied(call)
+            recorded.result.CopyFrom(_result(call))
+        return recorded
+
+
+def _result(call: Activity) -> wire.CallReply:
+    return wire.CallReply(failed=call.status == "failed", output=call.output.decode())
+
+
+def _if_it_ends_well(task: asyncio.Task[Activity], then: Callable[[Activity], None]) -> None:
+    """Otherwise the turn is ending, and the Runner is never told."""
+
+    def on_done(_: object) -> None:
         if not task.cancelled() and not task.exception():
-            self._reply(request_id, task.result())
+            then(task.result())
+
+    task.add_done_callback(on_done)

@@ -11,7 +11,9 @@ from engine_svc.store.records import now
 
 def outcome_values(report: ToolReport) -> dict[str, object]:
     outcome = report.outcome
-    return {
+    # An earlier try may have run.
+    never_began = outcome.never_ran and report.tool_try.number == 1
+    return ({"started_at": None} if never_began else {}) | {
         "status": outcome.status,
         "output": outcome.output.encode(),
         "error": outcome.error,

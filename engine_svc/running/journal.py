@@ -19,7 +19,6 @@ from engine_svc.store.records import (
     WholeExecution,
     digest,
     find,
-    select,
 )
 from engine_svc.transcript import Transcript
 
@@ -59,16 +58,6 @@ class Journal:
         self._blobs: dict[str, bytes] = {}
         self._unsaved_blobs: list[Blob] = []
 
-    @classmethod
-    async def open(
-        cls, db: Database, lease: Lease, place: Place, execution: WholeExecution, transcript: Transcript
-    ) -> "Journal":
-        session = await find(db, Session, id=execution.session_id)
-        if session is None:
-            raise Replaced
-        turns = await select(db, Turn, "WHERE session_id = :id ORDER BY number", id=session.id)
-        return cls(db, lease, place, execution, session, turns, transcript)
-
     @cached_property
     def call_ids(self) -> set[str]:
         """Every call id in the conversation and in this turn."""
@@ -77,6 +66,9 @@ class Journal:
 
     def calls_of(self, model: Activity) -> list[Activity]:
         return [self.activities[path] for path in model.details.calls]
+
+    def has_announced(self, event: NewEvent) -> bool:
+        return event in self._announced
 
     def next_position(self) -> int:
         return next(self._positions)

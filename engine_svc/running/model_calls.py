@@ -10,18 +10,16 @@ import msgspec
 
 from agentengine._internal.errors import FailureCode, TurnError, over_limit
 from agentengine._internal.items import json_array
-from agentengine._internal.settings import EngineSettings
 from agentengine._internal.specs import ModelSpec
 from agentengine._internal.telemetry import tracing
 from agentengine._internal.wire.runtime_pb2 import ModelRequest
-from agentengine._internal.wire.toolpod_pb2 import ModelOutput, RunModelRequest, RunModelResponse
-from engine_svc.backend import Backend
+from agentengine._internal.wire.toolpod_pb2 import ModelOutput, RunModelRequest, RunModelResponse, ToPod
 from engine_svc.lapses import Patience
-from engine_svc.policies.enforcer import Enforcer
 from engine_svc.running import responses
-from engine_svc.running.journal import Journal
-from engine_svc.running.streams import StreamLost, receive
-from engine_svc.running.work import Work, raise_if_fatal
+from engine_svc.running.parts import Parts
+from engine_svc.running.streams import StreamLost, receive, send
+from engine_svc.running.tool_calls import ToolCalls
+from engine_svc.running.work import raise_if_fatal
 from engine_svc.store.records import Activity, Detail, digest, now
 from engine_svc.transcript import Draft
 
@@ -36,20 +34,14 @@ def _parse_spec(spec: bytes) -> ModelSpec:
 
 
 class ModelCalls:
-    def __init__(
-        self,
-        journal: Journal,
-        work: Work,
-        backend: Backend,
-        settings: EngineSettings,
-        policies: Enforcer | None,
-    ) -> None:
-        self._policies = policies
-        self._journal = journal
-        self._work = work
-        self._backend = backend
-        self._settings = settings
+    def __init__(self, parts: Parts, tools: ToolCalls) -> None:
+        self._journal, self._work, self._pods = parts.journal, parts.work, parts.pods
+        self._settings, self._policies = parts.settings, parts.policies
+        self._tools = tools
         self._unrecorded: dict[str, Activity] = {}
+
+    def expect(self) -> None:
+        self._pods.expect_a_call()
 
     async def request(
         self, request: ModelRequest, scope_items: Sequence[bytes], may_change: bool
@@ -111,10 +103,11 @@ class ModelCalls:
     async def _call(self, model: Activity, request: ModelRequest, scope_items: Sequence[bytes]) -> Activity:
         detail = model.details
         calls: list[Activity] = []
+        claimed = False
         try:
             pod_request = await self._pod_request(request, scope_items, detail)
             quiet = detail.withheld or bool(self._policies and self._policies.rules.holds_text)
-            last = await self._until_answered(model, pod_request, quiet)
+            last = await self._until_answered(model, ToPod(model=pod_request), quiet)
             model.name = last.model or model.name
             if last.HasField("failure"):
                 detail.usage = self._count_tokens(last.spent) if last.HasField("spent") else None
@@ -131,11 +124,14 @@ class ModelCalls:
             else:
                 model.output, calls = await self._read(model, detail, request.spec, last.output)
                 model.status, detail.stream = "completed", self._stream_of(model, last.output)
+                claimed = len(calls) == 1 and self._tools.claim_with_response(calls[0], last.claimant)
         except TurnError as error:
             model.status, model.error_code, model.error = "failed", error.code, str(error)
         model.ended_at, model.detail = now(), msgspec.json.encode(detail)
         await self._journal.record(new=[model, *calls], events=list(responses.announce(model, calls)))
         del self._unrecorded[model.path]
+        if claimed:
+            self._tools.start_claimed(calls[0])
         return _unless_denied(model, calls)
 
     def release(self, model: Activity) -> asyncio.Task[Activity]:
@@ -186,9 +182,7 @@ class ModelCalls:
             await self._policies.before_model(pod_request, [*history, *scope_items], detail)
         return pod_request
 
-    async def _until_answered(
-        self, model: Activity, request: RunModelRequest, withheld: bool
-    ) -> RunModelResponse:
+    async def _until_answered(self, model: Activity, call: ToPod, withheld: bool) -> RunModelResponse:
         """A call that its pod is lost under has had no effect, so it starts over."""
         transcript = self._journal.transcript
         patience = self._patience()
@@ -197,17 +191,18 @@ class ModelCalls:
             self._work.check_not_stopped()
             draft = transcript.drafts[model.path] = Draft(model.scope, secrets.token_urlsafe(6))
             transcript.notify()
-            call = self._backend.toolpod.RunModel(request)
             taken = False
             try:
-                while True:
-                    response = await receive(call, self._settings.stuck_seconds)
-                    taken = True
-                    if response.WhichOneof("kind") in ("output", "failure"):
-                        return response
-                    if response.delta and not withheld:
-                        draft.append(response.delta)
-                        transcript.notify()
+                with self._pods.stream() as stream:
+                    await send(stream, call, self._settings.stuck_seconds)
+                    while True:
+                        response = (await receive(stream, self._settings.stuck_seconds)).model
+                        taken = True
+                        if response.WhichOneof("kind") in ("output", "failure"):
+                            return response
+                        if response.delta and not withheld:
+                            draft.append(response.delta)
+                            transcript.notify()
             except StreamLost as lost:
                 if taken and model.tries < _MAX_TRIES:
                     model.tries += 1
@@ -215,11 +210,9 @@ class ModelCalls:
                 elif taken or patience.has_run_out():
                     raise TurnError(
                         FailureCode.UNAVAILABLE,
-                        f"No tool pod at {self._backend.toolpod_target} finished the model call: {lost}. "
+                        f"No tool pod at {self._pods.target} finished the model call: {lost}. "
                         "Start the tool pod or see its log, and retry the turn.",
                     ) from None
-            finally:
-                call.cancel()
             await patience.pause()
 
     def _patience(self) -> Patience:

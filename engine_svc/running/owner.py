@@ -19,7 +19,7 @@ from engine_svc.running.lease import Lease
 from engine_svc.running.run import Host, Run
 from engine_svc.store import changes
 from engine_svc.store.database import Database, Statement, StoreUnavailable
-from engine_svc.store.records import ACTIVE, Execution, WholeExecution, find, now, select
+from engine_svc.store.records import ACTIVE, Execution, Session, WholeExecution, find, now, select
 from engine_svc.transcript import Transcript, read_transcript
 
 log = logging.getLogger(__name__)
@@ -51,11 +51,13 @@ class Owner:
         backend = self._apps.running(app)
         return bool(backend and backend.has_runtime and not self.capacity.would_queue)
 
-    async def take(self, write: Sequence[Statement], execution: Execution, size: int = 0) -> Run | None:
+    async def take(
+        self, write: Sequence[Statement], execution: Execution, size: int = 0, session: Session | None = None
+    ) -> Run | None:
         """Make a write that gives an execution to this engine, and run it. None if the write lost a race.
 
         `execution` is either whole and new, with the `size` of its conversation, or as it stood before the
-        write. A `RequestError` comes before anything is written.
+        write. `session` is given if the write makes it. A `RequestError` comes before anything is written.
         """
         backend = self._apps.running(execution.app)
         if backend is None:
@@ -73,13 +75,19 @@ class Owner:
                 "more of its turns. Start that, and send the request again.",
             )
         # Shielded, since a client that goes away must not leave a durable turn unstarted.
-        return await asyncio.shield(self._take(write, execution, backend, self.capacity.admit(size)))
+        place = self.capacity.admit(size)
+        return await asyncio.shield(self._take(write, execution, session, backend, place))
 
     def _would_crowd_out_others(self, backend: Backend) -> bool:
         return not self._apps.only and self.capacity.is_half_full and bool(backend.waiting_for())
 
     async def _take(
-        self, write: Sequence[Statement], execution: Execution, backend: Backend, place: Place
+        self,
+        write: Sequence[Statement],
+        execution: Execution,
+        session: Session | None,
+        backend: Backend,
+        place: Place,
     ) -> Run | None:
         with contextlib.ExitStack() as unless_started:
             unless_started.callback(place.release)
@@ -95,7 +103,7 @@ class Owner:
                 taken = found
             unless_started.pop_all()
         self.stop(taken.id)
-        run = self.runs[taken.id] = Run(self._host, backend, place, taken, transcript)
+        run = self.runs[taken.id] = Run(self._host, backend, place, taken, transcript, session)
         run.task.add_done_callback(lambda _: self._forget(run, place))
         return run
 

@@ -1,7 +1,9 @@
 """Takes an execution that this engine owns to its end or its next suspension."""
 
 import asyncio
+import functools
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from agentengine._internal.errors import FailureCode, TurnError, over_limit
@@ -11,17 +13,19 @@ from engine_svc.backend import Backend
 from engine_svc.lapses import Patience
 from engine_svc.observing.observer import Observer
 from engine_svc.policies.enforcer import Enforcer
-from engine_svc.running.attempt import Attempt, Ending, Parts
+from engine_svc.running.attempt import Attempt, Ending
 from engine_svc.running.capacity import Place
 from engine_svc.running.journal import Journal, Replaced
 from engine_svc.running.lease import Lease
 from engine_svc.running.model_calls import ModelCalls
+from engine_svc.running.parts import Parts
+from engine_svc.running.pods import Pods
 from engine_svc.running.streams import HandedOver, StreamLost
 from engine_svc.running.tool_calls import ToolCalls
 from engine_svc.running.work import Work, raise_if_fatal
 from engine_svc.store import changes
 from engine_svc.store.database import Database, StoreUnavailable
-from engine_svc.store.records import Turn, WholeExecution, now
+from engine_svc.store.records import Execution, Session, Turn, WholeExecution, find, now, select
 from engine_svc.transcript import Transcript
 
 log = logging.getLogger(__name__)
@@ -47,6 +51,7 @@ class Run:
         place: Place,
         execution: WholeExecution,
         transcript: Transcript,
+        new_session: Session | None,
     ) -> None:
         self.execution = execution
         self.transcript = transcript
@@ -54,8 +59,11 @@ class Run:
         self.reason = ""
         # From here on, a new epoch in the store may be this run's own last write.
         self.is_ending = False
+        # The execution as this run completed it.
+        self.completed: Execution | None = None
+        self._new_session = new_session
         self._db, self._lease, self._settings = host.db, host.lease, host.settings
-        self._backend, self._place = backend, place
+        self._backend, self._pods, self._place = backend, Pods(backend), place
         self._observer = Observer(execution, transcript)
         self._work = Work(self._observer)
         self.task = asyncio.create_task(self._observer.run(self._run))
@@ -83,28 +91,31 @@ class Run:
             log.warning("Execution %s waits for the store: %s", self.execution.id, error)
         finally:
             self._work.abandon()
+            self._pods.close()
 
     async def _run_to_an_ending(self) -> None:
-        journal = await Journal.open(self._db, self._lease, self._place, self.execution, self.transcript)
+        journal = await self._open_journal()
         try:
             await self._finish(journal, await self._ending(journal))
         except TurnError as error:
             await self._fail(journal, error)
 
+    async def _open_journal(self) -> Journal:
+        session = self._new_session or await find(self._db, Session, id=self.execution.session_id)
+        if session is None:
+            raise Replaced
+        in_order = "WHERE session_id = :id ORDER BY number"
+        turns = await select(self._db, Turn, in_order, id=session.id) if session.turns else []
+        return Journal(self._db, self._lease, self._place, self.execution, session, turns, self.transcript)
+
     async def _ending(self, journal: Journal) -> Ending:
         policies = await Enforcer.open(journal, self._settings)
-        shared = (journal, self._work, self._backend, self._settings, policies)
-        parts = Parts(
-            journal,
-            self._work,
-            ModelCalls(*shared),
-            ToolCalls(*shared),
-            self._backend,
-            self._settings,
-            bool(policies and policies.rules.may_review),
-        )
-        self._pick_up(parts)
-        attempts = asyncio.create_task(self._attempts(parts))
+        parts = Parts(journal, self._work, self._pods, self._settings, policies)
+        tools = ToolCalls(parts)
+        may_review = bool(policies and policies.rules.may_review)
+        new_attempt = functools.partial(Attempt, parts, ModelCalls(parts, tools), tools, may_review)
+        self._pick_up(journal, tools)
+        attempts = asyncio.create_task(self._attempts(journal, new_attempt))
         try:
             either: list[asyncio.Future[object]] = [attempts, self._work.stopped]  # type: ignore[list-item]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
@@ -116,32 +127,32 @@ class Run:
             raise failure
         return attempts.result()
 
-    def _pick_up(self, parts: Parts) -> None:
+    def _pick_up(self, journal: Journal, tools: ToolCalls) -> None:
         """What an earlier owner left: tools that are still running, and outcomes that fail the turn."""
-        for activity in parts.journal.activities.values():
+        for activity in journal.activities.values():
             if activity.kind == "tool" and activity.status == "running":
-                parts.tools.join(activity)
+                tools.join(activity)
             try:
                 raise_if_fatal(activity)
             except TurnError as error:
                 self._work.stop(error, activity.position)
 
-    async def _attempts(self, parts: Parts) -> Ending:
-        fruitless, progress = 0, parts.journal.progress
+    async def _attempts(self, journal: Journal, new_attempt: Callable[[], Attempt]) -> Ending:
+        fruitless, progress = 0, journal.progress
         patience = self._patience()
         while True:
-            attempt = Attempt(parts)
+            attempt = new_attempt()
             try:
                 with self._observer.attempt():
-                    return await attempt.run()
+                    return await attempt.run(self._backend.runtime.RunAttempt)
             except StreamLost as lost:
                 reason, blameless = str(lost), isinstance(lost, HandedOver)
             if attempt.accepted:
                 log.info(
                     "Execution %s lost its runtime (%s), and starts a new attempt", self.execution.id, reason
                 )
-                fruitless = 0 if blameless or parts.journal.progress != progress else fruitless + 1
-                progress, patience = parts.journal.progress, self._patience()
+                fruitless = 0 if blameless or journal.progress != progress else fruitless + 1
+                progress, patience = journal.progress, self._patience()
                 problem = f"The runtime was lost {fruitless} times in a row with nothing new recorded"
             else:
                 problem = f"No runtime at {self._backend.runtime_target} took the turn in time"
@@ -160,6 +171,7 @@ class Run:
             await journal.record(
                 *completed, *changes.append_turn(self.execution.app, self._turn(journal, ending))
             )
+            self.completed = changes.after(self.execution, completed[0])
         else:
             suspended = changes.transition(self.execution, "suspended", wait_deadline=ending.deadline)
             await journal.record(*suspended, new=ending.waits)

@@ -8,6 +8,8 @@ import grpc
 Received = TypeVar("Received")
 Sent = TypeVar("Sent")
 
+_DECLINES = (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.ABORTED, grpc.StatusCode.RESOURCE_EXHAUSTED)
+
 
 class StreamLost(Exception):
     pass
@@ -17,15 +19,19 @@ class HandedOver(StreamLost):
     """The other end is stopping, through no fault of the turn's."""
 
 
-async def receive(
-    call: grpc.aio.UnaryStreamCall[Any, Received] | grpc.aio.StreamStreamCall[Any, Received], patience: float
-) -> Received:
+class Declined(StreamLost):
+    """The other end said that it does not take the work, so none of it has begun."""
+
+
+async def receive(call: grpc.aio.StreamStreamCall[Any, Received], patience: float) -> Received:
     try:
         async with asyncio.timeout(patience):
             message = await call.read()
     except TimeoutError:
         raise StreamLost(f"it was silent for {patience:g} s") from None
     except grpc.aio.AioRpcError as error:
+        if error.code() in _DECLINES:
+            raise Declined(error.details()) from None
         unreachable = error.code() == grpc.StatusCode.UNAVAILABLE
         raise StreamLost("it could not be reached" if unreachable else error.details()) from None
     if message is grpc.aio.EOF:

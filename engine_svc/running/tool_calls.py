@@ -3,41 +3,57 @@
 import asyncio
 
 from agentengine._internal.errors import FailureCode
-from agentengine._internal.settings import EngineSettings
 from agentengine._internal.telemetry import tracing
-from agentengine._internal.wire.toolpod_pb2 import ReportAck, RunToolRequest, ToolOffer, ToolReport, ToolTry
-from engine_svc.backend import Backend
+from agentengine._internal.wire.toolpod_pb2 import ReportAck, ToolOffer, ToolReport, ToolTry, ToPod
 from engine_svc.lapses import LapseWatch, Patience
-from engine_svc.policies.enforcer import Enforcer
 from engine_svc.running import claims
-from engine_svc.running.journal import Journal, assign
-from engine_svc.running.streams import StreamLost, receive, send
-from engine_svc.running.work import Work
+from engine_svc.running.journal import assign
+from engine_svc.running.parts import Parts
+from engine_svc.running.streams import Declined, StreamLost, receive, send
 from engine_svc.store import changes
 from engine_svc.store.database import Conflict, was_kept
 from engine_svc.store.records import Activity, digest, now
 
 _MAX_TRIES = 3
 _FOLLOW_SECONDS = 0.1
+_UNCLAIMED = {"status": "pending", "claimant": "", "rerunnable": 0, "started_at": None}
 
 
 class ToolCalls:
-    def __init__(
-        self,
-        journal: Journal,
-        work: Work,
-        backend: Backend,
-        settings: EngineSettings,
-        policies: Enforcer | None,
-    ) -> None:
-        self._policies = policies
-        self._journal = journal
-        self._work = work
-        self._backend = backend
-        self._settings = settings
+    def __init__(self, parts: Parts) -> None:
+        self._journal, self._work, self._pods = parts.journal, parts.work, parts.pods
+        self._settings, self._policies = parts.settings, parts.policies
 
     def join(self, call: Activity) -> asyncio.Task[Activity]:
         return self._work.join(call, lambda: self._settle(call))
+
+    def claim_with_response(self, call: Activity, claimant: str) -> bool:
+        """Give a response's only call, which is yet to be recorded, to the pod that made the response.
+
+        That saves a commit and four messages. Nothing has run until the pod has the offer, so a rerun is
+        safe for now: a pod whose tool must not run twice claims it again, to say so, before it starts.
+        """
+        detail = call.details
+        is_plain = (call.kind, call.status) == ("tool", "pending") and not detail.mcp_server
+        is_gated = detail.needs_approval or (self._policies and self._policies.may_deny_tools)
+        if not is_plain or is_gated or self._work.stopped.done():
+            return False
+        call.status, call.claimant, call.rerunnable, call.started_at = "running", claimant, 1, now()
+        return True
+
+    def start_claimed(self, call: Activity) -> None:
+        """Once that claim has been recorded."""
+
+        async def offer() -> Activity:
+            try:
+                await self._offer(call)
+            except Declined:
+                return await self._settle(await self._journal.race_pod(call, _UNCLAIMED))
+            except StreamLost:
+                return await self._settle(await self._journal.reload(call))
+            return await self._settle(call)
+
+        self._work.join(call, offer)
 
     async def _settle(self, call: Activity) -> Activity:
         if self._policies and (denied := await self._policies.before_tool(call)):
@@ -58,9 +74,7 @@ class ToolCalls:
                 await self._offer(call)
                 return call
             except StreamLost as lost:
-                reason = (
-                    f"No tool pod at {self._backend.toolpod_target} took the call within {wait:g} s: {lost}."
-                )
+                reason = f"No tool pod at {self._pods.target} took the call within {wait:g} s: {lost}."
             await patience.pause()
             call = await self._journal.reload(call)
             if call.status != "pending":
@@ -77,26 +91,23 @@ class ToolCalls:
 
     async def _offer(self, call: Activity) -> None:
         """Returns once the pod's outcome is recorded."""
-        lease = self._settings.lease_seconds
-        stream = self._backend.toolpod.RunTool()
-        try:
-            await send(stream, RunToolRequest(offer=(offer := self._offer_for(call))), lease)
+        lease, offer = self._settings.lease_seconds, self._offer_for(call)
+        with self._pods.stream() as stream:
+            await send(stream, ToPod(offer=offer), lease)
             while True:
-                report = await receive(stream, lease)
+                report = (await receive(stream, lease)).report
                 # This stream speaks for this try alone, whichever the pod names.
                 report.tool_try.CopyFrom(offer.tool_try)
                 accepted = await self._record(call, report)
-                await send(stream, RunToolRequest(ack=ReportAck(accepted=accepted)), lease)
+                ended = accepted and report.HasField("outcome")
+                # After a response's only call, the next model call follows at once and stands for the ack.
+                if not (ended and offer.claimant):
+                    await send(stream, ToPod(ack=ReportAck(accepted=accepted)), lease)
+                if ended:
+                    return
                 if not accepted:
                     raise StreamLost("its claim was refused")
-                if report.HasField("outcome"):
-                    break
                 call.started_at = call.started_at or now()
-        except BaseException:
-            stream.cancel()
-            raise
-        # Keeps the stream from being collected, and so cancelled, before the pod has read the last ack.
-        stream.add_done_callback(lambda _: None)
 
     async def _record(self, call: Activity, report: ToolReport) -> bool:
         noted: dict[str, object] = {}
@@ -128,6 +139,7 @@ class ToolCalls:
             tool=detail.target,
             mcp_server=detail.mcp_server,
             arguments=call.input,
+            claimant=call.claimant,
             rerunnable_by_default=detail.repeatable,
             session_id=execution.session_id,
             user_id=execution.user_id,

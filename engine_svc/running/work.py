@@ -33,6 +33,9 @@ class Work:
             )
         return self._in_flight[activity.path]
 
+    def on(self, activity: Activity) -> asyncio.Task[Activity] | None:
+        return self._in_flight.get(activity.path)
+
     async def _run(self, activity: Activity, start: Callable[[], Coroutine[Any, Any, Activity]]) -> Activity:
         try:
             with self.observer.working_on(activity):

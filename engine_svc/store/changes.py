@@ -25,11 +25,22 @@ def _assignments(values: dict[str, object]) -> str:
     return ", ".join(f"{column} = :{column}" for column in values)
 
 
+def begin_execution(execution: Execution) -> Statement:
+    """Fenced by its policies being the ones in force."""
+    return execution.insert(only_if="EXISTS (SELECT 1 FROM policies WHERE digest = :policies)")
+
+
 def change_execution(execution: Execution, **values: object) -> Statement:
     """Fenced by the epoch that the caller saw."""
     values["updated_at"] = now()
     sql = f"UPDATE executions SET {_assignments(values)} WHERE id = :id AND epoch = :seen_epoch"
     return required(sql, **values, id=execution.id, seen_epoch=execution.epoch).touching(execution.id)
+
+
+def after(execution: Execution, change: Statement) -> Execution:
+    """A copy of the execution as that `change_execution` left it."""
+    values = {name: value for name, value in change.parameters.items() if name != "seen_epoch"}
+    return msgspec.structs.replace(execution, **values)
 
 
 def progress(execution: Execution) -> Statement:

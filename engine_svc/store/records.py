@@ -40,20 +40,21 @@ class Record(Struct):
         """What inserting it touches; see `Statement`."""
         return None
 
-    def insert(self, *, required: bool = True) -> Statement:
+    def insert(self, *, required: bool = True, only_if: str = "") -> Statement:
         """A row with the same key makes it a conflict, or with `required=False` is left as it is."""
-        return Statement(_insert_sql(type(self)), msgspec.structs.asdict(self), required, False, self.touches)
+        sql = _insert_sql(type(self), only_if)
+        return Statement(sql, msgspec.structs.asdict(self), required, False, self.touches)
 
 
 R = TypeVar("R", bound=Record)
 
 
 @functools.cache
-def _insert_sql(kind: type[Record]) -> str:
+def _insert_sql(kind: type[Record], only_if: str) -> str:
     names = kind.__struct_fields__
-    return (
-        f"INSERT INTO {kind.table} ({', '.join(names)}) VALUES (:{', :'.join(names)}) ON CONFLICT DO NOTHING"
-    )
+    values = f":{', :'.join(names)}"
+    row = f"SELECT {values} WHERE {only_if}" if only_if else f"VALUES ({values})"
+    return f"INSERT INTO {kind.table} ({', '.join(names)}) {row} ON CONFLICT DO NOTHING"
 
 
 async def select(db: Database, kind: type[R], clauses: str, /, **parameters: object) -> list[R]:

@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from agent_engine_sdk_openai_agents import App
+from agent_engine_sdk_openai_agents._tools import why_unfit
 from agentengine_testing import Call, Pause, Reply
 from tests.apps.graphs import agent, consulting
 from tests.apps.turns import answer, calls, evaluate, failure, run_call
@@ -210,5 +211,6 @@ def test_a_key_that_the_tool_lacks_does_not_fit(strict):
     (tool,) = [each.on_invoke_tool.source for each in app.tools()]
     assert tool.schema.strict_json_schema == strict
     assert tool.keyword_arguments('{"amount_usd": 5.5}') == {"amount_usd": 5.5, "extra": None}
-    with pytest.raises(ValueError, match="amount: Extra inputs are not permitted"):
+    with pytest.raises(ValueError) as unfit:
         tool.keyword_arguments('{"amount": 5.5}')
+    assert why_unfit(unfit.value) == "amount: Extra inputs are not permitted"

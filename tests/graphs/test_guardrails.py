@@ -189,6 +189,18 @@ def test_a_guardrail_that_edits_its_input_does_not_change_the_conversation(stack
     assert "Tampered" not in json.dumps([request.body for request in stack.requests])
 
 
+def test_an_output_guardrail_finds_the_whole_conversation_in_its_context(stack):
+    def check(context, agent, answer):
+        return verdict([each["role"] for each in context.turn_input] == ["user", "assistant", "user"])
+
+    stack.deploy(lambda kit: guarded(kit, outputs=[check]))
+    stack.script("One.", "Two.")
+    first = stack.invoke()
+
+    assert first["status"] == "completed"
+    assert stack.invoke(session_id=first["session_id"])["error_code"] == "policy_denied"
+
+
 def test_every_attempt_runs_the_guardrails_again_but_asks_no_judge_twice(stack):
     note = noting(stack, "in")
     stack.deploy(lambda kit: guarded(kit, "pay", inputs=[note, judged_by(judge(kit))]))

@@ -69,7 +69,7 @@ class _Attempt:
                 message = ToRuntime.FromString(raw)
                 if message.HasField("start"):
                     self._execution_id = message.start.execution_id
-                elif self._cut(self._asked[message.request_id]):
+                elif self._cut((*self._asked[message.request_id], *_results_in(message))):
                     return
                 yield raw
 
@@ -94,6 +94,11 @@ class _Attempt:
         if cut := self._cutter.cuts_here(self._execution_id, point):
             self._context.cancel()
         return cut
+
+
+def _results_in(reply):
+    """A model's reply also answers those of its calls that have ended."""
+    return [call.path for call in reply.model.calls if call.HasField("result")]
 
 
 class CutStack(Stack):

@@ -330,11 +330,16 @@ class RecordedCall(_message.Message):
     PATH_FIELD_NUMBER: _builtins.int
     NEEDS_APPROVAL_FIELD_NUMBER: _builtins.int
     WAS_ASKED_FIELD_NUMBER: _builtins.int
+    RESULT_FIELD_NUMBER: _builtins.int
     call_id: _builtins.str
     path: _builtins.str
     needs_approval: _builtins.bool
     was_asked: _builtins.bool
     """An earlier attempt stopped for its approval, so this one does too, even if the arguments no longer fit."""
+    @_builtins.property
+    def result(self) -> Global___CallReply:
+        """Set for a tool call that has ended, which then need not be asked for."""
+
     def __init__(
         self,
         *,
@@ -342,10 +347,11 @@ class RecordedCall(_message.Message):
         path: _builtins.str = ...,
         needs_approval: _builtins.bool = ...,
         was_asked: _builtins.bool = ...,
+        result: Global___CallReply | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_id", b"call_id", "needs_approval", b"needs_approval", "path", b"path", "was_asked", b"was_asked"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_id", b"call_id", "needs_approval", b"needs_approval", "path", b"path", "result", b"result", "was_asked", b"was_asked"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -20,6 +20,62 @@ else:
 DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
+class ToPod(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    OFFER_FIELD_NUMBER: _builtins.int
+    ACK_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def model(self) -> Global___RunModelRequest: ...
+    @_builtins.property
+    def offer(self) -> Global___ToolOffer: ...
+    @_builtins.property
+    def ack(self) -> Global___ReportAck: ...
+    def __init__(
+        self,
+        *,
+        model: Global___RunModelRequest | None = ...,
+        offer: Global___ToolOffer | None = ...,
+        ack: Global___ReportAck | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["ack", b"ack", "kind", b"kind", "model", b"model", "offer", b"offer"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ack", b"ack", "kind", b"kind", "model", b"model", "offer", b"offer"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["model", "offer", "ack"]  # noqa: Y015
+    _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
+
+Global___ToPod: _TypeAlias = ToPod  # noqa: Y015
+
+@_typing.final
+class FromPod(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    REPORT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def model(self) -> Global___RunModelResponse: ...
+    @_builtins.property
+    def report(self) -> Global___ToolReport: ...
+    def __init__(
+        self,
+        *,
+        model: Global___RunModelResponse | None = ...,
+        report: Global___ToolReport | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "model", b"model", "report", b"report"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "model", b"model", "report", b"report"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["model", "report"]  # noqa: Y015
+    _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
+
+Global___FromPod: _TypeAlias = FromPod  # noqa: Y015
+
+@_typing.final
 class GetEnvironmentRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -185,9 +241,12 @@ class RunModelResponse(_message.Message):
     FAILURE_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
     SPENT_FIELD_NUMBER: _builtins.int
+    CLAIMANT_FIELD_NUMBER: _builtins.int
     delta: _builtins.str
     model: _builtins.str
     """With the last: the model's name."""
+    claimant: _builtins.str
+    """With an output that has one call: the pod's claim on it, which the engine may record with the response."""
     @_builtins.property
     def heartbeat(self) -> _common_pb2.Heartbeat: ...
     @_builtins.property
@@ -207,10 +266,11 @@ class RunModelResponse(_message.Message):
         failure: _common_pb2.Failure | None = ...,
         model: _builtins.str = ...,
         spent: Global___ModelOutput | None = ...,
+        claimant: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["delta", b"delta", "failure", b"failure", "heartbeat", b"heartbeat", "kind", b"kind", "output", b"output", "spent", b"spent"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["delta", b"delta", "failure", b"failure", "heartbeat", b"heartbeat", "kind", b"kind", "model", b"model", "output", b"output", "spent", b"spent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claimant", b"claimant", "delta", b"delta", "failure", b"failure", "heartbeat", b"heartbeat", "kind", b"kind", "model", b"model", "output", b"output", "spent", b"spent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["delta", "heartbeat", "output", "failure"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
@@ -311,32 +371,6 @@ class OutputCall(_message.Message):
 Global___OutputCall: _TypeAlias = OutputCall  # noqa: Y015
 
 @_typing.final
-class RunToolRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    OFFER_FIELD_NUMBER: _builtins.int
-    ACK_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def offer(self) -> Global___ToolOffer: ...
-    @_builtins.property
-    def ack(self) -> Global___ReportAck: ...
-    def __init__(
-        self,
-        *,
-        offer: Global___ToolOffer | None = ...,
-        ack: Global___ReportAck | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["ack", b"ack", "kind", b"kind", "offer", b"offer"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ack", b"ack", "kind", b"kind", "offer", b"offer"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["offer", "ack"]  # noqa: Y015
-    _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
-
-Global___RunToolRequest: _TypeAlias = RunToolRequest  # noqa: Y015
-
-@_typing.final
 class ToolTry(_message.Message):
     """One try of one tool call."""
 
@@ -383,6 +417,7 @@ class ToolOffer(_message.Message):
     HEARTBEAT_SECONDS_FIELD_NUMBER: _builtins.int
     MAX_RESULT_BYTES_FIELD_NUMBER: _builtins.int
     MAX_JSON_DEPTH_FIELD_NUMBER: _builtins.int
+    CLAIMANT_FIELD_NUMBER: _builtins.int
     TRACE_FIELD_NUMBER: _builtins.int
     tool: _builtins.str
     """The registered function's name, or the tool's name on its MCP server."""
@@ -398,6 +433,8 @@ class ToolOffer(_message.Message):
     heartbeat_seconds: _builtins.float
     max_result_bytes: _builtins.int
     max_json_depth: _builtins.int
+    claimant: _builtins.str
+    """Set if a claim has been recorded already, as one that allows a rerun."""
     trace: _builtins.str
     """What its spans go under: a traceparent, then a space and the tracestate if there is one."""
     @_builtins.property
@@ -417,11 +454,12 @@ class ToolOffer(_message.Message):
         heartbeat_seconds: _builtins.float = ...,
         max_result_bytes: _builtins.int = ...,
         max_json_depth: _builtins.int = ...,
+        claimant: _builtins.str = ...,
         trace: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["tool_try", b"tool_try"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "context", b"context", "heartbeat_seconds", b"heartbeat_seconds", "idempotency_key", b"idempotency_key", "max_json_depth", b"max_json_depth", "max_result_bytes", b"max_result_bytes", "mcp_server", b"mcp_server", "rerunnable_by_default", b"rerunnable_by_default", "session_id", b"session_id", "tool", b"tool", "tool_try", b"tool_try", "trace", b"trace", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "claimant", b"claimant", "context", b"context", "heartbeat_seconds", b"heartbeat_seconds", "idempotency_key", b"idempotency_key", "max_json_depth", b"max_json_depth", "max_result_bytes", b"max_result_bytes", "mcp_server", b"mcp_server", "rerunnable_by_default", b"rerunnable_by_default", "session_id", b"session_id", "tool", b"tool", "tool_try", b"tool_try", "trace", b"trace", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -492,6 +530,7 @@ class ToolOutcome(_message.Message):
     OUTPUT_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
     ERROR_CODE_FIELD_NUMBER: _builtins.int
+    NEVER_RAN_FIELD_NUMBER: _builtins.int
     status: _builtins.str
     """`completed`, `failed`, `unknown` or `cancelled`."""
     output: _builtins.str
@@ -499,6 +538,8 @@ class ToolOutcome(_message.Message):
     """For the operator."""
     error_code: _builtins.str
     """Set when the outcome fails the whole turn."""
+    never_ran: _builtins.bool
+    """With `failed`: the arguments do not fit, so the function was not called."""
     def __init__(
         self,
         *,
@@ -506,10 +547,11 @@ class ToolOutcome(_message.Message):
         output: _builtins.str = ...,
         error: _builtins.str = ...,
         error_code: _builtins.str = ...,
+        never_ran: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "error_code", b"error_code", "output", b"output", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "error_code", b"error_code", "never_ran", b"never_ran", "output", b"output", "status", b"status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -45,15 +45,10 @@ class ToolPodServiceStub:
                 request_serializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ListToolsRequest.SerializeToString,
                 response_deserializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ListToolsResponse.FromString,
                 _registered_method=True)
-        self.RunModel = channel.unary_stream(
-                '/agentengine.internal.toolpod.v1.ToolPodService/RunModel',
-                request_serializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.RunModelRequest.SerializeToString,
-                response_deserializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.RunModelResponse.FromString,
-                _registered_method=True)
-        self.RunTool = channel.stream_stream(
-                '/agentengine.internal.toolpod.v1.ToolPodService/RunTool',
-                request_serializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.RunToolRequest.SerializeToString,
-                response_deserializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ToolReport.FromString,
+        self.RunCalls = channel.stream_stream(
+                '/agentengine.internal.toolpod.v1.ToolPodService/RunCalls',
+                request_serializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ToPod.SerializeToString,
+                response_deserializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.FromPod.FromString,
                 _registered_method=True)
 
 
@@ -74,16 +69,10 @@ class ToolPodServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def RunModel(self, request, context):
-        """A pod that lacks the model gives NOT_FOUND, and the engine tries another.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def RunTool(self, request_iterator, context):
-        """The engine offers a call, and acknowledges each report. A pod that lacks the tool gives NOT_FOUND
-        without claiming it. The call outlives the stream: reports then go to any engine's `ReportTool`.
+    def RunCalls(self, request_iterator, context):
+        """One model or tool call after another. A pod declines a call by ending the stream with NOT_FOUND,
+        ABORTED or RESOURCE_EXHAUSTED, and the engine tries another. A tool call outlives the stream: its
+        reports then go to any engine's `ReportTool`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -102,15 +91,10 @@ def add_ToolPodServiceServicer_to_server(servicer, server):
                     request_deserializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ListToolsRequest.FromString,
                     response_serializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ListToolsResponse.SerializeToString,
             ),
-            'RunModel': grpc.unary_stream_rpc_method_handler(
-                    servicer.RunModel,
-                    request_deserializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.RunModelRequest.FromString,
-                    response_serializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.RunModelResponse.SerializeToString,
-            ),
-            'RunTool': grpc.stream_stream_rpc_method_handler(
-                    servicer.RunTool,
-                    request_deserializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.RunToolRequest.FromString,
-                    response_serializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ToolReport.SerializeToString,
+            'RunCalls': grpc.stream_stream_rpc_method_handler(
+                    servicer.RunCalls,
+                    request_deserializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ToPod.FromString,
+                    response_serializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.FromPod.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -179,34 +163,7 @@ class ToolPodService:
             _registered_method=True)
 
     @staticmethod
-    def RunModel(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_stream(
-            request,
-            target,
-            '/agentengine.internal.toolpod.v1.ToolPodService/RunModel',
-            agentengine_dot___internal_dot_wire_dot_toolpod__pb2.RunModelRequest.SerializeToString,
-            agentengine_dot___internal_dot_wire_dot_toolpod__pb2.RunModelResponse.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def RunTool(request_iterator,
+    def RunCalls(request_iterator,
             target,
             options=(),
             channel_credentials=None,
@@ -219,9 +176,9 @@ class ToolPodService:
         return grpc.experimental.stream_stream(
             request_iterator,
             target,
-            '/agentengine.internal.toolpod.v1.ToolPodService/RunTool',
-            agentengine_dot___internal_dot_wire_dot_toolpod__pb2.RunToolRequest.SerializeToString,
-            agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ToolReport.FromString,
+            '/agentengine.internal.toolpod.v1.ToolPodService/RunCalls',
+            agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ToPod.SerializeToString,
+            agentengine_dot___internal_dot_wire_dot_toolpod__pb2.FromPod.FromString,
             options,
             channel_credentials,
             insecure,

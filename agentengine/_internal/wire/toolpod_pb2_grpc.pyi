@@ -36,11 +36,10 @@ class ToolPodServiceStub:
     GetEnvironment: _grpc.UnaryUnaryMultiCallable[_toolpod_pb2.GetEnvironmentRequest, _toolpod_pb2.Environment]
     ListTools: _grpc.UnaryUnaryMultiCallable[_toolpod_pb2.ListToolsRequest, _toolpod_pb2.ListToolsResponse]
     """A server that is down or wrong gives FAILED_PRECONDITION, with a message that names it."""
-    RunModel: _grpc.UnaryStreamMultiCallable[_toolpod_pb2.RunModelRequest, _toolpod_pb2.RunModelResponse]
-    """A pod that lacks the model gives NOT_FOUND, and the engine tries another."""
-    RunTool: _grpc.StreamStreamMultiCallable[_toolpod_pb2.RunToolRequest, _toolpod_pb2.ToolReport]
-    """The engine offers a call, and acknowledges each report. A pod that lacks the tool gives NOT_FOUND
-    without claiming it. The call outlives the stream: reports then go to any engine's `ReportTool`.
+    RunCalls: _grpc.StreamStreamMultiCallable[_toolpod_pb2.ToPod, _toolpod_pb2.FromPod]
+    """One model or tool call after another. A pod declines a call by ending the stream with NOT_FOUND,
+    ABORTED or RESOURCE_EXHAUSTED, and the engine tries another. A tool call outlives the stream: its
+    reports then go to any engine's `ReportTool`.
     """
 
 @_typing.type_check_only
@@ -51,11 +50,10 @@ class ToolPodServiceAsyncStub(ToolPodServiceStub):
     GetEnvironment: _aio.UnaryUnaryMultiCallable[_toolpod_pb2.GetEnvironmentRequest, _toolpod_pb2.Environment]  # type: ignore[assignment]
     ListTools: _aio.UnaryUnaryMultiCallable[_toolpod_pb2.ListToolsRequest, _toolpod_pb2.ListToolsResponse]  # type: ignore[assignment]
     """A server that is down or wrong gives FAILED_PRECONDITION, with a message that names it."""
-    RunModel: _aio.UnaryStreamMultiCallable[_toolpod_pb2.RunModelRequest, _toolpod_pb2.RunModelResponse]  # type: ignore[assignment]
-    """A pod that lacks the model gives NOT_FOUND, and the engine tries another."""
-    RunTool: _aio.StreamStreamMultiCallable[_toolpod_pb2.RunToolRequest, _toolpod_pb2.ToolReport]  # type: ignore[assignment]
-    """The engine offers a call, and acknowledges each report. A pod that lacks the tool gives NOT_FOUND
-    without claiming it. The call outlives the stream: reports then go to any engine's `ReportTool`.
+    RunCalls: _aio.StreamStreamMultiCallable[_toolpod_pb2.ToPod, _toolpod_pb2.FromPod]  # type: ignore[assignment]
+    """One model or tool call after another. A pod declines a call by ending the stream with NOT_FOUND,
+    ABORTED or RESOURCE_EXHAUSTED, and the engine tries another. A tool call outlives the stream: its
+    reports then go to any engine's `ReportTool`.
     """
 
 class ToolPodServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -77,21 +75,14 @@ class ToolPodServiceServicer(metaclass=_abc_1.ABCMeta):
         """A server that is down or wrong gives FAILED_PRECONDITION, with a message that names it."""
 
     @_abc_1.abstractmethod
-    def RunModel(
+    def RunCalls(
         self,
-        request: _toolpod_pb2.RunModelRequest,
+        request_iterator: _MaybeAsyncIterator[_toolpod_pb2.ToPod],
         context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_toolpod_pb2.RunModelResponse], _abc.AsyncIterator[_toolpod_pb2.RunModelResponse]]:
-        """A pod that lacks the model gives NOT_FOUND, and the engine tries another."""
-
-    @_abc_1.abstractmethod
-    def RunTool(
-        self,
-        request_iterator: _MaybeAsyncIterator[_toolpod_pb2.RunToolRequest],
-        context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_toolpod_pb2.ToolReport], _abc.AsyncIterator[_toolpod_pb2.ToolReport]]:
-        """The engine offers a call, and acknowledges each report. A pod that lacks the tool gives NOT_FOUND
-        without claiming it. The call outlives the stream: reports then go to any engine's `ReportTool`.
+    ) -> _typing.Union[_abc.Iterator[_toolpod_pb2.FromPod], _abc.AsyncIterator[_toolpod_pb2.FromPod]]:
+        """One model or tool call after another. A pod declines a call by ending the stream with NOT_FOUND,
+        ABORTED or RESOURCE_EXHAUSTED, and the engine tries another. A tool call outlives the stream: its
+        reports then go to any engine's `ReportTool`.
         """
 
 def add_ToolPodServiceServicer_to_server(servicer: ToolPodServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

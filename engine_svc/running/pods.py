@@ -1,0 +1,43 @@
+"""A run's streams to tool pods. Each carries one call at a time, and is kept for the next."""
+
+import contextlib
+from collections.abc import Iterator
+
+import grpc
+
+from agentengine._internal.wire.toolpod_pb2 import FromPod, ToPod
+from engine_svc.backend import Backend
+
+PodStream = grpc.aio.StreamStreamCall[ToPod, FromPod]
+
+
+class Pods:
+    """Opening a stream costs as much as four messages. Runs, and calls side by side, still spread."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._idle: list[PodStream] = []
+
+    @property
+    def target(self) -> str:
+        return self._backend.toolpod_target
+
+    def expect_a_call(self) -> None:
+        """Open its stream while the runtime is still building the graph."""
+        self._idle = self._idle or [self._backend.toolpod.RunCalls()]
+
+    @contextlib.contextmanager
+    def stream(self) -> Iterator[PodStream]:
+        """The one used last, if there is one. It is kept only if the block ends well."""
+        self._idle = [each for each in self._idle if not each.done()]
+        stream = self._idle.pop() if self._idle else self._backend.toolpod.RunCalls()
+        try:
+            yield stream
+        except BaseException:
+            stream.cancel()
+            raise
+        self._idle.append(stream)
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().cancel()
