@@ -1,6 +1,7 @@
 """The same turn on the bare Runner, on us with each store, and on the peers."""
 
 import contextlib
+import functools
 import statistics
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
@@ -18,6 +19,7 @@ TURN, RATE, CPU = "A turn, one caller", "Turns a second, 32 callers", "CPU per t
 LONG, LONGER = "A turn after 400 items", "A turn after 4,000 items"
 UNITS = {TURN: "ms", RATE: "/s", CPU: "ms", LONG: "ms", LONGER: "ms"}
 TARGETS = {TURN: 1.7, RATE: 0.9, CPU: 1.7, LONG: 0.6}
+_SPELLS, _TURNS_A_SPELL = 5, 8
 
 # For each measure and system, what each round gave.
 Figures = dict[str, dict[str, list[float]]]
@@ -38,17 +40,34 @@ async def _after(http: aiohttp.ClientSession, system: System, items: int, times:
     return statistics.median(latencies)
 
 
-async def one_round(http: aiohttp.ClientSession, system: System) -> dict[str, float]:
-    async def turn(_: int = 0) -> object:
-        return await post(http, f"{system.url}/invoke", message="go")
+async def _turn(http: aiohttp.ClientSession, system: System, _: int = 0) -> object:
+    return await post(http, f"{system.url}/invoke", message="go")
 
-    await repeat(turn, 10, callers=2)
-    cpu = system.cpu_seconds()
-    latencies = [await milliseconds(turn()) for _ in range(40)]
-    figures = {CPU: (system.cpu_seconds() - cpu) * 1000 / len(latencies), TURN: statistics.median(latencies)}
-    figures[RATE] = 96_000 / await milliseconds(repeat(turn, 96, callers=32))
-    figures[LONG] = await _after(http, system, 400, times=5)
-    return figures | ({LONGER: await _after(http, system, 4000, times=3)} if system.store_url else {})
+
+async def one_caller(http: aiohttp.ClientSession, everyone: dict[str, System], figures: Figures) -> None:
+    """A few turns on each in turn, because a shared machine changes its speed from second to second."""
+    latencies: dict[str, list[float]] = defaultdict(list)
+    cpu: dict[str, float] = defaultdict(float)
+    for _ in range(_SPELLS):
+        for name, system in everyone.items():
+            await _turn(http, system)
+            before = system.cpu_seconds()
+            latencies[name] += [await milliseconds(_turn(http, system)) for _ in range(_TURNS_A_SPELL)]
+            cpu[name] += system.cpu_seconds() - before
+    for name, each in latencies.items():
+        figures[TURN][name].append(statistics.median(each))
+        figures[CPU][name].append(cpu[name] * 1000 / len(each))
+
+
+async def one_round(http: aiohttp.ClientSession, everyone: dict[str, System], figures: Figures) -> None:
+    await one_caller(http, everyone, figures)
+    for name, system in everyone.items():
+        crowd = repeat(functools.partial(_turn, http, system), 96, callers=32)
+        figures[RATE][name].append(96_000 / await milliseconds(crowd))
+    for name, system in everyone.items():
+        figures[LONG][name].append(await _after(http, system, 400, times=5))
+        if system.store_url:
+            figures[LONGER][name].append(await _after(http, system, 4000, times=3))
 
 
 def _results(figures: Figures, name: str, peers: list[str]) -> Iterator[Result]:
@@ -81,10 +100,10 @@ async def turns(http: aiohttp.ClientSession, provider: System, bare: System) -> 
         for role, size in first.resident_mb().items():
             yield Result(f"Idle {role}, MB resident", "after one turn", size, 200)
         everyone = {"Bare": bare, **ours, **peers}
+        for system in everyone.values():
+            await repeat(functools.partial(_turn, http, system), 20, callers=2)
         for _ in range(ROUNDS):
-            for name, system in everyone.items():
-                for measure, value in (await one_round(http, system)).items():
-                    figures[measure][name].append(value)
+            await one_round(http, everyone, figures)
     for name in everyone:
         for result in _results(figures, name, list(peers) if name in ours else []):
             yield result
