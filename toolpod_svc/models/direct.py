@@ -6,10 +6,11 @@ which skips the client's walk over the input and its validation of each event.
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, suppress
+from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import cast
 
+import aiohttp
 import httpx2
 import msgspec
 from agents import Model, OpenAIChatCompletionsModel, OpenAIResponsesModel
@@ -19,7 +20,7 @@ from agentengine._internal.wire.toolpod_pb2 import ModelOutput
 from toolpod_svc.models import sdk_private
 from toolpod_svc.models.chat_stream import ChatReader
 from toolpod_svc.models.failures import ProviderError, from_error_body
-from toolpod_svc.models.posting import Post, Poster
+from toolpod_svc.models.posting import Answer, Post, Poster
 from toolpod_svc.models.progress import Progress
 from toolpod_svc.models.request import ModelRequest, Send, prompt_cache_key
 from toolpod_svc.models.responses_stream import ResponsesReader
@@ -57,60 +58,50 @@ class DirectPath:
                 added = {"input": msgspec.Raw(input)}
             if wants_cache_key:
                 added["prompt_cache_key"] = prompt_cache_key(session_id)
-            response = await self._poster.send(post, msgspec.json.encode(added), progress)
-            try:
+            async with self._poster.send(post, msgspec.json.encode(added), progress) as answer:
                 reader = ChatReader(progress) if is_chat else ResponsesReader(progress)
-                return await _read(response, reader, progress)
-            finally:
-                await response.aclose()
+                return await _read(answer, reader, progress)
 
         return send
 
 
-async def _read(
-    response: httpx2.Response, reader: ChatReader | ResponsesReader, progress: Progress
-) -> ModelOutput:
-    if response.headers.get("content-type", "").startswith(("application/json", "text/html")):
-        raise await _not_a_stream(response)
+async def _read(answer: Answer, reader: ChatReader | ResponsesReader, progress: Progress) -> ModelOutput:
+    if answer.content_type.startswith(("application/json", "text/html")):
+        raise await _not_a_stream(answer)
     progress.heard()
-    async with (
-        aclosing(_chunks(response, progress)) as chunks,
-        aclosing(sdk_private.server_sent_events(chunks)) as events,
-    ):
-        try:
-            async for event in events:
-                if event.data.startswith("[DONE]") or (event.data and reader.feed(json.loads(event.data))):
-                    break
-            result = reader.result()
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
-            # The event is not quoted, since it may hold reasoning.
-            raise ProviderError(f"The provider sent a malformed event ({type(error).__name__}).") from None
-        await _drain(chunks, progress)
-    return result
+    events_in = sdk_private.event_decoder()
 
+    def is_last(data: str) -> bool:
+        return data.startswith("[DONE]") or bool(data and reader.feed(json.loads(data)))
 
-async def _chunks(response: httpx2.Response, progress: Progress) -> AsyncGenerator[bytes, None]:
-    async with aclosing(response.aiter_bytes()) as chunks:
-        async for chunk in chunks:
+    try:
+        async for chunk in answer.chunks:
             progress.heard()
-            yield chunk
+            if any(is_last(event.data) for event in events_in(chunk)):
+                break
+        result = reader.result()
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        # The event is not quoted, since it may hold reasoning.
+        raise ProviderError(f"The provider sent a malformed event ({type(error).__name__}).") from None
+    await _drain(answer.chunks, progress)
+    return result
 
 
 async def _drain(chunks: AsyncIterator[bytes], progress: Progress) -> None:
     """A connection is used again only if its response was read to the end."""
     progress.stop_clocks()
-    with suppress(TimeoutError, httpx2.HTTPError):
+    with suppress(TimeoutError, httpx2.HTTPError, aiohttp.ClientError):
         async with asyncio.timeout(_DRAIN_SECONDS):
             async for _ in chunks:
                 pass
 
 
-async def _not_a_stream(response: httpx2.Response) -> ProviderError:
+async def _not_a_stream(answer: Answer) -> ProviderError:
     with suppress(ValueError):
-        body = json.loads(await response.aread())
+        body = json.loads(b"".join([chunk async for chunk in answer.chunks]))
         if isinstance(body, dict) and body.get("error"):
             return from_error_body(body)
     return ProviderError(
-        f"The provider answered with {response.headers['content-type']}, not an event stream. "
+        f"The provider answered with {answer.content_type}, not an event stream. "
         "Check the base URL, and that the server can stream."
     )

@@ -5,6 +5,7 @@ import random
 import re
 from collections.abc import Mapping
 
+import aiohttp
 import httpx2
 import openai
 
@@ -103,7 +104,7 @@ def from_exception(error: Exception) -> ProviderError:
         address = error.request.url.netloc.decode()
         cause = describe(error.__cause__ or error).rstrip(": ")
         failure = ProviderError(f"The connection to {address} failed: {cause}", interrupted=True)
-    elif isinstance(error, httpx2.TransportError | ConnectionError | TimeoutError):
+    elif isinstance(error, httpx2.TransportError | aiohttp.ClientError | ConnectionError | TimeoutError):
         cause = describe(error).rstrip(": ")
         failure = ProviderError(f"The connection to the provider failed: {cause}", interrupted=True)
     elif isinstance(error, openai.APIError):

@@ -1,9 +1,9 @@
 """Everything in the model path that reaches into the private parts of `agents` and `openai`."""
 
 import copy
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn
 
 import httpx2
 from agents import Model, ModelSettings, OpenAIChatCompletionsModel
@@ -14,7 +14,7 @@ from agents.run_internal import prompt_cache_key
 from openai import APIStatusError, AsyncOpenAI
 from openai._base_client import AsyncHttpxClientWrapper, get_platform
 from openai._models import FinalRequestOptions
-from openai._streaming import ServerSentEvent, SSEDecoder
+from openai._streaming import ServerSentEvent, SSEDecoder, _SSELineDecoder
 
 __all__ = ["get_retry_after", "get_status_code"]
 
@@ -41,9 +41,12 @@ def default_http_client(client: AsyncOpenAI) -> httpx2.AsyncClient | None:
     return http if type(http) is AsyncHttpxClientWrapper or http is openai_provider._http_client else None
 
 
-def plain_settings(client: AsyncOpenAI) -> object:
+def plain_settings(client: AsyncOpenAI, http: httpx2.AsyncClient) -> object:
     """All that the client's requests depend on, or None if each one has to go through the client."""
     if type(client) is not AsyncOpenAI or any(getattr(client, name) is not None for name in _PER_REQUEST):
+        return None
+    has_proxy, has_hooks = http._mounts, any(http.event_hooks.values())
+    if has_proxy or has_hooks or client.base_url.userinfo:
         return None
     added = dict(client._custom_headers), dict(client._custom_query)
     return client.api_key, client.base_url, client.organization, client.project, client.timeout, added
@@ -105,8 +108,10 @@ def chat_messages(items: list[Any]) -> list[Any]:
     return Converter.items_to_messages(items)
 
 
-def server_sent_events(chunks: AsyncIterator[bytes]) -> AsyncGenerator[ServerSentEvent, None]:
-    return cast(AsyncGenerator[ServerSentEvent, None], SSEDecoder().aiter_bytes(chunks))
+def event_decoder() -> Callable[[bytes], Iterator[ServerSentEvent]]:
+    """It takes each chunk of a stream, and gives the events that the chunk completes."""
+    events, lines = SSEDecoder(), _SSELineDecoder()
+    return lambda chunk: events._decode_lines(lines.feed(chunk))
 
 
 def wants_prompt_cache_key(model: Model, settings: ModelSettings) -> bool:
