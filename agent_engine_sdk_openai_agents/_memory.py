@@ -51,7 +51,7 @@ class Memory:
         self, label: str, user_id: str | None = None, visibility: Visibility | None = None
     ) -> results.Fact | None:
         found = ask(user_id, asked.Get, among=among("semantic", visibility=visibility), name=label).found
-        return results.Fact.of(found[0], text=found[0].body.content) if found else None
+        return results.Fact._of(found[0], text=found[0].body.content) if found else None
 
     def save_episode(
         self,
@@ -105,7 +105,7 @@ class Memory:
     ) -> list[Chunk]:
         """Newest first."""
         episodes = among("episodic", visibility=visibility, session_id=session_id)
-        return [Chunk.of(each) for each in ask(user_id, asked.Latest, among=episodes, limit=limit).found]
+        return [Chunk._of(each) for each in ask(user_id, asked.Latest, among=episodes, limit=limit).found]
 
     def save_taxonomic(
         self,
@@ -145,7 +145,7 @@ class Memory:
     ) -> results.Term | None:
         terms = among("taxonomic", visibility=visibility, domain=domain)
         found = ask(user_id, asked.Get, among=terms, name=term).found
-        return results.Term.of(found[0], definition=found[0].body.content) if found else None
+        return results.Term._of(found[0], definition=found[0].body.content) if found else None
 
     def list_domains(self, visibility: Visibility | None = None) -> list[str]:
         return ask(None, asked.Domains, among=among("taxonomic", visibility=visibility)).domains
@@ -190,7 +190,7 @@ class Memory:
         """Only those that have all of `tags`."""
         procedures = among("procedural", visibility=visibility, tags=tags)
         return [
-            dataclasses.asdict(results.Procedure.of(each)) | {"similarity_score": each.score}
+            dataclasses.asdict(results.Procedure._of(each)) | {"similarity_score": each.score}
             for each in search(user_id, query, among=procedures, top_k=top_k)
         ]
 
@@ -199,7 +199,7 @@ class Memory:
     ) -> results.Procedure | None:
         procedures = among("procedural", visibility=visibility)
         found = ask(user_id, asked.Get, among=procedures, name=procedure_name).found
-        return results.Procedure.of(found[0]) if found else None
+        return results.Procedure._of(found[0]) if found else None
 
     def search(
         self,
@@ -262,4 +262,4 @@ def _save(
 def _chunks(
     query: str, user_id: str | None, which: dict[str, object], top_k: int, **more: object
 ) -> list[Chunk]:
-    return [Chunk.of(each) for each in search(user_id, query, among=which, top_k=top_k, **more)]
+    return [Chunk._of(each) for each in search(user_id, query, among=which, top_k=top_k, **more)]

@@ -53,7 +53,7 @@ class Chunk:
     metadata: dict[str, Any]
 
     @classmethod
-    def of(cls, found: Found) -> Self:
+    def _of(cls, found: Found) -> Self:
         metadata = found.body.metadata | found.body.details | {"visibility": found.visibility}
         return cls(found.id, found.body.content, found.kind, _time(found.updated_at), found.score, metadata)
 
@@ -75,7 +75,7 @@ class Record:
     updated_at: datetime
 
     @classmethod
-    def of(cls, found: Found, **more: Any) -> Self:
+    def _of(cls, found: Found, **more: Any) -> Self:
         created, updated = _time(found.created_at), _time(found.updated_at)
         owner, body = found.user_id or None, found.body
         return cls(

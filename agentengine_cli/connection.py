@@ -15,7 +15,7 @@ from typer import Option
 
 from agentengine._internal.errors import SetupError
 from agentengine._internal.settings import EngineSettings, setting
-from agentengine_cli.service_commands import flag, variable
+from agentengine_cli.service_commands import as_flags, flag, variable
 from agentengine_cli.terminal import note, one_line, say
 
 if TYPE_CHECKING:
@@ -71,18 +71,9 @@ def client_command(function: Callable[Concatenate[Connection, ...], int | None])
         except EngineError as error:
             raise SetupError(explain(engine, error)) from None
 
-    own = list(inspect.signature(function).parameters.values())[1:]
-    shared = [
-        inspect.Parameter(
-            each.name,
-            inspect.Parameter.KEYWORD_ONLY,
-            default=each.default,
-            annotation=Annotated[str, Option(envvar=variable(each.name), help=each.metadata["help"])],
-        )
-        for each in fields(Connection)
-    ]
-    command.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
-    command.__annotations__ = {each.name: each.annotation for each in (*own, *shared)}
+    _, *parameters = *inspect.signature(function).parameters.values(), *as_flags(Connection)
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {each.name: each.annotation for each in parameters}
     return command
 
 

@@ -1,12 +1,13 @@
 """`agentengine executions`."""
 
 import sys
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 from agentengine._internal.errors import SetupError
+from agentengine._internal.executions import OPEN, ExecutionStatus
 from agentengine_cli.connection import (
     AsJson,
     Connection,
@@ -28,14 +29,13 @@ executions = typer.Typer(help="Show, answer, retry and cancel turns.", no_args_i
 
 ExecutionId = Annotated[str, Argument(metavar="EXECUTION", help="As `executions list` shows it.")]
 NoWait = Annotated[bool, Option("--no-wait", help="Return at once, while the turn goes on.")]
-Status = Literal["pending", "running", "suspended", "completed", "error", "cancelled"]
 
 
 @executions.command("list")
 @client_command
 def list_executions(
     engine: Connection,
-    status: Annotated[Status | None, Option(help="Only those with this status.")] = None,
+    status: Annotated[ExecutionStatus | None, Option(help="Only those with this status.")] = None,
     session: Annotated[str, Option(help="Only this session's.")] = "",
     user_id: Annotated[str, Option(help="Only this user's.")] = "",
     limit: Limit = 20,
@@ -163,7 +163,7 @@ def retry(
 @client_command
 def cancel(engine: Connection, execution_id: ExecutionId, yes: Yes = False, as_json: AsJson = False) -> int:
     """Stop a running or suspended turn, and free its session."""
-    if engine.client.get_execution(execution_id).status in ("pending", "running", "suspended"):
+    if engine.client.get_execution(execution_id).status in OPEN:
         confirm(f"Cancel {execution_id}? It cannot be retried afterwards.", yes)
     cancelled = engine.client.cancel(execution_id)
     status = "cancelled" if cancelled else engine.client.get_execution(execution_id).status

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from rich.text import Text
 
+from agentengine._internal.executions import OPEN
 from agentengine.client import Activity, Execution
 from agentengine_cli.listings import labelled, wrapped
 from agentengine_cli.tables import (
@@ -22,7 +23,6 @@ from agentengine_cli.terminal import compact
 
 _WAITS = ("approval", "review")
 _WAIT_STATUSES = {"pending": "waiting", "completed": "approved"}
-_ENDED = ("completed", "error", "cancelled")
 _LONGEST_REMARK = 1000
 _FIGURES = f"{'STATUS':9}{GAP}{'TIME':>6}{GAP}{'TOKENS':>7}"
 
@@ -48,7 +48,7 @@ def say_execution(turn: Execution, activities: list[Activity] | None) -> None:
 
 def _summary(turn: Execution) -> Iterator[Text]:
     usage = turn.usage
-    took = f", took {duration(turn.updated_at - turn.created_at)}" if turn.status in _ENDED else ""
+    took = f", took {duration(turn.updated_at - turn.created_at)}" if turn.status not in OPEN else ""
     attempts = f", {turn.attempts} attempts" if turn.attempts > 1 else ""
     parts = {"in": usage.input_tokens, "cached": usage.cached_tokens, "out": usage.output_tokens}
     spent = ", ".join(f"{count:,} {name}" for name, count in parts.items() if count)
@@ -128,7 +128,7 @@ def _figures(turn: Execution, activity: Activity) -> list[Text]:
     status = activity.status
     if activity.kind in _WAITS:
         status = _WAIT_STATUSES.get(status, status)
-    ended = activity.ended_at or (None if turn.status in _ENDED else datetime.datetime.now(datetime.UTC))
+    ended = activity.ended_at or (datetime.datetime.now(datetime.UTC) if turn.status in OPEN else None)
     took = duration(ended - activity.started_at) if activity.started_at and ended else ""
     tokens = f"{activity.usage.total_tokens:,}" if activity.usage else ""
     return [fitted(status_cell(status), 9), Text(f"{took:>6}"), Text(f"{tokens:>7}")]

@@ -12,6 +12,7 @@ from typing import Any
 from google.protobuf import json_format
 
 from agentengine._internal.errors import SetupError
+from agentengine._internal.executions import ACTIVE
 from agentengine.client import Execution, errors
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine_cli import outcomes, waits
@@ -46,7 +47,7 @@ class _Talk:
     def _cancel_running_turn(self) -> bool:
         with contextlib.suppress(errors.EngineError), self.engine.open(timeout=10, retry_seconds=0) as hasty:
             for turn in hasty.list_executions(session_id=self.session_id, user_id=self.user_id).page(1).items:
-                return turn.status in ("pending", "running") and hasty.cancel(turn.execution_id)
+                return turn.status in ACTIVE and hasty.cancel(turn.execution_id)
         return False
 
     def latest(self) -> Execution | None:

@@ -5,6 +5,7 @@ import json
 import logging
 from collections.abc import Callable
 
+from agentengine._internal.executions import ACTIVE, OPEN
 from agentengine.client import Execution, Stream, errors
 from agentengine_cli.connection import Connection, say_json
 from agentengine_cli.terminal import note, one_line, say
@@ -91,14 +92,14 @@ def say_next_steps(engine: Connection, turn: Execution, gap: bool = False) -> No
     def offer(purpose: str, verb: str, *more: str) -> None:
         note(f"{purpose}:\n  {engine.command('executions', verb, turn.execution_id, *more)}")
 
-    if gap and (turn.status in ("pending", "running", "suspended") or _can_be_retried(engine, turn)):
+    if gap and (turn.status in OPEN or _can_be_retried(engine, turn)):
         say("")
     for wait in turn.interrupts:
         with contextlib.suppress(errors.PermissionDenied):
             wait = with_what_it_holds(engine.client, wait)
         say_wait(wait)
         offer("To approve (or reject, with --reject)", "answer", wait.id, "--approve")
-    if turn.status in ("pending", "running"):
+    if turn.status in ACTIVE:
         offer("The turn goes on. To follow it", "watch")
     elif _can_be_retried(engine, turn):
         if any(each.status == "unknown" for each in turn.completed_tool_calls):

@@ -18,16 +18,17 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from agentengine._internal.errors import SetupError
+from agentengine._internal.executions import ID_PATTERN
 from agentengine._internal.manifest import load_manifest
 from agentengine._internal.recordings import Recording, parse_recording
 from agentengine.client import errors
+from agentengine_cli.as_runtime import become_runtime
 from agentengine_cli.connection import Connection, say_json
-from agentengine_cli.environments import split_environment
 from agentengine_cli.replay_verdicts import Verdict, judge
 from agentengine_cli.terminal import note, one_line, say
 from runtime_svc.replaying import LocalRuntime
 
-_ID = re.compile(r"[A-Za-z0-9_-]{1,128}")
+_ID = re.compile(ID_PATTERN)
 
 # An execution's id, or a recording's file.
 Source = str | Path
@@ -73,14 +74,10 @@ def _sources(name: str) -> list[Source]:
 
 
 def load_runtime(directory: Path) -> LocalRuntime:
-    """The app sees what it would see in the runtime."""
     manifest = load_manifest(directory)
     for warning in manifest.warnings:
         note(f"Warning: {warning}")
-    environment = split_environment(directory, manifest, os.environ)["runtime"]
-    os.environ.clear()
-    os.environ.update(environment)
-    os.chdir(directory)
+    become_runtime(directory, manifest)
     # The report gives each failure.
     logging.getLogger("runtime_svc").setLevel(logging.ERROR)
     return LocalRuntime(directory, manifest)

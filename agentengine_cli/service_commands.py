@@ -33,7 +33,13 @@ def service_command(package: str, settings_type: type[Any]) -> Callable[..., Non
         settings = settings_type(**values)
         run_service(package.removesuffix("_svc"), settings.log_format, lambda: service.serve(settings))
 
-    parameters = [
+    command.__signature__ = inspect.Signature(as_flags(settings_type))  # type: ignore[attr-defined]
+    return command
+
+
+def as_flags(settings_type: type[Any]) -> list[inspect.Parameter]:
+    """A command's parameter for each field of a dataclass."""
+    return [
         inspect.Parameter(
             field.name,
             inspect.Parameter.KEYWORD_ONLY,
@@ -47,5 +53,3 @@ def service_command(package: str, settings_type: type[Any]) -> Callable[..., Non
         )
         for field in dataclasses.fields(settings_type)
     ]
-    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    return command

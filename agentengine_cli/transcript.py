@@ -3,7 +3,7 @@
 import sys
 
 from agentengine.client import Event
-from agentengine_cli.terminal import compact, note, one_line, plain, say
+from agentengine_cli.terminal import compact, exact, note, one_line, plain, say
 
 _SHOWN_ARGUMENTS = 200
 
@@ -20,7 +20,7 @@ class Transcript:
         elif remark := _remark(event):
             self.end_line()
             self._answer_streamed = False
-            note(f"[{one_line(remark)}]")
+            note(f"[{exact(remark)}]")
         elif event.execution and event.execution.response and not self._answer_streamed:
             # An agent with output guardrails streams nothing.
             self._text(event.execution.response)

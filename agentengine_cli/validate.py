@@ -1,10 +1,9 @@
 """`agentengine agent validate`."""
 
-import os
 from pathlib import Path
 
 from agentengine._internal.manifest import load_manifest
-from agentengine_cli.environments import split_environment
+from agentengine_cli.as_runtime import become_runtime
 from agentengine_cli.local_services import POLICY_FILE
 from agentengine_cli.terminal import note, say
 from engine_svc.policies.document import read_file
@@ -17,9 +16,7 @@ def validate_command(directory: Path) -> None:
         note(f"Warning: {warning}")
     if (directory / POLICY_FILE).exists():
         read_file(directory / POLICY_FILE)
-    # The app sees what it would see in the runtime.
-    os.environ.update(split_environment(directory, manifest, os.environ)["runtime"])
-    os.chdir(directory)
+    become_runtime(directory, manifest)
 
     from runtime_svc.validation import validate_app
 

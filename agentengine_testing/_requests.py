@@ -14,7 +14,7 @@ class ProviderRequest:
     headers: Mapping[str, str]
     body: dict[str, Any]
     # The same for requests that share a connection.
-    client_port: int
+    _client_port: int
 
     @property
     def instructions(self) -> str:

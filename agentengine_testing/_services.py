@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from agentengine._internal.errors import SetupError
+from agentengine._internal.executions import ACTIVE, OPEN
 from agentengine._internal.manifest import load_manifest
 from agentengine._internal.placeholders import placeholder
 from agentengine.client import Client
@@ -47,9 +48,9 @@ class AppServices(LocalServices):
         with self._client() as client:
             turns = list(client.list_executions())
             for turn in turns:
-                if turn.status in ("pending", "running", "suspended"):
+                if turn.status in OPEN:
                     client.cancel(turn.execution_id)
-            if any(turn.status in ("pending", "running", "cancelled") for turn in turns):
+            if any(turn.status in (*ACTIVE, "cancelled") for turn in turns):
                 # A tool could still be running, and a request on its way would take the next test's step.
                 self.kill("toolpod")
             for session in list(client.list_sessions()):

@@ -1,15 +1,13 @@
 """The public API's messages as the HTTP front writes them. The command line's `--json` prints the same."""
 
-from collections.abc import Sized
 from typing import Any
 
 import msgspec
 from google.protobuf.message import Message
 
 from agentengine._internal import http_types as shape
-from agentengine._internal.recordings import Recording, parse_recording
 from agentengine.v1 import agent_service_pb2 as api
-from agentengine.v1.memory_service_pb2 import ListMemoriesResponse, Memory
+from agentengine.v1.memory_service_pb2 import Memory
 
 Json = dict[str, Any]
 
@@ -28,6 +26,8 @@ REVIEW_SCHEMA: Json = {
 
 
 def status_name(status: api.ExecutionStatus.ValueType) -> str:
+    if not status or status not in api.ExecutionStatus.values():
+        return "unknown"  # one that a later engine has added
     return api.ExecutionStatus.Name(status).removeprefix("EXECUTION_STATUS_").lower()
 
 
@@ -35,12 +35,8 @@ def _time(message: Message, name: str) -> str | None:
     return getattr(message, name).ToJsonString() if message.HasField(name) else None
 
 
-def _parsed(text: str) -> Any:
+def parsed(text: str) -> Any:
     return msgspec.json.decode(text) if text else None
-
-
-def _page(entries: Sized, token: str) -> shape.Page:
-    return {"success": True, "count": len(entries), "next_page_token": token}
 
 
 def _usage(usage: api.Usage) -> shape.Usage:
@@ -54,13 +50,13 @@ def _usage(usage: api.Usage) -> shape.Usage:
 
 
 def _tool_call(call: api.ToolCall) -> shape.ToolCall:
-    return {"name": call.name, "args": _parsed(call.args_json), "call_id": call.call_id}
+    return {"name": call.name, "args": parsed(call.args_json), "call_id": call.call_id}
 
 
 def _completed_call(ran: api.CompletedToolCall) -> shape.CompletedToolCall:
     shown: shape.CompletedToolCall = {
         "name": ran.call.name,
-        "args": _parsed(ran.call.args_json),
+        "args": parsed(ran.call.args_json),
         "call_id": ran.call.call_id,
         "status": ran.status,
         "result": ran.result,
@@ -164,7 +160,7 @@ def _event_parts(kind: str, event: api.Event) -> tuple[str, shape.EventMetadata]
                 "source": event.tool_call.source,
                 "tool_name": event.tool_call.call.name,
                 "tool_call_id": event.tool_call.call.call_id,
-                "args": _parsed(event.tool_call.call.args_json),
+                "args": parsed(event.tool_call.call.args_json),
             }
         case "tool_result":
             return "", {
@@ -203,8 +199,8 @@ def activity_json(activity: api.Activity) -> shape.Activity:
         "agent": activity.agent,
         "status": activity.status,
         "tries": activity.tries,
-        "input": _parsed(activity.input_json),
-        "output": _parsed(activity.output_json),
+        "input": parsed(activity.input_json),
+        "output": parsed(activity.output_json),
         "usage": _usage(activity.usage) if activity.HasField("usage") else None,
         "started_at": _time(activity, "started_at"),
         "ended_at": _time(activity, "ended_at"),
@@ -238,8 +234,8 @@ def memory_json(memory: Memory) -> shape.Memory:
         "user_id": memory.user_id,
         "visibility": memory.visibility,
         "content": memory.content,
-        "details": _parsed(memory.details_json),
-        "metadata": _parsed(memory.metadata_json),
+        "details": parsed(memory.details_json),
+        "metadata": parsed(memory.metadata_json),
         "embedding_model": memory.embedding_model or None,
         "created_at": _time(memory, "created_at"),
         "updated_at": _time(memory, "updated_at"),
@@ -256,79 +252,9 @@ def message_json(message: api.Message) -> shape.Message:
     }
     if message.tool_calls:
         shown["tool_calls"] = [
-            {"id": each.call_id, "name": each.name, "args": _parsed(each.args_json)}
+            {"id": each.call_id, "name": each.name, "args": parsed(each.args_json)}
             for each in message.tool_calls
         ]
     if message.role == "tool":
         shown["tool_call_id"], shown["name"] = message.tool_call_id, message.name
     return shown
-
-
-# Whole responses, where they are more than one of the above.
-
-
-def success_json(response: Message) -> shape.Success:
-    return {"success": True}
-
-
-def apps_json(listed: api.ListAppsResponse) -> shape.Apps:
-    return {
-        "success": True,
-        "apps": [{"name": each.name, "ready": each.ready} for each in listed.apps],
-        "caller": listed.caller,
-        "permissions": list(listed.permissions),
-    }
-
-
-def one_execution_json(execution: api.Execution) -> shape.ExecutionResponse:
-    return {"success": True, "execution": execution_json(execution)}
-
-
-def one_interrupt_json(interrupt: api.Interrupt) -> shape.InterruptResponse:
-    return {"success": True, "interrupt": interrupt_json(interrupt)}
-
-
-def cancellation_json(result: api.CancelExecutionResponse) -> shape.Cancellation:
-    status = status_name(result.status)
-    return {"execution_id": result.execution_id, "cancelled": result.cancelled, "status": status}
-
-
-def branch_json(session: api.Session) -> shape.Branch:
-    return {"success": True, **session_json(session)}
-
-
-def deleted_user_json(result: api.DeleteUserResponse) -> shape.DeletedUser:
-    return {
-        "success": True,
-        "deleted_sessions": result.deleted_sessions,
-        "deleted_memories": result.deleted_memories,
-    }
-
-
-def executions_json(page: api.ListExecutionsResponse) -> shape.ExecutionPage:
-    entries = list(map(execution_json, page.executions))
-    return {**_page(entries, page.next_page_token), "executions": entries}
-
-
-def activities_json(page: api.ListActivitiesResponse) -> shape.ActivityPage:
-    entries = list(map(activity_json, page.activities))
-    return {**_page(entries, page.next_page_token), "activities": entries}
-
-
-def recording_json(export: api.ExportExecutionResponse) -> Recording:
-    return parse_recording(export.recording_json)
-
-
-def sessions_json(page: api.ListSessionsResponse) -> shape.SessionPage:
-    entries = list(map(session_json, page.sessions))
-    return {**_page(entries, page.next_page_token), "sessions": entries}
-
-
-def messages_json(page: api.GetHistoryResponse) -> shape.MessagePage:
-    entries = list(map(message_json, page.messages))
-    return {**_page(entries, page.next_page_token), "messages": entries}
-
-
-def memories_json(page: ListMemoriesResponse) -> shape.MemoryPage:
-    entries = list(map(memory_json, page.memories))
-    return {**_page(entries, page.next_page_token), "memories": entries}

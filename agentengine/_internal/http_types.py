@@ -1,11 +1,13 @@
 """The JSON that the HTTP front writes. Its OpenAPI description is made from these types."""
 
-from typing import Annotated, Any, NotRequired, TypedDict
+from typing import Annotated, Any, NotRequired, TypedDict, get_args
 
 from msgspec import Meta
 
+from agentengine._internal.executions import ExecutionStatus
+
 Time = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
-Status = Annotated[str, Meta(description="pending, running, suspended, completed, error or cancelled.")]
+Status = Annotated[str, Meta(description=f"One of {', '.join(get_args(ExecutionStatus))}.")]
 JsonSchema = Annotated[dict[str, Any], Meta(description="A JSON Schema.")]
 
 

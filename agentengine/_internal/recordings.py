@@ -9,6 +9,8 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from agentengine._internal.executions import ExecutionStatus
+
 FORMAT = 1
 
 
@@ -43,7 +45,7 @@ class Recording(Struct):
     session_id: str
     app: str
     app_version: str
-    status: Literal["pending", "running", "suspended", "completed", "error", "cancelled"]
+    status: ExecutionStatus
     error_code: str
     error: str
     message: str

@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Mapping
 from typing import Any, Self
 
+from agentengine._internal.executions import ACTIVE, ExecutionStatus
 from agentengine._internal.http_shapes import answer_json
 from agentengine._internal.policy_shapes import policies_json
 from agentengine.client import _requests, errors
@@ -15,7 +16,7 @@ from agentengine.client._listing import AsyncListing
 from agentengine.client._records import Access, Activity, App, Erased, Memory, Message, Session
 from agentengine.client._requests import Json, checked
 from agentengine.client._stream import AsyncStream
-from agentengine.client._turns import Execution, Interrupt, Status
+from agentengine.client._turns import Execution, Interrupt
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine.v1 import memory_service_pb2 as memory_api
 from agentengine.v1 import policy_service_pb2 as policy_api
@@ -97,7 +98,7 @@ class AsyncClient:
     async def wait(self, execution_id: str, *, user_id: str = "") -> Execution:
         """Wait until a turn has ended or suspended."""
         turn = await self.get_execution(execution_id, user_id=user_id)
-        if turn.status in ("pending", "running"):
+        if turn.status in ACTIVE:
             return await self.watch(execution_id, user_id=user_id).result()
         return unless_failed(turn)
 
@@ -184,7 +185,7 @@ class AsyncClient:
         return Interrupt._of(await self._link.call("GetInterrupt", request), execution_id)
 
     def list_executions(
-        self, *, status: Status | None = None, session_id: str = "", user_id: str = ""
+        self, *, status: ExecutionStatus | None = None, session_id: str = "", user_id: str = ""
     ) -> AsyncListing[Execution]:
         """Newest first."""
         filters = {"session_id": session_id, "user_id": user_id, "app": self._link.app}

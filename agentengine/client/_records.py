@@ -5,7 +5,8 @@ from datetime import datetime
 from typing import Any, Self
 
 from agentengine._internal import http_shapes
-from agentengine.client._results import Result, ShapedResult, parsed, time_of
+from agentengine._internal.http_shapes import parsed
+from agentengine.client._results import Result, ShapedResult, time_of
 from agentengine.client._turns import ToolCall, Usage
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine.v1 import memory_service_pb2 as memory_api

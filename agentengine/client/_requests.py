@@ -9,8 +9,8 @@ from google.protobuf import json_format
 from google.protobuf.message import Message
 
 from agentengine._internal import json_values
+from agentengine._internal.executions import ExecutionStatus
 from agentengine.client import errors
-from agentengine.client._turns import Status
 from agentengine.v1 import agent_service_pb2 as api
 
 M = TypeVar("M", bound=Message)
@@ -65,6 +65,6 @@ def invocation(
 
 
 def status_value(status: str | None) -> str | None:
-    if status and status not in get_args(Status):
-        raise errors.InvalidRequest(f"{status!a} is no status. Use one of {', '.join(get_args(Status))}.")
+    if status and status not in (known := get_args(ExecutionStatus)):
+        raise errors.InvalidRequest(f"{status!a} is no status. Use one of {', '.join(known)}.")
     return f"EXECUTION_STATUS_{status.upper()}" if status else None

@@ -2,7 +2,6 @@
 
 import dataclasses
 import datetime
-import json
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
@@ -32,10 +31,6 @@ class ShapedResult(Result):
     def to_dict(self) -> dict[str, Any]:
         """As the HTTP API gives it, ready for `json.dumps`."""
         return dict(type(self)._shape(self._message))
-
-
-def parsed(text: str) -> Any:
-    return json.loads(text) if text else None
 
 
 def time_of(message: Message, name: str) -> datetime.datetime | None:

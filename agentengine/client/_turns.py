@@ -5,10 +5,10 @@ from datetime import datetime
 from typing import Any, Literal, Self
 
 from agentengine._internal import http_shapes
-from agentengine.client._results import Result, ShapedResult, parsed, time_of
+from agentengine._internal.executions import ExecutionStatus
+from agentengine._internal.http_shapes import parsed
+from agentengine.client._results import Result, ShapedResult, time_of
 from agentengine.v1 import agent_service_pb2 as api
-
-Status = Literal["pending", "running", "suspended", "completed", "error", "cancelled"]
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Execution(ShapedResult):
 
     execution_id: str
     session_id: str
-    status: Status | Literal["unknown"]
+    status: ExecutionStatus | Literal["unknown"]
     response: str
     interrupts: tuple[Interrupt, ...]
     error: str
@@ -112,10 +112,9 @@ class Execution(ShapedResult):
 
     @classmethod
     def _of(cls, turn: api.Execution) -> Self:
-        known = turn.status and turn.status in api.ExecutionStatus.values()
         return cls._from(
             turn,
-            status=http_shapes.status_name(turn.status) if known else "unknown",
+            status=http_shapes.status_name(turn.status),
             interrupts=tuple(Interrupt._of(each, turn.execution_id) for each in turn.interrupts),
             completed_tool_calls=tuple(
                 CompletedToolCall._from(each, call=ToolCall._of(each.call))

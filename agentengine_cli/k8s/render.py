@@ -1,7 +1,6 @@
 """`agentengine k8s render`."""
 
 import contextlib
-import os
 import re
 import sys
 import textwrap
@@ -10,7 +9,7 @@ from pathlib import Path
 import yaml
 
 from agentengine._internal.manifest import Manifest, load_manifest
-from agentengine_cli.environments import split_environment
+from agentengine_cli.as_runtime import become_runtime
 from agentengine_cli.k8s.commands import AllowList
 from agentengine_cli.k8s.egress import plan_egress
 from agentengine_cli.k8s.network import policies
@@ -67,11 +66,10 @@ def render_command(
 
 
 def _name_in_code(directory: Path, manifest: Manifest) -> str:
-    # The app sees what it would see in the runtime.
-    os.environ.update(split_environment(directory, manifest, os.environ)["runtime"])
+    become_runtime(directory, manifest)
     from agent_engine_sdk_openai_agents._loader import load_app
 
-    with contextlib.chdir(directory), contextlib.redirect_stdout(sys.stderr):
+    with contextlib.redirect_stdout(sys.stderr):
         return load_app(directory, manifest, "aer").name
 
 

@@ -12,7 +12,7 @@ from google.protobuf.descriptor import MethodDescriptor
 from agentengine._internal import http_shapes as shapes
 from agentengine.v1 import agent_service_pb2, memory_service_pb2, policy_service_pb2
 from engine_svc.access.callers import Caller, Needs
-from engine_svc.fronts import grpc_requests, http_policies, http_requests
+from engine_svc.fronts import grpc_requests, http_policies, http_requests, http_responses
 from engine_svc.fronts.http_requests import Reading
 from engine_svc.operations import Operations
 from engine_svc.policies import document
@@ -97,7 +97,7 @@ def endpoints(do: Operations) -> list[Endpoint]:
             _ANY_TOKEN,
             do.executions.get,
             [f"GET {_EXECUTION}"],
-            shapes.one_execution_json,
+            http_responses.one_execution_json,
         ),
         Endpoint(
             "ListExecutions",
@@ -105,7 +105,7 @@ def endpoints(do: Operations) -> list[Endpoint]:
             _ANY_TOKEN,
             do.executions.list,
             ["GET /api/v1/executions"],
-            shapes.executions_json,
+            http_responses.executions_json,
         ),
         Endpoint(
             "ListActivities",
@@ -113,7 +113,7 @@ def endpoints(do: Operations) -> list[Endpoint]:
             _ADMIN,
             do.executions.activities,
             [f"GET {_EXECUTION}/activities"],
-            shapes.activities_json,
+            http_responses.activities_json,
         ),
         Endpoint(
             "ExportExecution",
@@ -121,7 +121,7 @@ def endpoints(do: Operations) -> list[Endpoint]:
             _ADMIN,
             do.exports.export,
             [f"GET {_EXECUTION}/recording"],
-            shapes.recording_json,
+            http_responses.recording_json,
         ),
         Endpoint(
             "CancelExecution",
@@ -129,7 +129,7 @@ def endpoints(do: Operations) -> list[Endpoint]:
             _INVOKE,
             do.steering.cancel,
             [f"POST {_EXECUTION}/cancel"],
-            shapes.cancellation_json,
+            http_responses.cancellation_json,
         ),
         Endpoint(
             "RetryExecution",
@@ -145,7 +145,7 @@ def endpoints(do: Operations) -> list[Endpoint]:
             _ANY_TOKEN,
             do.steering.get_interrupt,
             [f"GET {_EXECUTION}/interrupts/{{interrupt_id}}"],
-            shapes.one_interrupt_json,
+            http_responses.one_interrupt_json,
         ),
         Endpoint(
             "AnswerInterrupt",
@@ -163,7 +163,7 @@ def endpoints(do: Operations) -> list[Endpoint]:
             _INVOKE,
             do.sessions.list,
             ["GET /api/v1/sessions"],
-            shapes.sessions_json,
+            http_responses.sessions_json,
         ),
         Endpoint(
             "GetHistory",
@@ -171,7 +171,7 @@ def endpoints(do: Operations) -> list[Endpoint]:
             _INVOKE,
             do.sessions.history,
             [f"GET {_SESSION}/messages"],
-            shapes.messages_json,
+            http_responses.messages_json,
         ),
         Endpoint(
             "BranchSession",
@@ -179,7 +179,7 @@ def endpoints(do: Operations) -> list[Endpoint]:
             _INVOKE,
             do.sessions.branch,
             [f"POST {_SESSION}/branches"],
-            shapes.branch_json,
+            http_responses.branch_json,
         ),
         Endpoint(
             "DeleteSession",
@@ -187,7 +187,7 @@ def endpoints(do: Operations) -> list[Endpoint]:
             _ADMIN,
             do.sessions.delete,
             [f"DELETE {_SESSION}"],
-            shapes.success_json,
+            http_responses.success_json,
         ),
         Endpoint(
             "DeleteUser",
@@ -195,7 +195,7 @@ def endpoints(do: Operations) -> list[Endpoint]:
             _PROJECT_ADMIN,
             lambda request, _: do.sessions.delete_user(request),
             ["DELETE /api/v1/users/{user_id:path}"],
-            shapes.deleted_user_json,
+            http_responses.deleted_user_json,
         ),
         Endpoint(
             "ListApps",
@@ -203,7 +203,7 @@ def endpoints(do: Operations) -> list[Endpoint]:
             _ANY_TOKEN,
             do.list_apps,
             ["GET /api/v1/apps"],
-            shapes.apps_json,
+            http_responses.apps_json,
         ),
         Endpoint(
             "ListMemories",
@@ -211,7 +211,7 @@ def endpoints(do: Operations) -> list[Endpoint]:
             _PROJECT_ADMIN,
             lambda request, _: do.memories.list(request),
             ["GET /api/v1/memories"],
-            shapes.memories_json,
+            http_responses.memories_json,
         ),
         Endpoint(
             "DeleteMemory",
@@ -219,7 +219,7 @@ def endpoints(do: Operations) -> list[Endpoint]:
             _PROJECT_ADMIN,
             lambda request, _: do.memories.delete(request),
             ["DELETE /api/v1/memories/{id}"],
-            shapes.success_json,
+            http_responses.success_json,
         ),
         Endpoint(
             "GetPolicies",

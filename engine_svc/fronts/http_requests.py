@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from google.protobuf import message_factory
 from google.protobuf.descriptor import FieldDescriptor, MethodDescriptor
@@ -11,6 +11,7 @@ from msgspec import Meta, Struct, defstruct
 from msgspec.structs import asdict
 from starlette.datastructures import Headers
 
+from agentengine._internal.executions import ID_PATTERN, ExecutionStatus
 from agentengine._internal.http_shapes import APPROVAL_SCHEMA, REVIEW_SCHEMA
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.operations import lookup, paging, views
@@ -23,7 +24,7 @@ def _text(description: str, **described: object) -> Any:
     return Annotated[str, Meta(description=description, extra_json_schema=described)]
 
 
-_ID = f"^({lookup.ID_PATTERN})?$"
+_ID = f"^({ID_PATTERN})?$"
 _LABEL = f"^{lookup.LABEL_PATTERN}$"
 _ANSWER_SCHEMA = {"anyOf": [APPROVAL_SCHEMA, REVIEW_SCHEMA]}
 _KEY_HEADER = {
@@ -38,7 +39,7 @@ PARAMETERS: dict[str, Any] = {
     "user_id": _text(
         "A list is of this user's. Otherwise, naming anyone but the owner is denied.", pattern=_LABEL
     ),
-    "status": Literal["pending", "running", "suspended", "completed", "error", "cancelled"],
+    "status": ExecutionStatus,
     "limit": Annotated[
         paging.Count,
         Meta(description="The most entries in a page.", extra_json_schema={"maximum": paging.MAX_PAGE_SIZE}),
@@ -163,7 +164,7 @@ INVOKE = Reading(
     _invocation,
     body=_body("InvokeBody", ["message", "resume_map", "session_id", "user_id", "app", "context", "wait"]),
     headers={
-        "X-Session-ID": _text("The same as session_id.", pattern=f"^{lookup.ID_PATTERN}$"),
+        "X-Session-ID": _text("The same as session_id.", pattern=f"^{ID_PATTERN}$"),
         **_KEY_HEADER,
     },
 )

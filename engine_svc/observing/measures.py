@@ -1,12 +1,13 @@
 """The engine's metrics. No label takes its value from a user or a model."""
 
 from agentengine._internal.errors import RequestCode
+from agentengine._internal.executions import ACTIVE
 from agentengine._internal.settings import EngineSettings
 from agentengine._internal.telemetry.metrics import Metric
 from agentengine._internal.telemetry.tracing import PROVIDER
 from engine_svc.running.capacity import Capacity
 from engine_svc.store.database import Database
-from engine_svc.store.records import ACTIVE, Activity, Execution, now
+from engine_svc.store.records import Activity, Execution, now
 
 # The first and the last are the bounds that the GenAI conventions advise.
 _CALL_SECONDS = [0.01 * 2**power for power in range(14)]

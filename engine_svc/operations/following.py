@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass
 
 from agentengine._internal.errors import RequestCode, RequestError
+from agentengine._internal.executions import ACTIVE
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.operations import views
 from engine_svc.operations.lookup import execution_of, invalid
@@ -13,7 +14,7 @@ from engine_svc.operations.reader import Reader
 from engine_svc.running.owner import Owner
 from engine_svc.running.run import Run
 from engine_svc.store.database import Database
-from engine_svc.store.records import ACTIVE, Event, Execution, find
+from engine_svc.store.records import Event, Execution, find
 from engine_svc.transcript import read_transcript
 
 _POLL_SECONDS = 0.2

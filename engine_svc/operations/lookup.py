@@ -4,11 +4,11 @@ import re
 from typing import Protocol
 
 from agentengine._internal.errors import RequestCode, RequestError
+from agentengine._internal.executions import ID_PATTERN
 from engine_svc.access.callers import Caller
 from engine_svc.store.database import Database
 from engine_svc.store.records import Execution, Session, find
 
-ID_PATTERN = r"[A-Za-z0-9_-]{1,128}"
 LABEL_PATTERN = r"[^\x00-\x1f\x7f]{0,256}"
 _ID, _LABEL = re.compile(ID_PATTERN), re.compile(LABEL_PATTERN)
 

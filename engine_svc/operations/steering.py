@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from agentengine._internal.errors import FailureCode, RequestCode, RequestError
+from agentengine._internal.executions import OPEN
 from agentengine._internal.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
@@ -14,7 +15,7 @@ from engine_svc.policies import reviews
 from engine_svc.running.owner import Owner
 from engine_svc.store import changes
 from engine_svc.store.database import Database, Statement
-from engine_svc.store.records import ACTIVE, Activity, Execution
+from engine_svc.store.records import Activity, Execution
 from engine_svc.transcript import Transcript, read_transcript
 
 
@@ -120,7 +121,7 @@ class Steering:
     ) -> api.CancelExecutionResponse:
         while True:
             execution = await lookup.execution_for(self._db, request, caller)
-            if execution.status not in (*ACTIVE, "suspended"):
+            if execution.status not in OPEN:
                 return api.CancelExecutionResponse(
                     execution_id=execution.id,
                     cancelled=execution.status == "cancelled",

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 import msgspec
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from agentengine._internal.executions import OPEN
 from agentengine._internal.items import Item, message_text
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.policies import reviews
 from engine_svc.store.database import Database
-from engine_svc.store.records import ACTIVE, WAITS, Activity, Execution, Session, Turn, digest, find, select
+from engine_svc.store.records import WAITS, Activity, Execution, Session, Turn, digest, find, select
 
 REDACTED = "[REDACTED]"
 
@@ -107,7 +108,7 @@ async def _activities(db: Database, record: Execution, condition: str) -> list[A
 
 def _status(activity: Activity, record: Execution) -> str:
     """What is left open when a turn ends is shown as what it came to."""
-    if record.status in (*ACTIVE, "suspended"):
+    if record.status in OPEN:
         return activity.status
     if activity.status == "pending":
         return "unknown" if activity.kind == "tool" and activity.started_at else "skipped"

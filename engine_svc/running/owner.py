@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 
 from agentengine._internal.errors import FailureCode, RequestCode, RequestError
+from agentengine._internal.executions import ACTIVE
 from agentengine._internal.settings import EngineSettings
 from agentengine._internal.telemetry import logs
 from engine_svc.apps import Apps, not_served
@@ -19,7 +20,7 @@ from engine_svc.running.lease import Lease
 from engine_svc.running.run import Host, Run
 from engine_svc.store import changes
 from engine_svc.store.database import Database, Statement, StoreUnavailable
-from engine_svc.store.records import ACTIVE, Execution, Session, WholeExecution, find, now, select
+from engine_svc.store.records import Execution, Session, WholeExecution, find, now, select
 from engine_svc.transcript import Transcript, read_transcript
 
 log = logging.getLogger(__name__)

@@ -5,9 +5,10 @@ An execution's id stands for its activities, events and receipts too, and a sess
 
 import msgspec
 
+from agentengine._internal.executions import ACTIVE, ExecutionStatus
 from agentengine._internal.items import STATE_PROPERTY
 from engine_svc.store.database import Statement, required, statement
-from engine_svc.store.records import ACTIVE, Activity, Execution, ExecutionStatus, Session, Turn, now
+from engine_svc.store.records import Activity, Execution, Session, Turn, now
 
 _PROGRESS = (
     "app_version",

@@ -9,13 +9,12 @@ from typing import ClassVar, Literal, TypeVar
 import msgspec
 from msgspec import Struct
 
+from agentengine._internal.executions import ExecutionStatus
 from engine_svc.store.database import Database, Statement
 
-ExecutionStatus = Literal["pending", "running", "suspended", "completed", "error", "cancelled"]
 ActivityKind = Literal["model", "tool", "agent", "handoff", "approval", "review"]
 EventKind = Literal["text", "tool_call", "tool_result", "subagent_start", "subagent_end", "handoff"]
 
-ACTIVE = ("pending", "running")
 WAITS = ("approval", "review")
 
 

@@ -27,7 +27,7 @@ def test_the_pod_calls_the_provider(either_api):
     pause.wait_reached()
     [request] = stack.requests
     connections = psutil.Process(stack.services.pid("toolpod")).net_connections("tcp")
-    assert request.client_port in [connection.laddr.port for connection in connections]
+    assert request._client_port in [connection.laddr.port for connection in connections]
     assert request.headers["authorization"] == f"Bearer {API_KEY}"
     pause.release()
     assert answer(stack.settled(turn["execution_id"])) == "done"

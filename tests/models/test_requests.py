@@ -217,7 +217,7 @@ async def test_calls_share_a_connection_but_not_with_the_apps_own_requests(provi
     await ask(caller)
     await client.responses.create(model="m", input="")
 
-    before, *ours, after = (request.client_port for request in provider.requests)
+    before, *ours, after = (request._client_port for request in provider.requests)
     assert len(set(ours)) == 1
     assert before == after != ours[0]
 

@@ -1,0 +1,90 @@
+"""The body of each response that is more than one of `http_shapes`, which the client shares."""
+
+from collections.abc import Sized
+
+from google.protobuf.message import Message
+
+from agentengine._internal import http_types as shape
+from agentengine._internal.http_shapes import (
+    activity_json,
+    execution_json,
+    interrupt_json,
+    memory_json,
+    message_json,
+    session_json,
+    status_name,
+)
+from agentengine._internal.recordings import Recording, parse_recording
+from agentengine.v1 import agent_service_pb2 as api
+from agentengine.v1.memory_service_pb2 import ListMemoriesResponse
+
+
+def _page(entries: Sized, token: str) -> shape.Page:
+    return {"success": True, "count": len(entries), "next_page_token": token}
+
+
+def success_json(response: Message) -> shape.Success:
+    return {"success": True}
+
+
+def apps_json(listed: api.ListAppsResponse) -> shape.Apps:
+    return {
+        "success": True,
+        "apps": [{"name": each.name, "ready": each.ready} for each in listed.apps],
+        "caller": listed.caller,
+        "permissions": list(listed.permissions),
+    }
+
+
+def one_execution_json(execution: api.Execution) -> shape.ExecutionResponse:
+    return {"success": True, "execution": execution_json(execution)}
+
+
+def one_interrupt_json(interrupt: api.Interrupt) -> shape.InterruptResponse:
+    return {"success": True, "interrupt": interrupt_json(interrupt)}
+
+
+def cancellation_json(result: api.CancelExecutionResponse) -> shape.Cancellation:
+    status = status_name(result.status)
+    return {"execution_id": result.execution_id, "cancelled": result.cancelled, "status": status}
+
+
+def branch_json(session: api.Session) -> shape.Branch:
+    return {"success": True, **session_json(session)}
+
+
+def deleted_user_json(result: api.DeleteUserResponse) -> shape.DeletedUser:
+    return {
+        "success": True,
+        "deleted_sessions": result.deleted_sessions,
+        "deleted_memories": result.deleted_memories,
+    }
+
+
+def executions_json(page: api.ListExecutionsResponse) -> shape.ExecutionPage:
+    entries = list(map(execution_json, page.executions))
+    return {**_page(entries, page.next_page_token), "executions": entries}
+
+
+def activities_json(page: api.ListActivitiesResponse) -> shape.ActivityPage:
+    entries = list(map(activity_json, page.activities))
+    return {**_page(entries, page.next_page_token), "activities": entries}
+
+
+def recording_json(export: api.ExportExecutionResponse) -> Recording:
+    return parse_recording(export.recording_json)
+
+
+def sessions_json(page: api.ListSessionsResponse) -> shape.SessionPage:
+    entries = list(map(session_json, page.sessions))
+    return {**_page(entries, page.next_page_token), "sessions": entries}
+
+
+def messages_json(page: api.GetHistoryResponse) -> shape.MessagePage:
+    entries = list(map(message_json, page.messages))
+    return {**_page(entries, page.next_page_token), "messages": entries}
+
+
+def memories_json(page: ListMemoriesResponse) -> shape.MemoryPage:
+    entries = list(map(memory_json, page.memories))
+    return {**_page(entries, page.next_page_token), "memories": entries}
