@@ -85,6 +85,16 @@ async def test_a_function_answers_from_the_request(provider, client):
         await say(client)
 
 
+async def test_pytest_fail_in_a_function_is_a_fault_of_the_script(provider, client):
+    provider.script(lambda request: pytest.fail("The prompt is wrong."), "Still serving.")
+
+    with pytest.raises(openai.BadRequestError):
+        await say(client)
+    assert await say(client) == "Still serving."
+    [fault] = provider.faults()
+    assert "The prompt is wrong." in fault
+
+
 async def test_a_failure_has_its_status_code_and_headers(provider, client):
     provider.script(Fail(429, "Slow down.", headers={"Retry-After": "3"}, code="rate_limit_exceeded"))
 

@@ -161,6 +161,19 @@ def test_the_chat_asks_for_each_approval_and_takes_up_where_it_was_left(provider
     assert ("The claim is unknown" in approved, rejected) == (True, "Too soon")
 
 
+def test_the_chat_keeps_outer_spaces_and_spells_out_direction_marks_in_calls(provider, terminal):
+    provider.script(Call("look_up_policy", {"policy_id": "a\u202eb\u200fc"}), "No such policy.")
+    with terminal("--user-id", " ada ") as chat:
+        chat.expect("you> ")
+        chat.type("  Hi  \n")
+        chat.expect("No such policy.\nyou> ")
+        chat.type(CTRL_D)
+        assert chat.exit_status() == 0
+    assert provider.requests[0].user_messages == ["  Hi  "]
+    assert r'[calling look_up_policy {"policy_id": "a\u202eb\u200fc"}]' in chat.output
+    assert "--user-id ' ada '" in chat.output
+
+
 def test_ctrl_c_in_the_chat_cancels_the_turn_and_frees_the_session(provider, terminal):
     provider.script(Reply("Thinking", Pause()), "Here I am.")
     with terminal() as chat:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 
 import pytest
 
@@ -10,7 +11,7 @@ from agentengine_testing import Fail
 from tests.access.guarded import GuardedStack
 from tests.cli.commands import run, the_error
 from tests.client.relay import Relay, lose_reply
-from tests.graphs.parts import pay
+from tests.graphs.parts import agent, pay
 from tests.policies.rules import put, review
 
 
@@ -75,6 +76,20 @@ def test_only_a_reviewer_is_shown_what_is_held(stack, as_holder):
     hidden = as_holder("approve", *show).stdout
     assert "Review needed" in hidden
     assert "promise" not in hidden
+
+
+def test_replay_needs_admin_and_hides_its_token_from_the_app(stack):
+    def replay(holder):
+        where = ("--dir", stack.folder, "--address", stack.services.address)
+        variables = {"AGENTENGINE_TOKEN": stack.tokens[holder], "SHOP_FOLDER": str(stack.folder)}
+        return run("replay", *where, execution_id, **variables)
+
+    stack.deploy(lambda kit: agent(kit, os.environ.get("AGENTENGINE_TOKEN", "desk"), "pay"))
+    stack.script(pay(1))
+    execution_id = stack.invoke()["execution_id"]
+
+    assert "permission admin, which token 'invoke' lacks" in the_error(replay("invoke"))
+    assert replay("shop-admin").stdout == "Replayed 1 execution: none would break.\n"
 
 
 def test_an_approver_whose_reply_is_lost_is_not_told_that_the_answer_was_refused(stack):

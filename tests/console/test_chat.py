@@ -33,6 +33,16 @@ def test_a_chat_streams_text_and_goes_on_in_the_same_session(tab, stack):
     expect(tab.page.get_by_label("User")).to_have_value("ada")
 
 
+def test_a_chat_keeps_its_sessions_user_as_written_and_spells_out_direction_marks_in_calls(tab, stack):
+    stack.script("Hello.", lookup("a\u202eb"), "There is none.")
+    session_id = stack.invoke(user_id=" ada ")["session_id"]
+    tab.open(f"chat/{session_id}")
+    expect(tab.answers).to_have_text(["Hello."])
+    tab.say("Any?")
+    expect(tab.answers).to_have_text(["Hello.", "There is none."])
+    expect(tab.page.locator(".call .gist")).to_have_text("item: aU+202Eb")
+
+
 def test_handoffs_and_nested_agents_are_shown_where_they_happen(tab, stack):
     stack.deploy(
         lambda kit: agent(kit, "desk", handoffs=[agent(kit, "sales", nested(kit, "research", "lookup"))])
