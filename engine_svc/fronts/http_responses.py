@@ -2,10 +2,12 @@
 
 from collections.abc import Sized
 
+import msgspec
 from google.protobuf.message import Message
 
 from agentengine._internal import http_types as shape
 from agentengine._internal.http_shapes import (
+    Json,
     activity_json,
     execution_json,
     interrupt_json,
@@ -14,7 +16,6 @@ from agentengine._internal.http_shapes import (
     session_json,
     status_name,
 )
-from agentengine._internal.recordings import Recording, parse_recording
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine.v1.memory_service_pb2 import ListMemoriesResponse
 
@@ -71,8 +72,9 @@ def activities_json(page: api.ListActivitiesResponse) -> shape.ActivityPage:
     return {**_page(entries, page.next_page_token), "activities": entries}
 
 
-def recording_json(export: api.ExportExecutionResponse) -> Recording:
-    return parse_recording(export.recording_json)
+def recording_json(export: api.ExportExecutionResponse) -> Json:
+    """Its fields are private, so OpenAPI leaves them out."""
+    return msgspec.json.decode(export.recording_json, type=Json)
 
 
 def sessions_json(page: api.ListSessionsResponse) -> shape.SessionPage:
