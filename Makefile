@@ -18,6 +18,7 @@ check: .venv/installed-dev
 	$(BIN)/mypy scripts/demo.py benchmarks
 	$(BIN)/lint-imports
 	$(BIN)/buf lint
+	$(BIN)/buf breaking --against tests/promises/protos.binpb
 	scripts/check-stubs
 
 faults: .venv/installed-dev

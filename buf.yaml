@@ -10,4 +10,5 @@ lint:
     PACKAGE_DIRECTORY_MATCH: [protos/agentengine/_internal]
     DIRECTORY_SAME_PACKAGE: [protos/agentengine/_internal]
 breaking:
+  # The internal protos too: releases meet in a rolling upgrade, and a held response is a stored ModelOutput.
   use: [FILE]

@@ -10,6 +10,7 @@ from engine_svc.store import schema
 from tests.store.parts import count, counted, sql
 
 NEWER = "ALTER TABLE engines ADD COLUMN zone TEXT NOT NULL DEFAULT ''"
+KNOWN = len(schema.MIGRATIONS)
 
 
 def snapshot(url):
@@ -34,7 +35,7 @@ async def test_engines_that_start_at_once_migrate_once(store_url, opened):
         await asyncio.gather(*(db.write(count()) for db in engines))
         assert await counted(engines[0]) == 6
 
-    assert sql(store_url, "SELECT version FROM migrations") == [(1,)]
+    assert sql(store_url, "SELECT version FROM migrations ORDER BY 1") == [(n + 1,) for n in range(KNOWN)]
 
 
 async def test_the_release_before_runs_and_starts_on_a_store_that_was_only_added_to(
@@ -54,7 +55,7 @@ async def test_the_release_before_runs_and_starts_on_a_store_that_was_only_added
 
 
 async def test_a_store_from_an_incompatible_release_is_refused_untouched(store_url, opened, migrations):
-    migrations.append(schema.Migration(NEWER, oldest_compatible=2))
+    migrations.append(schema.Migration(NEWER, oldest_compatible=KNOWN + 1))
     new = await opened(store_url)
     await new.write(count())
     await new.aclose()
@@ -63,6 +64,6 @@ async def test_a_store_from_an_incompatible_release_is_refused_untouched(store_u
         sql(store_url, "UPDATE commits SET made_at = '2001-01-01'")
     before = snapshot(store_url)
 
-    with pytest.raises(SetupError, match=r"schema version 2.*knows up to 1\. Upgrade"):
+    with pytest.raises(SetupError, match=rf"schema version {KNOWN + 1}.*knows up to {KNOWN}\. Upgrade"):
         await opened(store_url)
     assert snapshot(store_url) == before

@@ -1,0 +1,2 @@
+entrypoint: main:app
+memory: true

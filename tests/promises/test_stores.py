@@ -1,0 +1,150 @@
+"""What a release stored opens whole in every later one, and its waiting turns go on."""
+
+import asyncio
+import gzip
+import json
+
+import asyncpg
+import pytest
+
+from agentengine._internal.service_tokens import issue
+from agentengine_testing import Call
+from tests.promises.frozen import FIRST_REQUEST, STORES, FrozenApp
+
+RELEASES = sorted(folder.name for folder in STORES.glob("[0-9]*"))
+
+
+@pytest.fixture(scope="module")
+def app(tmp_path_factory):
+    with FrozenApp(tmp_path_factory.mktemp("frozen")) as app:
+        yield app
+
+
+@pytest.fixture(
+    scope="module", params=[f"{release}/{kind}" for release in RELEASES for kind in ("sqlite", "postgres")]
+)
+def store(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def opened(store, request, tmp_path_factory):
+    """A client of today's engine on a copy of the store, and what it showed before any test wrote."""
+    if store.endswith("sqlite"):
+        file = tmp_path_factory.mktemp("store") / "engine.db"
+        file.write_bytes(gzip.decompress((STORES / f"{store}.db.gz").read_bytes()))
+        url = f"sqlite:///{file}"
+    else:
+        url = request.getfixturevalue("postgres").create_database()
+        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as loop:
+            loop.run(restore(url, (STORES / f"{store}.sql").read_text("utf-8")))
+    app = request.getfixturevalue("app")
+    with app.on(url) as client:
+        yield client, {path: app.get(path) for path in shown_by_its_release(store)}
+
+
+@pytest.fixture
+def client(app, opened):
+    app.provider.reset()
+    app.ledger.write_text("")
+    yield opened[0]
+    # A recorded model call that was made again would have found no step, or taken another's.
+    assert app.provider.faults() == []
+
+
+async def restore(url, script):
+    connection = await asyncpg.connect(url)
+    try:
+        await connection.execute(script)
+    finally:
+        await connection.close()
+
+
+def shown_by_its_release(store):
+    return json.loads((STORES / f"{store}.json").read_text())
+
+
+def without_new_fields(now, then):
+    if isinstance(now, dict) and isinstance(then, dict):
+        return {name: without_new_fields(now[name], then[name]) for name in now if name in then}
+    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
+        return list(map(without_new_fields, now, then))
+    return now
+
+
+def last_turn(client, session_id):
+    return next(client.list_executions(session_id=session_id))
+
+
+def said(client, session_id):
+    return [each.content for each in client.history(session_id) if each.content]
+
+
+def found(order_id):
+    return f'{{"order_id":"{order_id}","total":12.5}}'
+
+
+def test_the_first_releases_stores_are_kept():
+    assert "0.1.0" in RELEASES
+
+
+def test_it_shows_all_that_its_release_showed(store, opened):
+    then = shown_by_its_release(store)
+    assert without_new_fields(opened[1], then) == then
+
+
+def test_a_conversation_goes_on_with_its_agent_its_memory_and_the_policies(app, client):
+    app.provider.script(Call("recall", {"question": "drinking"}), "Tea, on card 4111111111111111.")
+    turn = client.invoke("What do I drink?", session_id="completed")
+
+    assert turn.response == "Tea, on card [BLOCKED]."
+    request = app.provider.requests[-1]
+    assert request.instructions == "Deal with bills."
+    assert request.user_messages == [FIRST_REQUEST["message"], "What do I drink?"]
+    assert request.tool_outputs == ["true", '{"assistant": "billing"}', '["Never drinks coffee."]']
+
+
+def test_an_idempotency_key_still_gives_its_turn(client):
+    assert client.invoke(**FIRST_REQUEST).response == "Noted."
+
+
+def test_an_approval_resumes(app, client):
+    app.provider.script("It is refunded.")
+    assert client.approve(last_turn(client, "approval")).status == "completed"
+
+    outputs = [found("A1"), "Refunded A1 to ada at Linz."]
+    assert app.ledger.read_text() == "refund A1\n"
+    assert app.provider.requests[0].tool_outputs == outputs
+    assert said(client, "approval") == ["Hello.", "Hello, Ada.", "Refund A1.", *outputs, "It is refunded."]
+
+
+def test_a_nested_approval_resumes(app, client):
+    app.provider.script("B2 is settled.", "It is refunded.")
+    assert client.approve(last_turn(client, "nested")).status == "completed"
+
+    assert app.ledger.read_text() == "refund B2\n"
+    assert app.provider.requests[0].tool_outputs == [found("B2"), "Refunded B2 to ada at Linz."]
+    assert said(client, "nested") == ["Refund B2.", "B2 is settled.", "It is refunded."]
+
+
+def test_a_held_response_is_released_with_its_call(app, client):
+    app.provider.script("Both are.")
+    assert client.approve(last_turn(client, "review")).status == "completed"
+
+    assert app.ledger.read_text() == "find_order C4\n"
+    assert said(client, "review") == ["Is C3 on time?", found("C3"), "I promise.", found("C4"), "Both are."]
+
+
+def test_a_failed_turn_is_retried_from_its_journal(app, client):
+    app.provider.script("On its way.")
+    assert client.retry(last_turn(client, "failed").execution_id).status == "completed"
+
+    assert app.ledger.read_text() == ""
+    assert said(client, "failed") == ["Where is D5?", found("D5"), "On its way."]
+
+
+def test_a_key_still_makes_the_token_that_deployed_services_hold():
+    assert issue("k" * 32, "runtime", "returns") == (
+        "runtime:returns:4feb89a988dc9bd5c59177f671bc3e0d5553d9f904cebc7c142b1df24c631a00"
+        ":d85dabec1873d439da5331f22dad0498040c5c3508e3605f2b13e51aa2994c4a"
+    )

@@ -1,0 +1,56 @@
+"""A program that was written against a release works in every later one."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from agentengine.client import Execution
+from agentengine.v1 import agent_service_pb2 as api
+from tests.promises.surface import SNAPSHOT, differences, from_text, today
+
+MANUAL = Path(__file__).parents[2] / "docs"
+PROMISED = from_text(SNAPSHOT.read_text())
+
+
+@pytest.fixture(scope="module")
+def offered():
+    return today()
+
+
+def test_nothing_that_was_promised_is_broken(offered):
+    breaks, _ = differences(PROMISED, offered)
+    assert not breaks, "\n".join(["This is a BREAK of users' programs. Keep the old form working:", *breaks])
+
+
+def test_nothing_is_promised_by_accident(offered):
+    _, additions = differences(PROMISED, offered)
+    advice = "This is NEW, and breaks nothing. Make it private, or run `python -m tests.promises.surface`:"
+    assert not additions, "\n".join([advice, *additions])
+
+
+def test_the_manual_has_every_function_and_flag(offered):
+    words = set(re.findall(r"[\w-]+", " ".join(page.read_text("utf-8") for page in MANUAL.glob("*.md"))))
+    functions = {found[1] for name in offered if (found := re.search(r"(\w+)\(\)$", name))}
+    flags = {
+        found[0] for parts in offered.values() for part in parts if (found := re.match(r"--[\w-]+", part))
+    }
+    assert (functions | flags) - words == set()
+
+
+@pytest.mark.parametrize(
+    ("now", "breaks", "additions"),
+    [
+        ("g()", ["removed: f()"], ["added: g()"]),
+        ("f()", ["removed from f(): a=1"], []),
+        ("f()\n    a=1\n    b=2", [], ["added to f(): b=2"]),
+        ("f()\n    a=1\n    b (required)", ["added to f(): b (required)"], []),
+    ],
+)
+def test_a_break_is_told_from_an_addition(now, breaks, additions):
+    assert differences(from_text("f()\n    a=1"), from_text(now)) == (breaks, additions)
+
+
+def test_the_client_takes_what_a_later_engine_adds():
+    turn = Execution._of(api.Execution(status=99, interrupts=[api.Interrupt(id="int_1")]))
+    assert (turn.status, turn.to_dict()["status"], turn.interrupts[0].kind) == ("unknown",) * 3
