@@ -75,7 +75,7 @@ class App:
                 idempotency key, or "fail" the turn. By default only an approved call fails.
         """
         if callable(is_local):
-            raise TypeError("@app.tool needs parentheses: write @app.tool().")
+            raise TypeError("@app.tool needs parentheses. Write @app.tool().")
 
         def decorate(function: Function) -> Function:
             tool = register(
@@ -111,7 +111,7 @@ class App:
         if build is None or build.app is not self:
             raise RuntimeError(
                 f"app.llm() of {self._name!r} was called outside its entrypoint. "
-                "Move the call into the function marked @app.entrypoint."
+                "Move the call, and the agents that use it, into the function marked @app.entrypoint."
             )
         if isinstance(model, Registration) or not isinstance(model, str | Model) or model == "":
             raise TypeError(
@@ -125,7 +125,8 @@ class App:
         llm_id = llm_id or DEFAULT_LLM_ID
         if llm_id in build.registrations:
             raise ValueError(
-                f"app.llm() was called twice with llm_id {llm_id!r}. Give each call its own llm_id."
+                f"app.llm() was called twice with llm_id {llm_id!r}. "
+                "Give the agents that share a model the result of one call, and each other call an llm_id."
             )
         if host.model_in_place_of:
             model = host.model_in_place_of(model)

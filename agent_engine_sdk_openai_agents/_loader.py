@@ -7,9 +7,10 @@ import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import agents
+from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
 
 from agent_engine_sdk_openai_agents._app import App
 from agent_engine_sdk_openai_agents._building import Build, current_build, host
@@ -18,7 +19,7 @@ from agent_engine_sdk_openai_agents._models import Registration
 from agent_engine_sdk_openai_agents._tools import RegisteredTool
 from agentengine._internal import placeholders
 from agentengine._internal.errors import FailureCode, SetupError, TurnError, describe
-from agentengine._internal.manifest import Manifest
+from agentengine._internal.manifest import MANIFEST_FILE, Manifest
 from agentengine._internal.specs import McpTool
 
 
@@ -70,6 +71,21 @@ class LoadedApp:
         return Graph(agent, build.registrations)
 
 
+class _RunnerDuringImport(AgentRunner):
+    """Otherwise a script's own last line would call its provider whenever a tool pod starts."""
+
+    def run_sync(self, starting_agent: agents.Agent[Any], input: Any, **options: Any) -> NoReturn:
+        raise UnsupportedDurableOpenAIAgentsError(
+            f"Agent {starting_agent.name!r}: the module runs it as it is imported. "
+            "Remove that call, and send messages with `agentengine invoke` or the client."
+        )
+
+    run_streamed = run_sync
+
+    async def run(self, starting_agent: agents.Agent[Any], input: Any, **options: Any) -> NoReturn:
+        self.run_sync(starting_agent, input)
+
+
 def load_app(directory: Path, manifest: Manifest, role: Literal["aer", "tool"]) -> LoadedApp:
     """Import the app that the manifest names, or raise `SetupError`."""
     directory = directory.resolve()
@@ -82,7 +98,9 @@ def load_app(directory: Path, manifest: Manifest, role: Literal["aer", "tool"]) 
     host.memory_on = manifest.memory_on
 
     module_name, _, attribute = manifest.entrypoint.partition(":")
-    where = f"{directory / 'agent.yaml'}: entrypoint {manifest.entrypoint}"
+    where = f"{directory / MANIFEST_FILE}: entrypoint {manifest.entrypoint}"
+    runner = get_default_agent_runner()
+    set_default_agent_runner(_RunnerDuringImport())
     try:
         module = importlib.import_module(module_name)
     except (Exception, SystemExit) as error:
@@ -91,12 +109,20 @@ def load_app(directory: Path, manifest: Manifest, role: Literal["aer", "tool"]) 
                 f"{where}: there is no module {module_name} in that folder or its src/. Correct the name."
             ) from None
         raise SetupError(f"{where}: importing it raised {explain(error, directory)}") from error
+    finally:
+        set_default_agent_runner(runner)
     app = getattr(module, attribute, None)
     if not isinstance(app, App):
-        raise SetupError(f"{where}: {module_name} has no App called {attribute}. Name the App(...) object.")
+        if names := [name for name, value in vars(module).items() if isinstance(value, App)]:
+            raise SetupError(f"{where}: that is not the App. Write `entrypoint: {module_name}:{names[0]}`.")
+        raise SetupError(
+            f'{where}: {module_name} has no App. Write `app = App(app_name="...")` there, '
+            "importing App from agent_engine_sdk_openai_agents."
+        )
     if app._entrypoint is None:
         raise SetupError(
-            f"{where}: the App has no entrypoint. Mark its agent's builder with @app.entrypoint."
+            f"{where}: the App has no entrypoint. Build the agents in a function that is marked "
+            "@app.entrypoint, and return the first."
         )
     return LoadedApp(app, manifest, directory)
 
@@ -114,7 +140,11 @@ def explain(error: BaseException, directory: Path) -> str:
         text += f" ({own[-1][0].relative_to(directory)}, line {own[-1][1]})"
     if variable := placeholders.variable_in(text.encode()):
         return f"{text}. {placeholders.placeholder_advice(variable)}"
-    if isinstance(error, KeyError) and files and files[-1][0].name in ("<frozen os>", "os.py"):
+    raised_in = files[-1][0] if files else Path()
+    if raised_in.parent == Path(__file__).parent:
+        # One of this package's own refusals, which gives the fix itself.
+        return f"{text}."
+    if isinstance(error, KeyError) and raised_in.name in ("<frozen os>", "os.py"):
         return f"{text}. Set {error.args[0]} in the app's .env file."
     if "OPENAI_API_KEY" in text:
         return f"{text}. Set OPENAI_API_KEY in the app's .env file."

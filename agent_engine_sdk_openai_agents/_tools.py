@@ -67,11 +67,13 @@ def register(
     needs_approval: bool,
     on_unknown_outcome: OnUnknownOutcome | None,
 ) -> RegisteredTool:
-    name = name or getattr(function, "__name__", "")
+    name = name or str(getattr(function, "name" if isinstance(function, FunctionTool) else "__name__", ""))
 
     def reject(problem: str) -> NoReturn:
         raise ValueError(f"Tool {name or function!r}: {problem}")
 
+    if isinstance(function, FunctionTool):
+        reject("it is a FunctionTool already. Remove @function_tool, which @app.tool() replaces.")
     if not hasattr(function, "__name__"):
         reject(f"a {type(function).__name__} is not a function. Call it from one, and register that.")
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):

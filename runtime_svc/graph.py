@@ -95,8 +95,8 @@ def check_agent(agent: Agent[Any], graph: Graph, app: object) -> CheckedAgent:
         refuse(
             owner,
             "its model did not come from app.llm(...) in this call of the entrypoint, so its calls could "
-            "not be recorded. "
-            f"Write model=app.llm({repr(model) if isinstance(model, str) else '...'}) there.",
+            "not be recorded. Build the agent in the entrypoint, with "
+            f"model=app.llm({repr(model) if isinstance(model, str) else '...'}).",
         )
     _check_output_type(owner, agent.output_type)
     _check_guardrails(owner, [*agent.input_guardrails, *agent.output_guardrails])
@@ -152,8 +152,18 @@ def _check_names(owner: str, names: list[str]) -> None:
 
 def _check_tool(agent_owner: str, tool: agents.Tool, app: object) -> CheckedTool:
     owner = f"{agent_owner}, tool {getattr(tool, 'name', None) or getattr(tool, '__name__', tool)!r}"
+    if inspect.isroutine(tool):
+        refuse(
+            owner,
+            "it is a plain function. Mark it @app.tool(), and pass what app.tools() gives, as in "
+            f"tools=[tool for tool in app.tools() if tool.name == {tool.__name__!r}].",
+        )
     if not isinstance(tool, FunctionTool):
-        refuse(owner, f"a {type(tool).__name__} cannot be recorded. Use @app.tool() and pass app.tools().")
+        refuse(
+            owner,
+            f"a {type(tool).__name__} does not run in the tool pod, so its calls cannot be recorded. "
+            "Do its work in an @app.tool() function, or list a server under mcp.servers in agent.yaml.",
+        )
     refuse_any(
         owner,
         {
@@ -235,7 +245,8 @@ def _check_nesting(checked: Mapping[str, CheckedAgent], max_depth: int) -> None:
             if name in reachable(checked, nested, "agent", "handoff"):
                 refuse(
                     f"Agent {name!r}",
-                    f"it can reach itself through its agent tool {nested!r}. Break the cycle.",
+                    f"it can reach itself through its agent tool {nested!r}. Remove the handoff or agent "
+                    "tool that leads back: a nested agent returns to its caller by answering.",
                 )
             for inner in reachable(checked, nested, "handoff"):
                 if checked[inner].original.input_guardrails or checked[inner].original.output_guardrails:

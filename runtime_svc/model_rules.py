@@ -56,7 +56,11 @@ def check_registration(registration: Registration) -> None:
     for where, raw in raw_fields.items():
         refuse_any(f"{owner}, in {where}", {name: name in raw for name in _NEVER_RAW})
         for name in sorted(_BUILT_PER_CALL.intersection(raw)):
-            refuse(owner, f"{where} sets {name}, which is built for each call from the agent. Remove it.")
+            refuse(
+                owner,
+                f"{where} sets {name}, which is built for each call. Remove it: the request takes what it "
+                "needs from the Agent and from app.llm's model.",
+            )
         for name in sorted(_TYPED_ONLY.intersection(raw)):
             refuse(owner, f"{where} sets {name}. Use ModelSettings' own reasoning and verbosity instead.")
 

@@ -11,7 +11,7 @@ _NO_HOOKS = "Hooks would run again on every replay. Move effects into a tool, or
 _WHOLE_HISTORY = "The stored conversation is shared whole. Remove it, or use Agent.as_tool() to pass less."
 _NO_HANDOFF_CALLBACK = "It would run again on every replay. Have the agent call a tool before it hands off."
 _NO_TOOL_GUARDRAILS = "Their verdicts are not recorded. Check inside the tool's function instead."
-_PROVIDER_SIDE = "The provider would act where nothing is recorded. Remove it."
+_PROVIDER_SIDE = "The provider would act where nothing is recorded. Remove it, and offer the tool plainly."
 
 _ADVICE = {
     "hooks": _NO_HOOKS,
@@ -27,7 +27,7 @@ _ADVICE = {
     "defer_loading": _PROVIDER_SIDE,
     "allowed_callers": _PROVIDER_SIDE,
     "tool_namespace": _PROVIDER_SIDE,
-    "output_json_schema": "A tool's result reaches the model as text. Remove it.",
+    "output_json_schema": "Results reach the model as text. Remove it, and describe them in the docstring.",
     "custom_data_extractor": "Its data is not recorded. Return the data from the tool instead.",
     "input_filter": _WHOLE_HISTORY,
     "nest_handoff_history": _WHOLE_HISTORY,
@@ -40,9 +40,12 @@ _ADVICE = {
     "auto_previous_response_id": _STORED_ELSEWHERE,
     "conversation": _STORED_ELSEWHERE,
     "conversation_id": _STORED_ELSEWHERE,
-    "retry": "The tool pod is the one layer that retries. Remove it.",
-    "stop": "Stop sequences hide whether an answer is whole. Remove it.",
-    "tracing": "The SDK's traces would carry the conversation out of the runtime. Leave tracing off.",
+    "retry": "The tool pod already makes up to three tries of each model call. Remove it.",
+    "stop": "Stop sequences hide whether an answer is whole. Remove it, and use output_type or max_tokens.",
+    "tracing": (
+        "The SDK's traces would carry the conversation out of the runtime. "
+        "Remove what turns it on, and set OTEL_EXPORTER_OTLP_ENDPOINT for the platform's own traces."
+    ),
 }
 
 

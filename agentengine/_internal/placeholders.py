@@ -4,7 +4,8 @@ import re
 
 # Shaped like a host name, so that code which parses the variable as a URL still starts.
 _PREFIX = "agentengine-secret-placeholder."
-_PATTERN = re.compile(re.escape(_PREFIX).encode() + rb"(\w+)")
+# In any case, since apps often call .upper() on a setting.
+_PATTERN = re.compile(re.escape(_PREFIX).encode() + rb"(\w+)", re.IGNORECASE)
 
 # These configure the process itself, and a placeholder would break it.
 _PROCESS_SETTINGS = re.compile(r"(AGENTENGINE_|GRPC_|OTEL_|PYTHON|SSL_CERT_|LC_|LD_).*|LANG|PATH|TZ|TMPDIR")

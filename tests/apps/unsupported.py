@@ -106,7 +106,7 @@ CASES = [
     (lambda kit: agent(kit, model=kit.chat_model.model), DESK, OWN_MODEL, "model=app.llm(...)"),
     (lambda kit: agent(kit, model=copy.copy(kit.model)), DESK, OWN_MODEL, "model=app.llm(...)"),
     (lambda kit: agent(kit, tools=[agents.function_tool(ping)]), PING, "unrecorded", "@app.tool()"),
-    (desk(tools=[ping]), PING, "a function cannot be recorded", "pass app.tools()"),
+    (desk(tools=[ping]), PING, "a plain function", "in app.tools() if tool.name == 'ping'"),
     (desk(tools=[agents.WebSearchTool()]), f"{DESK}, tool 'web_search'", "WebSearchTool", "@app.tool()"),
     (another_apps_tool, PING, "another App", "this app's @app.tool()"),
     (issued(on_invoke_tool=always), PING, "did not come from app.tools()", "@app.tool()"),
@@ -133,6 +133,7 @@ CASES = [
     (issued(custom_data_extractor=always), PING, "custom_data_extractor", "Return the data"),
     (issued(allowed_callers=["programmatic"]), PING, "allowed_callers", "Remove it"),
     (issued(output_json_schema={"type": "object"}), PING, "output_json_schema", "Remove it"),
+    (issued(_tool_namespace="shop"), PING, "tool_namespace", "Remove it"),
     (lambda kit: agent(kit, tools=kit.tools("ping") * 2), DESK, "are called 'ping'", "its own name"),
     # Model settings.
     *[
@@ -148,6 +149,12 @@ CASES = [
     ],
     (settings(retry=agents.ModelRetrySettings(max_retries=1)), DESK, "retry", "Remove it"),
     (settings(reasoning={"effort": "low", "summary": "auto"}), DESK, "reasoning.summary", "Set only effort"),
+    (
+        settings(tool_choice=agents.model_settings.MCPToolChoice("docs", "search")),
+        DESK,
+        "names a hosted tool",
+        "a tool's name",
+    ),
     (registration(retry=agents.ModelRetrySettings(max_retries=1)), REGISTRATION, "retry", "Remove it"),
     (registration(reasoning={"summary": "auto"}), REGISTRATION, "reasoning.summary", "Set only effort"),
     (registration(tool_choice="auto"), REGISTRATION, "tool_choice", "the agent's model_settings"),
@@ -176,6 +183,7 @@ CASES = [
         "call a tool",
     ),
     (transfer(is_enabled=always), TRANSFER, "a callable is_enabled", "True or False"),
+    (desk(handoffs=["billing"]), DESK, "handoffs holds", "agents.handoff(agent)"),
     (hand_built, TRANSFER, "hand-built", "agents.handoff(agent)"),
     (
         transfer(lambda made: dataclasses.replace(made, on_invoke_handoff=always)),
@@ -215,11 +223,12 @@ CASES = [
     ),
     (guarded_behind_a_handoff, "Agent 'billing'", "guardrails", "calling agent"),
     (ask({"hooks": agents.AgentHooks()}), "Agent 'clerk'", "hooks", "Move effects into a tool"),
-    (asks_itself, DESK, "can reach itself", "Break the cycle"),
+    (asks_itself, DESK, "can reach itself", "Remove the handoff or agent tool that leads back"),
     (lambda kit: nested(kit, 600), "Agent 'level0'", "600 levels deep", "Flatten them"),
     # Guardrails, and the reserved name.
     (desk(input_guardrails=[agents.InputGuardrail(functools.partial(passes))]), DESK, "partial", "name=..."),
     (desk(output_guardrails=[agents.OutputGuardrail(Check())]), DESK, "a Check has no name", "name=..."),
+    (desk(input_guardrails=[Check]), DESK, "is not a guardrail", "@input_guardrail"),
     (issued(name=REVIEW), DESK, f"{REVIEW} is reserved", "Rename"),
     (transfer(tool_name_override=REVIEW), DESK, f"{REVIEW} is reserved", "Rename"),
 ]
