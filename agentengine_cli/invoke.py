@@ -16,6 +16,7 @@ from agentengine._internal.executions import ACTIVE
 from agentengine.client import Execution, errors
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine_cli import outcomes, waits
+from agentengine_cli.absence import mentioning_absence
 from agentengine_cli.connection import Connection, explain
 from agentengine_cli.terminal import note, say
 
@@ -35,9 +36,9 @@ class _Talk:
         stream = self.engine.client.stream(
             message, resume_map=answers, session_id=self.session_id, user_id=self.user_id
         )
-        outcomes.mention_absent_app(self.engine)
         try:
-            return outcomes.follow(stream, live=live, as_json=as_json)
+            with mentioning_absence(self.engine):
+                return outcomes.follow(stream, live=live, as_json=as_json)
         except KeyboardInterrupt:
             stream.close()
             if self._cancel_running_turn():

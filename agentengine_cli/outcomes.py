@@ -7,23 +7,15 @@ from collections.abc import Callable
 
 from agentengine._internal.executions import ACTIVE, OPEN
 from agentengine.client import Execution, Stream, errors
+from agentengine_cli.absence import mentioning_absence
 from agentengine_cli.connection import Connection, say_json
-from agentengine_cli.terminal import note, one_line, say
+from agentengine_cli.terminal import note, say
 from agentengine_cli.transcript import Transcript
 from agentengine_cli.waits import say_wait, with_what_it_holds
 
 
 def exit_status(turn: Execution) -> int:
     return int(turn.status in ("error", "cancelled"))
-
-
-def mention_absent_app(engine: Connection) -> None:
-    """The engine holds a turn until the app is up, which would look like a hang."""
-    apps = engine.client.list_apps().apps
-    meant = [app for app in apps if app.name == engine.app or (not engine.app and len(apps) == 1)]
-    if not apps or not all(app.ready for app in meant):
-        whose = meant[0].name if meant else "an app"
-        note(one_line(f"Waiting for a runtime and a tool pod of {whose}. If this lasts, read their logs."))
 
 
 def follow(stream: Stream, *, live: bool, as_json: bool) -> Execution:
@@ -56,8 +48,8 @@ def follow(stream: Stream, *, live: bool, as_json: bool) -> Execution:
 
 def go_on(engine: Connection, send: Callable[[], Execution], as_json: bool) -> int:
     """Send an answer or a retry, and show where that leaves the turn."""
-    mention_absent_app(engine)
-    turn, failure = _ending(send)
+    with mentioning_absence(engine):
+        turn, failure = _ending(send)
     if as_json:
         say_json(turn.to_dict())
     else:

@@ -189,10 +189,12 @@ def test_views_fit_80_columns_and_show_hostile_text_as_text(stack, command):
 
 
 def test_invoke_says_that_it_waits_for_a_runtime(stack):
-    stack.script("Hello.")
-    stack.services.kill("runtime")
+    stack.script(Reply("Hel", pause := Pause(), "lo."))
     with Terminal("invoke", "Hi", "--address", stack.services.address) as terminal:
+        pause.wait_reached()
+        stack.services.kill("runtime")
         terminal.expect("Waiting for a runtime and a tool pod of shop")
+        pause.release()
         stack.services.start("runtime")
         terminal.expect("Hello.")
 
