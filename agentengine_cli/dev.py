@@ -6,16 +6,15 @@ import signal
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 
 import watchfiles
 
 from agentengine._internal.errors import SetupError
-from agentengine._internal.manifest import MANIFEST_FILE, Manifest, load_manifest
+from agentengine._internal.manifest import MANIFEST_FILE
 from agentengine._internal.settings import EngineSettings
-from agentengine_cli.environments import split_environment
 from agentengine_cli.local_services import POLICY_FILE, ROLES, LocalServices, describe_exit
+from agentengine_cli.secret_warnings import secret_warnings
 from agentengine_cli.service_commands import SETUP_FAULT
 from agentengine_cli.terminal import note
 from agentengine_cli.token_commands import TOKEN_FILE
@@ -67,8 +66,7 @@ class _Supervisor:
 
     def start(self) -> None:
         self._services.start()
-        directory = self._services.app_dir
-        for warning in _key_warnings(directory, load_manifest(directory)):
+        for warning in secret_warnings(self._services.app_dir, needs_key=True):
             _show("dev", f"Warning: {warning}")
 
     def reload(self, edited: Path) -> None:
@@ -158,14 +156,6 @@ class _Supervisor:
             _show("dev", f"Open the console at {self._services.http_url}/")
             _show("dev", f"Or chat from another terminal with `agentengine invoke{flag}`. Ctrl-C stops.")
         self._has_been_up = True
-
-
-def _key_warnings(directory: Path, manifest: Manifest) -> Iterator[str]:
-    environments = split_environment(directory, manifest, os.environ)
-    if "OPENAI_API_KEY" in environments["runtime"] and "OPENAI_API_KEY" not in environments["toolpod"]:
-        yield f"OPENAI_API_KEY is not granted. Add it to sandboxes.tool.secrets in {MANIFEST_FILE}."
-    elif not environments["toolpod"].get("OPENAI_API_KEY"):
-        yield f"OPENAI_API_KEY is not set. To use OpenAI's models, set it in {directory / '.env'}."
 
 
 def _is_source(path: Path) -> bool:

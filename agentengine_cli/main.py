@@ -99,11 +99,16 @@ def invoke(
 
 
 @agent.command()
-def validate(directory: AppFolder = Path()) -> None:
+def validate(
+    directory: AppFolder = Path(),
+    max_agent_depth: Annotated[
+        int, Option(envvar="AGENTENGINE_MAX_AGENT_DEPTH", min=1, help="The engine's flag of that name.")
+    ] = EngineSettings.max_agent_depth,
+) -> None:
     """Check agent.yaml and the agent graph, with no service running."""
     from agentengine_cli.validate import validate_command
 
-    validate_command(directory)
+    validate_command(directory, max_agent_depth)
 
 
 @cli.command()

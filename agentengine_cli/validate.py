@@ -5,14 +5,15 @@ from pathlib import Path
 from agentengine._internal.manifest import load_manifest
 from agentengine_cli.as_runtime import become_runtime
 from agentengine_cli.local_services import POLICY_FILE
+from agentengine_cli.secret_warnings import secret_warnings
 from agentengine_cli.terminal import note, say
 from engine_svc.policies.document import read_file
 
 
-def validate_command(directory: Path) -> None:
+def validate_command(directory: Path, max_agent_depth: int) -> None:
     directory = directory.resolve()
     manifest = load_manifest(directory)
-    for warning in manifest.warnings:
+    for warning in (*manifest.warnings, *secret_warnings(directory, needs_key=False)):
         note(f"Warning: {warning}")
     if (directory / POLICY_FILE).exists():
         read_file(directory / POLICY_FILE)
@@ -20,4 +21,4 @@ def validate_command(directory: Path) -> None:
 
     from runtime_svc.validation import validate_app
 
-    say(f"The app is valid. Its agents: {', '.join(validate_app(directory, manifest))}.")
+    say(f"The app is valid. Its agents: {', '.join(validate_app(directory, manifest, max_agent_depth))}.")

@@ -7,16 +7,15 @@ from agents.run import set_default_agent_runner
 from agent_engine_sdk_openai_agents._loader import load_app
 from agentengine._internal.errors import SetupError, TurnError
 from agentengine._internal.manifest import Manifest
-from agentengine._internal.settings import EngineSettings
 from runtime_svc.graph import check_graph
 from runtime_svc.judges import CheckingRunner
 
 
-def validate_app(directory: Path, manifest: Manifest) -> list[str]:
+def validate_app(directory: Path, manifest: Manifest, max_agent_depth: int) -> list[str]:
     """The names of the app's agents, or `SetupError` with what a turn would be refused for."""
     set_default_agent_runner(CheckingRunner())
     app = load_app(directory, manifest, "aer")
     try:
-        return list(check_graph(app.build(), app.app, EngineSettings.max_agent_depth))
+        return list(check_graph(app.build(), app.app, max_agent_depth))
     except TurnError as error:
         raise SetupError(str(error)) from error

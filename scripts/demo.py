@@ -134,7 +134,7 @@ def main() -> None:
         demo = Demo(services, client, runtime_killed)
         demo.crash_in_a_turn()
         demo.restart_in_a_wait()
-    say("\nMake an app of your own with `.venv/bin/agentengine create`.")
+    say("\nTo make an app of your own: source .venv/bin/activate && cd .. && agentengine create")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,33 @@
+import sys
+
+import agents
 import pytest
+from agents.run import get_default_agent_runner, set_default_agent_runner
+
+from agent_engine_sdk_openai_agents._building import host
+from agentengine._internal.manifest import load_manifest
+from agentengine._internal.settings import EngineSettings
+from runtime_svc.validation import validate_app
 
 pytest.register_assert_rewrite("tests.apps.turns")
 
 from tests.apps.graphs import on_chat_api  # noqa: E402
+
+
+@pytest.fixture
+def validate_folder(monkeypatch):
+    """What `agent validate` runs. Its changes to this process are undone."""
+    monkeypatch.setenv("OPENAI_API_KEY", "none")
+    monkeypatch.setenv("RUNNER_MODE", "")
+    # No app under test should reach a provider. If one tries, it finds nothing here.
+    monkeypatch.setenv("OPENAI_BASE_URL", "unused")
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for name, value in vars(host).items():
+        monkeypatch.setattr(host, name, value)
+    runner = get_default_agent_runner()
+    yield lambda folder: validate_app(folder, load_manifest(folder), EngineSettings.max_agent_depth)
+    set_default_agent_runner(runner)
+    agents.set_tracing_disabled(True)
 
 
 @pytest.fixture

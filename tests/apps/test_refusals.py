@@ -5,33 +5,17 @@ import sys
 import agents
 import pytest
 from agents import ModelSettings
-from agents.run import get_default_agent_runner, set_default_agent_runner
 
-from agent_engine_sdk_openai_agents._building import host
 from agentengine._internal.errors import SetupError
-from agentengine._internal.manifest import load_manifest
-from runtime_svc.validation import validate_app
 from tests.apps.graphs import agent, changed
 from tests.apps.turns import answer, failure
 from tests.apps.unsupported import CASES, Check, Reason, ask
 
 
 @pytest.fixture
-def validate(stack, monkeypatch):
-    """What `agent validate` runs, on the deployed graph. Its changes to this process are undone."""
-    for name, value in {
-        "SHOP_FOLDER": str(stack.folder),
-        "OPENAI_API_KEY": "none",
-        "RUNNER_MODE": "",
-    }.items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    for name, value in vars(host).items():
-        monkeypatch.setattr(host, name, value)
-    runner = get_default_agent_runner()
-    yield lambda: validate_app(stack.folder, load_manifest(stack.folder))
-    set_default_agent_runner(runner)
-    agents.set_tracing_disabled(True)
+def validate(stack, validate_folder, monkeypatch):
+    monkeypatch.setenv("SHOP_FOLDER", str(stack.folder))
+    return lambda: validate_folder(stack.folder)
 
 
 def refusal(stack, validate, graph, code="unsupported_configuration"):

@@ -105,6 +105,21 @@ def test_validate_refuses_what_a_turn_would_and_gives_the_app_no_secret(tmp_path
     assert "app.llm" in error
 
 
+def test_validate_takes_the_engines_limit_on_nesting(tmp_path):
+    (tmp_path / "agent.yaml").write_text("entrypoint: main:app")
+    (tmp_path / "main.py").write_text(
+        "from agents import Agent\n"
+        "from agent_engine_sdk_openai_agents import App\n"
+        "app = App('desk')\n"
+        "def level(n, model):\n"
+        "    tools = [level(n - 1, model).as_tool('ask', 'Ask.')] if n else []\n"
+        "    return Agent(name=str(n), model=model, tools=tools)\n"
+        "app.entrypoint(lambda: level(3, app.llm('m')))\n"
+    )
+    refused = run("agent", "validate", "--dir", tmp_path, AGENTENGINE_MAX_AGENT_DEPTH="2")
+    assert "nest 3 levels deep, and the limit is 2" in the_error(refused)
+
+
 def test_help_loads_no_heavy_library():
     command = [sys.executable, "-X", "importtime", AGENTENGINE, "--help"]
     report = subprocess.run(command, capture_output=True, text=True, check=True).stderr

@@ -1,0 +1,173 @@
+"""Apps that were written for the plain SDK, or for MongoDB Atlas Agent Engine."""
+
+import re
+import sys
+
+import httpx2
+import pytest
+
+from agentengine._internal.errors import SetupError
+from agentengine._internal.manifest import load_manifest
+from agentengine_cli.local_services import LocalServices
+from agentengine_cli.secret_warnings import secret_warnings
+from agentengine_testing import Call, ScriptedProvider
+from tests.apps.turns import answer
+from tests.cli.commands import REPOSITORY, clean_environment
+from tests.support.stack import approve_all
+
+BEFORE, AFTER = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs/porting.md").read_text(), re.DOTALL)
+WITHOUT_ITS_RUN = BEFORE.rpartition("print(")[0]
+WITH_AN_APP = "from agent_engine_sdk_openai_agents import App\napp = App('shop')\n" + WITHOUT_ITS_RUN
+
+
+@pytest.fixture
+def validate(validate_folder, tmp_path):
+    def validate(source, attribute="app"):
+        (tmp_path / "ported.py").write_text(source)
+        (tmp_path / "agent.yaml").write_text(f"entrypoint: ported:{attribute}")
+        return validate_folder(tmp_path)
+
+    yield validate
+    sys.modules.pop("ported", None)
+
+
+def test_the_manuals_ported_app_is_valid(validate):
+    assert validate(AFTER) == ["triage", "orders", "tracker"]
+
+
+HALF_PORTED = {
+    "Remove that call, and send messages with `agentengine invoke` or the client": BEFORE,
+    "and send messages with `agentengine invoke` or the client": (
+        WITHOUT_ITS_RUN + "import asyncio\nasyncio.run(Runner.run(triage, 'Hi'))"
+    ),
+    'Write `app = App(app_name="...")` there': WITHOUT_ITS_RUN,
+    "Write `entrypoint: ported:shop`.": AFTER + "shop, app = app, None",
+    "a function that is marked @app.entrypoint, and return the first.": WITH_AN_APP,
+    "Write @app.tool()": WITH_AN_APP.replace("@function_tool", "@app.tool"),
+    "Remove @function_tool": WITH_AN_APP.replace("@function_tool", "@app.tool()\n@function_tool"),
+    "Move the call, and the agents that use it, into": WITH_AN_APP.replace('"gpt-4.1"', "app.llm('m')"),
+    "Build the agent in the entrypoint, with model=app.llm('gpt-4.1').": (
+        WITH_AN_APP + "app.entrypoint(lambda: triage)"
+    ),
+    "share a model the result of one call": AFTER.replace("model=model", "model=app.llm('m')"),
+    "tools=[tool for tool in app.tools() if tool.name == 'find_order']": (
+        AFTER.replace("app.tools()", "[find_order]")
+    ),
+}
+
+
+@pytest.mark.parametrize("advice", HALF_PORTED)
+def test_each_step_of_a_port_is_told_the_next(validate, advice):
+    with pytest.raises(SetupError) as refused:
+        validate(HALF_PORTED[advice])
+    assert advice in str(refused.value)
+    assert "Correct the app's code" not in str(refused.value)
+
+
+def test_a_setting_that_is_parsed_in_capitals_is_traced_to_its_placeholder(validate, monkeypatch):
+    monkeypatch.setenv("LOG_LEVEL", "agentengine-secret-placeholder.LOG_LEVEL")
+    with pytest.raises(SetupError, match=r"LOG_LEVEL is a secret.*runtime_env"):
+        validate("import logging, os\nlogging.Logger('shop', os.environ['LOG_LEVEL'].upper())")
+
+
+ATLAS_MANIFEST = """
+name: rentals
+version: 1.0
+description: Rents bicycles.
+framework: openai-agents
+entrypoint: rentals.main:app
+features: {memory: true, durable_workflow: true, guardrails: true}
+agent_card: {summary: Rents bicycles., capabilities: [refunds]}
+a2a: {enabled: false}
+build: {python: "3.12"}
+config: {currency: EUR}
+playground: {enabled: true}
+required_secrets: [OPENAI_API_KEY]
+scaling: {replicas: 4}
+mcp:
+sandboxes:
+  agent:
+    secrets: [OPENAI_*, MONGODB_URI]
+    tools: [refund]
+    network: {egress_mode: allow_list, egress: [{fqdn: "*.openai.com", ports: [443]}]}
+  tool:
+    secrets: [PAYMENTS_TOKEN]
+    network: {egress_mode: deny_all}
+"""
+
+ATLAS_MAIN = '''
+import os
+
+from agents import Agent, OpenAIResponsesModel
+from dotenv import load_dotenv
+from openai import AsyncOpenAI
+
+from agent_engine_sdk_openai_agents import App
+from rentals.prompts import INSTRUCTIONS
+
+load_dotenv()
+
+app = App(app_name="Rentals", mongodb_uri=os.environ["MONGODB_URI"], database_name="rentals")
+client = AsyncOpenAI(api_key=os.environ["OPENAI_API_KEY"], base_url=os.environ["OPENAI_BASE_URL"])
+
+
+@app.tool(is_local=False, network={"egress_mode": "deny_all"}, needs_approval=True)
+def refund(amount: int) -> dict:
+    """Refund a rental."""
+    saved = app.memory.save_semantic(text=f"Refunded {amount}.", label="refund")
+    currency = app.agent_config["config"]["currency"]
+    return {"paid": f"{amount} {currency}", "noted": saved.acknowledged, "by": os.environ["PAYMENTS_TOKEN"]}
+
+
+@app.entrypoint
+def build_agent() -> Agent:
+    model = app.llm(OpenAIResponsesModel(os.getenv("OPENAI_MODEL", "gpt-4.1"), client))
+    return Agent(name="desk", instructions=INSTRUCTIONS, model=model, tools=app.tools())
+
+
+app.run()
+'''
+
+
+def write_atlas_app(folder, provider_url):
+    (folder / "src/rentals").mkdir(parents=True)
+    for name, text in {
+        "agent.yaml": ATLAS_MANIFEST,
+        "src/rentals/__init__.py": "",
+        "src/rentals/prompts.py": "INSTRUCTIONS = 'Rent bicycles.'",
+        "src/rentals/main.py": ATLAS_MAIN,
+        ".env": f"OPENAI_API_KEY=sk-test\nOPENAI_BASE_URL={provider_url}\nOPENAI_MODEL=own\n"
+        "MONGODB_URI=unused\nPAYMENTS_TOKEN=till-3\n",
+    }.items():
+        (folder / name).write_text(text)
+
+
+def test_an_app_written_for_atlas_agent_engine_runs_unchanged(tmp_path):
+    environ = clean_environment(PYTHONPATH=str(REPOSITORY))
+    with ScriptedProvider() as provider:
+        write_atlas_app(tmp_path, provider.base_url)
+        provider.script(Call("refund", {"amount": 9}), "Refunded.")
+        with LocalServices(tmp_path, environ=environ) as services:
+            route = f"{services.http_url}/api/v1/projects/any/workspaces/rentals/invoke"
+
+            def post(**body):
+                headers = {"X-Session-ID": "s1"}
+                return httpx2.post(route, json=body, headers=headers, timeout=90, trust_env=False).json()
+
+            waiting = post(message="Refund me.", user_id="ada")
+            assert answer(post(resume_map=approve_all(waiting))) == "Refunded."
+    last = provider.requests[-1]
+    assert (last.body["model"], last.instructions) == ("own", "Rent bicycles.")
+    assert last.headers["authorization"] == "Bearer sk-test"
+    assert last.tool_outputs == ['{"by":"till-3","noted":true,"paid":"9 EUR"}']
+    [notice] = load_manifest(tmp_path).warnings
+    assert "they run in the tool pod" in notice
+
+
+def test_a_secret_that_is_set_and_not_granted_is_pointed_out(tmp_path, monkeypatch):
+    monkeypatch.setattr("os.environ", {})
+    write_atlas_app(tmp_path, "http://127.0.0.1/v1")
+    assert list(secret_warnings(tmp_path, needs_key=True)) == []
+    (tmp_path / "agent.yaml").write_text(ATLAS_MANIFEST.replace("OPENAI_*", "OPENAI_API_KEY"))
+    [warning] = secret_warnings(tmp_path, needs_key=True)
+    assert "does not grant OPENAI_BASE_URL, OPENAI_MODEL. Add" in warning
