@@ -1,5 +1,7 @@
 # Each target makes .venv first, so it needs only make and Python 3.11 or later.
 PYTHON ?= python3
+# More than 2 cores can keep busy, since many tests wait for a lease. 0 runs them in one process.
+WORKERS ?= 3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --compile -c constraints.txt
 
@@ -9,7 +11,7 @@ demo: .venv/installed
 	@$(BIN)/python scripts/demo.py
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile $(ARGS)
 
 check: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -34,13 +34,19 @@ _STOP_SECONDS = 10
 _LOCAL_FLAGS = {"drain_seconds": 2, "tls_cert": "", "tls_key": "", "tls_ca": ""}
 
 
-class _Process:
+class ServiceProcess:
     """A service in a process group of its own, so that whatever its tools started ends with it."""
 
     def __init__(
         self, arguments: list[str], cwd: Path, environ: Mapping[str, str], on_line: Callable[[str], None]
     ) -> None:
-        self.popen = subprocess.Popen(
+        self.popen = self._open(arguments, cwd, environ)
+        self.last_lines: deque[str] = deque(maxlen=20)
+        self._reader = threading.Thread(target=self._read, args=[on_line], daemon=True)
+        self._reader.start()
+
+    def _open(self, arguments: list[str], cwd: Path, environ: Mapping[str, str]) -> subprocess.Popen[str]:
+        return subprocess.Popen(
             [sys.executable, "-P", "-m", *arguments],
             cwd=cwd,
             env=environ,
@@ -50,9 +56,6 @@ class _Process:
             errors="replace",
             start_new_session=True,
         )
-        self.last_lines: deque[str] = deque(maxlen=20)
-        self._reader = threading.Thread(target=self._read, args=[on_line], daemon=True)
-        self._reader.start()
 
     def _read(self, on_line: Callable[[str], None]) -> None:
         assert self.popen.stdout is not None
@@ -80,6 +83,7 @@ class LocalServices:
 
     # The module that runs each service.
     launcher = "agentengine_cli.supervised"
+    process_type = ServiceProcess
 
     def __init__(
         self,
@@ -99,7 +103,7 @@ class LocalServices:
         self._environ = os.environ if environ is None else environ
         self._on_output = on_output
         self._service_key = secrets.token_hex(32)
-        self._processes: dict[str, _Process] = {}
+        self._processes: dict[str, ServiceProcess] = {}
         self._environments: dict[str, dict[str, str]] = {}
         self._reservations = contextlib.ExitStack()
         self.address = self._address(listen)
@@ -224,7 +228,7 @@ class LocalServices:
             for role in stopping:
                 self.kill(role)
 
-    def _spawn(self, role: str) -> _Process:
+    def _spawn(self, role: str) -> ServiceProcess:
         settings: dict[str, object]
         if role == "engine":
             settings = {
@@ -247,7 +251,7 @@ class LocalServices:
         arguments = [role, *(f"{flag(name)}={value}" for name, value in (_LOCAL_FLAGS | settings).items())]
         environ = self._environments[role] | self.credential(role)
         command = [self.launcher, *arguments]
-        return _Process(command, self.app_dir, environ, lambda line: self._on_output(role, line))
+        return self.process_type(command, self.app_dir, environ, lambda line: self._on_output(role, line))
 
     def _address(self, given: str | None = None) -> str:
         """The address given; a free one when there is none, or its port is 0."""

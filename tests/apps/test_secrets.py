@@ -81,7 +81,7 @@ def test_the_key_and_reasoning_reach_no_other_process_nor_the_store_nor_a_log(ow
         (tmp_path / "runtime.env").write_text(json.dumps(dict(os.environ)))
         return agent(kit, tools=kit.tools(), handoffs=[agent(kit, "billing", model=kit.chat_model)])
 
-    stack = own_stack()
+    stack = own_stack(forked=False)
     stack.deploy(graph)
     quoting = evaluate("int('https://api.test/?key=' + os.environ['OPENAI_API_KEY'])")
     stack.script(

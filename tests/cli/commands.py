@@ -16,7 +16,8 @@ FREE_PORTS = ("--listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0")
 
 def clean_environment(**more):
     """Without the developer's own key and settings."""
-    names = [name for name in os.environ if not name.startswith(("OPENAI_", "AGENTENGINE_", "PYTHONPATH"))]
+    own = ("OPENAI_", "AGENTENGINE_", "PYTHONPATH", "COLUMNS", "PYTEST_")
+    names = [name for name in os.environ if not name.startswith(own)]
     return {name: os.environ[name] for name in names} | {"LOGNAME": "ada"} | more
 
 

@@ -152,7 +152,9 @@ def test_an_inexact_integer_in_a_result_fails_the_turn(stack):
     assert "as a string" in turn["error"]
 
 
-def test_the_token_is_in_the_pod_alone(stack, lib):
+def test_the_token_is_in_the_pod_alone(own_stack, lib):
+    stack = own_stack(manifest=manifest(lib.url), env=f"LIB_TOKEN={TOKEN}\n", forked=False)
+
     def repeat_the_token(seen):
         error = {"code": -32603, "message": f"Not for {seen.headers['authorization']}"}
         return JSONResponse({"jsonrpc": "2.0", "id": seen.message["id"], "error": error})

@@ -51,9 +51,12 @@ SCENARIOS = {
         [guardrail("block", "llm_output", "tool_output"), review()],
         Scenario(
             desk,
-            [lookup("a"), CARD, Call("evaluate", {"expression": "'4' * 16"}), lookup("b"), "Risky.", "Fine."],
+            [
+                *(lookup("a"), CARD, lookup("c"), Call("evaluate", {"expression": "'4' * 16"})),
+                *(lookup("b"), "Risky.", "Fine."),
+            ],
             [*[Say("Try", error="policy_denied")] * 3, Say("Again", "Fine.")],
-            ["lookup a", "lookup b"],
+            ["lookup a", "lookup b", "lookup c"],
             answers={"risk": rules.DENY},
             literal_input=[user("Again")],
         ),

@@ -14,8 +14,9 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from agentengine._internal import service_tokens
 from agentengine._internal.manifest import load_manifest
 from agentengine_cli.environments import split_environment
-from agentengine_cli.local_services import ROLES, LocalServices, _Process
+from agentengine_cli.local_services import ROLES, LocalServices
 from agentengine_cli.service_commands import flag
+from tests.support.forking import ForkedProcess
 from tests.support.postgres import reserved_port
 from tests.support.stack import REPOSITORY, Stack, until
 
@@ -47,7 +48,7 @@ class Replica:
         self.kill()
         arguments = [self.role, *(f"{flag(name)}={value}" for name, value in self.settings.items())]
         command = [LocalServices.launcher, *arguments]
-        self._process = _Process(command, self._cluster.folder, self.environ, self.log.append)
+        self._process = ForkedProcess(command, self._cluster.folder, self.environ, self.log.append)
         return self
 
     def kill(self):

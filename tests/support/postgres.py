@@ -123,7 +123,8 @@ class Server:
 class Postgres(Server):
     """A server of our own. Like most, it asks for a password and does not order text by its bytes."""
 
-    def __init__(self, **settings):
+    def __init__(self, wal_segment_mb=1, **settings):
+        self._wal_segment_mb = wal_segment_mb
         self.settings = {"fsync": "off", "shared_buffers": "32MB", "max_connections": 200} | settings
         self._exit = contextlib.ExitStack()
         self.port = self._exit.enter_context(reserved_port())
@@ -137,7 +138,12 @@ class Postgres(Server):
             (self.folder / "password").write_text(PASSWORD)
             self.run(
                 *("initdb", self.data, "--no-sync", "--username=engine", "--pwfile=password"),
-                *("--auth=scram-sha-256", "--encoding=UTF8", "--locale=C", "--wal-segsize=1"),
+                *(
+                    "--auth=scram-sha-256",
+                    "--encoding=UTF8",
+                    "--locale=C",
+                    f"--wal-segsize={self._wal_segment_mb}",
+                ),
                 *("--locale-provider=icu", "--icu-locale=en-US"),
             )
             self._exit.callback(self.stop, crash=True)

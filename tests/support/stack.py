@@ -19,6 +19,7 @@ from agentengine.v1.agent_service_pb2_grpc import AgentServiceStub
 from agentengine_cli.local_services import LocalServices
 from agentengine_testing import ScriptedProvider
 from tests.support import postgres
+from tests.support.forking import ForkedServices
 
 REPOSITORY = Path(__file__).parents[2]
 API_KEY = "sk-planted-4f9c2e7a1b"
@@ -99,8 +100,11 @@ class Stack:
     # Under `--store=postgres`, the server on which each stack gets a database.
     server = None
 
-    def __init__(self, folder, manifest=None, env="", **engine_flags):
-        """`manifest` adds to agent.yaml, `env` to .env, and the rest are the engine's settings."""
+    def __init__(self, folder, manifest=None, env="", *, forked=True, **engine_flags):
+        """`manifest` adds to agent.yaml, `env` to .env, and `engine_flags` are the engine's settings.
+
+        A test that asks the system for a service's environment needs `forked=False`.
+        """
         self.folder = folder
         if self.server and "store" not in engine_flags:
             engine_flags["store"] = self.server.create_database()
@@ -117,7 +121,7 @@ class Stack:
         )
         self.write_manifest(manifest or {})
         environ = {name: value for name, value in os.environ.items() if not name.startswith("OPENAI_")}
-        self.services = LocalServices(
+        self.services = (ForkedServices if forked else LocalServices)(
             folder,
             environ=environ | {"SHOP_FOLDER": str(folder), "PYTHONPATH": str(REPOSITORY)},
             engine_flags=engine_flags,

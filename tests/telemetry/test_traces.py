@@ -170,6 +170,7 @@ def test_errors_carry_their_type_and_nothing_carries_content(traced, collector):
         "engine: invoke_workflow shop (llm_credential_rejected)",
         "toolpod: run_model scripted (llm_credential_rejected)",
         "toolpod: run_tool evaluate (ValueError)",
+        "toolpod: run_tool place (not_run)",
     ]
     assert not any(span.attributes.get("agentengine.replayed") for span in spans)
     until(lambda: "llm_credential_rejected" in str(collector.metrics().get("agentengine.turns")))
