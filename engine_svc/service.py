@@ -69,6 +69,9 @@ async def serve(settings: EngineSettings) -> None:
         operations = Operations(db, owner, apps, settings)
 
         def waiting_for() -> str:
+            # A connection that is accepted just as the port closes stays open.
+            if owner.draining:
+                return "its turns to end, since it is stopping"
             if not db.available:
                 return "the store"
             # One of several apps being down is no reason to turn the others' clients away.
