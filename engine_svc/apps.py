@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -43,21 +44,20 @@ class Apps:
         self._name_wait = min(_NAME_WAIT_SECONDS, settings.runtime_wait_seconds)
         # The app of an engine that has no --config.
         self.only: Backend | None = None
+        self._listed: dict[str, Backend] = {}
         if settings.config:
-            listed = read_config(Path(settings.config))
-            self._backends = [
-                Backend(name, targets.runtime, targets.toolpod, tls, key) for name, targets in listed.items()
-            ]
+            for name, targets in read_config(Path(settings.config)).items():
+                self._listed[name] = Backend(name, targets.runtime, targets.toolpod, tls, key)
         else:
             self.only = Backend("", settings.runtime, settings.toolpod, tls, key)
-            self._backends = [self.only]
+        self._backends = [self.only] if self.only else list(self._listed.values())
 
-    def served(self) -> dict[str, Backend]:
-        return {backend.app: backend for backend in self._backends if backend.app}
+    def served(self) -> Mapping[str, Backend]:
+        return {self.only.app: self.only} if self.only and self.only.app else self._listed
 
     def running(self, app: str) -> Backend | None:
         """Where a stored execution of `app` runs. The only app's name may not be known yet."""
-        return self.only or self.served().get(app)
+        return self.only or self._listed.get(app)
 
     async def named(self, name: str) -> Backend:
         """The app that a request names. It need not, if there is only one."""

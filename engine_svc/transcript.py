@@ -60,3 +60,15 @@ async def read_transcript(db: Database, execution_id: str, *, to_stream: bool = 
         activities = await select(db, Activity, "WHERE execution_id = :id ORDER BY position", id=execution_id)
     # With no activities left, the session was deleted between the two reads.
     return Transcript({activity.path: activity for activity in activities}, events if activities else [])
+
+
+async def stored_size(db: Database, execution_id: str) -> int:
+    """About how many bytes it takes to hold an execution's request, journal and conversation."""
+    rows = await db.read(
+        "SELECT sessions.size + LENGTH(message) + LENGTH(context) + ("
+        "SELECT COALESCE(SUM(LENGTH(input) + LENGTH(output) + LENGTH(detail)), 0) "
+        "FROM activities WHERE execution_id = :id"
+        ") FROM executions JOIN sessions ON sessions.id = session_id WHERE executions.id = :id",
+        id=execution_id,
+    )
+    return int(rows[0][0]) if rows else 0

@@ -8,9 +8,9 @@ import grpc
 from google.protobuf.message import DecodeError, Message
 
 from agentengine._internal.settings import EngineSettings
+from engine_svc.checks import invalid
 from engine_svc.fronts.turned_away import arriving_in_time, max_request_bytes
 from engine_svc.operations.intake import Hold
-from engine_svc.operations.lookup import invalid
 
 Context = grpc.aio.ServicerContext[Any, Any]
 

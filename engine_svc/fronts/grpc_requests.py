@@ -7,8 +7,8 @@ from google.protobuf import json_format, struct_pb2
 from agentengine._internal.http_shapes import answer_json
 from agentengine._internal.json_values import MAX_EXACT_INTEGER
 from agentengine.v1 import agent_service_pb2 as api
+from engine_svc.checks import invalid
 from engine_svc.operations.invoking import Invocation
-from engine_svc.operations.lookup import invalid
 from engine_svc.operations.steering import Answering
 from engine_svc.operations.turns import waits
 

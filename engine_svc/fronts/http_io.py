@@ -21,6 +21,7 @@ from agentengine._internal.errors import RequestCode, RequestError, over_limit
 from agentengine._internal.http_shapes import event_json
 from agentengine._internal.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
+from engine_svc.checks import invalid
 from engine_svc.fronts.http_requests import agreed
 from engine_svc.fronts.turned_away import (
     HEADERS,
@@ -31,7 +32,6 @@ from engine_svc.fronts.turned_away import (
 )
 from engine_svc.observing import measures
 from engine_svc.operations.intake import Hold
-from engine_svc.operations.lookup import invalid
 from engine_svc.store.database import StoreUnavailable
 from engine_svc.store.records import Execution
 

@@ -6,8 +6,8 @@ from msgspec import Meta
 
 from agentengine._internal.http_types import Success
 from agentengine.v1 import policy_service_pb2 as api
+from engine_svc.checks import invalid
 from engine_svc.fronts.http_requests import Given, Reading
-from engine_svc.operations.lookup import invalid
 from engine_svc.policies import document
 
 REFERENCE = "#/components/schemas/{name}"

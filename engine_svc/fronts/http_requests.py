@@ -14,7 +14,8 @@ from starlette.datastructures import Headers
 from agentengine._internal.executions import ID_PATTERN, ExecutionStatus
 from agentengine._internal.http_shapes import APPROVAL_SCHEMA, REVIEW_SCHEMA
 from agentengine.v1 import agent_service_pb2 as api
-from engine_svc.operations import lookup, paging, views
+from engine_svc.checks import LABEL_PATTERN, check_id, invalid
+from engine_svc.operations import paging, views
 from engine_svc.operations.invoking import Invocation
 from engine_svc.operations.steering import Answering
 
@@ -25,7 +26,7 @@ def _text(description: str, **described: object) -> Any:
 
 
 _ID = f"^({ID_PATTERN})?$"
-_LABEL = f"^{lookup.LABEL_PATTERN}$"
+_LABEL = f"^{LABEL_PATTERN}$"
 _ANSWER_SCHEMA = {"anyOf": [APPROVAL_SCHEMA, REVIEW_SCHEMA]}
 _KEY_HEADER = {
     "Idempotency-Key": _text("A repeated request with the same key joins the first.", pattern=_LABEL)
@@ -102,7 +103,7 @@ def _query(names: Iterable[str], others: Mapping[str, Any] = {}) -> type[Struct]
 def agreed(name: str, *given: str | None) -> str:
     values = list(dict.fromkeys(filter(None, given)))
     if len(values) > 1:
-        raise lookup.invalid(
+        raise invalid(
             f"The request gives {name} twice, as {values[0][:140]!r} and {values[1][:140]!r}. Give one."
         )
     return values[0] if values else ""
@@ -147,7 +148,7 @@ def _idempotency_key(given: Given) -> str:
 def _invocation(given: Given) -> Invocation:
     body, in_headers = given.body, given.headers.getlist("x-session-id")
     for session_id in in_headers:
-        lookup.check_id("X-Session-ID", session_id)
+        check_id("X-Session-ID", session_id)
     return Invocation(
         message=body.message or "",
         session_id=agreed("the session", *in_headers, body.session_id),

@@ -8,11 +8,11 @@ from agentengine._internal.errors import RequestCode, RequestError, over_limit
 from agentengine._internal.memory_requests import Answer
 from agentengine._internal.settings import EngineSettings
 from agentengine._internal.wire.engine_pb2 import MemoryRequest
+from engine_svc.checks import check_label, invalid
 from engine_svc.memory import receipts, rows
 from engine_svc.memory.reading import View
 from engine_svc.memory.receipts import Receipt
 from engine_svc.memory.rows import Memory
-from engine_svc.operations.lookup import check_label, invalid
 from engine_svc.store.database import Database, statement
 from engine_svc.store.records import find
 

@@ -5,10 +5,10 @@ import heapq
 from collections.abc import Mapping
 
 from agentengine._internal.memory_requests import Among, Embedding, Found, Search, Visibility
+from engine_svc.checks import check_label
 from engine_svc.memory import ranking
 from engine_svc.memory.rows import Memory, name_key, shelf_of, tag_key
 from engine_svc.memory.words import query_words
-from engine_svc.operations.lookup import check_label
 from engine_svc.store.database import Database, Row
 from engine_svc.store.records import select
 

@@ -5,7 +5,7 @@ from agentengine._internal.executions import ACTIVE
 from agentengine._internal.settings import EngineSettings
 from agentengine._internal.telemetry.metrics import Metric
 from agentengine._internal.telemetry.tracing import PROVIDER
-from engine_svc.running.capacity import Capacity
+from engine_svc.capacity import Capacity
 from engine_svc.store.database import Database
 from engine_svc.store.records import Activity, Execution, now
 

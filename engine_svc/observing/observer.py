@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable, Iterator
 
 from agentengine._internal.telemetry.tracing import Span
 from engine_svc.observing import measures, spans
-from engine_svc.running.streams import HandedOver, StreamLost
 from engine_svc.store.records import WAITS, Activity, Execution
+from engine_svc.streams import HandedOver, StreamLost
 from engine_svc.transcript import Transcript
 
 # A tool call that its pod cancelled is offered again, or becomes unknown.

@@ -5,6 +5,7 @@ import msgspec
 from agentengine._internal.http_shapes import status_name
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
+from engine_svc.checks import check_label, invalid
 from engine_svc.operations import lookup, paging, views
 from engine_svc.store import listing
 from engine_svc.store.database import Database
@@ -22,7 +23,7 @@ class Executions:
 
     async def list(self, request: api.ListExecutionsRequest, caller: Caller) -> api.ListExecutionsResponse:
         status = _status_to_list(request, caller)
-        lookup.check_label("user_id", request.user_id)
+        check_label("user_id", request.user_id)
         if request.session_id:
             await lookup.check_session_filter(self._db, request, caller)
         size = paging.page_size(request.limit)
@@ -62,9 +63,7 @@ class Executions:
 def _status_to_list(request: api.ListExecutionsRequest, caller: Caller) -> str:
     """Empty for all."""
     if request.status not in api.ExecutionStatus.values():
-        raise lookup.invalid(
-            f"status is {request.status}, which is no ExecutionStatus. Use one of its names."
-        )
+        raise invalid(f"status is {request.status}, which is no ExecutionStatus. Use one of its names.")
     if not request.status:
         return "" if caller.may("invoke") else "suspended"
     if request.status != api.EXECUTION_STATUS_SUSPENDED:

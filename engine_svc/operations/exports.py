@@ -7,19 +7,13 @@ from agentengine._internal.recordings import FORMAT, RecordedActivity, Recording
 from agentengine._internal.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
+from engine_svc.capacity import Capacity
 from engine_svc.operations import lookup
 from engine_svc.policies.rules import rules_of
-from engine_svc.running.capacity import Capacity
 from engine_svc.store import changes
 from engine_svc.store.database import Database
-from engine_svc.store.records import Activity, Blob, Execution, Turn, WholeExecution, find, select
-
-_SIZE = """
-SELECT size + (
-    SELECT COALESCE(SUM(LENGTH(input) + LENGTH(output) + LENGTH(detail)), 0)
-    FROM activities WHERE execution_id = :id
-) FROM sessions WHERE id = :session_id
-"""
+from engine_svc.store.records import Activity, Execution, Turn, WholeExecution, find, read_blob, select
+from engine_svc.transcript import stored_size
 
 
 class Exports:
@@ -30,8 +24,7 @@ class Exports:
         self, request: api.ExportExecutionRequest, caller: Caller
     ) -> api.ExportExecutionResponse:
         execution = await lookup.execution_for(self._db, request, caller)
-        rows = await self._db.read(_SIZE, id=execution.id, session_id=execution.session_id)
-        size, limit = int(rows[0][0]) if rows else 0, self._settings.max_export_bytes
+        size, limit = await stored_size(self._db, execution.id), self._settings.max_export_bytes
         if size > limit:
             what = f"The record of execution {execution.id}"
             raise RequestError(RequestCode.TOO_LARGE, over_limit(what, size, limit, "--max-export-bytes"))
@@ -56,6 +49,7 @@ async def _read_recording(db: Database, execution_id: str, settings: EngineSetti
     if len(earlier) != session.turns:
         state = changes.session_state(session.app, session.id, earlier[-1].agent) if earlier else b""
     recorded = [_recorded(activity) for activity in activities]
+    specs = sorted({each.spec for each in recorded} - {""})
     return Recording(
         format=FORMAT,
         execution_id=execution.id,
@@ -68,10 +62,10 @@ async def _read_recording(db: Database, execution_id: str, settings: EngineSetti
         message=execution.message,
         state=state.decode(),
         turns=[turn.items.decode() for turn in earlier],
-        pinned=await _blob(db, execution.pinned) if execution.pinned else "",
+        pinned=(await read_blob(db, execution.pinned)).decode() if execution.pinned else "",
         may_review=bool(execution.policies) and (await rules_of(db, execution)).may_review,
         max_agent_depth=settings.max_agent_depth,
-        specs={key: await _blob(db, key) for key in sorted({each.spec for each in recorded} - {""})},
+        specs={key: (await read_blob(db, key)).decode() for key in specs},
         activities=recorded,
     )
 
@@ -82,12 +76,6 @@ def _turns_before(execution: Execution, turns: list[Turn], is_last: bool) -> lis
             return turns[:number]
     # One that committed nothing has only its time to place it.
     return [turn for turn in turns if is_last or turn.started_at < execution.created_at]
-
-
-async def _blob(db: Database, key: str) -> str:
-    blob = await find(db, Blob, digest=key)
-    assert blob, "blobs are never deleted"
-    return blob.body.decode()
 
 
 def _recorded(activity: Activity) -> RecordedActivity:

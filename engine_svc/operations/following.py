@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from agentengine._internal.errors import RequestCode, RequestError
 from agentengine._internal.executions import ACTIVE
 from agentengine.v1 import agent_service_pb2 as api
+from engine_svc.checks import invalid
 from engine_svc.operations import views
-from engine_svc.operations.lookup import execution_of, invalid
+from engine_svc.operations.lookup import execution_of
 from engine_svc.operations.reader import Reader
 from engine_svc.running.owner import Owner
 from engine_svc.running.run import Run

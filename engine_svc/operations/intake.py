@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 
 from agentengine._internal.errors import RequestCode, RequestError
-from engine_svc.running.capacity import Capacity
+from engine_svc.capacity import Capacity
 from engine_svc.store.database import Database
 
 # No more than its connection's buffers. Reads and cancels, which an overload calls for, always get in.

@@ -5,11 +5,11 @@ from typing import Any
 
 import msgspec
 
-from agentengine._internal import json_values
 from agentengine._internal.errors import RequestCode, RequestError, over_limit
 from agentengine._internal.settings import EngineSettings
 from engine_svc.access.callers import Caller
 from engine_svc.apps import Apps
+from engine_svc.checks import check_id, check_json, check_label, check_size, invalid
 from engine_svc.observing import spans
 from engine_svc.operations import answers, lookup
 from engine_svc.operations.following import Begun
@@ -56,16 +56,13 @@ class Invoking:
         else:
             caller.require("Starting a turn", "invoke")
         self._check(request)
-        app = await self._app_for(request, caller)
+        if request.app:
+            lookup.check_app(request.app, caller)
         while True:
             session = await find(self._db, Session, id=request.session_id) if request.session_id else None
             if session:
                 lookup.check_owner(session, request.user_id, caller)
-                if session.app != app:
-                    raise RequestError(
-                        RequestCode.PERMISSION_DENIED,
-                        f"Session {session.id} belongs to another app than {app!r}. Start a new session.",
-                    )
+            app = await self._app_for(request, session, caller)
             user_id = session.user_id if session else request.user_id
             try:
                 begun = await self._join(request, app, user_id) or await (
@@ -82,34 +79,32 @@ class Invoking:
 
     def _check(self, request: Invocation) -> None:
         if request.session_id:
-            lookup.check_id("session_id", request.session_id)
-        lookup.check_label("user_id", request.user_id)
-        lookup.check_label("The idempotency key", request.idempotency_key)
+            check_id("session_id", request.session_id)
+        check_label("user_id", request.user_id)
+        check_label("The idempotency key", request.idempotency_key)
         if request.resumes and request.message:
-            raise lookup.invalid(
-                "The request has both message and resume_map. Resume first, then send the message."
-            )
+            raise invalid("The request has both message and resume_map. Resume first, then send the message.")
         if not request.resumes and not request.message:
-            raise lookup.invalid(
-                "The request has no message. Give message, or resume_map for a suspended turn."
-            )
+            raise invalid("The request has no message. Give message, or resume_map for a suspended turn.")
         check_size("The message", len(request.message.encode()), self._settings)
         check_json("context", request.context, self._settings)
         check_json("resume_map", request.resume_map, self._settings)
 
-    async def _app_for(self, request: Invocation, caller: Caller) -> str:
+    async def _app_for(self, request: Invocation, session: Session | None, caller: Caller) -> str:
         """A request need not name its app if it continues a session, or if its token can use only one."""
         name = request.app
-        if name:
-            lookup.check_app(name, caller)
-        elif not self._apps.only:
-            if request.session_id and (session := await find(self._db, Session, id=request.session_id)):
-                lookup.check_owner(session, request.user_id, caller)
+        if not name and not self._apps.only:
+            if session:
                 name = session.app
             elif len(usable := list(filter(caller.may_use, self._apps.served()))) == 1:
                 name = usable[0]
         app = (await self._apps.named(name)).app
         caller.require_app(app, "This engine's app")
+        if session and session.app != app:
+            raise RequestError(
+                RequestCode.PERMISSION_DENIED,
+                f"Session {session.id} belongs to another app than {app!r}. Start a new session.",
+            )
         return app
 
     async def _join(self, request: Invocation, app: str, user_id: str) -> Begun | None:
@@ -166,7 +161,7 @@ class Invoking:
 
     async def _resume(self, request: Invocation, session: Session | None, caller: Caller) -> Begun | None:
         if not request.session_id:
-            raise lookup.invalid("resume_map needs the session of the suspended turn. Give session_id.")
+            raise invalid("resume_map needs the session of the suspended turn. Give session_id.")
         if session is None:
             await lookup.session_of(self._db, request.session_id)
             return None  # it has only just begun, and whose it is has yet to be checked
@@ -201,25 +196,3 @@ def _keep_key(request: Invocation, session: Session, execution_id: str, first_ev
         first_event,
     )
     return [key.insert()]
-
-
-def check_size(what: str, size: int, settings: EngineSettings) -> None:
-    if size > settings.max_message_bytes:
-        raise RequestError(
-            RequestCode.TOO_LARGE, over_limit(what, size, settings.max_message_bytes, "--max-message-bytes")
-        )
-
-
-def check_json(what: str, value: object, settings: EngineSettings) -> None:
-    if value:
-        check_portable(what, value, settings)
-        check_size(what, len(msgspec.json.encode(value)), settings)
-
-
-def check_portable(what: str, value: object, settings: EngineSettings) -> None:
-    try:
-        json_values.check(value, settings.max_json_depth)
-    except json_values.TooDeepError as error:
-        raise RequestError(RequestCode.TOO_LARGE, f"{what} cannot be used: {error}.") from None
-    except json_values.InexactIntegerError as error:
-        raise lookup.invalid(f"{what} cannot be used: {error}.") from None

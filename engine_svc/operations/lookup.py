@@ -1,16 +1,12 @@
 """Finds what a request names, and holds the request to its user and its token's apps."""
 
-import re
 from typing import Protocol
 
 from agentengine._internal.errors import RequestCode, RequestError
-from agentengine._internal.executions import ID_PATTERN
 from engine_svc.access.callers import Caller
+from engine_svc.checks import check_id, check_label, is_id
 from engine_svc.store.database import Database
 from engine_svc.store.records import Execution, Session, find
-
-LABEL_PATTERN = r"[^\x00-\x1f\x7f]{0,256}"
-_ID, _LABEL = re.compile(ID_PATTERN), re.compile(LABEL_PATTERN)
 
 
 class NamesExecution(Protocol):
@@ -23,26 +19,12 @@ class NamesSession(Protocol):
     user_id: str
 
 
-def invalid(message: str) -> RequestError:
-    return RequestError(RequestCode.INVALID_REQUEST, message)
-
-
 def busy(session: Session, advice: str) -> RequestError:
     return RequestError(
         RequestCode.SESSION_BUSY,
         f"Session {session.id} has a running or suspended turn, {session.last_execution}. {advice}",
         blocking_execution_id=session.last_execution,
     )
-
-
-def check_id(field: str, value: str) -> None:
-    if not _ID.fullmatch(value):
-        raise invalid(f"{field} is {value[:140]!r}. Use 1 to 128 letters, digits, _ or -.")
-
-
-def check_label(field: str, value: str) -> None:
-    if not _LABEL.fullmatch(value):
-        raise invalid(f"{field} is {value[:40]!r}. Use at most 256 characters, and no control characters.")
 
 
 def check_owner(owned: Session | Execution, user_id: str, caller: Caller) -> None:
@@ -103,7 +85,7 @@ async def session_of(db: Database, session_id: str) -> Session:
 
 async def execution_of(db: Database, execution_id: str) -> Execution:
     """Whoever it belongs to."""
-    execution = await find(db, Execution, id=execution_id) if _ID.fullmatch(execution_id) else None
+    execution = await find(db, Execution, id=execution_id) if is_id(execution_id) else None
     if execution is None:
         raise RequestError(
             RequestCode.NOT_FOUND, f"There is no execution {execution_id[:140]!r}. Check the id."

@@ -4,9 +4,10 @@ import msgspec
 
 from agentengine._internal.errors import RequestCode, RequestError
 from agentengine.v1 import memory_service_pb2 as api
+from engine_svc.checks import check_id, check_label
 from engine_svc.memory import rows
 from engine_svc.memory.rows import Memory
-from engine_svc.operations import lookup, paging, views
+from engine_svc.operations import paging, views
 from engine_svc.store import listing
 from engine_svc.store.database import Database
 from engine_svc.store.records import find
@@ -17,7 +18,7 @@ class Memories:
         self._db = db
 
     async def list(self, request: api.ListMemoriesRequest) -> api.ListMemoriesResponse:
-        lookup.check_label("user_id", request.user_id)
+        check_label("user_id", request.user_id)
         size = paging.page_size(request.limit)
         start = [paging.decode_token(request.page_token, paging.Id)] if request.page_token else None
         records = await listing.newest(self._db, Memory, {"user_id": request.user_id}, start, size + 1)
@@ -25,7 +26,7 @@ class Memories:
         return api.ListMemoriesResponse(memories=shown, next_page_token=token)
 
     async def delete(self, request: api.DeleteMemoryRequest) -> api.DeleteMemoryResponse:
-        lookup.check_id("id", request.id)
+        check_id("id", request.id)
         while memory := await find(self._db, Memory, id=request.id):
             if request.user_id and request.user_id != memory.user_id:
                 raise RequestError(

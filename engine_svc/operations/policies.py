@@ -9,7 +9,7 @@ from agentengine._internal.errors import RequestCode, RequestError
 from agentengine._internal.settings import EngineSettings
 from agentengine._internal.user_files import MAX_FILE_BYTES
 from agentengine.v1 import policy_service_pb2 as api
-from engine_svc.operations.invoking import check_portable
+from engine_svc.checks import check_portable
 from engine_svc.policies import document, in_force
 from engine_svc.store.database import Database
 

@@ -7,8 +7,8 @@ import msgspec
 
 from agentengine._internal.items import Item, message_text
 from agentengine.v1 import agent_service_pb2 as api
+from engine_svc.checks import invalid
 from engine_svc.operations import views
-from engine_svc.operations.lookup import invalid
 from engine_svc.operations.paging import Count, decode_token, encode_token
 from engine_svc.store.records import Activity, Event, Execution
 from engine_svc.transcript import Transcript

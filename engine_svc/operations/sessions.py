@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from agentengine._internal.errors import RequestCode, RequestError
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
+from engine_svc.checks import check_id, check_label, invalid
 from engine_svc.memory import rows as memories
 from engine_svc.operations import lookup, paging, views
 from engine_svc.store import changes, listing
@@ -17,7 +18,7 @@ class Sessions:
         self._db = db
 
     async def list(self, request: api.ListSessionsRequest, caller: Caller) -> api.ListSessionsResponse:
-        lookup.check_label("user_id", request.user_id)
+        check_label("user_id", request.user_id)
         size = paging.page_size(request.limit)
         shape = tuple[paging.Time, paging.Id]
         start = paging.decode_token(request.page_token, shape) if request.page_token else None
@@ -59,7 +60,7 @@ class Sessions:
         return api.GetHistoryResponse(messages=shown, next_page_token=token)
 
     async def branch(self, request: api.BranchSessionRequest, caller: Caller) -> api.Session:
-        lookup.check_label("The idempotency key", request.idempotency_key)
+        check_label("The idempotency key", request.idempotency_key)
         named = (request.session_id, request.execution_id, request.idempotency_key)
         branch_id = f"sess_{digest(*map(str.encode, named))[:32]}" if named[-1] else new_id("sess")
         while True:
@@ -84,16 +85,12 @@ class Sessions:
         if not execution_id:
             if turn := await find(self._db, Turn, session_id=source.id, number=source.turns - 1):
                 return turn
-            raise lookup.invalid(
-                f"Session {source.id} has no completed turn to branch from. Complete one first."
-            )
-        lookup.check_id("execution_id", execution_id)
+            raise invalid(f"Session {source.id} has no completed turn to branch from. Complete one first.")
+        check_id("execution_id", execution_id)
         if turn := await find(self._db, Turn, session_id=source.id, execution_id=execution_id):
             return turn
         if execution := await find(self._db, Execution, id=execution_id, session_id=source.id):
-            raise lookup.invalid(
-                f"Execution {execution.id} is {execution.status}. Branch from a completed turn."
-            )
+            raise invalid(f"Execution {execution.id} is {execution.status}. Branch from a completed turn.")
         raise RequestError(
             RequestCode.NOT_FOUND, f"Session {source.id} has no execution {execution_id}. Check the id."
         )
@@ -105,8 +102,8 @@ class Sessions:
 
     async def delete_user(self, request: api.DeleteUserRequest) -> api.DeleteUserResponse:
         if not request.user_id:
-            raise lookup.invalid("user_id is empty. Name the user to erase.")
-        lookup.check_label("user_id", request.user_id)
+            raise invalid("user_id is empty. Name the user to erase.")
+        check_label("user_id", request.user_id)
         while True:
             sessions = await select(self._db, Session, "WHERE user_id = :user_id", user_id=request.user_id)
             owned = await memories.count_owned(self._db, request.user_id)

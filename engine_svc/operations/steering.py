@@ -7,10 +7,10 @@ from agentengine._internal.executions import OPEN
 from agentengine._internal.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
+from engine_svc.checks import check_json, invalid
 from engine_svc.observing import measures
 from engine_svc.operations import answers, lookup, views
 from engine_svc.operations.following import Begun
-from engine_svc.operations.invoking import check_json
 from engine_svc.policies import reviews
 from engine_svc.running.owner import Owner
 from engine_svc.store import changes
@@ -73,13 +73,13 @@ class Steering:
                 state = (
                     "no longer its session's last turn" if execution.status == "error" else execution.status
                 )
-                raise lookup.invalid(
+                raise invalid(
                     f"Execution {execution.id} is {state}, so it cannot be retried. Send a new message."
                 )
             activities = list((await read_transcript(self._db, execution.id)).activities.values())
             # A call beside the denied one may have failed first, and given the turn its code.
             if FailureCode.POLICY_DENIED in (execution.error_code, *(each.error_code for each in activities)):
-                raise lookup.invalid(
+                raise invalid(
                     f"Execution {execution.id} was denied, and a denial stands. Send a new message."
                 )
             write = [
@@ -94,7 +94,7 @@ class Steering:
     ) -> list[Statement]:
         lost = [each for each in activities if each.status == "unknown"]
         if lost and not rerun_unknown:
-            raise lookup.invalid(
+            raise invalid(
                 f"The call {lost[0].call_id} to {lost[0].name!r} may already have had its effect. "
                 "If it may run again, retry with rerun_unknown."
             )

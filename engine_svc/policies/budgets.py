@@ -1,13 +1,14 @@
 """Allow-lists and budgets. What has been spent is read from the journal, so a replay adds nothing."""
 
 import asyncio
+from collections.abc import Collection
 from typing import NoReturn
 
 from engine_svc.policies.document import PolicyType
 from engine_svc.policies.rules import Rules
 from engine_svc.policies.screening import denial
-from engine_svc.running.journal import Journal
-from engine_svc.store.records import Activity, PolicyMatch, now
+from engine_svc.store.database import Database
+from engine_svc.store.records import Activity, Execution, PolicyMatch, now
 
 TOOL_LIMITS = ("MAX_TOOL_CALLS_PER_EXECUTION", "MAX_EXECUTION_DURATION_MS")
 
@@ -18,25 +19,29 @@ def refuse(policy: PolicyType, problem: str, record: list[PolicyMatch]) -> NoRet
 
 
 class Budgets:
-    def __init__(self, rules: Rules, journal: Journal, earlier_tokens: int) -> None:
-        self._limits, self._execution = rules.limits, journal.execution
+    def __init__(
+        self, rules: Rules, execution: Execution, recorded: Collection[Activity], earlier_tokens: int
+    ) -> None:
+        self._limits, self._execution = rules.limits, execution
         self._earlier_tokens = earlier_tokens
-        recorded = journal.activities.values()
-        self._model_calls = journal.execution.forgotten_calls + sum(each.kind == "model" for each in recorded)
+        self._model_calls = execution.forgotten_calls + sum(each.kind == "model" for each in recorded)
         self._tool_calls = {each.path for each in recorded if each.kind == "tool" and each.started_at}
         self._tools_in_flight: set[asyncio.Task[object]] = set()
 
     @classmethod
-    async def open(cls, rules: Rules, journal: Journal) -> "Budgets":
-        earlier, execution = 0, journal.execution
+    async def open(
+        cls, db: Database, rules: Rules, execution: Execution, recorded: Collection[Activity]
+    ) -> "Budgets":
+        """`execution` is its owner's own copy, whose tokens go on growing."""
+        earlier = 0
         if "MAX_TOKENS_PER_SESSION" in rules.limits:
-            ((earlier,),) = await journal.db.read(
+            ((earlier,),) = await db.read(
                 "SELECT COALESCE(SUM(input_tokens + output_tokens), 0) FROM executions "
                 "WHERE session_id = :session_id AND id <> :id",
                 session_id=execution.session_id,
                 id=execution.id,
             )
-        return cls(rules, journal, int(earlier))
+        return cls(rules, execution, recorded, int(earlier))
 
     def admit_model_call(self, record: list[PolicyMatch]) -> None:
         """Count a call that is about to be sent, or raise `TurnError`."""

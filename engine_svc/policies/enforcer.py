@@ -1,7 +1,7 @@
 """Applies an execution's policies to each call that its owner sends or records."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import msgspec
 
@@ -15,8 +15,8 @@ from engine_svc.policies import tool_output
 from engine_svc.policies.budgets import TOOL_LIMITS, Budgets, refuse
 from engine_svc.policies.rules import Rules, rules_of
 from engine_svc.policies.screening import Screening, denial
-from engine_svc.running.journal import Journal
-from engine_svc.store.records import Activity, Detail, PolicyMatch, now
+from engine_svc.store.database import Database
+from engine_svc.store.records import Activity, Detail, Execution, PolicyMatch, now
 
 _ON_ARGUMENTS = ("block", "require_review")
 
@@ -31,11 +31,13 @@ class Enforcer:
         self._inputs: dict[bytes, tuple[bytes, set[str]]] = {}
 
     @classmethod
-    async def open(cls, journal: Journal, settings: EngineSettings) -> "Enforcer | None":
-        if not journal.execution.policies:
+    async def open(
+        cls, db: Database, execution: Execution, recorded: Collection[Activity], settings: EngineSettings
+    ) -> "Enforcer | None":
+        if not execution.policies:
             return None
-        rules = await rules_of(journal.db, journal.execution)
-        return cls(rules, await Budgets.open(rules, journal), settings)
+        rules = await rules_of(db, execution)
+        return cls(rules, await Budgets.open(db, rules, execution, recorded), settings)
 
     async def before_model(self, request: RunModelRequest, pieces: Sequence[bytes], detail: Detail) -> None:
         """Change `request` to what the provider may get. Its input is `pieces`, each one or more items."""

@@ -7,7 +7,7 @@ from agentengine._internal.user_files import read_text
 from engine_svc.policies.document import PolicySet, read_file
 from engine_svc.store import changes
 from engine_svc.store.database import Database, Statement
-from engine_svc.store.records import Blob, digest, find
+from engine_svc.store.records import Blob, digest, read_blob
 
 log = logging.getLogger(__name__)
 
@@ -20,11 +20,7 @@ async def current_digest(db: Database) -> str:
 
 async def stored(db: Database, key: str) -> bytes:
     """The JSON of the set that has this digest."""
-    if not key:
-        return b"{}"
-    blob = await find(db, Blob, digest=key)
-    assert blob, "blobs are never deleted"
-    return blob.body
+    return await read_blob(db, key) if key else b"{}"
 
 
 async def apply(db: Database, policies: PolicySet) -> None:

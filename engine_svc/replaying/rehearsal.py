@@ -11,10 +11,10 @@ from engine_svc.replaying.stand_ins import RecordedModels, RecordedTools, Unobse
 from engine_svc.running.attempt import Attempt, OpenStream
 from engine_svc.running.parts import Parts
 from engine_svc.running.pods import Pods
-from engine_svc.running.streams import StreamLost
 from engine_svc.running.waits import Suspension
 from engine_svc.running.work import Work
 from engine_svc.store.records import Activity
+from engine_svc.streams import StreamLost
 
 # How long nested agents get to go on beside one that needs a new model call.
 _QUIET_SECONDS = 2.0

@@ -10,9 +10,9 @@ import msgspec
 from agentengine._internal.recordings import RecordedActivity, Recording
 from agentengine._internal.settings import EngineSettings
 from agentengine._internal.wire.runtime_pb2 import ModelRequest
+from engine_svc.capacity import Capacity
 from engine_svc.observing.observer import Observer
 from engine_svc.running import responses
-from engine_svc.running.capacity import Capacity
 from engine_svc.running.journal import Journal
 from engine_svc.running.lease import Lease
 from engine_svc.running.model_calls import ModelCalls

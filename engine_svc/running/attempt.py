@@ -13,11 +13,11 @@ from engine_svc.running import waits
 from engine_svc.running.journal import NewEvent
 from engine_svc.running.model_calls import ModelCalls
 from engine_svc.running.parts import Parts
-from engine_svc.running.streams import HandedOver, receive, send
 from engine_svc.running.tool_calls import ToolCalls
 from engine_svc.running.work import raise_if_fatal
 from engine_svc.store import changes
 from engine_svc.store.records import Activity, now
+from engine_svc.streams import HandedOver, receive, send
 
 Ending = wire.Commit | waits.Suspension
 OpenStream = Callable[[], grpc.aio.StreamStreamCall[wire.ToRuntime, wire.FromRuntime]]

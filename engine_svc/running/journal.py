@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
-from engine_svc.running.capacity import Place
+from engine_svc.capacity import Place
 from engine_svc.running.lease import Lease
 from engine_svc.store import changes
 from engine_svc.store.database import Conflict, Database, Statement
@@ -19,6 +19,7 @@ from engine_svc.store.records import (
     WholeExecution,
     digest,
     find,
+    read_blob,
 )
 from engine_svc.transcript import Transcript
 
@@ -82,11 +83,7 @@ class Journal:
         return key
 
     async def kept(self, key: str) -> bytes:
-        if key not in self._blobs:
-            blob = await find(self.db, Blob, digest=key)
-            assert blob, "blobs are never deleted"
-            return blob.body
-        return self._blobs[key]
+        return self._blobs.get(key) or await read_blob(self.db, key)
 
     async def record(
         self,

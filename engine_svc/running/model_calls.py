@@ -17,10 +17,10 @@ from agentengine._internal.wire.toolpod_pb2 import ModelOutput, RunModelRequest,
 from engine_svc.lapses import Patience
 from engine_svc.running import responses
 from engine_svc.running.parts import Parts
-from engine_svc.running.streams import StreamLost, receive, send
 from engine_svc.running.tool_calls import ToolCalls
 from engine_svc.running.work import raise_if_fatal
 from engine_svc.store.records import Activity, Detail, digest, now
+from engine_svc.streams import StreamLost, receive, send
 from engine_svc.transcript import Draft
 
 _MAX_TRIES = 5

@@ -12,26 +12,21 @@ from agentengine._internal.settings import EngineSettings
 from agentengine._internal.telemetry import logs
 from engine_svc.apps import Apps, not_served
 from engine_svc.backend import Backend
+from engine_svc.capacity import Capacity, Place
 from engine_svc.lapses import LapseWatch
 from engine_svc.observing import measures
 from engine_svc.peers import Peers
-from engine_svc.running.capacity import Capacity, Place
 from engine_svc.running.lease import Lease
 from engine_svc.running.run import Host, Run
 from engine_svc.store import changes
 from engine_svc.store.database import Database, Statement, StoreUnavailable
 from engine_svc.store.records import Execution, Session, WholeExecution, find, now, select
-from engine_svc.transcript import Transcript, read_transcript
+from engine_svc.transcript import Transcript, read_transcript, stored_size
 
 log = logging.getLogger(__name__)
 
 # How many orphans are taken in one sweep, so that the other engines get their share.
 _TAKEOVERS_AT_ONCE = 250
-_SIZE = (
-    "SELECT sessions.size + LENGTH(message) + LENGTH(context) + "
-    "(SELECT COALESCE(SUM(LENGTH(input) + LENGTH(output)), 0) FROM activities WHERE execution_id = :id) "
-    "FROM executions JOIN sessions ON sessions.id = session_id WHERE executions.id = :id"
-)
 
 
 class Owner:
@@ -66,7 +61,7 @@ class Owner:
         if isinstance(execution, WholeExecution):
             size += len(execution.context)
         else:
-            size = sum(int(row[0]) for row in await self._db.read(_SIZE, id=execution.id))
+            size = await stored_size(self._db, execution.id)
         if self.draining:
             raise RequestError(RequestCode.OVERLOADED, "This engine is stopping. Send the request again.")
         if self._would_crowd_out_others(backend):
@@ -75,8 +70,8 @@ class Owner:
                 f"App {backend.app!r} waits for {backend.waiting_for()}, and the engine is too full to hold "
                 "more of its turns. Start that, and send the request again.",
             )
-        # Shielded, since a client that goes away must not leave a durable turn unstarted.
         place = self.capacity.admit(size)
+        # Shielded, since a client that goes away must not leave a durable turn unstarted.
         return await asyncio.shield(self._take(write, execution, session, backend, place))
 
     def _would_crowd_out_others(self, backend: Backend) -> bool:

@@ -10,22 +10,22 @@ from agentengine._internal.errors import FailureCode, TurnError, over_limit
 from agentengine._internal.settings import EngineSettings
 from agentengine._internal.wire.runtime_pb2 import Commit
 from engine_svc.backend import Backend
+from engine_svc.capacity import Place
 from engine_svc.lapses import Patience
 from engine_svc.observing.observer import Observer
 from engine_svc.policies.enforcer import Enforcer
 from engine_svc.running.attempt import Attempt, Ending
-from engine_svc.running.capacity import Place
 from engine_svc.running.journal import Journal, Replaced
 from engine_svc.running.lease import Lease
 from engine_svc.running.model_calls import ModelCalls
 from engine_svc.running.parts import Parts
 from engine_svc.running.pods import Pods
-from engine_svc.running.streams import HandedOver, StreamLost
 from engine_svc.running.tool_calls import ToolCalls
 from engine_svc.running.work import Work, raise_if_fatal
 from engine_svc.store import changes
 from engine_svc.store.database import Database, StoreUnavailable
 from engine_svc.store.records import Execution, Session, Turn, WholeExecution, find, now, select
+from engine_svc.streams import HandedOver, StreamLost
 from engine_svc.transcript import Transcript
 
 log = logging.getLogger(__name__)
@@ -109,7 +109,7 @@ class Run:
         return Journal(self._db, self._lease, self._place, self.execution, session, turns, self.transcript)
 
     async def _ending(self, journal: Journal) -> Ending:
-        policies = await Enforcer.open(journal, self._settings)
+        policies = await Enforcer.open(self._db, self.execution, journal.activities.values(), self._settings)
         parts = Parts(journal, self._work, self._pods, self._settings, policies)
         tools = ToolCalls(parts)
         may_review = bool(policies and policies.rules.may_review)

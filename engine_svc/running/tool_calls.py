@@ -9,10 +9,10 @@ from engine_svc.lapses import LapseWatch, Patience
 from engine_svc.running import claims
 from engine_svc.running.journal import assign
 from engine_svc.running.parts import Parts
-from engine_svc.running.streams import Declined, StreamLost, receive, send
 from engine_svc.store import changes
 from engine_svc.store.database import Conflict, was_kept
 from engine_svc.store.records import Activity, digest, now
+from engine_svc.streams import Declined, StreamLost, receive, send
 
 _MAX_TRIES = 3
 _FOLLOW_SECONDS = 0.1

@@ -270,3 +270,9 @@ class Blob(Record):
     @property
     def touches(self) -> tuple[str, ...]:
         return ()  # it never changes, and no write depends on whether it is there
+
+
+async def read_blob(db: Database, key: str) -> bytes:
+    blob = await find(db, Blob, digest=key)
+    assert blob, "blobs are never deleted"
+    return blob.body

@@ -6,7 +6,7 @@ import pytest
 
 from agentengine._internal.errors import SetupError
 from agentengine._internal.settings import EngineSettings
-from engine_svc.running.capacity import Capacity
+from engine_svc.capacity import Capacity
 from engine_svc.running.journal import Journal, Replaced
 from engine_svc.running.lease import Lease
 from engine_svc.store import changes, open_database

@@ -1,0 +1,53 @@
+"""Checks the values that a client or a tool gives, and turns the request away if one is unfit."""
+
+import re
+
+import msgspec
+
+from agentengine._internal import json_values
+from agentengine._internal.errors import RequestCode, RequestError, over_limit
+from agentengine._internal.executions import ID_PATTERN
+from agentengine._internal.settings import EngineSettings
+
+LABEL_PATTERN = r"[^\x00-\x1f\x7f]{0,256}"
+_ID, _LABEL = re.compile(ID_PATTERN), re.compile(LABEL_PATTERN)
+
+
+def invalid(message: str) -> RequestError:
+    return RequestError(RequestCode.INVALID_REQUEST, message)
+
+
+def is_id(value: str) -> bool:
+    return bool(_ID.fullmatch(value))
+
+
+def check_id(field: str, value: str) -> None:
+    if not is_id(value):
+        raise invalid(f"{field} is {value[:140]!r}. Use 1 to 128 letters, digits, _ or -.")
+
+
+def check_label(field: str, value: str) -> None:
+    if not _LABEL.fullmatch(value):
+        raise invalid(f"{field} is {value[:40]!r}. Use at most 256 characters, and no control characters.")
+
+
+def check_size(what: str, size: int, settings: EngineSettings) -> None:
+    if size > settings.max_message_bytes:
+        raise RequestError(
+            RequestCode.TOO_LARGE, over_limit(what, size, settings.max_message_bytes, "--max-message-bytes")
+        )
+
+
+def check_json(what: str, value: object, settings: EngineSettings) -> None:
+    if value:
+        check_portable(what, value, settings)
+        check_size(what, len(msgspec.json.encode(value)), settings)
+
+
+def check_portable(what: str, value: object, settings: EngineSettings) -> None:
+    try:
+        json_values.check(value, settings.max_json_depth)
+    except json_values.TooDeepError as error:
+        raise RequestError(RequestCode.TOO_LARGE, f"{what} cannot be used: {error}.") from None
+    except json_values.InexactIntegerError as error:
+        raise invalid(f"{what} cannot be used: {error}.") from None
