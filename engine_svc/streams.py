@@ -8,7 +8,8 @@ import grpc
 Received = TypeVar("Received")
 Sent = TypeVar("Sent")
 
-_DECLINES = (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.ABORTED, grpc.StatusCode.RESOURCE_EXHAUSTED)
+# gRPC itself never gives these, so they cannot come once the work has begun.
+_DECLINES = (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.ABORTED)
 
 
 class StreamLost(Exception):
@@ -20,7 +21,18 @@ class HandedOver(StreamLost):
 
 
 class Declined(StreamLost):
-    """The other end said that it does not take the work, so none of it has begun."""
+    """The other end did not take the work, or was never sent it, so none of it has begun."""
+
+
+async def connect(call: grpc.aio.StreamStreamCall[Any, Any], patience: float) -> None:
+    """Before the work is sent, since a write that fails may still have arrived."""
+    try:
+        async with asyncio.timeout(patience):
+            await call.wait_for_connection()
+    except TimeoutError:
+        raise Declined(f"it could not be reached in {patience:g} s") from None
+    except grpc.aio.AioRpcError as error:
+        raise Declined(_reason(error)) from None
 
 
 async def receive(call: grpc.aio.StreamStreamCall[Any, Received], patience: float) -> Received:
@@ -30,10 +42,7 @@ async def receive(call: grpc.aio.StreamStreamCall[Any, Received], patience: floa
     except TimeoutError:
         raise StreamLost(f"it was silent for {patience:g} s") from None
     except grpc.aio.AioRpcError as error:
-        if error.code() in _DECLINES:
-            raise Declined(error.details()) from None
-        unreachable = error.code() == grpc.StatusCode.UNAVAILABLE
-        raise StreamLost("it could not be reached" if unreachable else error.details()) from None
+        raise (Declined if error.code() in _DECLINES else StreamLost)(_reason(error)) from None
     if message is grpc.aio.EOF:
         raise StreamLost("it ended the call")
     return message  # type: ignore[return-value]
@@ -48,3 +57,7 @@ async def send(call: grpc.aio.StreamStreamCall[Sent, Any], message: Sent, patien
         raise StreamLost(f"it took nothing for {patience:g} s") from None
     except (grpc.aio.AioRpcError, asyncio.InvalidStateError):
         return
+
+
+def _reason(error: grpc.aio.AioRpcError) -> str | None:
+    return "it could not be reached" if error.code() == grpc.StatusCode.UNAVAILABLE else error.details()

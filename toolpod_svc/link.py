@@ -23,8 +23,8 @@ class Link:
         message, self._read_ahead = self._read_ahead or await self.stream.read(), None
         return message if isinstance(message, ToPod) else None
 
-    async def respond(self, response: RunModelResponse) -> None:
-        if len(response.output.calls) == 1:
+    async def respond(self, response: RunModelResponse, *, may_claim: bool = False) -> None:
+        if may_claim and len(response.output.calls) == 1:
             self._claimant, self._claimed_at = secrets.token_hex(8), time.monotonic()
             response.claimant = self._claimant
         await self.stream.write(FromPod(model=response))

@@ -1,7 +1,7 @@
 """Streams one model call to the engine."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.telemetry import tracing
@@ -19,7 +19,9 @@ def failure_response(error: TurnError, model: str = "") -> RunModelResponse:
     return RunModelResponse(failure=Failure(code=error.code, message=str(error)), model=model, spent=spent)
 
 
-async def stream_model_call(caller: ModelCaller, request: RunModelRequest) -> AsyncIterator[RunModelResponse]:
+async def stream_model_call(
+    caller: ModelCaller, request: RunModelRequest
+) -> AsyncGenerator[RunModelResponse, None]:
     if request.authorized_models and caller.name not in request.authorized_models:
         message = (
             f"The project's policy AUTHORIZED_MODELS does not allow the model {caller.name!r}. "

@@ -108,9 +108,10 @@ class ToolPod(ToolPodServiceServicer):
                 grpc.StatusCode.NOT_FOUND, f"its entrypoint registers no model {llm_id!r}"
             )
         with tracing.Span(f"run_model {caller.name}", request.execution_id, request.trace, "SERVER"):
-            async with contextlib.aclosing(stream_model_call(caller, request)) as responses:  # type: ignore[type-var]
+            async with contextlib.aclosing(stream_model_call(caller, request)) as responses:
                 async for response in responses:
-                    await link.respond(response)
+                    # A pod that is stopping may be gone before the offer, and its claim would have to lapse.
+                    await link.respond(response, may_claim=not self.load.draining)
 
     async def _run_tool(self, offer: wire.ToolOffer, link: Link, size: int) -> bool:
         reporter = Reporter(offer, link, self._engines)

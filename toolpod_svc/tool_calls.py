@@ -30,13 +30,16 @@ class ToolCall:
     timeout: float
 
     async def run(self) -> None:
+        offer = self.offer
         try:
             if await self.reporter.claim(self.rerunnable):
-                offer = self.offer
                 with tracing.Span(
                     f"run_tool {offer.tool}", offer.tool_try.execution_id, offer.trace, "SERVER"
                 ):
                     await self._run_claimed(self.start())
+            elif offer.claimant:
+                # It was recorded as begun along with its response, and would stand so for good.
+                await self._report(ToolOutcome(status="cancelled", never_ran=True))
         finally:
             self.reporter.release()
 

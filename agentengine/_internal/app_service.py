@@ -69,19 +69,19 @@ class Load:
         self._count = self._bytes = 0
         self._tasks: set[asyncio.Task[None]] = set()
         self._emptied = asyncio.Event()
-        self._draining = False
+        self.draining = False
 
     async def check_room(self, context: grpc.aio.ServicerContext[Any, Any], size: int) -> None:
         """The first to come is let in whatever its size, which has limits of its own."""
-        if self._draining:
+        if self.draining:
             await context.abort(grpc.StatusCode.ABORTED, "it is stopping")
         if self._count >= self._limit:
             await context.abort(
-                grpc.StatusCode.RESOURCE_EXHAUSTED, f"it is OVERLOADED, at its {self._flag} of {self._limit}"
+                grpc.StatusCode.ABORTED, f"it is OVERLOADED, at its {self._flag} of {self._limit}"
             )
         if self._bytes and self._bytes + size > self._max_bytes:
             full = f"it is OVERLOADED, at its --max-held-bytes of {self._max_bytes:,}"
-            await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, full)
+            await context.abort(grpc.StatusCode.ABORTED, full)
 
     @contextlib.contextmanager
     def holding(self, size: int) -> Iterator[None]:
@@ -105,7 +105,7 @@ class Load:
         task.add_done_callback(lambda _: held.close())
 
     async def drain(self, seconds: float) -> None:
-        self._draining = True
+        self.draining = True
         if self._count:
             log.info("Stopping within %g s, once the work in hand has ended (%d)", seconds, self._count)
             with contextlib.suppress(TimeoutError):

@@ -20,7 +20,7 @@ from engine_svc.running.parts import Parts
 from engine_svc.running.tool_calls import ToolCalls
 from engine_svc.running.work import raise_if_fatal
 from engine_svc.store.records import Activity, Detail, digest, now
-from engine_svc.streams import StreamLost, receive, send
+from engine_svc.streams import StreamLost, receive
 from engine_svc.transcript import Draft
 
 _MAX_TRIES = 5
@@ -193,8 +193,7 @@ class ModelCalls:
             transcript.notify()
             taken = False
             try:
-                with self._pods.stream() as stream:
-                    await send(stream, call, self._settings.stuck_seconds)
+                async with self._pods.send(call, self._settings.stuck_seconds) as stream:
                     while True:
                         response = (await receive(stream, self._settings.stuck_seconds)).model
                         taken = True

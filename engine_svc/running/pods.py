@@ -1,12 +1,13 @@
 """A run's streams to tool pods. Each carries one call at a time, and is kept for the next."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
 
 import grpc
 
 from agentengine._internal.wire.toolpod_pb2 import FromPod, ToPod
 from engine_svc.backend import Backend
+from engine_svc.streams import connect, send
 
 PodStream = grpc.aio.StreamStreamCall[ToPod, FromPod]
 
@@ -26,12 +27,14 @@ class Pods:
         """Open its stream while the runtime is still building the graph."""
         self._idle = self._idle or [self._backend.toolpod.RunCalls()]
 
-    @contextlib.contextmanager
-    def stream(self) -> Iterator[PodStream]:
-        """The one used last, if there is one. It is kept only if the block ends well."""
+    @contextlib.asynccontextmanager
+    async def send(self, call: ToPod, patience: float) -> AsyncIterator[PodStream]:
+        """On the stream used last, if there is one. It is kept only if the block ends well."""
         self._idle = [each for each in self._idle if not each.done()]
         stream = self._idle.pop() if self._idle else self._backend.toolpod.RunCalls()
         try:
+            await connect(stream, patience)
+            await send(stream, call, patience)
             yield stream
         except BaseException:
             stream.cancel()

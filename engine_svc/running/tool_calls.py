@@ -9,6 +9,7 @@ from engine_svc.lapses import LapseWatch, Patience
 from engine_svc.running import claims
 from engine_svc.running.journal import assign
 from engine_svc.running.parts import Parts
+from engine_svc.running.work import TurnIsEnding
 from engine_svc.store import changes
 from engine_svc.store.database import Conflict, was_kept
 from engine_svc.store.records import Activity, digest, now
@@ -36,7 +37,7 @@ class ToolCalls:
         detail = call.details
         is_plain = (call.kind, call.status) == ("tool", "pending") and not detail.mcp_server
         is_gated = detail.needs_approval or (self._policies and self._policies.may_deny_tools)
-        if not is_plain or is_gated or self._work.stopped.done():
+        if not claimant or not is_plain or is_gated or self._work.stopped.done():
             return False
         call.status, call.claimant, call.rerunnable, call.started_at = "running", claimant, 1, now()
         return True
@@ -46,8 +47,10 @@ class ToolCalls:
 
         async def offer() -> Activity:
             try:
+                # The turn may have failed while the claim was being written.
+                self._work.check_not_stopped()
                 await self._offer(call)
-            except Declined:
+            except (TurnIsEnding, Declined):
                 return await self._settle(await self._journal.race_pod(call, _UNCLAIMED))
             except StreamLost:
                 return await self._settle(await self._journal.reload(call))
@@ -92,8 +95,7 @@ class ToolCalls:
     async def _offer(self, call: Activity) -> None:
         """Returns once the pod's outcome is recorded."""
         lease, offer = self._settings.lease_seconds, self._offer_for(call)
-        with self._pods.stream() as stream:
-            await send(stream, ToPod(offer=offer), lease)
+        async with self._pods.send(ToPod(offer=offer), lease) as stream:
             while True:
                 report = (await receive(stream, lease)).report
                 # This stream speaks for this try alone, whichever the pod names.

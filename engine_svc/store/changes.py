@@ -166,11 +166,15 @@ _THIS_TRY = "execution_id = :execution_id AND path = :path AND tries = :tries"
 
 
 def claim(key: dict[str, object], epoch: int, rerunnable: bool) -> Statement:
-    """A tool call's durable start: fenced by its try and by the offering engine's epoch. Safe to repeat."""
+    """A tool call's durable start: fenced by its try and by the offering engine's epoch. Safe to repeat.
+
+    One that was recorded with a response has no renewals, and is fenced anew when its pod asks again.
+    """
+    held = "status = 'running' AND claimant = :claimant"
     return required(
         "UPDATE activities SET status = 'running', claimant = :claimant, rerunnable = :rerunnable, "
         f"renewals = renewals + 1, started_at = COALESCE(started_at, :now) WHERE {_THIS_TRY} AND ("
-        "(status = 'running' AND claimant = :claimant) OR (status = 'pending' AND "
+        f"({held} AND renewals > 0) OR ((status = 'pending' OR ({held})) AND "
         "EXISTS (SELECT 1 FROM executions WHERE id = :execution_id AND epoch = :epoch)))",
         **key,
         epoch=epoch,

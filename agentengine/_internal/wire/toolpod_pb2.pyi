@@ -246,7 +246,9 @@ class RunModelResponse(_message.Message):
     model: _builtins.str
     """With the last: the model's name."""
     claimant: _builtins.str
-    """With an output that has one call: the pod's claim on it, which the engine may record with the response."""
+    """With an output that has one call: the pod's claim on it, which the engine may record with the response.
+    A pod that is stopping makes none.
+    """
     @_builtins.property
     def heartbeat(self) -> _common_pb2.Heartbeat: ...
     @_builtins.property
@@ -539,7 +541,7 @@ class ToolOutcome(_message.Message):
     error_code: _builtins.str
     """Set when the outcome fails the whole turn."""
     never_ran: _builtins.bool
-    """With `failed`: the arguments do not fit, so the function was not called."""
+    """The function was not called: its arguments do not fit, or the offer's claim no longer holds."""
     def __init__(
         self,
         *,

@@ -70,9 +70,9 @@ class ToolPodServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RunCalls(self, request_iterator, context):
-        """One model or tool call after another. A pod declines a call by ending the stream with NOT_FOUND,
-        ABORTED or RESOURCE_EXHAUSTED, and the engine tries another. A tool call outlives the stream: its
-        reports then go to any engine's `ReportTool`.
+        """One model or tool call after another. A pod declines a call by ending the stream with NOT_FOUND or
+        ABORTED, and the engine tries another. A tool call outlives the stream: its reports then go to any
+        engine's `ReportTool`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -37,9 +37,9 @@ class ToolPodServiceStub:
     ListTools: _grpc.UnaryUnaryMultiCallable[_toolpod_pb2.ListToolsRequest, _toolpod_pb2.ListToolsResponse]
     """A server that is down or wrong gives FAILED_PRECONDITION, with a message that names it."""
     RunCalls: _grpc.StreamStreamMultiCallable[_toolpod_pb2.ToPod, _toolpod_pb2.FromPod]
-    """One model or tool call after another. A pod declines a call by ending the stream with NOT_FOUND,
-    ABORTED or RESOURCE_EXHAUSTED, and the engine tries another. A tool call outlives the stream: its
-    reports then go to any engine's `ReportTool`.
+    """One model or tool call after another. A pod declines a call by ending the stream with NOT_FOUND or
+    ABORTED, and the engine tries another. A tool call outlives the stream: its reports then go to any
+    engine's `ReportTool`.
     """
 
 @_typing.type_check_only
@@ -51,9 +51,9 @@ class ToolPodServiceAsyncStub(ToolPodServiceStub):
     ListTools: _aio.UnaryUnaryMultiCallable[_toolpod_pb2.ListToolsRequest, _toolpod_pb2.ListToolsResponse]  # type: ignore[assignment]
     """A server that is down or wrong gives FAILED_PRECONDITION, with a message that names it."""
     RunCalls: _aio.StreamStreamMultiCallable[_toolpod_pb2.ToPod, _toolpod_pb2.FromPod]  # type: ignore[assignment]
-    """One model or tool call after another. A pod declines a call by ending the stream with NOT_FOUND,
-    ABORTED or RESOURCE_EXHAUSTED, and the engine tries another. A tool call outlives the stream: its
-    reports then go to any engine's `ReportTool`.
+    """One model or tool call after another. A pod declines a call by ending the stream with NOT_FOUND or
+    ABORTED, and the engine tries another. A tool call outlives the stream: its reports then go to any
+    engine's `ReportTool`.
     """
 
 class ToolPodServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -80,9 +80,9 @@ class ToolPodServiceServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_toolpod_pb2.ToPod],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_toolpod_pb2.FromPod], _abc.AsyncIterator[_toolpod_pb2.FromPod]]:
-        """One model or tool call after another. A pod declines a call by ending the stream with NOT_FOUND,
-        ABORTED or RESOURCE_EXHAUSTED, and the engine tries another. A tool call outlives the stream: its
-        reports then go to any engine's `ReportTool`.
+        """One model or tool call after another. A pod declines a call by ending the stream with NOT_FOUND or
+        ABORTED, and the engine tries another. A tool call outlives the stream: its reports then go to any
+        engine's `ReportTool`.
         """
 
 def add_ToolPodServiceServicer_to_server(servicer: ToolPodServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
