@@ -86,7 +86,7 @@ def test_a_view_says_that_it_is_loading_has_failed_or_does_not_exist(tab):
     for route in ("nowhere", "sessions/..%2Fusers%2Fada"):
         tab.page.goto("about:blank")
         tab.open(route)
-        tab.sees("There is no such page")
+        expect(tab.page.get_by_role("heading", level=1)).to_have_text("There is no such page")
 
 
 def test_the_content_policy_forbids_markup_inline_code_and_frames(tab, stack):

@@ -47,4 +47,4 @@ def test_a_session_is_deleted_after_a_question_unless_a_turn_is_open(tab, stack)
     expect(tab.page.get_by_role("heading", name="Sessions", exact=True)).to_be_visible()
     assert stack.http.get(f"/api/v1/executions/{turn['execution_id']}").status_code == 404
     tab.open(f"sessions/{turn['session_id']}")
-    tab.sees("Not found")
+    expect(tab.page.get_by_role("heading", level=1)).to_have_text("Not found")

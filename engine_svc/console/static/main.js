@@ -29,7 +29,7 @@ async function show() {
   leave = new AbortController();
   const { signal } = leave;
   main.replaceChildren(loading());
-  const content = await open(signal).catch((error) => failure(error, show));
+  const content = await open(signal).catch((error) => failure(error, show, "h1"));
   if (signal.aborted) return;
   main.replaceChildren(content);
   scrollTo(0, 0);
@@ -45,10 +45,10 @@ async function open(signal) {
   const section = SECTIONS.find(({ name }) => name === route.section);
   drawSidebar(allowed, section);
   document.title = `${section?.title ?? "Not found"} · Open Agent Engine`;
-  if (!section) return empty("alert", "There is no such page", "Check the address.", homeLink());
+  if (!section) return empty("alert", "There is no such page", "Check the address.", homeLink(), "h1");
   if (!allowed.includes(section)) {
     const needed = `It needs the ${section.needs.join(" or ")} permission, which ${access.caller} lacks.`;
-    return empty("lock", "Your token does not open this page", needed, homeLink());
+    return empty("lock", "Your token does not open this page", needed, homeLink(), "h1");
   }
   if (section.name !== "inbox") watchInbox(signal);
   return (route.id ? section.one : section.all)({ ...route, signal });

@@ -1,7 +1,17 @@
-// The waits that this token may answer.
+// The waits that this token may answer, and word that this page has changed them.
 
 import { may, permissionFor } from "./access.js";
 import { getPages } from "./api.js";
+import { Poller } from "./polling.js";
+
+export const waitsChanged = () => dispatchEvent(new Event("waitschange"));
+
+/** A poller that also wakes at `waitsChanged`. */
+export function waitsPoller(signal) {
+  const poller = new Poller(signal);
+  addEventListener("waitschange", poller.wake, { signal });
+  return poller;
+}
 
 /** Those of the newest `most` suspended turns, oldest first. `since` is set when older turns were left out. */
 export async function openWaits(most, signal) {

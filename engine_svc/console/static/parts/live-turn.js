@@ -3,9 +3,10 @@
 import { may } from "../lib/access.js";
 import { get, getPages } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
-import { inBackground, Poller } from "../lib/polling.js";
+import { inBackground } from "../lib/polling.js";
 import { href } from "../lib/routes.js";
 import { EventStream } from "../lib/stream.js";
+import { waitsChanged, waitsPoller } from "../lib/waiting.js";
 import { icon } from "./icons.js";
 import { retryButton } from "./retry.js";
 import { notice, turnFailure } from "./states.js";
@@ -33,8 +34,7 @@ export class LiveTurn {
     const { id, message, response, signal } = (this.#options = options);
     this.id = id;
     this.#stream = new EventStream(id, signal, response);
-    this.#poller = new Poller(signal);
-    addEventListener("waitschange", this.#poller.wake, { signal });
+    this.#poller = waitsPoller(signal);
     const footer = h("footer", this.#state, this.#retry, timelineLink(id));
     this.element = h("section.turn", userMessage(message), this.#transcript.element, this.#ending, footer);
     this.#start();
@@ -70,7 +70,7 @@ export class LiveTurn {
       if (ending.metadata.status !== "suspended") return this.#end(ending);
       fill(this.#state, "Waiting for an answer");
       this.#transcript.markUnfinished("waiting");
-      dispatchEvent(new Event("waitschange"));
+      waitsChanged();
       await this.#untilResumed(ending.metadata.suspend_context.interrupts);
     }
   }

@@ -3,9 +3,9 @@
 import { access, may } from "../lib/access.js";
 import { token } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
-import { inBackground, Poller } from "../lib/polling.js";
+import { inBackground } from "../lib/polling.js";
 import { href } from "../lib/routes.js";
-import { openWaits } from "../lib/waiting.js";
+import { openWaits, waitsPoller } from "../lib/waiting.js";
 import { icon } from "./icons.js";
 
 const POLL_MS = 5000;
@@ -54,8 +54,7 @@ export function showWaiting({ waits, since }) {
 
 export function watchInbox(signal) {
   if (!may("approve") && !may("review")) return;
-  const poller = new Poller(signal);
-  addEventListener("waitschange", poller.wake, { signal });
+  const poller = waitsPoller(signal);
   poller.wake();
   const counting = poller.until(
     () => POLL_MS,

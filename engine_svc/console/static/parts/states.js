@@ -30,16 +30,17 @@ export function loading() {
   return h("div.loading", { role: "status", "aria-label": "Loading" }, h("i"), h("i"), h("i"), h("i"));
 }
 
-export function empty(symbol, title, text, action) {
-  return h("div.empty", h("span.emblem", icon(symbol)), h("h2", title), h("p", text), action);
+/** `heading` is "h1" where it is all that the page holds. */
+export function empty(symbol, title, text, action, heading = "h2") {
+  return h("div.empty", h("span.emblem", icon(symbol)), h(heading, title), h("p", text), action);
 }
 
 export const homeLink = () => h("a.button", { href: "#/" }, "Go to the start");
 
-export function failure(error, again) {
+export function failure(error, again, heading) {
   const title = { 403: "Your token does not allow this", 404: "Not found" }[error.status];
   const retry = h("button.button", { onclick: again }, icon("retry"), "Try again");
-  const state = empty("alert", title ?? "This could not be loaded", error.message, title ? homeLink() : retry);
+  const state = empty("alert", title ?? "This could not be loaded", error.message, title ? homeLink() : retry, heading);
   state.role = "alert";
   return state;
 }

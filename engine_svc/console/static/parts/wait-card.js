@@ -4,6 +4,7 @@ import { access, isReview, may, permissionFor } from "../lib/access.js";
 import { get, post } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { inBackground } from "../lib/polling.js";
+import { waitsChanged } from "../lib/waiting.js";
 import { action } from "./actions.js";
 import { icon } from "./icons.js";
 import { notice } from "./states.js";
@@ -87,7 +88,7 @@ export class WaitCard {
     } finally {
       this.#sending = false;
     }
-    dispatchEvent(new Event("waitschange"));
+    waitsChanged();
   }
 
   async #stillOpen() {

@@ -6,6 +6,7 @@ import { h } from "../lib/dom.js";
 import { preview } from "../lib/format.js";
 import { href, sessionHref } from "../lib/routes.js";
 import { loadSession } from "../lib/sessions.js";
+import { waitsChanged } from "../lib/waiting.js";
 import { composer } from "../parts/composer.js";
 import { icon } from "../parts/icons.js";
 import { LiveTurn, timelineLink } from "../parts/live-turn.js";
@@ -54,7 +55,7 @@ export async function chat({ id, query, signal }) {
     },
     async onStop() {
       await post(`executions/${live.id}/cancel`);
-      dispatchEvent(new Event("waitschange"));
+      waitsChanged();
     },
   });
 

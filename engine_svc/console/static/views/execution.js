@@ -4,8 +4,9 @@ import { may } from "../lib/access.js";
 import { get, getPages, post } from "../lib/api.js";
 import { fill, h, redrawing } from "../lib/dom.js";
 import { elapsed, isOpen, number, preview, time } from "../lib/format.js";
-import { inBackground, Poller } from "../lib/polling.js";
+import { inBackground } from "../lib/polling.js";
 import { href, sessionHref } from "../lib/routes.js";
+import { waitsChanged, waitsPoller } from "../lib/waiting.js";
 import { action, confirmed } from "../parts/actions.js";
 import { icon } from "../parts/icons.js";
 import { facts, trail } from "../parts/page-head.js";
@@ -24,7 +25,7 @@ export async function execution({ id, query, signal }) {
   const cards = h("div.cards");
   const waits = new WaitList((card) => cards.append(card));
   const timeline = may("admin") && new Timeline(query.activity, share);
-  const poller = new Poller(signal);
+  const poller = waitsPoller(signal);
   let shown, activities, activitiesAt;
 
   function share(activity) {
@@ -50,7 +51,6 @@ export async function execution({ id, query, signal }) {
   }
 
   await refresh();
-  addEventListener("waitschange", poller.wake, { signal });
   const polling = poller.until(() => POLL_MS[shown.status] ?? Infinity, refresh);
   inBackground(polling, (error) => fill(problems, notice("bad", error.message)));
   const locked = () => empty("lock", "The timeline needs the admin permission", "It shows every call's input and output.");
@@ -62,8 +62,6 @@ export async function execution({ id, query, signal }) {
   );
 }
 
-const changed = () => dispatchEvent(new Event("waitschange"));
-
 function heading(execution, problems) {
   const cancel = action(problems, async () => {
     const question = {
@@ -74,14 +72,14 @@ function heading(execution, problems) {
     };
     if (!(await confirmed(question))) return;
     await post(`executions/${execution.execution_id}/cancel`);
-    changed();
+    waitsChanged();
   });
   return [
     h("h1.clamped", { dir: "auto" }, preview(execution).trim() || "Execution"),
     h(
       "div.buttons",
       isOpen(execution) && h("button.button", { onclick: cancel }, icon("stop"), "Cancel"),
-      execution.status === "error" && retryButton(execution, problems, changed),
+      execution.status === "error" && retryButton(execution, problems, waitsChanged),
       h("a.button", { href: sessionHref("sessions", execution) }, icon("sessions"), "Session"),
     ),
   ];

@@ -3,9 +3,9 @@
 import { may } from "../lib/access.js";
 import { fill, h } from "../lib/dom.js";
 import { count, preview, time } from "../lib/format.js";
-import { inBackground, Poller } from "../lib/polling.js";
+import { inBackground } from "../lib/polling.js";
 import { href } from "../lib/routes.js";
-import { openWaits } from "../lib/waiting.js";
+import { openWaits, waitsPoller } from "../lib/waiting.js";
 import { showWaiting } from "../parts/sidebar.js";
 import { empty, notice } from "../parts/states.js";
 import { WaitList } from "../parts/wait-list.js";
@@ -19,7 +19,7 @@ export async function inbox({ signal }) {
   const cards = h("div.cards");
   const nothing = empty("inbox", "Nothing is waiting", "Calls to approve and responses to review appear here by themselves.");
   const older = h("button.button", { onclick: showOlder }, "Show older ones");
-  const poller = new Poller(signal);
+  const poller = waitsPoller(signal);
   let most = TURNS_AT_ONCE;
   // New cards go at the end, so that nothing moves under the pointer.
   const list = new WaitList((card) => {
@@ -44,7 +44,6 @@ export async function inbox({ signal }) {
 
   cards.append(nothing);
   await refresh();
-  addEventListener("waitschange", poller.wake, { signal });
   inBackground(poller.until(() => POLL_MS, refresh), (error) => fill(problems, notice("bad", error.message)));
   return h("div.page.narrow", h("header", h("div", h("h1", "Inbox"), summary)), problems, cards, h("div", older));
 }
