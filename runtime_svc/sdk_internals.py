@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -83,6 +84,11 @@ def nested_run_cleanup(context: ToolContext[Any]) -> Callable[[], None]:
                 agent_tool_state.drop_agent_tool_run_result(call, scope_id=scope_id)
 
     return drop_in_every_scope
+
+
+def ignore_abandoned_steps() -> None:
+    """An attempt can end just as the Runner has made its next step's task. Nothing of that step has run."""
+    warnings.filterwarnings("ignore", "coroutine 'run_single_turn' was never awaited", RuntimeWarning)
 
 
 def _closure(function: Any) -> dict[str, Any]:

@@ -27,6 +27,7 @@ from agentengine._internal.wire.runtime_pb2_grpc import (
     add_RuntimeServiceServicer_to_server,
 )
 from agentengine._internal.wire.toolpod_pb2 import GetEnvironmentRequest, ListToolsRequest
+from runtime_svc import sdk_internals
 from runtime_svc.attempt import Attempt, pin
 from runtime_svc.judges import CheckingRunner
 from runtime_svc.link import AttemptEnded, Link, Stream
@@ -60,6 +61,7 @@ class Runtime(RuntimeServiceServicer):
             listed = await from_an_engine(lambda: engines.ListTools(ListToolsRequest(app=name)))
             mcp_tools = msgspec.json.decode(listed.tools, type=list[McpTool])
         set_default_agent_runner(CheckingRunner())
+        sdk_internals.ignore_abandoned_steps()
         # In a thread, because an app may call asyncio.run() as it is imported.
         app = await asyncio.to_thread(load_app, directory, manifest, "aer")
         self._app, self._pinned = app, pin(app, mcp_tools)

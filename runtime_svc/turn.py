@@ -16,6 +16,7 @@ from agentengine._internal.errors import TurnError
 from agentengine._internal.items import Item
 from agentengine._internal.specs import REVIEW_TOOL
 from agentengine._internal.wire import runtime_pb2 as wire
+from agentengine._internal.wire.common_pb2 import Failure
 from runtime_svc.conversation import History, canonical_item
 from runtime_svc.link import AttemptEnded, Link
 
@@ -183,10 +184,4 @@ class Turn:
 
 
 def failure_message(error: TurnError) -> wire.FromRuntime:
-    message = wire.FromRuntime()
-    message.failure.code, message.failure.message, message.failure.reason = (
-        error.code,
-        str(error),
-        error.reason,
-    )
-    return message
+    return wire.FromRuntime(failure=Failure(code=error.code, message=str(error), reason=error.reason))

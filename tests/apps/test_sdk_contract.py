@@ -1,9 +1,11 @@
 """What the runtime assumes of the Agents SDK's private attributes. An upgrade that breaks one fails here."""
 
+import asyncio
 import copy
 import dataclasses
 import gc
 import inspect
+import warnings
 
 import agents
 import pydantic
@@ -162,3 +164,24 @@ async def test_cleanup_frees_a_suspended_nested_run(ping):
 )
 def test_the_sdk_has_no_option_that_the_graph_check_has_not_weighed(source, known):
     assert {name for name in inspect.signature(source).parameters if name[0] != "_"} == set(known.split())
+
+
+async def test_the_one_warning_of_a_run_that_is_cancelled_between_steps_is_ignored(ping):
+    async def warnings_after(prepare):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", RuntimeWarning)
+            prepare()
+            for ticks in range(20):
+                model = ScriptedModel([[function_call("ping", {}, call_id="a")]])
+                agent = Agent(name="desk", model=model, tools=[ping])
+                config = agents.RunConfig(tracing_disabled=True)
+                run = asyncio.create_task(Runner.run(agent, "hello", run_config=config))
+                for _ in range(ticks):
+                    await asyncio.sleep(0)
+                run.cancel()
+                await asyncio.wait([run])
+            gc.collect()
+        return {str(each.message) for each in caught}
+
+    assert await warnings_after(anything) == {"coroutine 'run_single_turn' was never awaited"}
+    assert await warnings_after(sdk_internals.ignore_abandoned_steps) == set()
