@@ -1,16 +1,17 @@
 """The engine's own end of an attempt, run on a recording until the turn would need something new."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import cast
+from typing import Any, cast
 
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.recordings import Recording, waited_on
-from engine_svc.replaying.stand_ins import RecordedModels, RecordedTools, Unobserved, journal_of, settings_for
+from engine_svc.replaying.recorded import journal_of, settings_for
 from engine_svc.running.attempt import Attempt, OpenStream
-from engine_svc.running.parts import Parts
-from engine_svc.running.pods import Pods
+from engine_svc.running.model_requests import ModelRequests
+from engine_svc.running.parts import Dispatch, Parts
 from engine_svc.running.waits import Suspension
 from engine_svc.running.work import Work
 from engine_svc.store.records import Activity
@@ -35,13 +36,10 @@ class Rehearsal:
         """`open_stream` stands for a runtime's `RunAttempt`."""
         settings = settings_for(recording)
         self._journal = journal = journal_of(recording, settings)
-        self._work = Work(Unobserved(journal.execution, journal.transcript))
-        # With no tool pod, so that nothing can be sent to one.
-        parts = Parts(journal, self._work, cast(Pods, None), settings, None)
-        tools = RecordedTools(parts)
-        models = RecordedModels(parts, tools)
-        models.on_request = self._note_request
-        self._attempt = Attempt(parts, models, tools, recording.may_review)
+        self._work = Work(observer=self)
+        parts = Parts(journal, self._work, settings, None, recording.may_review)
+        dispatch = Dispatch(self._never_answer, _take_as_done)
+        self._attempt = Attempt(parts, ModelRequests(parts, dispatch), dispatch)
         self._open_stream = cast(OpenStream, open_stream)
         self._unasked = {path for path, each in journal.activities.items() if each.kind == "model"}
         self._new_calls: list[str] = []
@@ -58,7 +56,7 @@ class Rehearsal:
     async def run(self) -> Outcome:
         attempt = asyncio.create_task(self._attempt.run(self._open_stream))
         exhausted = asyncio.create_task(self._until_exhausted())
-        endings: list[asyncio.Future[object]] = [attempt, self._work.stopped, exhausted]  # type: ignore[list-item]
+        endings: list[asyncio.Future[Any]] = [attempt, self._work.stopped, exhausted]
         try:
             ended, _ = await asyncio.wait(
                 endings, timeout=_PATIENCE_SECONDS, return_when=asyncio.FIRST_COMPLETED
@@ -85,11 +83,19 @@ class Rehearsal:
             await asyncio.gather(attempt, return_exceptions=True)
         return Outcome(None, self._new_calls, [(call, self._obstacle(call)) for call in self._dropped()])
 
-    def _note_request(self, path: str) -> None:
-        if path not in self._journal.activities:
-            self._new_calls.append(path)
-        self._unasked.discard(path)
+    def replied(self, activity: Activity) -> None:
+        if activity.kind == "model":
+            self._unasked.discard(activity.path)
+            self._asked.set()
+
+    def working_on(self, activity: Activity) -> contextlib.AbstractContextManager[None]:
+        """Nothing in a replay is traced or counted."""
+        return contextlib.nullcontext()
+
+    async def _never_answer(self, model: Activity, *request: object) -> Activity:
+        self._new_calls.append(model.path)
         self._asked.set()
+        return await asyncio.Future[Activity]()
 
     async def _until_exhausted(self) -> None:
         """Until the turn needs a new model call, and no agent beside that one has more to replay."""
@@ -131,3 +137,10 @@ class Rehearsal:
         while obstacle.scope in self._journal.activities and f"{obstacle.scope}/model:0" in self._unasked:
             obstacle = self._journal.activities[obstacle.scope]
         return obstacle
+
+
+async def _take_as_done(call: Activity) -> Activity:
+    """A tool that has yet to end gives nothing. Only a model call that is not in the journal would see it."""
+    if call.status in ("pending", "running", "cancelled"):
+        call.status = "completed"
+    return call

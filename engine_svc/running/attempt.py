@@ -11,9 +11,8 @@ from agentengine._internal.wire import runtime_pb2 as wire
 from engine_svc.policies import reviews
 from engine_svc.running import waits
 from engine_svc.running.journal import NewEvent
-from engine_svc.running.model_calls import ModelCalls
-from engine_svc.running.parts import Parts
-from engine_svc.running.tool_calls import ToolCalls
+from engine_svc.running.model_requests import ModelRequests
+from engine_svc.running.parts import Dispatch, Parts
 from engine_svc.running.work import raise_if_fatal
 from engine_svc.store import changes
 from engine_svc.store.records import Activity, now
@@ -24,9 +23,9 @@ OpenStream = Callable[[], grpc.aio.StreamStreamCall[wire.ToRuntime, wire.FromRun
 
 
 class Attempt:
-    def __init__(self, parts: Parts, models: ModelCalls, tools: ToolCalls, may_review: bool) -> None:
+    def __init__(self, parts: Parts, models: ModelRequests, dispatch: Dispatch) -> None:
         self._journal, self._work, self._settings = parts.journal, parts.work, parts.settings
-        self._models, self._tools, self._may_review = models, tools, may_review
+        self._models, self._dispatch, self._may_review = models, dispatch, parts.may_review
         self._outbox: asyncio.Queue[wire.ToRuntime] = asyncio.Queue()
         # Each scope's latest model input, after the history.
         self._inputs: dict[str, list[bytes]] = {}
@@ -98,7 +97,7 @@ class Attempt:
 
     async def _accept(self, accepted: wire.Accepted) -> None:
         self.accepted = accepted
-        self._models.expect()
+        self._dispatch.prepare()
         execution = self._journal.execution
         execution.attempts += 1
         execution.app_version = accepted.app_version
@@ -138,7 +137,7 @@ class Attempt:
         if call.status != "failed":
             waits.check_approved(self._journal, call)
         if call.kind == "tool":
-            return self._tools.join(call)
+            return self._work.join(call, lambda: self._dispatch.tool(call))
         if call.kind == "handoff" and call.status == "pending":
             return self._change(
                 call, [("handoff", call.path)], status="completed", started_at=now(), ended_at=now()

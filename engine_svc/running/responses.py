@@ -1,5 +1,6 @@
 """Turns a model's output into what is recorded: valid items, and an activity for each call."""
 
+import functools
 import re
 import secrets
 from collections import Counter
@@ -10,19 +11,30 @@ import msgspec
 from agentengine._internal import items, json_values
 from agentengine._internal.errors import FailureCode, TurnError, over_limit
 from agentengine._internal.settings import EngineSettings
-from agentengine._internal.specs import REVIEW_TOOL, ToolSpec
+from agentengine._internal.specs import REVIEW_TOOL, ModelSpec, ToolSpec
 from agentengine._internal.wire.toolpod_pb2 import ModelOutput, OutputCall
-from engine_svc.running.journal import Journal, NewEvent
+from engine_svc.running.journal import NewEvent
+from engine_svc.running.parts import Parts
+from engine_svc.running.work import raise_if_fatal
 from engine_svc.store.records import Activity, Detail, now
 
 # What every provider takes, also after a handoff to another.
 _VALID_CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
 
-def read_response(
-    journal: Journal, model: Activity, tools: list[ToolSpec], output: ModelOutput, settings: EngineSettings
+@functools.lru_cache(maxsize=64)
+def parse_spec(spec: bytes) -> ModelSpec:
+    return msgspec.json.decode(spec, type=ModelSpec)
+
+
+async def read(
+    parts: Parts, model: Activity, detail: Detail, spec: bytes, output: ModelOutput
 ) -> tuple[bytes, list[Activity]]:
-    """The response's items, messages first, and its calls. Raises `TurnError` for arguments past a limit."""
+    """The response's items, messages first, and its calls as the policies leave them, noted in `detail`.
+
+    Raises `TurnError` for arguments past a limit.
+    """
+    journal, tools = parts.journal, parse_spec(spec).tools
     offered = {tool.name: tool for tool in tools}
     response = [items.assistant_message(message.text, message.phase) for message in output.messages]
     calls: list[Activity] = []
@@ -48,11 +60,21 @@ def read_response(
         if call.kind == "agent":
             call.path = in_scope(model.scope, f"{call.name}#{invocations[call.name]}")
             invocations[call.name] += 1
-        _fill_in(call, given, tool, settings)
+        _fill_in(call, given, tool, parts.settings)
         call.detail = msgspec.json.encode(_detail(call, tool))
         calls.append(call)
         response.append(items.function_call(call.call_id, call.name, call.input.decode(), given.status))
+    detail.calls = [call.path for call in calls]
+    if parts.policies:
+        for call in calls:
+            await parts.policies.on_new_call(call)
     return msgspec.json.encode(response), calls
+
+
+def unless_denied(model: Activity, calls: list[Activity]) -> Activity:
+    for call in calls:
+        raise_if_fatal(call)
+    return model
 
 
 def refuse_review_call(output: ModelOutput) -> None:
@@ -64,7 +86,7 @@ def refuse_review_call(output: ModelOutput) -> None:
 
 
 def check_limits(output: ModelOutput, settings: EngineSettings) -> None:
-    """Raise what `read_response` would, so that a response cannot fail once it has been approved."""
+    """Raise what `read` would, so that a response cannot fail once it has been approved."""
     for call in output.calls:
         _check_arguments(call.name[:64], call.arguments.encode(), settings)
 

@@ -5,6 +5,7 @@ import functools
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from agentengine._internal.errors import FailureCode, TurnError, over_limit
 from agentengine._internal.settings import EngineSettings
@@ -18,7 +19,8 @@ from engine_svc.running.attempt import Attempt, Ending
 from engine_svc.running.journal import Journal, Replaced
 from engine_svc.running.lease import Lease
 from engine_svc.running.model_calls import ModelCalls
-from engine_svc.running.parts import Parts
+from engine_svc.running.model_requests import ModelRequests
+from engine_svc.running.parts import Dispatch, Parts
 from engine_svc.running.pods import Pods
 from engine_svc.running.tool_calls import ToolCalls
 from engine_svc.running.work import Work, raise_if_fatal
@@ -110,14 +112,16 @@ class Run:
 
     async def _ending(self, journal: Journal) -> Ending:
         policies = await Enforcer.open(self._db, self.execution, journal.activities.values(), self._settings)
-        parts = Parts(journal, self._work, self._pods, self._settings, policies)
-        tools = ToolCalls(parts)
         may_review = bool(policies and policies.rules.may_review)
-        new_attempt = functools.partial(Attempt, parts, ModelCalls(parts, tools), tools, may_review)
+        parts = Parts(journal, self._work, self._settings, policies, may_review)
+        tools = ToolCalls(parts, self._pods)
+        models = ModelCalls(parts, self._pods, tools)
+        dispatch = Dispatch(models.settle, tools.settle, self._pods.expect_a_call)
+        new_attempt = functools.partial(Attempt, parts, ModelRequests(parts, dispatch), dispatch)
         self._pick_up(journal, tools)
         attempts = asyncio.create_task(self._attempts(journal, new_attempt))
         try:
-            either: list[asyncio.Future[object]] = [attempts, self._work.stopped]  # type: ignore[list-item]
+            either: list[asyncio.Future[Any]] = [attempts, self._work.stopped]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         finally:
             attempts.cancel()
@@ -131,7 +135,7 @@ class Run:
         """What an earlier owner left: tools that are still running, and outcomes that fail the turn."""
         for activity in journal.activities.values():
             if activity.kind == "tool" and activity.status == "running":
-                tools.join(activity)
+                self._work.join(activity, functools.partial(tools.settle, activity))
             try:
                 raise_if_fatal(activity)
             except TurnError as error:

@@ -9,6 +9,7 @@ from engine_svc.lapses import LapseWatch, Patience
 from engine_svc.running import claims
 from engine_svc.running.journal import assign
 from engine_svc.running.parts import Parts
+from engine_svc.running.pods import Pods
 from engine_svc.running.work import TurnIsEnding
 from engine_svc.store import changes
 from engine_svc.store.database import Conflict, was_kept
@@ -21,12 +22,9 @@ _UNCLAIMED = {"status": "pending", "claimant": "", "rerunnable": 0, "started_at"
 
 
 class ToolCalls:
-    def __init__(self, parts: Parts) -> None:
-        self._journal, self._work, self._pods = parts.journal, parts.work, parts.pods
+    def __init__(self, parts: Parts, pods: Pods) -> None:
+        self._journal, self._work, self._pods = parts.journal, parts.work, pods
         self._settings, self._policies = parts.settings, parts.policies
-
-    def join(self, call: Activity) -> asyncio.Task[Activity]:
-        return self._work.join(call, lambda: self._settle(call))
 
     def claim_with_response(self, call: Activity, claimant: str) -> bool:
         """Give a response's only call, which is yet to be recorded, to the pod that made the response.
@@ -51,14 +49,14 @@ class ToolCalls:
                 self._work.check_not_stopped()
                 await self._offer(call)
             except (TurnIsEnding, Declined):
-                return await self._settle(await self._journal.race_pod(call, _UNCLAIMED))
+                return await self.settle(await self._journal.race_pod(call, _UNCLAIMED))
             except StreamLost:
-                return await self._settle(await self._journal.reload(call))
-            return await self._settle(call)
+                return await self.settle(await self._journal.reload(call))
+            return await self.settle(call)
 
         self._work.join(call, offer)
 
-    async def _settle(self, call: Activity) -> Activity:
+    async def settle(self, call: Activity) -> Activity:
         if self._policies and (denied := await self._policies.before_tool(call)):
             call = await self._journal.race_pod(call, denied)
         steps = {"pending": self._find_a_pod, "running": self._follow, "cancelled": self._lose}

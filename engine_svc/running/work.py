@@ -2,11 +2,11 @@
 
 import asyncio
 import sys
-from collections.abc import Callable, Coroutine
-from typing import Any
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager
+from typing import Protocol
 
 from agentengine._internal.errors import FailureCode, TurnError
-from engine_svc.observing.observer import Observer
 from engine_svc.store.records import Activity
 
 
@@ -14,8 +14,16 @@ class TurnIsEnding(Exception):
     """A call was not started, because another has already failed the turn."""
 
 
+class CallObserver(Protocol):
+    def replied(self, activity: Activity) -> None:
+        """The runtime is told how an activity stands."""
+
+    def working_on(self, activity: Activity) -> AbstractContextManager[None]:
+        """Around the task that takes an activity further, or finds it done."""
+
+
 class Work:
-    def __init__(self, observer: Observer) -> None:
+    def __init__(self, observer: CallObserver) -> None:
         self.observer = observer
         self._in_flight: dict[str, asyncio.Task[Activity]] = {}
         self._failures: list[tuple[int, TurnError]] = []
@@ -23,9 +31,7 @@ class Work:
         # Done once the turn cannot go on.
         self.stopped: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
-    def join(
-        self, activity: Activity, start: Callable[[], Coroutine[Any, Any, Activity]]
-    ) -> asyncio.Task[Activity]:
+    def join(self, activity: Activity, start: Callable[[], Awaitable[Activity]]) -> asyncio.Task[Activity]:
         if activity.path not in self._in_flight:
             self._in_flight[activity.path] = asyncio.create_task(self._run(activity, start))
             self._in_flight[activity.path].add_done_callback(
@@ -36,7 +42,7 @@ class Work:
     def on(self, activity: Activity) -> asyncio.Task[Activity] | None:
         return self._in_flight.get(activity.path)
 
-    async def _run(self, activity: Activity, start: Callable[[], Coroutine[Any, Any, Activity]]) -> Activity:
+    async def _run(self, activity: Activity, start: Callable[[], Awaitable[Activity]]) -> Activity:
         try:
             with self.observer.working_on(activity):
                 return raise_if_fatal(await start())

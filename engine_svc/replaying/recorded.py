@@ -1,27 +1,18 @@
-"""The parts of a run that would reach the store or a pod, for an attempt that may reach neither."""
+"""A journal made from a recording, with no store behind it."""
 
-import asyncio
-import contextlib
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
 from agentengine._internal.recordings import RecordedActivity, Recording
 from agentengine._internal.settings import EngineSettings
-from agentengine._internal.wire.runtime_pb2 import ModelRequest
 from engine_svc.capacity import Capacity
-from engine_svc.observing.observer import Observer
-from engine_svc.running import responses
 from engine_svc.running.journal import Journal
 from engine_svc.running.lease import Lease
-from engine_svc.running.model_calls import ModelCalls
-from engine_svc.running.tool_calls import ToolCalls
 from engine_svc.store.database import Database, Row, Statement
 from engine_svc.store.records import WAITS, Activity, Detail, Session, Turn, WholeExecution, digest
 from engine_svc.transcript import Transcript
-
-_UNFINISHED = ("pending", "running", "cancelled")
 
 
 class _NoStore(Database):
@@ -38,17 +29,6 @@ class _NoStore(Database):
 
     async def rewrite(self) -> None:
         return
-
-
-class Unobserved(Observer):
-    """Nothing in a replay is traced or counted."""
-
-    def replied(self, activity: Activity) -> None:
-        return
-
-    @contextlib.contextmanager
-    def working_on(self, activity: Activity) -> Iterator[None]:
-        yield
 
 
 def settings_for(recording: Recording) -> EngineSettings:
@@ -124,32 +104,3 @@ def _activity(
         input=recorded.input.encode(),
         output=b'{"confirmed":true}' if approved else recorded.output.encode(),
     )
-
-
-class RecordedModels(ModelCalls):
-    """A call that is not in the journal is never answered."""
-
-    # Told the path of each call that the runtime asks for.
-    on_request: Callable[[str], None]
-
-    def expect(self) -> None:
-        return
-
-    async def request(
-        self, request: ModelRequest, scope_items: Sequence[bytes], may_change: bool
-    ) -> Activity | asyncio.Task[Activity]:
-        outcome = await super().request(request, scope_items, may_change)
-        self.on_request(responses.in_scope(request.scope, f"model:{request.ordinal}"))
-        return outcome
-
-    async def _call(self, model: Activity, request: ModelRequest, scope_items: Sequence[bytes]) -> Activity:
-        return await asyncio.Future[Activity]()
-
-
-class RecordedTools(ToolCalls):
-    """A call that has yet to end gives nothing. Only a model call that is not in the journal would see it."""
-
-    async def _settle(self, call: Activity) -> Activity:
-        if call.status in _UNFINISHED:
-            call.status = "completed"
-        return call
