@@ -179,6 +179,21 @@ async def test_calls_share_one_token(serve, pod, options):
     assert served.intercept.issued == 1
 
 
+@pytest.mark.parametrize("secret_in", ["header", "form"])
+@pytest.mark.parametrize("wanted", [True, False])
+async def test_the_token_is_asked_for_the_server_unless_that_is_refused(serve, pod, secret_in, wanted):
+    issuer = Issuer(secret_in=secret_in)
+
+    def intercept(seen):
+        resource = seen.path == "/token" and dict(parse_qsl(seen.body.decode())).get("resource")
+        if seen.path == "/token" and resource != (served.url if wanted else None):
+            return JSONResponse({"error": "invalid_target"}, 400)
+        return issuer(seen)
+
+    served = serve(intercept=intercept)
+    assert await pod(served.url + "?key=${LIB_KEY}", auth=client_credentials(served.origin)).call() == FOUND
+
+
 async def test_a_token_past_its_lifetime_is_renewed_before_it_is_sent(serve, pod):
     served = serve(intercept=Issuer(expires_in=0))
     assert await pod(served.url, auth=client_credentials(served.origin)).call() == FOUND

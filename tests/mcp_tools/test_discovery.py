@@ -41,6 +41,25 @@ async def test_a_cursor_that_repeats_is_an_error(serve, pod):
         await pod(serve(intercept=listing([], nextCursor="again")).url).discover()
 
 
+@pytest.mark.parametrize(
+    "pages",
+    [
+        pytest.param({None: ("a", ""), "": ("b", "2"), "2": ("c", None)}, id="an empty cursor leads on"),
+        pytest.param({None: ("a", ""), "": ("", "2"), "2": ("bc", None)}, id="to an empty page"),
+        pytest.param({None: ("abc", ""), "": ("abc", "")}, id="or stands for none"),
+        pytest.param({None: ("a", "2"), "2": ("bc", ""), "": ("a", "2")}, id="after several pages"),
+        pytest.param({None: ("ab", "2"), "2": ("bc", None)}, id="pages overlap"),
+    ],
+)
+async def test_each_tool_is_listed_once_however_the_server_pages(serve, pod, pages):
+    def intercept(seen):
+        names, following = pages[seen.message.get("params", {}).get("cursor")]
+        return listing([{"name": name} for name in names], nextCursor=following)(seen)
+
+    tools = await pod(serve(intercept=intercept).url).discover()
+    assert [tool.name_on_server for tool in tools] == ["a", "b", "c"]
+
+
 async def test_pages_and_tools_are_limited(serve, pod):
     url = serve(paged(["a", "b"], ["c"], ["d"])).url
     assert len(await pod(url, max_pages=3, max_tools=4).discover()) == 4
@@ -75,6 +94,21 @@ async def test_names_that_collide_are_an_error_until_one_is_left_out(serve, pod)
 async def test_a_schema_with_no_properties_gets_what_providers_need(serve, pod, schema):
     [tool] = await pod(serve(intercept=listing([{"name": "t", "inputSchema": schema}])).url).discover()
     assert tool.parameters == {"type": "object", "properties": {}}
+
+
+async def test_every_array_gets_the_items_that_openai_insists_on(serve, pod):
+    def schema(**items):
+        array = {"type": "array", **items}
+        properties = {
+            "type": array,
+            "rows": {"type": "array", "items": array},
+            "maybe": {"anyOf": [{"type": ["array", "null"], **items}, True]},
+            "data": {"default": {"type": "array"}},
+        }
+        return {"type": "object", "properties": properties, "$defs": {"list": array}}
+
+    [tool] = await pod(serve(intercept=listing([{"name": "t", "inputSchema": schema()}])).url).discover()
+    assert tool.parameters == schema(items={})
 
 
 async def test_a_valid_schema_is_kept_as_it_is(serve, pod):

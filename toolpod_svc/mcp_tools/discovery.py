@@ -19,6 +19,8 @@ from toolpod_svc.mcp_tools.tokens import Tokens
 
 _MAX_LISTING_BYTES = 64 * MIB
 _MAX_NAME_LENGTH = 64
+_HOLD_SCHEMAS = ("items", "prefixItems", "additionalProperties", "allOf", "anyOf", "oneOf")
+_HOLD_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 
 
 class _Hints(msgspec.Struct, rename="camel"):
@@ -57,7 +59,8 @@ async def _read_pages(endpoint: Endpoint, tokens: Tokens, max_pages: int, max_to
         _MAX_LISTING_BYTES,
         f"sent more than {_MAX_LISTING_BYTES:,} bytes as its list of tools. Check the server.",
     )
-    listed: list[_Listed] = []
+    # By name, since pages may overlap.
+    listed: dict[str, _Listed] = {}
 
     async def take_tools(message: Any, send: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
         # The client would refuse a whole page for one schema, unnamed, even that of a tool not allowed.
@@ -65,7 +68,7 @@ async def _read_pages(endpoint: Endpoint, tokens: Tokens, max_pages: int, max_to
         if message.method != "tools/list":
             return page
         try:
-            listed.extend(msgspec.convert(page.get("tools"), list[_Listed]))
+            listed.update({tool.name: tool for tool in msgspec.convert(page.get("tools"), list[_Listed])})
         except msgspec.ValidationError as error:
             raise endpoint.failure(f"sent a list of tools that is not valid ({error}). Correct it.") from None
         return page | {"tools": []}
@@ -75,11 +78,14 @@ async def _read_pages(endpoint: Endpoint, tokens: Tokens, max_pages: int, max_to
         seen: set[str] = set()
         for _ in range(max_pages):
             exchange.start_clock()
+            was_empty, known = cursor == "", len(listed)
             cursor = (await client.list_tools(cursor=cursor)).next_cursor
             if len(listed) > max_tools:
                 raise endpoint.failure(f"lists more than {max_tools:,} tools. Raise --max-mcp-tools.")
-            if not cursor:
-                return listed
+            # An empty cursor is a valid one, but some servers end with it, and start again when given it.
+            started_again = was_empty and len(listed) == known and cursor in seen
+            if cursor is None or started_again:
+                return list(listed.values())
             if cursor in seen:
                 raise endpoint.failure("repeats a cursor, so its list of tools never ends. Correct it.")
             seen.add(cursor)
@@ -96,6 +102,7 @@ def _offer(endpoint: Endpoint, tool: _Listed) -> McpTool:
             f"has a tool, {tool.name!r}, whose input schema {fault}. Correct it on the server, or leave "
             "the tool out with allowed_tools in agent.yaml."
         )
+    _give_arrays_items(schema)
     hints = tool.annotations or _Hints()
     return McpTool(
         name=_valid_name(f"{endpoint.name}__{tool.name}"),
@@ -106,6 +113,22 @@ def _offer(endpoint: Endpoint, tool: _Listed) -> McpTool:
         parameters={"type": "object", "properties": {}} | schema,
         rerunnable=bool(hints.read_only_hint or hints.idempotent_hint),
     )
+
+
+def _give_arrays_items(schema: Any) -> None:
+    """OpenAI refuses every request that offers an array without `items`. An empty one means the same."""
+    unvisited = [schema]
+    while unvisited:
+        match unvisited.pop():
+            case list(several):
+                unvisited += several
+            case dict(one):
+                kind = one.get("type")
+                if kind == "array" or (isinstance(kind, list) and "array" in kind):
+                    one.setdefault("items", {})
+                unvisited += map(one.get, _HOLD_SCHEMAS)
+                for named in map(one.get, _HOLD_NAMED_SCHEMAS):
+                    unvisited += named.values() if isinstance(named, dict) else ()
 
 
 def _valid_name(name: str) -> str:

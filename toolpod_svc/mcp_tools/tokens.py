@@ -4,7 +4,6 @@ The mcp package's own grant finds its token endpoint in an issuer's metadata, an
 """
 
 import asyncio
-import base64
 import math
 import time
 from typing import Annotated
@@ -19,6 +18,7 @@ from toolpod_svc.mcp_tools.http_client import BoundedClient
 
 _MAX_ANSWER_BYTES = 1024 * 1024
 _RENEW_EARLY_SECONDS = 30
+_REFUSED = (400, 401, 403)
 
 
 class _Grant(msgspec.Struct):
@@ -51,16 +51,15 @@ class Tokens:
         endpoint, auth = self._endpoint, self._endpoint.config.auth
         url = endpoint.token_url()
         client_id, secret = map(endpoint.credential, (auth.client_id_env, auth.client_secret_env))
-        basic = base64.b64encode(f"{quote_plus(client_id)}:{quote_plus(secret)}".encode()).decode()
         form = {"grant_type": "client_credentials"} | ({"scope": auth.scope} if auth.scope else {})
+        # MCP has a client name the server that the token is for (RFC 8707). Some issuers refuse that.
+        resource = str(endpoint.url().copy_with(userinfo=b"", query=None, fragment=None))
         try:
             async with BoundedClient(url, _MAX_ANSWER_BYTES) as http:
                 http.headers["Accept"] = "application/json"
-                response = await http.post(url, data=form, headers={"Authorization": f"Basic {basic}"})
-                if response.status_code in (400, 401, 403):
-                    # Some issuers take a client's secret only in the form.
-                    form |= {"client_id": client_id, "client_secret": secret}
-                    response = await http.post(url, data=form)
+                response = await _post(http, url, form | {"resource": resource}, client_id, secret)
+                if response.status_code in _REFUSED:
+                    response = await _post(http, url, form, client_id, secret)
         except httpx2.HTTPError as error:
             raise endpoint.failure(
                 f"needs a token, and its auth.token_url gave no answer ({describe(error)}). "
@@ -79,3 +78,13 @@ class Tokens:
                 "needs a token, and the answer of its auth.token_url has no valid access_token. "
                 "Check that address in agent.yaml."
             ) from None
+
+
+async def _post(
+    http: httpx2.AsyncClient, url: httpx2.URL, form: dict[str, str], client_id: str, secret: str
+) -> httpx2.Response:
+    response = await http.post(url, data=form, auth=(quote_plus(client_id), quote_plus(secret)))
+    if response.status_code not in _REFUSED:
+        return response
+    # Some issuers take a client's secret only in the form.
+    return await http.post(url, data=form | {"client_id": client_id, "client_secret": secret})
