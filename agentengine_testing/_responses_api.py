@@ -85,15 +85,16 @@ class ResponsesAnswer:
     def _message(self, run: list[str | Pause], kind: str, field: str, **more: Any) -> None:
         item, place = self._open("msg", {"type": "message", "role": "assistant", "content": []})
         place["content_index"] = 0
+        logprobs: Json = {"logprobs": []} if kind == "output_text" else {}
         self._emit("content_part.added", **place, part={"type": kind, field: "", **more})
         for part in run:
             if isinstance(part, Pause):
                 self.events.append(part)
             else:
-                self._emit(f"{kind}.delta", **place, delta=part)
+                self._emit(f"{kind}.delta", **place, delta=part, **logprobs)
         text = {field: "".join(part for part in run if isinstance(part, str))}
         content = {"type": kind, **text, **more}
-        self._emit(f"{kind}.done", **place, **text)
+        self._emit(f"{kind}.done", **place, **text, **logprobs)
         self._emit("content_part.done", **place, part=content)
         self._close(item | {"content": [content]})
 

@@ -116,6 +116,21 @@ async def test_a_chat_stream_has_usage_only_when_asked(provider, client):
     assert (usage.prompt_tokens, usage.prompt_tokens_details.cached_tokens) == (10, 4)
 
 
+@pytest.mark.parametrize("stream", [True, False])
+async def test_every_answer_has_the_form_that_openais_types_declare(provider, stream):
+    reply = Reply("Looking.", Call("look"), reasoning="Hmm.", refusal="Not the rest.")
+    provider.script(reply, Reply(finish="length"), reply)
+    async with openai.AsyncOpenAI(
+        base_url=provider.base_url, api_key="k", _strict_response_validation=True
+    ) as strict:
+        answers = [await strict.responses.create(model="m", input="Hi", stream=stream) for _ in range(2)]
+        answers.append(await strict.chat.completions.create(model="m", messages=[], stream=stream))
+        last = [[event async for event in answer][-1] for answer in answers] if stream else answers
+
+    statuses = [(each.response if stream else each).status for each in last[:2]]
+    assert (statuses, last[2].choices[0].finish_reason) == (["completed", "incomplete"], "tool_calls")
+
+
 async def test_a_cut_stream_has_no_ending(provider, client):
     provider.script(Reply("Hel", cut=True), Reply("Hel", cut=True))
 
