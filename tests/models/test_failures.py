@@ -43,6 +43,9 @@ async def test_there_are_three_tries_whatever_the_client_would_do(provider, call
         (Fail(403, "Not allowed."), "llm_credential_rejected", "Not allowed."),
         (Fail(400, code="context_length_exceeded"), "llm_invocation_failed", "durability.history_turns"),
         (Fail(500, "Context size has been exceeded."), "llm_invocation_failed", "durability.history_turns"),
+        (Fail(429, "No credit.", code="insufficient_quota"), "llm_invocation_failed", "No credit."),
+        (Fail(429, "No account.", code="billing_not_active"), "llm_invocation_failed", "No account."),
+        (Fail(503, "Retired.", {"x-should-retry": "false"}), "llm_invocation_failed", "Retired."),
         (Fail(429, headers={"Retry-After": "3600"}), "llm_invocation_failed", "a wait of 3600 s"),
     ],
 )
@@ -53,14 +56,23 @@ async def test_any_other_refusal_fails_once(provider, caller, fail, code, words)
     assert len(provider.requests) == 1
 
 
-async def test_the_wait_follows_retry_after_and_has_jitter(provider, responses, monkeypatch):
+@pytest.mark.parametrize(
+    ("fail", "seconds"),
+    [
+        (Fail(429, headers={"Retry-After": "7"}), 7),
+        (Fail(503, headers={"Retry-After": "120"}), 120),
+        (Fail(429, headers={"retry-after-ms": "3200", "Retry-After": "9"}), 3),
+        (Fail(429, headers={"Retry-After": "7"}, code="insufficient_quota"), 7),
+    ],
+)
+async def test_the_wait_follows_retry_after_and_has_jitter(provider, responses, monkeypatch, fail, seconds):
     delays, decide = [], failures.retry_delay
     monkeypatch.setattr(failures, "retry_delay", lambda *args: delays.append(decide(*args)) or 0)
-    provider.script(*[Fail(429, headers={"Retry-After": "7"})] * 2, "Hi")
+    provider.script(*[fail] * 2, "Hi")
 
     await ask(responses)
 
-    assert [int(delay) for delay in delays] == [7, 7]
+    assert [int(delay) for delay in delays] == [seconds] * 2
     assert delays[0] != delays[1]
 
 

@@ -10,8 +10,6 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import cast
 
-import aiohttp
-import httpx2
 import msgspec
 from agents import Model, OpenAIChatCompletionsModel, OpenAIResponsesModel
 from openai import AsyncOpenAI
@@ -88,9 +86,9 @@ async def _read(answer: Answer, reader: ChatReader | ResponsesReader, progress: 
 
 
 async def _drain(chunks: AsyncIterator[bytes], progress: Progress) -> None:
-    """A connection is used again only if its response was read to the end."""
+    """A connection is used again only if its response was read to the end. The answer stands anyway."""
     progress.stop_clocks()
-    with suppress(TimeoutError, httpx2.HTTPError, aiohttp.ClientError):
+    with suppress(Exception):
         async with asyncio.timeout(_DRAIN_SECONDS):
             async for _ in chunks:
                 pass

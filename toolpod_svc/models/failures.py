@@ -14,7 +14,8 @@ from toolpod_svc.models import sdk_private
 
 TRIES = 3
 FIRST_DELAY_SECONDS = 0.5
-_LONGEST_WAIT_SECONDS = 60
+# As in OpenAI's own client.
+_LONGEST_WAIT_SECONDS = 120
 
 # An error inside a 200 response has no status, so its code, type or message stands for one.
 _STATUS_BY_WORDS = {
@@ -26,6 +27,8 @@ _STATUS_BY_WORDS = {
 _CONTEXT_WINDOW = re.compile(
     r"context[ _](length|window|size)|(prompt|input) is too long|input token count.{0,40} exceeds", re.I
 )
+_NO_CREDIT = re.compile(r"insufficient_quota|billing_not_active")
+_QUERY = re.compile(r"\?\S+")
 
 
 class ProviderError(Exception):
@@ -38,6 +41,8 @@ class ProviderError(Exception):
         self.status = status
         self.interrupted = interrupted
         self.retry_after: float | None = None
+        self.told_not_to_retry = False
+        self.lacks_credit = bool(_NO_CREDIT.search(code))
         # A rate limit may speak of the context size too.
         self.outgrew_context = status != 429 and bool(_CONTEXT_WINDOW.search(f"{code} {message}"))
 
@@ -50,7 +55,10 @@ def retry_delay(failure: ProviderError, tries: int, has_output: bool) -> float |
     """How long to wait before another try, or None when there is to be none."""
     status = failure.status or 0
     transient = failure.interrupted or status in (408, 409, 429) or status >= 500
-    if not transient or has_output or tries >= TRIES or failure.outgrew_context:
+    # A quota that comes with a time to wait is one that fills again.
+    stays_empty = failure.lacks_credit and failure.retry_after is None
+    hopeless = stays_empty or failure.told_not_to_retry or failure.outgrew_context
+    if not transient or hopeless or has_output or tries >= TRIES:
         return None
     if failure.retry_after is None:
         return FIRST_DELAY_SECONDS * 2.0 ** (tries - 1) * random.uniform(0.5, 1)
@@ -101,15 +109,19 @@ def from_exception(error: Exception) -> ProviderError:
     if isinstance(error, ProviderError):
         return error
     if isinstance(error, openai.APIConnectionError):
-        address = error.request.url.netloc.decode()
-        cause = describe(error.__cause__ or error).rstrip(": ")
-        failure = ProviderError(f"The connection to {address} failed: {cause}", interrupted=True)
+        failure = _lost_connection(error.request.url.netloc.decode(), error.__cause__ or error)
     elif isinstance(error, httpx2.TransportError | aiohttp.ClientError | ConnectionError | TimeoutError):
-        cause = describe(error).rstrip(": ")
-        failure = ProviderError(f"The connection to the provider failed: {cause}", interrupted=True)
+        failure = _lost_connection("the provider", error)
     elif isinstance(error, openai.APIError):
         failure = from_error_body(error.body or error.message, getattr(error, "status_code", None))
     else:
         failure = ProviderError(describe(error), status=sdk_private.get_status_code(error))
     failure.retry_after = sdk_private.get_retry_after(error)
+    failure.told_not_to_retry = sdk_private.get_error_header(error, "x-should-retry") == "false"
     return failure
+
+
+def _lost_connection(address: str, error: BaseException) -> ProviderError:
+    # aiohttp quotes the URL, whose query may hold a key in a form that is not recognised.
+    cause = _QUERY.sub("", describe(error)).rstrip(": ")
+    return ProviderError(f"The connection to {address} failed: {cause}", interrupted=True)

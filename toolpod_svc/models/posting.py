@@ -1,4 +1,8 @@
-"""Posts a request as the app's client would: with its address, headers and authentication."""
+"""Posts a request as the app's client would: with its address, headers and authentication.
+
+Going through the client costs four times as much as the exchange itself. So for a plain client the request is
+built once and sent through aiohttp. Any other client, a proxy or a redirect takes the client's own way.
+"""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -9,13 +13,15 @@ from typing import Any, NamedTuple
 import aiohttp
 import httpx2
 import msgspec
-from openai import APIConnectionError, AsyncOpenAI, DefaultAioHttpClient
+from openai import APIConnectionError, AsyncOpenAI, DefaultAsyncHttpxClient
+from yarl import URL
 
 from toolpod_svc.models import sdk_private
 from toolpod_svc.models.progress import Progress
 
 _KEEPALIVE_SECONDS = 30
-_AIOHTTPS_OWN = ("content-length", "accept-encoding")
+# What httpx2 reads; aiohttp would stop at 8 KB.
+_MAX_HEADER_BYTES = 100 * 1024
 
 
 class Answer(NamedTuple):
@@ -28,7 +34,7 @@ class _Built(NamedTuple):
 
     settings: object
     request: httpx2.Request
-    url: str
+    url: URL
     headers: dict[str, str]
     timeout: aiohttp.ClientTimeout
 
@@ -41,7 +47,6 @@ class Post:
     body: dict[str, Any]
     options: Any
     built: _Built | None = None
-    was_redirected: bool = False
 
 
 class Poster:
@@ -53,19 +58,26 @@ class Poster:
     def __init__(self, client: AsyncOpenAI) -> None:
         self._client = client
         self._default_http = sdk_private.default_http_client(client)
+        self._met_proxy_or_redirect = False
 
     @cached_property
     def _pool(self) -> httpx2.AsyncClient | None:
-        limits = httpx2.Limits(max_connections=0, keepalive_expiry=_KEEPALIVE_SECONDS)
+        limits = httpx2.Limits(
+            max_connections=None, max_keepalive_connections=100, keepalive_expiry=_KEEPALIVE_SECONDS
+        )
         # The hooks keep Azure's key from following a redirect.
         default = self._default_http
-        return default and DefaultAioHttpClient(limits=limits, event_hooks=default.event_hooks)
+        return default and DefaultAsyncHttpxClient(limits=limits, event_hooks=default.event_hooks)
 
     @cached_property
     def _session(self) -> aiohttp.ClientSession:
         trust = httpx2.create_ssl_context()
         return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEPALIVE_SECONDS, ssl=trust)
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEPALIVE_SECONDS, ssl=trust),
+            # As in httpx2, a bare IP address may set cookies too, and they go back unchanged.
+            cookie_jar=aiohttp.CookieJar(unsafe=True, quote_cookie=False),
+            max_line_size=_MAX_HEADER_BYTES,
+            max_field_size=_MAX_HEADER_BYTES,
         )
 
     async def aclose(self) -> None:
@@ -84,24 +96,25 @@ class Poster:
                     return
                 if plain.status >= 400:
                     raise sdk_private.status_error(self._client, await _whole(plain, built.request))
-            post.was_redirected = True
+            self._met_proxy_or_redirect = True
         response = await self._send_through_client(post, added, progress)
         try:
-            yield Answer(response.headers.get("content-type", ""), response.aiter_bytes())
+            yield Answer(response.headers.get("content-type", "").lower(), response.aiter_bytes())
         finally:
             await response.aclose()
 
     def _built(self, post: Post) -> _Built | None:
-        """Going through the client costs four times as much as the exchange itself."""
-        settings = self._default_http and sdk_private.plain_settings(self._client, self._default_http)
-        if not settings or post.was_redirected:
+        http = self._default_http
+        if http is None or self._met_proxy_or_redirect:
+            return None
+        if not (settings := sdk_private.plain_settings(self._client, http)):
             return None
         if post.built is None or post.built.settings != settings:
             request = sdk_private.build_post(self._client, post.path, post.body, post.options)
-            headers = {name: value for name, value in request.headers.items() if name not in _AIOHTTPS_OWN}
-            seconds = request.extensions["timeout"]
-            timeout = aiohttp.ClientTimeout(sock_connect=seconds["connect"], sock_read=seconds["read"])
-            post.built = _Built(settings, request, str(request.url), headers, timeout)
+            if sdk_private.has_proxy_for(http, request.url):
+                self._met_proxy_or_redirect = True
+                return None
+            post.built = _for_aiohttp(settings, request, http)
         return post.built
 
     async def _send_as_built(self, built: _Built, added: bytes, progress: Progress) -> aiohttp.ClientResponse:
@@ -123,6 +136,22 @@ class Poster:
         return await client.post(
             post.path, body=body, options=post.options, cast_to=httpx2.Response, stream=True
         )
+
+
+def _for_aiohttp(settings: object, request: httpx2.Request, http: httpx2.AsyncClient) -> _Built:
+    left_to_aiohttp = {b"content-length"}
+    # Unless the app has chosen, it asks for the encodings that it can read.
+    if request.headers["accept-encoding"] == http.headers["accept-encoding"]:
+        left_to_aiohttp.add(b"accept-encoding")
+    headers = {
+        name.decode(): value.decode(request.headers.encoding)
+        for name, value in request.headers.raw
+        if name.lower() not in left_to_aiohttp
+    }
+    seconds = request.extensions["timeout"]
+    timeout = aiohttp.ClientTimeout(connect=seconds["connect"], sock_read=seconds["read"])
+    # Quoting the URL again would change it, as from %2F to a slash.
+    return _Built(settings, request, URL(str(request.url), encoded=True), headers, timeout)
 
 
 async def _whole(response: aiohttp.ClientResponse, request: httpx2.Request) -> httpx2.Response:

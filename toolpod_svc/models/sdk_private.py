@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import httpx2
 from agents import Model, ModelSettings, OpenAIChatCompletionsModel
 from agents.models import _retry_runtime, openai_provider
-from agents.models._retry_runtime import get_retry_after, get_status_code
+from agents.models._retry_runtime import get_error_header, get_retry_after, get_status_code
 from agents.models.chatcmpl_converter import Converter
 from agents.run_internal import prompt_cache_key
 from openai import APIStatusError, AsyncOpenAI
@@ -16,7 +16,7 @@ from openai._base_client import AsyncHttpxClientWrapper, get_platform
 from openai._models import FinalRequestOptions
 from openai._streaming import ServerSentEvent, SSEDecoder, _SSELineDecoder
 
-__all__ = ["get_retry_after", "get_status_code"]
+__all__ = ["get_error_header", "get_retry_after", "get_status_code"]
 
 # With any of these, a client does something of its own for each request.
 _PER_REQUEST = (
@@ -45,11 +45,14 @@ def plain_settings(client: AsyncOpenAI, http: httpx2.AsyncClient) -> object:
     """All that the client's requests depend on, or None if each one has to go through the client."""
     if type(client) is not AsyncOpenAI or any(getattr(client, name) is not None for name in _PER_REQUEST):
         return None
-    has_proxy, has_hooks = http._mounts, any(http.event_hooks.values())
-    if has_proxy or has_hooks or client.base_url.userinfo:
+    if any(http.event_hooks.values()) or client.base_url.userinfo:
         return None
     added = dict(client._custom_headers), dict(client._custom_query)
     return client.api_key, client.base_url, client.organization, client.project, client.timeout, added
+
+
+def has_proxy_for(http: httpx2.AsyncClient, url: httpx2.URL) -> bool:
+    return http._transport_for_url(url) is not http._transport
 
 
 def build_post(client: AsyncOpenAI, path: str, body: object, options: Any) -> httpx2.Request:
