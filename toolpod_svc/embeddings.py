@@ -11,7 +11,7 @@ import openai
 from agentengine._internal.errors import SetupError, describe
 from agentengine._internal.manifest import Embeddings
 from agentengine._internal.memory_requests import Embedding
-from toolpod_svc.models.credentials import without_secrets
+from toolpod_svc.redaction import without_secrets
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +64,8 @@ def _unit_length(vector: Sequence[float]) -> bytes:
 
 
 def _provider_model(name: str) -> Model:
-    client = openai.OpenAI(timeout=_PROVIDER_SECONDS)
+    # Retries could hold a tool for minutes, and a later search makes up for a missing vector.
+    client = openai.OpenAI(timeout=_PROVIDER_SECONDS, max_retries=0)
 
     def embed(texts: list[str]) -> list[list[float]]:
         data = client.embeddings.create(model=name, input=texts, encoding_format="float").data

@@ -33,7 +33,7 @@ from toolpod_svc.link import Link, Stream
 from toolpod_svc.memory import MemoryLink
 from toolpod_svc.model_calls import failure_response, stream_model_call
 from toolpod_svc.models import ModelCaller
-from toolpod_svc.models.credentials import without_secrets
+from toolpod_svc.redaction import without_secrets
 from toolpod_svc.reporter import Reporter
 from toolpod_svc.tool_calls import Running, ToolCall
 

@@ -10,8 +10,8 @@ from agentengine._internal.errors import FailureCode, TurnError, describe, over_
 from agentengine._internal.telemetry import tracing
 from agentengine._internal.wire.common_pb2 import Heartbeat
 from agentengine._internal.wire.toolpod_pb2 import ToolOffer, ToolOutcome, ToolReport
-from toolpod_svc.models.credentials import without_secrets
 from toolpod_svc.outcomes import CallFailed, CallLost, CallUnfit
+from toolpod_svc.redaction import without_secrets
 from toolpod_svc.reporter import Reporter
 
 

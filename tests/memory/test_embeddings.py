@@ -1,9 +1,11 @@
+import functools
 import importlib.util
 import os
 import sys
 import tempfile
 from pathlib import Path
 
+import openai
 import pytest
 from starlette.requests import Request
 from starlette.responses import JSONResponse
@@ -122,6 +124,30 @@ def test_with_the_real_model_a_query_finds_a_fact_with_which_it_shares_no_word(s
         *(f"memory.search({query!r}, top_k=1)" for query in ("Which car?", "vegetarian diet", "hospital job"))
     )
     assert [contents(each) for each in found] == [[text] for text in facts]
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        JSONResponse({"error": {"message": "Slow down."}}, 429, {"Retry-After": "1"}),
+        JSONResponse({"data": []}),
+        JSONResponse({"data": [{"index": 1, "embedding": [1.0]}]}),
+    ],
+)
+def test_a_provider_that_is_busy_or_answers_in_part_is_asked_once_and_gives_no_vector(monkeypatch, answer):
+    asked = []
+
+    class Provider(ScriptedProvider):
+        async def _serve(self, scope, receive, send):
+            asked.append((await Request(scope, receive).json())["input"])
+            await answer(scope, receive, send)
+
+    with Provider() as provider, openai.DefaultHttpxClient() as http:
+        monkeypatch.setattr(openai, "OpenAI", functools.partial(openai.OpenAI, http_client=http))
+        monkeypatch.setenv("OPENAI_BASE_URL", provider.base_url)
+        monkeypatch.setenv("OPENAI_API_KEY", API_KEY)
+        assert Embedder(Embeddings(provider="openai")).embed(["dog", "tea"]) == []
+    assert asked == [["dog", "tea"]]
 
 
 def test_a_missing_extra_or_key_is_named(monkeypatch):

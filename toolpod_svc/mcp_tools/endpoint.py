@@ -4,17 +4,15 @@ import ipaddress
 import os
 import re
 from collections import deque
-from collections.abc import Iterable
 
 import httpx2
 
 from agentengine._internal.manifest import McpServer
 from toolpod_svc.outcomes import CallFailed
+from toolpod_svc.redaction import MAX_MESSAGE_LENGTH, SECRET_NAME, replaced
 
 _VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
-_SECRET_HEADER = re.compile(r"auth|cookie|key|password|secret|token", re.IGNORECASE)
 _HIDDEN = "[hidden]"
-_MAX_MESSAGE_LENGTH = 2000
 # A shorter credential may be an ordinary word of a result.
 _UNMISTAKABLE_LENGTH = 16
 
@@ -37,7 +35,7 @@ class Endpoint:
         config = self.config
         has_credentials = (
             config.auth.type != "none"
-            or any(_SECRET_HEADER.search(name) or "${" in value for name, value in config.headers.items())
+            or any(SECRET_NAME.search(name) or "${" in value for name, value in config.headers.items())
             or "${" in config.url.partition("?")[2]
         )
         return self._url("url", config.url, has_credentials)
@@ -48,7 +46,7 @@ class Endpoint:
     def headers(self) -> httpx2.Headers:
         headers = {name: self._expand(value).strip() for name, value in self.config.headers.items()}
         for name, value in headers.items():
-            if _SECRET_HEADER.search(name):
+            if SECRET_NAME.search(name):
                 self.keep_secret(value.rpartition(" ")[2])
         if self.config.auth.type == "bearer_env":
             headers = {name: value for name, value in headers.items() if name.lower() != "authorization"}
@@ -70,15 +68,15 @@ class Endpoint:
 
     def message(self, problem: str) -> str:
         """A sentence about this server. `problem` may quote the server, which may quote a secret."""
-        hidden = _without(problem, {*self._expanded, *self._credentials, *self.recent_tokens})
-        return f"MCP server {self.name!r} {hidden[:_MAX_MESSAGE_LENGTH]}".encode(errors="replace").decode()
+        hidden = replaced(problem, {*self._expanded, *self._credentials, *self.recent_tokens}, _HIDDEN)
+        return f"MCP server {self.name!r} {hidden[:MAX_MESSAGE_LENGTH]}".encode(errors="replace").decode()
 
     def failure(self, problem: str) -> CallFailed:
         return CallFailed(self.message(problem))
 
     def without_credentials(self, result: str) -> str:
         credentials = {*self._credentials, *self.recent_tokens}
-        return _without(result, (each for each in credentials if len(each) >= _UNMISTAKABLE_LENGTH))
+        return replaced(result, (each for each in credentials if len(each) >= _UNMISTAKABLE_LENGTH), _HIDDEN)
 
     def _read(self, variable: str) -> str:
         # A Secret made from a file ends in a line break.
@@ -117,8 +115,3 @@ def is_loopback(url: httpx2.URL) -> bool:
         return ipaddress.ip_address(url.host).is_loopback
     except ValueError:
         return url.host == "localhost"
-
-
-def _without(text: str, secrets: Iterable[str]) -> str:
-    longest_first = sorted(filter(None, secrets), key=len, reverse=True)
-    return re.sub("|".join(map(re.escape, longest_first)), _HIDDEN, text) if longest_first else text

@@ -14,17 +14,16 @@ from agent_engine_sdk_openai_agents._models import Registration
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.specs import ModelSpec
 from agentengine._internal.wire.toolpod_pb2 import ModelOutput
-from toolpod_svc.models import failures
-from toolpod_svc.models.credentials import credentials_of, redact
+from toolpod_svc.models import failures, sdk_private
 from toolpod_svc.models.custom import CustomPath
 from toolpod_svc.models.direct import DirectPath, is_stock_model
 from toolpod_svc.models.progress import Progress
 from toolpod_svc.models.request import ModelRequest, Send
+from toolpod_svc.redaction import MAX_MESSAGE_LENGTH, without_secrets
 
 log = logging.getLogger(__name__)
 
 _KEPT_SPECS = 128
-_MAX_MESSAGE_LENGTH = 2000
 
 
 class FailedCall(TurnError):
@@ -63,8 +62,7 @@ class ModelCaller:
                 raise
             except Exception as error:
                 failure = failures.from_exception(error)
-            credentials = credentials_of(self._model, self._registration.settings, progress.sent_headers)
-            reason = redact(str(failure), credentials)[:_MAX_MESSAGE_LENGTH]
+            reason = self._without_credentials(str(failure), progress)
             delay = failures.retry_delay(failure, tries, progress.has_output)
             if delay is None:
                 break
@@ -78,6 +76,14 @@ class ModelCaller:
         """Close the connections that this caller opened."""
         if "_path" in vars(self) and isinstance(self._path, DirectPath):
             await self._path.aclose()
+
+    def _without_credentials(self, message: str, progress: Progress) -> str:
+        settings = self._registration.settings
+        sources: list[object] = [progress.sent_headers, getattr(self._model, "__dict__", None)]
+        sources += [settings.extra_headers, settings.extra_query, settings.extra_args]
+        if client := sdk_private.client_of(self._model):
+            sources += [vars(client), client.default_headers, client.default_query]
+        return without_secrets(message, *sources)[:MAX_MESSAGE_LENGTH]
 
     async def _prepare(self, spec: bytes) -> tuple[Send, float | None]:
         parsed = msgspec.json.decode(spec, type=ModelSpec)

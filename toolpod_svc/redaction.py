@@ -1,0 +1,31 @@
+"""Keeps credentials out of messages: servers and HTTP libraries quote the key that they were given."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+
+SECRET_NAME = re.compile(r"auth|cookie|credential|key|password|secret|token", re.I)
+MAX_MESSAGE_LENGTH = 2000
+
+# OpenAI quotes a wrong key with only its middle masked.
+_OPENAI_KEY = re.compile(r"\bsk-[\w*-]{8,}")
+# Anything shorter is a stand-in for a server that wants no key, and may be an ordinary word.
+_SHORTEST_SECRET = 8
+
+
+def without_secrets(text: str, *sources: object) -> str:
+    """Valid text, without what has a secret's name in the environment or in a source that is a mapping."""
+    secrets = {
+        re.sub(r"(?i)^(bearer|basic) ", "", value).strip()
+        for source in (os.environ, *sources)
+        if isinstance(source, Mapping)
+        for name, value in source.items()
+        if isinstance(value, str) and SECRET_NAME.search(name)
+    }
+    hidden = replaced(text, (each for each in secrets if len(each) >= _SHORTEST_SECRET), "[redacted]")
+    return _OPENAI_KEY.sub("[redacted]", hidden).encode(errors="replace").decode()
+
+
+def replaced(text: str, secrets: Iterable[str], mark: str) -> str:
+    longest_first = sorted(filter(None, secrets), key=len, reverse=True)
+    return re.sub("|".join(map(re.escape, longest_first)), mark, text) if longest_first else text
