@@ -20,22 +20,22 @@ class ChatAnswer:
         }
         self._message: Json = {"role": "assistant", "content": None, "refusal": None}
         self._emit({"role": "assistant"})
-        if reply.reasoning is not None:
-            self._text("reasoning_content", reply.reasoning)
-        for part in reply.parts:
+        if reply._reasoning is not None:
+            self._text("reasoning_content", reply._reasoning)
+        for part in reply._parts:
             if isinstance(part, Pause):
                 self.events.append(part)
             elif isinstance(part, Call):
                 self._call(part)
             else:
                 self._text("content", part)
-        if reply.refusal is not None:
-            self._text("refusal", reply.refusal)
-        usage = _usage(reply.usage)
-        choice = {"index": 0, "message": self._message, "finish_reason": reply.finish}
+        if reply._refusal is not None:
+            self._text("refusal", reply._refusal)
+        usage = _usage(reply._usage)
+        choice = {"index": 0, "message": self._message, "finish_reason": reply._finish}
         self.whole: Json = self._chunk | {"object": "chat.completion", "choices": [choice], "usage": usage}
-        if not reply.cut:
-            self._emit({}, reply.finish)
+        if not reply._cut:
+            self._emit({}, reply._finish)
             if (request.get("stream_options") or {}).get("include_usage"):
                 self.events.append(self._chunk | {"choices": [], "usage": usage})
             self.events.append("[DONE]")

@@ -121,14 +121,14 @@ class ScriptedProvider:
         if not isinstance(answer, Reply | RawEvents):
             raise TypeError(f"{answer!r} is not a step. Give a string, Call, Reply, Fail or function.")
         with self._lock:
-            self._pauses += [part for part in answer.parts if isinstance(part, Pause)]
+            self._pauses += [part for part in answer._parts if isinstance(part, Pause)]
             if isinstance(answer, Reply):
                 answer = copy.copy(answer)
-                answer.parts = tuple(
+                answer._parts = tuple(
                     replace(part, id=f"call_{next(self._call_numbers)}")
                     if isinstance(part, Call) and part.id is None
                     else part
-                    for part in answer.parts
+                    for part in answer._parts
                 )
         return answer
 
@@ -176,7 +176,7 @@ class ScriptedProvider:
             if isinstance(step, Fail):
                 await _error_response(step)(scope, receive, send)
             elif isinstance(step, RawEvents):
-                await _stream(step.parts, receive, send)
+                await _stream(step._parts, receive, send)
             else:
                 await self._reply(step, http, send)
         except ClientDisconnect:
@@ -186,23 +186,23 @@ class ScriptedProvider:
         body = await http.json()
         form = ResponsesAnswer if http.url.path.endswith("/responses") else ChatAnswer
         answer = form(reply, body, next(self._serials))
-        if reply.reasoning is not None and form is ResponsesAnswer:
+        if reply._reasoning is not None and form is ResponsesAnswer:
             reasoning, *others = answer.whole["output"]
             self._reasoning_of.update({item["id"]: reasoning["id"] for item in others})
         if body.get("stream"):
             await _stream(answer.events, http.receive, send)
             return
-        for part in reply.parts:
+        for part in reply._parts:
             if isinstance(part, Pause):
                 await _stall(part, http.receive)
         text = json.dumps(answer.whole)
-        response = Response(text[: len(text) // 2] if reply.cut else text, media_type="application/json")
+        response = Response(text[: len(text) // 2] if reply._cut else text, media_type="application/json")
         await response(http.scope, http.receive, send)
 
 
 def _described(step: object) -> str:
     if isinstance(step, Reply):
-        parts = [f"Call({part.name!r})" if isinstance(part, Call) else part for part in step.parts]
+        parts = [f"Call({part.name!r})" if isinstance(part, Call) else part for part in step._parts]
         return " ".join(map(str, parts))[:100].join("``")
     return f"`{getattr(step, '__name__', step)}`"
 

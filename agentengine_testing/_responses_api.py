@@ -29,8 +29,8 @@ class ResponsesAnswer:
             "tools": request.get("tools", []),
         }
         self._emit("created", response=started)
-        if reply.reasoning is not None:
-            self._reasoning(reply.reasoning)
+        if reply._reasoning is not None:
+            self._reasoning(reply._reasoning)
         for run in _runs(reply):
             if isinstance(run, Call):
                 self._call(run)
@@ -38,16 +38,16 @@ class ResponsesAnswer:
                 self._message(run, "output_text", "text", annotations=[])
             else:
                 self.events += run
-        if reply.refusal is not None:
-            self._message([reply.refusal], "refusal", "refusal")
-        reason = _INCOMPLETE.get(reply.finish)
+        if reply._refusal is not None:
+            self._message([reply._refusal], "refusal", "refusal")
+        reason = _INCOMPLETE.get(reply._finish)
         self.whole: Json = started | {
             "status": "incomplete" if reason else "completed",
             "incomplete_details": {"reason": reason} if reason else None,
             "output": self._output,
-            "usage": _usage(reply.usage),
+            "usage": _usage(reply._usage),
         }
-        if not reply.cut:
+        if not reply._cut:
             self._emit(self.whole["status"], response=self.whole)
 
     def _emit(self, kind: str, **fields: Any) -> None:
@@ -102,7 +102,7 @@ class ResponsesAnswer:
 def _runs(reply: Reply) -> Iterator[Call | list[str | Pause]]:
     """Each call, and what lies between them."""
     run: list[str | Pause] = []
-    for part in reply.parts:
+    for part in reply._parts:
         if isinstance(part, Call):
             yield from (run, part)
             run = []

@@ -69,12 +69,12 @@ class Reply:
                 raise TypeError(f"Reply() was given {part!r}. Each part is a string, a Call or a Pause.")
         if unknown := sorted(set(usage or ()) - set(_DEFAULT_USAGE)):
             raise ValueError(f"Reply(): usage has no {unknown[0]!r}. Use {', '.join(_DEFAULT_USAGE)}.")
-        self.parts = parts
-        self.reasoning = reasoning
-        self.refusal = refusal
-        self.finish = finish or ("tool_calls" if any(isinstance(part, Call) for part in parts) else "stop")
-        self.usage = {**_DEFAULT_USAGE, **(usage or {})}
-        self.cut = cut
+        self._parts = parts
+        self._reasoning = reasoning
+        self._refusal = refusal
+        self._finish = finish or ("tool_calls" if any(isinstance(part, Call) for part in parts) else "stop")
+        self._usage = {**_DEFAULT_USAGE, **(usage or {})}
+        self._cut = cut
 
 
 @dataclass(frozen=True)
@@ -94,4 +94,4 @@ class RawEvents:
     """A stream of exactly these server-sent events: a dict as JSON, a string as it is."""
 
     def __init__(self, *parts: Event) -> None:
-        self.parts = parts
+        self._parts = parts
