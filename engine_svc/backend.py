@@ -5,7 +5,7 @@ import logging
 
 import grpc
 
-from agentengine._internal import rpc
+from agentengine._internal import channels
 from agentengine._internal.service_tokens import Identity, ServiceKey
 from agentengine._internal.tls import Tls
 from agentengine._internal.wire.runtime_pb2 import DescribeRequest
@@ -20,7 +20,7 @@ _DESCRIBE_SECONDS = 5.0
 
 class _Replicas:
     def __init__(self, target: str, tls: Tls) -> None:
-        self.channel = rpc.service_channel(target, tls)
+        self.channel = channels.service_channel(target, tls)
         self._was_up = False
 
     @property
@@ -45,7 +45,9 @@ class Backend:
         self._fault = ""
 
         def calling(role: str, replicas: _Replicas) -> grpc.aio.Channel:
-            return rpc.showing(key.shown_to(Identity(role, configured_name)) if key else "", replicas.channel)
+            return channels.showing(
+                key.shown_to(Identity(role, configured_name)) if key else "", replicas.channel
+            )
 
         self.runtime = RuntimeServiceStub(calling("runtime", self._runtimes))
         self.toolpod = ToolPodServiceStub(calling("toolpod", self._toolpods))

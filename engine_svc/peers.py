@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Container
 
 import grpc
 
-from agentengine._internal import rpc
+from agentengine._internal import channels
 from agentengine._internal.service_tokens import Identity, ServiceKey
 from agentengine._internal.tls import Tls
 from agentengine._internal.wire.engine_pb2_grpc import EngineServiceStub
@@ -31,8 +31,10 @@ class Peers:
             if engine is None:
                 return
             if engine_id not in self._channels:
-                self._channels[engine_id] = rpc.service_channel(engine.address, self._tls, self._server_name)
-        call = EngineServiceStub(rpc.showing(self._token, self._channels[engine_id])).Follow(watch)
+                self._channels[engine_id] = channels.service_channel(
+                    engine.address, self._tls, self._server_name
+                )
+        call = EngineServiceStub(channels.showing(self._token, self._channels[engine_id])).Follow(watch)
         try:
             async for event in call:
                 yield event

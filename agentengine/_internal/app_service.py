@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import grpc
 
-from agentengine._internal import rpc
+from agentengine._internal import channels, rpc
 from agentengine._internal.errors import SetupError
 from agentengine._internal.service_tokens import ServiceToken
 from agentengine._internal.settings import RuntimeSettings, ToolPodSettings
@@ -31,10 +31,10 @@ async def connected(
     token = ServiceToken(settings.service_token, role) if settings.service_token else None
     guard = token.refusal if token else None
     async with (
-        rpc.service_channel(settings.engine, tls) as channel,
+        channels.service_channel(settings.engine, tls) as channel,
         rpc.internal_server(settings.listen, "--listen", tls, guard, "AGENTENGINE_SERVICE_TOKEN") as server,
     ):
-        yield server, rpc.showing(token.shown if token else "", channel)
+        yield server, channels.showing(token.shown if token else "", channel)
 
 
 async def from_an_engine(ask: Callable[[], Awaitable[T]], awaited: str = " and its tool pod") -> T:

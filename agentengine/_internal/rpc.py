@@ -1,76 +1,23 @@
-"""gRPC plumbing: channels that balance and reconnect, and servers with health checks."""
+"""gRPC servers with health checks, and the addresses that a service may listen on."""
 
-import functools
 import ipaddress
-import json
 import socket
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
+from agentengine._internal.channels import PING_EVERY_MS, UNLIMITED, keepalive
 from agentengine._internal.errors import SetupError
 from agentengine._internal.tls import PLAIN_TEXT, Tls
 
-UNLIMITED = -1
-
-_BALANCED = {"loadBalancingConfig": [{"round_robin": {}}], "healthCheckConfig": {"serviceName": ""}}
-_KEEPALIVE_MS = 10_000
-# How a frozen or vanished peer leaves the rotation.
-_KEEPALIVE = {
-    "grpc.keepalive_time_ms": _KEEPALIVE_MS,
-    "grpc.keepalive_timeout_ms": _KEEPALIVE_MS,
-    "grpc.http2.ping_timeout_ms": _KEEPALIVE_MS,
-    "grpc.http2.max_pings_without_data": 0,
-}
+# Calls that the event loop has yet to take. Past 1,000 by default, gRPC cancels some with no reason given.
+# This leaves room for all of a lost engine's watchers, and our own limits then say OVERLOADED.
+_MAX_UNTAKEN_CALLS = 20_000
 
 # Given a method and the bearer token that came with it: why the call is refused, or nothing.
 Guard = Callable[[str, str], str]
-
-
-def service_channel(target: str, tls: Tls = PLAIN_TEXT, server_name: str = "") -> grpc.aio.Channel:
-    """A channel to every healthy replica of one of our services."""
-    options = {
-        **_KEEPALIVE,
-        "grpc.service_config": json.dumps(_BALANCED),
-        "grpc.max_receive_message_length": UNLIMITED,
-        # A restarted service is found well within a lease.
-        "grpc.initial_reconnect_backoff_ms": 100,
-        "grpc.max_reconnect_backoff_ms": 250,
-        "grpc.dns_min_time_between_resolutions_ms": 1000,
-        "grpc.enable_retries": 0,
-        # An app's proxy variables are for its own traffic.
-        "grpc.enable_http_proxy": 0,
-    }
-    if tls.calling is None:
-        return grpc.aio.insecure_channel(target, list(options.items()))
-    if name := server_name or first_listed(target):
-        options["grpc.ssl_target_name_override"] = name
-    return grpc.aio.secure_channel(target, tls.calling, list(options.items()))
-
-
-def first_listed(target: str) -> str:
-    """The name to verify for a list of addresses. gRPC would look for the whole list in a certificate."""
-    scheme, _, addresses = target.partition(":")
-    return addresses.partition(",")[0].lstrip("/") if scheme in ("ipv4", "ipv6") else ""
-
-
-def showing(token: str, channel: grpc.aio.Channel) -> grpc.aio.Channel:
-    """What to make a stub from, so that its calls carry the token, if there is one."""
-    return cast(grpc.aio.Channel, _Showing(token, channel)) if token else channel
-
-
-class _Showing:
-    """gRPC's call credentials need TLS, and its client interceptors cost a task for each call."""
-
-    def __init__(self, token: str, channel: grpc.aio.Channel) -> None:
-        self._metadata = (("authorization", f"Bearer {token}"),)
-        self._channel = channel
-
-    def __getattr__(self, kind: str) -> Callable[..., object]:
-        method = getattr(self._channel, kind)
-        return lambda *args, **kwargs: functools.partial(method(*args, **kwargs), metadata=self._metadata)
 
 
 def bearer(metadata: Iterable[tuple[str, str | bytes]] | None) -> str:
@@ -154,10 +101,12 @@ class Server:
         # gRPC does not say why it could not bind, so try it ourselves first.
         listening_socket(address, flag, guarded=guarded, by=by).close()
         options = {
-            **_KEEPALIVE,
+            **keepalive(),
             "grpc.so_reuseport": 0,
             "grpc.max_receive_message_length": max_request_bytes,
-            "grpc.http2.min_ping_interval_without_data_ms": _KEEPALIVE_MS // 2,
+            "grpc.server.max_pending_requests": _MAX_UNTAKEN_CALLS,
+            "grpc.server.max_pending_requests_hard_limit": _MAX_UNTAKEN_CALLS,
+            "grpc.http2.min_ping_interval_without_data_ms": PING_EVERY_MS // 2,
             "grpc.keepalive_permit_without_calls": 1,
             # A client looks for new replicas only when a connection ends. Its open calls go on.
             "grpc.max_connection_age_ms": connection_seconds * 1000,

@@ -5,12 +5,9 @@ from collections.abc import Awaitable, Callable, Iterator
 
 from agentengine._internal.telemetry.tracing import Span
 from engine_svc.observing import measures, spans
-from engine_svc.store.records import WAITS, Activity, Execution
+from engine_svc.store.records import UNFINISHED, WAITS, Activity, Execution
 from engine_svc.streams import HandedOver, StreamLost
 from engine_svc.transcript import Transcript
-
-# A tool call that its pod cancelled is offered again, or becomes unknown.
-_UNDER_WAY = ("pending", "running", "cancelled")
 
 
 class Observer:
@@ -50,7 +47,7 @@ class Observer:
         span.describe({"agentengine.attempt": before + 1})
         if span.is_recording:
             self._replayable = {
-                each.path for each in self._activities.values() if each.status not in _UNDER_WAY
+                each.path for each in self._activities.values() if each.status not in UNFINISHED
             }
         try:
             yield
@@ -97,7 +94,7 @@ class Observer:
             is_ours = True
         finally:
             recorded = self._activities.get(activity.path)
-            if is_ours and recorded and recorded.status not in _UNDER_WAY:
+            if is_ours and recorded and recorded.status not in UNFINISHED:
                 if not released:
                     self._count(recorded, span or self._agents.pop(activity.path, None))
                 if recorded.kind == "model":
@@ -115,7 +112,7 @@ class Observer:
     def _count_refused_calls(self, model: Activity) -> None:
         """Those that fail as the response is read, and so never get a task."""
         for path in model.details.calls:
-            if self._activities[path].status not in _UNDER_WAY:
+            if self._activities[path].status not in UNFINISHED:
                 self._count(self._activities[path])
 
     def _start(self, activity: Activity) -> Span:

@@ -16,6 +16,8 @@ ActivityKind = Literal["model", "tool", "agent", "handoff", "approval", "review"
 EventKind = Literal["text", "tool_call", "tool_result", "subagent_start", "subagent_end", "handoff"]
 
 WAITS = ("approval", "review")
+# Of an activity. A tool call that its pod cancelled is offered again, or becomes unknown.
+UNFINISHED = ("pending", "running", "cancelled")
 
 
 def now() -> int:

@@ -1,0 +1,51 @@
+"""Where gRPC's own defaults would not do."""
+
+import asyncio
+from collections import Counter
+
+import grpc
+import pytest
+
+from agentengine._internal import channels, rpc
+from agentengine._internal.errors import SetupError
+from tests.support.postgres import reserved_port
+
+CHECK = "/grpc.health.v1.Health/Check"
+
+
+@pytest.fixture
+def address():
+    with reserved_port() as port:
+        yield f"127.0.0.1:{port}"
+
+
+async def test_a_burst_of_calls_waits_for_a_busy_event_loop(address):
+    async with rpc.Server(address, "--listen") as server:
+        await server.start(ready=True)
+        with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+            # None of this lets the loop run, so the server takes no call until all have been sent.
+            grpc.channel_ready_future(channel).result(30)
+            calls = [channel.unary_unary(CHECK).future(b"") for _ in range(2000)]
+            codes = await asyncio.to_thread(lambda: Counter(call.code() for call in calls))
+
+    assert codes == {grpc.StatusCode.OK: 2000}
+
+
+async def test_a_long_reason_arrives_with_its_status(address):
+    reason = "The server offers " + ", ".join(f"tööl_{number}" for number in range(5000))
+
+    async def refuse(request, context):
+        await context.abort(grpc.StatusCode.FAILED_PRECONDITION, reason)
+
+    async with rpc.Server(address, "--listen") as server, channels.service_channel(address) as channel:
+        handlers = {"List": grpc.unary_unary_rpc_method_handler(refuse)}
+        server.grpc.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("Tools", handlers)])
+        await server.start(ready=True)
+        call = channel.unary_unary("/Tools/List")(b"", wait_for_ready=True)
+
+        assert (await call.code(), await call.details()) == (grpc.StatusCode.FAILED_PRECONDITION, reason)
+
+
+async def test_a_url_is_refused_as_a_services_target(address):
+    with pytest.raises(SetupError, match=r"no gRPC target\. Write host:port"):
+        channels.service_channel(f"http://{address}")
