@@ -13,13 +13,15 @@ import asyncpg
 from agentengine._internal.errors import SetupError
 from engine_svc.store import postgres_values as values
 from engine_svc.store.database import Conflict, Database, Row, Statement, StoreUnavailable
-from engine_svc.store.postgres_connections import Connections, Refused, describe
+from engine_svc.store.postgres_connections import Connections, Refused
 from engine_svc.store.postgres_schema import migration_script
 from engine_svc.store.postgres_text_index import PostgresTextIndex
+from engine_svc.store.postgres_url import read_url
 from engine_svc.store.schema import MIGRATIONS, VERSIONS, check_compatible
 
 log = logging.getLogger(__name__)
 
+_OLDEST_RELEASE = 15
 _READERS = 8
 # Well within a lease, so that an engine whose connection goes silent keeps its turns. It doubles each try.
 _ANSWER_SECONDS = 2.0
@@ -42,8 +44,8 @@ class PostgresDatabase(Database):
 
     def __init__(self, url: str, wait_seconds: float) -> None:
         super().__init__(wait_seconds)
-        self._name = describe(url)
-        self._readers, self._writer = Connections(url, _READERS), Connections(url, 1)
+        self._name, urls = read_url(url)
+        self._readers, self._writer = Connections(urls, _READERS), Connections(urls, 1)
         self._writer_id = secrets.randbits(63)
         self._group_numbers = itertools.count(1)
         # The schema that holds pgvector: None until it is first wanted, and empty if there is none.
@@ -75,6 +77,11 @@ class PostgresDatabase(Database):
             rows: list[Row] = await self._writer.fetch(sql, arguments, 5 * _ANSWER_SECONDS)
             return rows[0] if rows else ()
 
+        (release,) = await ask("SELECT current_setting('server_version_num')::int / 10000")
+        if release < _OLDEST_RELEASE:
+            raise SetupError(
+                f"The store {self._name} runs PostgreSQL {release}. Upgrade it to {_OLDEST_RELEASE} or later."
+            )
         for name, (needed, advice) in _REQUIRED_SETTINGS.items():
             (found,) = await ask("SELECT current_setting($1)", name)
             if found != needed:

@@ -10,8 +10,8 @@ from typing import Any
 import asyncpg
 from asyncpg.connect_utils import SessionAttribute
 
-from agentengine._internal.errors import SetupError
 from engine_svc.store.database import StoreUnavailable
+from engine_svc.store.postgres_url import URL_FORM
 
 _CONNECT_SECONDS = 5.0
 # How long one failure to connect stands for everyone who is queued.
@@ -19,33 +19,18 @@ _FAILURE_SECONDS = 0.1
 # What may pass by itself, as SQLSTATE classes and codes: a lost connection, a standby, a deadlock, a full
 # disk, a lock or statement that timed out, a shutdown, and trouble with files.
 _PASSING = ("08", "25006", "40", "53", "55P03", "57", "58", "XX")
-_HOST = r"(?:[^@/?#:,\[\]]*|\[[^@/?#\]]+\])(?::\d{1,5})?"
-_OPTION = r"(?:(?:user|password|sslpassword)=[^&#]*|\w+=[^&#@]*)"
-_URL = re.compile(
-    rf"\w+://(?:[^@/?#\[\]]*@)?(?P<place>{_HOST}(?:,{_HOST})*(?:/[^@?#]*)?)(?:\?(?:{_OPTION}(?:&{_OPTION})*)?)?"
-)
-_URL_FORM = (
-    "Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
-    "with any @ : / ? # [ ] or % in the password percent-encoded."
-)
 
 
 class Refused(StoreUnavailable):
     """Waiting will not help: the URL, or the server's setup, must change."""
 
 
-def describe(url: str) -> str:
-    """The host and database, for messages. A URL is refused if part of its password could pass for them."""
-    if not (parts := _URL.fullmatch(url)):
-        raise SetupError(f"--store is not a valid URL. {_URL_FORM}")
-    return f"postgresql://{parts['place']}"
-
-
 class Connections:
     """Up to `size`, opened when needed. asyncpg's pool would spend a task and a timer on each use."""
 
-    def __init__(self, url: str, size: int) -> None:
-        self._url = url
+    def __init__(self, urls: Sequence[str], size: int) -> None:
+        # The server that last took a connection comes first.
+        self._urls = urls
         self._places = asyncio.Semaphore(size)
         self._idle: list[asyncpg.Connection] = []
         # A pooler may give each transaction another server connection, which lacks what was prepared.
@@ -84,17 +69,31 @@ class Connections:
         if time.monotonic() < self._failed_until:
             raise StoreUnavailable(self._failure)
         try:
-            connection = await self._connect()
+            connection = await self._connect_to_any()
         except StoreUnavailable as error:
             self._failure, self._failed_until = str(error), time.monotonic() + _FAILURE_SECONDS
             raise
         self.announced_process = connection.get_server_pid()
         return connection
 
-    async def _connect(self) -> asyncpg.Connection:
+    async def _connect_to_any(self) -> asyncpg.Connection:
+        urls, reasons = self._urls, []
+        for url in urls:
+            try:
+                connection = await self._connect(url)
+            except Refused:
+                raise
+            except StoreUnavailable as error:
+                reasons.append(str(error))
+            else:
+                self._urls = sorted(urls, key=lambda each: each != url)
+                return connection
+        raise StoreUnavailable("; ".join(reasons))
+
+    async def _connect(self, url: str) -> asyncpg.Connection:
         try:
             return await asyncpg.connect(
-                self._url,
+                url,
                 timeout=_CONNECT_SECONDS,
                 statement_cache_size=256 if self.prepares else 0,
                 max_cached_statement_lifetime=0,
@@ -105,13 +104,13 @@ class Connections:
         except TimeoutError:
             raise StoreUnavailable(f"no answer in {_CONNECT_SECONDS:.0f} s") from None
         except FileNotFoundError:
-            if "ssl" in self._url.partition("?")[2]:
+            if "ssl" in url.partition("?")[2]:
                 raise Refused("the file in sslrootcert, sslcert or sslkey does not exist") from None
             raise StoreUnavailable("its socket is not there") from None
         except (ssl.SSLCertVerificationError, asyncpg.ClientConfigurationError) as error:
             raise Refused(_reason(error)) from None
         except (ValueError, IndexError, OverflowError):  # its text may quote the URL
-            raise Refused(f"the URL cannot be read. {_URL_FORM.rstrip('.')}") from None
+            raise Refused(f"the URL cannot be read. {URL_FORM}") from None
         except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
             raise (Refused if _is_refusal(error) else StoreUnavailable)(_reason(error)) from None
 

@@ -11,6 +11,7 @@ import pytest
 import trustme
 
 from agentengine._internal.errors import SetupError
+from engine_svc.store import postgres, postgres_connections
 from engine_svc.store.records import Blob
 from tests.store.parts import count, counted, eventually, sql
 from tests.support.postgres import PASSWORD, hand_over, reserved_port, server_folder, unprivileged, with_port
@@ -49,6 +50,7 @@ async def test_an_engine_waits_for_a_server_that_is_not_up_yet(own_postgres, ope
         ("/postgres", "/absent", 'database "absent" does not exist'),
         ("/postgres", "/postgres?sslmode=always", "sslmode"),
         ("/postgres", "/postgres?sslmode=require", "rejected SSL"),
+        ("/postgres", "/postgres?channel_binding=require", "cannot honour. Put sslmode=verify-full"),
         ("/postgres", "/postgres?colour=red", "colour"),
         ("postgresql:", "postgresql+asyncpg:", "Write sqlite:///FILE or postgresql://"),
         *((PASSWORD, f"1{mark}planted", "percent-encoded") for mark in ("/", "?", "#", "@", "[", "?a=")),
@@ -72,11 +74,44 @@ async def test_a_database_that_does_not_suit_is_refused_with_the_fix(own_postgre
     assert sql(url, "SELECT tablename FROM pg_tables WHERE schemaname = 'public'") == [("sessions",)]
 
     sql(url, "CREATE SCHEMA agents")
-    await (await opened(f"{url}?search_path=agents")).write(count())
+    in_a_schema = f"{url}?options=-csearch_path%3Dagents"
+    await (await opened(in_a_schema)).write(count())
     assert sql(url, "SELECT id FROM agents.engines") == [("counter",)]
+    # The manual backs up with the same URL.
+    own_postgres.run("pg_dump", "--schema-only", in_a_schema)
 
 
-async def test_sslmode_encrypts_and_verifies(own_postgres, opened, tmp_path):
+async def test_a_server_that_is_too_old_is_refused_untouched(own_postgres, opened, monkeypatch):
+    url = own_postgres.create_database()
+    ((version,),) = sql(url, "SHOW server_version")
+    release = int(version.partition(".")[0])
+    monkeypatch.setattr(postgres, "_OLDEST_RELEASE", release + 1)
+
+    assert f"runs PostgreSQL {release}. Upgrade it to {release + 1}" in await refusal(opened(url))
+    assert sql(url, "SELECT to_regclass('migrations')") == [(None,)]
+
+
+async def test_a_url_that_was_written_for_libpq_works(own_postgres, opened):
+    options = (
+        "connect_timeout=10&keepalives=1&keepalives_idle=30&tcp_user_timeout=9000"
+        "&channel_binding=prefer&gssencmode=disable&application_name=our%20engine"
+    )
+    db = await opened(f"{own_postgres.create_database()}?{options}")
+
+    assert await db.read("SHOW application_name") == [("our engine",)]
+
+
+async def test_of_several_hosts_a_silent_one_is_passed_over(proxy, opened, monkeypatch):
+    monkeypatch.setattr(postgres_connections, "_CONNECT_SECONDS", 1)
+    proxy.black_hole()
+    both = proxy.direct_url.replace("@", f"@127.0.0.1:{proxy.port},")
+    db = await asyncio.wait_for(opened(both), 30)
+    await db.write(count())
+
+    assert await counted(db) == 1
+
+
+async def test_sslmode_encrypts_and_verifies(own_postgres, opened, tmp_path, monkeypatch):
     authority, pem = trustme.CA(), own_postgres.folder / "server.pem"
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
     hand_over(pem).chmod(0o600)
@@ -94,6 +129,11 @@ async def test_sslmode_encrypts_and_verifies(own_postgres, opened, tmp_path):
         opened(f"{url}/ours.pem".replace("127.0.0.1", "localhost"))
     )
     assert "sslrootcert" in await refusal(opened(f"{url}/absent.pem"))
+
+    system = f"{url.partition('?')[0]}?sslmode=require&sslrootcert=system"
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ours.pem"))
+    await (await opened(system)).write(count())
+    assert "certificate verify failed" in await refusal(opened(system.replace("127.0.0.1", "localhost")))
 
 
 @contextlib.contextmanager
@@ -135,5 +175,5 @@ async def test_engines_migrate_read_and_write_through_pgbouncer_in_transaction_m
             assert kept.count(True) == 10
         assert await counted(engines[0]) == 100
         assert "authentication failed" in await refusal(opened(url.replace(PASSWORD, "planted-wrong")))
-        assert "search_path" in await refusal(opened(f"{url}?search_path=agents"))
+        assert "options" in await refusal(opened(f"{url}?options=-csearch_path%3Dagents"))
         assert "does not exist" in await refusal(opened(f"{url}_absent"))
