@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from agentengine_cli.k8s.egress import Outside
 from agentengine_cli.k8s.release import ENGINE_PORT, TOOLPOD, Json, Release, Role, component_labels
 
-# Where clouds serve a node's credentials.
-_LINK_LOCAL = "169.254.0.0/16"
+# Where clouds serve a node's credentials: link-local addresses, and a public one on Azure.
+_METADATA = ("169.254.0.0/16", "168.63.129.16/32")
 # These hold a cluster's pods, Services and nodes, and the networks around it. IPv6 has no such ranges,
 # since pods get global addresses there, so it is never opened.
 _NOT_PUBLIC = (
@@ -14,7 +14,7 @@ _NOT_PUBLIC = (
     "10.0.0.0/8",
     "100.64.0.0/10",
     "127.0.0.0/8",
-    _LINK_LOCAL,
+    *_METADATA,
     "172.16.0.0/12",
     "192.0.0.0/24",
     "192.168.0.0/16",
@@ -77,7 +77,7 @@ def _cilium_policy(release: Release, outside: Outside) -> Json:
         "endpointSelector": {"matchLabels": release.labels(TOOLPOD)},
         "egress": [dns, *hosts],
         # Whoever runs a listed name's DNS chooses its addresses.
-        "egressDeny": [{"toCIDR": [_LINK_LOCAL, *outside.private]}],
+        "egressDeny": [{"toCIDR": [*_METADATA, *outside.private]}],
     }
     return release.resource(TOOLPOD, "cilium.io/v2", "CiliumNetworkPolicy", spec=spec)
 

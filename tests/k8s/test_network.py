@@ -134,6 +134,12 @@ def test_egress_is_what_the_file_says_or_a_warning_tells_how_it_differs(
     assert warning in manifests.warnings if warning else manifests.warnings == ""
 
 
+def test_azures_node_service_is_not_among_the_public_addresses(tmp_path):
+    policy = render(tmp_path, "network: {egress_mode: allow_all}").of_kind("NetworkPolicy")["claims-toolpod"]
+    [public_addresses] = policy["spec"]["egress"][-1]["to"]
+    assert "168.63.129.16/32" in public_addresses["ipBlock"]["except"]
+
+
 def test_a_widened_list_is_marked_in_the_output_too(tmp_path):
     assert render(tmp_path, OPENAI, "--allow-list", "ports").text.startswith(
         "# Warning: The tool pod may reach"
@@ -153,7 +159,7 @@ def test_cilium_gets_each_host_with_only_its_own_ports(tmp_path):
         ([{"matchName": "api.openai.com"}], ["443"]),
         ([{"matchPattern": "*.example.com"}], ["22", "80"]),
     ]
-    assert policy["egressDeny"] == [{"toCIDR": ["169.254.0.0/16", "198.51.100.7/32"]}]
+    assert policy["egressDeny"] == [{"toCIDR": ["169.254.0.0/16", "168.63.129.16/32", "198.51.100.7/32"]}]
     # DNS goes through Cilium's rule alone, or it would learn no addresses.
     assert dns["toPorts"][0]["rules"] == {"dns": [{"matchPattern": "*"}]}
     assert not allowed(manifests.of_kind("NetworkPolicy").values(), pod, ELSEWHERE["dns"], 53, "UDP")
