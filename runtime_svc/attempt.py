@@ -58,6 +58,7 @@ class Attempt:
 
     async def run(self) -> None:
         span = tracing.Span("invoke_agent", self._start.execution_id, self._start.trace)
+        span.describe({"gen_ai.operation.name": "invoke_agent"})
         with span, contextlib.suppress(AttemptEnded):
             self._link.send(await self._ending())
 

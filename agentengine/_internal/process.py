@@ -3,14 +3,13 @@
 import asyncio
 import contextlib
 import gc
-import os
 import signal
 from collections.abc import Callable, Coroutine
 from typing import Any
 
 import uvloop
 
-from agentengine._internal.telemetry import logs
+from agentengine._internal.telemetry import collector, logs
 
 
 def run_service(role: str, log_format: str, serve: Callable[[], Coroutine[Any, Any, None]]) -> None:
@@ -24,17 +23,8 @@ def run_service(role: str, log_format: str, serve: Callable[[], Coroutine[Any, A
         with contextlib.suppress(asyncio.CancelledError):
             await task
 
-    with _exporting(role):
+    with collector.exporting(role):
         uvloop.run(until_signalled())
-
-
-def _exporting(role: str) -> contextlib.AbstractContextManager[None]:
-    disabled = os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
-    if disabled or not os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT", "").strip():
-        return contextlib.nullcontext()
-    from agentengine._internal.telemetry.export import exporting
-
-    return exporting(role)
 
 
 async def until_terminated() -> None:

@@ -4,10 +4,14 @@ from agentengine._internal.errors import RequestCode
 from agentengine._internal.executions import ACTIVE
 from agentengine._internal.settings import EngineSettings
 from agentengine._internal.telemetry.metrics import Metric
-from agentengine._internal.telemetry.tracing import PROVIDER
 from engine_svc.capacity import Capacity
 from engine_svc.store.database import Database
 from engine_svc.store.records import Activity, Execution, now
+
+# Whoever serves a model, it is called through one of OpenAI's APIs.
+PROVIDER = "openai"
+# The conventions' names for the parts of a call's usage.
+USAGE = ("input_tokens", "cache_read.input_tokens", "output_tokens", "reasoning.output_tokens")
 
 # The first and the last are the bounds that the GenAI conventions advise.
 _CALL_SECONDS = [0.01 * 2**power for power in range(14)]
@@ -17,22 +21,34 @@ _TOKENS = [4**power for power in range(14)]
 _APP = "agentengine.app"
 _STATUS = "agentengine.status"
 _MODEL = (_APP, "gen_ai.operation.name", "gen_ai.provider.name", "gen_ai.request.model")
+_MODALITY = "gen_ai.token.modality"
+_MODEL_CALL = (*_MODEL, "error.type")
 
 _turns = Metric("agentengine.turns", "{turn}", "Turns that ended.", (_APP, _STATUS, "error.type"))
 _turn_time = Metric(
     "agentengine.turn.duration", "s", "How long turns took, less their waits.", (_APP, _STATUS), _TURN_SECONDS
 )
-_model_time = Metric(
-    "gen_ai.client.operation.duration", "s", "Model calls.", (*_MODEL, "error.type"), _CALL_SECONDS
+_model_time = Metric("gen_ai.client.inference.duration", "s", "Model calls.", _MODEL_CALL, _CALL_SECONDS)
+_input_sizes, _output_sizes = (
+    Metric(
+        f"gen_ai.client.inference.operation.{name}", "{token}", "Tokens of each call.", _MODEL_CALL, _TOKENS
+    )
+    for name in ("input_tokens", "output_tokens")
 )
-_tokens = Metric(
-    "gen_ai.client.token.usage", "{token}", "Tokens of model calls.", (*_MODEL, "gen_ai.token.type"), _TOKENS
-)
+_token_totals = [
+    Metric(
+        f"gen_ai.client.inference.usage.{name}",
+        "{token}",
+        "Tokens used.",
+        _MODEL if name.startswith("reasoning") else (*_MODEL, _MODALITY),
+    )
+    for name in USAGE
+]
 _tool_time = Metric(
     "gen_ai.execute_tool.duration",
     "s",
     "Calls to tools, agent tools and handoffs.",
-    (_APP, "gen_ai.tool.name", "error.type"),
+    (_APP, "gen_ai.agent.name", "gen_ai.tool.name", "error.type"),
     _CALL_SECONDS,
 )
 suspensions = Metric("agentengine.suspensions", "{suspension}", "Stops for an approval or a review.", (_APP,))
@@ -75,13 +91,17 @@ def turn_ended(execution: Execution, status: str, error_code: str = "") -> None:
 def call_ended(app: str, call: Activity) -> None:
     seconds = _seconds(call.started_at, call.ended_at)
     if call.kind != "model":
-        _tool_time.record(seconds, app, tool_name(call), error_type(call))
+        _tool_time.record(seconds, app, call.agent, tool_name(call), error_type(call))
         return
-    model = (app, "chat", PROVIDER, call.name)
-    _model_time.record(seconds, *model, error_type(call))
-    if usage := call.details.usage:
-        _tokens.record(usage[0], *model, "input")
-        _tokens.record(usage[2], *model, "output")
+    model, error = (app, "chat", PROVIDER, call.name), error_type(call)
+    usage = call.details.usage or (0, 0, 0, 0)
+    _model_time.record(seconds, *model, error)
+    _input_sizes.record(usage[0], *model, error)
+    _output_sizes.record(usage[2], *model, error)
+    for total, count in zip(_token_totals, usage, strict=True):
+        if count > 0:
+            modality = ("text",) if _MODALITY in total.labels else ()
+            total.record(count, *model, *modality)
 
 
 def tool_name(call: Activity) -> str:

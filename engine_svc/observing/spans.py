@@ -1,9 +1,9 @@
-"""The engine's spans, in OpenTelemetry's GenAI conventions."""
+"""The engine's spans, in OpenTelemetry's GenAI conventions, release 0.1.0."""
 
 from collections.abc import Iterable
 from contextvars import ContextVar
 
-from agentengine._internal.telemetry.tracing import PROVIDER, Attributes, Span, from_headers
+from agentengine._internal.telemetry.tracing import Attributes, Span, from_headers
 from engine_svc.observing import measures
 from engine_svc.store.records import WAITS, Activity, Execution
 
@@ -11,7 +11,7 @@ from engine_svc.store.records import WAITS, Activity, Execution
 _caller = ContextVar("caller", default="")
 _first_run = ContextVar[Span | None]("first_run", default=None)
 
-_USAGE = ("input_tokens", "cache_read.input_tokens", "output_tokens", "reasoning.output_tokens")
+_TRANSFER_MODES = {"agent": "return_to_caller", "handoff": "pass_control"}
 
 
 def note_caller(headers: Iterable[tuple[str, str | bytes]]) -> None:
@@ -35,12 +35,7 @@ def of_run(execution: Execution) -> Span:
     if span is None or (span.execution_id, 1) != (execution.id, execution.epoch):
         # Whoever resumes or retries a turn has a trace of their own.
         span = Span("", execution.id, execution.trace, link=_caller.get())
-    attributes = {
-        "gen_ai.operation.name": "invoke_workflow",
-        "gen_ai.workflow.name": execution.app,
-        "gen_ai.conversation.id": execution.session_id,
-    }
-    span.describe(attributes, f"invoke_workflow {execution.app}")
+    span.describe_agent(execution.app, execution.session_id, "invoke_workflow")
     return span
 
 
@@ -72,7 +67,8 @@ def end_activity(span: Span, activity: Activity, execution: Execution, *, replay
     # Backends add up tokens and errors, so only the span of the real call has them.
     if not replayed:
         if usage := activity.details.usage:
-            span.describe({f"gen_ai.usage.{key}": count for key, count in zip(_USAGE, usage, strict=True)})
+            counts = zip(measures.USAGE, usage, strict=True)
+            span.describe({f"gen_ai.usage.{name}": count for name, count in counts})
         if error := measures.error_type(activity):
             span.fail(error)
     span.end(activity.ended_at if activity.kind in WAITS else None)
@@ -84,19 +80,16 @@ def _conventional(activity: Activity) -> tuple[str, Attributes]:
     if activity.kind == "model":
         return f"chat {activity.name}", {
             "gen_ai.operation.name": "chat",
-            "gen_ai.provider.name": PROVIDER,
+            "gen_ai.provider.name": measures.PROVIDER,
             "gen_ai.request.model": activity.name,
         }
     tool = measures.tool_name(activity)
-    call = {"gen_ai.tool.name": tool, "gen_ai.tool.call.id": activity.call_id}
-    if activity.kind == "agent":
-        agent = activity.details.target
-        return f"invoke_agent {agent}", call | {
-            "gen_ai.operation.name": "invoke_agent",
-            "gen_ai.provider.name": PROVIDER,
-            "gen_ai.agent.name": agent,
-        }
-    return f"execute_tool {tool}", call | {
+    attributes = {
         "gen_ai.operation.name": "execute_tool",
+        "gen_ai.tool.name": tool,
+        "gen_ai.tool.call.id": activity.call_id,
         "gen_ai.tool.type": "function",
     }
+    if mode := _TRANSFER_MODES.get(activity.kind):
+        attributes |= {"gen_ai.transfer.mode": mode, "gen_ai.transfer.target.name": activity.details.target}
+    return f"execute_tool {tool}", attributes

@@ -5,6 +5,7 @@ import pytest
 from agentengine_testing import Call, Reply
 from tests.support.cluster import Cluster
 from tests.support.stack import until
+from tests.telemetry.collector import scrape
 
 MIB = 1024 * 1024
 LIMITS = {"max_running_turns": 3, "max_queued_turns": 1, "max_watchers": 2, "max_held_bytes": 3 * MIB}
@@ -47,6 +48,7 @@ def test_turns_past_what_the_runtime_and_the_engine_run_wait_and_then_are_turned
 
     assert_overloaded(cluster.http.post("/invoke", json={"message": "fifth"}), "--max-queued-turns")
     assert (cluster.execution(turns[3])["status"], len(cluster.requests)) == ("pending", 2)
+    assert [scrape(cluster)[f"agentengine_turns_{state}"] for state in ("running", "queued")] == [3, 1]
     finish(cluster, turns)
     assert cluster.sql("SELECT id FROM executions WHERE message = 'fifth'") == []
 

@@ -1,7 +1,8 @@
-"""An OTLP receiver on loopback, for gRPC and for HTTP."""
+"""An OTLP receiver on loopback, for gRPC and for HTTP, and a reader of /metrics."""
 
 import secrets
 import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -11,6 +12,7 @@ from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2 as metr
 from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2_grpc as metrics_grpc
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2_grpc as traces_grpc
+from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.stack import until
 
@@ -21,6 +23,21 @@ PLAIN_TURN = """
             engine: chat scripted
               toolpod: run_model scripted
         """
+
+IMPLIED = {"agentengine_app": "shop", "gen_ai_operation_name": "chat", "gen_ai_provider_name": "openai"}
+
+
+def scrape(stack):
+    """Each sample by its name and the values of its labels, but for buckets and times."""
+    response = stack.http.get("/metrics")
+    assert response.headers["content-type"].startswith("text/plain; version=0.0.4")
+    samples = Counter()
+    for family in text_string_to_metric_families(response.text):
+        for name, labels, value, *_ in family.samples:
+            if not name.endswith(("_bucket", "_seconds_sum")):
+                values = [text for label, text in sorted(labels.items()) if text != IMPLIED.get(label, "")]
+                samples[" ".join([name, *values])] = value
+    return samples
 
 
 def caller(flags="01"):

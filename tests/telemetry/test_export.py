@@ -1,6 +1,7 @@
 """Export over gRPC from replicas that log JSON, and what happens as they or the collector go."""
 
 import json
+import os
 import re
 import signal
 import subprocess
@@ -10,7 +11,7 @@ import pytest
 from starlette.responses import JSONResponse
 
 from agentengine._internal.errors import SetupError
-from agentengine._internal.telemetry.export import exporting
+from agentengine._internal.telemetry.collector import exporting, transport_of
 from agentengine_testing import Call
 from tests.mcp_tools.library import library
 from tests.mcp_tools.servers import Served
@@ -152,6 +153,51 @@ def test_a_setting_that_cannot_work_is_named(monkeypatch, endpoint, protocol, fa
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", protocol)
     with pytest.raises(SetupError, match=fault), exporting("engine"):
         pass
+
+
+ONE_OF_EACH = """
+from agentengine._internal.telemetry import collector, metrics, tracing
+
+turns = metrics.Metric("turns", "", "")
+with collector.exporting("engine"), tracing.Span("turn", "exec_1", ""):
+    turns.record(1)
+"""
+
+
+@pytest.mark.parametrize(
+    ("variables", "sent"),
+    [
+        ("EXPORTER_OTLP_ENDPOINT={url} TRACES_EXPORTER=none", ([], ["turns"])),
+        ("EXPORTER_OTLP_ENDPOINT={url} METRICS_EXPORTER=None", (["turn"], [])),
+        (
+            "EXPORTER_OTLP_ENDPOINT={url} METRICS_EXPORTER=prometheus TRACES_EXPORTER=console,otlp",
+            (["turn"], []),
+        ),
+        ("EXPORTER_OTLP_ENDPOINT={url} SDK_DISABLED=true", ([], [])),
+        ("EXPORTER_OTLP_METRICS_ENDPOINT={url}/v1/metrics", ([], ["turns"])),
+    ],
+)
+def test_each_signal_is_sent_or_not_by_itself(variables, sent):
+    with Collector() as collector:
+        given = dict(f"OTEL_{each}".split("=") for each in variables.format(url=collector.http_url).split())
+        environ = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
+        done = subprocess.run(
+            [sys.executable, "-c", ONE_OF_EACH],
+            env=environ | given,
+            capture_output=True,
+            text=True,
+            check=True,
+        )
+
+    assert ([span.name for span in collector.spans()], list(collector.metrics())) == sent
+    assert ("only otlp is supported, not prometheus" in done.stderr) == ("prometheus" in variables)
+
+
+def test_a_signal_with_no_endpoint_goes_nowhere(monkeypatch):
+    monkeypatch.delenv("OTEL_EXPORTER_OTLP_ENDPOINT", raising=False)
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "http://collector.invalid:4317")
+
+    assert (transport_of("TRACES"), transport_of("METRICS")) == ("grpc", None)
 
 
 def test_the_services_import_no_telemetry_library_by_themselves():

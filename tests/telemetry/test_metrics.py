@@ -1,30 +1,13 @@
 import re
-from collections import Counter
 
 import grpc
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from agentengine._internal.telemetry import metrics
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine_testing import Call, Fail, Reply
 from tests.support.stack import REPOSITORY, approve_all, until
-from tests.telemetry.collector import as_dict
-
-IMPLIED = {"agentengine_app": "shop", "gen_ai_operation_name": "chat", "gen_ai_provider_name": "openai"}
-
-
-def scrape(stack):
-    """Each sample by its name and the values of its labels, but for buckets and times."""
-    response = stack.http.get("/metrics")
-    assert response.headers["content-type"].startswith("text/plain; version=0.0.4")
-    samples = Counter()
-    for family in text_string_to_metric_families(response.text):
-        for name, labels, value, *_ in family.samples:
-            if not name.endswith(("_bucket", "_seconds_sum")):
-                values = [text for label, text in sorted(labels.items()) if text != IMPLIED.get(label, "")]
-                samples[" ".join([name, *values])] = value
-    return samples
+from tests.telemetry.collector import as_dict, scrape
 
 
 def growth(stack, before):
@@ -37,7 +20,10 @@ def test_what_is_replayed_is_counted_once(stack):
     before = scrape(stack)
     stack.script(
         Reply(Call("ping"), Call("explode"), Call("made_up_1"), Call("made_up_2")),
-        Reply(Call("pay", {"amount": 1}), usage={"input_tokens": 100}),
+        Reply(
+            Call("pay", {"amount": 1}),
+            usage={"input_tokens": 100, "cached_tokens": 30, "reasoning_tokens": 2},
+        ),
         Fail(400),
         "Paid.",
     )
@@ -50,16 +36,22 @@ def test_what_is_replayed_is_counted_once(stack):
         "agentengine_suspensions_total": 1,
         "agentengine_turns_total error llm_invocation_failed": 1,
         "agentengine_turns_total completed": 1,
-        "gen_ai_client_operation_duration_seconds_count scripted": 3,
-        "gen_ai_client_operation_duration_seconds_count llm_invocation_failed scripted": 1,
-        "gen_ai_client_token_usage_count scripted input": 3,
-        "gen_ai_client_token_usage_sum scripted input": 120,
-        "gen_ai_client_token_usage_count scripted output": 3,
-        "gen_ai_client_token_usage_sum scripted output": 15,
-        "gen_ai_execute_tool_duration_seconds_count ping": 1,
-        "gen_ai_execute_tool_duration_seconds_count pay": 1,
-        "gen_ai_execute_tool_duration_seconds_count tool_error explode": 1,
-        "gen_ai_execute_tool_duration_seconds_count not_run _OTHER": 2,
+        "gen_ai_client_inference_duration_seconds_count scripted": 3,
+        "gen_ai_client_inference_duration_seconds_count llm_invocation_failed scripted": 1,
+        "gen_ai_client_inference_operation_input_tokens_count scripted": 3,
+        "gen_ai_client_inference_operation_input_tokens_count llm_invocation_failed scripted": 1,
+        "gen_ai_client_inference_operation_input_tokens_sum scripted": 120,
+        "gen_ai_client_inference_operation_output_tokens_count scripted": 3,
+        "gen_ai_client_inference_operation_output_tokens_count llm_invocation_failed scripted": 1,
+        "gen_ai_client_inference_operation_output_tokens_sum scripted": 15,
+        "gen_ai_client_inference_usage_input_tokens_total scripted text": 120,
+        "gen_ai_client_inference_usage_cache_read_input_tokens_total scripted text": 30,
+        "gen_ai_client_inference_usage_output_tokens_total scripted text": 15,
+        "gen_ai_client_inference_usage_reasoning_output_tokens_total scripted": 2,
+        "gen_ai_execute_tool_duration_seconds_count desk ping": 1,
+        "gen_ai_execute_tool_duration_seconds_count desk pay": 1,
+        "gen_ai_execute_tool_duration_seconds_count tool_error desk explode": 1,
+        "gen_ai_execute_tool_duration_seconds_count not_run desk _OTHER": 2,
     }
     assert (scrape(stack) - before)["agentengine_store_commit_duration_seconds_count"] > 0
 
@@ -88,15 +80,15 @@ def test_a_turn_in_hand_a_cancel_and_refusals_show(stack):
 def test_the_collector_gets_the_same_numbers(traced, collector):
     traced.script(Reply("Hello.", usage={"output_tokens": 77}))
     traced.invoke()
-    scraped = scrape(traced)["gen_ai_client_token_usage_sum scripted output"]
+    scraped = scrape(traced)["gen_ai_client_inference_usage_output_tokens_total scripted text"]
 
     def exported():
-        usage = collector.metrics().get("gen_ai.client.token.usage")
-        points = usage.histogram.data_points if usage else []
-        return [point.sum for point in points if as_dict(point.attributes)["gen_ai.token.type"] == "output"]
+        usage = collector.metrics().get("gen_ai.client.inference.usage.output_tokens")
+        points = usage.sum.data_points if usage else []
+        return [(point.as_int, as_dict(point.attributes)["gen_ai.token.modality"]) for point in points]
 
     assert scraped >= 77
-    until(lambda: exported() == [scraped])
+    until(lambda: exported() == [(scraped, "text")])
     assert collector.metrics()["agentengine.store.available"].gauge.data_points[0].as_int == 1
 
 

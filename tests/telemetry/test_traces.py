@@ -7,8 +7,8 @@ from agentengine.client import AsyncClient, Client
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine_testing import Call, Fail, Pause, Reply
 from tests.policies.rules import agree, put, review
-from tests.support.stack import API_KEY, until
-from tests.telemetry.collector import PLAIN_TURN, caller, named
+from tests.support.stack import API_KEY, approve_all, until
+from tests.telemetry.collector import PLAIN_TURN, caller, named, scrape
 
 
 def test_a_turn_is_one_trace_across_the_three_services(traced, collector):
@@ -41,6 +41,10 @@ def test_a_turn_is_one_trace_across_the_three_services(traced, collector):
     )
     (root,) = named(spans, "invoke_workflow shop")
     assert (root.parent, root.attributes["agentengine.status"]) == ("", "completed")
+    assert (root.attributes["gen_ai.operation.name"], root.attributes["gen_ai.agent.name"]) == (
+        "invoke_workflow",
+        "shop",
+    )
     assert named(spans, "chat scripted")[0].attributes == {
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": "openai",
@@ -65,12 +69,9 @@ def test_a_turn_is_one_trace_across_the_three_services(traced, collector):
 def test_a_wait_and_a_retry_stay_in_the_trace_and_mark_what_is_replayed(traced, collector):
     traced.script(Reply(Call("pay", {"amount": 5})), Fail(400), Reply("Paid."))
     turn = traced.invoke()
+    approver = caller()
     traced.http.post(
-        "/invoke",
-        json={
-            "session_id": turn["session_id"],
-            "resume_map": {turn["interrupts"][0]["id"]: {"confirmed": True}},
-        },
+        "/invoke", json={"session_id": turn["session_id"], "resume_map": approve_all(turn)}, headers=approver
     )
     traced.retry(turn["execution_id"])
     spans = collector.expect(
@@ -101,6 +102,10 @@ def test_a_wait_and_a_retry_stay_in_the_trace_and_mark_what_is_replayed(traced, 
     )
     assert sum(span.attributes.get("gen_ai.usage.input_tokens", 0) for span in spans) == 20
     assert [span.attributes["agentengine.attempt"] for span in named(spans, "attempt")] == [1, 2, 3]
+    links = [(span, link) for span in spans for link in span.raw.links]
+    assert [(span.label(), f"00-{link.trace_id.hex()}-{link.span_id.hex()}-01") for span, link in links] == [
+        ("engine: invoke_workflow shop (llm_invocation_failed)", approver["traceparent"])
+    ]
 
 
 def test_an_agent_tools_calls_nest_under_it(traced, collector):
@@ -117,7 +122,7 @@ def test_an_agent_tools_calls_nest_under_it(traced, collector):
         Reply(Call("transfer_to_billing")),
         Reply("Done."),
     )
-    collector.expect(
+    spans = collector.expect(
         traced.invoke()["execution_id"],
         """
         engine: invoke_workflow shop
@@ -125,7 +130,7 @@ def test_an_agent_tools_calls_nest_under_it(traced, collector):
             runtime: invoke_agent desk
             engine: chat scripted
               toolpod: run_model scripted
-            engine: invoke_agent expert
+            engine: execute_tool ask
               engine: chat scripted
                 toolpod: run_model scripted
               engine: execute_tool ping
@@ -139,6 +144,11 @@ def test_an_agent_tools_calls_nest_under_it(traced, collector):
               toolpod: run_model scripted
         """,
     )
+    calls = [named(spans, f"execute_tool {name}")[0].attributes for name in ("ask", "transfer_to_billing")]
+    assert [
+        (call["gen_ai.agent.name"], call["gen_ai.transfer.mode"], call["gen_ai.transfer.target.name"])
+        for call in calls
+    ] == [("desk", "return_to_caller", "expert"), ("desk", "pass_control", "billing")]
 
 
 def test_errors_carry_their_type_and_nothing_carries_content(traced, collector):
@@ -178,7 +188,21 @@ def test_errors_carry_their_type_and_nothing_carries_content(traced, collector):
     assert b"private" not in sent and API_KEY.encode() not in sent
 
 
+def test_the_span_of_a_refused_graph_still_names_its_operation(traced, collector):
+    traced.deploy(lambda kit: Agent(name="desk", model="a-bare-name"))
+    spans = collector.expect(
+        traced.invoke()["execution_id"],
+        """
+        engine: invoke_workflow shop (unsupported_configuration)
+          engine: attempt
+            runtime: invoke_agent (unsupported_configuration)
+        """,
+    )
+    assert named(spans, "invoke_agent")[0].attributes["gen_ai.operation.name"] == "invoke_agent"
+
+
 def test_a_lost_runtime_gives_a_second_attempt(traced, collector):
+    before = scrape(traced)
     traced.script(Reply(Call("ping")), Reply(pause := Pause(), "Done."))
     execution_id = traced.invoke(wait=False)["execution_id"]
     pause.wait_reached()
@@ -207,6 +231,7 @@ def test_a_lost_runtime_gives_a_second_attempt(traced, collector):
             engine: execute_tool ping (replayed)
         """,
     )
+    assert (scrape(traced) - before)["agentengine_attempts_lost_total"] == 1
 
 
 def test_a_turn_goes_under_its_callers_span_on_either_front(traced, collector):

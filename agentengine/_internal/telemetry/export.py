@@ -1,4 +1,4 @@
-"""Sends spans and metrics over OTLP, from the SDK's own threads, as the standard OTEL_* variables say."""
+"""Sends spans and metrics over OTLP, from the SDK's own threads."""
 
 import contextlib
 import importlib
@@ -10,7 +10,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
-from urllib.parse import urlsplit
 
 from opentelemetry import context, trace
 from opentelemetry.metrics import Meter, Observation
@@ -21,14 +20,12 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from agentengine._internal.errors import SetupError
 from agentengine._internal.telemetry import metrics, tracing
 
 log = logging.getLogger(__name__)
 
 _SCOPE = "agentengine"
 _FLUSH_SECONDS = 3
-_PACKAGES = {"grpc": "grpc", "http/protobuf": "http"}
 _W3C = TraceContextTextMapPropagator()
 
 
@@ -75,7 +72,7 @@ def _context_of(place: str) -> context.Context:
 
 
 @contextlib.contextmanager
-def exporting(role: str) -> Iterator[None]:
+def sending(role: str, spans_by: str | None, metrics_by: str | None) -> Iterator[None]:
     ours = {
         "service.name": f"agentengine-{role}",
         "service.version": importlib.metadata.version("open-agent-engine"),
@@ -83,15 +80,16 @@ def exporting(role: str) -> Iterator[None]:
     }
     resource = Resource.create(ours).merge(OTELResourceDetector().detect())
     shutdowns: list[Callable[[], object]] = []
-    if exporter := _exporter("trace", "TRACES", "OTLPSpanExporter"):
+    if spans_by:
         spans = _Provider(resource=resource, shutdown_on_exit=False)
-        spans.add_span_processor(BatchSpanProcessor(exporter))
+        spans.add_span_processor(BatchSpanProcessor(_exporters(spans_by, "trace").OTLPSpanExporter()))
         # So that the app's own spans go the same way.
         trace.set_tracer_provider(spans)
         tracing.recorder = Recorder(spans.get_tracer(_SCOPE))
         shutdowns.append(spans.shutdown)
-    if metrics.registry and (exporter := _exporter("metric", "METRICS", "OTLPMetricExporter")):
-        meters = MeterProvider([PeriodicExportingMetricReader(exporter)], resource, shutdown_on_exit=False)
+    if metrics_by and metrics.registry:
+        reader = PeriodicExportingMetricReader(_exporters(metrics_by, "metric").OTLPMetricExporter())
+        meters = MeterProvider([reader], resource, shutdown_on_exit=False)
         for metric in metrics.registry:
             _forward(metric, meters.get_meter(_SCOPE))
         shutdowns.append(meters.shutdown)
@@ -101,30 +99,9 @@ def exporting(role: str) -> Iterator[None]:
         _flush(shutdowns)
 
 
-def _exporter(module: str, signal: str, name: str) -> Any:
-    if os.environ.get(f"OTEL_{signal}_EXPORTER", "").strip().lower() == "none":
-        return None
-    variable, endpoint = _setting(signal, "ENDPOINT")
-    # The standard's default is HTTP, but nobody who names gRPC's port means that.
-    usual = "grpc" if endpoint.rstrip("/").endswith(":4317") else "http/protobuf"
-    chooser, protocol = _setting(signal, "PROTOCOL")
-    package = _PACKAGES.get(protocol.lower() or usual)
-    if package is None:
-        raise SetupError(
-            f"{chooser} is {protocol!r}, which is not supported. Set it to grpc or http/protobuf."
-        )
-    if package == "http" and urlsplit(endpoint).scheme not in ("http", "https"):
-        raise SetupError(f"{variable} is not an HTTP address. Write it as in http://localhost:4318.")
-    return getattr(
-        importlib.import_module(f"opentelemetry.exporter.otlp.proto.{package}.{module}_exporter"), name
-    )()
-
-
-def _setting(signal: str, name: str) -> tuple[str, str]:
-    """The variable that decides, and its value."""
-    own = f"OTEL_EXPORTER_OTLP_{signal}_{name}"
-    variable = own if os.environ.get(own) else f"OTEL_EXPORTER_OTLP_{name}"
-    return variable, os.environ.get(variable, "").strip()
+def _exporters(transport: str, signal: str) -> Any:
+    """Imported by name, since each takes time to load."""
+    return importlib.import_module(f"opentelemetry.exporter.otlp.proto.{transport}.{signal}_exporter")
 
 
 def _forward(metric: metrics.Metric, meter: Meter) -> None:

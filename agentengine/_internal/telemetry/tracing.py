@@ -19,9 +19,6 @@ _TRACEPARENT = re.compile(
 )
 _TRACESTATE = re.compile(r"[ -~]{1,512}")
 
-# Whoever serves a model, it is called through OpenAI's SDK.
-PROVIDER = "openai"
-
 # Set while spans are exported.
 recorder: "Recorder | None" = None
 
@@ -66,14 +63,13 @@ class Span:
             if name:
                 self._recording.span.update_name(name)
 
-    def describe_agent(self, agent: str, session_id: str) -> None:
+    def describe_agent(self, agent: str, session_id: str, operation: str = "invoke_agent") -> None:
         attributes = {
-            "gen_ai.operation.name": "invoke_agent",
-            "gen_ai.provider.name": PROVIDER,
+            "gen_ai.operation.name": operation,
             "gen_ai.agent.name": agent,
             "gen_ai.conversation.id": session_id,
         }
-        self.describe(attributes, f"invoke_agent {agent}")
+        self.describe(attributes, f"{operation} {agent}")
 
     def fail(self, error_type: str) -> None:
         if self._recording and self.is_recording:
