@@ -38,7 +38,24 @@ def _serving(cert: str, key: str) -> grpc.ServerCredentials | None:
             f"--tls-cert {cert} and --tls-key {key} cannot be used: {error.strerror}. "
             "Give a PEM certificate and its own key, with no passphrase."
         ) from None
-    return grpc.ssl_server_credentials([(Path(key).read_bytes(), Path(cert).read_bytes())])
+    chain = Path(cert).read_bytes()
+    if not _grpc_can_use(chain):
+        raise SetupError(
+            f"--tls-cert {cert} has a kind of key with which gRPC completes no handshake. "
+            "Give a certificate with an RSA, P-256 or P-384 key."
+        )
+    return grpc.ssl_server_credentials([(Path(key).read_bytes(), chain)])
+
+
+def _grpc_can_use(chain: bytes) -> bool:
+    """With an Ed25519 or P-521 key the service would start, and pass its HTTP probes."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives.asymmetric import ec, rsa
+
+    key = x509.load_pem_x509_certificate(chain).public_key()
+    if isinstance(key, ec.EllipticCurvePublicKey):
+        return isinstance(key.curve, ec.SECP256R1 | ec.SECP384R1)
+    return isinstance(key, rsa.RSAPublicKey)
 
 
 def _calling(authority: str) -> grpc.ChannelCredentials | None:

@@ -1,6 +1,7 @@
 """Where gRPC's own defaults would not do."""
 
 import asyncio
+import subprocess
 from collections import Counter
 
 import grpc
@@ -8,9 +9,13 @@ import pytest
 
 from agentengine._internal import channels, rpc
 from agentengine._internal.errors import SetupError
+from agentengine._internal.settings import ServiceSettings
+from agentengine._internal.tls import load_tls
 from tests.support.postgres import reserved_port
+from tests.support.programs import require_program
 
 CHECK = "/grpc.health.v1.Health/Check"
+CURVE = "ec -pkeyopt ec_paramgen_curve:"
 
 
 @pytest.fixture
@@ -44,6 +49,29 @@ async def test_a_long_reason_arrives_with_its_status(address):
         call = channel.unary_unary("/Tools/List")(b"", wait_for_ready=True)
 
         assert (await call.code(), await call.details()) == (grpc.StatusCode.FAILED_PRECONDITION, reason)
+
+
+def with_a_key(kind, folder):
+    cert, key = f"{folder}/tls.crt", f"{folder}/tls.key"
+    request = f"req -x509 -nodes -subj /CN=engine -addext subjectAltName=IP:127.0.0.1 -newkey {kind}"
+    command = [require_program("openssl", "Install OpenSSL."), *request.split(), "-keyout", key, "-out", cert]
+    subprocess.run(command, check=True, capture_output=True)
+    return ServiceSettings(tls_cert=cert, tls_key=key, tls_ca=cert)
+
+
+@pytest.mark.parametrize("kind", ["rsa:2048", f"{CURVE}P-256", f"{CURVE}P-384"])
+async def test_each_kind_of_key_that_the_manual_names_serves(kind, address, tmp_path):
+    tls = load_tls(with_a_key(kind, tmp_path))
+    async with rpc.Server(address, "--listen", tls=tls) as server:
+        await server.start(ready=True)
+        async with channels.service_channel(address, tls) as channel:
+            assert await channel.unary_unary(CHECK)(b"").code() == grpc.StatusCode.OK
+
+
+@pytest.mark.parametrize("kind", ["ed25519", f"{CURVE}P-521"])
+def test_a_key_that_grpc_cannot_use_is_refused_at_the_start(kind, tmp_path):
+    with pytest.raises(SetupError, match="Give a certificate with an RSA, P-256 or P-384 key"):
+        load_tls(with_a_key(kind, tmp_path))
 
 
 async def test_a_url_is_refused_as_a_services_target(address):
