@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 import logging
 import os
 import re
@@ -21,6 +20,7 @@ from agentengine._internal.errors import SetupError
 from agentengine._internal.executions import ID_PATTERN
 from agentengine._internal.manifest import load_manifest
 from agentengine._internal.recordings import Recording, parse_recording
+from agentengine._internal.user_files import read_text
 from agentengine.client import errors
 from agentengine_cli.as_runtime import become_runtime
 from agentengine_cli.connection import Connection, say_json
@@ -29,6 +29,8 @@ from agentengine_cli.terminal import note, one_line, say
 from runtime_svc.replaying import LocalRuntime
 
 _ID = re.compile(ID_PATTERN)
+# Eight times what an engine exports by default.
+_MAX_RECORDING_BYTES = 2**30
 
 # An execution's id, or a recording's file.
 Source = str | Path
@@ -132,13 +134,14 @@ def _export(engine: Connection, execution_id: str) -> Recording:
 
 
 def _read(path: Path) -> Recording:
+    text = read_text(path, _MAX_RECORDING_BYTES).encode()
     try:
-        data = path.read_bytes()
-        return parse_recording(data.decode(json.detect_encoding(data)))
-    except OSError as error:
-        raise SetupError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from None
+        return parse_recording(text)
     except ValueError as error:
-        raise SetupError(f"{path} is not a recording: {error}. Save it again with --save.") from None
+        byte = re.search(r"\(byte (\d+)\)", str(error))
+        line = text.count(b"\n", 0, int(byte[1])) + 1 if byte else None
+        where = f"{path}, line {line}: this" if line else path
+        raise SetupError(f"{where} is not a recording: {error}. Save it again with --save.") from None
 
 
 def _save(recording: Recording, folder: Path) -> None:

@@ -34,7 +34,8 @@ def read_config(path: Path) -> dict[str, _Targets]:
     file = YamlFile(path)
     config = file.validate_known(_Config)
     # An empty section counts as absent, which here would hide an app.
-    if empty := [name for name in (file.contents or {}).get("apps") or () if not file.contents["apps"][name]]:
+    listed = (file.contents or {}).get("apps") or {}
+    if empty := [name for name, targets in listed.items() if not any((targets or {}).values())]:
         raise SetupError(f"{file.where(['apps', str(empty[0])])} is empty. Give its runtime and toolpod.")
     return config.apps
 

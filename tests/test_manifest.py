@@ -82,7 +82,9 @@ def test_every_key_is_read_as_it_was_written(load, text):
 
 
 def test_an_empty_section_counts_as_absent(load):
-    empty = load(ENTRYPOINT + "name:\ndurability:\nruntime_env:\nmcp:\n  servers:\nsandboxes: {tool: {}}\n")
+    empty = load(
+        ENTRYPOINT + "name:\ndurability:\nruntime_env:\nmcp:\n  servers:\nsandboxes: {tool: {}, agent: }\n"
+    )
     assert empty.model_dump() == load(ENTRYPOINT).model_dump()
     assert (empty.durability.max_turns, empty.durability.on_changed_agent) == (10, "fail")
     assert not empty.memory_on
@@ -133,6 +135,17 @@ SERVER = "mcp:\n  servers:\n    a:\n      url: https://a\n"
         ("framework: langgraph", "line 2: framework should be openai-agents"),
         ("name: “claims”", "line 2: a value is in curly quotes"),
         ("durability:\n\xa0\xa0max_turns: 3", "line 3: there is a no-break space"),
+        ("name:\xa0claims\nversion: 1", "line 2: there is a no-break space"),
+        ("durability:\n  max_turns:\xa03\n  history_turns: 1", "line 3: there is a no-break space"),
+        ("description: claims\xa0", "line 2: there is a no-break space"),
+        ("durability: {max_turns:3}", "line 2: something inside { } is not `key: value`"),
+        ("durability: {wait_timeout_seconds: 1,5}", "line 2: something inside { }"),
+        ("durability:\n  max_turns: 1.000", "line 3: durability.max_turns should be a whole number"),
+        (SERVER + "      headers: {Key: a,hunter2}", "line 6: something inside { }"),
+        (SERVER + "      allowed_tools:\n      - a\n       - b", "line 7: the next item is indented"),
+        ("durability:\n  <<: usual", "line 3: << takes the anchor of a section"),
+        ("x-a: &usual 1\nx-b: &usual 2", "line 3: an earlier anchor has this name"),
+        ("```", "line 2: a backtick begins a line"),
         ("mcp: {servers: {a: {timeout_seconds: 1}}}", "line 2: mcp.servers.a.url is missing"),
         (SERVER + "      auth: {type: oauth}", "line 6: mcp.servers.a.auth.type is oauth, and interactive"),
         (SERVER + "      auth: {type: bearer_env}", "auth has type bearer_env, and lacks token_env"),
@@ -181,6 +194,29 @@ def test_an_alias_bomb_is_refused(load, shape):
         load(ENTRYPOINT + "a0: &a0 {x: y}\n" + "\n".join(levels))
 
 
+def test_so_is_one_of_long_text(load):
+    with pytest.raises(SetupError, match="more than 1,000,000 characters"):
+        load(f"{ENTRYPOINT}x-a: &a {'x' * 10_000}\nruntime_env: [{'*a, ' * 1000}]")
+
+
+def test_only_the_first_of_very_many_unknown_keys_are_shown(load):
+    assert len(load(ENTRYPOINT + "".join(f"key{number}: 1\n" for number in range(500))).warnings) == 20
+
+
+@pytest.mark.parametrize(("saved", "meant"), [("policies.yml", "policies.yaml"), (".env.txt", ".env")])
+def test_a_file_that_is_not_read_for_its_name_gets_a_warning(load, folder, saved, meant):
+    (folder / saved).touch()
+    assert load(ENTRYPOINT).warnings == [f"{folder / saved} is not read. Rename it to {meant}."]
+    (folder / meant).touch()
+    assert load(ENTRYPOINT).warnings == []
+
+
+def test_a_manifest_under_another_name_is_pointed_out(folder):
+    (folder / "Agent.yml").write_text(ENTRYPOINT)
+    with pytest.raises(SetupError, match=r"Agent\.yml is not read\. Rename it to agent\.yaml"):
+        load_manifest(folder)
+
+
 def test_a_missing_manifest_says_how_to_get_one(folder):
     with pytest.raises(SetupError, match=r"no agent.yaml in .*my app.*--dir.*agentengine create"):
         load_manifest(folder)
@@ -205,6 +241,24 @@ def test_variables_are_expanded_outside_single_quotes(dotenv):
 
 
 @pytest.mark.parametrize(
+    ("written", "value"),
+    [
+        ("${EMPTY:-default}", "default"),
+        ("'$FIRST $(date)'", "$FIRST $(date)"),
+        ("$2b$12$abc", "$2b$12$abc"),
+        ("a#b=c # a comment", "a#b=c"),
+        (" # a comment", ""),
+        (r"C:\new\bin", r"C:\new\bin"),
+        (r"'C:\new\bin'", r"C:\new\bin"),
+        (r'"C:\\new\Users"', r"C:\new\Users"),
+        ('"one\\ntwo\r\nthree"', "one\ntwo\nthree"),
+    ],
+)
+def test_a_value_is_read_as_its_writer_meant_it(dotenv, written, value):
+    assert dotenv(f"FIRST=1\nEMPTY=\nKEY={written}\n")["KEY"] == value
+
+
+@pytest.mark.parametrize(
     ("line", "message"),
     [
         ("hunter2", "this is not NAME=value"),
@@ -214,6 +268,12 @@ def test_variables_are_expanded_outside_single_quotes(dotenv):
         ('KEY="hunter2', "this is not NAME=value"),
         ("KEY=“hunter2”", "the value of KEY is in curly quotes"),
         ("KEY=${hunter2}", "the value of KEY uses ${...} with a variable that is not set"),
+        ("KEY=$FIRST/hunter2", "the value of KEY has a $ that only a shell would expand"),
+        ('KEY="$(cat hunter2)"', "the value of KEY has a $ that only a shell"),
+        ("KEY=${FIRST:?hunter2}", "the value of KEY has a $ that only a shell"),
+        ("KEY=${UNSET:-${FIRST}}", "the value of KEY has a $ that only a shell"),
+        (r'KEY="C:\hunter2\new"', "the value of KEY has a backslash"),
+        (r'KEY="hunter2\bin"', "the value of KEY has a backslash"),
         ("FIRST=hunter2", "FIRST is set a second time"),
         ("KEY=hunter2\udce9", "this is not UTF-8"),
     ],

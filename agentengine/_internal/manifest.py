@@ -1,15 +1,20 @@
 """agent.yaml: what it may hold, and what that means."""
 
 import re
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr, model_validator
 
 from agentengine._internal.errors import SetupError
-from agentengine._internal.yaml_files import YamlFile
+from agentengine._internal.yaml_files import WholeNumber, YamlFile
 
 MANIFEST_FILE = "agent.yaml"
+# The files that are read from an app's folder without being named.
+_APP_FILES = (MANIFEST_FILE, "policies.yaml", "tokens.yaml", ".env")
+_MAX_UNKNOWN_KEYS_SHOWN = 20
 
 
 def _shaped(pattern: str, expected: str) -> AfterValidator:
@@ -53,10 +58,10 @@ class _Section(BaseModel):
 
 
 class Durability(_Section):
-    max_turns: int = Field(default=10, ge=1, lt=2**31)
+    max_turns: WholeNumber = Field(default=10, ge=1, lt=2**31)
     on_changed_agent: Literal["fail", "continue"] = "fail"
     wait_timeout_seconds: Seconds | None = None
-    history_turns: int | None = Field(default=None, ge=0, lt=2**31)
+    history_turns: WholeNumber | None = Field(default=None, ge=0, lt=2**31)
 
 
 class McpAuth(_Section):
@@ -93,7 +98,7 @@ class Mcp(_Section):
 
 class Egress(_Section):
     fqdn: Host
-    ports: list[Annotated[int, Field(ge=1, le=65535)]] = []
+    ports: list[Annotated[WholeNumber, Field(ge=1, le=65535)]] = []
 
 
 class Network(_Section):
@@ -124,7 +129,7 @@ class Embeddings(_Section):
 
 
 class Scaling(_Section):
-    replicas: int | None = Field(default=None, ge=1, le=10_000)
+    replicas: WholeNumber | None = Field(default=None, ge=1, le=10_000)
 
 
 class Manifest(_Section):
@@ -175,6 +180,9 @@ class Manifest(_Section):
 def load_manifest(directory: Path) -> Manifest:
     """Read the app's agent.yaml, or raise `SetupError`."""
     path = directory / MANIFEST_FILE
+    misnamed = dict(_misnamed_files(directory))
+    if MANIFEST_FILE in misnamed:
+        raise SetupError(misnamed[MANIFEST_FILE])
     if not path.exists():
         raise SetupError(
             f"There is no {MANIFEST_FILE} in {directory.resolve()}. "
@@ -185,7 +193,7 @@ def load_manifest(directory: Path) -> Manifest:
         raise SetupError(f"{path}: entrypoint is missing. Add a line such as `entrypoint: main:app`.")
     manifest = file.validate(Manifest)
     manifest._contents = file.contents | ({"version": manifest.version} if manifest.version else {})
-    manifest._warnings = list(file.unknown_keys(manifest))
+    manifest._warnings = [*islice(file.unknown_keys(manifest), _MAX_UNKNOWN_KEYS_SHOWN), *misnamed.values()]
     if manifest.embeddings and not manifest.memory_on:
         manifest._warnings.append(f"{file.where(['embeddings'])} has no effect. Add `memory: true`.")
     if tools := manifest.sandboxes.agent.tools:
@@ -194,3 +202,11 @@ def load_manifest(directory: Path) -> Manifest:
             "Like every tool, they run in the tool pod."
         )
     return manifest
+
+
+def _misnamed_files(directory: Path) -> Iterator[tuple[str, str]]:
+    """Each missing file that is there as `.yml`, in capitals or with an editor's `.txt`, and what to say."""
+    for found in sorted(directory.glob("*")):
+        meant = found.name.lower().removesuffix(".txt").replace(".yml", ".yaml")
+        if meant in _APP_FILES and not (directory / meant).exists():
+            yield meant, f"{found} is not read. Rename it to {meant}."

@@ -13,20 +13,24 @@ from agentengine._internal.errors import SetupError
 MAX_FILE_BYTES = 256 * 1024
 
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
+_BARE_VARIABLE = re.compile(r"\$([A-Za-z]\w*)")
+# A command, an operator other than `:-`, and a default that holds another variable.
+_SHELL_ONLY = re.compile(r"^\$\(|\$\{\w+:([^-]|-[^{}]*\$\{)")
+# What escapes make of a path such as "C:\new" or "..\bin".
+_MANGLED_PATH = re.compile(r"[\a\b\f\v]|^[A-Za-z]:(\\.*)?[\t\n\r]")
 CURLY_QUOTES = tuple("\u2018\u2019\u201c\u201d")
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
     """The file's UTF-8 text, with `\\n` for every line ending."""
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
+            size = path.stat().st_size
+            data = file.read(limit + 1) if size <= limit else b""
     except OSError as error:
         raise SetupError(f"Cannot read {path}: {error.strerror}. Check its path and permissions.") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise SetupError(
-            f"{path} is {path.stat().st_size:,} bytes, and the limit is {MAX_FILE_BYTES:,}. Make it smaller."
-        )
+    if (size := max(size, len(data))) > limit:  # A pipe has no size of its own.
+        raise SetupError(f"{path} is {size:,} bytes, and the limit is {limit:,}. Make it smaller.")
     text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "surrogateescape").read()
     if foreign := re.search("[\0\udc80-\udcff]", text):
         line = text.count("\n", 0, foreign.start()) + 1
@@ -51,6 +55,11 @@ def read_dotenv(path: Path, environ: Mapping[str, str]) -> dict[str, str]:
         written = source.partition("=")[2].lstrip()
         if written.startswith(CURLY_QUOTES):
             raise SetupError(f"{where}: the value of {name} is in curly quotes. Use straight ones.")
+        if written.startswith('"') and _MANGLED_PATH.search(value):
+            raise SetupError(
+                f"{where}: the value of {name} has a backslash that double quotes make an escape. "
+                "Use single quotes."
+            )
         if not written.startswith("'"):
             value = _expand(value, known, room, f"{where}: the value of {name}")
         room -= len(value)
@@ -62,14 +71,22 @@ def read_dotenv(path: Path, environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def _expand(value: str, known: Mapping[str, str], room: int, what: str) -> str:
+    if _SHELL_ONLY.search(value) or any(name in known for name in _BARE_VARIABLE.findall(value)):
+        raise SetupError(
+            f"{what} has a $ that only a shell would expand. "
+            "Write ${NAME} or ${NAME:-default}, or put the value in single quotes to keep it as it is."
+        )
     text = ""
     for part in parse_variables(value):
-        if isinstance(part, Variable) and part.name not in known and part.default is None:
+        if not isinstance(part, Variable):
+            text += part.resolve(known)
+        elif part.name in known or part.default is not None:
+            text += known.get(part.name) or part.default or ""
+        else:
             raise SetupError(
                 f"{what} uses ${{...}} with a variable that is not set. "
                 "Set that variable above it, or put the value in single quotes."
             )
-        text += part.resolve(known)
         if len(text) > room:
             raise SetupError(f"{what} expands the file past {MAX_FILE_BYTES:,} characters. Make it smaller.")
     return text

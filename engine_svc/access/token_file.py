@@ -97,14 +97,15 @@ def add(path: Path, name: str, permissions: list[str], apps: list[str]) -> str:
                 raise SetupError(
                     f"{path} already has a token named {name!r}. Choose another name, or remove that entry."
                 )
-            _replace(path, _with_entry(read_text(path) if path.exists() else _HEADING, entry))
+            _replace(path, _with_entry(path, entry))
     except OSError as error:
         raise SetupError(f"Cannot write {path}: {error.strerror}. Check its path and permissions.") from None
     return token
 
 
-def _with_entry(text: str, entry: dict[str, Any]) -> str:
+def _with_entry(path: Path, entry: dict[str, Any]) -> str:
     """The entry goes at the end, so that comments stay. A file in another layout is written anew."""
+    text = read_text(path) if path.exists() else _HEADING
     before = yaml.safe_load(text) or {}
     wanted = before | {"tokens": [*(before.get("tokens") or []), entry]}
     start = re.sub(r"(?m)^tokens: *\[\]", "tokens:", text).rstrip("\n") + "\n"
@@ -117,7 +118,9 @@ def _with_entry(text: str, entry: dict[str, Any]) -> str:
     with contextlib.suppress(yaml.YAMLError):
         if yaml.safe_load(appended) == wanted:
             return appended
-    return _dumped(wanted)
+    # As they were written: YAML's own types would turn an app called 007 into 7.
+    kept = [each.model_dump(exclude_unset=True) for each in YamlFile(path).validate(_Document).tokens]
+    return _dumped(before | {"tokens": [*kept, entry]})
 
 
 def _dumped(value: object) -> str:

@@ -1,7 +1,7 @@
 """A set of policies as an operator writes it: what it may hold, from a file or from a request."""
 
 import difflib
-from collections import Counter
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from agentengine._internal.errors import RequestCode, RequestError
 from agentengine._internal.manifest import Label
 from agentengine._internal.policy_shapes import is_allow_list, policies_json
-from agentengine._internal.yaml_files import YamlFile, first_fault, key_name
+from agentengine._internal.yaml_files import InnerFault, WholeNumber, YamlFile, first_fault, key_name
 from agentengine.v1 import policy_service_pb2 as api
 from engine_svc.policies import patterns
 
@@ -31,6 +31,19 @@ PolicyType = Literal[
 ]
 
 
+def _one_name(name: str) -> str:
+    # Anything else would match nothing, and so quietly turn a guardrail off.
+    if re.search("[,*]", name) or not name.isprintable():
+        raise ValueError("should be one exact name, with no comma or wildcard. Give each its own item.")
+    return name
+
+
+def _one_tool(name: str) -> str:
+    if " " in name:
+        raise ValueError("holds a space, and no tool's name does. Give each tool its own item.")
+    return _one_name(name)
+
+
 class _Section(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
@@ -40,7 +53,7 @@ class _Section(BaseModel):
         for key in given if isinstance(given, dict) else ():
             if key not in cls.model_fields:
                 nearest = difflib.get_close_matches(key[:80].lower(), cls.model_fields, n=1, cutoff=0)[0]
-                raise ValueError(f"has the unknown key {key[:80]!r}. The nearest is {nearest}.")
+                raise InnerFault(f"has the unknown key {key[:80]!r}. The nearest is {nearest}.", key)
         return given
 
 
@@ -61,8 +74,8 @@ class Guardrail(_Section):
     status: Literal["active", "inactive"] = "active"
     action: Literal["log_only", "modify", "require_review", "block"]
     stage_filter: list[Stage] = []
-    workspace_ids: list[Label] = []
-    tools: list[Label] = []
+    workspace_ids: list[Annotated[Label, AfterValidator(_one_name)]] = []
+    tools: list[Annotated[Label, AfterValidator(_one_tool)]] = []
     config: Config
 
     def covers(self, stage: Stage) -> bool:
@@ -81,8 +94,8 @@ class Guardrail(_Section):
 
 class Policy(_Section):
     type: PolicyType
-    string_list: list[Label] | None = None
-    int_value: int | None = Field(default=None, ge=0, le=2**53)
+    string_list: list[Annotated[Label, AfterValidator(_one_name)]] | None = None
+    int_value: WholeNumber | None = Field(default=None, ge=0, le=2**53)
 
     @model_validator(mode="after")
     def _has_its_value(self) -> Self:
@@ -98,13 +111,15 @@ class PolicySet(_Section):
 
     @model_validator(mode="after")
     def _is_unambiguous(self) -> Self:
-        for what, names in (
-            ("guardrails named", [each.name for each in self.guardrails]),
-            ("policies of type", [each.type for each in self.policies]),
+        for section, what, names in (
+            ("guardrails", "named", [each.name for each in self.guardrails]),
+            ("policies", "of type", [str(each.type) for each in self.policies]),
         ):
-            for name, count in Counter(names).items():
-                if count > 1:
-                    raise ValueError(f"has {count} {what} {name!r}. Keep one of them.")
+            first: dict[str, int] = {}
+            for index, name in enumerate(names):
+                if first.setdefault(name, index) != index:
+                    problem = f"has {names.count(name)} {section} {what} {name!r}. Keep one of them."
+                    raise InnerFault(problem, section, index)
         count = sum(len(each.config.match_patterns) for each in self.guardrails)
         if count > MAX_PATTERNS:
             raise ValueError(f"has {count:,} patterns, and the limit is {MAX_PATTERNS:,}. Join some with |.")

@@ -1,6 +1,7 @@
 """Operators' regular expressions, on RE2: a search takes time linear in the text, whatever the pattern."""
 
 import heapq
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -18,6 +19,10 @@ def check(pattern: str) -> str:
     """Raises `ValueError` with the rest of a sentence about the pattern."""
     if "\b" in pattern:
         raise ValueError("holds a backspace, which is what \\b means in double quotes. Use single quotes.")
+    if pattern.endswith("\n"):
+        raise ValueError("ends with a line break, as text under | or > does. Use |- or single quotes.")
+    if re.fullmatch(r"""r(['"]).*\1""", pattern):
+        raise ValueError("is written as a Python string. Remove the r, and use single quotes.")
     try:
         compiled = re2.compile(pattern.encode(), _options())
     except re2.error as error:

@@ -71,6 +71,7 @@ def test_the_command_makes_a_services_token_from_the_key():
         f"\ufeff# Ours\n{ENTRY}".replace("\n", "\r\n"),
         "# Ours\n" + ENTRY.replace("\n", "\n    "),
         f'{{"x-a": "# Ours", "tokens": [{{"name": "web", "sha256": "{HASH}", "permissions": ["invoke"]}}]}}',
+        f"x-a: '# Ours'\ntokens: [{{name: no, sha256: {HASH}, permissions: [invoke], apps: [1.10, 007]}}]",
     ],
 )
 def test_adding_a_token_keeps_what_the_file_had(tmp_path, text):

@@ -44,6 +44,18 @@ def test_each_app_runs_on_its_own_runtimes_and_pods_and_keeps_its_sessions(clust
     assert cluster.http.post("/invoke", json=crossed).json()["code"] == "PERMISSION_DENIED"
 
 
+def test_an_idempotency_key_is_per_app(cluster):
+    cluster.script("North.", "South.")
+    answers = [
+        cluster.http.post(
+            "/invoke", json={"message": "hello", "app": app}, headers={"Idempotency-Key": "one"}
+        )
+        for app in ("north", "south", "north")
+    ]
+
+    assert [each.json()["response"] for each in answers] == ["North.", "South.", "North."]
+
+
 @pytest.mark.parametrize(("app", "code"), [("", "INVALID_REQUEST"), ("west", "NOT_FOUND")])
 def test_a_request_must_name_one_of_them(cluster, app, code):
     assert cluster.http.post("/invoke", json={"message": "hello", "app": app}).json()["code"] == code
@@ -160,6 +172,8 @@ def test_the_apps_file_may_have_anchors_a_byte_order_mark_and_crlf(tmp_path):
         ("app:\n  a: {runtime: a:1, toolpod: a:2}", "line 1: app is not a known key. The nearest is apps"),
         ("apps:\n  a: {runtime: a:1}", "apps.a.toolpod is missing"),
         ("apps:\n  a:\n", "line 2: apps.a is empty"),
+        ("apps:\n  a:\n    runtime:\n    toolpod:\n", "line 2: apps.a is empty"),
+        ("apps:\n  a: {runtime: ipv4:a:1,b:1, toolpod: a:2}", "line 2: something inside"),
         ("apps:\n  - a", "apps should be a section"),
     ],
 )

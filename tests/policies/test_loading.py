@@ -42,8 +42,8 @@ def in_force(stack):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("action:", "acton:", "line 2: guardrails[0] has the unknown key 'acton'. The nearest is action."),
-        ("policies:", "polices:", "the file has the unknown key 'polices'. The nearest is policies."),
+        ("action:", "acton:", "line 3: guardrails[0] has the unknown key 'acton'. The nearest is action."),
+        ("policies:", "polices:", "line 7: the file has the unknown key 'polices'. The nearest is policies."),
         ("modify", "redact", "line 3: guardrails[0].action should be 'log_only', 'modify',"),
         ("[llm_output]", "[output]", "line 4: guardrails[0].stage_filter[0] should be 'llm_input',"),
         ("[llm_output]", "llm_output", "guardrails[0].stage_filter should be a list"),
@@ -64,14 +64,63 @@ def in_force(stack):
         ),
         ("50000", "50k", "policies[1].int_value should be a whole number."),
         ("50000", "-1", "policies[1].int_value should be greater than or equal to 0."),
-        ("MAX_TOKENS_PER_EXECUTION, int_value: 50000", "AUTHORIZED_TOOLS, string_list: [a]", "2 policies of"),
+        (
+            "MAX_TOKENS_PER_EXECUTION, int_value: 50000",
+            "AUTHORIZED_TOOLS, string_list: [a]",
+            "line 9: the file has 2 policies of",
+        ),
+        ("50000", "50,000", "line 9: something inside { } is not `key: value`"),
+        ("50000", "50.000", "line 9: policies[1].int_value should be a whole number, in digits alone."),
+        (r"'\b\d{16}\b'", "yes, sir", "line 6: something inside { }"),
+        (
+            r"'\b\d{16}\b'",
+            r"r'\d+'",
+            "line 6: guardrails[0].config.match_patterns[0].value is written as a Py",
+        ),
+        (r"'\b\d{16}\b'", r'"\d+"', "line 6: a backslash in double quotes"),
+        (
+            r"[{type: regex, value: '\b\d{16}\b'}]",
+            "\n      - value: |\n          a",
+            "ends with a line break",
+        ),
+        ("stage_filter: [llm_output]", "tools: [pay lookup]", "line 4: guardrails[0].tools[0] holds a space"),
+        ("stage_filter: [llm_output]", "tools: [lib__*]", "tools[0] should be one exact name"),
+        ("stage_filter: [llm_output]", "tools: [pay\u200b]", "tools[0] should be one exact name"),
+        (
+            "stage_filter: [llm_output]",
+            "workspace_ids:\n    - a, b",
+            "line 5: guardrails[0].workspace_ids[0]",
+        ),
     ],
 )
 def test_a_fault_is_named_with_its_file_and_entry(tmp_path, old, new, message):
     file = tmp_path / "policies.yaml"
-    file.write_text(GOOD.replace(old, new))
+    file.write_text(GOOD.replace(old, new), encoding="utf-8")
     with pytest.raises(SetupError, match=f"^{re.escape(str(file))}.*{re.escape(message)}"):
         read_file(file)
+
+
+def test_a_file_reads_the_same_with_anchors_and_keeps_its_text_as_written(tmp_path):
+    file = tmp_path / "my app" / "policies.yaml"
+    file.parent.mkdir()
+    text = """\
+guardrails:
+  - &usual
+    name: 1.10
+    action: modify
+    tools:
+    config: {match_patterns: [{value: café}, {value: 0123}], replacement_text: no}
+  - {<<: *usual, name: on, action: block}
+policies:
+"""
+    file.write_text(text, encoding="utf-8-sig", newline="\r\n")
+    config = {"match_patterns": [{"value": "café"}, {"value": "0123"}], "replacement_text": "no"}
+    assert read_file(file).model_dump(exclude_unset=True) == {
+        "guardrails": [
+            {"name": "1.10", "action": "modify", "config": config},
+            {"name": "on", "action": "block", "config": config},
+        ]
+    }
 
 
 def test_the_command_applies_a_file_with_no_restart_and_lists_it(stack, tmp_path):
@@ -94,6 +143,7 @@ def test_the_command_applies_a_file_with_no_restart_and_lists_it(stack, tmp_path
     [
         ({"guardrails": [guardrail("log_only"), guardrail("block", pattern="(")]}, "guardrails[1].config"),
         ({"guardrails": [guardrail("block"), guardrail("block")]}, "2 guardrails named 'block'"),
+        ({"policies": [policy("MAX_TOKENS_PER_SESSION", True)]}, "should be a whole number"),
         ({"rules": []}, "unknown key 'rules'"),
         ({}, "The body is empty"),
     ],

@@ -89,7 +89,7 @@ def test_a_terminal_gets_a_progress_bar_and_one_reason_for_turns_that_share_it(e
 def test_a_recording_survives_editors_and_formatters(tmp_path):
     recording = json.loads((RECORDINGS / "nested-waiting.json").read_text())
     text = json.dumps(recording | {"note": "mine"}, sort_keys=True, indent="\t").replace("\n", "\r\n")
-    for encoding in ("utf-8-sig", "utf-16"):
+    for encoding in ("utf-8-sig", "utf-8"):
         (tmp_path / f"{encoding} é.json").write_bytes(text.encode(encoding))
     (tmp_path / "._beside.json").write_bytes(b"\0")
     assert replay("--dir", APP, tmp_path).stdout == "Replayed 2 executions: none would break.\n"
@@ -98,6 +98,8 @@ def test_a_recording_survives_editors_and_formatters(tmp_path):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
+        (lambda text: text.replace("\n", "\n<<<<<<< HEAD\n", 1), "line 2: this is not a recording"),
+        (lambda text: text.encode("utf-16-le").decode(), "line 1: this is not UTF-8"),
         (lambda text: text[:200], "is not a recording: Input data was truncated"),
         (
             lambda text: text.replace('"format": 1', '"format": 2'),
