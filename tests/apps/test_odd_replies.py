@@ -2,6 +2,7 @@
 
 import re
 
+import msgspec
 import pytest
 
 from agentengine_testing import Call, RawEvents, Reply
@@ -48,6 +49,11 @@ def test_bad_arguments_run_nothing_and_ask_nobody(either_api, call):
     assert outputs(stack.requests[-1]) == [TOOL_FAILURE, "value of a"]
     assert [effect["tool"] for effect in stack.effects()] == ["lookup"]
     assert "The arguments" in calls(stack, turn)[0]["error"]
+    # Some providers reject a history whose arguments are not a JSON object.
+    items = stack.requests[-1].body.get("messages") or stack.requests[-1].body["input"]
+    made = [each["function"] for item in items for each in item.get("tool_calls") or ()]
+    made += [item for item in items if item.get("type") == "function_call"]
+    assert [type(msgspec.json.decode(each["arguments"])) for each in made] == [dict, dict]
 
 
 def test_empty_arguments_suit_a_tool_with_no_parameters(either_api):

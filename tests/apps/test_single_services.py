@@ -40,6 +40,8 @@ def build():
         raise RuntimeError(f"cannot log in with {os.environ['DEPOT_KEY']}")
     client = AsyncOpenAI(api_key=os.environ["DEPOT_KEY"], base_url=os.environ["DEPOT_URL"])
     model = app.llm(Shouting("own", client))
+    if role() == "tool":  # The pod wants only the models, and does not check the graph.
+        return Agent(name="")
     return Agent(name="depot", instructions=f"Serve the {REGION}.", model=model, tools=app.tools())
 
 app.run()

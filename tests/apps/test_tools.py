@@ -65,6 +65,14 @@ def test_a_call_that_must_not_run_twice_fails_the_turn_when_out_of_time(stack):
     assert len(stack.requests) == 1
 
 
+def test_an_approved_call_may_run_twice_if_its_tool_says_so(stack):
+    stack.script(Call("hurried_refund", {"gate": "late"}), "done")
+    turn = stack.resume(stack.invoke())
+    stack.open_gate("late")
+
+    assert (answer(turn), outputs(stack.requests[-1])) == ("done", [TOOL_FAILURE])
+
+
 def test_the_default_timeout_is_ten_minutes(stack):
     assert run_call(stack, evaluate("app._tools['ping'].timeout"))[0] == "600"
 

@@ -221,6 +221,7 @@ CASES = [
         "guardrails",
         "calling agent",
     ),
+    (ask({"output_guardrails": [agents.OutputGuardrail(passes)]}), "Agent 'clerk'", "guardrails", "calling"),
     (guarded_behind_a_handoff, "Agent 'billing'", "guardrails", "calling agent"),
     (ask({"hooks": agents.AgentHooks()}), "Agent 'clerk'", "hooks", "Move effects into a tool"),
     (asks_itself, DESK, "can reach itself", "Remove the handoff or agent tool that leads back"),

@@ -53,6 +53,12 @@ def test_turns_past_what_the_runtime_and_the_engine_run_wait_and_then_are_turned
     assert cluster.sql("SELECT id FROM executions WHERE message = 'fifth'") == []
 
 
+def test_a_suspended_turn_holds_no_place_and_no_bytes(cluster):
+    cluster.script(*[Call("pay", {"amount": 1})] * 5)
+
+    assert [cluster.invoke("x" * 800_000)["status"] for _ in range(5)] == ["suspended"] * 5
+
+
 def test_calls_past_what_the_pod_runs_wait_for_it(cluster):
     cluster.script(Reply(*[Call("hold", {"gate": gate}) for gate in "abc"]), "Done.")
     turn = cluster.invoke(wait=False)["execution_id"]

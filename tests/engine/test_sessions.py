@@ -4,7 +4,7 @@ import pytest
 from agents import Agent, GuardrailFunctionOutput, InputGuardrail
 
 from agentengine.v1 import agent_service_pb2 as api
-from agentengine_testing import Call, Fail, Reply
+from agentengine_testing import Call, Fail, Pause, Reply
 from tests.support.stack import REPOSITORY, outputs
 
 
@@ -50,6 +50,21 @@ def test_only_a_completed_turn_is_a_branch_point(stack):
     )
     assert "no completed turn" in stack.http.post(path).json()["error"]
     assert stack.http.post(path, json={"execution_id": "exec_0"}).status_code == 404
+
+
+def test_a_branch_of_a_busy_session_leaves_its_running_turn_out(stack):
+    pause = Pause()
+    stack.script("Hi.", Reply(pause, "Later."), "Branched.")
+    source = stack.invoke("one")["session_id"]
+    running = stack.invoke("two", session_id=source, wait=False)["execution_id"]
+    pause.wait_reached()
+
+    refused = stack.http.post(f"/api/v1/sessions/{source}/branches", json={"execution_id": running})
+    assert (refused.status_code, "is running" in refused.json()["error"]) == (400, True)
+    assert stack.invoke("three", session_id=stack.branch(source))["response"] == "Branched."
+    assert said(stack.requests[-1]) == ["one", "three"]
+    pause.release()
+    assert stack.settled(running)["response"] == "Later."
 
 
 def test_storage_grows_with_what_a_turn_adds_and_a_branch_outlives_its_source(stack):

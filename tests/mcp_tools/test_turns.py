@@ -17,6 +17,7 @@ from agentengine._internal.errors import SetupError
 from agentengine_testing import Call, Reply
 from tests.mcp_tools.library import library
 from tests.mcp_tools.servers import Served, listing, on, unused_port
+from tests.policies.rules import guardrail, policy, put
 from tests.support.stack import TOOL_FAILURE, Stack, outputs, until
 
 TOKEN = "planted-mcp-token-7d1e"
@@ -150,6 +151,47 @@ def test_an_inexact_integer_in_a_result_fails_the_turn(stack):
     turn = stack.invoke()
     assert turn["error_code"] == "agent_error"
     assert "as a string" in turn["error"]
+
+
+def test_in_the_pod_the_app_issues_only_its_functions(stack):
+    stack.script(Call("evaluate", {"expression": "app.tools()[0].name"}), "Done.")
+    stack.invoke()
+
+    assert (next(iter(offered(stack.requests[0]))), outputs(stack.requests[1])) == ("lib__browse", ["lookup"])
+
+
+@pytest.fixture
+def apply_policies(stack):
+    yield lambda *entries: put(stack, *entries)
+    put(stack)
+
+
+def test_guardrails_redact_what_a_server_is_sent_and_what_it_answers(stack, lib, apply_policies):
+    apply_policies(
+        guardrail("modify", "tool_input", pattern="Emma", to="[TITLE]", name="in", tools=["lib__find"]),
+        guardrail("modify", "tool_output", pattern=r"shelf \d", to="[PLACE]", name="out"),
+    )
+    stack.script(FIND, LEND, "Done.")
+
+    assert stack.invoke()["response"] == "Done."
+    assert [call["arguments"]["title"] for call in lib.calls()] == ["[TITLE]", "Emma"]
+    assert outputs(stack.requests[-1]) == ["[TITLE] is on [PLACE].", "Emma is yours."]
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        policy("AUTHORIZED_TOOLS", ["lib__find", "lend"]),
+        policy("MAX_TOOL_CALLS_PER_EXECUTION", 1),
+        guardrail("block", "tool_input", pattern="Emma", tools=["lib__lend"]),
+    ],
+    ids=["allow-list", "budget", "guardrail"],
+)
+def test_a_call_that_a_policy_denies_reaches_no_server(stack, lib, apply_policies, entry):
+    apply_policies(entry)
+    stack.script(FIND, LEND)
+
+    assert (stack.invoke()["error_code"], lib.called()) == ("policy_denied", ["find"])
 
 
 def test_the_token_is_in_the_pod_alone(own_stack, lib):

@@ -6,7 +6,7 @@ import pytest
 from agents import Agent
 
 from agentengine_testing import Call, Fail, Pause, Reply
-from tests.graphs.parts import agent, ask, lookup, nested, pay
+from tests.graphs.parts import SAFE, Ruling, agent, ask, guarded, judged_by, lookup, nested, pay
 from tests.policies.rules import matches, policy, put
 from tests.support.stack import until
 
@@ -41,6 +41,22 @@ def test_a_model_that_is_not_listed_by_its_own_name_gets_no_request(stack, allow
 
     assert denied_by(stack, stack.invoke()) == "AUTHORIZED_MODELS"
     assert len(stack.requests) == requests
+
+
+@pytest.mark.parametrize(
+    ("entry", "requests"),
+    [(policy("AUTHORIZED_MODELS", ["scripted"]), 0), (policy("MAX_LLM_CALLS_PER_EXECUTION", 1), 1)],
+)
+def test_a_judge_is_held_to_the_allow_list_and_counted(stack, entry, requests):
+    stack.deploy(
+        lambda kit: guarded(
+            kit, inputs=[judged_by(agent(kit, "judge", model=kit.chat_model, output_type=Ruling))]
+        )
+    )
+    put(stack, entry)
+    stack.script(SAFE, "Unreached.")
+
+    assert (denied_by(stack, stack.invoke()), len(stack.requests)) == (entry["type"], requests)
 
 
 def test_tool_calls_are_counted_exactly_also_in_parallel(stack):

@@ -7,7 +7,7 @@ from agents import Agent
 
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine_testing import Call, Pause, Reply
-from tests.graphs.parts import SAFE, Ruling, agent, ask, guarded, judged_by, lookup, nested, pay
+from tests.graphs.parts import SAFE, Ruling, agent, ask, guarded, judged_by, lookup, nested, no_word, pay
 from tests.policies.rules import CARD, guardrail, matches, put, readable
 from tests.support.stack import kinds, outputs, text_of, until
 
@@ -36,6 +36,15 @@ def test_a_match_that_is_split_across_deltas_is_redacted_and_sent_whole(stack):
     assert list(activity.policy_matches) == [
         api.PolicyMatch(name="modify", action="modify", stage="llm_output")
     ]
+
+
+def test_the_apps_own_code_gets_a_response_only_once_it_is_redacted(stack):
+    stack.deploy(lambda kit: guarded(kit, outputs=[no_word(CARD)]))
+    stack.script(*[f"It is {CARD}."] * 2)
+    assert stack.invoke()["error_code"] == "policy_denied"
+
+    put(stack, guardrail("modify", "llm_output"))
+    assert stack.invoke()["response"] == "It is [CARD]."
 
 
 def test_a_match_that_spans_two_messages_is_redacted(stack):

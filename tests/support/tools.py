@@ -109,6 +109,12 @@ def hurried_charge(gate: str) -> str:
     return charge(gate)
 
 
+@app.tool(timeout=0.3, needs_approval=True, on_unknown_outcome="rerun")
+def hurried_refund(gate: str) -> str:
+    """Block past a short timeout, once approved."""
+    return hold(gate)
+
+
 class Colour(enum.Enum):
     RED = "red"
 

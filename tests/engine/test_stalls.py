@@ -1,0 +1,81 @@
+"""Services that stay up while their work stalls or breaks."""
+
+import os
+import signal
+
+import pytest
+from agents import Agent
+
+from agentengine_testing import Pause, Reply
+from tests.support.proxy import Proxy
+from tests.support.stack import kinds, text_of, until
+from tests.support.tools import block_until_open
+
+
+def test_a_runtime_whose_event_loop_is_stuck_counts_as_lost(impatient_stack):
+    stack = impatient_stack
+    # The entrypoint runs on the loop, and gRPC's own threads go on answering pings.
+    stack.deploy(lambda kit: block_until_open("loop") or Agent(name="desk", model=kit.model))
+    stack.script("Done.")
+    turn = stack.invoke(wait=False)
+    try:
+        until(lambda: any("lost its runtime" in line and "silent" in line for line in stack.logs["engine"]))
+    finally:
+        stack.open_gate("loop")
+
+    execution = stack.settled(turn["execution_id"])
+    assert (execution["response"], execution["attempts"], len(stack.requests)) == ("Done.", 2, 1)
+
+
+def test_an_attempt_that_breaks_before_it_can_report_does_not_leave_the_turn_running(stack):
+    class Unforeseen(BaseException):
+        pass
+
+    def graph(kit):
+        raise Unforeseen
+
+    stack.deploy(graph)
+    turn = stack.settled(stack.invoke(wait=False)["execution_id"])
+
+    assert (turn["error_code"], turn["attempts"]) == ("unavailable", 5)
+    until(lambda: any("An attempt broke" in line for line in stack.logs["runtime"]))
+
+
+def test_a_model_call_starts_over_when_its_pod_freezes(impatient_stack):
+    stack = impatient_stack
+    stack.script(Reply("Hel", Pause()), "Hi")
+    stream = stack.stream()
+    stream.read_text("Hel")
+    os.kill(stack.services.pid("toolpod"), signal.SIGSTOP)
+    try:
+        stream.read_text("")
+    finally:
+        os.kill(stack.services.pid("toolpod"), signal.SIGCONT)
+
+    assert (kinds(stream.read_all()), text_of(stream.seen)) == (["text", "reset", "text", "done"], "Hi")
+
+
+@pytest.fixture
+def way_to_the_pod(stack):
+    """The engine reaches its pod through this proxy until the test ends."""
+    with Proxy(int(stack.services.addresses["toolpod"].rpartition(":")[2])) as proxy:
+        stack.services.engine_flags["toolpod"] = f"127.0.0.1:{proxy.port}"
+        try:
+            stack.restart("engine")
+            yield proxy
+        finally:
+            del stack.services.engine_flags["toolpod"]
+            stack.services.kill("engine")
+
+
+def test_a_model_call_whose_pod_keeps_being_lost_is_tried_five_times(stack, way_to_the_pod):
+    stack.script(*(Reply(f"Try {number}", Pause()) for number in range(5)), "At last.")
+    stream = stack.stream()
+    for number in range(5):
+        stream.read_text(f"Try {number}")
+        way_to_the_pod.cut()
+
+    assert stream.read_all()[-1]["metadata"] == {"error_code": "unavailable"}
+    assert "No tool pod" in stream.seen[-1]["content"]
+    assert len(stack.requests) == 5
+    assert stack.retry(stream.execution_id)["response"] == "At last."
