@@ -90,14 +90,20 @@ class Runtime(RuntimeServiceServicer):
         await context.write(attempt.acceptance())
         running = asyncio.create_task(attempt.run())
         carrying = asyncio.create_task(link.carry(start.heartbeat_seconds))
-        # An attempt that breaks before it can say so must end the stream, or heartbeats would go on.
-        running.add_done_callback(lambda _: _end_if_broken(running, carrying, start))
         self._links.add(link)
         try:
+            await asyncio.wait([running, carrying], return_when=asyncio.FIRST_COMPLETED)
+            if running.done() and (error := _fault_of(running)):
+                # It broke before it could say so. Left open, the stream would go on carrying heartbeats.
+                log.error(
+                    "An attempt broke", exc_info=error, extra=logs.about(start.execution_id, start.trace)
+                )
+                await context.abort(grpc.StatusCode.INTERNAL, "the attempt broke")
             await carrying
         finally:
             self._links.remove(link)
             running.cancel()
+            carrying.cancel()
 
     async def drain(self, seconds: float) -> None:
         """Attempts are given time to end here, since the next runtime may have other code."""
@@ -113,14 +119,8 @@ class Runtime(RuntimeServiceServicer):
         return self._app
 
 
-def _end_if_broken(attempt: asyncio.Task[None], stream: asyncio.Task[None], start: wire.Start) -> None:
-    if not attempt.cancelled() and attempt.exception():
-        log.error(
-            "An attempt broke",
-            exc_info=attempt.exception(),
-            extra=logs.about(start.execution_id, start.trace),
-        )
-        stream.cancel()
+def _fault_of(ended: asyncio.Task[None]) -> BaseException | None:
+    return asyncio.CancelledError() if ended.cancelled() else ended.exception()
 
 
 async def serve(settings: RuntimeSettings) -> None:

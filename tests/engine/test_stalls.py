@@ -38,6 +38,7 @@ def test_an_attempt_that_breaks_before_it_can_report_does_not_leave_the_turn_run
     turn = stack.settled(stack.invoke(wait=False)["execution_id"])
 
     assert (turn["error_code"], turn["attempts"]) == ("unavailable", 5)
+    assert "the attempt broke" in turn["error"]
     until(lambda: any("An attempt broke" in line for line in stack.logs["runtime"]))
 
 
