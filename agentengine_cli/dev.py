@@ -34,6 +34,8 @@ def dev_up(directory: Path, listen: str, http_listen: str) -> int:
         supervisor = _Supervisor(services)
         supervisor.follow_tokens()
         supervisor.start()
+        # The store holds conversations, and an app that `create` did not make does not ignore it.
+        services.store_path.with_name(".gitignore").write_text("*\n")
         # Filtered afterwards, so that the store's writes cannot hold back the ticks.
         for changes in watchfiles.watch(
             services.app_dir,

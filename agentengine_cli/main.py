@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+from importlib import metadata
 from pathlib import Path
 from typing import Annotated
 
@@ -13,13 +14,13 @@ from agentengine._internal.errors import SetupError
 from agentengine._internal.settings import EngineSettings, RuntimeSettings, ToolPodSettings
 from agentengine_cli.connection import AsJson, Connection, client_command
 from agentengine_cli.execution_commands import executions
-from agentengine_cli.installation import adapter_clash
+from agentengine_cli.installation import DISTRIBUTION, adapter_clash
 from agentengine_cli.k8s.commands import k8s
 from agentengine_cli.memory_commands import memory, users
 from agentengine_cli.policy_commands import policies
 from agentengine_cli.service_commands import SETUP_FAULT, service_command
 from agentengine_cli.session_commands import sessions
-from agentengine_cli.terminal import note
+from agentengine_cli.terminal import note, say
 from agentengine_cli.token_commands import tokens
 
 cli = typer.Typer(
@@ -42,6 +43,13 @@ cli.add_typer(policies, name="policies")
 cli.add_typer(tokens, name="tokens")
 
 AppFolder = Annotated[Path, Option("--dir", help="The app's folder, which holds agent.yaml.")]
+
+
+@cli.callback(invoke_without_command=True)
+def _(version: Annotated[bool, Option("--version", help="Print the version.")] = False) -> None:
+    if version:
+        say(f"{DISTRIBUTION} {metadata.version(DISTRIBUTION)}")
+        raise typer.Exit
 
 
 @cli.command()

@@ -186,7 +186,8 @@ def load_manifest(directory: Path) -> Manifest:
     if not path.exists():
         raise SetupError(
             f"There is no {MANIFEST_FILE} in {directory.resolve()}. "
-            "Name the app's folder with --dir, or make an app with `agentengine create`."
+            "Name the app's folder with --dir, or make an app with `agentengine create`. "
+            "For code that you have, write the file, with a line such as `entrypoint: main:app`."
         )
     file = YamlFile(path)
     if isinstance(file.contents, dict) and "entrypoint" not in file.contents:

@@ -3,10 +3,11 @@
 import socket
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
-from tests.cli.commands import AGENTENGINE, Terminal, run, the_error
+from tests.cli.commands import AGENTENGINE, REPOSITORY, Terminal, run, the_error
 from tests.kit.authors import run_pytest
 from tests.support.programs import require_program
 
@@ -57,7 +58,7 @@ def test_create_overwrites_nothing(tmp_path):
     [
         (["create", "--template", "../common"], "Choose hello-world-agent-openai or insurance-agent-openai"),
         (["create", "--name", 'a"); import os #'], "cannot be an app's name"),
-        (["agent", "validate"], "There is no agent.yaml in"),
+        (["agent", "validate"], "write the file, with a line such as `entrypoint: main:app`"),
         (["dev", "up", "--dir", "absent"], "There is no agent.yaml in"),
         (["runtime"], "There is no agent.yaml in"),
         (["engine", "--lease-seconds", "nan"], "--lease-seconds is nan"),
@@ -118,6 +119,11 @@ def test_validate_takes_the_engines_limit_on_nesting(tmp_path):
     )
     refused = run("agent", "validate", "--dir", tmp_path, AGENTENGINE_MAX_AGENT_DEPTH="2")
     assert "nest 3 levels deep, and the limit is 2" in the_error(refused)
+
+
+def test_it_prints_its_version():
+    project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
+    assert run("--version").stdout == f"open-agent-engine {project['version']}\n"
 
 
 def test_help_loads_no_heavy_library():

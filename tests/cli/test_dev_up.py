@@ -11,6 +11,7 @@ from agentengine._internal.placeholders import placeholder
 from agentengine_cli.create import create_app
 from agentengine_testing import ScriptedProvider
 from tests.cli.commands import FREE_PORTS, Terminal, point_at, run, the_error
+from tests.support.programs import require_program
 
 READY = r"Ready: gRPC on (\S+),"
 
@@ -116,6 +117,15 @@ def test_an_app_that_cannot_be_imported_is_one_message(app, source):
     assert result.returncode == 2
     assert result.stderr.count("No module named 'absent_package'") == 1
     assert "Traceback" not in result.stderr
+
+
+def test_its_store_stays_out_of_git_in_any_app(tmp_path):
+    git = require_program("git", "Install it with your package manager.")
+    (tmp_path / "agent.yaml").write_text("entrypoint: main:app")
+    run("init", program=git, cwd=tmp_path)
+    with Terminal("dev", "up", *FREE_PORTS, cwd=tmp_path) as dev:
+        dev.expect("The engine is listening|there is no module")
+        assert run("status", "--short", program=git, cwd=tmp_path).stdout == "?? agent.yaml\n"
 
 
 def test_a_port_in_use_is_one_message(app):
