@@ -195,6 +195,8 @@ def test_a_stream_outlives_a_service_and_says_what_to_disregard(provider, servic
         services.start(role)
         assert stream.exit_status() == 0, stream.output
     lost = r"\[.* Trying again for up to 60 s\.\]\n" if role == "engine" else ""
+    # The command may also notice that the app is down, depending on how long the restart takes.
+    shown = re.sub(r"\[Waiting for a runtime and a tool pod of .*\]\n", "", stream.output)
     assert re.fullmatch(
-        rf"Hel\n({lost})+\[the model starts over: disregard its last 3 characters\]\nHi.\n", stream.output
+        rf"Hel\n({lost})+\[the model starts over: disregard its last 3 characters\]\nHi.\n", shown
     )

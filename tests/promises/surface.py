@@ -148,7 +148,7 @@ def _commands(path="agentengine", command=None):
     command = command or typer.main.get_command(cli)
     for name, inner in getattr(command, "commands", {}).items():
         yield from _commands(f"{path} {name}", inner)
-    if not hasattr(command, "commands"):
+    if command.params or not hasattr(command, "commands"):
         positional = [each for each in command.params if each.param_type_name == "argument"]
         parts = []
         for each in command.params:
