@@ -18,7 +18,7 @@ def clean_environment(**more):
     """Without the developer's own key and settings."""
     own = ("OPENAI_", "AGENTENGINE_", "PYTHONPATH", "COLUMNS", "PYTEST_")
     names = [name for name in os.environ if not name.startswith(own)]
-    return {name: os.environ[name] for name in names} | {"LOGNAME": "ada"} | more
+    return {name: os.environ[name] for name in names} | more
 
 
 def _environment(program, more):

@@ -67,7 +67,7 @@ def test_a_turn_prints_its_answer_and_how_to_continue(provider, invoke):
 
 def test_json_is_the_http_apis_response_and_the_user_is_the_login_name(provider, services, invoke):
     provider.script("Hello \x1b\x9b.")
-    answer = json.loads(invoke("Hi", "--json", "--app", "insurance").stdout)
+    answer = json.loads(invoke("Hi", "--json", "--app", "insurance", LOGNAME="ada").stdout)
     assert (answer["status"], answer["response"]) == ("completed", "Hello \x1b\x9b.")
     url = f"{services.http_url}/api/v1/executions?user_id=ada&session_id={answer['session_id']}"
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as response:
