@@ -49,7 +49,11 @@ def the_error(result):
 class Terminal:
     """A command on a pseudo-terminal of its own, where Ctrl-C and Ctrl-D work."""
 
-    _LOGIN = "import os, sys; os.login_tty(os.dup(0)); os.execv(sys.argv[1], sys.argv[1:])"
+    # A suite that a script started in the background would pass on that Ctrl-C is to be ignored.
+    _LOGIN = (
+        "import os, signal, sys; signal.signal(signal.SIGINT, signal.SIG_DFL); "
+        "os.login_tty(os.dup(0)); os.execv(sys.argv[1], sys.argv[1:])"
+    )
 
     def __init__(self, *arguments, program=AGENTENGINE, cwd=None, **environ):
         self._keyboard, screen = os.openpty()
