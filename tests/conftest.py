@@ -65,9 +65,12 @@ async def db(store_url):
         yield db
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def shared_stack(tmp_path_factory):
-    """Gives the stack that has these settings, starting it at first use, since that takes seconds."""
+    """Gives this file's stack with these settings, starting it at first use.
+
+    Files share none, since they reach the workers in no fixed order.
+    """
     started = {}
     with contextlib.ExitStack() as running:
 

@@ -39,21 +39,13 @@ def run(script, stack, **variables):
     return ran.stdout.splitlines()
 
 
-def forget(stack, user):
-    """The examples name their users, for whom another test may have left a turn waiting."""
-    while waiting := stack.get("/api/v1/executions", status="suspended", user_id=user)["executions"]:
-        for turn in waiting:
-            stack.cancel(turn["execution_id"])
-    stack.http.delete(f"/api/v1/users/{user}").raise_for_status()
-
-
 def test_the_reference_lists_every_operation():
     assert [rpc for rpc in METHODS if f"`{rpc}`" not in API] == []
 
 
 def test_the_curl_examples_run(shared_stack):
     stack = shared_stack()
-    forget(stack, "ann")
+    stack.http.delete("/api/v1/users/ann").raise_for_status()
     stack.script("Hi.", "I pay invoices.", Call("pay", {"amount": 1}), "Paid.")
     lines = run(examples(API)[0], stack)
     done = json.loads([line for line in lines if line.startswith("data: ")][-1].removeprefix("data: "))
@@ -65,7 +57,7 @@ def test_the_curl_examples_run(shared_stack):
 
 def test_the_grpcurl_examples_run(shared_stack):
     stack = shared_stack()
-    forget(stack, "bob")
+    stack.http.delete("/api/v1/users/bob").raise_for_status()
     stack.script("Hi.", Call("pay", {"amount": 1}), "Paid.")
     lines = run(examples(API)[1], stack)
 

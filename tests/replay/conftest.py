@@ -6,8 +6,8 @@ from tests.policies.rules import put
 from tests.replay.replayer import replayer
 
 
-@pytest.fixture(scope="package")
-def replayers():
+@pytest.fixture(scope="module")
+def replayers(shared_stack):
     started = {}
     with contextlib.ExitStack() as running:
 

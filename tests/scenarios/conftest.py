@@ -3,6 +3,6 @@ import pytest
 from tests.scenarios.cutter import CutStack
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def cut_stack(shared_stack):
     return shared_stack(make=CutStack)
