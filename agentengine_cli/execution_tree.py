@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from rich.text import Text
 
-from agentengine._internal.executions import OPEN
+from agentengine._internal.executions import OPEN, WAITS
 from agentengine.client import Activity, Execution
 from agentengine_cli.listings import labelled, wrapped
 from agentengine_cli.tables import (
@@ -21,7 +21,6 @@ from agentengine_cli.tables import (
 )
 from agentengine_cli.terminal import compact
 
-_WAITS = ("approval", "review")
 _WAIT_STATUSES = {"pending": "waiting", "completed": "approved"}
 _LONGEST_REMARK = 1000
 _FIGURES = f"{'STATUS':9}{GAP}{'TIME':>6}{GAP}{'TOKENS':>7}"
@@ -73,7 +72,7 @@ def _tree(activities: list[Activity]) -> list[_Node]:
     """A wait goes under its call, and all else under the agent tool or guardrail that it ran in."""
     nodes = {"": _Node(Text())} | {each.path: _Node(_label(each), each) for each in activities}
     for each in activities:
-        above = each.path.rpartition("/")[0] if each.kind in _WAITS else each.scope
+        above = each.path.rpartition("/")[0] if each.kind in WAITS else each.scope
         if above not in nodes:
             nodes[above] = _Node(cell(above.replace("guardrail:", "guardrail ", 1)))
             nodes[""].children.append(nodes[above])
@@ -82,7 +81,7 @@ def _tree(activities: list[Activity]) -> list[_Node]:
 
 
 def _label(activity: Activity) -> Text:
-    if activity.kind in _WAITS:
+    if activity.kind in WAITS:
         return cell(activity.kind + (f" by {activity.answered_by}" if activity.answered_by else ""))
     if activity.kind == "model":
         return Text.assemble("model ", cell(activity.name, "bold"), cell(f" for {activity.agent}", "dim"))
@@ -93,9 +92,9 @@ def _label(activity: Activity) -> Text:
 def _remarks(activity: Activity) -> Iterator[tuple[str, str]]:
     if activity.tries > 1:
         yield f"tried {activity.tries} times", "yellow"
-    for match in activity.policy_matches if activity.kind not in _WAITS else ():
+    for match in activity.policy_matches if activity.kind not in WAITS else ():
         yield f"policy {match.name}: {match.action}" + (f" at {match.stage}" if match.stage else ""), "yellow"
-    answer = activity.output if activity.kind in _WAITS and activity.output else {}
+    answer = activity.output if activity.kind in WAITS and activity.output else {}
     if said := answer.get("rejection_message") or answer.get("reviewer_notes"):
         yield f"note: {said}", ""
     if activity.error:
@@ -126,7 +125,7 @@ def _table(turn: Execution, nodes: list[_Node]) -> Iterator[Text]:
 
 def _figures(turn: Execution, activity: Activity) -> list[Text]:
     status = activity.status
-    if activity.kind in _WAITS:
+    if activity.kind in WAITS:
         status = _WAIT_STATUSES.get(status, status)
     ended = activity.ended_at or (datetime.datetime.now(datetime.UTC) if turn.status in OPEN else None)
     took = duration(ended - activity.started_at) if activity.started_at and ended else ""

@@ -1,4 +1,4 @@
-"""What the engine and its clients both know of an execution: its statuses, and the form of its ids."""
+"""What the engine and its clients both know of an execution: its statuses, activities and ids."""
 
 from typing import Literal
 
@@ -8,6 +8,10 @@ ExecutionStatus = Literal["pending", "running", "suspended", "completed", "error
 ACTIVE = ("pending", "running")
 # It holds its session.
 OPEN = (*ACTIVE, "suspended")
+
+ActivityKind = Literal["model", "tool", "agent", "handoff", "approval", "review"]
+# The activities that a person answers.
+WAITS = ("approval", "review")
 
 # An execution's id, or a session's.
 ID_PATTERN = r"[A-Za-z0-9_-]{1,128}"

@@ -4,19 +4,17 @@ Users check these in, so a field may be added only with a default. What the engi
 is kept as a string of JSON, which a formatter leaves alone.
 """
 
-from typing import Literal
-
 import msgspec
 from msgspec import Struct
 
-from agentengine._internal.executions import ExecutionStatus
+from agentengine._internal.executions import WAITS, ActivityKind, ExecutionStatus
 
 FORMAT = 1
 
 
 class RecordedActivity(Struct, omit_defaults=True):
     path: str
-    kind: Literal["model", "tool", "agent", "handoff", "approval", "review"]
+    kind: ActivityKind
     name: str
     agent: str
     status: str
@@ -61,7 +59,7 @@ class Recording(Struct):
     def __post_init__(self) -> None:
         paths = {activity.path for activity in self.activities}
         for activity in self.activities:
-            waits_on = [waited_on(activity)] if activity.kind in ("approval", "review") else []
+            waits_on = [waited_on(activity)] if activity.kind in WAITS else []
             if missing := next((path for path in activity.calls + waits_on if path not in paths), None):
                 raise ValueError(f"activity {activity.path} needs {missing}, which is missing")
             if activity.kind == "model" and activity.spec not in self.specs:

@@ -3,9 +3,10 @@
 import contextlib
 from collections.abc import Awaitable, Callable, Iterator
 
+from agentengine._internal.executions import WAITS
 from agentengine._internal.telemetry.tracing import Span
 from engine_svc.observing import measures, spans
-from engine_svc.store.records import UNFINISHED, WAITS, Activity, Execution
+from engine_svc.store.records import UNFINISHED, Activity, Execution
 from engine_svc.streams import HandedOver, StreamLost
 from engine_svc.transcript import Transcript
 

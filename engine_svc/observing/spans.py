@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from contextvars import ContextVar
 
+from agentengine._internal.executions import WAITS
 from agentengine._internal.telemetry.tracing import Attributes, Span, from_headers
 from engine_svc.observing import measures
-from engine_svc.store.records import WAITS, Activity, Execution
+from engine_svc.store.records import Activity, Execution
 
 # The trace of the request that is being served. A run inherits both from the request that begins it.
 _caller = ContextVar("caller", default="")

@@ -6,11 +6,12 @@ from typing import Annotated, Literal
 import msgspec
 
 from agentengine._internal.errors import FailureCode, RequestCode, RequestError
+from agentengine._internal.executions import WAITS
 from engine_svc.access.callers import Caller
 from engine_svc.operations.views import interrupt_id
 from engine_svc.store import changes
 from engine_svc.store.database import Statement
-from engine_svc.store.records import WAITS, Activity, Event, Execution, now
+from engine_svc.store.records import Activity, Event, Execution, now
 from engine_svc.transcript import Transcript
 
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 import msgspec
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from agentengine._internal.executions import OPEN
+from agentengine._internal.executions import OPEN, WAITS
 from agentengine._internal.items import Item, message_text
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.policies import reviews
 from engine_svc.store.database import Database
-from engine_svc.store.records import WAITS, Activity, Execution, Session, Turn, digest, find, select
+from engine_svc.store.records import Activity, Execution, Session, Turn, digest, find, select
 
 REDACTED = "[REDACTED]"
 

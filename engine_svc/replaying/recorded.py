@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
+from agentengine._internal.executions import WAITS
 from agentengine._internal.recordings import RecordedActivity, Recording
 from agentengine._internal.settings import EngineSettings
 from engine_svc.capacity import Capacity
 from engine_svc.running.journal import Journal
 from engine_svc.running.lease import Lease
 from engine_svc.store.database import Database, Row, Statement
-from engine_svc.store.records import WAITS, Activity, Detail, Session, Turn, WholeExecution, digest
+from engine_svc.store.records import Activity, Detail, Session, Turn, WholeExecution, digest
 from engine_svc.transcript import Transcript
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from agentengine._internal.errors import FailureCode, TurnError
+from agentengine._internal.executions import WAITS
 from agentengine._internal.recordings import Recording, waited_on
 from engine_svc.replaying.recorded import journal_of, settings_for
 from engine_svc.running.attempt import Attempt, OpenStream
@@ -49,7 +50,7 @@ class Rehearsal:
         waited = [
             journal.activities[waited_on(each)]
             for each in recording.activities
-            if each.kind in ("approval", "review") and each.status != "rejected"
+            if each.kind in WAITS and each.status != "rejected"
         ]
         self._awaited = [each for each in waited if each.status in ("pending", "held")]
 

@@ -9,13 +9,11 @@ from typing import ClassVar, Literal, TypeVar
 import msgspec
 from msgspec import Struct
 
-from agentengine._internal.executions import ExecutionStatus
+from agentengine._internal.executions import ActivityKind, ExecutionStatus
 from engine_svc.store.database import Database, Statement
 
-ActivityKind = Literal["model", "tool", "agent", "handoff", "approval", "review"]
 EventKind = Literal["text", "tool_call", "tool_result", "subagent_start", "subagent_end", "handoff"]
 
-WAITS = ("approval", "review")
 # Of an activity. A tool call that its pod cancelled is offered again, or becomes unknown.
 UNFINISHED = ("pending", "running", "cancelled")
 
