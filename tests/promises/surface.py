@@ -1,6 +1,7 @@
 """What users write against, as an outline. `python -m tests.promises.surface` writes it to surface.txt.
 
-Each line is one promise: a name, or under it an argument, a flag or a field. The RPCs are in test_protos.py.
+Each line is one promise: a name, or under it an argument, a flag, a field or a key.
+The RPCs are in test_protos.py.
 """
 
 import dataclasses
@@ -14,13 +15,17 @@ from unittest.mock import Mock
 
 import typer.main
 
+from agentengine._internal.manifest import Manifest
 from agentengine._internal.settings import EngineSettings
 from agentengine_cli.main import cli
 from agentengine_testing import _plugin, _users
+from engine_svc import apps
+from engine_svc.access import token_file
 from engine_svc.access.tokens import Tokens
 from engine_svc.fronts import openapi
 from engine_svc.fronts.endpoints import endpoints
 from engine_svc.fronts.http_front import http_app
+from engine_svc.policies.document import PolicySet
 
 SNAPSHOT = Path(__file__).with_name("surface.txt")
 REQUIRED = " (required)"
@@ -32,7 +37,7 @@ _INDENT = "    "
 
 def today():
     """Each name, with its parts."""
-    return dict(sorted(_python())) | dict(sorted(_commands())) | dict(_http())
+    return dict(sorted(_python())) | dict(sorted(_commands())) | dict(_http()) | dict(_files())
 
 
 def as_text(outline):
@@ -184,6 +189,33 @@ def _operation(operation):
             schema = media["schema"]
             event = schema.get("properties", {}).get("data", {}).get("contentSchema")
             yield from (f"{word} {'a stream of ' * bool(event)}{kind}" for kind in _types(event or schema))
+
+
+def _files():
+    files = {"agent.yaml": Manifest, "policies.yaml": PolicySet, "tokens.yaml": token_file._Document}
+    for name, model in (files | {"apps.yaml": apps._Config}).items():
+        schema = model.model_json_schema()
+        yield from _keys(name, schema, schema["$defs"])
+
+
+def _keys(path, schema, sections):
+    """Each section under its path, with its keys, their defaults and their choices."""
+    if "$ref" in schema:
+        schema = sections[schema["$ref"].rpartition("/")[2]]
+    inner = {f"{path} {key}": value for key, value in schema.get("properties", {}).items()}
+    if inner:
+        parts = []
+        for key, value in schema["properties"].items():
+            default = "" if value.get("default") is None else f"={json.dumps(value['default'])}"
+            parts.append(key + default + REQUIRED * (key in schema.get("required", ())))
+            kinds = value.get("anyOf") or [value.get("items", value)]
+            parts += [f"{key} {choice}" for kind in kinds for choice in kind.get("enum", ())]
+        yield path, parts
+    for each in (*schema.get("anyOf", ()), schema.get("items"), schema.get("additionalProperties")):
+        if isinstance(each, dict):
+            yield from _keys(path, each, sections)
+    for each_path, each in inner.items():
+        yield from _keys(each_path, each, sections)
 
 
 def _types(schema):
