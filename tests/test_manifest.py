@@ -272,6 +272,7 @@ def test_a_value_is_read_as_its_writer_meant_it(dotenv, written, value):
         ('KEY="$(cat hunter2)"', "the value of KEY has a $ that only a shell"),
         ("KEY=${FIRST:?hunter2}", "the value of KEY has a $ that only a shell"),
         ("KEY=${UNSET:-${FIRST}}", "the value of KEY has a $ that only a shell"),
+        ("KEY=${hunter2_${FIRST}}", "the value of KEY has a $ that only a shell"),
         (r'KEY="C:\hunter2\new"', "the value of KEY has a backslash"),
         (r'KEY="hunter2\bin"', "the value of KEY has a backslash"),
         ("FIRST=hunter2", "FIRST is set a second time"),

@@ -14,8 +14,8 @@ MAX_FILE_BYTES = 256 * 1024
 
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
 _BARE_VARIABLE = re.compile(r"\$([A-Za-z]\w*)")
-# A command, an operator other than `:-`, and a default that holds another variable.
-_SHELL_ONLY = re.compile(r"^\$\(|\$\{\w+:([^-]|-[^{}]*\$\{)")
+# A command, an operator other than `:-`, and a variable inside another.
+_SHELL_ONLY = re.compile(r"^\$\(|\$\{\w+:[^-]|\$\{[^}]*?\$\{")
 # What escapes make of a path such as "C:\new" or "..\bin".
 _MANGLED_PATH = re.compile(r"[\a\b\f\v]|^[A-Za-z]:(\\.*)?[\t\n\r]")
 CURLY_QUOTES = tuple("\u2018\u2019\u201c\u201d")
