@@ -52,8 +52,12 @@ def listening_socket(
             f"{flag} is {address}, which other machines could reach with no credentials. "
             f"Use a loopback address, such as 127.0.0.1:{port}, or give {by}."
         )
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        # As for gRPC, [::] stands for IPv4's addresses too.
+        return socket.create_server(
+            (host, port), family=family, dualstack_ipv6=host == "::" and socket.has_dualstack_ipv6()
+        )
     except OSError as error:
         raise SetupError(
             f"Cannot listen on {address}: {error.strerror.partition(' (')[0] if error.strerror else error}. "

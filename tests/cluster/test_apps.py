@@ -1,11 +1,14 @@
 """One engine for several apps, and what the credentials between the services open."""
 
+import socket
+
 import grpc
 import pytest
 import yaml
 
 from agentengine._internal import service_tokens
 from agentengine._internal.errors import SetupError
+from agentengine._internal.rpc import listening_socket
 from agentengine._internal.wire import engine_pb2, engine_pb2_grpc, runtime_pb2, toolpod_pb2
 from agentengine_testing import Call
 from engine_svc.apps import read_config
@@ -156,6 +159,12 @@ def test_a_service_that_is_set_up_wrongly_says_so_and_stops(cluster, role, setti
 
     assert replica.start().wait() != 0
     assert replica.said(words) and not replica.said("Traceback"), replica.log
+
+
+@pytest.mark.skipif(not socket.has_dualstack_ipv6(), reason="This machine has no IPv6.")
+def test_the_http_front_on_every_ipv6_address_takes_ipv4_clients_too():
+    with listening_socket("[::]:0", "--http-listen", guarded=True) as listening:
+        assert listening.getsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY) == 0
 
 
 def test_the_apps_file_may_have_anchors_a_byte_order_mark_and_crlf(tmp_path):
