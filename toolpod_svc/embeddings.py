@@ -43,17 +43,24 @@ class Embedder:
                 "Check embeddings.model, and that the tool pod has its key or can download it."
             ) from None
 
-    def embed(self, texts: Sequence[str]) -> list[Embedding]:
-        """One for each text, or none at all when the model fails: memory then works by words alone."""
+    def embed(self, texts: Sequence[str]) -> list[Embedding | None]:
+        """None for each text that the model fails on: it is then found by its words alone."""
         starts = [text.encode()[:_MAX_TEXT_BYTES].decode(errors="ignore") for text in texts]
         try:
             vectors = zip(starts, self._model(starts), strict=True)
             return [Embedding(self.name, _unit_length(vector)) for _, vector in vectors]
         except Exception as error:
+            if len(texts) > 1 and _may_be_about_one_text(error):
+                return [self.embed([text])[0] for text in texts]
             log.warning(
                 "%s made no vector, so only words are used: %s", self.name, without_secrets(describe(error))
             )
-            return []
+            return [None] * len(texts)
+
+
+def _may_be_about_one_text(error: Exception) -> bool:
+    """Servers refuse a text that is too long for their model in several ways, even as their own fault."""
+    return isinstance(error, openai.APIStatusError) and error.status_code in (400, 413, 422, 500)
 
 
 def _unit_length(vector: Sequence[float]) -> bytes:

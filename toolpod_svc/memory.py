@@ -41,9 +41,9 @@ class MemoryLink:
     def __call__(self, execution_id: str, user_id: str, operation: asked.Operation) -> asked.Answer:
         if embedder := self._embedder:
             if isinstance(operation, asked.Save):
-                operation.embedding = next(iter(embedder.embed([operation.body.text])), None)
+                [operation.embedding] = embedder.embed([operation.body.text])
             elif isinstance(operation, asked.Search) and operation.query.strip():
-                operation.embedding = next(iter(embedder.embed([operation.query])), None)
+                [operation.embedding] = embedder.embed([operation.query])
                 if operation.embedding:
                     self._catch_up(execution_id, user_id, operation.among, embedder)
         answer = self._ask(execution_id, user_id, operation)
@@ -53,8 +53,10 @@ class MemoryLink:
 
     def _catch_up(self, execution_id: str, user_id: str, among: asked.Among, embedder: Embedder) -> None:
         behind = self._ask(execution_id, user_id, asked.Unembedded(among, embedder.name, _CATCH_UP)).found
-        if behind and (made := embedder.embed([each.body.text for each in behind])):
-            entries = [(each.id, each.updated_at, vector) for each, vector in zip(behind, made, strict=True)]
+        if not behind:
+            return
+        made = zip(behind, embedder.embed([each.body.text for each in behind]), strict=True)
+        if entries := [(each.id, each.updated_at, vector) for each, vector in made if vector]:
             self._ask(execution_id, user_id, asked.SetEmbeddings(entries))
 
     def _ask(self, execution_id: str, user_id: str, operation: asked.Operation) -> asked.Answer:

@@ -92,6 +92,16 @@ def test_a_provider_that_fails_loses_no_memory_and_shows_no_key(stack, ann):
     assert contents(ann("memory.search('pet')")) == ["Walks a dog."]
 
 
+def test_a_text_that_the_provider_refuses_keeps_no_other_from_its_vector(stack, ann):
+    embed_with(stack, provider="openai")
+    stack.provider.refuses = ("a", "b")
+    saved = ann(fact("a", "Walks a dog."), fact("b", "Brews tea."))
+    assert [each["has_embedding"] for each in saved] == [False, False]
+
+    stack.provider.refuses = ("b",)
+    assert contents(ann("memory.search('pet')")) == ["Walks a dog."]
+
+
 def test_a_change_of_model_loses_nothing_and_never_compares_two_models_vectors(stack, ann):
     embed_with(stack, provider="openai")
     ann(fact("a", "Walks a dog."), fact("b", "Brews tea."))
@@ -146,7 +156,7 @@ def test_a_provider_that_is_busy_or_answers_in_part_is_asked_once_and_gives_no_v
         monkeypatch.setattr(openai, "OpenAI", functools.partial(openai.OpenAI, http_client=http))
         monkeypatch.setenv("OPENAI_BASE_URL", provider.base_url)
         monkeypatch.setenv("OPENAI_API_KEY", API_KEY)
-        assert Embedder(Embeddings(provider="openai")).embed(["dog", "tea"]) == []
+        assert Embedder(Embeddings(provider="openai")).embed(["dog", "tea"]) == [None, None]
     assert asked == [["dog", "tea"]]
 
 
