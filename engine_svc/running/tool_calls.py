@@ -4,7 +4,14 @@ import asyncio
 
 from agentengine._internal.errors import FailureCode
 from agentengine._internal.telemetry import tracing
-from agentengine._internal.wire.toolpod_pb2 import ReportAck, ToolOffer, ToolReport, ToolTry, ToPod
+from agentengine._internal.wire.toolpod_pb2 import (
+    ReportAck,
+    ToolOffer,
+    ToolOutcome,
+    ToolReport,
+    ToolTry,
+    ToPod,
+)
 from engine_svc.lapses import LapseWatch, Patience
 from engine_svc.running import claims
 from engine_svc.running.journal import assign
@@ -25,6 +32,9 @@ class ToolCalls:
     def __init__(self, parts: Parts, pods: Pods) -> None:
         self._journal, self._work, self._pods = parts.journal, parts.work, pods
         self._settings, self._policies = parts.settings, parts.policies
+        # By path, the claims that were made with a response, and that no pod has been told of.
+        self._unsent: dict[str, Activity] = {}
+        self._work.when_abandoned.append(self._give_up_unsent)
 
     def claim_with_response(self, call: Activity, claimant: str) -> bool:
         """Give a response's only call, which is yet to be recorded, to the pod that made the response.
@@ -38,12 +48,14 @@ class ToolCalls:
         if not claimant or not is_plain or is_gated or self._work.stopped.done():
             return False
         call.status, call.claimant, call.rerunnable, call.started_at = "running", claimant, 1, now()
+        self._unsent[call.path] = call
         return True
 
     def start_claimed(self, call: Activity) -> None:
         """Once that claim has been recorded."""
 
         async def offer() -> Activity:
+            del self._unsent[call.path]
             try:
                 # The turn may have failed while the claim was being written.
                 self._work.check_not_stopped()
@@ -55,6 +67,14 @@ class ToolCalls:
             return await self.settle(call)
 
         self._work.join(call, offer)
+
+    def _give_up_unsent(self) -> None:
+        """Report for the pod, so that a call which never ran does not stand as begun."""
+        never_ran = ToolOutcome(status="cancelled", never_ran=True)
+        for call in self._unsent.values():
+            report = ToolReport(tool_try=self._try_of(call), claimant=call.claimant, outcome=never_ran)
+            # If it is not kept, then the claim was not either, or it lapses.
+            claims.write_report(self._journal.db, report, {}).add_done_callback(asyncio.Future.exception)
 
     async def settle(self, call: Activity) -> Activity:
         if self._policies and (denied := await self._policies.before_tool(call)):
@@ -130,12 +150,14 @@ class ToolCalls:
             await self._journal.record(events=[("tool_result", call.path)])
         return await was_kept(asyncio.shield(written))
 
+    def _try_of(self, call: Activity) -> ToolTry:
+        execution = self._journal.execution
+        return ToolTry(execution_id=execution.id, path=call.path, number=call.tries, epoch=execution.epoch)
+
     def _offer_for(self, call: Activity) -> ToolOffer:
         execution, detail = self._journal.execution, call.details
         return ToolOffer(
-            tool_try=ToolTry(
-                execution_id=execution.id, path=call.path, number=call.tries, epoch=execution.epoch
-            ),
+            tool_try=self._try_of(call),
             tool=detail.target,
             mcp_server=detail.mcp_server,
             arguments=call.input,

@@ -28,6 +28,7 @@ class Work:
         self._in_flight: dict[str, asyncio.Task[Activity]] = {}
         self._failures: list[tuple[int, TurnError]] = []
         self._crash: BaseException | None = None
+        self.when_abandoned: list[Callable[[], None]] = []
         # Done once the turn cannot go on.
         self.stopped: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
@@ -75,6 +76,8 @@ class Work:
     def abandon(self) -> None:
         for task in self._in_flight.values():
             task.cancel()
+        for tidy_up in self.when_abandoned:
+            tidy_up()
 
 
 def raise_if_fatal(activity: Activity) -> Activity:

@@ -21,6 +21,7 @@ from engine_svc.running.parts import Parts
 from engine_svc.running.pods import Pods
 from engine_svc.running.tool_calls import ToolCalls
 from engine_svc.running.work import Work
+from engine_svc.store.database import statement
 from engine_svc.store.records import Activity, WholeExecution, find
 from engine_svc.transcript import Transcript
 from tests.engine.tap import TappedStack
@@ -118,3 +119,16 @@ async def test_a_claimed_call_is_not_sent_once_the_turn_has_failed(db):
     assert await work.drain() is failure
     call = await find(db, Activity, execution_id="e")
     assert (call.status, call.started_at) == ("pending", None)
+
+
+@pytest.mark.parametrize(
+    ("claimant", "status", "began"), [("pod", "cancelled", False), ("next", "running", True)]
+)
+async def test_a_run_that_is_stopped_before_its_offer_gives_up_its_own_claim(db, claimant, status, began):
+    work = await start_claimed(db, pods=None)
+    db.write(statement("UPDATE activities SET claimant = :claimant", claimant=claimant))
+    work.abandon()
+    await db.write(statement("DELETE FROM engines"))  # writes end in order
+
+    call = await find(db, Activity, execution_id="e")
+    assert (call.status, bool(call.started_at)) == (status, began)
