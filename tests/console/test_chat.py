@@ -33,6 +33,12 @@ def test_a_chat_streams_text_and_goes_on_in_the_same_session(tab, stack):
     expect(tab.page.get_by_label("User")).to_have_value("ada")
 
 
+def test_a_new_chat_says_that_its_user_is_not_the_commands(tab, stack):
+    tab.open()
+    expect(tab.page.get_by_label("User")).to_have_value("local")
+    tab.sees("memories belong to the user named above. agentengine invoke uses your login name.")
+
+
 def test_a_chat_keeps_its_sessions_user_as_written_and_spells_out_direction_marks_in_calls(tab, stack):
     stack.script("Hello.", lookup("a\u202eb"), "There is none.")
     session_id = stack.invoke(user_id=" ada ")["session_id"]

@@ -22,7 +22,7 @@ export async function chat({ id, query, signal }) {
   const session = id ? await loadSession(id, query, signal) : { app: query.app, user_id: query.user, messages: [] };
   const { app, user } = pickers(session);
   const turns = h("div.turns");
-  const welcome = empty("chat", "Start a conversation", "Answers, tool calls and approvals appear here as they happen.");
+  const welcome = empty("chat", "Start a conversation", "Answers, tool calls and approvals appear here as they happen.", whoseMemories());
   const fresh = h("a.button", { hidden: true }, icon("plus"), "New chat");
   // A session that exists keeps its user as written.
   const userId = () => (session.session_id ? session.user_id : user.value.trim());
@@ -73,6 +73,12 @@ export async function chat({ id, query, signal }) {
 
   const settings = h("div.buttons", h("label.inline", "App", app), h("label.inline", "User", user), fresh);
   return h("div.chat", h("header", h("h1", "Chat"), settings), turns, box.element);
+}
+
+function whoseMemories() {
+  // With no tokens, this is most likely someone who has also tried the command.
+  const command = access.caller === "local" && [" ", h("code", "agentengine invoke"), " uses your login name."];
+  return h("p", "Sessions and memories belong to the user named above.", command);
 }
 
 function pickers({ session_id, app: chosen, user_id }) {
