@@ -12,6 +12,7 @@ from agent_engine_sdk_openai_agents._building import current_build, host
 from agent_engine_sdk_openai_agents._memory import Memory
 from agent_engine_sdk_openai_agents._models import DEFAULT_LLM_ID, Registration
 from agent_engine_sdk_openai_agents._request import current_request
+from agent_engine_sdk_openai_agents._tool_options import explaining_unknown_options
 from agent_engine_sdk_openai_agents._tools import OnUnknownOutcome, RegisteredTool, issue, register
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -52,6 +53,7 @@ class App:
         """The project's long-term memory, for tools. It is off unless agent.yaml has `memory: true`."""
         return Memory()
 
+    @explaining_unknown_options
     def tool(
         self,
         is_local: bool = True,

@@ -9,7 +9,7 @@ import sys
 
 import pydantic
 import pytest
-from agents import Agent, ModelSettings, RunContextWrapper
+from agents import Agent, ModelSettings, RunContextWrapper, function_tool
 from agents.tool_context import ToolContext
 
 import agent_engine_sdk_openai_agents as sdk
@@ -167,6 +167,25 @@ def test_a_repeated_tool_name_is_a_value_error(app):
     app.tool()(renew)
     with pytest.raises(ValueError, match=r"'renew' is registered twice.*name_override"):
         app.tool()(renew)
+
+
+def test_each_option_of_the_sdks_decorator_is_taken_or_is_told_what_to_write_instead(app):
+    lacking = (
+        inspect.signature(function_tool).parameters.keys() - inspect.signature(app.tool).parameters.keys()
+    )
+    assert {"failure_error_function", "strict_mode"} < lacking
+    for option in lacking - {"func"}:
+        with pytest.raises(
+            TypeError, match=rf"^@app.tool\(\) has no option {option}\. (Remove|Check|Return) "
+        ):
+            app.tool(**{option: None})
+
+
+def test_every_unknown_option_is_named_and_a_mistyped_one_gets_the_list(app):
+    with pytest.raises(
+        TypeError, match=r"strict_mode\. Remove .* need_approval\. Use one of: .*needs_approval"
+    ):
+        app.tool(strict_mode=False, need_approval=True)
 
 
 def test_the_tool_decorator_needs_parentheses(app):
