@@ -19,6 +19,16 @@ class Call:
     arguments: Mapping[str, Any] | str | None = None
     id: str | None = None
 
+    def __post_init__(self) -> None:
+        # Later it would be the provider's own 500, far from the line at fault.
+        try:
+            arguments_text(self)
+        except (TypeError, ValueError) as error:
+            raise TypeError(
+                f"Call({self.name!r}): its arguments are not a JSON object: {error}. "
+                "Give a dict of JSON values, as a model would."
+            ) from None
+
 
 def arguments_text(call: Call) -> str:
     return call.arguments if isinstance(call.arguments, str) else json.dumps(dict(call.arguments or {}))

@@ -1,5 +1,6 @@
 """The fixtures, used by the tests in authors_app/cases.py."""
 
+import datetime
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -7,7 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from agentengine_testing import ScriptedProvider
+from agentengine_testing import Call, ScriptedProvider
 from tests.kit.authors import run_pytest, write_files
 
 
@@ -52,6 +53,12 @@ def test_a_script_that_is_left_over_names_the_steps(ran):
     message = ran.faults["test_wrong_long_script"][1]
     assert "2 unused steps, from `Call('pod')` on" in message
     assert "1 unused step for when='Assist.', from `Never.` on" in message
+
+
+@pytest.mark.parametrize("arguments", [{"start": datetime.date(2028, 2, 1)}, ["2028-02-01"]])
+def test_arguments_that_no_model_could_send_are_refused_where_they_are_written(arguments):
+    with pytest.raises(TypeError, match=r"Call\('days_between'\).*Give a dict of JSON values"):
+        Call("days_between", arguments)
 
 
 def test_a_run_that_does_not_use_the_kit_imports_none_of_its_libraries(tmp_path):
