@@ -99,6 +99,9 @@ def load_app(directory: Path, manifest: Manifest, role: Literal["aer", "tool"]) 
 
     module_name, _, attribute = manifest.entrypoint.partition(":")
     where = f"{directory / MANIFEST_FILE}: entrypoint {manifest.entrypoint}"
+    package = module_name.partition(".")[0]
+    if package in sys.modules and package in (*sys.stdlib_module_names, "agents", "openai"):
+        raise SetupError(f"{where}: {package} is the name of a library. Rename the app's module.")
     runner = get_default_agent_runner()
     set_default_agent_runner(_RunnerDuringImport())
     try:

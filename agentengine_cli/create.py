@@ -53,11 +53,11 @@ def create_app(template: str, name: str, directory: Path) -> None:
         )
         for source, target in _files(template)
     }
-    if taken := [str(path.relative_to(directory)) for path in files if path.exists()]:
-        raise SetupError(
-            f"{directory.resolve()} already has {', '.join(taken)}. Name another folder with --dir."
-        )
     try:
+        if taken := [str(path.relative_to(directory)) for path in files if path.exists()]:
+            raise SetupError(
+                f"{directory.resolve()} already has {', '.join(taken)}. Name another folder with --dir."
+            )
         for path, text in files.items():
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text, "utf-8")

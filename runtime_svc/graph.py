@@ -50,14 +50,17 @@ def check_graph(graph: Graph, app: object, max_agent_depth: int) -> dict[str, Ch
     for registration in graph.registrations.values():
         model_rules.check_registration(registration)
     checked: dict[str, CheckedAgent] = {}
-    queue = [graph.first_agent]
+    queue, names_repeat = [graph.first_agent], False
     for agent in queue:
         if agent.name not in checked:
             checked[agent.name] = check_agent(agent, graph, app)
             queue += [tool.agent for tool in checked[agent.name].tools if tool.agent]
         elif checked[agent.name].original is not agent:
             refuse(f"Agent {agent.name!r}", "two agents have this name, which sessions store. Rename one.")
-    _check_nesting(checked, max_agent_depth)
+            names_repeat = True
+    # Nesting is followed by name, so a repeated one would look like a cycle.
+    if not names_repeat:
+        _check_nesting(checked, max_agent_depth)
     return checked
 
 
@@ -100,12 +103,12 @@ def check_agent(agent: Agent[Any], graph: Graph, app: object) -> CheckedAgent:
         )
     _check_output_type(owner, agent.output_type)
     _check_guardrails(owner, [*agent.input_guardrails, *agent.output_guardrails])
-    tools = [_check_tool(owner, tool, app) for tool in agent.tools]
-    tools += [_check_handoff(owner, handoff) for handoff in agent.handoffs]
+    tools = [checked for tool in agent.tools if (checked := _check_tool(owner, tool, app))]
+    tools += [checked for handoff in agent.handoffs if (checked := _check_handoff(owner, handoff))]
     _check_names(owner, [tool.spec.name for tool in tools])
     spec = ModelSpec(
         agent=agent.name,
-        llm_id=model.llm_id,
+        llm_id=model.llm_id if isinstance(model, Registration) else "",
         instructions=agent.instructions if isinstance(agent.instructions, str) else None,
         tools=[tool.spec for tool in tools if tool.enabled],
         settings=model_rules.call_settings(owner, sdk_internals.own_settings(agent)),
@@ -137,7 +140,7 @@ def _check_guardrails(owner: str, guardrails: Iterable[object]) -> None:
     for guardrail in guardrails:
         if not isinstance(guardrail, agents.InputGuardrail | agents.OutputGuardrail):
             refuse(owner, f"{guardrail!r} is not a guardrail. Mark it @input_guardrail or @output_guardrail.")
-        if not guardrail.name and not inspect.isroutine(guardrail.guardrail_function):
+        elif not guardrail.name and not inspect.isroutine(guardrail.guardrail_function):
             made_from = type(guardrail.guardrail_function).__name__
             refuse(owner, f"a guardrail made from a {made_from} has no name to report. Give it name=...")
 
@@ -150,7 +153,7 @@ def _check_names(owner: str, names: list[str]) -> None:
             refuse(owner, f"{count} of its tools and handoffs are called {name!r}. Give each its own name.")
 
 
-def _check_tool(agent_owner: str, tool: agents.Tool, app: object) -> CheckedTool:
+def _check_tool(agent_owner: str, tool: agents.Tool, app: object) -> CheckedTool | None:
     owner = f"{agent_owner}, tool {getattr(tool, 'name', None) or getattr(tool, '__name__', tool)!r}"
     if inspect.isroutine(tool):
         refuse(
@@ -158,12 +161,14 @@ def _check_tool(agent_owner: str, tool: agents.Tool, app: object) -> CheckedTool
             "it is a plain function. Mark it @app.tool(), and pass what app.tools() gives, as in "
             f"tools=[tool for tool in app.tools() if tool.name == {tool.__name__!r}].",
         )
+        return None
     if not isinstance(tool, FunctionTool):
         refuse(
             owner,
             f"a {type(tool).__name__} does not run in the tool pod, so its calls cannot be recorded. "
             "Do its work in an @app.tool() function, or list a server under mcp.servers in agent.yaml.",
         )
+        return None
     refuse_any(
         owner,
         {
@@ -199,6 +204,7 @@ def _check_tool(agent_owner: str, tool: agents.Tool, app: object) -> CheckedTool
             "it did not come from app.tools(), so it would run in the runtime, unrecorded. "
             "Mark its function @app.tool() instead of @function_tool, and pass app.tools().",
         )
+        return None
     if issued.app is not app:
         refuse(owner, "it belongs to another App. Register its function with this app's @app.tool().")
     source = issued.source
@@ -211,14 +217,16 @@ def _check_tool(agent_owner: str, tool: agents.Tool, app: object) -> CheckedTool
     return checked(local, arguments.function_check(source))
 
 
-def _check_handoff(agent_owner: str, given: object) -> CheckedTool:
+def _check_handoff(agent_owner: str, given: object) -> CheckedTool | None:
     handoff = agents.handoff(given) if isinstance(given, Agent) else given
     if not isinstance(handoff, Handoff):
         refuse(agent_owner, f"handoffs holds {given!r}. Give agents, or agents.handoff(agent).")
+        return None
     owner = f"{agent_owner}, handoff {handoff.tool_name!r}"
     options = sdk_internals.handoff_options(handoff)
     if options is None:
         refuse(owner, "a hand-built Handoff has no agent that can be checked. Use agents.handoff(agent).")
+        return None
     refuse_any(
         owner,
         {
@@ -240,6 +248,7 @@ def _check_handoff(agent_owner: str, given: object) -> CheckedTool:
 
 
 def _check_nesting(checked: Mapping[str, CheckedAgent], max_depth: int) -> None:
+    endless = False
     for name, agent in checked.items():
         for nested in agent.targets("agent"):
             if name in reachable(checked, nested, "agent", "handoff"):
@@ -248,6 +257,8 @@ def _check_nesting(checked: Mapping[str, CheckedAgent], max_depth: int) -> None:
                     f"it can reach itself through its agent tool {nested!r}. Remove the handoff or agent "
                     "tool that leads back: a nested agent returns to its caller by answering.",
                 )
+                endless = True
+                continue
             for inner in reachable(checked, nested, "handoff"):
                 if checked[inner].original.input_guardrails or checked[inner].original.output_guardrails:
                     refuse(
@@ -255,7 +266,11 @@ def _check_nesting(checked: Mapping[str, CheckedAgent], max_depth: int) -> None:
                         f"it has guardrails and runs inside an agent tool of {name!r}, where they are not "
                         "supported. Put them on the calling agent.",
                     )
+    if not endless:
+        _check_depth(checked, max_depth)
 
+
+def _check_depth(checked: Mapping[str, CheckedAgent], max_depth: int) -> None:
     first = next(iter(checked))
     level, depth = {first}, 0
     while level := {

@@ -32,6 +32,7 @@ def call_settings(owner: str, settings: ModelSettings) -> CallSettings:
     given = _given(owner, settings)
     effort = given.pop("reasoning", None)
     for name in sorted(given.keys() - _PER_CALL):
+        del given[name]
         refuse(
             owner,
             f"model_settings.{name} is a provider setting, which the tool pod applies. "
@@ -68,7 +69,7 @@ def check_registration(registration: Registration) -> None:
 def _given(owner: str, settings: ModelSettings) -> dict[str, Any]:
     """The settings that are set, with `reasoning` reduced to its effort."""
     given = {name: value for name in _FIELDS if (value := getattr(settings, name)) is not None}
-    refuse_any(owner, {"retry": "retry" in given})
+    refuse_any(owner, {"retry": given.pop("retry", None) is not None})
     if "reasoning" in given:
         reasoning = {name: value for name, value in dict(given["reasoning"]).items() if value is not None}
         for name in sorted(reasoning.keys() - {"effort"}):

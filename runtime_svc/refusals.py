@@ -1,6 +1,8 @@
 """Each option that cannot be recorded and replayed: why, and what to write instead."""
 
-from typing import NoReturn
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
 
 from agentengine._internal.errors import FailureCode, TurnError
 
@@ -49,12 +51,31 @@ _ADVICE = {
 }
 
 
-def refuse(owner: str, problem: str) -> NoReturn:
-    raise TurnError(FailureCode.UNSUPPORTED_CONFIGURATION, f"{owner}: {problem}")
+_gathered = ContextVar[list[str] | None]("gathered", default=None)
+
+
+@contextlib.contextmanager
+def gathering() -> Iterator[list[str]]:
+    """Checks in this block go on after a refusal, so what they return is unfit to run."""
+    messages: list[str] = []
+    token = _gathered.set(messages)
+    try:
+        yield messages
+    finally:
+        _gathered.reset(token)
+
+
+def refuse(owner: str, problem: str) -> None:
+    """Raises `TurnError`, except under `gathering`."""
+    message, gathered = f"{owner}: {problem}", _gathered.get()
+    if gathered is None:
+        raise TurnError(FailureCode.UNSUPPORTED_CONFIGURATION, message)
+    if message not in gathered:
+        gathered.append(message)
 
 
 def refuse_any(owner: str, in_use: dict[str, object]) -> None:
-    """Refuse the first of these options that is in use."""
+    """Refuse those of these options that are in use."""
     for option, used in in_use.items():
         if used:
             refuse(owner, f"{option} is not supported. {_ADVICE[option]}")

@@ -25,7 +25,9 @@ def refusal(stack, validate, graph, code="unsupported_configuration"):
     assert (stack.requests, stack.activities(turn["execution_id"])) == ([], [])
     with pytest.raises(SetupError) as invalid:
         validate()
-    assert str(invalid.value) == error
+    # The SDK takes input_type only with on_handoff, which a turn does not get as far as.
+    both = f"The app has 2 things to change:\n- {error}\n- {error.replace('input_type', 'on_handoff')}"
+    assert str(invalid.value) == (both if "input_type" in error else error)
     return error
 
 

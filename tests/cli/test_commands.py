@@ -8,7 +8,7 @@ import tomllib
 import pytest
 
 from tests.cli.commands import AGENTENGINE, REPOSITORY, Terminal, run, the_error
-from tests.kit.authors import run_pytest
+from tests.kit.authors import run_pytest, write_files
 from tests.support.programs import require_program
 
 
@@ -58,6 +58,7 @@ def test_create_overwrites_nothing(tmp_path):
     [
         (["create", "--template", "../common"], "Choose hello-world-agent-openai or insurance-agent-openai"),
         (["create", "--name", 'a"); import os #'], "cannot be an app's name"),
+        (["create", "--dir", "a" * 300], "Name another folder with --dir"),
         (["agent", "validate"], "write the file, with a line such as `entrypoint: main:app`"),
         (["dev", "up", "--dir", "absent"], "There is no agent.yaml in"),
         (["runtime"], "There is no agent.yaml in"),
@@ -99,11 +100,55 @@ def test_validate_refuses_what_a_turn_would_and_gives_the_app_no_secret(tmp_path
         "app.entrypoint(lambda: agents.Agent(name=os.environ['TOKEN'], model='gpt-4.1'))\n"
     )
     result = run("agent", "validate", "--dir", tmp_path)
-    warning, error = result.stderr.splitlines()
+    warning, _, model, name = result.stderr.splitlines()
     assert result.returncode == 2
     assert warning.endswith("line 2: memroy is not a known key. The nearest is memory.")
-    assert "placeholder.TOKEN" in error
-    assert "app.llm" in error
+    assert "placeholder.TOKEN" in model
+    assert "app.llm" in model
+    assert "TOKEN is a secret" in name
+
+
+HALF_PORTED = """
+from agents import Agent, AgentHooks, ModelSettings, WebSearchTool, function_tool, handoff
+from agent_engine_sdk_openai_agents import App
+
+app = App("desk")
+
+@function_tool
+def find(): ...
+
+@app.entrypoint
+def build():
+    model = app.llm("m", settings=ModelSettings(tool_choice="auto"))
+    clerk = Agent("clerk", model=model, instructions=lambda context, agent: "", hooks=AgentHooks())
+    billing = Agent("billing", model=model, model_settings=ModelSettings(temperature=0, store=True))
+    desk = Agent("desk", model="gpt-5", tools=[find, WebSearchTool(), clerk.as_tool("ask", "Ask.")])
+    desk.handoffs = ["sales", handoff(billing, input_filter=lambda data: data)]
+    clerk.handoffs = [desk]
+    return desk
+"""
+
+
+def test_validate_gives_every_refusal_at_once(tmp_path):
+    write_files(tmp_path, {"agent.yaml": "entrypoint: main:app", "main.py": HALF_PORTED})
+    result = run("agent", "validate", "--dir", tmp_path)
+    beginnings = [
+        "Error: The app has 11 things to change:",
+        "- app.llm(llm_id='__default__'): tool_choice",
+        "- Agent 'desk': its model",
+        "- Agent 'desk', tool 'find': it did not come from app.tools()",
+        "- Agent 'desk', tool 'web_search': a WebSearchTool",
+        "- Agent 'desk': handoffs holds 'sales'",
+        "- Agent 'desk', handoff 'transfer_to_billing': input_filter",
+        "- Agent 'clerk': hooks",
+        "- Agent 'clerk': dynamic instructions",
+        "- Agent 'billing': model_settings.store",
+        "- Agent 'billing': model_settings.temperature",
+        "- Agent 'desk': it can reach itself",
+    ]
+    assert (result.returncode, result.stdout) == (2, "")
+    for line, beginning in zip(result.stderr.splitlines(), beginnings, strict=True):
+        assert line.startswith(beginning), result.stderr
 
 
 def test_validate_takes_the_engines_limit_on_nesting(tmp_path):
@@ -119,6 +164,15 @@ def test_validate_takes_the_engines_limit_on_nesting(tmp_path):
     )
     refused = run("agent", "validate", "--dir", tmp_path, AGENTENGINE_MAX_AGENT_DEPTH="2")
     assert "nest 3 levels deep, and the limit is 2" in the_error(refused)
+
+
+@pytest.mark.parametrize("module", ["email", "agents.main"])
+def test_an_app_that_is_named_like_a_library_is_told_to_rename(tmp_path, module):
+    source = tmp_path / f"{module.replace('.', '/')}.py"
+    source.parent.mkdir(exist_ok=True)
+    source.write_text("from agent_engine_sdk_openai_agents import App\napp = App('desk')")
+    (tmp_path / "agent.yaml").write_text(f"entrypoint: {module}:app")
+    assert "the name of a library. Rename" in the_error(run("agent", "validate", "--dir", tmp_path))
 
 
 def test_it_prints_its_version():
