@@ -14,24 +14,23 @@ _log = logging.getLogger("agentengine.client")
 
 
 @contextlib.contextmanager
-def mentioning_absence(engine: Connection) -> Iterator[None]:
-    """Say so if the app is down as the block begins, and whenever it goes down before the block ends."""
-    ended, said = threading.Event(), ""
-
-    def look(client: Client) -> None:
-        nonlocal said
-        absent = _absent_app(client, engine.app)
-        if absent and not said:
-            _log.info("Waiting for a runtime and a tool pod of %s. If this lasts, read their logs.", absent)
-        said = absent
+def mentioning_absence(engine: Connection, app: str) -> Iterator[None]:
+    """Say so, once each time, if the app is down while the block lasts. With no name, the only app."""
+    ended = threading.Event()
 
     def keep_looking() -> None:
+        said = ""
+        # Not at once, since many requests need no app: a finished turn's events, or one answer of several.
         while not ended.wait(_LOOK_SECONDS):
             # An engine that is away is reported by the turn's own request.
             with contextlib.suppress(errors.EngineError), engine.open(timeout=2, retry_seconds=0) as hasty:
-                look(hasty)
+                absent = _absent_app(hasty, app)
+                if absent and not said:
+                    _log.info(
+                        "Waiting for a runtime and a tool pod of %s. If this lasts, read their logs.", absent
+                    )
+                said = absent
 
-    look(engine.client)
     looking = threading.Thread(target=keep_looking, daemon=True)
     looking.start()
     try:
@@ -44,6 +43,7 @@ def mentioning_absence(engine: Connection) -> Iterator[None]:
 def _absent_app(client: Client, name: str) -> str:
     apps = client.list_apps().apps
     if not apps:
-        return "an app"
+        # The engine learns its app's name from a runtime.
+        return name or "the app"
     meant = [app for app in apps if app.name == name or (not name and len(apps) == 1)]
     return next((app.name for app in meant if not app.ready), "")

@@ -35,7 +35,7 @@ def dev_up(directory: Path, listen: str, http_listen: str) -> int:
         supervisor.follow_tokens()
         supervisor.start()
         # The store holds conversations, and an app that `create` did not make does not ignore it.
-        services.store_path.with_name(".gitignore").write_text("*\n")
+        services.write_beside_store(".gitignore", "*\n")
         # Filtered afterwards, so that the store's writes cannot hold back the ticks.
         for changes in watchfiles.watch(
             services.app_dir,

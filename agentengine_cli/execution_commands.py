@@ -80,8 +80,10 @@ def watch(
 ) -> int:
     """Follow a turn from its start. Ctrl-C leaves it running."""
     from agentengine_cli import outcomes
+    from agentengine_cli.absence import mentioning_absence
 
-    turn = outcomes.follow(engine.client.watch(execution_id), live=True, as_json=as_json)
+    with mentioning_absence(engine, engine.client.get_execution(execution_id).app):
+        turn = outcomes.follow(engine.client.watch(execution_id), live=True, as_json=as_json)
     if not as_json:
         outcomes.say_next_steps(engine, turn)
     return outcomes.exit_status(turn)
@@ -111,7 +113,8 @@ def answer(
         raise SetupError("Give one of --approve and --reject.")
     if interrupt_id and every:
         raise SetupError("Give either an interrupt's id or --all.")
-    waits = _open_waits(engine.client.get_execution(execution_id), interrupt_id, every or asking)
+    waiting = engine.client.get_execution(execution_id)
+    waits = _open_waits(waiting, interrupt_id, every or asking)
     if approve and note and all(each.kind == "approval" for each in waits):
         raise SetupError("An approved call carries no note. Leave --note out.")
     answers = [
@@ -124,7 +127,7 @@ def answer(
             turn = engine.client.answer(execution_id, each.id, given, wait=not no_wait)
         return turn
 
-    return outcomes.go_on(engine, send, as_json)
+    return outcomes.go_on(engine, waiting.app, send, no_wait=no_wait, as_json=as_json)
 
 
 def _open_waits(turn: "Execution", interrupt_id: str, every: bool) -> list["Interrupt"]:
@@ -154,8 +157,10 @@ def retry(
 
     return go_on(
         engine,
+        engine.client.get_execution(execution_id).app,
         lambda: engine.client.retry(execution_id, rerun_unknown=rerun_unknown, wait=not no_wait),
-        as_json,
+        no_wait=no_wait,
+        as_json=as_json,
     )
 
 

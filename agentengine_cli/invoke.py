@@ -37,7 +37,7 @@ class _Talk:
             message, resume_map=answers, session_id=self.session_id, user_id=self.user_id
         )
         try:
-            with mentioning_absence(self.engine):
+            with mentioning_absence(self.engine, self.engine.app):
                 return outcomes.follow(stream, live=live, as_json=as_json)
         except KeyboardInterrupt:
             stream.close()

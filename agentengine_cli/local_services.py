@@ -140,12 +140,6 @@ class LocalServices:
             guarded = bool(self.engine_flags.get("tokens"))
             with listening_socket(self.address, "--listen", guarded=guarded):
                 listening_socket(self._http_address, "--http-listen", guarded=guarded).close()
-            try:
-                self.store_path.parent.mkdir(parents=True, exist_ok=True)
-            except OSError as error:
-                raise SetupError(
-                    f"Cannot create {self.store_path.parent}: {error.strerror}. Check its permissions."
-                ) from None
             if self._policies is None:
                 self.read_policies()
         for role in starting:
@@ -162,8 +156,18 @@ class LocalServices:
 
             read_file(source)
             text = read_text(source)
-        self._policies = self.store_path.with_name(POLICY_FILE)
-        self._policies.write_text(text, encoding="utf-8")
+        self._policies = self.write_beside_store(POLICY_FILE, text)
+
+    def write_beside_store(self, name: str, text: str) -> Path:
+        path = self.store_path.with_name(name)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8")
+        except OSError as error:
+            raise SetupError(
+                f"Cannot write {error.filename}: {error.strerror}. Check its permissions."
+            ) from None
+        return path
 
     def is_ready(self) -> bool:
         """Whether the engine can reach a ready runtime and tool pod."""

@@ -158,6 +158,9 @@ def run_command() -> None:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    if isinstance(sys.stdin, io.TextIOWrapper):
+        # Half a character, as a backspace can leave, must not end a prompt.
+        sys.stdin.reconfigure(errors="surrogateescape")
     if clash := adapter_clash():
         note(f"Warning: {clash}")
     run_command()

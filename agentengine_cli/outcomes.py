@@ -46,9 +46,11 @@ def follow(stream: Stream, *, live: bool, as_json: bool) -> Execution:
     return turn
 
 
-def go_on(engine: Connection, send: Callable[[], Execution], as_json: bool) -> int:
+def go_on(
+    engine: Connection, app: str, send: Callable[[], Execution], *, no_wait: bool, as_json: bool
+) -> int:
     """Send an answer or a retry, and show where that leaves the turn."""
-    with mentioning_absence(engine):
+    with contextlib.nullcontext() if no_wait else mentioning_absence(engine, app):
         turn, failure = _ending(send)
     if as_json:
         say_json(turn.to_dict())

@@ -7,7 +7,7 @@ import typer
 from typer import Argument
 
 from agentengine_cli.connection import AsJson, Connection, client_command, say_json
-from agentengine_cli.terminal import note, say
+from agentengine_cli.terminal import note, plain, say
 
 policies = typer.Typer(help="Set and show the project's policies.", no_args_is_help=True)
 
@@ -42,4 +42,6 @@ def list_policies(engine: Connection, as_json: AsJson = False) -> None:
     if as_json:
         say_json({"success": True, **in_force})
     else:
-        say(yaml.safe_dump(in_force, sort_keys=False, allow_unicode=True), end="")
+        text = yaml.safe_dump(in_force, sort_keys=False, allow_unicode=True)
+        # The terminal's escapes would change a pattern, and YAML's own do not.
+        say(text if plain(text) == text else yaml.safe_dump(in_force, sort_keys=False), end="")

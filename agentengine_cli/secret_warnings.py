@@ -10,7 +10,7 @@ from agentengine_cli.environments import split_environment
 
 
 def secret_warnings(directory: Path, *, needs_key: bool) -> Iterator[str]:
-    """Without OPENAI_BASE_URL, say, it would send its key to OpenAI."""
+    """A missing grant can do harm: a pod without OPENAI_BASE_URL sends its key to OpenAI."""
     environments = split_environment(directory, load_manifest(directory), os.environ)
     pod = environments["toolpod"]
     withheld = sorted(filter(takes_placeholder, environments["runtime"].keys() - pod.keys()))

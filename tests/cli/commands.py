@@ -79,7 +79,7 @@ class Terminal:
         return self._bytes.decode(errors="replace").replace("\r\n", "\n")
 
     def type(self, keys):
-        os.write(self._keyboard, keys.encode())
+        os.write(self._keyboard, keys.encode(errors="surrogateescape"))
 
     def expect(self, pattern):
         """Wait for `pattern` after what was last matched."""

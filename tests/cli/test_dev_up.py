@@ -134,3 +134,8 @@ def test_a_port_in_use_is_one_message(app):
         message = the_error(run("dev", "up", "--listen", "127.0.0.1:0", "--http-listen", address, cwd=app))
     assert f"Cannot listen on {address}" in message
     assert "--http-listen" in message
+
+
+def test_a_data_folder_that_cannot_be_written_gets_one_message(app):
+    (app / ".agentengine/policies.yaml").mkdir(parents=True)
+    assert f"Cannot write {app}/.agentengine" in the_error(run("dev", "up", *FREE_PORTS, cwd=app))

@@ -15,7 +15,8 @@ from agentengine_testing import Call, Fail, Pause, Reply
 from tests.apps.graphs import changed
 from tests.cli.commands import Terminal, run, the_error
 from tests.graphs.parts import SAFE, Ruling, agent, ask, guarded, judged_by, lookup, nested, pay
-from tests.support.stack import REPOSITORY, outputs
+from tests.policies.rules import put
+from tests.support.stack import REPOSITORY, outputs, until
 
 HOSTILE = "\x1b[2J\x9b\u202e[red]:smile:[/x]\t日本語"
 SHOWN = "\\x1b[2J\\x9b\\u202e[red]:smile:[/x]"
@@ -115,6 +116,17 @@ def test_a_terminal_is_asked_about_each_wait_and_before_anything_is_erased(stack
         assert stack.http.get(f"/api/v1/sessions/{turn['session_id']}/messages").status_code == found
 
 
+def test_half_a_character_in_a_typed_note_does_not_lose_the_answer(stack):
+    stack.script(pay(1), "Not paid.")
+    words = ("executions", "answer", stack.invoke()["execution_id"], "--address", stack.services.address)
+    # As in any UTF-8 locale but C.UTF-8.
+    with Terminal(*words, PYTHONIOENCODING="utf-8:strict") as terminal:
+        terminal.expect(r"Approve\? ")
+        terminal.type("n\nNo caf\udcc3e.\n")
+        assert terminal.exit_status() == 0, terminal.output
+    assert outputs(stack.requests[-1]) == ["No caf?e."]
+
+
 def test_leaving_a_watch_leaves_the_turn_running_until_it_is_cancelled(stack, command):
     stack.script(Reply("Thinking", Pause()))
     execution_id = stack.invoke(wait=False)["execution_id"]
@@ -136,6 +148,20 @@ def test_nothing_in_a_cancelled_turn_is_shown_as_waiting(stack, command):
     shown = command("executions", "show", execution_id)
     assert [line.split()[-1] for line in shown.stdout.splitlines()[-2:]] == ["skipped", "skipped"]
     assert shown.stderr == ""
+
+
+@pytest.mark.parametrize("replacement", ["é", "\u2067é\u2069"])
+def test_listed_policies_can_be_applied_again_unchanged(stack, command, tmp_path, replacement):
+    config = {"match_patterns": [{"type": "regex", "value": "x"}], "replacement_text": replacement}
+    try:
+        put(stack, {"name": "marks", "action": "modify", "config": config})
+        before, listed = stack.get("/api/v1/policies"), command("policies", "list").stdout
+        (tmp_path / "policies.yaml").write_text(listed)
+        assert command("policies", "apply", cwd=tmp_path).returncode == 0
+        assert stack.get("/api/v1/policies") == before
+    finally:
+        put(stack)
+    assert (replacement in listed) == (replacement == "é")
 
 
 def test_a_mistyped_app_or_user_is_pointed_out(command):
@@ -197,6 +223,23 @@ def test_invoke_says_that_it_waits_for_a_runtime(stack):
         pause.release()
         stack.services.start("runtime")
         terminal.expect("Hello.")
+
+
+def test_watch_says_that_a_turns_app_is_down_but_an_answer_that_waits_for_nothing_does_not(stack, command):
+    stack.script(pay(1), "Paid.")
+    execution_id = stack.invoke()["execution_id"]
+    stack.services.kill("runtime")
+    try:
+        until(lambda: not stack.get("/api/v1/apps")["apps"][0]["ready"])
+        answered = command("executions", "answer", execution_id, "--all", "--approve", "--no-wait")
+        # The turn names its app, whatever the flag says.
+        with Terminal(*offered(answered), "--app", "other", "--address", stack.services.address) as terminal:
+            terminal.expect("Waiting for a runtime and a tool pod of shop")
+            stack.services.start("runtime")
+            terminal.expect("Paid.")
+    finally:
+        stack.services.start("runtime")
+    assert answered.stderr.startswith("The turn goes on.")
 
 
 def test_every_client_command_takes_the_same_flags():
