@@ -1,3 +1,4 @@
+import asyncio
 import functools
 import itertools
 import json
@@ -11,6 +12,7 @@ from agentengine_testing import Call, Fail, Pause, Reply
 from tests.graphs.census import NOTHING, left_in_the_runtime
 from tests.graphs.parts import agent, ask, lookup, nested, pay, transfer
 from tests.support.stack import TOOL_FAILURE, approve_all, kinds, outputs, text_of, until
+from tests.support.tools import folder
 
 
 def desk_and_clerk(kit):
@@ -62,7 +64,6 @@ def test_invocations_are_numbered_and_answered_in_model_order_whichever_ends_fir
     slow.release()
     stream.read_all()
 
-    # The replay finishes them in whichever order it likes.
     turn = stack.resume(stack.execution(stream.execution_id))
 
     invocations = [each for each in stack.activities(stream.execution_id) if each["kind"] == "agent"]
@@ -72,6 +73,57 @@ def test_invocations_are_numbered_and_answered_in_model_order_whichever_ends_fir
     assert paths(stack, turn, "tool")[0] == "clerk#0/model:0/call:0"
     assert outputs(stack.requests[-1]) == ["Tea.", "Jam.", "Oil.", "paid 1"]
     assert (len(stack.requests), len(stack.effects("lookup"))) == (7, 1)
+
+
+def clerks_led_by(leader):
+    """Of two invocations side by side, the other is held back until the `leader` has its answer."""
+
+    def graph(kit):
+        answered = asyncio.Event()
+
+        async def build_input(given):
+            if given["params"]["input"] != leader:
+                await answered.wait()
+            return given["params"]["input"]
+
+        def extract(result):
+            with (folder() / "ledger").open("a") as ledger:
+                print(json.dumps({"tool": "clerk", "answer": result.final_output}), file=ledger)
+            answered.set()
+            return result.final_output
+
+        clerk = nested(kit, "clerk", "lookup", input_builder=build_input, custom_output_extractor=extract)
+        return agent(kit, "desk", "pay", clerk)
+
+    return graph
+
+
+@pytest.mark.parametrize(("first", "second"), [("tea", "jam"), ("jam", "tea")])
+def test_invocations_that_end_in_the_other_order_on_replay_keep_their_activities_and_order(
+    stack, first, second
+):
+    stack.deploy(clerks_led_by(first))
+    stack.script(Reply(ask("clerk", "tea"), ask("clerk", "jam")), pay(1), "Done.")
+    for item in ("tea", "jam"):
+        stack.script(lookup(item), f"Some {item}", when=item)
+    turn = stack.invoke()
+
+    def nested_work():
+        return [each for each in stack.activities(turn["execution_id"]) if each["path"].startswith("clerk")]
+
+    recorded = nested_work()
+    stack.deploy(clerks_led_by(second))
+    assert stack.resume(turn)["response"] == "Done."
+
+    endings = [each["answer"].removeprefix("Some ") for each in stack.effects("clerk")]
+    assert endings == [first, second, second, first]
+    assert nested_work() == recorded
+    assert {each["path"]: each["output"] for each in recorded if each["kind"] == "tool"} == {
+        "clerk#0/model:0/call:0": "value of tea",
+        "clerk#1/model:0/call:0": "value of jam",
+    }
+    assert outputs(stack.requests[-1]) == ["Some tea", "Some jam", "paid 1"]
+    assert (len(stack.requests), len(stack.effects("lookup"))) == (7, 2)
 
 
 def test_the_caller_and_the_conversation_get_only_the_nested_answer(stack):
