@@ -74,6 +74,14 @@ def canonical_item(item: Any) -> Item:
     )
 
 
+def shared_start(one: Sequence[Any], other: Sequence[Any]) -> int:
+    """How many of their first items say the same, whatever else the SDK has put on them."""
+    for index, (mine, theirs) in enumerate(zip(one, other, strict=False)):
+        if mine != theirs and items.meaning(canonical_item(mine)) != items.meaning(canonical_item(theirs)):
+            return index
+    return min(len(one), len(other))
+
+
 def _are_text(parts: list[Any], kind: str) -> bool:
     return all(
         isinstance(part, dict) and part.get("type") == kind and isinstance(part.get("text"), str)

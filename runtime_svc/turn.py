@@ -17,7 +17,7 @@ from agentengine._internal.items import Item
 from agentengine._internal.specs import REVIEW_TOOL
 from agentengine._internal.wire import runtime_pb2 as wire
 from agentengine._internal.wire.common_pb2 import Failure
-from runtime_svc.conversation import History, canonical_item
+from runtime_svc.conversation import History, canonical_item, shared_start
 from runtime_svc.link import AttemptEnded, Link
 
 # The path of the agent tool or guardrail that the running code is under.
@@ -114,10 +114,9 @@ class Turn:
         # The main run is given no history, and the engine adds it. A judge may have been handed it.
         earlier = self._history.items if current_scope.get() else []
         conversation = self.without_stops(conversation)
-        has_history = conversation[: len(earlier)] == earlier
+        has_history = shared_start(conversation, earlier) == len(earlier)
         rest = conversation[len(earlier) :] if has_history else conversation[:]
-        shared = min(len(rest), len(here.sent))
-        kept = next((index for index in range(shared) if rest[index] != here.sent[index]), shared)
+        kept = shared_start(rest, here.sent)
         request = wire.ModelRequest(
             scope=current_scope.get(),
             ordinal=here.model_calls,

@@ -32,5 +32,11 @@ def message_text(message: Item) -> str:
     return content if isinstance(content, str) else "".join(part["text"] for part in content)
 
 
+def meaning(item: Item) -> tuple[object, ...]:
+    """What a replay compares. An SDK may add or drop a status, or put the same text in parts."""
+    text = message_text(item) if "content" in item else None
+    return text, *map(item.get, ("role", "call_id", "name", "arguments", "output"))
+
+
 def json_array(encoded_values: Iterable[bytes]) -> bytes:
     return b"[" + b",".join(encoded_values) + b"]"

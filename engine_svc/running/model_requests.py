@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import msgspec
 
 from agentengine._internal.errors import FailureCode, TurnError
-from agentengine._internal.items import json_array
+from agentengine._internal.items import Item, json_array, meaning
 from agentengine._internal.specs import ModelSpec
 from agentengine._internal.wire.runtime_pb2 import ModelRequest
 from agentengine._internal.wire.toolpod_pb2 import ModelOutput
@@ -69,11 +69,8 @@ class ModelRequests:
         if not may_change and digest(request.spec) != detail.spec:
             parts += _differences(parse_spec(await self._journal.kept(detail.spec)), parse_spec(request.spec))
         advice = "Restore the agent as it was, or set durability.on_changed_agent: continue in agent.yaml."
-        if (detail.history_turns, detail.kept_items, known.input) != (
-            request.history_turns,
-            request.kept_items,
-            new_items,
-        ):
+        same_start = (detail.history_turns, detail.kept_items) == (request.history_turns, request.kept_items)
+        if not (same_start and _say_the_same(known.input, new_items)):
             parts.append("input")
             advice = _advice_on_input(known.input, new_items)
         if parts:
@@ -98,6 +95,16 @@ class ModelRequests:
             return responses.unless_denied(model, calls)
 
         return self._work.join(model, record)
+
+
+def _say_the_same(recorded: bytes, replayed: bytes) -> bool:
+    def meanings(encoded: bytes) -> list[object]:
+        return [meaning(item) for item in msgspec.json.decode(encoded, type=list[Item])]
+
+    try:
+        return recorded == replayed or meanings(recorded) == meanings(replayed)
+    except (msgspec.DecodeError, LookupError, TypeError):
+        return False  # one of them holds something other than our items
 
 
 def _advice_on_input(recorded: bytes, replayed: bytes) -> str:
