@@ -33,7 +33,9 @@ def waiting(stack):
     return turn
 
 
-@pytest.mark.parametrize(("part", "graph"), CHANGES)
+@pytest.mark.parametrize(
+    ("part", "graph"), [*CHANGES, ("settings", lambda kit: paying(kit, output_type=Size))]
+)
 def test_a_changed_agent_fails_the_replay_and_the_part_is_named(stack, part, graph):
     turn = waiting(stack)
     stack.deploy(graph)

@@ -107,11 +107,16 @@ def test_a_turn_on_someone_elses_state_fails_before_any_work(stack, state_proper
     assert len(stack.requests) == 1
 
 
-def test_a_session_whose_agent_is_gone_fails_until_it_is_back(stack):
+@pytest.mark.parametrize(
+    "without",
+    [agent, lambda kit: agent(kit, tools=[kit.as_tool(agent(kit, "billing"), "ask")])],
+    ids=["removed", "only an agent tool"],
+)
+def test_a_session_whose_agent_is_gone_fails_until_it_is_back(stack, without):
     stack.deploy(handing_off)
     stack.script(Call("transfer_to_billing"), "one", "two")
     session = stack.invoke()["session_id"]
-    stack.deploy(agent)
+    stack.deploy(without)
     assert "agent 'billing'" in failure(stack.invoke(session_id=session), "invalid_state")
     stack.deploy(handing_off)
     assert answer(stack.invoke(session_id=session)) == "two"

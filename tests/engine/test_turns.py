@@ -119,6 +119,18 @@ def test_a_repeated_resume_joins_the_first(stack):
     assert len(stack.effects("pay")) == 1
 
 
+def test_a_resumes_key_with_another_answer_is_a_conflict(stack):
+    stack.script(Call("pay", {"amount": 5}), "Paid.")
+    turn = stack.invoke()
+
+    def resume(confirmed):
+        answers = {turn["interrupts"][0]["id"]: {"confirmed": confirmed}}
+        return keyed(stack, "second thoughts", session_id=turn["session_id"], resume_map=answers)
+
+    assert resume(True).json()["response"] == "Paid."
+    assert refusal(resume(False)) == (409, "IDEMPOTENCY_CONFLICT")
+
+
 @pytest.mark.parametrize("other", [{"message": "other"}, {"context": {"a": 2}}, {"session_id": "elsewhere"}])
 def test_a_key_with_other_content_is_a_conflict(stack, other):
     stack.script("Hi.")

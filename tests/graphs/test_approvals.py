@@ -320,6 +320,19 @@ def test_a_turn_that_waits_too_long_fails_and_a_retry_asks_again(own_stack):
     assert [effect["tool"] for effect in stack.effects()] == ["lookup"]
 
 
+def test_answering_one_wait_leaves_the_others_their_deadline(own_stack):
+    stack = own_stack(manifest={"durability": {"wait_timeout_seconds": 3600}})
+    stack.script(Reply(pay(1), pay(2)))
+    turn = stack.invoke()
+    stack.post(route(turn, ids(turn)[0]), **YES)
+
+    # An hour passes.
+    stack.sql("UPDATE executions SET wait_deadline = wait_deadline - ?", 3600 * 10**6)
+
+    until(lambda: stack.execution(turn["execution_id"]).get("error_code") == "timeout")
+    assert paid(stack) == []
+
+
 def grpc_refusal(call, request):
     with pytest.raises(grpc.RpcError) as raised:
         call(request)
