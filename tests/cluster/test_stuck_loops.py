@@ -58,7 +58,9 @@ def test_a_model_call_starts_over_when_its_pods_loop_is_stuck(cluster):
     stream = cluster.stream()
     stream.read_text("Hel")
     with stuck(cluster, cluster.toolpods[0]):
-        stream.read_text("")
+        # Three keep-alive comments are most of a minute.
+        stream.read_until(lambda _: "reset" in kinds(stream.seen) or stream.comments == 3)
+        assert text_of(stream.seen) == ""
 
     assert (kinds(stream.read_all()), text_of(stream.seen)) == (["text", "reset", "text", "done"], "Hi")
 
