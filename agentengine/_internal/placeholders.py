@@ -8,7 +8,11 @@ _PREFIX = "agentengine-secret-placeholder."
 _PATTERN = re.compile(re.escape(_PREFIX).encode() + rb"(\w+)", re.IGNORECASE)
 
 # These configure the process itself, and a placeholder would break it.
-_PROCESS_SETTINGS = re.compile(r"(AGENTENGINE_|GRPC_|OTEL_|PYTHON|SSL_CERT_|LC_|LD_).*|LANG|PATH|TZ|TMPDIR")
+_PROCESS_SETTINGS = re.compile(
+    r"(AGENTENGINE_|OTEL_).*|LANG|PATH|TZ|TMPDIR"
+    # Credentials such as LD_SDK_KEY only share a prefix with them.
+    r"|(?!.*(KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL))(GRPC_|PYTHON|SSL_CERT_|LC_|LD_).*"
+)
 
 
 def placeholder(name: str) -> str:

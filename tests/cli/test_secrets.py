@@ -61,3 +61,13 @@ def test_an_mcp_servers_credentials_are_secrets_when_they_come_from_the_shell(sp
 
 def test_granting_everything_leaves_the_processes_their_own_settings(split):
     assert split("sandboxes: {tool: {secrets: ['*']}}", PATH="/bin") == [{"PATH": "/bin"}] * 3
+
+
+@pytest.mark.parametrize("name", ["LD_SDK_KEY", "LC_API_TOKEN", "GRPC_PASSWORD"])
+def test_a_credential_is_a_secret_though_it_begins_like_a_setting_of_the_process(split, name):
+    shared = {"LD_LIBRARY_PATH": "/lib"}
+    assert split("sandboxes: {tool: {secrets: ['*']}}", **shared, **{name: "key"}) == [
+        shared,
+        shared | placeholders(name),
+        shared | {name: "key"},
+    ]
