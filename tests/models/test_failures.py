@@ -213,3 +213,18 @@ async def test_a_token_that_is_fetched_for_the_call_is_redacted_too(provider, re
 async def test_a_key_that_cannot_be_sent_is_not_quoted(provider, register, api):
     async with AsyncOpenAI(base_url=provider.base_url, api_key=f"{KEY}\n") as client:
         assert KEY not in await failure(register(api("m", client)))
+
+
+@pytest.mark.parametrize("address", ["", "localhost:8080/v1"])
+async def test_an_address_without_a_scheme_is_named_as_the_cause(register, monkeypatch, address):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("OPENAI_BASE_URL", address)
+
+    assert "lacks https:// or http://. Correct OPENAI_BASE_URL" in await failure(register("m"))
+
+
+async def test_a_missing_key_says_where_to_set_it(provider, register, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    monkeypatch.setenv("OPENAI_BASE_URL", provider.base_url)
+
+    assert "Set OPENAI_API_KEY in the app's .env" in await failure(register("m"), "llm_credential_rejected")

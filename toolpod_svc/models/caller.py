@@ -103,4 +103,12 @@ class ModelCaller:
                     FailureCode.LLM_CREDENTIAL_REJECTED,
                     f"The model {self.name!r} has no API key. Set OPENAI_API_KEY in the app's .env file.",
                 ) from None
-        return DirectPath(self._model) if is_stock_model(self._model) else CustomPath(self._model)
+        if not is_stock_model(self._model):
+            return CustomPath(self._model)
+        if (client := sdk_private.client_of(self._model)) and client.base_url.scheme not in ("http", "https"):
+            raise TurnError(
+                FailureCode.LLM_INVOCATION_FAILED,
+                f"The model {self.name!r} has an address that is empty, or lacks https:// or http://. "
+                "Correct OPENAI_BASE_URL or its client's base_url. For OpenAI itself, remove it.",
+            )
+        return DirectPath(self._model)
