@@ -135,8 +135,10 @@ class App:
         build.registrations[llm_id] = Registration(llm_id, model, settings or ModelSettings())
         return build.registrations[llm_id]
 
-    def entrypoint(self, function: Entrypoint) -> Entrypoint:
+    def entrypoint(self, function: Entrypoint | None = None) -> Entrypoint:
         """Mark the function, with no arguments, that builds and returns the first `Agent`."""
+        if function is None:
+            raise TypeError("@app.entrypoint takes no parentheses. Remove them.")
         parameters = inspect.signature(function).parameters.values()
         if inspect.iscoroutinefunction(function) or any(each.default is each.empty for each in parameters):
             raise TypeError(

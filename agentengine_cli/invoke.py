@@ -79,7 +79,7 @@ def invoke_command(
         raise SetupError("--json shows one turn. Give a message.")
     if message is None and not answers and not chatting:
         message = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape").rstrip("\r\n")
-    talk = _Talk(engine, session or uuid.uuid4().hex, _login_name() if user_id is None else user_id)
+    talk = _Talk(engine, session or f"sess_{uuid.uuid4().hex}", _login_name() if user_id is None else user_id)
     if chatting:
         _chat(talk)
         return 0

@@ -92,7 +92,7 @@ class ScriptedProvider:
             unused = [
                 f"The script has {len(queue)} unused step{'s' * (len(queue) > 1)}"
                 f"{'' if when is None else f' for when={when!r}'}, from {_described(queue[0])} on. "
-                "Remove what the model is not asked for."
+                "Answer any wait that is still open, or remove what the model is not asked for."
                 for when, queue in self._queues.items()
                 if queue
             ]

@@ -53,7 +53,7 @@ class EngineSettings(ServiceSettings):
     max_watchers: int = setting(10_000, "How many clients may follow turns on this engine at once.")
 
     lease_seconds: float = setting(6.0, "How long an engine, or a pod's claim on a call, lasts unrenewed.")
-    store_wait_seconds: float = setting(60.0, "How long requests and turns wait for a store that is away.")
+    store_wait_seconds: float = setting(60.0, "How long a request waits for a store that is away.")
     stuck_seconds: float = setting(15.0, "How long a runtime or a model call may send no heartbeat.")
     toolpod_wait_seconds: float = setting(30.0, "How long a call waits for a tool pod to take it.")
     runtime_wait_seconds: float = setting(120.0, "How long a turn waits for a runtime to take it.")

@@ -182,7 +182,8 @@ class Retries:
             raise error
         if self._deadline is None:
             self._deadline = time.monotonic() + self._link.retry_seconds
-            log.info("%s Trying again for up to %g s.", error, self._link.retry_seconds)
+            if self._link.retry_seconds:
+                log.info("%s Trying again for up to %g s.", error, self._link.retry_seconds)
         left = self._deadline - time.monotonic()
         if left <= 0:
             raise error

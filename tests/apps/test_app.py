@@ -219,6 +219,8 @@ def test_there_is_one_entrypoint_and_it_takes_nothing(app):
 
     with pytest.raises(TypeError, match="takes arguments"):
         app.entrypoint(renew)
+    with pytest.raises(TypeError, match="takes no parentheses"):
+        app.entrypoint()
     assert app.entrypoint(desk) is desk
     with pytest.raises(ValueError, match="two entrypoints"):
         app.entrypoint(desk)
