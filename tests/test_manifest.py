@@ -277,6 +277,7 @@ def test_a_value_is_read_as_its_writer_meant_it(dotenv, written, value):
         (r'KEY="hunter2\bin"', "the value of KEY has a backslash"),
         ("FIRST=hunter2", "FIRST is set a second time"),
         ("KEY=hunter2\udce9", "this is not UTF-8"),
+        pytest.param(f"KEY=hunter2{' ' * 1001}!", "this has more than 1,000 spaces", id="spaces"),
     ],
 )
 def test_a_fault_in_dotenv_is_named_with_its_line_and_no_value(dotenv, folder, line, message):

@@ -18,6 +18,8 @@ _BARE_VARIABLE = re.compile(r"\$([A-Za-z]\w*)")
 _SHELL_ONLY = re.compile(r"^\$\(|\$\{\w+:[^-]|\$\{[^}]*?\$\{")
 # What escapes make of a path such as "C:\new" or "..\bin".
 _MANGLED_PATH = re.compile(r"[\a\b\f\v]|^[A-Za-z]:(\\.*)?[\t\n\r]")
+# python-dotenv takes time that grows with the square of a run of spaces.
+_MANY_SPACES = re.compile(r"(?<![^\S\n])[^\S\n]{1001}")
 CURLY_QUOTES = tuple("\u2018\u2019\u201c\u201d")
 
 
@@ -42,9 +44,13 @@ def read_dotenv(path: Path, environ: Mapping[str, str]) -> dict[str, str]:
     """The variables of a .env file, if there is one. `${NAME}` is expanded outside single quotes."""
     if not path.exists() or path.is_dir():  # Some people call their virtual environment .env.
         return {}
+    text = read_text(path)
+    if spaces := _MANY_SPACES.search(text):
+        line = text.count("\n", 0, spaces.start()) + 1
+        raise SetupError(f"{path}, line {line}: this has more than 1,000 spaces in a row. Remove them.")
     values: dict[str, str] = {}
     known, room = dict(environ), MAX_FILE_BYTES
-    for name, value, (source, line), broken in parse_stream(io.StringIO(read_text(path))):
+    for name, value, (source, line), broken in parse_stream(io.StringIO(text)):
         if name is None and not broken:
             continue
         # A statement's text begins with the blank lines before it.
