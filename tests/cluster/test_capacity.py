@@ -39,6 +39,8 @@ def assert_overloaded(response, flag):
 def finish(cluster, turns):
     cluster.open_gate("a")
     assert {cluster.settled(turn)["response"] for turn in turns} == {"Done."}
+    # A reader may see a turn's last commit before the engine has given up the turn's place.
+    until(lambda: scrape(cluster)["agentengine_turns_running"] == 0)
 
 
 def test_turns_past_what_the_runtime_and_the_engine_run_wait_and_then_are_turned_away(cluster):
