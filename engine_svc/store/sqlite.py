@@ -2,19 +2,27 @@
 
 import asyncio
 import contextlib
+import os
 import sqlite3
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import TypeVar
 
 from agentengine._internal.errors import SetupError
 from engine_svc.store.database import Conflict, Database, Row, Statement, StoreUnavailable
 from engine_svc.store.schema import MIGRATIONS, MIGRATIONS_TABLE, VERSIONS, check_compatible
 from engine_svc.store.sqlite_text_index import TABLES, SqliteTextIndex
 
+T = TypeVar("T")
+
 _LOCK_WAIT_SECONDS = 10.0
 _LOCK_POLL_SECONDS = 0.002
+# How long a scrub waits for readers that still need the write-ahead log, such as a backup.
+_READER_WAIT_SECONDS = 0.25
+# A longer log is checkpointed, and SQLite cuts it back to this size when it next resets it.
+_MAX_LOG_BYTES = 4 * 1024 * 1024
 
 
 class SqliteDatabase(Database):
@@ -39,11 +47,18 @@ class SqliteDatabase(Database):
                 "synchronous = FULL",
                 "secure_delete = ON",
                 "temp_store = MEMORY",
+                "wal_autocheckpoint = 0",  # `_checkpoint` says why.
+                f"journal_size_limit = {_MAX_LOG_BYTES}",
             ):
                 self._writer.execute(f"PRAGMA {pragma}")
             _migrate(self._writer, path)
             self._writer.execute("PRAGMA busy_timeout = 0")
             self._reader = sqlite3.connect(path, isolation_level=None)
+            self._checkpointer = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+            self._checkpointer.execute("PRAGMA synchronous = FULL")
+            ((self._page_bytes,),) = self._writer.execute("PRAGMA page_size")
+            # Only its size is read. SQLite keeps no lock on this file, so closing it releases none.
+            self._log = Path(f"{path.resolve()}-wal").open("rb")
         except (OSError, sqlite3.Error) as error:
             raise SetupError(
                 f"Cannot open the store {path}: {error}. Give --store a file it can write."
@@ -56,53 +71,101 @@ class SqliteDatabase(Database):
             return self._reader.execute(sql, parameters).fetchall()
 
     async def scrub(self) -> None:
-        # Deleted content is zeroed in the main file, but lingers in the write-ahead log.
-        with _as_unavailable():
-            self._reader.execute("PRAGMA busy_timeout = 0")
-            for _ in range(100):
-                blocked, _, _ = self._reader.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
-                if not blocked:
-                    return
-                await asyncio.sleep(_LOCK_POLL_SECONDS)
+        # Shielded, because the thread goes on using the connection when the caller leaves.
+        await asyncio.shield(self._scrub(_READER_WAIT_SECONDS))
+
+    async def _scrub(self, wait_seconds: float) -> None:
+        """Empty the write-ahead log, which still holds deleted content that the main file has zeroed."""
+        deadline = time.monotonic() + wait_seconds
+        while True:
+            async with self._writing:
+                with _as_unavailable():
+                    if await self._checkpoint() and await self._truncate_log():
+                        return
+            if time.monotonic() > deadline:
+                return
+            await asyncio.sleep(_LOCK_POLL_SECONDS)
+
+    async def _checkpoint(self) -> bool:
+        """Copy the log into the main file under the write lock. False if a reader held some of it back.
+
+        Up to SQLite 3.51.2, a checkpoint that overlaps another connection's commit can corrupt the file
+        (https://sqlite.org/wal.html#walresetbug). An automatic checkpoint takes no write lock, and a TRUNCATE
+        one goes on without the lock if it is busy. So the writer holds the lock, which stops other processes
+        too, while another connection does the work.
+        """
+        await self._begin()
+        try:
+            busy, frames, copied = await self._in_thread(
+                lambda: self._checkpointer.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+            )
+        finally:
+            self._writer.rollback()
+        return not busy and copied == frames
+
+    async def _truncate_log(self) -> bool:
+        """Cut a checkpointed log down to one page. False if a reader or another writer prevented that.
+
+        The first commit after a complete checkpoint resets the log, and cuts it to `journal_size_limit`.
+        This one writes only the main file's first page, which holds no user's data.
+        """
+        await self._begin()
+        try:
+            self._writer.execute("PRAGMA journal_size_limit = 0")
+            self._writer.execute("PRAGMA user_version = 0")
+            await self._in_thread(self._writer.commit)
+        finally:
+            self._writer.rollback()
+            self._writer.execute(f"PRAGMA journal_size_limit = {_MAX_LOG_BYTES}")
+        return self._log_bytes() < 2 * self._page_bytes
+
+    def _log_bytes(self) -> int:
+        return os.fstat(self._log.fileno()).st_size
 
     async def rewrite(self) -> None:
-        # Shielded, because the thread goes on using the connection when the caller leaves.
         await asyncio.shield(self._rewrite())
 
     async def _rewrite(self) -> None:
         async with self._writing:
             with _as_unavailable():
-                await asyncio.get_running_loop().run_in_executor(self._disk, self._vacuum)
+                await self._in_thread(self._vacuum)
+        await self._scrub(_LOCK_WAIT_SECONDS)
 
     def _vacuum(self) -> None:
         """A row that SQLite moves to another page leaves a copy in the first, which no delete zeroes."""
         run = self._writer.executescript
         run(f"PRAGMA temp_store = FILE; PRAGMA busy_timeout = {_LOCK_WAIT_SECONDS * 1000:.0f}")
         try:
-            run("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
+            run("VACUUM")
         finally:
             run("PRAGMA temp_store = MEMORY; PRAGMA busy_timeout = 0")
 
     async def _commit(self, writes: Sequence[Sequence[Statement]]) -> Sequence[Exception | None]:
         async with self._writing:
+            if self._log_bytes() > _MAX_LOG_BYTES:
+                # The commit may still succeed if this fails, and the next one tries the checkpoint again.
+                with contextlib.suppress(sqlite3.OperationalError):
+                    await self._checkpoint()
             return await self._patiently("written", lambda _: self._transact(writes))
 
     async def _transact(self, writes: Sequence[Sequence[Statement]]) -> Sequence[Exception | None]:
         with _as_unavailable():
             await self._begin()
             try:
-                in_thread = asyncio.get_running_loop().run_in_executor
                 errors = [
-                    await in_thread(self._disk, self._apply, statements)
+                    await self._in_thread(self._apply, statements)
                     if any(each.slow for each in statements)
                     else self._apply(statements)
                     for statements in writes
                 ]
-                await in_thread(self._disk, self._writer.commit)
+                await self._in_thread(self._writer.commit)
             except Exception:
                 self._writer.rollback()
                 raise
         return errors
+
+    def _in_thread(self, work: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
+        return asyncio.get_running_loop().run_in_executor(self._disk, work, *arguments)
 
     async def _begin(self) -> None:
         deadline = time.monotonic() + _LOCK_WAIT_SECONDS
@@ -130,9 +193,11 @@ class SqliteDatabase(Database):
 
     async def aclose(self) -> None:
         await super().aclose()
-        self._disk.shutdown()
-        self._reader.close()
-        self._writer.close()
+        async with self._writing:
+            self._disk.shutdown()
+            # The last connection to close checkpoints too, but under a lock that excludes all others.
+            for each in (self._log, self._reader, self._checkpointer, self._writer):
+                each.close()
 
 
 @contextlib.contextmanager
