@@ -99,7 +99,7 @@ def answer(
     ] = "",
     approve: Annotated[bool, Option("--approve", help="Let the call run, or the response go on.")] = False,
     reject: Annotated[bool, Option("--reject", help="Refuse it.")] = False,
-    note: Annotated[str, Option(help="What the model is told of a rejected call, or a review's notes.")] = "",
+    note: Annotated[str, Option(help="Recorded with the answer. The model reads a rejected call's.")] = "",
     every: Annotated[bool, Option("--all", help="Give this answer to every open wait.")] = False,
     no_wait: NoWait = False,
     as_json: AsJson = False,
@@ -115,8 +115,6 @@ def answer(
         raise SetupError("Give either an interrupt's id or --all.")
     waiting = engine.client.get_execution(execution_id)
     waits = _open_waits(waiting, interrupt_id, every or asking)
-    if approve and note and all(each.kind == "approval" for each in waits):
-        raise SetupError("An approved call carries no note. Leave --note out.")
     answers = [
         ask(engine.client, each) if asking else each.approval(note) if approve else each.rejection(note)
         for each in waits

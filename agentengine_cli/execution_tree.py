@@ -95,8 +95,9 @@ def _remarks(activity: Activity) -> Iterator[tuple[str, str]]:
     for match in activity.policy_matches if activity.kind not in WAITS else ():
         yield f"policy {match.name}: {match.action}" + (f" at {match.stage}" if match.stage else ""), "yellow"
     answer = activity.output if activity.kind in WAITS and activity.output else {}
-    if said := answer.get("rejection_message") or answer.get("reviewer_notes"):
-        yield f"note: {said}", ""
+    for name in ("rejection_message", "reviewer_notes", "note"):
+        if said := answer.get(name):
+            yield f"note: {said}", ""
     if activity.error:
         yield activity.error, "red"
 

@@ -13,13 +13,21 @@ Json = dict[str, Any]
 
 APPROVAL_SCHEMA: Json = {
     "type": "object",
-    "properties": {"confirmed": {"type": "boolean"}, "rejection_message": {"type": "string", "minLength": 1}},
+    "properties": {
+        "confirmed": {"type": "boolean"},
+        "rejection_message": {"type": "string", "minLength": 1},
+        "note": {"type": "string"},
+    },
     "required": ["confirmed"],
     "additionalProperties": False,
 }
 REVIEW_SCHEMA: Json = {
     "type": "object",
-    "properties": {"decision": {"enum": ["approve", "deny"]}, "reviewer_notes": {"type": "string"}},
+    "properties": {
+        "decision": {"enum": ["approve", "deny"]},
+        "reviewer_notes": {"type": "string"},
+        "note": {"type": "string"},
+    },
     "required": ["decision"],
     "additionalProperties": False,
 }

@@ -105,7 +105,7 @@ class AsyncClient:
     async def approve(
         self, waiting: Interrupt | Execution, note: str = "", *, user_id: str = "", wait: bool = True
     ) -> Execution:
-        """Approve one wait, or all that an execution lists. Only a review records the note."""
+        """Approve one wait, or all that an execution lists. The note is recorded; no model reads it."""
         answers = [(each, each.approval(note)) for each in _waits(waiting)]
         return await self._answer_each(answers, user_id, wait)
 

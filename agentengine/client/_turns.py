@@ -60,10 +60,10 @@ class Interrupt(ShapedResult):
     _shape = http_shapes.interrupt_json
 
     def approval(self, note: str = "") -> dict[str, Any]:
-        """The answer that approves it. Only a review can carry a note."""
+        """The answer that approves it. The note is recorded, and no model reads it."""
         if self.kind == "review":
             return {"decision": "approve"} | ({"reviewer_notes": note} if note else {})
-        return {"confirmed": True}
+        return {"confirmed": True, **({"note": note} if note else {})}
 
     def rejection(self, note: str = "") -> dict[str, Any]:
         """The answer that rejects it. The model reads a rejected call's note; a review's is only recorded."""

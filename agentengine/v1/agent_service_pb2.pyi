@@ -122,7 +122,7 @@ Global___InvokeRequest: _TypeAlias = InvokeRequest  # noqa: Y015
 
 @_typing.final
 class Answer(_message.Message):
-    """An approval takes the first two fields, and a review the other two."""
+    """An approval takes the first two fields, and a review the next two. Any answer takes `note`."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -130,12 +130,15 @@ class Answer(_message.Message):
     REJECTION_MESSAGE_FIELD_NUMBER: _builtins.int
     DECISION_FIELD_NUMBER: _builtins.int
     REVIEWER_NOTES_FIELD_NUMBER: _builtins.int
+    NOTE_FIELD_NUMBER: _builtins.int
     confirmed: _builtins.bool
     rejection_message: _builtins.str
     """What the model sees in place of a rejected call's result."""
     decision: _builtins.str
     """`approve` or `deny`."""
     reviewer_notes: _builtins.str
+    note: _builtins.str
+    """Recorded with the answer, for people to read. No model sees it."""
     def __init__(
         self,
         *,
@@ -143,15 +146,18 @@ class Answer(_message.Message):
         rejection_message: _builtins.str | None = ...,
         decision: _builtins.str | None = ...,
         reviewer_notes: _builtins.str | None = ...,
+        note: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_confirmed", b"_confirmed", "_decision", b"_decision", "_rejection_message", b"_rejection_message", "_reviewer_notes", b"_reviewer_notes", "confirmed", b"confirmed", "decision", b"decision", "rejection_message", b"rejection_message", "reviewer_notes", b"reviewer_notes"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_confirmed", b"_confirmed", "_decision", b"_decision", "_note", b"_note", "_rejection_message", b"_rejection_message", "_reviewer_notes", b"_reviewer_notes", "confirmed", b"confirmed", "decision", b"decision", "note", b"note", "rejection_message", b"rejection_message", "reviewer_notes", b"reviewer_notes"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_confirmed", b"_confirmed", "_decision", b"_decision", "_rejection_message", b"_rejection_message", "_reviewer_notes", b"_reviewer_notes", "confirmed", b"confirmed", "decision", b"decision", "rejection_message", b"rejection_message", "reviewer_notes", b"reviewer_notes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_confirmed", b"_confirmed", "_decision", b"_decision", "_note", b"_note", "_rejection_message", b"_rejection_message", "_reviewer_notes", b"_reviewer_notes", "confirmed", b"confirmed", "decision", b"decision", "note", b"note", "rejection_message", b"rejection_message", "reviewer_notes", b"reviewer_notes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__confirmed: _TypeAlias = _typing.Literal["confirmed"]  # noqa: Y015
     _WhichOneofArgType__confirmed: _TypeAlias = _typing.Literal["_confirmed", b"_confirmed"]  # noqa: Y015
     _WhichOneofReturnType__decision: _TypeAlias = _typing.Literal["decision"]  # noqa: Y015
     _WhichOneofArgType__decision: _TypeAlias = _typing.Literal["_decision", b"_decision"]  # noqa: Y015
+    _WhichOneofReturnType__note: _TypeAlias = _typing.Literal["note"]  # noqa: Y015
+    _WhichOneofArgType__note: _TypeAlias = _typing.Literal["_note", b"_note"]  # noqa: Y015
     _WhichOneofReturnType__rejection_message: _TypeAlias = _typing.Literal["rejection_message"]  # noqa: Y015
     _WhichOneofArgType__rejection_message: _TypeAlias = _typing.Literal["_rejection_message", b"_rejection_message"]  # noqa: Y015
     _WhichOneofReturnType__reviewer_notes: _TypeAlias = _typing.Literal["reviewer_notes"]  # noqa: Y015
@@ -160,6 +166,8 @@ class Answer(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__confirmed) -> _WhichOneofReturnType__confirmed | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__decision) -> _WhichOneofReturnType__decision | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__note) -> _WhichOneofReturnType__note | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__rejection_message) -> _WhichOneofReturnType__rejection_message | None: ...
     @_typing.overload

@@ -15,12 +15,18 @@ from engine_svc.store.records import Activity, Event, Execution, now
 from engine_svc.transcript import Transcript
 
 
-class _Approval(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+class _Answer(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
+    """The fields that an answer of any kind may have."""
+
+    note: str | None = None
+
+
+class _Approval(_Answer):
     confirmed: bool
     rejection_message: Annotated[str, msgspec.Meta(pattern=r"\S")] | None = None
 
 
-class _Decision(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+class _Decision(_Answer):
     decision: Literal["approve", "deny"]
     reviewer_notes: str | None = None
 
@@ -87,36 +93,39 @@ def _some(ids: list[str]) -> str:
     return ", ".join(ids[:5]) + (f" and {len(ids) - 5} more" if len(ids) > 5 else "")
 
 
-def _record(key: str, wait: Activity, answer: object, answered_by: str) -> Statement:
+def _record(key: str, wait: Activity, given: object, answered_by: str) -> Statement:
+    answer, outcome = (_review if wait.kind == "review" else _approval)(key, given)
+    detail = msgspec.structs.replace(wait.details, answered_by=answered_by, note=answer.note)
     return changes.change_activity(
         wait,
-        **(_review if wait.kind == "review" else _approval)(key, answer),
-        detail=msgspec.json.encode(msgspec.structs.replace(wait.details, answered_by=answered_by)),
+        **outcome,
+        output=msgspec.json.encode(msgspec.structs.replace(answer, note=None)),
+        detail=msgspec.json.encode(detail),
         ended_at=now(),
     )
 
 
-def _review(key: str, answer: object) -> dict[str, object]:
+def _review(key: str, answer: object) -> tuple[_Answer, dict[str, object]]:
     try:
         review = msgspec.convert(answer, _Decision)
     except msgspec.ValidationError as error:
         raise rejected(
             f"The answer to {key} is malformed: {str(error)[:200]}. It is a review, so send "
-            '{"decision": "approve"} or {"decision": "deny"}, with or without "reviewer_notes".'
+            '{"decision": "approve"} or {"decision": "deny"}, with or without "note" or "reviewer_notes".'
         ) from None
     if review.decision == "approve":
-        return {"status": "completed", "output": msgspec.json.encode(review)}
-    return {
+        return review, {"status": "completed"}
+    return review, {
         "status": "rejected",
-        "output": msgspec.json.encode(review),
         "error_code": FailureCode.POLICY_DENIED,
         "error": "A reviewer denied the model's response.",
     }
 
 
-def _approval(key: str, answer: object) -> dict[str, object]:
+def _approval(key: str, answer: object) -> tuple[_Answer, dict[str, object]]:
     forms = (
-        'Send {"confirmed": true}, or {"confirmed": false} with or without a non-empty "rejection_message".'
+        'Send {"confirmed": true}, or {"confirmed": false} with or without a non-empty "rejection_message". '
+        'Either may have a "note".'
     )
     try:
         approval = msgspec.convert(answer, _Approval)
@@ -124,7 +133,4 @@ def _approval(key: str, answer: object) -> dict[str, object]:
         raise rejected(f"The answer to {key} is malformed: {str(error)[:200]}. {forms}") from None
     if approval.confirmed and approval.rejection_message is not None:
         raise rejected(f"The answer to {key} approves, so it cannot carry a rejection_message. {forms}")
-    return {
-        "status": "completed" if approval.confirmed else "rejected",
-        "output": msgspec.json.encode(approval),
-    }
+    return approval, {"status": "completed" if approval.confirmed else "rejected"}

@@ -1,6 +1,7 @@
 """Stored records as the public API shows them."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import msgspec
 from google.protobuf.timestamp_pb2 import Timestamp
@@ -46,6 +47,13 @@ def interrupt_id(wait: Activity) -> str:
     return f"int_{digest(wait.execution_id.encode(), wait.path.encode())[:20]}"
 
 
+def _answer(wait: Activity) -> dict[str, Any]:
+    """The answer as it was given. Its note is stored apart from the rest."""
+    answer: dict[str, Any] = msgspec.json.decode(wait.output)
+    note = wait.details.note
+    return answer if note is None else answer | {"note": note}
+
+
 def interrupt(wait: Activity) -> api.Interrupt:
     view = api.Interrupt(id=interrupt_id(wait), answered_at=timestamp(wait.ended_at))
     if wait.kind == "review":
@@ -53,7 +61,7 @@ def interrupt(wait: Activity) -> api.Interrupt:
     else:
         view.tool_call.CopyFrom(tool_call(wait))
     if wait.output:
-        view.answer.CopyFrom(api.Answer(**msgspec.json.decode(wait.output)))
+        view.answer.CopyFrom(api.Answer(**_answer(wait)))
         view.answered_by = wait.details.answered_by
     return view
 
@@ -127,7 +135,9 @@ def activity(record: Activity, owner: Execution, hidden: Mapping[str, Sequence[s
             _redact(record.input.decode(), detail.redact_fields),
             record.output.decode(),
         )
-        if record.kind not in WAITS and record.status == "completed":
+        if record.kind in WAITS and record.output:
+            shown_output = msgspec.json.encode(_answer(record)).decode()
+        elif record.status == "completed":
             shown_output = msgspec.json.encode(shown_output).decode()
     return api.Activity(
         path=record.path,

@@ -210,6 +210,8 @@ class Detail(Struct, omit_defaults=True):
     redact_fields: list[str] = []
     # A wait.
     answered_by: str = ""
+    # The answer's note. It is not in the activity's output, because that goes to the runtime and to exports.
+    note: str | None = None
 
 
 class Activity(Record):

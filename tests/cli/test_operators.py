@@ -94,8 +94,10 @@ def test_an_answer_names_its_wait_or_all_of_them(stack, command):
     assert first in the_error(command(*answer, "--approve"))
     assert "--approve and --reject" in the_error(command(*answer, first))
     assert command(*answer, first, "--reject", "--note", "Too much.").stdout.count("Approval needed") == 2
-    assert command(*answer, "--all", "--approve").stdout == "Done.\n"
+    assert command(*answer, "--all", "--approve", "--note", "In budget.").stdout == "Done.\n"
     assert outputs(stack.requests[-1]) == ["Too much.", "paid 2", "paid 3"]
+    shown = command("executions", "show", turn["execution_id"]).stdout
+    assert (shown.count("note: Too much."), shown.count("note: In budget.")) == (1, 2)
 
 
 def test_a_terminal_is_asked_about_each_wait_and_before_anything_is_erased(stack):

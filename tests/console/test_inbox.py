@@ -28,7 +28,8 @@ def test_an_approval_arrives_by_itself_and_approving_runs_the_call(tab, stack):
 
     tab.cards.get_by_role("textbox").fill("Fine by me")
     tab.button("Approve").click()
-    tab.sees("Approved by you. An approval takes no note, so yours was not sent")
+    tab.sees("Approved by you. “Fine by me”")
+    assert answer_of(stack, turn) == {"confirmed": True, "note": "Fine by me"}
     tab.sees("All caught up")
     stack.settled(turn["execution_id"])
     assert [effect["amount"] for effect in stack.effects("pay")] == [650]
@@ -87,12 +88,13 @@ def test_an_answer_that_comes_second_shows_the_one_that_won(tab, stack):
     tab.open("inbox")
 
     def answer_first(route):
-        stack.resume(turn, {turn["interrupts"][0]["id"]: {"confirmed": False, "rejection_message": "No."}})
+        answer = {"confirmed": False, "rejection_message": "No.", "note": "<b>Twice</b> today."}
+        stack.resume(turn, {turn["interrupts"][0]["id"]: answer})
         route.continue_()
 
     tab.page.route("**/interrupts/*", answer_first, times=1)
     tab.button("Approve").click()
-    tab.sees("Rejected by someone else. “No.”")
+    tab.sees("Rejected by someone else. “No.” “<b>Twice</b> today.”")
     assert stack.effects() == []
 
 

@@ -58,7 +58,7 @@ export class WaitCard {
   #offerAnswers() {
     this.#note.ariaLabel = this.#note.placeholder = this.#review
       ? "Note (optional)"
-      : "Note for the agent, if you reject";
+      : "Note (the agent reads it if you reject)";
     const answering = (approved) => ({ onclick: action(this.#problems, () => this.#answer(approved)) });
     fill(
       this.#footer,
@@ -76,7 +76,7 @@ export class WaitCard {
     const note = this.#note.value.trim() || undefined;
     const answer = this.#review
       ? { decision: approved ? "approve" : "deny", reviewer_notes: note }
-      : { confirmed: approved, rejection_message: approved ? undefined : note };
+      : { confirmed: approved, [approved ? "note" : "rejection_message"]: note };
     this.#sending = true;
     try {
       await post(this.#path, answer, { wait: false });
@@ -116,7 +116,7 @@ export class WaitCard {
 
   #showOutcome({ answer, answered_by }, mine) {
     const approved = answer?.confirmed || answer?.decision === "approve";
-    const sent = answer?.rejection_message ?? answer?.reviewer_notes;
+    const sent = [answer?.rejection_message, answer?.reviewer_notes, answer?.note].filter(Boolean);
     const typed = this.#note.value.trim();
     const who = mine ? "you" : answered_by === "local" ? "someone else" : answered_by;
     const hadFocus = this.#footer.contains(document.activeElement);
@@ -131,8 +131,8 @@ export class WaitCard {
         { role: "status" },
         h("strong", answer ? `${approved ? "Approved" : "Rejected"} by ${who}.` : "No longer waiting."),
         !answer && " Someone else answered it, or its turn ended.",
-        sent && ` “${sent}”`,
-        typed && typed !== sent && ` ${mine ? "An approval takes no note, so yours" : "Your note"} was not sent: “${typed}”`,
+        sent.map((text) => ` “${text}”`),
+        typed && !sent.includes(typed) && ` Your note was not sent: “${typed}”`,
       ),
     );
     if (hadFocus) this.#footer.focus();
