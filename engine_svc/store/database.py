@@ -28,7 +28,9 @@ _commit_time = Metric(
 class Statement:
     """An INSERT, UPDATE or DELETE with `:name` parameters, in the dialect that SQLite and PostgreSQL share.
 
-    PostgreSQL keeps each distinct text for good, so whatever varies must be a parameter.
+    PostgreSQL keeps each distinct text for good, so whatever varies must be a parameter. A value is
+    None, an integer, a float, text or a buffer of bytes. A NaN is stored as NULL. A float needs a REAL
+    column, since PostgreSQL rounds it for an integer one.
     """
 
     sql: str
@@ -174,4 +176,4 @@ class Database(ABC):
 
     @abstractmethod
     async def _commit(self, writes: Sequence[Sequence[Statement]]) -> Sequence[Exception | None]:
-        """Apply the writes in one transaction, leaving out each one that conflicts."""
+        """Apply the writes in one transaction, leaving out each one that conflicts or has a bad value."""

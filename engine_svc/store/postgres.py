@@ -32,6 +32,15 @@ _MAX_GROUP_BYTES = 16 * 1024 * 1024
 _MAX_LOCKS = 256
 _MAX_PGVECTOR_DIMENSIONS = 16_000
 _UNMET = "P0002"
+# The errors for a value whose type does not suit its place in a statement. `apply_writes` catches the others
+# that a value can cause.
+_WRONG_TYPE = (
+    asyncpg.DatatypeMismatchError,
+    asyncpg.CannotCoerceError,
+    asyncpg.IndeterminateDatatypeError,
+    asyncpg.UndefinedFunctionError,
+    asyncpg.AmbiguousFunctionError,
+)
 
 _REQUIRED_SETTINGS = {
     "server_encoding": ("UTF8", "Create the database with ENCODING 'UTF8'."),
@@ -110,7 +119,7 @@ class PostgresDatabase(Database):
             for place, write in waiting:
                 try:
                     group.add(write)
-                except (OverflowError, UnicodeError, TypeError) as error:
+                except Exception as error:
                     errors[place] = error
                     continue
                 places.append(place)
@@ -118,10 +127,15 @@ class PostgresDatabase(Database):
                     break
             if not places:
                 return errors
+            faults: dict[int, Exception | None]
             try:
-                faults = await self._send(group)
+                faults = dict(await self._send(group))
             except Exception as error:
                 faults = dict.fromkeys(range(len(places)), error)
+                if isinstance(error, _WRONG_TYPE) and len(places) > 1:
+                    # The server has undone the group without naming the write, so each one is sent alone.
+                    for index, place in enumerate(places):
+                        (faults[index],) = await self._commit([writes[place]])
             for index, fault in faults.items():
                 errors[places[index]] = fault
 

@@ -131,6 +131,9 @@ _MEMORY = """
     ALTER TABLE memories ADD COLUMN floats REAL[] GENERATED ALWAYS AS (floats_of(vector)) STORED;
 """
 
+# As in SQLite, integers and floats have 64 bits, and text is ordered by its bytes.
+_COLUMN_TYPES = {"INTEGER": "BIGINT", "REAL": "DOUBLE PRECISION", "TEXT": 'TEXT COLLATE "C"'}
+
 # What follows the shared part of each migration, by version.
 _ADDITIONS = {1: _WRITING + _MEMORY}
 
@@ -138,8 +141,7 @@ _ADDITIONS = {1: _WRITING + _MEMORY}
 def migration_script(version: int) -> str:
     """Takes the store to this version, unless another engine has. One message, and one transaction."""
     migration = MIGRATIONS[version - 1]
-    # As in SQLite: integers have 64 bits, and text is ordered by its bytes.
-    shared = re.sub(r"\bTEXT\b", 'TEXT COLLATE "C"', re.sub(r"\bINTEGER\b", "BIGINT", migration.sql))
+    shared = re.sub(r"\w+", lambda word: _COLUMN_TYPES.get(word[0], word[0]), migration.sql)
     return f"""
         DO $migrate$ BEGIN
             PERFORM pg_advisory_xact_lock({_SCHEMA_LOCK});

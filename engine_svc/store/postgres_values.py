@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from engine_svc.store.database import Statement
 
 _PARAMETER = re.compile(r"'[^']*'|::|:(\w+)")
-_TYPES = {int: "bigint", str: "text", bytes: "bytea", float: "float8"}
+_TYPES = {int: "bigint", str: "text", float: "float8"}
 # The arrays that carry a group's values, and the variables that say how far into each it is.
 _ARRAYS = {"bigint": ("_numbers", "_n"), "text": ("_texts", "_t"), "bytea": ("_blobs", "_b")}
 
@@ -37,10 +37,30 @@ def loaded(row: Iterable[Any]) -> tuple[Any, ...]:
 
 
 def _sql_type(kind: type) -> str:
-    for base, name in _TYPES.items():
-        if issubclass(kind, base):
-            return name
-    raise TypeError(f"The store takes no {kind.__name__}")
+    """As in SQLite, a value that is neither a number nor text must be a buffer of bytes."""
+    return next((name for base, name in _TYPES.items() if issubclass(kind, base)), "bytea")
+
+
+def _carrier(sql_type: str) -> str:
+    """The type in which a value is sent. `commit_writes` has no array of floats, so they go as text."""
+    return "text" if sql_type == "float8" else sql_type
+
+
+def _sent(value: Any) -> Any:
+    """A value in its carrier's type. Raises `TypeError` for one that the store does not take."""
+    if isinstance(value, (str, bytes, int)):
+        return value
+    if isinstance(value, float):
+        return float.__repr__(value)  # This is exact, and a subclass's own `repr` may not be a number.
+    try:
+        return memoryview(value).tobytes()
+    except TypeError:
+        raise TypeError(f"The store takes no {type(value).__name__}") from None
+
+
+def _received(place: str, sql_type: str) -> str:
+    """The SQL that gives back the value that was sent to `place`. A NaN becomes NULL, as in SQLite."""
+    return f"NULLIF({place}::float8, 'NaN')" if sql_type == "float8" else place
 
 
 def _used(sql: str, names: Sequence[str], kinds: Sequence[type]) -> dict[str, str]:
@@ -57,14 +77,17 @@ def _filled(sql: str, places: Mapping[str, str]) -> str:
 @functools.lru_cache(1024)
 def _query(sql: str, names: tuple[str, ...], kinds: tuple[type, ...]) -> tuple[str, list[str]]:
     used = _used(sql, names, kinds)
-    places = {name: f"${number}::{kind}" for number, (name, kind) in enumerate(used.items(), 1)}
+    places = {
+        name: _received(f"${number}::{_carrier(kind)}", kind)
+        for number, (name, kind) in enumerate(used.items(), 1)
+    }
     return _filled(sql, places), list(used)
 
 
 def query(sql: str, parameters: Mapping[str, object]) -> tuple[str, list[object]]:
     """A read, and its arguments. Each has the type of its value, as in SQLite."""
     text, names = _query(sql, tuple(parameters), tuple(map(type, parameters.values())))
-    values = map(parameters.__getitem__, names)
+    values = (_sent(parameters[name]) for name in names)
     return text, [stored_text(each) if isinstance(each, str) else each for each in values]
 
 
@@ -83,9 +106,10 @@ def _step(sql: str, names: tuple[str, ...], kinds: tuple[type, ...]) -> Step:
     taken: dict[str, list[str]] = {kind: [] for kind in _ARRAYS}
     places = {}
     for name, kind in _used(sql, names, kinds).items():
-        taken[kind].append(name)
-        array, offset = _ARRAYS[kind]
-        places[name] = f"{array}[{offset} + {len(taken[kind])}]"
+        carrier = _carrier(kind)
+        taken[carrier].append(name)
+        array, offset = _ARRAYS[carrier]
+        places[name] = _received(f"{array}[{offset} + {len(taken[carrier])}]", kind)
     code = f"{_filled(sql, places)};" + "".join(
         f" {offset} := {offset} + {len(taken[kind])};" for kind, (_, offset) in _ARRAYS.items() if taken[kind]
     )
@@ -117,8 +141,8 @@ class Group:
             step = _step(each.sql, tuple(values), tuple(map(type, values.values())))
             steps.append(step)
             numbers += [values[name] for name in step.numbers]
-            texts += [values[name] for name in step.texts]
-            blobs += [values[name] for name in step.blobs]
+            texts += [_sent(values[name]) for name in step.texts]
+            blobs += [_sent(values[name]) for name in step.blobs]
         if numbers and not -(2**63) <= min(numbers) <= max(numbers) < 2**63:
             raise OverflowError("An integer is too large for the store")
         all_text = "".join(texts).encode()

@@ -58,7 +58,7 @@ class SqliteDatabase(Database):
             self._checkpointer.execute("PRAGMA synchronous = FULL")
             ((self._page_bytes,),) = self._writer.execute("PRAGMA page_size")
             # Only its size is read. SQLite keeps no lock on this file, so closing it releases none.
-            self._log = Path(f"{path.resolve()}-wal").open("rb")
+            self._log = Path(f"{path.resolve()}-wal").open("rb")  # noqa: SIM115
         except (OSError, sqlite3.Error) as error:
             raise SetupError(
                 f"Cannot open the store {path}: {error}. Give --store a file it can write."
@@ -182,10 +182,13 @@ class SqliteDatabase(Database):
         fault = None
         execute("SAVEPOINT write")
         try:
-            for each in statements:
-                if not execute(each.sql, each.parameters).rowcount and each.required:
-                    raise Conflict(each)
-        except (Conflict, sqlite3.IntegrityError, OverflowError, UnicodeError) as error:
+            with _as_unavailable():
+                for each in statements:
+                    if not execute(each.sql, each.parameters).rowcount and each.required:
+                        raise Conflict(each)
+        except StoreUnavailable:
+            raise
+        except Exception as error:
             execute("ROLLBACK TO write")
             fault = error
         execute("RELEASE write")

@@ -3,7 +3,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from engine_svc.store import open_database
+from engine_svc.store import open_database, schema
 from tests.support.postgres import Postgres, with_port
 from tests.support.proxy import Proxy
 
@@ -17,6 +17,13 @@ async def opened():
             return await stores.enter_async_context(contextlib.aclosing(await open_database(url, **options)))
 
         yield open_store
+
+
+@pytest.fixture
+def migrations():
+    released = list(schema.MIGRATIONS)
+    yield schema.MIGRATIONS
+    schema.MIGRATIONS[:] = released
 
 
 @pytest.fixture(scope="package")

@@ -1,10 +1,20 @@
 """Both stores keep the same values, in the same order."""
 
 import asyncio
+import enum
+import math
 import random
+import re
+from array import array
+from decimal import Decimal
+from http import HTTPMethod, HTTPStatus
+
+import pytest
 
 from engine_svc.store.database import statement
 from engine_svc.store.records import Blob, Engine, IdempotencyKey, find, select
+from engine_svc.store.schema import Migration
+from tests.store.parts import count, counted
 
 ODD = [
     "\0",
@@ -26,6 +36,10 @@ ODD = [
     "$1",
     "{",
 ]
+
+
+class Ratio(float, enum.Enum):
+    HALF = 0.5
 
 
 async def test_any_text_comes_back_as_it_was_and_is_ordered_by_its_bytes(db):
@@ -55,17 +69,77 @@ async def test_the_longest_labels_fit_in_one_key(db):
     assert await find(db, IdempotencyKey, app=row.app, user_id=user, key=key) == row
 
 
-async def test_a_value_that_cannot_be_stored_fails_only_its_own_write(db):
-    bad = [Engine("\ud800", ""), Engine("large", "", 2**63), Engine("none", None)]
-    writes = [
-        db.write(Engine(f"{number}", "").insert(), *(each.insert() for each in bad[number : number + 1]))
-        for number in (8, 0, 1, 2, 9)
-    ]
-    results = await asyncio.gather(*writes, return_exceptions=True)
+@pytest.mark.parametrize(
+    ("column", "given", "stored"),
+    [
+        *(("ratio", each, each) for each in (0.1 + 0.2, -1e308, 5e-324, math.inf, -math.inf, None)),
+        ("ratio", math.nan, None),
+        ("ratio", Ratio.HALF, 0.5),
+        ("ratio", 2, 2.0),
+        ("number", 3.0, 3),
+        ("number", True, 1),
+        ("number", HTTPStatus.OK, 200),
+        ("words", HTTPMethod.GET, "GET"),
+        *(("body", each, b"ab") for each in (bytearray(b"ab"), memoryview(b"ab"), array("B", b"ab"))),
+    ],
+    ids=lambda value: "view" if isinstance(value, memoryview) else repr(value),
+)
+async def test_every_type_of_value_is_written_and_read(opened, store_url, migrations, column, given, stored):
+    columns = "name TEXT, ratio REAL, number INTEGER, words TEXT, body BYTEA"
+    migrations.append(Migration(f"CREATE TABLE samples (id TEXT, {columns})", oldest_compatible=1))
+    db = await opened(store_url)
+    insert = f"INSERT INTO samples (id, {column}, name) VALUES (:id, :value, :name)"
+    await db.write(*(statement(insert, id=key, value=given, name=key * 2) for key in "ab"))
+    rows = await db.read(f"SELECT id, {column}, name FROM samples ORDER BY id")
 
-    assert [result is None for result in results] == [True, False, False, False, True]
-    assert await select(db, Engine, "ORDER BY id") == [Engine("8", ""), Engine("9", "")]
+    assert rows == [("a", stored, "aa"), ("b", stored, "bb")]
+    assert type(rows[0][1]) is type(stored)
+    assert await db.read("SELECT :value", value=given) == [(stored,)]
+
+
+async def write_among_others(db, bad):
+    """Returns the error of the write that holds `bad`, once the rest of its group is seen to be stored."""
+    writes = [db.write(count("a")), db.write(count("b"), bad), db.write(count("a")), db.write(count("c"))]
+    first, error, *rest = await asyncio.gather(*writes, return_exceptions=True)
+
+    assert [first, *rest] == [None, None, None]
+    assert [await counted(db, name) for name in "abc"] == [2, 0, 1]
     assert db.available
+    return error
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        Engine("\ud800", "").insert(),
+        Engine("large", "", 2**63).insert(),
+        Engine("none", None).insert(),
+        Engine("nan", "", math.nan).insert(),
+        Engine("list", []).insert(),
+        Engine("decimal", "", Decimal(1)).insert(),
+        statement("UPDATE engines SET address = :missing"),
+        statement("UPDATE engines SET heartbeats = abs(:least)", least=-(2**63)),
+    ],
+)
+async def test_a_value_that_cannot_be_stored_fails_only_its_own_write(db, bad):
+    assert isinstance(await write_among_others(db, bad), Exception)
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        Engine("text", "", "many").insert(),
+        Engine("bytes", "", b"1").insert(),
+        Engine("infinite", "", math.inf).insert(),
+        statement("DELETE FROM engines WHERE id = :id", id=1.5),
+    ],
+)
+async def test_a_value_that_does_not_suit_a_postgresql_column_fails_only_its_own_write(
+    opened, own_postgres, bad
+):
+    error = await write_among_others(await opened(own_postgres.create_database()), bad)
+
+    assert re.search("bigint|operator does not exist", str(error))
 
 
 async def test_large_and_many_writes_end_in_the_order_in_which_they_arrived(db):

@@ -22,13 +22,6 @@ def snapshot(url):
     ]
 
 
-@pytest.fixture
-def migrations():
-    released = list(schema.MIGRATIONS)
-    yield schema.MIGRATIONS
-    schema.MIGRATIONS[:] = released
-
-
 async def test_engines_that_start_at_once_migrate_once(store_url, opened):
     engines = await asyncio.gather(*(opened(store_url) for _ in range(6)))
     if store_url.startswith("postgres"):
