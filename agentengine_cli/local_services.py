@@ -20,8 +20,8 @@ from agentengine._internal import service_tokens
 from agentengine._internal.errors import SetupError
 from agentengine._internal.manifest import load_manifest
 from agentengine._internal.rpc import listening_socket, split_address
-from agentengine._internal.user_files import read_text
 from agentengine_cli.environments import split_environment
+from agentengine_cli.local_policies import policy_text
 from agentengine_cli.service_commands import flag
 
 ROLES = ("engine", "runtime", "toolpod")
@@ -150,12 +150,7 @@ class LocalServices:
 
         The engine is given a copy, so that it can come back while the file has a fault.
         """
-        source, text = self.app_dir / POLICY_FILE, ""
-        if source.exists():
-            from engine_svc.policies.document import read_file
-
-            read_file(source)
-            text = read_text(source)
+        text = policy_text(self.app_dir / POLICY_FILE, self.store_path.with_name(POLICY_FILE))
         self._policies = self.write_beside_store(POLICY_FILE, text)
 
     def write_beside_store(self, name: str, text: str) -> Path:

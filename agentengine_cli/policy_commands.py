@@ -20,9 +20,16 @@ def apply(
     as_json: AsJson = False,
 ) -> None:
     """Replace the policies with those in a file. Turns that have begun keep theirs."""
-    from engine_svc.policies.document import read_file
+    from engine_svc.policies.document import EmptyFileError, read_file
 
-    applied = engine.client.apply_policies(read_file(file).model_dump(exclude_unset=True))
+    given = read_file(file)
+    if given.is_empty:
+        # Nothing is sent, so that a set which someone applies meanwhile is not removed either.
+        applied = engine.client.get_policies()
+        if any(applied.values()):
+            raise EmptyFileError(file)
+    else:
+        applied = engine.client.apply_policies(given.policies.model_dump(exclude_unset=True))
     if engine.app:
         note(f"The policies are the whole project's, so they apply to other apps than {engine.app} too.")
     if as_json:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ValidationError
 
 from agentengine._internal import yaml_syntax
 from agentengine._internal.errors import SetupError
+from agentengine._internal.user_files import read_text
 
 KeyPath = Sequence[str | int]
 Model = TypeVar("Model", bound=BaseModel)
@@ -50,7 +51,8 @@ class YamlFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._root, self.contents = yaml_syntax.parse(path)
+        self.text = read_text(path)
+        self._root, self.contents = yaml_syntax.parse(path, self.text)
 
     def validate(self, model: type[Model]) -> Model:
         """The model gets each scalar as it was written, so `1.10` and `no` stay text where text is wanted."""

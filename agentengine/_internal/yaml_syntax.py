@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from agentengine._internal.errors import SetupError
-from agentengine._internal.user_files import CURLY_QUOTES, read_text
+from agentengine._internal.user_files import CURLY_QUOTES
 
 MAX_VALUES = 100_000
 MAX_CHARACTERS = 1_000_000
@@ -36,9 +36,8 @@ class _Loader(yaml.SafeLoader):
         super().fetch_flow_collection_start(token_class)
 
 
-def parse(path: Path) -> tuple[yaml.Node, Any]:
+def parse(path: Path, text: str) -> tuple[yaml.Node, Any]:
     """The file's nodes, with their merges resolved, and its contents in YAML's own types."""
-    text = read_text(path)
     try:
         loader = _Loader(text)
         root = loader.get_single_node() or yaml.MappingNode("tag:yaml.org,2002:map", [])

@@ -2,13 +2,14 @@
 
 import difflib
 import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from google.protobuf import json_format
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from agentengine._internal.errors import RequestCode, RequestError
+from agentengine._internal.errors import RequestCode, RequestError, SetupError
 from agentengine._internal.manifest import Label
 from agentengine._internal.policy_shapes import is_allow_list, policies_json
 from agentengine._internal.yaml_files import InnerFault, WholeNumber, YamlFile, first_fault, key_name
@@ -125,13 +126,41 @@ class PolicySet(_Section):
             raise ValueError(f"has {count:,} patterns, and the limit is {MAX_PATTERNS:,}. Join some with |.")
         return self
 
+    @property
+    def has_entries(self) -> bool:
+        return bool(self.guardrails or self.policies)
+
     def message(self) -> api.PolicySet:
         return json_format.ParseDict(self.model_dump(exclude_unset=True), api.PolicySet())
 
 
-def read_file(path: Path) -> PolicySet:
+@dataclass(frozen=True)
+class PolicyFile:
+    """A file's text and its policies. Both come from one read, since the file may be changing."""
+
+    text: str
+    policies: PolicySet
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it has no list, not even `[]`. A failed write can leave such a file."""
+        return not self.policies.model_fields_set
+
+
+class EmptyFileError(SetupError):
+    """An empty file would have removed the policies in force."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(
+            f"{path} is empty, but policies are in force. "
+            "Restore the file, or write `guardrails: []` in it to remove them all."
+        )
+
+
+def read_file(path: Path) -> PolicyFile:
     """Raises `SetupError` for a file with any fault."""
-    return YamlFile(path).validate(PolicySet)
+    file = YamlFile(path)
+    return PolicyFile(file.text, file.validate(PolicySet))
 
 
 def from_json(value: object) -> PolicySet:

@@ -3,8 +3,7 @@
 import logging
 from pathlib import Path
 
-from agentengine._internal.user_files import read_text
-from engine_svc.policies.document import PolicySet, read_file
+from engine_svc.policies.document import EmptyFileError, PolicySet, read_file
 from engine_svc.store import changes
 from engine_svc.store.database import Database, Statement
 from engine_svc.store.records import Blob, digest, read_blob
@@ -30,15 +29,18 @@ async def apply(db: Database, policies: PolicySet) -> None:
 
 async def apply_file(db: Database, path: Path) -> None:
     """A file that was applied last time is left alone, so that a restart undoes no later change."""
-    key, keep = _kept(read_file(path))
-    if (
-        await db.try_write(keep, changes.set_policies_from_file(key, digest(read_text(path).encode())))
-        and key
-    ):
+    file = read_file(path)
+    file_digest = digest(file.text.encode())
+    if file.is_empty:
+        if not await db.try_write(changes.record_empty_policy_file(file_digest)):
+            raise EmptyFileError(path)
+        return
+    key, keep = _kept(file.policies)
+    if await db.try_write(keep, changes.set_policies_from_file(key, file_digest)) and key:
         log.info("Applied the policy file")
 
 
 def _kept(policies: PolicySet) -> tuple[str, Statement]:
     body = policies.model_dump_json(exclude_unset=True).encode()
     blob = Blob(digest(body), body)
-    return blob.digest if policies.guardrails or policies.policies else "", blob.insert(required=False)
+    return blob.digest if policies.has_entries else "", blob.insert(required=False)

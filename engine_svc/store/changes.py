@@ -216,6 +216,12 @@ def set_policies_from_file(digest: str, file_digest: str) -> Statement:
     return required(sql, digest=digest, file_digest=file_digest)
 
 
+def record_empty_policy_file(file_digest: str) -> Statement:
+    """Changes no policy. Fenced by none being in force, unless the file is the one last applied."""
+    sql = "UPDATE policies SET file_digest = :file_digest WHERE digest = '' OR file_digest = :file_digest"
+    return required(sql, file_digest=file_digest)
+
+
 def heartbeat(engine_id: str, address: str) -> Statement:
     return statement(
         "INSERT INTO engines (id, address, heartbeats) VALUES (:id, :address, 0) "

@@ -115,7 +115,7 @@ policies:
 """
     file.write_text(text, encoding="utf-8-sig", newline="\r\n")
     config = {"match_patterns": [{"value": "café"}, {"value": "0123"}], "replacement_text": "no"}
-    assert read_file(file).model_dump(exclude_unset=True) == {
+    assert read_file(file).policies.model_dump(exclude_unset=True) == {
         "guardrails": [
             {"name": "1.10", "action": "modify", "config": config},
             {"name": "on", "action": "block", "config": config},

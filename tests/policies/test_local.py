@@ -4,9 +4,10 @@ import sys
 
 import pytest
 
+from agentengine.client import Client
 from agentengine_cli.create import create_app
 from agentengine_testing import ScriptedProvider
-from tests.cli.commands import FREE_PORTS, REPOSITORY, Terminal, point_at
+from tests.cli.commands import FREE_PORTS, REPOSITORY, Terminal, point_at, run, the_error
 
 READY = r"Ready: gRPC on (\S+),"
 
@@ -45,6 +46,8 @@ def test_dev_up_follows_the_policy_file_and_the_chat_asks_for_reviews(tmp_path):
                 good = file.read_text()
                 file.write_text(good.replace("action: modify", "action: hide"))
                 dev.expect(r"policies.yaml, line 5: guardrails\[0\].action .* The policies are unchanged.")
+                file.write_text("")
+                dev.expect(r"policies.yaml is empty, but policies are in force.* The policies are unchanged.")
                 converse(("", "Go on\n"), (r"Approve\? ", "n\n"), (r"\(optional\) ", "\n"), ("denied", ""))
 
                 file.write_text(good.replace("lawsuit", "pony"))
@@ -58,3 +61,25 @@ def test_dev_up_follows_the_policy_file_and_the_chat_asks_for_reviews(tmp_path):
                 converse(("you> ", "More\n"), (r"\nA pony.\nyou> ", ""))
             dev.type("\x03")
             assert dev.exit_status() == 0
+
+
+@pytest.mark.timeout(480)
+def test_dev_up_starts_on_an_empty_file_only_if_that_removes_no_policy(tmp_path):
+    create_app("insurance-agent-openai", "insurance", tmp_path)
+    file, up = tmp_path / "policies.yaml", ("dev", "up", "--dir", tmp_path, *FREE_PORTS)
+    template = file.read_text()
+    budget = {"guardrails": [], "policies": [{"type": "MAX_TOKENS_PER_SESSION", "int_value": 7}]}
+    file.write_text("")
+    with agentengine(*up) as dev, Client(dev.expect(READY)[1]) as client:
+        client.apply_policies(budget)
+        file.write_text("# None yet\n")
+        dev.expect(f"(?s)policies.yaml changed.*{READY}")
+        assert client.get_policies() == budget
+        file.write_text(template)
+        dev.expect(f"(?s)policies.yaml changed.*{READY}")
+        dev.type("\x03")
+        assert dev.exit_status() == 0
+
+    file.write_text("")
+    result = run("-m", "agentengine_cli", *up, program=sys.executable, cwd=REPOSITORY)
+    assert f"{file} is empty, but policies are in force." in the_error(result)
