@@ -1,5 +1,7 @@
 """The console on an engine that needs tokens."""
 
+import uuid
+
 import pytest
 import yaml
 from playwright.sync_api import expect
@@ -13,6 +15,8 @@ from tests.support.stack import until
 
 pytestmark = pytest.mark.parametrize("stack", ["guarded_stack"], indirect=True)
 
+NOT_DONE = "Your last action was not done"
+
 
 @pytest.fixture
 def guarded_stack(shared_stack):
@@ -23,6 +27,23 @@ def sign_in(tab, token):
     tab.tolerate("401")
     tab.page.get_by_label("Token").fill(token)
     tab.page.keyboard.press("Enter")
+
+
+def issue(stack, name, *permissions):
+    token = token_file.add(stack.token_file, name, list(permissions), [])
+    until(lambda: stack.send(bearer(token), "GET", "/api/v1/apps").code == "OK")
+    return token
+
+
+def revoke(stack, name, token):
+    others = [each for each in yaml.safe_load(stack.token_file.read_text())["tokens"] if each["name"] != name]
+    stack.token_file.write_text(yaml.safe_dump({"tokens": others}))
+    until(lambda: stack.send(bearer(token), "GET", "/api/v1/apps").code != "OK")
+
+
+def stop_polling(tab):
+    """Stops the page's timers, so that a click is the first to find out about a revoked token."""
+    tab.page.add_init_script("window.setTimeout = () => 0")
 
 
 def sections(tab):
@@ -98,25 +119,62 @@ def test_a_token_that_only_invokes_is_offered_nothing_that_it_may_not_do(tab, st
     expect(tab.button("Delete")).to_have_count(0)
 
 
-def test_a_revoked_token_is_replaced_without_losing_what_was_typed(tab, stack):
-    def issue():
-        token = token_file.add(stack.token_file, "ada", ["invoke"], [])
-        until(lambda: stack.send(bearer(token), "GET", "/api/v1/apps").code == "OK")
-        return token
-
-    token = issue()
+def test_a_revoked_token_is_replaced_without_losing_what_was_typed_or_sending_it(tab, stack):
+    token = issue(stack, "ada", "invoke")
     stack.script("Still here.")
     tab.open()
     sign_in(tab, token)
     tab.page.get_by_label("Message").fill("A long thought")
-    others = [
-        each for each in yaml.safe_load(stack.token_file.read_text())["tokens"] if each["name"] != "ada"
-    ]
-    stack.token_file.write_text(yaml.safe_dump({"tokens": others}))
-    token = issue()
+    revoke(stack, "ada", token)
+    token = issue(stack, "ada", "invoke")
 
     tab.button("Send").click()
     expect(tab.page.get_by_role("dialog")).to_contain_text("The engine no longer accepts your token.")
     sign_in(tab, token)
+    expect(tab.page.get_by_role("dialog")).to_have_count(0)
+    tab.sees(NOT_DONE)
+    expect(tab.page.get_by_label("Message")).to_have_value("A long thought")
+    assert stack.get("/api/v1/executions", user_id="ada")["executions"] == []
+
+    tab.button("Send").click()
     expect(tab.answers).to_have_text(["Still here."])
     expect(tab.page.locator(".said")).to_have_text(["A long thought"])
+
+
+@pytest.mark.parametrize(
+    ("step", "route", "buttons"),
+    [
+        (pay(1), "inbox", ["Approve"]),
+        (pay(1), "inbox", ["Reject"]),
+        (pay(1), "chat/{session_id}", ["Stop"]),
+        (pay(1), "executions/{execution_id}", ["Cancel", "Cancel the turn"]),
+        (Fail(400), "executions/{execution_id}", ["Retry"]),
+        ("Hello.", "sessions/{session_id}", ["Branch"]),
+        ("Hello.", "sessions/{session_id}", ["Delete", "Delete session"]),
+    ],
+    ids=["approve", "reject", "stop", "cancel", "retry", "branch", "delete"],
+)
+def test_a_click_with_a_revoked_token_is_not_done_for_whoever_signs_in_next(tab, stack, step, route, buttons):
+    name = f"ann-{uuid.uuid4().hex}"
+    token = issue(stack, name, "admin")
+    stack.script(step)
+    turn = stack.invoke()
+    before = stack.execution(turn["execution_id"])
+    changes = []
+    tab.page.on("request", lambda request: request.method != "GET" and changes.append(request.headers))
+    stop_polling(tab)
+    tab.open(route.format(**turn))
+    sign_in(tab, token)
+    expect(tab.button(buttons[0])).to_be_visible()
+    revoke(stack, name, token)
+
+    for button in buttons:
+        tab.button(button).dispatch_event("click")
+    expect(tab.page.get_by_role("dialog", name="Sign in")).to_contain_text(NOT_DONE)
+    sign_in(tab, stack.tokens["admin"])
+    expect(tab.page.locator(".caller strong")).to_have_text("admin")
+    expect(tab.button(buttons[0])).to_be_visible()
+
+    assert {headers["authorization"] for headers in changes} <= {f"Bearer {token}"}
+    assert stack.execution(turn["execution_id"]) == before
+    assert stack.effects("pay") == []

@@ -4,7 +4,7 @@ import { access, loadAccess, may } from "./lib/access.js";
 import { connect } from "./lib/api.js";
 import { currentRoute, href } from "./lib/routes.js";
 import { drawSidebar, watchInbox } from "./parts/sidebar.js";
-import { askForToken } from "./parts/sign-in.js";
+import { askForToken, showDropped } from "./parts/sign-in.js";
 import { empty, failure, homeLink, loading } from "./parts/states.js";
 import { chat } from "./views/chat.js";
 import { execution } from "./views/execution.js";
@@ -56,6 +56,7 @@ async function open(signal) {
 
 connect({
   onReachable: (reachable) => (document.querySelector("#offline").hidden = reachable),
+  onDropped: showDropped,
   async onUnauthenticated() {
     const earlier = access.caller;
     await askForToken();

@@ -1,7 +1,10 @@
-// Requests to the engine. One that lacks a good token waits for the user to give one, and is sent again.
+// Requests to the engine. When one lacks a good token, the user is asked for another. A read is then sent
+// again. A change is dropped, since whoever signs in next did not ask for it.
 
 import { parse } from "./json.js";
 import { queryString } from "./routes.js";
+
+export const NOT_DONE = "Your last action was not done.";
 
 let listeners;
 let signingIn;
@@ -24,9 +27,12 @@ export const token = {
   forget: () => sessionStorage.clear(),
 };
 
-/** Paths are relative, so that a proxy may serve the engine under a prefix. */
+/**
+ * Paths are relative, so that a proxy may serve the engine under a prefix.
+ * A read that leads up to a change sets `partOfChange`, so that it is dropped as the change would be.
+ */
 export async function send(method, path, options = {}) {
-  const { query, body, headers, signal, askForToken = true } = options;
+  const { query, body, headers, signal, askForToken = true, partOfChange = method !== "GET" } = options;
   const used = options.token ?? token.get();
   const response = await reaching(
     fetch(path + queryString(query), {
@@ -44,9 +50,12 @@ export async function send(method, path, options = {}) {
   listeners.onReachable(response.status < 502);
   if (response.ok) return response;
   if (response.status === 401 && askForToken) {
-    if (used === token.get()) {
-      await (signingIn ??= listeners.onUnauthenticated().finally(() => (signingIn = null)));
+    if (used === token.get()) signingIn ??= listeners.onUnauthenticated().finally(() => (signingIn = null));
+    if (partOfChange) {
+      listeners.onDropped();
+      throw new ApiError(`${NOT_DONE} The engine refused the token that you had then. Try it again.`, 401);
     }
+    await signingIn;
     return send(method, path, options);
   }
   const { error, code } = await response.json().catch(() => ({}));

@@ -7,7 +7,7 @@ import { icon } from "./icons.js";
 
 export function retryButton({ execution_id, error_code }, problems, onRetried) {
   const onclick = action(problems, async () => {
-    const { execution } = await get(`executions/${execution_id}`);
+    const { execution } = await get(`executions/${execution_id}`, {}, { partOfChange: true });
     if (execution.status !== "error") return onRetried();
     const lost = (execution.completed_tool_calls ?? []).filter(({ status }) => status === "unknown");
     const question = {

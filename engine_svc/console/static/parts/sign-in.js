@@ -1,14 +1,23 @@
 // Asks for a token, over whatever the page holds, until the engine accepts one.
 
 import { loadAccess } from "../lib/access.js";
-import { ApiError, token } from "../lib/api.js";
-import { h } from "../lib/dom.js";
+import { ApiError, NOT_DONE, token } from "../lib/api.js";
+import { fill, h } from "../lib/dom.js";
 import { action } from "./actions.js";
 import { notice } from "./states.js";
 
+const REVOKED = "The engine no longer accepts your token.";
+
+const problems = h("div");
+
+/** Says in the dialog that a change was dropped, since the next person to sign in gets a new page. */
+export function showDropped() {
+  fill(problems, notice("warning", `${REVOKED} ${NOT_DONE}`));
+}
+
 export function askForToken() {
   const input = h("input", { type: "password", required: true, autofocus: true, autocomplete: "off" });
-  const problems = h("div", token.get() && notice("warning", "The engine no longer accepts your token."));
+  fill(problems, token.get() && notice("warning", REVOKED));
   return new Promise((resolve) => {
     const onsubmit = action(problems, async () => {
       const given = input.value.trim().replace(/^Bearer\s+/i, "");
