@@ -56,7 +56,7 @@ class SqliteDatabase(Database):
             self._reader = sqlite3.connect(path, isolation_level=None)
             self._checkpointer = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
             self._checkpointer.execute("PRAGMA synchronous = FULL")
-            ((self._page_bytes,),) = self._writer.execute("PRAGMA page_size")
+            self._page_bytes: int = self._writer.execute("PRAGMA page_size").fetchall()[0][0]
             # Only its size is read. SQLite keeps no lock on this file, so closing it releases none.
             self._log = Path(f"{path.resolve()}-wal").open("rb")  # noqa: SIM115
         except (OSError, sqlite3.Error) as error:
