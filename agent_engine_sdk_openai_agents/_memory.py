@@ -1,21 +1,24 @@
 """`app.memory`: the project's long-term memory, as the running request's user."""
 
 import dataclasses
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from agent_engine_sdk_openai_agents import _memory_results as results
 from agent_engine_sdk_openai_agents._building import host
 from agent_engine_sdk_openai_agents._memory_calls import among, ask, body, new_memory_id, search
-from agent_engine_sdk_openai_agents._memory_context import context_of
+from agent_engine_sdk_openai_agents._memory_context import ContextBuilder
 from agent_engine_sdk_openai_agents._memory_results import Chunk
 from agent_engine_sdk_openai_agents._request import current_request
 from agentengine._internal import memory_requests as asked
 from agentengine._internal.memory_requests import Kind, Visibility
 
 _CONTEXT_TOKENS = 2000
+# These many best matches, and then these many episodes of the session, get their room in a context first.
 _CONTEXT_MATCHES = 20
 _CONTEXT_SESSION_EPISODES = 5
+_CONTEXT_PAGE = 200
 
 
 class Memory:
@@ -23,6 +26,7 @@ class Memory:
 
     `user_id` may only repeat the request's user; naming another raises `PermissionError`. A read with no
     `visibility` covers both the user's private memories and those shared with the project.
+    A search gives its matches first, and then the newest other memories with a score of 0.
     """
 
     def save_semantic(
@@ -226,18 +230,28 @@ class Memory:
         *,
         max_tokens: int | None = None,
     ) -> results.Context:
-        """The best matches of every kind as text for a model, then the latest episodes of `session_id`."""
+        """All the memories that fit `max_tokens`, as text for a model.
+
+        The best matches are taken first, then the latest episodes of `session_id`, and then the rest.
+        """
         if not host.memory_on:
-            return context_of([], 0)
+            return ContextBuilder(0).build()
         if not isinstance(max_tokens, int | None):
             raise ValueError(f"app.memory: max_tokens is {max_tokens!r}. Give a whole number.")
         every_kind = among("semantic", "episodic", "taxonomic", "procedural", visibility=visibility)
-        found = search(user_id, query, among=every_kind, top_k=_CONTEXT_MATCHES)
+        pages = (
+            search(user_id, query, among=every_kind, top_k=_CONTEXT_PAGE, offset=offset)
+            for offset in itertools.count(0, _CONTEXT_PAGE)
+        )
+        page = next(pages)
+        context = ContextBuilder(_CONTEXT_TOKENS if max_tokens is None else max_tokens)
+        context.add(each for each in page[:_CONTEXT_MATCHES] if each.score)
         if session_id:
             episodes = among("episodic", visibility=visibility, session_id=session_id)
-            found += ask(user_id, asked.Latest, among=episodes, limit=_CONTEXT_SESSION_EPISODES).found
-        distinct = {each.id: each for each in found}
-        return context_of(distinct.values(), _CONTEXT_TOKENS if max_tokens is None else max_tokens)
+            context.add(ask(user_id, asked.Latest, among=episodes, limit=_CONTEXT_SESSION_EPISODES).found)
+        while context.add(page) and len(page) == _CONTEXT_PAGE:
+            page = next(pages)
+        return context.build()
 
     def delete(self, id: str) -> results.Deleted:
         """Erase one of the user's memories. An id that names none deletes nothing."""

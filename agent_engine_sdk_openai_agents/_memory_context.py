@@ -6,6 +6,7 @@ from agent_engine_sdk_openai_agents._memory_results import Context
 from agentengine._internal.memory_requests import Found, name_in
 
 _BYTES_IN_A_TOKEN = 4
+_GAP = "\n\n"
 _HEADINGS = {
     "semantic": "Facts:",
     "episodic": "Past episodes:",
@@ -14,24 +15,47 @@ _HEADINGS = {
 }
 
 
-def context_of(memories: Iterable[Found], max_tokens: int) -> Context:
-    """Whole memories in the order given, leaving out each that would pass the budget."""
-    sections: dict[str, list[str]] = {}
-    ids, room, truncated = [], max_tokens * _BYTES_IN_A_TOKEN, False
-    for memory in memories:
-        entry = _entry(memory)
-        size = len(entry.encode()) + 1 + (0 if memory.kind in sections else len(_HEADINGS[memory.kind]) + 2)
-        if size > room:
-            truncated = True
-            continue
-        room -= size
-        ids.append(memory.id)
-        sections.setdefault(memory.kind, []).append(entry)
-    text = "\n\n".join(
-        "\n".join([title, *sections[kind]]) for kind, title in _HEADINGS.items() if kind in sections
-    )
-    tokens = -(-len(text.encode()) // _BYTES_IN_A_TOKEN)
-    return Context(text, {"memory_ids": ids, "token_count": tokens, "truncated": truncated})
+class ContextBuilder:
+    """Collects whole memories within a budget of tokens."""
+
+    def __init__(self, max_tokens: int) -> None:
+        # Each section is counted with a gap before it, and the first has none.
+        self._room = max_tokens * _BYTES_IN_A_TOKEN + len(_GAP)
+        self._sections: dict[str, list[str]] = {}
+        # Whether each memory that was offered did fit, by its id.
+        self._fitted: dict[str, bool] = {}
+
+    def add(self, memories: Iterable[Found]) -> bool:
+        """Take each new memory that fits, in order. Returns whether it is worth offering more.
+
+        It is not once a memory has been left out, and the room is less than the smallest of these needs.
+        """
+        sizes = []
+        for memory in memories:
+            if memory.id in self._fitted:
+                continue
+            entry = _entry(memory)
+            heading = 0 if memory.kind in self._sections else len(_GAP + _HEADINGS[memory.kind])
+            sizes.append(size := len(entry.encode()) + 1 + heading)
+            self._fitted[memory.id] = size <= self._room
+            if size <= self._room:
+                self._room -= size
+                self._sections.setdefault(memory.kind, []).append(entry)
+        return bool(sizes) and (min(sizes) <= self._room or not self._truncated)
+
+    @property
+    def _truncated(self) -> bool:
+        return not all(self._fitted.values())
+
+    def build(self) -> Context:
+        text = _GAP.join(
+            "\n".join([title, *self._sections[kind]])
+            for kind, title in _HEADINGS.items()
+            if kind in self._sections
+        )
+        ids = [memory_id for memory_id, fitted in self._fitted.items() if fitted]
+        tokens = -(-len(text.encode()) // _BYTES_IN_A_TOKEN)
+        return Context(text, {"memory_ids": ids, "token_count": tokens, "truncated": self._truncated})
 
 
 def _entry(memory: Found) -> str:

@@ -77,6 +77,8 @@ class Search(Struct, tag=True):
     top_k: Count
     similarity_threshold: float = 0.0
     embedding: Embedding | None = None
+    # How many results to skip, for reading them in pages.
+    offset: Annotated[int, Meta(ge=0, lt=2**31)] = 0
 
 
 class Latest(Struct, tag=True):

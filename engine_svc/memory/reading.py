@@ -3,6 +3,7 @@
 import asyncio
 import heapq
 from collections.abc import Mapping
+from itertools import islice
 
 from agentengine._internal.memory_requests import Among, Embedding, Found, Search, Visibility
 from engine_svc.checks import check_label
@@ -66,9 +67,12 @@ class View:
         }
         return [found[memory_id] for memory_id in scores if memory_id in found]
 
-    async def _first(self, clauses: str, limit: int, **more: object) -> list[Found]:
+    async def _ids(self, clauses: str, limit: int, **more: object) -> list[str]:
         rows = await self._rows("id", f"{clauses} LIMIT :rows", **more, rows=limit)
-        return await self._load({memory_id: None for (memory_id,) in rows})
+        return [memory_id for (memory_id,) in rows]
+
+    async def _first(self, clauses: str, limit: int, **more: object) -> list[Found]:
+        return await self._load(dict.fromkeys(await self._ids(clauses, limit, **more)))
 
     async def latest(self, limit: int) -> list[Found]:
         return await self._first(f"ORDER BY {_NEWEST}", limit)
@@ -87,6 +91,20 @@ class View:
         return sorted(domain for (domain,) in await self._rows("DISTINCT domain", ""))
 
     async def search(self, search: Search) -> list[Found]:
+        """The matches, best first, and then the other memories, newest first and with a score of 0.
+
+        Apps are written for a search by meaning, which gives the nearest memories however far they are.
+        They take an empty result to mean that there are no memories.
+        """
+        end = search.offset + search.top_k
+        scores = await self._matches(search, end)
+        if len(scores) < end and search.similarity_threshold <= 0:
+            for memory_id in await self._ids(f"ORDER BY {_NEWEST}", end):
+                scores.setdefault(memory_id, 0.0)
+        return await self._load(dict(islice(scores.items(), search.offset, end)))
+
+    async def _matches(self, search: Search, limit: int) -> dict[str, float]:
+        """The ids and scores of the best matches, in order."""
         words = query_words(search.query)
         matches: list[Row] = []
         for shelf in self._shelves:
@@ -96,12 +114,8 @@ class View:
         scores = ranking.combined(ranking.by_words(len(words), matches), meaning)
         sizes = {memory_id: size for _, memory_id, size in matches}
         # Of two that match alike, the shorter is more to the point.
-        best = heapq.nlargest(
-            search.top_k, scores, key=lambda each: (scores[each], -sizes.get(each, 0), each)
-        )
-        return await self._load(
-            {each: scores[each] for each in best if scores[each] >= search.similarity_threshold}
-        )
+        best = heapq.nlargest(limit, scores, key=lambda each: (scores[each], -sizes.get(each, 0), each))
+        return {each: scores[each] for each in best if scores[each] >= search.similarity_threshold}
 
     async def _by_meaning(self, query: Embedding) -> dict[str, float]:
         same_model = "AND model = :model AND LENGTH(vector) = :length"

@@ -35,3 +35,8 @@ def fact(label, text, **more):
 
 def contents(chunks):
     return [each["content"] for each in chunks]
+
+
+def matches(chunks):
+    """The contents of the results that match the query. The others have a score of 0."""
+    return contents(each for each in chunks if each["similarity_score"])

@@ -8,7 +8,7 @@ from agentengine._internal.service_tokens import ServiceToken
 from agentengine._internal.wire.engine_pb2 import MemoryRequest
 from agentengine._internal.wire.engine_pb2_grpc import EngineServiceStub
 from agentengine_testing import Call
-from tests.memory.people import MANIFEST, Person, contents, fact
+from tests.memory.people import MANIFEST, Person, fact, matches
 from tests.scenarios.cutter import CutStack
 from tests.support.stack import outputs, until
 
@@ -26,7 +26,7 @@ def test_a_write_waits_for_an_engine_that_is_away_and_then_survives_its_death(st
     assert until(lambda: stack.effects("run"))[0]["results"][-1] is True
     stack.restart("engine")
     assert stack.settled(turn["execution_id"])["status"] == "completed"
-    assert contents(ann("memory.search('bank')")) == ["Rang the bank."]
+    assert matches(ann("memory.search('bank')")) == ["Rang the bank."]
 
 
 def test_a_write_is_live_so_a_tool_that_is_run_again_writes_again(stack, ann):
@@ -56,7 +56,7 @@ def test_a_write_whose_answer_was_lost_can_be_sent_again(stack, ann, name, repla
         )
     assert first == second
     assert len(ann.owned()) == count
-    assert contents(ann("memory.search('Lima')")) == ["Lima"]
+    assert matches(ann("memory.search('Lima')")) == ["Lima"]
 
 
 def test_a_tool_that_outlives_its_erased_user_saves_nothing(stack, ann):

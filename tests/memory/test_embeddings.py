@@ -13,7 +13,7 @@ from starlette.responses import JSONResponse
 from agentengine._internal.errors import SetupError
 from agentengine._internal.manifest import Embeddings
 from agentengine_testing import ScriptedProvider
-from tests.memory.people import MANIFEST, Person, contents, fact
+from tests.memory.people import MANIFEST, Person, contents, fact, matches
 from tests.support.stack import API_KEY, Stack, until
 from toolpod_svc.embeddings import Embedder
 
@@ -76,20 +76,21 @@ def test_search_is_by_meaning_and_by_words_together(stack, ann, bob):
     assert [each["has_embedding"] for each in saved] == [True] * 3
 
     meaning, both, blank = ann("memory.search('pet')", "memory.search('pet ZX81')", "memory.search('')")
-    assert [(each["content"], each["similarity_score"]) for each in meaning] == [("Walks a dog.", 1)]
-    assert (contents(both), blank) == (["Walks a dog.", "Code ZX81."], [])
+    assert [each["similarity_score"] for each in meaning] == [1, 0, 0]
+    assert contents(meaning) == ["Walks a dog.", "Code ZX81.", "Brews tea. " * 2000]
+    assert (matches(both), matches(blank), len(blank)) == (["Walks a dog.", "Code ZX81."], [], 3)
 
 
 def test_a_provider_that_fails_loses_no_memory_and_shows_no_key(stack, ann):
     embed_with(stack, provider="openai")
     stack.provider.refuses = ("a", "dog")
     saved, found = ann(fact("a", "Walks a dog."), "memory.search('dog')")
-    assert (saved["acknowledged"], saved["has_embedding"], contents(found)) == (True, False, ["Walks a dog."])
+    assert (saved["acknowledged"], saved["has_embedding"], matches(found)) == (True, False, ["Walks a dog."])
     warning = until(lambda: [line for line in stack.logs["toolpod"] if "made no vector" in line])[0]
     assert "Refused for [redacted]" in warning
 
     stack.provider.refuses = None
-    assert contents(ann("memory.search('pet')")) == ["Walks a dog."]
+    assert matches(ann("memory.search('pet')")) == ["Walks a dog."]
 
 
 def test_a_text_that_the_provider_refuses_keeps_no_other_from_its_vector(stack, ann):
@@ -99,7 +100,7 @@ def test_a_text_that_the_provider_refuses_keeps_no_other_from_its_vector(stack, 
     assert [each["has_embedding"] for each in saved] == [False, False]
 
     stack.provider.refuses = ("b",)
-    assert contents(ann("memory.search('pet')")) == ["Walks a dog."]
+    assert matches(ann("memory.search('pet')")) == ["Walks a dog."]
 
 
 def test_a_change_of_model_loses_nothing_and_never_compares_two_models_vectors(stack, ann):
@@ -110,11 +111,11 @@ def test_a_change_of_model_loses_nothing_and_never_compares_two_models_vectors(s
     # While the old vectors cannot be replaced, the new "drink" points just where the old "dog" does.
     stack.provider.refuses = ("a", "b")
     by_meaning, by_word = ann("memory.search('drink')", "memory.search('walking')")
-    assert (by_meaning, contents(by_word)) == ([], ["Walks a dog."])
+    assert (matches(by_meaning), matches(by_word)) == ([], ["Walks a dog."])
     assert {each["embedding_model"] for each in ann.owned()} == {"openai:text-embedding-3-small"}
 
     stack.provider.refuses = None
-    assert contents(ann("memory.search('drink')")) == ["Brews tea."]
+    assert matches(ann("memory.search('drink')")) == ["Brews tea."]
     assert {each["embedding_model"] for each in ann.owned()} == {"openai:turned"}
 
 

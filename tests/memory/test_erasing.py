@@ -10,7 +10,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoRe
 from agentengine.v1 import memory_service_pb2 as api
 from agentengine.v1.memory_service_pb2_grpc import MemoryServiceStub
 from tests.cli.commands import REPOSITORY, run, the_error
-from tests.memory.people import Person, contents, fact
+from tests.memory.people import Person, contents, fact, matches
 from tests.support.stack import until
 
 
@@ -32,7 +32,7 @@ def test_a_deleted_memory_leaves_no_trace_in_the_store(stack, ann):
     assert b"jvwxzqk" in stack.stored_bytes()
     assert stack.http.delete(f"/api/v1/memories/{saved}").json() == {"success": True}
     assert b"vwxzqk" not in stack.stored_bytes()
-    assert contents(ann("memory.search('stays')")) == ["stays"]
+    assert matches(ann("memory.search('stays')")) == ["stays"]
 
 
 def test_deleting_a_user_leaves_no_trace_of_their_memories_and_keeps_everyone_elses(stack, ann):
@@ -54,7 +54,8 @@ def test_deleting_a_user_leaves_no_trace_of_their_memories_and_keeps_everyone_el
     stored = stack.stored_bytes()
     assert (stored.count(b"zjxkvw"), stored.count(ann.id.encode())) == (0, 0)
     for other in others:
-        assert other("len(memory.search('7kept'))", "len(memory.search('tips'))") == [1, 3]
+        found = other("memory.search('7kept')", "memory.search('tips')")
+        assert [len(matches(each)) for each in found] == [1, 3]
 
 
 def test_a_user_with_an_open_turn_keeps_their_memories(stack, ann):

@@ -43,6 +43,6 @@ def test_the_hello_world_template_remembers_its_users_preferences(tmp_path):
             assert (
                 told(stack, "ann", "remember_preference", topic=topic, preference=preference) == "Remembered."
             )
-        assert told(stack, "ann", "recall_preferences", topic="date format") == '["Day first."]'
+        assert told(stack, "ann", "recall_preferences", topic="date format") == '["Day first.","Metric."]'
         assert told(stack, "ann", "recall_preferences", topic="") == '["Metric.","Day first."]'
         assert told(stack, "bob", "recall_preferences", topic="") == "[]"

@@ -46,6 +46,8 @@ def test_two_users_on_one_shelf_are_still_kept_apart(stack, ann, bob):
         bob.id,
         ann.id,
     )
+    # A search would give bob's own memory even with no match.
+    assert bob("memory.forget_user().deleted") == 1
     assert not any(bob(*each_of(READS), "memory.list_domains()"))
 
 

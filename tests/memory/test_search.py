@@ -1,6 +1,8 @@
 import random
 
-from tests.memory.people import contents, fact
+import pytest
+
+from tests.memory.people import contents, fact, matches
 
 FACTS = {
     "a": "She runs marathons in the spring.",
@@ -26,7 +28,7 @@ def test_a_natural_question_finds_the_fact_that_shares_one_of_its_words(ann):
         "क्या चाय": "g",
     }
     found = ann(*(f"memory.search({question!r})" for question in questions))
-    assert [contents(each) for each in found] == [[FACTS[label]] for label in questions.values()]
+    assert [matches(each) for each in found] == [[FACTS[label]] for label in questions.values()]
 
 
 def test_more_words_and_rarer_words_rank_higher_whatever_others_have_saved(ann, bob):
@@ -46,6 +48,50 @@ def test_more_words_and_rarer_words_rank_higher_whatever_others_have_saved(ann, 
     assert ann("memory.search('old red')") == ranked
 
 
+EPISODE = "save_episode(title='Call', content={0!r})"
+SAVES_BY_SEARCH = {
+    "search_episodes": EPISODE,
+    "search": EPISODE,
+    "search_semantic": "save_semantic(label={0!r}, text={0!r})",
+    "search_taxonomic": "save_taxonomic(domain='shop', term={0!r}, definition={0!r})",
+    "discover_procedures": "save_procedure(procedure={0!r}, description='Steps', content={0!r})",
+}
+
+
+@pytest.mark.parametrize("method", SAVES_BY_SEARCH)
+def test_a_search_gives_its_matches_and_then_the_newest(ann, method):
+    first, second, third = saved = ["Kettle broke.", "Parcel was late.", "Moved house."]
+    ann(*(f"memory.{SAVES_BY_SEARCH[method].format(text)}" for text in saved))
+    unmatched, oldest, newest, none = ann(
+        f"memory.{method}('previous conversations')",
+        f"memory.{method}('kettle', top_k=2)",
+        f"memory.{method}('house', top_k=2)",
+        f"memory.{method}('kettle', top_k=0)",
+    )
+    assert contents(unmatched) == [third, second, first]
+    assert [each["similarity_score"] for each in unmatched] == [0, 0, 0]
+    assert (contents(oldest), matches(oldest)) == ([first, third], [first])
+    assert (contents(newest), none) == ([third, second], [])
+
+
+def test_memories_that_do_not_match_obey_the_filters_and_the_threshold(ann, bob):
+    bob(fact("secret", "Bob's own."), fact("hours", "Open at nine.", visibility="org"))
+    ann(
+        fact("drink", "Likes tea."),
+        "memory.save_episode(title='Call', content='Here.', session_id='one')",
+        "memory.save_episode(title='Call', content='There.', session_id='two')",
+    )
+    facts, private, in_session, above = ann(
+        "memory.search_semantic('volcano')",
+        "memory.search_semantic('volcano', visibility='private')",
+        "memory.search_episodes('volcano', session_id='one')",
+        "memory.search('tea', similarity_threshold=0.01)",
+    )
+    assert contents(facts) == ["Likes tea.", "Open at nine."]
+    assert (contents(private), contents(above)) == (["Likes tea."], ["Likes tea."])
+    assert contents(in_session) == ["Here."]
+
+
 def test_any_text_is_a_valid_query(ann):
     ann(fact("pet", "Has a parrot."))
     pieces = [
@@ -60,7 +106,8 @@ def test_any_text_is_a_valid_query(ann):
     chance = random.Random(4)
     noise = ["", *pieces, *("".join(chance.choices(pieces, k=8)) for _ in range(60))]
     queries = [*map(repr, noise), "'x' * 5_000_000", "' '.join(map(str, range(100_000)))"]
-    assert ann(*(f"memory.search({query})" for query in queries)) == [[]] * len(queries)
+    found = ann(*(f"memory.search({query})" for query in queries))
+    assert [(contents(each), matches(each)) for each in found] == [(["Has a parrot."], [])] * len(queries)
 
     around = ann(*(f"memory.search({f'{each} parrots {each}'!r})" for each in noise))
-    assert [contents(each) for each in around] == [["Has a parrot."]] * len(noise)
+    assert [matches(each) for each in around] == [["Has a parrot."]] * len(noise)
