@@ -13,7 +13,9 @@ import watchfiles
 from agentengine._internal.errors import SetupError
 from agentengine._internal.manifest import MANIFEST_FILE
 from agentengine._internal.settings import EngineSettings
+from agentengine_cli.app_files import is_foreign
 from agentengine_cli.local_services import POLICY_FILE, ROLES, LocalServices, describe_exit
+from agentengine_cli.requirements import requirement_warnings
 from agentengine_cli.secret_warnings import secret_warnings
 from agentengine_cli.service_commands import SETUP_FAULT
 from agentengine_cli.terminal import note
@@ -66,9 +68,11 @@ class _Supervisor:
         self._deaths = Counter[str]()
         self._restart_at: dict[str, float] = {}
 
-    def start(self) -> None:
+    def start(self, check_key: bool = True) -> None:
+        directory = self._services.app_dir
+        warnings = [*requirement_warnings(directory), *secret_warnings(directory, needs_key=check_key)]
         self._services.start()
-        for warning in secret_warnings(self._services.app_dir, needs_key=True):
+        for warning in warnings:
             _show("dev", f"Warning: {warning}")
 
     def reload(self, edited: Path) -> None:
@@ -78,7 +82,8 @@ class _Supervisor:
         self._restart_at.clear()
         self._services.stop(*_APP_ROLES)
         try:
-            self.start()
+            # The check may import the app, which would slow down every edit of its code.
+            self.start(check_key=edited.suffix != ".py")
         except SetupError as error:
             self._wait_for_edit(error)
 
@@ -164,8 +169,7 @@ def _is_source(path: Path) -> bool:
     """Other files are left out because tools write them, and a reload would cut those tools off."""
     if str(path) in (MANIFEST_FILE, ".env"):
         return True
-    foreign = any(part.startswith(".") or part in ("site-packages", "node_modules") for part in path.parts)
-    return path.suffix == ".py" and not foreign
+    return path.suffix == ".py" and not any(map(is_foreign, path.parts))
 
 
 def _show(role: str, line: str) -> None:

@@ -8,8 +8,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 DISTRIBUTION = "open-agent-engine"
-
-_IMPORT_NAME = "agent_engine_sdk_openai_agents"
+IMPORT_NAME = "agent_engine_sdk_openai_agents"
 
 
 @dataclass(frozen=True)
@@ -41,11 +40,11 @@ def adapter_clash() -> str | None:
     for distribution in metadata.distributions():
         files = distribution.read_text("RECORD") or ""
         listed = f"{files}\n{distribution.read_text('top_level.txt')}"
-        if _IMPORT_NAME not in listed or not re.search(rf"^{_IMPORT_NAME}(/|$)", listed, re.MULTILINE):
+        if IMPORT_NAME not in listed or not re.search(rf"^{IMPORT_NAME}(/|$)", listed, re.MULTILINE):
             continue
         if distribution.name != DISTRIBUTION:
             return (
-                f"{distribution.name} and {DISTRIBUTION} both install {_IMPORT_NAME}, so one hides or "
+                f"{distribution.name} and {DISTRIBUTION} both install {IMPORT_NAME}, so one hides or "
                 f"overwrites the other. Run `pip uninstall {distribution.name}`, then reinstall this project."
             )
     return None

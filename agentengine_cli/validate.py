@@ -5,6 +5,7 @@ from pathlib import Path
 from agentengine._internal.manifest import load_manifest
 from agentengine_cli.as_runtime import become_runtime
 from agentengine_cli.local_services import POLICY_FILE
+from agentengine_cli.requirements import requirement_warnings
 from agentengine_cli.secret_warnings import secret_warnings
 from agentengine_cli.terminal import note, say
 from engine_svc.policies.document import read_file
@@ -13,7 +14,8 @@ from engine_svc.policies.document import read_file
 def validate_command(directory: Path, max_agent_depth: int) -> None:
     directory = directory.resolve()
     manifest = load_manifest(directory)
-    for warning in (*manifest.warnings, *secret_warnings(directory, needs_key=False)):
+    secrets = secret_warnings(directory, needs_key=False)
+    for warning in (*manifest.warnings, *requirement_warnings(directory), *secrets):
         note(f"Warning: {warning}")
     if (directory / POLICY_FILE).exists():
         read_file(directory / POLICY_FILE)

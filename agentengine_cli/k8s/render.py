@@ -23,6 +23,7 @@ from agentengine_cli.k8s.release import (
     parse_collector,
 )
 from agentengine_cli.k8s.workloads import workload
+from agentengine_cli.requirements import requirement_warnings
 from agentengine_cli.terminal import note, say
 
 _ROLES = (RUNTIME, TOOLPOD)
@@ -57,7 +58,7 @@ def render_command(
         manifest=manifest,
         app=manifest.name or _name_in_code(directory.resolve(), manifest),
     )
-    for warning in [*manifest.warnings, *outside.warnings]:
+    for warning in [*manifest.warnings, *requirement_warnings(directory), *outside.warnings]:
         note(f"Warning: {warning}")
     # Policies come first, so that no pod starts without its own.
     resources = [each for role in _ROLES for each in policies(release, role, outside)]

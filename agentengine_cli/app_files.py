@@ -1,0 +1,16 @@
+"""Tells an app's own Python files from those of the libraries that are installed in its folder."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def is_foreign(name: str) -> bool:
+    """Whether a file or folder of this name is hidden, or holds libraries."""
+    return name.startswith(".") or name in ("site-packages", "node_modules")
+
+
+def python_files(directory: Path) -> Iterator[Path]:
+    for folder, subfolders, names in os.walk(directory):
+        subfolders[:] = sorted(name for name in subfolders if not is_foreign(name))
+        yield from (Path(folder, name) for name in sorted(names) if name.endswith(".py"))
