@@ -30,7 +30,7 @@ async def scores(db):
 
 async def test_the_scores_are_the_same_everywhere(own_postgres, opened, tmp_path, caplog):
     expected = pytest.approx(await scores(await opened(f"sqlite:///{tmp_path}/engine.db")), abs=2e-6)
-    assert 15 < len(expected.expected) <= 30
+    assert 15 < sum(score > 0 for score in expected.expected.values()) <= 30
 
     url = own_postgres.create_database()
     db = await opened(url)
