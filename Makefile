@@ -5,7 +5,7 @@ WORKERS ?= 3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --compile -c constraints.txt
 
-.PHONY: demo test check faults bench embeddings
+.PHONY: demo test check faults bench embeddings libraries
 
 demo: .venv/installed
 	@$(BIN)/python scripts/demo.py
@@ -33,6 +33,10 @@ bench: .venv/installed-dev
 embeddings: .venv/installed-dev
 	$(INSTALL) -e '.[embeddings]'
 	$(BIN)/python -c 'from toolpod_svc.embeddings import Embedder, Embeddings; Embedder(Embeddings(provider="fastembed"))'
+
+# Large libraries that an app may use, and that a few tests need.
+libraries: .venv/installed-dev
+	$(INSTALL) 'openai-agents[litellm,any-llm]' pandas sqlalchemy
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("This needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12")'

@@ -12,12 +12,13 @@ import msgspec
 import pydantic
 from agents import Agent, FunctionTool, Handoff
 
+from agent_engine_sdk_openai_agents import _sdk_internals
 from agent_engine_sdk_openai_agents._loader import Graph
 from agent_engine_sdk_openai_agents._models import Registration
 from agent_engine_sdk_openai_agents._tools import Issued
 from agentengine._internal import placeholders
 from agentengine._internal.specs import REVIEW_TOOL, McpTool, ModelSpec, ToolSpec
-from runtime_svc import arguments, model_rules, sdk_internals
+from runtime_svc import arguments, model_rules
 from runtime_svc.refusals import refuse, refuse_any
 
 _RUNNER_HOOKS = ("get_system_prompt", "get_prompt", "get_all_tools", "get_mcp_tools")
@@ -111,7 +112,8 @@ def check_agent(agent: Agent[Any], graph: Graph, app: object) -> CheckedAgent:
         llm_id=model.llm_id if isinstance(model, Registration) else "",
         instructions=agent.instructions if isinstance(agent.instructions, str) else None,
         tools=[tool.spec for tool in tools if tool.enabled],
-        settings=model_rules.call_settings(owner, sdk_internals.own_settings(agent)),
+        settings=model_rules.call_settings(owner, _sdk_internals.own_settings(agent)),
+        explicit_settings=_sdk_internals.has_explicit_settings(agent),
     )
     refuse_placeholder(agent.name, msgspec.json.encode(spec))
     return CheckedAgent(agent, spec, tools)
@@ -181,7 +183,7 @@ def _check_tool(agent_owner: str, tool: agents.Tool, app: object) -> CheckedTool
             "custom_data_extractor": tool.custom_data_extractor,
             "allowed_callers": tool.allowed_callers,
             "output_json_schema": tool.output_json_schema,
-            "tool_namespace": sdk_internals.has_namespace(tool),
+            "tool_namespace": _sdk_internals.has_namespace(tool),
         },
     )
     spec: Callable[..., ToolSpec] = functools.partial(
@@ -193,7 +195,7 @@ def _check_tool(agent_owner: str, tool: agents.Tool, app: object) -> CheckedTool
         needs_approval=tool.needs_approval is True,
     )
     checked: Callable[..., CheckedTool] = functools.partial(CheckedTool, enabled=tool.is_enabled is True)
-    if nested := sdk_internals.agent_tool_options(tool):
+    if nested := _sdk_internals.agent_tool_options(tool):
         refuse_any(owner, dict.fromkeys(nested.unsupported, True))
         check = arguments.agent_tool_check(nested.arguments)
         return checked(spec(kind="agent", target=nested.agent.name), check, nested.agent, nested.supported)
@@ -223,7 +225,7 @@ def _check_handoff(agent_owner: str, given: object) -> CheckedTool | None:
         refuse(agent_owner, f"handoffs holds {given!r}. Give agents, or agents.handoff(agent).")
         return None
     owner = f"{agent_owner}, handoff {handoff.tool_name!r}"
-    options = sdk_internals.handoff_options(handoff)
+    options = _sdk_internals.handoff_options(handoff)
     if options is None:
         refuse(owner, "a hand-built Handoff has no agent that can be checked. Use agents.handoff(agent).")
         return None

@@ -7,10 +7,10 @@ from typing import Any
 from agents import Agent, RunResult
 from agents.run import set_default_agent_runner
 
+from agent_engine_sdk_openai_agents import _sdk_internals
 from agent_engine_sdk_openai_agents._loader import load_app
 from agentengine._internal.manifest import Manifest
 from agentengine._internal.wire import runtime_pb2 as wire
-from runtime_svc import sdk_internals
 from runtime_svc.attempt import Attempt, pin
 from runtime_svc.judges import CheckingRunner
 from runtime_svc.link import Link, Stream
@@ -27,7 +27,7 @@ class LocalRuntime:
     def __init__(self, directory: Path, manifest: Manifest) -> None:
         """Imports the app, or raises `SetupError`."""
         set_default_agent_runner(CheckingRunner())
-        sdk_internals.ignore_abandoned_steps()
+        _sdk_internals.ignore_abandoned_steps()
         self._app = load_app(directory, manifest, "aer")
         # No MCP server is asked. A turn that has recorded anything brings the list that it saw.
         self._pinned = pin(self._app, [])

@@ -12,6 +12,7 @@ import grpc
 import msgspec
 from agents.run import set_default_agent_runner
 
+from agent_engine_sdk_openai_agents import _sdk_internals
 from agent_engine_sdk_openai_agents._loader import LoadedApp, load_app
 from agentengine._internal import placeholders
 from agentengine._internal.app_service import Load, connected, from_an_engine
@@ -27,7 +28,6 @@ from agentengine._internal.wire.runtime_pb2_grpc import (
     add_RuntimeServiceServicer_to_server,
 )
 from agentengine._internal.wire.toolpod_pb2 import GetEnvironmentRequest, ListToolsRequest
-from runtime_svc import sdk_internals
 from runtime_svc.attempt import Attempt, pin
 from runtime_svc.judges import CheckingRunner
 from runtime_svc.link import AttemptEnded, Link, Stream
@@ -61,7 +61,7 @@ class Runtime(RuntimeServiceServicer):
             listed = await from_an_engine(lambda: engines.ListTools(ListToolsRequest(app=name)))
             mcp_tools = msgspec.json.decode(listed.tools, type=list[McpTool])
         set_default_agent_runner(CheckingRunner())
-        sdk_internals.ignore_abandoned_steps()
+        _sdk_internals.ignore_abandoned_steps()
         # In a thread, because an app may call asyncio.run() as it is imported.
         app = await asyncio.to_thread(load_app, directory, manifest, "aer")
         self._app, self._pinned = app, pin(app, mcp_tools)

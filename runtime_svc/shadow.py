@@ -9,10 +9,11 @@ import pydantic_core
 from agents import Agent, FunctionTool, Handoff, ModelSettings, RunContextWrapper
 from agents.tool_context import ToolContext
 
+from agent_engine_sdk_openai_agents import _sdk_internals
 from agentengine._internal import json_values
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.specs import REVIEW_TOOL
-from runtime_svc import guardrails, sdk_internals
+from runtime_svc import guardrails
 from runtime_svc.engine_model import EngineModel
 from runtime_svc.graph import CheckedAgent, CheckedTool, refuse_placeholder
 from runtime_svc.turn import Turn, app_code, scope
@@ -64,7 +65,7 @@ def _pod_tool(turn: Turn, tool: CheckedTool) -> FunctionTool:
     async def invoke(context: ToolContext[Any], arguments: str) -> str:
         call = turn.calls[context.tool_call_id]
         reply = call.result or await turn.advance(call, invalid=tool.check_arguments(arguments))
-        return turn.tool_failure_text if reply.failed else reply.output
+        return turn.tool_failure_text if reply.failed and not reply.output else reply.output
 
     shadow = FunctionTool(tool.spec.name, "", {}, invoke, strict_json_schema=False)
     return _gated_as_recorded(turn, tool, shadow)
@@ -78,7 +79,7 @@ def _agent_tool(turn: Turn, tool: CheckedTool, nested: Agent[Any]) -> FunctionTo
         call = turn.calls[context.tool_call_id]
         if (await turn.advance(call, invalid=tool.check_arguments(arguments))).failed:
             return turn.tool_failure_text
-        turn.cleanup.callback(sdk_internals.nested_run_cleanup(context))
+        turn.cleanup.callback(_sdk_internals.nested_run_cleanup(context))
         with scope(call.path):
             answer = await run_nested(context, arguments)
         if answer is None:  # it stopped for a wait

@@ -6,7 +6,7 @@ import contextvars
 import inspect
 import threading
 from collections.abc import Awaitable, Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 
 import msgspec
 import uvloop
@@ -16,11 +16,12 @@ from agent_engine_sdk_openai_agents._tools import RegisteredTool, why_unfit
 from agentengine._internal.errors import describe
 from agentengine._internal.telemetry import tracing
 from agentengine._internal.wire.toolpod_pb2 import ToolOffer
-from toolpod_svc.outcomes import CallFailed, CallUnfit
+from toolpod_svc.outcomes import CallFailed, CallInterrupted, CallUnfit
 from toolpod_svc.results import result_text
 
 # A loop that has not started a call after this long is taken to be blocked.
 _BLOCKED_AFTER_SECONDS = 1.0
+_CANCELS = (asyncio.CancelledError, CancelledError)
 
 
 class AppLoops:
@@ -37,7 +38,10 @@ class AppLoops:
 
 
 class FunctionCall:
-    """One run of a function. `result` gives its text or `CallFailed`, and is cancelled if it was stopped."""
+    """One run of a function.
+
+    `result` gives its text, `CallFailed` or `CallInterrupted`, and is cancelled if the run was stopped.
+    """
 
     def __init__(self, tool: RegisteredTool, offer: ToolOffer, loops: AppLoops) -> None:
         self._tool, self._offer, self._loops = tool, offer, loops
@@ -75,7 +79,7 @@ class FunctionCall:
             if inspect.isawaitable(result):  # an async function behind a plain decorator
                 self._pod_loop.call_soon_threadsafe(self._offer_to_loop, lambda: result, 0)
             else:
-                self._outcome.set_result(result_text(result, self._offer.max_json_depth))
+                self._finish(result)
 
     def _offer_to_loop(self, start: Callable[[], Awaitable[object]], index: int) -> None:
         if self._started.locked():
@@ -90,7 +94,12 @@ class FunctionCall:
         with self._failures_recorded():
             if self._stopping:
                 raise asyncio.CancelledError
-            self._outcome.set_result(result_text(await start(), self._offer.max_json_depth))
+            self._finish(await start())
+
+    def _finish(self, result: object) -> None:
+        self._outcome.set_result(
+            result_text(result, self._offer.max_json_depth, self._offer.max_result_bytes)
+        )
 
     @contextlib.contextmanager
     def _failures_recorded(self) -> Iterator[None]:
@@ -98,11 +107,19 @@ class FunctionCall:
             yield
         except CallFailed as failure:
             self._outcome.set_exception(failure)
-        except BaseException as error:  # a tool's own SystemExit or CancelledError is its failure too
+        except BaseException as error:  # a tool's own SystemExit is its failure too
             if self._stopping and isinstance(error, asyncio.CancelledError):
                 self._outcome.cancel()
+            elif _is_a_cancel(error):
+                self._outcome.set_exception(CallInterrupted())
             else:
                 self._outcome.set_exception(CallFailed(describe(error), type(error).__name__))
+
+
+def _is_a_cancel(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return error.subgroup(_CANCELS) is not None
+    return isinstance(error, _CANCELS)
 
 
 def _request_of(offer: ToolOffer) -> ToolRequest:

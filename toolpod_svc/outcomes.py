@@ -4,10 +4,14 @@ from agentengine._internal.errors import unfit_arguments
 
 
 class CallFailed(Exception):
-    """The call failed, or never left. The model is told, and the turn goes on."""
+    """The call failed, or never left. The model is told, and the turn goes on.
 
-    def __init__(self, message: str, error_type: str = "tool_error") -> None:
+    The message is for the operator. `output` is what the tool wrote for the model, if anything.
+    """
+
+    def __init__(self, message: str, error_type: str = "tool_error", output: str = "") -> None:
         super().__init__(message)
+        self.output = output
         self.error_type = error_type
 
 
@@ -18,9 +22,13 @@ class CallUnfit(CallFailed):
         super().__init__(unfit_arguments(fault), "not_run")
 
 
-class CallLost(Exception):
-    """The call started and gave no answer, so it may have had its effect."""
+class CallInterrupted(Exception):
+    """Something that the function waited for was cancelled, perhaps after the function had its effect."""
 
-    def __init__(self, message: str, *, timed_out: bool) -> None:
+
+class CallLost(Exception):
+    """The call started and gave no answer that can be used, so it may have had its effect."""
+
+    def __init__(self, message: str, *, timed_out: bool = False) -> None:
         super().__init__(message)
         self.timed_out = timed_out

@@ -1,37 +1,102 @@
-"""Turns what a function returned into the text that the model gets."""
+"""Turns what a function returned into the text that the model gets.
+
+The function has run by now, so nothing here may fail the call: the model would only call it again.
+"""
 
 import math
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
 from enum import Enum
+from typing import Any
 
 import pydantic
 import pydantic_core
 from agents import ToolOutputFileContent, ToolOutputImage, ToolOutputText
 
 from agentengine._internal import json_values
-from toolpod_svc.outcomes import CallFailed
 
 _MEDIA_KEYS = {"image": {"image_url", "file_id"}, "file": {"file_data", "file_url", "file_id"}}
 _ANYTHING = pydantic.TypeAdapter[object](object)
 
 
-def result_text(result: object, max_json_depth: int) -> str:
-    if isinstance(result, ToolOutputText):
-        result = result.text
-    if isinstance(result, str) and not isinstance(result, Enum):
-        return result.encode(errors="replace").decode()
-    if any(map(_is_media, result if isinstance(result, list | tuple) else [result])):
-        raise CallFailed("The result is an image, a file or bytes, which cannot be recorded. Return text.")
-    try:
-        value = pydantic_core.to_jsonable_python(result)
-        json_values.check(value, max_json_depth)
-        text = json_values.canonical(value)
-        # A Pydantic model writes NaN as null wherever a field's type is not float.
-        if "null" in text and not _is_finite(_ANYTHING.dump_python(result, warnings=False)):
-            raise ValueError("it holds NaN or an infinity; use None or a string")
-        return text
-    except ValueError as error:
-        cause = json_values.TooDeepError(max_json_depth) if "depth exceeded" in str(error) else error
-        raise CallFailed(f"The result cannot be written as JSON: {cause}.") from None
+def left_out(what: str) -> str:
+    """What the model is told in place of a part of a result that is not text."""
+    return f"[The tool also gave {what}, which cannot be shown here.]"
+
+
+def result_text(result: object, max_json_depth: int, max_bytes: int) -> str:
+    """A string as it is; other values as JSON where they have that form, and else as the SDK prints them."""
+
+    def text_of(value: object) -> str:
+        if isinstance(value, ToolOutputText):
+            return value.text
+        if isinstance(value, str) and not isinstance(value, Enum):
+            return value
+        if kind := _media_kind(value):
+            return left_out("an image" if kind == "image" else "a file")
+        # The app's own serializers and `__str__` run here, and may raise anything.
+        with suppress(Exception):
+            if not isinstance(value, bytes | bytearray):
+                return _as_json(value, max_json_depth, max_bytes)
+        with suppress(Exception):
+            return str(value)
+        return f"[The tool ran, and gave a {type(value).__name__} that cannot be written as text.]"
+
+    has_media = isinstance(result, list | tuple) and any(map(_media_kind, result))
+    text = "\n".join(map(text_of, result)) if has_media else text_of(result)  # type: ignore[call-overload]
+    return text.encode(errors="replace").decode()
+
+
+def _as_json(result: object, max_depth: int, max_bytes: int) -> str:
+    converted = False
+
+    def convert(value: object) -> object:
+        nonlocal converted
+        converted = True
+        return _natural_form(value)
+
+    value = pydantic_core.to_jsonable_python(result, fallback=convert)
+    json_values.check(value, max_depth, exact_as_doubles=False)
+    text = json_values.canonical(value)
+    # A Pydantic model writes NaN as null wherever a field's type is not float.
+    if "null" in text and not _is_finite(_ANYTHING.dump_python(result, warnings=False)):
+        raise ValueError("JSON has no NaN or infinity.")
+    if converted and len(text.encode()) > max_bytes:
+        raise ValueError("A large array or data frame prints as a summary, which fits the limit.")
+    return text
+
+
+def _natural_form(value: Any) -> object:
+    """Plain Python for a value that Pydantic does not know. Its library is loaded if the app uses it."""
+    numpy, pandas = sys.modules.get("numpy"), sys.modules.get("pandas")
+    if numpy and isinstance(value, numpy.ndarray | numpy.generic):
+        # `tolist` would give some times as a count of nanoseconds.
+        return (value.astype(str) if value.dtype.kind in "mM" else value).tolist()
+    if pandas and isinstance(value, pandas.DataFrame | pandas.Series):
+        if isinstance(value, pandas.DataFrame) and (any(value.index.names) or value.index.dtype.kind != "i"):
+            value = value.reset_index()
+        plain = value.astype(object).where(value.notna(), None)
+        if isinstance(value, pandas.Series):
+            return _as_dict(plain.index, plain)
+        return [_as_dict(plain.columns, row) for row in plain.itertuples(index=False, name=None)]
+    if hasattr(value, "to_dicts"):  # a Polars data frame
+        return value.to_dicts()
+    if hasattr(value, "_mapping") and hasattr(value, "_fields"):  # a SQLAlchemy row
+        return _as_dict(value._fields, value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "keys") and hasattr(value, "__getitem__"):  # a row of sqlite3 or asyncpg
+        keys = list(value.keys())
+        return _as_dict(keys, [value[key] for key in keys])
+    raise TypeError(f"A {type(value).__name__} has no JSON form.")
+
+
+def _as_dict(keys: Any, values: Any) -> dict[object, object]:
+    named = dict(zip(keys, values, strict=True))
+    if len(named) != len(keys):
+        raise ValueError("A name repeats, so a JSON object would lose a value.")
+    return named
 
 
 def _is_finite(value: object) -> bool:
@@ -40,8 +105,10 @@ def _is_finite(value: object) -> bool:
     return not isinstance(value, float) or math.isfinite(value)
 
 
-def _is_media(value: object) -> bool:
-    if isinstance(value, dict):
-        # The SDK takes these dicts as media too.
-        return any(value.get("type") == kind and keys & value.keys() for kind, keys in _MEDIA_KEYS.items())
-    return isinstance(value, ToolOutputImage | ToolOutputFileContent | bytes | bytearray)
+def _media_kind(value: object) -> str | None:
+    if isinstance(value, ToolOutputImage | ToolOutputFileContent):
+        return value.type
+    # The SDK takes these dicts as media too.
+    kind = value.get("type") if isinstance(value, dict) else None
+    is_media = isinstance(kind, str) and _MEDIA_KEYS.get(kind, set()).intersection(value)  # type: ignore[arg-type]
+    return kind if is_media else None

@@ -13,7 +13,7 @@ import grpc
 import msgspec
 
 from agent_engine_sdk_openai_agents._building import host
-from agent_engine_sdk_openai_agents._loader import LoadedApp, load_app
+from agent_engine_sdk_openai_agents._loader import Graph, LoadedApp, load_app
 from agentengine._internal.app_service import Load, connected, from_an_engine
 from agentengine._internal.errors import SetupError, TurnError
 from agentengine._internal.manifest import load_manifest
@@ -27,6 +27,7 @@ from agentengine._internal.wire.toolpod_pb2_grpc import (
     ToolPodServiceServicer,
     add_ToolPodServiceServicer_to_server,
 )
+from toolpod_svc.approvals import needs_approval_by_function
 from toolpod_svc.embeddings import Embedder
 from toolpod_svc.functions import AppLoops, FunctionCall
 from toolpod_svc.link import Link, Stream
@@ -61,8 +62,24 @@ class ToolPod(ToolPodServiceServicer):
         self._mcp = _mcp_servers(app, settings)
 
     @cached_property
+    def _graph(self) -> Graph:
+        return self._app.build()
+
+    @cached_property
     def _models(self) -> dict[str, ModelCaller]:
-        return {llm_id: ModelCaller(each) for llm_id, each in self._app.build().registrations.items()}
+        return {llm_id: ModelCaller(each) for llm_id, each in self._graph.registrations.items()}
+
+    @cached_property
+    def _approvals(self) -> dict[str, bool]:
+        return needs_approval_by_function(self._graph.first_agent)
+
+    def _needs_approval(self, function: str) -> bool:
+        """As the entrypoint leaves the flag, or as registered if it fails or gives no agent the tool."""
+        as_registered = self._app.tools[function].needs_approval
+        try:
+            return self._approvals.get(function, as_registered)
+        except TurnError:
+            return as_registered
 
     async def aclose(self) -> None:
         for caller in vars(self).get("_models", {}).values():
@@ -118,6 +135,12 @@ class ToolPod(ToolPodServiceServicer):
         call = (self._mcp_call if offer.mcp_server else self._function_call)(offer, reporter)
         if call is None:
             await link.stream.abort(grpc.StatusCode.NOT_FOUND, f"its app has no tool {offer.tool!r}")
+        if offer.without_approval and not offer.mcp_server and self._needs_approval(offer.tool):
+            await link.stream.abort(
+                grpc.StatusCode.ABORTED,
+                "its copy of the app needs approval for that tool, and the runtime asked for none. "
+                "Both must have the same code, whose entrypoint builds the same agents",
+            )
         # In a task of its own, since it outlives the stream.
         self.load.hold_for(asyncio.create_task(call.run()), size)
         try:
@@ -151,7 +174,6 @@ class ToolPod(ToolPodServiceServicer):
                 offer.arguments,
                 idempotency_key=offer.idempotency_key,
                 max_result_bytes=offer.max_result_bytes,
-                max_json_depth=offer.max_json_depth,
             )
             task = asyncio.create_task(call)
             return Running(task, task.cancel)

@@ -10,7 +10,7 @@ from agentengine._internal.errors import FailureCode, TurnError, describe, over_
 from agentengine._internal.telemetry import tracing
 from agentengine._internal.wire.common_pb2 import Heartbeat
 from agentengine._internal.wire.toolpod_pb2 import ToolOffer, ToolOutcome, ToolReport
-from toolpod_svc.outcomes import CallFailed, CallLost, CallUnfit
+from toolpod_svc.outcomes import CallFailed, CallInterrupted, CallLost, CallUnfit
 from toolpod_svc.redaction import without_secrets
 from toolpod_svc.reporter import Reporter
 
@@ -89,6 +89,10 @@ class ToolCall:
         tracing.current().fail(_error_type(error))
         if isinstance(error, TurnError):
             return ToolOutcome(status="failed", error=str(error), error_code=error.code)
+        if isinstance(error, CallInterrupted):
+            # The engine treats it as a lost call: it runs again with the same key, or its outcome is unknown.
+            cause = f"A CancelledError came out of tool {self.offer.tool!r}"
+            return ToolOutcome(status="cancelled", error=cause)
         if isinstance(error, CallLost) and not self.rerunnable:
             # Told of a failure, the model would only call it again.
             return ToolOutcome(
@@ -99,12 +103,15 @@ class ToolCall:
             )
         text = str(error) if isinstance(error, CallFailed | CallLost) else describe(error)
         text = without_secrets(text)[: self.offer.max_result_bytes]
-        return ToolOutcome(status="failed", error=text, never_ran=isinstance(error, CallUnfit))
+        output = error.output if isinstance(error, CallFailed) else ""
+        return ToolOutcome(status="failed", output=output, error=text, never_ran=isinstance(error, CallUnfit))
 
 
 def _error_type(error: BaseException) -> str:
     if isinstance(error, CallFailed):
         return error.error_type
+    if isinstance(error, CallInterrupted):
+        return "CancelledError"
     if isinstance(error, CallLost):
         return "timeout" if error.timed_out else "lost"
     return error.code.value if isinstance(error, TurnError) else type(error).__name__

@@ -1,5 +1,6 @@
 """Checks that a JSON value means the same to every reader, and gives its canonical text."""
 
+import re
 from typing import Any, TypeVar
 
 import msgspec
@@ -9,6 +10,8 @@ T = TypeVar("T")
 
 # Past this, a reader that holds numbers as doubles changes the value.
 MAX_EXACT_INTEGER = 2**53
+
+_EMPTY = re.compile(r"(\{\s*\})?")
 
 
 class InexactIntegerError(ValueError):
@@ -29,11 +32,16 @@ def parse(text: bytes, kind: type[T], max_depth: int) -> T:
         raise TooDeepError(max_depth) from None
 
 
-def check(value: Any, max_depth: int, max_integer: int = MAX_EXACT_INTEGER) -> None:
-    """Raise `TooDeepError` or `InexactIntegerError` for a parsed JSON value that cannot travel."""
+def check(value: Any, max_depth: int, *, exact_as_doubles: bool = True) -> None:
+    """Raise `TooDeepError` or `InexactIntegerError` for a parsed JSON value that cannot travel.
+
+    A value that travels only as JSON text keeps every integer, and needs no `exact_as_doubles`.
+    """
     level, depth = [value], 0
     while level:
-        if any(isinstance(each, int) and abs(each) > max_integer for each in level):
+        if exact_as_doubles and any(
+            isinstance(each, int) and abs(each) > MAX_EXACT_INTEGER for each in level
+        ):
             raise InexactIntegerError
         containers = [each for each in level if isinstance(each, dict | list)]
         depth += 1
@@ -45,14 +53,30 @@ def check(value: Any, max_depth: int, max_integer: int = MAX_EXACT_INTEGER) -> N
 
 
 def canonical(value: Any) -> str:
-    """Compact, with sorted keys and `164.0` as `164` (RFC 8785), for a value that `check` passed."""
-    return rfc8785.dumps(_widest_integers_as_floats(value)).decode()
+    """Compact, with sorted keys and `164.0` as `164` (RFC 8785), but an integer keeps all of its digits.
+
+    Raises `ValueError` for NaN, an infinity or a lone surrogate.
+    """
+    return msgspec.json.encode(_in_canonical_form(value)).decode()
 
 
-def _widest_integers_as_floats(value: Any) -> Any:
-    # The library stops one short of 2**53, which a double holds exactly and prints the same.
+def _in_canonical_form(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _widest_integers_as_floats(inner) for key, inner in value.items()}
+        keys = sorted(value, key=lambda key: key.encode("utf-16-be"))
+        return {key: _in_canonical_form(value[key]) for key in keys}
     if isinstance(value, list):
-        return [_widest_integers_as_floats(inner) for inner in value]
-    return float(value) if isinstance(value, int) and abs(value) == MAX_EXACT_INTEGER else value
+        return [_in_canonical_form(inner) for inner in value]
+    return msgspec.Raw(rfc8785.dumps(value)) if isinstance(value, float) else value
+
+
+def normalized(text: str) -> str:
+    """Text that is equal for two spellings of one JSON value. What is not JSON stays as it is."""
+    try:
+        return canonical(msgspec.json.decode(text))
+    except (ValueError, RecursionError):
+        return text
+
+
+def is_empty(arguments: str) -> bool:
+    """Whether a call's arguments are blank or `{}`."""
+    return _EMPTY.fullmatch(arguments.strip()) is not None

@@ -55,6 +55,8 @@ class ModelSpec(Struct, omit_defaults=True):
     tools: list[ToolSpec]
     settings: CallSettings
     output_schema: OutputSchema | None = None
+    # Whether the agent was given `model_settings`, which turns off the SDK's defaults for its model.
+    explicit_settings: bool = False
 
 
 class McpTool(Struct):

@@ -137,7 +137,7 @@ def activity(record: Activity, owner: Execution, hidden: Mapping[str, Sequence[s
         )
         if record.kind in WAITS and record.output:
             shown_output = msgspec.json.encode(_answer(record)).decode()
-        elif record.status == "completed":
+        elif record.status == "completed" or record.output:
             shown_output = msgspec.json.encode(shown_output).decode()
     return api.Activity(
         path=record.path,

@@ -4,7 +4,7 @@ import functools
 import re
 import secrets
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
@@ -45,7 +45,7 @@ async def read(
             for each in journal.activities.values()
             if each.scope == model.scope and each.kind == "agent"
         )
-    for index, given in enumerate(output.calls):
+    for index, given in enumerate(distinct_calls(output.calls)):
         tool = offered.get(given.name)
         call = Activity(
             execution_id=model.execution_id,
@@ -69,6 +69,25 @@ async def read(
         for call in calls:
             await parts.policies.on_new_call(call)
     return msgspec.json.encode(response), calls
+
+
+def distinct_calls(calls: Sequence[OutputCall]) -> list[OutputCall]:
+    """Drop each call that a provider has sent again: the same id, name and arguments are one call.
+
+    So is one with no arguments beside one that has them, since some servers send `{}` first.
+    """
+    counts = Counter((call.call_id, call.name) for call in calls if call.call_id)
+    with_arguments = {(call.call_id, call.name) for call in calls if not json_values.is_empty(call.arguments)}
+    distinct: dict[object, OutputCall] = {}
+    for index, call in enumerate(calls):
+        key = call.call_id, call.name
+        if counts[key] < 2:
+            distinct[index] = call
+        elif not json_values.is_empty(call.arguments):
+            distinct.setdefault((key, json_values.normalized(call.arguments)), call)
+        elif key not in with_arguments:
+            distinct.setdefault(key, call)
+    return list(distinct.values())
 
 
 def unless_denied(model: Activity, calls: list[Activity]) -> Activity:
@@ -129,13 +148,10 @@ def _check_arguments(name: str, arguments: bytes, settings: EngineSettings) -> b
         message = over_limit(what, len(arguments), settings.max_tool_bytes, "--max-tool-bytes")
         raise TurnError(FailureCode.TOO_LARGE, message)
     try:
-        json_values.check(
-            json_values.parse(arguments, dict, settings.max_json_depth), settings.max_json_depth
-        )
+        parsed = json_values.parse(arguments, dict, settings.max_json_depth)
+        json_values.check(parsed, settings.max_json_depth, exact_as_doubles=False)
     except json_values.TooDeepError as error:
         raise TurnError(FailureCode.TOO_LARGE, f"{what} cannot be used: {error}.") from None
-    except json_values.InexactIntegerError as error:
-        raise TurnError(FailureCode.AGENT_ERROR, f"{what} cannot be used: {error}.") from None
     except msgspec.DecodeError:
         return False
     return True

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from agentengine._internal.errors import FailureCode
+from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.telemetry import tracing
 from agentengine._internal.wire.toolpod_pb2 import (
     ReportAck,
@@ -90,25 +90,33 @@ class ToolCalls:
         self._work.check_not_stopped()
         wait = self._settings.toolpod_wait_seconds
         patience = Patience(wait, self._settings.lease_seconds)
+        # Whether a pod may hold an offer that it has not answered.
+        unanswered = False
         while True:
             try:
                 await self._offer(call)
                 return call
             except StreamLost as lost:
-                reason = f"No tool pod at {self._pods.target} took the call within {wait:g} s: {lost}."
+                unanswered = unanswered or not isinstance(lost, Declined)
+                reason = f"No tool pod at {self._pods.target} took {call.name!r} within {wait:g} s: {lost}."
             await patience.pause()
             call = await self._journal.reload(call)
             if call.status != "pending":
                 return call
-            if self._work.stopped.done():
-                # A pod may still hold the offer, and must not start it once we have stopped watching.
-                return await self._journal.race_pod(call, changes.next_try(call))
-            if patience.has_run_out():
-                # Only a call that was never claimed is known to have had no effect.
-                never_ran = {"status": "failed", "error": reason, "ended_at": now()}
-                return await self._journal.race_pod(
-                    call, _unknown(call, reason) if call.started_at else never_ran
-                )
+            if self._work.stopped.done() or patience.has_run_out():
+                break
+        if call.started_at and not self._work.stopped.done():
+            return await self._journal.race_pod(call, _unknown(call, reason))
+        if unanswered:
+            # The next try voids that offer, which must not start once we have stopped watching.
+            call = await self._journal.race_pod(call, changes.next_try(call))
+        if call.status != "pending" or self._work.stopped.done():
+            return call
+        # The call stays pending for a retry. Told that it failed, the model would end the turn without it.
+        raise TurnError(
+            FailureCode.UNAVAILABLE,
+            f"{reason} It has not run. Start the tool pod or see its log, and retry the turn.",
+        )
 
     async def _offer(self, call: Activity) -> None:
         """Returns once the pod's outcome is recorded."""
@@ -163,6 +171,7 @@ class ToolCalls:
             arguments=call.input,
             claimant=call.claimant,
             rerunnable_by_default=detail.repeatable,
+            without_approval=not detail.needs_approval,
             session_id=execution.session_id,
             user_id=execution.user_id,
             context=execution.context,
@@ -192,8 +201,9 @@ class ToolCalls:
 
 
 def _unknown(call: Activity, reason: str) -> dict[str, object]:
+    cause = call.error or f"The tool pod was lost while it ran {call.name!r}"
     error = (
-        f"The tool pod was lost while it ran {call.name!r}, which may have had its effect. {reason} "
+        f"{cause}, which may have had its effect. {reason} "
         "Check what it did, and then retry the turn with rerun_unknown if it may run again."
     )
     return {"status": "unknown", "error_code": FailureCode.OUTCOME_UNKNOWN, "error": error, "ended_at": now()}

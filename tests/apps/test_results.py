@@ -2,16 +2,28 @@
 
 import datetime
 import json
+import sqlite3
+from contextlib import closing
 
 import pydantic
 import pytest
+import rfc8785
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from agentengine_testing import Call, Reply
+from agentengine._internal import json_values
+from agentengine_testing import Call
 from tests.apps.graphs import agent
 from tests.apps.turns import answer, evaluate, failure, run_call
-from tests.support.stack import TOOL_FAILURE, outputs
+from tests.support.libraries import require_library
+from tests.support.stack import outputs
+from toolpod_svc.results import result_text
 
 ORDER = "Order(colour='red', size=Size(164.0), due='2030-01-02')"
+NO_IMAGE = "[The tool also gave an image, which cannot be shown here.]"
+QUERY = (
+    f"sa.create_engine('sqlite://').connect().execute(sa.text(\"SELECT {2**63 - 1} AS id, 'ann' AS name\"))"
+)
 MODEL = "pydantic.create_model('Box', value=({}, ...))(value={})"
 
 
@@ -27,6 +39,11 @@ MODEL = "pydantic.create_model('Box', value=({}, ...))(value={})"
         ("{'at': datetime.datetime(2030, 1, 2, tzinfo=datetime.UTC)}", '{"at":"2030-01-02T00:00:00Z"}'),
         ("{2: (1, 2), 10: 'x'}", '{"10":"x","2":[1,2]}'),
         ("[2**53, -(2**53)]", "[9007199254740992,-9007199254740992]"),
+        ("{'id': [2**63 - 1, -(2**53) - 1]}", '{"id":[9223372036854775807,-9007199254740993]}'),
+        (MODEL.format("int", "10**30"), '{"value":1000000000000000000000000000000}'),
+        ("__import__('types').MappingProxyType({'b': 1, 'a': 2})", '{"a":2,"b":1}'),
+        ("[__import__('collections').ChainMap({'a': 1}, {'b': 2})]", '[{"a":1,"b":2}]'),
+        ("{'type': ['image']}", '{"type":["image"]}'),
         ("agents.ToolOutputText(text='plain')", "plain"),
         ("{'type': 'image', 'width': 3}", '{"type":"image","width":3}'),
     ],
@@ -36,27 +53,94 @@ def test_a_string_is_unchanged_and_anything_else_is_canonical_json(stack, expres
 
 
 @pytest.mark.parametrize(
-    ("expression", "words"),
+    ("expression", "text"),
     [
-        ("agents.ToolOutputImage(image_url='data:,')", "an image, a file or bytes"),
-        ("['see', agents.ToolOutputFileContent(file_id='f')]", "an image, a file or bytes"),
-        ("{'type': 'image', 'image_url': 'data:,'}", "an image, a file or bytes"),
-        ("b'raw'", "an image, a file or bytes"),
-        ("{'id': [2**53 + 1]}", "pass it as a string"),
-        ("-(2**53) - 1", "pass it as a string"),
-        (MODEL.format("int", "10**30"), "pass it as a string"),
-        ("[float('nan')]", "cannot be written as JSON"),
-        ("Size(float('inf'))", "cannot be written as JSON"),
-        (MODEL.format("float", "float('nan')"), "cannot be written as JSON"),
-        (MODEL.format("dict", "{'mean': float('nan')}"), "cannot be written as JSON"),
-        ("object()", "cannot be written as JSON"),
-        ("(loop := [], loop.append(loop))", "cannot be written as JSON"),
+        ("float('nan')", "nan"),
+        ("{'mean': float('nan'), 'n': 0}", "{'mean': nan, 'n': 0}"),
+        ("Size(float('inf'))", "Size(width=inf)"),
+        (MODEL.format("float", "float('nan')"), "value=nan"),
+        (MODEL.format("dict", "{'mean': float('nan')}"), "value={'mean': nan}"),
+        ("b'raw'", "b'raw'"),
+        ("type('Receipt', (), {'__str__': lambda self: 'receipt 7'})()", "receipt 7"),
+        ("(loop := [], loop.append(loop))", "([[...]], None)"),
+        ("['\\ud800']", "['\\ud800']"),
     ],
 )
-def test_a_result_with_no_exact_json_form_fails_the_call(stack, expression, words):
+def test_a_result_with_no_json_form_is_printed_as_the_sdk_prints_it(stack, expression, text):
     told, record = run_call(stack, evaluate(expression))
-    assert told == TOOL_FAILURE
-    assert words in record["error"]
+    assert (told, record["status"]) == (text, "completed")
+
+
+@pytest.mark.parametrize(
+    ("expression", "text"),
+    [
+        ("agents.ToolOutputImage(image_url='data:,')", NO_IMAGE),
+        ("{'type': 'image', 'image_url': 'data:,'}", NO_IMAGE),
+        (
+            "['see', agents.ToolOutputFileContent(file_id='f')]",
+            f"see\n{NO_IMAGE.replace('an image', 'a file')}",
+        ),
+        (
+            "type('Shy', (), {'__str__': lambda self: 1 / 0})()",
+            "[The tool ran, and gave a Shy that cannot be written as text.]",
+        ),
+    ],
+)
+def test_what_cannot_be_text_is_named_and_the_call_is_no_failure(stack, expression, text):
+    told, record = run_call(stack, evaluate(expression))
+    assert (told, record["status"]) == (text, "completed")
+
+
+@pytest.mark.parametrize(
+    ("expression", "text"),
+    [
+        ("np.int64(2**62 + 1)", "4611686018427387905"),
+        ("{'n': np.int32(3), 'ok': np.True_, np.int64(1): np.eye(1)}", '{"1":[[1]],"n":3,"ok":true}'),
+        ("np.array(['2030-01-02'], 'datetime64[ns]')", '["2030-01-02T00:00:00.000000000"]'),
+        (
+            "pd.DataFrame({'id': [2**62 + 1, 2], 'x': [0.1, None],"
+            " 'due': pd.to_datetime(['2030-01-02', None])})",
+            '[{"due":"2030-01-02T00:00:00","id":4611686018427387905,"x":0.1},{"due":null,"id":2,"x":null}]',
+        ),
+        ("pd.DataFrame({'to': ['a', 'a'], 'n': [1, 2]}).groupby('to').sum()", '[{"n":3,"to":"a"}]'),
+        ("pd.DataFrame([[1, 2]], columns=['n', 'n'])", "   n  n\n0  1  2"),
+        ("pd.Series({'ann': 1, 'bo': 2})", '{"ann":1,"bo":2}'),
+        (f"{QUERY}.all()", '[{"id":9223372036854775807,"name":"ann"}]'),
+        (f"{QUERY}.mappings().one()", '{"id":9223372036854775807,"name":"ann"}'),
+    ],
+)
+def test_arrays_data_frames_and_rows_are_json(stack, expression, text):
+    require_library("pandas", "sqlalchemy")
+    with_libraries = f"(lambda np, pd, sa: {expression})(*map(__import__, ['numpy', 'pandas', 'sqlalchemy']))"
+    assert run_call(stack, evaluate(with_libraries))[0] == text
+
+
+def test_a_row_of_sqlite_is_json():
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.row_factory = sqlite3.Row
+        assert result_text(db.execute("SELECT 1 AS id").fetchall(), 100, 1000) == '[{"id":1}]'
+
+
+def test_a_data_frame_whose_json_is_past_the_limit_is_printed(configured_stack):
+    require_library("pandas")
+    told, _ = run_call(configured_stack, evaluate("__import__('pandas').DataFrame({'n': range(1000)})"))
+    assert told.endswith("[1000 rows x 1 columns]")
+
+
+@settings(derandomize=True, max_examples=200, deadline=None, database=None)
+@given(
+    st.recursive(
+        st.none()
+        | st.booleans()
+        | st.text()
+        | st.integers(1 - 2**53, 2**53 - 1)
+        | st.floats(allow_nan=False, allow_infinity=False),
+        lambda inner: st.lists(inner) | st.dictionaries(st.text() | st.sampled_from("\ufb33😀"), inner),
+        max_leaves=10,
+    )
+)
+def test_canonical_json_is_rfc_8785_wherever_that_has_a_form(value):
+    assert json_values.canonical(value) == rfc8785.dumps(value).decode()
 
 
 def test_a_replay_gives_the_model_the_recorded_text(stack):
@@ -67,19 +151,14 @@ def test_a_replay_gives_the_model_the_recorded_text(stack):
     assert before.startswith('{"n":1,"noise":')
 
 
-@pytest.mark.parametrize("amount", [2**53 + 1, -(2**53) - 1, 10**30])
-def test_an_inexact_integer_in_arguments_fails_the_turn(stack, amount):
-    stack.script(Reply(Call("ping"), Call("pay", {"amount": amount})))
-    error = failure(stack.invoke(), "agent_error")
-    assert "'pay'" in error
-    assert "pass it as a string" in error
-    assert stack.effects() == []
-
-
-def test_the_largest_exact_integer_reaches_the_tool(stack):
-    stack.script(Call("pay", {"amount": 2**53}), "done")
-    stack.resume(stack.invoke())
-    assert outputs(stack.requests[-1]) == ["paid 9007199254740992"]
+@pytest.mark.parametrize("amount", [2**53, 2**53 + 1, -(2**63), 2**64 - 1, 10**30])
+def test_a_large_integer_argument_is_exact_for_the_approver_and_the_tool(either_api, amount):
+    stack = either_api
+    stack.script(Call("pay", {"amount": amount}), "done")
+    turn = stack.invoke()
+    assert turn["interrupts"][0]["value"]["tool_call"]["args"] == {"amount": amount}
+    stack.resume(turn)
+    assert (stack.effects()[0]["amount"], outputs(stack.requests[-1])) == (amount, [f"paid {amount}"])
 
 
 class Quote(pydantic.BaseModel):

@@ -13,7 +13,7 @@ import pytest
 from agents import Agent, ModelSettings, Runner, agent_tool_state, handoff
 from agents.testing import ScriptedModel, function_call
 
-from runtime_svc import sdk_internals
+from agent_engine_sdk_openai_agents import _sdk_internals
 from tests.apps.graphs import changed
 
 
@@ -38,19 +38,19 @@ def ping():
 def test_defaults_that_the_sdk_filled_in_are_told_from_the_same_values_assigned(clerk):
     filled_in = copy.deepcopy(clerk.model_settings)
     assert filled_in.reasoning and filled_in.verbosity
-    assert sdk_internals.own_settings(clerk) == ModelSettings()
+    assert _sdk_internals.own_settings(clerk) == ModelSettings()
     clerk.model_settings.verbosity = filled_in.verbosity
-    assert sdk_internals.own_settings(clerk) == ModelSettings(verbosity=filled_in.verbosity)
-    assert sdk_internals.own_settings(Agent(name="a", model_settings=filled_in)) == filled_in
+    assert _sdk_internals.own_settings(clerk) == ModelSettings(verbosity=filled_in.verbosity)
+    assert _sdk_internals.own_settings(Agent(name="a", model_settings=filled_in)) == filled_in
 
 
 def test_a_namespace_shows_on_its_tools(ping):
     [grouped] = agents.tool_namespace(name="net", description="Network.", tools=[ping])
-    assert (sdk_internals.has_namespace(grouped), sdk_internals.has_namespace(ping)) == (True, False)
+    assert (_sdk_internals.has_namespace(grouped), _sdk_internals.has_namespace(ping)) == (True, False)
 
 
 def test_a_plain_agent_tool_gives_its_agent_and_no_options(clerk):
-    options = sdk_internals.agent_tool_options(clerk.as_tool("ask", "Ask."))
+    options = _sdk_internals.agent_tool_options(clerk.as_tool("ask", "Ask."))
     assert options.agent is clerk
     assert (options.unsupported, any(options.supported.values())) == ([], False)
     assert options.arguments.validate_python({"input": "hi"}).input == "hi"
@@ -66,7 +66,7 @@ def test_an_agent_tools_supported_options_are_read_back_from_it_or_a_copy(clerk)
     }
     tool = clerk.as_tool("ask", "Ask.", failure_error_function=None, **given)
     for each in (tool, copy.copy(tool), dataclasses.replace(tool, name="other")):
-        assert sdk_internals.agent_tool_options(each).supported == given
+        assert _sdk_internals.agent_tool_options(each).supported == given
 
 
 @pytest.mark.parametrize(
@@ -76,30 +76,30 @@ def test_an_agent_tools_unsupported_options_are_seen(clerk, option):
     tool = clerk.as_tool(
         "ask", "Ask.", **{option: agents.RunConfig() if option == "run_config" else anything}
     )
-    assert sdk_internals.agent_tool_options(tool).unsupported == [option]
+    assert _sdk_internals.agent_tool_options(tool).unsupported == [option]
 
 
 def test_other_tools_are_not_taken_for_agent_tools(clerk, ping):
     rewired = changed(clerk.as_tool("ask", "Ask."), on_invoke_tool=anything)
-    assert [sdk_internals.agent_tool_options(tool) for tool in (ping, rewired)] == [None, None]
+    assert [_sdk_internals.agent_tool_options(tool) for tool in (ping, rewired)] == [None, None]
 
 
 def test_a_handoff_gives_its_agent_although_nothing_else_holds_it():
     made = dataclasses.replace(handoff(Agent(name="billing")), tool_name="pay")
     gc.collect()
-    options = sdk_internals.handoff_options(made)
+    options = _sdk_internals.handoff_options(made)
     assert (options.agent.name, options.unsupported) == ("billing", [])
 
 
 def test_a_handoffs_callback_and_input_type_are_seen(clerk):
     with_callback = handoff(clerk, on_handoff=lambda context: None)
     with_input = handoff(clerk, on_handoff=lambda context, question: None, input_type=Question)
-    assert sdk_internals.handoff_options(with_callback).unsupported == ["on_handoff"]
-    assert sdk_internals.handoff_options(with_input).unsupported == ["input_type", "on_handoff"]
+    assert _sdk_internals.handoff_options(with_callback).unsupported == ["on_handoff"]
+    assert _sdk_internals.handoff_options(with_input).unsupported == ["input_type", "on_handoff"]
 
 
 def test_a_rewired_handoff_is_not_trusted(clerk):
-    assert sdk_internals.handoff_options(changed(handoff(clerk), on_invoke_handoff=anything)) is None
+    assert _sdk_internals.handoff_options(changed(handoff(clerk), on_invoke_handoff=anything)) is None
 
 
 async def test_cleanup_frees_a_suspended_nested_run(ping):
@@ -114,7 +114,7 @@ async def test_cleanup_frees_a_suspended_nested_run(ping):
     run_nested, cleanups = ask.on_invoke_tool, []
 
     async def noting(context, arguments):
-        cleanups.append(sdk_internals.nested_run_cleanup(context))
+        cleanups.append(_sdk_internals.nested_run_cleanup(context))
         return await run_nested(context, arguments)
 
     ask.on_invoke_tool = noting
@@ -184,4 +184,4 @@ async def test_the_one_warning_of_a_run_that_is_cancelled_between_steps_is_ignor
         return {str(each.message) for each in caught}
 
     assert await warnings_after(anything) == {"coroutine 'run_single_turn' was never awaited"}
-    assert await warnings_after(sdk_internals.ignore_abandoned_steps) == set()
+    assert await warnings_after(_sdk_internals.ignore_abandoned_steps) == set()

@@ -86,11 +86,30 @@ def test_a_tool_that_raises_fails_the_call_and_a_replay_says_the_same(stack):
     assert len(stack.effects("explode")) == 1
 
 
-@pytest.mark.parametrize("error", ["SystemExit", "KeyboardInterrupt", "asyncio.CancelledError"])
+@pytest.mark.parametrize("error", ["SystemExit", "KeyboardInterrupt"])
 def test_whatever_a_tool_raises_is_only_its_own_failure(stack, error):
     told, record = run_call(stack, evaluate(f"exec('raise {error}')"))
     assert told == TOOL_FAILURE
-    assert record["error"].startswith(error.removeprefix("asyncio."))
+    assert record["error"].startswith(error)
+
+
+@pytest.mark.parametrize("way", ["task", "group", "future"])
+def test_a_tool_that_awaits_something_cancelled_has_an_unknown_outcome(stack, way):
+    stack.script(Call("pay_then_await_cancelled", {"way": way}), "never asked")
+
+    turn = stack.resume(stack.invoke())
+
+    assert "A CancelledError came out of tool 'pay_then_await_cancelled'" in failure(turn, "outcome_unknown")
+    assert (statuses(stack, turn), len(stack.effects()), len(stack.requests)) == (["unknown"], 1, 1)
+
+
+def test_if_it_may_run_twice_it_runs_again_with_the_same_key(stack):
+    stack.script(evaluate("(note('evaluate'), exec('raise asyncio.CancelledError'))"), "never asked")
+
+    assert "tried 3 times" in failure(stack.invoke(), "outcome_unknown")
+
+    keys = [effect["key"] for effect in stack.effects()]
+    assert (keys, len(stack.requests)) == ([keys[0]] * 3, 1)
 
 
 def test_a_cancel_is_not_shown_to_the_model_as_a_failure(stack):
@@ -122,7 +141,7 @@ def test_a_lost_pod_is_not_shown_to_the_model_and_a_rerun_has_the_same_key(impat
     assert first["key"] == second["key"] != charged["key"]
 
 
-def test_a_call_that_no_pod_takes_is_the_tools_own_failure(configured_stack):
+def test_a_call_that_every_pod_declines_fails_the_turn_and_the_model_is_not_told(configured_stack):
     def with_a_tool_that_the_pod_lacks(kit):
         kit.app.tool(name_override="novel")(lambda: "unreachable")
         tools = kit.tools("novel")
@@ -130,9 +149,9 @@ def test_a_call_that_no_pod_takes_is_the_tools_own_failure(configured_stack):
         return agent(kit, tools=tools)
 
     configured_stack.deploy(with_a_tool_that_the_pod_lacks)
-    told, record = run_call(configured_stack, Call("novel"))
-    assert told == TOOL_FAILURE
-    assert "took the call within 2 s" in record["error"]
+    configured_stack.script(Call("novel"), "never asked")
+    assert "within 2 s: its app has no tool 'novel'" in failure(configured_stack.invoke(), "unavailable")
+    assert len(configured_stack.requests) == 1
 
 
 def test_calls_run_together_and_their_outputs_keep_call_order(stack):

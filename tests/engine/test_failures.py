@@ -10,7 +10,7 @@ import pytest
 from agents import Agent
 
 from agentengine_testing import Call, Pause, Reply
-from tests.support.stack import TOOL_FAILURE, kinds, outputs, text_of, until
+from tests.support.stack import kinds, outputs, text_of, until
 
 
 @pytest.fixture
@@ -84,25 +84,43 @@ def test_a_turn_waits_for_a_runtime_and_then_gives_up(own_stack):
     assert stack.http.get("/readyz").status_code == 503
     assert stack.get("/healthz") == {"status": "ok"}
 
-    # A call that no pod ever took cannot have run, so it is the tool's own failure.
     stack.services.start()
     stack.services.wait_ready()
-    turn = stack.retry(turn["execution_id"])
-    stack.services.kill("toolpod")
-    failed = stack.resume(turn)
-    call = stack.activities(turn["execution_id"])[1]
-    assert (call["status"], failed["error_code"], failed["completed_tool_calls"]) == (
-        "failed",
-        "unavailable",
-        [],
-    )
-    assert "No tool pod" in call["error"]
+    assert stack.retry(turn["execution_id"])["status"] == "suspended"
 
+
+@pytest.mark.parametrize("payments", [[5], [5, 6]])
+def test_a_payment_that_is_approved_while_no_pod_is_up_is_made_once_by_a_retry(own_stack, payments):
+    stack = own_stack(toolpod_wait_seconds=1)
+    stack.script(Reply(*(Call("pay", {"amount": amount}) for amount in payments)), "Paid.")
+    turn = stack.invoke()
+    stack.services.kill("toolpod")
+
+    for failed in (stack.resume(turn), stack.retry(turn["execution_id"])):
+        assert (failed["error_code"], failed["completed_tool_calls"]) == ("unavailable", [])
+        assert "'pay'" in failed["error"] and "It has not run" in failed["error"]
+    stored = stack.sql("SELECT status, tries FROM activities WHERE kind = 'tool'")
+    assert [tuple(row) for row in stored] == [("pending", 1)] * len(payments)
     stack.services.start()
     stack.services.wait_ready()
-    stack.script("Sorry.")
-    assert stack.retry(turn["execution_id"])["response"] == "Sorry."
-    assert (outputs(stack.requests[-1]), stack.effects()) == ([TOOL_FAILURE], [])
+
+    assert stack.retry(turn["execution_id"])["response"] == "Paid."
+    assert sorted(effect["amount"] for effect in stack.effects()) == payments
+    assert outputs(stack.requests[-1]) == [f"paid {amount}" for amount in payments]
+
+
+def test_a_frozen_pod_that_wakes_with_an_offer_of_a_failed_turn_starts_nothing(own_stack):
+    stack = own_stack(toolpod_wait_seconds=1, lease_seconds=2)
+    stack.script(Call("pay", {"amount": 5}), "Paid.")
+    turn = stack.invoke()
+    os.kill(pod := stack.services.pid("toolpod"), signal.SIGSTOP)
+    try:
+        assert stack.resume(turn)["error_code"] == "unavailable"
+    finally:
+        os.kill(pod, signal.SIGCONT)
+
+    assert stack.retry(turn["execution_id"])["response"] == "Paid."
+    assert len(stack.effects("pay")) == 1
 
 
 def test_a_restarted_engine_records_a_tool_that_finished_while_it_was_away(stack):

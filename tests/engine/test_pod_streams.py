@@ -104,12 +104,12 @@ async def start_claimed(db, pods):
     return work
 
 
-async def test_a_claimed_call_that_was_sent_to_no_pod_is_the_tools_own_failure(db, pods):
+async def test_a_claimed_call_that_was_sent_to_no_pod_fails_the_turn_and_stays_pending(db, pods):
     work = await start_claimed(db, pods)
 
-    assert await asyncio.wait_for(work.drain(), 30) is None
+    assert (await asyncio.wait_for(work.drain(), 30)).code == FailureCode.UNAVAILABLE
     call = await find(db, Activity, execution_id="e")
-    assert (call.status, call.tries, call.started_at) == ("failed", 1, None)
+    assert (call.status, call.tries, call.started_at) == ("pending", 1, None)
 
 
 async def test_a_claimed_call_is_not_sent_once_the_turn_has_failed(db):

@@ -53,7 +53,7 @@ class Pod:
 
     async def call(self, tool="find", arguments=b'{"title": "Emma"}', max_bytes=16 * 2**20):
         return await self.servers.call(
-            "lib", tool, arguments, idempotency_key="key-1", max_result_bytes=max_bytes, max_json_depth=10
+            "lib", tool, arguments, idempotency_key="key-1", max_result_bytes=max_bytes
         )
 
 

@@ -1,6 +1,5 @@
 import asyncio
 import gzip
-import json
 import sys
 
 import pytest
@@ -8,7 +7,6 @@ from mcp import types
 from mcp.server.lowlevel import Server
 from starlette.responses import Response, StreamingResponse
 
-from agentengine._internal.errors import FailureCode, TurnError
 from tests.mcp_tools import library
 from tests.mcp_tools.servers import on, silence, until, unused_port
 from toolpod_svc.outcomes import CallFailed, CallLost
@@ -54,28 +52,58 @@ async def test_text_parts_are_joined_by_line_breaks(serve, pod):
     assert await pod(served.url).call() == " Found: \nBy Jane Austen.\nEmma: book://emma"
 
 
+def text(words):
+    return types.TextContent(text=words)
+
+
+@pytest.mark.parametrize(
+    ("content", "structured", "told"),
+    [
+        ([text("Two left. Back on Monday.")], {"count": 2}, 'Two left. Back on Monday.\n{"count":2}'),
+        ([text('{"count": 2, "more": 1}')], {"count": 2}, '{"count": 2, "more": 1}\n{"count":2}'),
+        ([text("Found."), text('{ "count": 2 }')], {"count": 2}, 'Found.\n{"count":2}'),
+        ([text("Emma"), text('{"id": 1}')], {"result": ["Emma", {"id": 1}]}, '{"result":["Emma",{"id":1}]}'),
+        ([], {"id": 2**63 - 1}, '{"id":9223372036854775807}'),
+        (
+            [text("The cover:"), types.ImageContent(data="AA==", mime_type="image/png"), text("It is blue.")],
+            None,
+            "The cover:\n[The tool also gave an image, which cannot be shown here.]\nIt is blue.",
+        ),
+        (
+            [
+                types.AudioContent(data="AA==", mime_type="audio/wav"),
+                types.EmbeddedResource(resource=types.BlobResourceContents(uri="book://emma", blob="AA==")),
+            ],
+            None,
+            "[The tool also gave audio, which cannot be shown here.]\n"
+            "[The tool also gave the file book://emma, which cannot be shown here.]",
+        ),
+    ],
+)
+async def test_the_model_gets_all_that_the_server_wrote_once(serve, pod, content, structured, told):
+    async def call_tool(context, params):
+        is_error = params.name == "fail"
+        return types.CallToolResult(content=content, structured_content=structured, is_error=is_error)
+
+    lib = pod(serve(Server("parts", on_call_tool=call_tool)).url)
+
+    assert await lib.call() == told
+    with pytest.raises(CallFailed) as failure:
+        await lib.call("fail")
+    assert failure.value.output == told
+
+
 @pytest.mark.parametrize(
     ("tool", "arguments", "message"),
     [
         ("lend", b'{"title": "Atlas"}', "'lend' failed: .*Atlas is for reference only"),
         ("gone", b"{}", "'gone' failed"),
-        ("cover", b"{}", "an image, audio or a file"),
-        ("echo", b'{"value": [[[[[[[[[[1]]]]]]]]]]}', "nests more than 10 levels"),
         ("find", b"[]", "not a JSON object"),
     ],
 )
-async def test_what_gives_no_usable_result_fails_the_call(serve, pod, tool, arguments, message):
+async def test_an_error_fails_the_call(serve, pod, tool, arguments, message):
     with pytest.raises(CallFailed, match=message):
         await pod(serve().url).call(tool, arguments)
-
-
-async def test_an_integer_from_2_to_the_53_fails_the_turn(serve, pod):
-    lib = pod(serve().url)
-    assert await lib.call("power", b'{"exponent": 53, "minus": 1}') == '{"result":9007199254740991}'
-    for arguments in ({"exponent": 53}, {"exponent": 0, "minus": 2**53 + 1}):
-        with pytest.raises(TurnError, match=r"'lib'.*'power'.*as a string") as failure:
-            await lib.call("power", json.dumps(arguments).encode())
-        assert failure.value.code == FailureCode.AGENT_ERROR
 
 
 async def test_allowed_tools_is_checked_again_at_the_call(serve, pod):
@@ -94,7 +122,7 @@ async def test_a_tool_that_wants_arguments_as_headers_works_without_a_listing(se
 async def test_a_result_may_be_as_large_as_the_limit(serve, pod):
     lib = pod(serve().url)
     assert await lib.call("pages", b'{"length": 2000000}', max_bytes=4_000_000) == "é" * 2_000_000
-    with pytest.raises(CallFailed, match="is 1,002 bytes, and the limit is 1,000"):
+    with pytest.raises(CallLost, match="is 1,002 bytes, and the limit is 1,000"):
         await lib.call("pages", b'{"length": 501}', max_bytes=1000)
 
 
@@ -116,7 +144,7 @@ def endless(media_type, chunk):
     ],
 )
 async def test_a_server_that_floods_is_cut_off(serve, pod, answer):
-    with pytest.raises(CallFailed, match=r"sent far more.*1,000 bytes"):
+    with pytest.raises(CallLost, match=r"sent far more.*1,000 bytes"):
         await pod(serve(intercept=on("tools/call", answer)).url).call(max_bytes=1000)
 
 
@@ -152,13 +180,13 @@ async def test_a_server_that_never_says_goodbye_costs_no_result(serve, pod):
     [
         (Response("", 429), CallFailed),
         (Response("", 500), CallFailed),
-        (Response("{", media_type="application/json"), CallFailed),
+        (Response("{", media_type="application/json"), CallLost),
         (Response("", 202), CallLost),
         (Response("", 504), CallLost),
         (Response(": working\n\n", media_type="text/event-stream"), CallLost),
     ],
 )
-async def test_a_call_is_lost_only_when_the_server_gave_no_word_on_it(serve, pod, answer, outcome):
+async def test_a_call_is_lost_unless_the_server_says_that_it_failed(serve, pod, answer, outcome):
     served = serve(intercept=on("tools/call", answer))
     with pytest.raises(outcome, match="'lib'"):
         await pod(served.url).call()

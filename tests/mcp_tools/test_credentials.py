@@ -10,7 +10,7 @@ from agentengine._internal.errors import SetupError
 from agentengine._internal.manifest import McpServer
 from tests.mcp_tools.servers import silence, unused_port
 from toolpod_svc.mcp_tools.endpoint import Endpoint
-from toolpod_svc.outcomes import CallFailed
+from toolpod_svc.outcomes import CallFailed, CallLost
 
 TOKEN = "planted-token-0123456789"
 BEARER = {"type": "bearer_env", "token_env": "LIB_TOKEN"}
@@ -126,10 +126,10 @@ async def test_secrets_that_a_server_repeats_are_in_no_message_or_log(serve, pod
 
     url = serve(intercept=repeat).url + "?key=${LIB_KEY}"
     caplog.set_level(logging.DEBUG)
-    with pytest.raises(CallFailed) as failure:
+    with pytest.raises((CallFailed, CallLost)) as failure:
         await pod(url, auth=BEARER, headers={"X-Api-Key": "planted-header"}).call()
     ours = [caplog.handler.format(each) for each in caplog.records if each.threadName == "MainThread"]
-    assert "planted" not in "".join([str(failure.value), *ours])
+    assert "planted" not in "".join([str(failure.value), getattr(failure.value, "output", ""), *ours])
 
 
 async def test_a_token_that_a_server_repeats_is_not_given_to_the_model(serve, pod):

@@ -32,8 +32,8 @@ async def test_its_tools_are_listed_and_called(everything, pod):
     assert await lib.call("get-sum", b'{"a": 2, "b": 3}') == "The sum of 2 and 3 is 5."
     weather = await lib.call("get-structured-content", b'{"location": "Chicago"}')
     assert list(json.loads(weather)) == ["conditions", "humidity", "temperature"]
-    with pytest.raises(CallFailed, match="an image"):
-        await lib.call("get-tiny-image", b"{}")
+    before, image, after = (await lib.call("get-tiny-image", b"{}")).splitlines()
+    assert "cannot be shown" in image and before and after
     with pytest.raises(CallFailed, match="'get-sum' failed"):
         await lib.call("get-sum", b'{"a": "two"}')
 

@@ -130,14 +130,16 @@ def test_allowed_tools_are_offered_before_the_functions_and_a_call_is_an_activit
     assert (activity["kind"], activity["status"], activity["output"]) == ("tool", "completed", FOUND)
 
 
-def test_an_error_result_fails_the_call_and_the_turn_goes_on(stack):
-    stack.script(Call("lib__lend", {"title": "Atlas"}), "Sorry.")
-    turn = stack.invoke()
+def test_an_error_result_fails_the_call_and_the_model_reads_it_on_replay_too(stack):
+    stack.script(Call("lib__lend", {"title": "Atlas"}), Call("pay", {"amount": 1}), "Sorry.")
+    turn = stack.resume(stack.invoke())
 
-    assert turn["response"] == "Sorry."
-    assert outputs(stack.requests[1]) == [TOOL_FAILURE]
+    [told] = outputs(stack.requests[1])
+    assert (turn["response"], outputs(stack.requests[2])) == ("Sorry.", [told, "paid 1"])
+    assert told.endswith("Atlas is for reference only")
     [failed] = [each for each in stack.activities(turn["execution_id"]) if each["status"] == "failed"]
     assert "Atlas is for reference only" in failed["error"]
+    assert failed["output"] == told
 
 
 def test_arguments_that_do_not_fit_the_schema_reach_no_server(stack, lib):
@@ -146,11 +148,10 @@ def test_arguments_that_do_not_fit_the_schema_reach_no_server(stack, lib):
     assert [call["arguments"] for call in lib.calls()] == [{"title": "Emma"}]
 
 
-def test_an_inexact_integer_in_a_result_fails_the_turn(stack):
-    stack.script(Call("lib__power", {"exponent": 53}))
-    turn = stack.invoke()
-    assert turn["error_code"] == "agent_error"
-    assert "as a string" in turn["error"]
+def test_a_large_integer_in_a_result_is_exact(stack):
+    stack.script(Call("lib__power", {"exponent": 63, "minus": 1}), "Done.")
+    stack.invoke()
+    assert outputs(stack.requests[1]) == ['{"result":9223372036854775807}']
 
 
 def test_in_the_pod_the_app_issues_only_its_functions(stack):
@@ -164,6 +165,15 @@ def test_in_the_pod_the_app_issues_only_its_functions(stack):
 def apply_policies(stack):
     yield lambda *entries: put(stack, *entries)
     put(stack)
+
+
+def test_guardrails_redact_an_error_that_the_model_reads(stack, apply_policies):
+    apply_policies(guardrail("modify", "tool_output", pattern="Atlas", to="[TITLE]", name="out"))
+    stack.script(Call("lib__lend", {"title": "Atlas"}), "Sorry.")
+
+    stack.invoke()
+
+    assert outputs(stack.requests[1])[0].endswith("[TITLE] is for reference only")
 
 
 def test_guardrails_redact_what_a_server_is_sent_and_what_it_answers(stack, lib, apply_policies):

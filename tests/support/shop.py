@@ -20,6 +20,8 @@ class Kit:
         self.chat_model = app.llm(OpenAIChatCompletionsModel("scripted-chat", client), llm_id="chat")
         tuned = ModelSettings(temperature=0.25, top_p=0.5, reasoning={"effort": "high"}, verbosity="high")
         self.tuned_model = app.llm("scripted-tuned", settings=tuned, llm_id="tuned")
+        # The SDK has default settings for this name.
+        self.known_model = app.llm("gpt-5.6-luna", llm_id="known")
 
     def tools(self, *names):
         issued = {tool.name: tool for tool in app.tools()}

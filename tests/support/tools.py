@@ -1,6 +1,7 @@
 """The tools of the app under test. Each writes to a ledger outside the system."""
 
 import asyncio
+import concurrent.futures
 import dataclasses
 import datetime
 import enum
@@ -113,6 +114,18 @@ def hurried_charge(gate: str) -> str:
 def hurried_refund(gate: str) -> str:
     """Block past a short timeout, once approved."""
     return hold(gate)
+
+
+@app.tool(needs_approval=True)
+async def pay_then_await_cancelled(way: str) -> str:
+    """Have an effect, and then wait for something that was cancelled."""
+    note("pay_then_await_cancelled")
+    task, future = asyncio.create_task(asyncio.Event().wait()), concurrent.futures.Future()
+    task.cancel()
+    future.cancel()
+    if way == "group":
+        raise BaseExceptionGroup("several", await asyncio.gather(task, return_exceptions=True))
+    return await task if way == "task" else future.result()
 
 
 class Colour(enum.Enum):

@@ -60,9 +60,8 @@ class McpServers:
         *,
         idempotency_key: str,
         max_result_bytes: int,
-        max_json_depth: int,
     ) -> str:
-        """The text for the model. Raises `CallFailed`, `CallLost` or `TurnError`."""
+        """The text for the model. Raises `CallFailed` or `CallLost`."""
         endpoint = self._endpoints[server]
         if not endpoint.allows(tool):
             raise endpoint.failure(f"does not have {tool!r} among its allowed_tools. Add it in agent.yaml.")
@@ -70,6 +69,4 @@ class McpServers:
             named = msgspec.json.decode(arguments.strip() or b"{}", type=dict[str, Any])
         except msgspec.DecodeError as error:
             raise CallFailed(f"The arguments of MCP tool {tool!r} are not a JSON object: {error}.") from None
-        return await call_tool(
-            endpoint, self._tokens[server], tool, named, idempotency_key, max_result_bytes, max_json_depth
-        )
+        return await call_tool(endpoint, self._tokens[server], tool, named, idempotency_key, max_result_bytes)

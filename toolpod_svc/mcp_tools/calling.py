@@ -6,10 +6,12 @@ from typing import Any, Literal, cast
 from mcp import Client, MCPError, types
 
 from agentengine._internal import json_values
-from agentengine._internal.errors import FailureCode, TurnError, over_limit
+from agentengine._internal.errors import over_limit
 from toolpod_svc.mcp_tools.endpoint import Endpoint
 from toolpod_svc.mcp_tools.exchange import Exchange
 from toolpod_svc.mcp_tools.tokens import Tokens
+from toolpod_svc.outcomes import CallFailed, CallLost
+from toolpod_svc.results import left_out
 
 IDEMPOTENCY_KEY = "agentengine/idempotencyKey"
 
@@ -25,7 +27,6 @@ async def call_tool(
     arguments: dict[str, Any],
     idempotency_key: str,
     max_bytes: int,
-    max_depth: int,
 ) -> str:
     meta = cast(types.RequestParamsMeta, {IDEMPOTENCY_KEY: idempotency_key})
 
@@ -55,40 +56,43 @@ async def call_tool(
         exchange.start_clock(started)
         if (result := await exchange.run(call, mode=mode)) is not None:
             # A large result takes long enough to hold up the pod's heartbeats.
-            return await asyncio.to_thread(_text_for_model, endpoint, tool, result, max_bytes, max_depth)
+            return await asyncio.to_thread(_text_for_model, endpoint, tool, result, max_bytes)
     raise endpoint.failure(f"wants arguments of {tool!r} repeated as headers, which is not supported.")
 
 
-def _text_for_model(
-    endpoint: Endpoint, tool: str, result: types.CallToolResult, max_bytes: int, max_depth: int
-) -> str:
+def _text_for_model(endpoint: Endpoint, tool: str, result: types.CallToolResult, max_bytes: int) -> str:
+    """All that the server wrote, once. An error result raises `CallFailed` with that as its output."""
     parts = [_text_of(part) for part in result.content]
-    text = "\n".join(part for part in parts if part is not None)
-    structured = result.structured_content
-    if result.is_error:
-        raise endpoint.failure(f"reports that {tool!r} failed: {text or structured or 'it gave no reason'}")
-    # Python servers wrap a function's plain string as {"result": ...}; the model gets the string.
-    if structured is not None and structured != {"result": text}:
-        try:
-            json_values.check(structured, max_depth, json_values.MAX_EXACT_INTEGER - 1)
-            text = json_values.canonical(structured)
-        except ValueError as error:
-            problem = f"gave a result for {tool!r} that cannot be used: {error}."
-            if isinstance(error, json_values.InexactIntegerError):
-                raise TurnError(FailureCode.AGENT_ERROR, endpoint.message(problem)) from None
-            raise endpoint.failure(problem) from None
-    if None in parts:
-        raise endpoint.failure(
-            f"gave an image, audio or a file as the result of {tool!r}, and a model can be given only "
-            "text. Leave the tool out with allowed_tools in agent.yaml."
-        )
+    if (structured := result.structured_content) is not None and structured != {"result": "\n".join(parts)}:
+        parts = _with_structured(parts, structured)
+    text = "\n".join(parts).encode(errors="replace").decode()
     if (size := len(text.encode())) > max_bytes:
         problem = over_limit(f"gave a result for {tool!r} that", size, max_bytes, "--max-tool-bytes")
-        raise endpoint.failure(problem)
+        raise endpoint.failure(problem) if result.is_error else CallLost(endpoint.message(problem))
+    if result.is_error:
+        problem = f"reports that {tool!r} failed: {text or 'it gave no reason'}"
+        raise CallFailed(endpoint.message(problem), output=endpoint.without_secrets(text))
     return endpoint.without_credentials(text)
 
 
-def _text_of(part: types.ContentBlock) -> str | None:
+def _with_structured(parts: list[str], structured: object) -> list[str]:
+    """Add the structured result as JSON, and drop the text that only repeats it.
+
+    Python servers wrap a plain value as `{"result": ...}`, and give each item of a list a part of its own.
+    """
+    try:
+        whole = json_values.canonical(structured)
+    except (ValueError, RecursionError):
+        return parts or [str(structured)]
+    wrapped = structured["result"] if isinstance(structured, dict) and set(structured) == {"result"} else []
+    repeats = {whole} | {
+        json_values.normalized(each) if isinstance(each, str) else json_values.canonical(each)
+        for each in (wrapped if isinstance(wrapped, list) else [wrapped])
+    }
+    return [*(part for part in parts if json_values.normalized(part) not in repeats), whole]
+
+
+def _text_of(part: types.ContentBlock) -> str:
     match part:
         case types.TextContent(text=text):
             return text
@@ -96,4 +100,6 @@ def _text_of(part: types.ContentBlock) -> str | None:
             return text
         case types.ResourceLink(name=name, uri=uri):
             return f"{name}: {uri}"
-    return None
+        case types.EmbeddedResource(resource=resource):
+            return left_out(f"the file {resource.uri}")
+    return left_out("an image" if part.type == "image" else "audio")

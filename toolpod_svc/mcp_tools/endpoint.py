@@ -68,8 +68,12 @@ class Endpoint:
 
     def message(self, problem: str) -> str:
         """A sentence about this server. `problem` may quote the server, which may quote a secret."""
-        hidden = replaced(problem, {*self._expanded, *self._credentials, *self.recent_tokens}, _HIDDEN)
+        hidden = self.without_secrets(problem)
         return f"MCP server {self.name!r} {hidden[:MAX_MESSAGE_LENGTH]}".encode(errors="replace").decode()
+
+    def without_secrets(self, error: str) -> str:
+        """Hides more than `without_credentials`, since an error often quotes the request."""
+        return replaced(error, {*self._expanded, *self._credentials, *self.recent_tokens}, _HIDDEN)
 
     def failure(self, problem: str) -> CallFailed:
         return CallFailed(self.message(problem))

@@ -163,7 +163,7 @@ class Exchange(BoundedClient, Generic[T]):
         return response
 
     def too_much(self) -> Exception:
-        self._fail(self._endpoint.failure(self._too_much))
+        self._fail(self._unanswered(self._too_much))
         return super().too_much()
 
     def _fail(self, error: Exception) -> None:
@@ -190,7 +190,8 @@ class Exchange(BoundedClient, Generic[T]):
             return self._unanswered(f"gave HTTP {status} in place of an answer. Check the server.")
         if isinstance(error, pydantic.ValidationError) or getattr(error, "code", None) == PARSE_ERROR:
             # These errors quote the answer in part, where a secret would no longer be recognised.
-            return failure("gave an answer that is not valid MCP. Check that its url is the MCP endpoint.")
+            problem = "gave an answer that is not valid MCP. Check that its url is the MCP endpoint."
+            return self._unanswered(problem) if status < 300 else failure(problem)
         if isinstance(error, MCPError) and not _means_closed(error):
             http = f"HTTP {status} and " if status >= 400 else ""
             return failure(f"answered with {http}an error: {error.message}. Check the server and its url.")

@@ -420,6 +420,7 @@ class ToolOffer(_message.Message):
     MAX_RESULT_BYTES_FIELD_NUMBER: _builtins.int
     MAX_JSON_DEPTH_FIELD_NUMBER: _builtins.int
     CLAIMANT_FIELD_NUMBER: _builtins.int
+    WITHOUT_APPROVAL_FIELD_NUMBER: _builtins.int
     TRACE_FIELD_NUMBER: _builtins.int
     tool: _builtins.str
     """The registered function's name, or the tool's name on its MCP server."""
@@ -437,6 +438,8 @@ class ToolOffer(_message.Message):
     max_json_depth: _builtins.int
     claimant: _builtins.str
     """Set if a claim has been recorded already, as one that allows a rerun."""
+    without_approval: _builtins.bool
+    """Nobody was asked to approve it. The pod declines it if its own copy of the app needs approval."""
     trace: _builtins.str
     """What its spans go under: a traceparent, then a space and the tracestate if there is one."""
     @_builtins.property
@@ -457,11 +460,12 @@ class ToolOffer(_message.Message):
         max_result_bytes: _builtins.int = ...,
         max_json_depth: _builtins.int = ...,
         claimant: _builtins.str = ...,
+        without_approval: _builtins.bool = ...,
         trace: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["tool_try", b"tool_try"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "claimant", b"claimant", "context", b"context", "heartbeat_seconds", b"heartbeat_seconds", "idempotency_key", b"idempotency_key", "max_json_depth", b"max_json_depth", "max_result_bytes", b"max_result_bytes", "mcp_server", b"mcp_server", "rerunnable_by_default", b"rerunnable_by_default", "session_id", b"session_id", "tool", b"tool", "tool_try", b"tool_try", "trace", b"trace", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "claimant", b"claimant", "context", b"context", "heartbeat_seconds", b"heartbeat_seconds", "idempotency_key", b"idempotency_key", "max_json_depth", b"max_json_depth", "max_result_bytes", b"max_result_bytes", "mcp_server", b"mcp_server", "rerunnable_by_default", b"rerunnable_by_default", "session_id", b"session_id", "tool", b"tool", "tool_try", b"tool_try", "trace", b"trace", "user_id", b"user_id", "without_approval", b"without_approval"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -536,6 +540,7 @@ class ToolOutcome(_message.Message):
     status: _builtins.str
     """`completed`, `failed`, `unknown` or `cancelled`."""
     output: _builtins.str
+    """For the model. A failure has it only if the tool wrote it for the model."""
     error: _builtins.str
     """For the operator."""
     error_code: _builtins.str

@@ -1,4 +1,4 @@
-"""Everything in the runtime that reads the Agents SDK's private attributes. Contract tests cover each."""
+"""Everything that reads the private attributes of the SDK's agents and tools. Contract tests cover each."""
 
 import dataclasses
 import functools
@@ -22,6 +22,10 @@ def own_settings(agent: Agent[Any]) -> ModelSettings:
         return ModelSettings()
     filled_in: dict[str, Any] = dict.fromkeys(agent._implicit_request_fields())
     return dataclasses.replace(agent.model_settings, **filled_in) if filled_in else agent.model_settings
+
+
+def has_explicit_settings(agent: Agent[Any]) -> bool:
+    return not agent._implicit_request_fields()
 
 
 def has_namespace(tool: FunctionTool) -> bool:
