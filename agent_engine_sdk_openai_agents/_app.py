@@ -130,9 +130,8 @@ class App:
                 f"app.llm() was called twice with llm_id {llm_id!r}. "
                 "Give the agents that share a model the result of one call, and each other call an llm_id."
             )
-        if host.model_in_place_of:
-            model = host.model_in_place_of(model)
-        build.registrations[llm_id] = Registration(llm_id, model, settings or ModelSettings())
+        stand_in = host.model_in_place_of(model) if host.model_in_place_of else None
+        build.registrations[llm_id] = Registration(llm_id, model, settings or ModelSettings(), stand_in)
         return build.registrations[llm_id]
 
     def entrypoint(self, function: Entrypoint | None = None) -> Entrypoint:

@@ -17,6 +17,8 @@ class Registration(Model):
     llm_id: str
     model: str | Model
     settings: ModelSettings
+    # Under the testing kit, the model that is called in its place.
+    stand_in: Model | None = None
 
     def stream_response(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise UnsupportedDurableOpenAIAgentsError(

@@ -4,7 +4,8 @@ import json
 
 import psutil
 import pytest
-from agents import Agent, ModelSettings
+from agents import Agent, ModelSettings, OpenAIProvider, RunConfig, Runner
+from openai import AsyncOpenAI
 from openai.types.shared import Reasoning
 
 from agentengine_testing import Call, Fail, Pause, Reply
@@ -55,13 +56,43 @@ def test_an_agents_settings_cross_with_each_call(stack):
     }
     chosen = ModelSettings(**settings, reasoning=Reasoning(effort="low"), timeout=30)
     body = sent(stack, lambda kit: agent(kit, model=kit.chat_model, tools=kit.tools(), model_settings=chosen))
-    assert body.items() >= (settings | {"reasoning_effort": "low", "store": False}).items()
+    assert body.items() >= (settings | {"reasoning_effort": "low"}).items()
     assert "timeout" not in body
 
 
 def test_the_pod_lays_an_agents_settings_over_the_registrations(stack):
     body = sent(stack, lambda kit: agent(kit, model=kit.tuned_model, model_settings=ModelSettings(top_p=1)))
     assert (body["temperature"], body["top_p"], body["store"]) == (0.25, 1, False)
+
+
+def with_max_tokens_assigned(agent):
+    agent.model_settings.max_tokens = 50
+    return agent
+
+
+@pytest.mark.parametrize(
+    ("build", "has_defaults"),
+    [
+        (lambda **given: Agent(**given), True),
+        (lambda **given: Agent(**given).clone(instructions="Help."), True),
+        (lambda **given: with_max_tokens_assigned(Agent(**given)), True),
+        (lambda **given: Agent(**given, model_settings=ModelSettings()), False),
+        (lambda **given: Agent(**given, model_settings=ModelSettings(max_tokens=50)), False),
+        (lambda **given: Agent(**given, model_settings=ModelSettings(reasoning={"effort": "high"})), False),
+    ],
+)
+async def test_a_model_name_gets_the_default_settings_that_the_sdk_gives_it(stack, build, has_defaults):
+    ours = sent(stack, lambda kit: build(name="desk", model=kit.known_model))
+    stack.script("done")
+    async with AsyncOpenAI(base_url=stack.provider.base_url, api_key=API_KEY) as client:
+        config = RunConfig(model_provider=OpenAIProvider(openai_client=client), tracing_disabled=True)
+        await Runner.run(build(name="desk", model="gpt-5.6-luna"), "hello", run_config=config)
+    plain = stack.requests[-1].body
+
+    fields = ("model", "reasoning", "text", "max_output_tokens")
+    assert [ours.get(field) for field in fields] == [plain.get(field) for field in fields]
+    defaults = {"reasoning": {"effort": "none"}, "text": {"verbosity": "low"}}
+    assert (ours.items() >= defaults.items()) == has_defaults
 
 
 def test_a_forced_tool_choice_ends_once_a_tool_was_used(stack):

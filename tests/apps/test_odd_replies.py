@@ -8,6 +8,7 @@ import pytest
 from agentengine_testing import Call, RawEvents, Reply
 from tests.apps.graphs import agent, on_chat_api
 from tests.apps.turns import answer, calls, failure, run_call, said
+from tests.models.calling import chunk
 from tests.support.stack import TOOL_FAILURE, outputs
 
 
@@ -89,6 +90,38 @@ def test_an_id_from_earlier_in_the_turn_or_the_conversation_is_replaced(either_a
     assert (sent[0][0], len(stack.effects())) == ("one", 3)
 
 
+@pytest.mark.parametrize(
+    "arguments",
+    [['{"amount": 5}'] * 2, ['{"amount": 5}', '{ "amount":5.0 }'], ["{}", '{"amount": 5}', ""]],
+    ids=["the same", "spelled another way", "empty beside it"],
+)
+def test_a_call_that_one_response_repeats_under_its_id_is_one_call(either_api, arguments):
+    stack = either_api
+    stack.script(Reply(*(Call("pay", each, id="one") for each in arguments)), "done")
+    turn = stack.invoke()
+    assert len(turn["interrupts"]) == 1
+    assert answer(stack.resume(turn)) == "done"
+    assert (pairs(stack.requests[-1]), len(stack.effects())) == ([("one", "paid 5")], 1)
+
+
+@pytest.mark.parametrize("ids", [("one", "two"), ("", "")])
+def test_equal_calls_that_share_no_id_both_run(either_api, ids):
+    either_api.script(Reply(*(lookup("a", call_id) for call_id in ids)), "done")
+    assert (answer(either_api.invoke()), len(either_api.effects())) == ("done", 2)
+
+
+@pytest.mark.parametrize(
+    "pieces", [['{"item"', ': "a"}', '{"item": "a"}'], ["{}", '{"item": "a"}']], ids=["again", "{} first"]
+)
+def test_a_chat_call_whose_arguments_come_twice_runs_once_with_the_whole_of_them(stack, pieces):
+    functions = [{"name": "lookup", "arguments": piece} for piece in pieces]
+    chunks = [chunk(tool_calls=[{"index": 0, "id": "one", "function": each}]) for each in functions]
+    stack.deploy(on_chat_api)
+    stack.script(RawEvents(*chunks, "[DONE]"), "done")
+    assert answer(stack.invoke()) == "done"
+    assert (pairs(stack.requests[1]), len(stack.effects())) == ([("one", "value of a")], 1)
+
+
 def test_a_second_provider_is_sent_only_ids_that_any_provider_takes(stack):
     stack.deploy(lambda kit: agent(kit, handoffs=[agent(kit, "billing", model=kit.chat_model)]))
     stack.script(Call("transfer_to_billing", id="fc|" + "x" * 60), "done")
@@ -97,15 +130,12 @@ def test_a_second_provider_is_sent_only_ids_that_any_provider_takes(stack):
 
 
 def test_two_calls_streamed_at_one_index_are_not_glued(stack):
-    def chunk(delta, finish=None):
-        return {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
-
     def fragment(item):
         function = {"name": "lookup", "arguments": f'{{"item": "{item}"}}'}
-        return chunk({"tool_calls": [{"index": 0, "id": item, "function": function}]})
+        return chunk(tool_calls=[{"index": 0, "id": item, "function": function}])
 
     stack.deploy(on_chat_api)
-    stack.script(RawEvents(fragment("a"), fragment("b"), chunk({}, "stop"), "[DONE]"), "done")
+    stack.script(RawEvents(fragment("a"), fragment("b"), chunk("stop"), "[DONE]"), "done")
     assert answer(stack.invoke()) == "done"
     assert pairs(stack.requests[1]) == [("a", "value of a"), ("b", "value of b")]
 

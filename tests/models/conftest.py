@@ -1,5 +1,5 @@
 import pytest
-from agents import ModelSettings, OpenAIChatCompletionsModel, OpenAIResponsesModel
+from agents import Model, ModelSettings, OpenAIChatCompletionsModel, OpenAIResponsesModel
 from openai import AsyncOpenAI
 
 from agent_engine_sdk_openai_agents._models import Registration
@@ -14,6 +14,16 @@ class OwnResponsesModel(OpenAIResponsesModel):
 
 class OwnChatModel(OpenAIChatCompletionsModel):
     pass
+
+
+def delegating(name, client):
+    """A model of the app's own that passes each call on, as one with a fallback does."""
+    inner = OpenAIChatCompletionsModel(name, client)
+
+    class Delegating(Model):
+        get_response, stream_response = inner.get_response, inner.stream_response
+
+    return Delegating()
 
 
 @pytest.fixture(scope="package")

@@ -1,10 +1,19 @@
 """What a provider's stream becomes."""
 
+import json
+
+import httpx2
 import pytest
+from agents import Model, OpenAIChatCompletionsModel
+from agents.models.chatcmpl_stream_handler import ChatCmplStreamHandler
+from openai import AsyncOpenAI
+from openai.types.chat import ChatCompletionChunk
+from openai.types.responses import Response
 
 from agentengine._internal.wire.toolpod_pb2 import ModelOutput, OutputCall, OutputMessage
 from agentengine_testing import Call, Pause, RawEvents, Reply
-from tests.models.calling import ask, calls, chunk, failure, texts
+from tests.models.calling import KEY, ask, calls, chunk, failure, texts
+from tests.models.conftest import OwnChatModel, delegating
 
 
 def completed(*items, **fields):
@@ -117,8 +126,43 @@ async def test_a_call_that_ends_with_stop_is_kept(provider, caller):
         ),
         pytest.param(
             [(0, "a", "f", '{"n":'), (0, "b", "f", "2}")],
-            [("a", "f", '{"n":'), ("b", "f", "2}")],
-            id="halves of two calls",
+            [("a", "f", '{"n":2}')],
+            id="a new id for each fragment",
+        ),
+        pytest.param(
+            [(0, "a", "f", '{"n":'), (0, None, None, "1}"), (0, "a", "f", '{"n": 1}')],
+            [("a", "f", '{"n": 1}')],
+            id="all the arguments again",
+        ),
+        pytest.param(
+            [(0, "a", "f", "{}"), (0, "a", "f", '{"n":'), (0, None, None, "1}"), (0, "a", "f", "{}")],
+            [("a", "f", '{"n":1}')],
+            id="empty arguments first and last",
+        ),
+        pytest.param(
+            [(0, "a", "f", "{}"), (0, None, None, '{"n":')],
+            [("a", "f", '{"n":')],
+            id="broken arguments after empty ones",
+        ),
+        pytest.param(
+            [(0, "a", "f", '{"n":1}'), (0, "a", "f", '{"n":1,"m":2}')],
+            [("a", "f", '{"n":1,"m":2}')],
+            id="arguments that grow",
+        ),
+        pytest.param(
+            [(0, "a", "f", '{"n":1}'), (0, "b", "f", '{"n":1}')],
+            [("a", "f", '{"n":1}'), ("b", "f", '{"n":1}')],
+            id="two equal calls with their own ids",
+        ),
+        pytest.param(
+            [(0, "a", "f", ""), (1, None, None, '{"n":'), (2, None, None, "1}")],
+            [("a", "f", '{"n":1}')],
+            id="a new index for each fragment",
+        ),
+        pytest.param(
+            [(0, "a", None, '{"n":'), (0, None, "fi", "1"), (0, None, "find", "}")],
+            [("a", "find", '{"n":1}')],
+            id="a name that comes late and grows",
         ),
         pytest.param(
             [(0, "a", "f", '{"n":"}'), (0, "a", "f", '{"}'), (0, "a", "f", "")],
@@ -131,8 +175,8 @@ async def test_a_call_that_ends_with_stop_is_kept(provider, caller):
             id="interleaved",
         ),
         pytest.param(
-            [(None, "a", "f", {"n": 1}), (None, "b", "f", None)],
-            [("a", "f", '{"n": 1}'), ("b", "f", "")],
+            [(None, "a", "f", {"n": 1}), (None, "b", "g", None)],
+            [("a", "f", '{"n": 1}'), ("b", "g", "")],
             id="no index, and arguments that are not text",
         ),
     ],
@@ -147,11 +191,55 @@ async def test_chat_fragments_are_sorted_into_their_calls(provider, chat, fragme
     assert calls(await ask(chat)) == expected
 
 
-@pytest.mark.parametrize("ending", ["[DONE]", chunk("error"), chunk("abort")])
-async def test_a_chat_stream_needs_a_good_finish_reason(provider, chat, ending):
-    provider.script(RawEvents(chunk(content="Hel"), ending))
+@pytest.mark.parametrize("ending", [chunk("error"), chunk("abort")])
+async def test_a_chat_stream_that_the_provider_gave_up_fails(provider, chat, ending):
+    provider.script(RawEvents(chunk(content="Hel"), ending, "[DONE]"))
 
     assert "before the response was complete" in await failure(chat)
+
+
+@pytest.mark.parametrize("model", [OpenAIChatCompletionsModel, OwnChatModel, delegating])
+@pytest.mark.parametrize("last_line", ["data: [DONE]\n\n", "data:[DONE]\r\n", "data: [DONE]", ""])
+@pytest.mark.parametrize("content_type", ["text/event-stream", "application/json"])
+async def test_done_ends_a_chat_stream_that_has_no_finish_reason(register, model, last_line, content_type):
+    body = f"data: {json.dumps(chunk(content='Hi'))}\n\n{last_line}"
+    transport = httpx2.MockTransport(
+        lambda request: httpx2.Response(200, content=body, headers={"content-type": content_type})
+    )
+    http = httpx2.AsyncClient(transport=transport)
+    async with AsyncOpenAI(base_url="http://127.0.0.1/v1", api_key=KEY, http_client=http) as client:
+        caller = register(model("m", client))
+        if last_line:
+            assert texts(await ask(caller)) == ["Hi"]
+        else:
+            assert "ended before" in await failure(caller)
+
+
+async def test_chunks_that_an_apps_model_makes_up_need_no_ending(register):
+    class Canned(Model):
+        get_response = None
+
+        def stream_response(self, *args, **kwargs):
+            async def chunks():
+                yield ChatCompletionChunk.construct(**chunk(content="Hi"))
+
+            return ChatCmplStreamHandler.handle_stream(Response.construct(output=[]), chunks())
+
+    assert texts(await ask(register(Canned()))) == ["Hi"]
+
+
+@pytest.mark.parametrize("model", [OpenAIChatCompletionsModel, OwnChatModel])
+@pytest.mark.parametrize("finish", ["length", "content_filter"])
+async def test_a_chat_stream_that_is_stopped_keeps_its_calls_only_if_all_are_whole(
+    provider, register, client, model, finish
+):
+    caller, whole = register(model("m", client)), Call("pay", '{"n": 1}')
+    provider.script(*(Reply(whole, *more, finish=finish) for more in ([], [Call("pay", '{"n":')])))
+
+    output = await ask(caller)
+
+    assert (texts(output), calls(output)) == ([], [("call_1", "pay", '{"n": 1}')])
+    assert "before" in await failure(caller)
 
 
 async def test_reasoning_among_chat_content_parts_is_dropped(provider, chat):

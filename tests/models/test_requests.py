@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import sys
 
 import httpx2
 import pytest
@@ -10,6 +11,7 @@ from agents import (
     AgentOutputSchema,
     ModelSettings,
     OpenAIChatCompletionsModel,
+    OpenAIResponsesModel,
     RunConfig,
     Runner,
     function_tool,
@@ -103,7 +105,10 @@ async def assert_same_as_the_runner(provider, agent, caller, spec):
 
 async def test_a_bare_request_is_the_one_that_the_sdk_sends(provider, register, api, any_client):
     model = api("m", any_client)
-    agent = Agent(name="desk", model=model, model_settings=ModelSettings(store=False, include_usage=True))
+    added = (
+        ModelSettings(include_usage=True) if api is OpenAIChatCompletionsModel else ModelSettings(store=False)
+    )
+    agent = Agent(name="desk", model=model, model_settings=added)
     spec = ModelSpec("desk", "main", None, [], CallSettings())
 
     await assert_same_as_the_runner(provider, agent, register(model), spec)
@@ -151,13 +156,31 @@ async def test_effort_and_verbosity_come_from_the_agent_then_the_registration(pr
     assert sent == [("high", "high"), ("none", "high"), ("high", "low")]
 
 
-async def test_store_is_false_unless_the_registration_sets_it(provider, register, api, client):
-    provider.script(*"abcd")
+@pytest.mark.parametrize("address", ["https://api.openai.com/v1", "http://127.0.0.1/v1"])
+async def test_store_is_false_unless_the_app_sets_it_or_the_server_is_another_chat_one(
+    register, api, address
+):
+    sent = []
 
-    for settings in [{}, {"store": True}, {"extra_args": {"store": True}}, {"extra_body": {"store": True}}]:
-        await ask(register(api("m", client), **settings))
+    def refuse(request):
+        sent.append(json.loads(request.content).get("store"))
+        return httpx2.Response(400)
 
-    assert [request.body["store"] for request in provider.requests] == [False, True, True, True]
+    async with httpx2.AsyncClient(transport=httpx2.MockTransport(refuse)) as http:
+        client = AsyncOpenAI(base_url=address, api_key=KEY, http_client=http)
+        for settings in [{}, {"store": True}, {"extra_body": {"store": True}}]:
+            await failure(register(api("m", client), **settings))
+
+    is_other_chat = api is OpenAIChatCompletionsModel and "openai" not in address
+    assert sent == [None if is_other_chat else False, True, True]
+
+
+async def test_store_can_be_a_raw_argument(provider, register, api, client):
+    provider.script("Hi")
+
+    await ask(register(api("m", client), extra_args={"store": True}))
+
+    assert provider.requests[0].body["store"] is True
 
 
 async def test_only_openai_itself_gets_a_cache_key_for_the_session(register, api):
@@ -182,10 +205,10 @@ async def test_only_openai_itself_gets_a_cache_key_for_the_session(register, api
 async def test_a_name_resolves_from_the_environment_when_it_is_called(provider, register, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", provider.base_url)
     monkeypatch.setenv("OPENAI_API_KEY", "")
-    caller = register("gpt-4.1")
+    caller = register("some-model")
     provider.script("Hi")
 
-    assert caller.name == "gpt-4.1"
+    assert caller.name == "some-model"
     assert "Set OPENAI_API_KEY in the app's .env file" in await failure(caller, "llm_credential_rejected")
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     assert texts(await ask(caller)) == ["Hi"]
@@ -193,11 +216,43 @@ async def test_a_name_resolves_from_the_environment_when_it_is_called(provider, 
     assert (request.path, request.headers["authorization"]) == ("/v1/responses", f"Bearer {KEY}")
 
 
+async def test_only_a_name_without_settings_gets_the_sdks_defaults(provider, register, client, monkeypatch):
+    monkeypatch.setattr(_openai_shared, "_default_openai_client", client)
+    name = "gpt-5.6-luna"
+    provider.script(*"abc")
+
+    for caller in (register(name), register(name, top_p=1), register(OpenAIResponsesModel(name, client))):
+        await ask(caller)
+
+    assert [request.body.get("reasoning") for request in provider.requests] == [
+        {"effort": "none"},
+        None,
+        None,
+    ]
+
+
+@pytest.mark.parametrize("name", ["openai/m", "anthropic/claude", "meta-llama/Llama-3/8b"])
+async def test_a_name_with_any_other_prefix_is_sent_as_written(provider, register, client, monkeypatch, name):
+    monkeypatch.setattr(_openai_shared, "_default_openai_client", client)
+    provider.script("Hi")
+
+    await ask(register(name))
+
+    assert provider.requests[0].body["model"] == name
+
+
+@pytest.mark.parametrize(("extra", "module"), [("litellm", "litellm"), ("any-llm", "any_llm")])
+async def test_a_prefix_whose_library_is_missing_says_what_to_install(register, monkeypatch, extra, module):
+    monkeypatch.setitem(sys.modules, module, None)
+
+    assert f"Add openai-agents[{extra}] to the app's" in await failure(register(f"{extra}/anthropic/claude"))
+
+
 async def test_a_name_uses_the_sdks_default_client_and_follows_its_key(
     provider, register, client, monkeypatch
 ):
     monkeypatch.setattr(_openai_shared, "_default_openai_client", client)
-    caller = register("gpt-4.1")
+    caller = register("some-model")
     provider.script("a", "b")
 
     await ask(caller)

@@ -1,13 +1,12 @@
 """Calls one registered model: finds it, tries it, and says why it failed."""
 
 import asyncio
-import itertools
 import logging
 from collections.abc import Callable
-from functools import cached_property
+from typing import NamedTuple
 
 import msgspec
-from agents import OpenAIProvider
+from agents import Model, MultiProvider
 from openai import OpenAIError
 
 from agent_engine_sdk_openai_agents._models import Registration
@@ -19,6 +18,7 @@ from toolpod_svc.models.custom import CustomPath
 from toolpod_svc.models.direct import DirectPath, is_stock_model
 from toolpod_svc.models.progress import Progress
 from toolpod_svc.models.request import ModelRequest, Send
+from toolpod_svc.models.settings import app_settings, fields_to_add, with_fields
 from toolpod_svc.redaction import MAX_MESSAGE_LENGTH, without_secrets
 
 log = logging.getLogger(__name__)
@@ -34,13 +34,23 @@ class FailedCall(TurnError):
         self.spent = spent
 
 
+class _Prepared(NamedTuple):
+    send: Send
+    timeout: float | None
+    # The fields that we have added, and can leave out if the provider refuses them.
+    optional: frozenset[str]
+
+
 class ModelCaller:
     def __init__(self, registration: Registration) -> None:
         self._registration = registration
-        self._model = registration.model
+        self._model = registration.stand_in or registration.model
         name = self._model if isinstance(self._model, str) else getattr(self._model, "model", None)
         self.name = name if isinstance(name, str) else type(self._model).__name__
-        self._prepared: dict[bytes, tuple[Send, float | None]] = {}
+        self._path: DirectPath | CustomPath | None = None
+        self._prepared: dict[tuple[bytes, frozenset[str]], _Prepared] = {}
+        # The optional fields that this provider has refused, and has answered without.
+        self._refused: frozenset[str] = frozenset()
 
     async def call(
         self,
@@ -52,16 +62,26 @@ class ModelCaller:
         on_delta: Callable[[str], None],
     ) -> ModelOutput:
         """A complete response, or `TurnError`. The deltas are the start of its messages' text."""
-        for tries in itertools.count(1):
+        tries, left_out = 0, self._refused
+        while True:
             progress = Progress(on_delta, silence_seconds)
+            optional: frozenset[str] = frozenset()
             try:
-                send, timeout = self._prepared.get(spec) or await self._prepare(spec)
-                async with progress.watch(timeout):
-                    return await send(input, session_id, progress)
+                prepared = self._prepared.get((spec, left_out)) or await self._prepare(spec, left_out)
+                optional = prepared.optional
+                async with progress.watch(prepared.timeout):
+                    output = await prepared.send(input, session_id, progress)
+                self._refused |= left_out
+                return output
             except TurnError:
                 raise
             except Exception as error:
                 failure = failures.from_exception(error)
+            if not progress.has_output and (refused := set(filter(failure.refuses_field, optional))):
+                log.info("The model %r is asked again without %s.", self.name, " and ".join(sorted(refused)))
+                left_out |= refused
+                continue
+            tries += 1
             reason = self._without_credentials(str(failure), progress)
             delay = failures.retry_delay(failure, tries, progress.has_output)
             if delay is None:
@@ -74,7 +94,7 @@ class ModelCaller:
 
     async def aclose(self) -> None:
         """Close the connections that this caller opened."""
-        if "_path" in vars(self) and isinstance(self._path, DirectPath):
+        if isinstance(self._path, DirectPath):
             await self._path.aclose()
 
     def _without_credentials(self, message: str, progress: Progress) -> str:
@@ -85,30 +105,47 @@ class ModelCaller:
             sources += [vars(client), client.default_headers, client.default_query]
         return without_secrets(message, *sources)[:MAX_MESSAGE_LENGTH]
 
-    async def _prepare(self, spec: bytes) -> tuple[Send, float | None]:
-        parsed = msgspec.json.decode(spec, type=ModelSpec)
-        send = await self._path.prepare(ModelRequest.of(parsed, self._registration.settings))
+    async def _prepare(self, spec: bytes, left_out: frozenset[str]) -> _Prepared:
+        if isinstance(self._model, str):
+            # In a thread, because importing LiteLLM takes seconds and the heartbeats must go on.
+            self._model = await asyncio.to_thread(_model_named, self._model)
+        model, parsed = self._model, msgspec.json.decode(spec, type=ModelSpec)
+        self._path = self._path or self._path_for(model)
+        settings = app_settings(self._registration, model, parsed)
+        added = fields_to_add(settings, model) - left_out
+        send = await self._path.prepare(ModelRequest.of(parsed, with_fields(settings, added)))
+        # OpenAI takes both fields, and would store the conversation if `store` were left out by mistake.
+        optional = frozenset() if sdk_private.calls_openai_itself(model) else added
         if len(self._prepared) >= _KEPT_SPECS:
             del self._prepared[next(iter(self._prepared))]
-        self._prepared[spec] = send, parsed.settings.timeout
-        return self._prepared[spec]
+        self._prepared[spec, left_out] = _Prepared(send, parsed.settings.timeout, optional)
+        return self._prepared[spec, left_out]
 
-    @cached_property
-    def _path(self) -> DirectPath | CustomPath:
-        if isinstance(self._model, str):
-            try:
-                self._model = OpenAIProvider().get_model(self._model)
-            except OpenAIError:
-                raise TurnError(
-                    FailureCode.LLM_CREDENTIAL_REJECTED,
-                    f"The model {self.name!r} has no API key. Set OPENAI_API_KEY in the app's .env file.",
-                ) from None
-        if not is_stock_model(self._model):
-            return CustomPath(self._model)
-        if (client := sdk_private.client_of(self._model)) and client.base_url.scheme not in ("http", "https"):
+    def _path_for(self, model: Model) -> DirectPath | CustomPath:
+        if not is_stock_model(model):
+            return CustomPath(model)
+        if (client := sdk_private.client_of(model)) and client.base_url.scheme not in ("http", "https"):
             raise TurnError(
                 FailureCode.LLM_INVOCATION_FAILED,
                 f"The model {self.name!r} has an address that is empty, or lacks https:// or http://. "
                 "Correct OPENAI_BASE_URL or its client's base_url. For OpenAI itself, remove it.",
             )
-        return DirectPath(self._model)
+        return DirectPath(model)
+
+
+def _model_named(name: str) -> Model:
+    """Route `litellm/` and `any-llm/` as the SDK does. Other names stay whole, for gateways."""
+    try:
+        return MultiProvider(openai_prefix_mode="model_id", unknown_prefix_mode="model_id").get_model(name)
+    except OpenAIError:
+        raise TurnError(
+            FailureCode.LLM_CREDENTIAL_REJECTED,
+            f"The model {name!r} has no API key. Set OPENAI_API_KEY in the app's .env file.",
+        ) from None
+    except ImportError as error:
+        extra = name.partition("/")[0]
+        raise TurnError(
+            FailureCode.LLM_INVOCATION_FAILED,
+            f"The model {name!r} needs {extra}, which cannot be imported ({error.__cause__ or error}). Add "
+            f"openai-agents[{extra}] to the app's dependencies, and install it beside agentengine.",
+        ) from None

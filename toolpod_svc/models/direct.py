@@ -24,6 +24,7 @@ from toolpod_svc.models.request import ModelRequest, Send, prompt_cache_key
 from toolpod_svc.models.responses_stream import ResponsesReader
 
 _DRAIN_SECONDS = 0.25
+_NOT_STREAMS = ("application/json", "text/html")
 
 
 def is_stock_model(model: Model) -> bool:
@@ -64,19 +65,29 @@ class DirectPath:
 
 
 async def _read(answer: Answer, reader: ChatReader | ResponsesReader, progress: Progress) -> ModelOutput:
-    if answer.content_type.startswith(("application/json", "text/html")):
-        raise await _not_a_stream(answer)
     progress.heard()
     events_in = sdk_private.event_decoder()
+    # Some gateways give a stream another content type, so the body is kept until its first event.
+    body: list[bytes] | None = [] if answer.content_type.startswith(_NOT_STREAMS) else None
 
     def is_last(data: str) -> bool:
-        return data.startswith("[DONE]") or bool(data and reader.feed(json.loads(data)))
+        nonlocal body
+        body, progress.done = None, data.startswith("[DONE]")
+        return progress.done or bool(data and reader.feed(json.loads(data)))
 
     try:
         async for chunk in answer.chunks:
             progress.heard()
+            if body is not None:
+                body.append(chunk)
             if any(is_last(event.data) for event in events_in(chunk)):
                 break
+        else:
+            # The last line may lack its line breaks. Any other event that lacks them was cut.
+            with suppress(UnicodeDecodeError):
+                progress.done = any(event.data.startswith("[DONE]") for event in events_in(b"\n\n"))
+        if body is not None:
+            raise _not_a_stream(answer.content_type, b"".join(body))
         result = reader.result()
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         # The event is not quoted, since it may hold reasoning.
@@ -94,12 +105,12 @@ async def _drain(chunks: AsyncIterator[bytes], progress: Progress) -> None:
                 pass
 
 
-async def _not_a_stream(answer: Answer) -> ProviderError:
+def _not_a_stream(content_type: str, body: bytes) -> ProviderError:
     with suppress(ValueError):
-        body = json.loads(b"".join([chunk async for chunk in answer.chunks]))
-        if isinstance(body, dict) and body.get("error"):
-            return from_error_body(body)
+        parsed = json.loads(body)
+        if isinstance(parsed, dict) and parsed.get("error"):
+            return from_error_body(parsed)
     return ProviderError(
-        f"The provider answered with {answer.content_type}, not an event stream. "
+        f"The provider answered with {content_type}, not an event stream. "
         "Check the base URL, and that the server can stream."
     )

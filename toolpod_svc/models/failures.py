@@ -28,6 +28,11 @@ _CONTEXT_WINDOW = re.compile(
     r"context[ _](length|window|size)|(prompt|input) is too long|input token count.{0,40} exceeds", re.I
 )
 _NO_CREDIT = re.compile(r"insufficient_quota|billing_not_active")
+_UNKNOWN_FIELD = re.compile(
+    r"unknown|unrecogni[sz]ed|unsupported|unexpected|extra[ _]|additional prop"
+    r"|(not|n't) (support|allow|permit|accept|recogni|a valid)|invalid (param|field|key|argument)",
+    re.I,
+)
 _QUERY = re.compile(r"\?\S+")
 
 
@@ -45,10 +50,18 @@ class ProviderError(Exception):
         self.lacks_credit = bool(_NO_CREDIT.search(code))
         # A rate limit may speak of the context size too.
         self.outgrew_context = status != 429 and bool(_CONTEXT_WINDOW.search(f"{code} {message}"))
+        self._said = f"{code} {message}"
+
+    def refuses_field(self, name: str) -> bool:
+        """Whether the provider says that it does not take this field of the request."""
+        return bool(_UNKNOWN_FIELD.search(self._said) and re.search(rf"\b{name}\b", self._said))
 
 
 class Refusal(ProviderError):
     """The model declined to answer, in these words."""
+
+    def refuses_field(self, name: str) -> bool:
+        return False
 
 
 def retry_delay(failure: ProviderError, tries: int, has_output: bool) -> float | None:
@@ -94,7 +107,7 @@ def from_error_body(body: object, status: int | None = None) -> ProviderError:
     # Named fields only: others may quote what the model generated, reasoning included.
     message = fields.get("message") or fields.get("detail") or fields.get("code") or "it gave no reason."
     message = message if isinstance(message, str) else json.dumps(message)
-    code = f"{fields.get('code')} {fields.get('type')}"
+    code = f"{fields.get('code')} {fields.get('type')} {fields.get('param')}"
     if status is not None:
         return ProviderError(f"The provider answered {status}: {message}", status=status, code=code)
     if re.fullmatch(r"[45][0-9][0-9]", str(fields.get("code"))):

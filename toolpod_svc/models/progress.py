@@ -17,6 +17,8 @@ class Progress:
         self._half_pair = ""
         # Whether any text, refusal or tool call has begun to arrive.
         self.has_output = False
+        # Whether the stream has ended with `[DONE]`.
+        self.done = False
         # Only the tokens, once the provider has counted them.
         self.spent = ModelOutput()
         # Where known. They hold the credentials that a provider may echo.

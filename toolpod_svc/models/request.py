@@ -1,15 +1,13 @@
 """A `ModelSpec` as the objects that the SDK's models take."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any, NoReturn, Self
 
 from agents import AgentOutputSchemaBase, FunctionTool, Handoff, Model, ModelSettings, ModelTracing, Tool
-from msgspec.structs import asdict
-from openai.types.shared import Reasoning
 
-from agentengine._internal.specs import CallSettings, ModelSpec, OutputSchema, ToolSpec
+from agentengine._internal.specs import ModelSpec, OutputSchema, ToolSpec
 from agentengine._internal.wire.toolpod_pb2 import ModelOutput
 from toolpod_svc.models.progress import Progress
 
@@ -26,10 +24,10 @@ class ModelRequest:
     output_schema: AgentOutputSchemaBase | None
 
     @classmethod
-    def of(cls, spec: ModelSpec, registered: ModelSettings) -> Self:
+    def of(cls, spec: ModelSpec, settings: ModelSettings) -> Self:
         return cls(
             spec.instructions,
-            _settings(registered, spec.settings),
+            settings,
             [_function_tool(tool) for tool in spec.tools if tool.kind != "handoff"],
             [_handoff(tool) for tool in spec.tools if tool.kind == "handoff"],
             _FixedSchema(spec.output_schema) if spec.output_schema else None,
@@ -54,21 +52,6 @@ class ModelRequest:
 def prompt_cache_key(session_id: str) -> str:
     """Sends a session's calls to the same prompt cache, without disclosing its id."""
     return "agentengine:" + sha256(session_id.encode()).hexdigest()[:32]
-
-
-def _settings(registered: ModelSettings, call: CallSettings) -> ModelSettings:
-    chosen = asdict(call)
-    del chosen["timeout"]
-    if effort := chosen.pop("reasoning_effort"):
-        chosen["reasoning"] = Reasoning(effort=effort)
-    settings = registered.resolve(ModelSettings(**chosen))
-    # The SDK refuses a value that is given both as a setting and as a raw argument.
-    raw = settings.extra_args or {}
-    if settings.store is None and "store" not in raw:
-        settings = replace(settings, store=False)
-    if settings.include_usage is None and "stream_options" not in raw:
-        settings = replace(settings, include_usage=True)
-    return settings
 
 
 def _only_described(*args: object) -> NoReturn:

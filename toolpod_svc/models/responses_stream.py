@@ -26,7 +26,7 @@ class ResponsesReader:
         """Whether this was the last event."""
         kind = event.get("type")
         if kind == TEXT_DELTA:
-            self._deltas.append(event["delta"] or "")
+            self._deltas.append(event.get("delta") or "")
             self._progress.text(self._deltas[-1])
         elif kind in _OUTPUT_DELTAS:
             self._progress.has_output = True

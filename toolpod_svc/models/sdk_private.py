@@ -1,15 +1,20 @@
 """Everything in the model path that reaches into the private parts of `agents` and `openai`."""
 
 import copy
+import functools
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import httpx2
-from agents import Model, ModelSettings, OpenAIChatCompletionsModel
+from agents import Model, ModelSettings
 from agents.models import _retry_runtime, openai_provider
 from agents.models._retry_runtime import get_error_header, get_retry_after, get_status_code
 from agents.models.chatcmpl_converter import Converter
+from agents.models.chatcmpl_stream_handler import ChatCmplStreamHandler
+from agents.models.openai_client_utils import is_official_openai_client
 from agents.run_internal import prompt_cache_key
 from openai import APIStatusError, AsyncOpenAI
 from openai._base_client import AsyncHttpxClientWrapper, get_platform
@@ -33,6 +38,11 @@ _PER_REQUEST = (
 def client_of(model: object) -> AsyncOpenAI | None:
     client = getattr(model, "_client", None)
     return client if isinstance(client, AsyncOpenAI) else None
+
+
+def calls_openai_itself(model: Model) -> bool:
+    client = client_of(model)
+    return client is not None and is_official_openai_client(client)
 
 
 def default_http_client(client: AsyncOpenAI) -> httpx2.AsyncClient | None:
@@ -132,12 +142,62 @@ def provider_retries_disabled() -> Iterator[None]:
         yield
 
 
-def wrap_chat_chunks(model: OpenAIChatCompletionsModel, wrap: Callable[[Any], AsyncIterator[Any]]) -> None:
-    """Pass each stream of chunks that this model fetches through `wrap`."""
-    fetch = model._fetch_response
+# Turns a stream of Chat Completions chunks into a stream of Responses events.
+Convert = Callable[[Any], AsyncIterator[Any]]
 
-    async def fetch_and_wrap(*args: Any, **kwargs: Any) -> Any:
-        fetched = await fetch(*args, **kwargs)
-        return (fetched[0], wrap(fetched[1])) if isinstance(fetched, tuple) else fetched
 
-    vars(model)["_fetch_response"] = fetch_and_wrap
+@dataclass(frozen=True)
+class StreamHooks:
+    # An OpenAI client has opened a stream.
+    on_open: Callable[[], None]
+    # That stream has sent `[DONE]`, which the client does not pass on.
+    on_done: Callable[[], None]
+    # Runs in place of the SDK's conversion, and is given that and the chunks.
+    convert_chat: Callable[[Convert, Any], AsyncIterator[Any]]
+
+
+_hooks: ContextVar[StreamHooks | None] = ContextVar("stream_hooks", default=None)
+
+
+@contextmanager
+def stream_hooks(hooks: StreamHooks) -> Iterator[None]:
+    """Apply `hooks` to the streams that this block reads, however deep in a model its client is."""
+    _patch_streams()
+    token = _hooks.set(hooks)
+    try:
+        yield
+    finally:
+        _hooks.reset(token)
+
+
+class _DecoderWithHooks(SSEDecoder):
+    def __init__(self, hooks: StreamHooks) -> None:
+        super().__init__()
+        self._on_done = hooks.on_done
+        hooks.on_open()
+
+    def decode(self, line: str) -> ServerSentEvent | None:
+        if line.startswith(("data: [DONE]", "data:[DONE]")):
+            self._on_done()
+        return super().decode(line)
+
+
+@functools.cache
+def _patch_streams() -> None:
+    """Outside `stream_hooks`, as in a tool's own model call, both functions work as before."""
+    make_decoder = AsyncOpenAI._make_sse_decoder
+    handle_stream = vars(ChatCmplStreamHandler)["handle_stream"].__func__
+
+    def make_decoder_with_hooks(client: AsyncOpenAI) -> object:
+        hooks = _hooks.get()
+        return _DecoderWithHooks(hooks) if hooks else make_decoder(client)
+
+    def handle_stream_with_hooks(cls: type, response: Any, stream: Any, *args: Any, **kwargs: Any) -> object:
+        def convert(chunks: Any) -> Any:
+            return handle_stream(cls, response, chunks, *args, **kwargs)
+
+        hooks = _hooks.get()
+        return hooks.convert_chat(convert, stream) if hooks else convert(stream)
+
+    AsyncOpenAI._make_sse_decoder = make_decoder_with_hooks  # type: ignore[method-assign, assignment]
+    ChatCmplStreamHandler.handle_stream = classmethod(handle_stream_with_hooks)  # type: ignore[method-assign, assignment]
