@@ -41,7 +41,7 @@ async def test_a_search_does_no_more_work_when_others_save_the_same_words(db):
         db._reader.set_progress_handler(lambda: steps.append(1), 1)
         found = await View(db, "ann", Among(["semantic"])).search(Search(Among([]), "green tea", 50))
         db._reader.set_progress_handler(None, 1)
-        assert len(found) == 10
+        assert sum(each.score > 0 for each in found) == 10
         return len(steps)
 
     await db.write(*(each for number in range(10) for each in saving(db, "ann", str(number), "green tea")))

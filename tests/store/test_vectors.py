@@ -65,5 +65,6 @@ async def test_a_plain_role_restores_a_dump_and_finds_the_same_by_words_and_mean
     options = ["--no-owner", "--no-comments", "--single-transaction"]
     subprocess.run([programs() / "pg_restore", *options, "-d", new, dump], check=True)
 
-    assert len(before := await found(db)) == 31
+    before = await found(db)
+    assert sum(score > 0 for score in before.values()) == 31
     assert await found(await opened(new)) == before
