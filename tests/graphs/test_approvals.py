@@ -52,7 +52,9 @@ def two_waits(stack):
     return stack.invoke(user_id="ada")
 
 
-def test_needs_approval_can_be_set_and_cleared_on_an_issued_tool(stack):
+def test_needs_approval_can_be_set_and_cleared_on_an_issued_tool(own_stack):
+    stack = own_stack(env="DEPLOY_TO_POD=yes")
+
     def graph(kit):
         gated, free = kit.tools("lookup", "pay")
         gated.needs_approval, free.needs_approval = True, False

@@ -44,7 +44,8 @@ def chat_desk(kit):
 def build():
     kit = Kit()
     deployed = folder() / "graph"
-    # The pod needs only the models, and must not keep a test's broken graph.
-    if os.environ["RUNNER_MODE"] == "tool" or not deployed.exists():
+    # A pod builds one graph for good, so it takes a test's only on a stack that is that test's own.
+    in_shared_pod = os.environ["RUNNER_MODE"] == "tool" and "DEPLOY_TO_POD" not in os.environ
+    if in_shared_pod or not deployed.exists():
         return desk(kit)
     return pickle.loads(deployed.read_bytes())(kit)
