@@ -14,6 +14,9 @@ from agentengine_cli.installation import DISTRIBUTION, Origin, origin
 from agentengine_cli.terminal import note, one_line, say
 
 TEMPLATES = ("hello-world-agent-openai", "insurance-agent-openai")
+# The model of the templates, and so of the demo. A test holds the manual's examples to it. It is the SDK's
+# default, and with the SDK's settings for it does no reasoning, which the tool pod would drop.
+MODEL = "gpt-5.6-luna"
 
 _FOLDER = Path(__file__).parent / "templates"
 # Also valid as a Python project's name and as an image's.
@@ -46,7 +49,7 @@ def create_app(template: str, name: str, directory: Path) -> None:
             f"{name!r} cannot be an app's name. Use up to 63 letters, digits, - and _, "
             "with a letter or digit at each end."
         )
-    values = {"name": name, "image": name.lower(), **_installation_lines(origin())}
+    values = {"name": name, "image": name.lower(), "model": MODEL, **_installation_lines(origin())}
     files = {
         directory / target: re.sub(
             r"\{\{(\w+)\}\}", lambda match: values[match[1]], source.read_text("utf-8")

@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+from agentengine_cli.create import MODEL
+
 ROOT = Path(__file__).parents[1]
 MANUAL = sorted((ROOT / "docs").glob("*.md"))
 
@@ -33,3 +35,12 @@ def test_every_link_leads_to_a_file_and_a_heading():
 
 def test_the_readme_lists_every_page():
     assert set(MANUAL) <= {target for target, _ in links(ROOT / "README.md")}
+
+
+def test_the_manual_names_the_templates_model_and_nothing_else_names_one():
+    def models_in(*files):
+        return {name for file in files for name in re.findall(r"gpt-[\w.-]*\w", file.read_text())}
+
+    templates = [file for file in (ROOT / "agentengine_cli/templates").rglob("*") if file.suffix != ".pyc"]
+    assert models_in(*ROOT.glob("*.md"), *MANUAL) == {MODEL}
+    assert models_in(*filter(Path.is_file, templates), *ROOT.glob("scripts/*.py")) == set()

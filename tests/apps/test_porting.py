@@ -45,8 +45,8 @@ HALF_PORTED = {
     "a function that is marked @app.entrypoint, and return the first.": WITH_AN_APP,
     "Write @app.tool()": WITH_AN_APP.replace("@function_tool", "@app.tool"),
     "Remove @function_tool": WITH_AN_APP.replace("@function_tool", "@app.tool()\n@function_tool"),
-    "Move the call, and the agents that use it, into": WITH_AN_APP.replace('"gpt-4.1"', "app.llm('m')"),
-    "Build the agent in the entrypoint, with model=app.llm('gpt-4.1').": (
+    "Move the call, and the agents that use it, into": WITH_AN_APP.replace('"gpt-5.6-luna"', "app.llm('m')"),
+    "Build the agent in the entrypoint, with model=app.llm('gpt-5.6-luna').": (
         WITH_AN_APP + "app.entrypoint(lambda: triage)"
     ),
     "share a model the result of one call": AFTER.replace("model=model", "model=app.llm('m')"),
@@ -121,7 +121,7 @@ def refund(amount: int) -> dict:
 
 @app.entrypoint
 def build_agent() -> Agent:
-    model = app.llm(OpenAIResponsesModel(os.getenv("OPENAI_MODEL", "gpt-4.1"), client))
+    model = app.llm(OpenAIResponsesModel(os.getenv("OPENAI_MODEL", "gpt-5.6-luna"), client))
     return Agent(name="desk", instructions=INSTRUCTIONS, model=model, tools=app.tools())
 
 

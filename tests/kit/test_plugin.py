@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from agentengine_cli.create import MODEL, TEMPLATES, create_app
 from agentengine_testing import Call, ScriptedProvider
 from tests.kit.authors import run_pytest, write_files
 
@@ -82,3 +83,18 @@ def test_an_app_that_cannot_start_says_why_for_each_test(tmp_path, files, messag
     output = run_pytest(tmp_path).stdout
     assert "2 errors" in output and output.count(message) >= 2, output
     assert "_plugin.py" not in output
+
+
+@pytest.mark.parametrize("template", TEMPLATES)
+def test_a_new_app_asks_the_current_model_with_the_sdks_settings_for_it(tmp_path, template):
+    create_app(template, "new", tmp_path)
+    case = f"""
+def test_request(agent_engine):
+    agent_engine.script("Hi")
+    agent_engine.invoke("Hello")
+    body = agent_engine.requests[0].body
+    assert (body["model"], body["reasoning"]) == ({MODEL!r}, dict(effort="none"))
+"""
+    write_files(tmp_path, {"case.py": case})
+
+    assert "1 passed" in run_pytest(tmp_path, "case.py").stdout

@@ -57,6 +57,6 @@ def build() -> Agent:
             "Answer briefly. Use your tools for anything about dates and times. "
             "Recall the user's preferences before your first answer, and remember each new one."
         ),
-        model=app.llm(os.environ.get("OPENAI_MODEL") or "gpt-4.1"),
+        model=app.llm(os.environ.get("OPENAI_MODEL") or "{{model}}"),
         tools=app.tools(),
     )

@@ -74,7 +74,7 @@ def tools(*names: str) -> list:
 
 @app.entrypoint
 def build() -> Agent:
-    model = app.llm(os.environ.get("OPENAI_MODEL") or "gpt-4.1")
+    model = app.llm(os.environ.get("OPENAI_MODEL") or "{{model}}")
     assessor = Agent(
         name="assessor",
         instructions="List the policy's claims, then rate this one's risk as low or high, in one sentence.",
