@@ -47,14 +47,15 @@ def _spelling(rng, arguments):
 def _fragments(rng, calls):
     """A list for each call."""
     indexes = rng.choice(["own", "own", "zero", "absent"])
-    ids = rng.choice(["first", "first", "each", "absent", "new for each"])
+    ids = rng.choice(["first", "first", "each", "absent", "new for each", "one for all"])
     name_in_each = rng.random() < 0.3
     # With a new id and the name, whole arguments are a new call for all that anyone can tell.
     extras = [] if ids == "new for each" else ["{} first", "sent again", "sent again with the name"]
     extra = rng.choice([None, None, *extras])
 
     def of_call(number, name, arguments):
-        pieces = _pieces(rng, _spelling(rng, arguments)) if arguments or rng.random() < 0.5 else []
+        may_be_blank = not arguments and ids != "one for all" and rng.random() < 0.5
+        pieces = [] if may_be_blank else _pieces(rng, _spelling(rng, arguments))
         texts = [*["{}"] * (extra == "{} first"), *[""] * (not pieces or rng.random() < 0.5), *pieces]
         texts += [_spelling(rng, arguments)] * (extra in extras[1:])
         for place, text in enumerate(texts):
@@ -63,7 +64,7 @@ def _fragments(rng, calls):
             if opens or name_in_each:
                 fragment["function"]["name"] = name
             if ids != "absent" and (opens or ids != "first"):
-                fragment["id"] = f"call_{number}_{place * (ids == 'new for each')}"
+                fragment["id"] = f"call_{number * (ids != 'one for all')}_{place * (ids == 'new for each')}"
             if indexes != "absent":
                 fragment["index"] = number * (indexes == "own")
             yield fragment

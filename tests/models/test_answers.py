@@ -141,8 +141,33 @@ async def test_a_call_that_ends_with_stop_is_kept(provider, caller):
         ),
         pytest.param(
             [(0, "a", "f", "{}"), (0, None, None, '{"n":')],
-            [("a", "f", '{"n":')],
+            [("a", "f", '{}{"n":')],
             id="broken arguments after empty ones",
+        ),
+        pytest.param(
+            [(0, "a", "f", '{}{"n":1} {"n": 1}')],
+            [("a", "f", '{"n": 1}')],
+            id="repeats that a gateway has glued",
+        ),
+        pytest.param(
+            [(0, "a", "f", '{"n":1}'), (0, "a", "f", '{"n":2}')],
+            [("a", "f", '{"n":1}'), ("a", "f", '{"n":2}')],
+            id="two calls under one id and index",
+        ),
+        pytest.param(
+            [(0, "", "f", '{"n":5}'), (0, "", "f", '{"n":50}')],
+            [("", "f", '{"n":5}'), ("", "f", '{"n":50}')],
+            id="calls without ids that begin alike",
+        ),
+        pytest.param(
+            [(0, "a", "f", '{"n":1}'), (0, "b", "g", '{"n":2}'), (0, "a", None, '{"n":1}')],
+            [("a", "f", '{"n":1}'), ("b", "g", '{"n":2}{"n":1}')],
+            id="other arguments with no name replace none",
+        ),
+        pytest.param(
+            [(0, "a", "f", '{"n":x}'), (0, "b", "f", '{"n":2}'), (0, "c", "f", '{"n":3}')],
+            [("a", "f", '{"n":x}'), ("b", "f", '{"n":2}'), ("c", "f", '{"n":3}')],
+            id="calls after a broken one",
         ),
         pytest.param(
             [(0, "a", "f", '{"n":1}'), (0, "a", "f", '{"n":1,"m":2}')],

@@ -7,9 +7,10 @@ that could be one call or two are one, since a call too many may pay twice.
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from agentengine._internal import json_values
 from agentengine._internal.wire.toolpod_pb2 import OutputCall
@@ -46,11 +47,7 @@ class ChatCalls:
             self._fragments.append((fragment.get("index"), call))
 
     def result(self) -> list[OutputCall]:
-        calls: list[_Call] = []
-        for fragments in self._by_index():
-            # A part without a name belongs to the part before it. Only then can calls be compared.
-            named = _merge(_split(fragments), lambda call, part: bool(call.name and part.name))
-            calls += _merge(named, _is_new_call)
+        calls = [call for fragments in self._by_index() for call in _merge_repeats(_split(fragments))]
         calls.sort(key=lambda call: call.position)
         return [output.call(call.id, call.name, call.arguments) for call in calls if call.name or call.pieces]
 
@@ -67,60 +64,81 @@ class ChatCalls:
 
 
 def _split(fragments: list[_Call]) -> Iterator[_Call]:
-    """Join one index's fragments. Begin again after each whole JSON value, and for another function."""
-    ends = _value_ends("".join(fragment.arguments for fragment in fragments))
+    """Join one index's fragments. A name begins another part if it is new, or follows whole arguments."""
+    text = "".join(fragment.arguments for fragment in fragments).rstrip()
+    ends = set(_value_ends(text))
+    # Broken JSON does not show where its call ends, so the ids have to.
+    by_id = bool(text) and len(text) not in ends
     call, length, whole = _Call(fragments[0].position, "", ""), 0, False
     for fragment in fragments:
-        text = fragment.arguments
-        if whole or _is_another_function(call, fragment):
+        if fragment.name and call.name and (whole or _is_another_call(call, fragment, by_id)):
             yield call
             call, whole = _Call(fragment.position, "", ""), False
         if fragment.id and not (call.id and call.pieces):
             call.id = fragment.id
         call.name = fragment.name or call.name
         call.pieces += fragment.pieces
-        if text.strip():
-            whole = length + len(text.rstrip()) in ends
-        length += len(text)
+        if piece := fragment.arguments.rstrip():
+            whole = length + len(piece) in ends
+        length += len(fragment.arguments)
     yield call
 
 
-def _is_another_function(call: _Call, fragment: _Call) -> bool:
-    """A new name under the call's own id only corrects its name, as in the SDK."""
-    same_id = call.id and fragment.id in ("", call.id)
-    return bool(call.name and fragment.name not in ("", call.name) and not same_id)
+def _is_another_call(call: _Call, fragment: _Call, by_id: bool) -> bool:
+    if call.id and fragment.id in ("", call.id):
+        return False  # a new name under the call's own id only corrects its name, as in the SDK
+    return fragment.name != call.name or (by_id and bool(call.id))
 
 
-def _value_ends(text: str) -> set[int]:
+def _value_ends(text: str) -> list[int]:
     """The offsets at which the JSON values that follow each other in `text` end."""
-    ends, end, decoder = set(), 0, json.JSONDecoder()
+    ends, end, decoder = [], 0, json.JSONDecoder()
     with suppress(ValueError, RecursionError):
         while space := _SPACE.match(text, end):
             _, end = decoder.raw_decode(text, space.end())
-            ends.add(end)
+            ends.append(end)
     return ends
 
 
-def _merge(parts: Iterator[_Call], is_new: Callable[[_Call, _Call], bool]) -> Iterator[_Call]:
-    """A part that is not new replaces the arguments of the call before it, if it has any."""
-    call = next(parts)
+def _merge_repeats(parts: Iterator[_Call]) -> Iterator[_Call]:
+    """A part that is the call before it again gives that call its arguments, if it has any."""
+    call = None
     for part in parts:
-        if is_new(call, part):
-            yield call
+        part.pieces = [_last_version(part.arguments)] if part.pieces else []
+        if call is None or _is_new_call(call, part):
+            if call:
+                yield call
             call = part
-            continue
-        call.id, call.name = call.id or part.id, call.name or part.name
-        if not json_values.is_empty(part.arguments) or not call.arguments.strip():
+        elif not json_values.is_empty(part.arguments):
             call.pieces = part.pieces
-    yield call
+    if call:
+        yield call
 
 
 def _is_new_call(call: _Call, part: _Call) -> bool:
     if part.name != call.name:
         return True
-    if not part.arguments.strip():
-        return False
-    if call.id or part.id:
-        return bool(call.id) and part.id not in ("", call.id)
-    both = call.arguments, part.arguments
-    return not any(map(json_values.is_empty, both)) and len(set(map(json_values.normalized, both))) > 1
+    if call.id and part.id not in ("", call.id):
+        return bool(part.arguments.strip())
+    # With no id to say that they are one call, arguments that merely begin alike are another call's.
+    return not _is_repeat(call.arguments, part.arguments, may_grow=bool(call.id))
+
+
+def _last_version(arguments: str) -> str:
+    """The last of several JSON values that repeat each other. Other text stays as it is, and runs nothing."""
+    ends = _value_ends(arguments)
+    if len(ends) < 2 or arguments[ends[-1] :].strip():
+        return arguments
+    values = [arguments[start:end].strip() for start, end in pairwise([0, *ends])]
+    versions = [value for value in values if not json_values.is_empty(value)] or values
+    are_repeats = all(_is_repeat(*pair, may_grow=True) for pair in pairwise(versions))
+    return versions[-1] if are_repeats else arguments
+
+
+def _is_repeat(earlier: str, later: str, *, may_grow: bool) -> bool:
+    """Whether they are equal, or one is empty. With `may_grow`, also if the later continues the earlier."""
+    if json_values.is_empty(earlier) or json_values.is_empty(later):
+        return True
+    if may_grow and later.strip().startswith(earlier.strip().rstrip('"]} \n')):
+        return True
+    return json_values.normalized(earlier) == json_values.normalized(later)
