@@ -53,7 +53,7 @@ class _WithSettings(agents.Model):
 class PlainKit:
     def __init__(self, client, mcp_url):
         self.model = _WithSettings(agents.OpenAIResponsesModel("scripted", client))
-        self.chat_model = _WithSettings(agents.OpenAIChatCompletionsModel("scripted-chat", client))
+        self.chat_model = agents.OpenAIChatCompletionsModel("scripted-chat", client)
         self.tuned_model = _WithSettings(
             agents.OpenAIResponsesModel("scripted-tuned", client),
             temperature=0.25,
@@ -81,8 +81,6 @@ class PlainKit:
         async def call(context, arguments):
             async with Client(self._mcp_url) as server:
                 result = await server.call_tool(listed.name, json.loads(arguments))
-            if result.is_error:
-                return agents.default_tool_error_function(context, RuntimeError())
             return result.content[0].text
 
         return FunctionTool(
