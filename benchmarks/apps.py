@@ -45,8 +45,8 @@ def time_searches() -> str:
             "Which coffee does the user prefer when travelling in the morning?"
         )
         times.append((time.perf_counter() - started) * 1000)
-        if len(found) != 50:
-            raise RuntimeError(f"The search found {len(found)} memories, and not a full 50.")
+        if (matches := sum(bool(each.similarity_score) for each in found)) != 50:
+            raise RuntimeError(f"The search matched {matches} memories, and not a full 50.")
     return f"value of the median: {statistics.median(times)}"
 
 
