@@ -10,7 +10,7 @@ MAX_MESSAGE_LENGTH = 2000
 # OpenAI quotes a wrong key with only its middle masked.
 _OPENAI_KEY = re.compile(r"\bsk-[\w*-]{8,}")
 # Anything shorter is a stand-in for a server that wants no key, and may be an ordinary word.
-_SHORTEST_SECRET = 8
+SHORTEST_SECRET = 8
 
 
 def without_secrets(text: str, *sources: object) -> str:
@@ -22,7 +22,7 @@ def without_secrets(text: str, *sources: object) -> str:
         for name, value in source.items()
         if isinstance(value, str) and SECRET_NAME.search(name)
     }
-    hidden = replaced(text, (each for each in secrets if len(each) >= _SHORTEST_SECRET), "[redacted]")
+    hidden = replaced(text, (each for each in secrets if len(each) >= SHORTEST_SECRET), "[redacted]")
     return _OPENAI_KEY.sub("[redacted]", hidden).encode(errors="replace").decode()
 
 

@@ -5,10 +5,10 @@ The function has run by now, so nothing here may fail the call: the model would 
 
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from enum import Enum
-from typing import Any
+from typing import Any, TypeGuard
 
 import pydantic
 import pydantic_core
@@ -16,7 +16,8 @@ from agents import ToolOutputFileContent, ToolOutputImage, ToolOutputText
 
 from agentengine._internal import json_values
 
-_MEDIA_KEYS = {"image": {"image_url", "file_id"}, "file": {"file_data", "file_url", "file_id"}}
+_Part = ToolOutputText | ToolOutputImage | ToolOutputFileContent
+_PARTS = pydantic.TypeAdapter[_Part](_Part)
 _ANYTHING = pydantic.TypeAdapter[object](object)
 
 
@@ -33,8 +34,8 @@ def result_text(result: object, max_json_depth: int, max_bytes: int) -> str:
             return value.text
         if isinstance(value, str) and not isinstance(value, Enum):
             return value
-        if kind := _media_kind(value):
-            return left_out("an image" if kind == "image" else "a file")
+        if (part := _as_part(value)) and part.type != "text":
+            return left_out("an image" if part.type == "image" else "a file")
         # The app's own serializers and `__str__` run here, and may raise anything.
         with suppress(Exception):
             if not isinstance(value, bytes | bytearray):
@@ -43,8 +44,7 @@ def result_text(result: object, max_json_depth: int, max_bytes: int) -> str:
             return str(value)
         return f"[The tool ran, and gave a {type(value).__name__} that cannot be written as text.]"
 
-    has_media = isinstance(result, list | tuple) and any(map(_media_kind, result))
-    text = "\n".join(map(text_of, result)) if has_media else text_of(result)  # type: ignore[call-overload]
+    text = "\n".join(map(text_of, result)) if _has_media(result) else text_of(result)
     return text.encode(errors="replace").decode()
 
 
@@ -74,7 +74,8 @@ def _natural_form(value: Any) -> object:
         # `tolist` would give some times as a count of nanoseconds.
         return (value.astype(str) if value.dtype.kind in "mM" else value).tolist()
     if pandas and isinstance(value, pandas.DataFrame | pandas.Series):
-        if isinstance(value, pandas.DataFrame) and (any(value.index.names) or value.index.dtype.kind != "i"):
+        is_numbered = value.index.equals(pandas.RangeIndex(len(value))) and value.index.name is None
+        if isinstance(value, pandas.DataFrame) and not is_numbered:
             value = value.reset_index()
         plain = value.astype(object).where(value.notna(), None)
         if isinstance(value, pandas.Series):
@@ -105,10 +106,17 @@ def _is_finite(value: object) -> bool:
     return not isinstance(value, float) or math.isfinite(value)
 
 
-def _media_kind(value: object) -> str | None:
-    if isinstance(value, ToolOutputImage | ToolOutputFileContent):
-        return value.type
-    # The SDK takes these dicts as media too.
-    kind = value.get("type") if isinstance(value, dict) else None
-    is_media = isinstance(kind, str) and _MEDIA_KEYS.get(kind, set()).intersection(value)  # type: ignore[arg-type]
-    return kind if is_media else None
+def _as_part(value: object) -> _Part | None:
+    """The SDK's text, image or file that this is. A dict is one only if it holds nothing else."""
+    if isinstance(value, dict) and "type" in value:
+        with suppress(pydantic.ValidationError):
+            return _PARTS.validate_python(value, extra="forbid")
+    return value if isinstance(value, _Part) else None
+
+
+def _has_media(result: object) -> TypeGuard[Sequence[object]]:
+    """Whether this list has an image or a file. Dicts count only among other parts, as in the SDK."""
+    if not isinstance(result, list | tuple):
+        return False
+    parts = list(map(_as_part, result)) if all(map(_as_part, result)) else result
+    return any(isinstance(each, ToolOutputImage | ToolOutputFileContent) for each in parts)

@@ -139,7 +139,7 @@ class ToolPod(ToolPodServiceServicer):
             await link.stream.abort(
                 grpc.StatusCode.ABORTED,
                 "its copy of the app needs approval for that tool, and the runtime asked for none. "
-                "Both must have the same code, whose entrypoint builds the same agents",
+                "Give both the same code; if that code needs approval, send a new message, not a retry",
             )
         # In a task of its own, since it outlives the stream.
         self.load.hold_for(asyncio.create_task(call.run()), size)
@@ -158,9 +158,8 @@ class ToolPod(ToolPodServiceServicer):
             return Running(call.result, call.cancel)
 
         choice = tool.on_unknown_outcome
-        return ToolCall(
-            offer, reporter, start, choice == "rerun" if choice else offer.rerunnable_by_default, tool.timeout
-        )
+        rerunnable = choice == "rerun" if choice else offer.rerunnable_by_default
+        return ToolCall(offer, reporter, start, rerunnable, tool.timeout, allows_rerun=choice == "rerun")
 
     def _mcp_call(self, offer: wire.ToolOffer, reporter: Reporter) -> ToolCall | None:
         servers = self._mcp

@@ -28,6 +28,8 @@ class ToolCall:
     start: Callable[[], Running]
     rerunnable: bool
     timeout: float
+    # Whether the tool itself says that it may run again, and is not just rerunnable by default.
+    allows_rerun: bool = False
 
     async def run(self) -> None:
         offer = self.offer
@@ -90,9 +92,15 @@ class ToolCall:
         if isinstance(error, TurnError):
             return ToolOutcome(status="failed", error=str(error), error_code=error.code)
         if isinstance(error, CallInterrupted):
-            # The engine treats it as a lost call: it runs again with the same key, or its outcome is unknown.
             cause = f"A CancelledError came out of tool {self.offer.tool!r}"
-            return ToolOutcome(status="cancelled", error=cause)
+            if self.allows_rerun:
+                return ToolOutcome(status="cancelled", error=cause)  # the engine treats it as a lost call
+            # Unlike a lost pod, this tends to happen on every try, and each would repeat the effect.
+            return ToolOutcome(
+                status="unknown",
+                error=f"{cause}, which may have had its effect. Check what it did before you retry the turn.",
+                error_code=FailureCode.OUTCOME_UNKNOWN,
+            )
         if isinstance(error, CallLost) and not self.rerunnable:
             # Told of a failure, the model would only call it again.
             return ToolOutcome(
@@ -103,7 +111,7 @@ class ToolCall:
             )
         text = str(error) if isinstance(error, CallFailed | CallLost) else describe(error)
         text = without_secrets(text)[: self.offer.max_result_bytes]
-        output = error.output if isinstance(error, CallFailed) else ""
+        output = without_secrets(error.output) if isinstance(error, CallFailed) else ""
         return ToolOutcome(status="failed", output=output, error=text, never_ran=isinstance(error, CallUnfit))
 
 

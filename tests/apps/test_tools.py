@@ -103,13 +103,14 @@ def test_a_tool_that_awaits_something_cancelled_has_an_unknown_outcome(stack, wa
     assert (statuses(stack, turn), len(stack.effects()), len(stack.requests)) == (["unknown"], 1, 1)
 
 
-def test_if_it_may_run_twice_it_runs_again_with_the_same_key(stack):
-    stack.script(evaluate("(note('evaluate'), exec('raise asyncio.CancelledError'))"), "never asked")
+@pytest.mark.parametrize(("tool", "runs"), [("evaluate", 1), ("evaluate_again", 3)])
+def test_only_a_tool_that_asks_for_reruns_then_runs_again_with_the_same_key(stack, tool, runs):
+    stack.script(Call(tool, {"expression": "(note('it'), exec('raise asyncio.CancelledError'))"}))
 
-    assert "tried 3 times" in failure(stack.invoke(), "outcome_unknown")
+    assert "A CancelledError came out of" in failure(stack.invoke(), "outcome_unknown")
 
     keys = [effect["key"] for effect in stack.effects()]
-    assert (keys, len(stack.requests)) == ([keys[0]] * 3, 1)
+    assert (keys, len(stack.requests)) == ([keys[0]] * runs, 1)
 
 
 def test_a_cancel_is_not_shown_to_the_model_as_a_failure(stack):

@@ -155,6 +155,9 @@ def evaluate(expression: str) -> object:
     return eval(expression, globals() | {"agents": agents})
 
 
+app.tool(name_override="evaluate_again", on_unknown_outcome="rerun")(evaluate)
+
+
 @app.tool(redact_fields=["password"])
 def log_in(name: str, password: str) -> str:
     """Take an argument that views must hide."""

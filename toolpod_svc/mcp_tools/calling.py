@@ -71,7 +71,7 @@ def _text_for_model(endpoint: Endpoint, tool: str, result: types.CallToolResult,
         raise endpoint.failure(problem) if result.is_error else CallLost(endpoint.message(problem))
     if result.is_error:
         problem = f"reports that {tool!r} failed: {text or 'it gave no reason'}"
-        raise CallFailed(endpoint.message(problem), output=endpoint.without_secrets(text))
+        raise CallFailed(endpoint.message(problem), output=endpoint.without_credentials(text, is_error=True))
     return endpoint.without_credentials(text)
 
 

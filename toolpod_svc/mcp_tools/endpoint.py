@@ -1,6 +1,7 @@
 """One server's address and credentials, read from the pod's environment and kept out of messages."""
 
 import ipaddress
+import json
 import os
 import re
 from collections import deque
@@ -9,7 +10,7 @@ import httpx2
 
 from agentengine._internal.manifest import McpServer
 from toolpod_svc.outcomes import CallFailed
-from toolpod_svc.redaction import MAX_MESSAGE_LENGTH, SECRET_NAME, replaced
+from toolpod_svc.redaction import MAX_MESSAGE_LENGTH, SECRET_NAME, SHORTEST_SECRET, replaced
 
 _VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _HIDDEN = "[hidden]"
@@ -68,19 +69,19 @@ class Endpoint:
 
     def message(self, problem: str) -> str:
         """A sentence about this server. `problem` may quote the server, which may quote a secret."""
-        hidden = self.without_secrets(problem)
+        hidden = replaced(problem, {*self._expanded, *self._credentials, *self.recent_tokens}, _HIDDEN)
         return f"MCP server {self.name!r} {hidden[:MAX_MESSAGE_LENGTH]}".encode(errors="replace").decode()
-
-    def without_secrets(self, error: str) -> str:
-        """Hides more than `without_credentials`, since an error often quotes the request."""
-        return replaced(error, {*self._expanded, *self._credentials, *self.recent_tokens}, _HIDDEN)
 
     def failure(self, problem: str) -> CallFailed:
         return CallFailed(self.message(problem))
 
-    def without_credentials(self, result: str) -> str:
-        credentials = {*self._credentials, *self.recent_tokens}
-        return replaced(result, (each for each in credentials if len(each) >= _UNMISTAKABLE_LENGTH), _HIDDEN)
+    def without_credentials(self, result: str, *, is_error: bool = False) -> str:
+        """Text for the model. An error often quotes the request, so more of that is hidden in it."""
+        secrets = {*self._credentials, *self.recent_tokens, *(self._expanded if is_error else ())}
+        shortest = SHORTEST_SECRET if is_error else _UNMISTAKABLE_LENGTH
+        # A structured result holds them with JSON's escapes.
+        forms = {form for each in secrets if len(each) >= shortest for form in (each, json.dumps(each)[1:-1])}
+        return replaced(result, forms, _HIDDEN)
 
     def _read(self, variable: str) -> str:
         # A Secret made from a file ends in a line break.
