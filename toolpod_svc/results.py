@@ -8,6 +8,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from enum import Enum
+from itertools import takewhile
 from typing import Any, TypeGuard
 
 import pydantic
@@ -118,5 +119,6 @@ def _has_media(result: object) -> TypeGuard[Sequence[object]]:
     """Whether this list has an image or a file. Dicts count only among other parts, as in the SDK."""
     if not isinstance(result, list | tuple):
         return False
-    parts = list(map(_as_part, result)) if all(map(_as_part, result)) else result
-    return any(isinstance(each, ToolOutputImage | ToolOutputFileContent) for each in parts)
+    parts = list(takewhile(bool, map(_as_part, result)))
+    items = parts if len(parts) == len(result) else result
+    return any(isinstance(each, ToolOutputImage | ToolOutputFileContent) for each in items)

@@ -100,19 +100,17 @@ def _value_ends(text: str) -> list[int]:
     return ends
 
 
-def _merge_repeats(parts: Iterator[_Call]) -> Iterator[_Call]:
+def _merge_repeats(parts: Iterator[_Call]) -> list[_Call]:
     """A part that is the call before it again gives that call its arguments, if it has any."""
-    call = None
+    calls: list[_Call] = []
     for part in parts:
-        part.pieces = [_last_version(part.arguments)] if part.pieces else []
-        if call is None or _is_new_call(call, part):
-            if call:
-                yield call
-            call = part
+        if part.pieces:
+            part.pieces = [_last_version(part.arguments)]
+        if not calls or _is_new_call(calls[-1], part):
+            calls.append(part)
         elif not json_values.is_empty(part.arguments):
-            call.pieces = part.pieces
-    if call:
-        yield call
+            calls[-1].pieces = part.pieces
+    return calls
 
 
 def _is_new_call(call: _Call, part: _Call) -> bool:

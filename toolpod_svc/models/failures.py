@@ -48,9 +48,9 @@ class ProviderError(Exception):
         self.retry_after: float | None = None
         self.told_not_to_retry = False
         self.lacks_credit = bool(_NO_CREDIT.search(code))
-        # A rate limit may speak of the context size too.
-        self.outgrew_context = status != 429 and bool(_CONTEXT_WINDOW.search(f"{code} {message}"))
         self._said = f"{code} {message}"
+        # A rate limit may speak of the context size too.
+        self.outgrew_context = status != 429 and bool(_CONTEXT_WINDOW.search(self._said))
 
     def refuses_field(self, name: str) -> bool:
         """Whether the provider says that it does not take this field of the request."""

@@ -1,6 +1,6 @@
 """The settings of a model request: the app's, the SDK's defaults, and the fields that we add."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import replace
 
 from agents import Model, ModelSettings, OpenAIChatCompletionsModel, OpenAIResponsesModel
@@ -42,9 +42,9 @@ def fields_to_add(settings: ModelSettings, model: Model) -> frozenset[str]:
     return frozenset(fields.difference(settings.extra_args or ()))
 
 
-def with_fields(settings: ModelSettings, fields: Iterable[str]) -> ModelSettings:
-    for field in fields:
-        settings = (
-            replace(settings, store=False) if field == "store" else replace(settings, include_usage=True)
-        )
+def with_fields(settings: ModelSettings, fields: Collection[str]) -> ModelSettings:
+    if "store" in fields:
+        settings = replace(settings, store=False)
+    if "stream_options" in fields:
+        settings = replace(settings, include_usage=True)
     return settings
