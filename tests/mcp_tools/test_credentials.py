@@ -1,5 +1,6 @@
 import asyncio
 import base64
+import json
 import logging
 from urllib.parse import parse_qsl
 
@@ -238,3 +239,9 @@ async def test_a_short_variable_is_not_hidden_in_an_error_for_the_model(serve, p
     with pytest.raises(CallFailed) as failure:
         await pod(serve().url, headers={"X-Shelf": "${LIB_SHELF}"}).call("lend", b'{"title": "Atlas"}')
     assert failure.value.output.endswith("Atlas is for reference only")
+
+
+async def test_a_token_is_hidden_in_a_structured_result_though_json_escapes_it(serve, pod, monkeypatch):
+    monkeypatch.setenv(BEARER["token_env"], token := 'planted"token\\of-some-length')
+    text = await pod(serve().url, auth=BEARER).call("echo", json.dumps({"value": token}).encode())
+    assert text == '{"value":"[hidden]"}'

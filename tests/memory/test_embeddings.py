@@ -14,6 +14,7 @@ from agentengine._internal.errors import SetupError
 from agentengine._internal.manifest import Embeddings
 from agentengine_testing import ScriptedProvider
 from tests.memory.people import MANIFEST, Person, contents, fact, matches
+from tests.support.programs import skip_unless_ci
 from tests.support.stack import API_KEY, Stack, until
 from toolpod_svc.embeddings import Embedder
 
@@ -124,8 +125,7 @@ def test_with_the_real_model_a_query_finds_a_fact_with_which_it_shares_no_word(s
     if not (
         importlib.util.find_spec("fastembed") and any(cache.glob("*Xenova--all-MiniLM-L6-v2/**/model.onnx"))
     ):
-        stop = pytest.fail if os.environ.get("CI") else pytest.skip
-        stop("fastembed or its model Xenova/all-MiniLM-L6-v2 is missing. `make embeddings` gets both.")
+        skip_unless_ci("fastembed or its model Xenova/all-MiniLM-L6-v2 is missing. Run `make embeddings`.")
     embed_with(started, provider="fastembed")
     ann = Person(started)
     facts = ["Drives a blue Volvo.", "Never eats meat or fish.", "Works night shifts as a nurse."]
