@@ -29,9 +29,14 @@ class RegisteredTool:
     needs_approval: bool
     on_unknown_outcome: OnUnknownOutcome | None
 
-    def parse(self, arguments: str | bytes) -> pydantic.BaseModel:
-        """An unknown key does not fit: dropping it would run a call other than the one that was approved."""
+    def parse(self, arguments: str | bytes, *, exact: bool = False) -> pydantic.BaseModel:
+        """An unknown key is dropped, as in the SDK, unless the arguments must be `exact`.
+
+        Those of a call that needs approval must be, or the call that runs would not be the approved one.
+        """
         model = self.schema.params_pydantic_model
+        if not exact:
+            return model.model_validate_json(arguments)
         if self.schema.strict_json_schema:
             return model.model_validate_json(arguments, extra="forbid")
         # Only the outermost keys, since a model within may ask for unknown ones.
@@ -44,9 +49,9 @@ class RegisteredTool:
             )
         return parsed
 
-    def keyword_arguments(self, arguments: str | bytes) -> dict[str, Any]:
+    def keyword_arguments(self, arguments: str | bytes, *, exact: bool = False) -> dict[str, Any]:
         """Rebuild the function's arguments from JSON. `why_unfit` explains what this raises."""
-        positional, keywords = self.schema.to_call_args(self.parse(arguments))
+        positional, keywords = self.schema.to_call_args(self.parse(arguments, exact=exact))
         return dict(self.schema.signature.bind(*positional, **keywords).arguments)
 
 

@@ -31,7 +31,10 @@ def service_command(package: str, settings_type: type[Any]) -> Callable[..., Non
                 raise SetupError(f"{flag(name)} is {value}. Give a finite number above zero.")
         service = importlib.import_module(f"{package}.service")
         settings = settings_type(**values)
-        run_service(package.removesuffix("_svc"), settings.log_format, lambda: service.serve(settings))
+        # A service may have work to do while the process has no threads, event loop or signal handlers.
+        prepared = [service.prepare()] if hasattr(service, "prepare") else []
+        role = package.removesuffix("_svc")
+        run_service(role, settings.log_format, lambda: service.serve(settings, *prepared))
 
     command.__signature__ = inspect.Signature(as_flags(settings_type))  # type: ignore[attr-defined]
     return command

@@ -23,15 +23,14 @@ from agentengine._internal.wire.engine_pb2 import MemoryRequest
 from engine_svc.memory.for_tools import ToolMemory
 from engine_svc.store import open_database
 from engine_svc.store.records import Session, WholeExecution, new_id, now
-from toolpod_svc.functions import AppLoops
 from toolpod_svc.memory import refusal
+from toolpod_svc.workers.functions import loop_in_thread
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 # Async tools share one loop, as they do in the pod. The store has its own, since memory calls block.
-_LOOPS = AppLoops()
-_TOOLS, _STORE = _LOOPS.get(0), _LOOPS.get(1)
+_TOOLS, _STORE = loop_in_thread(), loop_in_thread()
 
 
 class User:

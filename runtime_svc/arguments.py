@@ -15,7 +15,7 @@ ArgumentCheck = Callable[[str], str | None]
 
 
 def function_check(tool: RegisteredTool) -> ArgumentCheck:
-    return _pydantic_check(tool.parse)
+    return _pydantic_check(lambda arguments: tool.parse(arguments, exact=tool.needs_approval))
 
 
 def agent_tool_check(adapter: pydantic.TypeAdapter[Any]) -> ArgumentCheck:

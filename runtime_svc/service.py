@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import logging
 import os
 from collections.abc import AsyncIterator
@@ -17,7 +18,7 @@ from agent_engine_sdk_openai_agents._loader import LoadedApp, load_app
 from agentengine._internal import placeholders
 from agentengine._internal.app_service import Load, connected, from_an_engine
 from agentengine._internal.manifest import Manifest, load_manifest
-from agentengine._internal.process import until_terminated
+from agentengine._internal.process import outside_the_loop, until_terminated
 from agentengine._internal.settings import RuntimeSettings
 from agentengine._internal.specs import McpTool
 from agentengine._internal.telemetry import logs
@@ -44,6 +45,8 @@ class Runtime(RuntimeServiceServicer):
         self._links: set[Link] = set()
         self._app: LoadedApp | None = None
         self._pinned = b""
+        # The context variables that the app's import set, such as the decimal context.
+        self._import_context = contextvars.Context()
 
     async def load(self, directory: Path, manifest: Manifest, channel: grpc.aio.Channel) -> str:
         """Learn what the pod knows, and only then import the app. Gives the app's name."""
@@ -62,8 +65,8 @@ class Runtime(RuntimeServiceServicer):
             mcp_tools = msgspec.json.decode(listed.tools, type=list[McpTool])
         set_default_agent_runner(CheckingRunner())
         _sdk_internals.ignore_abandoned_steps()
-        # In a thread, because an app may call asyncio.run() as it is imported.
-        app = await asyncio.to_thread(load_app, directory, manifest, "aer")
+        app = await outside_the_loop(lambda: load_app(directory, manifest, "aer"))
+        self._import_context = contextvars.copy_context()
         self._app, self._pinned = app, pin(app, mcp_tools)
         return app.name
 
@@ -88,7 +91,7 @@ class Runtime(RuntimeServiceServicer):
         attempt = Attempt(app, link, start, self._pinned)
         # Before any of the app's code runs, so that an attempt which that code kills is counted.
         await context.write(attempt.acceptance())
-        running = asyncio.create_task(attempt.run())
+        running = asyncio.create_task(attempt.run(), context=self._import_context.copy())
         carrying = asyncio.create_task(link.carry(start.heartbeat_seconds))
         self._links.add(link)
         try:

@@ -32,3 +32,11 @@ class CallLost(Exception):
     def __init__(self, message: str, *, timed_out: bool = False) -> None:
         super().__init__(message)
         self.timed_out = timed_out
+
+
+class WorkerDied(Exception):
+    """The process that ran the call ended under it, so it may have had its effect. The message says how."""
+
+
+class NoWorker(Exception):
+    """The call lost its worker, and no other could be started."""

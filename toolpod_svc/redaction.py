@@ -9,6 +9,7 @@ MAX_MESSAGE_LENGTH = 2000
 
 # OpenAI quotes a wrong key with only its middle masked.
 _OPENAI_KEY = re.compile(r"\bsk-[\w*-]{8,}")
+_URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,200}:)[^\s/]{1,200}@")
 # Anything shorter is a stand-in for a server that wants no key, and may be an ordinary word.
 SHORTEST_SECRET = 8
 
@@ -23,6 +24,7 @@ def without_secrets(text: str, *sources: object) -> str:
         if isinstance(value, str) and SECRET_NAME.search(name)
     }
     hidden = replaced(text, (each for each in secrets if len(each) >= SHORTEST_SECRET), "[redacted]")
+    hidden = _URL_PASSWORD.sub(r"\1[redacted]@", hidden)
     return _OPENAI_KEY.sub("[redacted]", hidden).encode(errors="replace").decode()
 
 

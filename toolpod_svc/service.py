@@ -5,19 +5,21 @@ import contextlib
 import logging
 import math
 import os
-from collections.abc import AsyncIterator
+import signal
+import time
+from collections.abc import AsyncIterator, Coroutine
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import grpc
 import msgspec
 
-from agent_engine_sdk_openai_agents._building import host
 from agent_engine_sdk_openai_agents._loader import Graph, LoadedApp, load_app
+from agent_engine_sdk_openai_agents._request import ToolRequest
 from agentengine._internal.app_service import Load, connected, from_an_engine
 from agentengine._internal.errors import SetupError, TurnError
 from agentengine._internal.manifest import load_manifest
-from agentengine._internal.process import until_terminated
+from agentengine._internal.process import outside_the_loop, until_terminated
 from agentengine._internal.settings import ToolPodSettings
 from agentengine._internal.telemetry import logs, tracing
 from agentengine._internal.wire import toolpod_pb2 as wire
@@ -29,14 +31,16 @@ from agentengine._internal.wire.toolpod_pb2_grpc import (
 )
 from toolpod_svc.approvals import needs_approval_by_function
 from toolpod_svc.embeddings import Embedder
-from toolpod_svc.functions import AppLoops, FunctionCall
 from toolpod_svc.link import Link, Stream
 from toolpod_svc.memory import MemoryLink
 from toolpod_svc.model_calls import failure_response, stream_model_call
 from toolpod_svc.models import ModelCaller
-from toolpod_svc.redaction import without_secrets
+from toolpod_svc.redaction import MAX_MESSAGE_LENGTH, without_secrets
 from toolpod_svc.reporter import Reporter
-from toolpod_svc.tool_calls import Running, ToolCall
+from toolpod_svc.tool_calls import Running, RunningTask, ToolCall
+from toolpod_svc.workers import messages
+from toolpod_svc.workers.pool import WorkerCall, WorkerPool
+from toolpod_svc.workers.template import Template
 
 if TYPE_CHECKING:
     from agentengine._internal.wire.engine_pb2_grpc import EngineServiceAsyncStub
@@ -54,10 +58,17 @@ class _ModelChoice(msgspec.Struct):
 
 
 class ToolPod(ToolPodServiceServicer):
-    def __init__(self, app: LoadedApp, settings: ToolPodSettings, engines: "EngineServiceAsyncStub") -> None:
+    def __init__(
+        self,
+        app: LoadedApp,
+        settings: ToolPodSettings,
+        engines: "EngineServiceAsyncStub",
+        workers: WorkerPool,
+    ) -> None:
         self._app = app
         self._engines = engines
-        self._loops = AppLoops()
+        self._workers = workers
+        self._late_results: set[asyncio.Task[None]] = set()
         self.load = Load(settings.max_calls, "--max-calls", settings.max_held_bytes)
         self._mcp = _mcp_servers(app, settings)
 
@@ -80,6 +91,17 @@ class ToolPod(ToolPodServiceServicer):
             return self._approvals.get(function, as_registered)
         except TurnError:
             return as_registered
+
+    async def drain(self, seconds: float) -> None:
+        """Take no more calls, and give those in hand this long to end, even past their timeouts."""
+        deadline = time.monotonic() + seconds
+        await self.load.drain(seconds)
+        if self._late_results:
+            await asyncio.wait(self._late_results, timeout=deadline - time.monotonic())
+
+    def _in_background(self, late_result: Coroutine[Any, Any, None]) -> None:
+        self._late_results.add(task := asyncio.create_task(late_result))
+        task.add_done_callback(self._late_results.discard)
 
     async def aclose(self) -> None:
         for caller in vars(self).get("_models", {}).values():
@@ -106,12 +128,25 @@ class ToolPod(ToolPodServiceServicer):
         call = await link.next_call()
         if call is None:
             return False
+        if call.HasField("offer") and not call.offer.mcp_server and not self.load.draining:
+            await self._check_worker(link.stream, call.offer.heartbeat_seconds)
         await self.load.check_room(link.stream, size := call.ByteSize())
         if call.HasField("offer"):
             return await self._run_tool(call.offer, link, size)
         with self.load.holding(size):
             await self._run_model(call.model, link)
         return True
+
+    async def _check_worker(self, stream: Stream, seconds: float) -> None:
+        """Decline a call that no worker is ready for. It then stays pending, and another pod may take it."""
+        try:
+            async with asyncio.timeout(seconds):
+                await self._workers.ready()
+        except TimeoutError:
+            await stream.abort(grpc.StatusCode.ABORTED, "its new tool worker is still importing the app")
+        except SetupError as error:
+            reason = str(error)[:MAX_MESSAGE_LENGTH].rstrip(".")
+            await stream.abort(grpc.StatusCode.ABORTED, f"it cannot start a tool worker: {reason}")
 
     async def _run_model(self, request: wire.RunModelRequest, link: Link) -> None:
         llm_id = msgspec.json.decode(request.spec, type=_ModelChoice).llm_id
@@ -153,20 +188,27 @@ class ToolPod(ToolPodServiceServicer):
         if tool is None:
             return None
 
-        def start() -> Running:
-            call = FunctionCall(tool, offer, self._loops)
-            return Running(call.result, call.cancel)
+        def start(alone: bool) -> Running:
+            return WorkerCall(self._workers, _call_of(offer), alone=alone)
 
         choice = tool.on_unknown_outcome
         rerunnable = choice == "rerun" if choice else offer.rerunnable_by_default
-        return ToolCall(offer, reporter, start, rerunnable, tool.timeout, allows_rerun=choice == "rerun")
+        return ToolCall(
+            offer,
+            reporter,
+            start,
+            rerunnable,
+            tool.timeout,
+            self._in_background,
+            allows_rerun=choice == "rerun",
+        )
 
     def _mcp_call(self, offer: wire.ToolOffer, reporter: Reporter) -> ToolCall | None:
         servers = self._mcp
         if servers is None or not servers.offers(offer.mcp_server):
             return None
 
-        def start() -> Running:
+        def start(alone: bool) -> Running:
             call = servers.call(
                 offer.mcp_server,
                 offer.tool,
@@ -174,11 +216,29 @@ class ToolPod(ToolPodServiceServicer):
                 idempotency_key=offer.idempotency_key,
                 max_result_bytes=offer.max_result_bytes,
             )
-            task = asyncio.create_task(call)
-            return Running(task, task.cancel)
+            return RunningTask(call)
 
         # The server's own timeout_seconds bounds the call.
-        return ToolCall(offer, reporter, start, offer.rerunnable_by_default, math.inf)
+        return ToolCall(offer, reporter, start, offer.rerunnable_by_default, math.inf, self._in_background)
+
+
+def _call_of(offer: wire.ToolOffer) -> messages.Call:
+    request = ToolRequest(
+        user_id=offer.user_id or None,
+        session_id=offer.session_id,
+        execution_id=offer.tool_try.execution_id,
+        context=msgspec.json.decode(offer.context),
+        idempotency_key=offer.idempotency_key,
+    )
+    return messages.Call(
+        tool=offer.tool,
+        arguments=offer.arguments,
+        approved=not offer.without_approval,
+        request=request,
+        trace=tracing.current().trace,
+        max_json_depth=offer.max_json_depth,
+        max_result_bytes=offer.max_result_bytes,
+    )
 
 
 def _mcp_servers(app: LoadedApp, settings: ToolPodSettings) -> "McpServers | None":
@@ -192,30 +252,45 @@ def _mcp_servers(app: LoadedApp, settings: ToolPodSettings) -> "McpServers | Non
     )
 
 
-async def serve(settings: ToolPodSettings) -> None:
-    manifest = load_manifest(settings.dir)
-    logs.show_info_from(manifest.entrypoint)
-    async with connected(settings, "toolpod") as (server, channel):
+def prepare() -> Template:
+    """Fork the workers' template, before the process has anything that a fork must not inherit."""
+    return Template()
+
+
+async def serve(settings: ToolPodSettings, template: Template) -> None:
+    async with contextlib.AsyncExitStack() as stack:
+        stack.callback(template.close)
+        # Absolute, because the app's import may change the working directory.
+        directory = settings.dir.resolve()
+        manifest = load_manifest(directory)
+        logs.show_info_from(manifest.entrypoint)
+        server, channel = await stack.enter_async_context(connected(settings, "toolpod"))
         try:
-            # In a thread, because an app may call asyncio.run() as it is imported.
-            app = await asyncio.to_thread(load_app, settings.dir, manifest, "tool")
+            app = await outside_the_loop(lambda: load_app(directory, manifest, "tool"))
         except SetupError as error:
             raise SetupError(without_secrets(str(error))) from None
         engines = EngineServiceStub(channel)
-        if manifest.memory_on:
-            embedder = await asyncio.to_thread(Embedder, manifest.embeddings) if manifest.embeddings else None
-            host.memory = MemoryLink(engines, embedder)
-        pod = ToolPod(app, settings, engines)
+        embeddings = manifest.embeddings if manifest.memory_on else None
+        memory = MemoryLink(engines, await asyncio.to_thread(Embedder, embeddings) if embeddings else None)
+        # The worker imports the app after the pod has, so that the two never race to make the same file.
+        workers = WorkerPool(template, messages.Load(str(directory), settings.log_format), memory)
+        stack.push_async_callback(workers.aclose)
+        await workers.ready()
+        pod = ToolPod(app, settings, engines, workers)
+        stack.push_async_callback(pod.aclose)
+        # Calls end first, so that the engine starts them over instead of hearing that they failed.
+        stack.push_async_callback(server.grpc.stop, grace=0)
         add_ToolPodServiceServicer_to_server(pod, server.grpc)
         await server.start(ready=False)
         await from_an_engine(lambda: engines.CheckIn(Heartbeat(), timeout=_CHECK_IN_SECONDS), awaited="")
         await server.set_ready(True)
         log.info("The tool pod of %s is listening on %s", app.name, settings.listen)
-        try:
-            await until_terminated()
-            await server.set_ready(False)
-            await pod.load.drain(settings.drain_seconds)
-        finally:
-            # Calls first, so that the engine starts them over instead of hearing that they failed.
-            await server.grpc.stop(grace=0)
-            await pod.aclose()
+        template.when_lost(_stop_for_want_of_workers)
+        await until_terminated()
+        await server.set_ready(False)
+        await pod.drain(settings.drain_seconds)
+
+
+def _stop_for_want_of_workers() -> None:
+    log.error("The process that starts tool workers was killed, so the pod stops. Start it again.")
+    signal.raise_signal(signal.SIGINT)

@@ -2,29 +2,61 @@
 
 import asyncio
 import contextlib
+import contextvars
 import gc
 import signal
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Any, TypeVar
 
 import uvloop
 
 from agentengine._internal.telemetry import collector, logs
 
+T = TypeVar("T")
+
+# What `outside_the_loop` has stopped the loop for.
+_between_runs: list[Callable[[], None]] = []
+
 
 def run_service(role: str, log_format: str, serve: Callable[[], Coroutine[Any, Any, None]]) -> None:
     """Run a service until it ends, or a signal cancels it."""
     logs.configure(role, log_format)
-
-    async def until_signalled() -> None:
-        task = asyncio.create_task(serve())
-        for signum in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(signum, task.cancel)
+    with collector.exporting(role), asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+        loop, context = runner.get_loop(), contextvars.copy_context()
+        service = loop.create_task(serve(), context=context)
+        service.add_done_callback(lambda _: loop.stop())
+        while not service.done():
+            for signum in (signal.SIGINT, signal.SIGTERM):
+                loop.add_signal_handler(signum, service.cancel)
+            loop.run_forever()
+            while _between_runs:
+                signal.signal(signal.SIGINT, signal.default_int_handler)
+                signal.signal(signal.SIGTERM, signal.SIG_DFL)
+                context.run(_between_runs.pop())
         with contextlib.suppress(asyncio.CancelledError):
-            await task
+            service.result()
 
-    with collector.exporting(role):
-        uvloop.run(until_signalled())
+
+async def outside_the_loop(function: Callable[[], T]) -> T:
+    """Stop the service's loop, call a function on the main thread as a plain script would, and go on.
+
+    This is how an app is imported, since it may call `asyncio.run`, `get_event_loop` or `signal.signal`.
+    The service keeps the context variables that the function sets, and takes SIGINT and SIGTERM back.
+    """
+    loop = asyncio.get_running_loop()
+    outcome: asyncio.Future[T] = loop.create_future()
+
+    def call() -> None:
+        if outcome.cancelled():
+            return
+        try:
+            outcome.set_result(function())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    _between_runs.append(call)
+    loop.stop()
+    return await outcome
 
 
 async def until_terminated() -> None:

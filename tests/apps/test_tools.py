@@ -229,7 +229,7 @@ def test_redacted_arguments_reach_the_tool_but_no_activity_view_or_log(stack):
 
 
 @pytest.mark.parametrize("strict", [True, False])
-def test_a_key_that_the_tool_lacks_does_not_fit(strict):
+def test_a_key_that_the_tool_lacks_does_not_fit_where_arguments_must_be_exact(strict):
     app = App("keys")
 
     @app.tool()
@@ -240,5 +240,5 @@ def test_a_key_that_the_tool_lacks_does_not_fit(strict):
     assert tool.schema.strict_json_schema == strict
     assert tool.keyword_arguments('{"amount_usd": 5.5}') == {"amount_usd": 5.5, "extra": None}
     with pytest.raises(ValueError) as unfit:
-        tool.keyword_arguments('{"amount": 5.5}')
+        tool.keyword_arguments('{"amount": 5.5}', exact=True)
     assert why_unfit(unfit.value) == "amount: Extra inputs are not permitted"

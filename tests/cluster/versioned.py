@@ -12,8 +12,8 @@ NEWER = bool(os.environ.get("VERSIONED_NEWER"))
 
 @app.tool()
 def where() -> str:
-    """Say which process this is."""
-    return str(os.getpid())
+    """Say which pod this is."""
+    return str(os.getpgrp())
 
 
 if NEWER:

@@ -24,7 +24,7 @@ def _write(entry):
 @contextlib.contextmanager
 def _running(tool, call):
     """Gives a receipt that no other run has. Some runs are slow, and a few outlast two leases."""
-    run = {"tool": tool, "call": call, "key": app.get_idempotency_key(), "pid": os.getpid()}
+    run = {"tool": tool, "call": call, "key": app.get_idempotency_key(), "pid": os.getpgrp()}
     run["receipt"] = f"{call}@{secrets.token_hex(4)}"
     _write(run | {"event": "began"})
     time.sleep(random.Random(call).choices([0, 0.05, 0.3, 1, 7], weights=[20, 10, 10, 8, 2])[0])

@@ -31,6 +31,9 @@ _LOCK = threading.Lock()
 
 def _become(arguments, cwd, environ, stdin, output):
     os.setsid()
+    # Tools may use multiprocessing, which must find the process as it finds a new interpreter.
+    multiprocessing.current_process().daemon = False
+    multiprocessing.set_start_method(None, force=True)
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(environ)

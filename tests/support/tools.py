@@ -22,8 +22,13 @@ def folder():
     return Path(os.environ["SHOP_FOLDER"])
 
 
+def pod_pid():
+    """Every service under test leads a process group, and a pod's workers are in the pod's."""
+    return os.getpgrp()
+
+
 def note(tool, **details):
-    entry = {"tool": tool, **details, "key": app.get_idempotency_key(), "pid": os.getpid()}
+    entry = {"tool": tool, **details, "key": app.get_idempotency_key(), "pid": pod_pid()}
     with (folder() / "ledger").open("a") as ledger:
         ledger.write(json.dumps(entry) + "\n")
 

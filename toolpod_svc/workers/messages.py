@@ -1,0 +1,113 @@
+"""What a pod and its worker say to each other: JSON on Unix sockets, each message after its length."""
+
+import struct
+
+import msgspec
+
+from agent_engine_sdk_openai_agents._request import ToolRequest
+from agentengine._internal.memory_requests import Answer, Operation
+
+LENGTH = struct.Struct("!Q")
+
+
+class _Message(msgspec.Struct, tag=True):
+    pass
+
+
+class Load(_Message):
+    """The first message. The worker imports the app, and answers with `Loaded`."""
+
+    directory: str
+    log_format: str
+
+
+class Loaded(_Message):
+    # Why the app could not be imported, if it could not.
+    error: str = ""
+
+
+class Call(msgspec.Struct):
+    """A function to run, and all that it is given."""
+
+    tool: str
+    arguments: bytes
+    # Whether a person approved these arguments, so that none of them may be dropped.
+    approved: bool
+    request: ToolRequest
+    # The W3C trace context of the pod's span for the call.
+    trace: str
+    max_json_depth: int
+    max_result_bytes: int
+
+
+class Run(_Message):
+    id: int
+    call: Call
+
+
+class Cancel(_Message):
+    id: int
+
+
+class Started(_Message):
+    """Sent before any of the call's code runs, so a call without it has had no effect."""
+
+    id: int
+
+
+class Returned(_Message):
+    output: str
+
+
+class Raised(_Message):
+    error: str
+    error_type: str
+
+
+class Unfit(_Message):
+    """The arguments do not fit, so the function was not called."""
+
+    fault: str
+
+
+class Interrupted(_Message):
+    """A `CancelledError` that the pod did not ask for came out of the function."""
+
+
+class Cancelled(_Message):
+    pass
+
+
+Outcome = Returned | Raised | Unfit | Interrupted | Cancelled
+
+
+class Ended(_Message):
+    id: int
+    outcome: Outcome
+
+
+class UseMemory(_Message):
+    id: int
+    execution_id: str
+    trace: str
+    user_id: str
+    operation: Operation
+
+
+class MemoryAnswer(_Message):
+    id: int
+    answer: Answer | None = None
+    error_code: str = ""
+    error: str = ""
+
+
+ToWorker = Load | Run | Cancel | MemoryAnswer
+FromWorker = Loaded | Started | Ended | UseMemory
+
+to_worker = msgspec.json.Decoder[ToWorker](ToWorker)
+from_worker = msgspec.json.Decoder[FromWorker](FromWorker)
+
+
+def encode(message: ToWorker | FromWorker) -> bytes:
+    body = msgspec.json.encode(message)
+    return LENGTH.pack(len(body)) + body
