@@ -10,5 +10,6 @@ lint:
     PACKAGE_DIRECTORY_MATCH: [protos/agentengine/_internal]
     DIRECTORY_SAME_PACKAGE: [protos/agentengine/_internal]
 breaking:
-  # The internal protos too: releases meet in a rolling upgrade, and a held response is a stored ModelOutput.
   use: [FILE]
+  # The messages between the services are private.
+  ignore: [protos/agentengine/_internal]

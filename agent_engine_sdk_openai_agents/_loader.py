@@ -7,55 +7,72 @@ import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Literal, NoReturn
 
 import agents
 from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
 
+from agent_engine_sdk_openai_agents import _run_context
 from agent_engine_sdk_openai_agents._app import App
 from agent_engine_sdk_openai_agents._building import Build, current_build, host
+from agent_engine_sdk_openai_agents._catalog import Catalog, catalog_of_modules
 from agent_engine_sdk_openai_agents._errors import UnsupportedDurableOpenAIAgentsError
 from agent_engine_sdk_openai_agents._models import Registration
 from agent_engine_sdk_openai_agents._tools import RegisteredTool
 from agentengine._internal import placeholders
 from agentengine._internal.errors import FailureCode, SetupError, TurnError, describe
-from agentengine._internal.manifest import MANIFEST_FILE, Manifest
+from agentengine._internal.manifest import MANIFEST_FILE, Manifest, check_folder_name
 from agentengine._internal.specs import McpTool
 
 
 @dataclass(frozen=True)
 class Graph:
-    """What one call of the entrypoint made."""
+    """The agents of one attempt: the entrypoint itself, or what one call of an App's entrypoint made."""
 
     first_agent: agents.Agent[Any]
     registrations: Mapping[str, Registration]
+    catalog: Catalog
 
 
 @dataclass(frozen=True)
 class LoadedApp:
-    app: App
+    """An app that has been imported. Its entrypoint is an `App` or a plain `Agent`."""
+
+    entrypoint: App | agents.Agent[Any]
     manifest: Manifest
     directory: Path
+    # What its modules hold.
+    catalog: Catalog
+    # The class that `context:` names.
+    context_type: type | None = None
+
+    @property
+    def app(self) -> App | None:
+        return self.entrypoint if isinstance(self.entrypoint, App) else None
 
     @property
     def name(self) -> str:
-        return self.manifest.name or self.app.name
+        return self.manifest.name or (self.app.name if self.app else self.directory.name)
 
     @property
     def version(self) -> str:
-        return self.manifest.version or self.app._version
+        return self.manifest.version or (self.app._version if self.app else "")
 
     @property
     def tools(self) -> Mapping[str, RegisteredTool]:
-        return self.app._tools
+        """The functions that are marked `@app.tool`."""
+        return self.app._tools if self.app else {}
 
     def build(self, mcp_tools: Sequence[McpTool] = ()) -> Graph:
-        """Call the entrypoint, or raise `TurnError`."""
-        assert self.app._entrypoint is not None
+        """Call an App's entrypoint, or raise `TurnError`."""
+        if not isinstance(self.entrypoint, App):
+            return Graph(self.entrypoint, {}, self.catalog)
+        assert self.entrypoint._entrypoint is not None
         build = Build(self.app, mcp_tools)
         token = current_build.set(build)
         try:
-            agent = self.app._entrypoint()
+            agent = self.entrypoint._entrypoint()
         except UnsupportedDurableOpenAIAgentsError as error:
             raise TurnError(FailureCode.UNSUPPORTED_CONFIGURATION, str(error)) from error
         except (Exception, SystemExit) as error:
@@ -68,7 +85,7 @@ class LoadedApp:
                 FailureCode.UNSUPPORTED_CONFIGURATION,
                 f"The entrypoint of {self.name!r} returned {type(agent).__name__}. Return an agents.Agent.",
             )
-        return Graph(agent, build.registrations)
+        return Graph(agent, build.registrations, Catalog([("entrypoint", agent)], parent=self.catalog))
 
 
 class _RunnerDuringImport(AgentRunner):
@@ -98,14 +115,24 @@ def load_app(directory: Path, manifest: Manifest, role: Literal["aer", "tool"]) 
     host.memory_on = manifest.memory_on
 
     module_name, _, attribute = manifest.entrypoint.partition(":")
-    where = f"{directory / MANIFEST_FILE}: entrypoint {manifest.entrypoint}"
+    where = f"{manifest.entrypoint_source(directory)}: entrypoint {manifest.entrypoint}"
+    entrypoint = _entrypoint_in(_import(module_name, directory, where), attribute, where)
+    if not manifest.name and not isinstance(entrypoint, App):
+        check_folder_name(directory)
+    context_type = _context_type(manifest.context, directory) if manifest.context else None
+    return LoadedApp(
+        entrypoint, manifest, directory, catalog_of_modules(directory, module_name), context_type
+    )
+
+
+def _import(module_name: str, directory: Path, where: str) -> ModuleType:
     package = module_name.partition(".")[0]
     if package in sys.modules and package in (*sys.stdlib_module_names, "agents", "openai"):
         raise SetupError(f"{where}: {package} is the name of a library. Rename the app's module.")
     runner = get_default_agent_runner()
     set_default_agent_runner(_RunnerDuringImport())
     try:
-        module = importlib.import_module(module_name)
+        return importlib.import_module(module_name)
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
             raise SetupError(
@@ -114,23 +141,49 @@ def load_app(directory: Path, manifest: Manifest, role: Literal["aer", "tool"]) 
         raise SetupError(f"{where}: importing it raised {explain(error, directory)}") from error
     finally:
         set_default_agent_runner(runner)
-    app = getattr(module, attribute, None)
-    if not isinstance(app, App):
-        if names := [name for name, value in vars(module).items() if isinstance(value, App)]:
-            raise SetupError(f"{where}: that is not the App. Write `entrypoint: {module_name}:{names[0]}`.")
+
+
+def _entrypoint_in(module: ModuleType, attribute: str, where: str) -> App | agents.Agent[Any]:
+    entrypoint = getattr(module, attribute, None)
+    if type(entrypoint).__module__.startswith(("agents.realtime", "agents.voice")):
         raise SetupError(
-            f'{where}: {module_name} has no App. Write `app = App(app_name="...")` there, '
-            "importing App from agent_engine_sdk_openai_agents."
+            f"{where}: a {type(entrypoint).__name__} needs live audio, which cannot be recorded. "
+            "Name a plain agents.Agent, and turn speech into text in the client."
         )
-    if app._entrypoint is None:
+    if not isinstance(entrypoint, App | agents.Agent):
+        for kind in (App, agents.Agent):
+            if names := [name for name, value in vars(module).items() if isinstance(value, kind)]:
+                # A module defines the agents that are handed off to before the one that starts.
+                likely = f"{module.__name__}:{names[0 if kind is App else -1]}"
+                raise SetupError(f"{where}: that is not an Agent or an App. Did you mean {likely}?")
+        raise SetupError(
+            f"{where}: {module.__name__} has no Agent and no App. Make the agent at module level, as in "
+            '`agent = Agent(name="...")`, and name that.'
+        )
+    if isinstance(entrypoint, App) and entrypoint._entrypoint is None:
         raise SetupError(
             f"{where}: the App has no entrypoint. Build the agents in a function that is marked "
             "@app.entrypoint, and return the first."
         )
-    return LoadedApp(app, manifest, directory)
+    return entrypoint
 
 
-def explain(error: BaseException, directory: Path) -> str:
+def _context_type(name: str, directory: Path) -> type:
+    module_name, _, attribute = name.partition(":")
+    where = f"{directory / MANIFEST_FILE}: context {name}"
+    kind = getattr(_import(module_name, directory, where), attribute, None)
+    if not isinstance(kind, type):
+        raise SetupError(f"{where}: {module_name} has no class {attribute}. Name the run context's class.")
+    try:
+        problems = list(_run_context.problems(kind))
+    except NameError as error:
+        problems = [f"its annotations cannot be read ({error}). Import that type at module level."]
+    if problems:
+        raise SetupError(f"{where}: {' '.join(problems)}")
+    return kind
+
+
+def explain(error: BaseException, directory: Path, fix: str = "Correct the app's code.") -> str:
     """An exception from the app's code, where it was raised, and the likely fix."""
     text = describe(error).rstrip(".")
     files = [(Path(frame.filename), frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
@@ -151,6 +204,10 @@ def explain(error: BaseException, directory: Path) -> str:
         return f"{text}. Set {error.args[0]} in the app's .env file."
     if "OPENAI_API_KEY" in text:
         return f"{text}. Set OPENAI_API_KEY in the app's .env file."
+    if isinstance(error, AttributeError) and type(error.obj) is dict:
+        return f"{text}. If that is the run context, name its class in agent.yaml: `context: module:Class`."
     if isinstance(error, ModuleNotFoundError):
+        if own and (own[-1][0].parent / f"{error.name}.py").is_file():
+            return f"{text}. To import the files beside it, name {own[-1][0].parent} with --dir."
         return f"{text}. Install the app's dependencies where agentengine is installed."
-    return f"{text}. Correct the app's code."
+    return f"{text}. {fix}"

@@ -1,27 +1,65 @@
-"""Everything that reads the private attributes of the SDK's agents and tools. Contract tests cover each."""
+"""Everything that uses the private parts of the SDK's agents, tools and Runner. Contract tests cover each."""
 
 import dataclasses
 import functools
 import inspect
+import itertools
+import traceback
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
 from typing import Any
 
-from agents import Agent, FunctionTool, Handoff, ModelSettings, agent_tool_state
-from agents.agent_tool_input import AgentAsToolInput
+from agents import (
+    Agent,
+    FunctionTool,
+    Handoff,
+    ItemHelpers,
+    ModelSettings,
+    RunConfig,
+    RunContextWrapper,
+    agent_tool_state,
+)
+from agents._public_agent import set_public_agent
+from agents.run_internal import guardrails
+from agents.run_internal.agent_bindings import bind_execution_agent
+from agents.run_internal.tool_execution import _FunctionToolBatchExecutor
+from agents.sandbox.runtime import SandboxRuntime
+from agents.tool import (
+    maybe_invoke_function_tool_failure_error_function,
+    set_function_tool_failure_error_function,
+)
 from agents.tool_context import ToolContext
-from pydantic import TypeAdapter
-
-_UNSUPPORTED_AS_TOOL_OPTIONS = ("on_stream", "hooks", "session", "previous_response_id", "conversation_id")
+from agents.util._approvals import evaluate_function_tool_approval
 
 
-def own_settings(agent: Agent[Any]) -> ModelSettings:
-    """The agent's model settings, without the defaults that the SDK filled in."""
-    if agent._uses_implicit_model_settings():
-        return ModelSettings()
-    filled_in: dict[str, Any] = dict.fromkeys(agent._implicit_request_fields())
-    return dataclasses.replace(agent.model_settings, **filled_in) if filled_in else agent.model_settings
+def implementation(tool: FunctionTool) -> object:
+    """The callable that does a tool's work, which all copies of the tool share."""
+    return getattr(tool.on_invoke_tool, "_invoke_tool_impl", tool.on_invoke_tool)
+
+
+def nested_agent(tool: FunctionTool) -> Agent[Any] | None:
+    """The agent of a tool that `Agent.as_tool` made."""
+    agent: Agent[Any] | None = tool._agent_instance if tool._is_agent_tool else None
+    return agent
+
+
+def nested_run_config(tool: FunctionTool) -> RunConfig | None:
+    resolve = tool._resolve_agent_tool_run_config
+    return resolve(None) if resolve else None
+
+
+def handoff_agent(handoff: Handoff[Any, Any]) -> Agent[Any] | None:
+    """The agent of a handoff that `agents.handoff` made."""
+    agent: object = handoff._agent_ref() if handoff._agent_ref else None
+    invoke = handoff.on_invoke_handoff
+    if (
+        agent is None
+        and isinstance(invoke, functools.partial)
+        and any(map(inspect.isfunction, invoke.args[:1]))
+    ):
+        # `dataclasses.replace` drops that reference, and then only the SDK's closure knows the agent.
+        agent = inspect.getclosurevars(invoke.args[0]).nonlocals.get("agent")
+    return agent if isinstance(agent, Agent) else None
 
 
 def has_explicit_settings(agent: Agent[Any]) -> bool:
@@ -32,49 +70,128 @@ def has_namespace(tool: FunctionTool) -> bool:
     return tool._tool_namespace is not None
 
 
-@dataclass(frozen=True)
-class AgentToolOptions:
-    agent: Agent[Any]
-    arguments: TypeAdapter[Any]
-    # What to give `as_tool` to make the same tool from a copy of the agent.
-    supported: dict[str, Any]
-    unsupported: list[str]
+def copy_of_tool(tool: FunctionTool, **fields: object) -> FunctionTool:
+    """A copy that lets every error through. `copy.copy` would check the schema again, which is slow."""
+    copied = object.__new__(type(tool))
+    vars(copied).update(vars(tool), **fields, _copied_from=tool)
+    if bind := getattr(copied.on_invoke_tool, "__agents_bind_function_tool__", None):
+        copied.on_invoke_tool = bind(copied)
+    return set_function_tool_failure_error_function(copied, None)
 
 
-def agent_tool_options(tool: FunctionTool) -> AgentToolOptions | None:
-    """What `Agent.as_tool` was given, or None for a tool that it did not make or that was rewired."""
-    implementation = getattr(tool.on_invoke_tool, "_invoke_tool_impl", None)
-    if not tool._is_agent_tool or implementation is None or tool._resolve_agent_tool_run_config is None:
-        return None
-    given = _closure(inspect.unwrap(implementation))
-    unsupported = [name for name in _UNSUPPORTED_AS_TOOL_OPTIONS if given[name] is not None]
-    if tool._resolve_agent_tool_run_config(None) is not None:
-        unsupported.append("run_config")
-    parameters = given["params_adapter"]._type
-    supported = {name: given[name] for name in ("max_turns", "custom_output_extractor", "input_builder")} | {
-        "parameters": None if parameters is AgentAsToolInput else parameters,
-        "include_input_schema": given["schema_info"].json_schema is not None,
-    }
-    return AgentToolOptions(given["self"], given["params_adapter"], supported, unsupported)
+def runs_in_thread(tool: FunctionTool) -> bool:
+    """Whether it is a sync `@function_tool`."""
+    return getattr(tool.on_invoke_tool, "__agents_sync_function_tool__", False) is True
 
 
-@dataclass(frozen=True)
-class HandoffOptions:
-    agent: Agent[Any]
-    unsupported: list[str]
+def has_error_function(tool: FunctionTool) -> bool:
+    """Whether the SDK gives the tool's exceptions to `error_text`. A hand-built tool's are always raised."""
+    return implementation(tool) is not tool.on_invoke_tool
 
 
-def handoff_options(handoff: Handoff[Any, Any]) -> HandoffOptions | None:
-    """What `agents.handoff` was given, or None for a `Handoff` that it did not make or that was rewired."""
-    invoke = handoff.on_invoke_handoff
-    if not isinstance(invoke, functools.partial) or not invoke.args:
-        return None
-    if getattr(invoke.args[0], "__qualname__", "") != "handoff.<locals>._invoke_handoff_impl":
-        return None
-    given = _closure(invoke.args[0])
-    return HandoffOptions(
-        given["agent"], [name for name in ("input_type", "on_handoff") if given[name] is not None]
+def is_about_arguments(tool: FunctionTool, error: BaseException) -> bool:
+    """Whether a `@function_tool` raised this as it read its arguments, before its function was called."""
+    invoke = getattr(implementation(tool), "__code__", None)
+    codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
+    following = next((inner for outer, inner in itertools.pairwise(codes) if outer is invoke), None)
+    return has_error_function(tool) and following is not None and following.co_name == "_prepare_arguments"
+
+
+async def error_text(tool: FunctionTool, context: ToolContext[Any], error: BaseException) -> str | None:
+    """What the tool's error function tells the model, or None if the error is to be raised."""
+    return await maybe_invoke_function_tool_failure_error_function(
+        function_tool=tool, context=context, error=error
     )
+
+
+async def default_error_text(tool: FunctionTool, context: ToolContext[Any], error: Exception) -> str | None:
+    """As `error_text`, but None for a tool that has an error function of its own."""
+    return await error_text(tool, context, error) if tool._use_default_failure_error_function else None
+
+
+def output_for_model(tool: FunctionTool, context: ToolContext[Any], value: object) -> object:
+    """The output that the SDK sends when the tool returns this value."""
+    assert context.tool_call
+    schema, adapter = tool.output_json_schema, tool._output_type_adapter
+    item = ItemHelpers.tool_call_output_item(
+        context.tool_call, value, output_json_schema=schema, output_type_adapter=adapter
+    )
+    return item["output"]
+
+
+async def needs_approval(
+    tool: FunctionTool, context: RunContextWrapper[Any], arguments: str, call_id: str
+) -> bool:
+    """Ask a callable `needs_approval` as the SDK does. It also asks if validation changes the arguments."""
+    return (await evaluate_function_tool_approval(tool, context, arguments, call_id)).outcome != "invoke"
+
+
+# Gives the copy of an agent that is to run in its place, and settings to lay over its own.
+CopyAgent = Callable[[Agent[Any]], tuple[Agent[Any], ModelSettings | None]]
+# Takes the stage, the agent, the guardrail, the run's context, and the input or the answer to check.
+RunGuardrail = Callable[[str, Agent[Any], Any, RunContextWrapper[Any], Any], Awaitable[Any]]
+
+_PREPARE_AGENT = SandboxRuntime.prepare_agent
+_EXECUTE_TOOL = _FunctionToolBatchExecutor._execute_single_tool_body
+
+
+@dataclasses.dataclass
+class _ToolHooks:
+    """Gives a run's or an agent's hooks the app's own tool, in place of the copy that runs."""
+
+    hooks: Any
+
+    async def on_tool_start(self, context: object, agent: object, tool: FunctionTool) -> None:
+        await self.hooks.on_tool_start(context, agent, vars(tool).get("_copied_from", tool))
+
+    async def on_tool_end(self, context: object, agent: object, tool: FunctionTool, result: object) -> None:
+        await self.hooks.on_tool_end(context, agent, vars(tool).get("_copied_from", tool), result)
+
+
+_RUN_INPUT_GUARDRAIL = guardrails.run_single_input_guardrail
+_RUN_OUTPUT_GUARDRAIL = guardrails.run_single_output_guardrail
+
+
+def intercept_runs(is_ours: Callable[[], bool], copy_agent: CopyAgent, run_guardrail: RunGuardrail) -> None:
+    """Step in where the Runner takes up an agent or runs a guardrail, whenever `is_ours` says so.
+
+    The Runner keeps the agent that it runs apart from the one that it shows, for its sandboxes. So hooks,
+    results and `RunState` go on seeing the app's own objects.
+    """
+
+    async def prepare_agent(self: SandboxRuntime[Any], *, current_agent: Agent[Any], **rest: Any) -> Any:
+        if not is_ours():
+            return await _PREPARE_AGENT(self, current_agent=current_agent, **rest)
+        copied, settings = copy_agent(current_agent)
+        prepared = await _PREPARE_AGENT(self, current_agent=current_agent, **rest)
+        bindings = bind_execution_agent(
+            public_agent=current_agent,
+            execution_agent=set_public_agent(copied, current_agent),
+            model_settings_overrides=settings,
+        )
+        return dataclasses.replace(prepared, bindings=bindings)
+
+    async def run_input(agent: Agent[Any], guardrail: Any, input: Any, context: Any) -> Any:
+        if not is_ours():
+            return await _RUN_INPUT_GUARDRAIL(agent, guardrail, input, context)
+        with guardrails.input_guardrail_tool_gate_scope():
+            return await run_guardrail("input", agent, guardrail, context, input)
+
+    async def run_output(guardrail: Any, agent: Agent[Any], agent_output: Any, context: Any) -> Any:
+        if not is_ours():
+            return await _RUN_OUTPUT_GUARDRAIL(guardrail, agent, agent_output, context)
+        return await run_guardrail("output", agent, guardrail, context, agent_output)
+
+    async def execute_tool(self: Any, *, agent_hooks: Any, **rest: Any) -> Any:
+        if is_ours():
+            self.hooks = self.hooks if isinstance(self.hooks, _ToolHooks) else _ToolHooks(self.hooks)
+            agent_hooks = None if agent_hooks is None else _ToolHooks(agent_hooks)
+        return await _EXECUTE_TOOL(self, agent_hooks=agent_hooks, **rest)
+
+    _FunctionToolBatchExecutor._execute_single_tool_body = execute_tool  # type: ignore[method-assign]
+    SandboxRuntime.prepare_agent = prepare_agent  # type: ignore[method-assign]
+    guardrails.run_single_input_guardrail = run_input
+    guardrails.run_single_output_guardrail = run_output
 
 
 def nested_run_cleanup(context: ToolContext[Any]) -> Callable[[], None]:
@@ -93,8 +210,3 @@ def nested_run_cleanup(context: ToolContext[Any]) -> Callable[[], None]:
 def ignore_abandoned_steps() -> None:
     """An attempt can end just as the Runner has made its next step's task. Nothing of that step has run."""
     warnings.filterwarnings("ignore", "coroutine 'run_single_turn' was never awaited", RuntimeWarning)
-
-
-def _closure(function: Any) -> dict[str, Any]:
-    cells = zip(function.__code__.co_freevars, function.__closure__, strict=True)
-    return {name: cell.cell_contents for name, cell in cells}

@@ -49,10 +49,13 @@ class RegisteredTool:
             )
         return parsed
 
-    def keyword_arguments(self, arguments: str | bytes, *, exact: bool = False) -> dict[str, Any]:
+    def keyword_arguments(
+        self, arguments: str | bytes, *, exact: bool = False, context: object = None
+    ) -> dict[str, Any]:
         """Rebuild the function's arguments from JSON. `why_unfit` explains what this raises."""
         positional, keywords = self.schema.to_call_args(self.parse(arguments, exact=exact))
-        return dict(self.schema.signature.bind(*positional, **keywords).arguments)
+        first = [context] if self.schema.takes_context else []
+        return dict(self.schema.signature.bind(*first, *positional, **keywords).arguments)
 
 
 def why_unfit(error: Exception) -> str:
@@ -99,8 +102,8 @@ def register(
     if on_unknown_outcome not in (None, "rerun", "fail"):
         reject(f"on_unknown_outcome is {on_unknown_outcome!r}. Use 'rerun' or 'fail'.")
     try:
-        if _takes_context(function):
-            reject("a run context cannot reach the tool pod. Remove it, and use app.get_request_context().")
+        if late := _context_parameters(function) - set(list(parameters)[:1]):
+            reject(f"the run context must be its first parameter. Move {min(late)} to the front.")
         schema = _schema(function, name, description)
     except NameError as error:
         reject(f"its annotations cannot be read ({error}). Define or import the type above the function.")
@@ -119,9 +122,12 @@ def register(
     )
 
 
-def _takes_context(function: Callable[..., Any]) -> bool:
-    kinds = (get_origin(hint) or hint for name, hint in get_type_hints(function).items() if name != "return")
-    return any(isinstance(kind, type) and issubclass(kind, RunContextWrapper) for kind in kinds)
+def _context_parameters(function: Callable[..., Any]) -> set[str]:
+    kinds = {name: get_origin(hint) or hint for name, hint in get_type_hints(function).items()}
+    kinds.pop("return", None)
+    return {
+        name for name, kind in kinds.items() if isinstance(kind, type) and issubclass(kind, RunContextWrapper)
+    }
 
 
 def _schema(function: Callable[..., Any], name: str, description: str | None) -> FuncSchema:

@@ -13,7 +13,8 @@ from agentengine._internal.errors import SetupError
 from agentengine_cli.installation import DISTRIBUTION, Origin, origin
 from agentengine_cli.terminal import note, one_line, say
 
-TEMPLATES = ("hello-world-agent-openai", "insurance-agent-openai")
+# The first is the default.
+TEMPLATES = ("bookshop-agent-openai", "hello-world-agent-openai", "insurance-agent-openai")
 # The model of the templates, and so of the demo. A test holds the manual's examples to it. It is the SDK's
 # default, and with the SDK's settings for it does no reasoning, which the tool pod would drop.
 MODEL = "gpt-5.6-luna"
@@ -25,10 +26,10 @@ _NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_-]{0,61}[A-Za-z0-9])?")
 
 def create_command(template: str | None, name: str | None, directory: Path | None, *, ask: bool) -> None:
     if template is None:
-        question = f"Template ({' or '.join(TEMPLATES)})"
+        question = f"Template ({', '.join(TEMPLATES)})"
         template = str(typer.prompt(question, default=TEMPLATES[0])) if ask else TEMPLATES[0]
     if template not in TEMPLATES:
-        raise SetupError(f"There is no template {template!r}. Choose {' or '.join(TEMPLATES)}.")
+        raise SetupError(f"There is no template {template!r}. Choose one of {', '.join(TEMPLATES)}.")
     if name is None:
         usual = (directory and _name_after(directory)) or template.removesuffix("-openai")
         name = str(typer.prompt("Name", default=usual)) if ask else usual

@@ -98,6 +98,8 @@ def _remarks(activity: Activity) -> Iterator[tuple[str, str]]:
     for name in ("rejection_message", "reviewer_notes", "note"):
         if said := answer.get(name):
             yield f"note: {said}", ""
+    for said in activity.notes:
+        yield said, "yellow"
     if activity.error:
         yield activity.error, "red"
 

@@ -21,6 +21,7 @@ from agentengine_cli.connection import Connection, explain
 from agentengine_cli.terminal import note, say
 
 Answers = Mapping[str, Mapping[str, Any]]
+Context = Mapping[str, Any]
 
 
 @dataclass
@@ -31,10 +32,18 @@ class _Talk:
     session_id: str
     user_id: str
 
-    def turn(self, message: str, answers: Answers | None, *, live: bool, as_json: bool = False) -> Execution:
+    def turn(
+        self,
+        message: str,
+        answers: Answers | None,
+        context: Context | None,
+        *,
+        live: bool,
+        as_json: bool = False,
+    ) -> Execution:
         """Ctrl-C cancels the turn, which frees its session."""
         stream = self.engine.client.stream(
-            message, resume_map=answers, session_id=self.session_id, user_id=self.user_id
+            message, resume_map=answers, context=context, session_id=self.session_id, user_id=self.user_id
         )
         try:
             with mentioning_absence(self.engine, self.engine.app):
@@ -66,12 +75,14 @@ def invoke_command(
     message: str | None,
     resume: str | None,
     *,
+    context: str | None,
     session: str,
     user_id: str | None,
     stream: bool,
     as_json: bool,
 ) -> int:
     answers = None if resume is None else _parse_answers(resume)
+    fields = None if context is None else _parse_context(context)
     if answers and not session:
         raise SetupError("--resume needs the session that is suspended. Give it with --session.")
     chatting = message is None and not answers and sys.stdin.isatty()
@@ -81,9 +92,9 @@ def invoke_command(
         message = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape").rstrip("\r\n")
     talk = _Talk(engine, session or f"sess_{uuid.uuid4().hex}", _login_name() if user_id is None else user_id)
     if chatting:
-        _chat(talk)
+        _chat(talk, fields)
         return 0
-    turn = talk.turn(message or "", answers, live=stream, as_json=as_json)
+    turn = talk.turn(message or "", answers, fields, live=stream, as_json=as_json)
     if not as_json:
         _say_what_is_next(talk, turn, new_session=not session)
     return outcomes.exit_status(turn)
@@ -98,13 +109,15 @@ def _say_what_is_next(talk: _Talk, turn: Execution, new_session: bool) -> None:
             say(f"To read what is held, and decide:\n  {talk.command()}")
         refusal = "false or deny" if reviews else "false"
         say(f"To approve (or reject, with {refusal}):\n  {talk.command('--resume', approvals)}")
+    elif turn.error_code == errors.InvalidInput.code:
+        note("To set fields of the run context, give --context a JSON object.")
     elif turn.status == "error":
         outcomes.say_next_steps(talk.engine, turn)
     elif turn.status == "completed" and new_session:
         note(f"To continue: {talk.command()} MESSAGE")
 
 
-def _chat(talk: _Talk) -> None:
+def _chat(talk: _Talk, context: Context | None) -> None:
     with contextlib.suppress(ImportError):
         import readline  # noqa: F401 - gives input() editing and history
 
@@ -118,7 +131,7 @@ def _chat(talk: _Talk) -> None:
             elif not (message := input("you> ")).strip():
                 continue
             try:
-                turn = talk.turn(message, answers, live=True)
+                turn = talk.turn(message, answers, None if answers else context, live=True)
             except errors.EngineError as error:
                 note(f"Error: {explain(talk.engine, error)}")
                 turn = talk.latest()
@@ -136,6 +149,17 @@ def _parse_answers(text: str) -> Answers:
     if not request.resume_map:
         raise SetupError(f"--resume is empty. {advice}")
     return {key: json_format.MessageToDict(answer) for key, answer in request.resume_map.items()}
+
+
+def _parse_context(text: str) -> Context:
+    advice = """Write it in single quotes, as in '{"language": "Spanish"}'."""
+    try:
+        context = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise SetupError(f"--context is not JSON: {error}. {advice}") from None
+    if not isinstance(context, dict):
+        raise SetupError(f"--context is not a JSON object. {advice}")
+    return context
 
 
 def _login_name() -> str:

@@ -5,13 +5,19 @@ Only the app's code can tell, so this module is run as a process of its own, whi
 
 import os
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from agentengine._internal.errors import TurnError
 from agentengine._internal.manifest import load_manifest
 from agentengine_cli.lifeline import end_with_supervisor
 from agentengine_cli.local_services import ServiceProcess
+
+if TYPE_CHECKING:
+    from agents import Model, ModelProvider
+
+    from agent_engine_sdk_openai_agents._loader import Graph
 
 OPENAI_KEY = "OPENAI_API_KEY"
 
@@ -38,19 +44,42 @@ def models_lack_key(directory: Path, environ: Mapping[str, str]) -> bool:
 
 
 def _needs_key(directory: Path) -> bool:
-    from agents import OpenAIProvider
-    from openai import OpenAIError
+    from agents import Model
 
     from agent_engine_sdk_openai_agents._loader import load_app
 
-    app = load_app(directory, load_manifest(directory), "tool")
     try:
-        for registration in app.build().registrations.values():
-            if isinstance(registration.model, str) and not registration.model.startswith(_OTHER_PROVIDERS):
-                OpenAIProvider().get_model(registration.model)
-    except (TurnError, OpenAIError) as error:
+        graph = load_app(directory, load_manifest(directory), "tool").build()
+    except TurnError as error:
         return OPENAI_KEY in str(error)
+    for provider, model in _models(graph):
+        if isinstance(model, Model) or (model or "").startswith(_OTHER_PROVIDERS):
+            continue
+        try:
+            provider.get_model(model)
+        except Exception as error:
+            # Any other fault is reported by the turn that meets it.
+            if OPENAI_KEY in str(error):
+                return True
     return False
+
+
+def _models(graph: "Graph") -> Iterator[tuple["ModelProvider", "str | Model | None"]]:
+    """Each model that the app gives, with the provider that would be asked for it."""
+    from agents import Agent, FunctionTool, MultiProvider, OpenAIProvider
+
+    from agent_engine_sdk_openai_agents import _sdk_internals
+
+    yield from ((OpenAIProvider(), each.model) for each in graph.registrations.values())
+    configured = set()
+    for tool in graph.catalog.all(FunctionTool):
+        agent, config = _sdk_internals.nested_agent(tool), _sdk_internals.nested_run_config(tool)
+        if agent and config:
+            configured.add(id(agent))
+            yield config.model_provider, config.model or agent.model
+    for agent in graph.catalog.all(Agent):
+        if id(agent) not in configured:
+            yield MultiProvider(), agent.model
 
 
 if __name__ == "__main__":

@@ -134,7 +134,8 @@ class LocalServices:
         starting = [role for role in roles or ROLES if role not in self._processes]
         # The engine can come back while the app's files are broken.
         if starting != ["engine"] or not self._environments:
-            self._environments = split_environment(self.app_dir, load_manifest(self.app_dir), self._environ)
+            manifest = load_manifest(self.app_dir, self._environ)
+            self._environments = split_environment(self.app_dir, manifest, self._environ)
         if "engine" in starting:
             # Checked here, or another engine's answer on that port would pass for ours being ready.
             guarded = bool(self.engine_flags.get("tokens"))

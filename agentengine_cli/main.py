@@ -42,7 +42,11 @@ cli.add_typer(users, name="users")
 cli.add_typer(policies, name="policies")
 cli.add_typer(tokens, name="tokens")
 
-AppFolder = Annotated[Path, Option("--dir", help="The app's folder, which holds agent.yaml.")]
+AppFolder = Annotated[
+    Path, Option("--dir", help="The app's folder, which holds its code and any agent.yaml.")
+]
+_ENTRYPOINT_HELP = "The agent to run, as in support:triage; by default the entrypoint in agent.yaml."
+Entrypoint = Annotated[str | None, Argument(metavar="MODULE:AGENT", help=_ENTRYPOINT_HELP)]
 
 
 @cli.callback(invoke_without_command=True)
@@ -55,7 +59,10 @@ def _(version: Annotated[bool, Option("--version", help="Print the version.")] =
 @cli.command()
 def create(
     template: Annotated[
-        str | None, Option(help="hello-world-agent-openai (the default) or insurance-agent-openai.")
+        str | None,
+        Option(
+            help="bookshop-agent-openai (the default), hello-world-agent-openai or insurance-agent-openai."
+        ),
     ] = None,
     name: Annotated[str | None, Option(help="The app's name.")] = None,
     directory: Annotated[Path | None, Option("--dir", help="Where to put it; ./NAME by default.")] = None,
@@ -69,6 +76,7 @@ def create(
 
 @dev.command()
 def up(
+    entrypoint: Entrypoint = None,
     directory: AppFolder = Path(),
     listen: Annotated[
         str, Option(envvar="AGENTENGINE_LISTEN", help="The address of the gRPC API.")
@@ -79,8 +87,9 @@ def up(
 ) -> None:
     """Run the three services until Ctrl-C, and reload on edits."""
     from agentengine_cli.dev import dev_up
+    from agentengine_cli.entrypoints import use_entrypoint
 
-    raise typer.Exit(dev_up(directory, listen, http_listen))
+    raise typer.Exit(dev_up(use_entrypoint(entrypoint, directory), listen, http_listen))
 
 
 @cli.command()
@@ -92,9 +101,14 @@ def invoke(
     ] = None,
     session: Annotated[str, Option(help="The session to continue; a new one by default.")] = "",
     user_id: Annotated[str | None, Option(help="Whom to act as; your login name by default.")] = None,
-    stream: Annotated[bool, Option("--stream", help="Show text and tool calls as they come.")] = False,
+    stream: Annotated[
+        bool, Option("--stream", help="Show text, tool calls and progress as they come.")
+    ] = False,
     resume: Annotated[
         str | None, Option(metavar="JSON", help='Answer a suspended turn: {"ID": {"confirmed": true}}.')
+    ] = None,
+    context: Annotated[
+        str | None, Option(metavar="JSON", help='Fields of the run context: {"language": "Spanish"}.')
     ] = None,
     as_json: AsJson = False,
 ) -> int:
@@ -102,21 +116,30 @@ def invoke(
     from agentengine_cli.invoke import invoke_command
 
     return invoke_command(
-        engine, message, resume, session=session, user_id=user_id, stream=stream, as_json=as_json
+        engine,
+        message,
+        resume,
+        context=context,
+        session=session,
+        user_id=user_id,
+        stream=stream,
+        as_json=as_json,
     )
 
 
 @agent.command()
 def validate(
+    entrypoint: Entrypoint = None,
     directory: AppFolder = Path(),
     max_agent_depth: Annotated[
         int, Option(envvar="AGENTENGINE_MAX_AGENT_DEPTH", min=1, help="The engine's flag of that name.")
     ] = EngineSettings.max_agent_depth,
 ) -> None:
-    """Check agent.yaml and the agent graph, with no service running."""
+    """Check the app's files and its agents, with no service running."""
+    from agentengine_cli.entrypoints import use_entrypoint
     from agentengine_cli.validate import validate_command
 
-    validate_command(directory, max_agent_depth)
+    validate_command(use_entrypoint(entrypoint, directory), max_agent_depth)
 
 
 @cli.command()
@@ -128,13 +151,15 @@ def replay(
         Argument(metavar="EXECUTION", help="Ids, or saved files or folders; by default all that wait."),
     ] = None,
     directory: AppFolder = Path(),
+    entrypoint: Annotated[str | None, Option(metavar="MODULE:AGENT", help=_ENTRYPOINT_HELP)] = None,
     save: Annotated[Path | None, Option(help="Also write each recording to this folder.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print each execution's verdict as JSON.")] = False,
 ) -> int:
     """List the executions that deploying the app would break. It calls no model and changes nothing."""
+    from agentengine_cli.entrypoints import use_entrypoint
     from agentengine_cli.replay import replay_command
 
-    return replay_command(engine, named or [], directory, save, as_json)
+    return replay_command(engine, named or [], use_entrypoint(entrypoint, directory), save, as_json)
 
 
 for role, settings, summary in (

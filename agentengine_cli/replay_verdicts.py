@@ -7,7 +7,7 @@ from typing import Literal, cast
 
 from agentengine._internal.errors import FailureCode
 from agentengine._internal.recordings import Recording
-from engine_svc.replaying.rehearsal import Outcome, Rehearsal
+from engine_svc.replaying.replayer import Outcome, Replayer
 from engine_svc.store.records import Activity
 from runtime_svc.link import Stream
 from runtime_svc.replaying import LocalRuntime
@@ -44,25 +44,22 @@ async def judge(recording: Recording, runtime: LocalRuntime) -> Verdict:
     if recording.app != runtime.app_name:
         problem = f"It belongs to app {recording.app!r}, and this one is called {runtime.app_name!r}."
         return Verdict("broken", FailureCode.UNAVAILABLE, f"{problem} Keep the name in agent.yaml as it was.")
-    outcome, remark = await _rehearse(recording, runtime, input_guardrails=True), ""
-    if judges := [path for path in outcome.new_calls if path.startswith("guardrail:input:")]:
-        outcome = await _rehearse(recording, runtime, input_guardrails=False)
-        remark = f"A guardrail would make a new model call, {judges[0]}. It is taken to let the turn pass."
+    outcome = await _replay(recording, runtime)
     if failure := outcome.failure:
         as_recorded = {recording.error, *(each.error for each in recording.activities if each.error_code)}
         if str(failure) in as_recorded and failure.code not in _MENDED_BY_A_DEPLOY:
             return Verdict("ok", reason=f"It fails with {failure.code}, as it did.")
         return Verdict("broken", failure.code, failure.reason or str(failure))
     problems = [_why_dropped(*each) for each in outcome.dropped] + _missing_from_pod(recording, runtime)
-    return Verdict("broken", CALL_DROPPED, problems[0]) if problems else Verdict("ok", reason=remark)
+    return Verdict("broken", CALL_DROPPED, problems[0]) if problems else Verdict("ok")
 
 
-async def _rehearse(recording: Recording, runtime: LocalRuntime, *, input_guardrails: bool) -> Outcome:
+async def _replay(recording: Recording, runtime: LocalRuntime) -> Outcome:
     down, up = asyncio.Queue[object](), asyncio.Queue[object]()
     stream = cast(Stream, _End(down, up))
-    attempt = asyncio.create_task(runtime.run_attempt(stream, input_guardrails=input_guardrails))
+    attempt = asyncio.create_task(runtime.run_attempt(stream))
     try:
-        return await Rehearsal(recording, functools.partial(_End, up, down)).run()
+        return await Replayer(recording, functools.partial(_End, up, down)).run()
     finally:
         attempt.cancel()
         await asyncio.wait([attempt], timeout=1)

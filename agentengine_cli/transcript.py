@@ -5,7 +5,7 @@ import sys
 from agentengine.client import Event
 from agentengine_cli.terminal import compact, exact, note, one_line, plain, say
 
-_SHOWN_ARGUMENTS = 200
+_SHOWN_CHARACTERS = 200
 
 
 class Transcript:
@@ -19,7 +19,8 @@ class Transcript:
             self._text(event.text, event.source, event.tool_call_id)
         elif remark := _remark(event):
             self.end_line()
-            self._answer_streamed = False
+            # A hook can report progress after the answer, which must not then be printed again.
+            self._answer_streamed &= event.kind == "progress"
             note(f"[{exact(remark)}]")
         elif event.execution and event.execution.response and not self._answer_streamed:
             # An agent with output guardrails streams nothing.
@@ -49,9 +50,9 @@ class Transcript:
 def _remark(event: Event) -> str | None:
     match event.kind:
         case "tool_call":
-            arguments = compact(event.args)
-            more = "..." * (len(arguments) > _SHOWN_ARGUMENTS)
-            return f"calling {event.name} {arguments[:_SHOWN_ARGUMENTS]}{more}"
+            return f"calling {event.name} {_brief(event.args)}"
+        case "progress":
+            return f"progress: {event.name}" + ("" if event.data is None else f" {_brief(event.data)}")
         case "tool_result":
             return f"{event.name} {event.status}"
         case "handoff":
@@ -61,3 +62,8 @@ def _remark(event: Event) -> str | None:
         case "reset" if event.drop:
             return f"{event.source or 'the model'} starts over: disregard its last {event.drop} characters"
     return None
+
+
+def _brief(value: object) -> str:
+    text = compact(value)
+    return text[:_SHOWN_CHARACTERS] + "..." * (len(text) > _SHOWN_CHARACTERS)

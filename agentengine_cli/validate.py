@@ -21,6 +21,13 @@ def validate_command(directory: Path, max_agent_depth: int) -> None:
         read_file(directory / POLICY_FILE)
     become_runtime(directory, manifest)
 
+    from agent_engine_sdk_openai_agents._loader import load_app
+    from agent_engine_sdk_openai_agents._tool_settings import unmatched_settings
     from runtime_svc.validation import validate_app
 
-    say(f"The app is valid. Its agents: {', '.join(validate_app(directory, manifest, max_agent_depth))}.")
+    agents = validate_app(directory, manifest, max_agent_depth)
+    # MCP servers are not contacted, so with one any name may be a tool's.
+    if manifest.tools and not manifest.mcp.servers:
+        for warning in unmatched_settings(load_app(directory, manifest, "aer")):
+            note(f"Warning: {warning}")
+    say(f"The app is valid. Its agents: {', '.join(agents)}.")

@@ -9,11 +9,17 @@ from agentengine_testing._steps import Call, Fail, Pause, RawEvents, Reply
 if TYPE_CHECKING:
     from agentengine_testing._engine import AgentEngine
     from agentengine_testing._provider import ScriptedProvider
+    from agentengine_testing._tools import call_tool
     from agentengine_testing._users import User
 else:
     # Every pytest run imports this package, so what needs a library is imported when it is asked for.
     def __getattr__(name):
-        module = {"AgentEngine": "_engine", "ScriptedProvider": "_provider", "User": "_users"}.get(name)
+        module = {
+            "AgentEngine": "_engine",
+            "ScriptedProvider": "_provider",
+            "User": "_users",
+            "call_tool": "_tools",
+        }.get(name)
         if module is None:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(importlib.import_module(f"{__name__}.{module}"), name)
@@ -29,4 +35,5 @@ __all__ = [
     "Reply",
     "ScriptedProvider",
     "User",
+    "call_tool",
 ]

@@ -23,7 +23,8 @@ def agent_engine_dir(request: pytest.FixtureRequest) -> Path:
             return folder
     pytest.fail(
         f"There is no agent.yaml in {request.path.parent} or above it. "
-        "Define a fixture agent_engine_dir that returns the app's folder.",
+        "Write one in the app's folder, with a line such as `entrypoint: support:triage`. "
+        "Define a fixture agent_engine_dir that returns that folder if it is elsewhere.",
         pytrace=False,
     )
 

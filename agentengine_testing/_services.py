@@ -98,7 +98,7 @@ class SharedServices:
 def _environment(app_dir: Path, given: Mapping[str, str], provider_url: str) -> dict[str, str]:
     """It names every secret, so that no value is taken from .env."""
     environ = {name: value for name, value in os.environ.items() if not name.startswith("AGENTENGINE_")}
-    for_runtime = split_environment(app_dir, load_manifest(app_dir), environ)["runtime"]
+    for_runtime = split_environment(app_dir, load_manifest(app_dir, environ), environ)["runtime"]
     # Shaped like a host name that cannot exist, for code that takes it for a URL.
     stand_ins = {
         name: f"{name}.not-in-agent-engine-env.invalid"

@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import contextvars
+import functools
 import inspect
+import pkgutil
 import uuid
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -13,8 +15,10 @@ from typing import Any, ParamSpec, TypeVar, overload
 
 import msgspec
 
+from agent_engine_sdk_openai_agents import _run_context
 from agent_engine_sdk_openai_agents._building import host
 from agent_engine_sdk_openai_agents._request import ToolRequest, current_request
+from agentengine._internal.durable_host import durable_host
 from agentengine._internal.errors import RequestError
 from agentengine._internal.manifest import load_manifest
 from agentengine._internal.memory_requests import Answer, Operation
@@ -24,7 +28,8 @@ from engine_svc.memory.for_tools import ToolMemory
 from engine_svc.store import open_database
 from engine_svc.store.records import Session, WholeExecution, new_id, now
 from toolpod_svc.memory import refusal
-from toolpod_svc.workers.functions import loop_in_thread
+from toolpod_svc.workers.durable import CallHost
+from toolpod_svc.workers.loops import loop_in_thread
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -36,8 +41,10 @@ _TOOLS, _STORE = loop_in_thread(), loop_in_thread()
 class User:
     """Someone whose request a tool serves. The `as_user` fixture makes one."""
 
-    def __init__(self, request: ToolRequest) -> None:
+    def __init__(self, request: ToolRequest, run_context: Callable[[], Any]) -> None:
         self._request = request
+        # The user's calls share one run context, as those of a turn do.
+        self._run_context = functools.cache(run_context)
 
     @overload
     def call(self, tool: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
@@ -49,7 +56,10 @@ class User:
         """Run a tool, sync or async, or a method of `app.memory`. Its result or exception is passed on."""
         key = self._request.idempotency_key or uuid.uuid4().hex
         context = contextvars.copy_context()
-        context.run(current_request.set, replace(self._request, idempotency_key=key))
+        request, limit = replace(self._request, idempotency_key=key), EngineSettings.max_tool_bytes
+        context.run(current_request.set, request)
+        # There is no stream here, so what a tool emits goes nowhere.
+        context.run(durable_host.set, CallHost("", request, self._run_context, lambda *_: None, limit))
         # In a thread, as in the pod, so that it may call asyncio.run() under an async test.
         with ThreadPoolExecutor(1) as thread:
             result = thread.submit(context.run, tool, *args, **kwargs).result()
@@ -94,7 +104,9 @@ class Scratch:
 
         _in_store(record())
         as_sent = msgspec.json.decode(msgspec.json.encode(dict(context or {})))
-        return User(ToolRequest(user_id or None, session.id, execution.id, as_sent, idempotency_key))
+        request = ToolRequest(user_id or None, session.id, execution.id, as_sent, idempotency_key)
+        kind = self._manifest.context
+        return User(request, lambda: _run_context.load(pkgutil.resolve_name(kind) if kind else None, as_sent))
 
     def _answer(self, execution_id: str, user_id: str, operation: Operation) -> Answer:
         request = MemoryRequest(

@@ -11,6 +11,7 @@ from benchmarks import lists, load, memory, policies, starts, systems, takeover,
 
 BENCHMARKS = {
     "turns": turns.turns,
+    "overhead": turns.overhead,
     "load": load.load,
     "growth": load.growth,
     "starts": starts.starts,

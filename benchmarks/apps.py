@@ -5,10 +5,12 @@ import statistics
 import time
 from pathlib import Path
 
-from agents import Agent
+from agents import Agent, function_tool
 
 from agent_engine_sdk_openai_agents import App
 from benchmarks.workload import INSTRUCTIONS, MODEL, confirm, lookup
+
+plain = Agent[None](name="bench", instructions=INSTRUCTIONS, model=MODEL, tools=[function_tool(lookup)])
 
 turns = App("turns")
 turns.tool()(lookup)

@@ -33,7 +33,16 @@ class System:
         return sum(map(_cpu_seconds, self.processes.values()))
 
     def resident_mb(self) -> dict[str, float]:
-        return {name: process.memory_info().rss / 1e6 for name, process in self.processes.items()}
+        return {name: _resident_bytes(process) / 1e6 for name, process in self.processes.items()}
+
+
+def _resident_bytes(process: psutil.Process) -> int:
+    """With what its children, such as a pod's workers, do not share with it."""
+    size: int = process.memory_info().rss
+    for child in process.children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess, psutil.AccessDenied):
+            size += child.memory_full_info().uss
+    return size
 
 
 def _cpu_seconds(process: psutil.Process) -> float:

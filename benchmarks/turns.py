@@ -87,12 +87,33 @@ def _results(figures: Figures, name: str, peers: list[str]) -> Iterator[Result]:
         yield Result(f"{name}: {LONGER}, times after 400", shown, median(LONGER) / median(LONG), 10)
 
 
+def _plain_agent(provider: System) -> contextlib.AbstractContextManager[System]:
+    """It takes the App's name, which the stored sessions have."""
+    return systems.services("plain", provider, "name: turns")
+
+
+async def overhead(http: aiohttp.ClientSession, provider: System, bare: System) -> AsyncIterator[Result]:
+    """A quick look at one caller's turn on SQLite, which needs no peer and no database server."""
+    figures: Figures = defaultdict(lambda: defaultdict(list))
+    with systems.services("turns", provider) as app, _plain_agent(provider) as plain:
+        everyone = {"Bare": bare, "App": app, "Plain Agent": plain}
+        for system in everyone.values():
+            await repeat(functools.partial(_turn, http, system), 20, callers=2)
+        for _ in range(ROUNDS):
+            await one_caller(http, everyone, figures)
+    for measure in (TURN, CPU):
+        for name, rounds in figures[measure].items():
+            ratio = statistics.median(rounds) / statistics.median(figures[measure]["Bare"])
+            yield Result(f"{name}: {measure}, times bare", spread(rounds, "ms"), ratio, None)
+
+
 async def turns(http: aiohttp.ClientSession, provider: System, bare: System) -> AsyncIterator[Result]:
     starting.install()
     figures: Figures = defaultdict(lambda: defaultdict(list))
     with contextlib.ExitStack() as running:
         start = running.enter_context
         ours = {f"Ours, {store}": start(systems.services_on(store, "turns", provider)) for store in STORES}
+        ours["Ours, plain Agent"] = start(_plain_agent(provider))
         peers = {"Restate": start(starting.restate(provider))}
         peers |= {f"DBOS, {store}": start(starting.dbos(store, provider)) for store in STORES}
         first = ours[f"Ours, {STORES[0]}"]

@@ -68,7 +68,8 @@ class Apps:
             if not self.only.app:
                 raise RequestError(
                     RequestCode.OVERLOADED,
-                    f"No runtime is up at {self.only.runtime_target}. Start the app's runtime and tool pod.",
+                    f"No runtime is up at {self.only.runtime_target}{self.only.fault}. "
+                    "Start the app's runtime and tool pod.",
                 )
         served = self.served()
         if name in served:

@@ -6,6 +6,7 @@ import logging
 import grpc
 
 from agentengine._internal import channels
+from agentengine._internal.protocol import ANOTHER_VERSION
 from agentengine._internal.service_tokens import Identity, ServiceKey
 from agentengine._internal.tls import Tls
 from agentengine._internal.wire.runtime_pb2 import DescribeRequest
@@ -42,7 +43,7 @@ class Backend:
         if configured_name:
             self.named.set()
         self._runtimes, self._toolpods = _Replicas(runtime_target, tls), _Replicas(toolpod_target, tls)
-        self._fault = ""
+        self.fault = ""
 
         def calling(role: str, replicas: _Replicas) -> grpc.aio.Channel:
             return channels.showing(
@@ -54,13 +55,13 @@ class Backend:
 
     @property
     def has_runtime(self) -> bool:
-        return self._runtimes.up and self.named.is_set() and not self._fault
+        return self._runtimes.up and self.named.is_set() and not self.fault
 
     def waiting_for(self) -> str:
         """What a turn would have to wait for, or nothing."""
         if not self._toolpods.up:
             return f"a tool pod at {self.toolpod_target}"
-        return "" if self.has_runtime else f"a runtime at {self.runtime_target}{self._fault}"
+        return "" if self.has_runtime else f"a runtime at {self.runtime_target}{self.fault}"
 
     async def follow_name(self) -> None:
         """Ask for the name whenever runtimes come back, since a reload may have changed it."""
@@ -71,6 +72,8 @@ class Backend:
             except grpc.aio.AioRpcError as error:
                 if error.code() == grpc.StatusCode.UNAUTHENTICATED:
                     self._note_fault(f": {error.details()}")
+                elif error.code() == grpc.StatusCode.UNIMPLEMENTED:
+                    self._note_fault(f": {ANOTHER_VERSION}")
                 await asyncio.sleep(0.1)
                 continue
             self.app = self._configured_name or name
@@ -79,9 +82,9 @@ class Backend:
             await self._runtimes.channel.wait_for_state_change(_STATE.READY)
 
     def _note_fault(self, fault: str) -> None:
-        if fault and fault != self._fault:
+        if fault and fault != self.fault:
             log.warning("Waiting for a runtime at %s%s", self.runtime_target, fault)
-        self._fault = fault
+        self.fault = fault
 
     async def aclose(self) -> None:
         for replicas in (self._runtimes, self._toolpods):

@@ -5,11 +5,13 @@ from typing import Any, TypeVar
 
 import grpc
 
+from agentengine._internal.protocol import ANOTHER_VERSION
+
 Received = TypeVar("Received")
 Sent = TypeVar("Sent")
 
-# gRPC itself never gives these, so they cannot come once the work has begun.
-_DECLINES = (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.ABORTED)
+# None of these can come once the work has begun.
+_DECLINES = (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.ABORTED, grpc.StatusCode.UNIMPLEMENTED)
 
 
 class StreamLost(Exception):
@@ -60,4 +62,6 @@ async def send(call: grpc.aio.StreamStreamCall[Sent, Any], message: Sent, patien
 
 
 def _reason(error: grpc.aio.AioRpcError) -> str | None:
+    if error.code() == grpc.StatusCode.UNIMPLEMENTED:
+        return ANOTHER_VERSION
     return "it could not be reached" if error.code() == grpc.StatusCode.UNAVAILABLE else error.details()

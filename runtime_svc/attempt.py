@@ -1,30 +1,33 @@
-"""One run of the SDK's Runner, from the start of a turn."""
+"""One run of the app's code from the start of a turn, on a thread and an event loop of its own."""
 
 import asyncio
 import contextlib
+import contextvars
 import logging
-from typing import Any
+import threading
+from collections.abc import Callable
 
 import agents
 import msgspec
-import pydantic_core
-from agents import Agent, Runner, RunResult
 
-from agent_engine_sdk_openai_agents import DurableOpenAIAgentsStateError, UnsupportedDurableOpenAIAgentsError
+from agent_engine_sdk_openai_agents import DurableOpenAIAgentsStateError
 from agent_engine_sdk_openai_agents._loader import LoadedApp, explain
-from agentengine._internal import items
+from agentengine._internal.durable_host import durable_host
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.specs import McpTool
 from agentengine._internal.telemetry import tracing
 from agentengine._internal.wire import runtime_pb2 as wire
-from runtime_svc import conversation
-from runtime_svc.graph import check_graph, reachable
-from runtime_svc.judges import RUN_CONFIG, Court, current_court
-from runtime_svc.link import AttemptEnded, Link
-from runtime_svc.shadow import shadow_graph
-from runtime_svc.turn import AppCodeFailed, Turn, failure_message
+from agentengine._internal.wire.common_pb2 import Heartbeat
+from runtime_svc import chat_turn, conversation, graph, scopes, turn_errors
+from runtime_svc.link import Link
+from runtime_svc.record import Record
+from runtime_svc.run_context import RunContext
+from runtime_svc.scheduler import Scheduler
+from runtime_svc.turn import Turn, current_turn
 
 log = logging.getLogger(__name__)
+
+_HEARTBEAT = wire.FromRuntime(heartbeat=Heartbeat())
 
 
 class Pinned(msgspec.Struct):
@@ -41,121 +44,128 @@ def pin(app: LoadedApp, mcp_tools: list[McpTool]) -> bytes:
 
 
 class Attempt:
+    """Joins a stream from the engine, on the service's loop, to the app's code, on the attempt's loop."""
+
     def __init__(self, app: LoadedApp, link: Link, start: wire.Start, pinned_today: bytes) -> None:
-        self._app = app
-        self._link = link
-        self._start = start
+        self._app, self._link, self._start = app, link, start
         self._pinned = start.pinned or pinned_today
-        self._durability = app.manifest.durability
+        self._context = RunContext(app.context_type)
+        self._cleanup = contextlib.ExitStack()
+        self._turn: Turn | None = None
+        # The exception of the app's that failed the turn, for the log.
+        self._app_error: BaseException | None = None
 
     def acceptance(self) -> wire.FromRuntime:
+        durability, is_app = self._app.manifest.durability, self._app.app is not None
         accepted = wire.Accepted(
             app_version=self._app.version,
             pinned=self._pinned,
-            continue_on_changed_agent=self._durability.on_changed_agent == "continue",
+            continue_on_changed_agent=durability.continues_on_changed_agent(is_app),
+            model_errors_are_fatal=is_app,
+            wait_timeout_seconds=durability.wait_timeout_seconds or 0,
+            keeps_context=chat_turn.keeps_context(self._app),
         )
         return wire.FromRuntime(accepted=accepted)
 
     async def run(self) -> None:
+        """Until the engine ends the stream, which it does for every attempt."""
         span = tracing.Span("invoke_agent", self._start.execution_id, self._start.trace)
         span.describe({"gen_ai.operation.name": "invoke_agent"})
-        with span, contextlib.suppress(AttemptEnded):
-            self._link.send(await self._ending())
-
-    async def _ending(self) -> wire.FromRuntime:
-        try:
-            return wire.FromRuntime(commit=await self._run_turn())
-        except AttemptEnded:
-            raise
-        except (Exception, asyncio.CancelledError) as error:
-            task = asyncio.current_task()
-            if task and task.cancelling():
-                raise
-            failure = self._as_turn_error(error)
-            cause = failure.__cause__ if failure is error else error
-            from_app = cause if failure.code == FailureCode.AGENT_ERROR else None
-            log.warning("Execution %s: %s", self._start.execution_id, failure, exc_info=from_app)
-            tracing.current().fail(failure.code.value)
-            return failure_message(failure)
-
-    async def _run_turn(self) -> wire.Commit:
-        pinned = msgspec.json.decode(self._pinned, type=Pinned)
-        graph = self._app.build(pinned.mcp_tools)
-        checked = check_graph(graph, self._app.app, self._start.max_agent_depth)
-        history = conversation.read_history(self._start, self._app.name, pinned.history_turns)
-        first = history.agent or graph.first_agent.name
-        if first not in reachable(checked, graph.first_agent.name, "handoff"):
-            raise DurableOpenAIAgentsStateError(
-                f"it continues with agent {first!r}, which the app no longer has"
+        scheduler = self._scheduler = Scheduler(Record(self._start), self._context, self._send)
+        with span:
+            thread = threading.Thread(
+                target=contextvars.copy_context().run, args=[self._run_code], name="attempt", daemon=True
             )
+            thread.start()
+            try:
+                await self._link.carry(
+                    self._start.heartbeat_seconds,
+                    on_outcome=lambda outcome: self._call_soon(scheduler.receive, outcome),
+                    # A heartbeat goes through the attempt's loop, so that the engine learns of a stuck one.
+                    on_silence=lambda: self._call_soon(self._link.send, _HEARTBEAT),
+                )
+            finally:
+                self._call_soon(scheduler.end)
 
-        tracing.current().describe_agent(first, self._start.session_id)
-        turn = Turn(self._link, history, pinned.tool_failure_text)
-        current_court.set(Court(turn, graph, self._app.app))
-        with turn.cleanup:
-            # Without the earlier turns, which the Runner would only copy for each model call.
-            given = [items.user_message(self._start.message)]
-            shadow = shadow_graph(turn, checked, first, self._start.may_review)
-            result = await self._run_through_waits(turn, shadow, given)
-        new_items = turn.without_stops(result.to_input_list())
-        added = [conversation.canonical_item(item) for item in new_items]
-        conversation.check_blocks(added)
-        answer = result.final_output
-        return wire.Commit(
-            items=msgspec.json.encode(added),
-            agent=result.last_agent.name,
-            answer=answer if type(answer) is str else pydantic_core.to_json(answer).decode(),
+    def _call_soon(self, action: Callable[..., None], *args: object) -> None:
+        # The loop has closed if the code has ended.
+        with contextlib.suppress(RuntimeError):
+            self._scheduler.loop.call_soon_threadsafe(action, *args)
+
+    def _send(self, message: wire.FromRuntime) -> None:
+        if message.HasField("failure"):
+            tracing.current().fail(message.failure.code)
+            # Outside the turn, where a replay's log records are muted.
+            contextvars.copy_context().run(self._log_failure, message.failure.message)
+        self._link.send(message)
+
+    def _log_failure(self, message: str) -> None:
+        current_turn.set(None)
+        log.warning("Execution %s: %s", self._start.execution_id, message, exc_info=self._app_error)
+
+    def _run_code(self) -> None:
+        loop = self._scheduler.loop
+        task = loop.create_task(self._run_turn())
+        try:
+            loop.run_forever()
+        except BaseException as error:
+            # The app's own SystemExit comes straight out of the loop, whichever task raised it.
+            self._fail(error)
+        finally:
+            task.cancel()
+            loop.shut_down()
+            self._cleanup.close()
+
+    async def _run_turn(self) -> None:
+        scheduler = self._scheduler
+        try:
+            turn = self._turn = self._begin()
+            current_turn.set(turn)
+            durable_host.set(turn)
+            with scopes.entered(scopes.Scope()):
+                commit = await chat_turn.run_turn(turn)
+            if scheduler.record.unasked:
+                raise scheduler.divergence()
+            scheduler.end(wire.FromRuntime(commit=commit))
+        except (Exception, asyncio.CancelledError) as error:
+            self._fail(error)
+
+    def _begin(self) -> Turn:
+        app, start = self._app, self._start
+        pinned = msgspec.json.decode(self._pinned, type=Pinned)
+        built = app.build(pinned.mcp_tools)
+        for problem in graph.problems(built, app.app, start.max_agent_depth):
+            raise TurnError(FailureCode.UNSUPPORTED_CONFIGURATION, problem)
+        try:
+            history = conversation.read_history(start, app.name, pinned.history_turns)
+        except DurableOpenAIAgentsStateError as error:
+            raise turn_errors.invalid_state(start.session_id, error) from None
+        return Turn(
+            app,
+            built,
+            start,
+            self._scheduler,
+            self._context,
+            history,
+            pinned.tool_failure_text,
+            self._cleanup,
         )
 
-    async def _run_through_waits(self, turn: Turn, agent: Agent[Any], given: Any) -> RunResult:
-        while True:
-            result = await Runner.run(
-                agent, given, max_turns=self._durability.max_turns, run_config=RUN_CONFIG
-            )
-            if not result.interruptions:
-                return result
-            calls = [turn.calls[interruption.call_id or ""] for interruption in result.interruptions]
-            answers = await turn.answers(calls, self._durability.wait_timeout_seconds)
-            given = result.to_state()
-            for interruption, answer in zip(result.interruptions, answers, strict=True):
-                if answer["confirmed"]:
-                    given.approve(interruption)
-                else:
-                    given.reject(interruption, rejection_message=answer.get("rejection_message"))
+    def _fail(self, error: BaseException) -> None:
+        if self._scheduler.stopped:
+            return
+        try:
+            failure = self._as_turn_error(error)
+        except Exception:
+            # The app's exception cannot even be printed, and the turn must still end.
+            failure = TurnError(FailureCode.AGENT_ERROR, f"The run raised {type(error).__name__}.")
+        if failure.code == FailureCode.AGENT_ERROR:
+            self._app_error = failure.__cause__ if failure is error else error
+        self._scheduler.fail(failure)
 
     def _as_turn_error(self, error: BaseException) -> TurnError:
-        # The Runner wraps what is raised under a tool.
-        while isinstance(error, agents.UserError) and error.__cause__:
-            error = error.__cause__
-        match error:
-            case TurnError():
-                return error
-            case AppCodeFailed(__cause__=BaseException() as cause):
-                detail = (
-                    f"{type(cause).__name__}; the runtime's log has its message. Correct the app's code."
-                    if error.saw_withheld_text
-                    else explain(cause, self._app.directory)
-                )
-                return TurnError(FailureCode.AGENT_ERROR, f"{error.owner} raised {detail}")
-            case UnsupportedDurableOpenAIAgentsError():
-                return TurnError(FailureCode.UNSUPPORTED_CONFIGURATION, str(error))
-            case DurableOpenAIAgentsStateError():
-                return TurnError(
-                    FailureCode.INVALID_STATE,
-                    f"The conversation of session {self._start.session_id} cannot be continued: {error}. "
-                    "Restore what it needs, branch from an earlier turn, or start a new session.",
-                )
-            case agents.MaxTurnsExceeded():
-                return TurnError(
-                    FailureCode.MAX_TURNS_EXCEEDED,
-                    f"{error}: an agent kept calling tools without answering. If it needs more model calls, "
-                    "raise durability.max_turns in agent.yaml, or max_turns on its agent tool.",
-                )
-            case agents.ModelBehaviorError():
-                # Its message may quote text that a guardrail has yet to see.
-                return TurnError(
-                    FailureCode.AGENT_ERROR,
-                    "The model's answer does not fit the agent's output_type; the turn's activities show it. "
-                    "Send the message again, or make the instructions clearer.",
-                )
+        if self._turn:
+            return turn_errors.as_turn_error(error, self._turn)
+        if isinstance(error, TurnError):
+            return error
         return TurnError(FailureCode.AGENT_ERROR, f"The run raised {explain(error, self._app.directory)}")

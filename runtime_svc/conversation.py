@@ -1,14 +1,16 @@
-"""Reads committed state, and reduces the Runner's items to our canonical form."""
+"""Reads the session's conversation, and says what a turn adds to it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+from agents import RunItem, ToolApprovalItem
 
 from agent_engine_sdk_openai_agents import DurableOpenAIAgentsStateError
 from agentengine._internal import items
 from agentengine._internal.items import Item
+from agentengine._internal.specs import FailedTurn
 from agentengine._internal.wire.runtime_pb2 import Start
 
 
@@ -20,6 +22,8 @@ class _State(msgspec.Struct):
 
 @dataclass(frozen=True)
 class History:
+    """The earlier turns that the model is given."""
+
     items: list[Item]
     turns: int
     # The agent that ended the last turn.
@@ -34,79 +38,72 @@ def read_history(start: Start, app: str, max_turns: int | None) -> History:
     turns = start.turns[skipped:]
     try:
         state = msgspec.json.decode(start.state, type=dict[str, _State])[items.STATE_PROPERTY]
-        earlier = [item for turn in turns for item in msgspec.json.decode(turn, type=list[Item])]
+        earlier = [item for turn in turns for item in items.decode(turn)]
     except (msgspec.DecodeError, KeyError) as error:
         raise DurableOpenAIAgentsStateError(
             f"it is not in the form that this runtime writes ({error})"
         ) from None
     if (state.app, state.session_id) != (app, start.session_id):
         raise DurableOpenAIAgentsStateError(f"it belongs to session {state.session_id} of app {state.app!r}")
-    for index, item in enumerate(earlier):
-        if canonical_item(item) != item:
-            raise DurableOpenAIAgentsStateError(f"item {index} has fields that this runtime never writes")
     check_blocks(earlier)
     return History(earlier, len(turns), state.agent)
 
 
-def canonical_item(item: Any) -> Item:
-    """A text message, a function call or a text output, with only the fields that we keep."""
-    match item:
-        case {
-            "type": "function_call",
-            "call_id": str(call_id),
-            "name": str(name),
-            "arguments": str(arguments),
-        }:
-            return items.function_call(call_id, name, arguments, item.get("status"))
-        case {"type": "function_call_output", "call_id": str(call_id), "output": str(output)}:
-            return items.function_output(call_id, output)
-        case {"role": "user" | "system" | "developer" | "assistant" as role, "content": str(text)}:
-            return {"role": role, "content": text}
-        case {"role": "assistant", "content": [*parts]} if _are_text(parts, "output_text"):
-            return items.assistant_message(items.message_text(item), item.get("phase"))
-        case {"role": "user" | "system" | "developer" as role, "content": [*parts]} if _are_text(
-            parts, "input_text"
-        ):
-            return {"role": role, "content": [{"type": "input_text", "text": part["text"]} for part in parts]}
-    kind = item.get("type", "message") if isinstance(item, dict) else type(item).__name__
-    raise DurableOpenAIAgentsStateError(
-        f"it holds a {kind} item that is not a text message, a call or a text output"
-    )
+def remembered(failed_turns: Sequence[FailedTurn]) -> list[Item]:
+    """The items that tell a model what the turns that failed have done."""
+    told = []
+    for failed in failed_turns:
+        told.append(items.user_message(failed.message))
+        for call in failed.calls:
+            told.append(items.function_call(call.call_id, call.name, call.arguments, "completed"))
+            told.append(items.function_output(call.call_id, call.output))
+    return told
+
+
+def added_by(new_items: Sequence[RunItem]) -> list[Item]:
+    """A run's items as a `Session` would keep them, without a call or an output that lacks the other."""
+    added = [stored(each.to_input_item()) for each in new_items if not isinstance(each, ToolApprovalItem)]
+    # A handoff's filter may have removed one of the two.
+    pairs = {each["call_id"] for each in filter(items.is_call, added)}
+    pairs &= {each["call_id"] for each in filter(items.is_output, added)}
+    return [
+        each
+        for each in added
+        if not (items.is_call(each) or items.is_output(each)) or each["call_id"] in pairs
+    ]
+
+
+def stored(item: Any) -> Item:
+    """The item without empty fields, and without an id that a provider would want its reasoning for."""
+    item = item if isinstance(item, dict) else item.model_dump(exclude_unset=True)
+    keeps_id = not (items.is_message(item) or items.is_call(item) or items.is_output(item))
+    return {name: value for name, value in item.items() if value is not None and (name != "id" or keeps_id)}
 
 
 def shared_start(one: Sequence[Any], other: Sequence[Any]) -> int:
     """How many of their first items say the same, whatever else the SDK has put on them."""
     for index, (mine, theirs) in enumerate(zip(one, other, strict=False)):
-        if mine != theirs and items.meaning(canonical_item(mine)) != items.meaning(canonical_item(theirs)):
+        if mine != theirs and items.fingerprint(stored(mine)) != items.fingerprint(stored(theirs)):
             return index
     return min(len(one), len(other))
 
 
-def _are_text(parts: list[Any], kind: str) -> bool:
-    return all(
-        isinstance(part, dict) and part.get("type") == kind and isinstance(part.get("text"), str)
-        for part in parts
-    )
-
-
 def check_blocks(conversation: Sequence[Item]) -> None:
-    """Each response's calls are followed at once by one output apiece."""
+    """Each call has one output, which comes before the next message."""
     seen: set[str] = set()
     unanswered: set[str] = set()
-    previous = None
     for item in conversation:
-        kind, call_id = item.get("type"), item.get("call_id", "")
-        if kind == "function_call_output":
+        call_id = item.get("call_id", "")
+        if items.is_output(item):
             if call_id not in unanswered:
                 raise DurableOpenAIAgentsStateError(f"the output for {call_id!r} follows no such call")
             unanswered.remove(call_id)
-        elif unanswered and not kind == previous == "function_call":
-            break
-        elif kind == "function_call":
+        elif items.is_call(item):
             if call_id in seen:
                 raise DurableOpenAIAgentsStateError(f"two calls have the id {call_id!r}")
             seen.add(call_id)
             unanswered.add(call_id)
-        previous = kind
+        elif unanswered and items.is_message(item):
+            break
     if unanswered:
         raise DurableOpenAIAgentsStateError(f"the call {min(unanswered)!r} is not followed by its output")

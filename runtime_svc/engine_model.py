@@ -1,69 +1,158 @@
-"""The model that the Runner calls. It only asks the engine."""
+"""The model that the Runner calls. It builds the request from the Runner's arguments, and asks the engine."""
 
-from typing import Any, NoReturn
+import asyncio
+import dataclasses
+from collections.abc import AsyncIterator, Sequence
+from typing import Any
 
 import msgspec
-from agents import AgentOutputSchemaBase, Model, ModelResponse, ModelSettings, TResponseInputItem, Usage
-from agents.models.fake_id import FAKE_RESPONSES_ID
-from openai.types.responses import ResponseFunctionToolCall, ResponseOutputItem, ResponseOutputMessage
+import pydantic_core
+from agents import Model, ModelProvider, ModelResponse, ModelSettings, RunConfig
+from agents.models import get_default_model_settings
 
-from agent_engine_sdk_openai_agents import DurableOpenAIAgentsStateError
 from agentengine._internal import items
-from agentengine._internal.errors import TurnError
-from agentengine._internal.specs import ModelSpec, OutputSchema
-from runtime_svc.graph import refuse_placeholder
-from runtime_svc.refusals import refuse
-from runtime_svc.turn import Turn
+from agentengine._internal.wire import runtime_pb2 as wire
+from runtime_svc import activity_errors, conversation, model_responses, model_specs
+from runtime_svc.runs import Call, Run, running
+
+# The Runner enforces a model's timeout, and would count time spent recovering or held for review.
+# Settings can be laid over but not removed, so it is given this one, and the pod gets the real one.
+_NEVER = 1e9
 
 
 class EngineModel(Model):
-    def __init__(self, turn: Turn, spec: ModelSpec, withhold_text: bool, judge: bool) -> None:
-        self._judge = judge
-        self._turn = turn
-        self._spec = spec
-        self._withhold_text = withhold_text
+    """Stands for one of the app's models, given as the object or by name."""
 
-    async def get_response(  # type: ignore[override]
-        self,
-        *,
-        input: str | list[TResponseInputItem],
-        model_settings: ModelSettings,
-        output_schema: AgentOutputSchemaBase | None,
-        **fixed_by_the_graph: Any,
-    ) -> ModelResponse:
-        conversation = [items.user_message(input)] if isinstance(input, str) else input
-        try:
-            spec = self._spec_for(model_settings, output_schema)
-            try:
-                request = self._turn.model_request(spec, conversation, self._withhold_text)
-            except DurableOpenAIAgentsStateError as error:
-                refuse(f"Agent {self._spec.agent!r}", f"its input cannot be recorded: {error}. Give it text.")
-            # The app's own code writes the first input of a nested agent or a judge.
-            written_by_app = request.new_items if request.scope and not request.ordinal else ()
-            refuse_placeholder(self._spec.agent, b"".join([spec, *written_by_app]))
-        except TurnError as error:
-            await self._turn.fail(error)
-        request.judge = self._judge
-        output = await self._turn.call_model(request, self._spec.agent)
-        return ModelResponse(output=[_output_item(item) for item in output], usage=Usage(), response_id=None)
+    def __init__(self, selected: Model | str | None) -> None:
+        self.selected = selected
+        self._implicit: set[str] = set()
 
-    def stream_response(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise AssertionError("Text goes from the pod to the engine, so the runtime never streams.")
+    def get_default_model_settings(self) -> ModelSettings | None:
+        """The SDK asks this of a name with a prefix, whose provider would have removed the prefix."""
+        if not isinstance(self.selected, str):
+            return None
+        prefix, _, name = self.selected.partition("/")
+        if prefix in ("litellm", "any-llm"):
+            # The SDK's models for these libraries look past a route to OpenAI too.
+            name = name.removeprefix("openai/").removeprefix("openrouter/openai/")
+        return get_default_model_settings(name)
 
-    def _spec_for(self, settings: ModelSettings, output: AgentOutputSchemaBase | None) -> bytes:
-        schema = None
-        if output and not output.is_plain_text():
-            schema = OutputSchema(output.name(), output.json_schema(), output.is_strict_json_schema())
-        # The Runner resets tool_choice once the agent has used a tool.
-        per_call = self._spec.settings
-        if not self._turn.only_stopped(self._spec.agent):
-            per_call = msgspec.structs.replace(per_call, tool_choice=settings.tool_choice)
-        return msgspec.json.encode(
-            msgspec.structs.replace(self._spec, settings=per_call, output_schema=schema)
+    def _get_request_settings(
+        self, settings: ModelSettings, *, implicit_fields: set[str], **rest: Any
+    ) -> ModelSettings:
+        # The real model decides in the pod which of the SDK's defaults to leave out.
+        self._implicit = implicit_fields
+        return settings
+
+    async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
+        outcome, output = await self._call(model_specs.ModelArguments(*args, **kwargs), streamed=False)
+        return model_responses.response(outcome, output)
+
+    async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        """Code cannot take a delta back, so the events come once the response is recorded and released."""
+        outcome, output = await self._call(model_specs.ModelArguments(*args, **kwargs), streamed=True)
+        for event in model_responses.events(outcome, output):
+            yield event
+            # A reader that is given events all at once counts as falling behind.
+            await asyncio.sleep(0)
+
+    async def _call(
+        self, given: model_specs.ModelArguments, streamed: bool
+    ) -> tuple[wire.Outcome, list[items.Item]]:
+        run = running()
+        turn, agent = run.turn, run.agent
+        if turn.is_app:
+            await run.input_passed.wait()
+        is_checked = run.withholds_text or bool(agent.output_guardrails or run.config.output_guardrails)
+        request = _request_for(run, given.input)
+        request.spec = msgspec.json.encode(model_specs.spec_for(run, self.selected, given, self._implicit))
+        request.withhold_text, request.hidden, request.streamed = is_checked, run.hidden, streamed
+        request.may_retry = bool(given.model_settings.retry and given.model_settings.retry.max_retries)
+        # The app's own code writes the first input of a nested agent or a judge.
+        written_by_app = request.new_items if run.scope.path and not run.model_calls else ()
+        text = b"".join([request.spec, *written_by_app])
+        turn.refuse_placeholder(f"Agent {agent.name!r}", "its model request", text)
+        path, run.model_calls = run.next_model_path, run.model_calls + 1
+        outcome = await turn.scheduler.run(
+            wire.Schedule(
+                path=path,
+                kind="model",
+                scope=run.scope.path,
+                fingerprint=run.fingerprint,
+                guarded=not run.input_passed.is_set(),
+                model=request,
+            )
         )
+        # The call may overlap the input guardrails, but nothing acts on it before they pass.
+        await run.input_passed.wait()
+        if outcome.failed:
+            raise activity_errors.of_model(outcome)
+        if is_checked:
+            turn.withheld.add(path)
+        output = items.decode(outcome.output)
+        calls = zip(outcome.calls, filter(items.is_call, output), strict=True)
+        run.last_calls = [Call(recorded, item["name"], item["arguments"]) for recorded, item in calls]
+        run.calls |= {call.recorded.call_id: call for call in run.last_calls}
+        return outcome, output
 
 
-def _output_item(item: items.Item) -> ResponseOutputItem:
-    if item["type"] == "function_call":
-        return ResponseFunctionToolCall(**item)
-    return ResponseOutputMessage(id=FAKE_RESPONSES_ID, **item)
+def _request_for(run: Run, input: str | Sequence[Any]) -> wire.ModelRequest:
+    """The run's next request, with only the items that the engine lacks."""
+    history = run.turn.history
+    whole = [items.user_message(input)] if isinstance(input, str) else input
+    has_history = conversation.shared_start(whole, history.items) == len(history.items)
+    rest = whole[len(history.items) :] if has_history else whole
+    kept = conversation.shared_start(rest, run.sent)
+    try:
+        new_items = [
+            msgspec.json.encode(conversation.stored(item), enc_hook=_as_json) for item in rest[kept:]
+        ]
+    except (ValueError, TypeError, AttributeError) as error:
+        run.turn.refuse(f"Agent {run.agent.name!r}", f"its input has no JSON form ({error}). Give it items.")
+    # A copy, since the app's code may change its items in place.
+    run.sent = [*run.sent[:kept], *map(msgspec.json.decode, new_items)]
+    return wire.ModelRequest(
+        history_turns=history.turns if has_history else 0, kept_items=kept, new_items=new_items
+    )
+
+
+def _as_json(value: object) -> object:
+    return pydantic_core.to_jsonable_python(value, exclude_none=True)
+
+
+class _EngineProvider(ModelProvider):
+    def __init__(self, own: RunConfig) -> None:
+        self.own = own
+
+    def get_model(self, model_name: str | None) -> Model:
+        return EngineModel(model_name)
+
+
+def config_for_runner(own: RunConfig) -> RunConfig:
+    """The app's configuration, with every model replaced by one that asks the engine."""
+    settings = own.model_settings
+    return dataclasses.replace(
+        own,
+        model=EngineModel(own.model) if isinstance(own.model, Model) else own.model,
+        model_provider=_EngineProvider(own),
+        model_settings=settings and settings.resolve(without_timeout(settings)),
+        tracing_disabled=True,
+    )
+
+
+def own_config(config: RunConfig) -> RunConfig:
+    """Undo `config_for_runner`. An agent tool's run inherits what its parent's Runner was given."""
+    if not isinstance(config.model_provider, _EngineProvider):
+        return config
+    own, settings = config.model_provider.own, config.model_settings
+    return dataclasses.replace(
+        config,
+        model=config.model.selected if isinstance(config.model, EngineModel) else config.model,
+        model_provider=own.model_provider,
+        model_settings=own.model_settings if settings and settings.timeout == _NEVER else settings,
+    )
+
+
+def without_timeout(settings: ModelSettings) -> ModelSettings | None:
+    """What to lay over these settings, if they have a timeout."""
+    return None if settings.timeout is None else ModelSettings(timeout=_NEVER)

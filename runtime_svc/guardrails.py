@@ -1,62 +1,183 @@
-"""Runs an agent's own guardrails one at a time, each under its own activity path."""
+"""Records each guardrail's verdict, so that it stands on replay."""
 
+import asyncio
+import contextlib
+import copy
 import logging
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-from agents import Agent, GuardrailFunctionOutput, InputGuardrail, OutputGuardrail, RunContextWrapper
+import pydantic_core
+from agents import (
+    Agent,
+    FunctionTool,
+    GuardrailFunctionOutput,
+    InputGuardrailResult,
+    OutputGuardrailResult,
+    RunContextWrapper,
+    ToolGuardrailFunctionOutput,
+    ToolInputGuardrailData,
+)
 
 from agentengine._internal.errors import FailureCode, TurnError
-from runtime_svc.turn import GUARDRAIL_SCOPE, Turn, app_code, scope
+from runtime_svc import turn_errors
+from runtime_svc.runs import Run, running
+from runtime_svc.turn import Decision
 
 log = logging.getLogger(__name__)
 
-Guardrail = InputGuardrail[Any] | OutputGuardrail[Any]
+
+class _Verdict(NamedTuple):
+    output: GuardrailFunctionOutput
+    # Whether it changed the input or the answer in place, as one that redacts does.
+    edited: bool = False
 
 
-def input_checks(turn: Turn, agent: Agent[Any]) -> list[InputGuardrail[Any]]:
-    if not agent.input_guardrails:
-        return []
-    return [InputGuardrail(_in_order(turn, agent, "input", agent.input_guardrails), run_in_parallel=False)]
+def _as_json(info: object) -> object:
+    # The app's own serializers run here, and may raise anything.
+    with contextlib.suppress(Exception):
+        return pydantic_core.from_json(
+            pydantic_core.to_json(info, inf_nan_mode="null", serialize_unknown=True)
+        )
+    return None
 
 
-def output_checks(turn: Turn, agent: Agent[Any]) -> list[OutputGuardrail[Any]]:
-    if not agent.output_guardrails:
-        return []
-    return [OutputGuardrail(_in_order(turn, agent, "output", agent.output_guardrails))]
+_VERDICT = Decision(
+    _Verdict(GuardrailFunctionOutput(None, False)),
+    lambda verdict: {
+        "output_info": _as_json(verdict.output.output_info),
+        "tripped": bool(verdict.output.tripwire_triggered),
+    },
+    lambda recorded: _Verdict(GuardrailFunctionOutput(recorded["output_info"], recorded["tripped"])),
+    must_run_again=lambda verdict: verdict.edited,
+)
+_TOOL_VERDICT = Decision(
+    ToolGuardrailFunctionOutput.allow(),
+    lambda verdict: {"output_info": _as_json(verdict.output_info), "behavior": verdict.behavior},
+    lambda recorded: ToolGuardrailFunctionOutput(**recorded),
+)
 
 
-def _in_order(
-    turn: Turn, agent: Agent[Any], stage: str, guardrails: Sequence[Guardrail]
-) -> Callable[[RunContextWrapper[Any], Agent[Any], Any], Awaitable[GuardrailFunctionOutput]]:
-    async def run_all(
-        context: RunContextWrapper[Any], shadow: Agent[Any], value: Any
-    ) -> GuardrailFunctionOutput:
-        if stage == "output":
-            context.turn_input = turn.after_history(context.turn_input)
-        for index, guardrail in enumerate(guardrails):
-            owner = f"The {stage} guardrail {guardrail.get_name()!r} of agent {agent.name!r}"
-            with scope(f"{GUARDRAIL_SCOPE}{stage}:{index}"), app_code(owner, stage == "output"):
-                verdict: object = await _verdict(turn, guardrail, context, agent, value)
-            if turn.refusal:
-                await turn.fail(turn.refusal)
-            if not isinstance(verdict, GuardrailFunctionOutput):
-                problem = f"{owner} returned {type(verdict).__name__}. Return a GuardrailFunctionOutput."
-                await turn.fail(TurnError(FailureCode.AGENT_ERROR, problem))
-            if verdict.tripwire_triggered:
-                reason = f"{owner} tripped."
-                log.warning("%s", reason)
-                await turn.fail(
-                    TurnError(FailureCode.POLICY_DENIED, "A guardrail blocked this turn.", reason)
-                )
-        return GuardrailFunctionOutput(output_info=None, tripwire_triggered=False)
+async def run_guardrail(
+    stage: str, agent: Agent[Any], guardrail: Any, context: RunContextWrapper[Any], checked: Any
+) -> Any:
+    """Stands in for the SDK's run of one input or output guardrail."""
+    run = running()
+    listed = [*getattr(agent, f"{stage}_guardrails"), *(getattr(run.config, f"{stage}_guardrails") or ())]
+    index = next(index for index, each in enumerate(listed) if each is guardrail)
 
-    return run_all
+    async def check(index: int) -> Any:
+        verdict = await _verdict(run, stage, index, listed[index], agent, context, checked)
+        if stage == "input":
+            return InputGuardrailResult(listed[index], verdict)
+        return OutputGuardrailResult(listed[index], checked, agent, verdict)
+
+    if not run.turn.is_app:
+        return await check(index)
+    # The SDK starts them all at once. An App's run in order, and none runs after one that trips.
+    key = stage, run.model_calls if stage == "output" or run.input_passed.is_set() else 0
+    if key not in run.in_order:
+        run.in_order[key] = asyncio.create_task(_until_one_trips(check, len(listed)))
+    results = await run.in_order[key]
+    return results[min(index, len(results) - 1)]
+
+
+async def _until_one_trips(check: Callable[[int], Awaitable[Any]], count: int) -> list[Any]:
+    results: list[Any] = []
+    while len(results) < count and not (results and results[-1].output.tripwire_triggered):
+        results.append(await check(len(results)))
+    return results
 
 
 async def _verdict(
-    turn: Turn, guardrail: Guardrail, context: RunContextWrapper[Any], agent: Agent[Any], value: Any
+    run: Run,
+    stage: str,
+    index: int,
+    guardrail: Any,
+    agent: Agent[Any],
+    context: RunContextWrapper[Any],
+    checked: Any,
 ) -> GuardrailFunctionOutput:
-    if isinstance(guardrail, OutputGuardrail):
-        return (await guardrail.run(context, agent, value)).output
-    return (await guardrail.run(agent, turn.after_history(value), context)).output
+    owner = f"The {stage} guardrail {guardrail.get_name()!r} of agent {agent.name!r}"
+
+    async def ask() -> _Verdict:
+        before = _as_json(checked)
+        with _blaming(owner):
+            if stage == "output":
+                result = await guardrail.run(context, agent, checked)
+            else:
+                # An App's guardrails get a copy, so they cannot change the conversation.
+                result = await guardrail.run(
+                    agent, copy.deepcopy(checked) if run.turn.is_app else checked, context
+                )
+        return _Verdict(_checked(run, owner, result.output), _as_json(checked) != before)
+
+    verdict = (await run.decide(run.scope.next_path(f"guardrail:{stage}:{index}"), ask, _VERDICT)).output
+    if verdict.tripwire_triggered:
+        _note_trip(run, owner)
+    elif stage == "input" and run.input_checks:
+        run.input_checks -= 1
+        if not run.input_checks:
+            run.input_passed.set()
+            run.release(run.scope.path_of("model:0"))
+    return verdict
+
+
+def of_tool(run: Run, tool: FunctionTool) -> dict[str, object]:
+    """The fields that replace a tool's guardrails in its copy."""
+    stages: dict[str, Sequence[Any]] = {
+        "input": tool.tool_input_guardrails or (),
+        "output": tool.tool_output_guardrails or (),
+    }
+    return {
+        f"tool_{stage}_guardrails": [
+            _recorded(run, stage, index, each, is_last=index == len(listed) - 1)
+            for index, each in enumerate(listed)
+        ]
+        for stage, listed in stages.items()
+    }
+
+
+def _recorded(run: Run, stage: str, index: int, guardrail: Any, is_last: bool) -> Any:
+    async def as_recorded(data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
+        call = run.calls[data.context.tool_call_id]
+        owner = f"The {stage} guardrail {guardrail.get_name()!r} of tool {call.name!r}"
+
+        async def ask() -> Any:
+            with _blaming(owner):
+                return _checked(run, owner, await guardrail.run(data), ToolGuardrailFunctionOutput)
+
+        # With `pre_approval_tool_input_guardrails` the SDK asks both before an approval and after it.
+        name = f"{call.path.removeprefix(run.scope.path_of(''))}/tool_guardrail:{stage}:{index}"
+        has_run = stage == "input" and call.path in run.turn.scheduler.record.entries
+        verdict = await run.decide(run.scope.next_path(name), ask, _TOOL_VERDICT, has_run)
+        if verdict.behavior["type"] == "raise_exception":
+            _note_trip(run, owner)
+        if verdict.behavior["type"] == "reject_content" and stage == "input":
+            run.mark(call, "rejected", verdict.behavior["message"], f"{owner} refused the call.")
+        elif verdict.behavior["type"] == "allow" and stage == "output" and is_last:
+            run.release(call.path)
+        return verdict
+
+    return type(guardrail)(as_recorded, guardrail.get_name())
+
+
+def _checked(run: Run, owner: str, verdict: Any, kind: type = GuardrailFunctionOutput) -> Any:
+    if not isinstance(verdict, kind):
+        problem = f"{owner} returned {type(verdict).__name__}. Return a {kind.__name__}."
+        run.turn.fail(TurnError(FailureCode.AGENT_ERROR, problem))
+    return verdict
+
+
+def _note_trip(run: Run, owner: str) -> None:
+    run.turn.tripped = f"{owner} tripped."
+    log.warning("%s", run.turn.tripped)
+
+
+@contextlib.contextmanager
+def _blaming(owner: str) -> Iterator[None]:
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        turn_errors.blame(error, owner)
+        raise

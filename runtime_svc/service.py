@@ -5,18 +5,19 @@ import contextlib
 import contextvars
 import logging
 import os
+import resource
 from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
 import grpc
 import msgspec
-from agents.run import set_default_agent_runner
 
-from agent_engine_sdk_openai_agents import _sdk_internals
 from agent_engine_sdk_openai_agents._loader import LoadedApp, load_app
-from agentengine._internal import placeholders
+from agent_engine_sdk_openai_agents._tool_settings import unmatched_settings
+from agentengine._internal import placeholders, protocol
 from agentengine._internal.app_service import Load, connected, from_an_engine
+from agentengine._internal.errors import SetupError
 from agentengine._internal.manifest import Manifest, load_manifest
 from agentengine._internal.process import outside_the_loop, until_terminated
 from agentengine._internal.settings import RuntimeSettings
@@ -29,9 +30,9 @@ from agentengine._internal.wire.runtime_pb2_grpc import (
     add_RuntimeServiceServicer_to_server,
 )
 from agentengine._internal.wire.toolpod_pb2 import GetEnvironmentRequest, ListToolsRequest
+from runtime_svc import runner
 from runtime_svc.attempt import Attempt, pin
-from runtime_svc.judges import CheckingRunner
-from runtime_svc.link import AttemptEnded, Link, Stream
+from runtime_svc.link import Link, Stream
 
 log = logging.getLogger(__name__)
 
@@ -52,9 +53,12 @@ class Runtime(RuntimeServiceServicer):
         """Learn what the pod knows, and only then import the app. Gives the app's name."""
         engines = EngineServiceStub(channel)
         name = manifest.name or ""
+        request = GetEnvironmentRequest(app=name, protocol=protocol.PROTOCOL)
         environment = await from_an_engine(
-            lambda: engines.GetEnvironment(GetEnvironmentRequest(app=name), timeout=_ENVIRONMENT_SECONDS)
+            lambda: engines.GetEnvironment(request, timeout=_ENVIRONMENT_SECONDS)
         )
+        if environment.protocol != protocol.PROTOCOL:
+            raise SetupError(protocol.mismatch("engine", environment.protocol, "runtime"))
         for variable in filter(placeholders.takes_placeholder, environment.names):
             os.environ.setdefault(
                 variable, environment.values.get(variable, placeholders.placeholder(variable))
@@ -63,9 +67,10 @@ class Runtime(RuntimeServiceServicer):
         if manifest.mcp.servers:
             listed = await from_an_engine(lambda: engines.ListTools(ListToolsRequest(app=name)))
             mcp_tools = msgspec.json.decode(listed.tools, type=list[McpTool])
-        set_default_agent_runner(CheckingRunner())
-        _sdk_internals.ignore_abandoned_steps()
+        runner.install()
         app = await outside_the_loop(lambda: load_app(directory, manifest, "aer"))
+        for warning in await asyncio.to_thread(list, unmatched_settings(app, mcp_tools)):
+            log.warning("%s", warning)
         self._import_context = contextvars.copy_context()
         self._app, self._pinned = app, pin(app, mcp_tools)
         return app.name
@@ -91,29 +96,17 @@ class Runtime(RuntimeServiceServicer):
         attempt = Attempt(app, link, start, self._pinned)
         # Before any of the app's code runs, so that an attempt which that code kills is counted.
         await context.write(attempt.acceptance())
-        running = asyncio.create_task(attempt.run(), context=self._import_context.copy())
-        carrying = asyncio.create_task(link.carry(start.heartbeat_seconds))
         self._links.add(link)
         try:
-            await asyncio.wait([running, carrying], return_when=asyncio.FIRST_COMPLETED)
-            if running.done() and (error := _fault_of(running)):
-                # It broke before it could say so. Left open, the stream would go on carrying heartbeats.
-                log.error(
-                    "An attempt broke", exc_info=error, extra=logs.about(start.execution_id, start.trace)
-                )
-                await context.abort(grpc.StatusCode.INTERNAL, "the attempt broke")
-            await carrying
+            await asyncio.create_task(attempt.run(), context=self._import_context.copy())
         finally:
             self._links.remove(link)
-            running.cancel()
-            carrying.cancel()
 
     async def drain(self, seconds: float) -> None:
         """Attempts are given time to end here, since the next runtime may have other code."""
         await self._load.drain(seconds)
         for link in self._links:
-            with contextlib.suppress(AttemptEnded):
-                link.send(wire.FromRuntime(leaving=wire.Leaving()))
+            link.send(wire.FromRuntime(leaving=wire.Leaving()))
         await self._load.drain(_HAND_OVER_SECONDS)
 
     async def _loaded(self, context: grpc.aio.ServicerContext[Any, Any]) -> LoadedApp:
@@ -122,8 +115,12 @@ class Runtime(RuntimeServiceServicer):
         return self._app
 
 
-def _fault_of(ended: asyncio.Task[None]) -> BaseException | None:
-    return asyncio.CancelledError() if ended.cancelled() else ended.exception()
+def _allow_open_files() -> None:
+    """Each attempt's event loop holds three, and the usual limit is 1,024."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    # macOS refuses its own hard limit, which is infinite.
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (10_240 if most == resource.RLIM_INFINITY else most, most))
 
 
 async def serve(settings: RuntimeSettings) -> None:
@@ -131,6 +128,7 @@ async def serve(settings: RuntimeSettings) -> None:
     logs.show_info_from(manifest.entrypoint)
     for warning in manifest.warnings:
         log.warning("%s", warning)
+    _allow_open_files()
     runtime = Runtime(settings)
     async with connected(settings, "runtime") as (server, channel):
         add_RuntimeServiceServicer_to_server(runtime, server.grpc)

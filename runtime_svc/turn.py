@@ -1,186 +1,179 @@
-"""What the stand-ins for models and tools share during one attempt, and their requests to the engine."""
+"""What all the runs of one attempt share, and what the attempt provides behind `agentengine.durable`."""
 
 import asyncio
 import contextlib
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+import hashlib
+import inspect
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any, Generic, NoReturn, TypeVar
 
 import msgspec
-from agents import AgentsException, ModelBehaviorError
+import pydantic
+import pydantic_core
 
-from agent_engine_sdk_openai_agents import UnsupportedDurableOpenAIAgentsError
-from agentengine._internal.errors import TurnError
-from agentengine._internal.items import Item
-from agentengine._internal.specs import REVIEW_TOOL
+from agent_engine_sdk_openai_agents._loader import Graph, LoadedApp
+from agentengine._internal import placeholders
+from agentengine._internal.durable_host import Current
+from agentengine._internal.errors import FailureCode, TurnError
+from agentengine._internal.specs import Result
+from agentengine._internal.steps import Step
 from agentengine._internal.wire import runtime_pb2 as wire
-from agentengine._internal.wire.common_pb2 import Failure
-from runtime_svc.conversation import History, canonical_item, shared_start
-from runtime_svc.link import AttemptEnded, Link
+from agentengine._internal.wire.common_pb2 import Progress
+from runtime_svc import activity_errors, scopes
+from runtime_svc.conversation import History
+from runtime_svc.run_context import RunContext, apply_changes
+from runtime_svc.scheduler import Scheduler
 
-# The path of the agent tool or guardrail that the running code is under.
-current_scope: ContextVar[str] = ContextVar("current_scope", default="")
-GUARDRAIL_SCOPE = "guardrail:"
-
-
-@contextlib.contextmanager
-def scope(path: str) -> Iterator[None]:
-    token = current_scope.set(path)
-    try:
-        yield
-    finally:
-        current_scope.reset(token)
+T = TypeVar("T")
 
 
-class AppCodeFailed(AgentsException):
-    """One of the app's callbacks raised this exception's cause."""
-
-    def __init__(self, owner: str, saw_withheld_text: bool) -> None:
-        super().__init__(owner)
-        self.owner = owner
-        self.saw_withheld_text = saw_withheld_text
+def _unchanged(value: Any) -> Any:
+    return value
 
 
-@contextlib.contextmanager
-def app_code(owner: str, saw_withheld_text: bool = False) -> Iterator[None]:
-    """Names the callback that raised. Left alone, its `SystemExit` would end every turn in the process."""
-    try:
-        yield
-    except (AttemptEnded, ModelBehaviorError, UnsupportedDurableOpenAIAgentsError):
-        raise
-    except (Exception, SystemExit) as error:
-        raise AppCodeFailed(owner, saw_withheld_text) from error
+async def _awaited(value: Any) -> Any:
+    return await value if inspect.isawaitable(value) else value
 
 
 @dataclass(frozen=True)
-class Call:
-    path: str
-    name: str
-    arguments: str
-    needs_approval: bool
-    was_asked: bool
-    result: wire.CallReply | None
+class Decision(Generic[T]):
+    """How what a callback gives is recorded, and what stands for it where the turn got by without it."""
+
+    default: T
+    to_json: Callable[[T], object] = _unchanged
+    from_json: Callable[[Any], T] = _unchanged
+    # Whether the callback did something that the record cannot restore, so that a replay has to call it too.
+    must_run_again: Callable[[T], bool] = lambda value: False
 
 
 @dataclass
-class _Scope:
-    model_calls: int = 0
-    # The last request's items after the history, as the Runner gave them.
-    sent: Sequence[Any] = ()
-    last_calls: list[Call] = field(default_factory=list)
-    # The request whose response is held for review. It is made again once the Runner has waited.
-    held: wire.ModelRequest | None = None
-    reviewed: bool = False
-    # The agents whose models have called something.
-    callers: set[str] = field(default_factory=set)
-
-
 class Turn:
-    def __init__(self, link: Link, history: History, tool_failure_text: str) -> None:
-        self._link = link
-        self._history = history
-        self._scopes: defaultdict[str, _Scope] = defaultdict(_Scope)
-        self.tool_failure_text = tool_failure_text
-        self.calls: dict[str, Call] = {}
-        self.cleanup = contextlib.ExitStack()
-        # Set where `fail` cannot be awaited, in case the app's code catches the exception.
-        self.refusal: TurnError | None = None
-        # The ids of the calls that stopped the Runner for a review.
-        self._stops: set[str] = set()
+    """One attempt at a turn, as the wrapped models, tools and callbacks see it."""
 
-    def after_history(self, new_items: Sequence[Any]) -> Any:
-        """The whole conversation, as a copy that the app's code may change."""
-        return msgspec.json.decode(msgspec.json.encode([*self._history.items, *new_items]))
+    app: LoadedApp
+    graph: Graph
+    start: wire.Start
+    scheduler: Scheduler
+    context: RunContext
+    history: History
+    # What the model is told of an `@app.tool` that failed.
+    tool_failure_text: str
+    cleanup: contextlib.ExitStack
+    # The activities whose output the code holds and an output guardrail has yet to pass.
+    withheld: set[str] = field(default_factory=set)
+    # Which guardrail tripped last.
+    tripped: str = ""
 
-    def without_stops(self, conversation: Sequence[Any]) -> Sequence[Any]:
-        if not self._stops:
-            return conversation
-        return [item for item in conversation if item.get("call_id") not in self._stops]
+    @property
+    def is_app(self) -> bool:
+        return self.app.app is not None
 
-    def only_stopped(self, agent: str) -> bool:
-        """Whether any tool use that the Runner has seen of `agent` in this scope was a stop for review."""
-        here = self._scopes[current_scope.get()]
-        return here.reviewed and agent not in here.callers
+    def fail(self, error: TurnError) -> NoReturn:
+        """Fail the turn from under the app's code, which can neither catch that nor show it to a model."""
+        self._on_own_loop(self.scheduler.fail, error)
+        raise asyncio.CancelledError
 
-    def model_request(
-        self, spec: bytes, conversation: Sequence[Any], withhold_text: bool
-    ) -> wire.ModelRequest:
-        """The next model call of the current scope, with only the items that the engine lacks."""
-        here = self._scopes[current_scope.get()]
-        if here.held:
-            return here.held
-        # The main run is given no history, and the engine adds it. A judge may have been handed it.
-        earlier = self._history.items if current_scope.get() else []
-        conversation = self.without_stops(conversation)
-        has_history = shared_start(conversation, earlier) == len(earlier)
-        rest = conversation[len(earlier) :] if has_history else conversation[:]
-        kept = shared_start(rest, here.sent)
-        request = wire.ModelRequest(
-            scope=current_scope.get(),
-            ordinal=here.model_calls,
-            spec=spec,
-            history_turns=self._history.turns if has_history else 0,
-            kept_items=kept,
-            new_items=[msgspec.json.encode(canonical_item(item)) for item in rest[kept:]],
-            withhold_text=withhold_text,
-        )
-        here.model_calls += 1
-        here.sent = rest
-        return request
+    def refuse(self, owner: str, problem: str) -> NoReturn:
+        self.fail(TurnError(FailureCode.UNSUPPORTED_CONFIGURATION, f"{owner}: {problem}"))
 
-    async def call_model(self, request: wire.ModelRequest, agent: str) -> list[Item]:
-        reply = (await self._link.ask(wire.FromRuntime(model=request))).model
-        output = msgspec.json.decode(reply.items, type=list[Item])
-        call_items = [item for item in output if item["type"] == "function_call"]
-        calls = {
-            call.call_id: Call(
-                call.path,
-                item["name"],
-                item["arguments"],
-                call.needs_approval,
-                call.was_asked,
-                call.result if call.HasField("result") else None,
+    def refuse_placeholder(self, owner: str, what: str, text: bytes) -> None:
+        if variable := placeholders.variable_in(text):
+            self.refuse(
+                owner, f"{what} holds the value of {variable}. {placeholders.placeholder_advice(variable)}"
             )
-            for call, item in zip(reply.calls, call_items, strict=True)
-        }
-        self.calls |= calls
-        here = self._scopes[request.scope]
-        here.last_calls, here.held = list(calls.values()), None
-        if calls and here.last_calls[0].name == REVIEW_TOOL:
-            here.held, here.reviewed = request, True
-            self._stops.update(calls)
-        elif calls:
-            here.callers.add(agent)
-        return output
 
-    def latest_call_to(self, name: str) -> Call:
-        """The first call to `name` in the current scope's latest response."""
-        return next(call for call in self._scopes[current_scope.get()].last_calls if call.name == name)
+    def check_thread(self, owner: str) -> None:
+        if asyncio._get_running_loop() is not self.scheduler.loop:
+            self.refuse(
+                owner,
+                "it was started on another thread or event loop, where it cannot be recorded. "
+                "Make the callback async, and await it there.",
+            )
 
-    async def advance(
-        self, call: Call, invalid: str | None = None, output: str | None = None
-    ) -> wire.CallReply:
-        request = wire.CallRequest(path=call.path)
-        if invalid is not None:
-            request.invalid = invalid
-        if output is not None:
-            request.output = output
-        return (await self._link.ask(wire.FromRuntime(call=request))).call
+    def _on_own_loop(self, action: Callable[..., None], *args: object) -> None:
+        if asyncio._get_running_loop() is self.scheduler.loop:
+            action(*args)
+        elif not self.scheduler.stopped:
+            self.scheduler.loop.call_soon_threadsafe(action, *args)
 
-    async def answers(self, calls: Sequence[Call], timeout: float | None) -> list[dict[str, Any]]:
-        """The answers to these waits. If one is missing, the engine suspends the turn instead."""
-        request = wire.WaitRequest(paths=[call.path for call in calls], timeout_seconds=timeout or 0)
-        reply = await self._link.ask(wire.FromRuntime(wait=request))
-        return [msgspec.json.decode(answer) for answer in reply.wait.answers]
+    async def decide(self, path: str, callback: Callable[[], Any], how: Decision[T], gone_past: bool) -> T:
+        """What `callback` gave the first time. A replay does not call it, unless it must run again.
 
-    async def fail(self, error: TurnError) -> NoReturn:
-        """Fail the turn from under the app's own code, which could catch an exception."""
-        self._link.send(failure_message(error))
-        await asyncio.Event().wait()
-        raise AttemptEnded
+        `gone_past` says that an earlier attempt went on from here, which it did without this callback.
+        """
+        entries = self.scheduler.record.entries
+        request = wire.Schedule(path=path, kind="value", scope=scopes.current().path)
+        # A value at this path does not stand for the activities beside it, so those are replayed.
+        after_running = f"{path}/value"
+        if path not in entries:
+            if gone_past and after_running not in entries:
+                return how.default
+            with scopes.entered(scopes.Scope(path, is_callback=True)):
+                value: T = await _awaited(callback())
+            if after_running in entries or how.must_run_again(value) or self.context.has_untyped_objects:
+                request.path = after_running
+            if request.path not in entries:
+                request.input = pydantic_core.to_json(how.to_json(value), inf_nan_mode="null")
+                await self.scheduler.run(request)
+                return value
+        return how.from_json(msgspec.json.decode((await self.scheduler.run(request)).output))
+
+    async def call_in_pod(self, request: wire.Schedule, context: object) -> tuple[wire.Outcome, Result]:
+        """Run a tool or a step. What it changed is applied to `context`, even if the wait is cancelled."""
+        results = []
+
+        def apply(outcome: wire.Outcome) -> None:
+            results.append(activity_errors.result_of(outcome))
+            for note in apply_changes(context, results[0].changes) if results[0].changes else ():
+                self.scheduler.mark(wire.Mark(path=request.path, note=note))
+
+        return await self.scheduler.run(request, apply), results[0]
+
+    def current(self) -> Current:
+        start = self.start
+        return Current(start.user_id or None, start.session_id, start.execution_id, self.context.value)
+
+    def is_replaying(self) -> bool:
+        return self.scheduler.is_replaying
+
+    def emit(self, name: str, data: bytes) -> None:
+        scope = scopes.current()
+        # Counted since the last outcome, so that code which skips events on replay does not shift the rest.
+        path = scope.next_path(f"emit@{self.scheduler.last_sequence}")
+        mark = wire.Mark(path=path, scope=scope.path, progress=Progress(name=name, data=data))
+        if not self.is_replaying():
+            self._on_own_loop(self.scheduler.mark, mark)
+
+    async def run_step(self, step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        owner, scope = f"Step {step.name!r}", scopes.current()
+        self.check_thread(owner)
+        try:
+            arguments = step.encode_arguments(args, kwargs)
+        except (ValueError, pydantic.PydanticUserError) as error:
+            cause = str(error).partition("\n")[0].partition(". Set ")[0]
+            self.refuse(owner, f"its arguments or its result have no JSON form ({cause}). Use plain data.")
+        self.refuse_placeholder(owner, "an argument", arguments)
+        key = fingerprint(msgspec.json.decode(arguments))
+        path = scope.path_for(f"step:{step.name}", key, self.scheduler.record.fingerprints)
+        request = wire.Schedule(
+            path=path,
+            kind="step",
+            scope=scope.path,
+            name=step.name,
+            target=step.location,
+            fingerprint=key,
+            input=arguments,
+        )
+        outcome, result = await self.call_in_pod(request, self.context.value)
+        if outcome.failed:
+            raise activity_errors.of_step(step.name, outcome, result)
+        return step.decode_result(outcome.output)
 
 
-def failure_message(error: TurnError) -> wire.FromRuntime:
-    return wire.FromRuntime(failure=Failure(code=error.code, message=str(error), reason=error.reason))
+current_turn: ContextVar[Turn | None] = ContextVar("current_turn", default=None)
+
+
+def fingerprint(value: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:16]

@@ -1,9 +1,9 @@
-"""Runs the insurance template through a crash and a restart, and counts what its tools really did."""
+"""Runs the default template through a crash and a restart, and counts what its tools really did."""
 
 import contextlib
 import functools
+import json
 import os
-import sqlite3
 import sys
 import tempfile
 from collections import Counter
@@ -13,16 +13,15 @@ from pathlib import Path
 from agentengine._internal.errors import SetupError
 from agentengine.client import Client, Event, Execution, Stream
 from agentengine.client.errors import EngineError
-from agentengine_cli.create import create_app
+from agentengine_cli.create import TEMPLATES, create_app
 from agentengine_cli.local_services import ROLES, LocalServices
 from agentengine_cli.terminal import one_line, say
 from agentengine_cli.transcript import Transcript
 from agentengine_cli.waits import say_wait
 from agentengine_testing import Call, Pause, Reply, ScriptedProvider
 
-QUESTION = "What does my policy AUTO-1001 cover, and have I made any claims on it?"
-CLAIM = "A stone cracked my windshield yesterday, and the repair cost $900. Please file a claim and pay it."
-TOOLS = ("look_up_policy", "list_claims", "file_claim", "pay_claim")
+QUESTION = "What did I pay for order B-1001, and where is its parcel?"
+COMPLAINT = "I have opened the parcel, and the book's cover is torn. Please refund the order."
 
 
 class Demo:
@@ -41,25 +40,26 @@ class Demo:
         self._compare_with_ledger()
 
     def restart_in_a_wait(self) -> None:
-        say(f"\n== 2. Everything restarts while a payment waits for approval ==\nyou> {CLAIM}")
-        turn = self._show(self._stream(CLAIM))
-        require(len(turn.interrupts) == 1, "the model did not ask to make one payment")
+        say(f"\n== 2. Everything restarts while a refund waits for approval ==\nyou> {COMPLAINT}")
+        turn = self._show(self._stream(COMPLAINT))
+        require(len(turn.interrupts) == 1, "the model did not ask to make one refund")
         [wait] = turn.interrupts
         assert wait.tool_call
         say_wait(wait)
-        require(self._ledger()["pay_claim"] == 0, "the payment was made before its approval")
-        say("Payments so far: 0. Killing the engine, the runtime and the tool pod, and starting them again.")
+        require(self._ledger()["refund_order"] == 0, "the refund was made before its approval")
+        say("Refunds so far: 0. Killing the engine, the runtime and the tool pod, and starting them again.")
         for role in ROLES:
             self._services.kill(role)
         self._services.start()
         self._services.wait_ready()
 
-        say("They are back. Approving the payment.")
+        say("They are back. Approving the refund.")
         self._calls[wait.tool_call.call_id] = wait.tool_call.name
         self._show(self._stream(resume_map={wait.id: wait.approval()}))
         self._compare_with_ledger()
-        require(self._ledger()["pay_claim"] == 1, "the payment was not made exactly once")
-        say("The payment was made once.")
+        require(self._ledger()["refund_order"] == 1, "the refund was not made exactly once")
+        say("The refund was made once. Its tool pays only for an order that the run context lists as")
+        say("checked, so the context has survived both crashes too.")
 
     def _kill_runtime_once(self, event: Event) -> None:
         if event.kind == "tool_result" and not self._killed:
@@ -73,7 +73,7 @@ class Demo:
         transcript = Transcript()
         for event in stream:
             transcript.show(event)
-            if event.kind == "tool_call" and event.name in TOOLS:
+            if event.kind == "tool_call":
                 self._calls[event.tool_call_id] = event.name
             after_each(event)
         transcript.end_line()
@@ -81,8 +81,9 @@ class Demo:
 
     def _ledger(self) -> Counter[str]:
         """How often each tool ran, by the app's own records, of which the engine knows nothing."""
-        with contextlib.closing(sqlite3.connect(self._services.app_dir / "data/insurance.db")) as records:
-            return Counter(operation for (operation,) in records.execute("SELECT operation FROM ledger"))
+        ledger = self._services.app_dir / "data/ledger.jsonl"
+        lines = ledger.read_text().splitlines() if ledger.exists() else []
+        return Counter(json.loads(line)["operation"] for line in lines)
 
     def _compare_with_ledger(self) -> None:
         asked, ran = Counter(self._calls.values()), self._ledger()
@@ -99,18 +100,13 @@ def require(condition: bool, otherwise: str) -> None:
 
 
 def write_script(provider: ScriptedProvider, runtime_killed: Pause) -> None:
-    policy = {"policy_id": "AUTO-1001"}
+    order = {"order_id": "B-1001"}
     provider.script(
-        Call("look_up_policy", policy),
-        Reply(runtime_killed, Call("list_claims", policy)),
-        Reply("It covers collision, glass and theft, with a $250 deductible. ", "You have made no claims."),
-        Call("transfer_to_claims"),
-        Call("file_claim", policy | {"description": "Cracked windshield", "loss": 900}),
-        Call("assess_risk", {"input": "AUTO-1001: cracked windshield, $900"}),
-        Call("list_claims", policy),
-        Reply("Low risk: ", "it is the policy's only claim."),
-        Call("pay_claim", {"claim_id": 1, "amount": 650}),
-        Reply("Claim 1 is paid: ", "$650, after your $250 deductible."),
+        Call("look_up_order", order),
+        Reply(runtime_killed, Call("track_parcel", order)),
+        Reply("You paid $24 for Mosses of the Atlantic Coast. ", "It was delivered on Monday."),
+        Call("refund_order", order | {"amount": 24}),
+        Reply("I am sorry about the cover. ", "Your $24 is on its way back."),
     )
 
 
@@ -127,7 +123,8 @@ def main() -> None:
             environ |= {"OPENAI_API_KEY": "scripted", "OPENAI_BASE_URL": provider.base_url}
             environ["no_proxy"] = "127.0.0.1"
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        create_app("insurance-agent-openai", "insurance", folder)
+        create_app(TEMPLATES[0], "bookshop", folder)
+        say("The app is a bookshop's help desk, in plain Agents SDK code.")
         say("Starting the engine, the runtime and the tool pod, on SQLite.")
         services = stack.enter_context(LocalServices(folder, environ=environ))
         client = stack.enter_context(Client(services.address, app="", token="", tls_ca=""))

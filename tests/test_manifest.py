@@ -10,6 +10,10 @@ ENTRYPOINT = "entrypoint: main:app\n"
 
 FULL = """\
 entrypoint: claims.main:app
+context: claims.main:Customer
+tools:
+  pay: {needs_approval: yes, on_unknown_outcome: fail, timeout: 30, redact_fields: [iban, no]}
+  look_up:
 name: café
 version: 1.10
 framework: openai-agents
@@ -17,6 +21,7 @@ features: {memory: true, durable_workflow: true, guardrails: false}
 durability:
   max_turns: 20
   on_changed_agent: continue
+  after_failure: forget
   wait_timeout_seconds: 0.5
   history_turns: 3
 runtime_env: [REGION]
@@ -67,9 +72,19 @@ def test_every_key_is_read_as_it_was_written(load, text):
     manifest = load(text)
     assert (manifest.entrypoint, manifest.name, manifest.version) == ("claims.main:app", "café", "1.10")
     assert manifest.memory_on
+    assert manifest.context == "claims.main:Customer"
+    assert dict(manifest.tool_settings("pay")) == {
+        "needs_approval": True,
+        "on_unknown_outcome": "fail",
+        "timeout": 30,
+        "redact_fields": ["iban", "no"],
+    }
+    assert manifest.tool_settings("look_up") == manifest.tool_settings("not listed")
+    assert not manifest.tool_settings("look_up").needs_approval
     assert dict(manifest.durability) == {
         "max_turns": 20,
         "on_changed_agent": "continue",
+        "after_failure": "forget",
         "wait_timeout_seconds": 0.5,
         "history_turns": 3,
     }
@@ -88,6 +103,14 @@ def test_an_empty_section_counts_as_absent(load):
     assert empty.model_dump() == load(ENTRYPOINT).model_dump()
     assert (empty.durability.max_turns, empty.durability.on_changed_agent) == (10, "fail")
     assert not empty.memory_on
+
+
+@pytest.mark.parametrize(
+    ("written", "app", "agent"), [("", False, True), ("fail", False, False), ("continue", True, True)]
+)
+def test_the_default_for_a_changed_agent_depends_on_the_entrypoint(load, written, app, agent):
+    durability = load(f"{ENTRYPOINT}durability:\n  on_changed_agent: {written}").durability
+    assert [durability.continues_on_changed_agent(is_app) for is_app in (True, False)] == [app, agent]
 
 
 def test_an_empty_list_of_allowed_tools_allows_none(load):
@@ -129,6 +152,15 @@ SERVER = "mcp:\n  servers:\n    a:\n      url: https://a\n"
         ("durability:\n  max_turns: 0", "line 3: durability.max_turns should be greater than or equal to 1"),
         ("durability:\n  max_turns:3", "line 2: durability should be a section"),
         ("durability: {on_changed_agent: go}", "on_changed_agent should be 'fail' or 'continue'"),
+        ("durability: {after_failure: yes}", "after_failure should be 'remember' or 'forget'"),
+        ("context: Customer", "line 2: context should be module:class"),
+        ("context: main.py:Customer", "line 2: context should be module:class"),
+        ("tools: [pay]", "line 2: tools should be a section"),
+        ("tools:\n  pay:\n  needs_approval: true", "line 4: tools.needs_approval should be a section"),
+        ("tools:\n  pay:\n    need_approval: true", "line 4: tools.pay.need_approval is not a known key"),
+        ("tools: {pay: {needs_approval: always}}", "tools.pay.needs_approval should be true or false"),
+        ("tools: {pay: {redact_fields: iban}}", "tools.pay.redact_fields should be a list"),
+        ("tools: {pay: {timeout: 30s}}", "tools.pay.timeout should be a number"),
         ("runtime_env: A, B", "line 2: runtime_env should be a list"),
         ("runtime_env:\n  - A\n  - KEY=hunter2", "line 4: runtime_env[1] should be a variable's name"),
         ("memory: sometimes", "line 2: memory should be true or false"),
@@ -218,8 +250,37 @@ def test_a_manifest_under_another_name_is_pointed_out(folder):
 
 
 def test_a_missing_manifest_says_how_to_get_one(folder):
-    with pytest.raises(SetupError, match=r"no agent.yaml in .*my app.*--dir.*agentengine create"):
+    with pytest.raises(SetupError, match=r"no agent.yaml in .*my app.*--dir.*create.*dev up support:triage"):
         load_manifest(folder)
+
+
+GIVEN = {"AGENTENGINE_ENTRYPOINT": "support:triage"}
+
+
+def test_a_given_entrypoint_needs_no_file(folder):
+    manifest = load_manifest(folder, GIVEN)
+    assert (manifest.entrypoint, manifest.name, manifest.contents) == ("support:triage", None, {})
+    assert manifest.entrypoint_source(folder) == folder
+
+
+@pytest.mark.parametrize("entrypoint", [ENTRYPOINT, ""])
+def test_a_given_entrypoint_replaces_only_that_key_of_the_file(folder, entrypoint):
+    (folder / "agent.yaml").write_text(entrypoint + "tools: {pay: {needs_approval: true}}\nnaem: desk")
+    manifest = load_manifest(folder, GIVEN)
+    assert manifest.entrypoint == "support:triage"
+    assert manifest.tool_settings("pay").needs_approval
+    assert "naem is not a known key" in manifest.warnings[0]
+
+
+def test_a_given_entrypoint_does_not_hide_a_misnamed_manifest(folder):
+    (folder / "agent.yml").write_text("tools: {pay: {needs_approval: true}}")
+    with pytest.raises(SetupError, match=r"Rename it to agent\.yaml"):
+        load_manifest(folder, GIVEN)
+
+
+def test_a_malformed_entrypoint_in_the_variable_is_refused(folder):
+    with pytest.raises(SetupError, match="AGENTENGINE_ENTRYPOINT should be module:attribute"):
+        load_manifest(folder, {"AGENTENGINE_ENTRYPOINT": "support.py:triage"})
 
 
 @pytest.mark.parametrize(

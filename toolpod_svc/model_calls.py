@@ -3,7 +3,9 @@
 import asyncio
 from collections.abc import AsyncGenerator
 
-from agentengine._internal.errors import FailureCode, TurnError
+import msgspec
+
+from agentengine._internal.errors import TurnError
 from agentengine._internal.telemetry import tracing
 from agentengine._internal.wire.common_pb2 import Failure, Heartbeat
 from agentengine._internal.wire.toolpod_pb2 import RunModelRequest, RunModelResponse
@@ -15,20 +17,18 @@ _MERGE_SECONDS = 0.002
 
 def failure_response(error: TurnError, model: str = "") -> RunModelResponse:
     tracing.current().fail(error.code.value)
-    spent = error.spent if isinstance(error, FailedCall) and error.spent.ByteSize() else None
-    return RunModelResponse(failure=Failure(code=error.code, message=str(error)), model=model, spent=spent)
+    response = RunModelResponse(failure=Failure(code=error.code, message=str(error)), model=model)
+    if isinstance(error, FailedCall):
+        if error.spent.ByteSize():
+            response.spent.CopyFrom(error.spent)
+        if error.raised:
+            response.raised = msgspec.json.encode(error.raised)
+    return response
 
 
 async def stream_model_call(
     caller: ModelCaller, request: RunModelRequest
 ) -> AsyncGenerator[RunModelResponse, None]:
-    if request.authorized_models and caller.name not in request.authorized_models:
-        message = (
-            f"The project's policy AUTHORIZED_MODELS does not allow the model {caller.name!r}. "
-            "Add it, or give app.llm(...) one that is listed."
-        )
-        yield failure_response(TurnError(FailureCode.POLICY_DENIED, message), caller.name)
-        return
     deltas: list[str] = []
     news = asyncio.Event()
     loop = asyncio.get_running_loop()
@@ -45,6 +45,7 @@ async def stream_model_call(
             session_id=request.session_id,
             silence_seconds=request.silence_seconds,
             on_delta=on_delta,
+            authorized_models=request.authorized_models,
         )
     )
     call.add_done_callback(lambda _: news.set())

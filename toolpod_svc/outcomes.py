@@ -1,6 +1,23 @@
-"""The ways in which a tool call ends without a result."""
+"""The ways in which a tool call ends."""
 
-from agentengine._internal.errors import unfit_arguments
+import msgspec
+
+from agentengine._internal.specs import Result
+
+
+class CallResult(msgspec.Struct, omit_defaults=True):
+    """How a call ended, where that is known. It has failed if it has an `error_type`."""
+
+    # For the model, or a step's result as JSON.
+    output: str = ""
+    # For the operator.
+    error: str = ""
+    # For the call's span, which may hold no message.
+    error_type: str = ""
+    # Set when the failure fails the whole turn.
+    error_code: str = ""
+    never_ran: bool = False
+    result: Result = msgspec.field(default_factory=Result)
 
 
 class CallFailed(Exception):
@@ -13,13 +30,6 @@ class CallFailed(Exception):
         super().__init__(message)
         self.output = output
         self.error_type = error_type
-
-
-class CallUnfit(CallFailed):
-    """Its arguments do not fit, so the function was not called."""
-
-    def __init__(self, fault: str) -> None:
-        super().__init__(unfit_arguments(fault), "not_run")
 
 
 class CallInterrupted(Exception):

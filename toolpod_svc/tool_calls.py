@@ -2,50 +2,40 @@
 
 import asyncio
 import logging
-import math
 import time
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
-from agentengine._internal.errors import FailureCode, TurnError, describe, over_limit
+import msgspec
+
+from agentengine._internal.errors import FailureCode, describe, over_limit
+from agentengine._internal.specs import Result
 from agentengine._internal.telemetry import tracing
 from agentengine._internal.wire.common_pb2 import Heartbeat
-from agentengine._internal.wire.toolpod_pb2 import ToolOffer, ToolOutcome, ToolReport
-from toolpod_svc.outcomes import CallFailed, CallInterrupted, CallLost, CallUnfit, NoWorker, WorkerDied
+from agentengine._internal.wire.toolpod_pb2 import Claim, ToolOffer, ToolOutcome, ToolReport
+from toolpod_svc.outcomes import CallFailed, CallInterrupted, CallLost, CallResult, NoWorker, WorkerDied
 from toolpod_svc.redaction import without_secrets
 from toolpod_svc.reporter import Reporter
+from toolpod_svc.running import Running
+from toolpod_svc.targets import Rules
 
 log = logging.getLogger(__name__)
 
-
-class Running(Protocol):
-    """One run of a call."""
-
-    # Done once the call has been handed over, which starts the time that it may take.
-    begun: asyncio.Future[None]
-    # Gives the text or an exception of `outcomes`, and is cancelled if the run was stopped.
-    result: asyncio.Future[str]
-
-    def stop(self) -> None:
-        """Cancel the call, if it is of a kind that can be cancelled."""
-
-    def abandon(self) -> None:
-        """Give up on a call that did not stop, and free what it holds."""
+_CHECK_FIRST = "Check what it did before you retry the turn."
 
 
-class RunningTask:
-    """A `Running` on the pod's own loop."""
+@dataclass(frozen=True)
+class Plan:
+    """How an offer is to be run."""
 
-    def __init__(self, call: Coroutine[Any, Any, str]) -> None:
-        self.begun: asyncio.Future[None] = asyncio.Future()
-        self.begun.set_result(None)
-        self.result: asyncio.Future[str] = asyncio.create_task(call)
-
-    def stop(self) -> None:
-        self.result.cancel()
-
-    abandon = stop
+    # The tool's name as the model called it, or the step's.
+    name: str
+    rules: Rules
+    # Takes whether the call needs a worker of its own.
+    start: Callable[[bool], Running]
+    # What it gives at its timeout, if the run itself cannot say.
+    timed_out: CallResult
 
 
 @dataclass(frozen=True)
@@ -53,75 +43,96 @@ class ToolCall:
     """An offer that the pod has taken, from its claim to its outcome."""
 
     offer: ToolOffer
+    plan: Plan
     reporter: Reporter
-    # Takes whether the call needs a worker of its own.
-    start: Callable[[bool], Running]
-    rerunnable: bool
-    timeout: float
     # Takes the wait for a result that comes after the timeout, which does not count towards `--max-calls`.
     in_background: Callable[[Coroutine[Any, Any, None]], None]
-    # Whether the tool itself says that it may run again, and is not just rerunnable by default.
-    allows_rerun: bool = False
+
+    @property
+    def _rerunnable(self) -> bool:
+        choice = self.plan.rules.on_unknown_outcome
+        return choice == "rerun" if choice else self.offer.rerunnable_by_default
+
+    @property
+    def _subject(self) -> str:
+        return f"{'step' if self.offer.is_step else 'tool'} {self.plan.name!r}"
 
     async def run(self) -> None:
         offer = self.offer
+        name = offer.tool if offer.mcp_server else self.plan.rules.name
         try:
-            if await self.reporter.claim(self.rerunnable):
-                with tracing.Span(
-                    f"run_tool {offer.tool}", offer.tool_try.execution_id, offer.trace, "SERVER"
-                ):
+            if await self.reporter.send(ToolReport(claim=Claim(rerunnable=self._rerunnable))):
+                with tracing.Span(f"run_tool {name}", offer.tool_try.execution_id, offer.trace, "SERVER"):
                     await self._run_claimed(alone=False)
-            elif offer.claimant:
-                # It was recorded as begun along with its response, and would stand so for good.
-                await self._report(ToolOutcome(status="cancelled", never_ran=True))
         finally:
             self.reporter.release()
 
-    async def _run_claimed(self, *, alone: bool) -> None:
-        running = self.start(alone)
-        if not await self._ends_in_time(running):
-            running.stop()
-            late = CallLost(f"It did not end within its timeout of {self.timeout:g} s.", timed_out=True)
-            await self._report(self._outcome_of_error(late))
+    async def _run_claimed(self, *, alone: bool, events_sent: int = 0) -> None:
+        running = self.plan.start(alone)
+        running.progress.to_skip = events_sent
+        ending = asyncio.create_task(self._wait_for_end(running))
+        await self._keep_claim(running, ending)
+        if at_timeout := ending.result():
+            await self._report(self._outcome_at_timeout(at_timeout, running))
             self.in_background(self._report_late_result(running))
-        elif _worker_died(running) and self.rerunnable and not alone:
+        elif _worker_died(running) and self._rerunnable and not alone:
             # Any call in that worker may have ended it. Alone, the one that did harms no other again.
             if await self._renew():
-                log.warning("Tool %r runs again, in a worker of its own.", self.offer.tool)
-                await self._run_claimed(alone=True)
+                log.warning("The %s runs again, in a worker of its own.", self._subject)
+                await self._run_claimed(alone=True, events_sent=running.progress.taken)
             else:
                 await self._report(ToolOutcome(status="cancelled"))
         else:
-            outcome = self._outcome_of(running.result)
+            outcome = self._outcome_of(running)
             outcome.never_ran &= not alone
             await self._report(outcome)
+
+    async def _wait_for_end(self, running: Running) -> CallResult | None:
+        """None if the run has its result, and otherwise what it gives for its timeout."""
+        timeout = self.plan.rules.timeout
+        either: list[asyncio.Future[Any]] = [running.begun, running.result]
+        try:
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([running.result], timeout=timeout)
+            if running.result.done():
+                return None
+            at_timeout = await running.time_out(timeout)
+            if at_timeout is None:
+                at_timeout = self.plan.timed_out
+                at_timeout.result.notes.append("It did not answer, so any change to the run context is lost.")
+            # It may have ended meanwhile, as by catching the cancel. A call that ran has not failed.
+            return None if _has_result(running) else at_timeout
+        finally:
+            running.progress.close()
+
+    async def _keep_claim(self, running: Running, until: asyncio.Future[Any]) -> None:
+        """Renew the claim and pass progress on, until the run has ended and all its progress is sent."""
+        reporter, interval = self.reporter, self.offer.heartbeat_seconds
+        renew_at, has_stream, stopped = time.monotonic() + interval, True, False
+        while not until.done() or running.progress.filled.done():
+            # A stream that closes may mean a cancel, so it brings the next renewal forward.
+            if time.monotonic() >= renew_at or (has_stream and reporter.released.done()):
+                has_stream = not reporter.released.done()
+                if not await self._renew() and not stopped:
+                    running.stop()
+                    stopped = True
+                renew_at = time.monotonic() + interval
+            elif running.progress.filled.done():
+                await reporter.send_on_stream(ToolReport(progress=running.progress.take()))
+            else:
+                wakers = [until, running.progress.filled, *([reporter.released] if has_stream else [])]
+                await asyncio.wait(
+                    wakers, timeout=renew_at - time.monotonic(), return_when=asyncio.FIRST_COMPLETED
+                )
 
     async def _report_late_result(self, running: Running) -> None:
         """A thread runs on. What it did is still worth recording where the outcome stands as unknown."""
         lease = 4 * self.offer.heartbeat_seconds
-        await asyncio.wait([running.result], timeout=max(self.timeout, lease))
+        await asyncio.wait([running.result], timeout=max(self.plan.rules.timeout, lease))
         running.abandon()
         await asyncio.wait([running.result])
-        if not running.result.cancelled() and not _worker_died(running):
-            await self._report(self._outcome_of(running.result))
-
-    async def _ends_in_time(self, running: Running) -> bool:
-        deadline, begun, stopped = math.inf, False, False
-        while not running.result.done() and (remaining := deadline - time.monotonic()) > 0:
-            # A stream that closes may mean a cancel, so it brings the next renewal forward.
-            wakers: list[asyncio.Future[Any]] = [running.result]
-            if not self.reporter.released.done():
-                wakers.append(self.reporter.released)
-            if not begun:
-                wakers.append(running.begun)
-            timeout = min(remaining, self.offer.heartbeat_seconds)
-            done, _ = await asyncio.wait(wakers, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
-            if running.begun in done:
-                begun, deadline = True, time.monotonic() + self.timeout
-            elif not running.result.done() and not await self._renew() and not stopped:
-                running.stop()
-                stopped = True
-        return running.result.done()
+        if _has_result(running):
+            await self._report(self._outcome_of(running))
 
     async def _renew(self) -> bool:
         return await self.reporter.send(ToolReport(renewal=Heartbeat()))
@@ -129,69 +140,89 @@ class ToolCall:
     async def _report(self, outcome: ToolOutcome) -> None:
         await self.reporter.send(ToolReport(outcome=outcome))
 
-    def _outcome_of(self, result: asyncio.Future[str]) -> ToolOutcome:
-        if result.cancelled():
+    def _outcome_of(self, running: Running) -> ToolOutcome:
+        if running.result.cancelled():
             return ToolOutcome(status="cancelled")
-        if error := result.exception():
+        if error := running.result.exception():
             return self._outcome_of_error(error)
-        size, limit = len(result.result().encode()), self.offer.max_result_bytes
-        if size > limit:
-            message = over_limit(f"The result of tool {self.offer.tool!r}", size, limit, "--max-tool-bytes")
-            return self._outcome_of_error(TurnError(FailureCode.TOO_LARGE, message))
-        return ToolOutcome(status="completed", output=result.result())
+        return self._outcome_of_result(running.result.result(), running.progress.dropped)
+
+    def _outcome_at_timeout(self, ended: CallResult, running: Running) -> ToolOutcome:
+        if self._rerunnable:
+            return self._outcome_of_result(ended, running.progress.dropped)
+        return self._outcome_of_error(CallLost(self.plan.timed_out.error, timed_out=True))
+
+    def _outcome_of_result(self, ended: CallResult, dropped_events: int = 0) -> ToolOutcome:
+        result, limit = ended.result, self.offer.max_result_bytes
+        if dropped_events:
+            result.notes.append(
+                f"It emitted events faster than they were stored, so {dropped_events:,} are lost."
+            )
+        size = len(ended.output.encode()) + (
+            len(msgspec.json.encode(result.changes)) if result.changes else 0
+        )
+        if not result.is_parts and size + len(result.value.encode()) > limit:
+            # Callbacks then get the text, which is all that the model needs.
+            result.value = ""
+        if (size := size + len(result.value.encode())) > limit:
+            what = (
+                f"The result of {self._subject}{', with its changes to the context,' * bool(result.changes)}"
+            )
+            message, code = over_limit(what, size, limit, "--max-tool-bytes"), FailureCode.TOO_LARGE
+            tracing.current().fail(code.value)
+            return ToolOutcome(status="failed", error=message, error_code=code)
+        if ended.error_type:
+            tracing.current().fail(ended.error_type)
+        return ToolOutcome(
+            status="failed" if ended.error_type else "completed",
+            output=ended.output,
+            error=without_secrets(ended.error)[:limit] if ended.error else "",
+            error_code=ended.error_code,
+            never_ran=ended.never_ran,
+            result=b"" if result == Result() else msgspec.json.encode(result),
+        )
 
     def _outcome_of_error(self, error: BaseException) -> ToolOutcome:
-        tracing.current().fail(_error_type(error))
-        if isinstance(error, TurnError):
-            return ToolOutcome(status="failed", error=str(error), error_code=error.code)
-        if isinstance(error, NoWorker):
-            return ToolOutcome(
-                status="unknown",
-                error=f"Tool {self.offer.tool!r} lost its worker, and no other could start. {error} "
-                "Check whether it had its effect before you retry the turn.",
-                error_code=FailureCode.OUTCOME_UNKNOWN,
-            )
-        if isinstance(error, WorkerDied):
-            why = "It had run again, alone in that process" if self.rerunnable else "It must not run twice"
-            return ToolOutcome(
-                status="unknown",
-                error=f"The process that ran tool {self.offer.tool!r} {error}, and the call may have had its "
-                f"effect. {why}. Check what it did before you retry the turn.",
-                error_code=FailureCode.OUTCOME_UNKNOWN,
-            )
-        if isinstance(error, CallInterrupted):
-            cause = f"A CancelledError came out of tool {self.offer.tool!r}"
-            if self.allows_rerun:
-                return ToolOutcome(status="cancelled", error=cause)  # the engine treats it as a lost call
-            # Unlike a lost pod, this tends to happen on every try, and each would repeat the effect.
-            return ToolOutcome(
-                status="unknown",
-                error=f"{cause}, which may have had its effect. Check what it did before you retry the turn.",
-                error_code=FailureCode.OUTCOME_UNKNOWN,
-            )
-        if isinstance(error, CallLost) and not self.rerunnable:
-            # Told of a failure, the model would only call it again.
-            return ToolOutcome(
-                status="unknown",
-                error=f"Tool {self.offer.tool!r} may have had its effect, and must not run twice. {error} "
-                "Check what it did before you retry the turn.",
-                error_code=FailureCode.TIMEOUT if error.timed_out else FailureCode.OUTCOME_UNKNOWN,
-            )
-        text = str(error) if isinstance(error, CallFailed | CallLost) else describe(error)
-        text = without_secrets(text)[: self.offer.max_result_bytes]
-        output = without_secrets(error.output) if isinstance(error, CallFailed) else ""
-        return ToolOutcome(status="failed", output=output, error=text, never_ran=isinstance(error, CallUnfit))
+        subject = self._subject
+        match error:
+            case CallInterrupted():
+                cause = f"A CancelledError came out of {subject}"
+                if self.plan.rules.on_unknown_outcome == "rerun":
+                    # The engine treats it as a lost call.
+                    tracing.current().fail("CancelledError")
+                    return ToolOutcome(status="cancelled", error=cause)
+                # Unlike a lost pod, this tends to happen on every try, and each would repeat the effect.
+                return _unknown("CancelledError", f"{cause}, which may have had its effect.")
+            case NoWorker():
+                return _unknown("lost", f"The {subject} lost its worker, and no other could start. {error}")
+            case WorkerDied():
+                why = (
+                    "It had run again, alone in that process" if self._rerunnable else "It must not run twice"
+                )
+                cause = f"The process that ran {subject} {error}"
+                return _unknown("lost", f"{cause}, and the call may have had its effect. {why}.")
+            case CallLost() if not self._rerunnable:
+                # Told of a failure, the model would only call it again.
+                cause = f"{subject[0].upper()}{subject[1:]} may have had its effect, and must not run twice."
+                return _unknown("timeout" if error.timed_out else "lost", f"{cause} {error}")
+            case CallLost():
+                ended = CallResult(error=str(error), error_type="timeout" if error.timed_out else "lost")
+            case CallFailed():
+                ended = CallResult(without_secrets(error.output), str(error), error.error_type)
+            case _:
+                ended = CallResult(error=describe(error), error_type=type(error).__name__)
+        return self._outcome_of_result(ended)
+
+
+def _unknown(error_type: str, cause: str) -> ToolOutcome:
+    tracing.current().fail(error_type)
+    code = FailureCode.TIMEOUT if error_type == "timeout" else FailureCode.OUTCOME_UNKNOWN
+    return ToolOutcome(status="unknown", error=f"{cause} {_CHECK_FIRST}", error_code=code)
+
+
+def _has_result(running: Running) -> bool:
+    return running.result.done() and not running.result.cancelled() and not running.result.exception()
 
 
 def _worker_died(running: Running) -> bool:
     return not running.result.cancelled() and isinstance(running.result.exception(), WorkerDied)
-
-
-def _error_type(error: BaseException) -> str:
-    if isinstance(error, CallFailed):
-        return error.error_type
-    if isinstance(error, CallInterrupted):
-        return "CancelledError"
-    if isinstance(error, CallLost):
-        return "timeout" if error.timed_out else "lost"
-    return error.code.value if isinstance(error, TurnError) else type(error).__name__

@@ -43,6 +43,7 @@ class FailureCode(StrEnum):
     TIMEOUT = "timeout"
     UNAVAILABLE = "unavailable"
     AGENT_ERROR = "agent_error"
+    INVALID_INPUT = "invalid_input"
 
 
 class TurnError(Exception):

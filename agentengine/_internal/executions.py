@@ -9,9 +9,18 @@ ACTIVE = ("pending", "running")
 # It holds its session.
 OPEN = (*ACTIVE, "suspended")
 
-ActivityKind = Literal["model", "tool", "agent", "handoff", "approval", "review"]
+ActivityKind = Literal[
+    "model", "tool", "agent", "handoff", "approval", "review", "step", "timer", "value", "progress"
+]
+# The activities that a tool pod claims and runs.
+POD_CALLS = ("tool", "step")
+# The activities that only a replay or a stream needs. Lists of activities leave them out.
+UNLISTED = ("timer", "value", "progress")
 # The activities that a person answers.
 WAITS = ("approval", "review")
 
 # An execution's id, or a session's.
 ID_PATTERN = r"[A-Za-z0-9_-]{1,128}"
+
+# How the path of a value begins that a resume has added to the run context. No code asks for it.
+CONTEXT_UPDATE = "context:"

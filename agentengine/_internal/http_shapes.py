@@ -187,6 +187,9 @@ def _event_parts(kind: str, event: api.Event) -> tuple[str, shape.EventMetadata]
         case "handoff":
             moved = event.handoff
             return "", {"source": moved.source, "from_agent": moved.from_agent, "to_agent": moved.to_agent}
+        case "progress":
+            emitted = event.progress
+            return "", {"source": emitted.source, "name": emitted.name, "data": parsed(emitted.data_json)}
         case "done":
             metadata: shape.EventMetadata = {"status": status_name(event.done.status)}
             if event.done.interrupts:
@@ -216,6 +219,7 @@ def activity_json(activity: api.Activity) -> shape.Activity:
             {"name": each.name, "action": each.action, "stage": each.stage}
             for each in activity.policy_matches
         ],
+        "notes": list(activity.notes),
     }
     for name in ("call_id", "error", "answered_by"):
         if value := getattr(activity, name):

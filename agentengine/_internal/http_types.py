@@ -145,15 +145,18 @@ class EventMetadata(TypedDict, total=False):
     subagent_name: str
     from_agent: str
     to_agent: str
+    name: Annotated[str, Meta(description="Of a progress event: the name that the app gave durable.emit.")]
+    data: Annotated[Any, Meta(description="Of a progress event: any JSON value.")]
     suspend_context: SuspendContext
     error_code: str
     reason: str
 
 
 class Event(TypedDict):
-    """One of text, reset, tool_call, tool_result, subagent_start, subagent_end, handoff, done and error.
+    """One event of a turn's stream.
 
-    Ignore any other chunk_type.
+    Its chunk_type is text, reset, tool_call, tool_result, subagent_start, subagent_end, handoff, progress,
+    done or error. Ignore any other.
     """
 
     chunk_type: str
@@ -169,7 +172,7 @@ class PolicyMatch(TypedDict):
 
 
 class Activity(TypedDict):
-    """One model call, tool call or wait."""
+    """One model call, tool call, step or wait."""
 
     path: str
     scope: str
@@ -184,6 +187,7 @@ class Activity(TypedDict):
     started_at: Time | None
     ended_at: Time | None
     policy_matches: list[PolicyMatch]
+    notes: Annotated[list[str], Meta(description="What an operator should know about it.")]
     call_id: NotRequired[str]
     error: NotRequired[str]
     answered_by: NotRequired[str]

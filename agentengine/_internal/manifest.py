@@ -1,7 +1,8 @@
 """agent.yaml: what it may hold, and what that means."""
 
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -12,6 +13,12 @@ from agentengine._internal.errors import SetupError
 from agentengine._internal.yaml_files import WholeNumber, YamlFile
 
 MANIFEST_FILE = "agent.yaml"
+# It replaces the file's entrypoint, and then the file may be missing. Commands pass their argument on in it.
+ENTRYPOINT_VARIABLE = "AGENTENGINE_ENTRYPOINT"
+_MODULE = r"[\w-]+(\.[\w-]+)*(?<!\.py)"
+# A module alone is let through, since the loader can then say which agents it has.
+GIVEN_ENTRYPOINT = re.compile(rf"{_MODULE}(:\w+)?")
+_ONE_LINE = r"\S([^\x00-\x1f]*\S)?"
 # The files that are read from an app's folder without being named.
 _APP_FILES = (MANIFEST_FILE, "policies.yaml", "tokens.yaml", ".env")
 _MAX_UNKNOWN_KEYS_SHOWN = 20
@@ -38,9 +45,10 @@ _AUTH_NEEDS = {
     "client_credentials": ("client_id_env", "client_secret_env", "token_url"),
 }
 
-Entrypoint = Annotated[str, _shaped(r"[\w-]+(\.[\w-]+)*(?<!\.py):\w+", "module:attribute, as in main:app")]
+Entrypoint = Annotated[str, _shaped(rf"{_MODULE}:\w+", "module:attribute, as in main:app")]
+ClassName = Annotated[str, _shaped(rf"{_MODULE}:\w+", "module:class, as in main:Customer")]
 Framework = Annotated[str, _shaped("openai-agents", "openai-agents: no other framework is supported")]
-Label = Annotated[str, _shaped(r"\S([^\x00-\x1f]*\S)?", "one line of text")]
+Label = Annotated[str, _shaped(_ONE_LINE, "one line of text")]
 Variable = Annotated[str, _shaped(r"[A-Za-z_][A-Za-z0-9_.-]*", "a variable's name, as in API_TOKEN")]
 VariableGlob = Annotated[str, _shaped(r"[\w.*?!\[\]-]+", "one variable's name or a glob, as in OPENAI_*")]
 Url = Annotated[str, _shaped(r"((?i:https?)://|\$\{)\S+", "a URL that begins with https:// or http://")]
@@ -59,9 +67,30 @@ class _Section(BaseModel):
 
 class Durability(_Section):
     max_turns: WholeNumber = Field(default=10, ge=1, lt=2**31)
+    # This default is an App's. Read the setting with `continues_on_changed_agent`.
     on_changed_agent: Literal["fail", "continue"] = "fail"
+    # None means `forget` for an App, and `remember` for a plain Agent.
+    after_failure: Literal["remember", "forget"] | None = None
     wait_timeout_seconds: Seconds | None = None
     history_turns: WholeNumber | None = Field(default=None, ge=0, lt=2**31)
+
+    def continues_on_changed_agent(self, is_app: bool) -> bool:
+        """A plain Agent continues unless the file says otherwise."""
+        if is_app or "on_changed_agent" in self.model_fields_set:
+            return self.on_changed_agent == "continue"
+        return True
+
+
+class ToolSettings(_Section):
+    """What agent.yaml says about the tools of one name. It can add an approval, and never remove one."""
+
+    needs_approval: bool = False
+    on_unknown_outcome: Literal["rerun", "fail"] | None = None
+    timeout: Seconds | None = None
+    redact_fields: list[str] = []
+
+
+_NO_TOOL_SETTINGS = ToolSettings()
 
 
 class McpAuth(_Section):
@@ -134,6 +163,8 @@ class Scaling(_Section):
 
 class Manifest(_Section):
     entrypoint: Entrypoint
+    context: ClassName | None = None
+    tools: dict[str, ToolSettings] = {}
     name: Label | None = None
     version: Label | None = None
     description: str | None = None
@@ -167,6 +198,13 @@ class Manifest(_Section):
     def warnings(self) -> list[str]:
         return self._warnings
 
+    def entrypoint_source(self, directory: Path) -> Path:
+        """What a message about the entrypoint begins with."""
+        return directory / MANIFEST_FILE
+
+    def tool_settings(self, name: str) -> ToolSettings:
+        return self.tools.get(name) or _NO_TOOL_SETTINGS
+
     @property
     def memory_on(self) -> bool:
         return self.memory or self.features.memory
@@ -177,24 +215,61 @@ class Manifest(_Section):
         return self.sandboxes.agent.secrets + self.sandboxes.tool.secrets
 
 
-def load_manifest(directory: Path) -> Manifest:
-    """Read the app's agent.yaml, or raise `SetupError`."""
+class _WithGivenEntrypoint(Manifest):
+    """The manifest of an app whose entrypoint does not come from its file."""
+
+    entrypoint: str = ""
+
+    def entrypoint_source(self, directory: Path) -> Path:
+        return directory
+
+
+def load_manifest(directory: Path, environ: Mapping[str, str] = os.environ) -> Manifest:
+    """Read the app's agent.yaml, or raise `SetupError`. An entrypoint in `environ` replaces the file's."""
+    given = environ.get(ENTRYPOINT_VARIABLE)
+    if given and not GIVEN_ENTRYPOINT.fullmatch(given):
+        raise SetupError(f"{ENTRYPOINT_VARIABLE} should be module:attribute, as in support:triage.")
     path = directory / MANIFEST_FILE
     misnamed = dict(_misnamed_files(directory))
     if MANIFEST_FILE in misnamed:
         raise SetupError(misnamed[MANIFEST_FILE])
-    if not path.exists():
+    if path.exists():
+        manifest = _read(YamlFile(path), _WithGivenEntrypoint if given else Manifest)
+    elif not given:
         raise SetupError(
             f"There is no {MANIFEST_FILE} in {directory.resolve()}. "
             "Name the app's folder with --dir, or make an app with `agentengine create`. "
-            "For code that you have, write the file, with a line such as `entrypoint: main:app`."
+            "For code that you have, name its agent, as in `agentengine dev up support:triage`, "
+            "or write the file, with a line such as `entrypoint: support:triage`."
         )
-    file = YamlFile(path)
-    if isinstance(file.contents, dict) and "entrypoint" not in file.contents:
-        raise SetupError(f"{path}: entrypoint is missing. Add a line such as `entrypoint: main:app`.")
-    manifest = file.validate(Manifest)
+    elif directory.is_dir():
+        manifest = _WithGivenEntrypoint()
+    else:
+        raise SetupError(f"There is no folder {directory.resolve()}. Name the app's folder with --dir.")
+    manifest._warnings += misnamed.values()
+    return manifest.model_copy(update={"entrypoint": given}) if given else manifest
+
+
+def check_folder_name(directory: Path) -> None:
+    """Raise `SetupError` if an app that has no other name cannot take this folder's."""
+    name = directory.name
+    # A name that is not UTF-8 has surrogates, which no message between the services can carry.
+    if not re.fullmatch(_ONE_LINE, name) or re.search("[\ud800-\udfff]", name):
+        raise SetupError(
+            f"An app is named after its folder, and {name!a} cannot be a name: it must be one line of UTF-8 "
+            f"text, with no space at either end. Rename the folder, or set `name` in an {MANIFEST_FILE}."
+        )
+
+
+def _read(file: YamlFile, model: type[Manifest]) -> Manifest:
+    if model is Manifest and isinstance(file.contents, dict) and "entrypoint" not in file.contents:
+        raise SetupError(f"{file.path}: entrypoint is missing. Add a line such as `entrypoint: main:app`.")
+    manifest = file.validate(model)
+    # Elsewhere an unknown key is a warning. Here a misspelled one would let a tool run without its approval.
+    for problem in file.unknown_keys(manifest.tools, ["tools"]):
+        raise SetupError(problem)
     manifest._contents = file.contents | ({"version": manifest.version} if manifest.version else {})
-    manifest._warnings = [*islice(file.unknown_keys(manifest), _MAX_UNKNOWN_KEYS_SHOWN), *misnamed.values()]
+    manifest._warnings = list(islice(file.unknown_keys(manifest), _MAX_UNKNOWN_KEYS_SHOWN))
     if manifest.embeddings and not manifest.memory_on:
         manifest._warnings.append(f"{file.where(['embeddings'])} has no effect. Add `memory: true`.")
     if tools := manifest.sandboxes.agent.tools:

@@ -32,5 +32,6 @@ def variable_in(text: bytes) -> str | None:
 def placeholder_advice(name: str) -> str:
     return (
         f"{name} is a secret, so the runtime has only a placeholder for it. "
-        "If it is not secret, list it under runtime_env in agent.yaml; otherwise read it inside a tool."
+        "If it is not secret, list it under runtime_env in agent.yaml; otherwise read it inside a tool "
+        "or a @durable.step."
     )

@@ -9,7 +9,9 @@ from msgspec import Struct
 
 from agentengine._internal.executions import WAITS, ActivityKind, ExecutionStatus
 
-FORMAT = 1
+FORMAT = 2
+# Format 1 has no order of completion, no run context and no recorded values.
+_READABLE = (1, FORMAT)
 
 
 class RecordedActivity(Struct, omit_defaults=True):
@@ -25,16 +27,27 @@ class RecordedActivity(Struct, omit_defaults=True):
     error: str = ""
     input: str = ""
     output: str = ""
+    # Its place in the order of completion, and the last such place that the code had reached to schedule it.
+    sequence: int = 0
+    after: int | None = None
+    # A key of `contexts`.
+    context: str = ""
+    fingerprint: str = ""
+    result: str = ""
     # A model call: a key of `specs`, where its input begins, and the paths of its response's calls.
     spec: str = ""
     history_turns: int = 0
     kept_items: int = 0
     calls: list[str] = []
     held: bytes = b""
+    usage: tuple[int, int, int, int] | None = None
+    deltas: list[int] = []
     # A call that a model made.
     target: str = ""
     mcp_server: str = ""
     needs_approval: bool = False
+    guarded: bool = False
+    rerunnable: bool = False
 
 
 class Recording(Struct):
@@ -51,10 +64,14 @@ class Recording(Struct):
     state: str
     turns: list[str]
     pinned: str
-    may_review: bool
     max_agent_depth: int
     specs: dict[str, str]
     activities: list[RecordedActivity]
+    user_id: str = ""
+    # The request's context, the one that the last turn committed, and each that an activity recorded.
+    request_context: str = "{}"
+    session_context: str = ""
+    contexts: dict[str, str] = {}
 
     def __post_init__(self) -> None:
         paths = {activity.path for activity in self.activities}
@@ -64,6 +81,8 @@ class Recording(Struct):
                 raise ValueError(f"activity {activity.path} needs {missing}, which is missing")
             if activity.kind == "model" and activity.spec not in self.specs:
                 raise ValueError(f"the spec of activity {activity.path} is missing")
+            if activity.context and activity.context not in self.contexts:
+                raise ValueError(f"the context of activity {activity.path} is missing")
 
 
 class _Versioned(Struct):
@@ -78,8 +97,8 @@ def waited_on(wait: RecordedActivity) -> str:
 def parse_recording(text: str | bytes) -> Recording:
     """Raises `ValueError`."""
     try:
-        if (found := msgspec.json.decode(text, type=_Versioned).format) != FORMAT:
-            raise ValueError(f"it is in format {found}, and this release reads format {FORMAT}")
+        if (found := msgspec.json.decode(text, type=_Versioned).format) not in _READABLE:
+            raise ValueError(f"it is in format {found}, and this release reads formats up to {FORMAT}")
         return msgspec.json.decode(text, type=Recording)
     except (msgspec.DecodeError, RecursionError) as error:
         raise ValueError(str(error)) from None

@@ -1,11 +1,10 @@
-"""What crosses between the services as JSON: the fixed part of a model request, and MCP tool lists."""
+"""What crosses between the services as JSON. Much of it is stored too, so a new field needs a default."""
 
 from typing import Any, Literal
 
 from msgspec import Struct
 
-# The engine stops the Runner for a review with a call to this tool, which no model is offered.
-REVIEW_TOOL = "agent_engine_guardrail_review"
+from agentengine._internal.json_changes import Change
 
 
 class ToolSpec(Struct, omit_defaults=True):
@@ -16,13 +15,21 @@ class ToolSpec(Struct, omit_defaults=True):
     parameters: dict[str, Any]
     strict: bool
     kind: Literal["tool", "agent", "handoff"]
-    # The registered function, the tool's name on its MCP server, or the agent that takes the call.
+    # An App's function, the tool's name on its MCP server, where a tool was found, or the agent that
+    # takes the call.
     target: str
     mcp_server: str = ""
     needs_approval: bool = False
     # False for an MCP tool that is not annotated read-only or idempotent.
     rerunnable: bool = True
     redact_fields: list[str] = []
+    # The `FunctionTool`'s other fields that a model is told of, where they are set.
+    options: dict[str, Any] = {}
+
+
+def is_location(target: str) -> bool:
+    """Whether a function tool's target says where it was found, and is not the name of an `@app.tool`."""
+    return ":" in target or "." in target
 
 
 class OutputSchema(Struct):
@@ -31,32 +38,94 @@ class OutputSchema(Struct):
     strict: bool
 
 
-class CallSettings(Struct, omit_defaults=True):
-    """The model settings that an agent may choose. The pod lays them over the registration's."""
-
-    max_tokens: int | None = None
-    top_p: float | None = None
-    frequency_penalty: float | None = None
-    presence_penalty: float | None = None
-    timeout: float | None = None
-    parallel_tool_calls: bool | None = None
-    reasoning_effort: str | None = None
-    verbosity: str | None = None
-    tool_choice: str | None = None
-
-
 class ModelSpec(Struct, omit_defaults=True):
     """A model request, but for its input."""
 
     agent: str
+    # The model from `app.llm`. When empty, the model is `model_at`, or else the one called `model`.
     llm_id: str
     instructions: str | None
     # Function tools and agent tools in the agent's order, then handoffs.
     tools: list[ToolSpec]
-    settings: CallSettings
+    # The `ModelSettings` fields that are set. The pod lays them over those of `app.llm`.
+    settings: dict[str, Any]
     output_schema: OutputSchema | None = None
     # Whether the agent was given `model_settings`, which turns off the SDK's defaults for its model.
     explicit_settings: bool = False
+    # None stands for the SDK's default model.
+    model: str | None = None
+    # Where the pod finds the `Model`, or the `ModelProvider` that is asked for `model`.
+    model_at: str = ""
+    provider_at: str = ""
+    # Where it finds the `ModelSettings` whose `POD_SETTINGS` apply, each over the one before.
+    settings_at: list[str] = []
+    # The settings that are the SDK's defaults, which some models leave out.
+    implicit_settings: list[str] = []
+    prompt: dict[str, Any] | None = None
+    # The parts that callbacks decide, which may differ on a replay: `instructions` and `tools`.
+    dynamic: list[str] = []
+
+    def __post_init__(self) -> None:
+        # The first release stored the effort under a name of its own.
+        if effort := self.settings.pop("reasoning_effort", None):
+            self.settings["reasoning"] = {"effort": effort}
+
+
+# These can hold a secret or an address, so the pod takes them from its own copy of the app.
+POD_SETTINGS = ("extra_headers", "extra_query", "extra_args", "extra_body")
+
+
+class CallSite(Struct, omit_defaults=True):
+    """What a tool's `ToolContext` holds, beside the call and the run context."""
+
+    agent: str = ""
+    # Where the pod finds the agent, if it can.
+    agent_at: str = ""
+    # The run's requests so far, then its input, cached, output and reasoning tokens.
+    usage: tuple[int, int, int, int, int] = (0, 0, 0, 0, 0)
+    tool_input: Any = None
+
+
+class Raised(Struct, omit_defaults=True):
+    """An activity's error that is raised in the app's code."""
+
+    # The exception's class. The runtime only looks it up in a table of its own.
+    type: str
+    message: str = ""
+    # A provider's HTTP status.
+    status: int = 0
+    # The `error_code` of the turn, if the code does not catch the error.
+    code: str = ""
+
+
+class Result(Struct, omit_defaults=True):
+    """What an activity gives the runtime, beside its output."""
+
+    # A tool's return value, as JSON text. Empty if it is the output itself, or has no JSON form.
+    value: str = ""
+    # Whether the value is a list of the SDK's text, image and file parts, which the model gets as they are.
+    is_parts: bool = False
+    # What a tool did to the run context.
+    changes: list[Change] = []
+    # What an operator should know, such as a change to the context that could not be kept.
+    notes: list[str] = []
+    raised: Raised | None = None
+
+
+class RememberedCall(Struct):
+    call_id: str
+    name: str
+    arguments: str
+    output: str
+    changes: list[Change]
+
+
+class FailedTurn(Struct):
+    """A turn that failed or was cancelled after a tool had run, as the next turn is told of it."""
+
+    message: str
+    context: dict[str, Any]
+    calls: list[RememberedCall]
 
 
 class McpTool(Struct):

@@ -21,7 +21,7 @@ class PolicyMatch(Result):
 
 @dataclass(frozen=True)
 class Activity(ShapedResult):
-    """One model call, tool call or wait. `scope` is the path of the agent tool or guardrail above it."""
+    """One model call, tool call, step or wait. `scope` is the path of the agent tool or guardrail above."""
 
     path: str
     scope: str
@@ -39,6 +39,7 @@ class Activity(ShapedResult):
     ended_at: datetime | None
     answered_by: str
     policy_matches: tuple[PolicyMatch, ...]
+    notes: tuple[str, ...]
 
     _shape = http_shapes.activity_json
 
@@ -52,6 +53,7 @@ class Activity(ShapedResult):
             started_at=time_of(activity, "started_at"),
             ended_at=time_of(activity, "ended_at"),
             policy_matches=tuple(map(PolicyMatch._from, activity.policy_matches)),
+            notes=tuple(activity.notes),
         )
 
 

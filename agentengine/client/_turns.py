@@ -138,6 +138,7 @@ class Event(ShapedResult):
         "subagent_start",
         "subagent_end",
         "handoff",
+        "progress",
         "done",
         "error",
     ]
@@ -148,12 +149,14 @@ class Event(ShapedResult):
     tool_call_id: str = ""
     text: str = ""
     drop: int = 0
-    # The tool, the nested agent, or the agent that is handed to.
+    # The tool, the nested agent, the agent that is handed to, or the name that `durable.emit` was given.
     name: str = ""
     args: Any = None
     status: str = ""
     from_agent: str = ""
     execution: Execution | None = None
+    # On `progress`, the JSON value that `durable.emit` was given.
+    data: Any = None
 
     _shape = http_shapes.event_json
 
@@ -176,6 +179,8 @@ class Event(ShapedResult):
                 fields = {"name": body.subagent_name, "tool_call_id": body.tool_call_id}
             case api.HandoffEvent():
                 fields = {"name": body.to_agent, "from_agent": body.from_agent}
+            case api.ProgressEvent():
+                fields = {"name": body.name, "data": parsed(body.data_json)}
             case (api.Execution() as turn) | api.ErrorEvent(execution=turn):
                 fields = {"execution": Execution._of(turn)}
             case _:

@@ -158,3 +158,9 @@ class AgentError(TurnFailed):
     """The app's own code, or a model's output, broke the run."""
 
     code = "agent_error"
+
+
+class InvalidInput(TurnFailed):
+    """The request's `context` does not fit the app's context class."""
+
+    code = "invalid_input"

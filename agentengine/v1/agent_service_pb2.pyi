@@ -490,6 +490,7 @@ class Event(_message.Message):
     HANDOFF_FIELD_NUMBER: _builtins.int
     DONE_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
+    PROGRESS_FIELD_NUMBER: _builtins.int
     cursor: _builtins.str
     """Give this to `WatchExecution` to get what follows."""
     execution_id: _builtins.str
@@ -514,6 +515,8 @@ class Event(_message.Message):
 
     @_builtins.property
     def error(self) -> Global___ErrorEvent: ...
+    @_builtins.property
+    def progress(self) -> Global___ProgressEvent: ...
     def __init__(
         self,
         *,
@@ -529,16 +532,45 @@ class Event(_message.Message):
         handoff: Global___HandoffEvent | None = ...,
         done: Global___Execution | None = ...,
         error: Global___ErrorEvent | None = ...,
+        progress: Global___ProgressEvent | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["done", b"done", "error", b"error", "handoff", b"handoff", "kind", b"kind", "reset", b"reset", "subagent_end", b"subagent_end", "subagent_start", b"subagent_start", "text", b"text", "tool_call", b"tool_call", "tool_result", b"tool_result"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["done", b"done", "error", b"error", "handoff", b"handoff", "kind", b"kind", "progress", b"progress", "reset", b"reset", "subagent_end", b"subagent_end", "subagent_start", b"subagent_start", "text", b"text", "tool_call", b"tool_call", "tool_result", b"tool_result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "done", b"done", "error", b"error", "execution_id", b"execution_id", "handoff", b"handoff", "kind", b"kind", "reset", b"reset", "session_id", b"session_id", "subagent_end", b"subagent_end", "subagent_start", b"subagent_start", "text", b"text", "tool_call", b"tool_call", "tool_result", b"tool_result"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "done", b"done", "error", b"error", "execution_id", b"execution_id", "handoff", b"handoff", "kind", b"kind", "progress", b"progress", "reset", b"reset", "session_id", b"session_id", "subagent_end", b"subagent_end", "subagent_start", b"subagent_start", "text", b"text", "tool_call", b"tool_call", "tool_result", b"tool_result"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["text", "reset", "tool_call", "tool_result", "subagent_start", "subagent_end", "handoff", "done", "error"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["text", "reset", "tool_call", "tool_result", "subagent_start", "subagent_end", "handoff", "done", "error", "progress"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
 Global___Event: _TypeAlias = Event  # noqa: Y015
+
+@_typing.final
+class ProgressEvent(_message.Message):
+    """What the app gave `durable.emit`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    DATA_JSON_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    data_json: _builtins.str
+    source: _builtins.str
+    """Empty for the main agent; the agent tool's name for a nested one."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        data_json: _builtins.str = ...,
+        source: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data_json", b"data_json", "name", b"name", "source", b"source"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ProgressEvent: _TypeAlias = ProgressEvent  # noqa: Y015
 
 @_typing.final
 class TextEvent(_message.Message):
@@ -848,14 +880,15 @@ class Activity(_message.Message):
     ENDED_AT_FIELD_NUMBER: _builtins.int
     ANSWERED_BY_FIELD_NUMBER: _builtins.int
     POLICY_MATCHES_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     """Its position in the turn, such as `research#0/model:1/call:0`."""
     scope: _builtins.str
     """The path of the agent tool or guardrail that it is under; empty for the main agent."""
     kind: _builtins.str
-    """`model`, `tool`, `agent`, `handoff`, `approval` or `review`."""
+    """`model`, `tool`, `agent`, `handoff`, `approval`, `review` or `step`."""
     name: _builtins.str
-    """The model or the tool."""
+    """The model, the tool or the step."""
     status: _builtins.str
     """`pending`, `running`, `completed`, `failed`, `rejected`, `unknown`, `cancelled` or `skipped`; or, by a
     policy, `held` or `blocked`.
@@ -878,6 +911,10 @@ class Activity(_message.Message):
     def ended_at(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def policy_matches(self) -> _containers.RepeatedCompositeFieldContainer[Global___PolicyMatch]: ...
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What an operator should know, such as a change to the run context that replaced another call's."""
+
     def __init__(
         self,
         *,
@@ -897,10 +934,11 @@ class Activity(_message.Message):
         ended_at: _timestamp_pb2.Timestamp | None = ...,
         answered_by: _builtins.str = ...,
         policy_matches: _abc.Iterable[Global___PolicyMatch] | None = ...,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["ended_at", b"ended_at", "started_at", b"started_at", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "answered_by", b"answered_by", "call_id", b"call_id", "ended_at", b"ended_at", "error", b"error", "input_json", b"input_json", "kind", b"kind", "name", b"name", "output_json", b"output_json", "path", b"path", "policy_matches", b"policy_matches", "scope", b"scope", "started_at", b"started_at", "status", b"status", "tries", b"tries", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "answered_by", b"answered_by", "call_id", b"call_id", "ended_at", b"ended_at", "error", b"error", "input_json", b"input_json", "kind", b"kind", "name", b"name", "notes", b"notes", "output_json", b"output_json", "path", b"path", "policy_matches", b"policy_matches", "scope", b"scope", "started_at", b"started_at", "status", b"status", "tries", b"tries", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import yaml
 
-from agentengine._internal.manifest import Manifest, load_manifest
+from agentengine._internal.errors import SetupError
+from agentengine._internal.manifest import MANIFEST_FILE, Manifest, load_manifest
 from agentengine_cli.as_runtime import become_runtime
 from agentengine_cli.k8s.commands import AllowList
 from agentengine_cli.k8s.egress import plan_egress
@@ -48,7 +49,8 @@ def render_command(
     collector: str | None,
     tls: bool,
 ) -> None:
-    manifest = load_manifest(directory)
+    # The pods will not have this shell's variables.
+    manifest = load_manifest(directory, environ={})
     outside = plan_egress(manifest, allow_list, private_cidrs)
     release = Release(
         image=checked_image(image),
@@ -71,7 +73,13 @@ def _name_in_code(directory: Path, manifest: Manifest) -> str:
     from agent_engine_sdk_openai_agents._loader import load_app
 
     with contextlib.redirect_stdout(sys.stderr):
-        return load_app(directory, manifest, "aer").name
+        loaded = load_app(directory, manifest, "aer")
+    if loaded.app is None:
+        raise SetupError(
+            f"{directory / MANIFEST_FILE}: name is missing. Without it the app is named after its folder, "
+            f"which has another name in the image. Add a line such as `name: {loaded.name}`."
+        )
+    return loaded.name
 
 
 def _heading(release: Release, warnings: list[str]) -> str:

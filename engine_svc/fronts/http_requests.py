@@ -56,7 +56,7 @@ PARAMETERS: dict[str, Any] = {
             extra_json_schema={"type": ["object", "null"], "additionalProperties": _ANSWER_SCHEMA},
         ),
     ],
-    "context": Annotated[dict[str, Any], Meta(description="Recorded with the turn, for its tools to read.")],
+    "context": Annotated[dict[str, Any], Meta(description="Sets these fields of the app's run context.")],
 }
 _SCALARS: dict[int, Any] = {
     FieldDescriptor.TYPE_STRING: str,

@@ -7,13 +7,12 @@ from typing import Any, TypeVar
 import grpc
 import msgspec
 
-from agentengine._internal import rpc
+from agentengine._internal import protocol, rpc
 from agentengine._internal.errors import RequestError
 from agentengine._internal.service_tokens import ServiceKey
 from agentengine._internal.settings import EngineSettings
 from agentengine._internal.wire import toolpod_pb2 as wire
-from agentengine._internal.wire.common_pb2 import Heartbeat
-from agentengine._internal.wire.engine_pb2 import MemoryRequest, MemoryResponse
+from agentengine._internal.wire.engine_pb2 import MemoryRequest, MemoryResponse, Version
 from agentengine._internal.wire.engine_pb2_grpc import EngineServiceServicer
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.apps import Apps
@@ -60,15 +59,19 @@ class InternalService(EngineServiceServicer):
         self._memory = ToolMemory(db, settings)
 
     async def GetEnvironment(self, request: wire.GetEnvironmentRequest, context: Context) -> wire.Environment:
+        await _check_protocol("runtime", request.protocol, context)
         pods = (await self._backend_for(request.app, context)).toolpod
-        return await _passed_on(pods.GetEnvironment(request), context)
+        environment = await _passed_on(pods.GetEnvironment(request), context)
+        environment.protocol = protocol.PROTOCOL
+        return environment
 
     async def ListTools(self, request: wire.ListToolsRequest, context: Context) -> wire.ListToolsResponse:
         pods = (await self._backend_for(request.app, context)).toolpod
         return await _passed_on(pods.ListTools(request), context)
 
-    async def CheckIn(self, request: Heartbeat, context: Context) -> Heartbeat:
-        return request
+    async def CheckIn(self, request: Version, context: Context) -> Version:
+        await _check_protocol("tool pod", request.protocol, context)
+        return Version(protocol=protocol.PROTOCOL)
 
     async def ReportTool(self, request: wire.ToolReport, context: Context) -> wire.ReportAck:
         async with self._for_own_execution(request.tool_try.execution_id, context):
@@ -118,12 +121,20 @@ class InternalService(EngineServiceServicer):
             await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
 
 
+async def _check_protocol(service: str, version: int, context: Context) -> None:
+    if version != protocol.PROTOCOL:
+        await context.abort(
+            grpc.StatusCode.FAILED_PRECONDITION, protocol.mismatch(service, version, "engine")
+        )
+
+
 async def _passed_on(call: Awaitable[T], context: Context) -> T:
     try:
         return await call
     except grpc.aio.AioRpcError as error:
         if error.code() == grpc.StatusCode.UNIMPLEMENTED:
             await context.abort(
-                grpc.StatusCode.FAILED_PRECONDITION, "The engine's --toolpod is not a tool pod. Correct it."
+                grpc.StatusCode.FAILED_PRECONDITION,
+                f"The engine's --toolpod is not a tool pod of this release: {protocol.ANOTHER_VERSION}.",
             )
         await context.abort(error.code(), error.details() or "")

@@ -112,6 +112,8 @@ def tool_name(call: Activity) -> str:
 def error_type(call: Activity) -> str:
     if call.error_code or call.status != "failed":
         return str(call.error_code)
+    if call.kind == "model" and (raised := call.results.raised):
+        return raised.code
     return "tool_error" if call.started_at else "not_run"
 
 

@@ -3,10 +3,11 @@
 import contextlib
 from collections.abc import Awaitable, Callable, Iterator
 
-from agentengine._internal.executions import WAITS
+from agentengine._internal.executions import UNLISTED, WAITS
 from agentengine._internal.telemetry.tracing import Span
 from engine_svc.observing import measures, spans
-from engine_svc.store.records import UNFINISHED, Activity, Execution
+from engine_svc.store.records import Activity, Execution
+from engine_svc.store.statuses import UNFINISHED
 from engine_svc.streams import HandedOver, StreamLost
 from engine_svc.transcript import Transcript
 
@@ -17,6 +18,7 @@ class Observer:
         self._activities = transcript.activities
         # By its event, since a pod may have recorded an outcome that no owner has seen yet.
         self._counted = {event.path for event in transcript.events if event.kind == "tool_result"}
+        self._counted |= {path for path, each in self._activities.items() if each.sequence}
         self._run = self._attempt = spans.of_run(execution)
         # For the present attempt: what it finds done, and the agent tools that it is inside.
         self._replayable: set[str] = set()
@@ -69,7 +71,7 @@ class Observer:
 
     def replied(self, activity: Activity) -> None:
         """The runtime is told how an activity stands."""
-        if not self._run.is_recording:
+        if not self._run.is_recording or activity.kind in (*UNLISTED, *WAITS):
             return
         if activity.path in self._replayable:
             self._replayable.remove(activity.path)
@@ -80,7 +82,13 @@ class Observer:
     @contextlib.contextmanager
     def working_on(self, activity: Activity) -> Iterator[None]:
         """Around the task that takes an activity further, or finds it done."""
-        if activity.path in self._counted or activity.error_code:
+        is_recorded = activity.kind == "model" and activity.status not in (*UNFINISHED, "held")
+        if (
+            activity.path in self._counted
+            or activity.error_code
+            or is_recorded
+            or activity.kind in (*UNLISTED, *WAITS)
+        ):
             yield
             return
         # A held response was counted when it came, and an agent tool's span lasts from one task to another.

@@ -6,12 +6,13 @@ from typing import Annotated, Literal
 import msgspec
 
 from agentengine._internal.errors import FailureCode, RequestCode, RequestError
-from agentengine._internal.executions import WAITS
+from agentengine._internal.executions import CONTEXT_UPDATE, WAITS
 from engine_svc.access.callers import Caller
 from engine_svc.operations.views import interrupt_id
 from engine_svc.store import changes
 from engine_svc.store.database import Statement
 from engine_svc.store.records import Activity, Event, Execution, now
+from engine_svc.store.statuses import Status
 from engine_svc.transcript import Transcript
 
 
@@ -75,7 +76,7 @@ def record_answers(
     nested = [
         each.path
         for each in transcript.activities.values()
-        if each.kind == "agent" and each.status == "running"
+        if each.kind == "agent" and each.status == "running" and not each.details.hidden
     ]
     reopened = [
         Event(execution.id, number, "subagent_start", path)
@@ -86,6 +87,19 @@ def record_answers(
         *recorded,
         *(event.insert() for event in reopened),
     ], True
+
+
+def record_context(
+    execution: Execution, transcript: Transcript, context: Mapping[str, object], caller: Caller
+) -> list[Statement]:
+    """The write that adds a resume's `context` to the journal, unless the app ignores it."""
+    if not context or not execution.keeps_context:
+        return []
+    caller.require("Changing the run context", "invoke")
+    position = max(each.position for each in transcript.activities.values()) + 1
+    update = Activity(execution.id, f"{CONTEXT_UPDATE}{position}", position, "", "value", "", "")
+    update.status, update.output, update.ended_at = Status.COMPLETED, msgspec.json.encode(context), now()
+    return [update.insert()]
 
 
 def _some(ids: list[str]) -> str:

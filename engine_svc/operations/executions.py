@@ -2,6 +2,7 @@
 
 import msgspec
 
+from agentengine._internal.executions import UNLISTED
 from agentengine._internal.http_shapes import status_name
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
@@ -44,7 +45,10 @@ class Executions:
         execution = await lookup.execution_for(self._db, request, caller)
         size = paging.page_size(request.limit, default=paging.MAX_PAGE_SIZE)
         start = paging.decode_token(request.page_token, paging.Count) if request.page_token else 0
-        clause = "WHERE execution_id = :id AND position >= :start ORDER BY position LIMIT :rows"
+        clause = (
+            f"WHERE execution_id = :id AND position >= :start AND kind NOT IN {UNLISTED} "
+            "ORDER BY position LIMIT :rows"
+        )
         records = await select(self._db, Activity, clause, id=execution.id, start=start, rows=size + 1)
         calls = await self._db.read(
             "SELECT DISTINCT name, detail FROM activities WHERE execution_id = :id AND kind = 'tool'",

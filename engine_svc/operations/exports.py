@@ -1,5 +1,7 @@
 """Reads an execution's recording from the store."""
 
+from collections.abc import Iterable
+
 import msgspec
 
 from agentengine._internal.errors import RequestCode, RequestError, over_limit
@@ -9,11 +11,16 @@ from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
 from engine_svc.capacity import Capacity
 from engine_svc.operations import lookup
-from engine_svc.policies.rules import rules_of
-from engine_svc.store import changes
+from engine_svc.store import changes, reads
 from engine_svc.store.database import Database
-from engine_svc.store.records import Activity, Execution, Turn, WholeExecution, find, read_blob, select
-from engine_svc.transcript import stored_size
+from engine_svc.store.records import (
+    Activity,
+    Execution,
+    WholeExecution,
+    find,
+    read_blob,
+    read_session_blob,
+)
 
 
 class Exports:
@@ -24,7 +31,7 @@ class Exports:
         self, request: api.ExportExecutionRequest, caller: Caller
     ) -> api.ExportExecutionResponse:
         execution = await lookup.execution_for(self._db, request, caller)
-        size, limit = await stored_size(self._db, execution.id), self._settings.max_export_bytes
+        size, limit = await reads.stored_size(self._db, execution.id), self._settings.max_export_bytes
         if size > limit:
             what = f"The record of execution {execution.id}"
             raise RequestError(RequestCode.TOO_LARGE, over_limit(what, size, limit, "--max-export-bytes"))
@@ -38,19 +45,31 @@ class Exports:
 
 async def _read_recording(db: Database, execution_id: str, settings: EngineSettings) -> Recording:
     # In this order, so that a turn which is running has pinned whatever its activities rest on.
-    activities = await select(db, Activity, "WHERE execution_id = :id ORDER BY position", id=execution_id)
+    activities = await reads.activities(db, execution_id)
     execution = await find(db, WholeExecution, id=execution_id)
     if execution is None:
         raise RequestError(RequestCode.NOT_FOUND, f"Execution {execution_id} has just been deleted.")
     session = await lookup.session_of(db, execution.session_id)
-    turns = await select(db, Turn, "WHERE session_id = :id ORDER BY number", id=session.id)
-    earlier = _turns_before(execution, turns, is_last=session.last_execution == execution.id)
+    starts = await reads.turn_starts(db, session.id)
+    count = _turns_before(execution, starts, is_last=session.last_execution == execution.id)
+    earlier = await reads.turns(db, session.id, range(count), last_context=True)
     state = session.state
     if len(earlier) != session.turns:
         state = changes.session_state(session.app, session.id, earlier[-1].agent) if earlier else b""
     recorded = [_recorded(activity) for activity in activities]
-    specs = sorted({each.spec for each in recorded} - {""})
-    return Recording(
+    # A recording says who asked, and with what context, only where the app's code is likely to need that.
+    with_context = execution.keeps_context or any(each.kind == "step" for each in recorded)
+    if not with_context:
+        for each in recorded:
+            each.context = ""
+
+    async def blobs(keys: Iterable[str]) -> dict[str, str]:
+        bodies = {key: await read_session_blob(db, session.id, key) for key in sorted(set(keys) - {""})}
+        if None in bodies.values():
+            raise RequestError(RequestCode.NOT_FOUND, f"Execution {execution_id} has just been deleted.")
+        return {key: body.decode() for key, body in bodies.items() if body}
+
+    recording = Recording(
         format=FORMAT,
         execution_id=execution.id,
         session_id=session.id,
@@ -63,19 +82,23 @@ async def _read_recording(db: Database, execution_id: str, settings: EngineSetti
         state=state.decode(),
         turns=[turn.items.decode() for turn in earlier],
         pinned=(await read_blob(db, execution.pinned)).decode() if execution.pinned else "",
-        may_review=bool(execution.policies) and (await rules_of(db, execution)).may_review,
         max_agent_depth=settings.max_agent_depth,
-        specs={key: (await read_blob(db, key)).decode() for key in specs},
+        specs=await blobs(each.spec for each in recorded),
         activities=recorded,
+        contexts=await blobs(each.context for each in recorded),
     )
+    if with_context:
+        recording.user_id, recording.request_context = execution.user_id, execution.context.decode()
+        recording.session_context = ((earlier and earlier[-1].context) or b"").decode()
+    return recording
 
 
-def _turns_before(execution: Execution, turns: list[Turn], is_last: bool) -> list[Turn]:
-    for number, turn in enumerate(turns):
-        if turn.execution_id == execution.id:
-            return turns[:number]
+def _turns_before(execution: Execution, starts: list[tuple[str, int]], is_last: bool) -> int:
+    for number, (execution_id, _) in enumerate(starts):
+        if execution_id == execution.id:
+            return number
     # One that committed nothing has only its time to place it.
-    return [turn for turn in turns if is_last or turn.started_at < execution.created_at]
+    return sum(is_last or started_at < execution.created_at for _, started_at in starts)
 
 
 def _recorded(activity: Activity) -> RecordedActivity:
@@ -92,8 +115,17 @@ def _recorded(activity: Activity) -> RecordedActivity:
         error_code=activity.error_code,
         error=activity.error,
         # A call's arguments are in its model's output already, and a reviewer's notes reach no attempt.
-        input=activity.input.decode() if activity.kind == "model" else "",
+        input=activity.input.decode() if activity.kind in ("model", "step") else "",
         output="" if activity.kind == "review" else activity.output.decode(),
+        sequence=activity.sequence,
+        after=detail.after,
+        context=detail.context,
+        fingerprint=detail.fingerprint,
+        result=(activity.result or b"").decode(),
+        usage=detail.usage,
+        deltas=detail.deltas,
+        guarded=detail.guarded,
+        rerunnable=bool(activity.rerunnable),
         spec=detail.spec,
         history_turns=detail.history_turns,
         kept_items=detail.kept_items,

@@ -148,6 +148,7 @@ class Invoking:
             updated_at=started,
             trace=spans.begin_turn(execution_id),
             policies=self._policies,
+            previous="" if is_new else session.last_execution,
             context=msgspec.json.encode(request.context),
             message_preview=request.message[:_PREVIEW_LENGTH],
             message=request.message,
@@ -176,6 +177,7 @@ class Invoking:
         write, _ = answers.record_answers(
             execution, transcript, request.resume_map, caller, self._owner.id, whole=True
         )
+        write += answers.record_context(execution, transcript, request.context, caller)
         first_event = len(transcript.events)
         run = await self._owner.take(
             [*write, *_keep_key(request, session, execution.id, first_event)], execution

@@ -3,9 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import msgspec
-
-from agentengine._internal.items import Item, message_text
+from agentengine._internal import items
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.checks import invalid
 from engine_svc.operations import views
@@ -70,6 +68,8 @@ class Reader:
         if self.next_event != len(transcript.events):
             return None
         for path, draft in transcript.drafts.items():
+            if draft.guarded:
+                continue
             source = _source(transcript, draft.scope)
             if reset := self._reset(path, draft.stream, source):
                 return reset
@@ -90,14 +90,12 @@ class Reader:
 def _source(transcript: Transcript, scope: str) -> tuple[str, str]:
     """The name and call id of the agent tool that `scope` is."""
     agent_tool = transcript.activities.get(scope)
-    return (agent_tool.name, agent_tool.call_id) if agent_tool else ("", "")
+    return (agent_tool.name, agent_tool.call_id) if agent_tool and agent_tool.kind == "agent" else ("", "")
 
 
 def _text(model: Activity) -> str:
-    if model.details.withheld:
-        return ""
-    return "".join(
-        message_text(item) for item in msgspec.json.decode(model.output, type=list[Item]) if "role" in item
+    return (
+        "" if model.details.withheld or not model.output else items.response_text(items.decode(model.output))
     )
 
 
@@ -114,6 +112,9 @@ def _describe(event: Event, call: Activity, source: str) -> api.Event:
                 tool_name=call.name, tool_call_id=call.call_id, status=call.status, source=source
             )
             return api.Event(tool_result=result)
+        case "progress":
+            progress = api.ProgressEvent(name=call.name, data_json=call.input.decode(), source=source)
+            return api.Event(progress=progress)
         case "handoff":
             return api.Event(
                 handoff=api.HandoffEvent(from_agent=call.agent, to_agent=call.details.target, source=source)

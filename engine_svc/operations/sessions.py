@@ -8,7 +8,7 @@ from engine_svc.access.callers import Caller
 from engine_svc.checks import check_id, check_label, invalid
 from engine_svc.memory import rows as memories
 from engine_svc.operations import lookup, paging, views
-from engine_svc.store import changes, listing
+from engine_svc.store import changes, listing, reads
 from engine_svc.store.database import Database, Statement
 from engine_svc.store.records import Execution, Session, Turn, digest, find, new_id, now, select
 
@@ -51,8 +51,7 @@ class Sessions:
             else (0, 0)
         )
         # Every turn has a message, so this many turns fill a page.
-        clause = "WHERE session_id = :id AND number >= :first ORDER BY number LIMIT :rows"
-        turns = await select(self._db, Turn, clause, id=session.id, first=start[0], rows=size + 1)
+        turns = await reads.turns(self._db, session.id, range(start[0], start[0] + size + 1))
         entries = (
             ((turn.number, index), each) for turn in turns for index, each in enumerate(views.messages(turn))
         )
@@ -72,13 +71,10 @@ class Sessions:
                     )
                 return views.session(made)
             turn = await self._branch_point(source, request.execution_id)
-            sql = "SELECT SUM(LENGTH(items)) FROM turns WHERE session_id = :id AND number <= :number"
-            ((size,),) = await self._db.read(sql, id=source.id, number=turn.number)
-            branch = Session(
-                branch_id, source.app, source.user_id, now(), turns=turn.number + 1, size=size or 0
-            )
+            size, digests = await reads.conversation(self._db, source.id, turn.number + 1)
+            branch = Session(branch_id, source.app, source.user_id, now(), turns=turn.number + 1, size=size)
             branch.state = changes.session_state(branch.app, branch.id, turn.agent)
-            if await self._db.try_write(branch.insert(), changes.copy_turns(source, branch)):
+            if await self._db.try_write(branch.insert(), *changes.copy_turns(source, branch, digests)):
                 return views.session(branch)
 
     async def _branch_point(self, source: Session, execution_id: str) -> Turn:

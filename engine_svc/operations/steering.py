@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from agentengine._internal.errors import FailureCode, RequestCode, RequestError
-from agentengine._internal.executions import OPEN
+from agentengine._internal.executions import OPEN, UNLISTED
 from agentengine._internal.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
@@ -12,6 +12,7 @@ from engine_svc.observing import measures
 from engine_svc.operations import answers, lookup, views
 from engine_svc.operations.following import Begun
 from engine_svc.policies import reviews
+from engine_svc.running import retries
 from engine_svc.running.owner import Owner
 from engine_svc.store import changes
 from engine_svc.store.database import Database, Statement
@@ -98,10 +99,10 @@ class Steering:
                 f"The call {lost[0].call_id} to {lost[0].name!r} may already have had its effect. "
                 "If it may run again, retry with rerun_unknown."
             )
-        failed_models = [each for each in activities if each.kind == "model" and each.error_code]
+        repeated = retries.to_repeat(execution, activities)
+        failed_models = [each for each in repeated if each.kind == "model"]
         # With nothing left to replay, the turn may take up today's settings.
-        pinned = execution.pinned if len(activities) > len(failed_models) else ""
-        forgotten = execution.forgotten_calls + len(failed_models)
+        has_record = any(each.kind not in UNLISTED and each not in failed_models for each in activities)
         return [
             *changes.transition(
                 execution,
@@ -109,11 +110,15 @@ class Steering:
                 self._owner.id,
                 error="",
                 error_code="",
-                pinned=pinned,
-                forgotten_calls=forgotten,
+                pinned=execution.pinned if has_record else "",
+                forgotten_calls=execution.forgotten_calls + len(failed_models),
             ),
-            *map(changes.forget_activity, failed_models),
-            *(changes.change_activity(call, **changes.next_try(call)) for call in lost),
+            *map(changes.forget_activity, [*failed_models, *retries.refused_updates(execution, activities)]),
+            *(
+                changes.change_activity(call, **changes.next_try(call))
+                for call in (*lost, *repeated)
+                if call.kind != "model"
+            ),
         ]
 
     async def cancel(

@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from agentengine._internal.executions import OPEN, WAITS
-from agentengine._internal.items import Item, message_text
+from agentengine._internal import items
+from agentengine._internal.executions import OPEN, POD_CALLS, WAITS
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.policies import reviews
 from engine_svc.store.database import Database
@@ -97,10 +97,11 @@ async def execution(db: Database, record: Execution) -> api.Execution:
 
 
 def _completed_call(call: Activity, record: Execution, max_bytes: int) -> api.CompletedToolCall:
+    detail = call.details
     view = api.CompletedToolCall(
         call=tool_call(call),
         status=_status(call, record),
-        result=call.output[:max_bytes].decode(errors="ignore"),
+        result="" if detail.guarded or detail.hidden else call.output[:max_bytes].decode(errors="ignore"),
         truncated=max(len(call.input), len(call.output)) > max_bytes,
     )
     if len(call.input) > max_bytes:
@@ -119,7 +120,7 @@ def _status(activity: Activity, record: Execution) -> str:
     if record.status in OPEN:
         return activity.status
     if activity.status == "pending":
-        return "unknown" if activity.kind == "tool" and activity.started_at else "skipped"
+        return "unknown" if activity.kind in POD_CALLS and activity.started_at else "skipped"
     if activity.status == "running" and activity.kind == "agent":
         return "failed" if record.status == "error" else record.status
     return activity.status
@@ -137,7 +138,7 @@ def activity(record: Activity, owner: Execution, hidden: Mapping[str, Sequence[s
         )
         if record.kind in WAITS and record.output:
             shown_output = msgspec.json.encode(_answer(record)).decode()
-        elif record.status == "completed" or record.output:
+        elif record.kind != "step" and (record.status == "completed" or record.output):
             shown_output = msgspec.json.encode(shown_output).decode()
     return api.Activity(
         path=record.path,
@@ -155,6 +156,7 @@ def activity(record: Activity, owner: Execution, hidden: Mapping[str, Sequence[s
         started_at=timestamp(record.started_at),
         ended_at=timestamp(record.ended_at),
         answered_by=detail.answered_by,
+        notes=[*record.results.notes, *detail.notes],
         policy_matches=[api.PolicyMatch(**msgspec.structs.asdict(match)) for match in detail.matches],
     )
 
@@ -171,11 +173,10 @@ def _redact(arguments: str, fields: Sequence[str]) -> str:
 def _redact_items(encoded: bytes, hidden: Mapping[str, Sequence[str]]) -> str:
     if not encoded or not hidden:
         return encoded.decode()
-    items = msgspec.json.decode(encoded, type=list[Item])
-    for item in items:
-        if item.get("type") == "function_call":
-            item["arguments"] = _redact(item["arguments"], hidden.get(item["name"], ()))
-    return msgspec.json.encode(items).decode()
+    shown = items.decode(encoded)
+    for call in filter(items.is_call, shown):
+        call["arguments"] = _redact(call["arguments"], hidden.get(call["name"], ()))
+    return msgspec.json.encode(shown).decode()
 
 
 def session(record: Session, message_preview: str = "") -> api.Session:
@@ -191,24 +192,27 @@ def session(record: Session, message_preview: str = "") -> api.Session:
 
 
 def messages(turn: Turn) -> Iterator[api.Message]:
-    """A response's calls are shown on its last message."""
+    """A response's calls are shown on its last message. An item of any other type is left out."""
     shown: list[api.Message] = []
     tool_names: dict[str, str] = {}
-    for item in msgspec.json.decode(turn.items, type=list[Item]):
-        if item.get("type") == "function_call":
+    for item in items.decode(turn.items):
+        if items.is_call(item):
             if not shown or shown[-1].role != "assistant":
                 shown.append(api.Message(role="assistant"))
             shown[-1].tool_calls.add(call_id=item["call_id"], name=item["name"], args_json=item["arguments"])
             tool_names[item["call_id"]] = item["name"]
-        elif item.get("type") == "function_call_output":
+        elif items.is_output(item):
             call_id = item["call_id"]
             shown.append(
                 api.Message(
-                    role="tool", content=item["output"], tool_call_id=call_id, name=tool_names[call_id]
+                    role="tool",
+                    content=items.text(item),
+                    tool_call_id=call_id,
+                    name=tool_names.get(call_id, ""),
                 )
             )
-        else:
-            shown.append(api.Message(role=item["role"], content=message_text(item)))
+        elif items.is_message(item):
+            shown.append(api.Message(role=item["role"], content=items.text(item)))
     for index, message in enumerate(shown):
         written = timestamp(turn.started_at if message.role == "user" else turn.committed_at)
         message.MergeFrom(

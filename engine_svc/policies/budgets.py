@@ -10,8 +10,6 @@ from engine_svc.policies.screening import denial
 from engine_svc.store.database import Database
 from engine_svc.store.records import Activity, Execution, PolicyMatch, now
 
-TOOL_LIMITS = ("MAX_TOOL_CALLS_PER_EXECUTION", "MAX_EXECUTION_DURATION_MS")
-
 
 def refuse(policy: PolicyType, problem: str, record: list[PolicyMatch]) -> NoReturn:
     record.append(PolicyMatch(policy, "block"))

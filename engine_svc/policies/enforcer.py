@@ -5,14 +5,15 @@ from collections.abc import Callable, Collection, Sequence
 
 import msgspec
 
+from agentengine._internal import items
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.items import Item, json_array
 from agentengine._internal.settings import EngineSettings
-from agentengine._internal.specs import ModelSpec
-from agentengine._internal.wire.common_pb2 import Failure
-from agentengine._internal.wire.toolpod_pb2 import ModelOutput, RunModelRequest, ToolOutcome
+from agentengine._internal.specs import ModelSpec, Raised
+from agentengine._internal.wire.common_pb2 import Failure, Progress
+from agentengine._internal.wire.toolpod_pb2 import RunModelRequest, ToolOutcome
 from engine_svc.policies import tool_output
-from engine_svc.policies.budgets import TOOL_LIMITS, Budgets, refuse
+from engine_svc.policies.budgets import Budgets, refuse
 from engine_svc.policies.rules import Rules, rules_of
 from engine_svc.policies.screening import Screening, denial
 from engine_svc.store.database import Database
@@ -64,27 +65,36 @@ class Enforcer:
         screening.matched |= self._inputs[piece][1]
         return self._inputs[piece][0]
 
-    async def after_model_failure(self, failure: Failure, detail: Detail) -> None:
+    async def after_model_failure(self, failure: Failure, raised: Raised | None, detail: Detail) -> None:
         if failure.code == FailureCode.POLICY_DENIED:
             detail.matches.append(PolicyMatch("AUTHORIZED_MODELS", "block"))
         elif self.rules.llm_output:
-            failure.message = await tool_output.screen_error(
-                self.rules.llm_output, self._settings, failure.message, detail.matches
-            )
+            screen = functools.partial(tool_output.screen_error, self.rules.llm_output, self._settings)
+            failure.message = await screen(failure.message, detail.matches)
+            if raised:
+                raised.message = await screen(raised.message, detail.matches)
 
-    async def after_model(self, output: ModelOutput, detail: Detail, judge: bool) -> None:
-        """Redact `output` in place, and put it in `detail.held` if a person has to review it."""
+    async def after_model(self, response: list[Item], size: int, detail: Detail) -> bool:
+        """Redact `response` in place, and say whether a person has to review it."""
+        if not self.rules.llm_output:
+            return False
+        screening = Screening(self.rules.llm_output, self._settings)
+        await screening.run(size, lambda: _response(screening, response), detail.matches)
+        return bool(screening.did("require_review"))
+
+    async def on_progress(self, event: Progress, detail: Detail) -> None:
+        """Redact a progress event in place. Callers get it, so the guardrails on responses apply."""
         if not self.rules.llm_output:
             return
         screening = Screening(self.rules.llm_output, self._settings)
-        await screening.run(output.ByteSize(), lambda: _response(screening, output), detail.matches)
+        event.name, event.data = await screening.run(
+            event.ByteSize(), lambda: (screening.text(event.name), screening.json(event.data)), detail.matches
+        )
         if holders := screening.did("require_review"):
-            if judge:
-                raise denial(
-                    f"The project's guardrail {holders[0].name!r} requires review of a judge's response, "
-                    "and a judge cannot wait for one. Narrow the guardrail's patterns."
-                )
-            detail.held = output.SerializeToString()
+            raise denial(
+                f"The project's guardrail {holders[0].name!r} requires review of a progress event, which "
+                "cannot wait for one. Leave that text out of durable.emit, or narrow the patterns."
+            )
 
     async def on_new_call(self, call: Activity) -> None:
         """Give a call the arguments that its tool will get, or deny it, before anyone hears of it."""
@@ -105,11 +115,6 @@ class Enforcer:
             call.status, call.error_code, call.error, call.ended_at = "blocked", error.code, str(error), now()
         call.detail = msgspec.json.encode(detail)
 
-    @property
-    def may_deny_tools(self) -> bool:
-        """Whether `before_tool` has anything to check."""
-        return not self.rules.limits.keys().isdisjoint(TOOL_LIMITS)
-
     async def before_tool(self, call: Activity) -> dict[str, object]:
         """The values that deny a call, or none if it may be sent."""
         detail = call.details
@@ -127,36 +132,31 @@ class Enforcer:
 def _instructions(screening: Screening, encoded: bytes) -> bytes:
     spec = msgspec.json.decode(encoded, type=ModelSpec)
     spec.instructions = spec.instructions and screening.text(spec.instructions)
+    if spec.prompt and "variables" in spec.prompt:
+        spec.prompt["variables"] = screening.values(spec.prompt["variables"])
     return msgspec.json.encode(spec)
 
 
 def _items(screening: Screening, piece: bytes) -> bytes:
-    items = msgspec.json.decode(json_array([piece]), type=list[Item])
-    for item in items:
-        match item:
-            case {"arguments": arguments}:
-                item["arguments"] = screening.arguments(arguments.encode()).decode()
-            case {"output": output}:
-                item["output"] = screening.text(output)
-            case {"content": str(text)}:
-                item["content"] = screening.text(text)
-            case _:
-                for part in item["content"]:
-                    part["text"] = screening.text(part["text"])
-    return msgspec.json.encode(items)[1:-1]
+    given = items.decode(json_array([piece]))
+    for item in given:
+        if items.is_call(item):
+            item["arguments"] = screening.arguments(item["arguments"].encode()).decode()
+        else:
+            items.change_text(item, screening.text)
+    return msgspec.json.encode(given)[1:-1]
 
 
-def _response(screening: Screening, output: ModelOutput) -> None:
-    # A stream shows the messages as one text, in which a match may span two of them.
-    joined = "".join(message.text for message in output.messages)
-    if len(output.messages) > 1 and (screened := screening.text(joined)) != joined:
-        del output.messages[:-1]
-        output.messages[0].text = screened
-    else:
-        for message in output.messages:
-            message.text = screening.text(message.text)
-    for index in reversed(range(len(output.messages))):
-        if not output.messages[index].text:
-            del output.messages[index]
-    for call in output.calls:
-        screening.text(call.arguments, _ON_ARGUMENTS)
+def _response(screening: Screening, response: list[Item]) -> None:
+    calls = [item for item in response if items.is_call(item)]
+    others = [item for item in response if not items.is_call(item)]
+    # A stream shows all of the text as one, in which a match may span two messages or two parts.
+    joined = items.response_text(others)
+    screened = screening.text(joined)
+    for item in others:
+        items.change_text(item, screening.text)
+    if screened not in (joined, items.response_text(others)):
+        others = [items.assistant_message(screened, others[-1].get("phase"))]
+    for call in calls:
+        screening.text(call["arguments"], _ON_ARGUMENTS)
+    response[:] = [*filter(items.text, others), *calls]

@@ -1,10 +1,8 @@
-"""A response that is held for review, as the runtime and as clients see it."""
+"""A response that is held for review, as it is stored and as clients see it."""
 
 import msgspec
 
 from agentengine._internal import items
-from agentengine._internal.specs import REVIEW_TOOL
-from agentengine._internal.wire.runtime_pb2 import ModelReply, RecordedCall
 from agentengine._internal.wire.toolpod_pb2 import ModelOutput
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.store.records import Activity, digest
@@ -14,16 +12,6 @@ SUFFIX = "/review"
 
 def _review_id(execution_id: str, model_path: str) -> str:
     return f"rev_{digest(execution_id.encode(), model_path.encode())[:20]}"
-
-
-def stop(model: Activity) -> ModelReply:
-    """What the Runner gets in place of the response: a call that it has to wait on."""
-    review_id = _review_id(model.execution_id, model.path)
-    arguments = msgspec.json.encode({"review_id": review_id}).decode()
-    return ModelReply(
-        items=msgspec.json.encode([items.function_call(review_id, REVIEW_TOOL, arguments)]),
-        calls=[RecordedCall(call_id=review_id, path=model.path, needs_approval=True)],
-    )
 
 
 def view(wait: Activity) -> api.Review:
@@ -36,13 +24,24 @@ def view(wait: Activity) -> api.Review:
     )
 
 
-def held_response(model: Activity) -> api.HeldResponse:
+def held_items(model: Activity) -> list[items.Item]:
     output = ModelOutput.FromString(model.details.held)
+    if output.items:
+        return items.decode(output.items)
+    # The first release held only text and calls.
+    return [
+        *(items.assistant_message(each.text, each.phase) for each in output.messages),
+        *(items.function_call(each.call_id, each.name, each.arguments, each.status) for each in output.calls),
+    ]
+
+
+def held_response(model: Activity) -> api.HeldResponse:
+    response = held_items(model)
     return api.HeldResponse(
-        text="".join(message.text for message in output.messages),
+        text=items.response_text(response),
         tool_calls=[
-            api.ToolCall(call_id=call.call_id, name=call.name, args_json=_as_json(call.arguments))
-            for call in output.calls
+            api.ToolCall(call_id=call["call_id"], name=call["name"], args_json=_as_json(call["arguments"]))
+            for call in filter(items.is_call, response)
         ],
     )
 

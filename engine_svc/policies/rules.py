@@ -24,7 +24,6 @@ class Rules:
         on_responses = {each.action for each, _ in self.llm_output.guardrails}
         # Whether a response's text has to be seen whole before any of it is sent.
         self.holds_text = bool(on_responses - {"log_only"})
-        self.may_review = "require_review" in on_responses
         self.allowed = {
             each.type: each.string_list for each in written.policies if each.string_list is not None
         }

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from agentengine._internal.errors import FailureCode, TurnError
+from agentengine._internal.items import UnreadableItemError
 from agentengine._internal.settings import EngineSettings
 from engine_svc.policies.document import Guardrail, Stage
 from engine_svc.policies.patterns import Patterns
@@ -87,6 +88,8 @@ class Screening:
         except Exception as error:
             # Another exception's own message could quote the text.
             cause = str(error) if isinstance(error, _Unevaluated) else f"it raised {type(error).__name__}."
+            if isinstance(error, UnreadableItemError):
+                cause = f"it holds content of type {str(error)[:64]!r}, which they cannot read."
             raise denial(f"The guardrails could not be evaluated on {subject}: {cause}") from None
         finally:
             record += [match for match in self.matches if match not in record]
@@ -114,14 +117,20 @@ class Screening:
     def arguments(self, arguments: bytes) -> bytes:
         """Only string values are screened, so that it stays valid JSON."""
         given = msgspec.json.decode(arguments)
-        screened = self._values(given)
+        screened = self.values(given)
         return arguments if screened == given else msgspec.json.encode(screened)
 
-    def _values(self, value: Any) -> Any:
+    def json(self, encoded: bytes) -> bytes:
+        """Screen all of a JSON value. If that leaves it invalid, as for a number, it becomes a string."""
+        screened = self._text(b"[%b]" % encoded, ())
+        is_whole = screened.startswith(b"[") and _is_json(screened)
+        return screened[1:-1] if is_whole else msgspec.json.encode(screened.decode())
+
+    def values(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: self._values(inner) for key, inner in value.items()}
+            return {key: self.values(inner) for key, inner in value.items()}
         if isinstance(value, list):
-            return [self._values(inner) for inner in value]
+            return [self.values(inner) for inner in value]
         return self.text(value) if isinstance(value, str) else value
 
     def _string(self, string: bytes, actions: Sequence[str]) -> bytes:

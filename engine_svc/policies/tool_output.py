@@ -3,7 +3,9 @@
 import msgspec
 
 from agentengine._internal.errors import TurnError
+from agentengine._internal.items import UnreadableItemError
 from agentengine._internal.settings import EngineSettings
+from agentengine._internal.specs import Result
 from agentengine._internal.wire.toolpod_pb2 import ToolOutcome, ToolReport
 from engine_svc.policies.rules import Rules, rules_of
 from engine_svc.policies.screening import Screen, Screening
@@ -22,12 +24,33 @@ async def screen_outcome(
         outcome.error = await screen_error(
             rules.tool_output, settings, outcome.error, detail.matches, call.name
         )
+    result = msgspec.json.decode(outcome.result, type=Result) if outcome.result else Result()
+    if result.raised:
+        result.raised.message = await screen_error(
+            rules.tool_output, settings, result.raised.message, detail.matches, call.name
+        )
     screening = Screening(rules.tool_output, settings, call.name)
     try:
-        outcome.output = await screening.run(len(output), lambda: screening.text(output), detail.matches)
+        outcome.output = await screening.run(
+            len(output) + len(result.value), lambda: _output(screening, output, result), detail.matches
+        )
     except TurnError as error:
         outcome.output, outcome.error, outcome.error_code = "", str(error), error.code
+        result.value, result.is_parts = "", False
+    outcome.result = outcome.result and msgspec.json.encode(result)
     return {"detail": msgspec.json.encode(detail)}
+
+
+def _output(screening: Screening, output: str, result: Result) -> str:
+    """Screen the text and the value. If either changes, only the text is kept."""
+    if result.is_parts:
+        for part in msgspec.json.decode(result.value):
+            if part["type"] != "text":
+                raise UnreadableItemError(part["type"])
+    screened = screening.text(output)
+    if screened != output or screening.text(result.value) != result.value:
+        result.value, result.is_parts = "", False
+    return screened
 
 
 async def screen_report(db: Database, settings: EngineSettings, report: ToolReport) -> dict[str, object]:
@@ -38,7 +61,9 @@ async def screen_report(db: Database, settings: EngineSettings, report: ToolRepo
     if execution is None or not execution.policies:
         return {}
     call = await find(db, Activity, execution_id=execution.id, path=report.tool_try.path)
-    return await screen_outcome(await rules_of(db, execution), settings, call, report.outcome) if call else {}
+    if call is None or call.kind != "tool":
+        return {}
+    return await screen_outcome(await rules_of(db, execution), settings, call, report.outcome)
 
 
 async def screen_error(

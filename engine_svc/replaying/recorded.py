@@ -5,12 +5,14 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from agentengine._internal.executions import WAITS
+from agentengine._internal.executions import UNLISTED, WAITS
 from agentengine._internal.recordings import RecordedActivity, Recording
 from agentengine._internal.settings import EngineSettings
 from engine_svc.capacity import Capacity
-from engine_svc.running.journal import Journal
+from engine_svc.running import retries
+from engine_svc.running.journal import Journal, assign
 from engine_svc.running.lease import Lease
+from engine_svc.store import changes
 from engine_svc.store.database import Database, Row, Statement
 from engine_svc.store.records import Activity, Detail, Session, Turn, WholeExecution, digest
 from engine_svc.transcript import Transcript
@@ -41,25 +43,34 @@ def settings_for(recording: Recording) -> EngineSettings:
 
 def journal_of(recording: Recording, settings: EngineSettings) -> Journal:
     """The turn as it would be taken up: with every open wait approved, and as a retry leaves it."""
-    kept = [each for each in recording.activities if not (each.kind == "model" and each.error_code)]
-    specs = {key: digest(spec.encode()) for key, spec in recording.specs.items()}
-    activities = {each.path: _activity(recording, each, place, specs) for place, each in enumerate(kept)}
+    blobs = recording.specs | recording.contexts
+    digests = {key: digest(body.encode()) for key, body in blobs.items()}
+    recorded = [_activity(recording, each, place, digests) for place, each in enumerate(recording.activities)]
+    activities = {each.path: each for each in recorded}
+    for each in retries.repeatable(recorded) if recording.status == "error" else ():
+        if each.kind == "model":
+            del activities[each.path]
+        else:
+            assign(each, changes.next_try(each))
     session_id, app = recording.session_id, recording.app
     execution = WholeExecution(
-        recording.execution_id, session_id, app, "", "running", "", 0, 0, 0, message=recording.message
+        recording.execution_id, session_id, app, recording.user_id, "running", "", 0, 0, 0
     )
+    execution.message, execution.context = recording.message, recording.request_context.encode()
     session = Session(session_id, app, "", 0, state=recording.state.encode())
     turns = [
         Turn(session_id, number, "", "", 0, 0, _call_ids(items), items.encode())
         for number, items in enumerate(recording.turns)
     ]
+    if turns:
+        turns[-1].context = recording.session_context.encode()
     db = _NoStore(0)
     place = Capacity(settings).admit(0)
     journal = Journal(db, Lease(db, settings), place, execution, session, turns, Transcript(activities))
-    for spec in recording.specs.values():
-        journal.keep(spec.encode())
-    if recording.pinned and kept:
-        execution.pinned = journal.keep(recording.pinned.encode())
+    for body in blobs.values():
+        journal.put_blob(body.encode())
+    if recording.pinned and any(each.kind not in UNLISTED for each in activities.values()):
+        execution.pinned = journal.put_blob(recording.pinned.encode(), shared=True)
     return journal
 
 
@@ -75,11 +86,17 @@ def _call_ids(items: str) -> str:
 
 
 def _activity(
-    recording: Recording, recorded: RecordedActivity, position: int, specs: Mapping[str, str]
+    recording: Recording, recorded: RecordedActivity, position: int, digests: Mapping[str, str]
 ) -> Activity:
     approved = recorded.kind in WAITS and recorded.status == "pending"
     detail = Detail(
-        spec=specs.get(recorded.spec, ""),
+        after=recorded.after,
+        context=digests.get(recorded.context, ""),
+        fingerprint=recorded.fingerprint,
+        guarded=recorded.guarded,
+        usage=recorded.usage,
+        deltas=recorded.deltas,
+        spec=digests.get(recorded.spec, ""),
         history_turns=recorded.history_turns,
         kept_items=recorded.kept_items,
         held=recorded.held,
@@ -98,6 +115,9 @@ def _activity(
         recorded.agent,
         recorded.call_id,
         status="completed" if approved else recorded.status,
+        rerunnable=int(recorded.rerunnable),
+        sequence=recorded.sequence,
+        result=recorded.result.encode(),
         started_at=1 if recorded.started else None,
         error_code=recorded.error_code,
         error=recorded.error,

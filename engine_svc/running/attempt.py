@@ -1,203 +1,192 @@
-"""The engine's end of one attempt: it answers each of the runtime's requests from the journal."""
+"""The engine's end of one attempt: it answers each activity that the runtime schedules with its outcome."""
 
 import asyncio
-from collections.abc import Callable
+import functools
+from collections.abc import Awaitable, Callable
 
 import grpc
 
-from agentengine._internal.errors import FailureCode, TurnError, unfit_arguments
-from agentengine._internal.telemetry import tracing
+from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.wire import runtime_pb2 as wire
-from engine_svc.policies import reviews
-from engine_svc.running import waits
-from engine_svc.running.journal import NewEvent
+from engine_svc.running import attempt_messages, marks, scheduling, waits
+from engine_svc.running.context import Dispatch, ExecutionContext
+from engine_svc.running.in_flight import raise_if_fatal
 from engine_svc.running.model_requests import ModelRequests
-from engine_svc.running.parts import Dispatch, Parts
-from engine_svc.running.work import raise_if_fatal
 from engine_svc.store import changes
-from engine_svc.store.records import Activity, now
+from engine_svc.store.records import Activity, Detail
+from engine_svc.store.statuses import Status
 from engine_svc.streams import HandedOver, receive, send
 
 Ending = wire.Commit | waits.Suspension
-OpenStream = Callable[[], grpc.aio.StreamStreamCall[wire.ToRuntime, wire.FromRuntime]]
+Stream = grpc.aio.StreamStreamCall[wire.ToRuntime, wire.FromRuntime]
+OpenStream = Callable[[], Stream]
+Advance = Callable[[], Awaitable[Activity]]
 
 
 class Attempt:
-    def __init__(self, parts: Parts, models: ModelRequests, dispatch: Dispatch) -> None:
-        self._journal, self._work, self._settings = parts.journal, parts.work, parts.settings
-        self._models, self._dispatch, self._may_review = models, dispatch, parts.may_review
+    """One stream to a runtime, from its `Start` to a commit, a suspension or a failure."""
+
+    def __init__(self, context: ExecutionContext, models: ModelRequests, dispatch: Dispatch) -> None:
+        self._context, self._models, self._dispatch = context, models, dispatch
+        self._journal, self._in_flight = context.journal, context.in_flight
         self._outbox: asyncio.Queue[wire.ToRuntime] = asyncio.Queue()
+        self._ending: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
         # Each scope's latest model input, after the history.
         self._inputs: dict[str, list[bytes]] = {}
-        # The calls whose waits this attempt has been through.
-        self._answered: set[str] = set()
+        # The digest of the run context that the runtime sent last.
+        self._run_context = ""
+        # By path, the wait that stands in the way of each activity that is blocked.
+        self._blocked: dict[str, Activity] = {}
+        # The paths whose outcomes the code waits for, in the order that it asked.
+        self._open: dict[str, None] = {}
+        self._outcomes_sent = 0
+        self._idle_after: int | None = None
         self.accepted: wire.Accepted | None = None
+        # Called whenever the code is idle, with the paths that it waits for and that are not blocked.
+        self.on_idle: Callable[[set[str]], None] = lambda paths: None
 
     async def run(self, open_stream: OpenStream) -> Ending:
         """Raises `TurnError` if the runtime fails the turn, and `StreamLost` if it is lost."""
-        patience = self._settings.stuck_seconds
-        self._outbox.put_nowait(wire.ToRuntime(start=await self._start()))
+        # An outcome that the last attempt was being given has to be in this one's record.
+        await self._journal.flush()
+        start = await attempt_messages.start(self._context, self._models.unrecorded())
+        self._outbox.put_nowait(wire.ToRuntime(start=start))
         stream = open_stream()
-
-        async def write() -> None:
-            while True:
-                await send(stream, await self._outbox.get(), None)
-
-        writer = asyncio.create_task(write())
+        tasks = [asyncio.create_task(self._write(stream)), asyncio.create_task(self._read(stream))]
         try:
-            while True:
-                if ending := await self._handle(await receive(stream, patience)):
-                    return ending
+            return await self._ending
         finally:
-            writer.cancel()
+            self._journal.awaited.clear()
+            for task in tasks:
+                task.cancel()
             stream.cancel()
 
-    async def _start(self) -> wire.Start:
-        execution, settings = self._journal.execution, self._settings
-        return wire.Start(
-            app=execution.app,
-            execution_id=execution.id,
-            session_id=execution.session_id,
-            message=execution.message,
-            state=self._journal.session.state,
-            turns=[turn.items for turn in self._journal.turns],
-            pinned=await self._journal.kept(execution.pinned) if execution.pinned else b"",
-            heartbeat_seconds=settings.stuck_seconds / 4,
-            max_agent_depth=settings.max_agent_depth,
-            may_review=self._may_review,
-            trace=tracing.current().trace,
-        )
+    async def _write(self, stream: Stream) -> None:
+        while True:
+            await send(stream, await self._outbox.get(), None)
 
-    async def _handle(self, message: wire.FromRuntime) -> Ending | None:
+    async def _read(self, stream: Stream) -> None:
+        try:
+            while not self._ending.done():
+                await self._handle(await receive(stream, self._context.settings.stuck_seconds))
+        except Exception as error:
+            if not self._ending.done():
+                self._ending.set_exception(error)
+
+    async def _handle(self, message: wire.FromRuntime) -> None:
         match message.WhichOneof("kind"):
             case "accepted":
                 await self._accept(message.accepted)
-            case "model":
-                self._reply(message.request_id, await self._model(message.model))
-            case "call":
-                self._reply(message.request_id, self._call(message.call))
-            case "wait":
-                calls = [self._held(path) or self._recorded_call(path) for path in message.wait.paths]
-                answers = await waits.answers_or_suspension(self._journal, message.wait, calls)
-                if isinstance(answers, waits.Suspension):
-                    return answers
-                self._answered.update(message.wait.paths)
-                self._outbox.put_nowait(
-                    wire.ToRuntime(request_id=message.request_id, wait=wire.WaitReply(answers=answers))
-                )
+            case "batch":
+                self._idle_after = None
+                for command in message.batch.commands:
+                    await self._obey(command)
+                self._idle_after = message.batch.delivered if message.batch.idle else None
+                self._suspend_if_blocked()
             case "commit":
-                return message.commit
+                self._end(message.commit)
             case "leaving":
                 raise HandedOver("it is stopping")
             case "failure":
-                raise TurnError(
-                    FailureCode(message.failure.code), message.failure.message, message.failure.reason
-                )
-        return None
+                failure = message.failure
+                raise TurnError(FailureCode(failure.code), failure.message, failure.reason)
+
+    def _end(self, ending: Ending) -> None:
+        if not self._ending.done():
+            self._ending.set_result(ending)
 
     async def _accept(self, accepted: wire.Accepted) -> None:
         self.accepted = accepted
         self._dispatch.prepare()
         execution = self._journal.execution
         execution.attempts += 1
-        execution.app_version = accepted.app_version
+        execution.app_version, execution.keeps_context = accepted.app_version, int(accepted.keeps_context)
         if execution.status == "pending":
             await self._journal.record(changes.change_execution(execution, status="running"))
             execution.status = "running"
 
-    async def _model(self, request: wire.ModelRequest) -> Activity | asyncio.Task[Activity]:
+    async def _obey(self, command: wire.Command) -> None:
         assert self.accepted
         execution = self._journal.execution
-        execution.pinned = execution.pinned or self._journal.keep(self.accepted.pinned)
-        items = [*self._inputs.get(request.scope, [])[: request.kept_items], *request.new_items]
-        self._inputs[request.scope] = items
-        model = await self._models.request(request, items, self.accepted.continue_on_changed_agent)
-        if isinstance(model, Activity) and model.status == "held" and model.path in self._answered:
-            return self._models.release(model)
-        return model
+        execution.pinned = execution.pinned or self._journal.put_blob(self.accepted.pinned, shared=True)
+        match command.WhichOneof("kind"):
+            case "schedule":
+                await self._schedule(command.schedule, self.accepted)
+            case "cancel":
+                self._open.pop(command.cancel, None)
+                self._in_flight.withdraw(command.cancel)
+            case "mark":
+                # Shielded, so that a mark which has been read is recorded even if the attempt ends.
+                marking = asyncio.create_task(marks.apply(self._context, command.mark))
+                # Once the attempt has ended, as by a cancel, nobody else reads the task's exception.
+                marking.add_done_callback(lambda task: task.cancelled() or task.exception())
+                await asyncio.shield(marking)
 
-    def _held(self, path: str) -> Activity | None:
-        """The model call at `path`, if its response is or was held for review."""
-        model = self._journal.activities.get(path) if self._may_review else None
-        return model if model and model.details.held else None
-
-    def _recorded_call(self, path: str) -> Activity:
-        call = self._journal.activities.get(path)
-        if call is None or not call.call_id or call.kind == "approval":
-            raise TurnError(FailureCode.AGENT_ERROR, f"The runtime asked for {path}, which no model called.")
-        return call
-
-    def _call(self, request: wire.CallRequest) -> Activity | asyncio.Task[Activity]:
-        call = self._recorded_call(request.path)
-        if call.status == "pending" and not call.started_at and request.HasField("invalid"):
-            error = unfit_arguments(request.invalid)
-            return self._change(
-                call, [("tool_result", call.path)], status="failed", error=error, ended_at=now()
-            )
-        if call.status != "failed":
-            waits.check_approved(self._journal, call)
-        if call.kind == "tool":
-            return self._work.join(call, lambda: self._dispatch.tool(call))
-        if call.kind == "handoff" and call.status == "pending":
-            return self._change(
-                call, [("handoff", call.path)], status="completed", started_at=now(), ended_at=now()
-            )
-        if call.kind == "agent" and call.status == "pending":
-            return self._change(call, [("subagent_start", call.path)], status="running", started_at=now())
-        if call.status == "running" and request.HasField("output"):
-            events: list[NewEvent] = [("subagent_end", call.path), ("tool_result", call.path)]
-            return self._change(
-                call, events, status="completed", output=request.output.encode(), ended_at=now()
-            )
-        return call
-
-    def _change(self, call: Activity, events: list[NewEvent], **values: object) -> asyncio.Task[Activity]:
-        async def record() -> Activity:
-            await self._journal.record(changed=[(call, values)], events=events)
-            return call
-
-        return self._work.join(call, record)
-
-    def _reply(self, request_id: int, outcome: Activity | asyncio.Task[Activity]) -> None:
-        if isinstance(outcome, asyncio.Task):
-            _if_it_ends_well(outcome, lambda ended: self._reply(request_id, ended))
+    async def _schedule(self, request: wire.Schedule, accepted: wire.Accepted) -> None:
+        if request.context:
+            scheduling.check_size(self._context, "The run context", request.context)
+            self._run_context = self._journal.put_blob(request.context)
+        detail = Detail(
+            after=request.after,
+            context=self._run_context,
+            fingerprint=request.fingerprint,
+            guarded=request.guarded,
+        )
+        activity, advance = await self._activity_for(request, detail, accepted)
+        raise_if_fatal(activity)
+        if activity.sequence:
+            self._send(activity)
             return
-        calls = self._journal.calls_of(outcome) if outcome.kind == "model" else []
-        if len(calls) == 1 and calls[0].kind == "tool" and (running := self._work.on(calls[0])):
-            # The Runner could only wait for it, and one reply costs less than two.
-            _if_it_ends_well(running, lambda _: self._reply(request_id, outcome))
+        self._open[activity.path] = None
+        self._in_flight.withdrawn.discard(activity.path)
+        self._journal.awaited[activity.path] = self._send
+        if advance is None:
+            self._blocked[activity.path] = activity
             return
-        self._work.observer.replied(outcome)
-        raise_if_fatal(outcome)
-        reply = wire.ToRuntime(request_id=request_id)
-        if self._held(outcome.path) and outcome.path not in self._answered:
-            # Long after the approval too, so that every attempt counts its turns and groups its waits alike.
-            reply.model.CopyFrom(reviews.stop(outcome))
-        elif outcome.kind == "model":
-            reply.model.items = outcome.output
-            reply.model.calls.extend(map(self._as_recorded, calls))
-        else:
-            reply.call.CopyFrom(_result(outcome))
-        self._outbox.put_nowait(reply)
 
-    def _as_recorded(self, call: Activity) -> wire.RecordedCall:
-        recorded = waits.as_recorded(self._journal, call)
-        has_run = call.kind == "tool" and call.status in ("completed", "failed") and call.details.target
-        if has_run and not call.error_code and self._journal.has_announced(("tool_result", call.path)):
-            self._work.observer.replied(call)
-            recorded.result.CopyFrom(_result(call))
-        return recorded
+        async def advance_and_deliver() -> Activity:
+            return await self._journal.deliver(await advance())
 
+        task = self._in_flight.join(activity, advance_and_deliver)
+        if activity.kind == "model":
+            task.add_done_callback(functools.partial(self._block_if_held, detail))
 
-def _result(call: Activity) -> wire.CallReply:
-    return wire.CallReply(failed=call.status == "failed", output=call.output.decode())
+    async def _activity_for(
+        self, request: wire.Schedule, detail: Detail, accepted: wire.Accepted
+    ) -> tuple[Activity, Advance | None]:
+        """The activity as it stands, and what takes it to its outcome. That is None for an open wait."""
+        match request.kind:
+            case "model":
+                model = request.model
+                items = [*self._inputs.get(request.scope, [])[: model.kept_items], *model.new_items]
+                self._inputs[request.scope] = items
+                return await self._models.request(request, detail, items, accepted)
+            case "tool":
+                return scheduling.tool_call(self._context, self._dispatch, request, detail)
+            case "step":
+                return scheduling.step(self._context, self._dispatch, request, detail)
+            case "approval":
+                return waits.approval(self._journal, request, detail)
+        return scheduling.value(self._context, request, detail)
 
+    def _block_if_held(self, detail: Detail, task: asyncio.Task[Activity]) -> None:
+        if not task.cancelled() and not task.exception() and (model := task.result()).status == Status.HELD:
+            self._blocked[model.path] = waits.review(self._journal, model, detail)
+            self._suspend_if_blocked()
 
-def _if_it_ends_well(task: asyncio.Task[Activity], then: Callable[[Activity], None]) -> None:
-    """Otherwise the turn is ending, and the Runner is never told."""
+    def _suspend_if_blocked(self) -> None:
+        """The turn suspends once the code is idle, and all that it waits for needs a person's answer."""
+        if self._idle_after != self._outcomes_sent or not self._open:
+            return
+        if moving := self._open.keys() - self._blocked.keys():
+            self.on_idle(moving)
+            return
+        assert self.accepted
+        open_waits = [self._blocked[path] for path in self._open]
+        self._end(waits.suspension(self._journal, open_waits, self.accepted.wait_timeout_seconds))
 
-    def on_done(_: object) -> None:
-        if not task.cancelled() and not task.exception():
-            then(task.result())
-
-    task.add_done_callback(on_done)
+    def _send(self, activity: Activity) -> None:
+        self._open.pop(activity.path, None)
+        self._outcomes_sent += 1
+        self._in_flight.observer.replied(activity)
+        self._outbox.put_nowait(wire.ToRuntime(outcome=attempt_messages.outcome(self._journal, activity)))

@@ -16,6 +16,7 @@ def outcome_values(report: ToolReport) -> dict[str, object]:
     return ({"started_at": None} if never_began else {}) | {
         "status": outcome.status,
         "output": outcome.output.encode(),
+        "result": outcome.result or None,
         "error": outcome.error,
         "error_code": outcome.error_code,
         "ended_at": now(),

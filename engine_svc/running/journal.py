@@ -2,9 +2,13 @@
 
 import asyncio
 import itertools
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+import re
+from collections.abc import Callable, Mapping, Sequence
 
+import msgspec
+
+from agentengine._internal.errors import FailureCode, TurnError
+from agentengine._internal.executions import ActivityKind
 from engine_svc.capacity import Place
 from engine_svc.running.lease import Lease
 from engine_svc.store import changes
@@ -12,18 +16,24 @@ from engine_svc.store.database import Conflict, Database, Statement
 from engine_svc.store.records import (
     Activity,
     Blob,
+    Detail,
     Event,
     EventKind,
     Session,
+    SessionBlob,
     Turn,
     WholeExecution,
     digest,
     find,
     read_blob,
+    read_session_blob,
 )
+from engine_svc.store.statuses import OUTCOMES
 from engine_svc.transcript import Transcript
 
 NewEvent = tuple[EventKind, str]
+
+_CALL_ID = re.compile(rb'"call_id":"([\w-]+)"')
 
 
 class Replaced(Exception):
@@ -31,6 +41,8 @@ class Replaced(Exception):
 
 
 class Journal:
+    """An execution's activities and events. All of the owner's writes go through `record`."""
+
     def __init__(
         self,
         db: Database,
@@ -56,34 +68,84 @@ class Journal:
         )
         self._event_numbers = itertools.count(len(transcript.events))
         self._announced = {(event.kind, event.path) for event in transcript.events}
+        self._call_ids: dict[str, set[str]] = {}
         self._blobs: dict[str, bytes] = {}
-        self._unsaved_blobs: list[Blob] = []
+        self._unsaved_blobs: list[Blob | SessionBlob] = []
+        self._sequences = itertools.count(
+            max((each.sequence for each in self.activities.values()), default=0) + 1
+        )
+        self._last_write: asyncio.Future[None] | None = None
+        # By path, how to give the present attempt each outcome that it has asked for and not yet had.
+        self.awaited: dict[str, Callable[[Activity], None]] = {}
+        # The guarded activities whose guardrails have passed.
+        self.released: set[str] = set()
 
-    @cached_property
-    def call_ids(self) -> set[str]:
-        """Every call id in the conversation and in this turn."""
-        earlier = " ".join(turn.call_ids for turn in self.turns).split()
-        return {*earlier, *(activity.call_id for activity in self.activities.values())}
+    def call_ids(self, model: Activity) -> set[str]:
+        """The call ids that a response may not use again: those of its run, and of the run's input.
+
+        An agent tool's run counts as part of its parent's, since the two share their approvals.
+        """
+        run = self._outermost_run(model.scope)
+        if run not in self._call_ids:
+            earlier = " ".join(turn.call_ids for turn in self.turns).split()
+            recorded = (each for each in self.activities.values() if self._outermost_run(each.scope) == run)
+            self._call_ids[run] = {*earlier, *(each.call_id for each in recorded)}
+        if model.scope:
+            self._call_ids[run].update(each.decode() for each in _CALL_ID.findall(model.input))
+        return self._call_ids[run]
+
+    def _outermost_run(self, scope: str) -> str:
+        while (call := self.activities.get(scope)) and call.kind == "agent":
+            scope = call.scope
+        return scope
 
     def calls_of(self, model: Activity) -> list[Activity]:
         return [self.activities[path] for path in model.details.calls]
 
-    def has_announced(self, event: NewEvent) -> bool:
-        return event in self._announced
+    def recorded_call(self, path: str) -> Activity:
+        """A call that a model has made. The runtime runs the app's code, so it may ask for no other."""
+        call = self.activities.get(path)
+        if call is None or not call.call_id or call.kind == "approval":
+            raise TurnError(FailureCode.AGENT_ERROR, f"The runtime asked for {path}, which no model called.")
+        return call
+
+    def new_activity(
+        self, path: str, kind: ActivityKind, scope: str, name: str, agent: str, detail: Detail
+    ) -> Activity:
+        """An activity at the next position. It is not recorded yet."""
+        position, encoded = next(self._positions), msgspec.json.encode(detail)
+        return Activity(self.execution.id, path, position, scope, kind, name, agent, detail=encoded)
 
     def next_position(self) -> int:
         return next(self._positions)
 
-    def keep(self, body: bytes) -> str:
-        """Store `body` with the next write, and give its digest."""
+    def put_blob(self, body: bytes, *, shared: bool = False) -> str:
+        """Store `body` with the next write, and give its digest. Unless it is shared, the session owns it."""
         key = digest(body)
         if key not in self._blobs:
             self._blobs[key] = body
-            self._unsaved_blobs.append(Blob(key, body))
+            self.place.grow(len(body))
+            self._unsaved_blobs.append(Blob(key, body) if shared else SessionBlob(self.session.id, key, body))
         return key
 
-    async def kept(self, key: str) -> bytes:
-        return self._blobs.get(key) or await read_blob(self.db, key)
+    async def get_blob(self, key: str, *, shared: bool = False) -> bytes:
+        if not key:
+            return b""
+        if key not in self._blobs:
+            body = await (
+                read_blob(self.db, key) if shared else read_session_blob(self.db, self.session.id, key)
+            )
+            if body is None:
+                raise Replaced
+            self._blobs[key] = body
+        return self._blobs[key]
+
+    async def flush(self) -> None:
+        """Wait until every write that has begun is in this copy."""
+        while self._last_write and not self._last_write.done():
+            await asyncio.wait([self._last_write])
+        # A write is published by a callback, which may not have run yet.
+        await asyncio.sleep(0)
 
     async def record(
         self,
@@ -91,9 +153,18 @@ class Journal:
         new: Sequence[Activity] = (),
         changed: Sequence[tuple[Activity, Mapping[str, object]]] = (),
         events: Sequence[NewEvent] = (),
+        ended: Activity | None = None,
     ) -> None:
-        """One write under the epoch, or `Replaced`. An event that is given again is left out."""
+        """One write under the epoch, or `Replaced`. An event that is given again is left out.
+
+        `ended` is an activity that has its outcome, by this write at the latest. If the attempt awaits it, it
+        takes the next place in the order of completion, and the attempt is given it once that is durable.
+        """
         unannounced = [event for event in events if event not in self._announced]
+        deliver = self.awaited.pop(ended.path, None) if ended else None
+        sequence = next(self._sequences) if deliver else 0
+        if ended and deliver:
+            statements = (*statements, changes.set_sequence(ended, sequence))
         if not (statements or new or changed or unannounced):
             return
         self._announced.update(unannounced)
@@ -102,7 +173,7 @@ class Journal:
         self.place.grow(sum(len(each.input) + len(each.output) for each in new))
         self.execution.writes += 1
         fence = changes.progress(self.execution)
-        written = self.db.write(
+        written = self._last_write = self.db.write(
             fence,
             *(blob.insert(required=False) for blob in blobs),
             *(row.insert() for row in (*new, *rows)),
@@ -120,8 +191,11 @@ class Journal:
             for activity, values in changed:
                 assign(activity, values)
             self.transcript.events += rows
-            self.progress += bool(new or changed or rows)
+            self.progress += bool(new or changed or rows or deliver)
             self.transcript.notify()
+            if ended and deliver:
+                self.activities[ended.path].sequence = sequence
+                deliver(self.activities[ended.path])
 
         written.add_done_callback(publish)
         try:
@@ -131,12 +205,18 @@ class Journal:
                 raise Replaced from conflict
             raise
 
+    async def deliver(self, activity: Activity) -> Activity:
+        """Give the attempt an outcome that is recorded already, if it awaits it and the turn can go on."""
+        if activity.status in OUTCOMES and not activity.error_code:
+            await self.record(ended=activity)
+        return activity
+
     async def check_still_ours(self) -> None:
         """Before something that no write fences. It costs nothing while the lease is sure."""
         if not self.lease.is_sure and not await self.db.try_write(changes.change_execution(self.execution)):
             raise Replaced
 
-    async def race_pod(self, activity: Activity, values: Mapping[str, object]) -> Activity:
+    async def compare_and_set(self, activity: Activity, values: Mapping[str, object]) -> Activity:
         """Change a tool call unless a pod has changed it first, and give it as it then stands."""
         fence = changes.change_execution(self.execution)
         try:
@@ -157,3 +237,12 @@ class Journal:
 def assign(activity: Activity, values: Mapping[str, object]) -> None:
     for column, value in values.items():
         setattr(activity, column, value)
+
+
+def events_of(activity: Activity, *kinds: EventKind) -> list[NewEvent]:
+    """These events of a call, unless it is one that streams leave out."""
+    return (
+        []
+        if activity.kind == "step" or activity.details.hidden
+        else [(kind, activity.path) for kind in kinds]
+    )

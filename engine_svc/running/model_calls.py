@@ -1,21 +1,25 @@
 """A model call: sent to pods until one answers, and its response recorded."""
 
+import contextlib
 import secrets
 from collections.abc import Sequence
 
 import msgspec
 
+from agentengine._internal import items
 from agentengine._internal.errors import FailureCode, TurnError, over_limit
 from agentengine._internal.items import json_array
+from agentengine._internal.specs import Raised, Result
 from agentengine._internal.telemetry import tracing
 from agentengine._internal.wire.runtime_pb2 import ModelRequest
 from agentengine._internal.wire.toolpod_pb2 import ModelOutput, RunModelRequest, RunModelResponse, ToPod
 from engine_svc.lapses import Patience
-from engine_svc.running import responses
-from engine_svc.running.parts import Parts
+from engine_svc.running import marks, responses
+from engine_svc.running.context import ExecutionContext, ModelCall
+from engine_svc.running.in_flight import Withdrawn
 from engine_svc.running.pods import Pods
-from engine_svc.running.tool_calls import ToolCalls
 from engine_svc.store.records import Activity, Detail, now
+from engine_svc.store.statuses import Status
 from engine_svc.streams import StreamLost, receive
 from engine_svc.transcript import Draft
 
@@ -23,45 +27,72 @@ _MAX_TRIES = 5
 
 
 class ModelCalls:
-    def __init__(self, parts: Parts, pods: Pods, tools: ToolCalls) -> None:
-        self._parts, self._pods, self._tools = parts, pods, tools
-        self._journal, self._work = parts.journal, parts.work
-        self._settings, self._policies = parts.settings, parts.policies
+    """Runs an execution's new model calls on the tool pods."""
 
-    async def settle(self, model: Activity, request: ModelRequest, scope_items: Sequence[bytes]) -> Activity:
+    def __init__(self, context: ExecutionContext, pods: Pods) -> None:
+        self._context, self._pods = context, pods
+        self._journal, self._in_flight = context.journal, context.in_flight
+        self._settings, self._policies = context.settings, context.policies
+
+    async def execute(self, call: ModelCall) -> Activity:
+        model, journal = call.activity, self._journal
         detail = model.details
         calls: list[Activity] = []
-        claimed = False
         try:
-            pod_request = await self._pod_request(request, scope_items, detail)
-            quiet = detail.withheld or bool(self._policies and self._policies.rules.holds_text)
-            last = await self._until_answered(model, ToPod(model=pod_request), quiet)
+            last = await self._ask_a_pod(call, detail)
             model.name = last.model or model.name
             if last.HasField("failure"):
-                detail.usage = self._count_tokens(last.spent) if last.HasField("spent") else None
-                if self._policies:
-                    await self._policies.after_model_failure(last.failure, detail)
-                raise TurnError(FailureCode(last.failure.code), last.failure.message)
-            detail.usage = self._count_tokens(last.output)
-            responses.refuse_review_call(last.output)
-            if self._policies:
-                await self._policies.after_model(last.output, detail, request.judge)
-            if detail.held:
-                responses.check_limits(last.output, self._settings)
-                model.status = "held"
+                await self._note_failure(call, detail, last)
             else:
-                model.output, calls = await responses.read(
-                    self._parts, model, detail, request.spec, last.output
-                )
-                model.status, detail.stream = "completed", self._stream_of(model, last.output)
-                claimed = len(calls) == 1 and self._tools.claim_with_response(calls[0], last.claimant)
+                calls = await self._read_response(call, detail, last.output)
+        except Withdrawn:
+            model.status = Status.CANCELLED
         except TurnError as error:
-            model.status, model.error_code, model.error = "failed", error.code, str(error)
+            model.status, model.error_code, model.error = Status.FAILED, error.code, str(error)
         model.ended_at, model.detail = now(), msgspec.json.encode(detail)
-        await self._journal.record(new=[model, *calls], events=list(responses.announce(model, calls)))
-        if claimed:
-            self._tools.start_claimed(calls[0])
+        await journal.record(
+            new=[model, *calls],
+            events=[] if detail.guarded else responses.events(model, calls),
+            ended=model if responses.may_go_on(model, calls) else None,
+        )
+        if model.path in journal.released:
+            await marks.release(journal, model.path)
         return responses.unless_denied(model, calls)
+
+    async def _ask_a_pod(self, call: ModelCall, detail: Detail) -> RunModelResponse:
+        model = call.activity
+        request = ToPod(model=await self._pod_request(call.request, call.scope_items, detail))
+        quiet = detail.withheld or bool(self._policies and self._policies.rules.holds_text)
+        # A call whose text callers may have runs to its end, so that their streams stay whole.
+        may_abort = detail.withheld or (detail.guarded and model.path not in self._journal.released)
+        async with self._in_flight.until_withdrawn(model.path) if may_abort else contextlib.nullcontext():
+            return await self._until_answered(model, request, quiet, detail.guarded)
+
+    async def _note_failure(self, call: ModelCall, detail: Detail, last: RunModelResponse) -> None:
+        """Raises `TurnError`, unless the failure is one for the app's code to handle."""
+        model, failure = call.activity, last.failure
+        detail.usage = self._count_tokens(last.spent) if last.HasField("spent") else None
+        raised = msgspec.json.decode(last.raised, type=Raised) if last.raised else None
+        if self._policies:
+            await self._policies.after_model_failure(failure, raised, detail)
+        if call.errors_are_fatal or raised is None:
+            raise TurnError(FailureCode(failure.code), failure.message)
+        raised.code = failure.code
+        model.status, model.error = Status.FAILED, failure.message
+        model.result = msgspec.json.encode(Result(raised=raised))
+
+    async def _read_response(self, call: ModelCall, detail: Detail, output: ModelOutput) -> list[Activity]:
+        model, response = call.activity, items.decode(output.items)
+        detail.usage = self._count_tokens(output)
+        detail.deltas = list(output.deltas) if call.request.streamed else []
+        if self._policies and await self._policies.after_model(response, len(output.items), detail):
+            responses.check_limits(response, self._settings)
+            model.status = Status.HELD
+            detail.held = ModelOutput(items=msgspec.json.encode(response)).SerializeToString()
+            return []
+        model.output, calls = await responses.read(self._context, model, detail, call.request.spec, response)
+        model.status, detail.stream = Status.COMPLETED, self._stream_of(model, response)
+        return calls
 
     async def _pod_request(
         self, request: ModelRequest, scope_items: Sequence[bytes], detail: Detail
@@ -86,14 +117,17 @@ class ModelCalls:
             await self._policies.before_model(pod_request, [*history, *scope_items], detail)
         return pod_request
 
-    async def _until_answered(self, model: Activity, call: ToPod, withheld: bool) -> RunModelResponse:
+    async def _until_answered(
+        self, model: Activity, call: ToPod, withheld: bool, guarded: bool
+    ) -> RunModelResponse:
         """A call that its pod is lost under has had no effect, so it starts over."""
         transcript = self._journal.transcript
         patience = self._patience()
         while True:
             await self._journal.check_still_ours()
-            self._work.check_not_stopped()
-            draft = transcript.drafts[model.path] = Draft(model.scope, secrets.token_urlsafe(6))
+            self._in_flight.check_not_stopped()
+            guarded = guarded and model.path not in self._journal.released
+            draft = transcript.drafts[model.path] = Draft(model.scope, secrets.token_urlsafe(6), guarded)
             transcript.notify()
             taken = False
             try:
@@ -129,8 +163,7 @@ class ModelCalls:
         execution.reasoning_tokens += output.reasoning_tokens
         return output.input_tokens, output.cached_tokens, output.output_tokens, output.reasoning_tokens
 
-    def _stream_of(self, model: Activity, output: ModelOutput) -> str:
+    def _stream_of(self, model: Activity, response: list[items.Item]) -> str:
         """Readers keep the deltas that they have, unless the whole text turned out otherwise."""
         draft = self._journal.transcript.drafts[model.path]
-        whole = "".join(message.text for message in output.messages)
-        return draft.stream if whole.startswith(draft.text_from(0)) else ""
+        return draft.stream if items.response_text(response).startswith(draft.text_from(0)) else ""

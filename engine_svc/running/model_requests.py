@@ -1,76 +1,114 @@
 """A runtime's request for a model call: checked against its record and replayed, joined, or begun."""
 
-import asyncio
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
 
+from agentengine._internal import items
 from agentengine._internal.errors import FailureCode, TurnError
-from agentengine._internal.items import Item, json_array, meaning
-from agentengine._internal.specs import ModelSpec
-from agentengine._internal.wire.runtime_pb2 import ModelRequest
-from agentengine._internal.wire.toolpod_pb2 import ModelOutput
-from engine_svc.running import responses
-from engine_svc.running.parts import Dispatch, Parts
+from agentengine._internal.specs import ModelSpec, is_location
+from agentengine._internal.wire.runtime_pb2 import Accepted, Schedule
+from engine_svc.policies import reviews
+from engine_svc.running import responses, waits
+from engine_svc.running.context import Dispatch, ExecutionContext, ModelCall
 from engine_svc.running.responses import parse_spec
+from engine_svc.running.scheduling import Scheduled
+from engine_svc.store import changes
 from engine_svc.store.records import Activity, Detail, digest, now
+from engine_svc.store.statuses import Status
 
 # What the SDK tells a model that calls a tool which its agent lacks.
 _NOT_FOUND = re.compile(rb"Tool '([\w-]+)' not found")
 
 
 class ModelRequests:
-    def __init__(self, parts: Parts, dispatch: Dispatch) -> None:
-        self._parts, self._dispatch = parts, dispatch
-        self._journal, self._work = parts.journal, parts.work
+    """The model calls of one execution, across its attempts."""
+
+    def __init__(self, context: ExecutionContext, dispatch: Dispatch) -> None:
+        self._context, self._dispatch, self._journal = context, dispatch, context.journal
         # A model call is in the journal only once it has ended.
         self._begun: dict[str, Activity] = {}
 
+    def unrecorded(self) -> list[Activity]:
+        return [model for path, model in self._begun.items() if path not in self._journal.activities]
+
     async def request(
-        self, request: ModelRequest, scope_items: Sequence[bytes], may_change: bool
-    ) -> Activity | asyncio.Task[Activity]:
-        """`scope_items` is the input after the history. `may_change` lets all but the input differ."""
-        path = responses.in_scope(request.scope, f"model:{request.ordinal}")
-        new_items = json_array(request.new_items)
-        known = self._journal.activities.get(path) or self._begun.get(path)
-        if known:
-            await self._check_same(known, request, new_items, may_change)
-            if path in self._journal.activities:
-                return self._journal.activities[path]
+        self, request: Schedule, detail: Detail, scope_items: Sequence[bytes], accepted: Accepted
+    ) -> Scheduled:
+        """`scope_items` is the input after the history."""
+        journal, path = self._journal, request.path
+        new_items = items.json_array(request.model.new_items)
+        model = journal.activities.get(path) or self._begun.get(path)
+        if model and model.kind != "model":
+            raise TurnError(FailureCode.AGENT_ERROR, f"The runtime asked for {path} as a model call.")
+        if model and model.status == Status.CANCELLED:
+            # The code had given it up, and now wants it after all.
+            await journal.record(changes.forget_activity(model))
+            del journal.activities[path]
+            model = None
+        if model:
+            await self._check_same(model, request, new_items, accepted.continue_on_changed_agent)
         else:
-            spec = parse_spec(request.spec)
-            detail = Detail(
-                spec=self._journal.keep(request.spec),
-                history_turns=request.history_turns,
-                kept_items=request.kept_items,
-                withheld=request.withhold_text,
-            )
-            known = self._begun[path] = Activity(
-                execution_id=self._journal.execution.id,
-                path=path,
-                position=self._journal.next_position(),
-                scope=request.scope,
-                kind="model",
-                name=spec.llm_id,
-                agent=spec.agent,
-                started_at=now(),
-                detail=msgspec.json.encode(detail),
-                input=new_items,
-            )
-        return self._work.join(known, functools.partial(self._dispatch.model, known, request, scope_items))
+            model = self._begun[path] = self._new_call(request, detail, new_items)
+        errors_are_fatal = accepted.model_errors_are_fatal and not request.model.may_retry
+        call = ModelCall(model, request.model, scope_items, errors_are_fatal)
+        return journal.activities.get(path, model), functools.partial(self._advance, call)
+
+    def _new_call(self, request: Schedule, detail: Detail, new_items: bytes) -> Activity:
+        given, spec = request.model, parse_spec(request.model.spec)
+        detail = msgspec.structs.replace(
+            detail,
+            spec=self._journal.put_blob(given.spec),
+            history_turns=given.history_turns,
+            kept_items=given.kept_items,
+            withheld=given.withhold_text or given.hidden,
+            hidden=given.hidden,
+        )
+        name = spec.llm_id or spec.model or spec.model_at
+        model = self._journal.new_activity(request.path, "model", request.scope, name, spec.agent, detail)
+        model.started_at, model.input = now(), new_items
+        return model
+
+    async def _advance(self, call: ModelCall) -> Activity:
+        model = self._journal.activities.get(call.activity.path)
+        if model is None:
+            return await self._dispatch.model(call)
+        if model.status == Status.HELD and waits.is_approved(self._journal, model):
+            return await self._release(model)
+        return model
+
+    async def _release(self, model: Activity) -> Activity:
+        """Record a held response as any other, now that it has been approved."""
+        detail = model.details
+        spec = await self._journal.get_blob(detail.spec)
+        output, calls = await responses.read(self._context, model, detail, spec, reviews.held_items(model))
+        values = {"status": Status.COMPLETED, "output": output, "detail": msgspec.json.encode(detail)}
+        released = msgspec.structs.replace(model, **values)
+        await self._journal.record(
+            new=calls,
+            changed=[(model, values)],
+            events=[] if detail.guarded else responses.events(released, calls),
+            ended=model if responses.may_go_on(released, calls) else None,
+        )
+        return responses.unless_denied(model, calls)
 
     async def _check_same(
-        self, known: Activity, request: ModelRequest, new_items: bytes, may_change: bool
+        self, known: Activity, request: Schedule, new_items: bytes, may_change: bool
     ) -> None:
-        detail = known.details
+        """`may_change` lets all but the input differ."""
+        detail, given = known.details, request.model
         parts = []
-        if not may_change and digest(request.spec) != detail.spec:
-            parts += _differences(parse_spec(await self._journal.kept(detail.spec)), parse_spec(request.spec))
+        if not may_change and digest(given.spec) != detail.spec:
+            parts += _differences(
+                parse_spec(await self._journal.get_blob(detail.spec)), parse_spec(given.spec)
+            )
         advice = "Restore the agent as it was, or set durability.on_changed_agent: continue in agent.yaml."
-        same_start = (detail.history_turns, detail.kept_items) == (request.history_turns, request.kept_items)
-        if not (same_start and _say_the_same(known.input, new_items)):
+        same_start = (detail.history_turns, detail.kept_items) == (given.history_turns, given.kept_items)
+        # The first release stopped the Runner for a review, which could change the order of tool outputs.
+        in_order = detail.after is not None
+        if not (same_start and _say_the_same(known.input, new_items, in_order)):
             parts.append("input")
             advice = _advice_on_input(known.input, new_items)
         if parts:
@@ -80,31 +118,19 @@ class ModelRequests:
                 f"{' and '.join(parts)}. {advice}",
             )
 
-    def release(self, model: Activity) -> asyncio.Task[Activity]:
-        """Record a held response as any other, now that it has been approved."""
 
-        async def record() -> Activity:
-            detail = model.details
-            spec = await self._journal.kept(detail.spec)
-            output, calls = await responses.read(
-                self._parts, model, detail, spec, ModelOutput.FromString(detail.held)
-            )
-            values = {"status": "completed", "output": output, "detail": msgspec.json.encode(detail)}
-            events = responses.announce(msgspec.structs.replace(model, status="completed"), calls)
-            await self._journal.record(new=calls, changed=[(model, values)], events=list(events))
-            return responses.unless_denied(model, calls)
-
-        return self._work.join(model, record)
-
-
-def _say_the_same(recorded: bytes, replayed: bytes) -> bool:
-    def meanings(encoded: bytes) -> list[object]:
-        return [meaning(item) for item in msgspec.json.decode(encoded, type=list[Item])]
-
+def _fingerprints(encoded: bytes) -> list[bytes]:
     try:
-        return recorded == replayed or meanings(recorded) == meanings(replayed)
-    except (msgspec.DecodeError, LookupError, TypeError):
-        return False  # one of them holds something other than our items
+        return [items.fingerprint(item) for item in items.decode(encoded)]
+    except (msgspec.DecodeError, AttributeError, TypeError):
+        return [encoded]  # it holds something other than items
+
+
+def _say_the_same(recorded: bytes, replayed: bytes, in_order: bool) -> bool:
+    if recorded == replayed:
+        return True
+    then, today = _fingerprints(recorded), _fingerprints(replayed)
+    return then == today if in_order else sorted(then) == sorted(today)
 
 
 def _advice_on_input(recorded: bytes, replayed: bytes) -> str:
@@ -112,17 +138,32 @@ def _advice_on_input(recorded: bytes, replayed: bytes) -> str:
         return (
             f"The turn has used the tool or handoff {gone[0].decode()!r}, which is gone. Restore it for now."
         )
-    return "Make guardrails, input builders and output extractors pure, and restore any that changed."
+    pairs = zip(_fingerprints(recorded), _fingerprints(replayed), strict=False)
+    index = next((index for index, (then, today) in enumerate(pairs) if then != today), None)
+    where = "The number of items differs" if index is None else f"Its new item {index} differs"
+    return (
+        f"{where}. Make input filters, input builders and output extractors pure, or move what varies into "
+        "a @durable.step, and restore any code that changed."
+    )
 
 
 def _differences(recorded: ModelSpec, replayed: ModelSpec) -> list[str]:
-    parts = {
-        "instructions": ("agent", "instructions"),
-        "tools": ("tools",),
-        "settings": ("llm_id", "settings", "output_schema"),
+    def offered(spec: ModelSpec) -> list[object]:
+        # Where the pod finds a tool is no part of what the model was offered.
+        return [
+            msgspec.structs.replace(tool, target="")
+            if tool.kind == "tool" and not tool.mcp_server and is_location(tool.target)
+            else tool
+            for tool in spec.tools
+        ]
+
+    parts: dict[str, Callable[[ModelSpec], object]] = {
+        "instructions": lambda spec: (spec.agent, spec.instructions, spec.prompt),
+        "tools": offered,
+        "settings": lambda spec: (spec.llm_id, spec.model, spec.settings, spec.output_schema),
     }
     return [
         part
-        for part, names in parts.items()
-        if any(getattr(recorded, name) != getattr(replayed, name) for name in names)
+        for part, of in parts.items()
+        if part not in (*recorded.dynamic, *replayed.dynamic) and of(recorded) != of(replayed)
     ]

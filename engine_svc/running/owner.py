@@ -18,10 +18,10 @@ from engine_svc.observing import measures
 from engine_svc.peers import Peers
 from engine_svc.running.lease import Lease
 from engine_svc.running.run import Host, Run
-from engine_svc.store import changes
+from engine_svc.store import changes, reads
 from engine_svc.store.database import Database, Statement, StoreUnavailable
 from engine_svc.store.records import Execution, Session, WholeExecution, find, now, select
-from engine_svc.transcript import Transcript, read_transcript, stored_size
+from engine_svc.transcript import Transcript, read_transcript
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ class Owner:
         if isinstance(execution, WholeExecution):
             size += len(execution.context)
         else:
-            size = await stored_size(self._db, execution.id)
+            size = await reads.stored_size(self._db, execution.id)
         if self.draining:
             raise RequestError(RequestCode.OVERLOADED, "This engine is stopping. Send the request again.")
         if self._would_crowd_out_others(backend):

@@ -7,7 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
+from agentengine._internal import json_changes
 from agentengine._internal.errors import FailureCode, TurnError, over_limit
+from agentengine._internal.executions import POD_CALLS
 from agentengine._internal.settings import EngineSettings
 from agentengine._internal.wire.runtime_pb2 import Commit
 from engine_svc.backend import Backend
@@ -16,17 +20,19 @@ from engine_svc.lapses import Patience
 from engine_svc.observing.observer import Observer
 from engine_svc.policies.enforcer import Enforcer
 from engine_svc.running.attempt import Attempt, Ending
+from engine_svc.running.context import Dispatch, ExecutionContext
+from engine_svc.running.failed_turns import read_failed_turns
+from engine_svc.running.in_flight import InFlight, raise_if_fatal
 from engine_svc.running.journal import Journal, Replaced
 from engine_svc.running.lease import Lease
 from engine_svc.running.model_calls import ModelCalls
 from engine_svc.running.model_requests import ModelRequests
-from engine_svc.running.parts import Dispatch, Parts
 from engine_svc.running.pods import Pods
 from engine_svc.running.tool_calls import ToolCalls
-from engine_svc.running.work import Work, raise_if_fatal
-from engine_svc.store import changes
+from engine_svc.store import changes, reads
 from engine_svc.store.database import Database, StoreUnavailable
-from engine_svc.store.records import Execution, Session, Turn, WholeExecution, find, now, select
+from engine_svc.store.records import Execution, Session, Turn, WholeExecution, find, now
+from engine_svc.store.statuses import Status
 from engine_svc.streams import HandedOver, StreamLost
 from engine_svc.transcript import Transcript
 
@@ -67,7 +73,7 @@ class Run:
         self._db, self._lease, self._settings = host.db, host.lease, host.settings
         self._backend, self._pods, self._place = backend, Pods(backend), place
         self._observer = Observer(execution, transcript)
-        self._work = Work(self._observer)
+        self._in_flight = InFlight(self._observer)
         self.task = asyncio.create_task(self._observer.run(self._run))
         self.task.add_done_callback(lambda _: transcript.notify())
 
@@ -92,7 +98,7 @@ class Run:
         except StoreUnavailable as error:
             log.warning("Execution %s waits for the store: %s", self.execution.id, error)
         finally:
-            self._work.abandon()
+            self._in_flight.abandon()
             self._pods.close()
 
     async def _run_to_an_ending(self) -> None:
@@ -106,40 +112,39 @@ class Run:
         session = self._new_session or await find(self._db, Session, id=self.execution.session_id)
         if session is None:
             raise Replaced
-        in_order = "WHERE session_id = :id ORDER BY number"
-        turns = await select(self._db, Turn, in_order, id=session.id) if session.turns else []
+        numbers = range(session.turns)
+        turns = await reads.turns(self._db, session.id, numbers, last_context=True) if numbers else []
         return Journal(self._db, self._lease, self._place, self.execution, session, turns, self.transcript)
 
     async def _ending(self, journal: Journal) -> Ending:
         policies = await Enforcer.open(self._db, self.execution, journal.activities.values(), self._settings)
-        may_review = bool(policies and policies.rules.may_review)
-        parts = Parts(journal, self._work, self._settings, policies, may_review)
-        tools = ToolCalls(parts, self._pods)
-        models = ModelCalls(parts, self._pods, tools)
-        dispatch = Dispatch(models.settle, tools.settle, self._pods.expect_a_call)
-        new_attempt = functools.partial(Attempt, parts, ModelRequests(parts, dispatch), dispatch)
+        failed_turns = await read_failed_turns(self._db, self.execution, journal.turns)
+        context = ExecutionContext(journal, self._in_flight, self._settings, policies, failed_turns)
+        tools = ToolCalls(context, self._pods)
+        dispatch = Dispatch(ModelCalls(context, self._pods).execute, tools.execute, self._pods.expect_a_call)
+        new_attempt = functools.partial(Attempt, context, ModelRequests(context, dispatch), dispatch)
         self._pick_up(journal, tools)
         attempts = asyncio.create_task(self._attempts(journal, new_attempt))
         try:
-            either: list[asyncio.Future[Any]] = [attempts, self._work.stopped]
+            either: list[asyncio.Future[Any]] = [attempts, self._in_flight.stopped]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         finally:
             attempts.cancel()
         if attempts.done() and (error := attempts.exception()):
-            self._work.stop(error)
-        if failure := await self._work.drain():
+            self._in_flight.stop(error)
+        if failure := await self._in_flight.drain():
             raise failure
         return attempts.result()
 
     def _pick_up(self, journal: Journal, tools: ToolCalls) -> None:
         """What an earlier owner left: tools that are still running, and outcomes that fail the turn."""
         for activity in journal.activities.values():
-            if activity.kind == "tool" and activity.status == "running":
-                self._work.join(activity, functools.partial(tools.settle, activity))
+            if activity.kind in POD_CALLS and activity.status == Status.RUNNING:
+                self._in_flight.join(activity, functools.partial(tools.execute, activity))
             try:
                 raise_if_fatal(activity)
             except TurnError as error:
-                self._work.stop(error, activity.position)
+                self._in_flight.stop(error, activity.position)
 
     async def _attempts(self, journal: Journal, new_attempt: Callable[[], Attempt]) -> Ending:
         fruitless, progress = 0, journal.progress
@@ -187,6 +192,9 @@ class Run:
             raise TurnError(
                 FailureCode.TOO_LARGE, over_limit("The conversation", size, limit, "--max-conversation-bytes")
             )
+        if len(commit.context) > (limit := self._settings.max_tool_bytes):
+            message = over_limit("The run context", len(commit.context), limit, "--max-tool-bytes")
+            raise TurnError(FailureCode.TOO_LARGE, message)
         call_ids = {each.call_id for each in journal.activities.values() if each.call_id and not each.scope}
         return Turn(
             session_id=self.execution.session_id,
@@ -197,6 +205,7 @@ class Run:
             committed_at=now(),
             call_ids=" ".join(sorted(call_ids)),
             items=commit.items,
+            context=_with_late_changes(journal, commit) if commit.context else None,
         )
 
     async def _fail(self, journal: Journal, error: TurnError) -> None:
@@ -207,3 +216,18 @@ class Run:
         )
         self.reason = error.reason
         self._observer.ended("error", error.code)
+
+
+def _with_late_changes(journal: Journal, commit: Commit) -> bytes:
+    """The run context, with the changes of calls that the code cancelled and that ended after it did."""
+    late = [
+        change
+        for call in journal.activities.values()
+        if call.result and not 0 < call.sequence <= commit.after and not call.details.own_context
+        for change in call.results.changes
+    ]
+    if not late:
+        return commit.context
+    context = msgspec.json.decode(commit.context)
+    json_changes.apply(context, late)
+    return msgspec.json.encode(context)

@@ -1,89 +1,92 @@
 """Approvals and reviews as the owner meets them: answered already, or a reason to suspend."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 import msgspec
 
 from agentengine._internal.errors import FailureCode, TurnError
-from agentengine._internal.wire.runtime_pb2 import RecordedCall, WaitRequest
+from agentengine._internal.executions import ActivityKind
+from agentengine._internal.wire.runtime_pb2 import Schedule
 from engine_svc.policies import reviews
-from engine_svc.running.journal import Journal
-from engine_svc.running.work import raise_if_fatal
+from engine_svc.running.journal import Journal, events_of
 from engine_svc.store.records import Activity, Detail, now
+from engine_svc.store.statuses import Status
 
-# What the runtime is told of an approved review. The reviewer's notes are not for it.
-_APPROVED = b'{"confirmed":true}'
+_APPROVAL_SUFFIX = "/approval"
 
 
 @dataclass(frozen=True)
 class Suspension:
+    # The waits that are not in the journal yet.
     waits: list[Activity]
     deadline: int | None
 
 
-def _wait_path(call: Activity) -> str:
-    return call.path + (reviews.SUFFIX if call.kind == "model" else "/approval")
+def _wait_path(subject: Activity) -> str:
+    return subject.path + (reviews.SUFFIX if subject.kind == "model" else _APPROVAL_SUFFIX)
 
 
-def _approval_of(journal: Journal, call: Activity) -> Activity | None:
-    return journal.activities.get(_wait_path(call))
+def wait_for(journal: Journal, subject: Activity) -> Activity | None:
+    """The approval of a call or the review of a response, if one has been asked for."""
+    return journal.activities.get(_wait_path(subject))
 
 
-def as_recorded(journal: Journal, call: Activity) -> RecordedCall:
-    """Whether a call waited is settled once, since a deploy may change which arguments fit its tool."""
-    return RecordedCall(
-        call_id=call.call_id,
-        path=call.path,
-        needs_approval=call.details.needs_approval and call.status != "failed",
-        was_asked=_approval_of(journal, call) is not None,
-    )
+def is_approved(journal: Journal, subject: Activity) -> bool:
+    wait = wait_for(journal, subject)
+    return wait is not None and wait.status == Status.COMPLETED
 
 
 def check_approved(journal: Journal, call: Activity) -> None:
     """The record decides what needs approval, not the runtime, which runs the app's code."""
-    if call.details.needs_approval:
-        approval = _approval_of(journal, call)
-        if approval is None or approval.status != "completed":
-            raise TurnError(
-                FailureCode.AGENT_ERROR, f"The runtime asked for {call.name!r}, which is not approved."
+    if (call.details.needs_approval or wait_for(journal, call)) and not is_approved(journal, call):
+        raise TurnError(
+            FailureCode.AGENT_ERROR, f"The runtime asked for {call.name!r}, which is not approved."
+        )
+
+
+def approval(
+    journal: Journal, request: Schedule, detail: Detail
+) -> tuple[Activity, Callable[[], Awaitable[Activity]] | None]:
+    """The approval that the runtime schedules, and what acts on its answer, if it has one."""
+    call = journal.recorded_call(request.path.removesuffix(_APPROVAL_SUFFIX))
+    wait = wait_for(journal, call) or _new_wait(journal, call, detail)
+
+    async def act_on_answer() -> Activity:
+        if wait.status == Status.REJECTED and call.status == Status.PENDING:
+            rejected = {"status": Status.REJECTED, "ended_at": now()}
+            await journal.record(
+                changed=[(call, rejected)], events=events_of(call, "tool_result"), ended=wait
             )
+        return wait
+
+    # One that is recorded and still open is left from a turn that ran out of time and is being retried.
+    return wait, None if wait.status == Status.PENDING else act_on_answer
 
 
-async def answers_or_suspension(
-    journal: Journal, request: WaitRequest, calls: list[Activity]
-) -> list[bytes] | Suspension:
-    approvals = [_approval_of(journal, call) for call in calls]
-    unasked = [call for call, approval in zip(calls, approvals, strict=True) if approval is None]
-    # One that is asked but unanswered is left from a turn that ran out of time and is being retried.
-    if any(approval is None or approval.status == "pending" for approval in approvals):
-        deadline = now() + int(request.timeout_seconds * 1e6) if request.timeout_seconds else None
-        return Suspension([_new_approval(journal, call) for call in unasked], deadline)
-    answered = [
-        (call, raise_if_fatal(approval)) for call, approval in zip(calls, approvals, strict=True) if approval
-    ]
-    rejected = [
-        call for call, approval in answered if approval.status == "rejected" and call.status == "pending"
-    ]
-    await journal.record(
-        changed=[(call, {"status": "rejected", "ended_at": now()}) for call in rejected],
-        events=[("tool_result", call.path) for call in rejected],
+def review(journal: Journal, model: Activity, detail: Detail) -> Activity:
+    return wait_for(journal, model) or _new_wait(journal, model, detail)
+
+
+def _new_wait(journal: Journal, subject: Activity, detail: Detail) -> Activity:
+    is_review, of_subject = subject.kind == "model", subject.details
+    detail = Detail(
+        after=detail.after,
+        context=detail.context,
+        redact_fields=of_subject.redact_fields,
+        matches=[match for match in of_subject.matches if match.action == "require_review"],
     )
-    return [_APPROVED if approval.kind == "review" else approval.output for _, approval in answered]
+    kind: ActivityKind = "review" if is_review else "approval"
+    wait = journal.new_activity(_wait_path(subject), kind, subject.scope, subject.name, subject.agent, detail)
+    wait.call_id, wait.input = subject.call_id, b"" if is_review else subject.input
+    return wait
 
 
-def _new_approval(journal: Journal, call: Activity) -> Activity:
-    review, detail = call.kind == "model", call.details
-    holders = [match for match in detail.matches if match.action == "require_review"]
-    return Activity(
-        execution_id=call.execution_id,
-        path=_wait_path(call),
-        position=journal.next_position(),
-        scope=call.scope,
-        kind="review" if review else "approval",
-        name=call.name,
-        agent=call.agent,
-        call_id=call.call_id,
-        started_at=now(),
-        detail=msgspec.json.encode(Detail(redact_fields=detail.redact_fields, matches=holders)),
-        input=b"" if review else call.input,
-    )
+def suspension(journal: Journal, open_waits: list[Activity], timeout: float) -> Suspension:
+    """The new waits take their positions now, so that they are listed in the order of the code's calls."""
+    new = [
+        msgspec.structs.replace(wait, position=journal.next_position(), started_at=now())
+        for wait in open_waits
+        if wait.path not in journal.activities
+    ]
+    return Suspension(new, now() + int(timeout * 1e6) if timeout else None)

@@ -3,16 +3,20 @@
 An execution's id stands for its activities, events and receipts too, and a session's for its turns.
 """
 
+from collections.abc import Iterable
+
 import msgspec
 
 from agentengine._internal.executions import ACTIVE, ExecutionStatus
 from agentengine._internal.items import STATE_PROPERTY
 from engine_svc.store.database import Statement, required, statement
-from engine_svc.store.records import Activity, Execution, Session, Turn, now
+from engine_svc.store.records import Activity, Execution, Session, Turn, now, pack_call
+from engine_svc.store.statuses import TRANSITIONS, Status
 
 _PROGRESS = (
     "app_version",
     "attempts",
+    "keeps_context",
     "pinned",
     "writes",
     "input_tokens",
@@ -92,10 +96,10 @@ def append_turn(app: str, turn: Turn) -> list[Statement]:
     return [turn.insert(), grow.touching(turn.session_id)]
 
 
-def copy_turns(source: Session, branch: Session) -> Statement:
-    """Fenced by the source still being there."""
-    columns = "number, execution_id, agent, started_at, committed_at, call_ids, items"
-    return required(
+def copy_turns(source: Session, branch: Session, digests: Iterable[str]) -> list[Statement]:
+    """Fenced by the source still being there. `digests` are those of the blobs that the turns refer to."""
+    columns = "number, execution_id, agent, started_at, committed_at, call_ids, items, context"
+    turns = required(
         f"INSERT INTO turns (session_id, {columns}) SELECT :branch, {columns} FROM turns "
         "WHERE session_id = :source AND number < :turns "
         "AND EXISTS (SELECT 1 FROM sessions WHERE id = :source AND created_at = :created_at)",
@@ -103,7 +107,13 @@ def copy_turns(source: Session, branch: Session) -> Statement:
         source=source.id,
         turns=branch.turns,
         created_at=source.created_at,
-    ).touching(source.id, branch.id)
+    )
+    copy_blob = (
+        "INSERT INTO session_blobs (session_id, digest, body) "
+        "SELECT :branch, digest, body FROM session_blobs WHERE session_id = :source AND digest = :digest"
+    )
+    blobs = (statement(copy_blob, branch=branch.id, source=source.id, digest=key) for key in digests)
+    return [each.touching(source.id, branch.id) for each in (turns, *blobs)]
 
 
 def erase_session(session: Session) -> list[Statement]:
@@ -118,7 +128,7 @@ def erase_session(session: Session) -> list[Statement]:
         ),
         *(
             statement(f"DELETE FROM {table} WHERE session_id = :id", id=session.id)
-            for table in ("executions", "idempotency_keys", "turns")
+            for table in ("executions", "idempotency_keys", "turns", "session_blobs")
         ),
     ]
 
@@ -130,28 +140,44 @@ def no_session_left(user_id: str) -> Statement:
 
 
 def change_activity(activity: Activity, **values: object) -> Statement:
-    """Fenced by the status, try and renewals that the caller saw, since a pod writes here too."""
-    return required(
+    """Fenced by the status and the try that the caller saw, since a pod writes here too.
+
+    A running call is fenced by its renewals as well. The owner does not count those of a call that has ended.
+    """
+    if "status" in values and values["status"] not in TRANSITIONS[activity.status]:
+        raise ValueError(f"Activity {activity.path} cannot go from {activity.status} to {values['status']}.")
+    change = required(
         f"UPDATE activities SET {_assignments(values)} WHERE execution_id = :execution_id AND path = :path "
-        "AND status = :seen_status AND tries = :seen_tries AND renewals = :seen_renewals",
+        "AND status = :seen_status AND tries = :seen_tries "
+        "AND (renewals = :seen_renewals OR status <> 'running')",
         **values,
         execution_id=activity.execution_id,
         path=activity.path,
         seen_status=activity.status,
         seen_tries=activity.tries,
         seen_renewals=activity.renewals,
-    ).touching(activity.execution_id)
+    )
+    return activity.pack(change.touching(activity.execution_id))
+
+
+def set_sequence(activity: Activity, sequence: int) -> Statement:
+    """Give an outcome its place in the order of completion. Only the owner does, under its epoch."""
+    sql = "UPDATE activities SET sequence = :sequence WHERE execution_id = :execution_id AND path = :path"
+    key = {"execution_id": activity.execution_id, "path": activity.path}
+    return statement(sql, sequence=sequence, **key).touching(activity.execution_id)
 
 
 def next_try(activity: Activity) -> dict[str, object]:
     """The values that offer a lost call again."""
     return {
-        "status": "pending",
+        "status": Status.PENDING,
         "tries": activity.tries + 1,
         "claimant": "",
         "error_code": "",
         "error": "",
         "ended_at": None,
+        "sequence": 0,
+        "result": None,
     }
 
 
@@ -166,15 +192,11 @@ _THIS_TRY = "execution_id = :execution_id AND path = :path AND tries = :tries"
 
 
 def claim(key: dict[str, object], epoch: int, rerunnable: bool) -> Statement:
-    """A tool call's durable start: fenced by its try and by the offering engine's epoch. Safe to repeat.
-
-    One that was recorded with a response has no renewals, and is fenced anew when its pod asks again.
-    """
-    held = "status = 'running' AND claimant = :claimant"
+    """A tool call's durable start: fenced by its try and by the offering engine's epoch. Safe to repeat."""
     return required(
         "UPDATE activities SET status = 'running', claimant = :claimant, rerunnable = :rerunnable, "
         f"renewals = renewals + 1, started_at = COALESCE(started_at, :now) WHERE {_THIS_TRY} AND ("
-        f"({held} AND renewals > 0) OR ((status = 'pending' OR ({held})) AND "
+        "(status = 'running' AND claimant = :claimant) OR (status = 'pending' AND "
         "EXISTS (SELECT 1 FROM executions WHERE id = :execution_id AND epoch = :epoch)))",
         **key,
         epoch=epoch,
@@ -198,12 +220,14 @@ def record_outcome(key: dict[str, object], values: dict[str, object]) -> Stateme
 
     Only a result settles what stood as unknown: any other ending may be our own doing, after the effect.
     """
-    return required(
+    execution_id = str(key["execution_id"])
+    change = required(
         f"UPDATE activities SET {_assignments(values)} WHERE {_THIS_TRY} AND claimant = :claimant "
         "AND (status = 'running' OR (status = 'unknown' AND :status = 'completed'))",
         **key,
         **values,
-    ).touching(str(key["execution_id"]))
+    )
+    return pack_call(change.touching(execution_id), execution_id)
 
 
 def set_policies(digest: str) -> Statement:

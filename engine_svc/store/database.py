@@ -41,10 +41,12 @@ class Statement:
     slow: bool = False
     # The ids of all that it reads or changes. None stands for the whole store, which is always safe.
     touches: tuple[str, ...] | None = None
+    # What goes into any write that this is in, right after it.
+    followed_by: tuple["Statement", ...] = ()
 
     def touching(self, *ids: str) -> "Statement":
         """Lets other engines write at the same time, to anything else."""
-        return Statement(self.sql, self.parameters, self.required, self.slow, ids)
+        return Statement(self.sql, self.parameters, self.required, self.slow, ids, self.followed_by)
 
 
 def statement(sql: str, **parameters: object) -> Statement:
@@ -101,7 +103,7 @@ class Database(ABC):
     def write(self, *statements: Statement) -> asyncio.Future[None]:
         """All of the statements or none, done once durable. It goes ahead even if nobody waits for it."""
         done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._queued.append((statements, done))
+        self._queued.append(([each for first in statements for each in (first, *first.followed_by)], done))
         if self._committer is None:
             # It works for every turn, so its log lines must not name the one that happened to start it.
             self._committer = asyncio.create_task(self._commit_queued(), context=contextvars.Context())

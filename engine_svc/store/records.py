@@ -4,18 +4,21 @@ import functools
 import hashlib
 import secrets
 import time
+from collections.abc import Mapping
 from typing import ClassVar, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from agentengine._internal.executions import ActivityKind, ExecutionStatus
+from agentengine._internal.specs import Result
+from engine_svc.store import large_values
 from engine_svc.store.database import Database, Statement
+from engine_svc.store.statuses import Status
 
-EventKind = Literal["text", "tool_call", "tool_result", "subagent_start", "subagent_end", "handoff"]
-
-# Of an activity. A tool call that its pod cancelled is offered again, or becomes unknown.
-UNFINISHED = ("pending", "running", "cancelled")
+EventKind = Literal[
+    "text", "tool_call", "tool_result", "subagent_start", "subagent_end", "handoff", "progress"
+]
 
 
 def now() -> int:
@@ -33,6 +36,17 @@ def digest(*parts: bytes) -> str:
 
 class Record(Struct):
     table: ClassVar[str]
+    # The columns whose large texts are stored once in the session; see large_values.py.
+    large_columns: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def text_owner(self) -> large_values.Owner:
+        """Given by each record that has large columns."""
+        raise NotImplementedError
+
+    def pack(self, write: Statement) -> Statement:
+        """`write`, with any values that it gives this row's large columns as they are stored."""
+        return large_values.pack(write, self.text_owner, self.large_columns) if self.large_columns else write
 
     @property
     def touches(self) -> tuple[str, ...] | None:
@@ -42,7 +56,7 @@ class Record(Struct):
     def insert(self, *, required: bool = True, only_if: str = "") -> Statement:
         """A row with the same key makes it a conflict, or with `required=False` is left as it is."""
         sql = _insert_sql(type(self), only_if)
-        return Statement(sql, msgspec.structs.asdict(self), required, False, self.touches)
+        return self.pack(Statement(sql, msgspec.structs.asdict(self), required, False, self.touches))
 
 
 R = TypeVar("R", bound=Record)
@@ -57,10 +71,39 @@ def _insert_sql(kind: type[Record], only_if: str) -> str:
 
 
 async def select(db: Database, kind: type[R], clauses: str, /, **parameters: object) -> list[R]:
-    rows = await db.read(
-        f"SELECT {', '.join(kind.__struct_fields__)} FROM {kind.table} {clauses}", **parameters
-    )
-    return [kind(*row) for row in rows]
+    return await select_with(db, kind, {}, clauses, **parameters)
+
+
+async def select_with(
+    db: Database, kind: type[R], expressions: Mapping[str, str], clauses: str, /, **parameters: object
+) -> list[R]:
+    """Like `select`, with these SQL expressions in place of the columns that they are given for."""
+    columns = ", ".join(map(expressions.get, kind.__struct_fields__, kind.__struct_fields__))
+
+    async def read() -> list[R]:
+        rows = await db.read(f"SELECT {columns} FROM {kind.table} {clauses}", **parameters)
+        records = [kind(*row) for row in rows]
+        if kind.large_columns:
+            await _unpack(db, records)
+        return records
+
+    try:
+        return await read()
+    except large_values.MissingText:
+        # The session was deleted between the two queries. If its rows are still there, the store is damaged.
+        return await read()
+
+
+async def _unpack(db: Database, records: list[R]) -> None:
+    packed: dict[large_values.Owner, list[tuple[R, str, bytes]]] = {}
+    for record in records:
+        for column in record.large_columns:
+            if large_values.is_packed(value := getattr(record, column)):
+                packed.setdefault(record.text_owner, []).append((record, column, value))
+    for owner, places in packed.items():
+        whole = await large_values.unpack(db, owner, {value for _, _, value in places})
+        for record, column, value in places:
+            setattr(record, column, whole[value])
 
 
 async def find(db: Database, kind: type[R], /, **key: object) -> R | None:
@@ -97,6 +140,7 @@ class Turn(Record):
     """What one completed turn added to its session's conversation."""
 
     table = "turns"
+    large_columns = ("items", "context")
     session_id: str
     number: int
     execution_id: str
@@ -106,6 +150,12 @@ class Turn(Record):
     # Separated by spaces, so that new ids can be kept unique without parsing the items.
     call_ids: str
     items: bytes
+    # The run context as the turn left it, if the app keeps one.
+    context: bytes | None = None
+
+    @property
+    def text_owner(self) -> large_values.Owner:
+        return large_values.of_session(self.session_id)
 
     @property
     def touches(self) -> tuple[str, ...]:
@@ -150,6 +200,10 @@ class Execution(Record):
     # The start of the message, so that a list need not read the whole.
     message_preview: str = ""
     response: str = ""
+    # The execution that came before it in its session.
+    previous: str = ""
+    # Whether its app keeps a run context with the session, as the runtime last said.
+    keeps_context: int = 0
 
     @property
     def touches(self) -> tuple[str, ...]:
@@ -189,6 +243,16 @@ class Detail(Struct, omit_defaults=True):
     """What only some kinds of activity have."""
 
     matches: list[PolicyMatch] = []
+    notes: list[str] = []
+    # Set once the runtime has scheduled it: the sequence of the last outcome that the code had been given,
+    # the digest of the run context, and the runtime's fingerprint of its step or run.
+    after: int | None = None
+    context: str = ""
+    fingerprint: str = ""
+    # It belongs to a guardrail's or a callback's own run, so it is in no stream.
+    hidden: bool = False
+    # A guardrail has yet to pass it, so no caller may see its outcome.
+    guarded: bool = False
     # A model call.
     spec: str = ""
     history_turns: int = 0
@@ -202,12 +266,17 @@ class Detail(Struct, omit_defaults=True):
     stream: str = ""
     # Input, cached, output and reasoning tokens.
     usage: tuple[int, int, int, int] | None = None
+    # The lengths of its text's deltas, if the code reads it as a stream.
+    deltas: list[int] = []
     # A call that a model made, with the facts of the tool that it was offered.
     target: str = ""
     mcp_server: str = ""
     needs_approval: bool = False
     repeatable: bool = True
     redact_fields: list[str] = []
+    # The digest of its run's context, if that is not the turn's, and the JSON of its `CallSite`.
+    own_context: str = ""
+    site: str = ""
     # A wait.
     answered_by: str = ""
     # The answer's note. It is not in the activity's output, because that goes to the runtime and to exports.
@@ -216,6 +285,7 @@ class Detail(Struct, omit_defaults=True):
 
 class Activity(Record):
     table = "activities"
+    large_columns = ("input", "output", "result")
     execution_id: str
     path: str
     # The order in which the execution's activities appeared.
@@ -225,7 +295,7 @@ class Activity(Record):
     name: str
     agent: str
     call_id: str = ""
-    status: str = "pending"
+    status: str = Status.PENDING
     tries: int = 1
     claimant: str = ""
     renewals: int = 0
@@ -238,14 +308,39 @@ class Activity(Record):
     detail: bytes = b"{}"
     input: bytes = b""
     output: bytes = b""
+    # Its place in the order of completion, from 1. It gets one when an attempt is first given its outcome.
+    sequence: int = 0
+    # JSON: a `Result`.
+    result: bytes | None = None
 
     @property
     def touches(self) -> tuple[str, ...]:
         return (self.execution_id,)
 
     @property
+    def text_owner(self) -> large_values.Owner:
+        return large_values.of_execution(self.execution_id)
+
+    def pack(self, write: Statement) -> Statement:
+        if self.kind in ("model", "value"):
+            return super().pack(write)
+        return pack_call(write, self.execution_id)
+
+    @property
     def details(self) -> Detail:
         return msgspec.json.decode(self.detail, type=Detail)
+
+    @property
+    def results(self) -> Result:
+        return msgspec.json.decode(self.result, type=Result) if self.result else Result()
+
+    def detail_with(self, **values: object) -> bytes:
+        return msgspec.json.encode(msgspec.structs.replace(self.details, **values))
+
+
+def pack_call(write: Statement, execution_id: str) -> Statement:
+    """Like `Activity.pack`, for a call. A model's items carry its arguments and its output as strings."""
+    return large_values.pack(write, large_values.of_execution(execution_id), ["result"], ["input", "output"])
 
 
 class Event(Record):
@@ -263,7 +358,7 @@ class Event(Record):
 
 
 class Blob(Record):
-    """Stored once, however many executions use it: instructions, tool lists, settings and policies."""
+    """A value that holds no user's data, stored once: a set of policies, or what a runtime pinned."""
 
     table = "blobs"
     digest: str
@@ -278,3 +373,30 @@ async def read_blob(db: Database, key: str) -> bytes:
     blob = await find(db, Blob, digest=key)
     assert blob, "blobs are never deleted"
     return blob.body
+
+
+class SessionBlob(Record):
+    """A value that is stored once in its session, and erased with it: a model's spec, or a run context.
+
+    The table also holds the texts that large_values.py takes out of rows. Only that module reads those.
+    """
+
+    table = "session_blobs"
+    large_columns = ("body",)
+    session_id: str
+    digest: str
+    body: bytes
+
+    @property
+    def text_owner(self) -> large_values.Owner:
+        return large_values.of_session(self.session_id)
+
+    @property
+    def touches(self) -> tuple[str, ...]:
+        return (self.session_id,)
+
+
+async def read_session_blob(db: Database, session_id: str, key: str) -> bytes | None:
+    """None if the session has been deleted. The first release kept its specs with the shared blobs."""
+    blob = await find(db, SessionBlob, session_id=session_id, digest=key) or await find(db, Blob, digest=key)
+    return blob.body if blob else None

@@ -184,4 +184,19 @@ _FIRST = """
     )
 """
 
-MIGRATIONS = [Migration(_FIRST, oldest_compatible=1)]
+# What version 1 stored stays as it is: its activities have no sequence, and its specs remain in `blobs`.
+_ORDER_AND_CONTEXT = """
+    ALTER TABLE executions ADD COLUMN previous TEXT NOT NULL DEFAULT '';
+    ALTER TABLE executions ADD COLUMN keeps_context INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE turns ADD COLUMN context BYTEA;
+    ALTER TABLE activities ADD COLUMN sequence BIGINT NOT NULL DEFAULT 0;
+    ALTER TABLE activities ADD COLUMN result BYTEA;
+    CREATE TABLE session_blobs (
+        session_id TEXT NOT NULL,
+        digest TEXT NOT NULL,
+        body BYTEA NOT NULL,
+        PRIMARY KEY (session_id, digest)
+    )
+"""
+
+MIGRATIONS = [Migration(_FIRST, oldest_compatible=1), Migration(_ORDER_AND_CONTEXT, oldest_compatible=2)]

@@ -1,11 +1,14 @@
 """What depends on the thing that a request names: a wait's kind, an execution's status, its app."""
 
+import asyncio
+
 import pytest
 import yaml
+from agents import Runner
 
-from agentengine_testing import Call, Fail, Reply
+from agentengine_testing import Call, Fail
 from tests.access.guarded import GuardedStack, bearer
-from tests.graphs.parts import agent, ask, nested, pay
+from tests.graphs.parts import agent, guarded, pay, verdict
 from tests.policies.rules import agree, put, review
 from tests.support.stack import until
 
@@ -69,12 +72,23 @@ def test_an_answer_needs_the_permission_of_its_kind(stack, request, waiting, rig
 
 
 def test_a_resume_that_answers_both_kinds_needs_both_permissions(stack):
+    def graph(kit):
+        judges = [agent(kit, "payer", "pay"), agent(kit, "clerk")]
+
+        async def consult_both(context, agent, message):
+            await asyncio.gather(*(Runner.run(judge, "Check.") for judge in judges))
+            return verdict(False)
+
+        return guarded(kit, inputs=[consult_both])
+
     put(stack, review())
-    stack.deploy(lambda kit: agent(kit, "desk", "pay", nested(kit, "clerk")))
-    stack.script(Reply(pay(1), ask("clerk", "tea")), "It is risky.", "Done.")
+    stack.deploy(graph)
+    stack.script(pay(1), "Paid.", when="You are payer.")
+    stack.script("It is risky.", when="You are clerk.")
+    stack.script("Done.", when="You are desk.")
     turn = stack.invoke()
 
-    assert len(turn["interrupts"]) == 2
+    assert sorted("tool_call" in each["value"] for each in turn["interrupts"]) == [False, True]
     assert {
         stack.send_as(each, "POST", "/invoke", resuming(turn)).code for each in ("approve", "review")
     } == {DENIED}

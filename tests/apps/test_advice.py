@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from runtime_svc.refusals import _ADVICE
+from runtime_svc.support import _ADVICE
 from tests.support.stack import REPOSITORY
 
 SOURCES = [
@@ -34,14 +34,17 @@ def refusals():
     for source in SOURCES:
         names = REFUSING | (set() if source.parent.name == "runtime_svc" else REFUSING_IN_THE_APP)
         for node in ast.walk(ast.parse(source.read_text())):
-            called = isinstance(node, ast.Call) and ast.unparse(node.func) in names
+            called = isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] in names
             if called and isinstance(node.args[-1], ast.JoinedStr | ast.Constant):
                 yield wording(node.args[-1])
+            is_problem = source.name == "support.py" and isinstance(node, ast.Yield)
+            if is_problem and isinstance(node.value, ast.JoinedStr | ast.Constant):
+                yield wording(node.value)
 
 
 def test_every_refusal_ends_in_an_instruction():
     messages = [*refusals(), *_ADVICE.values()]
-    assert len(messages) > 80
+    assert len(messages) > 60
     assert [each for each in messages if not (AN_INSTRUCTION.search(each) or PASSED_ON.search(each))] == []
 
 

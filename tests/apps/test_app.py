@@ -14,11 +14,12 @@ from agents.tool_context import ToolContext
 
 import agent_engine_sdk_openai_agents as sdk
 from agent_engine_sdk_openai_agents import App
+from agent_engine_sdk_openai_agents._catalog import Catalog
 from agent_engine_sdk_openai_agents._loader import LoadedApp
 from agentengine._internal.errors import TurnError
 from agentengine._internal.manifest import load_manifest
 from agentengine._internal.specs import McpTool
-from runtime_svc.arguments import function_check
+from runtime_svc.arguments import of_function
 
 
 @pytest.fixture
@@ -34,7 +35,7 @@ def build(app, tmp_path):
     def run(body, mcp_tools=()):
         results = []
         app.entrypoint(lambda: results.append(body()) or Agent(name="desk"))
-        LoadedApp(app, load_manifest(tmp_path), tmp_path).build(mcp_tools)
+        LoadedApp(app, load_manifest(tmp_path), tmp_path, Catalog([])).build(mcp_tools)
         return results[0]
 
     return run
@@ -114,14 +115,13 @@ def test_a_validator_that_breaks_on_the_models_arguments_only_rejects_them(app):
     @app.tool()
     def lend(loan: Loan) -> None: ...
 
-    assert "KeyError" in function_check(app._tools["lend"])('{"loan": {"branch": "south"}}')
+    assert "KeyError" in of_function(app._tools["lend"], '{"loan": {"branch": "south"}}', exact=False)
 
 
 def positional(book: str, /): ...
 def starred(*books: str): ...
 def keywords(**books: str): ...
-def with_context(context: RunContextWrapper, book: str): ...
-def with_tool_context(context: ToolContext): ...
+def with_second_context(context: RunContextWrapper, call: ToolContext): ...
 def with_late_context(book: str, context: RunContextWrapper[None]): ...
 def with_call_id(tool_call_id: str): ...
 def with_lock(lock: subprocess.Popen): ...
@@ -136,9 +136,8 @@ def generator():
         (positional, {}, "positional-only.*plain name"),
         (starred, {}, "variadic positional.*plain name"),
         (keywords, {}, "variadic keyword.*plain name"),
-        (with_context, {}, "run context.*get_request_context"),
-        (with_tool_context, {}, "run context.*get_request_context"),
-        (with_late_context, {}, "run context.*get_request_context"),
+        (with_second_context, {}, "run context must be its first parameter. Move call"),
+        (with_late_context, {}, "run context must be its first parameter. Move context"),
         (with_call_id, {}, "tool_call_id.*get_idempotency_key"),
         (with_lock, {}, "no JSON schema"),
         (with_unknown_type, {}, "Missing.*Define"),

@@ -102,13 +102,16 @@ def test_with_continue_the_same_calls_wait_although_other_arguments_now_fit(conf
     assert outputs(stack.requests[1]) == [TOOL_FAILURE, "No."]
 
 
-def test_with_continue_a_call_to_a_tool_that_is_gone_runs_nothing(configured_stack):
+def test_with_continue_an_approved_call_to_a_tool_that_is_gone_waits_for_the_tool_to_return(configured_stack):
     stack = configured_stack
     turn = waiting(stack)
     stack.deploy(agent)
-    assert answer(stack.resume(turn)) == "done"
-    assert outputs(stack.requests[1]) == ["Tool 'pay' not found."]
-    assert stack.effects() == []
+    assert "'pay'" in failure(stack.resume(turn), "nondeterministic")
+    assert (len(stack.requests), stack.effects()) == (1, [])
+
+    stack.deploy(lambda kit: agent(kit, tools=kit.tools("pay")))
+    assert answer(stack.retry(turn["execution_id"])) == "done"
+    assert len(stack.effects("pay")) == 1
 
 
 @pytest.mark.parametrize("which", ["stack", "configured_stack"])

@@ -62,19 +62,9 @@ def test_a_turn_stores_only_what_it_adds(stack):
 @pytest.mark.parametrize(
     ("items", "words"),
     [
-        ([USER, {"type": "reasoning", "id": "rs_1", "summary": []}], "a reasoning item"),
-        (
-            [{"role": "user", "content": [{"type": "input_image", "image_url": "data:,"}]}],
-            "not a text message",
-        ),
-        ([USER, call("a"), output("a", [{"type": "input_image"}])], "not a text message"),
-        ([USER, call("a") | {"id": "fc_1"}, output("a")], "fields that this runtime never writes"),
         ([USER, call("a")], "'a' is not followed by its output"),
         ([USER, call("a"), USER, output("a")], "'a' is not followed by its output"),
-        (
-            [USER, call("a"), call("b"), output("a"), call("c"), output("b"), output("c")],
-            "'b' is not followed",
-        ),
+        ([USER, call("a"), call("b"), output("a")], "'b' is not followed"),
         ([USER, output("a")], "follows no such call"),
         ([USER, call("a"), output("a"), output("a")], "follows no such call"),
         ([USER, call("a"), output("a"), call("a"), output("a")], "two calls have the id"),
@@ -176,3 +166,20 @@ def test_a_session_that_outgrew_the_context_window_works_again_with_history_turn
         stack.write_manifest(with_window)
         stack.restart("runtime")
     assert answer(stack.invoke(session_id=session)) == "fits"
+
+
+def test_stored_items_of_any_type_reach_the_model_whole_and_history_shows_their_text(stack):
+    picture = {"type": "input_image", "image_url": "data:,"}
+    items = [
+        {"role": "user", "content": [{"type": "input_text", "text": "Look."}, picture]},
+        {"type": "compaction", "id": "cmp_1", "encrypted_content": "opaque"},
+        call("a"),
+        output("a", [picture]),
+    ]
+    stack.script("one", "two")
+    session = stack.invoke()["session_id"]
+    stack.sql("UPDATE turns SET items = ? WHERE session_id = ?", json.dumps(items).encode(), session)
+
+    assert answer(stack.invoke("Next", session_id=session)) == "two"
+    assert stack.requests[-1].body["input"][:-1] == items
+    assert [each["content"] for each in stack.history(session)] == ["Look.", "", "", "Next", "two"]

@@ -15,8 +15,13 @@ from tests.apps.turns import answer
 from tests.cli.commands import REPOSITORY, clean_environment
 from tests.support.stack import approve_all
 
-BEFORE, AFTER = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs/porting.md").read_text(), re.DOTALL)
-WITHOUT_ITS_RUN = BEFORE.rpartition("print(")[0]
+
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs" / page).read_text(), re.DOTALL)
+
+
+[PLAIN], AN_APP = examples("porting.md"), examples("writing-an-app.md")[1]
+WITHOUT_ITS_RUN = PLAIN.partition("if __name__")[0]
 WITH_AN_APP = "from agent_engine_sdk_openai_agents import App\napp = App('shop')\n" + WITHOUT_ITS_RUN
 
 
@@ -31,27 +36,30 @@ def validate(validate_folder, tmp_path):
     sys.modules.pop("ported", None)
 
 
+def test_an_apps_entrypoint_may_return_plain_agents(validate):
+    assert validate(WITH_AN_APP + "app.entrypoint(lambda: triage)") == ["triage", "orders", "tracker"]
+
+
 def test_the_manuals_ported_app_is_valid(validate):
-    assert validate(AFTER) == ["triage", "orders", "tracker"]
+    assert validate(PLAIN, "triage") == ["triage", "orders", "tracker"]
 
 
 HALF_PORTED = {
-    "Remove that call, and send messages with `agentengine invoke` or the client": BEFORE,
+    "Remove that call, and send messages with `agentengine invoke` or the client": (
+        WITHOUT_ITS_RUN + "Runner.run_sync(triage, 'Hi')"
+    ),
     "and send messages with `agentengine invoke` or the client": (
         WITHOUT_ITS_RUN + "import asyncio\nasyncio.run(Runner.run(triage, 'Hi'))"
     ),
-    'Write `app = App(app_name="...")` there': WITHOUT_ITS_RUN,
-    "Write `entrypoint: ported:shop`.": AFTER + "shop, app = app, None",
+    "Did you mean ported:triage?": WITHOUT_ITS_RUN,
+    "Did you mean ported:shop?": AN_APP + "shop, app = app, None",
     "a function that is marked @app.entrypoint, and return the first.": WITH_AN_APP,
     "Write @app.tool()": WITH_AN_APP.replace("@function_tool", "@app.tool"),
     "Remove @function_tool": WITH_AN_APP.replace("@function_tool", "@app.tool()\n@function_tool"),
     "Move the call, and the agents that use it, into": WITH_AN_APP.replace('"gpt-5.6-luna"', "app.llm('m')"),
-    "Build the agent in the entrypoint, with model=app.llm('gpt-5.6-luna').": (
-        WITH_AN_APP + "app.entrypoint(lambda: triage)"
-    ),
-    "share a model the result of one call": AFTER.replace("model=model", "model=app.llm('m')"),
-    "tools=[tool for tool in app.tools() if tool.name == 'find_order']": (
-        AFTER.replace("app.tools()", "[find_order]")
+    "share a model the result of one call": AN_APP.replace("model=model", "model=app.llm('m')"),
+    "tools=[tool for tool in app.tools() if tool.name == 'find_fine']": (
+        AN_APP.replace("app.tools()", "[find_fine]")
     ),
 }
 

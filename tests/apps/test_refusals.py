@@ -7,6 +7,7 @@ import pytest
 from agents import ModelSettings
 
 from agentengine._internal.errors import SetupError
+from agentengine_testing import Call
 from tests.apps.graphs import agent, changed
 from tests.apps.turns import answer, failure
 from tests.apps.unsupported import CASES, Check, Reason, ask
@@ -25,9 +26,7 @@ def refusal(stack, validate, graph, code="unsupported_configuration"):
     assert (stack.requests, stack.activities(turn["execution_id"])) == ([], [])
     with pytest.raises(SetupError) as invalid:
         validate()
-    # The SDK takes input_type only with on_handoff, which a turn does not get as far as.
-    both = f"The app has 2 things to change:\n- {error}\n- {error.replace('input_type', 'on_handoff')}"
-    assert str(invalid.value) == (both if "input_type" in error else error)
+    assert str(invalid.value) == error
     return error
 
 
@@ -86,6 +85,27 @@ def test_a_runner_in_a_guardrail_cannot_continue_a_conversation_stored_elsewhere
     error = failure(stack.invoke(), "unsupported_configuration")
     assert error.startswith(f"Runner.run for agent 'judge': {option} is not supported.")
     assert stack.requests == []
+
+
+@pytest.mark.parametrize("option", ["session", "previous_response_id", "conversation_id"])
+def test_an_agent_tool_cannot_continue_a_conversation_stored_elsewhere(stack, option):
+    stack.deploy(ask(**{option: "elsewhere"}))
+    stack.script(Call("ask", {"input": "Well?"}))
+    error = failure(stack.invoke(), "unsupported_configuration")
+    assert error.startswith(f"Runner.run for agent 'clerk': {option} is not supported.")
+    assert len(stack.requests) == 1
+
+
+def test_an_agent_that_calls_itself_is_stopped_at_the_depth_limit(stack):
+    def graph(kit):
+        first = agent(kit)
+        first.tools = [kit.as_tool(first, "ask")]
+        return first
+
+    stack.deploy(graph)
+    stack.script(*[lambda request: Call("ask", {"input": "Again."})] * 17)
+    assert "more than 16 levels deep" in failure(stack.invoke(), "unsupported_configuration")
+    assert len(stack.requests) == 17
 
 
 def test_the_supported_neighbours_of_these_cases_are_valid(stack, validate):

@@ -8,17 +8,12 @@ import inspect
 import warnings
 
 import agents
-import pydantic
 import pytest
-from agents import Agent, ModelSettings, Runner, agent_tool_state, handoff
+from agents import Agent, Runner, agent_tool_state, handoff
 from agents.testing import ScriptedModel, function_call
+from agents.tool_context import ToolContext
 
 from agent_engine_sdk_openai_agents import _sdk_internals
-from tests.apps.graphs import changed
-
-
-class Question(pydantic.BaseModel):
-    text: str
 
 
 def anything(*_):
@@ -36,12 +31,10 @@ def ping():
 
 
 def test_defaults_that_the_sdk_filled_in_are_told_from_the_same_values_assigned(clerk):
-    filled_in = copy.deepcopy(clerk.model_settings)
-    assert filled_in.reasoning and filled_in.verbosity
-    assert _sdk_internals.own_settings(clerk) == ModelSettings()
-    clerk.model_settings.verbosity = filled_in.verbosity
-    assert _sdk_internals.own_settings(clerk) == ModelSettings(verbosity=filled_in.verbosity)
-    assert _sdk_internals.own_settings(Agent(name="a", model_settings=filled_in)) == filled_in
+    assert not _sdk_internals.has_explicit_settings(clerk)
+    assert _sdk_internals.has_explicit_settings(
+        Agent(name="a", model_settings=copy.deepcopy(clerk.model_settings))
+    )
 
 
 def test_a_namespace_shows_on_its_tools(ping):
@@ -49,57 +42,39 @@ def test_a_namespace_shows_on_its_tools(ping):
     assert (_sdk_internals.has_namespace(grouped), _sdk_internals.has_namespace(ping)) == (True, False)
 
 
-def test_a_plain_agent_tool_gives_its_agent_and_no_options(clerk):
-    options = _sdk_internals.agent_tool_options(clerk.as_tool("ask", "Ask."))
-    assert options.agent is clerk
-    assert (options.unsupported, any(options.supported.values())) == ([], False)
-    assert options.arguments.validate_python({"input": "hi"}).input == "hi"
-
-
-def test_an_agent_tools_supported_options_are_read_back_from_it_or_a_copy(clerk):
-    given = {
-        "max_turns": 3,
-        "custom_output_extractor": anything,
-        "input_builder": anything,
-        "parameters": Question,
-        "include_input_schema": True,
-    }
-    tool = clerk.as_tool("ask", "Ask.", failure_error_function=None, **given)
+def test_an_agent_tool_and_its_copies_give_their_agent_and_config(clerk, ping):
+    config = agents.RunConfig()
+    tool = clerk.as_tool("ask", "Ask.", run_config=config)
     for each in (tool, copy.copy(tool), dataclasses.replace(tool, name="other")):
-        assert _sdk_internals.agent_tool_options(each).supported == given
+        assert _sdk_internals.nested_agent(each) is clerk
+        assert _sdk_internals.nested_run_config(each) is config
+    assert _sdk_internals.nested_agent(ping) is _sdk_internals.nested_run_config(ping) is None
 
 
-@pytest.mark.parametrize(
-    "option", ["on_stream", "hooks", "session", "previous_response_id", "conversation_id", "run_config"]
-)
-def test_an_agent_tools_unsupported_options_are_seen(clerk, option):
-    tool = clerk.as_tool(
-        "ask", "Ask.", **{option: agents.RunConfig() if option == "run_config" else anything}
+def test_the_copies_of_a_tool_share_an_implementation_that_no_other_tool_has(ping):
+    other = agents.function_tool(lambda: "pong", name_override="ping")
+    shared = _sdk_internals.implementation(ping)
+    assert _sdk_internals.implementation(dataclasses.replace(ping, name="other")) is shared
+    assert _sdk_internals.implementation(other) is not shared
+
+
+async def test_our_copy_of_a_tool_raises_and_the_original_keeps_its_error_function():
+    tool = agents.function_tool(
+        lambda: 1 / 0, name_override="divide", failure_error_function=lambda *_: "No."
     )
-    assert _sdk_internals.agent_tool_options(tool).unsupported == [option]
-
-
-def test_other_tools_are_not_taken_for_agent_tools(clerk, ping):
-    rewired = changed(clerk.as_tool("ask", "Ask."), on_invoke_tool=anything)
-    assert [_sdk_internals.agent_tool_options(tool) for tool in (ping, rewired)] == [None, None]
+    context = ToolContext(None, tool_name="divide", tool_call_id="a", tool_arguments="{}")
+    with pytest.raises(ZeroDivisionError) as raised:
+        await _sdk_internals.copy_of_tool(tool).on_invoke_tool(context, "{}")
+    assert await _sdk_internals.error_text(tool, context, raised.value) == "No."
+    assert await _sdk_internals.default_error_text(tool, context, raised.value) is None
 
 
 def test_a_handoff_gives_its_agent_although_nothing_else_holds_it():
-    made = dataclasses.replace(handoff(Agent(name="billing")), tool_name="pay")
+    made = handoff(Agent(name="billing"))
     gc.collect()
-    options = _sdk_internals.handoff_options(made)
-    assert (options.agent.name, options.unsupported) == ("billing", [])
-
-
-def test_a_handoffs_callback_and_input_type_are_seen(clerk):
-    with_callback = handoff(clerk, on_handoff=lambda context: None)
-    with_input = handoff(clerk, on_handoff=lambda context, question: None, input_type=Question)
-    assert _sdk_internals.handoff_options(with_callback).unsupported == ["on_handoff"]
-    assert _sdk_internals.handoff_options(with_input).unsupported == ["input_type", "on_handoff"]
-
-
-def test_a_rewired_handoff_is_not_trusted(clerk):
-    assert _sdk_internals.handoff_options(changed(handoff(clerk), on_invoke_handoff=anything)) is None
+    for each in (made, dataclasses.replace(made, tool_name="pay")):
+        assert _sdk_internals.handoff_agent(each).name == "billing"
+    assert _sdk_internals.handoff_agent(agents.Handoff("pay", "", {}, anything, "billing")) is None
 
 
 async def test_cleanup_frees_a_suspended_nested_run(ping):
@@ -162,7 +137,7 @@ async def test_cleanup_frees_a_suspended_nested_run(ping):
     ],
     ids=["Agent", "as_tool", "FunctionTool", "Handoff", "handoff"],
 )
-def test_the_sdk_has_no_option_that_the_graph_check_has_not_weighed(source, known):
+def test_the_sdk_has_no_new_option_whose_code_could_run_unrecorded(source, known):
     assert {name for name in inspect.signature(source).parameters if name[0] != "_"} == set(known.split())
 
 

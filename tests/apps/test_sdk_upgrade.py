@@ -1,12 +1,13 @@
 """The SDK is upgraded while a turn is waiting, and gives the model the same items in another form."""
 
+import functools
 import uuid
 
 import pytest
-from agents import GuardrailFunctionOutput, InputGuardrail, Runner
+from agents import GuardrailFunctionOutput, InputGuardrail, RunConfig, Runner
 
 from agentengine_testing import Call, Reply
-from runtime_svc import judges
+from runtime_svc import chat_turn
 from tests.apps.graphs import agent
 from tests.apps.turns import answer, failure, run_call
 from tests.support.stack import TOOL_FAILURE, outputs
@@ -60,7 +61,7 @@ def rewriting(change):
             call.model_data.input = [change(item) for item in call.model_data.input]
             return call.model_data
 
-        judges.RUN_CONFIG.call_model_input_filter = rewrite
+        chat_turn.RunConfig = functools.partial(RunConfig, call_model_input_filter=rewrite)
         return desk(kit)
 
     return graph
@@ -94,7 +95,7 @@ def test_items_in_another_form_do_not_fail_a_waiting_turn(stack, waiting, change
         ("arguments", '{"item": "jam"}', "model:1"),
         ("name", "another_tool", "model:1"),
         ("call_id", "another_id", "model:1"),
-        ("content", "Other words", "guardrail:input:0/judge#0/model:0"),
+        ("content", "Other words", "model:0"),
     ],
 )
 def test_items_that_say_something_else_do(stack, waiting, key, value, path):

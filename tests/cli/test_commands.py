@@ -14,7 +14,11 @@ from tests.support.programs import require_program
 
 @pytest.mark.parametrize(
     ("template", "agents"),
-    [("hello-world-agent-openai", "assistant"), ("insurance-agent-openai", "front_desk, claims, assessor")],
+    [
+        ("bookshop-agent-openai", "help_desk"),
+        ("hello-world-agent-openai", "assistant"),
+        ("insurance-agent-openai", "front_desk, claims, assessor"),
+    ],
 )
 def test_a_new_app_is_valid_and_passes_its_own_tests_with_no_key(tmp_path, template, agents):
     app = tmp_path / "Mon café"
@@ -41,10 +45,18 @@ def test_create_asks_on_a_terminal(tmp_path):
     with Terminal("create", cwd=tmp_path) as terminal:
         terminal.expect(r"Template .*: ")
         terminal.type("\n")
-        terminal.expect(r"Name \[hello-world-agent\]: ")
+        terminal.expect(r"Name \[bookshop-agent\]: ")
         terminal.type("desk\n")
         assert terminal.exit_status() == 0
-    assert 'App(app_name="desk")' in (tmp_path / "desk/src/hello_agent/main.py").read_text()
+    assert 'name: "desk"' in (tmp_path / "desk/agent.yaml").read_text()
+
+
+def test_the_default_template_imports_nothing_of_this_project(tmp_path):
+    run("create", "--yes", "--dir", tmp_path)
+    code = "import sys, bookshop.main; print(*sys.modules)"
+    imported = run("-c", code, program=sys.executable, cwd=tmp_path / "src").stdout.split()
+    assert "agents" in imported
+    assert [name for name in imported if name.startswith(("agentengine", "agent_engine"))] == []
 
 
 def test_create_overwrites_nothing(tmp_path):
@@ -56,10 +68,10 @@ def test_create_overwrites_nothing(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["create", "--template", "../common"], "Choose hello-world-agent-openai or insurance-agent-openai"),
+        (["create", "--template", "../common"], "Choose one of bookshop-agent-openai, hello-world-agent"),
         (["create", "--name", 'a"); import os #'], "cannot be an app's name"),
         (["create", "--dir", "a" * 300], "Name another folder with --dir"),
-        (["agent", "validate"], "write the file, with a line such as `entrypoint: main:app`"),
+        (["agent", "validate"], "as in `agentengine dev up support:triage`, or write the file"),
         (["dev", "up", "--dir", "absent"], "There is no agent.yaml in"),
         (["runtime"], "There is no agent.yaml in"),
         (["engine", "--lease-seconds", "nan"], "--lease-seconds is nan"),
@@ -69,6 +81,11 @@ def test_create_overwrites_nothing(tmp_path):
             "not a JSON object of answers",
         ),
         (["invoke", "--resume", '{"a": {"confirmed": true}}'], "Give it with --session"),
+        (["invoke", "Hi", "--context", "{language: Spanish}"], "--context is not JSON"),
+        (["invoke", "Hi", "--context", "[" * 50_000], "--context is not JSON"),
+        (["invoke", "Hi", "--context", '["Spanish"]'], "--context is not a JSON object"),
+        (["invoke", "Hi", "--context", '{"a": NaN}'], "context cannot be used"),
+        (["dev", "up", "support:triage", "--dir", "absent"], "There is no folder"),
         (["invoke", "caf\udce9"], "The message is not UTF-8"),
     ],
 )
@@ -97,34 +114,35 @@ def test_validate_refuses_what_a_turn_would_and_gives_the_app_no_secret(tmp_path
         "from agent_engine_sdk_openai_agents import App\n"
         "dotenv.load_dotenv(override=True)\n"
         "app = App('desk')\n"
-        "app.entrypoint(lambda: agents.Agent(name=os.environ['TOKEN'], model='gpt-4.1'))\n"
+        "app.entrypoint(lambda: agents.Agent(name=os.environ['TOKEN'], tools=[agents.WebSearchTool()]))\n"
     )
     result = run("agent", "validate", "--dir", tmp_path)
-    warning, _, model, name = result.stderr.splitlines()
+    warning, _, name, tool = result.stderr.splitlines()
     assert result.returncode == 2
     assert warning.endswith("line 2: memroy is not a known key. The nearest is memory.")
-    assert "placeholder.TOKEN" in model
-    assert "app.llm" in model
+    assert "placeholder.TOKEN" in tool
+    assert "a WebSearchTool" in tool
     assert "TOKEN is a secret" in name
 
 
 HALF_PORTED = """
-from agents import Agent, AgentHooks, ModelSettings, WebSearchTool, function_tool, handoff
+from agents import Agent, ModelSettings, WebSearchTool, function_tool, handoff
 from agent_engine_sdk_openai_agents import App
 
 app = App("desk")
 
-@function_tool
 def find(): ...
+
+@function_tool(defer_loading=True)
+def bill(): ...
 
 @app.entrypoint
 def build():
     model = app.llm("m", settings=ModelSettings(tool_choice="auto"))
-    clerk = Agent("clerk", model=model, instructions=lambda context, agent: "", hooks=AgentHooks())
-    billing = Agent("billing", model=model, model_settings=ModelSettings(temperature=0, store=True))
+    clerk = Agent("clerk", model=model, input_guardrails=[find])
+    billing = Agent("billing", model=model, tools=[bill])
     desk = Agent("desk", model="gpt-5", tools=[find, WebSearchTool(), clerk.as_tool("ask", "Ask.")])
-    desk.handoffs = ["sales", handoff(billing, input_filter=lambda data: data)]
-    clerk.handoffs = [desk]
+    desk.handoffs = ["sales", handoff(billing)]
     return desk
 """
 
@@ -133,18 +151,13 @@ def test_validate_gives_every_refusal_at_once(tmp_path):
     write_files(tmp_path, {"agent.yaml": "entrypoint: main:app", "main.py": HALF_PORTED})
     result = run("agent", "validate", "--dir", tmp_path)
     beginnings = [
-        "Error: The app has 11 things to change:",
+        "Error: The app has 6 things to change:",
         "- app.llm(llm_id='__default__'): tool_choice",
-        "- Agent 'desk': its model",
-        "- Agent 'desk', tool 'find': it did not come from app.tools()",
-        "- Agent 'desk', tool 'web_search': a WebSearchTool",
         "- Agent 'desk': handoffs holds 'sales'",
-        "- Agent 'desk', handoff 'transfer_to_billing': input_filter",
-        "- Agent 'clerk': hooks",
-        "- Agent 'clerk': dynamic instructions",
-        "- Agent 'billing': model_settings.store",
-        "- Agent 'billing': model_settings.temperature",
-        "- Agent 'desk': it can reach itself",
+        "- Agent 'desk', tool 'find': it is a plain function",
+        "- Agent 'desk', tool 'web_search': a WebSearchTool",
+        "- Agent 'clerk': <function find",
+        "- Agent 'billing', tool 'bill': defer_loading",
     ]
     assert (result.returncode, result.stdout) == (2, "")
     for line, beginning in zip(result.stderr.splitlines(), beginnings, strict=True):

@@ -9,9 +9,8 @@ def test_the_demo_survives_its_crashes_and_pays_once():
     assert demo.returncode == 0, demo.stdout + demo.stderr
     assert demo.stdout.startswith("Using a scripted model.")
     assert "The turn ended after 2 attempts." in demo.stdout
-    assert re.findall(r"^  (\w+) +(\d) +(\d)$", demo.stdout, re.MULTILINE)[-4:] == [
-        ("look_up_policy", "1", "1"),
-        ("list_claims", "2", "2"),
-        ("file_claim", "1", "1"),
-        ("pay_claim", "1", "1"),
+    assert re.findall(r"^  (\w+) +(\d) +(\d)$", demo.stdout, re.MULTILINE)[-3:] == [
+        ("look_up_order", "1", "1"),
+        ("track_parcel", "1", "1"),
+        ("refund_order", "1", "1"),
     ]

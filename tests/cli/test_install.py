@@ -70,13 +70,11 @@ def test_create_dev_up_and_invoke_work_once_installed(url, tmp_path):
     with ScriptedProvider() as provider:
         point_at(provider, app)
         provider.script(
-            Call("days_between", {"start": "2028-02-01", "end": "2028-03-01"}),
-            lambda request: f"{request.body['input'][-1]['output']} days.",
+            Call("track_parcel", {"order_id": "B-1001"}), lambda request: request.tool_outputs[-1]
         )
         with Terminal("dev", "up", *FREE_PORTS, program=agentengine, cwd=app) as dev:
             address = dev.expect(r"Ready: gRPC on (\S+),")[1]
             console = dev.expect(r"Open the console at (\S+)\s")[1]
             assert "<title>Open Agent Engine" in httpx2.get(console, trust_env=False).text
-            assert (
-                output_of(agentengine, "invoke", "How long?", "--address", address, cwd=app) == "29 days.\n"
-            )
+            answer = output_of(agentengine, "invoke", "Where is it?", "--address", address, cwd=app)
+            assert answer == "Delivered on Monday.\n"

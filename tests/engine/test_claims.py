@@ -1,97 +1,56 @@
-"""A pod claims a response's only call along with the response. Here the test stands for the engine."""
+"""A pod claims each call before it runs it, and waits until each report is acknowledged."""
 
-import contextlib
-import queue
-
-import grpc
-import msgspec
 import pytest
 from agents import Agent
 
-from agentengine._internal.service_tokens import Identity, ServiceKey
-from agentengine._internal.specs import CallSettings, ModelSpec
-from agentengine._internal.wire.toolpod_pb2 import ToPod
-from agentengine._internal.wire.toolpod_pb2_grpc import ToolPodServiceStub
 from agentengine_testing import Call, Pause, Reply
+from tests.engine.pod_stream import offer, pod_stream
 from tests.support.stack import TOOL_FAILURE, outputs, until
 
-SPEC = msgspec.json.encode(ModelSpec("desk", "__default__", "Help.", [], CallSettings()))
-ASK = ToPod(model={"spec": SPEC, "input": b"[]", "heartbeat_seconds": 60, "silence_seconds": 60})
+ACCEPT, REFUSE = {"ack": {"accepted": True}}, {"ack": {"accepted": False}}
 
 
 @pytest.fixture
 def say(stack):
-    """Sends the pod a message on one stream, and gives its answer."""
-    key = ServiceKey(stack.services.credential("engine")["AGENTENGINE_SERVICE_KEY"])
-    metadata = [("authorization", f"Bearer {key.shown_to(Identity('toolpod'))}")]
-    outbox = queue.Queue()
-    with grpc.insecure_channel(stack.services.addresses["toolpod"]) as channel:
-        answers = ToolPodServiceStub(channel).RunCalls(iter(outbox.get, None), metadata=metadata)
-        with contextlib.ExitStack() as ending:
-            ending.callback(outbox.put, None)
-            yield lambda message: outbox.put(message) or next(answers)
-
-
-def offer(tool, claimant, heartbeat_seconds=60):
-    return ToPod(
-        offer={
-            "tool_try": {"execution_id": "exec_unknown", "path": "model:0/call:0", "number": 1},
-            "tool": tool,
-            "arguments": b'{"gate": "open"}',
-            "context": b"{}",
-            "claimant": claimant,
-            "rerunnable_by_default": True,
-            "heartbeat_seconds": heartbeat_seconds,
-            "max_result_bytes": 1000,
-        }
-    )
-
-
-@pytest.fixture
-def claimant(stack, say):
     stack.open_gate("open")
-    stack.script(Call("hold", {"gate": "open"}), "Done.")
-    return say(ASK).model.claimant
+    with pod_stream(stack) as say:
+        yield say
 
 
-def test_a_fresh_claim_starts_the_call_and_the_next_call_acknowledges_its_outcome(stack, say, claimant):
-    report = say(offer("hold", claimant)).report
+def test_a_call_runs_once_its_claim_is_accepted_and_the_stream_then_takes_another(stack, say):
+    claim = say(offer("hold", arguments=b'{"gate": "open"}')).report
+    assert (claim.claim.rerunnable, stack.effects()) == (True, [])
 
-    assert (report.claimant, report.outcome.output) == (claimant, "passed open")
-    assert say(ASK).model.WhichOneof("kind") in ("delta", "output")
+    outcome = say(ACCEPT).report
+    assert (outcome.claimant, outcome.outcome.output) == (claim.claimant, "passed open")
 
-
-def test_a_claim_that_may_have_lapsed_is_made_again_before_anything_runs(stack, say, claimant):
-    # Long enough for the pod to write, but not for a turn's round trips since the response.
-    stack.invoke()
-    report = say(offer("hold", claimant, heartbeat_seconds=0.005)).report
-
-    assert (report.WhichOneof("kind"), report.claimant, stack.effects()) == ("claim", claimant, [])
+    following = say(ACCEPT, offer("ping")).report
+    assert following.HasField("claim") and following.claimant != claim.claimant
 
 
-def test_so_is_one_that_was_made_on_another_stream(stack, say, claimant):
-    report = say(offer("hold", "another")).report
+def test_a_claim_that_is_refused_starts_nothing(stack, say):
+    say(offer("ping"))
 
-    assert (report.WhichOneof("kind"), report.claimant, stack.effects()) == ("claim", "another", [])
+    assert (say(REFUSE), stack.effects()) == (None, [])
 
 
-def test_a_tool_that_must_not_run_twice_says_so_before_it_starts(stack, say, claimant):
-    report = say(offer("charge", claimant)).report
+def test_a_tool_that_must_not_run_twice_says_so_before_it_starts(stack, say):
+    report = say(offer("charge", arguments=b'{"gate": "open"}')).report
 
     assert (report.WhichOneof("kind"), report.claim.rerunnable, stack.effects()) == ("claim", False, [])
 
 
-def test_a_lone_call_is_not_claimed_again_but_those_beside_another_are(stack):
+def test_each_call_is_claimed_once_alone_or_beside_another(stack):
     stack.script(Call("ping"), Reply(Call("ping"), Call("ping")), "Done.")
 
     turn = stack.invoke()
 
     claims = "SELECT renewals FROM activities WHERE execution_id = ? AND kind = 'tool' ORDER BY position"
-    assert [count for (count,) in stack.sql(claims, turn["execution_id"])] == [0, 1, 1]
+    assert [count for (count,) in stack.sql(claims, turn["execution_id"])] == [1, 1, 1]
     assert len(stack.effects()) == 3
 
 
-def test_a_lone_call_whose_arguments_do_not_fit_is_not_shown_as_begun(stack):
+def test_a_call_whose_arguments_do_not_fit_is_not_shown_as_begun(stack):
     stack.script(Call("lookup", {"item": 7}), "Sorry.")
 
     turn = stack.invoke()
@@ -110,13 +69,14 @@ def test_a_response_that_comes_after_the_turn_has_failed_starts_no_call(stack):
     stack.deploy(graph)
     slow, failing = Pause(), Pause()
     stack.script(Reply(slow, Call("ping")), when="first")
-    stack.script(Reply(failing, Call("agent_engine_guardrail_review")), when="second")
+    stack.script(Reply(failing, Call("hurried_charge", {"gate": "late"})), when="second")
     stack.script(Reply(Call("a", {"input": "first"}), Call("b", {"input": "second"})))
     execution_id = stack.invoke(wait=False)["execution_id"]
     until(lambda: len(stack.requests) == 3)
     failing.release()
-    until(lambda: any(each["status"] == "failed" for each in stack.activities(execution_id)))
+    until(lambda: any(each["status"] == "unknown" for each in stack.activities(execution_id)))
 
     slow.release()
 
-    assert (stack.settled(execution_id)["error_code"], stack.effects()) == ("agent_error", [])
+    assert (stack.settled(execution_id)["error_code"], stack.effects("ping")) == ("timeout", [])
+    stack.open_gate("late")

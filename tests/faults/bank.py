@@ -1,35 +1,16 @@
-"""The app that the fault tests run. Its tools write to a ledger outside the system."""
-
-import contextlib
-import json
-import os
-import random
-import secrets
-import time
-from pathlib import Path
+"""The App that the fault tests run."""
 
 from agents import Agent, GuardrailFunctionOutput, output_guardrail
 
 from agent_engine_sdk_openai_agents import App
+from tests.faults import ledger
 from tests.faults.plans import CARD, FORBIDDEN
 
 app = App(app_name="bank")
 
 
-def _write(entry):
-    with (Path(os.environ["SHOP_FOLDER"]) / "ledger").open("a") as ledger:
-        ledger.write(json.dumps(entry | {"at": time.monotonic()}) + "\n")
-
-
-@contextlib.contextmanager
 def _running(tool, call):
-    """Gives a receipt that no other run has. Some runs are slow, and a few outlast two leases."""
-    run = {"tool": tool, "call": call, "key": app.get_idempotency_key(), "pid": os.getpgrp()}
-    run["receipt"] = f"{call}@{secrets.token_hex(4)}"
-    _write(run | {"event": "began"})
-    time.sleep(random.Random(call).choices([0, 0.05, 0.3, 1, 7], weights=[20, 10, 10, 8, 2])[0])
-    yield run["receipt"]
-    _write(run | {"event": "ended"})
+    return ledger.running(tool, call, app.get_idempotency_key())
 
 
 @app.tool()

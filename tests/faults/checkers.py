@@ -3,13 +3,15 @@
 import itertools
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from tests.faults.model import serials_in
-from tests.faults.plans import BLOCKED, CARD, FORBIDDEN, HELD, PLANS, RERUNNABLE, turn_of
+from tests.faults.plans import BLOCKED, CARD, FORBIDDEN, HELD, PLANS, RERUNNABLE, STEP, turn_of
 from tests.support.stack import text_of
 
 ENDED = ("completed", "error", "cancelled")
+# The faults in which a pod loses the calls that it is running.
+_LOSSES = ("kill", "kill-workers", "freeze")
 
 
 def _grouped(entries, key):
@@ -36,7 +38,7 @@ def _messages(report, turn):
 
 
 def durable(report):
-    """An acknowledged turn, answer to a wait, or memory write is never lost; nor is a tool's result."""
+    """An acknowledged turn, answer to a wait, or memory write is never lost; nor is a result or a change."""
     for turn in report["turns"]:
         if turn["execution_id"] and turn["execution_id"] not in report["executions"]:
             yield f"{turn['name']} was acknowledged, and is gone"
@@ -50,6 +52,7 @@ def durable(report):
             if each["acknowledged"] and report["answers"][each["interrupt_id"]] != each["answer"]:
                 yield f"the answer about {each['call']} was acknowledged, and is not the stored one"
     yield from _false_results(report)
+    yield from _lost_changes(report)
     memories = set(report["memories"])
     for call, runs in _runs(report, "ended").items():
         if runs[0]["tool"] == "remember" and call not in memories:
@@ -67,35 +70,81 @@ def _false_results(report):
                 yield f"the result of {call} is lost: the model was given {output!r}"
 
 
+def _with_contexts(report):
+    return [each for each in report["asked"] if each["context"]]
+
+
+def _lost_changes(report):
+    """The run context has the change of each tool, hook and handoff that the conversation shows."""
+    by_serial = {each["serial"]: each for each in report["asked"]}
+    for asked in _with_contexts(report):
+        context, owner = asked["context"], f"the context of {asked['name']}"
+        for receipt in set(asked["receipts"]) - set(context["receipts"]):
+            yield f"{owner} has lost the change of {receipt}"
+        if context["responses"] < asked["responses"] or len(context["tickets"]) < asked["handoffs"]:
+            yield f"{owner} has lost a callback's change"
+        drawn = by_serial[asked["follows"]]["context"]["tickets"] if asked["follows"] else []
+        if context["tickets"][: len(drawn)] != drawn:
+            yield f"{owner} has lost the tickets {drawn}, which a model had been shown"
+
+
 def atomic(report):
-    """A turn is in the conversation whole, once, or not at all."""
+    """A turn is in the conversation whole, once, or not at all.
+
+    The exception is `after_failure: remember`, the plain agents' default: the message and the tool calls of a
+    turn that failed are given to the next turn's model, and are committed with that turn.
+    """
     for message, executions in _grouped(
         report["executions"].values(), lambda e: e["message_preview"]
     ).items():
         if len(executions) > 1:
             yield f"{message!r} became {len(executions)} turns"
-    earlier = {}
+    earlier, last_asked = {}, {each["name"]: each for each in report["asked"]}
     for session, turns in _grouped(_with_executions(report), lambda pair: pair[0]["session_id"]).items():
-        completed, expected = [], []
+        completed, failed, expected = [], [], []
         for turn, execution in turns:
             earlier[turn["name"]] = list(completed)
             if execution["status"] == "completed":
-                completed.append(turn["name"])
-                expected += [(turn["execution_id"], role) for role in _roles(turn["kind"])]
+                remembered = last_asked[turn["name"]]["remembered"]
+                roles = _roles([remembered[name] for name in failed if name in remembered], turn["kind"])
+                expected += [(turn["execution_id"], role) for role in roles]
+                completed, failed = [*completed, turn["name"]], []
+            else:
+                failed.append(turn["name"])
         history = report["histories"].get(session, [])
         if [(each["execution_id"], each["role"]) for each in history] != expected:
             yield f"the history of {session} is not its completed turns {completed}, each whole"
     for asked in report["asked"]:
         if asked["earlier"] != earlier.get(asked["name"], asked["earlier"]):
             yield f"for {asked['name']} the model was sent the conversation {asked['earlier']}"
+    yield from _wrongly_remembered(report)
 
 
-def _roles(kind):
-    return ["user", *(role for step in PLANS[kind] for role in ["assistant", *["tool"] * len(step.calls)])]
+def _roles(remembered, kind):
+    before = [role for calls in remembered for role in ["user", *["assistant", "tool"] * len(calls)]]
+    steps = [role for step in PLANS[kind] for role in ["assistant", *["tool"] * len(step.calls)]]
+    return [*before, "user", *steps]
+
+
+def _wrongly_remembered(report):
+    """A plain agent's model is told of each tool that ran in its session's failed turns. An App's is not."""
+    tools = (call for call, runs in _runs(report).items() if runs[0]["tool"] != STEP)
+    ran, failed, failed_before = _grouped(tools, turn_of), defaultdict(list), {}
+    for turn, execution in _with_executions(report):
+        failed_before[turn["name"]] = list(failed[turn["session_id"]])
+        if turn["app"] == "plain" and execution["status"] != "completed":
+            failed[turn["session_id"]].append(turn["name"])
+    for asked in report["asked"]:
+        remembered, expected = asked["remembered"], failed_before.get(asked["name"], [])
+        if list(remembered) != [name for name in expected if name in remembered]:
+            yield f"for {asked['name']} the model was told of the failed turns {list(remembered)}"
+        for call in (call for name in expected for call in ran[name]):
+            if (count := remembered.get(turn_of(call), []).count(call)) != 1:
+                yield f"for {asked['name']} the model was told {count} times that {call} had run"
 
 
 def no_repeat(report):
-    """A recorded call never runs again. A tool runs twice only if its pod was lost, and it allows a rerun."""
+    """A recorded call never runs again. A tool or a step runs twice only if it was lost and allows that."""
     turns = {turn["name"]: turn for turn in report["turns"]}
     given = {}
     for asked in report["asked"]:
@@ -113,6 +162,35 @@ def no_repeat(report):
             elif run["tool"] not in RERUNNABLE and not told_to:
                 yield f"{call} ran again, though {run['tool']} allows no rerun"
     yield from _repeated_model_calls(report)
+    yield from _repeated_changes(report)
+    for turn in report["turns"]:
+        for events in _readings(turn):
+            for (name, data), count in Counter(_progress(events)).items():
+                if count > 1:
+                    yield f"a reader of {turn['name']} got the progress event {name} {data} {count} times"
+
+
+def _readings(turn):
+    return filter(None, [turn["events"], turn.get("read_again")])
+
+
+def _progress(events):
+    return [(e["metadata"]["name"], e["metadata"]["data"]) for e in events if e["chunk_type"] == "progress"]
+
+
+def _repeated_changes(report):
+    """The run context has no change twice, and none of a call that the conversation does not show."""
+    for asked in _with_contexts(report):
+        context, owner = asked["context"], f"the context of {asked['name']}"
+        # The result of a remembered call may be one that cannot be shown.
+        remembered = [call for calls in asked["remembered"].values() for call in calls]
+        for call, receipts in _grouped(context["receipts"], lambda each: each.partition("@")[0]).items():
+            if len(receipts) > 1:
+                yield f"{owner} has the change of {call} {len(receipts)} times"
+            elif receipts[0] not in asked["receipts"] and call not in remembered:
+                yield f"{owner} has the change of {receipts[0]}, which is in no result"
+        if context["responses"] > asked["responses"] or len(context["tickets"]) > asked["handoffs"]:
+            yield f"{owner} has a callback's change twice"
 
 
 def _pod_was_lost(report, run, by):
@@ -122,7 +200,7 @@ def _pod_was_lost(report, run, by):
     )
     for each in sorted(report["faults"], key=lambda each: each["began"]):
         if each["began"] < min(by, ended + 1) and run["at"] < each["ended"]:
-            if each["fault"] in ("kill", "freeze") and each["pid"] == run["pid"]:
+            if each["fault"] in _LOSSES and each["pid"] == run["pid"]:
                 return True
             ended = max(ended, each["ended"])
     return False
@@ -160,7 +238,7 @@ def approved(report):
     answers = _grouped((each for turn in report["turns"] for each in turn["answers"]), lambda a: a["call"])
     reviewed = {turn["name"] for turn in report["turns"] if turn["kind"] == "review"}
     for call, (run, *_) in _runs(report).items():
-        if run["tool"] == "pay" or turn_of(call) in reviewed:
+        if run["tool"] == "pay" or (turn_of(call) in reviewed and run["tool"] != STEP):
             if not any(each["yes"] and each["sent"] < run["at"] for each in answers[call]):
                 yield f"{call} ran before it was approved"
             if any(each["acknowledged"] and not each["yes"] for each in answers[call]):
@@ -181,8 +259,9 @@ def withheld(report):
 
 
 def gapless(report):
-    """A client that follows the cursor and `reset` ends with exactly the turn's text."""
+    """A client that follows the cursor and `reset` ends with the turn's text and its hooks' events."""
     sent = {each["text"] for each in report["asked"]}
+    last_asked = {each["name"]: each for each in report["asked"]}
     for turn, execution in _with_executions(report):
         if execution["status"] != "completed" or "ended" not in turn:
             continue
@@ -191,13 +270,20 @@ def gapless(report):
         for each in execution["activities"]:
             if each["kind"] == "model" and each["scope"]:
                 texts[sources[each["scope"]]].append(each["output"][0]["content"][0]["text"])
-        texts[""] = [each["content"] for each in _messages(report, turn) if each["role"] == "assistant"]
+        # A remembered call is an assistant's message with no text.
+        said = (each["content"] for each in _messages(report, turn) if each["role"] == "assistant")
+        texts[""] = list(filter(None, said))
         for source, parts in texts.items():
             if not sent.issuperset(parts):
                 yield f"{turn['name']} holds text that the model never gave"
-            for events in filter(None, [turn["events"], turn.get("read_again")]):
+            for events in _readings(turn):
                 if text_of(events, source) != "".join(parts):
                     yield f"a reader of {turn['name']} ended with {text_of(events, source)!r}"
+        last = last_asked[turn["name"]]["responses"] + 1
+        for events in _readings(turn) if turn["app"] == "plain" else ():
+            counted = [data for name, data in _progress(events) if name == "responded"]
+            if counted != list(range(last - len(PLANS[turn["kind"]]) + 1, last + 1)):
+                yield f"a reader of {turn['name']} got a hook's progress events as {counted}"
 
 
 def live(report):
@@ -217,10 +303,10 @@ def live(report):
 def _has_cause(report, turn, result):
     if result["error_code"] == "policy_denied":
         denied = turn["kind"] == "review" and any(not each["yes"] for each in turn["answers"])
-        return denied or turn["kind"] in ("guarded", "blocked")
+        return denied or turn["kind"] in ("guarded", "late-failure", "blocked")
     # A pod may be lost between its claim and the tool's first line, so the ledger need not show the call.
     return result["error_code"] == "outcome_unknown" and any(
-        each["fault"] in ("kill", "freeze") and each["victim"].startswith("toolpod")
+        each["fault"] in _LOSSES and each["victim"].startswith("toolpod")
         for each in report["faults"]
         if each["began"] < result["at"] and turn["began"] < each["ended"]
     )

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from tests.faults import survey
 from tests.faults.faults import Faults
 from tests.faults.model import Model
-from tests.faults.plans import PLANS
+from tests.faults.plans import APPS, STEP, kinds_of
 from tests.faults.system import System
 from tests.faults.traffic import Traffic
 from tests.support.stack import until
@@ -55,28 +55,38 @@ def figures(report):
     """What happened, which shows whether the faults met any traffic."""
     turns, executions = report["turns"], report["executions"].values()
     runs = Counter(each["call"] for each in report["ledger"] if each["event"] == "began")
+    steps = {each["call"] for each in report["ledger"] if each["tool"] == STEP}
+    events = Counter(each["chunk_type"] for turn in turns for each in turn["events"])
     asked = Counter((each["name"], each["step"]) for each in report["asked"])
     return {
         "turns": len(turns),
+        "turns of plain agents": sum(turn["app"] == "plain" for turn in turns),
         "faults": report["struck"],
         "seconds": round(report["seconds"]),
         "endings": dict(Counter(each.get("error_code") or each["status"] for each in executions)),
         "answers to waits": sum(each["acknowledged"] for turn in turns for each in turn["answers"]),
         "memories": len(report["memories"]),
-        "tool calls": len(runs),
-        "tool calls run again": sum(count > 1 for count in runs.values()),
+        "tool calls": len(runs.keys() - steps),
+        "tool calls run again": sum(runs[call] > 1 for call in runs.keys() - steps),
+        "steps": len(steps),
+        "steps run again": sum(runs[call] > 1 for call in steps),
+        "contexts shown to the model": sum(bool(each["context"]) for each in report["asked"]),
+        "failed turns remembered": len({name for each in report["asked"] for name in each["remembered"]}),
+        "progress events": events["progress"],
         "model calls": len(asked),
         "model calls started over": sum(count > 1 for count in asked.values()),
-        "resets": sum(each["chunk_type"] == "reset" for turn in turns for each in turn["events"]),
+        "resets": events["reset"],
     }
 
 
 def too_little(report):
     """Reasons why a run with no violation would prove nothing."""
     counted = figures(report)
-    missing = PLANS.keys() - {turn["kind"] for turn in report["turns"]}
-    reasons = [f"no turn was of the kind {kind}" for kind in sorted(missing)]
-    needed = ("answers to waits", "memories", "tool calls", "model calls started over")
+    seen = {(turn["app"], turn["kind"]) for turn in report["turns"]}
+    missing = [(app, kind) for app in APPS for kind in kinds_of(app) if (app, kind) not in seen]
+    reasons = [f"no turn of {app} was of the kind {kind}" for app, kind in missing]
+    needed = ("answers to waits", "memories", "tool calls", "model calls started over", "steps")
+    needed += ("contexts shown to the model", "failed turns remembered", "progress events")
     reasons += [f"there were no {name}" for name in needed if not counted[name]]
     if counted["endings"].get("completed", 0) < counted["turns"] / 2:
         reasons.append("fewer than half of the turns completed")

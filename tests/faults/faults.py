@@ -1,11 +1,15 @@
 """The faults. Each strikes, lasts a while, and returns once what it broke is serving again."""
 
 import contextlib
+import os
 import random
 import signal
 import threading
 import time
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
 
 from tests.faults.system import LEASE_SECONDS, STUCK_SECONDS
 from tests.support.stack import until
@@ -23,7 +27,7 @@ class Faults:
         self.log = []
         self.kinds = [(fault, role) for fault in ("kill", "freeze", "roll") for role in ROLES]
         self.kinds += [("cut", "engine"), ("cut", "toolpod"), ("cut", "runtime")]
-        self.kinds += [("partition", "engine"), ("partition", "toolpod")]
+        self.kinds += [("partition", "engine"), ("partition", "toolpod"), ("kill-workers", "toolpod")]
         if system.postgres:
             self.kinds += [("restart", "postgres"), ("read-only", "postgres"), ("lose-commit", "engine")]
 
@@ -42,11 +46,17 @@ class Faults:
             with self._logged(fault, "postgres"):
                 strike(self._system.postgres, chance)
             return
-        replicas = self._system.services.by_role[role]
-        for replica in replicas if fault == "roll" else [chance.choice(replicas)]:
-            with self._logged(fault, self._system.name_of(replica)) as entry:
-                entry["pid"] = replica.pid
-                strike(replica, chance)
+
+        def strike_one_of(replicas, chance):
+            for replica in replicas if fault == "roll" else [chance.choice(replicas)]:
+                with self._logged(fault, self._system.name_of(replica)) as entry:
+                    entry["pid"] = replica.pid
+                    strike(replica, chance)
+
+        # Each app's runtimes or pods are struck at once, so that every fault meets both apps.
+        groups = self._system.replicas_by_app(role)
+        with ThreadPoolExecutor(len(groups)) as pool:
+            list(pool.map(strike_one_of, groups, [random.Random(chance.random()) for _ in groups]))
 
     @contextlib.contextmanager
     def _logged(self, fault, victim):
@@ -56,15 +66,29 @@ class Faults:
             self.log.append(entry | {"ended": time.monotonic()})
 
     def _kill(self, replica, chance):
+        """A pod's workers die with it, since its whole process group is killed."""
         replica.kill()
         if replica.role == "engine":
             # Back at once it takes its own turns again. Later, the other engine has.
             time.sleep(chance.choice([0, 1.5 * LEASE_SECONDS]))
         replica.start().wait_serving()
 
+    def _kill_workers(self, pod, chance):
+        """The pod lives on. Its one child is the process that starts the workers."""
+        for _ in range(3):
+            for worker in psutil.Process(pod.pid).children()[0].children():
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    worker.kill()
+            time.sleep(chance.uniform(1, 2))
+
     def _freeze(self, replica, chance):
-        with replica.frozen():
+        """A pod freezes with its workers, as on a paused machine, or alone while they run on."""
+        send = chance.choice([os.kill, os.killpg])
+        send(replica.pid, signal.SIGSTOP)
+        try:
             time.sleep(STUCK_SECONDS + chance.uniform(0.5, 2))
+        finally:
+            send(replica.pid, signal.SIGCONT)
 
     def _roll(self, replica, chance):
         replica.signal(signal.SIGTERM)

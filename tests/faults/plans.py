@@ -6,8 +6,12 @@ CARD = "4929000011112222"
 # Words that an agent's guardrail trips on, that a policy blocks, and that a policy holds for review.
 FORBIDDEN, BLOCKED, HELD = "forbidden-word", "blocked-word", "held-word"
 
-# The tools that may run again when their pod is lost.
-RERUNNABLE = ("lookup", "remember", "read_card")
+# An App, and a plain Agent.
+APPS = ("bank", "plain")
+# The plain agents' one step.
+STEP = "audit"
+# What may run again when its pod is lost.
+RERUNNABLE = ("lookup", "remember", "read_card", STEP)
 
 
 class Step(NamedTuple):
@@ -28,11 +32,18 @@ PLANS = {
     "memory": [Step(("remember", "remember")), Step()],
     "redacted": [Step(("read_card",)), Step()],
     "guarded": [Step(("transfer_to_clerk",)), Step(word=FORBIDDEN)],
+    "late-failure": [Step(("charge", "lookup")), Step(("transfer_to_clerk",)), Step(word=FORBIDDEN)],
+    "ticket": [Step(("transfer_to_teller",)), Step(("pay",)), Step(("transfer_to_desk",)), Step()],
     "review": [Step(("charge",), HELD), Step()],
     "blocked": [Step(("lookup",)), Step(word=BLOCKED)],
 }
 # These need a policy on the model's output, under which no text streams, so it is not always in force.
 SCREENED = ("review", "blocked")
+
+
+def kinds_of(app):
+    """Only the plain agents have a teller."""
+    return [kind for kind in PLANS if kind != "ticket" or app == "plain"]
 
 
 def policies(screening):

@@ -3,6 +3,8 @@
 import contextlib
 from pathlib import Path
 
+import psutil
+
 from tests.faults.model import REASONING
 from tests.support.stack import API_KEY
 
@@ -40,10 +42,19 @@ def planted_in(system):
     for replica in system.services:
         name = system.name_of(replica)
         places[f"the log of {name}"] = _found("\n".join(replica.log).encode())
-        places[f"the memory of {name}"] = sorted(
-            {each for part in _memory(replica.pid) for each in _found(part)}
-        )
+        places[f"the memory of {name}"] = _found_in_process(replica.pid)
+        # A pod has its workers, and no other service should have a child.
+        for child in psutil.Process(replica.pid).children(recursive=True):
+            # A worker that has been replaced may end while we read.
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError, psutil.NoSuchProcess):
+                found = _found_in_process(child.pid)
+                if child.status() != psutil.STATUS_ZOMBIE:
+                    places[f"the memory of {name}'s process {child.pid}"] = found
     return places
+
+
+def _found_in_process(pid):
+    return sorted({each for part in _memory(pid) for each in _found(part)})
 
 
 def _found(data):

@@ -5,7 +5,7 @@ import copy
 import pytest
 
 from tests.faults import checkers, driver
-from tests.faults.plans import BLOCKED, CARD, FORBIDDEN, HELD
+from tests.faults.plans import APPS, BLOCKED, CARD, FORBIDDEN, HELD, STEP
 from tests.support.stack import TOOL_FAILURE
 
 pytestmark = pytest.mark.timeout(900)
@@ -29,9 +29,27 @@ def test_the_guarantees_hold_under_faults_with_one_engine_on_sqlite(sqlite_run):
     assert_sound(sqlite_run)
 
 
-def a_turn(report, kind, status="completed"):
+def a_turn(report, kind, status="completed", app=None):
     ended = (each for each in report["turns"] if each["results"][-1]["status"] == status)
-    return next(each for each in ended if each["kind"] == kind)
+    return next(each for each in ended if each["kind"] == kind and app in (None, each["app"]))
+
+
+def a_context(report, kind):
+    """As the last model call of such a turn was shown it."""
+    name = a_turn(report, kind, app="plain")["name"]
+    return [each for each in report["asked"] if each["name"] == name][-1]["context"]
+
+
+def a_remembering_request(report):
+    ran = {each["call"] for each in report["ledger"]}
+    return next(a for a in report["asked"] if any(ran & set(calls) for calls in a["remembered"].values()))
+
+
+def a_progress_event(report, name):
+    """The events of a turn, and one of them that has this name."""
+    ended = (turn for turn in report["turns"] if turn["results"][-1]["status"] == "completed")
+    events = ((turn["events"], each) for turn in ended for each in turn["events"])
+    return next((all_of, each) for all_of, each in events if each["metadata"].get("name") == name)
 
 
 def a_run(report, tool):
@@ -88,6 +106,44 @@ def a_result_comes_from_no_run(report):
     report["ledger"].clear()
 
 
+@spoils("durable", "has lost the change of")
+def a_tools_change_to_the_context_is_lost(report):
+    a_context(report, "lookup")["receipts"].pop()
+
+
+@spoils("durable", "has lost a callback's change")
+def a_hooks_change_to_the_context_is_lost(report):
+    a_context(report, "lookup")["responses"] -= 1
+
+
+@spoils("durable", "has lost the tickets")
+def a_replay_draws_another_ticket(report):
+    a_context(report, "ticket")["tickets"][-1] = "another"
+
+
+@spoils("atomic", "was told 0 times")
+def a_failed_turns_tool_is_forgotten(report):
+    a_remembering_request(report)["remembered"].clear()
+
+
+@spoils("atomic", "was told 2 times")
+def a_failed_turns_tool_is_remembered_twice(report):
+    for calls in a_remembering_request(report)["remembered"].values():
+        calls *= 2
+
+
+@spoils("atomic", "was told of the failed turns")
+def an_app_remembers_a_failed_turn(report):
+    for turn in report["turns"]:
+        turn["app"] = "bank"
+
+
+@spoils("atomic", "each whole")
+def a_remembered_turn_is_not_committed(report):
+    for history in report["histories"].values():
+        history[:] = [each for each in history if not each["content"].startswith("late-failure")]
+
+
 @spoils("atomic", "each whole")
 def a_turn_is_committed_in_part(report):
     report["histories"][a_turn(report, "tools")["session_id"]].pop()
@@ -130,6 +186,36 @@ def a_recorded_model_call_is_sent_again(report):
     first = next(each for each in report["asked"] if each["name"] == name)
     report["asked"].append(first | {"serial": "again", "at": 1e18})
     report["faults"].clear()
+
+
+@spoils("no-repeat", "after its result had been recorded")
+def a_recorded_step_runs_again_once_its_pod_is_lost(report):
+    name = a_turn(report, "chat", app="plain")["name"]
+    runs = [each for each in report["ledger"] if (each["tool"], each["event"]) == (STEP, "began")]
+    run = [each for each in runs if each["call"].startswith(f"{name}/")][-1]
+    report["ledger"].append(run | {"at": 1e17})
+    lose_pod_of(report, run)
+
+
+@spoils("no-repeat", "2 times")
+def a_tools_change_to_the_context_is_applied_twice(report):
+    a_context(report, "lookup")["receipts"] *= 2
+
+
+@spoils("no-repeat", "which is in no result")
+def the_context_has_the_change_of_a_run_that_was_lost(report):
+    a_context(report, "lookup")["receipts"][-1] += "0"
+
+
+@spoils("no-repeat", "has a callback's change twice")
+def a_replay_adds_a_second_ticket(report):
+    a_context(report, "ticket")["tickets"].append("another")
+
+
+@spoils("no-repeat", "got the progress event working")
+def a_tools_progress_is_repeated(report):
+    events, event = a_progress_event(report, "working")
+    events.append(event)
 
 
 @spoils("approved", "before it was approved")
@@ -178,6 +264,12 @@ def a_nested_agents_delta_is_repeated(report):
     )
 
 
+@spoils("gapless", "a hook's progress events")
+def a_hooks_progress_is_missed(report):
+    events, event = a_progress_event(report, "responded")
+    events.remove(event)
+
+
 @spoils("live", "is still running")
 def a_turn_is_stuck(report):
     report["executions"][a_turn(report, "chat")["execution_id"]]["status"] = "running"
@@ -193,6 +285,12 @@ def the_key_reaches_a_runtime(report):
     report["planted"]["the memory of runtime 0"] = report["planted"]["the memory of toolpod 0"]
 
 
+@spoils("contained", "the search is blind")
+def the_search_cannot_read_a_worker(report):
+    place = next(each for each in report["planted"] if each.startswith("the memory of toolpod 0's process"))
+    report["planted"][place] = []
+
+
 @pytest.mark.parametrize(("spoil", "checker", "words"), SPOILERS)
 def test_a_checker_fails_when(sqlite_run, spoil, checker, words):
     report = copy.deepcopy(sqlite_run)
@@ -204,7 +302,7 @@ def test_a_checker_fails_when(sqlite_run, spoil, checker, words):
 def test_a_run_with_too_little_traffic_fails(sqlite_run):
     report = sqlite_run | {"turns": [each for each in sqlite_run["turns"] if each["kind"] != "review"]}
 
-    assert driver.too_little(report) == ["no turn was of the kind review"]
+    assert driver.too_little(report) == [f"no turn of {app} was of the kind review" for app in APPS]
 
 
 def test_every_checker_has_a_test_in_which_it_fails():

@@ -8,7 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from agentengine.client import errors
-from tests.faults.plans import PLANS, SCREENED, policies
+from tests.faults.plans import APPS, SCREENED, kinds_of, policies
 
 
 class Screening:
@@ -46,12 +46,13 @@ class Traffic:
         self.turns = []
         self._stopping = threading.Event()
         self._numbers = itertools.count()
-        self._clients = [system.client("backend") for _ in range(clients)]
+        apps = [APPS[n % len(APPS)] for n in range(clients)]
+        self._clients = [system.client("backend", app) for app in apps]
         self._operator = system.client("operator")
         self.screening = Screening(self._operator)
         self._threads = [
-            threading.Thread(target=self._run, args=[client, random.Random(f"{seed} {n}")], daemon=True)
-            for n, client in enumerate(self._clients)
+            threading.Thread(target=self._run, args=[client, app, random.Random(f"{seed} {n}")], daemon=True)
+            for n, (client, app) in enumerate(zip(self._clients, apps, strict=True))
         ]
         for thread in self._threads:
             thread.start()
@@ -65,13 +66,13 @@ class Traffic:
         for client in (*self._clients, self._operator):
             client.close()
 
-    def _run(self, client, chance):
-        session, deck = "", []
+    def _run(self, client, app, chance):
+        session, deck, kinds = "", [], [*kinds_of(app), *SCREENED]
         while not self._stopping.is_set():
             name = f"t{next(self._numbers)}"
             session = session if session and chance.random() < 0.75 else f"session-{name}"
-            deck = deck or chance.sample([*PLANS, *SCREENED], len(PLANS) + len(SCREENED))
-            turn = _Turn(client, self._operator, chance, name, deck.pop(), session)
+            deck = deck or chance.sample(kinds, len(kinds))
+            turn = _Turn(client, self._operator, chance, app, name, deck.pop(), session)
             try:
                 if turn.begin(self.screening):
                     self.turns.append(turn.record)
@@ -86,11 +87,13 @@ def _seen(event):
 
 
 class _Turn:
-    def __init__(self, client, operator, chance, name, kind, session):
+    def __init__(self, client, operator, chance, app, name, kind, session):
         self._client, self._operator, self._chance = client, operator, chance
         self._request = {"message": f"{kind} {name}", "session_id": session, "user_id": f"user-{session}"}
+        self._request["context"] = {"turn": name}
         self._cursor = ""
-        self.record = {"name": name, "kind": kind, "session_id": session, "began": time.monotonic()}
+        self.record = {"app": app, "name": name, "kind": kind, "session_id": session}
+        self.record["began"] = time.monotonic()
         self.record |= {"execution_id": "", "events": [], "results": [], "answers": [], "reruns": []}
 
     def begin(self, screening):

@@ -1,14 +1,14 @@
 """Counts what finished attempts have left in a runtime's memory."""
 
-import asyncio
 import gc
 import json
+import threading
 
 from agents import Agent, agent_tool_state
 
 from runtime_svc.turn import Turn
 
-NOTHING = {"nested runs": 0, "turns": 0, "tasks": 0}
+NOTHING = {"nested runs": 0, "turns": 0, "threads": 0}
 
 
 def _census(kit):
@@ -17,7 +17,7 @@ def _census(kit):
     left = {
         "nested runs": len(agent_tool_state._agent_tool_run_results_by_obj),
         "turns": sum(type(each) is Turn for each in gc.get_objects()),
-        "tasks": sum("agents" in task.get_coro().cr_code.co_filename for task in asyncio.all_tasks()),
+        "threads": sum(each.name == "attempt" for each in threading.enumerate()) - 1,
     }
     return Agent(name="census", instructions=json.dumps(left), model=kit.model)
 

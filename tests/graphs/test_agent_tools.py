@@ -6,7 +6,7 @@ import sys
 
 import pydantic
 import pytest
-from agents import Agent, Runner
+from agents import Agent, Runner, WebSearchTool
 
 from agentengine_testing import Call, Fail, Pause, Reply
 from tests.graphs.census import NOTHING, left_in_the_runtime
@@ -44,7 +44,9 @@ def test_agent_tools_nest_as_deep_as_the_limit(stack):
 
 
 def test_a_nested_agent_is_checked_before_any_call(stack):
-    stack.deploy(lambda kit: agent(kit, "desk", kit.as_tool(Agent(name="clerk", model="gpt-4.1"), "clerk")))
+    stack.deploy(
+        lambda kit: agent(kit, "desk", kit.as_tool(Agent(name="clerk", tools=[WebSearchTool()]), "clerk"))
+    )
     turn = stack.invoke()
 
     assert turn["error_code"] == "unsupported_configuration"
@@ -82,7 +84,7 @@ def clerks_led_by(leader):
         answered = asyncio.Event()
 
         async def build_input(given):
-            if given["params"]["input"] != leader:
+            if leader not in (None, given["params"]["input"]):
                 await answered.wait()
             return given["params"]["input"]
 
@@ -99,9 +101,7 @@ def clerks_led_by(leader):
 
 
 @pytest.mark.parametrize(("first", "second"), [("tea", "jam"), ("jam", "tea")])
-def test_invocations_that_end_in_the_other_order_on_replay_keep_their_activities_and_order(
-    stack, first, second
-):
+def test_invocations_end_in_their_recorded_order_on_replay_and_keep_their_activities(stack, first, second):
     stack.deploy(clerks_led_by(first))
     stack.script(Reply(ask("clerk", "tea"), ask("clerk", "jam")), pay(1), "Done.")
     for item in ("tea", "jam"):
@@ -112,11 +112,12 @@ def test_invocations_that_end_in_the_other_order_on_replay_keep_their_activities
         return [each for each in stack.activities(turn["execution_id"]) if each["path"].startswith("clerk")]
 
     recorded = nested_work()
-    stack.deploy(clerks_led_by(second))
+    # Nothing holds either back now, so only the record can decide their order.
+    stack.deploy(clerks_led_by(None))
     assert stack.resume(turn)["response"] == "Done."
 
     endings = [each["answer"].removeprefix("Some ") for each in stack.effects("clerk")]
-    assert endings == [first, second, second, first]
+    assert endings == [first, second, first, second]
     assert nested_work() == recorded
     assert {each["path"]: each["output"] for each in recorded if each["kind"] == "tool"} == {
         "clerk#0/model:0/call:0": "value of tea",
@@ -297,7 +298,7 @@ def test_an_extractor_that_gives_none_still_ends_its_agent_tool(stack):
     ("graph", "cause"),
     [
         (extracting(lambda: 1 / 0), "ZeroDivisionError"),
-        (extracting(sys.exit), "custom_output_extractor of agent tool 'clerk' raised SystemExit"),
+        (extracting(sys.exit), "Agent tool 'clerk' raised SystemExit"),
         (extracting(object), "Agent tool 'clerk'"),
         (clerk_with(input_builder=lambda options: 1 / 0), "ZeroDivisionError"),
         (clerk_with(input_builder=lambda options: 7), "input_builder"),
@@ -336,21 +337,21 @@ def test_an_impure_extractor_or_input_builder_is_caught_on_replay(stack, graph, 
     assert stack.effects() == []
 
 
-def test_an_extractor_cannot_run_an_agent_of_its_own(stack):
+def test_an_extractor_can_run_an_agent_of_its_own_and_that_run_is_recorded(stack):
     def graph(kit):
         async def summarise(result):
             return (await Runner.run(agent(kit, "editor"), result.final_output)).final_output
 
-        return agent(kit, "desk", nested(kit, "clerk", custom_output_extractor=summarise))
+        return agent(kit, "desk", "pay", nested(kit, "clerk", custom_output_extractor=summarise))
 
     stack.deploy(graph)
-    stack.script(ask("clerk", "tea"), "Tea.", "Edited.", "Done.")
+    stack.script(ask("clerk", "tea"), "Tea.", "Edited.", pay(1), "Done.")
 
-    turn = stack.invoke()
+    turn = stack.resume(stack.invoke())
 
-    assert turn.get("error_code") == "unsupported_configuration"
-    assert "'editor'" in turn["error"]
-    assert len(stack.requests) == 2
+    assert turn["response"] == "Done."
+    assert (len(stack.requests), outputs(stack.requests[-1])) == (5, ["Edited.", "paid 1"])
+    assert "run:editor#0/model:0" in [each["path"] for each in stack.activities(turn["execution_id"])]
 
 
 def test_suspended_turns_leave_nothing_in_the_runtime(stack):

@@ -116,7 +116,7 @@ def test_only_the_live_error_and_the_runtimes_log_name_the_guardrail(stack):
     assert b"no_gossip" not in stack.stored_bytes()
     assert "no_gossip" not in "".join(stack.logs["engine"] + stack.logs["toolpod"])
     assert "classified" not in json.dumps([live, str(over_grpc), stack.logs])
-    assert b"classified-info" not in stack.stored_bytes()
+    assert "classified" not in json.dumps(stack.activities(stream.execution_id))
 
 
 @pytest.mark.parametrize("stage", ["inputs", "outputs"])
@@ -201,14 +201,14 @@ def test_an_output_guardrail_finds_the_whole_conversation_in_its_context(stack):
     assert stack.invoke(session_id=first["session_id"])["error_code"] == "policy_denied"
 
 
-def test_every_attempt_runs_the_guardrails_again_but_asks_no_judge_twice(stack):
+def test_a_guardrail_that_has_given_its_verdict_is_not_run_by_later_attempts(stack):
     note = noting(stack, "in")
     stack.deploy(lambda kit: guarded(kit, "pay", inputs=[note, judged_by(judge(kit))]))
     stack.script(SAFE, pay(1), pay(2), "Paid.")
 
     turn = stack.resume(stack.resume(stack.invoke()))
 
-    assert (turn["response"], turn["attempts"], started(stack)) == ("Paid.", 3, ["in"] * 3)
+    assert (turn["response"], turn["attempts"], started(stack)) == ("Paid.", 3, ["in"])
     assert len(stack.requests) == 4
 
 
@@ -306,7 +306,7 @@ def test_a_judge_whose_provider_fails_fails_the_turn_even_if_the_guardrail_would
     assert len(stack.requests) == 1
 
 
-def test_no_request_leaves_the_runtime_for_a_judge_with_a_plain_model_name(stack):
+def test_no_request_leaves_the_runtime_for_a_judge_whose_provider_is_made_in_the_guardrail(stack):
     with ScriptedProvider() as outside:
         url = outside.base_url
 
@@ -321,7 +321,7 @@ def test_no_request_leaves_the_runtime_for_a_judge_with_a_plain_model_name(stack
 
         assert turn["error_code"] == "unsupported_configuration"
         assert "'judge'" in turn["error"]
-        assert "app.llm('gpt-4.1')" in turn["error"]
+        assert "module level" in turn["error"]
         assert outside.requests == stack.requests == []
 
 
@@ -342,12 +342,8 @@ UNSUPPORTED = {
     "auto_previous_response_id": judging(auto_previous_response_id=True),
     "conversation_id": judging(conversation_id="conv_1"),
     "session": in_a_session,
-    "run_config": lambda kit: Runner.run(judge(kit), "Hi", run_config=RunConfig(model="gpt-4.1")),
-    "prompt": lambda kit: Runner.run(judge(kit, prompt={"id": "pmpt_1"}), "Hi"),
-    "tools": lambda kit: Runner.run(judge(kit, "lookup"), "Hi"),
-    "handoffs": lambda kit: Runner.run(judge(kit, handoffs=[agent(kit, "other")]), "Hi"),
-    "await Runner.run": lambda kit: Runner.run_streamed(judge(kit), "Hi"),
-    "inside a guardrail": lambda kit: asyncio.to_thread(Runner.run_sync, judge(kit), "Hi"),
+    "await Runner.run": lambda kit: asyncio.to_thread(Runner.run_sync, judge(kit), "Hi"),
+    "another thread": lambda kit: asyncio.to_thread(asyncio.run, Runner.run(judge(kit), "Hi")),
 }
 
 

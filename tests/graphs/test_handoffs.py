@@ -1,5 +1,7 @@
+import dataclasses
+
 import agents
-from agents import Agent
+from agents import Agent, WebSearchTool, handoff
 
 from agentengine_testing import Call, Reply
 from tests.graphs.parts import agent, lookup, pay, transfer
@@ -50,7 +52,7 @@ def test_an_agent_cannot_use_the_tools_of_the_one_that_handed_off(stack):
 
 def test_an_agent_that_is_only_handed_to_is_checked_before_any_call(stack):
     def graph(kit):
-        far = Agent(name="far", model="gpt-4.1")
+        far = Agent(name="far", tools=[WebSearchTool()])
         return agent(kit, "front", handoffs=[agent(kit, "back", handoffs=[far])])
 
     stack.deploy(graph)
@@ -114,3 +116,15 @@ def test_a_call_id_that_the_next_provider_could_refuse_is_replaced(stack):
         each["tool_call_id"] for each in stack.requests[-1].body["messages"] if each["role"] == "tool"
     ]
     assert [len(each) <= 40 and each.isidentifier() for each in call_ids] == [True, True]
+
+
+def test_a_session_continues_with_the_agent_of_a_handoff_that_was_copied(stack):
+    def graph(kit):
+        copied = dataclasses.replace(handoff(agent(kit, "billing")), tool_description="Bills.")
+        return agent(kit, "desk", handoffs=[copied])
+
+    stack.deploy(graph)
+    stack.script(transfer("billing"), "Billing here.", "Still billing.")
+
+    assert stack.invoke(session_id=stack.invoke()["session_id"])["response"] == "Still billing."
+    assert "billing" in stack.requests[-1].instructions

@@ -4,6 +4,7 @@ import json
 import re
 
 import pytest
+import yaml
 
 from agentengine_testing import Call
 from tests.support.stack import REPOSITORY, outputs, text_of
@@ -15,11 +16,59 @@ def blocks(page, language):
 
 @pytest.fixture
 def example(own_stack, tmp_path):
-    def start(page):
-        (tmp_path / "app.py").write_text(blocks(page, "python")[0])
-        return own_stack(manifest={"entrypoint": "app:app"})
+    def start(page, entrypoint="desk", index=0, manifest=None):
+        (tmp_path / "app.py").write_text(blocks(page, "python")[index])
+        return own_stack(manifest=manifest or {"entrypoint": f"app:{entrypoint}"})
 
     return start
+
+
+def test_the_readmes_example_waits_through_a_restart(example):
+    stack = example("../README.md")
+    stack.script(Call("waive_fine", {"member": "ada", "amount": 3.5}), "It is waived.")
+
+    turn = stack.invoke("Waive my fine")
+    stack.restart()
+
+    assert stack.resume(turn)["response"] == "It is waived."
+    assert outputs(stack.requests[-1]) == ["Waived 3.50 for ada."]
+
+
+def test_the_example_of_an_app(example):
+    stack = example("writing-an-app.md", "app", index=1)
+    stack.script(Call("find_fine", {"member": "ada"}), "You owe 4.")
+
+    assert stack.invoke("What do I owe?")["response"] == "You owe 4."
+    assert outputs(stack.requests[-1]) == ['{"amount":4,"member":"ada"}']
+
+
+def test_the_run_contexts_example(example):
+    stack = example("run-context.md", manifest=yaml.safe_load(blocks("run-context.md", "yaml")[0]))
+    stack.script(Call("lend", {"title": "Emma"}), "Enjoy it.", "Only Emma.")
+
+    turn = stack.invoke(**json.loads(blocks("run-context.md", "json")[0]))
+    stack.invoke("What do I have?", session_id=turn["session_id"], context={"name": "Ada L."})
+
+    assert [each.body["instructions"] for each in stack.requests] == [
+        "Help Ada, who has borrowed [].",
+        "Help Ada, who has borrowed ['Emma'].",
+        "Help Ada L., who has borrowed ['Emma'].",
+    ]
+    assert stack.invoke("Who am I?")["error_code"] == "invalid_input"
+
+
+def test_the_example_with_callbacks(example):
+    stack = example("callbacks.md")
+    stack.script(Call("waive_fine", {"amount": 3.5}), "It is waived.")
+
+    turn = stack.invoke("Waive my fine", user_id="ada")
+    assert stack.resume(turn, user_id="ada")["response"] == "It is waived."
+
+    events = stack.watch(turn["execution_id"]).read_all()
+    progress = [each["metadata"]["data"] for each in events if each["chunk_type"] == "progress"]
+    steps = [each["name"] for each in stack.activities(turn["execution_id"]) if each["kind"] == "step"]
+    assert (progress, steps) == ([{"call": 1}, {"call": 2}], ["read_plan"] * 2)
+    assert ["on the gold plan" in each.body["instructions"] for each in stack.requests] == [True, True]
 
 
 def test_the_approvals_example(example):
@@ -34,9 +83,12 @@ def test_the_approvals_example(example):
     assert wait["value"]["tool_call"] == shown["value"]["tool_call"]
     assert (done["response"], outputs(stack.requests[-1])) == ("It is waived.", ["Waived 3.50 for ada."])
 
+    stack.script(Call("waive_fine", {"member": "ada", "amount": 1.5}), "So is that.")
+    assert stack.invoke("And this small one")["response"] == "So is that."
+
 
 def test_the_example_with_several_agents(example):
-    stack = example("multi-agent.md")
+    stack = example("multi-agent.md", "reception")
     stack.script(
         Call("transfer_to_claims"), Call("assess", {"input": "A flood, policy 7"}, "ask"), "Covered."
     )
@@ -57,13 +109,18 @@ def test_the_example_with_several_agents(example):
 def test_the_guardrails_example(example):
     stack = example("guardrails.md")
     stack.script(*(json.dumps({"off_topic": off}) for off in (False, True, False)), when="about the library?")
-    stack.script("We open at nine.", "She is ada@example.org.")
+    # The desk's model call starts beside its input guardrail, so each message has an answer of its own.
+    stack.script("We open at nine.", when="When do you open?")
+    stack.script("Here it is.", when="Write my essay")
+    stack.script("She is ada@example.org.", when="Who has Emma?")
 
     answered = stack.invoke("When do you open?")
-    off_topic = stack.stream("Write my essay").read_all()[-1]
-    indiscreet = stack.stream("Who has Emma?").read_all()[-1]
+    off_topic = stack.stream("Write my essay").read_all()
+    indiscreet = stack.stream("Who has Emma?").read_all()
 
     assert answered["response"] == "We open at nine."
-    assert stack.activities(answered["execution_id"])[0]["path"] == "guardrail:input:0/judge#0/model:0"
-    assert "'on_topic'" in off_topic["metadata"]["reason"]
-    assert "'no_addresses'" in indiscreet["metadata"]["reason"]
+    paths = [each["path"] for each in stack.activities(answered["execution_id"])]
+    assert sorted(paths) == ["guardrail:input:0/judge#0/model:0", "model:0"]
+    assert "'on_topic'" in off_topic[-1]["metadata"]["reason"]
+    assert "'no_addresses'" in indiscreet[-1]["metadata"]["reason"]
+    assert text_of(off_topic) == text_of(indiscreet) == ""

@@ -12,7 +12,7 @@ import yaml
 
 from agentengine._internal.errors import SetupError
 from agentengine._internal.settings import EngineSettings, RuntimeSettings, ToolPodSettings
-from tests.cli.commands import REPOSITORY, run
+from tests.cli.commands import REPOSITORY, run, the_error
 from tests.k8s.kubelet import Pod
 from tests.k8s.manifests import COLLECTOR, Manifests, engine, render
 from tests.k8s.reach import selects
@@ -170,6 +170,23 @@ def test_an_app_with_no_name_in_its_file_is_named_by_its_code(tmp_path):
     manifests = Manifests(result.stdout)
     assert list(manifests.of_kind("Deployment")) == ["library-runtime", "library-toolpod"], result.stderr
     assert {each["metadata"]["namespace"] for each in manifests.objects} == {"agents"}
+
+
+def test_a_plain_agent_needs_a_name_since_its_folder_has_another_in_the_image(tmp_path):
+    app = tmp_path / "desk"
+    app.mkdir()
+    (app / "agent.yaml").write_text("entrypoint: support:triage\n")
+    (app / "support.py").write_text("from agents import Agent\ntriage = Agent(name='triage')")
+    assert "Add a line such as `name: desk`" in the_error(run("k8s", "render", "--image", "desk", cwd=app))
+
+    (app / "agent.yaml").write_text("entrypoint: support:triage\nname: desk")
+    manifests = Manifests(run("k8s", "render", "--image", "desk", cwd=app).stdout)
+    assert list(manifests.of_kind("Deployment")) == ["desk-runtime", "desk-toolpod"]
+
+
+def test_an_entrypoint_in_the_shell_does_not_stand_in_for_the_file_that_the_pods_read(tmp_path):
+    result = run("k8s", "render", "--image", "desk", cwd=tmp_path, AGENTENGINE_ENTRYPOINT="support:triage")
+    assert "There is no agent.yaml" in the_error(result)
 
 
 @pytest.mark.parametrize(

@@ -14,4 +14,5 @@ def run_pytest(folder, *arguments, **environ):
 
 def write_files(folder, files):
     for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)

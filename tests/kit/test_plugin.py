@@ -33,7 +33,7 @@ def test_only_the_tests_with_a_wrong_script_fail(ran):
     assert {name: kind for name, (kind, _) in ran.faults.items()} == dict.fromkeys(wrong, "failure"), (
         ran.output
     )
-    assert len(ran.cases) == 12
+    assert len(ran.cases) == 13
 
 
 def test_the_authors_provider_and_store_are_left_alone(ran):

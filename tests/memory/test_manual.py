@@ -30,9 +30,8 @@ def test_the_example_in_the_manual_runs(tmp_path):
 
 def test_the_hello_world_template_remembers_its_users_preferences(tmp_path):
     app = tmp_path / "app"
-    created = run(
-        "-m", "agentengine_cli", "create", "--yes", "--dir", app, program=sys.executable, cwd=REPOSITORY
-    )
+    arguments = ["create", "--template", "hello-world-agent-openai", "--yes", "--dir", app]
+    created = run("-m", "agentengine_cli", *arguments, program=sys.executable, cwd=REPOSITORY)
     assert created.returncode == 0, created.stderr
     manifest = (app / "agent.yaml").read_text()
     stack = Stack(app)

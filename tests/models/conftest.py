@@ -1,11 +1,14 @@
 import pytest
-from agents import Model, ModelSettings, OpenAIChatCompletionsModel, OpenAIResponsesModel
+from agents import Agent, Model, ModelSettings, OpenAIChatCompletionsModel, OpenAIResponsesModel
+from agents.models import _openai_shared, openai_provider
 from openai import AsyncOpenAI
 
+from agent_engine_sdk_openai_agents._catalog import Catalog
+from agent_engine_sdk_openai_agents._loader import Graph
 from agent_engine_sdk_openai_agents._models import Registration
 from agentengine_testing import ScriptedProvider
 from tests.models.calling import KEY
-from toolpod_svc.models import ModelCaller, failures
+from toolpod_svc.models import Models, failures
 
 
 class OwnResponsesModel(OpenAIResponsesModel):
@@ -46,17 +49,42 @@ async def client(provider):
 
 
 @pytest.fixture
-async def register():
+async def sdk_defaults(provider, monkeypatch):
+    """Points the SDK's default provider at the scripted one, and undoes what `set_default_...` does."""
+    monkeypatch.setenv("OPENAI_BASE_URL", provider.base_url)
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.delenv("OPENAI_DEFAULT_MODEL", raising=False)
+    for name in ("_default_openai_key", "_default_openai_client", "_use_responses_by_default"):
+        monkeypatch.setattr(_openai_shared, name, getattr(_openai_shared, name))
+    # The SDK shares one HTTP client, whose connections would belong to an earlier test's event loop.
+    monkeypatch.setattr(openai_provider, "_http_client", None)
+    async with openai_provider.shared_http_client():
+        yield
+
+
+@pytest.fixture
+async def pod():
+    """Makes the models of a pod whose app holds these objects, each found under its keyword."""
+    made = []
+
+    def pod(*registrations, **objects):
+        graph = Graph(Agent("desk"), {each.llm_id: each for each in registrations}, Catalog(objects.items()))
+        made.append(Models(None, lambda: graph))
+        return made[-1]
+
+    yield pod
+    for models in made:
+        await models.aclose()
+
+
+@pytest.fixture
+def register(pod):
     """Makes the caller for a model and its registered settings."""
-    callers = []
 
     def register(model, **settings):
-        callers.append(ModelCaller(Registration("main", model, ModelSettings(**settings))))
-        return callers[-1]
+        return pod(Registration("main", model, ModelSettings(**settings))).caller_for(b'{"llm_id": "main"}')
 
-    yield register
-    for caller in callers:
-        await caller.aclose()
+    return register
 
 
 @pytest.fixture(params=[OpenAIResponsesModel, OpenAIChatCompletionsModel])
@@ -65,9 +93,14 @@ def api(request):
 
 
 @pytest.fixture(params=[OpenAIResponsesModel, OpenAIChatCompletionsModel, OwnResponsesModel, OwnChatModel])
-def caller(request, register, client):
+def model(request, client):
     """Each API, through the SDK's own model and through an app's subclass of it."""
-    return register(request.param("m", client))
+    return request.param("m", client)
+
+
+@pytest.fixture
+def caller(register, model):
+    return register(model)
 
 
 @pytest.fixture

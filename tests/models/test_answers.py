@@ -10,7 +10,8 @@ from openai import AsyncOpenAI
 from openai.types.chat import ChatCompletionChunk
 from openai.types.responses import Response
 
-from agentengine._internal.wire.toolpod_pb2 import ModelOutput, OutputCall, OutputMessage
+from agentengine._internal.items import assistant_message, decode, function_call
+from agentengine._internal.wire.toolpod_pb2 import ModelOutput
 from agentengine_testing import Call, Pause, RawEvents, Reply
 from tests.models.calling import KEY, ask, calls, chunk, failure, texts
 from tests.models.conftest import OwnChatModel, delegating
@@ -32,18 +33,17 @@ async def test_text_streams_and_the_output_has_calls_and_usage_but_no_reasoning_
     output = await ask(caller, deltas=deltas)
 
     assert deltas == ["One ", "moment."]
-    output.calls[0].ClearField("status")
-    assert output == ModelOutput(
-        messages=[OutputMessage(text="One moment.")],
-        calls=[OutputCall(call_id="call_1", name="look", arguments='{"a": 1.0}')],
-        **usage,
-    )
+    assert output == ModelOutput(items=output.items, deltas=[4, 7], **usage)
+    said, call = decode(output.items)
+    call.pop("status", None)
+    assert [said, call] == [assistant_message("One moment."), function_call("call_1", "look", '{"a": 1.0}')]
 
 
 async def test_only_the_responses_api_gives_a_call_a_status(provider, responses, chat):
     provider.script(Call("look"), Call("look"))
 
-    assert [(await ask(caller)).calls[0].status for caller in (responses, chat)] == ["completed", ""]
+    assert decode((await ask(responses)).items) == [function_call("call_1", "look", "{}", "completed")]
+    assert decode((await ask(chat)).items) == [function_call("call_2", "look", "{}")]
 
 
 async def test_ids_and_arguments_are_returned_as_given(provider, register, api, client):
@@ -58,7 +58,7 @@ async def test_ids_and_arguments_are_returned_as_given(provider, register, api, 
 async def test_an_empty_reply_has_no_message(provider, caller, reply):
     provider.script(reply)
 
-    assert await ask(caller) == ModelOutput(input_tokens=10, output_tokens=5)
+    assert await ask(caller) == ModelOutput(items=b"[]", input_tokens=10, output_tokens=5)
 
 
 @pytest.mark.parametrize(
@@ -279,9 +279,9 @@ async def test_an_empty_completed_response_is_filled_from_its_items_with_their_p
     done = [{"type": "response.output_item.done", "item": item} for item in items]
     provider.script(RawEvents(*done, completed()))
 
-    assert [(each.text, each.phase) for each in (await ask(responses)).messages] == [
-        ("Looking.", "commentary"),
-        ("Found.", "final_answer"),
+    assert decode((await ask(responses)).items) == [
+        assistant_message("Looking.", "commentary"),
+        assistant_message("Found.", "final_answer"),
     ]
 
 
@@ -305,7 +305,8 @@ async def test_split_characters_are_joined_and_lone_halves_replaced(provider, ca
 
     assert deltas == ["a", "😀b", "\ufffdc"]
     assert texts(output) == ["a😀b\ufffdc"]
-    assert output.calls[0].arguments == '{"q": "\ufffd"}'
+    assert list(output.deltas) == [1, 2, 2]
+    assert calls(output)[0][2] == '{"q": "\ufffd"}'
 
 
 @pytest.mark.parametrize("event", ['{"reasoning": "private thought', '["private thought"]'])

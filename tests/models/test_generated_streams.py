@@ -17,6 +17,7 @@ from agents import (
 )
 from openai import BadRequestError
 
+from agentengine._internal import items
 from agentengine._internal.errors import TurnError
 from engine_svc.running.responses import distinct_calls
 from tests.models.calling import ask, texts
@@ -59,7 +60,8 @@ async def our_answer(provider, caller, stream):
         output = await ask(caller)
     except TurnError:
         return None
-    calls = [(call.name, json.loads(call.arguments or "{}")) for call in distinct_calls(output.calls)]
+    distinct = distinct_calls(list(filter(items.is_call, items.decode(output.items))))
+    calls = [(call["name"], json.loads(call["arguments"] or "{}")) for call in distinct]
     return "".join(texts(output)), calls
 
 

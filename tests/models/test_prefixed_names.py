@@ -26,7 +26,7 @@ def build():
     chosen = folder() / "model"
     tools = [tool for tool in app.tools() if tool.name == "lookup"]
     name = chosen.read_text() if chosen.exists() else {NAMES[0]!r}
-    return Agent(name="desk", model=models[name], tools=tools)
+    return Agent(name="desk", model=models.get(name, name.removeprefix("unregistered ")), tools=tools)
 """
 
 
@@ -152,7 +152,7 @@ def test_the_providers_refusals_mean_what_they_do_without_the_library(using, nam
     assert "Wrong key." in failure(stack.invoke(), "llm_credential_rejected")
 
 
-@pytest.mark.parametrize("library", ["litellm", "any-llm"])
+@pytest.mark.parametrize("library", ["litellm", "any-llm", "unregistered litellm", "unregistered any-llm"])
 def test_the_sdks_defaults_for_the_model_are_sent(using, library):
     stack = using(f"{library}/openai/gpt-5.6-luna")
     stack.script("Hi")

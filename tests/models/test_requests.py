@@ -12,8 +12,6 @@ from agents import (
     ModelSettings,
     OpenAIChatCompletionsModel,
     OpenAIResponsesModel,
-    RunConfig,
-    Runner,
     function_tool,
     handoff,
 )
@@ -22,9 +20,9 @@ from openai import AsyncAzureOpenAI, AsyncOpenAI
 from pydantic import BaseModel
 
 from agentengine._internal import items
-from agentengine._internal.specs import CallSettings, ModelSpec, OutputSchema, ToolSpec
+from agentengine._internal.specs import ModelSpec, OutputSchema, ToolSpec
 from agentengine_testing import Fail, Pause, Reply
-from tests.models.calling import KEY, ask, failure, texts
+from tests.models.calling import KEY, ask, failure, run_plainly, texts, wire
 
 CONVERSATION = [
     {"role": "developer", "content": "Be brief."},
@@ -92,15 +90,13 @@ async def any_client(request, provider):
 
 async def assert_same_as_the_runner(provider, agent, caller, spec):
     provider.script(*['{"sky": "clear"}'] * 3)
-    run = Runner.run_streamed(agent, CONVERSATION, run_config=RunConfig(tracing_disabled=True))
-    async for _ in run.stream_events():
-        pass
+    await run_plainly(agent, CONVERSATION)
     # A call with other input comes first, and must leave nothing behind.
     await ask(caller, spec=spec)
     await ask(caller, spec=spec, items=CONVERSATION)
 
     plain, _, ours = provider.requests
-    assert (ours.path, ours.body, dict(ours.headers)) == (plain.path, plain.body, dict(plain.headers))
+    assert wire(ours) == wire(plain)
 
 
 async def test_a_bare_request_is_the_one_that_the_sdk_sends(provider, register, api, any_client):
@@ -109,7 +105,7 @@ async def test_a_bare_request_is_the_one_that_the_sdk_sends(provider, register, 
         ModelSettings(include_usage=True) if api is OpenAIChatCompletionsModel else ModelSettings(store=False)
     )
     agent = Agent(name="desk", model=model, model_settings=added)
-    spec = ModelSpec("desk", "main", None, [], CallSettings())
+    spec = ModelSpec("desk", "main", None, [], {})
 
     await assert_same_as_the_runner(provider, agent, register(model), spec)
 
@@ -137,7 +133,7 @@ async def test_so_is_one_with_tools_handoffs_a_schema_and_settings(provider, reg
             transfer.tool_name, transfer.tool_description, transfer.input_json_schema, True, "handoff", ""
         )
     )
-    settings = CallSettings(**PER_CALL, reasoning_effort="high", timeout=60)
+    settings = PER_CALL | {"reasoning": {"effort": "high"}, "timeout": 60}
     output = OutputSchema(schema.name(), schema.json_schema(), True)
     spec = ModelSpec("desk", "main", "Help.", offered, settings, output)
 
@@ -149,7 +145,7 @@ async def test_effort_and_verbosity_come_from_the_agent_then_the_registration(pr
     provider.script("a", "b", "c")
 
     await ask(caller)
-    await ask(caller, reasoning_effort="none")
+    await ask(caller, reasoning={"effort": "none"})
     await ask(caller, verbosity="low")
 
     sent = [(request.body["reasoning_effort"], request.body["verbosity"]) for request in provider.requests]

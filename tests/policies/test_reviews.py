@@ -6,12 +6,10 @@ import pytest
 from agents import ModelSettings
 
 from agentengine.v1 import agent_service_pb2 as api
-from agentengine_testing import Call, Reply
-from tests.graphs.parts import agent, ask, guarded, judged_by, lookup, nested, pay
+from agentengine_testing import Reply
+from tests.graphs.parts import SAFE, Ruling, agent, ask, guarded, judged_by, lookup, nested, pay
 from tests.policies.rules import APPROVE, CARD, DENY, agree, guardrail, put, readable, review
 from tests.support.stack import kinds, outputs, text_of
-
-STOP = "agent_engine_guardrail_review"
 
 
 @pytest.fixture(autouse=True)
@@ -63,7 +61,7 @@ def test_an_approval_continues_from_the_held_copy_and_leaves_no_trace(stack):
     assert text_of(events) == "A risky plan. Done."
     assert (len(stack.requests), len(stack.effects())) == (3, 1)
     later = json.dumps([[each.body for each in stack.requests], stack.history(turn["session_id"])])
-    assert (STOP in later, "Looks right" in later, "rev_" in later) == (False, False, False)
+    assert ("Looks right" in later, "rev_" in later) == (False, False)
     assert stack.get(route(turn))["interrupt"]["answer"]["reviewer_notes"] == "Looks right."
 
 
@@ -102,15 +100,18 @@ def test_a_malformed_decision_changes_nothing(stack, answer):
 
 
 @pytest.mark.parametrize(("decision", "status", "payments"), [(APPROVE, "completed", 1), (DENY, "error", 0)])
-def test_a_nested_review_waits_beside_an_approval(stack, decision, status, payments):
+def test_a_nested_review_is_answered_before_the_approval_beside_it(stack, decision, status, payments):
     stack.deploy(lambda kit: agent(kit, "desk", "pay", nested(kit, "clerk")))
     stack.script(Reply(ask("clerk", "tea"), pay(1)), "It is risky.", "Settled.")
     turn = stack.invoke()
-    held, approval = turn["interrupts"]
-    assert ("guardrail_review" in held["value"], "tool_call" in approval["value"]) == (True, True)
+    [held] = turn["interrupts"]
+    assert "guardrail_review" in held["value"]
 
-    assert stack.resume(turn, {held["id"]: decision, approval["id"]: {"confirmed": True}})["status"] == status
-    assert len(stack.effects("pay")) == payments
+    turn = stack.resume(turn, {held["id"]: decision})
+    assert stack.effects("pay") == []
+    turn = stack.resume(turn) if turn["status"] == "suspended" else turn
+
+    assert (turn["status"], len(stack.effects("pay"))) == (status, payments)
 
 
 def test_a_review_changes_no_later_tool_choice(stack):
@@ -125,46 +126,34 @@ def test_a_review_changes_no_later_tool_choice(stack):
     assert [each.body.get("tool_choice") for each in stack.requests] == ["required", None]
 
 
-def test_an_extractor_finds_a_call_that_names_the_review_and_an_empty_output(stack):
-    async def describe_stop(result):
-        call, output, _ = (item.to_input_item() for item in result.new_items)
-        return json.dumps([call["name"], json.loads(call["arguments"]), output["output"]])
+def test_the_apps_code_never_hears_of_a_review(stack):
+    async def list_items(result):
+        return json.dumps([item.type for item in result.new_items])
 
-    stack.deploy(lambda kit: agent(kit, "desk", nested(kit, "clerk", custom_output_extractor=describe_stop)))
+    stack.deploy(lambda kit: agent(kit, "desk", nested(kit, "clerk", custom_output_extractor=list_items)))
     stack.script(ask("clerk", "tea"), "It is risky.", "Done.")
     turn = stack.invoke()
 
     assert stack.resume(turn, agree(turn))["response"] == "Done."
-    review_id = turn["suspend_payload"]["guardrail_review"]["review_id"]
-    assert json.loads(outputs(stack.requests[-1])[0]) == [STOP, {"review_id": review_id}, ""]
+    assert json.loads(outputs(stack.requests[-1])[0]) == ["message_output_item"]
 
 
-def test_each_review_takes_one_of_max_turns(stack):
+def test_a_review_takes_none_of_max_turns(stack):
     stack.deploy(lambda kit: agent(kit, "desk", nested(kit, "clerk", "lookup", max_turns=2)))
-    stack.script(ask("clerk", "tea"), lookup("risky"))
+    stack.script(ask("clerk", "tea"), lookup("risky"), "Found.", "Done.")
     turn = stack.invoke()
-    assert stack.resume(turn, agree(turn))["error_code"] == "max_turns_exceeded"
+    assert stack.resume(turn, agree(turn))["response"] == "Done."
 
 
-def test_a_judges_response_cannot_be_held(stack):
-    stack.deploy(lambda kit: guarded(kit, inputs=[judged_by(agent(kit, "judge"))]))
-    stack.script("It is risky.")
+def test_a_judges_response_is_held_like_any_other_and_never_streamed(stack):
+    stack.deploy(lambda kit: guarded(kit, inputs=[judged_by(agent(kit, "judge", output_type=Ruling))]))
+    stack.script(SAFE.replace("{", '{"note": "risky", ', 1), "Hello.")
     turn = stack.invoke()
-
-    assert (turn["error_code"], "a judge cannot wait" in turn["error"]) == ("policy_denied", True)
+    assert turn["status"] == "suspended"
     assert "risky" not in readable(stack, turn["execution_id"])
 
-
-def test_a_model_that_calls_the_review_tool_fails_the_turn(stack):
-    put(stack)
-    stack.script(Call(STOP))
-    turn = stack.invoke()
-    assert (turn["error_code"], STOP in turn["error"]) == ("agent_error", True)
-
-
-def test_a_tool_with_the_review_tools_name_is_refused(stack):
-    stack.deploy(lambda kit: agent(kit, "desk", nested(kit, STOP)))
-    assert stack.invoke()["error_code"] == "unsupported_configuration"
+    assert stack.resume(turn, agree(turn))["response"] == "Hello."
+    assert text_of(stack.watch(turn["execution_id"]).read_all()) == "Hello."
 
 
 def test_a_held_response_stays_hidden_after_a_cancel_and_is_erased_with_its_user(stack):

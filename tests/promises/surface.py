@@ -15,6 +15,7 @@ from unittest.mock import Mock
 
 import typer.main
 
+from agentengine._internal.durable_host import Current
 from agentengine._internal.manifest import Manifest
 from agentengine._internal.settings import EngineSettings
 from agentengine_cli.main import cli
@@ -30,7 +31,12 @@ from engine_svc.policies.document import PolicySet
 SNAPSHOT = Path(__file__).with_name("surface.txt")
 REQUIRED = " (required)"
 
-_PACKAGES = ("agent_engine_sdk_openai_agents", "agentengine.client", "agentengine_testing")
+_PACKAGES = (
+    "agent_engine_sdk_openai_agents",
+    "agentengine.client",
+    "agentengine.durable",
+    "agentengine_testing",
+)
 _PROTOCOLS = {"__enter__", "__aenter__", "__iter__", "__aiter__"}
 _INDENT = "    "
 
@@ -76,6 +82,8 @@ def _python():
         if not name.startswith("_") and isinstance(value, type(_plugin.as_user)):
             yield f"pytest fixture {name}", []
     yield "pytest fixture as_user()", _arguments(_users.Scratch.user)
+
+    yield from _described("agentengine.durable.current() result", Current)
 
     # No package exports `app.memory` and its results.
     memory = importlib.import_module(_PACKAGES[0]).App("any").memory

@@ -16,8 +16,8 @@ RELEASED = Path(__file__).with_name("protos.binpb")
     [
         ("v1/agent_service.proto", "  rpc ListApps(", "  rpc GetApps(", 'RPC "ListApps"'),
         ("v1/memory_service.proto", "string content = 5", "string text = 5", 'changed name from "content"'),
-        # Held responses are stored as this message.
-        ("_internal/wire/toolpod.proto", "OutputCall calls = 2", "OutputCall calls = 99", '"ModelOutput"'),
+        # The services' own messages are private. The first release's stores test a held `ModelOutput`.
+        ("_internal/wire/toolpod.proto", "string mcp_server = 3", "string mcp_server = 99", ""),
         ("v1/memory_service.proto", "string content = 5;", "string content = 5; string more = 99;", ""),
     ],
 )

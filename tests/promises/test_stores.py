@@ -3,13 +3,18 @@
 import asyncio
 import gzip
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import asyncpg
 import pytest
 
+from agentengine._internal.errors import SetupError
 from agentengine._internal.service_tokens import issue
 from agentengine_testing import Call
+from engine_svc.store import open_database, schema
 from tests.promises.frozen import FIRST_REQUEST, STORES, FrozenApp
+from tests.store.parts import sql
 
 RELEASES = sorted(folder.name for folder in STORES.glob("[0-9]*"))
 
@@ -30,14 +35,7 @@ def store(request):
 @pytest.fixture(scope="module")
 def opened(store, request, tmp_path_factory):
     """A client of today's engine on a copy of the store, and what it showed before any test wrote."""
-    if store.endswith("sqlite"):
-        file = tmp_path_factory.mktemp("store") / "engine.db"
-        file.write_bytes(gzip.decompress((STORES / f"{store}.db.gz").read_bytes()))
-        url = f"sqlite:///{file}"
-    else:
-        url = request.getfixturevalue("postgres").create_database()
-        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as loop:
-            loop.run(restore(url, (STORES / f"{store}.sql").read_text("utf-8")))
+    url = copy_of(store, request, tmp_path_factory.mktemp("store"))
     app = request.getfixturevalue("app")
     with app.on(url) as client:
         yield client, {path: app.get(path) for path in shown_by_its_release(store)}
@@ -50,6 +48,24 @@ def client(app, opened):
     yield opened[0]
     # A recorded model call that was made again would have found no step, or taken another's.
     assert app.provider.faults() == []
+
+
+def copy_of(store, request, folder):
+    if store.endswith("sqlite"):
+        (folder / "engine.db").write_bytes(gzip.decompress((STORES / f"{store}.db.gz").read_bytes()))
+        return f"sqlite:///{folder}/engine.db"
+    url = request.getfixturevalue("postgres").create_database()
+    run(restore(url, (STORES / f"{store}.sql").read_text("utf-8")))
+    return url
+
+
+def run(coroutine):
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as loop:
+        return loop.run(coroutine)
+
+
+async def open_and_close(url):
+    await (await open_database(url)).aclose()
 
 
 async def restore(url, script):
@@ -86,6 +102,31 @@ def found(order_id):
 
 def test_the_first_releases_stores_are_kept():
     assert "0.1.0" in RELEASES
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+def test_two_engines_migrate_the_first_store_once_and_lock_its_release_out(
+    kind, request, tmp_path, monkeypatch
+):
+    def start(_):
+        together.wait()
+        run(open_and_close(url))
+
+    url, together = copy_of(f"0.1.0/{kind}", request, tmp_path), threading.Barrier(2)
+    conversations = "SELECT items FROM turns ORDER BY session_id, number"
+    before = sql(url, conversations)
+    assert before and sql(url, "SELECT version FROM migrations") == [(1,)]
+    with ThreadPoolExecutor(2) as engines:
+        list(engines.map(start, range(2)))
+
+    known = len(schema.MIGRATIONS)
+    assert sql(url, "SELECT version FROM migrations ORDER BY 1") == [(n + 1,) for n in range(known)]
+    assert sql(url, conversations) == before
+    # The first release would take a reference to a large text for the text.
+    monkeypatch.setattr(schema, "MIGRATIONS", schema.MIGRATIONS[:1])
+    refusal = rf"schema version {known}, which needs a release that knows version 2\. .* up to 1\. Upgrade"
+    with pytest.raises(SetupError, match=refusal):
+        run(open_and_close(url))
 
 
 def test_it_shows_all_that_its_release_showed(store, opened):

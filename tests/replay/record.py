@@ -17,6 +17,8 @@ from tests.mcp_tools.library import library
 from tests.mcp_tools.servers import Served
 
 APP, RECORDINGS = Path(__file__).with_name("helpdesk"), Path(__file__).with_name("recordings")
+# `RECORDINGS` are the first release's, and are never written again. These are in today's format.
+LATEST = RECORDINGS.with_name("recordings-format-2")
 FIND, REFUND = Call("find_order", {"order_id": "A1"}), Call("refund", {"amount": 12.5})
 
 
@@ -69,4 +71,4 @@ def record(folder):
 
 
 if __name__ == "__main__":
-    record(RECORDINGS)
+    record(LATEST)

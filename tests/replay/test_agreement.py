@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import pydantic
 import pytest
-from agents import ModelSettings
+from agents import ModelSettings, WebSearchTool
 
 from agentengine_testing import Call, Fail, Reply
 from tests.graphs.parts import (
@@ -86,9 +86,9 @@ CASES = {
     "settings": Case(desk, PAYS, lambda k: desk(k, model_settings=ModelSettings(top_p=0.1)), (DIFFERS, OK)),
     "a new tool": Case(desk, PAYS, lambda k: desk(k, "lookup", "pay", "ping"), (DIFFERS, OK)),
     "a tool that ran is gone": Case(desk, PAYS, lambda k: desk(k, "pay"), (DIFFERS, DIFFERS)),
-    "the waiting tool is gone": Case(desk, PAYS, lambda k: desk(k, "lookup"), (DIFFERS, DROPPED)),
+    "the waiting tool is gone": Case(desk, PAYS, lambda k: desk(k, "lookup"), (DIFFERS, DIFFERS)),
     "a refused graph": Case(
-        desk, PAYS, lambda k: desk(k).clone(model="gpt-4.1"), ("unsupported_configuration",) * 2
+        desk, PAYS, lambda k: desk(k).clone(tools=[WebSearchTool()]), ("unsupported_configuration",) * 2
     ),
     "an entrypoint that raises": Case(desk, PAYS, lambda k: 1 / 0, ("agent_error",) * 2),
     "earlier turns": Case(desk, PAYS, desk, (OK, OK), earlier=["one", "two", "three"]),
@@ -111,11 +111,11 @@ CASES = {
         with_clerks, CLERKS, lambda k: with_clerks(k, max_turns=1), ("max_turns_exceeded",) * 2
     ),
     "an agent tool is gone": Case(
-        with_clerks, CLERKS, lambda k: desk(k, nested(k, "one", "pay")), (DIFFERS, DROPPED)
+        with_clerks, CLERKS, lambda k: desk(k, nested(k, "one", "pay")), (DIFFERS, DIFFERS)
     ),
     "a judge": Case(judged, [SAFE, pay(5)], judged, (OK, OK)),
     "a judge's instructions": Case(
-        judged, [SAFE, pay(5)], lambda k: judged(k, instructions="You are judge. Rule."), (DIFFERS, OK)
+        judged, [SAFE, pay(5)], lambda k: judged(k, instructions="You are judge. Rule."), (OK, OK)
     ),
     "a judge is gone": Case(judged, [SAFE, pay(5)], lambda k: desk(k, "pay"), (OK, OK)),
     "a new judge": Case(lambda k: desk(k, "pay"), [pay(5)], judged, (OK, OK)),
@@ -125,8 +125,8 @@ CASES = {
         lambda k: guarded(k, "pay", "ping", inputs=[judge(k)]),
         (DIFFERS, OK),
     ),
-    "a guardrail that trips": Case(
-        desk, PAYS, lambda k: guarded(k, "lookup", "pay", inputs=[no_word("hello")]), ("policy_denied",) * 2
+    "a new guardrail that the turn has gone past": Case(
+        desk, PAYS, lambda k: guarded(k, "lookup", "pay", inputs=[no_word("hello")]), (OK, OK)
     ),
     "a review": Case(desk, HELD, desk, (OK, OK), policies=[review()]),
     "a review and instructions": Case(desk, HELD, reworded, (DIFFERS, OK), policies=[review()]),
@@ -194,8 +194,13 @@ def test_the_verdict_is_what_the_services_go_on_to_do(in_mode, name, mode):
 @pytest.mark.parametrize(
     ("before", "steps", "after", "reason"),
     [
-        (desk, PAYS, lambda k: desk(k, "lookup"), "model:1/call:0 would not run although it was approved: "),
-        (with_clerks, CLERKS, lambda k: desk(k, nested(k, "one", "pay")), "no longer has the tool 'two'"),
+        (desk, PAYS, lambda k: desk(k, "lookup"), "model:1/call:0/approval ('pay'), which is in its record"),
+        (
+            with_clerks,
+            CLERKS,
+            lambda k: desk(k, nested(k, "one", "pay")),
+            "does not ask for activity two#0/model:0",
+        ),
         (desk, PAYS, lambda k: desk(k, "pay"), "has used the tool or handoff 'lookup', which is gone"),
         (gated, [ask("one", "first")], lambda k: gated(k, parameters=Renamed), "input: Extra inputs"),
     ],

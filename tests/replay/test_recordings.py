@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from tests.cli.commands import AGENTENGINE, REPOSITORY, Terminal, run, the_error
-from tests.replay.record import APP, RECORDINGS, record
+from tests.replay.record import APP, LATEST, RECORDINGS, record
 
 NAMES = sorted(path.stem for path in RECORDINGS.iterdir())
 
@@ -34,8 +34,9 @@ def edited(tmp_path):
     return edit
 
 
-def test_every_recording_still_replays():
-    result = replay("--dir", APP, RECORDINGS)
+@pytest.mark.parametrize("folder", [RECORDINGS, LATEST], ids=["format 1", "format 2"])
+def test_every_recording_still_replays(folder):
+    result = replay("--dir", APP, folder)
     assert (result.returncode, result.stdout) == (0, "Replayed 13 executions: none would break.\n")
     assert result.stderr == "The helpdesk has been imported.\n"
 
@@ -49,7 +50,7 @@ def test_the_script_records_the_same_kinds_of_turn(tmp_path):
         }
 
     record(tmp_path)
-    assert outline(tmp_path) == outline(RECORDINGS)
+    assert outline(tmp_path) == outline(LATEST)
 
 
 def test_an_edit_breaks_only_the_turns_that_met_that_agent(edited):
@@ -102,8 +103,8 @@ def test_a_recording_survives_editors_and_formatters(tmp_path):
         (lambda text: text.encode("utf-16-le").decode(), "line 1: this is not UTF-8"),
         (lambda text: text[:200], "is not a recording: Input data was truncated"),
         (
-            lambda text: text.replace('"format": 1', '"format": 2'),
-            "format 2, and this release reads format 1",
+            lambda text: text.replace('"format": 1', '"format": 3'),
+            "format 3, and this release reads formats up to 2",
         ),
         (
             lambda text: text.replace('"path": "model:0/call:1",', '"path": "x",'),

@@ -14,7 +14,7 @@ from tests.support.stack import Stack
 
 
 class Cutter(grpc.GenericRpcHandler):
-    """Passes every RPC on. A point is a reply, or a commit, that its execution has not had before.
+    """Passes every RPC on. A point is an outcome, a mark or a commit that its execution has not had before.
 
     `cut_at` gets each point's number. Where it says so, the stream is cut and that message is lost.
     """
@@ -61,7 +61,7 @@ class _Attempt:
     def __init__(self, cutter, context):
         self._cutter, self._context = cutter, context
         self._execution_id = None
-        self._asked = {}
+        self._lock, self._is_cut = threading.Lock(), False
 
     def to_runtime(self, messages):
         with contextlib.suppress(grpc.RpcError):
@@ -69,36 +69,26 @@ class _Attempt:
                 message = ToRuntime.FromString(raw)
                 if message.HasField("start"):
                     self._execution_id = message.start.execution_id
-                elif self._cut((*self._asked[message.request_id], *_results_in(message))):
+                elif self._cut(("outcome", message.outcome.path)):
                     return
                 yield raw
 
     def to_engine(self, messages):
         for raw in messages:
             message = FromRuntime.FromString(raw)
-            match message.WhichOneof("kind"):
-                case "model":
-                    path = f"{message.model.scope}/model:{message.model.ordinal}".removeprefix("/")
-                    # After a review, the same request is made again.
-                    again = ("model", path) in self._asked.values()
-                    self._asked[message.request_id] = ("released" if again else "model", path)
-                case "call":
-                    self._asked[message.request_id] = (message.call.WhichOneof("result"), message.call.path)
-                case "wait":
-                    self._asked[message.request_id] = ("wait", *(f"{p}/approval" for p in message.wait.paths))
-                case "commit" if self._cut(("commit",)):
-                    return
+            marks = [each.mark for each in message.batch.commands if each.mark.HasField("status")]
+            points = [(mark.status.status, mark.path) for mark in marks]
+            if any(map(self._cut, [("commit",)] if message.HasField("commit") else points)):
+                return
             yield raw
 
     def _cut(self, point):
-        if cut := self._cutter.cuts_here(self._execution_id, point):
-            self._context.cancel()
-        return cut
-
-
-def _results_in(reply):
-    """A model's reply also answers those of its calls that have ended."""
-    return [call.path for call in reply.model.calls if call.HasField("result")]
+        # Both directions come here, and an attempt is cut only once.
+        with self._lock:
+            if not self._is_cut and self._cutter.cuts_here(self._execution_id, point):
+                self._is_cut = True
+                self._context.cancel()
+            return self._is_cut
 
 
 class CutStack(Stack):

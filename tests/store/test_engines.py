@@ -102,7 +102,7 @@ async def test_a_session_that_is_being_deleted_is_not_branched(follows):
     branch = Session("branch", "shop", "ann", 2, turns=1)
 
     assert not await follows(
-        changes.erase_session(SESSION), [branch.insert(), changes.copy_turns(SESSION, branch)]
+        changes.erase_session(SESSION), [branch.insert(), *changes.copy_turns(SESSION, branch, [])]
     )
 
 
@@ -110,7 +110,7 @@ async def test_a_user_is_not_erased_around_a_branch_that_is_being_made(follows):
     branch = Session("branch", "shop", "ann", 2, turns=1)
     erasing = [*changes.erase_session(SESSION), changes.no_session_left("ann")]
 
-    assert not await follows([branch.insert(), changes.copy_turns(SESSION, branch)], erasing)
+    assert not await follows([branch.insert(), *changes.copy_turns(SESSION, branch, [])], erasing)
 
 
 async def test_erasing_takes_a_memory_that_was_being_saved(url, engines, follows):

@@ -1,5 +1,5 @@
 import pytest
-from agents import Agent
+from agents import Agent, WebSearchTool
 from opentelemetry.sdk.trace import TracerProvider
 
 from agentengine._internal.telemetry.tracing import from_headers
@@ -180,7 +180,6 @@ def test_errors_carry_their_type_and_nothing_carries_content(traced, collector):
         "engine: invoke_workflow shop (llm_credential_rejected)",
         "toolpod: run_model scripted (llm_credential_rejected)",
         "toolpod: run_tool evaluate (ValueError)",
-        "toolpod: run_tool place (not_run)",
     ]
     assert not any(span.attributes.get("agentengine.replayed") for span in spans)
     until(lambda: "llm_credential_rejected" in str(collector.metrics().get("agentengine.turns")))
@@ -189,7 +188,7 @@ def test_errors_carry_their_type_and_nothing_carries_content(traced, collector):
 
 
 def test_the_span_of_a_refused_graph_still_names_its_operation(traced, collector):
-    traced.deploy(lambda kit: Agent(name="desk", model="a-bare-name"))
+    traced.deploy(lambda kit: Agent(name="desk", tools=[WebSearchTool()]))
     spans = collector.expect(
         traced.invoke()["execution_id"],
         """

@@ -73,7 +73,7 @@ def test_a_stray_key_is_refused_before_anyone_is_asked_to_approve(stack):
     assert "currency: Extra inputs are not permitted" in record["error"]
 
 
-def test_a_stray_key_never_runs_where_the_entrypoint_adds_the_approval(stack):
+def test_a_stray_key_is_refused_where_the_entrypoint_adds_the_approval(stack):
     def guarded(kit):
         [lookup] = kit.tools("lookup")
         lookup.needs_approval = True
@@ -82,7 +82,6 @@ def test_a_stray_key_never_runs_where_the_entrypoint_adds_the_approval(stack):
     stack.deploy(guarded)
     stack.script(Call("lookup", {"item": "a", "reason": "asked"}), "done")
     turn = stack.invoke()
-    turn = stack.resume(turn) if turn["status"] == "suspended" else turn
     assert (answer(turn), outputs(stack.requests[-1]), stack.effects()) == ("done", [TOOL_FAILURE], [])
     assert "reason: Extra inputs are not permitted" in calls(stack, turn)[0]["error"]
 

@@ -10,7 +10,7 @@ from agentengine._internal.errors import SetupError
 from agentengine._internal.manifest import McpServer
 from agentengine._internal.specs import McpTool
 from toolpod_svc.mcp_tools.calling import call_tool
-from toolpod_svc.mcp_tools.discovery import list_tools
+from toolpod_svc.mcp_tools.discovery import list_tools, name_for_models
 from toolpod_svc.mcp_tools.endpoint import Endpoint
 from toolpod_svc.mcp_tools.tokens import Tokens
 from toolpod_svc.outcomes import CallFailed, CallLost
@@ -49,6 +49,8 @@ class McpServers:
             raise SetupError("\n".join(sorted(faults)[:10]))
         return [by_name[name] for name in sorted(by_name)]
 
+    name_for_models = staticmethod(name_for_models)
+
     def offers(self, server: str) -> bool:
         return server in self._endpoints
 
@@ -60,8 +62,9 @@ class McpServers:
         *,
         idempotency_key: str,
         max_result_bytes: int,
+        timeout: float | None = None,
     ) -> str:
-        """The text for the model. Raises `CallFailed` or `CallLost`."""
+        """The text for the model. `timeout` replaces the server's. Raises `CallFailed` or `CallLost`."""
         endpoint = self._endpoints[server]
         if not endpoint.allows(tool):
             raise endpoint.failure(f"does not have {tool!r} among its allowed_tools. Add it in agent.yaml.")
@@ -69,4 +72,6 @@ class McpServers:
             named = msgspec.json.decode(arguments.strip() or b"{}", type=dict[str, Any])
         except msgspec.DecodeError as error:
             raise CallFailed(f"The arguments of MCP tool {tool!r} are not a JSON object: {error}.") from None
-        return await call_tool(endpoint, self._tokens[server], tool, named, idempotency_key, max_result_bytes)
+        return await call_tool(
+            endpoint, self._tokens[server], tool, named, idempotency_key, max_result_bytes, timeout
+        )

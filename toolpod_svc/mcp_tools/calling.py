@@ -27,6 +27,7 @@ async def call_tool(
     arguments: dict[str, Any],
     idempotency_key: str,
     max_bytes: int,
+    timeout: float | None,
 ) -> str:
     meta = cast(types.RequestParamsMeta, {IDEMPOTENCY_KEY: idempotency_key})
 
@@ -53,6 +54,7 @@ async def call_tool(
             f"sent far more for {tool!r} than a result's limit of {max_bytes:,} bytes. "
             "Make the result smaller, or raise --max-tool-bytes.",
         )
+        exchange.tool_timeout = timeout
         exchange.start_clock(started)
         if (result := await exchange.run(call, mode=mode)) is not None:
             # A large result takes long enough to hold up the pod's heartbeats.

@@ -105,7 +105,7 @@ def _offer(endpoint: Endpoint, tool: _Listed) -> McpTool:
     _give_arrays_items(schema)
     hints = tool.annotations or _Hints()
     return McpTool(
-        name=_valid_name(f"{endpoint.name}__{tool.name}"),
+        name=name_for_models(endpoint.name, tool.name),
         server=endpoint.name,
         name_on_server=tool.name,
         description=endpoint.without_credentials(tool.description or tool.title or ""),
@@ -131,7 +131,8 @@ def _give_arrays_items(schema: Any) -> None:
                     unvisited += named.values() if isinstance(named, dict) else ()
 
 
-def _valid_name(name: str) -> str:
+def name_for_models(server: str, tool: str) -> str:
+    name = f"{server}__{tool}"
     valid = re.sub(r"[^A-Za-z0-9_-]", "_", name)
     if len(valid) <= _MAX_NAME_LENGTH:
         return valid

@@ -56,6 +56,8 @@ class Exchange(BoundedClient, Generic[T]):
         self._url = endpoint.url()
         super().__init__(self._url, max_bytes, endpoint.headers())
         self._endpoint = endpoint
+        # A tool's own timeout, which replaces the server's.
+        self.tool_timeout: float | None = None
         self._tokens = tokens
         self._too_much = too_much
         self._answer: asyncio.Future[T] = asyncio.get_running_loop().create_future()
@@ -89,8 +91,9 @@ class Exchange(BoundedClient, Generic[T]):
         """Allow the server's timeout from now, or `since` an earlier time of the event loop."""
         if self._timer:
             self._timer.cancel()
-        seconds = self._endpoint.config.timeout_seconds
-        problem = f"gave no answer in {seconds:g} s. Check the server, or raise its timeout_seconds."
+        seconds = self.tool_timeout or self._endpoint.config.timeout_seconds
+        setting = "the tool's timeout" if self.tool_timeout else "its timeout_seconds"
+        problem = f"gave no answer in {seconds:g} s. Check the server, or raise {setting}."
         loop = asyncio.get_running_loop()
         self._timer = loop.call_at(
             (since or loop.time()) + seconds, lambda: self._fail(self._unanswered(problem, timed_out=True))

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from agentengine._internal import json_values
-from agentengine._internal.wire.toolpod_pb2 import OutputCall
+from agentengine._internal.items import Item
 from toolpod_svc.models import output
 
 _SPACE = re.compile(r"\s*")
@@ -46,7 +46,7 @@ class ChatCalls:
         if call.id or call.name or call.pieces:
             self._fragments.append((fragment.get("index"), call))
 
-    def result(self) -> list[OutputCall]:
+    def result(self) -> list[Item]:
         calls = [call for fragments in self._by_index() for call in _merge_repeats(_split(fragments))]
         calls.sort(key=lambda call: call.position)
         return [output.call(call.id, call.name, call.arguments) for call in calls if call.name or call.pieces]

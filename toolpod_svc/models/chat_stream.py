@@ -3,8 +3,9 @@
 import json
 from collections.abc import Sequence
 
-from agentengine._internal.wire.toolpod_pb2 import ModelOutput, OutputCall
-from toolpod_svc.models import output
+from agentengine._internal.items import Item
+from agentengine._internal.wire.toolpod_pb2 import ModelOutput
+from toolpod_svc.models import output, sdk_private
 from toolpod_svc.models.chat_calls import ChatCalls
 from toolpod_svc.models.failures import from_error_body
 from toolpod_svc.models.output import Json
@@ -18,6 +19,8 @@ class ChatReader:
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
         self._text: list[str] = []
+        self._annotations: list[Json] = []
+        self._logprobs: list[Json] = []
         self._refusal: list[str] = []
         self._calls = ChatCalls()
         self._finish = ""
@@ -30,17 +33,20 @@ class ChatReader:
         self._usage = chunk.get("usage") or self._usage
         for choice in chunk.get("choices") or ():
             if not choice.get("index"):
-                self._read(choice.get("delta") or {})
+                self._read(choice.get("delta") or {}, choice.get("logprobs") or {})
                 self._finish = choice.get("finish_reason") or self._finish
         return False
 
-    def _read(self, delta: Json) -> None:
+    def _read(self, delta: Json, logprobs: Json) -> None:
         if text := delta.get("content"):
             # As a list of parts, it may hold reasoning too.
             if isinstance(text, list):
                 text = "".join(part["text"] for part in text if part["type"] == "text")
             self._text.append(text)
             self._progress.text(text)
+            self._logprobs += map(_logprob, logprobs.get("content") or ())
+        if annotations := delta.get("annotations"):
+            self._annotations += sdk_private.url_citations(annotations)
         if refusal := delta.get("refusal"):
             self._progress.has_output = True
             self._refusal.append(refusal)
@@ -54,12 +60,26 @@ class ChatReader:
         check_ending(self._finish, calls, done=self._progress.done, has_text=bool(text.strip() or refusal))
         if self._finish.startswith("content_filter") and not text.strip() and not calls:
             refusal = refusal or output.FILTERED
-        result = output.response([output.message(text)], calls, refusal)
-        result.MergeFrom(self._progress.spent)
-        return result
+        part = {
+            "type": "output_text",
+            "text": text,
+            "annotations": self._annotations,
+            "logprobs": self._logprobs,
+        }
+        message = output.clean_item({"type": "message", "content": [part]})
+        return self._progress.result(output.response([message, *calls], refusal))
 
 
-def check_ending(finish: str, calls: Sequence[OutputCall], *, done: bool, has_text: bool) -> None:
+def _logprob(token: Json) -> Json:
+    """A token's probability, in the form of the Responses API."""
+
+    def fields(of: Json) -> dict[str, object]:
+        return {"token": of["token"], "bytes": of.get("bytes") or [], "logprob": of["logprob"]}
+
+    return fields(token) | {"top_logprobs": [fields(each) for each in token.get("top_logprobs") or ()]}
+
+
+def check_ending(finish: str, calls: Sequence[Item], *, done: bool, has_text: bool) -> None:
     """Raise unless the response is complete. `done` is the `[DONE]` that some gateways end with alone."""
     if not finish and not done:
         raise output.cut_off()
@@ -70,9 +90,9 @@ def check_ending(finish: str, calls: Sequence[OutputCall], *, done: bool, has_te
         raise output.stopped_early(finish)
 
 
-def _has_whole_arguments(call: OutputCall) -> bool:
+def _has_whole_arguments(call: Item) -> bool:
     """`{}` does not count: the provider may have stopped before it sent the real arguments."""
     try:
-        return bool(json.loads(call.arguments))
+        return bool(json.loads(call["arguments"]))
     except (ValueError, RecursionError):
         return False

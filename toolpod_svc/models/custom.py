@@ -1,29 +1,42 @@
 """The path for any other `Model`: the app's own, LiteLLM's or any-llm's. It is called as it is."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import inspect
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, aclosing, nullcontext
 from functools import partial
 from typing import Any
 
-import msgspec
-from agents import Model
+from agents import Model, ModelResponse
 from agents.models.fake_id import FAKE_RESPONSES_ID
 from openai.types.responses import Response, ResponseFunctionToolCall
 
-from agentengine._internal.wire.toolpod_pb2 import ModelOutput, OutputCall
+from agentengine._internal.items import Item
+from agentengine._internal.wire.toolpod_pb2 import ModelOutput
 from toolpod_svc.models import sdk_private
 from toolpod_svc.models.chat_calls import ChatCalls
 from toolpod_svc.models.chat_stream import check_ending
 from toolpod_svc.models.failures import ProviderError
 from toolpod_svc.models.progress import Progress
-from toolpod_svc.models.request import ModelRequest, Send, prompt_cache_key
+from toolpod_svc.models.request import Call, ModelRequest, Send, prompt_cache_key
 from toolpod_svc.models.responses_stream import READ_EVENTS, ResponsesReader
 
 
+def overrides_only_get_response(model: Model) -> bool:
+    """Whether streaming would skip code of the model's class that `Runner.run` calls."""
+    methods = next(
+        own
+        for kind in type(model).__mro__
+        if (own := {"get_response", "stream_response"} & vars(kind).keys())
+    )
+    return methods == {"get_response"}
+
+
 class CustomPath:
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    """Calls a model through the SDK's public interface."""
+
+    def __init__(self, model: Model, *, streams: bool) -> None:
+        self._model, self._streams = model, streams
         self._is_sdk_adapter = any(
             kind is not Model and kind.__module__.startswith("agents.") for kind in type(model).__mro__
         )
@@ -31,19 +44,15 @@ class CustomPath:
     async def prepare(self, request: ModelRequest) -> Send:
         wants_cache_key = sdk_private.wants_prompt_cache_key(self._model, request.settings)
 
-        async def send(input: bytes, session_id: str, progress: Progress) -> ModelOutput:
-            items = msgspec.json.decode(input)
-            extra_args = {"prompt_cache_key": prompt_cache_key(session_id)} if wants_cache_key else {}
-            # Chunks that the app's own model makes up need no ending, unless it reads them from a provider.
-            progress.done = not self._is_sdk_adapter
-            hooks = sdk_private.StreamHooks(
-                on_open=partial(setattr, progress, "done", False),
-                on_done=partial(setattr, progress, "done", True),
-                convert_chat=partial(_convert_chat, progress),
-            )
+        async def send(call: Call, progress: Progress) -> ModelOutput:
+            extra_args = {"prompt_cache_key": prompt_cache_key(call.session_id)} if wants_cache_key else {}
             try:
-                with sdk_private.provider_retries_disabled(), sdk_private.stream_hooks(hooks):
-                    return await _read(request.stream(self._model, items, **extra_args), progress)
+                with sdk_private.provider_retries_disabled():
+                    stream = partial(request.stream, self._model, call, **extra_args)
+                    streamed = await self._read_stream(stream, progress) if self._streams else None
+                    if streamed is not None:
+                        return streamed
+                    return _read_whole(await request.get(self._model, call, **extra_args), progress)
             except asyncio.CancelledError:
                 task = asyncio.current_task()
                 if task and task.cancelling():
@@ -53,18 +62,64 @@ class CustomPath:
 
         return send
 
+    async def _read_stream(self, stream: Callable[[], Any], progress: Progress) -> ModelOutput | None:
+        """The streamed response, or None if the model does not stream. `Runner.run` never asks it to."""
+        has_begun = False
 
-async def _read(events: Any, progress: Progress) -> ModelOutput:
+        def on_open() -> None:
+            nonlocal has_begun
+            has_begun, progress.done = True, False
+
+        # Chunks that the app's own model makes up need no ending, unless it reads them from a provider.
+        progress.done = not self._is_sdk_adapter
+        hooks = sdk_private.StreamHooks(
+            on_open,
+            on_done=partial(setattr, progress, "done", True),
+            convert_chat=partial(_convert_chat, progress),
+        )
+        reader = ResponsesReader(progress)
+        try:
+            with sdk_private.stream_hooks(hooks):
+                async with _closing(await _events_of(stream)) as events:
+                    async for event in events:
+                        has_begun = True
+                        progress.heard()
+                        if event.type in READ_EVENTS:
+                            # A warning would quote the event, reasoning included.
+                            fields = event.model_dump(exclude_unset=True, by_alias=True, warnings=False)
+                            reader.feed(fields | {"type": event.type})
+                        # The SDK's models go on to raise an error that says less.
+                        if event.type in ("response.failed", "response.incomplete"):
+                            break
+        except NotImplementedError:
+            if has_begun:
+                raise
+            return None
+        return reader.result() if has_begun or self._is_sdk_adapter else None
+
+
+async def _events_of(stream: Callable[[], Any]) -> Any:
+    """A `stream_response` that was left as a stub may be a coroutine, or may return nothing."""
+    events = stream()
+    if inspect.isawaitable(events):
+        events = await events
+    if events is None:
+        raise NotImplementedError
+    return events
+
+
+def _read_whole(response: ModelResponse, progress: Progress) -> ModelOutput:
+    usage = response.usage
+    counts = {
+        "input_tokens": usage.input_tokens,
+        "input_tokens_details": dict(usage.input_tokens_details),
+        "output_tokens": usage.output_tokens,
+        "output_tokens_details": dict(usage.output_tokens_details),
+    }
     reader = ResponsesReader(progress)
-    async with _closing(events):
-        async for event in events:
-            progress.heard()
-            if event.type in READ_EVENTS:
-                # A warning would quote the event, reasoning included.
-                reader.feed(event.model_dump(warnings=False))
-            # The SDK's models go on to raise an error that says less.
-            if event.type in ("response.failed", "response.incomplete"):
-                break
+    reader.feed(
+        {"type": "response.completed", "response": {"output": response.to_input_items(), "usage": counts}}
+    )
     return reader.result()
 
 
@@ -73,7 +128,7 @@ async def _convert_chat(progress: Progress, convert: sdk_private.Convert, chunks
 
     The SDK reports a stream that was cut as completed, and glues together all that one index is sent.
     """
-    calls: list[OutputCall] = []
+    calls: list[Item] = []
 
     async def checked_chunks() -> AsyncIterator[Any]:
         finish, has_text, fragments = "", False, ChatCalls()
@@ -100,21 +155,12 @@ async def _convert_chat(progress: Progress, convert: sdk_private.Convert, chunks
             yield event
 
 
-def _correct_calls(response: Response, calls: list[OutputCall]) -> None:
+def _correct_calls(response: Response, calls: list[Item]) -> None:
     """The SDK's items stay where they are right, since they may hold more of the provider's data."""
     given = [(item.name, item.arguments) for item in response.output if item.type == "function_call"]
-    if given != [(call.name, call.arguments) for call in calls]:
+    if given != [(call["name"], call["arguments"]) for call in calls]:
         response.output = [item for item in response.output if item.type != "function_call"]
-        response.output += [
-            ResponseFunctionToolCall(
-                id=FAKE_RESPONSES_ID,
-                type="function_call",
-                call_id=call.call_id,
-                name=call.name,
-                arguments=call.arguments,
-            )
-            for call in calls
-        ]
+        response.output += [ResponseFunctionToolCall(id=FAKE_RESPONSES_ID, **call) for call in calls]
 
 
 def _closing(iterator: Any) -> AbstractAsyncContextManager[Any]:

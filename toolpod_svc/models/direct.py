@@ -1,7 +1,7 @@
 """The fast path, for the SDK's own two models.
 
-The model builds its request once for each spec, with no input. Each call adds its input to that and posts it,
-which skips the client's walk over the input and its validation of each event.
+The model builds its request once for each spec, with no instructions and no input. Each call adds its own to
+that and posts it, which skips the client's walk over the input and its validation of each event.
 """
 
 import asyncio
@@ -20,7 +20,7 @@ from toolpod_svc.models.chat_stream import ChatReader
 from toolpod_svc.models.failures import ProviderError, from_error_body
 from toolpod_svc.models.posting import Answer, Post, Poster
 from toolpod_svc.models.progress import Progress
-from toolpod_svc.models.request import ModelRequest, Send, prompt_cache_key
+from toolpod_svc.models.request import Call, ModelRequest, Send, prompt_cache_key
 from toolpod_svc.models.responses_stream import ResponsesReader
 
 _DRAIN_SECONDS = 0.25
@@ -41,27 +41,35 @@ class DirectPath:
         await self._poster.aclose()
 
     async def prepare(self, request: ModelRequest) -> Send:
-        path, fixed, options = await sdk_private.intercept_post(
-            self._model, lambda model: request.stream(model, [])
+        blank = Call(None, request.blank_prompt, b"[]", "")
+        path, body, options = await sdk_private.intercept_post(
+            self._model, lambda model: request.stream(model, blank)
         )
         is_chat = isinstance(self._model, OpenAIChatCompletionsModel)
-        instructions = fixed.pop("messages" if is_chat else "input")
+        fixed = {name: value for name, value in body.items() if name not in ("messages", "input", "prompt")}
         post = Post(path, fixed, options | {"max_retries": 0})
         wants_cache_key = sdk_private.wants_prompt_cache_key(self._model, request.settings)
 
-        async def send(input: bytes, session_id: str, progress: Progress) -> ModelOutput:
-            added: dict[str, object]
-            if is_chat:
-                added = {"messages": instructions + sdk_private.chat_messages(msgspec.json.decode(input))}
-            else:
-                added = {"input": msgspec.Raw(input)}
+        async def send(call: Call, progress: Progress) -> ModelOutput:
+            added = (_chat_fields if is_chat else _responses_fields)(self._model, call)
             if wants_cache_key:
-                added["prompt_cache_key"] = prompt_cache_key(session_id)
+                added["prompt_cache_key"] = prompt_cache_key(call.session_id)
             async with self._poster.send(post, msgspec.json.encode(added), progress) as answer:
                 reader = ChatReader(progress) if is_chat else ResponsesReader(progress)
                 return await _read(answer, reader, progress)
 
         return send
+
+
+def _chat_fields(model: Model, call: Call) -> dict[str, object]:
+    system = [{"content": call.instructions, "role": "system"}] if call.instructions else []
+    return {"messages": system + sdk_private.chat_messages(model, msgspec.json.decode(call.input))}
+
+
+def _responses_fields(model: Model, call: Call) -> dict[str, object]:
+    input = sdk_private.responses_input(model, call.input)
+    fields = {"instructions": call.instructions, "prompt": call.prompt, "input": input}
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 async def _read(answer: Answer, reader: ChatReader | ResponsesReader, progress: Progress) -> ModelOutput:

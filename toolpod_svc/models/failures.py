@@ -8,8 +8,10 @@ from collections.abc import Mapping
 import aiohttp
 import httpx2
 import openai
+from agents import ModelRefusalError, UserError
 
 from agentengine._internal.errors import FailureCode, TurnError, describe
+from agentengine._internal.specs import Raised
 from toolpod_svc.models import sdk_private
 
 TRIES = 3
@@ -44,6 +46,8 @@ class ProviderError(Exception):
     ) -> None:
         super().__init__(message)
         self.status = status
+        # Whether `status` is that of an HTTP response, and not inferred from an error in a stream.
+        self.is_http_status = False
         self.interrupted = interrupted
         self.retry_after: float | None = None
         self.told_not_to_retry = False
@@ -56,12 +60,40 @@ class ProviderError(Exception):
         """Whether the provider says that it does not take this field of the request."""
         return bool(_UNKNOWN_FIELD.search(self._said) and re.search(rf"\b{name}\b", self._said))
 
+    def raised(self, reason: str) -> Raised | None:
+        """What the SDK would raise in the app's code. `reason` is the message, redacted."""
+        if self.status and self.is_http_status:
+            return Raised("APIStatusError", reason, self.status)
+        return Raised("APIConnectionError" if self.interrupted else "ModelBehaviorError", reason)
+
+
+class TimedOut(ProviderError):
+    """The try outlasted the `timeout` of the model settings."""
+
+    def __init__(self, seconds: float) -> None:
+        message = f"It did not finish within {seconds:g} s. Raise timeout in the agent's model_settings."
+        super().__init__(message, interrupted=True)
+        self._seconds = seconds
+
+    def raised(self, reason: str) -> Raised:
+        return Raised("ModelTimeoutError", str(self._seconds))
+
+
+class Misconfigured(ProviderError):
+    """The SDK cannot make this request. That is a fault in the set-up, which the app's code cannot catch."""
+
+    def raised(self, reason: str) -> None:
+        return None
+
 
 class Refusal(ProviderError):
     """The model declined to answer, in these words."""
 
     def refuses_field(self, name: str) -> bool:
         return False
+
+    def raised(self, reason: str) -> Raised:
+        return Raised("ModelRefusalError", reason)
 
 
 def retry_delay(failure: ProviderError, tries: int, has_output: bool) -> float | None:
@@ -121,6 +153,10 @@ def from_error_body(body: object, status: int | None = None) -> ProviderError:
 def from_exception(error: Exception) -> ProviderError:
     if isinstance(error, ProviderError):
         return error
+    if isinstance(error, ModelRefusalError):
+        return Refusal(error.refusal)
+    if isinstance(error, UserError):
+        return Misconfigured(describe(error))
     if isinstance(error, openai.APIConnectionError):
         failure = _lost_connection(error.request.url.netloc.decode(), error.__cause__ or error)
     elif isinstance(error, httpx2.TransportError | aiohttp.ClientError | ConnectionError | TimeoutError):
@@ -129,6 +165,7 @@ def from_exception(error: Exception) -> ProviderError:
         failure = from_error_body(error.body or error.message, getattr(error, "status_code", None))
     else:
         failure = ProviderError(describe(error), status=sdk_private.get_status_code(error))
+    failure.is_http_status = sdk_private.get_status_code(error) is not None
     failure.retry_after = sdk_private.get_retry_after(error)
     failure.told_not_to_retry = sdk_private.get_error_header(error, "x-should-retry") == "false"
     return failure

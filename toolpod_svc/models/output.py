@@ -4,7 +4,12 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from agentengine._internal.wire.toolpod_pb2 import ModelOutput, OutputCall, OutputMessage
+import msgspec
+
+from agentengine._internal import items
+from agentengine._internal.items import Item
+from agentengine._internal.wire.toolpod_pb2 import ModelOutput
+from toolpod_svc.models import sdk_private
 from toolpod_svc.models.failures import ProviderError, Refusal
 
 Json = Mapping[str, Any]
@@ -22,27 +27,54 @@ def arguments_text(arguments: object) -> str:
     return arguments if isinstance(arguments, str) else "" if arguments is None else json.dumps(arguments)
 
 
-def message(text: str, phase: str | None = None) -> OutputMessage:
-    return OutputMessage(text=valid_text(text), phase=phase or "")
+def call(call_id: object, name: str | None, arguments: object) -> Item:
+    return items.function_call(str(call_id or ""), name or "", arguments_text(arguments))
 
 
-def call(call_id: str | None, name: str | None, arguments: str, status: str | None = None) -> OutputCall:
-    return OutputCall(
-        call_id=valid_text(str(call_id or "")),
-        name=valid_text(name or ""),
-        arguments=valid_text(arguments),
-        status=status or "",
-    )
+def clean_item(given: Json) -> Item:
+    """An output item as the SDK would keep it, but for what ties it to one provider or to its reasoning."""
+    item = sdk_private.as_input_item(given)
+    item.pop("provider_data", None)
+    if item["type"] not in ("message", "function_call"):
+        return item
+    # With its id, OpenAI would ask for the reasoning that came before the item.
+    item = {name: value for name, value in item.items() if name != "id" and value not in (None, "")}
+    if items.is_call(item):
+        plain = call(item.get("call_id"), item.get("name"), item.get("arguments"))
+        return plain | item | plain
+    parts = [_clean_part(part) for part in item.get("content") or () if _has_content(part)]
+    return items.assistant_message("") | item | {"role": "assistant", "content": parts}
 
 
-def response(messages: list[OutputMessage], calls: list[OutputCall], refusal: str) -> ModelOutput:
-    messages = [each for each in messages if each.text]
+def _has_content(part: Json) -> bool:
+    """A refusal does not count, since it becomes an error or a message of its own."""
+    return bool(part["text"]) if part["type"] == "output_text" else part["type"] != "refusal"
+
+
+def _clean_part(part: Json) -> Json:
+    if part["type"] != "output_text":
+        return part
+    if not isinstance(part["text"], str):
+        raise TypeError("The text of a message is not a string.")
+    more = {name: value for name, value in part.items() if value not in (None, [])}
+    return {"type": "output_text", "text": "", "annotations": []} | more
+
+
+def response(given: list[Item], refusal: str) -> bytes:
+    """The clean items as JSON, with the calls last and no empty message. Raises for a bare refusal."""
+    calls = list(filter(items.is_call, given))
+    others = [
+        each for each in given if not items.is_call(each) and (not items.is_message(each) or each["content"])
+    ]
     if refusal:
-        if not calls and not any(each.text.strip() for each in messages):
+        if not calls and not items.response_text(others).strip():
             raise Refusal(refusal)
-        # Last, because it was not streamed.
-        messages.append(message(refusal))
-    return ModelOutput(messages=messages, calls=calls)
+        # After the other messages, because it was not streamed.
+        others.append(items.assistant_message(refusal))
+    try:
+        return msgspec.json.encode(others + calls)
+    except UnicodeEncodeError:
+        return msgspec.json.encode(json.loads(valid_text(json.dumps(others + calls, ensure_ascii=False))))
 
 
 def set_usage(output: ModelOutput, usage: Json | None, input_key: str, output_key: str) -> None:

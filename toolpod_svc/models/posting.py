@@ -81,9 +81,10 @@ class Poster:
         )
 
     async def aclose(self) -> None:
-        if pool := vars(self).get("_pool"):
+        """Close the connections. A later post opens new ones."""
+        if pool := vars(self).pop("_pool", None):
             await pool.aclose()
-        if session := vars(self).get("_session"):
+        if session := vars(self).pop("_session", None):
             await session.close()
 
     @asynccontextmanager

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 
 from agentengine._internal.wire.toolpod_pb2 import ModelOutput
-from toolpod_svc.models.failures import ProviderError
+from toolpod_svc.models.failures import ProviderError, TimedOut
 from toolpod_svc.models.output import valid_text
 
 
@@ -21,6 +21,8 @@ class Progress:
         self.done = False
         # Only the tokens, once the provider has counted them.
         self.spent = ModelOutput()
+        # The length of each delta that has been sent on.
+        self.deltas: list[int] = []
         # Where known. They hold the credentials that a provider may echo.
         self.sent_headers: Mapping[str, str] = {}
 
@@ -36,11 +38,9 @@ class Progress:
         except TimeoutError:
             if not self._timer.expired():
                 raise
-            reason = (
-                f"It did not finish within {timeout:g} s. Raise timeout in the agent's model_settings."
-                if self._timer.when() == self._deadline
-                else f"The provider was silent for {self._silence_seconds:g} s, which is the limit."
-            )
+            if timeout is not None and self._timer.when() == self._deadline:
+                raise TimedOut(timeout) from None
+            reason = f"The provider was silent for {self._silence_seconds:g} s, which is the limit."
             raise ProviderError(reason, interrupted=True) from None
 
     def heard(self) -> None:
@@ -60,5 +60,12 @@ class Progress:
         # A provider that counts in UTF-16 may split a character between two deltas.
         if "\ud800" <= delta[-1] <= "\udbff":
             delta, self._half_pair = delta[:-1], delta[-1]
-        if delta:
-            self._on_delta(valid_text(delta))
+        if delta := valid_text(delta):
+            self.deltas.append(len(delta))
+            self._on_delta(delta)
+
+    def result(self, items: bytes) -> ModelOutput:
+        """The response with these items, and with the deltas and tokens of this try."""
+        result = ModelOutput(items=items, deltas=self.deltas)
+        result.MergeFrom(self.spent)
+        return result

@@ -3,21 +3,54 @@
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from hashlib import sha256
-from typing import Any, NoReturn, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
-from agents import AgentOutputSchemaBase, FunctionTool, Handoff, Model, ModelSettings, ModelTracing, Tool
+import msgspec
+from agents import (
+    AgentOutputSchemaBase,
+    FunctionTool,
+    Handoff,
+    Model,
+    ModelResponse,
+    ModelSettings,
+    ModelTracing,
+    Tool,
+)
 
 from agentengine._internal.specs import ModelSpec, OutputSchema, ToolSpec
 from agentengine._internal.wire.toolpod_pb2 import ModelOutput
 from toolpod_svc.models.progress import Progress
 
-# Makes one try of a prepared request, given its input as JSON and the session's id.
-Send = Callable[[bytes, str, Progress], Awaitable[ModelOutput]]
+# The `FunctionTool` fields that a `ToolSpec` may set. Each is plain data for the model.
+_TOOL_OPTIONS = ("output_json_schema",)
+
+
+class Call(NamedTuple):
+    """The parts of a request that may differ each time, and may hold a user's data. They are never kept."""
+
+    instructions: str | None
+    prompt: Any
+    # A JSON array of items.
+    input: bytes
+    session_id: str
+
+
+# Makes one try of a prepared request.
+Send = Callable[[Call, Progress], Awaitable[ModelOutput]]
+
+
+def fixed_part(spec: ModelSpec) -> ModelSpec:
+    """The spec without what a `Call` holds. A blank prompt stays, since having one changes other fields."""
+    return msgspec.structs.replace(
+        spec, instructions=None, prompt=None if spec.prompt is None else {"id": ""}
+    )
 
 
 @dataclass(frozen=True)
 class ModelRequest:
-    instructions: str | None
+    """What a model is given beside a `Call`."""
+
+    blank_prompt: Any
     settings: ModelSettings
     tools: list[Tool]
     handoffs: list[Handoff[Any, Any]]
@@ -26,27 +59,38 @@ class ModelRequest:
     @classmethod
     def of(cls, spec: ModelSpec, settings: ModelSettings) -> Self:
         return cls(
-            spec.instructions,
+            spec.prompt,
             settings,
             [_function_tool(tool) for tool in spec.tools if tool.kind != "handoff"],
             [_handoff(tool) for tool in spec.tools if tool.kind == "handoff"],
             _FixedSchema(spec.output_schema) if spec.output_schema else None,
         )
 
-    def stream(self, model: Model, input: list[Any], **extra_args: str) -> AsyncIterator[Any]:
-        """Call the model as the Runner does. It gets copies, since this request is used again."""
+    def stream(self, model: Model, call: Call, **extra_args: str) -> AsyncIterator[Any]:
+        """Call the model as `Runner.run_streamed` does, which passes these arguments by position."""
+        arguments = self._arguments(call, extra_args).values()
         return model.stream_response(
-            self.instructions,
-            input,
-            self.settings.resolve(ModelSettings(extra_args=extra_args or None)),
-            list(self.tools),
-            self.output_schema,
-            list(self.handoffs),
-            ModelTracing.DISABLED,
-            previous_response_id=None,
-            conversation_id=None,
-            prompt=None,
+            *arguments, previous_response_id=None, conversation_id=None, prompt=call.prompt
         )
+
+    async def get(self, model: Model, call: Call, **extra_args: str) -> ModelResponse:
+        """Call the model as `Runner.run` does, which passes them by name."""
+        arguments = self._arguments(call, extra_args)
+        return await model.get_response(
+            **arguments, previous_response_id=None, conversation_id=None, prompt=call.prompt
+        )
+
+    def _arguments(self, call: Call, extra_args: dict[str, str]) -> dict[str, Any]:
+        """The model gets copies, since this request is used again."""
+        return {
+            "system_instructions": call.instructions,
+            "input": msgspec.json.decode(call.input),
+            "model_settings": self.settings.resolve(ModelSettings(extra_args=extra_args or None)),
+            "tools": list(self.tools),
+            "output_schema": self.output_schema,
+            "handoffs": list(self.handoffs),
+            "tracing": ModelTracing.DISABLED,
+        }
 
 
 def prompt_cache_key(session_id: str) -> str:
@@ -64,6 +108,8 @@ def _function_tool(spec: ToolSpec) -> FunctionTool:
     )
     # Set afterwards, because the constructor would rewrite a schema that is already in its final form.
     tool.strict_json_schema = spec.strict
+    for name in _TOOL_OPTIONS:
+        setattr(tool, name, spec.options.get(name))
     return tool
 
 

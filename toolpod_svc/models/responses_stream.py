@@ -1,5 +1,6 @@
 """Reads the events of a Responses API stream."""
 
+from agentengine._internal import items
 from agentengine._internal.wire.toolpod_pb2 import ModelOutput
 from toolpod_svc.models import output
 from toolpod_svc.models.failures import from_error_body
@@ -46,32 +47,24 @@ class ResponsesReader:
         states = (self._ending["type"].removeprefix("response."), response.get("status"))
         if "failed" in states:
             raise from_error_body(response.get("error"))
-        items = response.get("output") or self._done_items
-        messages = [item for item in items if item["type"] == "message"]
-        calls = [item for item in items if item["type"] == "function_call"]
-        texts = [output.message(_joined(item, "output_text", "text"), item.get("phase")) for item in messages]
-        texts = texts or [output.message("".join(self._deltas))]
-        refusal = "".join(_joined(item, "refusal", "refusal") for item in messages)
+        given = [item for item in response.get("output") or self._done_items if item["type"] != "reasoning"]
+        messages = [item for item in given if item["type"] == "message"]
+        if not messages:
+            given.append(items.assistant_message("".join(self._deltas)))
+        clean = [output.clean_item(item) for item in given]
+        calls = list(filter(items.is_call, clean))
+        refusal = "".join(map(_refusal, messages))
         if "incomplete" in states or any(call.get("status") == "incomplete" for call in calls):
             reason = (response.get("incomplete_details") or {}).get("reason")
             if reason == "max_output_tokens":
                 raise output.out_of_tokens()
-            if reason != "content_filter" or calls or any(each.text.strip() for each in texts):
+            if reason != "content_filter" or calls or items.response_text(clean).strip():
                 raise output.stopped_early(reason or "it gave no reason")
             refusal = refusal or output.FILTERED
-        clean_calls = [
-            output.call(
-                call.get("call_id"),
-                call.get("name"),
-                output.arguments_text(call.get("arguments")),
-                call.get("status"),
-            )
-            for call in calls
-        ]
-        result = output.response(texts, clean_calls, refusal)
-        result.MergeFrom(self._progress.spent)
-        return result
+        return self._progress.result(output.response(clean, refusal))
 
 
-def _joined(message: Json, kind: str, field: str) -> str:
-    return "".join(part[field] or "" for part in message.get("content") or () if part["type"] == kind)
+def _refusal(message: Json) -> str:
+    return "".join(
+        part["refusal"] or "" for part in message.get("content") or () if part["type"] == "refusal"
+    )

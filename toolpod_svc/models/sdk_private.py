@@ -9,17 +9,23 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import httpx2
-from agents import Model, ModelSettings
+import msgspec
+from agents import Model, ModelSettings, OpenAIResponsesModel
+from agents.items import _output_item_to_input_item
 from agents.models import _retry_runtime, openai_provider
 from agents.models._retry_runtime import get_error_header, get_retry_after, get_status_code
 from agents.models.chatcmpl_converter import Converter
+from agents.models.chatcmpl_helpers import ChatCmplHelpers
 from agents.models.chatcmpl_stream_handler import ChatCmplStreamHandler
+from agents.models.fake_id import FAKE_RESPONSES_ID
 from agents.models.openai_client_utils import is_official_openai_client
 from agents.run_internal import prompt_cache_key
 from openai import APIStatusError, AsyncOpenAI
 from openai._base_client import AsyncHttpxClientWrapper, get_platform
 from openai._models import FinalRequestOptions
 from openai._streaming import ServerSentEvent, SSEDecoder, _SSELineDecoder
+
+from agentengine._internal.specs import ModelSpec
 
 __all__ = ["get_error_header", "get_retry_after", "get_status_code"]
 
@@ -117,8 +123,50 @@ async def intercept_post(model: Model, call: Callable[[Model], AsyncIterator[Any
     raise RuntimeError(f"{type(probe._client).__name__} answered without sending a request.")
 
 
-def chat_messages(items: list[Any]) -> list[Any]:
-    return Converter.items_to_messages(items)
+def chat_messages(model: Any, items: list[Any]) -> list[Any]:
+    """The input as the SDK's Chat Completions model sends it."""
+    model._validate_official_openai_input_content_types(items)
+    return Converter.items_to_messages(
+        items,
+        model=model.model,
+        base_url=str(model._client.base_url),
+        should_replay_reasoning_content=model.should_replay_reasoning_content,
+        strict_feature_validation=model._strict_feature_validation,
+    )
+
+
+def responses_input(model: Any, input: bytes) -> object:
+    """The input as the SDK's Responses model sends it. It is parsed only if it may need cleaning."""
+    if b'"provider_data"' in input or FAKE_RESPONSES_ID.encode() in input:
+        return model._remove_openai_responses_api_incompatible_fields(msgspec.json.decode(input))
+    return msgspec.Raw(input)
+
+
+def as_input_item(item: Any) -> dict[str, Any]:
+    """An output item without the fields that the SDK does not send back."""
+    return dict(_output_item_to_input_item(item))
+
+
+def url_citations(annotations: object) -> list[dict[str, Any]]:
+    """The annotations of a Chat Completions chunk, in the form of the Responses API."""
+    return [
+        each.model_dump(exclude_unset=True) for each in ChatCmplHelpers.convert_url_citations(annotations)
+    ]
+
+
+def without_unwanted_defaults(model: Model, settings: ModelSettings, spec: ModelSpec) -> ModelSettings:
+    """Let the model leave out those of the SDK's default settings that do not suit this request."""
+    if not spec.implicit_settings:
+        return settings
+    prompt: Any = spec.prompt
+    return model._get_request_settings(
+        settings, prompt=prompt, has_tools=bool(spec.tools), implicit_fields=set(spec.implicit_settings)
+    )
+
+
+def prompt_chooses_model(model: Model, prompt: Any) -> bool:
+    """Whether the request names no model, so that the provider takes the hosted prompt's."""
+    return isinstance(model, OpenAIResponsesModel) and model._prompt_owns_model(prompt)
 
 
 def event_decoder() -> Callable[[bytes], Iterator[ServerSentEvent]]:

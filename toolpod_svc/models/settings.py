@@ -4,27 +4,50 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from agents import Model, ModelSettings, OpenAIChatCompletionsModel, OpenAIResponsesModel
-from msgspec.structs import asdict
-from openai.types.shared import Reasoning
+from pydantic import ValidationError
 
-from agent_engine_sdk_openai_agents._models import Registration
-from agentengine._internal.specs import ModelSpec
+from agent_engine_sdk_openai_agents import _raw_fields
+from agentengine._internal.errors import FailureCode, TurnError
+from agentengine._internal.specs import POD_SETTINGS, ModelSpec
 from toolpod_svc.models import sdk_private
+from toolpod_svc.models.sources import ModelSource
+
+# These can hold an address or a credential, so they are never taken from the runtime.
+_NEVER_FROM_SPEC = frozenset(POD_SETTINGS) - {"extra_body"}
 
 
-def app_settings(registration: Registration, model: Model, spec: ModelSpec) -> ModelSettings:
-    """The agent's settings over the registration's.
+def request_settings(source: ModelSource, model: Model, spec: ModelSpec) -> ModelSettings:
+    """The spec's settings over the pod's own.
 
-    As in the SDK, a model that is given by name gets its default settings unless the app gives any.
+    As in the SDK, a model that `app.llm` is given by name gets its default settings unless the app gives any.
     """
-    base = registration.settings
-    if isinstance(registration.model, str) and base == ModelSettings() and not spec.explicit_settings:
-        base = model.get_default_model_settings() or base
-    chosen = asdict(spec.settings)
-    del chosen["timeout"]
-    if effort := chosen.pop("reasoning_effort"):
-        chosen["reasoning"] = Reasoning(effort=effort)
-    return base.resolve(ModelSettings(**chosen))
+    base = source.settings
+    if source.takes_defaults and not spec.explicit_settings:
+        base = (model.get_default_model_settings() or ModelSettings()).resolve(base)
+    settings = base.resolve(_settings_in(spec))
+    if problems := list(_raw_fields.problems(settings)):
+        raise _refused(spec, " ".join(problems))
+    return sdk_private.without_unwanted_defaults(model, settings, spec)
+
+
+def _settings_in(spec: ModelSpec) -> ModelSettings:
+    if names := sorted(_NEVER_FROM_SPEC.intersection(spec.settings)):
+        raise _refused(
+            spec,
+            f"the tool pod takes {' and '.join(names)} only from its own copy of the app. "
+            "Put these settings in a ModelSettings at module level.",
+        )
+    try:
+        return ModelSettings(**spec.settings)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise _refused(spec, f"{fault['loc'][0]} is not valid ({fault['msg']}). Correct it.") from None
+
+
+def _refused(spec: ModelSpec, problem: str) -> TurnError:
+    return TurnError(
+        FailureCode.UNSUPPORTED_CONFIGURATION, f"Agent {spec.agent!r}, in its model settings: {problem}"
+    )
 
 
 def fields_to_add(settings: ModelSettings, model: Model) -> frozenset[str]:

@@ -8,7 +8,9 @@ from pathlib import Path
 
 import msgspec
 
-from toolpod_svc.redaction import replaced, without_secrets
+from agentengine._internal.specs import Raised, Result
+from toolpod_svc.outcomes import CallResult
+from toolpod_svc.redaction import MAX_MESSAGE_LENGTH, replaced, without_secrets
 from toolpod_svc.workers import messages
 
 log = logging.getLogger(__name__)
@@ -17,22 +19,39 @@ _MAX_CAUSES = 10
 _MAX_TRACEBACK_CHARACTERS = 20_000
 
 
-def report_failure(
-    error: BaseException, call: messages.Call, redact_fields: Sequence[str]
-) -> messages.Raised:
-    """Log the traceback, and give the chain of exceptions for the call's activity."""
-    hidden = list(_texts_of(call.arguments, redact_fields))
+def valid_text(text: str) -> str:
+    """The text with each lone surrogate replaced, so that it can be sent and stored."""
+    return text.encode(errors="replace").decode()
 
-    def masked(text: str) -> str:
+
+class Failures:
+    """Describes one call's exceptions, without secrets or the arguments that are to be hidden."""
+
+    def __init__(self, call: messages.Call) -> None:
+        self._call = call
+
+    def masked(self, text: str) -> str:
+        hidden = _texts_of(self._call.arguments, self._call.redact_fields)
         return replaced(without_secrets(text), hidden, "[redacted]")
 
-    report = traceback.TracebackException.from_exception(error)
-    # The frames of this package come first, and tell the app's author nothing.
-    while report.stack and Path(report.stack[0].filename).parent == Path(__file__).parent:
-        del report.stack[0]
-    lines = masked("".join(report.format())).rstrip()
-    log.warning("Tool %r raised an exception.\n%s", call.tool, lines[-_MAX_TRACEBACK_CHARACTERS:])
-    return messages.Raised(masked("; caused by ".join(map(_describe, _chain(error)))), type(error).__name__)
+    def raised(self, error: BaseException) -> Raised:
+        """The exception as the runtime raises it again in the app's code."""
+        return Raised(type(error).__name__, self.masked(_message_of(error))[:MAX_MESSAGE_LENGTH])
+
+    def report(self, error: BaseException, *, reraised: bool = False) -> CallResult:
+        """Log the traceback, and give the chain of exceptions for the call's activity."""
+        report = traceback.TracebackException.from_exception(error)
+        # The frames of this package come first, and tell the app's author nothing.
+        while report.stack and Path(report.stack[0].filename).parent == Path(__file__).parent:
+            del report.stack[0]
+        lines = self.masked("".join(report.format())).rstrip()[-_MAX_TRACEBACK_CHARACTERS:]
+        kind = "Step" if self._call.is_step else "Tool"
+        log.warning("%s %r raised an exception.\n%s", kind, self._call.name, lines)
+        chain = "; caused by ".join(f"{type(each).__name__}: {_message_of(each)}" for each in _chain(error))
+        if isinstance(error, AttributeError) and type(error.obj) is dict:
+            chain += ". If that is the run context, name its class in agent.yaml: `context: module:Class`."
+        result = Result(raised=self.raised(error) if reraised else None)
+        return CallResult(error=self.masked(chain), error_type=type(error).__name__, result=result)
 
 
 def _chain(error: BaseException) -> list[BaseException]:
@@ -46,17 +65,19 @@ def _chain(error: BaseException) -> list[BaseException]:
     return chain
 
 
-def _describe(error: BaseException) -> str:
+def _message_of(error: BaseException) -> str:
     # The app's own `__str__` runs here, and may raise.
     with contextlib.suppress(Exception):
-        return f"{type(error).__name__}: {error}"
-    return type(error).__name__
+        return str(error)
+    return ""
 
 
 def _texts_of(arguments: bytes, fields: Sequence[str]) -> Iterator[str]:
     """Every string within these arguments, as it is and as `repr` writes it."""
-    given = msgspec.json.decode(arguments) if fields else {}
-    values = [given.get(field) for field in fields]
+    values: list[object] = []
+    with contextlib.suppress(msgspec.DecodeError):
+        given = msgspec.json.decode(arguments, type=dict[str, object]) if fields else {}
+        values += [given.get(field) for field in fields]
     for value in values:
         if isinstance(value, str):
             yield from (value, repr(value)[1:-1])

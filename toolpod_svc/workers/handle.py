@@ -7,11 +7,14 @@ import logging
 import socket
 import time
 from dataclasses import dataclass, field
+from typing import Any
 
 from agentengine._internal.errors import SetupError
 from agentengine._internal.telemetry import tracing
+from agentengine._internal.wire.common_pb2 import Progress
 from toolpod_svc.memory import MemoryFailure, MemoryLink
-from toolpod_svc.outcomes import WorkerDied
+from toolpod_svc.outcomes import CallResult, WorkerDied
+from toolpod_svc.running import ProgressQueue
 from toolpod_svc.workers import messages
 from toolpod_svc.workers.template import Template, WorkerSockets
 
@@ -22,6 +25,8 @@ _IMPORT_SECONDS = 600
 _STUCK_SECONDS = 60
 # The time for a worker to send its last spans and run the app's `atexit` functions.
 _EXIT_SECONDS = 4
+# The time for a call that has timed out to unwind, and for its `timeout_error_function`.
+_ANSWER_SECONDS = 10
 
 
 class NeverStarted(Exception):
@@ -31,6 +36,7 @@ class NeverStarted(Exception):
 @dataclass(eq=False)
 class SentCall:
     id: int
+    progress: ProgressQueue
     outcome: asyncio.Future[messages.Outcome] = field(default_factory=asyncio.Future)
     started: bool = False
     # Whether a retired worker is ended without waiting for this call.
@@ -47,6 +53,7 @@ class WorkerHandle:
         self._template, self._load, self._memory = template, load, memory
         self._ids = itertools.count()
         self._calls: dict[int, SentCall] = {}
+        self._timing_out: dict[int, asyncio.Future[CallResult | None]] = {}
         self._memory_requests: set[asyncio.Task[None]] = set()
         self._writer: asyncio.StreamWriter | None = None
         # Done once the import has ended, with why it failed, if it did.
@@ -55,6 +62,10 @@ class WorkerHandle:
         self._closing = asyncio.Event()
         self.retired = False
         self.ended = asyncio.create_task(self._supervise())
+
+    @property
+    def import_error(self) -> str:
+        return self._loaded.result() if self._loaded.done() else ""
 
     async def ready(self) -> None:
         """Wait until the worker has imported the app. Raises `SetupError`."""
@@ -65,8 +76,8 @@ class WorkerHandle:
             self.retire()
             raise SetupError(error)
 
-    def run(self, call: messages.Call) -> SentCall:
-        sent = SentCall(next(self._ids))
+    def run(self, call: messages.Call, progress: ProgressQueue) -> SentCall:
+        sent = SentCall(next(self._ids), progress)
         self._calls[sent.id] = sent
         self._send(messages.Run(sent.id, call))
         check = asyncio.get_running_loop().call_later(_STUCK_SECONDS, self._check_started, sent)
@@ -75,6 +86,17 @@ class WorkerHandle:
 
     def cancel(self, sent: SentCall) -> None:
         self._send(messages.Cancel(sent.id))
+
+    async def time_out(self, sent: SentCall, seconds: float) -> CallResult | None:
+        """What the call gives for its timeout. None if the worker does not say, as under a held GIL."""
+        answer = self._timing_out[sent.id] = asyncio.Future()
+        self._send(messages.TimeOut(sent.id, seconds))
+        either: list[asyncio.Future[Any]] = [answer, self.ended]
+        try:
+            await asyncio.wait(either, timeout=_ANSWER_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+            return answer.result() if answer.done() else None
+        finally:
+            del self._timing_out[sent.id]
 
     def abandon(self, sent: SentCall, why: str) -> None:
         if not sent.outcome.done():
@@ -126,7 +148,7 @@ class WorkerHandle:
         closing = asyncio.create_task(self._closing.wait())
         with contextlib.closing(writer), contextlib.closing(unused), contextlib.closing(lifeline):
             await asyncio.wait([reading, exited, closing], return_when=asyncio.FIRST_COMPLETED)
-            expected = self._closing.is_set() or not self._loaded.done() or self._loaded.result()
+            expected = self._closing.is_set() or not self._loaded.done() or self.import_error
             self.close()
             if not writer.is_closing():
                 writer.write_eof()
@@ -153,6 +175,11 @@ class WorkerHandle:
                 self._loaded.set_result(message.error)
             case messages.Started():
                 self._calls[message.id].started, self._calls[message.id].abandoned = True, False
+            # A thread that the call started may emit after the call has ended.
+            case messages.Emitted() if sent := self._calls.get(message.id):
+                sent.progress.put(Progress(name=message.name, data=message.data))
+            case messages.TimedOut() if answer := self._timing_out.get(message.id):
+                answer.set_result(message.ended)
             case messages.Ended():
                 self._calls.pop(message.id).outcome.set_result(message.outcome)
                 if self.retired:

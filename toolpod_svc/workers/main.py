@@ -14,14 +14,20 @@ from pathlib import Path
 from agent_engine_sdk_openai_agents._building import host
 from agent_engine_sdk_openai_agents._loader import LoadedApp, load_app
 from agent_engine_sdk_openai_agents._request import current_request
-from agentengine._internal.errors import SetupError, TurnError
+from agentengine._internal.durable_host import durable_host
+from agentengine._internal.errors import FailureCode, SetupError
 from agentengine._internal.manifest import load_manifest
 from agentengine._internal.memory_requests import Answer, Operation
 from agentengine._internal.telemetry import collector, logs, tracing
 from toolpod_svc.memory import refusal
+from toolpod_svc.outcomes import CallResult
 from toolpod_svc.redaction import without_secrets
+from toolpod_svc.targets import catalog_of
 from toolpod_svc.workers import messages
-from toolpod_svc.workers.functions import AppLoops, FunctionCall
+from toolpod_svc.workers.durable import CallHost, warn_of_runs_in_tools
+from toolpod_svc.workers.functions import FunctionCall
+from toolpod_svc.workers.invocations import invocation_of
+from toolpod_svc.workers.loops import AppLoops
 
 
 class PodConnection:
@@ -92,6 +98,7 @@ class Worker:
         self._loop = _loop_left_by_import()
         self._loops = AppLoops(self._loop)
         self._calls: dict[int, FunctionCall] = {}
+        self._catalog = app.catalog
         self._closed = False
 
     def run(self) -> None:
@@ -116,10 +123,8 @@ class Worker:
             self._loop.call_soon_threadsafe(self._loop.stop)
 
     async def _call_entrypoint(self) -> None:
-        """Call it once before the first tool, since it may set up what tools use."""
-        # The pod calls it too, and reports its failure.
-        with contextlib.suppress(TurnError):
-            self._app.build()
+        """Call it once before the first tool, since it may make tools, or set up what they use."""
+        self._catalog = catalog_of(self._app, self._app.build)
 
     def _handle(self, message: messages.ToWorker) -> None:
         match message:
@@ -127,20 +132,44 @@ class Worker:
                 self._start(message.id, message.call)
             case messages.Cancel() if running := self._calls.get(message.id):
                 running.cancel()
+            case messages.TimeOut(id=call_id):
+                if running := self._calls.get(call_id):
+                    running.time_out(
+                        message.seconds, lambda ended: self._pod.send(messages.TimedOut(call_id, ended))
+                    )
+                else:
+                    self._pod.send(messages.TimedOut(call_id, None))
             case messages.MemoryAnswer():
                 self._pod.deliver(message)
 
     def _start(self, call_id: int, call: messages.Call) -> None:
-        def end(outcome: messages.Outcome) -> None:
-            del self._calls[call_id]
-            self._pod.send(messages.Ended(call_id, outcome))
+        invocation = invocation_of(self._app, self._catalog, call)
+        if invocation is None:
+            error = (
+                f"The app's code has changed under the tool pod, and has lost {call.name!r}. Restart the pod."
+            )
+            code = FailureCode.UNAVAILABLE
+            ended = CallResult("", error, code.value, code, never_ran=True)
+            self._pod.send(messages.Ended(call_id, messages.Finished(ended)))
+            return
 
+        def end(outcome: messages.Outcome) -> None:
+            self._pod.send(messages.Ended(call_id, outcome))
+            del self._calls[call_id]
+
+        def emit(name: str, data: bytes) -> None:
+            self._pod.send(messages.Emitted(call_id, name, data))
+
+        call_host = CallHost(
+            call.name, call.request, lambda: invocation.tool_context.context, emit, call.max_result_bytes
+        )
         # This thread has the variables that the import set, such as the decimal context.
         context = contextvars.copy_context()
         context.run(current_request.set, call.request)
+        context.run(durable_host.set, call_host)
         context.run(_continue_trace, call)
         self._pod.send(messages.Started(call_id))
-        self._calls[call_id] = FunctionCall(self._app, call, context, self._loops, end)
+        self._calls[call_id] = FunctionCall(invocation, context, self._loops, end)
         self._calls[call_id].start()
 
 
@@ -183,6 +212,7 @@ def serve(incoming: int, outgoing: int) -> None:
         except SetupError as error:
             pod.send(messages.Loaded(without_secrets(str(error))))
             return
+        warn_of_runs_in_tools()
         pod.send(messages.Loaded())
         Worker(app, pod).run()
 

@@ -6,6 +6,8 @@ import msgspec
 
 from agent_engine_sdk_openai_agents._request import ToolRequest
 from agentengine._internal.memory_requests import Answer, Operation
+from agentengine._internal.specs import CallSite
+from toolpod_svc.outcomes import CallResult
 
 LENGTH = struct.Struct("!Q")
 
@@ -29,11 +31,20 @@ class Loaded(_Message):
 class Call(msgspec.Struct):
     """A function to run, and all that it is given."""
 
-    tool: str
+    # The name of an `@app.tool`, or the location of another tool or of a step.
+    target: str
+    is_step: bool
+    # The tool's name as the model called it, or the step's.
+    name: str
+    call_id: str
     arguments: bytes
     # Whether a person approved these arguments, so that none of them may be dropped.
     approved: bool
+    redact_fields: tuple[str, ...]
     request: ToolRequest
+    # JSON: an object, or null for a run with no context.
+    run_context: bytes
+    site: CallSite
     # The W3C trace context of the pod's span for the call.
     trace: str
     max_json_depth: int
@@ -55,19 +66,27 @@ class Started(_Message):
     id: int
 
 
-class Returned(_Message):
-    output: str
+class TimeOut(_Message):
+    """Cancels the call. The worker answers with `TimedOut`, which may come before or after `Ended`."""
+
+    id: int
+    seconds: float
 
 
-class Raised(_Message):
-    error: str
-    error_type: str
+class TimedOut(_Message):
+    id: int
+    # None if the call had ended.
+    ended: CallResult | None
 
 
-class Unfit(_Message):
-    """The arguments do not fit, so the function was not called."""
+class Emitted(_Message):
+    id: int
+    name: str
+    data: bytes
 
-    fault: str
+
+class Finished(_Message):
+    ended: CallResult
 
 
 class Interrupted(_Message):
@@ -78,7 +97,7 @@ class Cancelled(_Message):
     pass
 
 
-Outcome = Returned | Raised | Unfit | Interrupted | Cancelled
+Outcome = Finished | Interrupted | Cancelled
 
 
 class Ended(_Message):
@@ -101,8 +120,8 @@ class MemoryAnswer(_Message):
     error: str = ""
 
 
-ToWorker = Load | Run | Cancel | MemoryAnswer
-FromWorker = Loaded | Started | Ended | UseMemory
+ToWorker = Load | Run | Cancel | TimeOut | MemoryAnswer
+FromWorker = Loaded | Started | Emitted | TimedOut | Ended | UseMemory
 
 to_worker = msgspec.json.Decoder[ToWorker](ToWorker)
 from_worker = msgspec.json.Decoder[FromWorker](FromWorker)

@@ -6,7 +6,8 @@ from collections.abc import AsyncIterator
 
 from agentengine._internal.errors import SetupError
 from toolpod_svc.memory import MemoryLink
-from toolpod_svc.outcomes import CallFailed, CallInterrupted, CallUnfit, NoWorker, WorkerDied
+from toolpod_svc.outcomes import CallInterrupted, CallResult, NoWorker, WorkerDied
+from toolpod_svc.running import ProgressQueue
 from toolpod_svc.workers import messages
 from toolpod_svc.workers.handle import NeverStarted, SentCall, WorkerHandle
 from toolpod_svc.workers.template import Template
@@ -26,6 +27,8 @@ class WorkerPool:
         self._shared = self._start_worker()
         self._single_call_workers = asyncio.Semaphore(_MAX_SINGLE_CALL_WORKERS)
         self.closed = False
+        # Why the shared worker before this one could not import the app, if it could not.
+        self.last_failure = ""
 
     async def ready(self) -> None:
         """Wait until the shared worker has imported the app. Raises `SetupError`."""
@@ -53,6 +56,7 @@ class WorkerPool:
 
     def _shared_worker(self) -> WorkerHandle:
         if self._shared.retired and not self.closed:
+            self.last_failure = self._shared.import_error
             self._shared = self._start_worker()
         return self._shared
 
@@ -71,7 +75,8 @@ class WorkerCall:
         self._sent: tuple[WorkerHandle, SentCall] | None = None
         self._stopping = False
         self.begun: asyncio.Future[None] = asyncio.Future()
-        self.result: asyncio.Future[str] = asyncio.create_task(self._run())
+        self.result: asyncio.Future[CallResult] = asyncio.create_task(self._run())
+        self.progress = ProgressQueue()
 
     def stop(self) -> None:
         self._stopping = True
@@ -80,11 +85,22 @@ class WorkerCall:
         else:
             self.result.cancel()
 
+    async def time_out(self, seconds: float) -> CallResult | None:
+        self._stopping = True
+        if not self._sent:
+            self.result.cancel()
+            return None
+        worker, sent = self._sent
+        ended = await worker.time_out(sent, seconds)
+        if sent.outcome.done():
+            await asyncio.wait([self.result])
+        return ended
+
     def abandon(self) -> None:
         if self._sent:
-            self._sent[0].abandon(self._sent[1], f"Tool {self._call.tool!r} hangs past its timeout")
+            self._sent[0].abandon(self._sent[1], f"Tool {self._call.name!r} hangs past its timeout")
 
-    async def _run(self) -> str:
+    async def _run(self) -> CallResult:
         for _ in range(_MAX_FALSE_STARTS):
             try:
                 async with self._pool.worker(alone=self._alone) as worker:
@@ -103,20 +119,16 @@ class WorkerCall:
         raise NoWorker(f"{_MAX_FALSE_STARTS} tool workers in a row ended before they began it.")
 
     def _run_in(self, worker: WorkerHandle) -> asyncio.Future[messages.Outcome]:
-        self._sent = worker, worker.run(self._call)
+        self._sent = worker, worker.run(self._call, self.progress)
         if not self.begun.done():
             self.begun.set_result(None)
         return asyncio.shield(self._sent[1].outcome)
 
 
-def _result_of(outcome: messages.Outcome) -> str:
+def _result_of(outcome: messages.Outcome) -> CallResult:
     match outcome:
-        case messages.Returned():
-            return outcome.output
-        case messages.Raised():
-            raise CallFailed(outcome.error, outcome.error_type)
-        case messages.Unfit():
-            raise CallUnfit(outcome.fault)
+        case messages.Finished():
+            return outcome.ended
         case messages.Interrupted():
             raise CallInterrupted
         case messages.Cancelled():

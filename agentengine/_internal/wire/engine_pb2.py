@@ -22,22 +22,23 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
-from agentengine._internal.wire import common_pb2 as agentengine_dot___internal_dot_wire_dot_common__pb2
 from agentengine._internal.wire import toolpod_pb2 as agentengine_dot___internal_dot_wire_dot_toolpod__pb2
 from agentengine.v1 import agent_service_pb2 as agentengine_dot_v1_dot_agent__service__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\'agentengine/_internal/wire/engine.proto\x12\x1e\x61gentengine.internal.engine.v1\x1a\'agentengine/_internal/wire/common.proto\x1a(agentengine/_internal/wire/toolpod.proto\x1a\"agentengine/v1/agent_service.proto\"I\n\rMemoryRequest\x12\x14\n\x0c\x65xecution_id\x18\x01 \x01(\t\x12\x0f\n\x07user_id\x18\x02 \x01(\t\x12\x11\n\toperation\x18\x03 \x01(\x0c\"C\n\x0eMemoryResponse\x12\x0e\n\x06\x61nswer\x18\x01 \x01(\x0c\x12\x12\n\nerror_code\x18\x02 \x01(\t\x12\r\n\x05\x65rror\x18\x03 \x01(\t2\xf9\x04\n\rEngineService\x12v\n\x0eGetEnvironment\x12\x36.agentengine.internal.toolpod.v1.GetEnvironmentRequest\x1a,.agentengine.internal.toolpod.v1.Environment\x12r\n\tListTools\x12\x31.agentengine.internal.toolpod.v1.ListToolsRequest\x1a\x32.agentengine.internal.toolpod.v1.ListToolsResponse\x12_\n\x07\x43heckIn\x12).agentengine.internal.common.v1.Heartbeat\x1a).agentengine.internal.common.v1.Heartbeat\x12\x65\n\nReportTool\x12+.agentengine.internal.toolpod.v1.ToolReport\x1a*.agentengine.internal.toolpod.v1.ReportAck\x12j\n\tUseMemory\x12-.agentengine.internal.engine.v1.MemoryRequest\x1a..agentengine.internal.engine.v1.MemoryResponse\x12H\n\x06\x46ollow\x12%.agentengine.v1.WatchExecutionRequest\x1a\x15.agentengine.v1.Event0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\'agentengine/_internal/wire/engine.proto\x12\x1e\x61gentengine.internal.engine.v1\x1a(agentengine/_internal/wire/toolpod.proto\x1a\"agentengine/v1/agent_service.proto\"\x1b\n\x07Version\x12\x10\n\x08protocol\x18\x01 \x01(\r\"I\n\rMemoryRequest\x12\x14\n\x0c\x65xecution_id\x18\x01 \x01(\t\x12\x0f\n\x07user_id\x18\x02 \x01(\t\x12\x11\n\toperation\x18\x03 \x01(\x0c\"C\n\x0eMemoryResponse\x12\x0e\n\x06\x61nswer\x18\x01 \x01(\x0c\x12\x12\n\nerror_code\x18\x02 \x01(\t\x12\r\n\x05\x65rror\x18\x03 \x01(\t2\xf5\x04\n\rEngineService\x12v\n\x0eGetEnvironment\x12\x36.agentengine.internal.toolpod.v2.GetEnvironmentRequest\x1a,.agentengine.internal.toolpod.v2.Environment\x12r\n\tListTools\x12\x31.agentengine.internal.toolpod.v2.ListToolsRequest\x1a\x32.agentengine.internal.toolpod.v2.ListToolsResponse\x12[\n\x07\x43heckIn\x12\'.agentengine.internal.engine.v1.Version\x1a\'.agentengine.internal.engine.v1.Version\x12\x65\n\nReportTool\x12+.agentengine.internal.toolpod.v2.ToolReport\x1a*.agentengine.internal.toolpod.v2.ReportAck\x12j\n\tUseMemory\x12-.agentengine.internal.engine.v1.MemoryRequest\x1a..agentengine.internal.engine.v1.MemoryResponse\x12H\n\x06\x46ollow\x12%.agentengine.v1.WatchExecutionRequest\x1a\x15.agentengine.v1.Event0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'agentengine._internal.wire.engine_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_MEMORYREQUEST']._serialized_start=194
-  _globals['_MEMORYREQUEST']._serialized_end=267
-  _globals['_MEMORYRESPONSE']._serialized_start=269
-  _globals['_MEMORYRESPONSE']._serialized_end=336
-  _globals['_ENGINESERVICE']._serialized_start=339
-  _globals['_ENGINESERVICE']._serialized_end=972
+  _globals['_VERSION']._serialized_start=153
+  _globals['_VERSION']._serialized_end=180
+  _globals['_MEMORYREQUEST']._serialized_start=182
+  _globals['_MEMORYREQUEST']._serialized_end=255
+  _globals['_MEMORYRESPONSE']._serialized_start=257
+  _globals['_MEMORYRESPONSE']._serialized_end=324
+  _globals['_ENGINESERVICE']._serialized_start=327
+  _globals['_ENGINESERVICE']._serialized_end=956
 # @@protoc_insertion_point(module_scope)

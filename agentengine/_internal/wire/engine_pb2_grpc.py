@@ -3,7 +3,6 @@
 import grpc
 import warnings
 
-from agentengine._internal.wire import common_pb2 as agentengine_dot___internal_dot_wire_dot_common__pb2
 from agentengine._internal.wire import engine_pb2 as agentengine_dot___internal_dot_wire_dot_engine__pb2
 from agentengine._internal.wire import toolpod_pb2 as agentengine_dot___internal_dot_wire_dot_toolpod__pb2
 from agentengine.v1 import agent_service_pb2 as agentengine_dot_v1_dot_agent__service__pb2
@@ -29,7 +28,8 @@ if _version_not_supported:
 
 
 class EngineServiceStub:
-    """What runtimes, tool pods and other engines call on an engine's internal port.
+    """What runtimes, tool pods and other engines call on an engine's internal port. This package keeps its
+    name in every release, so that a service of another release is told of the mismatch.
     """
 
     def __init__(self, channel):
@@ -50,8 +50,8 @@ class EngineServiceStub:
                 _registered_method=True)
         self.CheckIn = channel.unary_unary(
                 '/agentengine.internal.engine.v1.EngineService/CheckIn',
-                request_serializer=agentengine_dot___internal_dot_wire_dot_common__pb2.Heartbeat.SerializeToString,
-                response_deserializer=agentengine_dot___internal_dot_wire_dot_common__pb2.Heartbeat.FromString,
+                request_serializer=agentengine_dot___internal_dot_wire_dot_engine__pb2.Version.SerializeToString,
+                response_deserializer=agentengine_dot___internal_dot_wire_dot_engine__pb2.Version.FromString,
                 _registered_method=True)
         self.ReportTool = channel.unary_unary(
                 '/agentengine.internal.engine.v1.EngineService/ReportTool',
@@ -71,7 +71,8 @@ class EngineServiceStub:
 
 
 class EngineServiceServicer:
-    """What runtimes, tool pods and other engines call on an engine's internal port.
+    """What runtimes, tool pods and other engines call on an engine's internal port. This package keeps its
+    name in every release, so that a service of another release is told of the mismatch.
     """
 
     def GetEnvironment(self, request, context):
@@ -131,8 +132,8 @@ def add_EngineServiceServicer_to_server(servicer, server):
             ),
             'CheckIn': grpc.unary_unary_rpc_method_handler(
                     servicer.CheckIn,
-                    request_deserializer=agentengine_dot___internal_dot_wire_dot_common__pb2.Heartbeat.FromString,
-                    response_serializer=agentengine_dot___internal_dot_wire_dot_common__pb2.Heartbeat.SerializeToString,
+                    request_deserializer=agentengine_dot___internal_dot_wire_dot_engine__pb2.Version.FromString,
+                    response_serializer=agentengine_dot___internal_dot_wire_dot_engine__pb2.Version.SerializeToString,
             ),
             'ReportTool': grpc.unary_unary_rpc_method_handler(
                     servicer.ReportTool,
@@ -158,7 +159,8 @@ def add_EngineServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class EngineService:
-    """What runtimes, tool pods and other engines call on an engine's internal port.
+    """What runtimes, tool pods and other engines call on an engine's internal port. This package keeps its
+    name in every release, so that a service of another release is told of the mismatch.
     """
 
     @staticmethod
@@ -230,8 +232,8 @@ class EngineService:
             request,
             target,
             '/agentengine.internal.engine.v1.EngineService/CheckIn',
-            agentengine_dot___internal_dot_wire_dot_common__pb2.Heartbeat.SerializeToString,
-            agentengine_dot___internal_dot_wire_dot_common__pb2.Heartbeat.FromString,
+            agentengine_dot___internal_dot_wire_dot_engine__pb2.Version.SerializeToString,
+            agentengine_dot___internal_dot_wire_dot_engine__pb2.Version.FromString,
             options,
             channel_credentials,
             insecure,

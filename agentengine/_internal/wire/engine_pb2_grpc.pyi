@@ -3,7 +3,6 @@
 isort:skip_file
 """
 
-from agentengine._internal.wire import common_pb2 as _common_pb2
 from agentengine._internal.wire import engine_pb2 as _engine_pb2
 from agentengine._internal.wire import toolpod_pb2 as _toolpod_pb2
 from agentengine.v1 import agent_service_pb2 as _agent_service_pb2
@@ -30,7 +29,9 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class EngineServiceStub:
-    """What runtimes, tool pods and other engines call on an engine's internal port."""
+    """What runtimes, tool pods and other engines call on an engine's internal port. This package keeps its
+    name in every release, so that a service of another release is told of the mismatch.
+    """
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -39,7 +40,7 @@ class EngineServiceStub:
     GetEnvironment: _grpc.UnaryUnaryMultiCallable[_toolpod_pb2.GetEnvironmentRequest, _toolpod_pb2.Environment]
     """For a runtime that is starting. Both are passed on to a tool pod."""
     ListTools: _grpc.UnaryUnaryMultiCallable[_toolpod_pb2.ListToolsRequest, _toolpod_pb2.ListToolsResponse]
-    CheckIn: _grpc.UnaryUnaryMultiCallable[_common_pb2.Heartbeat, _common_pb2.Heartbeat]
+    CheckIn: _grpc.UnaryUnaryMultiCallable[_engine_pb2.Version, _engine_pb2.Version]
     """For a tool pod that is starting, which would otherwise first need this way when an engine is lost."""
     ReportTool: _grpc.UnaryUnaryMultiCallable[_toolpod_pb2.ToolReport, _toolpod_pb2.ReportAck]
     """For a tool pod whose stream to the offering engine has broken."""
@@ -52,13 +53,15 @@ class EngineServiceStub:
 
 @_typing.type_check_only
 class EngineServiceAsyncStub(EngineServiceStub):
-    """What runtimes, tool pods and other engines call on an engine's internal port."""
+    """What runtimes, tool pods and other engines call on an engine's internal port. This package keeps its
+    name in every release, so that a service of another release is told of the mismatch.
+    """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     GetEnvironment: _aio.UnaryUnaryMultiCallable[_toolpod_pb2.GetEnvironmentRequest, _toolpod_pb2.Environment]  # type: ignore[assignment]
     """For a runtime that is starting. Both are passed on to a tool pod."""
     ListTools: _aio.UnaryUnaryMultiCallable[_toolpod_pb2.ListToolsRequest, _toolpod_pb2.ListToolsResponse]  # type: ignore[assignment]
-    CheckIn: _aio.UnaryUnaryMultiCallable[_common_pb2.Heartbeat, _common_pb2.Heartbeat]  # type: ignore[assignment]
+    CheckIn: _aio.UnaryUnaryMultiCallable[_engine_pb2.Version, _engine_pb2.Version]  # type: ignore[assignment]
     """For a tool pod that is starting, which would otherwise first need this way when an engine is lost."""
     ReportTool: _aio.UnaryUnaryMultiCallable[_toolpod_pb2.ToolReport, _toolpod_pb2.ReportAck]  # type: ignore[assignment]
     """For a tool pod whose stream to the offering engine has broken."""
@@ -70,7 +73,9 @@ class EngineServiceAsyncStub(EngineServiceStub):
     """
 
 class EngineServiceServicer(metaclass=_abc_1.ABCMeta):
-    """What runtimes, tool pods and other engines call on an engine's internal port."""
+    """What runtimes, tool pods and other engines call on an engine's internal port. This package keeps its
+    name in every release, so that a service of another release is told of the mismatch.
+    """
 
     @_abc_1.abstractmethod
     def GetEnvironment(
@@ -90,9 +95,9 @@ class EngineServiceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
     def CheckIn(
         self,
-        request: _common_pb2.Heartbeat,
+        request: _engine_pb2.Version,
         context: _ServicerContext,
-    ) -> _typing.Union[_common_pb2.Heartbeat, _abc.Awaitable[_common_pb2.Heartbeat]]:
+    ) -> _typing.Union[_engine_pb2.Version, _abc.Awaitable[_engine_pb2.Version]]:
         """For a tool pod that is starting, which would otherwise first need this way when an engine is lost."""
 
     @_abc_1.abstractmethod

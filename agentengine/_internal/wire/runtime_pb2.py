@@ -25,43 +25,53 @@ _sym_db = _symbol_database.Default()
 from agentengine._internal.wire import common_pb2 as agentengine_dot___internal_dot_wire_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n(agentengine/_internal/wire/runtime.proto\x12\x1f\x61gentengine.internal.runtime.v1\x1a\'agentengine/_internal/wire/common.proto\"\x11\n\x0f\x44\x65scribeRequest\"\x1f\n\x10\x44\x65scribeResponse\x12\x0b\n\x03\x61pp\x18\x01 \x01(\t\"\x96\x02\n\tToRuntime\x12\x12\n\nrequest_id\x18\x01 \x01(\x04\x12\x37\n\x05start\x18\x02 \x01(\x0b\x32&.agentengine.internal.runtime.v1.StartH\x00\x12<\n\x05model\x18\x03 \x01(\x0b\x32+.agentengine.internal.runtime.v1.ModelReplyH\x00\x12:\n\x04\x63\x61ll\x18\x04 \x01(\x0b\x32*.agentengine.internal.runtime.v1.CallReplyH\x00\x12:\n\x04wait\x18\x05 \x01(\x0b\x32*.agentengine.internal.runtime.v1.WaitReplyH\x00\x42\x06\n\x04kind\"\x98\x04\n\x0b\x46romRuntime\x12\x12\n\nrequest_id\x18\x01 \x01(\x04\x12=\n\x08\x61\x63\x63\x65pted\x18\x02 \x01(\x0b\x32).agentengine.internal.runtime.v1.AcceptedH\x00\x12>\n\theartbeat\x18\x03 \x01(\x0b\x32).agentengine.internal.common.v1.HeartbeatH\x00\x12>\n\x05model\x18\x04 \x01(\x0b\x32-.agentengine.internal.runtime.v1.ModelRequestH\x00\x12<\n\x04\x63\x61ll\x18\x05 \x01(\x0b\x32,.agentengine.internal.runtime.v1.CallRequestH\x00\x12<\n\x04wait\x18\x06 \x01(\x0b\x32,.agentengine.internal.runtime.v1.WaitRequestH\x00\x12\x39\n\x06\x63ommit\x18\x07 \x01(\x0b\x32\'.agentengine.internal.runtime.v1.CommitH\x00\x12:\n\x07\x66\x61ilure\x18\x08 \x01(\x0b\x32\'.agentengine.internal.common.v1.FailureH\x00\x12;\n\x07leaving\x18\t \x01(\x0b\x32(.agentengine.internal.runtime.v1.LeavingH\x00\x42\x06\n\x04kind\"\xd4\x01\n\x05Start\x12\x14\n\x0c\x65xecution_id\x18\x01 \x01(\t\x12\x12\n\nsession_id\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\r\n\x05state\x18\x04 \x01(\x0c\x12\r\n\x05turns\x18\x05 \x03(\x0c\x12\x0e\n\x06pinned\x18\x06 \x01(\x0c\x12\x19\n\x11heartbeat_seconds\x18\x07 \x01(\x01\x12\x17\n\x0fmax_agent_depth\x18\x08 \x01(\r\x12\x12\n\nmay_review\x18\x0c \x01(\x08\x12\x0b\n\x03\x61pp\x18\t \x01(\t\x12\r\n\x05trace\x18\x0f \x01(\t\"\t\n\x07Leaving\"R\n\x08\x41\x63\x63\x65pted\x12\x13\n\x0b\x61pp_version\x18\x01 \x01(\t\x12\x0e\n\x06pinned\x18\x02 \x01(\x0c\x12!\n\x19\x63ontinue_on_changed_agent\x18\x03 \x01(\x08\"\xa0\x01\n\x0cModelRequest\x12\r\n\x05scope\x18\x01 \x01(\t\x12\x0f\n\x07ordinal\x18\x02 \x01(\r\x12\x0c\n\x04spec\x18\x03 \x01(\x0c\x12\x15\n\rhistory_turns\x18\x04 \x01(\r\x12\x12\n\nkept_items\x18\x05 \x01(\r\x12\x11\n\tnew_items\x18\x06 \x03(\x0c\x12\x15\n\rwithhold_text\x18\x07 \x01(\x08\x12\r\n\x05judge\x18\x08 \x01(\x08\"Y\n\nModelReply\x12\r\n\x05items\x18\x01 \x01(\x0c\x12<\n\x05\x63\x61lls\x18\x02 \x03(\x0b\x32-.agentengine.internal.runtime.v1.RecordedCall\"\x94\x01\n\x0cRecordedCall\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x16\n\x0eneeds_approval\x18\x03 \x01(\x08\x12\x11\n\twas_asked\x18\x04 \x01(\x08\x12:\n\x06result\x18\x05 \x01(\x0b\x32*.agentengine.internal.runtime.v1.CallReply\"J\n\x0b\x43\x61llRequest\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x11\n\x07invalid\x18\x02 \x01(\tH\x00\x12\x10\n\x06output\x18\x03 \x01(\tH\x00\x42\x08\n\x06result\"+\n\tCallReply\x12\x0e\n\x06\x66\x61iled\x18\x01 \x01(\x08\x12\x0e\n\x06output\x18\x02 \x01(\t\"5\n\x0bWaitRequest\x12\r\n\x05paths\x18\x01 \x03(\t\x12\x17\n\x0ftimeout_seconds\x18\x02 \x01(\x01\"\x1c\n\tWaitReply\x12\x0f\n\x07\x61nswers\x18\x01 \x03(\x0c\"6\n\x06\x43ommit\x12\r\n\x05items\x18\x01 \x01(\x0c\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x0e\n\x06\x61nswer\x18\x03 \x01(\t2\xed\x01\n\x0eRuntimeService\x12o\n\x08\x44\x65scribe\x12\x30.agentengine.internal.runtime.v1.DescribeRequest\x1a\x31.agentengine.internal.runtime.v1.DescribeResponse\x12j\n\nRunAttempt\x12*.agentengine.internal.runtime.v1.ToRuntime\x1a,.agentengine.internal.runtime.v1.FromRuntime(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n(agentengine/_internal/wire/runtime.proto\x12\x1f\x61gentengine.internal.runtime.v2\x1a\'agentengine/_internal/wire/common.proto\"\x11\n\x0f\x44\x65scribeRequest\"\x1f\n\x10\x44\x65scribeResponse\x12\x0b\n\x03\x61pp\x18\x01 \x01(\t\"\x89\x01\n\tToRuntime\x12\x37\n\x05start\x18\x01 \x01(\x0b\x32&.agentengine.internal.runtime.v2.StartH\x00\x12;\n\x07outcome\x18\x02 \x01(\x0b\x32(.agentengine.internal.runtime.v2.OutcomeH\x00\x42\x06\n\x04kind\"\x81\x03\n\x0b\x46romRuntime\x12=\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x0b\x32).agentengine.internal.runtime.v2.AcceptedH\x00\x12>\n\theartbeat\x18\x02 \x01(\x0b\x32).agentengine.internal.common.v1.HeartbeatH\x00\x12\x37\n\x05\x62\x61tch\x18\x03 \x01(\x0b\x32&.agentengine.internal.runtime.v2.BatchH\x00\x12\x39\n\x06\x63ommit\x18\x04 \x01(\x0b\x32\'.agentengine.internal.runtime.v2.CommitH\x00\x12:\n\x07\x66\x61ilure\x18\x05 \x01(\x0b\x32\'.agentengine.internal.common.v1.FailureH\x00\x12;\n\x07leaving\x18\x06 \x01(\x0b\x32(.agentengine.internal.runtime.v2.LeavingH\x00\x42\x06\n\x04kind\"\xcd\x03\n\x05Start\x12\x0b\n\x03\x61pp\x18\x01 \x01(\t\x12\x14\n\x0c\x65xecution_id\x18\x02 \x01(\t\x12\x12\n\nsession_id\x18\x03 \x01(\t\x12\x0f\n\x07user_id\x18\x04 \x01(\t\x12\x0f\n\x07message\x18\x05 \x01(\t\x12\x17\n\x0frequest_context\x18\x06 \x01(\x0c\x12\r\n\x05state\x18\x07 \x01(\x0c\x12\r\n\x05turns\x18\x08 \x03(\x0c\x12\x17\n\x0fsession_context\x18\t \x01(\x0c\x12\x14\n\x0c\x66\x61iled_turns\x18\n \x01(\x0c\x12\x0e\n\x06pinned\x18\x0b \x01(\x0c\x12\x39\n\x06record\x18\x0c \x03(\x0b\x32).agentengine.internal.runtime.v2.Recorded\x12\x46\n\x08\x63ontexts\x18\r \x03(\x0b\x32\x34.agentengine.internal.runtime.v2.Start.ContextsEntry\x12\x19\n\x11heartbeat_seconds\x18\x0e \x01(\x01\x12\x17\n\x0fmax_agent_depth\x18\x0f \x01(\r\x12\r\n\x05trace\x18\x10 \x01(\t\x1a/\n\rContextsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\xaa\x01\n\x08Recorded\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\r\n\x05scope\x18\x03 \x01(\t\x12\x10\n\x08sequence\x18\x04 \x01(\x04\x12\x12\n\x05\x61\x66ter\x18\x05 \x01(\x04H\x00\x88\x01\x01\x12\x13\n\x0b\x66ingerprint\x18\x06 \x01(\t\x12\x0f\n\x07\x63ontext\x18\x07 \x01(\t\x12\x0f\n\x07guarded\x18\x08 \x01(\x08\x12\x0c\n\x04name\x18\t \x01(\tB\x08\n\x06_after\"\t\n\x07Leaving\"\xa7\x01\n\x08\x41\x63\x63\x65pted\x12\x13\n\x0b\x61pp_version\x18\x01 \x01(\t\x12\x0e\n\x06pinned\x18\x02 \x01(\x0c\x12!\n\x19\x63ontinue_on_changed_agent\x18\x03 \x01(\x08\x12\x1e\n\x16model_errors_are_fatal\x18\x04 \x01(\x08\x12\x1c\n\x14wait_timeout_seconds\x18\x05 \x01(\x01\x12\x15\n\rkeeps_context\x18\x06 \x01(\x08\"d\n\x05\x42\x61tch\x12:\n\x08\x63ommands\x18\x01 \x03(\x0b\x32(.agentengine.internal.runtime.v2.Command\x12\x11\n\tdelivered\x18\x02 \x01(\x04\x12\x0c\n\x04idle\x18\x03 \x01(\x08\"\x99\x01\n\x07\x43ommand\x12=\n\x08schedule\x18\x01 \x01(\x0b\x32).agentengine.internal.runtime.v2.ScheduleH\x00\x12\x10\n\x06\x63\x61ncel\x18\x02 \x01(\tH\x00\x12\x35\n\x04mark\x18\x03 \x01(\x0b\x32%.agentengine.internal.runtime.v2.MarkH\x00\x42\x06\n\x04kind\"\xb1\x02\n\x08Schedule\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\r\n\x05scope\x18\x03 \x01(\t\x12\x0c\n\x04name\x18\x04 \x01(\t\x12\r\n\x05\x61gent\x18\x05 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x06 \x01(\x04\x12\x0f\n\x07\x63ontext\x18\x07 \x01(\x0c\x12\x13\n\x0b\x66ingerprint\x18\x08 \x01(\t\x12\r\n\x05input\x18\t \x01(\x0c\x12\x0e\n\x06target\x18\n \x01(\t\x12\x0f\n\x07guarded\x18\x0b \x01(\x08\x12<\n\x05model\x18\x0c \x01(\x0b\x32-.agentengine.internal.runtime.v2.ModelRequest\x12:\n\x04\x63\x61ll\x18\r \x01(\x0b\x32,.agentengine.internal.runtime.v2.CallRequest\"\xa6\x01\n\x0cModelRequest\x12\x0c\n\x04spec\x18\x01 \x01(\x0c\x12\x15\n\rhistory_turns\x18\x02 \x01(\r\x12\x12\n\nkept_items\x18\x03 \x01(\r\x12\x11\n\tnew_items\x18\x04 \x03(\x0c\x12\x15\n\rwithhold_text\x18\x05 \x01(\x08\x12\x0e\n\x06hidden\x18\x06 \x01(\x08\x12\x10\n\x08streamed\x18\x07 \x01(\x08\x12\x11\n\tmay_retry\x18\x08 \x01(\x08\"=\n\x0b\x43\x61llRequest\x12\x0f\n\x07invalid\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontext\x18\x02 \x01(\x0c\x12\x0c\n\x04site\x18\x03 \x01(\x0c\"\xcb\x01\n\x04Mark\x12\x0c\n\x04path\x18\x01 \x01(\t\x12=\n\x06status\x18\x02 \x01(\x0b\x32+.agentengine.internal.runtime.v2.CallStatusH\x00\x12\x11\n\x07release\x18\x03 \x01(\x08H\x00\x12\x0e\n\x04note\x18\x04 \x01(\tH\x00\x12<\n\x08progress\x18\x05 \x01(\x0b\x32(.agentengine.internal.common.v1.ProgressH\x00\x12\r\n\x05scope\x18\x06 \x01(\tB\x06\n\x04kind\";\n\nCallStatus\x12\x0e\n\x06status\x18\x01 \x01(\t\x12\x0e\n\x06output\x18\x02 \x01(\t\x12\r\n\x05\x65rror\x18\x03 \x01(\t\"\xc5\x01\n\x07Outcome\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\x0e\n\x06\x66\x61iled\x18\x03 \x01(\x08\x12\x0e\n\x06output\x18\x04 \x01(\x0c\x12\x0e\n\x06result\x18\x05 \x01(\x0c\x12\r\n\x05\x65rror\x18\x06 \x01(\t\x12<\n\x05\x63\x61lls\x18\x07 \x03(\x0b\x32-.agentengine.internal.runtime.v2.RecordedCall\x12\r\n\x05usage\x18\x08 \x03(\x04\x12\x0e\n\x06\x64\x65ltas\x18\t \x03(\r\"}\n\x0cRecordedCall\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x16\n\x0eneeds_approval\x18\x03 \x01(\x08\x12\x11\n\twas_asked\x18\x04 \x01(\x08\x12\x12\n\nis_decided\x18\x05 \x01(\x08\x12\x0f\n\x07invalid\x18\x06 \x01(\t\"V\n\x06\x43ommit\x12\r\n\x05items\x18\x01 \x01(\x0c\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x0e\n\x06\x61nswer\x18\x03 \x01(\t\x12\x0f\n\x07\x63ontext\x18\x04 \x01(\x0c\x12\r\n\x05\x61\x66ter\x18\x05 \x01(\x04\x32\xed\x01\n\x0eRuntimeService\x12o\n\x08\x44\x65scribe\x12\x30.agentengine.internal.runtime.v2.DescribeRequest\x1a\x31.agentengine.internal.runtime.v2.DescribeResponse\x12j\n\nRunAttempt\x12*.agentengine.internal.runtime.v2.ToRuntime\x1a,.agentengine.internal.runtime.v2.FromRuntime(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'agentengine._internal.wire.runtime_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_START_CONTEXTSENTRY']._loaded_options = None
+  _globals['_START_CONTEXTSENTRY']._serialized_options = b'8\001'
   _globals['_DESCRIBEREQUEST']._serialized_start=118
   _globals['_DESCRIBEREQUEST']._serialized_end=135
   _globals['_DESCRIBERESPONSE']._serialized_start=137
   _globals['_DESCRIBERESPONSE']._serialized_end=168
   _globals['_TORUNTIME']._serialized_start=171
-  _globals['_TORUNTIME']._serialized_end=449
-  _globals['_FROMRUNTIME']._serialized_start=452
-  _globals['_FROMRUNTIME']._serialized_end=988
-  _globals['_START']._serialized_start=991
-  _globals['_START']._serialized_end=1203
-  _globals['_LEAVING']._serialized_start=1205
-  _globals['_LEAVING']._serialized_end=1214
-  _globals['_ACCEPTED']._serialized_start=1216
-  _globals['_ACCEPTED']._serialized_end=1298
-  _globals['_MODELREQUEST']._serialized_start=1301
-  _globals['_MODELREQUEST']._serialized_end=1461
-  _globals['_MODELREPLY']._serialized_start=1463
-  _globals['_MODELREPLY']._serialized_end=1552
-  _globals['_RECORDEDCALL']._serialized_start=1555
-  _globals['_RECORDEDCALL']._serialized_end=1703
-  _globals['_CALLREQUEST']._serialized_start=1705
-  _globals['_CALLREQUEST']._serialized_end=1779
-  _globals['_CALLREPLY']._serialized_start=1781
-  _globals['_CALLREPLY']._serialized_end=1824
-  _globals['_WAITREQUEST']._serialized_start=1826
-  _globals['_WAITREQUEST']._serialized_end=1879
-  _globals['_WAITREPLY']._serialized_start=1881
-  _globals['_WAITREPLY']._serialized_end=1909
-  _globals['_COMMIT']._serialized_start=1911
-  _globals['_COMMIT']._serialized_end=1965
-  _globals['_RUNTIMESERVICE']._serialized_start=1968
-  _globals['_RUNTIMESERVICE']._serialized_end=2205
+  _globals['_TORUNTIME']._serialized_end=308
+  _globals['_FROMRUNTIME']._serialized_start=311
+  _globals['_FROMRUNTIME']._serialized_end=696
+  _globals['_START']._serialized_start=699
+  _globals['_START']._serialized_end=1160
+  _globals['_START_CONTEXTSENTRY']._serialized_start=1113
+  _globals['_START_CONTEXTSENTRY']._serialized_end=1160
+  _globals['_RECORDED']._serialized_start=1163
+  _globals['_RECORDED']._serialized_end=1333
+  _globals['_LEAVING']._serialized_start=1335
+  _globals['_LEAVING']._serialized_end=1344
+  _globals['_ACCEPTED']._serialized_start=1347
+  _globals['_ACCEPTED']._serialized_end=1514
+  _globals['_BATCH']._serialized_start=1516
+  _globals['_BATCH']._serialized_end=1616
+  _globals['_COMMAND']._serialized_start=1619
+  _globals['_COMMAND']._serialized_end=1772
+  _globals['_SCHEDULE']._serialized_start=1775
+  _globals['_SCHEDULE']._serialized_end=2080
+  _globals['_MODELREQUEST']._serialized_start=2083
+  _globals['_MODELREQUEST']._serialized_end=2249
+  _globals['_CALLREQUEST']._serialized_start=2251
+  _globals['_CALLREQUEST']._serialized_end=2312
+  _globals['_MARK']._serialized_start=2315
+  _globals['_MARK']._serialized_end=2518
+  _globals['_CALLSTATUS']._serialized_start=2520
+  _globals['_CALLSTATUS']._serialized_end=2579
+  _globals['_OUTCOME']._serialized_start=2582
+  _globals['_OUTCOME']._serialized_end=2779
+  _globals['_RECORDEDCALL']._serialized_start=2781
+  _globals['_RECORDEDCALL']._serialized_end=2906
+  _globals['_COMMIT']._serialized_start=2908
+  _globals['_COMMIT']._serialized_end=2994
+  _globals['_RUNTIMESERVICE']._serialized_start=2997
+  _globals['_RUNTIMESERVICE']._serialized_end=3234
 # @@protoc_insertion_point(module_scope)

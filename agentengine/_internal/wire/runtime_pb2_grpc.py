@@ -36,12 +36,12 @@ class RuntimeServiceStub:
             channel: A grpc.Channel.
         """
         self.Describe = channel.unary_unary(
-                '/agentengine.internal.runtime.v1.RuntimeService/Describe',
+                '/agentengine.internal.runtime.v2.RuntimeService/Describe',
                 request_serializer=agentengine_dot___internal_dot_wire_dot_runtime__pb2.DescribeRequest.SerializeToString,
                 response_deserializer=agentengine_dot___internal_dot_wire_dot_runtime__pb2.DescribeResponse.FromString,
                 _registered_method=True)
         self.RunAttempt = channel.stream_stream(
-                '/agentengine.internal.runtime.v1.RuntimeService/RunAttempt',
+                '/agentengine.internal.runtime.v2.RuntimeService/RunAttempt',
                 request_serializer=agentengine_dot___internal_dot_wire_dot_runtime__pb2.ToRuntime.SerializeToString,
                 response_deserializer=agentengine_dot___internal_dot_wire_dot_runtime__pb2.FromRuntime.FromString,
                 _registered_method=True)
@@ -58,8 +58,9 @@ class RuntimeServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RunAttempt(self, request_iterator, context):
-        """One run of the SDK's Runner. The runtime asks for each activity on this stream. The engine ends the
-        stream when the turn fails or suspends, so the Runner never sees the platform's stop as an error.
+        """One run of the app's code, from the turn's start. The runtime schedules activities on this stream, and
+        the engine answers with their outcomes. The engine ends the stream when the turn fails or suspends, so
+        the app's code never sees the platform's stop as an error.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -80,9 +81,9 @@ def add_RuntimeServiceServicer_to_server(servicer, server):
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
-            'agentengine.internal.runtime.v1.RuntimeService', rpc_method_handlers)
+            'agentengine.internal.runtime.v2.RuntimeService', rpc_method_handlers)
     server.add_generic_rpc_handlers((generic_handler,))
-    server.add_registered_method_handlers('agentengine.internal.runtime.v1.RuntimeService', rpc_method_handlers)
+    server.add_registered_method_handlers('agentengine.internal.runtime.v2.RuntimeService', rpc_method_handlers)
 
 
  # This class is part of an EXPERIMENTAL API.
@@ -104,7 +105,7 @@ class RuntimeService:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/agentengine.internal.runtime.v1.RuntimeService/Describe',
+            '/agentengine.internal.runtime.v2.RuntimeService/Describe',
             agentengine_dot___internal_dot_wire_dot_runtime__pb2.DescribeRequest.SerializeToString,
             agentengine_dot___internal_dot_wire_dot_runtime__pb2.DescribeResponse.FromString,
             options,
@@ -131,7 +132,7 @@ class RuntimeService:
         return grpc.experimental.stream_stream(
             request_iterator,
             target,
-            '/agentengine.internal.runtime.v1.RuntimeService/RunAttempt',
+            '/agentengine.internal.runtime.v2.RuntimeService/RunAttempt',
             agentengine_dot___internal_dot_wire_dot_runtime__pb2.ToRuntime.SerializeToString,
             agentengine_dot___internal_dot_wire_dot_runtime__pb2.FromRuntime.FromString,
             options,

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from agentengine._internal.wire import common_pb2 as agentengine_dot___internal_dot_wire_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n(agentengine/_internal/wire/toolpod.proto\x12\x1f\x61gentengine.internal.toolpod.v1\x1a\'agentengine/_internal/wire/common.proto\"\xca\x01\n\x05ToPod\x12\x41\n\x05model\x18\x01 \x01(\x0b\x32\x30.agentengine.internal.toolpod.v1.RunModelRequestH\x00\x12;\n\x05offer\x18\x02 \x01(\x0b\x32*.agentengine.internal.toolpod.v1.ToolOfferH\x00\x12\x39\n\x03\x61\x63k\x18\x03 \x01(\x0b\x32*.agentengine.internal.toolpod.v1.ReportAckH\x00\x42\x06\n\x04kind\"\x94\x01\n\x07\x46romPod\x12\x42\n\x05model\x18\x01 \x01(\x0b\x32\x31.agentengine.internal.toolpod.v1.RunModelResponseH\x00\x12=\n\x06report\x18\x02 \x01(\x0b\x32+.agentengine.internal.toolpod.v1.ToolReportH\x00\x42\x06\n\x04kind\"$\n\x15GetEnvironmentRequest\x12\x0b\n\x03\x61pp\x18\x01 \x01(\t\"\x95\x01\n\x0b\x45nvironment\x12\r\n\x05names\x18\x01 \x03(\t\x12H\n\x06values\x18\x02 \x03(\x0b\x32\x38.agentengine.internal.toolpod.v1.Environment.ValuesEntry\x1a-\n\x0bValuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x1f\n\x10ListToolsRequest\x12\x0b\n\x03\x61pp\x18\x01 \x01(\t\"\"\n\x11ListToolsResponse\x12\r\n\x05tools\x18\x01 \x01(\x0c\"\xb6\x01\n\x0fRunModelRequest\x12\x0c\n\x04spec\x18\x01 \x01(\x0c\x12\r\n\x05input\x18\x02 \x01(\x0c\x12\x14\n\x0c\x65xecution_id\x18\x03 \x01(\t\x12\x12\n\nsession_id\x18\x04 \x01(\t\x12\x19\n\x11heartbeat_seconds\x18\x05 \x01(\x01\x12\x17\n\x0fsilence_seconds\x18\x06 \x01(\x01\x12\x19\n\x11\x61uthorized_models\x18\n \x03(\t\x12\r\n\x05trace\x18\x0f \x01(\t\"\xc5\x02\n\x10RunModelResponse\x12\x0f\n\x05\x64\x65lta\x18\x01 \x01(\tH\x00\x12>\n\theartbeat\x18\x02 \x01(\x0b\x32).agentengine.internal.common.v1.HeartbeatH\x00\x12>\n\x06output\x18\x03 \x01(\x0b\x32,.agentengine.internal.toolpod.v1.ModelOutputH\x00\x12:\n\x07\x66\x61ilure\x18\x04 \x01(\x0b\x32\'.agentengine.internal.common.v1.FailureH\x00\x12\r\n\x05model\x18\x05 \x01(\t\x12;\n\x05spent\x18\x06 \x01(\x0b\x32,.agentengine.internal.toolpod.v1.ModelOutput\x12\x10\n\x08\x63laimant\x18\x07 \x01(\tB\x06\n\x04kind\"\xe9\x01\n\x0bModelOutput\x12@\n\x08messages\x18\x01 \x03(\x0b\x32..agentengine.internal.toolpod.v1.OutputMessage\x12:\n\x05\x63\x61lls\x18\x02 \x03(\x0b\x32+.agentengine.internal.toolpod.v1.OutputCall\x12\x14\n\x0cinput_tokens\x18\x03 \x01(\x04\x12\x15\n\rcached_tokens\x18\x04 \x01(\x04\x12\x15\n\routput_tokens\x18\x05 \x01(\x04\x12\x18\n\x10reasoning_tokens\x18\x06 \x01(\x04\",\n\rOutputMessage\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\r\n\x05phase\x18\x02 \x01(\t\"N\n\nOutputCall\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\targuments\x18\x03 \x01(\t\x12\x0e\n\x06status\x18\x04 \x01(\t\"L\n\x07ToolTry\x12\x14\n\x0c\x65xecution_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0e\n\x06number\x18\x03 \x01(\r\x12\r\n\x05\x65poch\x18\x04 \x01(\x04\"\xf2\x02\n\tToolOffer\x12:\n\x08tool_try\x18\x01 \x01(\x0b\x32(.agentengine.internal.toolpod.v1.ToolTry\x12\x0c\n\x04tool\x18\x02 \x01(\t\x12\x12\n\nmcp_server\x18\x03 \x01(\t\x12\x11\n\targuments\x18\x04 \x01(\x0c\x12\x1d\n\x15rerunnable_by_default\x18\x05 \x01(\x08\x12\x12\n\nsession_id\x18\x06 \x01(\t\x12\x0f\n\x07user_id\x18\x07 \x01(\t\x12\x0f\n\x07\x63ontext\x18\x08 \x01(\x0c\x12\x17\n\x0fidempotency_key\x18\t \x01(\t\x12\x19\n\x11heartbeat_seconds\x18\n \x01(\x01\x12\x18\n\x10max_result_bytes\x18\x0b \x01(\x04\x12\x16\n\x0emax_json_depth\x18\x0c \x01(\r\x12\x10\n\x08\x63laimant\x18\r \x01(\t\x12\x18\n\x10without_approval\x18\x0e \x01(\x08\x12\r\n\x05trace\x18\x0f \x01(\t\"\x9a\x02\n\nToolReport\x12:\n\x08tool_try\x18\x01 \x01(\x0b\x32(.agentengine.internal.toolpod.v1.ToolTry\x12\x10\n\x08\x63laimant\x18\x02 \x01(\t\x12\x37\n\x05\x63laim\x18\x03 \x01(\x0b\x32&.agentengine.internal.toolpod.v1.ClaimH\x00\x12<\n\x07renewal\x18\x04 \x01(\x0b\x32).agentengine.internal.common.v1.HeartbeatH\x00\x12?\n\x07outcome\x18\x05 \x01(\x0b\x32,.agentengine.internal.toolpod.v1.ToolOutcomeH\x00\x42\x06\n\x04kind\"\x1b\n\x05\x43laim\x12\x12\n\nrerunnable\x18\x01 \x01(\x08\"c\n\x0bToolOutcome\x12\x0e\n\x06status\x18\x01 \x01(\t\x12\x0e\n\x06output\x18\x02 \x01(\t\x12\r\n\x05\x65rror\x18\x03 \x01(\t\x12\x12\n\nerror_code\x18\x04 \x01(\t\x12\x11\n\tnever_ran\x18\x05 \x01(\x08\"\x1d\n\tReportAck\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x08\x32\xde\x02\n\x0eToolPodService\x12v\n\x0eGetEnvironment\x12\x36.agentengine.internal.toolpod.v1.GetEnvironmentRequest\x1a,.agentengine.internal.toolpod.v1.Environment\x12r\n\tListTools\x12\x31.agentengine.internal.toolpod.v1.ListToolsRequest\x1a\x32.agentengine.internal.toolpod.v1.ListToolsResponse\x12`\n\x08RunCalls\x12&.agentengine.internal.toolpod.v1.ToPod\x1a(.agentengine.internal.toolpod.v1.FromPod(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n(agentengine/_internal/wire/toolpod.proto\x12\x1f\x61gentengine.internal.toolpod.v2\x1a\'agentengine/_internal/wire/common.proto\"\xca\x01\n\x05ToPod\x12\x41\n\x05model\x18\x01 \x01(\x0b\x32\x30.agentengine.internal.toolpod.v2.RunModelRequestH\x00\x12;\n\x05offer\x18\x02 \x01(\x0b\x32*.agentengine.internal.toolpod.v2.ToolOfferH\x00\x12\x39\n\x03\x61\x63k\x18\x03 \x01(\x0b\x32*.agentengine.internal.toolpod.v2.ReportAckH\x00\x42\x06\n\x04kind\"\x94\x01\n\x07\x46romPod\x12\x42\n\x05model\x18\x01 \x01(\x0b\x32\x31.agentengine.internal.toolpod.v2.RunModelResponseH\x00\x12=\n\x06report\x18\x02 \x01(\x0b\x32+.agentengine.internal.toolpod.v2.ToolReportH\x00\x42\x06\n\x04kind\"6\n\x15GetEnvironmentRequest\x12\x0b\n\x03\x61pp\x18\x01 \x01(\t\x12\x10\n\x08protocol\x18\x02 \x01(\r\"\xa7\x01\n\x0b\x45nvironment\x12\r\n\x05names\x18\x01 \x03(\t\x12H\n\x06values\x18\x02 \x03(\x0b\x32\x38.agentengine.internal.toolpod.v2.Environment.ValuesEntry\x12\x10\n\x08protocol\x18\x03 \x01(\r\x1a-\n\x0bValuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x1f\n\x10ListToolsRequest\x12\x0b\n\x03\x61pp\x18\x01 \x01(\t\"\"\n\x11ListToolsResponse\x12\r\n\x05tools\x18\x01 \x01(\x0c\"\xb6\x01\n\x0fRunModelRequest\x12\x0c\n\x04spec\x18\x01 \x01(\x0c\x12\r\n\x05input\x18\x02 \x01(\x0c\x12\x14\n\x0c\x65xecution_id\x18\x03 \x01(\t\x12\x12\n\nsession_id\x18\x04 \x01(\t\x12\x19\n\x11heartbeat_seconds\x18\x05 \x01(\x01\x12\x17\n\x0fsilence_seconds\x18\x06 \x01(\x01\x12\x19\n\x11\x61uthorized_models\x18\n \x03(\t\x12\r\n\x05trace\x18\x0f \x01(\t\"\xc3\x02\n\x10RunModelResponse\x12\x0f\n\x05\x64\x65lta\x18\x01 \x01(\tH\x00\x12>\n\theartbeat\x18\x02 \x01(\x0b\x32).agentengine.internal.common.v1.HeartbeatH\x00\x12>\n\x06output\x18\x03 \x01(\x0b\x32,.agentengine.internal.toolpod.v2.ModelOutputH\x00\x12:\n\x07\x66\x61ilure\x18\x04 \x01(\x0b\x32\'.agentengine.internal.common.v1.FailureH\x00\x12\r\n\x05model\x18\x05 \x01(\t\x12;\n\x05spent\x18\x06 \x01(\x0b\x32,.agentengine.internal.toolpod.v2.ModelOutput\x12\x0e\n\x06raised\x18\x07 \x01(\x0c\x42\x06\n\x04kind\"\x88\x02\n\x0bModelOutput\x12\r\n\x05items\x18\x07 \x01(\x0c\x12\x0e\n\x06\x64\x65ltas\x18\x08 \x03(\r\x12@\n\x08messages\x18\x01 \x03(\x0b\x32..agentengine.internal.toolpod.v2.OutputMessage\x12:\n\x05\x63\x61lls\x18\x02 \x03(\x0b\x32+.agentengine.internal.toolpod.v2.OutputCall\x12\x14\n\x0cinput_tokens\x18\x03 \x01(\x04\x12\x15\n\rcached_tokens\x18\x04 \x01(\x04\x12\x15\n\routput_tokens\x18\x05 \x01(\x04\x12\x18\n\x10reasoning_tokens\x18\x06 \x01(\x04\",\n\rOutputMessage\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\r\n\x05phase\x18\x02 \x01(\t\"N\n\nOutputCall\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\targuments\x18\x03 \x01(\t\x12\x0e\n\x06status\x18\x04 \x01(\t\"L\n\x07ToolTry\x12\x14\n\x0c\x65xecution_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0e\n\x06number\x18\x03 \x01(\r\x12\r\n\x05\x65poch\x18\x04 \x01(\x04\"\xb3\x03\n\tToolOffer\x12:\n\x08tool_try\x18\x01 \x01(\x0b\x32(.agentengine.internal.toolpod.v2.ToolTry\x12\x0c\n\x04tool\x18\x02 \x01(\t\x12\x12\n\nmcp_server\x18\x03 \x01(\t\x12\x11\n\targuments\x18\x04 \x01(\x0c\x12\x1d\n\x15rerunnable_by_default\x18\x05 \x01(\x08\x12\x12\n\nsession_id\x18\x06 \x01(\t\x12\x0f\n\x07user_id\x18\x07 \x01(\t\x12\x0f\n\x07\x63ontext\x18\x08 \x01(\x0c\x12\x17\n\x0fidempotency_key\x18\t \x01(\t\x12\x19\n\x11heartbeat_seconds\x18\n \x01(\x01\x12\x18\n\x10max_result_bytes\x18\x0b \x01(\x04\x12\x16\n\x0emax_json_depth\x18\x0c \x01(\r\x12\x0f\n\x07is_step\x18\r \x01(\x08\x12\x18\n\x10without_approval\x18\x0e \x01(\x08\x12\r\n\x05trace\x18\x0f \x01(\t\x12\x0c\n\x04name\x18\x10 \x01(\t\x12\x0f\n\x07\x63\x61ll_id\x18\x11 \x01(\t\x12\x13\n\x0brun_context\x18\x12 \x01(\x0c\x12\x0c\n\x04site\x18\x13 \x01(\x0c\"\xd8\x02\n\nToolReport\x12:\n\x08tool_try\x18\x01 \x01(\x0b\x32(.agentengine.internal.toolpod.v2.ToolTry\x12\x10\n\x08\x63laimant\x18\x02 \x01(\t\x12\x37\n\x05\x63laim\x18\x03 \x01(\x0b\x32&.agentengine.internal.toolpod.v2.ClaimH\x00\x12<\n\x07renewal\x18\x04 \x01(\x0b\x32).agentengine.internal.common.v1.HeartbeatH\x00\x12?\n\x07outcome\x18\x05 \x01(\x0b\x32,.agentengine.internal.toolpod.v2.ToolOutcomeH\x00\x12<\n\x08progress\x18\x06 \x01(\x0b\x32(.agentengine.internal.common.v1.ProgressH\x00\x42\x06\n\x04kind\"\x1b\n\x05\x43laim\x12\x12\n\nrerunnable\x18\x01 \x01(\x08\"s\n\x0bToolOutcome\x12\x0e\n\x06status\x18\x01 \x01(\t\x12\x0e\n\x06output\x18\x02 \x01(\t\x12\r\n\x05\x65rror\x18\x03 \x01(\t\x12\x12\n\nerror_code\x18\x04 \x01(\t\x12\x11\n\tnever_ran\x18\x05 \x01(\x08\x12\x0e\n\x06result\x18\x06 \x01(\x0c\"\x1d\n\tReportAck\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x08\x32\xde\x02\n\x0eToolPodService\x12v\n\x0eGetEnvironment\x12\x36.agentengine.internal.toolpod.v2.GetEnvironmentRequest\x1a,.agentengine.internal.toolpod.v2.Environment\x12r\n\tListTools\x12\x31.agentengine.internal.toolpod.v2.ListToolsRequest\x1a\x32.agentengine.internal.toolpod.v2.ListToolsResponse\x12`\n\x08RunCalls\x12&.agentengine.internal.toolpod.v2.ToPod\x1a(.agentengine.internal.toolpod.v2.FromPod(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,37 +39,37 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_FROMPOD']._serialized_start=324
   _globals['_FROMPOD']._serialized_end=472
   _globals['_GETENVIRONMENTREQUEST']._serialized_start=474
-  _globals['_GETENVIRONMENTREQUEST']._serialized_end=510
-  _globals['_ENVIRONMENT']._serialized_start=513
-  _globals['_ENVIRONMENT']._serialized_end=662
-  _globals['_ENVIRONMENT_VALUESENTRY']._serialized_start=617
-  _globals['_ENVIRONMENT_VALUESENTRY']._serialized_end=662
-  _globals['_LISTTOOLSREQUEST']._serialized_start=664
-  _globals['_LISTTOOLSREQUEST']._serialized_end=695
-  _globals['_LISTTOOLSRESPONSE']._serialized_start=697
-  _globals['_LISTTOOLSRESPONSE']._serialized_end=731
-  _globals['_RUNMODELREQUEST']._serialized_start=734
-  _globals['_RUNMODELREQUEST']._serialized_end=916
-  _globals['_RUNMODELRESPONSE']._serialized_start=919
-  _globals['_RUNMODELRESPONSE']._serialized_end=1244
-  _globals['_MODELOUTPUT']._serialized_start=1247
-  _globals['_MODELOUTPUT']._serialized_end=1480
-  _globals['_OUTPUTMESSAGE']._serialized_start=1482
-  _globals['_OUTPUTMESSAGE']._serialized_end=1526
-  _globals['_OUTPUTCALL']._serialized_start=1528
-  _globals['_OUTPUTCALL']._serialized_end=1606
-  _globals['_TOOLTRY']._serialized_start=1608
-  _globals['_TOOLTRY']._serialized_end=1684
-  _globals['_TOOLOFFER']._serialized_start=1687
-  _globals['_TOOLOFFER']._serialized_end=2057
-  _globals['_TOOLREPORT']._serialized_start=2060
-  _globals['_TOOLREPORT']._serialized_end=2342
-  _globals['_CLAIM']._serialized_start=2344
-  _globals['_CLAIM']._serialized_end=2371
-  _globals['_TOOLOUTCOME']._serialized_start=2373
-  _globals['_TOOLOUTCOME']._serialized_end=2472
-  _globals['_REPORTACK']._serialized_start=2474
-  _globals['_REPORTACK']._serialized_end=2503
-  _globals['_TOOLPODSERVICE']._serialized_start=2506
-  _globals['_TOOLPODSERVICE']._serialized_end=2856
+  _globals['_GETENVIRONMENTREQUEST']._serialized_end=528
+  _globals['_ENVIRONMENT']._serialized_start=531
+  _globals['_ENVIRONMENT']._serialized_end=698
+  _globals['_ENVIRONMENT_VALUESENTRY']._serialized_start=653
+  _globals['_ENVIRONMENT_VALUESENTRY']._serialized_end=698
+  _globals['_LISTTOOLSREQUEST']._serialized_start=700
+  _globals['_LISTTOOLSREQUEST']._serialized_end=731
+  _globals['_LISTTOOLSRESPONSE']._serialized_start=733
+  _globals['_LISTTOOLSRESPONSE']._serialized_end=767
+  _globals['_RUNMODELREQUEST']._serialized_start=770
+  _globals['_RUNMODELREQUEST']._serialized_end=952
+  _globals['_RUNMODELRESPONSE']._serialized_start=955
+  _globals['_RUNMODELRESPONSE']._serialized_end=1278
+  _globals['_MODELOUTPUT']._serialized_start=1281
+  _globals['_MODELOUTPUT']._serialized_end=1545
+  _globals['_OUTPUTMESSAGE']._serialized_start=1547
+  _globals['_OUTPUTMESSAGE']._serialized_end=1591
+  _globals['_OUTPUTCALL']._serialized_start=1593
+  _globals['_OUTPUTCALL']._serialized_end=1671
+  _globals['_TOOLTRY']._serialized_start=1673
+  _globals['_TOOLTRY']._serialized_end=1749
+  _globals['_TOOLOFFER']._serialized_start=1752
+  _globals['_TOOLOFFER']._serialized_end=2187
+  _globals['_TOOLREPORT']._serialized_start=2190
+  _globals['_TOOLREPORT']._serialized_end=2534
+  _globals['_CLAIM']._serialized_start=2536
+  _globals['_CLAIM']._serialized_end=2563
+  _globals['_TOOLOUTCOME']._serialized_start=2565
+  _globals['_TOOLOUTCOME']._serialized_end=2680
+  _globals['_REPORTACK']._serialized_start=2682
+  _globals['_REPORTACK']._serialized_end=2711
+  _globals['_TOOLPODSERVICE']._serialized_start=2714
+  _globals['_TOOLPODSERVICE']._serialized_end=3064
 # @@protoc_insertion_point(module_scope)

@@ -6,6 +6,7 @@ import json
 import pytest
 from main import app, remember, request
 
+from agentengine import durable
 from agentengine.client.errors import TurnFailed
 from agentengine_testing import Call
 
@@ -90,6 +91,19 @@ def test_a_tool_is_called_as_a_user(as_user):
     assert ada.call(request)[2] != key
     with pytest.raises(PermissionError, match="the running request is for 'ada'"):
         ada.call(app.memory.search_semantic, "tea", user_id="bob")
+
+
+def test_a_step_knows_its_user_and_shares_the_run_context(as_user):
+    ada = as_user("ada", context={"visits": 1})
+    assert [ada.call(visit), ada.call(visit)] == [("ada", 2), ("ada", 3)]
+
+
+@durable.step
+def visit():
+    now = durable.current()
+    durable.emit("visited")
+    now.context["visits"] += 1
+    return now.user_id, now.context["visits"]
 
 
 def test_the_scratch_memory_is_new(as_user):

@@ -8,10 +8,12 @@ import { badge, notice } from "./states.js";
 import { argumentsView, exactText, labelled, valueView } from "./values.js";
 
 const ACTIONS = { log_only: "logged it", modify: "changed it", require_review: "held it", block: "blocked it" };
+/** The activities that a tool pod runs. */
+export const POD_KINDS = ["model", "tool", "step"];
 const CLOCK = { hour: "numeric", minute: "2-digit", second: "2-digit", fractionalSecondDigits: 3 };
 
 export function activityDetail(activity) {
-  const { kind, input, output, usage, started_at, policy_matches } = activity;
+  const { kind, input, output, usage, started_at, policy_matches, notes } = activity;
   const [inputView, outputView] = kind === "model" ? [items, items] : [argumentsView, result];
   const names = { model: ["New input", "Output"], approval: ["Arguments", "Answer"], review: ["", "Answer"] };
   const [inputName, outputName] = names[kind] ?? ["Input", "Output"];
@@ -21,7 +23,7 @@ export function activityDetail(activity) {
       Agent: activity.agent,
       Model: kind === "model" && activity.name,
       Started: started_at && h("time", { title: started_at }, new Date(started_at).toLocaleTimeString(undefined, CLOCK)),
-      Tries: (kind === "model" || kind === "tool") && number(activity.tries),
+      Tries: POD_KINDS.includes(kind) && number(activity.tries),
       Tokens: usage && tokens(usage),
       "Answered by": activity.answered_by,
       Path: h("code", activity.path),
@@ -30,6 +32,7 @@ export function activityDetail(activity) {
     policy_matches.map(({ name, action, stage }) =>
       notice("warning", "Policy ", h("strong", name), ` ${ACTIONS[action] ?? action}`, stage && [" at ", h("code", stage)], "."),
     ),
+    notes.map((note) => notice("warning", h("p.prose", exactText(note)))),
     h(
       "div.sides",
       input !== null && labelled(inputName, inputView(input)),
@@ -55,6 +58,7 @@ function item(each) {
   const entry = (label, value) => h("div.item", h("small", label), value);
   if (each.type === "function_call") return entry(`Call to ${each.name}`, result(each.arguments));
   if (each.type === "function_call_output") return entry("Tool result", result(each.output));
-  const text = Array.isArray(each.content) ? each.content.map((part) => part.text).join("") : each.content;
+  const partText = (part) => part.text ?? part.refusal ?? `[${part.type}]`;
+  const text = Array.isArray(each.content) ? each.content.map(partText).join("") : each.content;
   return entry(each.role ?? each.type, valueView(text ?? each));
 }

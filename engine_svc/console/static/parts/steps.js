@@ -16,6 +16,12 @@ export function handoff(from, to) {
   return h("p.handoff", icon("handoff"), h("span", names, h("strong", to)));
 }
 
+/** What the app gave `durable.emit`. */
+export function progress(name, data) {
+  const shown = isObject(data) ? gist(data) : data === null ? "" : brief(data);
+  return h("p.progress", icon("progress"), h("strong", exactText(name)), h("span.gist", exactText(shown)));
+}
+
 /** A tool call, which opens to show its arguments. An agent tool's call also holds what that agent does. */
 export class CallStep {
   #symbol = h("span", icon("tool"));
@@ -65,9 +71,10 @@ export class CallStep {
   }
 }
 
+const brief = (value) => (typeof value === "string" ? value : JSON.stringify(value)).slice(0, 120);
+
 function gist(args) {
   const fields = isObject(args) ? Object.entries(args).slice(0, 8) : [];
-  const brief = (value) => (typeof value === "string" ? value : JSON.stringify(value)).slice(0, 120);
   return fields.map(([name, value]) => `${name}: ${brief(value)}`).join(", ");
 }
 

@@ -3,7 +3,7 @@
 import { fill, h, redrawing } from "../lib/dom.js";
 import { duration, endOf, number } from "../lib/format.js";
 import { timeScale } from "../lib/scale.js";
-import { activityDetail } from "./activity-detail.js";
+import { activityDetail, POD_KINDS } from "./activity-detail.js";
 import { icon } from "./icons.js";
 import { badge, empty, STATUSES } from "./states.js";
 
@@ -40,7 +40,7 @@ export class Timeline {
       endOf(execution),
     );
     const span = ({ started_at, ended_at }) => started_at && [Date.parse(started_at), Date.parse(ended_at) || end];
-    const calls = activities.filter(({ kind, started_at }) => started_at && (kind === "model" || kind === "tool"));
+    const calls = activities.filter(({ kind, started_at }) => started_at && POD_KINDS.includes(kind));
     const scale = timeScale(start, end, calls.map(span), this.#folding.checked);
     this.#choice.hidden = !scale.canFold;
     [this.chart.hidden, this.#nothing.hidden] = [!activities.length, activities.length > 0];
@@ -135,8 +135,8 @@ class Row {
   }
 
   get #version() {
-    const { status, tries, started_at, ended_at } = this.#activity;
-    return [status, tries, started_at, ended_at];
+    const { status, tries, started_at, ended_at, notes } = this.#activity;
+    return [status, tries, started_at, ended_at, notes.length];
   }
 
   #showDetail() {
@@ -144,15 +144,17 @@ class Row {
   }
 }
 
-function label({ kind, name, agent, scope, tries, policy_matches, answered_by }, status) {
+function label({ kind, name, agent, scope, tries, policy_matches, notes, answered_by }, status) {
   const [title, aside] = kind === "model" ? [agent, name] : kind in WAITS ? [WAITS[kind], answered_by] : [name];
   return [
     icon(kind),
     h("span.title", { title }, title),
     aside && h("span.aside", aside),
     /(^|\/)guardrail:/.test(scope) && h("span.tag", "guardrail"),
+    kind === "step" && h("span.tag", "step"),
     tries > 1 && h("span.tag", `${tries} tries`),
     policy_matches.length > 0 && h("span.tag", "policy"),
+    notes.length > 0 && h("span.tag", "note"),
     status !== "completed" && badge(status),
   ];
 }

@@ -1,7 +1,7 @@
 // Draws a turn's events as they arrive.
 
 import { h } from "../lib/dom.js";
-import { agentText, CallStep, handoff } from "./steps.js";
+import { agentText, CallStep, handoff, progress } from "./steps.js";
 
 export class Transcript {
   element = h("div.steps");
@@ -41,6 +41,8 @@ export class Transcript {
         return this.#running.delete(id);
       case "handoff":
         return (this.#homeOf(source) ?? this.element).append(handoff(metadata.from_agent, metadata.to_agent));
+      case "progress":
+        return (this.#homeOf(source) ?? this.element).append(progress(metadata.name, metadata.data));
     }
   }
 

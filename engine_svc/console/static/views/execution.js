@@ -37,7 +37,7 @@ export async function execution({ id, query, signal }) {
     const { status, updated_at } = shown;
     if (timeline) {
       // They can be large, so they are read again only if they may have changed.
-      const moving = status === "running" || activities?.some((each) => each.kind === "tool" && each.status === "running");
+      const moving = status === "running" || activities?.some((each) => ["tool", "step"].includes(each.kind) && each.status === "running");
       if (moving || activitiesAt !== status + updated_at) {
         ({ entries: activities } = await getPages(`executions/${id}/activities`, {}, { signal }));
         activitiesAt = status + updated_at;

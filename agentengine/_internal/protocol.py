@@ -1,0 +1,19 @@
+"""The version of the private messages between the three services."""
+
+# Raise it for any change that an older service would misread. The protos of the runtime and the tool pod
+# have it in their package names, so an engine's call to another version fails with UNIMPLEMENTED.
+PROTOCOL = 2
+
+UPGRADE_TOGETHER = "Run the same release of open-agent-engine in the engine, the runtime and the tool pod."
+# Why a call to a runtime or a tool pod was UNIMPLEMENTED.
+ANOTHER_VERSION = (
+    f"it is another kind of service, or does not speak protocol version {PROTOCOL}. {UPGRADE_TOGETHER[:-1]}"
+)
+
+
+def mismatch(service: str, protocol: int, other: str) -> str:
+    """Why `other` cannot work with a service that has stated this version. The first release stated none."""
+    return (
+        f"The {service} speaks protocol version {protocol or 1}, and the {other} speaks version {PROTOCOL}. "
+        f"{UPGRADE_TOGETHER}"
+    )

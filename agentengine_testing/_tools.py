@@ -1,0 +1,40 @@
+"""Calls one of the SDK's function tools in the test's own process."""
+
+import asyncio
+import copy
+import uuid
+from typing import Any
+
+import pydantic_core
+from agents import FunctionTool
+from agents.tool import set_function_tool_failure_error_function
+from agents.tool_context import ToolContext
+
+from toolpod_svc.workers.loops import loop_in_thread
+
+# One loop for all calls, as in the tool pod, so that a module's async client outlives a test.
+_LOOP = loop_in_thread()
+
+
+def call_tool(tool: FunctionTool, context: Any = None, /, **arguments: Any) -> Any:
+    """Run a `@function_tool`, sync or async, and pass on its result or its exception.
+
+    `context` is the run context, which the tool gets as it is. The arguments are validated as a model's
+    would be. No approval is asked for, and no guardrail runs.
+    """
+    if not isinstance(tool, FunctionTool):
+        raise TypeError(
+            f"call_tool: {tool!r:.100} is not a FunctionTool. Give it a function that is marked "
+            "@function_tool, and call any other function directly."
+        )
+    text = pydantic_core.to_json(arguments).decode()
+    call = ToolContext(
+        context, tool_name=tool.name, tool_call_id=f"call_{uuid.uuid4().hex}", tool_arguments=text
+    )
+    # Its error function would turn an exception into text for the model.
+    unguarded = set_function_tool_failure_error_function(copy.copy(tool), None)
+
+    async def run() -> Any:
+        return await unguarded.on_invoke_tool(call, text)
+
+    return asyncio.run_coroutine_threadsafe(run(), _LOOP).result()

@@ -1,0 +1,92 @@
+"""What an attempt is told: how the turn stands at its start, and each activity's outcome."""
+
+from collections.abc import Iterable
+
+from agentengine._internal.telemetry import tracing
+from agentengine._internal.wire import runtime_pb2 as wire
+from engine_svc.running import waits
+from engine_svc.running.context import ExecutionContext
+from engine_svc.running.journal import Journal
+from engine_svc.store.records import Activity
+from engine_svc.store.statuses import Status
+
+# The kinds that the runtime schedules. It only marks the others, or never hears of them.
+_SCHEDULED = ("model", "tool", "step", "approval", "timer", "value")
+
+
+async def start(context: ExecutionContext, unrecorded: Iterable[Activity]) -> wire.Start:
+    """`unrecorded` are the model calls in flight, which enter the journal only when they end."""
+    journal, settings = context.journal, context.settings
+    execution = journal.execution
+    activities = [each for each in (*journal.activities.values(), *unrecorded) if _was_scheduled(each)]
+    record = [_recorded(each) for each in activities]
+    return wire.Start(
+        app=execution.app,
+        execution_id=execution.id,
+        session_id=execution.session_id,
+        user_id=execution.user_id,
+        message=execution.message,
+        request_context=execution.context,
+        state=journal.session.state,
+        turns=[turn.items for turn in journal.turns],
+        session_context=(journal.turns and journal.turns[-1].context) or b"",
+        failed_turns=context.failed_turns,
+        pinned=await journal.get_blob(execution.pinned, shared=True),
+        record=record,
+        contexts={key: await journal.get_blob(key) for key in {each.context for each in record} - {""}},
+        heartbeat_seconds=settings.stuck_seconds / 4,
+        max_agent_depth=settings.max_agent_depth,
+        trace=tracing.current().trace,
+    )
+
+
+def _was_scheduled(activity: Activity) -> bool:
+    if activity.kind == "tool":
+        # A call is in the journal from when the model makes it.
+        return bool(activity.sequence or activity.details.after is not None)
+    return activity.kind in _SCHEDULED and activity.status != Status.CANCELLED
+
+
+def _recorded(activity: Activity) -> wire.Recorded:
+    detail = activity.details
+    return wire.Recorded(
+        path=activity.path,
+        kind=activity.kind,
+        scope=activity.scope,
+        sequence=activity.sequence,
+        after=detail.after,
+        fingerprint=detail.fingerprint,
+        context=detail.context,
+        guarded=detail.guarded,
+        name=activity.name,
+    )
+
+
+def outcome(journal: Journal, activity: Activity) -> wire.Outcome:
+    message = wire.Outcome(
+        path=activity.path,
+        sequence=activity.sequence,
+        failed=activity.status != Status.COMPLETED,
+        output=activity.output,
+        result=activity.result or b"",
+        error=activity.error,
+    )
+    if activity.kind == "model":
+        detail = activity.details
+        message.calls.extend(_recorded_call(journal, call) for call in journal.calls_of(activity))
+        message.usage.extend(detail.usage or ())
+        message.deltas.extend(detail.deltas)
+    return message
+
+
+def _recorded_call(journal: Journal, call: Activity) -> wire.RecordedCall:
+    """Whether a call waited is settled once, since a deploy may change which arguments fit its tool."""
+    detail = call.details
+    return wire.RecordedCall(
+        call_id=call.call_id,
+        path=call.path,
+        needs_approval=detail.needs_approval,
+        was_asked=waits.wait_for(journal, call) is not None,
+        is_decided=call.status != Status.PENDING or detail.after is not None,
+        invalid=call.error if call.status == Status.FAILED and not call.started_at else "",
+    )

@@ -1,0 +1,44 @@
+"""What an attempt works with. All of it outlives the attempt."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+
+from agentengine._internal.settings import EngineSettings
+from agentengine._internal.wire.runtime_pb2 import ModelRequest
+from engine_svc.policies.enforcer import Enforcer
+from engine_svc.running.in_flight import InFlight
+from engine_svc.running.journal import Journal
+from engine_svc.store.records import Activity
+
+
+@dataclass(frozen=True)
+class ExecutionContext:
+    """What all the code that works on one execution shares."""
+
+    journal: Journal
+    in_flight: InFlight
+    settings: EngineSettings
+    policies: Enforcer | None
+    # JSON: the `FailedTurn`s that came just before this one, or nothing.
+    failed_turns: bytes = b""
+
+
+@dataclass(frozen=True)
+class ModelCall:
+    activity: Activity
+    request: ModelRequest
+    # The input after the history.
+    scope_items: Sequence[bytes]
+    # Whether a failure ends the turn, in place of being raised in the app's code.
+    errors_are_fatal: bool
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    """Takes a call to its recorded outcome. A run's goes to the tool pods, and a replay's goes nowhere."""
+
+    model: Callable[[ModelCall], Awaitable[Activity]]
+    # For a tool call or a step.
+    tool: Callable[[Activity], Awaitable[Activity]]
+    # Told that a call is likely to follow.
+    prepare: Callable[[], None] = lambda: None

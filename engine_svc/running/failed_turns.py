@@ -1,0 +1,79 @@
+"""What a turn is told of the turns that failed just before it, so that their tools are not run again."""
+
+import msgspec
+
+from agentengine._internal.errors import FailureCode
+from agentengine._internal.specs import FailedTurn, RememberedCall
+from engine_svc.store.database import Database
+from engine_svc.store.records import Activity, Execution, Turn, WholeExecution, digest, find
+from engine_svc.store.statuses import Status
+from engine_svc.transcript import read_transcript
+
+_RAN = "The tool ran. Its result cannot be shown."
+_STILL_RUNNING = "The tool was started and is still running. Do not call it again for the same thing."
+_UNKNOWN = "The tool was started, and its outcome is unknown. It may have had its effect."
+_FAILED = "An error occurred while running the tool."
+# A result that no model has accepted may be what made the turn fail, and must not fail the next one too.
+_MAX_UNSEEN_BYTES = 16 * 1024
+# The same goes for all of the results together, once a later turn has failed before it ran any tool.
+_MAX_SUSPECT_BYTES = 1024
+_MAY_BE_TOO_LONG = (FailureCode.TOO_LARGE, FailureCode.LLM_INVOCATION_FAILED)
+
+
+async def read_failed_turns(db: Database, execution: Execution, turns: list[Turn]) -> bytes:
+    """The JSON of each `FailedTurn` since the last commit, oldest first. Empty if there is none."""
+    last_committed = turns[-1].execution_id if turns else ""
+    failed: list[FailedTurn] = []
+    previous, is_suspect = execution.previous, False
+    while previous not in ("", last_committed) and (earlier := await find(db, WholeExecution, id=previous)):
+        activities = list((await read_transcript(db, earlier.id)).activities.values())
+        if calls := _calls_that_ran(earlier, activities, is_suspect):
+            failed.insert(0, FailedTurn(earlier.message, msgspec.json.decode(earlier.context), calls))
+        elif earlier.error_code in _MAY_BE_TOO_LONG:
+            is_suspect = True
+        previous = earlier.previous
+    return msgspec.json.encode(failed) if failed else b""
+
+
+def _calls_that_ran(
+    execution: Execution, activities: list[Activity], is_suspect: bool
+) -> list[RememberedCall]:
+    # By scope, the last outcome that a model was given and answered.
+    seen: dict[str, int] = {}
+    for model in activities:
+        if model.kind == "model" and model.status == Status.COMPLETED:
+            seen[model.scope] = model.details.after or 0
+    input_was_blocked = any(
+        (match.stage, match.action) == ("llm_input", "block")
+        for activity in activities
+        for match in activity.details.matches
+    )
+    ran = [each for each in activities if each.kind == "tool" and each.started_at and not each.details.hidden]
+    calls = []
+    for call in sorted(ran, key=lambda each: (not each.sequence, each.sequence)):
+        was_seen = 0 < call.sequence <= seen.get(call.scope, 0)
+        limit = _MAX_SUSPECT_BYTES if is_suspect else None if was_seen else _MAX_UNSEEN_BYTES
+        was_denied = execution.error_code == FailureCode.POLICY_DENIED and not was_seen
+        calls.append(
+            RememberedCall(
+                # A provider may use the same ids in every turn.
+                call_id=f"call_{digest(execution.id.encode(), call.path.encode())[:24]}",
+                name=call.name,
+                arguments="{}" if input_was_blocked and not was_seen else call.input.decode(),
+                output=_output(call, was_denied, limit),
+                changes=call.results.changes,
+            )
+        )
+    return calls
+
+
+def _output(call: Activity, was_denied: bool, limit: int | None) -> str:
+    if call.status == Status.RUNNING:
+        return _STILL_RUNNING
+    if call.status not in (Status.COMPLETED, Status.FAILED):
+        return _UNKNOWN
+    if call.error_code or call.details.guarded or was_denied:
+        return _RAN
+    if limit and len(call.output) > limit:
+        return call.output[:limit].decode(errors="ignore") + "\n[The rest is left out.]"
+    return call.output.decode() or (_FAILED if call.status == Status.FAILED else "")

@@ -1,0 +1,51 @@
+"""Which failed activities a retry of their turn repeats."""
+
+from collections.abc import Collection
+
+from agentengine._internal.executions import CONTEXT_UPDATE
+from engine_svc.checks import invalid
+from engine_svc.store.records import Activity, Execution
+from engine_svc.store.statuses import Status
+
+
+def repeatable(activities: Collection[Activity]) -> list[Activity]:
+    """Those that ended the turn, or whose error was raised in the code with nothing scheduled after it."""
+    last_acted_on = max((each.details.after or 0 for each in activities), default=0)
+    return [
+        each
+        for each in activities
+        if (each.kind == "model" and each.error_code)
+        or (_was_raised(each) and not 0 < each.sequence <= last_acted_on and _may_run_again(each))
+    ]
+
+
+def to_repeat(execution: Execution, activities: Collection[Activity]) -> list[Activity]:
+    """As `repeatable`, or `RequestError` if the error that ended the turn would only be raised again."""
+    repeated = repeatable(activities)
+    for each in activities if not repeated else ():
+        if _was_raised(each) and f"({each.path})" in execution.error:
+            cause = (
+                "the app's code has acted on that error" if _may_run_again(each) else "it must not run twice"
+            )
+            raise invalid(
+                f"Execution {execution.id} failed because {each.name!r} did, at {each.path}, and {cause}. "
+                "A retry would fail in the same way. Send a new message."
+            )
+    return repeated
+
+
+def refused_updates(execution: Execution, activities: Collection[Activity]) -> list[Activity]:
+    """A resume's context that did not fit. A retry drops it, so that the resume's answers are not lost."""
+    return [
+        each
+        for each in activities
+        if each.path.startswith(CONTEXT_UPDATE) and f"({each.path})" in execution.error
+    ]
+
+
+def _was_raised(activity: Activity) -> bool:
+    return activity.status == Status.FAILED and activity.results.raised is not None
+
+
+def _may_run_again(activity: Activity) -> bool:
+    return activity.kind == "model" or bool(activity.rerunnable)

@@ -1,0 +1,40 @@
+"""The statuses of an activity, and every way from one to another."""
+
+from enum import StrEnum
+
+
+class Status(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    # A person refused its approval, or one of the app's guardrails refused the call.
+    REJECTED = "rejected"
+    # A policy denied it.
+    BLOCKED = "blocked"
+    # A policy holds the model's response for review.
+    HELD = "held"
+    # A pod stopped the call, or the code no longer wanted the model's response.
+    CANCELLED = "cancelled"
+    # The call began, gave no result, and may not run again.
+    UNKNOWN = "unknown"
+
+
+TRANSITIONS: dict[str, frozenset[Status]] = {
+    Status.PENDING: frozenset(Status) - {Status.HELD, Status.CANCELLED},
+    Status.RUNNING: frozenset(Status) - {Status.HELD, Status.BLOCKED, Status.REJECTED, Status.RUNNING},
+    Status.HELD: frozenset({Status.COMPLETED}),
+    Status.CANCELLED: frozenset({Status.PENDING, Status.UNKNOWN}),
+    # A late result, or a retry.
+    Status.UNKNOWN: frozenset({Status.COMPLETED, Status.PENDING}),
+    # A retry.
+    Status.FAILED: frozenset({Status.PENDING}),
+    Status.COMPLETED: frozenset(),
+    Status.REJECTED: frozenset(),
+    Status.BLOCKED: frozenset(),
+}
+
+# A tool call that its pod cancelled is offered again, or becomes unknown.
+UNFINISHED = (Status.PENDING, Status.RUNNING, Status.CANCELLED)
+# The app's code can be given these as an outcome.
+OUTCOMES = (Status.COMPLETED, Status.FAILED, Status.REJECTED)

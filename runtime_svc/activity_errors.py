@@ -1,0 +1,114 @@
+"""Rebuilds a failed activity's error, so that the code gets the exception that the SDK would raise."""
+
+import builtins
+import contextlib
+from typing import TypeVar
+
+import agents
+import httpx2
+import msgspec
+import openai
+
+from agentengine._internal.errors import FailureCode, TurnError
+from agentengine._internal.specs import Raised, Result
+from agentengine._internal.wire.runtime_pb2 import Outcome
+from agentengine.durable import StepError
+
+E = TypeVar("E", bound=BaseException)
+
+_IF_UNCAUGHT = "_agentengine_if_uncaught"
+_STATUS_ERRORS: dict[int, type[openai.APIStatusError]] = {
+    400: openai.BadRequestError,
+    401: openai.AuthenticationError,
+    403: openai.PermissionDeniedError,
+    404: openai.NotFoundError,
+    409: openai.ConflictError,
+    422: openai.UnprocessableEntityError,
+    429: openai.RateLimitError,
+}
+
+
+def result_of(outcome: Outcome) -> Result:
+    return msgspec.json.decode(outcome.result, type=Result) if outcome.result else Result()
+
+
+def if_uncaught(error: BaseException) -> TurnError | None:
+    """How the turn fails if the code lets this error through, where that has been noted."""
+    failure: TurnError | None = vars(error).get(_IF_UNCAUGHT)
+    return failure
+
+
+def failing_with(error: E, code: str, message: str) -> E:
+    vars(error).setdefault(_IF_UNCAUGHT, TurnError(FailureCode(code), message))
+    return error
+
+
+# Each message has the activity's path in brackets, which is how a retry knows what ended the turn.
+
+
+def of_model(outcome: Outcome) -> Exception:
+    raised = result_of(outcome).raised
+    assert raised, "any other failure ends the turn in the engine"
+    return failing_with(_model_error(raised), raised.code, f"{outcome.error} ({outcome.path})")
+
+
+def _model_error(raised: Raised) -> Exception:
+    # Only the pod knows the provider's address.
+    request = httpx2.Request("POST", "https://provider.invalid/")
+    match raised.type:
+        case "ModelRefusalError":
+            return agents.ModelRefusalError(raised.message)
+        case "ModelTimeoutError":
+            return agents.ModelTimeoutError(_seconds(raised.message))
+        case "APIConnectionError":
+            return openai.APIConnectionError(message=raised.message, request=request)
+        case "APIStatusError":
+            otherwise = openai.InternalServerError if raised.status >= 500 else openai.APIStatusError
+            response = httpx2.Response(raised.status, request=request)
+            return _STATUS_ERRORS.get(raised.status, otherwise)(raised.message, response=response, body=None)
+    return agents.ModelBehaviorError(raised.message)
+
+
+def of_tool(name: str, outcome: Outcome, raised: Raised) -> Exception:
+    if raised.type == "ToolTimeoutError":
+        timeout = agents.ToolTimeoutError(name, _seconds(raised.message))
+        return failing_with(timeout, FailureCode.TIMEOUT, f"{timeout} ({outcome.path})")
+    error = _builtin_error(raised)
+    message = (
+        f"Tool {name!r} ({outcome.path}) raised {raised.type}: {raised.message.rstrip('.')}. "
+        "Correct the tool, or give it a failure_error_function so that the model is told."
+    )
+    return failing_with(error, FailureCode.AGENT_ERROR, message)
+
+
+def _builtin_error(raised: Raised) -> Exception:
+    """The exception itself if it is one of Python's own that takes a message, or else a `RuntimeError`."""
+    kind = {"ModelBehaviorError": agents.ModelBehaviorError}.get(raised.type) or vars(builtins).get(
+        raised.type
+    )
+    if (
+        isinstance(kind, type)
+        and issubclass(kind, Exception)
+        and kind not in (StopIteration, StopAsyncIteration)
+    ):
+        with contextlib.suppress(TypeError):
+            return kind(raised.message)
+    return RuntimeError(raised.message)
+
+
+def of_step(name: str, outcome: Outcome, result: Result) -> Exception:
+    raised = result.raised or Raised("TypeError", outcome.error)
+    error = StepError(raised.type, raised.message)
+    message = (
+        f"Step {name!r} ({outcome.path}) raised {str(error).rstrip('.')}. "
+        "Retry the turn, or catch durable.StepError."
+    )
+    return failing_with(error, FailureCode.AGENT_ERROR, message)
+
+
+def _seconds(text: str) -> float:
+    """Zero if a policy has changed the text."""
+    try:
+        return float(text)
+    except ValueError:
+        return 0

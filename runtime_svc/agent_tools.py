@@ -1,0 +1,150 @@
+"""Agent tools run in the runtime, as under the SDK. This gives their runs a path, and marks them."""
+
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import agents
+import pydantic_core
+from agents import Agent, FunctionTool, RunConfig
+from agents.tool_context import ToolContext
+
+from agent_engine_sdk_openai_agents import _sdk_internals
+from agentengine._internal import json_values
+from agentengine._internal.errors import FailureCode, TurnError, unfit_arguments
+from runtime_svc import arguments, turn_errors
+from runtime_svc.function_tools import Invoker
+from runtime_svc.runs import Call, Run
+from runtime_svc.scopes import Scope
+
+
+class _Invocation(NamedTuple):
+    agent: Agent[Any]
+    call: Call
+    is_guarded: bool
+
+
+# The agent tool's call that the running code is in, until its nested run begins.
+_invocation: ContextVar[_Invocation | None] = ContextVar("agent_tool_invocation", default=None)
+
+
+@contextlib.contextmanager
+def _within(invocation: _Invocation | None) -> Iterator[None]:
+    token = _invocation.set(invocation)
+    try:
+        yield
+    finally:
+        _invocation.reset(token)
+
+
+def outside_any_call() -> contextlib.AbstractContextManager[None]:
+    return _within(None)
+
+
+def is_called(agent: Agent[Any]) -> bool:
+    """Whether a run of this agent, if it began now, would be an agent tool's own."""
+    invocation = _invocation.get()
+    if invocation is None or invocation.agent is not agent:
+        return False
+    # Once that run has finished, its output extractor may start another.
+    nested = invocation.call.nested
+    return nested is None or bool(nested.result and getattr(nested.result, "interruptions", None))
+
+
+def nested_run(parent: Run, agent: Agent[Any], config: RunConfig) -> Run | None:
+    """The run that an agent tool begins or resumes. None for one that its callbacks start."""
+    invocation = _invocation.get()
+    if invocation is None or not is_called(agent):
+        return None
+    call = invocation.call
+    call.nested = call.nested or Run(
+        parent.turn,
+        Scope(call.path),
+        agent,
+        config,
+        parent.depth + 1,
+        is_agent_tool=True,
+        hidden=parent.hidden,
+        withholds_text=parent.withholds_text or invocation.is_guarded,
+        calls=parent.calls,
+    )
+    parent.mark(call, "running")
+    return call.nested
+
+
+def invoker_for(run: Run, tool: FunctionTool) -> "AgentInvoker | None":
+    agent = _sdk_internals.nested_agent(tool)
+    return AgentInvoker(run, tool, agent) if agent else None
+
+
+class AgentInvoker(Invoker):
+    def __init__(self, run: Run, tool: FunctionTool, agent: Agent[Any]) -> None:
+        super().__init__(run, tool, kind="agent", target=agent.name)
+        self._agent = agent
+        self._invoke = _sdk_internals.copy_of_tool(tool).on_invoke_tool
+
+    def check_arguments(self, call: Call) -> str | None:
+        """An App's approver is not shown a key that the tool would drop."""
+        is_strict = self._run.turn.is_app and self.spec.needs_approval
+        return arguments.unknown_key(self.spec.parameters, call.arguments) if is_strict else None
+
+    async def __call__(self, context: ToolContext[Any], given: str) -> object:
+        run, call = self._run, self._run.calls[context.tool_call_id]
+        run.turn.cleanup.callback(_sdk_internals.nested_run_cleanup(context))
+        try:
+            if fault := call.recorded.invalid or (not call.nested and self.check_arguments(call)):
+                raise _InvalidArguments(fault)
+            with _within(_Invocation(self._agent, call, bool(self._tool.tool_output_guardrails))):
+                answer = await self._invoke(context, given)
+        except SystemExit as error:
+            turn_errors.blame(error, f"Agent tool {call.name!r}")
+            raise
+        except Exception as error:
+            return await self._failed(context, call, error)
+        if call.nested and getattr(call.nested.result, "interruptions", None):
+            return answer
+        # An App's agent tools give canonical JSON, as its functions do.
+        answer = self._as_json(answer) if run.turn.is_app else answer
+        owner = f"Agent {self._agent.name!r}"
+        run.turn.refuse_placeholder(owner, "its answer", str(answer).encode(errors="replace"))
+        run.mark(call, "completed", str(answer))
+        return answer
+
+    async def _failed(self, context: ToolContext[Any], call: Call, error: Exception) -> str:
+        turn = self._run.turn
+        is_early = isinstance(error, agents.ModelBehaviorError) and call.nested is None
+        is_invalid = is_early and (
+            isinstance(error, _InvalidArguments) or str(error).startswith("Invalid JSON")
+        )
+        turn_errors.blame(error, f"Agent tool {call.name!r}")
+        failure = turn_errors.as_turn_error(error, turn)
+        if is_early and not is_invalid:
+            problem = (
+                f"Agent tool {call.name!r}: {error}. Have its input_builder return text or a list of items."
+            )
+            failure = TurnError(FailureCode.AGENT_ERROR, problem)
+        if not turn.is_app:
+            text = await self._failure_text(context, error)
+        elif is_invalid:
+            text = turn.tool_failure_text
+        else:
+            turn.fail(failure)
+        fault = str(error) if isinstance(error, _InvalidArguments) else "they are not what its parameters ask"
+        self._run.mark(call, "failed", error=unfit_arguments(fault) if is_invalid else str(failure))
+        return text
+
+    def _as_json(self, answer: object) -> str:
+        if type(answer) is str:
+            return answer
+        try:
+            return json_values.canonical(pydantic_core.to_jsonable_python(answer))
+        except ValueError as error:
+            problem = (
+                f"Agent tool {self.spec.name!r}: its answer has no JSON form ({error}). Give it as a string."
+            )
+            self._run.turn.fail(TurnError(FailureCode.AGENT_ERROR, problem))
+
+
+class _InvalidArguments(agents.ModelBehaviorError):
+    """The arguments were refused before the SDK saw them."""

@@ -1,0 +1,117 @@
+"""The event loop that one attempt's code runs on. It knows when that code is idle."""
+
+import asyncio
+import contextlib
+import contextvars
+import selectors
+from collections.abc import Callable
+from typing import Any, Protocol
+
+Callback = Callable[..., object]
+
+# Code that catches its cancel and goes on gets this many, and is then dropped.
+_CANCELS = 10
+
+
+class LoopOwner(Protocol):
+    def before_wait(self) -> float | None:
+        """Called when nothing is ready to run. Gives how long the loop may wait, or None for no limit."""
+
+    def claim_timer(self, name: str, fire: Callable[[], None]) -> Callable[[], None] | None:
+        """Gives what to call when a new timer is due, or None if the owner will fire it without that."""
+
+
+class _Selector(selectors.DefaultSelector):
+    before_wait: Callable[[], float | None]
+    # How many sockets the loop itself has registered.
+    own_sockets = 0
+
+    @property
+    def has_sockets(self) -> bool:
+        return len(self.get_map()) > self.own_sockets
+
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        # The loop passes zero when it has callbacks to run.
+        if timeout != 0 and (limit := self.before_wait()) is not None:
+            timeout = limit if timeout is None else min(timeout, limit)
+        # The loop's own socket only wakes it, so polling that is a wasted system call.
+        return super().select(timeout) if timeout != 0 or self.has_sockets else []
+
+
+class AttemptLoop(asyncio.SelectorEventLoop):
+    """Each attempt has a loop and a thread of its own, so a callback that blocks delays only its own turn."""
+
+    def __init__(self, owner: LoopOwner) -> None:
+        self._owner: LoopOwner | None = owner
+        self._watched = _Selector()
+        self._watched.before_wait = lambda: self._owner.before_wait() if self._owner else None
+        super().__init__(self._watched)
+        self._watched.own_sockets = len(self._watched.get_map())
+        self._timers: list[asyncio.TimerHandle] = []
+        # How many jobs the code has running in an executor. It is not idle while there are any.
+        self.jobs = 0
+
+    def run_in_executor(self, executor: Any, func: Callback, *args: Any) -> Any:  # type: ignore[override]
+        job = super().run_in_executor(executor, func, *args)
+        self.jobs += 1
+        job.add_done_callback(self._job_ended)
+        return job
+
+    def _job_ended(self, job: object) -> None:
+        self.jobs -= 1
+
+    def call_at(  # type: ignore[override]
+        self, when: float, callback: Callback, *args: Any, context: contextvars.Context | None = None
+    ) -> asyncio.TimerHandle:
+        """A timer fires when the owner says so, which gives it a place in the order of completion."""
+        if self._owner is None:
+            return super().call_at(when, callback, *args, context=context)
+        context = context or contextvars.copy_context()
+
+        def unless_cancelled() -> None:
+            if not handle.cancelled():
+                callback(*args)
+
+        def fire() -> None:
+            self.call_soon(unless_cancelled, context=context)
+
+        when_due = self._owner.claim_timer(getattr(callback, "__name__", ""), fire)
+        if when_due is None:
+            handle = asyncio.TimerHandle(when, callback, args, self, context)
+        else:
+            handle = super().call_at(when, when_due, context=context)
+            self._timers.append(handle)
+        return handle
+
+    def has_timer_within(self, seconds: float) -> bool:
+        now = self.time()
+        self._timers = [each for each in self._timers if not each.cancelled() and each._scheduled]  # type: ignore[attr-defined]
+        return any(each.when() <= now + seconds for each in self._timers)
+
+    @property
+    def has_sockets(self) -> bool:
+        """Whether the code has a connection open, whose data could wake it."""
+        return self._watched.has_sockets
+
+    def shut_down(self) -> None:
+        """Cancel what the code has left running, and close the loop."""
+        self._owner = None
+        # Once the attempt has ended, nobody wants to hear of a task's exception.
+        self.set_exception_handler(lambda loop, context: None)
+        for _ in range(_CANCELS):
+            if not (tasks := asyncio.all_tasks(self)):
+                break
+            for task in tasks:
+                task.cancel()
+            self._run_briefly(asyncio.wait(tasks, timeout=0.1))
+        if self._asyncgens:  # type: ignore[attr-defined]
+            self._run_briefly(asyncio.wait_for(self.shutdown_asyncgens(), 1))
+        self.close()
+
+    def _run_briefly(self, work: Any) -> None:
+        task = self.create_task(work)
+        task.add_done_callback(lambda _: self.stop())
+        while not task.done():
+            # An earlier `stop`, or the code's own SystemExit, can end a run before the work has.
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                self.run_forever()

@@ -1,0 +1,79 @@
+"""The built-in workflow of an `Agent` or an `App`: read the conversation, run the agent, and commit."""
+
+from typing import Any
+
+import msgspec
+import pydantic_core
+from agents import Agent, RunConfig, Runner
+
+from agent_engine_sdk_openai_agents import DurableOpenAIAgentsStateError
+from agent_engine_sdk_openai_agents._loader import LoadedApp
+from agentengine._internal import items
+from agentengine._internal.executions import CONTEXT_UPDATE
+from agentengine._internal.specs import FailedTurn
+from agentengine._internal.telemetry import tracing
+from agentengine._internal.wire import runtime_pb2 as wire
+from runtime_svc import conversation, graph
+from runtime_svc.turn import Decision, Turn
+
+_FAILED_TURNS = Decision[list[Any]]([])
+
+
+def keeps_context(app: LoadedApp) -> bool:
+    return app.app is None or app.context_type is not None
+
+
+async def run_turn(turn: Turn) -> wire.Commit:
+    by_name = graph.answering_agents(turn.graph)
+    agent = _first_agent(turn, by_name)
+    tracing.current().describe_agent(agent.name, turn.start.session_id)
+    failed_turns = await _failed_turns(turn)
+    turn.context.begin(turn.start, failed_turns, is_kept=keeps_context(turn.app))
+    for path in turn.scheduler.record.entries:
+        if path.startswith(CONTEXT_UPDATE):
+            update = wire.Schedule(path=path, kind="value")
+            turn.scheduler.submit(update, turn.context.replace_fields)
+    new = [*conversation.remembered(failed_turns), items.user_message(turn.start.message)]
+    result = await Runner.run(
+        agent,
+        # A copy, since the app's code may change it.
+        msgspec.json.decode(msgspec.json.encode([*turn.history.items, *new])),
+        context=turn.context.value,
+        max_turns=turn.app.manifest.durability.max_turns,
+        run_config=RunConfig(tool_not_found_behavior="return_error_to_model") if turn.is_app else None,
+    )
+    added = [*new, *conversation.added_by(result.new_items)]
+    conversation.check_blocks(added)
+    last, answer = result.last_agent, result.final_output
+    return wire.Commit(
+        items=msgspec.json.encode(added),
+        agent=next((name for name, each in by_name.items() if each is last), last.name),
+        answer=_as_text(answer),
+        context=turn.context.snapshot() if keeps_context(turn.app) else b"",
+        after=turn.scheduler.last_sequence,
+    )
+
+
+def _first_agent(turn: Turn, by_name: dict[str, Agent[Any]]) -> Agent[Any]:
+    name = turn.history.agent
+    if name and name not in by_name and turn.is_app:
+        raise DurableOpenAIAgentsStateError(f"it continues with agent {name!r}, which the app no longer has")
+    return by_name.get(name or "", turn.graph.first_agent)
+
+
+async def _failed_turns(turn: Turn) -> list[FailedTurn]:
+    """They are recorded, since a tool that was still running may have ended by the next attempt."""
+    record, given = turn.scheduler.record, turn.start.failed_turns
+    setting = turn.app.manifest.durability.after_failure or ("forget" if turn.is_app else "remember")
+    is_wanted = bool(given) and setting == "remember" and not record.entries
+    found = await turn.decide(
+        "failed_turns", lambda: msgspec.json.decode(given), _FAILED_TURNS, not is_wanted
+    )
+    return msgspec.convert(found, list[FailedTurn])
+
+
+def _as_text(answer: object) -> str:
+    """A tool's result can be the answer, and may be of any type."""
+    if type(answer) is str:
+        return answer.encode(errors="replace").decode()
+    return pydantic_core.to_json(answer, serialize_unknown=True).decode()

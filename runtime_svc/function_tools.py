@@ -1,0 +1,175 @@
+"""What invokes a tool in the runtime: it asks the engine to have the tool pod run the recorded call."""
+
+import contextlib
+import functools
+import typing
+from collections.abc import Callable
+from typing import Any
+
+import agents
+import msgspec
+import pydantic
+from agents import FunctionTool, RunContextWrapper
+from agents.tool_context import ToolContext
+
+from agent_engine_sdk_openai_agents import _run_context, _sdk_internals
+from agent_engine_sdk_openai_agents._tools import Issued
+from agentengine._internal.specs import CallSite, McpTool, Result, ToolSpec
+from agentengine._internal.wire import runtime_pb2 as wire
+from runtime_svc import activity_errors, arguments, guardrails
+from runtime_svc.runs import Call, Run
+from runtime_svc.turn import Decision
+
+
+class Invoker:
+    """Stands in a tool's `on_invoke_tool` for one run, and knows how the model is offered that tool."""
+
+    def __init__(self, run: Run, tool: FunctionTool, **facts: Any) -> None:
+        """`facts` are the `ToolSpec`'s fields that depend on the kind of tool."""
+        self._run, self._tool = run, tool
+        settings = run.turn.app.manifest.tool_settings(tool.name)
+        hidden = [*facts.pop("redact_fields", ()), *settings.redact_fields]
+        self.spec = ToolSpec(
+            name=tool.name,
+            description=tool.description,
+            parameters=tool.params_json_schema,
+            strict=tool.strict_json_schema,
+            needs_approval=tool.needs_approval is True or settings.needs_approval,
+            redact_fields=list(dict.fromkeys(hidden)),
+            options={"output_json_schema": tool.output_json_schema} if tool.output_json_schema else {},
+            **facts,
+        )
+
+    def copy_of_tool(self, is_enabled: object) -> FunctionTool:
+        return _sdk_internals.copy_of_tool(
+            self._tool,
+            on_invoke_tool=self,
+            is_enabled=is_enabled,
+            needs_approval=self._needs_approval,
+            # The pod enforces it. Here it would tell the model "timed out" while the tool runs on.
+            timeout_seconds=None,
+            **guardrails.of_tool(self._run, self._tool),
+        )
+
+    def check_arguments(self, call: Call) -> str | None:
+        """What is wrong with the arguments, where that is checked before anyone is asked to approve them."""
+        return None
+
+    async def _needs_approval(self, context: RunContextWrapper[Any], parsed: object, call_id: str) -> bool:
+        call = self._run.calls[call_id]
+        if call.needs_approval is None:
+            call.needs_approval = call.recorded.was_asked or await self._asks_now(context, call)
+        return call.needs_approval
+
+    async def _asks_now(self, context: RunContextWrapper[Any], call: Call) -> bool:
+        recorded = call.recorded
+        if recorded.needs_approval or not callable(self._tool.needs_approval):
+            return recorded.needs_approval and not recorded.is_decided and not self.check_arguments(call)
+        ask = functools.partial(
+            _sdk_internals.needs_approval, self._tool, context, call.arguments, recorded.call_id
+        )
+        return await self._run.decide(
+            f"{call.path}/needs_approval", ask, Decision(False), recorded.is_decided
+        )
+
+    async def _failure_text(self, context: ToolContext[Any], error: Exception) -> str:
+        """What the tool's error function tells the model. Without one, the error is raised."""
+        text = await _sdk_internals.error_text(self._tool, context, error)
+        if text is None:
+            raise error
+        return text
+
+
+class PodInvoker(Invoker):
+    """For an `@app.tool`, an MCP tool, a `@function_tool` or a hand-built `FunctionTool`."""
+
+    def __init__(self, run: Run, tool: FunctionTool) -> None:
+        issued = tool.on_invoke_tool
+        self._source = issued.source if isinstance(issued, Issued) else None
+        facts: dict[str, Any]
+        if self._source is None:
+            facts = {"target": run.turn.graph.catalog.location(tool)}
+        elif isinstance(source := self._source, McpTool):
+            facts = {
+                "target": source.name_on_server,
+                "mcp_server": source.server,
+                "rerunnable": source.rerunnable,
+            }
+        else:
+            facts = {"target": source.schema.name, "redact_fields": source.redact_fields}
+        super().__init__(run, tool, kind="tool", **facts)
+
+    def check_arguments(self, call: Call) -> str | None:
+        if self._source is None:
+            return None
+        if isinstance(self._source, McpTool):
+            return arguments.of_mcp_tool(self._source, call.arguments)
+        exact = self.spec.needs_approval or call.recorded.needs_approval or bool(call.needs_approval)
+        return arguments.of_function(self._source, call.arguments, exact=exact)
+
+    async def __call__(self, context: ToolContext[Any], given: str) -> object:
+        turn, call = self._run.turn, self._run.calls[context.tool_call_id]
+        is_guarded = bool(self._tool.tool_output_guardrails)
+        request = wire.Schedule(
+            path=call.path,
+            kind="tool",
+            target="" if self._source else self.spec.target,
+            guarded=is_guarded,
+            call=self._call_request(context, call),
+        )
+        outcome, result = await turn.call_in_pod(request, context.context)
+        if is_guarded:
+            turn.withheld.add(call.path)
+        text = outcome.output.decode()
+        if self._source:
+            return turn.tool_failure_text if outcome.failed and not text else text
+        if not outcome.failed:
+            return self._rebuilt(context, text, result)
+        if result.raised:
+            raise activity_errors.of_tool(call.name, outcome, result.raised)
+        if not text and call.recorded.invalid:
+            invalid = agents.ModelBehaviorError(f"Invalid JSON input for tool {call.name}")
+            return await self._failure_text(context, invalid)
+        if text == turn.tool_failure_text:
+            # The run's `tool_error_formatter` may reword the SDK's default text, and the pod has no run.
+            error = RuntimeError(outcome.error.partition("\n")[0])
+            return await _sdk_internals.default_error_text(self._tool, context, error) or text
+        return text
+
+    def _call_request(self, context: ToolContext[Any], call: Call) -> wire.CallRequest:
+        run, usage = self._run, context.usage
+        cached, reasoning = (
+            usage.input_tokens_details.cached_tokens,
+            usage.output_tokens_details.reasoning_tokens,
+        )
+        site = CallSite(
+            agent=run.agent.name,
+            agent_at=run.turn.graph.catalog.location(run.agent) or "",
+            usage=(usage.requests, usage.input_tokens, cached, usage.output_tokens, reasoning),
+            tool_input=context.tool_input,
+        )
+        request = wire.CallRequest(invalid=self.check_arguments(call) or "", site=msgspec.json.encode(site))
+        if context.context is not run.turn.context.value:
+            own = None if context.context is None else _run_context.dump(context.context)
+            request.context = msgspec.json.encode(own)
+        return request
+
+    def _rebuilt(self, context: ToolContext[Any], text: str, result: Result) -> object:
+        """The return value for callbacks, if the SDK would send the model the recorded text for it."""
+        sent = functools.partial(_sdk_internals.output_for_model, self._tool, context)
+        plain = msgspec.json.decode(result.value) if result.is_parts else text
+        # Parts cross as a list, even if the tool returned one by itself.
+        forms = [result.value, result.value[1:-1]] if result.is_parts else [result.value]
+        for form in filter(None, forms):
+            # The app's own validators run here, and may raise anything.
+            with contextlib.suppress(Exception):
+                value = _return_type(getattr(self._tool, "__wrapped__", None)).validate_json(form)
+                if sent(value) == (sent(plain) if result.is_parts else text):
+                    return value
+        return plain
+
+
+@functools.lru_cache(maxsize=1024)
+def _return_type(function: Callable[..., object] | None) -> pydantic.TypeAdapter[Any]:
+    hints = typing.get_type_hints(function, include_extras=True) if function else {}
+    return pydantic.TypeAdapter(hints.get("return", Any))

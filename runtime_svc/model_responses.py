@@ -1,0 +1,92 @@
+"""A recorded response as the objects that the Runner takes: one `ModelResponse`, or a stream's events."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from agents import ModelResponse, Usage
+from agents.models.fake_id import FAKE_RESPONSES_ID
+from openai.types import responses as types
+from openai.types.responses.response_usage import InputTokensDetails, OutputTokensDetails
+
+from agentengine._internal import items
+from agentengine._internal.items import Item
+from agentengine._internal.wire.runtime_pb2 import Outcome
+
+
+def response(outcome: Outcome, output: list[Item]) -> ModelResponse:
+    return ModelResponse(output=_typed(output), usage=Usage(requests=1, **_tokens(outcome)), response_id=None)
+
+
+def _typed(output: list[Item]) -> list[Any]:
+    """Each item as its class. Nothing is validated, so a field or a type that is new passes through."""
+    with_ids = [{"id": FAKE_RESPONSES_ID} | item if items.is_message(item) else item for item in output]
+    return types.Response.construct(output=with_ids).output
+
+
+def _tokens(outcome: Outcome) -> dict[str, Any]:
+    input_tokens, cached, output_tokens, reasoning = outcome.usage or (0, 0, 0, 0)
+    return {
+        "input_tokens": input_tokens,
+        "input_tokens_details": InputTokensDetails.construct(cached_tokens=cached, cache_write_tokens=0),
+        "output_tokens": output_tokens,
+        "output_tokens_details": OutputTokensDetails.construct(reasoning_tokens=reasoning),
+        "total_tokens": input_tokens + output_tokens,
+    }
+
+
+def events(outcome: Outcome, output: list[Item]) -> Iterator[Any]:
+    """The events of a Responses stream, with the text cut at the recorded lengths of its deltas."""
+    numbers = itertools.count()
+    for kind, name, fields in _events(outcome, _typed(output)):
+        yield kind.construct(type=f"response.{name}", sequence_number=next(numbers), **fields)
+
+
+def _events(outcome: Outcome, output: list[Any]) -> Iterator[tuple[Any, str, dict[str, Any]]]:
+    begun = types.Response.construct(id=FAKE_RESPONSES_ID, object="response", output=[], status="in_progress")
+    lengths = iter(outcome.deltas)
+    yield types.ResponseCreatedEvent, "created", {"response": begun}
+    for index, item in enumerate(output):
+        place = {"output_index": index}
+        inside = place | {"item_id": getattr(item, "id", None) or FAKE_RESPONSES_ID}
+        empty = {"message": {"content": []}, "function_call": {"arguments": ""}}.get(item.type, {})
+        yield (
+            types.ResponseOutputItemAddedEvent,
+            "output_item.added",
+            place | {"item": item.model_copy(update=empty)},
+        )
+        if item.type == "message":
+            for number, part in enumerate(item.content):
+                yield from _part_events(part, inside | {"content_index": number}, lengths)
+        elif item.type == "function_call":
+            delta, done = (
+                inside | {"delta": item.arguments},
+                inside | {"arguments": item.arguments, "name": item.name},
+            )
+            yield types.ResponseFunctionCallArgumentsDeltaEvent, "function_call_arguments.delta", delta
+            yield types.ResponseFunctionCallArgumentsDoneEvent, "function_call_arguments.done", done
+        yield types.ResponseOutputItemDoneEvent, "output_item.done", place | {"item": item}
+    usage = types.ResponseUsage.construct(**_tokens(outcome))
+    whole = begun.model_copy(update={"output": output, "usage": usage, "status": "completed"})
+    yield types.ResponseCompletedEvent, "completed", {"response": whole}
+
+
+def _part_events(
+    part: Any, place: dict[str, Any], lengths: Iterator[int]
+) -> Iterator[tuple[Any, str, dict[str, Any]]]:
+    is_text = part.type == "output_text"
+    empty = part.model_copy(update={"text": ""}) if is_text else part
+    yield types.ResponseContentPartAddedEvent, "content_part.added", place | {"part": empty}
+    if is_text:
+        start = 0
+        while start < len(part.text):
+            # A policy may have changed the text, so the lengths can run out first.
+            end = start + (next(lengths, 0) or len(part.text))
+            yield (
+                types.ResponseTextDeltaEvent,
+                "output_text.delta",
+                place | {"delta": part.text[start:end], "logprobs": []},
+            )
+            start = end
+        yield types.ResponseTextDoneEvent, "output_text.done", place | {"text": part.text, "logprobs": []}
+    yield types.ResponseContentPartDoneEvent, "content_part.done", place | {"part": part}

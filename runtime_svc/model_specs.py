@@ -1,0 +1,147 @@
+"""Describes a model request to the engine and the tool pod, from the arguments that the Runner gave."""
+
+import dataclasses
+import functools
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import pydantic_core
+from agents import Agent, AgentOutputSchemaBase, FunctionTool, Handoff, Model, ModelSettings, MultiProvider
+
+from agent_engine_sdk_openai_agents import _sdk_internals
+from agent_engine_sdk_openai_agents._models import Registration
+from agentengine._internal.specs import POD_SETTINGS, ModelSpec, OutputSchema, ToolSpec
+from runtime_svc import support
+from runtime_svc.function_tools import Invoker
+from runtime_svc.runs import Run
+
+_GETTERS = {"instructions": "get_system_prompt", "prompt": "get_prompt"}
+# The Runner does the retries, and each of its tries is a recorded call.
+_SENT_SETTINGS = [
+    each.name for each in dataclasses.fields(ModelSettings) if each.name not in ("retry", *POD_SETTINGS)
+]
+
+
+@dataclass
+class ModelArguments:
+    """The parameters of `Model.get_response`."""
+
+    system_instructions: str | None
+    input: Any
+    model_settings: ModelSettings
+    tools: list[FunctionTool]
+    output_schema: AgentOutputSchemaBase | None
+    handoffs: list[Handoff[Any, Any]]
+    tracing: object
+    previous_response_id: str | None = None
+    conversation_id: str | None = None
+    prompt: Any = None
+
+
+def is_dynamic(agent: Agent[Any], field: str) -> bool:
+    """Whether code decides the agent's `instructions` or its `prompt`."""
+    getter = _GETTERS[field]
+    return callable(getattr(agent, field)) or getattr(type(agent), getter) is not getattr(Agent, getter)
+
+
+def spec_for(
+    run: Run, selected: Model | str | None, given: ModelArguments, implicit: Collection[str]
+) -> ModelSpec:
+    agent, schema = run.agent, given.output_schema
+    spec = ModelSpec(
+        agent=agent.name,
+        llm_id="",
+        instructions=given.system_instructions,
+        tools=[*map(_of_tool, given.tools), *map(_of_handoff, given.handoffs)],
+        settings={},
+        implicit_settings=sorted(implicit),
+        prompt=given.prompt and _as_json(given.prompt),
+        dynamic=_dynamic_parts(run),
+    )
+    if schema and not schema.is_plain_text():
+        spec.output_schema = OutputSchema(schema.name(), schema.json_schema(), schema.is_strict_json_schema())
+    _add_settings(run, spec, given.model_settings)
+    _add_model(run, spec, selected)
+    return spec
+
+
+def _of_tool(tool: FunctionTool) -> ToolSpec:
+    invoker: object = tool.on_invoke_tool
+    assert isinstance(invoker, Invoker)
+    return invoker.spec
+
+
+def _of_handoff(handoff: Handoff[Any, Any]) -> ToolSpec:
+    return ToolSpec(
+        name=handoff.tool_name,
+        description=handoff.tool_description,
+        parameters=handoff.input_json_schema,
+        strict=handoff.strict_json_schema,
+        kind="handoff",
+        target=handoff.agent_name,
+    )
+
+
+def _dynamic_parts(run: Run) -> list[str]:
+    agent = run.agent
+    parts = {
+        "instructions": run.config.call_model_input_filter
+        or any(is_dynamic(agent, name) for name in _GETTERS),
+        "tools": any(callable(getattr(each, "is_enabled", None)) for each in (*agent.tools, *agent.handoffs)),
+    }
+    return [name for name, dynamic in parts.items() if dynamic]
+
+
+def _add_settings(run: Run, spec: ModelSpec, resolved: ModelSettings) -> None:
+    spec.settings = {
+        name: _as_json(value) for name in _SENT_SETTINGS if (value := getattr(resolved, name)) is not None
+    }
+    for own in filter(None, (run.agent.model_settings, run.config.model_settings)):
+        if own.timeout is not None:
+            spec.settings["timeout"] = own.timeout
+        if not any(getattr(own, name) for name in POD_SETTINGS):
+            continue
+        for problem in support.problems_of_settings(own, run.turn.graph):
+            run.turn.refuse(f"Agent {spec.agent!r}", problem)
+        if location := run.turn.graph.catalog.location(own):
+            spec.settings_at = [*spec.settings_at, location]
+            if own.extra_body is not None:
+                spec.settings.pop("extra_body", None)
+        else:
+            spec.settings["extra_body"] = _as_json(own.extra_body)
+
+
+def _add_model(run: Run, spec: ModelSpec, selected: Model | str | None) -> None:
+    turn, provider = run.turn, run.config.model_provider
+    for problem in support.problems_of_model(selected, turn.graph):
+        turn.refuse(f"Agent {spec.agent!r}", problem)
+    if isinstance(selected, Registration):
+        # The pod works out the defaults for an App's model, from its name and from `app.llm`'s settings.
+        spec.llm_id, spec.explicit_settings = selected.llm_id, _sdk_internals.has_explicit_settings(run.agent)
+        spec.settings = {
+            name: value for name, value in spec.settings.items() if name not in spec.implicit_settings
+        }
+        spec.implicit_settings = []
+    elif isinstance(selected, Model):
+        spec.model_at = turn.graph.catalog.location(selected) or ""
+    else:
+        spec.model, spec.provider_at = selected, turn.graph.catalog.location(provider) or ""
+        if not spec.provider_at and _settings_of(provider) != _default_provider():
+            turn.refuse(f"Agent {spec.agent!r}", support.not_found("its run's model_provider"))
+
+
+@functools.cache
+def _default_provider() -> object:
+    return _settings_of(MultiProvider())
+
+
+def _settings_of(provider: object) -> object:
+    """What a provider was built with, to tell the SDK's default from one that the app has configured."""
+    if not type(provider).__module__.startswith("agents.") or not hasattr(provider, "__dict__"):
+        return provider
+    return type(provider), {name: _settings_of(value) for name, value in vars(provider).items() if value}
+
+
+def _as_json(value: object) -> Any:
+    return pydantic_core.to_jsonable_python(value, exclude_none=True)

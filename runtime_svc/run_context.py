@@ -1,0 +1,78 @@
+"""The turn's run context: where it starts from, and how tools, resumes and the record change it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from agent_engine_sdk_openai_agents import _run_context
+from agentengine._internal import json_changes
+from agentengine._internal.errors import FailureCode, TurnError
+from agentengine._internal.specs import FailedTurn
+from agentengine._internal.wire.runtime_pb2 import Outcome, Start
+
+
+class RunContext:
+    """Holds the one object that all of the turn's callbacks share as `context.context`."""
+
+    def __init__(self, kind: type | None) -> None:
+        self._kind = kind
+        self.value: Any = None
+
+    def begin(self, start: Start, failed_turns: Sequence[FailedTurn], *, is_kept: bool) -> None:
+        """Start from the session's context. Each request replaces the fields that it names."""
+        data = msgspec.json.decode(start.session_context) if is_kept and start.session_context else {}
+        for failed in failed_turns if is_kept else ():
+            data |= _run_context.by_field_name(self._kind, failed.context)
+            json_changes.apply(data, (change for call in failed.calls for change in call.changes))
+        given = _run_context.by_field_name(self._kind, msgspec.json.decode(start.request_context))
+        try:
+            self.value = _run_context.load(self._kind, data | given, check=given)
+        except _run_context.ContextError as error:
+            raise self._invalid("The request's context", error, "Send those fields in `context`.") from None
+
+    def replace_fields(self, update: Outcome) -> None:
+        """Apply a resume's `context`."""
+        fields = _run_context.by_field_name(self._kind, msgspec.json.decode(update.output))
+        try:
+            _run_context.update(self.value, _run_context.dump(self.value) | fields, check=fields)
+        except _run_context.ContextError as error:
+            fix = "Retry the turn to go on without that context, or send a new message."
+            raise self._invalid(f"The resume's context ({update.path})", error, fix) from None
+
+    def _invalid(self, what: str, error: Exception, fix: str) -> TurnError:
+        assert self._kind
+        return TurnError(
+            FailureCode.INVALID_INPUT, f"{what} does not fit {self._kind.__name__}: {error}. {fix}"
+        )
+
+    @property
+    def has_untyped_objects(self) -> bool:
+        """Whether it is a dict that holds an object, which only the code that made it can make again."""
+        return type(self.value) is dict and not _run_context.is_plain(self.value)
+
+    def snapshot(self) -> bytes:
+        return msgspec.json.encode(_run_context.dump(self.value))
+
+    def restore(self, recorded: bytes) -> None:
+        if self.value is None:
+            return
+        try:
+            _run_context.update(self.value, msgspec.json.decode(recorded))
+        except _run_context.ContextError as error:
+            raise TurnError(
+                FailureCode.NONDETERMINISTIC,
+                f"On replay, the recorded run context does not fit {type(self.value).__name__}: {error}. "
+                "Give each new field a default, and keep each field's type.",
+            ) from None
+
+
+def apply_changes(context: object, changes: Sequence[json_changes.Change]) -> list[str]:
+    """Apply what a call changed to the runtime's own object. Gives a note for each change that was lost."""
+    data = _run_context.dump(context)
+    replaced = json_changes.apply(data, changes)
+    try:
+        _run_context.update(context, data)
+    except _run_context.ContextError as error:
+        return [f"Its changes to the run context do not fit the class, and were not applied: {error}."]
+    return [f"Its change to the run context's {name} replaced one made while it ran." for name in replaced]

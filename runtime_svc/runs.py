@@ -1,0 +1,100 @@
+"""The state of one call of `Runner.run` in a turn: the main run, an agent tool's, or a judge's."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from agents import Agent, RunConfig
+from agents.result import RunResultBase
+
+from agentengine._internal.wire import runtime_pb2 as wire
+from runtime_svc.scopes import Scope
+from runtime_svc.turn import Decision, Turn
+
+T = TypeVar("T")
+
+
+@dataclass
+class Call:
+    """A call that a model has made, as the engine recorded it."""
+
+    recorded: wire.RecordedCall
+    name: str
+    arguments: str
+    # Settled when the Runner first asks, since it may ask again.
+    needs_approval: bool | None = None
+    # The run of an agent tool, once it has begun. It is kept for when that run resumes.
+    nested: "Run | None" = None
+
+    @property
+    def path(self) -> str:
+        return self.recorded.path
+
+
+@dataclass
+class Run:
+    """It lasts through the run's waits, so a resumed run goes on counting its activities."""
+
+    turn: Turn
+    scope: Scope
+    # The agent whose turn it is, and the app's own configuration.
+    agent: Agent[Any]
+    config: RunConfig
+    # How many agent tools and judges it is inside.
+    depth: int = 0
+    # An agent tool's run hands its interruptions to its parent. Any other waits for their answers itself.
+    is_agent_tool: bool = False
+    # A judge's run is in no stream.
+    hidden: bool = False
+    # A guardrail on its agent tool has to see the answer before any caller does.
+    withholds_text: bool = False
+    fingerprint: str = ""
+    # By call id. An agent tool's run shares this with its parent.
+    calls: dict[str, Call] = field(default_factory=dict)
+    last_calls: list[Call] = field(default_factory=list)
+    model_calls: int = 0
+    # The last request's items after the history.
+    sent: Sequence[Any] = ()
+    # The copies of tools and handoffs, by the id of the app's own object, which is kept beside each.
+    copies: dict[int, tuple[object, Any]] = field(default_factory=dict)
+    # How many input guardrails have yet to pass.
+    input_checks: int = 0
+    input_passed: asyncio.Event = field(default_factory=asyncio.Event)
+    # An App's guardrails run in order, as one task for each stage.
+    in_order: dict[tuple[str, int], "asyncio.Task[list[Any]]"] = field(default_factory=dict)
+    result: RunResultBase | None = None
+
+    @property
+    def next_model_path(self) -> str:
+        return self.scope.path_of(f"model:{self.model_calls}")
+
+    async def decide(
+        self, path: str, callback: Callable[[], Any], how: Decision[T], gone_past: bool = False
+    ) -> T:
+        """Ask one of the run's callbacks, unless the record has its answer or went on without one."""
+        made = self.turn.scheduler.record.entries.get(self.next_model_path)
+        # A guarded model call starts beside the input guardrails, so it does not show that they passed.
+        went_on = made is not None and not (
+            made.guarded and path.startswith(self.scope.path_of("guardrail:"))
+        )
+        return await self.turn.decide(path, callback, how, gone_past or went_on)
+
+    def mark(self, call: Call, status: str, output: str = "", error: str = "") -> None:
+        output, error = (text.encode(errors="replace").decode() for text in (output, error))
+        moved = wire.CallStatus(status=status, output=output, error=error)
+        self.turn.scheduler.mark(wire.Mark(path=call.path, status=moved))
+
+    def release(self, path: str) -> None:
+        self.turn.withheld.discard(path)
+        self.turn.scheduler.mark(wire.Mark(path=path, release=True))
+
+
+current_run: ContextVar[Run | None] = ContextVar("current_run", default=None)
+
+
+def running() -> Run:
+    run = current_run.get()
+    assert run, "only the Runner calls this, and only inside a run"
+    return run

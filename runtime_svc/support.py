@@ -1,0 +1,145 @@
+"""What cannot run durably: each function gives the problems that it finds, with what to write instead."""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import agents
+import pydantic
+from agents import Agent, FunctionTool, Handoff, Model, ModelSettings, RunConfig
+
+from agent_engine_sdk_openai_agents import _raw_fields, _sdk_internals
+from agent_engine_sdk_openai_agents._loader import Graph
+from agent_engine_sdk_openai_agents._models import Registration
+from agent_engine_sdk_openai_agents._tools import Issued
+from agentengine._internal import placeholders
+
+_STORED_ELSEWHERE = (
+    "The engine stores the conversation, so remove it and pass a session id with each message."
+)
+_PROVIDER_SIDE = "The provider would act where nothing is recorded. Remove it, and offer the tool plainly."
+_NO_SANDBOX = "A sandbox's state is not recorded. Use a plain agents.Agent, with function tools for its work."
+
+_ADVICE = {
+    "mcp_servers": (
+        "MCP clients live in the tool pod. List them under mcp.servers in agent.yaml, and pass an App's "
+        "app.tools(); or call the server from a function tool."
+    ),
+    "defer_loading": _PROVIDER_SIDE,
+    "allowed_callers": _PROVIDER_SIDE,
+    "tool_namespace": _PROVIDER_SIDE,
+    "session": _STORED_ELSEWHERE,
+    "previous_response_id": _STORED_ELSEWHERE,
+    "auto_previous_response_id": _STORED_ELSEWHERE,
+    "conversation_id": _STORED_ELSEWHERE,
+    "sandbox": _NO_SANDBOX,
+    "tracing": (
+        "The SDK's traces would carry the conversation out of the runtime. "
+        "Remove what turns it on, and set OTEL_EXPORTER_OTLP_ENDPOINT for the platform's own traces."
+    ),
+}
+_RUN_OPTIONS = ("session", "previous_response_id", "auto_previous_response_id", "conversation_id")
+
+
+def in_use(options: Mapping[str, object]) -> Iterator[str]:
+    return (f"{name} is not supported. {_ADVICE[name]}" for name, used in options.items() if used)
+
+
+def not_found(what: str) -> str:
+    return (
+        f"{what} exists only inside a running function, so the tool pod cannot find it. "
+        "Make it at module level, or give it to an agent that is."
+    )
+
+
+def problems_of_run(options: Mapping[str, Any], config: RunConfig) -> Iterator[str]:
+    yield from in_use({name: options.get(name) not in (None, False) for name in _RUN_OPTIONS})
+    yield from in_use({"sandbox": config.sandbox, "tracing": config.tracing})
+
+
+def problems_of_agent(agent: Agent[Any]) -> Iterator[str]:
+    """Those of the agent itself, without its tools and its model."""
+    if any(each.__module__.startswith("agents.sandbox") for each in type(agent).__mro__):
+        yield f"a {type(agent).__name__} is not supported. {_NO_SANDBOX}"
+    yield from in_use({"mcp_servers": agent.mcp_servers})
+    instructions = agent.instructions if isinstance(agent.instructions, str) else ""
+    if variable := placeholders.variable_in(f"{agent.name} {instructions}".encode(errors="replace")):
+        yield f"its model request holds the value of {variable}. {placeholders.placeholder_advice(variable)}"
+    for handoff in agent.handoffs:
+        if not isinstance(handoff, Agent | Handoff):
+            yield f"handoffs holds {handoff!r:.80}. Give agents, or agents.handoff(agent)."
+    for guardrail in (*agent.input_guardrails, *agent.output_guardrails):
+        if not isinstance(guardrail, agents.InputGuardrail | agents.OutputGuardrail):
+            yield f"{guardrail!r} is not a guardrail. Mark it @input_guardrail or @output_guardrail."
+
+
+def problems_of_output_type(output_type: Any) -> Iterator[str]:
+    if output_type is None or isinstance(output_type, agents.AgentOutputSchemaBase):
+        return
+    try:
+        agents.AgentOutputSchema(output_type)
+    except (agents.UserError, pydantic.PydanticUserError):
+        yield (
+            f"its output_type {output_type!r} has no strict JSON schema. Use a model with fixed fields, "
+            "or agents.AgentOutputSchema(..., strict_json_schema=False)."
+        )
+
+
+def tool_owner(agent: Agent[Any], tool: object) -> str:
+    return f"Agent {agent.name!r}, tool {getattr(tool, 'name', None) or getattr(tool, '__name__', tool)!r}"
+
+
+def problems_of_tool(tool: object, graph: Graph, app: object) -> Iterator[str]:
+    if inspect.isroutine(tool):
+        if app is None:
+            yield "it is a plain function. Mark it @function_tool."
+        else:
+            yield (
+                "it is a plain function. Mark it @app.tool(), and pass what app.tools() gives, as in "
+                f"tools=[tool for tool in app.tools() if tool.name == {tool.__name__!r}]."
+            )
+        return
+    if not isinstance(tool, FunctionTool):
+        yield (
+            f"a {type(tool).__name__} does not run in the tool pod, so its calls cannot be recorded. "
+            "Do its work in a function tool, or list a server under mcp.servers in agent.yaml."
+        )
+        return
+    yield from in_use(
+        {
+            "defer_loading": tool.defer_loading,
+            "allowed_callers": tool.allowed_callers,
+            "tool_namespace": _sdk_internals.has_namespace(tool),
+        }
+    )
+    if isinstance(tool.on_invoke_tool, Issued):
+        if tool.on_invoke_tool.app is not app:
+            yield "it belongs to another App. Register its function with this app's @app.tool()."
+    elif not _sdk_internals.nested_agent(tool) and not graph.catalog.location(tool):
+        yield not_found("it")
+
+
+def problems_of_model(model: object, graph: Graph) -> Iterator[str]:
+    if isinstance(model, Registration):
+        if graph.registrations.get(model.llm_id) is not model:
+            yield (
+                "its model came from app.llm(...) in another call of the entrypoint. "
+                "Call app.llm, and build the agents that use its result, each time the entrypoint runs."
+            )
+    elif isinstance(model, Model) and not graph.catalog.location(model):
+        yield not_found("its model")
+
+
+def problems_of_settings(settings: ModelSettings, graph: Graph) -> Iterator[str]:
+    yield from _raw_fields.problems(settings)
+    if not graph.catalog.location(settings):
+        for name in ("extra_headers", "extra_query", "extra_args"):
+            if getattr(settings, name):
+                yield not_found(f"the ModelSettings with its {name}")
+
+
+def problems_of_registration(registration: Registration) -> Iterator[str]:
+    for name in ("tool_choice", "timeout", "retry"):
+        if getattr(registration.settings, name) is not None:
+            yield f"{name} is chosen for each call. Move it to the agent's model_settings."
+    yield from _raw_fields.problems(registration.settings)

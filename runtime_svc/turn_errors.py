@@ -1,0 +1,109 @@
+"""Says why a turn failed, given the exception that came out of the app's code."""
+
+import socket
+
+import agents
+import httpx2
+import openai
+
+from agent_engine_sdk_openai_agents import DurableOpenAIAgentsStateError, UnsupportedDurableOpenAIAgentsError
+from agent_engine_sdk_openai_agents._loader import explain
+from agentengine._internal.errors import FailureCode, TurnError
+from runtime_svc import activity_errors
+from runtime_svc.turn import Turn
+
+_TRIPWIRES = (
+    agents.InputGuardrailTripwireTriggered,
+    agents.OutputGuardrailTripwireTriggered,
+    agents.ToolInputGuardrailTripwireTriggered,
+    agents.ToolOutputGuardrailTripwireTriggered,
+)
+_NETWORK_ERRORS = (ConnectionError, socket.gaierror, httpx2.TransportError, openai.APIConnectionError)
+_USE_A_STEP = (
+    "Callbacks run in the runtime, which may have no network. "
+    "Move that call into a @durable.step, which runs in the tool pod."
+)
+_NOT_SHARED = (
+    "Each turn has its own event loop, so callbacks cannot share an asyncio lock, semaphore or client. "
+    "Make it inside the callback, or use it in a @durable.step."
+)
+_OWNER = "_agentengine_owner"
+
+
+def blame(error: BaseException, owner: str) -> None:
+    """Note which of the app's callbacks raised this."""
+    vars(error).setdefault(_OWNER, owner)
+
+
+def as_turn_error(error: BaseException, turn: Turn) -> TurnError:
+    # The Runner wraps what is raised under a tool.
+    while isinstance(error, agents.UserError) and error.__cause__:
+        error = error.__cause__
+    if failure := activity_errors.if_uncaught(error):
+        return failure
+    match error:
+        case TurnError():
+            return error
+        case _ if isinstance(error, _TRIPWIRES):
+            return TurnError(FailureCode.POLICY_DENIED, "A guardrail blocked this turn.", turn.tripped)
+        case UnsupportedDurableOpenAIAgentsError():
+            return TurnError(FailureCode.UNSUPPORTED_CONFIGURATION, str(error))
+        case DurableOpenAIAgentsStateError():
+            return invalid_state(turn.start.session_id, error)
+        case agents.MaxTurnsExceeded():
+            return TurnError(
+                FailureCode.MAX_TURNS_EXCEEDED,
+                f"{error}: an agent kept calling tools without answering. If it needs more model calls, "
+                "raise durability.max_turns in agent.yaml, or max_turns on its agent tool.",
+            )
+        case agents.ModelBehaviorError():
+            return _model_misbehaved(error, turn)
+    owner = vars(error).get(_OWNER, "The run")
+    return TurnError(FailureCode.AGENT_ERROR, f"{owner} raised {_described(error, turn)}")
+
+
+def invalid_state(session_id: str, error: DurableOpenAIAgentsStateError) -> TurnError:
+    return TurnError(
+        FailureCode.INVALID_STATE,
+        f"The conversation of session {session_id} cannot be continued: {error}. "
+        "Restore what it needs, branch from an earlier turn, or start a new session.",
+    )
+
+
+def _model_misbehaved(error: agents.ModelBehaviorError, turn: Turn) -> TurnError:
+    if not str(error).startswith("Tool "):
+        # Its message may quote text that a guardrail has yet to see.
+        return TurnError(
+            FailureCode.AGENT_ERROR,
+            "The model's answer does not fit the agent's output_type or a handoff's input_type; the turn's "
+            "activities show it. Send the message again, or make the instructions clearer.",
+        )
+    problem = str(error).rstrip(".")
+    if turn.scheduler.record.unasked:
+        return TurnError(
+            FailureCode.NONDETERMINISTIC,
+            f"On replay, the turn uses a tool or handoff that is gone: {problem}. Restore it for now.",
+        )
+    return TurnError(
+        FailureCode.AGENT_ERROR,
+        f"The model called a tool that it was not offered: {problem}. Send the message again.",
+    )
+
+
+def _described(error: BaseException, turn: Turn) -> str:
+    if turn.withheld:
+        return f"{type(error).__name__}; the runtime's log has its message. Correct the app's code."
+    if isinstance(error, RuntimeError) and "different event loop" in str(error):
+        return explain(error, turn.app.directory, _NOT_SHARED)
+    if _is_from_the_network(error):
+        return explain(error, turn.app.directory, _USE_A_STEP)
+    return explain(error, turn.app.directory)
+
+
+def _is_from_the_network(error: BaseException) -> bool:
+    """Most clients raise an error of their own from the socket's."""
+    chain = [error]
+    for each in chain:
+        if (cause := each.__cause__ or each.__context__) and cause not in chain:
+            chain.append(cause)
+    return any(isinstance(each, _NETWORK_ERRORS) for each in chain)

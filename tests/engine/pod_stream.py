@@ -1,0 +1,45 @@
+"""A stream of calls to a stack's pod, on which the test stands for the engine."""
+
+import contextlib
+import queue
+
+import grpc
+
+from agentengine._internal.service_tokens import Identity, ServiceKey
+from agentengine._internal.wire.toolpod_pb2 import ToPod
+from agentengine._internal.wire.toolpod_pb2_grpc import ToolPodServiceStub
+
+
+@contextlib.contextmanager
+def pod_stream(stack):
+    """Gives a function that sends the pod messages, as dicts, and returns its next one."""
+    key = ServiceKey(stack.services.credential("engine")["AGENTENGINE_SERVICE_KEY"])
+    metadata = [("authorization", f"Bearer {key.shown_to(Identity('toolpod'))}")]
+    outbox = queue.Queue()
+    with grpc.insecure_channel(stack.services.addresses["toolpod"]) as channel:
+        answers = ToolPodServiceStub(channel).RunCalls(iter(outbox.get, None), metadata=metadata)
+
+        def say(*messages):
+            for message in messages:
+                outbox.put(ToPod(**message))
+            return next(answers, None)
+
+        try:
+            yield say
+        finally:
+            outbox.put(None)
+
+
+def offer(tool, **fields):
+    usual = {
+        "tool_try": {"execution_id": "exec_unknown", "path": "model:0/call:0", "number": 1},
+        "tool": tool,
+        "arguments": b"{}",
+        "context": b"{}",
+        "run_context": b"{}",
+        "rerunnable_by_default": True,
+        "heartbeat_seconds": 60,
+        "max_result_bytes": 1000,
+        "max_json_depth": 10,
+    }
+    return {"offer": usual | fields}

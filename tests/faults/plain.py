@@ -1,0 +1,125 @@
+"""The plain agents that the fault tests run, with the bank's tools, a run context and callbacks."""
+
+import contextlib
+import dataclasses
+import json
+import secrets
+
+from agents import (
+    Agent,
+    AgentHooks,
+    RunContextWrapper,
+    ToolGuardrailFunctionOutput,
+    function_tool,
+    handoff,
+    tool_input_guardrail,
+    tool_output_guardrail,
+)
+
+from agentengine import durable
+from tests.faults import ledger
+from tests.faults.bank import discreet
+from tests.faults.plans import CARD
+
+
+@dataclasses.dataclass
+class Visit:
+    """Each field has another writer: the request, the tools, a hook, and a handoff."""
+
+    turn: str
+    receipts: list[str] = dataclasses.field(default_factory=list)
+    responses: int = 0
+    tickets: list[str] = dataclasses.field(default_factory=list)
+
+
+@durable.step
+def audit(call: str) -> str:
+    with ledger.running("audit", call, durable.current().idempotency_key) as receipt:
+        return receipt
+
+
+@contextlib.contextmanager
+def _running(tool, context, call):
+    with ledger.running(tool, call, durable.current().idempotency_key) as receipt:
+        durable.emit("working", call)
+        context.context.receipts.append(receipt)
+        yield receipt
+
+
+@tool_input_guardrail
+async def audited(data):
+    await audit(f"{json.loads(data.context.tool_arguments)['call']}/guardrail")
+    return ToolGuardrailFunctionOutput.allow()
+
+
+@tool_output_guardrail
+def looked_at(data):
+    return ToolGuardrailFunctionOutput.allow()
+
+
+async def is_large(context, arguments, call_id):
+    return True
+
+
+@function_tool(tool_output_guardrails=[looked_at])
+def lookup(context: RunContextWrapper[Visit], call: str) -> str:
+    """May run again."""
+    with _running("lookup", context, call) as receipt:
+        return receipt
+
+
+@function_tool(tool_input_guardrails=[audited])
+def charge(context: RunContextWrapper[Visit], call: str) -> str:
+    """Must not run again, which agent.yaml says."""
+    with _running("charge", context, call) as receipt:
+        return receipt
+
+
+@function_tool(needs_approval=is_large)
+def pay(context: RunContextWrapper[Visit], call: str) -> str:
+    """Needs an approval, and so must not run again."""
+    with _running("pay", context, call) as receipt:
+        return receipt
+
+
+@function_tool
+def remember(context: RunContextWrapper[Visit], call: str) -> str:
+    """Ends only once its memory has been acknowledged."""
+    with _running("remember", context, call) as receipt:
+        assert durable.current().memory.save_semantic(text=call, label=call).acknowledged
+        return receipt
+
+
+@function_tool
+def read_card(context: RunContextWrapper[Visit], call: str) -> str:
+    """Gives what a policy redacts."""
+    with _running("read_card", context, call) as receipt:
+        return f"{receipt} {CARD}"
+
+
+async def instructions(context, agent):
+    """They show the run context to the model, whose ledger the checkers read."""
+    call = f"{context.context.turn}/instructions.{context.context.responses}"
+    return json.dumps({"steps": {call: await audit(call)}, "context": dataclasses.asdict(context.context)})
+
+
+class Counting(AgentHooks):
+    async def on_llm_end(self, context, agent, response):
+        context.context.responses += 1
+        durable.emit("responded", context.context.responses)
+
+
+def draw_ticket(context):
+    context.context.tickets.append(secrets.token_hex(4))
+
+
+_tools = [lookup, charge, pay, remember, read_card]
+researcher = Agent(name="researcher", model="scripted", tools=_tools)
+clerk = Agent(name="clerk", model="scripted", output_guardrails=[discreet])
+teller = Agent(name="teller", model="scripted", instructions=instructions, hooks=Counting(), tools=_tools)
+desk = teller.clone(
+    name="desk",
+    tools=[*_tools, researcher.as_tool("research", "Ask.")],
+    handoffs=[clerk, handoff(teller, on_handoff=draw_ticket)],
+)
+teller.handoffs = [desk]

@@ -1,0 +1,57 @@
+"""Models, settings, instructions and the run context, against the plain Runner."""
+
+from agentengine_testing import Call, Fail, Pause, Reply
+from tests.apps.turns import failure
+from tests.plain.scenario import Say, Scenario, check, each_of, pay
+
+MODULE = "models"
+
+PAYS = [pay(), "Done."]
+
+
+def remember(note):
+    return Call("remember", {"note": note})
+
+
+SCENARIOS = {
+    "the default model": Scenario("unnamed", PAYS),
+    "a name with a prefix": Scenario("prefixed", PAYS),
+    "a Responses model": Scenario("own_responses", [*PAYS, "Bye."], [Say(), Say("Bye")]),
+    "a Chat Completions model": Scenario("own_chat", [*PAYS, "Bye."], [Say(), Say("Bye")]),
+    "settings": Scenario("tuned", [Call("lookup", {"item": "tea"}), *PAYS]),
+    "retries in the settings": Scenario("retrying", [Fail(400), Fail(400), pay(), Fail(400), "Done."]),
+    "usage": Scenario(
+        "desk",
+        [
+            Reply(remember("tea"), usage={"input_tokens": 70, "cached_tokens": 30}),
+            Reply(pay(), usage={"output_tokens": 90, "reasoning_tokens": 40}),
+            "Done.",
+            "Bye.",
+        ],
+        [Say(), Say("Bye")],
+    ),
+    "dynamic instructions": Scenario("dynamic", [remember("tea"), *PAYS], [Say(context={"name": "Ada"})]),
+    "dynamic instructions that change the context": Scenario("counted", [remember("tea"), *PAYS]),
+    "a hosted prompt": Scenario("prompted", PAYS),
+    "a dynamic hosted prompt": Scenario("dynamically_prompted", [remember("tea"), *PAYS]),
+    "the context is kept with the session and a branch": Scenario(
+        "tallying",
+        [remember("tea"), *PAYS, remember("jam"), "Noted.", "Bye."],
+        [Say(context={"name": "Ada"}), Say("More", context={"seat": 10}), Say("Bye", in_branch=True)],
+    ),
+    "an output type": Scenario("structured", [pay(), '{"total": 5}']),
+}
+
+
+@each_of(SCENARIOS)
+def test_it_runs_as_under_the_plain_runner(either_stack, scenario):
+    check(either_stack, scenario)
+
+
+def test_the_timeout_in_the_settings_ends_each_of_the_pods_tries(either_stack):
+    either_stack.use("impatient")
+    either_stack.script(*(Reply(Pause(), "Too late.") for _ in range(3)))
+
+    error = failure(either_stack.invoke(), "llm_invocation_failed")
+
+    assert "after 3 tries" in error and "did not finish within 0.2 s" in error

@@ -1,0 +1,46 @@
+"""Keeps a caller for each model that the pod has lately been asked for."""
+
+import asyncio
+from collections.abc import Callable, Hashable
+
+import msgspec
+from agents import Model
+
+from agent_engine_sdk_openai_agents._loader import Graph, LoadedApp
+from toolpod_svc.models.caller import ModelCaller
+from toolpod_svc.models.direct import is_stock_model
+from toolpod_svc.models.sources import ModelChoice, find_source, provided_model
+
+KEPT_CALLERS = 64
+
+
+class Models:
+    """The models of one app. A runtime can name any model, so only the last ones used are kept."""
+
+    def __init__(self, app: LoadedApp, graph: Callable[[], Graph]) -> None:
+        self._app, self._graph = app, graph
+        self._callers: dict[Hashable, ModelCaller] = {}
+        self._closing: set[asyncio.Task[None]] = set()
+
+    def caller_for(self, spec: bytes) -> ModelCaller:
+        """The caller for a `ModelSpec`. Raises `UnknownModel`, or `TurnError` if the app's code fails."""
+        choice, graph = msgspec.json.decode(spec, type=ModelChoice), self._graph()
+        provided = provided_model(choice, graph)
+        key = choice, _identity(provided)
+        caller = self._callers.pop(key, None) or ModelCaller(find_source(choice, graph, provided))
+        self._callers[key] = caller
+        if len(self._callers) > KEPT_CALLERS:
+            closing = asyncio.create_task(self._callers.pop(next(iter(self._callers))).aclose())
+            self._closing.add(closing)
+            closing.add_done_callback(self._closing.discard)
+        return caller
+
+    async def aclose(self) -> None:
+        await asyncio.gather(*self._closing, *(caller.aclose() for caller in self._callers.values()))
+
+
+def _identity(model: Model | None) -> Hashable:
+    """The SDK's providers make a new model each time. Those with one name and client can share a caller."""
+    if model is None or not is_stock_model(model):
+        return id(model)
+    return type(model), *(each if isinstance(each, str) else id(each) for each in vars(model).values())

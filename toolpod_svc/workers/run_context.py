@@ -1,0 +1,155 @@
+"""A call's own copy of the run context, and what the call changed in it."""
+
+import contextlib
+import copy
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+from agents import RunContextWrapper
+
+from agent_engine_sdk_openai_agents import _run_context
+from agentengine._internal import json_changes
+from agentengine._internal.errors import FailureCode, TurnError, describe
+from agentengine._internal.specs import Result
+from toolpod_svc.redaction import without_secrets
+
+Path = tuple[str, ...]
+
+
+@functools.lru_cache(maxsize=1024)
+def _declared_class(function: Callable[..., object]) -> type | None:
+    """The `X` of a first parameter that is a `RunContextWrapper[X]`, if that is a class with fields."""
+    # An annotation may name a type that is imported only for type checkers.
+    with contextlib.suppress(NameError, TypeError, ValueError, StopIteration):
+        hint = typing.get_type_hints(function).get(next(iter(inspect.signature(function).parameters)))
+        wrapper = typing.get_origin(hint)
+        if isinstance(wrapper, type) and issubclass(wrapper, RunContextWrapper):
+            [inner] = typing.get_args(hint)
+            kinds = [inner, typing.get_origin(inner)]
+            kinds += typing.get_args(inner) if type(None) in typing.get_args(inner) else ()
+            return next(filter(_run_context.has_fields, kinds), None)
+    return None
+
+
+def declared_class(function: Any) -> type | None:
+    """The class of context that a tool asks for. The tool may be a function or a callable object."""
+    function = function if inspect.isroutine(function) else function.__call__
+    return _declared_class(function)
+
+
+class CallContext:
+    """The run context as one call has it. `value` is the object that the tool is given."""
+
+    def __init__(self, sent: bytes, declared: type | None, configured: type | None, owner: str) -> None:
+        """`configured` is the class in agent.yaml. Raises `TurnError` if no such context can be made."""
+        self._sent: dict[str, Any] | None = msgspec.json.decode(sent)
+        self.value = self._load(sent, declared, configured, owner) if self._sent is not None else None
+        # The runtime sends each field of agent.yaml's class, unless that holds a secret's placeholder there.
+        is_whole = type(self.value) is configured
+        self._secret_paths = list(
+            _secret_defaults(self.value, _run_context.dump(self.value), self._sent or {}, is_whole)
+        )
+        self._before = self._dump(self.value)
+        self._left_behind = {
+            path: (value, copy.copy(value) if type(value) in (list, dict, set) else value)
+            for path, value in _left_behind(self.value, self._before)
+        }
+
+    @staticmethod
+    def _load(sent: bytes, declared: type | None, configured: type | None, owner: str) -> Any:
+        kind = configured if not declared or (configured and issubclass(configured, declared)) else declared
+        try:
+            problems = list(_run_context.problems(declared)) if declared and kind is declared else []
+        except NameError as error:
+            problems = [f"its annotations cannot be read ({error}). Import that type at module level."]
+        if problems:
+            message = f"{owner} takes a run context that cannot reach it: {' '.join(problems)}"
+            raise TurnError(FailureCode.UNSUPPORTED_CONFIGURATION, message)
+        try:
+            # The runtime has checked what a request gave for the configured class.
+            return _run_context.load(kind, msgspec.json.decode(sent), () if kind is configured else None)
+        except Exception as error:  # the class's own validators run here, and may raise anything
+            if declared is None:
+                # A nested run may have a context of another class, and this tool asks for none.
+                return msgspec.json.decode(sent)
+            fault = error if isinstance(error, _run_context.ContextError) else type(error).__name__
+            raise TurnError(
+                FailureCode.INVALID_INPUT,
+                f"{owner} takes a run context of class {declared.__name__}, and this one does not fit: "
+                f"{fault}. Send those fields in the request's `context`, and name the class under "
+                "`context:` in agent.yaml.",
+            ) from None
+
+    def record(self, now: object, result: Result) -> None:
+        """Add to `result` what has changed, and a note for each change that cannot be kept."""
+        if now is not self.value and (self._sent is None or not _can_cross(now)):
+            result.notes.append("It put another object in place of the run context, and that was not kept.")
+            now = self.value
+        try:
+            after = self._dump(now)
+            stays = dict(_left_behind(now, after))
+            lost = [path for path, value in stays.items() if self._has_changed(path, value)]
+        except Exception as error:  # a thread that is still running may change it under us
+            result.notes.append(f"Its changes to the run context were not kept: {describe(error)}")
+            return
+        changes = [each for each in json_changes.diff(self._before, after) if tuple(each.path) not in stays]
+        result.changes = json_changes.with_defaults(changes, self._before, self._sent or {})
+        result.notes += [
+            f"Its change to the run context's {'.'.join(path)} was not kept, because that value is secret, "
+            "has no JSON form or is not a field."
+            for path in lost
+        ]
+
+    def _dump(self, context: object) -> dict[str, Any]:
+        dumped = _run_context.dump(context)
+        for *parents, name in self._secret_paths:
+            holder = dumped
+            for key in parents:
+                holder = holder[key] if isinstance(holder.get(key), dict) else {}
+            holder.pop(name, None)
+        return dumped
+
+    def _has_changed(self, path: Path, value: object) -> bool:
+        if path not in self._left_behind:
+            return True
+        original, copied = self._left_behind[path]
+        if value is not original:
+            return not (isinstance(value, str) and value == original)
+        with contextlib.suppress(Exception):  # an array inside has no plain equality
+            return copied is not original and bool(copied != value)
+        return False
+
+
+def _can_cross(context: object) -> bool:
+    return isinstance(context, dict) or _run_context.has_fields(type(context))
+
+
+def _secret_defaults(
+    context: object, dumped: dict[str, Any], sent: dict[str, Any], is_whole: bool, path: Path = ()
+) -> Iterator[Path]:
+    """The fields that took a default with a secret in it. A change to one would carry the secret along."""
+    for name, value in _run_context.values(context).items():
+        if name in dumped and name not in sent:
+            text = msgspec.json.encode(dumped[name]).decode()
+            if is_whole or without_secrets(text) != text:
+                yield (*path, name)
+        elif name in dumped and _run_context.has_fields(type(value)) and isinstance(sent[name], dict):
+            yield from _secret_defaults(value, dumped[name], sent[name], is_whole, (*path, name))
+
+
+def _left_behind(context: object, dumped: dict[str, Any], path: Path = ()) -> Iterator[tuple[Path, object]]:
+    """Each value that the context holds and its dump does not."""
+    held: dict[Any, object] = context if isinstance(context, dict) else _run_context.values(context)
+    if _run_context.has_fields(type(context)):
+        held = (
+            getattr(context, "__dict__", {}) | (getattr(context, "__pydantic_private__", None) or {}) | held
+        )
+    for name, value in held.items():
+        if name not in dumped:
+            yield (*path, str(name)), value
+        elif _run_context.has_fields(type(value)):
+            yield from _left_behind(value, dumped[name], (*path, name))
