@@ -204,7 +204,7 @@ def explain(error: BaseException, directory: Path, fix: str = "Correct the app's
         return f"{text}. Set {error.args[0]} in the app's .env file."
     if "OPENAI_API_KEY" in text:
         return f"{text}. Set OPENAI_API_KEY in the app's .env file."
-    if isinstance(error, AttributeError) and type(error.obj) is dict:
+    if isinstance(error, AttributeError) and str(error).startswith("'dict' object has no attribute"):
         return f"{text}. If that is the run context, name its class in agent.yaml: `context: module:Class`."
     if isinstance(error, ModuleNotFoundError):
         if own and (own[-1][0].parent / f"{error.name}.py").is_file():

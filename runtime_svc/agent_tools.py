@@ -1,6 +1,8 @@
 """Agent tools run in the runtime, as under the SDK. This gives their runs a path, and marks them."""
 
 import contextlib
+import functools
+import inspect
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -17,6 +19,7 @@ from runtime_svc import arguments, turn_errors
 from runtime_svc.function_tools import Invoker
 from runtime_svc.runs import Call, Run
 from runtime_svc.scopes import Scope
+from runtime_svc.turn import awaited
 
 
 class _Invocation(NamedTuple):
@@ -71,6 +74,21 @@ def nested_run(parent: Run, agent: Agent[Any], config: RunConfig) -> Run | None:
     )
     parent.mark(call, "running")
     return call.nested
+
+
+def allow_sync_extractors() -> None:
+    """Let `custom_output_extractor` be a plain function. The SDK does not, but the first release did."""
+    as_tool = Agent.as_tool
+    signature = inspect.signature(as_tool)
+
+    @functools.wraps(as_tool)
+    def with_async_extractor(*args: Any, **kwargs: Any) -> FunctionTool:
+        given = signature.bind(*args, **kwargs)
+        if extractor := given.arguments.get("custom_output_extractor"):
+            given.arguments["custom_output_extractor"] = lambda result: awaited(extractor(result))
+        return as_tool(*given.args, **given.kwargs)
+
+    Agent.as_tool = with_async_extractor  # type: ignore[method-assign]
 
 
 def invoker_for(run: Run, tool: FunctionTool) -> "AgentInvoker | None":

@@ -1,6 +1,5 @@
 """One run of the app's code from the start of a turn, on a thread and an event loop of its own."""
 
-import asyncio
 import contextlib
 import contextvars
 import logging
@@ -127,7 +126,7 @@ class Attempt:
             if scheduler.record.unasked:
                 raise scheduler.divergence()
             scheduler.end(wire.FromRuntime(commit=commit))
-        except (Exception, asyncio.CancelledError) as error:
+        except BaseException as error:
             self._fail(error)
 
     def _begin(self) -> Turn:

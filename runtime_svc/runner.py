@@ -25,6 +25,7 @@ def _prepare_process() -> None:
         lambda: current_run.get() is not None, agent_copies.copy_for_run, guardrails.run_guardrail
     )
     _sdk_internals.ignore_abandoned_steps()
+    agent_tools.allow_sync_extractors()
     make_record = logging.getLogRecordFactory()
 
     def muted_on_replay(*args: Any, **kwargs: Any) -> logging.LogRecord:

@@ -33,7 +33,7 @@ def _unchanged(value: Any) -> Any:
     return value
 
 
-async def _awaited(value: Any) -> Any:
+async def awaited(value: Any) -> Any:
     return await value if inspect.isawaitable(value) else value
 
 
@@ -111,7 +111,7 @@ class Turn:
             if gone_past and after_running not in entries:
                 return how.default
             with scopes.entered(scopes.Scope(path, is_callback=True)):
-                value: T = await _awaited(callback())
+                value: T = await awaited(callback())
             if after_running in entries or how.must_run_again(value) or self.context.has_untyped_objects:
                 request.path = after_running
             if request.path not in entries:

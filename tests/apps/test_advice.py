@@ -16,12 +16,14 @@ REFUSING = {"refuse", "reject", "SetupError", "UnsupportedDurableOpenAIAgentsErr
 # In the app's package these too are meant for the app's author.
 REFUSING_IN_THE_APP = {"ValueError", "TypeError", "RuntimeError", "SystemExit"}
 VERBS = (
-    "Build|Call|Check|Correct|Define|Do|Flatten|Give|Have|Keep|Leave|List|Make|Mark|Move|Put|Register|Remove"
-    "|Rename|Return|Set|Use|Write|To consult|The engine stores the conversation, so remove"
+    "Build|Call|Check|Correct|Define|Do|Flatten|Give|Have|Keep|Leave|List|Make|Mark|Move|Name|Put|Register|Remove"
+    "|Rename|Return|Set|Use|Write|Did you mean|To consult|The engine stores the conversation, so remove"
 )
 AN_INSTRUCTION = re.compile(rf"(^|\. )({VERBS}) ")
 # These pass on advice that is written elsewhere.
-PASSED_ON = re.compile(r"\{(_ADVICE\[option]|advice|problem|explain\(.*\))}$")
+PASSED_ON = re.compile(
+    r"\{(_NO_SANDBOX|advice|problem|' '.join\(problems\)|(explain|.*placeholder_advice)\(.*\))}$"
+)
 
 
 def wording(node):

@@ -27,7 +27,7 @@ def test_a_runtime_whose_event_loop_is_stuck_counts_as_lost(impatient_stack):
     assert (execution["response"], execution["attempts"], len(stack.requests)) == ("Done.", 2, 1)
 
 
-def test_an_attempt_that_breaks_before_it_can_report_does_not_leave_the_turn_running(stack):
+def test_an_error_that_is_no_exception_does_not_leave_the_turn_running(stack):
     class Unforeseen(BaseException):
         pass
 
@@ -37,9 +37,9 @@ def test_an_attempt_that_breaks_before_it_can_report_does_not_leave_the_turn_run
     stack.deploy(graph)
     turn = stack.settled(stack.invoke(wait=False)["execution_id"])
 
-    assert (turn["error_code"], turn["attempts"]) == ("unavailable", 5)
-    assert "the attempt broke" in turn["error"]
-    until(lambda: any("An attempt broke" in line for line in stack.logs["runtime"]))
+    assert (turn["error_code"], turn["attempts"]) == ("agent_error", 1)
+    assert "Unforeseen" in turn["error"]
+    until(lambda: any("Unforeseen" in line for line in stack.logs["runtime"]))
 
 
 def test_a_model_call_starts_over_when_its_pod_freezes(impatient_stack):

@@ -79,7 +79,7 @@ def test_losing_the_runtime_after_every_activity_writes_once_and_replays_what_wa
         stack.script(count, Call("run", {"expressions": [EPISODE]}), count, "Done.")
         turn = stack.invoke(user_id="ann")
 
-        # Cut at each of four responses, three of which come with their call's result, and at the commit.
-        assert (turn["status"], turn["attempts"]) == ("completed", 6)
+        # Cut at each of four responses and three results, and at the commit.
+        assert (turn["status"], turn["attempts"]) == ("completed", 9)
         assert outputs(stack.requests[-1]) == ["[0]", "[true]", "[1]"]
         assert len(Person(stack, "ann").owned()) == 1

@@ -78,7 +78,7 @@ def test_a_resumes_context_that_does_not_fit_fails_the_turn_before_the_tool_runs
 
     error = failure(stack.resume(stack.invoke(), context={"seat": "aisle"}), "invalid_input")
 
-    assert "The resume's context does not fit Customer: seat: " in error
+    assert error.startswith("The resume's context") and "does not fit Customer: seat: " in error
     assert stack.ran() == []
 
 

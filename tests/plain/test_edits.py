@@ -81,3 +81,9 @@ def test_a_resume_whose_context_does_not_fit_keeps_its_approval_for_a_retry(stac
 
     assert stack.retry(turn["execution_id"])["response"] == "Done."
     assert len(stack.effects("pay")) == 1
+
+
+def test_setting_a_field_of_a_dict_context_says_to_name_its_class(stack):
+    stack.use("sets_a_field", context=None)
+
+    assert "`context: module:Class`" in stack.invoke()["error"]

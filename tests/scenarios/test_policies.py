@@ -73,7 +73,7 @@ SCENARIOS = {
             literal_input=[
                 *(user("Go"), said("Risky. "), called("tea", "clerk", '{"input": "tea"}')),
                 *(called("pay_1", "pay", '{"amount": 1}'), called("jam", "clerk", '{"input": "jam"}')),
-                *(output("pay_1", "paid 1"), output("jam", "Risky jam."), output("tea", "Tea.")),
+                *(output("jam", "Risky jam."), output("tea", "Tea."), output("pay_1", "paid 1")),
                 *(said("Risky, but done."), user("Bye")),
             ],
         ),

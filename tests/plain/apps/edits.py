@@ -91,7 +91,13 @@ def add_half(context: RunContextWrapper) -> str:
     return f"{context.context.name} {context.context.count}"
 
 
+class SetsAField(AgentHooks):
+    async def on_start(self, context, agent):
+        context.context.count = 1
+
+
 desk = make("desk", pay)
+sets_a_field = make("sets_a_field").clone(hooks=SetsAField())
 edits_answer = make("edits_answer", output_type=Answer, output_guardrails=[scrub_answer])
 edits_input = make("edits_input", pay, input_guardrails=[scrub_input])
 keeps_a_date = make("keeps_a_date", pay).clone(instructions=dated)
