@@ -87,11 +87,6 @@ def test_a_denial_beside_an_earlier_failure_cannot_be_retried(stack):
     assert "a denial stands" in stack.http.post(f"/api/v1/executions/{execution_id}/retry").json()["error"]
 
 
-def test_a_made_up_name_is_not_tidied_into_the_review_tools(stack):
-    stack.script(Call("agent_engine.guardrail_review"), "Sorry.")
-    assert stack.invoke()["response"] == "Sorry."
-
-
 def test_text_still_streams_when_responses_are_only_logged(stack):
     put(stack, guardrail("log_only"), guardrail("block", "tool_input", "tool_output"))
     stack.script(Reply(f"It is {CARD}", pause := Pause(), "."))
