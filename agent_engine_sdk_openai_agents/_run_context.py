@@ -127,6 +127,13 @@ def by_field_name(kind: type | None, data: Json) -> Json:
     return {names.get(key, key): value for key, value in data.items()}
 
 
+def ignored_fields(kind: type | None, data: Json) -> list[str]:
+    """The names in `data` that a context of this class has no place for."""
+    if not has_fields(kind) or getattr(kind, "model_config", {}).get("extra") in ("allow", "forbid"):
+        return []
+    return [name for name in data if name not in _fields(kind)]
+
+
 def _load_fields(kind: type, given: Json, check: Collection[str] | None) -> Json:
     loaded = {}
     for name, field in _fields(kind).items():

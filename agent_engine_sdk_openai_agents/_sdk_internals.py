@@ -20,7 +20,7 @@ from agents import (
     agent_tool_state,
 )
 from agents._public_agent import set_public_agent
-from agents.run_internal import guardrails
+from agents.run_internal import guardrails, turn_resolution
 from agents.run_internal.agent_bindings import bind_execution_agent
 from agents.run_internal.tool_execution import _FunctionToolBatchExecutor
 from agents.sandbox.runtime import SandboxRuntime
@@ -29,6 +29,7 @@ from agents.tool import (
     set_function_tool_failure_error_function,
 )
 from agents.tool_context import ToolContext
+from agents.usage import _attach_raw_usage_snapshot
 from agents.util._approvals import evaluate_function_tool_approval
 
 
@@ -126,6 +127,11 @@ async def needs_approval(
     return (await evaluate_function_tool_approval(tool, context, arguments, call_id)).outcome != "invoke"
 
 
+def attach_raw_usage(response: object, raw_usage: dict[str, Any] | None) -> None:
+    """Put the provider's own form of the usage where the Runner looks for it in a stream's last response."""
+    _attach_raw_usage_snapshot(response, raw_usage)
+
+
 # Gives the copy of an agent that is to run in its place, and settings to lay over its own.
 CopyAgent = Callable[[Agent[Any]], tuple[Agent[Any], ModelSettings | None]]
 # Takes the stage, the agent, the guardrail, the run's context, and the input or the answer to check.
@@ -133,6 +139,13 @@ RunGuardrail = Callable[[str, Agent[Any], Any, RunContextWrapper[Any], Any], Awa
 
 _PREPARE_AGENT = SandboxRuntime.prepare_agent
 _EXECUTE_TOOL = _FunctionToolBatchExecutor._execute_single_tool_body
+_CHECK_TOOL_USE = turn_resolution.check_for_final_output_from_tools
+
+
+def _original(tool: FunctionTool) -> FunctionTool:
+    """The app's own tool, given the copy that runs."""
+    original: FunctionTool = vars(tool).get("_copied_from", tool)
+    return original
 
 
 @dataclasses.dataclass
@@ -142,10 +155,10 @@ class _ToolHooks:
     hooks: Any
 
     async def on_tool_start(self, context: object, agent: object, tool: FunctionTool) -> None:
-        await self.hooks.on_tool_start(context, agent, vars(tool).get("_copied_from", tool))
+        await self.hooks.on_tool_start(context, agent, _original(tool))
 
     async def on_tool_end(self, context: object, agent: object, tool: FunctionTool, result: object) -> None:
-        await self.hooks.on_tool_end(context, agent, vars(tool).get("_copied_from", tool), result)
+        await self.hooks.on_tool_end(context, agent, _original(tool), result)
 
 
 _RUN_INPUT_GUARDRAIL = guardrails.run_single_input_guardrail
@@ -188,6 +201,12 @@ def intercept_runs(is_ours: Callable[[], bool], copy_agent: CopyAgent, run_guard
             agent_hooks = None if agent_hooks is None else _ToolHooks(agent_hooks)
         return await _EXECUTE_TOOL(self, agent_hooks=agent_hooks, **rest)
 
+    async def check_tool_use(agent: Agent[Any], tool_results: list[Any], context_wrapper: Any) -> Any:
+        if is_ours():
+            tool_results = [dataclasses.replace(each, tool=_original(each.tool)) for each in tool_results]
+        return await _CHECK_TOOL_USE(agent, tool_results, context_wrapper)
+
+    turn_resolution.check_for_final_output_from_tools = check_tool_use
     _FunctionToolBatchExecutor._execute_single_tool_body = execute_tool  # type: ignore[method-assign]
     SandboxRuntime.prepare_agent = prepare_agent  # type: ignore[method-assign]
     guardrails.run_single_input_guardrail = run_input

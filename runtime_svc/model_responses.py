@@ -1,6 +1,7 @@
 """A recorded response as the objects that the Runner takes: one `ModelResponse`, or a stream's events."""
 
 import itertools
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,13 +10,19 @@ from agents.models.fake_id import FAKE_RESPONSES_ID
 from openai.types import responses as types
 from openai.types.responses.response_usage import InputTokensDetails, OutputTokensDetails
 
+from agent_engine_sdk_openai_agents import _sdk_internals
 from agentengine._internal import items
 from agentengine._internal.items import Item
 from agentengine._internal.wire.runtime_pb2 import Outcome
 
 
 def response(outcome: Outcome, output: list[Item]) -> ModelResponse:
-    return ModelResponse(output=_typed(output), usage=Usage(requests=1, **_tokens(outcome)), response_id=None)
+    usage = Usage(requests=1, **_tokens(outcome))
+    return ModelResponse(output=_typed(output), usage=usage, response_id=None, raw_usage=_raw_usage(outcome))
+
+
+def _raw_usage(outcome: Outcome) -> dict[str, Any] | None:
+    return json.loads(outcome.raw_usage) if outcome.raw_usage else None
 
 
 def _typed(output: list[Item]) -> list[Any]:
@@ -68,6 +75,7 @@ def _events(outcome: Outcome, output: list[Any]) -> Iterator[tuple[Any, str, dic
         yield types.ResponseOutputItemDoneEvent, "output_item.done", place | {"item": item}
     usage = types.ResponseUsage.construct(**_tokens(outcome))
     whole = begun.model_copy(update={"output": output, "usage": usage, "status": "completed"})
+    _sdk_internals.attach_raw_usage(whole, _raw_usage(outcome))
     yield types.ResponseCompletedEvent, "completed", {"response": whole}
 
 

@@ -1,5 +1,6 @@
 """The turn's run context: where it starts from, and how tools, resumes and the record change it."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ from agentengine._internal import json_changes
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.specs import FailedTurn
 from agentengine._internal.wire.runtime_pb2 import Outcome, Start
+
+log = logging.getLogger(__name__)
 
 
 class RunContext:
@@ -25,7 +28,7 @@ class RunContext:
         for failed in failed_turns if is_kept else ():
             data |= _run_context.by_field_name(self._kind, failed.context)
             json_changes.apply(data, (change for call in failed.calls for change in call.changes))
-        given = _run_context.by_field_name(self._kind, msgspec.json.decode(start.request_context))
+        given = self._fields_in(start.request_context)
         try:
             self.value = _run_context.load(self._kind, data | given, check=given)
         except _run_context.ContextError as error:
@@ -33,12 +36,22 @@ class RunContext:
 
     def replace_fields(self, update: Outcome) -> None:
         """Apply a resume's `context`."""
-        fields = _run_context.by_field_name(self._kind, msgspec.json.decode(update.output))
+        fields = self._fields_in(update.output)
         try:
             _run_context.update(self.value, _run_context.dump(self.value) | fields, check=fields)
         except _run_context.ContextError as error:
             fix = "Retry the turn to go on without that context, or send a new message."
             raise self._invalid(f"The resume's context ({update.path})", error, fix) from None
+
+    def _fields_in(self, sent: bytes) -> _run_context.Json:
+        fields = _run_context.by_field_name(self._kind, msgspec.json.decode(sent))
+        if self._kind and (ignored := _run_context.ignored_fields(self._kind, fields)):
+            log.warning(
+                "The run context ignores %.200r, since %s has no such fields. Correct or add them.",
+                ignored,
+                self._kind.__name__,
+            )
+        return fields
 
     def _invalid(self, what: str, error: Exception, fix: str) -> TurnError:
         assert self._kind

@@ -123,6 +123,7 @@ def _recorded(activity: Activity) -> RecordedActivity:
         fingerprint=detail.fingerprint,
         result=(activity.result or b"").decode(),
         usage=detail.usage,
+        raw_usage=detail.raw_usage,
         deltas=detail.deltas,
         guarded=detail.guarded,
         rerunnable=bool(activity.rerunnable),

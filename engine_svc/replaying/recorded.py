@@ -95,6 +95,7 @@ def _activity(
         fingerprint=recorded.fingerprint,
         guarded=recorded.guarded,
         usage=recorded.usage,
+        raw_usage=recorded.raw_usage,
         deltas=recorded.deltas,
         spec=digests.get(recorded.spec, ""),
         history_turns=recorded.history_turns,

@@ -75,6 +75,7 @@ def outcome(journal: Journal, activity: Activity) -> wire.Outcome:
         detail = activity.details
         message.calls.extend(_recorded_call(journal, call) for call in journal.calls_of(activity))
         message.usage.extend(detail.usage or ())
+        message.raw_usage = detail.raw_usage
         message.deltas.extend(detail.deltas)
     return message
 

@@ -83,7 +83,7 @@ class ModelCalls:
 
     async def _read_response(self, call: ModelCall, detail: Detail, output: ModelOutput) -> list[Activity]:
         model, response = call.activity, items.decode(output.items)
-        detail.usage = self._count_tokens(output)
+        detail.usage, detail.raw_usage = self._count_tokens(output), output.raw_usage
         detail.deltas = list(output.deltas) if call.request.streamed else []
         if self._policies and await self._policies.after_model(response, len(output.items), detail):
             responses.check_limits(response, self._settings)

@@ -266,6 +266,8 @@ class Detail(Struct, omit_defaults=True):
     stream: str = ""
     # Input, cached, output and reasoning tokens.
     usage: tuple[int, int, int, int] | None = None
+    # JSON: the usage as the provider gave it, if the settings ask for that.
+    raw_usage: str = ""
     # The lengths of its text's deltas, if the code reads it as a stream.
     deltas: list[int] = []
     # A call that a model made, with the facts of the tool that it was offered.

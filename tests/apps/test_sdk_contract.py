@@ -69,6 +69,29 @@ async def test_our_copy_of_a_tool_raises_and_the_original_keeps_its_error_functi
     assert await _sdk_internals.default_error_text(tool, context, raised.value) is None
 
 
+def test_each_kind_of_tool_says_whether_it_runs_in_a_thread_and_has_an_error_function(ping):
+    async def pong():
+        return "pong"
+
+    tools = [ping, agents.function_tool(pong), agents.FunctionTool("built", "", {}, anything)]
+    assert [_sdk_internals.runs_in_thread(each) for each in tools] == [True, False, False]
+    assert [_sdk_internals.has_error_function(each) for each in tools] == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"), [('{"count": "many"}', True), ("{", True), ('{"count": 1}', False)]
+)
+async def test_bad_arguments_are_told_from_the_same_error_in_the_function(arguments, expected):
+    def order(count: int):
+        raise agents.ModelBehaviorError("Invalid JSON input for tool order")
+
+    tool = _sdk_internals.copy_of_tool(agents.function_tool(order))
+    context = ToolContext(None, tool_name="order", tool_call_id="a", tool_arguments=arguments)
+    with pytest.raises(agents.ModelBehaviorError) as raised:
+        await tool.on_invoke_tool(context, arguments)
+    assert _sdk_internals.is_about_arguments(tool, raised.value) is expected
+
+
 def test_a_handoff_gives_its_agent_although_nothing_else_holds_it():
     made = handoff(Agent(name="billing"))
     gc.collect()

@@ -87,3 +87,12 @@ def test_setting_a_field_of_a_dict_context_says_to_name_its_class(stack):
     stack.use("sets_a_field", context=None)
 
     assert "`context: module:Class`" in stack.invoke()["error"]
+
+
+@pytest.mark.parametrize("kind", ["Loose", "LooseModel"])
+def test_a_misspelled_field_of_a_requests_context_is_named_in_the_log(stack, kind):
+    stack.use("desk", context=f"tests.plain.apps.edits:{kind}")
+    stack.script("Done.")
+
+    assert stack.invoke(context={"name": "Ada", "cuont": 2})["response"] == "Done."
+    until(lambda: any(f"['cuont'], since {kind} has no" in line for line in stack.logs["runtime"]))

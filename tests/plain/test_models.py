@@ -30,6 +30,12 @@ SCENARIOS = {
         ],
         [Say(), Say("Bye")],
     ),
+    "raw usage from Responses": Scenario("raw_responses", PAYS),
+    "raw usage from Chat Completions": Scenario("raw_chat", PAYS),
+    "raw usage from a subclass": Scenario("raw_subclass", PAYS),
+    "raw usage in a stream": Scenario(
+        "raw_streamed", [Call("ask", {"input": "In stock?"}), *PAYS], asides={"In stock?": ["Yes."]}
+    ),
     "dynamic instructions": Scenario("dynamic", [remember("tea"), *PAYS], [Say(context={"name": "Ada"})]),
     "dynamic instructions that change the context": Scenario("counted", [remember("tea"), *PAYS]),
     "a hosted prompt": Scenario("prompted", PAYS),

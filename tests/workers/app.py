@@ -87,6 +87,13 @@ def hold_gil(seconds: int) -> str:
     return "freed"
 
 
+@app.tool(timeout=0.3)
+def hang_with_gil() -> str:
+    """Never return, and keep the worker from answering the timeout."""
+    note("hang_with_gil", worker=os.getpid())
+    ctypes.PyDLL(None).sleep(600)
+
+
 @app.tool()
 def wait_here(gate: str) -> str:
     """Block until the test opens the gate."""

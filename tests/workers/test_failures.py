@@ -70,6 +70,14 @@ def test_no_call_is_lost_while_one_holds_the_gil_for_longer_than_a_lease(stack):
     )
 
 
+def test_a_worker_that_does_not_answer_a_timeout_is_replaced(stack):
+    assert run_call(stack, Call("hang_with_gil"))[0] == TOOL_FAILURE
+    [stuck] = [each["worker"] for each in stack.effects("hang_with_gil")]
+
+    until(lambda: has_ended(stuck))
+    assert worker_of(stack) != stuck
+
+
 def test_a_segfault_hits_only_the_calls_in_its_worker_and_only_once(stack):
     pod = stack.services.pid("toolpod")
     others = start(stack, "others", *(Call("wait_here", {"gate": "g"}) for _ in range(10)))

@@ -1,12 +1,13 @@
 """Calls one model: loads it, tries it, and says why it failed."""
 
 import asyncio
+import json
 import logging
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import msgspec
-from agents import Model
+from agents import Model, ModelSettings
 
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.specs import ModelSpec, Raised
@@ -36,7 +37,7 @@ class FailedCall(TurnError):
 
 class _Prepared(NamedTuple):
     send: Send
-    timeout: float | None
+    settings: ModelSettings
     # The fields that we have added, and can leave out if the provider refuses them.
     optional: frozenset[str]
 
@@ -93,9 +94,11 @@ class ModelCaller:
             try:
                 model = await self._authorized_model(spec, authorized)
                 prepared = await self._prepare(model, spec, left_out)
-                async with progress.watch(prepared.timeout):
+                async with progress.watch(prepared.settings.timeout):
                     output = await prepared.send(call, progress)
                 self._refused |= left_out
+                if prepared.settings.preserve_raw_usage and progress.raw_usage is not None:
+                    output.raw_usage = json.dumps(progress.raw_usage, default=str)
                 return output
             except TurnError:
                 raise
@@ -152,7 +155,7 @@ class ModelCaller:
         optional = frozenset() if sdk_private.calls_openai_itself(model) else added
         if len(self._prepared) >= KEPT_REQUESTS:
             del self._prepared[next(iter(self._prepared))]
-        self._prepared[key] = _Prepared(send, settings.timeout, optional)
+        self._prepared[key] = _Prepared(send, settings, optional)
         return self._prepared[key]
 
     def _path_for(self, model: Model) -> DirectPath | CustomPath:

@@ -24,13 +24,13 @@ class ChatReader:
         self._refusal: list[str] = []
         self._calls = ChatCalls()
         self._finish = ""
-        self._usage: Json | None = None
+        self.usage: Json | None = None
 
     def feed(self, chunk: Json) -> bool:
         """Never the last event, because usage may follow the finish reason."""
         if chunk.get("error") or chunk.get("object") == "error":
             raise from_error_body(chunk)
-        self._usage = chunk.get("usage") or self._usage
+        self.usage = chunk.get("usage") or self.usage
         for choice in chunk.get("choices") or ():
             if not choice.get("index"):
                 self._read(choice.get("delta") or {}, choice.get("logprobs") or {})
@@ -55,7 +55,7 @@ class ChatReader:
             self._calls.add(fragment)
 
     def result(self) -> ModelOutput:
-        output.set_usage(self._progress.spent, self._usage, "prompt_tokens", "completion_tokens")
+        output.set_usage(self._progress.spent, self.usage, "prompt_tokens", "completion_tokens")
         text, refusal, calls = "".join(self._text), "".join(self._refusal), self._calls.result()
         check_ending(self._finish, calls, done=self._progress.done, has_text=bool(text.strip() or refusal))
         if self._finish.startswith("content_filter") and not text.strip() and not calls:

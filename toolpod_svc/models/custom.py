@@ -88,6 +88,8 @@ class CustomPath:
                             # A warning would quote the event, reasoning included.
                             fields = event.model_dump(exclude_unset=True, by_alias=True, warnings=False)
                             reader.feed(fields | {"type": event.type})
+                        if event.type == "response.completed":
+                            progress.raw_usage = sdk_private.raw_usage(event.response)
                         # The SDK's models go on to raise an error that says less.
                         if event.type in ("response.failed", "response.incomplete"):
                             break
@@ -109,7 +111,7 @@ async def _events_of(stream: Callable[[], Any]) -> Any:
 
 
 def _read_whole(response: ModelResponse, progress: Progress) -> ModelOutput:
-    usage = response.usage
+    usage, progress.raw_usage = response.usage, response.raw_usage
     counts = {
         "input_tokens": usage.input_tokens,
         "input_tokens_details": dict(usage.input_tokens_details),

@@ -96,7 +96,7 @@ async def _read(answer: Answer, reader: ChatReader | ResponsesReader, progress: 
                 progress.done = any(event.data.startswith("[DONE]") for event in events_in(b"\n\n"))
         if body is not None:
             raise _not_a_stream(answer.content_type, b"".join(body))
-        result = reader.result()
+        result, progress.raw_usage = reader.result(), reader.usage
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         # The event is not quoted, since it may hold reasoning.
         raise ProviderError(f"The provider sent a malformed event ({type(error).__name__}).") from None

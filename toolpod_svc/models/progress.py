@@ -21,6 +21,8 @@ class Progress:
         self.done = False
         # Only the tokens, once the provider has counted them.
         self.spent = ModelOutput()
+        # The usage in the provider's own form, where the model gives it.
+        self.raw_usage: Mapping[str, object] | None = None
         # The length of each delta that has been sent on.
         self.deltas: list[int] = []
         # Where known. They hold the credentials that a provider may echo.

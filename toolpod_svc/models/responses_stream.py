@@ -22,6 +22,7 @@ class ResponsesReader:
         self._deltas: list[str] = []
         self._done_items: list[Json] = []
         self._ending: Json | None = None
+        self.usage: Json | None = None
 
     def feed(self, event: Json) -> bool:
         """Whether this was the last event."""
@@ -43,7 +44,8 @@ class ResponsesReader:
         if self._ending is None:
             raise output.cut_off()
         response = self._ending["response"]
-        output.set_usage(self._progress.spent, response.get("usage"), "input_tokens", "output_tokens")
+        self.usage = response.get("usage")
+        output.set_usage(self._progress.spent, self.usage, "input_tokens", "output_tokens")
         states = (self._ending["type"].removeprefix("response."), response.get("status"))
         if "failed" in states:
             raise from_error_body(response.get("error"))

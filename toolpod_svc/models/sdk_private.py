@@ -20,6 +20,7 @@ from agents.models.chatcmpl_stream_handler import ChatCmplStreamHandler
 from agents.models.fake_id import FAKE_RESPONSES_ID
 from agents.models.openai_client_utils import is_official_openai_client
 from agents.run_internal import prompt_cache_key
+from agents.usage import _extract_raw_usage_snapshot
 from openai import APIStatusError, AsyncOpenAI
 from openai._base_client import AsyncHttpxClientWrapper, get_platform
 from openai._models import FinalRequestOptions
@@ -44,6 +45,11 @@ _PER_REQUEST = (
 def client_of(model: object) -> AsyncOpenAI | None:
     client = getattr(model, "_client", None)
     return client if isinstance(client, AsyncOpenAI) else None
+
+
+def raw_usage(response: object) -> dict[str, Any] | None:
+    """The provider's own form of the usage, which the SDK's models attach to a stream's last response."""
+    return _extract_raw_usage_snapshot(response)
 
 
 def calls_openai_itself(model: Model) -> bool:

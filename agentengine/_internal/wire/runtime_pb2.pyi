@@ -622,6 +622,7 @@ class Outcome(_message.Message):
     CALLS_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
     DELTAS_FIELD_NUMBER: _builtins.int
+    RAW_USAGE_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     sequence: _builtins.int
     failed: _builtins.bool
@@ -631,6 +632,8 @@ class Outcome(_message.Message):
     """JSON: a `Result`."""
     error: _builtins.str
     """For the operator, or the message of an error that is raised in the code."""
+    raw_usage: _builtins.str
+    """JSON: the usage as the provider gave it, if the settings ask for that."""
     @_builtins.property
     def calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___RecordedCall]:
         """A model call's calls, in the order of its items."""
@@ -655,10 +658,11 @@ class Outcome(_message.Message):
         calls: _abc.Iterable[Global___RecordedCall] | None = ...,
         usage: _abc.Iterable[_builtins.int] | None = ...,
         deltas: _abc.Iterable[_builtins.int] | None = ...,
+        raw_usage: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "deltas", b"deltas", "error", b"error", "failed", b"failed", "output", b"output", "path", b"path", "result", b"result", "sequence", b"sequence", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "deltas", b"deltas", "error", b"error", "failed", b"failed", "output", b"output", "path", b"path", "raw_usage", b"raw_usage", "result", b"result", "sequence", b"sequence", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -294,6 +294,7 @@ class ModelOutput(_message.Message):
 
     ITEMS_FIELD_NUMBER: _builtins.int
     DELTAS_FIELD_NUMBER: _builtins.int
+    RAW_USAGE_FIELD_NUMBER: _builtins.int
     MESSAGES_FIELD_NUMBER: _builtins.int
     CALLS_FIELD_NUMBER: _builtins.int
     INPUT_TOKENS_FIELD_NUMBER: _builtins.int
@@ -304,6 +305,8 @@ class ModelOutput(_message.Message):
     """A JSON array of Responses items, with the function calls last. It has no reasoning, and no ids of
     messages or calls. The engine repairs call ids and checks arguments.
     """
+    raw_usage: _builtins.str
+    """JSON: the usage as the provider gave it, if the settings have `preserve_raw_usage`."""
     input_tokens: _builtins.int
     cached_tokens: _builtins.int
     output_tokens: _builtins.int
@@ -323,6 +326,7 @@ class ModelOutput(_message.Message):
         *,
         items: _builtins.bytes = ...,
         deltas: _abc.Iterable[_builtins.int] | None = ...,
+        raw_usage: _builtins.str = ...,
         messages: _abc.Iterable[Global___OutputMessage] | None = ...,
         calls: _abc.Iterable[Global___OutputCall] | None = ...,
         input_tokens: _builtins.int = ...,
@@ -332,7 +336,7 @@ class ModelOutput(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cached_tokens", b"cached_tokens", "calls", b"calls", "deltas", b"deltas", "input_tokens", b"input_tokens", "items", b"items", "messages", b"messages", "output_tokens", b"output_tokens", "reasoning_tokens", b"reasoning_tokens"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cached_tokens", b"cached_tokens", "calls", b"calls", "deltas", b"deltas", "input_tokens", b"input_tokens", "items", b"items", "messages", b"messages", "output_tokens", b"output_tokens", "raw_usage", b"raw_usage", "reasoning_tokens", b"reasoning_tokens"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

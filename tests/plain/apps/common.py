@@ -105,7 +105,14 @@ class Watch(AgentHooks):
 
     async def on_llm_end(self, context, agent, response):
         kinds = [type(item).__name__ for item in response.output]
-        see("on_llm_end", context, agent, output=kinds, tokens=response.usage.total_tokens)
+        see(
+            "on_llm_end",
+            context,
+            agent,
+            output=kinds,
+            tokens=response.usage.total_tokens,
+            raw=response.raw_usage,
+        )
 
 
 @function_tool(needs_approval=True)

@@ -97,3 +97,16 @@ class Receipt(pydantic.BaseModel):
 
 
 structured = make("desk", output_type=Receipt)
+
+
+class OwnChat(OpenAIChatCompletionsModel):
+    """The pod calls a subclass through the SDK's public interface."""
+
+
+raw = ModelSettings(preserve_raw_usage=True, include_usage=True)
+raw_responses = make("desk", model_settings=raw)
+raw_chat = own_chat.clone(model_settings=raw)
+raw_subclass = make("desk", model=OwnChat("own", client), model_settings=raw)
+raw_streamed = make(
+    "desk", raw_responses.clone(name="clerk").as_tool("ask", "Ask.", on_stream=lambda _: None)
+)

@@ -19,7 +19,7 @@ from agents import (
 )
 from agents.tool_context import ToolContext
 
-from tests.plain.apps.common import Context, Customer, effect, lookup, make, remember, see, typed
+from tests.plain.apps.common import Context, Customer, effect, lookup, make, remember, see, typed, variable_of
 
 
 class Forecast(pydantic.BaseModel):
@@ -199,7 +199,8 @@ changing = make("desk", remember, forget, never)
 
 
 async def until_a_forecast(context, results):
-    see("tool_use_behavior", context, results=[[each.tool.name, typed(each.output)] for each in results])
+    shown = [[variable_of(each.tool), typed(each.output)] for each in results]
+    see("tool_use_behavior", context, results=shown)
     found = [each.output for each in results if isinstance(each.output, Forecast)]
     return ToolsToFinalOutputResult(bool(found), f"It is for {found[0].day:%A}." if found else None)
 
