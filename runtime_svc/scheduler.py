@@ -181,11 +181,9 @@ class Scheduler:
 
     def _send_batch(self, *, idle: bool) -> None:
         state = self._delivered, idle
-        if (
-            self._commands
-            or (idle and state != self._told)
-            or (self._told == (self._delivered, True) != state)
-        ):
+        # The engine does not count the code as idle once it has sent another outcome, so that needs no word.
+        seems_idle = self._told == (self._delivered, True) and not self._arrived
+        if self._commands or (state != self._told and (idle or seems_idle)):
             self._send(
                 wire.FromRuntime(
                     batch=wire.Batch(commands=self._commands, delivered=self._delivered, idle=idle)

@@ -163,7 +163,11 @@ class Journal:
         unannounced = [event for event in events if event not in self._announced]
         deliver = self.awaited.pop(ended.path, None) if ended else None
         sequence = next(self._sequences) if deliver else 0
-        if ended and deliver:
+        # The activities in memory get no sequence until it is durable, so the row is made from a copy.
+        inserted = [
+            msgspec.structs.replace(each, sequence=sequence) if each is ended else each for each in new
+        ]
+        if ended and deliver and not any(each is ended for each in new):
             statements = (*statements, changes.set_sequence(ended, sequence))
         if not (statements or new or changed or unannounced):
             return
@@ -176,7 +180,7 @@ class Journal:
         written = self._last_write = self.db.write(
             fence,
             *(blob.insert(required=False) for blob in blobs),
-            *(row.insert() for row in (*new, *rows)),
+            *(row.insert() for row in (*inserted, *rows)),
             *(changes.change_activity(activity, **values) for activity, values in changed),
             *statements,
         )

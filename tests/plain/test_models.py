@@ -61,3 +61,12 @@ def test_the_timeout_in_the_settings_ends_each_of_the_pods_tries(either_stack):
     error = failure(either_stack.invoke(), "llm_invocation_failed")
 
     assert "after 3 tries" in error and "did not finish within 0.2 s" in error
+
+
+def test_a_sequential_turn_sends_the_engine_one_batch_for_each_activity(stack):
+    stack.use("desk")
+    stack.script(remember("tea"), "Done.")
+
+    assert stack.invoke()["response"] == "Done."
+    asked = [[command.schedule.kind for command in batch.commands] for batch in stack.cutter.batches]
+    assert asked == [["model"], ["tool"], ["model"]]

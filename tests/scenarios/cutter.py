@@ -27,6 +27,7 @@ class Cutter(grpc.GenericRpcHandler):
     def reset(self):
         self.cut_at = lambda number: False
         self.points = set()
+        self.batches = []
         # The points that were cut, by execution.
         self.cuts = collections.defaultdict(list)
 
@@ -76,6 +77,8 @@ class _Attempt:
     def to_engine(self, messages):
         for raw in messages:
             message = FromRuntime.FromString(raw)
+            if message.HasField("batch"):
+                self._cutter.batches.append(message.batch)
             marks = [each.mark for each in message.batch.commands if each.mark.HasField("status")]
             points = [(mark.status.status, mark.path) for mark in marks]
             if any(map(self._cut, [("commit",)] if message.HasField("commit") else points)):
