@@ -36,8 +36,8 @@ async def run_turn(turn: Turn) -> wire.Commit:
     new = [*conversation.remembered(failed_turns), items.user_message(turn.start.message)]
     result = await Runner.run(
         agent,
-        # A copy, since the app's code may change it.
-        msgspec.json.decode(msgspec.json.encode([*turn.history.items, *new])),
+        # A copy, since the app's code may change it. The two share their texts, which may be large.
+        msgspec.to_builtins([*turn.history.items, *new]),
         context=turn.context.value,
         max_turns=turn.app.manifest.durability.max_turns,
         run_config=RunConfig(tool_not_found_behavior="return_error_to_model") if turn.is_app else None,

@@ -104,13 +104,12 @@ def _request_for(run: Run, input: str | Sequence[Any]) -> wire.ModelRequest:
     rest = whole[len(history.items) :] if has_history else whole
     kept = conversation.shared_start(rest, run.sent)
     try:
-        new_items = [
-            msgspec.json.encode(conversation.stored(item), enc_hook=_as_json) for item in rest[kept:]
-        ]
+        # A copy, since the app's code may change its items in place. The two share their texts.
+        copied = msgspec.to_builtins([conversation.stored(item) for item in rest[kept:]], enc_hook=_as_json)
+        new_items = list(map(msgspec.json.encode, copied))
     except (ValueError, TypeError, AttributeError) as error:
         run.turn.refuse(f"Agent {run.agent.name!r}", f"its input has no JSON form ({error}). Give it items.")
-    # A copy, since the app's code may change its items in place.
-    run.sent = [*run.sent[:kept], *map(msgspec.json.decode, new_items)]
+    run.sent = [*run.sent[:kept], *copied]
     return wire.ModelRequest(
         history_turns=history.turns if has_history else 0, kept_items=kept, new_items=new_items
     )
