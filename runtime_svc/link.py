@@ -14,8 +14,10 @@ Stream = grpc.aio.ServicerContext[ToRuntime, FromRuntime]
 class Link:
     """It is made on the service's loop. Any thread may send, and what is sent after the end is dropped."""
 
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: Stream, start_bytes: int = 0) -> None:
         self._stream = stream
+        # The size of all that the engine has sent, which the attempt holds until it ends.
+        self.received_bytes = start_bytes
         self._loop = asyncio.get_running_loop()
         self._outbox: asyncio.Queue[FromRuntime] = asyncio.Queue()
 
@@ -31,6 +33,7 @@ class Link:
         writer = asyncio.create_task(self._write(heartbeat_seconds, on_silence))
         try:
             while isinstance(message := await self._stream.read(), ToRuntime):
+                self.received_bytes += message.ByteSize()
                 on_outcome(message.outcome)
         finally:
             writer.cancel()

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
+import gc
 import logging
 import os
 import resource
@@ -38,12 +39,15 @@ log = logging.getLogger(__name__)
 
 _HAND_OVER_SECONDS = 1
 _ENVIRONMENT_SECONDS = 10
+_MIN_GARBAGE_BYTES = 1024 * 1024
 
 
 class Runtime(RuntimeServiceServicer):
     def __init__(self, settings: RuntimeSettings) -> None:
         self._load = Load(settings.max_attempts, "--max-attempts", settings.max_held_bytes)
         self._links: set[Link] = set()
+        # What the attempts that have ended since the last collection had received.
+        self._garbage_bytes = 0
         self._app: LoadedApp | None = None
         self._pinned = b""
         # The context variables that the app's import set, such as the decimal context.
@@ -89,10 +93,9 @@ class Runtime(RuntimeServiceServicer):
         if first.start.app != app.name:
             await context.abort(grpc.StatusCode.NOT_FOUND, f"it runs {app.name!r}, not {first.start.app!r}")
         with self._load.holding(size):
-            await self._run(app, first.start, context)
+            await self._run(app, first.start, context, Link(context, size))
 
-    async def _run(self, app: LoadedApp, start: wire.Start, context: Stream) -> None:
-        link = Link(context)
+    async def _run(self, app: LoadedApp, start: wire.Start, context: Stream, link: Link) -> None:
         attempt = Attempt(app, link, start, self._pinned)
         # Before any of the app's code runs, so that an attempt which that code kills is counted.
         await context.write(attempt.acceptance())
@@ -101,6 +104,17 @@ class Runtime(RuntimeServiceServicer):
             await asyncio.create_task(attempt.run(), context=self._import_context.copy())
         finally:
             self._links.remove(link)
+            self._collect_garbage(link.received_bytes)
+
+    def _collect_garbage(self, ended_bytes: int) -> None:
+        """Free ended attempts once they outweigh the running ones, which a collection has to walk.
+
+        Reference cycles keep an attempt's conversation alive, and Python counts objects, not their sizes.
+        """
+        self._garbage_bytes += ended_bytes
+        if self._garbage_bytes > max(_MIN_GARBAGE_BYTES, sum(each.received_bytes for each in self._links)):
+            self._garbage_bytes = 0
+            gc.collect()
 
     async def drain(self, seconds: float) -> None:
         """Attempts are given time to end here, since the next runtime may have other code."""
