@@ -33,7 +33,10 @@ async def run_turn(turn: Turn) -> wire.Commit:
         if path.startswith(CONTEXT_UPDATE):
             update = wire.Schedule(path=path, kind="value")
             turn.scheduler.submit(update, turn.context.replace_fields)
-    new = [*conversation.remembered(failed_turns), items.user_message(turn.start.message)]
+    message = items.user_message(
+        items.decode(turn.start.content) if turn.start.content else turn.start.message
+    )
+    new = [*conversation.remembered(failed_turns), message]
     result = await Runner.run(
         agent,
         # A copy, since the app's code may change it. The two share their texts, which may be large.

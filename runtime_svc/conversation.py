@@ -53,7 +53,7 @@ def remembered(failed_turns: Sequence[FailedTurn]) -> list[Item]:
     """The items that tell a model what the turns that failed have done."""
     told = []
     for failed in failed_turns:
-        told.append(items.user_message(failed.message))
+        told.append(items.user_message(failed.content or failed.message))
         for call in failed.calls:
             told.append(items.function_call(call.call_id, call.name, call.arguments, "completed"))
             told.append(items.function_output(call.call_id, call.output))

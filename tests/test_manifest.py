@@ -24,6 +24,9 @@ durability:
   after_failure: forget
   wait_timeout_seconds: 0.5
   history_turns: 3
+  reasoning: keep
+  model_retry_seconds: 0
+  summarize_after_tokens: 100000
 runtime_env: [REGION]
 mcp:
   servers:
@@ -87,6 +90,9 @@ def test_every_key_is_read_as_it_was_written(load, text):
         "after_failure": "forget",
         "wait_timeout_seconds": 0.5,
         "history_turns": 3,
+        "reasoning": "keep",
+        "model_retry_seconds": 0,
+        "summarize_after_tokens": 100_000,
     }
     server = manifest.mcp.servers["docs"]
     assert server.headers == {"X-Api-Version": "2026-01-01", "X-Account": "0123"}

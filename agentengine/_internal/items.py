@@ -19,8 +19,8 @@ class UnreadableItemError(ValueError):
     """An item or a part is of a type whose text we cannot find."""
 
 
-def user_message(text: str) -> Item:
-    return {"role": "user", "content": text}
+def user_message(content: str | list[Item]) -> Item:
+    return {"role": "user", "content": content}
 
 
 def assistant_message(text: str, phase: str | None = None) -> Item:
@@ -57,6 +57,14 @@ def text(item: Item) -> str:
 
 def response_text(response: Iterable[Item]) -> str:
     return "".join(map(text, filter(is_message, response)))
+
+
+def reasoning_summary(response: Iterable[Item]) -> str:
+    """The only part of a model's reasoning that callers get."""
+    reasoning = (item for item in response if item.get("type") == "reasoning")
+    return "\n\n".join(
+        filter(None, (part.get("text") for item in reasoning for part in item.get("summary") or ()))
+    )
 
 
 def _body_field(item: Item) -> str:

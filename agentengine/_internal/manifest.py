@@ -73,6 +73,10 @@ class Durability(_Section):
     after_failure: Literal["remember", "forget"] | None = None
     wait_timeout_seconds: Seconds | None = None
     history_turns: WholeNumber | None = Field(default=None, ge=0, lt=2**31)
+    reasoning: Literal["drop", "keep"] = "drop"
+    # None means 0 for an App, and 120 for a plain Agent.
+    model_retry_seconds: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    summarize_after_tokens: WholeNumber | None = Field(default=None, ge=1, lt=2**31)
 
     def continues_on_changed_agent(self, is_app: bool) -> bool:
         """A plain Agent continues unless the file says otherwise."""

@@ -39,6 +39,7 @@ class EngineSettings(ServiceSettings):
     policies: str = setting("", "A policy file, applied at the start if it differs from the last one.")
 
     max_message_bytes: int = setting(4 * MIB, "The largest user message, and the largest context.")
+    max_content_bytes: int = setting(32 * MIB, "The largest user message that has images or files.")
     max_tool_bytes: int = setting(16 * MIB, "The largest arguments, and the largest result, of a tool.")
     max_conversation_bytes: int = setting(64 * MIB, "The largest conversation.")
     max_memory_bytes: int = setting(256 * 1024, "The largest long-term memory, with its metadata.")

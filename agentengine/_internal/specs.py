@@ -14,17 +14,20 @@ class ToolSpec(Struct, omit_defaults=True):
     description: str
     parameters: dict[str, Any]
     strict: bool
-    kind: Literal["tool", "agent", "handoff"]
+    # A hosted tool is one that the provider runs.
+    kind: Literal["tool", "agent", "handoff", "hosted"]
     # An App's function, the tool's name on its MCP server, where a tool was found, or the agent that
     # takes the call.
     target: str
     mcp_server: str = ""
     needs_approval: bool = False
-    # False for an MCP tool that is not annotated read-only or idempotent.
+    # False for an MCP tool that is not annotated read-only or idempotent, and for a hosted tool with effects.
     rerunnable: bool = True
     redact_fields: list[str] = []
-    # The `FunctionTool`'s other fields that a model is told of, where they are set.
+    # The tool's other fields that a model is told of, where they are set.
     options: dict[str, Any] = {}
+    # The tool's type in the Responses API. For any but a function, the pod offers its own copy if it has one.
+    type: str = "function"
 
 
 def is_location(target: str) -> bool:
@@ -64,6 +67,8 @@ class ModelSpec(Struct, omit_defaults=True):
     prompt: dict[str, Any] | None = None
     # The parts that callbacks decide, which may differ on a replay: `instructions` and `tools`.
     dynamic: list[str] = []
+    # Whether the settings say how often the Runner is to try again.
+    runner_retries: bool = False
 
     def __post_init__(self) -> None:
         # The first release stored the effort under a name of its own.
@@ -96,6 +101,13 @@ class Raised(Struct, omit_defaults=True):
     status: int = 0
     # The `error_code` of the turn, if the code does not catch the error.
     code: str = ""
+    # What the SDK's retry policies read: the provider's own code, its id for the request, and its advice.
+    provider_code: str = ""
+    request_id: str = ""
+    retry_after: float | None = None
+    should_retry: bool | None = None
+    # Whether the provider finds the input too long for the model.
+    too_long: bool = False
 
 
 class Result(Struct, omit_defaults=True):
@@ -110,6 +122,8 @@ class Result(Struct, omit_defaults=True):
     # What an operator should know, such as a change to the context that could not be kept.
     notes: list[str] = []
     raised: Raised | None = None
+    # By file id, a data URL of each file that a model call's hosted tools made.
+    files: dict[str, str] = {}
 
 
 class RememberedCall(Struct):
@@ -126,6 +140,18 @@ class FailedTurn(Struct):
     message: str
     context: dict[str, Any]
     calls: list[RememberedCall]
+    # The parts of the message, if it came as parts.
+    content: list[dict[str, Any]] = []
+
+
+class Summary(Struct, omit_defaults=True):
+    """What a model is given in place of a session's first turns."""
+
+    text: str = ""
+    # How many turns it stands for.
+    turns: int = 0
+    # The tokens that the provider counted in the session's last model call.
+    tokens: int = 0
 
 
 class McpTool(Struct):

@@ -79,8 +79,9 @@ class InvokeRequest(_message.Message):
     CONTEXT_FIELD_NUMBER: _builtins.int
     WAIT_FIELD_NUMBER: _builtins.int
     APP_FIELD_NUMBER: _builtins.int
+    CONTENT_FIELD_NUMBER: _builtins.int
     message: _builtins.str
-    """The user's message. Give this or `resume_map`."""
+    """The user's message. Give this, `content` or `resume_map`."""
     session_id: _builtins.str
     """Made up when empty. 1 to 128 of `A-Za-z0-9_-`."""
     user_id: _builtins.str
@@ -98,6 +99,10 @@ class InvokeRequest(_message.Message):
     def context(self) -> _struct_pb2.Struct:
         """Recorded with the turn, for its tools to read."""
 
+    @_builtins.property
+    def content(self) -> _containers.RepeatedCompositeFieldContainer[Global___ContentPart]:
+        """In place of `message`: text, images and files."""
+
     def __init__(
         self,
         *,
@@ -109,16 +114,88 @@ class InvokeRequest(_message.Message):
         context: _struct_pb2.Struct | None = ...,
         wait: _builtins.bool | None = ...,
         app: _builtins.str = ...,
+        content: _abc.Iterable[Global___ContentPart] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_wait", b"_wait", "context", b"context", "wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_wait", b"_wait", "app", b"app", "context", b"context", "idempotency_key", b"idempotency_key", "message", b"message", "resume_map", b"resume_map", "session_id", b"session_id", "user_id", b"user_id", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_wait", b"_wait", "app", b"app", "content", b"content", "context", b"context", "idempotency_key", b"idempotency_key", "message", b"message", "resume_map", b"resume_map", "session_id", b"session_id", "user_id", b"user_id", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__wait: _TypeAlias = _typing.Literal["wait"]  # noqa: Y015
     _WhichOneofArgType__wait: _TypeAlias = _typing.Literal["_wait", b"_wait"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__wait) -> _WhichOneofReturnType__wait | None: ...
 
 Global___InvokeRequest: _TypeAlias = InvokeRequest  # noqa: Y015
+
+@_typing.final
+class ContentPart(_message.Message):
+    """A part of a user's message, as in OpenAI's Responses API."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TYPE_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    IMAGE_URL_FIELD_NUMBER: _builtins.int
+    DETAIL_FIELD_NUMBER: _builtins.int
+    FILE_DATA_FIELD_NUMBER: _builtins.int
+    FILE_URL_FIELD_NUMBER: _builtins.int
+    FILE_ID_FIELD_NUMBER: _builtins.int
+    FILENAME_FIELD_NUMBER: _builtins.int
+    type: _builtins.str
+    """`input_text`, `input_image` or `input_file`."""
+    text: _builtins.str
+    image_url: _builtins.str
+    """An image has this or `file_id`. It is a data URL, or an address that the provider fetches."""
+    detail: _builtins.str
+    file_data: _builtins.str
+    """A file has one of the next three. `file_data` is a data URL."""
+    file_url: _builtins.str
+    file_id: _builtins.str
+    filename: _builtins.str
+    def __init__(
+        self,
+        *,
+        type: _builtins.str = ...,
+        text: _builtins.str = ...,
+        image_url: _builtins.str = ...,
+        detail: _builtins.str = ...,
+        file_data: _builtins.str = ...,
+        file_url: _builtins.str = ...,
+        file_id: _builtins.str = ...,
+        filename: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail", "file_data", b"file_data", "file_id", b"file_id", "file_url", b"file_url", "filename", b"filename", "image_url", b"image_url", "text", b"text", "type", b"type"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ContentPart: _TypeAlias = ContentPart  # noqa: Y015
+
+@_typing.final
+class Item(_message.Message):
+    """Something beside the text of a message or an answer."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: _builtins.int
+    ITEM_JSON_FIELD_NUMBER: _builtins.int
+    kind: _builtins.str
+    """`hosted_call`, `citation`, `image` or `file`."""
+    item_json: _builtins.str
+    """The item, the annotation or the part, as in OpenAI's Responses API."""
+    def __init__(
+        self,
+        *,
+        kind: _builtins.str = ...,
+        item_json: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["item_json", b"item_json", "kind", b"kind"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Item: _TypeAlias = Item  # noqa: Y015
 
 @_typing.final
 class Answer(_message.Message):
@@ -197,6 +274,7 @@ class Execution(_message.Message):
     CREATED_AT_FIELD_NUMBER: _builtins.int
     UPDATED_AT_FIELD_NUMBER: _builtins.int
     MESSAGE_PREVIEW_FIELD_NUMBER: _builtins.int
+    ITEMS_FIELD_NUMBER: _builtins.int
     execution_id: _builtins.str
     session_id: _builtins.str
     user_id: _builtins.str
@@ -225,6 +303,10 @@ class Execution(_message.Message):
     def created_at(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def updated_at(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def items(self) -> _containers.RepeatedCompositeFieldContainer[Global___Item]:
+        """The citations, images and files of the answer. A list of executions leaves them out."""
+
     def __init__(
         self,
         *,
@@ -244,10 +326,11 @@ class Execution(_message.Message):
         created_at: _timestamp_pb2.Timestamp | None = ...,
         updated_at: _timestamp_pb2.Timestamp | None = ...,
         message_preview: _builtins.str = ...,
+        items: _abc.Iterable[Global___Item] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at", "updated_at", b"updated_at", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app", "app_version", b"app_version", "attempts", b"attempts", "completed_tool_calls", b"completed_tool_calls", "created_at", b"created_at", "error", b"error", "error_code", b"error_code", "execution_id", b"execution_id", "interrupts", b"interrupts", "message_preview", b"message_preview", "response", b"response", "session_id", b"session_id", "status", b"status", "updated_at", b"updated_at", "usage", b"usage", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app", "app_version", b"app_version", "attempts", b"attempts", "completed_tool_calls", b"completed_tool_calls", "created_at", b"created_at", "error", b"error", "error_code", b"error_code", "execution_id", b"execution_id", "interrupts", b"interrupts", "items", b"items", "message_preview", b"message_preview", "response", b"response", "session_id", b"session_id", "status", b"status", "updated_at", b"updated_at", "usage", b"usage", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -457,18 +540,26 @@ class HeldResponse(_message.Message):
 
     TEXT_FIELD_NUMBER: _builtins.int
     TOOL_CALLS_FIELD_NUMBER: _builtins.int
+    ITEMS_FIELD_NUMBER: _builtins.int
+    REASONING_FIELD_NUMBER: _builtins.int
     text: _builtins.str
+    reasoning: _builtins.str
+    """The summary of the model's reasoning."""
     @_builtins.property
     def tool_calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___ToolCall]: ...
+    @_builtins.property
+    def items(self) -> _containers.RepeatedCompositeFieldContainer[Global___Item]: ...
     def __init__(
         self,
         *,
         text: _builtins.str = ...,
         tool_calls: _abc.Iterable[Global___ToolCall] | None = ...,
+        items: _abc.Iterable[Global___Item] | None = ...,
+        reasoning: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["text", b"text", "tool_calls", b"tool_calls"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["items", b"items", "reasoning", b"reasoning", "text", b"text", "tool_calls", b"tool_calls"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -491,6 +582,9 @@ class Event(_message.Message):
     DONE_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
     PROGRESS_FIELD_NUMBER: _builtins.int
+    REASONING_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    ITEM_FIELD_NUMBER: _builtins.int
     cursor: _builtins.str
     """Give this to `WatchExecution` to get what follows."""
     execution_id: _builtins.str
@@ -517,6 +611,12 @@ class Event(_message.Message):
     def error(self) -> Global___ErrorEvent: ...
     @_builtins.property
     def progress(self) -> Global___ProgressEvent: ...
+    @_builtins.property
+    def reasoning(self) -> Global___ReasoningEvent: ...
+    @_builtins.property
+    def status(self) -> Global___StatusEvent: ...
+    @_builtins.property
+    def item(self) -> Global___ItemEvent: ...
     def __init__(
         self,
         *,
@@ -533,16 +633,103 @@ class Event(_message.Message):
         done: Global___Execution | None = ...,
         error: Global___ErrorEvent | None = ...,
         progress: Global___ProgressEvent | None = ...,
+        reasoning: Global___ReasoningEvent | None = ...,
+        status: Global___StatusEvent | None = ...,
+        item: Global___ItemEvent | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["done", b"done", "error", b"error", "handoff", b"handoff", "kind", b"kind", "progress", b"progress", "reset", b"reset", "subagent_end", b"subagent_end", "subagent_start", b"subagent_start", "text", b"text", "tool_call", b"tool_call", "tool_result", b"tool_result"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["done", b"done", "error", b"error", "handoff", b"handoff", "item", b"item", "kind", b"kind", "progress", b"progress", "reasoning", b"reasoning", "reset", b"reset", "status", b"status", "subagent_end", b"subagent_end", "subagent_start", b"subagent_start", "text", b"text", "tool_call", b"tool_call", "tool_result", b"tool_result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "done", b"done", "error", b"error", "execution_id", b"execution_id", "handoff", b"handoff", "kind", b"kind", "progress", b"progress", "reset", b"reset", "session_id", b"session_id", "subagent_end", b"subagent_end", "subagent_start", b"subagent_start", "text", b"text", "tool_call", b"tool_call", "tool_result", b"tool_result"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "done", b"done", "error", b"error", "execution_id", b"execution_id", "handoff", b"handoff", "item", b"item", "kind", b"kind", "progress", b"progress", "reasoning", b"reasoning", "reset", b"reset", "session_id", b"session_id", "status", b"status", "subagent_end", b"subagent_end", "subagent_start", b"subagent_start", "text", b"text", "tool_call", b"tool_call", "tool_result", b"tool_result"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["text", "reset", "tool_call", "tool_result", "subagent_start", "subagent_end", "handoff", "done", "error", "progress"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["text", "reset", "tool_call", "tool_result", "subagent_start", "subagent_end", "handoff", "done", "error", "progress", "reasoning", "status", "item"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
 Global___Event: _TypeAlias = Event  # noqa: Y015
+
+@_typing.final
+class ReasoningEvent(_message.Message):
+    """The next piece of a summary of the model's reasoning, if the app keeps that. No `reset` takes it back."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONTENT_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    TOOL_CALL_ID_FIELD_NUMBER: _builtins.int
+    content: _builtins.str
+    source: _builtins.str
+    """Empty for the main agent; the agent tool's name and call id for a nested one."""
+    tool_call_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        content: _builtins.str = ...,
+        source: _builtins.str = ...,
+        tool_call_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "source", b"source", "tool_call_id", b"tool_call_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReasoningEvent: _TypeAlias = ReasoningEvent  # noqa: Y015
+
+@_typing.final
+class StatusEvent(_message.Message):
+    """Why nothing is happening."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REASON_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    WAIT_SECONDS_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    reason: _builtins.str
+    """`rate_limited` or `provider_unavailable`. Clients accept others."""
+    message: _builtins.str
+    """The same in a sentence, for a person."""
+    wait_seconds: _builtins.float
+    """How long the wait is. Zero if that is not known."""
+    source: _builtins.str
+    def __init__(
+        self,
+        *,
+        reason: _builtins.str = ...,
+        message: _builtins.str = ...,
+        wait_seconds: _builtins.float = ...,
+        source: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "reason", b"reason", "source", b"source", "wait_seconds", b"wait_seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StatusEvent: _TypeAlias = StatusEvent  # noqa: Y015
+
+@_typing.final
+class ItemEvent(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ITEM_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    source: _builtins.str
+    @_builtins.property
+    def item(self) -> Global___Item: ...
+    def __init__(
+        self,
+        *,
+        item: Global___Item | None = ...,
+        source: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["item", b"item"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["item", b"item", "source", b"source"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ItemEvent: _TypeAlias = ItemEvent  # noqa: Y015
 
 @_typing.final
 class ProgressEvent(_message.Message):
@@ -1309,6 +1496,7 @@ class Message(_message.Message):
     TOOL_CALL_ID_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     EXECUTION_ID_FIELD_NUMBER: _builtins.int
+    ITEMS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     role: _builtins.str
     """`user`, `assistant` or `tool`."""
@@ -1322,6 +1510,10 @@ class Message(_message.Message):
     def timestamp(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def tool_calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___ToolCall]: ...
+    @_builtins.property
+    def items(self) -> _containers.RepeatedCompositeFieldContainer[Global___Item]:
+        """Its images, files and citations, and the hosted calls that came before it."""
+
     def __init__(
         self,
         *,
@@ -1333,10 +1525,11 @@ class Message(_message.Message):
         tool_call_id: _builtins.str = ...,
         name: _builtins.str = ...,
         execution_id: _builtins.str = ...,
+        items: _abc.Iterable[Global___Item] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["timestamp", b"timestamp"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "execution_id", b"execution_id", "id", b"id", "name", b"name", "role", b"role", "timestamp", b"timestamp", "tool_call_id", b"tool_call_id", "tool_calls", b"tool_calls"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "execution_id", b"execution_id", "id", b"id", "items", b"items", "name", b"name", "role", b"role", "timestamp", b"timestamp", "tool_call_id", b"tool_call_id", "tool_calls", b"tool_calls"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

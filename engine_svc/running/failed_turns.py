@@ -2,6 +2,7 @@
 
 import msgspec
 
+from agentengine._internal import items
 from agentengine._internal.errors import FailureCode
 from agentengine._internal.specs import FailedTurn, RememberedCall
 from engine_svc.store.database import Database
@@ -28,7 +29,11 @@ async def read_failed_turns(db: Database, execution: Execution, turns: list[Turn
     while previous not in ("", last_committed) and (earlier := await find(db, WholeExecution, id=previous)):
         activities = list((await read_transcript(db, earlier.id)).activities.values())
         if calls := _calls_that_ran(earlier, activities, is_suspect):
-            failed.insert(0, FailedTurn(earlier.message, msgspec.json.decode(earlier.context), calls))
+            # An image or a file that a provider refuses must not fail every later turn.
+            content = [] if is_suspect else items.decode(earlier.content or b"[]")
+            failed.insert(
+                0, FailedTurn(earlier.message, msgspec.json.decode(earlier.context), calls, content)
+            )
         elif earlier.error_code in _MAY_BE_TOO_LONG:
             is_suspect = True
         previous = earlier.previous

@@ -25,11 +25,11 @@ async def activities(db: Database, execution_id: str, *, to_stream: bool = False
 
 
 async def turns(db: Database, session_id: str, numbers: range, *, last_context: bool = False) -> list[Turn]:
-    """These turns of a session. At most the last has its run context, which replaces all earlier ones."""
+    """These turns of a session. At most the last has its run context and summary, the only ones in use."""
     return await select_with(
         db,
         Turn,
-        {"context": "CASE WHEN number = :with_context THEN context END"},
+        {name: f"CASE WHEN number = :with_context THEN {name} END" for name in ("context", "summary")},
         "WHERE session_id = :id AND number >= :start AND number < :stop ORDER BY number",
         id=session_id,
         start=numbers.start,
@@ -54,12 +54,12 @@ class Conversation(NamedTuple):
 
 async def conversation(db: Database, session_id: str, turns: int) -> Conversation:
     rows = await db.read(
-        "SELECT items, context FROM turns WHERE session_id = :id AND number < :turns",
+        "SELECT items, context, summary FROM turns WHERE session_id = :id AND number < :turns",
         id=session_id,
         turns=turns,
     )
     return Conversation(
-        size=sum(whole_size(len(items), items) for items, _ in rows),
+        size=sum(whole_size(len(items), items) for items, *_ in rows),
         digests={key for row in rows for stored in row for key in large_values.digests(stored)},
     )
 
@@ -71,7 +71,7 @@ async def stored_size(db: Database, execution_id: str) -> int:
         f"SELECT detail, {', '.join(map(size_columns, ('input', 'output', 'result')))} "
         "FROM activities WHERE execution_id = :id UNION ALL "
         "SELECT NULL, sessions.size + LENGTH(message) + LENGTH(executions.context), NULL, "
-        f"{size_columns('turns.context')}, 0, NULL "
+        f"{size_columns('turns.context')}, {size_columns('content')} "
         "FROM executions JOIN sessions ON sessions.id = executions.session_id "
         f"LEFT JOIN turns ON {of_the_last_turn} WHERE executions.id = :id",
         id=execution_id,

@@ -140,7 +140,7 @@ class Turn(Record):
     """What one completed turn added to its session's conversation."""
 
     table = "turns"
-    large_columns = ("items", "context")
+    large_columns = ("items", "context", "summary")
     session_id: str
     number: int
     execution_id: str
@@ -152,6 +152,8 @@ class Turn(Record):
     items: bytes
     # The run context as the turn left it, if the app keeps one.
     context: bytes | None = None
+    # JSON: the `Summary` as the turn left it, if the app has long conversations summarized.
+    summary: bytes | None = None
 
     @property
     def text_owner(self) -> large_values.Owner:
@@ -204,6 +206,8 @@ class Execution(Record):
     previous: str = ""
     # Whether its app keeps a run context with the session, as the runtime last said.
     keeps_context: int = 0
+    # Whether its answer has citations, images or files, which are read from its activities.
+    has_items: int = 0
 
     @property
     def touches(self) -> tuple[str, ...]:
@@ -211,8 +215,15 @@ class Execution(Record):
 
 
 class WholeExecution(Execution):
+    large_columns = ("content",)
     context: bytes = b"{}"
     message: str = ""
+    # JSON: the parts of the message, if it came as parts. `message` is then their text.
+    content: bytes | None = None
+
+    @property
+    def text_owner(self) -> large_values.Owner:
+        return large_values.of_session(self.session_id)
 
 
 class IdempotencyKey(Record):

@@ -199,4 +199,14 @@ _ORDER_AND_CONTEXT = """
     )
 """
 
-MIGRATIONS = [Migration(_FIRST, oldest_compatible=1), Migration(_ORDER_AND_CONTEXT, oldest_compatible=2)]
+_CONTENT_AND_SUMMARY = """
+    ALTER TABLE executions ADD COLUMN has_items INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE executions ADD COLUMN content BYTEA;
+    ALTER TABLE turns ADD COLUMN summary BYTEA
+"""
+
+MIGRATIONS = [
+    Migration(_FIRST, oldest_compatible=1),
+    Migration(_ORDER_AND_CONTEXT, oldest_compatible=2),
+    Migration(_CONTENT_AND_SUMMARY, oldest_compatible=3),
+]

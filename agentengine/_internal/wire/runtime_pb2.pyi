@@ -161,6 +161,8 @@ class Start(_message.Message):
     HEARTBEAT_SECONDS_FIELD_NUMBER: _builtins.int
     MAX_AGENT_DEPTH_FIELD_NUMBER: _builtins.int
     TRACE_FIELD_NUMBER: _builtins.int
+    CONTENT_FIELD_NUMBER: _builtins.int
+    SUMMARY_FIELD_NUMBER: _builtins.int
     app: _builtins.str
     """A runtime of another app declines the turn."""
     execution_id: _builtins.str
@@ -181,6 +183,10 @@ class Start(_message.Message):
     max_agent_depth: _builtins.int
     trace: _builtins.str
     """The W3C trace context of the parent span: a traceparent, then a space and the tracestate if there is one."""
+    content: _builtins.bytes
+    """JSON: the parts of the user's message, if it came as parts. `message` is then their text."""
+    summary: _builtins.bytes
+    """JSON: the `Summary` that the last turn committed, if any."""
     @_builtins.property
     def turns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """Each committed turn's items, as a JSON array."""
@@ -212,10 +218,12 @@ class Start(_message.Message):
         heartbeat_seconds: _builtins.float = ...,
         max_agent_depth: _builtins.int = ...,
         trace: _builtins.str = ...,
+        content: _builtins.bytes = ...,
+        summary: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app", "contexts", b"contexts", "execution_id", b"execution_id", "failed_turns", b"failed_turns", "heartbeat_seconds", b"heartbeat_seconds", "max_agent_depth", b"max_agent_depth", "message", b"message", "pinned", b"pinned", "record", b"record", "request_context", b"request_context", "session_context", b"session_context", "session_id", b"session_id", "state", b"state", "trace", b"trace", "turns", b"turns", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app", "content", b"content", "contexts", b"contexts", "execution_id", b"execution_id", "failed_turns", b"failed_turns", "heartbeat_seconds", b"heartbeat_seconds", "max_agent_depth", b"max_agent_depth", "message", b"message", "pinned", b"pinned", "record", b"record", "request_context", b"request_context", "session_context", b"session_context", "session_id", b"session_id", "state", b"state", "summary", b"summary", "trace", b"trace", "turns", b"turns", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -458,8 +466,8 @@ Global___Schedule: _TypeAlias = Schedule  # noqa: Y015
 
 @_typing.final
 class ModelRequest(_message.Message):
-    """The input is the last `history_turns` committed turns, then the first `kept_items` of the items
-    after them in this scope's previous request, then `new_items`.
+    """The input is `summary`, then the last `history_turns` committed turns, then the first `kept_items` of the
+    items after them in this scope's previous request, then `new_items`.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -472,6 +480,8 @@ class ModelRequest(_message.Message):
     HIDDEN_FIELD_NUMBER: _builtins.int
     STREAMED_FIELD_NUMBER: _builtins.int
     MAY_RETRY_FIELD_NUMBER: _builtins.int
+    SUMMARY_FIELD_NUMBER: _builtins.int
+    MAY_SUMMARIZE_FIELD_NUMBER: _builtins.int
     spec: _builtins.bytes
     """JSON: a `ModelSpec`."""
     history_turns: _builtins.int
@@ -484,6 +494,10 @@ class ModelRequest(_message.Message):
     """Whether the code reads the response as a stream, so that the lengths of its deltas are recorded."""
     may_retry: _builtins.bool
     """Whether the settings ask the Runner for retries. It is then given a failure that would otherwise be fatal."""
+    summary: _builtins.bytes
+    """JSON: the item that stands for the earlier turns, if there is one."""
+    may_summarize: _builtins.bool
+    """Whether the runtime can shorten the input. It is then told that the provider finds it too long."""
     @_builtins.property
     def new_items(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
     def __init__(
@@ -497,10 +511,12 @@ class ModelRequest(_message.Message):
         hidden: _builtins.bool = ...,
         streamed: _builtins.bool = ...,
         may_retry: _builtins.bool = ...,
+        summary: _builtins.bytes = ...,
+        may_summarize: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hidden", b"hidden", "history_turns", b"history_turns", "kept_items", b"kept_items", "may_retry", b"may_retry", "new_items", b"new_items", "spec", b"spec", "streamed", b"streamed", "withhold_text", b"withhold_text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hidden", b"hidden", "history_turns", b"history_turns", "kept_items", b"kept_items", "may_retry", b"may_retry", "may_summarize", b"may_summarize", "new_items", b"new_items", "spec", b"spec", "streamed", b"streamed", "summary", b"summary", "withhold_text", b"withhold_text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -678,6 +694,7 @@ class RecordedCall(_message.Message):
     WAS_ASKED_FIELD_NUMBER: _builtins.int
     IS_DECIDED_FIELD_NUMBER: _builtins.int
     INVALID_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
     call_id: _builtins.str
     path: _builtins.str
     needs_approval: _builtins.bool
@@ -688,6 +705,8 @@ class RecordedCall(_message.Message):
     """It cannot run, or has been let through, so it is too late to ask for approval."""
     invalid: _builtins.str
     """Why it cannot run, if the engine failed it as the response was read."""
+    name: _builtins.str
+    """The tool's name, which not every type of item holds."""
     def __init__(
         self,
         *,
@@ -697,10 +716,11 @@ class RecordedCall(_message.Message):
         was_asked: _builtins.bool = ...,
         is_decided: _builtins.bool = ...,
         invalid: _builtins.str = ...,
+        name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_id", b"call_id", "invalid", b"invalid", "is_decided", b"is_decided", "needs_approval", b"needs_approval", "path", b"path", "was_asked", b"was_asked"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_id", b"call_id", "invalid", b"invalid", "is_decided", b"is_decided", "name", b"name", "needs_approval", b"needs_approval", "path", b"path", "was_asked", b"was_asked"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -715,6 +735,7 @@ class Commit(_message.Message):
     ANSWER_FIELD_NUMBER: _builtins.int
     CONTEXT_FIELD_NUMBER: _builtins.int
     AFTER_FIELD_NUMBER: _builtins.int
+    SUMMARY_FIELD_NUMBER: _builtins.int
     items: _builtins.bytes
     """What this turn adds to the conversation, as a JSON array."""
     agent: _builtins.str
@@ -723,6 +744,8 @@ class Commit(_message.Message):
     """JSON: the run context to keep with the session, if any."""
     after: _builtins.int
     """The sequence of the last outcome that the code was given."""
+    summary: _builtins.bytes
+    """JSON: the `Summary` to keep with the session, if any."""
     def __init__(
         self,
         *,
@@ -731,10 +754,11 @@ class Commit(_message.Message):
         answer: _builtins.str = ...,
         context: _builtins.bytes = ...,
         after: _builtins.int = ...,
+        summary: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "agent", b"agent", "answer", b"answer", "context", b"context", "items", b"items"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "agent", b"agent", "answer", b"answer", "context", b"context", "items", b"items", "summary", b"summary"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -201,6 +201,8 @@ class RunModelRequest(_message.Message):
     HEARTBEAT_SECONDS_FIELD_NUMBER: _builtins.int
     SILENCE_SECONDS_FIELD_NUMBER: _builtins.int
     AUTHORIZED_MODELS_FIELD_NUMBER: _builtins.int
+    MAX_HOSTED_CALLS_FIELD_NUMBER: _builtins.int
+    MAX_FILE_BYTES_FIELD_NUMBER: _builtins.int
     TRACE_FIELD_NUMBER: _builtins.int
     spec: _builtins.bytes
     """JSON: a `ModelSpec`."""
@@ -211,6 +213,10 @@ class RunModelRequest(_message.Message):
     heartbeat_seconds: _builtins.float
     silence_seconds: _builtins.float
     """How long the provider's stream may be silent."""
+    max_hosted_calls: _builtins.int
+    """How many hosted calls the turn's budget still allows. Zero for no limit."""
+    max_file_bytes: _builtins.int
+    """How much of the files that hosted tools have made the pod may fetch."""
     trace: _builtins.str
     """The W3C trace context of the parent span: a traceparent, then a space and the tracestate if there is one."""
     @_builtins.property
@@ -227,11 +233,13 @@ class RunModelRequest(_message.Message):
         heartbeat_seconds: _builtins.float = ...,
         silence_seconds: _builtins.float = ...,
         authorized_models: _abc.Iterable[_builtins.str] | None = ...,
+        max_hosted_calls: _builtins.int = ...,
+        max_file_bytes: _builtins.int = ...,
         trace: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["authorized_models", b"authorized_models", "execution_id", b"execution_id", "heartbeat_seconds", b"heartbeat_seconds", "input", b"input", "session_id", b"session_id", "silence_seconds", b"silence_seconds", "spec", b"spec", "trace", b"trace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["authorized_models", b"authorized_models", "execution_id", b"execution_id", "heartbeat_seconds", b"heartbeat_seconds", "input", b"input", "max_file_bytes", b"max_file_bytes", "max_hosted_calls", b"max_hosted_calls", "session_id", b"session_id", "silence_seconds", b"silence_seconds", "spec", b"spec", "trace", b"trace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -247,10 +255,15 @@ class RunModelResponse(_message.Message):
     HEARTBEAT_FIELD_NUMBER: _builtins.int
     OUTPUT_FIELD_NUMBER: _builtins.int
     FAILURE_FIELD_NUMBER: _builtins.int
+    REASONING_DELTA_FIELD_NUMBER: _builtins.int
+    STARTING_FIELD_NUMBER: _builtins.int
+    FAILED_TRY_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
     SPENT_FIELD_NUMBER: _builtins.int
     RAISED_FIELD_NUMBER: _builtins.int
     delta: _builtins.str
+    reasoning_delta: _builtins.str
+    """More of the reasoning's summary. The deltas join to the start of `items.reasoning_summary`."""
     model: _builtins.str
     """With the last: the model's name."""
     raised: _builtins.bytes
@@ -262,6 +275,12 @@ class RunModelResponse(_message.Message):
     @_builtins.property
     def failure(self) -> _common_pb2.Failure: ...
     @_builtins.property
+    def starting(self) -> Global___Starting:
+        """A try that may have an effect is about to be sent. The pod waits for the engine to accept that."""
+
+    @_builtins.property
+    def failed_try(self) -> Global___FailedTry: ...
+    @_builtins.property
     def spent(self) -> Global___ModelOutput:
         """With a failure: only the tokens, if the provider counted any."""
 
@@ -272,19 +291,71 @@ class RunModelResponse(_message.Message):
         heartbeat: _common_pb2.Heartbeat | None = ...,
         output: Global___ModelOutput | None = ...,
         failure: _common_pb2.Failure | None = ...,
+        reasoning_delta: _builtins.str = ...,
+        starting: Global___Starting | None = ...,
+        failed_try: Global___FailedTry | None = ...,
         model: _builtins.str = ...,
         spent: Global___ModelOutput | None = ...,
         raised: _builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["delta", b"delta", "failure", b"failure", "heartbeat", b"heartbeat", "kind", b"kind", "output", b"output", "spent", b"spent"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["delta", b"delta", "failed_try", b"failed_try", "failure", b"failure", "heartbeat", b"heartbeat", "kind", b"kind", "output", b"output", "reasoning_delta", b"reasoning_delta", "spent", b"spent", "starting", b"starting"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["delta", b"delta", "failure", b"failure", "heartbeat", b"heartbeat", "kind", b"kind", "model", b"model", "output", b"output", "raised", b"raised", "spent", b"spent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["delta", b"delta", "failed_try", b"failed_try", "failure", b"failure", "heartbeat", b"heartbeat", "kind", b"kind", "model", b"model", "output", b"output", "raised", b"raised", "reasoning_delta", b"reasoning_delta", "spent", b"spent", "starting", b"starting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["delta", "heartbeat", "output", "failure"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["delta", "heartbeat", "output", "failure", "reasoning_delta", "starting", "failed_try"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
 Global___RunModelResponse: _TypeAlias = RunModelResponse  # noqa: Y015
+
+@_typing.final
+class Starting(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Starting: _TypeAlias = Starting  # noqa: Y015
+
+@_typing.final
+class FailedTry(_message.Message):
+    """A try has failed with no effect, or with one that may be repeated. Its deltas no longer stand."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ERROR_FIELD_NUMBER: _builtins.int
+    RATE_LIMITED_FIELD_NUMBER: _builtins.int
+    WAIT_SECONDS_FIELD_NUMBER: _builtins.int
+    SPENT_FIELD_NUMBER: _builtins.int
+    error: _builtins.str
+    rate_limited: _builtins.bool
+    wait_seconds: _builtins.float
+    """How long the pod waits before the next try."""
+    @_builtins.property
+    def spent(self) -> Global___ModelOutput:
+        """Only the tokens, if the provider counted any."""
+
+    def __init__(
+        self,
+        *,
+        error: _builtins.str = ...,
+        rate_limited: _builtins.bool = ...,
+        wait_seconds: _builtins.float = ...,
+        spent: Global___ModelOutput | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["spent", b"spent"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "rate_limited", b"rate_limited", "spent", b"spent", "wait_seconds", b"wait_seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FailedTry: _TypeAlias = FailedTry  # noqa: Y015
 
 @_typing.final
 class ModelOutput(_message.Message):
@@ -292,9 +363,31 @@ class ModelOutput(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class FilesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ITEMS_FIELD_NUMBER: _builtins.int
     DELTAS_FIELD_NUMBER: _builtins.int
     RAW_USAGE_FIELD_NUMBER: _builtins.int
+    FILES_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
     MESSAGES_FIELD_NUMBER: _builtins.int
     CALLS_FIELD_NUMBER: _builtins.int
     INPUT_TOKENS_FIELD_NUMBER: _builtins.int
@@ -302,8 +395,8 @@ class ModelOutput(_message.Message):
     OUTPUT_TOKENS_FIELD_NUMBER: _builtins.int
     REASONING_TOKENS_FIELD_NUMBER: _builtins.int
     items: _builtins.bytes
-    """A JSON array of Responses items, with the function calls last. It has no reasoning, and no ids of
-    messages or calls. The engine repairs call ids and checks arguments.
+    """A JSON array of Responses items. Unless the app keeps reasoning, it has none, and no ids of messages or
+    function calls. The engine repairs call ids and checks arguments.
     """
     raw_usage: _builtins.str
     """JSON: the usage as the provider gave it, if the settings have `preserve_raw_usage`."""
@@ -314,6 +407,14 @@ class ModelOutput(_message.Message):
     @_builtins.property
     def deltas(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The lengths of the deltas that the provider sent the text in."""
+
+    @_builtins.property
+    def files(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """By file id, a data URL of each file that a hosted tool made and that the response cites."""
+
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What an operator should know, such as a file that could not be fetched."""
 
     @_builtins.property
     def messages(self) -> _containers.RepeatedCompositeFieldContainer[Global___OutputMessage]:
@@ -327,6 +428,8 @@ class ModelOutput(_message.Message):
         items: _builtins.bytes = ...,
         deltas: _abc.Iterable[_builtins.int] | None = ...,
         raw_usage: _builtins.str = ...,
+        files: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
         messages: _abc.Iterable[Global___OutputMessage] | None = ...,
         calls: _abc.Iterable[Global___OutputCall] | None = ...,
         input_tokens: _builtins.int = ...,
@@ -336,7 +439,7 @@ class ModelOutput(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cached_tokens", b"cached_tokens", "calls", b"calls", "deltas", b"deltas", "input_tokens", b"input_tokens", "items", b"items", "messages", b"messages", "output_tokens", b"output_tokens", "raw_usage", b"raw_usage", "reasoning_tokens", b"reasoning_tokens"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cached_tokens", b"cached_tokens", "calls", b"calls", "deltas", b"deltas", "files", b"files", "input_tokens", b"input_tokens", "items", b"items", "messages", b"messages", "notes", b"notes", "output_tokens", b"output_tokens", "raw_usage", b"raw_usage", "reasoning_tokens", b"reasoning_tokens"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
