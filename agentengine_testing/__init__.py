@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from agentengine_testing._hosted import Citation, Hosted, Image
 from agentengine_testing._requests import ProviderRequest
 from agentengine_testing._steps import Call, Fail, Pause, RawEvents, Reply
 
@@ -28,7 +29,10 @@ else:
 __all__ = [
     "AgentEngine",
     "Call",
+    "Citation",
     "Fail",
+    "Hosted",
+    "Image",
     "Pause",
     "ProviderRequest",
     "RawEvents",

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from agentengine_testing._hosted import Citation, Hosted, annotation
 from agentengine_testing._steps import Call, Event, Pause, Reply, arguments_text
 
 Json = dict[str, Any]
@@ -27,7 +28,9 @@ class ChatAnswer:
                 self.events.append(part)
             elif isinstance(part, Call):
                 self._call(part)
-            else:
+            elif isinstance(part, Citation):
+                self._cite(part)
+            elif not isinstance(part, Hosted):
                 self._text("content", part)
         if reply._refusal is not None:
             self._text("refusal", reply._refusal)
@@ -46,6 +49,13 @@ class ChatAnswer:
     def _text(self, field: str, text: str) -> None:
         self._emit({field: text})
         self._message[field] = (self._message.get(field) or "") + text
+
+    def _cite(self, citation: Citation) -> None:
+        fields = annotation(citation, len(self._message["content"] or ""))
+        kind = fields.pop("type")
+        cited = {"type": kind, kind: fields}
+        self._emit({"annotations": [cited]})
+        self._message.setdefault("annotations", []).append(cited)
 
     def _call(self, call: Call) -> None:
         calls = self._message.setdefault("tool_calls", [])

@@ -18,11 +18,12 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from agentengine_testing._chat_api import ChatAnswer
+from agentengine_testing._hosted import Citation, Hosted
 from agentengine_testing._requests import ProviderRequest, faults, mentions, summary
 from agentengine_testing._responses_api import ResponsesAnswer
-from agentengine_testing._steps import Call, Event, Fail, Pause, RawEvents, Reply
+from agentengine_testing._steps import Call, Event, Fail, Part, Pause, RawEvents, Reply
 
-Answer = str | Call | Reply | Fail | RawEvents
+Answer = str | Call | Hosted | Citation | Reply | Fail | RawEvents
 Step = Answer | Callable[[ProviderRequest], Answer]
 _Prepared = Reply | Fail | RawEvents
 
@@ -107,6 +108,10 @@ class ScriptedProvider:
             self._faults: list[str] = []
             self._reasoning_of: dict[str, str] = {}
             self._call_numbers = itertools.count(1)
+            # For each type of hosted call, the id of the last one.
+            self._last_call_ids: dict[str, str] = {}
+            # The files that citations have put in containers, by the end of their path.
+            self._files: dict[str, bytes] = {}
 
     def _release_pauses(self) -> None:
         with self._lock:
@@ -116,7 +121,7 @@ class ScriptedProvider:
     def _prepare(self, answer: Answer) -> _Prepared:
         if isinstance(answer, Fail):
             return answer
-        if isinstance(answer, str | Call):
+        if isinstance(answer, str | Call | Hosted | Citation):
             answer = Reply(answer)
         if not isinstance(answer, Reply | RawEvents):
             raise TypeError(f"{answer!r} is not a step. Give a string, Call, Reply, Fail or function.")
@@ -124,13 +129,24 @@ class ScriptedProvider:
             self._pauses += [part for part in answer._parts if isinstance(part, Pause)]
             if isinstance(answer, Reply):
                 answer = copy.copy(answer)
-                answer._parts = tuple(
-                    replace(part, id=f"call_{next(self._call_numbers)}")
-                    if isinstance(part, Call) and part.id is None
-                    else part
-                    for part in answer._parts
-                )
+                answer._parts = tuple(map(self._prepare_part, answer._parts))
         return answer
+
+    def _prepare_part(self, part: Part) -> Part:
+        """Give a call its id, and a hosted output the id of its call. Keep a cited file to serve."""
+        if isinstance(part, Call) and part.id is None:
+            return replace(part, id=f"call_{next(self._call_numbers)}")
+        if isinstance(part, Citation) and part._data is not None:
+            cited = part._annotation
+            self._files[f"{cited.get('container_id')}/files/{cited['file_id']}/content"] = part._data
+        if isinstance(part, Hosted) and part._item.get("call_id") is not None:
+            kind, call_id = part._item["type"], part._item["call_id"]
+            if not call_id and kind.endswith("_output"):
+                call_id = self._last_call_ids.get(kind.removesuffix("_output"))
+            call_id = self._last_call_ids[kind] = call_id or f"call_{next(self._call_numbers)}"
+            part = copy.copy(part)
+            part._item = part._item | {"call_id": call_id}
+        return part
 
     def _take_step(self, request: ProviderRequest) -> _Prepared | Callable[[ProviderRequest], Answer]:
         with self._lock:
@@ -162,7 +178,14 @@ class ScriptedProvider:
             request = ProviderRequest(path, http.headers, await http.json(), http.scope["client"][1])
             step = self._take_step(request)
             # A script's own function may block.
-            return self._prepare(await run_in_threadpool(step, request)) if callable(step) else step
+            answer = self._prepare(await run_in_threadpool(step, request)) if callable(step) else step
+            is_hosted = isinstance(answer, Reply) and any(isinstance(part, Hosted) for part in answer._parts)
+            if is_hosted and not http.url.path.endswith("/responses"):
+                return self._fault(
+                    f"The step {_described(answer)} has a hosted item, which Chat Completions cannot carry. "
+                    "Give the agent a model of the Responses API."
+                )
+            return answer
         except asyncio.CancelledError:
             raise
         except BaseException as error:  # which `pytest.fail` is
@@ -172,6 +195,10 @@ class ScriptedProvider:
         http = Request(scope, receive)
         try:
             await http.body()
+            file = self._files.get(http.url.path.partition("/containers/")[2])
+            if http.method == "GET" and file is not None:
+                await Response(file, media_type="application/octet-stream")(scope, receive, send)
+                return
             step = await self._choose(http)
             if isinstance(step, Fail):
                 await _error_response(step)(scope, receive, send)

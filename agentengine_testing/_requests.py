@@ -1,9 +1,21 @@
 """A request that the scripted provider got, and the faults in one that OpenAI would refuse."""
 
+import base64
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+# The calls that the app runs, each of which needs an item of its type and `_output`.
+_APP_CALLS = (
+    "function_call",
+    "custom_tool_call",
+    "shell_call",
+    "local_shell_call",
+    "apply_patch_call",
+    "computer_call",
+)
+_OUTPUTS = tuple(f"{kind}_output" for kind in _APP_CALLS)
 
 
 @dataclass(frozen=True)
@@ -18,7 +30,7 @@ class ProviderRequest:
 
     @property
     def instructions(self) -> str:
-        """This and the next three read the body of either API."""
+        """This and the others read the body of either API."""
         return self.body.get("instructions") or "\n".join(self._texts("system", "developer"))
 
     @property
@@ -27,14 +39,40 @@ class ProviderRequest:
 
     @property
     def tool_names(self) -> list[str]:
-        """The tools and handoffs on offer."""
-        return [tool.get("function", tool)["name"] for tool in self.body.get("tools") or ()]
+        """The tools and handoffs on offer. A hosted tool that has no name goes by its type."""
+        offered = (each for tool in self.body.get("tools") or () for each in tool.get("tools", [tool]))
+        return [tool.get("function", tool).get("name") or tool["type"] for tool in offered]
 
     @property
     def tool_outputs(self) -> list[str]:
         """Oldest first, those of earlier turns included."""
-        outputs = [item["output"] for item in _items(self.body) if item.get("type") == "function_call_output"]
-        return outputs or self._texts("tool")
+        return [_text(item) for item in _items(self.body) if _is_output(item)]
+
+    @property
+    def images(self) -> list[bytes | str]:
+        """Those of messages and tool outputs, oldest first: the bytes, or else the address or the file id."""
+        found = [part for part in self._parts() if part.get("type") in ("input_image", "image_url")]
+        sources = [part.get("image_url") or part["file_id"] for part in found]
+        return [_decoded(source["url"] if isinstance(source, dict) else source) for source in sources]
+
+    @property
+    def files(self) -> list[tuple[str, bytes | str]]:
+        """As `images`, each after its name."""
+        found = [
+            part.get("file", part) for part in self._parts() if part.get("type") in ("input_file", "file")
+        ]
+        return [
+            (
+                file.get("filename") or "",
+                base64.b64decode(file["file_data"].rpartition(",")[2])
+                if file.get("file_data")
+                else file.get("file_url") or file["file_id"],
+            )
+            for file in found
+        ]
+
+    def _parts(self) -> list[dict[str, Any]]:
+        return [part for body in map(_body, _items(self.body)) if isinstance(body, list) for part in body]
 
     def _texts(self, *roles: str) -> list[str]:
         return [_text(item) for item in _items(self.body) if item.get("role") in roles]
@@ -45,9 +83,24 @@ def _items(body: dict[str, Any]) -> list[dict[str, Any]]:
     return [{"role": "user", "content": items}] if isinstance(items, str) else items
 
 
-def _text(message: dict[str, Any]) -> str:
-    content = message.get("content") or ""
-    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+def _is_output(item: dict[str, Any]) -> bool:
+    return item.get("type") in _OUTPUTS or item.get("role") == "tool"
+
+
+def _body(item: dict[str, Any]) -> str | list[dict[str, Any]]:
+    body = item.get("content") or item.get("output") or ""
+    return [body] if isinstance(body, dict) else body
+
+
+def _text(item: dict[str, Any]) -> str:
+    body = _body(item)
+    if isinstance(body, str):
+        return body
+    return "".join(part.get(field) or "" for part in body for field in ("text", "stdout", "stderr"))
+
+
+def _decoded(source: str) -> bytes | str:
+    return base64.b64decode(source.partition(",")[2]) if source.startswith("data:") else source
 
 
 def mentions(request: ProviderRequest, text: str) -> bool:
@@ -60,7 +113,7 @@ def summary(request: ProviderRequest) -> str:
     """Enough to tell which agent sent it, and when."""
     last = (_items(request.body) or [{}])[-1]
     kind = "the message" if last.get("role") == "user" else "the tool output"
-    text = str(last.get("output") or _text(last))
+    text = _text(last)
     return f"its instructions begin {request.instructions[:60]!r}, and it ends with {kind} {text[:200]!r}"
 
 
@@ -73,7 +126,7 @@ def faults(body: dict[str, Any], reasoning_of: Mapping[str, str]) -> Iterator[st
         reasoning = reasoning_of.get(item.get("id", ""))
         if reasoning and reasoning not in ids:
             yield f"Item '{item['id']}' was provided without its required 'reasoning' item: '{reasoning}'."
-        if item.get("type") == "function_call_output" or item.get("role") == "tool":
+        if _is_output(item):
             call_id = item.get("call_id", item.get("tool_call_id"))
             if call_id in unanswered:
                 unanswered.remove(call_id)
@@ -95,4 +148,6 @@ def faults(body: dict[str, Any], reasoning_of: Mapping[str, str]) -> Iterator[st
 def _calls(item: dict[str, Any]) -> list[tuple[str, str]]:
     if item.get("type") == "function_call":
         return [(item["call_id"], item["arguments"])]
+    if item.get("type") in _APP_CALLS:
+        return [(item["call_id"], "{}")]
     return [(call["id"], call["function"]["arguments"]) for call in item.get("tool_calls") or ()]

@@ -1,13 +1,16 @@
 """A scripted reply in the form of the Responses API."""
 
+import copy
 from collections.abc import Iterator
 from typing import Any
 
+from agentengine_testing._hosted import Citation, Hosted, annotation
 from agentengine_testing._steps import Call, Event, Pause, Reply, arguments_text
 
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 
 Json = dict[str, Any]
+_Run = list[str | Citation | Pause]
 
 
 class ResponsesAnswer:
@@ -34,10 +37,12 @@ class ResponsesAnswer:
         for run in _runs(reply):
             if isinstance(run, Call):
                 self._call(run)
-            elif any(isinstance(part, str) for part in run):
-                self._message(run, "output_text", "text", annotations=[])
+            elif isinstance(run, Hosted):
+                self._hosted(run)
+            elif any(isinstance(part, str | Citation) for part in run):
+                self._message(run, "output_text", "text")
             else:
-                self.events += run
+                self.events += [part for part in run if isinstance(part, Pause)]
         if reply._refusal is not None:
             self._message([reply._refusal], "refusal", "refusal")
         reason = _INCOMPLETE.get(reply._finish)
@@ -53,10 +58,13 @@ class ResponsesAnswer:
     def _emit(self, kind: str, **fields: Any) -> None:
         self.events.append({"type": f"response.{kind}", "sequence_number": len(self.events), **fields})
 
+    def _id(self, prefix: str) -> str:
+        return f"{prefix}_{self._serial:020x}{len(self._output):04x}"
+
     def _open(self, prefix: str, item: Json) -> tuple[Json, Json]:
         """The item with its id, and the fields by which events refer to it."""
         index = len(self._output)
-        item = {"id": f"{prefix}_{self._serial:020x}{index:04x}", **item}
+        item = {"id": self._id(prefix), **item}
         self._emit("output_item.added", output_index=index, item=item | {"status": "in_progress"})
         return item, {"item_id": item["id"], "output_index": index}
 
@@ -75,35 +83,58 @@ class ResponsesAnswer:
         )
 
     def _call(self, call: Call) -> None:
-        fields = {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": ""}
+        fields: Json = {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": ""}
+        if call.namespace is not None:
+            fields["namespace"] = call.namespace
+        if isinstance(call.caller, str):
+            fields["caller"] = {"type": "program", "caller_id": call.caller}
+        elif call.caller is not None:
+            fields["caller"] = dict(call.caller)
         item, place = self._open("fc", fields)
         arguments = arguments_text(call)
         self._emit("function_call_arguments.delta", **place, delta=arguments)
         self._emit("function_call_arguments.done", **place, name=call.name, arguments=arguments)
         self._close(item | {"arguments": arguments})
 
-    def _message(self, run: list[str | Pause], kind: str, field: str, **more: Any) -> None:
+    def _hosted(self, hosted: Hosted) -> None:
+        index = len(self._output)
+        item = {"id": self._id(hosted._prefix), **hosted._item}
+        is_call = item["type"].endswith("_call") and "status" in item
+        started = item | {"status": "in_progress"} if is_call else item
+        if item["type"] == "image_generation_call":
+            started = started | {"result": None}
+        self._emit("output_item.added", output_index=index, item=started)
+        self._emit("output_item.done", output_index=index, item=item)
+        self._output.append(item)
+
+    def _message(self, run: _Run, kind: str, field: str) -> None:
         item, place = self._open("msg", {"type": "message", "role": "assistant", "content": []})
         place["content_index"] = 0
         logprobs: Json = {"logprobs": []} if kind == "output_text" else {}
-        self._emit("content_part.added", **place, part={"type": kind, field: "", **more})
+        content: Json = {"type": kind, field: ""} | ({"annotations": []} if kind == "output_text" else {})
+        self._emit("content_part.added", **place, part=copy.deepcopy(content))
+        deltas: list[str] = []
         for part in run:
             if isinstance(part, Pause):
                 self.events.append(part)
+            elif isinstance(part, Citation):
+                cited, index = annotation(part, sum(map(len, deltas))), len(content["annotations"])
+                self._emit(f"{kind}.annotation.added", **place, annotation_index=index, annotation=cited)
+                content["annotations"].append(cited)
             else:
                 self._emit(f"{kind}.delta", **place, delta=part, **logprobs)
-        text = {field: "".join(part for part in run if isinstance(part, str))}
-        content = {"type": kind, **text, **more}
-        self._emit(f"{kind}.done", **place, **text, **logprobs)
+                deltas.append(part)
+        content[field] = "".join(deltas)
+        self._emit(f"{kind}.done", **place, **{field: content[field]}, **logprobs)
         self._emit("content_part.done", **place, part=content)
         self._close(item | {"content": [content]})
 
 
-def _runs(reply: Reply) -> Iterator[Call | list[str | Pause]]:
-    """Each call, and what lies between them."""
-    run: list[str | Pause] = []
+def _runs(reply: Reply) -> Iterator[Call | Hosted | _Run]:
+    """Each call and hosted item, and what lies between them."""
+    run: _Run = []
     for part in reply._parts:
-        if isinstance(part, Call):
+        if isinstance(part, Call | Hosted):
             yield from (run, part)
             run = []
         else:

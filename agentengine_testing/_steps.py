@@ -8,6 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from agentengine_testing._hosted import Citation, Hosted
+
 _DEFAULT_USAGE = {"input_tokens": 10, "cached_tokens": 0, "output_tokens": 5, "reasoning_tokens": 0}
 
 
@@ -18,6 +20,9 @@ class Call:
     name: str
     arguments: Mapping[str, Any] | str | None = None
     id: str | None = None
+    namespace: str | None = None
+    # The call id of the `program` that makes the call, or the field as the Responses API has it.
+    caller: str | Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         # Later it would be the provider's own 500, far from the line at fault.
@@ -57,6 +62,9 @@ class Pause:
             raise TimeoutError(f"No client disconnected at the pause within {timeout:g} s.")
 
 
+Part = str | Call | Hosted | Citation | Pause
+
+
 class Reply:
     """One model response. Each string is a text delta, and adjacent ones form a message.
 
@@ -67,7 +75,7 @@ class Reply:
 
     def __init__(
         self,
-        *parts: str | Call | Pause,
+        *parts: Part,
         reasoning: str | None = None,
         refusal: str | None = None,
         finish: Literal["stop", "tool_calls", "length", "content_filter"] | None = None,
@@ -75,8 +83,11 @@ class Reply:
         cut: bool = False,
     ) -> None:
         for part in parts:
-            if not isinstance(part, str | Call | Pause):
-                raise TypeError(f"Reply() was given {part!r}. Each part is a string, a Call or a Pause.")
+            if not isinstance(part, Part):
+                raise TypeError(
+                    f"Reply() was given {part!r}. "
+                    "Each part is a string, a Call, a Hosted, a Citation, an Image or a Pause."
+                )
         if unknown := sorted(set(usage or ()) - set(_DEFAULT_USAGE)):
             raise ValueError(f"Reply(): usage has no {unknown[0]!r}. Use {', '.join(_DEFAULT_USAGE)}.")
         self._parts = parts

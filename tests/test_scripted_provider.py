@@ -8,7 +8,8 @@ import openai
 import pytest
 from agents import Agent, OpenAIChatCompletionsModel, OpenAIResponsesModel, RunConfig, Runner, function_tool
 
-from agentengine_testing import Call, Fail, Pause, Reply, ScriptedProvider
+from agentengine_testing import Call, Citation, Fail, Hosted, Image, Pause, Reply, ScriptedProvider
+from agentengine_testing._hosted import _ITEMS
 
 HELLO = [{"role": "user", "content": "Hello"}]
 
@@ -129,6 +130,75 @@ async def test_every_answer_has_the_form_that_openais_types_declare(provider, st
 
     statuses = [(each.response if stream else each).status for each in last[:2]]
     assert (statuses, last[2].choices[0].finish_reason) == (["completed", "incomplete"], "tool_calls")
+
+
+@pytest.mark.parametrize("stream", [True, False])
+async def test_hosted_items_and_citations_have_the_form_that_openais_types_declare(provider, stream):
+    cited = ["url_citation", "file_citation", "container_file_citation", "file_path"]
+    call = Call("look", namespace="crm", caller="call_9")
+    provider.script(Reply(*map(Hosted, _ITEMS), "See.", *(Citation(type=kind) for kind in cited), call))
+    async with openai.AsyncOpenAI(
+        base_url=provider.base_url, api_key="k", _strict_response_validation=True
+    ) as strict:
+        answer = await strict.responses.create(model="m", input="Hi", stream=stream)
+        *hosted, message, made = ([event async for event in answer][-1].response if stream else answer).output
+
+    assert [item.type for item in hosted] == list(_ITEMS)
+    call_ids = {item.type: getattr(item, "call_id", None) for item in hosted}
+    assert call_ids["shell_call"] == call_ids["shell_call_output"] != call_ids["program"]
+    assert call_ids["program"] == call_ids["program_output"]
+    assert [each.type for each in message.content[0].annotations] == cited
+    assert message.content[0].annotations[0].end_index == len("See.")
+    assert (made.namespace, made.caller.caller_id) == ("crm", "call_9")
+
+
+async def test_an_image_is_a_step_and_a_cited_file_is_served(provider, client):
+    provider.script(Image(b"\xff\xd8\xff"), Reply("Here.", Citation(filename="a.csv", data=b"1,2")))
+
+    [image] = (await client.responses.create(model="m", input="Draw")).output
+    [cited] = (await client.responses.create(model="m", input="Sum")).output[0].content[0].annotations
+    file = await client.containers.files.content.retrieve(cited.file_id, container_id=cited.container_id)
+
+    assert (image.result, image.output_format, file.content) == ("/9j/", "jpeg", b"1,2")
+    with pytest.raises(openai.NotFoundError):
+        await client.containers.files.content.retrieve("other", container_id=cited.container_id)
+
+
+async def test_chat_completions_carries_a_citation_and_no_hosted_item(provider, client):
+    provider.script(Reply("See.", Citation("https://example.org/")), Hosted("web_search_call"))
+
+    answer = await client.chat.completions.create(model="m", messages=HELLO)
+    assert answer.choices[0].message.annotations[0].url_citation.url == "https://example.org/"
+    with pytest.raises(openai.BadRequestError, match="Chat Completions cannot carry"):
+        await client.chat.completions.create(model="m", messages=HELLO)
+
+
+async def test_a_hosted_call_needs_no_output_and_a_shell_call_needs_one(provider, client):
+    provider.script(Reply(Hosted("web_search_call"), Hosted("shell_call"), reasoning="Hmm."), "Accepted")
+    history = [item.to_dict() for item in (await client.responses.create(model="m", input="")).output]
+    output = {"type": "shell_call_output", "call_id": "call_1", "output": [{"stdout": "ok", "stderr": ""}]}
+
+    with pytest.raises(openai.BadRequestError, match="No tool output found"):
+        await say(client, history)
+    assert await say(client, [*history, output], tools=[{"type": "web_search"}]) == "Accepted"
+    assert (provider.requests[-1].tool_names, provider.requests[-1].tool_outputs) == (["web_search"], ["ok"])
+
+
+@pytest.mark.parametrize("api", [OpenAIResponsesModel, OpenAIChatCompletionsModel])
+async def test_a_request_gives_its_images_and_files(provider, client, api):
+    parts = [
+        {"type": "input_text", "text": "Compare."},
+        {"type": "input_image", "image_url": "data:image/png;base64,YWJj"},
+        {"type": "input_image", "image_url": "https://example.org/a.png"},
+        {"type": "input_file", "filename": "a.pdf", "file_data": "data:application/pdf;base64,ZGVm"},
+    ]
+    provider.script("Same.")
+    agent, config = Agent(name="desk", model=api("m", client)), RunConfig(tracing_disabled=True)
+    await Runner.run(agent, [{"role": "user", "content": parts}], run_config=config)
+
+    [request] = provider.requests
+    assert (request.user_messages, request.files) == (["Compare."], [("a.pdf", b"def")])
+    assert request.images == [b"abc", "https://example.org/a.png"]
 
 
 async def test_a_cut_stream_has_no_ending(provider, client):
