@@ -15,10 +15,11 @@ from typing import Any, TypeVar
 from agents import Agent, FunctionTool, Handoff, Model, ModelProvider, ModelSettings, RunConfig
 
 from agent_engine_sdk_openai_agents import _sdk_internals
+from agent_engine_sdk_openai_agents._native_tools import NATIVE_TOOLS
 
 T = TypeVar("T")
 
-_NAMED = (Agent, FunctionTool, Model, ModelProvider, ModelSettings)
+_NAMED = (Agent, FunctionTool, Model, ModelProvider, ModelSettings, *NATIVE_TOOLS)
 # A larger list or dict is taken to be the app's data, and is not searched.
 _MAX_CONTAINER_SIZE = 1000
 

@@ -4,23 +4,31 @@ import dataclasses
 import functools
 import inspect
 import itertools
+import json
 import traceback
 import warnings
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from agents import (
     Agent,
+    ApplyPatchOperation,
+    ApplyPatchResult,
     FunctionTool,
     Handoff,
     ItemHelpers,
+    ModelRetryAdvice,
+    ModelRetryAdviceRequest,
     ModelSettings,
     RunConfig,
     RunContextWrapper,
+    ShellCallData,
+    ShellResult,
     agent_tool_state,
 )
 from agents._public_agent import set_public_agent
-from agents.run_internal import guardrails, turn_resolution
+from agents.models._openai_retry import get_openai_retry_advice
+from agents.run_internal import guardrails, tool_execution, turn_resolution
 from agents.run_internal.agent_bindings import bind_execution_agent
 from agents.run_internal.tool_execution import _FunctionToolBatchExecutor
 from agents.sandbox.runtime import SandboxRuntime
@@ -31,6 +39,15 @@ from agents.tool import (
 from agents.tool_context import ToolContext
 from agents.usage import _attach_raw_usage_snapshot
 from agents.util._approvals import evaluate_function_tool_approval
+
+# By its name in a `ToolSpec`, each field of a `FunctionTool` that is plain data for the model.
+_MODEL_OPTIONS = {
+    "output_json_schema": "output_json_schema",
+    "defer_loading": "defer_loading",
+    "allowed_callers": "allowed_callers",
+    "namespace": "_tool_namespace",
+    "namespace_description": "_tool_namespace_description",
+}
 
 
 def implementation(tool: FunctionTool) -> object:
@@ -67,8 +84,39 @@ def has_explicit_settings(agent: Agent[Any]) -> bool:
     return not agent._implicit_request_fields()
 
 
-def has_namespace(tool: FunctionTool) -> bool:
-    return tool._tool_namespace is not None
+def model_options(tool: FunctionTool) -> dict[str, Any]:
+    """The fields that a model is told of beside the name, description and schema, where they are set."""
+    return {name: value for name, field in _MODEL_OPTIONS.items() if (value := getattr(tool, field))}
+
+
+def set_model_options(tool: FunctionTool, options: Mapping[str, Any]) -> None:
+    vars(tool).update({field: options[name] for name, field in _MODEL_OPTIONS.items() if name in options})
+
+
+def shell_call(item: Mapping[str, Any]) -> ShellCallData:
+    return tool_execution.coerce_shell_call(item)
+
+
+def shell_result(given: ShellResult) -> tuple[ShellResult, str]:
+    """The result with each command's output as the SDK's class, and all of it as text."""
+    outputs = [dataclasses.replace(tool_execution.normalize_shell_output(each)) for each in given.output]
+    return dataclasses.replace(given, output=outputs), tool_execution.render_shell_outputs(outputs)
+
+
+def patch_operations(arguments: Mapping[str, Any], context: ToolContext[Any]) -> list[ApplyPatchOperation]:
+    """A model without the patch tool's own item gives the same JSON as the `input` of a custom call."""
+    given = tool_execution.parse_apply_patch_custom_input(arguments.get("input") or json.dumps(arguments))
+    call = given | {"call_id": context.tool_call_id}
+    return tool_execution.coerce_apply_patch_operations(call, context_wrapper=context)
+
+
+def patch_result(value: Any) -> ApplyPatchResult:
+    return tool_execution.normalize_apply_patch_result(value) or ApplyPatchResult()
+
+
+def retry_advice(request: ModelRetryAdviceRequest) -> ModelRetryAdvice | None:
+    """What the SDK's own models advise a retry policy."""
+    return get_openai_retry_advice(request)
 
 
 def copy_of_tool(tool: FunctionTool, **fields: object) -> FunctionTool:

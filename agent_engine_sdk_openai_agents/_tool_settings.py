@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from agents import FunctionTool
 
 from agent_engine_sdk_openai_agents._loader import LoadedApp
+from agent_engine_sdk_openai_agents._native_tools import NATIVE_TOOLS, names_of
 from agentengine._internal.errors import TurnError
 from agentengine._internal.manifest import MANIFEST_FILE
 from agentengine._internal.specs import McpTool
@@ -19,8 +20,10 @@ def unmatched_settings(app: LoadedApp, mcp_tools: Sequence[McpTool] = ()) -> Ite
     file = app.directory / MANIFEST_FILE
     # An entrypoint that fails is reported by each turn.
     with contextlib.suppress(TurnError):
-        found = app.build(mcp_tools).catalog.all(FunctionTool)
-        names = {*app.tools, *(tool.name for tool in found), *(tool.name for tool in mcp_tools)}
+        catalog = app.build(mcp_tools).catalog
+        names = {*app.tools, *(tool.name for tool in mcp_tools)}
+        for kind in (FunctionTool, *NATIVE_TOOLS):
+            names.update(*map(names_of, catalog.all(kind)))
         for name in sorted(app.manifest.tools.keys() - names):
             nearest = difflib.get_close_matches(name, names, n=1, cutoff=0)
             advice = f"The nearest is {nearest[0]}." if nearest else "Remove it."

@@ -9,6 +9,19 @@ from engine_svc.store.database import Database
 from engine_svc.store.records import Activity, Event, select
 
 
+class GrowingText:
+    def __init__(self) -> None:
+        self._text = io.StringIO(newline="")
+
+    def append(self, delta: str) -> None:
+        self._text.seek(0, io.SEEK_END)
+        self._text.write(delta)
+
+    def since(self, offset: int) -> str:
+        self._text.seek(offset)
+        return self._text.read()
+
+
 @dataclass
 class Draft:
     """One try's text so far. It is held only in the owner's memory."""
@@ -17,15 +30,8 @@ class Draft:
     stream: str
     # Readers get none of it while a guardrail has yet to pass.
     guarded: bool = False
-    _text: io.StringIO = field(default_factory=lambda: io.StringIO(newline=""))
-
-    def append(self, delta: str) -> None:
-        self._text.seek(0, io.SEEK_END)
-        self._text.write(delta)
-
-    def text_from(self, offset: int) -> str:
-        self._text.seek(offset)
-        return self._text.read()
+    text: GrowingText = field(default_factory=GrowingText)
+    reasoning: GrowingText = field(default_factory=GrowingText)
 
 
 @dataclass

@@ -17,6 +17,7 @@ from agentengine.durable import StepError
 E = TypeVar("E", bound=BaseException)
 
 _IF_UNCAUGHT = "_agentengine_if_uncaught"
+_TOO_LONG = "_agentengine_too_long"
 _STATUS_ERRORS: dict[int, type[openai.APIStatusError]] = {
     400: openai.BadRequestError,
     401: openai.AuthenticationError,
@@ -49,7 +50,14 @@ def failing_with(error: E, code: str, message: str) -> E:
 def of_model(outcome: Outcome) -> Exception:
     raised = result_of(outcome).raised
     assert raised, "any other failure ends the turn in the engine"
-    return failing_with(_model_error(raised), raised.code, f"{outcome.error} ({outcome.path})")
+    error = _model_error(raised)
+    vars(error)[_TOO_LONG] = raised.too_long
+    return failing_with(error, raised.code, f"{outcome.error} ({outcome.path})")
+
+
+def is_too_long(error: BaseException) -> bool:
+    """Whether a provider has refused a model call because its input is too long."""
+    return bool(vars(error).get(_TOO_LONG))
 
 
 def _model_error(raised: Raised) -> Exception:
@@ -64,9 +72,20 @@ def _model_error(raised: Raised) -> Exception:
             return openai.APIConnectionError(message=raised.message, request=request)
         case "APIStatusError":
             otherwise = openai.InternalServerError if raised.status >= 500 else openai.APIStatusError
-            response = httpx2.Response(raised.status, request=request)
-            return _STATUS_ERRORS.get(raised.status, otherwise)(raised.message, response=response, body=None)
+            response = httpx2.Response(raised.status, headers=_headers(raised), request=request)
+            body = {"code": raised.provider_code} if raised.provider_code else None
+            return _STATUS_ERRORS.get(raised.status, otherwise)(raised.message, response=response, body=body)
     return agents.ModelBehaviorError(raised.message)
+
+
+def _headers(raised: Raised) -> dict[str, str]:
+    """The provider's headers that the SDK's retry policies read."""
+    headers = {
+        "x-request-id": raised.request_id if raised.request_id.isascii() else None,
+        "retry-after": raised.retry_after,
+        "x-should-retry": {True: "true", False: "false", None: None}[raised.should_retry],
+    }
+    return {name: str(value) for name, value in headers.items() if value not in (None, "")}
 
 
 def of_tool(name: str, outcome: Outcome, raised: Raised) -> Exception:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import agents
 from agents import Agent, FunctionTool, Handoff, Model, ModelSettings, RunContextWrapper
 
-from runtime_svc import agent_tools, engine_model, function_tools, model_specs, support
+from runtime_svc import agent_tools, engine_model, function_tools, model_specs, native_tools, support
 from runtime_svc.runs import Run, running
 from runtime_svc.turn import Decision
 
@@ -68,10 +68,11 @@ def _once(run: Run, original: object, make: Callable[[], T]) -> T:
 
 
 def _tool(run: Run, tool: agents.Tool) -> agents.Tool:
-    def make() -> FunctionTool:
+    def make() -> agents.Tool:
         for problem in support.problems_of_tool(tool, run.turn.graph, run.turn.app.app):
             run.turn.refuse(support.tool_owner(run.agent, tool), problem)
-        assert isinstance(tool, FunctionTool)
+        if not isinstance(tool, FunctionTool):
+            return native_tools.copy_for_run(run, tool)
         invoker = agent_tools.invoker_for(run, tool) or function_tools.PodInvoker(run, tool)
         return invoker.copy_of_tool(is_enabled=_enabled(run, tool.name, tool.is_enabled))
 

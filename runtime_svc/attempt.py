@@ -35,11 +35,14 @@ class Pinned(msgspec.Struct):
     history_turns: int | None
     mcp_tools: list[McpTool]
     tool_failure_text: str
+    summarize_after_tokens: int | None = None
 
 
 def pin(app: LoadedApp, mcp_tools: list[McpTool]) -> bytes:
     failure_text = agents.default_tool_error_function(agents.RunContextWrapper(None), Exception())
-    return msgspec.json.encode(Pinned(app.manifest.durability.history_turns, mcp_tools, failure_text))
+    durability = app.manifest.durability
+    pinned = Pinned(durability.history_turns, mcp_tools, failure_text, durability.summarize_after_tokens)
+    return msgspec.json.encode(pinned)
 
 
 class Attempt:
@@ -136,7 +139,9 @@ class Attempt:
         for problem in graph.problems(built, app.app, start.max_agent_depth):
             raise TurnError(FailureCode.UNSUPPORTED_CONFIGURATION, problem)
         try:
-            history = conversation.read_history(start, app.name, pinned.history_turns)
+            history = conversation.read_history(
+                start, app.name, pinned.history_turns, with_summary=bool(pinned.summarize_after_tokens)
+            )
         except DurableOpenAIAgentsStateError as error:
             raise turn_errors.invalid_state(start.session_id, error) from None
         return Turn(
@@ -148,6 +153,7 @@ class Attempt:
             history,
             pinned.tool_failure_text,
             self._cleanup,
+            pinned.summarize_after_tokens,
         )
 
     def _fail(self, error: BaseException) -> None:

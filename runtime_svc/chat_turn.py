@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 import pydantic_core
-from agents import Agent, RunConfig, Runner
+from agents import Agent, RunConfig, Runner, RunResult
 
 from agent_engine_sdk_openai_agents import DurableOpenAIAgentsStateError
 from agent_engine_sdk_openai_agents._loader import LoadedApp
@@ -13,7 +13,9 @@ from agentengine._internal.executions import CONTEXT_UPDATE
 from agentengine._internal.specs import FailedTurn
 from agentengine._internal.telemetry import tracing
 from agentengine._internal.wire import runtime_pb2 as wire
-from runtime_svc import conversation, graph
+from runtime_svc import conversation, engine_model, graph, summaries
+from runtime_svc.runs import Run
+from runtime_svc.scopes import Scope
 from runtime_svc.turn import Decision, Turn
 
 _FAILED_TURNS = Decision[list[Any]]([])
@@ -33,6 +35,10 @@ async def run_turn(turn: Turn) -> wire.Commit:
         if path.startswith(CONTEXT_UPDATE):
             update = wire.Schedule(path=path, kind="value")
             turn.scheduler.submit(update, turn.context.replace_fields)
+    limit = turn.summarize_after_tokens
+    if limit and (count := summaries.turns_to_replace(turn.history, limit)):
+        ask = engine_model.EngineModel(agent.model).asking(Run(turn, Scope("summary:0"), agent, RunConfig()))
+        turn.history = await summaries.shortened(turn.history, count, limit, ask)
     message = items.user_message(
         items.decode(turn.start.content) if turn.start.content else turn.start.message
     )
@@ -40,7 +46,7 @@ async def run_turn(turn: Turn) -> wire.Commit:
     result = await Runner.run(
         agent,
         # A copy, since the app's code may change it. The two share their texts, which may be large.
-        msgspec.to_builtins([*turn.history.items, *new]),
+        msgspec.to_builtins([*turn.history.input, *new]),
         context=turn.context.value,
         max_turns=turn.app.manifest.durability.max_turns,
         run_config=RunConfig(tool_not_found_behavior="return_error_to_model") if turn.is_app else None,
@@ -53,8 +59,14 @@ async def run_turn(turn: Turn) -> wire.Commit:
         agent=next((name for name, each in by_name.items() if each is last), last.name),
         answer=_as_text(answer),
         context=turn.context.snapshot() if keeps_context(turn.app) else b"",
+        summary=_summary(turn, result) if limit else b"",
         after=turn.scheduler.last_sequence,
     )
+
+
+def _summary(turn: Turn, result: RunResult) -> bytes:
+    tokens = result.raw_responses[-1].usage.total_tokens if result.raw_responses else 0
+    return msgspec.json.encode(msgspec.structs.replace(turn.history_to_send.summary, tokens=tokens))
 
 
 def _first_agent(turn: Turn, by_name: dict[str, Agent[Any]]) -> Agent[Any]:

@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import msgspec
 from agents import RunItem, ToolApprovalItem
+from agents.models.fake_id import FAKE_RESPONSES_ID
 
 from agent_engine_sdk_openai_agents import DurableOpenAIAgentsStateError
 from agentengine._internal import items
 from agentengine._internal.items import Item
-from agentengine._internal.specs import FailedTurn
+from agentengine._internal.specs import FailedTurn, Summary
 from agentengine._internal.wire.runtime_pb2 import Start
 
 
@@ -24,29 +26,46 @@ class _State(msgspec.Struct):
 class History:
     """The earlier turns that the model is given."""
 
-    items: list[Item]
-    turns: int
+    # Those that it gets whole, and the number of the first of them.
+    turns: list[list[Item]]
+    first_turn: int
     # The agent that ended the last turn.
     agent: str | None
+    summary: Summary
+
+    @cached_property
+    def summary_items(self) -> list[Item]:
+        # It has the user's role, since it holds untrusted text and some providers need that role first.
+        text = self.summary.text
+        return (
+            [items.user_message(f"This is a summary of our conversation so far.\n\n{text}")] if text else []
+        )
+
+    @cached_property
+    def input(self) -> list[Item]:
+        return [*self.summary_items, *(item for turn in self.turns for item in turn)]
 
 
-def read_history(start: Start, app: str, max_turns: int | None) -> History:
+def read_history(start: Start, app: str, max_turns: int | None, with_summary: bool) -> History:
     """The earlier turns that the model is sent, or `DurableOpenAIAgentsStateError`."""
     if not start.state and not start.turns:
-        return History([], 0, None)
-    skipped = 0 if max_turns is None else max(0, len(start.turns) - max_turns)
-    turns = start.turns[skipped:]
+        return History([], 0, None, Summary())
+    summary = (
+        msgspec.json.decode(start.summary, type=Summary) if with_summary and start.summary else Summary()
+    )
+    skipped = max(summary.turns, 0 if max_turns is None else len(start.turns) - max_turns)
     try:
         state = msgspec.json.decode(start.state, type=dict[str, _State])[items.STATE_PROPERTY]
-        earlier = [item for turn in turns for item in items.decode(turn)]
+        turns = [items.decode(turn) for turn in start.turns[skipped:]]
     except (msgspec.DecodeError, KeyError) as error:
         raise DurableOpenAIAgentsStateError(
             f"it is not in the form that this runtime writes ({error})"
         ) from None
     if (state.app, state.session_id) != (app, start.session_id):
         raise DurableOpenAIAgentsStateError(f"it belongs to session {state.session_id} of app {state.app!r}")
-    check_blocks(earlier)
-    return History(earlier, len(turns), state.agent)
+    history = History(turns, skipped, state.agent, summary)
+    check_blocks(history.input)
+    return history
 
 
 def remembered(failed_turns: Sequence[FailedTurn]) -> list[Item]:
@@ -74,9 +93,9 @@ def added_by(new_items: Sequence[RunItem]) -> list[Item]:
 
 
 def stored(item: Any) -> Item:
-    """The item without empty fields, and without an id that a provider would want its reasoning for."""
+    """The item without empty fields, and without the id that stands in for one that the pod has dropped."""
     item = item if isinstance(item, dict) else item.model_dump(exclude_unset=True)
-    keeps_id = not (items.is_message(item) or items.is_call(item) or items.is_output(item))
+    keeps_id = item.get("id") != FAKE_RESPONSES_ID or items.is_reasoning(item)
     return {name: value for name, value in item.items() if value is not None and (name != "id" or keeps_id)}
 
 
@@ -89,7 +108,7 @@ def shared_start(one: Sequence[Any], other: Sequence[Any]) -> int:
 
 
 def check_blocks(conversation: Sequence[Item]) -> None:
-    """Each call has one output, which comes before the next message."""
+    """Each call has one output, which comes before the user's next message."""
     seen: set[str] = set()
     unanswered: set[str] = set()
     for item in conversation:
@@ -103,7 +122,7 @@ def check_blocks(conversation: Sequence[Item]) -> None:
                 raise DurableOpenAIAgentsStateError(f"two calls have the id {call_id!r}")
             seen.add(call_id)
             unanswered.add(call_id)
-        elif unanswered and items.is_message(item):
+        elif unanswered and item.get("role") == "user":
             break
     if unanswered:
         raise DurableOpenAIAgentsStateError(f"the call {min(unanswered)!r} is not followed by its output")

@@ -7,17 +7,29 @@ from typing import Any
 
 import msgspec
 import pydantic_core
-from agents import Model, ModelProvider, ModelResponse, ModelSettings, RunConfig
+from agents import (
+    Model,
+    ModelProvider,
+    ModelResponse,
+    ModelRetryAdvice,
+    ModelRetryAdviceRequest,
+    ModelSettings,
+    RunConfig,
+)
 from agents.models import get_default_model_settings
 
+from agent_engine_sdk_openai_agents import _sdk_internals
 from agentengine._internal import items
 from agentengine._internal.wire import runtime_pb2 as wire
-from runtime_svc import activity_errors, conversation, model_responses, model_specs
+from runtime_svc import activity_errors, conversation, model_responses, model_specs, summaries
 from runtime_svc.runs import Call, Run, running
+from runtime_svc.scopes import Scope
 
 # The Runner enforces a model's timeout, and would count time spent recovering or held for review.
 # Settings can be laid over but not removed, so it is given this one, and the pod gets the real one.
 _NEVER = 1e9
+
+_Response = tuple[wire.Outcome, list[items.Item]]
 
 
 class EngineModel(Model):
@@ -45,26 +57,61 @@ class EngineModel(Model):
         return settings
 
     async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
-        outcome, output = await self._call(model_specs.ModelArguments(*args, **kwargs), streamed=False)
+        outcome, output = await self._respond(model_specs.ModelArguments(*args, **kwargs), streamed=False)
         return model_responses.response(outcome, output)
 
     async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         """Code cannot take a delta back, so the events come once the response is recorded and released."""
-        outcome, output = await self._call(model_specs.ModelArguments(*args, **kwargs), streamed=True)
+        outcome, output = await self._respond(model_specs.ModelArguments(*args, **kwargs), streamed=True)
         for event in model_responses.events(outcome, output):
             yield event
             # A reader that is given events all at once counts as falling behind.
             await asyncio.sleep(0)
 
-    async def _call(
-        self, given: model_specs.ModelArguments, streamed: bool
-    ) -> tuple[wire.Outcome, list[items.Item]]:
+    def get_retry_advice(self, request: ModelRetryAdviceRequest) -> ModelRetryAdvice | None:
+        return _sdk_internals.retry_advice(request)
+
+    async def _respond(self, given: model_specs.ModelArguments, streamed: bool) -> _Response:
+        """If the provider finds the input too long, the earlier turns are summarized for one more try."""
         run = running()
-        turn, agent = run.turn, run.agent
-        if turn.is_app:
+        turn, limit = run.turn, run.turn.summarize_after_tokens
+        if turn.is_app or any(tool.kind == "hosted" for tool in map(model_specs.of_tool, given.tools)):
             await run.input_passed.wait()
-        is_checked = run.withholds_text or bool(agent.output_guardrails or run.config.output_guardrails)
         request = _request_for(run, given.input)
+        request.may_summarize = may_summarize = bool(limit and request.history_turns)
+        try:
+            return await self._call(run, request, given, streamed)
+        except Exception as error:
+            if not (limit and may_summarize and activity_errors.is_too_long(error)):
+                raise
+        if turn.shortening is None:
+            ask = self.asking(Run(turn, Scope("summary:1"), run.agent, run.config))
+            shortened = summaries.shortened(turn.history, len(turn.history.turns), limit, ask)
+            turn.shortening = asyncio.create_task(shortened)
+        await asyncio.shield(turn.shortening)
+        return await self._call(run, _request_for(run, given.input), given, streamed)
+
+    def asking(self, run: Run) -> summaries.Ask:
+        """Makes calls that are in no stream, with the agent's model and none of its tools or callbacks."""
+        model, own = EngineModel(self.selected), run.agent.model_settings
+        settings = ModelSettings(store=own.store, include_usage=own.include_usage)
+        run.hidden = True
+        run.input_passed.set()
+
+        async def ask(instructions: str, message: str) -> str:
+            new_item = msgspec.json.encode(items.user_message(message))
+            request = wire.ModelRequest(new_items=[new_item], may_summarize=True)
+            given = model_specs.ModelArguments(instructions, message, settings, [], None, [], None)
+            _, output = await model._call(run, request, given, streamed=False)
+            return items.response_text(output)
+
+        return ask
+
+    async def _call(
+        self, run: Run, request: wire.ModelRequest, given: model_specs.ModelArguments, streamed: bool
+    ) -> _Response:
+        turn, agent = run.turn, run.agent
+        is_checked = run.withholds_text or bool(agent.output_guardrails or run.config.output_guardrails)
         request.spec = msgspec.json.encode(model_specs.spec_for(run, self.selected, given, self._implicit))
         request.withhold_text, request.hidden, request.streamed = is_checked, run.hidden, streamed
         request.may_retry = bool(given.model_settings.retry and given.model_settings.retry.max_retries)
@@ -90,18 +137,20 @@ class EngineModel(Model):
         if is_checked:
             turn.withheld.add(path)
         output = items.decode(outcome.output)
-        calls = zip(outcome.calls, filter(items.is_call, output), strict=True)
-        run.last_calls = [Call(recorded, item["name"], item["arguments"]) for recorded, item in calls]
+        asked = {items.call_id(item): items.arguments(item) for item in filter(items.tool_type, output)}
+        run.last_calls = [
+            Call(recorded, recorded.name, asked[recorded.call_id]) for recorded in outcome.calls
+        ]
         run.calls |= {call.recorded.call_id: call for call in run.last_calls}
         return outcome, output
 
 
 def _request_for(run: Run, input: str | Sequence[Any]) -> wire.ModelRequest:
     """The run's next request, with only the items that the engine lacks."""
-    history = run.turn.history
+    history, to_send = run.turn.history.input, run.turn.history_to_send
     whole = [items.user_message(input)] if isinstance(input, str) else input
-    has_history = conversation.shared_start(whole, history.items) == len(history.items)
-    rest = whole[len(history.items) :] if has_history else whole
+    has_history = conversation.shared_start(whole, history) == len(history)
+    rest = whole[len(history) :] if has_history else whole
     kept = conversation.shared_start(rest, run.sent)
     try:
         # A copy, since the app's code may change its items in place. The two share their texts.
@@ -110,9 +159,11 @@ def _request_for(run: Run, input: str | Sequence[Any]) -> wire.ModelRequest:
     except (ValueError, TypeError, AttributeError) as error:
         run.turn.refuse(f"Agent {run.agent.name!r}", f"its input has no JSON form ({error}). Give it items.")
     run.sent = [*run.sent[:kept], *copied]
-    return wire.ModelRequest(
-        history_turns=history.turns if has_history else 0, kept_items=kept, new_items=new_items
-    )
+    request = wire.ModelRequest(kept_items=kept, new_items=new_items)
+    if has_history:
+        request.history_turns = len(to_send.turns)
+        request.summary = b"".join(map(msgspec.json.encode, to_send.summary_items))
+    return request
 
 
 def _as_json(value: object) -> object:

@@ -36,7 +36,7 @@ class Invoker:
             strict=tool.strict_json_schema,
             needs_approval=tool.needs_approval is True or settings.needs_approval,
             redact_fields=list(dict.fromkeys(hidden)),
-            options={"output_json_schema": tool.output_json_schema} if tool.output_json_schema else {},
+            options=_sdk_internals.model_options(tool),
             **facts,
         )
 
@@ -115,12 +115,14 @@ class PodInvoker(Invoker):
             kind="tool",
             target="" if self._source else self.spec.target,
             guarded=is_guarded,
-            call=self._call_request(context, call),
+            call=call_request(self._run, context, self.check_arguments(call) or ""),
         )
         outcome, result = await turn.call_in_pod(request, context.context)
         if is_guarded:
             turn.withheld.add(call.path)
         text = outcome.output.decode()
+        if self._source and result.is_parts:
+            return msgspec.json.decode(result.value)
         if self._source:
             return turn.tool_failure_text if outcome.failed and not text else text
         if not outcome.failed:
@@ -136,24 +138,6 @@ class PodInvoker(Invoker):
             return await _sdk_internals.default_error_text(self._tool, context, error) or text
         return text
 
-    def _call_request(self, context: ToolContext[Any], call: Call) -> wire.CallRequest:
-        run, usage = self._run, context.usage
-        cached, reasoning = (
-            usage.input_tokens_details.cached_tokens,
-            usage.output_tokens_details.reasoning_tokens,
-        )
-        site = CallSite(
-            agent=run.agent.name,
-            agent_at=run.turn.graph.catalog.location(run.agent) or "",
-            usage=(usage.requests, usage.input_tokens, cached, usage.output_tokens, reasoning),
-            tool_input=context.tool_input,
-        )
-        request = wire.CallRequest(invalid=self.check_arguments(call) or "", site=msgspec.json.encode(site))
-        if context.context is not run.turn.context.value:
-            own = None if context.context is None else _run_context.dump(context.context)
-            request.context = msgspec.json.encode(own)
-        return request
-
     def _rebuilt(self, context: ToolContext[Any], text: str, result: Result) -> object:
         """The return value for callbacks, if the SDK would send the model the recorded text for it."""
         sent = functools.partial(_sdk_internals.output_for_model, self._tool, context)
@@ -167,6 +151,24 @@ class PodInvoker(Invoker):
                 if sent(value) == (sent(plain) if result.is_parts else text):
                     return value
         return plain
+
+
+def call_request(run: Run, context: RunContextWrapper[Any], invalid: str = "") -> wire.CallRequest:
+    """What the pod needs to give a tool its context."""
+    usage = context.usage
+    cached, reasoning = usage.input_tokens_details.cached_tokens, usage.output_tokens_details.reasoning_tokens
+    site = CallSite(
+        agent=run.agent.name,
+        agent_at=run.turn.graph.catalog.location(run.agent) or "",
+        usage=(usage.requests, usage.input_tokens, cached, usage.output_tokens, reasoning),
+        tool_input=context.tool_input,
+        namespace=getattr(context, "tool_namespace", None),
+    )
+    request = wire.CallRequest(invalid=invalid, site=msgspec.json.encode(site))
+    if context.context is not run.turn.context.value:
+        own = None if context.context is None else _run_context.dump(context.context)
+        request.context = msgspec.json.encode(own)
+    return request
 
 
 @functools.lru_cache(maxsize=1024)

@@ -7,12 +7,21 @@ from dataclasses import dataclass
 from typing import Any
 
 import pydantic_core
-from agents import Agent, AgentOutputSchemaBase, FunctionTool, Handoff, Model, ModelSettings, MultiProvider
+from agents import (
+    Agent,
+    AgentOutputSchemaBase,
+    FunctionTool,
+    Handoff,
+    Model,
+    ModelSettings,
+    MultiProvider,
+    Tool,
+)
 
 from agent_engine_sdk_openai_agents import _sdk_internals
 from agent_engine_sdk_openai_agents._models import Registration
 from agentengine._internal.specs import POD_SETTINGS, ModelSpec, OutputSchema, ToolSpec
-from runtime_svc import support
+from runtime_svc import native_tools, support
 from runtime_svc.function_tools import Invoker
 from runtime_svc.runs import Run
 
@@ -30,7 +39,7 @@ class ModelArguments:
     system_instructions: str | None
     input: Any
     model_settings: ModelSettings
-    tools: list[FunctionTool]
+    tools: list[Tool]
     output_schema: AgentOutputSchemaBase | None
     handoffs: list[Handoff[Any, Any]]
     tracing: object
@@ -53,11 +62,14 @@ def spec_for(
         agent=agent.name,
         llm_id="",
         instructions=given.system_instructions,
-        tools=[*map(_of_tool, given.tools), *map(_of_handoff, given.handoffs)],
+        tools=[*map(of_tool, given.tools), *map(_of_handoff, given.handoffs)],
         settings={},
         implicit_settings=sorted(implicit),
         prompt=given.prompt and _as_json(given.prompt),
         dynamic=_dynamic_parts(run),
+        runner_retries=bool(
+            given.model_settings.retry and given.model_settings.retry.max_retries is not None
+        ),
     )
     if schema and not schema.is_plain_text():
         spec.output_schema = OutputSchema(schema.name(), schema.json_schema(), schema.is_strict_json_schema())
@@ -66,7 +78,9 @@ def spec_for(
     return spec
 
 
-def _of_tool(tool: FunctionTool) -> ToolSpec:
+def of_tool(tool: Tool) -> ToolSpec:
+    if not isinstance(tool, FunctionTool):
+        return native_tools.spec_of(tool)
     invoker: object = tool.on_invoke_tool
     assert isinstance(invoker, Invoker)
     return invoker.spec

@@ -8,7 +8,7 @@ import agents
 import pydantic
 from agents import Agent, FunctionTool, Handoff, Model, ModelSettings, RunConfig
 
-from agent_engine_sdk_openai_agents import _raw_fields, _sdk_internals
+from agent_engine_sdk_openai_agents import _native_tools, _raw_fields, _sdk_internals
 from agent_engine_sdk_openai_agents._loader import Graph
 from agent_engine_sdk_openai_agents._models import Registration
 from agent_engine_sdk_openai_agents._tools import Issued
@@ -17,7 +17,6 @@ from agentengine._internal import placeholders
 _STORED_ELSEWHERE = (
     "The engine stores the conversation, so remove it and pass a session id with each message."
 )
-_PROVIDER_SIDE = "The provider would act where nothing is recorded. Remove it, and offer the tool plainly."
 _NO_SANDBOX = "A sandbox's state is not recorded. Use a plain agents.Agent, with function tools for its work."
 
 _ADVICE = {
@@ -25,9 +24,6 @@ _ADVICE = {
         "MCP clients live in the tool pod. List them under mcp.servers in agent.yaml, and pass an App's "
         "app.tools(); or call the server from a function tool."
     ),
-    "defer_loading": _PROVIDER_SIDE,
-    "allowed_callers": _PROVIDER_SIDE,
-    "tool_namespace": _PROVIDER_SIDE,
     "session": _STORED_ELSEWHERE,
     "previous_response_id": _STORED_ELSEWHERE,
     "auto_previous_response_id": _STORED_ELSEWHERE,
@@ -99,19 +95,16 @@ def problems_of_tool(tool: object, graph: Graph, app: object) -> Iterator[str]:
                 f"tools=[tool for tool in app.tools() if tool.name == {tool.__name__!r}]."
             )
         return
+    if isinstance(tool, _native_tools.NATIVE_TOOLS):
+        if not graph.catalog.location(tool) and not _native_tools.is_plain_data(tool):
+            yield not_found("it")
+        return
     if not isinstance(tool, FunctionTool):
         yield (
             f"a {type(tool).__name__} does not run in the tool pod, so its calls cannot be recorded. "
             "Do its work in a function tool, or list a server under mcp.servers in agent.yaml."
         )
         return
-    yield from in_use(
-        {
-            "defer_loading": tool.defer_loading,
-            "allowed_callers": tool.allowed_callers,
-            "tool_namespace": _sdk_internals.has_namespace(tool),
-        }
-    )
     if isinstance(tool.on_invoke_tool, Issued):
         if tool.on_invoke_tool.app is not app:
             yield "it belongs to another App. Register its function with this app's @app.tool()."

@@ -61,6 +61,9 @@ class Turn:
     # What the model is told of an `@app.tool` that failed.
     tool_failure_text: str
     cleanup: contextlib.ExitStack
+    summarize_after_tokens: int | None
+    # Gives what stands for `history` once a provider has found that too long.
+    shortening: asyncio.Task[History] | None = None
     # The activities whose output the code holds and an output guardrail has yet to pass.
     withheld: set[str] = field(default_factory=set)
     # Which guardrail tripped last.
@@ -69,6 +72,12 @@ class Turn:
     @property
     def is_app(self) -> bool:
         return self.app.app is not None
+
+    @property
+    def history_to_send(self) -> History:
+        task = self.shortening
+        is_shortened = task and task.done() and not task.cancelled() and not task.exception()
+        return task.result() if task and is_shortened else self.history
 
     def fail(self, error: TurnError) -> NoReturn:
         """Fail the turn from under the app's code, which can neither catch that nor show it to a model."""

@@ -1,21 +1,24 @@
-"""Turns what a function returned into the text that the model gets.
+"""Turns what a function returned into the text or the parts that the model gets.
 
 The function has run by now, so nothing here may fail the call: the model would only call it again.
 """
 
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from enum import Enum
 from itertools import takewhile
 from typing import Any, TypeGuard
 
+import msgspec
 import pydantic
 import pydantic_core
 from agents import ToolOutputFileContent, ToolOutputImage, ToolOutputText
 
 from agentengine._internal import json_values
+from agentengine._internal.specs import Result
+from toolpod_svc.outcomes import CallResult
 
 _Part = ToolOutputText | ToolOutputImage | ToolOutputFileContent
 _PARTS = pydantic.TypeAdapter[_Part](_Part)
@@ -23,8 +26,30 @@ _ANYTHING = pydantic.TypeAdapter[object](object)
 
 
 def left_out(what: str) -> str:
-    """What the model is told in place of a part of a result that is not text."""
+    """What stands for a part of a result that is not text, wherever only text can be shown."""
     return f"[The tool also gave {what}, which cannot be shown here.]"
+
+
+def of_parts(given: Iterable[Mapping[str, str]]) -> CallResult:
+    """The result that has these text, image and file parts, as the SDK takes them or as it sends them."""
+    parts = [
+        {name: value.encode(errors="replace").decode() for name, value in part.items()}
+        | {"type": part["type"].removeprefix("input_")}
+        for part in given
+    ]
+    media = {"image": left_out("an image"), "file": left_out("a file")}
+    text = "\n".join(media.get(part["type"]) or part["text"] for part in parts)
+    return CallResult(text, result=Result(msgspec.json.encode(parts).decode(), is_parts=True))
+
+
+def result_of(value: object, max_json_depth: int, max_bytes: int) -> CallResult:
+    """Parts if the value has an image or a file, and otherwise text."""
+    if not _has_media(values := value if isinstance(value, list | tuple) else [value]):
+        return CallResult(result_text(value, max_json_depth, max_bytes))
+    parts = (
+        _as_part(each) or ToolOutputText(text=result_text(each, max_json_depth, max_bytes)) for each in values
+    )
+    return of_parts(part.model_dump(exclude_none=True) for part in parts)
 
 
 def result_text(result: object, max_json_depth: int, max_bytes: int) -> str:

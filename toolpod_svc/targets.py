@@ -11,6 +11,7 @@ from agents.tool import default_tool_timeout_error_message
 from agent_engine_sdk_openai_agents import _sdk_internals
 from agent_engine_sdk_openai_agents._catalog import Catalog
 from agent_engine_sdk_openai_agents._loader import Graph, LoadedApp
+from agent_engine_sdk_openai_agents._native_tools import LocalTool, always_needs_approval, is_local
 from agent_engine_sdk_openai_agents._tools import DEFAULT_TIMEOUT_SECONDS, Issued, RegisteredTool
 from agentengine._internal.errors import TurnError
 from agentengine._internal.manifest import Manifest
@@ -18,8 +19,8 @@ from agentengine._internal.specs import Raised, Result
 from agentengine._internal.steps import STEPS, Step
 from toolpod_svc.outcomes import CallResult
 
-# An `@app.tool`, a `@function_tool` or a hand-built tool, or a `@durable.step`.
-Target = RegisteredTool | FunctionTool | Step
+# An `@app.tool`, a `@function_tool` or a hand-built tool, one such as a `ShellTool`, or a `@durable.step`.
+Target = RegisteredTool | FunctionTool | LocalTool | Step
 
 
 def catalog_of(app: LoadedApp, graph: Callable[[], Graph]) -> Catalog:
@@ -35,6 +36,8 @@ def find_target(app: LoadedApp, catalog: Catalog, name: str, *, is_step: bool) -
         return STEPS.get(name)
     if name in app.tools:
         return app.tools[name]
+    if isinstance(found := catalog.get(name, object), LocalTool):
+        return found if is_local(found) else None
     tool = catalog.get(name, FunctionTool)
     # An agent tool runs in the runtime, and one from `app.tools()` only stands for its function.
     if tool is None or _sdk_internals.nested_agent(tool) or isinstance(tool.on_invoke_tool, Issued):
@@ -61,6 +64,8 @@ class Rules:
         if isinstance(target, FunctionTool):
             timeout = target.timeout_seconds or DEFAULT_TIMEOUT_SECONDS
             return cls(target.name, timeout, needs_approval=target.needs_approval is True)
+        if isinstance(target, LocalTool):
+            return cls(target.name, DEFAULT_TIMEOUT_SECONDS, needs_approval=always_needs_approval(target))
         return cls(
             target.schema.name,
             target.timeout,
@@ -90,6 +95,6 @@ def timed_out(target: Target | None, called_as: str, seconds: float) -> CallResu
         ended.result = Result(raised=Raised("TimeoutError", error))
     elif isinstance(target, FunctionTool) and target.timeout_behavior == "raise_exception":
         ended.result = Result(raised=Raised("ToolTimeoutError", str(seconds)))
-    elif isinstance(target, FunctionTool):
+    elif isinstance(target, FunctionTool | LocalTool):
         ended.output = default_tool_timeout_error_message(tool_name=called_as, timeout_seconds=seconds)
     return ended

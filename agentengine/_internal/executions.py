@@ -10,12 +10,12 @@ ACTIVE = ("pending", "running")
 OPEN = (*ACTIVE, "suspended")
 
 ActivityKind = Literal[
-    "model", "tool", "agent", "handoff", "approval", "review", "step", "timer", "value", "progress"
+    "model", "tool", "agent", "handoff", "approval", "review", "step", "timer", "value", "progress", "try"
 ]
 # The activities that a tool pod claims and runs.
 POD_CALLS = ("tool", "step")
 # The activities that only a replay or a stream needs. Lists of activities leave them out.
-UNLISTED = ("timer", "value", "progress")
+UNLISTED = ("timer", "value", "progress", "try")
 # The activities that a person answers.
 WAITS = ("approval", "review")
 

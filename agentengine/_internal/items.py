@@ -1,22 +1,70 @@
 """A conversation is a list of Responses items, kept whole. Only this module knows what is inside one."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+import base64
+import mimetypes
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 
 Item = dict[str, Any]
+Change = Callable[[str], str]
 
 STATE_PROPERTY = "__agent_engine_openai_agents__"
 
+# For each type of item that asks for a tool, the type of that tool.
+_TOOL_TYPES = {
+    "function_call": "function",
+    "custom_tool_call": "custom",
+    "shell_call": "shell",
+    "local_shell_call": "local_shell",
+    "apply_patch_call": "apply_patch",
+    "mcp_approval_request": "mcp",
+}
+_RESULTS = tuple(f"{kind}_output" for kind in _TOOL_TYPES if kind.endswith("_call"))
+# For each type of item that tells of a tool which the provider has run, the type of that tool.
+_HOSTED_TYPES = {
+    "web_search_call": "web_search",
+    "file_search_call": "file_search",
+    "code_interpreter_call": "code_interpreter",
+    "image_generation_call": "image_generation",
+    "mcp_call": "mcp",
+    "shell_call": "shell",
+    "tool_search_call": "tool_search",
+    "program": "programmatic_tool_calling",
+}
+_HOSTED_RESULTS = ("shell_call_output", "tool_search_output", "program_output")
+_READABLE = {*_TOOL_TYPES, *_RESULTS, *_HOSTED_TYPES, *_HOSTED_RESULTS} | {
+    "mcp_list_tools",
+    "mcp_approval_response",
+    "compaction",
+}
+# The fields of an item that name something or are opaque, so that a change would break the item.
+_NOT_TEXT = {"type", "id", "call_id", "approval_request_id", "container_id", "status", "caller"} | {
+    "name",
+    "namespace",
+    "server_label",
+    "execution",
+    "encrypted_content",
+    "fingerprint",
+}
 # The field that holds the text, for each type of part that is text.
 _TEXT_FIELDS = {"input_text": "text", "output_text": "text", "refusal": "refusal"}
+_MEDIA = {"input_image": "image", "input_file": "file"}
+_FILE_ANNOTATIONS = ("container_file_citation", "file_path")
 # These quote a part's text or point into it, so they go when the text changes.
 _ABOUT_THE_TEXT = ("annotations", "logprobs")
 
 
 class UnreadableItemError(ValueError):
     """An item or a part is of a type whose text we cannot find."""
+
+
+class Shown(NamedTuple):
+    """What a caller is given beside the text: a `hosted_call`, a `citation`, an `image` or a `file`."""
+
+    kind: str
+    item: Item
 
 
 def user_message(content: str | list[Item]) -> Item:
@@ -43,6 +91,7 @@ def is_message(item: Item) -> bool:
 
 
 def is_call(item: Item) -> bool:
+    """Whether it calls a function. `tool_type` knows the other tools too."""
     return item.get("type") == "function_call"
 
 
@@ -50,8 +99,70 @@ def is_output(item: Item) -> bool:
     return item.get("type") == "function_call_output"
 
 
+def is_result(item: Item) -> bool:
+    """Whether it is the output of a function or of any other tool that has a call of its own."""
+    return item.get("type") in _RESULTS
+
+
+def is_reasoning(item: Item) -> bool:
+    return item.get("type") == "reasoning"
+
+
+def tool_type(item: Item) -> str | None:
+    """The type of the tool that the item asks for, if it asks for one."""
+    return _TOOL_TYPES.get(item.get("type", ""))
+
+
+def hosted_type(item: Item, response: Sequence[Item]) -> str | None:
+    """The type of the tool, if the item is a call that the provider has run in this response."""
+    if item.get("type") == "shell_call" and not hosted_result(item, response):
+        return None
+    return _HOSTED_TYPES.get(item.get("type", ""))
+
+
+def hosted_result(call: Item, response: Sequence[Item]) -> Item | None:
+    """The item with a hosted call's result, for the tools that give it apart from the call."""
+    results = (each for each in response if each.get("type") in _HOSTED_RESULTS)
+    return next((each for each in results if each.get("call_id") == call.get("call_id")), None)
+
+
+def call_id(call: Item) -> str:
+    return call.get("call_id" if "call_id" in call else "id") or ""
+
+
+def tool_name(call: Item) -> str:
+    kind = call.get("type", "")
+    return call.get("name") or _TOOL_TYPES.get(kind) or _HOSTED_TYPES.get(kind, "")
+
+
+def arguments(call: Item) -> str:
+    """The arguments of a call of any type, as JSON. Only a function's or an MCP tool's may be invalid."""
+    if isinstance(call.get("arguments"), str):
+        return str(call["arguments"])
+    whole = call.get("action") or call.get("operation") or call.get("arguments")
+    named = {name: call[name] for name in ("input", "operations", "code", "queries") if name in call}
+    return msgspec.json.encode(whole or named).decode()
+
+
+def with_arguments(call: Item, encoded: str) -> Item:
+    """The reverse of `arguments`."""
+    if isinstance(call.get("arguments"), str):
+        return call | {"arguments": encoded}
+    given = msgspec.json.decode(encoded)
+    whole = next((name for name in ("action", "operation", "arguments") if call.get(name)), None)
+    return call | ({whole: given} if whole else given)
+
+
+def approved_request(item: Item) -> str | None:
+    """The id of the hosted MCP call that this item approves, if it approves one."""
+    approves = item.get("type") == "mcp_approval_response" and item.get("approve") is not False
+    return str(item.get("approval_request_id")) if approves else None
+
+
 def text(item: Item) -> str:
     """The text of a message or of a call's output. Any other item has none."""
+    if item.get("type") == "shell_call_output" and isinstance(item.get("output"), list):
+        return "".join(each.get(name) or "" for each in item["output"] for name in ("stdout", "stderr"))
     return "".join(part.get(_TEXT_FIELDS.get(part.get("type"), "")) or "" for part in _parts(item))
 
 
@@ -61,14 +172,38 @@ def response_text(response: Iterable[Item]) -> str:
 
 def reasoning_summary(response: Iterable[Item]) -> str:
     """The only part of a model's reasoning that callers get."""
-    reasoning = (item for item in response if item.get("type") == "reasoning")
-    return "\n\n".join(
-        filter(None, (part.get("text") for item in reasoning for part in item.get("summary") or ()))
-    )
+    parts = (part for item in filter(is_reasoning, response) for part in item.get("summary") or ())
+    return "\n\n".join(filter(None, (part.get("text") for part in parts)))
+
+
+def without_reasoning(item: Item) -> Item:
+    """The item as callers may see it: of its reasoning, only the summary."""
+    hidden = ("provider_data", "encrypted_content", *(["content"] if is_reasoning(item) else []))
+    return {name: value for name, value in item.items() if name not in hidden}
+
+
+def shown(item: Item, response: Sequence[Item] = (), files: Mapping[str, str] = {}) -> Iterator[Shown]:
+    """What the item has for callers beside its text. `files` has the data of cited files, by id."""
+    if item.get("type") == "image_generation_call":
+        yield Shown("image", without_reasoning(item))
+    elif hosted_type(item, response) or item.get("type") in _HOSTED_RESULTS:
+        yield Shown("hosted_call", without_reasoning(item))
+    for part in _parts(item):
+        if kind := _MEDIA.get(part.get("type")):
+            yield Shown(kind, part)
+        for note in part.get("annotations") or ():
+            data = {"file_data": files[note["file_id"]]} if note.get("file_id") in files else {}
+            yield Shown("file" if note.get("type") in _FILE_ANNOTATIONS else "citation", note | data)
+
+
+def shown_of_response(response: Sequence[Item], files: Mapping[str, str] = {}) -> list[Shown]:
+    return [each for item in response for each in shown(item, response, files)]
 
 
 def _body_field(item: Item) -> str:
-    return "content" if is_message(item) else "output" if is_output(item) else ""
+    if is_message(item):
+        return "content"
+    return "output" if is_result(item) and item["type"] != "shell_call_output" else ""
 
 
 def _parts(item: Item) -> list[Any]:
@@ -76,23 +211,74 @@ def _parts(item: Item) -> list[Any]:
     return [{"type": "input_text", "text": body}] if isinstance(body, str) else body
 
 
-def change_text(item: Item, change: Callable[[str], str]) -> None:
-    """Replace each text of a message or an output in place. Raises `UnreadableItemError` for the rest."""
+def change_text(item: Item, change: Change, look: Callable[[str], object]) -> None:
+    """Replace each text in place, or raise `UnreadableItemError`.
+
+    `look` gets the reasoning that is not a summary. It is signed, so its provider would refuse it if changed.
+    """
     field = _body_field(item)
-    if not field:
-        raise UnreadableItemError(str(item.get("type")))
-    if isinstance(item.get(field), str):
+    if is_reasoning(item):
+        item["summary"] = _changed(item.get("summary") or [], change)
+        blocks = (item.get("provider_data") or {}).get("thinking_blocks") or ()
+        for part in (*(item.get("content") or ()), *blocks):
+            look(part.get("text") or part.get("thinking") or "")
+    elif isinstance(item.get(field), str):
         item[field] = change(item[field])
+    elif field:
+        for part in _parts(item):
+            change_part(part, change)
+    elif item.get("type") in _READABLE:
+        is_image = item["type"] == "image_generation_call"
+        for name in item.keys() - _NOT_TEXT - ({"result"} if is_image else set()):
+            item[name] = _changed(item[name], change)
+    else:
+        raise UnreadableItemError(str(item.get("type")))
+
+
+def change_part(part: Item, change: Change) -> None:
+    """As `change_text`, for one part of a message or of an output."""
+    if part.get("type") in _MEDIA:
+        for name in filter(part.get, ("image_url", "file_url", "filename")):
+            if not (name == "image_url" and part[name].startswith("data:")):
+                part[name] = change(part[name])
+        if part.get("file_data"):
+            part["file_data"] = change_file(part["file_data"], change, part.get("filename") or "")
         return
-    for part in _parts(item):
-        name = _TEXT_FIELDS.get(part.get("type"))
-        if name is None:
-            raise UnreadableItemError(str(part.get("type")))
-        given, part[name] = part[name], change(part[name])
-        for about in filter(part.get, _ABOUT_THE_TEXT):
-            described = msgspec.json.encode(part[about]).decode()
-            if part[name] != given or change(described) != described:
-                part[about] = []
+    name = _TEXT_FIELDS.get(part.get("type", ""), "")
+    if not name:
+        raise UnreadableItemError(str(part.get("type")))
+    given, part[name] = part[name], change(part[name])
+    for about in filter(part.get, _ABOUT_THE_TEXT):
+        described = msgspec.json.encode(part[about]).decode()
+        if part[name] != given or change(described) != described:
+            part[about] = []
+
+
+def change_file(data: str, change: Change, filename: str = "") -> str:
+    """A file in base64 or a data URL, changed if it is text. One such as a PDF has no text that we read."""
+    header, comma, encoded = data.rpartition(",") if ";base64," in data or "," not in data else ("", "", "")
+    if not encoded:
+        return change(data)
+    try:
+        given = base64.b64decode(encoded).decode()
+    except ValueError:
+        kind = header.removeprefix("data:").partition(";")[0] or mimetypes.guess_type(filename)[0] or ""
+        if kind.startswith("text/"):
+            raise UnreadableItemError(f"{kind} that is not UTF-8") from None
+        return data
+    changed = change(given)
+    return data if changed == given else header + comma + base64.b64encode(changed.encode()).decode()
+
+
+def _changed(value: Any, change: Change) -> Any:
+    if isinstance(value, dict):
+        return {name: inner if name == "type" else _changed(inner, change) for name, inner in value.items()}
+    if isinstance(value, list):
+        return [_changed(inner, change) for inner in value]
+    if not isinstance(value, str):
+        return value
+    is_image = value.startswith("data:image/") and " " not in value
+    return value if is_image else change(value)
 
 
 def fingerprint(item: Item) -> bytes:

@@ -49,6 +49,7 @@ class RecordedActivity(Struct, omit_defaults=True):
     needs_approval: bool = False
     guarded: bool = False
     rerunnable: bool = False
+    hosted: bool = False
 
 
 class Recording(Struct):
@@ -73,6 +74,9 @@ class Recording(Struct):
     request_context: str = "{}"
     session_context: str = ""
     contexts: dict[str, str] = {}
+    # The parts of the message, if it came as parts, and the summary that the last turn committed.
+    content: str = ""
+    summary: str = ""
 
     def __post_init__(self) -> None:
         paths = {activity.path for activity in self.activities}

@@ -30,6 +30,10 @@ class ToolSpec(Struct, omit_defaults=True):
     type: str = "function"
 
 
+# These hosted tools only find or call other tools, so their calls do not count as tool calls.
+HOSTED_HELPERS = ("tool_search", "programmatic_tool_calling")
+
+
 def is_location(target: str) -> bool:
     """Whether a function tool's target says where it was found, and is not the name of an `@app.tool`."""
     return ":" in target or "." in target
@@ -89,6 +93,7 @@ class CallSite(Struct, omit_defaults=True):
     # The run's requests so far, then its input, cached, output and reasoning tokens.
     usage: tuple[int, int, int, int, int] = (0, 0, 0, 0, 0)
     tool_input: Any = None
+    namespace: str | None = None
 
 
 class Raised(Struct, omit_defaults=True):

@@ -33,7 +33,7 @@ class Executions:
         apps = lookup.apps_to_list(request.app, caller)
         records = await listing.newest(self._db, Execution, filters, start, size + 1, apps)
         page, token = paging.page(
-            [(each.id, await views.execution(self._db, each)) for each in records], size
+            [(each.id, await views.execution(self._db, each, with_items=False)) for each in records], size
         )
         # One may have been answered while the page was read.
         shown = [each for each in page if status in ("", status_name(each.status))]

@@ -86,6 +86,8 @@ async def _read_recording(db: Database, execution_id: str, settings: EngineSetti
         specs=await blobs(each.spec for each in recorded),
         activities=recorded,
         contexts=await blobs(each.context for each in recorded),
+        content=(execution.content or b"").decode(),
+        summary=((earlier and earlier[-1].summary) or b"").decode(),
     )
     if with_context:
         recording.user_id, recording.request_context = execution.user_id, execution.context.decode()
@@ -135,4 +137,5 @@ def _recorded(activity: Activity) -> RecordedActivity:
         target=detail.target,
         mcp_server=detail.mcp_server,
         needs_approval=detail.needs_approval,
+        hosted=detail.hosted,
     )

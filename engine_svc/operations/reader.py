@@ -9,9 +9,11 @@ from engine_svc.checks import invalid
 from engine_svc.operations import views
 from engine_svc.operations.paging import Count, decode_token, encode_token
 from engine_svc.store.records import Activity, Event, Execution
-from engine_svc.transcript import Transcript
+from engine_svc.transcript import GrowingText, Transcript
 
 _TAG_LENGTH = 6
+# Follows a model call's path, in the key that says how much of its reasoning the client has.
+_REASONING = "@reasoning"
 
 
 class _Sent(NamedTuple):
@@ -26,6 +28,8 @@ class Reader:
         self.execution_id, self._session_id = execution.id, execution.session_id
         self.next_event = next_event
         self._sent: dict[str, _Sent] = {}
+        # The path and the items of the response whose items are being sent, so that it is parsed once.
+        self._items: tuple[str, list[api.Item]] = ("", [])
 
     def seek(self, cursor: str) -> None:
         tag, self.next_event, self._sent = decode_token(cursor, tuple[str, Count, dict[str, _Sent]], "cursor")
@@ -51,18 +55,35 @@ class Reader:
     def _next_recorded(self, transcript: Transcript) -> api.Event | None:
         while self.next_event < len(transcript.events):
             event = transcript.events[self.next_event]
-            activity = transcript.activities[event.path]
+            path, _, number = event.path.rpartition("@") if event.kind == "item" else (event.path, "", "")
+            activity = transcript.activities[path]
             source = _source(transcript, activity.scope)
-            if event.kind != "text":
-                self.next_event += 1
-                return _describe(event, activity, source[0])
-            if reset := self._reset(activity.path, activity.details.stream, source):
+            if event.kind == "text" and (reset := self._reset(path, activity.details.stream, source)):
                 return reset
             self.next_event += 1
-            sent = self._sent.pop(activity.path, None)
-            if rest := _text(activity)[sent.length if sent else 0 :]:
-                return _text_event(rest, source)
+            if event.kind == "item":
+                return api.Event(item=api.ItemEvent(item=self._item(activity, int(number)), source=source[0]))
+            if event.kind == "reasoning":
+                summary = items.reasoning_summary(items.decode(activity.output))
+                sent = self._sent.pop(path + _REASONING, None)
+                if rest := summary[sent.length if sent and sent.stream == activity.details.stream else 0 :]:
+                    return _reasoning_event(rest, source)
+            elif event.kind == "text":
+                self._sent.pop(path + _REASONING, None)
+                sent = self._sent.pop(path, None)
+                if rest := _text(activity)[sent.length if sent else 0 :]:
+                    return _text_event(rest, source)
+            else:
+                return _describe(event, activity, source[0])
         return None
+
+    def _item(self, model: Activity, number: int) -> api.Item:
+        if self._items[0] != model.path:
+            self._items = model.path, views.items_of(model)
+        shown = self._items[1]
+        if number == len(shown) - 1:
+            self._items = ("", [])
+        return shown[number]
 
     def _next_delta(self, transcript: Transcript) -> api.Event | None:
         if self.next_event != len(transcript.events):
@@ -73,11 +94,19 @@ class Reader:
             source = _source(transcript, draft.scope)
             if reset := self._reset(path, draft.stream, source):
                 return reset
-            length = self._sent[path].length if path in self._sent else 0
-            if delta := draft.text_from(length):
-                self._sent[path] = _Sent(draft.stream, length + len(delta))
+            if delta := self._unsent(path + _REASONING, draft.stream, draft.reasoning):
+                return _reasoning_event(delta, source)
+            if delta := self._unsent(path, draft.stream, draft.text):
                 return _text_event(delta, source)
         return None
+
+    def _unsent(self, key: str, stream: str, text: GrowingText) -> str:
+        """What the client lacks of this try's text. It counts as sent from now on."""
+        sent = self._sent.get(key)
+        length = sent.length if sent and sent.stream == stream else 0
+        if delta := text.since(length):
+            self._sent[key] = _Sent(stream, length + len(delta))
+        return delta
 
     def _reset(self, path: str, stream: str, source: tuple[str, str]) -> api.Event | None:
         if path not in self._sent or self._sent[path].stream == stream:
@@ -103,6 +132,27 @@ def _text_event(text: str, source: tuple[str, str]) -> api.Event:
     return api.Event(text=api.TextEvent(content=text, source=source[0], tool_call_id=source[1]))
 
 
+def _reasoning_event(text: str, source: tuple[str, str]) -> api.Event:
+    return api.Event(reasoning=api.ReasoningEvent(content=text, source=source[0], tool_call_id=source[1]))
+
+
+def _status(failed_try: Activity, source: str) -> api.StatusEvent:
+    """It does not quote the provider, whose message may hold what a guardrail has yet to pass."""
+    detail = failed_try.details
+    reason, message = (
+        ("rate_limited", "The model's provider is limiting the rate of calls.")
+        if detail.rate_limited
+        else ("provider_unavailable", "The model's provider did not give a whole answer.")
+    )
+    # With no error of its own, it stands for a call whose failure went to the Runner.
+    then = (
+        f"The next try is in {detail.wait_seconds:.1f} s." if failed_try.error else "The app may try again."
+    )
+    return api.StatusEvent(
+        reason=reason, message=f"{message} {then}", wait_seconds=detail.wait_seconds, source=source
+    )
+
+
 def _describe(event: Event, call: Activity, source: str) -> api.Event:
     match event.kind:
         case "tool_call":
@@ -115,6 +165,8 @@ def _describe(event: Event, call: Activity, source: str) -> api.Event:
         case "progress":
             progress = api.ProgressEvent(name=call.name, data_json=call.input.decode(), source=source)
             return api.Event(progress=progress)
+        case "status":
+            return api.Event(status=_status(call, source))
         case "handoff":
             return api.Event(
                 handoff=api.HandoffEvent(from_agent=call.agent, to_agent=call.details.target, source=source)

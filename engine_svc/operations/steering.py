@@ -93,11 +93,11 @@ class Steering:
     def _reopen(
         self, execution: Execution, activities: list[Activity], rerun_unknown: bool
     ) -> list[Statement]:
-        lost = [each for each in activities if each.status == "unknown"]
+        lost = [each for each in activities if each.status == "unknown" and each.kind != "try"]
         if lost and not rerun_unknown:
             raise invalid(
-                f"The call {lost[0].call_id} to {lost[0].name!r} may already have had its effect. "
-                "If it may run again, retry with rerun_unknown."
+                f"The call {lost[0].call_id or lost[0].path} to {lost[0].name!r} may already have had its "
+                "effect. If it may run again, retry with rerun_unknown."
             )
         repeated = retries.to_repeat(execution, activities)
         failed_models = [each for each in repeated if each.kind == "model"]

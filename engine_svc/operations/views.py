@@ -1,5 +1,7 @@
 """Stored records as the public API shows them."""
 
+import contextlib
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -17,6 +19,7 @@ REDACTED = "[REDACTED]"
 
 # So that a client with gRPC's default limits can always read why a turn failed.
 _COMPLETED_CALLS_BYTES = 1024 * 1024
+_MAY_HOLD_REASONING = re.compile(rb'"(reasoning|provider_data|encrypted_content)"')
 
 
 def timestamp(microseconds: int | None) -> Timestamp | None:
@@ -66,7 +69,12 @@ def interrupt(wait: Activity) -> api.Interrupt:
     return view
 
 
-async def execution(db: Database, record: Execution) -> api.Execution:
+def items_of(model: Activity) -> list[api.Item]:
+    """What a model's response has for callers beside its text."""
+    return reviews.as_items(items.shown_of_response(items.decode(model.output), model.results.files))
+
+
+async def execution(db: Database, record: Execution, *, with_items: bool = True) -> api.Execution:
     view = api.Execution(
         execution_id=record.id,
         session_id=record.session_id,
@@ -87,8 +95,11 @@ async def execution(db: Database, record: Execution) -> api.Execution:
         waits = await _activities(db, record, f"kind IN {WAITS} AND status = 'pending'")
         latest = await find(db, Execution, id=record.id)
         if latest and latest.epoch != record.epoch:  # answered between the two reads
-            return await execution(db, latest)
+            return await execution(db, latest, with_items=with_items)
         view.interrupts.extend(map(interrupt, waits))
+    elif record.has_items and with_items:
+        models = await _activities(db, record, "kind = 'model' AND scope = '' AND status = 'completed'")
+        view.items.extend(item for model in models for item in items_of(model) if item.kind != "hosted_call")
     elif record.status in ("error", "cancelled"):
         calls = await _activities(db, record, "kind = 'tool' AND started_at IS NOT NULL")
         share = _COMPLETED_CALLS_BYTES // max(1, 2 * len(calls))
@@ -171,11 +182,14 @@ def _redact(arguments: str, fields: Sequence[str]) -> str:
 
 
 def _redact_items(encoded: bytes, hidden: Mapping[str, Sequence[str]]) -> str:
-    if not encoded or not hidden:
+    if not encoded or not (hidden or _MAY_HOLD_REASONING.search(encoded)):
         return encoded.decode()
-    shown = items.decode(encoded)
-    for call in filter(items.is_call, shown):
-        call["arguments"] = _redact(call["arguments"], hidden.get(call["name"], ()))
+    shown = [items.without_reasoning(item) for item in items.decode(encoded)]
+    for index, call in enumerate(shown):
+        if fields := hidden.get(items.tool_name(call)):
+            # A hosted call's arguments are as the provider gave them, and may not be an object.
+            with contextlib.suppress(msgspec.DecodeError, AttributeError):
+                shown[index] = items.with_arguments(call, _redact(items.arguments(call), fields))
     return msgspec.json.encode(shown).decode()
 
 
@@ -192,27 +206,31 @@ def session(record: Session, message_preview: str = "") -> api.Session:
 
 
 def messages(turn: Turn) -> Iterator[api.Message]:
-    """A response's calls are shown on its last message. An item of any other type is left out."""
+    """A response's calls are shown on its last message, and its hosted calls on the message after them."""
     shown: list[api.Message] = []
     tool_names: dict[str, str] = {}
     for item in items.decode(turn.items):
-        if items.is_call(item):
-            if not shown or shown[-1].role != "assistant":
-                shown.append(api.Message(role="assistant"))
-            shown[-1].tool_calls.add(call_id=item["call_id"], name=item["name"], args_json=item["arguments"])
-            tool_names[item["call_id"]] = item["name"]
-        elif items.is_output(item):
+        is_call = items.tool_type(item) not in (None, "mcp")
+        beside = reviews.as_items(items.shown(item))
+        last = shown[-1] if shown and shown[-1].role == "assistant" else None
+        if items.is_result(item):
             call_id = item["call_id"]
-            shown.append(
-                api.Message(
-                    role="tool",
-                    content=items.text(item),
-                    tool_call_id=call_id,
-                    name=tool_names.get(call_id, ""),
-                )
-            )
+            beside = [each for each in beside if each.kind != "hosted_call"]
+            name = tool_names.get(call_id, "")
+            shown.append(api.Message(role="tool", content=items.text(item), tool_call_id=call_id, name=name))
         elif items.is_message(item):
-            shown.append(api.Message(role=item["role"], content=items.text(item)))
+            if last and item["role"] == "assistant" and last.items and not (last.content or last.tool_calls):
+                last.content = items.text(item)
+            else:
+                shown.append(api.Message(role=item["role"], content=items.text(item)))
+        elif not is_call and not beside:
+            continue
+        elif not last or (beside and last.content):
+            shown.append(api.Message(role="assistant"))
+        if is_call:
+            name = tool_names[item["call_id"]] = items.tool_name(item)
+            shown[-1].tool_calls.add(call_id=item["call_id"], name=name, args_json=items.arguments(item))
+        shown[-1].items.extend(beside)
     for index, message in enumerate(shown):
         written = timestamp(turn.started_at if message.role == "user" else turn.committed_at)
         message.MergeFrom(

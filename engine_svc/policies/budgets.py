@@ -24,6 +24,7 @@ class Budgets:
         self._earlier_tokens = earlier_tokens
         self._model_calls = execution.forgotten_calls + sum(each.kind == "model" for each in recorded)
         self._tool_calls = {each.path for each in recorded if each.kind == "tool" and each.started_at}
+        self._hosted_calls = 0
         self._tools_in_flight: set[asyncio.Task[object]] = set()
 
     @classmethod
@@ -54,7 +55,7 @@ class Budgets:
         """The same, from the task that sees the call through."""
         if call.status == "pending" and call.path not in self._tool_calls:
             try:
-                self._check("MAX_TOOL_CALLS_PER_EXECUTION", len(self._tool_calls), "tool calls", record)
+                self.check_tool_calls(record)
                 self._check_duration(record)
             except Exception:
                 # Failing the turn now would stop calls that are within the budget and not yet claimed.
@@ -66,6 +67,24 @@ class Budgets:
         assert task
         self._tools_in_flight.add(task)
         task.add_done_callback(self._tools_in_flight.discard)
+
+    @property
+    def _tool_call_count(self) -> int:
+        return len(self._tool_calls) + self._hosted_calls
+
+    def tool_calls_left(self) -> int | None:
+        limit = self._limits.get("MAX_TOOL_CALLS_PER_EXECUTION")
+        return None if limit is None else max(0, limit - self._tool_call_count)
+
+    def count_hosted_calls(self, count: int, record: list[PolicyMatch]) -> None:
+        """Count calls that a provider has run. Raises `TurnError` if it has run more than it was allowed."""
+        self._hosted_calls += max(0, count - 1)
+        if count:
+            self.check_tool_calls(record)
+            self._hosted_calls += 1
+
+    def check_tool_calls(self, record: list[PolicyMatch]) -> None:
+        self._check("MAX_TOOL_CALLS_PER_EXECUTION", self._tool_call_count, "tool calls", record)
 
     def _check_duration(self, record: list[PolicyMatch]) -> None:
         working = now() - self._execution.created_at - self._execution.idle

@@ -9,7 +9,7 @@ from agentengine._internal import items
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.items import Item, json_array
 from agentengine._internal.settings import EngineSettings
-from agentengine._internal.specs import ModelSpec, Raised
+from agentengine._internal.specs import HOSTED_HELPERS, ModelSpec, Raised
 from agentengine._internal.wire.common_pb2 import Failure, Progress
 from agentengine._internal.wire.toolpod_pb2 import RunModelRequest, ToolOutcome
 from engine_svc.policies import tool_output
@@ -20,6 +20,7 @@ from engine_svc.store.database import Database
 from engine_svc.store.records import Activity, Detail, Execution, PolicyMatch, now
 
 _ON_ARGUMENTS = ("block", "require_review")
+_WITHOUT_CHANGE = (*_ON_ARGUMENTS, "log_only")
 
 
 class Enforcer:
@@ -56,6 +57,27 @@ class Enforcer:
         request.authorized_models.extend(models or ())
         self._budgets.admit_model_call(detail.matches)
 
+    def before_hosted_tools(self, request: RunModelRequest, new_items: bytes, detail: Detail) -> None:
+        """The provider runs these without asking, so they are judged before they are offered."""
+        spec = msgspec.json.decode(request.spec, type=ModelSpec)
+        for tool in spec.tools:
+            if tool.kind == "hosted":
+                self._check_allowed(detail, tool.mcp_server or tool.name, tool.name)
+        left = self._budgets.tool_calls_left()
+        request.max_hosted_calls = left or 0
+        if left == 0:
+            if any(map(items.approved_request, items.decode(new_items))):
+                self._budgets.check_tool_calls(detail.matches)
+            # The model may still answer with what it has.
+            spec.tools = [tool for tool in spec.tools if tool.kind != "hosted" or tool.type in HOSTED_HELPERS]
+            request.spec = msgspec.json.encode(spec)
+
+    def _check_allowed(self, detail: Detail, *names: str) -> None:
+        allowed = self.rules.allowed.get("AUTHORIZED_TOOLS")
+        if allowed is not None and not any(name in allowed for name in names):
+            problem = f"does not allow the tool {names[0]!r}. Add it, or take it from the agent."
+            refuse("AUTHORIZED_TOOLS", problem, detail.matches)
+
     def _once(self, screening: Screening, screen: Callable[[Screening, bytes], bytes], piece: bytes) -> bytes:
         if piece not in self._inputs:
             before, screening.matched = screening.matched, set()
@@ -74,12 +96,18 @@ class Enforcer:
             if raised:
                 raised.message = await screen(raised.message, detail.matches)
 
-    async def after_model(self, response: list[Item], size: int, detail: Detail) -> bool:
-        """Redact `response` in place, and say whether a person has to review it."""
+    async def after_model(
+        self, response: list[Item], files: dict[str, str], size: int, detail: Detail
+    ) -> bool:
+        """Redact `response` and its files in place, and say whether a person has to review them."""
+        hosted = [items.hosted_type(item, response) for item in response]
+        self._budgets.count_hosted_calls(
+            sum(kind not in (None, *HOSTED_HELPERS) for kind in hosted), detail.matches
+        )
         if not self.rules.llm_output:
             return False
         screening = Screening(self.rules.llm_output, self._settings)
-        await screening.run(size, lambda: _response(screening, response), detail.matches)
+        await screening.run(size, lambda: _response(screening, response, files), detail.matches)
         return bool(screening.did("require_review"))
 
     async def on_progress(self, event: Progress, detail: Detail) -> None:
@@ -102,15 +130,18 @@ class Enforcer:
             return
         detail, arguments = call.details, call.input
         try:
-            allowed = self.rules.allowed.get("AUTHORIZED_TOOLS")
-            if allowed is not None and call.name not in allowed:
-                problem = f"does not allow the tool {call.name!r}. Add it, or take it from the agent."
-                refuse("AUTHORIZED_TOOLS", problem, detail.matches)
+            if not detail.hosted:
+                self._check_allowed(detail, call.name)
             if self.rules.tool_input:
                 screening = Screening(self.rules.tool_input, self._settings, call.name)
                 call.input = await screening.run(
                     len(arguments), lambda: screening.arguments(arguments), detail.matches
                 )
+                if detail.hosted and call.input != arguments:
+                    raise denial(
+                        f"The project's guardrail {screening.did('modify')[0].name!r} would change the "
+                        f"input of tool {call.name!r}. The provider runs it as it is, so it is blocked."
+                    )
         except TurnError as error:
             call.status, call.error_code, call.error, call.ended_at = "blocked", error.code, str(error), now()
         call.detail = msgspec.json.encode(detail)
@@ -137,26 +168,43 @@ def _instructions(screening: Screening, encoded: bytes) -> bytes:
     return msgspec.json.encode(spec)
 
 
+def _change_text(screening: Screening, item: Item) -> None:
+    items.change_text(item, screening.text, lambda text: screening.text(text, _WITHOUT_CHANGE))
+
+
 def _items(screening: Screening, piece: bytes) -> bytes:
     given = items.decode(json_array([piece]))
     for item in given:
         if items.is_call(item):
             item["arguments"] = screening.arguments(item["arguments"].encode()).decode()
         else:
-            items.change_text(item, screening.text)
+            _change_text(screening, item)
     return msgspec.json.encode(given)[1:-1]
 
 
-def _response(screening: Screening, response: list[Item]) -> None:
-    calls = [item for item in response if items.is_call(item)]
-    others = [item for item in response if not items.is_call(item)]
+def _response(screening: Screening, response: list[Item], files: dict[str, str]) -> None:
     # A stream shows all of the text as one, in which a match may span two messages or two parts.
-    joined = items.response_text(others)
+    joined = items.response_text(response)
     screened = screening.text(joined)
-    for item in others:
-        items.change_text(item, screening.text)
-    if screened not in (joined, items.response_text(others)):
-        others = [items.assistant_message(screened, others[-1].get("phase"))]
-    for call in calls:
-        screening.text(call["arguments"], _ON_ARGUMENTS)
-    response[:] = [*filter(items.text, others), *calls]
+    for item in response:
+        if items.tool_type(item) and not items.hosted_type(item, response):
+            screening.text(items.arguments(item), _ON_ARGUMENTS)
+        else:
+            _change_text(screening, item)
+    messages = list(filter(items.is_message, response))
+    if screened not in (joined, items.response_text(messages)):
+        for message in messages:
+            message["content"] = items.assistant_message(screened if message is messages[-1] else "")[
+                "content"
+            ]
+    response[:] = [item for item in response if not items.is_message(item) or items.text(item)]
+    _whole_summary(screening, response)
+    files.update({key: items.change_file(data, screening.text) for key, data in files.items()})
+
+
+def _whole_summary(screening: Screening, response: list[Item]) -> None:
+    """Callers get the parts of a reasoning summary as one text too."""
+    joined = items.reasoning_summary(response)
+    if joined and (screened := screening.text(joined)) != joined:
+        for index, item in enumerate(filter(items.is_reasoning, response)):
+            item["summary"] = [] if index else [{"type": "summary_text", "text": screened}]

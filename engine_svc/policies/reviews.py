@@ -1,5 +1,7 @@
 """A response that is held for review, as it is stored and as clients see it."""
 
+from collections.abc import Iterable
+
 import msgspec
 
 from agentengine._internal import items
@@ -35,14 +37,25 @@ def held_items(model: Activity) -> list[items.Item]:
     ]
 
 
+def as_items(shown: Iterable[items.Shown]) -> list[api.Item]:
+    return [api.Item(kind=kind, item_json=msgspec.json.encode(item).decode()) for kind, item in shown]
+
+
 def held_response(model: Activity) -> api.HeldResponse:
     response = held_items(model)
+    calls = (each for each in response if items.tool_type(each) and not items.hosted_type(each, response))
     return api.HeldResponse(
         text=items.response_text(response),
         tool_calls=[
-            api.ToolCall(call_id=call["call_id"], name=call["name"], args_json=_as_json(call["arguments"]))
-            for call in filter(items.is_call, response)
+            api.ToolCall(
+                call_id=items.call_id(call),
+                name=items.tool_name(call),
+                args_json=_as_json(items.arguments(call)),
+            )
+            for call in calls
         ],
+        items=as_items(items.shown_of_response(response, model.results.files)),
+        reasoning=items.reasoning_summary(response),
     )
 
 

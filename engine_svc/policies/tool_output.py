@@ -2,8 +2,8 @@
 
 import msgspec
 
+from agentengine._internal import items
 from agentengine._internal.errors import TurnError
-from agentengine._internal.items import UnreadableItemError
 from agentengine._internal.settings import EngineSettings
 from agentengine._internal.specs import Result
 from agentengine._internal.wire.toolpod_pb2 import ToolOutcome, ToolReport
@@ -42,14 +42,18 @@ async def screen_outcome(
 
 
 def _output(screening: Screening, output: str, result: Result) -> str:
-    """Screen the text and the value. If either changes, only the text is kept."""
+    """Screen the text and the value. If either changes, only the text is kept, unless the value is parts."""
     if result.is_parts:
-        for part in msgspec.json.decode(result.value):
-            if part["type"] != "text":
-                raise UnreadableItemError(part["type"])
+        parts = items.decode(result.value)
+        for part in parts:
+            kind, part["type"] = part["type"], f"input_{part['type']}"
+            items.change_part(part, screening.text)
+            part["type"] = kind
+        result.value = msgspec.json.encode(parts).decode()
+        return screening.text(output)
     screened = screening.text(output)
     if screened != output or screening.text(result.value) != result.value:
-        result.value, result.is_parts = "", False
+        result.value = ""
     return screened
 
 

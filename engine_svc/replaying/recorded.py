@@ -57,13 +57,14 @@ def journal_of(recording: Recording, settings: EngineSettings) -> Journal:
         recording.execution_id, session_id, app, recording.user_id, "running", "", 0, 0, 0
     )
     execution.message, execution.context = recording.message, recording.request_context.encode()
+    execution.content = recording.content.encode()
     session = Session(session_id, app, "", 0, state=recording.state.encode())
     turns = [
         Turn(session_id, number, "", "", 0, 0, _call_ids(items), items.encode())
         for number, items in enumerate(recording.turns)
     ]
     if turns:
-        turns[-1].context = recording.session_context.encode()
+        turns[-1].context, turns[-1].summary = recording.session_context.encode(), recording.summary.encode()
     db = _NoStore(0)
     place = Capacity(settings).admit(0)
     journal = Journal(db, Lease(db, settings), place, execution, session, turns, Transcript(activities))
@@ -75,12 +76,16 @@ def journal_of(recording: Recording, settings: EngineSettings) -> Journal:
 
 
 class _Item(msgspec.Struct):
-    call_id: str = ""
+    call_id: str | None = None
+    approval_request_id: str | None = None
 
 
 def _call_ids(items: str) -> str:
     try:
-        return " ".join(item.call_id for item in msgspec.json.decode(items, type=list[_Item]))
+        return " ".join(
+            item.call_id or item.approval_request_id or ""
+            for item in msgspec.json.decode(items, type=list[_Item])
+        )
     except msgspec.DecodeError:
         return ""  # the runtime says what is wrong with it
 
@@ -105,6 +110,7 @@ def _activity(
         target=recorded.target,
         mcp_server=recorded.mcp_server,
         needs_approval=recorded.needs_approval,
+        hosted=recorded.hosted,
     )
     return Activity(
         recording.execution_id,

@@ -70,7 +70,8 @@ def outcome(journal: Journal, activity: Activity) -> wire.Outcome:
         sequence=activity.sequence,
         failed=activity.status != Status.COMPLETED,
         output=activity.output,
-        result=activity.result or b"",
+        # The files that a model's tools made are for callers alone.
+        result=b"" if activity.kind == "model" and activity.output else activity.result or b"",
         error=activity.error,
     )
     if activity.kind == "model":
@@ -88,6 +89,7 @@ def _recorded_call(journal: Journal, call: Activity) -> wire.RecordedCall:
     return wire.RecordedCall(
         call_id=call.call_id,
         path=call.path,
+        name=call.name,
         needs_approval=detail.needs_approval,
         was_asked=waits.wait_for(journal, call) is not None,
         is_decided=call.status != Status.PENDING or detail.after is not None,

@@ -1,5 +1,7 @@
 """What a turn is told of the turns that failed just before it, so that their tools are not run again."""
 
+import re
+
 import msgspec
 
 from agentengine._internal import items
@@ -53,7 +55,7 @@ def _calls_that_ran(
         for activity in activities
         for match in activity.details.matches
     )
-    ran = [each for each in activities if each.kind == "tool" and each.started_at and not each.details.hidden]
+    ran = [each for each in activities if _may_have_run(each) and not each.details.hidden]
     calls = []
     for call in sorted(ran, key=lambda each: (not each.sequence, each.sequence)):
         was_seen = 0 < call.sequence <= seen.get(call.scope, 0)
@@ -63,7 +65,7 @@ def _calls_that_ran(
             RememberedCall(
                 # A provider may use the same ids in every turn.
                 call_id=f"call_{digest(execution.id.encode(), call.path.encode())[:24]}",
-                name=call.name,
+                name=re.sub(r"[^\w-]", "_", call.name, flags=re.ASCII),
                 arguments="{}" if input_was_blocked and not was_seen else call.input.decode(),
                 output=_output(call, was_denied, limit),
                 changes=call.results.changes,
@@ -72,12 +74,19 @@ def _calls_that_ran(
     return calls
 
 
+def _may_have_run(activity: Activity) -> bool:
+    if activity.kind == "try":
+        # It offered a hosted tool with effects, and no response says what that did.
+        return activity.status in (Status.RUNNING, Status.UNKNOWN)
+    return activity.kind == "tool" and bool(activity.started_at)
+
+
 def _output(call: Activity, was_denied: bool, limit: int | None) -> str:
-    if call.status == Status.RUNNING:
+    if call.status == Status.RUNNING and call.kind == "tool":
         return _STILL_RUNNING
     if call.status not in (Status.COMPLETED, Status.FAILED):
         return _UNKNOWN
-    if call.error_code or call.details.guarded or was_denied:
+    if call.error_code or call.details.guarded or was_denied or (call.details.hosted and not call.output):
         return _RAN
     if limit and len(call.output) > limit:
         return call.output[:limit].decode(errors="ignore") + "\n[The rest is left out.]"

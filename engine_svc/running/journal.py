@@ -33,7 +33,7 @@ from engine_svc.transcript import Transcript
 
 NewEvent = tuple[EventKind, str]
 
-_CALL_ID = re.compile(rb'"call_id":"([\w-]+)"')
+_CALL_ID = re.compile(rb'"call_id":"([^"]+)"')
 
 
 class Replaced(Exception):

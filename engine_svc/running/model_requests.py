@@ -11,7 +11,7 @@ from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.specs import ModelSpec, is_location
 from agentengine._internal.wire.runtime_pb2 import Accepted, Schedule
 from engine_svc.policies import reviews
-from engine_svc.running import responses, waits
+from engine_svc.running import hosted_calls, responses, waits
 from engine_svc.running.context import Dispatch, ExecutionContext, ModelCall
 from engine_svc.running.responses import parse_spec
 from engine_svc.running.scheduling import Scheduled
@@ -51,6 +51,8 @@ class ModelRequests:
         if model:
             await self._check_same(model, request, new_items, accepted.continue_on_changed_agent)
         else:
+            hosted_calls.check_approvals(journal, new_items)
+            hosted_calls.check_approvals(journal, items.json_array([request.model.summary]))
             model = self._begun[path] = self._new_call(request, detail, new_items)
         errors_are_fatal = accepted.model_errors_are_fatal and not request.model.may_retry
         call = ModelCall(model, request.model, scope_items, errors_are_fatal)
@@ -82,7 +84,7 @@ class ModelRequests:
     async def _release(self, model: Activity) -> Activity:
         """Record a held response as any other, now that it has been approved."""
         detail = model.details
-        spec = await self._journal.get_blob(detail.spec)
+        spec = parse_spec(await self._journal.get_blob(detail.spec))
         output, calls = await responses.read(self._context, model, detail, spec, reviews.held_items(model))
         values = {"status": Status.COMPLETED, "output": output, "detail": msgspec.json.encode(detail)}
         released = msgspec.structs.replace(model, **values)
@@ -152,7 +154,8 @@ def _differences(recorded: ModelSpec, replayed: ModelSpec) -> list[str]:
         # Where the pod finds a tool is no part of what the model was offered.
         return [
             msgspec.structs.replace(tool, target="")
-            if tool.kind == "tool" and not tool.mcp_server and is_location(tool.target)
+            if tool.kind == "hosted"
+            or (tool.kind == "tool" and not tool.mcp_server and is_location(tool.target))
             else tool
             for tool in spec.tools
         ]

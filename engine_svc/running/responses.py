@@ -4,6 +4,7 @@ import re
 import secrets
 from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 
 import msgspec
 
@@ -18,8 +19,8 @@ from engine_svc.running.journal import NewEvent
 from engine_svc.store.records import Activity, Detail, now
 from engine_svc.store.statuses import OUTCOMES, Status
 
-# What every provider takes, also after a handoff to another.
-_VALID_CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+# A model may need its own form of id back. The pod gives any other model a form that all of them take.
+_VALID_CALL_ID = re.compile(r"[!#-\[\]-~]{1,256}")
 
 
 def parse_spec(spec: bytes) -> ModelSpec:
@@ -27,15 +28,16 @@ def parse_spec(spec: bytes) -> ModelSpec:
 
 
 async def read(
-    context: ExecutionContext, model: Activity, detail: Detail, spec: bytes, output: Sequence[Item]
+    context: ExecutionContext, model: Activity, detail: Detail, spec: ModelSpec, output: Sequence[Item]
 ) -> tuple[bytes, list[Activity]]:
-    """The response's items, with its calls last, and its calls as the policies leave them, noted in `detail`.
+    """The response's items, and its calls as the policies leave them, noted in `detail`.
 
     Raises `TurnError` for arguments past a limit.
     """
-    journal, tools = context.journal, parse_spec(spec).tools
-    offered = {tool.name: tool for tool in tools}
-    response = [item for item in output if not items.is_call(item)]
+    journal, tools = context.journal, spec.tools
+    offered = _Offered(tools)
+    distinct = set(map(id, distinct_calls(list(filter(items.is_call, output)))))
+    response = [item for item in output if not items.is_call(item) or id(item) in distinct]
     calls: list[Activity] = []
     used_ids = journal.call_ids(model)
     invocations: Counter[str] = Counter()
@@ -45,17 +47,20 @@ async def read(
             for each in journal.activities.values()
             if each.scope == model.scope and each.kind == "agent"
         )
-    for index, given in enumerate(distinct_calls(list(filter(items.is_call, output)))):
-        tool = offered.get(given["name"])
+    for index, given in enumerate(response):
+        tool = offered.tool_for(given)
+        if not items.tool_type(given) or (tool and tool.kind == "hosted" and tool.type != "mcp"):
+            continue
         call = Activity(
             execution_id=model.execution_id,
-            path=f"{model.path}/call:{index}",
+            path=f"{model.path}/call:{len(calls)}",
             position=journal.next_position(),
             scope=model.scope,
-            kind=tool.kind if tool else "tool",
-            name=given["name"] if tool else _valid_unused_name(given["name"], offered),
+            kind=tool.kind if tool and tool.kind != "hosted" else "tool",
+            name=tool.name if tool and tool.kind != "hosted" else offered.valid_name(given, tool),
             agent=model.agent,
-            call_id=_unique_id(given["call_id"], used_ids),
+            # The provider knows its request for approval only by its own id.
+            call_id=_unique_id(given["call_id"], used_ids) if "call_id" in given else items.call_id(given),
         )
         if call.kind == "agent":
             call.path = in_scope(model.scope, f"{call.name}#{invocations[call.name]}")
@@ -63,12 +68,55 @@ async def read(
         _fill_in(call, given, tool, context.settings)
         call.detail = msgspec.json.encode(_detail(call, tool, detail.hidden))
         calls.append(call)
-        response.append(given | items.function_call(call.call_id, call.name, call.input.decode()))
+        if items.is_call(given):
+            name = given["name"] if tool else call.name
+            response[index] = given | items.function_call(call.call_id, name, call.input.decode())
+        elif "call_id" in given:
+            response[index] = given | {"call_id": call.call_id}
     detail.calls = [call.path for call in calls]
+    detail.shown = [each.kind for each in items.shown_of_response(response)]
+    detail.has_reasoning = bool(items.reasoning_summary(response))
     if context.policies:
         for call in calls:
             await context.policies.on_new_call(call)
     return msgspec.json.encode(response), calls
+
+
+class _Offered:
+    """The tools of one request, found as the SDK finds them."""
+
+    def __init__(self, tools: Sequence[ToolSpec]) -> None:
+        self._names = {tool.name for tool in tools}
+        self._tools = {
+            _key(tool.type, tool.options.get("namespace"), tool.name, tool.mcp_server): tool for tool in tools
+        }
+
+    def tool_for(self, call: Item) -> ToolSpec | None:
+        kind, name = items.tool_type(call), items.tool_name(call)
+        if kind is None:
+            return None
+        # A deferred tool in no namespace is called with its own name for one.
+        namespace = call.get("namespace") if call.get("namespace") != name else None
+        tool = self._tools.get(_key(kind, namespace or None, name, call.get("server_label", "")))
+        patch_tool = self._tools.get(("apply_patch",))
+        if patch_tool and not tool and (name.lower().startswith("apply_patch") or name == patch_tool.name):
+            return patch_tool
+        return tool
+
+    def valid_name(self, call: Item, tool: ToolSpec | None) -> str:
+        """A name that providers take. If the call has no tool, it is no tool's name either."""
+        given = items.tool_name(call)
+        name = re.sub(r"[^A-Za-z0-9_-]", "_", given[:64]) or "unnamed"
+        return (
+            f"unknown_{secrets.token_hex(4)}" if not tool and name != given and name in self._names else name
+        )
+
+
+def _key(kind: str, namespace: str | None, name: str, server: str) -> tuple[str | None, ...]:
+    """What tells a tool from the others. An agent has only one of some types."""
+    return {"function": (kind, namespace, name), "custom": (kind, name), "mcp": (kind, server)}.get(
+        kind, (kind,)
+    )
 
 
 def distinct_calls(calls: Sequence[Item]) -> list[Item]:
@@ -105,8 +153,8 @@ def unless_denied(model: Activity, calls: list[Activity]) -> Activity:
 
 def check_limits(output: Sequence[Item], settings: EngineSettings) -> None:
     """Raise what `read` would, so that a response cannot fail once it has been approved."""
-    for call in filter(items.is_call, output):
-        _check_arguments(call["name"][:64], call["arguments"].encode(), settings)
+    for call in filter(items.tool_type, output):
+        _check_arguments(items.tool_name(call)[:64], items.arguments(call).encode(), settings)
 
 
 def in_scope(scope: str, name: str) -> str:
@@ -116,10 +164,17 @@ def in_scope(scope: str, name: str) -> str:
 def events(model: Activity, calls: list[Activity]) -> list[NewEvent]:
     """What a stream says of a model call that has ended."""
     # A failure that the code may catch takes back any text too, since the turn can go on.
-    if model.status not in OUTCOMES or model.error_code or model.details.hidden:
+    detail = model.details
+    if model.status not in OUTCOMES or model.error_code or detail.hidden:
         return []
     # Even with no text, since a reader may have some from an earlier try to drop.
     told: list[NewEvent] = [("text", model.path)]
+    if not detail.withheld:
+        shown: list[NewEvent] = [("item", f"{model.path}@{number}") for number in range(len(detail.shown))]
+        # The hosted calls that led to the text come before it.
+        first = len(list(takewhile("hosted_call".__eq__, detail.shown)))
+        reasoning: list[NewEvent] = [("reasoning", model.path)] if detail.has_reasoning else []
+        told = [*reasoning, *shown[:first], *told, *shown[first:]]
     if any(call.error_code for call in calls):
         return told  # a policy denied one, so none will run
     for call in calls:
@@ -132,14 +187,15 @@ def events(model: Activity, calls: list[Activity]) -> list[NewEvent]:
 
 def _fill_in(call: Activity, given: Item, tool: ToolSpec | None, settings: EngineSettings) -> None:
     """A call that cannot run is failed at once, and left in a form that providers accept as history."""
-    arguments = given["arguments"].encode() if given["arguments"].strip() else b"{}"
+    text = items.arguments(given)
+    arguments = text.encode() if text.strip() else b"{}"
     is_object = _check_arguments(call.name, arguments, settings)
     call.input = arguments if is_object else b"{}"
     if tool is None:
-        call.error = f"Agent {call.agent!r} has no tool {given['name'][:100]!r}."
+        call.error = f"Agent {call.agent!r} has no tool {items.tool_name(given)[:100]!r}."
     elif not is_object and tool.kind != "handoff":
         call.error = "The arguments are not a JSON object" + (
-            "." if tool.redact_fields else f": {given['arguments'][:200]}"
+            "." if tool.redact_fields else f": {text[:200]}"
         )
     if call.error:
         call.status, call.ended_at = Status.FAILED, now()
@@ -170,6 +226,7 @@ def _detail(call: Activity, tool: ToolSpec | None, hidden: bool) -> Detail:
         needs_approval=tool.needs_approval and call.status == Status.PENDING,
         repeatable=tool.rerunnable and not tool.needs_approval,
         redact_fields=tool.redact_fields,
+        hosted=tool.kind == "hosted",
     )
 
 
@@ -179,8 +236,3 @@ def _unique_id(given: str, used: set[str]) -> str:
     )
     used.add(call_id)
     return call_id
-
-
-def _valid_unused_name(given: str, offered: dict[str, ToolSpec]) -> str:
-    name = re.sub(r"[^A-Za-z0-9_-]", "_", given[:64]) or "unnamed"
-    return f"unknown_{secrets.token_hex(4)}" if name in offered else name

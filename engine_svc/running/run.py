@@ -176,7 +176,11 @@ class Run:
     async def _finish(self, journal: Journal, ending: Ending) -> None:
         self.is_ending = True
         if isinstance(ending, Commit):
-            completed = changes.transition(self.execution, "completed", response=ending.answer)
+            models = (each for each in journal.activities.values() if each.kind == "model" and not each.scope)
+            has_items = any(kind != "hosted_call" for model in models for kind in model.details.shown)
+            completed = changes.transition(
+                self.execution, "completed", response=ending.answer, has_items=int(has_items)
+            )
             await journal.record(
                 *completed, *changes.append_turn(self.execution.app, self._turn(journal, ending))
             )
@@ -206,6 +210,7 @@ class Run:
             call_ids=" ".join(sorted(call_ids)),
             items=commit.items,
             context=_with_late_changes(journal, commit) if commit.context else None,
+            summary=commit.summary or None,
         )
 
     async def _fail(self, journal: Journal, error: TurnError) -> None:

@@ -24,6 +24,10 @@ Scheduled = tuple[Activity, Callable[[], Awaitable[Activity]]]
 def tool_call(context: ExecutionContext, dispatch: Dispatch, request: Schedule, detail: Detail) -> Scheduled:
     journal = context.journal
     call = journal.recorded_call(request.path)
+    if call.details.hosted:
+        raise TurnError(
+            FailureCode.AGENT_ERROR, f"The runtime asked for {call.path}, which the provider runs."
+        )
     if call.kind != "tool":
         raise TurnError(
             FailureCode.NONDETERMINISTIC,

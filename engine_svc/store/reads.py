@@ -13,7 +13,7 @@ from engine_svc.store.records import Activity, Detail, Turn, select, select_with
 _AS_STREAMED = {
     "input": "CASE WHEN kind = 'model' THEN :nothing ELSE input END",
     "output": "CASE WHEN kind = 'model' THEN output ELSE :nothing END",
-    "result": "NULL",
+    "result": "CASE WHEN kind = 'model' THEN result END",
 }
 
 

@@ -17,7 +17,16 @@ from engine_svc.store.database import Database, Statement
 from engine_svc.store.statuses import Status
 
 EventKind = Literal[
-    "text", "tool_call", "tool_result", "subagent_start", "subagent_end", "handoff", "progress"
+    "text",
+    "tool_call",
+    "tool_result",
+    "subagent_start",
+    "subagent_end",
+    "handoff",
+    "progress",
+    "reasoning",
+    "status",
+    "item",
 ]
 
 
@@ -281,11 +290,19 @@ class Detail(Struct, omit_defaults=True):
     raw_usage: str = ""
     # The lengths of its text's deltas, if the code reads it as a stream.
     deltas: list[int] = []
+    # The kind of each thing that it has for callers beside its text, and whether it has a reasoning summary.
+    shown: list[str] = []
+    has_reasoning: bool = False
+    # A model call's failed try: whether the provider limits the rate, and the wait before the next.
+    rate_limited: bool = False
+    wait_seconds: float = 0
     # A call that a model made, with the facts of the tool that it was offered.
     target: str = ""
     mcp_server: str = ""
     needs_approval: bool = False
     repeatable: bool = True
+    # The provider runs it, and no pod does.
+    hosted: bool = False
     redact_fields: list[str] = []
     # The digest of its run's context, if that is not the turn's, and the JSON of its `CallSite`.
     own_context: str = ""
@@ -363,6 +380,7 @@ class Event(Record):
     execution_id: str
     number: int
     kind: EventKind
+    # The activity's. For an `item`, a `@` and the item's number follow.
     path: str
 
     @property

@@ -15,6 +15,7 @@ from agentengine._internal.wire.toolpod_pb2 import ModelOutput
 from toolpod_svc.models import failures, sdk_private
 from toolpod_svc.models.custom import CustomPath, overrides_only_get_response
 from toolpod_svc.models.direct import DirectPath, is_stock_model
+from toolpod_svc.models.native_tools import FindTool, credentials_of
 from toolpod_svc.models.progress import Progress
 from toolpod_svc.models.request import Call, ModelRequest, Send, fixed_part
 from toolpod_svc.models.settings import fields_to_add, request_settings, with_fields
@@ -45,8 +46,8 @@ class _Prepared(NamedTuple):
 class ModelCaller:
     """Calls one model. It keeps the connections, and the requests that it has prepared."""
 
-    def __init__(self, source: ModelSource) -> None:
-        self._source = source
+    def __init__(self, source: ModelSource, find_tool: FindTool) -> None:
+        self._source, self._find_tool = source, find_tool
         self.name = source.name
         self._model: Model | None = None
         self._path: DirectPath | CustomPath | None = None
@@ -110,7 +111,7 @@ class ModelCaller:
                 left_out |= refused
                 continue
             tries += 1
-            reason = self._without_credentials(str(failure), progress)
+            reason = self._without_credentials(str(failure), progress, spec)
             delay = failures.retry_delay(failure, tries, progress.has_output)
             if delay is None:
                 break
@@ -135,10 +136,16 @@ class ModelCaller:
             )
         return self._model
 
-    def _without_credentials(self, message: str, progress: Progress) -> str:
+    def _without_credentials(self, message: str, progress: Progress, spec: ModelSpec) -> str:
         settings = self._source.settings
         sources: list[object] = [progress.sent_headers, getattr(self._model, "__dict__", None)]
         sources += [settings.extra_headers, settings.extra_query, settings.extra_args, settings.extra_body]
+        sources += [
+            each
+            for tool in spec.tools
+            if tool.type == "mcp"
+            for each in credentials_of(self._find_tool(tool))
+        ]
         if client := sdk_private.client_of(self._model):
             sources += [vars(client), client.default_headers, client.default_query]
         return without_secrets(message, *sources)[:MAX_MESSAGE_LENGTH]
@@ -150,7 +157,7 @@ class ModelCaller:
         self._path = self._path or self._path_for(model)
         settings = request_settings(self._source, model, spec)
         added = fields_to_add(settings, model) - left_out
-        send = await self._path.prepare(ModelRequest.of(spec, with_fields(settings, added)))
+        send = await self._path.prepare(ModelRequest.of(spec, with_fields(settings, added), self._find_tool))
         # OpenAI takes both fields, and would store the conversation if `store` were left out by mistake.
         optional = frozenset() if sdk_private.calls_openai_itself(model) else added
         if len(self._prepared) >= KEPT_REQUESTS:

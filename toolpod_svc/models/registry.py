@@ -2,16 +2,23 @@
 
 import asyncio
 from collections.abc import Callable, Hashable
+from functools import partial
 
 import msgspec
 from agents import Model
 
 from agent_engine_sdk_openai_agents._loader import Graph, LoadedApp
+from agentengine._internal.specs import ToolSpec
 from toolpod_svc.models.caller import ModelCaller
 from toolpod_svc.models.direct import is_stock_model
+from toolpod_svc.models.native_tools import find_tool
 from toolpod_svc.models.sources import ModelChoice, find_source, provided_model
 
 KEPT_CALLERS = 64
+
+
+class _Offered(msgspec.Struct):
+    tools: list[ToolSpec]
 
 
 class Models:
@@ -25,9 +32,13 @@ class Models:
     def caller_for(self, spec: bytes) -> ModelCaller:
         """The caller for a `ModelSpec`. Raises `UnknownModel`, or `TurnError` if the app's code fails."""
         choice, graph = msgspec.json.decode(spec, type=ModelChoice), self._graph()
+        find = partial(find_tool, graph, self._app.manifest)
+        for tool in msgspec.json.decode(spec, type=_Offered).tools:
+            if tool.type != "function":
+                find(tool)
         provided = provided_model(choice, graph)
         key = choice, _identity(provided)
-        caller = self._callers.pop(key, None) or ModelCaller(find_source(choice, graph, provided))
+        caller = self._callers.pop(key, None) or ModelCaller(find_source(choice, graph, provided), find)
         self._callers[key] = caller
         if len(self._callers) > KEPT_CALLERS:
             closing = asyncio.create_task(self._callers.pop(next(iter(self._callers))).aclose())

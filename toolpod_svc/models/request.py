@@ -17,12 +17,11 @@ from agents import (
     Tool,
 )
 
+from agent_engine_sdk_openai_agents import _sdk_internals
 from agentengine._internal.specs import ModelSpec, OutputSchema, ToolSpec
 from agentengine._internal.wire.toolpod_pb2 import ModelOutput
+from toolpod_svc.models.native_tools import FindTool
 from toolpod_svc.models.progress import Progress
-
-# The `FunctionTool` fields that a `ToolSpec` may set. Each is plain data for the model.
-_TOOL_OPTIONS = ("output_json_schema",)
 
 
 class Call(NamedTuple):
@@ -57,11 +56,15 @@ class ModelRequest:
     output_schema: AgentOutputSchemaBase | None
 
     @classmethod
-    def of(cls, spec: ModelSpec, settings: ModelSettings) -> Self:
+    def of(cls, spec: ModelSpec, settings: ModelSettings, find_tool: FindTool) -> Self:
         return cls(
             spec.prompt,
             settings,
-            [_function_tool(tool) for tool in spec.tools if tool.kind != "handoff"],
+            [
+                _function_tool(tool) if tool.type == "function" else find_tool(tool)
+                for tool in spec.tools
+                if tool.kind != "handoff"
+            ],
             [_handoff(tool) for tool in spec.tools if tool.kind == "handoff"],
             _FixedSchema(spec.output_schema) if spec.output_schema else None,
         )
@@ -108,8 +111,7 @@ def _function_tool(spec: ToolSpec) -> FunctionTool:
     )
     # Set afterwards, because the constructor would rewrite a schema that is already in its final form.
     tool.strict_json_schema = spec.strict
-    for name in _TOOL_OPTIONS:
-        setattr(tool, name, spec.options.get(name))
+    _sdk_internals.set_model_options(tool, spec.options)
     return tool
 
 

@@ -8,7 +8,6 @@ from concurrent.futures import CancelledError
 from functools import cached_property
 from typing import Any
 
-import msgspec
 import pydantic_core
 from agents import Agent, FunctionTool, ToolTimeoutError, Usage
 from agents.tool import invoke_function_tool
@@ -18,14 +17,15 @@ from openai.types.responses import ResponseFunctionToolCall
 from agent_engine_sdk_openai_agents import _sdk_internals
 from agent_engine_sdk_openai_agents._catalog import Catalog
 from agent_engine_sdk_openai_agents._loader import LoadedApp
+from agent_engine_sdk_openai_agents._native_tools import LocalTool
 from agent_engine_sdk_openai_agents._tools import RegisteredTool, why_unfit
 from agentengine._internal.errors import FailureCode, TurnError, unfit_arguments
 from agentengine._internal.specs import Raised, Result
 from agentengine._internal.steps import Step
 from toolpod_svc.outcomes import CallResult
-from toolpod_svc.results import left_out, result_text
+from toolpod_svc.results import of_parts, result_of, result_text
 from toolpod_svc.targets import Target, find_target, timed_out
-from toolpod_svc.workers import messages
+from toolpod_svc.workers import local_tools, messages
 from toolpod_svc.workers.failures import Failures, valid_text
 from toolpod_svc.workers.run_context import CallContext, declared_class
 
@@ -89,6 +89,7 @@ class Invocation:
             ),
             agent=self._catalog.get(call.site.agent_at, Agent),
             tool_input=call.site.tool_input,
+            tool_namespace=call.site.namespace,
         )
 
     @property
@@ -134,7 +135,26 @@ class AppToolInvocation(Invocation):
         return tool.function(**arguments)
 
     def returned(self, value: Any) -> CallResult:
-        return CallResult(result_text(value, self._call.max_json_depth, self._call.max_result_bytes))
+        return result_of(value, self._call.max_json_depth, self._call.max_result_bytes)
+
+
+class LocalToolInvocation(Invocation):
+    """A shell, a patch or a custom tool."""
+
+    def __init__(self, app: LoadedApp, catalog: Catalog, call: messages.Call, tool: LocalTool) -> None:
+        super().__init__(app, catalog, call, tool)
+        self._tool, function = tool, local_tools.function_of(tool)
+        self._declared = declared_class(function)
+        self.blocks = not inspect.iscoroutinefunction(function)
+
+    def invoke(self) -> object:
+        return self._context_failure() or local_tools.invoke(self._tool, self.tool_context, self._failures)
+
+    def returned(self, value: Any) -> CallResult:
+        return local_tools.returned(value)
+
+    def raised(self, error: BaseException) -> CallResult:
+        return local_tools.raised(error, self._failures)
 
 
 class StepInvocation(Invocation):
@@ -218,7 +238,7 @@ class SdkToolInvocation(Invocation):
             # The tool has run, so the call is not reported as failed.
             output = result_text(value, self._call.max_json_depth, self._call.max_result_bytes)
         if isinstance(output, list):
-            return _of_parts(output)
+            return of_parts(output)
         return CallResult(valid_text(str.__str__(output)), result=Result(_json_of(value)))
 
     async def timed_out(self, seconds: float) -> CallResult:
@@ -242,18 +262,6 @@ def _json_of(value: object) -> str:
     return ""
 
 
-def _of_parts(sent: list[dict[str, str]]) -> CallResult:
-    """From the parts that the SDK would send, back to the form that it makes them from."""
-    parts = [
-        {name: valid_text(value) for name, value in part.items()}
-        | {"type": part["type"].removeprefix("input_")}
-        for part in sent
-    ]
-    media = {"image": left_out("an image"), "file": left_out("a file")}
-    text = "\n".join(media.get(part["type"]) or part["text"] for part in parts)
-    return CallResult(text, result=Result(msgspec.json.encode(parts).decode(), is_parts=True))
-
-
 def invocation_of(app: LoadedApp, catalog: Catalog, call: messages.Call) -> Invocation | None:
     match target := find_target(app, catalog, call.target, is_step=call.is_step):
         case RegisteredTool():
@@ -262,4 +270,4 @@ def invocation_of(app: LoadedApp, catalog: Catalog, call: messages.Call) -> Invo
             return SdkToolInvocation(app, catalog, call, target)
         case Step():
             return StepInvocation(app, catalog, call, target)
-    return None
+    return None if target is None else LocalToolInvocation(app, catalog, call, target)

@@ -1,0 +1,139 @@
+"""Copies of the tools that are not functions. Their code runs in the pod, and callbacks are recorded."""
+
+import copy
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+import agents
+import msgspec
+from agents import RunContextWrapper, ToolApprovalItem
+from agents.tool_context import ToolContext
+
+from agent_engine_sdk_openai_agents import _native_tools
+from agentengine._internal.specs import Raised, Result, ToolSpec
+from agentengine._internal.wire import runtime_pb2 as wire
+from runtime_svc import activity_errors, support
+from runtime_svc.function_tools import call_request
+from runtime_svc.runs import Call, Run
+from runtime_svc.turn import Decision
+
+_SPEC = "_agentengine_spec"
+
+
+def _answer_as_json(answer: object) -> dict[str, Any]:
+    fields = answer if isinstance(answer, Mapping) else {}
+    return {name: fields[name] for name in ("approve", "reason") if name in fields}
+
+
+_ANSWER = Decision[Any]({}, _answer_as_json)
+
+
+def copy_for_run(run: Run, tool: Any) -> agents.Tool:
+    manifest = run.turn.app.manifest
+    spec = _native_tools.describe(tool, run.turn.graph.catalog.location(tool), manifest)
+    stand_in, copied = _StandIn(run, tool, spec), copy.copy(tool)
+    replacements = {
+        "on_approval": stand_in.on_approval,
+        "on_approval_request": stand_in.on_approval_request,
+        "executor": stand_in.run_shell,
+        "on_invoke_tool": stand_in.run_custom,
+        "editor": stand_in,
+    }
+    fields: dict[str, object] = {
+        name: value for name, value in replacements.items() if getattr(tool, name, None) is not None
+    }
+    if spec.kind == "tool":
+        fields["needs_approval"] = stand_in.needs_approval
+    if _native_tools.settings_of(tool, manifest).needs_approval:
+        if spec.kind == "hosted" and spec.type != "mcp":
+            problem = "the provider runs it without asking. Remove its needs_approval from agent.yaml."
+            run.turn.refuse(support.tool_owner(run.agent, tool), problem)
+        # agent.yaml asks for a person's approval, which code cannot give.
+        fields |= {"on_approval": None, "on_approval_request": None}
+    vars(copied).update(fields, **{_SPEC: spec})
+    return copied  # type: ignore[no-any-return]
+
+
+def spec_of(copied: object) -> ToolSpec:
+    spec: ToolSpec = vars(copied)[_SPEC]
+    return spec
+
+
+class _StandIn:
+    """Has a method for each function that such a tool may hold, and is an editor too."""
+
+    def __init__(self, run: Run, tool: Any, spec: ToolSpec) -> None:
+        self._run, self._tool, self._spec = run, tool, spec
+        self._applied: set[str] = set()
+
+    def _decide(
+        self, call: Call, name: str, ask: Callable[[], Any], how: Decision[Any], gone_past: bool
+    ) -> Awaitable[Any]:
+        scope = self._run.scope
+        path = scope.next_path(f"{call.path.removeprefix(scope.path_of(''))}/{name}")
+        return self._run.decide(path, ask, how, gone_past)
+
+    async def needs_approval(self, context: RunContextWrapper[Any], action: object, call_id: str) -> bool:
+        call, setting = self._run.calls[call_id], self._tool.needs_approval
+        recorded = call.recorded
+        if recorded.needs_approval:
+            return recorded.was_asked or not recorded.is_decided
+        if not callable(setting):
+            return recorded.was_asked or bool(setting)
+        is_settled, how = recorded.was_asked or recorded.is_decided, Decision(recorded.was_asked, bool)
+        asks = self._decide(
+            call, "needs_approval", lambda: setting(context, action, call_id), how, is_settled
+        )
+        return bool(await asks)
+
+    async def on_approval(self, context: RunContextWrapper[Any], item: ToolApprovalItem) -> Any:
+        return await self._answer(item.call_id or "", lambda: self._tool.on_approval(context, item))
+
+    async def on_approval_request(self, request: agents.MCPToolApprovalRequest) -> Any:
+        return await self._answer(request.data.id, lambda: self._tool.on_approval_request(request))
+
+    async def _answer(self, call_id: str, ask: Callable[[], Any]) -> Any:
+        call = self._run.calls[call_id]
+        answer = await self._decide(call, "on_approval", ask, _ANSWER, call.recorded.was_asked)
+        if _answer_as_json(answer).get("approve") is False:
+            self._run.mark(call, "rejected", error="The tool's approval callback refused the call.")
+        return answer
+
+    async def _in_pod(self, call_id: str, context: RunContextWrapper[Any]) -> tuple[wire.Outcome, Result]:
+        call = self._run.calls[call_id]
+        request = wire.Schedule(
+            path=call.path, kind="tool", target=self._spec.target, call=call_request(self._run, context)
+        )
+        return await self._run.turn.call_in_pod(request, context.context)
+
+    async def _value_from_pod(self, call_id: str, context: RunContextWrapper[Any]) -> object:
+        outcome, result = await self._in_pod(call_id, context)
+        text = outcome.output.decode()
+        if outcome.failed:
+            # The SDK shows the model this message, except for a `LocalShellTool`, whose error ends the run.
+            raised = Raised("RuntimeError", text or outcome.error)
+            raise activity_errors.of_tool(self._spec.name, outcome, raised)
+        return _shell_result(result.value) if result.value else text
+
+    async def run_shell(
+        self, request: agents.ShellCommandRequest | agents.LocalShellCommandRequest
+    ) -> object:
+        return await self._value_from_pod(request.data.call_id, request.ctx_wrapper)
+
+    async def run_custom(self, context: ToolContext[Any], input: str) -> object:
+        return await self._value_from_pod(context.tool_call_id, context)
+
+    async def update_file(self, operation: agents.ApplyPatchOperation) -> agents.ApplyPatchResult | None:
+        """The pod applies all of a call's operations at once, so the first one stands for them."""
+        assert operation.call_id and operation.ctx_wrapper
+        if operation.call_id in self._applied:
+            return None
+        self._applied.add(operation.call_id)
+        outcome, _ = await self._in_pod(operation.call_id, operation.ctx_wrapper)
+        return agents.ApplyPatchResult("failed" if outcome.failed else "completed", outcome.output.decode())
+
+    create_file = delete_file = update_file
+
+
+def _shell_result(encoded: str) -> agents.ShellResult:
+    return msgspec.json.decode(encoded, type=agents.ShellResult)
