@@ -138,7 +138,10 @@ def _comparable(request):
     allowed = ("store", "stream", "stream_options", "include")
     body = {name: value for name, value in request.body.items() if name not in allowed}
     if "input" in body:
-        body["input"] = [{name: each[name] for name in each if name != "id"} for each in body["input"]]
+        body["input"] = [
+            {name: value for name, value in each.items() if name != "id" and value is not None}
+            for each in body["input"]
+        ]
     own_headers = {name: value for name, value in request.headers.items() if name.startswith("x-app")}
     return {"path": request.path, "headers": own_headers, **body}
 
