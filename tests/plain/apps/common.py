@@ -71,10 +71,14 @@ def variable_of(value):
 
 
 def without_ids(items):
-    """The pod keeps no ids, nor the `provider_data` in which the SDK notes a response's id and model."""
+    """The pod keeps no ids or nulls, nor the `provider_data` with a response's id and model."""
     if isinstance(items, str):
         return items
-    return [{name: item[name] for name in item if name not in ("id", "provider_data")} for item in items]
+    dropped = ("id", "provider_data")
+    return [
+        {name: item[name] for name in item if name not in dropped and item[name] is not None}
+        for item in items
+    ]
 
 
 class Watch(AgentHooks):
