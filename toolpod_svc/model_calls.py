@@ -1,6 +1,7 @@
 """Streams one model call to the engine."""
 
 import asyncio
+from collections import deque
 from collections.abc import AsyncGenerator
 
 import msgspec
@@ -8,7 +9,7 @@ import msgspec
 from agentengine._internal.errors import TurnError
 from agentengine._internal.telemetry import tracing
 from agentengine._internal.wire.common_pb2 import Failure, Heartbeat
-from agentengine._internal.wire.toolpod_pb2 import RunModelRequest, RunModelResponse
+from agentengine._internal.wire.toolpod_pb2 import FailedTry, RunModelRequest, RunModelResponse, Starting
 from toolpod_svc.models import FailedCall, ModelCaller
 
 # Deltas that come this close together travel as one message.
@@ -26,40 +27,72 @@ def failure_response(error: TurnError, model: str = "") -> RunModelResponse:
     return response
 
 
+class _Outbox:
+    """What a call has still to tell the engine. It is that call's `Listener`."""
+
+    def __init__(self) -> None:
+        self.news = asyncio.Event()
+        # Set while the engine has accepted the last `starting`.
+        self.accepted = asyncio.Event()
+        # These go first, since any deltas that are held belong to a later try.
+        self.about_tries: deque[RunModelResponse] = deque()
+        self._summary: list[str] = []
+        self._text: list[str] = []
+
+    def text(self, delta: str) -> None:
+        self._add(self._text, delta)
+
+    def reasoning(self, delta: str) -> None:
+        self._add(self._summary, delta)
+
+    def _add(self, deltas: list[str], delta: str) -> None:
+        if not deltas:
+            asyncio.get_running_loop().call_later(_MERGE_SECONDS, self.news.set)
+        deltas.append(delta)
+
+    def failed_try(self, failed: FailedTry) -> None:
+        self._summary, self._text = [], []
+        self.about_tries.append(RunModelResponse(failed_try=failed))
+        self.news.set()
+
+    async def starting(self) -> None:
+        self.accepted.clear()
+        self.about_tries.append(RunModelResponse(starting=Starting()))
+        self.news.set()
+        await self.accepted.wait()
+
+    def take(self) -> RunModelResponse:
+        """The next message, or a heartbeat if there is none."""
+        if self.about_tries:
+            response = self.about_tries.popleft()
+        elif self._summary:
+            response, self._summary = RunModelResponse(reasoning_delta="".join(self._summary)), []
+        elif self._text:
+            response, self._text = RunModelResponse(delta="".join(self._text)), []
+        else:
+            response = RunModelResponse(heartbeat=Heartbeat())
+        if not (self.about_tries or self._summary or self._text):
+            self.news.clear()
+        return response
+
+
 async def stream_model_call(
     caller: ModelCaller, request: RunModelRequest
 ) -> AsyncGenerator[RunModelResponse, None]:
-    deltas: list[str] = []
-    news = asyncio.Event()
-    loop = asyncio.get_running_loop()
-
-    def on_delta(text: str) -> None:
-        if not deltas:
-            loop.call_later(_MERGE_SECONDS, news.set)
-        deltas.append(text)
-
-    call = asyncio.create_task(
-        caller.call(
-            request.spec,
-            request.input,
-            session_id=request.session_id,
-            silence_seconds=request.silence_seconds,
-            on_delta=on_delta,
-            authorized_models=request.authorized_models,
-        )
-    )
-    call.add_done_callback(lambda _: news.set())
+    """After a `starting`, asking for the next message lets the try begin. Closing this gives it up."""
+    outbox, loop = _Outbox(), asyncio.get_running_loop()
+    call = asyncio.create_task(caller.call(request, outbox))
+    call.add_done_callback(lambda _: outbox.news.set())
     try:
-        while not call.done():
-            heartbeat = loop.call_later(request.heartbeat_seconds, news.set)
-            await news.wait()
-            heartbeat.cancel()
-            news.clear()
-            if not call.done():
-                text = "".join(deltas)
-                deltas.clear()
-                yield RunModelResponse(delta=text) if text else RunModelResponse(heartbeat=Heartbeat())
         # The output holds the whole text, so the last deltas need no message of their own.
+        while outbox.about_tries or not call.done():
+            heartbeat = loop.call_later(request.heartbeat_seconds, outbox.news.set)
+            await outbox.news.wait()
+            heartbeat.cancel()
+            if outbox.about_tries or not call.done():
+                yield (response := outbox.take())
+                if response.HasField("starting"):
+                    outbox.accepted.set()
         yield RunModelResponse(output=call.result(), model=caller.name)
     except TurnError as error:
         yield failure_response(error, caller.name)

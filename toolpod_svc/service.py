@@ -140,6 +140,8 @@ class ToolPod(ToolPodServiceServicer):
             async with contextlib.aclosing(stream_model_call(caller, request)) as responses:
                 async for response in responses:
                     await stream.write(wire.FromPod(model=response))
+                    if response.HasField("starting") and not await _is_accepted(stream):
+                        await stream.abort(grpc.StatusCode.ABORTED, "the engine did not accept the try")
 
     async def _run_tool(self, offer: wire.ToolOffer, stream: Stream, size: int) -> bool:
         try:
@@ -154,6 +156,11 @@ class ToolPod(ToolPodServiceServicer):
             return await asyncio.shield(reporter.released)
         finally:
             reporter.release()
+
+
+async def _is_accepted(stream: Stream) -> bool:
+    answer = await stream.read()
+    return isinstance(answer, wire.ToPod) and answer.ack.accepted
 
 
 def _mcp_servers(app: LoadedApp, settings: ToolPodSettings) -> "McpServers | None":

@@ -1,5 +1,7 @@
 """Makes one model call, as the tool pod's service does."""
 
+from contextlib import aclosing
+
 import msgspec
 import pytest
 from agents import RunConfig, Runner
@@ -31,27 +33,47 @@ def wire(request):
     return request.path, request.body, dict(request.headers)
 
 
-async def ask(caller, *, spec=None, items=None, deltas=None, session="s1", silence=30, **settings):
-    spec = spec or ModelSpec("desk", "main", "Help.", [], settings)
-    return await caller.call(
-        msgspec.json.encode(spec),
-        msgspec.json.encode(items or [user_message("Hello")]),
-        session_id=session,
-        silence_seconds=silence,
-        on_delta=([] if deltas is None else deltas).append,
-    )
+class Heard:
+    """A call's listener."""
+
+    def __init__(self, deltas=None):
+        self.deltas, self.summary, self.failed = [] if deltas is None else deltas, [], []
+        self.text, self.reasoning, self.failed_try = (
+            self.deltas.append,
+            self.summary.append,
+            self.failed.append,
+        )
 
 
-async def responses_to(models, spec, authorized=(), items=None):
-    """What the pod sends the engine for this spec."""
-    request = RunModelRequest(
+def _request(spec, items, **fields):
+    return RunModelRequest(
         spec=msgspec.json.encode(spec),
         input=msgspec.json.encode(items or [user_message("Hello")]),
-        heartbeat_seconds=30,
-        silence_seconds=30,
-        authorized_models=authorized,
+        **{"heartbeat_seconds": 30, "silence_seconds": 30} | fields,
     )
-    return [each async for each in stream_model_call(models.caller_for(request.spec), request)]
+
+
+async def ask(
+    caller, *, spec=None, items=None, deltas=None, heard=None, session="s1", silence=30, **settings
+):
+    spec = spec or ModelSpec("desk", "main", "Help.", [], settings)
+    request = _request(spec, items, session_id=session, silence_seconds=silence)
+    return await caller.call(request, heard or Heard(deltas))
+
+
+def stream_of(models, spec, authorized=(), items=None, **fields):
+    """What the pod sends the engine for this spec. Reading on after a `starting` accepts it."""
+    request = _request(spec, items, authorized_models=authorized, **fields)
+    return aclosing(stream_model_call(models.caller_for(request.spec), request))
+
+
+async def responses_to(models, spec, **options):
+    async with stream_of(models, spec, **options) as stream:
+        return [each async for each in stream]
+
+
+def kinds(responses):
+    return [each.WhichOneof("kind") for each in responses]
 
 
 async def outcome(models, spec, **options):

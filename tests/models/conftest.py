@@ -1,14 +1,18 @@
+from pathlib import Path
+
 import pytest
 from agents import Agent, Model, ModelSettings, OpenAIChatCompletionsModel, OpenAIResponsesModel
 from agents.models import _openai_shared, openai_provider
 from openai import AsyncOpenAI
 
+from agent_engine_sdk_openai_agents import App
 from agent_engine_sdk_openai_agents._catalog import Catalog
-from agent_engine_sdk_openai_agents._loader import Graph
+from agent_engine_sdk_openai_agents._loader import Graph, LoadedApp
 from agent_engine_sdk_openai_agents._models import Registration
+from agentengine._internal.manifest import Manifest
 from agentengine_testing import ScriptedProvider
 from tests.models.calling import KEY
-from toolpod_svc.models import Models, failures
+from toolpod_svc.models import Models, retries
 
 
 class OwnResponsesModel(OpenAIResponsesModel):
@@ -37,7 +41,7 @@ def model_server():
 
 @pytest.fixture
 def provider(model_server, monkeypatch):
-    monkeypatch.setattr(failures, "FIRST_DELAY_SECONDS", 0.01)
+    monkeypatch.setattr(retries, "FIRST_DELAY_SECONDS", 0.01)
     yield model_server
     model_server.reset()
 
@@ -64,12 +68,17 @@ async def sdk_defaults(provider, monkeypatch):
 
 @pytest.fixture
 async def pod():
-    """Makes the models of a pod whose app holds these objects, each found under its keyword."""
+    """Makes the models of a pod whose app holds these objects, each found under its keyword.
+
+    Unless `durability` says otherwise, a call has three tries, as an App's has.
+    """
     made = []
 
-    def pod(*registrations, **objects):
+    def pod(*registrations, is_app=True, durability=None, **objects):
         graph = Graph(Agent("desk"), {each.llm_id: each for each in registrations}, Catalog(objects.items()))
-        made.append(Models(None, lambda: graph))
+        manifest = Manifest(entrypoint="desk:desk", durability=durability or {})
+        app = LoadedApp(App("desk") if is_app else graph.first_agent, manifest, Path(), graph.catalog)
+        made.append(Models(app, lambda: graph))
         return made[-1]
 
     yield pod
@@ -81,8 +90,11 @@ async def pod():
 def register(pod):
     """Makes the caller for a model and its registered settings."""
 
-    def register(model, **settings):
-        return pod(Registration("main", model, ModelSettings(**settings))).caller_for(b'{"llm_id": "main"}')
+    def register(model, keep=False, **settings):
+        registration = Registration("main", model, ModelSettings(**settings))
+        return pod(registration, durability={"reasoning": "keep" if keep else "drop"}).caller_for(
+            b'{"llm_id": "main"}'
+        )
 
     return register
 
@@ -95,6 +107,16 @@ def api(request):
 @pytest.fixture(params=[OpenAIResponsesModel, OpenAIChatCompletionsModel, OwnResponsesModel, OwnChatModel])
 def model(request, client):
     """Each API, through the SDK's own model and through an app's subclass of it."""
+    return request.param("m", client)
+
+
+@pytest.fixture(params=[OpenAIChatCompletionsModel, OwnChatModel])
+def chat_model(request, client):
+    return request.param("m", client)
+
+
+@pytest.fixture(params=[OpenAIResponsesModel, OwnResponsesModel])
+def responses_model(request, client):
     return request.param("m", client)
 
 

@@ -18,7 +18,7 @@ from aiohttp.test_utils import RawTestServer
 from openai import AsyncOpenAI
 
 from tests.models.calling import KEY, ask, chunk, failure, texts
-from toolpod_svc.models import failures
+from toolpod_svc.models import retries
 
 ANSWER = f"data: {json.dumps(chunk('stop', content='Hi'))}\n\ndata: [DONE]\n\n".encode()
 
@@ -40,7 +40,7 @@ def answer(body=ANSWER, status=200, **headers):
 
 @pytest.fixture(autouse=True)
 def plain_environment(monkeypatch):
-    monkeypatch.setattr(failures, "FIRST_DELAY_SECONDS", 0.01)
+    monkeypatch.setattr(retries, "FIRST_DELAY_SECONDS", 0.01)
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
 

@@ -13,7 +13,7 @@ from openai import AsyncAzureOpenAI, AsyncOpenAI
 from agentengine._internal.errors import TurnError
 from agentengine_testing import Call, Fail, Pause, RawEvents, Reply
 from tests.models.calling import KEY, ask, chunk, failure, texts
-from toolpod_svc.models import failures
+from toolpod_svc.models import retries
 
 OVERLOADED = {"code": "server_is_overloaded", "message": "Try later."}
 
@@ -66,8 +66,8 @@ async def test_any_other_refusal_fails_once(provider, caller, fail, code, words)
     ],
 )
 async def test_the_wait_follows_retry_after_and_has_jitter(provider, responses, monkeypatch, fail, seconds):
-    delays, decide = [], failures.retry_delay
-    monkeypatch.setattr(failures, "retry_delay", lambda *args: delays.append(decide(*args)) or 0)
+    delays, decide = [], retries.RetryBudget.delay_after
+    monkeypatch.setattr(retries.RetryBudget, "delay_after", lambda *args: delays.append(decide(*args)) or 0)
     provider.script(*[fail] * 2, "Hi")
 
     await ask(responses)
@@ -92,7 +92,7 @@ async def test_error_events_of_the_responses_api_are_judged_by_their_code(provid
     )
 
     assert texts(await ask(responses)) == ["Hi"]
-    assert "Too long. Set durability.history_turns" in await failure(responses)
+    assert "Set durability.summarize_after_tokens" in await failure(responses)
     assert len(provider.requests) == 4
 
 

@@ -13,18 +13,13 @@ from agentengine._internal.items import (
 )
 from agentengine_testing import RawEvents, Reply
 from tests.models.calling import ask, chunk, run_plainly, wire
-from tests.models.conftest import OwnChatModel, OwnResponsesModel
+from tests.models.conftest import OwnChatModel
 
 CITED = {"url": "https://example.com/", "title": "Tides", "start_index": 0, "end_index": 4}
 CITATION = {"type": "url_citation", **CITED}
 TOKEN = {"token": "High", "logprob": -0.25, "bytes": [72, 105, 103, 104]}
 LOGPROBS = [TOKEN | {"top_logprobs": [TOKEN]}]
 COMPACTION = {"type": "compaction", "id": "cmp_1", "encrypted_content": "opaque"}
-
-
-@pytest.fixture(params=[OpenAIResponsesModel, OwnResponsesModel])
-def responses_model(request, client):
-    return request.param("m", client)
 
 
 def completed(*items):
@@ -80,7 +75,7 @@ async def test_chat_citations_and_logprobs_are_those_that_the_sdk_keeps(provider
 async def test_calls_come_last_and_nothing_empty_or_tied_to_the_provider_stays(
     provider, register, responses_model
 ):
-    call, novel = function_call("c1", "look", "{}", "completed"), {"type": "novel", "id": "n", "value": None}
+    call, novel = function_call("c1", "look", "{}", "completed"), {"type": "novel", "value": None}
     provider.script(
         completed(
             {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "a thought"},

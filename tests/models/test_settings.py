@@ -220,7 +220,7 @@ async def test_a_tools_output_schema_is_offered_and_no_other_option(provider, po
     agent = Agent(
         "desk", instructions="Help.", model=model, tools=[tool], model_settings=ModelSettings(**ADDED)
     )
-    options = {"output_json_schema": tool.output_json_schema, "defer_loading": True}
+    options = {"output_json_schema": tool.output_json_schema, "needs_approval": True, "name": "other"}
     spec = plain_spec(tools=[offered(tool, options=options)], settings=ADDED, model_at="own")
 
     body = await assert_same_request(provider, agent, pod(own=model), spec)

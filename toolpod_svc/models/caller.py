@@ -3,22 +3,27 @@
 import asyncio
 import json
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Collection
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
-from agents import Model, ModelSettings
+from agents import Model, ModelSettings, OpenAIChatCompletionsModel
 
+from agentengine._internal import items
 from agentengine._internal.errors import FailureCode, TurnError
+from agentengine._internal.items import Item
 from agentengine._internal.specs import ModelSpec, Raised
-from agentengine._internal.wire.toolpod_pb2 import ModelOutput
-from toolpod_svc.models import failures, sdk_private
+from agentengine._internal.wire.toolpod_pb2 import FailedTry, ModelOutput, RunModelRequest
+from toolpod_svc.models import call_ids, container_files, failures, output, reasoning, sdk_private
 from toolpod_svc.models.custom import CustomPath, overrides_only_get_response
 from toolpod_svc.models.direct import DirectPath, is_stock_model
 from toolpod_svc.models.native_tools import FindTool, credentials_of
-from toolpod_svc.models.progress import Progress
+from toolpod_svc.models.options import CallOptions
+from toolpod_svc.models.progress import Listener, Progress
 from toolpod_svc.models.request import Call, ModelRequest, Send, fixed_part
-from toolpod_svc.models.settings import fields_to_add, request_settings, with_fields
+from toolpod_svc.models.retries import RetryBudget
+from toolpod_svc.models.settings import fields_to_add, request_settings, with_fields, with_hosted_limit
 from toolpod_svc.models.sources import ModelSource
 from toolpod_svc.redaction import MAX_MESSAGE_LENGTH, without_secrets
 
@@ -46,35 +51,31 @@ class _Prepared(NamedTuple):
 class ModelCaller:
     """Calls one model. It keeps the connections, and the requests that it has prepared."""
 
-    def __init__(self, source: ModelSource, find_tool: FindTool) -> None:
-        self._source, self._find_tool = source, find_tool
+    def __init__(
+        self,
+        source: ModelSource,
+        find_tool: FindTool,
+        options: CallOptions,
+        drop_warning: reasoning.DropWarning,
+    ) -> None:
+        self._find_tool = find_tool
+        self._source, self._options, self._drop_warning = source, options, drop_warning
         self.name = source.name
         self._model: Model | None = None
         self._path: DirectPath | CustomPath | None = None
-        self._prepared: dict[tuple[bytes, frozenset[str]], _Prepared] = {}
+        self._prepared: dict[tuple[bytes, frozenset[str], int], _Prepared] = {}
         # The optional fields that this provider has refused, and has answered without.
         self._refused: frozenset[str] = frozenset()
         self._in_flight = 0
         self._closed = False
 
-    async def call(
-        self,
-        spec: bytes,
-        input: bytes,
-        *,
-        session_id: str,
-        silence_seconds: float,
-        on_delta: Callable[[str], None],
-        authorized_models: Collection[str] = (),
-    ) -> ModelOutput:
+    async def call(self, request: RunModelRequest, listener: Listener) -> ModelOutput:
         """A complete response, or `TurnError`. The deltas are the start of its messages' text."""
-        parsed = msgspec.json.decode(spec, type=ModelSpec)
-        call = Call(parsed.instructions, parsed.prompt, input, session_id)
+        spec = msgspec.json.decode(request.spec, type=ModelSpec)
+        call = Call(spec.instructions, spec.prompt, self._input(request.input), request.session_id)
         self._in_flight += 1
         try:
-            return await self._with_retries(
-                fixed_part(parsed), call, authorized_models, lambda: Progress(on_delta, silence_seconds)
-            )
+            return await self._with_retries(request, fixed_part(spec), call, listener)
         finally:
             self._in_flight -= 1
             if self._closed:
@@ -86,40 +87,80 @@ class ModelCaller:
         if isinstance(self._path, DirectPath) and not self._in_flight:
             await self._path.aclose()
 
+    def _input(self, input: bytes) -> bytes:
+        """The conversation as this model can take it. It is parsed only if it may have to change."""
+        drops = not self._options.keeps_reasoning and any(mark in input for mark in reasoning.MARKS)
+        if not drops and call_ids.MARK not in input:
+            return input
+        given = items.decode(input)
+        if drops and reasoning.is_in(given):
+            given = reasoning.removed_from(given)
+        call_ids.adapt_to(self.name, given)
+        return msgspec.json.encode(given)
+
     async def _with_retries(
-        self, spec: ModelSpec, call: Call, authorized: Collection[str], new_progress: Callable[[], Progress]
+        self, request: RunModelRequest, spec: ModelSpec, call: Call, listener: Listener
     ) -> ModelOutput:
-        tries, left_out = 0, self._refused
+        budget, left_out = RetryBudget(self._options, spec.runner_retries), self._refused
+        with_effects = [tool.name for tool in spec.tools if tool.kind == "hosted" and not tool.rerunnable]
+        has_started = False
         while True:
-            progress, prepared = new_progress(), None
+            progress = Progress(listener, request.silence_seconds, self._options.keeps_reasoning)
+            prepared, redact = None, partial(self._without_credentials, progress, spec)
             try:
-                model = await self._authorized_model(spec, authorized)
-                prepared = await self._prepare(model, spec, left_out)
+                model = await self._authorized_model(spec, request.authorized_models)
+                prepared = await self._prepare(model, spec, left_out, request.max_hosted_calls)
+                if with_effects and not has_started:
+                    await listener.starting()
+                    has_started = True
                 async with progress.watch(prepared.settings.timeout):
-                    output = await prepared.send(call, progress)
+                    response = await prepared.send(call, progress)
                 self._refused |= left_out
-                if prepared.settings.preserve_raw_usage and progress.raw_usage is not None:
-                    output.raw_usage = json.dumps(progress.raw_usage, default=str)
-                return output
+                result = self._output(response, progress, prepared.settings)
+                if cited := container_files.citations(response):
+                    client, limit = sdk_private.client_of(model), request.max_file_bytes
+                    result.MergeFrom(
+                        await container_files.fetch(cited, client, prepared.settings, limit, redact)
+                    )
+                return result
             except TurnError:
                 raise
             except Exception as error:
                 failure = failures.from_exception(error)
+            # Errors are raised out here so that the provider's own, which may hold the key, is not chained.
+            if with_effects and prepared and progress.may_have_run_a_tool(failure):
+                unknown = failures.unknown_outcome(failure, redact, self.name, with_effects)
+                raise FailedCall(unknown, progress.spent, None)
             optional = prepared.optional if prepared else ()
             if not progress.has_output and (refused := set(filter(failure.refuses_field, optional))):
                 log.info("The model %r is asked again without %s.", self.name, " and ".join(sorted(refused)))
                 left_out |= refused
                 continue
-            tries += 1
-            reason = self._without_credentials(str(failure), progress, spec)
-            delay = failures.retry_delay(failure, tries, progress.has_output)
+            delay = budget.delay_after(failure, progress.has_output)
             if delay is None:
-                break
+                tries, keeps = budget.failed_tries, self._options.keeps_reasoning
+                error_for_turn = failures.turn_error(failure, redact, self.name, tries, keeps)
+                raise FailedCall(error_for_turn, progress.spent, failure.raised(redact) if prepared else None)
+            reason = redact(str(failure))
             log.warning("The call to model %r failed; trying again in %.1f s: %r", self.name, delay, reason)
+            spent = progress.spent if progress.spent.ByteSize() else None
+            listener.failed_try(
+                FailedTry(error=reason, rate_limited=failure.status == 429, wait_seconds=delay, spent=spent)
+            )
+            has_started = False
             await asyncio.sleep(delay)
-        # Raised out here so that the provider's own exception, which may hold the key, is not chained.
-        error_for_turn = failures.turn_error(failure, reason, self.name, tries)
-        raise FailedCall(error_for_turn, progress.spent, failure.raised(reason) if prepared else None)
+
+    def _output(self, response: list[Item], progress: Progress, settings: ModelSettings) -> ModelOutput:
+        if not self._options.keeps_reasoning:
+            if reasoning.is_in(response):
+                self._drop_warning.give(self.name)
+            response = output.plain(response)
+        call_ids.note_maker(response, self.name)
+        result = ModelOutput(items=output.encode(response), deltas=progress.deltas)
+        result.MergeFrom(progress.spent)
+        if settings.preserve_raw_usage and progress.raw_usage is not None:
+            result.raw_usage = json.dumps(progress.raw_usage, default=str)
+        return result
 
     async def _authorized_model(self, spec: ModelSpec, authorized: Collection[str]) -> Model:
         """Load the model, unless the project's policy denies it."""
@@ -136,7 +177,7 @@ class ModelCaller:
             )
         return self._model
 
-    def _without_credentials(self, message: str, progress: Progress, spec: ModelSpec) -> str:
+    def _without_credentials(self, progress: Progress, spec: ModelSpec, message: str) -> str:
         settings = self._source.settings
         sources: list[object] = [progress.sent_headers, getattr(self._model, "__dict__", None)]
         sources += [settings.extra_headers, settings.extra_query, settings.extra_args, settings.extra_body]
@@ -150,16 +191,21 @@ class ModelCaller:
             sources += [vars(client), client.default_headers, client.default_query]
         return without_secrets(message, *sources)[:MAX_MESSAGE_LENGTH]
 
-    async def _prepare(self, model: Model, spec: ModelSpec, left_out: frozenset[str]) -> _Prepared:
-        key = msgspec.json.encode(spec), left_out
+    async def _prepare(
+        self, model: Model, spec: ModelSpec, left_out: frozenset[str], max_hosted_calls: int
+    ) -> _Prepared:
+        key = msgspec.json.encode(spec), left_out, max_hosted_calls
         if prepared := self._prepared.get(key):
             return prepared
         self._path = self._path or self._path_for(model)
         settings = request_settings(self._source, model, spec)
-        added = fields_to_add(settings, model) - left_out
+        if any(tool.kind == "hosted" for tool in spec.tools):
+            settings = with_hosted_limit(settings, max_hosted_calls)
+        added = fields_to_add(settings, model, self._options.keeps_reasoning) - left_out
         send = await self._path.prepare(ModelRequest.of(spec, with_fields(settings, added), self._find_tool))
-        # OpenAI takes both fields, and would store the conversation if `store` were left out by mistake.
-        optional = frozenset() if sdk_private.calls_openai_itself(model) else added
+        # OpenAI would store the conversation if `store` were left out by mistake. It refuses only `include`,
+        # for some models that do not reason.
+        optional = added & {"include"} if sdk_private.calls_openai_itself(model) else added
         if len(self._prepared) >= KEPT_REQUESTS:
             del self._prepared[next(iter(self._prepared))]
         self._prepared[key] = _Prepared(send, settings, optional)
@@ -177,6 +223,9 @@ class ModelCaller:
                 f"The model {self.name!r} has an address that is empty, or lacks https:// or http://. "
                 "Correct OPENAI_BASE_URL or its client's base_url. For OpenAI itself, remove it.",
             )
+        if self._options.keeps_reasoning and isinstance(model, OpenAIChatCompletionsModel):
+            # Each Chat Completions server has its own form of reasoning, and the SDK knows them.
+            return CustomPath(model, streams=True)
         return DirectPath(model)
 
 

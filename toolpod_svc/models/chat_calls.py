@@ -15,6 +15,7 @@ from itertools import pairwise
 from agentengine._internal import json_values
 from agentengine._internal.items import Item
 from toolpod_svc.models import output
+from toolpod_svc.models.reasoning import SIGNATURE
 
 _SPACE = re.compile(r"\s*")
 
@@ -28,10 +29,15 @@ class _Call:
     id: str
     name: str
     pieces: list[str] = field(default_factory=list)
+    signature: str = ""
 
     @property
     def arguments(self) -> str:
         return "".join(self.pieces)
+
+    def item(self) -> Item:
+        call = output.call(self.id, self.name, self.arguments)
+        return call | {"provider_data": {SIGNATURE: self.signature}} if self.signature else call
 
 
 class ChatCalls:
@@ -43,13 +49,14 @@ class ChatCalls:
         call = _Call(len(self._fragments), fragment.get("id") or "", function.get("name") or "")
         if arguments := output.arguments_text(function.get("arguments")):
             call.pieces.append(arguments)
-        if call.id or call.name or call.pieces:
+        call.signature = _signature(fragment)
+        if call.id or call.name or call.pieces or call.signature:
             self._fragments.append((fragment.get("index"), call))
 
     def result(self) -> list[Item]:
         calls = [call for fragments in self._by_index() for call in _merge_repeats(_split(fragments))]
         calls.sort(key=lambda call: call.position)
-        return [output.call(call.id, call.name, call.arguments) for call in calls if call.name or call.pieces]
+        return [call.item() for call in calls if call.name or call.pieces]
 
     def _by_index(self) -> list[list[_Call]]:
         """Group the fragments. An index that never gets a name continues the one before it."""
@@ -61,6 +68,16 @@ class ChatCalls:
                 group = groups.setdefault(index, [])
             group.append(fragment)
         return list(groups.values())
+
+
+def _signature(fragment: output.Json) -> str:
+    """Gemini's thought signature, where Google's own server puts it or where LiteLLM does."""
+    extra = fragment.get("extra_content")
+    places = [
+        extra.get("google") if isinstance(extra, dict) else None,
+        fragment.get("provider_specific_fields"),
+    ]
+    return next((each[SIGNATURE] for each in places if isinstance(each, dict) and each.get(SIGNATURE)), "")
 
 
 def _split(fragments: list[_Call]) -> Iterator[_Call]:
@@ -78,6 +95,7 @@ def _split(fragments: list[_Call]) -> Iterator[_Call]:
             call.id = fragment.id
         call.name = fragment.name or call.name
         call.pieces += fragment.pieces
+        call.signature = fragment.signature or call.signature
         if piece := fragment.arguments.rstrip():
             whole = length + len(piece) in ends
         length += len(fragment.arguments)
@@ -108,7 +126,9 @@ def _merge_repeats(parts: Iterator[_Call]) -> list[_Call]:
             part.pieces = [_last_version(part.arguments)]
         if not calls or _is_new_call(calls[-1], part):
             calls.append(part)
-        elif not json_values.is_empty(part.arguments):
+            continue
+        calls[-1].signature = part.signature or calls[-1].signature
+        if not json_values.is_empty(part.arguments):
             calls[-1].pieces = part.pieces
     return calls
 

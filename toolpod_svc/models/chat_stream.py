@@ -1,10 +1,9 @@
-"""Reads the chunks of a Chat Completions stream."""
+"""Reads the chunks of a Chat Completions stream, for an app that drops reasoning."""
 
 import json
 from collections.abc import Sequence
 
 from agentengine._internal.items import Item
-from agentengine._internal.wire.toolpod_pb2 import ModelOutput
 from toolpod_svc.models import output, sdk_private
 from toolpod_svc.models.chat_calls import ChatCalls
 from toolpod_svc.models.failures import from_error_body
@@ -12,7 +11,7 @@ from toolpod_svc.models.output import Json
 from toolpod_svc.models.progress import Progress
 
 _TOKEN_LIMITS = ("length", "model_length")
-_BROKEN_ENDINGS = ("error", "abort", "insufficient_system_resource")
+_REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking_blocks")
 
 
 class ChatReader:
@@ -24,6 +23,7 @@ class ChatReader:
         self._refusal: list[str] = []
         self._calls = ChatCalls()
         self._finish = ""
+        self._has_reasoning = False
         self.usage: Json | None = None
 
     def feed(self, chunk: Json) -> bool:
@@ -38,9 +38,11 @@ class ChatReader:
         return False
 
     def _read(self, delta: Json, logprobs: Json) -> None:
+        self._has_reasoning = self._has_reasoning or any(map(delta.get, _REASONING_FIELDS))
         if text := delta.get("content"):
             # As a list of parts, it may hold reasoning too.
             if isinstance(text, list):
+                self._has_reasoning |= any(part["type"] == "thinking" for part in text)
                 text = "".join(part["text"] for part in text if part["type"] == "text")
             self._text.append(text)
             self._progress.text(text)
@@ -54,20 +56,22 @@ class ChatReader:
             self._progress.has_output = True
             self._calls.add(fragment)
 
-    def result(self) -> ModelOutput:
+    def result(self) -> list[Item]:
         output.set_usage(self._progress.spent, self.usage, "prompt_tokens", "completion_tokens")
         text, refusal, calls = "".join(self._text), "".join(self._refusal), self._calls.result()
         check_ending(self._finish, calls, done=self._progress.done, has_text=bool(text.strip() or refusal))
-        if self._finish.startswith("content_filter") and not text.strip() and not calls:
-            refusal = refusal or output.FILTERED
         part = {
             "type": "output_text",
             "text": text,
             "annotations": self._annotations,
             "logprobs": self._logprobs,
         }
-        message = output.clean_item({"type": "message", "content": [part]})
-        return self._progress.result(output.response([message, *calls], refusal))
+        message = {"type": "message", "content": [part, {"type": "refusal", "refusal": refusal}]}
+        # An empty item only shows that there was reasoning.
+        reasoning = [{"type": "reasoning"}] * self._has_reasoning
+        given = [*reasoning, *map(output.item, [message, *calls])]
+        output.check_refusal(given, is_filtered=self._finish.startswith("content_filter"))
+        return given
 
 
 def _logprob(token: Json) -> Json:
@@ -86,7 +90,7 @@ def check_ending(finish: str, calls: Sequence[Item], *, done: bool, has_text: bo
     if finish in _TOKEN_LIMITS and not ((has_text or calls) and all(map(_has_whole_arguments, calls))):
         raise output.out_of_tokens()
     is_filtered = finish.startswith("content_filter")
-    if finish in _BROKEN_ENDINGS or (is_filtered and not all(map(_has_whole_arguments, calls))):
+    if finish in output.BROKEN_ENDINGS or (is_filtered and not all(map(_has_whole_arguments, calls))):
         raise output.stopped_early(finish)
 
 

@@ -12,8 +12,7 @@ from agents.models.fake_id import FAKE_RESPONSES_ID
 from openai.types.responses import Response, ResponseFunctionToolCall
 
 from agentengine._internal.items import Item
-from agentengine._internal.wire.toolpod_pb2 import ModelOutput
-from toolpod_svc.models import sdk_private
+from toolpod_svc.models import output, sdk_private
 from toolpod_svc.models.chat_calls import ChatCalls
 from toolpod_svc.models.chat_stream import check_ending
 from toolpod_svc.models.failures import ProviderError
@@ -44,7 +43,7 @@ class CustomPath:
     async def prepare(self, request: ModelRequest) -> Send:
         wants_cache_key = sdk_private.wants_prompt_cache_key(self._model, request.settings)
 
-        async def send(call: Call, progress: Progress) -> ModelOutput:
+        async def send(call: Call, progress: Progress) -> list[Item]:
             extra_args = {"prompt_cache_key": prompt_cache_key(call.session_id)} if wants_cache_key else {}
             try:
                 with sdk_private.provider_retries_disabled():
@@ -62,7 +61,7 @@ class CustomPath:
 
         return send
 
-    async def _read_stream(self, stream: Callable[[], Any], progress: Progress) -> ModelOutput | None:
+    async def _read_stream(self, stream: Callable[[], Any], progress: Progress) -> list[Item] | None:
         """The streamed response, or None if the model does not stream. `Runner.run` never asks it to."""
         has_begun = False
 
@@ -110,7 +109,7 @@ async def _events_of(stream: Callable[[], Any]) -> Any:
     return events
 
 
-def _read_whole(response: ModelResponse, progress: Progress) -> ModelOutput:
+def _read_whole(response: ModelResponse, progress: Progress) -> list[Item]:
     usage, progress.raw_usage = response.usage, response.raw_usage
     counts = {
         "input_tokens": usage.input_tokens,
@@ -136,6 +135,10 @@ async def _convert_chat(progress: Progress, convert: sdk_private.Convert, chunks
         finish, has_text, fragments = "", False, ChatCalls()
         async for chunk in chunks:
             progress.heard()
+            # The SDK tells the usage only of a response that completes.
+            if usage := getattr(chunk, "usage", None):
+                counts = usage.model_dump(warnings=False)
+                output.set_usage(progress.spent, counts, "prompt_tokens", "completion_tokens")
             for choice in chunk.choices or ():
                 if choice.index:
                     continue

@@ -14,7 +14,7 @@ import msgspec
 from agents import Model, OpenAIChatCompletionsModel, OpenAIResponsesModel
 from openai import AsyncOpenAI
 
-from agentengine._internal.wire.toolpod_pb2 import ModelOutput
+from agentengine._internal.items import Item
 from toolpod_svc.models import sdk_private
 from toolpod_svc.models.chat_stream import ChatReader
 from toolpod_svc.models.failures import ProviderError, from_error_body
@@ -50,7 +50,7 @@ class DirectPath:
         post = Post(path, fixed, options | {"max_retries": 0})
         wants_cache_key = sdk_private.wants_prompt_cache_key(self._model, request.settings)
 
-        async def send(call: Call, progress: Progress) -> ModelOutput:
+        async def send(call: Call, progress: Progress) -> list[Item]:
             added = (_chat_fields if is_chat else _responses_fields)(self._model, call)
             if wants_cache_key:
                 added["prompt_cache_key"] = prompt_cache_key(call.session_id)
@@ -72,7 +72,7 @@ def _responses_fields(model: Model, call: Call) -> dict[str, object]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-async def _read(answer: Answer, reader: ChatReader | ResponsesReader, progress: Progress) -> ModelOutput:
+async def _read(answer: Answer, reader: ChatReader | ResponsesReader, progress: Progress) -> list[Item]:
     progress.heard()
     events_in = sdk_private.event_decoder()
     # Some gateways give a stream another content type, so the body is kept until its first event.

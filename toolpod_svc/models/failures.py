@@ -1,9 +1,8 @@
-"""Why a model call failed, whether it is tried again, and what the caller is told."""
+"""Why a model call failed, and what the caller is told."""
 
 import json
-import random
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import aiohttp
 import httpx2
@@ -13,11 +12,6 @@ from agents import ModelRefusalError, UserError
 from agentengine._internal.errors import FailureCode, TurnError, describe
 from agentengine._internal.specs import Raised
 from toolpod_svc.models import sdk_private
-
-TRIES = 3
-FIRST_DELAY_SECONDS = 0.5
-# As in OpenAI's own client.
-_LONGEST_WAIT_SECONDS = 120
 
 # An error inside a 200 response has no status, so its code, type or message stands for one.
 _STATUS_BY_WORDS = {
@@ -35,36 +29,95 @@ _UNKNOWN_FIELD = re.compile(
     r"|(not|n't) (support|allow|permit|accept|recogni|a valid)|invalid (param|field|key|argument)",
     re.I,
 )
+_LACKS_REASONING = re.compile(
+    r"thought_?signature|reasoning_content|required 'reasoning' item|redacted_thinking|thinking.{0,3} block"
+    r"|thinking mode must be passed",
+    re.I,
+)
+_FOREIGN_REASONING = re.compile(
+    r"invalid_encrypted_content|invalid .?signature.? in|thought signature is not", re.I
+)
+_NOT_STORED = re.compile(r"not persisted when .?store")
+# An error in a stream has no headers, and some providers send none anyway.
+_ASKS_TO_WAIT = re.compile(r"(?:try again|retry) (?:in|after) ((?:\d{1,9}(?:\.\d+)? ?[a-z]+){1,3})", re.I)
+_DURATION = re.compile(r"([\d.]+) ?(ms|milli|h|m|s)")
+_SECONDS = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
+# JSON has no infinity, which a header can ask for.
+_FOREVER_SECONDS = 1e9
+# By name, since LiteLLM and any-llm bring HTTP clients that we do not import.
+_NEVER_CONNECTED = {"ConnectError", "ConnectTimeout", "ClientConnectorError", "ConnectionTimeoutError"}
 _QUERY = re.compile(r"\?\S+")
 
 
 class ProviderError(Exception):
-    """One try failed. The message is still to be redacted. `interrupted` is a lost connection or timeout."""
+    """One try failed. The message is still to be redacted.
+
+    `interrupted` is a lost connection or a timeout, and `is_cut` a stream that ended too soon.
+    """
 
     def __init__(
-        self, message: str, *, status: int | None = None, code: str = "", interrupted: bool = False
+        self,
+        message: str,
+        *,
+        status: int | None = None,
+        code: str = "",
+        interrupted: bool = False,
+        is_cut: bool = False,
     ) -> None:
         super().__init__(message)
         self.status = status
         # Whether `status` is that of an HTTP response, and not inferred from an error in a stream.
         self.is_http_status = False
-        self.interrupted = interrupted
-        self.retry_after: float | None = None
-        self.told_not_to_retry = False
-        self.lacks_credit = bool(_NO_CREDIT.search(code))
-        self._said = f"{code} {message}"
+        self.interrupted, self.is_cut = interrupted, is_cut
+        self.never_connected = False
+        self.provider_code = self.request_id = ""
+        self.retry_after = _wait_in(message) if status else None
+        self.should_retry: bool | None = None
+        self._lacks_credit = bool(_NO_CREDIT.search(code))
+        self.said = f"{code} {message}"
         # A rate limit may speak of the context size too.
-        self.outgrew_context = status != 429 and bool(_CONTEXT_WINDOW.search(self._said))
+        self.outgrew_context = status != 429 and bool(_CONTEXT_WINDOW.search(self.said))
+
+    @property
+    def is_transient(self) -> bool:
+        status = self.status or 0
+        # A quota that comes with a time to wait is one that fills again.
+        stays_empty = self._lacks_credit and self.retry_after is None
+        if stays_empty or self.should_retry is False or self.outgrew_context:
+            return False
+        return self.interrupted or self.is_cut or status in (408, 409, 429) or status >= 500
+
+    @property
+    def was_not_taken(self) -> bool:
+        """Whether the provider surely did no work, given that it sent no event."""
+        status = self.status if self.status and self.is_http_status else 0
+        # A gateway gives a timeout or a 5xx also when it has lost a request that was already at work.
+        return self.never_connected or (400 <= status < 500 and status not in (408, 499)) or status == 529
 
     def refuses_field(self, name: str) -> bool:
         """Whether the provider says that it does not take this field of the request."""
-        return bool(_UNKNOWN_FIELD.search(self._said) and re.search(rf"\b{name}\b", self._said))
+        return bool(_UNKNOWN_FIELD.search(self.said) and re.search(rf"\b{name}\b", self.said))
 
-    def raised(self, reason: str) -> Raised | None:
-        """What the SDK would raise in the app's code. `reason` is the message, redacted."""
-        if self.status and self.is_http_status:
-            return Raised("APIStatusError", reason, self.status)
-        return Raised("APIConnectionError" if self.interrupted else "ModelBehaviorError", reason)
+    def raised(self, redact: Callable[[str], str]) -> Raised | None:
+        """What the SDK would raise in the app's code."""
+        status = self.status if self.status and self.is_http_status else 0
+        otherwise = "APIConnectionError" if self.interrupted else "ModelBehaviorError"
+        return Raised(
+            "APIStatusError" if status else otherwise,
+            redact(str(self)),
+            status,
+            provider_code=redact(self.provider_code),
+            request_id=redact(self.request_id),
+            retry_after=self.retry_after,
+            should_retry=self.should_retry,
+            too_long=self.outgrew_context,
+        )
+
+
+def _wait_in(message: str) -> float | None:
+    asked = _ASKS_TO_WAIT.search(message)
+    parts = _DURATION.findall(asked[1].lower()) if asked else []
+    return sum(float(number) * _SECONDS[unit] for number, unit in parts) if parts else None
 
 
 class TimedOut(ProviderError):
@@ -75,14 +128,18 @@ class TimedOut(ProviderError):
         super().__init__(message, interrupted=True)
         self._seconds = seconds
 
-    def raised(self, reason: str) -> Raised:
+    def raised(self, redact: Callable[[str], str]) -> Raised:
         return Raised("ModelTimeoutError", str(self._seconds))
 
 
 class Misconfigured(ProviderError):
     """The SDK cannot make this request. That is a fault in the set-up, which the app's code cannot catch."""
 
-    def raised(self, reason: str) -> None:
+    @property
+    def was_not_taken(self) -> bool:
+        return True
+
+    def raised(self, redact: Callable[[str], str]) -> None:
         return None
 
 
@@ -92,41 +149,64 @@ class Refusal(ProviderError):
     def refuses_field(self, name: str) -> bool:
         return False
 
-    def raised(self, reason: str) -> Raised:
-        return Raised("ModelRefusalError", reason)
+    def raised(self, redact: Callable[[str], str]) -> Raised:
+        return Raised("ModelRefusalError", redact(str(self)))
 
 
-def retry_delay(failure: ProviderError, tries: int, has_output: bool) -> float | None:
-    """How long to wait before another try, or None when there is to be none."""
-    status = failure.status or 0
-    transient = failure.interrupted or status in (408, 409, 429) or status >= 500
-    # A quota that comes with a time to wait is one that fills again.
-    stays_empty = failure.lacks_credit and failure.retry_after is None
-    hopeless = stays_empty or failure.told_not_to_retry or failure.outgrew_context
-    if not transient or hopeless or has_output or tries >= TRIES:
-        return None
-    if failure.retry_after is None:
-        return FIRST_DELAY_SECONDS * 2.0 ** (tries - 1) * random.uniform(0.5, 1)
-    if failure.retry_after > _LONGEST_WAIT_SECONDS:
-        return None
-    return failure.retry_after + random.uniform(0, FIRST_DELAY_SECONDS / 2)
-
-
-def turn_error(failure: ProviderError, reason: str, model: str, tries: int) -> TurnError:
-    """`reason` is the failure's message, redacted."""
+def turn_error(
+    failure: ProviderError, redact: Callable[[str], str], model: str, tries: int, keeps_reasoning: bool
+) -> TurnError:
     if isinstance(failure, Refusal):
-        return TurnError(FailureCode.AGENT_ERROR, f"The model {model!r} refused to answer: {reason}")
-    code, advice = FailureCode.LLM_INVOCATION_FAILED, ""
-    if failure.status in (401, 403):
-        code = FailureCode.LLM_CREDENTIAL_REJECTED
-        advice = "Check the model's API key in the app's .env file."
-    elif failure.outgrew_context:
-        advice = "Set durability.history_turns in agent.yaml, so that the model is sent fewer earlier turns."
-    elif failure.retry_after:
-        advice = f"The provider asks for a wait of {failure.retry_after:.0f} s."
+        message = f"The model {model!r} refused to answer: {redact(str(failure))}"
+        return TurnError(FailureCode.AGENT_ERROR, message)
+    is_denied = failure.status in (401, 403)
+    code = FailureCode.LLM_CREDENTIAL_REJECTED if is_denied else FailureCode.LLM_INVOCATION_FAILED
     count = f" after {tries} tries" if tries > 1 else ""
-    stop = "." if advice and not reason.endswith((".", "!", "?")) else ""
-    return TurnError(code, f"The call to model {model!r} failed{count}. {reason}{stop} {advice}".rstrip())
+    told = _explained(failure, redact, _advice(failure, keeps_reasoning))
+    return TurnError(code, f"The call to model {model!r} failed{count}. {told}")
+
+
+def unknown_outcome(
+    failure: ProviderError, redact: Callable[[str], str], model: str, tools: Sequence[str]
+) -> TurnError:
+    """For a try that may have run one of these hosted tools."""
+    settings = ", ".join(f"{name}: {{on_unknown_outcome: rerun}}" for name in tools)
+    advice = (
+        f"The provider may have run {' or '.join(map(repr, tools))}. Check whether it did, and then retry "
+        f"the turn with rerun_unknown. If a repeat does no harm, set `tools: {{{settings}}}` in agent.yaml."
+    )
+    told = _explained(failure, redact, advice)
+    return TurnError(FailureCode.OUTCOME_UNKNOWN, f"The call to model {model!r} failed. {told}")
+
+
+def _explained(failure: ProviderError, redact: Callable[[str], str], advice: str) -> str:
+    """The reason, what the provider's support will ask for, and the advice."""
+    reason = redact(str(failure))
+    known = {"code": failure.provider_code, "request id": failure.request_id}
+    references = ", ".join(f"{name} {redact(value)}" for name, value in known.items() if value)
+    more = [f"(The provider's {references}.)" * bool(references), advice]
+    stop = "." if any(more) and not reason.endswith((".", "!", "?")) else ""
+    return " ".join(filter(None, [reason + stop, *more]))
+
+
+def _advice(failure: ProviderError, keeps_reasoning: bool) -> str:
+    if failure.status == 401:
+        return "Check the model's API key in the app's .env file."
+    if failure.outgrew_context:
+        return (
+            "Set durability.summarize_after_tokens in agent.yaml, so that earlier turns are summarized, "
+            "or durability.history_turns, so that fewer are sent."
+        )
+    if not keeps_reasoning and _LACKS_REASONING.search(failure.said):
+        return "This model needs its reasoning back. Set durability.reasoning: keep in agent.yaml."
+    if keeps_reasoning and _FOREIGN_REASONING.search(failure.said):
+        return (
+            "The conversation holds reasoning from another model or account. Start a new session, "
+            "or set durability.reasoning: drop in agent.yaml."
+        )
+    if _NOT_STORED.search(failure.said):
+        return "Set store=True in the agent's model_settings, and start a new session."
+    return f"The provider asks for a wait of {failure.retry_after:.0f} s." if failure.retry_after else ""
 
 
 def from_error_body(body: object, status: int | None = None) -> ProviderError:
@@ -140,14 +220,17 @@ def from_error_body(body: object, status: int | None = None) -> ProviderError:
     message = fields.get("message") or fields.get("detail") or fields.get("code") or "it gave no reason."
     message = message if isinstance(message, str) else json.dumps(message)
     code = f"{fields.get('code')} {fields.get('type')} {fields.get('param')}"
-    if status is not None:
-        return ProviderError(f"The provider answered {status}: {message}", status=status, code=code)
-    if re.fullmatch(r"[45][0-9][0-9]", str(fields.get("code"))):
+    told = "reported an error" if status is None else f"answered {status}"
+    if status is None and re.fullmatch(r"[45][0-9][0-9]", str(fields.get("code"))):
         status = int(str(fields["code"]))
-    else:
+    elif status is None:
         said = f"{code} {message}".lower()
         status = next((each for each, words in _STATUS_BY_WORDS.items() if words.search(said)), None)
-    return ProviderError(f"The provider reported an error: {message}", status=status, code=code)
+    failure = ProviderError(f"The provider {told}: {message}", status=status, code=code)
+    # Google's `code` is the HTTP status, and its `status` is the code.
+    codes = (fields.get("code"), fields.get("status"))
+    failure.provider_code = next((each for each in codes if isinstance(each, str) and not each.isdigit()), "")
+    return failure
 
 
 def from_exception(error: Exception) -> ProviderError:
@@ -157,17 +240,24 @@ def from_exception(error: Exception) -> ProviderError:
         return Refusal(error.refusal)
     if isinstance(error, UserError):
         return Misconfigured(describe(error))
+    causes = {kind.__name__ for each in sdk_private.causes(error) for kind in type(each).__mro__}
     if isinstance(error, openai.APIConnectionError):
         failure = _lost_connection(error.request.url.netloc.decode(), error.__cause__ or error)
     elif isinstance(error, httpx2.TransportError | aiohttp.ClientError | ConnectionError | TimeoutError):
         failure = _lost_connection("the provider", error)
     elif isinstance(error, openai.APIError):
         failure = from_error_body(error.body or error.message, getattr(error, "status_code", None))
+    elif "TransportError" in causes:
+        failure = _lost_connection("the provider", error)
     else:
         failure = ProviderError(describe(error), status=sdk_private.get_status_code(error))
     failure.is_http_status = sdk_private.get_status_code(error) is not None
-    failure.retry_after = sdk_private.get_retry_after(error)
-    failure.told_not_to_retry = sdk_private.get_error_header(error, "x-should-retry") == "false"
+    failure.never_connected = bool(causes & _NEVER_CONNECTED)
+    if (seconds := sdk_private.get_retry_after(error)) is not None:
+        failure.retry_after = min(seconds, _FOREVER_SECONDS)
+    advice = sdk_private.get_error_header(error, "x-should-retry")
+    failure.should_retry = {"true": True, "false": False}.get(advice or "")
+    failure.request_id = sdk_private.get_request_id(error) or ""
     return failure
 
 

@@ -1,4 +1,4 @@
-"""Builds the clean form of a response, for either API."""
+"""The items of a response, for either API: as the SDK would keep them, and in a plain form."""
 
 import json
 from collections.abc import Mapping
@@ -9,12 +9,17 @@ import msgspec
 from agentengine._internal import items
 from agentengine._internal.items import Item
 from agentengine._internal.wire.toolpod_pb2 import ModelOutput
-from toolpod_svc.models import sdk_private
+from toolpod_svc.models import reasoning, sdk_private
+from toolpod_svc.models.call_ids import ID_SUFFIX
 from toolpod_svc.models.failures import ProviderError, Refusal
 
 Json = Mapping[str, Any]
 
+# The finish reasons of a server that gave up.
+BROKEN_ENDINGS = ("error", "abort", "insufficient_system_resource")
 FILTERED = "The provider's content filter withheld the response."
+# LiteLLM appends this and Gemini's signature to a call's id.
+_THOUGHT = "__thought__"
 
 
 def valid_text(text: str) -> str:
@@ -31,50 +36,81 @@ def call(call_id: object, name: str | None, arguments: object) -> Item:
     return items.function_call(str(call_id or ""), name or "", arguments_text(arguments))
 
 
-def clean_item(given: Json) -> Item:
-    """An output item as the SDK would keep it, but for what ties it to one provider or to its reasoning."""
-    item = sdk_private.as_input_item(given)
-    item.pop("provider_data", None)
-    if item["type"] not in ("message", "function_call"):
-        return item
-    # With its id, OpenAI would ask for the reasoning that came before the item.
-    item = {name: value for name, value in item.items() if name != "id" and value not in (None, "")}
-    if items.is_call(item):
-        plain = call(item.get("call_id"), item.get("name"), item.get("arguments"))
-        return plain | item | plain
-    parts = [_clean_part(part) for part in item.get("content") or () if _has_content(part)]
-    return items.assistant_message("") | item | {"role": "assistant", "content": parts}
+def item(given: Json) -> Item:
+    """An output item as the SDK would keep it, with the fields that we read in their proper types."""
+    kept = sdk_private.as_input_item(given)
+    if kept["type"] == "message":
+        return kept | {"role": "assistant", "content": list(map(_part, kept.get("content") or ()))}
+    if kept["type"] != "function_call":
+        return kept
+    call_id, mark, signature = str(kept.get("call_id") or "").partition(_THOUGHT)
+    if mark:
+        kept["provider_data"] = (kept.get("provider_data") or {}) | {ID_SUFFIX: mark + signature}
+    return kept | call(call_id, kept.get("name"), kept.get("arguments"))
+
+
+def _part(part: Json) -> Json:
+    field = {"output_text": "text", "refusal": "refusal"}.get(part["type"])
+    if field is None:
+        return part
+    if not isinstance(text := part[field] or "", str):
+        raise TypeError("The text of a message is not a string.")
+    return {**part, field: text}
+
+
+def check_refusal(response: list[Item], *, is_filtered: bool) -> None:
+    """Raise if the model refused, or a filter stopped it, and there is neither a text nor a call."""
+    refusal = _joined(response, "refusal", "refusal") or FILTERED * is_filtered
+    if refusal and not has_answer(response):
+        raise Refusal(refusal)
+
+
+def has_answer(response: list[Item]) -> bool:
+    return any(map(items.is_call, response)) or bool(_joined(response, "output_text", "text").strip())
+
+
+def _joined(response: list[Item], kind: str, field: str) -> str:
+    parts = (part for each in response if each["type"] == "message" for part in each["content"])
+    return "".join(part[field] for part in parts if part["type"] == kind)
+
+
+def plain(response: list[Item]) -> list[Item]:
+    """What any provider takes back: no reasoning, nothing empty, and the function calls last."""
+    tidy = map(_without_empty_fields, reasoning.removed_from(response))
+    kept = [each for each in tidy if each["type"] != "message" or each["content"]]
+    if refusal := _joined(response, "refusal", "refusal"):
+        # After the other messages, because it was not streamed.
+        kept.append(items.assistant_message(refusal))
+    return sorted(kept, key=lambda each: each["type"] == "function_call")
+
+
+def _without_empty_fields(given: Item) -> Item:
+    if given["type"] not in ("message", "function_call"):
+        return given
+    filled = {name: value for name, value in given.items() if value not in (None, "")}
+    if given["type"] == "function_call":
+        return call(given["call_id"], given["name"], given["arguments"]) | filled
+    parts = [_plain_part(part) for part in given["content"] if _has_content(part)]
+    return items.assistant_message("") | filled | {"content": parts}
 
 
 def _has_content(part: Json) -> bool:
-    """A refusal does not count, since it becomes an error or a message of its own."""
+    """A refusal does not count, since it becomes a message of its own."""
     return bool(part["text"]) if part["type"] == "output_text" else part["type"] != "refusal"
 
 
-def _clean_part(part: Json) -> Json:
+def _plain_part(part: Json) -> Json:
     if part["type"] != "output_text":
         return part
-    if not isinstance(part["text"], str):
-        raise TypeError("The text of a message is not a string.")
     more = {name: value for name, value in part.items() if value not in (None, [])}
     return {"type": "output_text", "text": "", "annotations": []} | more
 
 
-def response(given: list[Item], refusal: str) -> bytes:
-    """The clean items as JSON, with the calls last and no empty message. Raises for a bare refusal."""
-    calls = list(filter(items.is_call, given))
-    others = [
-        each for each in given if not items.is_call(each) and (not items.is_message(each) or each["content"])
-    ]
-    if refusal:
-        if not calls and not items.response_text(others).strip():
-            raise Refusal(refusal)
-        # After the other messages, because it was not streamed.
-        others.append(items.assistant_message(refusal))
+def encode(response: list[Item]) -> bytes:
     try:
-        return msgspec.json.encode(others + calls)
+        return msgspec.json.encode(response)
     except UnicodeEncodeError:
-        return msgspec.json.encode(json.loads(valid_text(json.dumps(others + calls, ensure_ascii=False))))
+        return msgspec.json.encode(json.loads(valid_text(json.dumps(response, ensure_ascii=False))))
 
 
 def set_usage(output: ModelOutput, usage: Json | None, input_key: str, output_key: str) -> None:
@@ -90,7 +126,7 @@ def _count(counts: Json | None, key: str) -> int:
 
 
 def cut_off() -> ProviderError:
-    return ProviderError("The provider's stream ended before the response was complete.")
+    return ProviderError("The provider's stream ended before the response was complete.", is_cut=True)
 
 
 def out_of_tokens() -> ProviderError:
@@ -100,4 +136,5 @@ def out_of_tokens() -> ProviderError:
 
 
 def stopped_early(reason: object) -> ProviderError:
-    return ProviderError(f"The provider stopped before the response was complete: {reason}.")
+    message = f"The provider stopped before the response was complete: {reason}."
+    return ProviderError(message, is_cut=reason in BROKEN_ENDINGS)

@@ -2,19 +2,51 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from typing import Protocol
 
-from agentengine._internal.wire.toolpod_pb2 import ModelOutput
+from agentengine._internal.wire.toolpod_pb2 import FailedTry, ModelOutput
 from toolpod_svc.models.failures import ProviderError, TimedOut
 from toolpod_svc.models.output import valid_text
 
 
-class Progress:
-    def __init__(self, on_delta: Callable[[str], None], silence_seconds: float) -> None:
-        self._on_delta = on_delta
-        self._silence_seconds = silence_seconds
+class Listener(Protocol):
+    """Is told what happens in a model call before it ends."""
+
+    def text(self, delta: str) -> None: ...
+
+    def reasoning(self, delta: str) -> None: ...
+
+    def failed_try(self, failed: FailedTry) -> None: ...
+
+    async def starting(self) -> None:
+        """Returns once a try that may have an effect can be sent."""
+
+
+class _WholeCharacters:
+    """A provider that counts in UTF-16 may split a character between two deltas."""
+
+    def __init__(self) -> None:
         self._half_pair = ""
+
+    def of(self, delta: str) -> str:
+        delta, self._half_pair = self._half_pair + delta, ""
+        if "\ud800" <= delta[-1] <= "\udbff":
+            delta, self._half_pair = delta[:-1], delta[-1]
+        return valid_text(delta)
+
+
+class Progress:
+    def __init__(self, listener: Listener, silence_seconds: float, keeps_reasoning: bool) -> None:
+        self._listener, self.keeps_reasoning = listener, keeps_reasoning
+        self._silence_seconds = silence_seconds
+        self._text, self._summary = _WholeCharacters(), _WholeCharacters()
+        self._summary_part: object = None
+        # Whether the provider has sent any event.
+        self.has_begun = False
+        # Whether it has told of a call that it runs itself, and whether it has told the whole response.
+        self.has_hosted_call = self.has_ended = False
         # Whether any text, refusal or tool call has begun to arrive.
         self.has_output = False
         # Whether the stream has ended with `[DONE]`.
@@ -45,6 +77,14 @@ class Progress:
             reason = f"The provider was silent for {self._silence_seconds:g} s, which is the limit."
             raise ProviderError(reason, interrupted=True) from None
 
+    def may_have_run_a_tool(self, failure: ProviderError) -> bool:
+        """Whether the provider may have run a hosted tool in this try, which has failed."""
+        if self.has_hosted_call:
+            return True
+        # A rate limit inside a stream is the provider's own last word, so no event before it was lost.
+        is_known = self.has_ended or failure.status == 429
+        return not is_known and (self.has_begun or not failure.was_not_taken)
+
     def heard(self) -> None:
         when = min(self._now() + self._silence_seconds, self._deadline)
         if not self._timer.expired():
@@ -58,16 +98,15 @@ class Progress:
         if not delta:
             return
         self.has_output = True
-        delta, self._half_pair = self._half_pair + delta, ""
-        # A provider that counts in UTF-16 may split a character between two deltas.
-        if "\ud800" <= delta[-1] <= "\udbff":
-            delta, self._half_pair = delta[:-1], delta[-1]
-        if delta := valid_text(delta):
+        if delta := self._text.of(delta):
             self.deltas.append(len(delta))
-            self._on_delta(delta)
+            self._listener.text(delta)
 
-    def result(self, items: bytes) -> ModelOutput:
-        """The response with these items, and with the deltas and tokens of this try."""
-        result = ModelOutput(items=items, deltas=self.deltas)
-        result.MergeFrom(self.spent)
-        return result
+    def summary(self, delta: str, part: object) -> None:
+        """More of the reasoning's summary. Its parts are joined as in `items.reasoning_summary`."""
+        if not delta or not self.keeps_reasoning:
+            return
+        gap = "" if self._summary_part in (None, part) else "\n\n"
+        self._summary_part = part
+        if delta := self._summary.of(gap + delta):
+            self._listener.reasoning(delta)

@@ -12,13 +12,15 @@ from agentengine._internal.specs import ToolSpec
 from toolpod_svc.models.caller import ModelCaller
 from toolpod_svc.models.direct import is_stock_model
 from toolpod_svc.models.native_tools import find_tool
+from toolpod_svc.models.options import CallOptions
+from toolpod_svc.models.reasoning import DropWarning
 from toolpod_svc.models.sources import ModelChoice, find_source, provided_model
 
 KEPT_CALLERS = 64
 
 
 class _Offered(msgspec.Struct):
-    tools: list[ToolSpec]
+    tools: tuple[ToolSpec, ...] = ()
 
 
 class Models:
@@ -26,6 +28,8 @@ class Models:
 
     def __init__(self, app: LoadedApp, graph: Callable[[], Graph]) -> None:
         self._app, self._graph = app, graph
+        self._options = CallOptions.of(app.manifest, is_app=app.app is not None)
+        self._drop_warning = DropWarning()
         self._callers: dict[Hashable, ModelCaller] = {}
         self._closing: set[asyncio.Task[None]] = set()
 
@@ -38,7 +42,9 @@ class Models:
                 find(tool)
         provided = provided_model(choice, graph)
         key = choice, _identity(provided)
-        caller = self._callers.pop(key, None) or ModelCaller(find_source(choice, graph, provided), find)
+        caller = self._callers.pop(key, None) or ModelCaller(
+            find_source(choice, graph, provided), find, self._options, self._drop_warning
+        )
         self._callers[key] = caller
         if len(self._callers) > KEPT_CALLERS:
             closing = asyncio.create_task(self._callers.pop(next(iter(self._callers))).aclose())

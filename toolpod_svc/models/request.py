@@ -18,8 +18,8 @@ from agents import (
 )
 
 from agent_engine_sdk_openai_agents import _sdk_internals
+from agentengine._internal.items import Item
 from agentengine._internal.specs import ModelSpec, OutputSchema, ToolSpec
-from agentengine._internal.wire.toolpod_pb2 import ModelOutput
 from toolpod_svc.models.native_tools import FindTool
 from toolpod_svc.models.progress import Progress
 
@@ -35,7 +35,7 @@ class Call(NamedTuple):
 
 
 # Makes one try of a prepared request.
-Send = Callable[[Call, Progress], Awaitable[ModelOutput]]
+Send = Callable[[Call, Progress], Awaitable[list[Item]]]
 
 
 def fixed_part(spec: ModelSpec) -> ModelSpec:

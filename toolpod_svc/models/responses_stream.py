@@ -1,7 +1,9 @@
 """Reads the events of a Responses API stream."""
 
+from collections.abc import Iterable
+
 from agentengine._internal import items
-from agentengine._internal.wire.toolpod_pb2 import ModelOutput
+from agentengine._internal.items import Item
 from toolpod_svc.models import output
 from toolpod_svc.models.failures import from_error_body
 from toolpod_svc.models.output import Json
@@ -10,10 +12,18 @@ from toolpod_svc.models.progress import Progress
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 _ERRORS = ("error", "response.error")
 _OUTPUT_DELTAS = ("response.function_call_arguments.delta", "response.refusal.delta")
+_ITEM_DONE = "response.output_item.done"
+_ITEM_EVENTS = ("response.output_item.added", _ITEM_DONE)
+_TEXT_DELTA = "response.output_text.delta"
+_SUMMARY_DELTA = "response.reasoning_summary_text.delta"
+# The provider has run nothing for an item of these types.
+_NOT_RUN = (
+    *("message", "reasoning", "compaction", "mcp_list_tools", "mcp_approval_request"),
+    *("function_call", "custom_tool_call", "apply_patch_call", "tool_search_call", "tool_search_output"),
+)
 
-TEXT_DELTA = "response.output_text.delta"
 # Any other event only shows that the stream is alive.
-READ_EVENTS = frozenset({TEXT_DELTA, "response.output_item.done", *_OUTPUT_DELTAS, *_ENDINGS, *_ERRORS})
+READ_EVENTS = frozenset({_TEXT_DELTA, _SUMMARY_DELTA, *_ITEM_EVENTS, *_OUTPUT_DELTAS, *_ENDINGS, *_ERRORS})
 
 
 class ResponsesReader:
@@ -27,46 +37,59 @@ class ResponsesReader:
     def feed(self, event: Json) -> bool:
         """Whether this was the last event."""
         kind = event.get("type")
-        if kind == TEXT_DELTA:
+        self._progress.has_begun = True
+        if kind == _TEXT_DELTA:
             self._deltas.append(event.get("delta") or "")
             self._progress.text(self._deltas[-1])
+        elif kind == _SUMMARY_DELTA:
+            part = event.get("item_id"), event.get("output_index"), event.get("summary_index")
+            self._progress.summary(event.get("delta") or "", part)
         elif kind in _OUTPUT_DELTAS:
             self._progress.has_output = True
-        elif kind == "response.output_item.done":
-            self._done_items.append(event["item"])
+        elif kind in _ITEM_EVENTS:
+            self._note_hosted_calls([event.get("item") or {}])
+            if kind == _ITEM_DONE:
+                self._done_items.append(event["item"])
         elif kind in _ENDINGS:
             self._ending = event
         elif kind in _ERRORS or event.get("error"):
             raise from_error_body(event)
         return self._ending is not None
 
-    def result(self) -> ModelOutput:
+    def result(self) -> list[Item]:
         if self._ending is None:
             raise output.cut_off()
         response = self._ending["response"]
         self.usage = response.get("usage")
         output.set_usage(self._progress.spent, self.usage, "input_tokens", "output_tokens")
+        self._note_hosted_calls(response.get("output") or ())
         states = (self._ending["type"].removeprefix("response."), response.get("status"))
         if "failed" in states:
             raise from_error_body(response.get("error"))
-        given = [item for item in response.get("output") or self._done_items if item["type"] != "reasoning"]
-        messages = [item for item in given if item["type"] == "message"]
-        if not messages:
-            given.append(items.assistant_message("".join(self._deltas)))
-        clean = [output.clean_item(item) for item in given]
-        calls = list(filter(items.is_call, clean))
-        refusal = "".join(map(_refusal, messages))
-        if "incomplete" in states or any(call.get("status") == "incomplete" for call in calls):
+        given = [output.item(item) for item in response.get("output") or self._done_items]
+        self._progress.has_ended = True
+        if self._progress.keeps_reasoning:
+            self._complete_reasoning(given)
+        if not any(map(items.is_message, given)) and (text := "".join(self._deltas)):
+            given.append(items.assistant_message(text))
+        has_cut_call = any(item.get("status") == "incomplete" for item in filter(items.is_call, given))
+        if is_incomplete := "incomplete" in states or has_cut_call:
             reason = (response.get("incomplete_details") or {}).get("reason")
             if reason == "max_output_tokens":
                 raise output.out_of_tokens()
-            if reason != "content_filter" or calls or items.response_text(clean).strip():
+            if reason != "content_filter" or output.has_answer(given):
                 raise output.stopped_early(reason or "it gave no reason")
-            refusal = refusal or output.FILTERED
-        return self._progress.result(output.response(clean, refusal))
+        output.check_refusal(given, is_filtered=is_incomplete)
+        return given
 
+    def _note_hosted_calls(self, given: Iterable[Json]) -> None:
+        self._progress.has_hosted_call |= any(item.get("type") not in _NOT_RUN for item in given)
 
-def _refusal(message: Json) -> str:
-    return "".join(
-        part["refusal"] or "" for part in message.get("content") or () if part["type"] == "refusal"
-    )
+    def _complete_reasoning(self, given: list[Item]) -> None:
+        """OpenAI says to take the encrypted content from the item's own last event."""
+        encrypted = {item.get("id"): item.get("encrypted_content") for item in self._done_items}
+        for item in given:
+            if item["type"] == "reasoning" and encrypted.get(item.get("id")):
+                item["encrypted_content"] = encrypted[item.get("id")]
+        # A summary of another shape fails here, as a malformed event, and not in the engine.
+        items.reasoning_summary(given)

@@ -13,7 +13,7 @@ import msgspec
 from agents import Model, ModelSettings, OpenAIResponsesModel
 from agents.items import _output_item_to_input_item
 from agents.models import _retry_runtime, openai_provider
-from agents.models._retry_runtime import get_error_header, get_retry_after, get_status_code
+from agents.models._retry_runtime import get_error_header, get_request_id, get_retry_after, get_status_code
 from agents.models.chatcmpl_converter import Converter
 from agents.models.chatcmpl_helpers import ChatCmplHelpers
 from agents.models.chatcmpl_stream_handler import ChatCmplStreamHandler
@@ -28,7 +28,7 @@ from openai._streaming import ServerSentEvent, SSEDecoder, _SSELineDecoder
 
 from agentengine._internal.specs import ModelSpec
 
-__all__ = ["get_error_header", "get_retry_after", "get_status_code"]
+__all__ = ["get_error_header", "get_request_id", "get_retry_after", "get_status_code"]
 
 # With any of these, a client does something of its own for each request.
 _PER_REQUEST = (
@@ -45,6 +45,11 @@ _PER_REQUEST = (
 def client_of(model: object) -> AsyncOpenAI | None:
     client = getattr(model, "_client", None)
     return client if isinstance(client, AsyncOpenAI) else None
+
+
+def causes(error: Exception) -> Iterator[Exception]:
+    """The error, and those that it was raised from."""
+    return _retry_runtime.iter_error_chain(error, include_context=False)
 
 
 def raw_usage(response: object) -> dict[str, Any] | None:

@@ -1,6 +1,6 @@
 """The settings of a model request: the app's, the SDK's defaults, and the fields that we add."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from agents import Model, ModelSettings, OpenAIChatCompletionsModel, OpenAIResponsesModel
@@ -14,6 +14,7 @@ from toolpod_svc.models.sources import ModelSource
 
 # These can hold an address or a credential, so they are never taken from the runtime.
 _NEVER_FROM_SPEC = frozenset(POD_SETTINGS) - {"extra_body"}
+_ENCRYPTED_REASONING = "reasoning.encrypted_content"
 
 
 def request_settings(source: ModelSource, model: Model, spec: ModelSpec) -> ModelSettings:
@@ -50,17 +51,21 @@ def _refused(spec: ModelSpec, problem: str) -> TurnError:
     )
 
 
-def fields_to_add(settings: ModelSettings, model: Model) -> frozenset[str]:
-    """What we ask for unless the app has chosen: that nothing is stored, and that tokens are counted."""
+def fields_to_add(settings: ModelSettings, model: Model, keeps_reasoning: bool) -> frozenset[str]:
+    """What we ask for unless the app has chosen: that nothing is stored, and that tokens are counted.
+
+    Reasoning that the provider does not store can be sent back only in its encrypted form.
+    """
     fields = set()
+    is_chat = isinstance(model, OpenAIChatCompletionsModel)
     # The SDK gives `store` to no other Chat Completions server, and many refuse it.
-    is_other_chat = isinstance(model, OpenAIChatCompletionsModel) and not sdk_private.calls_openai_itself(
-        model
-    )
-    if settings.store is None and not is_other_chat:
+    if settings.store is None and (not is_chat or sdk_private.calls_openai_itself(model)):
         fields.add("store")
     if settings.include_usage is None and not isinstance(model, OpenAIResponsesModel):
         fields.add("stream_options")
+    is_asked_for = _ENCRYPTED_REASONING in (settings.response_include or ())
+    if keeps_reasoning and not (is_chat or settings.store or is_asked_for):
+        fields.add("include")
     # The SDK refuses a value that is given both as a setting and as a raw argument.
     return frozenset(fields.difference(settings.extra_args or ()))
 
@@ -70,4 +75,20 @@ def with_fields(settings: ModelSettings, fields: Collection[str]) -> ModelSettin
         settings = replace(settings, store=False)
     if "stream_options" in fields:
         settings = replace(settings, include_usage=True)
+    if "include" in fields:
+        settings = replace(
+            settings, response_include=[*(settings.response_include or ()), _ENCRYPTED_REASONING]
+        )
     return settings
+
+
+def with_hosted_limit(settings: ModelSettings, limit: int) -> ModelSettings:
+    """Let the provider make at most this many hosted calls, or fewer if the app says so. Zero is no limit."""
+    if not limit:
+        return settings
+    args = dict(settings.extra_args or {})
+    body = dict(settings.extra_body) if isinstance(settings.extra_body, Mapping) else {}
+    # The client lays the body over the arguments.
+    own = body.pop("max_tool_calls", args.get("max_tool_calls"))
+    args["max_tool_calls"] = min(limit, own) if isinstance(own, int) else limit
+    return replace(settings, extra_args=args, extra_body=body or None)
