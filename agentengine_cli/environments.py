@@ -1,6 +1,5 @@
 """Splits an app's secrets between the three services on one machine."""
 
-import re
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -46,8 +45,4 @@ def _matches(name: str, patterns: Iterable[str]) -> bool:
 
 def _mcp_variables(manifest: Manifest) -> Iterable[str]:
     """Credentials are secrets even when they come from the shell and the manifest grants nothing."""
-    for server in manifest.mcp.servers.values():
-        auth = server.auth
-        yield from filter(None, [auth.token_env, auth.client_id_env, auth.client_secret_env])
-        for text in (server.url, auth.token_url or "", *server.headers.values()):
-            yield from re.findall(r"\$\{(\w+)", text)
+    return (name for server in manifest.mcp.servers.values() for name in server.variables)

@@ -25,7 +25,7 @@ class LocalRuntime:
             # A tool that was found in the app is named anew by the attempt that asks for it.
             return tool in self._app.tools or is_location(tool)
         server = self._app.manifest.mcp.servers.get(mcp_server)
-        return server is not None and (server.allowed_tools is None or tool in server.allowed_tools)
+        return server is not None and server.allows(tool)
 
     async def run_attempt(self, stream: Stream) -> None:
         """Until it is cancelled, as the engine ends every attempt."""

@@ -124,6 +124,38 @@ def test_an_empty_list_of_allowed_tools_allows_none(load):
     assert [server.allowed_tools for server in load(ENTRYPOINT + servers).mcp.servers.values()] == [[], None]
 
 
+@pytest.mark.parametrize(
+    ("keys", "transport"),
+    [
+        ("url: 'https://a'", "streamable_http"),
+        ("url: 'https://a', type: http", "streamable_http"),
+        ("url: 'https://a', transport: sse", "sse"),
+        ("command: npx, args: [--port, 80], env: {DEBUG: true}", "stdio"),
+        ("command: npx, type: stdio", "stdio"),
+    ],
+)
+def test_an_mcp_server_is_written_as_for_other_clients(load, keys, transport):
+    manifest = load(ENTRYPOINT + f"mcp: {{servers: {{a: {{{keys}}}}}}}")
+    assert (manifest.mcp.servers["a"].connects_by, manifest.warnings) == (transport, [])
+
+
+@pytest.mark.parametrize(
+    ("written", "asked"),
+    [
+        ("always", ["find", "lend"]),
+        ("true", ["find", "lend"]),
+        ("never", []),
+        ("[lend]", ["lend"]),
+        ("{lend: always, find: false}", ["lend"]),
+        ("{always: {tool_names: [lend]}, never: {tool_names: [find]}}", ["lend"]),
+        ("{always: [lend]}", ["lend"]),
+    ],
+)
+def test_require_approval_takes_the_forms_of_the_sdk(load, written, asked):
+    server = load(ENTRYPOINT + SERVER + f"      require_approval: {written}").mcp.servers["a"]
+    assert list(filter(server.needs_approval, ["find", "lend"])) == asked
+
+
 def test_anchors_and_merges_work(load):
     manifest = load(
         ENTRYPOINT + "x-usual: &usual {url: 'https://a', timeout_seconds: 5}\n"
@@ -184,7 +216,15 @@ SERVER = "mcp:\n  servers:\n    a:\n      url: https://a\n"
         ("durability:\n  <<: usual", "line 3: << takes the anchor of a section"),
         ("x-a: &usual 1\nx-b: &usual 2", "line 3: an earlier anchor has this name"),
         ("```", "line 2: a backtick begins a line"),
-        ("mcp: {servers: {a: {timeout_seconds: 1}}}", "line 2: mcp.servers.a.url is missing"),
+        ("mcp: {servers: {a: {timeout_seconds: 1}}}", "line 2: mcp.servers.a has no url and no command"),
+        (SERVER + "      command: npx", "line 5: mcp.servers.a has `url`, which a stdio server does not"),
+        (SERVER + "      env: {A: b}", "line 6: mcp.servers.a has `env`, which a streamable_http server"),
+        (SERVER + "      transport: ws", "line 6: mcp.servers.a.transport should be 'streamable_http'"),
+        (SERVER + "      require_approval: lend", "line 6: mcp.servers.a.require_approval should be always"),
+        (SERVER + "      require_approval: {always: [a], never: [a]}", "has a under both always and never"),
+        (SERVER + "      require_approval: {always: {names: [a]}}", "should list tools by name"),
+        (SERVER + "      requireApproval: always", "line 6: mcp.servers.a.requireApproval is not a known"),
+        (SERVER + "      blocked_tool: [a]", "is not a known key. Write blocked_tools"),
         (SERVER + "      auth: {type: oauth}", "line 6: mcp.servers.a.auth.type is oauth, and interactive"),
         (SERVER + "      auth: {type: bearer_env}", "auth has type bearer_env, and lacks token_env"),
         (SERVER + "      auth: {token_env: A}", "line 6: mcp.servers.a.auth has no type"),

@@ -1,5 +1,6 @@
 """agent.yaml: what it may hold, and what that means."""
 
+import difflib
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -7,10 +8,18 @@ from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    model_validator,
+)
 
 from agentengine._internal.errors import SetupError
-from agentengine._internal.yaml_files import WholeNumber, YamlFile
+from agentengine._internal.yaml_files import InnerFault, WholeNumber, YamlFile
 
 MANIFEST_FILE = "agent.yaml"
 # It replaces the file's entrypoint, and then the file may be missing. Commands pass their argument on in it.
@@ -22,6 +31,9 @@ _ONE_LINE = r"\S([^\x00-\x1f]*\S)?"
 # The files that are read from an app's folder without being named.
 _APP_FILES = (MANIFEST_FILE, "policies.yaml", "tokens.yaml", ".env")
 _MAX_UNKNOWN_KEYS_SHOWN = 20
+# A variable in an MCP server's settings. Other clients also write `${env:NAME}` and `${NAME:-default}`.
+MCP_VARIABLE = re.compile(r"\$\{(?:env:)?(?P<name>[A-Za-z_][A-Za-z0-9_]*)(?::-(?P<default>[^}]*))?\}")
+_APPROVAL_WORDS = {"always": True, "true": True, "yes": True, "never": False, "false": False, "no": False}
 
 
 def _shaped(pattern: str, expected: str) -> AfterValidator:
@@ -114,15 +126,95 @@ class McpAuth(_Section):
         return self
 
 
+def _approvals(given: object) -> bool | dict[str, bool]:
+    """Read `require_approval`, in each of the SDK's forms or as a list of names."""
+
+    def flag(word: object) -> bool:
+        if (known := _APPROVAL_WORDS.get(str(word).lower())) is None:
+            raise ValueError("should be always, never, a list of tools, or `tool: always` lines.")
+        return known
+
+    def names(listed: object) -> list[str]:
+        listed = listed.get("tool_names") if isinstance(listed, dict) else listed
+        if not (isinstance(listed, list) and all(isinstance(name, str) for name in listed)):
+            raise ValueError("should list tools by name, as in `always: {tool_names: [first, second]}`.")
+        return listed
+
+    if isinstance(given, list):
+        return dict.fromkeys(names(given), True)
+    if not isinstance(given, dict):
+        return flag(given)
+    if not (given.keys() <= {"always", "never"} and any(isinstance(v, dict | list) for v in given.values())):
+        return {name: flag(word) for name, word in given.items()}
+    always, never = (names(given.get(key, [])) for key in ("always", "never"))
+    if both := set(always) & set(never):
+        raise ValueError(f"has {min(both)} under both always and never. Remove one.")
+    return dict.fromkeys(never, False) | dict.fromkeys(always, True)
+
+
+def _transport(name: object) -> object:
+    """Other MCP clients have these names for streamable HTTP."""
+    return "streamable_http" if name in ("http", "streamable-http", "streamableHttp") else name
+
+
+Transport = Annotated[Literal["streamable_http", "sse", "stdio"], BeforeValidator(_transport)]
+
+
 class McpServer(_Section):
-    url: Url
-    transport: Literal["streamable_http"] = "streamable_http"
+    # Read it with `connects_by`. Other MCP clients call it `type`.
+    transport: Transport | None = None
+    type: Transport | None = None
+    url: Url = ""
     headers: dict[str, str] = {}
-    # None allows every tool.
-    allowed_tools: list[str] | None = None
-    timeout_seconds: Seconds = 30.0
     allow_http: bool = False
     auth: McpAuth = Field(default_factory=McpAuth)
+    command: Label = ""
+    args: list[str] = []
+    env: dict[str, str] = {}
+    cwd: str = ""
+    # None allows every tool.
+    allowed_tools: list[str] | None = None
+    blocked_tools: list[str] = []
+    require_approval: Annotated[bool | dict[str, bool], BeforeValidator(_approvals)] = False
+    # The agents that get its tools. None means a plain Agent entrypoint, and none of an App's.
+    agents: list[str] | None = None
+    timeout_seconds: Seconds = 30.0
+
+    @model_validator(mode="after")
+    def _fits_its_transport(self) -> Self:
+        local, remote = ("command", "args", "env", "cwd"), ("url", "headers", "auth")
+        own, others = (local, remote) if self.connects_by == "stdio" else (remote, local)
+        for key in filter(self.model_fields_set.__contains__, others):
+            raise InnerFault(
+                f"has `{key}`, which a {self.connects_by} server does not take. Give it either "
+                "a url and any headers, or a command and any args and env.",
+                key,
+            )
+        if not getattr(self, own[0]):
+            raise ValueError(
+                "has no url and no command. Add the server's address, or the program that starts it."
+            )
+        return self
+
+    @property
+    def connects_by(self) -> str:
+        return self.transport or self.type or ("stdio" if self.command else "streamable_http")
+
+    @property
+    def variables(self) -> Iterator[str]:
+        """The names of the tool pod's variables that it reads."""
+        auth = self.auth
+        yield from filter(None, [auth.token_env, auth.client_id_env, auth.client_secret_env])
+        remote = (self.url, auth.token_url or "", *self.headers.values())
+        for text in (*remote, self.command, self.cwd, *self.args, *self.env.values()):
+            yield from (match["name"] for match in MCP_VARIABLE.finditer(text))
+
+    def allows(self, tool: str) -> bool:
+        return (self.allowed_tools is None or tool in self.allowed_tools) and tool not in self.blocked_tools
+
+    def needs_approval(self, tool: str) -> bool:
+        policy = self.require_approval
+        return policy if isinstance(policy, bool) else policy.get(tool, False)
 
 
 class Mcp(_Section):
@@ -272,6 +364,12 @@ def _read(file: YamlFile, model: type[Manifest]) -> Manifest:
     # Elsewhere an unknown key is a warning. Here a misspelled one would let a tool run without its approval.
     for problem in file.unknown_keys(manifest.tools, ["tools"]):
         raise SetupError(problem)
+    for name, server in manifest.mcp.servers.items():
+        for key in server.model_extra or ():
+            for meant in difflib.get_close_matches(key, ("require_approval", "blocked_tools"), 1, 0.75):
+                raise SetupError(
+                    f"{file.where(['mcp', 'servers', name, key])} is not a known key. Write {meant}."
+                )
     manifest._contents = file.contents | ({"version": manifest.version} if manifest.version else {})
     manifest._warnings = list(islice(file.unknown_keys(manifest), _MAX_UNKNOWN_KEYS_SHOWN))
     if manifest.embeddings and not manifest.memory_on:

@@ -82,4 +82,5 @@ class ToolPodSettings(AppServiceSettings):
     listen: str = setting("127.0.0.1:50054", "The address that engines call.")
     max_calls: int = setting(1000, "How many model and tool calls it runs at once. It declines more.")
     max_mcp_pages: int = setting(100, "How many pages of tools one MCP server may list.")
+    max_mcp_sessions: int = setting(400, "How many turns' sessions with MCP servers it keeps open.")
     max_mcp_tools: int = setting(10_000, "How many tools one MCP server may list.")

@@ -63,7 +63,7 @@ class ToolPodServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListTools(self, request, context):
-        """A server that is down or wrong gives FAILED_PRECONDITION, with a message that names it.
+        """The tools of MCP servers that are in agent.yaml.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
