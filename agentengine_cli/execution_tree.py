@@ -8,6 +8,7 @@ from rich.text import Text
 
 from agentengine._internal.executions import OPEN, WAITS
 from agentengine.client import Activity, Execution
+from agentengine_cli.items import describe
 from agentengine_cli.listings import labelled, wrapped
 from agentengine_cli.tables import (
     GAP,
@@ -19,7 +20,7 @@ from agentengine_cli.tables import (
     screen_width,
     status_cell,
 )
-from agentengine_cli.terminal import compact
+from agentengine_cli.terminal import compact, exact, without_base64
 
 _WAIT_STATUSES = {"pending": "waiting", "completed": "approved"}
 _LONGEST_REMARK = 1000
@@ -61,6 +62,7 @@ def _summary(turn: Execution) -> Iterator[Text]:
         "Tokens": spent and f"{usage.total_tokens:,} ({spent})",
         "Message": turn.message_preview,
         "Answer": turn.response,
+        "With": "\n".join(exact(describe(item)) for item in turn.items),
         "Error": turn.error_code and f"{turn.error} ({turn.error_code})",
     }
     for label, text in facts.items():
@@ -85,7 +87,7 @@ def _label(activity: Activity) -> Text:
         return cell(activity.kind + (f" by {activity.answered_by}" if activity.answered_by else ""))
     if activity.kind == "model":
         return Text.assemble("model ", cell(activity.name, "bold"), cell(f" for {activity.agent}", "dim"))
-    arguments = f" {compact(activity.input)}" if activity.input else ""
+    arguments = f" {without_base64(activity.input)}" if activity.input else ""
     return Text.assemble(cell(f"{activity.kind} "), cell(activity.name, "bold"), cell(arguments, "dim"))
 
 

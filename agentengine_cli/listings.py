@@ -7,6 +7,7 @@ from rich.text import Text
 
 from agentengine._internal.memory_requests import name_in
 from agentengine.client import Execution, Memory, Message, Session
+from agentengine_cli.items import describe
 from agentengine_cli.tables import age, cell, fitted, say_lines, say_table, screen_width, status_cell
 from agentengine_cli.terminal import compact, plain
 
@@ -76,10 +77,12 @@ def say_history(messages: list[Message]) -> None:
             Text.assemble((f"Turn {number}", "bold"), cell(f"  {began}  {execution_id}", "dim")),
         ]
         for each in turn:
+            lines += [_aside("hosted", describe(item)) for item in each.items if item.kind == "hosted_call"]
             if each.role == "tool":
                 lines.append(_aside("result", f"{each.name}: {each.content}"))
             elif each.content:
                 lines += labelled("agent" if each.role == "assistant" else each.role, each.content)
+            lines += [_aside("", describe(item)) for item in each.items if item.kind != "hosted_call"]
             lines += [_aside("call", f"{call.name} {compact(call.args)}") for call in each.tool_calls]
     say_lines(lines[1:])
 

@@ -9,7 +9,8 @@ from agentengine._internal.executions import ACTIVE, OPEN
 from agentengine.client import Execution, Stream, errors
 from agentengine_cli.absence import mentioning_absence
 from agentengine_cli.connection import Connection, say_json
-from agentengine_cli.terminal import note, say
+from agentengine_cli.items import describe
+from agentengine_cli.terminal import exact, note, say
 from agentengine_cli.transcript import Transcript
 from agentengine_cli.waits import say_wait, with_what_it_holds
 
@@ -30,7 +31,7 @@ def follow(stream: Stream, *, live: bool, as_json: bool) -> Execution:
         for event in stream:
             if live and as_json:
                 say(json.dumps(event.to_dict()))
-            elif not as_json and (live or event.execution):
+            elif not as_json and (live or event.execution or event.kind == "status"):
                 transcript.show(event)
         return stream.result()
 
@@ -59,6 +60,8 @@ def go_on(
             say(turn.response)
         elif turn.status == "completed":
             note("The turn completed.")
+        for item in turn.items:
+            note(f"[{exact(describe(item))}]")
         _say_ending(turn, failure)
         say_next_steps(engine, turn)
     return exit_status(turn)
@@ -82,7 +85,7 @@ def _say_ending(turn: Execution, failure: str) -> None:
         note(f"These tool calls did run: {', '.join(ran)}.")
 
 
-def say_next_steps(engine: Connection, turn: Execution, gap: bool = False) -> None:
+def say_next_steps(engine: Connection, turn: Execution, gap: bool = False, saved: bool = False) -> None:
     def offer(purpose: str, verb: str, *more: str) -> None:
         note(f"{purpose}:\n  {engine.command('executions', verb, turn.execution_id, *more)}")
 
@@ -93,6 +96,8 @@ def say_next_steps(engine: Connection, turn: Execution, gap: bool = False) -> No
             wait = with_what_it_holds(engine.client, wait)
         say_wait(wait)
         offer("To approve (or reject, with --reject)", "answer", wait.id, "--approve")
+    if not saved:
+        offer_to_save(engine, turn)
     if turn.status in ACTIVE:
         offer("The turn goes on. To follow it", "watch")
     elif _can_be_retried(engine, turn):
@@ -100,6 +105,12 @@ def say_next_steps(engine: Connection, turn: Execution, gap: bool = False) -> No
             offer("A call may have had its effect. If it may run again", "retry", "--rerun-unknown")
         else:
             offer("To continue from where it failed, once the cause is mended", "retry")
+
+
+def offer_to_save(engine: Connection, turn: Execution) -> None:
+    if any(item.data for item in turn.items):
+        command = engine.command("executions", "show", turn.execution_id, "--save", ".")
+        note(f"To save the answer's images and files:\n  {command}")
 
 
 def _can_be_retried(engine: Connection, turn: Execution) -> bool:

@@ -1,6 +1,7 @@
 """Writes to the terminal. Whatever users, models and apps wrote stays text there."""
 
 import json
+import re
 import sys
 
 # Control characters, and the marks that reorder the text around them.
@@ -11,6 +12,8 @@ _BLANKS = {
     *"\u034f\u115f\u1160\u2800\u3164\uffa0",
     *map(chr, (*range(0xFE00, 0xFE10), *range(0xE0100, 0xE01F0))),
 }
+_BASE64 = re.compile(r"(?<=;base64,)[A-Za-z0-9+/=]{40,}")
+_BRIEF_CHARACTERS = 200
 
 
 def plain(text: str) -> str:
@@ -28,6 +31,16 @@ def exact(text: str) -> str:
 
 def compact(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
+
+
+def without_base64(value: object) -> str:
+    """As `compact`, with the data of each data URL left out."""
+    return _BASE64.sub("...", compact(value))
+
+
+def brief(value: object) -> str:
+    text = without_base64(value)
+    return text[:_BRIEF_CHARACTERS] + "..." * (len(text) > _BRIEF_CHARACTERS)
 
 
 def say(text: str, end: str = "\n") -> None:

@@ -2,44 +2,60 @@
 
 import sys
 
-from agentengine.client import Event
-from agentengine_cli.terminal import compact, exact, note, one_line, plain, say
+from agentengine.client import Event, Item
+from agentengine_cli.items import describe
+from agentengine_cli.terminal import brief, exact, note, one_line, plain, say
 
-_SHOWN_CHARACTERS = 200
+# These can follow the answer, which must not then be printed again.
+_ASIDES = ("progress", "status", "item")
 
 
 class Transcript:
     def __init__(self) -> None:
-        # The call id of the agent tool whose line is unfinished; empty for the main agent.
-        self._speaker: str | None = None
+        # Whose line is unfinished: an agent tool's call id and a label. Both are empty for the answer.
+        self._speaker: tuple[str, str] | None = None
         self._answer_streamed = False
+        self._items: list[Item] = []
 
     def show(self, event: Event) -> None:
         if event.kind == "text":
-            self._text(event.text, event.source, event.tool_call_id)
+            self._text(event.text, f"  {event.source}: " if event.tool_call_id else "", event.tool_call_id)
+        elif event.kind == "reasoning":
+            self._text(
+                event.text,
+                f"  {event.source} reasoning: " if event.source else "  reasoning: ",
+                event.tool_call_id,
+            )
         elif remark := _remark(event):
-            self.end_line()
-            # A hook can report progress after the answer, which must not then be printed again.
-            self._answer_streamed &= event.kind == "progress"
-            note(f"[{exact(remark)}]")
-        elif event.execution and event.execution.response and not self._answer_streamed:
+            self._answer_streamed &= event.kind in _ASIDES
+            self._items += [event.item] if event.item else []
+            self._note(remark)
+        elif event.execution:
             # An agent with output guardrails streams nothing.
-            self._text(event.execution.response)
+            if event.execution.response and not self._answer_streamed:
+                self._text(event.execution.response)
+            for item in event.execution.items:
+                if item not in self._items:
+                    self._note(describe(item))
+
+    def _note(self, remark: str) -> None:
+        self.end_line()
+        note(f"[{exact(remark)}]")
 
     def end_line(self) -> None:
-        if self._speaker:
+        if self._speaker and any(self._speaker):
             note("")
         elif self._speaker is not None:
             say("")
         self._speaker = None
 
-    def _text(self, text: str, source: str = "", call_id: str = "") -> None:
-        begins = self._speaker != call_id
+    def _text(self, text: str, label: str = "", call_id: str = "") -> None:
+        begins = self._speaker != (call_id, label)
         if begins:
             self.end_line()
-        self._speaker = call_id
-        if call_id:
-            label = f"  {one_line(source)}: "
+        self._speaker = (call_id, label)
+        if label:
+            label = one_line(label)
             sys.stderr.write(label * begins + plain(text).replace("\n", f"\n{label}"))
             sys.stderr.flush()
         else:
@@ -50,9 +66,13 @@ class Transcript:
 def _remark(event: Event) -> str | None:
     match event.kind:
         case "tool_call":
-            return f"calling {event.name} {_brief(event.args)}"
+            return f"calling {event.name} {brief(event.args)}"
         case "progress":
-            return f"progress: {event.name}" + ("" if event.data is None else f" {_brief(event.data)}")
+            return f"progress: {event.name}" + ("" if event.data is None else f" {brief(event.data)}")
+        case "status":
+            return event.message or event.reason
+        case "item" if event.item:
+            return describe(event.item)
         case "tool_result":
             return f"{event.name} {event.status}"
         case "handoff":
@@ -62,8 +82,3 @@ def _remark(event: Event) -> str | None:
         case "reset" if event.drop:
             return f"{event.source or 'the model'} starts over: disregard its last {event.drop} characters"
     return None
-
-
-def _brief(value: object) -> str:
-    text = compact(value)
-    return text[:_SHOWN_CHARACTERS] + "..." * (len(text) > _SHOWN_CHARACTERS)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from agentengine.client import Client, Interrupt
+from agentengine_cli.items import describe
 from agentengine_cli.terminal import compact, exact, one_line, say
 
 
@@ -13,7 +14,9 @@ def say_wait(wait: Interrupt) -> None:
     else:
         say(one_line(f"Review needed: {wait.reason}"))
     calls = [exact(f"[calls {call.name} {compact(call.args)}]") for call in wait.held_tool_calls]
-    for line in (*wait.held_text.splitlines(), *calls):
+    reasoning = [f"[reasoning] {line}" for line in wait.held_reasoning.splitlines()]
+    items = [exact(f"[{describe(item, whole=True)}]") for item in wait.held_items]
+    for line in (*reasoning, *wait.held_text.splitlines(), *items, *calls):
         say(f"  | {line}")
 
 

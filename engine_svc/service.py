@@ -47,7 +47,7 @@ async def serve(settings: EngineSettings) -> None:
         public = rpc.Server(
             settings.listen,
             "--listen",
-            max_request_bytes(settings.max_message_bytes),
+            max_request_bytes(settings),
             tls=tls,
             guarded=tokens.required,
             more_options=SERVER_OPTIONS,

@@ -61,6 +61,10 @@ def _tool_call(call: api.ToolCall) -> shape.ToolCall:
     return {"name": call.name, "args": parsed(call.args_json), "call_id": call.call_id}
 
 
+def _item(item: api.Item) -> shape.Item:
+    return {"kind": item.kind, "item": parsed(item.item_json)}
+
+
 def _completed_call(ran: api.CompletedToolCall) -> shape.CompletedToolCall:
     shown: shape.CompletedToolCall = {
         "name": ran.call.name,
@@ -99,6 +103,10 @@ def interrupt_json(interrupt: api.Interrupt) -> shape.Interrupt:
     if interrupt.HasField("held_response"):
         held = interrupt.held_response
         shown["held_response"] = {"text": held.text, "tool_calls": list(map(_tool_call, held.tool_calls))}
+        if held.items:
+            shown["held_response"]["items"] = list(map(_item, held.items))
+        if held.reasoning:
+            shown["held_response"]["reasoning"] = held.reasoning
     if interrupt.HasField("answer"):
         shown["answer"] = answer_json(interrupt.answer)
         shown["answered_by"] = interrupt.answered_by
@@ -144,6 +152,8 @@ def execution_json(execution: api.Execution) -> shape.Execution:
         shown["error"], shown["error_code"] = execution.error, execution.error_code
     if status in ("error", "cancelled"):
         shown["completed_tool_calls"] = list(map(_completed_call, execution.completed_tool_calls))
+    if execution.items:
+        shown["items"] = list(map(_item, execution.items))
     if execution.interrupts:
         context = _suspend_context(execution)
         return {**shown, **context, "suspend_context": context}
@@ -158,8 +168,19 @@ def event_json(event: api.Event) -> shape.Event:
 
 def _event_parts(kind: str, event: api.Event) -> tuple[str, shape.EventMetadata]:
     match kind:
-        case "text":
-            return event.text.content, {"source": event.text.source, "tool_call_id": event.text.tool_call_id}
+        case "text" | "reasoning":
+            piece: api.TextEvent | api.ReasoningEvent = getattr(event, kind)
+            return piece.content, {"source": piece.source, "tool_call_id": piece.tool_call_id}
+        case "status":
+            return "", {
+                "source": event.status.source,
+                "reason": event.status.reason,
+                "message": event.status.message,
+                "wait_seconds": event.status.wait_seconds,
+            }
+        case "item":
+            item = event.item.item
+            return "", {"source": event.item.source, "kind": item.kind, "item": parsed(item.item_json)}
         case "reset":
             reset = event.reset
             return "", {"source": reset.source, "tool_call_id": reset.tool_call_id, "drop": reset.drop}
@@ -194,6 +215,8 @@ def _event_parts(kind: str, event: api.Event) -> tuple[str, shape.EventMetadata]
             metadata: shape.EventMetadata = {"status": status_name(event.done.status)}
             if event.done.interrupts:
                 metadata["suspend_context"] = _suspend_context(event.done)
+            if event.done.items:
+                metadata["items"] = list(map(_item, event.done.items))
             return event.done.response, metadata
     metadata = {"error_code": event.error.execution.error_code}
     if event.error.reason:
@@ -267,6 +290,8 @@ def message_json(message: api.Message) -> shape.Message:
             {"id": each.call_id, "name": each.name, "args": parsed(each.args_json)}
             for each in message.tool_calls
         ]
+    if message.items:
+        shown["items"] = list(map(_item, message.items))
     if message.role == "tool":
         shown["tool_call_id"], shown["name"] = message.tool_call_id, message.name
     return shown

@@ -70,9 +70,21 @@ class Wait(TypedDict, total=False):
     guardrail_review: Review
 
 
+class Item(TypedDict):
+    """Something beside the text of a message or an answer."""
+
+    kind: Annotated[str, Meta(description="hosted_call, citation, image or file. Ignore any other.")]
+    item: Annotated[
+        dict[str, Any],
+        Meta(description="The item, the annotation or the part, as in OpenAI's Responses API."),
+    ]
+
+
 class HeldResponse(TypedDict):
     text: str
     tool_calls: list[ToolCall]
+    items: NotRequired[list[Item]]
+    reasoning: NotRequired[str]
 
 
 class Interrupt(TypedDict):
@@ -117,6 +129,7 @@ class Execution(Success, SuspendContext):
     error_code: NotRequired[str]
     completed_tool_calls: NotRequired[list[CompletedToolCall]]
     suspend_context: NotRequired[SuspendContext]
+    items: NotRequired[list[Item]]
 
 
 class ExecutionResponse(Success):
@@ -150,13 +163,18 @@ class EventMetadata(TypedDict, total=False):
     suspend_context: SuspendContext
     error_code: str
     reason: str
+    message: Annotated[str, Meta(description="Of a status event: its reason, in a sentence.")]
+    wait_seconds: float
+    kind: Annotated[str, Meta(description="Of an item event: hosted_call, citation, image or file.")]
+    item: dict[str, Any]
+    items: Annotated[list[Item], Meta(description="Of a done event: those of the answer.")]
 
 
 class Event(TypedDict):
     """One event of a turn's stream.
 
     Its chunk_type is text, reset, tool_call, tool_result, subagent_start, subagent_end, handoff, progress,
-    done or error. Ignore any other.
+    reasoning, status, item, done or error. Ignore any other.
     """
 
     chunk_type: str
@@ -241,6 +259,7 @@ class Message(TypedDict):
     tool_calls: NotRequired[list[MessageToolCall]]
     tool_call_id: NotRequired[str]
     name: NotRequired[str]
+    items: NotRequired[list[Item]]
 
 
 class MessagePage(Page):

@@ -19,7 +19,7 @@ from agentengine.client._records import (
     Session,
 )
 from agentengine.client._stream import AsyncStream
-from agentengine.client._turns import CompletedToolCall, Event, Execution, Interrupt, ToolCall, Usage
+from agentengine.client._turns import CompletedToolCall, Event, Execution, Interrupt, Item, ToolCall, Usage
 
 __all__ = [
     "Access",
@@ -34,6 +34,7 @@ __all__ = [
     "Event",
     "Execution",
     "Interrupt",
+    "Item",
     "Listing",
     "Memory",
     "Message",

@@ -27,8 +27,9 @@ def from_status(error: Any, address: str) -> errors.EngineError:
         )
     if status == grpc.StatusCode.RESOURCE_EXHAUSTED:
         return errors.TooLarge(
-            "The request is far past the engine's --max-message-bytes, 4 MiB by default, so gRPC refused "
-            f"it: {message}. Make it smaller, or raise that limit."
+            "The request is far past the engine's --max-message-bytes, 4 MiB by default, or with images and "
+            f"files its --max-content-bytes, 32 MiB, so gRPC refused it: {message}. "
+            "Make it smaller, or raise that limit."
         )
     # A gateway in front of the engine sends a status alone.
     return _BY_CODE.get(status.name, errors.EngineError)(message, status.name)

@@ -10,6 +10,7 @@ from agentengine._internal.http_shapes import answer_json
 from agentengine._internal.policy_shapes import policies_json
 from agentengine.client import _requests, errors
 from agentengine.client._channels import AsyncChannel
+from agentengine.client._content import Content
 from agentengine.client._failures import unless_failed
 from agentengine.client._link import Link
 from agentengine.client._listing import AsyncListing
@@ -59,6 +60,7 @@ class AsyncClient:
         self,
         message: str = "",
         *,
+        content: Content | None = None,
         session_id: str = "",
         user_id: str = "",
         context: Json | None = None,
@@ -66,9 +68,12 @@ class AsyncClient:
         idempotency_key: str = "",
         wait: bool = True,
     ) -> Execution:
-        """Run a turn until it ends or suspends. One that fails raises a `TurnFailed`."""
+        """Run a turn until it ends or suspends. One that fails raises a `TurnFailed`.
+
+        `content`, in place of `message`, lists text, a `Path` for each file, and Responses parts as dicts.
+        """
         named = {"message": message, "session_id": session_id, "user_id": user_id, "app": self._link.app}
-        request = _requests.invocation(resume_map, context, idempotency_key, **named)
+        request = _requests.invocation(content, resume_map, context, idempotency_key, **named)
         if wait:
             return await AsyncStream(self._link, request).result()
         request.wait = False
@@ -78,6 +83,7 @@ class AsyncClient:
         self,
         message: str = "",
         *,
+        content: Content | None = None,
         session_id: str = "",
         user_id: str = "",
         context: Json | None = None,
@@ -86,7 +92,9 @@ class AsyncClient:
     ) -> AsyncStream:
         """The same turn as `invoke` runs, as events. It begins when the stream is first read."""
         named = {"message": message, "session_id": session_id, "user_id": user_id, "app": self._link.app}
-        return AsyncStream(self._link, _requests.invocation(resume_map, context, idempotency_key, **named))
+        return AsyncStream(
+            self._link, _requests.invocation(content, resume_map, context, idempotency_key, **named)
+        )
 
     def watch(self, execution_id: str, *, cursor: str = "", user_id: str = "") -> AsyncStream:
         """A turn's events from its start, or after an event's `cursor`, during the turn or after it."""

@@ -7,7 +7,7 @@ from typing import Any, Self
 from agentengine._internal import http_shapes
 from agentengine._internal.http_shapes import parsed
 from agentengine.client._results import Result, ShapedResult, time_of
-from agentengine.client._turns import ToolCall, Usage
+from agentengine.client._turns import Item, ToolCall, Usage
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine.v1 import memory_service_pb2 as memory_api
 
@@ -86,13 +86,15 @@ class Message(ShapedResult):
     name: str
     execution_id: str
     timestamp: datetime
+    # Its images, files and citations, and the hosted calls that came before it.
+    items: tuple[Item, ...] = ()
 
     _shape = http_shapes.message_json
 
     @classmethod
     def _of(cls, message: api.Message) -> Self:
-        calls = tuple(map(ToolCall._of, message.tool_calls))
-        return cls._from(message, tool_calls=calls, timestamp=time_of(message, "timestamp"))
+        calls, items = tuple(map(ToolCall._of, message.tool_calls)), Item._each_of(message.items)
+        return cls._from(message, tool_calls=calls, items=items, timestamp=time_of(message, "timestamp"))
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from google.protobuf.message import Message
 from agentengine._internal import json_values
 from agentengine._internal.executions import ExecutionStatus
 from agentengine.client import errors
+from agentengine.client._content import Content, content_parts
 from agentengine.v1 import agent_service_pb2 as api
 
 M = TypeVar("M", bound=Message)
@@ -45,7 +46,11 @@ def answer(given: Json) -> api.Answer:
 
 
 def invocation(
-    resume_map: Mapping[str, Json] | None, context: Json | None, idempotency_key: str, **fields: str
+    content: Content | None,
+    resume_map: Mapping[str, Json] | None,
+    context: Json | None,
+    idempotency_key: str,
+    **fields: str,
 ) -> api.InvokeRequest:
     try:
         json_values.check(dict(context or {}), _MAX_CONTEXT_DEPTH)
@@ -59,6 +64,7 @@ def invocation(
         idempotency_key=idempotency_key or uuid.uuid4().hex,
         **fields,
     )
+    request.content.extend(content_parts(content or ()))
     if context:
         request.context.CopyFrom(from_json(type(request.context), context, "context", errors.InvalidRequest))
     return request

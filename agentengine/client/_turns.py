@@ -1,10 +1,11 @@
 """A turn, its waits and its events, as plain values."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, Self
 
-from agentengine._internal import http_shapes
+from agentengine._internal import http_shapes, media
 from agentengine._internal.executions import ExecutionStatus
 from agentengine._internal.http_shapes import parsed
 from agentengine.client._results import Result, ShapedResult, time_of
@@ -32,6 +33,29 @@ class ToolCall(Result):
 
 
 @dataclass(frozen=True)
+class Item(Result):
+    """A `hosted_call`, `citation`, `image` or `file`. `item` is as in OpenAI's Responses API."""
+
+    kind: str
+    item: dict[str, Any]
+
+    @property
+    def data(self) -> bytes | None:
+        """The bytes of an image or a file. None if there is only an address or an id."""
+        encoded = self.item.get("result") or self.item.get("file_data") or self.item.get("image_url")
+        if self.kind not in ("image", "file") or not isinstance(encoded, str):
+            return None
+        try:
+            return media.decode(encoded)[1]
+        except ValueError:
+            return None
+
+    @classmethod
+    def _each_of(cls, items: Iterable[api.Item]) -> tuple[Self, ...]:
+        return tuple(cls(each.kind, parsed(each.item_json)) for each in items)
+
+
+@dataclass(frozen=True)
 class CompletedToolCall(Result):
     """A call that ran in a turn that failed or was cancelled. Its activity has what is `truncated` here."""
 
@@ -56,6 +80,9 @@ class Interrupt(ShapedResult):
     answer: dict[str, Any] | None
     answered_by: str
     answered_at: datetime | None
+    # The rest of what a review holds.
+    held_items: tuple[Item, ...] = ()
+    held_reasoning: str = ""
 
     _shape = http_shapes.interrupt_json
 
@@ -82,6 +109,8 @@ class Interrupt(ShapedResult):
             reason=wait.guardrail_review.reason,
             held_text=wait.held_response.text,
             held_tool_calls=tuple(map(ToolCall._of, wait.held_response.tool_calls)),
+            held_items=Item._each_of(wait.held_response.items),
+            held_reasoning=wait.held_response.reasoning,
             answer=http_shapes.answer_json(wait.answer) if wait.HasField("answer") else None,
             answered_at=time_of(wait, "answered_at"),
         )
@@ -107,6 +136,8 @@ class Execution(ShapedResult):
     attempts: int
     created_at: datetime
     updated_at: datetime
+    # The citations, images and files of the answer. A list of executions leaves them out.
+    items: tuple[Item, ...] = ()
 
     _shape = http_shapes.execution_json
 
@@ -120,6 +151,7 @@ class Execution(ShapedResult):
                 CompletedToolCall._from(each, call=ToolCall._of(each.call))
                 for each in turn.completed_tool_calls
             ),
+            items=Item._each_of(turn.items),
             usage=Usage._from(turn.usage),
             created_at=time_of(turn, "created_at"),
             updated_at=time_of(turn, "updated_at"),
@@ -139,13 +171,16 @@ class Event(ShapedResult):
         "subagent_end",
         "handoff",
         "progress",
+        "reasoning",
+        "status",
+        "item",
         "done",
         "error",
     ]
     cursor: str
     # The agent tool that it comes from; empty for the main agent.
     source: str = ""
-    # The call that it tells of; on `text` and `reset`, the agent tool's.
+    # The call that it tells of; on `text`, `reasoning` and `reset`, the agent tool's.
     tool_call_id: str = ""
     text: str = ""
     drop: int = 0
@@ -157,6 +192,11 @@ class Event(ShapedResult):
     execution: Execution | None = None
     # On `progress`, the JSON value that `durable.emit` was given.
     data: Any = None
+    # On `status`, why nothing is happening: as a code, and in a sentence.
+    reason: str = ""
+    message: str = ""
+    wait_seconds: float = 0
+    item: Item | None = None
 
     _shape = http_shapes.event_json
 
@@ -167,7 +207,7 @@ class Event(ShapedResult):
         body = getattr(event, kind) if kind else None
         fields: dict[str, Any]
         match body:
-            case api.TextEvent():
+            case api.TextEvent() | api.ReasoningEvent():
                 fields = {"text": body.content, "tool_call_id": body.tool_call_id}
             case api.ResetEvent():
                 fields = {"drop": body.drop, "tool_call_id": body.tool_call_id}
@@ -181,6 +221,10 @@ class Event(ShapedResult):
                 fields = {"name": body.to_agent, "from_agent": body.from_agent}
             case api.ProgressEvent():
                 fields = {"name": body.name, "data": parsed(body.data_json)}
+            case api.StatusEvent():
+                fields = {"reason": body.reason, "message": body.message, "wait_seconds": body.wait_seconds}
+            case api.ItemEvent(item=item):
+                fields = {"item": Item(item.kind, parsed(item.item_json))}
             case (api.Execution() as turn) | api.ErrorEvent(execution=turn):
                 fields = {"execution": Execution._of(turn)}
             case _:

@@ -35,7 +35,7 @@ class RequestReader:
                 at_the_end.callback(reading.cancel)
                 await asyncio.wait([reading], timeout=_TURN_SECONDS)
             if not reading.done():
-                hold(max_request_bytes(self._settings.max_message_bytes))
+                hold(max_request_bytes(self._settings))
                 async with arriving_in_time(self._settings):
                     await reading
         if isinstance(encoded := reading.result(), bytes):

@@ -8,12 +8,14 @@ from agentengine._internal.http_shapes import answer_json
 from agentengine._internal.json_values import MAX_EXACT_INTEGER
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.checks import invalid
+from engine_svc.operations import content
 from engine_svc.operations.invoking import Invocation
 from engine_svc.operations.steering import Answering
 from engine_svc.operations.turns import waits
 
 
 def invocation(request: api.InvokeRequest) -> Invocation:
+    content.check_count(len(request.content))
     return Invocation(
         message=request.message,
         session_id=request.session_id,
@@ -23,6 +25,7 @@ def invocation(request: api.InvokeRequest) -> Invocation:
         context=_context(request.context),
         app=request.app,
         wait=waits(request),
+        content=[{field.name: value for field, value in part.ListFields()} for part in request.content],
     )
 
 

@@ -17,7 +17,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from agentengine._internal import json_values, rpc
-from agentengine._internal.errors import RequestCode, RequestError, over_limit
+from agentengine._internal.errors import RequestCode, RequestError
 from agentengine._internal.http_shapes import event_json
 from agentengine._internal.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
@@ -81,7 +81,7 @@ async def drop_stalled_readers(server: uvicorn.Server, seconds: float) -> None:
 
 async def read_body(request: Request, shape: type[T], hold: Hold, settings: EngineSettings) -> T:
     """An empty body counts as `{}`."""
-    limit = max_request_bytes(settings.max_message_bytes)
+    limit = max_request_bytes(settings)
     body = bytearray()
     size = int(request.headers.get("content-length", 0))
     if size <= limit:
@@ -93,8 +93,12 @@ async def read_body(request: Request, shape: type[T], hold: Hold, settings: Engi
                     break
                 hold(size)
     if size > limit:
-        message = over_limit("The request", size, settings.max_message_bytes, "--max-message-bytes")
-        raise RequestError(RequestCode.TOO_LARGE, message)
+        raise RequestError(
+            RequestCode.TOO_LARGE,
+            f"The request is {size:,} bytes, and the limit is {settings.max_message_bytes:,}, or "
+            f"{settings.max_content_bytes:,} with images and files. "
+            "Make it smaller, or raise --max-message-bytes or --max-content-bytes.",
+        )
     try:
         return json_values.parse(bytes(body) or b"{}", shape, settings.max_json_depth)
     except json_values.TooDeepError as error:

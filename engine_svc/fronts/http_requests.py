@@ -15,7 +15,7 @@ from agentengine._internal.executions import ID_PATTERN, ExecutionStatus
 from agentengine._internal.http_shapes import APPROVAL_SCHEMA, REVIEW_SCHEMA
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.checks import LABEL_PATTERN, check_id, invalid
-from engine_svc.operations import paging, views
+from engine_svc.operations import content, paging, views
 from engine_svc.operations.invoking import Invocation
 from engine_svc.operations.steering import Answering
 
@@ -28,6 +28,20 @@ def _text(description: str, **described: object) -> Any:
 _ID = f"^({ID_PATTERN})?$"
 _LABEL = f"^{LABEL_PATTERN}$"
 _ANSWER_SCHEMA = {"anyOf": [APPROVAL_SCHEMA, REVIEW_SCHEMA]}
+_PART_SCHEMA = {
+    "anyOf": [
+        {
+            "type": "object",
+            "properties": {
+                "type": {"const": kind},
+                **{name: {"type": ["string", "null"]} for name in sources + others},
+            },
+            "required": ["type"],
+            "description": f"Give {' or '.join(sources)}.",
+        }
+        for kind, (sources, others) in content.FIELDS.items()
+    ]
+}
 _KEY_HEADER = {
     "Idempotency-Key": _text("A repeated request with the same key joins the first.", pattern=_LABEL)
 }
@@ -48,7 +62,11 @@ PARAMETERS: dict[str, Any] = {
     "page_token": _text("The next_page_token of the page before."),
     "wait": Annotated[bool, Meta(description="With false, answer as soon as the turn is durable.")],
     "rerun_unknown": Annotated[bool, Meta(description="A call whose outcome is unknown may run again.")],
-    "message": _text("The user's message. Give this or resume_map."),
+    "message": _text("The user's message. Give this, content or resume_map."),
+    "content": Annotated[
+        list[Annotated[dict[str, Any], Meta(extra_json_schema=_PART_SCHEMA)]],
+        Meta(description="In place of message: text, images and files, as in OpenAI's Responses API."),
+    ],
     "resume_map": Annotated[
         Any,
         Meta(
@@ -158,12 +176,15 @@ def _invocation(given: Given) -> Invocation:
         context=body.context or {},
         app=agreed("the app", given.path.get("app"), body.app),
         wait=body.wait is not False,
+        content=body.content or [],
     )
 
 
 INVOKE = Reading(
     _invocation,
-    body=_body("InvokeBody", ["message", "resume_map", "session_id", "user_id", "app", "context", "wait"]),
+    body=_body(
+        "InvokeBody", ["message", "content", "resume_map", "session_id", "user_id", "app", "context", "wait"]
+    ),
     headers={
         "X-Session-ID": _text("The same as session_id.", pattern=f"^{ID_PATTERN}$"),
         **_KEY_HEADER,

@@ -27,9 +27,13 @@ HEADERS = {
 }
 
 
-def max_request_bytes(max_message_bytes: int) -> int:
-    """Room for a message that JSON has escaped sixfold, and a context. The exact limits are checked later."""
-    return 7 * max_message_bytes + 64 * 1024
+def max_request_bytes(settings: EngineSettings) -> int:
+    """Room for a message that JSON has escaped, and a context. The exact limits are checked later.
+
+    Escapes can make text six times as long. In base64, some writers of JSON escape each `+` or `/`.
+    """
+    message = max(6 * settings.max_message_bytes, settings.max_content_bytes * 9 // 8)
+    return message + settings.max_message_bytes + 64 * 1024
 
 
 @contextlib.asynccontextmanager

@@ -1,6 +1,6 @@
 """Starts a turn, or resumes one. Each write is conditional, and a lost race is read and judged again."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgspec
@@ -11,7 +11,7 @@ from engine_svc.access.callers import Caller
 from engine_svc.apps import Apps
 from engine_svc.checks import check_id, check_json, check_label, check_size, invalid
 from engine_svc.observing import spans
-from engine_svc.operations import answers, lookup
+from engine_svc.operations import answers, content, lookup
 from engine_svc.operations.following import Begun
 from engine_svc.policies import in_force
 from engine_svc.running.owner import Owner
@@ -34,14 +34,17 @@ class Invocation:
     context: dict[str, Any] = field(default_factory=dict)
     app: str = ""
     wait: bool = True
+    # The parts of the message. Once they are checked, `message` is their text.
+    content: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def resumes(self) -> bool:
-        return self.resume_map is not None and not (self.message and self.resume_map == {})
+        return self.resume_map is not None and not ((self.message or self.content) and self.resume_map == {})
 
     def digest(self) -> str:
-        content = [self.message, self.resume_map if self.resumes else None, self.context]
-        return digest(msgspec.json.encode(content, order="sorted"))
+        sent = [self.message, self.resume_map if self.resumes else None, self.context]
+        # Keys that the first release stored have no place for content.
+        return digest(msgspec.json.encode([*sent, *self.content], order="sorted"))
 
 
 class Invoking:
@@ -55,7 +58,7 @@ class Invoking:
             caller.require("Resuming a turn", "approve", "review")
         else:
             caller.require("Starting a turn", "invoke")
-        self._check(request)
+        request = self._checked(request)
         if request.app:
             lookup.check_app(request.app, caller)
         while True:
@@ -77,18 +80,29 @@ class Invoking:
             if begun:
                 return begun
 
-    def _check(self, request: Invocation) -> None:
+    def _checked(self, request: Invocation) -> Invocation:
         if request.session_id:
             check_id("session_id", request.session_id)
         check_label("user_id", request.user_id)
         check_label("The idempotency key", request.idempotency_key)
-        if request.resumes and request.message:
-            raise invalid("The request has both message and resume_map. Resume first, then send the message.")
-        if not request.resumes and not request.message:
-            raise invalid("The request has no message. Give message, or resume_map for a suspended turn.")
+        if request.message and request.content:
+            raise invalid("The request has both message and content. Put the text in content, as a part.")
+        if request.resumes and (request.message or request.content):
+            given = "message" if request.message else "content"
+            raise invalid(
+                f"The request has both {given} and resume_map. Resume first, then send the message."
+            )
+        if request.content:
+            parts = content.checked(request.content, self._settings)
+            request = replace(request, message=content.text(parts), content=parts)
+        if not (request.message or request.content or request.resumes):
+            raise invalid(
+                "The request has no message. Give message or content, or resume_map for a suspended turn."
+            )
         check_size("The message", len(request.message.encode()), self._settings)
         check_json("context", request.context, self._settings)
         check_json("resume_map", request.resume_map, self._settings)
+        return request
 
     async def _app_for(self, request: Invocation, session: Session | None, caller: Caller) -> str:
         """A request need not name its app if it continues a session, or if its token can use only one."""
@@ -130,7 +144,9 @@ class Invoking:
             raise lookup.busy(session, "Wait for it, answer it or cancel it first.")
         else:
             take_session = changes.occupy(session, execution_id)
-        size, limit = session.size + len(request.message.encode()), self._settings.max_conversation_bytes
+        parts = msgspec.json.encode(request.content) if request.content else None
+        size = session.size + len(parts or request.message.encode())
+        limit = self._settings.max_conversation_bytes
         if size > limit:
             message = over_limit(
                 f"The conversation of session {session.id}", size, limit, "--max-conversation-bytes"
@@ -150,8 +166,9 @@ class Invoking:
             policies=self._policies,
             previous="" if is_new else session.last_execution,
             context=msgspec.json.encode(request.context),
-            message_preview=request.message[:_PREVIEW_LENGTH],
+            message_preview=(request.message or content.names(request.content))[:_PREVIEW_LENGTH],
             message=request.message,
+            content=parts,
         )
         write = [take_session, changes.begin_execution(execution)]
         write += _keep_key(request, session, execution_id, 0)

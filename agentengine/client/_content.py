@@ -1,0 +1,66 @@
+"""Turns the `content` that a caller gives into the parts of a request, reading the files that it names."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from agentengine._internal import media
+from agentengine._internal.settings import MIB
+from agentengine.client import errors
+from agentengine.v1 import agent_service_pb2 as api
+
+# Text, a file to attach, or a part as the Responses API has it.
+Part = str | os.PathLike[str] | Mapping[str, Any]
+Content = Sequence[Part]
+
+# The engine's limit is not known here. This one only keeps a mistaken file from filling the memory.
+_MAX_FILE_BYTES = 128 * MIB
+
+
+def content_parts(content: Content) -> list[api.ContentPart]:
+    given = [content] if isinstance(content, str | os.PathLike | Mapping) else content
+    return [_part(f"content[{index}]", each) for index, each in enumerate(given)]
+
+
+def _part(where: str, given: Part) -> api.ContentPart:
+    if isinstance(given, str):
+        given = {"type": "input_text", "text": given}
+    elif isinstance(given, os.PathLike):
+        given = _attachment(Path(given))
+    elif not isinstance(given, Mapping):
+        raise errors.InvalidRequest(
+            f"{where} is of type {type(given).__name__}. Give text, a Path or a dict."
+        )
+    try:
+        return api.ContentPart(**{name: value for name, value in given.items() if value is not None})
+    except UnicodeError:
+        raise errors.InvalidRequest(f"{where} is not UTF-8 text. Convert it to UTF-8.") from None
+    except (TypeError, ValueError):
+        fields = ", ".join(api.ContentPart.DESCRIPTOR.fields_by_name)
+        raise errors.InvalidRequest(
+            f"{where} has an unknown field, or a value that is no string. A part takes the strings {fields}."
+        ) from None
+
+
+def _attachment(path: Path) -> dict[str, str]:
+    """An image or a file, by its bytes."""
+    cannot = f"{str(path)!r} cannot be attached"
+    try:
+        with path.open("rb") as file:
+            data = file.read(_MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise errors.InvalidRequest(f"{cannot}: {error.strerror}. Name a file that you can read.") from None
+    if not data:
+        raise errors.InvalidRequest(f"{cannot}: it is empty. Name a file that has content.")
+    if len(data) > _MAX_FILE_BYTES:
+        raise errors.TooLarge(
+            f"{cannot}: it is over {_MAX_FILE_BYTES // MIB} MiB. Make it smaller, or give its file_id or URL."
+        )
+    media_type = media.file_type(path.name, data)
+    if media.image_type(data):
+        return {"type": "input_image", "image_url": media.data_url(media_type, data)}
+    if media_type.startswith("image/"):
+        raise errors.InvalidRequest(f"{cannot}: it is no {media.IMAGE_TYPES}. Convert it to one of those.")
+    name = "".join(each if each.isprintable() else " " for each in path.name)
+    return {"type": "input_file", "filename": name, "file_data": media.data_url(media_type, data)}
