@@ -1,4 +1,4 @@
-"""Finds an app's agents, tools, models, providers and settings, and names each by where it was found.
+"""Finds an app's agents, tools, MCP servers, models and settings, and names each by where it was found.
 
 The runtime and the tool pod each search their own copy of the app. So the runtime can name an object to
 the pod, and the pod runs only what it has found itself.
@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from agents import Agent, FunctionTool, Handoff, Model, ModelProvider, ModelSettings, RunConfig
 
-from agent_engine_sdk_openai_agents import _sdk_internals
+from agent_engine_sdk_openai_agents import _mcp_servers, _sdk_internals
 from agent_engine_sdk_openai_agents._native_tools import NATIVE_TOOLS
 
 T = TypeVar("T")
@@ -39,9 +39,10 @@ class Catalog:
         self._locations: dict[int, str] = {}
         # Breadth first, so that an object's first name is its shortest.
         queue, searched = deque(roots), dict[int, object]()
+        named = (*_NAMED, *_mcp_servers.server_classes())
         while queue:
             location, value = queue.popleft()
-            if issubclass(type(value), _NAMED):
+            if issubclass(type(value), named):
                 if parent and id(value) in parent._locations:
                     continue
                 self._add(location, value)
@@ -62,6 +63,8 @@ class Catalog:
         kind = type(value)
         if issubclass(kind, Agent):
             yield from ((getattr(tool, "name", ""), tool) for tool in value.tools)
+            # A server's name may hold its address, which differs between the services.
+            yield from ((f"mcp_servers.{index}", server) for index, server in enumerate(value.mcp_servers))
             for handoff in value.handoffs:
                 if target := handoff_target(handoff):
                     yield target.name, target

@@ -85,5 +85,5 @@ def _missing_from_pod(recording: Recording, runtime: LocalRuntime) -> list[str]:
         "Keep it, and any MCP server that it comes from, for now."
         for call in recording.activities
         if call.kind == "tool" and call.status == "pending" and f"{call.path}/approval" not in rejected
-        if not runtime.pod_could_run(call.target, call.mcp_server)
+        if not call.hosted and not runtime.pod_could_run(call.target, call.mcp_server)
     ]

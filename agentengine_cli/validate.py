@@ -26,8 +26,6 @@ def validate_command(directory: Path, max_agent_depth: int) -> None:
     from runtime_svc.validation import validate_app
 
     agents = validate_app(directory, manifest, max_agent_depth)
-    # MCP servers are not contacted, so with one any name may be a tool's.
-    if manifest.tools and not manifest.mcp.servers:
-        for warning in unmatched_settings(load_app(directory, manifest, "aer")):
-            note(f"Warning: {warning}")
+    for warning in unmatched_settings(load_app(directory, manifest, "aer"), mcp_tools=None):
+        note(f"Warning: {warning}")
     say(f"The app is valid. Its agents: {', '.join(agents)}.")

@@ -10,7 +10,16 @@ from typing import Any, TypeVar
 import agents
 from agents import Agent, FunctionTool, Handoff, Model, ModelSettings, RunContextWrapper
 
-from runtime_svc import agent_tools, engine_model, function_tools, model_specs, native_tools, support
+from runtime_svc import (
+    agent_tools,
+    declared_mcp,
+    engine_model,
+    function_tools,
+    mcp_servers,
+    model_specs,
+    native_tools,
+    support,
+)
 from runtime_svc.runs import Run, running
 from runtime_svc.turn import Decision
 
@@ -20,10 +29,10 @@ T = TypeVar("T")
 def copy_for_run(agent: Agent[Any]) -> tuple[Agent[Any], ModelSettings | None]:
     """The Runner calls this before each model call, and when it resumes."""
     run = running()
-    for problem in support.problems_of_agent(agent):
+    for problem in support.problems_of_agent(agent, run.turn.graph):
         run.turn.refuse(f"Agent {agent.name!r}", problem)
     run.agent = agent
-    copied = copy.copy(agent)
+    copied, declared = copy.copy(agent), declared_mcp.tools_for(run, agent)
 
     async def get_all_tools(context: RunContextWrapper[Any]) -> list[agents.Tool]:
         # An `on_start` hook may have changed the agent since it was copied.
@@ -32,7 +41,8 @@ def copy_for_run(agent: Agent[Any]) -> tuple[Agent[Any], ModelSettings | None]:
 
     def take_from_agent() -> None:
         vars(copied).update(
-            tools=[_tool(run, tool) for tool in agent.tools],
+            tools=[_tool(run, tool) for tool in (*declared, *agent.tools)],
+            mcp_servers=agent.mcp_servers,
             handoffs=[_handoff(run, handoff) for handoff in agent.handoffs],
             model=engine_model.EngineModel(agent.model) if isinstance(agent.model, Model) else agent.model,
             output_type=agent.output_type,
@@ -73,7 +83,11 @@ def _tool(run: Run, tool: agents.Tool) -> agents.Tool:
             run.turn.refuse(support.tool_owner(run.agent, tool), problem)
         if not isinstance(tool, FunctionTool):
             return native_tools.copy_for_run(run, tool)
-        invoker = agent_tools.invoker_for(run, tool) or function_tools.PodInvoker(run, tool)
+        invoker = (
+            agent_tools.invoker_for(run, tool)
+            or mcp_servers.invoker_for(run, tool)
+            or function_tools.PodInvoker(run, tool)
+        )
         return invoker.copy_of_tool(is_enabled=_enabled(run, tool.name, tool.is_enabled))
 
     return _once(run, tool, make)

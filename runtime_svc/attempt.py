@@ -17,7 +17,7 @@ from agentengine._internal.specs import McpTool
 from agentengine._internal.telemetry import tracing
 from agentengine._internal.wire import runtime_pb2 as wire
 from agentengine._internal.wire.common_pb2 import Heartbeat
-from runtime_svc import chat_turn, conversation, graph, scopes, turn_errors
+from runtime_svc import chat_turn, conversation, graph, mcp_servers, scopes, turn_errors
 from runtime_svc.link import Link
 from runtime_svc.record import Record
 from runtime_svc.run_context import RunContext
@@ -136,6 +136,7 @@ class Attempt:
         app, start = self._app, self._start
         pinned = msgspec.json.decode(self._pinned, type=Pinned)
         built = app.build(pinned.mcp_tools)
+        mcp_servers.keep_disconnected()
         for problem in graph.problems(built, app.app, start.max_agent_depth):
             raise TurnError(FailureCode.UNSUPPORTED_CONFIGURATION, problem)
         try:
@@ -154,6 +155,7 @@ class Attempt:
             pinned.tool_failure_text,
             self._cleanup,
             pinned.summarize_after_tokens,
+            pinned.mcp_tools,
         )
 
     def _fail(self, error: BaseException) -> None:

@@ -21,7 +21,7 @@ from agents.models import get_default_model_settings
 from agent_engine_sdk_openai_agents import _sdk_internals
 from agentengine._internal import items
 from agentengine._internal.wire import runtime_pb2 as wire
-from runtime_svc import activity_errors, conversation, model_responses, model_specs, summaries
+from runtime_svc import activity_errors, conversation, declared_mcp, model_responses, model_specs, summaries
 from runtime_svc.runs import Call, Run, running
 from runtime_svc.scopes import Scope
 
@@ -142,6 +142,7 @@ class EngineModel(Model):
             Call(recorded, recorded.name, asked[recorded.call_id]) for recorded in outcome.calls
         ]
         run.calls |= {call.recorded.call_id: call for call in run.last_calls}
+        declared_mcp.check_servers_are_up(run)
         return outcome, output
 
 

@@ -12,13 +12,19 @@ import pydantic
 from agents import FunctionTool, RunContextWrapper
 from agents.tool_context import ToolContext
 
-from agent_engine_sdk_openai_agents import _run_context, _sdk_internals
+from agent_engine_sdk_openai_agents import _mcp_servers, _run_context, _sdk_internals
 from agent_engine_sdk_openai_agents._tools import Issued
 from agentengine._internal.specs import CallSite, McpTool, Result, ToolSpec
 from agentengine._internal.wire import runtime_pb2 as wire
 from runtime_svc import activity_errors, arguments, guardrails
 from runtime_svc.runs import Call, Run
 from runtime_svc.turn import Decision
+
+# Replays compare what the model was told, so these words must not change.
+_SESSION_LOST = (
+    "[The session with this tool's server was lost, and this call ran in a new one. "
+    "Whatever earlier calls opened or set up in that session is gone.]"
+)
 
 
 class Invoker:
@@ -34,7 +40,9 @@ class Invoker:
             description=tool.description,
             parameters=tool.params_json_schema,
             strict=tool.strict_json_schema,
-            needs_approval=tool.needs_approval is True or settings.needs_approval,
+            needs_approval=any(
+                [facts.pop("needs_approval", False), tool.needs_approval is True, settings.needs_approval]
+            ),
             redact_fields=list(dict.fromkeys(hidden)),
             options=_sdk_internals.model_options(tool),
             **facts,
@@ -83,14 +91,15 @@ class Invoker:
 class PodInvoker(Invoker):
     """For an `@app.tool`, an MCP tool, a `@function_tool` or a hand-built `FunctionTool`."""
 
-    def __init__(self, run: Run, tool: FunctionTool) -> None:
+    def __init__(self, run: Run, tool: FunctionTool, **facts: Any) -> None:
         issued = tool.on_invoke_tool
         self._source = issued.source if isinstance(issued, Issued) else None
-        facts: dict[str, Any]
         if self._source is None:
-            facts = {"target": run.turn.graph.catalog.location(tool)}
+            facts.setdefault("target", run.turn.graph.catalog.location(tool))
         elif isinstance(source := self._source, McpTool):
+            server = run.turn.app.manifest.mcp.servers.get(source.server)
             facts = {
+                "needs_approval": server and server.needs_approval(source.name_on_server),
                 "target": source.name_on_server,
                 "mcp_server": source.server,
                 "rerunnable": source.rerunnable,
@@ -99,11 +108,14 @@ class PodInvoker(Invoker):
             facts = {"target": source.schema.name, "redact_fields": source.redact_fields}
         super().__init__(run, tool, kind="tool", **facts)
 
+    @property
+    def _mcp_server(self) -> str:
+        return self.spec.mcp_server
+
     def check_arguments(self, call: Call) -> str | None:
-        if self._source is None:
+        # An MCP server decides what is valid for it.
+        if self._source is None or isinstance(self._source, McpTool):
             return None
-        if isinstance(self._source, McpTool):
-            return arguments.of_mcp_tool(self._source, call.arguments)
         exact = self.spec.needs_approval or call.recorded.needs_approval or bool(call.needs_approval)
         return arguments.of_function(self._source, call.arguments, exact=exact)
 
@@ -115,12 +127,36 @@ class PodInvoker(Invoker):
             kind="tool",
             target="" if self._source else self.spec.target,
             guarded=is_guarded,
-            call=call_request(self._run, context, self.check_arguments(call) or ""),
+            call=call_request(
+                self._run,
+                context,
+                self.check_arguments(call) or "",
+                _mcp_servers.approved_definition(self._tool),
+            ),
         )
         outcome, result = await turn.call_in_pod(request, context.context)
         if is_guarded:
             turn.withheld.add(call.path)
-        text = outcome.output.decode()
+        session_was_lost = self._note_session(result.mcp_session)
+        value = await self._given_to_sdk(context, call, outcome, result)
+        if not session_was_lost:
+            return value
+        if isinstance(value, str):
+            return f"{_SESSION_LOST}\n{value}"
+        return [{"type": "text", "text": _SESSION_LOST}, *(value if isinstance(value, list) else [value])]
+
+    def _note_session(self, session: str) -> bool:
+        """Whether the turn's call to this MCP server before this one had another session."""
+        if not session:
+            return False
+        sessions = self._run.turn.mcp_sessions
+        before, sessions[self._mcp_server] = sessions.get(self._mcp_server, session), session
+        return before != session
+
+    async def _given_to_sdk(
+        self, context: ToolContext[Any], call: Call, outcome: wire.Outcome, result: Result
+    ) -> object:
+        turn, text = self._run.turn, outcome.output.decode()
         if self._source and result.is_parts:
             return msgspec.json.decode(result.value)
         if self._source:
@@ -153,7 +189,9 @@ class PodInvoker(Invoker):
         return plain
 
 
-def call_request(run: Run, context: RunContextWrapper[Any], invalid: str = "") -> wire.CallRequest:
+def call_request(
+    run: Run, context: RunContextWrapper[Any], invalid: str = "", definition: str = ""
+) -> wire.CallRequest:
     """What the pod needs to give a tool its context."""
     usage = context.usage
     cached, reasoning = usage.input_tokens_details.cached_tokens, usage.output_tokens_details.reasoning_tokens
@@ -163,6 +201,7 @@ def call_request(run: Run, context: RunContextWrapper[Any], invalid: str = "") -
         usage=(usage.requests, usage.input_tokens, cached, usage.output_tokens, reasoning),
         tool_input=context.tool_input,
         namespace=getattr(context, "tool_namespace", None),
+        definition=definition,
     )
     request = wire.CallRequest(invalid=invalid, site=msgspec.json.encode(site))
     if context.context is not run.turn.context.value:

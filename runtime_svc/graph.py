@@ -67,7 +67,7 @@ def problems(graph: Graph, app: object, max_agent_depth: int) -> Iterator[str]:
         yield from about(f"app.llm(llm_id={llm_id!r})", support.problems_of_registration(registration))
     for agent in all_agents(graph):
         owner = f"Agent {agent.name!r}"
-        yield from about(owner, support.problems_of_agent(agent))
+        yield from about(owner, support.problems_of_agent(agent, graph))
         yield from about(owner, support.problems_of_model(agent.model, graph))
         yield from about(owner, support.problems_of_settings(agent.model_settings, graph))
         yield from about(owner, support.problems_of_output_type(agent.output_type))

@@ -102,7 +102,8 @@ def _dynamic_parts(run: Run) -> list[str]:
     parts = {
         "instructions": run.config.call_model_input_filter
         or any(is_dynamic(agent, name) for name in _GETTERS),
-        "tools": any(callable(getattr(each, "is_enabled", None)) for each in (*agent.tools, *agent.handoffs)),
+        "tools": agent.mcp_servers
+        or any(callable(getattr(each, "is_enabled", None)) for each in (*agent.tools, *agent.handoffs)),
     }
     return [name for name, dynamic in parts.items() if dynamic]
 

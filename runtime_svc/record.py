@@ -3,10 +3,14 @@
 from collections import deque
 from collections.abc import Iterator
 
-from agentengine._internal.wire.runtime_pb2 import Recorded, Start
+from agentengine._internal.specs import MCP_LISTING
+from agentengine._internal.wire.runtime_pb2 import Recorded, Schedule, Start
 
-# These have no effect, so a deploy may add or remove the code that asks for one.
-EFFECT_FREE = ("value", "timer")
+
+def is_effect_free(activity: Recorded | Schedule) -> bool:
+    """A deploy may add or remove the code that asks for such an activity."""
+    is_listing = activity.kind == "step" and activity.name.startswith(MCP_LISTING)
+    return is_listing or activity.kind in ("value", "timer")
 
 
 class Record:
@@ -25,7 +29,7 @@ class Record:
         self.unasked = {
             path: each
             for path, each in self.entries.items()
-            if each.HasField("after") and each.kind not in EFFECT_FREE
+            if each.HasField("after") and not is_effect_free(each)
         }
         # The last outcome that an earlier attempt is known to have acted on; -1 if it did nothing.
         self.acted_on = max((each.after for each in start.record if each.HasField("after")), default=-1)

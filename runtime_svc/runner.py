@@ -11,10 +11,19 @@ import msgspec
 from agents import Agent, RunConfig, RunResult, RunResultStreaming, RunState, ToolApprovalItem
 from agents.run import AgentRunner, set_default_agent_runner
 
-from agent_engine_sdk_openai_agents import UnsupportedDurableOpenAIAgentsError, _sdk_internals
+from agent_engine_sdk_openai_agents import UnsupportedDurableOpenAIAgentsError, _mcp_servers, _sdk_internals
 from agentengine._internal import items
 from agentengine._internal.wire import runtime_pb2 as wire
-from runtime_svc import agent_copies, agent_tools, conversation, engine_model, guardrails, scopes, support
+from runtime_svc import (
+    agent_copies,
+    agent_tools,
+    conversation,
+    engine_model,
+    guardrails,
+    mcp_servers,
+    scopes,
+    support,
+)
 from runtime_svc.runs import Run, current_run
 from runtime_svc.turn import Turn, current_turn, fingerprint
 
@@ -24,6 +33,7 @@ def _prepare_process() -> None:
     _sdk_internals.intercept_runs(
         lambda: current_run.get() is not None, agent_copies.copy_for_run, guardrails.run_guardrail
     )
+    _mcp_servers.intercept_listing(mcp_servers.list_tools)
     _sdk_internals.ignore_abandoned_steps()
     agent_tools.allow_sync_extractors()
     make_record = logging.getLogRecordFactory()

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from agents import Agent, RunConfig
+from agents import Agent, FunctionTool, RunConfig
 from agents.result import RunResultBase
 
 from agentengine._internal.wire import runtime_pb2 as wire
@@ -31,6 +31,15 @@ class Call:
     @property
     def path(self) -> str:
         return self.recorded.path
+
+
+@dataclass
+class ListedTools:
+    """What a server in `Agent.mcp_servers` offers, as the run last heard."""
+
+    tools: list[dict[str, Any]] = field(default_factory=list)
+    digest: str = ""
+    is_stale: bool = True
 
 
 @dataclass
@@ -59,6 +68,11 @@ class Run:
     sent: Sequence[Any] = ()
     # The copies of tools and handoffs, by the id of the app's own object, which is kept beside each.
     copies: dict[int, tuple[object, Any]] = field(default_factory=dict)
+    # By name, the tools that agent.yaml gives its agents.
+    declared_tools: dict[str, FunctionTool] = field(default_factory=dict)
+    # By the server's location; and the paths of the listings that the run has asked for.
+    mcp_tools: dict[str, ListedTools] = field(default_factory=dict)
+    mcp_list_paths: set[str] = field(default_factory=set)
     # How many input guardrails have yet to pass.
     input_checks: int = 0
     input_passed: asyncio.Event = field(default_factory=asyncio.Event)

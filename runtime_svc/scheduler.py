@@ -15,7 +15,7 @@ from agentengine._internal.wire import runtime_pb2 as wire
 from agentengine._internal.wire.common_pb2 import Failure
 from runtime_svc import scopes
 from runtime_svc.attempt_loop import AttemptLoop
-from runtime_svc.record import EFFECT_FREE, Record
+from runtime_svc.record import Record, is_effect_free
 
 # How long a replay waits for code that a timer or a socket could still wake, before it gives up on it.
 _GRACE_SECONDS = 10.0
@@ -203,7 +203,7 @@ class Scheduler:
 
     def _resolve_stall(self) -> float:
         """The code is idle, and has not asked for what the record has next. Gives how long to wait."""
-        if unrecorded := next((each for each in self._held if each.kind in EFFECT_FREE), None):
+        if unrecorded := next(filter(is_effect_free, self._held), None):
             # It may be from a callback or a sleep that a deploy has added, so it passes without a record.
             self._held.remove(unrecorded)
             entry = self.record.entries.get(unrecorded.path)
@@ -215,7 +215,7 @@ class Scheduler:
         remaining = self._stalled_since + _GRACE_SECONDS - time.monotonic()
         if remaining > 0 and (self.loop.has_sockets or self.loop.has_timer_within(remaining)):
             return remaining
-        if self.record.due and self.record.due[0].kind in EFFECT_FREE:
+        if self.record.due and is_effect_free(self.record.due[0]):
             self._due_paths.remove(self.record.due.popleft().path)
             return 0
         raise self.divergence()

@@ -33,12 +33,15 @@ from agentengine._internal.wire.runtime_pb2_grpc import (
 from agentengine._internal.wire.toolpod_pb2 import GetEnvironmentRequest, ListToolsRequest
 from runtime_svc import runner
 from runtime_svc.attempt import Attempt, pin
+from runtime_svc.declared_mcp import ToolList
 from runtime_svc.link import Link, Stream
 
 log = logging.getLogger(__name__)
 
 _HAND_OVER_SECONDS = 1
 _ENVIRONMENT_SECONDS = 10
+# How long a new turn waits to learn whether an MCP server is back.
+_RELIST_WAIT_SECONDS = 2
 _MIN_GARBAGE_BYTES = 1024 * 1024
 
 
@@ -49,7 +52,9 @@ class Runtime(RuntimeServiceServicer):
         # What the attempts that have ended since the last collection had received.
         self._garbage_bytes = 0
         self._app: LoadedApp | None = None
-        self._pinned = b""
+        self._mcp: ToolList | None = None
+        # What a new turn pins, and the MCP tools that are in it.
+        self._pinned: tuple[bytes, list[McpTool] | None] = b"", None
         # The context variables that the app's import set, such as the decimal context.
         self._import_context = contextvars.Context()
 
@@ -67,17 +72,25 @@ class Runtime(RuntimeServiceServicer):
             os.environ.setdefault(
                 variable, environment.values.get(variable, placeholders.placeholder(variable))
             )
-        mcp_tools: list[McpTool] = []
-        if manifest.mcp.servers:
-            listed = await from_an_engine(lambda: engines.ListTools(ListToolsRequest(app=name)))
-            mcp_tools = msgspec.json.decode(listed.tools, type=list[McpTool])
+
+        async def list_tools(servers: list[str]) -> list[McpTool]:
+            listed = await engines.ListTools(ListToolsRequest(app=name, servers=servers))
+            return msgspec.json.decode(listed.tools, type=list[McpTool])
+
+        mcp_tools = await from_an_engine(lambda: list_tools([])) if manifest.mcp.servers else []
+        self._mcp = ToolList(mcp_tools, list_tools)
         runner.install()
         app = await outside_the_loop(lambda: load_app(directory, manifest, "aer"))
         for warning in await asyncio.to_thread(list, unmatched_settings(app, mcp_tools)):
             log.warning("%s", warning)
         self._import_context = contextvars.copy_context()
-        self._app, self._pinned = app, pin(app, mcp_tools)
+        self._app = app
         return app.name
+
+    def _pinned_today(self, app: LoadedApp, mcp: ToolList) -> bytes:
+        if self._pinned[1] is not mcp.tools:
+            self._pinned = pin(app, mcp.tools), mcp.tools
+        return self._pinned[0]
 
     async def Describe(
         self, request: wire.DescribeRequest, context: grpc.aio.ServicerContext[Any, Any]
@@ -96,7 +109,10 @@ class Runtime(RuntimeServiceServicer):
             await self._run(app, first.start, context, Link(context, size))
 
     async def _run(self, app: LoadedApp, start: wire.Start, context: Stream, link: Link) -> None:
-        attempt = Attempt(app, link, start, self._pinned)
+        assert self._mcp
+        if not start.pinned:
+            await self._mcp.refresh(min(_RELIST_WAIT_SECONDS, start.heartbeat_seconds))
+        attempt = Attempt(app, link, start, self._pinned_today(app, self._mcp))
         # Before any of the app's code runs, so that an attempt which that code kills is counted.
         await context.write(attempt.acceptance())
         self._links.add(link)

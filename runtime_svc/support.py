@@ -8,7 +8,7 @@ import agents
 import pydantic
 from agents import Agent, FunctionTool, Handoff, Model, ModelSettings, RunConfig
 
-from agent_engine_sdk_openai_agents import _native_tools, _raw_fields, _sdk_internals
+from agent_engine_sdk_openai_agents import _mcp_servers, _native_tools, _raw_fields, _sdk_internals
 from agent_engine_sdk_openai_agents._loader import Graph
 from agent_engine_sdk_openai_agents._models import Registration
 from agent_engine_sdk_openai_agents._tools import Issued
@@ -20,10 +20,6 @@ _STORED_ELSEWHERE = (
 _NO_SANDBOX = "A sandbox's state is not recorded. Use a plain agents.Agent, with function tools for its work."
 
 _ADVICE = {
-    "mcp_servers": (
-        "MCP clients live in the tool pod. List them under mcp.servers in agent.yaml, and pass an App's "
-        "app.tools(); or call the server from a function tool."
-    ),
     "session": _STORED_ELSEWHERE,
     "previous_response_id": _STORED_ELSEWHERE,
     "auto_previous_response_id": _STORED_ELSEWHERE,
@@ -53,11 +49,12 @@ def problems_of_run(options: Mapping[str, Any], config: RunConfig) -> Iterator[s
     yield from in_use({"sandbox": config.sandbox, "tracing": config.tracing})
 
 
-def problems_of_agent(agent: Agent[Any]) -> Iterator[str]:
+def problems_of_agent(agent: Agent[Any], graph: Graph) -> Iterator[str]:
     """Those of the agent itself, without its tools and its model."""
     if any(each.__module__.startswith("agents.sandbox") for each in type(agent).__mro__):
         yield f"a {type(agent).__name__} is not supported. {_NO_SANDBOX}"
-    yield from in_use({"mcp_servers": agent.mcp_servers})
+    for server in agent.mcp_servers:
+        yield from problems_of_server(server, graph)
     instructions = agent.instructions if isinstance(agent.instructions, str) else ""
     if variable := placeholders.variable_in(f"{agent.name} {instructions}".encode(errors="replace")):
         yield f"its model request holds the value of {variable}. {placeholders.placeholder_advice(variable)}"
@@ -67,6 +64,13 @@ def problems_of_agent(agent: Agent[Any]) -> Iterator[str]:
     for guardrail in (*agent.input_guardrails, *agent.output_guardrails):
         if not isinstance(guardrail, agents.InputGuardrail | agents.OutputGuardrail):
             yield f"{guardrail!r} is not a guardrail. Mark it @input_guardrail or @output_guardrail."
+
+
+def problems_of_server(server: object, graph: Graph) -> Iterator[str]:
+    if not _mcp_servers.is_server(server):
+        yield f"mcp_servers holds {server!r:.80}. Give servers from agents.mcp, such as MCPServerStdio."
+    elif not graph.catalog.location(server):
+        yield not_found(f"its MCP server {_mcp_servers.name_of(server)!r}")
 
 
 def problems_of_output_type(output_type: Any) -> Iterator[str]:
@@ -102,12 +106,14 @@ def problems_of_tool(tool: object, graph: Graph, app: object) -> Iterator[str]:
     if not isinstance(tool, FunctionTool):
         yield (
             f"a {type(tool).__name__} does not run in the tool pod, so its calls cannot be recorded. "
-            "Do its work in a function tool, or list a server under mcp.servers in agent.yaml."
+            "Do its work in a function tool, or on an MCP server."
         )
         return
     if isinstance(tool.on_invoke_tool, Issued):
         if tool.on_invoke_tool.app is not app:
             yield "it belongs to another App. Register its function with this app's @app.tool()."
+    elif source := _mcp_servers.source_of(tool):
+        yield from problems_of_server(source[0], graph)
     elif not _sdk_internals.nested_agent(tool) and not graph.catalog.location(tool):
         yield not_found("it")
 

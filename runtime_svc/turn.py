@@ -17,7 +17,7 @@ from agent_engine_sdk_openai_agents._loader import Graph, LoadedApp
 from agentengine._internal import placeholders
 from agentengine._internal.durable_host import Current
 from agentengine._internal.errors import FailureCode, TurnError
-from agentengine._internal.specs import Result
+from agentengine._internal.specs import McpTool, Result
 from agentengine._internal.steps import Step
 from agentengine._internal.wire import runtime_pb2 as wire
 from agentengine._internal.wire.common_pb2 import Progress
@@ -62,6 +62,10 @@ class Turn:
     tool_failure_text: str
     cleanup: contextlib.ExitStack
     summarize_after_tokens: int | None
+    # The tools of the MCP servers in agent.yaml, as they were when the turn began.
+    mcp_tools: list[McpTool]
+    # By MCP server, the session that its last call used.
+    mcp_sessions: dict[str, str] = field(default_factory=dict)
     # Gives what stands for `history` once a provider has found that too long.
     shortening: asyncio.Task[History] | None = None
     # The activities whose output the code holds and an output guardrail has yet to pass.

@@ -82,13 +82,16 @@ class Offers:
             return None
         own_name = servers.name_for_models(offer.mcp_server, offer.tool)
         name = offer.name or own_name
-        rules = Rules(own_name, math.inf).with_settings(self._app.manifest, name)
+        manifest = self._app.manifest
+        needs_approval = manifest.mcp.servers[offer.mcp_server].needs_approval(offer.tool)
+        rules = Rules(own_name, math.inf, needs_approval=needs_approval).with_settings(manifest, name)
 
         def start(alone: bool) -> Running:
             call = servers.call(
                 offer.mcp_server,
                 offer.tool,
                 offer.arguments,
+                turn=offer.tool_try.execution_id,
                 idempotency_key=offer.idempotency_key,
                 max_result_bytes=offer.max_result_bytes,
                 timeout=rules.timeout if rules.timeout < math.inf else None,

@@ -17,6 +17,8 @@ class CallResult(msgspec.Struct, omit_defaults=True):
     # Set when the failure fails the whole turn.
     error_code: str = ""
     never_ran: bool = False
+    # A call to an MCP server left and got no answer, so it may have had its effect.
+    unanswered: bool = False
     result: Result = msgspec.field(default_factory=Result)
 
 
@@ -26,8 +28,11 @@ class CallFailed(Exception):
     The message is for the operator. `output` is what the tool wrote for the model, if anything.
     """
 
-    def __init__(self, message: str, error_type: str = "tool_error", output: str = "") -> None:
+    def __init__(
+        self, message: str, error_type: str = "tool_error", output: str = "", mcp_session: str = ""
+    ) -> None:
         super().__init__(message)
+        self.mcp_session = mcp_session
         self.output = output
         self.error_type = error_type
 

@@ -74,13 +74,10 @@ class Running(Protocol):
 class RunningTask:
     """A `Running` on the pod's own loop."""
 
-    def __init__(self, call: Coroutine[Any, Any, str]) -> None:
-        async def run() -> CallResult:
-            return CallResult(await call)
-
+    def __init__(self, call: Coroutine[Any, Any, CallResult]) -> None:
         self.begun: asyncio.Future[None] = asyncio.Future()
         self.begun.set_result(None)
-        self.result: asyncio.Future[CallResult] = asyncio.create_task(run())
+        self.result: asyncio.Future[CallResult] = asyncio.create_task(call)
         self.progress = ProgressQueue()
 
     def stop(self) -> None:

@@ -85,6 +85,8 @@ class ToolPod(ToolPodServiceServicer):
 
     async def aclose(self) -> None:
         await self._models.aclose()
+        if self._mcp:
+            await self._mcp.aclose()
 
     async def GetEnvironment(self, request: wire.GetEnvironmentRequest, context: Context) -> wire.Environment:
         shared = {name: os.environ[name] for name in self._app.manifest.runtime_env if name in os.environ}
@@ -92,7 +94,7 @@ class ToolPod(ToolPodServiceServicer):
 
     async def ListTools(self, request: wire.ListToolsRequest, context: Context) -> wire.ListToolsResponse:
         try:
-            tools = await self._mcp.discover() if self._mcp else []
+            tools = await self._mcp.discover(request.servers) if self._mcp else []
         except SetupError as error:
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
         return wire.ListToolsResponse(tools=msgspec.json.encode(tools))
@@ -170,7 +172,11 @@ def _mcp_servers(app: LoadedApp, settings: ToolPodSettings) -> "McpServers | Non
     from toolpod_svc.mcp_tools import McpServers
 
     return McpServers(
-        app.manifest.mcp.servers, max_pages=settings.max_mcp_pages, max_tools=settings.max_mcp_tools
+        app.manifest.mcp.servers,
+        app.directory,
+        max_pages=settings.max_mcp_pages,
+        max_tools=settings.max_mcp_tools,
+        max_sessions=settings.max_mcp_sessions,
     )
 
 
@@ -195,7 +201,8 @@ async def serve(settings: ToolPodSettings, template: Template) -> None:
         embeddings = manifest.embeddings if manifest.memory_on else None
         memory = MemoryLink(engines, await asyncio.to_thread(Embedder, embeddings) if embeddings else None)
         # The worker imports the app after the pod has, so that the two never race to make the same file.
-        workers = WorkerPool(template, messages.Load(str(directory), settings.log_format), memory)
+        load = messages.Load(str(directory), settings.log_format, settings.max_mcp_sessions)
+        workers = WorkerPool(template, load, memory)
         stack.push_async_callback(workers.aclose)
         await workers.ready()
         pod = ToolPod(app, settings, engines, workers)

@@ -3,12 +3,12 @@
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from agents import FunctionTool
 from agents.tool import default_tool_timeout_error_message
 
-from agent_engine_sdk_openai_agents import _sdk_internals
+from agent_engine_sdk_openai_agents import _mcp_servers, _sdk_internals
 from agent_engine_sdk_openai_agents._catalog import Catalog
 from agent_engine_sdk_openai_agents._loader import Graph, LoadedApp
 from agent_engine_sdk_openai_agents._native_tools import LocalTool, always_needs_approval, is_local
@@ -19,8 +19,20 @@ from agentengine._internal.specs import Raised, Result
 from agentengine._internal.steps import STEPS, Step
 from toolpod_svc.outcomes import CallResult
 
+if TYPE_CHECKING:
+    from agents.mcp import MCPServer
+
+
+@dataclass(frozen=True)
+class McpTarget:
+    """A tool of a server in `Agent.mcp_servers`, or with no `tool` the listing of them."""
+
+    server: "MCPServer"
+    tool: str | None
+
+
 # An `@app.tool`, a `@function_tool` or a hand-built tool, one such as a `ShellTool`, or a `@durable.step`.
-Target = RegisteredTool | FunctionTool | LocalTool | Step
+Target = RegisteredTool | FunctionTool | LocalTool | Step | McpTarget
 
 
 def catalog_of(app: LoadedApp, graph: Callable[[], Graph]) -> Catalog:
@@ -32,6 +44,9 @@ def catalog_of(app: LoadedApp, graph: Callable[[], Graph]) -> Catalog:
 
 def find_target(app: LoadedApp, catalog: Catalog, name: str, *, is_step: bool) -> Target | None:
     """The step or tool with this name or location. Nothing is imported or looked up anywhere else."""
+    location, tool_name = (name, None) if is_step else _mcp_servers.split_target(name)
+    if _mcp_servers.is_server(server := catalog.get(location, object)):
+        return McpTarget(server, tool_name)
     if is_step:
         return STEPS.get(name)
     if name in app.tools:
@@ -61,6 +76,11 @@ class Rules:
         """As the code declares them. A callable `needs_approval` is the runtime's to ask."""
         if isinstance(target, Step):
             return cls(target.name, target.timeout or DEFAULT_TIMEOUT_SECONDS, target.on_unknown_outcome)
+        if isinstance(target, McpTarget):
+            if target.tool is None:
+                return cls("list_tools", DEFAULT_TIMEOUT_SECONDS, "rerun")
+            needs_approval = _mcp_servers.always_needs_approval(target.server, target.tool)
+            return cls(target.tool, DEFAULT_TIMEOUT_SECONDS, needs_approval=needs_approval)
         if isinstance(target, FunctionTool):
             timeout = target.timeout_seconds or DEFAULT_TIMEOUT_SECONDS
             return cls(target.name, timeout, needs_approval=target.needs_approval is True)
@@ -95,6 +115,6 @@ def timed_out(target: Target | None, called_as: str, seconds: float) -> CallResu
         ended.result = Result(raised=Raised("TimeoutError", error))
     elif isinstance(target, FunctionTool) and target.timeout_behavior == "raise_exception":
         ended.result = Result(raised=Raised("ToolTimeoutError", str(seconds)))
-    elif isinstance(target, FunctionTool | LocalTool):
+    elif isinstance(target, FunctionTool | LocalTool | McpTarget):
         ended.output = default_tool_timeout_error_message(tool_name=called_as, timeout_seconds=seconds)
     return ended

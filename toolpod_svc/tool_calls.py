@@ -145,7 +145,11 @@ class ToolCall:
             return ToolOutcome(status="cancelled")
         if error := running.result.exception():
             return self._outcome_of_error(error)
-        return self._outcome_of_result(running.result.result(), running.progress.dropped)
+        ended = running.result.result()
+        if ended.unanswered and not self._rerunnable:
+            cause = without_secrets(ended.error).rstrip(".")
+            return self._outcome_of_error(CallLost(f"{cause}.", timed_out=ended.error_type == "timeout"))
+        return self._outcome_of_result(ended, running.progress.dropped)
 
     def _outcome_at_timeout(self, ended: CallResult, running: Running) -> ToolOutcome:
         if self._rerunnable:
@@ -164,6 +168,7 @@ class ToolCall:
         if not result.is_parts and size + len(result.value.encode()) > limit:
             # Callbacks then get the text, which is all that the model needs.
             result.value = ""
+        size += len(result.custom_data.encode())
         if (size := size + len(result.value.encode())) > limit:
             what = (
                 f"The result of {self._subject}{', with its changes to the context,' * bool(result.changes)}"
@@ -209,6 +214,7 @@ class ToolCall:
                 ended = CallResult(error=str(error), error_type="timeout" if error.timed_out else "lost")
             case CallFailed():
                 ended = CallResult(without_secrets(error.output), str(error), error.error_type)
+                ended.result.mcp_session = error.mcp_session
             case _:
                 ended = CallResult(error=describe(error), error_type=type(error).__name__)
         return self._outcome_of_result(ended)

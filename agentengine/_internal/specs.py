@@ -94,6 +94,8 @@ class CallSite(Struct, omit_defaults=True):
     usage: tuple[int, int, int, int, int] = (0, 0, 0, 0, 0)
     tool_input: Any = None
     namespace: str | None = None
+    # The digest of an MCP tool's definition, if an approval holds only for that one.
+    definition: str = ""
 
 
 class Raised(Struct, omit_defaults=True):
@@ -129,6 +131,10 @@ class Result(Struct, omit_defaults=True):
     raised: Raised | None = None
     # By file id, a data URL of each file that a model call's hosted tools made.
     files: dict[str, str] = {}
+    # The pod's name for the session that an MCP call used, if the server may keep state in it.
+    mcp_session: str = ""
+    # JSON: what an MCP server's `custom_data_extractor` gave.
+    custom_data: str = ""
 
 
 class RememberedCall(Struct):
@@ -159,7 +165,9 @@ class Summary(Struct, omit_defaults=True):
     tokens: int = 0
 
 
-class McpTool(Struct):
+class McpTool(Struct, omit_defaults=True):
+    """A tool of a server in agent.yaml."""
+
     # `<server>__<tool>`, made valid for model providers.
     name: str
     server: str
@@ -167,3 +175,17 @@ class McpTool(Struct):
     description: str
     parameters: dict[str, Any]
     rerunnable: bool
+    # Why its server could not be listed, if it only stands in for that server's tools.
+    outage: str = ""
+
+
+# A step whose name starts with this lists the tools of a server in `Agent.mcp_servers`.
+MCP_LISTING = "mcp:"
+
+
+class McpListing(Struct, omit_defaults=True):
+    """That step's argument and its result."""
+
+    digest: str = ""
+    # Left out if they are those that the digest in the argument stands for.
+    tools: list[dict[str, Any]] | None = None

@@ -32,17 +32,21 @@ async def screen_outcome(
     screening = Screening(rules.tool_output, settings, call.name)
     try:
         outcome.output = await screening.run(
-            len(output) + len(result.value), lambda: _output(screening, output, result), detail.matches
+            len(output) + len(result.value) + len(result.custom_data),
+            lambda: _output(screening, output, result),
+            detail.matches,
         )
     except TurnError as error:
         outcome.output, outcome.error, outcome.error_code = "", str(error), error.code
-        result.value, result.is_parts = "", False
+        result.value, result.is_parts, result.custom_data = "", False, ""
     outcome.result = outcome.result and msgspec.json.encode(result)
     return {"detail": msgspec.json.encode(detail)}
 
 
 def _output(screening: Screening, output: str, result: Result) -> str:
     """Screen the text and the value. If either changes, only the text is kept, unless the value is parts."""
+    if result.custom_data and screening.text(result.custom_data) != result.custom_data:
+        result.custom_data = ""
     if result.is_parts:
         parts = items.decode(result.value)
         for part in parts:

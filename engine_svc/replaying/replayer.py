@@ -9,6 +9,7 @@ from typing import Any, cast
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.executions import WAITS
 from agentengine._internal.recordings import Recording, waited_on
+from agentengine._internal.specs import MCP_LISTING
 from engine_svc.replaying.recorded import journal_of, settings_for
 from engine_svc.running.attempt import Attempt, OpenStream
 from engine_svc.running.context import Dispatch, ExecutionContext, ModelCall
@@ -103,6 +104,9 @@ class Replayer:
 
     async def _tool_call(self, call: Activity) -> Activity:
         """A tool that has yet to end gives nothing, so that the turn goes on to its next model call."""
+        if call.status in UNFINISHED and call.kind == "step" and call.name.startswith(MCP_LISTING):
+            # No server is asked, so its tools count as unchanged.
+            call.status, call.output = Status.COMPLETED, call.input
         if call.status in UNFINISHED:
             # Code reads the result of a step, and so does a tool's output guardrail.
             if call.kind == "step" or call.details.guarded:
@@ -125,7 +129,8 @@ class Replayer:
     def _dropped(self) -> list[Activity]:
         released = [each for each in self._awaited if each.kind == "model" and each.status == "completed"]
         due = [call for model in released for call in self._due_after(model)]
-        return [call for call in (*self._awaited, *due) if call.status in ("pending", "held", "failed")]
+        ours = [call for call in (*self._awaited, *due) if not call.details.hosted]
+        return [call for call in ours if call.status in ("pending", "held", "failed")]
 
     def _due_after(self, model: Activity) -> list[Activity]:
         """A released response's calls that should have begun. One handoff is taken, after the rest."""

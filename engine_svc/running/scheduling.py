@@ -67,7 +67,7 @@ def tool_call(context: ExecutionContext, dispatch: Dispatch, request: Schedule, 
 def step(context: ExecutionContext, dispatch: Dispatch, request: Schedule, detail: Detail) -> Scheduled:
     journal = context.journal
     check_json(context, f"The input of step {request.name!r}", request.input)
-    detail.target = request.target
+    detail.target, detail.site = request.target, request.call.site.decode()
     activity = _known_or_new(journal, request, detail)
     activity.input = activity.input or request.input
 

@@ -5,7 +5,7 @@ from tests.support.stack import outputs
 
 
 def answer(turn):
-    assert turn["status"] == "completed", turn
+    assert turn["status"] == "completed", turn.get("error") or turn
     return turn["response"]
 
 

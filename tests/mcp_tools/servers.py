@@ -6,12 +6,15 @@ import socket
 import threading
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import uvicorn
 from mcp import types
 from mcp.server.lowlevel import Server
 from starlette.requests import Request
 from starlette.responses import JSONResponse
+
+from tests.support.programs import require_program
 
 
 @dataclass
@@ -37,14 +40,14 @@ class Served:
     `intercept(seen)` may return an ASGI response, which is sent in place of the server's.
     """
 
-    def __init__(self, server, intercept=None, port=0, **options):
+    def __init__(self, server, intercept=None, port=0, sse=False, **options):
         self.intercept = intercept
         self.requests = []
-        self._app = server.streamable_http_app(**options)
+        self._app = server.sse_app() if sse else server.streamable_http_app(**options)
         listener = socket.create_server(("127.0.0.1", port))
         self.port = listener.getsockname()[1]
         self.origin = f"http://127.0.0.1:{self.port}"
-        self.url = f"{self.origin}/mcp"
+        self.url = f"{self.origin}/{'sse' if sse else 'mcp'}"
         config = uvicorn.Config(
             self._front, interface="asgi3", ws="none", log_config=None, timeout_graceful_shutdown=0.1
         )
@@ -108,6 +111,20 @@ def paged(*pages):
         return types.ListToolsResult(tools=[tool(name) for name in pages[number]], next_cursor=following)
 
     return Server("paged", on_list_tools=list_tools)
+
+
+def everything(transport):
+    """The command that starts the protocol's reference server, on loopback if it listens."""
+    how_to_get = "Run `npm install --global @modelcontextprotocol/server-everything@2026.8.31`."
+    program = require_program("mcp-server-everything", how_to_get)
+    preload = Path(__file__).with_name("loopback.cjs")
+    return [
+        str(require_program("node", "Install Node.js.")),
+        "--require",
+        str(preload),
+        str(program),
+        transport,
+    ]
 
 
 def unused_port():

@@ -1,5 +1,6 @@
 import asyncio
 import gzip
+import json
 import sys
 
 import pytest
@@ -113,10 +114,40 @@ async def test_allowed_tools_is_checked_again_at_the_call(serve, pod):
     assert served.requests == []
 
 
-async def test_a_tool_that_wants_arguments_as_headers_works_without_a_listing(serve, pod):
-    served = serve()
-    assert await pod(served.url).call("hours", b'{"branch": "East"}') == "East opens at nine."
-    assert served.seen("tools/list") == []
+@pytest.mark.parametrize("has_listed", [True, False])
+async def test_arguments_are_repeated_as_headers_where_the_tool_asks_for_that(serve, pod, has_listed):
+    served = serve(intercept=on("initialize", Response("", 400)))
+    lib = pod(served.url)
+    if has_listed:
+        await lib.discover()
+    for branch in ("East", "West"):
+        assert await lib.call("hours", f'{{"branch": "{branch}"}}'.encode()) == f"{branch} opens at nine."
+
+    sent = [each.headers.get("mcp-param-branch") for each in served.seen("tools/call")]
+    assert sent == [None] * (not has_listed) + ["East", "West"]
+    assert len(served.seen("tools/list")) == 1
+
+
+async def test_images_and_pdfs_reach_the_model_in_their_places(serve, pod):
+    def file(kind):
+        return types.EmbeddedResource(
+            resource=types.BlobResourceContents(uri="book://a/b", blob="AA==", mime_type=kind)
+        )
+
+    async def call_tool(context, params):
+        image = types.ImageContent(data="AQ==", mime_type="image/png")
+        content = [image, text("and"), file("image/jpeg"), file("application/pdf"), file("image/tiff")]
+        return types.CallToolResult(content=content, structured_content={"count": 4})
+
+    ended = await pod(serve(Server("parts", on_call_tool=call_tool)).url).result()
+    assert json.loads(ended.result.value) == [
+        {"type": "image", "image_url": "data:image/png;base64,AQ=="},
+        {"type": "text", "text": "and"},
+        {"type": "image", "image_url": "data:image/jpeg;base64,AA=="},
+        {"type": "file", "filename": "b", "file_data": "data:application/pdf;base64,AA=="},
+        {"type": "text", "text": "[The tool also gave the file book://a/b, which cannot be shown here.]"},
+        {"type": "text", "text": '{"count":4}'},
+    ]
 
 
 async def test_a_result_may_be_as_large_as_the_limit(serve, pod):
@@ -171,7 +202,9 @@ async def test_a_server_that_never_says_goodbye_costs_no_result(serve, pod):
         return silence if seen.verb == "DELETE" else on("server/discover", Response("", 400))(seen)
 
     served = serve(intercept=intercept)
-    assert await pod(served.url).call() == "Emma is on shelf 4."
+    lib = pod(served.url)
+    assert await lib.call() == "Emma is on shelf 4."
+    await lib.servers.aclose()
     await until(lambda: served.requests[-1].verb == "DELETE")
 
 

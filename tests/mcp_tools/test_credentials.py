@@ -230,8 +230,8 @@ async def test_a_call_without_a_token_fails_and_never_leaves(serve, pod, monkeyp
 
 
 async def test_a_token_endpoint_that_is_down_is_named(serve, pod):
-    with pytest.raises(SetupError, match=r"'lib' needs a token, and its auth\.token_url gave no answer"):
-        await pod(serve().url, auth=client_credentials(f"http://127.0.0.1:{unused_port()}")).discover()
+    outage = await pod(serve().url, auth=client_credentials(f"http://127.0.0.1:{unused_port()}")).outage()
+    assert "'lib' needs a token, and its auth.token_url gave no answer" in outage
 
 
 async def test_a_short_variable_is_not_hidden_in_an_error_for_the_model(serve, pod, monkeypatch):

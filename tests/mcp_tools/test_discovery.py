@@ -140,14 +140,20 @@ async def test_a_bad_schema_is_an_error_unless_its_tool_is_left_out(serve, pod, 
 
 async def test_each_server_that_is_down_is_named(pod):
     url = f"http://127.0.0.1:{unused_port()}/mcp"
-    with pytest.raises(SetupError, match=r"'annex' cannot be reached.*\n.*'lib' cannot be reached"):
-        await pod(url, others={"annex": {"url": url}}).discover()
+    tools = await pod(url, allowed_tools=["find", "lend"], others={"annex": {"url": url}}).discover()
+    assert [tool.name for tool in tools] == ["annex__unavailable", "lib__find", "lib__lend"]
+    assert all(f"'{tool.server}' cannot be reached" in tool.outage for tool in tools)
+
+
+@pytest.mark.parametrize("status", [429, 500, 503])
+async def test_a_server_that_is_overloaded_counts_as_down(serve, pod, status):
+    assert f"HTTP {status}" in await pod(serve(intercept=lambda seen: HTMLResponse("", status)).url).outage()
 
 
 @pytest.mark.parametrize("method", ["server/discover", "tools/list"])
 async def test_a_silent_server_runs_out_of_time(serve, pod, method):
-    with pytest.raises(SetupError, match=r"'lib' gave no answer in 0\.5 s.*timeout_seconds"):
-        await pod(serve(intercept=on(method, silence)).url, timeout_seconds=0.5).discover()
+    outage = await pod(serve(intercept=on(method, silence)).url, timeout_seconds=0.5).outage()
+    assert re.search(r"'lib' gave no answer in 0\.5 s.*timeout_seconds", outage)
 
 
 @pytest.mark.parametrize(

@@ -2,28 +2,29 @@
 
 import asyncio
 import json
-from pathlib import Path
 
 import pytest
 
-from tests.support.programs import require_program
+from tests.mcp_tools import servers
 from toolpod_svc.outcomes import CallFailed, CallLost
 
-HOW_TO_GET = "Run `npm install --global @modelcontextprotocol/server-everything@2026.8.31`."
 SLOW = "trigger-long-running-operation"
 
 
 @pytest.fixture
 def everything(spawn):
-    program = require_program("mcp-server-everything", HOW_TO_GET)
-    node = require_program("node", "Install Node.js.")
-    preload = Path(__file__).with_name("loopback.cjs")
-    process, port = spawn(node, "--require", preload, program, "streamableHttp", env={})
+    process, port = spawn(*servers.everything("streamableHttp"), env={})
     return process, f"http://127.0.0.1:{port}/mcp"
 
 
-async def test_its_tools_are_listed_and_called(everything, pod):
-    lib = pod(everything[1])
+@pytest.mark.parametrize("transport", ["streamableHttp", "sse", "stdio"])
+async def test_its_tools_are_listed_and_called(transport, spawn, pod):
+    command, *args = servers.everything(transport)
+    if transport == "stdio":
+        lib = pod(command=command, args=args)
+    else:
+        port = spawn(command, *args, env={})[1]
+        lib = pod(f"http://127.0.0.1:{port}/{'sse' if transport == 'sse' else 'mcp'}", type=transport)
     tools = {tool.name: tool for tool in await lib.discover()}
     assert tools["lib__get-sum"].parameters["required"] == ["a", "b"]
     assert tools["lib__get-sum"].rerunnable
@@ -32,8 +33,8 @@ async def test_its_tools_are_listed_and_called(everything, pod):
     assert await lib.call("get-sum", b'{"a": 2, "b": 3}') == "The sum of 2 and 3 is 5."
     weather = await lib.call("get-structured-content", b'{"location": "Chicago"}')
     assert list(json.loads(weather)) == ["conditions", "humidity", "temperature"]
-    before, image, after = (await lib.call("get-tiny-image", b"{}")).splitlines()
-    assert "cannot be shown" in image and before and after
+    parts = json.loads((await lib.result("get-tiny-image", b"{}")).result.value)
+    assert [part["type"] for part in parts] == ["text", "image", "text"]
     with pytest.raises(CallFailed, match="'get-sum' failed"):
         await lib.call("get-sum", b'{"a": "two"}')
 

@@ -15,6 +15,7 @@ from starlette.responses import JSONResponse, Response
 
 from agentengine._internal.errors import SetupError
 from agentengine_testing import Call, Reply
+from tests.apps.turns import failure
 from tests.mcp_tools.library import library
 from tests.mcp_tools.servers import Served, listing, on, unused_port
 from tests.policies.rules import guardrail, policy, put
@@ -142,10 +143,16 @@ def test_an_error_result_fails_the_call_and_the_model_reads_it_on_replay_too(sta
     assert failed["output"] == told
 
 
-def test_arguments_that_do_not_fit_the_schema_reach_no_server(stack, lib):
-    stack.script(Call("lib__find", {"title": 4}), FIND, "Shelf 4.")
-    assert stack.invoke()["response"] == "Shelf 4."
-    assert [call["arguments"] for call in lib.calls()] == [{"title": "Emma"}]
+def test_the_server_decides_which_arguments_are_valid(stack, lib, reconfigure):
+    price = {"properties": {"value": {"type": "number", "multipleOf": 0.01}}}
+    lib.answer = listing([{"name": "echo", "inputSchema": price}, {"name": "find"}])
+    reconfigure(allowed_tools=None)
+    stack.script(Reply(Call("lib__echo", {"value": 19.99}), Call("lib__find", {"title": 4})), "Done.")
+
+    stack.invoke()
+    taken, refused = outputs(stack.requests[1])
+    assert taken == '{"value":19.99}'
+    assert "valid string" in refused
 
 
 def test_a_large_integer_in_a_result_is_exact(stack):
@@ -350,10 +357,16 @@ def test_a_timeout_ends_the_turn_unless_the_call_is_safe_to_repeat(stack, reconf
     assert "timeout_seconds" in turn["error"]
 
 
-def test_a_server_that_is_down_or_lacks_a_tool_stops_the_runtime(reconfigure):
+def test_a_server_that_is_down_fails_only_the_turns_that_call_it(stack, reconfigure):
+    reconfigure(url=f"http://127.0.0.1:{unused_port()}/mcp")
+    stack.script(Call("ping"), "Done.", FIND)
+
+    assert stack.invoke()["response"] == "Done."
+    assert "MCP server 'lib' cannot be reached" in failure(stack.invoke(), "unavailable")
+
+
+def test_a_server_that_lacks_a_tool_stops_the_runtime(reconfigure):
     stopped = r"(?s)runtime exited with status 2.*MCP server 'lib' "
-    with pytest.raises(SetupError, match=stopped + "cannot be reached"):
-        reconfigure(url=f"http://127.0.0.1:{unused_port()}/mcp")
     with pytest.raises(SetupError, match=stopped + "lacks 'renew'"):
         reconfigure(allowed_tools=["find", "renew"])
 

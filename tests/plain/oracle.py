@@ -27,7 +27,16 @@ def play(environ, entrypoint, turns, answers):
     """Gives each turn's answer and error code, and the call ids of each suspension."""
     os.environ.update(environ)
     agents.set_tracing_disabled(True)
-    return _RUNNER.run(_play(pkgutil.resolve_name(entrypoint), turns, answers))
+    return _RUNNER.run(_connected(pkgutil.resolve_name(entrypoint), turns, answers))
+
+
+async def _connected(agent, turns, answers):
+    """Play it as an app does that has MCP servers: connected to those of its agents."""
+    async with contextlib.AsyncExitStack() as stack:
+        for each in (agent, *(getattr(tool, "_agent_instance", None) for tool in agent.tools)):
+            for server in each.mcp_servers if each else ():
+                await stack.enter_async_context(server)
+        return await _play(agent, turns, answers)
 
 
 async def _play(agent, turns, answers):

@@ -1,7 +1,8 @@
 """The MCP servers of agent.yaml: their tools, and calls to them."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -9,34 +10,52 @@ import msgspec
 from agentengine._internal.errors import SetupError
 from agentengine._internal.manifest import McpServer
 from agentengine._internal.specs import McpTool
-from toolpod_svc.mcp_tools.calling import call_tool
-from toolpod_svc.mcp_tools.discovery import list_tools, name_for_models
-from toolpod_svc.mcp_tools.endpoint import Endpoint
-from toolpod_svc.mcp_tools.tokens import Tokens
-from toolpod_svc.outcomes import CallFailed, CallLost
+from toolpod_svc.mcp_tools.calling import Call, call_tool
+from toolpod_svc.mcp_tools.connections import Connection, Server
+from toolpod_svc.mcp_tools.discovery import ListLimits, list_tools, name_for_models, stand_ins
+from toolpod_svc.mcp_tools.endpoint import Endpoint, Outage
+from toolpod_svc.mcp_tools.sessions import Sessions
+from toolpod_svc.outcomes import CallFailed, CallResult
 
 
 class McpServers:
-    def __init__(self, servers: Mapping[str, McpServer], *, max_pages: int, max_tools: int) -> None:
-        self._endpoints = {name: Endpoint(name, server) for name, server in servers.items()}
-        self._tokens = {name: Tokens(endpoint) for name, endpoint in self._endpoints.items()}
-        self._max_pages = max_pages
-        self._max_tools = max_tools
+    def __init__(
+        self,
+        servers: Mapping[str, McpServer],
+        directory: Path,
+        *,
+        max_pages: int,
+        max_tools: int,
+        max_sessions: int,
+    ) -> None:
+        self._sessions = Sessions[Connection](max_sessions)
+        self._servers = {
+            name: Server(Endpoint(name, config, directory), self._sessions)
+            for name, config in servers.items()
+        }
+        self._limits = ListLimits(max_pages, max_tools)
 
-    async def discover(self) -> list[McpTool]:
-        """Every server's allowed tools, sorted by name. Raises `SetupError` with each server's fault."""
+    async def aclose(self) -> None:
+        await self._sessions.aclose()
+
+    async def discover(self, names: Iterable[str] = ()) -> list[McpTool]:
+        """The allowed tools of these servers or of all, sorted by name. One that is down gives stand-ins.
+
+        Raises `SetupError` with each fault that waiting would not cure.
+        """
         faults: list[str] = []
 
-        async def tools_of(endpoint: Endpoint) -> list[McpTool]:
+        async def tools_of(server: Server) -> list[McpTool]:
             try:
-                return await list_tools(
-                    endpoint, self._tokens[endpoint.name], self._max_pages, self._max_tools
-                )
-            except (CallFailed, CallLost) as error:
+                return await list_tools(server, self._limits)
+            except Outage as outage:
+                return stand_ins(server.endpoint, str(outage))
+            except CallFailed as error:
                 faults.append(str(error))
                 return []
 
-        listings = await asyncio.gather(*map(tools_of, self._endpoints.values()))
+        wanted = [self._servers[name] for name in names or self._servers if name in self._servers]
+        listings = await asyncio.gather(*map(tools_of, wanted))
         by_name: dict[str, McpTool] = {}
         for tool in (tool for listing in listings for tool in listing):
             if (first := by_name.setdefault(tool.name, tool)) is not tool:
@@ -52,7 +71,7 @@ class McpServers:
     name_for_models = staticmethod(name_for_models)
 
     def offers(self, server: str) -> bool:
-        return server in self._endpoints
+        return server in self._servers
 
     async def call(
         self,
@@ -60,18 +79,20 @@ class McpServers:
         tool: str,
         arguments: bytes,
         *,
+        turn: str,
         idempotency_key: str,
         max_result_bytes: int,
         timeout: float | None = None,
-    ) -> str:
-        """The text for the model. `timeout` replaces the server's. Raises `CallFailed` or `CallLost`."""
-        endpoint = self._endpoints[server]
-        if not endpoint.allows(tool):
-            raise endpoint.failure(f"does not have {tool!r} among its allowed_tools. Add it in agent.yaml.")
+    ) -> CallResult:
+        """What the model gets. `timeout` replaces the server's. Raises `CallFailed` or `CallLost`."""
+        endpoint = self._servers[server].endpoint
+        if not endpoint.config.allows(tool):
+            raise endpoint.failure(
+                f"does not have {tool!r} among its allowed_tools, or blocks it. Allow it in agent.yaml."
+            )
         try:
             named = msgspec.json.decode(arguments.strip() or b"{}", type=dict[str, Any])
         except msgspec.DecodeError as error:
             raise CallFailed(f"The arguments of MCP tool {tool!r} are not a JSON object: {error}.") from None
-        return await call_tool(
-            endpoint, self._tokens[server], tool, named, idempotency_key, max_result_bytes, timeout
-        )
+        call = Call(tool, named, turn, idempotency_key, max_result_bytes, timeout)
+        return await call_tool(self._servers[server], call, self._limits)

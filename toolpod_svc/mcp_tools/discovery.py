@@ -4,18 +4,19 @@ import asyncio
 import difflib
 import hashlib
 import re
-from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from typing import Any
 
 import jsonschema
 import msgspec
 from mcp import Client
+from mcp.shared.inbound import find_invalid_x_mcp_header
 
 from agentengine._internal.settings import MIB
 from agentengine._internal.specs import McpTool
+from toolpod_svc.mcp_tools.connections import Server
 from toolpod_svc.mcp_tools.endpoint import Endpoint
 from toolpod_svc.mcp_tools.exchange import Exchange
-from toolpod_svc.mcp_tools.tokens import Tokens
 
 _MAX_LISTING_BYTES = 64 * MIB
 _MAX_NAME_LENGTH = 64
@@ -36,52 +37,83 @@ class _Listed(msgspec.Struct, rename="camel"):
     annotations: _Hints | None = None
 
 
-async def list_tools(endpoint: Endpoint, tokens: Tokens, max_pages: int, max_tools: int) -> list[McpTool]:
+@dataclass(frozen=True)
+class ListLimits:
+    pages: int
+    tools: int
+
+
+async def list_tools(server: Server, limits: ListLimits) -> list[McpTool]:
     """The server's allowed tools. Raises `CallFailed`."""
-    listed = await _read_pages(endpoint, tokens, max_pages, max_tools)
+    endpoint, config = server.endpoint, server.endpoint.config
+    listed = await _read_pages(server, limits)
+    server.header_schemas = {tool.name: tool.input_schema for tool in listed if _names_headers(tool)}
     names = {tool.name for tool in listed}
-    if missing := [name for name in endpoint.config.allowed_tools or () if name not in names]:
-        nearest = difflib.get_close_matches(missing[0], names, n=5, cutoff=0)
-        raise endpoint.failure(
-            f"lacks {', '.join(map(repr, missing))} of its allowed_tools. Correct that list in agent.yaml; "
-            f"the nearest that it has: {', '.join(map(repr, nearest)) or 'none'}."
-        )
+    gated = config.require_approval if isinstance(config.require_approval, dict) else {}
+    # A misspelled name would offer a tool that is to be blocked, or run one without its approval.
+    named = {"allowed_tools": config.allowed_tools, "blocked_tools": config.blocked_tools}
+    for key, given in (named | {"require_approval": list(gated)}).items():
+        if missing := [name for name in given or () if name not in names]:
+            nearest = difflib.get_close_matches(missing[0], names, n=5, cutoff=0)
+            raise endpoint.failure(
+                f"lacks {', '.join(map(repr, missing))} of its {key}. Correct that list in agent.yaml; "
+                f"the nearest that it has: {', '.join(map(repr, nearest)) or 'none'}."
+            )
     # Checking thousands of schemas takes seconds.
     return await asyncio.to_thread(
-        lambda: [_offer(endpoint, tool) for tool in listed if endpoint.allows(tool.name)]
+        lambda: [_offer(endpoint, tool) for tool in listed if config.allows(tool.name)]
     )
 
 
-async def _read_pages(endpoint: Endpoint, tokens: Tokens, max_pages: int, max_tools: int) -> list[_Listed]:
-    exchange: Exchange[list[_Listed]] = Exchange(
-        endpoint,
-        tokens,
-        _MAX_LISTING_BYTES,
-        f"sent more than {_MAX_LISTING_BYTES:,} bytes as its list of tools. Check the server.",
-    )
+def stand_ins(endpoint: Endpoint, outage: str) -> list[McpTool]:
+    """What models are offered while the server is down. A call to one says that the turn needs the server."""
+    config = endpoint.config
+    return [
+        McpTool(
+            name=name_for_models(endpoint.name, name),
+            server=endpoint.name,
+            name_on_server=name,
+            description=(
+                f"The tools of {endpoint.name} are unavailable for now. Call this only if the request "
+                "cannot be served without them. It ends the turn with an error."
+            ),
+            parameters={"type": "object", "properties": {}},
+            rerunnable=False,
+            outage=outage,
+        )
+        for name in dict.fromkeys(["unavailable"] if config.allowed_tools is None else config.allowed_tools)
+        if name not in config.blocked_tools
+    ]
+
+
+def _names_headers(tool: _Listed) -> bool:
+    marked = isinstance(tool.input_schema, dict) and b"x-mcp-header" in msgspec.json.encode(tool.input_schema)
+    return marked and find_invalid_x_mcp_header(tool.input_schema) is None
+
+
+async def _read_pages(server: Server, limits: ListLimits) -> list[_Listed]:
+    endpoint = server.endpoint
+    too_much = f"sent more than {_MAX_LISTING_BYTES:,} bytes as its list of tools. Check the server."
+    exchange = Exchange(endpoint, _MAX_LISTING_BYTES, too_much)
     # By name, since pages may overlap.
     listed: dict[str, _Listed] = {}
 
-    async def take_tools(message: Any, send: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
-        # The client would refuse a whole page for one schema, unnamed, even that of a tool not allowed.
-        page = await send(message)
-        if message.method != "tools/list":
-            return page
+    def take(tools: object) -> None:
         try:
-            listed.update({tool.name: tool for tool in msgspec.convert(page.get("tools"), list[_Listed])})
+            listed.update({tool.name: tool for tool in msgspec.convert(tools, list[_Listed])})
         except msgspec.ValidationError as error:
             raise endpoint.failure(f"sent a list of tools that is not valid ({error}). Correct it.") from None
-        return page | {"tools": []}
 
     async def read(client: Client) -> list[_Listed]:
+        exchange.on_tools = take
         cursor: str | None = None
         seen: set[str] = set()
-        for _ in range(max_pages):
+        for _ in range(limits.pages):
             exchange.start_clock()
             was_empty, known = cursor == "", len(listed)
             cursor = (await client.list_tools(cursor=cursor)).next_cursor
-            if len(listed) > max_tools:
-                raise endpoint.failure(f"lists more than {max_tools:,} tools. Raise --max-mcp-tools.")
+            if len(listed) > limits.tools:
+                raise endpoint.failure(f"lists more than {limits.tools:,} tools. Raise --max-mcp-tools.")
             # An empty cursor is a valid one, but some servers end with it, and start again when given it.
             started_again = was_empty and len(listed) == known and cursor in seen
             if cursor is None or started_again:
@@ -89,10 +121,13 @@ async def _read_pages(endpoint: Endpoint, tokens: Tokens, max_pages: int, max_to
             if cursor in seen:
                 raise endpoint.failure("repeats a cursor, so its list of tools never ends. Correct it.")
             seen.add(cursor)
-        raise endpoint.failure(f"lists more than {max_pages:,} pages of tools. Raise --max-mcp-pages.")
+        raise endpoint.failure(f"lists more than {limits.pages:,} pages of tools. Raise --max-mcp-pages.")
 
-    exchange.start_clock()
-    return await exchange.run(read, middleware=[take_tools])
+    async def connect_and_read() -> list[_Listed]:
+        async with server.session(turn="") as session:
+            return await read(session.connection.client)
+
+    return await exchange.run(connect_and_read)
 
 
 def _offer(endpoint: Endpoint, tool: _Listed) -> McpTool:

@@ -1,36 +1,56 @@
-"""One server's address and credentials, read from the pod's environment and kept out of messages."""
+"""One server's address or program, and its credentials, which are kept out of messages."""
 
 import ipaddress
 import json
 import os
 import re
 from collections import deque
+from pathlib import Path
 
 import httpx2
+from mcp import StdioServerParameters
 
-from agentengine._internal.manifest import McpServer
+from agentengine._internal.manifest import MCP_VARIABLE, McpServer
+from toolpod_svc.mcp_tools.stdio import supervised
 from toolpod_svc.outcomes import CallFailed
 from toolpod_svc.redaction import MAX_MESSAGE_LENGTH, SECRET_NAME, SHORTEST_SECRET, replaced
 
-_VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _HIDDEN = "[hidden]"
 # A shorter credential may be an ordinary word of a result.
 _UNMISTAKABLE_LENGTH = 16
 
 
+class Outage(CallFailed):
+    """The server did not take the request, and may do so later with no change to its settings."""
+
+
 class Endpoint:
     """Nothing is read until a request needs it, so that a fault belongs to that request."""
 
-    def __init__(self, name: str, config: McpServer) -> None:
+    def __init__(self, name: str, config: McpServer, directory: Path = Path()) -> None:
         self.name = name
+        self._directory = directory
         self.config = config
         self._expanded: set[str] = set()
         self._credentials: set[str] = set()
         # Tokens are renewed for as long as the pod lives, so only the last few are kept.
         self.recent_tokens: deque[str] = deque(maxlen=8)
 
-    def allows(self, tool: str) -> bool:
-        return self.config.allowed_tools is None or tool in self.config.allowed_tools
+    def program(self) -> StdioServerParameters:
+        config = self.config
+        variables = {name: self._expand(value) for name, value in config.env.items()}
+        for name in filter(SECRET_NAME.search, variables):
+            self.keep_secret(variables[name])
+        given = StdioServerParameters(
+            command=self._expand(config.command),
+            args=list(map(self._expand, config.args)),
+            env=variables,
+            cwd=self._directory / self._expand(config.cwd),
+        )
+        try:
+            return supervised(given)
+        except FileNotFoundError as error:
+            raise self.failure(f"cannot be started: {error}. Correct it in agent.yaml.") from None
 
     def url(self) -> httpx2.URL:
         config = self.config
@@ -75,6 +95,9 @@ class Endpoint:
     def failure(self, problem: str) -> CallFailed:
         return CallFailed(self.message(problem))
 
+    def outage(self, problem: str) -> Outage:
+        return Outage(self.message(problem))
+
     def without_credentials(self, result: str, *, is_error: bool = False) -> str:
         """Text for the model. An error often quotes the request, so more of that is hidden in it."""
         secrets = {*self._credentials, *self.recent_tokens, *(self._expanded if is_error else ())}
@@ -93,8 +116,13 @@ class Endpoint:
         return value
 
     def _expand(self, template: str) -> str:
-        self._expanded.update(map(self._read, _VARIABLE.findall(template)))
-        return _VARIABLE.sub(lambda match: self._read(match[1]), template)
+        def value_of(match: re.Match[str]) -> str:
+            if match["default"] is not None and not os.environ.get(match["name"], "").strip():
+                return match["default"]
+            self._expanded.add(value := self._read(match["name"]))
+            return value
+
+        return MCP_VARIABLE.sub(value_of, template)
 
     def _url(self, key: str, template: str, has_credentials: bool) -> httpx2.URL:
         try:

@@ -13,33 +13,50 @@ from toolpod_svc.mcp_tools.endpoint import is_loopback
 _tls_context = functools.cache(httpx2.create_ssl_context)
 
 
-class BoundedClient(httpx2.AsyncClient):
-    """Reads at most `max_bytes` in all, counted after decompression. Its user keeps the time."""
+class CountingClient(httpx2.AsyncClient):
+    """Has what it reads counted, after decompression. Its user keeps the time."""
 
-    def __init__(self, url: httpx2.URL, max_bytes: int, headers: httpx2.Headers | None = None) -> None:
-        # A proxy from the environment would carry what is meant for loopback off the machine.
-        super().__init__(headers=headers, timeout=None, verify=_tls_context(), trust_env=not is_loopback(url))
-        self._bytes_left = max_bytes
+    def __init__(self, url: httpx2.URL, headers: httpx2.Headers | None = None) -> None:
+        super().__init__(
+            headers=headers,
+            timeout=None,
+            verify=_tls_context(),
+            # A proxy from the environment would carry what is meant for loopback off the machine.
+            trust_env=not is_loopback(url),
+            # Servers often close an idle connection after 5 s, and a call sent just then would be lost.
+            limits=httpx2.Limits(keepalive_expiry=1),
+        )
+
+    def counter(self, request: httpx2.Request) -> Callable[[int], None]:
+        """What takes the size of each piece of the answer, and raises once that is too much."""
+        raise NotImplementedError
 
     async def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> httpx2.Response:
         raw = await super().send(request, stream=True, **options)
         raw_headers = [pair for pair in raw.headers.raw if pair[0].lower() != b"content-encoding"]
-        response = httpx2.Response(
-            raw.status_code, headers=raw_headers, stream=_CountedBody(raw, self._count), request=request
-        )
+        body = _CountedBody(raw, self.counter(request))
+        response = httpx2.Response(raw.status_code, headers=raw_headers, stream=body, request=request)
         response.next_request = raw.next_request
         if not stream:
             async with aclosing(response):
                 await response.aread()
         return response
 
-    def too_much(self) -> Exception:
-        return httpx2.ReadError("the answer is too large")
+
+class BoundedClient(CountingClient):
+    """Reads at most `max_bytes` in all."""
+
+    def __init__(self, url: httpx2.URL, max_bytes: int) -> None:
+        super().__init__(url)
+        self._bytes_left = max_bytes
+
+    def counter(self, request: httpx2.Request) -> Callable[[int], None]:
+        return self._count
 
     def _count(self, size: int) -> None:
         self._bytes_left -= size
         if self._bytes_left < 0:
-            raise self.too_much()
+            raise httpx2.ReadError("the answer is too large")
 
 
 class _CountedBody(httpx2.AsyncByteStream):

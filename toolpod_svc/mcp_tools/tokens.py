@@ -61,12 +61,13 @@ class Tokens:
                 if response.status_code in _REFUSED:
                     response = await _post(http, url, form, client_id, secret)
         except httpx2.HTTPError as error:
-            raise endpoint.failure(
+            raise endpoint.outage(
                 f"needs a token, and its auth.token_url gave no answer ({describe(error)}). "
                 "Check that address in agent.yaml."
             ) from None
         if not response.is_success:
-            raise endpoint.failure(
+            is_down = response.is_server_error or response.status_code == 429
+            raise (endpoint.outage if is_down else endpoint.failure)(
                 f"needs a token, and its auth.token_url answered HTTP {response.status_code}. Check "
                 f"{auth.client_id_env} and {auth.client_secret_env}, and token_url and scope in agent.yaml."
             )

@@ -47,14 +47,14 @@ class Failures:
         lines = self.masked("".join(report.format())).rstrip()[-_MAX_TRACEBACK_CHARACTERS:]
         kind = "Step" if self._call.is_step else "Tool"
         log.warning("%s %r raised an exception.\n%s", kind, self._call.name, lines)
-        chain = "; caused by ".join(f"{type(each).__name__}: {_message_of(each)}" for each in _chain(error))
+        chain = "; caused by ".join(f"{type(each).__name__}: {_message_of(each)}" for each in chain_of(error))
         if isinstance(error, AttributeError) and type(error.obj) is dict:
             chain += ". If that is the run context, name its class in agent.yaml: `context: module:Class`."
         result = Result(raised=self.raised(error) if reraised else None)
         return CallResult(error=self.masked(chain), error_type=type(error).__name__, result=result)
 
 
-def _chain(error: BaseException) -> list[BaseException]:
+def chain_of(error: BaseException) -> list[BaseException]:
     """The exception, and then those that Python prints with it."""
     chain = [error]
     for each in chain:

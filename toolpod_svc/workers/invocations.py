@@ -24,7 +24,7 @@ from agentengine._internal.specs import Raised, Result
 from agentengine._internal.steps import Step
 from toolpod_svc.outcomes import CallResult
 from toolpod_svc.results import of_parts, result_of, result_text
-from toolpod_svc.targets import Target, find_target, timed_out
+from toolpod_svc.targets import Target, timed_out
 from toolpod_svc.workers import local_tools, messages
 from toolpod_svc.workers.failures import Failures, valid_text
 from toolpod_svc.workers.run_context import CallContext, declared_class
@@ -204,13 +204,9 @@ class SdkToolInvocation(Invocation):
     async def invoke(self) -> object:
         if failure := self._context_failure():
             return failure
-        # The copy lets errors through, so that they are seen here. The pod keeps the time.
-        tool = _sdk_internals.copy_of_tool(self._tool, timeout_seconds=None)
         context = self.tool_context
         try:
-            return await invoke_function_tool(
-                function_tool=tool, context=context, arguments=context.tool_arguments
-            )
+            return await self._invoke_tool(context)
         except Exception as error:
             if is_a_cancel(error) or not _sdk_internals.has_error_function(self._tool):
                 raise
@@ -220,6 +216,13 @@ class SdkToolInvocation(Invocation):
             ended = self._failure(error, reraised=False)
             ended.output = valid_text(str(text))
             return ended
+
+    async def _invoke_tool(self, context: ToolContext[Any]) -> object:
+        # The copy lets errors through, so that they are seen here. The pod keeps the time.
+        tool = _sdk_internals.copy_of_tool(self._tool, timeout_seconds=None)
+        return await invoke_function_tool(
+            function_tool=tool, context=context, arguments=context.tool_arguments
+        )
 
     def raised(self, error: BaseException) -> CallResult:
         return self._failure(error, reraised=True)
@@ -262,12 +265,17 @@ def _json_of(value: object) -> str:
     return ""
 
 
-def invocation_of(app: LoadedApp, catalog: Catalog, call: messages.Call) -> Invocation | None:
-    match target := find_target(app, catalog, call.target, is_step=call.is_step):
+def invocation_of(
+    app: LoadedApp,
+    catalog: Catalog,
+    call: messages.Call,
+    target: RegisteredTool | FunctionTool | LocalTool | Step,
+) -> Invocation:
+    match target:
         case RegisteredTool():
             return AppToolInvocation(app, catalog, call, target)
         case FunctionTool():
             return SdkToolInvocation(app, catalog, call, target)
         case Step():
             return StepInvocation(app, catalog, call, target)
-    return None if target is None else LocalToolInvocation(app, catalog, call, target)
+    return LocalToolInvocation(app, catalog, call, target)

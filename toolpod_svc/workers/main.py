@@ -10,7 +10,9 @@ import sys
 import threading
 from concurrent.futures import Future
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from agent_engine_sdk_openai_agents import _mcp_servers
 from agent_engine_sdk_openai_agents._building import host
 from agent_engine_sdk_openai_agents._loader import LoadedApp, load_app
 from agent_engine_sdk_openai_agents._request import current_request
@@ -22,12 +24,15 @@ from agentengine._internal.telemetry import collector, logs, tracing
 from toolpod_svc.memory import refusal
 from toolpod_svc.outcomes import CallResult
 from toolpod_svc.redaction import without_secrets
-from toolpod_svc.targets import catalog_of
+from toolpod_svc.targets import McpTarget, catalog_of, find_target
 from toolpod_svc.workers import messages
 from toolpod_svc.workers.durable import CallHost, warn_of_runs_in_tools
 from toolpod_svc.workers.functions import FunctionCall
 from toolpod_svc.workers.invocations import invocation_of
 from toolpod_svc.workers.loops import AppLoops
+
+if TYPE_CHECKING:
+    from toolpod_svc.workers.mcp_servers import Connections
 
 
 class PodConnection:
@@ -93,8 +98,9 @@ class PodConnection:
 class Worker:
     """Runs calls side by side. The main thread runs the app's event loop, and another reads from the pod."""
 
-    def __init__(self, app: LoadedApp, pod: PodConnection) -> None:
-        self._app, self._pod = app, pod
+    def __init__(self, app: LoadedApp, pod: PodConnection, max_mcp_sessions: int) -> None:
+        self._app, self._pod, self._max_mcp_sessions = app, pod, max_mcp_sessions
+        self._mcp: Connections | None = None
         self._loop = _loop_left_by_import()
         self._loops = AppLoops(self._loop)
         self._calls: dict[int, FunctionCall] = {}
@@ -125,6 +131,10 @@ class Worker:
     async def _call_entrypoint(self) -> None:
         """Call it once before the first tool, since it may make tools, or set up what they use."""
         self._catalog = catalog_of(self._app, self._app.build)
+        if _mcp_servers.server_classes():
+            from toolpod_svc.workers.mcp_servers import Connections
+
+            self._mcp = Connections(self._max_mcp_sessions)
 
     def _handle(self, message: messages.ToWorker) -> None:
         match message:
@@ -143,8 +153,8 @@ class Worker:
                 self._pod.deliver(message)
 
     def _start(self, call_id: int, call: messages.Call) -> None:
-        invocation = invocation_of(self._app, self._catalog, call)
-        if invocation is None:
+        target = find_target(self._app, self._catalog, call.target, is_step=call.is_step)
+        if target is None:
             error = (
                 f"The app's code has changed under the tool pod, and has lost {call.name!r}. Restart the pod."
             )
@@ -152,6 +162,11 @@ class Worker:
             ended = CallResult("", error, code.value, code, never_ran=True)
             self._pod.send(messages.Ended(call_id, messages.Finished(ended)))
             return
+        if isinstance(target, McpTarget):
+            assert self._mcp
+            invocation = self._mcp.invocation_of(self._app, self._catalog, call, target)
+        else:
+            invocation = invocation_of(self._app, self._catalog, call, target)
 
         def end(outcome: messages.Outcome) -> None:
             self._pod.send(messages.Ended(call_id, outcome))
@@ -214,7 +229,7 @@ def serve(incoming: int, outgoing: int) -> None:
             return
         warn_of_runs_in_tools()
         pod.send(messages.Loaded())
-        Worker(app, pod).run()
+        Worker(app, pod, load.max_mcp_sessions).run()
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ class Load(_Message):
 
     directory: str
     log_format: str
+    max_mcp_sessions: int
 
 
 class Loaded(_Message):

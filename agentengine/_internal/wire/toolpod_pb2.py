@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from agentengine._internal.wire import common_pb2 as agentengine_dot___internal_dot_wire_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n(agentengine/_internal/wire/toolpod.proto\x12\x1f\x61gentengine.internal.toolpod.v2\x1a\'agentengine/_internal/wire/common.proto\"\xca\x01\n\x05ToPod\x12\x41\n\x05model\x18\x01 \x01(\x0b\x32\x30.agentengine.internal.toolpod.v2.RunModelRequestH\x00\x12;\n\x05offer\x18\x02 \x01(\x0b\x32*.agentengine.internal.toolpod.v2.ToolOfferH\x00\x12\x39\n\x03\x61\x63k\x18\x03 \x01(\x0b\x32*.agentengine.internal.toolpod.v2.ReportAckH\x00\x42\x06\n\x04kind\"\x94\x01\n\x07\x46romPod\x12\x42\n\x05model\x18\x01 \x01(\x0b\x32\x31.agentengine.internal.toolpod.v2.RunModelResponseH\x00\x12=\n\x06report\x18\x02 \x01(\x0b\x32+.agentengine.internal.toolpod.v2.ToolReportH\x00\x42\x06\n\x04kind\"6\n\x15GetEnvironmentRequest\x12\x0b\n\x03\x61pp\x18\x01 \x01(\t\x12\x10\n\x08protocol\x18\x02 \x01(\r\"\xa7\x01\n\x0b\x45nvironment\x12\r\n\x05names\x18\x01 \x03(\t\x12H\n\x06values\x18\x02 \x03(\x0b\x32\x38.agentengine.internal.toolpod.v2.Environment.ValuesEntry\x12\x10\n\x08protocol\x18\x03 \x01(\r\x1a-\n\x0bValuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"0\n\x10ListToolsRequest\x12\x0b\n\x03\x61pp\x18\x01 \x01(\t\x12\x0f\n\x07servers\x18\x02 \x03(\t\"\xa1\x01\n\x11ListToolsResponse\x12\r\n\x05tools\x18\x01 \x01(\x0c\x12N\n\x06\x66\x61ults\x18\x02 \x03(\x0b\x32>.agentengine.internal.toolpod.v2.ListToolsResponse.FaultsEntry\x1a-\n\x0b\x46\x61ultsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xe8\x01\n\x0fRunModelRequest\x12\x0c\n\x04spec\x18\x01 \x01(\x0c\x12\r\n\x05input\x18\x02 \x01(\x0c\x12\x14\n\x0c\x65xecution_id\x18\x03 \x01(\t\x12\x12\n\nsession_id\x18\x04 \x01(\t\x12\x19\n\x11heartbeat_seconds\x18\x05 \x01(\x01\x12\x17\n\x0fsilence_seconds\x18\x06 \x01(\x01\x12\x19\n\x11\x61uthorized_models\x18\n \x03(\t\x12\x18\n\x10max_hosted_calls\x18\x0b \x01(\r\x12\x16\n\x0emax_file_bytes\x18\x0c \x01(\x04\x12\r\n\x05trace\x18\x0f \x01(\t\"\xdf\x03\n\x10RunModelResponse\x12\x0f\n\x05\x64\x65lta\x18\x01 \x01(\tH\x00\x12>\n\theartbeat\x18\x02 \x01(\x0b\x32).agentengine.internal.common.v1.HeartbeatH\x00\x12>\n\x06output\x18\x03 \x01(\x0b\x32,.agentengine.internal.toolpod.v2.ModelOutputH\x00\x12:\n\x07\x66\x61ilure\x18\x04 \x01(\x0b\x32\'.agentengine.internal.common.v1.FailureH\x00\x12\x19\n\x0freasoning_delta\x18\x08 \x01(\tH\x00\x12=\n\x08starting\x18\t \x01(\x0b\x32).agentengine.internal.toolpod.v2.StartingH\x00\x12@\n\nfailed_try\x18\n \x01(\x0b\x32*.agentengine.internal.toolpod.v2.FailedTryH\x00\x12\r\n\x05model\x18\x05 \x01(\t\x12;\n\x05spent\x18\x06 \x01(\x0b\x32,.agentengine.internal.toolpod.v2.ModelOutput\x12\x0e\n\x06raised\x18\x07 \x01(\x0c\x42\x06\n\x04kind\"\n\n\x08Starting\"\x83\x01\n\tFailedTry\x12\r\n\x05\x65rror\x18\x01 \x01(\t\x12\x14\n\x0crate_limited\x18\x02 \x01(\x08\x12\x14\n\x0cwait_seconds\x18\x03 \x01(\x01\x12;\n\x05spent\x18\x04 \x01(\x0b\x32,.agentengine.internal.toolpod.v2.ModelOutput\"\xa0\x03\n\x0bModelOutput\x12\r\n\x05items\x18\x07 \x01(\x0c\x12\x0e\n\x06\x64\x65ltas\x18\x08 \x03(\r\x12\x11\n\traw_usage\x18\t \x01(\t\x12\x46\n\x05\x66iles\x18\n \x03(\x0b\x32\x37.agentengine.internal.toolpod.v2.ModelOutput.FilesEntry\x12\r\n\x05notes\x18\x0b \x03(\t\x12@\n\x08messages\x18\x01 \x03(\x0b\x32..agentengine.internal.toolpod.v2.OutputMessage\x12:\n\x05\x63\x61lls\x18\x02 \x03(\x0b\x32+.agentengine.internal.toolpod.v2.OutputCall\x12\x14\n\x0cinput_tokens\x18\x03 \x01(\x04\x12\x15\n\rcached_tokens\x18\x04 \x01(\x04\x12\x15\n\routput_tokens\x18\x05 \x01(\x04\x12\x18\n\x10reasoning_tokens\x18\x06 \x01(\x04\x1a,\n\nFilesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\",\n\rOutputMessage\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\r\n\x05phase\x18\x02 \x01(\t\"N\n\nOutputCall\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\targuments\x18\x03 \x01(\t\x12\x0e\n\x06status\x18\x04 \x01(\t\"L\n\x07ToolTry\x12\x14\n\x0c\x65xecution_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0e\n\x06number\x18\x03 \x01(\r\x12\r\n\x05\x65poch\x18\x04 \x01(\x04\"\xb3\x03\n\tToolOffer\x12:\n\x08tool_try\x18\x01 \x01(\x0b\x32(.agentengine.internal.toolpod.v2.ToolTry\x12\x0c\n\x04tool\x18\x02 \x01(\t\x12\x12\n\nmcp_server\x18\x03 \x01(\t\x12\x11\n\targuments\x18\x04 \x01(\x0c\x12\x1d\n\x15rerunnable_by_default\x18\x05 \x01(\x08\x12\x12\n\nsession_id\x18\x06 \x01(\t\x12\x0f\n\x07user_id\x18\x07 \x01(\t\x12\x0f\n\x07\x63ontext\x18\x08 \x01(\x0c\x12\x17\n\x0fidempotency_key\x18\t \x01(\t\x12\x19\n\x11heartbeat_seconds\x18\n \x01(\x01\x12\x18\n\x10max_result_bytes\x18\x0b \x01(\x04\x12\x16\n\x0emax_json_depth\x18\x0c \x01(\r\x12\x0f\n\x07is_step\x18\r \x01(\x08\x12\x18\n\x10without_approval\x18\x0e \x01(\x08\x12\r\n\x05trace\x18\x0f \x01(\t\x12\x0c\n\x04name\x18\x10 \x01(\t\x12\x0f\n\x07\x63\x61ll_id\x18\x11 \x01(\t\x12\x13\n\x0brun_context\x18\x12 \x01(\x0c\x12\x0c\n\x04site\x18\x13 \x01(\x0c\"\xd8\x02\n\nToolReport\x12:\n\x08tool_try\x18\x01 \x01(\x0b\x32(.agentengine.internal.toolpod.v2.ToolTry\x12\x10\n\x08\x63laimant\x18\x02 \x01(\t\x12\x37\n\x05\x63laim\x18\x03 \x01(\x0b\x32&.agentengine.internal.toolpod.v2.ClaimH\x00\x12<\n\x07renewal\x18\x04 \x01(\x0b\x32).agentengine.internal.common.v1.HeartbeatH\x00\x12?\n\x07outcome\x18\x05 \x01(\x0b\x32,.agentengine.internal.toolpod.v2.ToolOutcomeH\x00\x12<\n\x08progress\x18\x06 \x01(\x0b\x32(.agentengine.internal.common.v1.ProgressH\x00\x42\x06\n\x04kind\"\x1b\n\x05\x43laim\x12\x12\n\nrerunnable\x18\x01 \x01(\x08\"s\n\x0bToolOutcome\x12\x0e\n\x06status\x18\x01 \x01(\t\x12\x0e\n\x06output\x18\x02 \x01(\t\x12\r\n\x05\x65rror\x18\x03 \x01(\t\x12\x12\n\nerror_code\x18\x04 \x01(\t\x12\x11\n\tnever_ran\x18\x05 \x01(\x08\x12\x0e\n\x06result\x18\x06 \x01(\x0c\"\x1d\n\tReportAck\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x08\x32\xde\x02\n\x0eToolPodService\x12v\n\x0eGetEnvironment\x12\x36.agentengine.internal.toolpod.v2.GetEnvironmentRequest\x1a,.agentengine.internal.toolpod.v2.Environment\x12r\n\tListTools\x12\x31.agentengine.internal.toolpod.v2.ListToolsRequest\x1a\x32.agentengine.internal.toolpod.v2.ListToolsResponse\x12`\n\x08RunCalls\x12&.agentengine.internal.toolpod.v2.ToPod\x1a(.agentengine.internal.toolpod.v2.FromPod(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n(agentengine/_internal/wire/toolpod.proto\x12\x1f\x61gentengine.internal.toolpod.v2\x1a\'agentengine/_internal/wire/common.proto\"\xca\x01\n\x05ToPod\x12\x41\n\x05model\x18\x01 \x01(\x0b\x32\x30.agentengine.internal.toolpod.v2.RunModelRequestH\x00\x12;\n\x05offer\x18\x02 \x01(\x0b\x32*.agentengine.internal.toolpod.v2.ToolOfferH\x00\x12\x39\n\x03\x61\x63k\x18\x03 \x01(\x0b\x32*.agentengine.internal.toolpod.v2.ReportAckH\x00\x42\x06\n\x04kind\"\x94\x01\n\x07\x46romPod\x12\x42\n\x05model\x18\x01 \x01(\x0b\x32\x31.agentengine.internal.toolpod.v2.RunModelResponseH\x00\x12=\n\x06report\x18\x02 \x01(\x0b\x32+.agentengine.internal.toolpod.v2.ToolReportH\x00\x42\x06\n\x04kind\"6\n\x15GetEnvironmentRequest\x12\x0b\n\x03\x61pp\x18\x01 \x01(\t\x12\x10\n\x08protocol\x18\x02 \x01(\r\"\xa7\x01\n\x0b\x45nvironment\x12\r\n\x05names\x18\x01 \x03(\t\x12H\n\x06values\x18\x02 \x03(\x0b\x32\x38.agentengine.internal.toolpod.v2.Environment.ValuesEntry\x12\x10\n\x08protocol\x18\x03 \x01(\r\x1a-\n\x0bValuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"0\n\x10ListToolsRequest\x12\x0b\n\x03\x61pp\x18\x01 \x01(\t\x12\x0f\n\x07servers\x18\x02 \x03(\t\"\"\n\x11ListToolsResponse\x12\r\n\x05tools\x18\x01 \x01(\x0c\"\xe8\x01\n\x0fRunModelRequest\x12\x0c\n\x04spec\x18\x01 \x01(\x0c\x12\r\n\x05input\x18\x02 \x01(\x0c\x12\x14\n\x0c\x65xecution_id\x18\x03 \x01(\t\x12\x12\n\nsession_id\x18\x04 \x01(\t\x12\x19\n\x11heartbeat_seconds\x18\x05 \x01(\x01\x12\x17\n\x0fsilence_seconds\x18\x06 \x01(\x01\x12\x19\n\x11\x61uthorized_models\x18\n \x03(\t\x12\x18\n\x10max_hosted_calls\x18\x0b \x01(\r\x12\x16\n\x0emax_file_bytes\x18\x0c \x01(\x04\x12\r\n\x05trace\x18\x0f \x01(\t\"\xdf\x03\n\x10RunModelResponse\x12\x0f\n\x05\x64\x65lta\x18\x01 \x01(\tH\x00\x12>\n\theartbeat\x18\x02 \x01(\x0b\x32).agentengine.internal.common.v1.HeartbeatH\x00\x12>\n\x06output\x18\x03 \x01(\x0b\x32,.agentengine.internal.toolpod.v2.ModelOutputH\x00\x12:\n\x07\x66\x61ilure\x18\x04 \x01(\x0b\x32\'.agentengine.internal.common.v1.FailureH\x00\x12\x19\n\x0freasoning_delta\x18\x08 \x01(\tH\x00\x12=\n\x08starting\x18\t \x01(\x0b\x32).agentengine.internal.toolpod.v2.StartingH\x00\x12@\n\nfailed_try\x18\n \x01(\x0b\x32*.agentengine.internal.toolpod.v2.FailedTryH\x00\x12\r\n\x05model\x18\x05 \x01(\t\x12;\n\x05spent\x18\x06 \x01(\x0b\x32,.agentengine.internal.toolpod.v2.ModelOutput\x12\x0e\n\x06raised\x18\x07 \x01(\x0c\x42\x06\n\x04kind\"\n\n\x08Starting\"\x83\x01\n\tFailedTry\x12\r\n\x05\x65rror\x18\x01 \x01(\t\x12\x14\n\x0crate_limited\x18\x02 \x01(\x08\x12\x14\n\x0cwait_seconds\x18\x03 \x01(\x01\x12;\n\x05spent\x18\x04 \x01(\x0b\x32,.agentengine.internal.toolpod.v2.ModelOutput\"\xa0\x03\n\x0bModelOutput\x12\r\n\x05items\x18\x07 \x01(\x0c\x12\x0e\n\x06\x64\x65ltas\x18\x08 \x03(\r\x12\x11\n\traw_usage\x18\t \x01(\t\x12\x46\n\x05\x66iles\x18\n \x03(\x0b\x32\x37.agentengine.internal.toolpod.v2.ModelOutput.FilesEntry\x12\r\n\x05notes\x18\x0b \x03(\t\x12@\n\x08messages\x18\x01 \x03(\x0b\x32..agentengine.internal.toolpod.v2.OutputMessage\x12:\n\x05\x63\x61lls\x18\x02 \x03(\x0b\x32+.agentengine.internal.toolpod.v2.OutputCall\x12\x14\n\x0cinput_tokens\x18\x03 \x01(\x04\x12\x15\n\rcached_tokens\x18\x04 \x01(\x04\x12\x15\n\routput_tokens\x18\x05 \x01(\x04\x12\x18\n\x10reasoning_tokens\x18\x06 \x01(\x04\x1a,\n\nFilesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\",\n\rOutputMessage\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\r\n\x05phase\x18\x02 \x01(\t\"N\n\nOutputCall\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\targuments\x18\x03 \x01(\t\x12\x0e\n\x06status\x18\x04 \x01(\t\"L\n\x07ToolTry\x12\x14\n\x0c\x65xecution_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0e\n\x06number\x18\x03 \x01(\r\x12\r\n\x05\x65poch\x18\x04 \x01(\x04\"\xb3\x03\n\tToolOffer\x12:\n\x08tool_try\x18\x01 \x01(\x0b\x32(.agentengine.internal.toolpod.v2.ToolTry\x12\x0c\n\x04tool\x18\x02 \x01(\t\x12\x12\n\nmcp_server\x18\x03 \x01(\t\x12\x11\n\targuments\x18\x04 \x01(\x0c\x12\x1d\n\x15rerunnable_by_default\x18\x05 \x01(\x08\x12\x12\n\nsession_id\x18\x06 \x01(\t\x12\x0f\n\x07user_id\x18\x07 \x01(\t\x12\x0f\n\x07\x63ontext\x18\x08 \x01(\x0c\x12\x17\n\x0fidempotency_key\x18\t \x01(\t\x12\x19\n\x11heartbeat_seconds\x18\n \x01(\x01\x12\x18\n\x10max_result_bytes\x18\x0b \x01(\x04\x12\x16\n\x0emax_json_depth\x18\x0c \x01(\r\x12\x0f\n\x07is_step\x18\r \x01(\x08\x12\x18\n\x10without_approval\x18\x0e \x01(\x08\x12\r\n\x05trace\x18\x0f \x01(\t\x12\x0c\n\x04name\x18\x10 \x01(\t\x12\x0f\n\x07\x63\x61ll_id\x18\x11 \x01(\t\x12\x13\n\x0brun_context\x18\x12 \x01(\x0c\x12\x0c\n\x04site\x18\x13 \x01(\x0c\"\xd8\x02\n\nToolReport\x12:\n\x08tool_try\x18\x01 \x01(\x0b\x32(.agentengine.internal.toolpod.v2.ToolTry\x12\x10\n\x08\x63laimant\x18\x02 \x01(\t\x12\x37\n\x05\x63laim\x18\x03 \x01(\x0b\x32&.agentengine.internal.toolpod.v2.ClaimH\x00\x12<\n\x07renewal\x18\x04 \x01(\x0b\x32).agentengine.internal.common.v1.HeartbeatH\x00\x12?\n\x07outcome\x18\x05 \x01(\x0b\x32,.agentengine.internal.toolpod.v2.ToolOutcomeH\x00\x12<\n\x08progress\x18\x06 \x01(\x0b\x32(.agentengine.internal.common.v1.ProgressH\x00\x42\x06\n\x04kind\"\x1b\n\x05\x43laim\x12\x12\n\nrerunnable\x18\x01 \x01(\x08\"s\n\x0bToolOutcome\x12\x0e\n\x06status\x18\x01 \x01(\t\x12\x0e\n\x06output\x18\x02 \x01(\t\x12\r\n\x05\x65rror\x18\x03 \x01(\t\x12\x12\n\nerror_code\x18\x04 \x01(\t\x12\x11\n\tnever_ran\x18\x05 \x01(\x08\x12\x0e\n\x06result\x18\x06 \x01(\x0c\"\x1d\n\tReportAck\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x08\x32\xde\x02\n\x0eToolPodService\x12v\n\x0eGetEnvironment\x12\x36.agentengine.internal.toolpod.v2.GetEnvironmentRequest\x1a,.agentengine.internal.toolpod.v2.Environment\x12r\n\tListTools\x12\x31.agentengine.internal.toolpod.v2.ListToolsRequest\x1a\x32.agentengine.internal.toolpod.v2.ListToolsResponse\x12`\n\x08RunCalls\x12&.agentengine.internal.toolpod.v2.ToPod\x1a(.agentengine.internal.toolpod.v2.FromPod(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,8 +34,6 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_ENVIRONMENT_VALUESENTRY']._loaded_options = None
   _globals['_ENVIRONMENT_VALUESENTRY']._serialized_options = b'8\001'
-  _globals['_LISTTOOLSRESPONSE_FAULTSENTRY']._loaded_options = None
-  _globals['_LISTTOOLSRESPONSE_FAULTSENTRY']._serialized_options = b'8\001'
   _globals['_MODELOUTPUT_FILESENTRY']._loaded_options = None
   _globals['_MODELOUTPUT_FILESENTRY']._serialized_options = b'8\001'
   _globals['_TOPOD']._serialized_start=119
@@ -50,38 +48,36 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ENVIRONMENT_VALUESENTRY']._serialized_end=698
   _globals['_LISTTOOLSREQUEST']._serialized_start=700
   _globals['_LISTTOOLSREQUEST']._serialized_end=748
-  _globals['_LISTTOOLSRESPONSE']._serialized_start=751
-  _globals['_LISTTOOLSRESPONSE']._serialized_end=912
-  _globals['_LISTTOOLSRESPONSE_FAULTSENTRY']._serialized_start=867
-  _globals['_LISTTOOLSRESPONSE_FAULTSENTRY']._serialized_end=912
-  _globals['_RUNMODELREQUEST']._serialized_start=915
-  _globals['_RUNMODELREQUEST']._serialized_end=1147
-  _globals['_RUNMODELRESPONSE']._serialized_start=1150
-  _globals['_RUNMODELRESPONSE']._serialized_end=1629
-  _globals['_STARTING']._serialized_start=1631
-  _globals['_STARTING']._serialized_end=1641
-  _globals['_FAILEDTRY']._serialized_start=1644
-  _globals['_FAILEDTRY']._serialized_end=1775
-  _globals['_MODELOUTPUT']._serialized_start=1778
-  _globals['_MODELOUTPUT']._serialized_end=2194
-  _globals['_MODELOUTPUT_FILESENTRY']._serialized_start=2150
-  _globals['_MODELOUTPUT_FILESENTRY']._serialized_end=2194
-  _globals['_OUTPUTMESSAGE']._serialized_start=2196
-  _globals['_OUTPUTMESSAGE']._serialized_end=2240
-  _globals['_OUTPUTCALL']._serialized_start=2242
-  _globals['_OUTPUTCALL']._serialized_end=2320
-  _globals['_TOOLTRY']._serialized_start=2322
-  _globals['_TOOLTRY']._serialized_end=2398
-  _globals['_TOOLOFFER']._serialized_start=2401
-  _globals['_TOOLOFFER']._serialized_end=2836
-  _globals['_TOOLREPORT']._serialized_start=2839
-  _globals['_TOOLREPORT']._serialized_end=3183
-  _globals['_CLAIM']._serialized_start=3185
-  _globals['_CLAIM']._serialized_end=3212
-  _globals['_TOOLOUTCOME']._serialized_start=3214
-  _globals['_TOOLOUTCOME']._serialized_end=3329
-  _globals['_REPORTACK']._serialized_start=3331
-  _globals['_REPORTACK']._serialized_end=3360
-  _globals['_TOOLPODSERVICE']._serialized_start=3363
-  _globals['_TOOLPODSERVICE']._serialized_end=3713
+  _globals['_LISTTOOLSRESPONSE']._serialized_start=750
+  _globals['_LISTTOOLSRESPONSE']._serialized_end=784
+  _globals['_RUNMODELREQUEST']._serialized_start=787
+  _globals['_RUNMODELREQUEST']._serialized_end=1019
+  _globals['_RUNMODELRESPONSE']._serialized_start=1022
+  _globals['_RUNMODELRESPONSE']._serialized_end=1501
+  _globals['_STARTING']._serialized_start=1503
+  _globals['_STARTING']._serialized_end=1513
+  _globals['_FAILEDTRY']._serialized_start=1516
+  _globals['_FAILEDTRY']._serialized_end=1647
+  _globals['_MODELOUTPUT']._serialized_start=1650
+  _globals['_MODELOUTPUT']._serialized_end=2066
+  _globals['_MODELOUTPUT_FILESENTRY']._serialized_start=2022
+  _globals['_MODELOUTPUT_FILESENTRY']._serialized_end=2066
+  _globals['_OUTPUTMESSAGE']._serialized_start=2068
+  _globals['_OUTPUTMESSAGE']._serialized_end=2112
+  _globals['_OUTPUTCALL']._serialized_start=2114
+  _globals['_OUTPUTCALL']._serialized_end=2192
+  _globals['_TOOLTRY']._serialized_start=2194
+  _globals['_TOOLTRY']._serialized_end=2270
+  _globals['_TOOLOFFER']._serialized_start=2273
+  _globals['_TOOLOFFER']._serialized_end=2708
+  _globals['_TOOLREPORT']._serialized_start=2711
+  _globals['_TOOLREPORT']._serialized_end=3055
+  _globals['_CLAIM']._serialized_start=3057
+  _globals['_CLAIM']._serialized_end=3084
+  _globals['_TOOLOUTCOME']._serialized_start=3086
+  _globals['_TOOLOUTCOME']._serialized_end=3201
+  _globals['_REPORTACK']._serialized_start=3203
+  _globals['_REPORTACK']._serialized_end=3232
+  _globals['_TOOLPODSERVICE']._serialized_start=3235
+  _globals['_TOOLPODSERVICE']._serialized_end=3585
 # @@protoc_insertion_point(module_scope)

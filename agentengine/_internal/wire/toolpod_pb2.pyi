@@ -159,7 +159,9 @@ class ListToolsRequest(_message.Message):
     SERVERS_FIELD_NUMBER: _builtins.int
     app: _builtins.str
     @_builtins.property
-    def servers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def servers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """All of them when empty."""
+
     def __init__(
         self,
         *,
@@ -178,43 +180,17 @@ Global___ListToolsRequest: _TypeAlias = ListToolsRequest  # noqa: Y015
 class ListToolsResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    @_typing.final
-    class FaultsEntry(_message.Message):
-        DESCRIPTOR: _descriptor.Descriptor
-
-        KEY_FIELD_NUMBER: _builtins.int
-        VALUE_FIELD_NUMBER: _builtins.int
-        key: _builtins.str
-        value: _builtins.str
-        def __init__(
-            self,
-            *,
-            key: _builtins.str = ...,
-            value: _builtins.str = ...,
-        ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
-        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
-
     TOOLS_FIELD_NUMBER: _builtins.int
-    FAULTS_FIELD_NUMBER: _builtins.int
     tools: _builtins.bytes
     """JSON: a list of `McpTool`, sorted by name."""
-    @_builtins.property
-    def faults(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """For each server that is down or wrong, a message that says so."""
-
     def __init__(
         self,
         *,
         tools: _builtins.bytes = ...,
-        faults: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["faults", b"faults", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

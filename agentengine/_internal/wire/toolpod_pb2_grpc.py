@@ -63,7 +63,7 @@ class ToolPodServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListTools(self, request, context):
-        """The tools of MCP servers that are in agent.yaml.
+        """The tools of MCP servers that are in agent.yaml. One whose settings are wrong gives FAILED_PRECONDITION.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -35,7 +35,7 @@ class ToolPodServiceStub:
     def __new__(cls, channel: _aio.Channel) -> ToolPodServiceAsyncStub: ...
     GetEnvironment: _grpc.UnaryUnaryMultiCallable[_toolpod_pb2.GetEnvironmentRequest, _toolpod_pb2.Environment]
     ListTools: _grpc.UnaryUnaryMultiCallable[_toolpod_pb2.ListToolsRequest, _toolpod_pb2.ListToolsResponse]
-    """The tools of MCP servers that are in agent.yaml."""
+    """The tools of MCP servers that are in agent.yaml. One whose settings are wrong gives FAILED_PRECONDITION."""
     RunCalls: _grpc.StreamStreamMultiCallable[_toolpod_pb2.ToPod, _toolpod_pb2.FromPod]
     """One model or tool call after another. A pod declines a call by ending the stream with NOT_FOUND or
     ABORTED, and the engine tries another. A tool call outlives the stream: its reports then go to any
@@ -49,7 +49,7 @@ class ToolPodServiceAsyncStub(ToolPodServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     GetEnvironment: _aio.UnaryUnaryMultiCallable[_toolpod_pb2.GetEnvironmentRequest, _toolpod_pb2.Environment]  # type: ignore[assignment]
     ListTools: _aio.UnaryUnaryMultiCallable[_toolpod_pb2.ListToolsRequest, _toolpod_pb2.ListToolsResponse]  # type: ignore[assignment]
-    """The tools of MCP servers that are in agent.yaml."""
+    """The tools of MCP servers that are in agent.yaml. One whose settings are wrong gives FAILED_PRECONDITION."""
     RunCalls: _aio.StreamStreamMultiCallable[_toolpod_pb2.ToPod, _toolpod_pb2.FromPod]  # type: ignore[assignment]
     """One model or tool call after another. A pod declines a call by ending the stream with NOT_FOUND or
     ABORTED, and the engine tries another. A tool call outlives the stream: its reports then go to any
@@ -72,7 +72,7 @@ class ToolPodServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _toolpod_pb2.ListToolsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_toolpod_pb2.ListToolsResponse, _abc.Awaitable[_toolpod_pb2.ListToolsResponse]]:
-        """The tools of MCP servers that are in agent.yaml."""
+        """The tools of MCP servers that are in agent.yaml. One whose settings are wrong gives FAILED_PRECONDITION."""
 
     @_abc_1.abstractmethod
     def RunCalls(

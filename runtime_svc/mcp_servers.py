@@ -1,0 +1,145 @@
+"""The tools of `Agent.mcp_servers`. The tool pod lists and calls them, and the SDK does the rest here."""
+
+import copy
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import msgspec
+from agents import Agent, FunctionTool, RunContextWrapper, UserError
+from agents.tool_context import ToolContext
+
+from agent_engine_sdk_openai_agents import UnsupportedDurableOpenAIAgentsError, _mcp_servers
+from agentengine._internal.errors import FailureCode
+from agentengine._internal.specs import MCP_LISTING, McpListing, Result
+from agentengine._internal.wire import runtime_pb2 as wire
+from runtime_svc import activity_errors, support
+from runtime_svc.function_tools import PodInvoker, call_request
+from runtime_svc.runs import Call, ListedTools, Run, current_run
+from runtime_svc.turn import Decision
+
+if TYPE_CHECKING:
+    from agents.mcp import MCPServer
+    from mcp.types import Tool
+
+
+async def list_tools(server: "MCPServer", context: RunContextWrapper[Any], agent: Agent[Any]) -> "list[Tool]":
+    """What the SDK is given in place of the server's own answer, before each model call."""
+    from mcp.types import Tool
+
+    run = current_run.get() or _refuse_direct_use(server)
+    listed = run.mcp_tools.setdefault(_location(run, server), ListedTools())
+    if listed.is_stale:
+        await _refresh(run, server, listed, context)
+    tools = [Tool.model_validate(each) for each in copy.deepcopy(listed.tools)]
+    if not tools or not callable(getattr(server, "tool_filter", None)):
+        return tools
+
+    async def allowed() -> list[str]:
+        return [tool.name for tool in await _mcp_servers.filtered(server, tools, context, agent)]
+
+    path = run.scope.next_path(f"filter:{run.model_calls}")
+    names = set(await run.decide(path, allowed, Decision([tool.name for tool in tools])))
+    return [tool for tool in tools if tool.name in names]
+
+
+def _location(run: Run, server: "MCPServer") -> str:
+    for problem in support.problems_of_server(server, run.turn.graph):
+        run.turn.refuse(f"Agent {run.agent.name!r}", problem)
+    return run.turn.graph.catalog.location(server) or ""
+
+
+async def _refresh(
+    run: Run, server: "MCPServer", listed: ListedTools, context: RunContextWrapper[Any]
+) -> None:
+    """Have the pod list the tools. A run that has had a list keeps it if the server no longer answers."""
+    location, name = _location(run, server), _mcp_servers.name_of(server)
+    request = wire.Schedule(
+        path=_path(run, location, MCP_LISTING + name),
+        kind="step",
+        scope=run.scope.path,
+        name=MCP_LISTING + name,
+        target=location,
+        fingerprint=location,
+        input=msgspec.json.encode(McpListing(listed.digest)),
+        call=wire.CallRequest(site=call_request(run, context).site),
+    )
+    outcome = await run.turn.scheduler.run(request)
+    if not outcome.failed:
+        listing = msgspec.json.decode(outcome.output, type=McpListing)
+        if listing.tools is not None:
+            listed.digest, listed.tools = listing.digest, listing.tools
+    elif not listed.digest:
+        message = f"MCP server {name!r} did not list its tools ({outcome.path}): {outcome.error.rstrip('.')}."
+        advice = "Check the server and its settings, and retry the turn."
+        raise activity_errors.failing_with(UserError(message), FailureCode.UNAVAILABLE, f"{message} {advice}")
+    listed.is_stale = not listed.digest
+
+
+def _path(run: Run, location: str, name: str) -> str:
+    """The path of this server's recorded list, or a new one. A deploy may have moved or renamed it."""
+    stem, taken = run.scope.path_of(f"tools:{run.model_calls}#"), run.mcp_list_paths
+    entries = run.turn.scheduler.record.entries
+    recorded = [each for path, each in entries.items() if path.startswith(stem) and path not in taken]
+    names = {MCP_LISTING + _mcp_servers.name_of(each) for each in run.agent.mcp_servers}
+    matches = [
+        *(each for each in recorded if (each.name, each.fingerprint) == (name, location)),
+        *(each for each in recorded if each.name == name),
+        *(each for each in recorded if each.fingerprint == location and each.name not in names),
+    ]
+    free = (f"{stem}{number}" for number in range(len(entries) + len(taken) + 1))
+    path = matches[0].path if matches else next(each for each in free if each not in (*entries, *taken))
+    taken.add(path)
+    return path
+
+
+class McpInvoker(PodInvoker):
+    """For a tool that the SDK made from a server's list."""
+
+    def __init__(self, run: Run, tool: FunctionTool, server: "MCPServer", listed: "Tool") -> None:
+        self._server, self._location = server, _location(run, server)
+        hints = listed.annotations
+        super().__init__(
+            run,
+            tool,
+            target=_mcp_servers.tool_target(self._location, listed.name),
+            rerunnable=bool(hints and (hints.read_only_hint or hints.idempotent_hint)),
+        )
+
+    @property
+    def _mcp_server(self) -> str:
+        return self._location
+
+    async def _given_to_sdk(
+        self, context: ToolContext[Any], call: Call, outcome: wire.Outcome, result: Result
+    ) -> object:
+        # A call may change what the server offers.
+        if not getattr(self._server, "cache_tools_list", False) and self._location in self._run.mcp_tools:
+            self._run.mcp_tools[self._location].is_stale = True
+        if result.custom_data:
+            _mcp_servers.set_custom_data(context, msgspec.json.decode(result.custom_data))
+        if result.raised and outcome.failed:
+            # The pod has no error function for an agent that was made while the app ran.
+            return await self._failure_text(
+                context, activity_errors.of_tool(call.name, outcome, result.raised)
+            )
+        if result.is_parts:
+            parts = msgspec.json.decode(result.value)
+            return parts[0] if len(parts) == 1 else parts
+        return await super()._given_to_sdk(context, call, outcome, result)
+
+
+def invoker_for(run: Run, tool: FunctionTool) -> McpInvoker | None:
+    source = _mcp_servers.source_of(tool)
+    return McpInvoker(run, tool, *source) if source else None
+
+
+def keep_disconnected() -> None:
+    """The app's `connect()` does nothing here, since the pod connects. Call it once the app is imported."""
+    if _mcp_servers.server_classes():
+        _mcp_servers.keep_disconnected(_refuse_direct_use)
+
+
+def _refuse_direct_use(server: "MCPServer") -> NoReturn:
+    raise UnsupportedDurableOpenAIAgentsError(
+        f"MCP server {_mcp_servers.name_of(server)!r}: the app uses it directly in the runtime, which has no "
+        "secrets and no network. Give it to an agent's mcp_servers, or use it in a @durable.step."
+    )
