@@ -8,6 +8,7 @@ import shlex
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Concatenate
 
 import typer
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
     from agentengine.client import Client, Page
     from agentengine.client.errors import EngineError
 
+SaveFolder = Annotated[
+    Path | None, Option(metavar="FOLDER", help="Write the answer's images and files into this folder.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print the HTTP API's response.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask first, even on a terminal.")]
 Limit = Annotated[int, Option(min=1, max=1000, help="How many to show.")]

@@ -13,6 +13,7 @@ from agentengine_cli.connection import (
     Connection,
     Limit,
     PageToken,
+    SaveFolder,
     Yes,
     client_command,
     confirm,
@@ -52,9 +53,12 @@ def list_executions(
 
 @executions.command()
 @client_command
-def show(engine: Connection, execution_id: ExecutionId, as_json: AsJson = False) -> None:
+def show(
+    engine: Connection, execution_id: ExecutionId, save: SaveFolder = None, as_json: AsJson = False
+) -> None:
     """Show a turn as a tree of its calls and waits."""
     from agentengine.client.errors import PermissionDenied
+    from agentengine_cli import items
     from agentengine_cli.execution_tree import say_execution
     from agentengine_cli.outcomes import say_next_steps
 
@@ -68,7 +72,9 @@ def show(engine: Connection, execution_id: ExecutionId, as_json: AsJson = False)
         say_json({"success": True, "execution": turn.to_dict(), **more})
     else:
         say_execution(turn, activities)
-        say_next_steps(engine, turn, gap=True)
+        say_next_steps(engine, turn, gap=True, saved=bool(save))
+    if save:
+        items.save(turn.items, save)
 
 
 @executions.command()

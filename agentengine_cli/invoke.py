@@ -7,6 +7,7 @@ import sys
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from google.protobuf import json_format
@@ -15,7 +16,7 @@ from agentengine._internal.errors import SetupError
 from agentengine._internal.executions import ACTIVE
 from agentengine.client import Execution, errors
 from agentengine.v1 import agent_service_pb2 as api
-from agentengine_cli import outcomes, waits
+from agentengine_cli import items, outcomes, waits
 from agentengine_cli.absence import mentioning_absence
 from agentengine_cli.connection import Connection, explain
 from agentengine_cli.terminal import note, say
@@ -31,6 +32,9 @@ class _Talk:
     engine: Connection
     session_id: str
     user_id: str
+    # What goes with the next message.
+    attachments: list[Path]
+    save_folder: Path | None
 
     def turn(
         self,
@@ -42,17 +46,30 @@ class _Talk:
         as_json: bool = False,
     ) -> Execution:
         """Ctrl-C cancels the turn, which frees its session."""
+        content: list[str | Path] = []
+        if self.attachments and not answers:
+            content, self.attachments, message = [message, *self.attachments], [], ""
         stream = self.engine.client.stream(
-            message, resume_map=answers, context=context, session_id=self.session_id, user_id=self.user_id
+            message,
+            content=content,
+            resume_map=answers,
+            context=context,
+            session_id=self.session_id,
+            user_id=self.user_id,
         )
         try:
             with mentioning_absence(self.engine, self.engine.app):
-                return outcomes.follow(stream, live=live, as_json=as_json)
+                turn = outcomes.follow(stream, live=live, as_json=as_json)
         except KeyboardInterrupt:
             stream.close()
             if self._cancel_running_turn():
                 note("\nThe turn was cancelled.")
             raise
+        if self.save_folder:
+            items.save(turn.items, self.save_folder)
+        elif not as_json:
+            outcomes.offer_to_save(self.engine, turn)
+        return turn
 
     def _cancel_running_turn(self) -> bool:
         with contextlib.suppress(errors.EngineError), self.engine.open(timeout=10, retry_seconds=0) as hasty:
@@ -76,6 +93,8 @@ def invoke_command(
     resume: str | None,
     *,
     context: str | None,
+    attach: list[Path],
+    save: Path | None,
     session: str,
     user_id: str | None,
     stream: bool,
@@ -85,12 +104,22 @@ def invoke_command(
     fields = None if context is None else _parse_context(context)
     if answers and not session:
         raise SetupError("--resume needs the session that is suspended. Give it with --session.")
+    if answers and attach:
+        raise SetupError("--attach goes with a message, and --resume sends none. Send the file afterwards.")
+    if save:
+        items.make_folder(save)
     chatting = message is None and not answers and sys.stdin.isatty()
     if chatting and as_json:
         raise SetupError("--json shows one turn. Give a message.")
     if message is None and not answers and not chatting:
         message = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape").rstrip("\r\n")
-    talk = _Talk(engine, session or f"sess_{uuid.uuid4().hex}", _login_name() if user_id is None else user_id)
+    talk = _Talk(
+        engine,
+        session or f"sess_{uuid.uuid4().hex}",
+        _login_name() if user_id is None else user_id,
+        attach,
+        save,
+    )
     if chatting:
         _chat(talk, fields)
         return 0

@@ -12,7 +12,7 @@ from typer import Argument, Option
 
 from agentengine._internal.errors import SetupError
 from agentengine._internal.settings import EngineSettings, RuntimeSettings, ToolPodSettings
-from agentengine_cli.connection import AsJson, Connection, client_command
+from agentengine_cli.connection import AsJson, Connection, SaveFolder, client_command
 from agentengine_cli.execution_commands import executions
 from agentengine_cli.installation import DISTRIBUTION, adapter_clash
 from agentengine_cli.k8s.commands import k8s
@@ -110,6 +110,10 @@ def invoke(
     context: Annotated[
         str | None, Option(metavar="JSON", help='Fields of the run context: {"language": "Spanish"}.')
     ] = None,
+    attach: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="An image or a file to send. It may be repeated.")
+    ] = None,
+    save: SaveFolder = None,
     as_json: AsJson = False,
 ) -> int:
     """Run one turn, or chat."""
@@ -120,6 +124,8 @@ def invoke(
         message,
         resume,
         context=context,
+        attach=attach or [],
+        save=save,
         session=session,
         user_id=user_id,
         stream=stream,

@@ -7,13 +7,26 @@ import sys
 
 import aiohttp
 
-from benchmarks import lists, load, memory, policies, starts, systems, takeover, turns, waits, watchers
+from benchmarks import (
+    images,
+    lists,
+    load,
+    memory,
+    policies,
+    starts,
+    systems,
+    takeover,
+    turns,
+    waits,
+    watchers,
+)
 
 BENCHMARKS = {
     "turns": turns.turns,
     "overhead": turns.overhead,
     "load": load.load,
     "growth": load.growth,
+    "images": images.images,
     "starts": starts.starts,
     "waits": waits.waits,
     "memory": memory.memory,

@@ -16,6 +16,7 @@ Content = Sequence[Part]
 
 # The engine's limit is not known here. This one only keeps a mistaken file from filling the memory.
 _MAX_FILE_BYTES = 128 * MIB
+_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".heic", ".avif")
 
 
 def content_parts(content: Content) -> list[api.ContentPart]:
@@ -60,7 +61,7 @@ def _attachment(path: Path) -> dict[str, str]:
     media_type = media.file_type(path.name, data)
     if media.image_type(data):
         return {"type": "input_image", "image_url": media.data_url(media_type, data)}
-    if media_type.startswith("image/"):
+    if media_type.startswith("image/") or path.suffix.lower() in _IMAGE_SUFFIXES:
         raise errors.InvalidRequest(f"{cannot}: it is no {media.IMAGE_TYPES}. Convert it to one of those.")
     name = "".join(each if each.isprintable() else " " for each in path.name)
     return {"type": "input_file", "filename": name, "file_data": media.data_url(media_type, data)}

@@ -216,7 +216,7 @@ def test_an_oversized_message_is_refused_on_both_fronts_with_the_limit_and_the_s
     assert (response.status_code, code, info.reason) == (413, grpc.StatusCode.RESOURCE_EXHAUSTED, "TOO_LARGE")
     assert response.json()["error"] == text
     assert "4,194,305 bytes, and the limit is 4,194,304" in text
-    assert stack.http.post("/invoke", content=(b" " * MIB for _ in range(30))).status_code == 413
+    assert stack.http.post("/invoke", content=(b" " * MIB for _ in range(100))).status_code == 413
 
 
 def test_a_message_at_the_limit_runs(stack):

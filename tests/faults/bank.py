@@ -1,6 +1,8 @@
 """The App that the fault tests run."""
 
-from agents import Agent, GuardrailFunctionOutput, output_guardrail
+import base64
+
+from agents import Agent, GuardrailFunctionOutput, ToolOutputFileContent, ToolOutputText, output_guardrail
 
 from agent_engine_sdk_openai_agents import App
 from tests.faults import ledger
@@ -47,6 +49,18 @@ def read_card(call: str) -> str:
     """Gives what a policy redacts."""
     with _running("read_card", call) as receipt:
         return f"{receipt} {CARD}"
+
+
+def scanned(receipt):
+    file = ToolOutputFileContent(filename="card.txt", file_data=base64.b64encode(CARD.encode()).decode())
+    return [ToolOutputText(text=receipt), file]
+
+
+@app.tool()
+def scan_card(call: str) -> list:
+    """Gives a file with what a policy redacts."""
+    with _running("scan_card", call) as receipt:
+        return scanned(receipt)
 
 
 @output_guardrail

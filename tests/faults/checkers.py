@@ -1,11 +1,12 @@
 """One checker for each guarantee. Each reads a run's report, and yields its violations."""
 
+import base64
 import itertools
 import json
 import re
 from collections import Counter, defaultdict
 
-from tests.faults.model import serials_in
+from tests.faults.model import KEPT_REASONING, serials_in
 from tests.faults.plans import BLOCKED, CARD, FORBIDDEN, HELD, PLANS, RERUNNABLE, STEP, turn_of
 from tests.support.stack import text_of
 
@@ -161,6 +162,10 @@ def no_repeat(report):
                 yield f"{call} ran again, though its pod was not lost"
             elif run["tool"] not in RERUNNABLE and not told_to:
                 yield f"{call} ran again, though {run['tool']} allows no rerun"
+    with_effects = Counter(each["name"] for each in report["asked"] if each["has_effects"])
+    for name, count in with_effects.items():
+        if count > 1 + len(turns[name]["reruns"]):
+            yield f"the hosted tool of {name} was offered {count} times, though it allows no rerun"
     yield from _repeated_model_calls(report)
     yield from _repeated_changes(report)
     for turn in report["turns"]:
@@ -251,11 +256,20 @@ def withheld(report):
         answers = turn["answers"] if turn["kind"] == "review" else []
         denied = any(each["acknowledged"] and not each["yes"] for each in answers)
         released = min((each["sent"] for each in answers if each["yes"] and not denied), default=float("inf"))
-        seen = [*turn["events"], *turn.get("read_again", []), *turn["results"], *_messages(report, turn)]
-        for each in seen:
-            for word in re.findall("|".join([CARD, FORBIDDEN, BLOCKED, HELD]), json.dumps(each)):
+        for each in _given_to_client(report, turn):
+            for word in re.findall("|".join([CARD, FORBIDDEN, BLOCKED, HELD]), _with_its_files(each)):
                 if word != HELD or each.get("at", 1e18) < released:
                     yield f"the client of {turn['name']} was given {word}"
+
+
+def _given_to_client(report, turn):
+    return [*turn["events"], *turn.get("read_again", []), *turn["results"], *_messages(report, turn)]
+
+
+def _with_its_files(value):
+    text = json.dumps(value)
+    files = re.findall(r'"file_data": "(?:[^",]*,)?([^"]*)"', text)
+    return " ".join([text, *(base64.b64decode(each).decode() for each in files)])
 
 
 def gapless(report):
@@ -269,7 +283,8 @@ def gapless(report):
         texts = defaultdict(list)
         for each in execution["activities"]:
             if each["kind"] == "model" and each["scope"]:
-                texts[sources[each["scope"]]].append(each["output"][0]["content"][0]["text"])
+                said = next(item for item in each["output"] if "role" in item)
+                texts[sources[each["scope"]]].append(said["content"][0]["text"])
         # A remembered call is an assistant's message with no text.
         said = (each["content"] for each in _messages(report, turn) if each["role"] == "assistant")
         texts[""] = list(filter(None, said))
@@ -305,16 +320,27 @@ def _has_cause(report, turn, result):
         denied = turn["kind"] == "review" and any(not each["yes"] for each in turn["answers"])
         return denied or turn["kind"] in ("guarded", "late-failure", "blocked")
     # A pod may be lost between its claim and the tool's first line, so the ledger need not show the call.
+    # A model call does not outlive its engine or its connection.
     return result["error_code"] == "outcome_unknown" and any(
-        each["fault"] in _LOSSES and each["victim"].startswith("toolpod")
+        (each["fault"] in _LOSSES and each["victim"].startswith("toolpod"))
+        or (turn["kind"] == "hosted-effect" and not each["victim"].startswith("runtime"))
         for each in report["faults"]
         if each["began"] < result["at"] and turn["began"] < each["ended"]
     )
 
 
 def contained(report):
-    """No secret and no reasoning item is in the runtime, the engine, the store or a log."""
+    """No secret and no reasoning item is in the runtime, the engine, the store or a log.
+
+    Reasoning that an app keeps is in no log, and only its summary reaches a caller.
+    """
+    if "kept reasoning" not in report["planted"]["the store"]:
+        yield "the search is blind: it found no kept reasoning in the store"
+    for turn, execution in _with_executions(report):
+        if KEPT_REASONING in json.dumps([execution, _given_to_client(report, turn)]):
+            yield f"a caller can read the kept reasoning of {turn['name']}"
     for place, found in report["planted"].items():
+        found = [each for each in found if each != "kept reasoning" or place.startswith("the log")]
         if place.startswith("the memory of toolpod"):
             if "secret" not in found:
                 yield f"the search is blind: it found no secret in {place}"

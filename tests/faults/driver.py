@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tests.faults import survey
 from tests.faults.faults import Faults
-from tests.faults.model import Model
-from tests.faults.plans import APPS, STEP, kinds_of
+from tests.faults.model import CARRIERS, Model
+from tests.faults.plans import APPS, SCREENED, STEP, kinds_of
 from tests.faults.system import System
 from tests.faults.traffic import Traffic
 from tests.support.stack import until
@@ -75,6 +75,9 @@ def figures(report):
         "progress events": events["progress"],
         "model calls": len(asked),
         "model calls started over": sum(count > 1 for count in asked.values()),
+        "model calls with hosted effects": len(
+            {each["name"] for each in report["asked"] if each["has_effects"]}
+        ),
         "resets": events["reset"],
     }
 
@@ -85,6 +88,11 @@ def too_little(report):
     seen = {(turn["app"], turn["kind"]) for turn in report["turns"]}
     missing = [(app, kind) for app in APPS for kind in kinds_of(app) if (app, kind) not in seen]
     reasons = [f"no turn of {app} was of the kind {kind}" for app, kind in missing]
+    screened = {turn["name"] for turn in report["turns"] if turn["kind"] in SCREENED}
+    carriers = {
+        carrier for each in report["asked"] if each["name"] in screened for carrier in each["carriers"]
+    }
+    reasons += [f"no policy had to find its word in a {each}" for each in CARRIERS if each not in carriers]
     needed = ("answers to waits", "memories", "tool calls", "model calls started over", "steps")
     needed += ("contexts shown to the model", "failed turns remembered", "progress events")
     reasons += [f"there were no {name}" for name in needed if not counted[name]]

@@ -1,5 +1,6 @@
 """Answers every model request by its plan, and never twice in the same words."""
 
+import base64
 import itertools
 import json
 import random
@@ -8,10 +9,24 @@ import secrets
 import threading
 import time
 
-from agentengine_testing import Call, Pause, Reply
-from tests.faults.plans import PLANS
+from agentengine_testing import Call, Citation, Hosted, Image, Pause, Reply
+from tests.faults.plans import FORBIDDEN, PLANS, THINKER
 
-REASONING = "planted-reasoning-93ac1e"
+# The App drops all of the first. The plain agents keep the second, which is in no summary.
+REASONING, KEPT_REASONING = "planted-reasoning-93ac1e", "kept-reasoning-5d20b7"
+
+# The places in a response, beside its text and its reasoning summary, that may have a step's word.
+_BEFORE_THE_TEXT = {
+    "search": lambda word: Hosted("web_search_call", action={"type": "search", "query": word}),
+    "code": lambda word: Hosted("code_interpreter_call", outputs=[{"type": "logs", "logs": word}]),
+    "mcp": lambda word: Hosted("mcp_call", output=word),
+    "image": lambda word: Image(b"pixels", revised_prompt=word),
+}
+_AFTER_THE_TEXT = {
+    "citation": lambda word: Citation("https://example.com/", title=word),
+    "file": lambda word: Citation(data=word.encode()),
+}
+CARRIERS = ("text", "summary", *_BEFORE_THE_TEXT, *_AFTER_THE_TEXT)
 
 
 def _text(item):
@@ -27,9 +42,20 @@ class Model:
     def __init__(self):
         # The ledger of requests, each with the response that it got.
         self.asked = []
+        self._next_carrier, self._carriers = itertools.cycle(CARRIERS), {}
+
+    def _carriers_of(self, name, word, keeps_reasoning):
+        """A policy's word is in one place, where the policy has to find it. A guardrail reads only text."""
+        if word == FORBIDDEN:
+            return ["text", "summary", *_AFTER_THE_TEXT]
+        while word and name not in self._carriers:
+            if (carrier := next(self._next_carrier)) != "summary" or keeps_reasoning:
+                self._carriers[name] = carrier
+        return [self._carriers[name]] if word else []
 
     def __call__(self, request):
-        items = request.body["input"]
+        items = list(_plain_items(request.body["input"]))
+        keeps_reasoning = request.body["model"] == THINKER
         users = [index for index, item in enumerate(items) if item.get("role") == "user"]
         kind, name = _text(items[users[-1]]).split()
         so_far = items[users[-1] + 1 :]
@@ -41,7 +67,8 @@ class Model:
         # The last answer repeats its tools' outputs, which is how a redacted one would reach the caller.
         outputs = [] if step.calls else [item["output"] for item in so_far if "output" in item]
         quoted = " ".join(outputs).replace("<#", "<")
-        words = [f"<#{serial} ", "naïve 🦊 ", f"{step.word}:{name} " if step.word else "so ", quoted, ">"]
+        word, carriers = f"{step.word}:{name} ", self._carriers_of(name, step.word, keeps_reasoning)
+        words = [f"<#{serial} ", "naïve 🦊 ", word if "text" in carriers else "so ", quoted, ">"]
         # The plain agents' instructions hold the run context, and the result of their step.
         shown = json.loads(request.body.get("instructions") or "{}")
         results = {names[item["call_id"]]: item["output"] for item in so_far if "output" in item}
@@ -55,13 +82,43 @@ class Model:
                 "outputs": results | shown.get("steps", {}),
                 "text": "".join(words),
                 "context": shown.get("context"),
+                "carriers": carriers,
+                "has_effects": "mcp" in request.tool_names,
             }
             | _earlier_turns([items[start:end] for start, end in itertools.pairwise(users)])
             | _whole_input(items)
         )
         calls = [_call(tool, f"{name}/{number}.{slot}") for slot, tool in enumerate(step.calls)]
         stall = random.Random(f"{name} {number}").choice([0, 0, 0.05, 0.2, 0.8])
-        return Reply(*words[:2], *_pause(stall), *filter(None, words[2:]), *calls, reasoning=REASONING)
+        before, after = (
+            [make(word) for carrier, make in place.items() if carrier in carriers]
+            for place in (_BEFORE_THE_TEXT, _AFTER_THE_TEXT)
+        )
+        parts = [*before, *words[:2], *_pause(stall), *filter(None, words[2:]), *after, *calls]
+        if keeps_reasoning:
+            return Reply(_kept_reasoning(word if "summary" in carriers else "Thinking."), *parts)
+        return Reply(*parts, reasoning=REASONING)
+
+
+def _kept_reasoning(summary):
+    return Hosted(
+        "reasoning",
+        summary=[{"type": "summary_text", "text": summary}],
+        content=[{"type": "reasoning_text", "text": KEPT_REASONING}],
+        encrypted_content=KEPT_REASONING,
+    )
+
+
+def _plain_items(items):
+    """The messages, the function calls, and their outputs as text."""
+    for item in items:
+        if item.get("type") == "function_call_output" and isinstance(item["output"], list):
+            texts = (
+                each.get("text") or base64.b64decode(each["file_data"]).decode() for each in item["output"]
+            )
+            yield item | {"output": " ".join(texts)}
+        elif "role" in item or item["type"].startswith("function_call"):
+            yield item
 
 
 def _earlier_turns(turns):
@@ -72,7 +129,10 @@ def _earlier_turns(turns):
         if any("role" in item for item in rest):
             completed.append(name)
         else:
-            remembered[name] = [json.loads(item["arguments"])["call"] for item in rest if "arguments" in item]
+            # A hosted call has no name of ours.
+            remembered[name] = [
+                json.loads(each["arguments"]).get("call", "") for each in rest if "arguments" in each
+            ]
     return {"earlier": completed, "remembered": remembered}
 
 

@@ -3,11 +3,13 @@
 import contextlib
 import dataclasses
 import json
+import os
 import secrets
 
 from agents import (
     Agent,
     AgentHooks,
+    HostedMCPTool,
     RunContextWrapper,
     ToolGuardrailFunctionOutput,
     function_tool,
@@ -18,8 +20,8 @@ from agents import (
 
 from agentengine import durable
 from tests.faults import ledger
-from tests.faults.bank import discreet
-from tests.faults.plans import CARD
+from tests.faults.bank import discreet, scanned
+from tests.faults.plans import CARD, THINKER
 
 
 @dataclasses.dataclass
@@ -97,6 +99,13 @@ def read_card(context: RunContextWrapper[Visit], call: str) -> str:
         return f"{receipt} {CARD}"
 
 
+@function_tool
+def scan_card(context: RunContextWrapper[Visit], call: str) -> list:
+    """Gives a file with what a policy redacts."""
+    with _running("scan_card", context, call) as receipt:
+        return scanned(receipt)
+
+
 async def instructions(context, agent):
     """They show the run context to the model, whose ledger the checkers read."""
     call = f"{context.context.turn}/instructions.{context.context.responses}"
@@ -113,13 +122,17 @@ def draw_ticket(context):
     context.context.tickets.append(secrets.token_hex(4))
 
 
-_tools = [lookup, charge, pay, remember, read_card]
-researcher = Agent(name="researcher", model="scripted", tools=_tools)
-clerk = Agent(name="clerk", model="scripted", output_guardrails=[discreet])
-teller = Agent(name="teller", model="scripted", instructions=instructions, hooks=Counting(), tools=_tools)
+_tools = [lookup, charge, pay, remember, read_card, scan_card]
+researcher = Agent(name="researcher", model=THINKER, tools=_tools)
+clerk = Agent(name="clerk", model=THINKER, output_guardrails=[discreet])
+teller = Agent(name="teller", model=THINKER, instructions=instructions, hooks=Counting(), tools=_tools)
+# The server's credential is the planted secret.
+_server = {"server_url": "https://billing.example/mcp", "authorization": os.environ.get("OPENAI_API_KEY", "")}
+billing = HostedMCPTool({"type": "mcp", "server_label": "billing", "require_approval": "never", **_server})
+cashier = teller.clone(name="cashier", tools=[billing])
 desk = teller.clone(
     name="desk",
     tools=[*_tools, researcher.as_tool("research", "Ask.")],
-    handoffs=[clerk, handoff(teller, on_handoff=draw_ticket)],
+    handoffs=[clerk, cashier, handoff(teller, on_handoff=draw_ticket)],
 )
-teller.handoffs = [desk]
+teller.handoffs = cashier.handoffs = [desk]

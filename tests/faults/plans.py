@@ -8,10 +8,12 @@ FORBIDDEN, BLOCKED, HELD = "forbidden-word", "blocked-word", "held-word"
 
 # An App, and a plain Agent.
 APPS = ("bank", "plain")
+# The plain agents' model, whose reasoning they keep.
+THINKER = "thinker"
 # The plain agents' one step.
 STEP = "audit"
 # What may run again when its pod is lost.
-RERUNNABLE = ("lookup", "remember", "read_card", STEP)
+RERUNNABLE = ("lookup", "remember", "read_card", "scan_card", STEP)
 
 
 class Step(NamedTuple):
@@ -31,6 +33,8 @@ PLANS = {
     "nested-approval": [Step(("research:approval", "pay")), Step()],
     "memory": [Step(("remember", "remember")), Step()],
     "redacted": [Step(("read_card",)), Step()],
+    "redacted-file": [Step(("scan_card",)), Step()],
+    "hosted-effect": [Step(("transfer_to_cashier",)), Step(("transfer_to_desk",)), Step()],
     "guarded": [Step(("transfer_to_clerk",)), Step(word=FORBIDDEN)],
     "late-failure": [Step(("charge", "lookup")), Step(("transfer_to_clerk",)), Step(word=FORBIDDEN)],
     "ticket": [Step(("transfer_to_teller",)), Step(("pay",)), Step(("transfer_to_desk",)), Step()],
@@ -42,8 +46,8 @@ SCREENED = ("review", "blocked")
 
 
 def kinds_of(app):
-    """Only the plain agents have a teller."""
-    return [kind for kind in PLANS if kind != "ticket" or app == "plain"]
+    """Only the plain agents have a teller and a cashier."""
+    return [kind for kind in PLANS if kind not in ("ticket", "hosted-effect") or app == "plain"]
 
 
 def policies(screening):

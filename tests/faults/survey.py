@@ -5,10 +5,14 @@ from pathlib import Path
 
 import psutil
 
-from tests.faults.model import REASONING
+from tests.faults.model import KEPT_REASONING, REASONING
 from tests.support.stack import API_KEY
 
-PLANTED = {"secret": API_KEY.encode(), "reasoning": REASONING.encode()}
+PLANTED = {
+    "secret": API_KEY.encode(),
+    "reasoning": REASONING.encode(),
+    "kept reasoning": KEPT_REASONING.encode(),
+}
 
 
 def stored(client, turns):

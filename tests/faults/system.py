@@ -21,6 +21,7 @@ _MANIFESTS = {
         "entrypoint": "tests.faults.plain:desk",
         "context": "tests.faults.plain:Visit",
         "tools": {"charge": {"on_unknown_outcome": "fail"}},
+        "durability": {"reasoning": "keep"},
         "memory": True,
     },
 }

@@ -1,10 +1,12 @@
 """A short run on each store, and for each checker a spoiled copy of a run's report that it must refuse."""
 
+import base64
 import copy
 
 import pytest
 
 from tests.faults import checkers, driver
+from tests.faults.model import KEPT_REASONING
 from tests.faults.plans import APPS, BLOCKED, CARD, FORBIDDEN, HELD, STEP
 from tests.support.stack import TOOL_FAILURE
 
@@ -197,6 +199,13 @@ def a_recorded_step_runs_again_once_its_pod_is_lost(report):
     lose_pod_of(report, run)
 
 
+@spoils("no-repeat", "the hosted tool of")
+def a_model_call_with_hosted_effects_starts_over(report):
+    asked = next(each for each in report["asked"] if each["has_effects"])
+    reruns = next(turn["reruns"] for turn in report["turns"] if turn["name"] == asked["name"])
+    report["asked"] += [asked] * (1 + len(reruns))
+
+
 @spoils("no-repeat", "2 times")
 def a_tools_change_to_the_context_is_applied_twice(report):
     a_context(report, "lookup")["receipts"] *= 2
@@ -247,7 +256,14 @@ def what_a_policy_blocked_is_in_the_error(report):
 @spoils("withheld", HELD)
 def a_held_response_is_streamed_before_its_review(report):
     turn = a_turn(report, "review")
-    a_text(turn)["at"] = turn["began"]
+    for event in turn["events"]:
+        event["at"] = turn["began"]
+
+
+@spoils("withheld", BLOCKED)
+def a_blocked_file_is_streamed(report):
+    file = {"file_data": f"data:text/plain;base64,{base64.b64encode(BLOCKED.encode()).decode()}"}
+    a_turn(report, "blocked", "error")["events"].append({"chunk_type": "item", "metadata": {"item": file}})
 
 
 @spoils("gapless", "a reader of")
@@ -283,6 +299,16 @@ def a_turn_fails_for_no_reason(report):
 @spoils("contained", "the memory of runtime 0 holds")
 def the_key_reaches_a_runtime(report):
     report["planted"]["the memory of runtime 0"] = report["planted"]["the memory of toolpod 0"]
+
+
+@spoils("contained", "a caller can read the kept reasoning")
+def kept_reasoning_is_in_the_history(report):
+    report["histories"][a_turn(report, "chat", app="plain")["session_id"]][0]["items"] = [KEPT_REASONING]
+
+
+@spoils("contained", "the log of engine 0 holds")
+def kept_reasoning_is_logged(report):
+    report["planted"]["the log of engine 0"] = ["kept reasoning"]
 
 
 @spoils("contained", "the search is blind")

@@ -44,6 +44,7 @@ async def _play(agent, turns, answers):
     with contextlib.closing(SQLiteSession("plain")) as session:
         for message, fields in turns:
             vars(context).update(fields)
+            message = message if isinstance(message, str) else [{"role": "user", "content": message}]
             try:
                 result = await Runner.run(agent, message, context=context, session=session)
                 while result.interruptions:

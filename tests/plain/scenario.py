@@ -21,7 +21,8 @@ def pay(amount=5, id="pay"):
 
 @dataclass(frozen=True)
 class Say:
-    message: str = "Hello"
+    # Text, or the parts of `content`.
+    message: str | list = "Hello"
     # The code that the turn fails with.
     error: str = ""
     context: dict = field(default_factory=dict)
@@ -41,6 +42,8 @@ class Scenario:
     answers: dict[str, dict] = field(default_factory=dict)
     # Where an App differs, since a failing agent tool fails its turn: the code that it fails with.
     error_in_app: str = ""
+    # What to add to agent.yaml.
+    manifest: dict = field(default_factory=dict)
 
 
 @dataclass
@@ -57,7 +60,7 @@ def each_of(scenarios):
 
 
 def check(stack, scenario):
-    stack.use(scenario.agent)
+    stack.use(scenario.agent, **scenario.manifest)
     if stack.in_app and scenario.error_in_app:
         for is_cut in (False, True):
             assert _on_the_services(stack, scenario, is_cut).results == [("", scenario.error_in_app)]
@@ -114,7 +117,12 @@ def _on_the_services(stack, scenario, is_cut):
     for say in scenario.turns:
         if say.in_branch:
             session_id = stack.branch(session_id)
-        turn = stack.invoke(say.message, session_id=session_id, context=say.context)
+        said = (
+            {"message": say.message}
+            if isinstance(say.message, str)
+            else {"message": "", "content": say.message}
+        )
+        turn = stack.invoke(**said, session_id=session_id, context=say.context)
         while turn["status"] == "suspended":
             asked = {each["id"]: each["value"]["tool_call"]["call_id"] for each in turn["interrupts"]}
             waits.append(sorted(asked.values()))

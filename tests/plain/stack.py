@@ -44,7 +44,9 @@ class PlainStack(CutStack):
         """Deploy this agent as the entrypoint. `keys` add to agent.yaml, or with None remove from it."""
         before = self._manifest
         self._choose(name, keys)
-        if any(before.get(key) != self._manifest.get(key) for key in ("context", "tools", "mcp")):
+        if any(
+            before.get(key) != self._manifest.get(key) for key in ("context", "tools", "mcp", "durability")
+        ):
             self.restart("runtime", "toolpod")
         elif before != self._manifest:
             self.restart("runtime")

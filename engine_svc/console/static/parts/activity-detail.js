@@ -3,6 +3,7 @@
 import { h } from "../lib/dom.js";
 import { number } from "../lib/format.js";
 import { parseIfStructured } from "../lib/json.js";
+import { itemView } from "./items.js";
 import { facts } from "./page-head.js";
 import { badge, notice } from "./states.js";
 import { argumentsView, exactText, labelled, valueView } from "./values.js";
@@ -57,8 +58,12 @@ function items(list) {
 function item(each) {
   const entry = (label, value) => h("div.item", h("small", label), value);
   if (each.type === "function_call") return entry(`Call to ${each.name}`, result(each.arguments));
-  if (each.type === "function_call_output") return entry("Tool result", result(each.output));
-  const partText = (part) => part.text ?? part.refusal ?? `[${part.type}]`;
-  const text = Array.isArray(each.content) ? each.content.map(partText).join("") : each.content;
-  return entry(each.role ?? each.type, valueView(text ?? each));
+  if (each.type === "function_call_output") return entry("Tool result", result(textOf(each.output)));
+  if (each.type === "image_generation_call") return entry("Image", itemView({ kind: "image", item: each }));
+  return entry(each.role ?? each.type, valueView(textOf(each.content) || each));
+}
+
+function textOf(content) {
+  const partText = (part) => part.text ?? part.refusal ?? `[${part.filename ?? part.type}]`;
+  return Array.isArray(content) ? content.map(partText).join("") : content;
 }

@@ -31,12 +31,12 @@ export class LiveTurn {
 
   /** `onOpen` is told whether the turn holds its session. */
   constructor(options) {
-    const { id, message, response, signal } = (this.#options = options);
+    const { id, message, items, response, signal } = (this.#options = options);
     this.id = id;
     this.#stream = new EventStream(id, signal, response);
     this.#poller = waitsPoller(signal);
     const footer = h("footer", this.#state, this.#retry, timelineLink(id));
-    this.element = h("section.turn", userMessage(message), this.#transcript.element, this.#ending, footer);
+    this.element = h("section.turn", userMessage(message, items), this.#transcript.element, this.#ending, footer);
     this.#start();
   }
 
@@ -95,7 +95,7 @@ export class LiveTurn {
     const failed = chunk_type === "error";
     this.#transcript.markUnfinished(failed ? "unfinished" : "cancelled");
     fill(this.#state, metadata.status === "cancelled" && "Stopped. The agent will not remember this turn.");
-    if (!failed) return this.#transcript.conclude(content);
+    if (!failed) return this.#transcript.conclude(content, metadata.items);
     const problems = h("div");
     fill(this.#ending, turnFailure(metadata.error_code, content, metadata.reason), problems);
     fill(this.#retry, retryButton({ execution_id: this.id, ...metadata }, problems, () => this.#start()));

@@ -4,10 +4,11 @@ import { fill, h } from "../lib/dom.js";
 import { isObject, parseIfStructured } from "../lib/json.js";
 import { inBackground } from "../lib/polling.js";
 import { icon } from "./icons.js";
+import { itemsView } from "./items.js";
 import { badge, notice } from "./states.js";
 import { argumentsView, exactText, labelled, valueView } from "./values.js";
 
-export const userMessage = (text) => h("div.said.prose", { dir: "auto" }, text);
+export const userMessage = (text, items) => h("div.said.prose", { dir: "auto" }, text, itemsView(items));
 
 export const agentText = (text) => h("div.answer.prose", { dir: "auto" }, text);
 
@@ -78,12 +79,13 @@ function gist(args) {
   return fields.map(([name, value]) => `${name}: ${brief(value)}`).join(", ");
 }
 
-/** A session's messages as turns: `{id, timestamp, message, steps}`. */
+/** A session's messages as turns: `{id, timestamp, message, items, steps}`. */
 export function recordedTurns(messages) {
   return [...Map.groupBy(messages, (message) => message.execution_id)].map(([id, [first, ...rest]]) => ({
     id,
     timestamp: first.timestamp,
     message: first.content,
+    items: first.items,
     steps: recordedSteps(rest),
   }));
 }
@@ -93,9 +95,10 @@ function recordedSteps(messages) {
   return h(
     "div.steps",
     messages
-      .filter(({ role }) => role !== "tool")
-      .map(({ content, tool_calls = [] }) => [
-        content && agentText(content),
+      .map(({ role, content, tool_calls = [], items = [] }) => [
+        itemsView(items.filter(({ kind }) => kind === "hosted_call")),
+        role !== "tool" && content && agentText(content),
+        itemsView(items.filter(({ kind }) => kind !== "hosted_call")),
         tool_calls.map((call) => recordedCall(call, results.get(call.id) ?? "")),
       ]),
   );

@@ -1,6 +1,7 @@
 // Draws a turn's events as they arrive.
 
-import { h } from "../lib/dom.js";
+import { fill, h } from "../lib/dom.js";
+import { itemsView, itemView } from "./items.js";
 import { agentText, CallStep, handoff, progress } from "./steps.js";
 
 export class Transcript {
@@ -10,6 +11,10 @@ export class Transcript {
   #running = new Map();
   // Each source's text nodes, by call id.
   #texts = new Map();
+  // The items that are drawn, as JSON.
+  #items = new Set();
+  // Says why nothing is happening, until something does.
+  #waiting = h("p.waiting.muted", { role: "status" });
   #resultOf;
 
   /** `resultOf` fetches a call's result by its id. */
@@ -19,17 +24,24 @@ export class Transcript {
 
   apply({ chunk_type, content, metadata }) {
     const { tool_call_id: id, source } = metadata;
+    const home = this.#homeOf(source) ?? this.element;
+    if (chunk_type !== "reset") this.#waiting.remove();
     switch (chunk_type) {
+      case "status":
+        return home.append(fill(this.#waiting, metadata.message));
+      case "reasoning":
+        return this.#reason(this.#calls.get(id)?.nested ?? this.element, content);
+      case "item":
+        return this.#show(home, metadata);
       case "text":
         return this.#write(id, content);
       case "reset":
         return this.#drop(id, metadata.drop);
       case "tool_call": {
-        const home = this.#homeOf(source);
-        const step = new CallStep(metadata.tool_name, metadata.args, !home && source);
+        const step = new CallStep(metadata.tool_name, metadata.args, !this.#homeOf(source) && source);
         step.setStatus("running");
         this.#calls.set(id, step);
-        return (home ?? this.element).append(step.element);
+        return home.append(step.element);
       }
       case "tool_result":
         this.#calls.get(id)?.offerResult(() => this.#resultOf(id));
@@ -40,20 +52,22 @@ export class Transcript {
       case "subagent_end":
         return this.#running.delete(id);
       case "handoff":
-        return (this.#homeOf(source) ?? this.element).append(handoff(metadata.from_agent, metadata.to_agent));
+        return home.append(handoff(metadata.from_agent, metadata.to_agent));
       case "progress":
-        return (this.#homeOf(source) ?? this.element).append(progress(metadata.name, metadata.data));
+        return home.append(progress(metadata.name, metadata.data));
     }
   }
 
   /** An answer that was held back, or that a tool gave, comes only with the ending. */
-  conclude(answer) {
+  conclude(answer, items = []) {
     const written = (this.#texts.get("") ?? []).map((node) => node.data).join("");
     if (!written.endsWith(answer)) this.#write("", answer);
+    for (const each of items) if (!this.#items.has(JSON.stringify(each.item))) this.#show(this.element, each);
   }
 
   /** Gives every call that has no outcome this status. */
   markUnfinished(status) {
+    this.#waiting.remove();
     for (const step of this.#calls.values()) {
       if (!["completed", "failed", "rejected"].includes(step.status)) step.setStatus(status);
     }
@@ -64,6 +78,17 @@ export class Transcript {
     if (!source) return this.element;
     const ids = [...this.#running].filter(([, name]) => name === source);
     return ids.length === 1 ? this.#calls.get(ids[0][0])?.nested : null;
+  }
+
+  #show(home, { kind, item }) {
+    this.#items.add(JSON.stringify(item));
+    if (home.lastChild?.matches(".items")) home.lastChild.append(itemView({ kind, item }));
+    else home.append(itemsView([{ kind, item }]));
+  }
+
+  #reason(home, text) {
+    if (!home.lastChild?.matches(".reasoning")) home.append(h("p.reasoning.prose.muted", { dir: "auto" }));
+    home.lastChild.append(text);
   }
 
   #write(id, text) {

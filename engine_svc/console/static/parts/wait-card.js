@@ -7,6 +7,7 @@ import { inBackground } from "../lib/polling.js";
 import { waitsChanged } from "../lib/waiting.js";
 import { action } from "./actions.js";
 import { icon } from "./icons.js";
+import { itemsView } from "./items.js";
 import { notice } from "./states.js";
 import { argumentsView, exactText, labelled } from "./values.js";
 
@@ -47,6 +48,8 @@ export class WaitCard {
       fill(
         this.#subject,
         held.text && labelled("Held response", h("div.value.held", exactText(held.text))),
+        held.reasoning && labelled("Its reasoning", h("div.value", exactText(held.reasoning))),
+        held.items && labelled("It also holds", itemsView(held.items)),
         held.tool_calls.map(({ name, args }) => labelled(["It calls ", exactText(name)], argumentsView(args))),
       );
       if (this.#open) this.#offerAnswers();

@@ -45,12 +45,14 @@ export async function chat({ id, query, signal }) {
   }
 
   const box = composer({
-    async onSend(message, key) {
-      const body = { message, app: app.value, user_id: userId(), session_id: session.session_id };
+    async onSend(message, attached, key) {
+      const said = attached.length ? { content: [{ type: "input_text", text: message }, ...attached] } : { message };
+      const body = { ...said, app: app.value, user_id: userId(), session_id: session.session_id };
       const response = await send("POST", "invoke/stream", { body, signal, headers: { "Idempotency-Key": key } });
       session.app = app.value;
       settleOn(response.headers.get("X-Session-ID"));
-      follow({ id: response.headers.get("X-Execution-ID"), message, response });
+      const items = attached.map((item) => ({ kind: item.type.replace("input_", ""), item }));
+      follow({ id: response.headers.get("X-Execution-ID"), message, items, response });
       scrollTo(0, document.body.scrollHeight);
     },
     async onStop() {
@@ -64,9 +66,9 @@ export async function chat({ id, query, signal }) {
   // The last turn is drawn from its events, which also hold what its nested agents did.
   const replayed = last && recorded.at(-1)?.id === last.execution_id ? recorded.pop() : null;
   for (const turn of recorded) {
-    turns.append(h("section.turn", userMessage(turn.message), turn.steps, h("footer", timelineLink(turn.id))));
+    turns.append(h("section.turn", userMessage(turn.message, turn.items), turn.steps, h("footer", timelineLink(turn.id))));
   }
-  if (last) follow({ id: last.execution_id, message: replayed?.message ?? preview(last) });
+  if (last) follow({ id: last.execution_id, message: replayed?.message ?? preview(last), items: replayed?.items });
   if (id) settleOn(id);
   else turns.append(welcome);
   keepAtTheEnd(turns, signal);

@@ -9,6 +9,7 @@ import { href, sessionHref } from "../lib/routes.js";
 import { waitsChanged, waitsPoller } from "../lib/waiting.js";
 import { action, confirmed } from "../parts/actions.js";
 import { icon } from "../parts/icons.js";
+import { itemsView } from "../parts/items.js";
 import { facts, trail } from "../parts/page-head.js";
 import { retryButton } from "../parts/retry.js";
 import { badge, empty, notice, turnFailure } from "../parts/states.js";
@@ -98,11 +99,11 @@ function summarize(execution) {
   });
 }
 
-function result({ status, response, error, error_code, completed_tool_calls = [] }, listCalls) {
+function result({ status, response, items, error, error_code, completed_tool_calls = [] }, listCalls) {
   const section = (title, content) => h("section.card", h("header", h("h2", title)), h("div.stack", content));
   return [
     status === "error" && turnFailure(error_code, error),
-    response && section("Response", agentText(response)),
+    (response || items) && section("Response", [agentText(response), itemsView(items)]),
     listCalls && completed_tool_calls.length > 0 && section("Tools that ran", completed_tool_calls.map(callThatRan)),
   ];
 }

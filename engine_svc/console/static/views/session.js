@@ -41,7 +41,7 @@ export async function session({ id, query, signal }) {
   );
 }
 
-function turnCard(sessionId, { id, timestamp, message, steps }, index) {
+function turnCard(sessionId, { id, timestamp, message, items, steps }, index) {
   const problems = h("div");
   const branch = action(problems, async () => {
     location.hash = sessionHref("chat", await post(`sessions/${sessionId}/branches`, { execution_id: id }));
@@ -56,7 +56,7 @@ function turnCard(sessionId, { id, timestamp, message, steps }, index) {
       time(timestamp),
       h("div.buttons", timelineLink(id), h("button.button.quiet", { onclick: branch, title }, icon("branch"), "Branch")),
     ),
-    h("div.turn", problems, userMessage(message), steps),
+    h("div.turn", problems, userMessage(message, items), steps),
   );
 }
 
