@@ -86,7 +86,7 @@ def test_a_wait_for_the_provider_survives_a_lost_service(stack, role):
     stack.use("searcher")
     stack.script(Fail(429, headers={"retry-after": "100"}), "Done.")
     stream = stack.stream()
-    stream.read_until(lambda read: "status" in kinds(read.events))
+    stream.read_until(lambda read: "status" in kinds(read.seen))
     stack.restart(role)
 
     assert stack.settled(stream.execution_id)["response"] == "Done."
