@@ -6,6 +6,7 @@ Nothing here imports `mcp`, which costs about a second and 60 MB. An app that ha
 import asyncio
 import contextlib
 import copy
+import hashlib
 import sys
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, NoReturn, TypeGuard, TypeVar
@@ -41,14 +42,21 @@ def name_of(server: "MCPServer") -> str:
     return get_mcp_server_log_name(server.name)
 
 
-def tool_target(location: str, tool: str) -> str:
-    """What names a server's tool to the pod: where the server was found, and its own name for the tool."""
-    return f"{location}/{quote(tool, safe='')}"
+def identity_of(server: "MCPServer") -> str:
+    """What tells a server from others, wherever it stands in a list. It may differ between the services."""
+    arguments = getattr(getattr(server, "params", None), "args", None)
+    return hashlib.sha256(ascii((server.name, arguments)).encode()).hexdigest()[:16]
 
 
-def split_target(target: str) -> tuple[str, str]:
-    location, _, tool = target.rpartition("/")
-    return location, unquote(tool)
+def tool_target(location: str, identity: str, tool: str) -> str:
+    """Names a tool to the pod: where its server was found, which server listed it, and its own name."""
+    return f"{location}/{identity}:{quote(tool, safe='')}"
+
+
+def split_target(target: str) -> tuple[str, str, str]:
+    location, _, rest = target.rpartition("/")
+    identity, _, tool = rest.partition(":")
+    return location, identity, unquote(tool)
 
 
 def source_of(tool: FunctionTool) -> "tuple[MCPServer, Tool] | None":
@@ -96,6 +104,20 @@ def unconnected_copy(server: S) -> S:
         elif name in _CONNECTION_FIELDS:
             vars(copied)[name] = None
     return copied
+
+
+def observe_responses(server: Any, hook: Callable[[Any], Awaitable[None]]) -> None:
+    """Show the hook each HTTP response that this copy of a remote server gets."""
+    from agents.mcp.server import _create_default_streamable_http_client
+
+    make = server.params.get("httpx_client_factory") or _create_default_streamable_http_client
+
+    def make_observed(**options: Any) -> Any:
+        client = make(**options)
+        client.event_hooks["response"].append(hook)
+        return client
+
+    server.params = server.params | {"httpx_client_factory": make_observed}
 
 
 def intercept_listing(list_tools: ListTools) -> None:

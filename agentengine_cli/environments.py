@@ -45,4 +45,7 @@ def _matches(name: str, patterns: Iterable[str]) -> bool:
 
 def _mcp_variables(manifest: Manifest) -> Iterable[str]:
     """Credentials are secrets even when they come from the shell and the manifest grants nothing."""
-    return (name for server in manifest.mcp.servers.values() for name in server.variables)
+    named = (name for server in manifest.mcp.servers.values() for name in server.variables)
+    return (
+        name for name in named if name not in ("HOME", "LOGNAME", "PATH", "PWD", "SHELL", "TMPDIR", "USER")
+    )

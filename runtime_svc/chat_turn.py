@@ -9,7 +9,7 @@ from agents import Agent, RunConfig, Runner, RunResult
 from agent_engine_sdk_openai_agents import DurableOpenAIAgentsStateError
 from agent_engine_sdk_openai_agents._loader import LoadedApp
 from agentengine._internal import items
-from agentengine._internal.executions import CONTEXT_UPDATE
+from agentengine._internal.executions import CONTEXT_UPDATE, SUMMARY_SCOPE
 from agentengine._internal.specs import FailedTurn
 from agentengine._internal.telemetry import tracing
 from agentengine._internal.wire import runtime_pb2 as wire
@@ -37,7 +37,9 @@ async def run_turn(turn: Turn) -> wire.Commit:
             turn.scheduler.submit(update, turn.context.replace_fields)
     limit = turn.summarize_after_tokens
     if limit and (count := summaries.turns_to_replace(turn.history, limit)):
-        ask = engine_model.EngineModel(agent.model).asking(Run(turn, Scope("summary:0"), agent, RunConfig()))
+        ask = engine_model.EngineModel(agent.model).asking(
+            Run(turn, Scope(f"{SUMMARY_SCOPE}0"), agent, RunConfig())
+        )
         turn.history = await summaries.shortened(turn.history, count, limit, ask)
     message = items.user_message(
         items.decode(turn.start.content) if turn.start.content else turn.start.message

@@ -20,6 +20,7 @@ from agents.models import get_default_model_settings
 
 from agent_engine_sdk_openai_agents import _sdk_internals
 from agentengine._internal import items
+from agentengine._internal.executions import SUMMARY_SCOPE
 from agentengine._internal.wire import runtime_pb2 as wire
 from runtime_svc import activity_errors, conversation, declared_mcp, model_responses, model_specs, summaries
 from runtime_svc.runs import Call, Run, running
@@ -85,7 +86,7 @@ class EngineModel(Model):
             if not (limit and may_summarize and activity_errors.is_too_long(error)):
                 raise
         if turn.shortening is None:
-            ask = self.asking(Run(turn, Scope("summary:1"), run.agent, run.config))
+            ask = self.asking(Run(turn, Scope(f"{SUMMARY_SCOPE}1"), run.agent, run.config))
             shortened = summaries.shortened(turn.history, len(turn.history.turns), limit, ask)
             turn.shortening = asyncio.create_task(shortened)
         await asyncio.shield(turn.shortening)

@@ -27,7 +27,8 @@ async def list_tools(server: "MCPServer", context: RunContextWrapper[Any], agent
 
     run = current_run.get() or _refuse_direct_use(server)
     listed = run.mcp_tools.setdefault(_location(run, server), ListedTools())
-    if listed.is_stale:
+    if listed.is_stale or listed.agent is not agent:
+        listed.agent = agent
         await _refresh(run, server, listed, context)
     tools = [Tool.model_validate(each) for each in copy.deepcopy(listed.tools)]
     if not tools or not callable(getattr(server, "tool_filter", None)):
@@ -53,12 +54,12 @@ async def _refresh(
     """Have the pod list the tools. A run that has had a list keeps it if the server no longer answers."""
     location, name = _location(run, server), _mcp_servers.name_of(server)
     request = wire.Schedule(
-        path=_path(run, location, MCP_LISTING + name),
+        path=_path(run, _mcp_servers.identity_of(server), location),
         kind="step",
         scope=run.scope.path,
         name=MCP_LISTING + name,
         target=location,
-        fingerprint=location,
+        fingerprint=f"{_mcp_servers.identity_of(server)} {location}",
         input=msgspec.json.encode(McpListing(listed.digest)),
         call=wire.CallRequest(site=call_request(run, context).site),
     )
@@ -66,7 +67,7 @@ async def _refresh(
     if not outcome.failed:
         listing = msgspec.json.decode(outcome.output, type=McpListing)
         if listing.tools is not None:
-            listed.digest, listed.tools = listing.digest, listing.tools
+            listed.digest, listed.tools, listed.server = listing.digest, listing.tools, listing.server
     elif not listed.digest:
         message = f"MCP server {name!r} did not list its tools ({outcome.path}): {outcome.error.rstrip('.')}."
         advice = "Check the server and its settings, and retry the turn."
@@ -74,19 +75,23 @@ async def _refresh(
     listed.is_stale = not listed.digest
 
 
-def _path(run: Run, location: str, name: str) -> str:
-    """The path of this server's recorded list, or a new one. A deploy may have moved or renamed it."""
+def _path(run: Run, identity: str, location: str) -> str:
+    """The path of this server's recorded list, or a new one. A deploy may have moved or changed it."""
     stem, taken = run.scope.path_of(f"tools:{run.model_calls}#"), run.mcp_list_paths
     entries = run.turn.scheduler.record.entries
-    recorded = [each for path, each in entries.items() if path.startswith(stem) and path not in taken]
-    names = {MCP_LISTING + _mcp_servers.name_of(each) for each in run.agent.mcp_servers}
+    recorded = {
+        path: tuple(each.fingerprint.split(" ", 1))
+        for path, each in entries.items()
+        if path.startswith(stem) and path not in taken
+    }
+    present = set(map(_mcp_servers.identity_of, run.agent.mcp_servers))
     matches = [
-        *(each for each in recorded if (each.name, each.fingerprint) == (name, location)),
-        *(each for each in recorded if each.name == name),
-        *(each for each in recorded if each.fingerprint == location and each.name not in names),
+        *(path for path, was in recorded.items() if was == (identity, location)),
+        *(path for path, was in recorded.items() if was[0] == identity),
+        *(path for path, was in recorded.items() if was[-1] == location and was[0] not in present),
     ]
     free = (f"{stem}{number}" for number in range(len(entries) + len(taken) + 1))
-    path = matches[0].path if matches else next(each for each in free if each not in (*entries, *taken))
+    path = matches[0] if matches else next(each for each in free if each not in (*entries, *taken))
     taken.add(path)
     return path
 
@@ -96,11 +101,11 @@ class McpInvoker(PodInvoker):
 
     def __init__(self, run: Run, tool: FunctionTool, server: "MCPServer", listed: "Tool") -> None:
         self._server, self._location = server, _location(run, server)
-        hints = listed.annotations
+        hints, identity = listed.annotations, run.mcp_tools.get(self._location, ListedTools()).server
         super().__init__(
             run,
             tool,
-            target=_mcp_servers.tool_target(self._location, listed.name),
+            target=_mcp_servers.tool_target(self._location, identity, listed.name),
             rerunnable=bool(hints and (hints.read_only_hint or hints.idempotent_hint)),
         )
 

@@ -118,6 +118,12 @@ class _StandIn:
     async def run_shell(
         self, request: agents.ShellCommandRequest | agents.LocalShellCommandRequest
     ) -> object:
+        call = self._run.calls[request.data.call_id]
+        # The SDK has no approvals for a `LocalShellTool`, so the one that agent.yaml adds is awaited here.
+        if self._spec.type == "local_shell" and call.recorded.needs_approval:
+            answer = await self._run.answer_to(call)
+            if not answer["confirmed"]:
+                return answer.get("rejection_message") or "Tool execution was not approved."
         return await self._value_from_pod(request.data.call_id, request.ctx_wrapper)
 
     async def run_custom(self, context: ToolContext[Any], input: str) -> object:

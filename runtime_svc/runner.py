@@ -7,13 +7,11 @@ import logging
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
-import msgspec
-from agents import Agent, RunConfig, RunResult, RunResultStreaming, RunState, ToolApprovalItem
+from agents import Agent, RunConfig, RunResult, RunResultStreaming, RunState
 from agents.run import AgentRunner, set_default_agent_runner
 
 from agent_engine_sdk_openai_agents import UnsupportedDurableOpenAIAgentsError, _mcp_servers, _sdk_internals
 from agentengine._internal import items
-from agentengine._internal.wire import runtime_pb2 as wire
 from runtime_svc import (
     agent_copies,
     agent_tools,
@@ -136,14 +134,9 @@ def _run_for(turn: Turn, agent: Agent[Any], input: Any, config: RunConfig) -> Ru
 
 
 async def _answered(run: Run, result: RunResult) -> RunState[Any]:
-    """The run's state with every answer applied. If one is missing, the engine suspends the turn instead."""
-
-    async def answer_to(interruption: ToolApprovalItem) -> dict[str, Any]:
-        path = f"{run.calls[interruption.call_id or ''].path}/approval"
-        outcome = await run.turn.scheduler.run(wire.Schedule(path=path, kind="approval"))
-        return msgspec.json.decode(outcome.output, type=dict[str, Any])
-
-    answers = await asyncio.gather(*map(answer_to, result.interruptions))
+    """The run's state with every answer applied."""
+    calls = [run.calls[each.call_id or ""] for each in result.interruptions]
+    answers = await asyncio.gather(*map(run.answer_to, calls))
     state = result.to_state()
     for interruption, answer in zip(result.interruptions, answers, strict=True):
         if answer["confirmed"]:

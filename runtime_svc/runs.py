@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+import msgspec
 from agents import Agent, FunctionTool, RunConfig
 from agents.result import RunResultBase
 
@@ -39,6 +40,9 @@ class ListedTools:
 
     tools: list[dict[str, Any]] = field(default_factory=list)
     digest: str = ""
+    # The pod's identity for the server, and the agent for which it listed them.
+    server: str = ""
+    agent: Agent[Any] | None = None
     is_stale: bool = True
 
 
@@ -94,6 +98,11 @@ class Run:
             made.guarded and path.startswith(self.scope.path_of("guardrail:"))
         )
         return await self.turn.decide(path, callback, how, gone_past or went_on)
+
+    async def answer_to(self, call: Call) -> dict[str, Any]:
+        """A person's answer to the call's approval. If it is missing, the engine suspends the turn."""
+        outcome = await self.turn.scheduler.run(wire.Schedule(path=f"{call.path}/approval", kind="approval"))
+        return msgspec.json.decode(outcome.output, type=dict[str, Any])
 
     def mark(self, call: Call, status: str, output: str = "", error: str = "") -> None:
         output, error = (text.encode(errors="replace").decode() for text in (output, error))

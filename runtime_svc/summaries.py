@@ -1,5 +1,6 @@
 """Has a model summarize a session's older turns. Later calls get the summary in their place."""
 
+import re
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 
 from agentengine._internal import items
@@ -25,6 +26,8 @@ _TOKENS_PER_IMAGE_OR_FILE = 1000
 # How much of the conversation one call reads: at least this at first, and at least that after refusals.
 _FIRST_CHUNK_CHARACTERS = 32_000
 _LAST_CHUNK_CHARACTERS = 2_000
+# A number may have spaces in it.
+_GOOD_ENDINGS = (r".*\n", r".*\D ", r".* ")
 
 
 def turns_to_replace(history: History, limit: int) -> int:
@@ -48,7 +51,7 @@ async def shortened(history: History, count: int, limit: int, ask: Ask) -> Histo
     text, position = history.summary.text, 0
     chunk = max(limit * _BYTES_PER_TOKEN, _FIRST_CHUNK_CHARACTERS)
     while position < len(unread):
-        earlier, piece = f"Earlier summary:\n{text}\n\n" if text else "", unread[position : position + chunk]
+        earlier, piece = f"Earlier summary:\n{text}\n\n" if text else "", _piece(unread, position, chunk)
         try:
             text = (await ask(INSTRUCTIONS, f"{earlier}Conversation:\n{piece}")).strip()
         except Exception as error:
@@ -64,6 +67,15 @@ async def shortened(history: History, count: int, limit: int, ask: Ask) -> Histo
         position += len(piece)
     summary = Summary(text, history.first_turn + count)
     return History(history.turns[count:], summary.turns, history.agent, summary)
+
+
+def _piece(text: str, start: int, size: int) -> str:
+    """It ends with a line or else a word, since a policy would miss what is cut in two."""
+    piece = text[start : start + size]
+    if start + size >= len(text):
+        return piece
+    endings = (re.match(pattern, piece[size // 2 :], re.DOTALL) for pattern in _GOOD_ENDINGS)
+    return next((piece[: size // 2 + each.end()] for each in endings if each), piece)
 
 
 def _estimate(turn: Sequence[Item]) -> int:

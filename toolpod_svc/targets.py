@@ -44,9 +44,13 @@ def catalog_of(app: LoadedApp, graph: Callable[[], Graph]) -> Catalog:
 
 def find_target(app: LoadedApp, catalog: Catalog, name: str, *, is_step: bool) -> Target | None:
     """The step or tool with this name or location. Nothing is imported or looked up anywhere else."""
-    location, tool_name = (name, None) if is_step else _mcp_servers.split_target(name)
+    location, identity, tool_name = (name, "", None) if is_step else _mcp_servers.split_target(name)
     if _mcp_servers.is_server(server := catalog.get(location, object)):
-        return McpTarget(server, tool_name)
+        servers = (
+            [server] if identity in ("", _mcp_servers.identity_of(server)) else _moved(catalog, identity)
+        )
+        # If no server has that identity any more, this one's settings have changed.
+        return McpTarget(next(iter(servers), server), tool_name) if len(servers) < 2 else None
     if is_step:
         return STEPS.get(name)
     if name in app.tools:
@@ -58,6 +62,12 @@ def find_target(app: LoadedApp, catalog: Catalog, name: str, *, is_step: bool) -
     if tool is None or _sdk_internals.nested_agent(tool) or isinstance(tool.on_invoke_tool, Issued):
         return None
     return tool
+
+
+def _moved(catalog: Catalog, identity: str) -> "list[MCPServer]":
+    """A deploy may have reordered an agent's servers, and a call belongs to the one that listed its tool."""
+    servers = (each for kind in _mcp_servers.server_classes() for each in catalog.all(kind))
+    return [each for each in servers if _mcp_servers.identity_of(each) == identity]
 
 
 @dataclass(frozen=True)

@@ -162,7 +162,8 @@ class ToolCall:
             result.notes.append(
                 f"It emitted events faster than they were stored, so {dropped_events:,} are lost."
             )
-        size = len(ended.output.encode()) + (
+        # Parts hold the text too.
+        size = (0 if result.is_parts else len(ended.output.encode())) + (
             len(msgspec.json.encode(result.changes)) if result.changes else 0
         )
         if not result.is_parts and size + len(result.value.encode()) > limit:

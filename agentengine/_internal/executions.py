@@ -19,6 +19,9 @@ UNLISTED = ("timer", "value", "progress", "try")
 # The activities that a person answers.
 WAITS = ("approval", "review")
 
+# How the scope of a model call begins that summarizes older turns.
+SUMMARY_SCOPE = "summary:"
+
 # An execution's id, or a session's.
 ID_PATTERN = r"[A-Za-z0-9_-]{1,128}"
 

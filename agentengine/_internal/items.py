@@ -2,6 +2,7 @@
 
 import base64
 import mimetypes
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -52,8 +53,7 @@ _NOT_TEXT = {"type", "id", "call_id", "approval_request_id", "container_id", "st
 _TEXT_FIELDS = {"input_text": "text", "output_text": "text", "refusal": "refusal"}
 _MEDIA = {"input_image": "image", "input_file": "file"}
 _FILE_ANNOTATIONS = ("container_file_citation", "file_path")
-# These quote a part's text or point into it, so they go when the text changes.
-_ABOUT_THE_TEXT = ("annotations", "logprobs")
+_IMAGE_DATA = re.compile(r"data:image/\w+;base64,[A-Za-z0-9+/=]*")
 
 
 class UnreadableItemError(ValueError):
@@ -123,7 +123,8 @@ def hosted_type(item: Item, response: Sequence[Item]) -> str | None:
 def hosted_result(call: Item, response: Sequence[Item]) -> Item | None:
     """The item with a hosted call's result, for the tools that give it apart from the call."""
     results = (each for each in response if each.get("type") in _HOSTED_RESULTS)
-    return next((each for each in results if each.get("call_id") == call.get("call_id")), None)
+    wanted = call.get("call_id")
+    return next((each for each in results if wanted and each.get("call_id") == wanted), None)
 
 
 def call_id(call: Item) -> str:
@@ -248,10 +249,22 @@ def change_part(part: Item, change: Change) -> None:
     if not name:
         raise UnreadableItemError(str(part.get("type")))
     given, part[name] = part[name], change(part[name])
-    for about in filter(part.get, _ABOUT_THE_TEXT):
-        described = msgspec.json.encode(part[about]).decode()
-        if part[name] != given or change(described) != described:
-            part[about] = []
+    is_changed = part[name] != given
+    if part.get("logprobs") and (is_changed or not _passes(part["logprobs"], change)):
+        part["logprobs"] = []
+    if notes := part.get("annotations"):
+        kept = [note for note in notes if _passes(note, change)]
+        if is_changed:
+            # A citation may quote the text, so only files stay. Each then points at all of the text.
+            places = {"start_index": 0, "end_index": len(part[name]), "index": len(part[name])}
+            files = (note for note in kept if note.get("type") in _FILE_ANNOTATIONS)
+            kept = [{field: places.get(field, value) for field, value in note.items()} for note in files]
+        part["annotations"] = kept
+
+
+def _passes(value: object, change: Change) -> bool:
+    described = msgspec.json.encode(value).decode()
+    return change(described) == described
 
 
 def change_file(data: str, change: Change, filename: str = "") -> str:
@@ -272,13 +285,12 @@ def change_file(data: str, change: Change, filename: str = "") -> str:
 
 def _changed(value: Any, change: Change) -> Any:
     if isinstance(value, dict):
-        return {name: inner if name == "type" else _changed(inner, change) for name, inner in value.items()}
+        is_image = value.get("type") == "image" and _IMAGE_DATA.fullmatch(str(value.get("url")))
+        opaque = ("type", "url") if is_image else ("type",)
+        return {name: inner if name in opaque else _changed(inner, change) for name, inner in value.items()}
     if isinstance(value, list):
         return [_changed(inner, change) for inner in value]
-    if not isinstance(value, str):
-        return value
-    is_image = value.startswith("data:image/") and " " not in value
-    return value if is_image else change(value)
+    return change(value) if isinstance(value, str) else value
 
 
 def fingerprint(item: Item) -> bytes:

@@ -1,6 +1,5 @@
 """agent.yaml: what it may hold, and what that means."""
 
-import difflib
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -33,6 +32,7 @@ _APP_FILES = (MANIFEST_FILE, "policies.yaml", "tokens.yaml", ".env")
 _MAX_UNKNOWN_KEYS_SHOWN = 20
 # A variable in an MCP server's settings. Other clients also write `${env:NAME}` and `${NAME:-default}`.
 MCP_VARIABLE = re.compile(r"\$\{(?:env:)?(?P<name>[A-Za-z_][A-Za-z0-9_]*)(?::-(?P<default>[^}]*))?\}")
+_RESTRICTS_TOOLS = re.compile(r"(?<!auto)ap+rov|^blo|exclud|disallow|deny|filter", re.IGNORECASE)
 _APPROVAL_WORDS = {"always": True, "true": True, "yes": True, "never": False, "false": False, "no": False}
 
 
@@ -269,6 +269,7 @@ class Manifest(_Section):
     embeddings: Embeddings | None = None
     features: Features = Field(default_factory=Features)
     durability: Durability = Field(default_factory=Durability)
+    safety_identifier: bool = False
     runtime_env: list[Variable] = []
     mcp: Mcp = Field(default_factory=Mcp)
     sandboxes: Sandboxes = Field(default_factory=Sandboxes)
@@ -365,11 +366,11 @@ def _read(file: YamlFile, model: type[Manifest]) -> Manifest:
     for problem in file.unknown_keys(manifest.tools, ["tools"]):
         raise SetupError(problem)
     for name, server in manifest.mcp.servers.items():
-        for key in server.model_extra or ():
-            for meant in difflib.get_close_matches(key, ("require_approval", "blocked_tools"), 1, 0.75):
-                raise SetupError(
-                    f"{file.where(['mcp', 'servers', name, key])} is not a known key. Write {meant}."
-                )
+        for key in filter(_RESTRICTS_TOOLS.search, server.model_extra or ()):
+            raise SetupError(
+                f"{file.where(['mcp', 'servers', name, key])} is not a known key, so it limits nothing. "
+                "Write require_approval, allowed_tools or blocked_tools."
+            )
     manifest._contents = file.contents | ({"version": manifest.version} if manifest.version else {})
     manifest._warnings = list(islice(file.unknown_keys(manifest), _MAX_UNKNOWN_KEYS_SHOWN))
     if manifest.embeddings and not manifest.memory_on:

@@ -189,3 +189,5 @@ class McpListing(Struct, omit_defaults=True):
     digest: str = ""
     # Left out if they are those that the digest in the argument stands for.
     tools: list[dict[str, Any]] | None = None
+    # The pod's identity for the server that listed them.
+    server: str = ""

@@ -116,8 +116,9 @@ def _recorded(activity: Activity) -> RecordedActivity:
         started=activity.started_at is not None,
         error_code=activity.error_code,
         error=activity.error,
-        # A call's arguments are in its model's output already, and a reviewer's notes reach no attempt.
-        input=activity.input.decode() if activity.kind in ("model", "step") else "",
+        # An attempt reads a call's arguments from its model's output. A hosted call's are checked too.
+        input=activity.input.decode() if activity.kind in ("model", "step") or detail.hosted else "",
+        # A reviewer's notes reach no attempt.
         output="" if activity.kind == "review" else activity.output.decode(),
         sequence=activity.sequence,
         after=detail.after,

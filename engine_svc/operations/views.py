@@ -9,7 +9,7 @@ import msgspec
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from agentengine._internal import items
-from agentengine._internal.executions import OPEN, POD_CALLS, WAITS
+from agentengine._internal.executions import OPEN, POD_CALLS, SUMMARY_SCOPE, WAITS
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.policies import reviews
 from engine_svc.store.database import Database
@@ -142,6 +142,9 @@ def activity(record: Activity, owner: Execution, hidden: Mapping[str, Sequence[s
     detail = record.details
     if record.kind == "model":
         shown_input, shown_output = _redact_items(record.input, hidden), _redact_items(record.output, hidden)
+        if record.scope.startswith(SUMMARY_SCOPE):
+            # It is the history as plain text, in which `redact_fields` cannot be found.
+            shown_input = "[]"
     else:
         shown_input, shown_output = (
             _redact(record.input.decode(), detail.redact_fields),

@@ -138,10 +138,13 @@ class Enforcer:
                     len(arguments), lambda: screening.arguments(arguments), detail.matches
                 )
                 if detail.hosted and call.input != arguments:
-                    raise denial(
-                        f"The project's guardrail {screening.did('modify')[0].name!r} would change the "
-                        f"input of tool {call.name!r}. The provider runs it as it is, so it is blocked."
-                    )
+                    raise _cannot_change(screening, call)
+            if detail.hosted and self.rules.llm_input:
+                # The provider runs what the next request holds, which must be what a person approves.
+                sent = Screening(self.rules.llm_input, self._settings)
+                text = arguments.decode()
+                if await sent.run(len(text), lambda: sent.text(text), detail.matches) != text:
+                    raise _cannot_change(sent, call)
         except TurnError as error:
             call.status, call.error_code, call.error, call.ended_at = "blocked", error.code, str(error), now()
         call.detail = msgspec.json.encode(detail)
@@ -158,6 +161,13 @@ class Enforcer:
 
     async def after_tool(self, call: Activity, outcome: ToolOutcome) -> dict[str, object]:
         return await tool_output.screen_outcome(self.rules, self._settings, call, outcome)
+
+
+def _cannot_change(screening: Screening, call: Activity) -> TurnError:
+    return denial(
+        f"The project's guardrail {screening.did('modify')[0].name!r} would change the "
+        f"input of tool {call.name!r}. The provider runs it as it is, so it is blocked."
+    )
 
 
 def _instructions(screening: Screening, encoded: bytes) -> bytes:

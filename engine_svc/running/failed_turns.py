@@ -33,9 +33,8 @@ async def read_failed_turns(db: Database, execution: Execution, turns: list[Turn
         if calls := _calls_that_ran(earlier, activities, is_suspect):
             # An image or a file that a provider refuses must not fail every later turn.
             content = [] if is_suspect else items.decode(earlier.content or b"[]")
-            failed.insert(
-                0, FailedTurn(earlier.message, msgspec.json.decode(earlier.context), calls, content)
-            )
+            message = earlier.message or earlier.message_preview
+            failed.insert(0, FailedTurn(message, msgspec.json.decode(earlier.context), calls, content))
         elif earlier.error_code in _MAY_BE_TOO_LONG:
             is_suspect = True
         previous = earlier.previous

@@ -1,6 +1,5 @@
 """The calls that a provider has run inside a model call. Each is recorded as a tool call that has ended."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import count
@@ -13,6 +12,7 @@ from agentengine._internal.items import Item
 from agentengine._internal.specs import HOSTED_HELPERS, ModelSpec
 from engine_svc.running import waits
 from engine_svc.running.journal import Journal, NewEvent, events_of
+from engine_svc.running.responses import valid_name
 from engine_svc.store.records import Activity, Detail, now
 from engine_svc.store.statuses import Status
 
@@ -65,8 +65,7 @@ def read(
         )
         redact_fields = [name for tool in offered for name in tool.redact_fields]
         detail = Detail(hosted=True, hidden=of_model.hidden, redact_fields=redact_fields)
-        name = re.sub(r"[^\w-]", "_", items.tool_name(item)[:64], flags=re.ASCII)
-        call = journal.new_activity(next(paths), "tool", model.scope, name, model.agent, detail)
+        call = journal.new_activity(next(paths), "tool", model.scope, valid_name(item), model.agent, detail)
         call.call_id = items.call_id(item)
         call.input = b"{}" if hide else _as_object(items.arguments(item))
         found.new.append(msgspec.structs.replace(call, **values))
@@ -91,6 +90,25 @@ def _request(journal: Journal, request_id: object) -> Activity | None:
     return next((each for each in calls if each.call_id == request_id), None) if request_id else None
 
 
+def _is_as_recorded(request: Item, call: Activity) -> bool:
+    given = items.arguments(request)
+    has_same_input = call.status != Status.PENDING or call.input.decode() == (
+        given if given.strip() else "{}"
+    )
+    return call.name == valid_name(request) and has_same_input
+
+
+def revealed(journal: Journal, response: Sequence[Item]) -> list[tuple[Activity, dict[str, object]]]:
+    """The inputs and results that `read` hid while this response was held."""
+    changes: list[tuple[Activity, dict[str, object]]] = []
+    for item in response:
+        call = _request(journal, item.get("approval_request_id")) or _request(journal, items.call_id(item))
+        if call and call.details.hosted and items.hosted_type(item, response):
+            result = _result(items.hosted_result(item, response) or item)
+            changes.append((call, {"input": _as_object(items.arguments(item)), "output": result}))
+    return changes
+
+
 def check_approvals(journal: Journal, new_items: bytes) -> None:
     """The provider runs a call once its input says that it is approved, so the record must say so too."""
     if b"mcp_approval_" not in new_items and b"\\u00" not in new_items:
@@ -101,7 +119,7 @@ def check_approvals(journal: Journal, new_items: bytes) -> None:
         if request_id is None or any(request_id in turn.call_ids.split() for turn in journal.turns):
             continue
         call = _request(journal, request_id)
-        if call is None or (is_request and call.name != items.tool_name(item)):
+        if call is None or (is_request and not _is_as_recorded(item, call)):
             raise TurnError(
                 FailureCode.AGENT_ERROR,
                 f"The runtime gave the hosted call {request_id!r}, which no model made.",

@@ -6,6 +6,7 @@ import msgspec
 
 from agentengine._internal import items
 from agentengine._internal.errors import FailureCode, TurnError, over_limit
+from agentengine._internal.executions import SUMMARY_SCOPE
 from agentengine._internal.items import Item, json_array
 from agentengine._internal.specs import ModelSpec, Raised, Result
 from agentengine._internal.telemetry import tracing
@@ -17,6 +18,11 @@ from engine_svc.running.model_tries import ModelTries, count_tokens
 from engine_svc.running.pods import Pods
 from engine_svc.store.records import Activity, Detail, now
 from engine_svc.store.statuses import Status
+
+_SUMMARY_DENIED = (
+    " This was the call that summarizes the session's older turns. If later turns fail in the same way, "
+    "start a new session, or make the guardrail redact instead of block."
+)
 
 
 class ModelCalls:
@@ -45,6 +51,8 @@ class ModelCalls:
             model.status = Status.CANCELLED
         except TurnError as error:
             model.status, model.error_code, model.error = Status.FAILED, error.code, str(error)
+            if error.code == FailureCode.POLICY_DENIED and model.scope.startswith(SUMMARY_SCOPE):
+                model.error += _SUMMARY_DENIED
         hosted = hosted_calls.read(journal, model, spec, response, hide=model.status != Status.COMPLETED)
         # A retry repeats a failed model call, and with it whatever its hosted tools have done.
         if model.error_code == FailureCode.OUTCOME_UNKNOWN or (
@@ -125,6 +133,7 @@ class ModelCalls:
             input=conversation,
             execution_id=self._journal.execution.id,
             session_id=self._journal.execution.session_id,
+            user_id=self._journal.execution.user_id,
             heartbeat_seconds=self._settings.stuck_seconds / 4,
             silence_seconds=self._settings.model_silence_seconds,
             max_file_bytes=self._settings.max_tool_bytes,

@@ -85,12 +85,13 @@ class ModelRequests:
         """Record a held response as any other, now that it has been approved."""
         detail = model.details
         spec = parse_spec(await self._journal.get_blob(detail.spec))
-        output, calls = await responses.read(self._context, model, detail, spec, reviews.held_items(model))
+        held = reviews.held_items(model)
+        output, calls = await responses.read(self._context, model, detail, spec, held)
         values = {"status": Status.COMPLETED, "output": output, "detail": msgspec.json.encode(detail)}
         released = msgspec.structs.replace(model, **values)
         await self._journal.record(
             new=calls,
-            changed=[(model, values)],
+            changed=[(model, values), *hosted_calls.revealed(self._journal, held)],
             events=[] if detail.guarded else responses.events(released, calls),
             ended=model if responses.may_go_on(released, calls) else None,
         )

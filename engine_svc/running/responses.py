@@ -57,7 +57,7 @@ async def read(
             position=journal.next_position(),
             scope=model.scope,
             kind=tool.kind if tool and tool.kind != "hosted" else "tool",
-            name=tool.name if tool and tool.kind != "hosted" else offered.valid_name(given, tool),
+            name=tool.name if tool and tool.kind != "hosted" else offered.name_for(given, tool),
             agent=model.agent,
             # The provider knows its request for approval only by its own id.
             call_id=_unique_id(given["call_id"], used_ids) if "call_id" in given else items.call_id(given),
@@ -103,13 +103,17 @@ class _Offered:
             return patch_tool
         return tool
 
-    def valid_name(self, call: Item, tool: ToolSpec | None) -> str:
+    def name_for(self, call: Item, tool: ToolSpec | None) -> str:
         """A name that providers take. If the call has no tool, it is no tool's name either."""
         given = items.tool_name(call)
-        name = re.sub(r"[^A-Za-z0-9_-]", "_", given[:64]) or "unnamed"
+        name = valid_name(call)
         return (
             f"unknown_{secrets.token_hex(4)}" if not tool and name != given and name in self._names else name
         )
+
+
+def valid_name(call: Item) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", items.tool_name(call)[:64]) or "unnamed"
 
 
 def _key(kind: str, namespace: str | None, name: str, server: str) -> tuple[str | None, ...]:

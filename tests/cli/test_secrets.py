@@ -59,6 +59,12 @@ def test_an_mcp_servers_credentials_are_secrets_when_they_come_from_the_shell(sp
     ]
 
 
+def test_a_programs_variables_are_secrets_but_for_the_users_own_settings(split):
+    server = "{command: notes, args: ['${HOME}/docs'], env: {KEY: '${KEY}'}}"
+    engine, runtime, _ = split(f"mcp: {{servers: {{a: {server}}}}}", HOME="/home", KEY="key")
+    assert (engine, runtime) == ({"HOME": "/home"}, {"HOME": "/home", **placeholders("KEY")})
+
+
 def test_granting_everything_leaves_the_processes_their_own_settings(split):
     assert split("sandboxes: {tool: {secrets: ['*']}}", PATH="/bin") == [{"PATH": "/bin"}] * 3
 

@@ -30,7 +30,7 @@ def widths(tab):
 def test_attachments_reach_the_model_and_stay_in_the_chat(tab, stack):
     stack.script("Two things.", "Bye.")
     tab.open()
-    attach(tab, "photo.png", "image/png", png(9))
+    attach(tab, "photo.jpg", "image/jpeg", png(9))
     attach(tab, "report.pdf", "application/pdf", PDF)
     attach(tab, "wrong.txt", "text/plain", b"no")
     tab.button("Remove wrong.txt").click()

@@ -9,7 +9,7 @@ EVERY_SETTING = {
     "parallel_tool_calls": False,
     "truncation": "auto",
     "max_tokens": 99,
-    "reasoning": {"effort": "high", "summary": "auto"},
+    "reasoning": {"effort": "high", "summary": "auto", "mode": "pro"},
     "verbosity": "high",
     "metadata": {"team": "desk"},
     "store": True,

@@ -44,9 +44,7 @@ class PlainStack(CutStack):
         """Deploy this agent as the entrypoint. `keys` add to agent.yaml, or with None remove from it."""
         before = self._manifest
         self._choose(name, keys)
-        if any(
-            before.get(key) != self._manifest.get(key) for key in ("context", "tools", "mcp", "durability")
-        ):
+        if before | {"entrypoint": ""} != self._manifest | {"entrypoint": ""}:
             self.restart("runtime", "toolpod")
         elif before != self._manifest:
             self.restart("runtime")

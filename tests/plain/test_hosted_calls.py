@@ -4,12 +4,12 @@ import base64
 
 import pytest
 
-from agentengine_testing import Call, Citation, Fail, Hosted, Image, Pause, Reply
+from agentengine_testing import Call, Citation, Fail, Hosted, Image, Pause, RawEvents, Reply
 from tests.apps.turns import answer, calls, failure
 from tests.cli.commands import run
 from tests.plain.apps.hosted import PIXELS
 from tests.plain.test_hosted_tools import commands, refund
-from tests.policies.rules import policy, put, readable
+from tests.policies.rules import agree, policy, put, readable, review
 from tests.support.stack import API_KEY, kinds, until
 
 MODULE = "hosted"
@@ -273,3 +273,48 @@ def test_a_tool_with_an_address_or_code_may_not(stack, agent):
 
     assert "module level" in failure(stack.invoke(), "unsupported_configuration")
     assert stack.requests == []
+
+
+def test_a_hosted_mcp_tool_may_have_a_name_that_no_function_could(stack):
+    stack.use("billing")
+    stack.script(Hosted("mcp_approval_request", server_label="billing", name="billing.refund"), "Done.")
+    assert answer(stack.resume(stack.invoke())) == "Done."
+
+
+@pytest.mark.parametrize("is_held", [False, True])
+def test_a_hosted_calls_result_is_recorded_beside_a_tool_search_and_after_a_review(stack, is_held):
+    stack.use("trusting")
+    put(stack, *[review()] * is_held)
+    search = Hosted("tool_search_call"), Hosted("tool_search_output")
+    stack.script(Reply(*search, refund("mcp_call", 5, output="refunded"), "It is risky."))
+
+    turn = stack.invoke()
+    turn = stack.resume(turn, agree(turn)) if is_held else turn
+
+    put(stack)
+    assert [(call["input"], call["output"]) for call in calls(stack, turn)] == [({"amount": 5}, "refunded")]
+
+
+@pytest.mark.parametrize("confirmed", [True, False])
+def test_agent_yaml_makes_a_person_approve_a_local_shell(stack, confirmed):
+    stack.use("local_shell", tools={"local_shell": {"needs_approval": True}})
+    stack.script(Hosted("local_shell_call"), "Done.")
+    turn = stack.invoke()
+    assert stack.ran() == []
+
+    assert answer(stack.resume(turn, {turn["interrupts"][0]["id"]: {"confirmed": confirmed}})) == "Done."
+    assert (len(stack.ran()), "not approved" in stack.requests[1].tool_outputs[0]) == (
+        confirmed,
+        not confirmed,
+    )
+
+
+def test_too_long_inside_a_stream_is_no_unknown_outcome(stack):
+    stack.use("analyst", durability={"summarize_after_tokens": 100_000})
+    error = {"code": "context_length_exceeded", "message": "The input is too long."}
+    refusal = RawEvents(
+        {"type": "response.created", "response": {"output": []}},
+        {"type": "response.failed", "response": {"output": [], "error": error}},
+    )
+    stack.script("Hello.", refusal, "A summary.", "Done.")
+    assert answer(stack.invoke(session_id=stack.invoke()["session_id"])) == "Done."

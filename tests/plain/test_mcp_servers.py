@@ -53,6 +53,8 @@ class McpStack(PlainStack):
             }
             (folder / "urls").write_text(json.dumps(urls))
             super().__init__(folder, "mcp_servers", in_app)
+            with (folder / ".env").open("a") as file:
+                file.write(f"NOTES_URL=http://127.0.0.1:{unused_port()}/s/planted-path-key/mcp\n")
             self._exit.push(servers.pop_all())
 
 
@@ -116,6 +118,9 @@ SCENARIOS = {
         [Call("clerk", {"input": "Open it."}, id="clerk"), pay(), "Done."],
         asides={"You are the clerk": [page("open"), "It is open."]},
     ),
+    "a subclass whose list depends on the agent": Scenario(
+        "usher", [page("open"), Call("transfer_to_admin", id="over"), page("erase"), pay(), "Done."]
+    ),
     "the reference server on stdio": Scenario("everything_on_stdio", ON_NODE),
     "the reference server on HTTP": Scenario("everything_on_http", ON_NODE),
 }
@@ -160,6 +165,59 @@ def test_a_call_with_an_effect_that_gets_no_answer_ends_the_turn(stack):
     stack.script(bare("stall"), "never asked")
     assert "must not run twice" in failure(stack.invoke(), "timeout")
     assert stack.ran() == ["stall"]
+
+
+def test_an_approved_call_is_sent_once_whatever_the_servers_retries(stack):
+    stack.use("retrying")
+    stack.script(bare("stall"))
+    failure(stack.resume(stack.invoke()), "timeout")
+    assert stack.ran() == ["stall"]
+
+
+def test_approved_calls_run_side_by_side(stack):
+    stack.use("careful")
+    stack.script(Reply(*(page("erase", str(number)) for number in range(8))), "Done.")
+    assert answer(stack.resume(stack.invoke())) == "Done."
+    assert len(stack.ran()) == 8
+
+
+@pytest.mark.parametrize(
+    ("response", "is_unknown"),
+    [
+        (Response("", 502), True),
+        (Response("", 504), True),
+        (Response("<p>Hello</p>", media_type="text/html"), True),
+        (Response("{", media_type="application/json"), True),
+        (Response(": working\n\n", media_type="text/event-stream"), True),
+        (Response("", 429), False),
+    ],
+)
+def test_a_call_with_an_effect_has_failed_only_if_the_server_says_so(
+    stack, monkeypatch, response, is_unknown
+):
+    stack.use("librarian")
+    monkeypatch.setattr(stack.served["library"], "intercept", on("tools/call", response))
+    stack.script(Call("lend", {"title": "Emma"}), "Sorry.")
+    assert stack.invoke().get("error_code") == ("outcome_unknown" if is_unknown else None)
+
+
+def test_a_key_in_a_servers_address_stays_in_the_pod(stack):
+    stack.use("keyed")
+    assert "/s/[redacted]/mcp" in failure(stack.invoke(), "unavailable")
+    assert b"planted-path-key" not in stack.stored_bytes() + str(stack.logs).encode()
+
+
+@pytest.mark.parametrize("roles", [["toolpod"], ["toolpod", "runtime"]], ids=["pods first", "both"])
+def test_an_approved_call_goes_to_its_own_server_after_a_deploy_has_put_another_first(stack, roles):
+    (stack.folder / "order").write_text("ledger:erase")
+    stack.use("reordered")
+    stack.restart("runtime", "toolpod")
+    stack.script(page("erase"), "Done.")
+    turn = stack.invoke()
+    (stack.folder / "order").write_text("other:open ledger:erase")
+    stack.restart(*roles)
+
+    assert (answer(stack.resume(turn)), stack.ran()) == ("Done.", ["erase a"])
 
 
 def test_a_program_that_exits_under_a_call_leaves_its_outcome_unknown_and_starts_again(stack):
@@ -236,7 +294,7 @@ def test_a_waiting_turn_replays_with_no_server(stack):
 
 
 @pytest.mark.parametrize(
-    ("tool", "details"), [("careful_notes/erase", "needs approval"), ("nothing/erase", "has no tool")]
+    ("tool", "details"), [("careful_notes/:erase", "needs approval"), ("nothing/:erase", "has no tool")]
 )
 def test_the_pod_goes_by_its_own_copy(stack, tool, details):
     target = f"tests.plain.apps.mcp_servers:{tool}"

@@ -184,3 +184,29 @@ def test_policies_cover_what_is_summarized_and_the_summary(stack):
 
     assert "one [CARD]" in summary_requests(stack)[0]
     assert said(stack.requests[-1])[0] == summary("The card is [CARD].")
+
+
+def test_a_long_conversation_is_not_cut_inside_what_a_policy_must_find(stack):
+    use(stack)
+    session_id = talk(stack, f"{'bla ' * 7996}{CARD} end")
+    put(stack, guardrail("modify", "llm_input"))
+    summarize(stack, "First.", "Second.")
+
+    talk(stack, "next", session_id=session_id)
+    put(stack)
+
+    assert "[CARD] end" in summary_requests(stack)[1]
+
+
+def test_a_summary_that_is_blocked_says_so_and_its_input_is_in_no_view(stack):
+    use(stack)
+    session_id = talk(stack, long("one hunter2"), long("two"), long("three"))
+    put(stack, guardrail("block", "llm_output"))
+    summarize(stack, f"The card is {CARD}.")
+
+    turn = stack.invoke("four", session_id=session_id)
+    put(stack)
+
+    assert "summarizes the session's older turns" in failure(turn, "policy_denied")
+    [call] = stack.activities(turn["execution_id"])
+    assert (call["path"], call["input"]) == ("summary:0/model:0", [])

@@ -1,5 +1,7 @@
 """Images, files, kept reasoning and outages, against the plain Runner and on the services."""
 
+from hashlib import sha256
+
 import pytest
 
 from agentengine_testing import Call, Fail, Hosted, Reply
@@ -121,3 +123,25 @@ def test_an_app_outlasts_a_cut_stream_only_if_it_asks_to(app_stack):
     app_stack.use("searcher", durability={"model_retry_seconds": 60})
     app_stack.script(Reply("Half", cut=True), "Done.")
     assert answer(app_stack.invoke()) == "Done."
+
+
+def test_each_user_gets_a_safety_identifier_if_the_app_asks_for_that(stack):
+    def sent(*users):
+        stack.script(*["Hello."] * len(users))
+        for user in users:
+            stack.invoke(user_id=user)
+        return [each.body.get("safety_identifier") for each in stack.requests[-len(users) :]]
+
+    stack.use("searcher")
+    assert sent("ada") == [None]
+    stack.use("searcher", safety_identifier=True)
+    assert sent("ada", "bob", "ada") == [sha256(user).hexdigest() for user in (b"ada", b"bob", b"ada")]
+
+
+def test_a_remembered_message_whose_image_is_left_out_is_not_empty(stack):
+    stack.use("searcher")
+    stack.script(LOOKUP, Fail(400), Fail(400), "Done.")
+    session_id = stack.invoke("", content=[image_part(png())])["session_id"]
+    for _ in range(2):
+        stack.invoke("Again", session_id=session_id)
+    assert (stack.requests[-1].user_messages, stack.requests[-1].images) == (["[image]", "Again"], [])

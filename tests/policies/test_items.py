@@ -44,6 +44,10 @@ RESPONSES = {
         reply(Hosted("mcp_call", server_label="billing", arguments=json.dumps({"card": CARD}))),
     ),
     "an MCP call's output": ("trusting", reply(Hosted("mcp_call", server_label="billing", output=SECRET))),
+    "text that looks like an image": (
+        "trusting",
+        reply(Hosted("mcp_call", server_label="billing", output=f"data:image/png;base64,{CARD}")),
+    ),
     "a list of MCP tools": (
         "trusting",
         reply(Hosted("mcp_list_tools", tools=[{"name": "a", "input_schema": {}, "description": SECRET}])),
@@ -174,9 +178,21 @@ def test_the_tool_policies_cover_a_shell_and_a_custom_tool(stack, agent, call, s
     )
 
 
-def test_a_hosted_mcp_call_that_a_policy_would_change_is_blocked(stack):
+def test_a_redacted_answer_keeps_its_files(stack):
+    stack.use("analyst")
+    put(stack, guardrail("modify", "llm_output"))
+    stack.script(Reply(f"See it, {SECRET}.", Citation("https://example.com/"), Citation(data=b"a,b")))
+
+    [file] = stack.invoke()["items"]
+
+    assert file["item"]["file_data"].endswith(base64.b64encode(b"a,b").decode())
+    assert file["item"]["end_index"] == len("See it, card [CARD].")
+
+
+@pytest.mark.parametrize("stage", ["tool_input", "llm_input"])
+def test_a_hosted_mcp_call_that_a_policy_would_change_is_blocked(stack, stage):
     stack.use("billing")
-    put(stack, guardrail("modify", "tool_input"))
+    put(stack, guardrail("modify", stage))
     stack.script(Hosted("mcp_approval_request", server_label="billing", arguments=json.dumps({"card": CARD})))
 
     assert "The provider runs it as it is" in failure(stack.invoke(), "policy_denied")

@@ -97,7 +97,8 @@ def _for_model(endpoint: Endpoint, call: Call, result: types.CallToolResult, ses
     if (structured := result.structured_content) is not None and structured != {"result": "\n".join(texts)}:
         texts = _with_structured(texts, structured)
     whole = "\n".join(texts).encode(errors="replace").decode()
-    if (size := len(whole.encode())) > call.max_bytes:
+    size = len(whole.encode()) + sum(len(value) for _, part in media for value in part.values())
+    if size > call.max_bytes:
         problem = over_limit(
             f"gave a result for {call.tool!r} that", size, call.max_bytes, "--max-tool-bytes"
         )

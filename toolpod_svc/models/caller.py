@@ -72,7 +72,8 @@ class ModelCaller:
     async def call(self, request: RunModelRequest, listener: Listener) -> ModelOutput:
         """A complete response, or `TurnError`. The deltas are the start of its messages' text."""
         spec = msgspec.json.decode(request.spec, type=ModelSpec)
-        call = Call(spec.instructions, spec.prompt, self._input(request.input), request.session_id)
+        user = (request.user_id or request.session_id) if self._options.identifies_users else ""
+        call = Call(spec.instructions, spec.prompt, self._input(request.input), request.session_id, user)
         self._in_flight += 1
         try:
             return await self._with_retries(request, fixed_part(spec), call, listener)

@@ -17,7 +17,7 @@ from toolpod_svc.models.chat_calls import ChatCalls
 from toolpod_svc.models.chat_stream import check_ending
 from toolpod_svc.models.failures import ProviderError
 from toolpod_svc.models.progress import Progress
-from toolpod_svc.models.request import Call, ModelRequest, Send, prompt_cache_key
+from toolpod_svc.models.request import Call, ModelRequest, Send, caller_fields
 from toolpod_svc.models.responses_stream import READ_EVENTS, ResponsesReader
 
 
@@ -41,10 +41,10 @@ class CustomPath:
         )
 
     async def prepare(self, request: ModelRequest) -> Send:
-        wants_cache_key = sdk_private.wants_prompt_cache_key(self._model, request.settings)
+        fields_of = caller_fields(self._model, request.settings)
 
         async def send(call: Call, progress: Progress) -> list[Item]:
-            extra_args = {"prompt_cache_key": prompt_cache_key(call.session_id)} if wants_cache_key else {}
+            extra_args = fields_of(call)
             try:
                 with sdk_private.provider_retries_disabled():
                     stream = partial(request.stream, self._model, call, **extra_args)

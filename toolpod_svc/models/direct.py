@@ -20,7 +20,7 @@ from toolpod_svc.models.chat_stream import ChatReader
 from toolpod_svc.models.failures import ProviderError, from_error_body
 from toolpod_svc.models.posting import Answer, Post, Poster
 from toolpod_svc.models.progress import Progress
-from toolpod_svc.models.request import Call, ModelRequest, Send, prompt_cache_key
+from toolpod_svc.models.request import Call, ModelRequest, Send, caller_fields
 from toolpod_svc.models.responses_stream import ResponsesReader
 
 _DRAIN_SECONDS = 0.25
@@ -48,12 +48,11 @@ class DirectPath:
         is_chat = isinstance(self._model, OpenAIChatCompletionsModel)
         fixed = {name: value for name, value in body.items() if name not in ("messages", "input", "prompt")}
         post = Post(path, fixed, options | {"max_retries": 0})
-        wants_cache_key = sdk_private.wants_prompt_cache_key(self._model, request.settings)
+        fields_of = caller_fields(self._model, request.settings)
 
         async def send(call: Call, progress: Progress) -> list[Item]:
             added = (_chat_fields if is_chat else _responses_fields)(self._model, call)
-            if wants_cache_key:
-                added["prompt_cache_key"] = prompt_cache_key(call.session_id)
+            added |= fields_of(call)
             async with self._poster.send(post, msgspec.json.encode(added), progress) as answer:
                 reader = ChatReader(progress) if is_chat else ResponsesReader(progress)
                 return await _read(answer, reader, progress)

@@ -12,8 +12,11 @@ class CallOptions:
     keeps_reasoning: bool = False
     # None if the file does not say.
     retry_seconds: float | None = None
+    identifies_users: bool = False
 
     @classmethod
     def of(cls, manifest: Manifest, *, is_app: bool) -> Self:
         durability = manifest.durability
-        return cls(is_app, durability.reasoning == "keep", durability.model_retry_seconds)
+        return cls(
+            is_app, durability.reasoning == "keep", durability.model_retry_seconds, manifest.safety_identifier
+        )

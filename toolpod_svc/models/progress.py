@@ -81,8 +81,8 @@ class Progress:
         """Whether the provider may have run a hosted tool in this try, which has failed."""
         if self.has_hosted_call:
             return True
-        # A rate limit inside a stream is the provider's own last word, so no event before it was lost.
-        is_known = self.has_ended or failure.status == 429
+        # Either of these refusals is the provider's own last word, so no event before it was lost.
+        is_known = self.has_ended or failure.status == 429 or failure.outgrew_context
         return not is_known and (self.has_begun or not failure.was_not_taken)
 
     def heard(self) -> None:

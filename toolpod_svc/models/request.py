@@ -14,12 +14,15 @@ from agents import (
     ModelResponse,
     ModelSettings,
     ModelTracing,
+    OpenAIChatCompletionsModel,
+    OpenAIResponsesModel,
     Tool,
 )
 
 from agent_engine_sdk_openai_agents import _sdk_internals
 from agentengine._internal.items import Item
 from agentengine._internal.specs import ModelSpec, OutputSchema, ToolSpec
+from toolpod_svc.models import sdk_private
 from toolpod_svc.models.native_tools import FindTool
 from toolpod_svc.models.progress import Progress
 
@@ -32,6 +35,8 @@ class Call(NamedTuple):
     # A JSON array of items.
     input: bytes
     session_id: str
+    # Whom to name to the provider, if the app asks for that.
+    user: str = ""
 
 
 # Makes one try of a prepared request.
@@ -96,9 +101,27 @@ class ModelRequest:
         }
 
 
-def prompt_cache_key(session_id: str) -> str:
-    """Sends a session's calls to the same prompt cache, without disclosing its id."""
-    return "agentengine:" + sha256(session_id.encode()).hexdigest()[:32]
+def caller_fields(model: Model, settings: ModelSettings) -> Callable[[Call], dict[str, str]]:
+    """Gives the fields that stand for a call's session and user, unless the app has set them."""
+    wants_cache_key = sdk_private.wants_prompt_cache_key(model, settings)
+    own = {
+        *(settings.extra_args or ()),
+        *(settings.extra_body if isinstance(settings.extra_body, dict) else ()),
+    }
+    takes_user = (
+        isinstance(model, OpenAIResponsesModel | OpenAIChatCompletionsModel)
+        and "safety_identifier" not in own
+    )
+
+    def fields_of(call: Call) -> dict[str, str]:
+        fields = {}
+        if wants_cache_key:
+            fields["prompt_cache_key"] = "agentengine:" + sha256(call.session_id.encode()).hexdigest()[:32]
+        if takes_user and call.user:
+            fields["safety_identifier"] = sha256(call.user.encode()).hexdigest()
+        return fields
+
+    return fields_of
 
 
 def _only_described(*args: object) -> NoReturn:

@@ -27,12 +27,12 @@ def valid_text(text: str) -> str:
 class Failures:
     """Describes one call's exceptions, without secrets or the arguments that are to be hidden."""
 
-    def __init__(self, call: messages.Call) -> None:
-        self._call = call
+    def __init__(self, call: messages.Call, secrets: Sequence[str] = ()) -> None:
+        self._call, self._secrets = call, secrets
 
     def masked(self, text: str) -> str:
         hidden = _texts_of(self._call.arguments, self._call.redact_fields)
-        return replaced(without_secrets(text), hidden, "[redacted]")
+        return replaced(without_secrets(text), [*hidden, *self._secrets], "[redacted]")
 
     def raised(self, error: BaseException) -> Raised:
         """The exception as the runtime raises it again in the app's code."""

@@ -2,14 +2,27 @@
 
 import asyncio
 import contextlib
+import functools
 import hashlib
+import inspect
 from collections.abc import AsyncIterator, Coroutine
+from contextvars import ContextVar
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 import httpx2
 import msgspec
+import pydantic
 from agents import Agent, UserError, default_tool_error_function
-from agents.mcp import MCPServer, MCPServerSse, MCPServerStdio, MCPServerStreamableHttp, MCPUtil
+from agents.mcp import (
+    MCPServer,
+    MCPServerSse,
+    MCPServerStdio,
+    MCPServerStreamableHttp,
+    MCPToolMetaContext,
+    MCPToolMetaResolver,
+    MCPUtil,
+)
 from agents.tool_context import ToolContext
 from mcp import MCPError, stdio_client, types
 from mcp.shared.exceptions import ConnectionClosedError
@@ -17,29 +30,29 @@ from mcp.shared.exceptions import ConnectionClosedError
 from agent_engine_sdk_openai_agents import _mcp_servers, _sdk_internals
 from agent_engine_sdk_openai_agents._catalog import Catalog
 from agent_engine_sdk_openai_agents._loader import LoadedApp
+from agent_engine_sdk_openai_agents._request import current_request
 from agentengine._internal.specs import McpListing
 from toolpod_svc.mcp_tools.calling import IDEMPOTENCY_KEY
 from toolpod_svc.mcp_tools.sessions import Session, Sessions
 from toolpod_svc.mcp_tools.stdio import supervised
 from toolpod_svc.outcomes import CallResult
+from toolpod_svc.redaction import SHORTEST_SECRET
 from toolpod_svc.targets import McpTarget
 from toolpod_svc.workers import messages
-from toolpod_svc.workers.failures import chain_of
+from toolpod_svc.workers.failures import Failures, chain_of
 from toolpod_svc.workers.invocations import Invocation, SdkToolInvocation
 
 T = TypeVar("T")
 
 _REMOTE = (MCPServerSse, MCPServerStreamableHttp)
 _SDK_CLASSES = (MCPServerStdio, *_REMOTE)
-# How the SDK words a request that broke off, or that a gateway may have passed on.
-_UNANSWERED = (
-    "Connection lost",
-    "Connection timeout",
-    "Request failed",
-    "error 502",
-    "error 503",
-    "error 504",
-)
+# How the SDK words a request that broke off, and how the mcp client words an answer that it cannot read.
+_UNANSWERED = ("Connection lost", "Connection timeout", "Request failed")
+_UNREADABLE = ("Connection closed", "Unexpected content type", "Failed to parse")
+_APPROVING = Agent[Any]("approving", mcp_config={"tool_needs_approval": True})
+
+# The HTTP statuses of the call that this task makes.
+_statuses: ContextVar[list[int]] = ContextVar("statuses")
 
 
 class Connections:
@@ -71,8 +84,6 @@ class Connections:
         listed: dict[int, list[types.Tool]] = {}
 
         async def list_tools(connected: MCPServer) -> None:
-            if isinstance(connected, _SDK_CLASSES):
-                connected.invalidate_tools_cache()  # type: ignore[no-untyped-call]
             try:
                 listed[id(connected)] = await connected.list_tools(context, context.agent)
             except MCPError as error:
@@ -89,13 +100,40 @@ class Connections:
 async def _connected(server: MCPServer) -> AsyncIterator[MCPServer]:
     if isinstance(server, _SDK_CLASSES):
         server = _mcp_servers.unconnected_copy(server)
-        # A callable filter runs in the runtime, which records what it decides.
+        # A callable filter runs in the runtime, which records what it decides and also keeps the cache.
         server.tool_filter = None if callable(server.tool_filter) else server.tool_filter
+        server.cache_tools_list = False
+        if "meta" in inspect.signature(server.call_tool).parameters:
+            server.tool_meta_resolver = functools.partial(_with_idempotency_key, server.tool_meta_resolver)
+    if isinstance(server, MCPServerStreamableHttp):
+        _mcp_servers.observe_responses(server, _note_status)
     await server.connect()  # type: ignore[no-untyped-call]
     try:
         yield server
     finally:
         await server.cleanup()  # type: ignore[no-untyped-call]
+
+
+async def _with_idempotency_key(
+    own: MCPToolMetaResolver | None, context: MCPToolMetaContext
+) -> dict[str, Any]:
+    meta = own(context) if own else None
+    meta, request = await meta if inspect.isawaitable(meta) else meta, current_request.get()
+    return {IDEMPOTENCY_KEY: request and request.idempotency_key, **(meta or {})}
+
+
+async def _note_status(response: httpx2.Response) -> None:
+    if response.request.method == "POST":
+        _statuses.get([]).append(response.status_code)
+
+
+def _secrets_of(server: MCPServer) -> list[str]:
+    """The parts of its settings that an error may quote. Some services put the key in the address's path."""
+    if not isinstance(server, _REMOTE):
+        return []
+    address, headers = urlsplit(server.params["url"]), server.params.get("headers") or {}
+    given = [*address.path.split("/"), address.query, *(each.rpartition(" ")[2] for each in headers.values())]
+    return [each for each in given if len(each) >= SHORTEST_SECRET]
 
 
 class McpListInvocation(Invocation):
@@ -106,6 +144,7 @@ class McpListInvocation(Invocation):
     ) -> None:
         super().__init__(app, catalog, call, target)
         self._server, self._connections = target.server, via
+        self._failures = Failures(call, _secrets_of(self._server))
 
     def invoke(self) -> object:
         return self._context_failure() or self._connections.run(self._list())
@@ -118,8 +157,9 @@ class McpListInvocation(Invocation):
     def returned(self, value: list[types.Tool]) -> CallResult:
         tools = [tool.model_dump(mode="json", by_alias=True, exclude_unset=True) for tool in value]
         known = msgspec.json.decode(self._call.arguments, type=McpListing)
-        digest = hashlib.sha256(msgspec.json.encode(tools)).hexdigest()
-        listing = known if known.digest == digest else McpListing(digest, tools)
+        identity = _mcp_servers.identity_of(self._server)
+        digest = hashlib.sha256(msgspec.json.encode([identity, tools])).hexdigest()
+        listing = known if known.digest == digest else McpListing(digest, tools, identity)
         return CallResult(msgspec.json.encode(listing).decode())
 
     def raised(self, error: BaseException) -> CallResult:
@@ -144,7 +184,9 @@ class McpToolInvocation(SdkToolInvocation):
         bare = types.Tool(name=self._name, input_schema={})
         tool = MCPUtil.to_function_tool(bare, self._server, False, None, on_error, call.name)
         super().__init__(app, catalog, call, tool)
+        self._failures = Failures(call, _secrets_of(self._server))
         self._session: Session[MCPServer] | None = None
+        self._statuses: list[int] = []
 
     async def _invoke_tool(self, context: ToolContext[Any]) -> object:
         return await self._connections.run(self._call_server(context))
@@ -152,10 +194,12 @@ class McpToolInvocation(SdkToolInvocation):
     async def _call_server(self, context: ToolContext[Any]) -> object:
         request = self._call.request
         async with self._connections.use(self._server, request.execution_id, context) as (session, tools):
-            listed = self._among(tools)
-            if isinstance(self._server, _SDK_CLASSES):
-                listed.meta = {**(listed.meta or {}), IDEMPOTENCY_KEY: request.idempotency_key}
-            tool = MCPUtil.to_function_tool(listed, session.connection, False, None, None, self._call.name)
+            # Under an agent's approval policy the SDK sends a call once, whatever its retry settings.
+            agent = _APPROVING if self._call.approved or self._call.site.definition else None
+            tool = MCPUtil.to_function_tool(
+                self._among(tools), session.connection, False, agent, None, self._call.name
+            )
+            _statuses.set(self._statuses)
             self._session = session
             return await _sdk_internals.copy_of_tool(tool).on_invoke_tool(context, context.tool_arguments)
 
@@ -165,12 +209,14 @@ class McpToolInvocation(SdkToolInvocation):
             raise UserError(f"The MCP server no longer offers the tool {self._name!r}.")
         if self._call.site.definition not in ("", _mcp_servers.definition_digest(listed)):
             raise UserError(f"The MCP server has changed the tool {self._name!r} since it was offered.")
-        return listed.model_copy()
+        return listed
 
     def _failure(self, error: BaseException, *, reraised: bool) -> CallResult:
         ended = super()._failure(error, reraised=reraised)
         causes = chain_of(error)
-        if self._session and any(map(_means_no_answer, causes)):
+        # A gateway gives these also after it has passed the call on.
+        by_gateway = any(status == 202 or status > 501 for status in self._statuses)
+        if self._session and (by_gateway or any(map(_means_no_answer, causes))):
             ended.error_type = "timeout" if any(map(_is_timeout, causes)) else "lost"
             ended.unanswered = True
         return ended
@@ -196,7 +242,8 @@ def _means_no_answer(error: BaseException) -> bool:
     """Whether a call that fails so may have run. The SDK keeps no cause that could hold a credential."""
     if isinstance(error, UserError):
         return any(each in error.message for each in _UNANSWERED)
-    closed = isinstance(error, MCPError) and (
-        isinstance(error, ConnectionClosedError) or error.message == "Connection closed"
+    if isinstance(error, MCPError) and error.message.startswith(_UNREADABLE):
+        return True
+    return _is_timeout(error) or isinstance(
+        error, ConnectionClosedError | httpx2.TransportError | pydantic.ValidationError
     )
-    return closed or _is_timeout(error) or isinstance(error, httpx2.TransportError)

@@ -209,6 +209,7 @@ class RunModelRequest(_message.Message):
     AUTHORIZED_MODELS_FIELD_NUMBER: _builtins.int
     MAX_HOSTED_CALLS_FIELD_NUMBER: _builtins.int
     MAX_FILE_BYTES_FIELD_NUMBER: _builtins.int
+    USER_ID_FIELD_NUMBER: _builtins.int
     TRACE_FIELD_NUMBER: _builtins.int
     spec: _builtins.bytes
     """JSON: a `ModelSpec`."""
@@ -223,6 +224,7 @@ class RunModelRequest(_message.Message):
     """How many hosted calls the turn's budget still allows. Zero for no limit."""
     max_file_bytes: _builtins.int
     """How much of the files that hosted tools have made the pod may fetch."""
+    user_id: _builtins.str
     trace: _builtins.str
     """The W3C trace context of the parent span: a traceparent, then a space and the tracestate if there is one."""
     @_builtins.property
@@ -241,11 +243,12 @@ class RunModelRequest(_message.Message):
         authorized_models: _abc.Iterable[_builtins.str] | None = ...,
         max_hosted_calls: _builtins.int = ...,
         max_file_bytes: _builtins.int = ...,
+        user_id: _builtins.str = ...,
         trace: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["authorized_models", b"authorized_models", "execution_id", b"execution_id", "heartbeat_seconds", b"heartbeat_seconds", "input", b"input", "max_file_bytes", b"max_file_bytes", "max_hosted_calls", b"max_hosted_calls", "session_id", b"session_id", "silence_seconds", b"silence_seconds", "spec", b"spec", "trace", b"trace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["authorized_models", b"authorized_models", "execution_id", b"execution_id", "heartbeat_seconds", b"heartbeat_seconds", "input", b"input", "max_file_bytes", b"max_file_bytes", "max_hosted_calls", b"max_hosted_calls", "session_id", b"session_id", "silence_seconds", b"silence_seconds", "spec", b"spec", "trace", b"trace", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,6 +1,7 @@
 """Agents with the SDK's own MCP server objects."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -20,8 +21,8 @@ _NOTEBOOK = Path(__file__).parents[2] / "mcp_tools" / "notebook.py"
 _URLS = json.loads((folder() / "urls").read_text()) if (folder() / "urls").exists() else {}
 
 
-def program(**options):
-    params = {"command": sys.executable, "args": [str(_NOTEBOOK), str(folder() / "ledger")]}
+def program(ledger="ledger", **options):
+    params = {"command": sys.executable, "args": [str(_NOTEBOOK), str(folder() / ledger)]}
     return MCPServerStdio(params, **{"name": "notes", "client_session_timeout_seconds": 60} | options)
 
 
@@ -108,6 +109,38 @@ clerk_notes = remote("sessions", custom_data_extractor=lambda given: {"tool": gi
 clerk = Agent("clerk", instructions="You are the clerk.", model="scripted", mcp_servers=[clerk_notes])
 manager = make("manager", clerk.as_tool("clerk", "Ask.", custom_output_extractor=with_custom_data))
 
+
+class ByAgent(MCPServerStreamableHttp):
+    """Its list depends on the agent, and its `call_tool` takes no metadata."""
+
+    async def list_tools(self, run_context=None, agent=None):
+        wanted = "erase" if agent.name == "admin" else "open"
+        return [tool for tool in await super().list_tools(run_context, agent) if tool.name == wanted]
+
+    async def call_tool(self, tool_name, arguments):
+        return await super().call_tool(tool_name, arguments)
+
+
+by_agent = remote("sessions", ByAgent)
+admin = make("admin", mcp_servers=[by_agent])
+usher = make("usher", mcp_servers=[by_agent], handoffs=[admin])
+
+# A deploy changes which of these the agent has, and their order.
+_ORDER = (folder() / "order").read_text().split() if (folder() / "order").exists() else []
+reordered = make(
+    "reordered",
+    mcp_servers=[
+        program(ledger, name=None, tool_filter=only(tool), require_approval="always")
+        for ledger, tool in (each.split(":") for each in _ORDER)
+    ],
+)
+retrying = make(
+    "retrying",
+    mcp_servers=[
+        remote("sessions", client_session_timeout_seconds=2, max_retry_attempts=2, require_approval="always")
+    ],
+)
+keyed = make("keyed", mcp_servers=[MCPServerStreamableHttp({"url": os.environ.get("NOTES_URL", "")})])
 hasty = make("hasty", mcp_servers=[remote("sessions", client_session_timeout_seconds=2)])
 cut_off = make("cut off", mcp_servers=[remote("late", name="late")])
 everything_on_http = make("tester", mcp_servers=[remote("everything")])

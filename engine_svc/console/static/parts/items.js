@@ -5,6 +5,8 @@ import { icon } from "./icons.js";
 import { exactText, valueView } from "./values.js";
 
 const IMAGE_DATA = /^data:image\/(png|jpeg|webp|gif);base64,/;
+// How each format begins, in base64.
+const IMAGE_STARTS = { png: /^iVBORw0KGg/, jpeg: /^\/9j\//, gif: /^R0lGOD/, webp: /^UklGR.{6}XRUJQ/ };
 const WEB_ADDRESS = /^https?:\/\//i;
 
 export const itemsView = (items = []) => items.length > 0 && h("div.items", items.map(itemView));
@@ -43,6 +45,10 @@ export async function partOf(file) {
     Object.assign(reader, { onload: resolve, onerror: () => reject(reader.error) });
     reader.readAsDataURL(file);
   });
+  const data = reader.result.split(",")[1] ?? "";
+  // The browser goes by the file's name, which is often wrong about an image's format.
+  const [format] = Object.entries(IMAGE_STARTS).find(([, start]) => start.test(data)) ?? [];
+  if (format) return { type: "input_image", image_url: `data:image/${format};base64,${data}` };
   if (file.type.startsWith("image/") && !file.type.includes("svg")) return { type: "input_image", image_url: reader.result };
-  return { type: "input_file", filename: file.name, file_data: reader.result.split(",")[1] ?? "" };
+  return { type: "input_file", filename: file.name, file_data: data };
 }
