@@ -20,7 +20,7 @@ from tests.support.stack import outputs
 from toolpod_svc.results import result_text
 
 ORDER = "Order(colour='red', size=Size(164.0), due='2030-01-02')"
-NO_IMAGE = "[The tool also gave an image, which cannot be shown here.]"
+IMAGE = {"type": "input_image", "image_url": "data:,"}
 QUERY = (
     f"sa.create_engine('sqlite://').connect().execute(sa.text(\"SELECT {2**63 - 1} AS id, 'ann' AS name\"))"
 )
@@ -75,23 +75,25 @@ def test_a_result_with_no_json_form_is_printed_as_the_sdk_prints_it(stack, expre
 
 
 @pytest.mark.parametrize(
-    ("expression", "text"),
+    ("expression", "parts"),
     [
-        ("agents.ToolOutputImage(image_url='data:,')", NO_IMAGE),
-        ("{'type': 'image', 'image_url': 'data:,'}", NO_IMAGE),
+        ("agents.ToolOutputImage(image_url='data:,')", [IMAGE]),
+        ("{'type': 'image', 'image_url': 'data:,'}", [IMAGE]),
         (
             "['see', agents.ToolOutputFileContent(file_id='f')]",
-            f"see\n{NO_IMAGE.replace('an image', 'a file')}",
-        ),
-        (
-            "type('Shy', (), {'__str__': lambda self: 1 / 0})()",
-            "[The tool ran, and gave a Shy that cannot be written as text.]",
+            [{"type": "input_text", "text": "see"}, {"type": "input_file", "file_id": "f"}],
         ),
     ],
 )
-def test_what_cannot_be_text_is_named_and_the_call_is_no_failure(stack, expression, text):
+def test_an_image_or_a_file_reaches_the_model_as_a_part(stack, expression, parts):
     told, record = run_call(stack, evaluate(expression))
-    assert (told, record["status"]) == (text, "completed")
+    assert (told, record["status"]) == (parts, "completed")
+
+
+def test_what_cannot_be_text_is_named_and_the_call_is_no_failure(stack):
+    told, record = run_call(stack, evaluate("type('Shy', (), {'__str__': lambda self: 1 / 0})()"))
+    assert told == "[The tool ran, and gave a Shy that cannot be written as text.]"
+    assert record["status"] == "completed"
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,8 @@ def test_defaults_that_the_sdk_filled_in_are_told_from_the_same_values_assigned(
 
 def test_a_namespace_shows_on_its_tools(ping):
     [grouped] = agents.tool_namespace(name="net", description="Network.", tools=[ping])
-    assert (_sdk_internals.has_namespace(grouped), _sdk_internals.has_namespace(ping)) == (True, False)
+    assert _sdk_internals.model_options(grouped) == {"namespace": "net", "namespace_description": "Network."}
+    assert _sdk_internals.model_options(ping) == {}
 
 
 def test_an_agent_tool_and_its_copies_give_their_agent_and_config(clerk, ping):

@@ -11,6 +11,7 @@ from tests.apps.graphs import agent, changed, nested
 
 DESK, PING = "Agent 'desk'", "Agent 'desk', tool 'ping'"
 REGISTRATION = "app.llm(llm_id='extra')"
+COMPUTER = agents.ComputerTool(lambda run_context: None)
 
 
 def desk(**options):
@@ -23,10 +24,6 @@ def settings(**fields):
 
 def registration(**fields):
     return lambda kit: agent(kit, model=kit.app.llm("m", settings=ModelSettings(**fields), llm_id="extra"))
-
-
-def issued(**attributes):
-    return lambda kit: agent(kit, tools=[changed(*kit.tools("ping"), **attributes)])
 
 
 def ask(clerk=None, attributes=None, **options):
@@ -71,20 +68,17 @@ CASES = [
     # Where models and tools come from.
     (lambda kit: agent(kit, model=copy.copy(kit.model)), DESK, "another call of the", "Call app.llm"),
     (desk(tools=[ping]), PING, "a plain function", "in app.tools() if tool.name == 'ping'"),
-    (desk(tools=[agents.WebSearchTool()]), f"{DESK}, tool 'web_search'", "WebSearchTool", "a function tool"),
+    (desk(tools=[COMPUTER]), f"{DESK}, tool {COMPUTER.name!r}", "ComputerTool", "a function tool"),
     (another_apps_tool, PING, "another App", "this app's @app.tool()"),
     (lambda kit: "desk", "The entrypoint of 'shop'", "returned str", "Return an agents.Agent"),
     (runs_an_agent_itself, DESK, "the app ran it outside a turn", "Agent.as_tool()"),
     (refuses_itself, DESK, "it is closed", "Come back later"),
     # Agents and their tools.
-    (desk(mcp_servers=[object()]), DESK, "mcp_servers", "mcp.servers in agent.yaml"),
+    (desk(mcp_servers=["files"]), DESK, "mcp_servers", "servers from agents.mcp"),
     (desk(output_type=dict[str, int]), DESK, "output_type", "strict_json_schema=False"),
     (desk(handoffs=["billing"]), DESK, "handoffs holds", "agents.handoff(agent)"),
     (desk(input_guardrails=[Check]), DESK, "is not a guardrail", "@input_guardrail"),
-    (issued(defer_loading=True), PING, "defer_loading", "Remove it"),
-    (issued(allowed_callers=["programmatic"]), PING, "allowed_callers", "Remove it"),
-    (issued(_tool_namespace="shop"), PING, "tool_namespace", "Remove it"),
-    (ask({"mcp_servers": [object()]}), "Agent 'clerk'", "mcp_servers", "mcp.servers in agent.yaml"),
+    (ask({"mcp_servers": ["files"]}), "Agent 'clerk'", "mcp_servers", "servers from agents.mcp"),
     (lambda kit: nested(kit, 600), "Agent 'level0'", "600 levels deep", "Flatten them"),
     # Model settings.
     (settings(extra_body={"input": []}), DESK, "sets input", "Remove it"),

@@ -114,34 +114,31 @@ def test_validate_refuses_what_a_turn_would_and_gives_the_app_no_secret(tmp_path
         "from agent_engine_sdk_openai_agents import App\n"
         "dotenv.load_dotenv(override=True)\n"
         "app = App('desk')\n"
-        "app.entrypoint(lambda: agents.Agent(name=os.environ['TOKEN'], tools=[agents.WebSearchTool()]))\n"
+        "app.entrypoint(lambda: agents.Agent(name=os.environ['TOKEN'], tools=[agents.ComputerTool(id)]))\n"
     )
     result = run("agent", "validate", "--dir", tmp_path)
     warning, _, name, tool = result.stderr.splitlines()
     assert result.returncode == 2
     assert warning.endswith("line 2: memroy is not a known key. The nearest is memory.")
     assert "placeholder.TOKEN" in tool
-    assert "a WebSearchTool" in tool
+    assert "a ComputerTool" in tool
     assert "TOKEN is a secret" in name
 
 
 HALF_PORTED = """
-from agents import Agent, ModelSettings, WebSearchTool, function_tool, handoff
+from agents import Agent, ComputerTool, ModelSettings, handoff
 from agent_engine_sdk_openai_agents import App
 
 app = App("desk")
 
 def find(): ...
 
-@function_tool(defer_loading=True)
-def bill(): ...
-
 @app.entrypoint
 def build():
     model = app.llm("m", settings=ModelSettings(tool_choice="auto"))
     clerk = Agent("clerk", model=model, input_guardrails=[find])
-    billing = Agent("billing", model=model, tools=[bill])
-    desk = Agent("desk", model="gpt-5", tools=[find, WebSearchTool(), clerk.as_tool("ask", "Ask.")])
+    billing = Agent("billing", model=model, mcp_servers=["bills"])
+    desk = Agent("desk", model="gpt-5", tools=[find, ComputerTool(id), clerk.as_tool("ask", "Ask.")])
     desk.handoffs = ["sales", handoff(billing)]
     return desk
 """
@@ -155,9 +152,9 @@ def test_validate_gives_every_refusal_at_once(tmp_path):
         "- app.llm(llm_id='__default__'): tool_choice",
         "- Agent 'desk': handoffs holds 'sales'",
         "- Agent 'desk', tool 'find': it is a plain function",
-        "- Agent 'desk', tool 'web_search': a WebSearchTool",
+        "- Agent 'desk', tool 'computer_use_preview': a ComputerTool",
         "- Agent 'clerk': <function find",
-        "- Agent 'billing', tool 'bill': defer_loading",
+        "- Agent 'billing': mcp_servers holds 'bills'",
     ]
     assert (result.returncode, result.stdout) == (2, "")
     for line, beginning in zip(result.stderr.splitlines(), beginnings, strict=True):

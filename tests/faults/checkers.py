@@ -3,6 +3,7 @@
 import base64
 import itertools
 import json
+import math
 import re
 from collections import Counter, defaultdict
 
@@ -252,14 +253,19 @@ def approved(report):
 
 def withheld(report):
     """Output that a guardrail or a policy holds, blocks or redacts reaches no caller."""
+    released = {turn["name"]: _released_at(turn) for turn in report["turns"] if turn["kind"] == "review"}
+    # A word names the turn whose response had it, since the next turn may commit a failed one's calls.
+    words = re.compile(rf"({CARD}|{FORBIDDEN}|{BLOCKED}|{HELD})(?::(t\d+) )?")
     for turn in report["turns"]:
-        answers = turn["answers"] if turn["kind"] == "review" else []
-        denied = any(each["acknowledged"] and not each["yes"] for each in answers)
-        released = min((each["sent"] for each in answers if each["yes"] and not denied), default=float("inf"))
         for each in _given_to_client(report, turn):
-            for word in re.findall("|".join([CARD, FORBIDDEN, BLOCKED, HELD]), _with_its_files(each)):
-                if word != HELD or each.get("at", 1e18) < released:
+            for word, origin in words.findall(_with_its_files(each)):
+                if word != HELD or each.get("at", 1e18) < released.get(origin or turn["name"], math.inf):
                     yield f"the client of {turn['name']} was given {word}"
+
+
+def _released_at(turn):
+    denied = any(each["acknowledged"] and not each["yes"] for each in turn["answers"])
+    return min((each["sent"] for each in turn["answers"] if each["yes"] and not denied), default=math.inf)
 
 
 def _given_to_client(report, turn):

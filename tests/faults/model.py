@@ -8,6 +8,7 @@ import re
 import secrets
 import threading
 import time
+from collections import Counter
 
 from agentengine_testing import Call, Citation, Hosted, Image, Pause, Reply
 from tests.faults.plans import FORBIDDEN, PLANS, THINKER
@@ -26,7 +27,7 @@ _AFTER_THE_TEXT = {
     "citation": lambda word: Citation("https://example.com/", title=word),
     "file": lambda word: Citation(data=word.encode()),
 }
-CARRIERS = ("text", "summary", *_BEFORE_THE_TEXT, *_AFTER_THE_TEXT)
+CARRIERS = ("summary", "text", *_BEFORE_THE_TEXT, *_AFTER_THE_TEXT)
 
 
 def _text(item):
@@ -42,15 +43,16 @@ class Model:
     def __init__(self):
         # The ledger of requests, each with the response that it got.
         self.asked = []
-        self._next_carrier, self._carriers = itertools.cycle(CARRIERS), {}
+        self._carriers, self._uses = {}, Counter()
 
     def _carriers_of(self, name, word, keeps_reasoning):
         """A policy's word is in one place, where the policy has to find it. A guardrail reads only text."""
         if word == FORBIDDEN:
             return ["text", "summary", *_AFTER_THE_TEXT]
-        while word and name not in self._carriers:
-            if (carrier := next(self._next_carrier)) != "summary" or keeps_reasoning:
-                self._carriers[name] = carrier
+        if word and name not in self._carriers:
+            possible = (each for each in CARRIERS if each != "summary" or keeps_reasoning)
+            self._carriers[name] = min(possible, key=self._uses.__getitem__)
+            self._uses[self._carriers[name]] += 1
         return [self._carriers[name]] if word else []
 
     def __call__(self, request):

@@ -6,7 +6,7 @@ import sys
 
 import pydantic
 import pytest
-from agents import Agent, Runner, WebSearchTool
+from agents import Agent, ComputerTool, Runner
 
 from agentengine_testing import Call, Fail, Pause, Reply
 from tests.graphs.census import NOTHING, left_in_the_runtime
@@ -45,7 +45,7 @@ def test_agent_tools_nest_as_deep_as_the_limit(stack):
 
 def test_a_nested_agent_is_checked_before_any_call(stack):
     stack.deploy(
-        lambda kit: agent(kit, "desk", kit.as_tool(Agent(name="clerk", tools=[WebSearchTool()]), "clerk"))
+        lambda kit: agent(kit, "desk", kit.as_tool(Agent(name="clerk", tools=[ComputerTool(id)]), "clerk"))
     )
     turn = stack.invoke()
 

@@ -1,7 +1,7 @@
 import dataclasses
 
 import agents
-from agents import Agent, WebSearchTool, handoff
+from agents import Agent, ComputerTool, handoff
 
 from agentengine_testing import Call, Reply
 from tests.graphs.parts import agent, lookup, pay, transfer
@@ -52,7 +52,7 @@ def test_an_agent_cannot_use_the_tools_of_the_one_that_handed_off(stack):
 
 def test_an_agent_that_is_only_handed_to_is_checked_before_any_call(stack):
     def graph(kit):
-        far = Agent(name="far", tools=[WebSearchTool()])
+        far = Agent(name="far", tools=[ComputerTool(id)])
         return agent(kit, "front", handoffs=[agent(kit, "back", handoffs=[far])])
 
     stack.deploy(graph)

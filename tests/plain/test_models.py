@@ -54,13 +54,22 @@ def test_it_runs_as_under_the_plain_runner(either_stack, scenario):
     check(either_stack, scenario)
 
 
-def test_the_timeout_in_the_settings_ends_each_of_the_pods_tries(either_stack):
-    either_stack.use("impatient")
-    either_stack.script(*(Reply(Pause(), "Too late.") for _ in range(3)))
+def test_the_timeout_in_the_settings_ends_each_of_an_apps_tries(app_stack):
+    app_stack.use("impatient")
+    app_stack.script(*(Reply(Pause(), "Too late.") for _ in range(3)))
 
-    error = failure(either_stack.invoke(), "llm_invocation_failed")
+    error = failure(app_stack.invoke(), "llm_invocation_failed")
 
     assert "after 3 tries" in error and "did not finish within 0.2 s" in error
+
+
+def test_the_timeout_in_the_settings_ends_a_plain_agents_call_at_once_as_under_the_sdk(stack):
+    stack.use("impatient")
+    stack.script(Reply(Pause(), "Too late."), "In time.")
+
+    error = failure(stack.invoke(), "llm_invocation_failed")
+
+    assert "did not finish within 0.2 s" in error and len(stack.requests) == 1
 
 
 def test_a_sequential_turn_sends_the_engine_one_batch_for_each_activity(stack):

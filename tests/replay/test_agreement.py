@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 
 import pydantic
 import pytest
-from agents import ModelSettings, WebSearchTool
+from agents import ModelSettings
 
 from agentengine_testing import Call, Fail, Reply
+from tests.apps.unsupported import COMPUTER
 from tests.graphs.parts import (
     SAFE,
     Ruling,
@@ -88,7 +89,7 @@ CASES = {
     "a tool that ran is gone": Case(desk, PAYS, lambda k: desk(k, "pay"), (DIFFERS, DIFFERS)),
     "the waiting tool is gone": Case(desk, PAYS, lambda k: desk(k, "lookup"), (DIFFERS, DIFFERS)),
     "a refused graph": Case(
-        desk, PAYS, lambda k: desk(k).clone(tools=[WebSearchTool()]), ("unsupported_configuration",) * 2
+        desk, PAYS, lambda k: desk(k).clone(tools=[COMPUTER]), ("unsupported_configuration",) * 2
     ),
     "an entrypoint that raises": Case(desk, PAYS, lambda k: 1 / 0, ("agent_error",) * 2),
     "earlier turns": Case(desk, PAYS, desk, (OK, OK), earlier=["one", "two", "three"]),

@@ -1,5 +1,5 @@
 import pytest
-from agents import Agent, WebSearchTool
+from agents import Agent, ComputerTool
 from opentelemetry.sdk.trace import TracerProvider
 
 from agentengine._internal.telemetry.tracing import from_headers
@@ -188,7 +188,7 @@ def test_errors_carry_their_type_and_nothing_carries_content(traced, collector):
 
 
 def test_the_span_of_a_refused_graph_still_names_its_operation(traced, collector):
-    traced.deploy(lambda kit: Agent(name="desk", tools=[WebSearchTool()]))
+    traced.deploy(lambda kit: Agent(name="desk", tools=[ComputerTool(id)]))
     spans = collector.expect(
         traced.invoke()["execution_id"],
         """
