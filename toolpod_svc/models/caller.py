@@ -94,7 +94,7 @@ class ModelCaller:
         if not drops and call_ids.MARK not in input:
             return input
         given = items.decode(input)
-        if drops and reasoning.is_in(given):
+        if drops:
             given = reasoning.removed_from(given)
         call_ids.adapt_to(self.name, given)
         return msgspec.json.encode(given)

@@ -11,8 +11,8 @@ log = logging.getLogger(__name__)
 # Gemini's reasoning is a signature in a function call's `provider_data`.
 SIGNATURE = "thought_signature"
 _SIGNATURES = (SIGNATURE, ID_SUFFIX)
-# JSON without any of these has no reasoning, and need not be parsed.
-MARKS = tuple(f'"{word}"'.encode() for word in ("reasoning", *_SIGNATURES))
+# JSON without any of these has nothing to remove, and need not be parsed.
+MARKS = tuple(f'"{word}"'.encode() for word in ("reasoning", "id", *_SIGNATURES))
 
 
 def is_in(given: list[Item]) -> bool:
@@ -26,7 +26,7 @@ def is_in(given: list[Item]) -> bool:
 def removed_from(given: list[Item]) -> list[Item]:
     """OpenAI knows by an item's id which reasoning came before it, and refuses the one without the other.
 
-    So messages and function calls lose their ids. Hosted calls must have one, and get a new one.
+    So messages, function calls and outputs lose their ids. Hosted calls must have one, and get a new one.
     """
     rest = [dict(item) for item in given if item.get("type") != "reasoning"]
     new_ids: dict[str, str] = {}
@@ -34,7 +34,7 @@ def removed_from(given: list[Item]) -> list[Item]:
         if maker := (item.pop("provider_data", None) or {}).get(MADE_BY):
             item["provider_data"] = {MADE_BY: maker}
         kind = item.get("type", "message")
-        if kind in ("message", "function_call"):
+        if kind in ("message", "function_call", "function_call_output"):
             item.pop("id", None)
         elif len(rest) < len(given) and item.get("id") and kind not in ("compaction", "item_reference"):
             item["id"] = new_ids.setdefault(item["id"], _new_id(str(item["id"])))
