@@ -78,9 +78,11 @@ def next_item(conversation: list[Item]) -> Item:
     results = [item["output"] for item in conversation[start:] if "output" in item]
     if results and not results[-1].startswith(("value of", ANSWER)):
         raise ValueError(f"A tool failed: {results[-1]}")
-    script, unique = SCRIPTS[conversation[start]["content"]], uuid.uuid4().hex
+    content = conversation[start]["content"]
+    message = content if isinstance(content, str) else content[0]["text"]
+    script, unique = SCRIPTS[message], uuid.uuid4().hex
     if len(results) == len(script):
-        answer = LONG_ANSWER if conversation[start]["content"] == "hold" else ANSWER
+        answer = LONG_ANSWER if message == "hold" else ANSWER
         text = {"type": "output_text", "text": answer, "annotations": []}
         return {
             "type": "message",
