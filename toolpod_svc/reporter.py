@@ -6,10 +6,11 @@ import logging
 import math
 import secrets
 import time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import grpc
 
+from agentengine._internal.wire.common_pb2 import Heartbeat, Progress
 from agentengine._internal.wire.toolpod_pb2 import FromPod, ToolOffer, ToolReport, ToPod
 
 if TYPE_CHECKING:
@@ -38,22 +39,45 @@ class Reporter:
 
     async def send(self, report: ToolReport) -> bool:
         """Send until an engine has made it durable, and say whether it was accepted."""
-        accepted = await self.send_on_stream(report)
-        if accepted is None:
-            return await self._send_to_any_engine(report, self._offer.heartbeat_seconds)
-        return accepted
+        return await self._send_either(report, report)
 
-    async def send_on_stream(self, report: ToolReport) -> bool | None:
+    async def emit(self, progress: Progress) -> None:
+        """Only the offering engine takes an event. If it does not answer, any engine renews the claim."""
+        if not self.released.done():
+            await self._send_either(ToolReport(progress=progress), ToolReport(renewal=Heartbeat()))
+
+    async def _send_either(self, report: ToolReport, fallback: ToolReport) -> bool:
+        """A slow stream is kept until the fallback is answered first, since it may be the only way left."""
+        for each in (report, fallback):
+            each.tool_try.CopyFrom(self._offer.tool_try)
+            each.claimant = self._claimant
+        interval = self._offer.heartbeat_seconds
+        on_stream = asyncio.create_task(self._send_on_stream(report))
+        tasks: list[asyncio.Task[Any]] = [on_stream]
+        try:
+            await asyncio.wait(tasks, timeout=interval)
+            if on_stream.done() and (accepted := on_stream.result()) is not None:
+                return accepted
+            to_any = asyncio.create_task(self._send_to_any_engine(fallback, interval))
+            tasks.append(to_any)
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            # Only a yes from the stream settles it now, because another engine may have accepted the report.
+            if on_stream.done() and on_stream.result():
+                return True
+            self.release()
+            return await to_any
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    async def _send_on_stream(self, report: ToolReport) -> bool | None:
         """Whether the offering engine accepted it, or None if that engine cannot be asked or did not say."""
-        report.tool_try.CopyFrom(self._offer.tool_try)
-        report.claimant = self._claimant
         if self.released.done():
             return None
         reply = None
-        with contextlib.suppress(TimeoutError, grpc.aio.BaseError):
-            async with asyncio.timeout(self._offer.heartbeat_seconds):
-                await self._stream.write(FromPod(report=report))
-                reply = await self._stream.read()
+        with contextlib.suppress(grpc.aio.BaseError):
+            await self._stream.write(FromPod(report=report))
+            reply = await self._stream.read()
         accepted = reply.ack.accepted if isinstance(reply, ToPod) and reply.HasField("ack") else None
         if not accepted or report.HasField("outcome"):
             self.release(usable=bool(accepted))

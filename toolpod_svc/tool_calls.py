@@ -118,7 +118,7 @@ class ToolCall:
                     stopped = True
                 renew_at = time.monotonic() + interval
             elif running.progress.filled.done():
-                await reporter.send_on_stream(ToolReport(progress=running.progress.take()))
+                await reporter.emit(running.progress.take())
             else:
                 wakers = [until, running.progress.filled, *([reporter.released] if has_stream else [])]
                 await asyncio.wait(
