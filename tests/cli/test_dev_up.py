@@ -62,11 +62,13 @@ def test_it_reloads_on_edits_restarts_what_dies_and_stops_on_ctrl_c(app, source)
 
         # A broken edit is reported once, and the next edit is picked up.
         working = source.read_text()
-        source.write_text(working + "raise ValueError('half an edit')\n")
+        # A rename is one change, where emptying the file and filling it can be seen as two.
+        source.with_suffix(".new").write_text(working + "raise ValueError('half an edit')\n")
+        source.with_suffix(".new").replace(source)
         dev.expect("Waiting for the next edit")
         source.write_text(working.replace('"Answer briefly.', 'os.environ["OPENAI_API_KEY"][:7] + "Rhyme.'))
         dev.expect(READY)
-        assert dev.output.count("half an edit") == 1
+        assert dev.output.count("half an edit") == 1, dev.output
         assert services_of(dev)["engine"] == engine
 
         # A process that dies comes back.
