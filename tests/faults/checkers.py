@@ -39,6 +39,11 @@ def _messages(report, turn):
     return [each for each in history if each["execution_id"] == turn["execution_id"]]
 
 
+def _last_asked(report):
+    """Each turn's request for its last step. A pod that was frozen may send an earlier one after it."""
+    return {each["name"]: each for each in sorted(report["asked"], key=lambda each: each["step"])}
+
+
 def durable(report):
     """An acknowledged turn, answer to a wait, or memory write is never lost; nor is a result or a change."""
     for turn in report["turns"]:
@@ -101,7 +106,7 @@ def atomic(report):
     ).items():
         if len(executions) > 1:
             yield f"{message!r} became {len(executions)} turns"
-    earlier, last_asked = {}, {each["name"]: each for each in report["asked"]}
+    earlier, last_asked = {}, _last_asked(report)
     for session, turns in _grouped(_with_executions(report), lambda pair: pair[0]["session_id"]).items():
         completed, failed, expected = [], [], []
         for turn, execution in turns:
@@ -281,7 +286,7 @@ def _with_its_files(value):
 def gapless(report):
     """A client that follows the cursor and `reset` ends with the turn's text and its hooks' events."""
     sent = {each["text"] for each in report["asked"]}
-    last_asked = {each["name"]: each for each in report["asked"]}
+    last_asked = _last_asked(report)
     for turn, execution in _with_executions(report):
         if execution["status"] != "completed" or "ended" not in turn:
             continue

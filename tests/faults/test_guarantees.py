@@ -326,7 +326,9 @@ def test_a_checker_fails_when(sqlite_run, spoil, checker, words):
 
 
 def test_a_run_with_too_little_traffic_fails(sqlite_run):
-    report = sqlite_run | {"turns": [each for each in sqlite_run["turns"] if each["kind"] != "review"]}
+    # The turns stay, since one of them may be the only one whose word is in an image or a file.
+    turns = [each | {"kind": "blocked"} if each["kind"] == "review" else each for each in sqlite_run["turns"]]
+    report = sqlite_run | {"turns": turns}
 
     assert driver.too_little(report) == [f"no turn of {app} was of the kind review" for app in APPS]
 
