@@ -17,7 +17,8 @@ Context = grpc.aio.ServicerContext[Any, Any]
 # Without this, gRPC widens every call's window on a fast link, and buffers what nobody has asked to read.
 SERVER_OPTIONS = {"grpc.http2.bdp_probe": 0}
 
-_READS_AT_ONCE = 8
+# Each read may be of the largest request, which has images and files.
+_READS_AT_ONCE = 4
 _TURN_SECONDS = 0.5
 
 
