@@ -5,7 +5,6 @@ from agents import Agent, function_tool
 
 from agentengine import durable
 from agentengine_testing import Call
-from tests.support.postgres import Postgres
 from tests.support.proxy import Proxy
 from tests.support.stack import text_of, until
 from tests.support.tools import block_until_open, note
@@ -24,16 +23,10 @@ def charge(emits: bool) -> str:
 till = Agent(name="till", model="scripted", tools=[charge])
 
 
-@pytest.fixture
-def server():
-    with Postgres() as server:
-        yield server
-
-
 @pytest.mark.parametrize("emits", [False, True], ids=["a renewal", "an event"])
-def test_a_call_outlasts_a_stalled_store_on_its_stream_alone(server, make_cluster, emits):
+def test_a_call_outlasts_a_stalled_store_on_its_stream_alone(own_postgres, make_cluster, emits):
     manifest = {"entrypoint": f"{__name__}:till", "tools": {"charge": {"on_unknown_outcome": "fail"}}}
-    settings = {"store": server.create_database(), "lease_seconds": 2}
+    settings = {"store": own_postgres.create_database(), "lease_seconds": 2}
     cluster = make_cluster(start=False, replicas=(1, 1, 1), manifest=manifest, **settings)
     (engine,), (pod,) = cluster.engines, cluster.toolpods
     with Proxy(int(engine.address.rpartition(":")[2])) as other_way:
@@ -43,7 +36,7 @@ def test_a_call_outlasts_a_stalled_store_on_its_stream_alone(server, make_cluste
         stream = cluster.stream()
         until(cluster.effects)
         other_way.cut(and_refuse=True)
-        with server.read_only():
+        with own_postgres.read_only():
             cluster.open_gate("store")
             until(lambda: pod.said("No engine takes the report"))
         cluster.open_gate("end")
