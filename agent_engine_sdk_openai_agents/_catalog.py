@@ -13,13 +13,14 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from agents import Agent, FunctionTool, Handoff, Model, ModelProvider, ModelSettings, RunConfig
+from openai import AsyncOpenAI
 
 from agent_engine_sdk_openai_agents import _mcp_servers, _sdk_internals
 from agent_engine_sdk_openai_agents._native_tools import NATIVE_TOOLS
 
 T = TypeVar("T")
 
-_NAMED = (Agent, FunctionTool, Model, ModelProvider, ModelSettings, *NATIVE_TOOLS)
+_NAMED = (Agent, FunctionTool, Model, ModelProvider, ModelSettings, AsyncOpenAI, *NATIVE_TOOLS)
 # A larger list or dict is taken to be the app's data, and is not searched.
 _MAX_CONTAINER_SIZE = 1000
 

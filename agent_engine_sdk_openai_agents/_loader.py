@@ -1,6 +1,7 @@
 """Imports an app for the runtime, the tool pod or a command, and calls its entrypoint."""
 
 import importlib
+import inspect
 import os
 import sys
 import traceback
@@ -20,26 +21,30 @@ from agent_engine_sdk_openai_agents._catalog import Catalog, catalog_of_modules
 from agent_engine_sdk_openai_agents._errors import UnsupportedDurableOpenAIAgentsError
 from agent_engine_sdk_openai_agents._models import Registration
 from agent_engine_sdk_openai_agents._tools import RegisteredTool
+from agent_engine_sdk_openai_agents._workflow import Workflow
 from agentengine._internal import placeholders
 from agentengine._internal.errors import FailureCode, SetupError, TurnError, describe
 from agentengine._internal.manifest import MANIFEST_FILE, Manifest, check_folder_name
 from agentengine._internal.specs import McpTool
+
+Entrypoint = App | agents.Agent[Any] | Workflow
 
 
 @dataclass(frozen=True)
 class Graph:
     """The agents of one attempt: the entrypoint itself, or what one call of an App's entrypoint made."""
 
-    first_agent: agents.Agent[Any]
+    # None for a workflow, whose code chooses its agents.
+    first_agent: agents.Agent[Any] | None
     registrations: Mapping[str, Registration]
     catalog: Catalog
 
 
 @dataclass(frozen=True)
 class LoadedApp:
-    """An app that has been imported. Its entrypoint is an `App` or a plain `Agent`."""
+    """An app that has been imported. Its entrypoint is an `App`, a plain `Agent` or a function."""
 
-    entrypoint: App | agents.Agent[Any]
+    entrypoint: Entrypoint
     manifest: Manifest
     directory: Path
     # What its modules hold.
@@ -50,6 +55,10 @@ class LoadedApp:
     @property
     def app(self) -> App | None:
         return self.entrypoint if isinstance(self.entrypoint, App) else None
+
+    @property
+    def workflow(self) -> Workflow | None:
+        return self.entrypoint if isinstance(self.entrypoint, Workflow) else None
 
     @property
     def name(self) -> str:
@@ -67,7 +76,7 @@ class LoadedApp:
     def build(self, mcp_tools: Sequence[McpTool] = ()) -> Graph:
         """Call an App's entrypoint, or raise `TurnError`."""
         if not isinstance(self.entrypoint, App):
-            return Graph(self.entrypoint, {}, self.catalog)
+            return Graph(None if isinstance(self.entrypoint, Workflow) else self.entrypoint, {}, self.catalog)
         assert self.entrypoint._entrypoint is not None
         build = Build(self.app, mcp_tools)
         token = current_build.set(build)
@@ -94,7 +103,8 @@ class _RunnerDuringImport(AgentRunner):
     def run_sync(self, starting_agent: agents.Agent[Any], input: Any, **options: Any) -> NoReturn:
         raise UnsupportedDurableOpenAIAgentsError(
             f"Agent {starting_agent.name!r}: the module runs it as it is imported. "
-            "Remove that call, and send messages with `agentengine invoke` or the client."
+            "Remove that call, and send messages with `agentengine invoke` or the client. To keep it, move "
+            "it into a function, and name that as the entrypoint."
         )
 
     run_streamed = run_sync
@@ -143,8 +153,14 @@ def _import(module_name: str, directory: Path, where: str) -> ModuleType:
         set_default_agent_runner(runner)
 
 
-def _entrypoint_in(module: ModuleType, attribute: str, where: str) -> App | agents.Agent[Any]:
+def _entrypoint_in(module: ModuleType, attribute: str, where: str) -> Entrypoint:
     entrypoint = getattr(module, attribute, None)
+    apps = [name for name, value in vars(module).items() if isinstance(value, App)]
+    # The function that builds an App's agents is no workflow.
+    if inspect.isroutine(entrypoint) and not any(
+        vars(module)[name]._entrypoint is entrypoint for name in apps
+    ):
+        return Workflow(entrypoint, where)
     if type(entrypoint).__module__.startswith(("agents.realtime", "agents.voice")):
         raise SetupError(
             f"{where}: a {type(entrypoint).__name__} needs live audio, which cannot be recorded. "
@@ -155,7 +171,9 @@ def _entrypoint_in(module: ModuleType, attribute: str, where: str) -> App | agen
             if names := [name for name, value in vars(module).items() if isinstance(value, kind)]:
                 # A module defines the agents that are handed off to before the one that starts.
                 likely = f"{module.__name__}:{names[0 if kind is App else -1]}"
-                raise SetupError(f"{where}: that is not an Agent or an App. Did you mean {likely}?")
+                raise SetupError(
+                    f"{where}: that is not an Agent, a function or an App. Did you mean {likely}?"
+                )
         raise SetupError(
             f"{where}: {module.__name__} has no Agent and no App. Make the agent at module level, as in "
             '`agent = Agent(name="...")`, and name that.'
@@ -206,6 +224,8 @@ def explain(error: BaseException, directory: Path, fix: str = "Correct the app's
         return f"{text}. Set OPENAI_API_KEY in the app's .env file."
     if isinstance(error, AttributeError) and str(error).startswith("'dict' object has no attribute"):
         return f"{text}. If that is the run context, name its class in agent.yaml: `context: module:Class`."
+    if isinstance(error, EOFError):
+        return f"{text}. A turn has no terminal, so ask a person with `await durable.ask(...)`."
     if isinstance(error, ModuleNotFoundError):
         if own and (own[-1][0].parent / f"{error.name}.py").is_file():
             return f"{text}. To import the files beside it, name {own[-1][0].parent} with --dir."

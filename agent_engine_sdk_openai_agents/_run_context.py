@@ -111,7 +111,7 @@ def load(kind: type | None, data: Json, check: Collection[str] | None = None) ->
             name = str(fault["loc"][0]) if fault["loc"] else ""
             name = next(iter(by_field_name(kind, {name: None})))
             if name not in given or name not in fields or _must_fit(fields[name], name, given[name], check):
-                raise ContextError(_faults(error)) from None
+                raise ContextError(faults(error)) from None
     return kind.model_construct(**given | _load_fields(kind, given, check))
 
 
@@ -149,7 +149,7 @@ def _load_fields(kind: type, given: Json, check: Collection[str] | None) -> Json
                 loaded[name] = field.adapter.validate_json(msgspec.json.encode(given[name]), by_name=True)
         except (pydantic.ValidationError, ContextError) as error:
             if name not in given or _must_fit(field, name, given[name], check):
-                raise ContextError(f"{name}: {_faults(error)}") from None
+                raise ContextError(f"{name}: {faults(error)}") from None
             loaded[name] = given[name]
     return loaded
 
@@ -162,11 +162,12 @@ def _new_dataclass(kind: Any, loaded: Json) -> Any:
     return context
 
 
-def _faults(error: ValueError) -> str:
+def faults(error: ValueError) -> str:
+    """Where and why a value does not fit its type, without the value itself."""
     if not isinstance(error, pydantic.ValidationError):
         return str(error)
-    faults = ((".".join(map(str, each["loc"])), each["msg"]) for each in error.errors()[:5])
-    return "; ".join(f"{where}: {what}" if where else what for where, what in faults)
+    found = ((".".join(map(str, each["loc"])), each["msg"]) for each in error.errors()[:5])
+    return "; ".join(f"{where}: {what}" if where else what for where, what in found)
 
 
 def update(context: Any, data: Json, check: Collection[str] = ()) -> None:

@@ -17,9 +17,13 @@ from agents import (
     FunctionTool,
     Handoff,
     ItemHelpers,
+    Model,
     ModelRetryAdvice,
     ModelRetryAdviceRequest,
     ModelSettings,
+    OpenAIChatCompletionsModel,
+    OpenAIProvider,
+    OpenAIResponsesModel,
     RunConfig,
     RunContextWrapper,
     ShellCallData,
@@ -33,12 +37,14 @@ from agents.run_internal.agent_bindings import bind_execution_agent
 from agents.run_internal.tool_execution import _FunctionToolBatchExecutor
 from agents.sandbox.runtime import SandboxRuntime
 from agents.tool import (
+    invoke_function_tool,
     maybe_invoke_function_tool_failure_error_function,
     set_function_tool_failure_error_function,
 )
 from agents.tool_context import ToolContext
 from agents.usage import _attach_raw_usage_snapshot
 from agents.util._approvals import evaluate_function_tool_approval
+from openai import AsyncOpenAI
 
 # By its name in a `ToolSpec`, each field of a `FunctionTool` that is plain data for the model.
 _MODEL_OPTIONS = {
@@ -126,6 +132,31 @@ def copy_of_tool(tool: FunctionTool, **fields: object) -> FunctionTool:
     if bind := getattr(copied.on_invoke_tool, "__agents_bind_function_tool__", None):
         copied.on_invoke_tool = bind(copied)
     return set_function_tool_failure_error_function(copied, None)
+
+
+async def invoke(tool: FunctionTool, context: ToolContext[Any], arguments: str) -> object:
+    """Call a tool as the Runner does, under its timeout."""
+    return await invoke_function_tool(function_tool=tool, context=context, arguments=arguments)
+
+
+# By their API, the SDK's models that are only a name and a client.
+OPENAI_MODELS: dict[str, Callable[[str, AsyncOpenAI], Model]] = {
+    "responses": OpenAIResponsesModel,
+    "chat_completions": OpenAIChatCompletionsModel,
+}
+
+
+def parts_of_model(model: object) -> tuple[str, str, AsyncOpenAI] | None:
+    """The API, the name and the client, if a model that is made from them alone would be the same."""
+    for api, kind in OPENAI_MODELS.items():
+        if kind is type(model):
+            name, client = vars(model)["model"], vars(model)["_client"]
+            return (api, name, client) if vars(OPENAI_MODELS[api](name, client)) == vars(model) else None
+    return None
+
+
+def client_of_provider(provider: object) -> AsyncOpenAI | None:
+    return provider._client if type(provider) is OpenAIProvider else None
 
 
 def runs_in_thread(tool: FunctionTool) -> bool:

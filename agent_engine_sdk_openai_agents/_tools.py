@@ -13,6 +13,7 @@ from agents import FunctionTool, RunContextWrapper, UserError
 from agents.function_schema import FuncSchema, function_schema
 
 from agent_engine_sdk_openai_agents._errors import UnsupportedDurableOpenAIAgentsError
+from agentengine._internal.durable_host import WORKFLOW_MARK
 from agentengine._internal.specs import McpTool
 
 DEFAULT_TIMEOUT_SECONDS = 600.0
@@ -152,6 +153,14 @@ class Issued:
             "A tool from app.tools() was called outside the app's agent graph. "
             "Call the plain function, or run the app with `agentengine dev up`."
         )
+
+
+def is_workflow_tool(tool: FunctionTool) -> bool:
+    """Whether its function is marked `@durable.workflow`."""
+    invoke: object = tool.on_invoke_tool
+    holder = invoke.source if isinstance(invoke, Issued) else tool
+    function = getattr(holder, "function" if isinstance(invoke, Issued) else "__wrapped__", None)
+    return getattr(function, WORKFLOW_MARK, False) is True
 
 
 def issue(app: object, source: RegisteredTool | McpTool) -> FunctionTool:

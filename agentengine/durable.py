@@ -1,22 +1,59 @@
 """What an app's code may ask of the platform. Outside a turn, steps just run and `emit` does nothing."""
 
+import asyncio
+import builtins
 import functools
 import inspect
+import math
+import re
+import uuid
 from collections.abc import Awaitable, Callable, Coroutine
-from datetime import timedelta
-from typing import Any, Literal, ParamSpec, Protocol, TypeVar, overload
+from datetime import UTC, datetime, timedelta
+from random import Random
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, overload
 
+import pydantic
 import pydantic_core
 
-from agentengine._internal.durable_host import Current, durable_host
+from agentengine._internal.durable_host import (
+    WORKFLOW_MARK,
+    Current,
+    WorkflowHost,
+    durable_host,
+    workflow_host,
+)
+from agentengine._internal.executions import SIGNAL_NAME_PATTERN
+from agentengine._internal.specs import WaitSpec
 from agentengine._internal.steps import STEPS, Step
 
-__all__ = ["StepError", "current", "emit", "is_replaying", "step"]
+if TYPE_CHECKING:
+    from agents import Session
+
+__all__ = [
+    "StepError",
+    "ask",
+    "current",
+    "emit",
+    "is_replaying",
+    "now",
+    "patched",
+    "random",
+    "session",
+    "sleep",
+    "step",
+    "uuid4",
+    "wait_for_signal",
+    "workflow",
+]
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
+_F = TypeVar("_F", bound=Callable[..., Any])
+# A number of seconds, a length of time, or the moment at which a wait ends.
+_Duration = float | timedelta | datetime
 
 _MAX_NAME_LENGTH = 256
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class StepError(Exception):
@@ -134,3 +171,144 @@ def is_replaying() -> bool:
     """Whether this code has run before in this turn, and now runs again after a wait or a crash."""
     host = durable_host.get()
     return host is not None and host.is_replaying()
+
+
+def workflow(function: _F) -> _F:
+    """Make a tool's body run in the runtime as workflow code, which may run agents, call steps and wait.
+
+    Put it under `@function_tool` or `@app.tool()`.
+    """
+    if not inspect.isfunction(function):
+        raise TypeError(
+            f"@durable.workflow was given a {type(function).__name__}. Put it right above the def, "
+            "under @function_tool or @app.tool()."
+        )
+    setattr(function, WORKFLOW_MARK, True)
+    return function
+
+
+async def sleep(duration: _Duration) -> None:
+    """Wait for so many seconds, for a `timedelta`, or until a `datetime`. The engine keeps the timer."""
+    spec = _wait("durable.sleep", duration)
+    if durable_host.get():
+        await _runtime("durable.sleep").sleep(spec)
+    elif isinstance(duration, datetime):
+        await asyncio.sleep((duration - now()).total_seconds())
+    else:
+        await asyncio.sleep(math.inf if spec.seconds is None else spec.seconds)
+
+
+@overload
+async def wait_for_signal(name: str, type: builtins.type[_T], *, timeout: _Duration | None = None) -> _T: ...
+
+
+@overload
+async def wait_for_signal(name: str, type: Any = Any, *, timeout: _Duration | None = None) -> Any: ...
+
+
+async def wait_for_signal(name: str, type: Any = Any, *, timeout: _Duration | None = None) -> Any:
+    """The data of the next signal with this name, as `type`. A signal that came early is kept for it.
+
+    Raises:
+        TimeoutError: If none has come within `timeout`.
+    """
+    owner = "durable.wait_for_signal"
+    if not isinstance(name, str) or not re.fullmatch(SIGNAL_NAME_PATTERN, name):
+        raise ValueError(
+            f"{owner}: name is {name!r:.80}. "
+            "Use 1 to 128 letters, digits or _, with any of . : - after the first."
+        )
+    spec = _wait(owner, math.inf if timeout is None else timeout)
+    adapter, spec.schema = _adapter(owner, type)
+    return await _runtime(owner).signal(name, spec, adapter)
+
+
+@overload
+async def ask(prompt: str, *, timeout: _Duration | None = None) -> str: ...
+
+
+@overload
+async def ask(prompt: str, type: builtins.type[_T], *, timeout: _Duration | None = None) -> _T: ...
+
+
+@overload
+async def ask(prompt: str, type: Any, *, timeout: _Duration | None = None) -> Any: ...
+
+
+async def ask(prompt: str, type: Any = str, *, timeout: _Duration | None = None) -> Any:
+    """Ask a person a question, and give their answer as `type`. It is a wait, like an approval.
+
+    Raises:
+        TimeoutError: If nobody has answered within `timeout`.
+    """
+    if not isinstance(prompt, str) or not prompt.strip():
+        raise ValueError(f"durable.ask: prompt is {prompt!r:.80}. Give the question as text.")
+    spec = _wait("durable.ask", math.inf if timeout is None else timeout)
+    spec.prompt = prompt.encode(errors="replace").decode()
+    adapter, spec.schema = _adapter("durable.ask", type)
+    return await _runtime("durable.ask").ask(spec, adapter)
+
+
+def now() -> datetime:
+    """The time in UTC, the same on replay: when the turn began, or when its code was last given a result."""
+    host = workflow_host.get()
+    return _EPOCH + timedelta(microseconds=host.now()) if host else datetime.now(UTC)
+
+
+def uuid4() -> uuid.UUID:
+    """A new id, the same on replay. It follows from the execution's id, so it is no secret."""
+    host = workflow_host.get()
+    return uuid.UUID(bytes=host.seed()[:16], version=4) if host else uuid.uuid4()
+
+
+def random() -> Random:
+    """A new generator, whose numbers are the same on replay."""
+    host = workflow_host.get()
+    return Random(host.seed() if host else None)
+
+
+def patched(name: str) -> bool:
+    """True in a turn that first gets here on code that has this call; false in one that was past it."""
+    host = workflow_host.get()
+    return host is None or host.patched(str(name))
+
+
+def session() -> "Session":
+    """The session's conversation, for `Runner.run(..., session=...)`. It commits with the turn."""
+    return _runtime("durable.session").session()
+
+
+def _runtime(owner: str) -> WorkflowHost:
+    if host := workflow_host.get():
+        return host
+    if durable_host.get():
+        raise RuntimeError(
+            f"{owner} was called in the tool pod, where a call cannot wait for the turn. "
+            "Mark the tool @durable.workflow, or move the call from the step into the workflow."
+        )
+    raise RuntimeError(
+        f"{owner} was called outside a turn. Run the app with `agentengine dev up`, or with the testing kit."
+    )
+
+
+def _wait(owner: str, duration: object) -> WaitSpec:
+    if isinstance(duration, datetime):
+        if duration.utcoffset() is None:
+            raise ValueError(
+                f"{owner}: {duration} has no time zone. Give it tzinfo=UTC, or add to durable.now()."
+            )
+        return WaitSpec(until=(duration - _EPOCH) // timedelta(microseconds=1))
+    seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    if not isinstance(seconds, int | float) or math.isnan(seconds):
+        raise ValueError(f"{owner}: {duration!r:.80} is no time. Give seconds, a timedelta or a datetime.")
+    return WaitSpec(seconds=None if seconds == math.inf else float(max(0, seconds)))
+
+
+def _adapter(owner: str, kind: Any) -> tuple[pydantic.TypeAdapter[Any], dict[str, Any]]:
+    try:
+        adapter = pydantic.TypeAdapter[Any](kind)
+        return adapter, adapter.json_schema()
+    except pydantic.PydanticUserError:
+        raise TypeError(
+            f"{owner}: {kind!r:.80} has no JSON form. Use a JSON type, a Pydantic model or a dataclass."
+        ) from None

@@ -28,4 +28,4 @@ def validate_command(directory: Path, max_agent_depth: int) -> None:
     agents = validate_app(directory, manifest, max_agent_depth)
     for warning in unmatched_settings(load_app(directory, manifest, "aer"), mcp_tools=None):
         note(f"Warning: {warning}")
-    say(f"The app is valid. Its agents: {', '.join(agents)}.")
+    say(f"The app is valid. Its agents: {', '.join(agents)}." if agents else "The app is valid.")

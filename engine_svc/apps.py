@@ -1,7 +1,6 @@
 """The apps that this engine serves: one by its flags, or any number by --config."""
 
 import asyncio
-import contextlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
@@ -63,14 +62,7 @@ class Apps:
     async def named(self, name: str) -> Backend:
         """The app that a request names. It need not, if there is only one."""
         if self.only and not self.only.named.is_set():
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self.only.named.wait(), self._name_wait)
-            if not self.only.app:
-                raise RequestError(
-                    RequestCode.OVERLOADED,
-                    f"No runtime is up at {self.only.runtime_target}{self.only.fault}. "
-                    "Start the app's runtime and tool pod.",
-                )
+            await self._until_described(self.only)
         served = self.served()
         if name in served:
             return served[name]
@@ -82,6 +74,21 @@ class Apps:
                 "The request names no app, and this engine has several. Give app.",
             )
         return self._backends[0]
+
+    async def is_workflow(self, name: str) -> bool:
+        backend = await self.named(name)
+        await self._until_described(backend)
+        return backend.description.is_workflow
+
+    async def _until_described(self, backend: Backend) -> None:
+        try:
+            await asyncio.wait_for(backend.described.wait(), self._name_wait)
+        except TimeoutError:
+            raise RequestError(
+                RequestCode.OVERLOADED,
+                f"No runtime is up at {backend.runtime_target}{backend.fault}. "
+                "Start the app's runtime and tool pod.",
+            ) from None
 
     async def follow_names(self) -> None:
         await asyncio.gather(*(backend.follow_name() for backend in self._backends))

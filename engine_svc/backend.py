@@ -1,6 +1,7 @@
 """The engine's way to one app's runtimes and tool pods."""
 
 import asyncio
+import contextlib
 import logging
 
 import grpc
@@ -9,7 +10,7 @@ from agentengine._internal import channels
 from agentengine._internal.protocol import ANOTHER_VERSION
 from agentengine._internal.service_tokens import Identity, ServiceKey
 from agentengine._internal.tls import Tls
-from agentengine._internal.wire.runtime_pb2 import DescribeRequest
+from agentengine._internal.wire.runtime_pb2 import DescribeRequest, DescribeResponse
 from agentengine._internal.wire.runtime_pb2_grpc import RuntimeServiceStub
 from agentengine._internal.wire.toolpod_pb2_grpc import ToolPodServiceStub
 
@@ -44,6 +45,9 @@ class Backend:
             self.named.set()
         self._runtimes, self._toolpods = _Replicas(runtime_target, tls), _Replicas(toolpod_target, tls)
         self.fault = ""
+        # What a runtime last said of the app.
+        self.description = DescribeResponse()
+        self.described = asyncio.Event()
 
         def calling(role: str, replicas: _Replicas) -> grpc.aio.Channel:
             return channels.showing(
@@ -64,11 +68,11 @@ class Backend:
         return "" if self.has_runtime else f"a runtime at {self.runtime_target}{self.fault}"
 
     async def follow_name(self) -> None:
-        """Ask for the name whenever runtimes come back, since a reload may have changed it."""
+        """Ask what the app is whenever runtimes come back, and often, since a deploy may change that."""
         while True:
             await self._runtimes.channel.channel_ready()
             try:
-                name = (await self.runtime.Describe(DescribeRequest(), timeout=_DESCRIBE_SECONDS)).app
+                description = await self.runtime.Describe(DescribeRequest(), timeout=_DESCRIBE_SECONDS)
             except grpc.aio.AioRpcError as error:
                 if error.code() == grpc.StatusCode.UNAUTHENTICATED:
                     self._note_fault(f": {error.details()}")
@@ -76,10 +80,16 @@ class Backend:
                     self._note_fault(f": {ANOTHER_VERSION}")
                 await asyncio.sleep(0.1)
                 continue
+            name = description.app
             self.app = self._configured_name or name
+            if name == self.app:
+                self.description = description
+                self.described.set()
             self.named.set()
             self._note_fault("" if name == self.app else f": the one there runs {name!r}, not {self.app!r}")
-            await self._runtimes.channel.wait_for_state_change(_STATE.READY)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_DESCRIBE_SECONDS):
+                    await self._runtimes.channel.wait_for_state_change(_STATE.READY)
 
     def _note_fault(self, fault: str) -> None:
         if fault and fault != self.fault:

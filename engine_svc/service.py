@@ -28,6 +28,7 @@ from engine_svc.operations import Operations
 from engine_svc.peers import Peers
 from engine_svc.policies.in_force import apply_file
 from engine_svc.running.owner import Owner
+from engine_svc.running.waking import keep_waking
 from engine_svc.store import open_database
 
 log = logging.getLogger(__name__)
@@ -100,6 +101,7 @@ async def serve(settings: EngineSettings) -> None:
             duties = [
                 group.create_task(owner.lease.keep_renewed()),
                 group.create_task(owner.keep_watch()),
+                group.create_task(keep_waking(db, owner, apps)),
                 group.create_task(apps.follow_names()),
                 group.create_task(tokens.follow_file()),
                 group.create_task(drop_stalled_readers(http, settings.client_wait_seconds)),

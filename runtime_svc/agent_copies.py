@@ -19,6 +19,7 @@ from runtime_svc import (
     model_specs,
     native_tools,
     support,
+    workflow_tools,
 )
 from runtime_svc.runs import Run, running
 from runtime_svc.turn import Decision
@@ -86,6 +87,7 @@ def _tool(run: Run, tool: agents.Tool) -> agents.Tool:
         invoker = (
             agent_tools.invoker_for(run, tool)
             or mcp_servers.invoker_for(run, tool)
+            or workflow_tools.invoker_for(run, tool)
             or function_tools.PodInvoker(run, tool)
         )
         return invoker.copy_of_tool(is_enabled=_enabled(run, tool.name, tool.is_enabled))

@@ -18,7 +18,6 @@ from agentengine._internal.errors import FailureCode, TurnError, unfit_arguments
 from runtime_svc import arguments, turn_errors
 from runtime_svc.function_tools import Invoker
 from runtime_svc.runs import Call, Run
-from runtime_svc.scopes import Scope
 from runtime_svc.turn import awaited
 
 
@@ -63,7 +62,7 @@ def nested_run(parent: Run, agent: Agent[Any], config: RunConfig) -> Run | None:
     call = invocation.call
     call.nested = call.nested or Run(
         parent.turn,
-        Scope(call.path),
+        parent.scope.child(call.path),
         agent,
         config,
         parent.depth + 1,

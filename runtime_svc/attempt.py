@@ -11,18 +11,19 @@ import msgspec
 
 from agent_engine_sdk_openai_agents import DurableOpenAIAgentsStateError
 from agent_engine_sdk_openai_agents._loader import LoadedApp, explain
-from agentengine._internal.durable_host import durable_host
+from agentengine._internal.durable_host import durable_host, workflow_host
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.specs import McpTool
 from agentengine._internal.telemetry import tracing
 from agentengine._internal.wire import runtime_pb2 as wire
 from agentengine._internal.wire.common_pb2 import Heartbeat
-from runtime_svc import chat_turn, conversation, graph, mcp_servers, scopes, turn_errors
+from runtime_svc import chat_turn, conversation, graph, mcp_servers, scopes, turn_errors, workflow_turn
+from runtime_svc.durable import AttemptHost
 from runtime_svc.link import Link
 from runtime_svc.record import Record
 from runtime_svc.run_context import RunContext
 from runtime_svc.scheduler import Scheduler
-from runtime_svc.turn import Turn, current_turn
+from runtime_svc.turn import Turn, current_turn, keeps_context
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +42,8 @@ class Pinned(msgspec.Struct):
 def pin(app: LoadedApp, mcp_tools: list[McpTool]) -> bytes:
     failure_text = agents.default_tool_error_function(agents.RunContextWrapper(None), Exception())
     durability = app.manifest.durability
-    pinned = Pinned(durability.history_turns, mcp_tools, failure_text, durability.summarize_after_tokens)
+    summarize_after = None if app.workflow else durability.summarize_after_tokens
+    pinned = Pinned(durability.history_turns, mcp_tools, failure_text, summarize_after)
     return msgspec.json.encode(pinned)
 
 
@@ -65,7 +67,7 @@ class Attempt:
             continue_on_changed_agent=durability.continues_on_changed_agent(is_app),
             model_errors_are_fatal=is_app,
             wait_timeout_seconds=durability.wait_timeout_seconds or 0,
-            keeps_context=chat_turn.keeps_context(self._app),
+            keeps_context=keeps_context(self._app),
         )
         return wire.FromRuntime(accepted=accepted)
 
@@ -109,23 +111,40 @@ class Attempt:
         loop = self._scheduler.loop
         task = loop.create_task(self._run_turn())
         try:
-            loop.run_forever()
+            while not self._scheduler.stopped:
+                self._run_loop()
         except BaseException as error:
-            # The app's own SystemExit comes straight out of the loop, whichever task raised it.
             self._fail(error)
         finally:
             task.cancel()
             loop.shut_down()
             self._cleanup.close()
 
+    def _run_loop(self) -> None:
+        try:
+            self._scheduler.loop.run_forever()
+        except SystemExit as exit:
+            # It comes straight out of the loop, whichever task raised it. A workflow then ends in order.
+            if not (self._turn and self._app.workflow):
+                raise
+            if not self._turn.exited.done():
+                self._turn.exited.set_result(exit)
+        else:
+            if not self._scheduler.stopped:
+                raise RuntimeError("The code has stopped the turn's event loop")
+
     async def _run_turn(self) -> None:
         scheduler = self._scheduler
         try:
             turn = self._turn = self._begin()
             current_turn.set(turn)
-            durable_host.set(turn)
+            durable_host.set(host := AttemptHost(turn))
+            workflow_host.set(host)
             with scopes.entered(scopes.Scope()):
-                commit = await chat_turn.run_turn(turn)
+                if workflow := self._app.workflow:
+                    commit = await workflow_turn.run_turn(turn, workflow, host.conversation)
+                else:
+                    commit = await chat_turn.run_turn(turn)
             if scheduler.record.unasked:
                 raise scheduler.divergence()
             scheduler.end(wire.FromRuntime(commit=commit))
@@ -143,6 +162,8 @@ class Attempt:
             history = conversation.read_history(
                 start, app.name, pinned.history_turns, with_summary=bool(pinned.summarize_after_tokens)
             )
+            if not app.workflow:
+                conversation.check_blocks(history.input)
         except DurableOpenAIAgentsStateError as error:
             raise turn_errors.invalid_state(start.session_id, error) from None
         return Turn(

@@ -5,20 +5,43 @@ import contextlib
 import contextvars
 import selectors
 from collections.abc import Callable
-from typing import Any, Protocol
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, Protocol
+
+from runtime_svc import scopes
+from runtime_svc.attempt_threads import Jobs
+from runtime_svc.repeatable_asyncio import NumberedTask
 
 Callback = Callable[..., object]
 
 # Code that catches its cancel and goes on gets this many, and is then dropped.
 _CANCELS = 10
+# A job that has no thread yet counts as running, so all that wait for the loop together need one each.
+_MAX_THREADS = 10_000
+
+
+class TimerClaim(NamedTuple):
+    # What the loop calls when the timer is due. None if the owner will fire it without that.
+    when_due: Callable[[], None] | None = None
+    on_cancel: Callable[[], None] = lambda: None
 
 
 class LoopOwner(Protocol):
     def before_wait(self) -> float | None:
         """Called when nothing is ready to run. Gives how long the loop may wait, or None for no limit."""
 
-    def claim_timer(self, name: str, fire: Callable[[], None]) -> Callable[[], None] | None:
-        """Gives what to call when a new timer is due, or None if the owner will fire it without that."""
+    def claim_timer(self, name: str, seconds: float, fire: Callable[[], None]) -> TimerClaim:
+        """Called for each new timer, which runs only once `fire` is called."""
+
+
+class _OwnedTimer(asyncio.TimerHandle):
+    __slots__ = ("on_cancel",)
+    on_cancel: Callable[[], None]
+
+    def cancel(self) -> None:
+        if not self.cancelled():
+            self.on_cancel()
+        super().cancel()
 
 
 class _Selector(selectors.DefaultSelector):
@@ -48,17 +71,20 @@ class AttemptLoop(asyncio.SelectorEventLoop):
         super().__init__(self._watched)
         self._watched.own_sockets = len(self._watched.get_map())
         self._timers: list[asyncio.TimerHandle] = []
-        # How many jobs the code has running in an executor. It is not idle while there are any.
-        self.jobs = 0
+        self.jobs = Jobs(self)
+        self.set_default_executor(ThreadPoolExecutor(_MAX_THREADS, "attempt"))
+        self.set_task_factory(_new_task)
 
     def run_in_executor(self, executor: Any, func: Callback, *args: Any) -> Any:  # type: ignore[override]
-        job = super().run_in_executor(executor, func, *args)
-        self.jobs += 1
-        job.add_done_callback(self._job_ended)
-        return job
-
-    def _job_ended(self, job: object) -> None:
-        self.jobs -= 1
+        job = self.jobs.begin()
+        call = (func, *args) if executor else (self.jobs.run_as, job, func, *args)
+        try:
+            future = super().run_in_executor(executor, *call)
+        except BaseException:
+            self.jobs.end(job)
+            raise
+        future.add_done_callback(lambda _: self.jobs.end(job))
+        return future
 
     def call_at(  # type: ignore[override]
         self, when: float, callback: Callback, *args: Any, context: contextvars.Context | None = None
@@ -75,11 +101,13 @@ class AttemptLoop(asyncio.SelectorEventLoop):
         def fire() -> None:
             self.call_soon(unless_cancelled, context=context)
 
-        when_due = self._owner.claim_timer(getattr(callback, "__name__", ""), fire)
-        if when_due is None:
-            handle = asyncio.TimerHandle(when, callback, args, self, context)
+        claim = self._owner.claim_timer(getattr(callback, "__name__", ""), when - self.time(), fire)
+        handle: asyncio.TimerHandle
+        if claim.when_due is None:
+            handle = owned = _OwnedTimer(when, callback, args, self, context)
+            owned.on_cancel = claim.on_cancel
         else:
-            handle = super().call_at(when, when_due, context=context)
+            handle = super().call_at(when, claim.when_due, context=context)
             self._timers.append(handle)
         return handle
 
@@ -107,6 +135,7 @@ class AttemptLoop(asyncio.SelectorEventLoop):
         if self._asyncgens:  # type: ignore[attr-defined]
             self._run_briefly(asyncio.wait_for(self.shutdown_asyncgens(), 1))
         self.close()
+        self.jobs.release_threads()
 
     def _run_briefly(self, work: Any) -> None:
         task = self.create_task(work)
@@ -115,3 +144,10 @@ class AttemptLoop(asyncio.SelectorEventLoop):
             # An earlier `stop`, or the code's own SystemExit, can end a run before the work has.
             with contextlib.suppress(SystemExit, KeyboardInterrupt):
                 self.run_forever()
+
+
+def _new_task(loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> asyncio.Task[Any]:
+    scope = scopes.current()
+    if scope.is_workflow:
+        return NumberedTask(work, scope.count(NumberedTask), loop=loop, **options)
+    return asyncio.Task(work, loop=loop, **options)

@@ -7,22 +7,17 @@ import pydantic_core
 from agents import Agent, RunConfig, Runner, RunResult
 
 from agent_engine_sdk_openai_agents import DurableOpenAIAgentsStateError
-from agent_engine_sdk_openai_agents._loader import LoadedApp
 from agentengine._internal import items
-from agentengine._internal.executions import CONTEXT_UPDATE, SUMMARY_SCOPE
+from agentengine._internal.executions import SUMMARY_SCOPE
 from agentengine._internal.specs import FailedTurn
 from agentengine._internal.telemetry import tracing
 from agentengine._internal.wire import runtime_pb2 as wire
 from runtime_svc import conversation, engine_model, graph, summaries
 from runtime_svc.runs import Run
 from runtime_svc.scopes import Scope
-from runtime_svc.turn import Decision, Turn
+from runtime_svc.turn import Decision, Turn, keeps_context
 
 _FAILED_TURNS = Decision[list[Any]]([])
-
-
-def keeps_context(app: LoadedApp) -> bool:
-    return app.app is None or app.context_type is not None
 
 
 async def run_turn(turn: Turn) -> wire.Commit:
@@ -30,11 +25,7 @@ async def run_turn(turn: Turn) -> wire.Commit:
     agent = _first_agent(turn, by_name)
     tracing.current().describe_agent(agent.name, turn.start.session_id)
     failed_turns = await _failed_turns(turn)
-    turn.context.begin(turn.start, failed_turns, is_kept=keeps_context(turn.app))
-    for path in turn.scheduler.record.entries:
-        if path.startswith(CONTEXT_UPDATE):
-            update = wire.Schedule(path=path, kind="value")
-            turn.scheduler.submit(update, turn.context.replace_fields)
+    turn.begin_context(failed_turns)
     limit = turn.summarize_after_tokens
     if limit and (count := summaries.turns_to_replace(turn.history, limit)):
         ask = engine_model.EngineModel(agent.model).asking(
@@ -56,10 +47,13 @@ async def run_turn(turn: Turn) -> wire.Commit:
     added = [*new, *conversation.added_by(result.new_items)]
     conversation.check_blocks(added)
     last, answer = result.last_agent, result.final_output
+    text = _as_text(answer)
+    as_json = msgspec.json.encode(text) if type(answer) is str else text.encode()
     return wire.Commit(
         items=msgspec.json.encode(added),
         agent=next((name for name, each in by_name.items() if each is last), last.name),
-        answer=_as_text(answer),
+        answer=text,
+        output=b"" if last.output_type in (None, str) else as_json,
         context=turn.context.snapshot() if keeps_context(turn.app) else b"",
         summary=_summary(turn, result) if limit else b"",
         after=turn.scheduler.last_sequence,
@@ -75,6 +69,7 @@ def _first_agent(turn: Turn, by_name: dict[str, Agent[Any]]) -> Agent[Any]:
     name = turn.history.agent
     if name and name not in by_name and turn.is_app:
         raise DurableOpenAIAgentsStateError(f"it continues with agent {name!r}, which the app no longer has")
+    assert turn.graph.first_agent
     return by_name.get(name or "", turn.graph.first_agent)
 
 

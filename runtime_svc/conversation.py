@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import msgspec
+import pydantic_core
 from agents import RunItem, ToolApprovalItem
 from agents.models.fake_id import FAKE_RESPONSES_ID
 
@@ -63,9 +64,7 @@ def read_history(start: Start, app: str, max_turns: int | None, with_summary: bo
         ) from None
     if (state.app, state.session_id) != (app, start.session_id):
         raise DurableOpenAIAgentsStateError(f"it belongs to session {state.session_id} of app {state.app!r}")
-    history = History(turns, skipped, state.agent, summary)
-    check_blocks(history.input)
-    return history
+    return History(turns, skipped, state.agent, summary)
 
 
 def remembered(failed_turns: Sequence[FailedTurn]) -> list[Item]:
@@ -97,6 +96,11 @@ def stored(item: Any) -> Item:
     item = item if isinstance(item, dict) else item.model_dump(exclude_unset=True)
     keeps_id = item.get("id") != FAKE_RESPONSES_ID or items.is_reasoning(item)
     return {name: value for name, value in item.items() if value is not None and (name != "id" or keeps_id)}
+
+
+def as_json(value: object) -> object:
+    """For an object inside an item."""
+    return pydantic_core.to_jsonable_python(value, exclude_none=True)
 
 
 def shared_start(one: Sequence[Any], other: Sequence[Any]) -> int:

@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 import msgspec
-import pydantic_core
 from agents import (
     Model,
     ModelProvider,
@@ -116,7 +115,7 @@ class EngineModel(Model):
         request.spec = msgspec.json.encode(model_specs.spec_for(run, self.selected, given, self._implicit))
         request.withhold_text, request.hidden, request.streamed = is_checked, run.hidden, streamed
         request.may_retry = bool(given.model_settings.retry and given.model_settings.retry.max_retries)
-        # The app's own code writes the first input of a nested agent or a judge.
+        # The app's own code writes the first input of a nested agent, a judge or a workflow's run.
         written_by_app = request.new_items if run.scope.path and not run.model_calls else ()
         text = b"".join([request.spec, *written_by_app])
         turn.refuse_placeholder(f"Agent {agent.name!r}", "its model request", text)
@@ -126,7 +125,7 @@ class EngineModel(Model):
                 path=path,
                 kind="model",
                 scope=run.scope.path,
-                fingerprint=run.fingerprint,
+                fingerprint=run.scope.fingerprint,
                 guarded=not run.input_passed.is_set(),
                 model=request,
             )
@@ -156,7 +155,9 @@ def _request_for(run: Run, input: str | Sequence[Any]) -> wire.ModelRequest:
     kept = conversation.shared_start(rest, run.sent)
     try:
         # A copy, since the app's code may change its items in place. The two share their texts.
-        copied = msgspec.to_builtins([conversation.stored(item) for item in rest[kept:]], enc_hook=_as_json)
+        copied = msgspec.to_builtins(
+            [conversation.stored(item) for item in rest[kept:]], enc_hook=conversation.as_json
+        )
         new_items = list(map(msgspec.json.encode, copied))
     except (ValueError, TypeError, AttributeError) as error:
         run.turn.refuse(f"Agent {run.agent.name!r}", f"its input has no JSON form ({error}). Give it items.")
@@ -166,10 +167,6 @@ def _request_for(run: Run, input: str | Sequence[Any]) -> wire.ModelRequest:
         request.history_turns = len(to_send.turns)
         request.summary = b"".join(map(msgspec.json.encode, to_send.summary_items))
     return request
-
-
-def _as_json(value: object) -> object:
-    return pydantic_core.to_jsonable_python(value, exclude_none=True)
 
 
 class _EngineProvider(ModelProvider):

@@ -92,10 +92,10 @@ class PodInvoker(Invoker):
     """For an `@app.tool`, an MCP tool, a `@function_tool` or a hand-built `FunctionTool`."""
 
     def __init__(self, run: Run, tool: FunctionTool, **facts: Any) -> None:
-        issued = tool.on_invoke_tool
+        issued, kind = tool.on_invoke_tool, facts.pop("kind", "tool")
         self._source = issued.source if isinstance(issued, Issued) else None
         if self._source is None:
-            facts.setdefault("target", run.turn.graph.catalog.location(tool))
+            facts.setdefault("target", run.turn.graph.catalog.location(tool) or tool.name)
         elif isinstance(source := self._source, McpTool):
             server = run.turn.app.manifest.mcp.servers.get(source.server)
             facts = {
@@ -106,7 +106,7 @@ class PodInvoker(Invoker):
             }
         else:
             facts = {"target": source.schema.name, "redact_fields": source.redact_fields}
-        super().__init__(run, tool, kind="tool", **facts)
+        super().__init__(run, tool, kind=kind, **facts)
 
     @property
     def _mcp_server(self) -> str:

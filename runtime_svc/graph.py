@@ -36,13 +36,18 @@ def _reachable(first: Agents, *ways: Callable[[Agent[Any]], Agents]) -> list[Age
     return queue
 
 
+def _first(graph: Graph) -> list[Agent[Any]]:
+    """A workflow has none, so each of its agents is checked when a run reaches it."""
+    return [graph.first_agent] if graph.first_agent else []
+
+
 def all_agents(graph: Graph) -> list[Agent[Any]]:
-    return _reachable([graph.first_agent], _nested, _handoffs)
+    return _reachable(_first(graph), _nested, _handoffs)
 
 
 def answering_agents(graph: Graph) -> dict[str, Agent[Any]]:
     """The agents that can end a turn, by the name that a session stores. A repeated name gets a number."""
-    found = _reachable([graph.first_agent], _handoffs)
+    found = _reachable(_first(graph), _handoffs)
     # A hand-built handoff gives only the name of its agent.
     named = {each.agent_name for agent in found for each in agent.handoffs if not handoff_target(each)}  # type: ignore[union-attr]
     if named:
@@ -75,7 +80,7 @@ def problems(graph: Graph, app: object, max_agent_depth: int) -> Iterator[str]:
             yield from about(support.tool_owner(agent, tool), support.problems_of_tool(tool, graph, app))
             if isinstance(tool, FunctionTool) and (config := _sdk_internals.nested_run_config(tool)):
                 yield from about(support.tool_owner(agent, tool), support.problems_of_run({}, config))
-    if (depth := _depth(graph)) > max_agent_depth:
+    if graph.first_agent and (depth := _depth(graph)) > max_agent_depth:
         yield (
             f"Agent {graph.first_agent.name!r}: its agent tools nest {depth} levels deep, and the limit is "
             f"{max_agent_depth}. Flatten them, or raise --max-agent-depth."
@@ -84,7 +89,7 @@ def problems(graph: Graph, app: object, max_agent_depth: int) -> Iterator[str]:
 
 def _depth(graph: Graph) -> int:
     """How deeply agent tools nest. Zero if an agent can reach itself, since then only a run can tell."""
-    level, depth, count = [graph.first_agent], 0, len(all_agents(graph))
+    level, depth, count = _first(graph), 0, len(all_agents(graph))
     while level := [nested for peer in _reachable(level, _handoffs) for nested in _nested(peer)]:
         depth += 1
         if depth > count:

@@ -17,6 +17,7 @@ from agents import (
     MultiProvider,
     Tool,
 )
+from agents.models import get_default_model
 
 from agent_engine_sdk_openai_agents import _sdk_internals
 from agent_engine_sdk_openai_agents._models import Registration
@@ -129,6 +130,13 @@ def _add_settings(run: Run, spec: ModelSpec, resolved: ModelSettings) -> None:
 
 def _add_model(run: Run, spec: ModelSpec, selected: Model | str | None) -> None:
     turn, provider = run.turn, run.config.model_provider
+    catalog = turn.graph.catalog
+    if not isinstance(selected, Model) and not catalog.location(provider):
+        # A provider that the app has just made around a client gives a model that is only those two.
+        client = _sdk_internals.client_of_provider(provider)
+        selected = (
+            provider.get_model(selected or get_default_model()) if catalog.location(client) else selected
+        )
     for problem in support.problems_of_model(selected, turn.graph):
         turn.refuse(f"Agent {spec.agent!r}", problem)
     if isinstance(selected, Registration):
@@ -139,9 +147,11 @@ def _add_model(run: Run, spec: ModelSpec, selected: Model | str | None) -> None:
         }
         spec.implicit_settings = []
     elif isinstance(selected, Model):
-        spec.model_at = turn.graph.catalog.location(selected) or ""
+        spec.model_at = catalog.location(selected) or ""
+        if not spec.model_at and (parts := _sdk_internals.parts_of_model(selected)):
+            spec.api, spec.model, spec.client_at = parts[0], parts[1], catalog.location(parts[2]) or ""
     else:
-        spec.model, spec.provider_at = selected, turn.graph.catalog.location(provider) or ""
+        spec.model, spec.provider_at = selected, catalog.location(provider) or ""
         if not spec.provider_at and _settings_of(provider) != _default_provider():
             turn.refuse(f"Agent {spec.agent!r}", support.not_found("its run's model_provider"))
 

@@ -1,6 +1,7 @@
 """What earlier attempts at a turn have recorded, and how much of it this attempt has used."""
 
-from collections import deque
+import string
+from collections import Counter, deque
 from collections.abc import Iterator
 
 from agentengine._internal.specs import MCP_LISTING
@@ -19,7 +20,9 @@ class Record:
     def __init__(self, start: Start) -> None:
         values = {each.path for each in start.record if each.kind == "value"}
         # A callback whose value is recorded is not run again, so the activities under it count as used.
-        self.entries = {each.path: each for each in start.record if values.isdisjoint(_parents(each.path))}
+        known = [each for each in start.record if values.isdisjoint(_parents(each.path))]
+        self.entries = {each.path: each for each in known if not each.withdrawn}
+        self.withdrawn = {each.path: each for each in known if each.withdrawn}
         # The outcomes that have yet to be delivered, in the order of completion.
         self.due = deque(
             sorted((each for each in self.entries.values() if each.sequence), key=lambda each: each.sequence)
@@ -34,12 +37,20 @@ class Record:
         # The last outcome that an earlier attempt is known to have acted on; -1 if it did nothing.
         self.acted_on = max((each.after for each in start.record if each.HasField("after")), default=-1)
         self._contexts = start.contexts
-        # The fingerprint of each step, and of each run that is no agent tool's, by its path.
+        # The fingerprint of each step, wait, and run that is no agent tool's, by its path.
         self.fingerprints = {
-            each.path if each.kind == "step" else each.scope: each.fingerprint
-            for each in self.entries.values()
+            each.scope if each.kind in ("model", "value") else each.path: each.fingerprint
+            for each in known
             if each.fingerprint
         }
+        # The other way round: by the path without its number, and the fingerprint.
+        self.paths: dict[tuple[str, str], str] = {}
+        equals = Counter[tuple[str, str]]()
+        for path in sorted(self.fingerprints, key=lambda path: (len(path), path)):
+            # Earlier releases did not put the count among equals in a fingerprint.
+            key = stem, fingerprint = path.rstrip(string.digits), self.fingerprints[path]
+            self.paths[(stem, f"{fingerprint}.{equals[key]}") if equals[key] else key] = path
+            equals[key] += 1
 
     @property
     def is_used(self) -> bool:

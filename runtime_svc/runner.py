@@ -4,25 +4,30 @@ import asyncio
 import contextlib
 import functools
 import logging
-from collections.abc import Iterator
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from agents import Agent, RunConfig, RunResult, RunResultStreaming, RunState
 from agents.run import AgentRunner, set_default_agent_runner
 
 from agent_engine_sdk_openai_agents import UnsupportedDurableOpenAIAgentsError, _mcp_servers, _sdk_internals
 from agentengine._internal import items
+from agentengine._internal.wire import runtime_pb2 as wire
 from runtime_svc import (
     agent_copies,
     agent_tools,
+    attempt_threads,
     conversation,
     engine_model,
     guardrails,
     mcp_servers,
+    repeatable_asyncio,
     scopes,
+    sessions,
     support,
 )
 from runtime_svc.runs import Run, current_run
+from runtime_svc.streamed_runs import StreamedRun
 from runtime_svc.turn import Turn, current_turn, fingerprint
 
 
@@ -34,16 +39,40 @@ def _prepare_process() -> None:
     _mcp_servers.intercept_listing(mcp_servers.list_tools)
     _sdk_internals.ignore_abandoned_steps()
     agent_tools.allow_sync_extractors()
+    repeatable_asyncio.install()
+    sessions.watch_the_sdks_sessions()
+    _refuse_direct_model_calls()
     make_record = logging.getLogRecordFactory()
 
     def muted_on_replay(*args: Any, **kwargs: Any) -> logging.LogRecord:
         record = make_record(*args, **kwargs)
-        if (turn := current_turn.get()) and turn.is_replaying():
+        if (turn := current_turn.get()) and turn.scheduler.is_replaying:
             # No handler takes a record below its level, and this is below them all.
             record.levelno = -1
         return record
 
     logging.setLogRecordFactory(muted_on_replay)
+
+
+def _refuse_direct_model_calls() -> None:
+    """The SDK's models would call a provider from here, with no key and nothing recorded."""
+
+    def guarded(method: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(method)
+        def call(model: object, *args: Any, **kwargs: Any) -> Any:
+            if (turn := current_turn.get()) and scopes.current().in_workflow:
+                turn.refuse(
+                    f"{type(model).__name__}.{method.__name__}",
+                    "the workflow calls the model itself, in the runtime, which has no secrets or network. "
+                    "Give the model to an Agent and use Runner.run, or make the call in a @durable.step.",
+                )
+            return method(model, *args, **kwargs)
+
+        return call
+
+    for kind in _sdk_internals.OPENAI_MODELS.values():
+        for name in ("get_response", "stream_response"):
+            setattr(kind, name, guarded(getattr(kind, name)))
 
 
 def install() -> None:
@@ -55,7 +84,7 @@ class DurableRunner(AgentRunner):
     """Gives each run its place in the turn, and sees it through its approvals."""
 
     async def run(self, starting_agent: Agent[Any], input: Any, **options: Any) -> RunResult:
-        with _entered(starting_agent, input, options) as run:
+        with _entered(starting_agent, input, options) as run, _on_the_timeline(run):
             run.result = result = await super().run(starting_agent, input, **options)
             while result.interruptions and not run.is_agent_tool:
                 state = await _answered(run, result)
@@ -64,15 +93,25 @@ class DurableRunner(AgentRunner):
             return result
 
     def run_streamed(self, starting_agent: Agent[Any], input: Any, **options: Any) -> RunResultStreaming:
-        with _entered(starting_agent, input, options) as run:
-            run.result = result = super().run_streamed(starting_agent, input, **options)
-            return result
+        start = super().run_streamed
 
-    def run_sync(self, starting_agent: Agent[Any], input: Any, **options: Any) -> NoReturn:
-        _turn_for(starting_agent).refuse(
-            f"Agent {starting_agent.name!r}",
-            "Runner.run_sync cannot be recorded in a callback. Make it async, and use `await Runner.run`.",
-        )
+        async def resume(interrupted: RunResultStreaming) -> RunResultStreaming:
+            options["context"] = None
+            return start(starting_agent, await _answered(run, interrupted), **options)
+
+        with _entered(starting_agent, input, options) as run:
+            run.result = result = start(starting_agent, input, **options)
+            return result if run.is_agent_tool else StreamedRun(result, resume, _on_the_timeline(run))
+
+    def run_sync(self, starting_agent: Agent[Any], input: Any, **options: Any) -> RunResult:
+        turn = _turn_for(starting_agent)
+        if not attempt_threads.can_wait_for_the_loop():
+            turn.refuse(
+                f"Agent {starting_agent.name!r}",
+                "Runner.run_sync cannot be recorded in a callback, in async code, or in a thread that is not "
+                "from asyncio.to_thread. Make it async, and use `await Runner.run`.",
+            )
+        return attempt_threads.wait_for_the_loop(self.run(starting_agent, input, **options))
 
 
 def _turn_for(agent: Agent[Any]) -> Turn:
@@ -80,7 +119,8 @@ def _turn_for(agent: Agent[Any]) -> Turn:
         return turn
     raise UnsupportedDurableOpenAIAgentsError(
         f"Agent {agent.name!r}: the app ran it outside a turn, where its calls cannot be recorded. "
-        "Use Agent.as_tool(), or `await Runner.run(...)` inside a guardrail or a hook."
+        "Use Agent.as_tool(), or `await Runner.run(...)` inside a workflow, a guardrail or a hook. "
+        "For a thread, use asyncio.to_thread."
     )
 
 
@@ -93,7 +133,17 @@ def _entered(agent: Agent[Any], input: Any, options: dict[str, Any]) -> Iterator
     config = engine_model.own_config(RunConfig(**given) if isinstance(given, dict) else given)
     for problem in support.problems_of_run(options, config):
         turn.refuse(owner, problem)
+    if options.get("session") is not None:
+        sessions.check(turn, options["session"])
     run = _run_for(turn, agent, input, config)
+    if isinstance(input, RunState) and not run.is_agent_tool and input.get_interruptions():
+        turn.refuse(
+            owner,
+            "its RunState has calls that wait for approval, and code cannot approve for a person. Give the "
+            "run its input: it waits for each answer itself, and durable.session() keeps the conversation.",
+        )
+    if run.is_a_workflows:
+        run.scope.context = turn.context_for(options.get("context"))
     if not isinstance(input, RunState):
         run.input_checks = len(agent.input_guardrails) + len(config.input_guardrails or ())
     if not run.input_checks:
@@ -109,15 +159,16 @@ def _entered(agent: Agent[Any], input: Any, options: dict[str, Any]) -> Iterator
 
 def _run_for(turn: Turn, agent: Agent[Any], input: Any, config: RunConfig) -> Run:
     parent, scope = current_run.get(), scopes.current()
-    if parent is None:
+    if parent is None and not scope.is_workflow:
         return Run(turn, scope, agent, config)
-    if parent.depth >= (limit := turn.start.max_agent_depth) + (not agent_tools.is_called(agent)):
+    depth = parent.depth if parent else -1
+    if depth >= (limit := turn.start.max_agent_depth) + (not agent_tools.is_called(agent)):
         turn.refuse(
             f"Agent {agent.name!r}",
             f"it runs more than {limit} levels deep in agent tools and callbacks, which is the limit. "
             "Flatten them, or raise --max-agent-depth.",
         )
-    if nested := agent_tools.nested_run(parent, agent, config):
+    if parent and (nested := agent_tools.nested_run(parent, agent, config)):
         return nested
     given = (
         []
@@ -129,11 +180,46 @@ def _run_for(turn: Turn, agent: Agent[Any], input: Any, config: RunConfig) -> Ru
     key = fingerprint([items.fingerprint(conversation.stored(item)) for item in given])
     # Outside a callback's own scope, a bare name could be an agent tool's too.
     name = agent.name if scope.is_callback else f"run:{agent.name}"
-    path = scope.path_for(name, key, turn.scheduler.record.fingerprints)
-    return Run(turn, scopes.Scope(path), agent, config, parent.depth + 1, hidden=True, fingerprint=key)
+    path, key = scope.path_for(name, key, turn.scheduler.record)
+    # A judge's run is in no stream. A workflow's is, as far as the run that called its tool allows.
+    run = Run(
+        turn, scope.child(path, fingerprint=key), agent, config, depth + 1, hidden=not scope.is_workflow
+    )
+    run.is_a_workflows = scope.is_workflow
+    if parent and scope.is_workflow:
+        run.hidden = parent.hidden
+        run.withholds_text = parent.withholds_text or scope.path in parent.guarded_scopes
+    return run
 
 
-async def _answered(run: Run, result: RunResult) -> RunState[Any]:
+@contextlib.contextmanager
+def _on_the_timeline(run: Run) -> Iterator[None]:
+    """Mark the start and the end of a workflow's run."""
+    name, path = run.agent.name, run.scope.path
+
+    def mark(status: str, error: str = "") -> None:
+        if run.is_a_workflows and not run.hidden:
+            given = wire.RunStatus(status=status, agent=name, error=error)
+            run.turn.scheduler.mark(
+                wire.Mark(path=path, scope=path.rpartition(f"run:{name}#")[0][:-1], run=given)
+            )
+
+    mark("running")
+    try:
+        yield
+    except BaseException as error:
+        is_cancel = isinstance(error, asyncio.CancelledError)
+        mark(
+            "cancelled" if is_cancel else "failed", "" if is_cancel else f"It raised {type(error).__name__}."
+        )
+        raise
+    mark("completed")
+    if run.is_a_workflows and not run.withholds_text:
+        # Its guardrails have passed.
+        run.turn.withheld -= {each for each in run.turn.withheld if each.startswith(f"{path}/")}
+
+
+async def _answered(run: Run, result: RunResult | RunResultStreaming) -> RunState[Any]:
     """The run's state with every answer applied."""
     calls = [run.calls[each.call_id or ""] for each in result.interruptions]
     answers = await asyncio.gather(*map(run.answer_to, calls))

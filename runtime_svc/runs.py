@@ -1,4 +1,4 @@
-"""The state of one call of `Runner.run` in a turn: the main run, an agent tool's, or a judge's."""
+"""The state of one `Runner.run` in a turn: the main run, a workflow's, an agent tool's or a judge's."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -59,11 +59,12 @@ class Run:
     depth: int = 0
     # An agent tool's run hands its interruptions to its parent. Any other waits for their answers itself.
     is_agent_tool: bool = False
+    # Whether workflow code has started it.
+    is_a_workflows: bool = False
     # A judge's run is in no stream.
     hidden: bool = False
     # A guardrail on its agent tool has to see the answer before any caller does.
     withholds_text: bool = False
-    fingerprint: str = ""
     # By call id. An agent tool's run shares this with its parent.
     calls: dict[str, Call] = field(default_factory=dict)
     last_calls: list[Call] = field(default_factory=list)
@@ -83,6 +84,8 @@ class Run:
     # An App's guardrails run in order, as one task for each stage.
     in_order: dict[tuple[str, int], "asyncio.Task[list[Any]]"] = field(default_factory=dict)
     result: RunResultBase | None = None
+    # The scopes of its workflow tools whose results a guardrail has to see first.
+    guarded_scopes: set[str] = field(default_factory=set)
 
     @property
     def next_model_path(self) -> str:

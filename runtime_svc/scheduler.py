@@ -5,39 +5,39 @@ the record has been used. The run context that an activity recorded overwrites w
 """
 
 import asyncio
+import math
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
-from agentengine._internal.errors import FailureCode, TurnError
+import msgspec
+
+from agentengine._internal.errors import TurnError
+from agentengine._internal.specs import WaitSpec
 from agentengine._internal.wire import runtime_pb2 as wire
 from agentengine._internal.wire.common_pb2 import Failure
-from runtime_svc import scopes
-from runtime_svc.attempt_loop import AttemptLoop
+from runtime_svc import divergence, scopes
+from runtime_svc.attempt_loop import AttemptLoop, TimerClaim
 from runtime_svc.record import Record, is_effect_free
+from runtime_svc.run_context import RunContext
 
 # How long a replay waits for code that a timer or a socket could still wake, before it gives up on it.
+# A longer asyncio timer in workflow code is kept by the engine.
 _GRACE_SECONDS = 10.0
-
-
-class ContextStore(Protocol):
-    def snapshot(self) -> bytes: ...
-
-    def restore(self, recorded: bytes) -> None: ...
 
 
 class _Asked(NamedTuple):
     request: wire.Schedule
     on_outcome: Callable[[wire.Outcome], None]
+    # The run context that it records.
+    context: RunContext
 
 
 class Scheduler:
     """One attempt's side of the activity protocol. All of it runs on the attempt's own loop."""
 
-    def __init__(
-        self, record: Record, context: ContextStore, send: Callable[[wire.FromRuntime], None]
-    ) -> None:
+    def __init__(self, record: Record, context: RunContext, send: Callable[[wire.FromRuntime], None]) -> None:
         self.record, self._context, self._send = record, context, send
         self.loop = AttemptLoop(self)
         self.stopped = False
@@ -46,13 +46,19 @@ class Scheduler:
         self._fresh: list[wire.Schedule] = []
         self._held: list[wire.Schedule] = []
         self._commands: list[wire.Command] = []
+        # Cancels, and the last mark of each run, which also wait for the record to be used.
+        self._deferred: dict[str, wire.Command] = {}
+        # The paths of the asyncio timers that the engine keeps.
+        self._long_timers: set[str] = set()
         self._arrived: dict[str, wire.Outcome] = {}
         self._due_paths = {each.path for each in record.due}
         self._new_outcomes: deque[str] = deque()
         # Recorded activities that have been asked for, and whose contexts have yet to be restored.
-        self._to_restore: list[wire.Recorded] = []
+        self._to_restore: list[tuple[wire.Recorded, RunContext]] = []
         self._sent_context = b"{}"
         self.last_sequence = self._delivered = 0
+        # When the last outcome was recorded, in microseconds since 1970.
+        self.time = 0
         self._told: tuple[int, bool] | None = None
         self._stalled_since: float | None = None
 
@@ -63,12 +69,13 @@ class Scheduler:
     def submit(self, request: wire.Schedule, on_outcome: Callable[[wire.Outcome], None]) -> None:
         if self.stopped:
             raise asyncio.CancelledError
-        request.after = self.last_sequence
-        self._asked[request.path] = _Asked(request, on_outcome)
+        scope = scopes.current()
+        request.after, request.in_workflow = self.last_sequence, scope.in_workflow
+        asked = self._asked[request.path] = _Asked(request, on_outcome, scope.context or self._context)
         self._fresh.append(request)
         self.record.unasked.pop(request.path, None)
         if (entry := self.record.entries.get(request.path)) and entry.HasField("after"):
-            self._to_restore.append(entry)
+            self._to_restore.append((entry, asked.context))
 
     async def run(
         self, request: wire.Schedule, on_outcome: Callable[[wire.Outcome], None] | None = None
@@ -86,40 +93,66 @@ class Scheduler:
         try:
             return await outcome
         except asyncio.CancelledError:
-            self._withdraw(request)
+            self.withdraw(request)
             raise
 
-    def _withdraw(self, request: wire.Schedule) -> None:
-        if request.path in self._due_paths or request.path not in self._asked:
+    def withdraw(self, request: wire.Schedule) -> None:
+        """The code no longer waits for it. If it has an outcome all the same, that is still delivered."""
+        path = request.path
+        if path in self._due_paths or path not in self._asked:
             return
-        if any(each is request for each in (*self._fresh, *self._held)):
+        if is_unsent := any(each is request for each in (*self._fresh, *self._held)):
             self._fresh = [each for each in self._fresh if each is not request]
             self._held = [each for each in self._held if each is not request]
-            del self._asked[request.path]
-        else:
-            self._commands.append(wire.Command(cancel=request.path))
+            del self._asked[path]
+        # An earlier attempt may have left it open.
+        if not is_unsent or path in self.record.entries:
+            self._once_record_is_used(path, wire.Command(cancel=path))
 
     def mark(self, mark: wire.Mark) -> None:
-        self._commands.append(wire.Command(mark=mark))
+        if mark.HasField("run"):
+            self._once_record_is_used(mark.path, wire.Command(mark=mark))
+        else:
+            self._commands.append(wire.Command(mark=mark))
+
+    def _once_record_is_used(self, path: str, command: wire.Command) -> None:
+        self._deferred[path] = command
+        if self.record.is_used:
+            self._take_deferred()
+
+    def _take_deferred(self) -> None:
+        self._commands += self._deferred.values()
+        self._deferred.clear()
 
     def receive(self, outcome: wire.Outcome) -> None:
         self._arrived[outcome.path] = outcome
         if outcome.path not in self._due_paths:
             self._new_outcomes.append(outcome.path)
 
-    def claim_timer(self, name: str, fire: Callable[[], None]) -> Callable[[], None] | None:
+    def claim_timer(self, name: str, seconds: float, fire: Callable[[], None]) -> TimerClaim:
         """A timer's firing is an activity, so on replay it comes in its place, and without the wait."""
         scope = scopes.current()
         request = wire.Schedule(path=scope.next_path(f"timer:{name}"), kind="timer", scope=scope.path)
+        known = self.record.entries.get(request.path) or self.record.withdrawn.get(request.path)
 
         def when_due() -> None:
             if not self.stopped:
                 self.submit(request, lambda _: fire())
 
-        if request.path in self.record.entries:
+        def on_cancel() -> None:
+            self._long_timers.discard(request.path)
+            self.withdraw(request)
+
+        if known.kind == "sleep" if known else scope.is_workflow and seconds > _GRACE_SECONDS:
+            request.kind, request.name = "sleep", "" if name == "_set_result_unless_cancelled" else "timeout"
+            request.input = msgspec.json.encode(WaitSpec(seconds if seconds < math.inf else None))
+            self._long_timers.add(request.path)
             when_due()
-            return None
-        return when_due
+            return TimerClaim(on_cancel=on_cancel)
+        if known:
+            when_due()
+            return TimerClaim()
+        return TimerClaim(when_due)
 
     def before_wait(self) -> float | None:
         if self.stopped:
@@ -135,6 +168,7 @@ class Scheduler:
     def _advance(self) -> float | None:
         self._take_fresh()
         if self.record.is_used:
+            self._take_deferred()
             self._commands += map(self._as_command, self._held)
             self._held = []
         due = self.record.due
@@ -142,12 +176,14 @@ class Scheduler:
         # Work in a thread is not idleness. But a timeout around it must fire, after all that came before it.
         waiting = [head] if due else self._new_outcomes
         may_go_on = not self.loop.jobs or any(
-            path in self._arrived and self._asked[path].request.kind == "timer" for path in waiting
+            path in self._arrived and self._asked[path].request.kind in ("timer", "sleep") for path in waiting
         )
         can_deliver = may_go_on and head in self._arrived
         is_stalled = not self.loop.jobs and not self.record.is_used and not (due and head in self._asked)
         is_busy = self.loop.jobs or can_deliver or is_stalled or self.loop.has_timer_within(_GRACE_SECONDS)
-        self._send_batch(idle=not is_busy)
+        # The timer may be the timeout of a connection, whose data a suspended turn would never get.
+        is_reading = bool(self._long_timers) and self.loop.has_sockets
+        self._send_batch(idle=not (is_busy or is_reading))
         if can_deliver:
             self._deliver(head)
             return 0
@@ -157,19 +193,23 @@ class Scheduler:
         """Restore or record the context for what the code has scheduled, and send what is a replay."""
         due = self.record.due
         # A recorded value is asked for before its callback would have run, and so before its context held.
-        ready = [each for each in self._to_restore if not due or each.after < due[0].sequence]
+        reached = due[0].sequence if due else math.inf
+        ready = [each for each in self._to_restore if each[0].after < reached]
         if ready:
-            self._to_restore = [each for each in self._to_restore if due and each.after >= due[0].sequence]
-            latest = max(reversed(ready), key=lambda each: each.after)
-            if latest.after >= self.last_sequence:
-                self._context.restore(self.record.context_of(latest))
-        snapshot = b""
+            self._to_restore = [each for each in self._to_restore if each[0].after >= reached]
+            # Runs side by side may each have a context of their own.
+            ready.sort(key=lambda each: each[0].after)
+            for entry, context in {id(each[1].value): each for each in ready}.values():
+                if entry.after >= self.last_sequence:
+                    context.restore(self.record.context_of(entry))
+        snapshots: dict[int, bytes] = {}
         for request in self._fresh:
             if request.path in self._due_paths:
                 self._commands.append(wire.Command(schedule=request))
-            else:
-                request.context = snapshot = snapshot or self._context.snapshot()
-                self._held.append(request)
+                continue
+            context = self._asked[request.path].context
+            request.context = snapshots[id(context)] = snapshots.get(id(context)) or context.snapshot()
+            self._held.append(request)
         self._fresh = []
 
     def _as_command(self, request: wire.Schedule) -> wire.Command:
@@ -199,6 +239,8 @@ class Scheduler:
         outcome = self._arrived.pop(path)
         self._delivered += 1
         self.last_sequence, self._stalled_since = max(self.last_sequence, outcome.sequence), None
+        self.time = max(self.time, outcome.time)
+        self._long_timers.discard(path)
         self._asked.pop(path).on_outcome(outcome)
 
     def _resolve_stall(self) -> float:
@@ -220,18 +262,9 @@ class Scheduler:
             return 0
         raise self.divergence()
 
-    def divergence(self) -> TurnError:
-        missing = next((each for each in self.record.due if each.path in self.record.unasked), None)
-        missing = missing or next(iter(self.record.unasked.values()), None) or self.record.due[0]
-        new = [each.path for each in self._held if each.path not in self.record.entries]
-        instead = f", and asks for {new[0]} instead" if new else ""
-        return TurnError(
-            FailureCode.NONDETERMINISTIC,
-            f"On replay, the code does not ask for activity {missing.path} ({missing.name!r}), which is in "
-            f"its record{instead}. "
-            "Restore any agent, tool or callback that has changed. Move what varies from one run to the "
-            "next, such as the time or a random choice, into a @durable.step.",
-        )
+    def divergence(self, instead: str = "") -> TurnError:
+        """`instead` says what the code does, if that is not to ask for something else."""
+        return divergence.explain(self.record, [*self._held, *self._fresh], instead)
 
     def fail(self, error: TurnError) -> None:
         message, reason = (text.encode(errors="replace").decode() for text in (str(error), error.reason))
@@ -244,6 +277,8 @@ class Scheduler:
             return
         self.stopped = True
         if last:
+            if not self.record.unasked:
+                self._take_deferred()
             self._send_batch(idle=False)
             self._send(last)
         self.loop.stop()

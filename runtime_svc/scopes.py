@@ -3,43 +3,66 @@
 import contextlib
 import uuid
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+
+from runtime_svc.record import Record
+from runtime_svc.run_context import RunContext
 
 
 @dataclass
 class Scope:
-    """A run of an agent, or one call of a callback."""
+    """A workflow's code, a run of an agent, or one call of a callback."""
 
     path: str = ""
     # Whether it is a callback's, such as a guardrail's.
     is_callback: bool = False
-    _counts: Counter[str] = field(default_factory=Counter)
+    # Whether it is workflow code itself, and whether it is that or anything under it.
+    is_workflow: bool = False
+    in_workflow: bool = False
+    # The run context that its activities record, if that is not the turn's.
+    context: RunContext | None = None
+    # Of a run that is no agent tool's: what tells it from the others of its agent.
+    fingerprint: str = ""
+    _counts: Counter[object] = field(default_factory=Counter)
     _taken: set[str] = field(default_factory=set)
+
+    def child(
+        self, path: str, *, is_callback: bool = False, is_workflow: bool = False, fingerprint: str = ""
+    ) -> "Scope":
+        return Scope(
+            path, is_callback, is_workflow, is_workflow or self.in_workflow, self.context, fingerprint
+        )
 
     def path_of(self, name: str) -> str:
         return f"{self.path}/{name}" if self.path else name
 
+    def count(self, what: object) -> int:
+        """How often this has been counted before."""
+        self._counts[what] += 1
+        return self._counts[what] - 1
+
     def next_path(self, name: str) -> str:
         """The path for one more of what is called `name`. Only the first has no number."""
-        count = self._counts[name]
-        self._counts[name] += 1
+        count = self.count(name)
         return self.path_of(f"{name}#{count}" if count else name)
 
-    def path_for(self, name: str, fingerprint: str, recorded: Mapping[str, str]) -> str:
-        """The path of a step or a run: the one recorded with this fingerprint, or else a free one.
+    def path_for(self, name: str, digest: str, record: Record, *, exact: bool = True) -> tuple[str, str]:
+        """The path of a step, a run or a wait, and its fingerprint: its digest, and its count among equals.
 
-        The order of starting does not decide, since `as_completed` starts coroutines in a set's order.
+        That is the path recorded with this fingerprint, so the order of starting does not decide. Otherwise
+        it is a free one or, unless it must be `exact`, the one that the order of starting gives.
         """
         stem = self.path_of(f"{name}#")
-        same = (path for path, known in recorded.items() if known == fingerprint and path.startswith(stem))
-        path = next((each for each in same if each[len(stem) :].isdecimal() and each not in self._taken), "")
-        while not path or path in self._taken or recorded.get(path, fingerprint) != fingerprint:
-            path = f"{stem}{self._counts[stem]}"
-            self._counts[stem] += 1
+        equals, in_order = self.count((stem, digest)), f"{stem}{self.count((stem,))}"
+        fingerprint = f"{digest}.{equals}" if equals else digest
+        path = record.paths.get((stem, fingerprint), "" if exact else in_order)
+        while not path or path in self._taken:
+            path = f"{stem}{self.count(stem)}"
+            path = "" if path in record.fingerprints else path
         self._taken.add(path)
-        return path
+        return path, fingerprint
 
 
 _current: ContextVar[Scope] = ContextVar("scope")

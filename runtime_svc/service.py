@@ -52,6 +52,7 @@ class Runtime(RuntimeServiceServicer):
         # What the attempts that have ended since the last collection had received.
         self._garbage_bytes = 0
         self._app: LoadedApp | None = None
+        self._description = wire.DescribeResponse()
         self._mcp: ToolList | None = None
         # What a new turn pins, and the MCP tools that are in it.
         self._pinned: tuple[bytes, list[McpTool] | None] = b"", None
@@ -84,6 +85,11 @@ class Runtime(RuntimeServiceServicer):
         for warning in await asyncio.to_thread(list, unmatched_settings(app, mcp_tools)):
             log.warning("%s", warning)
         self._import_context = contextvars.copy_context()
+        self._description = wire.DescribeResponse(
+            app=app.name,
+            is_workflow=bool(app.workflow),
+            input_schema=app.workflow.input_schema if app.workflow else "",
+        )
         self._app = app
         return app.name
 
@@ -95,7 +101,8 @@ class Runtime(RuntimeServiceServicer):
     async def Describe(
         self, request: wire.DescribeRequest, context: grpc.aio.ServicerContext[Any, Any]
     ) -> wire.DescribeResponse:
-        return wire.DescribeResponse(app=(await self._loaded(context)).name)
+        await self._loaded(context)
+        return self._description
 
     async def RunAttempt(self, requests: AsyncIterator[wire.ToRuntime], context: Stream) -> None:  # type: ignore[override]
         app = await self._loaded(context)

@@ -11,16 +11,16 @@ from agents import Agent, FunctionTool, Handoff, Model, ModelSettings, RunConfig
 from agent_engine_sdk_openai_agents import _mcp_servers, _native_tools, _raw_fields, _sdk_internals
 from agent_engine_sdk_openai_agents._loader import Graph
 from agent_engine_sdk_openai_agents._models import Registration
-from agent_engine_sdk_openai_agents._tools import Issued
+from agent_engine_sdk_openai_agents._tools import Issued, is_workflow_tool
 from agentengine._internal import placeholders
 
 _STORED_ELSEWHERE = (
-    "The engine stores the conversation, so remove it and pass a session id with each message."
+    "The engine stores the conversation, so remove it and pass a session id with each message. "
+    "In a workflow, pass session=durable.session(), or the last result's to_input_list()."
 )
 _NO_SANDBOX = "A sandbox's state is not recorded. Use a plain agents.Agent, with function tools for its work."
 
 _ADVICE = {
-    "session": _STORED_ELSEWHERE,
     "previous_response_id": _STORED_ELSEWHERE,
     "auto_previous_response_id": _STORED_ELSEWHERE,
     "conversation_id": _STORED_ELSEWHERE,
@@ -30,7 +30,7 @@ _ADVICE = {
         "Remove what turns it on, and set OTEL_EXPORTER_OTLP_ENDPOINT for the platform's own traces."
     ),
 }
-_RUN_OPTIONS = ("session", "previous_response_id", "auto_previous_response_id", "conversation_id")
+_RUN_OPTIONS = ("previous_response_id", "auto_previous_response_id", "conversation_id")
 
 
 def in_use(options: Mapping[str, object]) -> Iterator[str]:
@@ -114,7 +114,7 @@ def problems_of_tool(tool: object, graph: Graph, app: object) -> Iterator[str]:
             yield "it belongs to another App. Register its function with this app's @app.tool()."
     elif source := _mcp_servers.source_of(tool):
         yield from problems_of_server(source[0], graph)
-    elif not _sdk_internals.nested_agent(tool) and not graph.catalog.location(tool):
+    elif not (_sdk_internals.nested_agent(tool) or is_workflow_tool(tool) or graph.catalog.location(tool)):
         yield not_found("it")
 
 
@@ -126,7 +126,9 @@ def problems_of_model(model: object, graph: Graph) -> Iterator[str]:
                 "Call app.llm, and build the agents that use its result, each time the entrypoint runs."
             )
     elif isinstance(model, Model) and not graph.catalog.location(model):
-        yield not_found("its model")
+        parts = _sdk_internals.parts_of_model(model)
+        if not (parts and graph.catalog.location(parts[2])):
+            yield not_found("its model")
 
 
 def problems_of_settings(settings: ModelSettings, graph: Graph) -> Iterator[str]:

@@ -1,26 +1,23 @@
-"""What all the runs of one attempt share, and what the attempt provides behind `agentengine.durable`."""
+"""What all the runs of one attempt share."""
 
 import asyncio
 import contextlib
 import hashlib
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Generic, NoReturn, TypeVar
 
 import msgspec
-import pydantic
 import pydantic_core
 
 from agent_engine_sdk_openai_agents._loader import Graph, LoadedApp
 from agentengine._internal import placeholders
-from agentengine._internal.durable_host import Current
 from agentengine._internal.errors import FailureCode, TurnError
-from agentengine._internal.specs import McpTool, Result
-from agentengine._internal.steps import Step
+from agentengine._internal.executions import CONTEXT_UPDATE
+from agentengine._internal.specs import FailedTurn, McpTool, Result
 from agentengine._internal.wire import runtime_pb2 as wire
-from agentengine._internal.wire.common_pb2 import Progress
 from runtime_svc import activity_errors, scopes
 from runtime_svc.conversation import History
 from runtime_svc.run_context import RunContext, apply_changes
@@ -72,6 +69,10 @@ class Turn:
     withheld: set[str] = field(default_factory=set)
     # Which guardrail tripped last.
     tripped: str = ""
+    # Stands for this attempt on objects that may outlive it.
+    token: object = field(default_factory=object)
+    # Gets the `SystemExit` that any of a workflow's tasks has raised.
+    exited: asyncio.Future[SystemExit] = field(default_factory=asyncio.Future)
 
     @property
     def is_app(self) -> bool:
@@ -83,9 +84,30 @@ class Turn:
         is_shortened = task and task.done() and not task.cancelled() and not task.exception()
         return task.result() if task and is_shortened else self.history
 
+    @property
+    def context_here(self) -> RunContext:
+        """The run context of the running code. A workflow's run can have its own."""
+        return scopes.current().context or self.context
+
+    def context_for(self, value: object) -> RunContext | None:
+        """What records the context that a workflow gives a run. None stands for the turn's own."""
+        own = RunContext(None)
+        own.value = value
+        try:
+            return own if value is not self.context.value and own.snapshot() != b"{}" else None
+        except NameError:
+            return None  # Its annotations cannot be read, so no tool can be given it either.
+
+    def begin_context(self, failed_turns: Sequence[FailedTurn]) -> None:
+        """Make the run context, and have each resume's changes applied in their recorded places."""
+        self.context.begin(self.start, failed_turns, is_kept=keeps_context(self.app))
+        for path in self.scheduler.record.entries:
+            if path.startswith(CONTEXT_UPDATE):
+                self.scheduler.submit(wire.Schedule(path=path, kind="value"), self.context.replace_fields)
+
     def fail(self, error: TurnError) -> NoReturn:
         """Fail the turn from under the app's code, which can neither catch that nor show it to a model."""
-        self._on_own_loop(self.scheduler.fail, error)
+        self.on_own_loop(self.scheduler.fail, error)
         raise asyncio.CancelledError
 
     def refuse(self, owner: str, problem: str) -> NoReturn:
@@ -102,10 +124,10 @@ class Turn:
             self.refuse(
                 owner,
                 "it was started on another thread or event loop, where it cannot be recorded. "
-                "Make the callback async, and await it there.",
+                "Make the callback async, and await it there. In a workflow, use asyncio.to_thread.",
             )
 
-    def _on_own_loop(self, action: Callable[..., None], *args: object) -> None:
+    def on_own_loop(self, action: Callable[..., None], *args: object) -> None:
         if asyncio._get_running_loop() is self.scheduler.loop:
             action(*args)
         elif not self.scheduler.stopped:
@@ -116,16 +138,16 @@ class Turn:
 
         `gone_past` says that an earlier attempt went on from here, which it did without this callback.
         """
-        entries = self.scheduler.record.entries
-        request = wire.Schedule(path=path, kind="value", scope=scopes.current().path)
+        entries, scope = self.scheduler.record.entries, scopes.current()
+        request = wire.Schedule(path=path, kind="value", scope=scope.path, fingerprint=scope.fingerprint)
         # A value at this path does not stand for the activities beside it, so those are replayed.
         after_running = f"{path}/value"
         if path not in entries:
             if gone_past and after_running not in entries:
                 return how.default
-            with scopes.entered(scopes.Scope(path, is_callback=True)):
+            with scopes.entered(scope.child(path, is_callback=True)):
                 value: T = await awaited(callback())
-            if after_running in entries or how.must_run_again(value) or self.context.has_untyped_objects:
+            if after_running in entries or how.must_run_again(value) or self.context_here.has_untyped_objects:
                 request.path = after_running
             if request.path not in entries:
                 request.input = pydantic_core.to_json(how.to_json(value), inf_nan_mode="null")
@@ -144,48 +166,12 @@ class Turn:
 
         return await self.scheduler.run(request, apply), results[0]
 
-    def current(self) -> Current:
-        start = self.start
-        return Current(start.user_id or None, start.session_id, start.execution_id, self.context.value)
-
-    def is_replaying(self) -> bool:
-        return self.scheduler.is_replaying
-
-    def emit(self, name: str, data: bytes) -> None:
-        scope = scopes.current()
-        # Counted since the last outcome, so that code which skips events on replay does not shift the rest.
-        path = scope.next_path(f"emit@{self.scheduler.last_sequence}")
-        mark = wire.Mark(path=path, scope=scope.path, progress=Progress(name=name, data=data))
-        if not self.is_replaying():
-            self._on_own_loop(self.scheduler.mark, mark)
-
-    async def run_step(self, step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        owner, scope = f"Step {step.name!r}", scopes.current()
-        self.check_thread(owner)
-        try:
-            arguments = step.encode_arguments(args, kwargs)
-        except (ValueError, pydantic.PydanticUserError) as error:
-            cause = str(error).partition("\n")[0].partition(". Set ")[0]
-            self.refuse(owner, f"its arguments or its result have no JSON form ({cause}). Use plain data.")
-        self.refuse_placeholder(owner, "an argument", arguments)
-        key = fingerprint(msgspec.json.decode(arguments))
-        path = scope.path_for(f"step:{step.name}", key, self.scheduler.record.fingerprints)
-        request = wire.Schedule(
-            path=path,
-            kind="step",
-            scope=scope.path,
-            name=step.name,
-            target=step.location,
-            fingerprint=key,
-            input=arguments,
-        )
-        outcome, result = await self.call_in_pod(request, self.context.value)
-        if outcome.failed:
-            raise activity_errors.of_step(step.name, outcome, result)
-        return step.decode_result(outcome.output)
-
 
 current_turn: ContextVar[Turn | None] = ContextVar("current_turn", default=None)
+
+
+def keeps_context(app: LoadedApp) -> bool:
+    return app.app is None or app.context_type is not None
 
 
 def fingerprint(value: object) -> str:

@@ -20,7 +20,7 @@ _TRIPWIRES = (
 )
 _NETWORK_ERRORS = (ConnectionError, socket.gaierror, httpx2.TransportError, openai.APIConnectionError)
 _USE_A_STEP = (
-    "Callbacks run in the runtime, which may have no network. "
+    "Callbacks and workflows run in the runtime, which may have no network. "
     "Move that call into a @durable.step, which runs in the tool pod."
 )
 _NOT_SHARED = (
@@ -54,7 +54,7 @@ def as_turn_error(error: BaseException, turn: Turn) -> TurnError:
             return TurnError(
                 FailureCode.MAX_TURNS_EXCEEDED,
                 f"{error}: an agent kept calling tools without answering. If it needs more model calls, "
-                "raise durability.max_turns in agent.yaml, or max_turns on its agent tool.",
+                "raise durability.max_turns in agent.yaml, or max_turns on its agent tool or its run.",
             )
         case agents.ModelBehaviorError():
             return _model_misbehaved(error, turn)

@@ -1,6 +1,9 @@
 """Checks an app as the runtime does before each attempt, with no service running."""
 
+import dataclasses
 from pathlib import Path
+
+from agents import Agent
 
 from agent_engine_sdk_openai_agents._loader import load_app
 from agentengine._internal.errors import SetupError, TurnError
@@ -16,9 +19,14 @@ def validate_app(directory: Path, manifest: Manifest, max_agent_depth: int) -> l
         built = app.build()
     except TurnError as error:
         raise SetupError(str(error)) from error
-    problems = list(dict.fromkeys(graph.problems(built, app.app, max_agent_depth)))
+    # A workflow's code cannot be followed, so each agent that its modules hold is checked as a first one.
+    firsts = built.catalog.all(Agent) if app.workflow else []
+    graphs = [built, *(dataclasses.replace(built, first_agent=agent) for agent in firsts)]
+    problems = list(
+        dict.fromkeys(found for each in graphs for found in graph.problems(each, app.app, max_agent_depth))
+    )
     if len(problems) > 1:
         raise SetupError("\n- ".join([f"The app has {len(problems)} things to change:", *problems]))
     if problems:
         raise SetupError(problems[0])
-    return [agent.name for agent in graph.all_agents(built)]
+    return [agent.name for agent in firsts or graph.all_agents(built)]

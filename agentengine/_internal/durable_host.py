@@ -5,7 +5,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
+    from agents import Session
+    from pydantic import TypeAdapter
+
+    from agentengine._internal.specs import WaitSpec
     from agentengine._internal.steps import Step
+
+# The attribute that `durable.workflow` sets on a tool's function.
+WORKFLOW_MARK = "_agentengine_workflow"
 
 
 @dataclass(frozen=True)
@@ -34,4 +41,25 @@ class DurableHost(Protocol):
     async def run_step(self, step: "Step", args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
 
 
+class WorkflowHost(DurableHost, Protocol):
+    """What only the runtime provides, since only its code is replayed."""
+
+    async def sleep(self, spec: "WaitSpec") -> None: ...
+
+    async def signal(self, name: str, spec: "WaitSpec", adapter: "TypeAdapter[Any]") -> Any: ...
+
+    async def ask(self, spec: "WaitSpec", adapter: "TypeAdapter[Any]") -> Any: ...
+
+    def now(self) -> int:
+        """Microseconds since 1970."""
+
+    def seed(self) -> bytes:
+        """32 bytes that differ for each call, and are the same on replay."""
+
+    def patched(self, name: str) -> bool: ...
+
+    def session(self) -> "Session": ...
+
+
+workflow_host: ContextVar[WorkflowHost | None] = ContextVar("workflow_host", default=None)
 durable_host: ContextVar[DurableHost | None] = ContextVar("durable_host", default=None)

@@ -33,6 +33,18 @@ REVIEW_SCHEMA: Json = {
 }
 
 
+def question_schema(of_value: Json) -> Json:
+    """The schema of a question's whole answer. Definitions stay at its root, where references look."""
+    inner = {name: part for name, part in of_value.items() if name != "$defs"}
+    return {
+        "type": "object",
+        "properties": {"answer": inner, "note": {"type": "string"}},
+        "required": ["answer"],
+        "additionalProperties": False,
+        **({"$defs": of_value["$defs"]} if "$defs" in of_value else {}),
+    }
+
+
 def status_name(status: api.ExecutionStatus.ValueType) -> str:
     if not status or status not in api.ExecutionStatus.values():
         return "unknown"  # one that a later engine has added
@@ -79,12 +91,32 @@ def _completed_call(ran: api.CompletedToolCall) -> shape.CompletedToolCall:
 
 
 def answer_json(answer: api.Answer) -> Json:
-    return {field.name: value for field, value in answer.ListFields()}
+    """Raises `msgspec.DecodeError` if a question's answer is not JSON."""
+    fields = {field.name: value for field, value in answer.ListFields()}
+    if "answer_json" in fields:
+        fields["answer"] = msgspec.json.decode(fields.pop("answer_json"))
+    return fields
+
+
+def answer_message(answer: Json) -> api.Answer:
+    fields = dict(answer)
+    if "answer" in fields:
+        fields["answer_json"] = msgspec.json.encode(fields.pop("answer")).decode()
+    return api.Answer(**fields)
 
 
 def _wait(interrupt: api.Interrupt) -> shape.Wait:
     if interrupt.HasField("tool_call"):
         return {"tool_call": _tool_call(interrupt.tool_call), "response_schema": APPROVAL_SCHEMA}
+    if interrupt.HasField("question"):
+        asked = interrupt.question
+        question: shape.Question = {
+            "prompt": asked.prompt,
+            "response_schema": parsed(asked.response_schema_json),
+        }
+        if until := _time(asked, "until"):
+            question["until"] = until
+        return {"question": question}
     review = interrupt.guardrail_review
     return {
         "guardrail_review": {
@@ -114,9 +146,25 @@ def interrupt_json(interrupt: api.Interrupt) -> shape.Interrupt:
     return shown
 
 
+def _answer_schema(wait: shape.Wait) -> Json:
+    if "question" in wait:
+        return question_schema(wait["question"]["response_schema"])
+    return wait.get("response_schema", REVIEW_SCHEMA)
+
+
+def _waiting_for(wait: api.WaitingFor) -> shape.WaitingFor:
+    shown: shape.WaitingFor = {"kind": wait.kind}
+    if wait.name:
+        shown["name"] = wait.name
+    if until := _time(wait, "until"):
+        shown["until"] = until
+    return shown
+
+
 def _suspend_context(execution: api.Execution) -> shape.SuspendContext:
     interrupts = [interrupt_json(each) for each in execution.interrupts]
-    answers = {each["id"]: each["value"].get("response_schema", REVIEW_SCHEMA) for each in interrupts}
+    answers = {each["id"]: _answer_schema(each["value"]) for each in interrupts}
+    definitions = {name: part for each in answers.values() for name, part in each.pop("$defs", {}).items()}
     return {
         "suspend_reason": "agent_interrupt",
         "interrupts": interrupts,
@@ -126,6 +174,7 @@ def _suspend_context(execution: api.Execution) -> shape.SuspendContext:
             "properties": answers,
             "required": list(answers),
             "additionalProperties": False,
+            **({"$defs": definitions} if definitions else {}),
         },
     }
 
@@ -154,6 +203,10 @@ def execution_json(execution: api.Execution) -> shape.Execution:
         shown["completed_tool_calls"] = list(map(_completed_call, execution.completed_tool_calls))
     if execution.items:
         shown["items"] = list(map(_item, execution.items))
+    if execution.output_json:
+        shown["output"] = parsed(execution.output_json)
+    if execution.waiting_for:
+        shown["waiting_for"] = list(map(_waiting_for, execution.waiting_for))
     if execution.interrupts:
         context = _suspend_context(execution)
         return {**shown, **context, "suspend_context": context}
@@ -217,6 +270,10 @@ def _event_parts(kind: str, event: api.Event) -> tuple[str, shape.EventMetadata]
                 metadata["suspend_context"] = _suspend_context(event.done)
             if event.done.items:
                 metadata["items"] = list(map(_item, event.done.items))
+            if event.done.output_json:
+                metadata["output"] = parsed(event.done.output_json)
+            if event.done.waiting_for:
+                metadata["waiting_for"] = list(map(_waiting_for, event.done.waiting_for))
             return event.done.response, metadata
     metadata = {"error_code": event.error.execution.error_code}
     if event.error.reason:
@@ -247,6 +304,15 @@ def activity_json(activity: api.Activity) -> shape.Activity:
     for name in ("call_id", "error", "answered_by"):
         if value := getattr(activity, name):
             shown[name] = value
+    return shown
+
+
+def app_json(app: api.App) -> shape.App:
+    shown: shape.App = {"name": app.name, "ready": app.ready}
+    if app.is_workflow:
+        shown["is_workflow"] = True
+    if app.input_schema_json:
+        shown["input_schema"] = parsed(app.input_schema_json)
     return shown
 
 

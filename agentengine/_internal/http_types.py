@@ -62,12 +62,25 @@ class Review(TypedDict):
     guardrails: list[ReviewGuardrail]
 
 
+class Question(TypedDict):
+    prompt: str
+    response_schema: Annotated[dict[str, Any], Meta(description="The JSON Schema of the answer's value.")]
+    until: NotRequired[Time]
+
+
 class Wait(TypedDict, total=False):
-    """An approval has the first two fields, and a review the third."""
+    """An approval has the first two fields, a review the third, and a question the fourth."""
 
     tool_call: ToolCall
     response_schema: JsonSchema
     guardrail_review: Review
+    question: Question
+
+
+class WaitingFor(TypedDict):
+    kind: Annotated[str, Meta(description="timer or signal.")]
+    name: NotRequired[str]
+    until: NotRequired[Time]
 
 
 class Item(TypedDict):
@@ -129,6 +142,8 @@ class Execution(Success, SuspendContext):
     error_code: NotRequired[str]
     completed_tool_calls: NotRequired[list[CompletedToolCall]]
     suspend_context: NotRequired[SuspendContext]
+    output: NotRequired[Annotated[Any, Meta(description="The answer, for a workflow or an output_type.")]]
+    waiting_for: NotRequired[list[WaitingFor]]
     items: NotRequired[list[Item]]
 
 
@@ -168,6 +183,8 @@ class EventMetadata(TypedDict, total=False):
     kind: Annotated[str, Meta(description="Of an item event: hosted_call, citation, image or file.")]
     item: dict[str, Any]
     items: Annotated[list[Item], Meta(description="Of a done event: those of the answer.")]
+    output: Annotated[Any, Meta(description="Of a done event: as in the execution.")]
+    waiting_for: list[WaitingFor]
 
 
 class Event(TypedDict):
@@ -218,6 +235,8 @@ class ActivityPage(Page):
 class App(TypedDict):
     name: str
     ready: bool
+    is_workflow: NotRequired[bool]
+    input_schema: NotRequired[JsonSchema]
 
 
 class Apps(Success):

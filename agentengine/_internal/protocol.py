@@ -2,7 +2,7 @@
 
 # Raise it for any change that an older service would misread. The protos of the runtime and the tool pod
 # have it in their package names, so an engine's call to another version fails with UNIMPLEMENTED.
-PROTOCOL = 3
+PROTOCOL = 4
 
 UPGRADE_TOGETHER = "Run the same release of open-agent-engine in the engine, the runtime and the tool pod."
 # Why a call to a runtime or a tool pod was UNIMPLEMENTED.

@@ -7,7 +7,7 @@ is kept as a string of JSON, which a formatter leaves alone.
 import msgspec
 from msgspec import Struct
 
-from agentengine._internal.executions import WAITS, ActivityKind, ExecutionStatus
+from agentengine._internal.executions import APPROVALS, ActivityKind, ExecutionStatus
 
 FORMAT = 2
 # Format 1 has no order of completion, no run context and no recorded values.
@@ -50,6 +50,10 @@ class RecordedActivity(Struct, omit_defaults=True):
     guarded: bool = False
     rerunnable: bool = False
     hosted: bool = False
+    # By the turn's clock: when it got its sequence, and a wait's deadline.
+    time: int = 0
+    until: int | None = None
+    in_workflow: bool = False
 
 
 class Recording(Struct):
@@ -77,11 +81,14 @@ class Recording(Struct):
     # The parts of the message, if it came as parts, and the summary that the last turn committed.
     content: str = ""
     summary: str = ""
+    # A workflow's input, and when the turn began.
+    input: str = ""
+    started_at: int = 0
 
     def __post_init__(self) -> None:
         paths = {activity.path for activity in self.activities}
         for activity in self.activities:
-            waits_on = [waited_on(activity)] if activity.kind in WAITS else []
+            waits_on = [waited_on(activity)] if activity.kind in APPROVALS else []
             if missing := next((path for path in activity.calls + waits_on if path not in paths), None):
                 raise ValueError(f"activity {activity.path} needs {missing}, which is missing")
             if activity.kind == "model" and activity.spec not in self.specs:

@@ -14,8 +14,8 @@ class ToolSpec(Struct, omit_defaults=True):
     description: str
     parameters: dict[str, Any]
     strict: bool
-    # A hosted tool is one that the provider runs.
-    kind: Literal["tool", "agent", "handoff", "hosted"]
+    # A hosted tool is one that the provider runs, and a workflow tool's body runs in the runtime.
+    kind: Literal["tool", "agent", "handoff", "hosted", "workflow"]
     # An App's function, the tool's name on its MCP server, where a tool was found, or the agent that
     # takes the call.
     target: str
@@ -64,6 +64,9 @@ class ModelSpec(Struct, omit_defaults=True):
     # Where the pod finds the `Model`, or the `ModelProvider` that is asked for `model`.
     model_at: str = ""
     provider_at: str = ""
+    # Where it finds the client for `model`, and that model's API, if the app made the model as it ran.
+    client_at: str = ""
+    api: str = ""
     # Where it finds the `ModelSettings` whose `POD_SETTINGS` apply, each over the one before.
     settings_at: list[str] = []
     # The settings that are the SDK's defaults, which some models leave out.
@@ -137,6 +140,17 @@ class Result(Struct, omit_defaults=True):
     custom_data: str = ""
 
 
+class WaitSpec(Struct, omit_defaults=True):
+    """A timer, a wait for a signal or a question, as the code asks for it."""
+
+    # When it ends: after so many seconds, or at a time in microseconds since 1970.
+    seconds: float | None = None
+    until: int | None = None
+    prompt: str | None = None
+    # The JSON Schema of the answer or the signal's data.
+    schema: dict[str, Any] | None = None
+
+
 class RememberedCall(Struct):
     call_id: str
     name: str
@@ -163,6 +177,9 @@ class Summary(Struct, omit_defaults=True):
     turns: int = 0
     # The tokens that the provider counted in the session's last model call.
     tokens: int = 0
+    # The items that a workflow's `durable.session()` has removed: for each stretch, the number of its first
+    # item in the whole conversation, and of the one after its last.
+    removed: list[tuple[int, int]] = []
 
 
 class McpTool(Struct, omit_defaults=True):

@@ -80,8 +80,9 @@ class InvokeRequest(_message.Message):
     WAIT_FIELD_NUMBER: _builtins.int
     APP_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
+    INPUT_JSON_FIELD_NUMBER: _builtins.int
     message: _builtins.str
-    """The user's message. Give this, `content` or `resume_map`."""
+    """The user's message. Give this, `content`, `input_json` or `resume_map`."""
     session_id: _builtins.str
     """Made up when empty. 1 to 128 of `A-Za-z0-9_-`."""
     user_id: _builtins.str
@@ -91,6 +92,8 @@ class InvokeRequest(_message.Message):
     """When false, `Invoke` answers PENDING as soon as the turn is durable."""
     app: _builtins.str
     """Optional when the engine serves one app."""
+    input_json: _builtins.str
+    """In place of `message`: a workflow's input."""
     @_builtins.property
     def resume_map(self) -> _containers.MessageMap[_builtins.str, Global___Answer]:
         """An answer for every open interrupt of the session's suspended turn, by interrupt id."""
@@ -115,10 +118,11 @@ class InvokeRequest(_message.Message):
         wait: _builtins.bool | None = ...,
         app: _builtins.str = ...,
         content: _abc.Iterable[Global___ContentPart] | None = ...,
+        input_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_wait", b"_wait", "context", b"context", "wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_wait", b"_wait", "app", b"app", "content", b"content", "context", b"context", "idempotency_key", b"idempotency_key", "message", b"message", "resume_map", b"resume_map", "session_id", b"session_id", "user_id", b"user_id", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_wait", b"_wait", "app", b"app", "content", b"content", "context", b"context", "idempotency_key", b"idempotency_key", "input_json", b"input_json", "message", b"message", "resume_map", b"resume_map", "session_id", b"session_id", "user_id", b"user_id", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__wait: _TypeAlias = _typing.Literal["wait"]  # noqa: Y015
     _WhichOneofArgType__wait: _TypeAlias = _typing.Literal["_wait", b"_wait"]  # noqa: Y015
@@ -199,7 +203,9 @@ Global___Item: _TypeAlias = Item  # noqa: Y015
 
 @_typing.final
 class Answer(_message.Message):
-    """An approval takes the first two fields, and a review the next two. Any answer takes `note`."""
+    """An approval takes the first two fields, a review the next two, and a question `answer_json`. Any answer
+    takes `note`.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -208,6 +214,7 @@ class Answer(_message.Message):
     DECISION_FIELD_NUMBER: _builtins.int
     REVIEWER_NOTES_FIELD_NUMBER: _builtins.int
     NOTE_FIELD_NUMBER: _builtins.int
+    ANSWER_JSON_FIELD_NUMBER: _builtins.int
     confirmed: _builtins.bool
     rejection_message: _builtins.str
     """What the model sees in place of a rejected call's result."""
@@ -216,6 +223,7 @@ class Answer(_message.Message):
     reviewer_notes: _builtins.str
     note: _builtins.str
     """Recorded with the answer, for people to read. No model sees it."""
+    answer_json: _builtins.str
     def __init__(
         self,
         *,
@@ -224,11 +232,14 @@ class Answer(_message.Message):
         decision: _builtins.str | None = ...,
         reviewer_notes: _builtins.str | None = ...,
         note: _builtins.str | None = ...,
+        answer_json: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_confirmed", b"_confirmed", "_decision", b"_decision", "_note", b"_note", "_rejection_message", b"_rejection_message", "_reviewer_notes", b"_reviewer_notes", "confirmed", b"confirmed", "decision", b"decision", "note", b"note", "rejection_message", b"rejection_message", "reviewer_notes", b"reviewer_notes"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_answer_json", b"_answer_json", "_confirmed", b"_confirmed", "_decision", b"_decision", "_note", b"_note", "_rejection_message", b"_rejection_message", "_reviewer_notes", b"_reviewer_notes", "answer_json", b"answer_json", "confirmed", b"confirmed", "decision", b"decision", "note", b"note", "rejection_message", b"rejection_message", "reviewer_notes", b"reviewer_notes"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_confirmed", b"_confirmed", "_decision", b"_decision", "_note", b"_note", "_rejection_message", b"_rejection_message", "_reviewer_notes", b"_reviewer_notes", "confirmed", b"confirmed", "decision", b"decision", "note", b"note", "rejection_message", b"rejection_message", "reviewer_notes", b"reviewer_notes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_answer_json", b"_answer_json", "_confirmed", b"_confirmed", "_decision", b"_decision", "_note", b"_note", "_rejection_message", b"_rejection_message", "_reviewer_notes", b"_reviewer_notes", "answer_json", b"answer_json", "confirmed", b"confirmed", "decision", b"decision", "note", b"note", "rejection_message", b"rejection_message", "reviewer_notes", b"reviewer_notes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__answer_json: _TypeAlias = _typing.Literal["answer_json"]  # noqa: Y015
+    _WhichOneofArgType__answer_json: _TypeAlias = _typing.Literal["_answer_json", b"_answer_json"]  # noqa: Y015
     _WhichOneofReturnType__confirmed: _TypeAlias = _typing.Literal["confirmed"]  # noqa: Y015
     _WhichOneofArgType__confirmed: _TypeAlias = _typing.Literal["_confirmed", b"_confirmed"]  # noqa: Y015
     _WhichOneofReturnType__decision: _TypeAlias = _typing.Literal["decision"]  # noqa: Y015
@@ -239,6 +250,8 @@ class Answer(_message.Message):
     _WhichOneofArgType__rejection_message: _TypeAlias = _typing.Literal["_rejection_message", b"_rejection_message"]  # noqa: Y015
     _WhichOneofReturnType__reviewer_notes: _TypeAlias = _typing.Literal["reviewer_notes"]  # noqa: Y015
     _WhichOneofArgType__reviewer_notes: _TypeAlias = _typing.Literal["_reviewer_notes", b"_reviewer_notes"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__answer_json) -> _WhichOneofReturnType__answer_json | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__confirmed) -> _WhichOneofReturnType__confirmed | None: ...
     @_typing.overload
@@ -275,6 +288,8 @@ class Execution(_message.Message):
     UPDATED_AT_FIELD_NUMBER: _builtins.int
     MESSAGE_PREVIEW_FIELD_NUMBER: _builtins.int
     ITEMS_FIELD_NUMBER: _builtins.int
+    OUTPUT_JSON_FIELD_NUMBER: _builtins.int
+    WAITING_FOR_FIELD_NUMBER: _builtins.int
     execution_id: _builtins.str
     session_id: _builtins.str
     user_id: _builtins.str
@@ -289,6 +304,8 @@ class Execution(_message.Message):
     """How many times the SDK's Runner has been started for this turn."""
     message_preview: _builtins.str
     """The first 500 characters of the user's message."""
+    output_json: _builtins.str
+    """The answer as JSON, once a workflow or an agent with an `output_type` has completed."""
     @_builtins.property
     def usage(self) -> Global___Usage: ...
     @_builtins.property
@@ -297,7 +314,7 @@ class Execution(_message.Message):
 
     @_builtins.property
     def interrupts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Interrupt]:
-        """The open waits, when the turn is suspended."""
+        """The open waits that a person can answer. A workflow can have them while it is running too."""
 
     @_builtins.property
     def created_at(self) -> _timestamp_pb2.Timestamp: ...
@@ -306,6 +323,10 @@ class Execution(_message.Message):
     @_builtins.property
     def items(self) -> _containers.RepeatedCompositeFieldContainer[Global___Item]:
         """The citations, images and files of the answer. A list of executions leaves them out."""
+
+    @_builtins.property
+    def waiting_for(self) -> _containers.RepeatedCompositeFieldContainer[Global___WaitingFor]:
+        """The timers and signals that the turn waits for."""
 
     def __init__(
         self,
@@ -327,14 +348,46 @@ class Execution(_message.Message):
         updated_at: _timestamp_pb2.Timestamp | None = ...,
         message_preview: _builtins.str = ...,
         items: _abc.Iterable[Global___Item] | None = ...,
+        output_json: _builtins.str = ...,
+        waiting_for: _abc.Iterable[Global___WaitingFor] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at", "updated_at", b"updated_at", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app", "app_version", b"app_version", "attempts", b"attempts", "completed_tool_calls", b"completed_tool_calls", "created_at", b"created_at", "error", b"error", "error_code", b"error_code", "execution_id", b"execution_id", "interrupts", b"interrupts", "items", b"items", "message_preview", b"message_preview", "response", b"response", "session_id", b"session_id", "status", b"status", "updated_at", b"updated_at", "usage", b"usage", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app", "app_version", b"app_version", "attempts", b"attempts", "completed_tool_calls", b"completed_tool_calls", "created_at", b"created_at", "error", b"error", "error_code", b"error_code", "execution_id", b"execution_id", "interrupts", b"interrupts", "items", b"items", "message_preview", b"message_preview", "output_json", b"output_json", "response", b"response", "session_id", b"session_id", "status", b"status", "updated_at", b"updated_at", "usage", b"usage", "user_id", b"user_id", "waiting_for", b"waiting_for"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Execution: _TypeAlias = Execution  # noqa: Y015
+
+@_typing.final
+class WaitingFor(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
+    kind: _builtins.str
+    """`timer` or `signal`."""
+    name: _builtins.str
+    """The signal's name."""
+    @_builtins.property
+    def until(self) -> _timestamp_pb2.Timestamp:
+        """When the timer fires, or the wait for the signal times out."""
+
+    def __init__(
+        self,
+        *,
+        kind: _builtins.str = ...,
+        name: _builtins.str = ...,
+        until: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["until", b"until"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "name", b"name", "until", b"until"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WaitingFor: _TypeAlias = WaitingFor  # noqa: Y015
 
 @_typing.final
 class Usage(_message.Message):
@@ -432,6 +485,7 @@ class Interrupt(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     TOOL_CALL_FIELD_NUMBER: _builtins.int
     GUARDRAIL_REVIEW_FIELD_NUMBER: _builtins.int
+    QUESTION_FIELD_NUMBER: _builtins.int
     ANSWER_FIELD_NUMBER: _builtins.int
     ANSWERED_BY_FIELD_NUMBER: _builtins.int
     ANSWERED_AT_FIELD_NUMBER: _builtins.int
@@ -445,6 +499,10 @@ class Interrupt(_message.Message):
     @_builtins.property
     def guardrail_review(self) -> Global___Review:
         """A model's response that a policy holds."""
+
+    @_builtins.property
+    def question(self) -> Global___Question:
+        """What the app asks with `durable.ask`."""
 
     @_builtins.property
     def answer(self) -> Global___Answer:
@@ -462,20 +520,50 @@ class Interrupt(_message.Message):
         id: _builtins.str = ...,
         tool_call: Global___ToolCall | None = ...,
         guardrail_review: Global___Review | None = ...,
+        question: Global___Question | None = ...,
         answer: Global___Answer | None = ...,
         answered_by: _builtins.str = ...,
         answered_at: _timestamp_pb2.Timestamp | None = ...,
         held_response: Global___HeldResponse | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "answered_at", b"answered_at", "guardrail_review", b"guardrail_review", "held_response", b"held_response", "tool_call", b"tool_call", "wait", b"wait"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "answered_at", b"answered_at", "guardrail_review", b"guardrail_review", "held_response", b"held_response", "question", b"question", "tool_call", b"tool_call", "wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "answered_at", b"answered_at", "answered_by", b"answered_by", "guardrail_review", b"guardrail_review", "held_response", b"held_response", "id", b"id", "tool_call", b"tool_call", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "answered_at", b"answered_at", "answered_by", b"answered_by", "guardrail_review", b"guardrail_review", "held_response", b"held_response", "id", b"id", "question", b"question", "tool_call", b"tool_call", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_wait: _TypeAlias = _typing.Literal["tool_call", "guardrail_review"]  # noqa: Y015
+    _WhichOneofReturnType_wait: _TypeAlias = _typing.Literal["tool_call", "guardrail_review", "question"]  # noqa: Y015
     _WhichOneofArgType_wait: _TypeAlias = _typing.Literal["wait", b"wait"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_wait) -> _WhichOneofReturnType_wait | None: ...
 
 Global___Interrupt: _TypeAlias = Interrupt  # noqa: Y015
+
+@_typing.final
+class Question(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROMPT_FIELD_NUMBER: _builtins.int
+    RESPONSE_SCHEMA_JSON_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
+    prompt: _builtins.str
+    response_schema_json: _builtins.str
+    """The JSON Schema that the answer must fit."""
+    @_builtins.property
+    def until(self) -> _timestamp_pb2.Timestamp:
+        """When it times out, if it does."""
+
+    def __init__(
+        self,
+        *,
+        prompt: _builtins.str = ...,
+        response_schema_json: _builtins.str = ...,
+        until: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["until", b"until"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["prompt", b"prompt", "response_schema_json", b"response_schema_json", "until", b"until"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Question: _TypeAlias = Question  # noqa: Y015
 
 @_typing.final
 class Review(_message.Message):
@@ -768,7 +856,9 @@ class TextEvent(_message.Message):
     TOOL_CALL_ID_FIELD_NUMBER: _builtins.int
     content: _builtins.str
     source: _builtins.str
-    """Empty for the main agent; the agent tool's name and call id for a nested one."""
+    """Empty for the main agent; the agent tool's name and call id for a nested one. A workflow's run has a
+    source of its own, such as `writer#0`, and its path in place of a call id.
+    """
     tool_call_id: _builtins.str
     def __init__(
         self,
@@ -873,7 +963,7 @@ class SubagentEvent(_message.Message):
     SUBAGENT_NAME_FIELD_NUMBER: _builtins.int
     TOOL_CALL_ID_FIELD_NUMBER: _builtins.int
     source: _builtins.str
-    """The agent tool's name."""
+    """The agent tool's name, or the source of a workflow's run."""
     subagent_name: _builtins.str
     tool_call_id: _builtins.str
     def __init__(
@@ -997,6 +1087,7 @@ class ListExecutionsRequest(_message.Message):
     LIMIT_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     APP_FIELD_NUMBER: _builtins.int
+    HAS_INTERRUPTS_FIELD_NUMBER: _builtins.int
     status: Global___ExecutionStatus.ValueType
     session_id: _builtins.str
     user_id: _builtins.str
@@ -1004,6 +1095,8 @@ class ListExecutionsRequest(_message.Message):
     """50 when zero; at most 1,000."""
     page_token: _builtins.str
     app: _builtins.str
+    has_interrupts: _builtins.bool
+    """Lists only those that have a wait which a person can answer, running or suspended."""
     def __init__(
         self,
         *,
@@ -1013,10 +1106,11 @@ class ListExecutionsRequest(_message.Message):
         limit: _builtins.int = ...,
         page_token: _builtins.str = ...,
         app: _builtins.str = ...,
+        has_interrupts: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app", "limit", b"limit", "page_token", b"page_token", "session_id", b"session_id", "status", b"status", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app", "has_interrupts", b"has_interrupts", "limit", b"limit", "page_token", b"page_token", "session_id", b"session_id", "status", b"status", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1073,7 +1167,9 @@ class Activity(_message.Message):
     scope: _builtins.str
     """The path of the agent tool or guardrail that it is under; empty for the main agent."""
     kind: _builtins.str
-    """`model`, `tool`, `agent`, `handoff`, `approval`, `review` or `step`."""
+    """`model`, `tool`, `agent`, `handoff`, `approval`, `review` or `step`; or, from workflow code, `workflow`
+    (a call of a workflow tool), `run`, `sleep`, `signal`, `question` or `output`.
+    """
     name: _builtins.str
     """The model, the tool or the step."""
     status: _builtins.str
@@ -1391,6 +1487,67 @@ class AnswerInterruptRequest(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__wait) -> _WhichOneofReturnType__wait | None: ...
 
 Global___AnswerInterruptRequest: _TypeAlias = AnswerInterruptRequest  # noqa: Y015
+
+@_typing.final
+class SendSignalRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EXECUTION_ID_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    DATA_JSON_FIELD_NUMBER: _builtins.int
+    USER_ID_FIELD_NUMBER: _builtins.int
+    IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
+    execution_id: _builtins.str
+    name: _builtins.str
+    """1 to 128 of `A-Za-z0-9_.:-`."""
+    data_json: _builtins.str
+    """Empty stands for `{}`."""
+    user_id: _builtins.str
+    idempotency_key: _builtins.str
+    """A signal that is sent again with the same key counts once."""
+    def __init__(
+        self,
+        *,
+        execution_id: _builtins.str = ...,
+        name: _builtins.str = ...,
+        data_json: _builtins.str = ...,
+        user_id: _builtins.str = ...,
+        idempotency_key: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data_json", b"data_json", "execution_id", b"execution_id", "idempotency_key", b"idempotency_key", "name", b"name", "user_id", b"user_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SendSignalRequest: _TypeAlias = SendSignalRequest  # noqa: Y015
+
+@_typing.final
+class SkipTimerRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EXECUTION_ID_FIELD_NUMBER: _builtins.int
+    USER_ID_FIELD_NUMBER: _builtins.int
+    WAIT_FIELD_NUMBER: _builtins.int
+    execution_id: _builtins.str
+    user_id: _builtins.str
+    wait: _builtins.bool
+    def __init__(
+        self,
+        *,
+        execution_id: _builtins.str = ...,
+        user_id: _builtins.str = ...,
+        wait: _builtins.bool | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_wait", b"_wait", "wait", b"wait"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_wait", b"_wait", "execution_id", b"execution_id", "user_id", b"user_id", "wait", b"wait"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__wait: _TypeAlias = _typing.Literal["wait"]  # noqa: Y015
+    _WhichOneofArgType__wait: _TypeAlias = _typing.Literal["_wait", b"_wait"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__wait) -> _WhichOneofReturnType__wait | None: ...
+
+Global___SkipTimerRequest: _TypeAlias = SkipTimerRequest  # noqa: Y015
 
 @_typing.final
 class Session(_message.Message):
@@ -1716,18 +1873,25 @@ class App(_message.Message):
 
     NAME_FIELD_NUMBER: _builtins.int
     READY_FIELD_NUMBER: _builtins.int
+    IS_WORKFLOW_FIELD_NUMBER: _builtins.int
+    INPUT_SCHEMA_JSON_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     ready: _builtins.bool
     """Whether this engine can reach a runtime and a tool pod of it."""
+    is_workflow: _builtins.bool
+    """Whether its entrypoint is a function, and the JSON Schema of its parameter if it has one."""
+    input_schema_json: _builtins.str
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         ready: _builtins.bool = ...,
+        is_workflow: _builtins.bool = ...,
+        input_schema_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "ready", b"ready"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["input_schema_json", b"input_schema_json", "is_workflow", b"is_workflow", "name", b"name", "ready", b"ready"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

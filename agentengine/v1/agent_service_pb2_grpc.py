@@ -95,6 +95,16 @@ class AgentServiceStub:
                 request_serializer=agentengine_dot_v1_dot_agent__service__pb2.AnswerInterruptRequest.SerializeToString,
                 response_deserializer=agentengine_dot_v1_dot_agent__service__pb2.Execution.FromString,
                 _registered_method=True)
+        self.SendSignal = channel.unary_unary(
+                '/agentengine.v1.AgentService/SendSignal',
+                request_serializer=agentengine_dot_v1_dot_agent__service__pb2.SendSignalRequest.SerializeToString,
+                response_deserializer=agentengine_dot_v1_dot_agent__service__pb2.Execution.FromString,
+                _registered_method=True)
+        self.SkipTimer = channel.unary_unary(
+                '/agentengine.v1.AgentService/SkipTimer',
+                request_serializer=agentengine_dot_v1_dot_agent__service__pb2.SkipTimerRequest.SerializeToString,
+                response_deserializer=agentengine_dot_v1_dot_agent__service__pb2.Execution.FromString,
+                _registered_method=True)
         self.ListSessions = channel.unary_unary(
                 '/agentengine.v1.AgentService/ListSessions',
                 request_serializer=agentengine_dot_v1_dot_agent__service__pb2.ListSessionsRequest.SerializeToString,
@@ -204,7 +214,21 @@ class AgentServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def AnswerInterrupt(self, request, context):
-        """Answers one wait. The last answer resumes the turn.
+        """Answers one wait. A workflow goes on after any answer, and an agent after the last.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SendSignal(self, request, context):
+        """Gives an open turn a signal. It answers once the signal is durable, and does not wait for the turn.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SkipTimer(self, request, context):
+        """Moves a suspended turn's clock forward to its next timer or timeout.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -307,6 +331,16 @@ def add_AgentServiceServicer_to_server(servicer, server):
             'AnswerInterrupt': grpc.unary_unary_rpc_method_handler(
                     servicer.AnswerInterrupt,
                     request_deserializer=agentengine_dot_v1_dot_agent__service__pb2.AnswerInterruptRequest.FromString,
+                    response_serializer=agentengine_dot_v1_dot_agent__service__pb2.Execution.SerializeToString,
+            ),
+            'SendSignal': grpc.unary_unary_rpc_method_handler(
+                    servicer.SendSignal,
+                    request_deserializer=agentengine_dot_v1_dot_agent__service__pb2.SendSignalRequest.FromString,
+                    response_serializer=agentengine_dot_v1_dot_agent__service__pb2.Execution.SerializeToString,
+            ),
+            'SkipTimer': grpc.unary_unary_rpc_method_handler(
+                    servicer.SkipTimer,
+                    request_deserializer=agentengine_dot_v1_dot_agent__service__pb2.SkipTimerRequest.FromString,
                     response_serializer=agentengine_dot_v1_dot_agent__service__pb2.Execution.SerializeToString,
             ),
             'ListSessions': grpc.unary_unary_rpc_method_handler(
@@ -642,6 +676,60 @@ class AgentService:
             target,
             '/agentengine.v1.AgentService/AnswerInterrupt',
             agentengine_dot_v1_dot_agent__service__pb2.AnswerInterruptRequest.SerializeToString,
+            agentengine_dot_v1_dot_agent__service__pb2.Execution.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SendSignal(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agentengine.v1.AgentService/SendSignal',
+            agentengine_dot_v1_dot_agent__service__pb2.SendSignalRequest.SerializeToString,
+            agentengine_dot_v1_dot_agent__service__pb2.Execution.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SkipTimer(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agentengine.v1.AgentService/SkipTimer',
+            agentengine_dot_v1_dot_agent__service__pb2.SkipTimerRequest.SerializeToString,
             agentengine_dot_v1_dot_agent__service__pb2.Execution.FromString,
             options,
             channel_credentials,

@@ -57,7 +57,11 @@ class AgentServiceStub:
     """Continues a failed turn from its journal, while it is its session's last."""
     GetInterrupt: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.GetInterruptRequest, _agent_service_pb2.Interrupt]
     AnswerInterrupt: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.AnswerInterruptRequest, _agent_service_pb2.Execution]
-    """Answers one wait. The last answer resumes the turn."""
+    """Answers one wait. A workflow goes on after any answer, and an agent after the last."""
+    SendSignal: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.SendSignalRequest, _agent_service_pb2.Execution]
+    """Gives an open turn a signal. It answers once the signal is durable, and does not wait for the turn."""
+    SkipTimer: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.SkipTimerRequest, _agent_service_pb2.Execution]
+    """Moves a suspended turn's clock forward to its next timer or timeout."""
     ListSessions: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.ListSessionsRequest, _agent_service_pb2.ListSessionsResponse]
     """Newest first."""
     GetHistory: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.GetHistoryRequest, _agent_service_pb2.GetHistoryResponse]
@@ -99,7 +103,11 @@ class AgentServiceAsyncStub(AgentServiceStub):
     """Continues a failed turn from its journal, while it is its session's last."""
     GetInterrupt: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.GetInterruptRequest, _agent_service_pb2.Interrupt]  # type: ignore[assignment]
     AnswerInterrupt: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.AnswerInterruptRequest, _agent_service_pb2.Execution]  # type: ignore[assignment]
-    """Answers one wait. The last answer resumes the turn."""
+    """Answers one wait. A workflow goes on after any answer, and an agent after the last."""
+    SendSignal: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.SendSignalRequest, _agent_service_pb2.Execution]  # type: ignore[assignment]
+    """Gives an open turn a signal. It answers once the signal is durable, and does not wait for the turn."""
+    SkipTimer: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.SkipTimerRequest, _agent_service_pb2.Execution]  # type: ignore[assignment]
+    """Moves a suspended turn's clock forward to its next timer or timeout."""
     ListSessions: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.ListSessionsRequest, _agent_service_pb2.ListSessionsResponse]  # type: ignore[assignment]
     """Newest first."""
     GetHistory: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.GetHistoryRequest, _agent_service_pb2.GetHistoryResponse]  # type: ignore[assignment]
@@ -204,7 +212,23 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _agent_service_pb2.AnswerInterruptRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agent_service_pb2.Execution, _abc.Awaitable[_agent_service_pb2.Execution]]:
-        """Answers one wait. The last answer resumes the turn."""
+        """Answers one wait. A workflow goes on after any answer, and an agent after the last."""
+
+    @_abc_1.abstractmethod
+    def SendSignal(
+        self,
+        request: _agent_service_pb2.SendSignalRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_service_pb2.Execution, _abc.Awaitable[_agent_service_pb2.Execution]]:
+        """Gives an open turn a signal. It answers once the signal is durable, and does not wait for the turn."""
+
+    @_abc_1.abstractmethod
+    def SkipTimer(
+        self,
+        request: _agent_service_pb2.SkipTimerRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_service_pb2.Execution, _abc.Awaitable[_agent_service_pb2.Execution]]:
+        """Moves a suspended turn's clock forward to its next timer or timeout."""
 
     @_abc_1.abstractmethod
     def ListSessions(

@@ -10,6 +10,7 @@ from typing import Any
 from google.protobuf.descriptor import MethodDescriptor
 
 from agentengine._internal import http_shapes as shapes
+from agentengine._internal.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2, memory_service_pb2, policy_service_pb2
 from engine_svc.access.callers import Caller, Needs
 from engine_svc.fronts import grpc_requests, http_policies, http_requests, http_responses
@@ -29,7 +30,6 @@ _METHODS: dict[str, MethodDescriptor] = {
 # The operations check the rest, which depends on what a request names: its app, or a wait's kind.
 _ANY_TOKEN = Needs(("invoke", "approve", "review"))
 _INVOKE = Needs(("invoke",))
-_ANSWER = Needs(("approve", "review"))
 _ADMIN = Needs(("admin",))
 _PROJECT_ADMIN = Needs(("admin",), whole_project=True)
 
@@ -50,7 +50,7 @@ class Endpoint:
     show: Callable[[Any], object]
     # Only where a route's parameters are not the fields of the RPC's request, or `run` takes something else.
     from_http: Reading | None = None
-    from_grpc: Callable[[Any], object] = lambda message: message
+    from_grpc: Callable[[Any, EngineSettings], object] = lambda message, settings: message
 
     @property
     def method(self) -> MethodDescriptor:
@@ -149,13 +149,31 @@ def endpoints(do: Operations) -> list[Endpoint]:
         ),
         Endpoint(
             "AnswerInterrupt",
-            "Answer one wait. The last answer resumes the turn.",
-            _ANSWER,
+            "Answer one wait. A workflow goes on after any answer, and an agent after the last.",
+            _ANY_TOKEN,
             do.turns.answer,
             [f"POST {_EXECUTION}/interrupts/{{interrupt_id}}"],
             shapes.execution_json,
             http_requests.ANSWER,
             grpc_requests.answering,
+        ),
+        Endpoint(
+            "SendSignal",
+            "Give an open turn a signal. It is kept until the turn waits for it.",
+            _INVOKE,
+            do.signals.send,
+            [f"POST {_EXECUTION}/signals/{{name}}"],
+            shapes.execution_json,
+            http_requests.SIGNAL,
+            grpc_requests.signaling,
+        ),
+        Endpoint(
+            "SkipTimer",
+            "Move a suspended turn's clock forward to its next timer or timeout.",
+            _ADMIN,
+            do.turns.skip_timer,
+            [f"POST {_EXECUTION}/skip-timer"],
+            shapes.execution_json,
         ),
         Endpoint(
             "ListSessions",
@@ -237,6 +255,6 @@ def endpoints(do: Operations) -> list[Endpoint]:
             ["PUT /api/v1/policies"],
             http_policies.policies_json,
             http_policies.APPLY,
-            document.as_json,
+            lambda message, _: document.as_json(message),
         ),
     ]

@@ -64,7 +64,7 @@ def _handler(
             with intake.request() as hold:
                 # Not kept in a variable, which would last as long as the stream.
                 result = await endpoint.run(
-                    endpoint.from_grpc(await reader.read(context, request_type, hold)), caller
+                    endpoint.from_grpc(await reader.read(context, request_type, hold), settings), caller
                 )
             if not streams:
                 return result.SerializeToString()

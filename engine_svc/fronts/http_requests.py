@@ -7,16 +7,17 @@ from typing import Annotated, Any, NamedTuple
 
 from google.protobuf import message_factory
 from google.protobuf.descriptor import FieldDescriptor, MethodDescriptor
-from msgspec import Meta, Struct, defstruct
+from msgspec import UNSET, Meta, Struct, defstruct
 from msgspec.structs import asdict
 from starlette.datastructures import Headers
 
-from agentengine._internal.executions import ID_PATTERN, ExecutionStatus
-from agentengine._internal.http_shapes import APPROVAL_SCHEMA, REVIEW_SCHEMA
+from agentengine._internal.executions import ID_PATTERN, SIGNAL_NAME_PATTERN, ExecutionStatus
+from agentengine._internal.http_shapes import APPROVAL_SCHEMA, REVIEW_SCHEMA, question_schema
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.checks import LABEL_PATTERN, check_id, invalid
 from engine_svc.operations import content, paging, views
 from engine_svc.operations.invoking import Invocation
+from engine_svc.operations.signals import Signaling
 from engine_svc.operations.steering import Answering
 
 
@@ -27,7 +28,7 @@ def _text(description: str, **described: object) -> Any:
 
 _ID = f"^({ID_PATTERN})?$"
 _LABEL = f"^{LABEL_PATTERN}$"
-_ANSWER_SCHEMA = {"anyOf": [APPROVAL_SCHEMA, REVIEW_SCHEMA]}
+_ANSWER_SCHEMA = {"anyOf": [APPROVAL_SCHEMA, REVIEW_SCHEMA, question_schema({})]}
 _PART_SCHEMA = {
     "anyOf": [
         {
@@ -62,7 +63,10 @@ PARAMETERS: dict[str, Any] = {
     "page_token": _text("The next_page_token of the page before."),
     "wait": Annotated[bool, Meta(description="With false, answer as soon as the turn is durable.")],
     "rerun_unknown": Annotated[bool, Meta(description="A call whose outcome is unknown may run again.")],
-    "message": _text("The user's message. Give this, content or resume_map."),
+    "has_interrupts": Annotated[bool, Meta(description="Only those with a wait that a person can answer.")],
+    "name": _text("A signal's name.", pattern=f"^{SIGNAL_NAME_PATTERN}$"),
+    "message": _text("The user's message. Give this, content, input or resume_map."),
+    "input": Annotated[Any, Meta(description="In place of message: any JSON value, for a workflow.")],
     "content": Annotated[
         list[Annotated[dict[str, Any], Meta(extra_json_schema=_PART_SCHEMA)]],
         Meta(description="In place of message: text, images and files, as in OpenAI's Responses API."),
@@ -106,10 +110,15 @@ def path_names(path: str) -> list[str]:
 
 
 def _body(title: str, names: Iterable[str], others: Mapping[str, Any] = {}) -> type[Struct]:
-    """All are optional, and null counts as absent."""
+    """All are optional. Null counts as absent, except for a workflow's input."""
     types = {name: PARAMETERS.get(name) or others[name] for name in names}
+    takes_any = {"resume_map": None, "input": UNSET}
     return defstruct(
-        title, [(name, kind if name == "resume_map" else kind | None, None) for name, kind in types.items()]
+        title,
+        [
+            (name, kind, takes_any[name]) if name in takes_any else (name, kind | None, None)
+            for name, kind in types.items()
+        ],
     )
 
 
@@ -177,13 +186,15 @@ def _invocation(given: Given) -> Invocation:
         app=agreed("the app", given.path.get("app"), body.app),
         wait=body.wait is not False,
         content=body.content or [],
+        input=body.input,
     )
 
 
 INVOKE = Reading(
     _invocation,
     body=_body(
-        "InvokeBody", ["message", "content", "resume_map", "session_id", "user_id", "app", "context", "wait"]
+        "InvokeBody",
+        ["message", "content", "input", "resume_map", "session_id", "user_id", "app", "context", "wait"],
     ),
     headers={
         "X-Session-ID": _text("The same as session_id.", pattern=f"^{ID_PATTERN}$"),
@@ -205,4 +216,16 @@ ANSWER = Reading(
     ),
     _query(["user_id", "wait"]),
     Annotated[Any, Meta(extra_json_schema=_ANSWER_SCHEMA)],
+)
+
+SIGNAL = Reading(
+    lambda given: Signaling(
+        **given.path,
+        data=given.body,
+        user_id=given.query.user_id or "",
+        idempotency_key=_idempotency_key(given),
+    ),
+    _query(["user_id"]),
+    Annotated[Any, Meta(description="The signal's data: any JSON value.")],
+    _KEY_HEADER,
 )

@@ -9,6 +9,7 @@ from agentengine._internal import http_types as shape
 from agentengine._internal.http_shapes import (
     Json,
     activity_json,
+    app_json,
     execution_json,
     interrupt_json,
     memory_json,
@@ -31,7 +32,7 @@ def success_json(response: Message) -> shape.Success:
 def apps_json(listed: api.ListAppsResponse) -> shape.Apps:
     return {
         "success": True,
-        "apps": [{"name": each.name, "ready": each.ready} for each in listed.apps],
+        "apps": list(map(app_json, listed.apps)),
         "caller": listed.caller,
         "permissions": list(listed.permissions),
     }

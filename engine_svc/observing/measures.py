@@ -1,7 +1,7 @@
 """The engine's metrics. No label takes its value from a user or a model."""
 
 from agentengine._internal.errors import RequestCode
-from agentengine._internal.executions import ACTIVE
+from agentengine._internal.executions import ACTIVE, DURABLE_WAITS
 from agentengine._internal.settings import EngineSettings
 from agentengine._internal.telemetry.metrics import Metric
 from engine_svc.capacity import Capacity
@@ -112,6 +112,8 @@ def tool_name(call: Activity) -> str:
 def error_type(call: Activity) -> str:
     if call.error_code or call.status != "failed":
         return str(call.error_code)
+    if call.kind in ("run", *DURABLE_WAITS):
+        return "run_error" if call.kind == "run" else "timeout"
     if call.kind == "model" and (raised := call.results.raised):
         return raised.code
     return "tool_error" if call.started_at else "not_run"

@@ -3,13 +3,17 @@
 import contextlib
 from collections.abc import Awaitable, Callable, Iterator
 
-from agentengine._internal.executions import UNLISTED, WAITS
+from agentengine._internal.executions import APPROVALS, DURABLE_WAITS, UNLISTED, WAITS
 from agentengine._internal.telemetry.tracing import Span
 from engine_svc.observing import measures, spans
 from engine_svc.store.records import Activity, Execution
 from engine_svc.store.statuses import UNFINISHED
 from engine_svc.streams import HandedOver, StreamLost
 from engine_svc.transcript import Transcript
+
+# These have activities under them, and their spans last from one task to another.
+_PARENTS = ("agent", "run", "workflow")
+_WITHOUT_CALL = (*UNLISTED, *WAITS, *DURABLE_WAITS)
 
 
 class Observer:
@@ -71,12 +75,12 @@ class Observer:
 
     def replied(self, activity: Activity) -> None:
         """The runtime is told how an activity stands."""
-        if not self._run.is_recording or activity.kind in (*UNLISTED, *WAITS):
+        if not self._run.is_recording or activity.kind in _WITHOUT_CALL:
             return
         if activity.path in self._replayable:
             self._replayable.remove(activity.path)
             spans.end_activity(self._start(activity), activity, self._execution, replayed=True)
-        elif activity.kind == "agent" and activity.status == "running":
+        elif activity.kind in _PARENTS and activity.status == "running":
             self._agents.setdefault(activity.path, self._start(activity))
 
     @contextlib.contextmanager
@@ -87,12 +91,14 @@ class Observer:
             activity.path in self._counted
             or activity.error_code
             or is_recorded
-            or activity.kind in (*UNLISTED, *WAITS)
+            or activity.kind in _WITHOUT_CALL
         ):
             yield
+            if activity.kind in ("approval", *DURABLE_WAITS) and activity.details.in_workflow:
+                self._show_wait(self._activities[activity.path])
             return
-        # A held response was counted when it came, and an agent tool's span lasts from one task to another.
-        released, agent = activity.status == "held", activity.kind == "agent"
+        # A held response was counted when it came.
+        released, agent = activity.status == "held", activity.kind in _PARENTS
         span = None if released or agent else self._start(activity)
         if span:
             span.make_current()
@@ -115,7 +121,8 @@ class Observer:
     def _count(self, activity: Activity, span: Span | None = None) -> None:
         if activity.kind != "model":
             self._counted.add(activity.path)
-        measures.call_ended(self._execution.app, activity)
+        if activity.kind != "run":
+            measures.call_ended(self._execution.app, activity)
         spans.end_activity(span or self._start(activity), activity, self._execution)
 
     def _count_refused_calls(self, model: Activity) -> None:
@@ -130,8 +137,11 @@ class Observer:
     def _show_answered_waits(self) -> None:
         """Those whose answers nothing has acted on yet, which are why this run began."""
         for wait in self._activities.values():
-            if wait.kind in WAITS and wait.ended_at:
+            if wait.kind in APPROVALS and not (wait.kind == "approval" and wait.details.in_workflow):
                 awaited = self._activities[wait.path.rpartition("/")[0]]
                 if awaited.status in ("pending", "held"):
-                    span = spans.of_activity(wait, self._run, wait.started_at)
-                    spans.end_activity(span, wait, self._execution)
+                    self._show_wait(wait)
+
+    def _show_wait(self, wait: Activity) -> None:
+        if wait.ended_at:
+            spans.end_activity(spans.of_activity(wait, self._run, wait.started_at), wait, self._execution)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from contextvars import ContextVar
 
-from agentengine._internal.executions import WAITS
+from agentengine._internal.executions import DURABLE_WAITS, WAITS
 from agentengine._internal.telemetry.tracing import Attributes, Span, from_headers
 from engine_svc.observing import measures
 from engine_svc.store.records import Activity, Execution
@@ -12,6 +12,7 @@ from engine_svc.store.records import Activity, Execution
 _caller = ContextVar("caller", default="")
 _first_run = ContextVar[Span | None]("first_run", default=None)
 
+_WAITS = (*WAITS, *DURABLE_WAITS)
 _TRANSFER_MODES = {"agent": "return_to_caller", "handoff": "pass_control"}
 
 
@@ -72,12 +73,14 @@ def end_activity(span: Span, activity: Activity, execution: Execution, *, replay
             span.describe({f"gen_ai.usage.{name}": count for name, count in counts})
         if error := measures.error_type(activity):
             span.fail(error)
-    span.end(activity.ended_at if activity.kind in WAITS else None)
+    span.end(activity.ended_at if activity.kind in _WAITS else None)
 
 
 def _conventional(activity: Activity) -> tuple[str, Attributes]:
-    if activity.kind in WAITS:
-        return f"{activity.kind} {activity.name}", {}
+    if activity.kind in _WAITS:
+        return f"{activity.kind} {activity.name}".rstrip(), {}
+    if activity.kind == "run":
+        return f"invoke_agent {activity.agent}", {"gen_ai.operation.name": "invoke_agent"}
     if activity.kind == "model":
         return f"chat {activity.name}", {
             "gen_ai.operation.name": "chat",

@@ -12,6 +12,7 @@ from engine_svc.operations.invoking import Invoking
 from engine_svc.operations.memories import Memories
 from engine_svc.operations.policies import Policies
 from engine_svc.operations.sessions import Sessions
+from engine_svc.operations.signals import Signals
 from engine_svc.operations.steering import Steering
 from engine_svc.operations.turns import Turns
 from engine_svc.running.owner import Owner
@@ -25,6 +26,7 @@ class Operations:
         self.following = Following(db, owner)
         self.steering = Steering(db, owner, settings)
         self.turns = Turns(db, Invoking(db, owner, apps, settings), self.steering, self.following)
+        self.signals = Signals(db, owner, settings)
         self.policies = Policies(db, settings)
         self.executions = Executions(db)
         self.exports = Exports(db, owner.capacity, settings)
@@ -33,7 +35,12 @@ class Operations:
 
     async def list_apps(self, request: api.ListAppsRequest, caller: Caller) -> api.ListAppsResponse:
         apps = [
-            api.App(name=name, ready=not backend.waiting_for())
+            api.App(
+                name=name,
+                ready=not backend.waiting_for(),
+                is_workflow=backend.description.is_workflow,
+                input_schema_json=backend.description.input_schema,
+            )
             for name, backend in self._apps.served().items()
             if caller.may_use(name)
         ]

@@ -1,14 +1,15 @@
-"""Checks the answers to a suspended turn's waits, and gives the write that records them."""
+"""Checks the answers to a turn's waits, and gives the write that records them."""
 
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
 from agentengine._internal.errors import FailureCode, RequestCode, RequestError
 from agentengine._internal.executions import CONTEXT_UPDATE, WAITS
-from engine_svc.access.callers import Caller
-from engine_svc.operations.views import interrupt_id
+from engine_svc.access.callers import Caller, Permission
+from engine_svc.operations import schemas
+from engine_svc.operations.views import interrupt_id, is_answerable
 from engine_svc.store import changes
 from engine_svc.store.database import Statement
 from engine_svc.store.records import Activity, Event, Execution, now
@@ -32,6 +33,18 @@ class _Decision(_Answer):
     reviewer_notes: str | None = None
 
 
+class _Reply(_Answer):
+    answer: Any
+
+
+# Who may answer each kind of wait.
+_PERMISSIONS: dict[str, tuple[Permission, ...]] = {
+    "approval": ("approve",),
+    "review": ("review",),
+    "question": ("invoke", "approve"),
+}
+
+
 def rejected(problem: str) -> RequestError:
     return RequestError(RequestCode.RESUME_INPUT_INVALID, f"{problem} Nothing was changed.")
 
@@ -49,25 +62,31 @@ def record_answers(
     *,
     whole: bool,
 ) -> tuple[list[Statement], bool]:
-    """The write, and whether it resumes the turn under `owner`. With `whole`, no wait may be left out."""
+    """The write, and whether it resumes the turn under `owner`. With `whole`, no wait may be left out.
+
+    Workflow code's waits are the exception: each can be answered by itself, also while the turn runs.
+    """
     waits = waits_of(transcript)
     for key, wait in waits.items():
         if key in answers:
-            caller.require(
-                f"Answering the {wait.kind} {key}", "review" if wait.kind == "review" else "approve"
-            )
-    waiting = {key: wait for key, wait in waits.items() if wait.status == "pending"}
-    if execution.status != "suspended":
+            caller.require(f"Answering the {wait.kind} {key}", *_PERMISSIONS[wait.kind])
+    waiting = {key: wait for key, wait in waits.items() if is_answerable(wait, execution)}
+    if execution.status != "suspended" and not waiting:
         raise rejected(f"Execution {execution.id} is {execution.status}, so it has no wait to answer.")
     if stale := sorted(answers.keys() - waiting.keys()):
         raise rejected(
-            f"{stale[0][:80]!r} is unknown or already answered. Still open: {_some(list(waiting))}."
+            f"{stale[0][:80]!r} is unknown or already answered. Still open: {_some(list(waiting)) or 'none'}."
         )
-    missing = [key for key in waiting if key not in answers]
-    if missing and whole:
+    in_workflow = {key for key, wait in waiting.items() if wait.details.in_workflow}
+    missing = [key for key in waiting if key not in answers and not (answers and key in in_workflow)]
+    if not answers and not waiting:
+        raise rejected(f"Execution {execution.id} waits for a timer or a signal, and not for an answer.")
+    if missing and whole and not (answers and answers.keys() <= in_workflow):
         raise rejected(f"resume_map leaves out {_some(missing)}. Answer every open interrupt at once.")
     recorded = [_record(key, waiting[key], answer, caller.name) for key, answer in answers.items()]
-    if missing:
+    if execution.status != "suspended":
+        return [changes.count_answers(execution), *recorded], False
+    if missing and in_workflow.isdisjoint(answers):
         return [
             *changes.transition(execution, "suspended", wait_deadline=execution.wait_deadline),
             *recorded,
@@ -76,7 +95,7 @@ def record_answers(
     nested = [
         each.path
         for each in transcript.activities.values()
-        if each.kind == "agent" and each.status == "running" and not each.details.hidden
+        if each.kind in ("agent", "run") and each.status == "running" and not each.details.hidden
     ]
     reopened = [
         Event(execution.id, number, "subagent_start", path)
@@ -96,6 +115,8 @@ def record_context(
     if not context or not execution.keeps_context:
         return []
     caller.require("Changing the run context", "invoke")
+    if execution.status != "suspended":
+        raise rejected(f"Execution {execution.id} is running, so its context cannot change. Leave that out.")
     position = max(each.position for each in transcript.activities.values()) + 1
     update = Activity(execution.id, f"{CONTEXT_UPDATE}{position}", position, "", "value", "", "")
     update.status, update.output, update.ended_at = Status.COMPLETED, msgspec.json.encode(context), now()
@@ -108,7 +129,10 @@ def _some(ids: list[str]) -> str:
 
 
 def _record(key: str, wait: Activity, given: object, answered_by: str) -> Statement:
-    answer, outcome = (_review if wait.kind == "review" else _approval)(key, given)
+    if wait.kind == "question":
+        answer, outcome = _reply(key, wait, given)
+    else:
+        answer, outcome = (_review if wait.kind == "review" else _approval)(key, given)
     detail = msgspec.structs.replace(wait.details, answered_by=answered_by, note=answer.note)
     return changes.change_activity(
         wait,
@@ -117,6 +141,19 @@ def _record(key: str, wait: Activity, given: object, answered_by: str) -> Statem
         detail=msgspec.json.encode(detail),
         ended_at=now(),
     )
+
+
+def _reply(key: str, question: Activity, answer: object) -> tuple[_Answer, dict[str, object]]:
+    try:
+        reply = msgspec.convert(answer, _Reply)
+    except msgspec.ValidationError as error:
+        raise rejected(
+            f"The answer to {key} is malformed: {str(error)[:200]}. It is a question, so send "
+            '{"answer": VALUE}, with or without a "note".'
+        ) from None
+    if problem := schemas.problem_with(reply.answer, question):
+        raise rejected(f"The answer to {key} does not fit its response_schema: {problem}.")
+    return reply, {"status": "completed"}
 
 
 def _review(key: str, answer: object) -> tuple[_Answer, dict[str, object]]:

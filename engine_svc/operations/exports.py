@@ -86,6 +86,8 @@ async def _read_recording(db: Database, execution_id: str, settings: EngineSetti
         specs=await blobs(each.spec for each in recorded),
         activities=recorded,
         contexts=await blobs(each.context for each in recorded),
+        input=(execution.input or b"").decode(),
+        started_at=execution.created_at,
         content=(execution.content or b"").decode(),
         summary=((earlier and earlier[-1].summary) or b"").decode(),
     )
@@ -117,7 +119,9 @@ def _recorded(activity: Activity) -> RecordedActivity:
         error_code=activity.error_code,
         error=activity.error,
         # An attempt reads a call's arguments from its model's output. A hosted call's are checked too.
-        input=activity.input.decode() if activity.kind in ("model", "step") or detail.hosted else "",
+        input=activity.input.decode()
+        if activity.kind in ("model", "step", "workflow") or detail.hosted
+        else "",
         # A reviewer's notes reach no attempt.
         output="" if activity.kind == "review" else activity.output.decode(),
         sequence=activity.sequence,
@@ -139,4 +143,7 @@ def _recorded(activity: Activity) -> RecordedActivity:
         mcp_server=detail.mcp_server,
         needs_approval=detail.needs_approval,
         hosted=detail.hosted,
+        time=activity.delivered_at,
+        until=detail.until,
+        in_workflow=detail.in_workflow,
     )

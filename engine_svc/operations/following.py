@@ -14,7 +14,7 @@ from engine_svc.operations.lookup import execution_of
 from engine_svc.operations.reader import Reader
 from engine_svc.running.owner import Owner
 from engine_svc.running.run import Run
-from engine_svc.store.database import Database
+from engine_svc.store.database import Database, Statement
 from engine_svc.store.records import Event, Execution, find
 from engine_svc.transcript import read_transcript
 
@@ -34,6 +34,24 @@ class Begun:
     first_event: int = 0
     # Absent when the request joined an earlier one.
     run: Run | None = None
+
+
+async def begin_answered(
+    db: Database,
+    owner: Owner,
+    execution: Execution,
+    write: list[Statement],
+    resumes: bool,
+    first_event: int = 0,
+) -> Begun | None:
+    """Make the write that records some answers, and have the turn act on them. None if it lost a race."""
+    if resumes:
+        run = await owner.take(write, execution)
+        return Begun(run.execution, first_event, run) if run else None
+    if not await db.try_write(*write):
+        return None
+    await owner.notify(await execution_of(db, execution.id))
+    return Begun(execution, first_event)
 
 
 class Following:

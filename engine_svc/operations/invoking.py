@@ -6,13 +6,14 @@ from typing import Any
 import msgspec
 
 from agentengine._internal.errors import RequestCode, RequestError, over_limit
+from agentengine._internal.executions import as_text
 from agentengine._internal.settings import EngineSettings
 from engine_svc.access.callers import Caller
 from engine_svc.apps import Apps
 from engine_svc.checks import check_id, check_json, check_label, check_size, invalid
 from engine_svc.observing import spans
 from engine_svc.operations import answers, content, lookup
-from engine_svc.operations.following import Begun
+from engine_svc.operations.following import Begun, begin_answered
 from engine_svc.policies import in_force
 from engine_svc.running.owner import Owner
 from engine_svc.store import changes
@@ -36,15 +37,24 @@ class Invocation:
     wait: bool = True
     # The parts of the message. Once they are checked, `message` is their text.
     content: list[dict[str, Any]] = field(default_factory=list)
+    # A workflow's input, which may be any JSON value.
+    input: object = msgspec.UNSET
+
+    @property
+    def given(self) -> list[str]:
+        """Which of the ways to begin a turn it uses."""
+        ways = {"message": self.message, "content": self.content, "input": self.input is not msgspec.UNSET}
+        return [name for name, is_used in ways.items() if is_used]
 
     @property
     def resumes(self) -> bool:
-        return self.resume_map is not None and not ((self.message or self.content) and self.resume_map == {})
+        return self.resume_map is not None and not (self.given and self.resume_map == {})
 
     def digest(self) -> str:
         sent = [self.message, self.resume_map if self.resumes else None, self.context]
-        # Keys that the first release stored have no place for content.
-        return digest(msgspec.json.encode([*sent, *self.content], order="sorted"))
+        # Keys that the first release stored have no place for content or input.
+        added = [[self.input]] if "input" in self.given else self.content
+        return digest(msgspec.json.encode([*sent, *added], order="sorted"))
 
 
 class Invoking:
@@ -54,9 +64,8 @@ class Invoking:
         self._policies = ""
 
     async def begin(self, request: Invocation, caller: Caller) -> Begun:
-        if request.resumes:
-            caller.require("Resuming a turn", "approve", "review")
-        else:
+        # Who may resume a turn depends on the kinds of its waits.
+        if not request.resumes:
             caller.require("Starting a turn", "invoke")
         request = self._checked(request)
         if request.app:
@@ -87,22 +96,34 @@ class Invoking:
         check_label("The idempotency key", request.idempotency_key)
         if request.message and request.content:
             raise invalid("The request has both message and content. Put the text in content, as a part.")
-        if request.resumes and (request.message or request.content):
-            given = "message" if request.message else "content"
+        # As in any other field, null counts as absent, unless the request has nothing else.
+        if request.input is None and (len(request.given) > 1 or request.resume_map is not None):
+            request = replace(request, input=msgspec.UNSET)
+        if len(given := request.given) > 1:
+            raise invalid(f"The request has both {given[0]} and input. Give one of them.")
+        if request.resumes and given:
             raise invalid(
-                f"The request has both {given} and resume_map. Resume first, then send the message."
+                f"The request has both {given[0]} and resume_map. Resume first, then send the message."
             )
         if request.content:
             parts = content.checked(request.content, self._settings)
             request = replace(request, message=content.text(parts), content=parts)
-        if not (request.message or request.content or request.resumes):
-            raise invalid(
-                "The request has no message. Give message or content, or resume_map for a suspended turn."
-            )
+        if "input" in given:
+            check_json("input", request.input, self._settings)
         check_size("The message", len(request.message.encode()), self._settings)
         check_json("context", request.context, self._settings)
         check_json("resume_map", request.resume_map, self._settings)
         return request
+
+    async def _check_entrypoint(self, request: Invocation, app: str) -> None:
+        """Only a workflow's turn can begin without a message."""
+        if request.message or request.content or await self._apps.is_workflow(app):
+            return
+        if request.input not in (msgspec.UNSET, None):
+            raise invalid(f"App {app!r} is an agent, and only a workflow takes input. Give message instead.")
+        raise invalid(
+            "The request has no message. Give message or content, or resume_map for a suspended turn."
+        )
 
     async def _app_for(self, request: Invocation, session: Session | None, caller: Caller) -> str:
         """A request need not name its app if it continues a session, or if its token can use only one."""
@@ -134,6 +155,7 @@ class Invoking:
         return Begun(await lookup.execution_of(self._db, first.execution_id), first.first_event)
 
     async def _start(self, request: Invocation, app: str, session: Session | None) -> Begun | None:
+        await self._check_entrypoint(request, app)
         execution_id, started, is_new = new_id("exec"), now(), session is None
         if session is None:
             session = Session(
@@ -145,7 +167,8 @@ class Invoking:
         else:
             take_session = changes.occupy(session, execution_id)
         parts = msgspec.json.encode(request.content) if request.content else None
-        size = session.size + len(parts or request.message.encode())
+        input = msgspec.json.encode(request.input) if "input" in request.given else None
+        size = session.size + len(parts or input or request.message.encode())
         limit = self._settings.max_conversation_bytes
         if size > limit:
             message = over_limit(
@@ -166,9 +189,12 @@ class Invoking:
             policies=self._policies,
             previous="" if is_new else session.last_execution,
             context=msgspec.json.encode(request.context),
-            message_preview=(request.message or content.names(request.content))[:_PREVIEW_LENGTH],
+            message_preview=(request.message or as_text(input) or content.names(request.content))[
+                :_PREVIEW_LENGTH
+            ],
             message=request.message,
             content=parts,
+            input=input,
         )
         write = [take_session, changes.begin_execution(execution)]
         write += _keep_key(request, session, execution_id, 0)
@@ -191,15 +217,13 @@ class Invoking:
             await lookup.execution_of(self._db, session.last_execution)
         )
         transcript = await read_transcript(self._db, execution.id)
-        write, _ = answers.record_answers(
+        write, resumes = answers.record_answers(
             execution, transcript, request.resume_map, caller, self._owner.id, whole=True
         )
         write += answers.record_context(execution, transcript, request.context, caller)
         first_event = len(transcript.events)
-        run = await self._owner.take(
-            [*write, *_keep_key(request, session, execution.id, first_event)], execution
-        )
-        return Begun(run.execution, first_event, run) if run else None
+        write += _keep_key(request, session, execution.id, first_event)
+        return await begin_answered(self._db, self._owner, execution, write, resumes, first_event)
 
 
 def _keep_key(request: Invocation, session: Session, execution_id: str, first_event: int) -> list[Statement]:

@@ -3,6 +3,7 @@
 from typing import Protocol
 
 from agentengine._internal.errors import RequestCode, RequestError
+from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
 from engine_svc.checks import check_id, check_label, is_id
 from engine_svc.store.database import Database
@@ -43,9 +44,9 @@ def check_app(app: str, caller: Caller) -> None:
     caller.require_app(app, f"App {app!r}")
 
 
-def check_readable(execution_id: str, status: str, caller: Caller) -> None:
-    if status != "suspended":
-        caller.require(f"Execution {execution_id} is not suspended, so reading it", "invoke")
+def check_readable(execution: api.Execution, caller: Caller) -> None:
+    if not execution.interrupts:
+        caller.require(f"Execution {execution.execution_id} has no open interrupt, so reading it", "invoke")
 
 
 def apps_to_list(app: str, caller: Caller) -> frozenset[str] | None:

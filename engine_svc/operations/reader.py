@@ -56,7 +56,10 @@ class Reader:
         while self.next_event < len(transcript.events):
             event = transcript.events[self.next_event]
             path, _, number = event.path.rpartition("@") if event.kind == "item" else (event.path, "", "")
-            activity = transcript.activities[path]
+            activity = transcript.activities.get(path)
+            if activity is None or event.kind == "forgotten":
+                self.next_event += 1
+                continue
             source = _source(transcript, activity.scope)
             if event.kind == "text" and (reset := self._reset(path, activity.details.stream, source)):
                 return reset
@@ -117,9 +120,10 @@ class Reader:
 
 
 def _source(transcript: Transcript, scope: str) -> tuple[str, str]:
-    """The name and call id of the agent tool that `scope` is."""
-    agent_tool = transcript.activities.get(scope)
-    return (agent_tool.name, agent_tool.call_id) if agent_tool and agent_tool.kind == "agent" else ("", "")
+    """The name and the id of the agent tool, the workflow tool or the workflow's run that `scope` is."""
+    nested = transcript.activities.get(scope)
+    is_source = nested and nested.kind in ("agent", "workflow", "run")
+    return (nested.name, nested.call_id or nested.path) if nested and is_source else ("", "")
 
 
 def _text(model: Activity) -> str:
@@ -171,7 +175,9 @@ def _describe(event: Event, call: Activity, source: str) -> api.Event:
             return api.Event(
                 handoff=api.HandoffEvent(from_agent=call.agent, to_agent=call.details.target, source=source)
             )
-    nested = api.SubagentEvent(source=call.name, subagent_name=call.details.target, tool_call_id=call.call_id)
+    nested = api.SubagentEvent(
+        source=call.name, subagent_name=call.details.target, tool_call_id=call.call_id or call.path
+    )
     return (
         api.Event(subagent_start=nested) if event.kind == "subagent_start" else api.Event(subagent_end=nested)
     )

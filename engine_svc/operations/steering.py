@@ -10,13 +10,13 @@ from engine_svc.access.callers import Caller
 from engine_svc.checks import check_json, invalid
 from engine_svc.observing import measures
 from engine_svc.operations import answers, lookup, views
-from engine_svc.operations.following import Begun
+from engine_svc.operations.following import Begun, begin_answered
 from engine_svc.policies import reviews
 from engine_svc.running import retries
 from engine_svc.running.owner import Owner
 from engine_svc.store import changes
 from engine_svc.store.database import Database, Statement
-from engine_svc.store.records import Activity, Execution
+from engine_svc.store.records import Activity, Execution, now
 from engine_svc.transcript import Transcript, read_transcript
 
 
@@ -36,10 +36,10 @@ class Steering:
 
     async def get_interrupt(self, request: api.GetInterruptRequest, caller: Caller) -> api.Interrupt:
         execution = await lookup.execution_for(self._db, request, caller)
-        lookup.check_readable(execution.id, execution.status, caller)
+        lookup.check_readable(await views.execution(self._db, execution, with_items=False), caller)
         transcript = await read_transcript(self._db, execution.id)
         wait = _wait(execution, transcript, request.interrupt_id)
-        view = views.interrupt(wait)
+        view = views.interrupt(wait, execution)
         if wait.kind == "review" and caller.may("review"):
             model = transcript.activities[wait.path.removesuffix(reviews.SUFFIX)]
             view.held_response.CopyFrom(reviews.held_response(model))
@@ -56,10 +56,20 @@ class Steering:
             write, resumes = answers.record_answers(
                 execution, transcript, given, caller, self._owner.id, whole=False
             )
-            if not resumes:
-                if await self._db.try_write(*write):
-                    return Begun(execution)
-            elif run := await self._owner.take(write, execution):
+            if begun := await begin_answered(self._db, self._owner, execution, write, resumes):
+                return begun
+
+    async def skip_timer(self, request: api.SkipTimerRequest, caller: Caller) -> Begun:
+        while True:
+            execution = await lookup.execution_for(self._db, request, caller)
+            if execution.status != "suspended" or execution.wake_at is None:
+                state = "waits for no timer" if execution.status == "suspended" else f"is {execution.status}"
+                raise invalid(
+                    f"Execution {execution.id} {state}. Skip a timer while the turn is suspended on one."
+                )
+            skipped = execution.skipped + max(0, execution.wake_at - now())
+            write = changes.transition(execution, "running", self._owner.id, skipped=skipped)
+            if run := await self._owner.take(write, execution):
                 return Begun(run.execution, run=run)
 
     async def retry(self, request: api.RetryExecutionRequest, caller: Caller) -> Begun:
@@ -100,9 +110,10 @@ class Steering:
                 "effect. If it may run again, retry with rerun_unknown."
             )
         repeated = retries.to_repeat(execution, activities)
-        failed_models = [each for each in repeated if each.kind == "model"]
+        anew = [each for each in repeated if each.kind in retries.MADE_ANEW]
+        forgotten = [*anew, *retries.refused_updates(execution, activities)]
         # With nothing left to replay, the turn may take up today's settings.
-        has_record = any(each.kind not in UNLISTED and each not in failed_models for each in activities)
+        has_record = any(each.kind not in UNLISTED and each not in anew for each in activities)
         return [
             *changes.transition(
                 execution,
@@ -111,13 +122,13 @@ class Steering:
                 error="",
                 error_code="",
                 pinned=execution.pinned if has_record else "",
-                forgotten_calls=execution.forgotten_calls + len(failed_models),
+                forgotten_calls=execution.forgotten_calls + sum(each.kind == "model" for each in anew),
             ),
-            *map(changes.forget_activity, [*failed_models, *retries.refused_updates(execution, activities)]),
+            *(statement for each in forgotten for statement in changes.forget_activity(each)),
             *(
                 changes.change_activity(call, **changes.next_try(call))
                 for call in (*lost, *repeated)
-                if call.kind != "model"
+                if call.kind not in retries.MADE_ANEW
             ),
         ]
 

@@ -17,7 +17,12 @@ class Stream(NamedTuple):
     events: Events
 
 
-def waits(request: api.InvokeRequest | api.RetryExecutionRequest | api.AnswerInterruptRequest) -> bool:
+def waits(
+    request: api.InvokeRequest
+    | api.RetryExecutionRequest
+    | api.AnswerInterruptRequest
+    | api.SkipTimerRequest,
+) -> bool:
     return request.wait or not request.HasField("wait")
 
 
@@ -42,9 +47,12 @@ class Turns:
     async def answer(self, request: Answering, caller: Caller) -> api.Execution:
         return await self._result(await self._steering.answer(request, caller), request.wait, caller)
 
+    async def skip_timer(self, request: api.SkipTimerRequest, caller: Caller) -> api.Execution:
+        return await self._result(await self._steering.skip_timer(request, caller), waits(request), caller)
+
     async def _result(self, begun: Begun, wait: bool, caller: Caller) -> api.Execution:
         view = await self._following.result(begun, wait)
-        if caller.may("invoke") or view.status == api.EXECUTION_STATUS_SUSPENDED:
+        if caller.may("invoke") or view.interrupts:
             return view
         # Someone who may only answer learns that the turn went on, and nothing that it said or did.
         return api.Execution(

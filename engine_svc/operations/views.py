@@ -9,9 +9,11 @@ import msgspec
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from agentengine._internal import items
-from agentengine._internal.executions import OPEN, POD_CALLS, SUMMARY_SCOPE, WAITS
+from agentengine._internal.executions import DURABLE_WAITS, OPEN, POD_CALLS, SUMMARY_SCOPE, TOOL_CALLS, WAITS
+from agentengine._internal.http_shapes import answer_message
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.policies import reviews
+from engine_svc.store import reads
 from engine_svc.store.database import Database
 from engine_svc.store.records import Activity, Execution, Session, Turn, digest, find, select
 
@@ -57,14 +59,32 @@ def _answer(wait: Activity) -> dict[str, Any]:
     return answer if note is None else answer | {"note": note}
 
 
-def interrupt(wait: Activity) -> api.Interrupt:
+def is_answerable(wait: Activity, record: Execution) -> bool:
+    detail = wait.details
+    is_open = record.status == "suspended" or (record.status in OPEN and detail.in_workflow)
+    is_in_time = detail.until is None or detail.until > record.clock()
+    return wait.kind in WAITS and wait.status == "pending" and is_open and is_in_time
+
+
+def _until(wait: Activity, record: Execution) -> Timestamp | None:
+    until = wait.details.until
+    return timestamp(until and max(0, until - record.skipped))
+
+
+def interrupt(wait: Activity, record: Execution) -> api.Interrupt:
     view = api.Interrupt(id=interrupt_id(wait), answered_at=timestamp(wait.ended_at))
     if wait.kind == "review":
         view.guardrail_review.CopyFrom(reviews.view(wait))
+    elif wait.kind == "question":
+        asked = msgspec.json.decode(wait.input)
+        schema = msgspec.json.encode(asked.get("response_schema", {})).decode()
+        view.question.CopyFrom(
+            api.Question(prompt=asked.get("prompt"), response_schema_json=schema, until=_until(wait, record))
+        )
     else:
         view.tool_call.CopyFrom(tool_call(wait))
     if wait.output:
-        view.answer.CopyFrom(api.Answer(**_answer(wait)))
+        view.answer.CopyFrom(answer_message(_answer(wait)))
         view.answered_by = wait.details.answered_by
     return view
 
@@ -83,6 +103,7 @@ async def execution(db: Database, record: Execution, *, with_items: bool = True)
         app_version=record.app_version,
         status=status_value(record.status),
         response=record.response,
+        output_json=_output(record),
         usage=usage(record.input_tokens, record.cached_tokens, record.output_tokens, record.reasoning_tokens),
         error=record.error,
         error_code=record.error_code,
@@ -91,20 +112,32 @@ async def execution(db: Database, record: Execution, *, with_items: bool = True)
         created_at=timestamp(record.created_at),
         updated_at=timestamp(record.updated_at),
     )
-    if record.status == "suspended":
-        waits = await _activities(db, record, f"kind IN {WAITS} AND status = 'pending'")
+    if record.status == "suspended" or (record.status in OPEN and record.has_waits):
+        waits = await reads.open_waits(db, record.id)
         latest = await find(db, Execution, id=record.id)
         if latest and latest.epoch != record.epoch:  # answered between the two reads
             return await execution(db, latest, with_items=with_items)
-        view.interrupts.extend(map(interrupt, waits))
+        view.interrupts.extend(interrupt(each, record) for each in waits if is_answerable(each, record))
+        view.waiting_for.extend(_waiting_for(each, record) for each in waits if each.kind not in WAITS)
     elif record.has_items and with_items:
         models = await _activities(db, record, "kind = 'model' AND scope = '' AND status = 'completed'")
         view.items.extend(item for model in models for item in items_of(model) if item.kind != "hosted_call")
     elif record.status in ("error", "cancelled"):
-        calls = await _activities(db, record, "kind = 'tool' AND started_at IS NOT NULL")
+        calls = await _activities(db, record, f"kind IN {TOOL_CALLS} AND started_at IS NOT NULL")
         share = _COMPLETED_CALLS_BYTES // max(1, 2 * len(calls))
         view.completed_tool_calls.extend(_completed_call(call, record, share) for call in calls)
     return view
+
+
+def _output(record: Execution) -> str:
+    if record.response_format == "text":
+        return msgspec.json.encode(record.response).decode()
+    return (record.response or "null") if record.response_format else ""
+
+
+def _waiting_for(wait: Activity, record: Execution) -> api.WaitingFor:
+    kind, name = ("signal", wait.name) if wait.kind == "signal" else ("timer", "")
+    return api.WaitingFor(kind=kind, name=name, until=_until(wait, record))
 
 
 def _completed_call(call: Activity, record: Execution, max_bytes: int) -> api.CompletedToolCall:
@@ -132,8 +165,8 @@ def _status(activity: Activity, record: Execution) -> str:
         return activity.status
     if activity.status == "pending":
         return "unknown" if activity.kind in POD_CALLS and activity.started_at else "skipped"
-    if activity.status == "running" and activity.kind == "agent":
-        return "failed" if record.status == "error" else record.status
+    if activity.status == "running" and activity.kind in ("agent", "run", "workflow"):
+        return "failed" if record.status == "error" else "cancelled"
     return activity.status
 
 
@@ -152,8 +185,13 @@ def activity(record: Activity, owner: Execution, hidden: Mapping[str, Sequence[s
         )
         if record.kind in WAITS and record.output:
             shown_output = msgspec.json.encode(_answer(record)).decode()
-        elif record.kind != "step" and (record.status == "completed" or record.output):
+        elif record.kind in (*TOOL_CALLS, "agent", "handoff") and (
+            record.status == "completed" or record.output
+        ):
             shown_output = msgspec.json.encode(shown_output).decode()
+        if record.kind in DURABLE_WAITS and (until := _until(record, owner)):
+            asked = msgspec.json.decode(record.input) | {"until": until.ToJsonString()}
+            shown_input = msgspec.json.encode(asked).decode()
     return api.Activity(
         path=record.path,
         scope=record.scope,

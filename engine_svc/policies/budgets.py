@@ -23,7 +23,7 @@ class Budgets:
         self._limits, self._execution = rules.limits, execution
         self._earlier_tokens = earlier_tokens
         self._model_calls = execution.forgotten_calls + sum(each.kind == "model" for each in recorded)
-        self._tool_calls = {each.path for each in recorded if each.kind == "tool" and each.started_at}
+        self._tool_calls = {each.path for each in recorded if each.is_tool_call and each.started_at}
         self._hosted_calls = 0
         self._tools_in_flight: set[asyncio.Task[object]] = set()
 
@@ -48,7 +48,7 @@ class Budgets:
         self._check("MAX_LLM_CALLS_PER_EXECUTION", self._model_calls, "model calls", record)
         self._check("MAX_TOKENS_PER_EXECUTION", tokens, "tokens", record)
         self._check("MAX_TOKENS_PER_SESSION", self._earlier_tokens + tokens, "tokens", record)
-        self._check_duration(record)
+        self.check_duration(record)
         self._model_calls += 1
 
     async def admit_tool_call(self, call: Activity, record: list[PolicyMatch]) -> None:
@@ -56,7 +56,7 @@ class Budgets:
         if call.status == "pending" and call.path not in self._tool_calls:
             try:
                 self.check_tool_calls(record)
-                self._check_duration(record)
+                self.check_duration(record)
             except Exception:
                 # Failing the turn now would stop calls that are within the budget and not yet claimed.
                 if self._tools_in_flight:
@@ -86,7 +86,7 @@ class Budgets:
     def check_tool_calls(self, record: list[PolicyMatch]) -> None:
         self._check("MAX_TOOL_CALLS_PER_EXECUTION", self._tool_call_count, "tool calls", record)
 
-    def _check_duration(self, record: list[PolicyMatch]) -> None:
+    def check_duration(self, record: list[PolicyMatch]) -> None:
         working = now() - self._execution.created_at - self._execution.idle
         self._check("MAX_EXECUTION_DURATION_MS", working // 1000, "ms", record)
 

@@ -124,9 +124,29 @@ class Enforcer:
                 "cannot wait for one. Leave that text out of durable.emit, or narrow the patterns."
             )
 
+    async def on_output(self, output: bytes, detail: Detail) -> tuple[bytes, bool]:
+        """A workflow's output as callers may get it, and whether a person has to review it first."""
+        return await self._written_by_code(Screening.json, output, detail)
+
+    async def on_question(self, question: bytes, detail: Detail) -> tuple[bytes, bool]:
+        """The same for the JSON of a question's prompt and schema."""
+        return await self._written_by_code(Screening.arguments, question, detail)
+
+    async def _written_by_code(
+        self, screen: Callable[[Screening, bytes], bytes], encoded: bytes, detail: Detail
+    ) -> tuple[bytes, bool]:
+        if not self.rules.llm_output:
+            return encoded, False
+        screening = Screening(self.rules.llm_output, self._settings)
+        screened = await screening.run(len(encoded), lambda: screen(screening, encoded), detail.matches)
+        return screened, bool(screening.did("require_review"))
+
+    def before_wait(self, detail: Detail) -> None:
+        self._budgets.check_duration(detail.matches)
+
     async def on_new_call(self, call: Activity) -> None:
         """Give a call the arguments that its tool will get, or deny it, before anyone hears of it."""
-        if call.kind != "tool" or call.status != "pending":
+        if not call.is_tool_call or call.status != "pending":
             return
         detail, arguments = call.details, call.input
         try:

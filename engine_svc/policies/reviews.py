@@ -18,10 +18,11 @@ def _review_id(execution_id: str, model_path: str) -> str:
 
 def view(wait: Activity) -> api.Review:
     names = [match.name for match in wait.details.matches]
+    subject = f"A response of agent {wait.agent!r}" if wait.agent else "What the workflow wrote"
     return api.Review(
         review_id=_review_id(wait.execution_id, wait.path.removesuffix(SUFFIX)),
         allowed_decisions=["approve", "deny"],
-        reason=f"A response of agent {wait.agent!r} matched {', '.join(map(repr, names))}.",
+        reason=f"{subject} matched {', '.join(map(repr, names))}.",
         guardrails=[api.ReviewGuardrail(id=name, name=name, category="output_validation") for name in names],
     )
 

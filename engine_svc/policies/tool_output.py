@@ -33,7 +33,9 @@ async def screen_outcome(
     try:
         outcome.output = await screening.run(
             len(output) + len(result.value) + len(result.custom_data),
-            lambda: _output(screening, output, result),
+            lambda: (
+                _step_output(screening, output) if call.kind == "step" else _output(screening, output, result)
+            ),
             detail.matches,
         )
     except TurnError as error:
@@ -41,6 +43,11 @@ async def screen_outcome(
         result.value, result.is_parts, result.custom_data = "", False, ""
     outcome.result = outcome.result and msgspec.json.encode(result)
     return {"detail": msgspec.json.encode(detail)}
+
+
+def _step_output(screening: Screening, output: str) -> str:
+    """A step's result has to stay JSON."""
+    return output and screening.json(output.encode()).decode()
 
 
 def _output(screening: Screening, output: str, result: Result) -> str:
@@ -69,7 +76,7 @@ async def screen_report(db: Database, settings: EngineSettings, report: ToolRepo
     if execution is None or not execution.policies:
         return {}
     call = await find(db, Activity, execution_id=execution.id, path=report.tool_try.path)
-    if call is None or call.kind != "tool":
+    if call is None or not call.is_tool_call:
         return {}
     return await screen_outcome(await rules_of(db, execution), settings, call, report.outcome)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from agentengine._internal.executions import UNLISTED, WAITS
+from agentengine._internal.executions import APPROVALS, UNLISTED
 from agentengine._internal.recordings import RecordedActivity, Recording
 from agentengine._internal.settings import EngineSettings
 from engine_svc.capacity import Capacity
@@ -14,7 +14,7 @@ from engine_svc.running.journal import Journal, assign
 from engine_svc.running.lease import Lease
 from engine_svc.store import changes
 from engine_svc.store.database import Database, Row, Statement
-from engine_svc.store.records import Activity, Detail, Session, Turn, WholeExecution, digest
+from engine_svc.store.records import Activity, Detail, Session, Turn, WholeExecution, digest, now
 from engine_svc.transcript import Transcript
 
 
@@ -48,14 +48,17 @@ def journal_of(recording: Recording, settings: EngineSettings) -> Journal:
     recorded = [_activity(recording, each, place, digests) for place, each in enumerate(recording.activities)]
     activities = {each.path: each for each in recorded}
     for each in retries.repeatable(recorded) if recording.status == "error" else ():
-        if each.kind == "model":
+        if each.kind in retries.MADE_ANEW:
             del activities[each.path]
         else:
             assign(each, changes.next_try(each))
     session_id, app = recording.session_id, recording.app
     execution = WholeExecution(
-        recording.execution_id, session_id, app, recording.user_id, "running", "", 0, 0, 0
+        recording.execution_id, session_id, app, recording.user_id, "running", "", 0, recording.started_at, 0
     )
+    # Its clock stands at the recording's last outcome, so no timer fires that had not.
+    execution.skipped = max([recording.started_at, *(each.time for each in recording.activities)]) - now()
+    execution.input = recording.input.encode()
     execution.message, execution.context = recording.message, recording.request_context.encode()
     execution.content = recording.content.encode()
     session = Session(session_id, app, "", 0, state=recording.state.encode())
@@ -93,7 +96,7 @@ def _call_ids(items: str) -> str:
 def _activity(
     recording: Recording, recorded: RecordedActivity, position: int, digests: Mapping[str, str]
 ) -> Activity:
-    approved = recorded.kind in WAITS and recorded.status == "pending"
+    approved = recorded.kind in APPROVALS and recorded.status == "pending"
     detail = Detail(
         after=recorded.after,
         context=digests.get(recorded.context, ""),
@@ -111,6 +114,8 @@ def _activity(
         mcp_server=recorded.mcp_server,
         needs_approval=recorded.needs_approval,
         hosted=recorded.hosted,
+        until=recorded.until,
+        in_workflow=recorded.in_workflow,
     )
     return Activity(
         recording.execution_id,
@@ -124,6 +129,7 @@ def _activity(
         status="completed" if approved else recorded.status,
         rerunnable=int(recorded.rerunnable),
         sequence=recorded.sequence,
+        delivered_at=recorded.time,
         result=recorded.result.encode(),
         started_at=1 if recorded.started else None,
         error_code=recorded.error_code,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from agentengine._internal.errors import FailureCode, TurnError
-from agentengine._internal.executions import WAITS
+from agentengine._internal.executions import APPROVALS
 from agentengine._internal.recordings import Recording, waited_on
 from agentengine._internal.specs import MCP_LISTING
 from engine_svc.replaying.recorded import journal_of, settings_for
@@ -55,9 +55,13 @@ class Replayer:
         waited = [
             journal.activities[waited_on(each)]
             for each in recording.activities
-            if each.kind in WAITS and each.status != "rejected"
+            if each.kind in APPROVALS and each.status not in ("rejected", "cancelled")
         ]
-        self._awaited = [each for each in waited if each.status in ("pending", "held")]
+        self._awaited = [
+            each
+            for each in waited
+            if each.status in ("pending", "held") and each.kind not in ("question", "output")
+        ]
 
     async def run(self) -> Outcome:
         attempt = asyncio.create_task(self._attempt.run(self._open_stream))

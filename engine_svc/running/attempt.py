@@ -3,24 +3,36 @@
 import asyncio
 import functools
 from collections.abc import Awaitable, Callable
+from typing import NamedTuple, TypeVar
 
 import grpc
 
 from agentengine._internal.errors import FailureCode, TurnError
+from agentengine._internal.executions import DURABLE_WAITS
 from agentengine._internal.wire import runtime_pb2 as wire
-from engine_svc.running import attempt_messages, marks, scheduling, waits
+from engine_svc.running import attempt_messages, marks, scheduling, waits, workflows
 from engine_svc.running.context import Dispatch, ExecutionContext
 from engine_svc.running.in_flight import raise_if_fatal
 from engine_svc.running.model_requests import ModelRequests
+from engine_svc.running.open_waits import Advance, OpenWaits
 from engine_svc.store import changes
 from engine_svc.store.records import Activity, Detail
 from engine_svc.store.statuses import Status
 from engine_svc.streams import HandedOver, receive, send
 
+T = TypeVar("T")
 Ending = wire.Commit | waits.Suspension
 Stream = grpc.aio.StreamStreamCall[wire.ToRuntime, wire.FromRuntime]
 OpenStream = Callable[[], Stream]
-Advance = Callable[[], Awaitable[Activity]]
+
+
+class _Blocked(NamedTuple):
+    """An activity that cannot go on until a wait ends. The two are the same, except for a review."""
+
+    activity: Activity
+    wait: Activity
+    advance: Advance
+    detail: Detail
 
 
 class Attempt:
@@ -35,8 +47,8 @@ class Attempt:
         self._inputs: dict[str, list[bytes]] = {}
         # The digest of the run context that the runtime sent last.
         self._run_context = ""
-        # By path, the wait that stands in the way of each activity that is blocked.
-        self._blocked: dict[str, Activity] = {}
+        self._blocked: dict[str, _Blocked] = {}
+        self._waits = OpenWaits(context, self._unblock)
         # The paths whose outcomes the code waits for, in the order that it asked.
         self._open: dict[str, None] = {}
         self._outcomes_sent = 0
@@ -52,7 +64,11 @@ class Attempt:
         start = await attempt_messages.start(self._context, self._models.unrecorded())
         self._outbox.put_nowait(wire.ToRuntime(start=start))
         stream = open_stream()
-        tasks = [asyncio.create_task(self._write(stream)), asyncio.create_task(self._read(stream))]
+        tasks = [
+            asyncio.create_task(self._write(stream)),
+            asyncio.create_task(self._ending_on_error(self._read, stream)),
+            asyncio.create_task(self._ending_on_error(self._waits.keep_updated, self._suspend_if_blocked)),
+        ]
         try:
             return await self._ending
         finally:
@@ -66,9 +82,12 @@ class Attempt:
             await send(stream, await self._outbox.get(), None)
 
     async def _read(self, stream: Stream) -> None:
+        while not self._ending.done():
+            await self._handle(await receive(stream, self._context.settings.stuck_seconds))
+
+    async def _ending_on_error(self, work: Callable[[T], Awaitable[None]], argument: T) -> None:
         try:
-            while not self._ending.done():
-                await self._handle(await receive(stream, self._context.settings.stuck_seconds))
+            await work(argument)
         except Exception as error:
             if not self._ending.done():
                 self._ending.set_exception(error)
@@ -115,6 +134,7 @@ class Attempt:
             case "cancel":
                 self._open.pop(command.cancel, None)
                 self._in_flight.withdraw(command.cancel)
+                self._waits.withdraw(command.cancel)
             case "mark":
                 # Shielded, so that a mark which has been read is recorded even if the attempt ends.
                 marking = asyncio.create_task(marks.apply(self._context, command.mark))
@@ -131,6 +151,7 @@ class Attempt:
             context=self._run_context,
             fingerprint=request.fingerprint,
             guarded=request.guarded,
+            in_workflow=request.in_workflow or request.kind in DURABLE_WAITS,
         )
         activity, advance = await self._activity_for(request, detail, accepted)
         raise_if_fatal(activity)
@@ -140,21 +161,15 @@ class Attempt:
         self._open[activity.path] = None
         self._in_flight.withdrawn.discard(activity.path)
         self._journal.awaited[activity.path] = self._send
-        if advance is None:
-            self._blocked[activity.path] = activity
-            return
-
-        async def advance_and_deliver() -> Activity:
-            return await self._journal.deliver(await advance())
-
-        task = self._in_flight.join(activity, advance_and_deliver)
-        if activity.kind == "model":
-            task.add_done_callback(functools.partial(self._block_if_held, detail))
+        if _is_wait(activity) and (detail.in_workflow or activity.status == Status.PENDING):
+            self._block(_Blocked(activity, activity, advance, detail))
+        else:
+            self._advance(activity, advance, detail)
 
     async def _activity_for(
         self, request: wire.Schedule, detail: Detail, accepted: wire.Accepted
-    ) -> tuple[Activity, Advance | None]:
-        """The activity as it stands, and what takes it to its outcome. That is None for an open wait."""
+    ) -> tuple[Activity, Advance]:
+        """The activity as it stands, and what takes it to its outcome."""
         match request.kind:
             case "model":
                 model = request.model
@@ -167,26 +182,62 @@ class Attempt:
                 return scheduling.step(self._context, self._dispatch, request, detail)
             case "approval":
                 return waits.approval(self._journal, request, detail)
+            case "sleep" | "signal" | "question":
+                return await workflows.wait(self._context, request, detail)
+            case "enter":
+                return workflows.enter_tool(self._context, request, detail)
+            case "workflow":
+                return workflows.end_tool(self._context, request, detail)
         return scheduling.value(self._context, request, detail)
 
-    def _block_if_held(self, detail: Detail, task: asyncio.Task[Activity]) -> None:
-        if not task.cancelled() and not task.exception() and (model := task.result()).status == Status.HELD:
-            self._blocked[model.path] = waits.review(self._journal, model, detail)
-            self._suspend_if_blocked()
+    def _advance(self, activity: Activity, advance: Advance, detail: Detail) -> None:
+        async def advance_and_deliver() -> Activity:
+            return await self._journal.deliver(await advance())
+
+        task = self._in_flight.join(activity, advance_and_deliver)
+        if activity.kind in ("model", "question"):
+            task.add_done_callback(functools.partial(self._block_if_waiting, advance, detail))
+
+    def _block_if_waiting(self, advance: Advance, detail: Detail, task: asyncio.Task[Activity]) -> None:
+        """A policy may hold a response or a question for review. A question is asked once it is released."""
+        if task.cancelled() or task.exception() or (activity := task.result()).path not in self._open:
+            return
+        if activity.status == Status.HELD:
+            self._block(_Blocked(activity, waits.review(self._journal, activity, detail), advance, detail))
+        elif activity.status == Status.PENDING:
+            self._block(_Blocked(activity, activity, advance, detail))
+        self._suspend_if_blocked()
+
+    def _block(self, blocked: _Blocked) -> None:
+        self._blocked[blocked.activity.path] = blocked
+        if blocked.detail.in_workflow:
+            self._waits.add(blocked.activity.path, blocked.wait)
+
+    def _unblock(self, path: str, advance: Advance | None) -> None:
+        blocked = self._blocked.pop(path)
+        # A reviewer's denial fails the turn.
+        raise_if_fatal(self._journal.activities[blocked.wait.path])
+        self._advance(blocked.activity, advance or blocked.advance, blocked.detail)
 
     def _suspend_if_blocked(self) -> None:
-        """The turn suspends once the code is idle, and all that it waits for needs a person's answer."""
-        if self._idle_after != self._outcomes_sent or not self._open:
+        """The turn suspends once the code is idle, and can only wait: for a person, a signal or a timer."""
+        if self._idle_after != self._outcomes_sent or not self._open or not self._waits.is_settled:
             return
         if moving := self._open.keys() - self._blocked.keys():
             self.on_idle(moving)
             return
         assert self.accepted
-        open_waits = [self._blocked[path] for path in self._open]
-        self._end(waits.suspension(self._journal, open_waits, self.accepted.wait_timeout_seconds))
+        blocked = [self._blocked[path] for path in self._open]
+        received = self._waits.received if any(each.detail.in_workflow for each in blocked) else None
+        timeout = self.accepted.wait_timeout_seconds
+        self._end(waits.suspension(self._journal, [each.wait for each in blocked], timeout, received))
 
     def _send(self, activity: Activity) -> None:
         self._open.pop(activity.path, None)
         self._outcomes_sent += 1
         self._in_flight.observer.replied(activity)
         self._outbox.put_nowait(wire.ToRuntime(outcome=attempt_messages.outcome(self._journal, activity)))
+
+
+def _is_wait(activity: Activity) -> bool:
+    return activity.kind in ("approval", *DURABLE_WAITS) and activity.status != Status.HELD

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from agentengine._internal.executions import DURABLE_WAITS, POD_CALLS, TOOL_CALLS
 from agentengine._internal.telemetry import tracing
 from agentengine._internal.wire import runtime_pb2 as wire
 from engine_svc.running import waits
@@ -11,7 +12,7 @@ from engine_svc.store.records import Activity
 from engine_svc.store.statuses import Status
 
 # The kinds that the runtime schedules. It only marks the others, or never hears of them.
-_SCHEDULED = ("model", "tool", "step", "approval", "timer", "value")
+_SCHEDULED = ("model", "tool", "step", "approval", "timer", "value", *DURABLE_WAITS)
 
 
 async def start(context: ExecutionContext, unrecorded: Iterable[Activity]) -> wire.Start:
@@ -27,6 +28,8 @@ async def start(context: ExecutionContext, unrecorded: Iterable[Activity]) -> wi
         user_id=execution.user_id,
         message=execution.message,
         content=execution.content or b"",
+        input=execution.input or b"",
+        started_at=execution.created_at,
         request_context=execution.context,
         state=journal.session.state,
         turns=[turn.items for turn in journal.turns],
@@ -43,10 +46,10 @@ async def start(context: ExecutionContext, unrecorded: Iterable[Activity]) -> wi
 
 
 def _was_scheduled(activity: Activity) -> bool:
-    if activity.kind == "tool":
+    if activity.kind in TOOL_CALLS:
         # A call is in the journal from when the model makes it.
         return bool(activity.sequence or activity.details.after is not None)
-    return activity.kind in _SCHEDULED and activity.status != Status.CANCELLED
+    return activity.kind in _SCHEDULED
 
 
 def _recorded(activity: Activity) -> wire.Recorded:
@@ -60,7 +63,10 @@ def _recorded(activity: Activity) -> wire.Recorded:
         fingerprint=detail.fingerprint,
         context=detail.context,
         guarded=detail.guarded,
+        in_workflow=detail.in_workflow,
         name=activity.name,
+        # A step that its pod has cancelled is offered again, so the code still has to ask for it.
+        withdrawn=activity.status == Status.CANCELLED and activity.kind not in POD_CALLS,
     )
 
 
@@ -73,7 +79,10 @@ def outcome(journal: Journal, activity: Activity) -> wire.Outcome:
         # The files that a model's tools made are for callers alone.
         result=b"" if activity.kind == "model" and activity.output else activity.result or b"",
         error=activity.error,
+        time=activity.delivered_at,
     )
+    if activity.kind in DURABLE_WAITS:
+        message.until = activity.details.until or 0
     if activity.kind == "model":
         detail = activity.details
         message.calls.extend(_recorded_call(journal, call) for call in journal.calls_of(activity))
@@ -90,6 +99,7 @@ def _recorded_call(journal: Journal, call: Activity) -> wire.RecordedCall:
         call_id=call.call_id,
         path=call.path,
         name=call.name,
+        kind=call.kind,
         needs_approval=detail.needs_approval,
         was_asked=waits.wait_for(journal, call) is not None,
         is_decided=call.status != Status.PENDING or detail.after is not None,

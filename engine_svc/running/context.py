@@ -1,7 +1,7 @@
 """What an attempt works with. All of it outlives the attempt."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from agentengine._internal.settings import EngineSettings
 from agentengine._internal.wire.runtime_pb2 import ModelRequest
@@ -9,6 +9,19 @@ from engine_svc.policies.enforcer import Enforcer
 from engine_svc.running.in_flight import InFlight
 from engine_svc.running.journal import Journal
 from engine_svc.store.records import Activity
+
+
+@dataclass
+class Mail:
+    """How many signals and answers an execution has received, as far as its owner knows."""
+
+    count: int = 0
+    on_arrival: Callable[[], None] = lambda: None
+
+    def note(self, count: int) -> None:
+        if count > self.count:
+            self.count = count
+            self.on_arrival()
 
 
 @dataclass(frozen=True)
@@ -21,6 +34,7 @@ class ExecutionContext:
     policies: Enforcer | None
     # JSON: the `FailedTurn`s that came just before this one, or nothing.
     failed_turns: bytes = b""
+    mail: Mail = field(default_factory=Mail)
 
 
 @dataclass(frozen=True)

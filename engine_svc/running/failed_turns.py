@@ -6,6 +6,7 @@ import msgspec
 
 from agentengine._internal import items
 from agentengine._internal.errors import FailureCode
+from agentengine._internal.executions import TOOL_CALLS
 from agentengine._internal.specs import FailedTurn, RememberedCall
 from engine_svc.store.database import Database
 from engine_svc.store.records import Activity, Execution, Turn, WholeExecution, digest, find
@@ -77,7 +78,7 @@ def _may_have_run(activity: Activity) -> bool:
     if activity.kind == "try":
         # It offered a hosted tool with effects, and no response says what that did.
         return activity.status in (Status.RUNNING, Status.UNKNOWN)
-    return activity.kind == "tool" and bool(activity.started_at)
+    return activity.kind in TOOL_CALLS and bool(activity.started_at)
 
 
 def _output(call: Activity, was_denied: bool, limit: int | None) -> str:

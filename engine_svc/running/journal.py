@@ -68,7 +68,11 @@ class Journal:
         )
         self._event_numbers = itertools.count(len(transcript.events))
         self._announced = {(event.kind, event.path) for event in transcript.events}
+        # By outermost run, the call ids that it has used.
         self._call_ids: dict[str, set[str]] = {}
+        for each in self.activities.values():
+            self._call_ids.setdefault(self._outermost_run(each.scope), set()).add(each.call_id)
+        self._runs_with_history: set[str] = set()
         self._blobs: dict[str, bytes] = {}
         self._unsaved_blobs: list[Blob | SessionBlob] = []
         self._sequences = itertools.count(
@@ -86,13 +90,13 @@ class Journal:
         An agent tool's run counts as part of its parent's, since the two share their approvals.
         """
         run = self._outermost_run(model.scope)
-        if run not in self._call_ids:
-            earlier = " ".join(turn.call_ids for turn in self.turns).split()
-            recorded = (each for each in self.activities.values() if self._outermost_run(each.scope) == run)
-            self._call_ids[run] = {*earlier, *(each.call_id for each in recorded)}
+        used = self._call_ids.setdefault(run, set())
+        if run not in self._runs_with_history:
+            self._runs_with_history.add(run)
+            used.update(" ".join(turn.call_ids for turn in self.turns).split())
         if model.scope:
-            self._call_ids[run].update(each.decode() for each in _CALL_ID.findall(model.input))
-        return self._call_ids[run]
+            used.update(call_ids_in(model.input))
+        return used
 
     def _outermost_run(self, scope: str) -> str:
         while (call := self.activities.get(scope)) and call.kind == "agent":
@@ -162,13 +166,14 @@ class Journal:
         """
         unannounced = [event for event in events if event not in self._announced]
         deliver = self.awaited.pop(ended.path, None) if ended else None
-        sequence = next(self._sequences) if deliver else 0
+        sequence, time = (next(self._sequences), self.execution.clock()) if deliver else (0, 0)
         # The activities in memory get no sequence until it is durable, so the row is made from a copy.
         inserted = [
-            msgspec.structs.replace(each, sequence=sequence) if each is ended else each for each in new
+            msgspec.structs.replace(each, sequence=sequence, delivered_at=time) if each is ended else each
+            for each in new
         ]
         if ended and deliver and not any(each is ended for each in new):
-            statements = (*statements, changes.set_sequence(ended, sequence))
+            statements = (*statements, changes.set_sequence(ended, sequence, time))
         if not (statements or new or changed or unannounced):
             return
         self._announced.update(unannounced)
@@ -198,7 +203,7 @@ class Journal:
             self.progress += bool(new or changed or rows or deliver)
             self.transcript.notify()
             if ended and deliver:
-                self.activities[ended.path].sequence = sequence
+                assign(self.activities[ended.path], {"sequence": sequence, "delivered_at": time})
                 deliver(self.activities[ended.path])
 
         written.add_done_callback(publish)
@@ -222,13 +227,30 @@ class Journal:
 
     async def compare_and_set(self, activity: Activity, values: Mapping[str, object]) -> Activity:
         """Change a tool call unless a pod has changed it first, and give it as it then stands."""
+        return await self.reload(await self.try_change(activity, values))
+
+    async def try_change(self, activity: Activity, values: Mapping[str, object]) -> Activity:
+        """Give the activity with these values, or as another writer has left it who came first."""
         fence = changes.change_execution(self.execution)
+        written = self._last_write = self.db.write(fence, changes.change_activity(activity, **values))
+        # A callback, so that this copy follows the store even if this task is cancelled.
+        written.add_done_callback(lambda _: None if written.exception() else assign(activity, values))
         try:
-            await self.db.write(fence, changes.change_activity(activity, **values))
+            await asyncio.shield(written)
         except Conflict as conflict:
             if conflict.unmet is fence:
                 raise Replaced from conflict
-        return await self.reload(activity)
+            return await self.reload(activity)
+        return activity
+
+    async def forget(self, activity: Activity) -> None:
+        """Take an activity out of the journal, so that it can be made anew."""
+        await self.record(*changes.forget_activity(activity))
+        del self.activities[activity.path]
+        for event in self.transcript.events:
+            if event.path == activity.path:
+                self._announced.discard((event.kind, event.path))
+                event.kind = "forgotten"
 
     async def reload(self, activity: Activity) -> Activity:
         stored = await find(self.db, Activity, execution_id=activity.execution_id, path=activity.path)
@@ -236,6 +258,10 @@ class Journal:
             raise Replaced
         self.activities[stored.path] = stored
         return stored
+
+
+def call_ids_in(items: bytes) -> set[str]:
+    return {each.decode() for each in _CALL_ID.findall(items)}
 
 
 def assign(activity: Activity, values: Mapping[str, object]) -> None:

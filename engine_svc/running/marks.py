@@ -1,5 +1,9 @@
 """Records what the runtime has done by itself, for the stream and the timeline. A repeat changes nothing."""
 
+import re
+
+import msgspec
+
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.wire.common_pb2 import Progress
 from agentengine._internal.wire.runtime_pb2 import CallStatus, Mark
@@ -19,6 +23,14 @@ _EVENTS: dict[tuple[str, str, str], tuple[EventKind, ...]] = {
     ("agent", Status.RUNNING, Status.COMPLETED): ("subagent_end", "tool_result"),
     ("agent", Status.RUNNING, Status.FAILED): ("subagent_end", "tool_result"),
     ("tool", Status.PENDING, Status.REJECTED): ("tool_result",),
+    ("workflow", Status.PENDING, Status.REJECTED): ("tool_result",),
+    ("workflow", Status.PENDING, Status.FAILED): ("tool_result",),
+    ("run", Status.RUNNING, Status.COMPLETED): ("subagent_end",),
+    ("run", Status.RUNNING, Status.FAILED): ("subagent_end",),
+    ("run", Status.RUNNING, Status.CANCELLED): ("subagent_end",),
+    # A retry takes the run up again.
+    ("run", Status.FAILED, Status.RUNNING): (),
+    ("run", Status.CANCELLED, Status.RUNNING): (),
 }
 
 
@@ -37,6 +49,26 @@ async def apply(context: ExecutionContext, mark: Mark) -> None:
                 await journal.record(changed=[(activity, {"detail": detail})])
         case "progress":
             await progress(context, mark.path, mark.scope, mark.progress)
+        case "run":
+            await _run(context, mark)
+        case "patch" if mark.path not in journal.activities:
+            patch = journal.new_activity(mark.path, "value", "", "", "", Detail())
+            await journal.record(new=[msgspec.structs.replace(patch, status=Status.COMPLETED)])
+
+
+async def _run(context: ExecutionContext, mark: Mark) -> None:
+    journal, given = context.journal, mark.run
+    run = journal.activities.get(mark.path)
+    if run is None:
+        source = re.sub(r"(^|/)run:", r"\1", mark.path)
+        run = journal.new_activity(
+            mark.path, "run", mark.scope, source, given.agent, Detail(target=given.agent)
+        )
+        run.status, run.started_at = Status.RUNNING, now()
+        await journal.record(new=[run], events=events_of(run, "subagent_start"))
+    if run.kind != "run":
+        raise TurnError(FailureCode.AGENT_ERROR, f"The runtime marked {mark.path} as a run.")
+    await _move(context, run, CallStatus(status=given.status, error=given.error))
 
 
 async def _move(context: ExecutionContext, call: Activity, to: CallStatus) -> None:
@@ -48,8 +80,7 @@ async def _move(context: ExecutionContext, call: Activity, to: CallStatus) -> No
         values: dict[str, object] = {"status": to.status, "output": to.output.encode(), "error": to.error}
         if to.status in (Status.RUNNING, Status.COMPLETED):
             values["started_at"] = call.started_at or now()
-        if to.status != Status.RUNNING:
-            values["ended_at"] = now()
+        values["ended_at"] = None if to.status == Status.RUNNING else now()
 
         async def record() -> Activity:
             await journal.record(changed=[(call, values)], events=events_of(call, *events))

@@ -80,9 +80,9 @@ class ModelCalls:
         path = call.activity.path
         request = await self._pod_request(call, spec, detail)
         quiet = detail.withheld or bool(self._policies and self._policies.rules.holds_text)
-        # A call whose text callers may have runs to its end, so that their streams stay whole.
+        # A chat's call whose text callers may have runs to its end, so that their streams stay whole.
         is_unseen = detail.withheld or (detail.guarded and path not in self._journal.released)
-        may_abort = is_unseen and not tries.with_effects
+        may_abort = (is_unseen or detail.in_workflow) and not tries.with_effects
         async with self._in_flight.until_withdrawn(path) if may_abort else contextlib.nullcontext():
             return await tries.until_answered(request, quiet, detail.guarded)
 

@@ -1,5 +1,6 @@
 """A runtime's request for a model call: checked against its record and replayed, joined, or begun."""
 
+import asyncio
 import functools
 import re
 from collections.abc import Callable, Sequence
@@ -15,7 +16,6 @@ from engine_svc.running import hosted_calls, responses, waits
 from engine_svc.running.context import Dispatch, ExecutionContext, ModelCall
 from engine_svc.running.responses import parse_spec
 from engine_svc.running.scheduling import Scheduled
-from engine_svc.store import changes
 from engine_svc.store.records import Activity, Detail, digest, now
 from engine_svc.store.statuses import Status
 
@@ -45,8 +45,7 @@ class ModelRequests:
             raise TurnError(FailureCode.AGENT_ERROR, f"The runtime asked for {path} as a model call.")
         if model and model.status == Status.CANCELLED:
             # The code had given it up, and now wants it after all.
-            await journal.record(changes.forget_activity(model))
-            del journal.activities[path]
+            await asyncio.shield(journal.forget(model))
             model = None
         if model:
             await self._check_same(model, request, new_items, accepted.continue_on_changed_agent)

@@ -108,6 +108,24 @@ class Owner:
         if self.runs.get(run.execution.id) is run:
             del self.runs[run.execution.id]
 
+    def can_wake(self, app: str) -> bool:
+        """A turn sleeps on while its app is down, since it would fail if it were woken."""
+        backend = self._apps.running(app)
+        return bool(backend and not backend.waiting_for() and not self.capacity.would_queue)
+
+    async def wake(self, execution: Execution) -> bool:
+        # With no room here, it is left for another engine or a later look.
+        with contextlib.suppress(RequestError):
+            return bool(await self.take(changes.transition(execution, "running", self.id), execution))
+        return False
+
+    async def notify(self, execution: Execution) -> None:
+        """Act now on a signal or an answer that has been stored. Otherwise the next sweep would."""
+        if execution.wake_at is not None and execution.wake_at <= now() and self.can_wake(execution.app):
+            await self.wake(execution)
+        elif run := self.runs.get(execution.id):
+            run.mail.note(execution.received)
+
     def stop(self, execution_id: str) -> None:
         if run := self.runs.get(execution_id):
             run.task.cancel()
@@ -124,7 +142,13 @@ class Owner:
     async def _sweep(self) -> None:
         runs = dict(self.runs)
         # Executions first: an owner registers before it takes any, so none is missed.
-        active = await self._db.read(f"SELECT id, app, owner, epoch FROM executions WHERE status IN {ACTIVE}")
+        rows = await self._db.read(
+            f"SELECT id, app, owner, epoch, received FROM executions WHERE status IN {ACTIVE}"
+        )
+        active = [row[:4] for row in rows]
+        for key, *_, received in rows:
+            if run := runs.get(key):
+                run.mail.note(received)
         engines = await self.lease.living_engines()
         await self.peers.keep_only(engines)
         epochs = {key: epoch for key, _, _, epoch in active}

@@ -21,6 +21,8 @@ from engine_svc.store.statuses import OUTCOMES, Status
 
 # A model may need its own form of id back. The pod gives any other model a form that all of them take.
 _VALID_CALL_ID = re.compile(r"[!#-\[\]-~]{1,256}")
+# These calls have activities under them, so their paths are short and hold the tool's name.
+_WITH_SCOPE = ("agent", "workflow")
 
 
 def parse_spec(spec: bytes) -> ModelSpec:
@@ -41,11 +43,11 @@ async def read(
     calls: list[Activity] = []
     used_ids = journal.call_ids(model)
     invocations: Counter[str] = Counter()
-    if any(tool.kind == "agent" for tool in tools):
+    if any(tool.kind in _WITH_SCOPE for tool in tools):
         invocations.update(
             each.name
             for each in journal.activities.values()
-            if each.scope == model.scope and each.kind == "agent"
+            if each.scope == model.scope and each.kind in _WITH_SCOPE
         )
     for index, given in enumerate(response):
         tool = offered.tool_for(given)
@@ -62,7 +64,7 @@ async def read(
             # The provider knows its request for approval only by its own id.
             call_id=_unique_id(given["call_id"], used_ids) if "call_id" in given else items.call_id(given),
         )
-        if call.kind == "agent":
+        if call.kind in _WITH_SCOPE:
             call.path = in_scope(model.scope, f"{call.name}#{invocations[call.name]}")
             invocations[call.name] += 1
         _fill_in(call, given, tool, context.settings)
@@ -167,9 +169,9 @@ def in_scope(scope: str, name: str) -> str:
 
 def events(model: Activity, calls: list[Activity]) -> list[NewEvent]:
     """What a stream says of a model call that has ended."""
-    # A failure that the code may catch takes back any text too, since the turn can go on.
+    # A call that is cancelled, or whose failure the code may catch, takes back its text: the turn can go on.
     detail = model.details
-    if model.status not in OUTCOMES or model.error_code or detail.hidden:
+    if model.status not in (*OUTCOMES, Status.CANCELLED) or model.error_code or detail.hidden:
         return []
     # Even with no text, since a reader may have some from an earlier try to drop.
     told: list[NewEvent] = [("text", model.path)]

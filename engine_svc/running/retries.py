@@ -2,10 +2,13 @@
 
 from collections.abc import Collection
 
-from agentengine._internal.executions import CONTEXT_UPDATE
+from agentengine._internal.executions import CONTEXT_UPDATE, DURABLE_WAITS
 from engine_svc.checks import invalid
 from engine_svc.store.records import Activity, Execution
 from engine_svc.store.statuses import Status
+
+# These are repeated by taking them out of the journal, so that the code asks for them anew.
+MADE_ANEW = ("model", *DURABLE_WAITS)
 
 
 def repeatable(activities: Collection[Activity]) -> list[Activity]:
@@ -48,4 +51,4 @@ def _was_raised(activity: Activity) -> bool:
 
 
 def _may_run_again(activity: Activity) -> bool:
-    return activity.kind == "model" or bool(activity.rerunnable)
+    return activity.kind in MADE_ANEW or bool(activity.rerunnable)

@@ -9,9 +9,9 @@ from typing import Any
 
 import msgspec
 
-from agentengine._internal import json_changes
+from agentengine._internal import items, json_changes
 from agentengine._internal.errors import FailureCode, TurnError, over_limit
-from agentengine._internal.executions import POD_CALLS
+from agentengine._internal.executions import POD_CALLS, as_text
 from agentengine._internal.settings import EngineSettings
 from agentengine._internal.wire.runtime_pb2 import Commit
 from engine_svc.backend import Backend
@@ -19,11 +19,12 @@ from engine_svc.capacity import Place
 from engine_svc.lapses import Patience
 from engine_svc.observing.observer import Observer
 from engine_svc.policies.enforcer import Enforcer
+from engine_svc.running import waits, workflows
 from engine_svc.running.attempt import Attempt, Ending
-from engine_svc.running.context import Dispatch, ExecutionContext
+from engine_svc.running.context import Dispatch, ExecutionContext, Mail
 from engine_svc.running.failed_turns import read_failed_turns
 from engine_svc.running.in_flight import InFlight, raise_if_fatal
-from engine_svc.running.journal import Journal, Replaced
+from engine_svc.running.journal import Journal, Replaced, call_ids_in
 from engine_svc.running.lease import Lease
 from engine_svc.running.model_calls import ModelCalls
 from engine_svc.running.model_requests import ModelRequests
@@ -69,7 +70,8 @@ class Run:
         self.is_ending = False
         # The execution as this run completed it.
         self.completed: Execution | None = None
-        self._new_session = new_session
+        self.mail = Mail(execution.received)
+        self._new_session, self._wait_timeout = new_session, 0.0
         self._db, self._lease, self._settings = host.db, host.lease, host.settings
         self._backend, self._pods, self._place = backend, Pods(backend), place
         self._observer = Observer(execution, transcript)
@@ -119,7 +121,9 @@ class Run:
     async def _ending(self, journal: Journal) -> Ending:
         policies = await Enforcer.open(self._db, self.execution, journal.activities.values(), self._settings)
         failed_turns = await read_failed_turns(self._db, self.execution, journal.turns)
-        context = ExecutionContext(journal, self._in_flight, self._settings, policies, failed_turns)
+        context = ExecutionContext(
+            journal, self._in_flight, self._settings, policies, failed_turns, self.mail
+        )
         tools = ToolCalls(context, self._pods)
         dispatch = Dispatch(ModelCalls(context, self._pods).execute, tools.execute, self._pods.expect_a_call)
         new_attempt = functools.partial(Attempt, context, ModelRequests(context, dispatch), dispatch)
@@ -134,7 +138,12 @@ class Run:
             self._in_flight.stop(error)
         if failure := await self._in_flight.drain():
             raise failure
-        return attempts.result()
+        ending = attempts.result()
+        if isinstance(ending, Commit) and ending.is_workflow:
+            if review := await workflows.screen_output(context, ending):
+                return waits.suspension(journal, [review], self._wait_timeout)
+            ending.items = ending.items or _message_and_answer(self.execution, ending.answer)
+        return ending
 
     def _pick_up(self, journal: Journal, tools: ToolCalls) -> None:
         """What an earlier owner left: tools that are still running, and outcomes that fail the turn."""
@@ -153,7 +162,10 @@ class Run:
             attempt = new_attempt()
             try:
                 with self._observer.attempt():
-                    return await attempt.run(self._backend.runtime.RunAttempt)
+                    ending = await attempt.run(self._backend.runtime.RunAttempt)
+                assert attempt.accepted
+                self._wait_timeout = attempt.accepted.wait_timeout_seconds
+                return ending
             except StreamLost as lost:
                 reason, blameless = str(lost), isinstance(lost, HandedOver)
             if attempt.accepted:
@@ -179,14 +191,18 @@ class Run:
             models = (each for each in journal.activities.values() if each.kind == "model" and not each.scope)
             has_items = any(kind != "hosted_call" for model in models for kind in model.details.shown)
             completed = changes.transition(
-                self.execution, "completed", response=ending.answer, has_items=int(has_items)
+                self.execution, "completed", has_items=int(has_items), **_response(ending)
             )
             await journal.record(
                 *completed, *changes.append_turn(self.execution.app, self._turn(journal, ending))
             )
             self.completed = changes.after(self.execution, completed[0])
         else:
-            suspended = changes.transition(self.execution, "suspended", wait_deadline=ending.deadline)
+            suspended = changes.transition(
+                self.execution, "suspended", wait_deadline=ending.deadline, wake_at=ending.wake_at
+            )
+            if ending.received is not None:
+                suspended.append(changes.go_on_if_received(self.execution, ending.received))
             await journal.record(*suspended, new=ending.waits)
         self._observer.ended("completed" if isinstance(ending, Commit) else "suspended")
 
@@ -200,6 +216,8 @@ class Run:
             message = over_limit("The run context", len(commit.context), limit, "--max-tool-bytes")
             raise TurnError(FailureCode.TOO_LARGE, message)
         call_ids = {each.call_id for each in journal.activities.values() if each.call_id and not each.scope}
+        if commit.is_workflow:
+            call_ids |= call_ids_in(commit.items)
         return Turn(
             session_id=self.execution.session_id,
             number=journal.session.turns,
@@ -221,6 +239,25 @@ class Run:
         )
         self.reason = error.reason
         self._observer.ended("error", error.code)
+
+
+def _response(commit: Commit) -> dict[str, Any]:
+    """The answer is stored once, with the way to read the output from it."""
+    is_text = commit.output.startswith(b'"') and as_text(commit.output) == commit.answer
+    return {
+        "response": commit.answer,
+        "response_format": "text" if is_text else "json" if commit.output else "",
+    }
+
+
+def _message_and_answer(execution: WholeExecution, answer: str) -> bytes:
+    """What a workflow adds to the conversation, unless it has used the session itself."""
+    asked = (
+        items.decode(execution.content)
+        if execution.content
+        else execution.message or as_text(execution.input)
+    )
+    return msgspec.json.encode([items.user_message(asked), items.assistant_message(answer)])
 
 
 def _with_late_changes(journal: Journal, commit: Commit) -> bytes:

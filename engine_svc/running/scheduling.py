@@ -21,19 +21,24 @@ from engine_svc.store.statuses import Status
 Scheduled = tuple[Activity, Callable[[], Awaitable[Activity]]]
 
 
-def tool_call(context: ExecutionContext, dispatch: Dispatch, request: Schedule, detail: Detail) -> Scheduled:
-    journal = context.journal
-    call = journal.recorded_call(request.path)
+def call_of_kind(journal: Journal, path: str, kind: ActivityKind) -> Activity:
+    call = journal.recorded_call(path)
     if call.details.hosted:
         raise TurnError(
             FailureCode.AGENT_ERROR, f"The runtime asked for {call.path}, which the provider runs."
         )
-    if call.kind != "tool":
+    if call.kind != kind:
         raise TurnError(
             FailureCode.NONDETERMINISTIC,
             f"On replay, {call.name!r} at {call.path} is a function tool, and its record says that it is "
             f"of kind {call.kind}. Restore the agent as it was.",
         )
+    return call
+
+
+def tool_call(context: ExecutionContext, dispatch: Dispatch, request: Schedule, detail: Detail) -> Scheduled:
+    journal = context.journal
+    call = call_of_kind(journal, request.path, "tool")
     is_new = call.status == Status.PENDING and not call.started_at
     if is_new and request.call.invalid:
 
@@ -68,11 +73,13 @@ def step(context: ExecutionContext, dispatch: Dispatch, request: Schedule, detai
     journal = context.journal
     check_json(context, f"The input of step {request.name!r}", request.input)
     detail.target, detail.site = request.target, request.call.site.decode()
-    activity = _known_or_new(journal, request, detail)
+    activity = known_or_new(journal, request, detail)
     activity.input = activity.input or request.input
 
     async def run() -> Activity:
         if activity.path not in journal.activities:
+            if context.policies:
+                await context.policies.on_new_call(activity)
             await journal.record(new=[activity])
         return await dispatch.tool(activity)
 
@@ -87,7 +94,7 @@ def value(context: ExecutionContext, request: Schedule, detail: Detail) -> Sched
             FailureCode.AGENT_ERROR, f"The runtime asked for an activity of kind {request.kind!r}."
         )
     check_size(context, f"The value at {request.path}", request.input)
-    activity = _known_or_new(journal, request, detail)
+    activity = known_or_new(journal, request, detail)
 
     async def record() -> Activity:
         if activity.path not in journal.activities:
@@ -98,7 +105,7 @@ def value(context: ExecutionContext, request: Schedule, detail: Detail) -> Sched
     return activity, record
 
 
-def _known_or_new(journal: Journal, request: Schedule, detail: Detail) -> Activity:
+def known_or_new(journal: Journal, request: Schedule, detail: Detail) -> Activity:
     known = journal.activities.get(request.path)
     if known and known.kind != request.kind:
         raise TurnError(FailureCode.AGENT_ERROR, f"The runtime asked for {request.path} as another kind.")

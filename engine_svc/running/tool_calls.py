@@ -39,7 +39,7 @@ class ToolCalls:
 
     async def execute(self, call: Activity) -> Activity:
         """Take a call to its outcome. It stays pending if the code cancels it before a pod has claimed it."""
-        if self._policies and call.kind == "tool" and (denied := await self._policies.before_tool(call)):
+        if self._policies and call.is_tool_call and (denied := await self._policies.before_tool(call)):
             call = await self._journal.compare_and_set(call, denied)
         steps: dict[str, Callable[[Activity], Awaitable[Activity]]] = {
             Status.PENDING: self._find_a_pod,
@@ -123,7 +123,7 @@ class ToolCalls:
 
     async def _record(self, call: Activity, report: ToolReport) -> bool:
         noted: dict[str, object] = {}
-        if self._policies and call.kind == "tool" and report.HasField("outcome"):
+        if self._policies and call.is_tool_call and report.HasField("outcome"):
             noted = await self._policies.after_tool(call, report.outcome)
         written = claims.write_report(self._journal.db, report, noted)
         if not report.HasField("outcome"):

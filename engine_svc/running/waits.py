@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import msgspec
 
 from agentengine._internal.errors import FailureCode, TurnError
-from agentengine._internal.executions import ActivityKind
+from agentengine._internal.executions import WAITS, ActivityKind
 from agentengine._internal.wire.runtime_pb2 import Schedule
 from engine_svc.policies import reviews
 from engine_svc.running.journal import Journal, events_of
@@ -20,11 +20,15 @@ _APPROVAL_SUFFIX = "/approval"
 class Suspension:
     # The waits that are not in the journal yet.
     waits: list[Activity]
+    # When it fails for want of an answer, and when it goes on for a timer.
     deadline: int | None
+    wake_at: int | None
+    # How many signals and answers its open waits have been checked against. None if it waits for neither.
+    received: int | None
 
 
 def _wait_path(subject: Activity) -> str:
-    return subject.path + (reviews.SUFFIX if subject.kind == "model" else _APPROVAL_SUFFIX)
+    return subject.path + (_APPROVAL_SUFFIX if subject.call_id else reviews.SUFFIX)
 
 
 def wait_for(journal: Journal, subject: Activity) -> Activity | None:
@@ -47,21 +51,21 @@ def check_approved(journal: Journal, call: Activity) -> None:
 
 def approval(
     journal: Journal, request: Schedule, detail: Detail
-) -> tuple[Activity, Callable[[], Awaitable[Activity]] | None]:
-    """The approval that the runtime schedules, and what acts on its answer, if it has one."""
+) -> tuple[Activity, Callable[[], Awaitable[Activity]]]:
+    """The approval that the runtime schedules, and what acts on its answer."""
     call = journal.recorded_call(request.path.removesuffix(_APPROVAL_SUFFIX))
     wait = wait_for(journal, call) or _new_wait(journal, call, detail)
 
     async def act_on_answer() -> Activity:
-        if wait.status == Status.REJECTED and call.status == Status.PENDING:
+        answered = journal.activities[wait.path]
+        if answered.status == Status.REJECTED and call.status == Status.PENDING:
             rejected = {"status": Status.REJECTED, "ended_at": now()}
             await journal.record(
-                changed=[(call, rejected)], events=events_of(call, "tool_result"), ended=wait
+                changed=[(call, rejected)], events=events_of(call, "tool_result"), ended=answered
             )
-        return wait
+        return answered
 
-    # One that is recorded and still open is left from a turn that ran out of time and is being retried.
-    return wait, None if wait.status == Status.PENDING else act_on_answer
+    return wait, act_on_answer
 
 
 def review(journal: Journal, model: Activity, detail: Detail) -> Activity:
@@ -69,10 +73,11 @@ def review(journal: Journal, model: Activity, detail: Detail) -> Activity:
 
 
 def _new_wait(journal: Journal, subject: Activity, detail: Detail) -> Activity:
-    is_review, of_subject = subject.kind == "model", subject.details
+    is_review, of_subject = not subject.call_id, subject.details
     detail = Detail(
         after=detail.after,
         context=detail.context,
+        in_workflow=detail.in_workflow,
         redact_fields=of_subject.redact_fields,
         matches=[match for match in of_subject.matches if match.action == "require_review"],
     )
@@ -82,11 +87,20 @@ def _new_wait(journal: Journal, subject: Activity, detail: Detail) -> Activity:
     return wait
 
 
-def suspension(journal: Journal, open_waits: list[Activity], timeout: float) -> Suspension:
+def suspension(
+    journal: Journal, open_waits: list[Activity], timeout: float, received: int | None = None
+) -> Suspension:
     """The new waits take their positions now, so that they are listed in the order of the code's calls."""
     new = [
         msgspec.structs.replace(wait, position=journal.next_position(), started_at=now())
         for wait in open_waits
         if wait.path not in journal.activities
     ]
-    return Suspension(new, now() + int(timeout * 1e6) if timeout else None)
+    needs_a_person = any(wait.kind in WAITS for wait in open_waits)
+    soonest = min(filter(None, (wait.details.until for wait in open_waits)), default=None)
+    return Suspension(
+        new,
+        deadline=now() + int(timeout * 1e6) if timeout and needs_a_person else None,
+        wake_at=None if soonest is None else soonest - journal.execution.skipped,
+        received=received,
+    )

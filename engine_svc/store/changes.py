@@ -7,16 +7,17 @@ from collections.abc import Iterable
 
 import msgspec
 
-from agentengine._internal.executions import ACTIVE, ExecutionStatus
+from agentengine._internal.executions import ACTIVE, OPEN, ExecutionStatus
 from agentengine._internal.items import STATE_PROPERTY
 from engine_svc.store.database import Statement, required, statement
-from engine_svc.store.records import Activity, Execution, Session, Turn, now, pack_call
+from engine_svc.store.records import Activity, Execution, Session, Signal, Turn, now, pack_call
 from engine_svc.store.statuses import TRANSITIONS, Status
 
 _PROGRESS = (
     "app_version",
     "attempts",
     "keeps_context",
+    "has_waits",
     "pinned",
     "writes",
     "input_tokens",
@@ -58,7 +59,8 @@ def transition(
     execution: Execution, status: ExecutionStatus, owner: str = "", **values: object
 ) -> list[Statement]:
     """Move to a new epoch. A status that ends the turn frees its session."""
-    values = {"wait_deadline": None} | values
+    # A signal sets `wake_at` without a new epoch, so it stays as it is while the turn stays suspended.
+    values = {"wait_deadline": None} | ({} if status == "suspended" else {"wake_at": None}) | values
     if execution.status not in ACTIVE:
         values["idle"] = execution.idle + now() - execution.updated_at
     statements = [
@@ -68,6 +70,43 @@ def transition(
         free = statement("UPDATE sessions SET busy = 0 WHERE id = :id", id=execution.session_id)
         statements.append(free.touching(execution.session_id))
     return statements
+
+
+def go_on_if_received(execution: Execution, received: int) -> Statement:
+    """Follows a suspension, and undoes it if more has come than its owner read. Any engine then takes it."""
+    sql = "UPDATE executions SET status = 'running', wake_at = NULL, wait_deadline = NULL"
+    return statement(f"{sql} WHERE id = :id AND received > :seen", id=execution.id, seen=received).touching(
+        execution.id
+    )
+
+
+def count_answers(execution: Execution) -> Statement:
+    """Tells a running turn's owner that it has answers. Fenced by the epoch, which it leaves as it is."""
+    sql = "UPDATE executions SET received = received + 1 WHERE id = :id AND epoch = :epoch"
+    return required(sql, id=execution.id, epoch=execution.epoch).touching(execution.id)
+
+
+def add_signal(signal: Signal) -> list[Statement]:
+    """Fenced by the turn being open, and the key being new. A turn that is suspended for it becomes due."""
+    is_awaited = (
+        "status = 'suspended' AND EXISTS (SELECT 1 FROM activities "
+        "WHERE execution_id = :id AND kind = 'signal' AND name = :name AND status = 'pending')"
+    )
+    values = {"id": signal.execution_id, "name": signal.name, "now": now()}
+    count = required(
+        f"UPDATE executions SET received = received + 1, wake_at = CASE WHEN {is_awaited} "
+        f"THEN 0 ELSE wake_at END WHERE id = :id AND status IN {OPEN}",
+        **values,
+    )
+    insert = required(
+        "INSERT INTO signals (execution_id, name, number, key, sent_at, data) "
+        "SELECT id, :name, received, :key, :now + skipped, :data FROM executions WHERE id = :id "
+        "ON CONFLICT DO NOTHING",
+        **values,
+        key=signal.key,
+        data=signal.data,
+    )
+    return [each.touching(signal.execution_id) for each in (count, insert)]
 
 
 def occupy(session: Session, execution_id: str) -> Statement:
@@ -124,7 +163,7 @@ def erase_session(session: Session) -> list[Statement]:
         required(free, id=session.id, created_at=session.created_at),
         *(
             statement(f"DELETE FROM {table} WHERE {of_its_executions}", id=session.id)
-            for table in ("activities", "events", "memory_receipts")
+            for table in ("activities", "events", "memory_receipts", "signals")
         ),
         *(
             statement(f"DELETE FROM {table} WHERE session_id = :id", id=session.id)
@@ -160,11 +199,12 @@ def change_activity(activity: Activity, **values: object) -> Statement:
     return activity.pack(change.touching(activity.execution_id))
 
 
-def set_sequence(activity: Activity, sequence: int) -> Statement:
+def set_sequence(activity: Activity, sequence: int, delivered_at: int) -> Statement:
     """Give an outcome its place in the order of completion. Only the owner does, under its epoch."""
-    sql = "UPDATE activities SET sequence = :sequence WHERE execution_id = :execution_id AND path = :path"
+    values: dict[str, object] = {"sequence": sequence, "delivered_at": delivered_at}
+    sql = f"UPDATE activities SET {_assignments(values)} WHERE execution_id = :execution_id AND path = :path"
     key = {"execution_id": activity.execution_id, "path": activity.path}
-    return statement(sql, sequence=sequence, **key).touching(activity.execution_id)
+    return statement(sql, **values, **key).touching(activity.execution_id)
 
 
 def next_try(activity: Activity) -> dict[str, object]:
@@ -181,11 +221,14 @@ def next_try(activity: Activity) -> dict[str, object]:
     }
 
 
-def forget_activity(activity: Activity) -> Statement:
-    sql = "DELETE FROM activities WHERE execution_id = :execution_id AND path = :path"
-    return statement(sql, execution_id=activity.execution_id, path=activity.path).touching(
-        activity.execution_id
-    )
+def forget_activity(activity: Activity) -> list[Statement]:
+    key = {"execution_id": activity.execution_id, "path": activity.path}
+    return [
+        statement(f"{sql} WHERE execution_id = :execution_id AND path = :path", **key).touching(
+            activity.execution_id
+        )
+        for sql in ("DELETE FROM activities", "UPDATE events SET kind = 'forgotten'")
+    ]
 
 
 _THIS_TRY = "execution_id = :execution_id AND path = :path AND tries = :tries"

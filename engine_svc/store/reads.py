@@ -1,13 +1,15 @@
 """Reads of journals and conversations that fetch less than whole rows, since those can be large."""
 
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import msgspec
 
+from agentengine._internal.executions import DURABLE_WAITS, OPEN, WAITS
 from engine_svc.store import large_values
 from engine_svc.store.database import Database
 from engine_svc.store.large_values import size_columns, whole_size
-from engine_svc.store.records import Activity, Detail, Turn, select, select_with
+from engine_svc.store.records import Activity, Detail, Execution, Signal, Turn, now, select, select_with
 
 # A stream shows no model's input and no tool's output, which are most of a journal.
 _AS_STREAMED = {
@@ -22,6 +24,59 @@ async def activities(db: Database, execution_id: str, *, to_stream: bool = False
     if to_stream:
         return await select_with(db, Activity, _AS_STREAMED, in_order, id=execution_id, nothing=b"")
     return await select(db, Activity, in_order, id=execution_id)
+
+
+async def open_waits(db: Database, execution_id: str) -> list[Activity]:
+    kinds = tuple(dict.fromkeys((*WAITS, *DURABLE_WAITS)))
+    clause = f"WHERE execution_id = :id AND kind IN {kinds} AND status = 'pending' ORDER BY position"
+    return await select(db, Activity, clause, id=execution_id)
+
+
+async def with_interrupts(
+    db: Database, filters: Mapping[str, str], apps: Collection[str] | None, start: str, rows: int
+) -> list[Execution]:
+    """The open executions that have a wait for a person, newest first. An empty filter is left out."""
+    given = {column: value for column, value in filters.items() if value}
+    names = {f"app{index}": app for index, app in enumerate(apps or ())}
+    # The columns are in expressions, so that the query starts from the index of open waits.
+    conditions = [
+        f"id IN (SELECT execution_id FROM activities WHERE status = 'pending' AND kind IN {WAITS})",
+        f"status || '' IN {OPEN}",
+        *(f"{column} || '' = :{column}" for column in given),
+        *([f"app || '' IN (:{', :'.join(names)})" if names else "1 = 0"] if apps is not None else []),
+        *(["id <= :start"] if start else []),
+    ]
+    clauses = f"WHERE {' AND '.join(conditions)} ORDER BY id DESC LIMIT :rows"
+    return await select(db, Execution, clauses, **given, **names, start=start, rows=rows)
+
+
+async def due_executions(db: Database, app: str, rows: int) -> list[Execution]:
+    """The suspended turns that have to go on, those that are most overdue first."""
+    clause = "WHERE app = :app AND wake_at <= :now ORDER BY wake_at LIMIT :rows"
+    return await select(db, Execution, clause, app=app, now=now(), rows=rows)
+
+
+async def signals(db: Database, execution_id: str, after: int, through: int) -> list[tuple[str, int, int]]:
+    """The name, the number and the time of each signal with a number in this range, in order."""
+    rows = await db.read(
+        "SELECT name, number, sent_at FROM signals "
+        "WHERE execution_id = :id AND number > :after AND number <= :through ORDER BY number",
+        id=execution_id,
+        after=after,
+        through=through,
+    )
+    return [(row[0], row[1], row[2]) for row in rows]
+
+
+async def signal_data(db: Database, execution_id: str, name: str, number: int) -> bytes:
+    """Empty if the session has been deleted."""
+    sql = "SELECT data FROM signals WHERE execution_id = :id AND name = :name AND number = :number"
+    return b"".join(row[0] for row in await db.read(sql, id=execution_id, name=name, number=number))
+
+
+async def signal_with_key(db: Database, execution_id: str, key: str) -> Signal | None:
+    clause = "WHERE execution_id = :id AND key = :key AND key <> ''"
+    return next(iter(await select(db, Signal, clause, id=execution_id, key=key)), None)
 
 
 async def turns(db: Database, session_id: str, numbers: range, *, last_context: bool = False) -> list[Turn]:
@@ -71,7 +126,7 @@ async def stored_size(db: Database, execution_id: str) -> int:
         f"SELECT detail, {', '.join(map(size_columns, ('input', 'output', 'result')))} "
         "FROM activities WHERE execution_id = :id UNION ALL "
         "SELECT NULL, sessions.size + LENGTH(message) + LENGTH(executions.context), NULL, "
-        f"{size_columns('turns.context')}, {size_columns('content')} "
+        f"{size_columns('turns.context')}, {size_columns('COALESCE(content, executions.input)')} "
         "FROM executions JOIN sessions ON sessions.id = executions.session_id "
         f"LEFT JOIN turns ON {of_the_last_turn} WHERE executions.id = :id",
         id=execution_id,

@@ -10,8 +10,8 @@ from typing import ClassVar, Literal, TypeVar
 import msgspec
 from msgspec import Struct
 
-from agentengine._internal.executions import ActivityKind, ExecutionStatus
-from agentengine._internal.specs import Result
+from agentengine._internal.executions import TOOL_CALLS, ActivityKind, ExecutionStatus
+from agentengine._internal.specs import MCP_LISTING, Result
 from engine_svc.store import large_values
 from engine_svc.store.database import Database, Statement
 from engine_svc.store.statuses import Status
@@ -27,6 +27,8 @@ EventKind = Literal[
     "reasoning",
     "status",
     "item",
+    # It told of an activity that has been taken out of the journal. It only keeps the others' numbers.
+    "forgotten",
 ]
 
 
@@ -217,18 +219,34 @@ class Execution(Record):
     keeps_context: int = 0
     # Whether its answer has citations, images or files, which are read from its activities.
     has_items: int = 0
+    # How `response` gives the turn's `output`: `json` if it is that JSON, and `text` if it is that string.
+    response_format: str = ""
+    # Whether it has had a wait that is open while it runs.
+    has_waits: int = 0
+    # How many signals and answers it has been sent. Its owner reads them whenever this has grown.
+    received: int = 0
+    # While it is suspended: when it has to go on, for a timer or a signal.
+    wake_at: int | None = None
+    # How far its clock is ahead of the real one, because timers were skipped.
+    skipped: int = 0
 
     @property
     def touches(self) -> tuple[str, ...]:
         return (self.id, self.session_id)
 
+    def clock(self) -> int:
+        """The time by which its timers fire."""
+        return now() + self.skipped
+
 
 class WholeExecution(Execution):
-    large_columns = ("content",)
+    large_columns = ("content", "input")
     context: bytes = b"{}"
     message: str = ""
     # JSON: the parts of the message, if it came as parts. `message` is then their text.
     content: bytes | None = None
+    # JSON: a workflow's input, if the request gave one.
+    input: bytes | None = None
 
     @property
     def text_owner(self) -> large_values.Owner:
@@ -249,6 +267,21 @@ class IdempotencyKey(Record):
     @property
     def touches(self) -> tuple[str, ...]:
         return (self.key, self.session_id)
+
+
+class Signal(Record):
+    """What a client has sent to a turn. It stays here when a wait takes it."""
+
+    table = "signals"
+    execution_id: str
+    name: str
+    # Its place among all that the execution has received.
+    number: int
+    # The request's idempotency key, if it had one.
+    key: str
+    # By the execution's clock.
+    sent_at: int
+    data: bytes
 
 
 class PolicyMatch(Struct, omit_defaults=True):
@@ -273,6 +306,8 @@ class Detail(Struct, omit_defaults=True):
     hidden: bool = False
     # A guardrail has yet to pass it, so no caller may see its outcome.
     guarded: bool = False
+    # It is under workflow code. A wait is then open while the turn runs, and a step counts as a tool call.
+    in_workflow: bool = False
     # A model call.
     spec: str = ""
     history_turns: int = 0
@@ -311,6 +346,10 @@ class Detail(Struct, omit_defaults=True):
     answered_by: str = ""
     # The answer's note. It is not in the activity's output, because that goes to the runtime and to exports.
     note: str | None = None
+    # When a timer fires or a wait times out, by the execution's clock.
+    until: int | None = None
+    # The number of the signal that a wait has taken.
+    signal: int = 0
 
 
 class Activity(Record):
@@ -342,6 +381,8 @@ class Activity(Record):
     sequence: int = 0
     # JSON: a `Result`.
     result: bytes | None = None
+    # When it got its sequence, by the execution's clock.
+    delivered_at: int = 0
 
     @property
     def touches(self) -> tuple[str, ...]:
@@ -363,6 +404,13 @@ class Activity(Record):
     @property
     def results(self) -> Result:
         return msgspec.json.decode(self.result, type=Result) if self.result else Result()
+
+    @property
+    def is_tool_call(self) -> bool:
+        """Whether the policies on tools apply to it."""
+        if self.kind == "step":
+            return self.details.in_workflow and not self.name.startswith(MCP_LISTING)
+        return self.kind in TOOL_CALLS
 
     def detail_with(self, **values: object) -> bytes:
         return msgspec.json.encode(msgspec.structs.replace(self.details, **values))

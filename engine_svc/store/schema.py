@@ -205,8 +205,32 @@ _CONTENT_AND_SUMMARY = """
     ALTER TABLE turns ADD COLUMN summary BYTEA
 """
 
+_WORKFLOWS = """
+    ALTER TABLE executions ADD COLUMN response_format TEXT NOT NULL DEFAULT '';
+    ALTER TABLE executions ADD COLUMN has_waits INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE executions ADD COLUMN received BIGINT NOT NULL DEFAULT 0;
+    ALTER TABLE executions ADD COLUMN wake_at BIGINT;
+    ALTER TABLE executions ADD COLUMN skipped BIGINT NOT NULL DEFAULT 0;
+    ALTER TABLE executions ADD COLUMN input BYTEA;
+    ALTER TABLE activities ADD COLUMN delivered_at BIGINT NOT NULL DEFAULT 0;
+    CREATE INDEX executions_by_wake_time ON executions (app, wake_at) WHERE wake_at IS NOT NULL;
+    CREATE INDEX activities_open_interrupts ON activities (execution_id)
+        WHERE status = 'pending' AND kind IN ('approval', 'review', 'question');
+    CREATE TABLE signals (
+        execution_id TEXT NOT NULL,
+        name TEXT NOT NULL,
+        number BIGINT NOT NULL,
+        key TEXT NOT NULL,
+        sent_at BIGINT NOT NULL,
+        data BYTEA NOT NULL,
+        PRIMARY KEY (execution_id, name, number)
+    );
+    CREATE UNIQUE INDEX signals_by_key ON signals (execution_id, key) WHERE key <> ''
+"""
+
 MIGRATIONS = [
     Migration(_FIRST, oldest_compatible=1),
     Migration(_ORDER_AND_CONTEXT, oldest_compatible=2),
     Migration(_CONTENT_AND_SUMMARY, oldest_compatible=3),
+    Migration(_WORKFLOWS, oldest_compatible=4),
 ]

@@ -14,21 +14,23 @@ class Status(StrEnum):
     BLOCKED = "blocked"
     # A policy holds the model's response for review.
     HELD = "held"
-    # A pod stopped the call, or the code no longer wanted the model's response.
+    # A pod stopped the call, or the code no longer wanted the response, the run or the wait.
     CANCELLED = "cancelled"
     # The call began, gave no result, and may not run again.
     UNKNOWN = "unknown"
 
 
 TRANSITIONS: dict[str, frozenset[Status]] = {
-    Status.PENDING: frozenset(Status) - {Status.HELD, Status.CANCELLED},
+    Status.PENDING: frozenset(Status) - {Status.HELD},
     Status.RUNNING: frozenset(Status) - {Status.HELD, Status.BLOCKED, Status.REJECTED, Status.RUNNING},
-    Status.HELD: frozenset({Status.COMPLETED}),
-    Status.CANCELLED: frozenset({Status.PENDING, Status.UNKNOWN}),
+    # A response is released, or a question is asked.
+    Status.HELD: frozenset({Status.COMPLETED, Status.PENDING}),
+    # Only a workflow's run goes straight back to running, here and after a failure.
+    Status.CANCELLED: frozenset({Status.PENDING, Status.UNKNOWN, Status.RUNNING}),
     # A late result, or a retry.
     Status.UNKNOWN: frozenset({Status.COMPLETED, Status.PENDING}),
     # A retry.
-    Status.FAILED: frozenset({Status.PENDING}),
+    Status.FAILED: frozenset({Status.PENDING, Status.RUNNING}),
     Status.COMPLETED: frozenset(),
     Status.REJECTED: frozenset(),
     Status.BLOCKED: frozenset(),

@@ -15,8 +15,11 @@ CUSTOMER = "tests.plain.apps.common:Customer"
 class PlainStack(CutStack):
     """The tool pod finds all of the module's agents, so only the runtime restarts for another entrypoint."""
 
+    # Where the modules are, and the entrypoint that each of them has.
+    PACKAGE, FIRST = "tests.plain.apps", "desk"
+
     def __init__(self, folder, module, in_app=False):
-        self.module, self.in_app = f"tests.plain.apps.{module}", in_app
+        self.module, self.in_app = f"{self.PACKAGE}.{module}", in_app
         self._manifest = None
         super().__init__(folder)
         self.services.engine_flags["max_tool_bytes"] = 100_000
@@ -30,7 +33,7 @@ class PlainStack(CutStack):
         }
 
     def write_manifest(self, keys):
-        self._choose("desk", {})
+        self._choose(self.FIRST, {})
 
     def _choose(self, name, keys):
         agent = f"{self.module}:{name}"

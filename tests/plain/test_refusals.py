@@ -18,7 +18,7 @@ AT_MODULE_LEVEL, STORED = "Make it at module level", "pass a session id with eac
         ("with_a_local_tool", "tool 'local'", AT_MODULE_LEVEL),
         ("with_a_local_model", "its model", AT_MODULE_LEVEL),
         ("with_a_response_id", "previous_response_id", STORED),
-        ("with_a_session", "session is not", STORED),
+        ("with_a_session", "a SQLiteSession", "Use durable.session()"),
         ("with_a_conversation", "conversation_id", STORED),
         ("in_a_sandbox", "SandboxAgent", "Use a plain agents.Agent"),
         ("with_a_computer", "ComputerTool", "Do its work in a function tool"),

@@ -9,12 +9,12 @@ from engine_svc.store.records import Activity, WholeExecution, find
 from engine_svc.store.statuses import TRANSITIONS, Status
 
 ALLOWED = {
-    "pending": "pending running completed failed rejected blocked unknown",
+    "pending": "pending running completed failed rejected blocked unknown cancelled",
     "running": "pending completed failed cancelled unknown",
-    "held": "completed",
-    "cancelled": "pending unknown",
+    "held": "completed pending",
+    "cancelled": "pending unknown running",
     "unknown": "completed pending",
-    "failed": "pending",
+    "failed": "pending running",
     "completed": "",
     "rejected": "",
     "blocked": "",

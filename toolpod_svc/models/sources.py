@@ -8,10 +8,11 @@ from typing import Any
 import msgspec
 from agents import Model, ModelProvider, ModelSettings, MultiProvider, UserError
 from agents.models import get_default_model
-from openai import OpenAIError
+from openai import AsyncOpenAI, OpenAIError
 
 from agent_engine_sdk_openai_agents._building import host
 from agent_engine_sdk_openai_agents._loader import Graph
+from agent_engine_sdk_openai_agents._sdk_internals import OPENAI_MODELS
 from agentengine._internal.errors import FailureCode, TurnError, describe
 from agentengine._internal.specs import POD_SETTINGS
 from toolpod_svc.redaction import MAX_MESSAGE_LENGTH, without_secrets
@@ -31,6 +32,8 @@ class ModelChoice(msgspec.Struct, frozen=True):
     model: str | None = None
     model_at: str = ""
     provider_at: str = ""
+    client_at: str = ""
+    api: str = ""
     settings_at: tuple[str, ...] = ()
 
 
@@ -78,6 +81,10 @@ def find_source(choice: ModelChoice, graph: Graph, provided: Model | None) -> Mo
     if choice.llm_id:
         return _registered(choice.llm_id, graph, settings)
     model = _found(graph, choice.model_at, Model) if choice.model_at else provided
+    if choice.client_at:
+        if choice.api not in OPENAI_MODELS or not choice.model:
+            raise UnknownModel(f"it cannot make a model {choice.model!r} for the API {choice.api!r}")
+        model = OPENAI_MODELS[choice.api](choice.model, _found(graph, choice.client_at, AsyncOpenAI))
     if model is not None:
         return ModelSource(_name_of(model), partial(_or_stand_in, model), settings)
     provider = _found(graph, choice.provider_at, ModelProvider) if choice.provider_at else None

@@ -65,7 +65,8 @@ class _WarningRunner(AgentRunner):
             self._warned.add(call.name)
             log.warning(
                 "%r runs agent %r with a Runner of its own. That run is part of the one call, and is outside "
-                "the journal, usage and policies. To have it recorded, give the agent with Agent.as_tool.",
+                "the journal, usage and policies. To have it recorded, mark the tool "
+                "@durable.workflow, or give the agent with Agent.as_tool.",
                 call.name,
                 agent.name,
             )

@@ -39,15 +39,26 @@ class DescribeResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     APP_FIELD_NUMBER: _builtins.int
+    IS_WORKFLOW_FIELD_NUMBER: _builtins.int
+    INPUT_SCHEMA_FIELD_NUMBER: _builtins.int
+    SCHEDULES_FIELD_NUMBER: _builtins.int
     app: _builtins.str
+    is_workflow: _builtins.bool
+    """Whether the entrypoint is a function, and the JSON Schema of its parameter if it has one."""
+    input_schema: _builtins.str
+    schedules: _builtins.bytes
+    """JSON: the schedules in agent.yaml."""
     def __init__(
         self,
         *,
         app: _builtins.str = ...,
+        is_workflow: _builtins.bool = ...,
+        input_schema: _builtins.str = ...,
+        schedules: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app", "input_schema", b"input_schema", "is_workflow", b"is_workflow", "schedules", b"schedules"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -163,6 +174,8 @@ class Start(_message.Message):
     TRACE_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
     SUMMARY_FIELD_NUMBER: _builtins.int
+    INPUT_FIELD_NUMBER: _builtins.int
+    STARTED_AT_FIELD_NUMBER: _builtins.int
     app: _builtins.str
     """A runtime of another app declines the turn."""
     execution_id: _builtins.str
@@ -187,6 +200,10 @@ class Start(_message.Message):
     """JSON: the parts of the user's message, if it came as parts. `message` is then their text."""
     summary: _builtins.bytes
     """JSON: the `Summary` that the last turn committed, if any."""
+    input: _builtins.bytes
+    """JSON: a workflow's input, if the request gave one."""
+    started_at: _builtins.int
+    """When the turn began, in microseconds since 1970."""
     @_builtins.property
     def turns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """Each committed turn's items, as a JSON array."""
@@ -220,10 +237,12 @@ class Start(_message.Message):
         trace: _builtins.str = ...,
         content: _builtins.bytes = ...,
         summary: _builtins.bytes = ...,
+        input: _builtins.bytes = ...,
+        started_at: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app", "content", b"content", "contexts", b"contexts", "execution_id", b"execution_id", "failed_turns", b"failed_turns", "heartbeat_seconds", b"heartbeat_seconds", "max_agent_depth", b"max_agent_depth", "message", b"message", "pinned", b"pinned", "record", b"record", "request_context", b"request_context", "session_context", b"session_context", "session_id", b"session_id", "state", b"state", "summary", b"summary", "trace", b"trace", "turns", b"turns", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app", "content", b"content", "contexts", b"contexts", "execution_id", b"execution_id", "failed_turns", b"failed_turns", "heartbeat_seconds", b"heartbeat_seconds", "input", b"input", "max_agent_depth", b"max_agent_depth", "message", b"message", "pinned", b"pinned", "record", b"record", "request_context", b"request_context", "session_context", b"session_context", "session_id", b"session_id", "started_at", b"started_at", "state", b"state", "summary", b"summary", "trace", b"trace", "turns", b"turns", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -244,6 +263,8 @@ class Recorded(_message.Message):
     CONTEXT_FIELD_NUMBER: _builtins.int
     GUARDED_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
+    WITHDRAWN_FIELD_NUMBER: _builtins.int
+    IN_WORKFLOW_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     kind: _builtins.str
     scope: _builtins.str
@@ -258,6 +279,9 @@ class Recorded(_message.Message):
     """Whether its guardrails have yet to pass."""
     name: _builtins.str
     """The model, the tool or the step."""
+    withdrawn: _builtins.bool
+    """The code gave it up before it had an outcome. Only its path and its fingerprint still count."""
+    in_workflow: _builtins.bool
     def __init__(
         self,
         *,
@@ -270,10 +294,12 @@ class Recorded(_message.Message):
         context: _builtins.str = ...,
         guarded: _builtins.bool = ...,
         name: _builtins.str = ...,
+        withdrawn: _builtins.bool = ...,
+        in_workflow: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "after", b"after"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "after", b"after", "context", b"context", "fingerprint", b"fingerprint", "guarded", b"guarded", "kind", b"kind", "name", b"name", "path", b"path", "scope", b"scope", "sequence", b"sequence"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "after", b"after", "context", b"context", "fingerprint", b"fingerprint", "guarded", b"guarded", "in_workflow", b"in_workflow", "kind", b"kind", "name", b"name", "path", b"path", "scope", b"scope", "sequence", b"sequence", "withdrawn", b"withdrawn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__after: _TypeAlias = _typing.Literal["after"]  # noqa: Y015
     _WhichOneofArgType__after: _TypeAlias = _typing.Literal["_after", b"_after"]  # noqa: Y015
@@ -416,9 +442,13 @@ class Schedule(_message.Message):
     GUARDED_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
     CALL_FIELD_NUMBER: _builtins.int
+    IN_WORKFLOW_FIELD_NUMBER: _builtins.int
+    ENDED_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     kind: _builtins.str
-    """`model`, `tool`, `step`, `approval`, `timer` or `value`."""
+    """`model`, `tool`, `step`, `approval`, `timer` or `value`; `sleep`, `signal` or `question`; or, for a workflow
+    tool's call, `enter` and then `workflow`.
+    """
     scope: _builtins.str
     """The path of the run or the callback that it is under; empty for the main agent."""
     name: _builtins.str
@@ -430,15 +460,21 @@ class Schedule(_message.Message):
     fingerprint: _builtins.str
     """A digest of a step's arguments, or of the input of the run that a model call belongs to."""
     input: _builtins.bytes
-    """JSON: a step's arguments, or the value to record."""
+    """JSON: a step's arguments, the value to record, or a wait's `WaitSpec`."""
     target: _builtins.str
     """Where the pod finds the tool or the step. When empty, a tool call goes by its record."""
     guarded: _builtins.bool
     """Callers get nothing of its outcome until a `Mark` releases it, because a guardrail has yet to pass."""
+    in_workflow: _builtins.bool
+    """Whether it is under workflow code. Its waits are then open at once, and each answer lets the code go on."""
     @_builtins.property
     def model(self) -> Global___ModelRequest: ...
     @_builtins.property
     def call(self) -> Global___CallRequest: ...
+    @_builtins.property
+    def ended(self) -> Global___CallStatus:
+        """How a workflow tool's call ended."""
+
     def __init__(
         self,
         *,
@@ -455,10 +491,12 @@ class Schedule(_message.Message):
         guarded: _builtins.bool = ...,
         model: Global___ModelRequest | None = ...,
         call: Global___CallRequest | None = ...,
+        in_workflow: _builtins.bool = ...,
+        ended: Global___CallStatus | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "model", b"model"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "ended", b"ended", "model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "agent", b"agent", "call", b"call", "context", b"context", "fingerprint", b"fingerprint", "guarded", b"guarded", "input", b"input", "kind", b"kind", "model", b"model", "name", b"name", "path", b"path", "scope", b"scope", "target", b"target"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "agent", b"agent", "call", b"call", "context", b"context", "ended", b"ended", "fingerprint", b"fingerprint", "guarded", b"guarded", "in_workflow", b"in_workflow", "input", b"input", "kind", b"kind", "model", b"model", "name", b"name", "path", b"path", "scope", b"scope", "target", b"target"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -563,20 +601,28 @@ class Mark(_message.Message):
     RELEASE_FIELD_NUMBER: _builtins.int
     NOTE_FIELD_NUMBER: _builtins.int
     PROGRESS_FIELD_NUMBER: _builtins.int
+    RUN_FIELD_NUMBER: _builtins.int
+    PATCH_FIELD_NUMBER: _builtins.int
     SCOPE_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     release: _builtins.bool
     """The guardrails of a `guarded` activity have passed."""
     note: _builtins.str
     """Something that an operator should know about the activity."""
+    patch: _builtins.bool
+    """The turn has taken the new branch of a `durable.patched`."""
     scope: _builtins.str
-    """The scope of a progress event."""
+    """The scope of a progress event or a run."""
     @_builtins.property
     def status(self) -> Global___CallStatus:
         """A call that no pod runs has moved on: a handoff, an agent tool, or a call that a guardrail refused."""
 
     @_builtins.property
     def progress(self) -> _common_pb2.Progress: ...
+    @_builtins.property
+    def run(self) -> Global___RunStatus:
+        """A workflow's run has begun or ended."""
+
     def __init__(
         self,
         *,
@@ -585,17 +631,45 @@ class Mark(_message.Message):
         release: _builtins.bool = ...,
         note: _builtins.str = ...,
         progress: _common_pb2.Progress | None = ...,
+        run: Global___RunStatus | None = ...,
+        patch: _builtins.bool = ...,
         scope: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "note", b"note", "progress", b"progress", "release", b"release", "status", b"status"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "note", b"note", "patch", b"patch", "progress", b"progress", "release", b"release", "run", b"run", "status", b"status"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "note", b"note", "path", b"path", "progress", b"progress", "release", b"release", "scope", b"scope", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "note", b"note", "patch", b"patch", "path", b"path", "progress", b"progress", "release", b"release", "run", b"run", "scope", b"scope", "status", b"status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["status", "release", "note", "progress"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["status", "release", "note", "progress", "run", "patch"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
 Global___Mark: _TypeAlias = Mark  # noqa: Y015
+
+@_typing.final
+class RunStatus(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATUS_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    status: _builtins.str
+    """`running`, `completed`, `failed` or `cancelled`."""
+    agent: _builtins.str
+    error: _builtins.str
+    def __init__(
+        self,
+        *,
+        status: _builtins.str = ...,
+        agent: _builtins.str = ...,
+        error: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "error", b"error", "status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RunStatus: _TypeAlias = RunStatus  # noqa: Y015
 
 @_typing.final
 class CallStatus(_message.Message):
@@ -639,6 +713,8 @@ class Outcome(_message.Message):
     USAGE_FIELD_NUMBER: _builtins.int
     DELTAS_FIELD_NUMBER: _builtins.int
     RAW_USAGE_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     sequence: _builtins.int
     failed: _builtins.bool
@@ -650,6 +726,9 @@ class Outcome(_message.Message):
     """For the operator, or the message of an error that is raised in the code."""
     raw_usage: _builtins.str
     """JSON: the usage as the provider gave it, if the settings ask for that."""
+    time: _builtins.int
+    """By the turn's clock, in microseconds since 1970: when it got its sequence, and a wait's deadline."""
+    until: _builtins.int
     @_builtins.property
     def calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___RecordedCall]:
         """A model call's calls, in the order of its items."""
@@ -675,10 +754,12 @@ class Outcome(_message.Message):
         usage: _abc.Iterable[_builtins.int] | None = ...,
         deltas: _abc.Iterable[_builtins.int] | None = ...,
         raw_usage: _builtins.str = ...,
+        time: _builtins.int = ...,
+        until: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "deltas", b"deltas", "error", b"error", "failed", b"failed", "output", b"output", "path", b"path", "raw_usage", b"raw_usage", "result", b"result", "sequence", b"sequence", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "deltas", b"deltas", "error", b"error", "failed", b"failed", "output", b"output", "path", b"path", "raw_usage", b"raw_usage", "result", b"result", "sequence", b"sequence", "time", b"time", "until", b"until", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -695,6 +776,7 @@ class RecordedCall(_message.Message):
     IS_DECIDED_FIELD_NUMBER: _builtins.int
     INVALID_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
     call_id: _builtins.str
     path: _builtins.str
     needs_approval: _builtins.bool
@@ -707,6 +789,8 @@ class RecordedCall(_message.Message):
     """Why it cannot run, if the engine failed it as the response was read."""
     name: _builtins.str
     """The tool's name, which not every type of item holds."""
+    kind: _builtins.str
+    """The kind of its activity."""
     def __init__(
         self,
         *,
@@ -717,10 +801,11 @@ class RecordedCall(_message.Message):
         is_decided: _builtins.bool = ...,
         invalid: _builtins.str = ...,
         name: _builtins.str = ...,
+        kind: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_id", b"call_id", "invalid", b"invalid", "is_decided", b"is_decided", "name", b"name", "needs_approval", b"needs_approval", "path", b"path", "was_asked", b"was_asked"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_id", b"call_id", "invalid", b"invalid", "is_decided", b"is_decided", "kind", b"kind", "name", b"name", "needs_approval", b"needs_approval", "path", b"path", "was_asked", b"was_asked"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -736,8 +821,10 @@ class Commit(_message.Message):
     CONTEXT_FIELD_NUMBER: _builtins.int
     AFTER_FIELD_NUMBER: _builtins.int
     SUMMARY_FIELD_NUMBER: _builtins.int
+    OUTPUT_FIELD_NUMBER: _builtins.int
+    IS_WORKFLOW_FIELD_NUMBER: _builtins.int
     items: _builtins.bytes
-    """What this turn adds to the conversation, as a JSON array."""
+    """What this turn adds to the conversation, as a JSON array. When empty, that is its message and its answer."""
     agent: _builtins.str
     answer: _builtins.str
     context: _builtins.bytes
@@ -746,6 +833,10 @@ class Commit(_message.Message):
     """The sequence of the last outcome that the code was given."""
     summary: _builtins.bytes
     """JSON: the `Summary` to keep with the session, if any."""
+    output: _builtins.bytes
+    """JSON: the answer, for a workflow or an `output_type`."""
+    is_workflow: _builtins.bool
+    """Whether the app's code wrote the answer, which the guardrails on responses have then not seen."""
     def __init__(
         self,
         *,
@@ -755,10 +846,12 @@ class Commit(_message.Message):
         context: _builtins.bytes = ...,
         after: _builtins.int = ...,
         summary: _builtins.bytes = ...,
+        output: _builtins.bytes = ...,
+        is_workflow: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "agent", b"agent", "answer", b"answer", "context", b"context", "items", b"items", "summary", b"summary"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "agent", b"agent", "answer", b"answer", "context", b"context", "is_workflow", b"is_workflow", "items", b"items", "output", b"output", "summary", b"summary"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

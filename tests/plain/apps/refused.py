@@ -5,7 +5,7 @@ from agents.realtime import RealtimeAgent
 from agents.sandbox import SandboxAgent
 from openai import AsyncOpenAI
 
-from tests.plain.apps.common import Context, make, note, remember, starting_with
+from tests.plain.apps.common import Context, folder, make, note, remember, starting_with
 
 helper = make("helper")
 
@@ -31,7 +31,7 @@ async def with_a_response_id():
 
 @starting_with
 async def with_a_session():
-    await Runner.run(helper, "Help", session=SQLiteSession("own"))
+    await Runner.run(helper, "Help", session=SQLiteSession("own", folder() / "own.db"))
 
 
 with_a_conversation = make("desk", helper.as_tool("ask", "Ask.", conversation_id="conv_1"))

@@ -1,0 +1,82 @@
+"""Takes a signal for an open turn. It is stored first, and the turn reads it when it waits for that name."""
+
+import re
+from dataclasses import dataclass
+
+import msgspec
+
+from agentengine._internal.errors import RequestCode, RequestError
+from agentengine._internal.executions import OPEN, SIGNAL_NAME_PATTERN
+from agentengine._internal.settings import EngineSettings
+from agentengine.v1 import agent_service_pb2 as api
+from engine_svc.access.callers import Caller
+from engine_svc.checks import check_json, check_label, invalid
+from engine_svc.operations import lookup, schemas, views
+from engine_svc.running.owner import Owner
+from engine_svc.store import changes, reads
+from engine_svc.store.database import Database
+from engine_svc.store.records import Execution, Signal
+
+
+@dataclass
+class Signaling:
+    execution_id: str
+    name: str
+    data: object
+    user_id: str
+    idempotency_key: str
+
+
+class Signals:
+    def __init__(self, db: Database, owner: Owner, settings: EngineSettings) -> None:
+        self._db, self._owner, self._settings = db, owner, settings
+
+    async def send(self, request: Signaling, caller: Caller) -> api.Execution:
+        if not re.fullmatch(SIGNAL_NAME_PATTERN, request.name):
+            raise invalid(
+                f"The signal's name is {request.name[:140]!r}. "
+                "Use 1 to 128 letters, digits or _, with any of . : - after the first."
+            )
+        check_label("The idempotency key", request.idempotency_key)
+        check_json("The signal's data", request.data, self._settings)
+        signal = Signal(
+            request.execution_id,
+            request.name,
+            0,
+            request.idempotency_key,
+            0,
+            msgspec.json.encode(request.data),
+        )
+        while True:
+            execution = await lookup.execution_for(self._db, request, caller)
+            if await self._was_sent(signal):
+                break
+            await self._check_wanted(execution, request)
+            if await self._db.try_write(*changes.add_signal(signal)):
+                break
+        await self._owner.notify(await lookup.execution_of(self._db, execution.id))
+        return await views.execution(self._db, await lookup.execution_of(self._db, execution.id))
+
+    async def _was_sent(self, signal: Signal) -> bool:
+        first = await reads.signal_with_key(self._db, signal.execution_id, signal.key) if signal.key else None
+        if first and (first.name, msgspec.json.decode(first.data)) != (
+            signal.name,
+            msgspec.json.decode(signal.data),
+        ):
+            raise RequestError(
+                RequestCode.IDEMPOTENCY_CONFLICT,
+                f"Idempotency key {signal.key!r} was first used for another signal. Give this one a new key.",
+            )
+        return first is not None
+
+    async def _check_wanted(self, execution: Execution, request: Signaling) -> None:
+        if execution.status not in OPEN:
+            advice = "Retry the turn first." if execution.status == "error" else "Check the id."
+            raise invalid(f"Execution {execution.id} is {execution.status}, so it takes no signal. {advice}")
+        waits = await reads.open_waits(self._db, execution.id) if execution.has_waits else []
+        wait = next((each for each in waits if (each.kind, each.name) == ("signal", request.name)), None)
+        if wait and (problem := schemas.problem_with(request.data, wait)):
+            raise invalid(
+                f"The data of signal {request.name!r} does not fit the type that the turn waits for: "
+                f"{problem}. Correct it, and send it again."
+            )

@@ -1,0 +1,161 @@
+"""The `Session`s that workflow code may use: the engine's own, and those that live only in its attempt.
+
+A replay writes to a session again, so one that keeps its data anywhere else would get each item twice.
+"""
+
+import copy
+import functools
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import msgspec
+from agents import SessionABC
+from agents.memory import SessionSettings
+
+from agentengine._internal import items
+from agentengine._internal.items import Item
+from agentengine._internal.specs import Summary
+from runtime_svc import conversation, scopes
+from runtime_svc.turn import Turn, current_turn
+
+_MADE_IN = "_agentengine_attempt"
+_USE_THE_ENGINES = (
+    "Use durable.session(), which the engine keeps and commits with the turn, or make an in-memory "
+    "SQLiteSession inside the workflow."
+)
+
+
+class EngineSession(SessionABC):
+    """The conversation of the turn's session. Its changes are kept here until the turn commits."""
+
+    def __init__(self, turn: Turn) -> None:
+        self.session_id, self.session_settings = turn.start.session_id, SessionSettings()
+        self._turn = turn
+        self._added: list[Item] = []
+
+    @functools.cached_property
+    def _removed(self) -> list[tuple[int, int]]:
+        summary = self._turn.start.summary
+        return msgspec.json.decode(summary, type=Summary).removed if summary else []
+
+    @functools.cached_property
+    def _earlier(self) -> list[tuple[int, Item]]:
+        """The committed items that the code can read, each with its number in the whole conversation."""
+        history = self._turn.history
+        before = sum(len(items.decode(each)) for each in self._turn.start.turns[: history.first_turn])
+        removed = {number for stretch in self._removed for number in range(*stretch)}
+        return [(number, item) for number, item in enumerate(history.input, before) if number not in removed]
+
+    async def get_items(self, limit: int | None = None) -> list[Any]:
+        found = [*(item for _, item in self._earlier), *self._added]
+        if limit is None and self.session_settings:
+            limit = self.session_settings.limit
+        # A copy, since the app's code may change it. The two share their texts.
+        copied: list[Any] = msgspec.to_builtins(
+            found if limit is None else found[max(0, len(found) - limit) :]
+        )
+        return copied
+
+    async def add_items(self, items: list[Any]) -> None:
+        self._added += (conversation.stored(copy.deepcopy(item)) for item in items)
+
+    async def pop_item(self) -> Any:
+        if self._added or not self._earlier:
+            return self._added.pop() if self._added else None
+        number, item = self._earlier.pop()
+        self._removed.append((number, number + 1))
+        return msgspec.to_builtins(item)
+
+    async def clear_session(self) -> None:
+        self._added.clear()
+        if self._earlier:
+            self._removed[:] = [
+                (0, self._earlier[-1][0] + 1),
+                *(stretch for stretch in self._removed if stretch[0] > self._earlier[-1][0]),
+            ]
+        self._earlier.clear()
+
+    def added(self) -> bytes:
+        """The JSON of what the turn adds. If that is empty, the engine adds its message and its answer."""
+        try:
+            return msgspec.json.encode(self._added, enc_hook=conversation.as_json) if self._added else b""
+        except (TypeError, ValueError) as error:
+            self._turn.refuse(
+                "durable.session()", f"an item has no JSON form ({error}). Add only plain items."
+            )
+
+    def edits(self) -> bytes:
+        return msgspec.json.encode(Summary(removed=self._removed)) if self._removed else b""
+
+
+def check(turn: Turn, session: object) -> None:
+    """Refuse the turn if a replay could write to this session twice."""
+    name = type(session).__name__
+    if isinstance(session, EngineSession):
+        return
+    fields = getattr(session, "__dict__", {})
+    inner = fields.get("underlying_session") if name == "EncryptedSession" else None
+    if inner is not None:
+        check(turn, inner)
+    elif not _is_in_memory(session):
+        turn.refuse(
+            f"The session, a {name}",
+            "it may keep its data outside the turn, where a replay would add each item again. "
+            + _USE_THE_ENGINES,
+        )
+    elif fields.get(_MADE_IN) is not turn.token:
+        turn.refuse(
+            f"The session, a {name}",
+            f"it was made outside this turn, so a replay would add each item to it again. {_USE_THE_ENGINES}",
+        )
+
+
+def _is_in_memory(session: object) -> bool:
+    if not any(_is_the_sdks(kind) and kind is not SessionABC for kind in type(session).__mro__):
+        return False
+    fields = vars(session)
+    if url := getattr(fields.get("_engine"), "url", None):
+        return url.get_backend_name() == "sqlite" and url.database in (None, "", ":memory:")
+    return str(fields.get("db_path")) == ":memory:"
+
+
+def _is_the_sdks(kind: type) -> bool:
+    return kind.__module__.startswith("agents.") and issubclass(kind, SessionABC)
+
+
+def watch_the_sdks_sessions() -> None:
+    """Note the attempt that makes each session, and check those that workflow code uses directly."""
+
+    def new(kind: type, *args: object, **kwargs: object) -> object:
+        for base in filter(_is_the_sdks, kind.__mro__):
+            _check_methods(base)
+        session: object = object.__new__(kind)
+        if (turn := current_turn.get()) and hasattr(session, "__dict__"):
+            vars(session)[_MADE_IN] = turn.token
+        return session
+
+    SessionABC.__new__ = staticmethod(new)  # type: ignore[assignment]
+
+
+@functools.cache
+def _check_methods(kind: type) -> None:
+    for name, method in list(vars(kind).items()) if kind is not SessionABC else ():
+        if inspect.iscoroutinefunction(method) and not method.__name__.startswith("_"):
+            setattr(kind, name, _checked(method))
+
+
+# The cache keeps a method that the SDK has under two names one object, which the SDK compares.
+@functools.cache
+def _checked(method: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
+    @functools.wraps(method)
+    async def checked(session: object, *args: Any, **kwargs: Any) -> Any:
+        turn = current_turn.get()
+        if turn is None or not scopes.current().in_workflow:
+            return await method(session, *args, **kwargs)
+        check(turn, session)
+        # Some of them wait for a thread of their own, which must not pass for idleness.
+        with turn.scheduler.loop.jobs.working():
+            return await method(session, *args, **kwargs)
+
+    return checked
