@@ -19,7 +19,16 @@ from agentengine.client._records import (
     Session,
 )
 from agentengine.client._stream import AsyncStream
-from agentengine.client._turns import CompletedToolCall, Event, Execution, Interrupt, Item, ToolCall, Usage
+from agentengine.client._turns import (
+    CompletedToolCall,
+    Event,
+    Execution,
+    Interrupt,
+    Item,
+    ToolCall,
+    Usage,
+    WaitingFor,
+)
 
 __all__ = [
     "Access",
@@ -44,5 +53,6 @@ __all__ = [
     "Stream",
     "ToolCall",
     "Usage",
+    "WaitingFor",
     "errors",
 ]

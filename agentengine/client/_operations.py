@@ -5,7 +5,9 @@ import uuid
 from collections.abc import Mapping
 from typing import Any, Self
 
-from agentengine._internal.executions import ACTIVE, ExecutionStatus
+from msgspec import UNSET
+
+from agentengine._internal.executions import ACTIVE, OPEN, ExecutionStatus
 from agentengine._internal.http_shapes import answer_json
 from agentengine._internal.policy_shapes import policies_json
 from agentengine.client import _requests, errors
@@ -21,6 +23,8 @@ from agentengine.client._turns import Execution, Interrupt
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine.v1 import memory_service_pb2 as memory_api
 from agentengine.v1 import policy_service_pb2 as policy_api
+
+_FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.02, 1.0
 
 
 class AsyncClient:
@@ -61,6 +65,7 @@ class AsyncClient:
         message: str = "",
         *,
         content: Content | None = None,
+        input: object = UNSET,
         session_id: str = "",
         user_id: str = "",
         context: Json | None = None,
@@ -71,9 +76,10 @@ class AsyncClient:
         """Run a turn until it ends or suspends. One that fails raises a `TurnFailed`.
 
         `content`, in place of `message`, lists text, a `Path` for each file, and Responses parts as dicts.
+        A workflow takes `input`, which is any JSON value or a Pydantic model, or nothing at all.
         """
         named = {"message": message, "session_id": session_id, "user_id": user_id, "app": self._link.app}
-        request = _requests.invocation(content, resume_map, context, idempotency_key, **named)
+        request = _requests.invocation(content, input, resume_map, context, idempotency_key, **named)
         if wait:
             return await AsyncStream(self._link, request).result()
         request.wait = False
@@ -84,6 +90,7 @@ class AsyncClient:
         message: str = "",
         *,
         content: Content | None = None,
+        input: object = UNSET,
         session_id: str = "",
         user_id: str = "",
         context: Json | None = None,
@@ -93,7 +100,7 @@ class AsyncClient:
         """The same turn as `invoke` runs, as events. It begins when the stream is first read."""
         named = {"message": message, "session_id": session_id, "user_id": user_id, "app": self._link.app}
         return AsyncStream(
-            self._link, _requests.invocation(content, resume_map, context, idempotency_key, **named)
+            self._link, _requests.invocation(content, input, resume_map, context, idempotency_key, **named)
         )
 
     def watch(self, execution_id: str, *, cursor: str = "", user_id: str = "") -> AsyncStream:
@@ -103,17 +110,27 @@ class AsyncClient:
         )
         return AsyncStream(self._link, request)
 
-    async def wait(self, execution_id: str, *, user_id: str = "") -> Execution:
-        """Wait until a turn has ended or suspended."""
+    async def wait(self, execution_id: str, *, user_id: str = "", through_sleep: bool = False) -> Execution:
+        """Wait until a turn has ended or suspended.
+
+        With `through_sleep`, wait past its timers and signals too, until it has ended or needs a person.
+        """
         turn = await self.get_execution(execution_id, user_id=user_id)
-        if turn.status in ACTIVE:
+        if through_sleep:
+            # Poll, because a stream ends at each suspension and does not tell of a running turn's waits.
+            pause = _FIRST_POLL_SECONDS
+            while turn.status in OPEN and not turn.interrupts:
+                await self._link.kind.sleep(pause)
+                pause = min(1.5 * pause, _LONGEST_POLL_SECONDS)
+                turn = await self.get_execution(execution_id, user_id=user_id)
+        elif turn.status in ACTIVE:
             return await self.watch(execution_id, user_id=user_id).result()
         return unless_failed(turn)
 
     async def approve(
         self, waiting: Interrupt | Execution, note: str = "", *, user_id: str = "", wait: bool = True
     ) -> Execution:
-        """Approve one wait, or all that an execution lists. The note is recorded; no model reads it."""
+        """Approve one wait, or all of an execution's but its questions. No model reads the note."""
         answers = [(each, each.approval(note)) for each in _waits(waiting)]
         return await self._answer_each(answers, user_id, wait)
 
@@ -123,6 +140,16 @@ class AsyncClient:
         """Reject one wait, or all. The model reads a call's note. A rejected review raises `PolicyDenied`."""
         answers = [(each, each.rejection(note)) for each in _waits(waiting)]
         return await self._answer_each(answers, user_id, wait)
+
+    async def reply(
+        self, question: Interrupt, value: object, note: str = "", *, user_id: str = "", wait: bool = True
+    ) -> Execution:
+        """Answer a question with a JSON value or a Pydantic model. The note is only recorded."""
+        if not isinstance(question, Interrupt):
+            raise errors.InvalidRequest(
+                f"reply() was given a {type(question).__name__}. Give one of the turn's interrupts."
+            )
+        return await self._answer_each([(question, question.reply(value, note))], user_id, wait)
 
     async def _answer_each(
         self, answers: list[tuple[Interrupt, dict[str, Any]]], user_id: str, wait: bool
@@ -134,7 +161,7 @@ class AsyncClient:
     async def answer(
         self, execution_id: str, interrupt_id: str, answer: Json, *, user_id: str = "", wait: bool = True
     ) -> Execution:
-        """Answer one wait by its ids, as in `{"confirmed": True}`. The last answer resumes the turn."""
+        """Answer one wait by its ids, as in `{"confirmed": True}` or `{"answer": 7}`."""
         ids = {"execution_id": execution_id, "interrupt_id": interrupt_id, "user_id": user_id}
         request = checked(api.AnswerInterruptRequest, **ids, answer=_requests.answer(answer), wait=wait)
 
@@ -149,6 +176,40 @@ class AsyncClient:
                 ) from None
 
         reply = await self._link.change("AnswerInterrupt", request, counted)
+        return await self._outcome(reply, execution_id, user_id, wait)
+
+    async def signal(
+        self,
+        execution_id: str,
+        name: str,
+        data: object = UNSET,
+        *,
+        user_id: str = "",
+        idempotency_key: str = "",
+    ) -> Execution:
+        """Send an open turn a signal, whose data is `{}` unless given. It returns once that is stored."""
+        request = checked(
+            api.SendSignalRequest,
+            execution_id=execution_id,
+            name=name,
+            data_json=_requests.json_text(data, "The signal's data"),
+            user_id=user_id,
+            idempotency_key=idempotency_key or uuid.uuid4().hex,
+        )
+        return Execution._of(await self._link.call("SendSignal", request))
+
+    async def skip_timer(self, execution_id: str, *, user_id: str = "", wait: bool = True) -> Execution:
+        """Move a suspended turn's clock forward to its next timer or timeout."""
+        ids = {"execution_id": execution_id, "user_id": user_id}
+        request = checked(api.SkipTimerRequest, **ids, wait=wait)
+        before = await self.get_execution(**ids)
+
+        async def woken() -> bool:
+            now = await self.get_execution(**ids)
+            changed = (now.status, now.attempts) != (before.status, before.attempts)
+            return before.status == "suspended" and changed
+
+        reply = await self._link.change("SkipTimer", request, woken)
         return await self._outcome(reply, execution_id, user_id, wait)
 
     async def retry(
@@ -193,11 +254,21 @@ class AsyncClient:
         return Interrupt._of(await self._link.call("GetInterrupt", request), execution_id)
 
     def list_executions(
-        self, *, status: ExecutionStatus | None = None, session_id: str = "", user_id: str = ""
+        self,
+        *,
+        status: ExecutionStatus | None = None,
+        session_id: str = "",
+        user_id: str = "",
+        has_interrupts: bool = False,
     ) -> AsyncListing[Execution]:
-        """Newest first."""
+        """Newest first. `has_interrupts` keeps only those with a wait that a person can answer."""
         filters = {"session_id": session_id, "user_id": user_id, "app": self._link.app}
-        request = checked(api.ListExecutionsRequest, status=_requests.status_value(status), **filters)
+        request = checked(
+            api.ListExecutionsRequest,
+            status=_requests.status_value(status),
+            has_interrupts=has_interrupts,
+            **filters,
+        )
         return AsyncListing(self._link, "ListExecutions", request, "executions", Execution._of)
 
     def list_activities(self, execution_id: str, *, user_id: str = "") -> AsyncListing[Activity]:
@@ -257,7 +328,7 @@ class AsyncClient:
     async def list_apps(self) -> Access:
         """The apps that this client's token may use, and what it may do."""
         reply = await self._link.call("ListApps", api.ListAppsRequest())
-        apps = tuple(map(App._from, reply.apps))
+        apps = tuple(map(App._of, reply.apps))
         return Access._from(reply, apps=apps, permissions=tuple(reply.permissions))
 
 
@@ -269,7 +340,9 @@ def _waits(waiting: Interrupt | Execution) -> tuple[Interrupt, ...]:
             f"{waiting!r} is no Execution or Interrupt. Read the turn with get_execution(), and give that."
         )
     if not waiting.interrupts:
+        state = "waits for a timer or a signal" if waiting.waiting_for else f"is {waiting.status}"
         raise errors.ResumeInputInvalid(
-            f"Execution {waiting.execution_id} is {waiting.status}, so it has no wait to answer."
+            f"Execution {waiting.execution_id} {state}, so it has no wait to answer."
         )
-    return waiting.interrupts
+    # Questions are left open. If there is nothing else, the first one raises the error that says why.
+    return tuple(each for each in waiting.interrupts if each.kind != "question") or waiting.interrupts

@@ -21,7 +21,7 @@ class PolicyMatch(Result):
 
 @dataclass(frozen=True)
 class Activity(ShapedResult):
-    """One model call, tool call, step or wait. `scope` is the path of the agent tool or guardrail above."""
+    """One call, run, step or wait. `scope` is the path of the run, agent tool or guardrail above it."""
 
     path: str
     scope: str
@@ -133,6 +133,13 @@ class Erased(Result):
 class App(Result):
     name: str
     ready: bool
+    # Whether its entrypoint is a function, and the JSON Schema of that function's parameter if it has one.
+    is_workflow: bool = False
+    input_schema: dict[str, Any] | None = None
+
+    @classmethod
+    def _of(cls, app: api.App) -> Self:
+        return cls._from(app, input_schema=parsed(app.input_schema_json))
 
 
 @dataclass(frozen=True)

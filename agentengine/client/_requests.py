@@ -5,8 +5,10 @@ import uuid
 from collections.abc import Mapping
 from typing import Any, TypeVar, get_args
 
+import pydantic_core
 from google.protobuf import json_format
 from google.protobuf.message import Message
+from msgspec import UNSET
 
 from agentengine._internal import json_values
 from agentengine._internal.executions import ExecutionStatus
@@ -41,12 +43,26 @@ def from_json(kind: type[M], value: Json, what: str, error_class: type[errors.En
         raise error_class(f"{what} cannot be used: {str(error).splitlines()[0][:300]}") from None
 
 
+def json_text(value: object, what: str, error_class: type[errors.EngineError] = errors.InvalidRequest) -> str:
+    """The JSON of a plain value, a Pydantic model or a dataclass. It is empty if no value was given."""
+    try:
+        return "" if value is UNSET else pydantic_core.to_json(value).decode()
+    except ValueError as error:
+        raise error_class(
+            f"{what} has no JSON form: {error}. Give a JSON value, a Pydantic model or a dataclass."
+        ) from None
+
+
 def answer(given: Json) -> api.Answer:
+    if isinstance(given, Mapping) and "answer" in given:
+        given = dict(given)
+        given["answer_json"] = json_text(given.pop("answer"), "The answer", errors.ResumeInputInvalid)
     return from_json(api.Answer, given, "The answer", errors.ResumeInputInvalid)
 
 
 def invocation(
     content: Content | None,
+    input: object,
     resume_map: Mapping[str, Json] | None,
     context: Json | None,
     idempotency_key: str,
@@ -60,6 +76,7 @@ def invocation(
         raise errors.InvalidRequest(f"context cannot be used: {error}.") from None
     request = checked(
         api.InvokeRequest,
+        input_json=json_text(input, "input"),
         resume_map={key: answer(each) for key, each in (resume_map or {}).items()},
         idempotency_key=idempotency_key or uuid.uuid4().hex,
         **fields,

@@ -44,7 +44,7 @@ class StreamView:
 
     @property
     def nested_text(self) -> dict[str, str]:
-        """The same for each nested agent, by the id of the call to it."""
+        """The same for each nested agent, by the id of the call to it, and for each run, by its path."""
         return {call_id: "".join(pieces) for call_id, pieces in self._progress.pieces.items() if call_id}
 
     @property

@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 from agentengine._internal import http_shapes, media
 from agentengine._internal.executions import ExecutionStatus
 from agentengine._internal.http_shapes import parsed
+from agentengine.client import errors
 from agentengine.client._results import Result, ShapedResult, time_of
 from agentengine.v1 import agent_service_pb2 as api
 
@@ -67,11 +68,11 @@ class CompletedToolCall(Result):
 
 @dataclass(frozen=True)
 class Interrupt(ShapedResult):
-    """A wait: the approval of a `tool_call`, or the review of a model's response, for a `reason`."""
+    """A wait for a person: a `tool_call` to approve, a response to review for a `reason`, or a question."""
 
     id: str
     execution_id: str
-    kind: Literal["approval", "review", "unknown"]
+    kind: Literal["approval", "review", "question", "unknown"]
     tool_call: ToolCall | None
     reason: str
     # What a review holds. Only `get_interrupt` gives these two.
@@ -83,24 +84,42 @@ class Interrupt(ShapedResult):
     # The rest of what a review holds.
     held_items: tuple[Item, ...] = ()
     held_reasoning: str = ""
+    # What a question asks, the JSON Schema that its answer must fit, and when it times out.
+    prompt: str = ""
+    response_schema: dict[str, Any] | None = None
+    until: datetime | None = None
 
     _shape = http_shapes.interrupt_json
 
     def approval(self, note: str = "") -> dict[str, Any]:
         """The answer that approves it. The note is recorded, and no model reads it."""
+        self._refuse_question()
         if self.kind == "review":
             return {"decision": "approve"} | ({"reviewer_notes": note} if note else {})
         return {"confirmed": True, **({"note": note} if note else {})}
 
     def rejection(self, note: str = "") -> dict[str, Any]:
         """The answer that rejects it. The model reads a rejected call's note; a review's is only recorded."""
+        self._refuse_question()
         if self.kind == "review":
             return {"decision": "deny"} | ({"reviewer_notes": note} if note else {})
         return {"confirmed": False, **({"rejection_message": note} if note and note.strip() else {})}
 
+    def reply(self, value: object, note: str = "") -> dict[str, Any]:
+        """The answer that gives a question this value. The note is recorded, and no model reads it."""
+        if self.kind != "question":
+            raise errors.ResumeInputInvalid(f"Interrupt {self.id} is no question. Approve or reject it.")
+        return {"answer": value, **({"note": note} if note else {})}
+
+    def _refuse_question(self) -> None:
+        if self.kind == "question":
+            raise errors.ResumeInputInvalid(
+                f"Interrupt {self.id} is a question, so it takes a value. Answer it with reply()."
+            )
+
     @classmethod
     def _of(cls, wait: api.Interrupt, execution_id: str) -> Self:
-        kinds = {"tool_call": "approval", "guardrail_review": "review"}
+        kinds = {"tool_call": "approval", "guardrail_review": "review", "question": "question"}
         return cls._from(
             wait,
             execution_id=execution_id,
@@ -111,14 +130,26 @@ class Interrupt(ShapedResult):
             held_tool_calls=tuple(map(ToolCall._of, wait.held_response.tool_calls)),
             held_items=Item._each_of(wait.held_response.items),
             held_reasoning=wait.held_response.reasoning,
+            prompt=wait.question.prompt,
+            response_schema=parsed(wait.question.response_schema_json),
+            until=time_of(wait.question, "until"),
             answer=http_shapes.answer_json(wait.answer) if wait.HasField("answer") else None,
             answered_at=time_of(wait, "answered_at"),
         )
 
 
 @dataclass(frozen=True)
+class WaitingFor(Result):
+    """A `timer`, or a `signal` with its name. `until` is when it fires or times out."""
+
+    kind: str
+    name: str
+    until: datetime | None
+
+
+@dataclass(frozen=True)
 class Execution(ShapedResult):
-    """One turn. `response` is its answer, and `interrupts` are the waits of a suspended one."""
+    """One turn. `response` is its answer, and `interrupts` are the waits that a person can answer."""
 
     execution_id: str
     session_id: str
@@ -138,6 +169,9 @@ class Execution(ShapedResult):
     updated_at: datetime
     # The citations, images and files of the answer. A list of executions leaves them out.
     items: tuple[Item, ...] = ()
+    # The answer as a JSON value, once a workflow or an agent with an `output_type` has completed.
+    output: Any = None
+    waiting_for: tuple[WaitingFor, ...] = ()
 
     _shape = http_shapes.execution_json
 
@@ -152,6 +186,10 @@ class Execution(ShapedResult):
                 for each in turn.completed_tool_calls
             ),
             items=Item._each_of(turn.items),
+            output=parsed(turn.output_json),
+            waiting_for=tuple(
+                WaitingFor._from(each, until=time_of(each, "until")) for each in turn.waiting_for
+            ),
             usage=Usage._from(turn.usage),
             created_at=time_of(turn, "created_at"),
             updated_at=time_of(turn, "updated_at"),
@@ -178,7 +216,7 @@ class Event(ShapedResult):
         "error",
     ]
     cursor: str
-    # The agent tool that it comes from; empty for the main agent.
+    # The agent tool or the workflow's run that it comes from; empty for the main agent.
     source: str = ""
     # The call that it tells of; on `text`, `reasoning` and `reset`, the agent tool's.
     tool_call_id: str = ""

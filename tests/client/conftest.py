@@ -4,6 +4,12 @@ import pytest
 
 from agentengine.client import Client
 from tests.client.relay import Relay
+from tests.workflows.stack import WorkflowStack
+
+
+@pytest.fixture
+def workflows(shared_stack):
+    return shared_stack(WorkflowStack, module="waits")
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ SCRIPTS = {
     "first turns": ["It left the warehouse today.", "On Friday."],
     "streaming": [lookup("order 7"), Reply("It left today.")],
     "approvals": [Reply(pay(40), pay(900)), "I paid the first. The second is over the limit."],
+    "workflows": ["The moon pulls the sea."],
     "errors": [lookup("order 7"), Fail(400), "It left today."],
     "retries": ["Refunded."],
     "async": ["It left today."],
@@ -23,7 +24,10 @@ SCRIPTS = {
 
 
 @pytest.mark.parametrize("name", SCRIPTS)
-def test_an_example(stack, monkeypatch, capsys, name):
+def test_an_example(request, monkeypatch, capsys, name):
+    stack = request.getfixturevalue("workflows" if name == "workflows" else "stack")
+    if name == "workflows":
+        stack.use("main")
     code, printed = dict(zip(SCRIPTS, EXAMPLES, strict=True))[name]
     monkeypatch.setenv("AGENTENGINE_ADDRESS", stack.services.address)
     stack.script(*SCRIPTS[name])
