@@ -71,25 +71,31 @@ class Backend:
         """Ask what the app is whenever runtimes come back, and often, since a deploy may change that."""
         while True:
             await self._runtimes.channel.channel_ready()
-            try:
-                description = await self.runtime.Describe(DescribeRequest(), timeout=_DESCRIBE_SECONDS)
-            except grpc.aio.AioRpcError as error:
-                if error.code() == grpc.StatusCode.UNAUTHENTICATED:
-                    self._note_fault(f": {error.details()}")
-                elif error.code() == grpc.StatusCode.UNIMPLEMENTED:
-                    self._note_fault(f": {ANOTHER_VERSION}")
+            if not await self.describe():
                 await asyncio.sleep(0.1)
                 continue
-            name = description.app
-            self.app = self._configured_name or name
-            if name == self.app:
-                self.description = description
-                self.described.set()
-            self.named.set()
-            self._note_fault("" if name == self.app else f": the one there runs {name!r}, not {self.app!r}")
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_DESCRIBE_SECONDS):
                     await self._runtimes.channel.wait_for_state_change(_STATE.READY)
+
+    async def describe(self) -> bool:
+        """Ask a runtime what the app is now. False if none answered."""
+        try:
+            description = await self.runtime.Describe(DescribeRequest(), timeout=_DESCRIBE_SECONDS)
+        except grpc.aio.AioRpcError as error:
+            if error.code() == grpc.StatusCode.UNAUTHENTICATED:
+                self._note_fault(f": {error.details()}")
+            elif error.code() == grpc.StatusCode.UNIMPLEMENTED:
+                self._note_fault(f": {ANOTHER_VERSION}")
+            return False
+        name = description.app
+        self.app = self._configured_name or name
+        if name == self.app:
+            self.description = description
+            self.described.set()
+        self.named.set()
+        self._note_fault("" if name == self.app else f": the one there runs {name!r}, not {self.app!r}")
+        return True
 
     def _note_fault(self, fault: str) -> None:
         if fault and fault != self.fault:
