@@ -1,10 +1,12 @@
 """Reads a user's YAML file into a pydantic model, with errors that name the line and the key."""
 
+import contextlib
 import difflib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
+import msgspec
 import yaml
 from pydantic import BaseModel, BeforeValidator, ValidationError
 
@@ -54,10 +56,13 @@ class YamlFile:
         self.text = read_text(path)
         self._root, self.contents = yaml_syntax.parse(path, self.text)
 
-    def validate(self, model: type[Model]) -> Model:
-        """The model gets each scalar as it was written, so `1.10` and `no` stay text where text is wanted."""
+    def validate(self, model: type[Model], json_keys: Collection[str] = ()) -> Model:
+        """The model gets each scalar as it was written, so `1.10` and `no` stay text where text is wanted.
+
+        `json_keys`, such as `schedules.input`, hold any JSON, so no model says what is wanted there.
+        """
         try:
-            return model.model_validate(_as_written(self._root) or {})
+            return model.model_validate(_as_written(self._root, json_keys) or {})
         except ValidationError as error:
             keys, problem = first_fault(error)
             cause = error.errors()[0].get("ctx", {}).get("error")
@@ -124,11 +129,29 @@ def _entries(node: yaml.MappingNode) -> dict[str, tuple[yaml.Node, yaml.Node]]:
     return {key.value: (key, inner) for key, inner in node.value}
 
 
-def _as_written(node: yaml.Node) -> Any:
+def _as_written(node: yaml.Node, json_keys: Collection[str], path: str = "") -> Any:
     """Lists, dicts and strings, without the keys whose section is empty."""
     if isinstance(node, yaml.SequenceNode):
-        return [_as_written(inner) for inner in node.value]
+        return [_as_written(inner, json_keys, path) for inner in node.value]
     if isinstance(node, yaml.MappingNode):
-        section = {key: _as_written(inner) for key, (_, inner) in _entries(node).items()}
-        return {key: inner for key, inner in section.items() if inner not in (None, {})}
+        section = {}
+        for key, (_, inner) in _entries(node).items():
+            if path + key in json_keys:
+                if (value := _as_json(inner)) is not None:
+                    section[key] = value
+            elif (value := _as_written(inner, json_keys, f"{path}{key}.")) not in (None, {}):
+                section[key] = value
+        return section
+    return None if node.tag.endswith(":null") else node.value
+
+
+def _as_json(node: yaml.Node) -> Any:
+    """Only what JSON would read as a number or a boolean is one, so `no`, `007` and `12:30` stay text."""
+    if isinstance(node, yaml.SequenceNode):
+        return [_as_json(inner) for inner in node.value]
+    if isinstance(node, yaml.MappingNode):
+        return {key: _as_json(inner) for key, (_, inner) in _entries(node).items()}
+    if node.tag.endswith((":bool", ":int", ":float")):
+        with contextlib.suppress(msgspec.DecodeError):
+            return msgspec.json.decode(node.value.lower())
     return None if node.tag.endswith(":null") else node.value
