@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any, Literal, NoReturn
 
 import agents
+import msgspec
 from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
 
 from agent_engine_sdk_openai_agents import _run_context
@@ -25,6 +26,7 @@ from agent_engine_sdk_openai_agents._workflow import Workflow
 from agentengine._internal import placeholders
 from agentengine._internal.errors import FailureCode, SetupError, TurnError, describe
 from agentengine._internal.manifest import MANIFEST_FILE, Manifest, check_folder_name
+from agentengine._internal.schedules import Schedule
 from agentengine._internal.specs import McpTool
 
 Entrypoint = App | agents.Agent[Any] | Workflow
@@ -130,6 +132,8 @@ def load_app(directory: Path, manifest: Manifest, role: Literal["aer", "tool"]) 
     if not manifest.name and not isinstance(entrypoint, App):
         check_folder_name(directory)
     context_type = _context_type(manifest.context, directory) if manifest.context else None
+    for schedule in manifest.schedules:
+        _check_schedule(schedule, entrypoint, context_type, directory)
     return LoadedApp(
         entrypoint, manifest, directory, catalog_of_modules(directory, module_name), context_type
     )
@@ -199,6 +203,32 @@ def _context_type(name: str, directory: Path) -> type:
     if problems:
         raise SetupError(f"{where}: {' '.join(problems)}")
     return kind
+
+
+def _check_schedule(
+    schedule: Schedule, entrypoint: Entrypoint, context_type: type | None, directory: Path
+) -> None:
+    """Raise `SetupError` if each of the schedule's turns would fail at its start."""
+    where = f"{directory / MANIFEST_FILE}: schedule {schedule.name}"
+    if not isinstance(entrypoint, Workflow) and not schedule.message:
+        fault = "has no message" if schedule.input is None else "has input, which only a workflow takes"
+        raise SetupError(f"{where} {fault}. Give it a `message` to send to the agent.")
+    try:
+        if isinstance(entrypoint, Workflow):
+            input = b"" if schedule.input is None else msgspec.json.encode(schedule.input)
+            entrypoint.bind(input, schedule.message, b"")
+        given = _run_context.by_field_name(context_type, schedule.context)
+        _run_context.load(context_type, given, check=given)
+    except TurnError as error:
+        raise SetupError(f"{where}: {error}") from None
+    except _run_context.ContextError as error:
+        raise SetupError(
+            f"{where}: its context does not fit the app's class ({error}). Correct the schedule's `context`."
+        ) from None
+    except Exception as error:
+        raise SetupError(
+            f"{where}: checking its input and context raised {explain(error, directory)}"
+        ) from error
 
 
 def explain(error: BaseException, directory: Path, fix: str = "Correct the app's code.") -> str:

@@ -25,6 +25,7 @@ from engine_svc.fronts.http_io import drop_stalled_readers
 from engine_svc.fronts.internal_front import InternalService, guard
 from engine_svc.fronts.turned_away import max_request_bytes
 from engine_svc.operations import Operations
+from engine_svc.operations.schedules import run_schedules
 from engine_svc.peers import Peers
 from engine_svc.policies.in_force import apply_file
 from engine_svc.running.owner import Owner
@@ -102,6 +103,7 @@ async def serve(settings: EngineSettings) -> None:
                 group.create_task(owner.lease.keep_renewed()),
                 group.create_task(owner.keep_watch()),
                 group.create_task(keep_waking(db, owner, apps)),
+                group.create_task(run_schedules(db, owner, apps, operations.invoking)),
                 group.create_task(apps.follow_names()),
                 group.create_task(tokens.follow_file()),
                 group.create_task(drop_stalled_readers(http, settings.client_wait_seconds)),

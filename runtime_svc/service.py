@@ -16,7 +16,7 @@ import msgspec
 
 from agent_engine_sdk_openai_agents._loader import LoadedApp, load_app
 from agent_engine_sdk_openai_agents._tool_settings import unmatched_settings
-from agentengine._internal import placeholders, protocol
+from agentengine._internal import placeholders, protocol, schedules
 from agentengine._internal.app_service import Load, connected, from_an_engine
 from agentengine._internal.errors import SetupError
 from agentengine._internal.manifest import Manifest, load_manifest
@@ -89,6 +89,7 @@ class Runtime(RuntimeServiceServicer):
             app=app.name,
             is_workflow=bool(app.workflow),
             input_schema=app.workflow.input_schema if app.workflow else "",
+            schedules=schedules.encode(manifest.schedules),
         )
         self._app = app
         return app.name

@@ -18,6 +18,7 @@ from pydantic import (
 )
 
 from agentengine._internal.errors import SetupError
+from agentengine._internal.schedules import Schedules
 from agentengine._internal.yaml_files import InnerFault, WholeNumber, YamlFile
 
 MANIFEST_FILE = "agent.yaml"
@@ -269,6 +270,7 @@ class Manifest(_Section):
     embeddings: Embeddings | None = None
     features: Features = Field(default_factory=Features)
     durability: Durability = Field(default_factory=Durability)
+    schedules: Schedules = Field(default_factory=list)
     safety_identifier: bool = False
     runtime_env: list[Variable] = []
     mcp: Mcp = Field(default_factory=Mcp)
@@ -361,9 +363,12 @@ def check_folder_name(directory: Path) -> None:
 def _read(file: YamlFile, model: type[Manifest]) -> Manifest:
     if model is Manifest and isinstance(file.contents, dict) and "entrypoint" not in file.contents:
         raise SetupError(f"{file.path}: entrypoint is missing. Add a line such as `entrypoint: main:app`.")
-    manifest = file.validate(model)
+    manifest = file.validate(model, json_keys=("schedules.input", "schedules.context"))
     # Elsewhere an unknown key is a warning. Here a misspelled one would let a tool run without its approval.
     for problem in file.unknown_keys(manifest.tools, ["tools"]):
+        raise SetupError(problem)
+    # And here a misspelled `timezone` would run a turn at the wrong hour.
+    for problem in file.unknown_keys(manifest.schedules, ["schedules"]):
         raise SetupError(problem)
     for name, server in manifest.mcp.servers.items():
         for key in filter(_RESTRICTS_TOOLS.search, server.model_extra or ()):

@@ -1,5 +1,6 @@
 """Starts a turn, or resumes one. Each write is conditional, and a lost race is read and judged again."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -22,6 +23,9 @@ from engine_svc.store.records import IdempotencyKey, Session, WholeExecution, di
 from engine_svc.transcript import read_transcript
 
 _PREVIEW_LENGTH = 500
+
+# Given a new execution's id, the statements to add to the write that makes it.
+AlsoWrite = Callable[[str], list[Statement]]
 
 
 @dataclass(frozen=True)
@@ -89,6 +93,10 @@ class Invoking:
             if begun:
                 return begun
 
+    async def start_with(self, request: Invocation, also: AlsoWrite) -> Begun | None:
+        """Start a turn of the engine's own, in a new session. None if the write lost a race."""
+        return await self._start(self._checked(request), request.app, None, also)
+
     def _checked(self, request: Invocation) -> Invocation:
         if request.session_id:
             check_id("session_id", request.session_id)
@@ -154,7 +162,9 @@ class Invoking:
             )
         return Begun(await lookup.execution_of(self._db, first.execution_id), first.first_event)
 
-    async def _start(self, request: Invocation, app: str, session: Session | None) -> Begun | None:
+    async def _start(
+        self, request: Invocation, app: str, session: Session | None, also: AlsoWrite | None = None
+    ) -> Begun | None:
         await self._check_entrypoint(request, app)
         execution_id, started, is_new = new_id("exec"), now(), session is None
         if session is None:
@@ -196,7 +206,7 @@ class Invoking:
             content=parts,
             input=input,
         )
-        write = [take_session, changes.begin_execution(execution)]
+        write = [*(also(execution_id) if also else ()), take_session, changes.begin_execution(execution)]
         write += _keep_key(request, session, execution_id, 0)
         if run := await self._owner.take(write, execution, size, session if is_new else None):
             return Begun(execution, 0, run)

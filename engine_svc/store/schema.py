@@ -225,7 +225,15 @@ _WORKFLOWS = """
         data BYTEA NOT NULL,
         PRIMARY KEY (execution_id, name, number)
     );
-    CREATE UNIQUE INDEX signals_by_key ON signals (execution_id, key) WHERE key <> ''
+    CREATE UNIQUE INDEX signals_by_key ON signals (execution_id, key) WHERE key <> '';
+    CREATE TABLE schedules (
+        app TEXT NOT NULL,
+        name TEXT NOT NULL,
+        timing TEXT NOT NULL,
+        handled_until BIGINT NOT NULL,
+        last_execution TEXT NOT NULL,
+        PRIMARY KEY (app, name)
+    )
 """
 
 MIGRATIONS = [

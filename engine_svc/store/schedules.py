@@ -1,0 +1,67 @@
+"""How far each schedule has got. What a schedule says comes from the app's runtimes, and is not stored."""
+
+from agentengine._internal.executions import OPEN
+from engine_svc.store.database import Database, Statement, required
+from engine_svc.store.records import Record, select
+
+_IS_OPEN = f"SELECT 1 FROM executions WHERE id = :last_execution AND status IN {OPEN}"
+
+
+class ScheduleState(Record):
+    """A removed schedule keeps its row, so that one which comes back repeats no tick and overlaps no turn."""
+
+    table = "schedules"
+    app: str
+    name: str
+    # Its cron expression and time zone. Empty once it has been removed.
+    timing: str
+    # Every tick up to this time has been run or skipped. It never goes back.
+    handled_until: int
+    # The execution of the last tick that ran. It may have been deleted since.
+    last_execution: str = ""
+
+    @property
+    def touches(self) -> tuple[str, ...]:
+        return (f"schedule {self.name} of {self.app}",)
+
+
+async def read_states(db: Database, app: str) -> dict[str, ScheduleState]:
+    return {each.name: each for each in await select(db, ScheduleState, "WHERE app = :app", app=app)}
+
+
+async def is_last_turn_open(db: Database, state: ScheduleState) -> bool:
+    return bool(await db.read(_IS_OPEN, last_execution=state.last_execution))
+
+
+def set_timing(state: ScheduleState, timing: str, since: int) -> Statement:
+    """The ticks of the new timing begin after `since`."""
+    return _change(state, "timing = :timing, handled_until = :until", "", timing=timing, until=since)
+
+
+def skip_tick(state: ScheduleState, tick: int) -> Statement:
+    return _change(state, "handled_until = :until", "", until=tick)
+
+
+def run_tick(state: ScheduleState, tick: int, execution_id: str) -> Statement:
+    """Goes into the write that makes the execution. Also fenced by the last turn not being open."""
+    return _change(
+        state,
+        "handled_until = :until, last_execution = :execution_id",
+        f" AND NOT EXISTS ({_IS_OPEN})",
+        until=tick,
+        execution_id=execution_id,
+        last_execution=state.last_execution,
+    ).touching(*state.touches, state.last_execution)
+
+
+def _change(state: ScheduleState, assignments: str, condition: str, **values: object) -> Statement:
+    """Fenced by the row being as the caller saw it."""
+    return required(
+        f"UPDATE schedules SET {assignments} WHERE app = :app AND name = :name "
+        f"AND timing = :seen_timing AND handled_until = :seen_until AND handled_until <= :until{condition}",
+        **values,
+        app=state.app,
+        name=state.name,
+        seen_timing=state.timing,
+        seen_until=state.handled_until,
+    ).touching(*state.touches)
