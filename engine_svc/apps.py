@@ -78,6 +78,9 @@ class Apps:
     async def is_workflow(self, name: str) -> bool:
         backend = await self.named(name)
         await self._until_described(backend)
+        if not backend.description.is_workflow and backend.has_runtime:
+            # A deploy may just have changed that.
+            await backend.describe()
         return backend.description.is_workflow
 
     async def _until_described(self, backend: Backend) -> None:

@@ -22,12 +22,17 @@ class Cutter(grpc.GenericRpcHandler):
     def __init__(self, runtime):
         self._runtime = runtime
         self._lock = threading.Lock()
+        # Whether to leave an attempt alone when cuts alone would make the engine give its turn up. That
+        # takes many calls side by side, whose outcomes are each cut with nothing recorded in between.
+        self.spares_stalled_turns = False
         self.reset()
 
     def reset(self):
         self.cut_at = lambda number: False
         self.points = set()
         self.batches = []
+        # By execution, the record that each of its attempts began with.
+        self.records = collections.defaultdict(list)
         # The points that were cut, by execution.
         self.cuts = collections.defaultdict(list)
 
@@ -36,6 +41,9 @@ class Cutter(grpc.GenericRpcHandler):
             if (execution_id, point) in self.points:
                 return False
             self.points.add((execution_id, point))
+            records = self.records[execution_id]
+            if self.spares_stalled_turns and records[-4:] == records[-1:] * 4:
+                return False
             if cut := self.cut_at(len(self.points) - 1):
                 self.cuts[execution_id].append(point)
             return cut
@@ -70,6 +78,8 @@ class _Attempt:
                 message = ToRuntime.FromString(raw)
                 if message.HasField("start"):
                     self._execution_id = message.start.execution_id
+                    record = sorted((each.path, each.sequence) for each in message.start.record)
+                    self._cutter.records[self._execution_id].append(record)
                 elif self._cut(("outcome", message.outcome.path)):
                     return
                 yield raw

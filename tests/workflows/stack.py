@@ -13,6 +13,10 @@ def echo(request):
 class WorkflowStack(PlainStack):
     PACKAGE, FIRST = "tests.workflows.apps", "main"
 
+    def reset(self):
+        super().reset()
+        self.cutter.spares_stalled_turns = True
+
     def start(self, name=None, **body):
         """Invoke this function as the entrypoint, with no message."""
         if name:
@@ -36,6 +40,7 @@ class WorkflowStack(PlainStack):
 
     def answer(self, turn, value):
         """Answer the turn's only question, and give the turn once it has ended or suspended."""
+        assert turn.get("interrupts"), turn
         [question] = turn["interrupts"]
         response = self.reply(turn, question, {"answer": value})
         assert response.status_code == 200, response.text

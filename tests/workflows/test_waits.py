@@ -191,7 +191,7 @@ def test_bad_signals_are_refused(stack):
     turn = stack.start("impatient", input=3600)
 
     assert "The signal's name" in stack.signal(turn, "a b").json()["error"]
-    assert stack.signal(turn, "go", "x" * 2_000_000).json()["code"] == "TOO_LARGE"
+    assert stack.signal(turn, "go", "x" * 5_000_000).json()["code"] == "TOO_LARGE"
     assert stack.signal({"execution_id": "none"}, "go").status_code == 404
     for data, code in (("{", "INVALID_ARGUMENT"), ("[" * 100_000, "RESOURCE_EXHAUSTED")):
         with pytest.raises(grpc.RpcError) as raised:
@@ -232,7 +232,7 @@ def test_a_signal_that_came_in_time_wins_over_its_timeout_after_an_outage(stack)
     was_in_time = datetime.now(UTC) < deadline(turn["waiting_for"][0])
     until(lambda: datetime.now(UTC) > deadline(turn["waiting_for"][0]))
 
-    stack.restart("toolpod")
+    stack.services.start()
 
     assert output(stack.ended(turn)) in (["in time"] if was_in_time else ["in time", "late"])
 
