@@ -18,7 +18,8 @@ from agentengine._internal.wire.runtime_pb2 import Outcome
 
 def response(outcome: Outcome, output: list[Item]) -> ModelResponse:
     usage = Usage(requests=1, **_tokens(outcome))
-    return ModelResponse(output=_typed(output), usage=usage, response_id=None, raw_usage=_raw_usage(outcome))
+    # With no id, code that passes it on as `previous_response_id` would lose its conversation unnoticed.
+    return ModelResponse(_typed(output), usage, response_id=FAKE_RESPONSES_ID, raw_usage=_raw_usage(outcome))
 
 
 def _raw_usage(outcome: Outcome) -> dict[str, Any] | None:

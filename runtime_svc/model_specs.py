@@ -152,6 +152,11 @@ def _add_model(run: Run, spec: ModelSpec, selected: Model | str | None) -> None:
             spec.api, spec.model, spec.client_at = parts[0], parts[1], catalog.location(parts[2]) or ""
     else:
         spec.model, spec.provider_at = selected, catalog.location(provider) or ""
+        # The SDK takes the defaults for a plain name from that name, whatever the provider makes of it.
+        is_plain_name = selected is not None and "/" not in selected
+        spec.provider_defaults = bool(
+            spec.provider_at and not is_plain_name and not _sdk_internals.has_explicit_settings(run.agent)
+        )
         if not spec.provider_at and _settings_of(provider) != _default_provider():
             turn.refuse(f"Agent {spec.agent!r}", support.not_found("its run's model_provider"))
 

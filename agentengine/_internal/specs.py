@@ -71,6 +71,8 @@ class ModelSpec(Struct, omit_defaults=True):
     settings_at: list[str] = []
     # The settings that are the SDK's defaults, which some models leave out.
     implicit_settings: list[str] = []
+    # Whether the defaults are instead those of the model that `provider_at` gives, which only the pod asks.
+    provider_defaults: bool = False
     prompt: dict[str, Any] | None = None
     # The parts that callbacks decide, which may differ on a replay: `instructions` and `tools`.
     dynamic: list[str] = []

@@ -243,5 +243,7 @@ def test_code_that_diverges_fails_before_any_new_effect(stack, what, said):
     ],
 )
 def test_what_cannot_work_says_what_to_write(stack, what, code, said):
+    stack.echo()
+
     assert said in failure(stack.start("refused", input=what), code)
-    assert stack.requests == []
+    assert len(stack.requests) == (what == "response id")

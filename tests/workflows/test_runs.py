@@ -46,8 +46,9 @@ def sent(stack):
             {name: value for name, value in item.items() if name != "status"}
             for item in without_ids(body.get("input") or body["messages"])
         ]
+        settings = [body.get(name) for name in ("model", "temperature", "reasoning", "text")]
         key = request.headers["authorization"]
-        return json.dumps([request.path, key, body["model"], body.get("temperature"), items], sort_keys=True)
+        return json.dumps([request.path, key, settings, items], sort_keys=True)
 
     return sorted(map(essence, stack.requests))
 
@@ -66,6 +67,7 @@ def sent(stack):
         "catching",
         "remembering",
         "with_models_made_here",
+        "with_a_providers_defaults",
         "exiting",
         "leaving_a_task",
     ],

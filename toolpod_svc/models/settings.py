@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
+import msgspec
 from agents import Model, ModelSettings, OpenAIChatCompletionsModel, OpenAIResponsesModel
 from pydantic import ValidationError
 
@@ -25,6 +26,11 @@ def request_settings(source: ModelSource, model: Model, spec: ModelSpec) -> Mode
     base = source.settings
     if source.takes_defaults and not spec.explicit_settings:
         base = (model.get_default_model_settings() or ModelSettings()).resolve(base)
+    if spec.provider_defaults and (defaults := model.get_default_model_settings()) is not None:
+        chosen = {name: value for name, value in spec.settings.items() if name not in spec.implicit_settings}
+        implicit = [name for name, value in vars(defaults).items() if value and name not in chosen]
+        spec = msgspec.structs.replace(spec, settings=chosen, implicit_settings=implicit)
+        base = defaults.resolve(base)
     settings = base.resolve(_settings_in(spec))
     if problems := list(_raw_fields.problems(settings)):
         raise _refused(spec, " ".join(problems))

@@ -127,7 +127,8 @@ async def refused(what: str):
         case "own class":
             await Runner.run(writer, "hi", session=ListSession())
         case "response id":
-            await Runner.run(writer, "hi", previous_response_id="resp_1")
+            first = await Runner.run(writer, "hi")
+            await Runner.run(writer, "and?", previous_response_id=first.last_response_id)
         case "model":
             await OpenAIProvider().get_model("scripted").get_response()
         case "run_sync":

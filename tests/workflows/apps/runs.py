@@ -10,8 +10,10 @@ import openai
 from agents import (
     Agent,
     AgentHooks,
+    ModelProvider,
     OpenAIChatCompletionsModel,
     OpenAIProvider,
+    OpenAIResponsesModel,
     RunConfig,
     RunHooks,
     Runner,
@@ -24,7 +26,10 @@ from tests.plain.apps.common import Customer, lookup, remember, verdict
 
 writer = Agent("writer", model="scripted")
 clerk = Agent("clerk", model="scripted", tools=[lookup, remember])
-client = openai.AsyncOpenAI(base_url=os.environ["OPENAI_BASE_URL"], api_key="own-key")
+# It keeps no connection, since each plain run has an event loop of its own.
+client = openai.AsyncOpenAI(
+    base_url=os.environ["OPENAI_BASE_URL"], api_key="own-key", default_headers={"Connection": "close"}
+)
 
 
 async def write(text):
@@ -135,6 +140,22 @@ async def with_models_made_here():
         (await Runner.run(own, "a")).final_output,
         (await Runner.run(writer, "b", run_config=config)).final_output,
     ]
+
+
+class Renaming(ModelProvider):
+    def get_model(self, model_name):
+        return OpenAIResponsesModel(
+            {None: "small", "team/large": "gpt-5.6-luna"}.get(model_name, "other"), client
+        )
+
+
+renaming = Renaming()
+
+
+async def with_a_providers_defaults():
+    own = {"model_settings": agents.ModelSettings(temperature=0.5)}
+    for options in ({}, {"model": "team/large"}, {"model": "gpt-5.6-luna"}, {"model": "team/large"} | own):
+        await Runner.run(Agent("a", **options), str(options), run_config=RunConfig(model_provider=renaming))
 
 
 async def exiting():
