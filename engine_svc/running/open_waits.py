@@ -94,9 +94,12 @@ class OpenWaits:
             if wait.status == Status.PENDING and wait.path not in self._ended:
                 await self._journal.try_change(wait, {"status": Status.CANCELLED, "ended_at": now()})
         await self._open(waits)
+        time = self._execution.clock()
+        if any(each.kind == "signal" and _is_due(each, time) for each in waits.values()):
+            # Ask the store before a timeout. Another engine may have stored a signal since the last sweep.
+            self._mail.note(await reads.received(self._journal.db, self._execution.id))
         if waits and self.received < self._mail.count:
             await self._read_mail()
-        time = self._execution.clock()
         # A wait that the code has cancelled meanwhile takes no signal.
         ended = [await self._ending(path, wait, time) for path, wait in waits.items() if path in self._waits]
         for ready in sorted(filter(None, ended), key=lambda each: each.time):
@@ -141,14 +144,13 @@ class OpenWaits:
     async def _ending(self, path: str, wait: Activity, time: int) -> _Ready | None:
         wait = self._journal.activities[wait.path]
         until = wait.details.until
-        is_due = until is not None and until <= time
         signals = self._signals.get(wait.name) if wait.kind == "signal" else None
         if wait.status == Status.PENDING and signals and (until is None or signals[0][1] <= until):
             number, sent_at = signals.popleft()
             data = await reads.signal_data(self._journal.db, self._execution.id, wait.name, number)
             taken = {"status": Status.COMPLETED, "output": data, "detail": wait.detail_with(signal=number)}
             return _Ready(sent_at, path, functools.partial(self._end, wait, taken))
-        if wait.status == Status.PENDING and until is not None and is_due:
+        if wait.status == Status.PENDING and until is not None and _is_due(wait, time):
             if wait.kind != "question":
                 values = {"status": Status.COMPLETED} if wait.kind == "sleep" else _TIMED_OUT
                 return _Ready(until, path, functools.partial(self._end, wait, values))
@@ -163,3 +165,7 @@ class OpenWaits:
         if wait.path in self._journal.awaited:
             await self._journal.record(changed=[(wait, {**values, "ended_at": now()})], ended=wait)
         return wait
+
+
+def _is_due(wait: Activity, time: int) -> bool:
+    return wait.details.until is not None and wait.details.until <= time

@@ -56,6 +56,12 @@ async def due_executions(db: Database, app: str, rows: int) -> list[Execution]:
     return await select(db, Execution, clause, app=app, now=now(), rows=rows)
 
 
+async def received(db: Database, execution_id: str) -> int:
+    """How many signals and answers have been stored for an execution. Zero if it has been deleted."""
+    rows = await db.read("SELECT received FROM executions WHERE id = :id", id=execution_id)
+    return int(rows[0][0]) if rows else 0
+
+
 async def signals(db: Database, execution_id: str, after: int, through: int) -> list[tuple[str, int, int]]:
     """The name, the number and the time of each signal with a number in this range, in order."""
     rows = await db.read(
