@@ -219,8 +219,8 @@ def _check_schedule(
             entrypoint.bind(input, schedule.message, b"")
         given = _run_context.by_field_name(context_type, schedule.context)
         _run_context.load(context_type, given, check=given)
-    except TurnError as error:
-        raise SetupError(f"{where}: {error}") from None
+    except TurnError as problem:
+        raise SetupError(f"{where}: {problem}") from None
     except _run_context.ContextError as error:
         raise SetupError(
             f"{where}: its context does not fit the app's class ({error}). Correct the schedule's `context`."

@@ -40,7 +40,7 @@ class Workflow:
             self._output = pydantic.TypeAdapter[Any](hints.get("return", Any))
         except NameError as error:
             raise SetupError(
-                f"{where}: its annotations cannot be read ({error}). Import that type at module level."
+                f"{where}: its annotations cannot be read ({error}). Define that type at module level."
             ) from None
         except pydantic.PydanticUserError as error:
             cause = str(error).partition("\n")[0].partition(". Set ")[0]

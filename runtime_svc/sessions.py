@@ -20,10 +20,6 @@ from runtime_svc import conversation, scopes
 from runtime_svc.turn import Turn, current_turn
 
 _MADE_IN = "_agentengine_attempt"
-_USE_THE_ENGINES = (
-    "Use durable.session(), which the engine keeps and commits with the turn, or make an in-memory "
-    "SQLiteSession inside the workflow."
-)
 
 
 class EngineSession(SessionABC):
@@ -82,7 +78,7 @@ class EngineSession(SessionABC):
             return msgspec.json.encode(self._added, enc_hook=conversation.as_json) if self._added else b""
         except (TypeError, ValueError) as error:
             self._turn.refuse(
-                "durable.session()", f"an item has no JSON form ({error}). Add only plain items."
+                "durable.session()", f"an item has no JSON form ({error}). Give it only plain items."
             )
 
     def edits(self) -> bytes:
@@ -91,23 +87,21 @@ class EngineSession(SessionABC):
 
 def check(turn: Turn, session: object) -> None:
     """Refuse the turn if a replay could write to this session twice."""
-    name = type(session).__name__
-    if isinstance(session, EngineSession):
-        return
-    fields = getattr(session, "__dict__", {})
-    inner = fields.get("underlying_session") if name == "EncryptedSession" else None
-    if inner is not None:
-        check(turn, inner)
-    elif not _is_in_memory(session):
-        turn.refuse(
-            f"The session, a {name}",
-            "it may keep its data outside the turn, where a replay would add each item again. "
-            + _USE_THE_ENGINES,
+    name, fields = type(session).__name__, getattr(session, "__dict__", {})
+    if name == "EncryptedSession" and "underlying_session" in fields:
+        check(turn, fields["underlying_session"])
+    elif not isinstance(session, EngineSession) and not (
+        _is_in_memory(session) and fields.get(_MADE_IN) is turn.token
+    ):
+        cause = (
+            "it was made outside this turn"
+            if _is_in_memory(session)
+            else "it may keep its data outside the turn"
         )
-    elif fields.get(_MADE_IN) is not turn.token:
         turn.refuse(
             f"The session, a {name}",
-            f"it was made outside this turn, so a replay would add each item to it again. {_USE_THE_ENGINES}",
+            f"{cause}, so a replay would add each item to it again. Use durable.session() in a workflow, "
+            "which the engine commits with the turn, or make an in-memory SQLiteSession in the running code.",
         )
 
 

@@ -30,6 +30,8 @@ RULES = {
     "RetryExecution": ({"invoke"}, "app"),
     "GetInterrupt": (ANYONE, "app"),
     "AnswerInterrupt": ({"approve"}, "app"),
+    "SendSignal": ({"invoke"}, "app"),
+    "SkipTimer": (set(), "app"),
     "ListSessions": ({"invoke"}, "list"),
     "GetHistory": ({"invoke"}, "app"),
     "BranchSession": ({"invoke"}, "app"),
@@ -55,6 +57,7 @@ def fields(stack):
         "message": "hello",
         "project": "any",
         "id": "mem_0",
+        "name": "go",
     }
 
 

@@ -4,8 +4,9 @@ import asyncio
 
 import pytest
 import yaml
-from agents import Runner
+from agents import Runner, function_tool
 
+from agentengine import durable
 from agentengine_testing import Call, Fail
 from tests.access.guarded import GuardedStack, bearer
 from tests.graphs.parts import agent, guarded, pay, verdict
@@ -214,3 +215,33 @@ def test_tokens_keep_to_their_apps_on_an_engine_with_several(tmp_path):
         assert start("two-apps").code == "INVALID_REQUEST"
         same_key = [start(holder, key="order-1").json for holder in ("shop-admin", "bank-admin")]
         assert [each["app"] for each in same_key] == ["shop", "bank"]
+
+
+def asking(kit):
+    @function_tool
+    @durable.workflow
+    async def confirm() -> str:
+        answer = await durable.ask("Sure?")
+        await durable.sleep(3600)
+        return answer
+
+    return agent(kit, "desk", confirm)
+
+
+@pytest.mark.parametrize("holder", ["invoke", "approve"])
+def test_a_question_needs_invoke_or_approve_and_a_sleeping_turn_is_hidden_from_approvers(stack, holder):
+    stack.deploy(asking)
+    stack.script(Call("confirm"))
+    turn = stack.invoke("A private message")
+
+    def listed():
+        return stack.send_as("approve", "GET", "/api/v1/executions", session_id=turn["session_id"]).json[
+            "count"
+        ]
+
+    assert listed() == 1, turn
+    assert stack.send_as("review", "POST", wait_path(turn), {"answer": "yes"}).code == DENIED
+    asleep = stack.send_as(holder, "POST", wait_path(turn), {"answer": "yes"}).json
+
+    assert (asleep["status"], "waiting_for" in asleep) == ("suspended", holder == "invoke")
+    assert (listed(), stack.send_as("approve", "GET", path_of(turn)).code) == (0, DENIED)

@@ -73,6 +73,12 @@ def test_an_entrypoint_that_raises_fails_only_that_turn(stack, validate, graph, 
     assert [message["content"] for message in stack.history(session)] == ["first", "one", "third", "two"]
 
 
+def refusal_of(option, name):
+    if option == "session":
+        return "The session, a str: it may keep its data outside the turn"
+    return f"Runner.run for agent {name!r}: {option} is not supported."
+
+
 @pytest.mark.parametrize("option", ["session", "previous_response_id", "conversation_id"])
 def test_a_runner_in_a_guardrail_cannot_continue_a_conversation_stored_elsewhere(stack, option):
     def graph(kit):
@@ -83,7 +89,7 @@ def test_a_runner_in_a_guardrail_cannot_continue_a_conversation_stored_elsewhere
 
     stack.deploy(graph)
     error = failure(stack.invoke(), "unsupported_configuration")
-    assert error.startswith(f"Runner.run for agent 'judge': {option} is not supported.")
+    assert error.startswith(refusal_of(option, "judge"))
     assert stack.requests == []
 
 
@@ -92,7 +98,7 @@ def test_an_agent_tool_cannot_continue_a_conversation_stored_elsewhere(stack, op
     stack.deploy(ask(**{option: "elsewhere"}))
     stack.script(Call("ask", {"input": "Well?"}))
     error = failure(stack.invoke(), "unsupported_configuration")
-    assert error.startswith(f"Runner.run for agent 'clerk': {option} is not supported.")
+    assert error.startswith(refusal_of(option, "clerk"))
     assert len(stack.requests) == 1
 
 

@@ -228,7 +228,11 @@ def test_code_that_diverges_fails_before_any_new_effect(stack, what, said):
 @pytest.mark.parametrize(
     ("what", "code", "said"),
     [
-        ("file", "unsupported_configuration", "outside the turn, where a replay would add each item again"),
+        (
+            "file",
+            "unsupported_configuration",
+            "outside the turn, so a replay would add each item to it again",
+        ),
         ("shared", "unsupported_configuration", "it was made outside this turn"),
         ("own class", "unsupported_configuration", "Use durable.session()"),
         ("response id", "unsupported_configuration", "pass session=durable.session()"),
