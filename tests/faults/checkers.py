@@ -7,6 +7,7 @@ import math
 import re
 from collections import Counter, defaultdict
 
+from tests.faults import ticks, waits
 from tests.faults.model import KEPT_REASONING, serials_in
 from tests.faults.plans import BLOCKED, CARD, FORBIDDEN, HELD, PLANS, RERUNNABLE, STEP, turn_of
 from tests.support.stack import text_of
@@ -60,21 +61,31 @@ def durable(report):
                 yield f"the answer about {each['call']} was acknowledged, and is not the stored one"
     yield from _false_results(report)
     yield from _lost_changes(report)
+    yield from waits.lost_outcomes(report)
     memories = set(report["memories"])
     for call, runs in _runs(report, "ended").items():
         if runs[0]["tool"] == "remember" and call not in memories:
             yield f"the memory of {call} was acknowledged, and is gone"
 
 
-def _false_results(report):
-    """The model is given what a run of that call gave, unless a person rejected it. No tool here fails."""
-    receipts = {call: [run["receipt"] for run in runs] for call, runs in _runs(report, "ended").items()}
-    rejected = {each["call"] for turn in report["turns"] for each in turn["answers"] if not each["yes"]}
+def _results_given(report):
+    """Each result of a tool or a step, who was given it, and when."""
     for asked in report["asked"]:
         for call, output in asked["outputs"].items():
-            was_rejected = call in rejected and call not in receipts and "not approved" in output
-            if call and not was_rejected and output.partition(" ")[0] not in receipts.get(call, ()):
-                yield f"the result of {call} is lost: the model was given {output!r}"
+            yield call, output, "the model", asked["at"]
+    for note in report["notes"]:
+        if (note["kind"], note["event"]) == ("step", "ended"):
+            yield note["call"], note["value"], "the workflow", note["at"]
+
+
+def _false_results(report):
+    """The app is given what a run of that call gave, unless a person rejected it. No tool here fails."""
+    receipts = {call: [run["receipt"] for run in runs] for call, runs in _runs(report, "ended").items()}
+    rejected = {each["call"] for turn in report["turns"] for each in turn["answers"] if not each["yes"]}
+    for call, output, receiver, _ in _results_given(report):
+        was_rejected = call in rejected and call not in receipts and "not approved" in output
+        if call and not was_rejected and output.partition(" ")[0] not in receipts.get(call, ()):
+            yield f"the result of {call} is lost: {receiver} was given {output!r}"
 
 
 def _with_contexts(report):
@@ -101,9 +112,8 @@ def atomic(report):
     The exception is `after_failure: remember`, the plain agents' default: the message and the tool calls of a
     turn that failed are given to the next turn's model, and are committed with that turn.
     """
-    for message, executions in _grouped(
-        report["executions"].values(), lambda e: e["message_preview"]
-    ).items():
+    invoked = (each for each in report["executions"].values() if not ticks.is_tick(each))
+    for message, executions in _grouped(invoked, lambda each: each["message_preview"]).items():
         if len(executions) > 1:
             yield f"{message!r} became {len(executions)} turns"
     earlier, last_asked = {}, _last_asked(report)
@@ -112,7 +122,7 @@ def atomic(report):
         for turn, execution in turns:
             earlier[turn["name"]] = list(completed)
             if execution["status"] == "completed":
-                remembered = last_asked[turn["name"]]["remembered"]
+                remembered = last_asked[turn["name"]]["remembered"] if turn["kind"] in PLANS else {}
                 roles = _roles([remembered[name] for name in failed if name in remembered], turn["kind"])
                 expected += [(turn["execution_id"], role) for role in roles]
                 completed, failed = [*completed, turn["name"]], []
@@ -129,7 +139,9 @@ def atomic(report):
 
 def _roles(remembered, kind):
     before = [role for calls in remembered for role in ["user", *["assistant", "tool"] * len(calls)]]
-    steps = [role for step in PLANS[kind] for role in ["assistant", *["tool"] * len(step.calls)]]
+    # A workflow that leaves the session alone adds its message and its output, as a chat does.
+    plan = PLANS.get(kind, PLANS["chat"])
+    steps = [role for step in plan for role in ["assistant", *["tool"] * len(step.calls)]]
     return [*before, "user", *steps]
 
 
@@ -154,9 +166,8 @@ def no_repeat(report):
     """A recorded call never runs again. A tool or a step runs twice only if it was lost and allows that."""
     turns = {turn["name"]: turn for turn in report["turns"]}
     given = {}
-    for asked in report["asked"]:
-        for output in asked["outputs"].values():
-            given.setdefault(output.partition(" ")[0], asked["at"])
+    for _, output, _, at in _results_given(report):
+        given.setdefault(output.partition(" ")[0], at)
     for call, runs in _runs(report).items():
         if len({run["key"] for run in runs}) > 1:
             yield f"{call} ran under different idempotency keys"
@@ -218,9 +229,11 @@ def _pod_was_lost(report, run, by):
 
 
 def _repeated_model_calls(report):
-    """A response that a later request or the history carries had been recorded by then."""
+    """A response that a later request, a workflow or the history has had been recorded by then."""
     by_serial = {each["serial"]: each for each in report["asked"]}
     carried = [(serial, each["at"]) for each in report["asked"] for serial in each["carried"]]
+    for note in report["notes"]:
+        carried += [(serial, note["at"]) for serial in serials_in(note.get("value") or "")]
     for history in report["histories"].values():
         said = (each["content"] for each in history if each["role"] == "assistant")
         carried += [(serial, float("inf")) for text in said for serial in serials_in(text)]
@@ -284,32 +297,39 @@ def _with_its_files(value):
 
 
 def gapless(report):
-    """A client that follows the cursor and `reset` ends with the turn's text and its hooks' events."""
+    """A client that follows the cursor and `reset` ends with the turn's text and its code's events."""
     sent = {each["text"] for each in report["asked"]}
     last_asked = _last_asked(report)
     for turn, execution in _with_executions(report):
         if execution["status"] != "completed" or "ended" not in turn:
             continue
-        sources = {each["path"]: each["call_id"] for each in execution["activities"]}
-        texts = defaultdict(list)
+        # A workflow's run has its path in place of a call id.
+        sources = {each["path"]: each["call_id"] or each["path"] for each in execution["activities"]}
+        texts = defaultdict(
+            list, {each["path"]: [] for each in execution["activities"] if each["kind"] == "run"}
+        )
         for each in execution["activities"]:
-            if each["kind"] == "model" and each["scope"]:
+            if each["kind"] == "model" and each["scope"] and each["status"] != "cancelled":
                 said = next(item for item in each["output"] if "role" in item)
                 texts[sources[each["scope"]]].append(said["content"][0]["text"])
-        # A remembered call is an assistant's message with no text.
+        # A remembered call is an assistant's message with no text. A workflow has no text of its own.
         said = (each["content"] for each in _messages(report, turn) if each["role"] == "assistant")
-        texts[""] = list(filter(None, said))
+        texts[""] = [] if turn["app"] == "flow" else list(filter(None, said))
         for source, parts in texts.items():
             if not sent.issuperset(parts):
                 yield f"{turn['name']} holds text that the model never gave"
             for events in _readings(turn):
                 if text_of(events, source) != "".join(parts):
                     yield f"a reader of {turn['name']} ended with {text_of(events, source)!r}"
-        last = last_asked[turn["name"]]["responses"] + 1
         for events in _readings(turn) if turn["app"] == "plain" else ():
+            last = last_asked[turn["name"]]["responses"] + 1
             counted = [data for name, data in _progress(events) if name == "responded"]
             if counted != list(range(last - len(PLANS[turn["kind"]]) + 1, last + 1)):
                 yield f"a reader of {turn['name']} got a hook's progress events as {counted}"
+        for events in _readings(turn) if turn["app"] == "flow" else ():
+            calls = [data for name, data in _progress(events) if name == "given"]
+            if calls != [call for call, _ in execution["output"]]:
+                yield f"a reader of {turn['name']} got the workflow's progress events as {calls}"
 
 
 def live(report):
@@ -317,6 +337,8 @@ def live(report):
     for turn in report["turns"]:
         if "ended" not in turn:
             yield f"the client of {turn['name']} never saw it end: {turn.get('trouble', 'it still waits')}"
+        elif "trouble" in turn:
+            yield f"a signal or an answer for {turn['name']} failed: {turn['trouble']}"
     for execution in report["executions"].values():
         if execution["status"] not in (*ENDED, "suspended"):
             yield f"{execution['message_preview']!r} is still {execution['status']}"
@@ -362,7 +384,7 @@ def contained(report):
 CHECKERS = {
     checker.__name__.replace("_", "-"): checker
     for checker in (durable, atomic, no_repeat, approved, withheld, gapless, live, contained)
-}
+} | {"signals": waits.signals, "timers": waits.timers, "ticks": ticks.ticks}
 
 
 def violations(report):

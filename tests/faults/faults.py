@@ -53,7 +53,7 @@ class Faults:
                     entry["pid"] = replica.pid
                     strike(replica, chance)
 
-        # Each app's runtimes or pods are struck at once, so that every fault meets both apps.
+        # Each app's runtimes or pods are struck at once, so that every fault meets every app.
         groups = self._system.replicas_by_app(role)
         with ThreadPoolExecutor(len(groups)) as pool:
             list(pool.map(strike_one_of, groups, [random.Random(chance.random()) for _ in groups]))

@@ -1,4 +1,4 @@
-"""The ledger that both apps' tools and steps write to. It is outside the system under test."""
+"""The ledgers that the apps' tools, steps and workflows write to. They are outside the system under test."""
 
 import contextlib
 import json
@@ -9,9 +9,18 @@ import time
 from pathlib import Path
 
 
-def _write(entry):
-    with (Path(os.environ["SHOP_FOLDER"]) / "ledger").open("a") as ledger:
+def _write(entry, name="ledger"):
+    with (Path(os.environ["SHOP_FOLDER"]) / name).open("a") as ledger:
         ledger.write(json.dumps(entry | {"at": time.monotonic()}) + "\n")
+
+
+def note(entry):
+    """Workflow code calls this in the runtime, so each attempt writes its own notes."""
+    _write(entry, "notes")
+
+
+def notes(folder):
+    return [json.loads(line) for line in (folder / "notes").read_text().splitlines()]
 
 
 @contextlib.contextmanager

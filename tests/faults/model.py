@@ -140,7 +140,7 @@ def _earlier_turns(turns):
 
 def _whole_input(items):
     """What the run context has to agree with."""
-    said = [serials_in(_text(item))[0] for item in items if item.get("role") == "assistant"]
+    said = [each for item in items if item.get("role") == "assistant" for each in serials_in(_text(item))[:1]]
     return {
         "receipts": sorted(set(re.findall(r"t\d[\w/.]*@\w+", " ".join(i.get("output", "") for i in items)))),
         "responses": len(said),

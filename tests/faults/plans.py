@@ -6,8 +6,8 @@ CARD = "4929000011112222"
 # Words that an agent's guardrail trips on, that a policy blocks, and that a policy holds for review.
 FORBIDDEN, BLOCKED, HELD = "forbidden-word", "blocked-word", "held-word"
 
-# An App, and a plain Agent.
-APPS = ("bank", "plain")
+# An App, a plain Agent, and a function.
+APPS = ("bank", "plain", "flow")
 # The plain agents' model, whose reasoning they keep.
 THINKER = "thinker"
 # The plain agents' one step.
@@ -44,9 +44,22 @@ PLANS = {
 # These need a policy on the model's output, under which no text streams, so it is not always in force.
 SCREENED = ("review", "blocked")
 
+# The function's kinds of turn. The first is one run by the plan of that name, on the session's conversation.
+WORKFLOWS = ("lookup", "fan-out", "sleeps", "signals", "questions", "busy-approval")
+# The name of every signal, and the data of the one that is sent once all the others are acknowledged.
+SIGNAL, LAST_SIGNAL = "item", "last"
+# What a workflow notes in place of a signal or an answer that did not come in time.
+TIMED_OUT = "timed out"
+# The function's schedule. Its turns are of the kind `tick`, and belong to a user of the same name.
+TICK, TICK_SECONDS = "tick", 2
+# Once a file has this name, the next tick's turn waits for ever for a signal of this name.
+STOP = "stop"
+
 
 def kinds_of(app):
     """Only the plain agents have a teller and a cashier."""
+    if app == "flow":
+        return list(WORKFLOWS)
     return [kind for kind in PLANS if kind not in ("ticket", "hosted-effect") or app == "plain"]
 
 
@@ -65,3 +78,8 @@ def policies(screening):
 def turn_of(name):
     """`t7/0.1` is the second call of turn t7's first response, and `t7/0.1/0.0` a call under that."""
     return name.partition("/")[0]
+
+
+def name_of_tick(session_id):
+    """The name of a tick's turn, from its session `sched_NAME_TIME_RANDOM`."""
+    return "t" + session_id.removeprefix(f"sched_{TICK}_")

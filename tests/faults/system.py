@@ -7,7 +7,7 @@ import yaml
 
 from agentengine.client import Client
 from engine_svc.access import token_file
-from tests.faults.plans import APPS
+from tests.faults.plans import APPS, TICK, TICK_SECONDS
 from tests.support.cluster import Cluster
 from tests.support.postgres import Postgres, with_port
 from tests.support.proxy import Proxy
@@ -23,6 +23,14 @@ _MANIFESTS = {
         "tools": {"charge": {"on_unknown_outcome": "fail"}},
         "durability": {"reasoning": "keep"},
         "memory": True,
+    },
+    "flow": {
+        "entrypoint": "tests.faults.flow:main",
+        "tools": {"charge": {"on_unknown_outcome": "fail"}},
+        "durability": {"reasoning": "keep"},
+        "schedules": [
+            {"name": TICK, "cron": f"*/{TICK_SECONDS} * * * * *", "message": TICK, "user_id": TICK}
+        ],
     },
 }
 

@@ -2,12 +2,13 @@
 
 import base64
 import copy
+from datetime import UTC, datetime
 
 import pytest
 
-from tests.faults import checkers, driver
+from tests.faults import checkers, driver, ticks, waits
 from tests.faults.model import KEPT_REASONING
-from tests.faults.plans import APPS, BLOCKED, CARD, FORBIDDEN, HELD, STEP
+from tests.faults.plans import BLOCKED, CARD, FORBIDDEN, HELD, STEP, TIMED_OUT
 from tests.support.stack import TOOL_FAILURE
 
 pytestmark = pytest.mark.timeout(900)
@@ -15,7 +16,7 @@ pytestmark = pytest.mark.timeout(900)
 
 @pytest.fixture(scope="module")
 def sqlite_run(tmp_path_factory):
-    return driver.run(tmp_path_factory.mktemp("faults"), "sqlite", seed=1, turns=300)
+    return driver.run(tmp_path_factory.mktemp("faults"), "sqlite", seed=1, turns=375)
 
 
 def assert_sound(report):
@@ -24,7 +25,7 @@ def assert_sound(report):
 
 
 def test_the_guarantees_hold_under_faults_with_two_engines_on_postgres(tmp_path):
-    assert_sound(driver.run(tmp_path, "postgres", seed=1, turns=300))
+    assert_sound(driver.run(tmp_path, "postgres", seed=1, turns=375))
 
 
 def test_the_guarantees_hold_under_faults_with_one_engine_on_sqlite(sqlite_run):
@@ -70,6 +71,27 @@ def lose_pod_of(report, run):
     report["faults"].append(
         {"fault": "kill", "victim": "toolpod", "pid": run["pid"], "began": 0, "ended": 1e18}
     )
+
+
+def calls_of(report, kind):
+    """A completed workflow of this kind that was not retried, and its calls by their labels."""
+    turn = a_turn(
+        report | {"turns": [each for each in report["turns"] if not each["reruns"]]}, kind, app="flow"
+    )
+    return turn, {
+        each.name.partition("/")[2]: each for each in waits.calls(report) if each.turn == turn["name"]
+    }
+
+
+def signals_taken(report):
+    """A completed turn, and by each signal's data the wait that took it."""
+    turn, calls = calls_of(report, "signals")
+    return turn, {each.value: each for each in calls.values() if each.kind == "signal"}
+
+
+def give(call, value):
+    for note in call.ends:
+        note["value"] = value
 
 
 SPOILERS = []
@@ -317,6 +339,158 @@ def the_search_cannot_read_a_worker(report):
     report["planted"][place] = []
 
 
+@spoils("durable", "the workflow was given 'another'")
+def a_steps_result_comes_from_no_run(report):
+    give(calls_of(report, "sleeps")[1]["beside"], "another")
+
+
+@spoils("durable", "were given different outcomes")
+def a_replay_is_given_another_signal(report):
+    report["notes"].append(signals_taken(report)[1]["a0"].ends[0] | {"value": "b0"})
+
+
+@spoils("durable", "is not in its turn's output")
+def a_workflows_output_lacks_a_result(report):
+    report["executions"][a_turn(report, "fan-out")["execution_id"]]["output"].pop()
+
+
+@spoils("durable", "was acknowledged, and the workflow was given 'timed out'")
+def a_question_times_out_though_it_was_answered(report):
+    give(calls_of(report, "questions")[1]["patient"], TIMED_OUT)
+
+
+@spoils("atomic", "each whole")
+def a_workflow_is_committed_twice(report):
+    report["histories"][a_turn(report, "sleeps")["session_id"]] *= 2
+
+
+@spoils("no-repeat", "after its result had been recorded")
+def a_workflows_step_runs_again_after_a_timer(report):
+    call = calls_of(report, "sleeps")[1]["beside"].name
+    run = [each for each in report["ledger"] if (each["call"], each["event"]) == (call, "began")][-1]
+    report["ledger"].append(run | {"at": 1e17})
+    lose_pod_of(report, run)
+
+
+@spoils("no-repeat", "has two recorded responses")
+def a_replayed_run_gives_another_response(report):
+    run = calls_of(report, "fan-out")[1]["a"]
+    last = next(each for each in report["asked"] if each["text"] == run.value)
+    report["asked"].append(last | {"serial": "again"})
+    report["notes"].append(run.ends[0] | {"value": "<#again >"})
+
+
+@spoils("gapless", "a reader of")
+def a_delta_of_a_workflows_run_is_missed(report):
+    turn = a_turn(report, "fan-out")
+    activities = report["executions"][turn["execution_id"]]["activities"]
+    run = next(each["path"] for each in activities if (each["kind"], each["status"]) == ("run", "completed"))
+    texts = [
+        e for e in turn["events"] if (e["chunk_type"], e["metadata"].get("tool_call_id")) == ("text", run)
+    ]
+    turn["events"].remove(texts[-1])
+
+
+@spoils("gapless", "the workflow's progress events")
+def a_workflows_progress_is_missed(report):
+    events, event = a_progress_event(report, "given")
+    events.remove(event)
+
+
+@spoils("signals", "was acknowledged, and never taken")
+def a_signal_is_lost(report):
+    lost = signals_taken(report)[1]["b2"].name
+    report["notes"] = [each for each in report["notes"] if each["call"] != lost]
+
+
+@spoils("signals", "took the signal a0 twice")
+def a_signal_that_is_sent_again_counts_again(report):
+    give(signals_taken(report)[1]["a1"], "a0")
+
+
+@spoils("signals", "took the signal a1 ahead of a0")
+def two_signals_of_one_sender_change_places(report):
+    _, taken = signals_taken(report)
+    give(taken["a0"], "a1")
+    give(taken["a1"], "a0")
+
+
+@spoils("signals", "which nobody sent")
+def a_signal_reaches_the_wrong_turn(report):
+    signals_taken(report)[0]["signals"].pop()
+
+
+@spoils("signals", "had been acknowledged in time")
+def a_wait_times_out_past_a_signal(report):
+    wait = signals_taken(report)[1]["a0"]
+    wait.began["seconds"] = 1000
+    give(wait, TIMED_OUT)
+
+
+@spoils("timers", "s early")
+def a_timer_fires_early(report):
+    timer = calls_of(report, "sleeps")[1]["alone"]
+    timer.ends[0]["at"] = timer.began["at"] + timer.seconds - 0.02
+
+
+@spoils("timers", "s early")
+def a_wait_times_out_early(report):
+    wait = next(each for each in waits.calls(report) if each.timed_out)
+    wait.began["seconds"] = 1000
+
+
+@spoils("timers", "fired 2 times")
+def a_timer_fires_again_on_replay(report):
+    fired = calls_of(report, "sleeps")[1]["alone"].ends[0]
+    report["notes"].append(fired | {"now": fired["now"] + 1.5, "at": fired["at"] + 1.5})
+
+
+@spoils("timers", "never fired")
+def a_sleeping_turn_is_never_woken(report):
+    execution = report["executions"][a_turn(report, "sleeps")["execution_id"]]
+    execution.update(status="suspended", waiting_for=[{"kind": "timer", "until": execution["updated_at"]}])
+
+
+@spoils("ticks", "began 2 turns")
+def two_engines_run_one_tick(report):
+    report["executions"]["other"] = ticks.scheduled(report)[0].execution
+
+
+@spoils("ticks", "s early")
+def a_tick_is_early(report):
+    first = ticks.scheduled(report)[0]
+    first.execution["created_at"] = datetime.fromtimestamp(first.time - 0.02, UTC).isoformat()
+
+
+@spoils("ticks", "s early")
+def a_ticks_code_runs_early_whatever_the_store_says(report):
+    calls_of(report, "tick")[1]["before"].began["at"] = 0
+
+
+@spoils("ticks", "is not in the schedule")
+def a_tick_comes_between_two_others(report):
+    first = ticks.scheduled(report)[0]
+    stamp = first.execution["session_id"].split("_")[2]
+    between = f"{datetime.fromtimestamp(first.time - 1, UTC):%Y%m%dT%H%M%SZ}"
+    first.execution["session_id"] = first.execution["session_id"].replace(stamp, between)
+
+
+@spoils("ticks", "while the turn of")
+def a_tick_overlaps_the_one_before(report):
+    first, second, *_ = ticks.scheduled(report)
+    first.execution["updated_at"] = second.execution["updated_at"]
+
+
+@spoils("ticks", "while the turn of")
+def a_tick_follows_one_that_is_still_suspended(report):
+    ticks.scheduled(report)[0].execution["status"] = "suspended"
+
+
+@spoils("ticks", "once the faults had stopped")
+def the_schedule_stops(report):
+    del report["executions"][ticks.scheduled(report)[-1].execution["execution_id"]]
+
+
 @pytest.mark.parametrize(("spoil", "checker", "words"), SPOILERS)
 def test_a_checker_fails_when(sqlite_run, spoil, checker, words):
     report = copy.deepcopy(sqlite_run)
@@ -330,7 +504,33 @@ def test_a_run_with_too_little_traffic_fails(sqlite_run):
     turns = [each | {"kind": "blocked"} if each["kind"] == "review" else each for each in sqlite_run["turns"]]
     report = sqlite_run | {"turns": turns}
 
-    assert driver.too_little(report) == [f"no turn of {app} was of the kind review" for app in APPS]
+    assert driver.too_little(report) == [
+        f"no turn of {app} was of the kind review" for app in ("bank", "plain")
+    ]
+
+
+def test_a_run_whose_workflows_waited_for_nothing_fails(sqlite_run):
+    notes = [each for each in sqlite_run["notes"] if each["kind"] in ("run", "step")]
+
+    assert driver.too_little(sqlite_run | {"notes": notes}) == [
+        "there were no timers fired",
+        "there were no signals taken",
+        "there were no signals sent before their wait",
+        "there were no signals sent during their wait",
+        "there were no signals sent twice",
+        "there were no waits that timed out",
+        "there were no waits cancelled by a race",
+        "there were no questions answered",
+    ]
+
+
+def test_a_run_with_no_ticks_fails(sqlite_run):
+    executions = {key: each for key, each in sqlite_run["executions"].items() if not ticks.is_tick(each)}
+
+    assert driver.too_little(sqlite_run | {"executions": executions})[:2] == [
+        "there were no ticks",
+        "there were no ticks that met an open turn",
+    ]
 
 
 def test_every_checker_has_a_test_in_which_it_fails():

@@ -3,12 +3,16 @@
 import contextlib
 import itertools
 import random
+import secrets
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 from agentengine.client import errors
-from tests.faults.plans import APPS, SCREENED, kinds_of, policies
+from tests.faults import ticks
+from tests.faults.plans import LAST_SIGNAL, SCREENED, SIGNAL, STOP, TICK, kinds_of, name_of_tick, policies
+
+_POLL_SECONDS = 0.2
 
 
 class Screening:
@@ -42,11 +46,11 @@ class Screening:
 
 
 class Traffic:
-    def __init__(self, system, seed, clients):
+    def __init__(self, system, seed, apps):
+        """`apps` has the app of each client."""
         self.turns = []
-        self._stopping = threading.Event()
+        self._stopping, self._folder = threading.Event(), system.folder
         self._numbers = itertools.count()
-        apps = [APPS[n % len(APPS)] for n in range(clients)]
         self._clients = [system.client("backend", app) for app in apps]
         self._operator = system.client("operator")
         self.screening = Screening(self._operator)
@@ -60,19 +64,40 @@ class Traffic:
     def stop(self, seconds):
         """Begin no more turns, and give those in hand this long to end."""
         self._stopping.set()
+        (self._folder / STOP).touch()
         deadline = time.monotonic() + seconds
         for thread in self._threads:
             thread.join(max(0, deadline - time.monotonic()))
-        for client in (*self._clients, self._operator):
-            client.close()
+        try:
+            self._add_ticks(deadline)
+        finally:
+            for client in (*self._clients, self._operator):
+                client.close()
+
+    def _add_ticks(self, deadline):
+        """Wait for the schedule's last turn. Then read the others, so that every checker covers them."""
+        while True:
+            executions = list(self._operator.list_executions(user_id=TICK))
+            if any(ticks.is_last(each.to_dict()) for each in executions) or time.monotonic() > deadline:
+                break
+            time.sleep(_POLL_SECONDS)
+        for each in executions:
+            if each.status in ("completed", "error"):
+                turn = _Turn(
+                    self._operator, None, None, "flow", name_of_tick(each.session_id), TICK, each.session_id
+                )
+                turn.read(each)
+                self.turns.append(turn.record)
 
     def _run(self, client, app, chance):
-        session, deck, kinds = "", [], [*kinds_of(app), *SCREENED]
+        session, deck, kinds = "", [], kinds_of(app)
+        kinds += [kind for kind in SCREENED if kind in kinds]
+        new_turn = _WorkflowTurn if app == "flow" else _Turn
         while not self._stopping.is_set():
             name = f"t{next(self._numbers)}"
             session = session if session and chance.random() < 0.75 else f"session-{name}"
             deck = deck or chance.sample(kinds, len(kinds))
-            turn = _Turn(client, self._operator, chance, app, name, deck.pop(), session)
+            turn = new_turn(client, self._operator, chance, app, name, deck.pop(), session)
             try:
                 if turn.begin(self.screening):
                     self.turns.append(turn.record)
@@ -95,6 +120,7 @@ class _Turn:
         self.record = {"app": app, "name": name, "kind": kind, "session_id": session}
         self.record["began"] = time.monotonic()
         self.record |= {"execution_id": "", "events": [], "results": [], "answers": [], "reruns": []}
+        self.record["signals"] = []
 
     def begin(self, screening):
         """False for a kind that cannot run now."""
@@ -137,6 +163,15 @@ class _Turn:
         if self._chance.random() < 0.3:
             record["read_again"] = self._read_again()
         record["ended"] = time.monotonic()
+
+    def read(self, execution):
+        """Read a turn that has ended, and that no client began."""
+        self.record["began"] -= time.time() - execution.created_at.timestamp()
+        self._note(execution)
+        with contextlib.suppress(errors.TurnFailed):
+            for event in self._watch():
+                self.record["events"].append(_seen(event))
+        self.record["ended"] = time.monotonic()
 
     def _watch(self):
         return self._client.watch(self.record["execution_id"], cursor=self._cursor)
@@ -194,3 +229,97 @@ class _Turn:
         self.record["execution_id"] = turn.execution_id
         self.record["results"].append(turn.to_dict() | {"at": time.monotonic()})
         return turn
+
+
+class _WorkflowTurn(_Turn):
+    """Other threads send its signals and answers, whether it is running or suspended."""
+
+    def finish(self):
+        self._over = threading.Event()
+        acts = {
+            "signals": self._send_signals,
+            "questions": self._answer_all,
+            "busy-approval": self._answer_all,
+        }
+        with ThreadPoolExecutor(1) as pool:
+            act = acts.get(self.record["kind"])
+            acting = act and pool.submit(self._once_begun, act, random.Random(self._chance.random()))
+            try:
+                super().finish()
+            finally:
+                self._over.set()
+        if acting:
+            acting.result()
+
+    def _answer(self, turn):
+        """A suspended workflow goes on by itself, or by what the other threads send."""
+        time.sleep(_POLL_SECONDS)
+        return self._watch()
+
+    def _once_begun(self, act, chance):
+        while not self.record["execution_id"]:
+            if self._over.wait(0.01):
+                return
+        try:
+            act(chance)
+        except Exception as error:
+            # The turn may now wait for ever, and the report should say why.
+            self.record["trouble"] = repr(error)
+            raise
+
+    def _answer_all(self, chance):
+        while not self._over.wait(chance.uniform(0, 3 * _POLL_SECONDS)):
+            turn = self._client.get_execution(self.record["execution_id"])
+            for wait in chance.sample(turn.interrupts, min(1, len(turn.interrupts))):
+                yes = chance.random() < 0.7
+                racers = [yes, not yes] if chance.random() < 0.3 else [yes]
+                answers = [self._sending(wait, each) for each in racers]
+                for each in answers:
+                    each["turn_was"] = turn.status
+                with ThreadPoolExecutor(2) as pool:
+                    list(pool.map(self._answer_one, answers))
+
+    def _sending(self, wait, yes):
+        if wait.kind != "question":
+            return super()._sending(wait, yes)
+        answer = {"interrupt_id": wait.id, "call": wait.prompt, "yes": True, "sent": time.monotonic()}
+        answer |= {"answer": {"answer": secrets.token_hex(4)}, "acknowledged": False}
+        self.record["answers"].append(answer)
+        return answer
+
+    def _send_signals(self, chance):
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(self._send_in_order, "ab", [random.Random(chance.random()) for _ in "ab"]))
+        self._send(self._signal("a", LAST_SIGNAL))
+
+    def _send_in_order(self, sender, chance):
+        """Each signal goes at once, or when the turn waits for one. Some are sent again with their keys."""
+        sent = []
+        for number in range(3):
+            if chance.random() < 0.6:
+                self._until_it_waits(chance)
+            sent.append(self._signal(sender, f"{sender}{number}"))
+            copies = [sent[-1], *([chance.choice(sent)] if chance.random() < 0.4 else [])]
+            with ThreadPoolExecutor(2) as pool:
+                list(pool.map(self._send, copies))
+
+    def _until_it_waits(self, chance):
+        while not self._over.wait(chance.uniform(0, 2 * _POLL_SECONDS)):
+            waits = self._client.get_execution(self.record["execution_id"]).waiting_for
+            if any(each.kind == "signal" for each in waits):
+                return
+
+    def _signal(self, sender, data):
+        signal = {"sender": sender, "data": data, "sent": time.monotonic(), "acknowledged": []}
+        self.record["signals"].append(signal)
+        return signal
+
+    def _send(self, signal):
+        """A turn that has failed takes no signal until it is retried."""
+        while not self._over.is_set():
+            with contextlib.suppress(errors.InvalidRequest):
+                data = signal["data"]
+                self._client.signal(self.record["execution_id"], SIGNAL, data, idempotency_key=data)
+                signal["acknowledged"].append(time.monotonic())
+                return
+            self._over.wait(_POLL_SECONDS)
