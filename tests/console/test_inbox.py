@@ -122,7 +122,7 @@ def test_older_waits_are_a_click_away_in_a_crowded_inbox(tab, stack):
     for amount in range(101):
         waiting(stack, pay(amount))
     tab.open("inbox")
-    tab.sees("100 requests to answer, among the newest 100 suspended turns")
+    tab.sees("100 requests to answer, among the newest 100 waiting turns")
     tab.button("Show older ones").click()
     expect(tab.button("Approve")).to_have_count(101)
     expect(tab.cards.last.locator("dd")).to_have_text("0")

@@ -11,6 +11,8 @@ export async function loadAccess(options) {
 
 export const may = (permission) => access.permissions.includes(permission);
 
-export const isReview = (interrupt) => "guardrail_review" in interrupt.value;
-
-export const permissionFor = (interrupt) => (isReview(interrupt) ? "review" : "approve");
+/** Any one of these lets a token answer the wait. */
+export function permissionsFor({ value }) {
+  if (value.question) return ["invoke", "approve"];
+  return value.guardrail_review ? ["review"] : ["approve"];
+}

@@ -1,6 +1,6 @@
 // The waits that this token may answer, and word that this page has changed them.
 
-import { may, permissionFor } from "./access.js";
+import { may, permissionsFor } from "./access.js";
 import { getPages } from "./api.js";
 import { Poller } from "./polling.js";
 
@@ -13,13 +13,13 @@ export function waitsPoller(signal) {
   return poller;
 }
 
-/** Those of the newest `most` suspended turns, oldest first. `since` is set when older turns were left out. */
+/** Those of the newest `most` turns that have any, oldest first. `since` is set when older turns were left out. */
 export async function openWaits(most, signal) {
-  const { entries, more } = await getPages("executions", { status: "suspended" }, { most, signal });
+  const { entries, more } = await getPages("executions", { has_interrupts: true }, { most, signal });
   const waits = entries.reverse().flatMap((execution) =>
     (execution.interrupts ?? [])
-      .filter((interrupt) => may(permissionFor(interrupt)))
+      .filter((interrupt) => permissionsFor(interrupt).some(may))
       .map((interrupt) => ({ execution, interrupt })),
   );
-  return { waits, since: more ? Date.parse(entries[0].created_at) : 0 };
+  return { waits, since: more && entries.length ? Date.parse(entries[0].created_at) : 0 };
 }

@@ -11,12 +11,13 @@ import { argumentsView, exactText, labelled, valueView } from "./values.js";
 const ACTIONS = { log_only: "logged it", modify: "changed it", require_review: "held it", block: "blocked it" };
 /** The activities that a tool pod runs. */
 export const POD_KINDS = ["model", "tool", "step"];
+const WAIT_SIDES = { question: ["Question", "Answer"], signal: ["Waits for", "Data"], sleep: ["Waits"] };
 const CLOCK = { hour: "numeric", minute: "2-digit", second: "2-digit", fractionalSecondDigits: 3 };
 
 export function activityDetail(activity) {
   const { kind, input, output, usage, started_at, policy_matches, notes } = activity;
   const [inputView, outputView] = kind === "model" ? [items, items] : [argumentsView, result];
-  const names = { model: ["New input", "Output"], approval: ["Arguments", "Answer"], review: ["", "Answer"] };
+  const names = { model: ["New input", "Output"], approval: ["Arguments", "Answer"], review: ["", "Answer"], ...WAIT_SIDES };
   const [inputName, outputName] = names[kind] ?? ["Input", "Output"];
   return [
     facts({

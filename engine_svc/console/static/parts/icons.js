@@ -16,16 +16,22 @@ const PATHS = {
   link: "M10 6H6a2 2 0 0 0-2 2v10a2 2 0 0 0 2 2h10a2 2 0 0 0 2-2v-4M14 4h6v6M20 4l-9 9",
   lock: "M7 11h10a2 2 0 0 1 2 2v5a2 2 0 0 1-2 2H7a2 2 0 0 1-2-2v-5a2 2 0 0 1 2-2M8 11V8a4 4 0 0 1 8 0v3",
   model: "M12 3q1 8 9 9q-8 1-9 9q-1-8-9-9q8-1 9-9",
+  output: "M5 21V4h13l-3 4.5l3 4.5H5",
   plus: "M12 5v14M5 12h14",
   progress: "M3 12h4l3-7l4 14l3-7h4",
+  question: `${CIRCLE}M9.5 9.5a2.5 2.5 0 1 1 3.8 2.1c-.8.5-1.3 1-1.3 1.9M12 16.7v.1`,
   retry: "M19.5 13a7.5 7.5 0 1 1-2-6.2L20 9M20 4v5h-5",
   review: "M12 3l8 3v6c0 4-3 7.5-8 9c-5-1.5-8-5-8-9V6z",
+  run: "M7 4.5l12 7.5l-12 7.5z",
   send: "M12 19V5M6 11l6-6l6 6",
   sessions: "M12 3l9 5l-9 5l-9-5zM3 12.5l9 5l9-5M3 17l9 5l9-5",
+  signal: "M13 3L5 13.5h6L10 21l9-11h-6.5z",
+  sleep: `${CIRCLE}M12 7.5V12l3 2`,
   step: "M4 19h5v-5h5V9h6V5",
   stop: "M8 6h8a2 2 0 0 1 2 2v8a2 2 0 0 1-2 2H8a2 2 0 0 1-2-2V8a2 2 0 0 1 2-2",
   tool: "M8 7l-5 5l5 5M16 7l5 5l-5 5M13.5 5l-3 14",
   trash: "M4 7h16M9 7V4h6v3M6 7l1 13h10l1-13",
+  workflow: "M4 4h6v6H4zM14 14h6v6h-6zM7 10v4a3 3 0 0 0 3 3h4",
 };
 const SVG = "http://www.w3.org/2000/svg";
 

@@ -10,7 +10,7 @@ import { waitsChanged, waitsPoller } from "../lib/waiting.js";
 import { icon } from "./icons.js";
 import { retryButton } from "./retry.js";
 import { notice, turnFailure } from "./states.js";
-import { userMessage } from "./steps.js";
+import { timersAndSignals, userMessage } from "./steps.js";
 import { Transcript } from "./transcript.js";
 import { WaitList } from "./wait-list.js";
 
@@ -48,7 +48,7 @@ export class LiveTurn {
   async #resultOf(callId) {
     if (!may("admin")) return null;
     const { entries } = await getPages(`executions/${this.id}/activities`, {}, { signal: this.#options.signal });
-    return entries.find(({ kind, call_id }) => call_id === callId && ["tool", "agent"].includes(kind))?.output;
+    return entries.find(({ kind, call_id }) => call_id === callId && ["tool", "agent", "workflow"].includes(kind))?.output;
   }
 
   #start() {
@@ -63,32 +63,44 @@ export class LiveTurn {
   }
 
   async #follow() {
+    let seen = { status: "running" };
     for (;;) {
-      fill(this.#state, h("span.pulse"), "Working…");
-      this.#transcript.markUnfinished("running");
+      if (seen.status !== "suspended") {
+        fill(this.#state, h("span.pulse"), "Working…");
+        this.#transcript.markUnfinished("running");
+      }
       const ending = await this.#stream.read((event) => this.#transcript.apply(event));
-      if (ending.metadata.status !== "suspended") return this.#end(ending);
-      fill(this.#state, "Waiting for an answer");
+      const { status, suspend_context: { interrupts = [] } = {}, waiting_for = [] } = ending.metadata;
+      await this.#showWaits(interrupts).catch(unlessPassing);
+      if (status !== "suspended") return this.#end(ending);
+      const answer = interrupts.length > 0 && ["an answer", waiting_for.length > 0 && ", and "];
+      fill(this.#state, "Waiting for ", answer, timersAndSignals(waiting_for));
       this.#transcript.markUnfinished("waiting");
       waitsChanged();
-      await this.#untilResumed(ending.metadata.suspend_context.interrupts);
+      seen = await this.#untilWoken(interrupts, seen.attempts);
     }
   }
 
-  /** Anyone may answer, from anywhere. What the turn did next is drawn before any wait that it then met. */
-  async #untilResumed(interrupts) {
+  #showWaits(interrupts) {
+    return this.#waits.updateFrom({ execution_id: this.id, interrupts });
+  }
+
+  /**
+   * Gives the execution once it may have new events. An answer, a signal or a timer can wake it from anywhere.
+   * A new wait is left to the caller, so that what the turn did before it is drawn first.
+   */
+  async #untilWoken(interrupts, attempts) {
     const known = new Set(interrupts.map(({ id }) => id));
-    const show = (open) => this.#waits.updateFrom({ execution_id: this.id, interrupts: open });
-    await show(interrupts);
+    let execution;
     await this.#poller.until(
       () => POLL_MS,
       async () => {
-        const { execution } = await get(`executions/${this.id}`, {}, { signal: this.#options.signal });
-        const open = (execution.interrupts ?? []).filter(({ id }) => known.has(id));
-        await show(open);
-        return open.length === 0;
+        ({ execution } = await get(`executions/${this.id}`, {}, { signal: this.#options.signal }));
+        await this.#showWaits((execution.interrupts ?? []).filter(({ id }) => known.has(id)));
+        return execution.status !== "suspended" || execution.attempts !== attempts;
       },
     );
+    return execution;
   }
 
   #end({ chunk_type, content, metadata }) {
@@ -100,4 +112,9 @@ export class LiveTurn {
     fill(this.#ending, turnFailure(metadata.error_code, content, metadata.reason), problems);
     fill(this.#retry, retryButton({ execution_id: this.id, ...metadata }, problems, () => this.#start()));
   }
+}
+
+/** A card that could not be settled is no reason to stop following its turn. */
+function unlessPassing(error) {
+  if (!error.passing) throw error;
 }

@@ -1,6 +1,7 @@
 // The pieces of a conversation, shared by a live turn and a recorded one.
 
 import { fill, h } from "../lib/dom.js";
+import { time } from "../lib/format.js";
 import { isObject, parseIfStructured } from "../lib/json.js";
 import { inBackground } from "../lib/polling.js";
 import { icon } from "./icons.js";
@@ -8,7 +9,9 @@ import { itemsView } from "./items.js";
 import { badge, notice } from "./states.js";
 import { argumentsView, exactText, labelled, valueView } from "./values.js";
 
-export const userMessage = (text, items) => h("div.said.prose", { dir: "auto" }, text, itemsView(items));
+/** A workflow's turn may have begun with no message. */
+export const userMessage = (text, items) =>
+  Boolean(text || items?.length) && h("div.said.prose", { dir: "auto" }, text, itemsView(items));
 
 export const agentText = (text) => h("div.answer.prose", { dir: "auto" }, text);
 
@@ -21,6 +24,28 @@ export function handoff(from, to) {
 export function progress(name, data) {
   const shown = isObject(data) ? gist(data) : data === null ? "" : brief(data);
   return h("p.progress", icon("progress"), h("strong", exactText(name)), h("span.gist", exactText(shown)));
+}
+
+/** A turn's timers and signals, as the end of a sentence that begins "Waiting for". */
+export function timersAndSignals(waits) {
+  const one = ({ kind, name, until }) => [kind === "signal" ? ["the signal ", h("code", name)] : "a timer", until && [" until ", time(until)]];
+  return waits.map((wait, index) => [index > 0 && ", and ", one(wait)]);
+}
+
+/** One run of an agent by workflow code. It holds what that agent does. */
+export class RunStep {
+  #state = h("span.state");
+  nested;
+
+  constructor(source) {
+    this.nested = h("div.steps", { role: "group", "aria-label": `Run ${source}` });
+    this.element = h("div.call", h("header", h("span", icon("run")), h("code", source), h("span.gist"), this.#state), this.nested);
+  }
+
+  setStatus(status) {
+    this.status = status;
+    fill(this.#state, status !== "ended" && badge(status));
+  }
 }
 
 /** A tool call, which opens to show its arguments. An agent tool's call also holds what that agent does. */
@@ -81,13 +106,12 @@ function gist(args) {
 
 /** A session's messages as turns: `{id, timestamp, message, items, steps}`. */
 export function recordedTurns(messages) {
-  return [...Map.groupBy(messages, (message) => message.execution_id)].map(([id, [first, ...rest]]) => ({
-    id,
-    timestamp: first.timestamp,
-    message: first.content,
-    items: first.items,
-    steps: recordedSteps(rest),
-  }));
+  return [...Map.groupBy(messages, (message) => message.execution_id)].map(([id, turn]) => {
+    // A workflow that writes the conversation itself may begin with any message.
+    const asked = turn[0].role === "user" ? turn[0] : { content: "" };
+    const steps = recordedSteps(turn.filter((each) => each !== asked));
+    return { id, timestamp: turn[0].timestamp, message: asked.content, items: asked.items, steps };
+  });
 }
 
 function recordedSteps(messages) {
@@ -97,7 +121,7 @@ function recordedSteps(messages) {
     messages
       .map(({ role, content, tool_calls = [], items = [] }) => [
         itemsView(items.filter(({ kind }) => kind === "hosted_call")),
-        role !== "tool" && content && agentText(content),
+        role !== "tool" && content && (role === "user" ? userMessage : agentText)(content),
         itemsView(items.filter(({ kind }) => kind !== "hosted_call")),
         tool_calls.map((call) => recordedCall(call, results.get(call.id) ?? "")),
       ]),

@@ -7,7 +7,11 @@ import { activityDetail, POD_KINDS } from "./activity-detail.js";
 import { icon } from "./icons.js";
 import { badge, empty, STATUSES } from "./states.js";
 
-const WAITS = { approval: "Approval", review: "Review" };
+const APPROVALS = ["approval", "review"];
+const WAITS = [...APPROVALS, "question", "sleep", "signal"];
+// The kinds that have no name of their own, and those whose name does not say what they are.
+const TITLES = { approval: "Approval", review: "Review", question: "Question", sleep: "Sleep", output: "Output" };
+const TAGGED = ["step", "run", "workflow", "signal"];
 const LAST_LABEL = 0.92;
 
 export class Timeline {
@@ -87,12 +91,12 @@ function placed(element, left, width) {
   return element;
 }
 
-/** In reading order. A wait stands under its call, and all else under the agent tool that it ran in. */
+/** In reading order. An approval or a review stands under its subject, and all else under the run or tool that it ran in. */
 function asTree(activities) {
   const paths = new Set(activities.map(({ path }) => path));
   const up = (path) => path.slice(0, Math.max(path.lastIndexOf("/"), 0));
   const children = Map.groupBy(activities, ({ kind, path, scope }) => {
-    let parent = kind in WAITS ? up(path) : scope;
+    let parent = APPROVALS.includes(kind) ? up(path) : scope;
     while (parent && !paths.has(parent)) parent = up(parent);
     return parent;
   });
@@ -123,7 +127,7 @@ class Row {
   update(activity, depth, span, scale) {
     this.#activity = activity;
     const { kind, usage } = activity;
-    const status = kind in WAITS && activity.status === "pending" ? "waiting" : activity.status;
+    const status = WAITS.includes(kind) && activity.status === "pending" ? "waiting" : activity.status;
     Object.assign(this.element.dataset, { kind, status, tone: STATUSES[status]?.[1] });
     this.#label.style.setProperty("--depth", Math.min(depth, 6));
     this.#drawLabel(this.#version, () => label(activity, status));
@@ -144,14 +148,14 @@ class Row {
   }
 }
 
-function label({ kind, name, agent, scope, tries, policy_matches, notes, answered_by }, status) {
-  const [title, aside] = kind === "model" ? [agent, name] : kind in WAITS ? [WAITS[kind], answered_by] : [name];
+function label({ kind, name, agent, scope, input, tries, policy_matches, notes, answered_by }, status) {
+  const [title, aside] = kind === "model" ? [agent, name] : [TITLES[kind] ?? name, kind === "question" ? input?.prompt : answered_by];
   return [
     icon(kind),
     h("span.title", { title }, title),
     aside && h("span.aside", aside),
     /(^|\/)guardrail:/.test(scope) && h("span.tag", "guardrail"),
-    kind === "step" && h("span.tag", "step"),
+    TAGGED.includes(kind) && h("span.tag", kind),
     tries > 1 && h("span.tag", `${tries} tries`),
     policy_matches.length > 0 && h("span.tag", "policy"),
     notes.length > 0 && h("span.tag", "note"),

@@ -2,12 +2,16 @@
 
 import { fill, h } from "../lib/dom.js";
 import { itemsView, itemView } from "./items.js";
-import { agentText, CallStep, handoff, progress } from "./steps.js";
+import { agentText, CallStep, handoff, progress, RunStep } from "./steps.js";
+
+// A workflow's run has its path in place of a call id.
+const RUN_PATH = /(^|\/)run:/;
 
 export class Transcript {
   element = h("div.steps");
+  // Calls by their id, and runs by their path.
   #calls = new Map();
-  // The nested agents that are running: their tool's name, by call id.
+  // The nested agents and the runs that are going on: their source, by id.
   #running = new Map();
   // Each source's text nodes, by call id.
   #texts = new Map();
@@ -48,8 +52,10 @@ export class Transcript {
         return this.#calls.get(id)?.setStatus(metadata.status);
       case "subagent_start":
         this.#running.set(id, source);
-        return this.#calls.get(id)?.nest(metadata.subagent_name);
+        return RUN_PATH.test(id) ? this.#beginRun(id, source) : this.#calls.get(id)?.nest(metadata.subagent_name);
       case "subagent_end":
+        // The event does not say whether the run failed.
+        if (RUN_PATH.test(id)) this.#calls.get(id)?.setStatus("ended");
         return this.#running.delete(id);
       case "handoff":
         return home.append(handoff(metadata.from_agent, metadata.to_agent));
@@ -58,7 +64,13 @@ export class Transcript {
     }
   }
 
-  /** An answer that was held back, or that a tool gave, comes only with the ending. */
+  /** A run begins again after each of its waits. */
+  #beginRun(path, source) {
+    if (!this.#calls.has(path)) this.element.append(this.#calls.set(path, new RunStep(source)).get(path).element);
+    this.#calls.get(path).setStatus("running");
+  }
+
+  /** An answer that was held back, or that a tool or a workflow gave, comes only with the ending. */
   conclude(answer, items = []) {
     const written = (this.#texts.get("") ?? []).map((node) => node.data).join("");
     if (!written.endsWith(answer)) this.#write("", answer);
@@ -69,7 +81,7 @@ export class Transcript {
   markUnfinished(status) {
     this.#waiting.remove();
     for (const step of this.#calls.values()) {
-      if (!["completed", "failed", "rejected"].includes(step.status)) step.setStatus(status);
+      if (!["completed", "failed", "rejected", "ended"].includes(step.status)) step.setStatus(status);
     }
   }
 

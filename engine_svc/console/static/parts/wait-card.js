@@ -1,6 +1,6 @@
-// One approval or review: what it is about, the means to answer it, and then how it was answered.
+// One approval, review or question: what it is about, the means to answer it, and then how it was answered.
 
-import { access, isReview, may, permissionFor } from "../lib/access.js";
+import { access, may, permissionsFor } from "../lib/access.js";
 import { get, post } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { inBackground } from "../lib/polling.js";
@@ -8,36 +8,44 @@ import { waitsChanged } from "../lib/waiting.js";
 import { action } from "./actions.js";
 import { icon } from "./icons.js";
 import { itemsView } from "./items.js";
+import { answerControls, answerView, questionView } from "./question.js";
 import { notice } from "./states.js";
 import { argumentsView, exactText, labelled } from "./values.js";
 
 export class WaitCard {
   #path;
   #review;
+  #question;
   #open = true;
   #sending = false;
   #subject = h("div.stack");
   #problems = h("div");
   #footer = h("footer", { tabindex: -1 });
-  #note = h("textarea", { rows: 1 });
+  // The note of an approval or a review, or the answer to a question.
+  #typed = h("textarea", { rows: 1 });
 
   /** `context` goes under the title. */
   constructor(executionId, interrupt, context) {
     this.#path = `executions/${executionId}/interrupts/${interrupt.id}`;
-    this.#review = isReview(interrupt);
-    const { tool_call: call, guardrail_review: review } = interrupt.value;
-    const title = review ? "Review a response" : ["Approve ", h("code", exactText(call.name))];
+    const { tool_call: call, guardrail_review: review, question } = interrupt.value;
+    [this.#review, this.#question] = [review, question];
+    const [symbol, name, title] = question
+      ? ["question", "Question", "Answer a question"]
+      : review
+        ? ["review", "Review", "Review a response"]
+        : ["approval", `Approval of ${call.name}`, ["Approve ", h("code", exactText(call.name))]];
     this.element = h(
       "article.card.wait",
-      { "aria-label": review ? "Review" : `Approval of ${call.name}` },
-      h("header", h("span.emblem", icon(review ? "review" : "approval")), h("h2", title)),
+      { "aria-label": name },
+      h("header", h("span.emblem", icon(symbol)), h("h2", title)),
       h("div.stack", context, review && h("p.muted", review.reason), this.#subject, this.#problems),
       this.#footer,
     );
-    const permission = permissionFor(interrupt);
-    if (call) fill(this.#subject, argumentsView(call.args));
-    if (!may(permission)) fill(this.#footer, h("p.muted", `Waiting for someone with the ${permission} permission.`));
+    const permissions = permissionsFor(interrupt);
+    fill(this.#subject, call && argumentsView(call.args), question && questionView(question));
+    if (!permissions.some(may)) fill(this.#footer, h("p.muted", `Waiting for someone with the ${permissions.join(" or ")} permission.`));
     else if (review) this.#loadHeld();
+    else if (question) this.#offerReply(question);
     else this.#offerAnswers();
   }
 
@@ -58,14 +66,19 @@ export class WaitCard {
     inBackground(loaded, (error) => fill(this.#subject, notice("bad", h("p", error.message), again)));
   }
 
+  #offerReply(question) {
+    const replying = (value) => action(this.#problems, () => this.#send({ answer: value() }));
+    fill(this.#footer, answerControls(question, this.#typed, replying));
+  }
+
   #offerAnswers() {
-    this.#note.ariaLabel = this.#note.placeholder = this.#review
+    this.#typed.ariaLabel = this.#typed.placeholder = this.#review
       ? "Note (optional)"
       : "Note (the agent reads it if you reject)";
     const answering = (approved) => ({ onclick: action(this.#problems, () => this.#answer(approved)) });
     fill(
       this.#footer,
-      this.#note,
+      this.#typed,
       h(
         "div.buttons",
         h("button.button", answering(false), "Reject"),
@@ -74,12 +87,17 @@ export class WaitCard {
     );
   }
 
-  async #answer(approved) {
+  #answer(approved) {
+    const note = this.#typed.value.trim() || undefined;
+    return this.#send(
+      this.#review
+        ? { decision: approved ? "approve" : "deny", reviewer_notes: note }
+        : { confirmed: approved, [approved ? "note" : "rejection_message"]: note },
+    );
+  }
+
+  async #send(answer) {
     if (this.#sending) return;
-    const note = this.#note.value.trim() || undefined;
-    const answer = this.#review
-      ? { decision: approved ? "approve" : "deny", reviewer_notes: note }
-      : { confirmed: approved, [approved ? "note" : "rejection_message"]: note };
     this.#sending = true;
     try {
       await post(this.#path, answer, { wait: false });
@@ -118,12 +136,14 @@ export class WaitCard {
   }
 
   #showOutcome({ answer, answered_by }, mine) {
+    const replied = answer && "answer" in answer;
     const approved = answer?.confirmed || answer?.decision === "approve";
+    const verb = replied ? "Answered" : approved ? "Approved" : "Rejected";
     const sent = [answer?.rejection_message, answer?.reviewer_notes, answer?.note].filter(Boolean);
-    const typed = this.#note.value.trim();
+    const typed = this.#typed.value.trim();
     const who = mine ? "you" : answered_by === "local" ? "someone else" : answered_by;
     const hadFocus = this.#footer.contains(document.activeElement);
-    this.element.dataset.outcome = answer ? (approved ? "good" : "bad") : "neutral";
+    this.element.dataset.outcome = answer ? (replied || approved ? "good" : "bad") : "neutral";
     fill(this.#problems);
     // Its height stays, so that the next card's buttons do not slide under the pointer.
     this.#footer.style.minHeight = `${this.#footer.offsetHeight}px`;
@@ -132,10 +152,11 @@ export class WaitCard {
       h(
         "p.prose",
         { role: "status" },
-        h("strong", answer ? `${approved ? "Approved" : "Rejected"} by ${who}.` : "No longer waiting."),
-        !answer && " Someone else answered it, or its turn ended.",
+        h("strong", answer ? `${verb} by ${who}.` : "No longer waiting."),
+        !answer && " Someone else answered it, it timed out, or its turn ended.",
+        replied && [" ", answerView(answer.answer)],
         sent.map((text) => ` “${text}”`),
-        typed && !sent.includes(typed) && ` Your note was not sent: “${typed}”`,
+        typed && !(mine && replied) && !sent.includes(typed) && ` Your ${this.#question ? "answer" : "note"} was not sent: “${typed}”`,
       ),
     );
     if (hadFocus) this.#footer.focus();

@@ -13,7 +13,7 @@ import { itemsView } from "../parts/items.js";
 import { facts, trail } from "../parts/page-head.js";
 import { retryButton } from "../parts/retry.js";
 import { badge, empty, notice, turnFailure } from "../parts/states.js";
-import { agentText, CallStep } from "../parts/steps.js";
+import { agentText, CallStep, timersAndSignals } from "../parts/steps.js";
 import { Timeline } from "../parts/timeline.js";
 import { WaitList } from "../parts/wait-list.js";
 
@@ -47,7 +47,7 @@ export async function execution({ id, query, signal }) {
     }
     drawHeader([isOpen(shown), status === "error" && shown.error_code], () => heading(shown, problems));
     drawSummary([status, elapsed(shown), shown.usage, shown.attempts], () => summarize(shown));
-    drawOutcome([status, updated_at], () => result(shown, !timeline));
+    drawOutcome([status, updated_at, shown.waiting_for], () => result(shown, !timeline));
     await waits.updateFrom(shown);
   }
 
@@ -99,10 +99,11 @@ function summarize(execution) {
   });
 }
 
-function result({ status, response, items, error, error_code, completed_tool_calls = [] }, listCalls) {
+function result({ status, response, items, error, error_code, waiting_for, completed_tool_calls = [] }, listCalls) {
   const section = (title, content) => h("section.card", h("header", h("h2", title)), h("div.stack", content));
   return [
     status === "error" && turnFailure(error_code, error),
+    waiting_for && notice("neutral", "Waiting for ", timersAndSignals(waiting_for), "."),
     (response || items) && section("Response", [agentText(response), itemsView(items)]),
     listCalls && completed_tool_calls.length > 0 && section("Tools that ran", completed_tool_calls.map(callThatRan)),
   ];

@@ -1,4 +1,4 @@
-// Every approval and review that this token may answer, oldest first.
+// Every approval, review and question that this token may answer, oldest first.
 
 import { may } from "../lib/access.js";
 import { fill, h } from "../lib/dom.js";
@@ -17,7 +17,7 @@ export async function inbox({ signal }) {
   const summary = h("p", { role: "status" });
   const problems = h("div");
   const cards = h("div.cards");
-  const nothing = empty("inbox", "Nothing is waiting", "Calls to approve and responses to review appear here by themselves.");
+  const nothing = empty("inbox", "Nothing is waiting", "Calls to approve, responses to review and questions appear here by themselves.");
   const older = h("button.button", { onclick: showOlder }, "Show older ones");
   const poller = waitsPoller(signal);
   let most = TURNS_AT_ONCE;
@@ -36,7 +36,7 @@ export async function inbox({ signal }) {
     const open = await openWaits(most, signal);
     showWaiting(open);
     const text = open.waits.length ? `${count(open.waits.length, "request")} to answer` : "All caught up";
-    const whole = open.since ? `${text}, among the newest ${count(most, "suspended turn")}` : text;
+    const whole = open.since ? `${text}, among the newest ${count(most, "waiting turn")}` : text;
     if (summary.textContent !== whole) fill(summary, whole);
     older.hidden = !open.since;
     await list.update(open.waits, open.since);

@@ -1,0 +1,96 @@
+"""Workflows in the console: runs, questions, timers and signals."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from agentengine_testing import Call
+from tests.workflows.stack import WorkflowStack, output
+
+pytestmark = pytest.mark.parametrize("stack", ["workflows"], indirect=True)
+
+
+@pytest.fixture
+def workflows(shared_stack):
+    return shared_stack(WorkflowStack, module="waits")
+
+
+def test_the_chat_shows_a_run_asks_a_question_and_follows_a_sleep(tab, stack):
+    stack.use("main")
+    stack.echo()
+    tab.open()
+    tab.say("<b>tides</b>")
+    expect(tab.page.get_by_role("group", name="Run writer#0")).to_have_text("re: <b>tides</b>")
+    expect(tab.cards).to_contain_text("Publish this?")
+
+    tab.button("Yes").click()
+    tab.sees("Answered by you. Yes")
+    tab.sees("Waiting for a timer until")
+    [turn] = stack.get("/api/v1/executions", session_id=tab.id_in_address)["executions"]
+    stack.skip(turn)
+
+    for _ in range(2):
+        expect(tab.answers).to_have_text(["re: <b>tides</b>"] * 2)
+        expect(tab.button("Send")).to_be_visible()
+        tab.page.reload()
+
+
+def test_the_chat_follows_a_workflow_that_goes_on_while_another_wait_is_open(tab, stack):
+    stack.use("side_by_side")
+    stack.open_gate("gate")
+    stack.script(Call("pay", {"amount": 5}), "Paid.")
+    turn = stack.start()
+    tab.open(f"chat/{turn['session_id']}")
+    tab.sees("Waiting for an answer, and the signal go, and a timer until")
+
+    tab.button("Approve").click()
+    run = tab.page.get_by_role("group", name="Run cashier#0")
+    expect(run).to_have_text(re.compile("pay.*Completed.*Paid."))
+    stack.signal(turn, "go", "now")
+    tab.sees("Waiting for an answer, and a timer until")
+    tab.page.get_by_label("Your answer").fill("7")
+    tab.button("Answer").click()
+    tab.sees("Waiting for a timer until")
+    stack.skip(turn)
+
+    expect(tab.answers.last).to_have_text('["7","now","None","Paid.","gate"]')
+
+
+def test_the_inbox_has_a_running_workflows_waits_and_the_timeline_nests_under_runs(tab, stack):
+    stack.use("side_by_side")
+    stack.script(Call("pay", {"amount": 5}))
+    turn = stack.start(wait=False)
+    tab.open("inbox")
+    expect(tab.cards).to_have_count(2)
+    assert stack.execution(turn["execution_id"])["status"] == "running"
+
+    tab.open(f"executions/{turn['execution_id']}")
+    tab.sees("Waiting for the signal go, and a timer until")
+    rows = tab.page.locator(".rows > details").evaluate_all(
+        "rows => rows.map(row => [row.dataset.kind, row.dataset.status, "
+        "row.querySelector('.label').style.getPropertyValue('--depth')].join(' '))"
+    )
+    assert {"question waiting 0", "signal waiting 0", "sleep waiting 0"} <= set(rows)
+    run = rows.index("run running 0")
+    assert rows[run + 1 : run + 4] == ["model completed 1", "tool pending 1", "approval waiting 2"]
+    stack.cancel(turn["execution_id"])
+
+
+def test_a_question_takes_json_and_keeps_an_answer_that_was_refused(tab, stack):
+    stack.use("asking_for_a_payment")
+    turn = stack.start()
+    tab.tolerate("status of 409")
+    tab.open("inbox")
+    box = tab.page.get_by_label("Your answer, as JSON")
+    for typed, said in (("four", "The answer is not JSON"), ("{}", "'amount' is a required")):
+        box.fill(typed)
+        tab.button("Answer").click()
+        tab.sees(said)
+        expect(box).to_have_value(typed)
+
+    box.fill('{"amount": 4}')
+    tab.button("Answer").click()
+
+    tab.sees('Answered by you. {"amount":4}')
+    assert output(stack.ended(turn)) == 4
