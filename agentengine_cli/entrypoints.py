@@ -22,7 +22,10 @@ def use_entrypoint(typed: str | None, directory: Path) -> Path:
     except OSError as error:
         raise SetupError(f"Cannot look for {typed!r:.200}: {error.strerror}. Check the name.") from None
     if not GIVEN_ENTRYPOINT.fullmatch(entrypoint):
-        raise SetupError(f"{typed!r:.200} is not an entrypoint. Write module:agent, as in support:triage.")
+        raise SetupError(
+            f"{typed!r:.200} is not an entrypoint. Write module:agent or module:function, "
+            "as in support:triage."
+        )
     os.environ[ENTRYPOINT_VARIABLE] = entrypoint
     return directory
 

@@ -21,12 +21,12 @@ from agentengine_cli.connection import (
     say_json,
     say_page,
 )
-from agentengine_cli.terminal import say
+from agentengine_cli.terminal import note, parse_json, say
 
 if TYPE_CHECKING:
     from agentengine.client import Execution, Interrupt
 
-executions = typer.Typer(help="Show, answer, retry and cancel turns.", no_args_is_help=True)
+executions = typer.Typer(help="Show, answer, signal, retry and cancel turns.", no_args_is_help=True)
 
 ExecutionId = Annotated[str, Argument(metavar="EXECUTION", help="As `executions list` shows it.")]
 NoWait = Annotated[bool, Option("--no-wait", help="Return at once, while the turn goes on.")]
@@ -37,6 +37,10 @@ NoWait = Annotated[bool, Option("--no-wait", help="Return at once, while the tur
 def list_executions(
     engine: Connection,
     status: Annotated[ExecutionStatus | None, Option(help="Only those with this status.")] = None,
+    has_interrupts: Annotated[
+        bool,
+        Option("--has-interrupts", help="Only those with an approval, a review or a question to answer."),
+    ] = False,
     session: Annotated[str, Option(help="Only this session's.")] = "",
     user_id: Annotated[str, Option(help="Only this user's.")] = "",
     limit: Limit = 20,
@@ -46,7 +50,9 @@ def list_executions(
     """List turns, newest first."""
     from agentengine_cli.listings import say_executions
 
-    listing = engine.client.list_executions(status=status, session_id=session, user_id=user_id)
+    listing = engine.client.list_executions(
+        status=status, session_id=session, user_id=user_id, has_interrupts=has_interrupts
+    )
     say_page(listing.page(limit, page_token), "executions", as_json, say_executions)
     mention_unknown_app(engine)
 
@@ -84,12 +90,14 @@ def watch(
     execution_id: ExecutionId,
     as_json: Annotated[bool, Option("--json", help="Print the HTTP API's events, one a line.")] = False,
 ) -> int:
-    """Follow a turn from its start. Ctrl-C leaves it running."""
+    """Follow a turn from its start, until it ends or needs a person. Ctrl-C leaves it running."""
     from agentengine_cli import outcomes
     from agentengine_cli.absence import mentioning_absence
 
     with mentioning_absence(engine, engine.client.get_execution(execution_id).app):
-        turn = outcomes.follow(engine.client.watch(execution_id), live=True, as_json=as_json)
+        turn, cursor = outcomes.follow(engine.client.watch(execution_id), live=True, as_json=as_json)
+    while outcomes.is_asleep(turn):
+        turn, cursor = outcomes.follow_past_sleep(engine, turn, cursor, as_json=as_json)
     if not as_json:
         outcomes.say_next_steps(engine, turn)
     return outcomes.exit_status(turn)
@@ -105,26 +113,34 @@ def answer(
     ] = "",
     approve: Annotated[bool, Option("--approve", help="Let the call run, or the response go on.")] = False,
     reject: Annotated[bool, Option("--reject", help="Refuse it.")] = False,
+    value: Annotated[
+        str | None, Option(help="A question's answer: yes or no, text, or JSON, as its type needs.")
+    ] = None,
     note: Annotated[str, Option(help="Recorded with the answer. The model reads a rejected call's.")] = "",
-    every: Annotated[bool, Option("--all", help="Give this answer to every open wait.")] = False,
+    every: Annotated[bool, Option("--all", help="Give this answer to every wait that takes it.")] = False,
     no_wait: NoWait = False,
     as_json: AsJson = False,
 ) -> int:
-    """Approve or reject a wait. On a terminal, it can ask about each."""
+    """Approve or reject a wait, or answer a question. On a terminal, it can ask about each."""
     from agentengine_cli import outcomes
-    from agentengine_cli.waits import ask
+    from agentengine_cli.waits import ask, typed_value
 
-    asking = not (approve or reject)
-    if (approve and reject) or (asking and (note or as_json or not sys.stdin.isatty())):
-        raise SetupError("Give one of --approve and --reject.")
+    chosen = approve + reject + (value is not None)
+    asking = not chosen
+    if chosen > 1 or (asking and (note or as_json or not sys.stdin.isatty())):
+        raise SetupError("Give one of --approve and --reject, or --value for a question.")
     if interrupt_id and every:
         raise SetupError("Give either an interrupt's id or --all.")
     waiting = engine.client.get_execution(execution_id)
     waits = _open_waits(waiting, interrupt_id, every or asking)
-    answers = [
-        ask(engine.client, each) if asking else each.approval(note) if approve else each.rejection(note)
-        for each in waits
-    ]
+    if asking:
+        answers = [ask(engine.client, each) for each in waits]
+    elif value is not None:
+        waits = _of_kind(waits, questions=True)
+        answers = [each.reply(typed_value(each, value), note) for each in waits]
+    else:
+        waits = _of_kind(waits, questions=False)
+        answers = [each.approval(note) if approve else each.rejection(note) for each in waits]
 
     def send() -> "Execution":
         for each, given in zip(waits, answers, strict=True):
@@ -136,13 +152,59 @@ def answer(
 
 def _open_waits(turn: "Execution", interrupt_id: str, every: bool) -> list["Interrupt"]:
     if not turn.interrupts:
-        raise SetupError(f"Execution {turn.execution_id} is {turn.status}, so it has no wait to answer.")
+        state = "waits for a timer or a signal" if turn.waiting_for else f"is {turn.status}"
+        raise SetupError(f"Execution {turn.execution_id} {state}, so it has no wait to answer.")
     # Never "the only one" by default: that may no longer be the one that the operator has read.
     if waits := [each for each in turn.interrupts if each.id == interrupt_id or (every and not interrupt_id)]:
         return waits
     problem = f"{interrupt_id!r} is unknown or already answered" if interrupt_id else "No wait is named"
     still_open = ", ".join(each.id for each in turn.interrupts)
     raise SetupError(f"{problem}. Give --all, or one of those that are open: {still_open}.")
+
+
+def _of_kind(waits: list["Interrupt"], questions: bool) -> list["Interrupt"]:
+    if found := [each for each in waits if (each.kind == "question") == questions]:
+        return found
+    if questions:
+        raise SetupError(f"{waits[0].id} is no question. Give --approve or --reject.")
+    raise SetupError(f"{waits[0].id} is a question. Give its answer with --value.")
+
+
+@executions.command()
+@client_command
+def signal(
+    engine: Connection,
+    execution_id: ExecutionId,
+    name: Annotated[str, Argument(help="The name that the app gives durable.wait_for_signal.")],
+    data: Annotated[str, Argument(help="The signal's data, as JSON.")] = "{}",
+    idempotency_key: Annotated[str, Option(help="A signal sent again with this key counts once.")] = "",
+    as_json: AsJson = False,
+) -> None:
+    """Send an open turn a signal. It is kept until the turn waits for it."""
+    value = parse_json(data, "The data", """Write it in single quotes, as in '{"amount": 4}' or '"text"'.""")
+    turn = engine.client.signal(execution_id, name, value, idempotency_key=idempotency_key)
+    if as_json:
+        say_json(turn.to_dict())
+    else:
+        say(f"Sent {name} to {execution_id}.")
+        note(f"To follow the turn:\n  {engine.command('executions', 'watch', execution_id)}")
+
+
+@executions.command()
+@client_command
+def skip_timer(
+    engine: Connection, execution_id: ExecutionId, no_wait: NoWait = False, as_json: AsJson = False
+) -> int:
+    """Move a suspended turn's clock forward to its next timer or timeout."""
+    from agentengine_cli.outcomes import go_on
+
+    return go_on(
+        engine,
+        engine.client.get_execution(execution_id).app,
+        lambda: engine.client.skip_timer(execution_id, wait=not no_wait),
+        no_wait=no_wait,
+        as_json=as_json,
+    )
 
 
 @executions.command()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from rich.text import Text
 
-from agentengine._internal.executions import OPEN, WAITS
+from agentengine._internal.executions import APPROVALS, DURABLE_WAITS, OPEN, WAITS
 from agentengine.client import Activity, Execution
 from agentengine_cli.items import describe
 from agentengine_cli.listings import labelled, wrapped
@@ -21,8 +21,9 @@ from agentengine_cli.tables import (
     status_cell,
 )
 from agentengine_cli.terminal import compact, exact, without_base64
+from agentengine_cli.waits import moment
 
-_WAIT_STATUSES = {"pending": "waiting", "completed": "approved"}
+_WHEN_COMPLETED = {"approval": "approved", "review": "approved", "question": "answered"}
 _LONGEST_REMARK = 1000
 _FIGURES = f"{'STATUS':9}{GAP}{'TIME':>6}{GAP}{'TOKENS':>7}"
 
@@ -56,9 +57,7 @@ def _summary(turn: Execution) -> Iterator[Text]:
         "App": f"{turn.app} {turn.app_version}",
         "Session": turn.session_id,
         "User": turn.user_id,
-        "Started": f"{turn.created_at.astimezone():%Y-%m-%d %H:%M:%S %Z} ({age(turn.created_at)} ago)"
-        + took
-        + attempts,
+        "Started": f"{moment(turn.created_at)} ({age(turn.created_at)} ago)" + took + attempts,
         "Tokens": spent and f"{usage.total_tokens:,} ({spent})",
         "Message": turn.message_preview,
         "Answer": turn.response,
@@ -71,10 +70,10 @@ def _summary(turn: Execution) -> Iterator[Text]:
 
 
 def _tree(activities: list[Activity]) -> list[_Node]:
-    """A wait goes under its call, and all else under the agent tool or guardrail that it ran in."""
+    """An approval or a review goes under its subject, and all else under the scope that it ran in."""
     nodes = {"": _Node(Text())} | {each.path: _Node(_label(each), each) for each in activities}
     for each in activities:
-        above = each.path.rpartition("/")[0] if each.kind in WAITS else each.scope
+        above = each.path.rpartition("/")[0] if each.kind in APPROVALS else each.scope
         if above not in nodes:
             nodes[above] = _Node(cell(above.replace("guardrail:", "guardrail ", 1)))
             nodes[""].children.append(nodes[above])
@@ -83,8 +82,15 @@ def _tree(activities: list[Activity]) -> list[_Node]:
 
 
 def _label(activity: Activity) -> Text:
-    if activity.kind in WAITS:
+    if activity.kind in APPROVALS:
         return cell(activity.kind + (f" by {activity.answered_by}" if activity.answered_by else ""))
+    if activity.kind in DURABLE_WAITS:
+        asked = activity.input or {}
+        subject = compact(asked["prompt"]) if "prompt" in asked else activity.name
+        until = (
+            f" until {moment(datetime.datetime.fromisoformat(asked['until']))}" if "until" in asked else ""
+        )
+        return Text.assemble(activity.kind, cell(subject and f" {subject}", "bold"), cell(until, "dim"))
     if activity.kind == "model":
         return Text.assemble("model ", cell(activity.name, "bold"), cell(f" for {activity.agent}", "dim"))
     arguments = f" {without_base64(activity.input)}" if activity.input else ""
@@ -94,9 +100,14 @@ def _label(activity: Activity) -> Text:
 def _remarks(activity: Activity) -> Iterator[tuple[str, str]]:
     if activity.tries > 1:
         yield f"tried {activity.tries} times", "yellow"
-    for match in activity.policy_matches if activity.kind not in WAITS else ():
+    for match in activity.policy_matches if activity.kind not in APPROVALS else ():
         yield f"policy {match.name}: {match.action}" + (f" at {match.stage}" if match.stage else ""), "yellow"
     answer = activity.output if activity.kind in WAITS and activity.output else {}
+    if "answer" in answer:
+        by = f" by {activity.answered_by}" if activity.answered_by else ""
+        yield f"answer{by}: {exact(compact(answer['answer']))}", ""
+    if activity.kind == "signal" and activity.status == "completed":
+        yield f"data: {exact(without_base64(activity.output))}", ""
     for name in ("rejection_message", "reviewer_notes", "note"):
         if said := answer.get(name):
             yield f"note: {said}", ""
@@ -130,8 +141,10 @@ def _table(turn: Execution, nodes: list[_Node]) -> Iterator[Text]:
 
 def _figures(turn: Execution, activity: Activity) -> list[Text]:
     status = activity.status
-    if activity.kind in WAITS:
-        status = _WAIT_STATUSES.get(status, status)
+    if status == "pending" and activity.kind in (*APPROVALS, *DURABLE_WAITS):
+        status = "waiting"
+    elif status == "completed":
+        status = _WHEN_COMPLETED.get(activity.kind, status)
     ended = activity.ended_at or (datetime.datetime.now(datetime.UTC) if turn.status in OPEN else None)
     took = duration(ended - activity.started_at) if activity.started_at and ended else ""
     tokens = f"{activity.usage.total_tokens:,}" if activity.usage else ""

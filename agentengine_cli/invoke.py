@@ -11,18 +11,21 @@ from pathlib import Path
 from typing import Any
 
 from google.protobuf import json_format
+from msgspec import UNSET
 
 from agentengine._internal.errors import SetupError
 from agentengine._internal.executions import ACTIVE
-from agentengine.client import Execution, errors
+from agentengine.client import App, Execution, errors
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine_cli import items, outcomes, waits
 from agentengine_cli.absence import mentioning_absence
 from agentengine_cli.connection import Connection, explain
-from agentengine_cli.terminal import note, say
+from agentengine_cli.terminal import compact, exact, note, parse_json, say
 
 Answers = Mapping[str, Mapping[str, Any]]
 Context = Mapping[str, Any]
+
+_INPUT_ADVICE = """Write it in single quotes, as in '{"topic": "tides"}' or '"tides"'."""
 
 
 @dataclass
@@ -35,6 +38,8 @@ class _Talk:
     # What goes with the next message.
     attachments: list[Path]
     save_folder: Path | None
+    # The turn that was last shown, and where its events ended.
+    shown: tuple[str, str] = ("", "")
 
     def turn(
         self,
@@ -43,6 +48,7 @@ class _Talk:
         context: Context | None,
         *,
         live: bool,
+        input: object = UNSET,
         as_json: bool = False,
     ) -> Execution:
         """Ctrl-C cancels the turn, which frees its session."""
@@ -52,6 +58,7 @@ class _Talk:
         stream = self.engine.client.stream(
             message,
             content=content,
+            input=input,
             resume_map=answers,
             context=context,
             session_id=self.session_id,
@@ -59,12 +66,21 @@ class _Talk:
         )
         try:
             with mentioning_absence(self.engine, self.engine.app):
-                turn = outcomes.follow(stream, live=live, as_json=as_json)
+                turn, cursor = outcomes.follow(stream, live=live, as_json=as_json)
         except KeyboardInterrupt:
             stream.close()
             if self._cancel_running_turn():
                 note("\nThe turn was cancelled.")
             raise
+        return self._after_showing(turn, cursor, as_json)
+
+    def wake(self, turn: Execution) -> Execution:
+        """Follow a sleeping turn until it ends or suspends again."""
+        cursor = self.shown[1] if self.shown[0] == turn.execution_id else ""
+        return self._after_showing(*outcomes.follow_past_sleep(self.engine, turn, cursor), as_json=False)
+
+    def _after_showing(self, turn: Execution, cursor: str, as_json: bool) -> Execution:
+        self.shown = turn.execution_id, cursor
         if self.save_folder:
             items.save(turn.items, self.save_folder)
         elif not as_json:
@@ -92,6 +108,7 @@ def invoke_command(
     message: str | None,
     resume: str | None,
     *,
+    input: str | None,
     context: str | None,
     attach: list[Path],
     save: Path | None,
@@ -102,16 +119,22 @@ def invoke_command(
 ) -> int:
     answers = None if resume is None else _parse_answers(resume)
     fields = None if context is None else _parse_context(context)
+    value = UNSET if input is None else parse_json(input, "--input", _INPUT_ADVICE)
+    if input is not None and (message is not None or answers or attach):
+        raise SetupError("--input takes the place of a message, --attach and --resume. Give only one.")
     if answers and not session:
         raise SetupError("--resume needs the session that is suspended. Give it with --session.")
     if answers and attach:
         raise SetupError("--attach goes with a message, and --resume sends none. Send the file afterwards.")
     if save:
         items.make_folder(save)
-    chatting = message is None and not answers and sys.stdin.isatty()
+    is_bare = message is None and input is None and not answers
+    app = _app(engine) if is_bare else None
+    takes_nothing = bool(app and app.is_workflow and app.input_schema is None)
+    chatting = is_bare and sys.stdin.isatty() and not (takes_nothing and as_json)
     if chatting and as_json:
-        raise SetupError("--json shows one turn. Give a message.")
-    if message is None and not answers and not chatting:
+        raise SetupError("--json shows one turn. Give a message, or --input for a workflow.")
+    if is_bare and not chatting and not takes_nothing:
         message = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape").rstrip("\r\n")
     talk = _Talk(
         engine,
@@ -121,42 +144,68 @@ def invoke_command(
         save,
     )
     if chatting:
-        _chat(talk, fields)
-        return 0
-    turn = talk.turn(message or "", answers, fields, live=stream, as_json=as_json)
+        return _chat(talk, fields, one_turn=takes_nothing)
+    turn = talk.turn(message or "", answers, fields, input=value, live=stream, as_json=as_json)
     if not as_json:
-        _say_what_is_next(talk, turn, new_session=not session)
+        _say_what_is_next(talk, turn, can_continue=bool(message or attach) and not session)
     return outcomes.exit_status(turn)
 
 
-def _say_what_is_next(talk: _Talk, turn: Execution, new_session: bool) -> None:
-    if turn.status == "suspended":
-        for wait in turn.interrupts:
-            waits.say_wait(wait)
-        approvals = json.dumps({each.id: each.approval() for each in turn.interrupts})
-        if reviews := any(each.kind == "review" for each in turn.interrupts):
-            say(f"To read what is held, and decide:\n  {talk.command()}")
-        refusal = "false or deny" if reviews else "false"
-        say(f"To approve (or reject, with {refusal}):\n  {talk.command('--resume', approvals)}")
+def _app(engine: Connection, name: str = "") -> App | None:
+    """The app that is named, or the only one."""
+    name = name or engine.app
+    apps = [each for each in engine.client.list_apps().apps if name in ("", each.name)]
+    return apps[0] if len(apps) == 1 else None
+
+
+def _say_what_is_next(talk: _Talk, turn: Execution, can_continue: bool) -> None:
+    if turn.interrupts:
+        _say_waits(talk, turn)
     elif turn.error_code == errors.InvalidInput.code:
+        if (app := _app(talk.engine, turn.app)) and app.input_schema is not None:
+            note(exact(f"--input takes JSON that fits this schema: {compact(app.input_schema)}"))
         note("To set fields of the run context, give --context a JSON object.")
-    elif turn.status == "error":
+    elif turn.status in ("error", "suspended"):
         outcomes.say_next_steps(talk.engine, turn)
-    elif turn.status == "completed" and new_session:
+    elif turn.status == "completed" and can_continue:
         note(f"To continue: {talk.command()} MESSAGE")
 
 
-def _chat(talk: _Talk, context: Context | None) -> None:
+def _say_waits(talk: _Talk, turn: Execution) -> None:
+    if to_approve := [each for each in turn.interrupts if each.kind != "question"]:
+        for wait in to_approve:
+            waits.say_wait(wait)
+        approvals = json.dumps({each.id: each.approval() for each in to_approve})
+        if reviews := any(each.kind == "review" for each in to_approve):
+            say(f"To read what is held, and decide:\n  {talk.command()}")
+        refusal = "false or deny" if reviews else "false"
+        say(f"To approve (or reject, with {refusal}):\n  {talk.command('--resume', approvals)}")
+    for wait in turn.interrupts:
+        if wait.kind == "question":
+            outcomes.say_question(talk.engine, turn, wait)
+    outcomes.say_timers_and_signals(talk.engine, turn)
+
+
+def _chat(talk: _Talk, context: Context | None, one_turn: bool) -> int:
+    """With `one_turn` it asks for no message, and leaves when the session's open turn, or a new one, ends."""
     with contextlib.suppress(ImportError):
         import readline  # noqa: F401 - gives input() editing and history
 
     turn = talk.latest()
     note(f"Session {talk.session_id}. Ctrl-C cancels a turn, and Ctrl-D leaves.")
+    if one_turn and (turn is None or turn.status != "suspended"):
+        turn = talk.turn("", None, context, live=True)
     with contextlib.suppress(EOFError, KeyboardInterrupt):
         while True:
             message, answers = "", None
-            if turn is not None and turn.status == "suspended":
+            if turn is not None and outcomes.is_asleep(turn):
+                turn = talk.wake(turn)
+                continue
+            if turn is not None and turn.interrupts:
                 answers = {each.id: waits.ask(talk.engine.client, each) for each in turn.interrupts}
+            elif turn is not None and one_turn:
+                outcomes.say_next_steps(talk.engine, turn, saved=True)
+                return outcomes.exit_status(turn)
             elif not (message := input("you> ")).strip():
                 continue
             try:
@@ -167,25 +216,33 @@ def _chat(talk: _Talk, context: Context | None) -> None:
             except KeyboardInterrupt:
                 turn = talk.latest()
     note(f"\nTo come back: {talk.command()}")
+    return 0
 
 
 def _parse_answers(text: str) -> Answers:
     advice = """Give an answer for each interrupt id, as in '{"ID": {"confirmed": true}}'."""
-    try:
-        request = json_format.Parse(f'{{"resume_map": {text}}}', api.InvokeRequest())
-    except json_format.ParseError:
-        raise SetupError(f"--resume is not a JSON object of answers. {advice}") from None
-    if not request.resume_map:
+    answers = parse_json(text, "--resume", advice)
+    if not isinstance(answers, dict) or not all(map(_is_answer, answers.values())):
+        raise SetupError(f"--resume is not a JSON object of answers. {advice}")
+    if not answers:
         raise SetupError(f"--resume is empty. {advice}")
-    return {key: json_format.MessageToDict(answer) for key, answer in request.resume_map.items()}
+    return answers
+
+
+def _is_answer(given: object) -> bool:
+    if not isinstance(given, dict):
+        return False
+    try:
+        # A question's answer may be any value.
+        json_format.ParseDict({name: given[name] for name in given if name != "answer"}, api.Answer())
+    except json_format.ParseError:
+        return False
+    return True
 
 
 def _parse_context(text: str) -> Context:
     advice = """Write it in single quotes, as in '{"language": "Spanish"}'."""
-    try:
-        context = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise SetupError(f"--context is not JSON: {error}. {advice}") from None
+    context = parse_json(text, "--context", advice)
     if not isinstance(context, dict):
         raise SetupError(f"--context is not a JSON object. {advice}")
     return context

@@ -20,6 +20,7 @@ def say_executions(executions: list[Execution]) -> None:
         {
             "EXECUTION": cell(each.execution_id),
             "STATUS": status_cell(each.status),
+            "WAITS FOR": cell(_waits_for(each) or "-", limit=40),
             "AGE": cell(age(each.created_at)),
             "APP": cell(each.app),
             "USER": _user(each.user_id),
@@ -30,10 +31,17 @@ def say_executions(executions: list[Execution]) -> None:
         }
         for each in executions
     ]
-    if not any(each.error_code for each in executions):
-        rows = [{name: row[name] for name in row if name != "ERROR"} for row in rows]
-    optional = [name for name in ("SESSION", "TOKENS", "APP", "ERROR", "USER") if name in rows[0]]
+    unused = [name for name in ("WAITS FOR", "ERROR") if all(row[name].plain == "-" for row in rows)]
+    rows = [{name: row[name] for name in row if name not in unused} for row in rows]
+    optional = [
+        name for name in ("SESSION", "TOKENS", "APP", "WAITS FOR", "ERROR", "USER") if name in rows[0]
+    ]
     say_table(rows, optional=optional, text="MESSAGE")
+
+
+def _waits_for(turn: Execution) -> str:
+    others = [f"{each.kind} {each.name}".strip() for each in turn.waiting_for]
+    return ", ".join(dict.fromkeys([*(each.kind for each in turn.interrupts), *others]))
 
 
 def say_sessions(sessions: list[Session]) -> None:

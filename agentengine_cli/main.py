@@ -45,8 +45,8 @@ cli.add_typer(tokens, name="tokens")
 AppFolder = Annotated[
     Path, Option("--dir", help="The app's folder, which holds its code and any agent.yaml.")
 ]
-_ENTRYPOINT_HELP = "The agent to run, as in support:triage; by default the entrypoint in agent.yaml."
-Entrypoint = Annotated[str | None, Argument(metavar="MODULE:AGENT", help=_ENTRYPOINT_HELP)]
+_ENTRYPOINT_HELP = "The agent, function or App to run, as in support:triage; by default agent.yaml's."
+Entrypoint = Annotated[str | None, Argument(metavar="MODULE:NAME", help=_ENTRYPOINT_HELP)]
 
 
 @cli.callback(invoke_without_command=True)
@@ -97,7 +97,14 @@ def up(
 def invoke(
     engine: Connection,
     message: Annotated[
-        str | None, Argument(help="Without it: a chat on a terminal, otherwise standard input.")
+        str | None,
+        Argument(
+            help="Without it: a chat on a terminal, otherwise standard input. "
+            "A workflow that has no parameter just runs."
+        ),
+    ] = None,
+    input: Annotated[
+        str | None, Option(metavar="JSON", help="A workflow's input, in place of a message.")
     ] = None,
     session: Annotated[str, Option(help="The session to continue; a new one by default.")] = "",
     user_id: Annotated[str | None, Option(help="Whom to act as; your login name by default.")] = None,
@@ -105,7 +112,8 @@ def invoke(
         bool, Option("--stream", help="Show text, tool calls and progress as they come.")
     ] = False,
     resume: Annotated[
-        str | None, Option(metavar="JSON", help='Answer a suspended turn: {"ID": {"confirmed": true}}.')
+        str | None,
+        Option(metavar="JSON", help='Answer waits: {"ID": {"confirmed": true}, "ID2": {"answer": 7}}.'),
     ] = None,
     context: Annotated[
         str | None, Option(metavar="JSON", help='Fields of the run context: {"language": "Spanish"}.')
@@ -123,6 +131,7 @@ def invoke(
         engine,
         message,
         resume,
+        input=input,
         context=context,
         attach=attach or [],
         save=save,
@@ -141,7 +150,7 @@ def validate(
         int, Option(envvar="AGENTENGINE_MAX_AGENT_DEPTH", min=1, help="The engine's flag of that name.")
     ] = EngineSettings.max_agent_depth,
 ) -> None:
-    """Check the app's files and its agents, with no service running."""
+    """Check the app's files, its entrypoint and its agents, with no service running."""
     from agentengine_cli.entrypoints import use_entrypoint
     from agentengine_cli.validate import validate_command
 
@@ -157,7 +166,7 @@ def replay(
         Argument(metavar="EXECUTION", help="Ids, or saved files or folders; by default all that wait."),
     ] = None,
     directory: AppFolder = Path(),
-    entrypoint: Annotated[str | None, Option(metavar="MODULE:AGENT", help=_ENTRYPOINT_HELP)] = None,
+    entrypoint: Annotated[str | None, Option(metavar="MODULE:NAME", help=_ENTRYPOINT_HELP)] = None,
     save: Annotated[Path | None, Option(help="Also write each recording to this folder.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print each execution's verdict as JSON.")] = False,
 ) -> int:

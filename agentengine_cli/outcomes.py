@@ -1,34 +1,40 @@
 """Shows a turn as it goes and as it ends, and says what can be done with it next."""
 
 import contextlib
+import functools
 import json
 import logging
+import time
 from collections.abc import Callable
 
 from agentengine._internal.executions import ACTIVE, OPEN
-from agentengine.client import Execution, Stream, errors
+from agentengine.client import Execution, Interrupt, Stream, errors
 from agentengine_cli.absence import mentioning_absence
 from agentengine_cli.connection import Connection, say_json
 from agentengine_cli.items import describe
 from agentengine_cli.terminal import exact, note, say
 from agentengine_cli.transcript import Transcript
-from agentengine_cli.waits import say_wait, with_what_it_holds
+from agentengine_cli.waits import answer_form, say_wait, say_waiting_for, with_what_it_holds
+
+_POLL_SECONDS = 0.5
 
 
 def exit_status(turn: Execution) -> int:
     return int(turn.status in ("error", "cancelled"))
 
 
-def follow(stream: Stream, *, live: bool, as_json: bool) -> Execution:
-    """Read a turn to its end. With `live`, show each event as it comes."""
-    transcript, log = Transcript(), logging.getLogger("agentengine.client")
+def follow(stream: Stream, *, live: bool, as_json: bool) -> tuple[Execution, str]:
+    """Read a turn until it ends or suspends, and give it and the last cursor. `live` shows each event."""
+    transcript, log, cursor = Transcript(), logging.getLogger("agentengine.client"), ""
 
     def on_its_own_line(record: logging.LogRecord) -> bool:
         transcript.end_line()
         return True
 
     def read() -> Execution:
+        nonlocal cursor
         for event in stream:
+            cursor = event.cursor
             if live and as_json:
                 say(json.dumps(event.to_dict()))
             elif not as_json and (live or event.execution or event.kind == "status"):
@@ -44,13 +50,33 @@ def follow(stream: Stream, *, live: bool, as_json: bool) -> Execution:
         _say_ending(turn, failure)
     elif not live:
         say_json(turn.to_dict())
-    return turn
+    return turn, cursor
+
+
+def is_asleep(turn: Execution) -> bool:
+    """Whether it waits only for timers and signals."""
+    return turn.status == "suspended" and not turn.interrupts
+
+
+def follow_past_sleep(
+    engine: Connection, turn: Execution, cursor: str, *, as_json: bool = False
+) -> tuple[Execution, str]:
+    """Wait until a sleeping turn wakes, and then show it from the cursor until it ends or suspends."""
+    if not as_json:
+        say_timers_and_signals(engine, turn)
+        note("It is followed here when it wakes. Ctrl-C leaves it waiting.")
+    latest = turn
+    while is_asleep(latest) and latest.attempts == turn.attempts:
+        time.sleep(_POLL_SECONDS)
+        latest = engine.client.get_execution(turn.execution_id)
+    with mentioning_absence(engine, turn.app):
+        return follow(engine.client.watch(turn.execution_id, cursor=cursor), live=True, as_json=as_json)
 
 
 def go_on(
     engine: Connection, app: str, send: Callable[[], Execution], *, no_wait: bool, as_json: bool
 ) -> int:
-    """Send an answer or a retry, and show where that leaves the turn."""
+    """Send an answer, a retry or a skip, and show where that leaves the turn."""
     with contextlib.nullcontext() if no_wait else mentioning_absence(engine, app):
         turn, failure = _ending(send)
     if as_json:
@@ -85,21 +111,45 @@ def _say_ending(turn: Execution, failure: str) -> None:
         note(f"These tool calls did run: {', '.join(ran)}.")
 
 
-def say_next_steps(engine: Connection, turn: Execution, gap: bool = False, saved: bool = False) -> None:
-    def offer(purpose: str, verb: str, *more: str) -> None:
-        note(f"{purpose}:\n  {engine.command('executions', verb, turn.execution_id, *more)}")
+def _offer(engine: Connection, turn: Execution, purpose: str, verb: str, *more: str) -> None:
+    note(f"{purpose}:\n  {engine.command('executions', verb, turn.execution_id, *more)}")
 
+
+def say_question(engine: Connection, turn: Execution, question: Interrupt) -> None:
+    say_wait(question)
+    form = answer_form(question)
+    purpose, value = ("To answer yes (or no)", "yes") if form == "yes|no" else ("To answer", form)
+    _offer(engine, turn, purpose, "answer", question.id, "--value", value)
+
+
+def say_timers_and_signals(engine: Connection, turn: Execution) -> None:
+    for wait in turn.waiting_for:
+        say_waiting_for(wait)
+    for name in dict.fromkeys(each.name for each in turn.waiting_for if each.kind == "signal"):
+        _offer(engine, turn, f"To send {name}, with any data as JSON after its name", "signal", name)
+    if turn.status == "suspended" and any(each.until for each in turn.waiting_for):
+        _offer(engine, turn, "To skip to the next timer or timeout", "skip-timer")
+
+
+def say_next_steps(engine: Connection, turn: Execution, gap: bool = False, saved: bool = False) -> None:
+    offer = functools.partial(_offer, engine, turn)
     if gap and (turn.status in OPEN or _can_be_retried(engine, turn)):
         say("")
     for wait in turn.interrupts:
+        if wait.kind == "question":
+            say_question(engine, turn, wait)
+            continue
         with contextlib.suppress(errors.PermissionDenied):
             wait = with_what_it_holds(engine.client, wait)
         say_wait(wait)
         offer("To approve (or reject, with --reject)", "answer", wait.id, "--approve")
+    say_timers_and_signals(engine, turn)
     if not saved:
         offer_to_save(engine, turn)
     if turn.status in ACTIVE:
         offer("The turn goes on. To follow it", "watch")
+    elif is_asleep(turn):
+        offer("The turn wakes by itself. To follow it", "watch")
     elif _can_be_retried(engine, turn):
         if any(each.status == "unknown" for each in turn.completed_tool_calls):
             offer("A call may have had its effect. If it may run again", "retry", "--rerun-unknown")

@@ -19,7 +19,7 @@ _LONGEST_CELL = 200
 _NARROWEST_TEXT = 18
 
 _COLOURS = {
-    "green": ("completed", "approved"),
+    "green": ("completed", "approved", "answered"),
     "yellow": ("suspended", "waiting", "held", "unknown"),
     "cyan": ("pending", "running"),
     "red": ("error", "failed", "blocked", "rejected"),

@@ -1,8 +1,10 @@
-"""Writes to the terminal. Whatever users, models and apps wrote stays text there."""
+"""Text to and from the terminal. Whatever users, models and apps wrote stays text there."""
 
 import json
 import re
 import sys
+
+from agentengine._internal.errors import SetupError
 
 # Control characters, and the marks that reorder the text around them.
 _CONTROLS = (*range(32), *range(127, 160), *range(0x202A, 0x202F), *range(0x2066, 0x206A))
@@ -31,6 +33,13 @@ def exact(text: str) -> str:
 
 def compact(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
+
+
+def parse_json(typed: str, what: str, advice: str) -> object:
+    try:
+        return json.loads(typed)
+    except (ValueError, RecursionError) as error:
+        raise SetupError(f"{what} is not JSON: {error}. {advice}") from None
 
 
 def without_base64(value: object) -> str:

@@ -1,5 +1,6 @@
 """Shows a turn as it runs: the main agent's text on standard output, and the rest on standard error."""
 
+import re
 import sys
 
 from agentengine.client import Event, Item
@@ -8,6 +9,8 @@ from agentengine_cli.terminal import brief, exact, note, one_line, plain, say
 
 # These can follow the answer, which must not then be printed again.
 _ASIDES = ("progress", "status", "item")
+# A workflow's run has its path in place of a call id.
+_RUN_PATH = re.compile("(^|/)run:")
 
 
 class Transcript:
@@ -78,7 +81,11 @@ def _remark(event: Event) -> str | None:
         case "handoff":
             return f"{event.from_agent} hands off to {event.name}"
         case "subagent_start":
-            return f"consulting {event.name}"
+            return (
+                f"running {event.source}"
+                if _RUN_PATH.search(event.tool_call_id)
+                else f"consulting {event.name}"
+            )
         case "reset" if event.drop:
             return f"{event.source or 'the model'} starts over: disregard its last {event.drop} characters"
     return None

@@ -1,15 +1,23 @@
 """Shows a wait, and asks the person at the terminal about it."""
 
+import datetime
 from typing import Any
 
-from agentengine.client import Client, Interrupt
+from agentengine._internal.errors import SetupError
+from agentengine.client import Client, Interrupt, WaitingFor
 from agentengine_cli.items import describe
-from agentengine_cli.terminal import compact, exact, one_line, say
+from agentengine_cli.terminal import compact, exact, note, one_line, parse_json, say
+
+_BOOLEANS = dict.fromkeys(("y", "yes", "true"), True) | dict.fromkeys(("n", "no", "false"), False)
+# How a question's answer is typed, by the type in its schema. Any other is typed as JSON.
+_FORMS = {"boolean": "yes|no", "string": "TEXT"}
 
 
 def say_wait(wait: Interrupt) -> None:
     """Whole, since nobody should approve what they could not read."""
-    if wait.tool_call:
+    if wait.kind == "question":
+        _say_question(wait)
+    elif wait.tool_call:
         say(exact(f"Approval needed: {wait.tool_call.name} {compact(wait.tool_call.args)}"))
     else:
         say(one_line(f"Review needed: {wait.reason}"))
@@ -20,12 +28,50 @@ def say_wait(wait: Interrupt) -> None:
         say(f"  | {line}")
 
 
+def _say_question(question: Interrupt) -> None:
+    say(f"Question, open until {moment(question.until)}:" if question.until else "Question:")
+    for line in question.prompt.splitlines():
+        say(f"  | {line}")
+    if question.response_schema not in ({}, *({"type": name} for name in _FORMS)):
+        say(exact(f"The answer must fit this JSON Schema: {compact(question.response_schema)}"))
+
+
+def say_waiting_for(wait: WaitingFor) -> None:
+    what = f"the signal {wait.name}" if wait.kind == "signal" else f"a {wait.kind}"
+    say(one_line(f"Waiting for {what}" + (f", until {moment(wait.until)}." if wait.until else ".")))
+
+
+def moment(time: datetime.datetime) -> str:
+    return f"{time.astimezone():%Y-%m-%d %H:%M:%S %Z}"
+
+
+def answer_form(question: Interrupt) -> str:
+    return _FORMS.get(str((question.response_schema or {}).get("type")), "JSON")
+
+
+def typed_value(question: Interrupt, typed: str) -> object:
+    """The value that a person means by this text. Raises `SetupError` if it has the wrong form."""
+    form = answer_form(question)
+    if form == "TEXT":
+        return typed.encode(errors="replace").decode()
+    if form == "JSON":
+        return parse_json(typed, "The answer", "Write a JSON value, with double quotes around a string.")
+    if (word := typed.strip().lower()) not in _BOOLEANS:
+        raise SetupError(f"The answer is {typed!r:.80}. Answer yes or no.")
+    return _BOOLEANS[word]
+
+
 def with_what_it_holds(client: Client, wait: Interrupt) -> Interrupt:
     return client.get_interrupt(wait.execution_id, wait.id) if wait.kind == "review" else wait
 
 
 def ask(client: Client, wait: Interrupt) -> dict[str, Any]:
     say_wait(with_what_it_holds(client, wait))
+    while wait.kind == "question":
+        try:
+            return wait.reply(typed_value(wait, input(f"Answer [{answer_form(wait)}]: ")))
+        except SetupError as error:
+            note(str(error))
     while (reply := input("Approve? [y/n] ").strip().lower()) not in ("y", "yes", "n", "no"):
         pass
     answer = wait.approval if reply.startswith("y") else wait.rejection

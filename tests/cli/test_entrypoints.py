@@ -81,7 +81,7 @@ def test_a_folder_or_its_manifest_means_dir(app, typed):
         ("my bot.py:triage", "because of the name 'my bot'. Rename that with letters, digits and _ alone."),
         ("bot.v2.py:triage", "because of the name 'bot.v2'"),
         ("old code/bot.py:triage", "or name that folder with --dir"),
-        ("support:build()", "Write module:agent, as in support:triage"),
+        ("support:build()", "Write module:agent or module:function, as in support:triage"),
         (":triage", "Write module:agent"),
         ("", "Write module:agent"),
         ("a" * 300 + ".py:triage", "a" * 100),

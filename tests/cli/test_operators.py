@@ -250,7 +250,7 @@ def test_every_client_command_takes_the_same_flags():
     for name in ("executions", "sessions", "policies", "memory", "users"):
         commands += groups[name].commands.values()
 
-    assert len(commands) == 16
+    assert len(commands) == 18
     for each in commands:
         flags = {parameter.opts[0]: parameter.envvar for parameter in each.params}
         assert "--json" in flags

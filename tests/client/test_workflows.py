@@ -20,8 +20,8 @@ def stack(workflows):
 def test_a_stream_gives_each_runs_text_and_a_resume_map_answers_a_question(stack, client):
     stack.use("main")
     stack.echo()
-    [app] = client.list_apps().apps
-    assert (app.is_workflow, app.input_schema["type"]) == (True, "string")
+    until(lambda: client.list_apps().apps[0].input_schema == {"type": "string"})
+    assert client.list_apps().apps[0].is_workflow
 
     stream = client.stream(input="tides")
     turn = stream.result()
