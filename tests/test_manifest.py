@@ -2,6 +2,7 @@
 
 import pytest
 
+from agentengine._internal import schedules
 from agentengine._internal.errors import SetupError
 from agentengine._internal.manifest import load_manifest
 from agentengine._internal.user_files import read_dotenv
@@ -399,3 +400,70 @@ def test_a_fault_in_dotenv_is_named_with_its_line_and_no_value(dotenv, folder, l
 def test_a_dotenv_file_that_expands_without_bound_is_refused(dotenv):
     with pytest.raises(SetupError, match="expands the file past"):
         dotenv("A0=xx\n" + "".join(f"A{n + 1}=${{A{n}}}${{A{n}}}\n" for n in range(60)))
+
+
+SCHEDULE = "schedules:\n  - name: digest\n    cron: 0 6 * * *\n"
+
+
+def test_a_schedule_is_read_and_reaches_the_engine_as_it_was_written(load):
+    manifest = load(
+        ENTRYPOINT + "schedules:\n"
+        "  - {name: 007, cron: ' 0  6 * * mon ', timezone: europe/lisbon,\n"
+        "     message: no, user_id: 012, x-note: a}\n"
+        "  - {name: empty, cron: '* * * * * *', input: {}, context: }\n"
+        "  - {name: falsy, cron: '* * * * *', input: false, context: {seat: 3}}\n"
+        "  - name: typed\n    cron: 0 6 * * *\n"
+        "    input: {1: [3, -2.5, True, null, {}], text: [NO, 007, 12:30, 2027-01-31, '3', .inf]}\n"
+    )
+    first, empty, falsy, typed = schedules.decode(schedules.encode(manifest.schedules))
+    assert dict(first) == {
+        "name": "007",
+        "cron": "0 6 * * MON",
+        "timezone": "Europe/Lisbon",
+        "message": "no",
+        "input": None,
+        "user_id": "012",
+        "context": {},
+    }
+    assert (empty.input, empty.context, empty.timezone) == ({}, {}, "UTC")
+    assert (falsy.input, falsy.context) == (False, {"seat": 3})
+    assert typed.input == {
+        "1": [3, -2.5, True, None, {}],
+        "text": ["NO", "007", "12:30", "2027-01-31", "3", ".inf"],
+    }
+    assert manifest.warnings == []
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("schedules:\n  digest: {cron: 0 6 * * *}", "line 2: schedules should be a list"),
+        ("schedules: [{name: a}]", "schedules[0].cron is missing"),
+        ("schedules: [{name: hunter2 b, cron: 0 6 * * *}]", "schedules[0].name should be 1 to 64 letters"),
+        ("schedules: [{name: a, cron: hunter2}]", "cron is not a cron expression (wrong number of fields)"),
+        ("schedules: [{name: a, cron: 0 24 * * *}]", "cron is not a cron expression (bad hour). Give the"),
+        ("schedules: [{name: a, cron: '0 0 12 * * ?'}]", "(bad day-of-week)"),
+        ("schedules: [{name: a, cron: 0 0 30 2 *}]", "(bad day-of-month)"),
+        ("schedules: [{name: a, cron: '0 0 */30 2 MON#5'}]", "cron matches no date"),
+        ("schedules:\n  - name: a\n    cron: */5 * * * *", "line 4: a value that begins with *"),
+        (SCHEDULE + "    timezone: Lisbon", "line 5: schedules[0].timezone is not a known time zone"),
+        (SCHEDULE + "    timezone: America/New York", "Did you mean America/New_York?"),
+        (SCHEDULE + "    timezone: GMT+1", "Use an IANA name"),
+        (SCHEDULE + "    timezone: localtime", "Use an IANA name"),
+        (SCHEDULE + "    time_zone: UTC", "time_zone is not a known key. The nearest is timezone."),
+        (SCHEDULE + "    message: hunter2\n    input: {}", "line 6: schedules[0] has both message and input"),
+        (
+            SCHEDULE + "  - {name: digest, cron: 0 7 * * *}",
+            "line 5: schedules has the same name in entries 1 and 2",
+        ),
+        (SCHEDULE + "    context: [hunter2]", "schedules[0].context should be a section"),
+        (SCHEDULE + '    user_id: "hunter2\\n"', "schedules[0].user_id should be one line"),
+        (SCHEDULE + "    input: [9007199254740993]", "input cannot be used: it holds an integer too large"),
+        (SCHEDULE + '    input: "\\ud800"', "input has an escape that is not a whole character"),
+    ],
+)
+def test_a_fault_in_a_schedule_is_named_with_its_place_and_no_value(load, text, message):
+    with pytest.raises(SetupError) as raised:
+        load(ENTRYPOINT + text)
+    assert message in str(raised.value)
+    assert "hunter2" not in str(raised.value)

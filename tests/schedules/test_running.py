@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import re
 import time
 from zoneinfo import ZoneInfo
 
@@ -10,8 +11,20 @@ import yaml
 
 from agentengine_testing import Reply
 from tests.plain.stack import CUSTOMER
-from tests.schedules.cluster import every_second, once_at, wait_past, write_app
-from tests.support.stack import Stack, until  # noqa: F401 (a test file that names it runs on either store)
+from tests.schedules.cluster import ScheduleCluster, every_second, once_at, wait_past, write_app
+from tests.support.stack import REPOSITORY, until
+
+
+@pytest.fixture
+def make_cluster(tmp_path):
+    """Gives a cluster that only this test uses, since its schedules never rest."""
+    with contextlib.ExitStack() as made:
+
+        def make(*schedules, start=True, **settings):
+            cluster = made.push(ScheduleCluster(tmp_path, schedules, **settings))
+            return cluster.__enter__() if start else cluster
+
+        yield make
 
 
 def test_each_tick_runs_the_workflow_once_in_a_session_that_names_it(make_cluster):
@@ -255,3 +268,13 @@ def test_apps_of_one_engine_keep_their_own_schedules_while_another_is_down(make_
         runs = cluster.completed(3, app=app)
         assert cluster.execution(runs[0]["id"])["output"]["given"] == app
         assert len({run["tick"] for run in runs}) == len(runs)
+
+
+def test_the_manuals_workflow_reads_its_tick(make_cluster, tmp_path):
+    manual = (REPOSITORY / "docs" / "schedules.md").read_text()
+    (tmp_path / "daily.py").write_text(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1])
+    cluster = make_cluster(every_second("a_name_with_parts"), manifest={"entrypoint": "daily:main"})
+
+    run = cluster.completed(1, "a_name_with_parts")[0]
+    day = time.strftime("%Y-%m-%d", time.gmtime(run["tick"]))
+    assert cluster.execution(run["id"])["output"] == f"The report for {day}"
