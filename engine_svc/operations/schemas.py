@@ -1,13 +1,17 @@
 """Checks an answer or a signal against the schema of its wait, so that its sender learns of a mistake."""
 
+import time
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
 from engine_svc.store.records import Activity
 
-# The app wrote the schema, and these keywords can take very long. The runtime checks the whole type again.
+# The check runs on the event loop, and a schema can make it very slow. So it skips these keywords, and
+# gives up after this much of the thread's time. The runtime checks the whole type again.
 _SLOW_KEYWORDS = ("pattern", "patternProperties", "uniqueItems")
+_MAX_SECONDS = 0.05
 
 
 def problem_with(value: Any, wait: Activity) -> str:
@@ -17,14 +21,25 @@ def problem_with(value: Any, wait: Activity) -> str:
     import referencing
 
     schema = msgspec.json.decode(wait.input).get("response_schema", {})
-    kind = jsonschema.validators.extend(  # type: ignore[no-untyped-call]
-        jsonschema.Draft202012Validator, dict.fromkeys(_SLOW_KEYWORDS, lambda *_: None)
-    )
+    deadline, standard = time.thread_time() + _MAX_SECONDS, jsonschema.Draft202012Validator
+
+    def in_time(check: Callable[..., Any]) -> Callable[..., Any]:
+        def checked(*args: Any) -> Any:
+            if time.thread_time() > deadline:
+                raise TimeoutError
+            return check(*args)
+
+        return checked
+
+    keywords = {
+        name: in_time(check) for name, check in standard.VALIDATORS.items() if name not in _SLOW_KEYWORDS
+    }
+    kind = jsonschema.validators.create(standard.META_SCHEMA, keywords)
     try:
         # With an empty registry, no reference is ever fetched.
         error = next(kind(schema, registry=referencing.Registry()).iter_errors(value), None)
     except Exception:
-        return ""  # The schema itself is faulty, so the runtime decides.
+        return ""  # It ran out of time, or the schema itself is faulty.
     if error is None:
         return ""
     where = f"at {error.json_path[:100]}, " if error.path else ""

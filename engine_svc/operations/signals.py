@@ -73,8 +73,8 @@ class Signals:
         if execution.status not in OPEN:
             advice = "Retry the turn first." if execution.status == "error" else "Check the id."
             raise invalid(f"Execution {execution.id} is {execution.status}, so it takes no signal. {advice}")
-        waits = await reads.open_waits(self._db, execution.id) if execution.has_waits else []
-        wait = next((each for each in waits if (each.kind, each.name) == ("signal", request.name)), None)
+        # A signal behind another of its name is for a later wait, which may ask for another type.
+        wait = await reads.wait_for_next_signal(self._db, execution.id, request.name)
         if wait and (problem := schemas.problem_with(request.data, wait)):
             raise invalid(
                 f"The data of signal {request.name!r} does not fit the type that the turn waits for: "

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from agentengine._internal.errors import FailureCode, RequestCode, RequestError
-from agentengine._internal.executions import OPEN, UNLISTED
+from agentengine._internal.executions import OPEN, UNLISTED, WAITS
 from agentengine._internal.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
@@ -110,7 +110,7 @@ class Steering:
                 "effect. If it may run again, retry with rerun_unknown."
             )
         repeated = retries.to_repeat(execution, activities)
-        anew = [each for each in repeated if each.kind in retries.MADE_ANEW]
+        anew = retries.to_forget(repeated, activities)
         forgotten = [*anew, *retries.refused_updates(execution, activities)]
         # With nothing left to replay, the turn may take up today's settings.
         has_record = any(each.kind not in UNLISTED and each not in anew for each in activities)
@@ -129,6 +129,12 @@ class Steering:
                 changes.change_activity(call, **changes.next_try(call))
                 for call in (*lost, *repeated)
                 if call.kind not in retries.MADE_ANEW
+            ),
+            # People have the whole of wait_timeout_seconds again.
+            *(
+                changes.change_activity(wait, started_at=now())
+                for wait in activities
+                if wait.kind in WAITS and wait.status == "pending" and wait not in anew
             ),
         ]
 

@@ -132,6 +132,21 @@ class Enforcer:
         """The same for the JSON of a question's prompt and schema."""
         return await self._written_by_code(Screening.arguments, question, detail)
 
+    async def on_session_items(self, added: bytes, detail: Detail) -> bytes:
+        """Redact or block the answers that a workflow puts in the history. They cannot wait for a review."""
+        if not (added and self.rules.llm_output):
+            return added
+        screening = Screening(self.rules.llm_output, self._settings)
+
+        def screen() -> bytes:
+            given = items.decode(added)
+            for item in given:
+                if items.is_message(item) and item["role"] == "assistant":
+                    _change_text(screening, item)
+            return msgspec.json.encode(given)
+
+        return await screening.run(len(added), screen, detail.matches)
+
     async def _written_by_code(
         self, screen: Callable[[Screening, bytes], bytes], encoded: bytes, detail: Detail
     ) -> tuple[bytes, bool]:

@@ -63,6 +63,7 @@ class Attempt:
         await self._journal.flush()
         start = await attempt_messages.start(self._context, self._models.unrecorded())
         self._outbox.put_nowait(wire.ToRuntime(start=start))
+        self._in_flight.on_task_end = self._suspend_if_blocked
         stream = open_stream()
         tasks = [
             asyncio.create_task(self._write(stream)),
@@ -223,12 +224,15 @@ class Attempt:
         """The turn suspends once the code is idle, and can only wait: for a person, a signal or a timer."""
         if self._idle_after != self._outcomes_sent or not self._open or not self._waits.is_settled:
             return
-        if moving := self._open.keys() - self._blocked.keys():
+        moving = self._open.keys() - self._blocked.keys()
+        blocked = [] if moving else [self._blocked[path] for path in self._open]
+        in_workflow = any(each.detail.in_workflow for each in blocked)
+        # A cancelled call has to end before the turn can suspend, and until then these waits must go on.
+        if moving := moving or (set(self._in_flight.paths) if in_workflow else set()):
             self.on_idle(moving)
             return
         assert self.accepted
-        blocked = [self._blocked[path] for path in self._open]
-        received = self._waits.received if any(each.detail.in_workflow for each in blocked) else None
+        received = self._waits.received if in_workflow else None
         timeout = self.accepted.wait_timeout_seconds
         self._end(waits.suspension(self._journal, [each.wait for each in blocked], timeout, received))
 

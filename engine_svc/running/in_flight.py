@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, KeysView
 from contextlib import AbstractContextManager
 from typing import Protocol
 
@@ -38,16 +38,23 @@ class InFlight:
         # The paths that the code has cancelled, and the blocks that such a cancel ends.
         self.withdrawn: set[str] = set()
         self._abortable: dict[str, asyncio.Timeout] = {}
+        self.on_task_end: Callable[[], None] = lambda: None
         # Done once the turn cannot go on.
         self.stopped: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     def join(self, activity: Activity, start: Callable[[], Awaitable[Activity]]) -> asyncio.Task[Activity]:
         if activity.path not in self._in_flight:
             self._in_flight[activity.path] = asyncio.create_task(self._run(activity, start))
-            self._in_flight[activity.path].add_done_callback(
-                lambda task: task.cancelled() or task.exception()
-            )
+            self._in_flight[activity.path].add_done_callback(self._task_ended)
         return self._in_flight[activity.path]
+
+    def _task_ended(self, task: asyncio.Task[Activity]) -> None:
+        if not task.cancelled() and not task.exception():
+            self.on_task_end()
+
+    @property
+    def paths(self) -> KeysView[str]:
+        return self._in_flight.keys()
 
     def withdraw(self, path: str) -> None:
         self.withdrawn.add(path)

@@ -25,6 +25,7 @@ _EVENTS: dict[tuple[str, str, str], tuple[EventKind, ...]] = {
     ("tool", Status.PENDING, Status.REJECTED): ("tool_result",),
     ("workflow", Status.PENDING, Status.REJECTED): ("tool_result",),
     ("workflow", Status.PENDING, Status.FAILED): ("tool_result",),
+    ("workflow", Status.RUNNING, Status.FAILED): (),
     ("run", Status.RUNNING, Status.COMPLETED): ("subagent_end",),
     ("run", Status.RUNNING, Status.FAILED): ("subagent_end",),
     ("run", Status.RUNNING, Status.CANCELLED): ("subagent_end",),

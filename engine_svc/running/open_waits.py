@@ -127,7 +127,9 @@ class OpenWaits:
     async def _read_mail(self) -> None:
         journal, count = self._journal, self._mail.count
         answerable = {
-            each.path for each in journal.activities.values() if each.kind in WAITS and not each.ended_at
+            each.path
+            for each in journal.activities.values()
+            if each.kind in WAITS and each.status == Status.PENDING
         }
         if answerable:
             still_open = {each.path for each in await reads.open_waits(journal.db, self._execution.id)}

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from agentengine._internal.executions import CONTEXT_UPDATE, DURABLE_WAITS
 from engine_svc.checks import invalid
+from engine_svc.policies import reviews
 from engine_svc.store.records import Activity, Execution
 from engine_svc.store.statuses import Status
 
@@ -35,6 +36,12 @@ def to_repeat(execution: Execution, activities: Collection[Activity]) -> list[Ac
                 "A retry would fail in the same way. Send a new message."
             )
     return repeated
+
+
+def to_forget(repeated: Collection[Activity], activities: Collection[Activity]) -> list[Activity]:
+    """Those that are made anew, and their reviews, which must not stand for what comes in their place."""
+    paths = {each.path for each in repeated if each.kind in MADE_ANEW}
+    return [each for each in activities if each.path.removesuffix(reviews.SUFFIX) in paths]
 
 
 def refused_updates(execution: Execution, activities: Collection[Activity]) -> list[Activity]:

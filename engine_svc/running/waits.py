@@ -96,11 +96,11 @@ def suspension(
         for wait in open_waits
         if wait.path not in journal.activities
     ]
-    needs_a_person = any(wait.kind in WAITS for wait in open_waits)
+    asked_at = min((wait.started_at or now() for wait in open_waits if wait.kind in WAITS), default=None)
     soonest = min(filter(None, (wait.details.until for wait in open_waits)), default=None)
     return Suspension(
         new,
-        deadline=now() + int(timeout * 1e6) if timeout and needs_a_person else None,
+        deadline=asked_at + int(timeout * 1e6) if timeout and asked_at else None,
         wake_at=None if soonest is None else soonest - journal.execution.skipped,
         received=received,
     )

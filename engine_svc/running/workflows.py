@@ -4,14 +4,14 @@ import msgspec
 
 from agentengine._internal import items
 from agentengine._internal.errors import TurnError
-from agentengine._internal.executions import TOOL_INPUT, as_text
+from agentengine._internal.executions import DURABLE_WAITS, TOOL_INPUT, WAITS, as_text
 from agentengine._internal.specs import Result, WaitSpec
 from agentengine._internal.wire.runtime_pb2 import Commit, Schedule
 from agentengine._internal.wire.toolpod_pb2 import ModelOutput, ToolOutcome
 from engine_svc.running import scheduling, waits
 from engine_svc.running.context import ExecutionContext
 from engine_svc.running.in_flight import raise_if_fatal
-from engine_svc.running.journal import events_of
+from engine_svc.running.journal import Journal, events_of
 from engine_svc.running.scheduling import Scheduled
 from engine_svc.store.records import Activity, Detail, now
 from engine_svc.store.statuses import Status
@@ -25,9 +25,8 @@ async def wait(context: ExecutionContext, request: Schedule, detail: Detail) -> 
     """A timer, a wait for a signal or a question, and what goes on once it has been answered."""
     journal = context.journal
     scheduling.check_json(context, f"The {request.kind} at {request.path}", request.input)
-    spec, clock = msgspec.json.decode(request.input, type=WaitSpec), journal.execution.clock()
-    until = spec.until if spec.seconds is None else clock + int(min(spec.seconds * 1e6, _LONGEST_WAIT)) + 1
-    detail.until = None if until is None else max(1, min(until, clock + _LONGEST_WAIT))
+    spec = msgspec.json.decode(request.input, type=WaitSpec)
+    detail.until = _deadline(spec, journal.execution.clock())
     activity = scheduling.known_or_new(journal, request, detail)
     if activity.path not in journal.activities:
         shown = {"prompt": spec.prompt, "response_schema": spec.schema}
@@ -38,10 +37,17 @@ async def wait(context: ExecutionContext, request: Schedule, detail: Detail) -> 
         latest = journal.activities.get(activity.path, activity)
         if latest.status == Status.HELD and waits.is_approved(journal, latest):
             asked = {"status": Status.PENDING, "input": latest.results.value.encode(), "started_at": now()}
-            await journal.record(changed=[(latest, asked)])
+            # Its timeout is for whoever answers it, and so begins now.
+            until = _deadline(spec, journal.execution.clock())
+            await journal.record(changed=[(latest, asked | {"detail": latest.detail_with(until=until)})])
         return latest
 
     return activity, go_on
+
+
+def _deadline(spec: WaitSpec, clock: int) -> int | None:
+    until = spec.until if spec.seconds is None else clock + int(min(spec.seconds * 1e6, _LONGEST_WAIT)) + 1
+    return None if until is None else max(1, min(until, clock + _LONGEST_WAIT))
 
 
 async def _admit(context: ExecutionContext, activity: Activity, prompt: str | None) -> None:
@@ -56,7 +62,10 @@ async def _admit(context: ExecutionContext, activity: Activity, prompt: str | No
     except TurnError as error:
         _deny(activity, error)
     if is_held:
-        _hold(activity, detail, shown, msgspec.json.decode(shown)["prompt"])
+        asked = msgspec.json.decode(shown)
+        # A schema with more than a type can hold text too, such as the choices.
+        is_plain = asked.get("response_schema", {}).keys() <= {"type"}
+        _hold(activity, detail, shown, asked["prompt"] if is_plain else shown.decode())
     activity.detail = msgspec.json.encode(detail)
     activity.input = shown if activity.status == Status.PENDING else b"{}"
     if activity.status != Status.PENDING:
@@ -103,6 +112,9 @@ def end_tool(context: ExecutionContext, request: Schedule, detail: Detail) -> Sc
     call = scheduling.call_of_kind(journal, request.path, "workflow")
 
     async def end() -> Activity:
+        if call.status == Status.FAILED and call.started_at and call.details.after is None:
+            # Its body raised, and a retry has now taken it further.
+            await journal.record(changed=[(call, {"status": Status.RUNNING})])
         if call.status != Status.RUNNING:
             return call
         scheduling.check_size(context, f"The result of tool {call.name!r}", ended.output.encode())
@@ -133,11 +145,14 @@ async def screen_output(context: ExecutionContext, commit: Commit) -> Activity |
     journal = context.journal
     scheduling.check_json(context, "The workflow's output", commit.output)
     output = journal.activities.get(_OUTPUT_PATH)
-    if output is None and context.policies:
+    if output and context.policies:
+        commit.items = await context.policies.on_session_items(commit.items, Detail())
+    elif context.policies:
         detail = Detail(in_workflow=True)
         output = journal.new_activity(_OUTPUT_PATH, "output", "", "", "", detail)
         output.started_at = now()
         try:
+            commit.items = await context.policies.on_session_items(commit.items, detail)
             commit.output, is_held = await context.policies.on_output(commit.output, detail)
         except TurnError as error:
             _deny(output, error)
@@ -152,6 +167,7 @@ async def screen_output(context: ExecutionContext, commit: Commit) -> Activity |
         raise_if_fatal(output)
     if output and output.status == Status.HELD:
         if not waits.is_approved(journal, output):
+            await _cancel_open_waits(journal)
             return waits.review(journal, output, Detail(in_workflow=True))
         released = {"status": Status.COMPLETED, "output": output.results.value.encode(), "ended_at": now()}
         await journal.record(changed=[(output, released)])
@@ -159,3 +175,14 @@ async def screen_output(context: ExecutionContext, commit: Commit) -> Activity |
     commit.output = output.output if output else commit.output
     commit.answer = as_text(commit.output)
     return None
+
+
+async def _cancel_open_waits(journal: Journal) -> None:
+    """The code has ended, so nobody should be asked what it had left open."""
+    for wait in list(journal.activities.values()):
+        if (
+            wait.kind in (*WAITS, *DURABLE_WAITS)
+            and wait.status == Status.PENDING
+            and not wait.path.startswith(f"{_OUTPUT_PATH}/")
+        ):
+            await journal.try_change(wait, {"status": Status.CANCELLED, "ended_at": now()})

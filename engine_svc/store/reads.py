@@ -74,6 +74,16 @@ async def signals(db: Database, execution_id: str, after: int, through: int) -> 
     return [(row[0], row[1], row[2]) for row in rows]
 
 
+async def wait_for_next_signal(db: Database, execution_id: str, name: str) -> Activity | None:
+    """The open wait that a new signal of this name would go to, if no stored one is ahead of it."""
+    waits = "execution_id = :id AND kind = 'signal' AND name = :name AND status"
+    clause = (
+        f"WHERE {waits} = 'pending' AND (SELECT COUNT(*) FROM activities WHERE {waits} = 'completed') = "
+        "(SELECT COUNT(*) FROM signals WHERE execution_id = :id AND name = :name) ORDER BY position LIMIT 1"
+    )
+    return next(iter(await select(db, Activity, clause, id=execution_id, name=name)), None)
+
+
 async def signal_data(db: Database, execution_id: str, name: str, number: int) -> bytes:
     """Empty if the session has been deleted."""
     sql = "SELECT data FROM signals WHERE execution_id = :id AND name = :name AND number = :number"

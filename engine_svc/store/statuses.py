@@ -25,7 +25,7 @@ TRANSITIONS: dict[str, frozenset[Status]] = {
     Status.RUNNING: frozenset(Status) - {Status.HELD, Status.BLOCKED, Status.REJECTED, Status.RUNNING},
     # A response is released, or a question is asked.
     Status.HELD: frozenset({Status.COMPLETED, Status.PENDING}),
-    # Only a workflow's run goes straight back to running, here and after a failure.
+    # Only a workflow's run or tool goes straight back to running, here and after a failure.
     Status.CANCELLED: frozenset({Status.PENDING, Status.UNKNOWN, Status.RUNNING}),
     # A late result, or a retry.
     Status.UNKNOWN: frozenset({Status.COMPLETED, Status.PENDING}),

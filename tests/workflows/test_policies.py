@@ -1,5 +1,7 @@
 """The project's policies cover a workflow's runs, steps, questions and output."""
 
+from datetime import UTC, datetime, timedelta
+
 import pytest
 
 from agentengine_testing import Call
@@ -123,3 +125,45 @@ def test_a_workflow_tool_is_screened_and_counted_as_a_tool_is(stack):
     put(stack, policy("AUTHORIZED_TOOLS", ["lookup"]))
     stack.script(Call("clarify", {"question": "Who?"}))
     failure(stack.invoke(), "policy_denied")
+
+
+def test_a_held_question_shows_its_choices_and_is_held_again_after_a_retry(stack):
+    put(stack, review())
+    turn = stack.start("asking_beside_a_signal", input="yksir")
+    stack.signal(turn, "first")
+
+    for is_last in (False, True):
+        turn = stack.suspended(turn)
+        [wait] = turn["interrupts"]
+        held = stack.get(f"/api/v1/executions/{turn['execution_id']}/interrupts/{wait['id']}")["interrupt"]
+        assert "risky" in held["held_response"]["text"]
+        released = datetime.now(UTC)
+        turn = stack.resume(turn, agree(turn))
+        until = datetime.fromisoformat(turn["interrupts"][0]["value"]["question"]["until"])
+        assert until >= released + timedelta(hours=1)
+        if not is_last:
+            failure(stack.skip(turn), "timeout")
+            stack.retry(turn["execution_id"])
+
+    assert output(stack.answer(turn, "other")) == "other"
+
+
+def test_nothing_else_is_asked_once_the_output_is_held(stack):
+    put(stack, review())
+    turn = stack.start("racing_to_an_output")
+
+    stack.signal(turn, "go", "yksir")
+
+    turn = stack.suspended(turn)
+    assert [list(each["value"]) for each in turn["interrupts"]] == [["guardrail_review"]]
+    assert output(stack.resume(turn, agree(turn))) == "risky"
+
+
+def test_an_answer_that_code_puts_in_the_history_is_screened(stack):
+    put(stack, guardrail("modify", "llm_output", pattern=CARD))
+    turn = stack.start("writing_history", input=BACKWARDS)
+    assert [each["content"] for each in stack.history(turn["session_id"])] == ["[CARD]"]
+
+    put(stack, guardrail("block", "llm_output", pattern=CARD))
+
+    failure(stack.start(input=BACKWARDS), "policy_denied")

@@ -12,6 +12,8 @@ import pytest
 
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine_testing import Call
+from engine_svc.operations import schemas
+from engine_svc.store.records import Activity
 from tests.apps.turns import failure
 from tests.support.stack import until
 from tests.workflows.stack import output
@@ -370,3 +372,42 @@ def test_deleting_the_session_erases_its_signals(stack):
     stack.http.delete(f"/api/v1/sessions/{turn['session_id']}")
 
     assert b"never-taken-4471" not in stack.stored_bytes()
+
+
+def test_waits_go_on_while_a_cancelled_step_still_runs(stack):
+    turn = stack.start("after_a_slow_step", wait=False)
+    until(stack.ran)
+    stack.signal(turn, "give_up")
+
+    turn = stack.when(turn, lambda latest: latest.get("interrupts"))
+    stack.reply(turn, turn["interrupts"][0], {"answer": "Ada"}, wait=False)
+
+    until(lambda: "note Ada" in stack.ran())
+    stack.open_gate("gate")
+    assert output(stack.ended(turn)) == "Ada"
+
+
+def test_a_signal_behind_another_is_not_checked_against_that_ones_wait(stack):
+    turn = stack.start("two_types")
+    stack.services.kill("toolpod")
+    until(lambda: not stack.get("/api/v1/apps")["apps"][0]["ready"])
+
+    assert [stack.signal(turn, "value", each).status_code for each in ("a", 1, "a")] == [400, 200, 200]
+
+    stack.services.start()
+    assert output(stack.ended(turn)) == [1, "a"]
+
+
+def test_timers_do_not_put_off_the_wait_timeout(stack):
+    stack.use("beside_a_ticker", durability={"wait_timeout_seconds": 2.5})
+
+    assert "Nobody answered within" in failure(stack.ended(stack.start()), "timeout")
+
+
+def test_the_engine_gives_up_on_a_schema_that_would_take_for_ever():
+    nested = {"anyOf": [{"items": {"$ref": "#"}, "minItems": 2}, {"items": {"$ref": "#"}, "type": "array"}]}
+    wait = Activity("e", "p", 0, "", "signal", "", "", input=json.dumps({"response_schema": nested}).encode())
+
+    assert schemas.problem_with(json.loads("[" * 60 + "]" * 60), wait) == ""
+    wait.input = json.dumps({"response_schema": {"items": {"type": "string"}}}).encode()
+    assert schemas.problem_with(["a", 0], wait) == "at $[1], 0 is not of type 'string'"

@@ -3,6 +3,7 @@
 import asyncio
 import uuid
 from datetime import timedelta
+from typing import Literal
 
 from agents import Agent, Runner, ToolGuardrailFunctionOutput, function_tool, tool_output_guardrail
 
@@ -117,3 +118,21 @@ async def writing(count: int) -> int:
 async def beside_a_step() -> list:
     result, gate = await asyncio.gather(Runner.run(writer, "Write"), wait_for("gate"))
     return [len(result.final_output), gate]
+
+
+async def asking_beside_a_signal(text: str) -> str:
+    await durable.wait_for_signal("first")
+    other = asyncio.create_task(durable.wait_for_signal("never"))
+    answer = await durable.ask("Which?", Literal[text[::-1], "other"], timeout=3600)
+    other.cancel()
+    return answer
+
+
+async def racing_to_an_output() -> str:
+    tasks = [asyncio.create_task(each) for each in (durable.ask("Who?"), durable.wait_for_signal("go"))]
+    [done], _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    return done.result()[::-1]
+
+
+async def writing_history(text: str) -> None:
+    await durable.session().add_items([{"role": "assistant", "content": text[::-1]}])

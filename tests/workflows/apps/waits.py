@@ -155,3 +155,24 @@ async def cleaning_up() -> str:
         raise
     finally:
         await note("cleaned")
+
+
+async def after_a_slow_step() -> str:
+    slow = asyncio.create_task(wait_for("gate"))
+    await durable.wait_for_signal("give_up")
+    slow.cancel()
+    await durable.sleep(0.05)
+    return await note(await durable.ask("Who?"))
+
+
+async def two_types() -> list:
+    return [await durable.wait_for_signal("value", kind) for kind in (int, str)]
+
+
+async def beside_a_ticker() -> str:
+    async def tick():
+        while True:
+            await durable.sleep(1)
+
+    ticker = asyncio.create_task(tick())
+    return await durable.ask(f"Is {ticker.get_coro().__name__} running?")
