@@ -37,6 +37,10 @@ def has_fields(kind: object) -> bool:
     return isinstance(kind, type) and (issubclass(kind, pydantic.BaseModel) or dataclasses.is_dataclass(kind))
 
 
+def can_cross(context: object) -> bool:
+    return isinstance(context, dict) or has_fields(type(context))
+
+
 def problems(kind: type, seen: tuple[type, ...] = ()) -> Iterator[str]:
     """Why a context of this class cannot cross, each with its fix."""
     if not has_fields(kind):

@@ -26,6 +26,7 @@ from agents import (
     OpenAIResponsesModel,
     RunConfig,
     RunContextWrapper,
+    RunResultStreaming,
     ShellCallData,
     ShellResult,
     agent_tool_state,
@@ -204,6 +205,12 @@ async def needs_approval(
 ) -> bool:
     """Ask a callable `needs_approval` as the SDK does. It also asks if validation changes the arguments."""
     return (await evaluate_function_tool_approval(tool, context, arguments, call_id)).outcome != "invoke"
+
+
+def error_of_stream(ended: RunResultStreaming) -> BaseException | None:
+    """What its events will end with. Not every error comes out of its task."""
+    ended._check_errors()  # type: ignore[no-untyped-call]
+    return ended._stored_exception
 
 
 def attach_raw_usage(response: object, raw_usage: dict[str, Any] | None) -> None:

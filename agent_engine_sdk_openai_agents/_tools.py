@@ -155,12 +155,22 @@ class Issued:
         )
 
 
+def _function_of(tool: FunctionTool) -> Any:
+    """None for a tool that was built by hand, or is an MCP server's."""
+    invoke: object = tool.on_invoke_tool
+    if isinstance(invoke, Issued):
+        return getattr(invoke.source, "function", None)
+    return getattr(tool, "__wrapped__", None)
+
+
 def is_workflow_tool(tool: FunctionTool) -> bool:
     """Whether its function is marked `@durable.workflow`."""
-    invoke: object = tool.on_invoke_tool
-    holder = invoke.source if isinstance(invoke, Issued) else tool
-    function = getattr(holder, "function" if isinstance(invoke, Issued) else "__wrapped__", None)
-    return getattr(function, WORKFLOW_MARK, False) is True
+    return getattr(_function_of(tool), WORKFLOW_MARK, False) is True
+
+
+def takes_context(tool: FunctionTool) -> bool:
+    function = _function_of(tool)
+    return inspect.isfunction(function) and bool(_context_parameters(function))
 
 
 def issue(app: object, source: RegisteredTool | McpTool) -> FunctionTool:

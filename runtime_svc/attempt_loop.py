@@ -16,8 +16,8 @@ Callback = Callable[..., object]
 
 # Code that catches its cancel and goes on gets this many, and is then dropped.
 _CANCELS = 10
-# A job that has no thread yet counts as running, so all that wait for the loop together need one each.
-_MAX_THREADS = 10_000
+# A job that has no thread yet counts as running, and would hold back those that wait for the loop.
+_MAX_THREADS = 1000
 
 
 class TimerClaim(NamedTuple):
@@ -67,7 +67,7 @@ class AttemptLoop(asyncio.SelectorEventLoop):
     def __init__(self, owner: LoopOwner) -> None:
         self._owner: LoopOwner | None = owner
         self._watched = _Selector()
-        self._watched.before_wait = lambda: self._owner.before_wait() if self._owner else None
+        self._watched.before_wait = self._before_wait
         super().__init__(self._watched)
         self._watched.own_sockets = len(self._watched.get_map())
         self._timers: list[asyncio.TimerHandle] = []
@@ -75,16 +75,30 @@ class AttemptLoop(asyncio.SelectorEventLoop):
         self.set_default_executor(ThreadPoolExecutor(_MAX_THREADS, "attempt"))
         self.set_task_factory(_new_task)
 
+    def _before_wait(self) -> float | None:
+        if self._owner is None:
+            return None
+        if (for_jobs := self.jobs.go_on()) == 0:
+            return 0
+        return min((each for each in (for_jobs, self._owner.before_wait()) if each is not None), default=None)
+
     def run_in_executor(self, executor: Any, func: Callback, *args: Any) -> Any:  # type: ignore[override]
+        call, in_workflow = (func, *args), scopes.current().in_workflow
         job = self.jobs.begin()
-        call = (func, *args) if executor else (self.jobs.run_as, job, func, *args)
+        if in_workflow and isinstance(executor, ThreadPoolExecutor | None):
+            # Without the turn's context variables, a step would run there unrecorded.
+            call = (self.jobs.run_as, job, contextvars.copy_context().run, *call)
         try:
-            future = super().run_in_executor(executor, *call)
+            work = result = super().run_in_executor(executor, *call)
         except BaseException:
             self.jobs.end(job)
             raise
-        future.add_done_callback(lambda _: self.jobs.end(job))
-        return future
+        if in_workflow:
+            result = self.create_future()
+            work.add_done_callback(lambda _: self.jobs.pause(job, lambda: _copy_outcome(work, result)))
+            result.add_done_callback(lambda _: work.cancel())
+        result.add_done_callback(lambda _: self.jobs.end(job))
+        return result
 
     def call_at(  # type: ignore[override]
         self, when: float, callback: Callback, *args: Any, context: contextvars.Context | None = None
@@ -144,6 +158,15 @@ class AttemptLoop(asyncio.SelectorEventLoop):
             # An earlier `stop`, or the code's own SystemExit, can end a run before the work has.
             with contextlib.suppress(SystemExit, KeyboardInterrupt):
                 self.run_forever()
+
+
+def _copy_outcome(source: asyncio.Future[Any], target: asyncio.Future[Any]) -> None:
+    if source.cancelled() or target.cancelled():
+        target.cancel()
+    elif error := source.exception():
+        target.set_exception(error)
+    else:
+        target.set_result(source.result())
 
 
 def _new_task(loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> asyncio.Task[Any]:

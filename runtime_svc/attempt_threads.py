@@ -1,49 +1,83 @@
-"""Lets code in one of an attempt's threads, such as a sync workflow, wait for work on the attempt's loop."""
+"""The work that an attempt's code has in threads, such as a sync workflow, and how it rejoins the loop."""
 
 import asyncio
 import concurrent.futures
 import contextlib
+import contextvars
+import itertools
 import threading
+import time
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+# A thread that has run for this long may be waiting for another, so the others no longer wait for it.
+_PATIENCE_SECONDS = 1.0
+
 _this_thread = threading.local()
 
 
 class Jobs:
-    """The work that an attempt's code has going outside its loop. The code is not idle while there is any."""
+    """The code is not idle while it has a job, unless that job's thread is waiting for the loop.
+
+    Threads finish in any order. So that a replay repeats it, workflow code hears from them once they have
+    all paused, in the order in which they began.
+    """
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop = loop
-        # A job that waits for the loop is open, and not running.
-        self._open: set[object] = set()
-        self._running: set[object] = set()
+        self._loop, self._numbers = loop, itertools.count()
+        self._open: set[int] = set()
+        # By job: since when its thread has been running, or what it has paused for the loop to do.
+        self._running: dict[int, float] = {}
+        self._paused: list[tuple[int, Callable[[], None]]] = []
         self._awaited: set[concurrent.futures.Future[Any]] = set()
+        self._working = 0
 
     def __bool__(self) -> bool:
-        return bool(self._running)
+        return bool(self._running or self._paused or self._working)
 
-    def begin(self) -> object:
-        job = object()
+    def begin(self) -> int:
+        job = next(self._numbers)
         self._open.add(job)
-        self._running.add(job)
+        self._running[job] = time.monotonic()
         return job
 
-    def end(self, job: object) -> None:
+    def end(self, job: int) -> None:
         self._open.discard(job)
-        self._running.discard(job)
+        self._running.pop(job, None)
+
+    def pause(self, job: int, then: Callable[[], None]) -> None:
+        self._running.pop(job, None)
+        self._paused.append((job, then))
+
+    def _patience(self) -> float:
+        return max(self._running.values(), default=0) + _PATIENCE_SECONDS - time.monotonic()
+
+    def go_on(self) -> float | None:
+        """Take up the first job that has paused, and give zero. Or give how long to wait for the others."""
+        if not self._paused:
+            return None
+        if self._running and (seconds := self._patience()) > 0:
+            return seconds
+        self._paused.sort(key=lambda each: each[0])
+        self._paused.pop(0)[1]()
+        return 0
+
+    def seconds_until_ignored(self) -> float | None:
+        """When running threads stop holding back an outcome. They do only if another thread waits for it."""
+        return max(0, self._patience()) if self._awaited else None
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
-        job = self.begin()
+        """Around work whose thread is not a job's."""
+        self._working += 1
         try:
             yield
         finally:
-            self.end(job)
+            self._working -= 1
 
-    def run_as(self, job: object, function: Callable[..., T], *args: object) -> T:
+    def run_as(self, job: int, function: Callable[..., T], *args: object) -> T:
         """Call this in the job's thread."""
         _this_thread.job = self, job
         try:
@@ -51,15 +85,16 @@ class Jobs:
         finally:
             _this_thread.job = None
 
-    def wait_for(self, job: object, work: Coroutine[Any, Any, T]) -> T:
+    def wait_for(self, job: int, work: Coroutine[Any, Any, T]) -> T:
         result: concurrent.futures.Future[T] = concurrent.futures.Future()
+        context = contextvars.copy_context()
 
         def start() -> None:
-            self._running.discard(job)
-            self._loop.create_task(work).add_done_callback(finish)
+            context.run(self._loop.create_task, work).add_done_callback(finish)
 
         def finish(task: asyncio.Task[T]) -> None:
-            self._running |= self._open & {job}
+            if job in self._open:
+                self._running[job] = time.monotonic()
             if error := asyncio.CancelledError() if task.cancelled() else task.exception():
                 result.set_exception(error)
             else:
@@ -68,7 +103,7 @@ class Jobs:
         self._awaited.add(result)
         try:
             try:
-                self._loop.call_soon_threadsafe(start)
+                self._loop.call_soon_threadsafe(self.pause, job, start)
             except RuntimeError:
                 # The attempt has ended, and whatever the code does now starts nothing.
                 work.close()
@@ -85,7 +120,7 @@ class Jobs:
 
 
 def can_wait_for_the_loop() -> bool:
-    """Whether this thread is one that `asyncio.to_thread` has given an attempt, and runs no loop itself."""
+    """Whether this thread is running a job of workflow code, and has no loop of its own running."""
     return bool(getattr(_this_thread, "job", None)) and asyncio._get_running_loop() is None
 
 

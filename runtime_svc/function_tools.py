@@ -13,7 +13,7 @@ from agents import FunctionTool, RunContextWrapper
 from agents.tool_context import ToolContext
 
 from agent_engine_sdk_openai_agents import _mcp_servers, _run_context, _sdk_internals
-from agent_engine_sdk_openai_agents._tools import Issued
+from agent_engine_sdk_openai_agents._tools import Issued, takes_context
 from agentengine._internal.specs import CallSite, McpTool, Result, ToolSpec
 from agentengine._internal.wire import runtime_pb2 as wire
 from runtime_svc import activity_errors, arguments, guardrails
@@ -122,6 +122,7 @@ class PodInvoker(Invoker):
     async def __call__(self, context: ToolContext[Any], given: str) -> object:
         turn, call = self._run.turn, self._run.calls[context.tool_call_id]
         is_guarded = bool(self._tool.tool_output_guardrails)
+        self._check_context(context.context)
         request = wire.Schedule(
             path=call.path,
             kind="tool",
@@ -144,6 +145,17 @@ class PodInvoker(Invoker):
         if isinstance(value, str):
             return f"{_SESSION_LOST}\n{value}"
         return [{"type": "text", "text": _SESSION_LOST}, *(value if isinstance(value, list) else [value])]
+
+    def _check_context(self, given: object) -> None:
+        """A workflow can give a run any object, and the tool must not get an empty one in its place."""
+        if given is None or _run_context.can_cross(given) or not self._run.scope.in_workflow:
+            return
+        if takes_context(self._tool):
+            self._run.turn.refuse(
+                f"Tool {self._tool.name!r}",
+                f"it takes the run context, and a {type(given).__name__} cannot cross to the tool pod. "
+                "Make the context a dataclass, a Pydantic model or a dict.",
+            )
 
     def _note_session(self, session: str) -> bool:
         """Whether the turn's call to this MCP server before this one had another session."""

@@ -19,8 +19,9 @@ from agents import (
     ToolInputGuardrailData,
 )
 
+from agent_engine_sdk_openai_agents import _run_context
 from agentengine._internal.errors import FailureCode, TurnError
-from runtime_svc import turn_errors
+from runtime_svc import scopes, turn_errors
 from runtime_svc.runs import Run, running
 from runtime_svc.turn import Decision
 
@@ -42,6 +43,11 @@ def _as_json(info: object) -> object:
     return None
 
 
+def _is_read_as_an_object(info: object) -> bool:
+    """Workflow code goes on from a guardrail's `output_info`, so on replay its JSON would not do."""
+    return scopes.current().in_workflow and not _run_context.is_plain(info)
+
+
 _VERDICT = Decision(
     _Verdict(GuardrailFunctionOutput(None, False)),
     lambda verdict: {
@@ -49,12 +55,13 @@ _VERDICT = Decision(
         "tripped": bool(verdict.output.tripwire_triggered),
     },
     lambda recorded: _Verdict(GuardrailFunctionOutput(recorded["output_info"], recorded["tripped"])),
-    must_run_again=lambda verdict: verdict.edited,
+    must_run_again=lambda verdict: verdict.edited or _is_read_as_an_object(verdict.output.output_info),
 )
 _TOOL_VERDICT = Decision(
     ToolGuardrailFunctionOutput.allow(),
     lambda verdict: {"output_info": _as_json(verdict.output_info), "behavior": verdict.behavior},
     lambda recorded: ToolGuardrailFunctionOutput(**recorded),
+    must_run_again=lambda verdict: _is_read_as_an_object(verdict.output_info),
 )
 
 

@@ -30,7 +30,7 @@ def _as_completed(awaitables: Iterable[Any], **options: Any) -> Any:
 
 def _run(main: Coroutine[Any, Any, Any], **options: Any) -> Any:
     """In a sync workflow, use the attempt's loop, since nothing on a new one could be recorded."""
-    if attempt_threads.can_wait_for_the_loop() and scopes.current().is_workflow:
+    if attempt_threads.can_wait_for_the_loop():
         return attempt_threads.wait_for_the_loop(main)
     return _RUN(main, **options)
 

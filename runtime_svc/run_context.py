@@ -61,8 +61,10 @@ class RunContext:
 
     @property
     def has_untyped_objects(self) -> bool:
-        """Whether it is a dict that holds an object, which only the code that made it can make again."""
-        return type(self.value) is dict and not _run_context.is_plain(self.value)
+        """Whether it has what the record cannot restore, and only the code that made it can make again."""
+        if type(self.value) is dict:
+            return not _run_context.is_plain(self.value)
+        return not (_run_context.can_cross(self.value) or isinstance(self.value, str | int | None))
 
     def snapshot(self) -> bytes:
         return msgspec.json.encode(_run_context.dump(self.value))

@@ -108,8 +108,8 @@ class DurableRunner(AgentRunner):
         if not attempt_threads.can_wait_for_the_loop():
             turn.refuse(
                 f"Agent {starting_agent.name!r}",
-                "Runner.run_sync cannot be recorded in a callback, in async code, or in a thread that is not "
-                "from asyncio.to_thread. Make it async, and use `await Runner.run`.",
+                "Runner.run_sync cannot be recorded in a callback, in async code, or in a thread that "
+                "asyncio has not started. Make it async, and use `await Runner.run`.",
             )
         return attempt_threads.wait_for_the_loop(self.run(starting_agent, input, **options))
 

@@ -23,8 +23,9 @@ from runtime_svc.record import Record, is_effect_free
 from runtime_svc.run_context import RunContext
 
 # How long a replay waits for code that a timer or a socket could still wake, before it gives up on it.
-# A longer asyncio timer in workflow code is kept by the engine.
+# A longer asyncio timer under workflow code is kept by the engine, unless it only stands for "never".
 _GRACE_SECONDS = 10.0
+_FOR_EVER = 1e8
 
 
 class _Asked(NamedTuple):
@@ -32,6 +33,8 @@ class _Asked(NamedTuple):
     on_outcome: Callable[[wire.Outcome], None]
     # The run context that it records.
     context: RunContext
+    # By `time.monotonic`, when it would be due if it is a timer that had to run its length again.
+    due_at: float
 
 
 class Scheduler:
@@ -66,12 +69,20 @@ class Scheduler:
     def is_replaying(self) -> bool:
         return self.last_sequence <= self.record.acted_on
 
-    def submit(self, request: wire.Schedule, on_outcome: Callable[[wire.Outcome], None]) -> None:
+    def submit(
+        self,
+        request: wire.Schedule,
+        on_outcome: Callable[[wire.Outcome], None],
+        seconds: float = _GRACE_SECONDS,
+    ) -> None:
+        """`seconds` is a timer's length."""
         if self.stopped:
             raise asyncio.CancelledError
         scope = scopes.current()
         request.after, request.in_workflow = self.last_sequence, scope.in_workflow
-        asked = self._asked[request.path] = _Asked(request, on_outcome, scope.context or self._context)
+        asked = self._asked[request.path] = _Asked(
+            request, on_outcome, scope.context or self._context, time.monotonic() + seconds
+        )
         self._fresh.append(request)
         self.record.unasked.pop(request.path, None)
         if (entry := self.record.entries.get(request.path)) and entry.HasField("after"):
@@ -137,15 +148,15 @@ class Scheduler:
 
         def when_due() -> None:
             if not self.stopped:
-                self.submit(request, lambda _: fire())
+                self.submit(request, lambda _: fire(), seconds)
 
         def on_cancel() -> None:
             self._long_timers.discard(request.path)
             self.withdraw(request)
 
-        if known.kind == "sleep" if known else scope.is_workflow and seconds > _GRACE_SECONDS:
+        if known.kind == "sleep" if known else scope.in_workflow and _GRACE_SECONDS < seconds < _FOR_EVER:
             request.kind, request.name = "sleep", "" if name == "_set_result_unless_cancelled" else "timeout"
-            request.input = msgspec.json.encode(WaitSpec(seconds if seconds < math.inf else None))
+            request.input = msgspec.json.encode(WaitSpec(min(seconds, _FOR_EVER)))
             self._long_timers.add(request.path)
             when_due()
             return TimerClaim(on_cancel=on_cancel)
@@ -173,12 +184,8 @@ class Scheduler:
             self._held = []
         due = self.record.due
         head = due[0].path if due else self._new_outcomes[0] if self._new_outcomes else ""
-        # Work in a thread is not idleness. But a timeout around it must fire, after all that came before it.
-        waiting = [head] if due else self._new_outcomes
-        may_go_on = not self.loop.jobs or any(
-            path in self._arrived and self._asked[path].request.kind in ("timer", "sleep") for path in waiting
-        )
-        can_deliver = may_go_on and head in self._arrived
+        held_for = self._held_by_jobs(head) if head in self._arrived else None
+        can_deliver = held_for == 0
         is_stalled = not self.loop.jobs and not self.record.is_used and not (due and head in self._asked)
         is_busy = self.loop.jobs or can_deliver or is_stalled or self.loop.has_timer_within(_GRACE_SECONDS)
         # The timer may be the timeout of a connection, whose data a suspended turn would never get.
@@ -187,7 +194,26 @@ class Scheduler:
         if can_deliver:
             self._deliver(head)
             return 0
-        return self._resolve_stall() if is_stalled else None
+        return self._resolve_stall() if is_stalled else held_for
+
+    def _held_by_jobs(self, head: str) -> float | None:
+        """For how long work in threads holds back the next outcome. None if that is until the work ends.
+
+        Such work is not idleness. But a timeout around it must fire, after all that came before it.
+        """
+        jobs, due = self.loop.jobs, self.record.due
+        if not jobs:
+            return 0
+        waiting = [self._asked[path] for path in ([head] if due else self._new_outcomes)]
+        timers = [each for each in waiting if each.request.kind in ("timer", "sleep")]
+        # An earlier attempt's timer may have fired long after the work ended, so it runs its length again.
+        limits = [
+            max(0, each.due_at - time.monotonic()) if each.request.path in self.record.entries else 0
+            for each in timers
+        ]
+        return min(
+            (each for each in (*limits, jobs.seconds_until_ignored()) if each is not None), default=None
+        )
 
     def _take_fresh(self) -> None:
         """Restore or record the context for what the code has scheduled, and send what is a replay."""

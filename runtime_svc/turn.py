@@ -94,9 +94,10 @@ class Turn:
         own = RunContext(None)
         own.value = value
         try:
-            return own if value is not self.context.value and own.snapshot() != b"{}" else None
+            own.snapshot()
         except NameError:
             return None  # Its annotations cannot be read, so no tool can be given it either.
+        return None if value is None or value is self.context.value else own
 
     def begin_context(self, failed_turns: Sequence[FailedTurn]) -> None:
         """Make the run context, and have each resume's changes applied in their recorded places."""
@@ -149,10 +150,14 @@ class Turn:
                 value: T = await awaited(callback())
             if after_running in entries or how.must_run_again(value) or self.context_here.has_untyped_objects:
                 request.path = after_running
+            as_json = pydantic_core.to_json(how.to_json(value), inf_nan_mode="null")
             if request.path not in entries:
-                request.input = pydantic_core.to_json(how.to_json(value), inf_nan_mode="null")
+                request.input = as_json
                 await self.scheduler.run(request)
                 return value
+            recorded = (await self.scheduler.run(request)).output
+            # The value itself may be richer than its JSON.
+            return value if recorded == as_json else how.from_json(msgspec.json.decode(recorded))
         return how.from_json(msgspec.json.decode((await self.scheduler.run(request)).output))
 
     async def call_in_pod(self, request: wire.Schedule, context: object) -> tuple[wire.Outcome, Result]:

@@ -1,5 +1,6 @@
 """Says why a turn failed, given the exception that came out of the app's code."""
 
+import asyncio
 import socket
 
 import agents
@@ -24,8 +25,12 @@ _USE_A_STEP = (
     "Move that call into a @durable.step, which runs in the tool pod."
 )
 _NOT_SHARED = (
-    "Each turn has its own event loop, so callbacks cannot share an asyncio lock, semaphore or client. "
-    "Make it inside the callback, or use it in a @durable.step."
+    "Each turn has its own event loop, so turns cannot share an asyncio lock, semaphore or client. "
+    "Make it inside the callback or the workflow, or use it in a @durable.step."
+)
+_TIMED_OUT = (
+    "An asyncio timeout ran out, and a retry would find it so again. Catch TimeoutError, or give the wait or "
+    "the step a timeout= of its own, which a retry starts anew."
 )
 _OWNER = "_agentengine_owner"
 
@@ -36,9 +41,9 @@ def blame(error: BaseException, owner: str) -> None:
 
 
 def as_turn_error(error: BaseException, turn: Turn) -> TurnError:
-    # The Runner wraps what is raised under a tool.
-    while isinstance(error, agents.UserError) and error.__cause__:
-        error = error.__cause__
+    owner = vars(error).get(_OWNER, "The run")
+    while inner := _wrapped_by(error):
+        error, owner = inner, vars(inner).get(_OWNER, owner)
     if failure := activity_errors.if_uncaught(error):
         return failure
     match error:
@@ -51,15 +56,27 @@ def as_turn_error(error: BaseException, turn: Turn) -> TurnError:
         case DurableOpenAIAgentsStateError():
             return invalid_state(turn.start.session_id, error)
         case agents.MaxTurnsExceeded():
+            setting = "max_turns on its run" if turn.app.workflow else "durability.max_turns in agent.yaml"
             return TurnError(
                 FailureCode.MAX_TURNS_EXCEEDED,
                 f"{error}: an agent kept calling tools without answering. If it needs more model calls, "
-                "raise durability.max_turns in agent.yaml, or max_turns on its agent tool or its run.",
+                f"raise {setting}, or max_turns on its agent tool.",
             )
         case agents.ModelBehaviorError():
             return _model_misbehaved(error, turn)
-    owner = vars(error).get(_OWNER, "The run")
+        case TimeoutError() if turn.app.workflow and isinstance(error.__cause__, asyncio.CancelledError):
+            return TurnError(
+                FailureCode.TIMEOUT, f"{owner} raised {explain(error, turn.app.directory, _TIMED_OUT)}"
+            )
     return TurnError(FailureCode.AGENT_ERROR, f"{owner} raised {_described(error, turn)}")
+
+
+def _wrapped_by(error: BaseException) -> BaseException | None:
+    """The Runner wraps what is raised under a tool, and a `TaskGroup` what its tasks raise."""
+    if isinstance(error, BaseExceptionGroup):
+        first: BaseException = error.exceptions[0]
+        return first
+    return error.__cause__ if isinstance(error, agents.UserError) else None
 
 
 def invalid_state(session_id: str, error: DurableOpenAIAgentsStateError) -> TurnError:

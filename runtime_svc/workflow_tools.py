@@ -47,9 +47,14 @@ class WorkflowInvoker(PodInvoker):
             ended = wire.CallStatus(status="completed")
         except Exception as error:
             turn_errors.blame(error, f"Tool {call.name!r}")
-            value = await self._told_of(context, error)
             message = str(turn_errors.as_turn_error(error, run.turn))
             ended = wire.CallStatus(status="failed", error=message.encode(errors="replace").decode())
+            try:
+                value = await self._told_of(context, error)
+            except Exception:
+                # The model is told nothing, so the call gets no outcome and a retry can still complete it.
+                run.mark(call, "failed", error=message)
+                raise
         return await self._as_recorded(context, call, value, ended)
 
     async def _told_of(self, context: ToolContext[Any], error: Exception) -> str:

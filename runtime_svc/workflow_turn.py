@@ -25,7 +25,9 @@ async def run_turn(turn: Turn, workflow: Workflow, session: EngineSession) -> wi
     except (Exception, SystemExit) as error:
         turn_errors.blame(error, f"The workflow {workflow.name!r}")
         if turn.scheduler.record.unasked and not isinstance(error, TurnError):
-            raise turn.scheduler.divergence(f"raises {type(error).__name__}") from error
+            diverged = turn.scheduler.divergence(f"raises {type(error).__name__}")
+            cause = turn_errors.as_turn_error(error, turn)
+            raise TurnError(diverged.code, f"{diverged} The error was: {cause}") from error
         raise
     output = workflow.encode_output(value)
     turn.refuse_placeholder(f"The workflow {workflow.name!r}", "its output", output)

@@ -86,7 +86,7 @@ class CallContext:
 
     def record(self, now: object, result: Result) -> None:
         """Add to `result` what has changed, and a note for each change that cannot be kept."""
-        if now is not self.value and (self._sent is None or not _can_cross(now)):
+        if now is not self.value and (self._sent is None or not _run_context.can_cross(now)):
             result.notes.append("It put another object in place of the run context, and that was not kept.")
             now = self.value
         try:
@@ -122,10 +122,6 @@ class CallContext:
         with contextlib.suppress(Exception):  # an array inside has no plain equality
             return copied is not original and bool(copied != value)
         return False
-
-
-def _can_cross(context: object) -> bool:
-    return isinstance(context, dict) or _run_context.has_fields(type(context))
 
 
 def _secret_defaults(
