@@ -1,5 +1,6 @@
 """Imports an app for the runtime, the tool pod or a command, and calls its entrypoint."""
 
+import difflib
 import importlib
 import inspect
 import os
@@ -171,16 +172,23 @@ def _entrypoint_in(module: ModuleType, attribute: str, where: str) -> Entrypoint
             "Name a plain agents.Agent, and turn speech into text in the client."
         )
     if not isinstance(entrypoint, App | agents.Agent):
-        for kind in (App, agents.Agent):
-            if names := [name for name, value in vars(module).items() if isinstance(value, kind)]:
-                # A module defines the agents that are handed off to before the one that starts.
-                likely = f"{module.__name__}:{names[0 if kind is App else -1]}"
-                raise SetupError(
-                    f"{where}: that is not an Agent, a function or an App. Did you mean {likely}?"
-                )
+        functions = [
+            name
+            for name, value in vars(module).items()
+            if inspect.isfunction(value) and value.__module__ == module.__name__
+        ]
+        # A function is likely meant if the name is close to its own, or if it is what a script starts with.
+        close = difflib.get_close_matches(attribute or "main", functions, 1, 0.75)
+        # A module defines the agents that are handed off to before the one that starts.
+        agent = [name for name, value in vars(module).items() if isinstance(value, agents.Agent)][-1:]
+        if likely := [*apps, *close, *agent]:
+            raise SetupError(
+                f"{where}: that is not an Agent, a function or an App. "
+                f"Did you mean {module.__name__}:{likely[0]}?"
+            )
         raise SetupError(
             f"{where}: {module.__name__} has no Agent and no App. Make the agent at module level, as in "
-            '`agent = Agent(name="...")`, and name that.'
+            '`agent = Agent(name="...")`, and name that, or name the function that runs your agents.'
         )
     if isinstance(entrypoint, App) and entrypoint._entrypoint is None:
         raise SetupError(

@@ -38,15 +38,16 @@ def check_size(what: str, size: int, settings: EngineSettings) -> None:
         )
 
 
-def check_json(what: str, value: object, settings: EngineSettings) -> None:
+def check_json(what: str, value: object, settings: EngineSettings, *, as_text: bool = False) -> None:
+    """A value that travels only `as_text` keeps every integer. gRPC carries any other as doubles."""
     if value:
-        check_portable(what, value, settings)
+        check_portable(what, value, settings, as_text=as_text)
         check_size(what, len(msgspec.json.encode(value)), settings)
 
 
-def check_portable(what: str, value: object, settings: EngineSettings) -> None:
+def check_portable(what: str, value: object, settings: EngineSettings, *, as_text: bool = False) -> None:
     try:
-        json_values.check(value, settings.max_json_depth)
+        json_values.check(value, settings.max_json_depth, exact_as_doubles=not as_text)
     except json_values.TooDeepError as error:
         raise RequestError(RequestCode.TOO_LARGE, f"{what} cannot be used: {error}.") from None
     except json_values.InexactIntegerError as error:

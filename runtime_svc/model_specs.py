@@ -158,8 +158,11 @@ def _add_model(run: Run, spec: ModelSpec, selected: Model | str | None) -> None:
             spec.provider_at and not is_plain_name and not _sdk_internals.has_explicit_settings(run.agent)
         )
         if not spec.provider_at and _settings_of(provider) != _default_provider():
-            problem = support.not_found("its run's model_provider")
-            turn.refuse(f"Agent {spec.agent!r}", f"{problem} Call any set_default_openai_... there too.")
+            turn.refuse(
+                f"Agent {spec.agent!r}",
+                "its run's model_provider exists only inside a running function, so the tool pod cannot find "
+                "it. Make it at module level, and call any of the SDK's set_default_ functions there too.",
+            )
 
 
 @functools.cache

@@ -117,10 +117,10 @@ class Invoking:
             parts = content.checked(request.content, self._settings)
             request = replace(request, message=content.text(parts), content=parts)
         if "input" in given:
-            check_json("input", request.input, self._settings)
+            check_json("input", request.input, self._settings, as_text=True)
         check_size("The message", len(request.message.encode()), self._settings)
         check_json("context", request.context, self._settings)
-        check_json("resume_map", request.resume_map, self._settings)
+        check_json("resume_map", request.resume_map, self._settings, as_text=True)
         return request
 
     async def _check_entrypoint(self, request: Invocation, app: str) -> None:

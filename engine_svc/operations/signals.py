@@ -38,7 +38,7 @@ class Signals:
                 "Use 1 to 128 letters, digits or _, with any of . : - after the first."
             )
         check_label("The idempotency key", request.idempotency_key)
-        check_json("The signal's data", request.data, self._settings)
+        check_json("The signal's data", request.data, self._settings, as_text=True)
         signal = Signal(
             request.execution_id,
             request.name,

@@ -46,7 +46,7 @@ class Steering:
         return view
 
     async def answer(self, request: Answering, caller: Caller) -> Begun:
-        check_json("The answer", request.answer, self._settings)
+        check_json("The answer", request.answer, self._settings, as_text=True)
         while True:
             execution = await lookup.execution_for(self._db, request, caller)
             execution = await self._owner.unless_overdue(execution)

@@ -4,6 +4,7 @@ import base64
 
 import pytest
 
+from agent_engine_sdk_openai_agents._loader import _entrypoint_in
 from agent_engine_sdk_openai_agents._workflow import Workflow
 from agentengine._internal.errors import SetupError
 from agentengine.v1 import agent_service_pb2 as api
@@ -11,6 +12,7 @@ from agentengine_testing import Call, Fail, Reply
 from tests.apps.turns import failure
 from tests.support.media import png
 from tests.support.stack import text_of, until
+from tests.workflows.apps import entrypoints
 from tests.workflows.stack import echo, output
 
 MODULE = "entrypoints"
@@ -49,7 +51,7 @@ def test_input_that_does_not_fit_fails_the_turn(stack, body, said):
 def test_any_json_is_input_and_a_default_needs_none(stack):
     stack.use("as_given")
 
-    for value in (0, False, "", None, [], {"a": [1.5]}, "null", '"quoted"'):
+    for value in (0, False, "", None, [], {"a": [1.5]}, "null", '"quoted"', 2**63 + 1):
         assert output(stack.start(input=value)) == value
     assert output(stack.start()) == "default"
     assert output(stack.start(message="5", input=None)) == "5"
@@ -121,6 +123,12 @@ def unknown(value: "Missing"): ...  # noqa: F821
 def test_a_function_that_no_request_could_call_is_refused_at_load(function, said):
     with pytest.raises(SetupError, match=f"^here: .*{said}"):
         Workflow(function, "here")
+
+
+@pytest.mark.parametrize(("given", "meant"), [("", "main"), ("mian", "main"), ("refuse", "refused")])
+def test_a_mistyped_entrypoint_suggests_the_function(given, meant):
+    with pytest.raises(SetupError, match=rf"Did you mean {entrypoints.__name__}:{meant}\?"):
+        _entrypoint_in(entrypoints, given, "here")
 
 
 @pytest.mark.parametrize("is_cut", [False, True])

@@ -131,7 +131,7 @@ def test_signals_come_in_order_whether_early_or_late(stack, is_cut):
     if is_cut:
         stack.cut_everywhere()
     turn = stack.start("collecting", input=4, wait=False)
-    for data in ({"n": 1}, "two"):
+    for data in ({"n": 2**63 + 1}, "two"):
         assert stack.signal(turn, "item", data).status_code == 200
     stack.signal(turn, "other", 0)
     stack.open_gate("gate")
@@ -143,7 +143,7 @@ def test_signals_come_in_order_whether_early_or_late(stack, is_cut):
         api.SendSignalRequest(execution_id=turn["execution_id"], name="item", data_json="4")
     )
 
-    assert output(stack.ended(turn)) == [{"n": 1}, "two", None, 4]
+    assert output(stack.ended(turn)) == [{"n": 2**63 + 1}, "two", None, 4]
 
 
 def test_signals_sent_at_once_all_arrive(stack):
@@ -252,14 +252,14 @@ def test_an_answer_must_fit_and_a_validator_has_the_question_asked_again(stack):
     turn = stack.answer(turn, {"amount": 3})
     assert prompts(turn) == ["How much?\n\nThe last answer could not be used: amount: Value error, it is odd"]
     assert turn["interrupts"][0]["value"]["question"]["until"] == question["value"]["question"]["until"]
-    answer = api.Answer(answer_json='{"amount": 4}', note="Checked.")
+    answer = api.Answer(answer_json=json.dumps({"amount": 2**60}), note="Checked.")
     done = stack.grpc.Invoke(
         api.InvokeRequest(session_id=turn["session_id"], resume_map={turn["interrupts"][0]["id"]: answer})
     )
 
-    assert done.output_json == "4"
+    assert done.output_json == str(2**60)
     path = f"/api/v1/executions/{turn['execution_id']}/interrupts/{turn['interrupts'][0]['id']}"
-    assert stack.get(path)["interrupt"]["answer"] == {"answer": {"amount": 4}, "note": "Checked."}
+    assert stack.get(path)["interrupt"]["answer"] == {"answer": {"amount": 2**60}, "note": "Checked."}
 
 
 def test_a_question_that_times_out_fails_the_turn_and_a_retry_asks_again(stack):
