@@ -8,11 +8,13 @@ import sys
 import aiohttp
 
 from benchmarks import (
+    fan_out,
     images,
     lists,
     load,
     memory,
     policies,
+    sleepers,
     starts,
     systems,
     takeover,
@@ -29,6 +31,9 @@ BENCHMARKS = {
     "images": images.images,
     "starts": starts.starts,
     "waits": waits.waits,
+    "sleepers": sleepers.on_sqlite,
+    "sleepers-postgres": sleepers.on_postgres,
+    "fan-out": fan_out.fan_out,
     "memory": memory.memory,
     "policies": policies.policies,
     "lists": lists.on_sqlite,

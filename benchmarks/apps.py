@@ -3,12 +3,14 @@
 import asyncio
 import statistics
 import time
+from datetime import datetime
 from pathlib import Path
 
-from agents import Agent, function_tool
+from agents import Agent, Runner, function_tool
 
 from agent_engine_sdk_openai_agents import App
-from benchmarks.workload import INSTRUCTIONS, MODEL, confirm, lookup
+from agentengine import durable
+from benchmarks.workload import ANSWER, INSTRUCTIONS, MODEL, confirm, lookup
 
 plain = Agent[None](name="bench", instructions=INSTRUCTIONS, model=MODEL, tools=[function_tool(lookup)])
 
@@ -71,3 +73,21 @@ async def hold() -> str:
 @holds.entrypoint
 def holding() -> Agent[None]:
     return Agent(name="bench", model=holds.llm(MODEL), tools=[*holds.tools()])
+
+
+@durable.step
+async def clock() -> float:
+    return time.time()
+
+
+async def sleeper(until: datetime) -> float:
+    """Gives the time at which the step after its timer ran."""
+    await Runner.run(plain, "answer")
+    await durable.sleep(until)
+    return await clock()
+
+
+async def fan_out(runs: int) -> int:
+    """Gives how many of its runs ended as scripted."""
+    results = await asyncio.gather(*(Runner.run(plain, "go") for _ in range(runs)))
+    return sum(each.final_output == ANSWER for each in results)

@@ -3,14 +3,13 @@
 import contextlib
 
 import aiohttp
-import asyncpg
 
 from agentengine._internal.memory_requests import Body, Save
+from benchmarks.copies import analyze, copies, write_copies
 from benchmarks.measures import post
 from benchmarks.systems import System
 from engine_svc.memory import rows
 from engine_svc.store import open_database
-from engine_svc.store.database import Statement
 from engine_svc.store.records import Activity, Session, Turn, WholeExecution, new_id
 
 # Each session has ten executions. They are numbered by age, as `n`.
@@ -30,45 +29,33 @@ _MEMORY_COLUMNS = (
     *("id", "slot", "user_id", "visibility", "shelf", "kind", "domain", "name_key", "session_id"),
     *("created_at", "updated_at", "size", "model", "tag_keys", "vector", "words", "body"),
 )
-# So that no write outlasts an engine's lease.
-_AT_ONCE = 2000
-
-
-def _copies(table: str, columns: tuple[str, ...], original: str, **changed: str) -> str:
-    return (
-        f"INSERT INTO {table} ({', '.join(columns)}) WITH RECURSIVE numbers (n) AS "
-        f"(SELECT :first UNION ALL SELECT n + 1 FROM numbers WHERE n + 1 < :first + {_AT_ONCE}) "
-        f"SELECT {', '.join(changed.get(name, name) for name in columns)} "
-        f"FROM numbers CROSS JOIN {table} WHERE {original}"
-    )
-
 
 _COPIES = [
-    _copies(
+    copies(
         "sessions",
         Session.__struct_fields__,
         "id = :session AND n % 10 = 0",
         **{"id": _SESSION, "app": _APP, "user_id": _USER, "created_at": "n", "turns": "10"},
     ),
-    _copies(
+    copies(
         "executions",
         WholeExecution.__struct_fields__,
         f"id IN (:suspended, :completed) AND id = {_ORIGINAL}",
         **{"id": _EXECUTION, "session_id": _SESSION, "app": _APP, "user_id": _USER, "status": _STATUS},
     ),
-    _copies(
+    copies(
         "activities",
         Activity.__struct_fields__,
         f"execution_id IN (:suspended, :completed) AND execution_id = {_ORIGINAL}",
         execution_id=_EXECUTION,
     ),
-    _copies(
+    copies(
         "turns",
         Turn.__struct_fields__,
         "session_id = :session",
         **{"session_id": _SESSION, "number": "n % 10", "execution_id": _EXECUTION},
     ),
-    _copies(
+    copies(
         "memories",
         _MEMORY_COLUMNS,
         "id = :memory",
@@ -93,16 +80,7 @@ async def fill(http: aiohttp.ClientSession, engine: System, store: str, size: in
     }
     async with contextlib.aclosing(await open_database(store)) as db:
         await db.write(*rows.saving(db, "user", memory))
-        for first in range(0, size, _AT_ONCE):
-            await db.write(*(Statement(sql, originals | {"first": first}, required=True) for sql in _COPIES))
+        await write_copies(db, _COPIES, range(size), originals)
         if await db.read("SELECT COUNT(*) FROM executions") != [(size + 2,)]:
             raise RuntimeError("The store was not filled.")
-        if store.startswith("postgres"):
-            await _analyze(store)
-
-
-async def _analyze(store: str) -> None:
-    """As autovacuum would within a minute, perhaps in the middle of the measurement."""
-    connection = await asyncpg.connect(store)
-    await connection.execute("VACUUM ANALYZE")
-    await connection.close()
+    await analyze(store)

@@ -21,6 +21,7 @@ def _lookups(count: int) -> list[tuple[str, Item]]:
 # The calls that come before the answer, one in each response.
 SCRIPTS: dict[str, list[tuple[str, Item]]] = {
     "go": _lookups(3),
+    "answer": [],
     # The provider takes 2 s over each call of one, and sends a delta of the other every 50 ms.
     "slow": _lookups(3),
     "drip": [],
