@@ -50,6 +50,8 @@ def pin(app: LoadedApp, mcp_tools: list[McpTool]) -> bytes:
 class Attempt:
     """Joins a stream from the engine, on the service's loop, to the app's code, on the attempt's loop."""
 
+    scheduler_type = Scheduler
+
     def __init__(self, app: LoadedApp, link: Link, start: wire.Start, pinned_today: bytes) -> None:
         self._app, self._link, self._start = app, link, start
         self._pinned = start.pinned or pinned_today
@@ -75,7 +77,7 @@ class Attempt:
         """Until the engine ends the stream, which it does for every attempt."""
         span = tracing.Span("invoke_agent", self._start.execution_id, self._start.trace)
         span.describe({"gen_ai.operation.name": "invoke_agent"})
-        scheduler = self._scheduler = Scheduler(Record(self._start), self._context, self._send)
+        scheduler = self._scheduler = self.scheduler_type(Record(self._start), self._context, self._send)
         with span:
             thread = threading.Thread(
                 target=contextvars.copy_context().run, args=[self._run_code], name="attempt", daemon=True
