@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from agentengine._internal.executions import DURABLE_WAITS, OPEN, WAITS
+from agentengine._internal.executions import ACTIVE, DURABLE_WAITS, OPEN, WAITS
 from engine_svc.store import large_values
 from engine_svc.store.database import Database
 from engine_svc.store.large_values import size_columns, whole_size
@@ -60,6 +60,12 @@ async def received(db: Database, execution_id: str) -> int:
     """How many signals and answers have been stored for an execution. Zero if it has been deleted."""
     rows = await db.read("SELECT received FROM executions WHERE id = :id", id=execution_id)
     return int(rows[0][0]) if rows else 0
+
+
+async def at_rest(db: Database, since: int) -> list[tuple[str, int]]:
+    """The id and the epoch of each turn that began after this time, and has ended or is suspended."""
+    sql = f"SELECT id, epoch FROM executions WHERE created_at > :since AND status NOT IN {ACTIVE} ORDER BY id"
+    return [(row[0], row[1]) for row in await db.read(sql, since=since)]
 
 
 async def signals(db: Database, execution_id: str, after: int, through: int) -> list[tuple[str, int, int]]:
