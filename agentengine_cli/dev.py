@@ -14,11 +14,12 @@ from agentengine._internal.errors import SetupError
 from agentengine._internal.manifest import MANIFEST_FILE
 from agentengine._internal.settings import EngineSettings
 from agentengine_cli.app_files import is_foreign
-from agentengine_cli.local_services import POLICY_FILE, ROLES, LocalServices, describe_exit
+from agentengine_cli.local_services import POLICY_FILE, ROLES, describe_exit
+from agentengine_cli.replay_check import CheckedServices
 from agentengine_cli.requirements import requirement_warnings
 from agentengine_cli.secret_warnings import secret_warnings
 from agentengine_cli.service_commands import SETUP_FAULT
-from agentengine_cli.terminal import note
+from agentengine_cli.terminal import note, one_line
 from agentengine_cli.token_commands import TOKEN_FILE
 
 _APP_ROLES = ("runtime", "toolpod")
@@ -27,11 +28,13 @@ _RESTART_DELAYS = (0, 1, 2, 4)
 _STABLE_SECONDS = 10
 
 
-def dev_up(directory: Path, listen: str, http_listen: str) -> int:
+def dev_up(directory: Path, listen: str, http_listen: str, check_replay: bool) -> int:
     stopping = threading.Event()
     for signum in (signal.SIGINT, signal.SIGTERM):
         signal.signal(signum, lambda *_: stopping.set())
-    services = LocalServices(directory, listen=listen, http_listen=http_listen, on_output=_show)
+    services = CheckedServices(
+        directory, check_replay=check_replay, listen=listen, http_listen=http_listen, on_output=_show
+    )
     with contextlib.closing(services):
         supervisor = _Supervisor(services)
         supervisor.follow_tokens()
@@ -61,7 +64,7 @@ def dev_up(directory: Path, listen: str, http_listen: str) -> int:
 
 
 class _Supervisor:
-    def __init__(self, services: LocalServices) -> None:
+    def __init__(self, services: CheckedServices) -> None:
         self._services = services
         self._has_been_up = False
         self._ready_since: float | None = None
@@ -135,6 +138,9 @@ class _Supervisor:
                 self._restart(role)
         if self._ready_since is None and self._services.is_ready():
             self._announce()
+        if self._ready_since is not None and self._services.replay_check:
+            for finding in self._services.replay_check.poll():
+                _show("replay", one_line(finding.text))
         return True
 
     def _restart(self, role: str) -> None:

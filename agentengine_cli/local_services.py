@@ -70,6 +70,9 @@ class ServiceProcess:
         self.popen.wait()
         assert self.popen.stdin is not None
         self.popen.stdin.close()
+        self.wait_for_output()
+
+    def wait_for_output(self) -> None:
         # Bounded, since a daemon that a tool started may hold the pipe open.
         self._reader.join(timeout=2)
 

@@ -61,7 +61,8 @@ def create(
     template: Annotated[
         str | None,
         Option(
-            help="bookshop-agent-openai (the default), hello-world-agent-openai or insurance-agent-openai."
+            help="bookshop-agent-openai (the default), hello-world-agent-openai, insurance-agent-openai "
+            "or newsletter-workflow-openai."
         ),
     ] = None,
     name: Annotated[str | None, Option(help="The app's name.")] = None,
@@ -84,12 +85,15 @@ def up(
     http_listen: Annotated[
         str, Option(envvar="AGENTENGINE_HTTP_LISTEN", help="The address of the HTTP API.")
     ] = EngineSettings.http_listen,
+    check_replay: Annotated[
+        bool, Option("--check-replay", help="Replay each turn, and report code that would diverge.")
+    ] = False,
 ) -> None:
     """Run the three services until Ctrl-C, and reload on edits."""
     from agentengine_cli.dev import dev_up
     from agentengine_cli.entrypoints import use_entrypoint
 
-    raise typer.Exit(dev_up(use_entrypoint(entrypoint, directory), listen, http_listen))
+    raise typer.Exit(dev_up(use_entrypoint(entrypoint, directory), listen, http_listen, check_replay))
 
 
 @cli.command()

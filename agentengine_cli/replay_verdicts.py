@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import re
 from dataclasses import dataclass
 from typing import Literal, cast
 
@@ -40,24 +41,33 @@ class _End:
         return
 
 
-async def judge(recording: Recording, runtime: LocalRuntime) -> Verdict:
+async def judge(recording: Recording, runtime: LocalRuntime, *, record_only: bool = False) -> Verdict:
+    """With `record_only`, the replay ends once the code has asked for all that is recorded."""
     if recording.app != runtime.app_name:
         problem = f"It belongs to app {recording.app!r}, and this one is called {runtime.app_name!r}."
         return Verdict("broken", FailureCode.UNAVAILABLE, f"{problem} Keep the name in agent.yaml as it was.")
-    outcome = await _replay(recording, runtime)
+    outcome = await _replay(recording, runtime, record_only)
     if failure := outcome.failure:
         as_recorded = {recording.error, *(each.error for each in recording.activities if each.error_code)}
-        if str(failure) in as_recorded and failure.code not in _MENDED_BY_A_DEPLOY:
+        is_as_recorded = _without_line(str(failure)) in map(_without_line, as_recorded)
+        if is_as_recorded and failure.code not in _MENDED_BY_A_DEPLOY:
             return Verdict("ok", reason=f"It fails with {failure.code}, as it did.")
         return Verdict("broken", failure.code, failure.reason or str(failure))
+    if record_only:
+        return Verdict("ok")
     problems = [_why_dropped(*each) for each in outcome.dropped] + _missing_from_pod(recording, runtime)
     return Verdict("broken", CALL_DROPPED, problems[0]) if problems else Verdict("ok")
 
 
-async def _replay(recording: Recording, runtime: LocalRuntime) -> Outcome:
+def _without_line(error: str) -> str:
+    """An edit elsewhere in the file moves the line that raises the same error."""
+    return re.sub(r"\.py, line \d+\)", ".py)", error)
+
+
+async def _replay(recording: Recording, runtime: LocalRuntime, record_only: bool) -> Outcome:
     down, up = asyncio.Queue[object](), asyncio.Queue[object]()
     stream = cast(Stream, _End(down, up))
-    attempt = asyncio.create_task(runtime.run_attempt(stream))
+    attempt = asyncio.create_task(runtime.run_attempt(stream, record_only=record_only))
     try:
         return await Replayer(recording, functools.partial(_End, up, down)).run()
     finally:

@@ -1,6 +1,8 @@
 """What the `agent_engine` fixture gives."""
 
-from agentengine.client import Client
+from msgspec import UNSET
+
+from agentengine.client import Client, Execution, Interrupt, errors
 from agentengine_testing._provider import Step
 from agentengine_testing._requests import ProviderRequest
 from agentengine_testing._services import AppServices
@@ -33,3 +35,45 @@ class AgentEngine(Client):
     def requests(self) -> list[ProviderRequest]:
         """What the models were sent in this test, in order of arrival."""
         return self._services.provider.requests
+
+    def reply(
+        self,
+        question: Interrupt | Execution,
+        value: object,
+        note: str = "",
+        *,
+        user_id: str = "",
+        wait: bool = True,
+    ) -> Execution:
+        """Answer a question, or a turn's only one. Gives the turn once it has ended or suspended again."""
+        if isinstance(question, Execution):
+            questions = [each for each in question.interrupts if each.kind == "question"]
+            if len(questions) != 1:
+                raise errors.ResumeInputInvalid(
+                    f"Execution {question.execution_id} is {question.status} with {len(questions)} open "
+                    "questions. Give reply() a turn that has exactly one, or one of a turn's interrupts."
+                )
+            [question] = questions
+        return super().reply(question, value, note, user_id=user_id, wait=wait)
+
+    def signal(
+        self,
+        execution_id: str | Execution,
+        name: str,
+        data: object = UNSET,
+        *,
+        user_id: str = "",
+        idempotency_key: str = "",
+        wait: bool = True,
+    ) -> Execution:
+        """Send a signal to a turn, or to its id. Gives the turn once it has ended or suspended again."""
+        turn = super().signal(_id(execution_id), name, data, user_id=user_id, idempotency_key=idempotency_key)
+        return self.wait(turn.execution_id, user_id=user_id) if wait else turn
+
+    def skip_timer(self, execution_id: str | Execution, *, user_id: str = "", wait: bool = True) -> Execution:
+        """Fire a turn's next timer or timeout now. Gives the turn once it has ended or suspended again."""
+        return super().skip_timer(_id(execution_id), user_id=user_id, wait=wait)
+
+
+def _id(turn: str | Execution) -> str:
+    return turn.execution_id if isinstance(turn, Execution) else turn

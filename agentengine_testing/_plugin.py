@@ -8,11 +8,17 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
+    from pytest import TerminalReporter
+
     from agentengine_testing._engine import AgentEngine
     from agentengine_testing._services import SharedServices
     from agentengine_testing._users import User
 
 _ENGINE = pytest.StashKey["AgentEngine"]()
+_CHECKS_REPLAY = pytest.StashKey[bool]()
+# For the run's summary: each turn that the replay check could not judge.
+_NOT_CHECKED = pytest.StashKey[list[str]]()
+_TURN_IT_OFF = "To turn this check off, define a fixture agent_engine_check_replay that returns False."
 
 
 @pytest.fixture
@@ -35,6 +41,12 @@ def agent_engine_env() -> Mapping[str, object]:
     return {}
 
 
+@pytest.fixture
+def agent_engine_check_replay() -> bool:
+    """Whether a test fails if one of its turns would diverge on replay. Override it to turn that off."""
+    return True
+
+
 @pytest.fixture(scope="session")
 def _agent_engine_services(tmp_path_factory: pytest.TempPathFactory) -> Iterator["SharedServices"]:
     from agentengine_testing._services import SharedServices
@@ -49,14 +61,18 @@ def agent_engine(
     _agent_engine_services: "SharedServices",
     agent_engine_dir: Path,
     agent_engine_env: Mapping[str, object],
+    agent_engine_check_replay: bool,
 ) -> Iterator["AgentEngine"]:
     """A client of the app on the real services, with a scripted model and an empty store."""
     from agentengine_testing._engine import AgentEngine
 
     with _setup_faults_fail():
-        services = _agent_engine_services.ready(Path(agent_engine_dir), agent_engine_env)
+        services = _agent_engine_services.ready(
+            Path(agent_engine_dir), agent_engine_env, agent_engine_check_replay
+        )
     with AgentEngine(services) as engine:
         request.node.stash[_ENGINE] = engine
+        request.node.stash[_CHECKS_REPLAY] = agent_engine_check_replay
         yield engine
     services.clear()
 
@@ -90,6 +106,20 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
         item.add_report_section("call", "services", services.output())
     if faults := services.provider.faults():
         pytest.fail("\n".join(faults), pytrace=False)
+    if item.stash[_CHECKS_REPLAY] and services.replay_check:
+        findings = services.replay_check.run()
+        unjudged = [f"{item.nodeid}: {each.text}" for each in findings if not each.diverges]
+        item.config.stash.setdefault(_NOT_CHECKED, []).extend(unjudged)
+        if diverging := [each.text for each in findings if each.diverges]:
+            pytest.fail("\n".join([*diverging, _TURN_IT_OFF]), pytrace=False)
+
+
+def pytest_terminal_summary(terminalreporter: "TerminalReporter", config: pytest.Config) -> None:
+    """Not as warnings, which a project may have turned into errors."""
+    if lines := config.stash.get(_NOT_CHECKED, []):
+        terminalreporter.section("replay check")
+        for line in lines:
+            terminalreporter.line(line)
 
 
 @contextlib.contextmanager

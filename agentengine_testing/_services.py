@@ -11,21 +11,27 @@ from agentengine._internal.manifest import load_manifest
 from agentengine._internal.placeholders import placeholder
 from agentengine.client import Client
 from agentengine_cli.environments import split_environment
-from agentengine_cli.local_services import LocalServices
+from agentengine_cli.replay_check import CheckedServices
 from agentengine_testing._launcher import PROVIDER_VARIABLE, provider_variables
 from agentengine_testing._provider import ScriptedProvider
 
 
-class AppServices(LocalServices):
+class AppServices(CheckedServices):
     launcher = "agentengine_testing._launcher"
 
     def __init__(
-        self, app_dir: Path, given: Mapping[str, str], data_dir: Path, provider: ScriptedProvider
+        self,
+        app_dir: Path,
+        given: Mapping[str, str],
+        data_dir: Path,
+        provider: ScriptedProvider,
+        check_replay: bool,
     ) -> None:
         self.provider = provider
         self._lines: list[str] = []
         super().__init__(
             app_dir,
+            check_replay=check_replay,
             environ=_environment(app_dir, given, provider.base_url),
             data_dir=data_dir,
             on_output=lambda role, line: self._lines.append(f"{role}: {line}"),
@@ -38,6 +44,9 @@ class AppServices(LocalServices):
         """A tool of the last test may have ended its pod."""
         self.start()
         self.wait_ready()
+        if self.replay_check:
+            # The test may edit the app, and the check must have the code that the runtime has.
+            self.replay_check.wait_ready()
         with self._client() as client:
             self._own_policies = client.get_policies()
         self.provider.reset()
@@ -71,20 +80,23 @@ class SharedServices:
         self._new_folder = new_folder
         self._running = contextlib.ExitStack()
         self._started_for: object = None
+        self._can_check = False
         self._started: AppServices | SetupError
 
-    def ready(self, app_dir: Path, variables: Mapping[str, object]) -> AppServices:
+    def ready(
+        self, app_dir: Path, variables: Mapping[str, object], check_replay: bool = False
+    ) -> AppServices:
         """An app that cannot start is tried once, and raises `SetupError` each time."""
         app_dir, given = app_dir.resolve(), {name: str(value) for name, value in variables.items()}
-        if self._started_for != (app_dir, given):
+        if self._started_for != (app_dir, given) or (check_replay and not self._can_check):
             self.close()
             provider = self._running.enter_context(ScriptedProvider())
             try:
-                services = AppServices(app_dir, given, self._new_folder(), provider)
+                services = AppServices(app_dir, given, self._new_folder(), provider, check_replay)
                 self._started = self._running.enter_context(services)
             except SetupError as error:
                 self._started = error
-            self._started_for = app_dir, given
+            self._started_for, self._can_check = (app_dir, given), check_replay
         if isinstance(self._started, SetupError):
             raise self._started
         self._started.begin_test()

@@ -10,10 +10,19 @@ from agents import FunctionTool
 from agents.tool import set_function_tool_failure_error_function
 from agents.tool_context import ToolContext
 
+from agent_engine_sdk_openai_agents._tools import is_workflow_tool
 from toolpod_svc.workers.loops import loop_in_thread
 
 # One loop for all calls, as in the tool pod, so that a module's async client outlives a test.
 _LOOP = loop_in_thread()
+
+
+def needs_a_turn(name: str) -> TypeError:
+    """In this process, a workflow tool's agents would call their real provider, and its waits never end."""
+    return TypeError(
+        f"Tool {name!r} is marked @durable.workflow, so it can run only in a turn. Use the agent_engine "
+        f"fixture, and script Call({name!r}, ...). Its steps can be called by themselves."
+    )
 
 
 def call_tool(tool: FunctionTool, context: Any = None, /, **arguments: Any) -> Any:
@@ -27,6 +36,8 @@ def call_tool(tool: FunctionTool, context: Any = None, /, **arguments: Any) -> A
             f"call_tool: {tool!r:.100} is not a FunctionTool. Give it a function that is marked "
             "@function_tool, and call any other function directly."
         )
+    if is_workflow_tool(tool):
+        raise needs_a_turn(tool.name)
     text = pydantic_core.to_json(arguments).decode()
     call = ToolContext(
         context, tool_name=tool.name, tool_call_id=f"call_{uuid.uuid4().hex}", tool_arguments=text

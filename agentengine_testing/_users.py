@@ -18,12 +18,13 @@ import msgspec
 from agent_engine_sdk_openai_agents import _run_context
 from agent_engine_sdk_openai_agents._building import host
 from agent_engine_sdk_openai_agents._request import ToolRequest, current_request
-from agentengine._internal.durable_host import durable_host
+from agentengine._internal.durable_host import WORKFLOW_MARK, durable_host
 from agentengine._internal.errors import RequestError
 from agentengine._internal.manifest import load_manifest
 from agentengine._internal.memory_requests import Answer, Operation
 from agentengine._internal.settings import EngineSettings
 from agentengine._internal.wire.engine_pb2 import MemoryRequest
+from agentengine_testing._tools import needs_a_turn
 from engine_svc.memory.for_tools import ToolMemory
 from engine_svc.store import open_database
 from engine_svc.store.records import Session, WholeExecution, new_id, now
@@ -54,6 +55,8 @@ class User:
 
     def call(self, tool: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Run a tool, sync or async, or a method of `app.memory`. Its result or exception is passed on."""
+        if getattr(tool, WORKFLOW_MARK, False) is True:
+            raise needs_a_turn(tool.__name__)
         key = self._request.idempotency_key or uuid.uuid4().hex
         context = contextvars.copy_context()
         request, limit = replace(self._request, idempotency_key=key), EngineSettings.max_tool_bytes

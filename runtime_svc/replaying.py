@@ -9,6 +9,31 @@ from agentengine._internal.wire import runtime_pb2 as wire
 from runtime_svc import runner
 from runtime_svc.attempt import Attempt, pin
 from runtime_svc.link import Link, Stream
+from runtime_svc.scheduler import Scheduler
+
+
+class _RecordOnlyScheduler(Scheduler):
+    """Ends the attempt once the code has asked for all of its record, since nothing can diverge after that.
+
+    So the code after the last activity does not run again, and `durable.is_replaying()` is never false.
+    """
+
+    @property
+    def is_replaying(self) -> bool:
+        return True
+
+    def _advance(self) -> float | None:
+        if self.record.unasked:
+            return super()._advance()
+        self._take_fresh()
+        # The engine also has to compare the recorded calls that have no outcome, such as one under review.
+        self._commands += [self._as_command(each) for each in self._held if each.path in self.record.entries]
+        self.end(wire.FromRuntime(commit=wire.Commit()))
+        return 0
+
+
+class _RecordOnlyAttempt(Attempt):
+    scheduler_type = _RecordOnlyScheduler
 
 
 class LocalRuntime:
@@ -27,10 +52,11 @@ class LocalRuntime:
         server = self._app.manifest.mcp.servers.get(mcp_server)
         return server is not None and server.allows(tool)
 
-    async def run_attempt(self, stream: Stream) -> None:
+    async def run_attempt(self, stream: Stream, *, record_only: bool = False) -> None:
         """Until it is cancelled, as the engine ends every attempt."""
         first = await stream.read()
         assert isinstance(first, wire.ToRuntime)
-        attempt = Attempt(self._app, Link(stream), first.start, self._pinned)
+        kind = _RecordOnlyAttempt if record_only else Attempt
+        attempt = kind(self._app, Link(stream), first.start, self._pinned)
         await stream.write(attempt.acceptance())
         await attempt.run()

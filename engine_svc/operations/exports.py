@@ -37,13 +37,16 @@ class Exports:
             raise RequestError(RequestCode.TOO_LARGE, over_limit(what, size, limit, "--max-export-bytes"))
         place = self._capacity.admit(size)
         try:
-            recording = await _read_recording(self._db, execution.id, self._settings)
+            recording = await read_recording(self._db, execution.id, self._settings)
             return api.ExportExecutionResponse(recording_json=msgspec.json.encode(recording).decode())
         finally:
             place.release()
 
 
-async def _read_recording(db: Database, execution_id: str, settings: EngineSettings) -> Recording:
+async def read_recording(
+    db: Database, execution_id: str, settings: EngineSettings, *, with_context: bool = False
+) -> Recording:
+    """Without `with_context`, it has the user and the run contexts only if the code may need them."""
     # In this order, so that a turn which is running has pinned whatever its activities rest on.
     activities = await reads.activities(db, execution_id)
     execution = await find(db, WholeExecution, id=execution_id)
@@ -57,8 +60,9 @@ async def _read_recording(db: Database, execution_id: str, settings: EngineSetti
     if len(earlier) != session.turns:
         state = changes.session_state(session.app, session.id, earlier[-1].agent) if earlier else b""
     recorded = [_recorded(activity) for activity in activities]
-    # A recording says who asked, and with what context, only where the app's code is likely to need that.
-    with_context = execution.keeps_context or any(each.kind == "step" for each in recorded)
+    with_context |= bool(execution.keeps_context) or any(
+        each.kind in ("step", "workflow") for each in recorded
+    )
     if not with_context:
         for each in recorded:
             each.context = ""

@@ -14,7 +14,7 @@ from engine_svc.running.journal import Journal, assign
 from engine_svc.running.lease import Lease
 from engine_svc.store import changes
 from engine_svc.store.database import Database, Row, Statement
-from engine_svc.store.records import Activity, Detail, Session, Turn, WholeExecution, digest, now
+from engine_svc.store.records import Activity, Detail, Session, Turn, WholeExecution, digest
 from engine_svc.transcript import Transcript
 
 
@@ -32,6 +32,13 @@ class _NoStore(Database):
 
     async def rewrite(self) -> None:
         return
+
+
+class _Paused(WholeExecution):
+    """Its clock stands still, so no timer fires that had not, however long the replay takes."""
+
+    def clock(self) -> int:
+        return self.updated_at
 
 
 def settings_for(recording: Recording) -> EngineSettings:
@@ -53,11 +60,11 @@ def journal_of(recording: Recording, settings: EngineSettings) -> Journal:
         else:
             assign(each, changes.next_try(each))
     session_id, app = recording.session_id, recording.app
-    execution = WholeExecution(
-        recording.execution_id, session_id, app, recording.user_id, "running", "", 0, recording.started_at, 0
+    began = recording.started_at
+    last_outcome = max([began, *(each.time for each in recording.activities)])
+    execution = _Paused(
+        recording.execution_id, session_id, app, recording.user_id, "running", "", 0, began, last_outcome
     )
-    # Its clock stands at the recording's last outcome, so no timer fires that had not.
-    execution.skipped = max([recording.started_at, *(each.time for each in recording.activities)]) - now()
     execution.input = recording.input.encode()
     execution.message, execution.context = recording.message, recording.request_context.encode()
     execution.content = recording.content.encode()

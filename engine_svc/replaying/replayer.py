@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from agentengine._internal.errors import FailureCode, TurnError
-from agentengine._internal.executions import APPROVALS
+from agentengine._internal.executions import APPROVALS, DURABLE_WAITS
 from agentengine._internal.recordings import Recording, waited_on
 from agentengine._internal.specs import MCP_LISTING
 from engine_svc.replaying.recorded import journal_of, settings_for
@@ -52,10 +52,13 @@ class Replayer:
         # What the code waited for when it was last idle, and whether all of that is new.
         self._awaited_paths: set[str] | None = None
         self._exhausted = asyncio.Event()
+        self._recorded = set(journal.activities)
         waited = [
             journal.activities[waited_on(each)]
             for each in recording.activities
             if each.kind in APPROVALS and each.status not in ("rejected", "cancelled")
+            # A retry takes a question that timed out away, and leaves its review.
+            if waited_on(each) in journal.activities
         ]
         self._awaited = [
             each
@@ -73,7 +76,7 @@ class Replayer:
             )
             if not ended:
                 raise StreamLost(f"it was still running after {_TIMEOUT_SECONDS:g} s")
-            if attempt.done():
+            if attempt.done() and not self._exhausted.is_set():
                 ending = attempt.result()
                 self._waiting = (
                     {each.call_id for each in ending.waits} if isinstance(ending, Suspension) else set()
@@ -98,6 +101,15 @@ class Replayer:
             self._unasked.discard(activity.path)
         # The code is about to be given this, so it is idle no longer.
         self._awaited_paths = None
+        # A new asyncio timer would win its race only because nothing answers a call or a wait here.
+        if activity.kind == "timer" and activity.path not in self._recorded and self._awaits_the_unknown():
+            self._exhausted.set()
+
+    def _awaits_the_unknown(self) -> bool:
+        activities = self._journal.activities
+        return bool(self._new_calls) or any(
+            activities[path].kind in DURABLE_WAITS for path in self._journal.awaited if path in activities
+        )
 
     def working_on(self, activity: Activity) -> contextlib.AbstractContextManager[None]:
         """Nothing in a replay is traced or counted."""

@@ -8,6 +8,7 @@ import pytest
 from agents import FunctionTool, ModelBehaviorError, RunContextWrapper, function_tool
 from agents.tool_context import ToolContext
 
+from agentengine import durable
 from agentengine_testing import call_tool
 
 
@@ -65,3 +66,21 @@ def test_a_hand_built_tool_gets_its_arguments_as_json():
 def test_another_function_is_refused_with_the_fix():
     with pytest.raises(TypeError, match="call any other function directly"):
         call_tool(len)
+
+
+@pytest.fixture
+def agent_engine_dir(tmp_path):
+    (tmp_path / "agent.yaml").write_text("entrypoint: main:desk")
+    return tmp_path
+
+
+def test_a_workflow_tool_is_refused_with_the_fix(as_user):
+    @durable.workflow
+    async def wait_a_day() -> None:
+        await durable.sleep(86_400)
+
+    fix = r"'wait_a_day' is marked @durable.workflow.*agent_engine fixture.*Call\('wait_a_day'"
+    with pytest.raises(TypeError, match=fix):
+        call_tool(function_tool(wait_a_day))
+    with pytest.raises(TypeError, match=fix):
+        as_user("ada").call(wait_a_day)

@@ -90,7 +90,8 @@ def test_a_new_app_asks_the_current_model_with_the_sdks_settings_for_it(tmp_path
     create_app(template, "new", tmp_path)
     case = f"""
 def test_request(agent_engine):
-    agent_engine.script("Hi")
+    # The workflow's planner reads this as an empty outline, and to the others it is only text.
+    agent_engine.script('{{"headings": []}}')
     agent_engine.invoke("Hello")
     body = agent_engine.requests[0].body
     assert (body["model"], body["reasoning"]) == ({MODEL!r}, dict(effort="none"))

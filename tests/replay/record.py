@@ -58,14 +58,21 @@ def kinds_of_turn(engine):
 
 
 def record(folder):
+    served = Served(library())
+    try:
+        save(folder, APP, {"LIBRARY_URL": served.url}, kinds_of_turn)
+    finally:
+        served.stop()
+
+
+def save(folder, app, variables, turns):
+    """Write the recording of each turn that `turns(engine)` yields, as it stands at that moment."""
     folder.mkdir(exist_ok=True)
     with contextlib.ExitStack() as running:
-        served = Served(library())
-        running.callback(served.stop)
         scratch = Path(running.enter_context(tempfile.TemporaryDirectory()))
         shared = running.enter_context(contextlib.closing(SharedServices(lambda: scratch)))
-        engine = running.enter_context(AgentEngine(shared.ready(APP, {"LIBRARY_URL": served.url})))
-        for name, execution in kinds_of_turn(engine):
+        engine = running.enter_context(AgentEngine(shared.ready(app, variables)))
+        for name, execution in turns(engine):
             text = msgspec.json.format(engine.export_execution(execution.execution_id))
             (folder / f"{name}.json").write_text(f"{text}\n", encoding="utf-8")
 

@@ -1,0 +1,2 @@
+name: press
+entrypoint: main:main
