@@ -14,7 +14,12 @@ from agentengine_cli.installation import DISTRIBUTION, Origin, origin
 from agentengine_cli.terminal import note, one_line, say
 
 # The first is the default.
-TEMPLATES = ("bookshop-agent-openai", "hello-world-agent-openai", "insurance-agent-openai")
+TEMPLATES = (
+    "bookshop-agent-openai",
+    "hello-world-agent-openai",
+    "insurance-agent-openai",
+    "newsletter-workflow-openai",
+)
 # The model of the templates, and so of the demo. A test holds the manual's examples to it. It is the SDK's
 # default, and with the SDK's settings for it does no reasoning, which the tool pod would drop.
 MODEL = "gpt-5.6-luna"

@@ -18,6 +18,7 @@ from tests.support.programs import require_program
         ("bookshop-agent-openai", "help_desk"),
         ("hello-world-agent-openai", "assistant"),
         ("insurance-agent-openai", "front_desk, claims, assessor"),
+        ("newsletter-workflow-openai", "planner, writer"),
     ],
 )
 def test_a_new_app_is_valid_and_passes_its_own_tests_with_no_key(tmp_path, template, agents):

@@ -1,0 +1,1 @@
+"""A workflow that writes and sends a newsletter."""
