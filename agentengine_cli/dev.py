@@ -167,7 +167,7 @@ class _Supervisor:
         if not self._has_been_up:
             flag = "" if address == EngineSettings.listen else f" --address {address}"
             _show("dev", f"Open the console at {self._services.http_url}/")
-            _show("dev", f"Or chat from another terminal with `agentengine invoke{flag}`. Ctrl-C stops.")
+            _show("dev", f"Or call it from another terminal with `agentengine invoke{flag}`. Ctrl-C stops.")
         self._has_been_up = True
 
 

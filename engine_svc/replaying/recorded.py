@@ -54,10 +54,11 @@ def journal_of(recording: Recording, settings: EngineSettings) -> Journal:
     digests = {key: digest(body.encode()) for key, body in blobs.items()}
     recorded = [_activity(recording, each, place, digests) for place, each in enumerate(recording.activities)]
     activities = {each.path: each for each in recorded}
-    for each in retries.repeatable(recorded) if recording.status == "error" else ():
-        if each.kind in retries.MADE_ANEW:
-            del activities[each.path]
-        else:
+    repeated = retries.repeatable(recorded) if recording.status == "error" else []
+    for each in retries.to_forget(repeated, recorded):
+        del activities[each.path]
+    for each in repeated:
+        if each.path in activities:
             assign(each, changes.next_try(each))
     session_id, app = recording.session_id, recording.app
     began = recording.started_at

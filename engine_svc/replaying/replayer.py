@@ -57,7 +57,7 @@ class Replayer:
             journal.activities[waited_on(each)]
             for each in recording.activities
             if each.kind in APPROVALS and each.status not in ("rejected", "cancelled")
-            # A retry takes a question that timed out away, and leaves its review.
+            # A question that timed out is not in the journal, since a retry would ask it anew.
             if waited_on(each) in journal.activities
         ]
         self._awaited = [
