@@ -15,6 +15,7 @@ from tests.support.stack import until
 
 # The app of each client.
 _CLIENTS = ["bank", "plain"] * 8 + ["flow"] * 6
+_TURNS_BETWEEN_FAULTS = 16
 _SECONDS_TO_SETTLE = 90
 _MOST_MODEL_CALLS = 2_000_000
 
@@ -29,7 +30,7 @@ def run(folder, store, seed, turns, faults=None, progress=lambda turns, faults: 
         traffic = Traffic(system, seed, _CLIENTS)
         try:
             while struck < faults or len(traffic.turns) < turns:
-                count = len(traffic.turns) + len(_CLIENTS)
+                count = len(traffic.turns) + _TURNS_BETWEEN_FAULTS
                 until(lambda: len(traffic.turns) > count, _SECONDS_TO_SETTLE)  # noqa: B023
                 drawn = injector.draw(faults - struck if struck < faults else 3)
                 with ThreadPoolExecutor(len(drawn)) as pool:

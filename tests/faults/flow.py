@@ -103,7 +103,13 @@ class _Turn:
 
     async def signals(self):
         """Takes signals until the last, in each way of waiting by turns."""
+
+        async def beside_a_step(label):
+            """The step keeps the turn running, so its owner has to learn of other engines' signals."""
+            return (await asyncio.gather(self._signal(label, timeout=0.2), self._step(f"{label}.beside")))[0]
+
         ways = [
+            beside_a_step,
             lambda label: self._signal(label, timeout=0.3),
             lambda label: _first_of(self._signal(label), self._sleep(f"{label}.rival", 0.05)),
             lambda label: asyncio.wait_for(self._signal(label), 0.02),
