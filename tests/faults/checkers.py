@@ -221,7 +221,9 @@ def _pod_was_lost(report, run, by):
         (e["at"] for e in report["ledger"] if (e["receipt"], e["event"]) == (run["receipt"], "ended")), by
     )
     for each in sorted(report["faults"], key=lambda each: each["began"]):
-        if each["began"] < min(by, ended + 1) and run["at"] < each["ended"]:
+        # A pod that froze after its claim reaches the call's first line only once it wakes.
+        woken = each["ended"] + (1 if each["fault"] == "freeze" else 0)
+        if each["began"] < min(by, ended + 1) and run["at"] < woken:
             if each["fault"] in _LOSSES and each["pid"] == run["pid"]:
                 return True
             ended = max(ended, each["ended"])
