@@ -241,7 +241,7 @@ def _check_schedule(
 
 def explain(error: BaseException, directory: Path, fix: str = "Correct the app's code.") -> str:
     """An exception from the app's code, where it was raised, and the likely fix."""
-    text = describe(error).rstrip(".")
+    text = describe(error).removesuffix(": ").rstrip(".")
     files = [(Path(frame.filename), frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
     own = [
         (file, line)
