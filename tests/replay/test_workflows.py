@@ -10,7 +10,7 @@ from tests.replay.test_recordings import replay
 
 STORIES = {"question-waiting", "sleeping", "signal-waiting", "completed", "cancelled"}
 FAIL_AGAIN = {
-    "approval-timed-out": "It fails with agent_error, as it did.",
+    "approval-timed-out": "It fails with timeout, as it did.",
     "code-failed": "It fails with agent_error, as it did.",
     "invalid-input": "It fails with invalid_input, as it did.",
 }
