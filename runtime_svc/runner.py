@@ -134,7 +134,7 @@ def _entered(agent: Agent[Any], input: Any, options: dict[str, Any]) -> Iterator
     for problem in support.problems_of_run(options, config):
         turn.refuse(owner, problem)
     if options.get("session") is not None:
-        sessions.check(turn, options["session"])
+        sessions.check(turn, owner, options["session"])
     run = _run_for(turn, agent, input, config)
     if isinstance(input, RunState) and not run.is_agent_tool and input.get_interruptions():
         turn.refuse(

@@ -85,11 +85,11 @@ class EngineSession(SessionABC):
         return msgspec.json.encode(Summary(removed=self._removed)) if self._removed else b""
 
 
-def check(turn: Turn, session: object) -> None:
+def check(turn: Turn, owner: str, session: object) -> None:
     """Refuse the turn if a replay could write to this session twice."""
     name, fields = type(session).__name__, getattr(session, "__dict__", {})
     if name == "EncryptedSession" and "underlying_session" in fields:
-        check(turn, fields["underlying_session"])
+        check(turn, owner, fields["underlying_session"])
     elif not isinstance(session, EngineSession) and not (
         _is_in_memory(session) and fields.get(_MADE_IN) is turn.token
     ):
@@ -99,7 +99,7 @@ def check(turn: Turn, session: object) -> None:
             else "it may keep its data outside the turn"
         )
         turn.refuse(
-            f"The session, a {name}",
+            f"{owner}, its session, a {name}",
             f"{cause}, so a replay would add each item to it again. Use durable.session() in a workflow, "
             "which the engine commits with the turn, or make an in-memory SQLiteSession in the running code.",
         )
@@ -147,7 +147,7 @@ def _checked(method: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[A
         turn = current_turn.get()
         if turn is None or not scopes.current().in_workflow:
             return await method(session, *args, **kwargs)
-        check(turn, session)
+        check(turn, "The workflow", session)
         # Some of them wait for a thread of their own, which must not pass for idleness.
         with turn.scheduler.loop.jobs.working():
             return await method(session, *args, **kwargs)

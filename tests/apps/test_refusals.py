@@ -75,7 +75,7 @@ def test_an_entrypoint_that_raises_fails_only_that_turn(stack, validate, graph, 
 
 def refusal_of(option, name):
     if option == "session":
-        return "The session, a str: it may keep its data outside the turn"
+        return f"Runner.run for agent {name!r}, its session, a str: it may keep its data outside the turn"
     return f"Runner.run for agent {name!r}: {option} is not supported."
 
 

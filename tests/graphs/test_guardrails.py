@@ -2,6 +2,7 @@ import asyncio
 import json
 import os
 import sys
+from pathlib import Path
 
 import pytest
 from agents import (
@@ -330,7 +331,7 @@ def judging(**options):
 
 
 async def in_a_session(kit):
-    session = SQLiteSession("judge")
+    session = SQLiteSession("judge", Path(os.environ["SHOP_FOLDER"]) / "judge.db")
     try:
         await Runner.run(judge(kit), "Hi", session=session)
     finally:
