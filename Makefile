@@ -36,7 +36,7 @@ embeddings: .venv/installed-dev
 
 # Large libraries that an app may use, and that a few tests need.
 libraries: .venv/installed-dev
-	$(INSTALL) 'openai-agents[litellm,any-llm]' pandas sqlalchemy
+	$(INSTALL) 'openai-agents[litellm,any-llm]' pandas sqlalchemy aiosqlite
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("This needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12")'

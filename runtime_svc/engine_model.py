@@ -111,7 +111,8 @@ class EngineModel(Model):
         self, run: Run, request: wire.ModelRequest, given: model_specs.ModelArguments, streamed: bool
     ) -> _Response:
         turn, agent = run.turn, run.agent
-        is_checked = run.withholds_text or bool(agent.output_guardrails or run.config.output_guardrails)
+        checks = [*agent.output_guardrails, *(run.config.output_guardrails or ())]
+        is_checked = run.withholds_text or bool(checks)
         request.spec = msgspec.json.encode(model_specs.spec_for(run, self.selected, given, self._implicit))
         request.withhold_text, request.hidden, request.streamed = is_checked, run.hidden, streamed
         request.may_retry = bool(given.model_settings.retry and given.model_settings.retry.max_retries)
@@ -137,6 +138,9 @@ class EngineModel(Model):
         if is_checked:
             turn.withheld.add(path)
         output = items.decode(outcome.output)
+        if run.is_a_workflows and is_checked and not run.withholds_text:
+            run.unchecked_text = items.response_text(output)
+            run.output_checks = set(range(len(checks)))
         asked = {items.call_id(item): items.arguments(item) for item in filter(items.tool_type, output)}
         run.last_calls = [
             Call(recorded, recorded.name, asked[recorded.call_id]) for recorded in outcome.calls

@@ -3,8 +3,11 @@
 import asyncio
 import contextlib
 import copy
+import functools
+import json
 import logging
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import pydantic_core
@@ -21,6 +24,7 @@ from agents import (
 
 from agent_engine_sdk_openai_agents import _run_context
 from agentengine._internal.errors import FailureCode, TurnError
+from agentengine._internal.wire import runtime_pb2 as wire
 from runtime_svc import scopes, turn_errors
 from runtime_svc.runs import Run, running
 from runtime_svc.turn import Decision
@@ -127,7 +131,26 @@ async def _verdict(
         if not run.input_checks:
             run.input_passed.set()
             run.release(run.scope.path_of("model:0"))
+    elif stage == "output" and index in run.output_checks:
+        run.output_checks.remove(index)
+        if not run.output_checks and _says_only(run.unchecked_text, checked):
+            last_call = run.scope.path_of(f"model:{run.model_calls - 1}")
+            run.turn.scheduler.mark(wire.Mark(path=last_call, passed=True))
     return verdict
+
+
+def _says_only(text: str, answer: object) -> bool:
+    """Whether the guardrails have passed all of this text. An edited answer, or a tool's, differs from it."""
+    if isinstance(answer, str):
+        return bool(text) and text == answer
+    # An object is read as its pairs, since a repeated key would hide a value.
+    parse = functools.partial(json.loads, object_pairs_hook=lambda pairs: sorted(pairs, key=itemgetter(0)))
+    try:
+        written, checked = parse(text), parse(json.dumps(_as_json(answer)))
+    except (ValueError, RecursionError):
+        return False
+    # The SDK has the model wrap the answer, unless its type is a Pydantic model or a dict.
+    return written in (checked, [("response", checked)])
 
 
 def of_tool(run: Run, tool: FunctionTool) -> dict[str, object]:

@@ -69,6 +69,9 @@ class Run:
     calls: dict[str, Call] = field(default_factory=dict)
     last_calls: list[Call] = field(default_factory=list)
     model_calls: int = 0
+    # The last response's text, if callers are to get it once these output guardrails, by index, have passed.
+    unchecked_text: str = ""
+    output_checks: set[int] = field(default_factory=set)
     # The last request's items after the history.
     sent: Sequence[Any] = ()
     # The copies of tools and handoffs, by the id of the app's own object, which is kept beside each.

@@ -74,8 +74,10 @@ class Reader:
             elif event.kind == "text":
                 self._sent.pop(path + _REASONING, None)
                 sent = self._sent.pop(path, None)
-                if rest := _text(activity)[sent.length if sent else 0 :]:
+                if not activity.details.withheld and (rest := _text(activity)[sent.length if sent else 0 :]):
                     return _text_event(rest, source)
+            elif event.kind == "passed":
+                return _text_event(_text(activity), source)
             else:
                 return _describe(event, activity, source[0])
         return None
@@ -127,9 +129,7 @@ def _source(transcript: Transcript, scope: str) -> tuple[str, str]:
 
 
 def _text(model: Activity) -> str:
-    return (
-        "" if model.details.withheld or not model.output else items.response_text(items.decode(model.output))
-    )
+    return items.response_text(items.decode(model.output)) if model.output else ""
 
 
 def _text_event(text: str, source: tuple[str, str]) -> api.Event:

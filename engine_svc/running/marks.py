@@ -43,6 +43,10 @@ async def apply(context: ExecutionContext, mark: Mark) -> None:
         case "release":
             journal.released.add(mark.path)
             await release(journal, mark.path)
+        case "passed":
+            model = journal.activities.get(mark.path)
+            if model and model.kind == "model" and model.sequence and model.details.withheld:
+                await journal.record(events=events_of(model, "passed"))
         case "note":
             activity = journal.activities.get(mark.path)
             if activity and mark.note not in (notes := activity.details.notes):

@@ -27,6 +27,8 @@ EventKind = Literal[
     "reasoning",
     "status",
     "item",
+    # The whole text of a model call, which was withheld until its output guardrails had passed it.
+    "passed",
     # It told of an activity that has been taken out of the journal. It only keeps the others' numbers.
     "forgotten",
 ]

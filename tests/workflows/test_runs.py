@@ -11,6 +11,7 @@ import pytest
 
 from agentengine_testing import Call, Fail, Pause, Reply
 from tests.plain.apps.common import without_ids
+from tests.support.libraries import require_library
 from tests.support.stack import text_of, until
 from tests.workflows.stack import echo, output
 
@@ -66,6 +67,7 @@ def sent(stack):
         "with_options",
         "catching",
         "remembering",
+        "remembering_through_aiosqlite",
         "with_models_made_here",
         "with_a_providers_defaults",
         "exiting",
@@ -73,6 +75,8 @@ def sent(stack):
     ],
 )
 def test_it_ends_as_under_the_plain_sdk(stack, name):
+    if name == "remembering_through_aiosqlite":
+        require_library("aiosqlite", "sqlalchemy")
     stack.script(*[model] * 30)
     expected = stack.oracle.submit(plainly, stack.environ, f"{stack.module}:{name}").result()
     requests, effects = sent(stack), stack.ran()
@@ -134,6 +138,40 @@ def test_each_runs_text_has_a_source_of_its_own(stack):
             assert (own[0]["chunk_type"], own[-1]["chunk_type"]) == ("subagent_start", "subagent_end")
         assert seen[-1]["metadata"]["output"] == json.loads(seen[-1]["content"]) == sorted(texts[3:])
     assert stack.execution(stream.execution_id)["usage"]["total_tokens"] == 6 * 15
+
+
+@pytest.mark.parametrize(
+    ("how", "replies", "is_shown"),
+    [
+        ({}, ["Fine."], True),
+        ({"streamed": True}, ["Fine."], True),
+        ({}, [Reply("Unchecked.", Call("lookup", {"item": "a"})), "Fine."], True),
+        ({"type": "card"}, ['{"number": "4471", "holder": "Zo\\u00eb"}'], True),
+        ({"type": "list"}, ['{"response": [1, 2]}'], True),
+        ({}, ["A secret."], False),
+        ({"streamed": True}, ["A secret."], False),
+        ({"tools": "stop_on_first_tool"}, [Reply("Unchecked.", Call("lookup", {"item": "a"}))], False),
+        ({"type": "card"}, ['{"holder": "Bo", "number": "4471"}'], False),
+        ({"type": "card"}, ['{"holder": "Ada", "number": "secret", "number": "4471"}'], False),
+    ],
+)
+@pytest.mark.parametrize("is_cut", [False, True])
+def test_callers_get_a_guarded_runs_answer_once_it_has_passed(stack, how, replies, is_shown, is_cut):
+    stack.script(*replies)
+    stack.use("guarded")
+    if is_cut:
+        stack.cut_everywhere()
+
+    stream = stack._events("POST", "/invoke/stream", json={"input": how})
+    events = stream.read_all()
+
+    assert events[-1]["chunk_type"] == "done"
+    for seen in (events, stack.watch(stream.execution_id).read_all()):
+        texts = [
+            (each["metadata"]["source"], each["content"]) for each in seen if each["chunk_type"] == "text"
+        ]
+        assert texts == [("clerk#0", replies[-1])] * is_shown
+        assert seen[-2]["chunk_type"] == "subagent_end"
 
 
 def test_a_run_that_times_out_is_stopped_and_can_be_tried_again_with_the_same_input(stack):

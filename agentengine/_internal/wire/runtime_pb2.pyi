@@ -603,6 +603,7 @@ class Mark(_message.Message):
     PROGRESS_FIELD_NUMBER: _builtins.int
     RUN_FIELD_NUMBER: _builtins.int
     PATCH_FIELD_NUMBER: _builtins.int
+    PASSED_FIELD_NUMBER: _builtins.int
     SCOPE_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     release: _builtins.bool
@@ -611,6 +612,8 @@ class Mark(_message.Message):
     """Something that an operator should know about the activity."""
     patch: _builtins.bool
     """The turn has taken the new branch of a `durable.patched`."""
+    passed: _builtins.bool
+    """The output guardrails of a workflow's run have passed the text of this model call."""
     scope: _builtins.str
     """The scope of a progress event or a run."""
     @_builtins.property
@@ -633,13 +636,14 @@ class Mark(_message.Message):
         progress: _common_pb2.Progress | None = ...,
         run: Global___RunStatus | None = ...,
         patch: _builtins.bool = ...,
+        passed: _builtins.bool = ...,
         scope: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "note", b"note", "patch", b"patch", "progress", b"progress", "release", b"release", "run", b"run", "status", b"status"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "note", b"note", "passed", b"passed", "patch", b"patch", "progress", b"progress", "release", b"release", "run", b"run", "status", b"status"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "note", b"note", "patch", b"patch", "path", b"path", "progress", b"progress", "release", b"release", "run", b"run", "scope", b"scope", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "note", b"note", "passed", b"passed", "patch", b"patch", "path", b"path", "progress", b"progress", "release", b"release", "run", b"run", "scope", b"scope", "status", b"status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["status", "release", "note", "progress", "run", "patch"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["status", "release", "note", "progress", "run", "patch", "passed"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 

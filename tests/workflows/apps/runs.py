@@ -1,6 +1,7 @@
 """Ordinary Python around the Runner. None of it knows of the platform, so it also runs as it is."""
 
 import asyncio
+import contextlib
 import dataclasses
 import os
 import sys
@@ -19,10 +20,12 @@ from agents import (
     Runner,
     SQLiteSession,
     input_guardrail,
+    output_guardrail,
 )
 from agents.extensions.memory import AdvancedSQLiteSession, EncryptedSession
+from pydantic import BaseModel
 
-from tests.plain.apps.common import Customer, lookup, remember, verdict
+from tests.plain.apps.common import Customer, lookup, note, remember, verdict
 
 writer = Agent("writer", model="scripted")
 clerk = Agent("clerk", model="scripted", tools=[lookup, remember])
@@ -120,11 +123,26 @@ async def catching():
 
 
 async def remembering():
-    sessions = [
+    return await talk_in(
         SQLiteSession("one"),
         AdvancedSQLiteSession(session_id="two", create_tables=True),
         EncryptedSession("three", SQLiteSession("three"), "k" * 32),
-    ]
+    )
+
+
+async def remembering_through_aiosqlite():
+    from agents.extensions.memory import AsyncSQLiteSession, SQLAlchemySession
+
+    direct = AsyncSQLiteSession("one")
+    mapped = SQLAlchemySession.from_url("two", url="sqlite+aiosqlite:///:memory:", create_tables=True)
+    try:
+        return await talk_in(direct, mapped)
+    finally:
+        await direct.close()
+        await mapped.engine.dispose()
+
+
+async def talk_in(*sessions):
     for session in sessions:
         await session.add_items([{"role": "user", "content": "before"}])
         await Runner.run(writer, "a", session=session)
@@ -222,3 +240,36 @@ async def with_contexts_that_vary():
         return await write(f"{customer.name} {customer.seat}")
 
     return await asyncio.gather(seat("Ada"), seat("Bo"))
+
+
+class Card(BaseModel):
+    holder: str
+    number: str
+
+
+@output_guardrail
+async def lenient(context, agent, answer):
+    return verdict()
+
+
+@output_guardrail
+async def discreet(context, agent, answer):
+    await note("checking")
+    if isinstance(answer, Card) and answer.holder == "Bo":
+        answer.number = "hidden"
+    return verdict("secret" in str(answer))
+
+
+async def guarded(how: dict):
+    agent = clerk.clone(
+        output_guardrails=[lenient, discreet],
+        output_type={"card": Card, "list": list[int]}.get(how.get("type")),
+        tool_use_behavior=how.get("tools", "run_llm_again"),
+    )
+    with contextlib.suppress(agents.OutputGuardrailTripwireTriggered):
+        if how.get("streamed"):
+            async for _ in Runner.run_streamed(agent, "a").stream_events():
+                pass
+        else:
+            await Runner.run(agent, "a")
+    await note("done")
