@@ -1,6 +1,7 @@
 """Reads and writes on a stream to a runtime or a pod, with one error for every way of losing it."""
 
 import asyncio
+from collections.abc import Awaitable
 from typing import Any, TypeVar
 
 import grpc
@@ -12,6 +13,8 @@ Sent = TypeVar("Sent")
 
 # None of these can come once the work has begun.
 _DECLINES = (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.ABORTED, grpc.StatusCode.UNIMPLEMENTED)
+# When a write fails because the call has ended, grpc.aio may put this in place of the call's status.
+_WRITE_FAILED = "Internal error from Core"
 
 
 class StreamLost(Exception):
@@ -24,6 +27,19 @@ class HandedOver(StreamLost):
 
 class Declined(StreamLost):
     """The other end did not take the work, or was never sent it, so none of it has begun."""
+
+
+class Unexplained(StreamLost):
+    """The call ended during a write, and its status is gone. The work may have begun."""
+
+    async def explained_by(self, unary_call: Awaitable[object]) -> StreamLost:
+        """A unary call keeps its status, so it shows whether that service refuses us, and why."""
+        try:
+            await unary_call
+        except grpc.aio.AioRpcError as error:
+            if error.code() != grpc.StatusCode.DEADLINE_EXCEEDED:
+                return StreamLost(_reason(error))
+        return self
 
 
 async def connect(call: grpc.aio.StreamStreamCall[Any, Any], patience: float) -> None:
@@ -44,6 +60,8 @@ async def receive(call: grpc.aio.StreamStreamCall[Any, Received], patience: floa
     except TimeoutError:
         raise StreamLost(f"it was silent for {patience:g} s") from None
     except grpc.aio.AioRpcError as error:
+        if error.details() == _WRITE_FAILED:
+            raise Unexplained("it ended the call") from None
         raise (Declined if error.code() in _DECLINES else StreamLost)(_reason(error)) from None
     if message is grpc.aio.EOF:
         raise StreamLost("it ended the call")

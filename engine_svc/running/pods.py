@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator
 
 import grpc
 
-from agentengine._internal.wire.toolpod_pb2 import FromPod, ToPod
+from agentengine._internal.wire.toolpod_pb2 import FromPod, GetEnvironmentRequest, ToPod
 from engine_svc.backend import Backend
-from engine_svc.streams import connect, send
+from engine_svc.streams import Unexplained, connect, send
 
 PodStream = grpc.aio.StreamStreamCall[ToPod, FromPod]
 
@@ -36,6 +36,10 @@ class Pods:
             await connect(stream, patience)
             await send(stream, call, patience)
             yield stream
+        except Unexplained as lost:
+            stream.cancel()
+            asking = self._backend.toolpod.GetEnvironment(GetEnvironmentRequest(), timeout=patience)
+            raise await lost.explained_by(asking) from None
         except BaseException:
             stream.cancel()
             raise

@@ -13,7 +13,7 @@ from agentengine._internal import items, json_changes
 from agentengine._internal.errors import FailureCode, TurnError, over_limit
 from agentengine._internal.executions import POD_CALLS, as_text
 from agentengine._internal.settings import EngineSettings
-from agentengine._internal.wire.runtime_pb2 import Commit
+from agentengine._internal.wire.runtime_pb2 import Commit, DescribeRequest
 from engine_svc.backend import Backend
 from engine_svc.capacity import Place
 from engine_svc.lapses import Patience
@@ -34,7 +34,7 @@ from engine_svc.store import changes, reads
 from engine_svc.store.database import Database, StoreUnavailable
 from engine_svc.store.records import Execution, Session, Turn, WholeExecution, find, now
 from engine_svc.store.statuses import Status
-from engine_svc.streams import HandedOver, StreamLost
+from engine_svc.streams import HandedOver, StreamLost, Unexplained
 from engine_svc.transcript import Transcript
 
 log = logging.getLogger(__name__)
@@ -168,6 +168,10 @@ class Run:
                 return ending
             except StreamLost as lost:
                 reason, blameless = str(lost), isinstance(lost, HandedOver)
+                if isinstance(lost, Unexplained) and not attempt.accepted:
+                    seconds = self._settings.stuck_seconds
+                    asking = self._backend.runtime.Describe(DescribeRequest(), timeout=seconds)
+                    reason = str(await lost.explained_by(asking))
             if attempt.accepted:
                 log.info(
                     "Execution %s lost its runtime (%s), and starts a new attempt", self.execution.id, reason

@@ -19,6 +19,8 @@ from agentengine._internal.wire.toolpod_pb2 import Environment, GetEnvironmentRe
 from tests.apps.turns import failure
 from tests.support.stack import Stack
 
+SMALL_WINDOW = [("grpc.http2.lookahead_bytes", 65_536), ("grpc.http2.bdp_probe", 0)]
+
 
 class OtherEngine(EngineServiceServicer):
     """An engine that checks no version. The first release states none, which reads as zero."""
@@ -37,7 +39,7 @@ class OtherEngine(EngineServiceServicer):
 def serving(address, engine=None):
     """Without an engine, it has no method that a service of this version calls."""
     with ThreadPoolExecutor(2) as threads:
-        server = grpc.server(threads)
+        server = grpc.server(threads, options=SMALL_WINDOW)
         if engine:
             add_EngineServiceServicer_to_server(engine, server)
         server.add_insecure_port(address)
@@ -80,9 +82,12 @@ def test_the_engine_refuses_a_service_of_another_version(stack, role, method, re
     assert f"speaks protocol version 1, and the engine speaks version {PROTOCOL}" in refusal.value.details()
 
 
+# The long message does not fit the window, so the refusal comes during its write, which then fails.
+@pytest.mark.parametrize("words", [1, 180_000])
 @pytest.mark.parametrize("role", ["runtime", "toolpod"])
-def test_a_turn_fails_clearly_when_a_service_is_replaced_by_another_version(own_stack, role):
+def test_a_turn_fails_clearly_when_a_service_is_replaced_by_another_version(own_stack, role, words):
     stack = own_stack(runtime_wait_seconds=3, toolpod_wait_seconds=3)
     stack.services.kill(role)
     with serving(stack.services.addresses[role]):
-        assert f"does not speak protocol version {PROTOCOL}" in failure(stack.invoke(), "unavailable")
+        error = failure(stack.invoke("word " * words), "unavailable")
+    assert f"does not speak protocol version {PROTOCOL}" in error
