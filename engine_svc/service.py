@@ -80,7 +80,7 @@ async def serve(settings: EngineSettings) -> None:
             return apps.only.waiting_for() if apps.only else ""
 
         add_EngineServiceServicer_to_server(
-            InternalService(db, apps, operations.following, key, settings), internal.grpc
+            InternalService(db, apps, operations.following, owner.lease, key, settings), internal.grpc
         )
         await add_public_services(public, operations, tokens, settings)
         await owner.lease.register()

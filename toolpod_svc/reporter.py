@@ -104,7 +104,9 @@ class Reporter:
             await asyncio.sleep(_RESEND_SECONDS)
 
     async def _ask(self, report: ToolReport, timeout: float) -> bool | grpc.StatusCode:
+        timed = ToolReport(timeout_seconds=timeout)
+        timed.MergeFrom(report)
         try:
-            return (await self._engines.ReportTool(report, timeout=timeout)).accepted
+            return (await self._engines.ReportTool(timed, timeout=timeout)).accepted
         except grpc.aio.AioRpcError as error:
             return error.code()

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 
 from agentengine._internal.errors import SetupError
@@ -22,6 +23,7 @@ class Lease:
         self._address = _own_address(settings)
         self._others = LapseWatch[str](settings.lease_seconds, self.steady_seconds)
         self.confirmed_at = self._renewed_at = self._steady_since = time.monotonic()
+        self._behind_at = -math.inf
 
     @property
     def is_sure(self) -> bool:
@@ -32,6 +34,15 @@ class Lease:
         """For how long our renewals have gone through, with no stall of the store or of this process."""
         now = time.monotonic()
         return now - self._steady_since if now - self._renewed_at <= self._seconds / 2 else 0
+
+    def note_report(self, waited_seconds: float) -> None:
+        """gRPC hands us calls one at a time, so a pod's report waits its turn while we are busy."""
+        if waited_seconds > self._seconds / 4:
+            self._behind_at = time.monotonic()
+
+    def hearing_seconds(self) -> float:
+        """For how long we have been steady and kept up with reports, so that a pod's silence is its own."""
+        return min(self.steady_seconds(), time.monotonic() - self._behind_at)
 
     async def register(self) -> None:
         # We hold this address now, so whoever had it is gone, and its lease need not run out.

@@ -172,7 +172,7 @@ class ToolCalls:
 
     async def _follow(self, call: Activity) -> Activity:
         """With no stream to its pod, watch the claim: the pod reports through whichever engine it reaches."""
-        watch = LapseWatch[str](self._settings.lease_seconds, self._journal.lease.steady_seconds)
+        watch = LapseWatch[str](self._settings.lease_seconds, self._journal.lease.hearing_seconds)
         while call.status == Status.RUNNING:
             if watch.lapsed({call.path: call.renewals}):
                 return await self._lose(call)

@@ -3,10 +3,14 @@
 import os
 import signal
 
+import grpc
 import pytest
 from agents import Agent
 
-from agentengine_testing import Pause, Reply
+from agentengine._internal import service_tokens
+from agentengine._internal.wire.engine_pb2_grpc import EngineServiceStub
+from agentengine._internal.wire.toolpod_pb2 import ToolReport
+from agentengine_testing import Call, Pause, Reply
 from tests.support.proxy import Proxy
 from tests.support.stack import kinds, text_of, until
 from tests.support.tools import block_until_open
@@ -54,6 +58,34 @@ def test_a_model_call_starts_over_when_its_pod_freezes(impatient_stack):
         os.kill(stack.services.pid("toolpod"), signal.SIGCONT)
 
     assert (kinds(stream.read_all()), text_of(stream.seen)) == (["text", "reset", "text", "done"], "Hi")
+
+
+def test_no_claim_lapses_while_the_engine_is_behind_with_reports(stack):
+    stack.script(Call("hold", {"gate": "a"}), "Done.")
+    turn = stack.invoke(wait=False)
+    until(stack.effects)
+    key = service_tokens.ServiceKey(stack.services.credential("engine")["AGENTENGINE_SERVICE_KEY"])
+    metadata = [("authorization", f"Bearer {key.shown_by(service_tokens.Identity('toolpod'))}")]
+    # To the engine, this one has waited for a minute.
+    late = ToolReport(tool_try={"execution_id": "another"}, renewal={}, timeout_seconds=90)
+
+    with grpc.insecure_channel(stack.services.addresses["engine"]) as channel:
+
+        def heartbeats_after_a_late_report():
+            EngineServiceStub(channel).ReportTool(late, timeout=30, metadata=metadata)
+            return stack.sql("SELECT max(heartbeats) FROM engines")[0][0]
+
+        before = heartbeats_after_a_late_report()
+        stack.services.kill("toolpod")
+        # The engine has eight heartbeats in a lease.
+        until(lambda: heartbeats_after_a_late_report() > before + 16)
+        tried = "SELECT status, tries FROM activities WHERE execution_id = ? AND kind = 'tool'"
+        assert [tuple(row) for row in stack.sql(tried, turn["execution_id"])] == [("running", 1)]
+
+    stack.services.start("toolpod")
+    stack.services.wait_ready()
+    stack.open_gate("a")
+    assert stack.settled(turn["execution_id"])["response"] == "Done."
 
 
 @pytest.fixture
