@@ -87,6 +87,7 @@ class Reporter:
         lease = 4 * timeout
         longest, warn_at = math.inf if report.HasField("outcome") else lease, time.monotonic() + lease
         while True:
+            report.timeout_seconds = timeout
             # Two calls in a row go to two engines, so that one which is frozen cannot make the claim lapse.
             calls = [asyncio.ensure_future(self._ask(report, timeout)) for _ in range(2)]
             try:
@@ -104,9 +105,7 @@ class Reporter:
             await asyncio.sleep(_RESEND_SECONDS)
 
     async def _ask(self, report: ToolReport, timeout: float) -> bool | grpc.StatusCode:
-        timed = ToolReport(timeout_seconds=timeout)
-        timed.MergeFrom(report)
         try:
-            return (await self._engines.ReportTool(timed, timeout=timeout)).accepted
+            return (await self._engines.ReportTool(report, timeout=timeout)).accepted
         except grpc.aio.AioRpcError as error:
             return error.code()

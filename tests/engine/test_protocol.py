@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 
-from agentengine._internal import service_tokens
 from agentengine._internal.errors import SetupError
 from agentengine._internal.protocol import PROTOCOL, UPGRADE_TOGETHER
 from agentengine._internal.wire.engine_pb2 import Version
@@ -71,8 +70,7 @@ def test_a_service_stops_when_its_engine_speaks_another_version(tmp_path, role, 
     [("runtime", "GetEnvironment", GetEnvironmentRequest), ("toolpod", "CheckIn", Version)],
 )
 def test_the_engine_refuses_a_service_of_another_version(stack, role, method, request_type):
-    key = service_tokens.ServiceKey(stack.services.credential("engine")["AGENTENGINE_SERVICE_KEY"])
-    metadata = [("authorization", f"Bearer {key.shown_by(service_tokens.Identity(role))}")]
+    metadata = stack.metadata_of(role)
     with (
         grpc.insecure_channel(stack.services.addresses["engine"]) as channel,
         pytest.raises(grpc.RpcError) as refusal,

@@ -7,7 +7,6 @@ import grpc
 import pytest
 from agents import Agent
 
-from agentengine._internal import service_tokens
 from agentengine._internal.wire.engine_pb2_grpc import EngineServiceStub
 from agentengine._internal.wire.toolpod_pb2 import ToolReport
 from agentengine_testing import Call, Pause, Reply
@@ -64,8 +63,7 @@ def test_no_claim_lapses_while_the_engine_is_behind_with_reports(stack):
     stack.script(Call("hold", {"gate": "a"}), "Done.")
     turn = stack.invoke(wait=False)
     until(stack.effects)
-    key = service_tokens.ServiceKey(stack.services.credential("engine")["AGENTENGINE_SERVICE_KEY"])
-    metadata = [("authorization", f"Bearer {key.shown_by(service_tokens.Identity('toolpod'))}")]
+    metadata = stack.metadata_of("toolpod")
     # To the engine, this one has waited for a minute.
     late = ToolReport(tool_try={"execution_id": "another"}, renewal={}, timeout_seconds=90)
 
