@@ -1,7 +1,7 @@
 """The apps that this engine serves: one by its flags, or any number by --config."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -62,7 +62,7 @@ class Apps:
     async def named(self, name: str) -> Backend:
         """The app that a request names. It need not, if there is only one."""
         if self.only and not self.only.named.is_set():
-            await self._until_described(self.only)
+            await self._wait_for_a_runtime(self.only, self.only.named.wait())
         served = self.served()
         if name in served:
             return served[name]
@@ -77,15 +77,14 @@ class Apps:
 
     async def is_workflow(self, name: str) -> bool:
         backend = await self.named(name)
-        await self._until_described(backend)
-        if not backend.description.is_workflow and backend.has_runtime:
-            # A deploy may just have changed that.
-            await backend.describe()
+        if not backend.description.is_workflow:
+            # Only a runtime that is up can say no, since a deploy may be changing the entrypoint.
+            await self._wait_for_a_runtime(backend, backend.describe_when_up())
         return backend.description.is_workflow
 
-    async def _until_described(self, backend: Backend) -> None:
+    async def _wait_for_a_runtime(self, backend: Backend, answer: Awaitable[object]) -> None:
         try:
-            await asyncio.wait_for(backend.described.wait(), self._name_wait)
+            await asyncio.wait_for(answer, self._name_wait)
         except TimeoutError:
             raise RequestError(
                 RequestCode.OVERLOADED,

@@ -70,13 +70,18 @@ class Backend:
     async def follow_name(self) -> None:
         """Ask what the app is whenever runtimes come back, and often, since a deploy may change that."""
         while True:
-            await self._runtimes.channel.channel_ready()
-            if not await self.describe():
-                await asyncio.sleep(0.1)
-                continue
+            await self.describe_when_up()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_DESCRIBE_SECONDS):
                     await self._runtimes.channel.wait_for_state_change(_STATE.READY)
+
+    async def describe_when_up(self) -> None:
+        """Returns once one of this app's runtimes has said what the app is now."""
+        while True:
+            await self._runtimes.channel.channel_ready()
+            if await self.describe() and not self.fault:
+                return
+            await asyncio.sleep(0.1)
 
     async def describe(self) -> bool:
         """Ask a runtime what the app is now. False if none answered."""

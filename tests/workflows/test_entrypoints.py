@@ -1,6 +1,7 @@
 """A workflow's input and output, its session, its failures and retries, and what it is refused."""
 
 import base64
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -11,7 +12,7 @@ from agentengine.v1 import agent_service_pb2 as api
 from agentengine_testing import Call, Fail, Reply
 from tests.apps.turns import failure
 from tests.support.media import png
-from tests.support.stack import text_of, until
+from tests.support.stack import Stack, text_of, until
 from tests.workflows.apps import entrypoints
 from tests.workflows.stack import echo, output
 
@@ -96,6 +97,18 @@ def test_an_agent_has_output_only_with_an_output_type_and_takes_no_input(stack):
 
     assert "output" not in stack.invoke()
     assert "only a workflow takes input" in stack.http.post("/invoke", json={"input": 1}).json()["error"]
+
+
+def test_input_that_comes_during_the_deploy_of_a_workflow_waits_for_its_runtime(tmp_path):
+    with Stack(tmp_path, manifest={"name": "shop"}) as stack, ThreadPoolExecutor(1) as pool:
+        stack.services.kill("runtime")
+        until(lambda: not stack.services.is_ready())
+        turn = pool.submit(stack.post, "/invoke", input=ORDER)
+
+        stack.write_manifest({"name": "shop", "entrypoint": f"{entrypoints.__name__}:main"})
+        stack.restart("toolpod")
+
+        assert output(turn.result()) == {"text": "2 tea", "year": 2030}
 
 
 def two(first, second): ...
