@@ -23,6 +23,7 @@ from engine_svc.fronts.grpc_reading import SERVER_OPTIONS
 from engine_svc.fronts.http_front import http_app
 from engine_svc.fronts.http_io import drop_stalled_readers
 from engine_svc.fronts.internal_front import InternalService, guard
+from engine_svc.fronts.report_waits import ReportWaits
 from engine_svc.fronts.turned_away import max_request_bytes
 from engine_svc.operations import Operations
 from engine_svc.operations.schedules import run_schedules
@@ -60,6 +61,7 @@ async def serve(settings: EngineSettings) -> None:
             tls,
             guard(key) if key else None,
             "AGENTENGINE_SERVICE_KEY",
+            ReportWaits(lambda seconds: owner.lease.note_report(seconds)),
         )
         apps = await stack.enter_async_context(contextlib.aclosing(Apps(settings, tls, key)))
         db = await stack.enter_async_context(
@@ -80,7 +82,7 @@ async def serve(settings: EngineSettings) -> None:
             return apps.only.waiting_for() if apps.only else ""
 
         add_EngineServiceServicer_to_server(
-            InternalService(db, apps, operations.following, owner.lease, key, settings), internal.grpc
+            InternalService(db, apps, operations.following, key, settings), internal.grpc
         )
         await add_public_services(public, operations, tokens, settings)
         await owner.lease.register()

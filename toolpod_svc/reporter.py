@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import grpc
 
+from agentengine._internal.protocol import REPORT_TIMEOUT_KEY
 from agentengine._internal.wire.common_pb2 import Heartbeat, Progress
 from agentengine._internal.wire.toolpod_pb2 import FromPod, ToolOffer, ToolReport, ToPod
 
@@ -87,7 +88,6 @@ class Reporter:
         lease = 4 * timeout
         longest, warn_at = math.inf if report.HasField("outcome") else lease, time.monotonic() + lease
         while True:
-            report.timeout_seconds = timeout
             # Two calls in a row go to two engines, so that one which is frozen cannot make the claim lapse.
             calls = [asyncio.ensure_future(self._ask(report, timeout)) for _ in range(2)]
             try:
@@ -105,7 +105,8 @@ class Reporter:
             await asyncio.sleep(_RESEND_SECONDS)
 
     async def _ask(self, report: ToolReport, timeout: float) -> bool | grpc.StatusCode:
+        metadata = ((REPORT_TIMEOUT_KEY, str(timeout)),)
         try:
-            return (await self._engines.ReportTool(report, timeout=timeout)).accepted
+            return (await self._engines.ReportTool(report, timeout=timeout, metadata=metadata)).accepted
         except grpc.aio.AioRpcError as error:
             return error.code()

@@ -80,4 +80,13 @@ class _Showing:
 
     def __getattr__(self, kind: str) -> Callable[..., object]:
         method = getattr(self._channel, kind)
-        return lambda *args, **kwargs: functools.partial(method(*args, **kwargs), metadata=self._metadata)
+        return lambda *args, **kwargs: functools.partial(self._call, method(*args, **kwargs))
+
+    def _call(
+        self,
+        method: Callable[..., object],
+        *args: object,
+        metadata: tuple[object, ...] = (),
+        **kwargs: object,
+    ) -> object:
+        return method(*args, metadata=self._metadata + metadata, **kwargs)

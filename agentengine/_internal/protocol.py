@@ -4,6 +4,9 @@
 # have it in their package names, so an engine's call to another version fails with UNIMPLEMENTED.
 PROTOCOL = 4
 
+# The metadata in which a pod states a report's timeout. What is gone of that was spent waiting in the engine.
+REPORT_TIMEOUT_KEY = "report-timeout-seconds"
+
 UPGRADE_TOGETHER = "Run the same release of open-agent-engine in the engine, the runtime and the tool pod."
 # Why a call to a runtime or a tool pod was UNIMPLEMENTED.
 ANOTHER_VERSION = (

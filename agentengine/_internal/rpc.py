@@ -139,9 +139,11 @@ class Server:
         await self._health.set(service, statuses.SERVING if ready else statuses.NOT_SERVING)
 
 
-def internal_server(address: str, flag: str, tls: Tls, guard: Guard | None, by: str) -> Server:
+def internal_server(
+    address: str, flag: str, tls: Tls, guard: Guard | None, by: str, *behind_guard: grpc.aio.ServerInterceptor
+) -> Server:
     """One that only our own services call."""
-    interceptors = [_Guarding(guard)] if guard else []
+    interceptors = [_Guarding(guard), *behind_guard] if guard else behind_guard
     return Server(
         address, flag, tls=tls, guarded=bool(guard), by=by, interceptors=interceptors, connection_seconds=10
     )

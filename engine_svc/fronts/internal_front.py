@@ -21,7 +21,6 @@ from engine_svc.memory.for_tools import ToolMemory
 from engine_svc.operations.following import Following
 from engine_svc.policies.tool_output import screen_report
 from engine_svc.running import claims
-from engine_svc.running.lease import Lease
 from engine_svc.store.database import Database, StoreUnavailable, was_kept
 
 T = TypeVar("T")
@@ -54,16 +53,10 @@ def guard(key: ServiceKey) -> rpc.Guard:
 
 class InternalService(EngineServiceServicer):
     def __init__(
-        self,
-        db: Database,
-        apps: Apps,
-        following: Following,
-        lease: Lease,
-        key: ServiceKey | None,
-        settings: EngineSettings,
+        self, db: Database, apps: Apps, following: Following, key: ServiceKey | None, settings: EngineSettings
     ) -> None:
         self._db, self._apps, self._following, self._key, self._settings = db, apps, following, key, settings
-        self._lease, self._memory = lease, ToolMemory(db, settings)
+        self._memory = ToolMemory(db, settings)
 
     async def GetEnvironment(self, request: wire.GetEnvironmentRequest, context: Context) -> wire.Environment:
         await _check_protocol("runtime", request.protocol, context)
@@ -81,7 +74,6 @@ class InternalService(EngineServiceServicer):
         return Version(protocol=protocol.PROTOCOL)
 
     async def ReportTool(self, request: wire.ToolReport, context: Context) -> wire.ReportAck:
-        self._lease.note_report(request.timeout_seconds - (context.time_remaining() or 0))
         async with self._for_own_execution(request.tool_try.execution_id, context):
             noted = await screen_report(self._db, self._settings, request)
             return wire.ReportAck(accepted=await was_kept(claims.write_report(self._db, request, noted)))

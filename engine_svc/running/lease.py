@@ -36,8 +36,8 @@ class Lease:
         return now - self._steady_since if now - self._renewed_at <= self._seconds / 2 else 0
 
     def note_report(self, waited_seconds: float) -> None:
-        """gRPC hands us calls one at a time, so a pod's report waits its turn while we are busy."""
-        if waited_seconds > self._seconds / 4:
+        """No wait can be longer than the report's timeout, which begins at a quarter of a lease."""
+        if waited_seconds >= self._seconds / 4:
             self._behind_at = time.monotonic()
 
     def hearing_seconds(self) -> float:

@@ -7,7 +7,8 @@ import grpc
 import pytest
 from agents import Agent
 
-from agentengine._internal.wire.engine_pb2_grpc import EngineServiceStub
+from agentengine._internal.protocol import REPORT_TIMEOUT_KEY
+from agentengine._internal.wire.engine_pb2 import DESCRIPTOR
 from agentengine._internal.wire.toolpod_pb2 import ToolReport
 from agentengine_testing import Call, Pause, Reply
 from tests.support.proxy import Proxy
@@ -59,18 +60,21 @@ def test_a_model_call_starts_over_when_its_pod_freezes(impatient_stack):
     assert (kinds(stream.read_all()), text_of(stream.seen)) == (["text", "reset", "text", "done"], "Hi")
 
 
-def test_no_claim_lapses_while_the_engine_is_behind_with_reports(stack):
+# A call that its pod has given up reaches the engine without its report.
+@pytest.mark.parametrize("reports", [[ToolReport(renewal={})], []], ids=["open", "given up"])
+def test_no_claim_lapses_while_the_engine_is_behind_with_reports(stack, reports):
     stack.script(Call("hold", {"gate": "a"}), "Done.")
     turn = stack.invoke(wait=False)
     until(stack.effects)
-    metadata = stack.metadata_of("toolpod")
-    # To the engine, this one has waited for a minute.
-    late = ToolReport(tool_try={"execution_id": "another"}, renewal={}, timeout_seconds=90)
+    # To the engine, such a call has waited for a minute.
+    metadata = [*stack.metadata_of("toolpod"), (REPORT_TIMEOUT_KEY, "90")]
+    method = f"/{DESCRIPTOR.services_by_name['EngineService'].full_name}/ReportTool"
 
     with grpc.insecure_channel(stack.services.addresses["engine"]) as channel:
+        report = channel.stream_unary(method, ToolReport.SerializeToString)
 
         def heartbeats_after_a_late_report():
-            EngineServiceStub(channel).ReportTool(late, timeout=30, metadata=metadata)
+            report.future(iter(reports), timeout=30, metadata=metadata).exception()
             return stack.sql("SELECT max(heartbeats) FROM engines")[0][0]
 
         before = heartbeats_after_a_late_report()

@@ -627,11 +627,8 @@ class ToolReport(_message.Message):
     RENEWAL_FIELD_NUMBER: _builtins.int
     OUTCOME_FIELD_NUMBER: _builtins.int
     PROGRESS_FIELD_NUMBER: _builtins.int
-    TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
     claimant: _builtins.str
     """Made up by the pod for this offer, so that a claim is safe to repeat."""
-    timeout_seconds: _builtins.float
-    """The timeout of the ReportTool call that carries it. What is gone of that was spent waiting in the engine."""
     @_builtins.property
     def tool_try(self) -> Global___ToolTry: ...
     @_builtins.property
@@ -653,11 +650,10 @@ class ToolReport(_message.Message):
         renewal: _common_pb2.Heartbeat | None = ...,
         outcome: Global___ToolOutcome | None = ...,
         progress: _common_pb2.Progress | None = ...,
-        timeout_seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "kind", b"kind", "outcome", b"outcome", "progress", b"progress", "renewal", b"renewal", "tool_try", b"tool_try"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "claimant", b"claimant", "kind", b"kind", "outcome", b"outcome", "progress", b"progress", "renewal", b"renewal", "timeout_seconds", b"timeout_seconds", "tool_try", b"tool_try"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claim", b"claim", "claimant", b"claimant", "kind", b"kind", "outcome", b"outcome", "progress", b"progress", "renewal", b"renewal", "tool_try", b"tool_try"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["claim", "renewal", "outcome", "progress"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
