@@ -1,5 +1,6 @@
 """The system under test: a cluster in which every connection passes through a proxy that can fail."""
 
+from functools import cached_property
 from itertools import groupby
 from urllib.parse import urlsplit
 
@@ -7,10 +8,10 @@ import yaml
 
 from agentengine.client import Client
 from engine_svc.access import token_file
+from tests.faults.network import Network
 from tests.faults.plans import APPS, TICK, TICK_SECONDS
 from tests.support.cluster import Cluster
 from tests.support.postgres import Postgres, with_port
-from tests.support.proxy import Proxy
 
 # Short, so that a freeze past them is short too.
 LEASE_SECONDS, STUCK_SECONDS = 3, 4
@@ -60,8 +61,12 @@ class System(Cluster):
             engine.settings["config"] = folder / "apps.yaml"
             engine.settings["advertise"] = self._through_proxy(engine.address)
             if self.postgres:
-                engine.store_proxy = self._exit.enter_context(Proxy(urlsplit(self.postgres_url).port))
+                engine.store_proxy = self._network.proxy(urlsplit(self.postgres_url).port)
                 engine.settings["store"] = with_port(self.postgres_url, engine.store_proxy.port)
+
+    @cached_property
+    def _network(self):
+        return self._exit.enter_context(Network())
 
     def _add_app(self, app):
         """Gives the app's entry in apps.yaml."""
@@ -74,7 +79,7 @@ class System(Cluster):
 
     def _through_proxy(self, address):
         if address not in self.proxies:
-            self.proxies[address] = self._exit.enter_context(Proxy(int(address.rpartition(":")[2])))
+            self.proxies[address] = self._network.proxy(int(address.rpartition(":")[2]))
         return f"127.0.0.1:{self.proxies[address].port}"
 
     def target(self, addresses):
