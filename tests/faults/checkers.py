@@ -185,9 +185,10 @@ def no_repeat(report):
             yield f"the hosted tool of {name} was offered {count} times, though it allows no rerun"
     yield from _repeated_model_calls(report)
     yield from _repeated_changes(report)
+    reopened = waits.reopened(report)
     for turn in report["turns"]:
         for events in _readings(turn):
-            for (name, data), count in Counter(_progress(events)).items():
+            for (name, data), count in Counter(_progress(events, reopened[turn["name"]])).items():
                 if count > 1:
                     yield f"a reader of {turn['name']} got the progress event {name} {data} {count} times"
 
@@ -196,8 +197,13 @@ def _readings(turn):
     return filter(None, [turn["events"], turn.get("read_again")])
 
 
-def _progress(events):
-    return [(e["metadata"]["name"], e["metadata"]["data"]) for e in events if e["chunk_type"] == "progress"]
+def _progress(events, reopened=()):
+    """A workflow sends an event for each outcome. Of a wait that a retry reopened, the last one stands."""
+    sent = [(e["metadata"]["name"], e["metadata"]["data"]) for e in events if e["chunk_type"] == "progress"]
+    for call in reopened:
+        if sent.count(("given", call)) > 1:
+            sent.remove(("given", call))
+    return sent
 
 
 def _repeated_changes(report):
@@ -300,6 +306,7 @@ def _with_its_files(value):
 
 def gapless(report):
     """A client that follows the cursor and `reset` ends with the turn's text and its code's events."""
+    reopened = waits.reopened(report)
     sent = {each["text"] for each in report["asked"]}
     last_asked = _last_asked(report)
     for turn, execution in _with_executions(report):
@@ -329,7 +336,7 @@ def gapless(report):
             if counted != list(range(last - len(PLANS[turn["kind"]]) + 1, last + 1)):
                 yield f"a reader of {turn['name']} got a hook's progress events as {counted}"
         for events in _readings(turn) if turn["app"] == "flow" else ():
-            calls = [data for name, data in _progress(events) if name == "given"]
+            calls = [data for name, data in _progress(events, reopened[turn["name"]]) if name == "given"]
             if calls != [call for call, _ in execution["output"]]:
                 yield f"a reader of {turn['name']} got the workflow's progress events as {calls}"
 

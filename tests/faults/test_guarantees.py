@@ -94,6 +94,25 @@ def give(call, value):
         note["value"] = value
 
 
+def retry_and_repeat_an_event(report, times, *, after_a_timeout):
+    """As if a turn had been retried before its question was answered, and had sent that event again."""
+    turn, calls = calls_of(report, "questions")
+    question = calls["patient"]
+    first = question.began["at"]
+    turn["reruns"].append(first + 2e-6)
+    if after_a_timeout:
+        report["notes"].append(question.ends[0] | {"value": TIMED_OUT, "at": first + 1e-6, "now": 0})
+    event = next(each for each in turn["events"] if each["metadata"].get("data") == question.name)
+    turn["events"][:0] = [event] * times
+
+
+def test_a_wait_that_a_retry_reopens_has_an_event_for_each_outcome(sqlite_run):
+    report = copy.deepcopy(sqlite_run)
+    retry_and_repeat_an_event(report, 1, after_a_timeout=True)
+
+    assert checkers.violations(report) == checkers.violations(sqlite_run)
+
+
 SPOILERS = []
 
 
@@ -378,6 +397,16 @@ def a_replayed_run_gives_another_response(report):
     last = next(each for each in report["asked"] if each["text"] == run.value)
     report["asked"].append(last | {"serial": "again"})
     report["notes"].append(run.ends[0] | {"value": "<#again >"})
+
+
+@spoils("no-repeat", "got the progress event given")
+def a_retry_repeats_the_event_of_a_wait_that_it_did_not_reopen(report):
+    retry_and_repeat_an_event(report, 1, after_a_timeout=False)
+
+
+@spoils("no-repeat", "got the progress event given")
+def a_reopened_wait_has_more_events_than_outcomes(report):
+    retry_and_repeat_an_event(report, 2, after_a_timeout=True)
 
 
 @spoils("gapless", "a reader of")

@@ -65,6 +65,17 @@ def _lasting_ends(turn, call):
     return [each for each in call.ends if each["value"] != TIMED_OUT or each["at"] > retried]
 
 
+def reopened(report):
+    """By turn, a wait's name for each timeout after which a retry opened it again and it ended anew."""
+    found = defaultdict(list)
+    for turn, _, its_calls in _workflows(report):
+        for call in its_calls:
+            lasting = _lasting_ends(turn, call)
+            earlier = {each["now"] for each in call.ends if each not in lasting}
+            found[turn["name"]] += [call.name for now in earlier if now != call.ends[-1]["now"]]
+    return found
+
+
 def lost_outcomes(report):
     """What one attempt was given, every later one is given too. An acknowledged answer is what was given."""
     for turn, execution, its_calls in _workflows(report):
