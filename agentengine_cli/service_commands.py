@@ -27,7 +27,12 @@ def service_command(package: str, settings_type: type[Any]) -> Callable[..., Non
         from agentengine._internal.process import run_service
 
         for name, value in values.items():
-            if isinstance(value, int | float) and not isinstance(value, bool) and not 0 < value < 2**63:
+            # Zero turns off a setting that is off by default.
+            if (
+                type(value) in (int, float)
+                and not 0 < value < 2**63
+                and value != getattr(settings_type, name)
+            ):
                 raise SetupError(f"{flag(name)} is {value}. Give a finite number above zero.")
         service = importlib.import_module(f"{package}.service")
         settings = settings_type(**values)

@@ -3,12 +3,7 @@
 import asyncio
 import contextlib
 import logging
-import socket
-from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
-
-import uvicorn
-from starlette.types import ASGIApp
 
 from agentengine._internal import rpc
 from agentengine._internal.process import until_terminated
@@ -22,6 +17,7 @@ from engine_svc.fronts.grpc_front import add_public_services
 from engine_svc.fronts.grpc_reading import SERVER_OPTIONS
 from engine_svc.fronts.http_front import http_app
 from engine_svc.fronts.http_io import drop_stalled_readers
+from engine_svc.fronts.http_server import LAST_WORD_SECONDS, serving_http
 from engine_svc.fronts.internal_front import InternalService, guard
 from engine_svc.fronts.report_waits import ReportWaits
 from engine_svc.fronts.turned_away import max_request_bytes
@@ -34,8 +30,6 @@ from engine_svc.running.waking import keep_waking
 from engine_svc.store import open_database
 
 log = logging.getLogger(__name__)
-
-_LAST_WORD_SECONDS = 2
 
 
 async def serve(settings: EngineSettings) -> None:
@@ -90,10 +84,10 @@ async def serve(settings: EngineSettings) -> None:
             await stack.enter_async_context(server)
             await server.start(ready=True)
         http = await stack.enter_async_context(
-            _serving_http(http_app(operations, tokens, settings, waiting_for), http_socket, settings)
+            serving_http(http_app(operations, tokens, settings, waiting_for), http_socket, tls, settings)
         )
         # Callers that are still waiting are told that their turns go on elsewhere.
-        stack.push_async_callback(public.grpc.stop, _LAST_WORD_SECONDS)
+        stack.push_async_callback(public.grpc.stop, LAST_WORD_SECONDS)
         stack.push_async_callback(owner.leave)
 
         scheme = "https" if tls.serving else "http"
@@ -113,44 +107,8 @@ async def serve(settings: EngineSettings) -> None:
             await until_terminated()
             # Both fronts stop listening and finish what they have, so that clients go to another replica.
             http.should_exit = True
-            closing = asyncio.create_task(public.grpc.stop(settings.drain_seconds + _LAST_WORD_SECONDS))
+            closing = asyncio.create_task(public.grpc.stop(settings.drain_seconds + LAST_WORD_SECONDS))
             await owner.drain()
             for duty in duties:
                 duty.cancel()
     await closing
-
-
-class _HttpServer(uvicorn.Server):
-    @contextlib.contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield  # they belong to the whole process
-
-
-@contextlib.asynccontextmanager
-async def _serving_http(
-    app: ASGIApp, listening: socket.socket, settings: EngineSettings
-) -> AsyncIterator[uvicorn.Server]:
-    config = uvicorn.Config(
-        app,
-        lifespan="off",
-        ws="none",
-        log_config=None,
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        # Longer than the usual proxy's and client's, so that they are the ones to close.
-        timeout_keep_alive=75,
-        ssl_certfile=settings.tls_cert or None,
-        ssl_keyfile=settings.tls_key or None,
-    )
-    server = _HttpServer(config)
-    serving = asyncio.create_task(server.serve([listening]))
-    try:
-        yield server
-    finally:
-        server.should_exit = True
-        await asyncio.wait([serving], timeout=_LAST_WORD_SECONDS)
-        for connection in list(server.server_state.connections):
-            connection.transport.abort()
-        server.force_exit = True
-        await serving

@@ -37,6 +37,8 @@ class EngineSettings(ServiceSettings):
     service_key: str = setting("", "The engines' secret, from which the services' tokens are made.")
     tls_peer_name: str = setting("", "The name in other engines' certificates, if not their address.")
     policies: str = setting("", "A policy file, applied at the start if it differs from the last one.")
+    retain_executions_days: float = setting(0.0, "How long an ended turn's record is kept. 0 is for ever.")
+    retain_sessions_days: float = setting(0.0, "How long an unused session is kept. 0 is for ever.")
 
     max_message_bytes: int = setting(4 * MIB, "The largest user message, and the largest context.")
     max_content_bytes: int = setting(32 * MIB, "The largest user message that has images or files.")
@@ -46,11 +48,13 @@ class EngineSettings(ServiceSettings):
     max_export_bytes: int = setting(128 * MIB, "The largest record, with its conversation, to export.")
     max_json_depth: int = setting(100, "How deeply JSON may nest.")
     max_agent_depth: int = setting(16, "How deeply agent tools may nest.")
+    max_signals: int = setting(10_000, "How many signals one turn may be sent.")
     model_silence_seconds: float = setting(300.0, "How long a provider's stream may be silent.")
     policy_seconds: float = setting(10.0, "How long the guardrails may take over one call's text.")
 
     max_running_turns: int = setting(1000, "How many turns this engine runs at once.")
     max_queued_turns: int = setting(1000, "How many more may wait for their place, before OVERLOADED.")
+    max_turns_per_user: int = setting(0, "How many turns one user may have here at once. 0 is no limit.")
     max_watchers: int = setting(10_000, "How many clients may follow turns on this engine at once.")
 
     lease_seconds: float = setting(6.0, "How long an engine, or a pod's claim on a call, lasts unrenewed.")

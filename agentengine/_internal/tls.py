@@ -16,6 +16,8 @@ class Tls:
 
     serving: grpc.ServerCredentials | None = None
     calling: grpc.ChannelCredentials | None = None
+    # The same certificate as `serving`, for the HTTP port.
+    http: ssl.SSLContext | None = None
 
 
 PLAIN_TEXT = Tls()
@@ -23,7 +25,11 @@ PLAIN_TEXT = Tls()
 
 def load_tls(settings: ServiceSettings) -> Tls:
     """gRPC does not say what is wrong with a file, so `ssl` reads each one first."""
-    return Tls(_serving(settings.tls_cert, settings.tls_key), _calling(settings.tls_ca))
+    serving, http = _serving(settings.tls_cert, settings.tls_key), None
+    if serving:
+        http = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        http.load_cert_chain(settings.tls_cert, settings.tls_key)
+    return Tls(serving, _calling(settings.tls_ca), http)
 
 
 def _serving(cert: str, key: str) -> grpc.ServerCredentials | None:

@@ -20,6 +20,7 @@ _PROGRESS = (
     "has_waits",
     "pinned",
     "writes",
+    "takeovers",
     "input_tokens",
     "cached_tokens",
     "output_tokens",

@@ -231,6 +231,8 @@ class Execution(Record):
     wake_at: int | None = None
     # How far its clock is ahead of the real one, because timers were skipped.
     skipped: int = 0
+    # How often it has been taken from a lost engine since it last recorded anything new.
+    takeovers: int = 0
 
     @property
     def touches(self) -> tuple[str, ...]:

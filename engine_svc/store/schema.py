@@ -236,9 +236,14 @@ _WORKFLOWS = """
     )
 """
 
+_LIMITS_AND_RETENTION = """
+    ALTER TABLE executions ADD COLUMN takeovers INTEGER NOT NULL DEFAULT 0
+"""
+
 MIGRATIONS = [
     Migration(_FIRST, oldest_compatible=1),
     Migration(_ORDER_AND_CONTEXT, oldest_compatible=2),
     Migration(_CONTENT_AND_SUMMARY, oldest_compatible=3),
     Migration(_WORKFLOWS, oldest_compatible=4),
+    Migration(_LIMITS_AND_RETENTION, oldest_compatible=5),
 ]
