@@ -1,11 +1,15 @@
-"""Credentials between the services, all made from the engines' one key.
+"""Credentials between the services, all made from the engines' key.
 
 A service's token has two halves: what it shows the engine, and the hash of what the engine shows it. Each
 is for one role of one app, so nothing that a runtime holds, or is shown, opens anything else.
+
+While the key is being changed there is a second key. Its credentials are accepted and never shown, so a
+service's token has only one more hash for it.
 """
 
 import hashlib
 import hmac
+from collections.abc import Iterable
 from dataclasses import dataclass
 from urllib.parse import quote, unquote
 
@@ -23,33 +27,30 @@ class Identity:
 
 
 class ServiceKey:
-    def __init__(self, key: str) -> None:
-        # A secret that was made from a file ends in a newline.
-        self._key = key.strip().encode(errors="surrogateescape")
-        if len(self._key) < _MIN_KEY_LENGTH:
-            raise SetupError(
-                f"AGENTENGINE_SERVICE_KEY is shorter than {_MIN_KEY_LENGTH} characters. "
-                "Make one with `openssl rand -hex 32`."
-            )
+    def __init__(self, key: str, second_key: str = "") -> None:
+        self._key = _checked(key, "AGENTENGINE_SERVICE_KEY")
+        self._accepted = [self._key]
+        if second_key.strip():
+            self._accepted.append(_checked(second_key, "AGENTENGINE_SECOND_SERVICE_KEY"))
 
     def shown_by(self, who: Identity) -> str:
-        return f"{who.role}:{quote(who.app, safe='')}:{self._proof('by', who)}"
+        return _shown_by(self._key, who)
 
     def shown_to(self, who: Identity) -> str:
-        return self._proof("to", who)
+        return _proof(self._key, "to", who)
 
     def identify(self, shown: str) -> Identity | None:
         role, _, rest = shown.partition(":")
         who = Identity(role, unquote(rest.partition(":")[0]))
-        return who if hmac.compare_digest(shown.encode(), self.shown_by(who).encode()) else None
+        return who if _is_among(shown, (_shown_by(key, who) for key in self._accepted)) else None
 
-    def _proof(self, direction: str, who: Identity) -> str:
-        return hmac.digest(self._key, f"{direction}:{who.role}:{who.app}".encode(), "sha256").hex()
+    def token_for(self, who: Identity) -> str:
+        hashes = (_hash(_proof(key, "to", who)) for key in self._accepted)
+        return f"{self.shown_by(who)}:{'.'.join(hashes)}"
 
 
-def issue(key: str, role: str, app: str = "") -> str:
-    service_key, who = ServiceKey(key), Identity(role, app)
-    return f"{service_key.shown_by(who)}:{_hash(service_key.shown_to(who))}"
+def issue(key: str, role: str, app: str = "", second_key: str = "") -> str:
+    return ServiceKey(key, second_key).token_for(Identity(role, app))
 
 
 class ServiceToken:
@@ -65,12 +66,34 @@ class ServiceToken:
             )
 
     def refusal(self, method: str, shown: str) -> str:
-        if hmac.compare_digest(_hash(shown), self._expected):
+        if _is_among(_hash(shown), self._expected.split(".")):
             return ""
         return (
             f"the {self._role} takes calls only from the engine whose key made its token. Give the engine "
             "that AGENTENGINE_SERVICE_KEY, or make the token again, with --app if the engine has --config"
         )
+
+
+def _checked(key: str, variable: str) -> bytes:
+    # A secret that was made from a file ends in a newline.
+    checked = key.strip().encode(errors="surrogateescape")
+    if len(checked) < _MIN_KEY_LENGTH:
+        raise SetupError(
+            f"{variable} is shorter than {_MIN_KEY_LENGTH} characters. Make one with `openssl rand -hex 32`."
+        )
+    return checked
+
+
+def _shown_by(key: bytes, who: Identity) -> str:
+    return f"{who.role}:{quote(who.app, safe='')}:{_proof(key, 'by', who)}"
+
+
+def _proof(key: bytes, direction: str, who: Identity) -> str:
+    return hmac.digest(key, f"{direction}:{who.role}:{who.app}".encode(), "sha256").hex()
+
+
+def _is_among(secret: str, accepted: Iterable[str]) -> bool:
+    return any(hmac.compare_digest(secret.encode(), each.encode()) for each in accepted)
 
 
 def _hash(secret: str) -> str:

@@ -73,6 +73,10 @@ spec:
             - name: AGENTENGINE_SERVICE_KEY
               valueFrom:
                 secretKeyRef: {name: agentengine-service-key, key: key}
+            # The Secret has this one only while the key is being changed.
+            - name: AGENTENGINE_SECOND_SERVICE_KEY
+              valueFrom:
+                secretKeyRef: {name: agentengine-service-key, key: second-key, optional: true}
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2
