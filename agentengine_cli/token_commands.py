@@ -25,12 +25,17 @@ def create(
     file: Annotated[
         Path, Option(envvar="AGENTENGINE_TOKENS", help="The file that the engine's --tokens names.")
     ] = Path(TOKEN_FILE),
+    expires_in: Annotated[
+        str | None, Option(metavar="TIME", help="How long it lasts, as in 90d or 12h; for ever by default.")
+    ] = None,
 ) -> None:
     """Print a new token for a client, and add its hash to the token file."""
-    from engine_svc.access import token_file
+    from engine_svc.access import expiry, token_file
 
-    say(token_file.add(file, name, permission, app or []))
-    note(f"Added {name} to {file}. Keep the token now: the file holds only its hash.")
+    expires_at = None if expires_in is None else expiry.after(expires_in)
+    say(token_file.add(file, name, permission, app or [], expires_at))
+    until = f", until {expires_at:%Y-%m-%d %H:%M:%S} UTC" if expires_at else ""
+    note(f"Added {name} to {file}{until}. Keep the token now: the file holds only its hash.")
 
 
 @tokens.command()
@@ -38,9 +43,12 @@ def service(
     role: Annotated[Literal["runtime", "toolpod"], Option(help="The service that will hold it.")],
     app: Annotated[str, Option(help="The app's name in the engine's --config, if it has one.")] = "",
 ) -> None:
-    """Print a service's AGENTENGINE_SERVICE_TOKEN, made from the engines' AGENTENGINE_SERVICE_KEY."""
+    """Print a service's AGENTENGINE_SERVICE_TOKEN, made from the engines' AGENTENGINE_SERVICE_KEY.
+
+    If AGENTENGINE_SECOND_SERVICE_KEY is set, the service also takes calls from engines that use that key.
+    """
     from agentengine._internal.service_tokens import issue
 
     if not (key := os.environ.get("AGENTENGINE_SERVICE_KEY")):
         raise SetupError("AGENTENGINE_SERVICE_KEY is not set. Set it to the key that the engines have.")
-    say(issue(key, role, app))
+    say(issue(key, role, app, os.environ.get("AGENTENGINE_SECOND_SERVICE_KEY", "")))

@@ -1,6 +1,7 @@
 """A client whose token has been recognised, and the checks that operations make of it."""
 
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Literal, get_args
 
 from agentengine._internal.errors import RequestCode, RequestError
@@ -26,6 +27,11 @@ class Caller:
     # None for every app.
     apps: frozenset[str] | None = None
     sha256: str = ""
+    expires_at: datetime | None = None
+
+    @property
+    def has_expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= datetime.now(UTC)
 
     def may(self, permission: Permission) -> bool:
         return permission in self.permissions

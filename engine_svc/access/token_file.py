@@ -8,19 +8,26 @@ import re
 import secrets
 import shutil
 import textwrap
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any
 
 import yaml
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from agentengine._internal.errors import SetupError
 from agentengine._internal.manifest import Label
 from agentengine._internal.user_files import MAX_FILE_BYTES, read_text
 from agentengine._internal.yaml_files import YamlFile, first_fault
+from engine_svc.access import expiry
 from engine_svc.access.callers import LOCAL, PERMISSIONS, Caller, Permission
 
 _HEADING = "# The engine's clients. It holds only the hashes of their tokens. Remove an entry to revoke it.\n"
+# Leaving one of these keys out widens a token, so one that is empty is taken for a mistake.
+_IF_EMPTY = {
+    "apps": "List the token's apps, or remove the key to allow all.",
+    "expires_at": "Give a date, as in 2027-04-01, or remove the key for a token that never expires.",
+}
 
 
 def _name(name: str) -> str:
@@ -44,10 +51,12 @@ class _Entry(BaseModel):
     sha256: Annotated[str, AfterValidator(_hash)]
     permissions: list[Permission] = Field(min_length=1)
     apps: list[Label] = []
+    expires_at: Annotated[datetime | None, BeforeValidator(expiry.parse)] = None
 
     def caller(self) -> Caller:
         permissions = PERMISSIONS if "admin" in self.permissions else self.permissions
-        return Caller(self.name, frozenset(permissions), frozenset(self.apps) or None, self.sha256)
+        apps = frozenset(self.apps) or None
+        return Caller(self.name, frozenset(permissions), apps, self.sha256, self.expires_at)
 
 
 class _Document(BaseModel):
@@ -66,9 +75,9 @@ def read(path: Path) -> list[Caller]:
     document = file.validate_known(_Document)
     seen: set[tuple[str, str]] = set()
     for index, entry in enumerate(document.tokens):
-        if "apps" in file.contents["tokens"][index] and not entry.apps:
-            where = file.where(["tokens", index, "apps"])
-            raise SetupError(f"{where} is empty. List the token's apps, or remove the key to allow all.")
+        for key, fix in _IF_EMPTY.items():
+            if key in file.contents["tokens"][index] and not getattr(entry, key):
+                raise SetupError(f"{file.where(['tokens', index, key])} is empty. {fix}")
         for key, value in (("name", entry.name), ("sha256", entry.sha256)):
             if (key, value) in seen:
                 where = file.where(["tokens", index, key])
@@ -77,11 +86,14 @@ def read(path: Path) -> list[Caller]:
     return [entry.caller() for entry in document.tokens]
 
 
-def add(path: Path, name: str, permissions: list[str], apps: list[str]) -> str:
+def add(
+    path: Path, name: str, permissions: list[str], apps: list[str], expires_at: datetime | None = None
+) -> str:
     """Make a token and give it, once its hash is in the file."""
     token = f"ae_{secrets.token_urlsafe(32)}"
     entry: dict[str, Any] = {"name": name, "sha256": sha256(token), "permissions": permissions}
     entry |= {"apps": apps} if apps else {}
+    entry |= {"expires_at": expiry.written(expires_at)} if expires_at else {}
     try:
         _Entry.model_validate(entry)
     except ValidationError as error:

@@ -6,13 +6,14 @@ from collections.abc import AsyncGenerator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from agentengine._internal.errors import RequestCode, RequestError, SetupError
-from engine_svc.access import token_file
+from agentengine._internal.errors import RequestCode, RequestError
+from agentengine._internal.watched_files import WatchedFiles
+from engine_svc.access import expiry, token_file
 from engine_svc.access.callers import LOCAL, Caller
 
 log = logging.getLogger(__name__)
 
-_POLL_SECONDS = 0.5
+_EXPIRY_POLL_SECONDS = 0.5
 
 T = TypeVar("T")
 
@@ -26,8 +27,9 @@ class Tokens:
         # Each stream that is waiting for its next event.
         self._waiting: dict[asyncio.Timeout, Caller] = {}
         if self.required:
-            self._loaded = self._version()
-            self._take(token_file.read(self._path))
+            self._file = WatchedFiles(
+                [self._path], lambda: token_file.read(self._path), self._take, "The tokens are unchanged."
+            )
 
     def authenticate(self, authorization: Sequence[str]) -> Caller:
         """`authorization` holds the request's headers of that name."""
@@ -36,14 +38,17 @@ class Tokens:
         words = " ".join(authorization).split()
         if len(words) != 2 or words[0].lower() != "bearer":
             raise _unauthenticated("This engine needs a token. Send it as `Authorization: Bearer TOKEN`.")
-        if caller := self._by_hash.get(token_file.sha256(words[1])):
-            return caller
-        raise _unauthenticated(
-            "The token is not one of this engine's. Check it, or make one with `agentengine tokens create`."
-        )
+        caller = self._by_hash.get(token_file.sha256(words[1]))
+        if caller is None:
+            raise _unauthenticated(
+                "The token is not one of this engine's. "
+                "Check it, or make one with `agentengine tokens create`."
+            )
+        _check_expiry(caller)
+        return caller
 
     def until_revoked(self, caller: Caller, events: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:
-        """The events, for as long as the token allows all that it did."""
+        """The events, until the token expires, or no longer allows all that it did."""
         return self._until_revoked(caller, events) if self.required else events
 
     async def _until_revoked(
@@ -64,33 +69,25 @@ class Tokens:
             finally:
                 self._waiting.pop(waiting, None)
             yield event
+        if current := self._by_hash.get(caller.sha256):
+            _check_expiry(current)
         raise _unauthenticated(f"Token {caller.name!r} was revoked or narrowed. Reconnect with a valid one.")
 
     async def follow_file(self) -> None:
-        """Polled, since a mounted Secret changes by a swap of links that a watch on the file would miss."""
-        seen = None
-        while self.required:
-            await asyncio.sleep(_POLL_SECONDS)
-            earlier, seen = seen, await asyncio.to_thread(self._version)
-            # A file that is still changing may be half written.
-            if seen != earlier or seen == self._loaded:
-                continue
-            try:
-                callers = await asyncio.to_thread(token_file.read, self._path)
-            except SetupError as error:
-                log.error("%s The tokens are unchanged.", error)
-            else:
-                if await asyncio.to_thread(self._version) != seen:
-                    continue
-                self._take(callers)
-            self._loaded = seen
+        """Applies the file's changes, and its times of expiry as they come."""
+        if self.required:
+            await asyncio.gather(self._file.follow(), self._follow_expiry())
 
-    def _version(self) -> tuple[int, ...]:
-        try:
-            status = self._path.stat()
-        except OSError:
-            return ()
-        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    async def _follow_expiry(self) -> None:
+        """Polled, since a timer would not follow a clock that is set, or a machine that sleeps."""
+        known: set[Caller] = set()
+        while True:
+            expired = {caller for caller in self._by_hash.values() if caller.has_expired}
+            if newly := expired - known:
+                log.warning("These tokens have expired: %s", ", ".join(sorted(each.name for each in newly)))
+                self._end_refused_streams()
+            known = expired
+            await asyncio.sleep(_EXPIRY_POLL_SECONDS)
 
     def _take(self, callers: list[Caller]) -> None:
         self._by_hash = {caller.sha256: caller for caller in callers}
@@ -98,14 +95,26 @@ class Tokens:
             log.info("Read %s. Tokens: %d", self._path, len(callers))
         else:
             log.warning("%s has no tokens, so every client is refused", self._path)
+        self._end_refused_streams()
+
+    def _end_refused_streams(self) -> None:
         for waiting, caller in self._waiting.items():
             if not self._stands(caller) and not waiting.expired():
                 waiting.reschedule(0)
 
     def _stands(self, caller: Caller) -> bool:
         current = self._by_hash.get(caller.sha256)
-        return current is not None and current.covers(caller)
+        return current is not None and current.covers(caller) and not current.has_expired
 
 
-def _unauthenticated(message: str) -> RequestError:
-    return RequestError(RequestCode.UNAUTHENTICATED, message)
+def _check_expiry(caller: Caller) -> None:
+    if caller.expires_at and caller.has_expired:
+        raise _unauthenticated(
+            f"Token {caller.name!r} expired on {caller.expires_at:%Y-%m-%d at %H:%M:%S} UTC. "
+            "Ask the engine's operator for a new one, which `agentengine tokens create` makes.",
+            expired_at=expiry.written(caller.expires_at),
+        )
+
+
+def _unauthenticated(message: str, **details: str) -> RequestError:
+    return RequestError(RequestCode.UNAUTHENTICATED, message, **details)
