@@ -7,6 +7,7 @@ import logging
 import grpc
 
 from agentengine._internal import channels
+from agentengine._internal.backoff import Backoff
 from agentengine._internal.protocol import ANOTHER_VERSION
 from agentengine._internal.service_tokens import Identity, ServiceKey
 from agentengine._internal.tls import Tls
@@ -77,11 +78,12 @@ class Backend:
 
     async def describe_when_up(self) -> None:
         """Returns once one of this app's runtimes has said what the app is now."""
+        backoff = Backoff(0.1, 2.0)
         while True:
             await self._runtimes.channel.channel_ready()
             if await self.describe() and not self.fault:
                 return
-            await asyncio.sleep(0.1)
+            await backoff.pause()
 
     async def describe(self) -> bool:
         """Ask a runtime what the app is now. False if none answered."""

@@ -118,7 +118,7 @@ class Server:
         }
         self.grpc = grpc.aio.server(options=list(options.items()), interceptors=interceptors)
         if tls.serving:
-            self.grpc.add_secure_port(address, tls.serving)
+            self.grpc.add_secure_port(address, tls.server_credentials())
         else:
             self.grpc.add_insecure_port(address)
         self._health = health.aio.HealthServicer()

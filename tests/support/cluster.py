@@ -155,7 +155,7 @@ class Cluster(Stack):
         return client
 
     def channel_to(self, address):
-        credentials = grpc.ssl_channel_credentials(self.authority.cert_pem.bytes())
+        credentials = grpc.ssl_channel_credentials(self.tls["tls_ca"].read_bytes())
         options = [("grpc.enable_http_proxy", 0), ("grpc.ssl_target_name_override", PEER_NAME)]
         return grpc.secure_channel(address, credentials, options)
 
