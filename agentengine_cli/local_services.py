@@ -205,10 +205,11 @@ class LocalServices:
 
     def credential(self, role: str) -> dict[str, str]:
         """In the environment, since any user of the machine can read a command line."""
+        no_keys = {"AGENTENGINE_SERVICE_KEY": "", "AGENTENGINE_SECOND_SERVICE_KEY": ""}
         if role == "engine":
-            return {"AGENTENGINE_SERVICE_KEY": self._service_key}
+            return no_keys | {"AGENTENGINE_SERVICE_KEY": self._service_key}
         token = service_tokens.issue(self._service_key, role)
-        return {"AGENTENGINE_SERVICE_TOKEN": token, "AGENTENGINE_SERVICE_KEY": "", "AGENTENGINE_STORE": ""}
+        return no_keys | {"AGENTENGINE_SERVICE_TOKEN": token, "AGENTENGINE_STORE": ""}
 
     def pid(self, role: str) -> int:
         return self._processes[role].popen.pid

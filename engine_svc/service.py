@@ -34,9 +34,10 @@ log = logging.getLogger(__name__)
 
 async def serve(settings: EngineSettings) -> None:
     tls = load_tls(settings)
-    key = ServiceKey(settings.service_key) if settings.service_key else None
+    key = ServiceKey(settings.service_key, settings.second_service_key) if settings.service_key else None
     tokens = Tokens(settings.tokens)
     async with contextlib.AsyncExitStack() as stack:
+        await stack.enter_async_context(tls.following_files())
         # The ports first: an engine that cannot have them must not touch another's executions.
         http_socket = stack.enter_context(
             rpc.listening_socket(settings.http_listen, "--http-listen", guarded=tokens.required)

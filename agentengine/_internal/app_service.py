@@ -31,6 +31,7 @@ async def connected(
     token = ServiceToken(settings.service_token, role) if settings.service_token else None
     guard = token.refusal if token else None
     async with (
+        tls.following_files(),
         channels.service_channel(settings.engine, tls) as channel,
         rpc.internal_server(settings.listen, "--listen", tls, guard, "AGENTENGINE_SERVICE_TOKEN") as server,
     ):

@@ -35,6 +35,7 @@ class EngineSettings(ServiceSettings):
     config: str = setting("", "A file of apps and their targets, in place of --runtime and --toolpod.")
     tokens: str = setting("", "The file of clients' tokens. Changes to it take effect without a restart.")
     service_key: str = setting("", "The engines' secret, from which the services' tokens are made.")
+    second_service_key: str = setting("", "A key that is accepted too, while --service-key is being changed.")
     tls_peer_name: str = setting("", "The name in other engines' certificates, if not their address.")
     policies: str = setting("", "A policy file, applied at the start if it differs from the last one.")
     retain_executions_days: float = setting(0.0, "How long an ended turn's record is kept. 0 is for ever.")

@@ -1,14 +1,11 @@
 """Replicas that appear, leave and differ while turns run."""
 
 import signal
-import socket
-import socketserver
-import struct
-import threading
 
 import pytest
 
 from agentengine_testing import Call, Pause, Reply
+from tests.support.name_server import NameServer
 from tests.support.stack import kinds, outputs, text_of, until
 
 VERSIONED = {"entrypoint": "tests.cluster.versioned:app"}
@@ -16,28 +13,14 @@ VERSIONED = {"entrypoint": "tests.cluster.versioned:app"}
 
 @pytest.fixture
 def dns():
-    """Like a headless Service: it answers any name with the addresses in `hosts`."""
-
-    class Answer(socketserver.BaseRequestHandler):
-        def handle(self):
-            query, sender = self.request
-            question = query[12 : query.index(0, 12) + 5]
-            hosts = list(server.hosts) if question.endswith(b"\0\1\0\1") else []
-            records = [b"\xc0\x0c" + struct.pack("!HHIH", 1, 1, 0, 4) + socket.inet_aton(h) for h in hosts]
-            header = query[:2] + struct.pack("!5H", 0x8180, 1, len(hosts), 0, 0)
-            sender.sendto(header + question + b"".join(records), self.client_address)
-
-    with socketserver.UDPServer(("127.0.0.1", 0), Answer) as server:
-        server.hosts = []
-        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+    with NameServer() as server:
         yield server
-        server.shutdown()
 
 
 def test_pods_that_appear_get_work_while_a_long_call_goes_on(make_cluster, dns):
     cluster = make_cluster(replicas=(1, 1, 0), start=False)
     port = cluster.new_address().rpartition(":")[2]
-    cluster.engines[0].settings["toolpod"] = f"dns://127.0.0.1:{dns.server_address[1]}/pods.test:{port}"
+    cluster.engines[0].settings["toolpod"] = dns.target(port)
     cluster.add("toolpod", listen=f"127.0.0.1:{port}")
     dns.hosts.append("127.0.0.1")
     cluster.reset()
