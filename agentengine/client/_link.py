@@ -16,6 +16,7 @@ import grpc
 from grpc_health.v1.health_pb2 import HealthCheckRequest
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
+from agentengine._internal.channels import REOPEN_SECONDS, ReplaceableChannel
 from agentengine._internal.settings import EngineSettings
 from agentengine.client import errors
 from agentengine.client._channels import AsyncChannel
@@ -52,13 +53,24 @@ class Link:
         self._credentials = _credentials(_setting(tls_ca, "TLS_CA"))
         self._opening = threading.Lock()
         self._channel: Any = None
+        self._opened_at = 0.0
         self._methods: dict[str, Any] = {}
         self._greeted = self._closed = False
 
     async def close(self) -> None:
         self._closed = True
-        if self._channel is not None:
-            await self.kind.result(self._channel.close())
+        for channel in self._channel.open_channels() if self._channel else ():
+            await self.kind.result(channel.close())
+
+    def reopen(self) -> None:
+        """After no engine was reached: a new channel looks the name up at once, where the old one may not."""
+        with self._opening:
+            if not self._closed and time.monotonic() - self._opened_at > REOPEN_SECONDS:
+                self._channel.replace(self._open())
+
+    def _open(self) -> Any:
+        self._opened_at = time.monotonic()
+        return self.kind.open(self.address, self._credentials)
 
     async def start(self, method: str, request: object) -> Any:
         """Every call has a deadline, since an engine whose event loop is stuck still answers pings."""
@@ -128,7 +140,7 @@ class Link:
         with self._opening:
             # Not before now, since an async channel belongs to the event loop that it is made in.
             if self._channel is None:
-                self._channel = self.kind.open(self.address, self._credentials)
+                self._channel = ReplaceableChannel(self._open())
                 for stub in (AgentServiceStub, MemoryServiceStub, PolicyServiceStub, HealthStub):
                     self._methods |= vars(stub(self._channel))
         request = HealthCheckRequest(service="agentengine.v1.AgentService")
@@ -141,6 +153,7 @@ class Link:
                 )
             except grpc.RpcError as error:
                 failure = error
+                self.reopen()
             else:
                 self._greeted = True
                 return
@@ -180,6 +193,8 @@ class Retries:
         """Wait until the next try is due, or raise the error."""
         if not self._link.has_met_an_engine:
             raise error
+        if error.details.get("status") == grpc.StatusCode.UNAVAILABLE.name:
+            self._link.reopen()
         if self._deadline is None:
             self._deadline = time.monotonic() + self._link.retry_seconds
             if self._link.retry_seconds:
