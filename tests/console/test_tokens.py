@@ -119,6 +119,26 @@ def test_a_token_that_only_invokes_is_offered_nothing_that_it_may_not_do(tab, st
     expect(tab.button("Delete")).to_have_count(0)
 
 
+def test_an_expired_token_is_called_so_when_it_is_in_use_and_when_it_is_typed(tab, stack):
+    token = issue(stack, "eve", "invoke")
+    tab.open()
+    sign_in(tab, token)
+    tab.page.get_by_label("Message").fill("Too late")
+    file = yaml.safe_load(stack.token_file.read_text())
+    file["tokens"][-1]["expires_at"] = "2020-01-01"
+    stack.token_file.write_text(yaml.safe_dump(file))
+    until(lambda: stack.send(bearer(token), "GET", "/api/v1/apps").code != "OK")
+    dialog = tab.page.get_by_role("dialog")
+    expired = "Token 'eve' expired on 2020-01-01 at 00:00:00 UTC. Ask the engine's operator for a new one"
+
+    tab.button("Send").click()
+    expect(dialog).to_contain_text(expired)
+    expect(dialog).to_contain_text(NOT_DONE)
+    sign_in(tab, token)
+    expect(dialog).not_to_contain_text(NOT_DONE)
+    expect(dialog.get_by_role("alert")).to_contain_text(expired)
+
+
 def test_a_revoked_token_is_replaced_without_losing_what_was_typed_or_sending_it(tab, stack):
     token = issue(stack, "ada", "invoke")
     stack.script("Still here.")

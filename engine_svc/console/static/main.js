@@ -57,9 +57,9 @@ async function open(signal) {
 connect({
   onReachable: (reachable) => (document.querySelector("#offline").hidden = reachable),
   onDropped: showDropped,
-  async onUnauthenticated() {
+  async onUnauthenticated(reason) {
     const earlier = access.caller;
-    await askForToken();
+    await askForToken(reason);
     // The same caller goes on where they were, with what they had typed.
     if (earlier && earlier !== access.caller) show();
   },

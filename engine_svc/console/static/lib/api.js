@@ -49,8 +49,10 @@ export async function send(method, path, options = {}) {
   );
   listeners.onReachable(response.status < 502);
   if (response.ok) return response;
+  const { error, code, expired_at } = await response.json().catch(() => ({}));
   if (response.status === 401 && askForToken) {
-    if (used === token.get()) signingIn ??= listeners.onUnauthenticated().finally(() => (signingIn = null));
+    const expired = expired_at && error;
+    if (used === token.get()) signingIn ??= listeners.onUnauthenticated(expired).finally(() => (signingIn = null));
     if (partOfChange) {
       listeners.onDropped();
       throw new ApiError(`${NOT_DONE} The engine refused the token that you had then. Try it again.`, 401);
@@ -58,8 +60,8 @@ export async function send(method, path, options = {}) {
     await signingIn;
     return send(method, path, options);
   }
-  const { error, code } = await response.json().catch(() => ({}));
-  throw new ApiError(error ?? `The engine answered with status ${response.status}.`, response.status, code);
+  const refusal = new ApiError(error ?? `The engine answered with status ${response.status}.`, response.status, code);
+  throw Object.assign(refusal, { expired: Boolean(expired_at) });
 }
 
 /** Turns the network's failures into an `ApiError`. */

@@ -9,15 +9,17 @@ import { notice } from "./states.js";
 const REVOKED = "The engine no longer accepts your token.";
 
 const problems = h("div");
+let whyRefused = REVOKED;
 
 /** Says in the dialog that a change was dropped, since the next person to sign in gets a new page. */
 export function showDropped() {
-  fill(problems, notice("warning", `${REVOKED} ${NOT_DONE}`));
+  fill(problems, notice("warning", `${whyRefused} ${NOT_DONE}`));
 }
 
-export function askForToken() {
+export function askForToken(reason = REVOKED) {
+  whyRefused = reason;
   const input = h("input", { type: "password", required: true, autofocus: true, autocomplete: "off" });
-  fill(problems, token.get() && notice("warning", REVOKED));
+  fill(problems, token.get() && notice("warning", whyRefused));
   return new Promise((resolve) => {
     const onsubmit = action(problems, async () => {
       const given = input.value.trim().replace(/^Bearer\s+/i, "");
@@ -51,6 +53,6 @@ async function check(given) {
   // A header could not even carry other characters.
   if (!/^[!-~]+$/.test(given)) throw refused;
   await loadAccess({ token: given, askForToken: false }).catch((error) => {
-    throw error.status === 401 ? refused : error;
+    throw error.status === 401 && !error.expired ? refused : error;
   });
 }
