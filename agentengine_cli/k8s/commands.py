@@ -15,6 +15,11 @@ class AllowList(StrEnum):
     PORTS = "ports"
 
 
+class WorkloadIdentity(StrEnum):
+    GKE = "gke"
+    EKS = "eks"
+
+
 @k8s.command()
 def render(
     image: Annotated[str, Option(help="The image that the app's Dockerfile built.")],
@@ -30,6 +35,13 @@ def render(
             metavar="CIDR", help="Public addresses of the cluster or the store, to keep closed. Repeat it."
         ),
     ] = None,
+    dns_cidr: Annotated[
+        list[str] | None,
+        Option(metavar="CIDR", help="The cluster's DNS address, in place of the usual ranges. Repeat it."),
+    ] = None,
+    workload_identity: Annotated[
+        WorkloadIdentity | None, Option(help="Let tool pods get their cloud credentials from the node.")
+    ] = None,
     collector: Annotated[
         str | None, Option(metavar="URL", help="An OTLP collector, as http://SERVICE.NAMESPACE.svc:PORT.")
     ] = None,
@@ -44,6 +56,8 @@ def render(
         namespace=namespace,
         allow_list=allow_list,
         private_cidrs=private_cidr or [],
+        dns_cidrs=dns_cidr or [],
+        workload_identity=workload_identity,
         collector=collector,
         tls=tls,
     )

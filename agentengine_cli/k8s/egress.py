@@ -5,9 +5,29 @@ from dataclasses import dataclass, field
 
 from agentengine._internal.errors import SetupError
 from agentengine._internal.manifest import Manifest, Network
-from agentengine_cli.k8s.commands import AllowList
+from agentengine_cli.k8s.commands import AllowList, WorkloadIdentity
 
 _HTTPS_PORT = 443
+# Where clouds serve a node's credentials: link-local addresses, and a public one on Azure.
+METADATA = ("169.254.0.0/16", "168.63.129.16/32")
+# Where a name server is that runs on the node, and so is no pod. deploy/k8s/network.yaml has the same list.
+_NODE_DNS = (
+    # EKS Auto Mode and GKE's cache answer at an address of the Service range, which each cluster chooses.
+    "10.0.0.0/8",
+    "100.64.0.0/10",
+    "172.16.0.0/12",
+    "192.168.0.0/16",
+    # In GKE's default Service range, which is public.
+    "34.118.224.10/32",
+    # NodeLocal DNSCache's own address, and Cloud DNS for GKE.
+    "169.254.20.10/32",
+    "169.254.169.254/32",
+)
+# Where a pod gets credentials of its own. GKE's first address is for Dataplane V2; on AWS it has the node's.
+_IDENTITY = {
+    WorkloadIdentity.GKE: {"169.254.169.254": {80}, "169.254.169.252": {988}},
+    WorkloadIdentity.EKS: {"169.254.170.23": {80}},
+}
 
 
 @dataclass
@@ -21,12 +41,27 @@ class Outside:
     hosts: dict[str, set[int]] = field(default_factory=dict)
     # Public ranges that the operator says are not outside.
     private: list[str] = field(default_factory=list)
+    # The ranges whose port 53 is open to both roles.
+    dns: list[str] = field(default_factory=list)
+    # The ports of the addresses at which the operator lets the pod get its cloud credentials.
+    identity: dict[str, set[int]] = field(default_factory=dict)
     # Each way in which the result is not what the file says.
     warnings: list[str] = field(default_factory=list)
 
 
-def plan_egress(manifest: Manifest, allow_list: AllowList | None, private_cidrs: list[str]) -> Outside:
-    outside = Outside(allow_list is AllowList.CILIUM, private=[_checked_cidr(text) for text in private_cidrs])
+def plan_egress(
+    manifest: Manifest,
+    allow_list: AllowList | None,
+    private_cidrs: list[str],
+    dns_cidrs: list[str],
+    identity: WorkloadIdentity | None,
+) -> Outside:
+    outside = Outside(
+        allow_list is AllowList.CILIUM,
+        private=[_checked_cidr(text, "--private-cidr") for text in private_cidrs],
+        dns=[_checked_cidr(text, "--dns-cidr") for text in dns_cidrs or _NODE_DNS],
+        identity=_IDENTITY[identity] if identity else {},
+    )
     places = {
         "network": manifest.network,
         "sandboxes.agent.network": manifest.sandboxes.agent.network,
@@ -45,7 +80,9 @@ def plan_egress(manifest: Manifest, allow_list: AllowList | None, private_cidrs:
         )
     for key, section in sections.items():
         _add(outside, key, section)
-    if not outside.cilium:
+    if outside.cilium:
+        _warn_of_denied_addresses(outside)
+    else:
         _do_without_names(outside, widen=allow_list is AllowList.PORTS)
     return outside
 
@@ -77,6 +114,17 @@ def _add(outside: Outside, key: str, section: Network) -> None:
             outside.hosts.setdefault(host, set()).update(ports)
 
 
+def _warn_of_denied_addresses(outside: Outside) -> None:
+    denied = [ipaddress.IPv4Network(each) for each in (*METADATA, *outside.private)]
+    for address, ports in outside.addresses.items():
+        is_denied = any(ipaddress.IPv4Address(address) in each for each in denied)
+        if is_denied and ports - outside.identity.get(address, set()):
+            outside.warnings.append(
+                f"The Cilium policy denies {address}, which is a metadata or --private-cidr address. "
+                "For the pod's cloud credentials, add --workload-identity."
+            )
+
+
 def _do_without_names(outside: Outside, *, widen: bool) -> None:
     hosts, outside.hosts = outside.hosts, {}
     closed = {host: ports - outside.ports for host, ports in hosts.items() if ports - outside.ports}
@@ -102,14 +150,14 @@ def _is_address(host: str) -> bool:
     return True
 
 
-def _checked_cidr(text: str) -> str:
+def _checked_cidr(text: str, flag: str) -> str:
     try:
         network = ipaddress.IPv4Network(text, strict=False)
     except ValueError:
         network = None
     if network is None or network.prefixlen == 0:
         raise SetupError(
-            f"--private-cidr is {text!r}. Give a part of the IPv4 addresses, as in 203.0.113.0/24, "
+            f"{flag} is {text!r}. Give a part of the IPv4 addresses, as in 203.0.113.0/24, "
             "and repeat the flag for each one."
         )
     return str(network)

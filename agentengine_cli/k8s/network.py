@@ -1,12 +1,12 @@
 """The network policies of an app. Each denies, in both directions, whatever it does not list."""
 
 from collections.abc import Iterable
+from ipaddress import IPv4Address, IPv4Network
+from itertools import pairwise
 
-from agentengine_cli.k8s.egress import Outside
+from agentengine_cli.k8s.egress import METADATA, Outside
 from agentengine_cli.k8s.release import ENGINE_PORT, TOOLPOD, Json, Release, Role, component_labels
 
-# Where clouds serve a node's credentials: link-local addresses, and a public one on Azure.
-_METADATA = ("169.254.0.0/16", "168.63.129.16/32")
 # These hold a cluster's pods, Services and nodes, and the networks around it. IPv6 has no such ranges,
 # since pods get global addresses there, so it is never opened.
 _NOT_PUBLIC = (
@@ -14,7 +14,7 @@ _NOT_PUBLIC = (
     "10.0.0.0/8",
     "100.64.0.0/10",
     "127.0.0.0/8",
-    *_METADATA,
+    *METADATA,
     "172.16.0.0/12",
     "192.0.0.0/24",
     "192.168.0.0/16",
@@ -22,7 +22,11 @@ _NOT_PUBLIC = (
     "224.0.0.0/3",
 )
 _DNS_NAMESPACE = "kube-system"
-_DNS_LABELS = {"k8s-app": "kube-dns"}
+_DNS_PODS = {
+    "matchExpressions": [{"key": "k8s-app", "operator": "In", "values": ["kube-dns", "node-local-dns"]}]
+}
+_DNS_PORT = 53
+_LAST_PORT = 65535
 
 
 def policies(release: Release, role: Role, outside: Outside) -> list[Json]:
@@ -32,8 +36,10 @@ def policies(release: Release, role: Role, outside: Outside) -> list[Json]:
     by_name = role is TOOLPOD and outside.cilium
     # Beside a plain rule for DNS, Cilium's rule would have no effect, and it would learn no addresses.
     if not by_name:
-        dns = _namespace(_DNS_NAMESPACE) | {"podSelector": {"matchLabels": _DNS_LABELS}}
-        egress.append({"to": [dns], "ports": [{"port": 53, "protocol": kind} for kind in ("UDP", "TCP")]})
+        servers = [_namespace(_DNS_NAMESPACE) | {"podSelector": _DNS_PODS}]
+        servers += [{"ipBlock": {"cidr": each}} for each in outside.dns]
+        ports = [{"port": _DNS_PORT, "protocol": kind} for kind in ("UDP", "TCP")]
+        egress.append({"to": servers, "ports": ports})
     if release.collector:
         egress.append(_rule(_namespace(release.collector.namespace), [release.collector.port]))
     if role is TOOLPOD:
@@ -49,7 +55,8 @@ def policies(release: Release, role: Role, outside: Outside) -> list[Json]:
 
 
 def _address_rules(outside: Outside) -> list[Json]:
-    rules = [_rule({"ipBlock": {"cidr": f"{each}/32"}}, ports) for each, ports in outside.addresses.items()]
+    addresses = [*outside.addresses.items(), *outside.identity.items()]
+    rules = [_rule({"ipBlock": {"cidr": f"{each}/32"}}, ports) for each, ports in addresses]
     public = {"ipBlock": {"cidr": "0.0.0.0/0", "except": [*_NOT_PUBLIC, *outside.private]}}
     if outside.every_port:
         rules.append({"to": [public]})
@@ -59,27 +66,56 @@ def _address_rules(outside: Outside) -> list[Json]:
 
 
 def _cilium_policy(release: Release, outside: Outside) -> Json:
-    # Cilium learns a name's addresses from the answers that pass this rule.
-    dns = {
-        "toEndpoints": [{"matchLabels": {"k8s:io.kubernetes.pod.namespace": _DNS_NAMESPACE} | _DNS_LABELS}],
-        "toPorts": [
-            {"ports": [{"port": "53", "protocol": "ANY"}], "rules": {"dns": [{"matchPattern": "*"}]}}
-        ],
-    }
-    hosts = [
-        {
-            "toFQDNs": [{"matchPattern" if "*" in host else "matchName": host}],
-            "toPorts": [{"ports": [{"port": str(port), "protocol": "TCP"} for port in sorted(ports)]}],
-        }
+    # Cilium learns a name's addresses from the answers that pass these rules. It takes an address that the
+    # node itself has for `host`, which no CIDR matches.
+    dns_pods = _DNS_PODS | {"matchLabels": {"k8s:io.kubernetes.pod.namespace": _DNS_NAMESPACE}}
+    servers: list[Json] = [{"toEndpoints": [dns_pods]}, {"toCIDR": outside.dns}, {"toEntities": ["host"]}]
+    dns = {"ports": [{"port": str(_DNS_PORT), "protocol": "ANY"}], "rules": {"dns": [{"matchPattern": "*"}]}}
+    egress = [server | {"toPorts": [dns]} for server in servers]
+    egress += [
+        {"toFQDNs": [{"matchPattern" if "*" in host else "matchName": host}]} | _cilium_ports(ports)
         for host, ports in outside.hosts.items()
     ]
+    if outside.identity:
+        egress.append({"toEntities": ["host"]} | _cilium_ports(set().union(*outside.identity.values())))
     spec = {
         "endpointSelector": {"matchLabels": release.labels(TOOLPOD)},
-        "egress": [dns, *hosts],
-        # Whoever runs a listed name's DNS chooses its addresses.
-        "egressDeny": [{"toCIDR": [*_METADATA, *outside.private]}],
+        "egress": egress,
+        "egressDeny": _cilium_denials(outside),
     }
     return release.resource(TOOLPOD, "cilium.io/v2", "CiliumNetworkPolicy", spec=spec)
+
+
+def _cilium_ports(ports: set[int]) -> Json:
+    return {"toPorts": [{"ports": [{"port": str(port), "protocol": "TCP"} for port in sorted(ports)]}]}
+
+
+def _cilium_denials(outside: Outside) -> list[Json]:
+    """Whoever runs a listed name's DNS chooses its addresses, so the metadata and private ones are denied.
+
+    A denial wins over every other rule, so these leave out the ports of DNS and of the pod's credentials.
+    """
+    ranges: list[Json] = []
+    for cidr in (*METADATA, *outside.private):
+        holes = [f"{each}/32" for each in outside.identity if IPv4Address(each) in IPv4Network(cidr)]
+        ranges.append({"cidr": cidr, "except": holes} if holes else {"cidr": cidr})
+    return [
+        {"toCIDRSet": ranges} | _all_ports_but({_DNS_PORT}),
+        *(
+            {"toCIDRSet": [{"cidr": f"{address}/32"}]} | _all_ports_but({_DNS_PORT, *ports})
+            for address, ports in outside.identity.items()
+        ),
+    ]
+
+
+def _all_ports_but(ports: set[int]) -> Json:
+    # Some releases of Cilium deny too much when a denial's protocol is ANY.
+    spans = [
+        {"port": str(low + 1), "endPort": high - 1, "protocol": kind}
+        for low, high in pairwise([0, *sorted(ports), _LAST_PORT + 1])
+        for kind in ("TCP", "UDP")
+    ]
+    return {"toPorts": [{"ports": spans}]}
 
 
 def _namespace(name: str) -> Json:

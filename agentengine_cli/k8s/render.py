@@ -11,7 +11,7 @@ import yaml
 from agentengine._internal.errors import SetupError
 from agentengine._internal.manifest import MANIFEST_FILE, Manifest, load_manifest
 from agentengine_cli.as_runtime import become_runtime
-from agentengine_cli.k8s.commands import AllowList
+from agentengine_cli.k8s.commands import AllowList, WorkloadIdentity
 from agentengine_cli.k8s.egress import plan_egress
 from agentengine_cli.k8s.network import policies
 from agentengine_cli.k8s.release import (
@@ -46,12 +46,14 @@ def render_command(
     namespace: str,
     allow_list: AllowList | None,
     private_cidrs: list[str],
+    dns_cidrs: list[str],
+    workload_identity: WorkloadIdentity | None,
     collector: str | None,
     tls: bool,
 ) -> None:
     # The pods will not have this shell's variables.
     manifest = load_manifest(directory, environ={})
-    outside = plan_egress(manifest, allow_list, private_cidrs)
+    outside = plan_egress(manifest, allow_list, private_cidrs, dns_cidrs, workload_identity)
     release = Release(
         image=checked_image(image),
         namespace=checked_namespace(namespace),

@@ -25,12 +25,6 @@ spec:
       ports: [{port: 50052}]
   egress:
     - to:
-        - namespaceSelector:
-            matchLabels: {kubernetes.io/metadata.name: kube-system}
-          podSelector:
-            matchLabels: {k8s-app: kube-dns}
-      ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]
-    - to:
         - podSelector:
             matchLabels: {app.kubernetes.io/part-of: agentengine, app.kubernetes.io/component: engine}
       ports: [{port: 50052}]
@@ -42,6 +36,37 @@ spec:
         - podSelector:
             matchLabels: {app.kubernetes.io/part-of: agentengine, app.kubernetes.io/component: toolpod}
       ports: [{port: 50054}]
+---
+# To narrow this to your cluster's DNS address, patch the second rule's `to`.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: agentengine-to-dns
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/part-of: agentengine, app.kubernetes.io/component: engine}
+  policyTypes: [Egress]
+  egress:
+    - to:
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: kube-system}
+          podSelector:
+            matchExpressions:
+              - {key: k8s-app, operator: In, values: [kube-dns, node-local-dns]}
+      ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]
+    # A name server that runs on the node is no pod, so only its address can name it.
+    - to:
+        # EKS Auto Mode and GKE's cache answer at an address of the Service range, which each cluster chooses.
+        - ipBlock: {cidr: 10.0.0.0/8}
+        - ipBlock: {cidr: 100.64.0.0/10}
+        - ipBlock: {cidr: 172.16.0.0/12}
+        - ipBlock: {cidr: 192.168.0.0/16}
+        # In GKE's default Service range, which is public.
+        - ipBlock: {cidr: 34.118.224.10/32}
+        # NodeLocal DNSCache's own address, and Cloud DNS for GKE.
+        - ipBlock: {cidr: 169.254.20.10/32}
+        - ipBlock: {cidr: 169.254.169.254/32}
+      ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]
 ---
 # For a PostgreSQL elsewhere, patch this policy's `to`.
 apiVersion: networking.k8s.io/v1

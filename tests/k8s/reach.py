@@ -11,12 +11,42 @@ class Host:
     address: str
     namespace: str | None = None
     labels: dict = field(default_factory=dict)
+    # Whether the address is one that the pod's own node has.
+    on_node: bool = False
 
 
 def allowed(policies, source, target, port, protocol="TCP"):
     return _lets(policies, source, "Egress", target, port, protocol) and _lets(
         policies, target, "Ingress", source, port, protocol
     )
+
+
+def cilium_allows(spec, policies, source, target, port, protocol="TCP", name=""):
+    """With a CiliumNetworkPolicy's `spec` beside the plain policies. DNS gave the target for `name`."""
+
+    def matches(rule):
+        ports = [each | {"port": int(each["port"])} for each in rule["toPorts"][0]["ports"]]
+        ports = [each | {"protocol": protocol} if each["protocol"] == "ANY" else each for each in ports]
+        return _is_cilium_peer(rule, target, name) and any(_is_port(each, port, protocol) for each in ports)
+
+    plain = not target.on_node and allowed(policies, source, target, port, protocol)
+    return not any(map(matches, spec["egressDeny"])) and (plain or any(map(matches, spec["egress"])))
+
+
+def _is_cilium_peer(rule, host, name):
+    [(kind, peers)] = [(key, value) for key, value in rule.items() if key != "toPorts"]
+    if kind == "toEntities":
+        return peers == ["host"] and host.on_node
+    if kind == "toEndpoints":
+        labels = host.labels | {"k8s:io.kubernetes.pod.namespace": host.namespace}
+        return any(selects(each, labels) for each in peers)
+    # Addresses and names match neither a pod nor a node.
+    if host.namespace or host.on_node:
+        return False
+    if kind == "toFQDNs":
+        return {"matchName": name} in peers
+    blocks = {"toCIDR": [{"cidr": each} for each in peers], "toCIDRSet": peers}[kind]
+    return any(_is_peer({"ipBlock": each}, None, host) for each in blocks)
 
 
 def _lets(policies, host, direction, other, port, protocol):

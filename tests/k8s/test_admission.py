@@ -36,6 +36,7 @@ def test_the_engine_is_accepted(api, tmp_path, components):
         ("", []),
         ("network: {egress_mode: allow_all}\nscaling: {replicas: 1}", ["--private-cidr", "203.0.113.9/24"]),
         (HOSTS + "sandboxes: {tool: {secrets: [OPENAI_*]}}", ["--allow-list", "ports", "--tls"]),
+        ("", ["--workload-identity", "gke", "--dns-cidr", "10.100.0.10"]),
         (
             HOSTS + "sandboxes: {tool: {secrets: [Y, a.b-c]}}",
             ["--allow-list", "cilium", "--collector", COLLECTOR],

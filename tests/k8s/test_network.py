@@ -1,11 +1,12 @@
 """Who can reach whom, worked out from the NetworkPolicies."""
 
+import functools
 import itertools
 
 import pytest
 
 from tests.k8s.manifests import COLLECTOR, engine, render
-from tests.k8s.reach import Host, allowed
+from tests.k8s.reach import Host, allowed, cilium_allows
 
 PORTS = [(53, "UDP"), (443, "UDP"), *((port, "TCP") for port in (22, 53, 443, 4318, 5432, 8000))]
 PORTS += [(port, "TCP") for port in range(50051, 50055)]
@@ -29,6 +30,20 @@ ELSEWHERE = {
     "link-local": Host("169.254.0.1"),
     "ipv6 pod": Host("2001:db8::1", "shop"),
 }
+PRIVATE = ["client", "client with our labels", "dns", "system pod", "collector", "node", "office"]
+DNS_PORTS = [(53, "UDP"), (53, "TCP")]
+# Where each platform's documentation says that a pod's look-ups go.
+NAME_SERVERS = {
+    "kube-dns": ELSEWHERE["dns"],
+    "GKE's cache on Dataplane V2": Host("10.1.2.3", "kube-system", {"k8s-app": "node-local-dns"}),
+    "GKE's cache in the default Service range": Host("34.118.224.10"),
+    "GKE's cache in a Service range of one's own": Host("10.52.0.10"),
+    "NodeLocal DNSCache": Host("169.254.20.10"),
+    "Cloud DNS for GKE": Host("169.254.169.254"),
+    "EKS Auto Mode": Host("10.100.0.10"),
+    "EKS Auto Mode in a VPC of 10.x": Host("172.20.0.10"),
+}
+CREDENTIALS = {"gke": {("169.254.169.254", 80), ("169.254.169.252", 988)}, "eks": {("169.254.170.23", 80)}}
 
 
 def connections(sources, targets, *ports):
@@ -76,7 +91,7 @@ def test_the_services_reach_what_they_need_and_nothing_else(tmp_path, collecting
         | connections(engines, runtimes, 50053)
         | connections(engines, pods, 50054)
         | connections(engines, ["store"], 5432)
-        | connections(ours, ["dns"], 53, (53, "UDP"))
+        | connections(ours, PRIVATE, *DNS_PORTS)
         | connections(ours, ["collector"] if collecting else [], 4318)
         | connections(["free pod"], ["internet"], *PORTS)
     )
@@ -88,7 +103,7 @@ def way_out(manifests):
         "pod": pod_of(manifests, "claims-toolpod"),
         "runtime": pod_of(manifests, "claims-runtime"),
     }
-    return {each for each in possible([manifests], hosts) if each[1] != "dns"}
+    return possible([manifests], hosts) - connections(["pod", "runtime"], PRIVATE, *DNS_PORTS)
 
 
 def public(*ports):
@@ -154,18 +169,79 @@ def test_cilium_gets_each_host_with_only_its_own_ports(tmp_path):
     [policy] = [each["spec"] for each in manifests.of_kind("CiliumNetworkPolicy").values()]
     pod = pod_of(manifests, "claims-toolpod")
     assert policy["endpointSelector"] == {"matchLabels": pod.labels}
-    dns, *rules = policy["egress"]
+    dns, rules = policy["egress"][:3], policy["egress"][3:]
     assert [(rule["toFQDNs"], [each["port"] for each in rule["toPorts"][0]["ports"]]) for rule in rules] == [
         ([{"matchName": "api.openai.com"}], ["443"]),
         ([{"matchPattern": "*.example.com"}], ["22", "80"]),
     ]
-    assert policy["egressDeny"] == [{"toCIDR": ["169.254.0.0/16", "168.63.129.16/32", "198.51.100.7/32"]}]
-    # DNS goes through Cilium's rule alone, or it would learn no addresses.
-    assert dns["toPorts"][0]["rules"] == {"dns": [{"matchPattern": "*"}]}
+    # DNS goes through Cilium's rules alone, or it would learn no addresses.
+    assert [rule["toPorts"][0]["rules"] for rule in dns] == [{"dns": [{"matchPattern": "*"}]}] * 3
     assert not allowed(manifests.of_kind("NetworkPolicy").values(), pod, ELSEWHERE["dns"], 53, "UDP")
 
 
 def test_removing_the_last_host_replaces_the_cilium_policy(tmp_path):
     manifests = render(tmp_path, "network: {egress_mode: deny_all}", "--allow-list", "cilium")
-    [only_rule] = manifests.of_kind("CiliumNetworkPolicy")["claims-toolpod"]["spec"]["egress"]
-    assert "toFQDNs" not in only_rule
+    rules = manifests.of_kind("CiliumNetworkPolicy")["claims-toolpod"]["spec"]["egress"]
+    assert not any("toFQDNs" in rule for rule in rules)
+
+
+def reach_of(manifests, deployment):
+    """A function that says whether that Deployment's pods reach a host's port."""
+    arguments = (manifests.of_kind("NetworkPolicy").values(), pod_of(manifests, deployment))
+    if cilium := manifests.of_kind("CiliumNetworkPolicy").get(deployment):
+        return functools.partial(cilium_allows, cilium["spec"], *arguments)
+    return functools.partial(allowed, *arguments)
+
+
+def test_names_resolve_on_each_platform_and_its_name_server_opens_no_other_port(tmp_path):
+    plain = render(tmp_path, OPENAI, name="plain")
+    cilium = render(tmp_path, OPENAI, "--allow-list", "cilium", "--private-cidr", "34.118.224.0/20")
+    by_cilium = reach_of(cilium, "claims-toolpod")
+    everyone = [reach_of(engine(tmp_path), "agentengine"), reach_of(cilium, "claims-runtime"), by_cilium]
+    everyone += [reach_of(plain, "plain-runtime"), reach_of(plain, "plain-toolpod")]
+
+    for reaches, (platform, server) in itertools.product(everyone, NAME_SERVERS.items()):
+        assert [port for port in [*PORTS, (80, "TCP")] if reaches(server, *port)] == DNS_PORTS, platform
+        assert not reaches(ELSEWHERE["internet"], 53, "UDP")
+    assert by_cilium(Host("169.254.20.10", on_node=True), 53, "UDP")
+
+
+@pytest.mark.parametrize("form", ["ports", "cilium"])
+def test_dns_is_narrowed_to_the_address_that_the_operator_gives(tmp_path, form):
+    manifests = render(tmp_path, OPENAI, "--allow-list", form, "--dns-cidr", "10.100.0.10")
+    for deployment in ("claims-runtime", "claims-toolpod"):
+        reaches = reach_of(manifests, deployment)
+        assert [name for name, server in NAME_SERVERS.items() if reaches(server, 53, "UDP")] == [
+            "kube-dns",
+            "GKE's cache on Dataplane V2",
+            "EKS Auto Mode",
+        ]
+
+
+@pytest.mark.parametrize("form", ["ports", "cilium"])
+@pytest.mark.parametrize("cloud", [None, "gke", "eks"])
+def test_only_the_tool_pod_gets_to_the_credentials_of_only_the_cloud_that_was_asked_for(
+    tmp_path, form, cloud
+):
+    flags = ["--allow-list", form, "--private-cidr", "198.51.100.0/24"]
+    flags += ["--workload-identity", cloud] if cloud else []
+    ports = [1, 52, 54, 79, 80, 81, 443, 987, 988, 989, 65535]
+    manifests = render(tmp_path, f"network: {{egress: [{{fqdn: a.example.com, ports: {ports}}}]}}", *flags)
+    addresses = ["169.254.169.254", "169.254.169.252", "169.254.170.23", "168.63.129.16", "198.51.100.7"]
+    pod, runtime = reach_of(manifests, "claims-toolpod"), reach_of(manifests, "claims-runtime")
+    if form == "cilium":
+        # Also when the listed name's DNS gives those addresses.
+        pod = functools.partial(pod, name="a.example.com")
+        assert pod(Host("169.254.170.23", on_node=True), 80) == bool(cloud)
+
+    def opened(reaches):
+        return {(address, port) for address in addresses for port in ports if reaches(Host(address), port)}
+
+    assert (opened(pod), opened(runtime)) == (CREDENTIALS.get(cloud, set()), set())
+    assert pod(ELSEWHERE["internet"], 443)
+
+
+def test_a_listed_address_that_cilium_denies_gets_a_warning(tmp_path):
+    listed = ("network: {egress: [{fqdn: 169.254.170.23, ports: [80]}]}", "--allow-list", "cilium")
+    assert "add --workload-identity" in render(tmp_path, *listed).warnings
+    assert render(tmp_path, *listed, "--workload-identity", "eks", name="other").warnings == ""
