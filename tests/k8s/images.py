@@ -42,6 +42,18 @@ class Image:
         """With each absolute path moved under the root."""
         return re.sub(r"(?<![^\s=:])/(?=\w)", f"{self.root}/", text)
 
+    def start(self, command, environ, mounts, log):
+        """`mounts` gives the folder that stands for each path. The image's own folder has /tmp."""
+
+        def local(text):
+            for path in mounts.keys() - {"/tmp"}:
+                text = text.replace(path, str(mounts[path]))
+            return text
+
+        environ = self.environ | {name: local(value) for name, value in environ.items()}
+        command = [local(each) for each in command]
+        return subprocess.Popen(command, cwd=self.workdir, env=environ, stdout=log, stderr=log)
+
     def files(self):
         return {path for path in self.root.rglob("*") if not path.is_relative_to(self.root / "tmp")}
 

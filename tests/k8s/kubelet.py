@@ -4,7 +4,6 @@ import base64
 import http.client
 import re
 import ssl
-import subprocess
 import time
 
 
@@ -31,7 +30,7 @@ def variables(container, secrets, pod_ip):
 
 
 class Pod:
-    """Only three things are replaced: mount paths, the Services' names, and the hosts to listen on."""
+    """Only two things are replaced: the Services' names, and the hosts to listen on."""
 
     def __init__(self, deployment, objects, image, folder, addresses):
         self.address = addresses[deployment]
@@ -83,10 +82,10 @@ class Pod:
 
     def _start(self, container, command, output):
         given = variables(container, self._secrets, self.address)
-        environ = self._image.environ | {name: self._local(value) for name, value in given.items()}
+        environ = {name: self._local(value) for name, value in given.items()}
         command = [self._local(expand(each, given)) for each in command]
         with (self._folder / output).open("w") as log:
-            return subprocess.Popen(command, cwd=self._image.workdir, env=environ, stdout=log, stderr=log)
+            return self._image.start(command, environ, self._mounts, log)
 
     def _get(self, request, timeout):
         [port] = [
@@ -107,9 +106,6 @@ class Pod:
             connection.close()
 
     def _mount(self, path, volume, objects):
-        if path == "/tmp":
-            # The image's folder has it.
-            return
         if "emptyDir" in volume:
             files = {}
         elif "secret" in volume:
@@ -118,11 +114,10 @@ class Pod:
             files = objects["ConfigMap", volume["configMap"]["name"]]["data"]
         self._mounts[path] = self._folder / volume["name"]
         self._mounts[path].mkdir()
+        self._mounts[path].chmod(0o777 if "emptyDir" in volume else 0o755)
         for name, text in files.items():
             (self._mounts[path] / name).write_text(self._local(text))
 
     def _local(self, text):
-        for path, folder in self._mounts.items():
-            text = text.replace(path, str(folder))
         text = re.sub(r"(?<=dns:///)[\w-]+", lambda name: self._addresses[name[0]], text)
         return text.replace("0.0.0.0", self.address)

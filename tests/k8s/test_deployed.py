@@ -1,6 +1,7 @@
 """Follows the manual, and then runs what the API server holds, from what the Dockerfiles install."""
 
 import contextlib
+import functools
 import json
 import os
 import re
@@ -21,13 +22,14 @@ from agentengine_cli import create
 from agentengine_cli.installation import Origin
 from agentengine_testing import Call, ScriptedProvider
 from tests.cli.commands import REPOSITORY, clean_environment, point_at, run
+from tests.k8s.built_images import Buildah
 from tests.k8s.images import Image
 from tests.k8s.kubelet import Pod
 from tests.k8s.reach import selects
 from tests.support.postgres import shared_server
 
-# A fixture here installs the project twice.
-pytestmark = pytest.mark.timeout(400)
+# Two fixtures here install the project twice each.
+pytestmark = pytest.mark.timeout(900)
 
 DEPLOYMENTS = ("agentengine", "claims-runtime", "claims-toolpod")
 SHOW_VARIABLES = """
@@ -70,6 +72,14 @@ def images(tmp_path_factory, workplace):
     return dict(zip(DEPLOYMENTS, (engine, app, app), strict=True))
 
 
+@pytest.fixture(scope="module")
+def built_images(tmp_path_factory, workplace):
+    with Buildah(tmp_path_factory.mktemp("buildah")) as buildah:
+        engine = buildah.build("agentengine", REPOSITORY, "--file", REPOSITORY / "deploy/Dockerfile")
+        app = buildah.build("claims", workplace / "claims", "--build-context", f"engine={REPOSITORY}")
+        yield dict(zip(DEPLOYMENTS, (engine, app, app), strict=True))
+
+
 def shell(api, folder, script, **environ):
     path = f"{Path(sys.executable).parent}:{api.environ['PATH']}"
     environ = clean_environment(**api.environ | {"PATH": path, "PYTHONPATH": str(REPOSITORY)} | environ)
@@ -84,6 +94,8 @@ def token(api, workplace):
     """Runs the manual's commands, but for those that need a container."""
     blocks = re.findall(r"```sh\n(.*?)```", (REPOSITORY / "docs/kubernetes.md").read_text(), re.DOTALL)
     script = "".join(block for block in blocks if not re.search("docker|port-forward", block))
+    # No rollout takes any time here, and kubectl refuses two restarts in one second.
+    script = script.replace('\nuse_keys "', '\nsleep 1; use_keys "')
     with shared_server() as postgres:
         output = shell(
             api, workplace, f"{script}echo $AGENTENGINE_TOKEN", STORE_URL=postgres.create_database()
@@ -91,7 +103,9 @@ def token(api, workplace):
         yield output.splitlines()[-1]
 
 
-def turn_on_tls(api, workplace, addresses):
+@functools.cache
+def turn_on_tls(api, workplace):
+    addresses = loopback_addresses(api.get("deployments,services"))
     authority = trustme.CA()
     script = ""
     for deployment, name in zip(DEPLOYMENTS, ("agentengine-internal", *DEPLOYMENTS[1:]), strict=True):
@@ -132,16 +146,44 @@ def test_the_images_have_a_numeric_user_bytecode_and_no_secrets(images):
     assert (app.workdir / "agent.yaml").exists() and not (app.workdir / ".env").exists()
 
 
+def test_changing_the_key_restarts_every_deployment(api, token):
+    for name, deployment in api.get("deployments").items():
+        assert (
+            "kubectl.kubernetes.io/restartedAt" in deployment["spec"]["template"]["metadata"]["annotations"]
+        ), name
+
+
 @pytest.mark.parametrize("tls", [False, True])
 def test_the_deployed_services_pass_their_probes_and_complete_a_turn_with_an_approval(
     api, workplace, images, token, provider, tmp_path, tls
 ):
+    before = {image: image.files() for image in images.values()}
+    with after_a_turn(api, workplace, images, token, provider, tmp_path, tls):
+        pass
+    # So a read-only root would have done.
+    assert {image: image.files() for image in before} == before
+
+
+def test_the_built_images_complete_a_turn_as_their_user_on_a_read_only_root(
+    api, workplace, built_images, token, provider, tmp_path
+):
+    with after_a_turn(api, workplace, built_images, token, provider, tmp_path, tls=True) as pods:
+        for pod in pods:
+            process = Path(f"/proc/{pod.process.pid}")
+            assert re.search(r"Uid:(\t10001){4}\nGid:(\t10001){4}\n", (process / "status").read_text())
+            with pytest.raises(OSError, match="Read-only file system"):
+                (process / "root/opt/venv/written").touch()
+            assert not (process / "root/app/.env").exists()
+
+
+@contextlib.contextmanager
+def after_a_turn(api, workplace, images, token, provider, tmp_path, tls):
+    """Gives the three pods, once they have passed their probes and completed a turn with an approval."""
     addresses = loopback_addresses(api.get("deployments,services"))
     client = ["--address", f"{addresses['agentengine']}:50051", "--token", token, "--app", "claims", "--json"]
-    authority = turn_on_tls(api, workplace, addresses) if tls else None
+    authority = turn_on_tls(api, workplace) if tls else None
     client += ["--tls-ca", authority] if tls else []
     objects = api.get("deployments,secrets,configmaps")
-    before = {image: image.files() for image in images.values()}
 
     def invoke(*arguments):
         result = run("invoke", *arguments, *client, PYTHONPATH=str(REPOSITORY))
@@ -184,13 +226,13 @@ def test_the_deployed_services_pass_their_probes_and_complete_a_turn_with_an_app
         )
         assert re.search(r'agentengine_turns_total\{.*"completed".*\} 1', metrics.text), metrics.text
 
+        yield engine, runtime, toolpod
+
         for pod in (runtime, toolpod, engine):
             [started] = [line for line in pod.log.splitlines() if "is listening on" in line]
             assert json.loads(started)["level"] == "INFO"
             pod.process.terminate()
             assert pod.process.wait(timeout=30) == 0, pod.log
-    # So a read-only root would have done.
-    assert {image: image.files() for image in before} == before
 
 
 def last_result(request):
