@@ -19,6 +19,8 @@ _USAGE = {
     "total_tokens": 20,
 }
 
+_calls = 0
+
 
 def _events(response: Item) -> Iterator[tuple[str, Item]]:
     """The events that OpenAI sends: 6 for a call, and 27 for the answer."""
@@ -59,7 +61,25 @@ async def _drip(request: web.Request, response: Item) -> web.StreamResponse:
     return stream
 
 
+async def _paced(request: web.Request, response: Item) -> web.StreamResponse:
+    """An event every 20 ms by the clock, so those that are overdue go out together."""
+    stream = web.StreamResponse(headers={"content-type": "text/event-stream"})
+    await stream.prepare(request)
+    began = time.monotonic()
+    for number, event in enumerate(_events(response)):
+        if (early := began + number / 50 - time.monotonic()) > 0:
+            await asyncio.sleep(early)
+        await stream.write(_encoded(number, *event))
+    return stream
+
+
+async def _count(request: web.Request) -> web.Response:
+    return web.Response(text=str(_calls))
+
+
 async def _respond(request: web.Request) -> web.StreamResponse:
+    global _calls
+    _calls += 1
     body = msgspec.json.decode(await request.read())
     message = next(item["content"] for item in reversed(body["input"]) if item.get("role") == "user")
     if message == "slow":
@@ -80,6 +100,8 @@ async def _respond(request: web.Request) -> web.StreamResponse:
         return web.Response(body=msgspec.json.encode(response), content_type="application/json")
     if message == "drip":
         return await _drip(request, response)
+    if message == "stream":
+        return await _paced(request, response)
     stream = b"".join(_encoded(number, *event) for number, event in enumerate(_events(response)))
     return web.Response(body=stream, content_type="text/event-stream")
 
@@ -87,6 +109,7 @@ async def _respond(request: web.Request) -> web.StreamResponse:
 if __name__ == "__main__":
     server = web.Application(client_max_size=64 * 1024 * 1024)
     server.router.add_post("/v1/responses", _respond)
+    server.router.add_get("/calls", _count)
     web.run_app(
         server,
         host="127.0.0.1",

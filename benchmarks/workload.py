@@ -10,6 +10,7 @@ INSTRUCTIONS = "Look up three keys, one after another, then answer."
 ANSWER = " ".join(f"word{number}" for number in range(20))
 # 8 MB, which is more than the buffers between the engine and a client hold.
 LONG_ANSWER = " ".join(["x" * 3999] * 2000)
+STREAMED_ANSWER = " ".join(["word"] * 2000)
 
 Item = dict[str, Any]
 
@@ -22,6 +23,7 @@ def _lookups(count: int) -> list[tuple[str, Item]]:
 SCRIPTS: dict[str, list[tuple[str, Item]]] = {
     "go": _lookups(3),
     "answer": [],
+    "stream": [],
     # The provider takes 2 s over each call of one, and sends a delta of the other every 50 ms.
     "slow": _lookups(3),
     "drip": [],
@@ -83,7 +85,7 @@ def next_item(conversation: list[Item]) -> Item:
     message = content if isinstance(content, str) else content[0]["text"]
     script, unique = SCRIPTS[message], uuid.uuid4().hex
     if len(results) == len(script):
-        answer = LONG_ANSWER if message == "hold" else ANSWER
+        answer = {"hold": LONG_ANSWER, "stream": STREAMED_ANSWER}.get(message, ANSWER)
         text = {"type": "output_text", "text": answer, "annotations": []}
         return {
             "type": "message",

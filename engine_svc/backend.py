@@ -45,6 +45,8 @@ class Backend:
             self.named.set()
         self._runtimes, self._toolpods = _Replicas(runtime_target, tls), _Replicas(toolpod_target, tls)
         self.fault = ""
+        # Where work waits while the runtimes, or the pods, are busy.
+        self.runtime_queue, self.toolpod_queue = asyncio.Lock(), asyncio.Lock()
         # What a runtime last said of the app.
         self.description = DescribeResponse()
         self.described = asyncio.Event()

@@ -1,56 +1,131 @@
-"""How much this engine takes on. A turn past the running limit waits, durably, as `pending`."""
+"""How much this engine takes on. A turn that cannot run yet waits, durably, and users take turns."""
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import AsyncIterator, Iterator
 
 from agentengine._internal.errors import RequestCode, RequestError
+from agentengine._internal.lag import Lag
 from agentengine._internal.settings import EngineSettings
+from agentengine._internal.shares import Shares
 
 # What a watcher may hold unsent without being counted: no more than its connection's buffers.
 _ALWAYS_SENT = 32 * 1024
+# How many queued turns start together. The lag then shows whether there is room for more.
+_STARTS_AT_ONCE = 50
 
 
-def _overloaded(what: str, limit: int, flag: str) -> RequestError:
+def _overloaded(what: str, limit: int, flag: str, who: str = "This engine") -> RequestError:
     return RequestError(
         RequestCode.OVERLOADED,
-        f"This engine is at its limit of {limit:,} {what}. Try again shortly, add replicas, or raise {flag}.",
+        f"{who} is at its limit of {limit:,} {what}. Try again shortly, add replicas, or raise {flag}.",
     )
 
 
+class RunQueue:
+    """The turns that run, and those that wait for a place or for the engine to catch up."""
+
+    def __init__(self, places: int) -> None:
+        self.running = Shares(places)
+        self._lag = Lag()
+        # By user. The one who was served longest ago comes first.
+        self.waiting: dict[str, deque[asyncio.Future[None]]] = {}
+
+    def has_place(self, user: str = "") -> bool:
+        return self.running.fits(user) and not (self.running.total and self._lag.is_behind)
+
+    def starts_at_once(self, user: str) -> bool:
+        return user not in self.waiting and self.has_place(user)
+
+    async def keep_starting(self) -> None:
+        await self._lag.keep_measuring(self._start_waiting)
+
+    @contextlib.asynccontextmanager
+    async def place_for(self, user: str) -> AsyncIterator[None]:
+        started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        if self.starts_at_once(user):
+            self._start(user, started)
+        else:
+            self.waiting.setdefault(user, deque()).append(started)
+        try:
+            # Shielded, so that `started` is done only if the turn was given a place.
+            await asyncio.shield(started)
+            yield
+        finally:
+            if started.done():
+                self.running.add(user, -1)
+            else:
+                self.waiting[user].remove(started)
+                if not self.waiting[user]:
+                    del self.waiting[user]
+            self._start_waiting()
+
+    def _start(self, user: str, started: asyncio.Future[None]) -> None:
+        self.running.add(user, 1)
+        started.set_result(None)
+
+    def _start_waiting(self) -> None:
+        for _ in range(_STARTS_AT_ONCE):
+            user = next(filter(self.has_place, self.waiting), None) if self.has_place() else None
+            if user is None:
+                return
+            queue = self.waiting.pop(user)
+            self._start(user, queue.popleft())
+            if queue:
+                self.waiting[user] = queue
+
+
 class Capacity:
+    """Counts the turns, bytes and watchers in hand, and refuses those that are past a limit."""
+
     def __init__(self, settings: EngineSettings) -> None:
-        self._settings = settings
-        self.running = asyncio.Semaphore(settings.max_running_turns)
-        self.turns = self.held_bytes = self.watchers = 0
+        self.settings = settings
+        self.queue = RunQueue(settings.max_running_turns)
+        # The running and the queued, by user.
+        self.turns = Shares(settings.max_running_turns + settings.max_queued_turns)
+        self.bytes = Shares(settings.max_held_bytes)
+        self.watchers = 0
         # Apart from the turns' bytes, so that slow readers keep no turn out.
         self._unsent_bytes = 0
 
     @property
-    def would_queue(self) -> bool:
-        return self.turns >= self._settings.max_running_turns
+    def held_bytes(self) -> int:
+        return self.bytes.total
 
     @property
     def is_half_full(self) -> bool:
-        limits = self._settings
-        return 2 * self.turns >= limits.max_running_turns or 2 * self.held_bytes >= limits.max_held_bytes
+        return (
+            2 * self.turns.total >= self.settings.max_running_turns or 2 * self.held_bytes >= self.bytes.limit
+        )
 
     def check_bytes(self, size: int, held: int, what: str = "requests and conversations") -> None:
         """The first to come is let in whatever its size, which has limits of its own."""
-        limit = self._settings.max_held_bytes
-        if held and held + size > limit:
-            raise _overloaded(f"bytes of {what}", limit, "--max-held-bytes")
+        if held and held + size > self.bytes.limit:
+            raise _overloaded(f"bytes of {what}", self.bytes.limit, "--max-held-bytes")
 
-    def admit(self, size: int) -> "Place":
-        limit = self._settings.max_running_turns + self._settings.max_queued_turns
-        if self.turns >= limit:
-            raise _overloaded("running and queued turns", limit, "--max-queued-turns")
-        self.check_bytes(size, self.held_bytes)
-        return Place(self, size)
+    def check_share(self, user: str, size: int) -> None:
+        """For a new turn. One that has begun is never kept from going on by its user's other turns."""
+        if user and 0 < (limit := self.settings.max_turns_per_user) <= self.turns.held_by(user):
+            raise _overloaded("turns at once", limit, "--max-turns-per-user", "This user_id")
+        self._check_room(user, size)
+
+    def _check_room(self, user: str, size: int) -> None:
+        for shares, amount, what, flag in (
+            (self.turns, 1, "running and queued turns", "--max-queued-turns"),
+            (self.bytes, size, "bytes of requests and conversations", "--max-held-bytes"),
+        ):
+            if not shares.fits(user, amount):
+                rest = ", but for those that it keeps for other users" * shares.fits("", amount)
+                raise _overloaded(what + rest, shares.limit, flag)
+
+    def admit(self, size: int, user: str = "") -> "Place":
+        self._check_room("", size)
+        return Place(self, size, user)
 
     def check_watchers(self) -> None:
-        if self.watchers >= self._settings.max_watchers:
-            raise _overloaded("watchers", self._settings.max_watchers, "--max-watchers")
+        if self.watchers >= self.settings.max_watchers:
+            raise _overloaded("watchers", self.settings.max_watchers, "--max-watchers")
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -74,20 +149,28 @@ class Capacity:
 
 
 class Place:
-    """One turn's share. What it records adds to it, which keeps new turns out but never stops this one."""
+    """One turn's share. It grows with what the turn records, up to half of `--max-held-bytes`.
 
-    def __init__(self, capacity: Capacity, size: int) -> None:
-        self._capacity, self._size, self._held = capacity, 0, True
-        self.running = capacity.running
-        capacity.turns += 1
+    So no turn keeps all others out by growing. `--max-turn-bytes` bounds what it really holds.
+    """
+
+    def __init__(self, capacity: Capacity, size: int, user: str) -> None:
+        self._capacity, self._user = capacity, user
+        self._most_counted = max(size, capacity.bytes.limit // 2)
+        self.size = self._counted = 0
+        capacity.turns.add(user, 1)
         self.grow(size)
 
+    def running(self) -> contextlib.AbstractAsyncContextManager[None]:
+        return self._capacity.queue.place_for(self._user)
+
     def grow(self, size: int) -> None:
-        if self._held:
-            self._size += size
-            self._capacity.held_bytes += size
+        self.size += size
+        counted = min(self.size, self._most_counted)
+        self._capacity.bytes.add(self._user, counted - self._counted)
+        self._counted = counted
 
     def release(self) -> None:
-        self._capacity.turns -= 1
-        self.grow(-self._size)
-        self._held = False
+        self._capacity.turns.add(self._user, -1)
+        self._most_counted = 0
+        self.grow(0)

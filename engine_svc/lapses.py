@@ -1,13 +1,10 @@
-"""Decides when something has been waited for long enough, leaving out time in which we ourselves stalled."""
+"""Decides when a lease has lapsed, leaving out time in which we ourselves stalled."""
 
-import asyncio
 import time
 from collections.abc import Callable, Hashable, Mapping
 from typing import Generic, TypeVar
 
 Key = TypeVar("Key", bound=Hashable)
-
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.02, 0.5
 
 
 class LapseWatch(Generic[Key]):
@@ -30,22 +27,3 @@ class LapseWatch(Generic[Key]):
         if self._steady_seconds() < self._period:
             return []
         return [key for key, (_, since) in self._first_seen.items() if now - since >= self._period]
-
-
-class Patience:
-    """A bound on trying again. A try counts for at most `longest_try`: any more was our own stall."""
-
-    def __init__(self, seconds: float, longest_try: float) -> None:
-        self._left, self._longest_try = seconds, longest_try
-        self._since = time.monotonic()
-        self._pause = _FIRST_PAUSE_SECONDS
-
-    def has_run_out(self) -> bool:
-        now = time.monotonic()
-        self._left -= min(now - self._since, self._longest_try)
-        self._since = now
-        return self._left <= 0
-
-    async def pause(self) -> None:
-        await asyncio.sleep(self._pause)
-        self._pause = min(self._pause * 1.2, _LONGEST_PAUSE_SECONDS)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+from collections.abc import Callable
 from pathlib import Path
 
 from agentengine._internal import rpc
@@ -30,6 +31,8 @@ from engine_svc.running.waking import keep_waking
 from engine_svc.store import open_database
 
 log = logging.getLogger(__name__)
+
+_HEALTH_SECONDS = 0.25
 
 
 async def serve(settings: EngineSettings) -> None:
@@ -98,6 +101,8 @@ async def serve(settings: EngineSettings) -> None:
             duties = [
                 group.create_task(owner.lease.keep_renewed()),
                 group.create_task(owner.keep_watch()),
+                group.create_task(owner.capacity.queue.keep_starting()),
+                group.create_task(_tell_health(public, waiting_for)),
                 group.create_task(keep_waking(db, owner, apps)),
                 group.create_task(run_schedules(db, owner, apps, operations.invoking)),
                 group.create_task(apps.follow_names()),
@@ -112,3 +117,12 @@ async def serve(settings: EngineSettings) -> None:
             for duty in duties:
                 duty.cancel()
     await closing
+
+
+async def _tell_health(server: rpc.Server, waiting_for: Callable[[], str]) -> None:
+    """Keep gRPC's health check in step with `/readyz`."""
+    was_ready = True
+    while True:
+        if (ready := not waiting_for()) != was_ready:
+            await server.set_ready(was_ready := ready)
+        await asyncio.sleep(_HEALTH_SECONDS)

@@ -15,6 +15,8 @@ Sent = TypeVar("Sent")
 _DECLINES = (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.ABORTED, grpc.StatusCode.UNIMPLEMENTED)
 # When a write fails because the call has ended, grpc.aio may put this in place of the call's status.
 _WRITE_FAILED = "Internal error from Core"
+# After a stall of our own, timers fire before the messages that came meanwhile are read.
+_LAST_LOOK_SECONDS = 0.25
 
 
 class StreamLost(Exception):
@@ -27,6 +29,10 @@ class HandedOver(StreamLost):
 
 class Declined(StreamLost):
     """The other end did not take the work, or was never sent it, so none of it has begun."""
+
+
+class Busy(Declined):
+    """The other end is up, and has no room for the work yet. That is no reason to give up on it."""
 
 
 class Unexplained(StreamLost):
@@ -54,12 +60,19 @@ async def connect(call: grpc.aio.StreamStreamCall[Any, Any], patience: float) ->
 
 
 async def receive(call: grpc.aio.StreamStreamCall[Any, Received], patience: float) -> Received:
+    loop = asyncio.get_running_loop()
     try:
-        async with asyncio.timeout(patience):
-            message = await call.read()
+        async with asyncio.timeout(None) as timeout:
+            timer = loop.call_later(patience, lambda: timeout.reschedule(loop.time() + _LAST_LOOK_SECONDS))
+            try:
+                message = await call.read()
+            finally:
+                timer.cancel()
     except TimeoutError:
         raise StreamLost(f"it was silent for {patience:g} s") from None
     except grpc.aio.AioRpcError as error:
+        if error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
+            raise Busy(error.details()) from None
         if error.details() == _WRITE_FAILED:
             raise Unexplained("it ended the call") from None
         raise (Declined if error.code() in _DECLINES else StreamLost)(_reason(error)) from None

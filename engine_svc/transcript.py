@@ -4,9 +4,9 @@ import asyncio
 import io
 from dataclasses import dataclass, field
 
-from engine_svc.store import reads
+from engine_svc.store import reads, run_reads
 from engine_svc.store.database import Database
-from engine_svc.store.records import Activity, Event, select
+from engine_svc.store.records import Activity, Event
 
 
 class GrowingText:
@@ -51,7 +51,7 @@ class Transcript:
 
 async def read_transcript(db: Database, execution_id: str, *, to_stream: bool = False) -> Transcript:
     # Events first, so that each one's activity is there.
-    events = await select(db, Event, "WHERE execution_id = :id ORDER BY number", id=execution_id)
+    events = await run_reads.events(db, execution_id)
     activities = await reads.activities(db, execution_id, to_stream=to_stream)
     # With no activities left, the session was deleted between the two reads.
     return Transcript({activity.path: activity for activity in activities}, events if activities else [])

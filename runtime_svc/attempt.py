@@ -18,6 +18,7 @@ from agentengine._internal.telemetry import tracing
 from agentengine._internal.wire import runtime_pb2 as wire
 from agentengine._internal.wire.common_pb2 import Heartbeat
 from runtime_svc import chat_turn, conversation, graph, mcp_servers, scopes, turn_errors, workflow_turn
+from runtime_svc.attempt_threads import interrupt_later
 from runtime_svc.durable import AttemptHost
 from runtime_svc.link import Link
 from runtime_svc.record import Record
@@ -36,6 +37,13 @@ class Pinned(msgspec.Struct):
     history_turns: int | None
     mcp_tools: list[McpTool]
     tool_failure_text: str
+    summarize_after_tokens: int | None = None
+
+
+class _HistorySettings(msgspec.Struct):
+    """A part of `Pinned` that is quick to read."""
+
+    history_turns: int | None
     summarize_after_tokens: int | None = None
 
 
@@ -60,6 +68,15 @@ class Attempt:
         self._turn: Turn | None = None
         # The exception of the app's that failed the turn, for the log.
         self._app_error: BaseException | None = None
+        # Whether its code has replayed the record, and has then had to wait.
+        self.has_settled = False
+
+    def first_needed_turn(self) -> int:
+        """The number of the first earlier turn whose items the attempt reads."""
+        start, pinned = self._start, msgspec.json.decode(self._pinned, type=_HistorySettings)
+        first = conversation.first_given(start, pinned.history_turns, bool(pinned.summarize_after_tokens))
+        # A workflow's session numbers its items from the turn that was counted last.
+        return min(first, conversation.stored_summary(start).counted[0]) if self._app.workflow else first
 
     def acceptance(self) -> wire.FromRuntime:
         durability, is_app = self._app.manifest.durability, self._app.app is not None
@@ -92,6 +109,7 @@ class Attempt:
                 )
             finally:
                 self._call_soon(scheduler.end)
+                interrupt_later(thread, scheduler.loop.jobs.threads)
 
     def _call_soon(self, action: Callable[..., None], *args: object) -> None:
         # The loop has closed if the code has ended.
@@ -99,6 +117,7 @@ class Attempt:
             self._scheduler.loop.call_soon_threadsafe(action, *args)
 
     def _send(self, message: wire.FromRuntime) -> None:
+        self.has_settled = self.has_settled or (message.batch.idle and self._scheduler.record.is_used)
         if message.HasField("failure"):
             tracing.current().fail(message.failure.code)
             # Outside the turn, where a replay's log records are muted.

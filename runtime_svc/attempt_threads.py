@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures
 import contextlib
 import contextvars
+import ctypes
 import itertools
 import threading
 import time
@@ -15,7 +16,28 @@ T = TypeVar("T")
 # A thread that has run for this long may be waiting for another, so the others no longer wait for it.
 _PATIENCE_SECONDS = 1.0
 
+# How long the code of an attempt that has ended may go on, as in its `finally` blocks.
+_INTERRUPT_AFTER_SECONDS = 5.0
+
 _this_thread = threading.local()
+
+
+class AttemptEnded(BaseException):
+    """Raised in code that goes on after its attempt has ended."""
+
+
+def interrupt_later(main: threading.Thread, others: set[threading.Thread]) -> None:
+    """Stop an ended attempt's threads, since code that loops for ever would slow all later turns."""
+
+    def interrupt() -> None:
+        if running := [each for each in (main, *others) if each.is_alive()]:
+            for thread in running:
+                ident, error = ctypes.c_ulong(thread.ident or 0), ctypes.py_object(AttemptEnded)
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, error)
+            # The code may catch it, or be in a call that Python cannot interrupt.
+            interrupt_later(main, others)
+
+    asyncio.get_running_loop().call_later(_INTERRUPT_AFTER_SECONDS, interrupt)
 
 
 class Jobs:
@@ -33,6 +55,8 @@ class Jobs:
         self._paused: list[tuple[int, Callable[[], None]]] = []
         self._awaited: set[concurrent.futures.Future[Any]] = set()
         self._working = 0
+        # Those that are running workflow code.
+        self.threads: set[threading.Thread] = set()
 
     def __bool__(self) -> bool:
         return bool(self._running or self._paused or self._working)
@@ -80,9 +104,11 @@ class Jobs:
     def run_as(self, job: int, function: Callable[..., T], *args: object) -> T:
         """Call this in the job's thread."""
         _this_thread.job = self, job
+        self.threads.add(threading.current_thread())
         try:
             return function(*args)
         finally:
+            self.threads.discard(threading.current_thread())
             _this_thread.job = None
 
     def wait_for(self, job: int, work: Coroutine[Any, Any, T]) -> T:

@@ -47,17 +47,25 @@ class History:
         return [*self.summary_items, *(item for turn in self.turns for item in turn)]
 
 
+def stored_summary(start: Start) -> Summary:
+    return msgspec.json.decode(start.summary or b"{}", type=Summary)
+
+
+def first_given(start: Start, max_turns: int | None, with_summary: bool) -> int:
+    """The number of the first turn that the model is given whole."""
+    left_out = 0 if max_turns is None else start.first_turn + len(start.turns) - max_turns
+    return max(stored_summary(start).turns if with_summary else 0, left_out)
+
+
 def read_history(start: Start, app: str, max_turns: int | None, with_summary: bool) -> History:
     """The earlier turns that the model is sent, or `DurableOpenAIAgentsStateError`."""
     if not start.state and not start.turns:
         return History([], 0, None, Summary())
-    summary = (
-        msgspec.json.decode(start.summary, type=Summary) if with_summary and start.summary else Summary()
-    )
-    skipped = max(summary.turns, 0 if max_turns is None else len(start.turns) - max_turns)
+    summary = stored_summary(start) if with_summary else Summary()
+    skipped = first_given(start, max_turns, with_summary)
     try:
         state = msgspec.json.decode(start.state, type=dict[str, _State])[items.STATE_PROPERTY]
-        turns = [items.decode(turn) for turn in start.turns[skipped:]]
+        turns = [items.decode(turn) for turn in start.turns[skipped - start.first_turn :]]
     except (msgspec.DecodeError, KeyError) as error:
         raise DurableOpenAIAgentsStateError(
             f"it is not in the form that this runtime writes ({error})"

@@ -17,7 +17,7 @@ import msgspec
 from agent_engine_sdk_openai_agents._loader import LoadedApp, load_app
 from agent_engine_sdk_openai_agents._tool_settings import unmatched_settings
 from agentengine._internal import placeholders, protocol, schedules
-from agentengine._internal.app_service import Load, connected, from_an_engine
+from agentengine._internal.app_service import Load, connected, decline_as_busy, from_an_engine
 from agentengine._internal.errors import SetupError
 from agentengine._internal.manifest import Manifest, load_manifest
 from agentengine._internal.process import outside_the_loop, until_terminated
@@ -49,6 +49,8 @@ class Runtime(RuntimeServiceServicer):
     def __init__(self, settings: RuntimeSettings) -> None:
         self._load = Load(settings.max_attempts, "--max-attempts", settings.max_held_bytes)
         self._links: set[Link] = set()
+        # The attempt that was last started on suspicion of ending its runtimes.
+        self._suspect: Attempt | None = None
         # What the attempts that have ended since the last collection had received.
         self._garbage_bytes = 0
         self._app: LoadedApp | None = None
@@ -110,10 +112,10 @@ class Runtime(RuntimeServiceServicer):
         first = await context.read()
         if not isinstance(first, wire.ToRuntime):
             return
-        await self._load.check_room(context, size := first.ByteSize())
+        await self._load.check_room(context, first.start.user_id, size := first.ByteSize())
         if first.start.app != app.name:
             await context.abort(grpc.StatusCode.NOT_FOUND, f"it runs {app.name!r}, not {first.start.app!r}")
-        with self._load.holding(size):
+        with self._load.holding(first.start.user_id, size):
             await self._run(app, first.start, context, Link(context, size))
 
     async def _run(self, app: LoadedApp, start: wire.Start, context: Stream, link: Link) -> None:
@@ -121,13 +123,22 @@ class Runtime(RuntimeServiceServicer):
         if not start.pinned:
             await self._mcp.refresh(min(_RELIST_WAIT_SECONDS, start.heartbeat_seconds))
         attempt = Attempt(app, link, start, self._pinned_today(app, self._mcp))
-        # Before any of the app's code runs, so that an attempt which that code kills is counted.
-        await context.write(attempt.acceptance())
+        if start.first_turn and (first := attempt.first_needed_turn()) < start.first_turn:
+            await context.write(wire.FromRuntime(needs_turns_from=first))
+            return
+        if start.is_suspect:
+            if self._suspect and not self._suspect.has_settled:
+                await decline_as_busy(context, "it is starting another turn that has lost runtimes")
+            self._suspect = attempt
         self._links.add(link)
         try:
+            # Before any of the app's code runs, so that an attempt which that code kills is counted.
+            await context.write(attempt.acceptance())
             await asyncio.create_task(attempt.run(), context=self._import_context.copy())
         finally:
             self._links.remove(link)
+            if self._suspect is attempt:
+                self._suspect = None
             self._collect_garbage(link.received_bytes)
 
     def _collect_garbage(self, ended_bytes: int) -> None:

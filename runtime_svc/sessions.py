@@ -32,14 +32,21 @@ class EngineSession(SessionABC):
 
     @functools.cached_property
     def _removed(self) -> list[tuple[int, int]]:
-        summary = self._turn.start.summary
-        return msgspec.json.decode(summary, type=Summary).removed if summary else []
+        return conversation.stored_summary(self._turn.start).removed
+
+    @functools.cached_property
+    def _items_before(self) -> int:
+        """How many items the turns have that the code cannot read."""
+        start, first = self._turn.start, self._turn.history.first_turn
+        known, count = conversation.stored_summary(start).counted
+        between = start.turns[min(known, first) - start.first_turn : max(known, first) - start.first_turn]
+        items_between = sum(len(items.decode(each)) for each in between)
+        return count + items_between if known < first else count - items_between
 
     @functools.cached_property
     def _earlier(self) -> list[tuple[int, Item]]:
         """The committed items that the code can read, each with its number in the whole conversation."""
-        history = self._turn.history
-        before = sum(len(items.decode(each)) for each in self._turn.start.turns[: history.first_turn])
+        history, before = self._turn.history, self._items_before
         removed = {number for stretch in self._removed for number in range(*stretch)}
         return [(number, item) for number, item in enumerate(history.input, before) if number not in removed]
 
@@ -82,7 +89,8 @@ class EngineSession(SessionABC):
             )
 
     def edits(self) -> bytes:
-        return msgspec.json.encode(Summary(removed=self._removed)) if self._removed else b""
+        summary = Summary(removed=self._removed, counted=(self._turn.history.first_turn, self._items_before))
+        return b"" if summary == Summary() else msgspec.json.encode(summary)
 
 
 def check(turn: Turn, owner: str, session: object) -> None:

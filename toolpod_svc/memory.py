@@ -10,6 +10,7 @@ import grpc
 import msgspec
 
 from agentengine._internal import memory_requests as asked
+from agentengine._internal.backoff import Backoff
 from agentengine._internal.errors import RequestCode
 from agentengine._internal.wire.engine_pb2 import MemoryRequest, MemoryResponse
 from toolpod_svc.embeddings import Embedder
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_RESEND_SECONDS = 0.1
 _PATIENCE_SECONDS = 10.0
 _ENGINE_AWAY = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.CANCELLED)
 # How many memories that lack this model's vector get one before each search.
@@ -89,7 +89,7 @@ class MemoryLink:
 
     async def _send(self, request: MemoryRequest) -> MemoryResponse:
         """Until an engine answers. A write has an id, so only one of its copies takes effect."""
-        patience = _PATIENCE_SECONDS
+        patience, backoff = _PATIENCE_SECONDS, Backoff(0.1, 2)
         while True:
             try:
                 return await self._engines.UseMemory(request, timeout=patience)
@@ -98,4 +98,4 @@ class MemoryLink:
                     raise MemoryFailure("", f"the engine failed: {error.details()}") from None
                 if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
                     patience *= 2
-            await asyncio.sleep(_RESEND_SECONDS)
+            await backoff.pause()

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import grpc
 
+from agentengine._internal.backoff import Backoff
 from agentengine._internal.protocol import REPORT_TIMEOUT_KEY
 from agentengine._internal.wire.common_pb2 import Heartbeat, Progress
 from agentengine._internal.wire.toolpod_pb2 import FromPod, ToolOffer, ToolReport, ToPod
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_RESEND_SECONDS = 0.1
+_FIRST_PAUSE_SECONDS = 0.1
 
 # An engine's stream of calls to this pod.
 Stream = grpc.aio.ServicerContext[ToPod, FromPod]
@@ -85,7 +86,8 @@ class Reporter:
         return accepted
 
     async def _send_to_any_engine(self, report: ToolReport, timeout: float) -> bool:
-        lease = 4 * timeout
+        # An engine that comes back waits a whole lease for the report, so no pause may come near that.
+        lease, backoff = 4 * timeout, Backoff(_FIRST_PAUSE_SECONDS, timeout)
         longest, warn_at = math.inf if report.HasField("outcome") else lease, time.monotonic() + lease
         while True:
             # Two calls in a row go to two engines, so that one which is frozen cannot make the claim lapse.
@@ -102,7 +104,7 @@ class Reporter:
             finally:
                 for each in calls:
                     each.cancel()
-            await asyncio.sleep(_RESEND_SECONDS)
+            await backoff.pause()
 
     async def _ask(self, report: ToolReport, timeout: float) -> bool | grpc.StatusCode:
         metadata = ((REPORT_TIMEOUT_KEY, str(timeout)),)

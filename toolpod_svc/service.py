@@ -14,8 +14,9 @@ import grpc
 import msgspec
 
 from agent_engine_sdk_openai_agents._loader import Graph, LoadedApp, load_app
-from agentengine._internal import protocol
+from agentengine._internal import protocol, rpc
 from agentengine._internal.app_service import Load, connected, from_an_engine
+from agentengine._internal.backoff import Backoff
 from agentengine._internal.errors import SetupError, TurnError
 from agentengine._internal.manifest import load_manifest
 from agentengine._internal.process import outside_the_loop, until_terminated
@@ -35,6 +36,7 @@ from toolpod_svc.models import Models, UnknownModel
 from toolpod_svc.offers import Declined, Offers
 from toolpod_svc.redaction import MAX_MESSAGE_LENGTH, without_secrets
 from toolpod_svc.reporter import Reporter, Stream
+from toolpod_svc.result_budgets import Allowance
 from toolpod_svc.tool_calls import ToolCall
 from toolpod_svc.workers import messages
 from toolpod_svc.workers.pool import WorkerPool
@@ -110,10 +112,11 @@ class ToolPod(ToolPodServiceServicer):
             return False
         if call.HasField("offer") and not call.offer.mcp_server and not self.load.draining:
             await self._check_worker(stream, call.offer.heartbeat_seconds)
-        await self.load.check_room(stream, size := call.ByteSize())
+        execution_id = call.offer.tool_try.execution_id or call.model.execution_id
+        await self.load.check_room(stream, execution_id, size := call.ByteSize())
         if call.HasField("offer"):
             return await self._run_tool(call.offer, stream, size)
-        with self.load.holding(size):
+        with self.load.holding(execution_id, size):
             await self._run_model(call.model, stream)
         return True
 
@@ -151,9 +154,9 @@ class ToolPod(ToolPodServiceServicer):
         except Declined as declined:
             await stream.abort(declined.code, str(declined))
         reporter = Reporter(offer, stream, self._engines)
-        call = ToolCall(offer, plan, reporter, self._in_background)
+        call = ToolCall(offer, plan, reporter, Allowance(offer.budget), self._in_background)
         # In a task of its own, since it outlives the stream.
-        self.load.hold_for(asyncio.create_task(call.run()), size)
+        self.load.hold_for(asyncio.create_task(call.run()), offer.tool_try.execution_id, size)
         try:
             return await asyncio.shield(reporter.released)
         finally:
@@ -215,9 +218,27 @@ async def serve(settings: ToolPodSettings, template: Template) -> None:
         await server.set_ready(True)
         log.info("The tool pod of %s is listening on %s", app.name, settings.listen)
         template.when_lost(_stop_for_want_of_workers)
+        health = asyncio.create_task(_unready_while_no_worker_starts(server, workers))
+        stack.callback(health.cancel)
         await until_terminated()
+        health.cancel()
         await server.set_ready(False)
         await pod.drain(settings.drain_seconds)
+
+
+async def _unready_while_no_worker_starts(server: rpc.Server, workers: WorkerPool) -> None:
+    """A replacement worker imports the app again, which can fail. Calls then go to the other pods."""
+    while True:
+        await workers.failed.wait()
+        log.error("This pod is unready, because it cannot start a tool worker: %s", workers.last_failure)
+        await server.set_ready(False)
+        backoff = Backoff(1, 10)
+        while workers.failed.is_set():
+            await backoff.pause()
+            with contextlib.suppress(SetupError):
+                await workers.ready()
+        log.info("A tool worker has started, so this pod is ready again")
+        await server.set_ready(True)
 
 
 async def _check_in(engines: "EngineServiceAsyncStub") -> None:

@@ -17,6 +17,7 @@ from agentengine._internal.wire.toolpod_pb2 import Claim, ToolOffer, ToolOutcome
 from toolpod_svc.outcomes import CallFailed, CallInterrupted, CallLost, CallResult, NoWorker, WorkerDied
 from toolpod_svc.redaction import without_secrets
 from toolpod_svc.reporter import Reporter
+from toolpod_svc.result_budgets import Allowance
 from toolpod_svc.running import Running
 from toolpod_svc.targets import Rules
 
@@ -45,6 +46,7 @@ class ToolCall:
     offer: ToolOffer
     plan: Plan
     reporter: Reporter
+    allowance: Allowance
     # Takes the wait for a result that comes after the timeout, which does not count towards `--max-calls`.
     in_background: Callable[[Coroutine[Any, Any, None]], None]
 
@@ -174,9 +176,10 @@ class ToolCall:
             what = (
                 f"The result of {self._subject}{', with its changes to the context,' * bool(result.changes)}"
             )
-            message, code = over_limit(what, size, limit, "--max-tool-bytes"), FailureCode.TOO_LARGE
-            tracing.current().fail(code.value)
-            return ToolOutcome(status="failed", error=message, error_code=code)
+            return _too_large(over_limit(what, size, limit, "--max-tool-bytes"))
+        given = len((result.value if result.is_parts else ended.output).encode())
+        if not self.allowance.spend(given):
+            return _too_large(self.offer.budget.error)
         if ended.error_type:
             tracing.current().fail(ended.error_type)
         return ToolOutcome(
@@ -186,6 +189,7 @@ class ToolCall:
             error_code=ended.error_code,
             never_ran=ended.never_ran,
             result=b"" if result == Result() else msgspec.json.encode(result),
+            size=given,
         )
 
     def _outcome_of_error(self, error: BaseException) -> ToolOutcome:
@@ -219,6 +223,11 @@ class ToolCall:
             case _:
                 ended = CallResult(error=describe(error), error_type=type(error).__name__)
         return self._outcome_of_result(ended)
+
+
+def _too_large(message: str) -> ToolOutcome:
+    tracing.current().fail(FailureCode.TOO_LARGE.value)
+    return ToolOutcome(status="failed", error=message, error_code=FailureCode.TOO_LARGE)
 
 
 def _unknown(error_type: str, cause: str) -> ToolOutcome:

@@ -9,16 +9,18 @@ from typing import Any, TypeVar
 import grpc
 
 from agentengine._internal import channels, rpc
+from agentengine._internal.backoff import Backoff
 from agentengine._internal.errors import SetupError
+from agentengine._internal.lag import Lag
 from agentengine._internal.service_tokens import ServiceToken
 from agentengine._internal.settings import RuntimeSettings, ToolPodSettings
+from agentengine._internal.shares import Shares
 from agentengine._internal.tls import load_tls
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_ASK_AGAIN_SECONDS = 0.05
 _SAY_WAITING_AFTER_SECONDS = 10
 
 
@@ -39,7 +41,7 @@ async def connected(
 
 async def from_an_engine(ask: Callable[[], Awaitable[T]], awaited: str = " and its tool pod") -> T:
     """Ask until one answers, since services start in any order."""
-    reason = "no answer"
+    reason, backoff = "no answer", Backoff(0.05, 0.25)
     notice = asyncio.get_running_loop().call_later(
         _SAY_WAITING_AFTER_SECONDS,
         lambda: log.info("Waiting for the engine (--engine)%s: %s", awaited, reason),
@@ -55,58 +57,62 @@ async def from_an_engine(ask: Callable[[], Awaitable[T]], awaited: str = " and i
                     "--engine is not an engine's internal port. Give its --internal-listen."
                 ) from None
             reason = error.details() or reason
-            await asyncio.sleep(_ASK_AGAIN_SECONDS)
+            await backoff.pause()
         else:
             notice.cancel()
             return answer
 
 
+async def decline_as_busy(context: grpc.aio.ServicerContext[Any, Any], reason: str) -> None:
+    """The engine then offers the work again, here or to another replica, for as long as it takes."""
+    await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, reason)
+
+
 class Load:
-    """The work in hand. What is declined stays with the engine, which offers it to another replica."""
+    """The work in hand, by the user or the turn that it is for. What is declined stays with the engine."""
 
     def __init__(self, limit: int, flag: str, max_bytes: int) -> None:
-        self._limit, self._flag, self._max_bytes = limit, flag, max_bytes
-        self._count = self._bytes = 0
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._count, self._bytes, self._flag = Shares(limit), Shares(max_bytes), flag
+        self._lag = Lag(with_bulk_work=True)
+        # The loop keeps only a weak reference to a task.
+        self._tasks = {asyncio.create_task(self._lag.keep_measuring())}
         self._emptied = asyncio.Event()
         self.draining = False
 
-    async def check_room(self, context: grpc.aio.ServicerContext[Any, Any], size: int) -> None:
+    async def check_room(self, context: grpc.aio.ServicerContext[Any, Any], holder: str, size: int) -> None:
         """The first to come is let in whatever its size, which has limits of its own."""
         if self.draining:
             await context.abort(grpc.StatusCode.ABORTED, "it is stopping")
-        if self._count >= self._limit:
-            await context.abort(
-                grpc.StatusCode.ABORTED, f"it is OVERLOADED, at its {self._flag} of {self._limit}"
-            )
-        if self._bytes and self._bytes + size > self._max_bytes:
-            full = f"it is OVERLOADED, at its --max-held-bytes of {self._max_bytes:,}"
-            await context.abort(grpc.StatusCode.ABORTED, full)
+        if not self._count.fits(holder):
+            await decline_as_busy(context, f"it is at its {self._flag} of {self._count.limit}")
+        if not self._bytes.fits(holder, size):
+            await decline_as_busy(context, f"it is at its --max-held-bytes of {self._bytes.limit:,}")
+        if self._count.total and self._lag.is_behind:
+            await decline_as_busy(context, "it is behind with the work in hand")
 
     @contextlib.contextmanager
-    def holding(self, size: int) -> Iterator[None]:
-        self._count += 1
-        self._bytes += size
+    def holding(self, holder: str, size: int) -> Iterator[None]:
+        self._count.add(holder, 1)
+        self._bytes.add(holder, size)
         self._emptied.clear()
         try:
             yield
         finally:
-            self._count -= 1
-            self._bytes -= size
-            if not self._count:
+            self._count.add(holder, -1)
+            self._bytes.add(holder, -size)
+            if not self._count.total:
                 self._emptied.set()
 
-    def hold_for(self, task: asyncio.Task[None], size: int) -> None:
+    def hold_for(self, task: asyncio.Task[None], holder: str, size: int) -> None:
         held = contextlib.ExitStack()
-        held.enter_context(self.holding(size))
-        # The loop keeps only a weak reference to a task.
+        held.enter_context(self.holding(holder, size))
         self._tasks.add(task)
         held.callback(self._tasks.remove, task)
         task.add_done_callback(lambda _: held.close())
 
     async def drain(self, seconds: float) -> None:
         self.draining = True
-        if self._count:
-            log.info("Stopping within %g s, once the work in hand has ended (%d)", seconds, self._count)
+        if count := self._count.total:
+            log.info("Stopping within %g s, once the work in hand has ended (%d)", seconds, count)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._emptied.wait(), seconds)

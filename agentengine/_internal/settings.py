@@ -44,6 +44,7 @@ class EngineSettings(ServiceSettings):
     max_content_bytes: int = setting(32 * MIB, "The largest user message that has images or files.")
     max_tool_bytes: int = setting(16 * MIB, "The largest arguments, and the largest result, of a tool.")
     max_conversation_bytes: int = setting(64 * MIB, "The largest conversation.")
+    max_turn_bytes: int = setting(512 * MIB, "The most that one turn's inputs and results may add up to.")
     max_memory_bytes: int = setting(256 * 1024, "The largest long-term memory, with its metadata.")
     max_export_bytes: int = setting(128 * MIB, "The largest record, with its conversation, to export.")
     max_json_depth: int = setting(100, "How deeply JSON may nest.")

@@ -182,6 +182,9 @@ class Summary(Struct, omit_defaults=True):
     # The items that a workflow's `durable.session()` has removed: for each stretch, the number of its first
     # item in the whole conversation, and of the one after its last.
     removed: list[tuple[int, int]] = []
+    # A turn's number, and how many items come before that turn. Items are numbered from it, so that the
+    # earlier turns need not be read.
+    counted: tuple[int, int] = (0, 0)
 
 
 class McpTool(Struct, omit_defaults=True):

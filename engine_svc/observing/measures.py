@@ -2,7 +2,6 @@
 
 from agentengine._internal.errors import RequestCode
 from agentengine._internal.executions import ACTIVE, DURABLE_WAITS
-from agentengine._internal.settings import EngineSettings
 from agentengine._internal.telemetry.metrics import Metric
 from engine_svc.capacity import Capacity
 from engine_svc.store.database import Database
@@ -73,9 +72,9 @@ _held = _gauge("agentengine.held", "By", "The size of the requests and conversat
 _store_available = _gauge("agentengine.store.available", "", "1 while the store can be read and written.")
 
 
-def read_gauges_from(capacity: Capacity, db: Database, settings: EngineSettings) -> None:
-    _running.read = lambda: min(capacity.turns, settings.max_running_turns)
-    _queued.read = lambda: max(0, capacity.turns - settings.max_running_turns)
+def read_gauges_from(capacity: Capacity, db: Database) -> None:
+    _running.read = lambda: capacity.queue.running.total
+    _queued.read = lambda: capacity.turns.total - capacity.queue.running.total
     _watchers.read = lambda: capacity.watchers
     _held.read = lambda: capacity.held_bytes
     _store_available.read = lambda: int(db.available)

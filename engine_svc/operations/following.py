@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from agentengine._internal.errors import RequestCode, RequestError
 from agentengine._internal.executions import ACTIVE
+from agentengine._internal.lag import pace
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.checks import invalid
 from engine_svc.operations import views
@@ -166,3 +167,4 @@ async def _live(reader: Reader, run: Run) -> _Batches:
         if run.task.done():
             return
         await run.transcript.changed()
+        await pace()

@@ -190,7 +190,7 @@ class Invoking:
             session_id=session.id,
             app=app,
             user_id=session.user_id,
-            status="running" if self._owner.starts_at_once(app) else "pending",
+            status="running" if self._owner.starts_at_once(app, session.user_id) else "pending",
             owner=self._owner.id,
             epoch=1,
             created_at=started,

@@ -44,7 +44,10 @@ class _Paused(WholeExecution):
 def settings_for(recording: Recording) -> EngineSettings:
     """What was recorded has passed its own engine's limits."""
     return EngineSettings(
-        max_agent_depth=recording.max_agent_depth, max_tool_bytes=sys.maxsize, max_json_depth=sys.maxsize
+        max_agent_depth=recording.max_agent_depth,
+        max_tool_bytes=sys.maxsize,
+        max_json_depth=sys.maxsize,
+        max_turn_bytes=sys.maxsize,
     )
 
 

@@ -15,15 +15,23 @@ from engine_svc.running.context import Dispatch, ExecutionContext
 from engine_svc.running.in_flight import raise_if_fatal
 from engine_svc.running.model_requests import ModelRequests
 from engine_svc.running.open_waits import Advance, OpenWaits
+from engine_svc.running.result_budgets import check_turn_size
 from engine_svc.store import changes
 from engine_svc.store.records import Activity, Detail
 from engine_svc.store.statuses import Status
-from engine_svc.streams import HandedOver, receive, send
+from engine_svc.streams import Declined, HandedOver, receive, send
 
 T = TypeVar("T")
 Ending = wire.Commit | waits.Suspension
 Stream = grpc.aio.StreamStreamCall[wire.ToRuntime, wire.FromRuntime]
 OpenStream = Callable[[], Stream]
+
+
+class NeedsTurns(Declined):
+    """The runtime did not take the attempt, because it needs the conversation from this turn on."""
+
+    def __init__(self, first: int) -> None:
+        self.first = first
 
 
 class _Blocked(NamedTuple):
@@ -57,11 +65,17 @@ class Attempt:
         # Called whenever the code is idle, with the paths that it waits for and that are not blocked.
         self.on_idle: Callable[[set[str]], None] = lambda paths: None
 
-    async def run(self, open_stream: OpenStream) -> Ending:
+    @property
+    def only_waits(self) -> bool:
+        """Whether the code has had every outcome so far, and does nothing until the next."""
+        return self._idle_after == self._outcomes_sent and bool(self._open)
+
+    async def run(self, open_stream: OpenStream, *, is_suspect: bool = False) -> Ending:
         """Raises `TurnError` if the runtime fails the turn, and `StreamLost` if it is lost."""
         # An outcome that the last attempt was being given has to be in this one's record.
         await self._journal.flush()
         start = await attempt_messages.start(self._context, self._models.unrecorded())
+        start.is_suspect = is_suspect
         self._outbox.put_nowait(wire.ToRuntime(start=start))
         self._in_flight.on_task_end = self._suspend_if_blocked
         stream = open_stream()
@@ -97,6 +111,8 @@ class Attempt:
         match message.WhichOneof("kind"):
             case "accepted":
                 await self._accept(message.accepted)
+            case "needs_turns_from":
+                raise NeedsTurns(message.needs_turns_from)
             case "batch":
                 self._idle_after = None
                 for command in message.batch.commands:
@@ -118,6 +134,7 @@ class Attempt:
     async def _accept(self, accepted: wire.Accepted) -> None:
         self.accepted = accepted
         self._dispatch.prepare()
+        self._journal.count_history()
         execution = self._journal.execution
         execution.attempts += 1
         execution.app_version, execution.keeps_context = accepted.app_version, int(accepted.keeps_context)
@@ -159,6 +176,7 @@ class Attempt:
         if activity.sequence:
             self._send(activity)
             return
+        check_turn_size(self._journal, self._context.settings)
         self._open[activity.path] = None
         self._in_flight.withdrawn.discard(activity.path)
         self._journal.awaited[activity.path] = self._send
@@ -222,7 +240,7 @@ class Attempt:
 
     def _suspend_if_blocked(self) -> None:
         """The turn suspends once the code is idle, and can only wait: for a person, a signal or a timer."""
-        if self._idle_after != self._outcomes_sent or not self._open or not self._waits.is_settled:
+        if not self.only_waits or not self._waits.is_settled:
             return
         moving = self._open.keys() - self._blocked.keys()
         blocked = [] if moving else [self._blocked[path] for path in self._open]

@@ -11,7 +11,7 @@ from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.executions import ActivityKind
 from engine_svc.capacity import Place
 from engine_svc.running.lease import Lease
-from engine_svc.store import changes
+from engine_svc.store import changes, run_reads
 from engine_svc.store.database import Conflict, Database, Statement
 from engine_svc.store.records import (
     Activity,
@@ -59,6 +59,9 @@ class Journal:
         self.execution = execution
         self.session = session
         self.turns = turns
+        # The turns before this one have been read without their items.
+        self.first_turn = next((each.number for each in turns if each.items), len(turns))
+        self._counted_history = session.size
         self.transcript = transcript
         self.activities = transcript.activities
         # How many writes have recorded something new.
@@ -83,6 +86,15 @@ class Journal:
         self.awaited: dict[str, Callable[[Activity], None]] = {}
         # The guarded activities whose guardrails have passed.
         self.released: set[str] = set()
+
+    async def read_turns_from(self, first: int) -> None:
+        self.turns, self.first_turn = await run_reads.conversation(self.db, self.session, first), first
+
+    def count_history(self) -> None:
+        """A turn is admitted by its whole conversation, and from now on counts only with what was read."""
+        size = sum(len(each.items) for each in self.turns)
+        self.place.grow(size - self._counted_history)
+        self._counted_history = size
 
     def call_ids(self, model: Activity) -> set[str]:
         """The call ids that a response may not use again: those of its run, and of the run's input.
@@ -181,6 +193,8 @@ class Journal:
         blobs, self._unsaved_blobs = self._unsaved_blobs, []
         self.place.grow(sum(len(each.input) + len(each.output) for each in new))
         self.execution.writes += 1
+        if is_progress := bool(new or changed or rows or deliver):
+            self.execution.takeovers = 0
         fence = changes.progress(self.execution)
         written = self._last_write = self.db.write(
             fence,
@@ -200,7 +214,7 @@ class Journal:
             for activity, values in changed:
                 assign(activity, values)
             self.transcript.events += rows
-            self.progress += bool(new or changed or rows or deliver)
+            self.progress += is_progress
             self.transcript.notify()
             if ended and deliver:
                 assign(self.activities[ended.path], {"sequence": sequence, "delivered_at": time})

@@ -9,9 +9,9 @@ from agentengine._internal.errors import SetupError
 from agentengine._internal.rpc import split_address
 from agentengine._internal.settings import EngineSettings
 from engine_svc.lapses import LapseWatch
-from engine_svc.store import changes
-from engine_svc.store.database import Database, StoreUnavailable
-from engine_svc.store.records import Engine, new_id, select
+from engine_svc.store import changes, ownership
+from engine_svc.store.database import Database, Statement, StoreUnavailable
+from engine_svc.store.records import new_id
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +22,7 @@ class Lease:
         self._db, self._seconds = db, settings.lease_seconds
         self._address = _own_address(settings)
         self._others = LapseWatch[str](settings.lease_seconds, self.steady_seconds)
+        self._late = LapseWatch[str](settings.lease_seconds / 3, self.steady_seconds)
         self.confirmed_at = self._renewed_at = self._steady_since = time.monotonic()
         self._behind_at = -math.inf
 
@@ -46,7 +47,7 @@ class Lease:
 
     async def register(self) -> None:
         # We hold this address now, so whoever had it is gone, and its lease need not run out.
-        earlier = await select(self._db, Engine, "WHERE address = :address", address=self._address)
+        earlier = [each for each in await ownership.engines(self._db) if each.address == self._address]
         forgotten = [changes.forget_engine(engine.id) for engine in earlier]
         await self._db.write(*forgotten, changes.heartbeat(self.engine_id, self._address))
 
@@ -64,15 +65,38 @@ class Lease:
             await asyncio.sleep(self._seconds / 8)
 
     async def living_engines(self) -> set[str]:
-        engines = {engine.id: engine.heartbeats for engine in await select(self._db, Engine, "")}
-        lapsed = self._others.lapsed(engines)
+        """An engine is lost once its lease lapses, or once it is late and its port takes no connection."""
+        rows = await ownership.engines(self._db)
+        engines = {each.id: each.heartbeats for each in rows}
+        lapsed, late = set(self._others.lapsed(engines)), self._late.lapsed(engines)
+        doubtful = [each for each in rows if each.id in late and each.id not in lapsed]
+        answers = await asyncio.gather(*(_is_listening(each.address, self._seconds / 8) for each in doubtful))
+        lapsed |= (
+            gone := {each.id for each, is_there in zip(doubtful, answers, strict=True) if not is_there}
+        )
+        for each in lapsed - {self.engine_id}:
+            log.warning(
+                "%s is lost: %s", each, "its port is closed" if each in gone else "its lease has lapsed"
+            )
         if lapsed:
             await self._db.write(*map(changes.forget_engine, lapsed))
         return engines.keys() - lapsed | {self.engine_id}
 
-    async def give_up(self) -> None:
+    async def give_up(self, *also: Statement) -> None:
         """So that another engine takes over without waiting for it to run out."""
-        await self._db.write(changes.forget_engine(self.engine_id))
+        await self._db.write(*also, changes.forget_engine(self.engine_id))
+
+
+async def _is_listening(address: str, seconds: float) -> bool:
+    """The kernel takes a connection for a process that is busy or frozen, and not for one that is gone."""
+    host, port = split_address(address, "--advertise")
+    try:
+        async with asyncio.timeout(seconds):
+            transport, _ = await asyncio.get_running_loop().create_connection(asyncio.Protocol, host, port)
+    except OSError:
+        return False
+    transport.close()
+    return True
 
 
 def _own_address(settings: EngineSettings) -> str:

@@ -20,8 +20,8 @@ from agentengine._internal.wire.toolpod_pb2 import (
     RunModelResponse,
     ToPod,
 )
-from engine_svc.lapses import Patience
 from engine_svc.running.context import ExecutionContext
+from engine_svc.running.offering import RetryBudget
 from engine_svc.running.pods import Pods
 from engine_svc.store.records import Activity, Detail, WholeExecution, now
 from engine_svc.store.statuses import Status
@@ -60,7 +60,7 @@ class ModelTries:
 
     async def until_answered(self, request: RunModelRequest, quiet: bool, guarded: bool) -> RunModelResponse:
         """With `quiet`, no reader gets the text as it arrives."""
-        patience, lost_pods = self._patience(), 0
+        budget, lost_pods = self._retry_budget(), 0
         stuck_seconds = self._settings.stuck_seconds
         while True:
             await self._journal.check_still_ours()
@@ -87,18 +87,20 @@ class ModelTries:
             except StreamLost as lost:
                 self.check_not_started("The tool pod was lost")
                 lost_pods += taken
-                if lost_pods >= _MAX_LOST_PODS or (not taken and patience.has_run_out()):
+                if not taken:
+                    await budget.pause_after(lost)
+                if lost_pods >= _MAX_LOST_PODS or (not taken and budget.has_run_out()):
                     raise TurnError(
                         FailureCode.UNAVAILABLE,
                         f"No tool pod at {self._pods.target} finished the model call: {lost}. "
                         "Start the tool pod or see its log, and retry the turn.",
                     ) from None
                 if taken:
-                    patience = self._patience()
+                    budget = self._retry_budget()
                     await self.record_failure(
                         FailedTry(error=f"The tool pod was lost: {lost}."), announce=False
                     )
-            await patience.pause()
+                    await budget.pause_after(lost)
 
     def _new_draft(self, guarded: bool) -> Draft:
         """Readers that have text from an earlier try are told to drop it."""
@@ -108,8 +110,8 @@ class ModelTries:
         transcript.notify()
         return draft
 
-    def _patience(self) -> Patience:
-        return Patience(self._settings.toolpod_wait_seconds, self._settings.stuck_seconds)
+    def _retry_budget(self) -> RetryBudget:
+        return self._pods.retry_budget(self._settings.toolpod_wait_seconds, self._settings.stuck_seconds)
 
     def _new_try(self, name: str = "") -> Activity:
         model, number = self._model, len(list(self._recorded()))

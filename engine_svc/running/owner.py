@@ -7,7 +7,6 @@ import time
 from collections.abc import Sequence
 
 from agentengine._internal.errors import FailureCode, RequestCode, RequestError
-from agentengine._internal.executions import ACTIVE
 from agentengine._internal.settings import EngineSettings
 from agentengine._internal.telemetry import logs
 from engine_svc.apps import Apps, not_served
@@ -16,17 +15,17 @@ from engine_svc.capacity import Capacity, Place
 from engine_svc.lapses import LapseWatch
 from engine_svc.observing import measures
 from engine_svc.peers import Peers
+from engine_svc.running import takeovers
 from engine_svc.running.lease import Lease
 from engine_svc.running.run import Host, Run
-from engine_svc.store import changes, reads
+from engine_svc.store import changes, ownership, reads
 from engine_svc.store.database import Database, Statement, StoreUnavailable
-from engine_svc.store.records import Execution, Session, WholeExecution, find, now, select
+from engine_svc.store.records import Execution, Session, WholeExecution, find, now
 from engine_svc.transcript import Transcript, read_transcript
 
 log = logging.getLogger(__name__)
 
-# How many orphans are taken in one sweep, so that the other engines get their share.
-_TAKEOVERS_AT_ONCE = 250
+_EXPIRED_AT_ONCE = 1000
 
 
 class Owner:
@@ -34,7 +33,7 @@ class Owner:
         self.lease = Lease(db, settings)
         self.id = self.lease.engine_id
         self.capacity = Capacity(settings)
-        measures.read_gauges_from(self.capacity, db, settings)
+        measures.read_gauges_from(self.capacity, db)
         self.peers = peers
         self.runs: dict[str, Run] = {}
         # From SIGTERM on it takes no turn, and once it has left it runs none.
@@ -43,9 +42,9 @@ class Owner:
         self._host = Host(db, self.lease, settings)
         self._dropped = LapseWatch[str](settings.lease_seconds / 2, self.lease.steady_seconds)
 
-    def starts_at_once(self, app: str) -> bool:
+    def starts_at_once(self, app: str, user: str) -> bool:
         backend = self._apps.running(app)
-        return bool(backend and backend.has_runtime and not self.capacity.would_queue)
+        return bool(backend and backend.has_runtime and self.capacity.queue.starts_at_once(user))
 
     async def take(
         self, write: Sequence[Statement], execution: Execution, size: int = 0, session: Session | None = None
@@ -60,6 +59,7 @@ class Owner:
             raise not_served(execution.app)
         if isinstance(execution, WholeExecution):
             size += len(execution.context)
+            self.capacity.check_share(execution.user_id, size)
         else:
             size = await reads.stored_size(self._db, execution.id)
         if self.draining:
@@ -70,7 +70,7 @@ class Owner:
                 f"App {backend.app!r} waits for {backend.waiting_for()}, and the engine is too full to hold "
                 "more of its turns. Start that, and send the request again.",
             )
-        place = self.capacity.admit(size)
+        place = self.capacity.admit(size, execution.user_id)
         # Shielded, since a client that goes away must not leave a durable turn unstarted.
         return await asyncio.shield(self._take(write, execution, session, backend, place))
 
@@ -111,7 +111,7 @@ class Owner:
     def can_wake(self, app: str) -> bool:
         """A turn sleeps on while its app is down, since it would fail if it were woken."""
         backend = self._apps.running(app)
-        return bool(backend and not backend.waiting_for() and not self.capacity.would_queue)
+        return bool(backend and not backend.waiting_for() and self.capacity.queue.has_place())
 
     async def wake(self, execution: Execution) -> bool:
         # With no room here, it is left for another engine or a later look.
@@ -132,60 +132,77 @@ class Owner:
 
     async def keep_watch(self) -> None:
         while True:
-            began = time.monotonic()
+            began, took_over = time.monotonic(), False
             with contextlib.suppress(StoreUnavailable):
-                await self._sweep()
+                took_over = await self._sweep()
                 self.lease.confirmed_at = began
                 await self._expire_waits()
-            await asyncio.sleep(self._settings.lease_seconds / 8)
+            # More orphans may be left, which the other engines have had their chance to take.
+            await asyncio.sleep(self._settings.lease_seconds / (64 if took_over else 8))
 
-    async def _sweep(self) -> None:
+    async def _sweep(self) -> bool:
+        """Whether it took any execution over."""
         runs = dict(self.runs)
         # Executions first: an owner registers before it takes any, so none is missed.
-        rows = await self._db.read(
-            f"SELECT id, app, owner, epoch, received FROM executions WHERE status IN {ACTIVE}"
-        )
-        active = [row[:4] for row in rows]
-        for key, *_, received in rows:
-            if run := runs.get(key):
-                run.mail.note(received)
+        active = await ownership.active_executions(self._db)
+        for each in active:
+            if run := runs.get(each.id):
+                run.mail.note(each.received)
         engines = await self.lease.living_engines()
         await self.peers.keep_only(engines)
-        epochs = {key: epoch for key, _, _, epoch in active}
+        epochs = {each.id: each.epoch for each in active}
         for key, run in runs.items():
             if epochs.get(key) != run.execution.epoch and not run.task.done():
                 await self._stop_if_replaced(run)
         # Ours, but not running here: the store failed under it.
-        idle = {key: epoch for key, _, owner, epoch in active if owner == self.id and key not in self.runs}
+        idle = {each.id: each.epoch for each in active if each.owner == self.id and each.id not in self.runs}
         dropped = set(self._dropped.lapsed(idle))
         orphans = [
-            (key, epoch)
-            for key, app, owner, epoch in active
-            if (owner not in engines or key in dropped)
-            and (backend := self._apps.running(app))
+            each
+            for each in active
+            if (each.owner not in engines or each.id in dropped)
+            and (backend := self._apps.running(each.app))
             and not self._would_crowd_out_others(backend)
         ]
-        await asyncio.gather(*(self._take_over(*orphan) for orphan in orphans[:_TAKEOVERS_AT_ONCE]))
+        chosen = takeovers.choose(orphans, (run.execution.takeovers for run in self.runs.values()))
+        return any(await asyncio.gather(*map(self._take_over, chosen)))
 
     async def _stop_if_replaced(self, run: Run) -> None:
         stored = await find(self._db, Execution, id=run.execution.id)
         if stored is None or (stored.epoch != run.execution.epoch and not run.is_ending):
             run.task.cancel()
 
-    async def _take_over(self, execution_id: str, epoch: int) -> None:
-        execution = await find(self._db, Execution, id=execution_id, epoch=epoch)
+    async def _take_over(self, orphan: ownership.Active) -> bool:
+        execution = await find(self._db, Execution, id=orphan.id, epoch=orphan.epoch)
+        if execution is None:
+            return False
+        count = takeovers.count_after(execution.owner, execution.takeovers)
+        if count > takeovers.MAX_TAKEOVERS:
+            error = (
+                f"The engine was lost {count} times in a row under this turn, with nothing new recorded. "
+                "See the engines' logs and their memory limit, and retry the turn."
+            )
+            return await self._fail(execution, FailureCode.UNAVAILABLE, error)
+        write = changes.transition(execution, execution.status, self.id, takeovers=count)
         # With no room here, it is left for another engine or a later sweep.
         with contextlib.suppress(RequestError):
-            if execution and await self.take(
-                changes.transition(execution, execution.status, self.id), execution
-            ):
-                log.info(
-                    "Took over execution %s", execution.id, extra=logs.about(execution.id, execution.trace)
-                )
+            if await self.take(write, execution):
+                about = logs.about(execution.id, execution.trace)
+                log.info("Took over execution %s", execution.id, extra=about)
                 measures.takeovers.record(1, execution.app)
+                return True
+        return False
+
+    async def _fail(self, execution: Execution, code: FailureCode, error: str) -> bool:
+        """End a turn that no engine runs, unless it has changed meanwhile."""
+        write = changes.transition(execution, "error", error_code=code, error=error, takeovers=0)
+        if failed := await self._db.try_write(*write):
+            log.info("Execution %s failed with %s", execution.id, code)
+            measures.turn_ended(execution, "error", code)
+        return failed
 
     async def _expire_waits(self) -> None:
-        overdue = await select(self._db, Execution, "WHERE wait_deadline < :now LIMIT 1000", now=now())
+        overdue = await ownership.past_their_deadline(self._db, _EXPIRED_AT_ONCE)
         await asyncio.gather(*map(self.unless_overdue, overdue))
 
     async def unless_overdue(self, execution: Execution) -> Execution:
@@ -196,25 +213,23 @@ class Owner:
             "Nobody answered within durability.wait_timeout_seconds. Retry the turn to ask again, "
             "or raise that setting in agent.yaml."
         )
-        if await self._db.try_write(
-            *changes.transition(execution, "error", error_code=FailureCode.TIMEOUT, error=error)
-        ):
-            measures.turn_ended(execution, "error", FailureCode.TIMEOUT)
+        await self._fail(execution, FailureCode.TIMEOUT, error)
         return await find(self._db, Execution, id=execution.id) or execution
 
     async def drain(self) -> None:
         """Take no more turns, and give those in hand time to end."""
         self.draining = True
         seconds = self._settings.drain_seconds
-        if self.capacity.turns:
+        if self.capacity.turns.total:
             log.info("Stopping within %g s, once the turns in hand have ended (%d)", seconds, len(self.runs))
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                while self.capacity.turns:
+                while self.capacity.turns.total:
                     await asyncio.sleep(0.05)
 
     async def leave(self) -> None:
         self.draining = self.has_left = True
+        left = [ownership.hand_over(run.execution) for run in self.runs.values()]
         tasks = [run.task for run in self.runs.values()]
         for task in tasks:
             task.cancel()
@@ -222,4 +237,4 @@ class Owner:
         await self.peers.keep_only(())
         # With the store away, the lease runs out by itself.
         with contextlib.suppress(StoreUnavailable, TimeoutError):
-            await asyncio.wait_for(self.lease.give_up(), self._settings.lease_seconds / 2)
+            await asyncio.wait_for(self.lease.give_up(*left), self._settings.lease_seconds / 2)

@@ -7,6 +7,7 @@ import grpc
 
 from agentengine._internal.wire.toolpod_pb2 import FromPod, GetEnvironmentRequest, ToPod
 from engine_svc.backend import Backend
+from engine_svc.running.offering import RetryBudget
 from engine_svc.streams import Unexplained, connect, send
 
 PodStream = grpc.aio.StreamStreamCall[ToPod, FromPod]
@@ -22,6 +23,9 @@ class Pods:
     @property
     def target(self) -> str:
         return self._backend.toolpod_target
+
+    def retry_budget(self, seconds: float, longest_try: float) -> RetryBudget:
+        return RetryBudget(seconds, longest_try, self._backend.toolpod_queue)
 
     def expect_a_call(self) -> None:
         """Open its stream while the runtime is still building the graph."""

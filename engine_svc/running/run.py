@@ -3,7 +3,6 @@
 import asyncio
 import functools
 import logging
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,14 +12,14 @@ from agentengine._internal import items, json_changes
 from agentengine._internal.errors import FailureCode, TurnError, over_limit
 from agentengine._internal.executions import POD_CALLS, as_text
 from agentengine._internal.settings import EngineSettings
-from agentengine._internal.wire.runtime_pb2 import Commit, DescribeRequest
+from agentengine._internal.wire.runtime_pb2 import Commit
 from engine_svc.backend import Backend
 from engine_svc.capacity import Place
-from engine_svc.lapses import Patience
 from engine_svc.observing.observer import Observer
 from engine_svc.policies.enforcer import Enforcer
 from engine_svc.running import waits, workflows
 from engine_svc.running.attempt import Attempt, Ending
+from engine_svc.running.attempts import until_an_ending
 from engine_svc.running.context import Dispatch, ExecutionContext, Mail
 from engine_svc.running.failed_turns import read_failed_turns
 from engine_svc.running.in_flight import InFlight, raise_if_fatal
@@ -30,17 +29,16 @@ from engine_svc.running.model_calls import ModelCalls
 from engine_svc.running.model_requests import ModelRequests
 from engine_svc.running.pods import Pods
 from engine_svc.running.tool_calls import ToolCalls
-from engine_svc.store import changes, reads
+from engine_svc.store import changes, run_reads
 from engine_svc.store.database import Database, StoreUnavailable
 from engine_svc.store.records import Execution, Session, Turn, WholeExecution, find, now
 from engine_svc.store.statuses import Status
-from engine_svc.streams import HandedOver, StreamLost, Unexplained
 from engine_svc.transcript import Transcript
 
 log = logging.getLogger(__name__)
 
-# Attempts in a row that died having recorded nothing new.
-_MAX_FRUITLESS_ATTEMPTS = 5
+# A longer conversation is read only as far as the runtime asks for it, which costs a round trip.
+_READ_WHOLE_BYTES = 256 * 1024
 
 
 @dataclass(frozen=True)
@@ -71,7 +69,7 @@ class Run:
         # The execution as this run completed it.
         self.completed: Execution | None = None
         self.mail = Mail(execution.received)
-        self._new_session, self._wait_timeout = new_session, 0.0
+        self._new_session = new_session
         self._db, self._lease, self._settings = host.db, host.lease, host.settings
         self._backend, self._pods, self._place = backend, Pods(backend), place
         self._observer = Observer(execution, transcript)
@@ -82,7 +80,7 @@ class Run:
     async def _run(self) -> None:
         try:
             try:
-                async with self._place.running:
+                async with self._place.running():
                     await self._run_to_an_ending()
             except (Replaced, StoreUnavailable):
                 raise
@@ -114,8 +112,8 @@ class Run:
         session = self._new_session or await find(self._db, Session, id=self.execution.session_id)
         if session is None:
             raise Replaced
-        numbers = range(session.turns)
-        turns = await reads.turns(self._db, session.id, numbers, last_context=True) if numbers else []
+        first = 0 if session.size <= _READ_WHOLE_BYTES else session.turns
+        turns = await run_reads.conversation(self._db, session, first)
         return Journal(self._db, self._lease, self._place, self.execution, session, turns, self.transcript)
 
     async def _ending(self, journal: Journal) -> Ending:
@@ -128,7 +126,7 @@ class Run:
         dispatch = Dispatch(ModelCalls(context, self._pods).execute, tools.execute, self._pods.expect_a_call)
         new_attempt = functools.partial(Attempt, context, ModelRequests(context, dispatch), dispatch)
         self._pick_up(journal, tools)
-        attempts = asyncio.create_task(self._attempts(journal, new_attempt))
+        attempts = asyncio.create_task(until_an_ending(context, self._backend, self._observer, new_attempt))
         try:
             either: list[asyncio.Future[Any]] = [attempts, self._in_flight.stopped]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
@@ -138,10 +136,10 @@ class Run:
             self._in_flight.stop(error)
         if failure := await self._in_flight.drain():
             raise failure
-        ending = attempts.result()
+        ending, accepted = attempts.result()
         if isinstance(ending, Commit) and ending.is_workflow:
             if review := await workflows.screen_output(context, ending):
-                return waits.suspension(journal, [review], self._wait_timeout)
+                return waits.suspension(journal, [review], accepted.wait_timeout_seconds)
             ending.items = ending.items or _message_and_answer(self.execution, ending.answer)
         return ending
 
@@ -155,42 +153,8 @@ class Run:
             except TurnError as error:
                 self._in_flight.stop(error, activity.position)
 
-    async def _attempts(self, journal: Journal, new_attempt: Callable[[], Attempt]) -> Ending:
-        fruitless, progress = 0, journal.progress
-        patience = self._patience()
-        while True:
-            attempt = new_attempt()
-            try:
-                with self._observer.attempt():
-                    ending = await attempt.run(self._backend.runtime.RunAttempt)
-                assert attempt.accepted
-                self._wait_timeout = attempt.accepted.wait_timeout_seconds
-                return ending
-            except StreamLost as lost:
-                reason, blameless = str(lost), isinstance(lost, HandedOver)
-                if isinstance(lost, Unexplained) and not attempt.accepted:
-                    seconds = self._settings.stuck_seconds
-                    asking = self._backend.runtime.Describe(DescribeRequest(), timeout=seconds)
-                    reason = str(await lost.explained_by(asking))
-            if attempt.accepted:
-                log.info(
-                    "Execution %s lost its runtime (%s), and starts a new attempt", self.execution.id, reason
-                )
-                fruitless = 0 if blameless or journal.progress != progress else fruitless + 1
-                progress, patience = journal.progress, self._patience()
-                problem = f"The runtime was lost {fruitless} times in a row with nothing new recorded"
-            else:
-                problem = f"No runtime at {self._backend.runtime_target} took the turn in time"
-                await patience.pause()
-            if fruitless >= _MAX_FRUITLESS_ATTEMPTS or patience.has_run_out():
-                advice = "Start the runtime or see its log, and retry the turn."
-                raise TurnError(FailureCode.UNAVAILABLE, f"{problem}: {reason}. {advice}")
-
-    def _patience(self) -> Patience:
-        return Patience(self._settings.runtime_wait_seconds, self._settings.stuck_seconds)
-
     async def _finish(self, journal: Journal, ending: Ending) -> None:
-        self.is_ending = True
+        self.is_ending, self.execution.takeovers = True, 0
         if isinstance(ending, Commit):
             models = (each for each in journal.activities.values() if each.kind == "model" and not each.scope)
             has_items = any(kind != "hosted_call" for model in models for kind in model.details.shown)
@@ -236,7 +200,7 @@ class Run:
         )
 
     async def _fail(self, journal: Journal, error: TurnError) -> None:
-        self.is_ending = True
+        self.is_ending, self.execution.takeovers = True, 0
         log.info("Execution %s failed with %s", self.execution.id, error.code)
         await journal.record(
             *changes.transition(self.execution, "error", error_code=error.code, error=str(error))

@@ -14,11 +14,12 @@ from agentengine._internal.wire.toolpod_pb2 import (
     ToolTry,
     ToPod,
 )
-from engine_svc.lapses import LapseWatch, Patience
+from engine_svc.lapses import LapseWatch
 from engine_svc.running import claims, marks, waits
 from engine_svc.running.context import ExecutionContext
 from engine_svc.running.journal import assign, events_of
 from engine_svc.running.pods import Pods
+from engine_svc.running.result_budgets import ResultBudgets
 from engine_svc.store import changes
 from engine_svc.store.database import Conflict, was_kept
 from engine_svc.store.records import Activity, digest, now
@@ -36,6 +37,7 @@ class ToolCalls:
         self._context, self._pods = context, pods
         self._journal, self._in_flight = context.journal, context.in_flight
         self._settings, self._policies = context.settings, context.policies
+        self._results = ResultBudgets(context.journal, context.settings)
 
     async def execute(self, call: Activity) -> Activity:
         """Take a call to its outcome. It stays pending if the code cancels it before a pod has claimed it."""
@@ -60,7 +62,7 @@ class ToolCalls:
     async def _find_a_pod(self, call: Activity) -> Activity:
         self._in_flight.check_not_stopped()
         wait = self._settings.toolpod_wait_seconds
-        patience = Patience(wait, self._settings.lease_seconds)
+        budget = self._pods.retry_budget(wait, self._settings.lease_seconds)
         # Whether a pod may hold an offer that it has not answered.
         unanswered = False
         while True:
@@ -70,11 +72,11 @@ class ToolCalls:
             except StreamLost as lost:
                 unanswered = unanswered or not isinstance(lost, Declined)
                 reason = f"No tool pod at {self._pods.target} took {call.name!r} within {wait:g} s: {lost}."
-            await patience.pause()
+                await budget.pause_after(lost)
             call = await self._journal.reload(call)
             if call.status != Status.PENDING:
                 return call
-            if self._is_unwanted(call) or patience.has_run_out():
+            if self._is_unwanted(call) or budget.has_run_out():
                 break
         if call.started_at and not self._is_unwanted(call):
             return await self._journal.compare_and_set(call, _unknown(call, reason))
@@ -123,6 +125,7 @@ class ToolCalls:
 
     async def _record(self, call: Activity, report: ToolReport) -> bool:
         noted: dict[str, object] = {}
+        self._results.spend(call, report.outcome)
         if self._policies and call.is_tool_call and report.HasField("outcome"):
             noted = await self._policies.after_tool(call, report.outcome)
         written = claims.write_report(self._journal.db, report, noted)
@@ -166,6 +169,7 @@ class ToolCalls:
             idempotency_key=digest(execution.id.encode(), call.path.encode()),
             heartbeat_seconds=self._settings.lease_seconds / 4,
             max_result_bytes=self._settings.max_tool_bytes,
+            budget=self._results.budget_for(call),
             max_json_depth=self._settings.max_json_depth,
             trace=tracing.current().trace,
         )
@@ -178,6 +182,7 @@ class ToolCalls:
                 return await self._lose(call)
             await asyncio.sleep(_FOLLOW_SECONDS)
             call = await self._journal.reload(call)
+        self._journal.place.grow(len(call.output) + len(call.result or b""))
         return call
 
     async def _lose(self, call: Activity) -> Activity:

@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+import itertools
 
 from engine_svc.apps import Apps
 from engine_svc.running.owner import Owner
-from engine_svc.store import reads
+from engine_svc.store import ownership
 from engine_svc.store.database import Database, StoreUnavailable
 
 _POLL_SECONDS = 0.2
@@ -19,7 +20,9 @@ async def keep_waking(db: Database, owner: Owner, apps: Apps) -> None:
         with contextlib.suppress(StoreUnavailable):
             for app in list(apps.served()):
                 if owner.can_wake(app):
-                    due = await reads.due_executions(db, app, _AT_ONCE)
+                    # One user's many timers must not keep the others' from being seen.
+                    queued = list(itertools.islice(owner.capacity.queue.waiting, _AT_ONCE))
+                    due = await ownership.due_executions(db, app, _AT_ONCE, except_users=queued)
                     woken += await asyncio.gather(*map(owner.wake, due))
         if not any(woken):
             await asyncio.sleep(_POLL_SECONDS)

@@ -9,7 +9,7 @@ from agentengine._internal.executions import ACTIVE, DURABLE_WAITS, OPEN, WAITS
 from engine_svc.store import large_values
 from engine_svc.store.database import Database
 from engine_svc.store.large_values import size_columns, whole_size
-from engine_svc.store.records import Activity, Detail, Execution, Signal, Turn, now, select, select_with
+from engine_svc.store.records import Activity, Detail, Execution, Signal, Turn, select, select_with
 
 # A stream shows no model's input and no tool's output, which are most of a journal.
 _AS_STREAMED = {
@@ -48,12 +48,6 @@ async def with_interrupts(
     ]
     clauses = f"WHERE {' AND '.join(conditions)} ORDER BY id DESC LIMIT :rows"
     return await select(db, Execution, clauses, **given, **names, start=start, rows=rows)
-
-
-async def due_executions(db: Database, app: str, rows: int) -> list[Execution]:
-    """The suspended turns that have to go on, those that are most overdue first."""
-    clause = "WHERE app = :app AND wake_at <= :now ORDER BY wake_at LIMIT :rows"
-    return await select(db, Execution, clause, app=app, now=now(), rows=rows)
 
 
 async def received(db: Database, execution_id: str) -> int:

@@ -12,6 +12,7 @@ from agents.models.fake_id import FAKE_RESPONSES_ID
 from openai.types.responses import Response, ResponseFunctionToolCall
 
 from agentengine._internal.items import Item
+from agentengine._internal.lag import pace
 from toolpod_svc.models import output, sdk_private
 from toolpod_svc.models.chat_calls import ChatCalls
 from toolpod_svc.models.chat_stream import check_ending
@@ -83,6 +84,7 @@ class CustomPath:
                     async for event in events:
                         has_begun = True
                         progress.heard()
+                        await pace()
                         if event.type in READ_EVENTS:
                             # A warning would quote the event, reasoning included.
                             fields = event.model_dump(exclude_unset=True, by_alias=True, warnings=False)

@@ -15,6 +15,7 @@ from agents import Model, OpenAIChatCompletionsModel, OpenAIResponsesModel
 from openai import AsyncOpenAI
 
 from agentengine._internal.items import Item
+from agentengine._internal.lag import pace
 from toolpod_svc.models import sdk_private
 from toolpod_svc.models.chat_stream import ChatReader
 from toolpod_svc.models.failures import ProviderError, from_error_body
@@ -82,12 +83,19 @@ async def _read(answer: Answer, reader: ChatReader | ResponsesReader, progress: 
         body, progress.done = None, data.startswith("[DONE]")
         return progress.done or bool(data and reader.feed(json.loads(data)))
 
+    async def has_last(chunk: bytes) -> bool:
+        for event in events_in(chunk):
+            await pace()
+            if is_last(event.data):
+                return True
+        return False
+
     try:
         async for chunk in answer.chunks:
             progress.heard()
             if body is not None:
                 body.append(chunk)
-            if any(is_last(event.data) for event in events_in(chunk)):
+            if await has_last(chunk):
                 break
         else:
             # The last line may lack its line breaks. Any other event that lacks them was cut.

@@ -29,10 +29,18 @@ class WorkerPool:
         self.closed = False
         # Why the shared worker before this one could not import the app, if it could not.
         self.last_failure = ""
+        # Set from such a failure until a worker has imported the app.
+        self.failed = asyncio.Event()
 
     async def ready(self) -> None:
         """Wait until the shared worker has imported the app. Raises `SetupError`."""
-        await self._shared_worker().ready()
+        try:
+            await self._shared_worker().ready()
+        except SetupError as error:
+            self.last_failure = str(error)
+            self.failed.set()
+            raise
+        self.failed.clear()
 
     async def aclose(self) -> None:
         self.closed = True

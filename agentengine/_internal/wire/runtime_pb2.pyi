@@ -100,6 +100,9 @@ class FromRuntime(_message.Message):
     COMMIT_FIELD_NUMBER: _builtins.int
     FAILURE_FIELD_NUMBER: _builtins.int
     LEAVING_FIELD_NUMBER: _builtins.int
+    NEEDS_TURNS_FROM_FIELD_NUMBER: _builtins.int
+    needs_turns_from: _builtins.int
+    """In place of `accepted`: the attempt needs the turns from this number on, and `Start` lacks some."""
     @_builtins.property
     def accepted(self) -> Global___Accepted: ...
     @_builtins.property
@@ -121,12 +124,13 @@ class FromRuntime(_message.Message):
         commit: Global___Commit | None = ...,
         failure: _common_pb2.Failure | None = ...,
         leaving: Global___Leaving | None = ...,
+        needs_turns_from: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "batch", b"batch", "commit", b"commit", "failure", b"failure", "heartbeat", b"heartbeat", "kind", b"kind", "leaving", b"leaving"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "batch", b"batch", "commit", b"commit", "failure", b"failure", "heartbeat", b"heartbeat", "kind", b"kind", "leaving", b"leaving", "needs_turns_from", b"needs_turns_from"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "batch", b"batch", "commit", b"commit", "failure", b"failure", "heartbeat", b"heartbeat", "kind", b"kind", "leaving", b"leaving"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted", "batch", b"batch", "commit", b"commit", "failure", b"failure", "heartbeat", b"heartbeat", "kind", b"kind", "leaving", b"leaving", "needs_turns_from", b"needs_turns_from"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["accepted", "heartbeat", "batch", "commit", "failure", "leaving"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["accepted", "heartbeat", "batch", "commit", "failure", "leaving", "needs_turns_from"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -176,6 +180,8 @@ class Start(_message.Message):
     SUMMARY_FIELD_NUMBER: _builtins.int
     INPUT_FIELD_NUMBER: _builtins.int
     STARTED_AT_FIELD_NUMBER: _builtins.int
+    FIRST_TURN_FIELD_NUMBER: _builtins.int
+    IS_SUSPECT_FIELD_NUMBER: _builtins.int
     app: _builtins.str
     """A runtime of another app declines the turn."""
     execution_id: _builtins.str
@@ -204,9 +210,13 @@ class Start(_message.Message):
     """JSON: a workflow's input, if the request gave one."""
     started_at: _builtins.int
     """When the turn began, in microseconds since 1970."""
+    first_turn: _builtins.int
+    """The number of the first of `turns`. A large conversation is sent only as far as the runtime asks for it."""
+    is_suspect: _builtins.bool
+    """Runtimes have been lost while this turn's code ran. A runtime starts one such turn at a time."""
     @_builtins.property
     def turns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """Each committed turn's items, as a JSON array."""
+        """The items of each committed turn from `first_turn` on, as a JSON array."""
 
     @_builtins.property
     def record(self) -> _containers.RepeatedCompositeFieldContainer[Global___Recorded]:
@@ -239,10 +249,12 @@ class Start(_message.Message):
         summary: _builtins.bytes = ...,
         input: _builtins.bytes = ...,
         started_at: _builtins.int = ...,
+        first_turn: _builtins.int = ...,
+        is_suspect: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app", "content", b"content", "contexts", b"contexts", "execution_id", b"execution_id", "failed_turns", b"failed_turns", "heartbeat_seconds", b"heartbeat_seconds", "input", b"input", "max_agent_depth", b"max_agent_depth", "message", b"message", "pinned", b"pinned", "record", b"record", "request_context", b"request_context", "session_context", b"session_context", "session_id", b"session_id", "started_at", b"started_at", "state", b"state", "summary", b"summary", "trace", b"trace", "turns", b"turns", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app", "content", b"content", "contexts", b"contexts", "execution_id", b"execution_id", "failed_turns", b"failed_turns", "first_turn", b"first_turn", "heartbeat_seconds", b"heartbeat_seconds", "input", b"input", "is_suspect", b"is_suspect", "max_agent_depth", b"max_agent_depth", "message", b"message", "pinned", b"pinned", "record", b"record", "request_context", b"request_context", "session_context", b"session_context", "session_id", b"session_id", "started_at", b"started_at", "state", b"state", "summary", b"summary", "trace", b"trace", "turns", b"turns", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

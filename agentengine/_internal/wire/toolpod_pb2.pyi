@@ -558,6 +558,7 @@ class ToolOffer(_message.Message):
     CALL_ID_FIELD_NUMBER: _builtins.int
     RUN_CONTEXT_FIELD_NUMBER: _builtins.int
     SITE_FIELD_NUMBER: _builtins.int
+    BUDGET_FIELD_NUMBER: _builtins.int
     tool: _builtins.str
     """The name of an App's function, the tool's name on its MCP server, or where a tool or step was found."""
     mcp_server: _builtins.str
@@ -586,6 +587,8 @@ class ToolOffer(_message.Message):
     """JSON: a `CallSite`."""
     @_builtins.property
     def tool_try(self) -> Global___ToolTry: ...
+    @_builtins.property
+    def budget(self) -> Global___ResultBudget: ...
     def __init__(
         self,
         *,
@@ -608,14 +611,43 @@ class ToolOffer(_message.Message):
         call_id: _builtins.str = ...,
         run_context: _builtins.bytes = ...,
         site: _builtins.bytes = ...,
+        budget: Global___ResultBudget | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["tool_try", b"tool_try"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "tool_try", b"tool_try"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "call_id", b"call_id", "context", b"context", "heartbeat_seconds", b"heartbeat_seconds", "idempotency_key", b"idempotency_key", "is_step", b"is_step", "max_json_depth", b"max_json_depth", "max_result_bytes", b"max_result_bytes", "mcp_server", b"mcp_server", "name", b"name", "rerunnable_by_default", b"rerunnable_by_default", "run_context", b"run_context", "session_id", b"session_id", "site", b"site", "tool", b"tool", "tool_try", b"tool_try", "trace", b"trace", "user_id", b"user_id", "without_approval", b"without_approval"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "budget", b"budget", "call_id", b"call_id", "context", b"context", "heartbeat_seconds", b"heartbeat_seconds", "idempotency_key", b"idempotency_key", "is_step", b"is_step", "max_json_depth", b"max_json_depth", "max_result_bytes", b"max_result_bytes", "mcp_server", b"mcp_server", "name", b"name", "rerunnable_by_default", b"rerunnable_by_default", "run_context", b"run_context", "session_id", b"session_id", "site", b"site", "tool", b"tool", "tool_try", b"tool_try", "trace", b"trace", "user_id", b"user_id", "without_approval", b"without_approval"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ToolOffer: _TypeAlias = ToolOffer  # noqa: Y015
+
+@_typing.final
+class ResultBudget(_message.Message):
+    """How much a group of calls may still return between them."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GROUP_FIELD_NUMBER: _builtins.int
+    BYTES_LEFT_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    group: _builtins.str
+    bytes_left: _builtins.int
+    error: _builtins.str
+    """Why the turn fails if a result does not fit."""
+    def __init__(
+        self,
+        *,
+        group: _builtins.str = ...,
+        bytes_left: _builtins.int = ...,
+        error: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bytes_left", b"bytes_left", "error", b"error", "group", b"group"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ResultBudget: _TypeAlias = ResultBudget  # noqa: Y015
 
 @_typing.final
 class ToolReport(_message.Message):
@@ -690,6 +722,7 @@ class ToolOutcome(_message.Message):
     ERROR_CODE_FIELD_NUMBER: _builtins.int
     NEVER_RAN_FIELD_NUMBER: _builtins.int
     RESULT_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
     status: _builtins.str
     """`completed`, `failed`, `unknown` or `cancelled`."""
     output: _builtins.str
@@ -702,6 +735,8 @@ class ToolOutcome(_message.Message):
     """The function was not called: its arguments do not fit."""
     result: _builtins.bytes
     """JSON: a `Result`."""
+    size: _builtins.int
+    """The bytes that the model, or the caller of a step, is given."""
     def __init__(
         self,
         *,
@@ -711,10 +746,11 @@ class ToolOutcome(_message.Message):
         error_code: _builtins.str = ...,
         never_ran: _builtins.bool = ...,
         result: _builtins.bytes = ...,
+        size: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "error_code", b"error_code", "never_ran", b"never_ran", "output", b"output", "result", b"result", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "error_code", b"error_code", "never_ran", b"never_ran", "output", b"output", "result", b"result", "size", b"size", "status", b"status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

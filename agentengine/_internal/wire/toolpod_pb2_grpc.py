@@ -36,17 +36,17 @@ class ToolPodServiceStub:
             channel: A grpc.Channel.
         """
         self.GetEnvironment = channel.unary_unary(
-                '/agentengine.internal.toolpod.v4.ToolPodService/GetEnvironment',
+                '/agentengine.internal.toolpod.v5.ToolPodService/GetEnvironment',
                 request_serializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.GetEnvironmentRequest.SerializeToString,
                 response_deserializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.Environment.FromString,
                 _registered_method=True)
         self.ListTools = channel.unary_unary(
-                '/agentengine.internal.toolpod.v4.ToolPodService/ListTools',
+                '/agentengine.internal.toolpod.v5.ToolPodService/ListTools',
                 request_serializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ListToolsRequest.SerializeToString,
                 response_deserializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ListToolsResponse.FromString,
                 _registered_method=True)
         self.RunCalls = channel.stream_stream(
-                '/agentengine.internal.toolpod.v4.ToolPodService/RunCalls',
+                '/agentengine.internal.toolpod.v5.ToolPodService/RunCalls',
                 request_serializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ToPod.SerializeToString,
                 response_deserializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.FromPod.FromString,
                 _registered_method=True)
@@ -98,9 +98,9 @@ def add_ToolPodServiceServicer_to_server(servicer, server):
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
-            'agentengine.internal.toolpod.v4.ToolPodService', rpc_method_handlers)
+            'agentengine.internal.toolpod.v5.ToolPodService', rpc_method_handlers)
     server.add_generic_rpc_handlers((generic_handler,))
-    server.add_registered_method_handlers('agentengine.internal.toolpod.v4.ToolPodService', rpc_method_handlers)
+    server.add_registered_method_handlers('agentengine.internal.toolpod.v5.ToolPodService', rpc_method_handlers)
 
 
  # This class is part of an EXPERIMENTAL API.
@@ -122,7 +122,7 @@ class ToolPodService:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/agentengine.internal.toolpod.v4.ToolPodService/GetEnvironment',
+            '/agentengine.internal.toolpod.v5.ToolPodService/GetEnvironment',
             agentengine_dot___internal_dot_wire_dot_toolpod__pb2.GetEnvironmentRequest.SerializeToString,
             agentengine_dot___internal_dot_wire_dot_toolpod__pb2.Environment.FromString,
             options,
@@ -149,7 +149,7 @@ class ToolPodService:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/agentengine.internal.toolpod.v4.ToolPodService/ListTools',
+            '/agentengine.internal.toolpod.v5.ToolPodService/ListTools',
             agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ListToolsRequest.SerializeToString,
             agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ListToolsResponse.FromString,
             options,
@@ -176,7 +176,7 @@ class ToolPodService:
         return grpc.experimental.stream_stream(
             request_iterator,
             target,
-            '/agentengine.internal.toolpod.v4.ToolPodService/RunCalls',
+            '/agentengine.internal.toolpod.v5.ToolPodService/RunCalls',
             agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ToPod.SerializeToString,
             agentengine_dot___internal_dot_wire_dot_toolpod__pb2.FromPod.FromString,
             options,

@@ -1,0 +1,80 @@
+"""Keeps a service's event loop responsive under load, and measures how far behind the service is."""
+
+import asyncio
+import logging
+import math
+import time
+import weakref
+from collections.abc import Callable
+
+from agentengine._internal.telemetry.metrics import Metric
+
+log = logging.getLogger(__name__)
+
+_SLICE_SECONDS = 0.005
+_MEASURE_EVERY_SECONDS = 0.1
+# A service that is later than this takes no new work. It is well within the time between two heartbeats.
+_BEHIND_SECONDS = 0.5
+# A shorter time behind is a burst, and is not worth a line in the log.
+_WARN_AFTER_SECONDS = 10
+
+_lag = Metric("agentengine.lag", "s", "How long the service's work waits for its CPU.", read=lambda: 0)
+
+
+class _TimeSlices:
+    """Lets bulk work have one short slice of each round of the loop, in the order in which it asked."""
+
+    def __init__(self) -> None:
+        self.open_until = 0.0
+        self._queue = asyncio.Lock()
+
+    async def wait_for_next(self) -> None:
+        async with self._queue:
+            await asyncio.sleep(0)
+            self.open_until = time.monotonic() + _SLICE_SECONDS
+
+
+_by_loop: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _TimeSlices] = weakref.WeakKeyDictionary()
+
+
+def _slices() -> _TimeSlices:
+    loop = asyncio.get_running_loop()
+    return _by_loop.get(loop) or _by_loop.setdefault(loop, _TimeSlices())
+
+
+async def pace() -> None:
+    """Call this before each small piece of bulk work, such as a stream's event, so that heartbeats go out."""
+    if time.monotonic() >= (slices := _slices()).open_until:
+        await slices.wait_for_next()
+
+
+class Lag:
+    """How late a timer on the loop fires. With `with_bulk_work`, the wait in `pace` counts too."""
+
+    def __init__(self, *, with_bulk_work: bool = False) -> None:
+        self._with_bulk_work = with_bulk_work
+        self._last, self._due = 0.0, math.inf
+
+    @property
+    def seconds(self) -> float:
+        return max(self._last, time.monotonic() - self._due)
+
+    @property
+    def is_behind(self) -> bool:
+        return self.seconds > _BEHIND_SECONDS
+
+    async def keep_measuring(self, on_measured: Callable[[], None] = lambda: None) -> None:
+        _lag.read = lambda: self.seconds
+        warn_at = time.monotonic() + _WARN_AFTER_SECONDS
+        while True:
+            self._due = time.monotonic() + _MEASURE_EVERY_SECONDS
+            await asyncio.sleep(_MEASURE_EVERY_SECONDS)
+            if self._with_bulk_work:
+                await _slices().wait_for_next()
+            self._last = time.monotonic() - self._due
+            if not self.is_behind:
+                warn_at = time.monotonic() + _WARN_AFTER_SECONDS
+            elif self._due > warn_at:
+                log.warning("This service is %.1f s behind, so new work waits. Add replicas.", self._last)
+                warn_at = math.inf
+            on_measured()

@@ -1,0 +1,46 @@
+"""The engines, and the executions that one of them has to take up: orphans, and those whose time has come."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from agentengine._internal.executions import ACTIVE
+from engine_svc.store.database import Database, Statement, statement
+from engine_svc.store.records import Engine, Execution, now, select
+
+
+class Active(NamedTuple):
+    """What a sweep needs of an execution that is pending or running."""
+
+    id: str
+    app: str
+    owner: str
+    epoch: int
+    received: int
+    takeovers: int
+
+
+async def engines(db: Database) -> list[Engine]:
+    return await select(db, Engine, "")
+
+
+async def active_executions(db: Database) -> list[Active]:
+    rows = await db.read(f"SELECT {', '.join(Active._fields)} FROM executions WHERE status IN {ACTIVE}")
+    return [Active(*row) for row in rows]
+
+
+async def past_their_deadline(db: Database, rows: int) -> list[Execution]:
+    return await select(db, Execution, "WHERE wait_deadline < :now LIMIT :rows", now=now(), rows=rows)
+
+
+async def due_executions(db: Database, app: str, rows: int, except_users: Collection[str]) -> list[Execution]:
+    """The suspended turns that have to go on, those that are most overdue first."""
+    users = {f"user{index}": user for index, user in enumerate(except_users)}
+    others = f"AND user_id NOT IN (:{', :'.join(users)})" if users else ""
+    clause = f"WHERE app = :app AND wake_at <= :now {others} ORDER BY wake_at LIMIT :rows"
+    return await select(db, Execution, clause, app=app, now=now(), rows=rows, **users)
+
+
+def hand_over(execution: Execution) -> Statement:
+    """Leave an execution to any engine. Taking it up then does not count as a takeover from a lost one."""
+    sql = "UPDATE executions SET owner = '' WHERE id = :id AND epoch = :epoch"
+    return statement(sql, id=execution.id, epoch=execution.epoch).touching(execution.id)
