@@ -104,13 +104,12 @@ class Capacity:
         if held and held + size > self.bytes.limit:
             raise _overloaded(f"bytes of {what}", self.bytes.limit, "--max-held-bytes")
 
-    def check_share(self, user: str, size: int) -> None:
-        """For a new turn. One that has begun is never kept from going on by its user's other turns."""
+    def check_user(self, user: str) -> None:
+        """For a new turn only, so that this limit never keeps one that has begun from going on."""
         if user and 0 < (limit := self.settings.max_turns_per_user) <= self.turns.held_by(user):
             raise _overloaded("turns at once", limit, "--max-turns-per-user", "This user_id")
-        self._check_room(user, size)
 
-    def _check_room(self, user: str, size: int) -> None:
+    def admit(self, size: int, user: str = "") -> "Place":
         for shares, amount, what, flag in (
             (self.turns, 1, "running and queued turns", "--max-queued-turns"),
             (self.bytes, size, "bytes of requests and conversations", "--max-held-bytes"),
@@ -118,9 +117,6 @@ class Capacity:
             if not shares.fits(user, amount):
                 rest = ", but for those that it keeps for other users" * shares.fits("", amount)
                 raise _overloaded(what + rest, shares.limit, flag)
-
-    def admit(self, size: int, user: str = "") -> "Place":
-        self._check_room("", size)
         return Place(self, size, user)
 
     def check_watchers(self) -> None:

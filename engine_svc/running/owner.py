@@ -59,7 +59,7 @@ class Owner:
             raise not_served(execution.app)
         if isinstance(execution, WholeExecution):
             size += len(execution.context)
-            self.capacity.check_share(execution.user_id, size)
+            self.capacity.check_user(execution.user_id)
         else:
             size = await reads.stored_size(self._db, execution.id)
         if self.draining:
@@ -161,6 +161,7 @@ class Owner:
             each
             for each in active
             if (each.owner not in engines or each.id in dropped)
+            and self.capacity.turns.fits(each.user_id)
             and (backend := self._apps.running(each.app))
             and not self._would_crowd_out_others(backend)
         ]

@@ -13,6 +13,7 @@ class Active(NamedTuple):
 
     id: str
     app: str
+    user_id: str
     owner: str
     epoch: int
     received: int

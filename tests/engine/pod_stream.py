@@ -41,5 +41,6 @@ def offer(tool, **fields):
         "heartbeat_seconds": 60,
         "max_result_bytes": 1000,
         "max_json_depth": 10,
+        "budget": {"bytes_left": 1000},
     }
     return {"offer": usual | fields}

@@ -37,10 +37,14 @@ class WorkerPool:
         try:
             await self._shared_worker().ready()
         except SetupError as error:
-            self.last_failure = str(error)
-            self.failed.set()
+            self._note_failure(str(error))
             raise
         self.failed.clear()
+
+    def _note_failure(self, import_error: str) -> None:
+        self.last_failure = import_error
+        if import_error:
+            self.failed.set()
 
     async def aclose(self) -> None:
         self.closed = True
@@ -64,7 +68,7 @@ class WorkerPool:
 
     def _shared_worker(self) -> WorkerHandle:
         if self._shared.retired and not self.closed:
-            self.last_failure = self._shared.import_error
+            self._note_failure(self._shared.import_error)
             self._shared = self._start_worker()
         return self._shared
 
