@@ -50,4 +50,4 @@ def _rounds() -> list[float]:
 async def on_postgres(http: aiohttp.ClientSession, provider: System, bare: System) -> AsyncIterator[Result]:
     rounds = await asyncio.to_thread(_rounds)
     figures = f"the slowest of {ROUNDS}; median {statistics.median(rounds):.1f} s"
-    yield Result(f"Ending a killed engine's {TURNS} turns, seconds", figures, max(rounds), 10)
+    yield Result(f"Ending a killed engine's {TURNS} turns, seconds", figures, max(rounds), 5)

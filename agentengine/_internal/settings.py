@@ -61,8 +61,8 @@ class EngineSettings(ServiceSettings):
     lease_seconds: float = setting(6.0, "How long an engine, or a pod's claim on a call, lasts unrenewed.")
     store_wait_seconds: float = setting(60.0, "How long a request waits for a store that is away.")
     stuck_seconds: float = setting(15.0, "How long a runtime or a model call may send no heartbeat.")
-    toolpod_wait_seconds: float = setting(30.0, "How long a call waits for a tool pod to take it.")
-    runtime_wait_seconds: float = setting(120.0, "How long a turn waits for a runtime to take it.")
+    toolpod_wait_seconds: float = setting(30.0, "How long a call waits while no tool pod is up.")
+    runtime_wait_seconds: float = setting(120.0, "How long a turn waits while no runtime is up.")
     client_wait_seconds: float = setting(60.0, "How long a client may take to send, or leave data unread.")
     keepalive_seconds: float = setting(15.0, "How often a quiet HTTP event stream sends a comment.")
 
