@@ -33,6 +33,8 @@ from engine_svc.transcript import Transcript
 
 NewEvent = tuple[EventKind, str]
 
+# About what an activity takes in memory beside its values, so that endless small ones reach a limit too.
+_ACTIVITY_BYTES = 1024
 _CALL_ID = re.compile(rb'"call_id":"([^"]+)"')
 
 
@@ -191,7 +193,7 @@ class Journal:
         self._announced.update(unannounced)
         rows = [Event(self.execution.id, next(self._event_numbers), *event) for event in unannounced]
         blobs, self._unsaved_blobs = self._unsaved_blobs, []
-        self.place.grow(sum(len(each.input) + len(each.output) for each in new))
+        self.place.grow(sum(_ACTIVITY_BYTES + len(each.input) + len(each.output) for each in new))
         self.execution.writes += 1
         if is_progress := bool(new or changed or rows or deliver):
             self.execution.takeovers = 0

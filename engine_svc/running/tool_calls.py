@@ -4,6 +4,7 @@ import asyncio
 import itertools
 from collections.abc import Awaitable, Callable
 
+from agentengine._internal.backoff import Backoff
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.telemetry import tracing
 from agentengine._internal.wire.common_pb2 import Progress
@@ -27,7 +28,7 @@ from engine_svc.store.statuses import OUTCOMES, Status
 from engine_svc.streams import Declined, StreamLost, receive, send
 
 _MAX_TRIES = 3
-_FOLLOW_SECONDS = 0.1
+_FIRST_LOOK_SECONDS = 0.1
 
 
 class ToolCalls:
@@ -177,10 +178,12 @@ class ToolCalls:
     async def _follow(self, call: Activity) -> Activity:
         """With no stream to its pod, watch the claim: the pod reports through whichever engine it reaches."""
         watch = LapseWatch[str](self._settings.lease_seconds, self._journal.lease.hearing_seconds)
+        # After a takeover there may be a thousand of these, and their reads must leave time for other work.
+        backoff = Backoff(_FIRST_LOOK_SECONDS, self._settings.lease_seconds / 8)
         while call.status == Status.RUNNING:
             if watch.lapsed({call.path: call.renewals}):
                 return await self._lose(call)
-            await asyncio.sleep(_FOLLOW_SECONDS)
+            await backoff.pause()
             call = await self._journal.reload(call)
         self._journal.place.grow(len(call.output) + len(call.result or b""))
         return call
