@@ -25,7 +25,26 @@ INSTALLED = Path(sysconfig.get_path("purelib"))
 OFFLINE = {"PYTHONPATH": str(INSTALLED), "PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0"}
 
 
-class Image:
+class OnThisMachine:
+    """An image that is only its variables and its working folder."""
+
+    def __init__(self, environ, workdir):
+        self.environ, self.workdir = environ, workdir
+
+    def start(self, command, environ, mounts, log):
+        """`mounts` gives the folder that stands for each path. The image's own folder has /tmp."""
+
+        def local(text):
+            for path in mounts.keys() - {"/tmp"}:
+                text = text.replace(path, str(mounts[path]))
+            return text
+
+        environ = self.environ | {name: local(value) for name, value in environ.items()}
+        command = [local(each) for each in command]
+        return subprocess.Popen(command, cwd=self.workdir, env=environ, stdout=log, stderr=log)
+
+
+class Image(OnThisMachine):
     def __init__(self, root, context, dockerfile="Dockerfile", **named_contexts):
         self.root = root
         self._sources = {None: context, **named_contexts}
@@ -41,18 +60,6 @@ class Image:
     def inside(self, text):
         """With each absolute path moved under the root."""
         return re.sub(r"(?<![^\s=:])/(?=\w)", f"{self.root}/", text)
-
-    def start(self, command, environ, mounts, log):
-        """`mounts` gives the folder that stands for each path. The image's own folder has /tmp."""
-
-        def local(text):
-            for path in mounts.keys() - {"/tmp"}:
-                text = text.replace(path, str(mounts[path]))
-            return text
-
-        environ = self.environ | {name: local(value) for name, value in environ.items()}
-        command = [local(each) for each in command]
-        return subprocess.Popen(command, cwd=self.workdir, env=environ, stdout=log, stderr=log)
 
     def files(self):
         return {path for path in self.root.rglob("*") if not path.is_relative_to(self.root / "tmp")}

@@ -5,7 +5,6 @@ import os
 import re
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -13,6 +12,7 @@ import yaml
 from agentengine._internal.errors import SetupError
 from agentengine._internal.settings import EngineSettings, RuntimeSettings, ToolPodSettings
 from tests.cli.commands import REPOSITORY, run, the_error
+from tests.k8s.images import OnThisMachine
 from tests.k8s.kubelet import Pod
 from tests.k8s.manifests import COLLECTOR, Manifests, engine, render
 from tests.k8s.reach import selects
@@ -70,9 +70,8 @@ def test_the_services_find_each_other_before_they_are_ready(everything):
 
 def test_each_service_gets_only_its_own_secrets(everything):
     def secrets_of(name):
-        return set(
-            re.findall(r"[\w-]+-(?:secrets|tokens|tls|key|store)\b", yaml.safe_dump(everything.pod(name)))
-        )
+        text = yaml.safe_dump(everything.pod(name))
+        return set(re.findall(r"[nN]ame: ([\w-]+-(?:secrets|tokens|tls|key|store))\b", text))
 
     assert secrets_of("agentengine") == {
         f"agentengine-{each}" for each in ("store", "service-key", "tokens", "tls")
@@ -105,7 +104,7 @@ def test_the_tool_pods_container_gets_only_what_is_granted(tmp_path, grants, exp
         ("Secret", "claims-service-tokens"): stored({"toolpod": "token"}),
     }
     environ = {"PATH": f"{Path(sys.executable).parent}:{os.defpath}", "PYTHONPATH": str(REPOSITORY)}
-    image = SimpleNamespace(environ=environ, workdir=tmp_path)
+    image = OnThisMachine(environ, tmp_path)
     addresses = {"claims-toolpod": "127.0.0.1", "agentengine-internal": "127.0.0.2"}
     with Pod("claims-toolpod", objects, image, tmp_path / "pod", addresses) as pod:
         assert pod.process.wait() == 0, pod.log
