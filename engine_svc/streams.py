@@ -35,6 +35,10 @@ class Busy(Declined):
     """The other end is up, and has no room for the work yet. That is no reason to give up on it."""
 
 
+class Unreachable(Declined):
+    """No replica is both up and ready."""
+
+
 class Unexplained(StreamLost):
     """The call ended during a write, and its status is gone. The work may have begun."""
 
@@ -56,7 +60,8 @@ async def connect(call: grpc.aio.StreamStreamCall[Any, Any], patience: float) ->
     except TimeoutError:
         raise Declined(f"it could not be reached in {patience:g} s") from None
     except grpc.aio.AioRpcError as error:
-        raise Declined(_reason(error)) from None
+        is_down = error.code() == grpc.StatusCode.UNAVAILABLE
+        raise (Unreachable if is_down else Declined)(_reason(error)) from None
 
 
 async def receive(call: grpc.aio.StreamStreamCall[Any, Received], patience: float) -> Received:
@@ -95,4 +100,6 @@ async def send(call: grpc.aio.StreamStreamCall[Sent, Any], message: Sent, patien
 def _reason(error: grpc.aio.AioRpcError) -> str | None:
     if error.code() == grpc.StatusCode.UNIMPLEMENTED:
         return ANOTHER_VERSION
-    return "it could not be reached" if error.code() == grpc.StatusCode.UNAVAILABLE else error.details()
+    if error.code() != grpc.StatusCode.UNAVAILABLE:
+        return error.details()
+    return "it is not ready" if "backend unhealthy" in str(error.details()) else "it could not be reached"

@@ -64,6 +64,7 @@ class ToolPod(ToolPodServiceServicer):
         self._app = app
         self._engines = engines
         self._workers = workers
+        self._has_no_worker = asyncio.Event()
         self._models = Models(app, lambda: self._graph)
         self._late_results: set[asyncio.Task[None]] = set()
         self.load = Load(settings.max_calls, "--max-calls", settings.max_held_bytes)
@@ -127,10 +128,26 @@ class ToolPod(ToolPodServiceServicer):
                 await self._workers.ready()
         except (TimeoutError, SetupError) as error:
             failure = (str(error) or self._workers.last_failure)[:MAX_MESSAGE_LENGTH].rstrip(".")
-            reason = "its new tool worker is still importing the app"
-            await stream.abort(
-                grpc.StatusCode.ABORTED, f"it cannot start a tool worker: {failure}" if failure else reason
-            )
+            if not failure:
+                await stream.abort(grpc.StatusCode.ABORTED, "its new tool worker is still importing the app")
+            if not self._has_no_worker.is_set():
+                log.error("This pod is unready, because it cannot start a tool worker: %s", failure)
+                self._has_no_worker.set()
+            await stream.abort(grpc.StatusCode.ABORTED, f"it cannot start a tool worker: {failure}")
+
+    async def keep_health_true(self, server: rpc.Server) -> None:
+        """A new worker imports the app again, which can fail. The pod is then unready, and keeps trying."""
+        while True:
+            await self._has_no_worker.wait()
+            await server.set_ready(False)
+            backoff = Backoff(0.5, 5)
+            while self._has_no_worker.is_set():
+                await backoff.pause()
+                with contextlib.suppress(SetupError):
+                    await self._workers.ready()
+                    self._has_no_worker.clear()
+            log.info("A tool worker has started, so this pod is ready again")
+            await server.set_ready(True)
 
     async def _run_model(self, request: wire.RunModelRequest, stream: Stream) -> None:
         try:
@@ -218,27 +235,12 @@ async def serve(settings: ToolPodSettings, template: Template) -> None:
         await server.set_ready(True)
         log.info("The tool pod of %s is listening on %s", app.name, settings.listen)
         template.when_lost(_stop_for_want_of_workers)
-        health = asyncio.create_task(_unready_while_no_worker_starts(server, workers))
+        health = asyncio.create_task(pod.keep_health_true(server))
         stack.callback(health.cancel)
         await until_terminated()
         health.cancel()
         await server.set_ready(False)
         await pod.drain(settings.drain_seconds)
-
-
-async def _unready_while_no_worker_starts(server: rpc.Server, workers: WorkerPool) -> None:
-    """A replacement worker imports the app again, which can fail. Calls then go to the other pods."""
-    while True:
-        await workers.failed.wait()
-        log.error("This pod is unready, because it cannot start a tool worker: %s", workers.last_failure)
-        await server.set_ready(False)
-        backoff = Backoff(1, 10)
-        while workers.failed.is_set():
-            await backoff.pause()
-            with contextlib.suppress(SetupError):
-                await workers.ready()
-        log.info("A tool worker has started, so this pod is ready again")
-        await server.set_ready(True)
 
 
 async def _check_in(engines: "EngineServiceAsyncStub") -> None:

@@ -25,7 +25,7 @@ from engine_svc.store import changes
 from engine_svc.store.database import Conflict, was_kept
 from engine_svc.store.records import Activity, digest, now
 from engine_svc.store.statuses import OUTCOMES, Status
-from engine_svc.streams import Declined, StreamLost, receive, send
+from engine_svc.streams import Declined, StreamLost, Unreachable, receive, send
 
 _MAX_TRIES = 3
 _FIRST_LOOK_SECONDS = 0.1
@@ -65,20 +65,22 @@ class ToolCalls:
         wait = self._settings.toolpod_wait_seconds
         budget = self._pods.retry_budget(wait, self._settings.lease_seconds)
         # Whether a pod may hold an offer that it has not answered.
-        unanswered = False
+        unanswered, cause = False, ""
         while True:
             try:
                 await self._offer(call)
                 return call
             except StreamLost as lost:
                 unanswered = unanswered or not isinstance(lost, Declined)
-                reason = f"No tool pod at {self._pods.target} took {call.name!r} within {wait:g} s: {lost}."
+                # A pod that has said why it declines may then turn unready, and its own words say more.
+                cause = cause if cause and isinstance(lost, Unreachable) else str(lost)
                 await budget.pause_after(lost)
             call = await self._journal.reload(call)
             if call.status != Status.PENDING:
                 return call
             if self._is_unwanted(call) or budget.has_run_out():
                 break
+        reason = f"No tool pod at {self._pods.target} took {call.name!r} within {wait:g} s: {cause}."
         if call.started_at and not self._is_unwanted(call):
             return await self._journal.compare_and_set(call, _unknown(call, reason))
         if unanswered:

@@ -116,8 +116,10 @@ def test_a_worker_that_cannot_import_the_app_fails_the_turn_and_a_retry_runs_the
     stack.script(Call("pay", {"amount": 1}), "paid")
     turn = stack.resume(stack.invoke())
     assert "ConnectionError: the database is down" in failure(turn, "unavailable")
+    assert stack.http.get("/readyz").status_code == 503
 
     (stack.folder / "gates" / "broken-import").unlink()
+    until(lambda: stack.http.get("/readyz").status_code == 200)
     stack.retry(turn["execution_id"])
     assert (answer(stack.settled(turn["execution_id"])), len(stack.effects())) == ("paid", 1)
 

@@ -29,22 +29,10 @@ class WorkerPool:
         self.closed = False
         # Why the shared worker before this one could not import the app, if it could not.
         self.last_failure = ""
-        # Set from such a failure until a worker has imported the app.
-        self.failed = asyncio.Event()
 
     async def ready(self) -> None:
         """Wait until the shared worker has imported the app. Raises `SetupError`."""
-        try:
-            await self._shared_worker().ready()
-        except SetupError as error:
-            self._note_failure(str(error))
-            raise
-        self.failed.clear()
-
-    def _note_failure(self, import_error: str) -> None:
-        self.last_failure = import_error
-        if import_error:
-            self.failed.set()
+        await self._shared_worker().ready()
 
     async def aclose(self) -> None:
         self.closed = True
@@ -68,7 +56,7 @@ class WorkerPool:
 
     def _shared_worker(self) -> WorkerHandle:
         if self._shared.retired and not self.closed:
-            self._note_failure(self._shared.import_error)
+            self.last_failure = self._shared.import_error
             self._shared = self._start_worker()
         return self._shared
 
