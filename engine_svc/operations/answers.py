@@ -10,7 +10,7 @@ from agentengine._internal.executions import CONTEXT_UPDATE, WAITS
 from engine_svc.access.callers import Caller, Permission
 from engine_svc.operations import schemas
 from engine_svc.operations.views import interrupt_id, is_answerable
-from engine_svc.store import changes
+from engine_svc.store import answer_log, changes
 from engine_svc.store.database import Statement
 from engine_svc.store.records import Activity, Event, Execution, now
 from engine_svc.store.statuses import Status
@@ -83,7 +83,11 @@ def record_answers(
         raise rejected(f"Execution {execution.id} waits for a timer or a signal, and not for an answer.")
     if missing and whole and not (answers and answers.keys() <= in_workflow):
         raise rejected(f"resume_map leaves out {_some(missing)}. Answer every open interrupt at once.")
-    recorded = [_record(key, waiting[key], answer, caller.name) for key, answer in answers.items()]
+    recorded = [
+        each
+        for key, answer in answers.items()
+        for each in _record(execution, key, waiting[key], answer, caller.name)
+    ]
     if execution.status != "suspended":
         return [changes.count_answers(execution), *recorded], False
     if missing and in_workflow.isdisjoint(answers):
@@ -128,19 +132,20 @@ def _some(ids: list[str]) -> str:
     return ", ".join(ids[:5]) + (f" and {len(ids) - 5} more" if len(ids) > 5 else "")
 
 
-def _record(key: str, wait: Activity, given: object, answered_by: str) -> Statement:
+def _record(
+    execution: Execution, key: str, wait: Activity, given: object, answered_by: str
+) -> list[Statement]:
     if wait.kind == "question":
         answer, outcome = _reply(key, wait, given)
     else:
         answer, outcome = (_review if wait.kind == "review" else _approval)(key, given)
-    detail = msgspec.structs.replace(wait.details, answered_by=answered_by, note=answer.note)
-    return changes.change_activity(
-        wait,
-        **outcome,
-        output=msgspec.json.encode(msgspec.structs.replace(answer, note=None)),
-        detail=msgspec.json.encode(detail),
-        ended_at=now(),
-    )
+    values = outcome | {
+        "output": msgspec.json.encode(msgspec.structs.replace(answer, note=None)),
+        "detail": wait.detail_with(answered_by=answered_by, note=answer.note),
+        "ended_at": now(),
+    }
+    answered = msgspec.structs.replace(wait, **values)
+    return [changes.change_activity(wait, **values), answer_log.add(execution, answered)]
 
 
 def _reply(key: str, question: Activity, answer: object) -> tuple[_Answer, dict[str, object]]:

@@ -41,6 +41,8 @@ class Exports:
             return api.ExportExecutionResponse(recording_json=msgspec.json.encode(recording).decode())
         finally:
             place.release()
+            # If it was removed between the reads, NOT_FOUND replaces whatever came of them.
+            await lookup.execution_of(self._db, execution.id)
 
 
 async def read_recording(

@@ -1,16 +1,15 @@
 """Reads, branches and erases sessions."""
 
-from collections.abc import Sequence
-
 from agentengine._internal.errors import RequestCode, RequestError
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
 from engine_svc.checks import check_id, check_label, invalid
 from engine_svc.memory import rows as memories
 from engine_svc.operations import lookup, paging, views
-from engine_svc.store import changes, listing, reads
-from engine_svc.store.database import Database, Statement
-from engine_svc.store.records import Execution, Session, Turn, digest, find, new_id, now, select
+from engine_svc.store import answer_log, backfill, changes, listing, reads, removal, sessions, usage_totals
+from engine_svc.store.database import Database
+from engine_svc.store.records import Execution, Session, Turn, digest, find, new_id, now
+from engine_svc.store.remover import Remover
 
 
 class Sessions:
@@ -24,7 +23,7 @@ class Sessions:
         start = paging.decode_token(request.page_token, shape) if request.page_token else None
         apps = lookup.apps_to_list(request.app, caller)
         records = await listing.newest(self._db, Session, {"user_id": request.user_id}, start, size + 1, apps)
-        previews = await self._previews(records)
+        previews = await sessions.previews(self._db, [each.id for each in records])
         shown, token = paging.page(
             (
                 ((each.created_at, each.id), views.session(each, previews.get(each.id, "")))
@@ -33,14 +32,6 @@ class Sessions:
             size,
         )
         return api.ListSessionsResponse(sessions=shown, next_page_token=token)
-
-    async def _previews(self, sessions: Sequence[Session]) -> dict[str, str]:
-        """The start of each session's latest message, by the session's id."""
-        if not sessions:
-            return {}
-        ids = {f"id{index}": each.last_execution for index, each in enumerate(sessions)}
-        sql = f"SELECT session_id, message_preview FROM executions WHERE id IN (:{', :'.join(ids)})"
-        return {row[0]: row[1] for row in await self._db.read(sql, **ids)}
 
     async def history(self, request: api.GetHistoryRequest, caller: Caller) -> api.GetHistoryResponse:
         session = await lookup.session_for(self._db, request, caller)
@@ -52,6 +43,8 @@ class Sessions:
         )
         # Every turn has a message, so this many turns fill a page.
         turns = await reads.turns(self._db, session.id, range(start[0], start[0] + size + 1))
+        if not turns and start[0] < session.turns:
+            raise RequestError(RequestCode.NOT_FOUND, f"Session {session.id} has just been deleted.")
         entries = (
             ((turn.number, index), each) for turn in turns for index, each in enumerate(views.messages(turn))
         )
@@ -76,6 +69,7 @@ class Sessions:
             branch.state = changes.session_state(branch.app, branch.id, turn.agent)
             if await self._db.try_write(branch.insert(), *changes.copy_turns(source, branch, digests)):
                 return views.session(branch)
+            await Remover(self._db).finish(session_id=branch_id)
 
     async def _branch_point(self, source: Session, execution_id: str) -> Turn:
         if not execution_id:
@@ -92,28 +86,37 @@ class Sessions:
         )
 
     async def delete(self, request: api.DeleteSessionRequest, caller: Caller) -> api.DeleteSessionResponse:
-        while not await self._erase(await lookup.session_for(self._db, request, caller)):
-            pass
+        while True:
+            session = await lookup.session_for(self._db, request, caller)
+            _check_free(session)
+            await backfill.finish(self._db, session_id=session.id)
+            if await self._db.try_write(*removal.delete_session(session)):
+                break
+        await Remover(self._db).finish(session_id=session.id)
+        await self._db.scrub()
         return api.DeleteSessionResponse()
 
     async def delete_user(self, request: api.DeleteUserRequest) -> api.DeleteUserResponse:
-        if not request.user_id:
+        if not (user_id := request.user_id):
             raise invalid("user_id is empty. Name the user to erase.")
-        check_label("user_id", request.user_id)
+        check_label("user_id", user_id)
+        await backfill.finish(self._db, user_id=user_id)
         while True:
-            sessions = await select(self._db, Session, "WHERE user_id = :user_id", user_id=request.user_id)
-            owned = await memories.count_owned(self._db, request.user_id)
-            erasing = memories.erasing_all(self._db, request.user_id)
-            if await self._erase(*sessions, also=[changes.no_session_left(request.user_id), *erasing]):
-                await self._db.rewrite()
-                return api.DeleteUserResponse(deleted_sessions=len(sessions), deleted_memories=owned)
+            _check_free(await sessions.busy_one_of(self._db, user_id))
+            count = await sessions.count_of(self._db, user_id)
+            owned = await memories.count_owned(self._db, user_id)
+            if await self._db.try_write(
+                *removal.delete_sessions_of(user_id),
+                *memories.erasing_all(self._db, user_id),
+                answer_log.erase_user(user_id),
+                *usage_totals.anonymize(user_id),
+            ):
+                break
+        await Remover(self._db).finish(user_id=user_id)
+        await self._db.rewrite()
+        return api.DeleteUserResponse(deleted_sessions=count, deleted_memories=owned)
 
-    async def _erase(self, *sessions: Session, also: Sequence[Statement] = ()) -> bool:
-        for session in sessions:
-            if session.busy:
-                raise lookup.busy(session, "Cancel it first; nothing was deleted.")
-        erased = await self._db.try_write(
-            *(each for session in sessions for each in changes.erase_session(session)), *also
-        )
-        await self._db.scrub()
-        return erased
+
+def _check_free(session: Session | None) -> None:
+    if session and session.busy:
+        raise lookup.busy(session, "Cancel it first; nothing was deleted.")

@@ -1,4 +1,4 @@
-"""Every conditional write: each state change, and what fences it.
+"""The conditional writes of turns and sessions: each state change, and what fences it.
 
 An execution's id stands for its activities, events and receipts too, and a session's for its turns.
 """
@@ -9,6 +9,7 @@ import msgspec
 
 from agentengine._internal.executions import ACTIVE, OPEN, ExecutionStatus
 from agentengine._internal.items import STATE_PROPERTY
+from engine_svc.store.blob_uses import CONVERSATION
 from engine_svc.store.database import Statement, required, statement
 from engine_svc.store.records import Activity, Execution, Session, Signal, Turn, now, pack_call
 from engine_svc.store.statuses import TRANSITIONS, Status
@@ -64,10 +65,12 @@ def transition(
     values = {"wait_deadline": None} | ({} if status == "suspended" else {"wake_at": None}) | values
     if execution.status not in ACTIVE:
         values["idle"] = execution.idle + now() - execution.updated_at
+    if status not in OPEN:
+        values["ended_at"] = now()
     statements = [
         change_execution(execution, status=status, owner=owner, epoch=execution.epoch + 1, **values)
     ]
-    if status in ("completed", "error", "cancelled"):
+    if status not in OPEN:
         free = statement("UPDATE sessions SET busy = 0 WHERE id = :id", id=execution.session_id)
         statements.append(free.touching(execution.session_id))
     return statements
@@ -149,34 +152,13 @@ def copy_turns(source: Session, branch: Session, digests: Iterable[str]) -> list
         created_at=source.created_at,
     )
     copy_blob = (
-        "INSERT INTO session_blobs (session_id, digest, body) "
-        "SELECT :branch, digest, body FROM session_blobs WHERE session_id = :source AND digest = :digest"
+        "INSERT INTO session_blobs (session_id, digest, body, used_by) "
+        "SELECT :branch, digest, body, :used_by FROM session_blobs "
+        "WHERE session_id = :source AND digest = :digest"
     )
-    blobs = (statement(copy_blob, branch=branch.id, source=source.id, digest=key) for key in digests)
+    values = {"branch": branch.id, "source": source.id, "used_by": CONVERSATION}
+    blobs = (statement(copy_blob, **values, digest=key) for key in digests)
     return [each.touching(source.id, branch.id) for each in (turns, *blobs)]
-
-
-def erase_session(session: Session) -> list[Statement]:
-    """Fenced by the session being free."""
-    of_its_executions = "execution_id IN (SELECT id FROM executions WHERE session_id = :id)"
-    free = "DELETE FROM sessions WHERE id = :id AND busy = 0 AND created_at = :created_at"
-    return [
-        required(free, id=session.id, created_at=session.created_at),
-        *(
-            statement(f"DELETE FROM {table} WHERE {of_its_executions}", id=session.id)
-            for table in ("activities", "events", "memory_receipts", "signals")
-        ),
-        *(
-            statement(f"DELETE FROM {table} WHERE session_id = :id", id=session.id)
-            for table in ("executions", "idempotency_keys", "turns", "session_blobs")
-        ),
-    ]
-
-
-def no_session_left(user_id: str) -> Statement:
-    """Ends a user's erasure: fenced by their having begun or branched no session since the caller looked."""
-    none = "NOT EXISTS (SELECT 1 FROM sessions WHERE user_id = :user_id)"
-    return required(f"UPDATE policies SET id = id WHERE {none}", user_id=user_id)
 
 
 def change_activity(activity: Activity, **values: object) -> Statement:
@@ -260,14 +242,15 @@ def renew(key: dict[str, object]) -> Statement:
 
 
 def record_outcome(key: dict[str, object], values: dict[str, object]) -> Statement:
-    """Fenced by the try alone, so that it outlives its engine.
+    """Fenced by the try and not by the epoch, so that it outlives its engine.
 
     Only a result settles what stood as unknown: any other ending may be our own doing, after the effect.
     """
     execution_id = str(key["execution_id"])
     change = required(
         f"UPDATE activities SET {_assignments(values)} WHERE {_THIS_TRY} AND claimant = :claimant "
-        "AND (status = 'running' OR (status = 'unknown' AND :status = 'completed'))",
+        "AND (status = 'running' OR (status = 'unknown' AND :status = 'completed')) "
+        "AND EXISTS (SELECT 1 FROM executions WHERE id = :execution_id)",
         **key,
         **values,
     )

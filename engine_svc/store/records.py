@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from agentengine._internal.executions import TOOL_CALLS, ActivityKind, ExecutionStatus
 from agentengine._internal.specs import MCP_LISTING, Result
-from engine_svc.store import large_values
+from engine_svc.store import blob_uses, large_values
 from engine_svc.store.database import Database, Statement
 from engine_svc.store.statuses import Status
 
@@ -47,8 +47,15 @@ def digest(*parts: bytes) -> str:
     return hashlib.sha256(b"\0".join(parts)).hexdigest()[:32]
 
 
+def not_removed(table: str, key: str) -> str:
+    """An SQL condition: the session or the execution with this id is not being removed; see removal.py."""
+    return f"NOT EXISTS (SELECT 1 FROM removed_{table} WHERE removed_{table}.id = {key})"
+
+
 class Record(Struct):
     table: ClassVar[str]
+    # The SQL condition for a row to be read. It hides what a removal has yet to delete.
+    visible_if: ClassVar[str] = ""
     # The columns whose large texts are stored once in the session; see large_values.py.
     large_columns: ClassVar[tuple[str, ...]] = ()
 
@@ -92,9 +99,12 @@ async def select_with(
 ) -> list[R]:
     """Like `select`, with these SQL expressions in place of the columns that they are given for."""
     columns = ", ".join(map(expressions.get, kind.__struct_fields__, kind.__struct_fields__))
+    source = kind.table
+    if kind.visible_if:
+        source = f"(SELECT * FROM {source} WHERE {kind.visible_if}) AS {source}"
 
     async def read() -> list[R]:
-        rows = await db.read(f"SELECT {columns} FROM {kind.table} {clauses}", **parameters)
+        rows = await db.read(f"SELECT {columns} FROM {source} {clauses}", **parameters)
         records = [kind(*row) for row in rows]
         if kind.large_columns:
             await _unpack(db, records)
@@ -143,16 +153,26 @@ class Session(Record):
     turns: int = 0
     size: int = 0
     state: bytes = b""
+    # It was in use at this time, and perhaps later. Only retention moves it on, so that turns need not.
+    used_at: int = 0
+
+    def __post_init__(self) -> None:
+        self.used_at = self.used_at or self.created_at
 
     @property
     def touches(self) -> tuple[str, ...]:
         return (self.id,)
+
+    def insert(self, *, required: bool = True, only_if: str = not_removed("sessions", ":id")) -> Statement:
+        """Also a conflict while rows of an earlier session with this id are left."""
+        return super().insert(required=required, only_if=only_if)
 
 
 class Turn(Record):
     """What one completed turn added to its session's conversation."""
 
     table = "turns"
+    visible_if = not_removed("sessions", "session_id")
     large_columns = ("items", "context", "summary")
     session_id: str
     number: int
@@ -181,6 +201,7 @@ class Execution(Record):
     """A turn's record, without the request that began it."""
 
     table = "executions"
+    visible_if = not_removed("sessions", "session_id")
     id: str
     session_id: str
     app: str
@@ -233,6 +254,8 @@ class Execution(Record):
     skipped: int = 0
     # How often it has been taken from a lost engine since it last recorded anything new.
     takeovers: int = 0
+    # When it last ended. Retention clears it for a failed turn that it has to keep.
+    ended_at: int | None = None
 
     @property
     def touches(self) -> tuple[str, ...]:
@@ -254,11 +277,12 @@ class WholeExecution(Execution):
 
     @property
     def text_owner(self) -> large_values.Owner:
-        return large_values.of_session(self.session_id)
+        return large_values.of_session(self.session_id, self.id)
 
 
 class IdempotencyKey(Record):
     table = "idempotency_keys"
+    visible_if = f"{not_removed('sessions', 'session_id')} AND {not_removed('executions', 'execution_id')}"
     app: str
     user_id: str
     key: str
@@ -277,6 +301,7 @@ class Signal(Record):
     """What a client has sent to a turn. It stays here when a wait takes it."""
 
     table = "signals"
+    visible_if = not_removed("executions", "execution_id")
     execution_id: str
     name: str
     # Its place among all that the execution has received.
@@ -358,6 +383,7 @@ class Detail(Struct, omit_defaults=True):
 
 class Activity(Record):
     table = "activities"
+    visible_if = not_removed("executions", "execution_id")
     large_columns = ("input", "output", "result")
     execution_id: str
     path: str
@@ -429,6 +455,7 @@ class Event(Record):
     """A place in an execution's stream. What it says is rebuilt from the activity."""
 
     table = "events"
+    visible_if = not_removed("executions", "execution_id")
     execution_id: str
     number: int
     kind: EventKind
@@ -465,18 +492,21 @@ class SessionBlob(Record):
     """
 
     table = "session_blobs"
+    visible_if = not_removed("sessions", "session_id")
     large_columns = ("body",)
     session_id: str
     digest: str
     body: bytes
+    used_by: str = blob_uses.CONVERSATION
 
     @property
     def text_owner(self) -> large_values.Owner:
-        return large_values.of_session(self.session_id)
+        return large_values.of_session(self.session_id, self.used_by)
 
-    @property
-    def touches(self) -> tuple[str, ...]:
-        return (self.session_id,)
+    def insert(self, *, required: bool = False, only_if: str = "") -> Statement:
+        """A row with the same key only has this use noted."""
+        put = blob_uses.put(":owner", self.session_id, self.digest, self.body, self.used_by)
+        return self.pack(put.touching(self.session_id))
 
 
 async def read_session_blob(db: Database, session_id: str, key: str) -> bytes | None:

@@ -236,8 +236,74 @@ _WORKFLOWS = """
     )
 """
 
+# It rewrites no row. Retention corrects the defaults of `ended_at`, `used_at` and `used_by` as it meets them,
+# and backfill.py works through `backfill`.
 _LIMITS_AND_RETENTION = """
-    ALTER TABLE executions ADD COLUMN takeovers INTEGER NOT NULL DEFAULT 0
+    ALTER TABLE executions ADD COLUMN takeovers INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE executions ADD COLUMN ended_at BIGINT DEFAULT 0;
+    CREATE INDEX executions_by_end ON executions (ended_at)
+        WHERE status NOT IN ('pending', 'running', 'suspended');
+    ALTER TABLE sessions ADD COLUMN used_at BIGINT NOT NULL DEFAULT 0;
+    ALTER TABLE sessions ADD COLUMN removed_tokens BIGINT NOT NULL DEFAULT 0;
+    ALTER TABLE sessions ADD COLUMN message_preview TEXT NOT NULL DEFAULT '';
+    CREATE INDEX sessions_by_use ON sessions (used_at);
+    ALTER TABLE session_blobs ADD COLUMN used_by TEXT NOT NULL DEFAULT 'unknown';
+    CREATE INDEX session_blobs_by_use ON session_blobs (session_id, used_by);
+    DROP INDEX idempotency_keys_by_session;
+    CREATE INDEX idempotency_keys_by_execution ON idempotency_keys (execution_id, key);
+    CREATE TABLE removed_sessions (
+        id TEXT PRIMARY KEY,
+        user_id TEXT NOT NULL,
+        created_at BIGINT NOT NULL,
+        on_request INTEGER NOT NULL
+    );
+    CREATE TABLE removed_executions (
+        id TEXT PRIMARY KEY,
+        session_id TEXT NOT NULL,
+        user_id TEXT NOT NULL
+    );
+    CREATE TABLE answers (
+        execution_id TEXT NOT NULL,
+        path TEXT NOT NULL,
+        answered_at BIGINT NOT NULL,
+        asked_at BIGINT,
+        session_id TEXT NOT NULL,
+        app TEXT NOT NULL,
+        user_id TEXT NOT NULL,
+        kind TEXT NOT NULL,
+        agent TEXT NOT NULL,
+        tool TEXT NOT NULL,
+        decision TEXT NOT NULL,
+        answered_by TEXT NOT NULL,
+        note TEXT,
+        answer TEXT,
+        request TEXT,
+        PRIMARY KEY (execution_id, path, answered_at)
+    );
+    CREATE INDEX answers_by_time ON answers (answered_at);
+    CREATE INDEX answers_by_user ON answers (user_id, session_id, answered_at);
+    CREATE TABLE usage_totals (
+        user_id TEXT NOT NULL,
+        day TEXT NOT NULL,
+        app TEXT NOT NULL,
+        model TEXT NOT NULL,
+        engine TEXT NOT NULL,
+        calls BIGINT NOT NULL,
+        input_tokens BIGINT NOT NULL,
+        cached_tokens BIGINT NOT NULL,
+        output_tokens BIGINT NOT NULL,
+        reasoning_tokens BIGINT NOT NULL,
+        PRIMARY KEY (user_id, day, app, model, engine)
+    );
+    CREATE INDEX usage_totals_by_day ON usage_totals (day);
+    CREATE TABLE backfill (
+        execution_id TEXT NOT NULL,
+        path TEXT NOT NULL,
+        ended_at BIGINT NOT NULL,
+        PRIMARY KEY (execution_id, path)
+    );
+    INSERT INTO backfill (execution_id, path, ended_at) SELECT execution_id, path, ended_at FROM activities
+        WHERE kind IN ('model', 'try', 'approval', 'review', 'question') AND ended_at IS NOT NULL
 """
 
 MIGRATIONS = [

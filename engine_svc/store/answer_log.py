@@ -1,0 +1,77 @@
+"""The record of who answered each approval, review and question. It outlasts executions and sessions."""
+
+import contextlib
+
+import msgspec
+
+from engine_svc.store.database import Statement
+from engine_svc.store.records import Activity, Execution, Record
+from engine_svc.store.statuses import Status
+
+
+class Answer(Record):
+    table = "answers"
+    execution_id: str
+    # The wait's. A retry can ask again under the same path, so the time is part of the key.
+    path: str
+    answered_at: int
+    asked_at: int | None
+    session_id: str
+    app: str
+    user_id: str
+    kind: str
+    agent: str
+    # Empty unless it is an approval.
+    tool: str
+    # `approved`, `rejected`, or for a question `answered`.
+    decision: str
+    answered_by: str
+    # These three can quote the conversation, so deleting the session clears them. The last two are JSON.
+    note: str | None
+    answer: str | None
+    request: str | None
+
+    @property
+    def touches(self) -> tuple[str, ...]:
+        return (self.execution_id,)
+
+
+def add(execution: Execution, wait: Activity) -> Statement:
+    """Goes into the write that records the answer. `wait` is as that write leaves it."""
+    assert wait.ended_at
+    decision = "approved" if wait.status == Status.COMPLETED else "rejected"
+    return Answer(
+        execution_id=execution.id,
+        path=wait.path,
+        answered_at=wait.ended_at,
+        asked_at=wait.started_at,
+        session_id=execution.session_id,
+        app=execution.app,
+        user_id=execution.user_id,
+        kind=wait.kind,
+        agent=wait.agent,
+        tool=wait.name if wait.kind == "approval" else "",
+        decision="answered" if wait.kind == "question" else decision,
+        answered_by=wait.details.answered_by,
+        note=wait.details.note,
+        answer=wait.output.decode(),
+        request=_request(wait).decode(),
+    ).insert(required=False)
+
+
+def _request(wait: Activity) -> bytes:
+    """What the person was asked. It leaves out what lists of activities hide."""
+    detail = wait.details
+    if wait.kind == "review":
+        return msgspec.json.encode({"guardrails": [match.name for match in detail.matches]})
+    if detail.redact_fields:
+        # A hosted call's arguments are as the provider gave them, and may not be an object.
+        with contextlib.suppress(msgspec.DecodeError):
+            arguments = msgspec.json.decode(wait.input, type=dict[str, msgspec.Raw])
+            hidden = {name: "[REDACTED]" for name in detail.redact_fields if name in arguments}
+            return msgspec.json.encode({**arguments, **hidden})
+    return wait.input
+
+
+def erase_user(user_id: str) -> Statement:
+    return Statement("DELETE FROM answers WHERE user_id = :user_id", {"user_id": user_id}, slow=True)

@@ -1,0 +1,163 @@
+"""Finds what has passed its age, and gives the writes that remove it or put it off.
+
+Each kind has an index by a time that is never later than its real one. Whatever comes up too early has that
+time corrected, and so leaves the head of the index. No read passes over a row that stays.
+"""
+
+from collections.abc import AsyncIterator
+from typing import NamedTuple
+
+from agentengine._internal.executions import OPEN, TOOL_CALLS
+from engine_svc.store import large_values, removal
+from engine_svc.store.blob_uses import CONVERSATION, EXECUTIONS_OF_SESSION, UNKNOWN
+from engine_svc.store.database import Database, required, statement
+from engine_svc.store.records import Session, now
+from engine_svc.store.removal import ROW_BYTES, Batch, Ended
+
+_ROWS = 16
+_LAST_TURN = (
+    "SELECT execution_id FROM turns WHERE turns.session_id = sessions.id AND number = sessions.turns - 1"
+)
+_LAST_CHANGE = "SELECT updated_at FROM executions WHERE executions.id = last_execution"
+_IS_UNKNOWN = f"session_id = :session_id AND used_by = '{UNKNOWN}'"
+
+
+class OldSession(NamedTuple):
+    session: Session
+    # When its last turn ended or, if it has had none, when it was made.
+    last_used: int
+
+
+async def old_sessions(db: Database, before: int, rows: int) -> list[OldSession]:
+    """Those that may have been unused since this time."""
+    found = await db.read(
+        f"SELECT id, app, user_id, created_at, busy, used_at, COALESCE(({_LAST_CHANGE}), 0) FROM sessions "
+        "WHERE used_at < :before ORDER BY used_at LIMIT :rows",
+        before=before,
+        rows=rows,
+    )
+    return [
+        OldSession(Session(key, app, user_id, made), now() if busy else max(made, used_at, changed))
+        for key, app, user_id, made, busy, used_at, changed in found
+    ]
+
+
+def note_use(session: Session, time: int) -> Batch:
+    sql = "UPDATE sessions SET used_at = :time WHERE id = :id AND used_at < :time"
+    return Batch([statement(sql, id=session.id, time=time).touching(session.id)], ROW_BYTES)
+
+
+def expire_session(session: Session, before: int) -> Batch:
+    """Also fenced by no turn having ended since that time."""
+    unused = f"AND used_at < :before AND COALESCE(({_LAST_CHANGE}), 0) < :before"
+    return removal.remove_session(session, on_request=False, only_if=unused, before=before)
+
+
+async def old_executions(db: Database, before: int, rows: int) -> list[Ended]:
+    """Those that may have ended before this time. `updated_at` is when each really did."""
+    found = await db.read(
+        f"SELECT {removal.ENDED_COLUMNS} FROM executions "
+        f"WHERE status NOT IN {OPEN} AND ended_at < :before ORDER BY ended_at LIMIT :rows",
+        before=before,
+        rows=rows,
+    )
+    return [Ended(*row) for row in found]
+
+
+def note_end(execution: Ended) -> Batch:
+    return _set_end(execution, "updated_at")
+
+
+async def hold_if_remembered(db: Database, execution: Ended) -> Batch | None:
+    """The write that keeps a failed turn, if the session's next turn has to be told of it.
+
+    That is so until a later turn completes, if a tool ran in it or in a failed turn just before it. Removing
+    the execution after it ends the hold. The write is fenced by no turn having completed meanwhile.
+    """
+    ran_a_tool = (
+        "SELECT 1 FROM activities WHERE execution_id = executions.id "
+        f"AND kind IN {(*TOOL_CALLS, 'try')} AND started_at IS NOT NULL"
+    )
+    found = await db.read(
+        "SELECT turns FROM sessions WHERE id = :session_id AND EXISTS (SELECT 1 FROM executions "
+        "WHERE session_id = :session_id AND executions.id <= :id "
+        f"AND executions.id > COALESCE(({_LAST_TURN}), '') AND EXISTS ({ran_a_tool}))",
+        session_id=execution.session_id,
+        id=execution.id,
+    )
+    if not found:
+        return None
+    same_turns = "AND EXISTS (SELECT 1 FROM sessions WHERE sessions.id = session_id AND turns = :turns)"
+    return _set_end(execution, "NULL", same_turns, turns=found[0][0])
+
+
+def _set_end(execution: Ended, value: str, only_if: str = "", **values: object) -> Batch:
+    sql = f"UPDATE executions SET ended_at = {value} WHERE id = :id AND epoch = :epoch {only_if}"
+    change = required(sql, id=execution.id, epoch=execution.epoch, **values)
+    return Batch([change.touching(execution.id, execution.session_id)], execution.size)
+
+
+def expire_execution(execution: Ended) -> Batch:
+    """The session takes over what it still needs: the tokens for its budget, its age, and its preview."""
+    statements, size = removal.remove_execution(execution)
+    take_over = statement(
+        "UPDATE sessions SET removed_tokens = removed_tokens + :tokens, "
+        "used_at = CASE WHEN used_at < :ended THEN :ended ELSE used_at END, "
+        f"message_preview = CASE WHEN ({_LAST_TURN}) = :id THEN :preview ELSE message_preview END "
+        "WHERE id = :session_id",
+        tokens=execution.tokens,
+        ended=execution.updated_at,
+        id=execution.id,
+        preview=execution.message_preview,
+        session_id=execution.session_id,
+    )
+    end_hold = statement(
+        "UPDATE executions SET ended_at = updated_at WHERE ended_at IS NULL AND id = (SELECT id "
+        "FROM executions WHERE session_id >= :session_id AND (session_id, id) < (:session_id, :id) "
+        f"ORDER BY session_id DESC, id DESC LIMIT 1) AND status || '' NOT IN {OPEN}",
+        session_id=execution.session_id,
+        id=execution.id,
+    )
+    return Batch(
+        [*statements, *(each.touching(execution.session_id) for each in (take_over, end_hold))], size
+    )
+
+
+async def with_unknown_blobs(db: Database, session_ids: set[str]) -> list[str]:
+    """Those of these sessions that have blobs from before schema version 5."""
+    ids = {f"id{index}": each for index, each in enumerate(session_ids)}
+    rows = await db.read(
+        f"SELECT id FROM sessions WHERE id IN (:{', :'.join(ids)}) AND EXISTS "
+        f"(SELECT 1 FROM session_blobs WHERE session_id = sessions.id AND used_by = '{UNKNOWN}')",
+        **ids,
+    )
+    return [row[0] for row in rows]
+
+
+async def note_blob_uses(db: Database, session_id: str) -> AsyncIterator[list[Batch]]:
+    """The writes that give such blobs a user: the conversation, or else the newest execution.
+
+    Each list has to be written before the next is asked for. A turn that commits meanwhile notes its own.
+    """
+    in_turns, after = set[str](), -1
+    while turns := await db.read(
+        "SELECT number, items, context, summary FROM turns WHERE session_id = :id AND number > :after "
+        f"ORDER BY number LIMIT {_ROWS}",
+        id=session_id,
+        after=after,
+    ):
+        in_turns.update(key for _, *values in turns for each in values for key in large_values.digests(each))
+        after = turns[-1][0]
+        yield []
+    newest = f"SELECT id {EXECUTIONS_OF_SESSION} ORDER BY session_id DESC, id DESC LIMIT 1"
+    note = f"UPDATE session_blobs SET used_by = COALESCE(:used_by, ({newest}), '') WHERE {_IS_UNKNOWN}"
+    while blobs := await db.read(
+        f"SELECT digest, {removal.size_of('body')} FROM session_blobs WHERE {_IS_UNKNOWN} LIMIT {_ROWS}",
+        session_id=session_id,
+    ):
+        batches = []
+        for key, size in blobs:
+            used_by = CONVERSATION if key in in_turns else None
+            change = statement(f"{note} AND digest = :key", session_id=session_id, key=key, used_by=used_by)
+            batches.append(Batch([change.touching(session_id)], size))
+        yield batches

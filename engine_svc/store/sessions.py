@@ -1,0 +1,31 @@
+"""Reads about sessions that are more than one row by its key."""
+
+from collections.abc import Sequence
+
+from engine_svc.store.database import Database
+from engine_svc.store.records import Session, select
+
+
+async def previews(db: Database, session_ids: Sequence[str]) -> dict[str, str]:
+    """The start of each session's latest message, by its id. A session has its own copy once retention has
+    removed that execution."""
+    if not session_ids:
+        return {}
+    ids = {f"id{index}": each for index, each in enumerate(session_ids)}
+    of_execution = "SELECT executions.message_preview FROM executions WHERE executions.id = last_execution"
+    rows = await db.read(
+        f"SELECT id, COALESCE(({of_execution}), message_preview) FROM sessions "
+        f"WHERE id IN (:{', :'.join(ids)})",
+        **ids,
+    )
+    return {row[0]: row[1] for row in rows}
+
+
+async def count_of(db: Database, user_id: str) -> int:
+    ((count,),) = await db.read("SELECT COUNT(*) FROM sessions WHERE user_id = :user_id", user_id=user_id)
+    return int(count)
+
+
+async def busy_one_of(db: Database, user_id: str) -> Session | None:
+    found = await select(db, Session, "WHERE user_id = :user_id AND busy = 1 LIMIT 1", user_id=user_id)
+    return next(iter(found), None)
