@@ -6,7 +6,7 @@ later writes. The first copy leaves a receipt, which stays for as long as its ex
 
 from agentengine._internal.errors import RequestCode, RequestError
 from engine_svc.store.database import Conflict, Database, Statement, required, statement
-from engine_svc.store.records import Record, find
+from engine_svc.store.records import Execution, Record, find
 
 
 class Receipt(Record):
@@ -35,7 +35,8 @@ class Receipt(Record):
 async def write_once(db: Database, receipt: Receipt, *statements: Statement) -> bool:
     """Whether the write has taken effect, now or before. False if one of `statements` is unmet."""
     # A tool that outlives its user's erasure must not bring the user back.
-    fence = required("UPDATE executions SET epoch = epoch WHERE id = :id", id=receipt.execution_id)
+    sql = f"UPDATE executions SET epoch = epoch WHERE id = :id AND {Execution.visible_if}"
+    fence = required(sql, id=receipt.execution_id)
     fence, first = fence.touching(receipt.execution_id), receipt.insert()
     try:
         await db.write(fence, first, *statements)

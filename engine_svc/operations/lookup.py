@@ -88,7 +88,6 @@ async def execution_of(db: Database, execution_id: str) -> Execution:
     """Whoever it belongs to."""
     execution = await find(db, Execution, id=execution_id) if is_id(execution_id) else None
     if execution is None:
-        raise RequestError(
-            RequestCode.NOT_FOUND, f"There is no execution {execution_id[:140]!r}. Check the id."
-        )
+        causes = "Check the id. It may also have been deleted, or removed for its age."
+        raise RequestError(RequestCode.NOT_FOUND, f"There is no execution {execution_id[:140]!r}. {causes}")
     return execution

@@ -35,7 +35,8 @@ class Budgets:
         earlier = 0
         if "MAX_TOKENS_PER_SESSION" in rules.limits:
             ((earlier,),) = await db.read(
-                "SELECT COALESCE(SUM(input_tokens + output_tokens), 0) FROM executions "
+                "SELECT COALESCE(SUM(input_tokens + output_tokens), 0) + "
+                "COALESCE((SELECT removed_tokens FROM sessions WHERE id = :session_id), 0) FROM executions "
                 "WHERE session_id = :session_id AND id <> :id",
                 session_id=execution.session_id,
                 id=execution.id,

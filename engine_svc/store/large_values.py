@@ -16,7 +16,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from engine_svc.store.database import Database, Row, Statement, statement
+from engine_svc.store import blob_uses
+from engine_svc.store.database import Database, Row, Statement
 
 # A shorter text stays in its row, where it needs no statement of its own and no second query.
 MIN_BYTES = 2048
@@ -45,14 +46,16 @@ class Owner(NamedTuple):
 
     sql: str
     id: str
+    # What the row belongs to; see blob_uses.py.
+    used_by: str
 
 
-def of_session(session_id: str) -> Owner:
-    return Owner(":owner", session_id)
+def of_session(session_id: str, used_by: str = blob_uses.CONVERSATION) -> Owner:
+    return Owner(":owner", session_id, used_by)
 
 
 def of_execution(execution_id: str) -> Owner:
-    return Owner("(SELECT session_id FROM executions WHERE id = :owner)", execution_id)
+    return Owner("(SELECT session_id FROM executions WHERE id = :owner)", execution_id, execution_id)
 
 
 class MissingText(Exception):
@@ -75,11 +78,7 @@ def pack(write: Statement, owner: Owner, documents: Iterable[str], texts: Iterab
                 packed[name] = header + msgspec.msgpack.encode(pieces)
     if not packed:
         return write
-    sql = (
-        f"INSERT INTO session_blobs (session_id, digest, body) VALUES ({owner.sql}, :digest, :body) "
-        "ON CONFLICT DO NOTHING"
-    )
-    inserts = (statement(sql, owner=owner.id, digest=key, body=body) for key, body in found.items())
+    inserts = (blob_uses.put(owner.sql, owner.id, key, body, owner.used_by) for key, body in found.items())
     return dataclasses.replace(
         write,
         parameters={**write.parameters, **packed},

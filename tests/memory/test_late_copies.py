@@ -10,8 +10,9 @@ from agentengine._internal.memory_requests import Among, Answer, Body, Delete, F
 from agentengine._internal.settings import EngineSettings
 from agentengine._internal.wire.engine_pb2 import MemoryRequest
 from engine_svc.memory.for_tools import ToolMemory
-from engine_svc.store import changes, open_database
+from engine_svc.store import open_database, removal
 from engine_svc.store.records import Session, WholeExecution, new_id
+from engine_svc.store.remover import Remover
 
 SESSION = Session("s", "shop", "ann", 1)
 
@@ -83,11 +84,13 @@ async def test_receipts_go_with_their_session_and_a_copy_on_its_way_is_then_refu
     write = db.write
 
     async def overtaken(*statements):
-        await write(*changes.erase_session(SESSION))
+        await write(*removal.delete_session(SESSION))
         await write(*statements)
 
     monkeypatch.setattr(db, "write", overtaken)
     with pytest.raises(RequestError, match="has been deleted"):
         await ask(stale)
     assert await db.read("SELECT words FROM memories") == [("home lima",)]
+    monkeypatch.undo()
+    await Remover(db).finish()
     assert await db.read("SELECT * FROM memory_receipts") == []

@@ -9,7 +9,7 @@ import pytest
 
 from agentengine._internal.memory_requests import Body, Save
 from engine_svc.memory import rows
-from engine_svc.store import changes, open_database
+from engine_svc.store import changes, open_database, removal
 from engine_svc.store.database import required
 from engine_svc.store.records import Activity, Blob, Session, Turn, WholeExecution, new_id
 from tests.store.parts import count, counted, eventually, sql
@@ -102,15 +102,16 @@ async def test_a_session_that_is_being_deleted_is_not_branched(follows):
     branch = Session("branch", "shop", "ann", 2, turns=1)
 
     assert not await follows(
-        changes.erase_session(SESSION), [branch.insert(), *changes.copy_turns(SESSION, branch, [])]
+        removal.delete_session(SESSION), [branch.insert(), *changes.copy_turns(SESSION, branch, [])]
     )
 
 
-async def test_a_user_is_not_erased_around_a_branch_that_is_being_made(follows):
+async def test_a_user_is_not_erased_around_a_branch_that_is_being_made(url, follows):
     branch = Session("branch", "shop", "ann", 2, turns=1)
-    erasing = [*changes.erase_session(SESSION), changes.no_session_left("ann")]
+    erasing = removal.delete_sessions_of("ann")
 
-    assert not await follows([branch.insert(), *changes.copy_turns(SESSION, branch, [])], erasing)
+    assert await follows([branch.insert(), *changes.copy_turns(SESSION, branch, [])], erasing)
+    assert sql(url, "SELECT id FROM sessions") == []
 
 
 async def test_erasing_takes_a_memory_that_was_being_saved(url, engines, follows):

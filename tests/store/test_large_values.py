@@ -21,6 +21,7 @@ from engine_svc.store.records import (
     read_session_blob,
     select,
 )
+from tests.retention.parts import delete_session
 
 encode = msgspec.json.encode
 
@@ -163,7 +164,7 @@ async def test_an_outcome_stores_its_text_only_if_it_is_recorded(db, fate):
         call = await find(db, Activity, path="call")
         await db.write(changes.change_activity(call, **changes.next_try(call)))
     if fate.startswith("deleted"):
-        await db.write(*changes.erase_session(SESSION))
+        await delete_session(db, SESSION)
     if fate.endswith("again"):
         await db.write(Session("s", "shop", "bob", 2).insert())
     outcome = {"status": "completed", "output": text("Ann").encode(), "result": encode([text("Ann")])}
@@ -181,7 +182,7 @@ async def test_a_branch_gets_the_texts_of_its_own_turns_and_outlives_its_source(
     size, digests = await reads.conversation(db, "s", 2)
     branch = Session("branch", "shop", "ann", 2, turns=2)
     await db.write(branch.insert(), *changes.copy_turns(SESSION, branch, digests))
-    await db.write(*changes.erase_session(SESSION))
+    await delete_session(db, SESSION)
 
     assert size == len(turns[0].items) + len(turns[1].items)
     assert await blobs(db, "branch") == sorted(text(n).encode() for n in (0, 1, "context 0", "context 1"))
@@ -193,7 +194,7 @@ async def test_a_branch_gets_the_texts_of_its_own_turns_and_outlives_its_source(
 async def test_a_sessions_deletion_leaves_the_same_text_in_another(db):
     other = turn(0, encode([text("Ann")]), session="other")
     await db.write(turn(0, other.items).insert(), other.insert())
-    await db.write(*changes.erase_session(SESSION))
+    await delete_session(db, SESSION)
 
     assert await select(db, Turn, "") == [other]
 
@@ -217,7 +218,7 @@ async def test_the_size_of_a_record_counts_each_value_whole(db):
 
 async def test_a_read_that_a_deletion_overtakes_finds_nothing(db, monkeypatch):
     async def after_the_deletion(*arguments):
-        await db.write(*changes.erase_session(SESSION))
+        await delete_session(db, SESSION)
         return await unpack(*arguments)
 
     await db.write(turn(0, encode([text("Ann")])).insert())
