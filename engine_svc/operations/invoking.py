@@ -20,6 +20,7 @@ from engine_svc.running.owner import Owner
 from engine_svc.store import changes
 from engine_svc.store.database import Database, Statement
 from engine_svc.store.records import IdempotencyKey, Session, WholeExecution, digest, find, new_id, now
+from engine_svc.store.remover import Remover
 from engine_svc.transcript import read_transcript
 
 _PREVIEW_LENGTH = 500
@@ -92,6 +93,7 @@ class Invoking:
                     raise
             if begun:
                 return begun
+            await Remover(self._db).make_way(request.session_id, app, user_id, request.idempotency_key)
 
     async def start_with(self, request: Invocation, also: AlsoWrite) -> Begun | None:
         """Start a turn of the engine's own, in a new session. None if the write lost a race."""

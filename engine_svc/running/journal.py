@@ -129,7 +129,8 @@ class Journal:
         if key not in self._blobs:
             self._blobs[key] = body
             self.place.grow(len(body))
-            self._unsaved_blobs.append(Blob(key, body) if shared else SessionBlob(self.session.id, key, body))
+            owned = SessionBlob(self.session.id, key, body, self.execution.id)
+            self._unsaved_blobs.append(Blob(key, body) if shared else owned)
         return key
 
     async def get_blob(self, key: str, *, shared: bool = False) -> bytes:

@@ -16,6 +16,7 @@ from engine_svc.running.context import ExecutionContext, ModelCall
 from engine_svc.running.in_flight import Withdrawn
 from engine_svc.running.model_tries import ModelTries, count_tokens
 from engine_svc.running.pods import Pods
+from engine_svc.store import usage_totals
 from engine_svc.store.records import Activity, Detail, now
 from engine_svc.store.statuses import Status
 
@@ -62,6 +63,7 @@ class ModelCalls:
         last_try = tries.settle(detail)
         model.ended_at, model.detail = now(), msgspec.json.encode(detail)
         await journal.record(
+            *usage_totals.add_call(journal.execution, model.name, detail.usage),
             new=[model, *hosted.new, *calls],
             changed=[*last_try, *hosted.changed],
             events=[*hosted.events, *([] if detail.guarded else responses.events(model, calls))],

@@ -23,6 +23,7 @@ from agentengine._internal.wire.toolpod_pb2 import (
 from engine_svc.lapses import Patience
 from engine_svc.running.context import ExecutionContext
 from engine_svc.running.pods import Pods
+from engine_svc.store import usage_totals
 from engine_svc.store.records import Activity, Detail, WholeExecution, now
 from engine_svc.store.statuses import Status
 from engine_svc.streams import StreamLost, receive, send
@@ -145,6 +146,7 @@ class ModelTries:
             "detail": msgspec.json.encode(detail),
         }
         await self._journal.record(
+            *usage_totals.add_call(self._journal.execution, self._model.name, detail.usage),
             new=[] if started else [msgspec.structs.replace(record, **values)],
             changed=[(started, values)] if started else [],
             events=[("status", record.path)] if announce else [],
