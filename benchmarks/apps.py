@@ -13,6 +13,7 @@ from agentengine import durable
 from benchmarks.workload import ANSWER, INSTRUCTIONS, MODEL, confirm, lookup
 
 plain = Agent[None](name="bench", instructions=INSTRUCTIONS, model=MODEL, tools=[function_tool(lookup)])
+careful = plain.clone(tools=[*plain.tools, function_tool(confirm, needs_approval=True)])
 
 turns = App("turns")
 turns.tool()(lookup)

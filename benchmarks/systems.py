@@ -114,11 +114,11 @@ def services(app: str, provider: System, manifest: str = "", **engine_flags: obj
 
 
 @contextlib.contextmanager
-def postgres() -> Iterator[System]:
+def postgres(**settings: object) -> Iterator[System]:
     """A server of its own, with PostgreSQL's defaults: its commits are durable."""
     from tests.support.postgres import Postgres
 
-    with Postgres(wal_segment_mb=16, fsync="on", shared_buffers="128MB") as running:
+    with Postgres(wal_segment_mb=16, fsync="on", shared_buffers="128MB", **settings) as running:
         yield System(running.create_database(), {"postgres": psutil.Process(running.process.pid)})
 
 
