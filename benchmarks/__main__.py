@@ -14,6 +14,7 @@ from benchmarks import (
     load,
     memory,
     policies,
+    retention,
     sleepers,
     starts,
     systems,
@@ -38,6 +39,7 @@ BENCHMARKS = {
     "policies": policies.policies,
     "lists": lists.on_sqlite,
     "lists-postgres": lists.on_postgres,
+    "retention": retention.retention,
     "takeover": takeover.on_postgres,
     "watchers": watchers.watchers,
 }

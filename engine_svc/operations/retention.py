@@ -53,20 +53,18 @@ class Retention:
             await asyncio.sleep(pause * random.uniform(0.5, 1))
 
     async def sweep(self) -> None:
-        """Go on until nothing is past its age."""
+        """Remove all that is past its age as this begins."""
         if await self._remover.finish():
             await self._db.scrub()
         await backfill.finish(self._db)
+        sessions, executions = _ago(self._session_seconds), _ago(self._execution_seconds)
         # The two take turns, so that neither waits for all of the other.
-        while any([await self._some_sessions(), await self._some_executions()]):
+        while any([await self._some_sessions(sessions), await self._some_executions(executions)]):
             self._log()
         self._log()
 
-    async def _some_sessions(self) -> bool:
-        if not self._session_seconds:
-            return False
-        before = _ago(self._session_seconds)
-        found = await retention.old_sessions(self._db, before, AT_ONCE)
+    async def _some_sessions(self, before: int) -> bool:
+        found = await retention.old_sessions(self._db, before, AT_ONCE) if before else []
         await asyncio.gather(*(self._expire_session(each, before) for each in found))
         return bool(found)
 
@@ -78,11 +76,8 @@ class Retention:
             self._count("session")
             await self._remover.clear(RemovedSession(session.id, session.user_id, session.created_at, 0))
 
-    async def _some_executions(self) -> bool:
-        if not self._execution_seconds:
-            return False
-        before = _ago(self._execution_seconds)
-        if not (found := await retention.old_executions(self._db, before, AT_ONCE)):
+    async def _some_executions(self, before: int) -> bool:
+        if not (before and (found := await retention.old_executions(self._db, before, AT_ONCE))):
             return False
         for session_id in await retention.with_unknown_blobs(self._db, {each.session_id for each in found}):
             async for batches in retention.note_blob_uses(self._db, session_id):
@@ -112,5 +107,5 @@ class Retention:
 
 
 def _ago(seconds: float) -> int:
-    """An age may be longer than any time that the store can hold."""
-    return int(max(0, now() - seconds * 1e6))
+    """The time that long ago. It is 0, which nothing is before, if the age is 0 or goes back past 1970."""
+    return int(max(0, now() - seconds * 1e6)) if seconds else 0

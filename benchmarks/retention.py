@@ -1,0 +1,115 @@
+"""The store's size under steady traffic, with retention on and off."""
+
+import asyncio
+import contextlib
+import secrets
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import NamedTuple
+
+import aiohttp
+import asyncpg
+
+from benchmarks import systems
+from benchmarks.measures import Result, post
+from benchmarks.systems import System
+
+SECONDS = 90
+TURNS_A_SECOND = 10
+EXECUTION_SECONDS, SESSION_SECONDS = 5, 10
+# PostgreSQL's default of 60 s is short beside an age of days. This is short beside these ages.
+VACUUM_SECONDS = 2
+LONG_LIVED_SESSIONS = 4
+# Each of those ends after this many turns, 20 s, and a new one takes its place.
+LONG_LIVED_TURNS = 25
+# The second half of the run may add this much of what it adds with retention off.
+MOST_GROWTH = 0.05
+
+
+class Run(NamedTuple):
+    # The store's size in MB, at each sixth of the run.
+    sizes: list[float]
+    cpu_ms_a_turn: float
+
+    @property
+    def late_growth(self) -> float:
+        return self.sizes[-1] - self.sizes[2]
+
+    def __str__(self) -> str:
+        return f"{', '.join(f'{each:.1f}' for each in self.sizes)} MB, {self.cpu_ms_a_turn:.1f} ms a turn"
+
+
+async def _turn(http: aiohttp.ClientSession, ours: System, number: int) -> None:
+    """Every other turn is a session of its own. One in five carries 200 kB, and one in ten is approved."""
+    round_number, seat = divmod(number // 2, LONG_LIVED_SESSIONS)
+    session = f"short{number}" if number % 2 else f"long{seat}-{round_number // LONG_LIVED_TURNS}"
+    message, context = "wait" if number % 10 == 3 else "go", {}
+    if number % 5 == 0:
+        context = {"document": secrets.token_hex(100_000)}
+    url, user = f"{ours.url}/invoke", f"user{seat}"
+    turn = await post(http, url, message=message, session_id=session, user_id=user, context=context)
+    if waits := turn.get("interrupts"):
+        await post(
+            http, url, session_id=session, resume_map={each["id"]: {"confirmed": True} for each in waits}
+        )
+
+
+async def _run(http: aiohttp.ClientSession, ours: System, size: Callable[[], Awaitable[int]]) -> Run:
+    """One caller for each session that can be open at once, so that none is busy when its next turn comes."""
+    turns, callers = SECONDS * TURNS_A_SECOND, 2 * LONG_LIVED_SESSIONS
+    began, cpu = time.monotonic(), ours.cpu_seconds()
+
+    async def call(first: int) -> None:
+        for number in range(first, turns, callers):
+            await asyncio.sleep(began + number / TURNS_A_SECOND - time.monotonic())
+            await _turn(http, ours, number)
+
+    async def measure() -> list[float]:
+        sizes = []
+        for sixth in range(1, 7):
+            await asyncio.sleep(began + sixth * SECONDS / 6 - time.monotonic())
+            sizes.append(await size() / 1e6)
+        return sizes
+
+    sizes, _ = await asyncio.gather(measure(), asyncio.gather(*map(call, range(callers))))
+    if time.monotonic() - began > SECONDS * 1.05:
+        raise RuntimeError(f"The traffic was not steady: {TURNS_A_SECOND} turns a second are too many here.")
+    return Run(sizes, (ours.cpu_seconds() - cpu) / turns * 1000)
+
+
+@contextlib.asynccontextmanager
+async def _system(
+    store: str, provider: System, **flags: object
+) -> AsyncIterator[tuple[System, Callable[[], Awaitable[int]]]]:
+    """The engine with its database, and what measures the data files. A write-ahead log has its own bound."""
+    async with contextlib.AsyncExitStack() as stack:
+        processes = {}
+        if store == "PostgreSQL":
+            database = stack.enter_context(systems.postgres(autovacuum_naptime=VACUUM_SECONDS))
+            flags["store"], processes = database.url, dict(database.processes)
+            connection = await asyncpg.connect(database.url)
+            stack.push_async_callback(connection.close)
+        ours = stack.enter_context(systems.services("careful", provider, "", **flags))
+
+        async def size() -> int:
+            if store == "SQLite":
+                return ours.store.stat().st_size
+            return int(await connection.fetchval("SELECT pg_database_size(current_database())"))
+
+        yield System(ours.url, processes | {"engine": ours.processes["engine"]}), size
+
+
+async def retention(http: aiohttp.ClientSession, provider: System, bare: System) -> AsyncIterator[Result]:
+    ages = {
+        "retain_executions_days": EXECUTION_SECONDS / 86_400,
+        "retain_sessions_days": SESSION_SECONDS / 86_400,
+    }
+    for store in systems.STORES:
+        async with _system(store, provider, **ages) as with_it, _system(store, provider) as without:
+            on, off = await asyncio.gather(_run(http, *with_it), _run(http, *without))
+        yield Result(
+            f"{store}: growth in the second half with retention on, times that with it off",
+            f"on: {on}; off: {off}",
+            on.late_growth / off.late_growth,
+            MOST_GROWTH,
+        )
