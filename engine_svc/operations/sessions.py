@@ -106,13 +106,15 @@ class Sessions:
             count = await sessions.count_of(self._db, user_id)
             owned = await memories.count_owned(self._db, user_id)
             if await self._db.try_write(
-                *removal.delete_sessions_of(user_id),
+                *removal.delete_sessions_of(user_id, count),
                 *memories.erasing_all(self._db, user_id),
                 answer_log.erase_user(user_id),
                 *usage_totals.anonymize(user_id),
             ):
                 break
         await Remover(self._db).finish(user_id=user_id)
+        # The rewrite needs free disk, and may fail.
+        await self._db.scrub()
         await self._db.rewrite()
         return api.DeleteUserResponse(deleted_sessions=count, deleted_memories=owned)
 

@@ -7,6 +7,7 @@ added exactly once. Nothing may be removed while it is on the list.
 from engine_svc.store import answer_log, usage_totals
 from engine_svc.store.database import Database, Statement, required
 from engine_svc.store.records import Activity, Execution, find, select_with
+from engine_svc.store.statuses import Status
 
 _ROWS = 100
 # A model call's input and output are large, and are not needed.
@@ -24,7 +25,9 @@ async def finish(db: Database, **only: str) -> None:
     if not await db.read("SELECT 1 FROM backfill LIMIT 1"):
         return
     while rows := await db.read(
-        f"SELECT execution_id, path, ended_at FROM backfill{of_executions} LIMIT {_ROWS}", **only
+        f"SELECT execution_id, path, ended_at FROM backfill{of_executions} "
+        f"ORDER BY execution_id, path LIMIT {_ROWS}",
+        **only,
     ):
         executions = {key: await find(db, Execution, id=key) for key in {row[0] for row in rows}}
         write = []
@@ -46,7 +49,8 @@ async def _activity(db: Database, execution_id: str, path: str) -> Activity | No
 
 async def _adding(db: Database, execution: Execution, activity: Activity) -> list[Statement]:
     if activity.kind not in ("model", "try"):
-        return [answer_log.add(execution, activity)] if activity.output else []
+        was_answered = activity.status in (Status.COMPLETED, Status.REJECTED)
+        return [answer_log.add(execution, activity)] if was_answered else []
     if (usage := activity.details.usage) is None or activity.ended_at is None:
         return []
     of_try = activity.path.rpartition("/")[0]

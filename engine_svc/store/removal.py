@@ -127,12 +127,13 @@ def delete_session(session: Session) -> list[Statement]:
     return remove_session(session, on_request=True).statements
 
 
-def delete_sessions_of(user_id: str) -> list[Statement]:
-    """Fenced by all of them being free. It locks the whole store, so that none is begun meanwhile."""
+def delete_sessions_of(user_id: str, count: int) -> list[Statement]:
+    """Fenced by their being this many, and all free. It locks the whole store, so none is begun meanwhile."""
     theirs, values = "FROM sessions WHERE user_id = :user_id", {"user_id": user_id}
     tombstones = "INSERT INTO removed_sessions (id, user_id, created_at, on_request) "
+    as_seen = f"(SELECT COUNT(*) {theirs}) = :count AND NOT EXISTS (SELECT 1 {theirs} AND busy = 1)"
     return [
-        required(f"UPDATE policies SET id = id WHERE NOT EXISTS (SELECT 1 {theirs} AND busy = 1)", **values),
+        required(f"UPDATE policies SET id = id WHERE {as_seen}", **values, count=count),
         Statement(f"{tombstones} SELECT id, user_id, created_at, 0 {theirs}", values, slow=True),
         Statement(f"DELETE {theirs}", values, slow=True),
     ]

@@ -40,7 +40,7 @@ from engine_svc.store.records import (
 )
 from engine_svc.store.removal import BATCH_BYTES, ROW_BYTES
 from tests.retention.parts import ANY_AGE, OF_EXECUTIONS, OF_SESSIONS, TOMBSTONES, sweep
-from tests.store.parts import eventually, sql
+from tests.store.parts import count, eventually, sql
 from tests.store.test_lists import fill
 
 SESSION = Session("s", "shop", "ann", 1, "e0")
@@ -181,7 +181,7 @@ async def test_a_text_that_a_new_turn_stores_again_is_spared_by_a_batch_that_was
 async def test_a_tool_writes_nothing_once_a_removal_has_begun(db):
     key = {"execution_id": "e0", "path": "call:0", "tries": 1, "claimant": "pod"}
     await store(db, SESSION, *execution_rows("e0"))
-    await db.write(changes.claim(key, 1, True), *removal.delete_sessions_of("ann"))
+    await db.write(changes.claim(key, 1, True), *removal.delete_sessions_of("ann", 1))
     with pytest.raises(Exception, match="has been deleted"):
         await receipts.write_once(db, receipts.Receipt("e0", "late"))
     (old,) = await retention.old_executions(db, 2, 9)
@@ -218,28 +218,52 @@ async def test_the_record_of_an_answer_hides_redacted_fields_and_keeps_a_questio
     ]
 
 
-@pytest.mark.parametrize("held_at", ["sessions", "executions", "activities", "turns"])
-async def test_another_session_is_written_while_a_delete_is_held_up(postgres, held_at):
+@pytest.fixture
+async def engines(postgres):
+    """Two engines' stores, a connection of another program, and a count of those waiting for a lock."""
     url = postgres.create_database()
     waiting = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
     async with contextlib.AsyncExitStack() as stack:
-        one, two = [
-            await stack.enter_async_context(contextlib.aclosing(await open_database(url))) for _ in "12"
-        ]
+        one = await stack.enter_async_context(contextlib.aclosing(await open_database(url)))
+        two = await stack.enter_async_context(contextlib.aclosing(await open_database(url)))
         outsider = await asyncpg.connect(url)
         stack.push_async_callback(outsider.close)
         await store(one, SESSION, *execution_rows("e0"), turn(0))
-        async with outsider.transaction(), asyncio.timeout(30):
-            await outsider.execute(f"SELECT FROM {held_at} FOR UPDATE")
-            request = api.DeleteSessionRequest(session_id="s")
-            deleting = asyncio.create_task(
-                Sessions(one).delete(request, Caller("", frozenset(PERMISSIONS), None))
-            )
-            await eventually(lambda: sql(url, waiting))
-            assert await two.try_write(Session("other", "shop", "bob", 1).insert())
-            assert not deleting.done()
-        await deleting
-        assert await contents(two) == (1, 0)
+        yield one, two, outsider, lambda: len(sql(url, waiting))
+
+
+@pytest.mark.parametrize("held_at", ["sessions", "executions", "activities", "turns"])
+async def test_another_session_is_written_while_a_delete_is_held_up(engines, held_at):
+    one, two, outsider, waiting = engines
+    request, caller = api.DeleteSessionRequest(session_id="s"), Caller("", frozenset(PERMISSIONS))
+    async with outsider.transaction(), asyncio.timeout(30):
+        await outsider.execute(f"SELECT FROM {held_at} FOR UPDATE")
+        deleting = asyncio.create_task(Sessions(one).delete(request, caller))
+        await eventually(waiting)
+        assert await two.try_write(Session("other", "shop", "bob", 1).insert())
+        assert not deleting.done()
+    await deleting
+
+    assert await contents(two) == (1, 0)
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["the delete first", "the use first"])
+async def test_a_text_that_is_stored_again_while_its_last_user_is_removed_stays(engines, order):
+    one, two, outsider, waiting = engines
+    (old,) = await retention.old_executions(one, 2, 9)
+    await one.write(*retention.expire_execution(old).statements, ended("e1", "running").insert(), count())
+    batch, _ = await removal.next_batch(one, *await removal.tombstones(one, 9))
+    same = Activity("e1", "call", 0, "", "tool", "pay", "desk", output=text("e0 0", 3000))
+    first, second = [batch.statements, [same.insert()]][::order]
+    async with outsider.transaction():
+        await outsider.execute("SELECT FROM engines FOR UPDATE")
+        writes = [one.write(*first, count())]
+        await eventually(waiting)
+        writes.append(two.write(*second))
+        await eventually(lambda: waiting() > 1 or writes[1].done())
+    await asyncio.gather(*writes)
+
+    assert await select(one, Activity, "") == [same]
 
 
 async def test_the_work_of_a_sweep_does_not_grow_with_the_store(db, store_url, monkeypatch):
@@ -275,7 +299,7 @@ async def test_the_work_of_a_sweep_does_not_grow_with_the_store(db, store_url, m
 async def explaining(db, url, monkeypatch, work):
     """Adds to `work` the rows that PostgreSQL looks at for each read and write, under either kind of plan."""
 
-    def count(node):
+    def add(node):
         work.append(
             (node.get("Actual Rows", 0) + node.get("Rows Removed by Filter", 0)) * node.get("Actual Loops", 0)
         )
@@ -288,7 +312,7 @@ async def explaining(db, url, monkeypatch, work):
             for mode in ("force_custom_plan", "force_generic_plan"):
                 await connection.execute(f"BEGIN; SET LOCAL plan_cache_mode = {mode}")
                 plan = await connection.fetchval(f"EXPLAIN (ANALYZE, FORMAT JSON) EXECUTE each {given}")
-                json.loads(plan, object_hook=count)
+                json.loads(plan, object_hook=add)
                 await connection.execute("ROLLBACK")
 
     async def reading(statement, **parameters):
