@@ -106,12 +106,11 @@ async def test_a_session_that_is_being_deleted_is_not_branched(follows):
     )
 
 
-async def test_a_user_is_not_erased_around_a_branch_that_is_being_made(url, follows):
+async def test_a_user_is_not_erased_around_a_branch_that_is_being_made(follows):
     branch = Session("branch", "shop", "ann", 2, turns=1)
-    erasing = removal.delete_sessions_of("ann")
+    erasing = removal.delete_sessions_of("ann", 1)
 
-    assert await follows([branch.insert(), *changes.copy_turns(SESSION, branch, [])], erasing)
-    assert sql(url, "SELECT id FROM sessions") == []
+    assert not await follows([branch.insert(), *changes.copy_turns(SESSION, branch, [])], erasing)
 
 
 async def test_erasing_takes_a_memory_that_was_being_saved(url, engines, follows):
