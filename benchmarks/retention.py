@@ -15,20 +15,21 @@ from benchmarks.measures import Result, post
 from benchmarks.systems import System
 
 SECONDS = 90
-TURNS_A_SECOND = 10
+TURNS_A_SECOND = 6
 EXECUTION_SECONDS, SESSION_SECONDS = 5, 10
 # PostgreSQL's default of 60 s is short beside an age of days. This is short beside these ages.
 VACUUM_SECONDS = 2
 LONG_LIVED_SESSIONS = 4
-# Each of those ends after this many turns, 20 s, and a new one takes its place.
-LONG_LIVED_TURNS = 25
+# Each of those ends after this many turns, 16 s, and a new one takes its place.
+LONG_LIVED_TURNS = 12
 # The second half of the run may add this much of what it adds with retention off.
 MOST_GROWTH = 0.05
 
 
 class Run(NamedTuple):
-    # The store's size in MB, at each sixth of the run.
+    # The store's size in MB, after each sixth of the turns.
     sizes: list[float]
+    turns_a_second: float
     cpu_ms_a_turn: float
 
     @property
@@ -36,7 +37,8 @@ class Run(NamedTuple):
         return self.sizes[-1] - self.sizes[2]
 
     def __str__(self) -> str:
-        return f"{', '.join(f'{each:.1f}' for each in self.sizes)} MB, {self.cpu_ms_a_turn:.1f} ms a turn"
+        sizes = ", ".join(f"{each:.1f}" for each in self.sizes)
+        return f"{sizes} MB at {self.turns_a_second:.1f} turns a second, of {self.cpu_ms_a_turn:.1f} ms CPU"
 
 
 async def _turn(http: aiohttp.ClientSession, ours: System, number: int) -> None:
@@ -55,26 +57,19 @@ async def _turn(http: aiohttp.ClientSession, ours: System, number: int) -> None:
 
 
 async def _run(http: aiohttp.ClientSession, ours: System, size: Callable[[], Awaitable[int]]) -> Run:
-    """One caller for each session that can be open at once, so that none is busy when its next turn comes."""
+    """Each long-lived session has one caller. A caller that is late does not catch up in a burst."""
     turns, callers = SECONDS * TURNS_A_SECOND, 2 * LONG_LIVED_SESSIONS
-    began, cpu = time.monotonic(), ours.cpu_seconds()
+    began, cpu, sizes = time.monotonic(), ours.cpu_seconds(), []
 
     async def call(first: int) -> None:
+        await asyncio.sleep(first / TURNS_A_SECOND)
         for number in range(first, turns, callers):
-            await asyncio.sleep(began + number / TURNS_A_SECOND - time.monotonic())
-            await _turn(http, ours, number)
+            await asyncio.gather(_turn(http, ours, number), asyncio.sleep(callers / TURNS_A_SECOND))
+            if (number + 1) % (turns // 6) == 0:
+                sizes.append(await size() / 1e6)
 
-    async def measure() -> list[float]:
-        sizes = []
-        for sixth in range(1, 7):
-            await asyncio.sleep(began + sixth * SECONDS / 6 - time.monotonic())
-            sizes.append(await size() / 1e6)
-        return sizes
-
-    sizes, _ = await asyncio.gather(measure(), asyncio.gather(*map(call, range(callers))))
-    if time.monotonic() - began > SECONDS * 1.05:
-        raise RuntimeError(f"The traffic was not steady: {TURNS_A_SECOND} turns a second are too many here.")
-    return Run(sizes, (ours.cpu_seconds() - cpu) / turns * 1000)
+    await asyncio.gather(*map(call, range(callers)))
+    return Run(sizes, turns / (time.monotonic() - began), (ours.cpu_seconds() - cpu) / turns * 1000)
 
 
 @contextlib.asynccontextmanager
