@@ -34,7 +34,8 @@ class Run(NamedTuple):
 
     @property
     def late_growth(self) -> float:
-        return self.sizes[-1] - self.sizes[2]
+        """From one half's peak to the other's, since a vacuum also cuts free space off a file's end."""
+        return max(self.sizes[3:]) - max(self.sizes[:3])
 
     def __str__(self) -> str:
         sizes = ", ".join(f"{each:.1f}" for each in self.sizes)
