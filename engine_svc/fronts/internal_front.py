@@ -108,7 +108,7 @@ class InternalService(EngineServiceServicer):
 
     @contextlib.asynccontextmanager
     async def _for_own_execution(self, execution_id: str, context: Context) -> AsyncIterator[None]:
-        """While the store is away a pod keeps what it has to say, and says it again."""
+        """While the store is unavailable or full, a pod keeps what it has to say, and says it again."""
         if not self._db.available:
             await context.abort(grpc.StatusCode.UNAVAILABLE, "The store is unavailable.")
         try:

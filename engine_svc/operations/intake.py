@@ -23,7 +23,8 @@ class Intake:
     @contextlib.contextmanager
     def request(self) -> Iterator[Hold]:
         """Lasts from before a request is read until it is no longer in memory."""
-        if not self._db.available:
+        # On a full disk reads and deletes work, and the store itself refuses any other write at once.
+        if self._db.has_outage:
             raise RequestError(RequestCode.OVERLOADED, "The store is unavailable. Try again shortly.")
         own = 0
 

@@ -1,13 +1,14 @@
 """The narrow interface to a database: reads, and writes that are lists of conditional statements."""
 
 import asyncio
+import contextlib
 import contextvars
 import itertools
 import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 from agentengine._internal.telemetry.metrics import Metric
@@ -28,9 +29,8 @@ _commit_time = Metric(
 class Statement:
     """An INSERT, UPDATE or DELETE with `:name` parameters, in the dialect that SQLite and PostgreSQL share.
 
-    PostgreSQL keeps each distinct text for good, so whatever varies must be a parameter. A value is
-    None, an integer, a float, text or a buffer of bytes. A NaN is stored as NULL. A float needs a REAL
-    column, since PostgreSQL rounds it for an integer one.
+    A value is None, an integer, a float, text or a buffer of bytes. A NaN is stored as NULL. A float needs a
+    REAL column, since PostgreSQL rounds it for an integer one.
     """
 
     sql: str
@@ -43,6 +43,10 @@ class Statement:
     touches: tuple[str, ...] | None = None
     # What goes into any write that this is in, right after it.
     followed_by: tuple["Statement", ...] = ()
+
+    @property
+    def deletes(self) -> bool:
+        return self.sql.lstrip().startswith("DELETE")
 
     def touching(self, *ids: str) -> "Statement":
         """Lets other engines write at the same time, to anything else."""
@@ -69,6 +73,33 @@ class StoreUnavailable(Exception):
     """The database stayed away for too long. A write that was on its way when it went may have been kept."""
 
 
+class StoreFull(StoreUnavailable):
+    """The disk had no room for a write, so nothing of it was kept."""
+
+    def __init__(self) -> None:
+        super().__init__("its disk is full. Delete sessions, or give the disk more space")
+
+
+@dataclass(slots=True)
+class _Write:
+    """A write in the queue."""
+
+    statements: list[Statement]
+    done: asyncio.Future[None]
+    # What it does on a full disk: go ahead in the reserved space, or else wait for room or fail at once.
+    use_reserve: bool
+    waits_for_room: bool
+    queued_at: float = field(default_factory=time.monotonic)
+
+    def end(self, error: Exception | None) -> None:
+        if self.done.cancelled():
+            return
+        if error:
+            self.done.set_exception(error)
+        else:
+            self.done.set_result(None)
+
+
 async def was_kept(written: asyncio.Future[None]) -> bool:
     try:
         await written
@@ -81,55 +112,124 @@ class Database(ABC):
     """Writes that arrive together share one commit, and end in the order in which they arrived.
 
     Each acts as if it were alone in the store. Reads and writes wait through an outage of `wait_seconds`.
+
+    Even a delete needs some disk, so each database keeps space in reserve. When the disk is full, the writes
+    that delete go ahead of the others and use that space. Reads go on as usual.
     """
 
     text_index: TextIndex
 
     def __init__(self, wait_seconds: float) -> None:
         self._wait_seconds = wait_seconds
-        # Since when each has failed. A full disk stops only writes.
+        # Since when each has failed, for another reason than a full disk.
         self._away: dict[str, float] = {}
-        self._queued: list[tuple[Sequence[Statement], asyncio.Future[None]]] = []
+        # True from when a write finds no room until there is room again.
+        self.is_full = False
+        self._queued: list[_Write] = []
+        self._arrived = asyncio.Event()
         self._committer: asyncio.Task[None] | None = None
 
     @property
+    def has_outage(self) -> bool:
+        """True from when reads or writes are seen to fail until one of that kind succeeds."""
+        return bool(self._away)
+
+    @property
     def available(self) -> bool:
-        """False from when reads or writes are seen to fail until one of that kind succeeds."""
-        return not self._away
+        """Whether turns can run: there is no outage, and the disk is not full."""
+        return not (self._away or self.is_full)
 
     async def read(self, sql: str, **parameters: object) -> list[Row]:
         return await self._patiently("read", lambda tries: self._read(sql, parameters, tries))
 
-    def write(self, *statements: Statement) -> asyncio.Future[None]:
-        """All of the statements or none, done once durable. It goes ahead even if nobody waits for it."""
+    def write(self, *statements: Statement, use_reserve: bool = False) -> asyncio.Future[None]:
+        """All of the statements or none, done once durable. It goes ahead even if nobody waits for it.
+
+        On a full disk it waits for room, unless it deletes rows. `use_reserve` lets a small write that a
+        delete depends on, such as a cancel, go ahead as well.
+        """
+        return self._enqueue(statements, use_reserve, waits_for_room=True)
+
+    async def try_write(self, *statements: Statement, use_reserve: bool = False) -> bool:
+        """Like `write`, for a caller that can take no for an answer, such as a client's request.
+
+        It gives False in place of a `Conflict`, and raises `StoreFull` in place of waiting for room.
+        """
+        return await was_kept(self._enqueue(statements, use_reserve, waits_for_room=False))
+
+    def _enqueue(
+        self, statements: Sequence[Statement], use_reserve: bool, waits_for_room: bool
+    ) -> asyncio.Future[None]:
         done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._queued.append(([each for first in statements for each in (first, *first.followed_by)], done))
+        flat = [each for first in statements for each in (first, *first.followed_by)]
+        use_reserve = use_reserve or any(each.deletes for each in flat)
+        self._queued.append(_Write(flat, done, use_reserve, waits_for_room))
+        self._arrived.set()
         if self._committer is None:
             # It works for every turn, so its log lines must not name the one that happened to start it.
             self._committer = asyncio.create_task(self._commit_queued(), context=contextvars.Context())
         return done
 
-    async def try_write(self, *statements: Statement) -> bool:
-        """Like `write`, but False in place of a `Conflict`."""
-        return await was_kept(self.write(*statements))
-
     async def _commit_queued(self) -> None:
         while self._queued:
             group, self._queued = self._queued, []
-            began = time.monotonic()
-            try:
-                errors = await self._commit([statements for statements, _ in group])
-            except Exception as error:
-                errors = [error] * len(group)
-            _commit_time.record(time.monotonic() - began)
-            for (_, done), fault in zip(group, errors, strict=True):
-                if done.cancelled():
-                    continue
-                if fault:
-                    done.set_exception(fault)
-                else:
-                    done.set_result(None)
+            self._arrived.clear()
+            if not self.is_full:
+                group = await self._commit_group(group)
+            if group:
+                await self._commit_on_full_disk(group)
         self._committer = None
+
+    async def _commit_group(self, group: Sequence[_Write], in_reserve: bool = False) -> list[_Write]:
+        """End each write with its outcome, except those that found no room, which are returned."""
+        began = time.monotonic()
+        commit = self._commit_in_reserve if in_reserve else self._commit
+        try:
+            errors = await commit([write.statements for write in group])
+        except Exception as error:
+            errors = [error] * len(group)
+        _commit_time.record(time.monotonic() - began)
+        without_room = []
+        for write, fault in zip(group, errors, strict=True):
+            if isinstance(fault, StoreFull):
+                without_room.append(write)
+            else:
+                write.end(fault)
+        return without_room
+
+    async def _commit_on_full_disk(self, group: list[_Write]) -> None:
+        """Commit what can be, refuse the writes that cannot wait, and put the rest back in the queue."""
+        if await self._has_room() and not (group := await self._commit_group(group)):
+            if self.is_full:
+                log.info("The store's disk has room again")
+            self.is_full = False
+            return
+        if not self.is_full:
+            log.warning("The store cannot be written: %s. Turns wait for it.", StoreFull())
+        self.is_full = True
+        self._away.pop("written", None)  # Deletes have to get in.
+        waiting = []
+        for write in group:
+            if write.use_reserve:
+                if await self._commit_group([write], in_reserve=True):
+                    write.end(StoreFull())
+                self._arrived.set()
+            elif write.waits_for_room and time.monotonic() - write.queued_at < self._wait_seconds:
+                waiting.append(write)
+            else:
+                write.end(StoreFull())
+        self._queued[:0] = waiting
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._arrived.wait(), _RETRY_SECONDS)
+
+    async def _has_room(self) -> bool:
+        """A fault here must not stop the task that commits every write."""
+        try:
+            return await self._find_room()
+        except Exception as error:
+            if not isinstance(error, StoreUnavailable):
+                log.warning("Cannot make room in the store: %s", error)
+            return False
 
     async def _patiently(self, kind: Literal["read", "written"], attempt: Callable[[int], Awaitable[T]]) -> T:
         """`attempt` is told how many tries came before it."""
@@ -138,6 +238,8 @@ class Database(ABC):
         while True:
             try:
                 result = await attempt(earlier := next(tries))
+            except StoreFull:
+                raise
             except StoreUnavailable as error:
                 # One connection that has gone stale is no outage.
                 if not earlier and kind not in self._away:
@@ -158,6 +260,14 @@ class Database(ABC):
         self._wait_seconds = 0
         if self._committer:
             await self._committer
+
+    async def _find_room(self) -> bool:
+        """Make the space of deleted rows usable, take the reserve back, and say if writes may fit now."""
+        return True
+
+    async def _commit_in_reserve(self, writes: Sequence[Sequence[Statement]]) -> Sequence[Exception | None]:
+        """Like `_commit`, with the reserved space given up for these writes."""
+        return await self._commit(writes)
 
     async def distances(
         self, vector: bytes, condition: str, parameters: Mapping[str, object]

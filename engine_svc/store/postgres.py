@@ -12,9 +12,10 @@ import asyncpg
 
 from agentengine._internal.errors import SetupError
 from engine_svc.store import postgres_values as values
-from engine_svc.store.database import Conflict, Database, Row, Statement, StoreUnavailable
+from engine_svc.store.database import Conflict, Database, Row, Statement, StoreFull, StoreUnavailable
 from engine_svc.store.postgres_connections import Connections, Refused
 from engine_svc.store.postgres_schema import migration_script
+from engine_svc.store.postgres_space import DiskSpace
 from engine_svc.store.postgres_text_index import PostgresTextIndex
 from engine_svc.store.postgres_url import read_url
 from engine_svc.store.schema import MIGRATIONS, VERSIONS, check_compatible
@@ -26,21 +27,14 @@ _READERS = 8
 # Well within a lease, so that an engine whose connection goes silent keeps its turns. It doubles each try.
 _ANSWER_SECONDS = 2.0
 _BYTES_A_SECOND = 8 * 1024 * 1024
+_STATEMENTS_A_SECOND = 2000
 _MIGRATION_SECONDS = 3600.0
 _MAX_GROUP_BYTES = 16 * 1024 * 1024
-# The server's table of locks has room for some thousands in all.
+# The server's table of locks has room for some thousands in all. A group takes no further write once it has
+# half of these, so only a write that touches very many ids by itself locks the whole store instead.
 _MAX_LOCKS = 256
 _MAX_PGVECTOR_DIMENSIONS = 16_000
 _UNMET = "P0002"
-# The errors for a value whose type does not suit its place in a statement. `apply_writes` catches the others
-# that a value can cause.
-_WRONG_TYPE = (
-    asyncpg.DatatypeMismatchError,
-    asyncpg.CannotCoerceError,
-    asyncpg.IndeterminateDatatypeError,
-    asyncpg.UndefinedFunctionError,
-    asyncpg.AmbiguousFunctionError,
-)
 
 _REQUIRED_SETTINGS = {
     "server_encoding": ("UTF8", "Create the database with ENCODING 'UTF8'."),
@@ -55,6 +49,7 @@ class PostgresDatabase(Database):
         super().__init__(wait_seconds)
         self._name, urls = read_url(url)
         self._readers, self._writer = Connections(urls, _READERS), Connections(urls, 1)
+        self._space = DiskSpace(self._writer, self._readers)
         self._writer_id = secrets.randbits(63)
         self._group_numbers = itertools.count(1)
         # The schema that holds pgvector: None until it is first wanted, and empty if there is none.
@@ -103,6 +98,7 @@ class PostgresDatabase(Database):
         await self._writer.fetch(
             "DELETE FROM commits WHERE made_at < now() - interval '7 days'", None, 5 * _ANSWER_SECONDS
         )
+        await self._space.take_reserve()
         # A pooler makes up the process id that it announces.
         (process,) = await ask("SELECT pg_backend_pid()")
         self._readers.prepares = self._writer.prepares = process == self._writer.announced_process
@@ -123,45 +119,57 @@ class PostgresDatabase(Database):
                     errors[place] = error
                     continue
                 places.append(place)
-                if group.size > _MAX_GROUP_BYTES:
+                if group.size > _MAX_GROUP_BYTES or len(group.touched or ()) >= _MAX_LOCKS // 2:
                     break
             if not places:
                 return errors
-            faults: dict[int, Exception | None]
             try:
-                faults = dict(await self._send(group))
+                faults = await self._send(group)
             except Exception as error:
                 faults = dict.fromkeys(range(len(places)), error)
-                if isinstance(error, _WRONG_TYPE) and len(places) > 1:
-                    # The server has undone the group without naming the write, so each one is sent alone.
-                    for index, place in enumerate(places):
-                        (faults[index],) = await self._commit([writes[place]])
+                if isinstance(error, StoreFull):
+                    # The later writes may build on these, so they wait for room with them.
+                    for place, _ in waiting:
+                        errors[place] = error
             for index, fault in faults.items():
                 errors[places[index]] = fault
 
     async def _send(self, group: values.Group) -> dict[int, Exception]:
         """The server applies a group of this number once, however often it is sent."""
-        steps = [step.id for step in group.steps]
         arguments = (
             *(self._writer_id, next(self._group_numbers), group.locks(_MAX_LOCKS)),
-            *(steps, [each.required for each in group.statements], group.ends),
+            *(group.write_ends, group.sql, [each.required for each in group.statements], group.value_starts),
             *(group.numbers, group.texts, group.blobs),
         )
+        unanswered = False
 
         async def attempt(tries: int) -> list[str]:
-            seconds = _patience(tries) + group.size / _BYTES_A_SECOND
-            call = "CALL commit_writes($1, $2, $3, $4, $5, $6, $7, $8, $9, NULL)"
-            while (faults := (await self._writer.fetch(call, arguments, seconds))[0][0]) is None:
-                codes = {step.id: step.code for step in group.steps}
-                await self._writer.fetch("CALL learn_steps($1, $2)", ([*codes], [*codes.values()]), seconds)
-            return list(faults)
+            nonlocal unanswered
+            unanswered = tries > 0
+            seconds = _patience(tries) + group.size / _BYTES_A_SECOND + len(group.sql) / _STATEMENTS_A_SECOND
+            call = "CALL commit_writes($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, NULL)"
+            return list((await self._writer.fetch(call, arguments, seconds))[0][0])
 
+        try:
+            faults = await self._patiently("written", attempt)
+        except StoreFull as error:
+            if unanswered:
+                # An earlier try may have been kept, so these writes must not be sent in another group.
+                raise StoreUnavailable(str(error)) from None
+            raise
         errors: dict[int, Exception] = {}
-        for fault in await self._patiently("written", attempt):
+        for fault in faults:
             write, step, code, message = fault.split(" ", 3)
             unmet = group.statements[int(step)]
             errors[int(write)] = Conflict(unmet) if code == _UNMET else ValueError(f"{message}: {unmet.sql}")
         return errors
+
+    async def _find_room(self) -> bool:
+        return await self._space.find_room()
+
+    async def _commit_in_reserve(self, writes: Sequence[Sequence[Statement]]) -> Sequence[Exception | None]:
+        await self._space.release_reserve()
+        return await self._commit(writes)
 
     async def distances(
         self, vector: bytes, condition: str, parameters: Mapping[str, object]
@@ -202,6 +210,7 @@ class PostgresDatabase(Database):
 
     async def aclose(self) -> None:
         await super().aclose()
+        await self._space.aclose()
         self._readers.close()
         self._writer.close()
 

@@ -10,14 +10,14 @@ from typing import Any
 import asyncpg
 from asyncpg.connect_utils import SessionAttribute
 
-from engine_svc.store.database import StoreUnavailable
+from engine_svc.store.database import StoreFull, StoreUnavailable
 from engine_svc.store.postgres_url import URL_FORM
 
 _CONNECT_SECONDS = 5.0
 # How long one failure to connect stands for everyone who is queued.
 _FAILURE_SECONDS = 0.1
-# What may pass by itself, as SQLSTATE classes and codes: a lost connection, a standby, a deadlock, a full
-# disk, a lock or statement that timed out, a shutdown, and trouble with files.
+# What may pass by itself, as SQLSTATE classes and codes: a lost connection, a standby, a deadlock, a lack
+# of resources, a lock or statement that timed out, a shutdown, and trouble with files.
 _PASSING = ("08", "25006", "40", "53", "55P03", "57", "58", "XX")
 
 
@@ -49,6 +49,10 @@ class Connections:
                     rows = []
                 else:
                     rows = await connection.fetch(sql, *arguments)
+            except asyncpg.DiskFullError:
+                # The connection is kept, since a server with a full disk may take no new one.
+                self._idle.append(connection)
+                raise StoreFull from None
             except BaseException as error:
                 lost = connection.is_closed() or isinstance(error, OSError | asyncpg.InternalClientError)
                 connection.terminate()

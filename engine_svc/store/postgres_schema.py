@@ -4,68 +4,20 @@ A group of writes is one call of `commit_writes`, which runs to its commit with 
 engine. So it costs one round trip, and an engine that freezes or vanishes holds no lock. Nothing rests on the
 connection's state, which a pooler would not keep.
 
-PL/pgSQL keeps plans only for statements in a function's own text. So `learn_steps` adds each statement to
-`apply_writes`, the first time that any engine sends it.
+The procedure knows no statement of its own. It runs those that it is sent, with the caller's rights and with
+their values as parameters. So a new statement needs no migration, and nothing is created at run time.
 """
 
 import re
 
+from engine_svc.store.postgres_values import NUMBER_PARAMETERS, TEXT_PARAMETERS
 from engine_svc.store.schema import MIGRATIONS, MIGRATIONS_TABLE
 
 # Advisory locks. Those on single ids take one number, and so are in another space.
 _SCHEMA_LOCK = "1868653925, 1"
 _STORE_LOCK = "1868653925, 2"
 
-_APPLY_WRITES = """
-    CREATE OR REPLACE FUNCTION apply_writes(
-        _steps bigint[], _required boolean[], _ends bigint[], _numbers bigint[], _texts text[], _blobs bytea[]
-    ) RETURNS text[] LANGUAGE plpgsql
-    -- A plan outlives the size that its table had, and every step has an index.
-    SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off
-    AS $apply$
-    DECLARE
-        _faults text[] := '{}';
-        _s int := 0; _n int := 0; _t int := 0; _b int := 0;
-    BEGIN
-        IF NOT _steps <@ %L::bigint[] THEN RETURN NULL; END IF;
-        FOR _end IN 1 .. cardinality(_ends) BY 4 LOOP
-            BEGIN
-                WHILE _s < _ends[_end] LOOP
-                    _s := _s + 1;
-                    CASE _steps[_s] %s END CASE;
-                    IF NOT FOUND AND _required[_s] THEN RAISE no_data_found; END IF;
-                END LOOP;
-            EXCEPTION WHEN no_data_found OR data_exception OR integrity_constraint_violation
-                    OR program_limit_exceeded THEN
-                _faults := _faults || concat_ws(' ', _end / 4, _s - 1, SQLSTATE, SQLERRM);
-                _s := _ends[_end]; _n := _ends[_end + 1]; _t := _ends[_end + 2]; _b := _ends[_end + 3];
-            END;
-        END LOOP;
-        RETURN _faults;
-    END $apply$
-"""
-
-_WRITING = f"""
-    CREATE TABLE steps (
-        id BIGINT PRIMARY KEY,
-        position BIGINT GENERATED ALWAYS AS IDENTITY,
-        code TEXT NOT NULL
-    );
-    CREATE PROCEDURE learn_steps(_ids bigint[], _codes text[]) LANGUAGE plpgsql AS $learn$
-    BEGIN
-        PERFORM pg_advisory_xact_lock({_SCHEMA_LOCK});
-        INSERT INTO steps (id, code) SELECT * FROM unnest(_ids, _codes) ON CONFLICT DO NOTHING;
-        EXECUTE (
-            SELECT format(
-                $text${_APPLY_WRITES}$text$,
-                array_agg(id), string_agg(format('WHEN %s THEN %s', id, code), E'\\n' ORDER BY position)
-            ) FROM steps
-        );
-        COMMIT;
-    END $learn$;
-    INSERT INTO steps (id, code) VALUES (0, 'NULL;');
-    EXECUTE format($text${_APPLY_WRITES}$text$, '{{0}}', 'WHEN 0 THEN NULL;');
-
+_COMMITS = """
     -- Each engine's last group and how it ended, so that a group whose answer was lost can be sent again.
     CREATE TABLE commits (
         writer BIGINT PRIMARY KEY,
@@ -73,8 +25,65 @@ _WRITING = f"""
         made_at TIMESTAMPTZ NOT NULL,
         faults TEXT[] NOT NULL
     );
+"""
+
+# Schema versions 1 to 4 had a function that was compiled again whenever a statement was first used.
+_DROP_COMPILED_WRITES = """
+    DROP ROUTINE IF EXISTS commit_writes, apply_writes, learn_steps;
+    DROP TABLE IF EXISTS steps;
+"""
+
+# What a statement's `$1`, `$2` and so on stand for; see `postgres_values.Step`.
+_PARAMETERS = ", ".join(
+    [
+        *("_own_numbers", "_own_texts", "_own_blobs"),
+        *(f"_own_numbers[{index + 1}]" for index in range(NUMBER_PARAMETERS)),
+        *(f"_own_texts[{index + 1}]" for index in range(TEXT_PARAMETERS)),
+    ]
+)
+
+_WRITING = f"""
+    CREATE FUNCTION apply_writes(
+        _write_ends int[], _statements text[], _required boolean[], _value_starts int[],
+        _numbers bigint[], _texts text[], _blobs bytea[]
+    ) RETURNS text[] LANGUAGE plpgsql SET jit = off AS $apply$
+    DECLARE
+        _faults text[] := '{{}}';
+        _s int := 0; _changed bigint;
+        _own_numbers bigint[]; _own_texts text[]; _own_blobs bytea[];
+    BEGIN
+        FOR _write IN 1 .. cardinality(_write_ends) LOOP
+            -- An error undoes this block, which is one write, and nothing else.
+            BEGIN
+                WHILE _s < _write_ends[_write] LOOP
+                    _s := _s + 1;
+                    -- The values are picked one by one, because a slice would copy the whole array.
+                    _own_numbers := '{{}}'; _own_texts := '{{}}'; _own_blobs := '{{}}';
+                    FOR _i IN _value_starts[3 * _s - 2] + 1 .. _value_starts[3 * _s + 1] LOOP
+                        _own_numbers := _own_numbers || _numbers[_i];
+                    END LOOP;
+                    FOR _i IN _value_starts[3 * _s - 1] + 1 .. _value_starts[3 * _s + 2] LOOP
+                        _own_texts := _own_texts || _texts[_i];
+                    END LOOP;
+                    FOR _i IN _value_starts[3 * _s] + 1 .. _value_starts[3 * _s + 3] LOOP
+                        _own_blobs := _own_blobs || _blobs[_i];
+                    END LOOP;
+                    EXECUTE _statements[_s] USING {_PARAMETERS};
+                    GET DIAGNOSTICS _changed = ROW_COUNT;
+                    IF _changed = 0 AND _required[_s] THEN RAISE no_data_found; END IF;
+                END LOOP;
+            EXCEPTION WHEN no_data_found OR data_exception OR integrity_constraint_violation
+                    OR program_limit_exceeded OR syntax_error_or_access_rule_violation THEN
+                _faults := _faults || concat_ws(' ', _write - 1, _s - 1, SQLSTATE, SQLERRM);
+                _s := _write_ends[_write];
+            END;
+        END LOOP;
+        RETURN _faults;
+    END $apply$;
+
     CREATE PROCEDURE commit_writes(
-        _writer bigint, _number bigint, _locks bigint[], _steps bigint[], _required boolean[], _ends bigint[],
+        _writer bigint, _number bigint, _locks bigint[],
+        _write_ends int[], _statements text[], _required boolean[], _value_starts int[],
         _numbers bigint[], _texts text[], _blobs bytea[], INOUT _faults text[]
     ) LANGUAGE plpgsql AS $commit$
     DECLARE
@@ -96,15 +105,20 @@ _WRITING = f"""
         ELSIF _last.number = _number THEN
             _faults := _last.faults;
         ELSE
-            _faults := apply_writes(_steps, _required, _ends, _numbers, _texts, _blobs);
+            _faults := apply_writes(
+                _write_ends, _statements, _required, _value_starts, _numbers, _texts, _blobs
+            );
         END IF;
         -- Written for a repeat too, whose commit thus waits for the standbys as the first did.
-        IF _faults IS NOT NULL THEN
-            INSERT INTO commits VALUES (_writer, _number, now(), _faults) ON CONFLICT (writer)
-            DO UPDATE SET number = _number, made_at = now(), faults = _faults;
-        END IF;
+        INSERT INTO commits VALUES (_writer, _number, now(), _faults) ON CONFLICT (writer)
+        DO UPDATE SET number = _number, made_at = now(), faults = _faults;
         COMMIT;
     END $commit$;
+"""
+
+# Space that is given up on a full disk; see postgres_space.py. Each row takes a page of its own.
+_RESERVE = """
+    CREATE TABLE reserve (page INTEGER NOT NULL, padding VARCHAR(400) NOT NULL) WITH (fillfactor = 10);
 """
 
 _MEMORY = """
@@ -135,7 +149,7 @@ _MEMORY = """
 _COLUMN_TYPES = {"INTEGER": "BIGINT", "REAL": "DOUBLE PRECISION", "TEXT": 'TEXT COLLATE "C"'}
 
 # What follows the shared part of each migration, by version.
-_ADDITIONS = {1: _WRITING + _MEMORY}
+_ADDITIONS = {1: _COMMITS + _MEMORY, 5: _DROP_COMPILED_WRITES + _WRITING + _RESERVE}
 
 
 def migration_script(version: int) -> str:

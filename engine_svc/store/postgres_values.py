@@ -12,8 +12,8 @@ from engine_svc.store.database import Statement
 
 _PARAMETER = re.compile(r"'[^']*'|::|:(\w+)")
 _TYPES = {int: "bigint", str: "text", float: "float8"}
-# The arrays that carry a group's values, and the variables that say how far into each it is.
-_ARRAYS = {"bigint": ("_numbers", "_n"), "text": ("_texts", "_t"), "bytea": ("_blobs", "_b")}
+# How many of a statement's numbers and texts `apply_writes` gives a parameter each. A migration fixed these.
+NUMBER_PARAMETERS, TEXT_PARAMETERS = 24, 16
 
 
 def stored_text(text: str) -> str:
@@ -92,28 +92,36 @@ def query(sql: str, parameters: Mapping[str, object]) -> tuple[str, list[object]
 
 
 class Step(NamedTuple):
-    """A statement as one branch of the function `apply_writes`, and the parameters that it takes."""
+    """A statement as `apply_writes` runs it, and the names of its values of each type.
 
-    id: int
-    code: str
+    `$1`, `$2` and `$3` are arrays of its numbers, texts and blobs. The first numbers and texts then follow
+    singly, because the server plans a statement faster with a plain parameter than with an array's element.
+    """
+
+    sql: str
     numbers: list[str]
     texts: list[str]
     blobs: list[str]
 
 
-@functools.cache
+def _place(carrier: str, index: int) -> str:
+    """The SQL for a statement's value of this type, counted from 1."""
+    if carrier == "bigint":
+        return f"${3 + index}" if index <= NUMBER_PARAMETERS else f"$1[{index}]"
+    if carrier == "text":
+        return f"${3 + NUMBER_PARAMETERS + index}" if index <= TEXT_PARAMETERS else f"$2[{index}]"
+    return f"$3[{index}]"
+
+
+@functools.lru_cache(1024)
 def _step(sql: str, names: tuple[str, ...], kinds: tuple[type, ...]) -> Step:
-    taken: dict[str, list[str]] = {kind: [] for kind in _ARRAYS}
+    taken: dict[str, list[str]] = {"bigint": [], "text": [], "bytea": []}
     places = {}
     for name, kind in _used(sql, names, kinds).items():
         carrier = _carrier(kind)
         taken[carrier].append(name)
-        array, offset = _ARRAYS[carrier]
-        places[name] = _received(f"{array}[{offset} + {len(taken[carrier])}]", kind)
-    code = f"{_filled(sql, places)};" + "".join(
-        f" {offset} := {offset} + {len(taken[kind])};" for kind, (_, offset) in _ARRAYS.items() if taken[kind]
-    )
-    return Step(_number(code), code, *taken.values())
+        places[name] = _received(_place(carrier, len(taken[carrier])), kind)
+    return Step(_filled(sql, places), *taken.values())
 
 
 def _number(text: str) -> int:
@@ -125,40 +133,48 @@ class Group:
     """Writes as flat arrays."""
 
     statements: list[Statement] = field(default_factory=list)
-    steps: list[Step] = field(default_factory=list)
-    # For each write, how long `steps`, `numbers`, `texts` and `blobs` are once it is added.
-    ends: list[int] = field(default_factory=list)
+    sql: list[str] = field(default_factory=list)
+    # For each write, how many statements there are once it is added.
+    write_ends: list[int] = field(default_factory=list)
+    # Before each statement and after the last, how many `numbers`, `texts` and `blobs` there are.
+    value_starts: list[int] = field(default_factory=lambda: [0, 0, 0])
     numbers: list[int] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
     blobs: list[bytes] = field(default_factory=list)
     size: int = 0
+    # The ids that the statements touch. None stands for the whole store.
+    touched: set[str] | None = field(default_factory=set)
 
     def add(self, write: Sequence[Statement]) -> None:
         """Raises, and adds nothing, if a value cannot be stored."""
-        steps, numbers, texts, blobs = [], [], [], []
+        sql, starts, numbers, texts, blobs = [], [], [], [], []
+        earlier_numbers, earlier_texts, earlier_blobs = self.value_starts[-3:]
         for each in write:
             values: Mapping[str, Any] = each.parameters
             step = _step(each.sql, tuple(values), tuple(map(type, values.values())))
-            steps.append(step)
+            sql.append(step.sql)
             numbers += [values[name] for name in step.numbers]
             texts += [_sent(values[name]) for name in step.texts]
             blobs += [_sent(values[name]) for name in step.blobs]
+            starts += [earlier_numbers + len(numbers), earlier_texts + len(texts), earlier_blobs + len(blobs)]
         if numbers and not -(2**63) <= min(numbers) <= max(numbers) < 2**63:
             raise OverflowError("An integer is too large for the store")
         all_text = "".join(texts).encode()
         self.statements += write
-        self.steps += steps
+        self.sql += sql
+        self.write_ends.append(len(self.statements))
+        self.value_starts += starts
         self.numbers += numbers
         self.texts += map(stored_text, texts) if 0 in all_text or 1 in all_text else texts
         self.blobs += blobs
-        self.ends += len(self.steps), len(self.numbers), len(self.texts), len(self.blobs)
         self.size += len(all_text) + sum(map(len, blobs))
+        if self.touched is not None and all(each.touches is not None for each in write):
+            self.touched.update(key for each in write for key in each.touches or ())
+        else:
+            self.touched = None
 
     def locks(self, most: int) -> list[int] | None:
         """In the order that every engine takes them. None for the whole store."""
-        ids: set[str] = set()
-        for each in self.statements:
-            if each.touches is None:
-                return None
-            ids.update(each.touches)
-        return sorted(map(_number, ids)) if len(ids) <= most else None
+        if self.touched is None or len(self.touched) > most:
+            return None
+        return sorted(map(_number, self.touched))

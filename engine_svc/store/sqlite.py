@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-import os
+import logging
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,9 +11,12 @@ from pathlib import Path
 from typing import TypeVar
 
 from agentengine._internal.errors import SetupError
-from engine_svc.store.database import Conflict, Database, Row, Statement, StoreUnavailable
+from engine_svc.store.database import Conflict, Database, Row, Statement, StoreFull, StoreUnavailable
 from engine_svc.store.schema import MIGRATIONS, MIGRATIONS_TABLE, VERSIONS, check_compatible
+from engine_svc.store.sqlite_space import MAX_LOG_BYTES, MIB, DiskSpace
 from engine_svc.store.sqlite_text_index import TABLES, SqliteTextIndex
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -21,8 +24,14 @@ _LOCK_WAIT_SECONDS = 10.0
 _LOCK_POLL_SECONDS = 0.002
 # How long a scrub waits for readers that still need the write-ahead log, such as a backup.
 _READER_WAIT_SECONDS = 0.25
-# A longer log is checkpointed, and SQLite cuts it back to this size when it next resets it.
-_MAX_LOG_BYTES = 4 * 1024 * 1024
+# With this much free disk, the main file's growth needs no limit, and not every commit looks at the disk.
+_PLENTY_BYTES = 1024 * MIB
+_ROOM_CHECK_SECONDS = 1.0
+_MAX_PAGES = 2**32 - 2
+# A full disk counts as full until it has this much room for rows and for the log. That is a few turns.
+_MIN_ROOM_BYTES = 128 * 1024
+# The errors for a disk with no room for the main file or the log, and for the log's index.
+_FULL = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
 
 
 class SqliteDatabase(Database):
@@ -38,6 +47,9 @@ class SqliteDatabase(Database):
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.touch(mode=0o600)
+            self._space = DiskSpace(path.resolve())
+            if self._space.free_bytes < MIB:
+                self._space.release_reserve()  # Even reading needs room for the log's index.
             self._writer = sqlite3.connect(
                 path, _LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
             )
@@ -48,7 +60,7 @@ class SqliteDatabase(Database):
                 "secure_delete = ON",
                 "temp_store = MEMORY",
                 "wal_autocheckpoint = 0",  # `_checkpoint` says why.
-                f"journal_size_limit = {_MAX_LOG_BYTES}",
+                f"journal_size_limit = {MAX_LOG_BYTES}",
             ):
                 self._writer.execute(f"PRAGMA {pragma}")
             _migrate(self._writer, path)
@@ -56,15 +68,19 @@ class SqliteDatabase(Database):
             self._reader = sqlite3.connect(path, isolation_level=None)
             self._checkpointer = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
             self._checkpointer.execute("PRAGMA synchronous = FULL")
-            self._page_bytes: int = self._writer.execute("PRAGMA page_size").fetchall()[0][0]
-            # Only its size is read. SQLite keeps no lock on this file, so closing it releases none.
-            self._log = Path(f"{path.resolve()}-wal").open("rb")  # noqa: SIM115
+            self._page_bytes = self._pragma("page_size")
+            # Whether a rewrite was put off for lack of room. The file's `user_version` remembers that.
+            self._rewrite_is_due = bool(self._pragma("user_version"))
         except (OSError, sqlite3.Error) as error:
             raise SetupError(
                 f"Cannot open the store {path}: {error}. Give --store a file it can write."
             ) from None
         self._disk = ThreadPoolExecutor(1)
         self._writing = asyncio.Lock()
+        self._next_room_check = 0.0
+
+    def _pragma(self, name: str) -> int:
+        return int(self._writer.execute(f"PRAGMA {name}").fetchall()[0][0])
 
     async def _read(self, sql: str, parameters: Mapping[str, object], tries: int) -> list[Row]:
         with _as_unavailable():
@@ -79,12 +95,24 @@ class SqliteDatabase(Database):
         deadline = time.monotonic() + wait_seconds
         while True:
             async with self._writing:
-                with _as_unavailable():
-                    if await self._checkpoint() and await self._truncate_log():
-                        return
+                if await self._empty_log():
+                    return
             if time.monotonic() > deadline:
                 return
             await asyncio.sleep(_LOCK_POLL_SECONDS)
+
+    async def _empty_log(self) -> bool:
+        """False if a reader or another writer prevented it. On a full disk it borrows the reserve."""
+        with _as_unavailable():
+            try:
+                with _as_unavailable():
+                    return await self._checkpoint() and await self._truncate_log()
+            except StoreFull:
+                self._space.release_reserve()
+                return await self._checkpoint() and await self._truncate_log()
+            finally:
+                # At once, before another program takes the space.
+                await self._keep_room()
 
     async def _checkpoint(self) -> bool:
         """Copy the log into the main file under the write lock. False if a reader held some of it back.
@@ -112,41 +140,94 @@ class SqliteDatabase(Database):
         await self._begin()
         try:
             self._writer.execute("PRAGMA journal_size_limit = 0")
-            self._writer.execute("PRAGMA user_version = 0")
+            self._writer.execute(f"PRAGMA user_version = {self._pragma('user_version')}")
             await self._in_thread(self._writer.commit)
         finally:
             self._writer.rollback()
-            self._writer.execute(f"PRAGMA journal_size_limit = {_MAX_LOG_BYTES}")
-        return self._log_bytes() < 2 * self._page_bytes
+            self._writer.execute(f"PRAGMA journal_size_limit = {MAX_LOG_BYTES}")
+        return self._space.log_bytes < 2 * self._page_bytes
 
-    def _log_bytes(self) -> int:
-        return os.fstat(self._log.fileno()).st_size
+    async def _keep_room(self) -> None:
+        """Hold the space for the log and for deletes, and keep the main file within the rest."""
+        size = self._pragma("page_count") * self._page_bytes
+        if self._space.lacks_space(size):
+            await self._begin()
+            try:
+                await self._in_thread(self._space.hold_space, size)
+            finally:
+                self._writer.rollback()
+        is_scarce = self._space.free_bytes < _PLENTY_BYTES
+        limit = self._space.max_store_bytes() // self._page_bytes if is_scarce else _MAX_PAGES
+        self._pragma(f"max_page_count = {limit}")
+        self._next_room_check = 0.0 if is_scarce else time.monotonic() + _ROOM_CHECK_SECONDS
+
+    async def _find_room(self) -> bool:
+        async with self._writing:
+            with _as_unavailable():
+                # A write that did not fit may have left the log long.
+                await (self._empty_log() if self._space.log_bytes > MAX_LOG_BYTES else self._checkpoint())
+                await self._keep_room()
+                new_pages = self._pragma("max_page_count") - self._pragma("page_count")
+                for_rows = (self._pragma("freelist_count") + new_pages) * self._page_bytes
+            return min(for_rows, self._space.log_bytes + self._space.free_bytes) >= _MIN_ROOM_BYTES
 
     async def rewrite(self) -> None:
         await asyncio.shield(self._rewrite())
 
     async def _rewrite(self) -> None:
-        async with self._writing:
-            with _as_unavailable():
-                await self._in_thread(self._vacuum)
+        if not await self._rewrite_if_room():
+            log.warning(
+                "The store's disk has no room to rewrite its file after a delete. The rows are gone, and the "
+                "file is rewritten once the disk has twice its size free."
+            )
+            await self.write(Statement("PRAGMA user_version = 1", {}), use_reserve=True)
+            self._rewrite_is_due = True
         await self._scrub(_LOCK_WAIT_SECONDS)
+
+    async def _rewrite_if_room(self) -> bool:
+        """VACUUM builds a copy in a temporary file, and then passes all of it through the log."""
+        async with self._writing:
+            with contextlib.suppress(StoreFull), _as_unavailable():
+                used_pages = self._pragma("page_count") - self._pragma("freelist_count")
+                if self._space.free_bytes >= 2 * used_pages * self._page_bytes:
+                    # If this fails, the next try is at the next start, since each one holds up all writes.
+                    self._rewrite_is_due = False
+                    await self._in_thread(self._vacuum)
+                    return True
+        return False
 
     def _vacuum(self) -> None:
         """A row that SQLite moves to another page leaves a copy in the first, which no delete zeroes."""
         run = self._writer.executescript
         run(f"PRAGMA temp_store = FILE; PRAGMA busy_timeout = {_LOCK_WAIT_SECONDS * 1000:.0f}")
         try:
-            run("VACUUM")
+            run("VACUUM; PRAGMA user_version = 0")
         finally:
             run("PRAGMA temp_store = MEMORY; PRAGMA busy_timeout = 0")
 
     async def _commit(self, writes: Sequence[Sequence[Statement]]) -> Sequence[Exception | None]:
+        if self._rewrite_is_due and await self._rewrite_if_room():
+            await self._scrub(_READER_WAIT_SECONDS)
         async with self._writing:
-            if self._log_bytes() > _MAX_LOG_BYTES:
-                # The commit may still succeed if this fails, and the next one tries the checkpoint again.
-                with contextlib.suppress(sqlite3.OperationalError):
+            # The commit may still succeed if this fails, and the next one tries again.
+            with contextlib.suppress(sqlite3.OperationalError, OSError):
+                if self._space.log_bytes > MAX_LOG_BYTES:
                     await self._checkpoint()
+                if time.monotonic() >= self._next_room_check:
+                    await self._keep_room()
             return await self._patiently("written", lambda _: self._transact(writes))
+
+    async def _commit_in_reserve(self, writes: Sequence[Sequence[Statement]]) -> Sequence[Exception | None]:
+        async with self._writing:
+            self._space.release_reserve()
+            try:
+                with contextlib.suppress(sqlite3.OperationalError):
+                    self._pragma(f"max_page_count = {_MAX_PAGES}")
+                    await self._checkpoint()
+                return await self._patiently("written", lambda _: self._transact(writes))
+            finally:
+                with contextlib.suppress(StoreUnavailable):
+                    await self._empty_log()
 
     async def _transact(self, writes: Sequence[Sequence[Statement]]) -> Sequence[Exception | None]:
         with _as_unavailable():
@@ -199,7 +280,7 @@ class SqliteDatabase(Database):
         async with self._writing:
             self._disk.shutdown()
             # The last connection to close checkpoints too, but under a lock that excludes all others.
-            for each in (self._log, self._reader, self._checkpointer, self._writer):
+            for each in (self._reader, self._checkpointer, self._writer):
                 each.close()
 
 
@@ -210,6 +291,8 @@ def _as_unavailable() -> Iterator[None]:
     except sqlite3.OperationalError as error:
         if error.sqlite_errorname == "SQLITE_ERROR":  # a fault in the statement
             raise
+        if error.sqlite_errorname in _FULL:
+            raise StoreFull from error
         raise StoreUnavailable(str(error)) from error
 
 

@@ -161,7 +161,7 @@ async def test_wherever_an_engine_freezes_in_a_write_it_holds_up_no_other(url, e
         async with asyncio.timeout(30), contextlib.aclosing(await open_database(url)) as db:
             await db.write(count(), changes.set_policies("other"))
 
-    # Both writes lock the whole store, and the server has yet to learn this one's statement.
+    # Both writes lock the whole store.
     written, freezes = engines[0].write(count(), changes.set_policies_from_file("frozen", "file")), 0
     with ThreadPoolExecutor(1) as thread:
         while not written.done():

@@ -1,4 +1,4 @@
-"""A store that goes away, goes silent or fills up."""
+"""A store that goes away, goes silent or cannot be written."""
 
 import asyncio
 import contextlib
@@ -126,7 +126,7 @@ async def fills_and_recovers(db, full_disk):
     assert (await counted(db), (await find(db, Blob, digest="large")).body, db.available) == (1, body, True)
 
 
-async def test_a_full_disk_under_sqlite_acknowledges_nothing_until_there_is_room(tmp_path, opened):
+async def test_a_limit_on_file_size_under_sqlite_acknowledges_nothing_until_it_is_lifted(tmp_path, opened):
     @contextlib.contextmanager
     def full_disk():
         limits = resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -139,7 +139,9 @@ async def test_a_full_disk_under_sqlite_acknowledges_nothing_until_there_is_room
     await fills_and_recovers(await opened(f"sqlite:///{tmp_path}/engine.db"), full_disk())
 
 
-async def test_a_full_disk_under_postgres_acknowledges_nothing_until_there_is_room(own_postgres, opened):
+async def test_a_limit_on_file_size_under_postgres_acknowledges_nothing_until_it_is_lifted(
+    own_postgres, opened
+):
     prlimit = require_program("prlimit", "It is in util-linux.")
 
     def limit(size):
