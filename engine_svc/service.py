@@ -70,8 +70,10 @@ async def serve(settings: EngineSettings) -> None:
             # A connection that is accepted just as the port closes stays open.
             if owner.draining:
                 return "its turns to end, since it is stopping"
-            if not db.available:
+            if db.has_outage:
                 return "the store"
+            if db.is_full:
+                return "room in the store, since its disk is full"
             # One of several apps being down is no reason to turn the others' clients away.
             return apps.only.waiting_for() if apps.only else ""
 

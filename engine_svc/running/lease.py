@@ -48,7 +48,7 @@ class Lease:
         # We hold this address now, so whoever had it is gone, and its lease need not run out.
         earlier = await select(self._db, Engine, "WHERE address = :address", address=self._address)
         forgotten = [changes.forget_engine(engine.id) for engine in earlier]
-        await self._db.write(*forgotten, changes.heartbeat(self.engine_id, self._address))
+        await self._db.write(*forgotten, changes.heartbeat(self.engine_id, self._address), use_reserve=True)
 
     async def keep_renewed(self) -> None:
         """It reads nothing, so that clients' reads cannot hold it up."""
