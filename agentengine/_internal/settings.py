@@ -44,6 +44,7 @@ class EngineSettings(ServiceSettings):
     max_content_bytes: int = setting(32 * MIB, "The largest user message that has images or files.")
     max_tool_bytes: int = setting(16 * MIB, "The largest arguments, and the largest result, of a tool.")
     max_conversation_bytes: int = setting(64 * MIB, "The largest conversation.")
+    max_turn_bytes: int = setting(512 * MIB, "The most that one turn's inputs and results may add up to.")
     max_memory_bytes: int = setting(256 * 1024, "The largest long-term memory, with its metadata.")
     max_export_bytes: int = setting(128 * MIB, "The largest record, with its conversation, to export.")
     max_json_depth: int = setting(100, "How deeply JSON may nest.")
@@ -60,8 +61,8 @@ class EngineSettings(ServiceSettings):
     lease_seconds: float = setting(6.0, "How long an engine, or a pod's claim on a call, lasts unrenewed.")
     store_wait_seconds: float = setting(60.0, "How long a request waits for a store that is away.")
     stuck_seconds: float = setting(15.0, "How long a runtime or a model call may send no heartbeat.")
-    toolpod_wait_seconds: float = setting(30.0, "How long a call waits for a tool pod to take it.")
-    runtime_wait_seconds: float = setting(120.0, "How long a turn waits for a runtime to take it.")
+    toolpod_wait_seconds: float = setting(30.0, "How long a call waits while no tool pod is up.")
+    runtime_wait_seconds: float = setting(120.0, "How long a turn waits while no runtime is up.")
     client_wait_seconds: float = setting(60.0, "How long a client may take to send, or leave data unread.")
     keepalive_seconds: float = setting(15.0, "How often a quiet HTTP event stream sends a comment.")
 
