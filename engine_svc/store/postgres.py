@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+import re
 import secrets
 import struct
 from collections.abc import Mapping, Sequence
@@ -47,7 +48,7 @@ class PostgresDatabase(Database):
 
     def __init__(self, url: str, wait_seconds: float) -> None:
         super().__init__(wait_seconds)
-        self._name, urls = read_url(url)
+        self._name, urls, self._tls_advice = read_url(url)
         self._readers, self._writer = Connections(urls, _READERS), Connections(urls, 1)
         self._space = DiskSpace(self._writer, self._readers)
         self._writer_id = secrets.randbits(63)
@@ -63,7 +64,8 @@ class PostgresDatabase(Database):
                 await db._prepare()
                 return db
             except Refused as error:
-                raise SetupError(f"Cannot open the store {db._name}: {error}. Correct --store.") from None
+                advice = db._tls_advice if re.search("ssl", str(error), re.I) else "Correct --store."
+                raise SetupError(f"Cannot open the store {db._name}: {error}. {advice}") from None
             except StoreUnavailable as error:
                 if str(error) != told:
                     log.warning("Waiting for the store %s: %s", db._name, told := str(error))

@@ -1,5 +1,6 @@
 """A PostgreSQL URL as libpq reads it, in the form that asyncpg takes."""
 
+import os
 import re
 import ssl
 from typing import NamedTuple
@@ -20,7 +21,12 @@ _URL = re.compile(
 )
 # asyncpg does not know these of libpq's options, and would send them to the server, which refuses them.
 _TIMINGS = re.compile(r"connect_timeout|tcp_user_timeout|keepalives(_idle|_interval|_count)?")
-_PROTECTIONS = ("channel_binding", "gssencmode")
+_IN_PLACE_OF_CHANNEL_BINDING = (
+    "The engine's driver has no channel binding, so for channel_binding=require it checks the server's "
+    "certificate and host name instead. Connect by the name that is in the certificate, and add "
+    "&sslrootcert=FILE to --store, where FILE holds the certificate of the authority that signed it. "
+    "To connect with no check, remove channel_binding=require."
+)
 
 
 class StoreUrl(NamedTuple):
@@ -28,6 +34,8 @@ class StoreUrl(NamedTuple):
     name: str
     # One URL for each host. Given them all, asyncpg would spend its whole timeout on one that is silent.
     by_host: list[str]
+    # What to do if the server's certificate is not accepted.
+    tls_advice: str
 
 
 def read_url(url: str) -> StoreUrl:
@@ -36,16 +44,19 @@ def read_url(url: str) -> StoreUrl:
         raise SetupError(f"--store is not a valid URL. {URL_FORM}.")
     front, hosts, database, given = parts.groups("")
     options = dict(option.split("=", 1) for option in given.split("&") if option)
-    for name in _PROTECTIONS:
-        if options.pop(name, "") == "require":
-            raise SetupError(
-                f"--store has {name}=require, which the engine's driver cannot honour. Put "
-                "sslmode=verify-full and sslrootcert=FILE, or sslrootcert=system, in its place."
-            )
+    if options.pop("gssencmode", "") == "require":
+        raise SetupError(
+            "--store has gssencmode=require, which the engine's driver cannot honour. Put "
+            "sslmode=verify-full and sslrootcert=FILE, or sslrootcert=system, in its place."
+        )
+    tls_advice = "Correct --store."
+    if options.pop("channel_binding", "") == "require":
+        # Both keep out a server that is not the one named. Neon's URLs ask for channel binding.
+        options["sslmode"], tls_advice = "verify-full", _IN_PLACE_OF_CHANNEL_BINDING
+        options.setdefault("sslrootcert", quote(os.environ.get("PGSSLROOTCERT", "system")))
     if options.get("sslrootcert") == "system":
         paths = ssl.get_default_verify_paths()
         options |= {"sslmode": "verify-full", "sslrootcert": quote(paths.cafile or paths.openssl_cafile)}
     query = "&".join(f"{name}={value}" for name, value in options.items() if not _TIMINGS.fullmatch(name))
-    return StoreUrl(
-        f"postgresql://{hosts}{database}", [f"{front}{host}{database}?{query}" for host in hosts.split(",")]
-    )
+    by_host = [f"{front}{host}{database}?{query}" for host in hosts.split(",")]
+    return StoreUrl(f"postgresql://{hosts}{database}", by_host, tls_advice)

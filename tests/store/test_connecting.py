@@ -50,7 +50,8 @@ async def test_an_engine_waits_for_a_server_that_is_not_up_yet(own_postgres, ope
         ("/postgres", "/absent", 'database "absent" does not exist'),
         ("/postgres", "/postgres?sslmode=always", "sslmode"),
         ("/postgres", "/postgres?sslmode=require", "rejected SSL"),
-        ("/postgres", "/postgres?channel_binding=require", "cannot honour. Put sslmode=verify-full"),
+        ("/postgres", "/postgres?gssencmode=require", "cannot honour. Put sslmode=verify-full"),
+        ("/postgres", "/postgres?sslmode=prefer&channel_binding=require", "remove channel_binding=require"),
         ("/postgres", "/postgres?colour=red", "colour"),
         ("postgresql:", "postgresql+asyncpg:", "Write sqlite:///FILE or postgresql://"),
         *((PASSWORD, f"1{mark}planted", "percent-encoded") for mark in ("/", "?", "#", "@", "[", "?a=")),
@@ -134,6 +135,15 @@ async def test_sslmode_encrypts_and_verifies(own_postgres, opened, tmp_path, mon
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ours.pem"))
     await (await opened(system)).write(count())
     assert "certificate verify failed" in await refusal(opened(system.replace("127.0.0.1", "localhost")))
+
+    # Neon's URLs end in this.
+    neon = f"{url.partition('?')[0]}?sslmode=require&channel_binding=require"
+    await (await opened(neon)).write(count())
+    assert "Hostname mismatch" in await refusal(opened(neon.replace("127.0.0.1", "localhost")))
+    for authorities in ("other.pem", "absent.pem"):
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / authorities))
+        assert "add &sslrootcert=FILE to --store" in await refusal(opened(neon))
+    await (await opened(f"{neon}&sslrootcert={tmp_path}/ours.pem")).write(count())
 
 
 @contextlib.contextmanager
