@@ -8,8 +8,7 @@ from agentengine._internal.memory_requests import Body, Save
 from benchmarks.copies import analyze, copies, write_copies
 from benchmarks.measures import post
 from benchmarks.systems import System
-from engine_svc.memory import rows
-from engine_svc.store import open_database
+from engine_svc.store import memories, open_database
 from engine_svc.store.records import Activity, Session, Turn, WholeExecution, new_id
 
 # Each session has ten executions. They are numbered by age, as `n`.
@@ -79,7 +78,7 @@ async def fill(http: aiohttp.ClientSession, engine: System, store: str, size: in
         "size": size,
     }
     async with contextlib.aclosing(await open_database(store)) as db:
-        await db.write(*rows.saving(db, "user", memory))
+        await db.write(*memories.put(db, "user", memory))
         await write_copies(db, _COPIES, range(size), originals)
         if await db.read("SELECT COUNT(*) FROM executions") != [(size + 2,)]:
             raise RuntimeError("The store was not filled.")

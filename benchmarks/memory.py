@@ -12,8 +12,7 @@ from agentengine._internal.memory_requests import Body, Save
 from benchmarks import systems
 from benchmarks.measures import ROUNDS, Result, compared, milliseconds, post
 from benchmarks.systems import System
-from engine_svc.memory import rows
-from engine_svc.store import open_database
+from engine_svc.store import memories, open_database
 from engine_svc.store.database import Database, Statement, statement
 from engine_svc.store.sqlite_text_index import PARTS
 
@@ -30,7 +29,7 @@ def _saves(db: Database, user: int) -> Iterator[Statement]:
         label, text = f"fact {number}", " ".join(chance.choices(_WORDS, cum_weights=_FREQUENCIES, k=12))
         body = Body(text, {"label": label, "source": "agent", "agent_id": None}, {})
         save = Save(f"mem_{user:020}{number:09}", "semantic", "private", body, label, replace=True)
-        yield from rows.saving(db, f"user-{user}", save)
+        yield from memories.put(db, f"user-{user}", save)
 
 
 async def _fill(store: str) -> None:

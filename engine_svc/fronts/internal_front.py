@@ -21,6 +21,7 @@ from engine_svc.memory.for_tools import ToolMemory
 from engine_svc.operations.following import Following
 from engine_svc.policies.tool_output import screen_report
 from engine_svc.running import claims
+from engine_svc.store import reads
 from engine_svc.store.database import Database, StoreUnavailable, was_kept
 
 T = TypeVar("T")
@@ -112,10 +113,9 @@ class InternalService(EngineServiceServicer):
         if not self._db.available:
             await context.abort(grpc.StatusCode.UNAVAILABLE, "The store is unavailable.")
         try:
-            if not self._apps.only and (app := self._app_in_token(context)) is not None:
-                others = "SELECT 1 FROM executions WHERE id = :id AND app <> :app"
-                if await self._db.read(others, id=execution_id, app=app):
-                    await context.abort(grpc.StatusCode.PERMISSION_DENIED, "That execution is another app's.")
+            app = None if self._apps.only else self._app_in_token(context)
+            if app is not None and await reads.is_of_another_app(self._db, execution_id, app):
+                await context.abort(grpc.StatusCode.PERMISSION_DENIED, "That execution is another app's.")
             yield
         except StoreUnavailable as error:
             await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))

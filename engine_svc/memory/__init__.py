@@ -1,1 +1,1 @@
-"""The project's long-term memory: who may see what, how it is written, and how a search is ranked."""
+"""The project's long-term memory: what a tool may ask of it, and how a search is ranked."""

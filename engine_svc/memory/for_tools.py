@@ -9,11 +9,13 @@ from agentengine._internal.memory_requests import Answer
 from agentengine._internal.settings import EngineSettings
 from agentengine._internal.wire.engine_pb2 import MemoryRequest
 from engine_svc.checks import check_label, invalid
-from engine_svc.memory import receipts, rows
-from engine_svc.memory.reading import View
-from engine_svc.memory.receipts import Receipt
-from engine_svc.memory.rows import Memory
-from engine_svc.store.database import Database, statement
+from engine_svc.memory.searching import search
+from engine_svc.store import memories, reads
+from engine_svc.store import memory_receipts as receipts
+from engine_svc.store.database import Database
+from engine_svc.store.memories import Memory
+from engine_svc.store.memory_reads import VisibleMemories
+from engine_svc.store.memory_receipts import ExecutionDeleted, Receipt
 from engine_svc.store.records import find
 
 _DECODER = msgspec.json.Decoder(asked.Operation)
@@ -25,6 +27,16 @@ class ToolMemory:
         self._settings = settings
 
     async def answer(self, request: MemoryRequest) -> Answer:
+        try:
+            return await self._answer(request)
+        except ExecutionDeleted:
+            raise RequestError(
+                RequestCode.NOT_FOUND,
+                f"Execution {request.execution_id[:140]} is not in the store: "
+                "its session or its user has been deleted.",
+            ) from None
+
+    async def _answer(self, request: MemoryRequest) -> Answer:
         user_id = await self._user_of(request)
         try:
             operation: asked.Operation = _DECODER.decode(request.operation)
@@ -38,11 +50,14 @@ class ToolMemory:
             case asked.Forget():
                 return await self._forget(request.execution_id, user_id, operation)
             case asked.SetEmbeddings():
-                return await self._set_embeddings(user_id, operation)
-        view = View(self._db, user_id, operation.among)
+                await memories.set_embeddings(self._db, user_id, operation.entries)
+                return Answer(acknowledged=True)
+        check_label("domain", operation.among.domain)
+        check_label("session_id", operation.among.session_id)
+        view = VisibleMemories(self._db, user_id, operation.among)
         match operation:
             case asked.Search():
-                return Answer(found=await view.search(operation))
+                return Answer(found=await search(view, operation))
             case asked.Latest():
                 return Answer(found=await view.latest(operation.limit))
             case asked.Get():
@@ -53,10 +68,9 @@ class ToolMemory:
                 return Answer(domains=await view.domains())
 
     async def _user_of(self, request: MemoryRequest) -> str:
-        found = await self._db.read("SELECT user_id FROM executions WHERE id = :id", id=request.execution_id)
-        if not found:
-            raise receipts.erased(request.execution_id)
-        user_id: str = found[0][0]
+        user_id = await reads.user_of(self._db, request.execution_id)
+        if user_id is None:
+            raise ExecutionDeleted
         if request.user_id and request.user_id != user_id:
             whose = f"is for {user_id!r}" if user_id else "has no user"
             raise RequestError(
@@ -70,9 +84,9 @@ class ToolMemory:
         if not user_id and save.visibility == "private":
             return Answer()
         receipt = Receipt(execution_id, save.id)
-        noting = receipt.naming(rows.slot_of(user_id, save))
-        await receipts.write_once(self._db, receipt, *rows.saving(self._db, user_id, save), noting)
-        kept = await receipts.kept(self._db, receipt)
+        noting = receipt.set_memory_id(memories.slot_of(user_id, save))
+        await receipts.write_once(self._db, receipt, *memories.put(self._db, user_id, save), noting)
+        kept = await receipts.read(self._db, receipt)
         return Answer(True, kept.memory_id or save.id, has_embedding=save.embedding is not None)
 
     def _check(self, save: asked.Save) -> None:
@@ -97,7 +111,7 @@ class ToolMemory:
                     RequestCode.PERMISSION_DENIED,
                     f"Memory {memory.id} is another user's. Only its owner or an operator can delete it.",
                 )
-            if await receipts.write_once(self._db, receipt, *rows.erasing_one(self._db, memory)):
+            if await receipts.write_once(self._db, receipt, *memories.erase(self._db, memory)):
                 break
         return await self._deleted(receipt)
 
@@ -108,23 +122,12 @@ class ToolMemory:
     async def _forget(self, execution_id: str, user_id: str, forget: asked.Forget) -> Answer:
         if not user_id:
             return Answer()
-        receipt = Receipt(execution_id, forget.write_id, deleted=await rows.count_owned(self._db, user_id))
-        await receipts.write_once(self._db, receipt, *rows.erasing_all(self._db, user_id))
+        receipt = Receipt(
+            execution_id, forget.write_id, deleted=await memories.count_owned(self._db, user_id)
+        )
+        await receipts.write_once(self._db, receipt, *memories.erase_owned(self._db, user_id))
         return await self._deleted(receipt)
 
     async def _deleted(self, receipt: Receipt) -> Answer:
         await self._db.scrub()
-        return Answer(acknowledged=True, deleted=(await receipts.kept(self._db, receipt)).deleted)
-
-    async def _set_embeddings(self, user_id: str, operation: asked.SetEmbeddings) -> Answer:
-        sql = (
-            "UPDATE memories SET model = :model, vector = :vector "
-            "WHERE id = :id AND updated_at = :seen AND (visibility = 'org' OR user_id = :user_id)"
-        )
-        await self._db.write(
-            *(
-                statement(sql, model=made.model, vector=made.vector, id=memory_id, seen=seen, user_id=user_id)
-                for memory_id, seen, made in operation.entries
-            )
-        )
-        return Answer(acknowledged=True)
+        return Answer(acknowledged=True, deleted=(await receipts.read(self._db, receipt)).deleted)

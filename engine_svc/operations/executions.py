@@ -1,8 +1,5 @@
 """Reads executions and their activities."""
 
-import msgspec
-
-from agentengine._internal.executions import TOOL_CALLS, UNLISTED
 from agentengine._internal.http_shapes import status_name
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
@@ -10,7 +7,7 @@ from engine_svc.checks import check_label, invalid
 from engine_svc.operations import lookup, paging, views
 from engine_svc.store import listing, reads
 from engine_svc.store.database import Database
-from engine_svc.store.records import Activity, Detail, Execution, select
+from engine_svc.store.records import Execution
 
 
 class Executions:
@@ -56,20 +53,8 @@ class Executions:
         execution = await lookup.execution_for(self._db, request, caller)
         size = paging.page_size(request.limit, default=paging.MAX_PAGE_SIZE)
         start = paging.decode_token(request.page_token, paging.Count) if request.page_token else 0
-        clause = (
-            f"WHERE execution_id = :id AND position >= :start AND kind NOT IN {UNLISTED} "
-            "ORDER BY position LIMIT :rows"
-        )
-        records = await select(self._db, Activity, clause, id=execution.id, start=start, rows=size + 1)
-        calls = await self._db.read(
-            f"SELECT DISTINCT name, detail FROM activities WHERE execution_id = :id AND kind IN {TOOL_CALLS}",
-            id=execution.id,
-        )
-        hidden = {
-            name: fields
-            for name, detail in calls
-            if (fields := msgspec.json.decode(detail, type=Detail).redact_fields)
-        }
+        records = await reads.listed_activities(self._db, execution.id, start, size + 1)
+        hidden = await reads.redacted_fields(self._db, execution.id)
         entries = ((each.position, views.activity(each, execution, hidden)) for each in records)
         shown, token = paging.page(entries, size)
         return api.ListActivitiesResponse(activities=shown, next_page_token=token)

@@ -5,11 +5,10 @@ import msgspec
 from agentengine._internal.errors import RequestCode, RequestError
 from agentengine.v1 import memory_service_pb2 as api
 from engine_svc.checks import check_id, check_label
-from engine_svc.memory import rows
-from engine_svc.memory.rows import Memory
 from engine_svc.operations import paging, views
-from engine_svc.store import listing
+from engine_svc.store import listing, memories
 from engine_svc.store.database import Database
+from engine_svc.store.memories import Memory
 from engine_svc.store.records import find
 
 
@@ -33,7 +32,7 @@ class Memories:
                     RequestCode.PERMISSION_DENIED,
                     f"Memory {memory.id} belongs to another user. Give its own user_id.",
                 )
-            if await self._db.try_write(*rows.erasing_one(self._db, memory)):
+            if await self._db.try_write(*memories.erase(self._db, memory)):
                 await self._db.scrub()
                 return api.DeleteMemoryResponse()
         raise RequestError(RequestCode.NOT_FOUND, f"There is no memory {request.id}. Check the id.")

@@ -15,7 +15,7 @@ from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.policies import reviews
 from engine_svc.store import reads
 from engine_svc.store.database import Database
-from engine_svc.store.records import Activity, Execution, Session, Turn, digest, find, select
+from engine_svc.store.records import Activity, Execution, Session, Turn, digest, find
 
 REDACTED = "[REDACTED]"
 
@@ -120,10 +120,10 @@ async def execution(db: Database, record: Execution, *, with_items: bool = True)
         view.interrupts.extend(interrupt(each, record) for each in waits if is_answerable(each, record))
         view.waiting_for.extend(_waiting_for(each, record) for each in waits if each.kind not in WAITS)
     elif record.has_items and with_items:
-        models = await _activities(db, record, "kind = 'model' AND scope = '' AND status = 'completed'")
+        models = await reads.completed_model_calls(db, record.id)
         view.items.extend(item for model in models for item in items_of(model) if item.kind != "hosted_call")
     elif record.status in ("error", "cancelled"):
-        calls = await _activities(db, record, f"kind IN {TOOL_CALLS} AND started_at IS NOT NULL")
+        calls = await reads.started_tool_calls(db, record.id)
         share = _COMPLETED_CALLS_BYTES // max(1, 2 * len(calls))
         view.completed_tool_calls.extend(_completed_call(call, record, share) for call in calls)
     return view
@@ -151,12 +151,6 @@ def _completed_call(call: Activity, record: Execution, max_bytes: int) -> api.Co
     if len(call.input) > max_bytes:
         view.call.args_json = ""
     return view
-
-
-async def _activities(db: Database, record: Execution, condition: str) -> list[Activity]:
-    return await select(
-        db, Activity, f"WHERE execution_id = :id AND {condition} ORDER BY position", id=record.id
-    )
 
 
 def _status(activity: Activity, record: Execution) -> str:

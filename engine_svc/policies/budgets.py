@@ -7,6 +7,7 @@ from typing import NoReturn
 from engine_svc.policies.document import PolicyType
 from engine_svc.policies.rules import Rules
 from engine_svc.policies.screening import denial
+from engine_svc.store import reads
 from engine_svc.store.database import Database
 from engine_svc.store.records import Activity, Execution, PolicyMatch, now
 
@@ -34,13 +35,8 @@ class Budgets:
         """`execution` is its owner's own copy, whose tokens go on growing."""
         earlier = 0
         if "MAX_TOKENS_PER_SESSION" in rules.limits:
-            ((earlier,),) = await db.read(
-                "SELECT COALESCE(SUM(input_tokens + output_tokens), 0) FROM executions "
-                "WHERE session_id = :session_id AND id <> :id",
-                session_id=execution.session_id,
-                id=execution.id,
-            )
-        return cls(rules, execution, recorded, int(earlier))
+            earlier = await reads.tokens_of_other_turns(db, execution)
+        return cls(rules, execution, recorded, earlier)
 
     def admit_model_call(self, record: list[PolicyMatch]) -> None:
         """Count a call that is about to be sent, or raise `TurnError`."""

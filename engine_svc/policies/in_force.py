@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 
 from engine_svc.policies.document import EmptyFileError, PolicySet, read_file
-from engine_svc.store import changes
+from engine_svc.store import changes, reads
 from engine_svc.store.database import Database, Statement
 from engine_svc.store.records import Blob, digest, read_blob
 
@@ -13,8 +13,7 @@ log = logging.getLogger(__name__)
 
 async def current_digest(db: Database) -> str:
     """Empty when there are no policies."""
-    ((key,),) = await db.read("SELECT digest FROM policies")
-    return str(key)
+    return await reads.policies_digest(db)
 
 
 async def stored(db: Database, key: str) -> bytes:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from agentengine._internal.executions import ACTIVE, DURABLE_WAITS, OPEN, WAITS
+from agentengine._internal.executions import ACTIVE, DURABLE_WAITS, OPEN, TOOL_CALLS, UNLISTED, WAITS
 from engine_svc.store import large_values
 from engine_svc.store.database import Database
 from engine_svc.store.large_values import size_columns, whole_size
@@ -26,10 +26,39 @@ async def activities(db: Database, execution_id: str, *, to_stream: bool = False
     return await select(db, Activity, in_order, id=execution_id)
 
 
+async def listed_activities(db: Database, execution_id: str, start: int, rows: int) -> list[Activity]:
+    """Those that a list of activities shows, from this position on."""
+    clause = f"WHERE execution_id = :id AND position >= :start AND kind NOT IN {UNLISTED} ORDER BY position"
+    return await select(db, Activity, f"{clause} LIMIT :rows", id=execution_id, start=start, rows=rows)
+
+
+async def completed_model_calls(db: Database, execution_id: str) -> list[Activity]:
+    """Those of the main run."""
+    return await _activities_where(db, execution_id, "kind = 'model' AND scope = '' AND status = 'completed'")
+
+
+async def started_tool_calls(db: Database, execution_id: str) -> list[Activity]:
+    return await _activities_where(db, execution_id, f"kind IN {TOOL_CALLS} AND started_at IS NOT NULL")
+
+
+async def _activities_where(db: Database, execution_id: str, condition: str) -> list[Activity]:
+    clause = f"WHERE execution_id = :id AND {condition} ORDER BY position"
+    return await select(db, Activity, clause, id=execution_id)
+
+
+async def redacted_fields(db: Database, execution_id: str) -> dict[str, list[str]]:
+    """The `redact_fields` of each tool that an execution has called and that has any."""
+    calls = await db.read(
+        f"SELECT DISTINCT name, detail FROM activities WHERE execution_id = :id AND kind IN {TOOL_CALLS}",
+        id=execution_id,
+    )
+    fields = ((name, msgspec.json.decode(detail, type=Detail).redact_fields) for name, detail in calls)
+    return {name: each for name, each in fields if each}
+
+
 async def open_waits(db: Database, execution_id: str) -> list[Activity]:
     kinds = tuple(dict.fromkeys((*WAITS, *DURABLE_WAITS)))
-    clause = f"WHERE execution_id = :id AND kind IN {kinds} AND status = 'pending' ORDER BY position"
-    return await select(db, Activity, clause, id=execution_id)
+    return await _activities_where(db, execution_id, f"kind IN {kinds} AND status = 'pending'")
 
 
 async def with_interrupts(
@@ -48,6 +77,34 @@ async def with_interrupts(
     ]
     clauses = f"WHERE {' AND '.join(conditions)} ORDER BY id DESC LIMIT :rows"
     return await select(db, Execution, clauses, **given, **names, start=start, rows=rows)
+
+
+async def user_of(db: Database, execution_id: str) -> str | None:
+    """None if the execution has been deleted."""
+    rows = await db.read("SELECT user_id FROM executions WHERE id = :id", id=execution_id)
+    return str(rows[0][0]) if rows else None
+
+
+async def is_of_another_app(db: Database, execution_id: str, app: str) -> bool:
+    sql = "SELECT 1 FROM executions WHERE id = :id AND app <> :app"
+    return bool(await db.read(sql, id=execution_id, app=app))
+
+
+async def tokens_of_other_turns(db: Database, execution: Execution) -> int:
+    """The input and output tokens of the session's other executions."""
+    ((tokens,),) = await db.read(
+        "SELECT COALESCE(SUM(input_tokens + output_tokens), 0) FROM executions "
+        "WHERE session_id = :session_id AND id <> :id",
+        session_id=execution.session_id,
+        id=execution.id,
+    )
+    return int(tokens)
+
+
+async def policies_digest(db: Database) -> str:
+    """The digest of the policies that are in force. Empty when there are none."""
+    ((key,),) = await db.read("SELECT digest FROM policies")
+    return str(key)
 
 
 async def received(db: Database, execution_id: str) -> int:

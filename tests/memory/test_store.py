@@ -6,15 +6,16 @@ import pytest
 
 from agentengine._internal.memory_requests import Among, Body, Save, Search
 from agentengine.v1.agent_service_pb2 import DeleteUserRequest
-from engine_svc.memory import rows
-from engine_svc.memory.reading import View
+from engine_svc.memory.searching import search
 from engine_svc.operations.sessions import Sessions
+from engine_svc.store import memories
+from engine_svc.store.memory_reads import VisibleMemories
 from engine_svc.store.records import Session, new_id
 
 
 def saving(db, user_id, label, text):
     save = Save(new_id("mem"), "semantic", "private", Body(text, {"label": label}, {}), label, replace=True)
-    return rows.saving(db, user_id, save)
+    return memories.put(db, user_id, save)
 
 
 @pytest.mark.sqlite_only
@@ -39,7 +40,9 @@ async def test_a_search_does_no_more_work_when_others_save_the_same_words(db):
     async def steps_of_a_search():
         steps = []
         db._reader.set_progress_handler(lambda: steps.append(1), 1)
-        found = await View(db, "ann", Among(["semantic"])).search(Search(Among([]), "green tea", 50))
+        found = await search(
+            VisibleMemories(db, "ann", Among(["semantic"])), Search(Among([]), "green tea", 50)
+        )
         db._reader.set_progress_handler(None, 1)
         assert sum(each.score > 0 for each in found) == 10
         return len(steps)
@@ -52,14 +55,14 @@ async def test_a_search_does_no_more_work_when_others_save_the_same_words(db):
 
 
 async def test_erasing_a_user_takes_a_session_that_was_made_meanwhile(db, monkeypatch):
-    count_owned = rows.count_owned
+    count_owned = memories.count_owned
 
     async def overtaken(*arguments):
         monkeypatch.undo()
         await db.write(Session("late", "shop", "ann", 1).insert())
         return await count_owned(*arguments)
 
-    monkeypatch.setattr(rows, "count_owned", overtaken)
+    monkeypatch.setattr(memories, "count_owned", overtaken)
 
     assert (await Sessions(db).delete_user(DeleteUserRequest(user_id="ann"))).deleted_sessions == 1
     assert await db.read("SELECT id FROM sessions") == []

@@ -8,8 +8,7 @@ import asyncpg
 import pytest
 
 from agentengine._internal.memory_requests import Body, Save
-from engine_svc.memory import rows
-from engine_svc.store import changes, open_database
+from engine_svc.store import changes, memories, open_database
 from engine_svc.store.database import required
 from engine_svc.store.records import Activity, Blob, Session, Turn, WholeExecution, new_id
 from tests.store.parts import count, counted, eventually, sql
@@ -82,7 +81,7 @@ def follows(url, engines, held):
 
 
 def saving(db, replace):
-    return rows.saving(
+    return memories.put(
         db, "ann", Save(new_id("mem"), "semantic", "private", Body("tea", {}, {}), "drink", replace=replace)
     )
 
@@ -114,7 +113,7 @@ async def test_a_user_is_not_erased_around_a_branch_that_is_being_made(follows):
 
 
 async def test_erasing_takes_a_memory_that_was_being_saved(url, engines, follows):
-    assert await follows(saving(engines[0], True), rows.erasing_all(engines[1], "ann"))
+    assert await follows(saving(engines[0], True), memories.erase_owned(engines[1], "ann"))
     assert sql(url, "SELECT id FROM memories UNION ALL SELECT memory_id FROM memory_words") == []
 
 
@@ -127,6 +126,16 @@ async def test_two_saves_of_one_name_act_as_one_after_the_other(url, engines, fo
 async def test_another_session_is_written_meanwhile(engines, held):
     async with held(*changes.transition(EXECUTION, "cancelled")), asyncio.timeout(30):
         assert await engines[1].try_write(Session("other", "shop", "bob", 1).insert())
+
+
+async def test_erasing_one_users_memories_does_not_hold_up_other_writes(engines, held):
+    async with held(*memories.erase_owned(engines[0], "bob")), asyncio.timeout(30):
+        assert await engines[1].try_write(*saving(engines[1], True), Session("new", "shop", "cy", 1).insert())
+
+
+async def test_a_group_of_many_turns_does_not_wait_for_a_write_to_another_session(engines, held):
+    async with held(*changes.transition(EXECUTION, "cancelled")), asyncio.timeout(30):
+        await asyncio.gather(*(engines[1].write(count(str(number))) for number in range(600)))
 
 
 async def test_groups_that_cross_lose_nothing(engines):

@@ -97,6 +97,18 @@ async def test_every_type_of_value_is_written_and_read(opened, store_url, migrat
     assert await db.read("SELECT :value", value=given) == [(stored,)]
 
 
+async def test_a_statement_may_have_any_number_of_values(db):
+    await db.write(*(Engine(f"e{number}", "", number).insert() for number in range(100)))
+    texts = {f"text{number}": f"e{number}" for number in range(90)}
+    numbers = {f"number{number}": number + 10 for number in range(90)}
+    delete = (
+        f"DELETE FROM engines WHERE id IN (:{', :'.join(texts)}) AND heartbeats IN (:{', :'.join(numbers)})"
+    )
+    await db.write(statement(delete, **texts, **numbers))
+
+    assert sorted(each.heartbeats for each in await select(db, Engine, "")) == [*range(10), *range(90, 100)]
+
+
 async def write_among_others(db, bad):
     """Returns the error of the write that holds `bad`, once the rest of its group is seen to be stored."""
     writes = [db.write(count("a")), db.write(count("b"), bad), db.write(count("a")), db.write(count("c"))]

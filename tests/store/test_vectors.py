@@ -8,8 +8,9 @@ import subprocess
 import pytest
 
 from agentengine._internal.memory_requests import Among, Body, Embedding, Save, Search
-from engine_svc.memory import rows
-from engine_svc.memory.reading import View
+from engine_svc.memory.searching import search
+from engine_svc.store import memories
+from engine_svc.store.memory_reads import VisibleMemories
 from tests.store.parts import sql
 from tests.support.postgres import PASSWORD, programs
 
@@ -23,9 +24,11 @@ async def scores(db):
     query, *points = ([chance.gauss(0.2, 1) for _ in range(382)] + [0, 1e-40] for _ in range(41))
     for number, point in enumerate([*points, [1, 0]]):
         save = Save(f"m{number}", "semantic", "private", Body("tea", {}, {}), embedding=embedding(point))
-        await db.write(*rows.saving(db, "bob" if number < 10 else "ann", save))
-    search = Search(Among([]), "coffee", 50, embedding=embedding(query))
-    return {each.id: each.score for each in await View(db, "ann", Among(["semantic"])).search(search)}
+        await db.write(*memories.put(db, "bob" if number < 10 else "ann", save))
+    request = Search(Among([]), "coffee", 50, embedding=embedding(query))
+    return {
+        each.id: each.score for each in await search(VisibleMemories(db, "ann", Among(["semantic"])), request)
+    }
 
 
 async def test_the_scores_are_the_same_everywhere(own_postgres, opened, tmp_path, caplog):
@@ -55,8 +58,11 @@ async def test_a_plain_role_restores_a_dump_and_finds_the_same_by_words_and_mean
         return url.replace("//engine:", "//restorer:")
 
     async def found(db):
-        search = Search(Among([]), "teas", 50, embedding=embedding([1] * 384))
-        return {each.id: each.score for each in await View(db, "ann", Among(["semantic"])).search(search)}
+        request = Search(Among([]), "teas", 50, embedding=embedding([1] * 384))
+        return {
+            each.id: each.score
+            for each in await search(VisibleMemories(db, "ann", Among(["semantic"])), request)
+        }
 
     sql(own_postgres.url, f"CREATE ROLE restorer LOGIN PASSWORD '{PASSWORD}'")
     old, new, dump = database(), database(), tmp_path / "store.dump"

@@ -1,6 +1,7 @@
 """Stores that another release has made, or is making."""
 
 import asyncio
+import secrets
 from pathlib import Path
 
 import pytest
@@ -45,6 +46,21 @@ async def test_the_release_before_runs_and_starts_on_a_store_that_was_only_added
 
     assert await counted(old) == 4
     assert await new.read("SELECT zone FROM engines") == [("",)]
+
+
+async def test_a_migrated_store_runs_on_a_role_that_can_only_read_and_write_rows(postgres, opened):
+    url, role = postgres.create_database(), f"rows_only_{secrets.token_hex(4)}"
+    await opened(url)
+    sql(url, f"CREATE ROLE {role}")
+    sql(url, f"GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO {role}")
+    try:
+        db = await opened(f"{url}?role={role}")
+        await db.write(count())
+
+        assert (await db.read("SELECT current_user"), await counted(db)) == ([(role,)], 1)
+    finally:
+        sql(url, f"DROP OWNED BY {role}")
+        sql(url, f"DROP ROLE {role}")
 
 
 async def test_a_store_from_an_incompatible_release_is_refused_untouched(store_url, opened, migrations):

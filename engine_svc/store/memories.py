@@ -1,12 +1,20 @@
-"""A memory's row, and the statements that write it."""
+"""A memory's row, and the statements that write it.
+
+Each of them touches all of the owner's memories, so one user's writes take turns and other users' do not.
+"""
+
+from collections.abc import Sequence
 
 import msgspec
 
 from agentengine._internal.memory_requests import Body, Embedding, Kind, Save, Visibility
-from engine_svc.memory.words import words_of
-from engine_svc.store.database import Database, Statement, statement
+from engine_svc.store.database import Database, Statement, required, statement
 from engine_svc.store.records import Record, digest, now
 from engine_svc.store.text_index import FIRST_SHELF, ORG_SHELF
+from engine_svc.store.words import words_of
+
+# What the user `:user_id` may see.
+VISIBLE = "(visibility = 'org' OR user_id = :user_id)"
 
 
 class Memory(Record):
@@ -47,7 +55,7 @@ def tag_key(tag: str) -> str:
     return digest(tag.encode())
 
 
-def saving(db: Database, user_id: str, save: Save) -> list[Statement]:
+def put(db: Database, user_id: str, save: Save) -> list[Statement]:
     """An id that is taken changes nothing."""
     slot, time, body = slot_of(user_id, save), now(), msgspec.json.encode(save.body)
     embedding = save.embedding or Embedding("", b"")
@@ -89,25 +97,49 @@ def saving(db: Database, user_id: str, save: Save) -> list[Statement]:
         write,
         *db.text_index.add(slot, shelves),
     ]
-    return [each.touching(slot, save.id) for each in statements]
+    return [each.touching(_owned_by(user_id), save.id) for each in statements]
 
 
-def erasing_one(db: Database, memory: Memory) -> list[Statement]:
+def erase(db: Database, memory: Memory) -> list[Statement]:
     """Fenced by the memory still being on the shelf where the caller saw it."""
     shelf = shelf_of(memory.user_id, memory.visibility)
     sql = "DELETE FROM memories WHERE id = :id AND shelf = :shelf"
-    return [Statement(sql, {"id": memory.id, "shelf": shelf}, required=True), *db.text_index.purge([shelf])]
+    statements = [required(sql, id=memory.id, shelf=shelf), *db.text_index.purge([shelf])]
+    return [each.touching(_owned_by(memory.user_id)) for each in statements]
 
 
-def erasing_all(db: Database, user_id: str) -> list[Statement]:
+def erase_owned(db: Database, user_id: str) -> list[Statement]:
     """Those that the user shared with the project too."""
     delete = Statement("DELETE FROM memories WHERE user_id = :user_id", {"user_id": user_id}, slow=True)
-    return [delete, *db.text_index.purge(_shelves(user_id))]
+    return [each.touching(_owned_by(user_id)) for each in (delete, *db.text_index.purge(_shelves(user_id)))]
+
+
+async def set_embeddings(db: Database, user_id: str, entries: Sequence[tuple[str, int, Embedding]]) -> None:
+    """Each entry has a memory's id and its `updated_at`. One that has changed or is not visible is left."""
+    if not entries:
+        return
+    # A shared memory may be another user's.
+    ids = {f"id{index}": memory_id for index, (memory_id, _, _) in enumerate(entries)}
+    owners = await db.read(f"SELECT DISTINCT user_id FROM memories WHERE id IN (:{', :'.join(ids)})", **ids)
+    touched = [_owned_by(owner) for (owner,) in owners]
+    sql = (
+        "UPDATE memories SET model = :model, vector = :vector "
+        f"WHERE id = :id AND updated_at = :seen AND {VISIBLE}"
+    )
+    updates = (
+        statement(sql, model=made.model, vector=made.vector, id=memory_id, seen=seen, user_id=user_id)
+        for memory_id, seen, made in entries
+    )
+    await db.write(*(each.touching(*touched) for each in updates))
 
 
 async def count_owned(db: Database, user_id: str) -> int:
     ((count,),) = await db.read("SELECT COUNT(*) FROM memories WHERE user_id = :user_id", user_id=user_id)
     return int(count)
+
+
+def _owned_by(user_id: str) -> str:
+    return f"memories of {user_id}"
 
 
 def _shelves(user_id: str) -> list[int]:

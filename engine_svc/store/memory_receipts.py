@@ -1,12 +1,15 @@
-"""Makes a tool's write take effect once.
+"""The receipts that make a tool's write to memory take effect once.
 
 A pod sends a write again until it is answered, so an engine that froze may wake up with a copy long after
 later writes. The first copy leaves a receipt, which stays for as long as its execution does.
 """
 
-from agentengine._internal.errors import RequestCode, RequestError
 from engine_svc.store.database import Conflict, Database, Statement, required, statement
 from engine_svc.store.records import Record, find
+
+
+class ExecutionDeleted(Exception):
+    """The tool has outlived its session or its user, and must not bring the user back."""
 
 
 class Receipt(Record):
@@ -20,7 +23,7 @@ class Receipt(Record):
     def touches(self) -> tuple[str, ...]:
         return (self.execution_id,)
 
-    def naming(self, slot: str) -> Statement:
+    def set_memory_id(self, slot: str) -> Statement:
         """Follows a save, since a memory that is replaced keeps its id."""
         return statement(
             "UPDATE memory_receipts "
@@ -29,31 +32,23 @@ class Receipt(Record):
             slot=slot,
             execution_id=self.execution_id,
             write_id=self.write_id,
-        ).touching(self.execution_id, slot)
+        ).touching(self.execution_id)
 
 
 async def write_once(db: Database, receipt: Receipt, *statements: Statement) -> bool:
     """Whether the write has taken effect, now or before. False if one of `statements` is unmet."""
-    # A tool that outlives its user's erasure must not bring the user back.
     fence = required("UPDATE executions SET epoch = epoch WHERE id = :id", id=receipt.execution_id)
     fence, first = fence.touching(receipt.execution_id), receipt.insert()
     try:
         await db.write(fence, first, *statements)
     except Conflict as conflict:
         if conflict.unmet is fence:
-            raise erased(receipt.execution_id) from None
+            raise ExecutionDeleted from None
         return conflict.unmet is first
     return True
 
 
-async def kept(db: Database, receipt: Receipt) -> Receipt:
+async def read(db: Database, receipt: Receipt) -> Receipt:
     """What the copy that took effect left; an empty one if none did."""
     found = await find(db, Receipt, execution_id=receipt.execution_id, write_id=receipt.write_id)
     return found or Receipt(receipt.execution_id, receipt.write_id)
-
-
-def erased(execution_id: str) -> RequestError:
-    return RequestError(
-        RequestCode.NOT_FOUND,
-        f"Execution {execution_id[:140]} is not in the store: its session or its user has been deleted.",
-    )
