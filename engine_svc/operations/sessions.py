@@ -6,9 +6,8 @@ from agentengine._internal.errors import RequestCode, RequestError
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
 from engine_svc.checks import check_id, check_label, invalid
-from engine_svc.memory import rows as memories
 from engine_svc.operations import lookup, paging, views
-from engine_svc.store import changes, listing, reads
+from engine_svc.store import changes, listing, memories, reads
 from engine_svc.store.database import Database, Statement
 from engine_svc.store.records import Execution, Session, Turn, digest, find, new_id, now, select
 
@@ -103,7 +102,7 @@ class Sessions:
         while True:
             sessions = await select(self._db, Session, "WHERE user_id = :user_id", user_id=request.user_id)
             owned = await memories.count_owned(self._db, request.user_id)
-            erasing = memories.erasing_all(self._db, request.user_id)
+            erasing = memories.erase_owned(self._db, request.user_id)
             if await self._erase(*sessions, also=[changes.no_session_left(request.user_id), *erasing]):
                 await self._db.rewrite()
                 return api.DeleteUserResponse(deleted_sessions=len(sessions), deleted_memories=owned)
