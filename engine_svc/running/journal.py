@@ -12,7 +12,7 @@ from agentengine._internal.executions import ActivityKind
 from engine_svc.capacity import Place
 from engine_svc.running.lease import Lease
 from engine_svc.store import changes, run_reads
-from engine_svc.store.database import Conflict, Database, Statement
+from engine_svc.store.database import Conflict, Database, Statement, was_kept
 from engine_svc.store.records import (
     Activity,
     Blob,
@@ -236,7 +236,10 @@ class Journal:
 
     async def check_still_ours(self) -> None:
         """Before something that no write fences. It costs nothing while the lease is sure."""
-        if not self.lease.is_sure and not await self.db.try_write(changes.change_execution(self.execution)):
+        # It is not `try_write`, because a running turn waits for a full disk.
+        if not self.lease.is_sure and not await was_kept(
+            self.db.write(changes.change_execution(self.execution))
+        ):
             raise Replaced
 
     async def compare_and_set(self, activity: Activity, values: Mapping[str, object]) -> Activity:
