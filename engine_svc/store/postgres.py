@@ -159,6 +159,8 @@ class PostgresDatabase(Database):
                 # An earlier try may have been kept, so these writes must not be sent in another group.
                 raise StoreUnavailable(str(error)) from None
             raise
+        if any(each.deletes for each in group.statements):
+            self._space.note_delete()
         errors: dict[int, Exception] = {}
         for fault in faults:
             write, step, code, message = fault.split(" ", 3)
@@ -171,7 +173,10 @@ class PostgresDatabase(Database):
 
     async def _commit_in_reserve(self, writes: Sequence[Sequence[Statement]]) -> Sequence[Exception | None]:
         await self._space.release_reserve()
-        return await self._commit(writes)
+        try:
+            return await self._commit(writes)
+        finally:
+            await self._space.take_reserve()  # At once, before another program takes the space.
 
     async def distances(
         self, vector: bytes, condition: str, parameters: Mapping[str, object]

@@ -119,6 +119,7 @@ _WRITING = f"""
 # Space that is given up on a full disk; see postgres_space.py. Each row takes a page of its own.
 _RESERVE = """
     CREATE TABLE reserve (page INTEGER NOT NULL, padding VARCHAR(400) NOT NULL) WITH (fillfactor = 10);
+    INSERT INTO reserve VALUES (1, repeat('.', 400));
 """
 
 _MEMORY = """

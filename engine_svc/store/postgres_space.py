@@ -15,15 +15,17 @@ from engine_svc.store.database import StoreUnavailable
 from engine_svc.store.postgres_connections import Connections
 
 # A page has 8 kB.
-_RESERVE_PAGES = 512
+_RESERVE_PAGES, _MIN_RESERVE_PAGES = 512, 16
 # A full disk counts as full until it has this many free beyond the reserve.
 _MIN_FREE_PAGES = 128
 _PROBE_INTERVAL_SECONDS = 1.0
+_RELEASE_TRIES, _RELEASE_PAUSE_SECONDS = 5, 0.05
 _ANSWER_SECONDS = 10.0
 _VACUUM_SECONDS = 3600.0
 # How long writes wait for a vacuum that has just begun. A longer one goes on while they are refused.
 _VACUUM_WAIT_SECONDS = 2.0
 
+_IS_RELEASED = "SELECT 1 WHERE pg_relation_size('reserve') <= current_setting('block_size')::int"
 _TABLES = (
     "SELECT relid::regclass::text, n_tup_del, autovacuum_count FROM pg_stat_user_tables "
     "WHERE schemaname = current_schema() AND relname NOT IN ('reserve', 'engines', 'commits')"
@@ -33,19 +35,32 @@ _TABLES = (
 class DiskSpace:
     def __init__(self, writer: Connections, readers: Connections) -> None:
         self._writer, self._readers = writer, readers
-        self._is_released = False
+        # The size that the reserve goes back to. It is less than the whole while the disk is full.
+        self._pages = _RESERVE_PAGES
+        self._has_deleted = False
         # The server's counts of deletes and of vacuums, by table, as they were when we last vacuumed.
         self._seen_counts: set[tuple[str, int, int]] = set()
         self._vacuum: asyncio.Task[None] | None = None
         self._next_probe = 0.0
 
     async def take_reserve(self) -> None:
-        """An engine starts even if there is no room for it."""
-        await self._resize(_RESERVE_PAGES)
+        """Take as much of it as the disk has room for."""
+        await self._vacuum_reserve()  # The first vacuum makes the table's maps.
+        while not await self._resize(self._pages) and self._pages > _MIN_RESERVE_PAGES:
+            self._pages //= 2
 
     async def release_reserve(self) -> None:
-        self._is_released = True
-        await self._resize(0)
+        """One page stays, and with it the table's maps, which a vacuum could not make on a full disk."""
+        await self._resize(1)
+        # A query that began before the rows were deleted keeps their pages until it ends.
+        for _ in range(_RELEASE_TRIES):
+            if await self._writer.fetch(_IS_RELEASED, (), _ANSWER_SECONDS):
+                return
+            await asyncio.sleep(_RELEASE_PAUSE_SECONDS)
+            await self._vacuum_reserve()
+
+    def note_delete(self) -> None:
+        self._has_deleted = True
 
     async def find_room(self) -> bool:
         """True once after each vacuum, since only a write can show whether that freed enough."""
@@ -53,8 +68,8 @@ class DiskSpace:
             tables = await self._writer.fetch(_TABLES, (), _ANSWER_SECONDS)
             # These show what other engines have deleted. They lag, so our own deletes do not wait for them.
             counts = {(name, deletes, vacuums) for name, deletes, vacuums in tables if deletes}
-            if self._is_released or counts != self._seen_counts:
-                self._is_released, self._seen_counts = False, counts
+            if self._has_deleted or counts != self._seen_counts:
+                self._has_deleted, self._seen_counts = False, counts
                 self._vacuum = vacuum = asyncio.create_task(self._reclaim([name for name, _, _ in tables]))
                 await asyncio.wait([vacuum], timeout=_VACUUM_WAIT_SECONDS)
         if self._vacuum is None:
@@ -65,18 +80,22 @@ class DiskSpace:
         return True
 
     async def _reclaim(self, tables: list[str]) -> None:
-        await self._resize(0)
         with contextlib.suppress(StoreUnavailable, asyncpg.PostgresError):
+            await self.release_reserve()
             vacuum = f"VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON) {', '.join(tables)}"
             await self._readers.fetch(vacuum, None, _VACUUM_SECONDS)
-        # A table's space serves only that table, so the other half is left for those that have to grow.
-        await self._resize(_RESERVE_PAGES // 2)
+        self._next_probe = 0.0
+        if not await self._has_free_disk():
+            # A table's space serves only that table, so half of the reserve goes to those that have to grow.
+            self._pages = max(self._pages // 2, _MIN_RESERVE_PAGES)
+            await self.take_reserve()
 
     async def _has_free_disk(self) -> bool:
         if time.monotonic() < self._next_probe:
             return False
         if await self._resize(_RESERVE_PAGES + _MIN_FREE_PAGES):
-            return await self._resize(_RESERVE_PAGES)
+            self._pages = _RESERVE_PAGES
+            return await self._resize(self._pages)
         self._next_probe = time.monotonic() + _PROBE_INTERVAL_SECONDS
         return False
 
@@ -92,9 +111,12 @@ class DiskSpace:
         with contextlib.suppress(StoreUnavailable, asyncpg.PostgresError):
             await self._writer.fetch(resize, None, _ANSWER_SECONDS)
             resized = True
+        await self._vacuum_reserve()
+        return resized
+
+    async def _vacuum_reserve(self) -> None:
         with contextlib.suppress(StoreUnavailable, asyncpg.PostgresError):
             await self._writer.fetch("VACUUM (SKIP_LOCKED) reserve", None, _ANSWER_SECONDS)
-        return resized
 
     async def aclose(self) -> None:
         if self._vacuum:

@@ -190,7 +190,7 @@ def test_clients_read_cancel_and_delete_on_a_full_disk_and_new_turns_are_refused
             assert stack.http.delete(f"/api/v1/sessions/{turn['session_id']}").status_code == 200
 
         stack.services.wait_ready(timeout=30)
-        assert invoke("cy").json()["status"] == "completed"
+        assert (turn := invoke("cy").json()).get("status") == "completed", turn
 
 
 def answers(stack):
