@@ -8,6 +8,7 @@ import sys
 import aiohttp
 
 from benchmarks import (
+    commits,
     fan_out,
     images,
     lists,
@@ -40,6 +41,7 @@ BENCHMARKS = {
     "policies": policies.policies,
     "lists": lists.on_sqlite,
     "lists-postgres": lists.on_postgres,
+    "commits": commits.commits,
     "takeover": takeover.on_postgres,
     "watchers": watchers.watchers,
 }
