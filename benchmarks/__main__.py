@@ -8,6 +8,7 @@ import sys
 import aiohttp
 
 from benchmarks import (
+    commits,
     fan_out,
     images,
     lists,
@@ -42,6 +43,7 @@ BENCHMARKS = {
     "lists": lists.on_sqlite,
     "lists-postgres": lists.on_postgres,
     "retention": retention.retention,
+    "commits": commits.commits,
     "takeover": takeover.on_postgres,
     "watchers": watchers.watchers,
 }

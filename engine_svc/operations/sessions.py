@@ -4,9 +4,18 @@ from agentengine._internal.errors import RequestCode, RequestError
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
 from engine_svc.checks import check_id, check_label, invalid
-from engine_svc.memory import rows as memories
 from engine_svc.operations import lookup, paging, views
-from engine_svc.store import answer_log, backfill, changes, listing, reads, removal, sessions, usage_totals
+from engine_svc.store import (
+    answer_log,
+    backfill,
+    changes,
+    listing,
+    memories,
+    reads,
+    removal,
+    sessions,
+    usage_totals,
+)
 from engine_svc.store.database import Database
 from engine_svc.store.records import Execution, Session, Turn, digest, find, new_id, now
 from engine_svc.store.remover import Remover
@@ -107,7 +116,7 @@ class Sessions:
             owned = await memories.count_owned(self._db, user_id)
             if await self._db.try_write(
                 *removal.delete_sessions_of(user_id, count),
-                *memories.erasing_all(self._db, user_id),
+                *memories.erase_owned(self._db, user_id),
                 answer_log.erase_user(user_id),
                 *usage_totals.anonymize(user_id),
             ):
