@@ -1,12 +1,10 @@
 """The runtime's gRPC service."""
 
 import asyncio
-import contextlib
 import contextvars
 import gc
 import logging
 import os
-import resource
 from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
@@ -20,7 +18,7 @@ from agentengine._internal import placeholders, protocol, schedules
 from agentengine._internal.app_service import Load, connected, from_an_engine
 from agentengine._internal.errors import SetupError
 from agentengine._internal.manifest import Manifest, load_manifest
-from agentengine._internal.process import outside_the_loop, until_terminated
+from agentengine._internal.process import allow_open_files, outside_the_loop, until_terminated
 from agentengine._internal.settings import RuntimeSettings
 from agentengine._internal.specs import McpTool
 from agentengine._internal.telemetry import logs
@@ -153,20 +151,12 @@ class Runtime(RuntimeServiceServicer):
         return self._app
 
 
-def _allow_open_files() -> None:
-    """Each attempt's event loop holds three, and the usual limit is 1,024."""
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    # macOS refuses its own hard limit, which is infinite.
-    with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (10_240 if most == resource.RLIM_INFINITY else most, most))
-
-
 async def serve(settings: RuntimeSettings) -> None:
     manifest = load_manifest(settings.dir)
     logs.show_info_from(manifest.entrypoint)
     for warning in manifest.warnings:
         log.warning("%s", warning)
-    _allow_open_files()
+    allow_open_files()  # Each attempt's event loop holds three.
     runtime = Runtime(settings)
     async with connected(settings, "runtime") as (server, channel):
         add_RuntimeServiceServicer_to_server(runtime, server.grpc)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import contextvars
 import gc
+import resource
 import signal
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
@@ -35,6 +36,14 @@ def run_service(role: str, log_format: str, serve: Callable[[], Coroutine[Any, A
                 context.run(_between_runs.pop())
         with contextlib.suppress(asyncio.CancelledError):
             service.result()
+
+
+def allow_open_files() -> None:
+    """Raise the limit on open files, which is usually 1,024, as far as the system lets a process."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    # macOS refuses its own hard limit, which is infinite.
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (10_240 if most == resource.RLIM_INFINITY else most, most))
 
 
 async def outside_the_loop(function: Callable[[], T]) -> T:
