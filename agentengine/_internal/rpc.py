@@ -15,6 +15,8 @@ from agentengine._internal.tls import PLAIN_TEXT, Tls
 # Calls that the event loop has yet to take. Past 1,000 by default, gRPC cancels some with no reason given.
 # This leaves room for all of a lost engine's watchers, and our own limits then say OVERLOADED.
 _MAX_UNTAKEN_CALLS = 20_000
+# How long a new connection may stay silent. A gRPC client speaks at once, and the default is two minutes.
+HANDSHAKE_SECONDS = 10
 
 # Given a method and the bearer token that came with it: why the call is refused, or nothing.
 Guard = Callable[[str, str], str]
@@ -107,6 +109,7 @@ class Server:
         options = {
             **keepalive(),
             "grpc.so_reuseport": 0,
+            "grpc.server_handshake_timeout_ms": HANDSHAKE_SECONDS * 1000,
             "grpc.max_receive_message_length": max_request_bytes,
             "grpc.server.max_pending_requests": _MAX_UNTAKEN_CALLS,
             "grpc.server.max_pending_requests_hard_limit": _MAX_UNTAKEN_CALLS,
