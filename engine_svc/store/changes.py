@@ -87,17 +87,21 @@ def count_answers(execution: Execution) -> Statement:
     return required(sql, id=execution.id, epoch=execution.epoch).touching(execution.id)
 
 
-def add_signal(signal: Signal) -> list[Statement]:
-    """Fenced by the turn being open, and the key being new. A turn that is suspended for it becomes due."""
+def add_signal(signal: Signal, max_signals: int, max_bytes: int) -> list[Statement]:
+    """Fenced by the turn being open and having room, and the key being new. A turn that awaits it is due."""
     is_awaited = (
         "status = 'suspended' AND EXISTS (SELECT 1 FROM activities "
         "WHERE execution_id = :id AND kind = 'signal' AND name = :name AND status = 'pending')"
     )
     values = {"id": signal.execution_id, "name": signal.name, "now": now()}
     count = required(
-        f"UPDATE executions SET received = received + 1, wake_at = CASE WHEN {is_awaited} "
-        f"THEN 0 ELSE wake_at END WHERE id = :id AND status IN {OPEN}",
+        "UPDATE executions SET received = received + 1, signals = signals + 1, "
+        f"signal_bytes = signal_bytes + :size, wake_at = CASE WHEN {is_awaited} THEN 0 ELSE wake_at END "
+        f"WHERE id = :id AND status IN {OPEN} AND signals < :max_signals AND signal_bytes <= :room",
         **values,
+        size=len(signal.data),
+        max_signals=max_signals,
+        room=max_bytes - len(signal.data),
     )
     insert = required(
         "INSERT INTO signals (execution_id, name, number, key, sent_at, data) "

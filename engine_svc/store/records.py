@@ -227,6 +227,9 @@ class Execution(Record):
     has_waits: int = 0
     # How many signals and answers it has been sent. Its owner reads them whenever this has grown.
     received: int = 0
+    # How many of those are signals, and the size of their data. Both have limits.
+    signals: int = 0
+    signal_bytes: int = 0
     # While it is suspended: when it has to go on, for a timer or a signal.
     wake_at: int | None = None
     # How far its clock is ahead of the real one, because timers were skipped.
