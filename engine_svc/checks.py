@@ -1,5 +1,6 @@
 """Checks the values that a client or a tool gives, and turns the request away if one is unfit."""
 
+import contextlib
 import re
 
 import msgspec
@@ -8,7 +9,10 @@ from agentengine._internal import json_values
 from agentengine._internal.errors import RequestCode, RequestError, over_limit
 from agentengine._internal.executions import ID_PATTERN
 from agentengine._internal.settings import EngineSettings
+from agentengine._internal.user_files import MAX_FILE_BYTES
 
+# As JSON, the largest file of policies can be somewhat larger.
+MAX_POLICIES_BYTES = 4 * MAX_FILE_BYTES
 LABEL_PATTERN = r"[^\x00-\x1f\x7f]{0,256}"
 _ID, _LABEL = re.compile(ID_PATTERN), re.compile(LABEL_PATTERN)
 
@@ -38,11 +42,38 @@ def check_size(what: str, size: int, settings: EngineSettings) -> None:
         )
 
 
+def check_least_size(what: str, text: bytes, settings: EngineSettings) -> None:
+    """Refuses JSON text that is sure to be too large, without parsing it. A string is cheap to parse."""
+    if not text.startswith(b'"'):
+        size = json_values.least_size(text, settings.max_message_bytes)
+        if size > settings.max_message_bytes:
+            raise too_large_unparsed(what, size, settings)
+
+
+def too_large_unparsed(what: str, least_size: int, settings: EngineSettings) -> RequestError:
+    return RequestError(
+        RequestCode.TOO_LARGE,
+        f"{what} is at least {least_size:,} bytes, and the limit is {settings.max_message_bytes:,}. "
+        "Make it smaller, or raise --max-message-bytes.",
+    )
+
+
+def check_policies_size(least_size: int) -> None:
+    if least_size > MAX_POLICIES_BYTES:
+        raise RequestError(
+            RequestCode.TOO_LARGE,
+            f"The policies are at least {least_size:,} bytes, and the limit is {MAX_POLICIES_BYTES:,}. "
+            "Make them smaller.",
+        )
+
+
 def check_json(what: str, value: object, settings: EngineSettings, *, as_text: bool = False) -> None:
     """A value that travels only `as_text` keeps every integer. gRPC carries any other as doubles."""
     if value:
+        # The size first, since that is the quicker check. What nests too deeply to encode fails the second.
+        with contextlib.suppress(RecursionError):
+            check_size(what, len(msgspec.json.encode(value)), settings)
         check_portable(what, value, settings, as_text=as_text)
-        check_size(what, len(msgspec.json.encode(value)), settings)
 
 
 def check_portable(what: str, value: object, settings: EngineSettings, *, as_text: bool = False) -> None:

@@ -11,6 +11,7 @@ T = TypeVar("T")
 # Past this, a reader that holds numbers as doubles changes the value.
 MAX_EXACT_INTEGER = 2**53
 
+_CONTAINERS = (dict, list)
 _EMPTY = re.compile(r"(\{\s*\})?")
 
 
@@ -32,6 +33,25 @@ def parse(text: bytes, kind: type[T], max_depth: int) -> T:
         raise TooDeepError(max_depth) from None
 
 
+def punctuation(text: bytes) -> int:
+    """How many bytes of JSON text are punctuation, in strings too. It has at most one value more."""
+    return len(text) - len(text.translate(None, b'[]{},:"'))
+
+
+def least_size(text: bytes, limit: int) -> int:
+    """How large JSON text is at least without its spaces and escapes, found without parsing it.
+
+    It measures only as closely as it must to compare with `limit`. Raises `msgspec.DecodeError`.
+    """
+    if len(text) <= limit:
+        return 0
+    if (size := punctuation(text)) > limit:
+        return size
+    compact = msgspec.json.format(text, indent=-1)
+    # An escape of up to six bytes stands for at least one.
+    return max(size, len(compact) - 5 * compact.count(b"\\"))
+
+
 def check(value: Any, max_depth: int, *, exact_as_doubles: bool = True) -> None:
     """Raise `TooDeepError` or `InexactIntegerError` for a parsed JSON value that cannot travel.
 
@@ -39,14 +59,17 @@ def check(value: Any, max_depth: int, *, exact_as_doubles: bool = True) -> None:
     """
     level, depth = [value], 0
     while level:
-        if exact_as_doubles and any(
-            isinstance(each, int) and abs(each) > MAX_EXACT_INTEGER for each in level
-        ):
-            raise InexactIntegerError
-        containers = [each for each in level if isinstance(each, dict | list)]
-        depth += 1
-        if containers and depth > max_depth:
+        # Most levels lack one kind or the other, and this finds that out without a loop in Python.
+        kinds = set(map(type, level))
+        if exact_as_doubles and any(issubclass(kind, int) for kind in kinds):
+            integers = [each for each in level if isinstance(each, int)]
+            if max(map(abs, integers)) > MAX_EXACT_INTEGER:
+                raise InexactIntegerError
+        if not any(issubclass(kind, _CONTAINERS) for kind in kinds):
+            return
+        if (depth := depth + 1) > max_depth:
             raise TooDeepError(max_depth)
+        containers = [each for each in filter(None, level) if isinstance(each, _CONTAINERS)]
         level = [
             inner for each in containers for inner in (each.values() if isinstance(each, dict) else each)
         ]

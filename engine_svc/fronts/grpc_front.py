@@ -16,18 +16,22 @@ from grpc_status import rpc_status
 from agentengine._internal import rpc
 from agentengine._internal.errors import ERROR_DOMAIN, RequestCode, RequestError
 from agentengine._internal.settings import EngineSettings
+from agentengine.v1.agent_service_pb2 import InvokeRequest
 from engine_svc.access.tokens import Tokens
+from engine_svc.fronts import grpc_messages
 from engine_svc.fronts.endpoints import SERVICES, Endpoint, endpoints
 from engine_svc.fronts.grpc_reading import Context, RequestReader
 from engine_svc.fronts.turned_away import STATUSES, store_outage_as_overload
 from engine_svc.observing import measures, spans
 from engine_svc.operations import Operations
 from engine_svc.operations.following import Events
-from engine_svc.operations.intake import Intake
+from engine_svc.operations.intake import Hold, Intake
 from engine_svc.operations.turns import Stream
 
 # A status travels in a header, twice over, and clients take only 8 KiB of those.
 _MAX_ERROR_BYTES = 1500
+# A large Struct takes seconds to convert, so one of more bytes than this is converted in a thread.
+_MAX_STRUCT_ON_THE_LOOP = 256 * 1024
 
 
 async def add_public_services(
@@ -55,17 +59,21 @@ def _handler(
     request_type = message_factory.GetMessageClass(endpoint.method.input_type)
     streams = endpoint.method.server_streaming
 
+    async def read(context: Context, hold: Hold) -> object:
+        request = grpc_messages.parse(await reader.read(context), request_type, hold, settings)
+        if isinstance(request, InvokeRequest) and request.context.ByteSize() > _MAX_STRUCT_ON_THE_LOOP:
+            return await asyncio.to_thread(endpoint.from_grpc, request, settings)
+        return endpoint.from_grpc(request, settings)
+
     async def serve(_: object, context: Context) -> Any:
-        async with _errors_as_statuses(context):
+        async with errors_as_statuses(context):
             metadata = context.invocation_metadata() or ()
             spans.note_caller(metadata)
             caller = tokens.authenticate([str(value) for key, value in metadata if key == "authorization"])
             caller.admit(endpoint.needs, endpoint.rpc)
             with intake.request() as hold:
                 # Not kept in a variable, which would last as long as the stream.
-                result = await endpoint.run(
-                    endpoint.from_grpc(await reader.read(context, request_type, hold), settings), caller
-                )
+                result = await endpoint.run(await read(context, hold), caller)
             if not streams:
                 return result.SerializeToString()
             stream: Stream = result
@@ -98,7 +106,7 @@ async def _send(context: Context, events: Events, patience: float) -> None:
 
 
 @contextlib.asynccontextmanager
-async def _errors_as_statuses(context: Context) -> AsyncIterator[None]:
+async def errors_as_statuses(context: Context) -> AsyncIterator[None]:
     try:
         with store_outage_as_overload():
             yield

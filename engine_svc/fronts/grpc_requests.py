@@ -1,9 +1,10 @@
 """The gRPC requests that the operations take in another form, because HTTP can say more in them."""
 
+import math
 from typing import Any
 
 import msgspec
-from google.protobuf import json_format, struct_pb2
+from google.protobuf import struct_pb2
 
 from agentengine._internal import json_values
 from agentengine._internal.errors import RequestCode, RequestError
@@ -11,7 +12,7 @@ from agentengine._internal.http_shapes import answer_json
 from agentengine._internal.json_values import MAX_EXACT_INTEGER
 from agentengine._internal.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
-from engine_svc.checks import check_size, invalid
+from engine_svc.checks import check_size, invalid, too_large_unparsed
 from engine_svc.operations import content
 from engine_svc.operations.invoking import Invocation
 from engine_svc.operations.signals import Signaling
@@ -21,13 +22,16 @@ from engine_svc.operations.turns import waits
 
 def invocation(request: api.InvokeRequest, settings: EngineSettings) -> Invocation:
     content.check_count(len(request.content))
+    answers = sum(len(answer.answer_json) for answer in request.resume_map.values())
+    if answers > settings.max_message_bytes:
+        raise too_large_unparsed("resume_map", answers, settings)
     return Invocation(
         message=request.message,
         session_id=request.session_id,
         user_id=request.user_id,
         resume_map={key: _answer(answer, settings) for key, answer in request.resume_map.items()} or None,
         idempotency_key=request.idempotency_key,
-        context=_context(request.context),
+        context=_object(request.context),
         app=request.app,
         wait=waits(request),
         content=[{field.name: value for field, value in part.ListFields()} for part in request.content],
@@ -66,18 +70,27 @@ def _parsed(field: str, text: str, settings: EngineSettings) -> object:
         raise invalid(f"{field} cannot be read: {error}. Send JSON, with quotes around a string.") from None
 
 
-def _context(context: struct_pb2.Struct) -> Any:
-    try:
-        return _whole_numbers_as_integers(json_format.MessageToDict(context))
-    except (ValueError, json_format.Error):
-        raise invalid("context holds NaN or an infinity, which JSON lacks. Pass it as a string.") from None
+def _object(struct: struct_pb2.Struct) -> dict[str, Any]:
+    fields = struct.fields
+    return {key: _value(fields[key]) for key in fields}
 
 
-def _whole_numbers_as_integers(value: Any) -> Any:
+def _value(value: struct_pb2.Value) -> Any:
+    """The same as `json_format` gives, in a third of its time."""
+    match kind := value.WhichOneof("kind"):
+        case "number_value":
+            return _number(value.number_value)
+        case "list_value":
+            return list(map(_value, value.list_value.values[:]))
+        case "struct_value":
+            return _object(value.struct_value)
+        case "string_value" | "bool_value":
+            return getattr(value, kind)
+    return None
+
+
+def _number(number: float) -> float:
     """A Struct holds every number as a double, and a tool should read 7 where the client wrote 7."""
-    if isinstance(value, dict):
-        return {key: _whole_numbers_as_integers(inner) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [_whole_numbers_as_integers(inner) for inner in value]
-    is_whole = isinstance(value, float) and value.is_integer() and abs(value) <= MAX_EXACT_INTEGER
-    return int(value) if is_whole else value
+    if not math.isfinite(number):
+        raise invalid("context holds NaN or an infinity, which JSON lacks. Pass it as a string.")
+    return int(number) if number.is_integer() and abs(number) <= MAX_EXACT_INTEGER else number

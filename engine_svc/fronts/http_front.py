@@ -17,6 +17,7 @@ from engine_svc.access.tokens import Tokens
 from engine_svc.console import console_routes
 from engine_svc.fronts import http_io, openapi
 from engine_svc.fronts.endpoints import Endpoint, endpoints
+from engine_svc.fronts.http_bodies import read_body
 from engine_svc.fronts.http_io import json_response
 from engine_svc.fronts.http_requests import Given, Reading
 from engine_svc.observing import spans
@@ -97,7 +98,7 @@ def _handler(
         spans.note_caller(request.headers.items())
         query = http_io.read_query(request, reading.query)
         with intake.request() as hold:
-            body = await http_io.read_body(request, reading.body, hold, settings) if reading.body else None
+            body = await read_body(request, reading, hold, settings) if reading.body else None
             given = Given(request.path_params, query, body, request.headers)
             result = await endpoint.run(reading.build(given), caller)
         if streams:

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import re
 from collections.abc import AsyncIterator, Mapping
-from typing import TypeVar
 from urllib.parse import urlsplit
 
 import msgspec
@@ -16,7 +15,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from agentengine._internal import json_values, rpc
+from agentengine._internal import rpc
 from agentengine._internal.errors import RequestCode, RequestError
 from agentengine._internal.http_shapes import event_json
 from agentengine._internal.settings import EngineSettings
@@ -26,16 +25,11 @@ from engine_svc.fronts.http_requests import agreed
 from engine_svc.fronts.turned_away import (
     HEADERS,
     STATUSES,
-    arriving_in_time,
-    max_request_bytes,
     store_outage_as_overload,
 )
 from engine_svc.observing import measures
-from engine_svc.operations.intake import Hold
 from engine_svc.store.database import StoreUnavailable
 from engine_svc.store.records import Execution
-
-T = TypeVar("T")
 
 _PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f]")
@@ -79,34 +73,6 @@ async def drop_stalled_readers(server: uvicorn.Server, seconds: float) -> None:
                 transport.abort()
 
 
-async def read_body(request: Request, shape: type[T], hold: Hold, settings: EngineSettings) -> T:
-    """An empty body counts as `{}`."""
-    limit = max_request_bytes(settings)
-    body = bytearray()
-    size = int(request.headers.get("content-length", 0))
-    if size <= limit:
-        hold(size)
-        async with arriving_in_time(settings):
-            async for chunk in request.stream():
-                body += chunk
-                if (size := max(size, len(body))) > limit:
-                    break
-                hold(size)
-    if size > limit:
-        raise RequestError(
-            RequestCode.TOO_LARGE,
-            f"The request is {size:,} bytes, and the limit is {settings.max_message_bytes:,}, or "
-            f"{settings.max_content_bytes:,} with images and files. "
-            "Make it smaller, or raise --max-message-bytes or --max-content-bytes.",
-        )
-    try:
-        return json_values.parse(bytes(body) or b"{}", shape, settings.max_json_depth)
-    except json_values.TooDeepError as error:
-        raise RequestError(RequestCode.TOO_LARGE, f"The body cannot be used: {error}.") from None
-    except (msgspec.DecodeError, UnicodeError) as error:
-        raise invalid(f"The body cannot be read: {error}. Send a JSON object in UTF-8.") from None
-
-
 def read_query(request: Request, shape: type[msgspec.Struct]) -> msgspec.Struct:
     """An empty parameter counts as absent."""
     given = {name: agreed(name, *request.query_params.getlist(name)) for name in shape.__struct_fields__}
@@ -116,7 +82,7 @@ def read_query(request: Request, shape: type[msgspec.Struct]) -> msgspec.Struct:
         raise invalid(f"The query cannot be read: {error}. Correct that parameter.") from None
 
 
-def _turned_away(error: RequestError, status: int | None = None) -> Response:
+def error_response(error: RequestError, status: int | None = None) -> Response:
     content = {"success": False, "error": str(error), "code": error.code, **error.details}
     return json_response(content, status or STATUSES[error.code][0], HEADERS.get(error.code))
 
@@ -127,7 +93,7 @@ def unknown_route(request: Request, error: Exception) -> Response:
     message = (
         f"There is no route {request.method} {request.scope['path'][:200]}. Check the method and the path."
     )
-    response = _turned_away(RequestError(code, message), error.status_code)
+    response = error_response(RequestError(code, message), error.status_code)
     response.headers.update(error.headers or {})
     return response
 
@@ -149,7 +115,7 @@ class Gate:
                 await self._app(scope, receive, send)
         except RequestError as error:
             measures.refused.record(1, error.code.value)
-            await _turned_away(error)(scope, receive, send)
+            await error_response(error)(scope, receive, send)
 
 
 def _check_site(headers: Headers) -> None:

@@ -4,9 +4,10 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
+from agentengine._internal import json_values
 from agentengine._internal.http_types import Success
 from agentengine.v1 import policy_service_pb2 as api
-from engine_svc.checks import invalid
+from engine_svc.checks import MAX_POLICIES_BYTES, check_policies_size, invalid
 from engine_svc.fronts.http_requests import Given, Reading
 from engine_svc.policies import document
 
@@ -39,4 +40,8 @@ def _policy_set(given: Given) -> object:
     return given.body
 
 
-APPLY = Reading(_policy_set, body=Annotated[dict[str, Any], _described_as("PolicySet")])
+APPLY = Reading(
+    _policy_set,
+    body=Annotated[dict[str, Any], _described_as("PolicySet")],
+    check_size=lambda text, _: check_policies_size(json_values.least_size(text, MAX_POLICIES_BYTES)),
+)

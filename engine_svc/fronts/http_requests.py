@@ -13,8 +13,9 @@ from starlette.datastructures import Headers
 
 from agentengine._internal.executions import ID_PATTERN, SIGNAL_NAME_PATTERN, ExecutionStatus
 from agentengine._internal.http_shapes import APPROVAL_SCHEMA, REVIEW_SCHEMA, question_schema
+from agentengine._internal.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
-from engine_svc.checks import LABEL_PATTERN, check_id, invalid
+from engine_svc.checks import LABEL_PATTERN, check_id, check_least_size, invalid
 from engine_svc.operations import content, paging, views
 from engine_svc.operations.invoking import Invocation
 from engine_svc.operations.signals import Signaling
@@ -96,6 +97,10 @@ class Given(NamedTuple):
     headers: Headers
 
 
+def _check_body_size(text: bytes, settings: EngineSettings) -> None:
+    check_least_size("The body", text, settings)
+
+
 @dataclass(frozen=True)
 class Reading:
     build: Callable[[Given], object]
@@ -103,6 +108,8 @@ class Reading:
     # None when the body is not read.
     body: Any = None
     headers: Mapping[str, Any] = field(default_factory=dict)
+    # Refuses the text of a body that is too large. One that is a `Struct` is measured field by field instead.
+    check_size: Callable[[bytes, EngineSettings], None] = _check_body_size
 
 
 def path_names(path: str) -> list[str]:

@@ -36,6 +36,15 @@ def max_request_bytes(settings: EngineSettings) -> int:
     return message + settings.max_message_bytes + 64 * 1024
 
 
+def parsed_bytes(encoded: bytes, settings: EngineSettings) -> int:
+    """About how much memory a request takes once it is parsed, by what can begin a JSON or Struct value.
+
+    Text has those bytes too, so they add no more than a busy engine can still find room for.
+    """
+    values = len(encoded) - len(encoded.translate(None, b",[{\x0a"))
+    return len(encoded) + min(32 * values, settings.max_held_bytes // 4)
+
+
 @contextlib.asynccontextmanager
 async def arriving_in_time(settings: EngineSettings) -> AsyncIterator[None]:
     """A request that never ends would keep its share of the engine's memory."""
@@ -43,11 +52,15 @@ async def arriving_in_time(settings: EngineSettings) -> AsyncIterator[None]:
         async with asyncio.timeout(settings.client_wait_seconds):
             yield
     except TimeoutError:
-        raise RequestError(
-            RequestCode.INVALID_REQUEST,
-            f"The request did not all arrive in {settings.client_wait_seconds:g} s. "
-            "Send it again, or raise --client-wait-seconds.",
-        ) from None
+        raise too_slow(settings) from None
+
+
+def too_slow(settings: EngineSettings) -> RequestError:
+    return RequestError(
+        RequestCode.INVALID_REQUEST,
+        f"The request did not all arrive in {settings.client_wait_seconds:g} s. "
+        "Send it again, or raise --client-wait-seconds.",
+    )
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from agentengine._internal import items, media
+from agentengine._internal import items, json_values, media
 from agentengine._internal.errors import RequestCode, RequestError, over_limit
 from agentengine._internal.settings import EngineSettings
 from engine_svc.checks import check_label, invalid
@@ -20,6 +20,7 @@ FIELDS = {
     "input_image": (("image_url", "file_id"), ("detail",)),
     "input_file": (("file_data", "file_url", "file_id"), ("filename", "detail")),
 }
+_PUNCTUATION_OF_A_PART = 100
 _DETAILS = ("auto", "low", "high", "original")
 _WEB_ADDRESS = re.compile(r"https?://[^\s/?#\x00-\x1f][^\x00-\x1f]*", re.IGNORECASE)
 
@@ -29,6 +30,18 @@ def check_count(count: int) -> None:
         raise RequestError(
             RequestCode.TOO_LARGE,
             f"content has {count:,} parts, and the limit is {MAX_PARTS:,}. Send them in several messages.",
+        )
+
+
+def check_text(text: bytes, settings: EngineSettings) -> None:
+    """Refuses the JSON of parts that would be costly to parse, and cannot be valid."""
+    # Base64 has no punctuation, so nearly all of it is in the message's text or between the fields.
+    limit = settings.max_message_bytes + MAX_PARTS * _PUNCTUATION_OF_A_PART
+    if len(text) > limit and json_values.punctuation(text) > limit:
+        raise RequestError(
+            RequestCode.TOO_LARGE,
+            f"content has more than {MAX_PARTS:,} parts, or more than {settings.max_message_bytes:,} bytes "
+            "beside its images and files. Send it in several messages, or raise --max-message-bytes.",
         )
 
 

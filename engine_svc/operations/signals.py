@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from agentengine._internal.errors import RequestCode, RequestError
+from agentengine._internal.errors import RequestCode, RequestError, over_limit
 from agentengine._internal.executions import OPEN, SIGNAL_NAME_PATTERN
 from agentengine._internal.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
@@ -52,7 +52,9 @@ class Signals:
             if await self._was_sent(signal):
                 break
             await self._check_wanted(execution, request)
-            if await self._db.try_write(*changes.add_signal(signal)):
+            self._check_room(execution, signal)
+            limits = self._settings.max_signals, self._settings.max_conversation_bytes
+            if await self._db.try_write(*changes.add_signal(signal, *limits)):
                 break
         await self._owner.notify(await lookup.execution_of(self._db, execution.id))
         return await views.execution(self._db, await lookup.execution_of(self._db, execution.id))
@@ -68,6 +70,21 @@ class Signals:
                 f"Idempotency key {signal.key!r} was first used for another signal. Give this one a new key.",
             )
         return first is not None
+
+    def _check_room(self, execution: Execution, signal: Signal) -> None:
+        if execution.signals >= (limit := self._settings.max_signals):
+            raise RequestError(
+                RequestCode.TOO_LARGE,
+                f"Execution {execution.id} has been sent {execution.signals:,} signals, and the limit is "
+                f"{limit:,}. Go on in a new turn, or raise --max-signals.",
+            )
+        # A turn keeps each signal that it has taken in memory, as it does its conversation.
+        size, limit = execution.signal_bytes + len(signal.data), self._settings.max_conversation_bytes
+        if size > limit:
+            what = f"With this one, the data of the signals to execution {execution.id}"
+            raise RequestError(
+                RequestCode.TOO_LARGE, over_limit(what, size, limit, "--max-conversation-bytes")
+            )
 
     async def _check_wanted(self, execution: Execution, request: Signaling) -> None:
         if execution.status not in OPEN:

@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 import re
+import select
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,8 @@ from pathlib import Path
 
 import grpc
 import pytest
+from grpc_health.v1.health_pb2 import HealthCheckRequest
+from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine.v1.agent_service_pb2_grpc import AgentServiceStub
@@ -32,10 +35,19 @@ def connection_to(stack):
     return contextlib.closing(http.client.HTTPConnection(url.host, url.port, timeout=60))
 
 
-def begin_upload(connection, size):
+def begin_upload(connection, size, sent):
     connection.putrequest("POST", "/invoke")
     connection.putheader("Content-Length", size)
-    connection.endheaders(b"{")
+    connection.endheaders(b" " * sent)
+
+
+def has_room_for(stack, size):
+    """It only announces an upload, so it takes no room from another."""
+    url = stack.http.base_url
+    with socket.create_connection((url.host, url.port), timeout=60) as client:
+        headers = f"Host: localhost\r\nContent-Length: {size}\r\nExpect: 100-continue"
+        client.sendall(f"POST /invoke HTTP/1.1\r\n{headers}\r\n\r\n".encode())
+        return client.recv(100).startswith(b"HTTP/1.1 100")
 
 
 def upload(stack, size=MIB):
@@ -51,10 +63,10 @@ def grpc_code(call):
     return "OK"
 
 
-def test_an_upload_holds_its_share_until_it_ends_and_small_requests_still_get_in(stack):
+def test_an_upload_holds_what_it_has_sent_until_it_ends_and_small_requests_still_get_in(stack):
     with connection_to(stack) as stalled:
-        begin_upload(stalled, 16 * MIB)
-        until(lambda: upload(stack).status_code == 503)
+        begin_upload(stalled, 16 * MIB, sent=16 * MIB - 1)
+        until(lambda: not has_room_for(stack, MIB // 2))
         refused = upload(stack)
         chunked = stack.http.post("/invoke", content=iter([b" " * MIB]))
         on_grpc = grpc_code(lambda: stack.grpc.Invoke(api.InvokeRequest(message="x" * MIB)))
@@ -68,23 +80,45 @@ def test_an_upload_holds_its_share_until_it_ends_and_small_requests_still_get_in
     assert upload(stack, 20 * MIB).json()["code"] == "INVALID_REQUEST"
 
 
-def test_grpc_calls_that_never_send_their_request_do_not_keep_others_out(stack):
+def test_an_upload_holds_nothing_of_what_it_has_only_announced(stack):
+    with connection_to(stack) as stalled:
+        begin_upload(stalled, 16 * MIB, sent=1)
+        codes = set()
+        while not select.select([stalled.sock], [], [], 0.1)[0]:
+            codes.add(upload(stack).json()["code"])
+
+    assert codes == {"INVALID_REQUEST"}
+
+
+def test_a_request_holds_what_it_takes_once_parsed(stack):
+    with connection_to(stack) as stalled:
+        begin_upload(stalled, 14 * MIB, sent=14 * MIB - 1)
+        until(lambda: not has_room_for(stack, 3 * MIB))
+        text = stack.http.post("/invoke", json={"context": {"a": "x" * 300_000}})
+        lists = stack.http.post("/invoke", json={"context": {"a": [[]] * 100_000}})
+
+    assert (text.json()["code"], lists.json()["code"]) == ("INVALID_REQUEST", "OVERLOADED")
+
+
+@pytest.mark.parametrize("method", ["/agentengine.v1.AgentService/Invoke", "/grpc.health.v1.Health/Check"])
+def test_grpc_calls_that_never_send_their_request_do_not_keep_others_out(stack, method):
     ended = threading.Event()
 
     def nothing():
         ended.wait()
         yield from ()
 
-    invoke = stack.channel.stream_unary("/agentengine.v1.AgentService/Invoke")
     try:
-        stalled = [invoke.future(nothing()) for _ in range(20)]
-        listed = stack.grpc.ListApps(api.ListAppsRequest())
-        unfinished = sum(not each.done() for each in stalled)
+        # Four at a time, these would take longer to read than the other calls wait.
+        stalled = [stack.channel.stream_unary(method).future(nothing(), timeout=60) for _ in range(300)]
+        listed = stack.grpc.ListApps(api.ListAppsRequest(), timeout=30)
+        health = HealthStub(stack.channel).Check(HealthCheckRequest(), timeout=30)
+        large = upload(stack)
         codes = [grpc_code(each.result) for each in stalled]
     finally:
         ended.set()
 
-    assert (len(listed.apps), unfinished > 0) == (1, True)
+    assert (len(listed.apps), health.status, large.json()["code"]) == (1, health.SERVING, "INVALID_REQUEST")
     assert set(codes) == {"INVALID_REQUEST", "OVERLOADED"}
 
 
@@ -94,7 +128,7 @@ def memory(stack, field):
 
 
 @pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="It reads a process's peak from /proc.")
-@pytest.mark.parametrize("front", ["http", "grpc"])
+@pytest.mark.parametrize("front", ["http", "grpc", "health"])
 def test_many_large_uploads_at_once_take_bounded_memory(tmp_path, front):
     count, message = 300, "x" * (3 * MIB)
     body = json.dumps({"message": message, "wait": False}).encode()
@@ -121,13 +155,18 @@ def test_many_large_uploads_at_once_take_bounded_memory(tmp_path, front):
         before = memory(stack, "VmRSS")
         if front == "http":
             codes = list(pool.map(over_http, range(count)))
+        elif front == "health":
+            check = HealthStub(stack.channel).Check
+            calls = [check.future(HealthCheckRequest(service=message)) for _ in range(count)]
+            codes = [grpc_code(each.result) for each in calls]
         else:
             calls = [stack.grpc.Invoke.future(request, metadata=list(headers.items())) for _ in range(count)]
             codes = [grpc_code(each.result) for each in calls]
         growth = memory(stack, "VmHWM") - before
         recorded = stack.get("/api/v1/executions")["count"]
 
-    assert (set(codes), recorded) == ({"OK", "OVERLOADED"}, codes.count("OK"))
+    assert set(codes) | {"OVERLOADED"} == {"TOO_LARGE" if front == "health" else "OK", "OVERLOADED"}
+    assert recorded == codes.count("OK") < count
     assert growth < count * len(body) / 4
 
 

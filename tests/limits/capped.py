@@ -1,0 +1,16 @@
+"""Runs a service under the system's limits in `SERVICE_RLIMITS`, as in `{"RLIMIT_NOFILE": [256, 1024]}`."""
+
+import json
+import os
+import resource
+import runpy
+
+
+def apply(rlimits):
+    for name, (soft, hard) in rlimits.items():
+        resource.setrlimit(getattr(resource, name), (soft, hard))
+
+
+if __name__ == "__main__":
+    apply(json.loads(os.environ["SERVICE_RLIMITS"]))
+    runpy.run_module("agentengine_cli.supervised", run_name="__main__")
