@@ -6,7 +6,7 @@ import logging
 from pathlib import Path
 
 from agentengine._internal import rpc
-from agentengine._internal.process import until_terminated
+from agentengine._internal.process import allow_open_files, until_terminated
 from agentengine._internal.service_tokens import ServiceKey
 from agentengine._internal.settings import EngineSettings
 from agentengine._internal.tls import load_tls
@@ -14,13 +14,12 @@ from agentengine._internal.wire.engine_pb2_grpc import add_EngineServiceServicer
 from engine_svc.access.tokens import Tokens
 from engine_svc.apps import Apps
 from engine_svc.fronts.grpc_front import add_public_services
-from engine_svc.fronts.grpc_reading import SERVER_OPTIONS
+from engine_svc.fronts.grpc_server import public_server
 from engine_svc.fronts.http_front import http_app
 from engine_svc.fronts.http_io import drop_stalled_readers
 from engine_svc.fronts.http_server import LAST_WORD_SECONDS, serving_http
 from engine_svc.fronts.internal_front import InternalService, guard
 from engine_svc.fronts.report_waits import ReportWaits
-from engine_svc.fronts.turned_away import max_request_bytes
 from engine_svc.operations import Operations
 from engine_svc.operations.schedules import run_schedules
 from engine_svc.peers import Peers
@@ -33,6 +32,7 @@ log = logging.getLogger(__name__)
 
 
 async def serve(settings: EngineSettings) -> None:
+    allow_open_files()
     tls = load_tls(settings)
     key = ServiceKey(settings.service_key) if settings.service_key else None
     tokens = Tokens(settings.tokens)
@@ -41,14 +41,7 @@ async def serve(settings: EngineSettings) -> None:
         http_socket = stack.enter_context(
             rpc.listening_socket(settings.http_listen, "--http-listen", guarded=tokens.required)
         )
-        public = rpc.Server(
-            settings.listen,
-            "--listen",
-            max_request_bytes(settings),
-            tls=tls,
-            guarded=tokens.required,
-            more_options=SERVER_OPTIONS,
-        )
+        public = public_server(settings, tls, guarded=tokens.required)
         internal = rpc.internal_server(
             settings.internal_listen,
             "--internal-listen",

@@ -5,16 +5,11 @@ import asyncio
 import msgspec
 from google.protobuf import json_format
 
-from agentengine._internal.errors import RequestCode, RequestError
 from agentengine._internal.settings import EngineSettings
-from agentengine._internal.user_files import MAX_FILE_BYTES
 from agentengine.v1 import policy_service_pb2 as api
-from engine_svc.checks import check_portable
+from engine_svc.checks import check_policies_size, check_portable
 from engine_svc.policies import document, in_force
 from engine_svc.store.database import Database
-
-# As JSON, the largest file can be somewhat larger.
-_MAX_BYTES = 4 * MAX_FILE_BYTES
 
 
 class Policies:
@@ -28,11 +23,7 @@ class Policies:
     async def apply(self, given: object) -> api.PolicySet:
         """`given` is in the shape of a policy file."""
         check_portable("The set of policies", given, self._settings)
-        if (size := len(msgspec.json.encode(given))) > _MAX_BYTES:
-            raise RequestError(
-                RequestCode.TOO_LARGE,
-                f"The policies are {size:,} bytes, and the limit is {_MAX_BYTES:,}. Make them smaller.",
-            )
+        check_policies_size(len(msgspec.json.encode(given)))
         policies = await asyncio.to_thread(document.from_json, given)
         await in_force.apply(self._db, policies)
         return policies.message()
