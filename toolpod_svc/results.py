@@ -17,6 +17,7 @@ import pydantic_core
 from agents import ToolOutputFileContent, ToolOutputImage, ToolOutputText
 
 from agentengine._internal import json_values
+from agentengine._internal.errors import FailureCode, over_limit
 from agentengine._internal.specs import Result
 from toolpod_svc.outcomes import CallResult
 
@@ -40,6 +41,41 @@ def of_parts(given: Iterable[Mapping[str, str]]) -> CallResult:
     media = {"image": left_out("an image"), "file": left_out("a file")}
     text = "\n".join(media.get(part["type"]) or part["text"] for part in parts)
     return CallResult(text, result=Result(msgspec.json.encode(parts).decode(), is_parts=True))
+
+
+def too_large(value: object, tool: str, max_json_depth: int, max_bytes: int) -> CallResult | None:
+    """The failure for plain data that is sure to pass the limit, found before it is written or copied."""
+    if isinstance(value, str):
+        size, what = len(value), f"The {'' if value.isascii() else 'start of the '}result of tool {tool!r}"
+    else:
+        size, what = (
+            _least_size(value, max_json_depth, max_bytes),
+            f"The start of the result of tool {tool!r}",
+        )
+    if size <= max_bytes:
+        return None
+    code = FailureCode.TOO_LARGE
+    return CallResult("", over_limit(what, size, max_bytes, "--max-tool-bytes"), code.value, code)
+
+
+def _least_size(value: Any, max_depth: int, enough: int) -> int:
+    """How long a value is at least, as JSON or as Python prints it. It stops counting past `enough`."""
+    size, level, seen = 0, [value], set()
+    for _ in range(max_depth):
+        inner: list[Any] = []
+        for each in level:
+            if (kind := type(each)) is str:
+                size += len(each) + 2
+            elif kind in (list, tuple, dict) and id(each) not in seen:
+                seen.add(id(each))
+                size += 1 + len(each) * (2 if kind is dict else 1)
+                if size <= enough:
+                    inner += (*each, *each.values()) if kind is dict else each
+            if size > enough:
+                return size
+        if not (level := inner):
+            break
+    return size
 
 
 def result_of(value: object, max_json_depth: int, max_bytes: int) -> CallResult:

@@ -104,9 +104,13 @@ class ModelCaller:
     ) -> ModelOutput:
         budget, left_out = RetryBudget(self._options, spec.runner_retries), self._refused
         with_effects = [tool.name for tool in spec.tools if tool.kind == "hosted" and not tool.rerunnable]
+        # Only the end of a response says what its hosted tools did.
+        max_arguments = 0 if with_effects else request.max_file_bytes
         has_started = False
         while True:
-            progress = Progress(listener, request.silence_seconds, self._options.keeps_reasoning)
+            progress = Progress(
+                listener, request.silence_seconds, self._options.keeps_reasoning, max_arguments
+            )
             prepared, redact = None, partial(self._without_credentials, progress, spec)
             try:
                 model = await self._authorized_model(spec, request.authorized_models)

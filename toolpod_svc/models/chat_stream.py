@@ -55,6 +55,9 @@ class ChatReader:
         for fragment in delta.get("tool_calls") or ():
             self._progress.has_output = True
             self._calls.add(fragment)
+            function = fragment.get("function") or {}
+            arguments = output.arguments_text(function.get("arguments"))
+            self._progress.arguments(fragment.get("index"), arguments, function.get("name") or "")
 
     def result(self) -> list[Item]:
         output.set_usage(self._progress.spent, self.usage, "prompt_tokens", "completion_tokens")

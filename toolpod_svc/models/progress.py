@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Protocol
 
+from agentengine._internal.errors import FailureCode, TurnError, over_limit
 from agentengine._internal.wire.toolpod_pb2 import FailedTry, ModelOutput
 from toolpod_svc.models.failures import ProviderError, TimedOut
 from toolpod_svc.models.output import valid_text
@@ -38,7 +39,13 @@ class _WholeCharacters:
 
 
 class Progress:
-    def __init__(self, listener: Listener, silence_seconds: float, keeps_reasoning: bool) -> None:
+    def __init__(
+        self, listener: Listener, silence_seconds: float, keeps_reasoning: bool, max_arguments: int
+    ) -> None:
+        """`max_arguments` is the largest input of a tool, or 0 if the response must be read to its end."""
+        self._max_arguments = max_arguments
+        # By its index in the response, each call's name and the length of its arguments so far.
+        self._calls: dict[object, tuple[str, int]] = {}
         self._listener, self.keeps_reasoning = listener, keeps_reasoning
         self._silence_seconds = silence_seconds
         self._text, self._summary = _WholeCharacters(), _WholeCharacters()
@@ -101,6 +108,16 @@ class Progress:
         if delta := self._text.of(delta):
             self.deltas.append(len(delta))
             self._listener.text(delta)
+
+    def arguments(self, index: object, delta: str, name: str = "") -> None:
+        """More of a call's arguments, or with `name` their start. Past their limit, the turn fails."""
+        name, size = (name, 0) if name else self._calls.get(index, ("", 0))
+        self._calls[index] = name, (size := size + len(delta))
+        if 0 < self._max_arguments < size:
+            what = f"So far, the input that the model gave tool {name[:100]!r}"
+            raise TurnError(
+                FailureCode.TOO_LARGE, over_limit(what, size, self._max_arguments, "--max-tool-bytes")
+            )
 
     def summary(self, delta: str, part: object) -> None:
         """More of the reasoning's summary. Its parts are joined as in `items.reasoning_summary`."""

@@ -11,7 +11,8 @@ from toolpod_svc.models.progress import Progress
 
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 _ERRORS = ("error", "response.error")
-_OUTPUT_DELTAS = ("response.function_call_arguments.delta", "response.refusal.delta")
+_ARGUMENTS_DELTA = "response.function_call_arguments.delta"
+_OUTPUT_DELTAS = (_ARGUMENTS_DELTA, "response.refusal.delta")
 _ITEM_DONE = "response.output_item.done"
 _ITEM_EVENTS = ("response.output_item.added", _ITEM_DONE)
 _TEXT_DELTA = "response.output_text.delta"
@@ -46,8 +47,11 @@ class ResponsesReader:
             self._progress.summary(event.get("delta") or "", part)
         elif kind in _OUTPUT_DELTAS:
             self._progress.has_output = True
+            if kind == _ARGUMENTS_DELTA and isinstance(delta := event.get("delta"), str):
+                self._progress.arguments(event.get("output_index"), delta)
         elif kind in _ITEM_EVENTS:
-            self._note_hosted_calls([event.get("item") or {}])
+            self._note_hosted_calls([item := event.get("item") or {}])
+            self._progress.arguments(event.get("output_index"), "", item.get("name") or "")
             if kind == _ITEM_DONE:
                 self._done_items.append(event["item"])
         elif kind in _ENDINGS:

@@ -23,7 +23,7 @@ from agentengine._internal.errors import FailureCode, TurnError, unfit_arguments
 from agentengine._internal.specs import Raised, Result
 from agentengine._internal.steps import Step
 from toolpod_svc.outcomes import CallResult
-from toolpod_svc.results import of_parts, result_of, result_text
+from toolpod_svc.results import of_parts, result_of, result_text, too_large
 from toolpod_svc.targets import Target, timed_out
 from toolpod_svc.workers import local_tools, messages
 from toolpod_svc.workers.failures import Failures, valid_text
@@ -135,7 +135,8 @@ class AppToolInvocation(Invocation):
         return tool.function(**arguments)
 
     def returned(self, value: Any) -> CallResult:
-        return result_of(value, self._call.max_json_depth, self._call.max_result_bytes)
+        limits = self._call.max_json_depth, self._call.max_result_bytes
+        return too_large(value, self._call.name, *limits) or result_of(value, *limits)
 
 
 class LocalToolInvocation(Invocation):
@@ -235,11 +236,14 @@ class SdkToolInvocation(Invocation):
         return ended
 
     def returned(self, value: Any) -> CallResult:
+        limits = self._call.max_json_depth, self._call.max_result_bytes
+        if refusal := too_large(value, self._call.name, *limits):
+            return refusal
         try:
             output = _sdk_internals.output_for_model(self._tool, self.tool_context, value)
         except Exception:
             # The tool has run, so the call is not reported as failed.
-            output = result_text(value, self._call.max_json_depth, self._call.max_result_bytes)
+            output = result_text(value, *limits)
         if isinstance(output, list):
             return of_parts(output)
         return CallResult(valid_text(str.__str__(output)), result=Result(_json_of(value)))
