@@ -16,6 +16,7 @@ from engine_svc.memory.rows import Memory
 from engine_svc.store.database import Database, statement
 from engine_svc.store.records import find
 
+_OTHER_PUNCTUATION = 2 * asked.MAX_QUERY_CHARACTERS
 _DECODER = msgspec.json.Decoder(asked.Operation)
 
 
@@ -26,6 +27,11 @@ class ToolMemory:
 
     async def answer(self, request: MemoryRequest) -> Answer:
         user_id = await self._user_of(request)
+        # A memory of many small values is refused before it is parsed. The rest of a request has few.
+        limit = self._settings.max_memory_bytes
+        if (size := json_values.punctuation(request.operation) - _OTHER_PUNCTUATION) > limit:
+            message = over_limit("The start of the memory", size, limit, "--max-memory-bytes")
+            raise RequestError(RequestCode.TOO_LARGE, message)
         try:
             operation: asked.Operation = _DECODER.decode(request.operation)
         except (msgspec.DecodeError, RecursionError) as error:

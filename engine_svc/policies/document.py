@@ -1,5 +1,6 @@
 """A set of policies as an operator writes it: what it may hold, from a file or from a request."""
 
+import contextlib
 import difflib
 import re
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from google.protobuf import json_format
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, FailFast, Field, ValidationError, model_validator
 
 from agentengine._internal.errors import RequestCode, RequestError, SetupError
 from agentengine._internal.manifest import Label
@@ -107,8 +108,20 @@ class Policy(_Section):
 
 
 class PolicySet(_Section):
-    guardrails: list[Guardrail] = []
-    policies: list[Policy] = []
+    guardrails: Annotated[list[Guardrail], FailFast()] = []
+    policies: Annotated[list[Policy], FailFast()] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_few_patterns(cls, given: Any) -> Any:
+        """They are counted before any is compiled. What has another shape gets its error later."""
+        with contextlib.suppress(TypeError, KeyError):
+            lists = [each["config"]["match_patterns"] for each in given["guardrails"]]
+            if (count := sum(len(each) for each in lists if isinstance(each, list))) > MAX_PATTERNS:
+                raise ValueError(
+                    f"has {count:,} patterns, and the limit is {MAX_PATTERNS:,}. Join some with |."
+                )
+        return given
 
     @model_validator(mode="after")
     def _is_unambiguous(self) -> Self:
@@ -121,9 +134,6 @@ class PolicySet(_Section):
                 if first.setdefault(name, index) != index:
                     problem = f"has {names.count(name)} {section} {what} {name!r}. Keep one of them."
                     raise InnerFault(problem, section, index)
-        count = sum(len(each.config.match_patterns) for each in self.guardrails)
-        if count > MAX_PATTERNS:
-            raise ValueError(f"has {count:,} patterns, and the limit is {MAX_PATTERNS:,}. Join some with |.")
         return self
 
     @property
