@@ -250,10 +250,12 @@ def test_unfinished_tls_handshakes_make_room_and_end_at_the_deadline(tmp_path, o
     opened(stack._exit)
 
     def health():
-        with contextlib.suppress(ConnectionRefusedError), stack.connect() as plain:
-            with trust.wrap_socket(plain, server_hostname="127.0.0.1") as client:
-                client.sendall(head("GET /healthz", CLOSE))
-                return statuses(read_to_end(client))
+        with (
+            contextlib.suppress(ConnectionRefusedError),
+            trust.wrap_socket(stack.connect(), server_hostname="127.0.0.1") as client,
+        ):
+            client.sendall(head("GET /healthz", CLOSE))
+            return statuses(read_to_end(client))
 
     until(health)
     engine = psutil.Process(stack.services.pid("engine"))

@@ -1,0 +1,81 @@
+"""What a refusal costs: each limit at its default, tried just past it and at ten times it."""
+
+import contextlib
+import math
+import multiprocessing
+import os
+import re
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+import psutil
+
+from agentengine._internal.process import allow_open_files
+from agentengine_cli.local_services import ROLES
+from benchmarks import systems
+from benchmarks.measures import Result
+from benchmarks.systems import System
+
+_TARGET_SECONDS = 0.2
+# For each process. Past it an allocation fails, and so does the row.
+_RLIMITS = {"RLIMIT_DATA": [3 * 2**29] * 2}
+# For the work that follows a refusal, such as discarding the rest of a request.
+_SETTLE_SECONDS = 0.2
+
+
+async def limits(http: aiohttp.ClientSession, provider: System, bare: System) -> AsyncIterator[Result]:
+    """The variable LIMITS, a regular expression, picks rows by name."""
+    from tests.limits.table import ROWS
+
+    allow_open_files()
+    with _capped_rig() as (rig, outside):
+        for row in (each for each in ROWS if re.search(os.environ.get("LIMITS", ""), each.name)):
+            measure = f"CPU seconds to refuse: {row.name}"
+            try:
+                costs = {size: _refusal_cost(rig, outside, row, size) for size in row.sizes(rig.settings)}
+            except (AssertionError, RuntimeError) as error:
+                yield Result(measure, f"It failed: {error!r}", math.inf, _TARGET_SECONDS)
+                continue
+            figures = "; ".join(f"{seconds:.2f} s at {size:,}" for size, seconds in costs.items())
+            yield Result(measure, figures, max(costs.values()), _TARGET_SECONDS)
+
+
+@contextlib.contextmanager
+def _capped_rig() -> Iterator[tuple[Any, int]]:
+    """With the id of the process that stands for the command and the client."""
+    from tests.limits import capped, table
+    from tests.limits.rig import Rig
+
+    spawn = multiprocessing.get_context("spawn")
+    with systems.scratch_folder() as folder, ProcessPoolExecutor(1, spawn, capped.apply, (_RLIMITS,)) as pool:
+
+        def call(work: Callable[..., Any], *given: object) -> Any:
+            return pool.submit(work, *given).result()
+
+        call(table.read_files, Path(folder))  # so that its imports are not measured
+        with contextlib.closing(Rig(Path(folder), _RLIMITS, forked=False, call=call)) as rig:
+            rig.check_serves()
+            yield rig, call(os.getpid)
+
+
+def _refusal_cost(rig: Any, outside: int, row: Any, size: int) -> float:
+    """Raises if there is no such refusal, or if a service has not survived it."""
+    rig.stack.reset()
+    with row.prepared(rig, size) as attempt:
+        pids = [outside, *(rig.stack.services.pid(role) for role in ROLES if role not in row.without)]
+        ours = System("", {str(pid): psutil.Process(pid) for pid in pids})
+        time.sleep(_SETTLE_SECONDS)
+        before = ours.cpu_seconds()
+        outcome = attempt()
+        time.sleep(_SETTLE_SECONDS)
+        seconds = ours.cpu_seconds() - before
+    if not re.search(row.refusal, outcome):
+        raise RuntimeError(f"{size:,} was not refused as it should be: {outcome[:500]}")
+    if ended := rig.stack.services.reap():
+        raise RuntimeError(f"{size:,} ended a service: {ended}")
+    rig.check_serves()
+    return seconds
