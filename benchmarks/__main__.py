@@ -10,6 +10,7 @@ import aiohttp
 from benchmarks import (
     fan_out,
     images,
+    limits,
     lists,
     load,
     memory,
@@ -38,6 +39,7 @@ BENCHMARKS = {
     "fan-out": fan_out.fan_out,
     "memory": memory.memory,
     "policies": policies.policies,
+    "limits": limits.limits,
     "lists": lists.on_sqlite,
     "lists-postgres": lists.on_postgres,
     "takeover": takeover.on_postgres,
