@@ -11,6 +11,7 @@ from agentengine._internal.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine.v1.policy_service_pb2 import PolicySet
 from engine_svc.checks import check_policies_size, invalid, too_large_unparsed
+from engine_svc.fronts.struct_sizes import least_json_size
 from engine_svc.fronts.turned_away import parsed_bytes
 from engine_svc.operations.intake import Hold
 
@@ -20,6 +21,7 @@ MAX_FIELDS = 30_000
 _VARINT, _LENGTH_DELIMITED = 0, 2
 # By wire type, the bytes of a value whose size is fixed.
 _FIXED_BYTES = {1: 8, 5: 4}
+_CONTEXT_TAG = api.InvokeRequest.CONTEXT_FIELD_NUMBER << 3 | _LENGTH_DELIMITED
 
 
 def parse(encoded: object, kind: type[Message], hold: Hold, settings: EngineSettings) -> Message:
@@ -46,25 +48,15 @@ def _check_sizes(encoded: bytes, kind: type[Message], settings: EngineSettings) 
             f"The request has more than {MAX_FIELDS:,} fields, parts and answers. Send fewer.",
         )
     if kind is api.InvokeRequest:
-        context = api.InvokeRequest.CONTEXT_FIELD_NUMBER
-        size = sum(
-            _least_json_size(encoded, start, end) for number, start, end in fields if number == context
-        )
-        if size > settings.max_message_bytes:
+        # Protobuf merges a field that is given several times.
+        whole, limit = memoryview(encoded), settings.max_message_bytes
+        context = b"".join(whole[start:end] for tag, start, end in fields if tag == _CONTEXT_TAG)
+        if context and (size := least_json_size(context, limit)) > limit:
             raise too_large_unparsed("context", size, settings)
 
 
-def _least_json_size(encoded: bytes, start: int, end: int) -> int:
-    """How many bytes of JSON the Struct at this place is at least.
-
-    Every item and key begins with the byte 0x0A. Wherever that byte stands, JSON needs two bytes for it.
-    And nothing shrinks more than a digit with its comma, from 11 bytes to 2.
-    """
-    return max(2 * encoded.count(b"\x0a", start, end), (end - start) * 2 // 11)
-
-
 def _fields(encoded: bytes) -> Iterator[tuple[int, int, int]]:
-    """The number of each top-level field, and where its value starts and ends."""
+    """The tag of each top-level field, and where its value starts and ends."""
     position = 0
     while position < len(encoded):
         tag, start = _varint(encoded, position)
@@ -77,7 +69,7 @@ def _fields(encoded: bytes) -> Iterator[tuple[int, int, int]]:
             position = start + _FIXED_BYTES.get(wire_type, 0)
         if position > len(encoded):
             raise DecodeError
-        yield tag >> 3, start, position
+        yield tag, start, position
 
 
 def _varint(encoded: bytes, position: int) -> tuple[int, int]:

@@ -76,12 +76,11 @@ def _object(struct: struct_pb2.Struct) -> dict[str, Any]:
 
 
 def _value(value: struct_pb2.Value) -> Any:
-    """The same as `json_format` gives, in a third of its time."""
     match kind := value.WhichOneof("kind"):
         case "number_value":
             return _number(value.number_value)
         case "list_value":
-            return list(map(_value, value.list_value.values[:]))
+            return list(map(_value, value.list_value.values))
         case "struct_value":
             return _object(value.struct_value)
         case "string_value" | "bool_value":

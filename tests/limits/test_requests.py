@@ -1,6 +1,7 @@
 """What a request may cost once it is parsed, and what the measuring of it must still let through."""
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from agentengine.v1 import agent_service_pb2 as api
 from agentengine_testing import Call
 from engine_svc.checks import check_least_size
 from engine_svc.fronts import grpc_messages, grpc_requests
+from engine_svc.fronts.struct_sizes import least_json_size
 from tests.access.test_overload import memory
 from tests.limits.table import field, lists, lists_struct, status_of
 from tests.support.stack import outputs
@@ -41,6 +43,16 @@ def test_a_context_at_its_limit_is_let_through_however_it_is_written(context, in
 
     converted = grpc_requests.invocation(request, at_limit).context
     assert json.dumps(converted, sort_keys=True) == json.dumps(context, sort_keys=True)
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.dictionaries(TEXT, VALUES, max_size=4))
+def test_a_struct_is_measured_exactly_but_for_its_escapes(context):
+    text = json_values.canonical(context)
+    unescaped = re.sub(r"\\(u....|.)", "_", text).encode()
+    encoded = api.InvokeRequest(context=context).context.SerializeToString()
+
+    assert least_json_size(encoded, limit=10**6) == len(unescaped)
 
 
 @settings(derandomize=True, deadline=None, database=None)

@@ -1,0 +1,77 @@
+"""Measures an encoded `google.protobuf.Struct` as JSON, in a tenth of the time that converting it takes.
+
+Protobuf reads encoded messages that are joined as one message. So all the values at one depth are read
+together, by a type that has a repeated field for each kind of value, and Python never loops over them.
+"""
+
+import io
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+_Field = descriptor_pb2.FieldDescriptorProto
+
+
+def _columns(**types: Any) -> Any:
+    """A message type with these repeated fields, numbered from 1."""
+    fields = [
+        _Field(name=name, number=number, type=kind, label=_Field.LABEL_REPEATED)
+        for number, (name, kind) in enumerate(types.items(), 1)
+    ]
+    message = descriptor_pb2.DescriptorProto(name="Columns", field=fields)
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(descriptor_pb2.FileDescriptorProto(name="columns.proto", message_type=[message]))
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(message.name))
+
+
+# The items of lists or the entries of objects; the keys and values of entries; and values.
+_Members = _columns(members=_Field.TYPE_BYTES)
+_Entries = _columns(keys=_Field.TYPE_BYTES, values=_Field.TYPE_BYTES)
+_Values = _columns(
+    nulls=_Field.TYPE_INT32,
+    numbers=_Field.TYPE_DOUBLE,
+    strings=_Field.TYPE_BYTES,
+    booleans=_Field.TYPE_BOOL,
+    objects=_Field.TYPE_BYTES,
+    lists=_Field.TYPE_BYTES,
+)
+# Protobuf itself refuses what nests more deeply.
+_MAX_DEPTH = 50
+
+
+def least_json_size(struct: bytes, limit: int) -> int:
+    """How large it is at least, as JSON without escapes. It stops past `limit`. Raises `DecodeError`."""
+    # Every item and key begins with the byte 0x0A, and wherever that stands, JSON needs two bytes for it.
+    # And nothing shrinks more than a digit with its comma, from 11 bytes to 2.
+    if (size := max(2 * struct.count(b"\x0a"), len(struct) * 2 // 11)) > limit:
+        return size
+    size, objects, lists = 2, [struct], list[bytes]()
+    for _ in range(_MAX_DEPTH):
+        if size > limit or not (objects or lists):
+            break
+        entries, items = (_Members.FromString(_joined(each)).members for each in (objects, lists))
+        commas = len(entries) + len(items) - sum(1 for each in (objects, lists) for _ in filter(None, each))
+        pairs = _Entries.FromString(_joined(entries))
+        values = _Values.FromString(_joined(items, pairs.values))
+        objects, lists = values.objects, values.lists
+        size += commas + 3 * len(entries) + len(_joined(pairs.keys)) + _scalars_size(values)
+        size += 2 * (len(objects) + len(lists))
+    return size
+
+
+def _joined(*columns: Iterable[bytes]) -> bytes:
+    """`bytes.join` would take 80 bytes of memory for each piece."""
+    joined = io.BytesIO()
+    for column in columns:
+        joined.writelines(column)
+    return joined.getvalue()
+
+
+def _scalars_size(values: Any) -> int:
+    numbers = msgspec.json.encode(list(values.numbers))[1:-1] + b"," if values.numbers else b""
+    # A whole number is written without its ".0".
+    digits = len(numbers) - len(values.numbers) - 2 * numbers.count(b".0,")
+    strings = 2 * len(values.strings) + len(_joined(values.strings))
+    return digits + strings + 4 * (len(values.nulls) + len(values.booleans)) + values.booleans[:].count(False)
