@@ -29,7 +29,8 @@ class ToolMemory:
         user_id = await self._user_of(request)
         # A memory of many small values is refused before it is parsed. The rest of a request has few.
         limit = self._settings.max_memory_bytes
-        if (size := json_values.punctuation(request.operation) - _OTHER_PUNCTUATION) > limit:
+        size = json_values.punctuation(request.operation, limit + _OTHER_PUNCTUATION) - _OTHER_PUNCTUATION
+        if size > limit:
             message = over_limit("The start of the memory", size, limit, "--max-memory-bytes")
             raise RequestError(RequestCode.TOO_LARGE, message)
         try:
