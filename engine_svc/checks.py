@@ -42,12 +42,13 @@ def check_size(what: str, size: int, settings: EngineSettings) -> None:
         )
 
 
-def check_least_size(what: str, text: bytes, settings: EngineSettings) -> None:
-    """Refuses JSON text that is sure to be too large, without parsing it. A string is cheap to parse."""
-    if not text.startswith(b'"'):
-        size = json_values.least_size(text, settings.max_message_bytes)
-        if size > settings.max_message_bytes:
-            raise too_large_unparsed(what, size, settings)
+def check_least_size(what: str, text: json_values.Text, settings: EngineSettings) -> None:
+    """Refuses JSON text that is sure to be too large, without parsing it."""
+    limit = settings.max_message_bytes
+    # A string is cheap to parse, and then has an exact size. Its escapes make it at most six times as long.
+    size = (len(text) - 2) // 6 if text[:1] == b'"' else json_values.least_size(text, limit)
+    if size > limit:
+        raise too_large_unparsed(what, size, settings)
 
 
 def too_large_unparsed(what: str, least_size: int, settings: EngineSettings) -> RequestError:

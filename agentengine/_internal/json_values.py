@@ -7,10 +7,12 @@ import msgspec
 import rfc8785
 
 T = TypeVar("T")
+Text = bytes | bytearray | memoryview
 
 # Past this, a reader that holds numbers as doubles changes the value.
 MAX_EXACT_INTEGER = 2**53
 
+_PIECE_BYTES = 64 * 1024
 _CONTAINERS = (dict, list)
 _EMPTY = re.compile(r"(\{\s*\})?")
 
@@ -25,7 +27,7 @@ class TooDeepError(ValueError):
         super().__init__(f"it nests more than {limit} levels deep; flatten it, or raise --max-json-depth")
 
 
-def parse(text: bytes, kind: type[T], max_depth: int) -> T:
+def parse(text: Text, kind: type[T], max_depth: int) -> T:
     """Raises `msgspec.DecodeError`, or `TooDeepError` for nesting that the parser itself cannot follow."""
     try:
         return msgspec.json.decode(text, type=kind)
@@ -33,19 +35,29 @@ def parse(text: bytes, kind: type[T], max_depth: int) -> T:
         raise TooDeepError(max_depth) from None
 
 
-def punctuation(text: bytes) -> int:
+def count_bytes(text: Text, wanted: bytes, enough: int) -> int:
+    """How many bytes of the text are among `wanted`. It copies little at a time, and stops past `enough`."""
+    count, whole = 0, memoryview(text)
+    for start in range(0, len(whole), _PIECE_BYTES):
+        piece = bytes(whole[start : start + _PIECE_BYTES])
+        if (count := count + len(piece) - len(piece.translate(None, wanted))) > enough:
+            break
+    return count
+
+
+def punctuation(text: Text, enough: int) -> int:
     """How many bytes of JSON text are punctuation, in strings too. It has at most one value more."""
-    return len(text) - len(text.translate(None, b'[]{},:"'))
+    return count_bytes(text, b'[]{},:"', enough)
 
 
-def least_size(text: bytes, limit: int) -> int:
+def least_size(text: Text, limit: int) -> int:
     """How large JSON text is at least without its spaces and escapes, found without parsing it.
 
     It measures only as closely as it must to compare with `limit`. Raises `msgspec.DecodeError`.
     """
     if len(text) <= limit:
         return 0
-    if (size := punctuation(text)) > limit:
+    if (size := punctuation(text, limit)) > limit:
         return size
     compact = msgspec.json.format(text, indent=-1)
     # An escape of up to six bytes stands for at least one.

@@ -62,11 +62,21 @@ class _Check:
     def __init__(self, path: Path, text: str) -> None:
         self._path, self._text = path, text
         self._values = self._characters = 0
+        # The values and characters of each node, so that its aliases at that depth are only counted.
+        self._walked: dict[tuple[yaml.Node, int], tuple[int, int]] = {}
 
     def walk(self, node: yaml.Node, depth: int) -> None:
-        self._count(node)
+        if known := self._walked.get((node, depth)):
+            self._count(*known)
+            return
+        values, characters = self._values, self._characters
+        self._count(1, len(node.value) if isinstance(node, yaml.ScalarNode) else 0)
         if depth > MAX_DEPTH:
             raise RecursionError
+        self._check(node, depth)
+        self._walked[node, depth] = self._values - values, self._characters - characters
+
+    def _check(self, node: yaml.Node, depth: int) -> None:
         if isinstance(node, yaml.SequenceNode):
             for inner in node.value:
                 self.walk(inner, depth + 1)
@@ -83,9 +93,9 @@ class _Check:
             if node.value.startswith(CURLY_QUOTES) and node.value.endswith(CURLY_QUOTES):
                 raise self._fault(node, "a value is in curly quotes. Use straight ones.")
 
-    def _count(self, node: yaml.Node) -> None:
-        self._values += 1
-        self._characters += len(node.value) if isinstance(node, yaml.ScalarNode) else 0
+    def _count(self, values: int, characters: int) -> None:
+        self._values += values
+        self._characters += characters
         if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
             limit = (
                 f"{MAX_VALUES:,} values" if self._values > MAX_VALUES else f"{MAX_CHARACTERS:,} characters"

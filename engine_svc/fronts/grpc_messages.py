@@ -10,7 +10,7 @@ from agentengine._internal.errors import RequestCode, RequestError
 from agentengine._internal.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine.v1.policy_service_pb2 import PolicySet
-from engine_svc.checks import check_policies_size, invalid, too_large_unparsed
+from engine_svc.checks import check_policies_size, check_size, invalid, too_large_unparsed
 from engine_svc.fronts.struct_sizes import least_json_size
 from engine_svc.fronts.turned_away import parsed_bytes
 from engine_svc.operations.intake import Hold
@@ -21,13 +21,18 @@ MAX_FIELDS = 30_000
 _VARINT, _LENGTH_DELIMITED = 0, 2
 # By wire type, the bytes of a value whose size is fixed.
 _FIXED_BYTES = {1: 8, 5: 4}
+# What the error calls each field of text that `--max-message-bytes` limits.
+_TEXTS: dict[tuple[type[Message], int], str] = {
+    (api.InvokeRequest, api.InvokeRequest.MESSAGE_FIELD_NUMBER): "The message",
+    (api.InvokeRequest, api.InvokeRequest.INPUT_JSON_FIELD_NUMBER): "input_json",
+    (api.SendSignalRequest, api.SendSignalRequest.DATA_JSON_FIELD_NUMBER): "data_json",
+}
 _CONTEXT_TAG = api.InvokeRequest.CONTEXT_FIELD_NUMBER << 3 | _LENGTH_DELIMITED
 
 
 def parse(encoded: object, kind: type[Message], hold: Hold, settings: EngineSettings) -> Message:
     """`encoded` is what reading the call gave, which is no bytes if the client sent no message."""
     if isinstance(encoded, bytes):
-        hold(len(encoded))
         with contextlib.suppress(DecodeError, IndexError):
             _check_sizes(encoded, kind, settings)
             hold(parsed_bytes(encoded, settings))
@@ -47,6 +52,9 @@ def _check_sizes(encoded: bytes, kind: type[Message], settings: EngineSettings) 
             RequestCode.TOO_LARGE,
             f"The request has more than {MAX_FIELDS:,} fields, parts and answers. Send fewer.",
         )
+    for tag, start, end in fields:
+        if end - start > settings.max_message_bytes and (what := _TEXTS.get((kind, tag >> 3))):
+            check_size(what, end - start, settings)
     if kind is api.InvokeRequest:
         # Protobuf merges a field that is given several times.
         whole, limit = memoryview(encoded), settings.max_message_bytes

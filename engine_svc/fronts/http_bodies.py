@@ -7,6 +7,7 @@ from starlette.requests import Request
 
 from agentengine._internal import json_values
 from agentengine._internal.errors import RequestCode, RequestError
+from agentengine._internal.json_values import Text
 from agentengine._internal.settings import EngineSettings
 from engine_svc.checks import check_least_size, invalid
 from engine_svc.fronts.http_requests import Reading
@@ -14,18 +15,19 @@ from engine_svc.fronts.turned_away import arriving_in_time, max_request_bytes, p
 from engine_svc.operations import content
 from engine_svc.operations.intake import Hold
 
+_MAX_UNMEASURED_BYTES = 4096
+
 
 async def read_body(request: Request, reading: Reading, hold: Hold, settings: EngineSettings) -> object:
     """An empty body counts as `{}`."""
-    body = await _receive(request, hold, settings) or bytearray(b"{}")
+    body: Text = await _receive(request, hold, settings) or b"{}"
     try:
         if isinstance(reading.body, type) and issubclass(reading.body, msgspec.Struct):
-            text = _known_fields(body, reading.body, settings)
+            body = _known_fields(body, reading.body, settings)
         else:
-            reading.check_size(text := bytes(body), settings)
-        del body
-        hold(parsed_bytes(text, settings))
-        return json_values.parse(text, reading.body, settings.max_json_depth)
+            reading.check_size(body, settings)
+        hold(parsed_bytes(body, settings))
+        return json_values.parse(body, reading.body, settings.max_json_depth)
     except (json_values.TooDeepError, RecursionError):
         problem = json_values.TooDeepError(settings.max_json_depth)
         raise RequestError(RequestCode.TOO_LARGE, f"The body cannot be used: {problem}.") from None
@@ -57,15 +59,17 @@ async def _receive(request: Request, hold: Hold, settings: EngineSettings) -> by
     return body
 
 
-def _known_fields(body: bytearray, shape: type[msgspec.Struct], settings: EngineSettings) -> bytes:
-    """The body without its unknown and repeated fields, once the others have been measured."""
+def _known_fields(body: Text, shape: type[msgspec.Struct], settings: EngineSettings) -> Text:
+    """Measures each field. Gives a body that has little else, since a repeated field would be parsed too."""
     fields = msgspec.json.decode(body, type=_unparsed(shape))
-    for name, value in msgspec.structs.asdict(fields).items():
-        if name == "content" and value:
-            content.check_text(bytes(value), settings)
-        elif value:
-            check_least_size(name, bytes(value), settings)
-    return msgspec.json.encode(fields)
+    given = {name: memoryview(value) for name, value in msgspec.structs.asdict(fields).items() if value}
+    for name, value in given.items():
+        if name == "content":
+            content.check_text(value, settings)
+        else:
+            check_least_size(name, value, settings)
+    rest = len(body) - sum(map(len, given.values()))
+    return body if rest <= _MAX_UNMEASURED_BYTES else msgspec.json.encode(fields)
 
 
 @functools.cache

@@ -69,15 +69,16 @@ class Connection(HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         if self._is_idle:
             self._set_deadline(self._settings.client_wait_seconds)
-        while data and not self._is_refused and not self.transport.is_closing():
+        rest = memoryview(data)
+        while rest and not self._is_refused and not self.transport.is_closing():
             if not (room := MAX_HEAD_BYTES - self._head_bytes):
                 self._refuse_head(f"The request's URL and headers are more than {MAX_HEAD_BYTES:,} bytes")
                 break
-            piece, data = data[:room], data[room:]
+            piece, rest = rest[:room], rest[room:]
             self._head_bytes += len(piece)
-            super().data_received(piece)
-        if data:
-            self._discard(data)
+            super().data_received(piece)  # type: ignore[arg-type]
+        if rest:
+            self._discard(len(rest))
 
     def on_message_begin(self) -> None:
         if len(self._unanswered) == MAX_PIPELINED:
@@ -105,7 +106,7 @@ class Connection(HttpToolsProtocol):
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
         if self.cycle.response_complete:
-            self._discard(body)
+            self._discard(len(body))
         else:
             super().on_body(body)
 
@@ -178,7 +179,7 @@ class Connection(HttpToolsProtocol):
         lines = [f"HTTP/1.1 {status.value} {status.phrase}".encode(), *map(b": ".join, headers)]
         self.transport.write(b"\r\n".join([*lines, b"", response.body]))
 
-    def _discard(self, data: bytes) -> None:
-        self._discarded_bytes += max(len(data), _MIN_PIECE_BYTES)
+    def _discard(self, size: int) -> None:
+        self._discarded_bytes += max(size, _MIN_PIECE_BYTES)
         if self._discarded_bytes > _MAX_DISCARDED_BYTES:
             self.transport.abort()

@@ -13,6 +13,7 @@ from starlette.datastructures import Headers
 
 from agentengine._internal.executions import ID_PATTERN, SIGNAL_NAME_PATTERN, ExecutionStatus
 from agentengine._internal.http_shapes import APPROVAL_SCHEMA, REVIEW_SCHEMA, question_schema
+from agentengine._internal.json_values import Text
 from agentengine._internal.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.checks import LABEL_PATTERN, check_id, check_least_size, invalid
@@ -97,7 +98,7 @@ class Given(NamedTuple):
     headers: Headers
 
 
-def _check_body_size(text: bytes, settings: EngineSettings) -> None:
+def _check_body_size(text: Text, settings: EngineSettings) -> None:
     check_least_size("The body", text, settings)
 
 
@@ -109,7 +110,7 @@ class Reading:
     body: Any = None
     headers: Mapping[str, Any] = field(default_factory=dict)
     # Refuses the text of a body that is too large. One that is a `Struct` is measured field by field instead.
-    check_size: Callable[[bytes, EngineSettings], None] = _check_body_size
+    check_size: Callable[[Text, EngineSettings], None] = _check_body_size
 
 
 def path_names(path: str) -> list[str]:

@@ -74,4 +74,5 @@ def _scalars_size(values: Any) -> int:
     # A whole number is written without its ".0".
     digits = len(numbers) - len(values.numbers) - 2 * numbers.count(b".0,")
     strings = 2 * len(values.strings) + len(_joined(values.strings))
-    return digits + strings + 4 * (len(values.nulls) + len(values.booleans)) + values.booleans[:].count(False)
+    words: int = 4 * (len(values.nulls) + len(values.booleans)) + values.booleans[:].count(False)
+    return digits + strings + words

@@ -6,9 +6,12 @@ from collections.abc import AsyncIterator, Iterator
 
 from grpc import StatusCode
 
+from agentengine._internal import json_values
 from agentengine._internal.errors import RequestCode, RequestError
 from agentengine._internal.settings import EngineSettings
 from engine_svc.store.database import StoreUnavailable
+
+_BYTES_OF_A_VALUE = 32
 
 STATUSES = {
     RequestCode.INVALID_REQUEST: (400, StatusCode.INVALID_ARGUMENT),
@@ -36,13 +39,14 @@ def max_request_bytes(settings: EngineSettings) -> int:
     return message + settings.max_message_bytes + 64 * 1024
 
 
-def parsed_bytes(encoded: bytes, settings: EngineSettings) -> int:
+def parsed_bytes(encoded: json_values.Text, settings: EngineSettings) -> int:
     """About how much memory a request takes once it is parsed, by what can begin a JSON or Struct value.
 
     Text has those bytes too, so they add no more than a busy engine can still find room for.
     """
-    values = len(encoded) - len(encoded.translate(None, b",[{\x0a"))
-    return len(encoded) + min(32 * values, settings.max_held_bytes // 4)
+    most = settings.max_held_bytes // 4
+    values = json_values.count_bytes(encoded, b",[{\x0a", most // _BYTES_OF_A_VALUE)
+    return len(encoded) + min(values * _BYTES_OF_A_VALUE, most)
 
 
 @contextlib.asynccontextmanager

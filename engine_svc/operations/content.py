@@ -33,11 +33,11 @@ def check_count(count: int) -> None:
         )
 
 
-def check_text(text: bytes, settings: EngineSettings) -> None:
+def check_text(text: json_values.Text, settings: EngineSettings) -> None:
     """Refuses the JSON of parts that would be costly to parse, and cannot be valid."""
     # Base64 has no punctuation, so nearly all of it is in the message's text or between the fields.
     limit = settings.max_message_bytes + MAX_PARTS * _PUNCTUATION_OF_A_PART
-    if len(text) > limit and json_values.punctuation(text) > limit:
+    if len(text) > limit and json_values.punctuation(text, limit) > limit:
         raise RequestError(
             RequestCode.TOO_LARGE,
             f"content has more than {MAX_PARTS:,} parts, or more than {settings.max_message_bytes:,} bytes "

@@ -158,10 +158,10 @@ def rpc(method, request=lambda size: b"", metadata=lambda size: (), compression=
 
 def status_of(call):
     try:
-        call()
+        answer = call()
     except grpc.RpcError as error:
         return f"{error.code().name}: {error.details()}"
-    return "OK"
+    return f"OK: {answer[:1000]}"
 
 
 def turn(*steps):
@@ -235,9 +235,9 @@ def conversation(rig, size):
 
 
 def export(rig, size):
-    """The turn fails for its conversation's size, and its record keeps every result."""
-    result = rig.settings["max_tool_bytes"] - 100
-    rig.stack.script(Reply(*[evaluate(f"'x' * {result}")] * (size // result // 2 + 1)))
+    """A result counts three times: in its call, in the next model call, and in the conversation."""
+    calls = size // 3 // rig.settings["max_tool_bytes"] + 1
+    rig.stack.script(Reply(*[evaluate(f"'x' * {size // 3 // calls}")] * calls), "Done.")
     execution_id = rig.stack.invoke()["execution_id"]
     yield lambda: rig.stack.http.get(f"/api/v1/executions/{execution_id}/recording").text[:1000]
 
@@ -307,10 +307,8 @@ def mcp_list(page):
         first = page(size, 0)
         rig.mcp_page = lambda number: page(size, number) if number else first
         with grpc.insecure_channel(rig.stack.services.addresses["engine"]) as channel:
-            call = EngineServiceStub(channel).ListTools
-            yield lambda: status_of(
-                partial(call, ListToolsRequest(), metadata=rig.stack.metadata_of("runtime"))
-            )
+            call, metadata = EngineServiceStub(channel).ListTools, rig.stack.metadata_of("runtime")
+            yield lambda: status_of(lambda: call(ListToolsRequest(), metadata=metadata).tools)
         rig.mcp_page = None
 
     return prepare
