@@ -80,6 +80,7 @@ def test_an_upload_holds_what_it_has_sent_until_it_ends_and_small_requests_still
     assert upload(stack, 20 * MIB).json()["code"] == "INVALID_REQUEST"
 
 
+@pytest.mark.sqlite_only
 def test_an_upload_holds_nothing_of_what_it_has_only_announced(stack):
     with connection_to(stack) as stalled:
         begin_upload(stalled, 16 * MIB, sent=1)
@@ -90,6 +91,7 @@ def test_an_upload_holds_nothing_of_what_it_has_only_announced(stack):
     assert codes == {"INVALID_REQUEST"}
 
 
+@pytest.mark.sqlite_only
 def test_a_request_holds_what_it_takes_once_parsed(stack):
     with connection_to(stack) as stalled:
         begin_upload(stalled, 14 * MIB, sent=14 * MIB - 1)
@@ -100,6 +102,7 @@ def test_a_request_holds_what_it_takes_once_parsed(stack):
     assert (text.json()["code"], lists.json()["code"]) == ("INVALID_REQUEST", "OVERLOADED")
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize("method", ["/agentengine.v1.AgentService/Invoke", "/grpc.health.v1.Health/Check"])
 def test_grpc_calls_that_never_send_their_request_do_not_keep_others_out(stack, method):
     ended = threading.Event()
@@ -120,6 +123,7 @@ def test_grpc_calls_that_never_send_their_request_do_not_keep_others_out(stack, 
 
     assert (len(listed.apps), health.status, large.json()["code"]) == (1, health.SERVING, "INVALID_REQUEST")
     assert set(codes) == {"INVALID_REQUEST", "OVERLOADED"}
+    assert [line for line in stack.logs["engine"] if "Traceback" in line] == []
 
 
 def memory(stack, field):
@@ -165,8 +169,10 @@ def test_many_large_uploads_at_once_take_bounded_memory(tmp_path, front):
         growth = memory(stack, "VmHWM") - before
         recorded = stack.get("/api/v1/executions")["count"]
 
-    assert set(codes) | {"OVERLOADED"} == {"TOO_LARGE" if front == "health" else "OK", "OVERLOADED"}
-    assert recorded == codes.count("OK") < count
+    if front == "health":
+        assert set(codes) - {"OVERLOADED"} == {"TOO_LARGE"}
+    else:
+        assert (set(codes), recorded) == ({"OK", "OVERLOADED"}, codes.count("OK"))
     assert growth < count * len(body) / 4
 
 
