@@ -42,9 +42,9 @@ class RequestReader:
     async def read(self, context: Context) -> object:
         """The call's next message as bytes, or `grpc.aio.EOF`."""
         async with self._permit(context.peer()) as seconds:
-            # It ends with the call. If it were cancelled, gRPC would never free a message that came anyway.
+            # It ends with the call, and is never cancelled, so that it takes any message that still comes.
             self._reads.add(reading := asyncio.create_task(context.read()))
-            reading.add_done_callback(self._reads.discard)
+            reading.add_done_callback(self._forget)
             for _ in range(_STEPS):
                 await asyncio.wait([reading], timeout=seconds / _STEPS)
                 if reading.done():
@@ -57,6 +57,11 @@ class RequestReader:
             )
         async with self._slow, arriving_in_time(self._settings):
             return await asyncio.shield(reading)
+
+    def _forget(self, reading: asyncio.Task[object]) -> None:
+        self._reads.discard(reading)
+        if not reading.cancelled():
+            reading.exception()  # The read of a refused call fails, and asyncio would log that.
 
     @contextlib.asynccontextmanager
     async def _permit(self, peer: str) -> AsyncIterator[float]:
