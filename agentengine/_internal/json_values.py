@@ -7,10 +7,13 @@ import msgspec
 import rfc8785
 
 T = TypeVar("T")
+Text = bytes | bytearray | memoryview
 
 # Past this, a reader that holds numbers as doubles changes the value.
 MAX_EXACT_INTEGER = 2**53
 
+_PIECE_BYTES = 64 * 1024
+_CONTAINERS = (dict, list)
 _EMPTY = re.compile(r"(\{\s*\})?")
 
 
@@ -24,12 +27,41 @@ class TooDeepError(ValueError):
         super().__init__(f"it nests more than {limit} levels deep; flatten it, or raise --max-json-depth")
 
 
-def parse(text: bytes, kind: type[T], max_depth: int) -> T:
+def parse(text: Text, kind: type[T], max_depth: int) -> T:
     """Raises `msgspec.DecodeError`, or `TooDeepError` for nesting that the parser itself cannot follow."""
     try:
         return msgspec.json.decode(text, type=kind)
     except RecursionError:
         raise TooDeepError(max_depth) from None
+
+
+def count_bytes(text: Text, wanted: bytes, enough: int) -> int:
+    """How many bytes of the text are among `wanted`. It copies little at a time, and stops past `enough`."""
+    count, whole = 0, memoryview(text)
+    for start in range(0, len(whole), _PIECE_BYTES):
+        piece = bytes(whole[start : start + _PIECE_BYTES])
+        if (count := count + len(piece) - len(piece.translate(None, wanted))) > enough:
+            break
+    return count
+
+
+def punctuation(text: Text, enough: int) -> int:
+    """How many bytes of JSON text are punctuation, in strings too. It has at most one value more."""
+    return count_bytes(text, b'[]{},:"', enough)
+
+
+def least_size(text: Text, limit: int) -> int:
+    """How large JSON text is at least without its spaces and escapes, found without parsing it.
+
+    It measures only as closely as it must to compare with `limit`. Raises `msgspec.DecodeError`.
+    """
+    if len(text) <= limit:
+        return 0
+    if (size := punctuation(text, limit)) > limit:
+        return size
+    compact = msgspec.json.format(text, indent=-1)
+    # An escape of up to six bytes stands for at least one.
+    return max(size, len(compact) - 5 * compact.count(b"\\"))
 
 
 def check(value: Any, max_depth: int, *, exact_as_doubles: bool = True) -> None:
@@ -39,14 +71,17 @@ def check(value: Any, max_depth: int, *, exact_as_doubles: bool = True) -> None:
     """
     level, depth = [value], 0
     while level:
-        if exact_as_doubles and any(
-            isinstance(each, int) and abs(each) > MAX_EXACT_INTEGER for each in level
-        ):
-            raise InexactIntegerError
-        containers = [each for each in level if isinstance(each, dict | list)]
-        depth += 1
-        if containers and depth > max_depth:
+        # Most levels lack one kind or the other, and this finds that out without a loop in Python.
+        kinds = set(map(type, level))
+        if exact_as_doubles and any(issubclass(kind, int) for kind in kinds):
+            integers = [each for each in level if isinstance(each, int)]
+            if max(map(abs, integers)) > MAX_EXACT_INTEGER:
+                raise InexactIntegerError
+        if not any(issubclass(kind, _CONTAINERS) for kind in kinds):
+            return
+        if (depth := depth + 1) > max_depth:
             raise TooDeepError(max_depth)
+        containers = [each for each in filter(None, level) if isinstance(each, _CONTAINERS)]
         level = [
             inner for each in containers for inner in (each.values() if isinstance(each, dict) else each)
         ]

@@ -91,7 +91,7 @@ async def is_of_another_app(db: Database, execution_id: str, app: str) -> bool:
 
 
 async def tokens_of_other_turns(db: Database, execution: Execution) -> int:
-    """The input and output tokens of the session's other executions, those that retention has removed included."""
+    """The input and output tokens of the session's other executions, also of those that have been removed."""
     ((tokens,),) = await db.read(
         "SELECT COALESCE(SUM(input_tokens + output_tokens), 0) + "
         "COALESCE((SELECT removed_tokens FROM sessions WHERE id = :session_id), 0) FROM executions "

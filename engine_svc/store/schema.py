@@ -239,6 +239,8 @@ _WORKFLOWS = """
 # It rewrites no row. Retention corrects the defaults of `ended_at`, `used_at` and `used_by` as it meets them,
 # and backfill.py works through `backfill`.
 _LIMITS_AND_RETENTION = """
+    ALTER TABLE executions ADD COLUMN signals BIGINT NOT NULL DEFAULT 0;
+    ALTER TABLE executions ADD COLUMN signal_bytes BIGINT NOT NULL DEFAULT 0;
     ALTER TABLE executions ADD COLUMN takeovers INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE executions ADD COLUMN ended_at BIGINT DEFAULT 0;
     CREATE INDEX executions_by_end ON executions (ended_at)
