@@ -5,7 +5,8 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.faults import ledger, survey, ticks, waits
+from tests.faults import ledger, survey
+from tests.faults.checkers import ticks, waits
 from tests.faults.faults import Faults
 from tests.faults.model import CARRIERS, Model
 from tests.faults.plans import APPS, SCREENED, STEP, kinds_of

@@ -9,7 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from agentengine.client import errors
-from tests.faults import ticks
+from tests.faults.checkers import ticks
 from tests.faults.plans import LAST_SIGNAL, SCREENED, SIGNAL, STOP, TICK, kinds_of, name_of_tick, policies
 
 _POLL_SECONDS = 0.2

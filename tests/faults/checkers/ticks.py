@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from tests.faults import waits
+from tests.faults.checkers import waits
 from tests.faults.plans import STOP, TICK, TICK_SECONDS, name_of_tick
 
 

@@ -1,0 +1,21 @@
+"""One checker for each guarantee. Each reads a run's report, and yields its violations."""
+
+from tests.faults.checkers import conversations, endings, losses, repeats, safeguards, streams, ticks, waits
+
+CHECKERS = {
+    "durable": losses.durable,
+    "atomic": conversations.atomic,
+    "no-repeat": repeats.no_repeat,
+    "approved": safeguards.approved,
+    "withheld": safeguards.withheld,
+    "gapless": streams.gapless,
+    "signals": waits.signals,
+    "timers": waits.timers,
+    "ticks": ticks.ticks,
+    "live": endings.live,
+    "contained": safeguards.contained,
+}
+
+
+def violations(report):
+    return {name: list(dict.fromkeys(checker(report))) for name, checker in CHECKERS.items()}

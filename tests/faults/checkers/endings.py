@@ -1,0 +1,21 @@
+"""The checker of how turns end."""
+
+from tests.faults.checkers.causes import has_cause
+
+ENDED = ("completed", "error", "cancelled")
+
+
+def live(report):
+    """Once faults stop, every turn ends or suspends; and none fails without a cause that the manual gives."""
+    for turn in report["turns"]:
+        if "ended" not in turn:
+            yield f"the client of {turn['name']} never saw it end: {turn.get('trouble', 'it still waits')}"
+        elif "trouble" in turn:
+            yield f"a signal or an answer for {turn['name']} failed: {turn['trouble']}"
+    for execution in report["executions"].values():
+        if execution["status"] not in (*ENDED, "suspended"):
+            yield f"{execution['message_preview']!r} is still {execution['status']}"
+    for turn in report["turns"]:
+        for result in turn["results"]:
+            if result["status"] == "error" and not has_cause(report, turn, result):
+                yield f"{turn['name']} failed with {result['error_code']}: {result['error']}"

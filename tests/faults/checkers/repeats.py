@@ -1,0 +1,83 @@
+"""The checker that nothing happens twice."""
+
+import itertools
+from collections import Counter
+
+from tests.faults.checkers import waits
+from tests.faults.checkers.causes import pod_was_lost, stalled
+from tests.faults.checkers.reports import (
+    grouped,
+    progress_in,
+    readings_of,
+    results_given,
+    runs_of_calls,
+    with_contexts,
+)
+from tests.faults.model import serials_in
+from tests.faults.plans import RERUNNABLE, turn_of
+
+
+def no_repeat(report):
+    """A recorded call never runs again. A tool or a step runs twice only if it was lost and allows that."""
+    turns = {turn["name"]: turn for turn in report["turns"]}
+    given = {}
+    for _, output, _, at in results_given(report):
+        given.setdefault(output.partition(" ")[0], at)
+    for call, runs in runs_of_calls(report).items():
+        if len({run["key"] for run in runs}) > 1:
+            yield f"{call} ran under different idempotency keys"
+        for run, again in itertools.pairwise(runs):
+            told_to = any(run["at"] < at < again["at"] for at in turns[turn_of(call)]["reruns"])
+            if given.get(run["receipt"], float("inf")) < again["at"] and not stalled(report, again["at"]):
+                yield f"{call} ran again after its result had been recorded"
+            elif not pod_was_lost(report, run, again["at"]):
+                yield f"{call} ran again, though its pod was not lost"
+            elif run["tool"] not in RERUNNABLE and not told_to:
+                yield f"{call} ran again, though {run['tool']} allows no rerun"
+    with_effects = Counter(each["name"] for each in report["asked"] if each["has_effects"])
+    for name, count in with_effects.items():
+        if count > 1 + len(turns[name]["reruns"]):
+            yield f"the hosted tool of {name} was offered {count} times, though it allows no rerun"
+    yield from _repeated_model_calls(report)
+    yield from _repeated_changes(report)
+    reopened = waits.reopened(report)
+    for turn in report["turns"]:
+        for events in readings_of(turn):
+            for (name, data), count in Counter(progress_in(events, reopened[turn["name"]])).items():
+                if count > 1:
+                    yield f"a reader of {turn['name']} got the progress event {name} {data} {count} times"
+
+
+def _repeated_changes(report):
+    """The run context has no change twice, and none of a call that the conversation does not show."""
+    for asked in with_contexts(report):
+        context, owner = asked["context"], f"the context of {asked['name']}"
+        # The result of a remembered call may be one that cannot be shown.
+        remembered = [call for calls in asked["remembered"].values() for call in calls]
+        for call, receipts in grouped(context["receipts"], lambda each: each.partition("@")[0]).items():
+            if len(receipts) > 1:
+                yield f"{owner} has the change of {call} {len(receipts)} times"
+            elif receipts[0] not in asked["receipts"] and call not in remembered:
+                yield f"{owner} has the change of {receipts[0]}, which is in no result"
+        if context["responses"] > asked["responses"] or len(context["tickets"]) > asked["handoffs"]:
+            yield f"{owner} has a callback's change twice"
+
+
+def _repeated_model_calls(report):
+    """A response that a later request, a workflow or the history has had been recorded by then."""
+    by_serial = {each["serial"]: each for each in report["asked"]}
+    carried = [(serial, each["at"]) for each in report["asked"] for serial in each["carried"]]
+    for note in report["notes"]:
+        carried += [(serial, note["at"]) for serial in serials_in(note.get("value") or "")]
+    for history in report["histories"].values():
+        said = (each["content"] for each in history if each["role"] == "assistant")
+        carried += [(serial, float("inf")) for text in said for serial in serials_in(text)]
+    recorded = {}
+    for serial, at in carried:
+        step = by_serial[serial]["name"], by_serial[serial]["step"]
+        if recorded.setdefault(step, (serial, at))[0] != serial:
+            yield f"model call {step} has two recorded responses"
+    for asked in report["asked"]:
+        step = asked["name"], asked["step"]
+        if step in recorded and (at := recorded[step][1]) < asked["at"] and not stalled(report, at):
+            yield f"model call {step} was sent again after it had been recorded"
