@@ -18,6 +18,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import asyncpg
+import psutil
 
 from tests.support.programs import require_program
 
@@ -131,6 +132,7 @@ class Postgres(Server):
         self.folder = self._exit.enter_context(server_folder())
         self.data = self.folder / "data"
         self.process = None
+        self._exit.callback(self.stop, crash=True)
         super().__init__(f"postgresql://engine:{PASSWORD}@127.0.0.1:{self.port}/postgres")
 
     def __enter__(self):
@@ -146,12 +148,14 @@ class Postgres(Server):
                 ),
                 *("--locale-provider=icu", "--icu-locale=en-US"),
             )
-            self._exit.callback(self.stop, crash=True)
             self.start()
             self._exit = self._exit.pop_all()
         return self
 
     def __exit__(self, *exception):
+        self.close()
+
+    def close(self):
         self._exit.close()
 
     def run(self, program, *arguments):
@@ -187,6 +191,21 @@ class Postgres(Server):
         if self.process:
             self.process.send_signal(signal.SIGQUIT if crash else signal.SIGINT)
             self.process.wait()
+
+    def kill(self):
+        """SIGKILL for all of its processes, as when its machine is lost."""
+        server = psutil.Process(self.process.pid)
+        server.suspend()
+        children = server.children()
+        for each in (server, *children):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                each.kill()
+        self.process.wait()
+        # No server starts on this data while one of them still has its shared memory.
+        for each in children:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                while each.status() != psutil.STATUS_ZOMBIE:
+                    time.sleep(0.01)
 
     def restart(self, crash=False):
         self.stop(crash)

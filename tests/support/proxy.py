@@ -8,11 +8,13 @@ import threading
 # PostgreSQL's answer to a procedure that gave a value: BindComplete, a row that is not NULL, and the tag.
 _COMMITTED = re.compile(rb"2\0\0\0\x04D.{4}\0\x01\0.*C\0\0\0\x09CALL\0", re.S)
 
+_DIRECTIONS = ("requests", "answers")
+
 
 class _Link:
     def __init__(self, client, server):
         self.client, self.server = client, server
-        self.flowing = threading.Event()
+        self.flowing = {direction: threading.Event() for direction in _DIRECTIONS}
         # What the client has sent since it was last answered.
         self.request = b""
 
@@ -20,7 +22,15 @@ class _Link:
         for end in (self.client, self.server):
             with contextlib.suppress(OSError):
                 end.shutdown(socket.SHUT_RDWR)
-        self.flowing.set()
+        self.hold(())
+
+    def hold(self, directions):
+        """Stop the bytes in these directions, and let the others flow."""
+        for direction, flowing in self.flowing.items():
+            if direction in directions:
+                flowing.clear()
+            else:
+                flowing.set()
 
 
 class Proxy:
@@ -34,7 +44,9 @@ class Proxy:
         self.port = self._listener.getsockname()[1]
         self._lock = threading.Lock()
         self._links = set()
-        self._refusing = self._silent = False
+        self._refusing = False
+        # The directions that are held in new connections.
+        self._held = ()
         self._losing = None
         self._accepting = threading.Thread(target=self._accept, daemon=True)
 
@@ -55,18 +67,22 @@ class Proxy:
             for link in self._links:
                 link.cut()
 
-    def black_hole(self, new_ones_too=True):
-        """Pass nothing on and close nothing. What was sent meanwhile arrives after `heal`."""
+    def black_hole(self, new_ones_too=True, only=None):
+        """Pass nothing on and close nothing. What was sent meanwhile arrives after `heal`.
+
+        With `only`, it holds the clients' "requests" or the server's "answers", and passes the others.
+        """
+        held = (only,) if only else _DIRECTIONS
         with self._lock:
-            self._silent = new_ones_too
+            self._held = held if new_ones_too else ()
             for link in self._links:
-                link.flowing.clear()
+                link.hold(held)
 
     def heal(self):
         with self._lock:
-            self._refusing = self._silent = False
+            self._refusing, self._held, self._losing = False, (), None
             for link in self._links:
-                link.flowing.set()
+                link.hold(())
 
     def lose_commit_answer(self, holding=b"", and_refuse=False):
         """Let the store make the next commit that holds these bytes, and close in place of its answer.
@@ -91,8 +107,7 @@ class Proxy:
                 if self._refusing:
                     return
                 self._links.add(link)
-                if not self._silent:
-                    link.flowing.set()
+                link.hold(self._held)
             answers = threading.Thread(target=self._pass_on, args=[link, server, client], daemon=True)
             answers.start()
             self._pass_on(link, client, server)
@@ -101,16 +116,17 @@ class Proxy:
                 self._links.remove(link)
 
     def _pass_on(self, link, source, sink):
+        flowing = link.flowing["requests" if source is link.client else "answers"]
         with contextlib.suppress(OSError):
             while data := source.recv(1 << 16):
-                link.flowing.wait()
+                flowing.wait()
                 if source is link.client:
                     link.request = link.request[-(1 << 20) :] + data
                 elif self._loses(link, data):
                     link.cut()
                     return
                 sink.sendall(data)
-        link.flowing.wait()
+        flowing.wait()
         with contextlib.suppress(OSError):
             sink.shutdown(socket.SHUT_WR)
 
