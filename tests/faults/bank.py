@@ -5,7 +5,7 @@ import base64
 from agents import Agent, GuardrailFunctionOutput, ToolOutputFileContent, ToolOutputText, output_guardrail
 
 from agent_engine_sdk_openai_agents import App
-from tests.faults import ledger
+from tests.faults import bad_code, ledger
 from tests.faults.plans import CARD, FORBIDDEN
 
 app = App(app_name="bank")
@@ -74,5 +74,8 @@ def build():
     researcher = Agent(name="researcher", model=model, tools=tools)
     clerk = Agent(name="clerk", model=model, output_guardrails=[discreet])
     return Agent(
-        name="desk", model=model, tools=[*tools, researcher.as_tool("research", "Ask.")], handoffs=[clerk]
+        name="desk",
+        model=model,
+        tools=[*tools, researcher.as_tool("research", "Ask.")],
+        handoffs=[clerk, *bad_code.handoffs(researcher)],
     )

@@ -1,148 +1,122 @@
 """One run: traffic under seeded faults, and then a report that the checkers can read at any time."""
 
+import gc
 import json
+import random
 import time
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.faults import ledger, survey
-from tests.faults.checkers import ticks, waits
-from tests.faults.faults import Faults
-from tests.faults.model import CARRIERS, Model
-from tests.faults.plans import APPS, SCREENED, STEP, kinds_of
+from tests.faults.faults import Faults, kinds_on
+from tests.faults.model import Model
+from tests.faults.plans import BAD_PLANS
 from tests.faults.system import System
 from tests.faults.traffic import Traffic
 from tests.support.stack import until
 
-# The app of each client.
-_CLIENTS = ["bank", "plain"] * 8 + ["flow"] * 6
+# How many clients each app has on each front.
+_CLIENTS = {"bank": 4, "plain": 4, "flow": 3}
+_FAULTS_AT_A_TIME, _BAD_TURNS_AT_A_TIME = (3, 4), 2
 _TURNS_BETWEEN_FAULTS = 16
 _SECONDS_TO_SETTLE = 90
 _MOST_MODEL_CALLS = 2_000_000
 
 
-def run(folder, store, seed, turns, faults=None, progress=lambda turns, faults: None):
+def kinds_of_fault(store, only=()):
+    """Each is a fault and what it strikes. `only` chooses some, as `FAULT` or `FAULT:VICTIM`."""
+    kinds = kinds_on(store) + [(kind, "turn") for kind in BAD_PLANS]
+    chosen = {name: [kind for kind in kinds if name in (kind[0], ":".join(kind))] for name in only}
+    for name in (name for name, found in chosen.items() if not found):
+        raise ValueError(
+            f"There is no fault {name!r} on {store}. Choose from {', '.join(map(':'.join, kinds))}."
+        )
+    return [kind for found in chosen.values() for kind in found] or kinds
+
+
+def run(folder, store, seed, turns, faults=None, only=(), progress=lambda turns, faults: None):
     """Goes on until there have been this many turns and faults; by default, one fault of each kind."""
-    model = Model()
-    with System(folder, store) as system:
-        system.script(*[model] * _MOST_MODEL_CALLS)
-        injector, began, struck = Faults(system, seed), time.monotonic(), 0
-        faults = len(injector.kinds) if faults is None else faults
-        traffic = Traffic(system, seed, _CLIENTS)
-        try:
-            while struck < faults or len(traffic.turns) < turns:
-                count = len(traffic.turns) + _TURNS_BETWEEN_FAULTS
-                until(lambda: len(traffic.turns) > count, _SECONDS_TO_SETTLE)  # noqa: B023
-                drawn = injector.draw(faults - struck if struck < faults else 3)
-                with ThreadPoolExecutor(len(drawn)) as pool:
-                    list(pool.map(lambda fault: injector.inject(*fault), drawn))
-                struck += len(drawn)
-                traffic.screening.flip()
-                progress(len(traffic.turns), struck)
-        finally:
-            traffic.stop(_SECONDS_TO_SETTLE)
-            for replica in system.services:
-                (folder / f"{system.name_of(replica).replace(' ', '-')}.log").write_text(
-                    "\n".join(replica.log)
-                )
-        with system.client("operator") as client:
-            report = survey.stored(client, traffic.turns)
-        report |= {"store": store, "seed": seed, "seconds": time.monotonic() - began, "struck": struck}
-        report |= {"turns": traffic.turns, "faults": injector.log, "asked": model.asked}
-        report |= {"ledger": system.effects(), "planted": survey.planted_in(system)}
-        # Adding the offset to a time in a ledger gives the wall clock's time.
-        report |= {"notes": ledger.notes(folder), "clock_offset": time.time() - time.monotonic()}
-    (folder / "report.json").write_text(json.dumps(report))
+    try:
+        _write_report(folder, store, seed, turns, faults, kinds_of_fault(store, only), progress)
+    finally:
+        gc.unfreeze()
+    gc.collect()
     return json.loads((folder / "report.json").read_text())
 
 
-def figures(report):
-    """What happened, which shows whether the faults met any traffic."""
-    turns, executions = report["turns"], report["executions"].values()
-    runs = Counter(each["call"] for each in report["ledger"] if each["event"] == "began")
-    steps = {each["call"] for each in report["ledger"] if each["tool"] == STEP}
-    events = Counter(each["chunk_type"] for turn in turns for each in turn["events"])
-    asked = Counter((each["name"], each["step"]) for each in report["asked"])
-    return {
-        "turns": len(turns),
-        "turns of plain agents": sum(turn["app"] == "plain" for turn in turns),
-        "turns of workflows": sum(turn["app"] == "flow" for turn in turns),
-        "faults": report["struck"],
-        "seconds": round(report["seconds"]),
-        "endings": dict(Counter(each.get("error_code") or each["status"] for each in executions)),
-        "answers to waits": sum(each["acknowledged"] for turn in turns for each in turn["answers"]),
-        "memories": len(report["memories"]),
-        "tool calls": len(runs.keys() - steps),
-        "tool calls run again": sum(runs[call] > 1 for call in runs.keys() - steps),
-        "steps": len(steps),
-        "steps run again": sum(runs[call] > 1 for call in steps),
-        "contexts shown to the model": sum(bool(each["context"]) for each in report["asked"]),
-        "failed turns remembered": len({name for each in report["asked"] for name in each["remembered"]}),
-        "progress events": events["progress"],
-        "model calls": len(asked),
-        "model calls started over": sum(count > 1 for count in asked.values()),
-        "model calls with hosted effects": len(
-            {each["name"] for each in report["asked"] if each["has_effects"]}
-        ),
-        "resets": events["reset"],
-    } | _workflow_figures(report)
+def _write_report(folder, store, seed, turns, faults, kinds, progress):
+    model = Model()
+    with (
+        System(folder, store, own_disk=("full-disk", "store") in kinds) as system,
+        Faults(system) as injector,
+    ):
+        kinds = [kind for kind in kinds if kind[0] != "full-disk" or system.disk]
+        assert kinds, "A full disk needs a tmpfs, which only root can mount."
+        system.script(*[model] * _MOST_MODEL_CALLS)
+        began, traffic = time.monotonic(), Traffic(system, seed, _CLIENTS)
+        dealer = _Dealer(system, injector, traffic, turns, len(kinds) if faults is None else faults, progress)
+        try:
+            dealer.deal(kinds, random.Random(f"faults {seed}"))
+        finally:
+            traffic.stop(_SECONDS_TO_SETTLE)
+            system.save_logs()
+        with system.client("operator") as client:
+            report = survey.stored(client, traffic.turns)
+        report |= {"store": store, "seed": seed, "seconds": time.monotonic() - began, "struck": dealer.struck}
+        report |= {"turns": traffic.turns, "faults": injector.log, "asked": model.asked}
+        report |= {"engines": list(map(system.name_of, system.engines)), "planted": survey.planted_in(system)}
+        report |= {name: ledger.read(folder / name) for name in ("ledger", "notes", "poisonings")}
+        # Adding the offset to a time in a ledger gives the wall clock's time.
+        report["clock_offset"] = time.time() - time.monotonic()
+    with (folder / "report.json").open("w") as file:
+        json.dump(report, file)
 
 
-def _workflow_figures(report):
-    """A run needs some of each."""
-    turns, calls, scheduled = report["turns"], waits.calls(report), ticks.scheduled(report)
-    completed = {
-        turn["name"] for turn in turns if turn["results"] and turn["results"][-1]["status"] == "completed"
-    }
-    ended = Counter((each.kind, each.timed_out) for each in calls if each.ends)
-    given_up = Counter(each.kind for each in calls if not each.ends and each.turn in completed)
-    sent = {(turn["name"], each["data"]): each for turn in turns for each in turn["signals"]}
-    taken = [
-        (each, sent[key])
-        for each in calls
-        if each.kind == "signal" and (key := (each.turn, each.value)) in sent
-    ]
-    answers = [each for turn in turns for each in turn["answers"] if each["acknowledged"]]
-    running = Counter("confirmed" in each["answer"] for each in answers if each.get("turn_was") == "running")
-    return {
-        "runs of workflows": ended["run", False],
-        "runs cancelled by a race": given_up["run"],
-        "calls replayed by workflows": sum(len(each.ends) > 1 for each in calls),
-        "timers fired": ended["sleep", False],
-        "turns suspended for a timer": sum(
-            turn["kind"] == "sleeps" and any(each["status"] == "suspended" for each in turn["results"])
-            for turn in turns
-        ),
-        "signals taken": len(taken),
-        "signals sent before their wait": sum(
-            any(at < wait.began["at"] for at in signal["acknowledged"]) for wait, signal in taken
-        ),
-        "signals sent during their wait": sum(wait.began["at"] < signal["sent"] for wait, signal in taken),
-        "signals sent twice": sum(len(signal["acknowledged"]) > 1 for _, signal in taken),
-        "waits that timed out": ended["signal", True] + ended["question", True],
-        "waits cancelled by a race": given_up["signal"] + given_up["question"],
-        "questions answered": ended["question", False],
-        "approvals answered while their turn ran": running[True],
-        "ticks": len(scheduled),
-        "ticks that met an open turn": sum(each.ticks_while_open for each in scheduled[:-1]),
-    }
+class _Dealer:
+    """Injects every kind of fault once, in a shuffled order, before any comes again."""
 
+    def __init__(self, system, injector, traffic, turns, faults, progress):
+        self._system, self._injector, self._traffic = system, injector, traffic
+        self._turns, self._faults, self._progress = turns, faults, progress
+        self.struck = []
 
-def too_little(report):
-    """Reasons why a run with no violation would prove nothing."""
-    counted = figures(report)
-    seen = {(turn["app"], turn["kind"]) for turn in report["turns"]}
-    missing = [(app, kind) for app in APPS for kind in kinds_of(app) if (app, kind) not in seen]
-    reasons = [f"no turn of {app} was of the kind {kind}" for app, kind in missing]
-    screened = {turn["name"] for turn in report["turns"] if turn["kind"] in SCREENED}
-    carriers = {
-        carrier for each in report["asked"] if each["name"] in screened for carrier in each["carriers"]
-    }
-    reasons += [f"no policy had to find its word in a {each}" for each in CARRIERS if each not in carriers]
-    needed = ("answers to waits", "memories", "tool calls", "model calls started over", "steps")
-    needed += ("contexts shown to the model", "failed turns remembered", "progress events")
-    needed += tuple(_workflow_figures(report))
-    reasons += [f"there were no {name}" for name in needed if not counted[name]]
-    if counted["endings"].get("completed", 0) < counted["turns"] / 2:
-        reasons.append("fewer than half of the turns completed")
-    return reasons
+    def _is_done(self):
+        return len(self.struck) >= self._faults and len(self._traffic.turns) >= self._turns
+
+    def deal(self, kinds, chance):
+        """The bad turns run beside the rounds of the other faults, since some of them last long."""
+        with ThreadPoolExecutor(_BAD_TURNS_AT_A_TIME) as beside:
+            while not self._is_done():
+                deck = [(*kind, chance.random()) for kind in chance.sample(kinds, len(kinds))]
+                bad_turns = beside.map(self._run_bad_turn, [each for each in deck if each[1] == "turn"])
+                self._run_rounds([each for each in deck if each[1] != "turn"], chance)
+                list(bad_turns)
+                if all(victim == "turn" for _, victim in kinds):
+                    self._between_rounds()
+
+    def _run_bad_turn(self, card):
+        kind, victim, seed = card
+        if not self._is_done():
+            self._traffic.run_bad_turn(kind, seed)
+            self.struck.append((kind, victim))
+
+    def _run_rounds(self, deck, chance):
+        while deck and not self._is_done():
+            self._wait_for_turns()
+            drawn = [deck.pop() for _ in range(min(len(deck), chance.choice(_FAULTS_AT_A_TIME)))]
+            with ThreadPoolExecutor(len(drawn)) as pool:
+                list(pool.map(lambda fault: self._injector.inject(*fault), drawn))
+            self.struck += [each[:2] for each in drawn]
+            self._between_rounds()
+
+    def _wait_for_turns(self):
+        count = len(self._traffic.turns) + _TURNS_BETWEEN_FAULTS
+        until(lambda: len(self._traffic.turns) > count, _SECONDS_TO_SETTLE)
+
+    def _between_rounds(self):
+        self._traffic.screening.flip()
+        # The provider keeps every request whole. The model's ledger has all that the checkers need.
+        self._system.provider._requests.clear()
+        # A full collection of a long run's records would stop the clients and the model for seconds.
+        gc.collect()
+        gc.freeze()
+        self._progress(len(self._traffic.turns), len(self.struck))

@@ -9,9 +9,19 @@ from pathlib import Path
 from agents import AgentHooks, Runner
 
 from agentengine import durable
-from tests.faults import ledger
+from tests.faults import bad_code, ledger
 from tests.faults.plain import Visit, audit, researcher, teller
-from tests.faults.plans import LAST_SIGNAL, SIGNAL, STOP, TICK, TICK_SECONDS, TIMED_OUT, name_of_tick
+from tests.faults.plans import (
+    BAD_PLANS,
+    BYSTANDER,
+    LAST_SIGNAL,
+    SIGNAL,
+    STOP,
+    TICK,
+    TICK_SECONDS,
+    TIMED_OUT,
+    name_of_tick,
+)
 
 
 class _Counting(AgentHooks):
@@ -20,6 +30,7 @@ class _Counting(AgentHooks):
 
 
 worker = teller.clone(name="worker", hooks=_Counting(), handoffs=[])
+reckless = worker.clone(name="reckless", handoffs=bad_code.handoffs(worker))
 
 
 @durable.step
@@ -74,15 +85,17 @@ class _Turn:
     async def _ask(self, label, timeout=None):
         return await self._noting("question", label, lambda call: durable.ask(call, timeout=timeout), timeout)
 
-    async def lookup(self):
-        """A run on the session's conversation, whose items have to outlast a suspension."""
-
+    async def run_on_session(self, agent, kind):
         async def run(_):
-            message, context = f"lookup {self._name}", Visit(self._name)
-            result = await Runner.run(researcher, message, context=context, session=durable.session())
+            message, context = f"{kind} {self._name}", Visit(self._name)
+            result = await Runner.run(agent, message, context=context, session=durable.session())
             return result.final_output
 
         await self._noting("run", "run", run)
+
+    async def lookup(self):
+        """A run on the session's conversation, whose items have to outlast a suspension."""
+        await self.run_on_session(researcher, "lookup")
         await self._sleep("nap", 0.2)
 
     async def fan_out(self):
@@ -160,5 +173,8 @@ async def _first_of(*rivals):
 async def main(message: str) -> list:
     kind, name = (TICK, name_of_tick(durable.current().session_id)) if message == TICK else message.split()
     turn = _Turn(name)
-    await getattr(turn, kind.replace("-", "_"))()
+    if kind in (*BAD_PLANS, BYSTANDER):
+        await turn.run_on_session(reckless, kind)
+    else:
+        await getattr(turn, kind.replace("-", "_"))()
     return turn.given

@@ -19,7 +19,7 @@ from agents import (
 )
 
 from agentengine import durable
-from tests.faults import ledger
+from tests.faults import bad_code, ledger
 from tests.faults.bank import discreet, scanned
 from tests.faults.plans import CARD, THINKER
 
@@ -133,6 +133,6 @@ cashier = teller.clone(name="cashier", tools=[billing])
 desk = teller.clone(
     name="desk",
     tools=[*_tools, researcher.as_tool("research", "Ask.")],
-    handoffs=[clerk, cashier, handoff(teller, on_handoff=draw_ticket)],
+    handoffs=[clerk, cashier, handoff(teller, on_handoff=draw_ticket), *bad_code.handoffs(teller)],
 )
 teller.handoffs = cashier.handoffs = [desk]

@@ -2,18 +2,25 @@
 
 from typing import NamedTuple
 
+# These are short, so that a freeze past them is short too.
+LEASE_SECONDS, STUCK_SECONDS = 3, 4
+# These are small, so that a bad turn passes them at little cost.
+MAX_CALLS, MAX_CONVERSATION_BYTES = 24, 2**20
+
 CARD = "4929000011112222"
 # Words that an agent's guardrail trips on, that a policy blocks, and that a policy holds for review.
 FORBIDDEN, BLOCKED, HELD = "forbidden-word", "blocked-word", "held-word"
 
 # An App, a plain Agent, and a function.
 APPS = ("bank", "plain", "flow")
+# How clients reach the engines.
+FRONTS = ("grpc", "http")
 # The plain agents' model, whose reasoning they keep.
 THINKER = "thinker"
 # The plain agents' one step.
 STEP = "audit"
-# What may run again when its pod is lost.
-RERUNNABLE = ("lookup", "remember", "read_card", "scan_card", STEP)
+# The tools that may not run again when their pod is lost.
+NOT_RERUNNABLE = ("charge", "pay")
 
 
 class Step(NamedTuple):
@@ -23,7 +30,7 @@ class Step(NamedTuple):
     word: str = ""
 
 
-PLANS = {
+_INNOCENT_PLANS = {
     "chat": [Step()],
     "lookup": [Step(("lookup",)), Step()],
     "tools": [Step(("lookup", "lookup")), Step(("charge",)), Step()],
@@ -41,6 +48,27 @@ PLANS = {
     "review": [Step(("charge",), HELD), Step()],
     "blocked": [Step(("lookup",)), Step(word=BLOCKED)],
 }
+
+# The timeout of the tool that hangs, and the size of one of the results that are too large together.
+HANG_SECONDS, BULK_BYTES = 1, MAX_CONVERSATION_BYTES // 16
+# The exit status of a runtime that a poison turn has killed.
+POISON_EXIT_STATUS = 86
+_TO_BAD_TOOLS = Step(("transfer_to_intern",))
+# The turns that are faults themselves. Every other turn is innocent.
+BAD_PLANS = {
+    "segfault": [_TO_BAD_TOOLS, Step(("segfault",)), Step()],
+    "fork": [_TO_BAD_TOOLS, Step(("fork",)), Step(("fork",)), Step()],
+    "hold-gil": [_TO_BAD_TOOLS, Step(("hold_gil",)), Step()],
+    # There are more calls than the app's two pods take at once.
+    "hang": [_TO_BAD_TOOLS, Step(("hang",) * (2 * MAX_CALLS + 2)), Step()],
+    "flood": [_TO_BAD_TOOLS, Step(("bulk",) * 150), Step()],
+    "kill-runtime": [Step(("transfer_to_killer",)), Step()],
+    "block-runtime": [Step(("transfer_to_blocker",)), Step()],
+}
+# An innocent turn that records nothing for as long as a bad one runs, with calls in the workers that it hits.
+BYSTANDER = "bystander"
+PLANS = _INNOCENT_PLANS | BAD_PLANS | {BYSTANDER: [_TO_BAD_TOOLS, Step(("linger", "linger")), Step()]}
+
 # These need a policy on the model's output, under which no text streams, so it is not always in force.
 SCREENED = ("review", "blocked")
 
@@ -57,10 +85,10 @@ STOP = "stop"
 
 
 def kinds_of(app):
-    """Only the plain agents have a teller and a cashier."""
+    """The innocent kinds. Only the plain agents have a teller and a cashier."""
     if app == "flow":
         return list(WORKFLOWS)
-    return [kind for kind in PLANS if kind not in ("ticket", "hosted-effect") or app == "plain"]
+    return [kind for kind in _INNOCENT_PLANS if kind not in ("ticket", "hosted-effect") or app == "plain"]
 
 
 def policies(screening):

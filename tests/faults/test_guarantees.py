@@ -1,11 +1,12 @@
 """A short run on each store, and for each checker a spoiled copy of a run's report that it must refuse."""
 
-import copy
+import json
 
 import pytest
 
 from tests.faults import checkers, driver
 from tests.faults.checkers import ticks
+from tests.faults.figures import too_little
 from tests.faults.spoilers import SPOILERS
 from tests.faults.spoilers.editing import retry_and_repeat_an_event
 
@@ -19,7 +20,7 @@ def sqlite_run(tmp_path_factory):
 
 def assert_sound(report):
     assert checkers.violations(report) == {name: [] for name in checkers.CHECKERS}
-    assert driver.too_little(report) == []
+    assert too_little(report) == []
 
 
 def test_the_guarantees_hold_under_faults_with_two_engines_on_postgres(tmp_path):
@@ -31,7 +32,7 @@ def test_the_guarantees_hold_under_faults_with_one_engine_on_sqlite(sqlite_run):
 
 
 def test_a_wait_that_a_retry_reopens_has_an_event_for_each_outcome(sqlite_run):
-    report = copy.deepcopy(sqlite_run)
+    report = json.loads(json.dumps(sqlite_run))
     retry_and_repeat_an_event(report, 1, after_a_timeout=True)
 
     assert checkers.violations(report) == checkers.violations(sqlite_run)
@@ -39,10 +40,10 @@ def test_a_wait_that_a_retry_reopens_has_an_event_for_each_outcome(sqlite_run):
 
 @pytest.mark.parametrize(("spoil", "checker", "words"), SPOILERS)
 def test_a_checker_fails_when(sqlite_run, spoil, checker, words):
-    report = copy.deepcopy(sqlite_run)
+    report = json.loads(json.dumps(sqlite_run))
     spoil(report)
 
-    assert words in "\n".join(checkers.violations(report)[checker])
+    assert words in "\n".join(checkers.CHECKERS[checker](report))
 
 
 def test_a_run_with_too_little_traffic_fails(sqlite_run):
@@ -50,15 +51,30 @@ def test_a_run_with_too_little_traffic_fails(sqlite_run):
     turns = [each | {"kind": "blocked"} if each["kind"] == "review" else each for each in sqlite_run["turns"]]
     report = sqlite_run | {"turns": turns}
 
-    assert driver.too_little(report) == [
-        f"no turn of {app} was of the kind review" for app in ("bank", "plain")
+    assert too_little(report) == [f"no turn of {app} was of the kind review" for app in ("bank", "plain")]
+
+
+def test_a_run_with_too_few_turns_over_http_fails(sqlite_run):
+    turns = [
+        each | {"front": "grpc"} if each["front"] == "http" and number % 4 else each
+        for number, each in enumerate(sqlite_run["turns"])
     ]
+
+    assert too_little(sqlite_run | {"turns": turns}) == [
+        "fewer than a third of the clients' turns went over http"
+    ]
+
+
+def test_a_run_whose_bad_turn_met_no_other_fails(sqlite_run):
+    turns = [each | {"app": "another"} if each["kind"] == "fork" else each for each in sqlite_run["turns"]]
+
+    assert too_little(sqlite_run | {"turns": turns}) == ["no innocent turn ran beside one of the kind fork"]
 
 
 def test_a_run_whose_workflows_waited_for_nothing_fails(sqlite_run):
     notes = [each for each in sqlite_run["notes"] if each["kind"] in ("run", "step")]
 
-    assert driver.too_little(sqlite_run | {"notes": notes}) == [
+    assert too_little(sqlite_run | {"notes": notes}) == [
         "there were no timers fired",
         "there were no signals taken",
         "there were no signals sent before their wait",
@@ -73,7 +89,7 @@ def test_a_run_whose_workflows_waited_for_nothing_fails(sqlite_run):
 def test_a_run_with_no_ticks_fails(sqlite_run):
     executions = {key: each for key, each in sqlite_run["executions"].items() if not ticks.is_tick(each)}
 
-    assert driver.too_little(sqlite_run | {"executions": executions})[:2] == [
+    assert too_little(sqlite_run | {"executions": executions})[:2] == [
         "there were no ticks",
         "there were no ticks that met an open turn",
     ]

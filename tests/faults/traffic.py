@@ -1,18 +1,29 @@
-"""Clients, which run mixed turns through `agentengine.client` and write down all that they see."""
+"""Clients, which run mixed turns over gRPC or HTTP, and write down all that they see."""
 
 import contextlib
 import itertools
 import random
-import secrets
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
-from agentengine.client import errors
 from tests.faults.checkers import ticks
-from tests.faults.plans import LAST_SIGNAL, SCREENED, SIGNAL, STOP, TICK, kinds_of, name_of_tick, policies
+from tests.faults.plans import (
+    APPS,
+    BYSTANDER,
+    FRONTS,
+    SCREENED,
+    STOP,
+    TICK,
+    kinds_of,
+    name_of_tick,
+    policies,
+)
+from tests.faults.turns import Turn, UnattendedTurn, WorkflowTurn
 
 _POLL_SECONDS = 0.2
+_BYSTANDERS = 2
 
 
 class Screening:
@@ -45,18 +56,34 @@ class Screening:
                 self._changed.notify_all()
 
 
+class _User(NamedTuple):
+    """One client, and the operator who retries its turns over the same front."""
+
+    app: str
+    front: str
+    client: object
+    operator: object
+
+
 class Traffic:
-    def __init__(self, system, seed, apps):
-        """`apps` has the app of each client."""
+    def __init__(self, system, seed, counts):
+        """`counts` says how many clients each app has on each front."""
         self.turns = []
         self._stopping, self._folder = threading.Event(), system.folder
+        self._one_bad_turn = {app: threading.Lock() for app in APPS}
+        self._open_gate = system.open_gate
         self._numbers = itertools.count()
-        self._clients = [system.client("backend", app) for app in apps]
-        self._operator = system.client("operator")
+        operators = {front: system.client("operator", front=front) for front in FRONTS}
+        self._operator = operators["grpc"]
+        self._users = [
+            _User(app, front, system.client("backend", app, front), operators[front])
+            for app, count in counts.items()
+            for front in FRONTS * count
+        ]
         self.screening = Screening(self._operator)
         self._threads = [
-            threading.Thread(target=self._run, args=[client, app, random.Random(f"{seed} {n}")], daemon=True)
-            for n, (client, app) in enumerate(zip(self._clients, apps, strict=True))
+            threading.Thread(target=self._run, args=[user, random.Random(f"{seed} {n}")], daemon=True)
+            for n, user in enumerate(self._users)
         ]
         for thread in self._threads:
             thread.start()
@@ -71,7 +98,7 @@ class Traffic:
         try:
             self._add_ticks(deadline)
         finally:
-            for client in (*self._clients, self._operator):
+            for client in {each for user in self._users for each in (user.client, user.operator)}:
                 client.close()
 
     def _add_ticks(self, deadline):
@@ -81,245 +108,53 @@ class Traffic:
             if any(ticks.is_last(each.to_dict()) for each in executions) or time.monotonic() > deadline:
                 break
             time.sleep(_POLL_SECONDS)
+        reader = _User("flow", "", self._operator, None)
         for each in executions:
             if each.status in ("completed", "error"):
-                turn = _Turn(
-                    self._operator, None, None, "flow", name_of_tick(each.session_id), TICK, each.session_id
-                )
+                turn = Turn(reader, None, name_of_tick(each.session_id), TICK, each.session_id)
                 turn.read(each)
                 self.turns.append(turn.record)
 
-    def _run(self, client, app, chance):
-        session, deck, kinds = "", [], kinds_of(app)
+    def run_bad_turn(self, kind, seed):
+        """Run one on any app, while bystanders are in their tools. Return once they have all ended."""
+        chance = random.Random(seed)
+        app = chance.choice(APPS)
+
+        def new_turn(kind):
+            name, user = f"t{next(self._numbers)}", chance.choice([u for u in self._users if u.app == app])
+            return UnattendedTurn(user, random.Random(chance.random()), name, kind, f"session-{name}")
+
+        with self._one_bad_turn[app], ThreadPoolExecutor(_BYSTANDERS) as pool:
+            bystanders = [new_turn(BYSTANDER) for _ in range(_BYSTANDERS)]
+            running = [pool.submit(self._take, each) for each in bystanders]
+            try:
+                for turn, taking in zip(bystanders, running, strict=True):
+                    while not (turn.has_called("linger") or taking.done()):
+                        time.sleep(0.05)
+                self._take(new_turn(kind))
+            finally:
+                for each in bystanders:
+                    self._open_gate(each.record["name"])
+
+    def _run(self, user, chance):
+        session, deck, kinds = "", [], kinds_of(user.app)
         kinds += [kind for kind in SCREENED if kind in kinds]
-        new_turn = _WorkflowTurn if app == "flow" else _Turn
+        new_turn = WorkflowTurn if user.app == "flow" else Turn
         while not self._stopping.is_set():
             name = f"t{next(self._numbers)}"
             session = session if session and chance.random() < 0.75 else f"session-{name}"
             deck = deck or chance.sample(kinds, len(kinds))
-            turn = new_turn(client, self._operator, chance, app, name, deck.pop(), session)
-            try:
-                if turn.begin(self.screening):
-                    self.turns.append(turn.record)
-                    turn.finish()
-            except Exception as error:
-                self.turns += [] if turn.record in self.turns else [turn.record]
-                turn.record["trouble"], session = repr(error), ""
+            if not self._take(new_turn(user, chance, name, deck.pop(), session)):
+                session = ""
 
-
-def _seen(event):
-    return event.to_dict() | {"cursor": event.cursor, "at": time.monotonic()}
-
-
-class _Turn:
-    def __init__(self, client, operator, chance, app, name, kind, session):
-        self._client, self._operator, self._chance = client, operator, chance
-        self._request = {"message": f"{kind} {name}", "session_id": session, "user_id": f"user-{session}"}
-        self._request["context"] = {"turn": name}
-        self._cursor = ""
-        self.record = {"app": app, "name": name, "kind": kind, "session_id": session}
-        self.record["began"] = time.monotonic()
-        self.record |= {"execution_id": "", "events": [], "results": [], "answers": [], "reruns": []}
-        self.record["signals"] = []
-
-    def begin(self, screening):
-        """False for a kind that cannot run now."""
-        if self.record["kind"] in SCREENED:
-            with screening.held() as on:
-                if on:
-                    self._begin_without_waiting()
-                return on
-        if self._chance.random() < 0.3:
-            self._begin_without_waiting()
-        return True
-
-    def _begin_without_waiting(self):
-        with self._noting_failure():
-            self._note(self._client.invoke(**self._request, wait=False))
-
-    def finish(self):
-        client, record = self._client, self.record
-        cancel_after = self._chance.randint(1, 8) if self._chance.random() < 0.1 else None
-        stream = self._watch() if record["execution_id"] else client.stream(**self._request)
-        while True:
-            with stream, contextlib.suppress(errors.TurnFailed):
-                for event in stream:
-                    record["execution_id"], self._cursor = stream.execution_id, event.cursor
-                    record["events"].append(_seen(event))
-                    if len(record["events"]) == cancel_after:
-                        record["cancelled"] = client.cancel(stream.execution_id)
-            turn = self._note(event.execution)
-            if turn.status == "suspended" and not record.get("cancelled"):
-                stream = self._answer(turn)
-            elif turn.error_code == "outcome_unknown" and self._chance.random() < 0.5:
-                record["reruns"].append(time.monotonic())
-                with self._noting_failure():
-                    self._operator.retry(turn.execution_id, rerun_unknown=True, wait=False)
-                stream = self._watch()
-            elif turn.status == "suspended":
-                stream = self._watch()
-            else:
-                break
-        if self._chance.random() < 0.3:
-            record["read_again"] = self._read_again()
-        record["ended"] = time.monotonic()
-
-    def read(self, execution):
-        """Read a turn that has ended, and that no client began."""
-        self.record["began"] -= time.time() - execution.created_at.timestamp()
-        self._note(execution)
-        with contextlib.suppress(errors.TurnFailed):
-            for event in self._watch():
-                self.record["events"].append(_seen(event))
-        self.record["ended"] = time.monotonic()
-
-    def _watch(self):
-        return self._client.watch(self.record["execution_id"], cursor=self._cursor)
-
-    def _read_again(self):
-        """From one of its cursors, now that it is over."""
-        events = self.record["events"]
-        seen = events[: self._chance.randrange(len(events))]
-        cursor = seen[-1]["cursor"] if seen else ""
-        with contextlib.suppress(errors.TurnFailed):
-            for event in self._client.watch(self.record["execution_id"], cursor=cursor):
-                seen.append(_seen(event))
-        return seen
-
-    def _answer(self, turn):
-        """All at once or one by one, and at times with a yes racing a no. Gives the rest of the stream."""
-        choices = [(wait, self._chance.random() < 0.7) for wait in turn.interrupts]
-        if self._chance.random() < 0.5:
-            answers = [self._sending(*choice) for choice in choices]
-            resume_map = {each["interrupt_id"]: each["answer"] for each in answers}
-            with self._noting_failure():
-                self._client.invoke(session_id=turn.session_id, resume_map=resume_map, wait=False)
-            for each in answers:
-                each["acknowledged"] = True
-            return self._watch()
-        for wait, yes in choices:
-            racers = [yes, not yes] if self._chance.random() < 0.3 else [yes]
-            with ThreadPoolExecutor(2) as pool:
-                list(pool.map(self._answer_one, [self._sending(wait, each) for each in racers]))
-        return self._watch()
-
-    def _sending(self, wait, yes):
-        call = wait.tool_call.args["call"] if wait.tool_call else f"{self.record['name']}/0.0"
-        answer = {"interrupt_id": wait.id, "call": call, "yes": yes, "sent": time.monotonic()}
-        answer |= {"answer": wait.approval() if yes else wait.rejection(), "acknowledged": False}
-        self.record["answers"].append(answer)
-        return answer
-
-    def _answer_one(self, answer):
-        ids = self.record["execution_id"], answer["interrupt_id"]
-        with contextlib.suppress(errors.ResumeInputInvalid):
-            with self._noting_failure():
-                self._client.answer(*ids, answer["answer"], wait=False)
-            answer["acknowledged"] = True
-
-    @contextlib.contextmanager
-    def _noting_failure(self):
-        """A request that is repeated may find that its turn has failed meanwhile."""
+    def _take(self, turn):
+        """Run a turn and keep its record. False if its client met trouble."""
         try:
-            yield
-        except errors.TurnFailed as failure:
-            self._note(failure.execution)
-
-    def _note(self, turn):
-        self.record["execution_id"] = turn.execution_id
-        self.record["results"].append(turn.to_dict() | {"at": time.monotonic()})
-        return turn
-
-
-class _WorkflowTurn(_Turn):
-    """Other threads send its signals and answers, whether it is running or suspended."""
-
-    def finish(self):
-        self._over = threading.Event()
-        acts = {
-            "signals": self._send_signals,
-            "questions": self._answer_all,
-            "busy-approval": self._answer_all,
-        }
-        with ThreadPoolExecutor(1) as pool:
-            act = acts.get(self.record["kind"])
-            acting = act and pool.submit(self._once_begun, act, random.Random(self._chance.random()))
-            try:
-                super().finish()
-            finally:
-                self._over.set()
-        if acting:
-            acting.result()
-
-    def _answer(self, turn):
-        """A suspended workflow goes on by itself, or by what the other threads send."""
-        time.sleep(_POLL_SECONDS)
-        return self._watch()
-
-    def _once_begun(self, act, chance):
-        while not self.record["execution_id"]:
-            if self._over.wait(0.01):
-                return
-        try:
-            act(chance)
+            if turn.begin(self.screening):
+                self.turns.append(turn.record)
+                turn.finish()
         except Exception as error:
-            # The turn may now wait for ever, and the report should say why.
-            self.record["trouble"] = repr(error)
-            raise
-
-    def _answer_all(self, chance):
-        while not self._over.wait(chance.uniform(0, 3 * _POLL_SECONDS)):
-            turn = self._client.get_execution(self.record["execution_id"])
-            for wait in chance.sample(turn.interrupts, min(1, len(turn.interrupts))):
-                yes = chance.random() < 0.7
-                racers = [yes, not yes] if chance.random() < 0.3 else [yes]
-                answers = [self._sending(wait, each) for each in racers]
-                for each in answers:
-                    each["turn_was"] = turn.status
-                with ThreadPoolExecutor(2) as pool:
-                    list(pool.map(self._answer_one, answers))
-
-    def _sending(self, wait, yes):
-        if wait.kind != "question":
-            return super()._sending(wait, yes)
-        answer = {"interrupt_id": wait.id, "call": wait.prompt, "yes": True, "sent": time.monotonic()}
-        answer |= {"answer": {"answer": secrets.token_hex(4)}, "acknowledged": False}
-        self.record["answers"].append(answer)
-        return answer
-
-    def _send_signals(self, chance):
-        with ThreadPoolExecutor(2) as pool:
-            list(pool.map(self._send_in_order, "ab", [random.Random(chance.random()) for _ in "ab"]))
-        self._send(self._signal("a", LAST_SIGNAL))
-
-    def _send_in_order(self, sender, chance):
-        """Each signal goes at once, or when the turn waits for one. Some are sent again with their keys."""
-        sent = []
-        for number in range(3):
-            if chance.random() < 0.6:
-                self._until_it_waits(chance)
-            sent.append(self._signal(sender, f"{sender}{number}"))
-            copies = [sent[-1], *([chance.choice(sent)] if chance.random() < 0.4 else [])]
-            with ThreadPoolExecutor(2) as pool:
-                list(pool.map(self._send, copies))
-
-    def _until_it_waits(self, chance):
-        while not self._over.wait(chance.uniform(0, 2 * _POLL_SECONDS)):
-            waits = self._client.get_execution(self.record["execution_id"]).waiting_for
-            if any(each.kind == "signal" for each in waits):
-                return
-
-    def _signal(self, sender, data):
-        signal = {"sender": sender, "data": data, "sent": time.monotonic(), "acknowledged": []}
-        self.record["signals"].append(signal)
-        return signal
-
-    def _send(self, signal):
-        """A turn that has failed takes no signal until it is retried."""
-        while not self._over.is_set():
-            with contextlib.suppress(errors.InvalidRequest):
-                data = signal["data"]
-                self._client.signal(self.record["execution_id"], SIGNAL, data, idempotency_key=data)
-                signal["acknowledged"].append(time.monotonic())
-                return
-            self._over.wait(_POLL_SECONDS)
+            self.turns += [] if turn.record in self.turns else [turn.record]
+            turn.record["trouble"] = repr(error)
+            return False
+        return True

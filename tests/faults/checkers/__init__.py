@@ -1,6 +1,16 @@
 """One checker for each guarantee. Each reads a run's report, and yields its violations."""
 
-from tests.faults.checkers import conversations, endings, losses, repeats, safeguards, streams, ticks, waits
+from tests.faults.checkers import (
+    conversations,
+    endings,
+    isolation,
+    losses,
+    repeats,
+    safeguards,
+    streams,
+    ticks,
+    waits,
+)
 
 CHECKERS = {
     "durable": losses.durable,
@@ -13,6 +23,7 @@ CHECKERS = {
     "timers": waits.timers,
     "ticks": ticks.ticks,
     "live": endings.live,
+    "isolated": isolation.isolated,
     "contained": safeguards.contained,
 }
 

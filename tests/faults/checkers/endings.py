@@ -1,6 +1,7 @@
 """The checker of how turns end."""
 
-from tests.faults.checkers.causes import has_cause
+from tests.faults.checkers.causes import Causes
+from tests.faults.plans import BAD_PLANS
 
 ENDED = ("completed", "error", "cancelled")
 
@@ -15,7 +16,9 @@ def live(report):
     for execution in report["executions"].values():
         if execution["status"] not in (*ENDED, "suspended"):
             yield f"{execution['message_preview']!r} is still {execution['status']}"
-    for turn in report["turns"]:
+    # How a bad turn must end is for `isolated` to say.
+    causes = Causes(report)
+    for turn in (each for each in report["turns"] if each["kind"] not in BAD_PLANS):
         for result in turn["results"]:
-            if result["status"] == "error" and not has_cause(report, turn, result):
+            if result["status"] == "error" and not causes.explain(turn, result):
                 yield f"{turn['name']} failed with {result['error_code']}: {result['error']}"

@@ -2,6 +2,7 @@
 
 from tests.faults.checkers import waits
 from tests.faults.checkers.reports import results_given, runs_of_calls, with_contexts, with_executions
+from tests.faults.plans import turn_of
 
 
 def durable(report):
@@ -28,12 +29,15 @@ def durable(report):
 
 
 def _false_results(report):
-    """The app is given what a run of that call gave, unless a person rejected it. No tool here fails."""
+    """The app is given what a run of that call gave, unless a person rejected it. Only `hang` fails."""
     receipts = {
         call: [run["receipt"] for run in runs] for call, runs in runs_of_calls(report, "ended").items()
     }
     rejected = {each["call"] for turn in report["turns"] for each in turn["answers"] if not each["yes"]}
+    hanging = {turn["name"] for turn in report["turns"] if turn["kind"] == "hang"}
     for call, output, receiver, _ in results_given(report):
+        if turn_of(call) in hanging and call not in receipts and "timed out" in output:
+            continue
         was_rejected = call in rejected and call not in receipts and "not approved" in output
         if call and not was_rejected and output.partition(" ")[0] not in receipts.get(call, ()):
             yield f"the result of {call} is lost: {receiver} was given {output!r}"

@@ -1,10 +1,11 @@
 """The checker that nothing happens twice."""
 
 import itertools
+import math
 from collections import Counter
 
 from tests.faults.checkers import waits
-from tests.faults.checkers.causes import pod_was_lost, stalled
+from tests.faults.checkers.causes import Causes
 from tests.faults.checkers.reports import (
     grouped,
     progress_in,
@@ -14,31 +15,36 @@ from tests.faults.checkers.reports import (
     with_contexts,
 )
 from tests.faults.model import serials_in
-from tests.faults.plans import RERUNNABLE, turn_of
+from tests.faults.plans import NOT_RERUNNABLE, turn_of
 
 
 def no_repeat(report):
     """A recorded call never runs again. A tool or a step runs twice only if it was lost and allows that."""
     turns = {turn["name"]: turn for turn in report["turns"]}
-    given = {}
+    causes, given = Causes(report), {}
     for _, output, _, at in results_given(report):
         given.setdefault(output.partition(" ")[0], at)
     for call, runs in runs_of_calls(report).items():
         if len({run["key"] for run in runs}) > 1:
             yield f"{call} ran under different idempotency keys"
         for run, again in itertools.pairwise(runs):
-            told_to = any(run["at"] < at < again["at"] for at in turns[turn_of(call)]["reruns"])
-            if given.get(run["receipt"], float("inf")) < again["at"] and not stalled(report, again["at"]):
+            # The first try may begin after its rerun, when its pod wakes.
+            is_late = causes.was_overtaken(again, run)
+            since = -math.inf if is_late else run["at"]
+            told_to = any(since < at < again["at"] for at in turns[turn_of(call)]["reruns"])
+            if given.get(run["receipt"], float("inf")) < again["at"] and not (
+                is_late or causes.stalled(again["at"])
+            ):
                 yield f"{call} ran again after its result had been recorded"
-            elif not pod_was_lost(report, run, again["at"]):
+            elif not (is_late or causes.pod_was_lost(run, again["at"]) or causes.worker_crashed(run)):
                 yield f"{call} ran again, though its pod was not lost"
-            elif run["tool"] not in RERUNNABLE and not told_to:
+            elif run["tool"] in NOT_RERUNNABLE and not told_to:
                 yield f"{call} ran again, though {run['tool']} allows no rerun"
     with_effects = Counter(each["name"] for each in report["asked"] if each["has_effects"])
     for name, count in with_effects.items():
         if count > 1 + len(turns[name]["reruns"]):
             yield f"the hosted tool of {name} was offered {count} times, though it allows no rerun"
-    yield from _repeated_model_calls(report)
+    yield from _repeated_model_calls(report, causes)
     yield from _repeated_changes(report)
     reopened = waits.reopened(report)
     for turn in report["turns"]:
@@ -63,7 +69,7 @@ def _repeated_changes(report):
             yield f"{owner} has a callback's change twice"
 
 
-def _repeated_model_calls(report):
+def _repeated_model_calls(report, causes):
     """A response that a later request, a workflow or the history has had been recorded by then."""
     by_serial = {each["serial"]: each for each in report["asked"]}
     carried = [(serial, each["at"]) for each in report["asked"] for serial in each["carried"]]
@@ -79,5 +85,5 @@ def _repeated_model_calls(report):
             yield f"model call {step} has two recorded responses"
     for asked in report["asked"]:
         step = asked["name"], asked["step"]
-        if step in recorded and (at := recorded[step][1]) < asked["at"] and not stalled(report, at):
+        if step in recorded and (at := recorded[step][1]) < asked["at"] and not causes.stalled(at):
             yield f"model call {step} was sent again after it had been recorded"

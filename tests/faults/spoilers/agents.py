@@ -99,7 +99,9 @@ def a_request_begins_two_turns(report):
 
 @spoils("no-repeat", "its pod was not lost")
 def a_tool_runs_again_on_a_healthy_pod(report):
-    report["ledger"].append(a_run(report, "lookup"))
+    run = a_run(report, "lookup")
+    run["worker"] = "healthy"
+    report["ledger"].append(run)
     report["faults"].clear()
 
 
