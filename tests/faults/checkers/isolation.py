@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from tests.faults.checkers.causes import Causes
 from tests.faults.checkers.reports import grouped, runs_of_calls, with_executions
@@ -50,19 +50,27 @@ def isolated(report):
         for result in turn["results"]:
             if result["status"] == "error" and not causes.explain(turn, result):
                 yield f"{who} failed with {result['error_code']}: {result['error']}"
+    yield from _wrong_reruns(report, causes, beside)
+
+
+def _wrong_reruns(report, causes, beside):
+    """After a segfault a call runs once more, in a worker of its own. Any other rerun needs a lost pod."""
     runs = runs_of_calls(report)
-    calls_by_worker = grouped(itertools.chain(*runs.values()), lambda run: run["worker"])
+    runs_in = Counter(run["worker"] for its_runs in runs.values() for run in its_runs)
     for call, its_runs in runs.items():
+        rerun_alone = None
         for run, again in itertools.pairwise(its_runs):
             if causes.pod_was_lost(run, again["at"]) or causes.was_overtaken(again, run):
                 continue
             if not causes.worker_crashed(run):
                 if turn_of(call) in beside:
                     yield f"{call} ran again beside a bad turn, though its worker had not crashed"
-            elif len(calls_by_worker[run["worker"]]) == 1 and run is not its_runs[0]:
-                yield f"{call} ran again after it had crashed a worker of its own"
-            elif run["tool"] not in NOT_RERUNNABLE and len(calls_by_worker[again["worker"]]) > 1:
-                yield f"{call} ran again after a segfault, in a worker with other calls"
+            elif run is rerun_alone:
+                yield f"{call} ran again after a second segfault"
+            elif run["tool"] not in NOT_RERUNNABLE:
+                rerun_alone = again
+                if runs_in[again["worker"]] > 1:
+                    yield f"{call} ran again after a segfault, in a worker with other calls"
 
 
 def _wrong_endings(report, causes):
@@ -70,10 +78,8 @@ def _wrong_endings(report, causes):
     for turn, execution in with_executions(report):
         if not (expected := _ENDINGS.get(turn["kind"])):
             continue
-        who, ending = (
-            f"the {turn['kind']} turn {turn['name']}",
-            execution.get("error_code") or execution["status"],
-        )
+        who = f"the {turn['kind']} turn {turn['name']}"
+        ending = execution.get("error_code") or execution["status"]
         was_lost = ending == "outcome_unknown" and causes.met_a_lost_pod(turn, turn.get("ended", math.inf))
         if ending != expected and not was_lost:
             yield f"{who} ended as {ending}, and not as {expected}: {execution.get('error')}"
@@ -81,7 +87,7 @@ def _wrong_endings(report, causes):
         faults = causes.faults_between(turn["began"], turn.get("ended", math.inf))
         most = _POISONINGS * (1 + sum(not each["victim"].startswith("toolpod") for each in faults))
         count = len(poisonings[turn["execution_id"]])
-        if expected == "unavailable" and not 0 < count <= most:
+        if ending == expected == "unavailable" and not 0 < count <= most:
             yield f"{who} struck a runtime {count} times"
         size = sum(each.get("size", 0) for each in execution["activities"])
         if size > _MOST_STORED_BYTES:

@@ -81,7 +81,7 @@ def a_call_meets_a_segfault_twice(report):
     _add_runs(report, _bad_turn(report, "segfault")[0], "segfault", "shared")
 
 
-@spoils("isolated", "/added ran again after it had crashed a worker of its own")
+@spoils("isolated", "/added ran again after a second segfault")
 def a_tool_that_segfaults_runs_a_third_time(report):
     _add_runs(report, _bad_turn(report, "segfault")[0], "segfault", "first", "second", "third")
 
