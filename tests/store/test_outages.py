@@ -49,6 +49,21 @@ async def test_a_commit_whose_answer_is_lost_is_applied_once_and_reported_as_it_
     assert (await counted(db), db.available) == (2, True)
 
 
+async def test_a_commit_whose_answer_is_lost_is_not_made_again_after_its_repeat_finds_no_room(db, proxy):
+    proxy.lose_commit_answer(and_refuse=True)
+    written = db.write(count())
+    await eventually(lambda: not db.available)
+    sql(proxy.direct_url, "CREATE SEQUENCE tries")
+    full_once = "BEGIN IF nextval('tries') = 1 THEN RAISE disk_full; END IF; RETURN NEW; END"
+    sql(proxy.direct_url, f"CREATE FUNCTION full_once() RETURNS trigger LANGUAGE plpgsql AS $${full_once}$$")
+    sql(proxy.direct_url, "CREATE TRIGGER full_once BEFORE INSERT ON commits EXECUTE FUNCTION full_once()")
+    proxy.heal()
+
+    with pytest.raises(StoreUnavailable, match="disk is full"):
+        await written
+    assert await counted(db) == 2
+
+
 async def test_a_silent_connection_is_replaced_and_what_it_delivers_late_is_ignored(db, proxy):
     await counted(db)
     proxy.black_hole(new_ones_too=False)
