@@ -94,6 +94,12 @@ class Capacity:
         return self.bytes.total
 
     @property
+    def counted_bytes(self) -> int:
+        """The bytes in hand as they count against a request whose user is not known yet."""
+        is_over_half = 2 * self.held_bytes > self.bytes.limit
+        return self.held_bytes - (self._excess_beside("") if is_over_half else 0)
+
+    @property
     def is_half_full(self) -> bool:
         return (
             2 * self.turns.total >= self.settings.max_running_turns or 2 * self.held_bytes >= self.bytes.limit
@@ -110,14 +116,20 @@ class Capacity:
             raise _overloaded("turns at once", limit, "--max-turns-per-user", "This user_id")
 
     def admit(self, size: int, user: str = "") -> "Place":
-        for shares, amount, what, flag in (
-            (self.turns, 1, "running and queued turns", "--max-queued-turns"),
-            (self.bytes, size, "bytes of requests and conversations", "--max-held-bytes"),
-        ):
-            if not shares.fits(user, amount):
-                rest = ", but for those that it keeps for other users" * shares.fits("", amount)
-                raise _overloaded(what + rest, shares.limit, flag)
+        self._check_fits(self.turns, user, 1, "running and queued turns", "--max-queued-turns")
+        if not self.bytes.fits(user, size):
+            what = "bytes of requests and conversations"
+            self._check_fits(self.bytes, user, size - self._excess_beside(user), what, "--max-held-bytes")
         return Place(self, size, user)
+
+    def _excess_beside(self, user: str) -> int:
+        """Turns grow once they are in. So that no user keeps all others out that way, one counts for half."""
+        return max(0, self.bytes.largest_beside(user) - self.bytes.limit // 2)
+
+    def _check_fits(self, shares: Shares, user: str, amount: int, what: str, flag: str) -> None:
+        if not shares.fits(user, amount):
+            rest = ", but for those that it keeps for other users" if shares.fits("", amount) else ""
+            raise _overloaded(what + rest, shares.limit, flag)
 
     def check_watchers(self) -> None:
         if self.watchers >= self.settings.max_watchers:
@@ -145,15 +157,13 @@ class Capacity:
 
 
 class Place:
-    """One turn's share. It grows with what the turn records, up to half of `--max-held-bytes`.
-
-    So no turn keeps all others out by growing. `--max-turn-bytes` bounds what it really holds.
-    """
+    """One turn's share. What it records adds to it, which keeps new turns out but never stops this one."""
 
     def __init__(self, capacity: Capacity, size: int, user: str) -> None:
-        self._capacity, self._user = capacity, user
-        self._most_counted = max(size, capacity.bytes.limit // 2)
-        self.size = self._counted = 0
+        self._capacity, self._user, self._is_held = capacity, user, True
+        # Its bytes count as its user's, or as its own if it has none.
+        self._holder = user or f"\0{id(self)}"
+        self.size = 0
         capacity.turns.add(user, 1)
         self.grow(size)
 
@@ -161,12 +171,11 @@ class Place:
         return self._capacity.queue.place_for(self._user)
 
     def grow(self, size: int) -> None:
-        self.size += size
-        counted = min(self.size, self._most_counted)
-        self._capacity.bytes.add(self._user, counted - self._counted)
-        self._counted = counted
+        if self._is_held:
+            self.size += size
+            self._capacity.bytes.add(self._holder, size)
 
     def release(self) -> None:
         self._capacity.turns.add(self._user, -1)
-        self._most_counted = 0
-        self.grow(0)
+        self.grow(-self.size)
+        self._is_held = False

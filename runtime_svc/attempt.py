@@ -68,7 +68,7 @@ class Attempt:
         self._turn: Turn | None = None
         # The exception of the app's that failed the turn, for the log.
         self._app_error: BaseException | None = None
-        # Whether its code has replayed the record, and has then had to wait.
+        # Whether its code has replayed the record, and has then had to wait for the engine.
         self.has_settled = False
 
     def first_needed_turn(self) -> int:
@@ -117,7 +117,7 @@ class Attempt:
             self._scheduler.loop.call_soon_threadsafe(action, *args)
 
     def _send(self, message: wire.FromRuntime) -> None:
-        self.has_settled = self.has_settled or (message.batch.idle and self._scheduler.record.is_used)
+        self.has_settled = self.has_settled or (message.batch.idle and self._scheduler.only_waits)
         if message.HasField("failure"):
             tracing.current().fail(message.failure.code)
             # Outside the turn, where a replay's log records are muted.

@@ -6,6 +6,7 @@ import contextlib
 import contextvars
 import ctypes
 import itertools
+import sys
 import threading
 import time
 from collections.abc import Callable, Coroutine, Iterator
@@ -18,6 +19,7 @@ _PATIENCE_SECONDS = 1.0
 
 # How long the code of an attempt that has ended may go on, as in its `finally` blocks.
 _INTERRUPT_AFTER_SECONDS = 5.0
+_INTERRUPT_AGAIN_SECONDS = 0.5
 
 _this_thread = threading.local()
 
@@ -28,16 +30,23 @@ class AttemptEnded(BaseException):
 
 def interrupt_later(main: threading.Thread, others: set[threading.Thread]) -> None:
     """Stop an ended attempt's threads, since code that loops for ever would slow all later turns."""
+    loop = asyncio.get_running_loop()
 
     def interrupt() -> None:
         if running := [each for each in (main, *others) if each.is_alive()]:
             for thread in running:
-                ident, error = ctypes.c_ulong(thread.ident or 0), ctypes.py_object(AttemptEnded)
-                ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, error)
-            # The code may catch it, or be in a call that Python cannot interrupt.
-            interrupt_later(main, others)
+                _interrupt_if_safe(thread.ident or 0)
+            # The code may also catch it, or be in a call that Python cannot interrupt.
+            loop.call_later(_INTERRUPT_AGAIN_SECONDS, interrupt)
 
-    asyncio.get_running_loop().call_later(_INTERRUPT_AFTER_SECONDS, interrupt)
+    loop.call_later(_INTERRUPT_AFTER_SECONDS, interrupt)
+
+
+def _interrupt_if_safe(ident: int) -> None:
+    """In the standard library, as in `logging`, an exception could leave a lock held that all turns share."""
+    frame = sys._current_frames().get(ident)
+    if frame and str(frame.f_globals.get("__name__")).partition(".")[0] not in sys.stdlib_module_names:
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(ident), ctypes.py_object(AttemptEnded))
 
 
 class Jobs:

@@ -69,6 +69,11 @@ class Scheduler:
     def is_replaying(self) -> bool:
         return self.last_sequence <= self.record.acted_on
 
+    @property
+    def only_waits(self) -> bool:
+        """Whether code that is idle has used its record, and waits for the outcome of a new activity."""
+        return self.record.is_used and bool(self._asked)
+
     def submit(
         self,
         request: wire.Schedule,

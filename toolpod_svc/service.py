@@ -113,11 +113,13 @@ class ToolPod(ToolPodServiceServicer):
             return False
         if call.HasField("offer") and not call.offer.mcp_server and not self.load.draining:
             await self._check_worker(stream, call.offer.heartbeat_seconds)
-        execution_id = call.offer.tool_try.execution_id or call.model.execution_id
-        await self.load.check_room(stream, execution_id, size := call.ByteSize())
+        # A turn that has no user counts as one by itself.
+        holder = call.offer.user_id or call.model.user_id
+        holder = holder or call.offer.tool_try.execution_id or call.model.execution_id
+        await self.load.check_room(stream, holder, size := call.ByteSize())
         if call.HasField("offer"):
-            return await self._run_tool(call.offer, stream, size)
-        with self.load.holding(execution_id, size):
+            return await self._run_tool(call.offer, stream, holder, size)
+        with self.load.holding(holder, size):
             await self._run_model(call.model, stream)
         return True
 
@@ -165,7 +167,7 @@ class ToolPod(ToolPodServiceServicer):
                     if response.HasField("starting") and not await _is_accepted(stream):
                         await stream.abort(grpc.StatusCode.ABORTED, "the engine did not accept the try")
 
-    async def _run_tool(self, offer: wire.ToolOffer, stream: Stream, size: int) -> bool:
+    async def _run_tool(self, offer: wire.ToolOffer, stream: Stream, holder: str, size: int) -> bool:
         try:
             plan = self._offers.plan(offer)
         except Declined as declined:
@@ -173,7 +175,7 @@ class ToolPod(ToolPodServiceServicer):
         reporter = Reporter(offer, stream, self._engines)
         call = ToolCall(offer, plan, reporter, Allowance(offer.budget), self._in_background)
         # In a task of its own, since it outlives the stream.
-        self.load.hold_for(asyncio.create_task(call.run()), offer.tool_try.execution_id, size)
+        self.load.hold_for(asyncio.create_task(call.run()), holder, size)
         try:
             return await asyncio.shield(reporter.released)
         finally:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any, TypeVar
 
@@ -22,6 +23,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _SAY_WAITING_AFTER_SECONDS = 10
+_WARN_EVERY_SECONDS = 60
 
 
 @contextlib.asynccontextmanager
@@ -78,6 +80,7 @@ class Load:
         # The loop keeps only a weak reference to a task.
         self._tasks = {asyncio.create_task(self._lag.keep_measuring())}
         self._emptied = asyncio.Event()
+        self._next_warning = 0.0
         self.draining = False
 
     async def check_room(self, context: grpc.aio.ServicerContext[Any, Any], holder: str, size: int) -> None:
@@ -85,11 +88,18 @@ class Load:
         if self.draining:
             await context.abort(grpc.StatusCode.ABORTED, "it is stopping")
         if not self._count.fits(holder):
-            await decline_as_busy(context, f"it is at its {self._flag} of {self._count.limit}")
-        if not self._bytes.fits(holder, size):
-            await decline_as_busy(context, f"it is at its --max-held-bytes of {self._bytes.limit:,}")
+            await self._decline_as_full(context, f"its {self._flag} of {self._count.limit}")
+        # Work that needed more than half of the room could wait for ever behind smaller work.
+        if not self._bytes.fits(holder, min(size, self._bytes.limit // 2)):
+            await self._decline_as_full(context, f"its --max-held-bytes of {self._bytes.limit:,}")
         if self._count.total and self._lag.is_behind:
             await decline_as_busy(context, "it is behind with the work in hand")
+
+    async def _decline_as_full(self, context: grpc.aio.ServicerContext[Any, Any], limit: str) -> None:
+        if time.monotonic() >= self._next_warning:
+            self._next_warning = time.monotonic() + _WARN_EVERY_SECONDS
+            log.warning("Work waits, because this service is at %s. Add replicas, or raise that.", limit)
+        await decline_as_busy(context, f"it is at {limit}")
 
     @contextlib.contextmanager
     def holding(self, holder: str, size: int) -> Iterator[None]:

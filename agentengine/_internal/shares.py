@@ -17,6 +17,9 @@ class Shares:
     def held_by(self, holder: str) -> int:
         return self._held[holder]
 
+    def largest_beside(self, holder: str) -> int:
+        return max((amount for each, amount in self._held.items() if each != holder), default=0)
+
     def fits(self, holder: str, amount: int = 1) -> bool:
         reserved = self._reserved if holder and self._held[holder] else 0
         return not self.total or self.total + amount <= self.limit - reserved

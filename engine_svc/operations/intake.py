@@ -31,7 +31,7 @@ class Intake:
         def hold(size: int) -> None:
             nonlocal own
             if size > max(own, _ALWAYS_FITS):
-                self._capacity.check_bytes(size, self._capacity.held_bytes + self._held - own)
+                self._capacity.check_bytes(size, self._capacity.counted_bytes + self._held - own)
             self._held += size - own
             own = size
 

@@ -32,7 +32,7 @@ class Memories:
                     RequestCode.PERMISSION_DENIED,
                     f"Memory {memory.id} belongs to another user. Give its own user_id.",
                 )
-            if await self._db.try_write(*memories.erase(self._db, memory)):
+            if await self._db.try_write(*memories.erase(self._db, memory), when_full="use reserve"):
                 await self._db.scrub()
                 return api.DeleteMemoryResponse()
         raise RequestError(RequestCode.NOT_FOUND, f"There is no memory {request.id}. Check the id.")

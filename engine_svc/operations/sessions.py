@@ -1,5 +1,7 @@
 """Reads, branches and erases sessions."""
 
+import asyncio
+
 from agentengine._internal.errors import RequestCode, RequestError
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
@@ -19,6 +21,9 @@ from engine_svc.store import (
 from engine_svc.store.database import Database
 from engine_svc.store.records import Execution, Session, Turn, digest, find, new_id, now
 from engine_svc.store.remover import Remover
+
+# A user's last sessions go in one write, which locks the whole store and has to fit on a full disk.
+_SESSIONS_AT_ONCE = 100
 
 
 class Sessions:
@@ -99,7 +104,7 @@ class Sessions:
             session = await lookup.session_for(self._db, request, caller)
             _check_free(session)
             await backfill.finish(self._db, session_id=session.id)
-            if await self._db.try_write(*removal.delete_session(session)):
+            if await self._db.try_write(*removal.delete_session(session), when_full="use reserve"):
                 break
         await Remover(self._db).finish(session_id=session.id)
         await self._db.scrub()
@@ -109,23 +114,39 @@ class Sessions:
         if not (user_id := request.user_id):
             raise invalid("user_id is empty. Name the user to erase.")
         check_label("user_id", user_id)
+        # Shielded, since a client that goes away must not leave traces of a user who looks deleted.
+        return await asyncio.shield(self._erase_user(user_id))
+
+    async def _erase_user(self, user_id: str) -> api.DeleteUserResponse:
         await backfill.finish(self._db, user_id=user_id)
+        earlier = 0
         while True:
             _check_free(await sessions.busy_one_of(self._db, user_id))
             count = await sessions.count_of(self._db, user_id)
+            if count > _SESSIONS_AT_ONCE:
+                earlier += await self._erase_some_sessions(user_id)
+                continue
             owned = await memories.count_owned(self._db, user_id)
             if await self._db.try_write(
                 *removal.delete_sessions_of(user_id, count),
                 *memories.erase_owned(self._db, user_id),
                 answer_log.erase_user(user_id),
                 *usage_totals.anonymize(user_id),
+                when_full="use reserve",
             ):
                 break
         await Remover(self._db).finish(user_id=user_id)
         # The rewrite needs free disk, and may fail.
         await self._db.scrub()
         await self._db.rewrite()
-        return api.DeleteUserResponse(deleted_sessions=count, deleted_memories=owned)
+        return api.DeleteUserResponse(deleted_sessions=earlier + count, deleted_memories=owned)
+
+    async def _erase_some_sessions(self, user_id: str) -> int:
+        some = await listing.newest(self._db, Session, {"user_id": user_id}, None, _SESSIONS_AT_ONCE)
+        write = [each for session in some for each in removal.delete_session(session)]
+        erased = await self._db.try_write(*write, when_full="use reserve")
+        await Remover(self._db).finish(user_id=user_id)
+        return len(some) if erased else 0
 
 
 def _check_free(session: Session | None) -> None:

@@ -149,7 +149,7 @@ class Steering:
                     cancelled=execution.status == "cancelled",
                     status=views.status_value(execution.status),
                 )
-            if await self._db.try_write(*changes.transition(execution, "cancelled"), use_reserve=True):
+            if await self._db.try_write(*changes.transition(execution, "cancelled"), when_full="use reserve"):
                 self._owner.stop(execution.id)
                 measures.turn_ended(execution, "cancelled")
 

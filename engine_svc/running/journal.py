@@ -13,6 +13,7 @@ from engine_svc.capacity import Place
 from engine_svc.running.lease import Lease
 from engine_svc.store import changes, run_reads
 from engine_svc.store.database import Conflict, Database, Statement, was_kept
+from engine_svc.store.reads import ACTIVITY_BYTES
 from engine_svc.store.records import (
     Activity,
     Blob,
@@ -33,8 +34,6 @@ from engine_svc.transcript import Transcript
 
 NewEvent = tuple[EventKind, str]
 
-# About what an activity takes in memory beside its values, so that endless small ones reach a limit too.
-_ACTIVITY_BYTES = 1024
 _CALL_ID = re.compile(rb'"call_id":"([^"]+)"')
 
 
@@ -194,7 +193,7 @@ class Journal:
         self._announced.update(unannounced)
         rows = [Event(self.execution.id, next(self._event_numbers), *event) for event in unannounced]
         blobs, self._unsaved_blobs = self._unsaved_blobs, []
-        self.place.grow(sum(_ACTIVITY_BYTES + len(each.input) + len(each.output) for each in new))
+        self.place.grow(sum(ACTIVITY_BYTES + len(each.input) + len(each.output) for each in new))
         self.execution.writes += 1
         if is_progress := bool(new or changed or rows or deliver):
             self.execution.takeovers = 0

@@ -1,8 +1,11 @@
 """This engine's lease on its executions, and its watch on the other engines' leases."""
 
 import asyncio
+import errno
+import itertools
 import logging
 import math
+import socket
 import time
 
 from agentengine._internal.errors import SetupError
@@ -34,7 +37,9 @@ class Lease:
     def steady_seconds(self) -> float:
         """For how long our renewals have gone through, with no stall of the store or of this process."""
         now = time.monotonic()
-        return now - self._steady_since if now - self._renewed_at <= self._seconds / 2 else 0
+        # A renewal may fit on a full disk, where a pod's report does not.
+        is_steady = now - self._renewed_at <= self._seconds / 2 and not self._db.is_full
+        return now - self._steady_since if is_steady else 0
 
     def note_report(self, waited_seconds: float) -> None:
         """No wait can be longer than the report's timeout, which begins at a quarter of a lease."""
@@ -49,13 +54,15 @@ class Lease:
         # We hold this address now, so whoever had it is gone, and its lease need not run out.
         earlier = [each for each in await ownership.engines(self._db) if each.address == self._address]
         forgotten = [changes.forget_engine(engine.id) for engine in earlier]
-        await self._db.write(*forgotten, changes.heartbeat(self.engine_id, self._address), use_reserve=True)
+        await self._db.write(
+            *forgotten, changes.heartbeat(self.engine_id, self._address), when_full="use reserve"
+        )
 
     async def keep_renewed(self) -> None:
         """It reads nothing, so that clients' reads cannot hold it up."""
         while True:
             try:
-                await self._db.write(changes.heartbeat(self.engine_id, self._address))
+                await self._db.write(changes.heartbeat(self.engine_id, self._address), when_full="try")
             except StoreUnavailable as error:
                 log.warning("The store is unavailable: %s", error)
             else:
@@ -69,34 +76,34 @@ class Lease:
         rows = await ownership.engines(self._db)
         engines = {each.id: each.heartbeats for each in rows}
         lapsed, late = set(self._others.lapsed(engines)), self._late.lapsed(engines)
-        doubtful = [each for each in rows if each.id in late and each.id not in lapsed]
-        answers = await asyncio.gather(*(_is_listening(each.address, self._seconds / 8) for each in doubtful))
-        lapsed |= (
-            gone := {each.id for each, is_there in zip(doubtful, answers, strict=True) if not is_there}
-        )
+        doubtful = [each for each in rows if each.id in late and each.id not in (*lapsed, self.engine_id)]
+        probes = (asyncio.to_thread(_is_closed, each.address, self._seconds / 8) for each in doubtful)
+        gone = {each.id for each in itertools.compress(doubtful, await asyncio.gather(*probes))}
+        lapsed |= gone
         for each in lapsed - {self.engine_id}:
             log.warning(
                 "%s is lost: %s", each, "its port is closed" if each in gone else "its lease has lapsed"
             )
         if lapsed:
-            await self._db.write(*map(changes.forget_engine, lapsed))
+            await self._db.write(*map(changes.forget_engine, lapsed), when_full="use reserve")
         return engines.keys() - lapsed | {self.engine_id}
 
     async def give_up(self, *also: Statement) -> None:
         """So that another engine takes over without waiting for it to run out."""
-        await self._db.write(*also, changes.forget_engine(self.engine_id))
+        await self._db.write(*also, changes.forget_engine(self.engine_id), when_full="use reserve")
 
 
-async def _is_listening(address: str, seconds: float) -> bool:
-    """The kernel takes a connection for a process that is busy or frozen, and not for one that is gone."""
-    host, port = split_address(address, "--advertise")
+def _is_closed(address: str, seconds: float) -> bool:
+    """The kernel takes a connection for a process that is busy or frozen, and not for one that is gone.
+
+    Call it in a thread, where the wait does not count our own loop's lag.
+    """
     try:
-        async with asyncio.timeout(seconds):
-            transport, _ = await asyncio.get_running_loop().create_connection(asyncio.Protocol, host, port)
-    except OSError:
-        return False
-    transport.close()
-    return True
+        socket.create_connection(split_address(address, "--advertise"), seconds).close()
+    except OSError as error:
+        # Any other error, such as a lack of open files, is our own trouble.
+        return isinstance(error, TimeoutError) or error.errno in (errno.ECONNREFUSED, errno.EHOSTUNREACH)
+    return False
 
 
 def _own_address(settings: EngineSettings) -> str:

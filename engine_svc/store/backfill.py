@@ -19,9 +19,9 @@ _WITHOUT_ITEMS = {
 
 async def finish(db: Database, **only: str) -> None:
     """Work through the list, or through the part with this `session_id` or `user_id`."""
-    of_executions = "".join(
-        f" WHERE execution_id IN (SELECT id FROM executions WHERE {column} = :{column})" for column in only
-    )
+    # The last condition lets the query use the partial index on users.
+    theirs = " WHERE execution_id IN (SELECT id FROM executions WHERE {0} = :{0} AND id <> 'by user_id')"
+    of_executions = "".join(map(theirs.format, only))
     if not await db.read("SELECT 1 FROM backfill LIMIT 1"):
         return
     while rows := await db.read(
@@ -38,7 +38,7 @@ async def finish(db: Database, **only: str) -> None:
             # Since the upgrade, a retry may have put a new activity in its place.
             if execution and activity and activity.ended_at == ended_at:
                 write += await _adding(db, execution, activity)
-        await db.try_write(*(each.touching("backfill") for each in write))
+        await db.try_write(*(each.touching("backfill") for each in write), when_full="use reserve")
 
 
 async def _activity(db: Database, execution_id: str, path: str) -> Activity | None:

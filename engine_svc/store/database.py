@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 
 Row = Sequence[Any]
 T = TypeVar("T")
+# What a write does on a full disk. With `try`, it goes ahead if it fits, and otherwise waits.
+WhenFull = Literal["wait", "fail", "try", "use reserve"]
 
 _RETRY_SECONDS = 0.25
 _commit_time = Metric(
@@ -86,9 +88,7 @@ class _Write:
 
     statements: list[Statement]
     done: asyncio.Future[None]
-    # What it does on a full disk: go ahead in the reserved space, or else wait for room or fail at once.
-    use_reserve: bool
-    waits_for_room: bool
+    when_full: WhenFull
     queued_at: float = field(default_factory=time.monotonic)
 
     def end(self, error: Exception | None) -> None:
@@ -142,33 +142,26 @@ class Database(ABC):
     async def read(self, sql: str, **parameters: object) -> list[Row]:
         return await self._patiently("read", lambda tries: self._read(sql, parameters, tries))
 
-    def write(self, *statements: Statement, use_reserve: bool = False) -> asyncio.Future[None]:
+    def write(self, *statements: Statement, when_full: WhenFull = "wait") -> asyncio.Future[None]:
         """All of the statements or none, done once durable. It goes ahead even if nobody waits for it.
 
-        On a full disk it waits for room, unless it deletes rows. `use_reserve` lets a small write that a
-        delete depends on, such as a cancel, go ahead as well.
+        The reserve is for deletes, and for the small writes that they depend on, such as a cancel.
         """
-        return self._enqueue(statements, use_reserve, waits_for_room=True)
-
-    async def try_write(self, *statements: Statement, use_reserve: bool = False) -> bool:
-        """Like `write`, for a caller that can take no for an answer, such as a client's request.
-
-        It gives False in place of a `Conflict`, and raises `StoreFull` in place of waiting for room.
-        """
-        return await was_kept(self._enqueue(statements, use_reserve, waits_for_room=False))
-
-    def _enqueue(
-        self, statements: Sequence[Statement], use_reserve: bool, waits_for_room: bool
-    ) -> asyncio.Future[None]:
         done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         flat = [each for first in statements for each in (first, *first.followed_by)]
-        use_reserve = use_reserve or any(each.deletes for each in flat)
-        self._queued.append(_Write(flat, done, use_reserve, waits_for_room))
+        self._queued.append(_Write(flat, done, when_full))
         self._arrived.set()
         if self._committer is None:
             # It works for every turn, so its log lines must not name the one that happened to start it.
             self._committer = asyncio.create_task(self._commit_queued(), context=contextvars.Context())
         return done
+
+    async def try_write(self, *statements: Statement, when_full: WhenFull = "fail") -> bool:
+        """Like `write`, for a caller that can take no for an answer, such as a client's request.
+
+        It gives False in place of a `Conflict`, and raises `StoreFull` in place of waiting for room.
+        """
+        return await was_kept(self.write(*statements, when_full=when_full))
 
     async def _commit_queued(self) -> None:
         while self._queued:
@@ -210,11 +203,13 @@ class Database(ABC):
         self._away.pop("written", None)  # Deletes have to get in.
         waiting = []
         for write in group:
-            if write.use_reserve:
+            if write.when_full == "use reserve":
                 if await self._commit_group([write], in_reserve=True):
                     write.end(StoreFull())
                 self._arrived.set()
-            elif write.waits_for_room and time.monotonic() - write.queued_at < self._wait_seconds:
+            elif write.when_full == "try" and not await self._commit_group([write]):
+                continue
+            elif write.when_full != "fail" and time.monotonic() - write.queued_at < self._wait_seconds:
                 waiting.append(write)
             else:
                 write.end(StoreFull())

@@ -16,12 +16,15 @@ from engine_svc.store.postgres_connections import Connections
 
 # A page has 8 kB.
 _RESERVE_PAGES, _MIN_RESERVE_PAGES = 512, 16
+# This much is never given to other writes, since a long delete needs it for its tombstones.
+_KEPT_PAGES = 128
 # A full disk counts as full until it has this many free beyond the reserve.
 _MIN_FREE_PAGES = 128
 _PROBE_INTERVAL_SECONDS = 1.0
 _RELEASE_TRIES, _RELEASE_PAUSE_SECONDS = 5, 0.05
 _ANSWER_SECONDS = 10.0
 _VACUUM_SECONDS = 3600.0
+_VACUUM_AGAIN_SECONDS = 15.0
 # How long writes wait for a vacuum that has just begun. A longer one goes on while they are refused.
 _VACUUM_WAIT_SECONDS = 2.0
 
@@ -41,7 +44,7 @@ class DiskSpace:
         # The server's counts of deletes and of vacuums, by table, as they were when we last vacuumed.
         self._seen_counts: set[tuple[str, int, int]] = set()
         self._vacuum: asyncio.Task[None] | None = None
-        self._next_probe = 0.0
+        self._next_probe = self._next_vacuum = 0.0
 
     async def take_reserve(self) -> None:
         """Take as much of it as the disk has room for."""
@@ -68,26 +71,35 @@ class DiskSpace:
             tables = await self._writer.fetch(_TABLES, (), _ANSWER_SECONDS)
             # These show what other engines have deleted. They lag, so our own deletes do not wait for them.
             counts = {(name, deletes, vacuums) for name, deletes, vacuums in tables if deletes}
+            names = [name for name, _, _ in tables]
             if self._has_deleted or counts != self._seen_counts:
                 self._has_deleted, self._seen_counts = False, counts
-                self._vacuum = vacuum = asyncio.create_task(self._reclaim([name for name, _, _ in tables]))
-                await asyncio.wait([vacuum], timeout=_VACUUM_WAIT_SECONDS)
+                self._vacuum = asyncio.create_task(self._reclaim(names))
+            elif counts and time.monotonic() > self._next_vacuum:
+                # The write that failed may have been too large for room that others can use.
+                self._vacuum = asyncio.create_task(self._vacuum_tables(names))
+            if self._vacuum:
+                await asyncio.wait([self._vacuum], timeout=_VACUUM_WAIT_SECONDS)
         if self._vacuum is None:
             return await self._has_free_disk()
         if not self._vacuum.done():
             return False
-        self._vacuum = None
+        self._vacuum, self._next_vacuum = None, time.monotonic() + _VACUUM_AGAIN_SECONDS
         return True
+
+    async def _vacuum_tables(self, tables: list[str]) -> None:
+        with contextlib.suppress(StoreUnavailable, asyncpg.PostgresError):
+            vacuum = f"VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON) {', '.join(tables)}"
+            await self._readers.fetch(vacuum, None, _VACUUM_SECONDS)
 
     async def _reclaim(self, tables: list[str]) -> None:
         with contextlib.suppress(StoreUnavailable, asyncpg.PostgresError):
             await self.release_reserve()
-            vacuum = f"VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON) {', '.join(tables)}"
-            await self._readers.fetch(vacuum, None, _VACUUM_SECONDS)
+        await self._vacuum_tables(tables)
         self._next_probe = 0.0
         if not await self._has_free_disk():
             # A table's space serves only that table, so half of the reserve goes to those that have to grow.
-            self._pages = max(self._pages // 2, _MIN_RESERVE_PAGES)
+            self._pages = max(self._pages // 2, _KEPT_PAGES)
             await self.take_reserve()
 
     async def _has_free_disk(self) -> bool:

@@ -11,6 +11,9 @@ from engine_svc.store.database import Database
 from engine_svc.store.large_values import size_columns, whole_size
 from engine_svc.store.records import Activity, Detail, Execution, Signal, Turn, select, select_with
 
+# About what an activity takes in memory beside its values, so that endless small ones reach a limit too.
+ACTIVITY_BYTES = 1024
+
 # A stream shows no model's input and no tool's output, which are most of a journal.
 _AS_STREAMED = {
     "input": "CASE WHEN kind = 'model' THEN :nothing ELSE input END",
@@ -210,7 +213,7 @@ async def stored_size(db: Database, execution_id: str) -> int:
         size += sum(map(whole_size, sizes[::2], sizes[1::2]))
         if encoded:
             detail = msgspec.json.decode(encoded, type=Detail)
-            size += len(encoded)
+            size += max(len(encoded), ACTIVITY_BYTES)
             keys |= {detail.spec, detail.context, detail.own_context}
     owner = large_values.of_execution(execution_id)
     blobs = await large_values.read_blobs(db, owner, size_columns("body"), keys - {""})

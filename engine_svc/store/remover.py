@@ -33,7 +33,7 @@ class Remover:
             if self._last_write and self._last_write.done():
                 self._sent_bytes = 0
             self._sent_bytes += batch.size
-            written = self._last_write = self._db.write(*statements)
+            written = self._last_write = self._db.write(*statements, when_full="use reserve")
         return await was_kept(written)
 
     async def finish(self, **only: str) -> bool:

@@ -180,7 +180,7 @@ class SqliteDatabase(Database):
                 "The store's disk has no room to rewrite its file after a delete. The rows are gone, and the "
                 "file is rewritten once the disk has twice its size free."
             )
-            await self.write(Statement("PRAGMA user_version = 1", {}), use_reserve=True)
+            await self.write(Statement("PRAGMA user_version = 1", {}), when_full="use reserve")
             self._rewrite_is_due = True
         await self._scrub(_LOCK_WAIT_SECONDS)
 

@@ -52,7 +52,8 @@ class DiskSpace:
         """No delete is larger than the store, so a small store holds less."""
         size = math.ceil(store_bytes / MIB) * MIB
         log_room = min(size, MAX_LOG_BYTES)
-        for_deletes = min(size, _MAX_DELETE_BYTES)
+        # A delete begins with a checkpoint, which has to fit the new pages that are only in the log so far.
+        for_deletes = min(size, _MAX_DELETE_BYTES) + max(0, size - _size(self._store))
         if self.free_bytes < _SCARCE_BYTES:
             return {self._log: log_room, self._reserve: for_deletes}
         # The log is cut short after each delete, so until it has to hold its room, the reserve does.

@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+import socket
+import threading
 import time
 
 from agents import Agent, AgentHooks, Model, Runner, function_tool
@@ -45,16 +47,24 @@ def end_worker() -> str:
     os._exit(1)
 
 
+async def wait_on_a_socket(seconds):
+    """The code is then idle, though it waits for no activity."""
+    ours, theirs = socket.socketpair()
+    ours.setblocking(False)
+    threading.Timer(seconds, theirs.close).start()
+    await asyncio.get_running_loop().sock_recv(ours, 1)
+
+
 class Poison(AgentHooks):
     """Acts on the message, on every attempt."""
 
     async def on_llm_start(self, context, agent, system_prompt, input_items):
         message = input_items[-1].get("content")
         if message == "crash":
-            time.sleep(0.2)
+            await wait_on_a_socket(0.2)
             os._exit(1)
         if message == "slow start":
-            time.sleep(0.5)
+            await wait_on_a_socket(0.5)
         if message == "spin":
             try:
                 note("spinning")
@@ -108,6 +118,9 @@ async def flow(message: str):
     elif message == "in a row":
         for number in range(30):
             await fetch(100_000 + number)
+    elif message == "sleep often":
+        for _ in range(40):
+            await durable.sleep(0.01)
     elif message == "sleep":
         await durable.sleep(0.2)
     elif message == "sleep and hold":

@@ -85,16 +85,20 @@ def test_a_user_past_the_limit_for_one_user_is_refused_until_a_turn_ends(own_sta
     until(lambda: start(stack, "busy", "a").status_code == 200)
 
 
-def test_one_turns_many_calls_leave_room_in_the_pod(own_stack, monkeypatch):
+@pytest.mark.parametrize(("user", "turns"), [("", 1), ("batch", 3)])
+def test_one_turns_or_users_many_calls_leave_room_in_the_pod(own_stack, monkeypatch, user, turns):
     monkeypatch.setenv("AGENTENGINE_MAX_CALLS", "5")
     stack = own_stack(manifest=DESK)
-    stack.script(Reply(*[Call("hold", {"gate": "a"})] * 12), "Done.", when="wide")
+    for number in range(turns):
+        stack.script(Reply(*[Call("hold", {"gate": "a"})] * (12 // turns)), "Done.", when=f"wide {number}")
     stack.script(Call("produce", {"size": 1}), "Served.", when="mine")
-    wide = start(stack, "", "wide")
+    wide = [start(stack, user, "wide 0")]
     until(lambda: len(stack.effects("hold")) == 4)
+    wide += [start(stack, user, f"wide {number}") for number in range(1, turns)]
+    until(lambda: any("--max-calls of 5" in line for line in stack.logs["toolpod"]))
 
     assert stack.invoke("mine")["response"] == "Served."
-    finish(stack, [wide], "a")
+    finish(stack, wide, "a")
     assert len(stack.effects("hold")) == 12
 
 
@@ -112,12 +116,17 @@ def test_one_users_timers_do_not_keep_anothers_from_firing(own_stack):
     assert len(stack.effects()) == 2
 
 
-def test_a_turn_that_grows_large_keeps_no_other_out(own_stack):
-    stack = own_stack(manifest=DESK, max_held_bytes=1_000_000)
-    stack.script(Call("produce", {"size": 2_000_000}), Call("hold", {"gate": "a"}), "Done.", when="large")
+@pytest.mark.parametrize(("user", "turns"), [("", 1), ("batch", 3)])
+def test_a_turn_or_a_users_turns_that_grow_large_keep_no_other_out(shared_stack, user, turns):
+    stack = shared_stack(manifest=DESK, max_held_bytes=1_000_000)
+    for number in range(turns):
+        calls = Call("hold", {"gate": "a"}), Call("produce", {"size": 2_000_000}), Call("hold", {"gate": "b"})
+        stack.script(*calls, "Done.", when=f"large {number}")
     stack.script("Served.", when="mine")
-    large = start(stack, "", "large")
-    until(lambda: stack.effects("hold"))
+    large = [start(stack, user, f"large {number}") for number in range(turns)]
+    stack.open_gate("a")
+    until(lambda: len(stack.effects("hold")) == 2 * turns)
 
-    assert stack.invoke("mine")["response"] == "Served."
-    finish(stack, [large], "a")
+    assert stack.invoke("mine " + "x" * 100_000)["response"] == "Served."
+    assert not user or start(stack, user, "more").status_code == 503
+    finish(stack, large, "b")

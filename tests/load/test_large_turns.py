@@ -4,6 +4,7 @@ import pytest
 
 from agentengine_testing import Call, Reply
 from tests.support.cluster import Cluster
+from tests.support.stack import until
 
 DESK = {"entrypoint": "tests.load.app:desk"}
 FLOW = {"entrypoint": "tests.load.app:flow", "durability": {"history_turns": 2}}
@@ -44,6 +45,14 @@ def test_steps_that_together_pass_the_turns_limit_fail_it(flow, how):
     error = assert_only_what_fits_was_kept(flow, flow.invoke(how, wait=False), "step", 9)
 
     assert "--max-turn-bytes" in error
+
+
+def test_small_activities_add_up_across_a_turns_sleeps(own_stack):
+    stack = own_stack(manifest=FLOW, max_turn_bytes=20_000)
+    turn = stack.invoke("sleep often", wait=False)["execution_id"]
+
+    until(lambda: stack.execution(turn)["status"] in ("completed", "error"))
+    assert stack.execution(turn)["error_code"] == "too_large"
 
 
 def talk(stack, *names):

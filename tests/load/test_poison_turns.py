@@ -1,6 +1,9 @@
 """A turn that ends its runtimes or its engines fails, and the turns beside it do not."""
 
+import logging
 import signal
+import sys
+import threading
 from collections import Counter
 
 import pytest
@@ -8,6 +11,7 @@ import pytest
 from agentengine_testing import Call, Pause, Reply
 from engine_svc.running import takeovers
 from engine_svc.store.ownership import Active
+from runtime_svc import attempt_threads
 from tests.support.cluster import Cluster
 from tests.support.stack import until
 
@@ -48,6 +52,19 @@ def test_code_that_loops_for_ever_is_stopped_once_its_attempt_has_ended(stack):
     stack.cancel(turn)
 
     until(lambda: len(stack.effects("stopped")) == len(stack.effects("spinning")))
+
+
+def test_a_thread_is_not_interrupted_while_it_takes_a_lock_of_the_standard_library():
+    handler, ended = logging.Handler(), []
+    handler.emit = ended.append
+    thread = threading.Thread(target=handler.handle, args=[logging.makeLogRecord({})])
+    with handler.lock:
+        thread.start()
+        until(lambda: sys._current_frames()[thread.ident].f_code.co_name in ("acquire", "handle"))
+        attempt_threads._interrupt_if_safe(thread.ident)
+    thread.join()
+
+    assert len(ended) == 1 and handler.lock.acquire(blocking=False)
 
 
 def test_a_turn_that_ends_every_engine_fails_alone(stack):

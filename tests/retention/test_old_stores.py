@@ -86,7 +86,9 @@ async def test_version_4s_young_records_and_the_texts_of_its_turns_stay(store_ur
     del schema.MIGRATIONS[4:]
     try:
         async with contextlib.aclosing(await open_database(store_url)) as db:
-            await db.write(*(each for record in records for each in as_version_4(record)))
+            # Sent as plain statements, since version 4 lacks the procedure that today's writes call.
+            for each in (each for record in records for each in as_version_4(record)):
+                await db.read(each.sql, **each.parameters)
     finally:
         schema.MIGRATIONS += later
     async with contextlib.aclosing(await open_database(store_url)) as db:
@@ -105,7 +107,13 @@ def as_version_4(record):
         )
 
     today = record.insert()
-    added = ("takeovers", "used_at", "ended_at" if record.table == "executions" else "")
+    added = (
+        "takeovers",
+        "signals",
+        "signal_bytes",
+        "used_at",
+        "ended_at" if record.table == "executions" else "",
+    )
     yield insert(record.table, {name: each for name, each in today.parameters.items() if name not in added})
     for blob in today.followed_by:
         yield insert(

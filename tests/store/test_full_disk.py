@@ -9,15 +9,24 @@ from pathlib import Path
 import httpx2
 import pytest
 
+from agentengine._internal.settings import EngineSettings
+from agentengine.v1 import agent_service_pb2 as api
 from agentengine_testing import Call
+from engine_svc.access.callers import PERMISSIONS, Caller
+from engine_svc.operations.sessions import Sessions
+from engine_svc.running.lease import Lease
+from engine_svc.store import changes, ownership, postgres_space
+from engine_svc.store.answer_log import Answer
 from engine_svc.store.database import StoreFull, statement
-from engine_svc.store.records import Blob, find
+from engine_svc.store.records import Activity, Blob, Session, WholeExecution, find, new_id, now
+from tests.retention.parts import sweep
 from tests.store.parts import count, counted, eventually
 from tests.support.disk import SmallDisk
 from tests.support.stack import Stack, until
 
 KIB = 1024
 MIB = 1024 * KIB
+ADMIN = Caller("", frozenset(PERMISSIONS))
 
 
 @pytest.fixture
@@ -44,8 +53,9 @@ def row(name, size=100 * KIB):
     return Blob(name, os.urandom(size)).insert()
 
 
-def delete(prefix):
-    return statement("DELETE FROM blobs WHERE digest LIKE :names", names=f"{prefix}%")
+def delete(db, prefix):
+    rows = statement("DELETE FROM blobs WHERE digest LIKE :names", names=f"{prefix}%")
+    return db.write(rows, when_full="use reserve")
 
 
 async def write_until_full(db, prefix):
@@ -63,7 +73,7 @@ async def test_a_store_that_fills_its_disk_is_writable_again_after_each_delete(d
         fitted.append(await write_until_full(db, prefix))
         assert (db.is_full, db.has_outage) == (True, False)
         assert await db.read("SELECT COUNT(*) FROM blobs") == [(fitted[-1],)]
-        await db.write(delete(prefix))
+        await delete(db, prefix)
         await db.scrub()
 
     assert min(fitted) > 0.8 * fitted[0] > 50
@@ -82,7 +92,7 @@ async def test_a_delete_passes_the_writes_that_wait_for_room_which_then_go_on_in
         await db.try_write(row("refused"))
     assert (ended, await counted(db)) == ([], 0)
 
-    await db.write(delete("old"))
+    await delete(db, "old")
     await asyncio.gather(*waiting)
 
     assert (ended, await counted(db), db.available) == ([0, 1, 2], 3, True)
@@ -94,7 +104,7 @@ async def test_deletes_keep_working_beside_a_program_that_takes_every_byte_that_
         await db.write(row(f"{number}-", 200 * KIB))
     for number in range(12):
         disk.fill()
-        await db.write(delete(f"{number}-"))
+        await delete(db, f"{number}-")
         disk.fill()
         await db.scrub()
 
@@ -124,7 +134,7 @@ async def test_one_engines_delete_makes_room_for_another(postgres, disk, opened)
         one, other = await opened(url), await opened(url)
         await write_until_full(one, "old")
         waiting = one.write(row("new", MIB))
-        await other.write(delete("old"))
+        await delete(other, "old")
         await other.aclose()  # The server publishes a connection's counts when it ends, or 10 s later.
 
         await waiting
@@ -137,7 +147,7 @@ async def test_a_rewrite_that_has_no_room_is_made_later_even_after_a_restart(url
     await db.scrub()
     size = file.stat().st_size
     with disk.full():
-        await db.write(delete("secret"))
+        await delete(db, "secret")
         disk.fill()
         await db.rewrite()
         assert "no room to rewrite" in caplog.text
@@ -149,6 +159,105 @@ async def test_a_rewrite_that_has_no_room_is_made_later_even_after_a_restart(url
     await db.write(count())
 
     assert file.stat().st_size < size - MIB
+
+
+async def fill(db, disk):
+    disk.fill()
+    await write_until_full(db, "fill")
+
+
+async def test_retention_gets_past_old_sessions_that_are_still_in_use(db, disk):
+    for number, ended in enumerate([now()] * 16 + [100] * 5):
+        turn = WholeExecution(
+            f"e{number}", f"s{number}", "a", "u", "completed", "", 1, 1, ended, ended_at=ended
+        )
+        await db.write(Session(f"s{number}", "a", "u", 1 + number, turn.id).insert(), turn.insert())
+    await fill(db, disk)
+    await sweep(db, executions=1, sessions=1)
+
+    assert await db.read("SELECT COUNT(*) FROM sessions") == [(16,)]
+
+
+async def test_a_session_with_more_answers_than_one_batch_is_deleted_whole(db, disk):
+    answer = ("s", "a", "u", "approval", "", "pay", "approved", "t", None, "{}", '{"secret":1}')
+    answers = (Answer("e", f"p{number}", number + 1, 1, *answer).insert() for number in range(300))
+    await db.write(Session("s", "a", "u", 1).insert(), *answers)
+    await fill(db, disk)
+    await Sessions(db).delete(api.DeleteSessionRequest(session_id="s"), ADMIN)
+
+    assert await db.read("SELECT COUNT(*), COUNT(request) FROM answers") == [(300, 0)]
+
+
+async def test_a_turns_write_that_forgets_an_activity_keeps_its_place(db, disk):
+    turn = WholeExecution("e", "s", "a", "u", "running", "me", 1, 1, 1)
+    given_up = Activity("e", "m", 0, "", "model", "m", "x", status="cancelled")
+    await db.write(Session("s", "a", "u", 1, "e", busy=1).insert(), turn.insert(), given_up.insert())
+    await fill(db, disk)
+    writes = []
+    for statements in ([row("large", 2 * MIB)], changes.forget_activity(given_up)):
+        turn.writes += 1
+        writes.append(db.write(changes.progress(turn), *statements))
+    with pytest.raises(StoreFull):
+        await db.try_write(row("refused"))
+    disk.free()
+
+    assert await asyncio.gather(*writes, return_exceptions=True) == [None, None]
+
+
+async def test_an_engine_renews_its_lease_on_a_full_disk_and_lets_no_other_lapse(db, disk):
+    lease = Lease(db, EngineSettings(lease_seconds=1))
+    await lease.register()
+    disk.fill()
+    waiting = db.write(row("large", 2 * MIB))
+    await eventually(lambda: db.is_full)
+    renewing = asyncio.create_task(lease.keep_renewed())
+    async with asyncio.timeout(30):
+        while (await ownership.engines(db))[0].heartbeats < 3:
+            await asyncio.sleep(0.05)
+
+    assert (waiting.done(), lease.steady_seconds()) == (False, 0)
+    renewing.cancel()
+    disk.free()
+    await waiting
+
+
+async def test_one_write_that_is_too_large_does_not_keep_smaller_ones_out(
+    postgres, disk, opened, monkeypatch
+):
+    monkeypatch.setattr(postgres_space, "_VACUUM_AGAIN_SECONDS", 1)
+    with disk.postgres_url(postgres) as url:
+        earlier = await opened(url)
+        fitted = await write_until_full(earlier, "old")
+        # The last rows stay, so that the table keeps its size and has its room inside.
+        keep = {"one": f"old{fitted - 1}", "two": f"old{fitted - 2}"}
+        rows = statement("DELETE FROM blobs WHERE digest NOT IN (:one, :two)", **keep)
+        await earlier.write(rows, when_full="use reserve")
+        await earlier.aclose()
+        db = await opened(url)
+        disk.fill()
+        with pytest.raises(StoreFull):
+            await db.try_write(row("huge", 30 * MIB))
+
+        await db.write(row("small"))
+
+
+async def test_a_user_with_many_sessions_is_deleted_when_little_of_the_reserve_is_left(
+    postgres, disk, opened
+):
+    with disk.postgres_url(postgres) as url:
+        db = await opened(url)
+        await db.write(*(Session(new_id("sess"), "a", "ann", 1).insert() for _ in range(2000)))
+        await db.write(*(Session(f"s{number}", "a", "bob", 1).insert() for number in range(6)))
+        await fill(db, disk)
+        # Each delete gives up a part of the reserve, which another program takes.
+        for number in range(6):
+            with contextlib.suppress(StoreFull):
+                await db.try_write(row("large", 5 * MIB))
+            await Sessions(db).delete(api.DeleteSessionRequest(session_id=f"s{number}"), ADMIN)
+            disk.fill()
+
+        deleted = await Sessions(db).delete_user(api.DeleteUserRequest(user_id="ann"))
+        assert (deleted.deleted_sessions, await db.read("SELECT id FROM sessions")) == (2000, [])
 
 
 def test_clients_read_cancel_and_delete_on_a_full_disk_and_new_turns_are_refused(url, disk, tmp_path):
