@@ -105,7 +105,13 @@ def as_version_4(record):
         )
 
     today = record.insert()
-    added = ("takeovers", "used_at", "ended_at" if record.table == "executions" else "")
+    added = (
+        "signals",
+        "signal_bytes",
+        "takeovers",
+        "used_at",
+        "ended_at" if record.table == "executions" else "",
+    )
     yield insert(record.table, {name: each for name, each in today.parameters.items() if name not in added})
     for blob in today.followed_by:
         yield insert(

@@ -12,12 +12,13 @@ import pytest
 from agentengine._internal.memory_requests import Body, Save
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import PERMISSIONS, Caller
-from engine_svc.memory import receipts, rows
 from engine_svc.operations.sessions import Sessions
 from engine_svc.store import (
     answer_log,
     changes,
     listing,
+    memories,
+    memory_receipts,
     open_database,
     postgres_values,
     reads,
@@ -62,7 +63,7 @@ def execution_rows(key, activities=1, size=3000):
         yield Activity(key, f"call:{number}", number, "", "tool", "pay", "desk", output=output)
         yield Event(key, number, "tool_call", "call")
         yield Signal(key, "paid", number, "", 0, b"{}")
-        yield receipts.Receipt(key, str(number))
+        yield memory_receipts.Receipt(key, str(number))
         yield IdempotencyKey("shop", "ann", f"{key} {number}", "", "s", key, 0)
 
 
@@ -182,8 +183,8 @@ async def test_a_tool_writes_nothing_once_a_removal_has_begun(db):
     key = {"execution_id": "e0", "path": "call:0", "tries": 1, "claimant": "pod"}
     await store(db, SESSION, *execution_rows("e0"))
     await db.write(changes.claim(key, 1, True), *removal.delete_sessions_of("ann", 1))
-    with pytest.raises(Exception, match="has been deleted"):
-        await receipts.write_once(db, receipts.Receipt("e0", "late"))
+    with pytest.raises(memory_receipts.ExecutionDeleted):
+        await memory_receipts.write_once(db, memory_receipts.Receipt("e0", "late"))
     (old,) = await retention.old_executions(db, 2, 9)
     await db.write(*removal.remove_execution(old).statements)
 
@@ -195,7 +196,7 @@ async def test_a_tool_writes_nothing_once_a_removal_has_begun(db):
 async def test_memories_stay(db):
     memory = Save("m", "semantic", "private", Body("tea", {}, {}), "drink", session_id="s")
     await store(db, SESSION, *execution_rows("e0"))
-    await db.write(*rows.saving(db, "ann", memory))
+    await db.write(*memories.put(db, "ann", memory))
     await sweep(db, executions=ANY_AGE, sessions=ANY_AGE)
 
     assert (await contents(db), await db.read("SELECT words FROM memories")) == ((0, 0), [("tea",)])
