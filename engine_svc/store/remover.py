@@ -33,7 +33,8 @@ class Remover:
             if self._last_write and self._last_write.done():
                 self._sent_bytes = 0
             self._sent_bytes += batch.size
-            written = self._last_write = self._db.write(*statements)
+            # On a full disk, a write that only corrects a time must not hold up the deletes behind it.
+            written = self._last_write = self._db.write(*statements, use_reserve=True)
         return await was_kept(written)
 
     async def finish(self, **only: str) -> bool:
