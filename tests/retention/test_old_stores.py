@@ -86,9 +86,7 @@ async def test_version_4s_young_records_and_the_texts_of_its_turns_stay(store_ur
     del schema.MIGRATIONS[4:]
     try:
         async with contextlib.aclosing(await open_database(store_url)) as db:
-            # Sent as plain statements, since version 4 lacks the procedure that today's writes call.
-            for each in (each for record in records for each in as_version_4(record)):
-                await db.read(each.sql, **each.parameters)
+            await db.write(*(each for record in records for each in as_version_4(record)))
     finally:
         schema.MIGRATIONS += later
     async with contextlib.aclosing(await open_database(store_url)) as db:
@@ -108,9 +106,9 @@ def as_version_4(record):
 
     today = record.insert()
     added = (
-        "takeovers",
         "signals",
         "signal_bytes",
+        "takeovers",
         "used_at",
         "ended_at" if record.table == "executions" else "",
     )

@@ -63,7 +63,7 @@ def execution_rows(key, activities=1, size=3000):
         yield Activity(key, f"call:{number}", number, "", "tool", "pay", "desk", output=output)
         yield Event(key, number, "tool_call", "call")
         yield Signal(key, "paid", number, "", 0, b"{}")
-        yield receipts.Receipt(key, str(number))
+        yield memory_receipts.Receipt(key, str(number))
         yield IdempotencyKey("shop", "ann", f"{key} {number}", "", "s", key, 0)
 
 
