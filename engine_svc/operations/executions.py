@@ -55,6 +55,8 @@ class Executions:
         start = paging.decode_token(request.page_token, paging.Count) if request.page_token else 0
         records = await reads.listed_activities(self._db, execution.id, start, size + 1)
         hidden = await reads.redacted_fields(self._db, execution.id)
+        # A removal between the two reads would have left `hidden` incomplete.
+        await lookup.execution_of(self._db, execution.id)
         entries = ((each.position, views.activity(each, execution, hidden)) for each in records)
         shown, token = paging.page(entries, size)
         return api.ListActivitiesResponse(activities=shown, next_page_token=token)
