@@ -19,8 +19,19 @@ _FULL_READS, _FULL_READ_SECONDS = 4, 0.5
 # Long enough for a small request, which gRPC has already received.
 _BRIEF_READS, _BRIEF_READ_SECONDS = 16, 0.05
 _READS_OF_A_CONNECTION = 4
+# What gRPC receives of a call before anyone reads it.
+_SMALL_BYTES = 64 * 1024
 # A read's time is counted in steps, so that a pause of the event loop does not use it all up.
 _STEPS = 10
+
+
+class _Connection:
+    """Its calls wait behind each other first, so that other connections' calls pass them."""
+
+    def __init__(self) -> None:
+        self.reads = asyncio.Semaphore(_READS_OF_A_CONNECTION)
+        # Calls that wait behind large uploads are not held up by a stall, so their wait counts from here.
+        self.last_upload_at = 0.0
 
 
 class RequestReader:
@@ -32,7 +43,7 @@ class RequestReader:
 
     def __init__(self, settings: EngineSettings) -> None:
         self._settings = settings
-        self._connections = weakref.WeakValueDictionary[str, asyncio.Semaphore]()
+        self._connections = weakref.WeakValueDictionary[str, _Connection]()
         self._reads: set[asyncio.Task[object]] = set()
         self._full = asyncio.Semaphore(_FULL_READS)
         self._brief = asyncio.Semaphore(_BRIEF_READS)
@@ -41,14 +52,17 @@ class RequestReader:
 
     async def read(self, context: Context) -> object:
         """The call's next message as bytes, or `grpc.aio.EOF`."""
-        async with self._permit(context.peer()) as seconds:
+        connection = self._connections.setdefault(context.peer(), _Connection())
+        async with self._permit(connection) as seconds:
             # It ends with the call, and is never cancelled, so that it takes any message that still comes.
             self._reads.add(reading := asyncio.create_task(context.read()))
             reading.add_done_callback(self._forget)
             for _ in range(_STEPS):
                 await asyncio.wait([reading], timeout=seconds / _STEPS)
                 if reading.done():
-                    return reading.result()
+                    if isinstance(message := reading.result(), bytes) and len(message) > _SMALL_BYTES:
+                        connection.last_upload_at = asyncio.get_running_loop().time()
+                    return message
         if self._slow.locked():
             raise RequestError(
                 RequestCode.OVERLOADED,
@@ -64,12 +78,12 @@ class RequestReader:
             reading.exception()  # The read of a refused call fails, and asyncio would log that.
 
     @contextlib.asynccontextmanager
-    async def _permit(self, peer: str) -> AsyncIterator[float]:
+    async def _permit(self, connection: _Connection) -> AsyncIterator[float]:
         """Gives how long the call may read."""
         loop = asyncio.get_running_loop()
-        deadline = loop.time() + _FULL_READ_SECONDS
-        # One connection's calls wait behind each other first, so that other connections' calls pass them.
-        async with self._connections.setdefault(peer, asyncio.Semaphore(_READS_OF_A_CONNECTION)):
+        came_at = loop.time()
+        async with connection.reads:
+            deadline = max(came_at, connection.last_upload_at) + _FULL_READ_SECONDS
             reads, seconds = self._brief, _BRIEF_READ_SECONDS
             with contextlib.suppress(TimeoutError):
                 if loop.time() < deadline:
