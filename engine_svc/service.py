@@ -64,13 +64,13 @@ async def serve(settings: EngineSettings) -> None:
         owner = Owner(db, apps, Peers(db, tls, settings.tls_peer_name, key), settings)
         operations = Operations(db, owner, apps, settings)
 
-        def waiting_for() -> str:
+        def waiting_for(with_disk: bool = True) -> str:
             # A connection that is accepted just as the port closes stays open.
             if owner.draining:
                 return "its turns to end, since it is stopping"
             if db.has_outage:
                 return "the store"
-            if db.is_full:
+            if db.is_full and with_disk:
                 return "room in the store, since its disk is full"
             # One of several apps being down is no reason to turn the others' clients away.
             return apps.only.waiting_for() if apps.only else ""

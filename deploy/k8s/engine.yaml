@@ -88,7 +88,8 @@ spec:
             timeoutSeconds: 10
             failureThreshold: 4
           readinessProbe:
-            httpGet: {path: /readyz, port: http}
+            # On a full disk the engines stay in the Service, so that deletes can reach them.
+            httpGet: {path: "/readyz?exclude=disk", port: http}
             periodSeconds: 5
             timeoutSeconds: 5
           lifecycle:

@@ -28,9 +28,9 @@ Handler = Callable[[Request], Awaitable[Response]]
 
 
 def http_app(
-    operations: Operations, tokens: Tokens, settings: EngineSettings, not_ready: Callable[[], str]
+    operations: Operations, tokens: Tokens, settings: EngineSettings, not_ready: Callable[[bool], str]
 ) -> Starlette:
-    """`not_ready` gives what the engine is waiting for, or nothing."""
+    """`not_ready` gives what the engine is waiting for, or nothing. It is told if a full disk counts."""
     table = endpoints(operations)
     describe = functools.cache(lambda: openapi.describe(table, tokens.required))
 
@@ -38,7 +38,8 @@ def http_app(
         return json_response({"status": "ok"})
 
     async def readyz(request: Request) -> Response:
-        if reason := not_ready():
+        # On a full disk reads and deletes work, so a load balancer may want to keep sending them.
+        if reason := not_ready(request.query_params.get("exclude") != "disk"):
             return json_response({"status": "unready", "reason": reason}, 503)
         return json_response({"status": "ok"})
 

@@ -284,6 +284,7 @@ def test_clients_read_cancel_and_delete_on_a_full_disk_and_new_turns_are_refused
         fill()
         ready = stack.http.get("/readyz")
         assert (ready.status_code, "disk is full" in ready.json()["reason"]) == (503, True)
+        assert stack.http.get("/readyz?exclude=disk").status_code == 200
         assert stack.history(ann[0]["session_id"])[-1]["content"] == "Noted."
 
         stack.services.stop("engine")
