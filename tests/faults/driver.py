@@ -87,6 +87,8 @@ class _Dealer:
         with ThreadPoolExecutor(_BAD_TURNS_AT_A_TIME) as beside:
             while not self._is_done():
                 deck = [(*kind, chance.random()) for kind in chance.sample(kinds, len(kinds))]
+                # The longest bad turn begins first, so that it ends before the rounds do.
+                deck.sort(key=lambda each: each[0] != "block-runtime")
                 bad_turns = beside.map(self._run_bad_turn, [each for each in deck if each[1] == "turn"])
                 self._run_rounds([each for each in deck if each[1] != "turn"], chance)
                 list(bad_turns)

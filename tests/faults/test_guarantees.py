@@ -1,6 +1,6 @@
 """A short run on each store, and for each checker a spoiled copy of a run's report that it must refuse."""
 
-import json
+import pickle
 
 import pytest
 
@@ -18,6 +18,17 @@ def sqlite_run(tmp_path_factory):
     return driver.run(tmp_path_factory.mktemp("faults"), "sqlite", seed=1, turns=375)
 
 
+@pytest.fixture(scope="module")
+def pickled_run(sqlite_run):
+    return pickle.dumps(sqlite_run)
+
+
+@pytest.fixture
+def report(pickled_run):
+    """A copy that a test may change."""
+    return pickle.loads(pickled_run)
+
+
 def assert_sound(report):
     assert checkers.violations(report) == {name: [] for name in checkers.CHECKERS}
     assert too_little(report) == []
@@ -31,16 +42,14 @@ def test_the_guarantees_hold_under_faults_with_one_engine_on_sqlite(sqlite_run):
     assert_sound(sqlite_run)
 
 
-def test_a_wait_that_a_retry_reopens_has_an_event_for_each_outcome(sqlite_run):
-    report = json.loads(json.dumps(sqlite_run))
+def test_a_wait_that_a_retry_reopens_has_an_event_for_each_outcome(sqlite_run, report):
     retry_and_repeat_an_event(report, 1, after_a_timeout=True)
 
     assert checkers.violations(report) == checkers.violations(sqlite_run)
 
 
 @pytest.mark.parametrize(("spoil", "checker", "words"), SPOILERS)
-def test_a_checker_fails_when(sqlite_run, spoil, checker, words):
-    report = json.loads(json.dumps(sqlite_run))
+def test_a_checker_fails_when(report, spoil, checker, words):
     spoil(report)
 
     assert words in "\n".join(checkers.CHECKERS[checker](report))

@@ -5,6 +5,7 @@ import itertools
 import random
 import threading
 import time
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -70,7 +71,7 @@ class Traffic:
         """`counts` says how many clients each app has on each front."""
         self.turns = []
         self._stopping, self._folder = threading.Event(), system.folder
-        self._one_bad_turn = {app: threading.Lock() for app in APPS}
+        self._apps_without_a_bad_turn = deque(random.Random(f"{seed} apps").sample(APPS, len(APPS)))
         self._open_gate = system.open_gate
         self._numbers = itertools.count()
         operators = {front: system.client("operator", front=front) for front in FRONTS}
@@ -116,15 +117,17 @@ class Traffic:
                 self.turns.append(turn.record)
 
     def run_bad_turn(self, kind, seed):
-        """Run one on any app, while bystanders are in their tools. Return once they have all ended."""
-        chance = random.Random(seed)
-        app = chance.choice(APPS)
+        """Run one while bystanders are in their tools, and return once they have all ended.
+
+        It goes to the app that has had none for the longest time.
+        """
+        chance, app = random.Random(seed), self._apps_without_a_bad_turn.popleft()
 
         def new_turn(kind):
             name, user = f"t{next(self._numbers)}", chance.choice([u for u in self._users if u.app == app])
             return UnattendedTurn(user, random.Random(chance.random()), name, kind, f"session-{name}")
 
-        with self._one_bad_turn[app], ThreadPoolExecutor(_BYSTANDERS) as pool:
+        with ThreadPoolExecutor(_BYSTANDERS) as pool:
             bystanders = [new_turn(BYSTANDER) for _ in range(_BYSTANDERS)]
             running = [pool.submit(self._take, each) for each in bystanders]
             try:
@@ -135,6 +138,7 @@ class Traffic:
             finally:
                 for each in bystanders:
                     self._open_gate(each.record["name"])
+        self._apps_without_a_bad_turn.append(app)
 
     def _run(self, user, chance):
         session, deck, kinds = "", [], kinds_of(user.app)
