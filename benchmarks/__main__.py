@@ -8,12 +8,15 @@ import sys
 import aiohttp
 
 from benchmarks import (
+    commits,
     fan_out,
     images,
+    limits,
     lists,
     load,
     memory,
     policies,
+    retention,
     sleepers,
     starts,
     streams,
@@ -38,8 +41,11 @@ BENCHMARKS = {
     "fan-out": fan_out.fan_out,
     "memory": memory.memory,
     "policies": policies.policies,
+    "limits": limits.limits,
     "lists": lists.on_sqlite,
     "lists-postgres": lists.on_postgres,
+    "retention": retention.retention,
+    "commits": commits.commits,
     "takeover": takeover.on_postgres,
     "watchers": watchers.watchers,
 }

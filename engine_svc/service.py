@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from agentengine._internal import rpc
-from agentengine._internal.process import until_terminated
+from agentengine._internal.process import allow_open_files, until_terminated
 from agentengine._internal.service_tokens import ServiceKey
 from agentengine._internal.settings import EngineSettings
 from agentengine._internal.tls import load_tls
@@ -15,14 +15,14 @@ from agentengine._internal.wire.engine_pb2_grpc import add_EngineServiceServicer
 from engine_svc.access.tokens import Tokens
 from engine_svc.apps import Apps
 from engine_svc.fronts.grpc_front import add_public_services
-from engine_svc.fronts.grpc_reading import SERVER_OPTIONS
+from engine_svc.fronts.grpc_server import public_server
 from engine_svc.fronts.http_front import http_app
 from engine_svc.fronts.http_io import drop_stalled_readers
 from engine_svc.fronts.http_server import LAST_WORD_SECONDS, serving_http
 from engine_svc.fronts.internal_front import InternalService, guard
 from engine_svc.fronts.report_waits import ReportWaits
-from engine_svc.fronts.turned_away import max_request_bytes
 from engine_svc.operations import Operations
+from engine_svc.operations.retention import Retention
 from engine_svc.operations.schedules import run_schedules
 from engine_svc.peers import Peers
 from engine_svc.policies.in_force import apply_file
@@ -36,22 +36,17 @@ _HEALTH_SECONDS = 0.25
 
 
 async def serve(settings: EngineSettings) -> None:
+    allow_open_files()
     tls = load_tls(settings)
-    key = ServiceKey(settings.service_key) if settings.service_key else None
+    key = ServiceKey(settings.service_key, settings.second_service_key) if settings.service_key else None
     tokens = Tokens(settings.tokens)
     async with contextlib.AsyncExitStack() as stack:
+        await stack.enter_async_context(tls.following_files())
         # The ports first: an engine that cannot have them must not touch another's executions.
         http_socket = stack.enter_context(
             rpc.listening_socket(settings.http_listen, "--http-listen", guarded=tokens.required)
         )
-        public = rpc.Server(
-            settings.listen,
-            "--listen",
-            max_request_bytes(settings),
-            tls=tls,
-            guarded=tokens.required,
-            more_options=SERVER_OPTIONS,
-        )
+        public = public_server(settings, tls, guarded=tokens.required)
         internal = rpc.internal_server(
             settings.internal_listen,
             "--internal-listen",
@@ -73,8 +68,10 @@ async def serve(settings: EngineSettings) -> None:
             # A connection that is accepted just as the port closes stays open.
             if owner.draining:
                 return "its turns to end, since it is stopping"
-            if not db.available:
+            if db.has_outage:
                 return "the store"
+            if db.is_full:
+                return "room in the store, since its disk is full"
             # One of several apps being down is no reason to turn the others' clients away.
             return apps.only.waiting_for() if apps.only else ""
 
@@ -105,6 +102,7 @@ async def serve(settings: EngineSettings) -> None:
                 group.create_task(_tell_health(public, waiting_for)),
                 group.create_task(keep_waking(db, owner, apps)),
                 group.create_task(run_schedules(db, owner, apps, operations.invoking)),
+                group.create_task(Retention(db, settings).run()),
                 group.create_task(apps.follow_names()),
                 group.create_task(tokens.follow_file()),
                 group.create_task(drop_stalled_readers(http, settings.client_wait_seconds)),
