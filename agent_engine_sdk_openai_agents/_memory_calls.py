@@ -9,6 +9,8 @@ import pydantic_core
 
 from agent_engine_sdk_openai_agents._building import host
 from agent_engine_sdk_openai_agents._request import current_request
+from agentengine._internal import json_values
+from agentengine._internal.errors import over_limit
 from agentengine._internal.memory_requests import (
     MAX_QUERY_CHARACTERS,
     Answer,
@@ -82,7 +84,13 @@ def _typed(name: str, value: object, shape: Any) -> Any:
 
 
 def _plain(name: str, value: object) -> object:
+    """Refuses a value of very many parts at once, since each process on its way to the engine parses it."""
+    request = current_request.get()
+    limit = request.max_memory_bytes if request else 0
     try:
-        return msgspec.json.decode(pydantic_core.to_json(value))
+        encoded = pydantic_core.to_json(value)
+        if not limit or (size := json_values.punctuation(encoded, limit)) <= limit:
+            return msgspec.json.decode(encoded)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"app.memory: {name} has no JSON form: {error}. Give it plain values.") from None
+    raise ValueError(f"app.memory: {over_limit(f'The start of {name}', size, limit, '--max-memory-bytes')}")

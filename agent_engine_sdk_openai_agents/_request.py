@@ -12,6 +12,8 @@ class ToolRequest:
     execution_id: str
     context: dict[str, Any]
     idempotency_key: str
+    # The engine's limit, or 0 where it is not known.
+    max_memory_bytes: int = 0
 
 
 current_request: ContextVar[ToolRequest | None] = ContextVar("current_request", default=None)

@@ -15,11 +15,12 @@ import pydantic
 import pydantic_core
 from typing_extensions import is_typeddict
 
-from agentengine._internal import placeholders
+from agentengine._internal import json_values, placeholders
 
 Json = dict[str, Any]
 
 _SECRETS = (pydantic.SecretStr, pydantic.SecretBytes, pydantic.Secret)
+_MEASURED_DEPTH = 20
 
 
 class ContextError(ValueError):
@@ -69,6 +70,15 @@ def dump(context: object) -> Json:
         if encoded and not placeholders.variable_in(encoded):
             dumped[name] = msgspec.json.decode(encoded)
     return dumped
+
+
+def least_size(context: object, enough: int) -> int:
+    """How large the JSON of `dump` is at least, found without making it."""
+    fields = _fields(type(context)) if has_fields(type(context)) else {}
+    crossing = (
+        value for name, value in values(context).items() if name not in fields or fields[name].adapter
+    )
+    return sum(json_values.least_size_of(each, _MEASURED_DEPTH, enough, only_plain=True) for each in crossing)
 
 
 def values(context: object) -> dict[str, Any]:

@@ -25,6 +25,7 @@ _TARGET_SECONDS = 0.2
 _RLIMITS = {"RLIMIT_DATA": [3 * 2**29] * 2}
 # For the work that follows a refusal, such as discarding the rest of a request.
 _SETTLE_SECONDS = 0.2
+_WARMED_BYTES = 2**29
 
 
 async def limits(http: aiohttp.ClientSession, provider: System, bare: System) -> AsyncIterator[Result]:
@@ -66,8 +67,10 @@ def _refusal_cost(rig: Any, outside: int, row: Any, size: int) -> float:
     """Raises if there is no such refusal, or if a service has not survived it."""
     rig.stack.reset()
     with row.prepared(rig, size) as attempt:
-        pids = [outside, *(rig.stack.services.pid(role) for role in ROLES if role not in row.without)]
+        pids = [outside, *(rig.stack.services.pid(role) for role in ROLES)]
         ours = System("", {str(pid): psutil.Process(pid) for pid in pids})
+        # A virtual machine's host takes free pages back, and their first use then costs six times the CPU.
+        _ = len(b"x" * _WARMED_BYTES)
         time.sleep(_SETTLE_SECONDS)
         before = ours.cpu_seconds()
         outcome = attempt()

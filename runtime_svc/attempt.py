@@ -55,6 +55,10 @@ def pin(app: LoadedApp, mcp_tools: list[McpTool]) -> bytes:
     return msgspec.json.encode(pinned)
 
 
+class NoThread(Exception):
+    """The system allows the runtime no more threads, so none of the attempt's code has run."""
+
+
 class Attempt:
     """Joins a stream from the engine, on the service's loop, to the app's code, on the attempt's loop."""
 
@@ -63,7 +67,7 @@ class Attempt:
     def __init__(self, app: LoadedApp, link: Link, start: wire.Start, pinned_today: bytes) -> None:
         self._app, self._link, self._start = app, link, start
         self._pinned = start.pinned or pinned_today
-        self._context = RunContext(app.context_type)
+        self._context = RunContext(app.context_type, start.max_context_bytes)
         self._cleanup = contextlib.ExitStack()
         self._turn: Turn | None = None
         # The exception of the app's that failed the turn, for the log.
@@ -99,7 +103,11 @@ class Attempt:
             thread = threading.Thread(
                 target=contextvars.copy_context().run, args=[self._run_code], name="attempt", daemon=True
             )
-            thread.start()
+            try:
+                thread.start()
+            except RuntimeError:
+                scheduler.loop.close()
+                raise NoThread from None
             try:
                 await self._link.carry(
                     self._start.heartbeat_seconds,

@@ -8,7 +8,7 @@ import msgspec
 
 from agent_engine_sdk_openai_agents import _run_context
 from agentengine._internal import json_changes
-from agentengine._internal.errors import FailureCode, TurnError
+from agentengine._internal.errors import FailureCode, TurnError, over_limit
 from agentengine._internal.specs import FailedTurn
 from agentengine._internal.wire.runtime_pb2 import Outcome, Start
 
@@ -18,8 +18,8 @@ log = logging.getLogger(__name__)
 class RunContext:
     """Holds the one object that all of the turn's callbacks share as `context.context`."""
 
-    def __init__(self, kind: type | None) -> None:
-        self._kind = kind
+    def __init__(self, kind: type | None, max_bytes: int) -> None:
+        self._kind, self._max_bytes = kind, max_bytes
         self.value: Any = None
 
     def begin(self, start: Start, failed_turns: Sequence[FailedTurn], *, is_kept: bool) -> None:
@@ -67,7 +67,17 @@ class RunContext:
         return not (_run_context.can_cross(self.value) or isinstance(self.value, str | int | None))
 
     def snapshot(self) -> bytes:
-        return msgspec.json.encode(_run_context.dump(self.value))
+        """Raises `TurnError` past the limit. A context that is far past it is not even copied."""
+        self._check_size("The start of the run context", _run_context.least_size(self.value, self._max_bytes))
+        encoded = msgspec.json.encode(_run_context.dump(self.value))
+        self._check_size("The run context", len(encoded))
+        return encoded
+
+    def _check_size(self, what: str, size: int) -> None:
+        if size > self._max_bytes:
+            raise TurnError(
+                FailureCode.TOO_LARGE, over_limit(what, size, self._max_bytes, "--max-tool-bytes")
+            )
 
     def restore(self, recorded: bytes) -> None:
         if self.value is None:

@@ -30,7 +30,7 @@ from agentengine._internal.wire.runtime_pb2_grpc import (
 )
 from agentengine._internal.wire.toolpod_pb2 import GetEnvironmentRequest, ListToolsRequest
 from runtime_svc import runner
-from runtime_svc.attempt import Attempt, pin
+from runtime_svc.attempt import Attempt, NoThread, pin
 from runtime_svc.declared_mcp import ToolList
 from runtime_svc.link import Link, Stream
 
@@ -133,6 +133,8 @@ class Runtime(RuntimeServiceServicer):
             # Before any of the app's code runs, so that an attempt which that code kills is counted.
             await context.write(attempt.acceptance())
             await asyncio.create_task(attempt.run(), context=self._import_context.copy())
+        except NoThread:
+            await decline_as_busy(context, "the system lets it start no more threads")
         finally:
             self._links.remove(link)
             if self._suspect is attempt:

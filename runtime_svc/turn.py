@@ -12,6 +12,7 @@ from typing import Any, Generic, NoReturn, TypeVar
 import msgspec
 import pydantic_core
 
+from agent_engine_sdk_openai_agents import _run_context
 from agent_engine_sdk_openai_agents._loader import Graph, LoadedApp
 from agentengine._internal import placeholders
 from agentengine._internal.errors import FailureCode, TurnError
@@ -91,10 +92,10 @@ class Turn:
 
     def context_for(self, value: object) -> RunContext | None:
         """What records the context that a workflow gives a run. None stands for the turn's own."""
-        own = RunContext(None)
+        own = RunContext(None, self.start.max_context_bytes)
         own.value = value
         try:
-            own.snapshot()
+            _run_context.dump(value)
         except NameError:
             return None  # Its annotations cannot be read, so no tool can be given it either.
         return None if value is None or value is self.context.value else own

@@ -111,6 +111,7 @@ def _call_of(offer: ToolOffer, name: str, rules: Rules) -> messages.Call:
         execution_id=offer.tool_try.execution_id,
         context=msgspec.json.decode(offer.context or offer.run_context),
         idempotency_key=offer.idempotency_key,
+        max_memory_bytes=offer.max_memory_bytes,
     )
     return messages.Call(
         target=offer.tool,

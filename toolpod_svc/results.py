@@ -49,33 +49,13 @@ def too_large(value: object, tool: str, max_json_depth: int, max_bytes: int) -> 
         size, what = len(value), f"The {'' if value.isascii() else 'start of the '}result of tool {tool!r}"
     else:
         size, what = (
-            _least_size(value, max_json_depth, max_bytes),
+            json_values.least_size_of(value, max_json_depth, max_bytes),
             f"The start of the result of tool {tool!r}",
         )
     if size <= max_bytes:
         return None
     code = FailureCode.TOO_LARGE
     return CallResult("", over_limit(what, size, max_bytes, "--max-tool-bytes"), code.value, code)
-
-
-def _least_size(value: Any, max_depth: int, enough: int) -> int:
-    """How long a value is at least, as JSON or as Python prints it. It stops counting past `enough`."""
-    size, level, seen = 0, [value], set()
-    for _ in range(max_depth):
-        inner: list[Any] = []
-        for each in level:
-            if (kind := type(each)) is str:
-                size += len(each) + 2
-            elif kind in (list, tuple, dict) and id(each) not in seen:
-                seen.add(id(each))
-                size += 1 + len(each) * (2 if kind is dict else 1)
-                if size <= enough:
-                    inner += (*each, *each.values()) if kind is dict else each
-            if size > enough:
-                return size
-        if not (level := inner):
-            break
-    return size
 
 
 def result_of(value: object, max_json_depth: int, max_bytes: int) -> CallResult:

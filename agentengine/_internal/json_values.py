@@ -14,6 +14,7 @@ MAX_EXACT_INTEGER = 2**53
 
 _PIECE_BYTES = 64 * 1024
 _CONTAINERS = (dict, list)
+_PLAIN = {str, int, float, bool, type(None), list, tuple, dict}
 _EMPTY = re.compile(r"(\{\s*\})?")
 
 
@@ -62,6 +63,31 @@ def least_size(text: Text, limit: int) -> int:
     compact = msgspec.json.format(text, indent=-1)
     # An escape of up to six bytes stands for at least one.
     return max(size, len(compact) - 5 * compact.count(b"\\"))
+
+
+def least_size_of(value: Any, max_depth: int, enough: int, *, only_plain: bool = False) -> int:
+    """How long a value is at least, as JSON or as Python prints it. It stops counting past `enough`.
+
+    With `only_plain` it is 0 for a value in which it meets anything that may have no JSON form.
+    """
+    size, level, seen = 0, [value], set()
+    for _ in range(max_depth):
+        if only_plain and not _PLAIN.issuperset(map(type, level)):
+            return 0
+        inner: list[Any] = []
+        for each in level:
+            if (kind := type(each)) is str:
+                size += len(each) + 2
+            elif kind in (list, tuple, dict) and id(each) not in seen:
+                seen.add(id(each))
+                size += 1 + len(each) * (2 if kind is dict else 1)
+                if size <= enough:
+                    inner += (*each, *each.values()) if kind is dict else each
+            if size > enough:
+                return size
+        if not (level := inner):
+            break
+    return size
 
 
 def check(value: Any, max_depth: int, *, exact_as_doubles: bool = True) -> None:

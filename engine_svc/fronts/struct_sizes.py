@@ -14,28 +14,33 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 _Field = descriptor_pb2.FieldDescriptorProto
 
 
-def _columns(**types: Any) -> Any:
-    """A message type with these repeated fields, numbered from 1."""
-    fields = [
-        _Field(name=name, number=number, type=kind, label=_Field.LABEL_REPEATED)
-        for number, (name, kind) in enumerate(types.items(), 1)
-    ]
-    message = descriptor_pb2.DescriptorProto(name="Columns", field=fields)
+def _message_types(**types: dict[str, Any]) -> list[Any]:
+    """Fields are numbered from 1. A scalar one is repeated, and one that names a type is merged."""
+    file = descriptor_pb2.FileDescriptorProto(name="columns.proto")
+    for name, fields in types.items():
+        add = file.message_type.add(name=name).field.add
+        for number, (field, kind) in enumerate(fields.items(), 1):
+            if isinstance(kind, str):
+                add(name=field, number=number, type_name=kind, label=_Field.LABEL_OPTIONAL)
+            else:
+                add(name=field, number=number, type=kind, label=_Field.LABEL_REPEATED)
     pool = descriptor_pool.DescriptorPool()
-    pool.Add(descriptor_pb2.FileDescriptorProto(name="columns.proto", message_type=[message]))
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName(message.name))
+    pool.Add(file)
+    return [message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in types]
 
 
-# The items of lists or the entries of objects; the keys and values of entries; and values.
-_Members = _columns(members=_Field.TYPE_BYTES)
-_Entries = _columns(keys=_Field.TYPE_BYTES, values=_Field.TYPE_BYTES)
-_Values = _columns(
-    nulls=_Field.TYPE_INT32,
-    numbers=_Field.TYPE_DOUBLE,
-    strings=_Field.TYPE_BYTES,
-    booleans=_Field.TYPE_BOOL,
-    objects=_Field.TYPE_BYTES,
-    lists=_Field.TYPE_BYTES,
+_Objects, _Lists, *_ = _message_types(
+    Objects={"entries": "Entries"},
+    Lists={"items": "Values"},
+    Entries={"keys": _Field.TYPE_BYTES, "values": "Values"},
+    Values={
+        "nulls": _Field.TYPE_INT32,
+        "numbers": _Field.TYPE_DOUBLE,
+        "strings": _Field.TYPE_BYTES,
+        "booleans": _Field.TYPE_BOOL,
+        "objects": _Field.TYPE_BYTES,
+        "lists": _Field.TYPE_BYTES,
+    },
 )
 # Protobuf itself refuses what nests more deeply.
 _MAX_DEPTH = 50
@@ -51,21 +56,23 @@ def least_json_size(struct: bytes, limit: int) -> int:
     for _ in range(_MAX_DEPTH):
         if size > limit or not (objects or lists):
             break
-        entries, items = (_Members.FromString(_joined(each)).members for each in (objects, lists))
-        commas = len(entries) + len(items) - sum(1 for each in (objects, lists) for _ in filter(None, each))
-        pairs = _Entries.FromString(_joined(entries))
-        values = _Values.FromString(_joined(items, pairs.values))
+        entries, values = (
+            _Objects.FromString(_joined(objects)).entries,
+            _Lists.FromString(_joined(lists)).items,
+        )
+        values.MergeFrom(entries.values)
+        members = sum(len(column) for _, column in values.ListFields())
+        commas = members - sum(1 for each in (objects, lists) for _ in filter(None, each))
         objects, lists = values.objects, values.lists
-        size += commas + 3 * len(entries) + len(_joined(pairs.keys)) + _scalars_size(values)
+        size += commas + 3 * len(entries.keys) + len(_joined(entries.keys)) + _scalars_size(values)
         size += 2 * (len(objects) + len(lists))
     return size
 
 
-def _joined(*columns: Iterable[bytes]) -> bytes:
+def _joined(column: Iterable[bytes]) -> bytes:
     """`bytes.join` would take 80 bytes of memory for each piece."""
     joined = io.BytesIO()
-    for column in columns:
-        joined.writelines(column)
+    joined.writelines(column)
     return joined.getvalue()
 
 

@@ -18,7 +18,6 @@ from engine_svc.store.memory_reads import VisibleMemories
 from engine_svc.store.memory_receipts import ExecutionDeleted, Receipt
 from engine_svc.store.records import find
 
-_OTHER_PUNCTUATION = 2 * asked.MAX_QUERY_CHARACTERS
 _DECODER = msgspec.json.Decoder(asked.Operation)
 
 
@@ -39,12 +38,6 @@ class ToolMemory:
 
     async def _answer(self, request: MemoryRequest) -> Answer:
         user_id = await self._user_of(request)
-        # A memory of many small values is refused before it is parsed. The rest of a request has few.
-        limit = self._settings.max_memory_bytes
-        size = json_values.punctuation(request.operation, limit + _OTHER_PUNCTUATION) - _OTHER_PUNCTUATION
-        if size > limit:
-            message = over_limit("The start of the memory", size, limit, "--max-memory-bytes")
-            raise RequestError(RequestCode.TOO_LARGE, message)
         try:
             operation: asked.Operation = _DECODER.decode(request.operation)
         except (msgspec.DecodeError, RecursionError) as error:

@@ -162,7 +162,6 @@ class Attempt:
 
     async def _schedule(self, request: wire.Schedule, accepted: wire.Accepted) -> None:
         if request.context:
-            scheduling.check_size(self._context, "The run context", request.context)
             self._run_context = self._journal.put_blob(request.context)
         detail = Detail(
             after=request.after,

@@ -42,6 +42,7 @@ async def start(context: ExecutionContext, unrecorded: Iterable[Activity]) -> wi
         contexts={key: await journal.get_blob(key) for key in {each.context for each in record} - {""}},
         heartbeat_seconds=settings.stuck_seconds / 4,
         max_agent_depth=settings.max_agent_depth,
+        max_context_bytes=settings.max_tool_bytes,
         trace=tracing.current().trace,
     )
 

@@ -10,7 +10,7 @@ from engine_svc.observing.observer import Observer
 from engine_svc.running.attempt import Attempt, Ending, NeedsTurns
 from engine_svc.running.context import ExecutionContext
 from engine_svc.running.offering import RetryBudget
-from engine_svc.streams import HandedOver, StreamLost, Unexplained
+from engine_svc.streams import Busy, HandedOver, StreamLost, Unexplained
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ async def until_an_ending(
             continue
         except StreamLost as error:
             lost = error
-        if attempt.accepted:
+        if attempt.accepted and not isinstance(lost, Busy):
             log.info(
                 "Execution %s lost its runtime (%s), and starts a new attempt", journal.execution.id, lost
             )

@@ -180,9 +180,6 @@ class Run:
             raise TurnError(
                 FailureCode.TOO_LARGE, over_limit("The conversation", size, limit, "--max-conversation-bytes")
             )
-        if len(commit.context) > (limit := self._settings.max_tool_bytes):
-            message = over_limit("The run context", len(commit.context), limit, "--max-tool-bytes")
-            raise TurnError(FailureCode.TOO_LARGE, message)
         call_ids = {each.call_id for each in journal.activities.values() if each.call_id and not each.scope}
         if commit.is_workflow:
             call_ids |= call_ids_in(commit.items)

@@ -172,6 +172,7 @@ class ToolCalls:
             idempotency_key=digest(execution.id.encode(), call.path.encode()),
             heartbeat_seconds=self._settings.lease_seconds / 4,
             max_result_bytes=self._settings.max_tool_bytes,
+            max_memory_bytes=self._settings.max_memory_bytes,
             budget=self._results.budget_for(call),
             max_json_depth=self._settings.max_json_depth,
             trace=tracing.current().trace,

@@ -4,9 +4,12 @@ import json
 import os
 import resource
 import runpy
+import threading
 
 
 def apply(rlimits):
+    # RLIMIT_DATA counts all of each thread's stack, used or not, and a runtime has a thread for each turn.
+    threading.stack_size(2**20)
     for name, (soft, hard) in rlimits.items():
         resource.setrlimit(getattr(resource, name), (soft, hard))
 

@@ -9,10 +9,14 @@ from tests.limits.stack import CappedStack
 from tests.limits.table import DEFAULTS
 from tests.mcp_tools.servers import Served, paged
 
+# That limit is off by default.
+TURNS_PER_USER = 100
+
 
 class Rig:
     def __init__(self, folder, rlimits=None, *, forked=True, call=lambda work, *given: work(*given), **flags):
         """`flags` go to all services. `call` runs what is tried outside them, such as reading a file."""
+        flags = {"max_turns_per_user": TURNS_PER_USER} | flags
         self.settings, self.call = DEFAULTS | flags, call
         # Given a page's number: its tools, and whether another follows. None for an empty list.
         self.mcp_page = None
@@ -20,11 +24,23 @@ class Rig:
             mcp = Served(paged([]), self._list_tools)
             running.callback(mcp.stop)
             environ = {f"AGENTENGINE_{name.upper()}": str(value) for name, value in flags.items()}
-            manifest = {"memory": True, "mcp": {"servers": {"long": {"url": mcp.url}}}}
+            self._manifest = {"memory": True, "mcp": {"servers": {"long": {"url": mcp.url}}}}
             self.stack = running.enter_context(
-                CappedStack(folder, rlimits, environ, manifest=manifest, forked=forked)
+                CappedStack(folder, rlimits, environ, manifest=self._manifest, forked=forked)
             )
             self.close = running.pop_all().close
+
+    @contextlib.contextmanager
+    def serving(self, name):
+        """Have the services run this entrypoint of `tests.limits.app` meanwhile."""
+        self._deploy({"entrypoint": f"tests.limits.app:{name}"})
+        yield
+        assert self.stack.services.reap() == {}
+        self._deploy(self._manifest)
+
+    def _deploy(self, manifest):
+        self.stack.write_manifest(manifest)
+        self.stack.restart()
 
     def check_serves(self):
         self.stack.reset()

@@ -22,7 +22,7 @@ from agentengine._internal.wire.toolpod_pb2 import ListToolsRequest
 from agentengine.client import Client, errors
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine.v1 import policy_service_pb2 as policy_api
-from agentengine_testing import Call, Pause, RawEvents, Reply
+from agentengine_testing import Call, Citation, Pause, RawEvents, Reply
 from tests.apps.graphs import nested
 from tests.limits.stack import head
 from tests.support.stack import until
@@ -36,8 +36,6 @@ DEFAULTS = {
 # The settings that have no row, and why.
 NOT_TRIED = {
     "max_running_turns": "A turn past it waits. The row of max_queued_turns passes both.",
-    "max_turn_bytes": "Only the work of many calls reaches it. tests/load has that case.",
-    "max_turns_per_user": "It is off by default.",
     "max_attempts": "A runtime declines past it, and the turn waits for another.",
     "max_calls": "A pod declines past it, and the call waits for another.",
     "max_mcp_sessions": "Nothing is refused: the session that has been idle longest is closed.",
@@ -54,12 +52,10 @@ class Row:
     prepare: Callable
     # A pattern that the refusal's text has.
     refusal: str
-    # False where nothing can be ten times the limit, since each step towards it is checked.
+    # False where nothing can be ten times the limit, since a step past it ends the turn.
     tenfold: bool = True
     # False for what is too large for the quick test.
     quick: bool = True
-    # The services that it stops.
-    without: tuple[str, ...] = ()
 
     def sizes(self, settings):
         limit = settings[self.limit] if isinstance(self.limit, str) else self.limit
@@ -78,11 +74,12 @@ def lists(size):
     return b'{"a%s":[%s[]]}' % (b"a" * rest, b"[]," * count)
 
 
-def lists_struct(size):
-    """The same as `lists`, as an encoded Struct."""
-    count, rest = divmod(size - len('{"a":[[]]}'), 3)
-    item = struct_pb2.ListValue(values=[struct_pb2.Value(list_value={})]).SerializeToString()
-    return field(1, field(1, b"a" * (rest + 1)) + field(2, field(6, item * (count + 1))))
+def context_of(item, size):
+    """An encoded request whose context is a list of this item, and takes this many bytes as JSON."""
+    count, rest = divmod(size - len('{"a":[]}') + 1, len(json.dumps(item)) + 1)
+    (one := struct_pb2.ListValue()).append(item)
+    entry = field(1, b"a" * (rest + 1)) + field(2, field(6, one.SerializeToString() * count))
+    return field(api.InvokeRequest.CONTEXT_FIELD_NUMBER, field(1, entry))
 
 
 def field(number, value):
@@ -242,50 +239,93 @@ def export(rig, size):
     yield lambda: rig.stack.http.get(f"/api/v1/executions/{execution_id}/recording").text[:1000]
 
 
+def cited_file(rig, size):
+    rig.stack.script(Reply("Done.", Citation(data=b"x" * (size * 3 // 4))))
+    yield lambda: str(rig.stack.activities(rig.stack.invoke()["execution_id"])[0].get("notes"))
+
+
+def run_context(shape, rig, size):
+    with rig.serving("hoarder"):
+        rig.stack.script(f"{shape} {size}", "Keep.")
+        assert rig.stack.invoke()["status"] == "completed"
+        yield lambda: rig.stack.invoke().get("error", "OK")
+
+
+def turn_bytes(rig, size):
+    """All steps but the last have run. Each counts for 1 KiB beside its result."""
+    step = rig.settings["max_tool_bytes"] // 2
+    with rig.serving("fill"):
+        turn = rig.stack.invoke(f"{step - 1024} " * (size // (step + 100)) + str(step * 3 // 2), wait=False)
+        until(lambda: rig.stack.effects("last"))
+
+        def attempt():
+            rig.stack.open_gate("last")
+            return rig.stack.settled(turn["execution_id"]).get("error", "OK")
+
+        yield attempt
+
+
 def agent_depth(rig, size):
     rig.stack.deploy(lambda kit: nested(kit, size))
     yield lambda: rig.stack.invoke().get("error", "OK")
 
 
-def signals(rig, sizes):
+def signals(rig, sizes, fitting):
     rig.stack.script(Call("pay", {"amount": 1}))
     path = f"/api/v1/executions/{rig.stack.invoke()['execution_id']}/signals/go"
-    *allowed, last = (b'"%s"' % (b"x" * (size - 2)) for size in sizes)
-    for data in allowed:
-        assert rig.stack.http.post(path, content=data).status_code == 200
-    yield lambda: rig.stack.http.post(path, content=last).text
+    data = {size: b'"%s"' % (b"x" * (size - 2)) for size in set(sizes)}
+    assert sum(rig.stack.http.post(path, content=data[size]).is_success for size in sizes[:-1]) == fitting
+    yield lambda: rig.stack.http.post(path, content=data[sizes[-1]]).text
+
+
+def signal_count(rig, size):
+    yield from signals(rig, [2] * size, rig.settings["max_signals"])
 
 
 def signal_bytes(rig, size):
-    full, rest = divmod(size - 3, step := rig.settings["max_message_bytes"])
-    yield from signals(rig, [step] * full + [rest, 3])
+    step, limit = rig.settings["max_message_bytes"], rig.settings["max_conversation_bytes"]
+    yield from signals(rig, [step] * (size // step) + [2], limit // step)
 
 
-def turns(rig, size):
-    """With no runtime, each turn stays pending."""
-    rig.stack.services.stop("runtime")
-    waiting = [rig.stack.invoke(wait=False) for _ in range(rig.settings["max_running_turns"] + size - 1)]
-    yield lambda: rig.stack.http.post("/invoke", json={"message": "hello", "wait": False}).text
-    for each in waiting:
-        rig.stack.cancel(each["execution_id"])
+def turns(rig, count, fitting, user_id=""):
+    """Each turn waits for its model, or for a place."""
+    rig.stack.script(*[Reply(pause := Pause(), "Done.")] * fitting)
+    start = partial(rig.stack.http.post, "/invoke", json={"message": "a", "user_id": user_id, "wait": False})
+    waiting = [each.json() for each in (start() for _ in range(count - 1)) if each.is_success]
+    assert len(waiting) == fitting
+    until(lambda: len(rig.stack.requests) == min(fitting, rig.settings["max_running_turns"]))
+    yield lambda: start().text
+    pause.release()
+    assert {rig.stack.settled(each["execution_id"])["status"] for each in waiting} == {"completed"}
+
+
+def queued_turns(rig, size):
+    running = rig.settings["max_running_turns"]
+    yield from turns(rig, running + size, running + rig.settings["max_queued_turns"])
+
+
+def users_turns(rig, size):
+    yield from turns(rig, size, rig.settings["max_turns_per_user"], "batch")
 
 
 def watchers(rig, size):
     rig.stack.script(Reply("Wait.", pause := Pause()))
     path = f"/api/v1/executions/{rig.stack.invoke(wait=False)['execution_id']}/events"
     with contextlib.ExitStack() as connected:
-        for _ in range(size - 1):
+        for _ in range(limit := rig.settings["max_watchers"]):
             client = connected.enter_context(rig.stack.connect())
             client.sendall(head(f"GET {path}"))
             assert client.recv(4096).startswith(b"HTTP/1.1 200")
+        assert {rig.stack.http.get(path).status_code for _ in range(size - limit - 1)} <= {503}
         yield lambda: rig.stack.exchange(head(f"GET {path}", "Connection: close")).decode()
     pause.release()
 
 
 def held_bytes(rig, size):
-    """Uploads that lack their last byte hold all but `part` of the size."""
-    part = min(size // 8, rig.settings["max_content_bytes"])
+    """Uploads that lack their last byte hold all but `part` of the limit. The rest are refused."""
+    part = min((limit := rig.settings["max_held_bytes"]) // 8, rig.settings["max_content_bytes"])
     announcement = head("POST /invoke", f"Content-Length: {part + 100}", "Expect: 100-continue")
+    upload = head("POST /invoke", f"Content-Length: {part + 100}", "Connection: close")
 
     def is_full():
         with rig.stack.connect() as client:
@@ -293,10 +333,12 @@ def held_bytes(rig, size):
             return b" 503 " in client.recv(100)
 
     with contextlib.ExitStack() as connected:
-        for _ in range(size // part - 1):
+        for _ in range(limit // part - 1):
             client = connected.enter_context(rig.stack.connect())
             client.sendall(head("POST /invoke", f"Content-Length: {part + 1}") + b" " * part)
         until(is_full)
+        for _ in range((size - limit) // part):
+            assert b" 503 " in rig.stack.exchange(upload, b" " * (part + 100))[:20]
         yield from http("POST /invoke", lambda _: b" " * (part + 100))(rig, size)
 
 
@@ -395,11 +437,14 @@ ROWS = [
         rpc("Invoke", lambda n: api.InvokeRequest(context={"a": "x" * (n - len('{"a":""}'))})),
         MESSAGE + OR_GRPC,
     ),
-    Row(
-        "context of empty lists, gRPC",
-        "max_message_bytes",
-        rpc("Invoke", lambda n: field(api.InvokeRequest.CONTEXT_FIELD_NUMBER, lists_struct(n))),
-        MESSAGE + OR_GRPC,
+    *(
+        Row(
+            f"context of {name}, gRPC",
+            "max_message_bytes",
+            rpc("Invoke", partial(context_of, item)),
+            MESSAGE + OR_GRPC,
+        )
+        for name, item in {"empty lists": [], "letters": "a"}.items()
     ),
     Row(
         "input of empty lists, gRPC",
@@ -499,10 +544,19 @@ ROWS = [
     Row("depth of agents", "max_agent_depth", agent_depth, "--max-agent-depth"),
     Row("conversation", "max_conversation_bytes", conversation, "--max-conversation-bytes", tenfold=False),
     Row("export", "max_export_bytes", export, "--max-export-bytes", tenfold=False),
-    Row("signals", "max_signals", lambda rig, n: signals(rig, [2] * n), "--max-signals", tenfold=False),
-    Row(
-        "signals' data", "max_conversation_bytes", signal_bytes, "signals .*--max-conversation", tenfold=False
+    Row("turn", "max_turn_bytes", turn_bytes, "--max-turn-bytes", tenfold=False),
+    *(
+        Row(
+            f"run context, {shape}",
+            "max_tool_bytes",
+            partial(run_context, shape),
+            "context.*--max-tool-bytes",
+        )
+        for shape in ("text", "rows")
     ),
+    Row("response's files", "max_tool_bytes", cited_file, "bytes that are left for files"),
+    Row("signals", "max_signals", signal_count, "--max-signals"),
+    Row("signals' data", "max_conversation_bytes", signal_bytes, "signals .*--max-conversation"),
     Row(
         "memory of text",
         "max_memory_bytes",
@@ -537,9 +591,10 @@ ROWS = [
         quick=False,
     ),
     # Capacity.
-    Row("queued turns", "max_queued_turns", turns, "--max-queued-turns", tenfold=False, without=("runtime",)),
-    Row("watchers", "max_watchers", watchers, "--max-watchers", tenfold=False),
-    Row("held bytes", "max_held_bytes", held_bytes, "--max-held-bytes", tenfold=False),
+    Row("queued turns", "max_queued_turns", queued_turns, "--max-queued-turns"),
+    Row("one user's turns", "max_turns_per_user", users_turns, "--max-turns-per-user"),
+    Row("watchers", "max_watchers", watchers, "--max-watchers"),
+    Row("held bytes", "max_held_bytes", held_bytes, "--max-held-bytes"),
     # Files.
     Row("agent.yaml", 256 * 1024, user_file("agent.yaml", lambda n: "#" * n), "the limit is 262,144"),
     Row(".env", 256 * 1024, user_file(".env", lambda n: "#" * n), "the limit is 262,144"),

@@ -21,7 +21,7 @@ from engine_svc.checks import check_least_size
 from engine_svc.fronts import grpc_messages, grpc_requests
 from engine_svc.fronts.struct_sizes import least_json_size
 from tests.access.test_overload import memory
-from tests.limits.table import field, lists, lists_struct, status_of
+from tests.limits.table import context_of, field, lists, status_of
 from tests.support.stack import outputs
 
 HUGE = 27_000_000
@@ -53,6 +53,7 @@ def test_a_struct_is_measured_exactly_but_for_its_escapes(context):
     encoded = api.InvokeRequest(context=context).context.SerializeToString()
 
     assert least_json_size(encoded, limit=10**6) == len(unescaped)
+    assert least_json_size(encoded, limit=0) <= len(text.encode())
 
 
 @settings(derandomize=True, deadline=None, database=None)
@@ -84,11 +85,10 @@ def test_27_mb_of_empty_lists_is_never_parsed_wherever_it_stands(stack):
     codes = {body: stack.http.post("/invoke", content=body % huge).json()["code"] for body in bodies}
     policies = stack.http.put("/api/v1/policies", content=huge).json()["code"]
     invoke = stack.channel.unary_unary("/agentengine.v1.AgentService/Invoke")
-    context = api.InvokeRequest.CONTEXT_FIELD_NUMBER
     on_grpc = [
-        field(context, lists_struct(HUGE // 2)),
+        context_of([], HUGE // 2),
         # Protobuf merges a field that is given several times.
-        field(context, lists_struct(HUGE // 20)) * 10,
+        context_of([], HUGE // 20) * 10,
         field(api.InvokeRequest.CONTENT_FIELD_NUMBER, b"") * (HUGE // 2),
     ]
     refusals = [status_of(lambda request=request: invoke(request)) for request in on_grpc]

@@ -21,6 +21,8 @@ SMALL = {
     "max_signals": 6,
     "max_running_turns": 2,
     "max_queued_turns": 2,
+    "max_turns_per_user": 2,
+    "max_turn_bytes": 400_000,
     "max_watchers": 3,
     "max_held_bytes": 4_000_000,
     "max_mcp_pages": 3,

@@ -63,6 +63,12 @@ class Poison(AgentHooks):
         if message == "crash":
             await wait_on_a_socket(0.2)
             os._exit(1)
+        if message == "use up threads":
+            # No thread with so large a stack can start.
+            threading.stack_size(2**60)
+            note("used up")
+            block_until_open("threads")
+            threading.stack_size(0)
         if message == "slow start":
             await wait_on_a_socket(0.5)
         if message == "spin":

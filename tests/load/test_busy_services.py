@@ -13,6 +13,7 @@ from agentengine_testing import Call
 from engine_svc.capacity import Capacity
 from tests.engine.pod_stream import offer, pod_stream
 from tests.support.stack import until
+from tests.telemetry.collector import scrape
 
 DESK = {"entrypoint": "tests.load.app:desk"}
 
@@ -54,6 +55,19 @@ def test_work_waits_for_a_full_service_for_longer_than_for_a_missing_one(own_sta
     until(stack.effects)
 
     assert stack.invoke("second")["response"] == "Served."
+
+
+def test_a_turn_waits_while_its_runtime_can_start_no_thread(own_stack):
+    stack = own_stack(manifest=DESK, stuck_seconds=120)
+    stack.script("Done.", "Done.")
+    stack.invoke("use up threads", wait=False)
+    until(stack.effects)
+    turn = stack.invoke(wait=False)["execution_id"]
+    # That is more tries than a turn that loses its runtimes is given.
+    until(lambda: sum(count for name, count in scrape(stack).items() if "attempts_lost" in name) > 8)
+
+    stack.open_gate("threads")
+    assert stack.settled(turn)["response"] == "Done."
 
 
 async def test_an_engine_that_is_behind_starts_no_turn_until_it_has_caught_up():

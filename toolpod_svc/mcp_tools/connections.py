@@ -47,8 +47,8 @@ class _HttpClient(CountingClient):
         self._is_sse = endpoint.config.connects_by == "sse"
         self.has_session = self._is_sse
 
-    def counter(self, request: httpx2.Request) -> Callable[[int], None]:
-        return (lambda size: None) if self._is_sse and request.method == "GET" else _exchange().count
+    def counter(self, request: httpx2.Request) -> Callable[[bytes], None]:
+        return (lambda piece: None) if self._is_sse and request.method == "GET" else _exchange().count
 
     async def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> httpx2.Response:
         if request.method == "GET" and not self._is_sse and "Last-Event-ID" not in request.headers:

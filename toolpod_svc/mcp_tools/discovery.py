@@ -19,6 +19,8 @@ from toolpod_svc.mcp_tools.endpoint import Endpoint
 from toolpod_svc.mcp_tools.exchange import Exchange
 
 _MAX_LISTING_BYTES = 64 * MIB
+# Each tool has this key once, and a schema may use the word too. So a page may have some to spare.
+_TOOL_KEY, _SPARE_TOOL_KEYS = b'"inputSchema"', 10_000
 _MAX_NAME_LENGTH = 64
 _HOLD_SCHEMAS = ("items", "prefixItems", "additionalProperties", "allOf", "anyOf", "oneOf")
 _HOLD_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
@@ -97,6 +99,13 @@ async def _read_pages(server: Server, limits: ListLimits) -> list[_Listed]:
     exchange = Exchange(endpoint, _MAX_LISTING_BYTES, too_much)
     # By name, since pages may overlap.
     listed: dict[str, _Listed] = {}
+    too_many = endpoint.failure(f"lists more than {limits.tools:,} tools. Raise --max-mcp-tools.")
+    keys_in_page = 0
+
+    def is_far_too_long(piece: bytes) -> Exception | None:
+        nonlocal keys_in_page
+        keys_in_page += piece.count(_TOOL_KEY)
+        return too_many if keys_in_page > limits.tools + _SPARE_TOOL_KEYS else None
 
     def take(tools: object) -> None:
         try:
@@ -105,15 +114,16 @@ async def _read_pages(server: Server, limits: ListLimits) -> list[_Listed]:
             raise endpoint.failure(f"sent a list of tools that is not valid ({error}). Correct it.") from None
 
     async def read(client: Client) -> list[_Listed]:
-        exchange.on_tools = take
+        nonlocal keys_in_page
+        exchange.on_tools, exchange.objection = take, is_far_too_long
         cursor: str | None = None
         seen: set[str] = set()
         for _ in range(limits.pages):
             exchange.start_clock()
-            was_empty, known = cursor == "", len(listed)
+            was_empty, known, keys_in_page = cursor == "", len(listed), 0
             cursor = (await client.list_tools(cursor=cursor)).next_cursor
             if len(listed) > limits.tools:
-                raise endpoint.failure(f"lists more than {limits.tools:,} tools. Raise --max-mcp-tools.")
+                raise too_many
             # An empty cursor is a valid one, but some servers end with it, and start again when given it.
             started_again = was_empty and len(listed) == known and cursor in seen
             if cursor is None or started_again:

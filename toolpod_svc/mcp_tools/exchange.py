@@ -52,6 +52,8 @@ class Exchange:
         self.call_headers: dict[str, str] = {}
         # Takes the tools of each page that is listed.
         self.on_tools: Callable[[object], None] = lambda tools: None
+        # Sees each piece of an HTTP answer before it is parsed, and gives a reason to read no more.
+        self.objection: Callable[[bytes], Exception | None] = lambda piece: None
         # The HTTP status of the last MCP request, once it has one.
         self.status = 0
         self.tool_may_have_run = False
@@ -103,10 +105,10 @@ class Exchange:
             seconds, lambda: self.fail(self._unanswered(problem, timed_out=True))
         )
 
-    def count(self, size: int) -> None:
-        self._bytes_left -= size
-        if self._bytes_left < 0:
-            self.fail(self._unanswered(self._too_much))
+    def count(self, piece: bytes) -> None:
+        self._bytes_left -= len(piece)
+        if failure := self._unanswered(self._too_much) if self._bytes_left < 0 else self.objection(piece):
+            self.fail(failure)
             raise httpx2.ReadError("the answer is too large")
 
     def fail(self, error: Exception) -> None:

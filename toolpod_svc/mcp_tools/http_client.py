@@ -27,8 +27,8 @@ class CountingClient(httpx2.AsyncClient):
             limits=httpx2.Limits(keepalive_expiry=1),
         )
 
-    def counter(self, request: httpx2.Request) -> Callable[[int], None]:
-        """What takes the size of each piece of the answer, and raises once that is too much."""
+    def counter(self, request: httpx2.Request) -> Callable[[bytes], None]:
+        """What takes each piece of the answer, and raises once that is too much."""
         raise NotImplementedError
 
     async def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> httpx2.Response:
@@ -50,24 +50,24 @@ class BoundedClient(CountingClient):
         super().__init__(url)
         self._bytes_left = max_bytes
 
-    def counter(self, request: httpx2.Request) -> Callable[[int], None]:
+    def counter(self, request: httpx2.Request) -> Callable[[bytes], None]:
         return self._count
 
-    def _count(self, size: int) -> None:
-        self._bytes_left -= size
+    def _count(self, piece: bytes) -> None:
+        self._bytes_left -= len(piece)
         if self._bytes_left < 0:
             raise httpx2.ReadError("the answer is too large")
 
 
 class _CountedBody(httpx2.AsyncByteStream):
-    def __init__(self, raw: httpx2.Response, count: Callable[[int], None]) -> None:
+    def __init__(self, raw: httpx2.Response, count: Callable[[bytes], None]) -> None:
         self._raw = raw
         self._count = count
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         async with aclosing(self._raw.aiter_bytes()) as chunks:
             async for chunk in chunks:
-                self._count(len(chunk))
+                self._count(chunk)
                 yield chunk
 
     async def aclose(self) -> None:

@@ -182,6 +182,7 @@ class Start(_message.Message):
     STARTED_AT_FIELD_NUMBER: _builtins.int
     FIRST_TURN_FIELD_NUMBER: _builtins.int
     IS_SUSPECT_FIELD_NUMBER: _builtins.int
+    MAX_CONTEXT_BYTES_FIELD_NUMBER: _builtins.int
     app: _builtins.str
     """A runtime of another app declines the turn."""
     execution_id: _builtins.str
@@ -214,6 +215,7 @@ class Start(_message.Message):
     """The number of the first of `turns`. A large conversation is sent only as far as the runtime asks for it."""
     is_suspect: _builtins.bool
     """Runtimes have been lost while this turn's code ran. A runtime starts one such turn at a time."""
+    max_context_bytes: _builtins.int
     @_builtins.property
     def turns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """The items of each committed turn from `first_turn` on, as a JSON array."""
@@ -251,10 +253,11 @@ class Start(_message.Message):
         started_at: _builtins.int = ...,
         first_turn: _builtins.int = ...,
         is_suspect: _builtins.bool = ...,
+        max_context_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app", "content", b"content", "contexts", b"contexts", "execution_id", b"execution_id", "failed_turns", b"failed_turns", "first_turn", b"first_turn", "heartbeat_seconds", b"heartbeat_seconds", "input", b"input", "is_suspect", b"is_suspect", "max_agent_depth", b"max_agent_depth", "message", b"message", "pinned", b"pinned", "record", b"record", "request_context", b"request_context", "session_context", b"session_context", "session_id", b"session_id", "started_at", b"started_at", "state", b"state", "summary", b"summary", "trace", b"trace", "turns", b"turns", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app", "content", b"content", "contexts", b"contexts", "execution_id", b"execution_id", "failed_turns", b"failed_turns", "first_turn", b"first_turn", "heartbeat_seconds", b"heartbeat_seconds", "input", b"input", "is_suspect", b"is_suspect", "max_agent_depth", b"max_agent_depth", "max_context_bytes", b"max_context_bytes", "message", b"message", "pinned", b"pinned", "record", b"record", "request_context", b"request_context", "session_context", b"session_context", "session_id", b"session_id", "started_at", b"started_at", "state", b"state", "summary", b"summary", "trace", b"trace", "turns", b"turns", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

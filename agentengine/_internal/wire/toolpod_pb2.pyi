@@ -559,6 +559,7 @@ class ToolOffer(_message.Message):
     RUN_CONTEXT_FIELD_NUMBER: _builtins.int
     SITE_FIELD_NUMBER: _builtins.int
     BUDGET_FIELD_NUMBER: _builtins.int
+    MAX_MEMORY_BYTES_FIELD_NUMBER: _builtins.int
     tool: _builtins.str
     """The name of an App's function, the tool's name on its MCP server, or where a tool or step was found."""
     mcp_server: _builtins.str
@@ -585,6 +586,7 @@ class ToolOffer(_message.Message):
     """JSON: the run context."""
     site: _builtins.bytes
     """JSON: a `CallSite`."""
+    max_memory_bytes: _builtins.int
     @_builtins.property
     def tool_try(self) -> Global___ToolTry: ...
     @_builtins.property
@@ -612,10 +614,11 @@ class ToolOffer(_message.Message):
         run_context: _builtins.bytes = ...,
         site: _builtins.bytes = ...,
         budget: Global___ResultBudget | None = ...,
+        max_memory_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "tool_try", b"tool_try"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "budget", b"budget", "call_id", b"call_id", "context", b"context", "heartbeat_seconds", b"heartbeat_seconds", "idempotency_key", b"idempotency_key", "is_step", b"is_step", "max_json_depth", b"max_json_depth", "max_result_bytes", b"max_result_bytes", "mcp_server", b"mcp_server", "name", b"name", "rerunnable_by_default", b"rerunnable_by_default", "run_context", b"run_context", "session_id", b"session_id", "site", b"site", "tool", b"tool", "tool_try", b"tool_try", "trace", b"trace", "user_id", b"user_id", "without_approval", b"without_approval"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "budget", b"budget", "call_id", b"call_id", "context", b"context", "heartbeat_seconds", b"heartbeat_seconds", "idempotency_key", b"idempotency_key", "is_step", b"is_step", "max_json_depth", b"max_json_depth", "max_memory_bytes", b"max_memory_bytes", "max_result_bytes", b"max_result_bytes", "mcp_server", b"mcp_server", "name", b"name", "rerunnable_by_default", b"rerunnable_by_default", "run_context", b"run_context", "session_id", b"session_id", "site", b"site", "tool", b"tool", "tool_try", b"tool_try", "trace", b"trace", "user_id", b"user_id", "without_approval", b"without_approval"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
