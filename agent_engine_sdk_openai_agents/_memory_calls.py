@@ -93,4 +93,5 @@ def _plain(name: str, value: object) -> object:
             return msgspec.json.decode(encoded)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"app.memory: {name} has no JSON form: {error}. Give it plain values.") from None
-    raise ValueError(f"app.memory: {over_limit(f'The start of {name}', size, limit, '--max-memory-bytes')}")
+    problem = over_limit(f"The start of {name}", size, limit, "--max-memory-bytes")
+    raise ValueError(f"app.memory: {problem}")

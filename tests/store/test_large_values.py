@@ -212,7 +212,9 @@ async def test_the_size_of_a_record_counts_each_value_whole(db):
         SessionBlob("s", "of another turn", long).insert(),
     )
 
-    assert await reads.stored_size(db, "e") - empty == 4 * len(long) + len(spec) + len(detail) + 3 * 2
+    assert (
+        await reads.stored_size(db, "e") - empty == 4 * len(long) + len(spec) + reads.ACTIVITY_BYTES + 3 * 2
+    )
     assert await reads.stored_size(db, "unknown") == 0
 
 

@@ -11,7 +11,7 @@ from engine_svc.running.journal import Journal, Replaced
 from engine_svc.running.lease import Lease
 from engine_svc.store import changes, open_database
 from engine_svc.store.database import Conflict
-from engine_svc.store.records import Activity, Blob, Event, Execution, WholeExecution, find, select
+from engine_svc.store.records import Activity, Blob, Event, Execution, Session, WholeExecution, find, select
 from engine_svc.transcript import Transcript
 
 
@@ -58,7 +58,9 @@ async def test_no_write_of_the_owners_follows_one_that_failed(db, call):
     execution = await find(db, Execution, id="e")
     settings = EngineSettings()
     lease, place = Lease(db, settings), Capacity(settings).admit(0)
-    journal = Journal(db, lease, place, execution, None, [], Transcript({call.path: call}))
+    journal = Journal(
+        db, lease, place, execution, Session("s", "shop", "", 0), [], Transcript({call.path: call})
+    )
     failing = journal.record(call.insert(), events=[("tool_call", call.path)])
     following = journal.record(events=[("tool_result", call.path)])
     results = await asyncio.gather(failing, following, return_exceptions=True)

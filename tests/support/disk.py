@@ -71,8 +71,12 @@ class SmallDisk:
         (folder := self.path / name).mkdir()
         sql(server.url, f"CREATE TABLESPACE {name} LOCATION '{hand_over(folder)}'")
         sql(server.url, f"CREATE DATABASE {name} TABLESPACE {name}")
+        # Until then a new database's files have holes, which the server cannot fill on a full disk.
+        sql(server.url, "CHECKPOINT")
         try:
             yield f"{server.url.rpartition('/')[0]}/{name}"
         finally:
+            # Any connection may have to write this database's pages out, and other tests share the server.
+            subprocess.run(["mount", "-o", f"remount,size={4 * self._megabytes}m", self.path], check=True)
             sql(server.url, f"DROP DATABASE {name} WITH (FORCE)")
             sql(server.url, f"DROP TABLESPACE {name}")
