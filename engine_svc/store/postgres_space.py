@@ -11,7 +11,7 @@ import time
 
 import asyncpg
 
-from engine_svc.store.database import StoreUnavailable
+from engine_svc.store.database import StoreFull, StoreUnavailable
 from engine_svc.store.postgres_connections import Connections
 
 # A page has 8 kB.
@@ -77,7 +77,7 @@ class DiskSpace:
                 self._vacuum = asyncio.create_task(self._reclaim(names))
             elif counts and time.monotonic() > self._next_vacuum:
                 # The write that failed may have been too large for room that others can use.
-                self._vacuum = asyncio.create_task(self._vacuum_tables(names))
+                self._vacuum = asyncio.create_task(self._vacuum_again(names))
             if self._vacuum:
                 await asyncio.wait([self._vacuum], timeout=_VACUUM_WAIT_SECONDS)
         if self._vacuum is None:
@@ -87,10 +87,19 @@ class DiskSpace:
         self._vacuum, self._next_vacuum = None, time.monotonic() + _VACUUM_AGAIN_SECONDS
         return True
 
-    async def _vacuum_tables(self, tables: list[str]) -> None:
-        with contextlib.suppress(StoreUnavailable, asyncpg.PostgresError):
+    async def _vacuum_tables(self, tables: list[str]) -> bool:
+        """Whether it had the room that it needed."""
+        try:
             vacuum = f"VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON) {', '.join(tables)}"
             await self._readers.fetch(vacuum, None, _VACUUM_SECONDS)
+        except (StoreUnavailable, asyncpg.PostgresError) as error:
+            return not isinstance(error, StoreFull)
+        return True
+
+    async def _vacuum_again(self, tables: list[str]) -> None:
+        """The reserve is given up only if that is needed, since another program may take its space."""
+        if not await self._vacuum_tables(tables):
+            await self._reclaim(tables)
 
     async def _reclaim(self, tables: list[str]) -> None:
         with contextlib.suppress(StoreUnavailable, asyncpg.PostgresError):
