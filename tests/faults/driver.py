@@ -111,8 +111,11 @@ class _Dealer:
             self._between_rounds()
 
     def _wait_for_turns(self):
-        count = len(self._traffic.turns) + _TURNS_BETWEEN_FAULTS
-        until(lambda: len(self._traffic.turns) > count, _SECONDS_TO_SETTLE)
+        """The faults are spread over the turns, so that a run reaches both of its numbers together."""
+        due = self._turns * min(1, len(self.struck) / max(1, self._faults))
+        enough = max(len(self._traffic.turns) + _TURNS_BETWEEN_FAULTS, due)
+        while (count := len(self._traffic.turns)) <= enough:
+            until(lambda count=count: len(self._traffic.turns) > count, _SECONDS_TO_SETTLE)
 
     def _between_rounds(self):
         self._traffic.screening.flip()

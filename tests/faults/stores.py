@@ -77,14 +77,20 @@ class ReplicatedPostgres:
         return self._disks[self.primary]
 
     def recover(self):
-        """Start the primary again if it has stopped, as it may when it cannot write its log."""
+        """Start the primary again if it is down, as it may be when it could not write its log.
+
+        If its recovery has met the full disk too, PostgreSQL 18 can stay up and never try again.
+        """
 
         def is_writable():
-            self.primary.start()
             with contextlib.suppress(OSError, asyncpg.PostgresError, asyncpg.InterfaceError):
                 return sql(self.primary.url, "SELECT NOT pg_is_in_recovery()")[0][0]
 
-        until(is_writable)
+        if not is_writable():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                self.primary.kill()
+            self.primary.start()
+            until(is_writable)
 
     def fail_over(self, unsent_seconds):
         """Kill the primary, promote the standby, and make the old primary its standby.
