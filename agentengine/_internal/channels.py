@@ -123,6 +123,8 @@ class ServiceChannel(ReplaceableChannel):
             # A restarted service is found well within a lease.
             "grpc.max_reconnect_backoff_ms": 250,
             "grpc.enable_retries": 0,
+            # gRPC can crash when two channels start to check the health of a connection that they share.
+            "grpc.use_local_subchannel_pool": 1,
         }
         if server_name:
             options["grpc.ssl_target_name_override"] = server_name
