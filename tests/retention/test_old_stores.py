@@ -86,7 +86,13 @@ async def test_version_4s_young_records_and_the_texts_of_its_turns_stay(store_ur
     del schema.MIGRATIONS[4:]
     try:
         async with contextlib.aclosing(await open_database(store_url)) as db:
-            await db.write(*(each for record in records for each in as_version_4(record)))
+            inserts = [each for record in records for each in as_version_4(record)]
+            if store_url.startswith("sqlite"):
+                await db.write(*inserts)
+            else:
+                # A write needs the procedure that version 5 adds, and a read runs any statement.
+                for each in inserts:
+                    await db.read(each.sql, **each.parameters)
     finally:
         schema.MIGRATIONS += later
     async with contextlib.aclosing(await open_database(store_url)) as db:
