@@ -45,6 +45,9 @@ def open_channel(
         "grpc.dns_min_time_between_resolutions_ms": 1000,
         # An app's proxy variables are for its own traffic.
         "grpc.enable_http_proxy": 0,
+        # Channels share no connection. A new one would inherit an older one's failure, and gRPC can crash
+        # when two of them start to check one connection's health.
+        "grpc.use_local_subchannel_pool": 1,
         **own,
     }
     if credentials is None:
@@ -123,8 +126,6 @@ class ServiceChannel(ReplaceableChannel):
             # A restarted service is found well within a lease.
             "grpc.max_reconnect_backoff_ms": 250,
             "grpc.enable_retries": 0,
-            # gRPC can crash when two channels start to check the health of a connection that they share.
-            "grpc.use_local_subchannel_pool": 1,
         }
         if server_name:
             options["grpc.ssl_target_name_override"] = server_name

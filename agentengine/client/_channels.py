@@ -21,8 +21,6 @@ _OPTIONS = {
     **keepalive(answer_ms=5_000),
     "grpc.service_config": json.dumps(ROUND_ROBIN),
     "grpc.max_reconnect_backoff_ms": 500,
-    # Otherwise a new client inherits an older one's failed connection.
-    "grpc.use_local_subchannel_pool": 1,
 }
 
 

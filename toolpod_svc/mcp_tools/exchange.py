@@ -107,7 +107,8 @@ class Exchange:
 
     def count(self, piece: bytes) -> None:
         self._bytes_left -= len(piece)
-        if failure := self._unanswered(self._too_much) if self._bytes_left < 0 else self.objection(piece):
+        failure = self._unanswered(self._too_much) if self._bytes_left < 0 else self.objection(piece)
+        if failure:
             self.fail(failure)
             raise httpx2.ReadError("the answer is too large")
 
