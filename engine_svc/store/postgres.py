@@ -75,7 +75,7 @@ class PostgresDatabase(Database):
                     "Give the engine an empty database that its role owns."
                 ) from None
             finally:
-                db._writer.close()
+                db._writer.drop_idle()
             await asyncio.sleep(0.5)
 
     async def _prepare(self) -> None:

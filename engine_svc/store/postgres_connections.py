@@ -37,6 +37,7 @@ class Connections:
         self.prepares = False
         self.announced_process = 0
         self._failure, self._failed_until = "", 0.0
+        self._is_closed = False
 
     async def fetch(self, sql: str, arguments: Sequence[object] | None, seconds: float) -> list[Any]:
         """With no `arguments`, a script. After `seconds` the connection is dropped; the server may go on."""
@@ -51,20 +52,26 @@ class Connections:
                     rows = await connection.fetch(sql, *arguments)
             except asyncpg.DiskFullError:
                 # The connection is kept, since a server with a full disk may take no new one.
-                self._idle.append(connection)
+                self._put_back(connection)
                 raise StoreFull from None
             except BaseException as error:
                 lost = connection.is_closed() or isinstance(error, OSError | asyncpg.InternalClientError)
                 connection.terminate()
                 if not isinstance(error, Exception) or not (lost or _passes(error)):
                     raise
-                self.close()  # the others have probably gone the same way
+                self.drop_idle()  # the others have probably gone the same way
                 late = asyncio.get_running_loop().time() >= timer.when()
                 raise StoreUnavailable(f"no answer in {seconds:.0f} s" if late else _reason(error)) from None
             finally:
                 timer.cancel()
-            self._idle.append(connection)
+            self._put_back(connection)
             return rows
+
+    def _put_back(self, connection: asyncpg.Connection) -> None:
+        if self._is_closed:
+            connection.terminate()
+        else:
+            self._idle.append(connection)
 
     async def _take(self) -> asyncpg.Connection:
         while self._idle:
@@ -118,9 +125,14 @@ class Connections:
         except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
             raise (Refused if _is_refusal(error) else StoreUnavailable)(_reason(error)) from None
 
-    def close(self) -> None:
+    def drop_idle(self) -> None:
         while self._idle:
             self._idle.pop().terminate()
+
+    def close(self) -> None:
+        """A connection that is in use is closed when its statement ends."""
+        self._is_closed = True
+        self.drop_idle()
 
 
 def _passes(error: Exception) -> bool:

@@ -180,3 +180,17 @@ async def test_wherever_an_engine_freezes_in_a_write_it_holds_up_no_other(url, e
     await written
 
     assert await counted(engines[0]) == freezes + 1 > 3
+
+
+async def test_a_read_that_outlasts_its_store_leaves_no_connection_open(url, opened, outsider):
+    others = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()"
+    db = await opened(url)
+    async with outsider.transaction():
+        await outsider.execute("LOCK engines")
+        reading = asyncio.create_task(counted(db))
+        await eventually(lambda: waiting(url))
+        await db.aclose()
+
+    assert await reading == 0
+    # The two that are left are the outsider's and the one that asks.
+    await eventually(lambda: sql(url, f"{others} AND backend_type = 'client backend'") == [(2,)])
