@@ -22,6 +22,7 @@ from engine_svc.store.records import Activity, Blob, Session, WholeExecution, fi
 from tests.retention.parts import sweep
 from tests.store.parts import count, counted, eventually
 from tests.support.disk import SmallDisk
+from tests.support.postgres import Postgres, sql
 from tests.support.stack import Stack, until
 
 KIB = 1024
@@ -35,12 +36,19 @@ def disk():
         yield disk
 
 
+@pytest.fixture(scope="module")
+def own_postgres():
+    """Autovacuum is off, since at any moment it may leave a full server unable to take a connection."""
+    with Postgres(autovacuum="off") as server:
+        yield server
+
+
 @pytest.fixture
-def url(disk):
+def url(disk, request):
     if not Stack.server:
         yield disk.sqlite_url()
         return
-    with disk.postgres_url(Stack.server) as url:
+    with disk.postgres_url(request.getfixturevalue("own_postgres")) as url:
         yield url
 
 
@@ -65,6 +73,21 @@ async def write_until_full(db, prefix):
         while await db.try_write(row(f"{prefix}{fitted}")):
             fitted += 1
     return fitted
+
+
+async def test_an_engine_that_the_server_cannot_let_in_says_why_and_starts_once_there_is_room(
+    own_postgres, disk, opened, caplog
+):
+    with disk.postgres_url(own_postgres) as url:
+        await (await opened(url)).aclose()
+        # This removes a cache of the catalog, which the next connection has to write.
+        sql(url, "ANALYZE pg_class")
+        with disk.full():
+            opening = asyncio.create_task(opened(url))
+            await eventually(lambda: "Waiting for the store" in caplog.text)
+            assert "could not write init file: No space left on device" in caplog.text
+
+        assert await (await opening).try_write(row("new"))
 
 
 async def test_a_store_that_fills_its_disk_is_writable_again_after_each_delete(db):
@@ -129,8 +152,8 @@ async def test_a_write_waits_for_room_no_longer_than_for_an_outage(url, opened, 
         await db.write(row("large", 2 * MIB))
 
 
-async def test_one_engines_delete_makes_room_for_another(postgres, disk, opened):
-    with disk.postgres_url(postgres) as url:
+async def test_one_engines_delete_makes_room_for_another(own_postgres, disk, opened):
+    with disk.postgres_url(own_postgres) as url:
         one, other = await opened(url), await opened(url)
         await write_until_full(one, "old")
         waiting = one.write(row("new", MIB))
@@ -222,10 +245,10 @@ async def test_an_engine_renews_its_lease_on_a_full_disk_and_lets_no_other_lapse
 
 
 async def test_one_write_that_is_too_large_does_not_keep_smaller_ones_out(
-    postgres, disk, opened, monkeypatch
+    own_postgres, disk, opened, monkeypatch
 ):
     monkeypatch.setattr(postgres_space, "_VACUUM_AGAIN_SECONDS", 1)
-    with disk.postgres_url(postgres) as url:
+    with disk.postgres_url(own_postgres) as url:
         earlier = await opened(url)
         fitted = await write_until_full(earlier, "old")
         # The last rows stay, so that the table keeps its size and has its room inside.
@@ -242,9 +265,9 @@ async def test_one_write_that_is_too_large_does_not_keep_smaller_ones_out(
 
 
 async def test_a_user_with_many_sessions_is_deleted_when_little_of_the_reserve_is_left(
-    postgres, disk, opened
+    own_postgres, disk, opened
 ):
-    with disk.postgres_url(postgres) as url:
+    with disk.postgres_url(own_postgres) as url:
         db = await opened(url)
         await db.write(*(Session(new_id("sess"), "a", "ann", 1).insert() for _ in range(2000)))
         await db.write(*(Session(f"s{number}", "a", "bob", 1).insert() for number in range(6)))
