@@ -48,7 +48,7 @@ async def limits(http: aiohttp.ClientSession, provider: System, bare: System) ->
 @contextlib.contextmanager
 def _capped_rig() -> Iterator[tuple[Any, int]]:
     """With the id of the process that stands for the command and the client."""
-    from tests.limits import capped, table
+    from tests.limits import attempts, capped
     from tests.limits.rig import Rig
 
     spawn = multiprocessing.get_context("spawn")
@@ -57,7 +57,7 @@ def _capped_rig() -> Iterator[tuple[Any, int]]:
         def call(work: Callable[..., Any], *given: object) -> Any:
             return pool.submit(work, *given).result()
 
-        call(table.read_files, Path(folder))  # so that its imports are not measured
+        call(attempts.read_files, Path(folder))  # so that its imports are not measured
         with contextlib.closing(Rig(Path(folder), _RLIMITS, forked=False, call=call)) as rig:
             rig.check_serves()
             yield rig, call(os.getpid)

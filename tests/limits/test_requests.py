@@ -21,7 +21,8 @@ from engine_svc.checks import check_least_size
 from engine_svc.fronts import grpc_messages, grpc_requests
 from engine_svc.fronts.struct_sizes import least_json_size
 from tests.access.test_overload import memory
-from tests.limits.table import context_of, field, lists, status_of
+from tests.limits.attempts import status_of
+from tests.limits.values import context_of, field, lists
 from tests.support.stack import outputs
 
 HUGE = 27_000_000
