@@ -12,7 +12,8 @@ from agentengine._internal.tls import Tls
 from agentengine._internal.wire.engine_pb2_grpc import EngineServiceStub
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.store.database import Database
-from engine_svc.store.records import Engine, find
+from engine_svc.store.mapping import find
+from engine_svc.store.records import Engine
 
 log = logging.getLogger(__name__)
 

@@ -13,10 +13,10 @@ from engine_svc.memory.searching import search
 from engine_svc.store import memories, reads
 from engine_svc.store import memory_receipts as receipts
 from engine_svc.store.database import Database
+from engine_svc.store.mapping import find
 from engine_svc.store.memories import Memory
 from engine_svc.store.memory_reads import VisibleMemories
 from engine_svc.store.memory_receipts import ExecutionDeleted, Receipt
-from engine_svc.store.records import find
 
 _DECODER = msgspec.json.Decoder(asked.Operation)
 

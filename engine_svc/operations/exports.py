@@ -13,14 +13,8 @@ from engine_svc.capacity import Capacity
 from engine_svc.operations import lookup
 from engine_svc.store import changes, reads
 from engine_svc.store.database import Database
-from engine_svc.store.records import (
-    Activity,
-    Execution,
-    WholeExecution,
-    find,
-    read_blob,
-    read_session_blob,
-)
+from engine_svc.store.mapping import find
+from engine_svc.store.records import Activity, Execution, WholeExecution, read_blob, read_session_blob
 
 
 class Exports:

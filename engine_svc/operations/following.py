@@ -16,7 +16,8 @@ from engine_svc.operations.reader import Reader
 from engine_svc.running.owner import Owner
 from engine_svc.running.run import Run
 from engine_svc.store.database import Database, Statement
-from engine_svc.store.records import Event, Execution, find
+from engine_svc.store.mapping import find
+from engine_svc.store.records import Event, Execution
 from engine_svc.transcript import read_transcript
 
 _POLL_SECONDS = 0.2

@@ -19,7 +19,8 @@ from engine_svc.policies import in_force
 from engine_svc.running.owner import Owner
 from engine_svc.store import changes
 from engine_svc.store.database import Database, Statement
-from engine_svc.store.records import IdempotencyKey, Session, WholeExecution, digest, find, new_id, now
+from engine_svc.store.mapping import find
+from engine_svc.store.records import IdempotencyKey, Session, WholeExecution, digest, new_id, now
 from engine_svc.store.remover import Remover
 from engine_svc.transcript import read_transcript
 

@@ -7,7 +7,8 @@ from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
 from engine_svc.checks import check_id, check_label, is_id
 from engine_svc.store.database import Database
-from engine_svc.store.records import Execution, Session, find
+from engine_svc.store.mapping import find
+from engine_svc.store.records import Execution, Session
 
 
 class NamesExecution(Protocol):

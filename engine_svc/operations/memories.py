@@ -8,8 +8,8 @@ from engine_svc.checks import check_id, check_label
 from engine_svc.operations import paging, views
 from engine_svc.store import listing, memories
 from engine_svc.store.database import Database
+from engine_svc.store.mapping import find
 from engine_svc.store.memories import Memory
-from engine_svc.store.records import find
 
 
 class Memories:

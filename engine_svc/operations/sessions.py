@@ -19,7 +19,8 @@ from engine_svc.store import (
     usage_totals,
 )
 from engine_svc.store.database import Database
-from engine_svc.store.records import Execution, Session, Turn, digest, find, new_id, now
+from engine_svc.store.mapping import find
+from engine_svc.store.records import Execution, Session, Turn, digest, new_id, now
 from engine_svc.store.remover import Remover
 
 # A user's last sessions go in one write, which locks the whole store and has to fit on a full disk.

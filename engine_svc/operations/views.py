@@ -15,7 +15,8 @@ from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.policies import reviews
 from engine_svc.store import reads
 from engine_svc.store.database import Database
-from engine_svc.store.records import Activity, Execution, Session, Turn, digest, find
+from engine_svc.store.mapping import find
+from engine_svc.store.records import Activity, Execution, Session, Turn, digest
 
 REDACTED = "[REDACTED]"
 

@@ -10,7 +10,8 @@ from agentengine._internal.wire.toolpod_pb2 import ToolOutcome, ToolReport
 from engine_svc.policies.rules import Rules, rules_of
 from engine_svc.policies.screening import Screen, Screening
 from engine_svc.store.database import Database
-from engine_svc.store.records import Activity, Execution, PolicyMatch, find
+from engine_svc.store.mapping import find
+from engine_svc.store.records import Activity, Execution, PolicyMatch
 
 
 async def screen_outcome(

@@ -9,7 +9,8 @@ from agentengine._internal.errors import FailureCode
 from agentengine._internal.executions import TOOL_CALLS
 from agentengine._internal.specs import FailedTurn, RememberedCall
 from engine_svc.store.database import Database
-from engine_svc.store.records import Activity, Execution, Turn, WholeExecution, digest, find
+from engine_svc.store.mapping import find
+from engine_svc.store.records import Activity, Execution, Turn, WholeExecution, digest
 from engine_svc.store.statuses import Status
 from engine_svc.transcript import read_transcript
 

@@ -13,6 +13,7 @@ from engine_svc.capacity import Place
 from engine_svc.running.lease import Lease
 from engine_svc.store import changes, run_reads
 from engine_svc.store.database import Conflict, Database, Statement, was_kept
+from engine_svc.store.mapping import find
 from engine_svc.store.reads import ACTIVITY_BYTES
 from engine_svc.store.records import (
     Activity,
@@ -25,7 +26,6 @@ from engine_svc.store.records import (
     Turn,
     WholeExecution,
     digest,
-    find,
     read_blob,
     read_session_blob,
 )

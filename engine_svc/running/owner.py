@@ -20,7 +20,8 @@ from engine_svc.running.lease import Lease
 from engine_svc.running.run import Host, Run
 from engine_svc.store import changes, ownership, reads
 from engine_svc.store.database import Database, Statement, StoreUnavailable
-from engine_svc.store.records import Execution, Session, WholeExecution, find, now
+from engine_svc.store.mapping import find
+from engine_svc.store.records import Execution, Session, WholeExecution, now
 from engine_svc.transcript import Transcript, read_transcript
 
 log = logging.getLogger(__name__)

@@ -31,7 +31,8 @@ from engine_svc.running.pods import Pods
 from engine_svc.running.tool_calls import ToolCalls
 from engine_svc.store import changes, run_reads
 from engine_svc.store.database import Database, StoreUnavailable
-from engine_svc.store.records import Execution, Session, Turn, WholeExecution, find, now
+from engine_svc.store.mapping import find
+from engine_svc.store.records import Execution, Session, Turn, WholeExecution, now
 from engine_svc.store.statuses import Status
 from engine_svc.transcript import Transcript
 

@@ -5,7 +5,8 @@ import contextlib
 import msgspec
 
 from engine_svc.store.database import Statement
-from engine_svc.store.records import Activity, Execution, Record
+from engine_svc.store.mapping import Record
+from engine_svc.store.records import Activity, Execution
 from engine_svc.store.statuses import Status
 
 

@@ -6,7 +6,8 @@ added exactly once. Nothing may be removed while it is on the list.
 
 from engine_svc.store import answer_log, usage_totals
 from engine_svc.store.database import Database, Statement, required
-from engine_svc.store.records import Activity, Execution, find, select_with
+from engine_svc.store.mapping import find, select_with
+from engine_svc.store.records import Activity, Execution
 from engine_svc.store.statuses import Status
 
 _ROWS = 100

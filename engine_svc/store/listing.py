@@ -15,7 +15,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from engine_svc.store.database import Database
-from engine_svc.store.records import R, select
+from engine_svc.store.mapping import R, select
 
 # For each table, the columns that order it, and those before them in each index, the narrowest first.
 _INDEXES: dict[str, tuple[list[str], list[list[str]]]] = {

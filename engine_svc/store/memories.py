@@ -9,7 +9,8 @@ import msgspec
 
 from agentengine._internal.memory_requests import Body, Embedding, Kind, Save, Visibility
 from engine_svc.store.database import Database, Statement, required, statement
-from engine_svc.store.records import Record, digest, now
+from engine_svc.store.mapping import Record
+from engine_svc.store.records import digest, now
 from engine_svc.store.text_index import FIRST_SHELF, ORG_SHELF
 from engine_svc.store.words import words_of
 

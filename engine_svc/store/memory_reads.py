@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from agentengine._internal.memory_requests import Among, Embedding, Found, Visibility
 from engine_svc.store.database import Database, Row
+from engine_svc.store.mapping import select
 from engine_svc.store.memories import VISIBLE, Memory, name_key, shelf_of, tag_key
-from engine_svc.store.records import select
 
 _NEWEST = "updated_at DESC, id DESC"
 _SAME_MODEL = "AND model = :model AND LENGTH(vector) = :length"

@@ -5,7 +5,8 @@ later writes. The first copy leaves a receipt, which stays for as long as its ex
 """
 
 from engine_svc.store.database import Conflict, Database, Statement, required, statement
-from engine_svc.store.records import Execution, Record, find
+from engine_svc.store.mapping import Record, find
+from engine_svc.store.records import Execution
 
 
 class ExecutionDeleted(Exception):

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from agentengine._internal.executions import ACTIVE
 from engine_svc.store.database import Database, Statement, statement
-from engine_svc.store.records import Engine, Execution, now, select
+from engine_svc.store.mapping import select
+from engine_svc.store.records import Engine, Execution, now
 
 
 class Active(NamedTuple):

@@ -9,7 +9,8 @@ from agentengine._internal.executions import ACTIVE, DURABLE_WAITS, OPEN, TOOL_C
 from engine_svc.store import large_values
 from engine_svc.store.database import Database
 from engine_svc.store.large_values import size_columns, whole_size
-from engine_svc.store.records import Activity, Detail, Execution, Signal, Turn, select, select_with
+from engine_svc.store.mapping import select, select_with
+from engine_svc.store.records import Activity, Detail, Execution, Signal, Turn
 
 # About what an activity takes in memory beside its values, so that endless small ones reach a limit too.
 ACTIVITY_BYTES = 1024

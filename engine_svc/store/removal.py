@@ -12,7 +12,8 @@ import msgspec
 
 from engine_svc.store import blob_uses
 from engine_svc.store.database import Database, Statement, required, statement
-from engine_svc.store.records import Record, Session, select
+from engine_svc.store.mapping import Record, select
+from engine_svc.store.records import Session
 
 # A batch is at most this large, or else one row. Each row counts for a page more than its values.
 BATCH_BYTES = 1024 * 1024

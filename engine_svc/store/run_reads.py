@@ -1,7 +1,8 @@
 """What a run reads of its session's conversation and of its own stream."""
 
 from engine_svc.store.database import Database
-from engine_svc.store.records import Event, Session, Turn, select, select_with
+from engine_svc.store.mapping import select, select_with
+from engine_svc.store.records import Event, Session, Turn
 
 _ONLY_AS_NEEDED = {
     "items": "CASE WHEN number >= :first THEN items ELSE :nothing END",

@@ -2,7 +2,7 @@
 
 from agentengine._internal.executions import OPEN
 from engine_svc.store.database import Database, Statement, required
-from engine_svc.store.records import Record, select
+from engine_svc.store.mapping import Record, select
 
 _IS_OPEN = f"SELECT 1 FROM executions WHERE id = :last_execution AND status IN {OPEN}"
 

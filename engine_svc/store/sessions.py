@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from engine_svc.store.database import Database
-from engine_svc.store.records import Session, select
+from engine_svc.store.mapping import select
+from engine_svc.store.records import Session
 
 
 async def previews(db: Database, session_ids: Sequence[str]) -> dict[str, str]:

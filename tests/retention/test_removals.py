@@ -25,6 +25,7 @@ from engine_svc.store import (
     removal,
     retention,
 )
+from engine_svc.store.mapping import find, select
 from engine_svc.store.records import (
     Activity,
     Detail,
@@ -35,9 +36,7 @@ from engine_svc.store.records import (
     Signal,
     Turn,
     WholeExecution,
-    find,
     now,
-    select,
 )
 from engine_svc.store.removal import BATCH_BYTES, ROW_BYTES
 from tests.retention.parts import ANY_AGE, OF_EXECUTIONS, OF_SESSIONS, TOMBSTONES, sweep

@@ -18,7 +18,8 @@ from engine_svc.running.lease import Lease
 from engine_svc.store import changes, ownership, postgres_space
 from engine_svc.store.answer_log import Answer
 from engine_svc.store.database import StoreFull, statement
-from engine_svc.store.records import Activity, Blob, Session, WholeExecution, find, new_id, now
+from engine_svc.store.mapping import find
+from engine_svc.store.records import Activity, Blob, Session, WholeExecution, new_id, now
 from tests.retention.parts import sweep
 from tests.store.parts import count, counted, eventually
 from tests.support.disk import SmallDisk

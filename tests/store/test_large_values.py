@@ -9,6 +9,7 @@ import pytest
 from engine_svc.store import changes, large_values, reads
 from engine_svc.store.database import statement
 from engine_svc.store.large_values import MIN_BYTES, MissingText
+from engine_svc.store.mapping import find, select
 from engine_svc.store.records import (
     Activity,
     Detail,
@@ -17,9 +18,7 @@ from engine_svc.store.records import (
     Turn,
     WholeExecution,
     digest,
-    find,
     read_session_blob,
-    select,
 )
 from tests.retention.parts import delete_session
 

@@ -9,7 +9,8 @@ import subprocess
 import pytest
 
 from engine_svc.store.database import Conflict, StoreUnavailable
-from engine_svc.store.records import Blob, find
+from engine_svc.store.mapping import find
+from engine_svc.store.records import Blob
 from tests.store.parts import count, counted, eventually, sql
 from tests.support.postgres import unprivileged
 from tests.support.programs import require_program

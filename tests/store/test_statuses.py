@@ -5,7 +5,8 @@ import itertools
 import pytest
 
 from engine_svc.store import changes
-from engine_svc.store.records import Activity, WholeExecution, find
+from engine_svc.store.mapping import find
+from engine_svc.store.records import Activity, WholeExecution
 from engine_svc.store.statuses import TRANSITIONS, Status
 
 ALLOWED = {

@@ -12,7 +12,8 @@ from http import HTTPMethod, HTTPStatus
 import pytest
 
 from engine_svc.store.database import statement
-from engine_svc.store.records import Blob, Engine, IdempotencyKey, find, select
+from engine_svc.store.mapping import find, select
+from engine_svc.store.records import Blob, Engine, IdempotencyKey
 from engine_svc.store.schema import Migration
 from tests.store.parts import count, counted
 

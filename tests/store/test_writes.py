@@ -11,7 +11,8 @@ from engine_svc.running.journal import Journal, Replaced
 from engine_svc.running.lease import Lease
 from engine_svc.store import changes, open_database
 from engine_svc.store.database import Conflict
-from engine_svc.store.records import Activity, Blob, Event, Execution, Session, WholeExecution, find, select
+from engine_svc.store.mapping import find, select
+from engine_svc.store.records import Activity, Blob, Event, Execution, Session, WholeExecution
 from engine_svc.transcript import Transcript
 
 

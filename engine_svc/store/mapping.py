@@ -1,0 +1,98 @@
+"""How a record is written to its table and read back. records.py has the records."""
+
+import functools
+from collections.abc import Mapping
+from typing import ClassVar, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from engine_svc.store import large_values
+from engine_svc.store.database import Database, Statement
+
+
+def not_removed(table: str, key: str) -> str:
+    """An SQL condition: the session or the execution with this id is not being removed; see removal.py."""
+    return f"NOT EXISTS (SELECT 1 FROM removed_{table} WHERE removed_{table}.id = {key})"
+
+
+class Record(Struct):
+    table: ClassVar[str]
+    # The SQL condition for a row to be read. It hides what a removal has yet to delete.
+    visible_if: ClassVar[str] = ""
+    # The columns whose large texts are stored once in the session; see large_values.py.
+    large_columns: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def text_owner(self) -> large_values.Owner:
+        """Given by each record that has large columns."""
+        raise NotImplementedError
+
+    def pack(self, write: Statement) -> Statement:
+        """`write`, with any values that it gives this row's large columns as they are stored."""
+        return large_values.pack(write, self.text_owner, self.large_columns) if self.large_columns else write
+
+    @property
+    def touches(self) -> tuple[str, ...] | None:
+        """What inserting it touches; see `Statement`."""
+        return None
+
+    def insert(self, *, required: bool = True, only_if: str = "") -> Statement:
+        """A row with the same key makes it a conflict, or with `required=False` is left as it is."""
+        sql = _insert_sql(type(self), only_if)
+        return self.pack(Statement(sql, msgspec.structs.asdict(self), required, False, self.touches))
+
+
+R = TypeVar("R", bound=Record)
+
+
+@functools.cache
+def _insert_sql(kind: type[Record], only_if: str) -> str:
+    names = kind.__struct_fields__
+    values = f":{', :'.join(names)}"
+    row = f"SELECT {values} WHERE {only_if}" if only_if else f"VALUES ({values})"
+    return f"INSERT INTO {kind.table} ({', '.join(names)}) {row} ON CONFLICT DO NOTHING"
+
+
+async def select(db: Database, kind: type[R], clauses: str, /, **parameters: object) -> list[R]:
+    return await select_with(db, kind, {}, clauses, **parameters)
+
+
+async def select_with(
+    db: Database, kind: type[R], expressions: Mapping[str, str], clauses: str, /, **parameters: object
+) -> list[R]:
+    """Like `select`, with these SQL expressions in place of the columns that they are given for."""
+    columns = ", ".join(map(expressions.get, kind.__struct_fields__, kind.__struct_fields__))
+    source = kind.table
+    if kind.visible_if:
+        source = f"(SELECT * FROM {source} WHERE {kind.visible_if}) AS {source}"
+
+    async def read() -> list[R]:
+        rows = await db.read(f"SELECT {columns} FROM {source} {clauses}", **parameters)
+        records = [kind(*row) for row in rows]
+        if kind.large_columns:
+            await _unpack(db, records)
+        return records
+
+    try:
+        return await read()
+    except large_values.MissingText:
+        # The session was deleted between the two queries. If its rows are still there, the store is damaged.
+        return await read()
+
+
+async def _unpack(db: Database, records: list[R]) -> None:
+    packed: dict[large_values.Owner, list[tuple[R, str, bytes]]] = {}
+    for record in records:
+        for column in record.large_columns:
+            if large_values.is_packed(value := getattr(record, column)):
+                packed.setdefault(record.text_owner, []).append((record, column, value))
+    for owner, places in packed.items():
+        whole = await large_values.unpack(db, owner, {value for _, _, value in places})
+        for record, column, value in places:
+            setattr(record, column, whole[value])
+
+
+async def find(db: Database, kind: type[R], /, **key: object) -> R | None:
+    found = await select(db, kind, "WHERE " + " AND ".join(f"{name} = :{name}" for name in key), **key)
+    return found[0] if found else None
