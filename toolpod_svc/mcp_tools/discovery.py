@@ -45,6 +45,18 @@ class ListLimits:
     tools: int
 
 
+@dataclass
+class _PageBudget:
+    """Counts a page's tools as its bytes arrive, since parsing a page that is far too long is slow."""
+
+    tools_left: int
+    refusal: Exception
+
+    def spend(self, piece: bytes) -> Exception | None:
+        self.tools_left -= piece.count(_TOOL_KEY)
+        return self.refusal if self.tools_left < 0 else None
+
+
 async def list_tools(server: Server, limits: ListLimits) -> list[McpTool]:
     """The server's allowed tools. Raises `CallFailed`."""
     endpoint, config = server.endpoint, server.endpoint.config
@@ -100,12 +112,6 @@ async def _read_pages(server: Server, limits: ListLimits) -> list[_Listed]:
     # By name, since pages may overlap.
     listed: dict[str, _Listed] = {}
     too_many = endpoint.failure(f"lists more than {limits.tools:,} tools. Raise --max-mcp-tools.")
-    keys_in_page = 0
-
-    def is_far_too_long(piece: bytes) -> Exception | None:
-        nonlocal keys_in_page
-        keys_in_page += piece.count(_TOOL_KEY)
-        return too_many if keys_in_page > limits.tools + _SPARE_TOOL_KEYS else None
 
     def take(tools: object) -> None:
         try:
@@ -114,13 +120,13 @@ async def _read_pages(server: Server, limits: ListLimits) -> list[_Listed]:
             raise endpoint.failure(f"sent a list of tools that is not valid ({error}). Correct it.") from None
 
     async def read(client: Client) -> list[_Listed]:
-        nonlocal keys_in_page
-        exchange.on_tools, exchange.objection = take, is_far_too_long
+        exchange.on_tools = take
         cursor: str | None = None
         seen: set[str] = set()
         for _ in range(limits.pages):
             exchange.start_clock()
-            was_empty, known, keys_in_page = cursor == "", len(listed), 0
+            exchange.objection = _PageBudget(limits.tools + _SPARE_TOOL_KEYS, too_many).spend
+            was_empty, known = cursor == "", len(listed)
             cursor = (await client.list_tools(cursor=cursor)).next_cursor
             if len(listed) > limits.tools:
                 raise too_many
