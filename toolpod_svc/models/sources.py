@@ -144,7 +144,8 @@ def _model_from(provider: ModelProvider, name: str | None) -> Model:
             raise
         raise TurnError(
             FailureCode.LLM_CREDENTIAL_REJECTED,
-            f"The model {shown!r} has no API key. Set OPENAI_API_KEY in the app's .env file.",
+            f"The model {shown!r} has no API key. Set OPENAI_API_KEY in the app's .env file, "
+            "or in the environment of a tool pod that is started singly.",
         ) from None
     except ImportError as error:
         if not shown.startswith(_LIBRARIES):
