@@ -100,6 +100,9 @@ def _kill_runtime(context):
 def _block_runtime(context):
     ledger.note_poison("block-runtime", durable.current().execution_id)
     _hold_the_gil(STUCK_SECONDS + 1)
+    # It never returns, since an engine that was frozen meanwhile has seen no silence, and would go on.
+    while True:
+        time.sleep(0.1)
 
 
 def handoffs(like):

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import os
+import time
 from pathlib import Path
 
 from agents import AgentHooks, Runner
@@ -42,14 +43,14 @@ class _Turn:
     """One attempt at a turn. Each method that is named for a kind of turn is that workflow."""
 
     def __init__(self, name):
-        self._name = name
+        self._name, self._began = name, time.monotonic()
         # Each call's name and what it gave, in order. This is the turn's output.
         self.given = []
 
     async def _noting(self, kind, label, work, seconds=None):
         """Await `work()`, and note when that began and what it gave. `seconds` is its timer or timeout."""
         call = f"{self._name}/{label}"
-        note = {"kind": kind, "call": call, "seconds": seconds}
+        note = {"kind": kind, "call": call, "seconds": seconds, "attempt_began": self._began}
         ledger.note(note | {"event": "began", "now": durable.now().timestamp()})
         try:
             value = await work(call)

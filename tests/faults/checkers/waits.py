@@ -60,9 +60,9 @@ def _workflows(report):
 
 
 def _lasting_ends(turn, call):
-    """A retry may open a wait again that had timed out."""
+    """A retry may open a wait again that had timed out. The failed attempt may note that timeout late."""
     retried = max(turn["reruns"], default=-math.inf)
-    return [each for each in call.ends if each["value"] != TIMED_OUT or each["at"] > retried]
+    return [each for each in call.ends if each["value"] != TIMED_OUT or each["attempt_began"] > retried]
 
 
 def reopened(report):

@@ -84,6 +84,7 @@ def retry_and_repeat_an_event(report, times, *, after_a_timeout):
     first = question.began["at"]
     turn["reruns"].append(first + 2e-6)
     if after_a_timeout:
-        report["notes"].append(question.ends[0] | {"value": TIMED_OUT, "at": first + 1e-6, "now": 0})
+        timeout = {"event": "ended", "value": TIMED_OUT, "at": first + 1e-6, "now": 0}
+        report["notes"].append(question.began | timeout)
     event = next(each for each in turn["events"] if each["metadata"].get("data") == question.name)
     turn["events"][:0] = [event] * times
