@@ -14,6 +14,7 @@ from agentengine._internal.tls import Tls
 from agentengine._internal.wire.runtime_pb2 import DescribeRequest, DescribeResponse
 from agentengine._internal.wire.runtime_pb2_grpc import RuntimeServiceStub
 from agentengine._internal.wire.toolpod_pb2_grpc import ToolPodServiceStub
+from engine_svc.work_queue import WorkQueue
 
 log = logging.getLogger(__name__)
 
@@ -46,8 +47,7 @@ class Backend:
             self.named.set()
         self._runtimes, self._toolpods = _Replicas(runtime_target, tls), _Replicas(toolpod_target, tls)
         self.fault = ""
-        # Where work waits while the runtimes, or the pods, are busy.
-        self.runtime_queue, self.toolpod_queue = asyncio.Lock(), asyncio.Lock()
+        self.runtime_queue, self.toolpod_queue = WorkQueue(), WorkQueue()
         # What a runtime last said of the app.
         self.description = DescribeResponse()
         self.described = asyncio.Event()

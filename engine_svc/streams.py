@@ -31,6 +31,14 @@ class Declined(StreamLost):
     """The other end did not take the work, or was never sent it, so none of it has begun."""
 
 
+class Silent(StreamLost):
+    """Nothing came in time."""
+
+
+class Unanswered(Silent, Declined):
+    """No replica took the stream in time, so the work was never sent."""
+
+
 class Busy(Declined):
     """The other end is up, and has no room for the work yet. That is no reason to give up on it."""
 
@@ -53,12 +61,14 @@ class Unexplained(StreamLost):
 
 
 async def connect(call: grpc.aio.StreamStreamCall[Any, Any], patience: float) -> None:
-    """Before the work is sent, since a write that fails may still have arrived."""
+    """Wait until the other end has the stream. Work that was sent sooner could begin after we gave it up."""
     try:
         async with asyncio.timeout(patience):
+            if not await call.initial_metadata():
+                await call.code()
             await call.wait_for_connection()
     except TimeoutError:
-        raise Declined(f"it could not be reached in {patience:g} s") from None
+        raise Unanswered(f"it was silent for {patience:g} s") from None
     except grpc.aio.AioRpcError as error:
         is_down = error.code() == grpc.StatusCode.UNAVAILABLE
         raise (Unreachable if is_down else Declined)(_reason(error)) from None
@@ -74,7 +84,7 @@ async def receive(call: grpc.aio.StreamStreamCall[Any, Received], patience: floa
             finally:
                 timer.cancel()
     except TimeoutError:
-        raise StreamLost(f"it was silent for {patience:g} s") from None
+        raise Silent(f"it was silent for {patience:g} s") from None
     except grpc.aio.AioRpcError as error:
         if error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
             raise Busy(error.details()) from None

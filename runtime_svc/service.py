@@ -15,7 +15,7 @@ import msgspec
 from agent_engine_sdk_openai_agents._loader import LoadedApp, load_app
 from agent_engine_sdk_openai_agents._tool_settings import unmatched_settings
 from agentengine._internal import placeholders, protocol, schedules
-from agentengine._internal.app_service import Load, connected, decline_as_busy, from_an_engine
+from agentengine._internal.app_service import Load, answer_stream, connected, decline_as_busy, from_an_engine
 from agentengine._internal.errors import SetupError
 from agentengine._internal.manifest import Manifest, load_manifest
 from agentengine._internal.process import allow_open_files, outside_the_loop, until_terminated
@@ -106,6 +106,7 @@ class Runtime(RuntimeServiceServicer):
         return self._description
 
     async def RunAttempt(self, requests: AsyncIterator[wire.ToRuntime], context: Stream) -> None:  # type: ignore[override]
+        await answer_stream(context)
         app = await self._loaded(context)
         first = await context.read()
         if not isinstance(first, wire.ToRuntime):

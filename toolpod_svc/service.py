@@ -15,7 +15,7 @@ import msgspec
 
 from agent_engine_sdk_openai_agents._loader import Graph, LoadedApp, load_app
 from agentengine._internal import protocol, rpc
-from agentengine._internal.app_service import Load, connected, from_an_engine
+from agentengine._internal.app_service import Load, answer_stream, connected, from_an_engine
 from agentengine._internal.backoff import Backoff
 from agentengine._internal.errors import SetupError, TurnError
 from agentengine._internal.manifest import load_manifest
@@ -103,6 +103,7 @@ class ToolPod(ToolPodServiceServicer):
         return wire.ListToolsResponse(tools=msgspec.json.encode(tools))
 
     async def RunCalls(self, requests: AsyncIterator[wire.ToPod], context: Stream) -> None:  # type: ignore[override]
+        await answer_stream(context)
         while await self._run_next(context):
             pass
 

@@ -66,6 +66,11 @@ async def from_an_engine(ask: Callable[[], Awaitable[T]], awaited: str = " and i
             return answer
 
 
+async def answer_stream(context: grpc.aio.ServicerContext[Any, Any]) -> None:
+    """Tell the engine that the loop has its stream. It opens only a few more until then."""
+    await context.send_initial_metadata((("answered", "1"),))
+
+
 async def decline_as_busy(context: grpc.aio.ServicerContext[Any, Any], reason: str) -> None:
     """The engine then offers the work again, here or to another replica, for as long as it takes."""
     await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, reason)

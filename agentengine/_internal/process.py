@@ -9,8 +9,7 @@ import signal
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
-import uvloop
-
+from agentengine._internal.service_loop import ServiceLoop
 from agentengine._internal.telemetry import collector, logs
 
 T = TypeVar("T")
@@ -22,7 +21,7 @@ _between_runs: list[Callable[[], None]] = []
 def run_service(role: str, log_format: str, serve: Callable[[], Coroutine[Any, Any, None]]) -> None:
     """Run a service until it ends, or a signal cancels it."""
     logs.configure(role, log_format)
-    with collector.exporting(role), asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+    with collector.exporting(role), asyncio.Runner(loop_factory=ServiceLoop) as runner:
         loop, context = runner.get_loop(), contextvars.copy_context()
         service = loop.create_task(serve(), context=context)
         service.add_done_callback(lambda _: loop.stop())

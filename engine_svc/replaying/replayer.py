@@ -11,7 +11,7 @@ from agentengine._internal.executions import APPROVALS, DURABLE_WAITS
 from agentengine._internal.recordings import Recording, waited_on
 from agentengine._internal.specs import MCP_LISTING
 from engine_svc.replaying.recorded import journal_of, settings_for
-from engine_svc.running.attempt import Attempt, OpenStream
+from engine_svc.running.attempt import Attempt, Stream
 from engine_svc.running.context import Dispatch, ExecutionContext, ModelCall
 from engine_svc.running.in_flight import InFlight
 from engine_svc.running.model_requests import ModelRequests
@@ -44,7 +44,7 @@ class Replayer:
         dispatch = Dispatch(self._model_call, self._tool_call)
         self._attempt = Attempt(context, ModelRequests(context, dispatch), dispatch)
         self._attempt.on_idle = self._note_idle
-        self._open_stream = cast(OpenStream, open_stream)
+        self._open_stream = open_stream
         self._unasked = {path for path, each in journal.activities.items() if each.kind == "model"}
         self._new_calls: list[str] = []
         # The calls that it would stop to ask about.
@@ -67,7 +67,7 @@ class Replayer:
         ]
 
     async def run(self) -> Outcome:
-        attempt = asyncio.create_task(self._attempt.run(self._open_stream))
+        attempt = asyncio.create_task(self._attempt.run(cast(Stream, self._open_stream())))
         exhausted = asyncio.create_task(self._exhausted.wait())
         endings: list[asyncio.Future[Any]] = [attempt, self._in_flight.stopped, exhausted]
         try:

@@ -24,7 +24,6 @@ from engine_svc.streams import Declined, HandedOver, receive, send
 T = TypeVar("T")
 Ending = wire.Commit | waits.Suspension
 Stream = grpc.aio.StreamStreamCall[wire.ToRuntime, wire.FromRuntime]
-OpenStream = Callable[[], Stream]
 
 
 class NeedsTurns(Declined):
@@ -70,7 +69,7 @@ class Attempt:
         """Whether the code has had every outcome so far, and does nothing until the next."""
         return self._idle_after == self._outcomes_sent and bool(self._open)
 
-    async def run(self, open_stream: OpenStream, *, is_suspect: bool = False) -> Ending:
+    async def run(self, stream: Stream, *, is_suspect: bool = False) -> Ending:
         """Raises `TurnError` if the runtime fails the turn, and `StreamLost` if it is lost."""
         # An outcome that the last attempt was being given has to be in this one's record.
         await self._journal.flush()
@@ -78,7 +77,6 @@ class Attempt:
         start.is_suspect = is_suspect
         self._outbox.put_nowait(wire.ToRuntime(start=start))
         self._in_flight.on_task_end = self._suspend_if_blocked
-        stream = open_stream()
         tasks = [
             asyncio.create_task(self._write(stream)),
             asyncio.create_task(self._ending_on_error(self._read, stream)),

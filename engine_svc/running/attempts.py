@@ -29,10 +29,11 @@ async def until_an_ending(
 
     strikes, progress, budget = 0, journal.progress, new_budget()
     while True:
+        stream = await backend.runtime_queue.open(backend.runtime.RunAttempt)
         attempt = new_attempt()
         try:
             with observer.attempt():
-                ending = await attempt.run(backend.runtime.RunAttempt, is_suspect=strikes >= _SUSPECT_STRIKES)
+                ending = await attempt.run(stream, is_suspect=strikes >= _SUSPECT_STRIKES)
             assert attempt.accepted
             return ending, attempt.accepted
         except NeedsTurns as needed:
@@ -40,6 +41,8 @@ async def until_an_ending(
             continue
         except StreamLost as error:
             lost = error
+        finally:
+            stream.cancel()
         if attempt.accepted and not isinstance(lost, Busy):
             log.info(
                 "Execution %s lost its runtime (%s), and starts a new attempt", journal.execution.id, lost

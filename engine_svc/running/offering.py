@@ -1,23 +1,22 @@
 """How long, and how often, work is offered again to runtimes or pods that have not taken it."""
 
-import asyncio
 import time
 
 from agentengine._internal.backoff import Backoff
-from engine_svc.streams import Busy, StreamLost
+from engine_svc.streams import Busy, Silent, StreamLost
+from engine_svc.work_queue import WorkQueue
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.02, 0.5
-# The least time between two offers to busy replicas, since declining costs them time too.
-_BUSY_PAUSE_SECONDS = 0.005
 
 
 class RetryBudget:
     """A bound on offering again. A try counts for at most `longest_try`: any more was our own stall.
 
-    A busy replica shows that the service is up, so it starts the bound anew. Such work waits in `queue`.
+    A busy replica shows that the service is up, so it starts the bound anew. Silence counts as busy while
+    the service answers other streams.
     """
 
-    def __init__(self, seconds: float, longest_try: float, queue: asyncio.Lock) -> None:
+    def __init__(self, seconds: float, longest_try: float, queue: WorkQueue) -> None:
         self._seconds = self._left = seconds
         self._longest_try, self._queue = longest_try, queue
         self._since = time.monotonic()
@@ -31,7 +30,8 @@ class RetryBudget:
 
     async def pause_after(self, lost: StreamLost) -> None:
         await self._backoff.pause()
-        if isinstance(lost, Busy):
-            async with self._queue:
-                await asyncio.sleep(_BUSY_PAUSE_SECONDS)
+        if isinstance(lost, Busy) or (
+            isinstance(lost, Silent) and self._queue.has_moved_within(self._longest_try)
+        ):
+            await self._queue.pause_for_busy_replicas()
             self._left, self._since = self._seconds, time.monotonic()

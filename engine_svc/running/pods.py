@@ -1,5 +1,6 @@
 """A run's streams to tool pods. Each carries one call at a time, and is kept for the next."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 
@@ -19,6 +20,7 @@ class Pods:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._idle: list[PodStream] = []
+        self._opening: asyncio.Task[None] | None = None
 
     @property
     def target(self) -> str:
@@ -29,13 +31,27 @@ class Pods:
 
     def expect_a_call(self) -> None:
         """Open its stream while the runtime is still building the graph."""
-        self._idle = self._idle or [self._backend.toolpod.RunCalls()]
+
+        async def open_idle() -> None:
+            self._idle.append(await self._open())
+
+        if not self._idle:
+            self._stop_opening()
+            self._opening = asyncio.create_task(open_idle())
+
+    def _stop_opening(self) -> None:
+        if self._opening:
+            self._opening.cancel()
+
+    async def _open(self) -> PodStream:
+        return await self._backend.toolpod_queue.open(self._backend.toolpod.RunCalls)
 
     @contextlib.asynccontextmanager
     async def send(self, call: ToPod, patience: float) -> AsyncIterator[PodStream]:
         """On the stream used last, if there is one. It is kept only if the block ends well."""
+        self._stop_opening()
         self._idle = [each for each in self._idle if not each.done()]
-        stream = self._idle.pop() if self._idle else self._backend.toolpod.RunCalls()
+        stream = self._idle.pop() if self._idle else await self._open()
         try:
             await connect(stream, patience)
             await send(stream, call, patience)
@@ -50,5 +66,6 @@ class Pods:
         self._idle.append(stream)
 
     def close(self) -> None:
+        self._stop_opening()
         while self._idle:
             self._idle.pop().cancel()

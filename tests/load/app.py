@@ -89,10 +89,10 @@ class Costly(Model):
     async def get_response(self, *arguments, **named):
         raise NotImplementedError
 
-    async def stream_response(self, *arguments, **named):
+    async def stream_response(self, system_instructions, input, *arguments, **named):
         note("stream")
         sent = 0
-        while not (folder() / "gates" / "end").exists():
+        while input[-1]["content"] != "brief" and not (folder() / "gates" / "end").exists():
             time.sleep(0.05)
             sent += 1
             yield ResponseTextDeltaEvent.model_construct(

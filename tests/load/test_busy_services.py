@@ -45,6 +45,22 @@ def test_a_pod_that_is_behind_takes_no_more_calls_and_loses_none(own_stack):
     assert len(stack.effects("stream")) == 30
 
 
+def test_a_burst_waits_for_a_pod_that_takes_streams_slowly_and_no_call_is_made_twice(own_stack):
+    """One costly stream slows each round of the pod's loop, though not so much that the pod is behind."""
+    stack = own_stack(
+        manifest={"entrypoint": "tests.load.app:costly"}, stuck_seconds=4, toolpod_wait_seconds=1
+    )
+    first = stack.invoke(wait=False)["execution_id"]
+    until(stack.effects)
+    turns = [stack.invoke("brief", wait=False)["execution_id"] for _ in range(100)]
+
+    ends = [stack.settled(each) for each in turns]
+    assert {each.get("error") or each["response"] for each in ends} == {"!"}
+    stack.open_gate("end")
+    assert stack.settled(first)["status"] == "completed"
+    assert len(stack.effects("stream")) == 101
+
+
 @pytest.mark.parametrize("limit", ["MAX_CALLS", "MAX_ATTEMPTS"])
 def test_work_waits_for_a_full_service_for_longer_than_for_a_missing_one(own_stack, monkeypatch, limit):
     monkeypatch.setenv(f"AGENTENGINE_{limit}", "1")
