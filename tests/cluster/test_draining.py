@@ -27,6 +27,7 @@ class Unaware(grpc.GenericRpcHandler):
             token = [each for each in details.invocation_metadata if each[0] == "authorization"]
             call = self._replica.stream_stream(details.method)(sent(requests), metadata=token)
             context.add_callback(call.cancel)
+            context.send_initial_metadata(call.initial_metadata() or ())
             try:
                 yield from call
             except grpc.RpcError as error:

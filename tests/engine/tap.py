@@ -32,6 +32,7 @@ class Tap(grpc.GenericRpcHandler):
             self._calls.append(call)
             if not tapped:
                 context.add_callback(call.cancel)
+            context.send_initial_metadata(call.initial_metadata() or ())
             try:
                 for raw in call:
                     yield _through(self.from_pod, FromPod.FromString(raw)) if tapped else raw

@@ -93,8 +93,9 @@ async def test_a_refused_connection_surely_did_nothing(provider, pod):
 async def test_any_other_failure_is_an_unknown_outcome_unless_the_tool_is_harmless(provider, models, step):
     provider.script(step, step, "Hi")
 
-    *told, last = await responses_to(models, CODING, silence_seconds=0.5)
-    searched = await responses_to(models, SEARCHING, silence_seconds=0.5)
+    # The limit is long enough that a busy machine does not make the good answer count as silent.
+    *told, last = await responses_to(models, CODING, silence_seconds=2)
+    searched = await responses_to(models, SEARCHING, silence_seconds=2)
 
     assert (about_tries(told), last.failure.code, last.raised) == (["starting"], "outcome_unknown", b"")
     assert "code_interpreter: {on_unknown_outcome: rerun}" in last.failure.message
