@@ -11,6 +11,9 @@ ACTIVE = ("pending", "running")
 # It holds its session.
 OPEN = (*ACTIVE, "suspended")
 
+# What a new message does when its session has an open turn.
+ON_BUSY = ("reject", "queue", "interrupt")
+
 ActivityKind = Literal[
     "model",
     "tool",

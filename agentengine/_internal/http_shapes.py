@@ -11,12 +11,18 @@ from agentengine.v1.memory_service_pb2 import Memory
 
 Json = dict[str, Any]
 
+# The fields that an answer of any kind may have.
+_FOR_PEOPLE: Json = {"note": {"type": "string"}, "on_behalf_of": {"type": "string"}}
+# The fields of an answer that hold any JSON, and so are text on gRPC.
+_JSON_FIELDS = {"answer": "answer_json", "args": "args_json"}
+
 APPROVAL_SCHEMA: Json = {
     "type": "object",
     "properties": {
         "confirmed": {"type": "boolean"},
         "rejection_message": {"type": "string", "minLength": 1},
-        "note": {"type": "string"},
+        "args": {"type": "object"},
+        **_FOR_PEOPLE,
     },
     "required": ["confirmed"],
     "additionalProperties": False,
@@ -26,7 +32,7 @@ REVIEW_SCHEMA: Json = {
     "properties": {
         "decision": {"enum": ["approve", "deny"]},
         "reviewer_notes": {"type": "string"},
-        "note": {"type": "string"},
+        **_FOR_PEOPLE,
     },
     "required": ["decision"],
     "additionalProperties": False,
@@ -38,7 +44,7 @@ def question_schema(of_value: Json) -> Json:
     inner = {name: part for name, part in of_value.items() if name != "$defs"}
     return {
         "type": "object",
-        "properties": {"answer": inner, "note": {"type": "string"}},
+        "properties": {"answer": inner, **_FOR_PEOPLE},
         "required": ["answer"],
         "additionalProperties": False,
         **({"$defs": of_value["$defs"]} if "$defs" in of_value else {}),
@@ -91,17 +97,19 @@ def _completed_call(ran: api.CompletedToolCall) -> shape.CompletedToolCall:
 
 
 def answer_json(answer: api.Answer) -> Json:
-    """Raises `msgspec.DecodeError` if a question's answer is not JSON."""
+    """Raises `msgspec.DecodeError` if a question's answer or edited arguments are not JSON."""
     fields = {field.name: value for field, value in answer.ListFields()}
-    if "answer_json" in fields:
-        fields["answer"] = msgspec.json.decode(fields.pop("answer_json"))
+    for name, as_text in _JSON_FIELDS.items():
+        if as_text in fields:
+            fields[name] = msgspec.json.decode(fields.pop(as_text))
     return fields
 
 
 def answer_message(answer: Json) -> api.Answer:
     fields = dict(answer)
-    if "answer" in fields:
-        fields["answer_json"] = msgspec.json.encode(fields.pop("answer")).decode()
+    for name, as_text in _JSON_FIELDS.items():
+        if name in fields:
+            fields[as_text] = msgspec.json.encode(fields.pop(name)).decode()
     return api.Answer(**fields)
 
 
@@ -141,9 +149,31 @@ def interrupt_json(interrupt: api.Interrupt) -> shape.Interrupt:
             shown["held_response"]["reasoning"] = held.reasoning
     if interrupt.HasField("answer"):
         shown["answer"] = answer_json(interrupt.answer)
+    # A deleted session's answer is gone, and who gave it stays.
+    if interrupt.HasField("answer") or interrupt.decision:
         shown["answered_by"] = interrupt.answered_by
         shown["answered_at"] = _time(interrupt, "answered_at")
+    if interrupt.execution_id:
+        _add_circumstances(shown, interrupt)
     return shown
+
+
+def _add_circumstances(shown: shape.Interrupt, interrupt: api.Interrupt) -> None:
+    for name in ("execution_id", "session_id", "app", "user_id", "agent", "kind"):
+        shown[name] = getattr(interrupt, name)
+    shown["asked_at"] = _time(interrupt, "asked_at")
+    shown["messages"] = list(map(message_json, interrupt.messages))
+    if deadline := _time(interrupt, "deadline"):
+        shown["deadline"] = deadline
+    if interrupt.args_schema_json:
+        shown["args_schema"] = parsed(interrupt.args_schema_json)
+    if interrupt.decision:
+        shown["decision"] = interrupt.decision
+    if interrupt.HasField("outcome"):
+        shown["outcome"] = {"status": status_name(interrupt.outcome.status)}
+        for field in ("error_code", "call_status"):
+            if value := getattr(interrupt.outcome, field):
+                shown["outcome"][field] = value
 
 
 def _answer_schema(wait: shape.Wait) -> Json:
@@ -207,6 +237,12 @@ def execution_json(execution: api.Execution) -> shape.Execution:
         shown["output"] = parsed(execution.output_json)
     if execution.waiting_for:
         shown["waiting_for"] = list(map(_waiting_for, execution.waiting_for))
+    if execution.warnings:
+        shown["warnings"] = list(execution.warnings)
+    if execution.queued:
+        shown["queued"] = True
+    if execution.failed_calls:
+        shown["failed_calls"] = execution.failed_calls
     if execution.interrupts:
         context = _suspend_context(execution)
         return {**shown, **context, "suspend_context": context}
@@ -216,6 +252,12 @@ def execution_json(execution: api.Execution) -> shape.Execution:
 def event_json(event: api.Event) -> shape.Event:
     kind = event.WhichOneof("kind") or ""
     content, metadata = _event_parts(kind, event)
+    if kind in ("text", "reset") and (message_id := getattr(event, kind).message_id):
+        metadata["message_id"] = message_id
+    elif kind == "tool_result" and event.tool_result.HasField("output"):
+        metadata["output"] = event.tool_result.output
+    elif kind in ("done", "error") and (warnings := event.done.warnings or event.error.execution.warnings):
+        metadata["warnings"] = list(warnings)
     return {"chunk_type": kind, "content": content, "metadata": metadata, "execution_id": event.execution_id}
 
 
@@ -301,10 +343,25 @@ def activity_json(activity: api.Activity) -> shape.Activity:
         ],
         "notes": list(activity.notes),
     }
-    for name in ("call_id", "error", "answered_by"):
+    for name in ("call_id", "error", "answered_by", "instructions", "idempotency_key", "resolved_by"):
         if value := getattr(activity, name):
             shown[name] = value
+    if activity.context_json:
+        shown["context"] = parsed(activity.context_json)
+    if activity.original_input_json:
+        shown["original_input"] = parsed(activity.original_input_json)
+    if activity.earlier_tries:
+        shown["earlier_tries"] = list(map(_try, activity.earlier_tries))
     return shown
+
+
+def _try(earlier: api.Try) -> shape.Try:
+    return {
+        "error": earlier.error,
+        "started_at": _time(earlier, "started_at"),
+        "ended_at": _time(earlier, "ended_at"),
+        "usage": _usage(earlier.usage) if earlier.HasField("usage") else None,
+    }
 
 
 def app_json(app: api.App) -> shape.App:
@@ -325,6 +382,16 @@ def session_json(session: api.Session) -> shape.Session:
         "created_at": _time(session, "created_at"),
         "open_execution_id": session.open_execution_id or None,
         "message_preview": session.message_preview,
+    }
+
+
+def whole_session_json(session: api.Session) -> shape.WholeSession:
+    return {
+        **session_json(session),
+        "agent": session.agent,
+        "context": parsed(session.context_json),
+        "last_execution_id": session.last_execution_id or None,
+        "queued_execution_ids": list(session.queued_execution_ids),
     }
 
 
@@ -352,12 +419,34 @@ def message_json(message: api.Message) -> shape.Message:
         "timestamp": _time(message, "timestamp"),
     }
     if message.tool_calls:
-        shown["tool_calls"] = [
-            {"id": each.call_id, "name": each.name, "args": parsed(each.args_json)}
-            for each in message.tool_calls
-        ]
+        shown["tool_calls"] = list(map(_message_call, message.tool_calls))
+    if message.reasoning:
+        shown["reasoning"] = message.reasoning
+    if message.HasField("turn"):
+        shown["turn"] = _turn_state(message.turn)
     if message.items:
         shown["items"] = list(map(_item, message.items))
     if message.role == "tool":
         shown["tool_call_id"], shown["name"] = message.tool_call_id, message.name
+    return shown
+
+
+def _message_call(call: api.ToolCall) -> shape.MessageToolCall:
+    shown: shape.MessageToolCall = {"id": call.call_id, "name": call.name, "args": parsed(call.args_json)}
+    if call.HasField("state"):
+        shown["state"] = {"status": call.state.status}
+        for name in ("answered_by", "on_behalf_of"):
+            if value := getattr(call.state, name):
+                shown["state"][name] = value
+        if call.state.edited_args_json:
+            shown["state"]["edited_args"] = parsed(call.state.edited_args_json)
+    return shown
+
+
+def _turn_state(turn: api.TurnState) -> shape.TurnState:
+    shown: shape.TurnState = {"status": status_name(turn.status), "has_execution": turn.has_execution}
+    if turn.error_code:
+        shown["error"], shown["error_code"] = turn.error, turn.error_code
+    if turn.queued:
+        shown["queued"] = True
     return shown

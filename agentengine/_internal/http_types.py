@@ -100,8 +100,52 @@ class HeldResponse(TypedDict):
     reasoning: NotRequired[str]
 
 
+class CallState(TypedDict):
+    status: Annotated[str, Meta(description="As an activity's, or waiting while its approval is open.")]
+    answered_by: NotRequired[str]
+    on_behalf_of: NotRequired[str]
+    edited_args: NotRequired[dict[str, Any]]
+
+
+class MessageToolCall(TypedDict):
+    id: str
+    name: str
+    args: Any
+    state: NotRequired[CallState]
+
+
+class TurnState(TypedDict):
+    status: Status
+    has_execution: Annotated[bool, Meta(description="False if it was imported, or its record is removed.")]
+    error: NotRequired[str]
+    error_code: NotRequired[str]
+    queued: NotRequired[bool]
+
+
+class Message(TypedDict):
+    id: str
+    role: Annotated[str, Meta(description="user, assistant or tool.")]
+    content: str
+    execution_id: str
+    timestamp: Time | None
+    tool_calls: NotRequired[list[MessageToolCall]]
+    tool_call_id: NotRequired[str]
+    name: NotRequired[str]
+    items: NotRequired[list[Item]]
+    reasoning: NotRequired[str]
+    turn: NotRequired[Annotated[TurnState, Meta(description="With all_turns, on a turn's first message.")]]
+
+
+class InterruptOutcome(TypedDict):
+    """How things stand after a wait."""
+
+    status: Status
+    error_code: NotRequired[str]
+    call_status: NotRequired[str]
+
+
 class Interrupt(TypedDict):
-    """Something that a person has to answer."""
+    """Something that a person has to answer. Inside an execution it has only `id` and `value`."""
 
     id: str
     value: Wait
@@ -109,6 +153,23 @@ class Interrupt(TypedDict):
     answer: NotRequired[dict[str, Any]]
     answered_by: NotRequired[str]
     answered_at: NotRequired[Time | None]
+    execution_id: NotRequired[str]
+    session_id: NotRequired[str]
+    app: NotRequired[str]
+    user_id: NotRequired[str]
+    agent: NotRequired[str]
+    kind: NotRequired[Annotated[str, Meta(description="approval, review or question.")]]
+    asked_at: NotRequired[Time | None]
+    deadline: NotRequired[Time]
+    args_schema: NotRequired[Annotated[dict[str, Any], Meta(description="What edited arguments must fit.")]]
+    messages: NotRequired[list[Message]]
+    decision: NotRequired[Annotated[str, Meta(description="approved, rejected or answered.")]]
+    outcome: NotRequired[InterruptOutcome]
+
+
+class InterruptPage(Page):
+    interrupts: list[Interrupt]
+    total: Annotated[int, Meta(description="How many open ones match, on all pages.")]
 
 
 class InterruptResponse(Success):
@@ -145,6 +206,9 @@ class Execution(Success, SuspendContext):
     output: NotRequired[Annotated[Any, Meta(description="The answer, for a workflow or an output_type.")]]
     waiting_for: NotRequired[list[WaitingFor]]
     items: NotRequired[list[Item]]
+    warnings: NotRequired[Annotated[list[str], Meta(description="What the request had that was ignored.")]]
+    queued: NotRequired[Annotated[bool, Meta(description="It is pending behind another turn.")]]
+    failed_calls: NotRequired[int]
 
 
 class ExecutionResponse(Success):
@@ -183,7 +247,9 @@ class EventMetadata(TypedDict, total=False):
     kind: Annotated[str, Meta(description="Of an item event: hosted_call, citation, image or file.")]
     item: dict[str, Any]
     items: Annotated[list[Item], Meta(description="Of a done event: those of the answer.")]
-    output: Annotated[Any, Meta(description="Of a done event: as in the execution.")]
+    output: Annotated[Any, Meta(description="A tool_result's text, or a done event's as in the execution.")]
+    message_id: Annotated[str, Meta(description="The same for all the text of one model response.")]
+    warnings: list[str]
     waiting_for: list[WaitingFor]
 
 
@@ -206,6 +272,15 @@ class PolicyMatch(TypedDict):
     stage: str
 
 
+class Try(TypedDict):
+    """A try of a call that gave no result."""
+
+    error: str
+    started_at: Time | None
+    ended_at: Time | None
+    usage: Usage | None
+
+
 class Activity(TypedDict):
     """One model call, tool call, step or wait."""
 
@@ -226,6 +301,12 @@ class Activity(TypedDict):
     call_id: NotRequired[str]
     error: NotRequired[str]
     answered_by: NotRequired[str]
+    instructions: NotRequired[str]
+    context: NotRequired[Annotated[Any, Meta(description="The run context when it was scheduled.")]]
+    earlier_tries: NotRequired[list[Try]]
+    idempotency_key: NotRequired[str]
+    original_input: NotRequired[Annotated[Any, Meta(description="The arguments that an approver replaced.")]]
+    resolved_by: NotRequired[str]
 
 
 class ActivityPage(Page):
@@ -259,26 +340,19 @@ class Branch(Success, Session):
     pass
 
 
+class WholeSession(Session):
+    agent: Annotated[str, Meta(description="The agent that answered last.")]
+    context: Annotated[Any, Meta(description="The run context as the last completed turn left it.")]
+    last_execution_id: str | None
+    queued_execution_ids: list[str]
+
+
+class SessionResponse(Success):
+    session: WholeSession
+
+
 class SessionPage(Page):
     sessions: list[Session]
-
-
-class MessageToolCall(TypedDict):
-    id: str
-    name: str
-    args: Any
-
-
-class Message(TypedDict):
-    id: str
-    role: Annotated[str, Meta(description="user, assistant or tool.")]
-    content: str
-    execution_id: str
-    timestamp: Time | None
-    tool_calls: NotRequired[list[MessageToolCall]]
-    tool_call_id: NotRequired[str]
-    name: NotRequired[str]
-    items: NotRequired[list[Item]]
 
 
 class MessagePage(Page):

@@ -81,6 +81,7 @@ class InvokeRequest(_message.Message):
     APP_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
     INPUT_JSON_FIELD_NUMBER: _builtins.int
+    ON_BUSY_FIELD_NUMBER: _builtins.int
     message: _builtins.str
     """The user's message. Give this, `content`, `input_json` or `resume_map`."""
     session_id: _builtins.str
@@ -94,6 +95,8 @@ class InvokeRequest(_message.Message):
     """Optional when the engine serves one app."""
     input_json: _builtins.str
     """In place of `message`: a workflow's input."""
+    on_busy: _builtins.str
+    """What to do if the session has an open turn: `reject` (the default), `queue` or `interrupt`."""
     @_builtins.property
     def resume_map(self) -> _containers.MessageMap[_builtins.str, Global___Answer]:
         """An answer for every open interrupt of the session's suspended turn, by interrupt id."""
@@ -119,10 +122,11 @@ class InvokeRequest(_message.Message):
         app: _builtins.str = ...,
         content: _abc.Iterable[Global___ContentPart] | None = ...,
         input_json: _builtins.str = ...,
+        on_busy: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_wait", b"_wait", "context", b"context", "wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_wait", b"_wait", "app", b"app", "content", b"content", "context", b"context", "idempotency_key", b"idempotency_key", "input_json", b"input_json", "message", b"message", "resume_map", b"resume_map", "session_id", b"session_id", "user_id", b"user_id", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_wait", b"_wait", "app", b"app", "content", b"content", "context", b"context", "idempotency_key", b"idempotency_key", "input_json", b"input_json", "message", b"message", "on_busy", b"on_busy", "resume_map", b"resume_map", "session_id", b"session_id", "user_id", b"user_id", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__wait: _TypeAlias = _typing.Literal["wait"]  # noqa: Y015
     _WhichOneofArgType__wait: _TypeAlias = _typing.Literal["_wait", b"_wait"]  # noqa: Y015
@@ -203,8 +207,8 @@ Global___Item: _TypeAlias = Item  # noqa: Y015
 
 @_typing.final
 class Answer(_message.Message):
-    """An approval takes the first two fields, a review the next two, and a question `answer_json`. Any answer
-    takes `note`.
+    """An approval takes the first two fields and `args_json`, a review the next two, and a question
+    `answer_json`. Any answer takes `note` and `on_behalf_of`.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -215,6 +219,8 @@ class Answer(_message.Message):
     REVIEWER_NOTES_FIELD_NUMBER: _builtins.int
     NOTE_FIELD_NUMBER: _builtins.int
     ANSWER_JSON_FIELD_NUMBER: _builtins.int
+    ARGS_JSON_FIELD_NUMBER: _builtins.int
+    ON_BEHALF_OF_FIELD_NUMBER: _builtins.int
     confirmed: _builtins.bool
     rejection_message: _builtins.str
     """What the model sees in place of a rejected call's result."""
@@ -224,6 +230,10 @@ class Answer(_message.Message):
     note: _builtins.str
     """Recorded with the answer, for people to read. No model sees it."""
     answer_json: _builtins.str
+    args_json: _builtins.str
+    """With `confirmed`: a JSON object that replaces the call's arguments."""
+    on_behalf_of: _builtins.str
+    """The person whom the token answers for. It is recorded as given, beside the token's name."""
     def __init__(
         self,
         *,
@@ -233,19 +243,25 @@ class Answer(_message.Message):
         reviewer_notes: _builtins.str | None = ...,
         note: _builtins.str | None = ...,
         answer_json: _builtins.str | None = ...,
+        args_json: _builtins.str | None = ...,
+        on_behalf_of: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_answer_json", b"_answer_json", "_confirmed", b"_confirmed", "_decision", b"_decision", "_note", b"_note", "_rejection_message", b"_rejection_message", "_reviewer_notes", b"_reviewer_notes", "answer_json", b"answer_json", "confirmed", b"confirmed", "decision", b"decision", "note", b"note", "rejection_message", b"rejection_message", "reviewer_notes", b"reviewer_notes"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_answer_json", b"_answer_json", "_args_json", b"_args_json", "_confirmed", b"_confirmed", "_decision", b"_decision", "_note", b"_note", "_on_behalf_of", b"_on_behalf_of", "_rejection_message", b"_rejection_message", "_reviewer_notes", b"_reviewer_notes", "answer_json", b"answer_json", "args_json", b"args_json", "confirmed", b"confirmed", "decision", b"decision", "note", b"note", "on_behalf_of", b"on_behalf_of", "rejection_message", b"rejection_message", "reviewer_notes", b"reviewer_notes"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_answer_json", b"_answer_json", "_confirmed", b"_confirmed", "_decision", b"_decision", "_note", b"_note", "_rejection_message", b"_rejection_message", "_reviewer_notes", b"_reviewer_notes", "answer_json", b"answer_json", "confirmed", b"confirmed", "decision", b"decision", "note", b"note", "rejection_message", b"rejection_message", "reviewer_notes", b"reviewer_notes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_answer_json", b"_answer_json", "_args_json", b"_args_json", "_confirmed", b"_confirmed", "_decision", b"_decision", "_note", b"_note", "_on_behalf_of", b"_on_behalf_of", "_rejection_message", b"_rejection_message", "_reviewer_notes", b"_reviewer_notes", "answer_json", b"answer_json", "args_json", b"args_json", "confirmed", b"confirmed", "decision", b"decision", "note", b"note", "on_behalf_of", b"on_behalf_of", "rejection_message", b"rejection_message", "reviewer_notes", b"reviewer_notes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__answer_json: _TypeAlias = _typing.Literal["answer_json"]  # noqa: Y015
     _WhichOneofArgType__answer_json: _TypeAlias = _typing.Literal["_answer_json", b"_answer_json"]  # noqa: Y015
+    _WhichOneofReturnType__args_json: _TypeAlias = _typing.Literal["args_json"]  # noqa: Y015
+    _WhichOneofArgType__args_json: _TypeAlias = _typing.Literal["_args_json", b"_args_json"]  # noqa: Y015
     _WhichOneofReturnType__confirmed: _TypeAlias = _typing.Literal["confirmed"]  # noqa: Y015
     _WhichOneofArgType__confirmed: _TypeAlias = _typing.Literal["_confirmed", b"_confirmed"]  # noqa: Y015
     _WhichOneofReturnType__decision: _TypeAlias = _typing.Literal["decision"]  # noqa: Y015
     _WhichOneofArgType__decision: _TypeAlias = _typing.Literal["_decision", b"_decision"]  # noqa: Y015
     _WhichOneofReturnType__note: _TypeAlias = _typing.Literal["note"]  # noqa: Y015
     _WhichOneofArgType__note: _TypeAlias = _typing.Literal["_note", b"_note"]  # noqa: Y015
+    _WhichOneofReturnType__on_behalf_of: _TypeAlias = _typing.Literal["on_behalf_of"]  # noqa: Y015
+    _WhichOneofArgType__on_behalf_of: _TypeAlias = _typing.Literal["_on_behalf_of", b"_on_behalf_of"]  # noqa: Y015
     _WhichOneofReturnType__rejection_message: _TypeAlias = _typing.Literal["rejection_message"]  # noqa: Y015
     _WhichOneofArgType__rejection_message: _TypeAlias = _typing.Literal["_rejection_message", b"_rejection_message"]  # noqa: Y015
     _WhichOneofReturnType__reviewer_notes: _TypeAlias = _typing.Literal["reviewer_notes"]  # noqa: Y015
@@ -253,11 +269,15 @@ class Answer(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__answer_json) -> _WhichOneofReturnType__answer_json | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__args_json) -> _WhichOneofReturnType__args_json | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__confirmed) -> _WhichOneofReturnType__confirmed | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__decision) -> _WhichOneofReturnType__decision | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__note) -> _WhichOneofReturnType__note | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__on_behalf_of) -> _WhichOneofReturnType__on_behalf_of | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__rejection_message) -> _WhichOneofReturnType__rejection_message | None: ...
     @_typing.overload
@@ -290,6 +310,9 @@ class Execution(_message.Message):
     ITEMS_FIELD_NUMBER: _builtins.int
     OUTPUT_JSON_FIELD_NUMBER: _builtins.int
     WAITING_FOR_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
+    QUEUED_FIELD_NUMBER: _builtins.int
+    FAILED_CALLS_FIELD_NUMBER: _builtins.int
     execution_id: _builtins.str
     session_id: _builtins.str
     user_id: _builtins.str
@@ -306,6 +329,10 @@ class Execution(_message.Message):
     """The first 500 characters of the user's message."""
     output_json: _builtins.str
     """The answer as JSON, once a workflow or an agent with an `output_type` has completed."""
+    queued: _builtins.bool
+    """It is PENDING behind another turn of its session."""
+    failed_calls: _builtins.int
+    """How many of its tool calls and steps failed. Only `ListExecutions` and `GetExecution` count them."""
     @_builtins.property
     def usage(self) -> Global___Usage: ...
     @_builtins.property
@@ -327,6 +354,10 @@ class Execution(_message.Message):
     @_builtins.property
     def waiting_for(self) -> _containers.RepeatedCompositeFieldContainer[Global___WaitingFor]:
         """The timers and signals that the turn waits for."""
+
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What the request had that was ignored, such as an unknown field. Only the response to that request has them."""
 
     def __init__(
         self,
@@ -350,10 +381,13 @@ class Execution(_message.Message):
         items: _abc.Iterable[Global___Item] | None = ...,
         output_json: _builtins.str = ...,
         waiting_for: _abc.Iterable[Global___WaitingFor] | None = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
+        queued: _builtins.bool = ...,
+        failed_calls: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at", "updated_at", b"updated_at", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app", "app_version", b"app_version", "attempts", b"attempts", "completed_tool_calls", b"completed_tool_calls", "created_at", b"created_at", "error", b"error", "error_code", b"error_code", "execution_id", b"execution_id", "interrupts", b"interrupts", "items", b"items", "message_preview", b"message_preview", "output_json", b"output_json", "response", b"response", "session_id", b"session_id", "status", b"status", "updated_at", b"updated_at", "usage", b"usage", "user_id", b"user_id", "waiting_for", b"waiting_for"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app", "app_version", b"app_version", "attempts", b"attempts", "completed_tool_calls", b"completed_tool_calls", "created_at", b"created_at", "error", b"error", "error_code", b"error_code", "execution_id", b"execution_id", "failed_calls", b"failed_calls", "interrupts", b"interrupts", "items", b"items", "message_preview", b"message_preview", "output_json", b"output_json", "queued", b"queued", "response", b"response", "session_id", b"session_id", "status", b"status", "updated_at", b"updated_at", "usage", b"usage", "user_id", b"user_id", "waiting_for", b"waiting_for", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -427,23 +461,60 @@ class ToolCall(_message.Message):
     CALL_ID_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     ARGS_JSON_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
     call_id: _builtins.str
     name: _builtins.str
     args_json: _builtins.str
+    @_builtins.property
+    def state(self) -> Global___CallState:
+        """What became of it. Only `GetHistory` with `all_turns` gives it."""
+
     def __init__(
         self,
         *,
         call_id: _builtins.str = ...,
         name: _builtins.str = ...,
         args_json: _builtins.str = ...,
+        state: Global___CallState | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["state", b"state"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["args_json", b"args_json", "call_id", b"call_id", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["args_json", b"args_json", "call_id", b"call_id", "name", b"name", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ToolCall: _TypeAlias = ToolCall  # noqa: Y015
+
+@_typing.final
+class CallState(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATUS_FIELD_NUMBER: _builtins.int
+    ANSWERED_BY_FIELD_NUMBER: _builtins.int
+    ON_BEHALF_OF_FIELD_NUMBER: _builtins.int
+    EDITED_ARGS_JSON_FIELD_NUMBER: _builtins.int
+    status: _builtins.str
+    """As an activity's, or `waiting` while its approval is open."""
+    answered_by: _builtins.str
+    """Who answered its approval, if it had one."""
+    on_behalf_of: _builtins.str
+    edited_args_json: _builtins.str
+    """The arguments that the approver gave in place of the model's."""
+    def __init__(
+        self,
+        *,
+        status: _builtins.str = ...,
+        answered_by: _builtins.str = ...,
+        on_behalf_of: _builtins.str = ...,
+        edited_args_json: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answered_by", b"answered_by", "edited_args_json", b"edited_args_json", "on_behalf_of", b"on_behalf_of", "status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CallState: _TypeAlias = CallState  # noqa: Y015
 
 @_typing.final
 class CompletedToolCall(_message.Message):
@@ -490,8 +561,32 @@ class Interrupt(_message.Message):
     ANSWERED_BY_FIELD_NUMBER: _builtins.int
     ANSWERED_AT_FIELD_NUMBER: _builtins.int
     HELD_RESPONSE_FIELD_NUMBER: _builtins.int
+    EXECUTION_ID_FIELD_NUMBER: _builtins.int
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    APP_FIELD_NUMBER: _builtins.int
+    USER_ID_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    ASKED_AT_FIELD_NUMBER: _builtins.int
+    DEADLINE_FIELD_NUMBER: _builtins.int
+    ARGS_SCHEMA_JSON_FIELD_NUMBER: _builtins.int
+    MESSAGES_FIELD_NUMBER: _builtins.int
+    DECISION_FIELD_NUMBER: _builtins.int
+    OUTCOME_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     answered_by: _builtins.str
+    execution_id: _builtins.str
+    """Only `ListInterrupts` and `GetInterrupt` give the rest."""
+    session_id: _builtins.str
+    app: _builtins.str
+    user_id: _builtins.str
+    agent: _builtins.str
+    kind: _builtins.str
+    """`approval`, `review` or `question`."""
+    args_schema_json: _builtins.str
+    """The JSON Schema that edited arguments must fit. Empty if they cannot be edited."""
+    decision: _builtins.str
+    """Once it has been answered: `approved`, `rejected`, or for a question `answered`."""
     @_builtins.property
     def tool_call(self) -> Global___ToolCall:
         """A call that needs approval."""
@@ -514,6 +609,20 @@ class Interrupt(_message.Message):
     def held_response(self) -> Global___HeldResponse:
         """What a review is of. Only `GetInterrupt` gives it."""
 
+    @_builtins.property
+    def asked_at(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def deadline(self) -> _timestamp_pb2.Timestamp:
+        """When an open wait times out, if it does."""
+
+    @_builtins.property
+    def messages(self) -> _containers.RepeatedCompositeFieldContainer[Global___Message]:
+        """The last few things that the user and the model said before an open wait, oldest first. Long ones are cut."""
+
+    @_builtins.property
+    def outcome(self) -> Global___InterruptOutcome:
+        """How things stand after it. Absent if its execution has been removed."""
+
     def __init__(
         self,
         *,
@@ -525,16 +634,54 @@ class Interrupt(_message.Message):
         answered_by: _builtins.str = ...,
         answered_at: _timestamp_pb2.Timestamp | None = ...,
         held_response: Global___HeldResponse | None = ...,
+        execution_id: _builtins.str = ...,
+        session_id: _builtins.str = ...,
+        app: _builtins.str = ...,
+        user_id: _builtins.str = ...,
+        agent: _builtins.str = ...,
+        kind: _builtins.str = ...,
+        asked_at: _timestamp_pb2.Timestamp | None = ...,
+        deadline: _timestamp_pb2.Timestamp | None = ...,
+        args_schema_json: _builtins.str = ...,
+        messages: _abc.Iterable[Global___Message] | None = ...,
+        decision: _builtins.str = ...,
+        outcome: Global___InterruptOutcome | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "answered_at", b"answered_at", "guardrail_review", b"guardrail_review", "held_response", b"held_response", "question", b"question", "tool_call", b"tool_call", "wait", b"wait"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "answered_at", b"answered_at", "asked_at", b"asked_at", "deadline", b"deadline", "guardrail_review", b"guardrail_review", "held_response", b"held_response", "outcome", b"outcome", "question", b"question", "tool_call", b"tool_call", "wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "answered_at", b"answered_at", "answered_by", b"answered_by", "guardrail_review", b"guardrail_review", "held_response", b"held_response", "id", b"id", "question", b"question", "tool_call", b"tool_call", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "answer", b"answer", "answered_at", b"answered_at", "answered_by", b"answered_by", "app", b"app", "args_schema_json", b"args_schema_json", "asked_at", b"asked_at", "deadline", b"deadline", "decision", b"decision", "execution_id", b"execution_id", "guardrail_review", b"guardrail_review", "held_response", b"held_response", "id", b"id", "kind", b"kind", "messages", b"messages", "outcome", b"outcome", "question", b"question", "session_id", b"session_id", "tool_call", b"tool_call", "user_id", b"user_id", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_wait: _TypeAlias = _typing.Literal["tool_call", "guardrail_review", "question"]  # noqa: Y015
     _WhichOneofArgType_wait: _TypeAlias = _typing.Literal["wait", b"wait"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_wait) -> _WhichOneofReturnType_wait | None: ...
 
 Global___Interrupt: _TypeAlias = Interrupt  # noqa: Y015
+
+@_typing.final
+class InterruptOutcome(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATUS_FIELD_NUMBER: _builtins.int
+    ERROR_CODE_FIELD_NUMBER: _builtins.int
+    CALL_STATUS_FIELD_NUMBER: _builtins.int
+    status: Global___ExecutionStatus.ValueType
+    error_code: _builtins.str
+    call_status: _builtins.str
+    """For an approval, the status of its call's activity."""
+    def __init__(
+        self,
+        *,
+        status: Global___ExecutionStatus.ValueType = ...,
+        error_code: _builtins.str = ...,
+        call_status: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_status", b"call_status", "error_code", b"error_code", "status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___InterruptOutcome: _TypeAlias = InterruptOutcome  # noqa: Y015
 
 @_typing.final
 class Question(_message.Message):
@@ -854,22 +1001,26 @@ class TextEvent(_message.Message):
     CONTENT_FIELD_NUMBER: _builtins.int
     SOURCE_FIELD_NUMBER: _builtins.int
     TOOL_CALL_ID_FIELD_NUMBER: _builtins.int
+    MESSAGE_ID_FIELD_NUMBER: _builtins.int
     content: _builtins.str
     source: _builtins.str
     """Empty for the main agent; the agent tool's name and call id for a nested one. A workflow's run has a
     source of its own, such as `writer#0`, and its path in place of a call id.
     """
     tool_call_id: _builtins.str
+    message_id: _builtins.str
+    """The same for all the text of one model response, also over a `reset`."""
     def __init__(
         self,
         *,
         content: _builtins.str = ...,
         source: _builtins.str = ...,
         tool_call_id: _builtins.str = ...,
+        message_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "source", b"source", "tool_call_id", b"tool_call_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "message_id", b"message_id", "source", b"source", "tool_call_id", b"tool_call_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -884,20 +1035,23 @@ class ResetEvent(_message.Message):
     DROP_FIELD_NUMBER: _builtins.int
     SOURCE_FIELD_NUMBER: _builtins.int
     TOOL_CALL_ID_FIELD_NUMBER: _builtins.int
+    MESSAGE_ID_FIELD_NUMBER: _builtins.int
     drop: _builtins.int
     """How many code points to take off the end of this source's text."""
     source: _builtins.str
     tool_call_id: _builtins.str
+    message_id: _builtins.str
     def __init__(
         self,
         *,
         drop: _builtins.int = ...,
         source: _builtins.str = ...,
         tool_call_id: _builtins.str = ...,
+        message_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["drop", b"drop", "source", b"source", "tool_call_id", b"tool_call_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["drop", b"drop", "message_id", b"message_id", "source", b"source", "tool_call_id", b"tool_call_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -934,11 +1088,14 @@ class ToolResultEvent(_message.Message):
     TOOL_CALL_ID_FIELD_NUMBER: _builtins.int
     STATUS_FIELD_NUMBER: _builtins.int
     SOURCE_FIELD_NUMBER: _builtins.int
+    OUTPUT_FIELD_NUMBER: _builtins.int
     tool_name: _builtins.str
     tool_call_id: _builtins.str
     status: _builtins.str
     """`completed`, `failed` or `rejected`."""
     source: _builtins.str
+    output: _builtins.str
+    """The result as the model is given it. Absent if a policy, a guardrail or `redact_fields` hides it."""
     def __init__(
         self,
         *,
@@ -946,12 +1103,15 @@ class ToolResultEvent(_message.Message):
         tool_call_id: _builtins.str = ...,
         status: _builtins.str = ...,
         source: _builtins.str = ...,
+        output: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_output", b"_output", "output", b"output"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["source", b"source", "status", b"status", "tool_call_id", b"tool_call_id", "tool_name", b"tool_name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_output", b"_output", "output", b"output", "source", b"source", "status", b"status", "tool_call_id", b"tool_call_id", "tool_name", b"tool_name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__output: _TypeAlias = _typing.Literal["output"]  # noqa: Y015
+    _WhichOneofArgType__output: _TypeAlias = _typing.Literal["_output", b"_output"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__output) -> _WhichOneofReturnType__output | None: ...
 
 Global___ToolResultEvent: _TypeAlias = ToolResultEvent  # noqa: Y015
 
@@ -1088,6 +1248,9 @@ class ListExecutionsRequest(_message.Message):
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     APP_FIELD_NUMBER: _builtins.int
     HAS_INTERRUPTS_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
+    Q_FIELD_NUMBER: _builtins.int
     status: Global___ExecutionStatus.ValueType
     session_id: _builtins.str
     user_id: _builtins.str
@@ -1097,6 +1260,11 @@ class ListExecutionsRequest(_message.Message):
     app: _builtins.str
     has_interrupts: _builtins.bool
     """Lists only those that have a wait which a person can answer, running or suspended."""
+    since: _builtins.str
+    """It began at or after `since`, and before `until`. Each is an RFC 3339 time, or a date in UTC."""
+    until: _builtins.str
+    q: _builtins.str
+    """The start of an execution's, a session's or a user's id, or words of the message."""
     def __init__(
         self,
         *,
@@ -1107,10 +1275,13 @@ class ListExecutionsRequest(_message.Message):
         page_token: _builtins.str = ...,
         app: _builtins.str = ...,
         has_interrupts: _builtins.bool = ...,
+        since: _builtins.str = ...,
+        until: _builtins.str = ...,
+        q: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app", "has_interrupts", b"has_interrupts", "limit", b"limit", "page_token", b"page_token", "session_id", b"session_id", "status", b"status", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app", "has_interrupts", b"has_interrupts", "limit", b"limit", "page_token", b"page_token", "q", b"q", "session_id", b"session_id", "since", b"since", "status", b"status", "until", b"until", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1162,6 +1333,12 @@ class Activity(_message.Message):
     ANSWERED_BY_FIELD_NUMBER: _builtins.int
     POLICY_MATCHES_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
+    INSTRUCTIONS_FIELD_NUMBER: _builtins.int
+    CONTEXT_JSON_FIELD_NUMBER: _builtins.int
+    EARLIER_TRIES_FIELD_NUMBER: _builtins.int
+    IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
+    ORIGINAL_INPUT_JSON_FIELD_NUMBER: _builtins.int
+    RESOLVED_BY_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     """Its position in the turn, such as `research#0/model:1/call:0`."""
     scope: _builtins.str
@@ -1186,6 +1363,16 @@ class Activity(_message.Message):
     call_id: _builtins.str
     tries: _builtins.int
     answered_by: _builtins.str
+    instructions: _builtins.str
+    """The instructions that a model call had."""
+    context_json: _builtins.str
+    """The run context as it stood when the activity was scheduled."""
+    idempotency_key: _builtins.str
+    """What a tool call or a step gets from `get_idempotency_key()`."""
+    original_input_json: _builtins.str
+    """The model's own arguments, if an approver replaced them."""
+    resolved_by: _builtins.str
+    """The token that settled its unknown outcome by hand."""
     @_builtins.property
     def usage(self) -> Global___Usage: ...
     @_builtins.property
@@ -1197,6 +1384,10 @@ class Activity(_message.Message):
     @_builtins.property
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What an operator should know, such as a change to the run context that replaced another call's."""
+
+    @_builtins.property
+    def earlier_tries(self) -> _containers.RepeatedCompositeFieldContainer[Global___Try]:
+        """The tries before the present one, oldest first. A retry of the turn keeps them."""
 
     def __init__(
         self,
@@ -1218,14 +1409,53 @@ class Activity(_message.Message):
         answered_by: _builtins.str = ...,
         policy_matches: _abc.Iterable[Global___PolicyMatch] | None = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
+        instructions: _builtins.str = ...,
+        context_json: _builtins.str = ...,
+        earlier_tries: _abc.Iterable[Global___Try] | None = ...,
+        idempotency_key: _builtins.str = ...,
+        original_input_json: _builtins.str = ...,
+        resolved_by: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["ended_at", b"ended_at", "started_at", b"started_at", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "answered_by", b"answered_by", "call_id", b"call_id", "ended_at", b"ended_at", "error", b"error", "input_json", b"input_json", "kind", b"kind", "name", b"name", "notes", b"notes", "output_json", b"output_json", "path", b"path", "policy_matches", b"policy_matches", "scope", b"scope", "started_at", b"started_at", "status", b"status", "tries", b"tries", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "answered_by", b"answered_by", "call_id", b"call_id", "context_json", b"context_json", "earlier_tries", b"earlier_tries", "ended_at", b"ended_at", "error", b"error", "idempotency_key", b"idempotency_key", "input_json", b"input_json", "instructions", b"instructions", "kind", b"kind", "name", b"name", "notes", b"notes", "original_input_json", b"original_input_json", "output_json", b"output_json", "path", b"path", "policy_matches", b"policy_matches", "resolved_by", b"resolved_by", "scope", b"scope", "started_at", b"started_at", "status", b"status", "tries", b"tries", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Activity: _TypeAlias = Activity  # noqa: Y015
+
+@_typing.final
+class Try(_message.Message):
+    """A try of a call that gave no result."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ERROR_FIELD_NUMBER: _builtins.int
+    STARTED_AT_FIELD_NUMBER: _builtins.int
+    ENDED_AT_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
+    error: _builtins.str
+    @_builtins.property
+    def started_at(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def ended_at(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def usage(self) -> Global___Usage: ...
+    def __init__(
+        self,
+        *,
+        error: _builtins.str = ...,
+        started_at: _timestamp_pb2.Timestamp | None = ...,
+        ended_at: _timestamp_pb2.Timestamp | None = ...,
+        usage: Global___Usage | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["ended_at", b"ended_at", "started_at", b"started_at", "usage", b"usage"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended_at", b"ended_at", "error", b"error", "started_at", b"started_at", "usage", b"usage"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Try: _TypeAlias = Try  # noqa: Y015
 
 @_typing.final
 class PolicyMatch(_message.Message):
@@ -1402,15 +1632,41 @@ Global___CancelExecutionResponse: _TypeAlias = CancelExecutionResponse  # noqa: 
 class RetryExecutionRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class ResolvedEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Resolution: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Resolution | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     EXECUTION_ID_FIELD_NUMBER: _builtins.int
     USER_ID_FIELD_NUMBER: _builtins.int
     RERUN_UNKNOWN_FIELD_NUMBER: _builtins.int
     WAIT_FIELD_NUMBER: _builtins.int
+    RESOLVED_FIELD_NUMBER: _builtins.int
     execution_id: _builtins.str
     user_id: _builtins.str
     rerun_unknown: _builtins.bool
     """Says that a call whose outcome is unknown may run again."""
     wait: _builtins.bool
+    @_builtins.property
+    def resolved(self) -> _containers.MessageMap[_builtins.str, Global___Resolution]:
+        """By activity path, what really became of calls whose outcome is unknown. They do not run again."""
+
     def __init__(
         self,
         *,
@@ -1418,16 +1674,117 @@ class RetryExecutionRequest(_message.Message):
         user_id: _builtins.str = ...,
         rerun_unknown: _builtins.bool = ...,
         wait: _builtins.bool | None = ...,
+        resolved: _abc.Mapping[_builtins.str, Global___Resolution] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_wait", b"_wait", "wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_wait", b"_wait", "execution_id", b"execution_id", "rerun_unknown", b"rerun_unknown", "user_id", b"user_id", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_wait", b"_wait", "execution_id", b"execution_id", "rerun_unknown", b"rerun_unknown", "resolved", b"resolved", "user_id", b"user_id", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__wait: _TypeAlias = _typing.Literal["wait"]  # noqa: Y015
     _WhichOneofArgType__wait: _TypeAlias = _typing.Literal["_wait", b"_wait"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__wait) -> _WhichOneofReturnType__wait | None: ...
 
 Global___RetryExecutionRequest: _TypeAlias = RetryExecutionRequest  # noqa: Y015
+
+@_typing.final
+class Resolution(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OUTPUT_JSON_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    output_json: _builtins.str
+    """The call had its effect, and this is its result."""
+    error: _builtins.str
+    """The call failed, for this reason."""
+    def __init__(
+        self,
+        *,
+        output_json: _builtins.str = ...,
+        error: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "outcome", b"outcome", "output_json", b"output_json"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "outcome", b"outcome", "output_json", b"output_json"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_outcome: _TypeAlias = _typing.Literal["output_json", "error"]  # noqa: Y015
+    _WhichOneofArgType_outcome: _TypeAlias = _typing.Literal["outcome", b"outcome"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_outcome) -> _WhichOneofReturnType_outcome | None: ...
+
+Global___Resolution: _TypeAlias = Resolution  # noqa: Y015
+
+@_typing.final
+class ListInterruptsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATUS_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    APP_FIELD_NUMBER: _builtins.int
+    USER_ID_FIELD_NUMBER: _builtins.int
+    EXECUTION_ID_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
+    status: _builtins.str
+    """`open` (the default) or `answered`."""
+    kind: _builtins.str
+    """`approval`, `review` or `question`."""
+    app: _builtins.str
+    user_id: _builtins.str
+    execution_id: _builtins.str
+    limit: _builtins.int
+    """50 when zero; at most 1,000."""
+    page_token: _builtins.str
+    since: _builtins.str
+    """It was asked, or if answered was answered, at or after `since` and before `until`."""
+    until: _builtins.str
+    def __init__(
+        self,
+        *,
+        status: _builtins.str = ...,
+        kind: _builtins.str = ...,
+        app: _builtins.str = ...,
+        user_id: _builtins.str = ...,
+        execution_id: _builtins.str = ...,
+        limit: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+        since: _builtins.str = ...,
+        until: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app", "execution_id", b"execution_id", "kind", b"kind", "limit", b"limit", "page_token", b"page_token", "since", b"since", "status", b"status", "until", b"until", "user_id", b"user_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListInterruptsRequest: _TypeAlias = ListInterruptsRequest  # noqa: Y015
+
+@_typing.final
+class ListInterruptsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INTERRUPTS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    TOTAL_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    total: _builtins.int
+    """How many open ones match, on all pages. Zero for answered ones."""
+    @_builtins.property
+    def interrupts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Interrupt]: ...
+    def __init__(
+        self,
+        *,
+        interrupts: _abc.Iterable[Global___Interrupt] | None = ...,
+        next_page_token: _builtins.str = ...,
+        total: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["interrupts", b"interrupts", "next_page_token", b"next_page_token", "total", b"total"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListInterruptsResponse: _TypeAlias = ListInterruptsResponse  # noqa: Y015
 
 @_typing.final
 class GetInterruptRequest(_message.Message):
@@ -1560,6 +1917,10 @@ class Session(_message.Message):
     OPEN_EXECUTION_ID_FIELD_NUMBER: _builtins.int
     CREATED_AT_FIELD_NUMBER: _builtins.int
     MESSAGE_PREVIEW_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
+    CONTEXT_JSON_FIELD_NUMBER: _builtins.int
+    LAST_EXECUTION_ID_FIELD_NUMBER: _builtins.int
+    QUEUED_EXECUTION_IDS_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     user_id: _builtins.str
     app: _builtins.str
@@ -1569,8 +1930,17 @@ class Session(_message.Message):
     """The running or suspended turn, if there is one."""
     message_preview: _builtins.str
     """That of its latest execution, in a list. A new branch has none."""
+    agent: _builtins.str
+    """Only `GetSession` gives the rest. The agent that answered last, and the run context that it left."""
+    context_json: _builtins.str
+    last_execution_id: _builtins.str
+    """The turn that began last, however it ended."""
     @_builtins.property
     def created_at(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def queued_execution_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The turns that wait behind the open one, in order."""
+
     def __init__(
         self,
         *,
@@ -1581,14 +1951,75 @@ class Session(_message.Message):
         open_execution_id: _builtins.str = ...,
         created_at: _timestamp_pb2.Timestamp | None = ...,
         message_preview: _builtins.str = ...,
+        agent: _builtins.str = ...,
+        context_json: _builtins.str = ...,
+        last_execution_id: _builtins.str = ...,
+        queued_execution_ids: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app", "created_at", b"created_at", "message_preview", b"message_preview", "open_execution_id", b"open_execution_id", "session_id", b"session_id", "turns", b"turns", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "app", b"app", "context_json", b"context_json", "created_at", b"created_at", "last_execution_id", b"last_execution_id", "message_preview", b"message_preview", "open_execution_id", b"open_execution_id", "queued_execution_ids", b"queued_execution_ids", "session_id", b"session_id", "turns", b"turns", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Session: _TypeAlias = Session  # noqa: Y015
+
+@_typing.final
+class GetSessionRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    USER_ID_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
+    user_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        session_id: _builtins.str = ...,
+        user_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["session_id", b"session_id", "user_id", b"user_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetSessionRequest: _TypeAlias = GetSessionRequest  # noqa: Y015
+
+@_typing.final
+class ImportSessionRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    USER_ID_FIELD_NUMBER: _builtins.int
+    APP_FIELD_NUMBER: _builtins.int
+    ITEMS_JSON_FIELD_NUMBER: _builtins.int
+    IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
+    """Made up when empty."""
+    user_id: _builtins.str
+    app: _builtins.str
+    """Optional when the engine serves one app."""
+    items_json: _builtins.str
+    """A list of items of OpenAI's Responses API, as `RunResult.to_input_list()` gives them."""
+    idempotency_key: _builtins.str
+    """The same request with the same key gives the session that the first one made."""
+    def __init__(
+        self,
+        *,
+        session_id: _builtins.str = ...,
+        user_id: _builtins.str = ...,
+        app: _builtins.str = ...,
+        items_json: _builtins.str = ...,
+        idempotency_key: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app", "idempotency_key", b"idempotency_key", "items_json", b"items_json", "session_id", b"session_id", "user_id", b"user_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ImportSessionRequest: _TypeAlias = ImportSessionRequest  # noqa: Y015
 
 @_typing.final
 class ListSessionsRequest(_message.Message):
@@ -1654,6 +2085,8 @@ class Message(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     EXECUTION_ID_FIELD_NUMBER: _builtins.int
     ITEMS_FIELD_NUMBER: _builtins.int
+    REASONING_FIELD_NUMBER: _builtins.int
+    TURN_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     role: _builtins.str
     """`user`, `assistant` or `tool`."""
@@ -1663,6 +2096,8 @@ class Message(_message.Message):
     name: _builtins.str
     execution_id: _builtins.str
     """The turn that it belongs to."""
+    reasoning: _builtins.str
+    """The summary of the model's reasoning before it, if the app keeps that."""
     @_builtins.property
     def timestamp(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -1670,6 +2105,10 @@ class Message(_message.Message):
     @_builtins.property
     def items(self) -> _containers.RepeatedCompositeFieldContainer[Global___Item]:
         """Its images, files and citations, and the hosted calls that came before it."""
+
+    @_builtins.property
+    def turn(self) -> Global___TurnState:
+        """Only `all_turns` gives it, on each turn's first message."""
 
     def __init__(
         self,
@@ -1683,14 +2122,48 @@ class Message(_message.Message):
         name: _builtins.str = ...,
         execution_id: _builtins.str = ...,
         items: _abc.Iterable[Global___Item] | None = ...,
+        reasoning: _builtins.str = ...,
+        turn: Global___TurnState | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["timestamp", b"timestamp"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["timestamp", b"timestamp", "turn", b"turn"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "execution_id", b"execution_id", "id", b"id", "items", b"items", "name", b"name", "role", b"role", "timestamp", b"timestamp", "tool_call_id", b"tool_call_id", "tool_calls", b"tool_calls"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "execution_id", b"execution_id", "id", b"id", "items", b"items", "name", b"name", "reasoning", b"reasoning", "role", b"role", "timestamp", b"timestamp", "tool_call_id", b"tool_call_id", "tool_calls", b"tool_calls", "turn", b"turn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Message: _TypeAlias = Message  # noqa: Y015
+
+@_typing.final
+class TurnState(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATUS_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    ERROR_CODE_FIELD_NUMBER: _builtins.int
+    QUEUED_FIELD_NUMBER: _builtins.int
+    HAS_EXECUTION_FIELD_NUMBER: _builtins.int
+    status: Global___ExecutionStatus.ValueType
+    error: _builtins.str
+    error_code: _builtins.str
+    queued: _builtins.bool
+    has_execution: _builtins.bool
+    """False if the turn was imported, or its execution has been removed."""
+    def __init__(
+        self,
+        *,
+        status: Global___ExecutionStatus.ValueType = ...,
+        error: _builtins.str = ...,
+        error_code: _builtins.str = ...,
+        queued: _builtins.bool = ...,
+        has_execution: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "error_code", b"error_code", "has_execution", b"has_execution", "queued", b"queued", "status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TurnState: _TypeAlias = TurnState  # noqa: Y015
 
 @_typing.final
 class GetHistoryRequest(_message.Message):
@@ -1700,11 +2173,14 @@ class GetHistoryRequest(_message.Message):
     USER_ID_FIELD_NUMBER: _builtins.int
     LIMIT_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    ALL_TURNS_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     user_id: _builtins.str
     limit: _builtins.int
     """Messages in a page: 1,000 when zero, and at most that."""
     page_token: _builtins.str
+    all_turns: _builtins.bool
+    """Also the turns that failed, were cancelled or are open, and what became of each turn and each call."""
     def __init__(
         self,
         *,
@@ -1712,10 +2188,11 @@ class GetHistoryRequest(_message.Message):
         user_id: _builtins.str = ...,
         limit: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        all_turns: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["limit", b"limit", "page_token", b"page_token", "session_id", b"session_id", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_turns", b"all_turns", "limit", b"limit", "page_token", b"page_token", "session_id", b"session_id", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1910,7 +2387,7 @@ class ListAppsResponse(_message.Message):
     def apps(self) -> _containers.RepeatedCompositeFieldContainer[Global___App]: ...
     @_builtins.property
     def permissions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Of `invoke`, `approve`, `review` and `admin`, with those that `admin` implies."""
+        """Of `invoke`, `approve`, `review`, `audit` and `admin`, with those that `admin` implies."""
 
     def __init__(
         self,

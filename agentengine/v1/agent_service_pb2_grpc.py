@@ -85,6 +85,11 @@ class AgentServiceStub:
                 request_serializer=agentengine_dot_v1_dot_agent__service__pb2.RetryExecutionRequest.SerializeToString,
                 response_deserializer=agentengine_dot_v1_dot_agent__service__pb2.Execution.FromString,
                 _registered_method=True)
+        self.ListInterrupts = channel.unary_unary(
+                '/agentengine.v1.AgentService/ListInterrupts',
+                request_serializer=agentengine_dot_v1_dot_agent__service__pb2.ListInterruptsRequest.SerializeToString,
+                response_deserializer=agentengine_dot_v1_dot_agent__service__pb2.ListInterruptsResponse.FromString,
+                _registered_method=True)
         self.GetInterrupt = channel.unary_unary(
                 '/agentengine.v1.AgentService/GetInterrupt',
                 request_serializer=agentengine_dot_v1_dot_agent__service__pb2.GetInterruptRequest.SerializeToString,
@@ -109,6 +114,16 @@ class AgentServiceStub:
                 '/agentengine.v1.AgentService/ListSessions',
                 request_serializer=agentengine_dot_v1_dot_agent__service__pb2.ListSessionsRequest.SerializeToString,
                 response_deserializer=agentengine_dot_v1_dot_agent__service__pb2.ListSessionsResponse.FromString,
+                _registered_method=True)
+        self.GetSession = channel.unary_unary(
+                '/agentengine.v1.AgentService/GetSession',
+                request_serializer=agentengine_dot_v1_dot_agent__service__pb2.GetSessionRequest.SerializeToString,
+                response_deserializer=agentengine_dot_v1_dot_agent__service__pb2.Session.FromString,
+                _registered_method=True)
+        self.ImportSession = channel.unary_unary(
+                '/agentengine.v1.AgentService/ImportSession',
+                request_serializer=agentengine_dot_v1_dot_agent__service__pb2.ImportSessionRequest.SerializeToString,
+                response_deserializer=agentengine_dot_v1_dot_agent__service__pb2.Session.FromString,
                 _registered_method=True)
         self.GetHistory = channel.unary_unary(
                 '/agentengine.v1.AgentService/GetHistory',
@@ -207,6 +222,13 @@ class AgentServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListInterrupts(self, request, context):
+        """The waits that the caller's token may answer or audit: open ones oldest first, answered ones newest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetInterrupt(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -236,6 +258,20 @@ class AgentServiceServicer:
 
     def ListSessions(self, request, context):
         """Newest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetSession(self, request, context):
+        """One session, with its active agent and its run context.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ImportSession(self, request, context):
+        """Starts a session with a conversation that took place elsewhere.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -323,6 +359,11 @@ def add_AgentServiceServicer_to_server(servicer, server):
                     request_deserializer=agentengine_dot_v1_dot_agent__service__pb2.RetryExecutionRequest.FromString,
                     response_serializer=agentengine_dot_v1_dot_agent__service__pb2.Execution.SerializeToString,
             ),
+            'ListInterrupts': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListInterrupts,
+                    request_deserializer=agentengine_dot_v1_dot_agent__service__pb2.ListInterruptsRequest.FromString,
+                    response_serializer=agentengine_dot_v1_dot_agent__service__pb2.ListInterruptsResponse.SerializeToString,
+            ),
             'GetInterrupt': grpc.unary_unary_rpc_method_handler(
                     servicer.GetInterrupt,
                     request_deserializer=agentengine_dot_v1_dot_agent__service__pb2.GetInterruptRequest.FromString,
@@ -347,6 +388,16 @@ def add_AgentServiceServicer_to_server(servicer, server):
                     servicer.ListSessions,
                     request_deserializer=agentengine_dot_v1_dot_agent__service__pb2.ListSessionsRequest.FromString,
                     response_serializer=agentengine_dot_v1_dot_agent__service__pb2.ListSessionsResponse.SerializeToString,
+            ),
+            'GetSession': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetSession,
+                    request_deserializer=agentengine_dot_v1_dot_agent__service__pb2.GetSessionRequest.FromString,
+                    response_serializer=agentengine_dot_v1_dot_agent__service__pb2.Session.SerializeToString,
+            ),
+            'ImportSession': grpc.unary_unary_rpc_method_handler(
+                    servicer.ImportSession,
+                    request_deserializer=agentengine_dot_v1_dot_agent__service__pb2.ImportSessionRequest.FromString,
+                    response_serializer=agentengine_dot_v1_dot_agent__service__pb2.Session.SerializeToString,
             ),
             'GetHistory': grpc.unary_unary_rpc_method_handler(
                     servicer.GetHistory,
@@ -634,6 +685,33 @@ class AgentService:
             _registered_method=True)
 
     @staticmethod
+    def ListInterrupts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agentengine.v1.AgentService/ListInterrupts',
+            agentengine_dot_v1_dot_agent__service__pb2.ListInterruptsRequest.SerializeToString,
+            agentengine_dot_v1_dot_agent__service__pb2.ListInterruptsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def GetInterrupt(request,
             target,
             options=(),
@@ -758,6 +836,60 @@ class AgentService:
             '/agentengine.v1.AgentService/ListSessions',
             agentengine_dot_v1_dot_agent__service__pb2.ListSessionsRequest.SerializeToString,
             agentengine_dot_v1_dot_agent__service__pb2.ListSessionsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetSession(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agentengine.v1.AgentService/GetSession',
+            agentengine_dot_v1_dot_agent__service__pb2.GetSessionRequest.SerializeToString,
+            agentengine_dot_v1_dot_agent__service__pb2.Session.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ImportSession(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agentengine.v1.AgentService/ImportSession',
+            agentengine_dot_v1_dot_agent__service__pb2.ImportSessionRequest.SerializeToString,
+            agentengine_dot_v1_dot_agent__service__pb2.Session.FromString,
             options,
             channel_credentials,
             insecure,

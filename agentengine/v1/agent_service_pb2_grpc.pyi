@@ -55,6 +55,8 @@ class AgentServiceStub:
     """Stops a running or suspended turn. Safe to repeat."""
     RetryExecution: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.RetryExecutionRequest, _agent_service_pb2.Execution]
     """Continues a failed turn from its journal, while it is its session's last."""
+    ListInterrupts: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.ListInterruptsRequest, _agent_service_pb2.ListInterruptsResponse]
+    """The waits that the caller's token may answer or audit: open ones oldest first, answered ones newest first."""
     GetInterrupt: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.GetInterruptRequest, _agent_service_pb2.Interrupt]
     AnswerInterrupt: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.AnswerInterruptRequest, _agent_service_pb2.Execution]
     """Answers one wait. A workflow goes on after any answer, and an agent after the last."""
@@ -64,6 +66,10 @@ class AgentServiceStub:
     """Moves a suspended turn's clock forward to its next timer or timeout."""
     ListSessions: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.ListSessionsRequest, _agent_service_pb2.ListSessionsResponse]
     """Newest first."""
+    GetSession: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.GetSessionRequest, _agent_service_pb2.Session]
+    """One session, with its active agent and its run context."""
+    ImportSession: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.ImportSessionRequest, _agent_service_pb2.Session]
+    """Starts a session with a conversation that took place elsewhere."""
     GetHistory: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.GetHistoryRequest, _agent_service_pb2.GetHistoryResponse]
     """The committed conversation, oldest first."""
     BranchSession: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.BranchSessionRequest, _agent_service_pb2.Session]
@@ -101,6 +107,8 @@ class AgentServiceAsyncStub(AgentServiceStub):
     """Stops a running or suspended turn. Safe to repeat."""
     RetryExecution: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.RetryExecutionRequest, _agent_service_pb2.Execution]  # type: ignore[assignment]
     """Continues a failed turn from its journal, while it is its session's last."""
+    ListInterrupts: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.ListInterruptsRequest, _agent_service_pb2.ListInterruptsResponse]  # type: ignore[assignment]
+    """The waits that the caller's token may answer or audit: open ones oldest first, answered ones newest first."""
     GetInterrupt: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.GetInterruptRequest, _agent_service_pb2.Interrupt]  # type: ignore[assignment]
     AnswerInterrupt: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.AnswerInterruptRequest, _agent_service_pb2.Execution]  # type: ignore[assignment]
     """Answers one wait. A workflow goes on after any answer, and an agent after the last."""
@@ -110,6 +118,10 @@ class AgentServiceAsyncStub(AgentServiceStub):
     """Moves a suspended turn's clock forward to its next timer or timeout."""
     ListSessions: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.ListSessionsRequest, _agent_service_pb2.ListSessionsResponse]  # type: ignore[assignment]
     """Newest first."""
+    GetSession: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.GetSessionRequest, _agent_service_pb2.Session]  # type: ignore[assignment]
+    """One session, with its active agent and its run context."""
+    ImportSession: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.ImportSessionRequest, _agent_service_pb2.Session]  # type: ignore[assignment]
+    """Starts a session with a conversation that took place elsewhere."""
     GetHistory: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.GetHistoryRequest, _agent_service_pb2.GetHistoryResponse]  # type: ignore[assignment]
     """The committed conversation, oldest first."""
     BranchSession: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.BranchSessionRequest, _agent_service_pb2.Session]  # type: ignore[assignment]
@@ -200,6 +212,14 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         """Continues a failed turn from its journal, while it is its session's last."""
 
     @_abc_1.abstractmethod
+    def ListInterrupts(
+        self,
+        request: _agent_service_pb2.ListInterruptsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_service_pb2.ListInterruptsResponse, _abc.Awaitable[_agent_service_pb2.ListInterruptsResponse]]:
+        """The waits that the caller's token may answer or audit: open ones oldest first, answered ones newest first."""
+
+    @_abc_1.abstractmethod
     def GetInterrupt(
         self,
         request: _agent_service_pb2.GetInterruptRequest,
@@ -237,6 +257,22 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_agent_service_pb2.ListSessionsResponse, _abc.Awaitable[_agent_service_pb2.ListSessionsResponse]]:
         """Newest first."""
+
+    @_abc_1.abstractmethod
+    def GetSession(
+        self,
+        request: _agent_service_pb2.GetSessionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_service_pb2.Session, _abc.Awaitable[_agent_service_pb2.Session]]:
+        """One session, with its active agent and its run context."""
+
+    @_abc_1.abstractmethod
+    def ImportSession(
+        self,
+        request: _agent_service_pb2.ImportSessionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agent_service_pb2.Session, _abc.Awaitable[_agent_service_pb2.Session]]:
+        """Starts a session with a conversation that took place elsewhere."""
 
     @_abc_1.abstractmethod
     def GetHistory(

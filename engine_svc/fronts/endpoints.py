@@ -111,7 +111,7 @@ def endpoints(do: Operations) -> list[Endpoint]:
             "ListActivities",
             "List a turn's model calls, tool calls and waits.",
             _ADMIN,
-            do.executions.activities,
+            do.activities.list,
             [f"GET {_EXECUTION}/activities"],
             http_responses.activities_json,
         ),
@@ -138,6 +138,8 @@ def endpoints(do: Operations) -> list[Endpoint]:
             do.turns.retry,
             [f"POST {_EXECUTION}/retry"],
             shapes.execution_json,
+            http_requests.RETRY,
+            grpc_requests.retrying,
         ),
         Endpoint(
             "GetInterrupt",

@@ -43,6 +43,7 @@ async def add_public_services(
         handlers = {
             method.name: _handler(table[method.name], tokens, operations.intake, reader, settings)
             for method in service.methods
+            if method.name in table
         }
         server.grpc.add_generic_rpc_handlers(
             [grpc.method_handlers_generic_handler(service.full_name, handlers)]

@@ -16,13 +16,13 @@ from engine_svc.checks import check_size, invalid, too_large_unparsed
 from engine_svc.operations import content
 from engine_svc.operations.invoking import Invocation
 from engine_svc.operations.signals import Signaling
-from engine_svc.operations.steering import Answering
+from engine_svc.operations.steering import Answering, Retrying
 from engine_svc.operations.turns import waits
 
 
 def invocation(request: api.InvokeRequest, settings: EngineSettings) -> Invocation:
     content.check_count(len(request.content))
-    answers = sum(len(answer.answer_json) for answer in request.resume_map.values())
+    answers = sum(len(each.answer_json) + len(each.args_json) for each in request.resume_map.values())
     if answers > settings.max_message_bytes:
         raise too_large_unparsed("resume_map", answers, settings)
     return Invocation(
@@ -36,6 +36,7 @@ def invocation(request: api.InvokeRequest, settings: EngineSettings) -> Invocati
         wait=waits(request),
         content=[{field.name: value for field, value in part.ListFields()} for part in request.content],
         input=_parsed("input_json", request.input_json, settings) if request.input_json else msgspec.UNSET,
+        on_busy=request.on_busy or "reject",
     )
 
 
@@ -49,14 +50,29 @@ def answering(request: api.AnswerInterruptRequest, settings: EngineSettings) -> 
     )
 
 
+def retrying(request: api.RetryExecutionRequest, settings: EngineSettings) -> Retrying:
+    size = sum(len(each.output_json) for each in request.resolved.values())
+    if size > settings.max_message_bytes:
+        raise too_large_unparsed("resolved", size, settings)
+    resolved = {path: _resolution(each, settings) for path, each in request.resolved.items()}
+    return Retrying(request.execution_id, request.user_id, request.rerun_unknown, resolved, waits(request))
+
+
+def _resolution(given: api.Resolution, settings: EngineSettings) -> dict[str, Any]:
+    if given.HasField("output_json"):
+        return {"output": _parsed("output_json", given.output_json, settings)}
+    return {"error": given.error} if given.HasField("error") else {}
+
+
 def signaling(request: api.SendSignalRequest, settings: EngineSettings) -> Signaling:
     data = _parsed("data_json", request.data_json or "{}", settings)
     return Signaling(request.execution_id, request.name, data, request.user_id, request.idempotency_key)
 
 
 def _answer(answer: api.Answer, settings: EngineSettings) -> object:
-    if answer.HasField("answer_json"):
-        _parsed("answer_json", answer.answer_json, settings)
+    for field in ("answer_json", "args_json"):
+        if answer.HasField(field):
+            _parsed(field, getattr(answer, field), settings)
     return answer_json(answer)
 
 

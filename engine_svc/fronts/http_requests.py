@@ -11,7 +11,7 @@ from msgspec import UNSET, Meta, Struct, defstruct
 from msgspec.structs import asdict
 from starlette.datastructures import Headers
 
-from agentengine._internal.executions import ID_PATTERN, SIGNAL_NAME_PATTERN, ExecutionStatus
+from agentengine._internal.executions import ID_PATTERN, ON_BUSY, SIGNAL_NAME_PATTERN, ExecutionStatus
 from agentengine._internal.http_shapes import APPROVAL_SCHEMA, REVIEW_SCHEMA, question_schema
 from agentengine._internal.json_values import Text
 from agentengine._internal.settings import EngineSettings
@@ -20,7 +20,7 @@ from engine_svc.checks import LABEL_PATTERN, check_id, check_least_size, invalid
 from engine_svc.operations import content, paging, views
 from engine_svc.operations.invoking import Invocation
 from engine_svc.operations.signals import Signaling
-from engine_svc.operations.steering import Answering
+from engine_svc.operations.steering import Answering, Retrying
 
 
 def _text(description: str, **described: object) -> Any:
@@ -45,6 +45,10 @@ _PART_SCHEMA = {
         for kind, (sources, others) in content.FIELDS.items()
     ]
 }
+_RESOLUTION_SCHEMA = {
+    "properties": {"output": {}, "error": {"type": "string"}},
+    "oneOf": [{"required": ["output"]}, {"required": ["error"]}],
+}
 _KEY_HEADER = {
     "Idempotency-Key": _text("A repeated request with the same key joins the first.", pattern=_LABEL)
 }
@@ -65,6 +69,11 @@ PARAMETERS: dict[str, Any] = {
     "page_token": _text("The next_page_token of the page before."),
     "wait": Annotated[bool, Meta(description="With false, answer as soon as the turn is durable.")],
     "rerun_unknown": Annotated[bool, Meta(description="A call whose outcome is unknown may run again.")],
+    "resolved": Annotated[
+        dict[str, Annotated[dict[str, Any], Meta(extra_json_schema=_RESOLUTION_SCHEMA)]],
+        Meta(description="By activity path, what became of calls whose outcome is unknown."),
+    ],
+    "on_busy": _text("What to do if the session has an open turn.", enum=["", *ON_BUSY]),
     "has_interrupts": Annotated[bool, Meta(description="Only those with a wait that a person can answer.")],
     "name": _text("A signal's name.", pattern=f"^{SIGNAL_NAME_PATTERN}$"),
     "message": _text("The user's message. Give this, content, input or resume_map."),
@@ -109,6 +118,8 @@ class Reading:
     # None when the body is not read.
     body: Any = None
     headers: Mapping[str, Any] = field(default_factory=dict)
+    # False if every field of the body may be left out, and so may the body.
+    needs_body: bool = True
     # Refuses the text of a body that is too large. One that is a `Struct` is measured field by field instead.
     check_size: Callable[[Text, EngineSettings], None] = _check_body_size
 
@@ -167,7 +178,8 @@ def by_fields(method: MethodDescriptor, verb: str, path: str) -> Reading:
 
     if verb == "POST":
         query = _query({"user_id"}.intersection(names))
-        return Reading(build, query, _body(f"{method.name}Body", names, others), _KEY_HEADER if keyed else {})
+        body = _body(f"{method.name}Body", names, others)
+        return Reading(build, query, body, _KEY_HEADER if keyed else {}, needs_body=False)
     return Reading(build, _query(names, others))
 
 
@@ -195,6 +207,7 @@ def _invocation(given: Given) -> Invocation:
         wait=body.wait is not False,
         content=body.content or [],
         input=body.input,
+        on_busy=body.on_busy or "reject",
     )
 
 
@@ -202,7 +215,18 @@ INVOKE = Reading(
     _invocation,
     body=_body(
         "InvokeBody",
-        ["message", "content", "input", "resume_map", "session_id", "user_id", "app", "context", "wait"],
+        [
+            "message",
+            "content",
+            "input",
+            "resume_map",
+            "session_id",
+            "user_id",
+            "app",
+            "context",
+            "wait",
+            "on_busy",
+        ],
     ),
     headers={
         "X-Session-ID": _text("The same as session_id.", pattern=f"^{ID_PATTERN}$"),
@@ -224,6 +248,19 @@ ANSWER = Reading(
     ),
     _query(["user_id", "wait"]),
     Annotated[Any, Meta(extra_json_schema=_ANSWER_SCHEMA)],
+)
+
+RETRY = Reading(
+    lambda given: Retrying(
+        **given.path,
+        user_id=agreed("user_id", given.query.user_id, given.body.user_id),
+        rerun_unknown=bool(given.body.rerun_unknown),
+        resolved=given.body.resolved or {},
+        wait=given.body.wait is not False,
+    ),
+    _query(["user_id"]),
+    _body("RetryExecutionBody", ["user_id", "rerun_unknown", "wait", "resolved"]),
+    needs_body=False,
 )
 
 SIGNAL = Reading(

@@ -82,11 +82,7 @@ class _Description:
             },
         }
         if reading.body:
-            # Every field of a body that is made from its RPC's request may be left out.
-            operation["requestBody"] = {
-                "required": bool(endpoint.from_http),
-                **_json(self._schema(reading.body)),
-            }
+            operation["requestBody"] = {"required": reading.needs_body, **_json(self._schema(reading.body))}
         return operation
 
     def _response(self, endpoint: Endpoint) -> Json:

@@ -4,6 +4,7 @@ from agentengine._internal.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import PERMISSIONS, Caller
 from engine_svc.apps import Apps
+from engine_svc.operations.activities import Activities
 from engine_svc.operations.executions import Executions
 from engine_svc.operations.exports import Exports
 from engine_svc.operations.following import Following
@@ -30,6 +31,7 @@ class Operations:
         self.signals = Signals(db, owner, settings)
         self.policies = Policies(db, settings)
         self.executions = Executions(db)
+        self.activities = Activities(db)
         self.exports = Exports(db, owner.capacity, settings)
         self.sessions = Sessions(db)
         self.memories = Memories(db)

@@ -1,4 +1,4 @@
-"""Reads executions and their activities."""
+"""Reads and lists executions."""
 
 from agentengine._internal.http_shapes import status_name
 from agentengine.v1 import agent_service_pb2 as api
@@ -46,20 +46,6 @@ class Executions:
             if status in ("", status_name(each.status)) and (each.interrupts or not to_answer)
         ]
         return api.ListExecutionsResponse(executions=shown, next_page_token=token)
-
-    async def activities(
-        self, request: api.ListActivitiesRequest, caller: Caller
-    ) -> api.ListActivitiesResponse:
-        execution = await lookup.execution_for(self._db, request, caller)
-        size = paging.page_size(request.limit, default=paging.MAX_PAGE_SIZE)
-        start = paging.decode_token(request.page_token, paging.Count) if request.page_token else 0
-        records = await reads.listed_activities(self._db, execution.id, start, size + 1)
-        hidden = await reads.redacted_fields(self._db, execution.id)
-        # A removal between the two reads would have left `hidden` incomplete.
-        await lookup.execution_of(self._db, execution.id)
-        entries = ((each.position, views.activity(each, execution, hidden)) for each in records)
-        shown, token = paging.page(entries, size)
-        return api.ListActivitiesResponse(activities=shown, next_page_token=token)
 
 
 def _status_to_list(request: api.ListExecutionsRequest, caller: Caller) -> str:

@@ -45,6 +45,7 @@ class Invocation:
     content: list[dict[str, Any]] = field(default_factory=list)
     # A workflow's input, which may be any JSON value.
     input: object = msgspec.UNSET
+    on_busy: str = "reject"
 
     @property
     def given(self) -> list[str]:

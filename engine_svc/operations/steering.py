@@ -1,6 +1,7 @@
 """What can be done to a turn that has begun: answer one wait, retry it, cancel it."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from agentengine._internal.errors import FailureCode, RequestCode, RequestError
 from agentengine._internal.executions import OPEN, UNLISTED, WAITS
@@ -27,6 +28,16 @@ class Answering:
     # As the client sent it; `answers` judges its form.
     answer: object
     user_id: str
+    wait: bool
+
+
+@dataclass
+class Retrying:
+    execution_id: str
+    user_id: str
+    rerun_unknown: bool
+    # By path, what became of calls whose outcome is unknown, as the client sent it.
+    resolved: dict[str, dict[str, Any]]
     wait: bool
 
 
@@ -72,7 +83,7 @@ class Steering:
             if run := await self._owner.take(write, execution):
                 return Begun(run.execution, run=run)
 
-    async def retry(self, request: api.RetryExecutionRequest, caller: Caller) -> Begun:
+    async def retry(self, request: Retrying, caller: Caller) -> Begun:
         while True:
             execution = await lookup.execution_for(self._db, request, caller)
             if request.rerun_unknown or execution.error_code == FailureCode.OUTCOME_UNKNOWN:

@@ -7,7 +7,7 @@ from engine_svc.access.callers import Caller
 from engine_svc.operations import lookup
 from engine_svc.operations.following import Begun, Events, Following
 from engine_svc.operations.invoking import Invocation, Invoking
-from engine_svc.operations.steering import Answering, Steering
+from engine_svc.operations.steering import Answering, Retrying, Steering
 from engine_svc.store.database import Database
 from engine_svc.store.records import Execution
 
@@ -41,8 +41,8 @@ class Turns:
         execution = await lookup.execution_for(self._db, request, caller)
         return Stream(execution, await self._following.watch(execution, request.cursor))
 
-    async def retry(self, request: api.RetryExecutionRequest, caller: Caller) -> api.Execution:
-        return await self._result(await self._steering.retry(request, caller), waits(request), caller)
+    async def retry(self, request: Retrying, caller: Caller) -> api.Execution:
+        return await self._result(await self._steering.retry(request, caller), request.wait, caller)
 
     async def answer(self, request: Answering, caller: Caller) -> api.Execution:
         return await self._result(await self._steering.answer(request, caller), request.wait, caller)

@@ -1,15 +1,13 @@
 """Stored records as the public API shows them."""
 
-import contextlib
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from agentengine._internal import items
-from agentengine._internal.executions import DURABLE_WAITS, OPEN, POD_CALLS, SUMMARY_SCOPE, TOOL_CALLS, WAITS
+from agentengine._internal.executions import OPEN, POD_CALLS, WAITS
 from agentengine._internal.http_shapes import answer_message
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.policies import reviews
@@ -18,11 +16,8 @@ from engine_svc.store.database import Database
 from engine_svc.store.mapping import find
 from engine_svc.store.records import Activity, Execution, Session, Turn, digest
 
-REDACTED = "[REDACTED]"
-
 # So that a client with gRPC's default limits can always read why a turn failed.
 _COMPLETED_CALLS_BYTES = 1024 * 1024
-_MAY_HOLD_REASONING = re.compile(rb'"(reasoning|provider_data|encrypted_content)"')
 
 
 def timestamp(microseconds: int | None) -> Timestamp | None:
@@ -53,11 +48,12 @@ def interrupt_id(wait: Activity) -> str:
     return f"int_{digest(wait.execution_id.encode(), wait.path.encode())[:20]}"
 
 
-def _answer(wait: Activity) -> dict[str, Any]:
-    """The answer as it was given. Its note is stored apart from the rest."""
+def answer_of(wait: Activity) -> dict[str, Any]:
+    """The answer as it was given. What is only for people is stored apart from the rest."""
     answer: dict[str, Any] = msgspec.json.decode(wait.output)
-    note = wait.details.note
-    return answer if note is None else answer | {"note": note}
+    detail = wait.details
+    for_people = {"note": detail.note, "on_behalf_of": detail.on_behalf_of or None}
+    return answer | {name: value for name, value in for_people.items() if value is not None}
 
 
 def is_answerable(wait: Activity, record: Execution) -> bool:
@@ -67,7 +63,7 @@ def is_answerable(wait: Activity, record: Execution) -> bool:
     return wait.kind in WAITS and wait.status == "pending" and is_open and is_in_time
 
 
-def _until(wait: Activity, record: Execution) -> Timestamp | None:
+def until_of(wait: Activity, record: Execution) -> Timestamp | None:
     until = wait.details.until
     return timestamp(until and max(0, until - record.skipped))
 
@@ -80,12 +76,14 @@ def interrupt(wait: Activity, record: Execution) -> api.Interrupt:
         asked = msgspec.json.decode(wait.input)
         schema = msgspec.json.encode(asked.get("response_schema", {})).decode()
         view.question.CopyFrom(
-            api.Question(prompt=asked.get("prompt"), response_schema_json=schema, until=_until(wait, record))
+            api.Question(
+                prompt=asked.get("prompt"), response_schema_json=schema, until=until_of(wait, record)
+            )
         )
     else:
         view.tool_call.CopyFrom(tool_call(wait))
     if wait.output:
-        view.answer.CopyFrom(answer_message(_answer(wait)))
+        view.answer.CopyFrom(answer_message(answer_of(wait)))
         view.answered_by = wait.details.answered_by
     return view
 
@@ -138,14 +136,14 @@ def _output(record: Execution) -> str:
 
 def _waiting_for(wait: Activity, record: Execution) -> api.WaitingFor:
     kind, name = ("signal", wait.name) if wait.kind == "signal" else ("timer", "")
-    return api.WaitingFor(kind=kind, name=name, until=_until(wait, record))
+    return api.WaitingFor(kind=kind, name=name, until=until_of(wait, record))
 
 
 def _completed_call(call: Activity, record: Execution, max_bytes: int) -> api.CompletedToolCall:
     detail = call.details
     view = api.CompletedToolCall(
         call=tool_call(call),
-        status=_status(call, record),
+        status=status_of(call, record),
         result="" if detail.guarded or detail.hidden else call.output[:max_bytes].decode(errors="ignore"),
         truncated=max(len(call.input), len(call.output)) > max_bytes,
     )
@@ -154,7 +152,7 @@ def _completed_call(call: Activity, record: Execution, max_bytes: int) -> api.Co
     return view
 
 
-def _status(activity: Activity, record: Execution) -> str:
+def status_of(activity: Activity, record: Execution) -> str:
     """What is left open when a turn ends is shown as what it came to."""
     if record.status in OPEN:
         return activity.status
@@ -163,70 +161,6 @@ def _status(activity: Activity, record: Execution) -> str:
     if activity.status == "running" and activity.kind in ("agent", "run", "workflow"):
         return "failed" if record.status == "error" else "cancelled"
     return activity.status
-
-
-def activity(record: Activity, owner: Execution, hidden: Mapping[str, Sequence[str]]) -> api.Activity:
-    """`hidden` gives each tool's `redact_fields`."""
-    detail = record.details
-    if record.kind == "model":
-        shown_input, shown_output = _redact_items(record.input, hidden), _redact_items(record.output, hidden)
-        if record.scope.startswith(SUMMARY_SCOPE):
-            # It is the history as plain text, in which `redact_fields` cannot be found.
-            shown_input = "[]"
-    else:
-        shown_input, shown_output = (
-            _redact(record.input.decode(), detail.redact_fields),
-            record.output.decode(),
-        )
-        if record.kind in WAITS and record.output:
-            shown_output = msgspec.json.encode(_answer(record)).decode()
-        elif record.kind in (*TOOL_CALLS, "agent", "handoff") and (
-            record.status == "completed" or record.output
-        ):
-            shown_output = msgspec.json.encode(shown_output).decode()
-        if record.kind in DURABLE_WAITS and (until := _until(record, owner)):
-            asked = msgspec.json.decode(record.input) | {"until": until.ToJsonString()}
-            shown_input = msgspec.json.encode(asked).decode()
-    return api.Activity(
-        path=record.path,
-        scope=record.scope,
-        kind=record.kind,
-        name=record.name,
-        status=_status(record, owner),
-        input_json=shown_input,
-        output_json=shown_output,
-        error=record.error,
-        agent=record.agent,
-        call_id=record.call_id,
-        tries=record.tries,
-        usage=usage(*detail.usage) if detail.usage else None,
-        started_at=timestamp(record.started_at),
-        ended_at=timestamp(record.ended_at),
-        answered_by=detail.answered_by,
-        notes=[*record.results.notes, *detail.notes],
-        policy_matches=[api.PolicyMatch(**msgspec.structs.asdict(match)) for match in detail.matches],
-    )
-
-
-def _redact(arguments: str, fields: Sequence[str]) -> str:
-    if not fields:
-        return arguments
-    values = msgspec.json.decode(arguments)
-    return msgspec.json.encode(
-        {name: REDACTED if name in fields else value for name, value in values.items()}
-    ).decode()
-
-
-def _redact_items(encoded: bytes, hidden: Mapping[str, Sequence[str]]) -> str:
-    if not encoded or not (hidden or _MAY_HOLD_REASONING.search(encoded)):
-        return encoded.decode()
-    shown = [items.without_reasoning(item) for item in items.decode(encoded)]
-    for index, call in enumerate(shown):
-        if fields := hidden.get(items.tool_name(call)):
-            # A hosted call's arguments are as the provider gave them, and may not be an object.
-            with contextlib.suppress(msgspec.DecodeError, AttributeError):
-                shown[index] = items.with_arguments(call, _redact(items.arguments(call), fields))
-    return msgspec.json.encode(shown).decode()
 
 
 def session(record: Session, message_preview: str = "") -> api.Session:

@@ -31,6 +31,7 @@ class Answer(Record):
     note: str | None
     answer: str | None
     request: str | None
+    on_behalf_of: str = ""
 
     @property
     def touches(self) -> tuple[str, ...]:
@@ -54,6 +55,7 @@ def add(execution: Execution, wait: Activity) -> Statement:
         tool=wait.name if wait.kind == "approval" else "",
         decision="answered" if wait.kind == "question" else decision,
         answered_by=wait.details.answered_by,
+        on_behalf_of=wait.details.on_behalf_of,
         note=wait.details.note,
         answer=wait.output.decode(),
         request=_request(wait).decode(),

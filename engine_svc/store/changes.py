@@ -145,7 +145,7 @@ def append_turn(app: str, turn: Turn) -> list[Statement]:
 
 def copy_turns(source: Session, branch: Session, digests: Iterable[str]) -> list[Statement]:
     """Fenced by the source still being there. `digests` are those of the blobs that the turns refer to."""
-    columns = "number, execution_id, agent, started_at, committed_at, call_ids, items, context, summary"
+    columns = ", ".join(name for name in Turn.__struct_fields__ if name != "session_id")
     turns = required(
         f"INSERT INTO turns (session_id, {columns}) SELECT :branch, {columns} FROM turns "
         "WHERE session_id = :source AND number < :turns "

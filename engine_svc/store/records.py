@@ -80,6 +80,16 @@ class Session(Record):
         return super().insert(required=required, only_if=only_if)
 
 
+class CallState(Struct, omit_defaults=True):
+    """What became of a call. It stays with the conversation, which outlasts the call's activity."""
+
+    status: str = "completed"
+    answered_by: str = ""
+    on_behalf_of: str = ""
+    # JSON: the arguments that the approver gave in place of the model's.
+    edited_args: str = ""
+
+
 class Turn(Record):
     """What one completed turn added to its session's conversation."""
 
@@ -99,6 +109,9 @@ class Turn(Record):
     context: bytes | None = None
     # JSON: the `Summary` as the turn left it, if the app has long conversations summarized.
     summary: bytes | None = None
+    # JSON: by call id, the `CallState` of each call that did not simply complete. Null in turns from before
+    # schema version 6.
+    calls: bytes | None = None
 
     @property
     def text_owner(self) -> large_values.Owner:
@@ -171,10 +184,18 @@ class Execution(Record):
     takeovers: int = 0
     # When it last ended. Retention clears it for a failed turn that it has to keep.
     ended_at: int | None = None
+    # While it is pending behind its session's open turn: its place in the queue, from 1.
+    queued: int = 0
+    # How long it stood in that queue.
+    queued_for: int = 0
 
     @property
     def touches(self) -> tuple[str, ...]:
         return (self.id, self.session_id)
+
+    @property
+    def started_at(self) -> int:
+        return self.created_at + self.queued_for
 
     def clock(self) -> int:
         """The time by which its timers fire."""
@@ -272,6 +293,8 @@ class Detail(Struct, omit_defaults=True):
     # The kind of each thing that it has for callers beside its text, and whether it has a reasoning summary.
     shown: list[str] = []
     has_reasoning: bool = False
+    # The text that callers had been given when it failed or was cancelled.
+    draft: str = ""
     # A model call's failed try: whether the provider limits the rate, and the wait before the next.
     rate_limited: bool = False
     wait_seconds: float = 0
@@ -286,8 +309,13 @@ class Detail(Struct, omit_defaults=True):
     # The digest of its run's context, if that is not the turn's, and the JSON of its `CallSite`.
     own_context: str = ""
     site: str = ""
+    # The model's own arguments, if an approver has replaced them. The activity's input is what runs.
+    original_input: str = ""
+    # The token that settled its unknown outcome by hand.
+    resolved_by: str = ""
     # A wait.
     answered_by: str = ""
+    on_behalf_of: str = ""
     # The answer's note. It is not in the activity's output, because that goes to the runtime and to exports.
     note: str | None = None
     # When a timer fires or a wait times out, by the execution's clock.

@@ -308,10 +308,20 @@ _LIMITS_AND_RETENTION = """
         WHERE kind IN ('model', 'try', 'approval', 'review', 'question') AND ended_at IS NOT NULL
 """
 
+# It rewrites no row.
+_PEOPLE_IN_THE_LOOP = """
+    ALTER TABLE executions ADD COLUMN queued BIGINT NOT NULL DEFAULT 0;
+    ALTER TABLE executions ADD COLUMN queued_for BIGINT NOT NULL DEFAULT 0;
+    CREATE INDEX executions_in_queue ON executions (session_id, queued) WHERE queued > 0;
+    ALTER TABLE turns ADD COLUMN calls BYTEA;
+    ALTER TABLE answers ADD COLUMN on_behalf_of TEXT NOT NULL DEFAULT ''
+"""
+
 MIGRATIONS = [
     Migration(_FIRST, oldest_compatible=1),
     Migration(_ORDER_AND_CONTEXT, oldest_compatible=2),
     Migration(_CONTENT_AND_SUMMARY, oldest_compatible=3),
     Migration(_WORKFLOWS, oldest_compatible=4),
     Migration(_LIMITS_AND_RETENTION, oldest_compatible=5),
+    Migration(_PEOPLE_IN_THE_LOOP, oldest_compatible=6),
 ]
