@@ -1,6 +1,9 @@
+import contextlib
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.console.deployment import Deployment
 from tests.console.tabs import PATIENCE, Tab
 from tests.policies.rules import put
 from tests.support.programs import require_program
@@ -29,10 +32,39 @@ def stack(request, shared_stack):
     put(stack)
 
 
+@pytest.fixture(scope="package")
+def _deployment(tmp_path_factory, postgres):
+    with Deployment(tmp_path_factory.mktemp("deployment"), postgres.create_database()) as deployment:
+        yield deployment
+
+
 @pytest.fixture
-def tab(browser, stack):
-    """Any test fails whose page logs an error, breaks the content policy or calls another site."""
-    with browser.new_context(base_url=stack.services.http_url) as context:
-        tab = Tab(context.new_page(), stack.services.http_url)
-        yield tab
-        assert tab.faults() == []
+def deployment(_deployment):
+    """Tokens, two apps and two engines on PostgreSQL. A test gets it as `stack` with the mark `DEPLOYED`."""
+    _deployment.reset()
+    return _deployment
+
+
+@pytest.fixture
+def new_tab(browser, stack):
+    """Opens a tab that shares nothing with the others. On a deployment, `engine` is the one that it uses.
+
+    Any test fails whose page logs an error, breaks the content policy or calls another site.
+    """
+    tabs = []
+    with contextlib.ExitStack() as contexts:
+
+        def new(engine=None, **options):
+            origin = str((engine or stack).http.base_url).rstrip("/")
+            # A deployment's certificate comes from an authority of its own.
+            context = browser.new_context(base_url=origin, ignore_https_errors=True, **options)
+            tabs.append(Tab(contexts.enter_context(context).new_page(), origin))
+            return tabs[-1]
+
+        yield new
+        assert [fault for tab in tabs for fault in tab.faults()] == []
+
+
+@pytest.fixture
+def tab(new_tab):
+    return new_tab()

@@ -32,6 +32,11 @@ class Tab:
     def open(self, route=""):
         self.page.goto(f"/#/{route}")
 
+    def sign_in(self, token):
+        self.tolerate("401")
+        self.page.get_by_label("Token", exact=True).fill(token)
+        self.page.keyboard.press("Enter")
+
     def button(self, name, within=None):
         return (within or self.page).get_by_role("button", name=name, exact=True)
 

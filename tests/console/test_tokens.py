@@ -23,12 +23,6 @@ def guarded_stack(shared_stack):
     return shared_stack(GuardedStack)
 
 
-def sign_in(tab, token):
-    tab.tolerate("401")
-    tab.page.get_by_label("Token").fill(token)
-    tab.page.keyboard.press("Enter")
-
-
 def issue(stack, name, *permissions):
     token = token_file.add(stack.token_file, name, list(permissions), [])
     until(lambda: stack.send(bearer(token), "GET", "/api/v1/apps").code == "OK")
@@ -54,10 +48,10 @@ def test_a_token_is_asked_for_kept_over_a_reload_and_forgotten_on_signing_out(ta
     dialog = tab.page.get_by_role("dialog", name="Sign in")
     tab.open("sessions")
     for wrong in ("ae_wrong", "tökén 🔑"):
-        sign_in(tab, wrong)
+        tab.sign_in(wrong)
         expect(dialog.get_by_role("alert")).to_contain_text("The engine does not know this token.")
         tab.page.keyboard.press("Escape")
-    sign_in(tab, f" Bearer {stack.tokens['admin']} ")
+    tab.sign_in(f" Bearer {stack.tokens['admin']} ")
     tab.sees("One for each conversation")
 
     tab.page.reload()
@@ -77,7 +71,7 @@ def test_a_token_that_only_answers_gets_the_inbox_and_its_own_kind_of_wait(tab, 
     stack.script(pay(1), "A risky plan.", "Paid.")
     turns = {"approve": stack.invoke(), "review": stack.invoke()}
     tab.open()
-    sign_in(tab, stack.tokens[holder])
+    tab.sign_in(stack.tokens[holder])
     expect(sections(tab)).to_have_text(["Inbox1"])
     expect(tab.cards).to_contain_text(card)
     tab.button("Approve").click()
@@ -95,7 +89,7 @@ def test_an_approver_is_told_when_a_wait_has_gone_though_the_turn_is_closed_to_t
     stack.script(pay(1))
     turn = stack.invoke()
     tab.open()
-    sign_in(tab, stack.tokens["approve"])
+    tab.sign_in(stack.tokens["approve"])
     expect(tab.button("Approve")).to_be_visible()
     stack.cancel(turn["execution_id"])
     tab.sees("No longer waiting.")
@@ -104,7 +98,7 @@ def test_an_approver_is_told_when_a_wait_has_gone_though_the_turn_is_closed_to_t
 def test_a_token_that_only_invokes_is_offered_nothing_that_it_may_not_do(tab, stack):
     stack.script(pay(1), lookup("tea"), Fail(400))
     tab.open()
-    sign_in(tab, stack.tokens["invoke"])
+    tab.sign_in(stack.tokens["invoke"])
     expect(sections(tab)).to_have_text(["Chat", "Executions", "Sessions"])
     tab.say("Pay")
     tab.sees("Waiting for someone with the approve permission.")
@@ -122,7 +116,7 @@ def test_a_token_that_only_invokes_is_offered_nothing_that_it_may_not_do(tab, st
 def test_an_expired_token_is_called_so_when_it_is_in_use_and_when_it_is_typed(tab, stack):
     token = issue(stack, "eve", "invoke")
     tab.open()
-    sign_in(tab, token)
+    tab.sign_in(token)
     tab.page.get_by_label("Message").fill("Too late")
     file = yaml.safe_load(stack.token_file.read_text())
     file["tokens"][-1]["expires_at"] = "2020-01-01"
@@ -134,7 +128,7 @@ def test_an_expired_token_is_called_so_when_it_is_in_use_and_when_it_is_typed(ta
     tab.button("Send").click()
     expect(dialog).to_contain_text(expired)
     expect(dialog).to_contain_text(NOT_DONE)
-    sign_in(tab, token)
+    tab.sign_in(token)
     expect(dialog).not_to_contain_text(NOT_DONE)
     expect(dialog.get_by_role("alert")).to_contain_text(expired)
 
@@ -143,14 +137,14 @@ def test_a_revoked_token_is_replaced_without_losing_what_was_typed_or_sending_it
     token = issue(stack, "ada", "invoke")
     stack.script("Still here.")
     tab.open()
-    sign_in(tab, token)
+    tab.sign_in(token)
     tab.page.get_by_label("Message").fill("A long thought")
     revoke(stack, "ada", token)
     token = issue(stack, "ada", "invoke")
 
     tab.button("Send").click()
     expect(tab.page.get_by_role("dialog")).to_contain_text("The engine no longer accepts your token.")
-    sign_in(tab, token)
+    tab.sign_in(token)
     expect(tab.page.get_by_role("dialog")).to_have_count(0)
     tab.sees(NOT_DONE)
     expect(tab.page.get_by_label("Message")).to_have_value("A long thought")
@@ -184,14 +178,14 @@ def test_a_click_with_a_revoked_token_is_not_done_for_whoever_signs_in_next(tab,
     tab.page.on("request", lambda request: request.method != "GET" and changes.append(request.headers))
     stop_polling(tab)
     tab.open(route.format(**turn))
-    sign_in(tab, token)
+    tab.sign_in(token)
     expect(tab.button(buttons[0])).to_be_visible()
     revoke(stack, name, token)
 
     for button in buttons:
         tab.button(button).dispatch_event("click")
     expect(tab.page.get_by_role("dialog", name="Sign in")).to_contain_text(NOT_DONE)
-    sign_in(tab, stack.tokens["admin"])
+    tab.sign_in(stack.tokens["admin"])
     expect(tab.page.locator(".caller strong")).to_have_text("admin")
     expect(tab.button(buttons[0])).to_be_visible()
 

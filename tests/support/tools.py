@@ -15,7 +15,7 @@ import pydantic
 
 from agent_engine_sdk_openai_agents import App
 
-app = App(app_name="shop", app_version="2.3.4")
+app = App(app_name=os.environ.get("SHOP_NAME", "shop"), app_version="2.3.4")
 
 
 def folder():

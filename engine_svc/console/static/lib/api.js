@@ -39,10 +39,10 @@ export async function send(method, path, options = {}) {
       method,
       signal,
       cache: "no-store",
-      body: body && JSON.stringify(body),
+      body: JSON.stringify(body),
       headers: {
         ...headers,
-        ...(body && { "Content-Type": "application/json" }),
+        ...(body !== undefined && { "Content-Type": "application/json" }),
         ...(used && { Authorization: `Bearer ${used}` }),
       },
     }),
@@ -81,7 +81,7 @@ async function call(method, path, options) {
 }
 
 export const get = (path, query, options) => call("GET", path, { query, ...options });
-export const post = (path, body = {}, query = {}) => call("POST", path, { body, query });
+export const post = (path, body = {}, query = {}, options = {}) => call("POST", path, { body, query, ...options });
 export const remove = (path) => call("DELETE", path);
 
 /** The entries of a list's pages, up to `most`, and whether more follow. */

@@ -12,6 +12,8 @@ export function isObject(value) {
   return value != null && Object.getPrototypeOf(value) === Object.prototype;
 }
 
+export const isNumber = (value) => typeof value === "number" || Boolean(JSON.isRawJSON?.(value));
+
 /** A tool's result is text, which is often a JSON object or list. */
 export function parseIfStructured(text) {
   try {
