@@ -39,7 +39,19 @@ class Transcript:
     activities: dict[str, Activity] = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
     drafts: dict[str, Draft] = field(default_factory=dict)
+    # The model calls that have begun and not ended, also under an earlier owner.
+    unfinished: dict[str, Activity] = field(default_factory=dict)
     _changed: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def next_position(self) -> int:
+        rows = (*self.activities.values(), *self.unfinished.values())
+        return max((each.position for each in rows), default=-1) + 1
+
+    def shown_text(self, path: str) -> str:
+        """What readers have been given of a model call that has not ended."""
+        draft = self.drafts.get(path)
+        return draft.text.since(0) if draft and not draft.guarded else ""
 
     def notify(self) -> None:
         self._changed.set()
@@ -52,6 +64,9 @@ class Transcript:
 async def read_transcript(db: Database, execution_id: str, *, to_stream: bool = False) -> Transcript:
     # Events first, so that each one's activity is there.
     events = await run_reads.events(db, execution_id)
-    activities = await reads.activities(db, execution_id, to_stream=to_stream)
+    activities = await reads.activities(db, execution_id, to_stream=to_stream, with_unfinished=True)
     # With no activities left, the session was deleted between the two reads.
-    return Transcript({activity.path: activity for activity in activities}, events if activities else [])
+    transcript = Transcript(events=events if activities else [])
+    for each in activities:
+        (transcript.unfinished if each.is_unfinished_model_call else transcript.activities)[each.path] = each
+    return transcript

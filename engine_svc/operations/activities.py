@@ -2,22 +2,27 @@
 
 import contextlib
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import msgspec
 
 from agentengine._internal import items
-from agentengine._internal.executions import DURABLE_WAITS, SUMMARY_SCOPE, TOOL_CALLS, WAITS
+from agentengine._internal.executions import DURABLE_WAITS, OPEN, POD_CALLS, SUMMARY_SCOPE, TOOL_CALLS, WAITS
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
 from engine_svc.operations import lookup, paging, views
 from engine_svc.store import reads
 from engine_svc.store.database import Database
-from engine_svc.store.records import Activity, Execution
-
-REDACTED = "[REDACTED]"
+from engine_svc.store.records import Activity, Execution, read_session_blob, redacted
 
 _MAY_HOLD_REASONING = re.compile(rb'"(reasoning|provider_data|encrypted_content)"')
+
+
+class _Spec(msgspec.Struct):
+    """As much of a `ModelSpec` as is shown."""
+
+    instructions: str | None = None
 
 
 class Activities:
@@ -30,11 +35,46 @@ class Activities:
         start = paging.decode_token(request.page_token, paging.Count) if request.page_token else 0
         records = await reads.listed_activities(self._db, execution.id, start, size + 1)
         hidden = await reads.redacted_fields(self._db, execution.id)
-        # A removal between the two reads would have left `hidden` incomplete.
+        tries: dict[str, list[Activity]] = defaultdict(list)
+        for each in await reads.failed_tries(self._db, execution.id):
+            tries[each.path.rpartition("/")[0]].append(each)
+        keys = {key for each in records for key in _blob_keys(each)}
+        blobs = {key: await read_session_blob(self._db, execution.session_id, key) for key in keys - {""}}
+        # A removal between the reads would have left `hidden` incomplete.
         await lookup.execution_of(self._db, execution.id)
-        entries = ((each.position, _view(each, execution, hidden)) for each in records)
-        shown, token = paging.page(entries, size)
+
+        def whole_view(record: Activity) -> api.Activity:
+            view = _view(record, execution, hidden)
+            spec, context = (blobs.get(key) or b"" for key in _blob_keys(record))
+            view.instructions = (spec and msgspec.json.decode(spec, type=_Spec).instructions) or ""
+            view.context_json = "" if context in (b"null", b"{}") else context.decode()
+            _add_tries(view, record, tries[record.path])
+            return view
+
+        shown, token = paging.page(((each.position, whole_view(each)) for each in records), size)
         return api.ListActivitiesResponse(activities=shown, next_page_token=token)
+
+
+def _blob_keys(record: Activity) -> tuple[str, str]:
+    """The digests of its spec and its run context. Either may be empty."""
+    detail = record.details
+    return detail.spec, detail.own_context or detail.context
+
+
+def _add_tries(view: api.Activity, record: Activity, of_model: Sequence[Activity]) -> None:
+    for each in of_model:
+        detail = each.details
+        view.earlier_tries.add(
+            error=each.error,
+            started_at=views.timestamp(detail.sent_at),
+            ended_at=views.timestamp(each.ended_at),
+            usage=views.usage(*detail.usage) if detail.usage else None,
+        )
+    for error, started_at, ended_at in map(msgspec.structs.astuple, record.details.earlier_tries):
+        view.earlier_tries.add(
+            error=error, started_at=views.timestamp(started_at), ended_at=views.timestamp(ended_at)
+        )
+    view.tries = max(view.tries, len(of_model) + 1)
 
 
 def _view(record: Activity, owner: Execution, hidden: Mapping[str, Sequence[str]]) -> api.Activity:
@@ -42,6 +82,8 @@ def _view(record: Activity, owner: Execution, hidden: Mapping[str, Sequence[str]
     detail = record.details
     if record.kind == "model":
         shown_input, shown_output = _redact_items(record.input, hidden), _redact_items(record.output, hidden)
+        if detail.draft:
+            shown_output = msgspec.json.encode([items.assistant_message(detail.draft)]).decode()
         if record.scope.startswith(SUMMARY_SCOPE):
             # It is the history as plain text, in which `redact_fields` cannot be found.
             shown_input = "[]"
@@ -51,7 +93,10 @@ def _view(record: Activity, owner: Execution, hidden: Mapping[str, Sequence[str]
             record.output.decode(),
         )
         if record.kind in WAITS and record.output:
-            shown_output = msgspec.json.encode(views.answer_of(record)).decode()
+            answer = views.answer_of(record)
+            if "args" in answer:
+                answer["args"] = redacted(answer["args"], detail.redact_fields)
+            shown_output = msgspec.json.encode(answer).decode()
         elif record.kind in (*TOOL_CALLS, "agent", "handoff") and (
             record.status == "completed" or record.output
         ):
@@ -59,12 +104,14 @@ def _view(record: Activity, owner: Execution, hidden: Mapping[str, Sequence[str]
         if record.kind in DURABLE_WAITS and (until := views.until_of(record, owner)):
             asked = msgspec.json.decode(record.input) | {"until": until.ToJsonString()}
             shown_input = msgspec.json.encode(asked).decode()
+    # The turn ended under it.
+    was_cut_off = record.is_unfinished_model_call and owner.status not in OPEN
     return api.Activity(
         path=record.path,
         scope=record.scope,
         kind=record.kind,
         name=record.name,
-        status=views.status_of(record, owner),
+        status="cancelled" if was_cut_off else views.status_of(record, owner),
         input_json=shown_input,
         output_json=shown_output,
         error=record.error,
@@ -73,8 +120,11 @@ def _view(record: Activity, owner: Execution, hidden: Mapping[str, Sequence[str]
         tries=record.tries,
         usage=views.usage(*detail.usage) if detail.usage else None,
         started_at=views.timestamp(record.started_at),
-        ended_at=views.timestamp(record.ended_at),
+        ended_at=views.timestamp(owner.updated_at if was_cut_off else record.ended_at),
         answered_by=detail.answered_by,
+        resolved_by=detail.resolved_by,
+        idempotency_key=record.idempotency_key if record.kind in POD_CALLS and not detail.hosted else "",
+        original_input_json=detail.original_input and _redact(detail.original_input, detail.redact_fields),
         notes=[*record.results.notes, *detail.notes],
         policy_matches=[api.PolicyMatch(**msgspec.structs.asdict(match)) for match in detail.matches],
     )
@@ -83,10 +133,7 @@ def _view(record: Activity, owner: Execution, hidden: Mapping[str, Sequence[str]
 def _redact(arguments: str, fields: Sequence[str]) -> str:
     if not fields:
         return arguments
-    values = msgspec.json.decode(arguments)
-    return msgspec.json.encode(
-        {name: REDACTED if name in fields else value for name, value in values.items()}
-    ).decode()
+    return msgspec.json.encode(redacted(msgspec.json.decode(arguments), fields)).decode()
 
 
 def _redact_items(encoded: bytes, hidden: Mapping[str, Sequence[str]]) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from agentengine._internal.errors import RequestCode, RequestError, over_limit
-from agentengine._internal.executions import as_text
+from agentengine._internal.executions import ON_BUSY, OPEN, as_text
 from agentengine._internal.settings import EngineSettings
 from engine_svc.access.callers import Caller
 from engine_svc.apps import Apps
@@ -17,10 +17,10 @@ from engine_svc.operations import answers, content, lookup
 from engine_svc.operations.following import Begun, begin_answered
 from engine_svc.policies import in_force
 from engine_svc.running.owner import Owner
-from engine_svc.store import changes
+from engine_svc.store import changes, session_queue
 from engine_svc.store.database import Database, Statement
 from engine_svc.store.mapping import find
-from engine_svc.store.records import IdempotencyKey, Session, WholeExecution, digest, new_id, now
+from engine_svc.store.records import Execution, IdempotencyKey, Session, WholeExecution, digest, new_id, now
 from engine_svc.store.remover import Remover
 from engine_svc.transcript import read_transcript
 
@@ -106,6 +106,8 @@ class Invoking:
             check_id("session_id", request.session_id)
         check_label("user_id", request.user_id)
         check_label("The idempotency key", request.idempotency_key)
+        if request.on_busy not in ON_BUSY:
+            raise invalid(f"on_busy is {request.on_busy[:40]!r}. Use reject, queue or interrupt.")
         if request.message and request.content:
             raise invalid("The request has both message and content. Put the text in content, as a part.")
         # As in any other field, null counts as absent, unless the request has nothing else.
@@ -170,16 +172,52 @@ class Invoking:
         self, request: Invocation, app: str, session: Session | None, also: AlsoWrite | None = None
     ) -> Begun | None:
         await self._check_entrypoint(request, app)
-        execution_id, started, is_new = new_id("exec"), now(), session is None
+        if session and session.busy:
+            return await self._enqueue(request, session)
+        execution_id, is_new = new_id("exec"), session is None
         if session is None:
-            session = Session(
-                request.session_id or new_id("sess"), app, request.user_id, started, execution_id, busy=1
-            )
+            session_id = request.session_id or new_id("sess")
+            session = Session(session_id, app, request.user_id, now(), execution_id, busy=1)
             take_session = session.insert()
-        elif session.busy:
-            raise lookup.busy(session, "Wait for it, answer it or cancel it first.")
         else:
             take_session = changes.occupy(session, execution_id)
+        execution, size = self._new_execution(execution_id, request, session)
+        execution.owner, execution.previous = self._owner.id, "" if is_new else session.last_execution
+        if self._owner.starts_at_once(app, session.user_id):
+            execution.status = "running"
+        write = [*(also(execution_id) if also else ()), take_session, changes.begin_execution(execution)]
+        write += _keep_key(request, session, execution_id, 0)
+        if run := await self._owner.take(write, execution, size, session if is_new else None):
+            return Begun(execution, 0, run)
+        self._policies = await in_force.current_digest(self._db)
+        return None
+
+    async def _enqueue(self, request: Invocation, session: Session) -> Begun | None:
+        """`interrupt` joins the queue too, in the write that cancels the open turn. So the order holds."""
+        if request.on_busy == "reject":
+            raise lookup.busy(
+                session, "Wait for it, answer it or cancel it first, or set on_busy to queue or interrupt."
+            )
+        if await session_queue.length(self._db, session.id) >= session_queue.MAX_LENGTH:
+            raise lookup.busy(
+                session,
+                f"{session_queue.MAX_LENGTH} more wait behind it, which is the limit. "
+                "Let some of them run, or cancel them.",
+            )
+        if request.wait:
+            self._owner.capacity.check_watchers()
+        execution, _ = self._new_execution(new_id("exec"), request, session)
+        write = [*session_queue.append(session, execution), *_keep_key(request, session, execution.id, 0)]
+        if request.on_busy == "queue":
+            is_stored = await self._db.try_write(*write)
+            self._owner.look_for_queued()
+        else:
+            ahead = await find(self._db, Execution, id=session.last_execution)
+            is_stored = bool(ahead and ahead.status in OPEN and await self._owner.cancel(ahead, *write))
+        return Begun(execution) if is_stored else None
+
+    def _new_execution(self, key: str, request: Invocation, session: Session) -> tuple[WholeExecution, int]:
+        """A pending one with no owner, and the size of its conversation."""
         parts = msgspec.json.encode(request.content) if request.content else None
         input = msgspec.json.encode(request.input) if "input" in request.given else None
         size = session.size + len(parts or input or request.message.encode())
@@ -189,19 +227,19 @@ class Invoking:
                 f"The conversation of session {session.id}", size, limit, "--max-conversation-bytes"
             )
             raise RequestError(RequestCode.TOO_LARGE, f"{message} A new session starts empty.")
+        started = now()
         execution = WholeExecution(
-            id=execution_id,
+            id=key,
             session_id=session.id,
-            app=app,
+            app=session.app,
             user_id=session.user_id,
-            status="running" if self._owner.starts_at_once(app, session.user_id) else "pending",
-            owner=self._owner.id,
+            status="pending",
+            owner="",
             epoch=1,
             created_at=started,
             updated_at=started,
-            trace=spans.begin_turn(execution_id),
+            trace=spans.begin_turn(key),
             policies=self._policies,
-            previous="" if is_new else session.last_execution,
             context=msgspec.json.encode(request.context),
             message_preview=(request.message or as_text(input) or content.names(request.content))[
                 :_PREVIEW_LENGTH
@@ -210,12 +248,7 @@ class Invoking:
             content=parts,
             input=input,
         )
-        write = [*(also(execution_id) if also else ()), take_session, changes.begin_execution(execution)]
-        write += _keep_key(request, session, execution_id, 0)
-        if run := await self._owner.take(write, execution, size, session if is_new else None):
-            return Begun(execution, 0, run)
-        self._policies = await in_force.current_digest(self._db)
-        return None
+        return execution, size
 
     async def _resume(self, request: Invocation, session: Session | None, caller: Caller) -> Begun | None:
         if not request.session_id:

@@ -54,7 +54,7 @@ class Signals:
             await self._check_wanted(execution, request)
             self._check_room(execution, signal)
             limits = self._settings.max_signals, self._settings.max_conversation_bytes
-            if await self._db.try_write(*changes.add_signal(signal, *limits)):
+            if await self._db.try_write(*changes.add_signal(execution, signal, *limits)):
                 break
         await self._owner.notify(await lookup.execution_of(self._db, execution.id))
         return await views.execution(self._db, await lookup.execution_of(self._db, execution.id))

@@ -29,7 +29,7 @@ async def start(context: ExecutionContext, unrecorded: Iterable[Activity]) -> wi
         message=execution.message,
         content=execution.content or b"",
         input=execution.input or b"",
-        started_at=execution.created_at,
+        started_at=execution.started_at,
         request_context=execution.context,
         state=journal.session.state,
         turns=[turn.items for turn in journal.turns[journal.first_turn :]],

@@ -67,9 +67,7 @@ class Journal:
         self.activities = transcript.activities
         # How many writes have recorded something new.
         self.progress = 0
-        self._positions = itertools.count(
-            max((each.position for each in self.activities.values()), default=-1) + 1
-        )
+        self._positions = itertools.count(transcript.next_position)
         self._event_numbers = itertools.count(len(transcript.events))
         self._announced = {(event.kind, event.path) for event in transcript.events}
         # By outermost run, the call ids that it has used.
@@ -192,16 +190,12 @@ class Journal:
             return
         self._announced.update(unannounced)
         rows = [Event(self.execution.id, next(self._event_numbers), *event) for event in unannounced]
-        blobs, self._unsaved_blobs = self._unsaved_blobs, []
         self.place.grow(sum(ACTIVITY_BYTES + len(each.input) + len(each.output) for each in new))
-        self.execution.writes += 1
         if is_progress := bool(new or changed or rows or deliver):
             self.execution.takeovers = 0
-        fence = changes.progress(self.execution)
-        written = self._last_write = self.db.write(
-            fence,
-            *(blob.insert(required=False) for blob in blobs),
-            *(row.insert() for row in (*inserted, *rows)),
+        fence, written = self._write(
+            *(changes.end_model_call(each) if each.kind == "model" else each.insert() for each in inserted),
+            *(row.insert() for row in rows),
             *(changes.change_activity(activity, **values) for activity, values in changed),
             *statements,
         )
@@ -213,6 +207,7 @@ class Journal:
             for activity in new:
                 self.activities[activity.path] = activity
                 self.transcript.drafts.pop(activity.path, None)
+                self.transcript.unfinished.pop(activity.path, None)
             for activity, values in changed:
                 assign(activity, values)
             self.transcript.events += rows
@@ -229,6 +224,24 @@ class Journal:
             if conflict.unmet is fence:
                 raise Replaced from conflict
             raise
+
+    def _write(self, *statements: Statement) -> tuple[Statement, asyncio.Future[None]]:
+        """Begin the owner's next write, with the blobs that it may refer to. Also gives its fence."""
+        blobs, self._unsaved_blobs = self._unsaved_blobs, []
+        self.execution.writes += 1
+        fence = changes.progress(self.execution)
+        self._last_write = self.db.write(fence, *(blob.insert(required=False) for blob in blobs), *statements)
+        return fence, self._last_write
+
+    def begin_model_call(self, model: Activity, tries: Sequence[Activity]) -> None:
+        """Show the call as running, and add these tries of it. Neither counts as progress after a takeover.
+
+        The call does not wait for this write. If it fails, so does the owner's next one.
+        """
+        self.transcript.unfinished[model.path] = model
+        self.activities |= {each.path: each for each in tries}
+        _, written = self._write(changes.begin_model_call(model), *(each.insert() for each in tries))
+        written.add_done_callback(asyncio.Future.exception)
 
     async def deliver(self, activity: Activity) -> Activity:
         """Give the attempt an outcome that is recorded already, if it awaits it and the turn can go on."""
@@ -275,6 +288,9 @@ class Journal:
         stored = await find(self.db, Activity, execution_id=activity.execution_id, path=activity.path)
         if stored is None:
             raise Replaced
+        if stored.kind == "approval" and stored.output and not activity.output:
+            # The write of the answer may have edited the call, which must never run as it was before.
+            await self.reload(self.activities[stored.path.rpartition("/")[0]])
         self.activities[stored.path] = stored
         return stored
 

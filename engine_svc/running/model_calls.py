@@ -39,6 +39,7 @@ class ModelCalls:
         detail, tries = model.details, ModelTries(self._context, self._pods, model, spec)
         calls: list[Activity] = []
         response: list[Item] = []
+        tries.begin()
         try:
             tries.check_not_started("The engine was lost")
             last = await self._ask_a_pod(call, spec, detail, tries)

@@ -4,7 +4,7 @@ A try that offers a hosted tool with effects is recorded before it is sent, so i
 """
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import count, takewhile
 
 import msgspec
@@ -38,13 +38,23 @@ class ModelTries:
     def __init__(self, context: ExecutionContext, pods: Pods, model: Activity, spec: ModelSpec) -> None:
         self._context, self._pods, self._model = context, pods, model
         self._journal, self._settings = context.journal, context.settings
+        # When the present try was sent.
+        self._sent_at = model.started_at
         # The tools that make this call unsafe to repeat.
         self.with_effects = [tool for tool in spec.tools if tool.kind == "hosted" and not tool.rerunnable]
 
-    def _recorded(self) -> Iterator[Activity]:
-        activities = self._journal.activities
-        paths = (f"{self._model.path}/try:{number}" for number in count())
-        return map(activities.__getitem__, takewhile(activities.__contains__, paths))
+    def begin(self) -> None:
+        """Show the call as running. If an engine was lost under it, that was a try too."""
+        journal = self._journal
+        lost = journal.transcript.unfinished.get(self._model.path)
+        if lost is None or self._started:
+            journal.begin_model_call(self._model, [])
+        else:
+            lost = msgspec.structs.replace(lost, error="The engine was lost or stopped.", ended_at=now())
+            journal.begin_model_call(self._model, [as_try(lost, journal.activities, journal.next_position())])
+
+    def _recorded(self) -> list[Activity]:
+        return list(_tries_of(self._model, self._journal.activities))
 
     @property
     def _started(self) -> Activity | None:
@@ -115,7 +125,7 @@ class ModelTries:
         return self._pods.retry_budget(self._settings.toolpod_wait_seconds, self._settings.stuck_seconds)
 
     def _new_try(self, name: str = "") -> Activity:
-        model, number = self._model, len(list(self._recorded()))
+        model, number = self._model, len(self._recorded())
         detail = Detail(hidden=model.details.hidden)
         new = self._journal.new_activity(
             f"{model.path}/try:{number}", "try", model.scope, name, model.agent, detail
@@ -138,6 +148,7 @@ class ModelTries:
         if policies := self._context.policies:
             await policies.after_model_failure(failure, None, detail)
         detail.rate_limited, detail.wait_seconds = failed.rate_limited, failed.wait_seconds
+        detail.sent_at, self._sent_at = self._sent_at, now() + int(failed.wait_seconds * 1e6)
         detail.usage = (
             count_tokens(self._journal.execution, failed.spent) if failed.spent.ByteSize() else None
         )
@@ -155,13 +166,42 @@ class ModelTries:
         )
 
     def settle(self, detail: Detail) -> list[tuple[Activity, dict[str, object]]]:
-        """Note the failed tries on a model call that has ended. Gives the change that ends its last try."""
+        """Count the tries of a model call that has ended. Gives the change that ends its last try."""
         model = self._model
         failed = [each for each in self._recorded() if each.status == Status.FAILED and each.error]
         model.tries = len(failed) + 1
-        detail.notes += [f"Try {number} failed. {each.error}" for number, each in enumerate(failed, 1)]
+        if model.status in (Status.FAILED, Status.CANCELLED, Status.UNKNOWN):
+            detail.draft = self._journal.transcript.shown_text(model.path)
         status = Status.UNKNOWN if model.status == Status.UNKNOWN else Status.COMPLETED
         return [(started, {"status": status, "ended_at": now()})] if (started := self._started) else []
+
+
+def _tries_of(model: Activity, activities: Mapping[str, Activity]) -> Iterator[Activity]:
+    paths = (f"{model.path}/try:{number}" for number in count())
+    return map(activities.__getitem__, takewhile(activities.__contains__, paths))
+
+
+def as_try(model: Activity, activities: Mapping[str, Activity], position: int) -> Activity:
+    """The last try of a model call that is about to be made anew, so that the record keeps it."""
+    earlier = list(_tries_of(model, activities))
+    # It was sent once the wait after the try before it was over.
+    waits = [(each.ended_at or 0) + int(each.details.wait_seconds * 1e6) for each in earlier if each.error]
+    sent_at = min(max([model.started_at or 0, *waits]), model.ended_at or now())
+    detail = Detail(hidden=model.details.hidden, usage=model.details.usage, sent_at=sent_at)
+    return Activity(
+        execution_id=model.execution_id,
+        path=f"{model.path}/try:{len(earlier)}",
+        position=position,
+        scope=model.scope,
+        kind="try",
+        name="",
+        agent=model.agent,
+        status=Status.FAILED,
+        ended_at=model.ended_at,
+        error=model.error,
+        detail=msgspec.json.encode(detail),
+        input=b"{}",
+    )
 
 
 def count_tokens(execution: WholeExecution, output: ModelOutput) -> tuple[int, int, int, int]:

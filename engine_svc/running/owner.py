@@ -42,6 +42,9 @@ class Owner:
         self._db, self._apps, self._settings = db, apps, settings
         self._host = Host(db, self.lease, settings)
         self._dropped = LapseWatch[str](settings.lease_seconds / 2, self.lease.steady_seconds)
+        # The executions that others were queued behind at the last sweep, and the call for an early sweep.
+        self._with_queue: set[str] = set()
+        self._sweep_soon = asyncio.Event()
 
     def starts_at_once(self, app: str, user: str) -> bool:
         backend = self._apps.running(app)
@@ -108,6 +111,12 @@ class Owner:
         place.release()
         if self.runs.get(run.execution.id) is run:
             del self.runs[run.execution.id]
+        if run.execution.id in self._with_queue:
+            self.look_for_queued()
+
+    def look_for_queued(self) -> None:
+        """A queued turn may have been given its session. Otherwise it would wait for the next sweep."""
+        self._sweep_soon.set()
 
     def can_wake(self, app: str) -> bool:
         """A turn sleeps on while its app is down, since it would fail if it were woken."""
@@ -131,21 +140,36 @@ class Owner:
         if run := self.runs.get(execution_id):
             run.task.cancel()
 
+    async def cancel(self, execution: Execution, *first: Statement) -> bool:
+        """Cancel an open turn, in one write with the statements before it. False if that lost a race."""
+        write = [*first, *changes.transition(execution, "cancelled")]
+        if cancelled := await self._db.try_write(*write, when_full="fail" if first else "use reserve"):
+            self.stop(execution.id)
+            measures.turn_ended(execution, "cancelled")
+            self.look_for_queued()
+        return cancelled
+
     async def keep_watch(self) -> None:
         while True:
             began, took_over = time.monotonic(), False
+            self._sweep_soon.clear()
             with contextlib.suppress(StoreUnavailable):
                 took_over = await self._sweep()
                 self.lease.confirmed_at = began
                 await self._expire_waits()
+            await asyncio.sleep(self._settings.lease_seconds / 64)
             # More orphans may be left, which the other engines have had their chance to take.
-            await asyncio.sleep(self._settings.lease_seconds / (64 if took_over else 8))
+            if not took_over:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(self._settings.lease_seconds * 7 / 64):
+                        await self._sweep_soon.wait()
 
     async def _sweep(self) -> bool:
         """Whether it took any execution over."""
         runs = dict(self.runs)
         # Executions first: an owner registers before it takes any, so none is missed.
         active = await ownership.active_executions(self._db)
+        self._with_queue = {each.id for each in active if each.has_queue}
         for each in active:
             if run := runs.get(each.id):
                 run.mail.note(each.received)
@@ -165,6 +189,8 @@ class Owner:
             and self.capacity.turns.fits(each.user_id)
             and (backend := self._apps.running(each.app))
             and not self._would_crowd_out_others(backend)
+            # While its app is down, a whole queue would fail turn by turn.
+            and not (each.is_dequeued and backend.waiting_for())
         ]
         chosen = takeovers.choose(orphans, (run.execution.takeovers for run in self.runs.values()))
         return any(await asyncio.gather(*map(self._take_over, chosen)))
@@ -189,9 +215,10 @@ class Owner:
         # With no room here, it is left for another engine or a later sweep.
         with contextlib.suppress(RequestError):
             if await self.take(write, execution):
-                about = logs.about(execution.id, execution.trace)
-                log.info("Took over execution %s", execution.id, extra=about)
-                measures.takeovers.record(1, execution.app)
+                if not orphan.is_dequeued:
+                    about = logs.about(execution.id, execution.trace)
+                    log.info("Took over execution %s", execution.id, extra=about)
+                    measures.takeovers.record(1, execution.app)
                 return True
         return False
 

@@ -32,7 +32,7 @@ from engine_svc.running.tool_calls import ToolCalls
 from engine_svc.store import changes, run_reads
 from engine_svc.store.database import Database, StoreUnavailable
 from engine_svc.store.mapping import find
-from engine_svc.store.records import Execution, Session, Turn, WholeExecution, now
+from engine_svc.store.records import CallState, Detail, Execution, Session, Turn, WholeExecution, now
 from engine_svc.store.statuses import Status
 from engine_svc.transcript import Transcript
 
@@ -101,6 +101,13 @@ class Run:
         finally:
             self._in_flight.abandon()
             self._pods.close()
+            self._keep_drafts()
+
+    def _keep_drafts(self) -> None:
+        """If the turn has been cancelled, its record keeps the text that readers had."""
+        for path, model in self.transcript.unfinished.items():
+            if text := self.transcript.shown_text(path):
+                self._db.write(changes.keep_draft(model, text)).add_done_callback(asyncio.Future.exception)
 
     async def _run_to_an_ending(self) -> None:
         journal = await self._open_journal()
@@ -195,6 +202,7 @@ class Run:
             items=commit.items,
             context=_with_late_changes(journal, commit) if commit.context else None,
             summary=commit.summary or None,
+            calls=msgspec.json.encode(_call_states(journal, call_ids)),
         )
 
     async def _fail(self, journal: Journal, error: TurnError) -> None:
@@ -224,6 +232,19 @@ def _message_and_answer(execution: WholeExecution, answer: str) -> bytes:
         else execution.message or as_text(execution.input)
     )
     return msgspec.json.encode([items.user_message(asked), items.assistant_message(answer)])
+
+
+def _call_states(journal: Journal, call_ids: set[str]) -> dict[str, CallState]:
+    """Of these calls, those that did not simply complete. A main run's call comes before a nested one's."""
+    states = {}
+    for call in sorted(journal.activities.values(), key=lambda each: not each.scope):
+        if call.call_id in call_ids and call.kind != "approval":
+            approval = waits.wait_for(journal, call)
+            answer = approval.details if approval else Detail()
+            edited_args = call.input.decode() if approval and call.details.original_input else ""
+            status = "skipped" if call.status == Status.PENDING else call.status
+            states[call.call_id] = CallState(status, answer.answered_by, answer.on_behalf_of, edited_args)
+    return {call_id: state for call_id, state in states.items() if state != CallState()}
 
 
 def _with_late_changes(journal: Journal, commit: Commit) -> bytes:

@@ -23,7 +23,7 @@ from engine_svc.running.pods import Pods
 from engine_svc.running.result_budgets import ResultBudgets
 from engine_svc.store import changes
 from engine_svc.store.database import Conflict, was_kept
-from engine_svc.store.records import Activity, digest, now
+from engine_svc.store.records import Activity, now
 from engine_svc.store.statuses import OUTCOMES, Status
 from engine_svc.streams import Declined, StreamLost, Unreachable, receive, send
 
@@ -169,7 +169,7 @@ class ToolCalls:
             session_id=execution.session_id,
             user_id=execution.user_id,
             context=b"" if execution.context == run_context else execution.context,
-            idempotency_key=digest(execution.id.encode(), call.path.encode()),
+            idempotency_key=call.idempotency_key,
             heartbeat_seconds=self._settings.lease_seconds / 4,
             max_result_bytes=self._settings.max_tool_bytes,
             max_memory_bytes=self._settings.max_memory_bytes,
@@ -203,7 +203,8 @@ def _unknown(call: Activity, reason: str) -> dict[str, object]:
     cause = call.error or f"The tool pod was lost while it ran {call.name!r}"
     error = (
         f"{cause}, which may have had its effect. {reason} "
-        "Check what it did, and then retry the turn with rerun_unknown if it may run again."
+        "Check what it did. Then retry the turn, with resolved to say how the call ended, or with "
+        "rerun_unknown if it may run again."
     )
     return {
         "status": Status.UNKNOWN,

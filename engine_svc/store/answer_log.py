@@ -6,7 +6,7 @@ import msgspec
 
 from engine_svc.store.database import Statement
 from engine_svc.store.mapping import Record
-from engine_svc.store.records import Activity, Execution
+from engine_svc.store.records import Activity, Execution, redacted
 from engine_svc.store.statuses import Status
 
 
@@ -57,9 +57,17 @@ def add(execution: Execution, wait: Activity) -> Statement:
         answered_by=wait.details.answered_by,
         on_behalf_of=wait.details.on_behalf_of,
         note=wait.details.note,
-        answer=wait.output.decode(),
+        answer=_answer(wait).decode(),
         request=_request(wait).decode(),
     ).insert(required=False)
+
+
+def _answer(wait: Activity) -> bytes:
+    if not (fields := wait.details.redact_fields):
+        return wait.output
+    answer = msgspec.json.decode(wait.output)
+    edited = {"args": redacted(answer["args"], fields)} if "args" in answer else {}
+    return msgspec.json.encode(answer | edited)
 
 
 def _request(wait: Activity) -> bytes:
@@ -71,8 +79,7 @@ def _request(wait: Activity) -> bytes:
         # A hosted call's arguments are as the provider gave them, and may not be an object.
         with contextlib.suppress(msgspec.DecodeError):
             arguments = msgspec.json.decode(wait.input, type=dict[str, msgspec.Raw])
-            hidden = {name: "[REDACTED]" for name in detail.redact_fields if name in arguments}
-            return msgspec.json.encode({**arguments, **hidden})
+            return msgspec.json.encode(redacted(arguments, detail.redact_fields))
     return wait.input
 
 

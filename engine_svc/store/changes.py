@@ -9,9 +9,10 @@ import msgspec
 
 from agentengine._internal.executions import ACTIVE, OPEN, ExecutionStatus
 from agentengine._internal.items import STATE_PROPERTY
+from engine_svc.store import session_queue
 from engine_svc.store.blob_uses import CONVERSATION
 from engine_svc.store.database import Statement, required, statement
-from engine_svc.store.records import Activity, Execution, Session, Signal, Turn, now, pack_call
+from engine_svc.store.records import Activity, EarlierTry, Execution, Session, Signal, Turn, now, pack_call
 from engine_svc.store.statuses import TRANSITIONS, Status
 
 _PROGRESS = (
@@ -60,19 +61,19 @@ def progress(execution: Execution) -> Statement:
 def transition(
     execution: Execution, status: ExecutionStatus, owner: str = "", **values: object
 ) -> list[Statement]:
-    """Move to a new epoch. A status that ends the turn frees its session."""
+    """Move to a new epoch. A status that ends the turn hands its session on."""
     # A signal sets `wake_at` without a new epoch, so it stays as it is while the turn stays suspended.
     values = {"wait_deadline": None} | ({} if status == "suspended" else {"wake_at": None}) | values
     if execution.status not in ACTIVE:
         values["idle"] = execution.idle + now() - execution.updated_at
     if status not in OPEN:
-        values["ended_at"] = now()
-    statements = [
-        change_execution(execution, status=status, owner=owner, epoch=execution.epoch + 1, **values)
-    ]
-    if status not in OPEN:
-        free = statement("UPDATE sessions SET busy = 0 WHERE id = :id", id=execution.session_id)
-        statements.append(free.touching(execution.session_id))
+        values |= {"ended_at": now(), "queued": 0}
+    change = change_execution(execution, status=status, owner=owner, epoch=execution.epoch + 1, **values)
+    if execution.queued:
+        # It does not hold its session, but it must not be given that at this moment.
+        statements = [change.touching(*execution.touches)]
+    else:
+        statements = [change, *([] if status in OPEN else session_queue.hand_on(execution))]
     return statements
 
 
@@ -90,7 +91,7 @@ def count_answers(execution: Execution) -> Statement:
     return required(sql, id=execution.id, epoch=execution.epoch).touching(execution.id)
 
 
-def add_signal(signal: Signal, max_signals: int, max_bytes: int) -> list[Statement]:
+def add_signal(execution: Execution, signal: Signal, max_signals: int, max_bytes: int) -> list[Statement]:
     """Fenced by the turn being open and having room, and the key being new. A turn that awaits it is due."""
     is_awaited = (
         "status = 'suspended' AND EXISTS (SELECT 1 FROM activities "
@@ -114,7 +115,8 @@ def add_signal(signal: Signal, max_signals: int, max_bytes: int) -> list[Stateme
         key=signal.key,
         data=signal.data,
     )
-    return [each.touching(signal.execution_id) for each in (count, insert)]
+    # A queued turn's row is also written under its session's name.
+    return [each.touching(*execution.touches) for each in (count, insert)]
 
 
 def occupy(session: Session, execution_id: str) -> Statement:
@@ -186,6 +188,34 @@ def change_activity(activity: Activity, **values: object) -> Statement:
     return activity.pack(change.touching(activity.execution_id))
 
 
+def begin_model_call(model: Activity) -> Statement:
+    """It replaces the row that a lost engine may have left."""
+    return msgspec.structs.replace(model, status=Status.RUNNING).upsert("execution_id", "path")
+
+
+def end_model_call(model: Activity) -> Statement:
+    """Gives the row from `begin_model_call` all but its input, which it has and which may be large."""
+    values = msgspec.structs.asdict(model)
+    key = {name: values.pop(name) for name in ("execution_id", "path")}
+    del values["input"]
+    sql = f"UPDATE activities SET {_assignments(values)} WHERE execution_id = :execution_id AND path = :path"
+    return model.pack(required(sql, **values, **key).touching(model.execution_id))
+
+
+def keep_draft(model: Activity, text: str) -> Statement:
+    """Keeps the text of a model call that a cancel has cut off. Its owner's epoch is over by then."""
+    return statement(
+        "UPDATE activities SET status = 'cancelled', ended_at = :now, detail = :detail "
+        "WHERE execution_id = :id AND path = :path AND status = 'running' AND started_at = :started_at "
+        "AND EXISTS (SELECT 1 FROM executions WHERE id = :id AND status = 'cancelled')",
+        id=model.execution_id,
+        path=model.path,
+        started_at=model.started_at,
+        detail=model.detail_with(draft=text),
+        now=now(),
+    ).touching(model.execution_id)
+
+
 def set_sequence(activity: Activity, sequence: int, delivered_at: int) -> Statement:
     """Give an outcome its place in the order of completion. Only the owner does, under its epoch."""
     values: dict[str, object] = {"sequence": sequence, "delivered_at": delivered_at}
@@ -195,8 +225,14 @@ def set_sequence(activity: Activity, sequence: int, delivered_at: int) -> Statem
 
 
 def next_try(activity: Activity) -> dict[str, object]:
-    """The values that offer a lost call again."""
+    """The values that offer a lost or failed call again. A try that began stays in its record."""
+    earlier = activity.details.earlier_tries
+    if activity.status != Status.PENDING:
+        began = earlier[-1].ended_at if earlier else activity.started_at
+        error = activity.error or "The tool pod was lost while it ran the call."
+        earlier = [*earlier, EarlierTry(error, began, activity.ended_at or now())]
     return {
+        "detail": activity.detail_with(earlier_tries=earlier),
         "status": Status.PENDING,
         "tries": activity.tries + 1,
         "claimant": "",

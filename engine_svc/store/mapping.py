@@ -42,6 +42,11 @@ class Record(Struct):
         sql = _insert_sql(type(self), only_if)
         return self.pack(Statement(sql, msgspec.structs.asdict(self), required, False, self.touches))
 
+    def upsert(self, *key: str) -> Statement:
+        """It replaces a row that has the same values in these columns."""
+        sql = _upsert_sql(type(self), key)
+        return self.pack(Statement(sql, msgspec.structs.asdict(self), True, False, self.touches))
+
 
 R = TypeVar("R", bound=Record)
 
@@ -52,6 +57,12 @@ def _insert_sql(kind: type[Record], only_if: str) -> str:
     values = f":{', :'.join(names)}"
     row = f"SELECT {values} WHERE {only_if}" if only_if else f"VALUES ({values})"
     return f"INSERT INTO {kind.table} ({', '.join(names)}) {row} ON CONFLICT DO NOTHING"
+
+
+@functools.cache
+def _upsert_sql(kind: type[Record], key: tuple[str, ...]) -> str:
+    others = ", ".join(f"{name} = excluded.{name}" for name in kind.__struct_fields__ if name not in key)
+    return _insert_sql(kind, "").replace("DO NOTHING", f"({', '.join(key)}) DO UPDATE SET {others}")
 
 
 async def select(db: Database, kind: type[R], clauses: str, /, **parameters: object) -> list[R]:

@@ -10,7 +10,7 @@ from engine_svc.store.records import Engine, Execution, now
 
 
 class Active(NamedTuple):
-    """What a sweep needs of an execution that is pending or running."""
+    """What a sweep needs of an execution that is pending or running, and holds its session."""
 
     id: str
     app: str
@@ -19,6 +19,9 @@ class Active(NamedTuple):
     epoch: int
     received: int
     takeovers: int
+    # Whether it has just left its session's queue, and whether others wait there behind it.
+    is_dequeued: bool = False
+    has_queue: bool = False
 
 
 async def engines(db: Database) -> list[Engine]:
@@ -26,7 +29,11 @@ async def engines(db: Database) -> list[Engine]:
 
 
 async def active_executions(db: Database) -> list[Active]:
-    rows = await db.read(f"SELECT {', '.join(Active._fields)} FROM executions WHERE status IN {ACTIVE}")
+    rows = await db.read(
+        f"SELECT {', '.join(Active._fields[:-2])}, queued_for > 0 AND attempts = 0 AND owner = '', EXISTS "
+        "(SELECT 1 FROM executions AS behind WHERE session_id = executions.session_id AND queued > 0) "
+        f"FROM executions WHERE status IN {ACTIVE} AND queued = 0"
+    )
     return [Active(*row) for row in rows]
 
 

@@ -23,8 +23,12 @@ _AS_STREAMED = {
 }
 
 
-async def activities(db: Database, execution_id: str, *, to_stream: bool = False) -> list[Activity]:
-    in_order = "WHERE execution_id = :id ORDER BY position"
+async def activities(
+    db: Database, execution_id: str, *, to_stream: bool = False, with_unfinished: bool = False
+) -> list[Activity]:
+    """The journal. `with_unfinished` adds the model calls that have begun and not ended."""
+    ended = "" if with_unfinished else "AND NOT (kind = 'model' AND status = 'running')"
+    in_order = f"WHERE execution_id = :id {ended} ORDER BY position"
     if to_stream:
         return await select_with(db, Activity, _AS_STREAMED, in_order, id=execution_id, nothing=b"")
     return await select(db, Activity, in_order, id=execution_id)
@@ -39,6 +43,11 @@ async def listed_activities(db: Database, execution_id: str, start: int, rows: i
 async def completed_model_calls(db: Database, execution_id: str) -> list[Activity]:
     """Those of the main run."""
     return await _activities_where(db, execution_id, "kind = 'model' AND scope = '' AND status = 'completed'")
+
+
+async def failed_tries(db: Database, execution_id: str) -> list[Activity]:
+    """Those of model calls."""
+    return await _activities_where(db, execution_id, "kind = 'try' AND error <> ''")
 
 
 async def started_tool_calls(db: Database, execution_id: str) -> list[Activity]:

@@ -3,6 +3,7 @@
 import hashlib
 import secrets
 import time
+from collections.abc import Collection, Mapping
 from typing import Literal
 
 import msgspec
@@ -44,6 +45,11 @@ def new_id(prefix: str) -> str:
 
 def digest(*parts: bytes) -> str:
     return hashlib.sha256(b"\0".join(parts)).hexdigest()[:32]
+
+
+def redacted(arguments: Mapping[str, object], fields: Collection[str]) -> dict[str, object]:
+    """A call's arguments without the values of its tool's `redact_fields`."""
+    return {name: "[REDACTED]" if name in fields else value for name, value in arguments.items()}
 
 
 class Engine(Record):
@@ -257,6 +263,14 @@ class PolicyMatch(Struct, omit_defaults=True):
     stage: str = ""
 
 
+class EarlierTry(Struct):
+    """A try of a tool call or a step that gave no result. A model call has an activity for each."""
+
+    error: str
+    started_at: int | None
+    ended_at: int
+
+
 class Detail(Struct, omit_defaults=True):
     """What only some kinds of activity have."""
 
@@ -298,6 +312,8 @@ class Detail(Struct, omit_defaults=True):
     # A model call's failed try: whether the provider limits the rate, and the wait before the next.
     rate_limited: bool = False
     wait_seconds: float = 0
+    # When that try began. Its `started_at` is set only if it may have had an effect.
+    sent_at: int | None = None
     # A call that a model made, with the facts of the tool that it was offered.
     target: str = ""
     mcp_server: str = ""
@@ -311,6 +327,7 @@ class Detail(Struct, omit_defaults=True):
     site: str = ""
     # The model's own arguments, if an approver has replaced them. The activity's input is what runs.
     original_input: str = ""
+    earlier_tries: list[EarlierTry] = []
     # The token that settled its unknown outcome by hand.
     resolved_by: str = ""
     # A wait.
@@ -377,6 +394,16 @@ class Activity(Record):
     @property
     def results(self) -> Result:
         return msgspec.json.decode(self.result, type=Result) if self.result else Result()
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same for every try of a call."""
+        return digest(self.execution_id.encode(), self.path.encode())
+
+    @property
+    def is_unfinished_model_call(self) -> bool:
+        """Such a row is for people to see. It is no part of the journal, and no replay uses it."""
+        return self.kind == "model" and self.status == Status.RUNNING
 
     @property
     def is_tool_call(self) -> bool:

@@ -27,8 +27,8 @@ TRANSITIONS: dict[str, frozenset[Status]] = {
     Status.HELD: frozenset({Status.COMPLETED, Status.PENDING}),
     # Only a workflow's run or tool goes straight back to running, here and after a failure.
     Status.CANCELLED: frozenset({Status.PENDING, Status.UNKNOWN, Status.RUNNING}),
-    # A late result, or a retry.
-    Status.UNKNOWN: frozenset({Status.COMPLETED, Status.PENDING}),
+    # A late result, a retry, or an operator's word.
+    Status.UNKNOWN: frozenset({Status.COMPLETED, Status.FAILED, Status.PENDING}),
     # A retry.
     Status.FAILED: frozenset({Status.PENDING, Status.RUNNING}),
     Status.COMPLETED: frozenset(),
