@@ -53,6 +53,11 @@ class EngineServiceStub:
                 request_serializer=agentengine_dot___internal_dot_wire_dot_engine__pb2.Version.SerializeToString,
                 response_deserializer=agentengine_dot___internal_dot_wire_dot_engine__pb2.Version.FromString,
                 _registered_method=True)
+        self.SetWebhooks = channel.unary_unary(
+                '/agentengine.internal.engine.v1.EngineService/SetWebhooks',
+                request_serializer=agentengine_dot___internal_dot_wire_dot_engine__pb2.SetWebhooksRequest.SerializeToString,
+                response_deserializer=agentengine_dot___internal_dot_wire_dot_engine__pb2.SetWebhooksResponse.FromString,
+                _registered_method=True)
         self.ReportTool = channel.unary_unary(
                 '/agentengine.internal.engine.v1.EngineService/ReportTool',
                 request_serializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ToolReport.SerializeToString,
@@ -90,6 +95,13 @@ class EngineServiceServicer:
 
     def CheckIn(self, request, context):
         """For a tool pod that is starting, which would otherwise first need this way when an engine is lost.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetWebhooks(self, request, context):
+        """For a tool pod, before it is ready and then every few seconds: all the webhooks in its agent.yaml.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -134,6 +146,11 @@ def add_EngineServiceServicer_to_server(servicer, server):
                     servicer.CheckIn,
                     request_deserializer=agentengine_dot___internal_dot_wire_dot_engine__pb2.Version.FromString,
                     response_serializer=agentengine_dot___internal_dot_wire_dot_engine__pb2.Version.SerializeToString,
+            ),
+            'SetWebhooks': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetWebhooks,
+                    request_deserializer=agentengine_dot___internal_dot_wire_dot_engine__pb2.SetWebhooksRequest.FromString,
+                    response_serializer=agentengine_dot___internal_dot_wire_dot_engine__pb2.SetWebhooksResponse.SerializeToString,
             ),
             'ReportTool': grpc.unary_unary_rpc_method_handler(
                     servicer.ReportTool,
@@ -234,6 +251,33 @@ class EngineService:
             '/agentengine.internal.engine.v1.EngineService/CheckIn',
             agentengine_dot___internal_dot_wire_dot_engine__pb2.Version.SerializeToString,
             agentengine_dot___internal_dot_wire_dot_engine__pb2.Version.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetWebhooks(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agentengine.internal.engine.v1.EngineService/SetWebhooks',
+            agentengine_dot___internal_dot_wire_dot_engine__pb2.SetWebhooksRequest.SerializeToString,
+            agentengine_dot___internal_dot_wire_dot_engine__pb2.SetWebhooksResponse.FromString,
             options,
             channel_credentials,
             insecure,

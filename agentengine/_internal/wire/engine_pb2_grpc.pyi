@@ -42,6 +42,8 @@ class EngineServiceStub:
     ListTools: _grpc.UnaryUnaryMultiCallable[_toolpod_pb2.ListToolsRequest, _toolpod_pb2.ListToolsResponse]
     CheckIn: _grpc.UnaryUnaryMultiCallable[_engine_pb2.Version, _engine_pb2.Version]
     """For a tool pod that is starting, which would otherwise first need this way when an engine is lost."""
+    SetWebhooks: _grpc.UnaryUnaryMultiCallable[_engine_pb2.SetWebhooksRequest, _engine_pb2.SetWebhooksResponse]
+    """For a tool pod, before it is ready and then every few seconds: all the webhooks in its agent.yaml."""
     ReportTool: _grpc.UnaryUnaryMultiCallable[_toolpod_pb2.ToolReport, _toolpod_pb2.ReportAck]
     """For a tool pod whose stream to the offering engine has broken."""
     UseMemory: _grpc.UnaryUnaryMultiCallable[_engine_pb2.MemoryRequest, _engine_pb2.MemoryResponse]
@@ -63,6 +65,8 @@ class EngineServiceAsyncStub(EngineServiceStub):
     ListTools: _aio.UnaryUnaryMultiCallable[_toolpod_pb2.ListToolsRequest, _toolpod_pb2.ListToolsResponse]  # type: ignore[assignment]
     CheckIn: _aio.UnaryUnaryMultiCallable[_engine_pb2.Version, _engine_pb2.Version]  # type: ignore[assignment]
     """For a tool pod that is starting, which would otherwise first need this way when an engine is lost."""
+    SetWebhooks: _aio.UnaryUnaryMultiCallable[_engine_pb2.SetWebhooksRequest, _engine_pb2.SetWebhooksResponse]  # type: ignore[assignment]
+    """For a tool pod, before it is ready and then every few seconds: all the webhooks in its agent.yaml."""
     ReportTool: _aio.UnaryUnaryMultiCallable[_toolpod_pb2.ToolReport, _toolpod_pb2.ReportAck]  # type: ignore[assignment]
     """For a tool pod whose stream to the offering engine has broken."""
     UseMemory: _aio.UnaryUnaryMultiCallable[_engine_pb2.MemoryRequest, _engine_pb2.MemoryResponse]  # type: ignore[assignment]
@@ -99,6 +103,14 @@ class EngineServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_engine_pb2.Version, _abc.Awaitable[_engine_pb2.Version]]:
         """For a tool pod that is starting, which would otherwise first need this way when an engine is lost."""
+
+    @_abc_1.abstractmethod
+    def SetWebhooks(
+        self,
+        request: _engine_pb2.SetWebhooksRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_engine_pb2.SetWebhooksResponse, _abc.Awaitable[_engine_pb2.SetWebhooksResponse]]:
+        """For a tool pod, before it is ready and then every few seconds: all the webhooks in its agent.yaml."""
 
     @_abc_1.abstractmethod
     def ReportTool(

@@ -197,6 +197,65 @@ class ListToolsResponse(_message.Message):
 Global___ListToolsResponse: _TypeAlias = ListToolsResponse  # noqa: Y015
 
 @_typing.final
+class SendWebhookRequest(_message.Message):
+    """It has no address: the pod takes the URL and the secret from its own agent.yaml."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    APP_FIELD_NUMBER: _builtins.int
+    WEBHOOK_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    BODY_FIELD_NUMBER: _builtins.int
+    app: _builtins.str
+    webhook: _builtins.str
+    """The webhook's name."""
+    id: _builtins.str
+    """The `webhook-id` header."""
+    body: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        app: _builtins.str = ...,
+        webhook: _builtins.str = ...,
+        id: _builtins.str = ...,
+        body: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app", "body", b"body", "id", b"id", "webhook", b"webhook"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SendWebhookRequest: _TypeAlias = SendWebhookRequest  # noqa: Y015
+
+@_typing.final
+class SendWebhookResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ERROR_FIELD_NUMBER: _builtins.int
+    STATUS_CODE_FIELD_NUMBER: _builtins.int
+    RETRY_AFTER_SECONDS_FIELD_NUMBER: _builtins.int
+    error: _builtins.str
+    """Empty if the receiver took it. It never holds the URL, or anything that the receiver wrote."""
+    status_code: _builtins.int
+    """The receiver's HTTP status, or zero if it gave none."""
+    retry_after_seconds: _builtins.int
+    def __init__(
+        self,
+        *,
+        error: _builtins.str = ...,
+        status_code: _builtins.int = ...,
+        retry_after_seconds: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "retry_after_seconds", b"retry_after_seconds", "status_code", b"status_code"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SendWebhookResponse: _TypeAlias = SendWebhookResponse  # noqa: Y015
+
+@_typing.final
 class RunModelRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -36,19 +36,24 @@ class ToolPodServiceStub:
             channel: A grpc.Channel.
         """
         self.GetEnvironment = channel.unary_unary(
-                '/agentengine.internal.toolpod.v5.ToolPodService/GetEnvironment',
+                '/agentengine.internal.toolpod.v6.ToolPodService/GetEnvironment',
                 request_serializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.GetEnvironmentRequest.SerializeToString,
                 response_deserializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.Environment.FromString,
                 _registered_method=True)
         self.ListTools = channel.unary_unary(
-                '/agentengine.internal.toolpod.v5.ToolPodService/ListTools',
+                '/agentengine.internal.toolpod.v6.ToolPodService/ListTools',
                 request_serializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ListToolsRequest.SerializeToString,
                 response_deserializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ListToolsResponse.FromString,
                 _registered_method=True)
         self.RunCalls = channel.stream_stream(
-                '/agentengine.internal.toolpod.v5.ToolPodService/RunCalls',
+                '/agentengine.internal.toolpod.v6.ToolPodService/RunCalls',
                 request_serializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ToPod.SerializeToString,
                 response_deserializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.FromPod.FromString,
+                _registered_method=True)
+        self.SendWebhook = channel.unary_unary(
+                '/agentengine.internal.toolpod.v6.ToolPodService/SendWebhook',
+                request_serializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.SendWebhookRequest.SerializeToString,
+                response_deserializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.SendWebhookResponse.FromString,
                 _registered_method=True)
 
 
@@ -78,6 +83,13 @@ class ToolPodServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SendWebhook(self, request, context):
+        """One try of a webhook's delivery. An error status means that the pod made no try.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ToolPodServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -96,11 +108,16 @@ def add_ToolPodServiceServicer_to_server(servicer, server):
                     request_deserializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ToPod.FromString,
                     response_serializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.FromPod.SerializeToString,
             ),
+            'SendWebhook': grpc.unary_unary_rpc_method_handler(
+                    servicer.SendWebhook,
+                    request_deserializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.SendWebhookRequest.FromString,
+                    response_serializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.SendWebhookResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
-            'agentengine.internal.toolpod.v5.ToolPodService', rpc_method_handlers)
+            'agentengine.internal.toolpod.v6.ToolPodService', rpc_method_handlers)
     server.add_generic_rpc_handlers((generic_handler,))
-    server.add_registered_method_handlers('agentengine.internal.toolpod.v5.ToolPodService', rpc_method_handlers)
+    server.add_registered_method_handlers('agentengine.internal.toolpod.v6.ToolPodService', rpc_method_handlers)
 
 
  # This class is part of an EXPERIMENTAL API.
@@ -122,7 +139,7 @@ class ToolPodService:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/agentengine.internal.toolpod.v5.ToolPodService/GetEnvironment',
+            '/agentengine.internal.toolpod.v6.ToolPodService/GetEnvironment',
             agentengine_dot___internal_dot_wire_dot_toolpod__pb2.GetEnvironmentRequest.SerializeToString,
             agentengine_dot___internal_dot_wire_dot_toolpod__pb2.Environment.FromString,
             options,
@@ -149,7 +166,7 @@ class ToolPodService:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/agentengine.internal.toolpod.v5.ToolPodService/ListTools',
+            '/agentengine.internal.toolpod.v6.ToolPodService/ListTools',
             agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ListToolsRequest.SerializeToString,
             agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ListToolsResponse.FromString,
             options,
@@ -176,9 +193,36 @@ class ToolPodService:
         return grpc.experimental.stream_stream(
             request_iterator,
             target,
-            '/agentengine.internal.toolpod.v5.ToolPodService/RunCalls',
+            '/agentengine.internal.toolpod.v6.ToolPodService/RunCalls',
             agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ToPod.SerializeToString,
             agentengine_dot___internal_dot_wire_dot_toolpod__pb2.FromPod.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SendWebhook(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agentengine.internal.toolpod.v6.ToolPodService/SendWebhook',
+            agentengine_dot___internal_dot_wire_dot_toolpod__pb2.SendWebhookRequest.SerializeToString,
+            agentengine_dot___internal_dot_wire_dot_toolpod__pb2.SendWebhookResponse.FromString,
             options,
             channel_credentials,
             insecure,

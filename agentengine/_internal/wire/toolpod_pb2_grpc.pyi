@@ -41,6 +41,8 @@ class ToolPodServiceStub:
     ABORTED, and the engine tries another. A tool call outlives the stream: its reports then go to any
     engine's `ReportTool`.
     """
+    SendWebhook: _grpc.UnaryUnaryMultiCallable[_toolpod_pb2.SendWebhookRequest, _toolpod_pb2.SendWebhookResponse]
+    """One try of a webhook's delivery. An error status means that the pod made no try."""
 
 @_typing.type_check_only
 class ToolPodServiceAsyncStub(ToolPodServiceStub):
@@ -55,6 +57,8 @@ class ToolPodServiceAsyncStub(ToolPodServiceStub):
     ABORTED, and the engine tries another. A tool call outlives the stream: its reports then go to any
     engine's `ReportTool`.
     """
+    SendWebhook: _aio.UnaryUnaryMultiCallable[_toolpod_pb2.SendWebhookRequest, _toolpod_pb2.SendWebhookResponse]  # type: ignore[assignment]
+    """One try of a webhook's delivery. An error status means that the pod made no try."""
 
 class ToolPodServiceServicer(metaclass=_abc_1.ABCMeta):
     """What the engine calls on a tool pod."""
@@ -84,5 +88,13 @@ class ToolPodServiceServicer(metaclass=_abc_1.ABCMeta):
         ABORTED, and the engine tries another. A tool call outlives the stream: its reports then go to any
         engine's `ReportTool`.
         """
+
+    @_abc_1.abstractmethod
+    def SendWebhook(
+        self,
+        request: _toolpod_pb2.SendWebhookRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_toolpod_pb2.SendWebhookResponse, _abc.Awaitable[_toolpod_pb2.SendWebhookResponse]]:
+        """One try of a webhook's delivery. An error status means that the pod made no try."""
 
 def add_ToolPodServiceServicer_to_server(servicer: ToolPodServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
