@@ -42,6 +42,7 @@ class AgentEngine(Client):
         value: object,
         note: str = "",
         *,
+        on_behalf_of: str = "",
         user_id: str = "",
         wait: bool = True,
     ) -> Execution:
@@ -54,7 +55,7 @@ class AgentEngine(Client):
                     "questions. Give reply() a turn that has exactly one, or one of a turn's interrupts."
                 )
             [question] = questions
-        return super().reply(question, value, note, user_id=user_id, wait=wait)
+        return super().reply(question, value, note, on_behalf_of=on_behalf_of, user_id=user_id, wait=wait)
 
     def signal(
         self,

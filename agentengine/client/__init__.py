@@ -6,7 +6,9 @@ with Client() as client:
 
 from agentengine.client import errors
 from agentengine.client._blocking import Client, Listing, Stream
+from agentengine.client._interrupts import Interrupt, InterruptOutcome
 from agentengine.client._listing import AsyncListing, Page
+from agentengine.client._messages import CallState, Item, Message, ToolCall, TurnState
 from agentengine.client._operations import AsyncClient
 from agentengine.client._records import (
     Access,
@@ -14,18 +16,16 @@ from agentengine.client._records import (
     App,
     Erased,
     Memory,
-    Message,
     PolicyMatch,
     Session,
+    Try,
+    WholeSession,
 )
 from agentengine.client._stream import AsyncStream
 from agentengine.client._turns import (
     CompletedToolCall,
     Event,
     Execution,
-    Interrupt,
-    Item,
-    ToolCall,
     Usage,
     WaitingFor,
 )
@@ -37,12 +37,14 @@ __all__ = [
     "AsyncClient",
     "AsyncListing",
     "AsyncStream",
+    "CallState",
     "Client",
     "CompletedToolCall",
     "Erased",
     "Event",
     "Execution",
     "Interrupt",
+    "InterruptOutcome",
     "Item",
     "Listing",
     "Memory",
@@ -52,7 +54,10 @@ __all__ = [
     "Session",
     "Stream",
     "ToolCall",
+    "Try",
+    "TurnState",
     "Usage",
     "WaitingFor",
+    "WholeSession",
     "errors",
 ]

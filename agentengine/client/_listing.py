@@ -17,6 +17,8 @@ class Page(Generic[T]):
     items: list[T]
     # Empty on the last page.
     next_page_token: str
+    # How many match on all pages. Only a list of open interrupts counts them.
+    total: int = 0
 
 
 class AsyncListing(Generic[T]):
@@ -43,8 +45,12 @@ class AsyncListing(Generic[T]):
         return self._unread.popleft()
 
     async def page(self, limit: int = 0, page_token: str = "") -> Page[T]:
-        """One page of up to `limit` entries, for a caller that does its own paging."""
+        """One page of up to `limit` entries, for a caller that does its own paging.
+
+        A page of a search may be short, or empty, before the last. Only an empty token ends a list.
+        """
         request = copy.deepcopy(self._request)
         request.MergeFrom(checked(type(request), limit=limit, page_token=page_token))
         reply = await self._link.call(self._method, request)
-        return Page([self._convert(each) for each in getattr(reply, self._field)], reply.next_page_token)
+        items = [self._convert(each) for each in getattr(reply, self._field)]
+        return Page(items, reply.next_page_token, getattr(reply, "total", 0))

@@ -2,8 +2,8 @@
 
 import os
 import uuid
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, Self
 
 from msgspec import UNSET
 
@@ -14,12 +14,14 @@ from agentengine.client import _requests, errors
 from agentengine.client._channels import AsyncChannel
 from agentengine.client._content import Content
 from agentengine.client._failures import unless_failed
+from agentengine.client._interrupts import Interrupt
 from agentengine.client._link import Link
 from agentengine.client._listing import AsyncListing
-from agentengine.client._records import Access, Activity, App, Erased, Memory, Message, Session
-from agentengine.client._requests import Json, checked
+from agentengine.client._messages import Message
+from agentengine.client._records import Access, Activity, App, Erased, Memory, Session, WholeSession
+from agentengine.client._requests import Json, OnBusy, Time, checked
 from agentengine.client._stream import AsyncStream
-from agentengine.client._turns import Execution, Interrupt
+from agentengine.client._turns import Execution
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine.v1 import memory_service_pb2 as memory_api
 from agentengine.v1 import policy_service_pb2 as policy_api
@@ -70,6 +72,7 @@ class AsyncClient:
         user_id: str = "",
         context: Json | None = None,
         resume_map: Mapping[str, Json] | None = None,
+        on_busy: OnBusy = "reject",
         idempotency_key: str = "",
         wait: bool = True,
     ) -> Execution:
@@ -77,9 +80,12 @@ class AsyncClient:
 
         `content`, in place of `message`, lists text, a `Path` for each file, and Responses parts as dicts.
         A workflow takes `input`, which is any JSON value or a Pydantic model, or nothing at all.
+        If the session has an open turn, `on_busy` can `queue` this one behind it, or `interrupt` it.
         """
         named = {"message": message, "session_id": session_id, "user_id": user_id, "app": self._link.app}
-        request = _requests.invocation(content, input, resume_map, context, idempotency_key, **named)
+        request = _requests.invocation(
+            content, input, resume_map, context, idempotency_key, on_busy=on_busy, **named
+        )
         if wait:
             return await AsyncStream(self._link, request).result()
         request.wait = False
@@ -95,12 +101,16 @@ class AsyncClient:
         user_id: str = "",
         context: Json | None = None,
         resume_map: Mapping[str, Json] | None = None,
+        on_busy: OnBusy = "reject",
         idempotency_key: str = "",
     ) -> AsyncStream:
         """The same turn as `invoke` runs, as events. It begins when the stream is first read."""
         named = {"message": message, "session_id": session_id, "user_id": user_id, "app": self._link.app}
         return AsyncStream(
-            self._link, _requests.invocation(content, input, resume_map, context, idempotency_key, **named)
+            self._link,
+            _requests.invocation(
+                content, input, resume_map, context, idempotency_key, on_busy=on_busy, **named
+            ),
         )
 
     def watch(self, execution_id: str, *, cursor: str = "", user_id: str = "") -> AsyncStream:
@@ -128,28 +138,65 @@ class AsyncClient:
         return unless_failed(turn)
 
     async def approve(
-        self, waiting: Interrupt | Execution, note: str = "", *, user_id: str = "", wait: bool = True
+        self,
+        waiting: Interrupt | Execution,
+        note: str = "",
+        *,
+        args: object = None,
+        on_behalf_of: str = "",
+        user_id: str = "",
+        wait: bool = True,
     ) -> Execution:
-        """Approve one wait, or all of an execution's but its questions. No model reads the note."""
-        answers = [(each, each.approval(note)) for each in _waits(waiting)]
+        """Approve one wait, or all of an execution's but its questions. No model reads the note.
+
+        `args`, a dict or a Pydantic model, replaces all of one call's arguments, and the model is told.
+        """
+        waits = _waits(waiting)
+        if args is not None and len(waits) > 1:
+            raise errors.ResumeInputInvalid(
+                f"Execution {waits[0].execution_id} has {len(waits)} open waits, and args is for one call. "
+                "Give approve() one of its interrupts."
+            )
+        answers = [(each, each.approval(note, args=args, on_behalf_of=on_behalf_of)) for each in waits]
         return await self._answer_each(answers, user_id, wait)
 
     async def reject(
-        self, waiting: Interrupt | Execution, note: str = "", *, user_id: str = "", wait: bool = True
+        self,
+        waiting: Interrupt | Execution,
+        note: str = "",
+        *,
+        private_note: str = "",
+        on_behalf_of: str = "",
+        user_id: str = "",
+        wait: bool = True,
     ) -> Execution:
-        """Reject one wait, or all. The model reads a call's note. A rejected review raises `PolicyDenied`."""
-        answers = [(each, each.rejection(note)) for each in _waits(waiting)]
+        """Reject one wait, or all. A rejected review raises `PolicyDenied`.
+
+        The model reads a rejected call's `note`. `private_note` is only recorded.
+        """
+        answers = [
+            (each, each.rejection(note, private_note=private_note, on_behalf_of=on_behalf_of))
+            for each in _waits(waiting)
+        ]
         return await self._answer_each(answers, user_id, wait)
 
     async def reply(
-        self, question: Interrupt, value: object, note: str = "", *, user_id: str = "", wait: bool = True
+        self,
+        question: Interrupt,
+        value: object,
+        note: str = "",
+        *,
+        on_behalf_of: str = "",
+        user_id: str = "",
+        wait: bool = True,
     ) -> Execution:
         """Answer a question with a JSON value or a Pydantic model. The note is only recorded."""
         if not isinstance(question, Interrupt):
             raise errors.InvalidRequest(
                 f"reply() was given a {type(question).__name__}. Give one of the turn's interrupts."
             )
-        return await self._answer_each([(question, question.reply(value, note))], user_id, wait)
+        answer = question.reply(value, note, on_behalf_of=on_behalf_of)
+        return await self._answer_each([(question, answer)], user_id, wait)
 
     async def _answer_each(
         self, answers: list[tuple[Interrupt, dict[str, Any]]], user_id: str, wait: bool
@@ -213,11 +260,27 @@ class AsyncClient:
         return await self._outcome(reply, execution_id, user_id, wait)
 
     async def retry(
-        self, execution_id: str, *, rerun_unknown: bool = False, user_id: str = "", wait: bool = True
+        self,
+        execution_id: str,
+        *,
+        rerun_unknown: bool = False,
+        resolved: Mapping[str, Json] | None = None,
+        user_id: str = "",
+        wait: bool = True,
     ) -> Execution:
-        """Continue a failed turn from its journal. `rerun_unknown` lets a lost call run again."""
+        """Continue a failed turn from its journal.
+
+        `rerun_unknown` lets a call whose outcome is unknown run again. `resolved` settles such calls without
+        running them: it maps each one's path to `{"output": ...}` or `{"error": "..."}`.
+        """
         ids = {"execution_id": execution_id, "user_id": user_id}
-        request = checked(api.RetryExecutionRequest, **ids, rerun_unknown=rerun_unknown, wait=wait)
+        request = checked(
+            api.RetryExecutionRequest,
+            **ids,
+            rerun_unknown=rerun_unknown,
+            resolved=_requests.resolutions(resolved),
+            wait=wait,
+        )
         before = await self.get_execution(**ids)
 
         async def begun() -> bool:
@@ -253,6 +316,31 @@ class AsyncClient:
         )
         return Interrupt._of(await self._link.call("GetInterrupt", request), execution_id)
 
+    def list_interrupts(
+        self,
+        *,
+        status: Literal["open", "answered"] = "open",
+        kind: Literal["approval", "review", "question"] | None = None,
+        execution_id: str = "",
+        user_id: str = "",
+        since: Time = None,
+        until: Time = None,
+    ) -> AsyncListing[Interrupt]:
+        """The waits that the token may answer or audit. Open ones come oldest first, and answered ones
+        newest first.
+        """
+        request = checked(
+            api.ListInterruptsRequest,
+            status=status,
+            kind=kind,
+            execution_id=execution_id,
+            user_id=user_id,
+            app=self._link.app,
+            since=_requests.time_text(since),
+            until=_requests.time_text(until),
+        )
+        return AsyncListing(self._link, "ListInterrupts", request, "interrupts", Interrupt._of)
+
     def list_executions(
         self,
         *,
@@ -260,13 +348,23 @@ class AsyncClient:
         session_id: str = "",
         user_id: str = "",
         has_interrupts: bool = False,
+        since: Time = None,
+        until: Time = None,
+        q: str = "",
     ) -> AsyncListing[Execution]:
-        """Newest first. `has_interrupts` keeps only those with a wait that a person can answer."""
+        """Newest first. `has_interrupts` keeps only those with a wait that a person can answer.
+
+        `since` and `until` bound when a turn began. `q` is the start of an execution's, a session's or a
+        user's id, or words of the message.
+        """
         filters = {"session_id": session_id, "user_id": user_id, "app": self._link.app}
         request = checked(
             api.ListExecutionsRequest,
             status=_requests.status_value(status),
             has_interrupts=has_interrupts,
+            since=_requests.time_text(since),
+            until=_requests.time_text(until),
+            q=q,
             **filters,
         )
         return AsyncListing(self._link, "ListExecutions", request, "executions", Execution._of)
@@ -286,9 +384,33 @@ class AsyncClient:
         request = checked(api.ListSessionsRequest, user_id=user_id, app=self._link.app)
         return AsyncListing(self._link, "ListSessions", request, "sessions", Session._of)
 
-    def history(self, session_id: str, *, user_id: str = "") -> AsyncListing[Message]:
-        """The committed conversation, oldest first."""
-        request = checked(api.GetHistoryRequest, session_id=session_id, user_id=user_id)
+    async def get_session(self, session_id: str, *, user_id: str = "") -> WholeSession:
+        """One session, with its agent, its run context and its queue."""
+        request = checked(api.GetSessionRequest, session_id=session_id, user_id=user_id)
+        return WholeSession._of(await self._link.call("GetSession", request))
+
+    async def import_session(
+        self, items: Iterable[object], *, session_id: str = "", user_id: str = "", idempotency_key: str = ""
+    ) -> Session:
+        """Start a session with a conversation from elsewhere, as `RunResult.to_input_list()` gives one."""
+        request = checked(
+            api.ImportSessionRequest,
+            items_json=_requests.json_text(items, "items"),
+            session_id=session_id,
+            user_id=user_id,
+            app=self._link.app,
+            idempotency_key=idempotency_key or uuid.uuid4().hex,
+        )
+        return Session._of(await self._link.call("ImportSession", request))
+
+    def history(
+        self, session_id: str, *, all_turns: bool = False, user_id: str = ""
+    ) -> AsyncListing[Message]:
+        """The committed conversation, oldest first.
+
+        `all_turns` adds the failed, cancelled and open turns, and what became of each turn and each call.
+        """
+        request = checked(api.GetHistoryRequest, session_id=session_id, all_turns=all_turns, user_id=user_id)
         return AsyncListing(self._link, "GetHistory", request, "messages", Message._of)
 
     async def branch(self, session_id: str, *, execution_id: str = "", user_id: str = "") -> Session:

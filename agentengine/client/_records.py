@@ -7,7 +7,7 @@ from typing import Any, Self
 from agentengine._internal import http_shapes
 from agentengine._internal.http_shapes import parsed
 from agentengine.client._results import Result, ShapedResult, time_of
-from agentengine.client._turns import Item, ToolCall, Usage
+from agentengine.client._turns import Usage
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine.v1 import memory_service_pb2 as memory_api
 
@@ -17,6 +17,25 @@ class PolicyMatch(Result):
     name: str
     action: str
     stage: str
+
+
+@dataclass(frozen=True)
+class Try(Result):
+    """A try of a call that gave no result."""
+
+    error: str
+    started_at: datetime | None
+    ended_at: datetime | None
+    usage: Usage | None
+
+    @classmethod
+    def _of(cls, earlier: api.Try) -> Self:
+        return cls._from(
+            earlier,
+            started_at=time_of(earlier, "started_at"),
+            ended_at=time_of(earlier, "ended_at"),
+            usage=Usage._from(earlier.usage) if earlier.HasField("usage") else None,
+        )
 
 
 @dataclass(frozen=True)
@@ -40,6 +59,15 @@ class Activity(ShapedResult):
     answered_by: str
     policy_matches: tuple[PolicyMatch, ...]
     notes: tuple[str, ...]
+    # A model call's instructions, and the run context as it stood when the activity was scheduled.
+    instructions: str = ""
+    context: Any = None
+    earlier_tries: tuple[Try, ...] = ()
+    idempotency_key: str = ""
+    # The model's own arguments, if an approver replaced them.
+    original_input: Any = None
+    # The token that settled its unknown outcome by hand.
+    resolved_by: str = ""
 
     _shape = http_shapes.activity_json
 
@@ -54,6 +82,9 @@ class Activity(ShapedResult):
             ended_at=time_of(activity, "ended_at"),
             policy_matches=tuple(map(PolicyMatch._from, activity.policy_matches)),
             notes=tuple(activity.notes),
+            context=parsed(activity.context_json),
+            earlier_tries=tuple(map(Try._of, activity.earlier_tries)),
+            original_input=parsed(activity.original_input_json),
         )
 
 
@@ -75,26 +106,25 @@ class Session(ShapedResult):
 
 
 @dataclass(frozen=True)
-class Message(ShapedResult):
-    """One entry of a history. `role` is `user`, `assistant` or `tool`."""
+class WholeSession(Session):
+    """A session with the agent that answered last, and the run context that its last completed turn left."""
 
-    id: str
-    role: str
-    content: str
-    tool_calls: tuple[ToolCall, ...]
-    tool_call_id: str
-    name: str
-    execution_id: str
-    timestamp: datetime
-    # Its images, files and citations, and the hosted calls that came before it.
-    items: tuple[Item, ...] = ()
+    agent: str
+    context: Any
+    # The turn that began last, however it ended, and those that wait behind the open one, in order.
+    last_execution_id: str
+    queued_execution_ids: tuple[str, ...]
 
-    _shape = http_shapes.message_json
+    _shape = http_shapes.whole_session_json
 
     @classmethod
-    def _of(cls, message: api.Message) -> Self:
-        calls, items = tuple(map(ToolCall._of, message.tool_calls)), Item._each_of(message.items)
-        return cls._from(message, tool_calls=calls, items=items, timestamp=time_of(message, "timestamp"))
+    def _of(cls, session: api.Session) -> Self:
+        return cls._from(
+            session,
+            created_at=time_of(session, "created_at"),
+            context=parsed(session.context_json),
+            queued_execution_ids=tuple(session.queued_execution_ids),
+        )
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,10 @@
 """Builds requests, so that an argument which gRPC cannot carry is named like any other mistake."""
 
+import datetime
 import json
 import uuid
 from collections.abc import Mapping
-from typing import Any, TypeVar, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 import pydantic_core
 from google.protobuf import json_format
@@ -19,6 +20,8 @@ from agentengine.v1 import agent_service_pb2 as api
 M = TypeVar("M", bound=Message)
 
 Json = Mapping[str, Any]
+OnBusy = Literal["reject", "queue", "interrupt"]
+Time = datetime.date | str | None
 
 # Protobuf parsers stop at 100 nested messages, and a Struct takes three for each level.
 _MAX_CONTEXT_DEPTH = 32
@@ -54,10 +57,35 @@ def json_text(value: object, what: str, error_class: type[errors.EngineError] = 
 
 
 def answer(given: Json) -> api.Answer:
-    if isinstance(given, Mapping) and "answer" in given:
+    if isinstance(given, Mapping):
         given = dict(given)
-        given["answer_json"] = json_text(given.pop("answer"), "The answer", errors.ResumeInputInvalid)
+        for name, what in (("answer", "The answer"), ("args", "args")):
+            if name in given:
+                given[f"{name}_json"] = json_text(given.pop(name), what, errors.ResumeInputInvalid)
     return from_json(api.Answer, given, "The answer", errors.ResumeInputInvalid)
+
+
+def resolutions(resolved: Mapping[str, Json] | None) -> dict[str, api.Resolution]:
+    forms = 'Map each call\'s path to {"output": RESULT} or {"error": "the reason"}.'
+    if not isinstance(resolved or {}, Mapping):
+        raise errors.InvalidRequest(f"resolved is not a mapping. {forms}")
+    messages = {}
+    for path, given in (resolved or {}).items():
+        match given:
+            case {"output": output, **rest} if not rest:
+                messages[path] = api.Resolution(output_json=json_text(output, f"The output of {path!r:.200}"))
+            case {"error": str(error), **rest} if not rest:
+                messages[path] = checked(api.Resolution, error=error)
+            case _:
+                raise errors.InvalidRequest(f"resolved gives no single outcome for {path!r:.200}. {forms}")
+    return messages
+
+
+def time_text(time: Time) -> str | None:
+    """A datetime that has no zone is local time, as elsewhere in Python. The engine checks a string."""
+    if isinstance(time, datetime.datetime) and time.utcoffset() is None:
+        time = time.astimezone()
+    return time.isoformat() if isinstance(time, datetime.date) else time
 
 
 def invocation(

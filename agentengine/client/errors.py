@@ -49,7 +49,7 @@ class NotFound(EngineError):
 
 
 class SessionBusy(EngineError):
-    """The session has a running or suspended turn."""
+    """The session has a running or suspended turn. `on_busy` can queue a message, or interrupt that turn."""
 
     code = "SESSION_BUSY"
 
