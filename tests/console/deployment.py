@@ -23,7 +23,7 @@ DEPLOYED = pytest.mark.parametrize("stack", ["deployment"], indirect=True)
 
 
 class Deployment(Cluster):
-    """Both apps run the shop's code. Its own requests are an admin's, and invoke `shop` unless they name an app."""
+    """Both apps run the shop's code. Its own requests are an admin's, and by default invoke `shop`."""
 
     def __init__(self, folder, store):
         self.token_file = folder / "clients.yaml"

@@ -11,7 +11,8 @@ from playwright.sync_api import expect
 SHOW = """async ([schema, initial]) => {
     const { schemaForm } = await import("/console/parts/schema-form.js");
     const { parse } = await import("/console/lib/json.js");
-    window.form = schemaForm(parse(schema), { label: "Input", initial: initial ? parse(initial) : undefined });
+    const options = { label: "Input", initial: initial ? parse(initial) : undefined };
+    window.form = schemaForm(parse(schema), options);
     document.querySelector("main").replaceChildren(form.element);
 }"""
 READ = "() => { try { return JSON.stringify(form.value()) } catch (error) { return error.message } }"

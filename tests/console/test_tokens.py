@@ -81,7 +81,7 @@ def test_a_token_that_only_answers_gets_the_inbox_and_its_own_kind_of_wait(tab, 
     assert [each["answered_by"] for each in stack.activities(key) if "answered_by" in each] == [holder]
 
     tab.open("executions")
-    tab.sees(f"It needs the invoke permission, which {holder} lacks.")
+    tab.sees(f"It needs the invoke or audit permission, which {holder} lacks.")
 
 
 def test_an_approver_is_told_when_a_wait_has_gone_though_the_turn_is_closed_to_them(tab, stack):

@@ -1,8 +1,11 @@
 // Starts the console, and shows the view that the address names.
 
-import { access, loadAccess, may } from "./lib/access.js";
+import { access, loadAccess, may, watchAccess } from "./lib/access.js";
 import { connect } from "./lib/api.js";
+import { keepPlace, replaceAddress } from "./lib/place.js";
+import { inBackground } from "./lib/polling.js";
 import { currentRoute, href } from "./lib/routes.js";
+import { showNewPermissions, showTrouble } from "./parts/banners.js";
 import { drawSidebar, watchInbox } from "./parts/sidebar.js";
 import { askForToken, showDropped } from "./parts/sign-in.js";
 import { empty, failure, homeLink, loading } from "./parts/states.js";
@@ -17,8 +20,8 @@ import { sessions } from "./views/sessions.js";
 const SECTIONS = [
   { name: "chat", title: "Chat", needs: ["invoke"], all: chat, one: chat },
   { name: "inbox", title: "Inbox", needs: ["approve", "review"], all: inbox, one: inbox },
-  { name: "executions", title: "Executions", needs: ["invoke"], all: executions, one: execution },
-  { name: "sessions", title: "Sessions", needs: ["invoke"], all: sessions, one: session },
+  { name: "executions", title: "Executions", needs: ["invoke", "audit"], all: executions, one: execution },
+  { name: "sessions", title: "Sessions", needs: ["invoke", "audit"], all: sessions, one: session },
 ];
 
 const main = document.querySelector("main");
@@ -32,15 +35,16 @@ async function show() {
   const content = await open(signal).catch((error) => failure(error, show, "h1"));
   if (signal.aborted) return;
   main.replaceChildren(content);
-  scrollTo(0, 0);
-  (main.querySelector("[autofocus]") ?? main).focus({ preventScroll: true });
+  keepPlace(main, signal);
+  (main.querySelector("[autofocus], [data-linked]") ?? main).focus({ preventScroll: true });
 }
 
 async function open(signal) {
   if (!access.caller) await loadAccess();
   signal.throwIfAborted();
+  inBackground(watchAccess(signal), () => showTrouble("unreachable"));
   const allowed = SECTIONS.filter(({ needs }) => needs.some(may));
-  if (!currentRoute().section && allowed.length) history.replaceState(null, "", href(allowed[0].name));
+  if (!currentRoute().section && allowed.length) replaceAddress(href(allowed[0].name));
   const route = currentRoute();
   const section = SECTIONS.find(({ name }) => name === route.section);
   drawSidebar(allowed, section);
@@ -55,7 +59,7 @@ async function open(signal) {
 }
 
 connect({
-  onReachable: (reachable) => (document.querySelector("#offline").hidden = reachable),
+  onTrouble: showTrouble,
   onDropped: showDropped,
   async onUnauthenticated(reason) {
     const earlier = access.caller;
@@ -65,4 +69,8 @@ connect({
   },
 });
 addEventListener("hashchange", show);
+addEventListener("permissionschange", ({ detail: earlier }) => {
+  showNewPermissions(earlier);
+  show();
+});
 show();

@@ -5,6 +5,9 @@ import { parse } from "./json.js";
 import { queryString } from "./routes.js";
 
 export const NOT_DONE = "Your last action was not done.";
+// A read that has no answer after the first time is reported, and after the second it is given up.
+const SILENT_MS = 5000;
+const GIVE_UP_MS = 30_000;
 
 let listeners;
 let signingIn;
@@ -16,6 +19,11 @@ export class ApiError extends Error {
     Object.assign(this, { status, code, passing: status === 0 || status >= 500 });
   }
 }
+
+/** For `catch`: a refusal with one of these statuses gives undefined. */
+export const unlessStatus = (...statuses) => (error) => {
+  if (!statuses.includes(error.status)) throw error;
+};
 
 export function connect(given) {
   listeners = given;
@@ -34,20 +42,19 @@ export const token = {
 export async function send(method, path, options = {}) {
   const { query, body, headers, signal, askForToken = true, partOfChange = method !== "GET" } = options;
   const used = options.token ?? token.get();
-  const response = await reaching(
-    fetch(path + queryString(query), {
-      method,
-      signal,
-      cache: "no-store",
-      body: JSON.stringify(body),
-      headers: {
-        ...headers,
-        ...(body !== undefined && { "Content-Type": "application/json" }),
-        ...(used && { Authorization: `Bearer ${used}` }),
-      },
-    }),
-  );
-  listeners.onReachable(response.status < 502);
+  const request = {
+    method,
+    signal,
+    cache: "no-store",
+    body: JSON.stringify(body),
+    headers: {
+      ...headers,
+      ...(body !== undefined && { "Content-Type": "application/json" }),
+      ...(used && { Authorization: `Bearer ${used}` }),
+    },
+  };
+  const response = await reaching((method === "GET" ? fetchInTime : fetch)(path + queryString(query), request));
+  listeners.onTrouble(response.status >= 502 && "unreachable");
   if (response.ok) return response;
   const { error, code, expired_at } = await response.json().catch(() => ({}));
   if (response.status === 401 && askForToken) {
@@ -64,13 +71,27 @@ export async function send(method, path, options = {}) {
   throw Object.assign(refusal, { expired: Boolean(expired_at) });
 }
 
+/** Only the start of the response is timed, since a stream may rightly go quiet. */
+async function fetchInTime(address, request) {
+  const overdue = new AbortController();
+  const timers = [
+    setTimeout(() => listeners.onTrouble("silent"), SILENT_MS),
+    setTimeout(() => overdue.abort(new ApiError("The engine did not answer in time. Try again.", 0)), GIVE_UP_MS),
+  ];
+  try {
+    return await fetch(address, { ...request, signal: AbortSignal.any([overdue.signal, request.signal].filter(Boolean)) });
+  } finally {
+    timers.forEach(clearTimeout);
+  }
+}
+
 /** Turns the network's failures into an `ApiError`. */
 export async function reaching(transfer) {
   try {
     return await transfer;
   } catch (error) {
-    if (error.name === "AbortError") throw error;
-    listeners.onReachable(false);
+    if (error.name === "AbortError" || error instanceof ApiError) throw error;
+    listeners.onTrouble("unreachable");
     throw new ApiError("The engine cannot be reached. Check that it is running.", 0);
   }
 }
