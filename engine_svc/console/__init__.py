@@ -8,7 +8,12 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 _FILES = Path(__file__).parent / "static"
-_MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_MEDIA_TYPES = {
+    ".js": "text/javascript",
+    ".mjs": "text/javascript",
+    ".css": "text/css",
+    ".svg": "image/svg+xml",
+}
 _POLICY = (
     "default-src 'none'",
     "script-src 'self'",
