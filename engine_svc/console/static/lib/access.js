@@ -11,6 +11,7 @@ export async function loadAccess(options) {
   const { caller, permissions, apps } = await get("apps", {}, options);
   const earlier = { ...access };
   Object.assign(access, { caller, permissions, apps });
+  if (JSON.stringify(apps) !== JSON.stringify(earlier.apps)) dispatchEvent(new Event("appschange"));
   if (caller === earlier.caller && String(permissions) !== String(earlier.permissions)) {
     dispatchEvent(new CustomEvent("permissionschange", { detail: earlier.permissions }));
   }
