@@ -18,7 +18,9 @@ tokens = typer.Typer(help="Make credentials for clients and services.", no_args_
 @tokens.command()
 def create(
     name: Annotated[str, Argument(help="Who holds it. Answers to waits are recorded under this name.")],
-    permission: Annotated[list[str], Option(help="invoke, approve, review or admin. May be repeated.")],
+    permission: Annotated[
+        list[str], Option(help="invoke, approve, review, audit or admin. May be repeated.")
+    ],
     app: Annotated[
         list[str] | None, Option(help="An app that it may use; all by default. May be repeated.")
     ] = None,

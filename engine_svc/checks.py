@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from datetime import UTC, datetime, timedelta
 
 import msgspec
 
@@ -15,6 +16,8 @@ from agentengine._internal.user_files import MAX_FILE_BYTES
 MAX_POLICIES_BYTES = 4 * MAX_FILE_BYTES
 LABEL_PATTERN = r"[^\x00-\x1f\x7f]{0,256}"
 _ID, _LABEL = re.compile(ID_PATTERN), re.compile(LABEL_PATTERN)
+_UNESCAPED_ZONE = re.compile(r"(:[\d.]+) (\d\d:?\d\d)$")
+_EPOCH, _END_OF_TIME = datetime(1970, 1, 1, tzinfo=UTC), 2**63 - 1
 
 
 def invalid(message: str) -> RequestError:
@@ -33,6 +36,22 @@ def check_id(field: str, value: str) -> None:
 def check_label(field: str, value: str) -> None:
     if not _LABEL.fullmatch(value):
         raise invalid(f"{field} is {value[:40]!r}. Use at most 256 characters, and no control characters.")
+
+
+def time_range(since: str, until: str) -> tuple[int, int]:
+    """Both in microseconds since 1970. One that is empty sets no bound."""
+    return _time("since", since) if since else 0, _time("until", until) if until else _END_OF_TIME
+
+
+def _time(field: str, text: str) -> int:
+    try:
+        # In a query that nobody has escaped, the `+` of a zone arrives as a space.
+        time = datetime.fromisoformat(_UNESCAPED_ZONE.sub(r"\1+\2", text[:64].upper()))
+    except ValueError:
+        raise invalid(
+            f"{field} is {text[:40]!r}. Give a time as in 2027-04-01T18:00:00Z, or a date as in 2027-04-01."
+        ) from None
+    return max(0, (time.replace(tzinfo=time.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1))
 
 
 def check_size(what: str, size: int, settings: EngineSettings) -> None:

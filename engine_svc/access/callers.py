@@ -6,8 +6,16 @@ from typing import Literal, get_args
 
 from agentengine._internal.errors import RequestCode, RequestError
 
-Permission = Literal["invoke", "approve", "review", "admin"]
+Permission = Literal["invoke", "approve", "review", "audit", "admin"]
 PERMISSIONS: tuple[Permission, ...] = get_args(Permission)
+# Either of these reads any turn and any session.
+TO_READ: tuple[Permission, ...] = ("invoke", "audit")
+# Who may answer each kind of wait.
+ANSWERED_WITH: dict[str, tuple[Permission, ...]] = {
+    "approval": ("approve",),
+    "review": ("review",),
+    "question": ("invoke", "approve"),
+}
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,13 @@ class Caller:
 
     def may(self, permission: Permission) -> bool:
         return permission in self.permissions
+
+    @property
+    def may_read(self) -> bool:
+        return any(map(self.may, TO_READ))
+
+    def may_answer(self, kind: str) -> bool:
+        return any(map(self.may, ANSWERED_WITH[kind]))
 
     def may_use(self, app: str) -> bool:
         return self.apps is None or app in self.apps

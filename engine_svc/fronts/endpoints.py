@@ -12,7 +12,7 @@ from google.protobuf.descriptor import MethodDescriptor
 from agentengine._internal import http_shapes as shapes
 from agentengine._internal.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2, memory_service_pb2, policy_service_pb2
-from engine_svc.access.callers import Caller, Needs
+from engine_svc.access.callers import TO_READ, Caller, Needs
 from engine_svc.fronts import grpc_requests, http_policies, http_requests, http_responses
 from engine_svc.fronts.http_requests import Reading
 from engine_svc.operations import Operations
@@ -28,7 +28,11 @@ _METHODS: dict[str, MethodDescriptor] = {
 }
 
 # The operations check the rest, which depends on what a request names: its app, or a wait's kind.
-_ANY_TOKEN = Needs(("invoke", "approve", "review"))
+_ANY_TOKEN = Needs(("invoke", "approve", "review", "audit"))
+_ANSWER = Needs(("invoke", "approve", "review"))
+_READ = Needs(TO_READ)
+_AUDIT = Needs(("audit",))
+_PROJECT_AUDIT = Needs(("audit",), whole_project=True)
 _INVOKE = Needs(("invoke",))
 _ADMIN = Needs(("admin",))
 _PROJECT_ADMIN = Needs(("admin",), whole_project=True)
@@ -65,7 +69,7 @@ def endpoints(do: Operations) -> list[Endpoint]:
         Endpoint(
             "Invoke",
             "Run one turn, or resume a suspended one, until it ends or suspends.",
-            _ANY_TOKEN,
+            _ANSWER,
             do.turns.invoke,
             ["POST /invoke", f"POST {_WORKSPACE}/invoke"],
             shapes.execution_json,
@@ -85,7 +89,7 @@ def endpoints(do: Operations) -> list[Endpoint]:
         Endpoint(
             "WatchExecution",
             "Follow a turn's events from a cursor or from the start, during the turn or after it.",
-            _INVOKE,
+            _READ,
             do.turns.watch,
             [f"GET {_EXECUTION}/events"],
             shapes.event_json,
@@ -110,7 +114,7 @@ def endpoints(do: Operations) -> list[Endpoint]:
         Endpoint(
             "ListActivities",
             "List a turn's model calls, tool calls and waits.",
-            _ADMIN,
+            _AUDIT,
             do.activities.list,
             [f"GET {_EXECUTION}/activities"],
             http_responses.activities_json,
@@ -142,17 +146,26 @@ def endpoints(do: Operations) -> list[Endpoint]:
             grpc_requests.retrying,
         ),
         Endpoint(
+            "ListInterrupts",
+            "List the waits that the token may answer: open ones oldest first, answered ones newest first.",
+            _ANY_TOKEN,
+            do.interrupts.list,
+            ["GET /api/v1/interrupts"],
+            http_responses.interrupts_json,
+            http_requests.INTERRUPTS,
+        ),
+        Endpoint(
             "GetInterrupt",
             "Get one wait, with the held response for a reviewer.",
             _ANY_TOKEN,
-            do.steering.get_interrupt,
+            do.interrupts.get,
             [f"GET {_EXECUTION}/interrupts/{{interrupt_id}}"],
             http_responses.one_interrupt_json,
         ),
         Endpoint(
             "AnswerInterrupt",
             "Answer one wait. A workflow goes on after any answer, and an agent after the last.",
-            _ANY_TOKEN,
+            _ANSWER,
             do.turns.answer,
             [f"POST {_EXECUTION}/interrupts/{{interrupt_id}}"],
             shapes.execution_json,
@@ -180,15 +193,23 @@ def endpoints(do: Operations) -> list[Endpoint]:
         Endpoint(
             "ListSessions",
             "List sessions, newest first.",
-            _INVOKE,
+            _READ,
             do.sessions.list,
             ["GET /api/v1/sessions"],
             http_responses.sessions_json,
         ),
         Endpoint(
+            "GetSession",
+            "Get one session, with its active agent and its run context.",
+            _READ,
+            do.sessions.get,
+            [f"GET {_SESSION}"],
+            http_responses.one_session_json,
+        ),
+        Endpoint(
             "GetHistory",
             "List a session's committed messages, oldest first.",
-            _INVOKE,
+            _READ,
             do.sessions.history,
             [f"GET {_SESSION}/messages"],
             http_responses.messages_json,
@@ -228,7 +249,7 @@ def endpoints(do: Operations) -> list[Endpoint]:
         Endpoint(
             "ListMemories",
             "List long-term memories, newest first.",
-            _PROJECT_ADMIN,
+            _PROJECT_AUDIT,
             lambda request, _: do.memories.list(request),
             ["GET /api/v1/memories"],
             http_responses.memories_json,
@@ -244,7 +265,7 @@ def endpoints(do: Operations) -> list[Endpoint]:
         Endpoint(
             "GetPolicies",
             "Get the policies that new turns begin with.",
-            _PROJECT_ADMIN,
+            _PROJECT_AUDIT,
             lambda request, _: do.policies.get(),
             ["GET /api/v1/policies"],
             http_policies.policies_json,

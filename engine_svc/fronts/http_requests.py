@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from google.protobuf import message_factory
 from google.protobuf.descriptor import FieldDescriptor, MethodDescriptor
@@ -65,6 +65,12 @@ PARAMETERS: dict[str, Any] = {
     "limit": Annotated[
         paging.Count,
         Meta(description="The most entries in a page.", extra_json_schema={"maximum": paging.MAX_PAGE_SIZE}),
+    ],
+    "since": _text("From this time on: RFC 3339, or a date in UTC."),
+    "until": _text("Before this time: RFC 3339, or a date in UTC."),
+    "q": _text("The start of an execution's, a session's or a user's id, or words of the message."),
+    "all_turns": Annotated[
+        bool, Meta(description="Also failed, cancelled and open turns, and calls' states.")
     ],
     "page_token": _text("The next_page_token of the page before."),
     "wait": Annotated[bool, Meta(description="With false, answer as soon as the turn is durable.")],
@@ -143,7 +149,7 @@ def _body(title: str, names: Iterable[str], others: Mapping[str, Any] = {}) -> t
 
 def _query(names: Iterable[str], others: Mapping[str, Any] = {}) -> type[Struct]:
     """All are optional, and `null` is a word like any other."""
-    return defstruct("Query", [(name, PARAMETERS.get(name) or others[name], None) for name in names])
+    return defstruct("Query", [(name, others.get(name) or PARAMETERS[name], None) for name in names])
 
 
 def agreed(name: str, *given: str | None) -> str:
@@ -240,6 +246,18 @@ WATCH = Reading(
     ),
     _query(["user_id"]),
     headers={"Last-Event-ID": _text("The id of the last event that the client has.")},
+)
+
+INTERRUPTS = Reading(
+    lambda given: api.ListInterruptsRequest(**asdict(given.query)),
+    _query(
+        api.ListInterruptsRequest.DESCRIPTOR.fields_by_name,
+        {
+            "status": Literal["open", "answered"],
+            "kind": Literal["approval", "review", "question"],
+            "execution_id": _text("An execution's id.", pattern=_ID),
+        },
+    ),
 )
 
 ANSWER = Reading(

@@ -16,6 +16,7 @@ from agentengine._internal.http_shapes import (
     message_json,
     session_json,
     status_name,
+    whole_session_json,
 )
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine.v1.memory_service_pb2 import ListMemoriesResponse
@@ -44,6 +45,15 @@ def one_execution_json(execution: api.Execution) -> shape.ExecutionResponse:
 
 def one_interrupt_json(interrupt: api.Interrupt) -> shape.InterruptResponse:
     return {"success": True, "interrupt": interrupt_json(interrupt)}
+
+
+def interrupts_json(page: api.ListInterruptsResponse) -> shape.InterruptPage:
+    entries = list(map(interrupt_json, page.interrupts))
+    return {**_page(entries, page.next_page_token), "interrupts": entries, "total": page.total}
+
+
+def one_session_json(session: api.Session) -> shape.SessionResponse:
+    return {"success": True, "session": whole_session_json(session)}
 
 
 def cancellation_json(result: api.CancelExecutionResponse) -> shape.Cancellation:

@@ -9,6 +9,7 @@ from engine_svc.operations.executions import Executions
 from engine_svc.operations.exports import Exports
 from engine_svc.operations.following import Following
 from engine_svc.operations.intake import Intake
+from engine_svc.operations.interrupts import Interrupts
 from engine_svc.operations.invoking import Invoking
 from engine_svc.operations.memories import Memories
 from engine_svc.operations.policies import Policies
@@ -31,9 +32,10 @@ class Operations:
         self.signals = Signals(db, owner, settings)
         self.policies = Policies(db, settings)
         self.executions = Executions(db)
+        self.interrupts = Interrupts(db)
         self.activities = Activities(db)
         self.exports = Exports(db, owner.capacity, settings)
-        self.sessions = Sessions(db)
+        self.sessions = Sessions(db, settings)
         self.memories = Memories(db)
 
     async def list_apps(self, request: api.ListAppsRequest, caller: Caller) -> api.ListAppsResponse:

@@ -2,7 +2,7 @@
 
 from agentengine._internal.http_shapes import status_name
 from agentengine.v1 import agent_service_pb2 as api
-from engine_svc.access.callers import Caller
+from engine_svc.access.callers import TO_READ, Caller
 from engine_svc.checks import check_label, invalid
 from engine_svc.operations import lookup, paging, views
 from engine_svc.store import listing, reads
@@ -29,7 +29,7 @@ class Executions:
         filters = {"status": status, "session_id": request.session_id, "user_id": request.user_id}
         apps = lookup.apps_to_list(request.app, caller)
         # Someone who may only answer is not shown the turns that wait for a timer or a signal.
-        to_answer = request.has_interrupts or not caller.may("invoke")
+        to_answer = request.has_interrupts or not caller.may_read
         if to_answer:
             records = await reads.with_interrupts(self._db, filters, apps, start, size + 1)
         else:
@@ -55,5 +55,5 @@ def _status_to_list(request: api.ListExecutionsRequest, caller: Caller) -> str:
     if not request.status:
         return ""
     if request.status != api.EXECUTION_STATUS_SUSPENDED:
-        caller.require("Listing executions that are not suspended", "invoke")
+        caller.require("Listing executions that are not suspended", *TO_READ)
     return status_name(request.status)

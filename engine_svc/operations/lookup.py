@@ -4,8 +4,9 @@ from typing import Protocol
 
 from agentengine._internal.errors import RequestCode, RequestError
 from agentengine.v1 import agent_service_pb2 as api
-from engine_svc.access.callers import Caller
+from engine_svc.access.callers import TO_READ, Caller
 from engine_svc.checks import check_id, check_label, is_id
+from engine_svc.store.answer_log import Answer
 from engine_svc.store.database import Database
 from engine_svc.store.mapping import find
 from engine_svc.store.records import Execution, Session
@@ -30,8 +31,11 @@ def busy(session: Session, advice: str) -> RequestError:
 
 
 def check_owner(owned: Session | Execution, user_id: str, caller: Caller) -> None:
+    check_owned(f"{type(owned).__name__} {owned.id}", owned, user_id, caller)
+
+
+def check_owned(subject: str, owned: Session | Execution | Answer, user_id: str, caller: Caller) -> None:
     """A request that names nobody acts as the session's user."""
-    subject = f"{type(owned).__name__} {owned.id}"
     caller.require_app(owned.app, subject)
     if user_id and user_id != owned.user_id:
         raise RequestError(
@@ -47,7 +51,7 @@ def check_app(app: str, caller: Caller) -> None:
 
 def check_readable(execution: api.Execution, caller: Caller) -> None:
     if not execution.interrupts:
-        caller.require(f"Execution {execution.execution_id} has no open interrupt, so reading it", "invoke")
+        caller.require(f"Execution {execution.execution_id} has no open interrupt, so reading it", *TO_READ)
 
 
 def apps_to_list(app: str, caller: Caller) -> frozenset[str] | None:

@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Iterable
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
 from google.protobuf.message import Message
@@ -40,13 +40,31 @@ def page_size(limit: int, default: int = 50) -> int:
     return limit or default
 
 
+class Page(Generic[M]):
+    """A page that is being filled. Each entry comes with the key that a page would start at."""
+
+    def __init__(self, size: int) -> None:
+        self.entries: list[M] = []
+        self.token = ""
+        self._size, self._bytes = size, 0
+
+    def add(self, key: object, entry: M) -> bool:
+        """False if the page is full, and the next one starts with this entry."""
+        self._bytes += entry.ByteSize()
+        if len(self.entries) == self._size or (self.entries and self._bytes > _MAX_PAGE_BYTES):
+            self.end_at(key)
+            return False
+        self.entries.append(entry)
+        return True
+
+    def end_at(self, key: object) -> None:
+        self.token = encode_token(key)
+
+
 def page(entries: Iterable[tuple[object, M]], size: int) -> tuple[list[M], str]:
-    """The first entries, and the token of the next one. Each comes with the key that a page starts at."""
-    taken: list[M] = []
-    total = 0
+    """The first entries, and the token of the next one."""
+    filled = Page[M](size)
     for key, entry in entries:
-        total += entry.ByteSize()
-        if len(taken) == size or (taken and total > _MAX_PAGE_BYTES):
-            return taken, encode_token(key)
-        taken.append(entry)
-    return taken, ""
+        if not filled.add(key, entry):
+            break
+    return filled.entries, filled.token

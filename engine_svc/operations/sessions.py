@@ -3,10 +3,12 @@
 import asyncio
 
 from agentengine._internal.errors import RequestCode, RequestError
+from agentengine._internal.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
 from engine_svc.checks import check_id, check_label, invalid
 from engine_svc.operations import lookup, paging, views
+from engine_svc.policies.run_context import shown_context
 from engine_svc.store import (
     answer_log,
     backfill,
@@ -28,8 +30,20 @@ _SESSIONS_AT_ONCE = 100
 
 
 class Sessions:
-    def __init__(self, db: Database) -> None:
-        self._db = db
+    def __init__(self, db: Database, settings: EngineSettings) -> None:
+        self._db, self._settings = db, settings
+
+    async def get(self, request: api.GetSessionRequest, caller: Caller) -> api.Session:
+        session = await lookup.session_for(self._db, request, caller)
+        view = views.session(session, (await sessions.previews(self._db, [session.id])).get(session.id, ""))
+        view.last_execution_id = session.last_execution
+        if session.busy:
+            view.queued_execution_ids.extend(await sessions.queue(self._db, session.id))
+        if last := await sessions.last_turn(self._db, session):
+            view.agent = last.agent
+            if last.context:
+                view.context_json = await shown_context(self._db, self._settings, session.app, last.context)
+        return view
 
     async def list(self, request: api.ListSessionsRequest, caller: Caller) -> api.ListSessionsResponse:
         check_label("user_id", request.user_id)

@@ -12,7 +12,6 @@ from engine_svc.checks import check_json, invalid
 from engine_svc.observing import measures
 from engine_svc.operations import answers, lookup, views
 from engine_svc.operations.following import Begun, begin_answered
-from engine_svc.policies import reviews
 from engine_svc.running import retries
 from engine_svc.running.owner import Owner
 from engine_svc.store import changes
@@ -44,17 +43,6 @@ class Retrying:
 class Steering:
     def __init__(self, db: Database, owner: Owner, settings: EngineSettings) -> None:
         self._db, self._owner, self._settings = db, owner, settings
-
-    async def get_interrupt(self, request: api.GetInterruptRequest, caller: Caller) -> api.Interrupt:
-        execution = await lookup.execution_for(self._db, request, caller)
-        lookup.check_readable(await views.execution(self._db, execution, with_items=False), caller)
-        transcript = await read_transcript(self._db, execution.id)
-        wait = _wait(execution, transcript, request.interrupt_id)
-        view = views.interrupt(wait, execution)
-        if wait.kind == "review" and caller.may("review"):
-            model = transcript.activities[wait.path.removesuffix(reviews.SUFFIX)]
-            view.held_response.CopyFrom(reviews.held_response(model))
-        return view
 
     async def answer(self, request: Answering, caller: Caller) -> Begun:
         check_json("The answer", request.answer, self._settings, as_text=True)

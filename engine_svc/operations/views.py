@@ -12,6 +12,7 @@ from agentengine._internal.http_shapes import answer_message
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.policies import reviews
 from engine_svc.store import reads
+from engine_svc.store.answer_log import Answer
 from engine_svc.store.database import Database
 from engine_svc.store.mapping import find
 from engine_svc.store.records import Activity, Execution, Session, Turn, digest
@@ -44,7 +45,12 @@ def tool_call(activity: Activity) -> api.ToolCall:
     return api.ToolCall(call_id=activity.call_id, name=activity.name, args_json=activity.input.decode())
 
 
-def interrupt_id(wait: Activity) -> str:
+def message_id(execution_id: str, path: str) -> str:
+    """Names the text of the model call at this path."""
+    return f"msg_{digest(execution_id.encode(), path.encode())[:20]}"
+
+
+def interrupt_id(wait: Activity | Answer) -> str:
     return f"int_{digest(wait.execution_id.encode(), wait.path.encode())[:20]}"
 
 
@@ -68,18 +74,19 @@ def until_of(wait: Activity, record: Execution) -> Timestamp | None:
     return timestamp(until and max(0, until - record.skipped))
 
 
+def question(encoded: bytes | str, until: Timestamp | None = None) -> api.Question:
+    asked = msgspec.json.decode(encoded)
+    schema = msgspec.json.encode(asked.get("response_schema", {})).decode()
+    return api.Question(prompt=asked.get("prompt"), response_schema_json=schema, until=until)
+
+
 def interrupt(wait: Activity, record: Execution) -> api.Interrupt:
     view = api.Interrupt(id=interrupt_id(wait), answered_at=timestamp(wait.ended_at))
     if wait.kind == "review":
-        view.guardrail_review.CopyFrom(reviews.view(wait))
+        names = [match.name for match in wait.details.matches]
+        view.guardrail_review.CopyFrom(reviews.view(wait.execution_id, wait.path, wait.agent, names))
     elif wait.kind == "question":
-        asked = msgspec.json.decode(wait.input)
-        schema = msgspec.json.encode(asked.get("response_schema", {})).decode()
-        view.question.CopyFrom(
-            api.Question(
-                prompt=asked.get("prompt"), response_schema_json=schema, until=until_of(wait, record)
-            )
-        )
+        view.question.CopyFrom(question(wait.input, until_of(wait, record)))
     else:
         view.tool_call.CopyFrom(tool_call(wait))
     if wait.output:
@@ -107,6 +114,7 @@ async def execution(db: Database, record: Execution, *, with_items: bool = True)
         error=record.error,
         error_code=record.error_code,
         attempts=record.attempts,
+        queued=bool(record.queued),
         message_preview=record.message_preview,
         created_at=timestamp(record.created_at),
         updated_at=timestamp(record.updated_at),

@@ -1,6 +1,6 @@
 """A response that is held for review, as it is stored and as clients see it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import msgspec
 
@@ -16,13 +16,13 @@ def _review_id(execution_id: str, model_path: str) -> str:
     return f"rev_{digest(execution_id.encode(), model_path.encode())[:20]}"
 
 
-def view(wait: Activity) -> api.Review:
-    names = [match.name for match in wait.details.matches]
-    subject = f"A response of agent {wait.agent!r}" if wait.agent else "What the workflow wrote"
+def view(execution_id: str, path: str, agent: str, names: Sequence[str]) -> api.Review:
+    """The review at this path, which the guardrails with these names asked for."""
+    subject = f"A response of agent {agent!r}" if agent else "What the workflow wrote"
     return api.Review(
-        review_id=_review_id(wait.execution_id, wait.path.removesuffix(SUFFIX)),
+        review_id=_review_id(execution_id, path.removesuffix(SUFFIX)),
         allowed_decisions=["approve", "deny"],
-        reason=f"{subject} matched {', '.join(map(repr, names))}.",
+        reason=f"{subject} matched {', '.join(map(repr, names)) or 'a guardrail'}.",
         guardrails=[api.ReviewGuardrail(id=name, name=name, category="output_validation") for name in names],
     )
 

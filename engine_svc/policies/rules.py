@@ -35,3 +35,7 @@ _compiled = functools.lru_cache(maxsize=32)(Rules)
 
 async def rules_of(db: Database, execution: Execution) -> Rules:
     return _compiled(await in_force.stored(db, execution.policies), execution.app)
+
+
+async def rules_in_force(db: Database, app: str) -> Rules:
+    return _compiled(await in_force.stored(db, await in_force.current_digest(db)), app)

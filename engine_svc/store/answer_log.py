@@ -38,10 +38,15 @@ class Answer(Record):
         return (self.execution_id,)
 
 
+def decision_of(wait: Activity) -> str:
+    if wait.kind == "question":
+        return "answered"
+    return "approved" if wait.status == Status.COMPLETED else "rejected"
+
+
 def add(execution: Execution, wait: Activity) -> Statement:
     """Goes into the write that records the answer. `wait` is as that write leaves it."""
     assert wait.ended_at
-    decision = "approved" if wait.status == Status.COMPLETED else "rejected"
     return Answer(
         execution_id=execution.id,
         path=wait.path,
@@ -53,7 +58,7 @@ def add(execution: Execution, wait: Activity) -> Statement:
         kind=wait.kind,
         agent=wait.agent,
         tool=wait.name if wait.kind == "approval" else "",
-        decision="answered" if wait.kind == "question" else decision,
+        decision=decision_of(wait),
         answered_by=wait.details.answered_by,
         on_behalf_of=wait.details.on_behalf_of,
         note=wait.details.note,

@@ -1,8 +1,8 @@
 """How a record is written to its table and read back. records.py has the records."""
 
 import functools
-from collections.abc import Mapping
-from typing import ClassVar, TypeVar
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -14,6 +14,13 @@ from engine_svc.store.database import Database, Statement
 def not_removed(table: str, key: str) -> str:
     """An SQL condition: the session or the execution with this id is not being removed; see removal.py."""
     return f"NOT EXISTS (SELECT 1 FROM removed_{table} WHERE removed_{table}.id = {key})"
+
+
+def one_of(column: str, allowed: Iterable[object], parameters: dict[str, Any]) -> str:
+    """An SQL condition: the column has one of these values, which are added to `parameters`."""
+    named = {f"{column}{index}": value for index, value in enumerate(allowed)}
+    parameters |= named
+    return f"{column} IN (:{', :'.join(named)})" if named else "1 = 0"
 
 
 class Record(Struct):

@@ -1,7 +1,7 @@
 """Reads of journals and conversations that fetch less than whole rows, since those can be large."""
 
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -9,7 +9,7 @@ from agentengine._internal.executions import ACTIVE, DURABLE_WAITS, OPEN, TOOL_C
 from engine_svc.store import large_values
 from engine_svc.store.database import Database
 from engine_svc.store.large_values import size_columns, whole_size
-from engine_svc.store.mapping import select, select_with
+from engine_svc.store.mapping import one_of, select, select_with
 from engine_svc.store.records import Activity, Detail, Execution, Signal, Turn
 
 # About what an activity takes in memory beside its values, so that endless small ones reach a limit too.
@@ -90,6 +90,19 @@ async def with_interrupts(
     ]
     clauses = f"WHERE {' AND '.join(conditions)} ORDER BY id DESC LIMIT :rows"
     return await select(db, Execution, clauses, **given, **names, start=start, rows=rows)
+
+
+async def outlines(db: Database, execution_ids: Collection[str]) -> dict[str, Execution]:
+    """By id, those of these executions that are there, without their responses."""
+    values: dict[str, Any] = {}
+    clause = f"WHERE {one_of('id', execution_ids, values)}"
+    return {each.id: each for each in await select_with(db, Execution, {"response": "''"}, clause, **values)}
+
+
+async def message_start(db: Database, execution_id: str, length: int) -> str:
+    """Empty if the execution has been deleted."""
+    sql = f"SELECT SUBSTR(message, 1, {length}) FROM executions WHERE id = :id"
+    return "".join(row[0] for row in await db.read(sql, id=execution_id))
 
 
 async def user_of(db: Database, execution_id: str) -> str | None:

@@ -313,6 +313,7 @@ _PEOPLE_IN_THE_LOOP = """
     ALTER TABLE executions ADD COLUMN queued BIGINT NOT NULL DEFAULT 0;
     ALTER TABLE executions ADD COLUMN queued_for BIGINT NOT NULL DEFAULT 0;
     CREATE INDEX executions_in_queue ON executions (session_id, queued) WHERE queued > 0;
+    CREATE INDEX activities_failed ON activities (execution_id) WHERE status = 'failed';
     ALTER TABLE turns ADD COLUMN calls BYTEA;
     ALTER TABLE answers ADD COLUMN on_behalf_of TEXT NOT NULL DEFAULT ''
 """

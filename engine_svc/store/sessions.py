@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from engine_svc.store.database import Database
-from engine_svc.store.mapping import select
-from engine_svc.store.records import Session
+from engine_svc.store.mapping import select, select_with
+from engine_svc.store.records import Session, Turn
 
 
 async def previews(db: Database, session_ids: Sequence[str]) -> dict[str, str]:
@@ -20,6 +20,21 @@ async def previews(db: Database, session_ids: Sequence[str]) -> dict[str, str]:
         **ids,
     )
     return {row[0]: row[1] for row in rows}
+
+
+async def queue(db: Database, session_id: str) -> list[str]:
+    """The ids of the executions that wait behind the open one, in order."""
+    sql = "SELECT id FROM executions WHERE session_id = :id AND queued > 0 ORDER BY queued"
+    return [row[0] for row in await db.read(sql, id=session_id)]
+
+
+async def last_turn(db: Database, session: Session) -> Turn | None:
+    """Without its items and its summary."""
+    left_out, clause = {"items": ":nothing", "summary": "NULL"}, "WHERE session_id = :id AND number = :number"
+    found = await select_with(
+        db, Turn, left_out, clause, id=session.id, number=session.turns - 1, nothing=b""
+    )
+    return next(iter(found), None)
 
 
 async def count_of(db: Database, user_id: str) -> int:

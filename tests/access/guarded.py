@@ -21,6 +21,7 @@ HOLDERS = {
     "invoke": (["invoke"], []),
     "approve": (["approve"], []),
     "review": (["review"], []),
+    "audit": (["audit"], []),
     "backend": (["invoke", "approve", "review"], []),
     "shop-admin": (["admin"], ["shop"]),
     "bank-admin": (["admin"], ["bank"]),

@@ -15,32 +15,36 @@ from engine_svc.access.tokens import Tokens
 from engine_svc.fronts.http_front import http_app
 from tests.access.guarded import METHODS, SERVICES, bearer, code_of
 
-ANYONE = {"invoke", "approve", "review"}
+ANYONE = {"invoke", "approve", "review", "audit"}
+READERS = {"invoke", "audit"}
 # Beside admin, who may do each to a turn that waits for an approval; and what an app's own admin gets.
 # `app` reaches one app's data, `list` shows only the token's apps, and `project` is for all apps at once.
 RULES = {
     "Invoke": ({"invoke"}, "app"),
     "InvokeStream": ({"invoke"}, "app"),
-    "WatchExecution": ({"invoke"}, "app"),
+    "WatchExecution": (READERS, "app"),
     "GetExecution": (ANYONE, "app"),
     "ListExecutions": (ANYONE, "list"),
-    "ListActivities": (set(), "app"),
+    "ListActivities": ({"audit"}, "app"),
     "ExportExecution": (set(), "app"),
     "CancelExecution": ({"invoke"}, "app"),
     "RetryExecution": ({"invoke"}, "app"),
+    "ListInterrupts": (ANYONE, "list"),
     "GetInterrupt": (ANYONE, "app"),
     "AnswerInterrupt": ({"approve"}, "app"),
     "SendSignal": ({"invoke"}, "app"),
     "SkipTimer": (set(), "app"),
-    "ListSessions": ({"invoke"}, "list"),
-    "GetHistory": ({"invoke"}, "app"),
+    "ListSessions": (READERS, "list"),
+    "GetSession": (READERS, "app"),
+    "ImportSession": ({"invoke"}, "app"),
+    "GetHistory": (READERS, "app"),
     "BranchSession": ({"invoke"}, "app"),
     "DeleteSession": (set(), "app"),
     "DeleteUser": (set(), "project"),
     "ListApps": (ANYONE, "list"),
-    "ListMemories": (set(), "project"),
+    "ListMemories": ({"audit"}, "project"),
     "DeleteMemory": (set(), "project"),
-    "GetPolicies": (set(), "project"),
+    "GetPolicies": ({"audit"}, "project"),
     "ApplyPolicies": (set(), "project"),
 }
 WITHOUT_TOKEN = {"/", "/healthz", "/readyz", "/openapi.json"}
@@ -81,7 +85,7 @@ def test_an_operation_is_open_only_to_those_who_may(stack, fields, rpc):
     permitted, reach = RULES[rpc]
     admin = stack.tokens["admin"]
     strangers = [{}, bearer("ae_wrong"), bearer(admin[:-1]), {"authorization": admin}, bearer(f"{admin} x")]
-    lacking = ANYONE - permitted | (set() if permitted else {"backend"})
+    lacking = ANYONE - permitted | (set() if permitted - {"audit"} else {"backend"})
     lacking |= {"app": {"bank-admin"}, "list": set(), "project": {"bank-admin", "shop-admin"}}[reach]
     allowed = {"admin", "shop-admin", *permitted} - lacking
     ways = stack.every_way(rpc, fields)

@@ -45,7 +45,7 @@ def test_only_a_reviewer_reads_a_held_response(stack, held):
     fields = {"execution_id": held["execution_id"], "interrupt_id": held["interrupts"][0]["id"]}
 
     for send in stack.every_way("GetInterrupt", fields).values():
-        holders = ("invoke", "approve", "review", "admin")
+        holders = ("invoke", "approve", "review", "audit", "admin")
         readers = [each for each in holders if "risky" in str(send(bearer(stack.tokens[each])).json)]
         assert readers == ["review", "admin"]
 
@@ -111,9 +111,13 @@ def test_an_approver_learns_nothing_of_what_the_turn_goes_on_to_do(stack, gated,
         False,
     )
     assert first.json["usage"]["total_tokens"] == 0
+    answered = stack.send(headers, "GET", wait_path(gated))
+    assert (answered.json["interrupt"]["outcome"]["status"], "balance" in answered.text) == (
+        whole["status"],
+        False,
+    )
     for verb, path, body in [
         ("GET", path_of(gated), None),
-        ("GET", wait_path(gated), None),
         ("POST", "/invoke/stream", resuming(gated)),
     ]:
         assert stack.send(headers, verb, path, body).code == DENIED
@@ -158,7 +162,7 @@ def test_a_token_learns_what_it_may_do(stack):
 
     assert [(each["caller"], each["permissions"], len(each["apps"])) for each in listed.values()] == [
         ("review", ["review"], 1),
-        ("bank-admin", ["invoke", "approve", "review", "admin"], 0),
+        ("bank-admin", ["invoke", "approve", "review", "audit", "admin"], 0),
     ]
 
 

@@ -96,7 +96,7 @@ def test_tokens_that_are_added_at_once_are_all_kept(tmp_path):
 @pytest.mark.parametrize(
     ("name", "permission", "folder", "cause"),
     [
-        ("web", "root", "", "--permission should be 'invoke', 'approve', 'review' or 'admin'"),
+        ("web", "root", "", "--permission should be 'invoke', 'approve', 'review', 'audit' or 'admin'"),
         ("local", "admin", "", "stands for a client with no token"),
         ("a\nb", "admin", "", "one line of text"),
         ("web", "admin", "absent", "Cannot write"),

@@ -10,6 +10,7 @@ import msgspec
 import pytest
 
 from agentengine._internal.memory_requests import Body, Save
+from agentengine._internal.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import PERMISSIONS, Caller
 from engine_svc.operations.sessions import Sessions
@@ -238,7 +239,7 @@ async def test_another_session_is_written_while_a_delete_is_held_up(engines, hel
     request, caller = api.DeleteSessionRequest(session_id="s"), Caller("", frozenset(PERMISSIONS))
     async with outsider.transaction(), asyncio.timeout(30):
         await outsider.execute(f"SELECT FROM {held_at} FOR UPDATE")
-        deleting = asyncio.create_task(Sessions(one).delete(request, caller))
+        deleting = asyncio.create_task(Sessions(one, EngineSettings()).delete(request, caller))
         await eventually(waiting)
         assert await two.try_write(Session("other", "shop", "bob", 1).insert())
         assert not deleting.done()

@@ -207,7 +207,7 @@ async def test_a_session_with_more_answers_than_one_batch_is_deleted_whole(db, d
     answers = (Answer("e", f"p{number}", number + 1, 1, *answer).insert() for number in range(300))
     await db.write(Session("s", "a", "u", 1).insert(), *answers)
     await fill(db, disk)
-    await Sessions(db).delete(api.DeleteSessionRequest(session_id="s"), ADMIN)
+    await Sessions(db, EngineSettings()).delete(api.DeleteSessionRequest(session_id="s"), ADMIN)
 
     assert await db.read("SELECT COUNT(*), COUNT(request) FROM answers") == [(300, 0)]
 
@@ -277,10 +277,12 @@ async def test_a_user_with_many_sessions_is_deleted_when_little_of_the_reserve_i
         for number in range(6):
             with contextlib.suppress(StoreFull):
                 await db.try_write(row("large", 5 * MIB))
-            await Sessions(db).delete(api.DeleteSessionRequest(session_id=f"s{number}"), ADMIN)
+            await Sessions(db, EngineSettings()).delete(
+                api.DeleteSessionRequest(session_id=f"s{number}"), ADMIN
+            )
             disk.fill()
 
-        deleted = await Sessions(db).delete_user(api.DeleteUserRequest(user_id="ann"))
+        deleted = await Sessions(db, EngineSettings()).delete_user(api.DeleteUserRequest(user_id="ann"))
         assert (deleted.deleted_sessions, await db.read("SELECT id FROM sessions")) == (2000, [])
 
 

@@ -1,0 +1,101 @@
+"""What a person is shown beside an open wait: the last few messages, and the schema of a call's arguments."""
+
+import msgspec
+
+from agentengine._internal import items
+from agentengine.v1 import agent_service_pb2 as api
+from engine_svc.operations import views
+from engine_svc.running.responses import parse_spec
+from engine_svc.store import interrupts, reads
+from engine_svc.store.database import Database
+from engine_svc.store.mapping import find
+from engine_svc.store.records import Activity, Execution, Session, read_session_blob
+
+MAX_MESSAGES = 6
+MAX_MESSAGE_LENGTH = 2000
+# Many model calls have no text, so more of them are read than are shown.
+_MODEL_CALLS = 4 * MAX_MESSAGES
+_CACHE_BYTES = 16 * 1024 * 1024
+_ENTRY_BYTES = 512
+
+
+class Briefings:
+    """Keeps the latest briefings, since one takes several reads, never changes, and is polled for."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        # Each is an encoded `Interrupt` with only these fields. The one that was used last comes last.
+        self._cache: dict[tuple[str, str, int | None], bytes] = {}
+        self._cached_bytes = 0
+
+    async def add_to(self, view: api.Interrupt, wait: Activity, execution: Execution) -> None:
+        key = (execution.id, wait.path, wait.started_at)
+        if key not in self._cache:
+            briefing = (await self._read(wait, execution)).SerializeToString()
+            if key not in self._cache:
+                self._cache[key] = briefing
+                self._cached_bytes += len(briefing) + _ENTRY_BYTES
+        self._cache[key] = self._cache.pop(key)
+        view.MergeFromString(self._cache[key])
+        while self._cached_bytes > _CACHE_BYTES:
+            self._cached_bytes -= len(self._cache.pop(next(iter(self._cache)))) + _ENTRY_BYTES
+
+    async def _read(self, wait: Activity, execution: Execution) -> api.Interrupt:
+        models = await interrupts.model_calls_before(self._db, wait, _MODEL_CALLS)
+        message = await reads.message_start(self._db, execution.id, MAX_MESSAGE_LENGTH + 1)
+        said = [
+            _message(execution, "", "user", message or execution.message_preview, execution.created_at),
+            *(
+                _message(execution, each.path, "assistant", _text(each), each.ended_at)
+                for each in models[::-1]
+            ),
+        ]
+        said = await self._with_earlier_turns([each for each in said if each.content], execution)
+        for each in said:
+            if len(each.content) > MAX_MESSAGE_LENGTH:
+                each.content = each.content[: MAX_MESSAGE_LENGTH - 1] + "…"
+        own = next((each for each in models if each.scope == wait.scope), None)
+        schema = await self._args_schema(wait, own, execution) if own and wait.kind == "approval" else ""
+        return api.Interrupt(messages=said, args_schema_json=schema)
+
+    async def _with_earlier_turns(self, said: list[api.Message], execution: Execution) -> list[api.Message]:
+        """The last messages of all. The turn's own first message stays, however much the model has said."""
+        if len(said) >= MAX_MESSAGES:
+            return [said[0], *said[1 - MAX_MESSAGES :]]
+        session = await find(self._db, Session, id=execution.session_id)
+        for number in range(session.turns if session else 0)[:-MAX_MESSAGES:-1]:
+            for turn in await reads.turns(self._db, execution.session_id, range(number, number + 1)):
+                texts = (each for each in views.messages(turn) if each.role in ("user", "assistant"))
+                said[:0] = [_text_only(each) for each in texts if each.content]
+            if len(said) >= MAX_MESSAGES:
+                break
+        return said[-MAX_MESSAGES:]
+
+    async def _args_schema(self, wait: Activity, model: Activity, execution: Execution) -> str:
+        spec = await read_session_blob(self._db, execution.session_id, model.details.spec)
+        for tool in parse_spec(spec).tools if spec else ():
+            if (tool.name, tool.type) == (wait.name, "function") and tool.kind != "hosted":
+                return msgspec.json.encode(tool.parameters).decode()
+        return ""
+
+
+def _text(model: Activity) -> str:
+    detail = model.details
+    is_shown = model.output and not (detail.hidden or detail.guarded or detail.withheld)
+    return items.response_text(items.decode(model.output)) if is_shown else ""
+
+
+def _message(execution: Execution, path: str, role: str, text: str, time: int | None) -> api.Message:
+    return api.Message(
+        id=views.message_id(execution.id, path),
+        execution_id=execution.id,
+        role=role,
+        content=text,
+        timestamp=views.timestamp(time),
+    )
+
+
+def _text_only(message: api.Message) -> api.Message:
+    for field in ("tool_calls", "items", "reasoning"):
+        message.ClearField(field)
+    return message

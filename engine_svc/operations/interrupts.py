@@ -1,0 +1,219 @@
+"""Lists and reads interrupts: the open ones for those who answer, and the answered ones for the record."""
+
+import msgspec
+
+from agentengine._internal.errors import RequestCode, RequestError
+from agentengine._internal.executions import WAITS
+from agentengine._internal.http_shapes import answer_message
+from agentengine.v1 import agent_service_pb2 as api
+from engine_svc.access.callers import ANSWERED_WITH, Caller
+from engine_svc.checks import check_id, check_label, invalid, is_id, time_range
+from engine_svc.operations import lookup, paging, views
+from engine_svc.operations.briefings import Briefings
+from engine_svc.policies import reviews
+from engine_svc.store import interrupts, reads
+from engine_svc.store.answer_log import Answer, decision_of
+from engine_svc.store.database import Database
+from engine_svc.store.mapping import find
+from engine_svc.store.records import Activity, Execution
+
+
+class Interrupts:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._briefings = Briefings(db)
+
+    async def list(self, request: api.ListInterruptsRequest, caller: Caller) -> api.ListInterruptsResponse:
+        if request.status not in ("", "open", "answered"):
+            raise invalid(f"status is {request.status[:40]!r}. Use open or answered.")
+        wanted, size = _filter(request, caller), paging.page_size(request.limit)
+        read_page = self._answered_page if request.status == "answered" else self._open_page
+        return await read_page(wanted, request.page_token, size)
+
+    async def _open_page(
+        self, wanted: interrupts.Filter, token: str, size: int
+    ) -> api.ListInterruptsResponse:
+        shape = tuple[paging.Time, paging.Id, paging.Count]
+        start = paging.decode_token(token, shape) if token else (0, "", 0)
+        waits = await interrupts.pending(self._db, wanted, start, size + 1)
+        total = await interrupts.count_pending(self._db, wanted)
+        awake = await interrupts.pending_in_awake_turns(self._db, wanted)
+        executions = await reads.outlines(self._db, {each.execution_id for each in (*waits, *awake)})
+
+        def is_open(wait: Activity) -> bool:
+            return wait.execution_id in executions and views.is_answerable(
+                wait, executions[wait.execution_id]
+            )
+
+        page = paging.Page[api.Interrupt](size)
+        for index, wait in enumerate(waits):
+            key = (wait.started_at, wait.execution_id, wait.position)
+            if index == size:
+                page.end_at(key)
+            elif is_open(wait) and not page.add(key, await self._open(wait, executions[wait.execution_id])):
+                break
+        total -= sum(not is_open(each) for each in awake)
+        return api.ListInterruptsResponse(
+            interrupts=page.entries, next_page_token=page.token, total=max(total, len(page.entries))
+        )
+
+    async def _open(
+        self, wait: Activity, execution: Execution, *, with_briefing: bool = True
+    ) -> api.Interrupt:
+        view = _view(wait, execution)
+        until = wait.details.until
+        ends = (execution.wait_deadline, until and until - execution.skipped)
+        if deadline := views.timestamp(min(filter(None, ends), default=None)):
+            view.deadline.CopyFrom(deadline)
+        if with_briefing:
+            await self._briefings.add_to(view, wait, execution)
+        return view
+
+    async def _answered_page(
+        self, wanted: interrupts.Filter, token: str, size: int
+    ) -> api.ListInterruptsResponse:
+        start = paging.decode_token(token, tuple[paging.Time, paging.Id, str]) if token else None
+        answers = await interrupts.answered(self._db, wanted, start, size + 1)
+        executions = await reads.outlines(self._db, {each.execution_id for each in answers})
+        calls = await interrupts.outlines(self._db, list(map(_subject, answers)))
+        entries = (
+            (
+                (each.answered_at, each.execution_id, each.path),
+                _from_log(each, executions.get(each.execution_id), calls.get(_subject(each))),
+            )
+            for each in answers
+        )
+        shown, token = paging.page(entries, size)
+        return api.ListInterruptsResponse(interrupts=shown, next_page_token=token)
+
+    async def get(self, request: api.GetInterruptRequest, caller: Caller) -> api.Interrupt:
+        try:
+            execution = await lookup.execution_for(self._db, request, caller)
+        except RequestError as error:
+            if error.code == RequestCode.NOT_FOUND and (logged := await self._logged(request, None, caller)):
+                return logged
+            raise
+        waits = await interrupts.asked(self._db, execution.id)
+        wait = next((each for each in waits if views.interrupt_id(each) == request.interrupt_id), None)
+        if wait is None:
+            if logged := await self._logged(request, execution, caller):
+                return logged
+            raise RequestError(
+                RequestCode.NOT_FOUND,
+                f"Execution {execution.id} has no interrupt {request.interrupt_id[:80]!r}. Check the id.",
+            )
+        may_read_turn = caller.may_read or any(views.is_answerable(each, execution) for each in waits)
+        if not may_read_turn:
+            _check_kind(wait.kind, caller)
+        subject = _subject(wait)
+        if views.is_answerable(wait, execution):
+            view = await self._open(
+                wait, execution, with_briefing=caller.may_read or caller.may_answer(wait.kind)
+            )
+        else:
+            view = _view(wait, execution)
+            call = (await interrupts.outlines(self._db, [subject])).get(subject)
+            view.outcome.CopyFrom(_outcome(wait.kind, execution, call))
+        has_held = wait.kind == "review" and may_read_turn and caller.may("review")
+        if has_held and (model := await find(self._db, Activity, execution_id=execution.id, path=subject[1])):
+            view.held_response.CopyFrom(reviews.held_response(model))
+        return view
+
+    async def _logged(
+        self, request: api.GetInterruptRequest, execution: Execution | None, caller: Caller
+    ) -> api.Interrupt | None:
+        """The answer to a wait that is no longer in a journal."""
+        answers = (
+            await interrupts.answers_to(self._db, request.execution_id) if is_id(request.execution_id) else []
+        )
+        for answer in answers:
+            if views.interrupt_id(answer) == request.interrupt_id:
+                lookup.check_owned(f"Execution {answer.execution_id}", answer, request.user_id, caller)
+                if not caller.may_read:
+                    _check_kind(answer.kind, caller)
+                return _from_log(answer, execution, None)
+        return None
+
+
+def _filter(request: api.ListInterruptsRequest, caller: Caller) -> interrupts.Filter:
+    if request.kind not in ("", *WAITS):
+        raise invalid(f"kind is {request.kind[:40]!r}. Use one of {', '.join(WAITS)}.")
+    check_label("user_id", request.user_id)
+    if request.execution_id:
+        check_id("execution_id", request.execution_id)
+    kinds = [kind for kind in WAITS if request.kind in ("", kind)]
+    return interrupts.Filter(
+        [kind for kind in kinds if caller.may("audit") or caller.may_answer(kind)],
+        lookup.apps_to_list(request.app, caller),
+        request.user_id,
+        request.execution_id,
+        *time_range(request.since, request.until),
+    )
+
+
+def _check_kind(kind: str, caller: Caller) -> None:
+    allowed = dict.fromkeys((*ANSWERED_WITH[kind], "invoke", "audit"))
+    caller.require(f"Reading a closed {kind}", *allowed)
+
+
+def _subject(wait: Activity | Answer) -> tuple[str, str]:
+    """The key of the call that an approval is for, or of the response that a review is for."""
+    return wait.execution_id, wait.path.rpartition("/")[0]
+
+
+def _view(wait: Activity, execution: Execution) -> api.Interrupt:
+    view = views.interrupt(wait, execution)
+    view.MergeFrom(
+        api.Interrupt(
+            execution_id=execution.id,
+            session_id=execution.session_id,
+            app=execution.app,
+            user_id=execution.user_id,
+            agent=wait.agent,
+            kind=wait.kind,
+            asked_at=views.timestamp(wait.started_at),
+            decision=decision_of(wait) if wait.output else "",
+        )
+    )
+    return view
+
+
+def _outcome(kind: str, execution: Execution, call: Activity | None) -> api.InterruptOutcome:
+    return api.InterruptOutcome(
+        status=views.status_value(execution.status),
+        error_code=execution.error_code,
+        call_status=views.status_of(call, execution) if call and kind == "approval" else "",
+    )
+
+
+def _from_log(answer: Answer, execution: Execution | None, call: Activity | None) -> api.Interrupt:
+    """Deleting its session has cleared what was asked and answered, and left who decided what."""
+    view = api.Interrupt(
+        id=views.interrupt_id(answer),
+        execution_id=answer.execution_id,
+        session_id=answer.session_id,
+        app=answer.app,
+        user_id=answer.user_id,
+        agent=answer.agent,
+        kind=answer.kind,
+        asked_at=views.timestamp(answer.asked_at),
+        answered_at=views.timestamp(answer.answered_at),
+        answered_by=answer.answered_by,
+        decision=answer.decision,
+        outcome=_outcome(answer.kind, execution, call) if execution else None,
+    )
+    if answer.kind == "approval":
+        call_id = call.call_id if call else ""
+        view.tool_call.CopyFrom(
+            api.ToolCall(call_id=call_id, name=answer.tool, args_json=answer.request or "")
+        )
+    elif answer.kind == "question":
+        view.question.CopyFrom(views.question(answer.request or "{}"))
+    else:
+        names = msgspec.json.decode(answer.request or "{}").get("guardrails", [])
+        view.guardrail_review.CopyFrom(reviews.view(answer.execution_id, answer.path, answer.agent, names))
+    given = msgspec.json.decode(answer.answer or "{}")
+    given |= {name: value for name in ("note", "on_behalf_of") if (value := getattr(answer, name))}
+    if given:
+        view.answer.CopyFrom(answer_message(given))
+    return view
