@@ -8,7 +8,7 @@ import json
 import traceback
 import warnings
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from agents import (
     Agent,
@@ -223,6 +223,14 @@ CopyAgent = Callable[[Agent[Any]], tuple[Agent[Any], ModelSettings | None]]
 # Takes the stage, the agent, the guardrail, the run's context, and the input or the answer to check.
 RunGuardrail = Callable[[str, Agent[Any], Any, RunContextWrapper[Any], Any], Awaitable[Any]]
 
+
+class Edit(NamedTuple):
+    """The arguments that an approver gave a call, and the sentence that tells the model of them."""
+
+    arguments: str
+    notice: str
+
+
 _PREPARE_AGENT = SandboxRuntime.prepare_agent
 _EXECUTE_TOOL = _FunctionToolBatchExecutor._execute_single_tool_body
 _CHECK_TOOL_USE = turn_resolution.check_for_final_output_from_tools
@@ -251,8 +259,46 @@ _RUN_INPUT_GUARDRAIL = guardrails.run_single_input_guardrail
 _RUN_OUTPUT_GUARDRAIL = guardrails.run_single_output_guardrail
 
 
-def intercept_runs(is_ours: Callable[[], bool], copy_agent: CopyAgent, run_guardrail: RunGuardrail) -> None:
-    """Step in where the Runner takes up an agent or runs a guardrail, whenever `is_ours` says so.
+async def _execute_edited(executor: Any, edit: Edit, *, tool_context: Any, **rest: Any) -> Any:
+    """The tool, its guardrails and its hooks get the edited call. The conversation keeps the model's own.
+
+    The notice goes only into the item that the model is sent, so callbacks get the result as it was.
+    """
+    edited = tool_context.tool_call.model_copy(update={"arguments": edit.arguments})
+    vars(tool_context).update(
+        _models_call=tool_context.tool_call,
+        tool_call=edited,
+        tool_arguments=edit.arguments,
+        _function_tool_arguments=None,
+    )
+    result = await _EXECUTE_TOOL(executor, tool_context=tool_context, **rest)
+    tool_run = id(rest["task_state"].tool_run)
+    if item := executor.output_items_by_tool_run.get(tool_run):
+        output = item.raw_item["output"]
+        item.raw_item["output"] = (
+            f"{edit.notice}\n{output}"
+            if isinstance(output, str)
+            else [{"type": "input_text", "text": edit.notice}, *output]
+        )
+    elif tool_run in executor.schema_bypassed_tool_runs:
+        return f"{edit.notice}\n{result}"  # An input guardrail has refused the call with this message.
+    return result
+
+
+def with_the_models_call(context: ToolContext[Any]) -> ToolContext[Any]:
+    """The SDK finds an agent tool's suspended run by the call that the model made, also after an edit."""
+    if own := vars(context).get("_models_call"):
+        context.tool_call = own
+    return context
+
+
+def intercept_runs(
+    is_ours: Callable[[], bool],
+    copy_agent: CopyAgent,
+    run_guardrail: RunGuardrail,
+    edit_of: Callable[[str], Edit | None],
+) -> None:
+    """Step in where the Runner takes up an agent or runs a tool or a guardrail, whenever `is_ours` says so.
 
     The Runner keeps the agent that it runs apart from the one that it shows, for its sandboxes. So hooks,
     results and `RunState` go on seeing the app's own objects.
@@ -285,6 +331,8 @@ def intercept_runs(is_ours: Callable[[], bool], copy_agent: CopyAgent, run_guard
         if is_ours():
             self.hooks = self.hooks if isinstance(self.hooks, _ToolHooks) else _ToolHooks(self.hooks)
             agent_hooks = None if agent_hooks is None else _ToolHooks(agent_hooks)
+            if edit := edit_of(rest["tool_call"].call_id):
+                return await _execute_edited(self, edit, agent_hooks=agent_hooks, **rest)
         return await _EXECUTE_TOOL(self, agent_hooks=agent_hooks, **rest)
 
     async def check_tool_use(agent: Agent[Any], tool_results: list[Any], context_wrapper: Any) -> Any:

@@ -108,6 +108,8 @@ class AgentInvoker(Invoker):
 
     async def __call__(self, context: ToolContext[Any], given: str) -> object:
         run, call = self._run, self._run.calls[context.tool_call_id]
+        context = _sdk_internals.with_the_models_call(context)
+        given = call.arguments if call.notice else given
         run.turn.cleanup.callback(_sdk_internals.nested_run_cleanup(context))
         try:
             if fault := call.recorded.invalid or (not call.nested and self.check_arguments(call)):

@@ -26,7 +26,7 @@ from runtime_svc import (
     sessions,
     support,
 )
-from runtime_svc.runs import Run, current_run
+from runtime_svc.runs import Run, current_run, edit_of
 from runtime_svc.streamed_runs import StreamedRun
 from runtime_svc.turn import Turn, current_turn, fingerprint
 
@@ -34,7 +34,7 @@ from runtime_svc.turn import Turn, current_turn, fingerprint
 @functools.cache
 def _prepare_process() -> None:
     _sdk_internals.intercept_runs(
-        lambda: current_run.get() is not None, agent_copies.copy_for_run, guardrails.run_guardrail
+        lambda: current_run.get() is not None, agent_copies.copy_for_run, guardrails.run_guardrail, edit_of
     )
     _mcp_servers.intercept_listing(mcp_servers.list_tools)
     _sdk_internals.ignore_abandoned_steps()

@@ -10,7 +10,9 @@ import msgspec
 from agents import Agent, FunctionTool, RunConfig
 from agents.result import RunResultBase
 
+from agent_engine_sdk_openai_agents._sdk_internals import Edit
 from agentengine._internal.wire import runtime_pb2 as wire
+from runtime_svc import activity_errors
 from runtime_svc.scopes import Scope
 from runtime_svc.turn import Decision, Turn
 
@@ -28,6 +30,8 @@ class Call:
     needs_approval: bool | None = None
     # The run of an agent tool, once it has begun. It is kept for when that run resumes.
     nested: "Run | None" = None
+    # What the model is told, if an approver has replaced `arguments`.
+    notice: str = ""
 
     @property
     def path(self) -> str:
@@ -108,6 +112,8 @@ class Run:
     async def answer_to(self, call: Call) -> dict[str, Any]:
         """A person's answer to the call's approval. If it is missing, the engine suspends the turn."""
         outcome = await self.turn.scheduler.run(wire.Schedule(path=f"{call.path}/approval", kind="approval"))
+        if (result := activity_errors.result_of(outcome)).edited_args:
+            call.arguments, call.notice = result.edited_args, result.notice
         return msgspec.json.decode(outcome.output, type=dict[str, Any])
 
     def mark(self, call: Call, status: str, output: str = "", error: str = "") -> None:
@@ -121,6 +127,11 @@ class Run:
 
 
 current_run: ContextVar[Run | None] = ContextVar("current_run", default=None)
+
+
+def edit_of(call_id: str) -> Edit | None:
+    call = running().calls.get(call_id)
+    return Edit(call.arguments, call.notice) if call and call.notice else None
 
 
 def running() -> Run:

@@ -140,6 +140,9 @@ class Result(Struct, omit_defaults=True):
     mcp_session: str = ""
     # JSON: what an MCP server's `custom_data_extractor` gave.
     custom_data: str = ""
+    # An approval's: the JSON that replaces its call's arguments, and the sentence that tells the model so.
+    edited_args: str = ""
+    notice: str = ""
 
 
 class WaitSpec(Struct, omit_defaults=True):

@@ -15,8 +15,9 @@ from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.checks import check_size, invalid, too_large_unparsed
 from engine_svc.operations import content
 from engine_svc.operations.invoking import Invocation
+from engine_svc.operations.retrying import Retrying
 from engine_svc.operations.signals import Signaling
-from engine_svc.operations.steering import Answering, Retrying
+from engine_svc.operations.steering import Answering
 from engine_svc.operations.turns import waits
 
 

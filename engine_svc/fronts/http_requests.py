@@ -19,8 +19,9 @@ from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.checks import LABEL_PATTERN, check_id, check_least_size, invalid
 from engine_svc.operations import content, paging, views
 from engine_svc.operations.invoking import Invocation
+from engine_svc.operations.retrying import Retrying
 from engine_svc.operations.signals import Signaling
-from engine_svc.operations.steering import Answering, Retrying
+from engine_svc.operations.steering import Answering
 
 
 def _text(description: str, **described: object) -> Any:

@@ -1,5 +1,6 @@
 """Checks the answers to a turn's waits, and gives the write that records them."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
@@ -8,7 +9,9 @@ import msgspec
 from agentengine._internal.errors import FailureCode, RequestCode, RequestError
 from agentengine._internal.executions import CONTEXT_UPDATE, WAITS
 from engine_svc.access.callers import Caller, Permission
+from engine_svc.checks import LABEL_PATTERN
 from engine_svc.operations import schemas
+from engine_svc.operations.edits import Edits, InvalidEdit
 from engine_svc.operations.views import interrupt_id, is_answerable
 from engine_svc.store import answer_log, changes
 from engine_svc.store.database import Statement
@@ -21,11 +24,13 @@ class _Answer(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, kw
     """The fields that an answer of any kind may have."""
 
     note: str | None = None
+    on_behalf_of: str | None = None
 
 
 class _Approval(_Answer):
     confirmed: bool
     rejection_message: Annotated[str, msgspec.Meta(pattern=r"\S")] | None = None
+    args: dict[str, Any] | None = None
 
 
 class _Decision(_Answer):
@@ -53,12 +58,13 @@ def waits_of(transcript: Transcript) -> dict[str, Activity]:
     return {interrupt_id(each): each for each in transcript.activities.values() if each.kind in WAITS}
 
 
-def record_answers(
+async def record_answers(
     execution: Execution,
     transcript: Transcript,
     answers: Mapping[str, object],
     caller: Caller,
     owner: str,
+    edits: Edits,
     *,
     whole: bool,
 ) -> tuple[list[Statement], bool]:
@@ -71,11 +77,16 @@ def record_answers(
         if key in answers:
             caller.require(f"Answering the {wait.kind} {key}", *_PERMISSIONS[wait.kind])
     waiting = {key: wait for key, wait in waits.items() if is_answerable(wait, execution)}
+    if late := next((key for key in answers if key in waits and waits[key].output), None):
+        raise rejected(
+            f"{late} is already answered, by {waits[late].details.answered_by!r}. "
+            f"Still open: {_some(list(waiting)) or 'none'}."
+        )
     if execution.status != "suspended" and not waiting:
         raise rejected(f"Execution {execution.id} is {execution.status}, so it has no wait to answer.")
     if stale := sorted(answers.keys() - waiting.keys()):
         raise rejected(
-            f"{stale[0][:80]!r} is unknown or already answered. Still open: {_some(list(waiting)) or 'none'}."
+            f"{stale[0][:80]!r} is unknown or no longer open. Still open: {_some(list(waiting)) or 'none'}."
         )
     in_workflow = {key for key, wait in waiting.items() if wait.details.in_workflow}
     missing = [key for key in waiting if key not in answers and not (answers and key in in_workflow)]
@@ -83,11 +94,18 @@ def record_answers(
         raise rejected(f"Execution {execution.id} waits for a timer or a signal, and not for an answer.")
     if missing and whole and not (answers and answers.keys() <= in_workflow):
         raise rejected(f"resume_map leaves out {_some(missing)}. Answer every open interrupt at once.")
-    recorded = [
-        each
-        for key, answer in answers.items()
-        for each in _record(execution, key, waiting[key], answer, caller.name)
-    ]
+    recorded = []
+    for key, given in answers.items():
+        answer, outcome = _read(key, waiting[key], given)
+        if isinstance(answer, _Approval) and answer.args is not None:
+            try:
+                edit = await edits.check(execution, transcript, waiting[key], answer.args)
+            except InvalidEdit as error:
+                raise rejected(f"The answer to {key} cannot be used. {error}") from None
+            if edit:
+                recorded.append(edit.write)
+                outcome["result"] = edit.result
+        recorded += _record(execution, waiting[key], answer, outcome, caller.name)
     if execution.status != "suspended":
         return [changes.count_answers(execution), *recorded], False
     if missing and in_workflow.isdisjoint(answers):
@@ -121,7 +139,7 @@ def record_context(
     caller.require("Changing the run context", "invoke")
     if execution.status != "suspended":
         raise rejected(f"Execution {execution.id} is running, so its context cannot change. Leave that out.")
-    position = max(each.position for each in transcript.activities.values()) + 1
+    position = transcript.next_position
     update = Activity(execution.id, f"{CONTEXT_UPDATE}{position}", position, "", "value", "", "")
     update.status, update.output, update.ended_at = Status.COMPLETED, msgspec.json.encode(context), now()
     return [update.insert()]
@@ -132,16 +150,27 @@ def _some(ids: list[str]) -> str:
     return ", ".join(ids[:5]) + (f" and {len(ids) - 5} more" if len(ids) > 5 else "")
 
 
-def _record(
-    execution: Execution, key: str, wait: Activity, given: object, answered_by: str
-) -> list[Statement]:
+def _read(key: str, wait: Activity, given: object) -> tuple[_Answer, dict[str, object]]:
+    """The answer, and the values that it gives its wait."""
     if wait.kind == "question":
         answer, outcome = _reply(key, wait, given)
     else:
         answer, outcome = (_review if wait.kind == "review" else _approval)(key, given)
+    if not re.fullmatch(LABEL_PATTERN, answer.on_behalf_of or ""):
+        raise rejected(
+            f"The answer to {key} has an on_behalf_of that is no name. Use at most 256 characters, and no "
+            "control characters."
+        )
+    return answer, outcome
+
+
+def _record(
+    execution: Execution, wait: Activity, answer: _Answer, outcome: dict[str, object], answered_by: str
+) -> list[Statement]:
+    for_people = {"note": answer.note, "on_behalf_of": answer.on_behalf_of or ""}
     values = outcome | {
-        "output": msgspec.json.encode(msgspec.structs.replace(answer, note=None)),
-        "detail": wait.detail_with(answered_by=answered_by, note=answer.note),
+        "output": msgspec.json.encode(msgspec.structs.replace(answer, note=None, on_behalf_of=None)),
+        "detail": wait.detail_with(answered_by=answered_by, **for_people),
         "ended_at": now(),
     }
     answered = msgspec.structs.replace(wait, **values)
@@ -156,7 +185,7 @@ def _reply(key: str, question: Activity, answer: object) -> tuple[_Answer, dict[
             f"The answer to {key} is malformed: {str(error)[:200]}. It is a question, so send "
             '{"answer": VALUE}, with or without a "note".'
         ) from None
-    if problem := schemas.problem_with(reply.answer, question):
+    if problem := schemas.problem_with(reply.answer, schemas.of_wait(question)):
         raise rejected(f"The answer to {key} does not fit its response_schema: {problem}.")
     return reply, {"status": "completed"}
 
@@ -180,8 +209,8 @@ def _review(key: str, answer: object) -> tuple[_Answer, dict[str, object]]:
 
 def _approval(key: str, answer: object) -> tuple[_Answer, dict[str, object]]:
     forms = (
-        'Send {"confirmed": true}, or {"confirmed": false} with or without a non-empty "rejection_message". '
-        'Either may have a "note".'
+        'Send {"confirmed": true} with or without "args", or {"confirmed": false} with or without a '
+        'non-empty "rejection_message". Either may have a "note" and "on_behalf_of".'
     )
     try:
         approval = msgspec.convert(answer, _Approval)
@@ -189,4 +218,6 @@ def _approval(key: str, answer: object) -> tuple[_Answer, dict[str, object]]:
         raise rejected(f"The answer to {key} is malformed: {str(error)[:200]}. {forms}") from None
     if approval.confirmed and approval.rejection_message is not None:
         raise rejected(f"The answer to {key} approves, so it cannot carry a rejection_message. {forms}")
+    if not approval.confirmed and approval.args is not None:
+        raise rejected(f"The answer to {key} rejects, so it cannot carry args. {forms}")
     return approval, {"status": "completed" if approval.confirmed else "rejected"}

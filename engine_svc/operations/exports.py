@@ -87,7 +87,7 @@ async def read_recording(
         activities=recorded,
         contexts=await blobs(each.context for each in recorded),
         input=(execution.input or b"").decode(),
-        started_at=execution.created_at,
+        started_at=execution.started_at,
         content=(execution.content or b"").decode(),
         summary=((earlier and earlier[-1].summary) or b"").decode(),
     )

@@ -14,6 +14,7 @@ from engine_svc.apps import Apps
 from engine_svc.checks import check_id, check_json, check_label, check_size, invalid
 from engine_svc.observing import spans
 from engine_svc.operations import answers, content, lookup
+from engine_svc.operations.edits import Edits
 from engine_svc.operations.following import Begun, begin_answered
 from engine_svc.policies import in_force
 from engine_svc.running.owner import Owner
@@ -67,6 +68,7 @@ class Invocation:
 class Invoking:
     def __init__(self, db: Database, owner: Owner, apps: Apps, settings: EngineSettings) -> None:
         self._db, self._owner, self._apps, self._settings = db, owner, apps, settings
+        self._edits = Edits(db, settings)
         # The digest of the policies last seen in force. A turn's first write checks it.
         self._policies = ""
 
@@ -264,8 +266,8 @@ class Invoking:
             await lookup.execution_of(self._db, session.last_execution)
         )
         transcript = await read_transcript(self._db, execution.id)
-        write, resumes = answers.record_answers(
-            execution, transcript, request.resume_map, caller, self._owner.id, whole=True
+        write, resumes = await answers.record_answers(
+            execution, transcript, request.resume_map, caller, self._owner.id, self._edits, whole=True
         )
         write += answers.record_context(execution, transcript, request.context, caller)
         first_event = len(transcript.events)

@@ -1,4 +1,4 @@
-"""Checks an answer or a signal against the schema of its wait, so that its sender learns of a mistake."""
+"""Checks an answer, edited arguments or a signal against a schema, so that its sender learns of a mistake."""
 
 import time
 from collections.abc import Callable
@@ -14,13 +14,17 @@ _SLOW_KEYWORDS = ("pattern", "patternProperties", "uniqueItems")
 _MAX_SECONDS = 0.05
 
 
-def problem_with(value: Any, wait: Activity) -> str:
+def of_wait(wait: Activity) -> dict[str, Any]:
+    schema: dict[str, Any] = msgspec.json.decode(wait.input).get("response_schema", {})
+    return schema
+
+
+def problem_with(value: Any, schema: dict[str, Any]) -> str:
     """Where and why the value does not fit, or nothing."""
     # Imported here, because most engines never need it and it is large.
     import jsonschema
     import referencing
 
-    schema = msgspec.json.decode(wait.input).get("response_schema", {})
     deadline, standard = time.thread_time() + _MAX_SECONDS, jsonschema.Draft202012Validator
 
     def in_time(check: Callable[..., Any]) -> Callable[..., Any]:

@@ -92,7 +92,7 @@ class Signals:
             raise invalid(f"Execution {execution.id} is {execution.status}, so it takes no signal. {advice}")
         # A signal behind another of its name is for a later wait, which may ask for another type.
         wait = await reads.wait_for_next_signal(self._db, execution.id, request.name)
-        if wait and (problem := schemas.problem_with(request.data, wait)):
+        if wait and (problem := schemas.problem_with(request.data, schemas.of_wait(wait))):
             raise invalid(
                 f"The data of signal {request.name!r} does not fit the type that the turn waits for: "
                 f"{problem}. Correct it, and send it again."

@@ -1,21 +1,20 @@
 """What can be done to a turn that has begun: answer one wait, retry it, cancel it."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from agentengine._internal.errors import FailureCode, RequestCode, RequestError
-from agentengine._internal.executions import OPEN, UNLISTED, WAITS
+from agentengine._internal.executions import OPEN
 from agentengine._internal.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
 from engine_svc.checks import check_json, invalid
-from engine_svc.observing import measures
-from engine_svc.operations import answers, lookup, views
+from engine_svc.operations import answers, lookup, retrying, views
+from engine_svc.operations.edits import Edits
 from engine_svc.operations.following import Begun, begin_answered
-from engine_svc.running import retries
+from engine_svc.operations.retrying import Retrying
 from engine_svc.running.owner import Owner
 from engine_svc.store import changes
-from engine_svc.store.database import Database, Statement
+from engine_svc.store.database import Database
 from engine_svc.store.records import Activity, Execution, now
 from engine_svc.transcript import Transcript, read_transcript
 
@@ -30,19 +29,10 @@ class Answering:
     wait: bool
 
 
-@dataclass
-class Retrying:
-    execution_id: str
-    user_id: str
-    rerun_unknown: bool
-    # By path, what became of calls whose outcome is unknown, as the client sent it.
-    resolved: dict[str, dict[str, Any]]
-    wait: bool
-
-
 class Steering:
     def __init__(self, db: Database, owner: Owner, settings: EngineSettings) -> None:
         self._db, self._owner, self._settings = db, owner, settings
+        self._edits = Edits(db, settings)
 
     async def answer(self, request: Answering, caller: Caller) -> Begun:
         check_json("The answer", request.answer, self._settings, as_text=True)
@@ -52,8 +42,8 @@ class Steering:
             transcript = await read_transcript(self._db, execution.id)
             _wait(execution, transcript, request.interrupt_id)
             given = {request.interrupt_id: request.answer}
-            write, resumes = answers.record_answers(
-                execution, transcript, given, caller, self._owner.id, whole=False
+            write, resumes = await answers.record_answers(
+                execution, transcript, given, caller, self._owner.id, self._edits, whole=False
             )
             if begun := await begin_answered(self._db, self._owner, execution, write, resumes):
                 return begun
@@ -72,9 +62,14 @@ class Steering:
                 return Begun(run.execution, run=run)
 
     async def retry(self, request: Retrying, caller: Caller) -> Begun:
+        check_json("resolved", request.resolved, self._settings, as_text=True)
         while True:
             execution = await lookup.execution_for(self._db, request, caller)
-            if request.rerun_unknown or execution.error_code == FailureCode.OUTCOME_UNKNOWN:
+            if (
+                request.rerun_unknown
+                or request.resolved
+                or execution.error_code == FailureCode.OUTCOME_UNKNOWN
+            ):
                 caller.require("Retrying a call whose outcome is unknown", "admin")
             session = await lookup.session_of(self._db, execution.session_id)
             if session.busy:
@@ -86,7 +81,8 @@ class Steering:
                 raise invalid(
                     f"Execution {execution.id} is {state}, so it cannot be retried. Send a new message."
                 )
-            activities = list((await read_transcript(self._db, execution.id)).activities.values())
+            transcript = await read_transcript(self._db, execution.id)
+            activities = transcript.activities.values()
             # A call beside the denied one may have failed first, and given the turn its code.
             if FailureCode.POLICY_DENIED in (execution.error_code, *(each.error_code for each in activities)):
                 raise invalid(
@@ -94,48 +90,13 @@ class Steering:
                 )
             write = [
                 changes.occupy(session, execution.id),
-                *self._reopen(execution, activities, request.rerun_unknown),
+                *await retrying.resolve(
+                    self._db, self._settings, execution, transcript, request, caller.name
+                ),
+                *retrying.reopen(execution, transcript, request, self._owner.id),
             ]
             if run := await self._owner.take(write, execution):
                 return Begun(run.execution, run=run)
-
-    def _reopen(
-        self, execution: Execution, activities: list[Activity], rerun_unknown: bool
-    ) -> list[Statement]:
-        lost = [each for each in activities if each.status == "unknown" and each.kind != "try"]
-        if lost and not rerun_unknown:
-            raise invalid(
-                f"The call {lost[0].call_id or lost[0].path} to {lost[0].name!r} may already have had its "
-                "effect. If it may run again, retry with rerun_unknown."
-            )
-        repeated = retries.to_repeat(execution, activities)
-        anew = retries.to_forget(repeated, activities)
-        forgotten = [*anew, *retries.refused_updates(execution, activities)]
-        # With nothing left to replay, the turn may take up today's settings.
-        has_record = any(each.kind not in UNLISTED and each not in anew for each in activities)
-        return [
-            *changes.transition(
-                execution,
-                "running",
-                self._owner.id,
-                error="",
-                error_code="",
-                pinned=execution.pinned if has_record else "",
-                forgotten_calls=execution.forgotten_calls + sum(each.kind == "model" for each in anew),
-            ),
-            *(statement for each in forgotten for statement in changes.forget_activity(each)),
-            *(
-                changes.change_activity(call, **changes.next_try(call))
-                for call in (*lost, *repeated)
-                if call.kind not in retries.MADE_ANEW
-            ),
-            # People have the whole of wait_timeout_seconds again.
-            *(
-                changes.change_activity(wait, started_at=now())
-                for wait in activities
-                if wait.kind in WAITS and wait.status == "pending" and wait not in anew
-            ),
-        ]
 
     async def cancel(
         self, request: api.CancelExecutionRequest, caller: Caller
@@ -148,9 +109,7 @@ class Steering:
                     cancelled=execution.status == "cancelled",
                     status=views.status_value(execution.status),
                 )
-            if await self._db.try_write(*changes.transition(execution, "cancelled"), when_full="use reserve"):
-                self._owner.stop(execution.id)
-                measures.turn_ended(execution, "cancelled")
+            await self._owner.cancel(execution)
 
 
 def _wait(execution: Execution, transcript: Transcript, interrupt_id: str) -> Activity:

@@ -7,7 +7,8 @@ from engine_svc.access.callers import Caller
 from engine_svc.operations import lookup
 from engine_svc.operations.following import Begun, Events, Following
 from engine_svc.operations.invoking import Invocation, Invoking
-from engine_svc.operations.steering import Answering, Retrying, Steering
+from engine_svc.operations.retrying import Retrying
+from engine_svc.operations.steering import Answering, Steering
 from engine_svc.store.database import Database
 from engine_svc.store.records import Execution
 

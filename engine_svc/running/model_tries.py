@@ -50,7 +50,8 @@ class ModelTries:
         if lost is None or self._started:
             journal.begin_model_call(self._model, [])
         else:
-            lost = msgspec.structs.replace(lost, error="The engine was lost or stopped.", ended_at=now())
+            error = "The engine was lost or stopped."
+            lost = msgspec.structs.replace(lost, error=error, ended_at=self._model.started_at)
             journal.begin_model_call(self._model, [as_try(lost, journal.activities, journal.next_position())])
 
     def _recorded(self) -> list[Activity]:
