@@ -4,7 +4,7 @@ import msgspec
 
 from agentengine._internal import items
 from agentengine.v1 import agent_service_pb2 as api
-from engine_svc.operations import views
+from engine_svc.operations import edits, views
 from engine_svc.running.responses import parse_spec
 from engine_svc.store import interrupts, reads
 from engine_svc.store.database import Database
@@ -73,10 +73,9 @@ class Briefings:
 
     async def _args_schema(self, wait: Activity, model: Activity, execution: Execution) -> str:
         spec = await read_session_blob(self._db, execution.session_id, model.details.spec)
-        for tool in parse_spec(spec).tools if spec else ():
-            if (tool.name, tool.type) == (wait.name, "function") and tool.kind != "hosted":
-                return msgspec.json.encode(tool.parameters).decode()
-        return ""
+        call = await find(self._db, Activity, execution_id=execution.id, path=wait.path.rpartition("/")[0])
+        schema = edits.editable_schema(parse_spec(spec), call) if spec and call else None
+        return "" if schema is None else msgspec.json.encode(schema).decode()
 
 
 def _text(model: Activity) -> str:

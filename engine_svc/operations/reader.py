@@ -160,7 +160,10 @@ def _status(failed_try: Activity, source: str) -> api.StatusEvent:
 def _describe(event: Event, call: Activity, source: str) -> api.Event:
     match event.kind:
         case "tool_call":
-            return api.Event(tool_call=api.ToolCallEvent(call=views.tool_call(call), source=source))
+            # An approver's edit comes later, and an event stays the same however often it is read.
+            as_made = views.tool_call(call)
+            as_made.args_json = call.details.original_input or as_made.args_json
+            return api.Event(tool_call=api.ToolCallEvent(call=as_made, source=source))
         case "tool_result":
             result = api.ToolResultEvent(
                 tool_name=call.name, tool_call_id=call.call_id, status=call.status, source=source

@@ -104,8 +104,8 @@ async def resolve(
         if (size := len(outcome.output.encode())) > (limit := settings.max_tool_bytes):
             message = over_limit(f"The outcome of {path}", size, limit, "--max-tool-bytes")
             raise RequestError(RequestCode.TOO_LARGE, message)
-        # The record keeps that the outcome was lost.
-        detail = call.detail_with(resolved_by=resolved_by, notes=[*call.details.notes, _note(call)])
+        note = f"Its outcome was given by hand, after this error: {call.error}"
+        detail = call.detail_with(resolved_by=resolved_by, notes=[*call.details.notes, note])
         values: dict[str, object] = {"detail": detail}
         if execution.policies and call.is_tool_call:
             rules, noted = await rules_of(db, execution), msgspec.structs.replace(call, detail=detail)
@@ -121,10 +121,6 @@ async def resolve(
         }
         write.append(changes.change_activity(call, **values))
     return write
-
-
-def _note(call: Activity) -> str:
-    return f"Its outcome was unknown, and has been given by hand. {call.error.partition(', which may')[0]}."
 
 
 def _resolvable(execution: Execution, transcript: Transcript, path: str) -> Activity:

@@ -22,7 +22,7 @@ def lose(stack, *gates):
     """A turn whose calls have had their effects, and have run out of time."""
     stack.script(Reply(*(Call("charge", {"gate": gate}) for gate in gates)), "Done.")
     turn = stack.invoke()
-    assert "with resolved" in failure(turn, "outcome_unknown")
+    failure(turn, "timeout")
     return turn
 
 
@@ -104,7 +104,7 @@ def test_the_policies_on_a_tools_output_apply(stack):
 )
 def test_a_step_returns_the_output_or_raises_the_error(stack, given, output):
     turn = stack.start("booking")
-    failure(turn, "outcome_unknown")
+    failure(turn, "timeout")
     [step] = stack.activities(turn["execution_id"])
 
     resolved = {step["path"]: api.Resolution(**given)}
