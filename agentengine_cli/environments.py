@@ -14,7 +14,7 @@ def split_environment(
 ) -> dict[str, dict[str, str]]:
     """The whole environment of each role. As with `load_dotenv()`, `environ` wins over .env."""
     dotenv = read_dotenv(directory / ".env", environ)
-    marked = ["OPENAI_*", *manifest.granted_secrets, *_mcp_variables(manifest)]
+    marked = ["OPENAI_*", *manifest.granted_secrets, *manifest.webhook_variables, *_mcp_variables(manifest)]
     inherited = {
         name: value
         for name, value in environ.items()

@@ -8,13 +8,14 @@ from agentengine_cli.local_services import POLICY_FILE
 from agentengine_cli.requirements import requirement_warnings
 from agentengine_cli.secret_warnings import secret_warnings
 from agentengine_cli.terminal import note, say
+from agentengine_cli.webhook_checks import webhook_warnings
 from engine_svc.policies.document import read_file
 
 
 def validate_command(directory: Path, max_agent_depth: int) -> None:
     directory = directory.resolve()
     manifest = load_manifest(directory)
-    secrets = secret_warnings(directory, needs_key=False)
+    secrets = [*secret_warnings(directory, needs_key=False), *webhook_warnings(directory)]
     for warning in (*manifest.warnings, *requirement_warnings(directory), *secrets):
         note(f"Warning: {warning}")
     if (directory / POLICY_FILE).exists():

@@ -64,9 +64,13 @@ class Backend:
     def has_runtime(self) -> bool:
         return self._runtimes.up and self.named.is_set() and not self.fault
 
+    @property
+    def has_toolpod(self) -> bool:
+        return self._toolpods.up
+
     def waiting_for(self) -> str:
         """What a turn would have to wait for, or nothing."""
-        if not self._toolpods.up:
+        if not self.has_toolpod:
             return f"a tool pod at {self.toolpod_target}"
         return "" if self.has_runtime else f"a runtime at {self.runtime_target}{self.fault}"
 

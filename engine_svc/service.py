@@ -24,6 +24,7 @@ from engine_svc.fronts.report_waits import ReportWaits
 from engine_svc.operations import Operations
 from engine_svc.operations.retention import Retention
 from engine_svc.operations.schedules import run_schedules
+from engine_svc.operations.webhook_sender import WebhookSender
 from engine_svc.peers import Peers
 from engine_svc.policies.in_force import apply_file
 from engine_svc.running.owner import Owner
@@ -103,6 +104,7 @@ async def serve(settings: EngineSettings) -> None:
                 group.create_task(keep_waking(db, owner, apps)),
                 group.create_task(run_schedules(db, owner, apps, operations.invoking)),
                 group.create_task(Retention(db, settings).run()),
+                group.create_task(WebhookSender(db, apps, settings).run()),
                 group.create_task(apps.follow_names()),
                 group.create_task(tokens.follow_file()),
                 group.create_task(drop_stalled_readers(http, settings.client_wait_seconds)),

@@ -38,6 +38,7 @@ from toolpod_svc.redaction import MAX_MESSAGE_LENGTH, without_secrets
 from toolpod_svc.reporter import Reporter, Stream
 from toolpod_svc.result_budgets import Allowance
 from toolpod_svc.tool_calls import ToolCall
+from toolpod_svc.webhooks import Webhooks
 from toolpod_svc.workers import messages
 from toolpod_svc.workers.pool import WorkerPool
 from toolpod_svc.workers.template import Template
@@ -70,6 +71,7 @@ class ToolPod(ToolPodServiceServicer):
         self.load = Load(settings.max_calls, "--max-calls", settings.max_held_bytes)
         self._mcp = _mcp_servers(app, settings)
         self._offers = Offers(app, lambda: self._graph, workers, self._mcp)
+        self.webhooks = Webhooks(app.name, app.manifest.webhooks, engines)
 
     @cached_property
     def _graph(self) -> Graph:
@@ -88,6 +90,7 @@ class ToolPod(ToolPodServiceServicer):
 
     async def aclose(self) -> None:
         await self._models.aclose()
+        await self.webhooks.aclose()
         if self._mcp:
             await self._mcp.aclose()
 
@@ -101,6 +104,11 @@ class ToolPod(ToolPodServiceServicer):
         except SetupError as error:
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
         return wire.ListToolsResponse(tools=msgspec.json.encode(tools))
+
+    async def SendWebhook(
+        self, request: wire.SendWebhookRequest, context: Context
+    ) -> wire.SendWebhookResponse:
+        return await self.webhooks.send(request)
 
     async def RunCalls(self, requests: AsyncIterator[wire.ToPod], context: Stream) -> None:  # type: ignore[override]
         await answer_stream(context)
@@ -235,13 +243,19 @@ async def serve(settings: ToolPodSettings, template: Template) -> None:
         add_ToolPodServiceServicer_to_server(pod, server.grpc)
         await server.start(ready=False)
         await _check_in(engines)
+        await pod.webhooks.start()
         await server.set_ready(True)
         log.info("The tool pod of %s is listening on %s", app.name, settings.listen)
         template.when_lost(_stop_for_want_of_workers)
-        health = asyncio.create_task(pod.keep_health_true(server))
-        stack.callback(health.cancel)
-        await until_terminated()
-        health.cancel()
+        duties = [
+            asyncio.create_task(each)
+            for each in (pod.keep_health_true(server), pod.webhooks.keep_subscribed())
+        ]
+        try:
+            await until_terminated()
+        finally:
+            for duty in duties:
+                duty.cancel()
         await server.set_ready(False)
         await pod.drain(settings.drain_seconds)
 

@@ -19,6 +19,7 @@ from pydantic import (
 
 from agentengine._internal.errors import SetupError
 from agentengine._internal.schedules import Schedules
+from agentengine._internal.webhooks import Webhooks
 from agentengine._internal.yaml_files import InnerFault, WholeNumber, YamlFile
 
 MANIFEST_FILE = "agent.yaml"
@@ -271,6 +272,7 @@ class Manifest(_Section):
     features: Features = Field(default_factory=Features)
     durability: Durability = Field(default_factory=Durability)
     schedules: Schedules = Field(default_factory=list)
+    webhooks: Webhooks = Field(default_factory=list)
     safety_identifier: bool = False
     runtime_env: list[Variable] = []
     mcp: Mcp = Field(default_factory=Mcp)
@@ -311,7 +313,12 @@ class Manifest(_Section):
     @property
     def granted_secrets(self) -> list[str]:
         """Names and globs of the variables that the tool pod gets. With none, it gets them all."""
-        return self.sandboxes.agent.secrets + self.sandboxes.tool.secrets
+        listed = self.sandboxes.agent.secrets + self.sandboxes.tool.secrets
+        return listed + self.webhook_variables if listed else []
+
+    @property
+    def webhook_variables(self) -> list[str]:
+        return [name for webhook in self.webhooks for name in webhook.variables]
 
 
 class _WithGivenEntrypoint(Manifest):
@@ -364,12 +371,16 @@ def _read(file: YamlFile, model: type[Manifest]) -> Manifest:
     if model is Manifest and isinstance(file.contents, dict) and "entrypoint" not in file.contents:
         raise SetupError(f"{file.path}: entrypoint is missing. Add a line such as `entrypoint: main:app`.")
     manifest = file.validate(model, json_keys=("schedules.input", "schedules.context"))
-    # Elsewhere an unknown key is a warning. Here a misspelled one would let a tool run without its approval.
-    for problem in file.unknown_keys(manifest.tools, ["tools"]):
-        raise SetupError(problem)
-    # And here a misspelled `timezone` would run a turn at the wrong hour.
-    for problem in file.unknown_keys(manifest.schedules, ["schedules"]):
-        raise SetupError(problem)
+    # Elsewhere an unknown key is a warning. Here a misspelled one would let a tool run without its approval,
+    # run a turn at the wrong hour, or send a receiver every event.
+    for section in ("tools", "schedules", "webhooks"):
+        for problem in file.unknown_keys(getattr(manifest, section), [section]):
+            raise SetupError(problem)
+    for name in (each.secret_env for each in manifest.webhooks if each.secret_env in manifest.runtime_env):
+        raise SetupError(
+            f"{file.where(['runtime_env'])} lists {name}, a webhook's secret, which only the tool pod may "
+            "have. Remove it from this list."
+        )
     for name, server in manifest.mcp.servers.items():
         for key in filter(_RESTRICTS_TOOLS.search, server.model_extra or ()):
             raise SetupError(

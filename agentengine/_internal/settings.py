@@ -65,6 +65,7 @@ class EngineSettings(ServiceSettings):
     toolpod_wait_seconds: float = setting(30.0, "How long a call waits while no tool pod is up.")
     runtime_wait_seconds: float = setting(120.0, "How long a turn waits while no runtime is up.")
     client_wait_seconds: float = setting(60.0, "How long a client may take to send, or leave data unread.")
+    webhook_retry_seconds: float = setting(48 * 3600.0, "How long a webhook's delivery is tried again.")
     keepalive_seconds: float = setting(15.0, "How often a quiet HTTP event stream sends a comment.")
 
 

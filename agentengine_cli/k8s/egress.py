@@ -2,6 +2,8 @@
 
 import ipaddress
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from urllib.parse import urlsplit
 
 from agentengine._internal.errors import SetupError
 from agentengine._internal.manifest import Manifest, Network
@@ -80,6 +82,7 @@ def plan_egress(
         )
     for key, section in sections.items():
         _add(outside, key, section)
+    _warn_of_closed_webhooks(outside, manifest)
     if outside.cilium:
         _warn_of_denied_addresses(outside)
     else:
@@ -112,6 +115,21 @@ def _add(outside: Outside, key: str, section: Network) -> None:
             )
         else:
             outside.hosts.setdefault(host, set()).update(ports)
+
+
+def _warn_of_closed_webhooks(outside: Outside, manifest: Manifest) -> None:
+    """A webhook opens nothing by itself. A URL that has a variable is not known here."""
+    listed = outside.addresses | outside.hosts | {"*": outside.ports}
+    for webhook in manifest.webhooks:
+        if webhook.has_fixed_url and not outside.every_port:
+            url = urlsplit(webhook.url)
+            host = (url.hostname or "").encode("idna").decode().removesuffix(".")
+            port = url.port or (_HTTPS_PORT if url.scheme == "https" else 80)
+            if not any(fnmatchcase(host, name) and port in ports for name, ports in listed.items()):
+                outside.warnings.append(
+                    f"Webhook {webhook.name} needs port {port} of {host}, which network.egress does not "
+                    "open. List it there, or add a NetworkPolicy if it is inside the cluster."
+                )
 
 
 def _warn_of_denied_addresses(outside: Outside) -> None:

@@ -10,8 +10,9 @@ from typing import Any
 from google.protobuf.descriptor import MethodDescriptor
 
 from agentengine._internal import http_shapes as shapes
+from agentengine._internal import webhook_shapes
 from agentengine._internal.settings import EngineSettings
-from agentengine.v1 import agent_service_pb2, memory_service_pb2, policy_service_pb2
+from agentengine.v1 import agent_service_pb2, memory_service_pb2, policy_service_pb2, webhook_service_pb2
 from engine_svc.access.callers import TO_READ, Caller, Needs
 from engine_svc.fronts import grpc_requests, http_policies, http_requests, http_responses
 from engine_svc.fronts.http_requests import Reading
@@ -20,7 +21,7 @@ from engine_svc.policies import document
 
 SERVICES = [
     service
-    for module in (agent_service_pb2, memory_service_pb2, policy_service_pb2)
+    for module in (agent_service_pb2, memory_service_pb2, policy_service_pb2, webhook_service_pb2)
     for service in module.DESCRIPTOR.services_by_name.values()
 ]
 _METHODS: dict[str, MethodDescriptor] = {
@@ -261,6 +262,23 @@ def endpoints(do: Operations) -> list[Endpoint]:
             lambda request, _: do.memories.delete(request),
             ["DELETE /api/v1/memories/{id}"],
             http_responses.success_json,
+        ),
+        Endpoint(
+            "ListWebhookDeliveries",
+            "List the events that have yet to reach a webhook, or have failed to, newest first.",
+            _AUDIT,
+            do.webhooks.list,
+            ["GET /api/v1/webhook-deliveries"],
+            webhook_shapes.deliveries_json,
+            http_requests.DELIVERIES,
+        ),
+        Endpoint(
+            "ResendWebhookDelivery",
+            "Start a delivery's tries again, with the same id and body.",
+            _ADMIN,
+            do.webhooks.resend,
+            ["POST /api/v1/webhook-deliveries/{id}/resend"],
+            webhook_shapes.one_delivery_json,
         ),
         Endpoint(
             "GetPolicies",

@@ -16,6 +16,7 @@ from agentengine._internal.http_shapes import APPROVAL_SCHEMA, REVIEW_SCHEMA, qu
 from agentengine._internal.json_values import Text
 from agentengine._internal.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
+from agentengine.v1.webhook_service_pb2 import ListWebhookDeliveriesRequest
 from engine_svc.checks import LABEL_PATTERN, check_id, check_least_size, invalid
 from engine_svc.operations import content, paging, views
 from engine_svc.operations.invoking import Invocation
@@ -258,6 +259,14 @@ INTERRUPTS = Reading(
             "kind": Literal["approval", "review", "question"],
             "execution_id": _text("An execution's id.", pattern=_ID),
         },
+    ),
+)
+
+DELIVERIES = Reading(
+    lambda given: ListWebhookDeliveriesRequest(**asdict(given.query)),
+    _query(
+        ListWebhookDeliveriesRequest.DESCRIPTOR.fields_by_name,
+        {"status": Literal["pending", "failed"], "execution_id": _text("An execution's id.", pattern=_ID)},
     ),
 )
 

@@ -1,6 +1,7 @@
 """What runtimes, tool pods and other engines call."""
 
 import contextlib
+import re
 from collections.abc import AsyncIterator, Awaitable
 from typing import Any, TypeVar
 
@@ -11,8 +12,15 @@ from agentengine._internal import protocol, rpc
 from agentengine._internal.errors import RequestError
 from agentengine._internal.service_tokens import ServiceKey
 from agentengine._internal.settings import EngineSettings
+from agentengine._internal.webhooks import EVENTS, MAX_WEBHOOKS, NAME_PATTERN
 from agentengine._internal.wire import toolpod_pb2 as wire
-from agentengine._internal.wire.engine_pb2 import MemoryRequest, MemoryResponse, Version
+from agentengine._internal.wire.engine_pb2 import (
+    MemoryRequest,
+    MemoryResponse,
+    SetWebhooksRequest,
+    SetWebhooksResponse,
+    Version,
+)
 from agentengine._internal.wire.engine_pb2_grpc import EngineServiceServicer
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.apps import Apps
@@ -21,7 +29,7 @@ from engine_svc.memory.for_tools import ToolMemory
 from engine_svc.operations.following import Following
 from engine_svc.policies.tool_output import screen_report
 from engine_svc.running import claims
-from engine_svc.store import reads
+from engine_svc.store import reads, webhooks
 from engine_svc.store.database import Database, StoreUnavailable, was_kept
 
 T = TypeVar("T")
@@ -33,6 +41,7 @@ _CALLERS = {
     "GetEnvironment": "runtime",
     "ListTools": "runtime",
     "CheckIn": "toolpod",
+    "SetWebhooks": "toolpod",
     "ReportTool": "toolpod",
     "UseMemory": "toolpod",
     "Follow": "engine",
@@ -73,6 +82,26 @@ class InternalService(EngineServiceServicer):
     async def CheckIn(self, request: Version, context: Context) -> Version:
         await _check_protocol("tool pod", request.protocol, context)
         return Version(protocol=protocol.PROTOCOL)
+
+    async def SetWebhooks(self, request: SetWebhooksRequest, context: Context) -> SetWebhooksResponse:
+        backend = await self._backend_for(request.app, context)
+        events: dict[str, set[str]] = {}
+        for each in request.subscriptions:
+            events.setdefault(each.webhook, set()).add(each.event)
+            is_known = re.fullmatch(NAME_PATTERN, each.webhook) and each.event in EVENTS.values()
+            if not is_known or len(events) > MAX_WEBHOOKS:
+                problem = f"The engine cannot take the tool pod's webhooks. {protocol.UPGRADE_TOGETHER}"
+                await context.abort(grpc.StatusCode.FAILED_PRECONDITION, problem)
+        if not self._apps.only and backend.app != request.app:
+            problem = f"The tool pod runs {request.app!r}, and its token is for {backend.app!r}."
+            await context.abort(
+                grpc.StatusCode.FAILED_PRECONDITION, f"{problem} Give it its own app's token."
+            )
+        try:
+            await webhooks.subscribe(self._db, request.app, events)
+        except StoreUnavailable as error:
+            await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
+        return SetWebhooksResponse()
 
     async def ReportTool(self, request: wire.ToolReport, context: Context) -> wire.ReportAck:
         async with self._for_own_execution(request.tool_try.execution_id, context):

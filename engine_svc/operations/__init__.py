@@ -17,6 +17,7 @@ from engine_svc.operations.sessions import Sessions
 from engine_svc.operations.signals import Signals
 from engine_svc.operations.steering import Steering
 from engine_svc.operations.turns import Turns
+from engine_svc.operations.webhooks import Webhooks
 from engine_svc.running.owner import Owner
 from engine_svc.store.database import Database
 
@@ -37,6 +38,7 @@ class Operations:
         self.exports = Exports(db, owner.capacity, settings)
         self.sessions = Sessions(db, settings)
         self.memories = Memories(db)
+        self.webhooks = Webhooks(db)
 
     async def list_apps(self, request: api.ListAppsRequest, caller: Caller) -> api.ListAppsResponse:
         apps = [

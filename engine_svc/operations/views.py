@@ -15,7 +15,7 @@ from engine_svc.store import reads
 from engine_svc.store.answer_log import Answer
 from engine_svc.store.database import Database
 from engine_svc.store.mapping import find
-from engine_svc.store.records import Activity, Execution, Session, Turn, digest
+from engine_svc.store.records import Activity, Execution, Session, Turn, digest, now
 
 # So that a client with gRPC's default limits can always read why a turn failed.
 _COMPLETED_CALLS_BYTES = 1024 * 1024
@@ -62,10 +62,11 @@ def answer_of(wait: Activity) -> dict[str, Any]:
     return answer | {name: value for name, value in for_people.items() if value is not None}
 
 
-def is_answerable(wait: Activity, record: Execution) -> bool:
+def is_answerable(wait: Activity, record: Execution, time: int | None = None) -> bool:
+    """Whether it can be answered at this time, by default now."""
     detail = wait.details
     is_open = record.status == "suspended" or (record.status in OPEN and detail.in_workflow)
-    is_in_time = detail.until is None or detail.until > record.clock()
+    is_in_time = detail.until is None or detail.until > (time or now()) + record.skipped
     return wait.kind in WAITS and wait.status == "pending" and is_open and is_in_time
 
 
@@ -101,6 +102,21 @@ def items_of(model: Activity) -> list[api.Item]:
 
 
 async def execution(db: Database, record: Execution, *, with_items: bool = True) -> api.Execution:
+    shown: list[Activity] = []
+    if record.status == "suspended" or (record.status in OPEN and record.has_waits):
+        shown = await reads.open_waits(db, record.id)
+        latest = await find(db, Execution, id=record.id)
+        if latest and latest.epoch != record.epoch:  # answered between the two reads
+            return await execution(db, latest, with_items=with_items)
+    elif record.has_items and with_items:
+        shown = await reads.completed_model_calls(db, record.id)
+    elif record.status in ("error", "cancelled"):
+        shown = await reads.started_tool_calls(db, record.id)
+    return execution_at(record, shown, now())
+
+
+def execution_at(record: Execution, shown: list[Activity], time: int) -> api.Execution:
+    """`shown` are an open turn's waits, a completed one's model calls, or else its started tool calls."""
     view = api.Execution(
         execution_id=record.id,
         session_id=record.session_id,
@@ -119,20 +135,14 @@ async def execution(db: Database, record: Execution, *, with_items: bool = True)
         created_at=timestamp(record.created_at),
         updated_at=timestamp(record.updated_at),
     )
-    if record.status == "suspended" or (record.status in OPEN and record.has_waits):
-        waits = await reads.open_waits(db, record.id)
-        latest = await find(db, Execution, id=record.id)
-        if latest and latest.epoch != record.epoch:  # answered between the two reads
-            return await execution(db, latest, with_items=with_items)
-        view.interrupts.extend(interrupt(each, record) for each in waits if is_answerable(each, record))
-        view.waiting_for.extend(_waiting_for(each, record) for each in waits if each.kind not in WAITS)
-    elif record.has_items and with_items:
-        models = await reads.completed_model_calls(db, record.id)
-        view.items.extend(item for model in models for item in items_of(model) if item.kind != "hosted_call")
-    elif record.status in ("error", "cancelled"):
-        calls = await reads.started_tool_calls(db, record.id)
-        share = _COMPLETED_CALLS_BYTES // max(1, 2 * len(calls))
-        view.completed_tool_calls.extend(_completed_call(call, record, share) for call in calls)
+    if record.status in OPEN:
+        view.interrupts.extend(interrupt(each, record) for each in shown if is_answerable(each, record, time))
+        view.waiting_for.extend(_waiting_for(each, record) for each in shown if each.kind not in WAITS)
+    elif record.status == "completed":
+        view.items.extend(item for model in shown for item in items_of(model) if item.kind != "hosted_call")
+    else:
+        share = _COMPLETED_CALLS_BYTES // max(1, 2 * len(shown))
+        view.completed_tool_calls.extend(_completed_call(call, record, share) for call in shown)
     return view
 
 

@@ -88,7 +88,7 @@ class Run:
             except Exception:
                 # Left running, it would be taken over and fail the same way for ever.
                 log.exception("Execution %s met a fault in the engine", self.execution.id)
-                fault = {
+                fault: dict[str, Any] = {
                     "error_code": FailureCode.UNAVAILABLE,
                     "error": "The engine met a fault; see its log.",
                 }
@@ -175,10 +175,12 @@ class Run:
             self.completed = changes.after(self.execution, completed[0])
         else:
             suspended = changes.transition(
-                self.execution, "suspended", wait_deadline=ending.deadline, wake_at=ending.wake_at
+                self.execution,
+                "suspended",
+                wait_deadline=ending.deadline,
+                wake_at=ending.wake_at,
+                seen=ending.received,
             )
-            if ending.received is not None:
-                suspended.append(changes.go_on_if_received(self.execution, ending.received))
             await journal.record(*suspended, new=ending.waits)
         self._observer.ended("completed" if isinstance(ending, Commit) else "suspended")
 

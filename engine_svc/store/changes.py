@@ -9,7 +9,7 @@ import msgspec
 
 from agentengine._internal.executions import ACTIVE, OPEN, ExecutionStatus
 from agentengine._internal.items import STATE_PROPERTY
-from engine_svc.store import session_queue
+from engine_svc.store import session_queue, webhooks
 from engine_svc.store.blob_uses import CONVERSATION
 from engine_svc.store.database import Statement, required, statement
 from engine_svc.store.records import Activity, EarlierTry, Execution, Session, Signal, Turn, now, pack_call
@@ -59,9 +59,17 @@ def progress(execution: Execution) -> Statement:
 
 
 def transition(
-    execution: Execution, status: ExecutionStatus, owner: str = "", **values: object
+    execution: Execution,
+    status: ExecutionStatus,
+    owner: str = "",
+    *,
+    seen: int | None = None,
+    **values: object,
 ) -> list[Statement]:
-    """Move to a new epoch. A status that ends the turn hands its session on."""
+    """Move to a new epoch, and record any webhook event. A status that ends the turn hands its session on.
+
+    `seen` is how much a suspending turn's owner has read of what it has received.
+    """
     # A signal sets `wake_at` without a new epoch, so it stays as it is while the turn stays suspended.
     values = {"wait_deadline": None} | ({} if status == "suspended" else {"wake_at": None}) | values
     if execution.status not in ACTIVE:
@@ -74,10 +82,14 @@ def transition(
         statements = [change.touching(*execution.touches)]
     else:
         statements = [change, *([] if status in OPEN else session_queue.hand_on(execution))]
+    if seen is not None:
+        statements.append(_go_on_if_received(execution, seen))
+    if status not in (*ACTIVE, execution.status):
+        statements += webhooks.record_event(after(execution, change))
     return statements
 
 
-def go_on_if_received(execution: Execution, received: int) -> Statement:
+def _go_on_if_received(execution: Execution, received: int) -> Statement:
     """Follows a suspension, and undoes it if more has come than its owner read. Any engine then takes it."""
     sql = "UPDATE executions SET status = 'running', wake_at = NULL, wait_deadline = NULL"
     return statement(f"{sql} WHERE id = :id AND received > :seen", id=execution.id, seen=received).touching(

@@ -34,6 +34,7 @@ _INDEXES: dict[str, tuple[list[str], list[list[str]]]] = {
         ],
     ),
     "sessions": (["created_at", "id"], [["user_id", "app"], ["user_id"], ["app"], []]),
+    "webhook_deliveries": (["id"], [["execution_id"], ["status"], []]),
     "memories": (["id"], [["user_id"], []]),
 }
 

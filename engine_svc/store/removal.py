@@ -53,6 +53,8 @@ class RemovedExecution(Tombstone):
         _Part("events", "execution_id = :id", "number", int),
         _Part("memory_receipts", "execution_id = :id", "write_id", str),
         _Part("signals", "execution_id = :id", "number", int, ("data",)),
+        _Part("webhook_deliveries", "execution_id = :id", "id", str, ("execution",)),
+        _Part("webhook_activities", "execution_id = :id", "path", str, ("detail", "input", "output")),
         _Part("activities", "execution_id = :id", "path", str, ("detail", "input", "output", "result")),
         _Part("session_blobs", blob_uses.IS_UNUSED, "used_by || digest", str, ("body",)),
     )

@@ -314,6 +314,49 @@ _PEOPLE_IN_THE_LOOP = """
     ALTER TABLE executions ADD COLUMN queued_for BIGINT NOT NULL DEFAULT 0;
     CREATE INDEX executions_in_queue ON executions (session_id, queued) WHERE queued > 0;
     CREATE INDEX activities_failed ON activities (execution_id) WHERE status = 'failed';
+    CREATE TABLE webhooks (
+        app TEXT NOT NULL,
+        name TEXT NOT NULL,
+        suffix TEXT NOT NULL,
+        events TEXT NOT NULL,
+        PRIMARY KEY (app, name)
+    );
+    CREATE TABLE webhook_deliveries (
+        id TEXT PRIMARY KEY,
+        app TEXT NOT NULL,
+        webhook TEXT NOT NULL,
+        event TEXT NOT NULL,
+        session_id TEXT NOT NULL,
+        execution_id TEXT NOT NULL,
+        epoch BIGINT NOT NULL,
+        created_at BIGINT NOT NULL,
+        status TEXT NOT NULL,
+        tries INTEGER NOT NULL,
+        next_try_at BIGINT NOT NULL,
+        last_try_at BIGINT,
+        error TEXT NOT NULL,
+        execution BYTEA NOT NULL
+    );
+    CREATE INDEX webhook_deliveries_by_execution ON webhook_deliveries (execution_id, id);
+    CREATE INDEX webhook_deliveries_by_status ON webhook_deliveries (status, id) WHERE id <> 'by status';
+    CREATE INDEX webhook_deliveries_by_next_try ON webhook_deliveries (app, webhook, status, next_try_at);
+    CREATE TABLE webhook_activities (
+        execution_id TEXT NOT NULL,
+        epoch BIGINT NOT NULL,
+        path TEXT NOT NULL,
+        position INTEGER NOT NULL,
+        scope TEXT NOT NULL,
+        kind TEXT NOT NULL,
+        name TEXT NOT NULL,
+        agent TEXT NOT NULL,
+        call_id TEXT NOT NULL,
+        status TEXT NOT NULL,
+        started_at BIGINT,
+        detail BYTEA NOT NULL,
+        input BYTEA NOT NULL,
+        output BYTEA NOT NULL,
+        PRIMARY KEY (execution_id, epoch, path)
+    );
     ALTER TABLE turns ADD COLUMN calls BYTEA;
     ALTER TABLE answers ADD COLUMN on_behalf_of TEXT NOT NULL DEFAULT ''
 """

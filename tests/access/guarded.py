@@ -11,7 +11,8 @@ from google.rpc.error_details_pb2 import ErrorInfo
 from grpc_status import rpc_status
 
 import agentengine.v1.memory_service_pb2
-import agentengine.v1.policy_service_pb2  # noqa: F401
+import agentengine.v1.policy_service_pb2
+import agentengine.v1.webhook_service_pb2  # noqa: F401
 from engine_svc.access import token_file
 from tests.support.stack import Stack, until
 
@@ -27,7 +28,7 @@ HOLDERS = {
     "bank-admin": (["admin"], ["bank"]),
     "two-apps": (["invoke"], ["bank", "shop"]),
 }
-SERVICES = [f"agentengine.v1.{name}Service" for name in ("Agent", "Memory", "Policy")]
+SERVICES = [f"agentengine.v1.{name}Service" for name in ("Agent", "Memory", "Policy", "Webhook")]
 METHODS = {
     method.name: method
     for service in SERVICES

@@ -44,6 +44,8 @@ RULES = {
     "ListApps": (ANYONE, "list"),
     "ListMemories": ({"audit"}, "project"),
     "DeleteMemory": (set(), "project"),
+    "ListWebhookDeliveries": ({"audit"}, "list"),
+    "ResendWebhookDelivery": (set(), "app"),
     "GetPolicies": ({"audit"}, "project"),
     "ApplyPolicies": (set(), "project"),
 }
@@ -55,12 +57,19 @@ def fields(stack):
     """They name a turn that waits. The session is busy and the answer empty, so only a cancel changes it."""
     stack.script(Call("pay", {"amount": 1}))
     turn = stack.invoke(user_id="walker")
+    delivery = f"msg_{turn['execution_id']}"
+    stack.sql(
+        "INSERT INTO webhook_deliveries SELECT ?, app, 'hook', 'execution.suspended', session_id, id, epoch, "
+        "updated_at, 'failed', 1, 0, 0, 'Gone.', context FROM executions WHERE id = ?",
+        delivery,
+        turn["execution_id"],
+    )
     return {
         **{name: turn[name] for name in ("execution_id", "session_id", "user_id", "app")},
         "interrupt_id": turn["interrupts"][0]["id"],
         "message": "hello",
         "project": "any",
-        "id": "mem_0",
+        "id": delivery,
         "name": "go",
     }
 

@@ -1,0 +1,155 @@
+"""Has the tool pods send the webhook deliveries that are due, and records what came of each try.
+
+Every engine does this. An engine claims a delivery before each try, so only one sends it. If that engine is
+lost, its claim runs out and the delivery is due again.
+"""
+
+import asyncio
+import contextlib
+import logging
+import random
+from collections import defaultdict
+from http import HTTPStatus
+
+import grpc
+import msgspec
+
+from agentengine._internal.http_shapes import execution_json
+from agentengine._internal.settings import EngineSettings
+from agentengine._internal.telemetry.metrics import Metric
+from agentengine._internal.webhooks import TIMEOUT_SECONDS
+from agentengine._internal.wire.toolpod_pb2 import SendWebhookRequest, SendWebhookResponse
+from engine_svc.apps import Apps
+from engine_svc.backend import Backend
+from engine_svc.operations import views
+from engine_svc.store import webhooks
+from engine_svc.store.database import Database, StoreUnavailable
+from engine_svc.store.records import now
+from engine_svc.store.webhooks import Delivery, Receiver
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS, _POLL_SECONDS_WITHOUT_WEBHOOKS = 0.2, 1.0
+# How many tries this engine has under way for one webhook. A slow one so delays only itself.
+_AT_ONCE = 8
+_LONGEST_PAUSE_SECONDS = 3600
+_POD_SECONDS = TIMEOUT_SECONDS + 10
+_MAX_ERROR_LENGTH = 500
+
+_tries = Metric(
+    "agentengine.webhook.tries",
+    "{try}",
+    "Tries to deliver an event to a webhook.",
+    ("agentengine.app", "agentengine.webhook", "agentengine.status"),
+)
+
+
+def pause_after(tries: int, retry_seconds: float) -> int | None:
+    """The seconds until the next try, or None if the pauses so far add up to `retry_seconds`.
+
+    Only the pauses count, and not the clock, so that an outage of the engine or the pod uses up nothing.
+    """
+    doubling = [2**power for power in range(min(tries - 1, _LONGEST_PAUSE_SECONDS.bit_length()))]
+    if sum(doubling) + (tries - 1 - len(doubling)) * _LONGEST_PAUSE_SECONDS >= retry_seconds:
+        return None
+    return min(1 << len(doubling), _LONGEST_PAUSE_SECONDS)
+
+
+class WebhookSender:
+    def __init__(self, db: Database, apps: Apps, settings: EngineSettings) -> None:
+        self._db, self._apps, self._settings = db, apps, settings
+        # For each webhook, the executions that have a try under way. An execution's events go one by one.
+        self._sending: defaultdict[Receiver, set[str]] = defaultdict(set)
+        # Set by a try that succeeds. One that fails waits for the poll, which spares a receiver that is down.
+        self._has_room = asyncio.Event()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tries:
+            while True:
+                receivers = {}
+                self._has_room.clear()
+                with contextlib.suppress(StoreUnavailable):
+                    receivers = await webhooks.receivers(self._db)
+                    for receiver in filter(receivers.get, receivers):
+                        await self._start_due(receiver, tries)
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(
+                        _POLL_SECONDS if receivers else _POLL_SECONDS_WITHOUT_WEBHOOKS
+                    ):
+                        await self._has_room.wait()
+
+    async def _start_due(self, receiver: Receiver, tries: asyncio.TaskGroup) -> None:
+        backend, sending = self._apps.running(receiver.app), self._sending[receiver]
+        if backend is None or not backend.has_toolpod or len(sending) == _AT_ONCE:
+            return
+        for delivery in await webhooks.due(self._db, receiver, _AT_ONCE):
+            if len(sending) < _AT_ONCE and delivery.execution_id not in sending:
+                sending.add(delivery.execution_id)
+                tries.create_task(self._deliver(delivery, backend, sending))
+
+    async def _deliver(self, delivery: Delivery, backend: Backend, sending: set[str]) -> None:
+        try:
+            if await self._claim(delivery):
+                await self._try(delivery, backend)
+        except StoreUnavailable:
+            pass
+        except Exception:
+            # A fault here must not stop the engine's turns. The claim runs out, and it is tried again.
+            log.exception("Webhook delivery %s met a fault in the engine", delivery.id)
+        finally:
+            sending.remove(delivery.execution_id)
+
+    async def _claim(self, delivery: Delivery) -> bool:
+        return await webhooks.change(self._db, delivery, next_try_at=_in(self._settings.lease_seconds))
+
+    async def _try(self, delivery: Delivery, backend: Backend) -> None:
+        sent = asyncio.create_task(self._send(delivery, backend))
+        try:
+            while not (await asyncio.wait([sent], timeout=self._settings.lease_seconds / 3))[0]:
+                await self._claim(delivery)
+            if response := sent.result():
+                await self._record(delivery, response)
+        except grpc.aio.AioRpcError as error:
+            # This is no fault of the receiver's, so it does not count as a try.
+            reason = f"No tool pod sent it ({error.code().name}). See the tool pod's log."
+            await webhooks.change(self._db, delivery, error=reason, next_try_at=_in(1))
+        finally:
+            sent.cancel()
+
+    async def _send(self, delivery: Delivery, backend: Backend) -> SendWebhookResponse | None:
+        """None if the delivery is no longer there."""
+        if (event := await webhooks.read_event(self._db, delivery)) is None:
+            return None
+        record, activities = event
+        data = execution_json(views.execution_at(record, activities, delivery.created_at))
+        body = msgspec.json.encode({"type": delivery.event, "timestamp": data["updated_at"], "data": data})
+        request = SendWebhookRequest(app=delivery.app, webhook=delivery.webhook, id=delivery.id, body=body)
+        return await backend.toolpod.SendWebhook(request, timeout=_POD_SECONDS)
+
+    async def _record(self, delivery: Delivery, response: SendWebhookResponse) -> None:
+        if not response.error:
+            _tries.record(1, delivery.app, delivery.webhook, "delivered")
+            await webhooks.delete(self._db, delivery)
+            self._has_room.set()
+            return
+        tries, error = delivery.tries + 1, response.error[:_MAX_ERROR_LENGTH]
+        pause = pause_after(tries, self._settings.webhook_retry_seconds)
+        if pause is None or response.status_code == HTTPStatus.GONE:
+            status, seconds = "failed", 0.0
+        else:
+            asked = min(response.retry_after_seconds, _LONGEST_PAUSE_SECONDS)
+            status, seconds = "pending", max(pause, asked) * random.uniform(1, 1.2)
+        _tries.record(1, delivery.app, delivery.webhook, status)
+        # Prometheus sees no rise in a series that begins above zero.
+        _tries.record(0, delivery.app, delivery.webhook, "failed")
+        values = {"tries": tries, "error": error, "last_try_at": now(), "next_try_at": _in(seconds)}
+        if await webhooks.change(self._db, delivery, status=status, **values):
+            if status == "failed":
+                log.warning("Gave up delivery %s to webhook %s: %s", delivery.id, delivery.webhook, error)
+            elif tries == 1:
+                log.info("Delivery %s to webhook %s is tried again: %s", delivery.id, delivery.webhook, error)
+
+
+def _in(seconds: float) -> int:
+    """The store's time, this long from now."""
+    return now() + int(seconds * 1e6)

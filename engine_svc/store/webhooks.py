@@ -1,0 +1,197 @@
+"""The apps' subscriptions, and the outbox: the events that a webhook has yet to take.
+
+An event is written with the change of status that causes it. The turn may go on before the event is sent, so
+that write also copies what the event shows and a later write could change. A copy refers to the same large
+texts as its original, and is removed with its execution.
+"""
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from agentengine._internal.executions import DURABLE_WAITS, TOOL_CALLS, WAITS, ActivityKind
+from agentengine._internal.webhooks import EVENTS
+from engine_svc.store import large_values, reads
+from engine_svc.store.database import Database, Statement, required, statement
+from engine_svc.store.mapping import Record, find, not_removed, select
+from engine_svc.store.records import Activity, Execution, digest, new_id, now
+
+_OPEN_WAITS = f"kind IN {tuple(dict.fromkeys((*WAITS, *DURABLE_WAITS)))} AND status = 'pending'"
+_STARTED_CALLS = f"kind IN {TOOL_CALLS} AND started_at IS NOT NULL"
+# By status, the activities that its event shows. Those of a completed turn never change, and need no copy.
+_COPIED = {"suspended": _OPEN_WAITS, "error": _STARTED_CALLS, "cancelled": _STARTED_CALLS}
+_OF_EVENT = "execution_id = :execution_id AND epoch = :epoch"
+
+
+class Delivery(Record):
+    """One event on its way to one webhook."""
+
+    table = "webhook_deliveries"
+    visible_if = f"{not_removed('sessions', 'session_id')} AND {not_removed('executions', 'execution_id')}"
+    id: str
+    app: str
+    webhook: str
+    event: str
+    session_id: str
+    execution_id: str
+    # The epoch that the change began, which tells an execution's events apart.
+    epoch: int
+    created_at: int
+    status: Literal["pending", "failed"]
+    tries: int
+    # An engine claims the delivery by moving this on, so it also fences that engine's writes.
+    next_try_at: int
+    last_try_at: int | None
+    error: str
+    # JSON: the `Execution` as the change left it. Empty if it can change no more.
+    execution: bytes
+
+
+class _ActivityCopy(Record):
+    table = "webhook_activities"
+    large_columns = ("input", "output")
+    execution_id: str
+    path: str
+    position: int
+    scope: str
+    kind: ActivityKind
+    name: str
+    agent: str
+    call_id: str
+    status: str
+    started_at: int | None
+    detail: bytes
+    input: bytes
+    output: bytes
+
+    @property
+    def text_owner(self) -> large_values.Owner:
+        return large_values.of_execution(self.execution_id)
+
+
+_COPY_COLUMNS = ", ".join(_ActivityCopy.__struct_fields__)
+
+
+class Receiver(NamedTuple):
+    app: str
+    webhook: str
+
+
+async def subscribe(db: Database, app: str, events: Mapping[str, set[str]]) -> None:
+    """Make these the events of each of the app's webhooks. It writes only if they have changed."""
+    wanted = {name: " ".join(sorted(each)) for name, each in events.items()}
+    stored = await db.read("SELECT name, events FROM webhooks WHERE app = :app AND events <> ''", app=app)
+    if {row[0]: row[1] for row in stored} == wanted:
+        return
+    # A webhook that is gone keeps its row while it has deliveries, since they are found through it.
+    has_deliveries = "SELECT 1 FROM webhook_deliveries WHERE app = :app AND webhook = webhooks.name"
+    put = (
+        "INSERT INTO webhooks (app, name, suffix, events) VALUES (:app, :name, :suffix, :events) "
+        "ON CONFLICT (app, name) DO UPDATE SET events = :events"
+    )
+    await db.try_write(
+        statement("UPDATE webhooks SET events = '' WHERE app = :app", app=app),
+        *(
+            statement(put, app=app, name=name, suffix=digest(name.encode())[:8], events=each)
+            for name, each in wanted.items()
+        ),
+        statement(
+            f"DELETE FROM webhooks WHERE app = :app AND events = '' AND NOT EXISTS ({has_deliveries})",
+            app=app,
+        ),
+    )
+
+
+def record_event(execution: Execution) -> list[Statement]:
+    """Follows the change that left the execution as it is given, and gives each subscriber a delivery."""
+    status, key = execution.status, {"execution_id": execution.id, "epoch": execution.epoch}
+    copy = b""
+    if status in ("suspended", "error"):
+        copy = msgspec.json.encode({name: getattr(execution, name) for name in Execution.__struct_fields__})
+    # The same write may have undone a suspension.
+    still = " AND EXISTS (SELECT 1 FROM executions WHERE id = :execution_id AND status = 'suspended')"
+    statements = [
+        statement(
+            f"INSERT INTO webhook_deliveries ({', '.join(Delivery.__struct_fields__)}) "
+            "SELECT :id || suffix, app, name, :event, :session_id, :execution_id, :epoch, :time, "
+            "'pending', 0, :time, NULL, '', :copy FROM webhooks "
+            f"WHERE app = :app AND events LIKE '%' || :event || '%'{still if status == 'suspended' else ''}",
+            **key,
+            id=new_id("msg"),
+            app=execution.app,
+            event=EVENTS[status],
+            session_id=execution.session_id,
+            time=execution.updated_at,
+            copy=copy,
+        )
+    ]
+    if shown := _COPIED.get(status):
+        # The subquery gives no id unless the event has a delivery, so no activity is read in vain.
+        if_sent = f"SELECT MIN(execution_id) FROM webhook_deliveries WHERE {_OF_EVENT}"
+        sql = (
+            f"INSERT INTO webhook_activities (epoch, {_COPY_COLUMNS}) SELECT :epoch, {_COPY_COLUMNS} "
+            f"FROM activities WHERE execution_id = ({if_sent}) AND {shown}"
+        )
+        statements.append(statement(sql, **key))
+    return [each.touching(execution.id) for each in statements]
+
+
+async def read_event(db: Database, delivery: Delivery) -> tuple[Execution, list[Activity]] | None:
+    """The execution and the activities that it shows, as they were. None if they have been removed."""
+    if (execution := await find(db, Execution, id=delivery.execution_id)) is None:
+        return None
+    if delivery.execution:
+        execution = msgspec.json.decode(delivery.execution, type=Execution)
+    if execution.status in _COPIED:
+        clauses = f"WHERE {_OF_EVENT} ORDER BY position"
+        copies = await select(db, _ActivityCopy, clauses, execution_id=execution.id, epoch=delivery.epoch)
+        shown = [Activity(**msgspec.structs.asdict(each)) for each in copies]
+    else:
+        shown = await reads.completed_model_calls(db, execution.id) if execution.has_items else []
+    # A removal, or another engine that delivered it, may have taken some of the rows meanwhile.
+    return (execution, shown) if await find(db, Delivery, id=delivery.id) else None
+
+
+async def receivers(db: Database) -> dict[Receiver, bool]:
+    """Every webhook, and whether it has a delivery that is due."""
+    rows = await db.read(
+        "SELECT app, name, EXISTS (SELECT 1 FROM webhook_deliveries WHERE status = 'pending' AND "
+        "webhook_deliveries.app = webhooks.app AND webhook = name AND next_try_at <= :now) FROM webhooks",
+        now=now(),
+    )
+    return {Receiver(app, name): bool(has_due) for app, name, has_due in rows}
+
+
+async def due(db: Database, receiver: Receiver, rows: int) -> list[Delivery]:
+    """Those that have been due for longest."""
+    clauses = (
+        "WHERE status = 'pending' AND app = :app AND webhook = :webhook AND next_try_at <= :now "
+        "ORDER BY next_try_at LIMIT :rows"
+    )
+    return await select(db, Delivery, clauses, **receiver._asdict(), now=now(), rows=rows)
+
+
+async def change(db: Database, delivery: Delivery, **values: object) -> bool:
+    """Change the row and the record. False if the row has changed since the record was read."""
+    assignments = ", ".join(f"{column} = :{column}" for column in values)
+    sql = f"UPDATE webhook_deliveries SET {assignments} WHERE id = :id AND next_try_at = :seen"
+    write = required(sql, **values, id=delivery.id, seen=delivery.next_try_at)
+    if changed := await db.try_write(write.touching(delivery.execution_id)):
+        for name, value in values.items():
+            setattr(delivery, name, value)
+    return changed
+
+
+async def delete(db: Database, delivery: Delivery) -> None:
+    """An event's last delivery takes its copies with it."""
+    others = f"SELECT 1 FROM webhook_deliveries WHERE {_OF_EVENT}"
+    statements = [
+        statement("DELETE FROM webhook_deliveries WHERE id = :id", id=delivery.id),
+        statement(
+            f"DELETE FROM webhook_activities WHERE {_OF_EVENT} AND NOT EXISTS ({others})",
+            execution_id=delivery.execution_id,
+            epoch=delivery.epoch,
+        ),
+    ]
+    await db.write(*(each.touching(delivery.execution_id) for each in statements), when_full="use reserve")

@@ -1,0 +1,147 @@
+"""Signs and posts the app's webhooks, and tells the engines which ones it has."""
+
+import asyncio
+import contextlib
+import email.utils
+import logging
+import os
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import aiohttp
+import grpc
+import httpx2
+import standardwebhooks
+
+from agentengine._internal.app_service import from_an_engine
+from agentengine._internal.errors import SetupError
+from agentengine._internal.webhooks import TIMEOUT_SECONDS, Webhook
+from agentengine._internal.wire.engine_pb2 import SetWebhooksRequest, Subscription
+from agentengine._internal.wire.toolpod_pb2 import SendWebhookRequest, SendWebhookResponse
+
+if TYPE_CHECKING:
+    from agentengine._internal.wire.engine_pb2_grpc import EngineServiceAsyncStub
+
+log = logging.getLogger(__name__)
+
+_SUBSCRIBE_SECONDS = 5
+
+
+class Webhooks:
+    """The webhooks of this pod's own agent.yaml. An engine names one, and can give no address."""
+
+    def __init__(self, app: str, webhooks: list[Webhook], engines: "EngineServiceAsyncStub") -> None:
+        self._app, self._engines = app, engines
+        self._webhooks = {each.name: each for each in webhooks}
+        self._subscriptions = SetWebhooksRequest(
+            app=app,
+            subscriptions=[
+                Subscription(webhook=each.name, event=event) for each in webhooks for event in each.events
+            ],
+        )
+
+    async def start(self) -> None:
+        """Wait until the store has the subscriptions, so that the pod's first turn has its events."""
+        for webhook in self._webhooks.values():
+            try:
+                webhook.read_keys(os.environ)
+                webhook.read_url(os.environ)
+            except SetupError as error:
+                log.warning("Events are kept and not sent. %s", error)
+        if self._webhooks:
+            await from_an_engine(self._subscribe, awaited="")
+
+    async def keep_subscribed(self) -> None:
+        """Repeat the subscriptions. After a deploy or a restore, the store then has the living pods'."""
+        while True:
+            with contextlib.suppress(grpc.aio.AioRpcError):
+                await self._subscribe()
+            await asyncio.sleep(_SUBSCRIBE_SECONDS)
+
+    async def _subscribe(self) -> None:
+        await self._engines.SetWebhooks(self._subscriptions, timeout=_SUBSCRIBE_SECONDS)
+
+    async def send(self, request: SendWebhookRequest) -> SendWebhookResponse:
+        """Make one try. The reply's body is never read."""
+        webhook = self._webhooks.get(request.webhook) if request.app == self._app else None
+        if webhook is None:
+            return SendWebhookResponse(
+                error=f"The tool pod's agent.yaml has no webhook {request.webhook} for app {request.app!r}. "
+                "To send this event, give a webhook that name."
+            )
+        try:
+            headers = _headers(request, webhook.read_keys(os.environ))
+            url = webhook.read_url(os.environ)
+            async with (
+                asyncio.timeout(TIMEOUT_SECONDS),
+                self._http.post(url, data=request.body, headers=headers, allow_redirects=False) as reply,
+            ):
+                return _outcome(reply)
+        except SetupError as error:
+            return SendWebhookResponse(error=str(error))
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            return SendWebhookResponse(error=_cause(error))
+
+    @cached_property
+    def _http(self) -> aiohttp.ClientSession:
+        """It is aiohttp's, because httpx logs each URL."""
+        return aiohttp.ClientSession(
+            # With no limit, since a slow receiver would otherwise take the others' connections.
+            connector=aiohttp.TCPConnector(limit=0, ssl=httpx2.create_ssl_context()),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            auto_decompress=False,
+            trust_env=True,
+        )
+
+    async def aclose(self) -> None:
+        if "_http" in vars(self):
+            await self._http.close()
+
+
+def _headers(request: SendWebhookRequest, keys: list[bytes]) -> dict[str, str]:
+    time = datetime.now(UTC)
+    signatures = (standardwebhooks.Webhook(key).sign(request.id, time, request.body) for key in keys)
+    return {
+        "content-type": "application/json",
+        "user-agent": "open-agent-engine",
+        "webhook-id": request.id,
+        "webhook-timestamp": str(int(time.timestamp())),
+        "webhook-signature": " ".join(signatures),
+    }
+
+
+def _outcome(reply: aiohttp.ClientResponse) -> SendWebhookResponse:
+    if 200 <= reply.status < 300:
+        return SendWebhookResponse(status_code=reply.status)
+    advice = " Redirects are not followed, so correct the url." if 300 <= reply.status < 400 else ""
+    return SendWebhookResponse(
+        error=f"The receiver answered {reply.status}.{advice}",
+        status_code=reply.status,
+        retry_after_seconds=min(max(0, _retry_after(reply.headers.get("retry-after", ""))), 2**32 - 1),
+    )
+
+
+def _retry_after(header: str) -> int:
+    """The header is a number of seconds or a date. Zero for anything else."""
+    with contextlib.suppress(ValueError):
+        return int(header)
+    with contextlib.suppress(ValueError, TypeError, OverflowError):
+        return int((email.utils.parsedate_to_datetime(header) - datetime.now(UTC)).total_seconds())
+    return 0
+
+
+def _cause(error: Exception) -> str:
+    """It leaves out the error's own text, which may quote the URL or the reply."""
+    if isinstance(error, TimeoutError):
+        return f"The receiver did not answer within {TIMEOUT_SECONDS} s."
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
+        return "The receiver's host name was not found."
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return "The receiver's certificate is not trusted. For a private authority, set SSL_CERT_FILE."
+    if isinstance(error, aiohttp.ClientSSLError):
+        return "The TLS handshake with the receiver failed."
+    if isinstance(error, aiohttp.ClientConnectorError):
+        reason = f": {os.strerror(error.errno)}" if error.errno else ""
+        return f"The tool pod cannot connect to the receiver{reason}."
+    return f"The receiver gave no HTTP answer ({type(error).__name__})."
