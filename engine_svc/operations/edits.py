@@ -38,8 +38,11 @@ def editable_schema(spec: ModelSpec, call: Activity) -> dict[str, Any] | None:
 
 
 def _takes_edits(tool: ToolSpec) -> bool:
-    """A result with a schema of its own has no room to tell the model of an edit."""
-    return tool.type == "function" and tool.kind != "hosted" and "output_json_schema" not in tool.options
+    """A result that has a schema, or that a program may read, has no room to tell the model of an edit."""
+    is_data = "output_json_schema" in tool.options or "programmatic" in tool.options.get(
+        "allowed_callers", ()
+    )
+    return tool.type == "function" and tool.kind != "hosted" and not is_data
 
 
 class Edits:

@@ -18,7 +18,8 @@ def test_text_arrives_before_the_provider_has_finished(stack):
 
 def test_a_streamed_and_a_plain_invoke_record_the_same_activities(stack):
     def recorded(execution_id):
-        return [{**each, "started_at": None, "ended_at": None} for each in stack.activities(execution_id)]
+        own = dict.fromkeys(["started_at", "ended_at", "idempotency_key"])
+        return [each | own for each in stack.activities(execution_id)]
 
     stack.script(*[Reply("Looking.", Call("lookup", {"item": "tea"}, id="c1")), "Here."] * 2)
     stream = stack.stream()

@@ -78,8 +78,8 @@ def test_a_turn_outlasts_an_outage_says_why_it_waits_and_keeps_every_try(stack):
         shown = shown[: len(shown) - event["metadata"].get("drop", 0)]
     assert (shown, stack.ran()) == ("Done.", ["lookup tea"])
     call = model_calls(stack, {"execution_id": stream.execution_id})[1]
-    assert (call["tries"], len(call["notes"])) == (5, 4)
-    assert "Slow down." in call["notes"][0]
+    assert (call["tries"], len(call["earlier_tries"])) == (5, 4)
+    assert "Slow down." in call["earlier_tries"][0]["error"]
     assert kinds(stack.watch(stream.execution_id).read_all()).count("status") == 4
 
 
@@ -92,7 +92,8 @@ def test_a_wait_for_the_provider_survives_a_lost_service(stack, role):
     stack.restart(role)
 
     assert stack.settled(stream.execution_id)["response"] == "Done."
-    assert "429" in model_calls(stack, {"execution_id": stream.execution_id})[0]["notes"][0]
+    [call] = model_calls(stack, {"execution_id": stream.execution_id})
+    assert "429" in call["earlier_tries"][0]["error"]
 
 
 def test_a_cancel_ends_the_wait(stack):
