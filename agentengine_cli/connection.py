@@ -7,7 +7,7 @@ import os
 import shlex
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Concatenate
 
@@ -20,13 +20,15 @@ from agentengine_cli.service_commands import as_flags, flag, variable
 from agentengine_cli.terminal import note, one_line, say
 
 if TYPE_CHECKING:
-    from agentengine.client import Client, Page
+    from agentengine.client import Client, Listing, Page
     from agentengine.client.errors import EngineError
 
 SaveFolder = Annotated[
     Path | None, Option(metavar="FOLDER", help="Write the answer's images and files into this folder.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print the HTTP API's response.")]
+NoWait = Annotated[bool, Option("--no-wait", help="Return at once, while the turn goes on.")]
+Verbose = Annotated[bool, Option("--verbose", "-v", help="Also show the start of each tool's result.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask first, even on a terminal.")]
 Limit = Annotated[int, Option(min=1, max=1000, help="How many to show.")]
 PageToken = Annotated[str, Option(help="Where the last page ended.")]
@@ -49,6 +51,11 @@ class Connection:
     @functools.cached_property
     def client(self) -> "Client":
         return self.open()
+
+    @functools.cached_property
+    def only_audits(self) -> bool:
+        """Whether the token changes nothing, so that no command which does should be offered."""
+        return self.client.list_apps().permissions == ("audit",)
 
     def command(self, *words: str) -> str:
         """A command that reaches this engine again. It never shows the token."""
@@ -98,6 +105,9 @@ def explain(engine: Connection, error: "EngineError") -> str:
 
     if isinstance(error, errors.Unauthenticated) and not engine.token:
         return f"This engine needs a token. Give it with --token or AGENTENGINE_TOKEN. ({error.code})"
+    if isinstance(error, errors.SessionBusy):
+        # The engine names the field of the API.
+        return f"{str(error).replace('set on_busy to', 'give --on-busy')} ({error.code})"
     return str(error) if isinstance(error, errors.Unreachable) else f"{error} ({error.code})"
 
 
@@ -118,12 +128,23 @@ def say_json(shown: dict[str, Any]) -> None:
     say(json.dumps(shown, indent=2))
 
 
-def say_page(page: "Page[Any]", name: str, as_json: bool, show: Callable[[list[Any]], None]) -> None:
+def full_page(listing: "Listing[Any]", limit: int, page_token: str) -> "Page[Any]":
+    """Read on until there are `limit` entries or the list ends, since the engine may end a page early."""
+    page = listing.page(limit, page_token)
+    items = list(page.items)
+    while page.next_page_token and len(items) < limit:
+        page = listing.page(limit - len(items), page.next_page_token)
+        items += page.items
+    return replace(page, items=items)
+
+
+def say_page(
+    page: "Page[Any]", name: str, as_json: bool, show: Callable[[list[Any]], None], **more_json: object
+) -> None:
     if as_json:
         entries = [each.to_dict() for each in page.items]
-        say_json(
-            {"success": True, "count": len(entries), name: entries, "next_page_token": page.next_page_token}
-        )
+        shown = {"success": True, "count": len(entries), name: entries}
+        say_json({**shown, "next_page_token": page.next_page_token, **more_json})
         return
     if page.items:
         show(page.items)

@@ -12,16 +12,20 @@ from agentengine_cli.connection import (
     AsJson,
     Connection,
     Limit,
+    NoWait,
     PageToken,
     SaveFolder,
+    Verbose,
     Yes,
     client_command,
     confirm,
+    full_page,
     mention_unknown_app,
     say_json,
     say_page,
 )
 from agentengine_cli.terminal import note, parse_json, say
+from agentengine_cli.times import Since, Until, parse_time
 
 if TYPE_CHECKING:
     from agentengine.client import Execution, Interrupt
@@ -29,7 +33,6 @@ if TYPE_CHECKING:
 executions = typer.Typer(help="Show, answer, signal, retry and cancel turns.", no_args_is_help=True)
 
 ExecutionId = Annotated[str, Argument(metavar="EXECUTION", help="As `executions list` shows it.")]
-NoWait = Annotated[bool, Option("--no-wait", help="Return at once, while the turn goes on.")]
 
 
 @executions.command("list")
@@ -43,6 +46,14 @@ def list_executions(
     ] = False,
     session: Annotated[str, Option(help="Only this session's.")] = "",
     user_id: Annotated[str, Option(help="Only this user's.")] = "",
+    search: Annotated[
+        str,
+        Option(
+            metavar="TEXT", help="The start of a turn's, session's or user's id, or words of the message."
+        ),
+    ] = "",
+    since: Since = "",
+    until: Until = "",
     limit: Limit = 20,
     page_token: PageToken = "",
     as_json: AsJson = False,
@@ -51,16 +62,29 @@ def list_executions(
     from agentengine_cli.listings import say_executions
 
     listing = engine.client.list_executions(
-        status=status, session_id=session, user_id=user_id, has_interrupts=has_interrupts
+        status=status,
+        session_id=session,
+        user_id=user_id,
+        has_interrupts=has_interrupts,
+        q=search,
+        since=parse_time(since, "--since"),
+        until=parse_time(until, "--until"),
     )
-    say_page(listing.page(limit, page_token), "executions", as_json, say_executions)
+    say_page(full_page(listing, limit, page_token), "executions", as_json, say_executions)
     mention_unknown_app(engine)
 
 
 @executions.command()
 @client_command
 def show(
-    engine: Connection, execution_id: ExecutionId, save: SaveFolder = None, as_json: AsJson = False
+    engine: Connection,
+    execution_id: ExecutionId,
+    save: SaveFolder = None,
+    verbose: Annotated[
+        bool,
+        Option("--verbose", "-v", help="Add the instructions, run context and idempotency key of each call."),
+    ] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Show a turn as a tree of its calls and waits."""
     from agentengine.client.errors import PermissionDenied
@@ -77,7 +101,7 @@ def show(
         more = {} if activities is None else {"activities": [each.to_dict() for each in activities]}
         say_json({"success": True, "execution": turn.to_dict(), **more})
     else:
-        say_execution(turn, activities)
+        say_execution(turn, activities, verbose)
         say_next_steps(engine, turn, gap=True, saved=bool(save))
     if save:
         items.save(turn.items, save)
@@ -88,6 +112,7 @@ def show(
 def watch(
     engine: Connection,
     execution_id: ExecutionId,
+    verbose: Verbose = False,
     as_json: Annotated[bool, Option("--json", help="Print the HTTP API's events, one a line.")] = False,
 ) -> int:
     """Follow a turn from its start, until it ends or needs a person. Ctrl-C leaves it running."""
@@ -95,9 +120,11 @@ def watch(
     from agentengine_cli.absence import mentioning_absence
 
     with mentioning_absence(engine, engine.client.get_execution(execution_id).app):
-        turn, cursor = outcomes.follow(engine.client.watch(execution_id), live=True, as_json=as_json)
+        turn, cursor = outcomes.follow(
+            engine.client.watch(execution_id), live=True, as_json=as_json, verbose=verbose
+        )
     while outcomes.is_asleep(turn):
-        turn, cursor = outcomes.follow_past_sleep(engine, turn, cursor, as_json=as_json)
+        turn, cursor = outcomes.follow_past_sleep(engine, turn, cursor, as_json=as_json, verbose=verbose)
     if not as_json:
         outcomes.say_next_steps(engine, turn)
     return outcomes.exit_status(turn)
@@ -116,14 +143,19 @@ def answer(
     value: Annotated[
         str | None, Option(help="A question's answer: yes or no, text, or JSON, as its type needs.")
     ] = None,
+    args: Annotated[
+        str | None, Option(metavar="JSON", help="With --approve: arguments that replace all of the call's.")
+    ] = None,
     note: Annotated[str, Option(help="Recorded with the answer. The model reads a rejected call's.")] = "",
+    private_note: Annotated[str, Option(help="With --reject: recorded, and no model reads it.")] = "",
+    on_behalf_of: Annotated[str, Option(metavar="NAME", help="The person whom the token answers for.")] = "",
     every: Annotated[bool, Option("--all", help="Give this answer to every wait that takes it.")] = False,
     no_wait: NoWait = False,
     as_json: AsJson = False,
 ) -> int:
     """Approve or reject a wait, or answer a question. On a terminal, it can ask about each."""
     from agentengine_cli import outcomes
-    from agentengine_cli.waits import ask, typed_value
+    from agentengine_cli.waits import ask, parse_args, typed_value
 
     chosen = approve + reject + (value is not None)
     asking = not chosen
@@ -131,20 +163,31 @@ def answer(
         raise SetupError("Give one of --approve and --reject, or --value for a question.")
     if interrupt_id and every:
         raise SetupError("Give either an interrupt's id or --all.")
+    if args is not None and (every or not approve):
+        raise SetupError(
+            "--args approves one call with other arguments. Give its interrupt's id and --approve."
+        )
+    if private_note and not reject:
+        raise SetupError("--private-note goes with --reject. No model reads the --note of another answer.")
+    edited = None if args is None else parse_args(args, "--args")
     waiting = engine.client.get_execution(execution_id)
     waits = _open_waits(waiting, interrupt_id, every or asking)
     if asking:
-        answers = [ask(engine.client, each) for each in waits]
+        answers = [ask(engine.client, each, with_messages=True) for each in waits]
     elif value is not None:
         waits = _of_kind(waits, questions=True)
         answers = [each.reply(typed_value(each, value), note) for each in waits]
     else:
         waits = _of_kind(waits, questions=False)
-        answers = [each.approval(note) if approve else each.rejection(note) for each in waits]
+        answers = [
+            each.approval(note, args=edited) if approve else each.rejection(note, private_note=private_note)
+            for each in waits
+        ]
+    person = {"on_behalf_of": on_behalf_of} if on_behalf_of else {}
 
     def send() -> "Execution":
         for each, given in zip(waits, answers, strict=True):
-            turn = engine.client.answer(execution_id, each.id, given, wait=not no_wait)
+            turn = engine.client.answer(execution_id, each.id, given | person, wait=not no_wait)
         return turn
 
     return outcomes.go_on(engine, waiting.app, send, no_wait=no_wait, as_json=as_json)
@@ -215,16 +258,29 @@ def retry(
     rerun_unknown: Annotated[
         bool, Option("--rerun-unknown", help="Let a call whose outcome is unknown run again.")
     ] = False,
+    resolved: Annotated[
+        str | None,
+        Option(
+            metavar="JSON",
+            help='Settle such calls by hand: {"PATH": {"output": "paid"}, "PATH2": {"error": "why"}}.',
+        ),
+    ] = None,
     no_wait: NoWait = False,
     as_json: AsJson = False,
 ) -> int:
     """Continue a failed turn. Calls that finished are not made again."""
     from agentengine_cli.outcomes import go_on
 
+    advice = """Write it in single quotes, as in '{"PATH": {"output": "paid"}}'."""
+    outcomes = {} if resolved is None else parse_json(resolved, "--resolved", advice)
+    if not isinstance(outcomes, dict):
+        raise SetupError(f"--resolved is not a JSON object. {advice}")
     return go_on(
         engine,
         engine.client.get_execution(execution_id).app,
-        lambda: engine.client.retry(execution_id, rerun_unknown=rerun_unknown, wait=not no_wait),
+        lambda: engine.client.retry(
+            execution_id, rerun_unknown=rerun_unknown, resolved=outcomes, wait=not no_wait
+        ),
         no_wait=no_wait,
         as_json=as_json,
     )
@@ -233,7 +289,7 @@ def retry(
 @executions.command()
 @client_command
 def cancel(engine: Connection, execution_id: ExecutionId, yes: Yes = False, as_json: AsJson = False) -> int:
-    """Stop a running or suspended turn, and free its session."""
+    """Stop a running, suspended or queued turn."""
     if engine.client.get_execution(execution_id).status in OPEN:
         confirm(f"Cancel {execution_id}? It cannot be retried afterwards.", yes)
     cancelled = engine.client.cancel(execution_id)

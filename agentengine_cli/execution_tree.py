@@ -9,19 +9,19 @@ from rich.text import Text
 from agentengine._internal.executions import APPROVALS, DURABLE_WAITS, OPEN, WAITS
 from agentengine.client import Activity, Execution
 from agentengine_cli.items import describe
-from agentengine_cli.listings import labelled, wrapped
+from agentengine_cli.listings import answerer, labelled, turn_status, wrapped
 from agentengine_cli.tables import (
     GAP,
     age,
     cell,
     duration,
     fitted,
+    moment,
     say_lines,
     screen_width,
     status_cell,
 )
 from agentengine_cli.terminal import compact, exact, without_base64
-from agentengine_cli.waits import moment
 
 _WHEN_COMPLETED = {"approval": "approved", "review": "approved", "question": "answered"}
 _LONGEST_REMARK = 1000
@@ -35,15 +35,18 @@ class _Node:
     children: list["_Node"] = field(default_factory=list)
 
 
-def say_execution(turn: Execution, activities: list[Activity] | None) -> None:
-    """`activities` is None when the token may not read them."""
-    lines = [Text.assemble(cell(turn.execution_id, "bold"), GAP, status_cell(turn.status)), *_summary(turn)]
+def say_execution(turn: Execution, activities: list[Activity] | None, verbose: bool) -> None:
+    """`activities` is None when the token may not read them. `verbose` adds what each call was given."""
+    lines = [Text.assemble(cell(turn.execution_id, "bold"), GAP, turn_status(turn)), *_summary(turn)]
     if activities is None:
         for each in turn.completed_tool_calls:
             lines += labelled("Ran", cell(f"{each.call.name} {compact(each.call.args)}: {each.status}").plain)
-        lines += [Text(), Text("Its model and tool calls are shown only to a token with admin.", "dim")]
+        lines += [
+            Text(),
+            Text("Its model and tool calls are shown only to a token with admin or audit.", "dim"),
+        ]
     elif activities:
-        lines += [Text(), *_table(turn, _tree(activities))]
+        lines += [Text(), *_table(turn, _tree(activities), verbose)]
     say_lines(lines)
 
 
@@ -83,7 +86,7 @@ def _tree(activities: list[Activity]) -> list[_Node]:
 
 def _label(activity: Activity) -> Text:
     if activity.kind in APPROVALS:
-        return cell(activity.kind + (f" by {activity.answered_by}" if activity.answered_by else ""))
+        return cell(activity.kind + _by(activity))
     if activity.kind in DURABLE_WAITS:
         asked = activity.input or {}
         subject = compact(asked["prompt"]) if "prompt" in asked else activity.name
@@ -97,15 +100,47 @@ def _label(activity: Activity) -> Text:
     return Text.assemble(cell(f"{activity.kind} "), cell(activity.name, "bold"), cell(arguments, "dim"))
 
 
+def _by(wait: Activity) -> str:
+    person = (wait.output or {}).get("on_behalf_of", "")
+    return wait.answered_by and exact(f" by {answerer(wait.answered_by, person)}")
+
+
+def _tries(activity: Activity) -> Iterator[str]:
+    if (count := max(activity.tries, len(activity.earlier_tries) + 1)) > 1:
+        yield f"tried {count} times"
+    for number, each in enumerate(activity.earlier_tries, 1):
+        began = f" at {moment(each.started_at)}" if each.started_at else ""
+        took = f", {duration(each.ended_at - each.started_at)}" if each.started_at and each.ended_at else ""
+        tokens = f", {each.usage.total_tokens:,} tokens" if each.usage else ""
+        yield f"try {number}{began}{took}{tokens}: {each.error}"
+
+
+def _given(activity: Activity, last: dict[str, str]) -> Iterator[str]:
+    """What a call had beside its input. What `last` already holds is not repeated."""
+    context = "" if activity.context is None else exact(compact(activity.context))
+    facts = {
+        "instructions": activity.instructions,
+        "context": context,
+        "idempotency key": activity.idempotency_key,
+    }
+    for name, text in facts.items():
+        if text and text != last.get(name):
+            last[name] = text
+            yield f"{name}: {text}"
+
+
 def _remarks(activity: Activity) -> Iterator[tuple[str, str]]:
-    if activity.tries > 1:
-        yield f"tried {activity.tries} times", "yellow"
+    yield from ((line, "yellow") for line in _tries(activity))
+    if activity.original_input is not None:
+        yield f"edited by the approver, from {exact(without_base64(activity.original_input))}", "yellow"
+    if activity.resolved_by:
+        result = f": {exact(without_base64(activity.output))}" if activity.status == "completed" else ""
+        yield f"settled by hand by {activity.resolved_by}{result}", "yellow"
     for match in activity.policy_matches if activity.kind not in APPROVALS else ():
         yield f"policy {match.name}: {match.action}" + (f" at {match.stage}" if match.stage else ""), "yellow"
     answer = activity.output if activity.kind in WAITS and activity.output else {}
     if "answer" in answer:
-        by = f" by {activity.answered_by}" if activity.answered_by else ""
-        yield f"answer{by}: {exact(compact(answer['answer']))}", ""
+        yield f"answer{_by(activity)}: {exact(compact(answer['answer']))}", ""
     if activity.kind == "signal" and activity.status == "completed":
         yield f"data: {exact(without_base64(activity.output))}", ""
     for name in ("rejection_message", "reviewer_notes", "note"):
@@ -126,17 +161,25 @@ def _walk(nodes: list[_Node], indent: str = "") -> Iterator[tuple[Text, _Node, s
         yield from _walk(node.children, indent + stem)
 
 
-def _table(turn: Execution, nodes: list[_Node]) -> Iterator[Text]:
+def _table(turn: Execution, nodes: list[_Node], verbose: bool) -> Iterator[Text]:
     rows = list(_walk(nodes))
     room = max(screen_width() - len(GAP + _FIGURES), 20)
     width = min(max(line.cell_len for line, _, _ in rows), room, 100)
     yield Text.assemble(fitted(Text("ACTIVITY"), width), GAP, _FIGURES, style="bold")
+    last: dict[str, str] = {}
     for line, node, below in rows:
         yield Text(GAP).join([fitted(line, width), *(_figures(turn, node.activity) if node.activity else ())])
-        for remark, style in _remarks(node.activity) if node.activity else ():
-            shown = remark[:_LONGEST_REMARK] + "…" * (len(remark) > _LONGEST_REMARK)
-            for part in wrapped(shown, screen_width() - len(below), style):
+        if node.activity is None:
+            continue
+        remarks = [(_cut(remark), style) for remark, style in _remarks(node.activity)]
+        remarks += [(said, "dim") for said in _given(node.activity, last)] if verbose else []
+        for remark, style in remarks:
+            for part in wrapped(remark, screen_width() - len(below), style):
                 yield Text.assemble((below, "dim"), part)
+
+
+def _cut(remark: str) -> str:
+    return remark[:_LONGEST_REMARK] + "…" * (len(remark) > _LONGEST_REMARK)
 
 
 def _figures(turn: Execution, activity: Activity) -> list[Text]:

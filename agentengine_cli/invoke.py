@@ -1,7 +1,7 @@
 """`agentengine invoke`: one turn, or a chat."""
 
 import contextlib
-import getpass
+import functools
 import json
 import sys
 import uuid
@@ -14,13 +14,13 @@ from google.protobuf import json_format
 from msgspec import UNSET
 
 from agentengine._internal.errors import SetupError
-from agentengine._internal.executions import ACTIVE
-from agentengine.client import App, Execution, errors
+from agentengine._internal.executions import ACTIVE, OnBusy
+from agentengine.client import App, Client, Execution, errors
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine_cli import items, outcomes, waits
 from agentengine_cli.absence import mentioning_absence
 from agentengine_cli.connection import Connection, explain
-from agentengine_cli.terminal import compact, exact, note, parse_json, say
+from agentengine_cli.terminal import compact, exact, login_name, note, parse_json, say
 
 Answers = Mapping[str, Mapping[str, Any]]
 Context = Mapping[str, Any]
@@ -38,6 +38,8 @@ class _Talk:
     # What goes with the next message.
     attachments: list[Path]
     save_folder: Path | None
+    on_busy: OnBusy
+    verbose: bool
     # The turn that was last shown, and where its events ended.
     shown: tuple[str, str] = ("", "")
 
@@ -52,32 +54,48 @@ class _Talk:
         as_json: bool = False,
     ) -> Execution:
         """Ctrl-C cancels the turn, which frees its session."""
-        content: list[str | Path] = []
-        if self.attachments and not answers:
-            content, self.attachments, message = [message, *self.attachments], [], ""
-        stream = self.engine.client.stream(
-            message,
-            content=content,
-            input=input,
-            resume_map=answers,
-            context=context,
-            session_id=self.session_id,
-            user_id=self.user_id,
-        )
+        request = self.request(message, answers, context, input)
+        if self.on_busy == "reject" or answers:
+            stream = self.engine.client.stream(**request)
+        else:
+            # The turn is stored first, because a stream is silent while its turn is queued.
+            begun = self.engine.client.invoke(**request, wait=False)
+            stream = self.engine.client.watch(begun.execution_id)
+            if begun.queued and self.on_busy == "queue":
+                note(f"[Queued as {begun.execution_id}, behind the session's open turn]")
         try:
             with mentioning_absence(self.engine, self.engine.app):
-                turn, cursor = outcomes.follow(stream, live=live, as_json=as_json)
+                turn, cursor = outcomes.follow(stream, live=live, as_json=as_json, verbose=self.verbose)
         except KeyboardInterrupt:
             stream.close()
-            if self._cancel_running_turn():
+            if self._cancel(stream.execution_id):
                 note("\nThe turn was cancelled.")
             raise
         return self._after_showing(turn, cursor, as_json)
 
+    def request(
+        self, message: str, answers: Answers | None, context: Context | None, input: object
+    ) -> dict[str, Any]:
+        """The arguments of the client's `invoke`. A message uses the attachments up."""
+        content: list[str | Path] = []
+        if self.attachments and not answers:
+            content, self.attachments, message = [message, *self.attachments], [], ""
+        return {
+            "message": message,
+            "content": content,
+            "input": input,
+            "resume_map": answers,
+            "context": context,
+            "session_id": self.session_id,
+            "user_id": self.user_id,
+            "on_busy": "reject" if answers else self.on_busy,
+        }
+
     def wake(self, turn: Execution) -> Execution:
         """Follow a sleeping turn until it ends or suspends again."""
         cursor = self.shown[1] if self.shown[0] == turn.execution_id else ""
-        return self._after_showing(*outcomes.follow_past_sleep(self.engine, turn, cursor), as_json=False)
+        woken = outcomes.follow_past_sleep(self.engine, turn, cursor, verbose=self.verbose)
+        return self._after_showing(*woken, as_json=False)
 
     def _after_showing(self, turn: Execution, cursor: str, as_json: bool) -> Execution:
         self.shown = turn.execution_id, cursor
@@ -87,19 +105,27 @@ class _Talk:
             outcomes.offer_to_save(self.engine, turn)
         return turn
 
-    def _cancel_running_turn(self) -> bool:
+    def _cancel(self, execution_id: str) -> bool:
+        """With no id yet, the engine may still have taken the turn. It is then the session's open one."""
         with contextlib.suppress(errors.EngineError), self.engine.open(timeout=10, retry_seconds=0) as hasty:
-            for turn in hasty.list_executions(session_id=self.session_id, user_id=self.user_id).page(1).items:
-                return turn.status in ACTIVE and hasty.cancel(turn.execution_id)
+            turn = hasty.get_execution(execution_id) if execution_id else self._latest(hasty)
+            return turn is not None and turn.status in ACTIVE and hasty.cancel(turn.execution_id)
         return False
 
     def latest(self) -> Execution | None:
-        turns = self.engine.client.list_executions(session_id=self.session_id, user_id=self.user_id)
-        return next(iter(turns.page(1).items), None)
+        """The session's open turn, or else its last. A queued one has not begun, so it is neither."""
+        return self._latest(self.engine.client)
+
+    def _latest(self, client: Client) -> Execution | None:
+        try:
+            last = client.get_session(self.session_id, user_id=self.user_id).last_execution_id
+            return client.get_execution(last) if last else None
+        except errors.NotFound:
+            return None
 
     def command(self, *more: str) -> str:
         """The command that reaches this session again."""
-        user = () if self.user_id == _login_name() else ("--user-id", self.user_id)
+        user = () if self.user_id == login_name() else ("--user-id", self.user_id)
         return self.engine.command("invoke", "--session", self.session_id, *user, *more)
 
 
@@ -114,7 +140,10 @@ def invoke_command(
     save: Path | None,
     session: str,
     user_id: str | None,
+    on_busy: OnBusy,
+    no_wait: bool,
     stream: bool,
+    verbose: bool,
     as_json: bool,
 ) -> int:
     answers = None if resume is None else _parse_answers(resume)
@@ -126,26 +155,37 @@ def invoke_command(
         raise SetupError("--resume needs the session that is suspended. Give it with --session.")
     if answers and attach:
         raise SetupError("--attach goes with a message, and --resume sends none. Send the file afterwards.")
+    if answers and on_busy != "reject":
+        raise SetupError("--on-busy goes with a message, and --resume sends none. Leave it out.")
+    if no_wait and (stream or verbose or save):
+        raise SetupError("--no-wait shows no answer, so it takes no --stream, --verbose or --save.")
     if save:
         items.make_folder(save)
     is_bare = message is None and input is None and not answers
     app = _app(engine) if is_bare else None
     takes_nothing = bool(app and app.is_workflow and app.input_schema is None)
-    chatting = is_bare and sys.stdin.isatty() and not (takes_nothing and as_json)
-    if chatting and as_json:
-        raise SetupError("--json shows one turn. Give a message, or --input for a workflow.")
+    chatting = is_bare and sys.stdin.isatty() and not (takes_nothing and (as_json or no_wait))
+    if chatting and (as_json or no_wait):
+        flag = "--json shows" if as_json else "--no-wait starts"
+        raise SetupError(f"{flag} one turn. Give a message, or --input for a workflow.")
     if is_bare and not chatting and not takes_nothing:
         message = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape").rstrip("\r\n")
     talk = _Talk(
         engine,
         session or f"sess_{uuid.uuid4().hex}",
-        _login_name() if user_id is None else user_id,
+        login_name() if user_id is None else user_id,
         attach,
         save,
+        on_busy,
+        verbose,
     )
     if chatting:
         return _chat(talk, fields, one_turn=takes_nothing)
-    turn = talk.turn(message or "", answers, fields, input=value, live=stream, as_json=as_json)
+    if no_wait:
+        request = talk.request(message or "", answers, fields, value)
+        send = functools.partial(engine.client.invoke, **request, wait=False)
+        return outcomes.go_on(engine, engine.app, send, no_wait=True, as_json=as_json)
+    turn = talk.turn(message or "", answers, fields, input=value, live=stream or verbose, as_json=as_json)
     if not as_json:
         _say_what_is_next(talk, turn, can_continue=bool(message or attach) and not session)
     return outcomes.exit_status(turn)
@@ -233,8 +273,8 @@ def _is_answer(given: object) -> bool:
     if not isinstance(given, dict):
         return False
     try:
-        # A question's answer may be any value.
-        json_format.ParseDict({name: given[name] for name in given if name != "answer"}, api.Answer())
+        # The engine judges the two fields that hold any JSON.
+        json_format.ParseDict({name: given[name] for name in given.keys() - {"answer", "args"}}, api.Answer())
     except json_format.ParseError:
         return False
     return True
@@ -246,10 +286,3 @@ def _parse_context(text: str) -> Context:
     if not isinstance(context, dict):
         raise SetupError(f"--context is not a JSON object. {advice}")
     return context
-
-
-def _login_name() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # A container's user may have no name.
-        return ""

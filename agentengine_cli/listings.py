@@ -6,10 +6,10 @@ from rich.console import Console
 from rich.text import Text
 
 from agentengine._internal.memory_requests import name_in
-from agentengine.client import Execution, Memory, Message, Session
+from agentengine.client import Execution, Memory, Message, Session, ToolCall, TurnState, WholeSession
 from agentengine_cli.items import describe
-from agentengine_cli.tables import age, cell, fitted, say_lines, say_table, screen_width, status_cell
-from agentengine_cli.terminal import compact, plain
+from agentengine_cli.tables import age, cell, fitted, moment, say_lines, say_table, screen_width, status_cell
+from agentengine_cli.terminal import compact, exact, one_line, plain
 
 # Room for a UUID or an email address.
 _LONGEST_USER = 64
@@ -19,7 +19,7 @@ def say_executions(executions: list[Execution]) -> None:
     rows = [
         {
             "EXECUTION": cell(each.execution_id),
-            "STATUS": status_cell(each.status),
+            "STATUS": turn_status(each),
             "WAITS FOR": cell(_waits_for(each) or "-", limit=40),
             "AGE": cell(age(each.created_at)),
             "APP": cell(each.app),
@@ -27,16 +27,21 @@ def say_executions(executions: list[Execution]) -> None:
             "SESSION": cell(each.session_id),
             "TOKENS": cell(f"{each.usage.total_tokens:>6,}"),
             "ERROR": cell(each.error_code or "-"),
+            "FAILED CALLS": cell(f"{each.failed_calls:,}", "red") if each.failed_calls else cell("-"),
             "MESSAGE": cell(each.message_preview),
         }
         for each in executions
     ]
-    unused = [name for name in ("WAITS FOR", "ERROR") if all(row[name].plain == "-" for row in rows)]
-    rows = [{name: row[name] for name in row if name not in unused} for row in rows]
-    optional = [
-        name for name in ("SESSION", "TOKENS", "APP", "WAITS FOR", "ERROR", "USER") if name in rows[0]
+    unused = [
+        name for name in ("WAITS FOR", "ERROR", "FAILED CALLS") if all(row[name].plain == "-" for row in rows)
     ]
-    say_table(rows, optional=optional, text="MESSAGE")
+    rows = [{name: row[name] for name in row if name not in unused} for row in rows]
+    optional = ("SESSION", "TOKENS", "APP", "WAITS FOR", "ERROR", "USER", "FAILED CALLS")
+    say_table(rows, optional=[name for name in optional if name in rows[0]], text="MESSAGE")
+
+
+def turn_status(turn: Execution | TurnState) -> Text:
+    return status_cell("queued" if turn.queued else turn.status)
 
 
 def _waits_for(turn: Execution) -> str:
@@ -60,6 +65,22 @@ def say_sessions(sessions: list[Session]) -> None:
     say_table(rows, optional=["OPEN EXECUTION", "APP"], text="USER")
 
 
+def say_session(session: WholeSession) -> None:
+    facts = {
+        "App": session.app,
+        "User": one_line(session.user_id),
+        "Started": f"{moment(session.created_at)} ({age(session.created_at)} ago)",
+        "Turns": f"{session.turns:,}",
+        "Agent": one_line(session.agent),
+        "Context": exact(compact(session.context)) if session.context else "",
+        "Open": session.open_execution_id,
+        "Last": "" if session.open_execution_id else session.last_execution_id,
+        "Queued": "\n".join(session.queued_execution_ids),
+    }
+    lines = [line for label, text in facts.items() if text for line in labelled(label, text)]
+    say_lines([cell(session.session_id, "bold"), *lines])
+
+
 def say_memories(memories: list[Memory]) -> None:
     rows = [
         {
@@ -80,19 +101,40 @@ def say_history(messages: list[Message]) -> None:
     for number, (execution_id, group) in enumerate(itertools.groupby(messages, lambda m: m.execution_id), 1):
         turn = list(group)
         began = f"{turn[0].timestamp.astimezone():%Y-%m-%d %H:%M %Z}"
-        lines += [
-            Text(),
-            Text.assemble((f"Turn {number}", "bold"), cell(f"  {began}  {execution_id}", "dim")),
-        ]
+        heading = Text.assemble((f"Turn {number}", "bold"), cell(f"  {began}  {execution_id}", "dim"))
+        state = turn[0].turn
+        lines += [Text(), Text.assemble(heading, "  ", turn_status(state)) if state else heading]
         for each in turn:
             lines += [_aside("hosted", describe(item)) for item in each.items if item.kind == "hosted_call"]
             if each.role == "tool":
                 lines.append(_aside("result", f"{each.name}: {each.content}"))
-            elif each.content:
-                lines += labelled("agent" if each.role == "assistant" else each.role, each.content)
+            else:
+                lines += spoken(each)
             lines += [_aside("", describe(item)) for item in each.items if item.kind != "hosted_call"]
-            lines += [_aside("call", f"{call.name} {compact(call.args)}") for call in each.tool_calls]
+            lines += [line for call in each.tool_calls for line in _call_lines(call)]
+        if state and state.error_code:
+            lines += labelled("error", f"{state.error} ({state.error_code})", "red")
     say_lines(lines[1:])
+
+
+def spoken(message: Message) -> list[Text]:
+    """What a person or an agent said, if anything."""
+    speaker = "agent" if message.role == "assistant" else message.role
+    return labelled(speaker, message.content) if message.content else []
+
+
+def _call_lines(call: ToolCall) -> list[Text]:
+    lines = [_aside("call", f"{call.name} {compact(call.args)}")]
+    if (state := call.state) and state.edited_args is not None:
+        lines.append(_aside("edited", compact(state.edited_args)))
+    if state and (state.status != "completed" or state.answered_by):
+        by = state.answered_by and f", answered by {answerer(state.answered_by, state.on_behalf_of)}"
+        lines.append(_aside("status", state.status + by))
+    return lines
+
+
+def answerer(token: str, on_behalf_of: str) -> str:
+    return f"{token} for {on_behalf_of}" if on_behalf_of else token
 
 
 def labelled(label: str, text: str, style: str = "") -> list[Text]:

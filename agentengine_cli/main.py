@@ -11,10 +11,12 @@ import typer
 from typer import Argument, Option
 
 from agentengine._internal.errors import SetupError
+from agentengine._internal.executions import OnBusy
 from agentengine._internal.settings import EngineSettings, RuntimeSettings, ToolPodSettings
-from agentengine_cli.connection import AsJson, Connection, SaveFolder, client_command
+from agentengine_cli.connection import AsJson, Connection, NoWait, SaveFolder, Verbose, client_command
 from agentengine_cli.execution_commands import executions
 from agentengine_cli.installation import DISTRIBUTION, adapter_clash
+from agentengine_cli.interrupt_commands import interrupts
 from agentengine_cli.k8s.commands import k8s
 from agentengine_cli.memory_commands import memory, users
 from agentengine_cli.policy_commands import policies
@@ -36,6 +38,7 @@ cli.add_typer(dev, name="dev")
 cli.add_typer(agent, name="agent")
 cli.add_typer(k8s, name="k8s")
 cli.add_typer(executions, name="executions")
+cli.add_typer(interrupts, name="interrupts")
 cli.add_typer(sessions, name="sessions")
 cli.add_typer(memory, name="memory")
 cli.add_typer(users, name="users")
@@ -126,6 +129,12 @@ def invoke(
         list[Path] | None, Option(metavar="FILE", help="An image or a file to send. It may be repeated.")
     ] = None,
     save: SaveFolder = None,
+    on_busy: Annotated[
+        OnBusy,
+        Option(help="If the session has an open turn: fail, wait behind it, or cancel it."),
+    ] = "reject",
+    no_wait: NoWait = False,
+    verbose: Verbose = False,
     as_json: AsJson = False,
 ) -> int:
     """Run one turn, or chat."""
@@ -141,7 +150,10 @@ def invoke(
         save=save,
         session=session,
         user_id=user_id,
+        on_busy=on_busy,
+        no_wait=no_wait,
         stream=stream,
+        verbose=verbose,
         as_json=as_json,
     )
 

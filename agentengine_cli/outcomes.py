@@ -7,12 +7,12 @@ import logging
 import time
 from collections.abc import Callable
 
-from agentengine._internal.executions import ACTIVE, OPEN
-from agentengine.client import Execution, Interrupt, Stream, errors
+from agentengine._internal.executions import ACTIVE, OPEN, POD_CALLS
+from agentengine.client import Activity, Execution, Interrupt, Stream, errors
 from agentengine_cli.absence import mentioning_absence
 from agentengine_cli.connection import Connection, say_json
 from agentengine_cli.items import describe
-from agentengine_cli.terminal import exact, note, say
+from agentengine_cli.terminal import exact, note, say, without_base64
 from agentengine_cli.transcript import Transcript
 from agentengine_cli.waits import answer_form, say_wait, say_waiting_for, with_what_it_holds
 
@@ -23,9 +23,9 @@ def exit_status(turn: Execution) -> int:
     return int(turn.status in ("error", "cancelled"))
 
 
-def follow(stream: Stream, *, live: bool, as_json: bool) -> tuple[Execution, str]:
+def follow(stream: Stream, *, live: bool, as_json: bool, verbose: bool = False) -> tuple[Execution, str]:
     """Read a turn until it ends or suspends, and give it and the last cursor. `live` shows each event."""
-    transcript, log, cursor = Transcript(), logging.getLogger("agentengine.client"), ""
+    transcript, log, cursor = Transcript(verbose), logging.getLogger("agentengine.client"), ""
 
     def on_its_own_line(record: logging.LogRecord) -> bool:
         transcript.end_line()
@@ -59,7 +59,7 @@ def is_asleep(turn: Execution) -> bool:
 
 
 def follow_past_sleep(
-    engine: Connection, turn: Execution, cursor: str, *, as_json: bool = False
+    engine: Connection, turn: Execution, cursor: str, *, as_json: bool = False, verbose: bool = False
 ) -> tuple[Execution, str]:
     """Wait until a sleeping turn wakes, and then show it from the cursor until it ends or suspends."""
     if not as_json:
@@ -70,7 +70,8 @@ def follow_past_sleep(
         time.sleep(_POLL_SECONDS)
         latest = engine.client.get_execution(turn.execution_id)
     with mentioning_absence(engine, turn.app):
-        return follow(engine.client.watch(turn.execution_id, cursor=cursor), live=True, as_json=as_json)
+        stream = engine.client.watch(turn.execution_id, cursor=cursor)
+        return follow(stream, live=True, as_json=as_json, verbose=verbose)
 
 
 def go_on(
@@ -103,6 +104,8 @@ def _ending(run: Callable[[], Execution]) -> tuple[Execution, str]:
 
 
 def _say_ending(turn: Execution, failure: str) -> None:
+    for warning in turn.warnings:
+        note(exact(f"Warning: {warning}"))
     if failure:
         note(f"Error: {failure}")
     elif turn.status == "cancelled":
@@ -112,7 +115,8 @@ def _say_ending(turn: Execution, failure: str) -> None:
 
 
 def _offer(engine: Connection, turn: Execution, purpose: str, verb: str, *more: str) -> None:
-    note(f"{purpose}:\n  {engine.command('executions', verb, turn.execution_id, *more)}")
+    if verb == "watch" or not engine.only_audits:
+        note(f"{purpose}:\n  {engine.command('executions', verb, turn.execution_id, *more)}")
 
 
 def say_question(engine: Connection, turn: Execution, question: Interrupt) -> None:
@@ -146,15 +150,43 @@ def say_next_steps(engine: Connection, turn: Execution, gap: bool = False, saved
     say_timers_and_signals(engine, turn)
     if not saved:
         offer_to_save(engine, turn)
-    if turn.status in ACTIVE:
+    if turn.queued:
+        offer("The turn is queued behind another of its session. To follow it", "watch")
+    elif turn.status in ACTIVE:
         offer("The turn goes on. To follow it", "watch")
     elif is_asleep(turn):
         offer("The turn wakes by itself. To follow it", "watch")
     elif _can_be_retried(engine, turn):
-        if any(each.status == "unknown" for each in turn.completed_tool_calls):
+        if unknown := _unknown_calls(engine, turn):
+            _say_unknown_calls(engine, turn, unknown)
+        if unknown or any(each.status == "unknown" for each in turn.completed_tool_calls):
             offer("A call may have had its effect. If it may run again", "retry", "--rerun-unknown")
         else:
-            offer("To continue from where it failed, once the cause is mended", "retry")
+            offer("To continue from where it failed, once the cause is fixed", "retry")
+
+
+def _unknown_calls(engine: Connection, turn: Execution) -> list[Activity]:
+    """Empty for a token that may not read activities, which may not settle them either."""
+    try:
+        return [each for each in engine.client.list_activities(turn.execution_id) if each.status == "unknown"]
+    except errors.PermissionDenied:
+        return []
+
+
+def _say_unknown_calls(engine: Connection, turn: Execution, calls: list[Activity]) -> None:
+    """Show all that a person needs to find out what became of each, and how to tell the engine."""
+    for call in calls:
+        note(exact(f"Outcome unknown: {call.name} {without_base64(call.input)}"))
+        note(exact(f"  Path: {call.path}"))
+        if call.idempotency_key:
+            note(f"  Idempotency key: {call.idempotency_key}")
+    # A model call, whose hosted tools may have had an effect, has no result that a person could give.
+    if paths := [call.path for call in calls if call.kind in POD_CALLS]:
+        for purpose, outcome in (
+            ("If it went through, give its result", {"output": "RESULT"}),
+            ("If it did not, and must not run again", {"error": "REASON"}),
+        ):
+            _offer(engine, turn, purpose, "retry", "--resolved", json.dumps(dict.fromkeys(paths, outcome)))
 
 
 def offer_to_save(engine: Connection, turn: Execution) -> None:
@@ -167,7 +199,7 @@ def _can_be_retried(engine: Connection, turn: Execution) -> bool:
     if turn.status != "error" or turn.error_code == "policy_denied":
         return False
     try:
-        latest = engine.client.list_executions(session_id=turn.session_id).page(1).items
-    except errors.PermissionDenied:
+        session = engine.client.get_session(turn.session_id)
+    except (errors.PermissionDenied, errors.NotFound):
         return False
-    return [each.execution_id for each in latest] == [turn.execution_id]
+    return session.last_execution_id == turn.execution_id and not session.queued_execution_ids

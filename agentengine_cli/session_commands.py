@@ -1,6 +1,7 @@
 """`agentengine sessions`."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
@@ -17,9 +18,12 @@ from agentengine_cli.connection import (
     say_json,
     say_page,
 )
-from agentengine_cli.terminal import note, say
+from agentengine_cli.terminal import login_name, note, say
 
-sessions = typer.Typer(help="Show, branch and erase conversations.", no_args_is_help=True)
+if TYPE_CHECKING:
+    from agentengine.client import Session
+
+sessions = typer.Typer(help="Show, import, branch and erase conversations.", no_args_is_help=True)
 
 SessionId = Annotated[str, Argument(metavar="SESSION", help="As `sessions list` shows it.")]
 
@@ -43,12 +47,51 @@ def list_sessions(
 
 @sessions.command()
 @client_command
-def history(engine: Connection, session_id: SessionId, as_json: AsJson = False) -> None:
+def show(engine: Connection, session_id: SessionId, as_json: AsJson = False) -> None:
+    """Show a session's agent, its run context, and its open and queued turns."""
+    from agentengine_cli.listings import say_session
+
+    session = engine.client.get_session(session_id)
+    if as_json:
+        say_json({"success": True, "session": session.to_dict()})
+    else:
+        say_session(session)
+
+
+@sessions.command()
+@client_command
+def history(
+    engine: Connection,
+    session_id: SessionId,
+    all_turns: Annotated[
+        bool,
+        Option("--all-turns", help="Add failed, cancelled and open turns, and what became of each call."),
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
     """Print a session's completed turns, oldest first."""
     from agentengine.client import Page
     from agentengine_cli.listings import say_history
 
-    say_page(Page(list(engine.client.history(session_id)), ""), "messages", as_json, say_history)
+    messages = list(engine.client.history(session_id, all_turns=all_turns))
+    say_page(Page(messages, ""), "messages", as_json, say_history)
+
+
+@sessions.command("import")
+@client_command
+def import_session(
+    engine: Connection,
+    file: Annotated[Path, Argument(help="Items of OpenAI's Responses API, as a JSON list or as JSON Lines.")],
+    session: Annotated[str, Option(help="The new session's id; made up by default.")] = "",
+    user_id: Annotated[str | None, Option(help="Whose it is; your login name by default.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Start a session with a conversation that took place elsewhere, and print its id."""
+    from agentengine_cli.conversation_files import read_items
+
+    user_id = login_name() if user_id is None else user_id
+    made = engine.client.import_session(read_items(file), session_id=session, user_id=user_id)
+    _say_new_session(engine, made, as_json)
 
 
 @sessions.command()
@@ -60,7 +103,10 @@ def branch(
     as_json: AsJson = False,
 ) -> None:
     """Start a new session from the end of a turn, and print its id."""
-    made = engine.client.branch(session_id, execution_id=execution)
+    _say_new_session(engine, engine.client.branch(session_id, execution_id=execution), as_json)
+
+
+def _say_new_session(engine: Connection, made: "Session", as_json: bool) -> None:
     if as_json:
         say_json({"success": True, **made.to_dict()})
     else:

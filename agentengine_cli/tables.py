@@ -21,7 +21,7 @@ _NARROWEST_TEXT = 18
 _COLOURS = {
     "green": ("completed", "approved", "answered"),
     "yellow": ("suspended", "waiting", "held", "unknown"),
-    "cyan": ("pending", "running"),
+    "cyan": ("queued", "pending", "running"),
     "red": ("error", "failed", "blocked", "rejected"),
 }
 _STYLES = {status: colour for colour, statuses in _COLOURS.items() for status in statuses}
@@ -60,8 +60,12 @@ def duration(span: datetime.timedelta) -> str:
     return f"{seconds:.1f}s" if seconds < 60 else _rounded(seconds)
 
 
-def age(moment: datetime.datetime) -> str:
-    return _rounded(max((datetime.datetime.now(datetime.UTC) - moment).total_seconds(), 0))
+def moment(time: datetime.datetime) -> str:
+    return f"{time.astimezone():%Y-%m-%d %H:%M:%S %Z}"
+
+
+def age(time: datetime.datetime) -> str:
+    return _rounded(max((datetime.datetime.now(datetime.UTC) - time).total_seconds(), 0))
 
 
 def _rounded(seconds: float) -> str:

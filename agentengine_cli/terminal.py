@@ -1,5 +1,6 @@
 """Text to and from the terminal. Whatever users, models and apps wrote stays text there."""
 
+import getpass
 import json
 import re
 import sys
@@ -50,6 +51,13 @@ def without_base64(value: object) -> str:
 def brief(value: object) -> str:
     text = without_base64(value)
     return text[:_BRIEF_CHARACTERS] + "..." * (len(text) > _BRIEF_CHARACTERS)
+
+
+def login_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return ""
 
 
 def say(text: str, end: str = "\n") -> None:

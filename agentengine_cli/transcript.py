@@ -14,7 +14,8 @@ _RUN_PATH = re.compile("(^|/)run:")
 
 
 class Transcript:
-    def __init__(self) -> None:
+    def __init__(self, with_results: bool) -> None:
+        self._with_results = with_results
         # Whose line is unfinished: an agent tool's call id and a label. Both are empty for the answer.
         self._speaker: tuple[str, str] | None = None
         self._answer_streamed = False
@@ -32,7 +33,8 @@ class Transcript:
         elif remark := _remark(event):
             self._answer_streamed &= event.kind in _ASIDES
             self._items += [event.item] if event.item else []
-            self._note(remark)
+            has_result = self._with_results and event.output is not None
+            self._note(f"{remark}: {brief(event.output)}" if has_result else remark)
         elif event.execution:
             # An agent with output guardrails streams nothing.
             if event.execution.response and not self._answer_streamed:

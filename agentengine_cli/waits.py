@@ -1,11 +1,12 @@
 """Shows a wait, and asks the person at the terminal about it."""
 
-import datetime
 from typing import Any
 
 from agentengine._internal.errors import SetupError
 from agentengine.client import Client, Interrupt, WaitingFor
 from agentengine_cli.items import describe
+from agentengine_cli.listings import spoken
+from agentengine_cli.tables import moment, say_lines
 from agentengine_cli.terminal import compact, exact, note, one_line, parse_json, say
 
 _BOOLEANS = dict.fromkeys(("y", "yes", "true"), True) | dict.fromkeys(("n", "no", "false"), False)
@@ -41,8 +42,11 @@ def say_waiting_for(wait: WaitingFor) -> None:
     say(one_line(f"Waiting for {what}" + (f", until {moment(wait.until)}." if wait.until else ".")))
 
 
-def moment(time: datetime.datetime) -> str:
-    return f"{time.astimezone():%Y-%m-%d %H:%M:%S %Z}"
+def parse_args(typed: str, what: str) -> dict[str, Any]:
+    advice = """Give all of the call's arguments, as in {"amount": 40}."""
+    if not isinstance(args := parse_json(typed, what, advice), dict):
+        raise SetupError(f"{what} is not a JSON object. {advice}")
+    return args
 
 
 def answer_form(question: Interrupt) -> str:
@@ -65,15 +69,30 @@ def with_what_it_holds(client: Client, wait: Interrupt) -> Interrupt:
     return client.get_interrupt(wait.execution_id, wait.id) if wait.kind == "review" else wait
 
 
-def ask(client: Client, wait: Interrupt) -> dict[str, Any]:
-    say_wait(with_what_it_holds(client, wait))
-    while wait.kind == "question":
+def ask(client: Client, wait: Interrupt, *, with_messages: bool = False) -> dict[str, Any]:
+    """`with_messages` first shows what was said before the wait, for a person who took no part in it."""
+    wait = client.get_interrupt(wait.execution_id, wait.id)
+    if with_messages and wait.messages:
+        say_lines([line for message in wait.messages for line in spoken(message)])
+    say_wait(wait)
+    while True:
         try:
-            return wait.reply(typed_value(wait, input(f"Answer [{answer_form(wait)}]: ")))
+            if answer := _ask_once(wait):
+                return answer
         except SetupError as error:
             note(str(error))
-    while (reply := input("Approve? [y/n] ").strip().lower()) not in ("y", "yes", "n", "no"):
-        pass
+
+
+def _ask_once(wait: Interrupt) -> dict[str, Any] | None:
+    if wait.kind == "question":
+        return wait.reply(typed_value(wait, input(f"Answer [{answer_form(wait)}]: ")))
+    can_edit = wait.args_schema is not None
+    reply = input("Approve? [y/n] " + "(or e, to edit) " * can_edit).strip().lower()
+    if can_edit and reply in ("e", "edit"):
+        typed = input("Approve with these arguments, as JSON: ")
+        return wait.approval(args=parse_args(typed, "That")) if typed.strip() else None
+    if reply not in ("y", "yes", "n", "no"):
+        return None
     answer = wait.approval if reply.startswith("y") else wait.rejection
     if wait.kind == "review":
         return answer(_optional("Notes for the record?"))

@@ -1,6 +1,6 @@
 """What the engine and its clients both know of an execution: its statuses, activities and ids."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 import msgspec
 
@@ -12,7 +12,8 @@ ACTIVE = ("pending", "running")
 OPEN = (*ACTIVE, "suspended")
 
 # What a new message does when its session has an open turn.
-ON_BUSY = ("reject", "queue", "interrupt")
+OnBusy = Literal["reject", "queue", "interrupt"]
+ON_BUSY = get_args(OnBusy)
 
 ActivityKind = Literal[
     "model",

@@ -1,16 +1,16 @@
 """Every operation, written once."""
 
+import contextlib
 import os
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, Self
 
 from msgspec import UNSET
 
-from agentengine._internal.executions import ACTIVE, OPEN, ExecutionStatus
-from agentengine._internal.http_shapes import answer_json
+from agentengine._internal.executions import ACTIVE, OPEN, ExecutionStatus, OnBusy
 from agentengine._internal.policy_shapes import policies_json
-from agentengine.client import _requests, errors
+from agentengine.client import _lost_replies, _requests, errors
 from agentengine.client._channels import AsyncChannel
 from agentengine.client._content import Content
 from agentengine.client._failures import unless_failed
@@ -19,7 +19,7 @@ from agentengine.client._link import Link
 from agentengine.client._listing import AsyncListing
 from agentengine.client._messages import Message
 from agentengine.client._records import Access, Activity, App, Erased, Memory, Session, WholeSession
-from agentengine.client._requests import Json, OnBusy, Time, checked
+from agentengine.client._requests import Json, Time, checked
 from agentengine.client._stream import AsyncStream
 from agentengine.client._turns import Execution
 from agentengine.v1 import agent_service_pb2 as api
@@ -128,10 +128,9 @@ class AsyncClient:
         turn = await self.get_execution(execution_id, user_id=user_id)
         if through_sleep:
             # Poll, because a stream ends at each suspension and does not tell of a running turn's waits.
-            pause = _FIRST_POLL_SECONDS
+            pauses = _poll_pauses()
             while turn.status in OPEN and not turn.interrupts:
-                await self._link.kind.sleep(pause)
-                pause = min(1.5 * pause, _LONGEST_POLL_SECONDS)
+                await self._link.kind.sleep(next(pauses))
                 turn = await self.get_execution(execution_id, user_id=user_id)
         elif turn.status in ACTIVE:
             return await self.watch(execution_id, user_id=user_id).result()
@@ -214,16 +213,35 @@ class AsyncClient:
 
         async def counted() -> bool:
             try:
-                return (await self.get_interrupt(**ids)).answer == answer_json(request.answer)
+                recorded = await self.get_interrupt(**ids)
             except errors.PermissionDenied as denial:
                 # Raised as it is, it would say that nothing was changed.
                 raise errors.Unreachable(
                     f"No reply came to the answer, which may have counted. This token cannot check: {denial}",
                     details={"execution_id": execution_id},
                 ) from None
+            return _lost_replies.is_own_answer(recorded, request.answer, (await self.list_apps()).caller)
 
         reply = await self._link.change("AnswerInterrupt", request, counted)
-        return await self._outcome(reply, execution_id, user_id, wait)
+        try:
+            return await self._outcome(reply, execution_id, user_id, wait)
+        except errors.PermissionDenied:
+            return unless_failed(await self._outcome_for_approver(ids, wait))
+
+    async def _outcome_for_approver(self, ids: dict[str, str], wait: bool) -> Execution:
+        """A token that only answers cannot read a turn that has gone on. Its wait tells it the status."""
+        request, pauses = checked(api.GetInterruptRequest, **ids), _poll_pauses()
+        while True:
+            answered = await self._link.call("GetInterrupt", request)
+            with contextlib.suppress(errors.PermissionDenied):
+                return await self.get_execution(ids["execution_id"])
+            known = {
+                name: getattr(answered, name) for name in ("execution_id", "session_id", "user_id", "app")
+            }
+            turn = Execution._of(api.Execution(**known, status=answered.outcome.status))
+            if not wait or turn.status not in ACTIVE:
+                return turn
+            await self._link.kind.sleep(next(pauses))
 
     async def signal(
         self,
@@ -281,12 +299,26 @@ class AsyncClient:
             resolved=_requests.resolutions(resolved),
             wait=wait,
         )
-        before = await self.get_execution(**ids)
+
+        async def settled_by_hand() -> list[Activity]:
+            # The engine refuses the retry too, with a better message, if the token may not read these.
+            with contextlib.suppress(errors.PermissionDenied):
+                if resolved or rerun_unknown:
+                    return [each async for each in self.list_activities(**ids) if each.resolved_by]
+            return []
+
+        before, settled_before = (
+            await self.get_execution(**ids),
+            {each.path for each in await settled_by_hand()},
+        )
 
         async def begun() -> bool:
             now = await self.get_execution(**ids)
             changed = (now.status, now.updated_at) != (before.status, before.updated_at)
-            return before.status == "error" and changed
+            if before.status != "error" or not changed:
+                return False
+            settled = [each for each in await settled_by_hand() if each.path not in settled_before]
+            return _lost_replies.are_own_resolutions(settled, request, (await self.list_apps()).caller)
 
         reply = await self._link.change("RetryExecution", request, begun)
         return await self._outcome(reply, execution_id, user_id, wait)
@@ -452,6 +484,13 @@ class AsyncClient:
         reply = await self._link.call("ListApps", api.ListAppsRequest())
         apps = tuple(map(App._of, reply.apps))
         return Access._from(reply, apps=apps, permissions=tuple(reply.permissions))
+
+
+def _poll_pauses() -> Iterator[float]:
+    pause = _FIRST_POLL_SECONDS
+    while True:
+        yield pause
+        pause = min(1.5 * pause, _LONGEST_POLL_SECONDS)
 
 
 def _waits(waiting: Interrupt | Execution) -> tuple[Interrupt, ...]:

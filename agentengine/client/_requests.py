@@ -4,7 +4,7 @@ import datetime
 import json
 import uuid
 from collections.abc import Mapping
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
 import pydantic_core
 from google.protobuf import json_format
@@ -20,7 +20,6 @@ from agentengine.v1 import agent_service_pb2 as api
 M = TypeVar("M", bound=Message)
 
 Json = Mapping[str, Any]
-OnBusy = Literal["reject", "queue", "interrupt"]
 Time = datetime.date | str | None
 
 # Protobuf parsers stop at 100 nested messages, and a Struct takes three for each level.

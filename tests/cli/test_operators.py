@@ -247,10 +247,10 @@ def test_watch_says_that_a_turns_app_is_down_but_an_answer_that_waits_for_nothin
 def test_every_client_command_takes_the_same_flags():
     groups = get_command(cli).commands
     commands = [groups["invoke"]]
-    for name in ("executions", "sessions", "policies", "memory", "users"):
+    for name in ("executions", "interrupts", "sessions", "policies", "memory", "users"):
         commands += groups[name].commands.values()
 
-    assert len(commands) == 18
+    assert len(commands) == 21
     for each in commands:
         flags = {parameter.opts[0]: parameter.envvar for parameter in each.params}
         assert "--json" in flags
@@ -265,7 +265,7 @@ def test_every_client_command_takes_the_same_flags():
 def test_the_manual_has_every_command_and_flag():
     page = (REPOSITORY / "docs" / "commands.md").read_text().replace("\n   ", " ")
     shared = {"--json", "--address", "--app", "--token", "--tls-ca"}
-    for name in ("executions", "sessions", "policies", "memory", "users"):
+    for name in ("executions", "interrupts", "sessions", "policies", "memory", "users"):
         for verb, each in get_command(cli).commands[name].commands.items():
             usage = re.search(f"^agentengine {name} {verb}\\b.*", page, re.MULTILINE)[0]
             flags = {parameter.opts[0] for parameter in each.params if parameter.opts[0].startswith("--")}

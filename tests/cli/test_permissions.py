@@ -6,7 +6,7 @@ import os
 
 import pytest
 
-from agentengine.client import Client, errors
+from agentengine.client import Client
 from agentengine_testing import Fail
 from tests.access.guarded import GuardedStack
 from tests.cli.commands import run, the_error
@@ -92,14 +92,17 @@ def test_replay_needs_admin_and_hides_its_token_from_the_app(stack):
     assert replay("shop-admin").stdout == "Replayed 1 execution: none would break.\n"
 
 
-def test_an_approver_whose_reply_is_lost_is_not_told_that_the_answer_was_refused(stack):
-    stack.script(pay(1), "Paid.")
+def test_an_approver_whose_reply_is_lost_still_learns_how_the_turn_went_on(stack):
+    stack.script(pay(1), pay(2), "Private.")
     execution_id = stack.invoke()["execution_id"]
     with (
         contextlib.closing(Relay(stack.services.address)) as relay,
         Client(relay.address, token=stack.tokens["approve"]) as client,
     ):
-        relay.faults["AnswerInterrupt"] = [lose_reply]
-        with pytest.raises(errors.Unreachable, match="may have counted"):
-            client.approve(client.get_execution(execution_id))
-    assert len(stack.effects("pay")) == 1
+        relay.faults["AnswerInterrupt"] = [lose_reply, lose_reply]
+        again = client.approve(client.get_execution(execution_id))
+        ended = client.approve(again)
+
+    assert again.interrupts[0].tool_call.args == {"amount": 2}
+    assert (ended.execution_id, ended.status, ended.response) == (execution_id, "completed", "")
+    assert len(stack.effects("pay")) == 2

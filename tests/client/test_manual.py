@@ -6,7 +6,7 @@ import re
 import pytest
 
 from agentengine.client import Client, errors
-from agentengine_testing import Fail, Reply
+from agentengine_testing import Call, Fail, Reply
 from tests.graphs.parts import lookup, pay
 from tests.support.stack import REPOSITORY
 
@@ -16,8 +16,11 @@ SCRIPTS = {
     "first turns": ["It left the warehouse today.", "On Friday."],
     "streaming": [lookup("order 7"), Reply("It left today.")],
     "approvals": [Reply(pay(40), pay(900)), "I paid the first. The second is over the limit."],
+    "inbox": [pay(900), "Paid 90."],
+    "sessions": [pay(40), "You are Ada."],
     "workflows": ["The moon pulls the sea."],
     "errors": [lookup("order 7"), Fail(400), "It left today."],
+    "unknown outcome": [Call("hurried_charge", {"gate": "never"}), "The card is charged."],
     "retries": ["Refunded."],
     "async": ["It left today."],
 }
@@ -31,7 +34,7 @@ def test_an_example(request, monkeypatch, capsys, name):
     code, printed = dict(zip(SCRIPTS, EXAMPLES, strict=True))[name]
     monkeypatch.setenv("AGENTENGINE_ADDRESS", stack.services.address)
     stack.script(*SCRIPTS[name])
-    exec(code, {"Client": Client})
+    exec(code, {"Client": Client, "errors": errors})
     assert capsys.readouterr().out == printed
 
 

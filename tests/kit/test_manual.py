@@ -8,7 +8,7 @@ from tests.cli.commands import REPOSITORY
 from tests.kit.authors import run_pytest, write_files
 
 
-@pytest.mark.parametrize(("page", "count"), [("writing-an-app.md", 1), ("testing.md", 7)])
+@pytest.mark.parametrize(("page", "count"), [("writing-an-app.md", 1), ("testing.md", 9)])
 def test_the_example_app_passes_the_example_tests(tmp_path, page, count):
     text = (REPOSITORY / "docs" / page).read_text()
     write_files(tmp_path, dict(re.findall(r"^`([\w.]+)`[^\n]*:\n\n```\w+\n(.*?)^```", text, re.M | re.S)))
