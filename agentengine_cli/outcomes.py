@@ -137,8 +137,11 @@ def say_timers_and_signals(engine: Connection, turn: Execution) -> None:
 
 def say_next_steps(engine: Connection, turn: Execution, gap: bool = False, saved: bool = False) -> None:
     offer = functools.partial(_offer, engine, turn)
-    if gap and (turn.status in OPEN or _can_be_retried(engine, turn)):
+    can_be_retried, unknown = _can_be_retried(engine, turn), _unknown_calls(engine, turn)
+    if gap and (turn.status in OPEN or can_be_retried or unknown):
         say("")
+    for call in unknown:
+        _say_unknown_call(call)
     for wait in turn.interrupts:
         if wait.kind == "question":
             say_question(engine, turn, wait)
@@ -156,37 +159,42 @@ def say_next_steps(engine: Connection, turn: Execution, gap: bool = False, saved
         offer("The turn goes on. To follow it", "watch")
     elif is_asleep(turn):
         offer("The turn wakes by itself. To follow it", "watch")
-    elif _can_be_retried(engine, turn):
-        if unknown := _unknown_calls(engine, turn):
-            _say_unknown_calls(engine, turn, unknown)
-        if unknown or any(each.status == "unknown" for each in turn.completed_tool_calls):
-            offer("A call may have had its effect. If it may run again", "retry", "--rerun-unknown")
-        else:
-            offer("To continue from where it failed, once the cause is fixed", "retry")
+    elif can_be_retried:
+        _offer_retries(engine, turn, unknown)
 
 
 def _unknown_calls(engine: Connection, turn: Execution) -> list[Activity]:
     """Empty for a token that may not read activities, which may not settle them either."""
+    if turn.status != "error":
+        return []
     try:
         return [each for each in engine.client.list_activities(turn.execution_id) if each.status == "unknown"]
-    except errors.PermissionDenied:
+    except (errors.PermissionDenied, errors.NotFound):
         return []
 
 
-def _say_unknown_calls(engine: Connection, turn: Execution, calls: list[Activity]) -> None:
-    """Show all that a person needs to find out what became of each, and how to tell the engine."""
-    for call in calls:
-        note(exact(f"Outcome unknown: {call.name} {without_base64(call.input)}"))
-        note(exact(f"  Path: {call.path}"))
-        if call.idempotency_key:
-            note(f"  Idempotency key: {call.idempotency_key}")
+def _say_unknown_call(call: Activity) -> None:
+    """Show all that a person needs to find out what became of it."""
+    arguments = "" if call.kind == "model" else f" {without_base64(call.input)}"
+    note(exact(f"Outcome unknown: {call.name}{arguments}"))
+    note(exact(f"  Path: {call.path}"))
+    if call.idempotency_key:
+        note(f"  Idempotency key: {call.idempotency_key}")
+
+
+def _offer_retries(engine: Connection, turn: Execution, unknown: list[Activity]) -> None:
+    offer = functools.partial(_offer, engine, turn)
     # A model call, whose hosted tools may have had an effect, has no result that a person could give.
-    if paths := [call.path for call in calls if call.kind in POD_CALLS]:
+    if paths := [call.path for call in unknown if call.kind in POD_CALLS]:
         for purpose, outcome in (
             ("If it went through, give its result", {"output": "RESULT"}),
             ("If it did not, and must not run again", {"error": "REASON"}),
         ):
-            _offer(engine, turn, purpose, "retry", "--resolved", json.dumps(dict.fromkeys(paths, outcome)))
+            offer(purpose, "retry", "--resolved", json.dumps(dict.fromkeys(paths, outcome)))
+    if unknown or any(each.status == "unknown" for each in turn.completed_tool_calls):
+        offer("A call may have had its effect. If it may run again", "retry", "--rerun-unknown")
+    else:
+        offer("To continue from where it failed, once the cause is fixed", "retry")
 
 
 def offer_to_save(engine: Connection, turn: Execution) -> None:

@@ -52,7 +52,7 @@ def offers(result):
 
 
 def timeless(text):
-    return re.sub(r"\d{4}-\d\d-\d\d [\d:]+ \S+( \(\w+ ago\))?", "T", text)
+    return re.sub(r"\d{4}-\d\d-\d\d [\d:]+ [\w+-]+( \(\w+ ago\))?", "T", text)
 
 
 def test_an_approver_edits_the_oldest_wait_and_an_auditor_reads_what_followed(stack, command):
@@ -74,6 +74,7 @@ def test_an_approver_edits_the_oldest_wait_and_an_auditor_reads_what_followed(st
     ]
     assert "Showing 1 of 2 open." in listed.stderr
     assert "--approve" in the_error(command(*answer, "--reject", "--args", "{}"))
+    assert "--args is not JSON" in the_error(command(*answer, "--approve", "--args", '{"amount": NaN}'))
     assert "amount" in the_error(command(*answer, "--approve", "--args", '{"amount": "x"}'))
 
     edit = ("--approve", "--args", '{"amount": 90}', "--note", HOSTILE, "--on-behalf-of", "maria")
@@ -159,6 +160,16 @@ def test_an_unknown_outcome_is_shown_with_its_key_and_settled_by_the_offered_com
     assert command(*(word.replace("RESULT", "receipt 7") for word in went_through)).stdout == "Settled.\n"
     assert (outputs(stack.requests[-1]), len(stack.effects("charge"))) == (["receipt 7"], 1)
     assert 'settled by hand by admin: "receipt 7"' in command("executions", "show", rerun[2]).stdout
+
+
+def test_an_unknown_outcome_keeps_its_key_once_the_session_has_gone_on(stack, command):
+    stack.script(Call("hurried_charge", {"gate": "never"}), "Hello.")
+    failed = stack.invoke()
+    stack.invoke(session_id=failed["session_id"])
+    shown = command("executions", "show", failed["execution_id"])
+
+    assert f"Idempotency key: {stack.effects('charge')[0]['key']}" in shown.stderr
+    assert offers(shown) == []
 
 
 def test_a_turn_shows_each_try_and_on_request_what_its_calls_had_and_gave(stack, command):
