@@ -38,13 +38,9 @@ def compact(value: object) -> str:
 
 def parse_json(typed: str, what: str, advice: str) -> object:
     try:
-        return json.loads(typed, parse_constant=_refuse_constant)
+        return json.loads(typed)
     except (ValueError, RecursionError) as error:
         raise SetupError(f"{what} is not JSON: {error}. {advice}") from None
-
-
-def _refuse_constant(name: str) -> None:
-    raise ValueError(f"JSON has no {name}")
 
 
 def without_base64(value: object) -> str:

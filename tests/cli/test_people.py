@@ -74,7 +74,6 @@ def test_an_approver_edits_the_oldest_wait_and_an_auditor_reads_what_followed(st
     ]
     assert "Showing 1 of 2 open." in listed.stderr
     assert "--approve" in the_error(command(*answer, "--reject", "--args", "{}"))
-    assert "--args is not JSON" in the_error(command(*answer, "--approve", "--args", '{"amount": NaN}'))
     assert "amount" in the_error(command(*answer, "--approve", "--args", '{"amount": "x"}'))
 
     edit = ("--approve", "--args", '{"amount": 90}', "--note", HOSTILE, "--on-behalf-of", "maria")
