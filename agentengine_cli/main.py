@@ -24,6 +24,7 @@ from agentengine_cli.service_commands import SETUP_FAULT, service_command
 from agentengine_cli.session_commands import sessions
 from agentengine_cli.terminal import note, say
 from agentengine_cli.token_commands import tokens
+from agentengine_cli.webhook_commands import webhooks
 
 cli = typer.Typer(
     help="Run OpenAI Agents SDK apps durably.",
@@ -42,6 +43,7 @@ cli.add_typer(interrupts, name="interrupts")
 cli.add_typer(sessions, name="sessions")
 cli.add_typer(memory, name="memory")
 cli.add_typer(users, name="users")
+cli.add_typer(webhooks, name="webhooks")
 cli.add_typer(policies, name="policies")
 cli.add_typer(tokens, name="tokens")
 

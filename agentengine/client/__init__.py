@@ -19,6 +19,7 @@ from agentengine.client._records import (
     PolicyMatch,
     Session,
     Try,
+    WebhookDelivery,
     WholeSession,
 )
 from agentengine.client._stream import AsyncStream
@@ -58,6 +59,7 @@ __all__ = [
     "TurnState",
     "Usage",
     "WaitingFor",
+    "WebhookDelivery",
     "WholeSession",
     "errors",
 ]

@@ -147,6 +147,8 @@ class Client:
     delete_user = _call(AsyncClient.delete_user)
     list_memories = _list(AsyncClient.list_memories)
     delete_memory = _call(AsyncClient.delete_memory)
+    list_webhook_deliveries = _list(AsyncClient.list_webhook_deliveries)
+    resend_webhook_delivery = _call(AsyncClient.resend_webhook_delivery)
     get_policies = _call(AsyncClient.get_policies)
     apply_policies = _call(AsyncClient.apply_policies)
     list_apps = _call(AsyncClient.list_apps)

@@ -24,11 +24,13 @@ from agentengine.client._failures import expired, from_status
 from agentengine.v1.agent_service_pb2_grpc import AgentServiceStub
 from agentengine.v1.memory_service_pb2_grpc import MemoryServiceStub
 from agentengine.v1.policy_service_pb2_grpc import PolicyServiceStub
+from agentengine.v1.webhook_service_pb2_grpc import WebhookServiceStub
 
 log = logging.getLogger("agentengine.client")
 
 PASSING = (errors.Unreachable, errors.Overloaded)
 
+_STUBS = (AgentServiceStub, MemoryServiceStub, PolicyServiceStub, WebhookServiceStub, HealthStub)
 _GREETING_SECONDS = 10
 _FIRST_PAUSE, _FIRST_PAUSE_FOR_OVERLOAD, _LONGEST_PAUSE = 0.01, 0.25, 2.0
 
@@ -141,7 +143,7 @@ class Link:
             # Not before now, since an async channel belongs to the event loop that it is made in.
             if self._channel is None:
                 self._channel = ReplaceableChannel(self._open())
-                for stub in (AgentServiceStub, MemoryServiceStub, PolicyServiceStub, HealthStub):
+                for stub in _STUBS:
                     self._methods |= vars(stub(self._channel))
         request = HealthCheckRequest(service="agentengine.v1.AgentService")
         seconds = min(self.timeout, _GREETING_SECONDS)

@@ -18,13 +18,23 @@ from agentengine.client._interrupts import Interrupt
 from agentengine.client._link import Link
 from agentengine.client._listing import AsyncListing
 from agentengine.client._messages import Message
-from agentengine.client._records import Access, Activity, App, Erased, Memory, Session, WholeSession
+from agentengine.client._records import (
+    Access,
+    Activity,
+    App,
+    Erased,
+    Memory,
+    Session,
+    WebhookDelivery,
+    WholeSession,
+)
 from agentengine.client._requests import Json, Time, checked
 from agentengine.client._stream import AsyncStream
 from agentengine.client._turns import Execution
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine.v1 import memory_service_pb2 as memory_api
 from agentengine.v1 import policy_service_pb2 as policy_api
+from agentengine.v1 import webhook_service_pb2 as webhook_api
 
 _FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.02, 1.0
 
@@ -469,6 +479,19 @@ class AsyncClient:
     async def delete_memory(self, memory_id: str, *, user_id: str = "") -> None:
         request = checked(memory_api.DeleteMemoryRequest, id=memory_id, user_id=user_id)
         await self._link.delete("DeleteMemory", request)
+
+    def list_webhook_deliveries(
+        self, *, status: Literal["pending", "failed"] | None = None, execution_id: str = ""
+    ) -> AsyncListing[WebhookDelivery]:
+        """The events that have not reached their webhook, newest first."""
+        filters = {"status": status or "", "execution_id": execution_id, "app": self._link.app}
+        request = checked(webhook_api.ListWebhookDeliveriesRequest, **filters)
+        return AsyncListing(self._link, "ListWebhookDeliveries", request, "deliveries", WebhookDelivery._of)
+
+    async def resend_webhook_delivery(self, delivery_id: str) -> WebhookDelivery:
+        """Start a delivery's tries again. It does not wait for the receiver."""
+        request = checked(webhook_api.ResendWebhookDeliveryRequest, id=delivery_id)
+        return WebhookDelivery._of(await self._link.call("ResendWebhookDelivery", request))
 
     async def get_policies(self) -> dict[str, Any]:
         """The policies in force, in the shape of a policy file."""

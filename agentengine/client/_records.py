@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Self
 
-from agentengine._internal import http_shapes
+from agentengine._internal import http_shapes, webhook_shapes
 from agentengine._internal.http_shapes import parsed
 from agentengine.client._results import Result, ShapedResult, time_of
 from agentengine.client._turns import Usage
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine.v1 import memory_service_pb2 as memory_api
+from agentengine.v1 import webhook_service_pb2 as webhook_api
 
 
 @dataclass(frozen=True)
@@ -151,6 +152,30 @@ class Memory(ShapedResult):
             created_at=time_of(memory, "created_at"),
             updated_at=time_of(memory, "updated_at"),
         )
+
+
+@dataclass(frozen=True)
+class WebhookDelivery(ShapedResult):
+    """An event that has not reached its webhook. `status` is `pending` or `failed`."""
+
+    id: str
+    app: str
+    webhook: str
+    event: str
+    execution_id: str
+    status: str
+    tries: int
+    error: str
+    created_at: datetime
+    last_try_at: datetime | None
+    next_try_at: datetime | None
+
+    _shape = webhook_shapes.delivery_json
+
+    @classmethod
+    def _of(cls, delivery: webhook_api.WebhookDelivery) -> Self:
+        times = {name: time_of(delivery, name) for name in ("created_at", "last_try_at", "next_try_at")}
+        return cls._from(delivery, **times)
 
 
 @dataclass(frozen=True)
