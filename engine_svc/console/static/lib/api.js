@@ -106,12 +106,12 @@ export const post = (path, body = {}, query = {}, options = {}) => call("POST", 
 export const remove = (path) => call("DELETE", path);
 
 /** The entries of a list's pages, up to `most`, and whether more follow. */
-export async function getPages(path, query, { signal, most = Infinity }) {
+export async function getPages(path, query, { most = Infinity, ...options }) {
   const entries = [];
   let page_token = "";
   do {
     const limit = Math.min(1000, most - entries.length);
-    const page = await get(path, { ...query, limit, page_token }, { signal });
+    const page = await get(path, { ...query, limit, page_token }, options);
     entries.push(...page[path.split("/").at(-1)]);
     page_token = page.next_page_token;
   } while (page_token && entries.length < most);

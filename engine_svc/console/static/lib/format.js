@@ -25,12 +25,14 @@ export function duration(milliseconds) {
   return `${Math.floor(seconds / largeSize)} ${large}${rest ? ` ${rest} ${small}` : ""}`;
 }
 
-export function time(timestamp) {
+export function time(timestamp, precision = {}) {
   const date = new Date(timestamp);
   const year = date.getFullYear() === new Date().getFullYear() ? undefined : "numeric";
-  const style = { year, month: "short", day: "numeric", hour: "numeric", minute: "2-digit" };
+  const style = { year, month: "short", day: "numeric", hour: "numeric", minute: "2-digit", ...precision };
   return h("time", { datetime: timestamp, title: timestamp }, date.toLocaleString(undefined, style));
 }
+
+export const exactTime = (timestamp) => time(timestamp, { second: "2-digit", fractionalSecondDigits: 3 });
 
 export const isOpen = ({ status }) => ["pending", "running", "suspended"].includes(status);
 

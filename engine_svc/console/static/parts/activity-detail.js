@@ -1,8 +1,9 @@
 // Everything that is recorded of one activity.
 
 import { h } from "../lib/dom.js";
-import { number } from "../lib/format.js";
+import { duration, exactTime, number } from "../lib/format.js";
 import { parseIfStructured } from "../lib/json.js";
+import { changesView } from "./changes.js";
 import { itemView } from "./items.js";
 import { facts } from "./page-head.js";
 import { badge, notice } from "./states.js";
@@ -11,36 +12,65 @@ import { argumentsView, exactText, labelled, valueView } from "./values.js";
 const ACTIONS = { log_only: "logged it", modify: "changed it", require_review: "held it", block: "blocked it" };
 /** The activities that a tool pod runs. */
 export const POD_KINDS = ["model", "tool", "step"];
-const WAIT_SIDES = { question: ["Question", "Answer"], signal: ["Waits for", "Data"], sleep: ["Waits"] };
-const CLOCK = { hour: "numeric", minute: "2-digit", second: "2-digit", fractionalSecondDigits: 3 };
+/** The activities that a person answers, and all that wait. */
+const ASKED = ["approval", "review", "question"];
+export const WAITS = [...ASKED, "sleep", "signal"];
+// What each kind calls its input and its output.
+const SIDES = {
+  model: ["New input", "Output"],
+  approval: ["Arguments", "Answer"],
+  review: ["Input", "Answer"],
+  question: ["Question", "Answer"],
+  signal: ["Waits for", "Data"],
+  sleep: ["Waits", "Output"],
+};
 
-export function activityDetail(activity) {
-  const { kind, input, output, usage, started_at, policy_matches, notes } = activity;
+/** `status` is as its row shows it. */
+export function activityDetail(activity, status) {
+  const { kind, input, output, usage, started_at, ended_at, answered_by, policy_matches, notes, earlier_tries = [] } = activity;
   const [inputView, outputView] = kind === "model" ? [items, items] : [argumentsView, result];
-  const names = { model: ["New input", "Output"], approval: ["Arguments", "Answer"], review: ["", "Answer"], ...WAIT_SIDES };
-  const [inputName, outputName] = names[kind] ?? ["Input", "Output"];
+  const [inputName, outputName] = SIDES[kind] ?? ["Input", "Output"];
+  const onBehalf = answered_by && output?.on_behalf_of;
   return [
     facts({
-      Status: badge(activity.status),
+      Status: badge(status),
       Agent: activity.agent,
       Model: kind === "model" && activity.name,
-      Started: started_at && h("time", { title: started_at }, new Date(started_at).toLocaleTimeString(undefined, CLOCK)),
+      [ASKED.includes(kind) ? "Asked" : "Started"]: started_at && exactTime(started_at),
+      [answered_by ? "Answered" : "Ended"]: ended_at && exactTime(ended_at),
+      "Answered by": answered_by,
+      "On behalf of": onBehalf && exactText(onBehalf),
+      "Settled by": activity.resolved_by,
       Tries: POD_KINDS.includes(kind) && number(activity.tries),
       Tokens: usage && tokens(usage),
-      "Answered by": activity.answered_by,
+      "Idempotency key": activity.idempotency_key && h("code.selectable", activity.idempotency_key),
       Path: h("code", activity.path),
     }),
+    earlier_tries.length > 0 && labelled("Earlier tries", h("ol.tries", earlier_tries.map(earlierTry))),
     activity.error && notice("bad", h("p.prose", exactText(activity.error))),
     policy_matches.map(({ name, action, stage }) =>
       notice("warning", "Policy ", h("strong", name), ` ${ACTIONS[action] ?? action}`, stage && [" at ", h("code", stage)], "."),
     ),
     notes.map((note) => notice("warning", h("p.prose", exactText(note)))),
+    activity.original_input && changesView("Changed by its approver", activity.original_input, input),
     h(
       "div.sides",
       input !== null && labelled(inputName, inputView(input)),
       output !== null && labelled(outputName, outputView(output)),
     ),
+    h(
+      "div.sides",
+      activity.instructions && labelled("Instructions", h("div.value.held", { dir: "auto" }, exactText(activity.instructions))),
+      "context" in activity && labelled("Run context", valueView(activity.context)),
+    ),
   ];
+}
+
+function earlierTry({ error, started_at, ended_at, usage }, index) {
+  const took = started_at && ended_at && duration(Date.parse(ended_at) - Date.parse(started_at));
+  const when = started_at ?? ended_at;
+  const about = [when && exactTime(when), took && h("span", took), usage && h("span", `Tokens: ${tokens(usage)}`)];
+  return h("li", h("p.byline", h("strong", `Try ${index + 1}`), about), h("p.prose", exactText(error)));
 }
 
 function tokens({ input_tokens, cached_tokens, output_tokens, reasoning_tokens }) {

@@ -1,11 +1,13 @@
 // What stands in for content, or beside it: loading, nothing, a fault, a status.
 
 import { h } from "../lib/dom.js";
+import { count } from "../lib/format.js";
 import { icon } from "./icons.js";
 
 // The API's status, with its label and its colour.
 export const STATUSES = {
   pending: ["Pending", "neutral"],
+  queued: ["Queued", "neutral"],
   running: ["Running", "active"],
   suspended: ["Suspended", "warning"],
   completed: ["Completed", "good"],
@@ -17,6 +19,8 @@ export const STATUSES = {
   unknown: ["Unknown", "bad"],
   held: ["Held", "warning"],
   waiting: ["Waiting", "warning"],
+  approved: ["Approved", "good"],
+  answered: ["Answered", "good"],
   skipped: ["Skipped", "neutral"],
   unfinished: ["Unfinished", "neutral"],
 };
@@ -24,6 +28,12 @@ export const STATUSES = {
 export function badge(status) {
   const [label, tone] = STATUSES[status] ?? [status, "neutral"];
   return h("span.badge", { "data-tone": tone }, label);
+}
+
+/** A turn can complete although some of its calls failed, and is then marked. */
+export function executionStatus({ status, queued, failed_calls }) {
+  const mark = failed_calls > 0 && h("span.mark", icon("alert"), count(failed_calls, "failed call"));
+  return h("span.statuses", badge(queued ? "queued" : status), mark);
 }
 
 export function loading() {
@@ -47,7 +57,7 @@ export function failure(error, again, heading) {
 
 export function notice(tone, ...content) {
   const role = tone === "bad" ? "alert" : null;
-  return h("div.notice", { "data-tone": tone, role }, icon("alert"), h("div", content));
+  return h("div.notice", { "data-tone": tone, role }, icon(tone === "good" ? "approval" : "alert"), h("div", content));
 }
 
 export function turnFailure(code, message, reason) {

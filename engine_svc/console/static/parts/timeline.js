@@ -1,14 +1,14 @@
 // An execution's activities as a tree, each with a bar that is drawn to scale.
 
 import { fill, h, redrawing } from "../lib/dom.js";
-import { duration, endOf, number } from "../lib/format.js";
+import { duration, endOf, isOpen, number, time } from "../lib/format.js";
+import { recall, remember } from "../lib/place.js";
 import { timeScale } from "../lib/scale.js";
-import { activityDetail, POD_KINDS } from "./activity-detail.js";
+import { activityDetail, POD_KINDS, WAITS } from "./activity-detail.js";
 import { icon } from "./icons.js";
 import { badge, empty, STATUSES } from "./states.js";
 
 const APPROVALS = ["approval", "review"];
-const WAITS = [...APPROVALS, "question", "sleep", "signal"];
 // The kinds that have no name of their own, and those whose name does not say what they are.
 const TITLES = { approval: "Approval", review: "Review", question: "Question", sleep: "Sleep", output: "Output" };
 const TAGGED = ["step", "run", "workflow", "signal"];
@@ -21,14 +21,17 @@ export class Timeline {
   #grid = h("div.track");
   #folding = h("input", { type: "checkbox", checked: true, onchange: () => this.update(...this.#latest) });
   #choice = h("label.check", this.#folding, "Fold long waits");
-  #nothing = empty("executions", "No activities", "No model or tool has been called in this turn.");
+  #nothing = h("div");
+  #drawNothing = redrawing(this.#nothing);
   #latest;
+  #linked;
   #opened;
   #onOpen;
 
-  /** `opened` is the path of a row to start open, and `onOpen` hears which was opened last. */
-  constructor(opened, onOpen) {
-    this.#opened = opened;
+  /** `linked` is the path of the row that the address names, and `onOpen` hears which was opened last. */
+  constructor(linked, onOpen) {
+    this.#linked = linked;
+    this.#opened = new Set([...(recall("opened") ?? []), linked].filter(Boolean));
     this.#onOpen = onOpen;
     const head = h("div.row.axis", h("span", "Activity"), this.#axis, h("span.figure", "Time"), h("span.figure.wide", "Tokens"));
     const behind = h("div.row.grid", { "aria-hidden": "true" }, h("span"), this.#grid);
@@ -44,19 +47,21 @@ export class Timeline {
       endOf(execution),
     );
     const span = ({ started_at, ended_at }) => started_at && [Date.parse(started_at), Date.parse(ended_at) || end];
-    const calls = activities.filter(({ kind, started_at }) => started_at && POD_KINDS.includes(kind));
-    const scale = timeScale(start, end, calls.map(span), this.#folding.checked);
+    const spans = (activity) => [...(activity.earlier_tries ?? []), activity].map(span);
+    const busy = activities.filter(({ kind }) => POD_KINDS.includes(kind)).flatMap(spans).filter(Boolean);
+    const scale = timeScale(start, end, busy, this.#folding.checked);
     this.#choice.hidden = !scale.canFold;
     [this.chart.hidden, this.#nothing.hidden] = [!activities.length, activities.length > 0];
+    this.#drawNothing(isOpen(execution), () => nothingYet(execution));
     this.#drawAxis(scale);
 
-    // A retry forgets the model call that failed.
+    // A retry takes a failed model call's row away until the call is made again.
     const paths = new Set(activities.map(({ path }) => path));
     for (const [path, row] of this.#rows) if (!paths.has(path)) row.element.remove();
     let previous = null;
     for (const { activity, depth } of asTree(activities)) {
       const row = this.#rowOf(activity.path);
-      row.update(activity, depth, span(activity), scale);
+      row.update(activity, depth, spans(activity), scale);
       const next = previous ? previous.nextSibling : this.#list.firstChild;
       if (next !== row.element) this.#list.insertBefore(row.element, next);
       previous = row.element;
@@ -65,9 +70,18 @@ export class Timeline {
 
   #rowOf(path) {
     if (!this.#rows.has(path)) {
-      this.#rows.set(path, new Row(path === this.#opened, (open) => this.#onOpen(open ? path : "")));
+      const row = new Row(this.#opened.has(path), (open) => this.#toggled(path, open));
+      if (path === this.#linked) row.element.firstChild.dataset.linked = "";
+      this.#rows.set(path, row);
     }
     return this.#rows.get(path);
+  }
+
+  #toggled(path, open) {
+    if (open === this.#opened.has(path)) return;
+    this.#opened[open ? "add" : "delete"](path);
+    remember("opened", [...this.#opened]);
+    this.#onOpen([...this.#opened].at(-1));
   }
 
   #drawAxis({ ticks, folds }) {
@@ -83,6 +97,12 @@ export class Timeline {
       folds.map(({ left, width }) => placed(h("span.fold"), left, width)),
     );
   }
+}
+
+function nothingYet(execution) {
+  return isOpen(execution)
+    ? empty("executions", "Nothing yet", "Each call and wait appears here as it begins.")
+    : empty("executions", "No activities", "The turn ended with no call on record.");
 }
 
 function placed(element, left, width) {
@@ -107,16 +127,17 @@ function asTree(activities) {
 
 class Row {
   #label = h("span.label");
-  #bar = h("span.bar");
+  #track = h("span.track");
   #time = h("span.figure");
   #tokens = h("span.figure.wide");
   #detail = h("div.detail");
   #drawLabel = redrawing(this.#label);
   #drawDetail = redrawing(this.#detail);
   #activity;
+  #status;
 
   constructor(open, onToggle) {
-    const summary = h("summary.row", this.#label, h("span.track", this.#bar), this.#time, this.#tokens);
+    const summary = h("summary.row", this.#label, this.#track, this.#time, this.#tokens);
     const ontoggle = () => {
       this.#showDetail();
       onToggle(this.element.open);
@@ -124,32 +145,38 @@ class Row {
     this.element = h("details", { open, ontoggle }, summary, this.#detail);
   }
 
-  update(activity, depth, span, scale) {
-    this.#activity = activity;
-    const { kind, usage } = activity;
+  /** `spans` has the [from, to] of each try, or null for one that never began. The present one is last. */
+  update(activity, depth, spans, scale) {
+    const { kind, usage, earlier_tries = [] } = activity;
     const status = WAITS.includes(kind) && activity.status === "pending" ? "waiting" : activity.status;
+    [this.#activity, this.#status] = [activity, status];
     Object.assign(this.element.dataset, { kind, status, tone: STATUSES[status]?.[1] });
     this.#label.style.setProperty("--depth", Math.min(depth, 6));
     this.#drawLabel(this.#version, () => label(activity, status));
-    this.#bar.hidden = !span;
-    if (span) placed(this.#bar, scale.position(span[0]), scale.position(span[1]) - scale.position(span[0]));
-    fill(this.#time, span && duration(span[1] - span[0]));
-    fill(this.#tokens, usage && number(usage.total_tokens));
+    const bar = ([from, to], isLast) => placed(h(isLast ? "span.bar" : "span.bar.try"), scale.position(from), scale.position(to) - scale.position(from));
+    fill(this.#track, spans.map((span, index) => span && bar(span, index === spans.length - 1)));
+    const known = spans.filter(Boolean);
+    fill(this.#time, known.length > 0 && duration(known.reduce((sum, [from, to]) => sum + to - from, 0)));
+    const used = [usage, ...earlier_tries.map((each) => each.usage)].filter(Boolean);
+    fill(this.#tokens, used.length > 0 && number(used.reduce((sum, each) => sum + each.total_tokens, 0)));
     this.#showDetail();
   }
 
   get #version() {
-    const { status, tries, started_at, ended_at, notes } = this.#activity;
-    return [status, tries, started_at, ended_at, notes.length];
+    const { status, tries, started_at, ended_at, notes, original_input } = this.#activity;
+    return [status, tries, started_at, ended_at, notes.length, Boolean(original_input)];
   }
 
   #showDetail() {
-    if (this.element.open) this.#drawDetail(this.#version, () => activityDetail(this.#activity));
+    if (this.element.open) this.#drawDetail(this.#version, () => activityDetail(this.#activity, this.#status));
   }
 }
 
-function label({ kind, name, agent, scope, input, tries, policy_matches, notes, answered_by }, status) {
-  const [title, aside] = kind === "model" ? [agent, name] : [TITLES[kind] ?? name, kind === "question" ? input?.prompt : answered_by];
+function label(activity, status) {
+  const { kind, name, agent, scope, input, tries, policy_matches, notes, answered_by } = activity;
+  const until = status === "waiting" && input?.until && ["until ", time(input.until)];
+  const title = kind === "model" ? agent : (TITLES[kind] ?? name);
+  const aside = { model: name, question: input?.prompt, sleep: until, signal: until }[kind] ?? answered_by;
   return [
     icon(kind),
     h("span.title", { title }, title),
@@ -157,6 +184,8 @@ function label({ kind, name, agent, scope, input, tries, policy_matches, notes, 
     /(^|\/)guardrail:/.test(scope) && h("span.tag", "guardrail"),
     TAGGED.includes(kind) && h("span.tag", kind),
     tries > 1 && h("span.tag", `${tries} tries`),
+    activity.original_input && h("span.tag", "edited"),
+    activity.resolved_by && h("span.tag", "settled by hand"),
     policy_matches.length > 0 && h("span.tag", "policy"),
     notes.length > 0 && h("span.tag", "note"),
     status !== "completed" && badge(status),
