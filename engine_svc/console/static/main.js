@@ -9,6 +9,7 @@ import { showNewPermissions, showTrouble } from "./parts/banners.js";
 import { drawSidebar, watchInbox } from "./parts/sidebar.js";
 import { askForToken, showDropped } from "./parts/sign-in.js";
 import { empty, failure, homeLink, loading } from "./parts/states.js";
+import { answered } from "./views/answered.js";
 import { chat } from "./views/chat.js";
 import { execution } from "./views/execution.js";
 import { executions } from "./views/executions.js";
@@ -19,7 +20,7 @@ import { sessions } from "./views/sessions.js";
 // A token needs any one of `needs`. It lands in the first section that it may use.
 const SECTIONS = [
   { name: "chat", title: "Chat", needs: ["invoke"], all: chat, one: chat },
-  { name: "inbox", title: "Inbox", needs: ["approve", "review"], all: inbox, one: inbox },
+  { name: "inbox", title: "Inbox", needs: ["approve", "review", "audit"], all: inbox, one: answered },
   { name: "executions", title: "Executions", needs: ["invoke", "audit"], all: executions, one: execution },
   { name: "sessions", title: "Sessions", needs: ["invoke", "audit"], all: sessions, one: session },
 ];
@@ -54,7 +55,8 @@ async function open(signal) {
     const needed = `It needs the ${section.needs.join(" or ")} permission, which ${access.caller} lacks.`;
     return empty("lock", "Your token does not open this page", needed, homeLink(), "h1");
   }
-  if (section.name !== "inbox") watchInbox(signal);
+  // The list of open waits counts them itself.
+  if (section.name !== "inbox" || route.id) watchInbox(signal);
   return (route.id ? section.one : section.all)({ ...route, signal });
 }
 

@@ -36,6 +36,9 @@ export const maySeeActivities = () => may("admin") || may("audit");
 /** Whether it may read executions and sessions. */
 export const maySeeTurns = () => may("invoke") || may("audit");
 
+/** Whether it has an inbox to work through. */
+export const mayAnswer = () => may("approve") || may("review");
+
 /** Any one of these lets a token answer the wait. */
 export function permissionsFor({ value }) {
   if (value.question) return ["invoke", "approve"];

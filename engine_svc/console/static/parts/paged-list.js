@@ -1,51 +1,42 @@
-// A filtered, paged table. The filters and the page are in the address.
+// A filtered, paged table, newest first. The filters and the page are in the address.
 
-import { access } from "../lib/access.js";
 import { get } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
+import { recall, remember } from "../lib/place.js";
 import { href } from "../lib/routes.js";
+import { filterForm } from "./filters.js";
 import { icon } from "./icons.js";
+import { NEWEST_FIRST, pager } from "./pager.js";
 import { empty, failure, loading } from "./states.js";
 
+export { appFilter, textFilter } from "./filters.js";
+
 const PAGE_SIZE = 25;
-// Tokens only lead forwards, so the way back is remembered.
-const pageBefore = new Map();
+// The engine may end a page of a search early. This many requests are made to fill it.
+const MOST_REQUESTS = 10;
 
-export const textFilter = (name, label) => h("label.field", label, h("input", { name, type: "search", placeholder: "Any", spellcheck: "false" }));
-
-export function choiceFilter(name, label, choices) {
-  const options = [["", "All"], ...choices].map(([value, text]) => h("option", { value }, text));
-  return h("label.field", label, h("select", { name }, options));
-}
-
-export function appFilter(query) {
-  const names = new Set([...access.apps.map(({ name }) => name), query.app].filter(Boolean));
-  return (names.size > 1 || query.app) && choiceFilter("app", "App", [...names].map((name) => [name, name]));
-}
-
-/** `columns` maps each heading to its class and a function that gives its cell. */
-export function pagedList({ name, title, about, filters, columns, whenEmpty, query, signal }) {
+/**
+ * `name` is the list's in the API, and `fixed` its query beside the filters. `address` gives a query's address.
+ * `columns` maps each heading to its class and a function that gives its cell. With `detail`, a row opens to what that gives.
+ */
+export function pagedList(list) {
+  const { name, title, about, tabs, filters, whenEmpty, query, fixed, signal, address = (given) => href(name, "", given) } = list;
   const results = h("div.stack");
-  const refresh = h("button.button", icon("retry"), "Refresh");
-  const form = h("form.filters", { role: "search", onsubmit: apply, onchange: apply }, filters, refresh);
-  const fields = [...form.elements].filter((field) => field.name);
-  for (const field of fields) field.value = query[field.name] ?? "";
-  const chosen = () => Object.fromEntries(fields.map((field) => [field.name, field.value.trim()]));
-  let shown = chosen();
+  const form = filterForm([filters, h("button.button", icon("retry"), "Refresh")], query, apply);
+  let shown = form.chosen();
   let page = query.page ?? "";
   let latest;
 
-  function apply(event) {
-    event.preventDefault();
-    if (href(name, "", chosen()) !== href(name, "", shown)) {
-      [shown, page] = [chosen(), ""];
-      history.pushState(null, "", href(name, "", shown));
+  function apply() {
+    if (address(form.chosen()) !== address(shown)) {
+      [shown, page] = [form.chosen(), ""];
+      history.pushState(null, "", address(shown));
     }
     load();
   }
 
   async function load() {
-    const request = (latest = get(name, { ...shown, limit: PAGE_SIZE, page_token: page }, { signal }));
+    const request = (latest = readPage(name, { ...shown, ...fixed }, page, signal));
     results.ariaBusy = true;
     const content = await request.then(draw, (error) => h("div.card", failure(error, load)));
     if (request !== latest) return;
@@ -53,36 +44,60 @@ export function pagedList({ name, title, about, filters, columns, whenEmpty, que
     fill(results, content);
   }
 
-  function draw({ [name]: entries, next_page_token: next }) {
-    if (!entries.length) return h("div.card", page || Object.values(shown).some(Boolean) ? noMatch(name) : whenEmpty);
-    const at = (token) => href(name, "", { ...shown, page: token });
-    pageBefore.set(at(next), page);
-    const before = pageBefore.get(at(page));
-    const pager = h(
-      "nav.buttons",
-      { "aria-label": "Pages" },
-      page && h("a.button", { href: at(before) }, before === undefined ? "Newest" : "Newer"),
-      next && h("a.button", { href: at(next) }, "Older"),
-    );
-    return [h("div.card", table(title, columns, entries)), (page || next) && pager];
+  function draw({ entries, next }) {
+    const links = pager((token) => address({ ...shown, page: token }), page, next, NEWEST_FIRST);
+    if (entries.length) return [h("div.card", table(list, entries)), links];
+    if (next) return [h("div.card", empty("search", "No match so far", "There are older ones to search.")), links];
+    const clear = h("a.button", { href: address({}) }, "Clear the filters");
+    const noMatch = empty("search", `No ${list.noun ?? name} match`, "The User filter takes a whole id.", clear);
+    return h("div.card", page || Object.values(shown).some(Boolean) ? noMatch : whenEmpty);
   }
 
   fill(results, h("div.card", loading()));
   load();
-  return h("div.page", h("header", h("div", h("h1", title), h("p", about))), form, results);
+  return h("div.page", h("header", h("div", h("h1", title), h("p", about)), tabs), form.element, results);
 }
 
-function noMatch(name) {
-  const clear = h("a.button", { href: href(name) }, "Clear the filters");
-  return empty(name, `No ${name} match`, "A user or a session has to match exactly.", clear);
+async function readPage(name, query, page, signal) {
+  const entries = [];
+  let [next, requests] = [page, 0];
+  do {
+    const read = await get(name, { ...query, limit: PAGE_SIZE - entries.length, page_token: next }, { signal });
+    entries.push(...read[name]);
+    next = read.next_page_token;
+  } while (next && entries.length < PAGE_SIZE && ++requests < MOST_REQUESTS);
+  return { entries, next };
 }
 
-function table(label, columns, entries) {
+function table({ title, columns, detail }, entries) {
   const all = Object.entries(columns);
+  const row = (entry) => h("tr", all.map(([, [kind, cell]]) => h(`td.${kind}`, cell(entry))));
   return h(
     "table",
-    { "aria-label": label },
+    { "aria-label": title },
     h("thead", h("tr", all.map(([heading, [kind]]) => h(`th.${kind}`, { scope: "col" }, heading)))),
-    h("tbody", entries.map((entry) => h("tr", all.map(([, [kind, cell]]) => h(`td.${kind}`, cell(entry)))))),
+    h("tbody", entries.map((entry) => (detail ? opening(row(entry), entry.id, () => detail(entry)) : row(entry)))),
   );
+}
+
+/** The row, whose first cell becomes a button, and below it the row that the button opens. */
+function opening(row, id, detail) {
+  const cell = h("td", { colspan: row.children.length });
+  const below = h("tr.opened", cell);
+  const others = () => (recall("opened") ?? []).filter((each) => each !== id);
+
+  function show(isOpen) {
+    [button.ariaExpanded, below.hidden] = [isOpen, !isOpen];
+    fill(cell, isOpen && detail());
+  }
+
+  function onclick() {
+    show(below.hidden);
+    remember("opened", below.hidden ? others() : [...others(), id]);
+  }
+
+  const button = h("button", { onclick }, icon("chevron"), h("span", [...row.firstChild.childNodes]));
+  row.firstChild.append(button);
+  show(Boolean(recall("opened")?.includes(id)));
+  return [row, below];
 }

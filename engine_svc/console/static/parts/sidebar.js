@@ -1,15 +1,15 @@
 // The navigation, with how much waits in the inbox and who is signed in.
 
-import { access, may } from "../lib/access.js";
-import { token } from "../lib/api.js";
+import { access, may, mayAnswer } from "../lib/access.js";
+import { get, token } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
+import { number } from "../lib/format.js";
 import { inBackground } from "../lib/polling.js";
 import { href } from "../lib/routes.js";
-import { openWaits, waitsPoller } from "../lib/waiting.js";
+import { waitsPoller } from "../lib/waiting.js";
 import { icon } from "./icons.js";
 
 const POLL_MS = 5000;
-const MOST_COUNTED = 20;
 
 const waiting = h("span.count");
 const chatLink = h("a", { href: href("chat") });
@@ -48,17 +48,17 @@ export function forgetChat(sessionId) {
   if (chatLink.hash.split("?")[0] === href("chat", sessionId)) rememberChat(href("chat"));
 }
 
-export function showWaiting({ waits, since }) {
-  fill(waiting, waits.length > 0 && `${waits.length}${since ? "+" : ""}`);
+export function showWaiting(total) {
+  fill(waiting, mayAnswer() && total > 0 && number(total));
 }
 
 export function watchInbox(signal) {
-  if (!may("approve") && !may("review")) return;
+  if (!mayAnswer()) return showWaiting(0);
   const poller = waitsPoller(signal);
   poller.wake();
   const counting = poller.until(
     () => POLL_MS,
-    async () => showWaiting(await openWaits(MOST_COUNTED, signal)),
+    async () => showWaiting((await get("interrupts", { limit: 1 }, { signal })).total),
   );
   inBackground(counting, () => fill(waiting));
 }

@@ -48,4 +48,12 @@ const asText = (value) => (typeof value === "string" ? value : JSON.stringify(va
 
 export const argumentsView = (args) => valueView(args ?? {}, "No arguments");
 
+export const brief = (value) => (typeof value === "string" ? value : JSON.stringify(value)).slice(0, 120);
+
+/** A call's arguments on one line. */
+export function gist(args) {
+  const fields = isObject(args) ? Object.entries(args).slice(0, 8) : [];
+  return fields.map(([name, value]) => `${name}: ${brief(value)}`).join(", ");
+}
+
 export const labelled = (label, ...content) => h("div.labelled", h("h3", label), content);

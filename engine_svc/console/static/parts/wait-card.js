@@ -1,169 +1,179 @@
 // One approval, review or question: what it is about, the means to answer it, and then how it was answered.
 
 import { access, may, permissionsFor } from "../lib/access.js";
-import { get, post } from "../lib/api.js";
-import { fill, h } from "../lib/dom.js";
+import { ApiError, get, post, unlessStatus } from "../lib/api.js";
+import { fill, h, redrawing } from "../lib/dom.js";
+import { duration, time } from "../lib/format.js";
 import { inBackground } from "../lib/polling.js";
 import { waitsChanged } from "../lib/waiting.js";
 import { action } from "./actions.js";
+import { changesBetween } from "./changes.js";
 import { icon } from "./icons.js";
-import { itemsView } from "./items.js";
-import { answerControls, answerView, questionView } from "./question.js";
 import { notice } from "./states.js";
-import { argumentsView, exactText, labelled } from "./values.js";
+import { exactText } from "./values.js";
+import { approvalControls, NOTE_LABELS, questionControls, reviewControls } from "./wait-controls.js";
+import { answerView, followedView, heldView, kindOf, KINDS, notesOf, requestView, wentWrong, whyUnanswered } from "./wait-text.js";
+
+// How often a closed card asks what followed, by its turn's status. Any other status is final.
+const FOLLOW_MS = { pending: 0, running: 0, suspended: 5000, error: 5000 };
+const NO_REPLY = "The engine's reply did not come, so your answer may have been recorded. This card will say if it was.";
+
+// Notes that have not been sent, by caller and wait. They outlast a visit to another page.
+const drafts = new Map();
 
 export class WaitCard {
   #path;
-  #review;
-  #question;
-  #open = true;
+  #interrupt;
+  #follows;
+  #draftKey;
+  // The interrupt as it was last read after it closed, and when.
+  #closed;
+  #readAt = 0;
   #sending = false;
-  #subject = h("div.stack");
+  // The answers from this card that the engine has or may have recorded.
+  #sent = [];
+  #tools = h("div.buttons");
+  #deadline = h("span.deadline");
+  #held = h("div.stack");
+  #fields = h("div.stack");
   #problems = h("div");
   #footer = h("footer", { tabindex: -1 });
-  // The note of an approval or a review, or the answer to a question.
-  #typed = h("textarea", { rows: 1 });
+  #drawOutcome = redrawing(this.#footer);
+  #note = h("textarea", { rows: 1, dir: "auto", oninput: () => drafts.set(this.#draftKey, this.#note.value) });
 
-  /** `context` goes under the title. */
-  constructor(executionId, interrupt, context) {
-    this.#path = `executions/${executionId}/interrupts/${interrupt.id}`;
-    const { tool_call: call, guardrail_review: review, question } = interrupt.value;
-    [this.#review, this.#question] = [review, question];
-    const [symbol, name, title] = question
-      ? ["question", "Question", "Answer a question"]
-      : review
-        ? ["review", "Review", "Review a response"]
-        : ["approval", `Approval of ${call.name}`, ["Approve ", h("code", exactText(call.name))]];
+  /** With `follows`, it also says what came of the answer, for a page that does not show the turn. */
+  constructor(interrupt, follows) {
+    [this.#interrupt, this.#follows] = [interrupt, follows];
+    this.#path = `executions/${interrupt.execution_id}/interrupts/${interrupt.id}`;
+    this.#draftKey = `${access.caller} ${interrupt.id}`;
+    const [kind, call] = [kindOf(interrupt), interrupt.value.tool_call];
+    const title = call ? ["Approve ", h("code", exactText(call.name))] : kind === "review" ? "Review a response" : "Answer a question";
     this.element = h(
       "article.card.wait",
-      { "aria-label": name },
-      h("header", h("span.emblem", icon(symbol)), h("h2", title)),
-      h("div.stack", context, review && h("p.muted", review.reason), this.#subject, this.#problems),
+      { "aria-label": call ? `Approval of ${call.name}` : KINDS[kind] },
+      h("header", h("span.emblem", icon(kind)), h("h2", title), this.#deadline, this.#tools),
+      h("div.stack", requestView(interrupt), this.#held, this.#fields, this.#problems),
       this.#footer,
     );
+    Object.assign(this.#note, { ariaLabel: NOTE_LABELS[kind], placeholder: NOTE_LABELS[kind], value: drafts.get(this.#draftKey) ?? "" });
+    this.stillOpen(interrupt);
     const permissions = permissionsFor(interrupt);
-    fill(this.#subject, call && argumentsView(call.args), question && questionView(question));
-    if (!permissions.some(may)) fill(this.#footer, h("p.muted", `Waiting for someone with the ${permissions.join(" or ")} permission.`));
-    else if (review) this.#loadHeld();
-    else if (question) this.#offerReply(question);
-    else this.#offerAnswers();
+    if (permissions.some(may)) this.#prepare(kind);
+    else fill(this.#footer, h("p.muted", `Waiting for someone with the ${permissions.join(" or ")} permission.`));
   }
 
-  /** Nobody can approve a response before it is on the page. */
-  #loadHeld() {
-    fill(this.#subject, h("p.value.muted", "Loading the held response…"));
-    const loaded = get(this.#path).then(({ interrupt: { held_response: held } }) => {
-      fill(
-        this.#subject,
-        held.text && labelled("Held response", h("div.value.held", exactText(held.text))),
-        held.reasoning && labelled("Its reasoning", h("div.value", exactText(held.reasoning))),
-        held.items && labelled("It also holds", itemsView(held.items)),
-        held.tool_calls.map(({ name, args }) => labelled(["It calls ", exactText(name)], argumentsView(args))),
-      );
-      if (this.#open) this.#offerAnswers();
+  #prepare(kind) {
+    const { tool_call: call, question } = this.#interrupt.value;
+    const sending = (answer) => action(this.#problems, () => this.#send(answer()));
+    const note = () => this.#note.value.trim() || undefined;
+    if (question) return this.#offer(questionControls(question, sending, note));
+    if (kind === "review") {
+      // Nobody can approve a response before it is on the page.
+      return this.#load("Loading the held response…", ({ held_response: held }) => {
+        fill(this.#held, held && heldView(held));
+        if (held) this.#offer(reviewControls(sending, note));
+      });
+    }
+    const controls = approvalControls(call, sending, note);
+    const offerEdit = ({ args_schema: schema }) => this.#closed || fill(this.#tools, schema && controls.editButton(schema));
+    this.#offer(controls);
+    // An interrupt that came inside an execution lacks its schema and its deadline.
+    if (this.#interrupt.kind) offerEdit(this.#interrupt);
+    else this.#load("", offerEdit);
+  }
+
+  #load(meanwhile, use) {
+    fill(this.#held, meanwhile && h("p.value.muted", meanwhile));
+    const loaded = get(this.#path).then(({ interrupt }) => {
+      this.stillOpen(interrupt);
+      use(interrupt);
     });
-    const again = h("button.button", { onclick: () => this.#loadHeld() }, "Try again");
-    inBackground(loaded, (error) => fill(this.#subject, notice("bad", h("p", error.message), again)));
+    const again = h("button.button", { onclick: () => this.#load(meanwhile, use) }, "Try again");
+    inBackground(loaded, (error) => fill(this.#held, notice("bad", h("p", error.message), again)));
   }
 
-  #offerReply(question) {
-    const replying = (value) => action(this.#problems, () => this.#send({ answer: value() }));
-    fill(this.#footer, answerControls(question, this.#typed, replying));
+  #offer({ fields, buttons }) {
+    if (this.#closed) return;
+    fill(this.#fields, fields);
+    fill(this.#footer, this.#note, h("div.buttons", buttons));
   }
 
-  #offerAnswers() {
-    this.#typed.ariaLabel = this.#typed.placeholder = this.#review
-      ? "Note (optional)"
-      : "Note (the agent reads it if you reject)";
-    const answering = (approved) => ({ onclick: action(this.#problems, () => this.#answer(approved)) });
-    fill(
-      this.#footer,
-      this.#typed,
-      h(
-        "div.buttons",
-        h("button.button", answering(false), "Reject"),
-        h("button.button.primary", answering(true), "Approve"),
-      ),
-    );
+  /** The wait is among the open ones. */
+  stillOpen(interrupt) {
+    if (this.#closed) return;
+    const deadline = (this.#interrupt.deadline = interrupt.deadline ?? this.#interrupt.deadline ?? interrupt.value.question?.until);
+    const left = Date.parse(deadline) - Date.now();
+    fill(this.#deadline, deadline && [icon("sleep"), h("span", "Open until ", time(deadline), left >= 1000 && ` (${duration(left)} left)`)]);
   }
 
-  #answer(approved) {
-    const note = this.#typed.value.trim() || undefined;
-    return this.#send(
-      this.#review
-        ? { decision: approved ? "approve" : "deny", reviewer_notes: note }
-        : { confirmed: approved, [approved ? "note" : "rejection_message"]: note },
-    );
+  /** The wait is not among the open ones. */
+  async notOpen() {
+    const interval = this.#closed ? this.#follows && FOLLOW_MS[this.#closed.outcome?.status] : 0;
+    if (!this.#sending && interval !== false && Date.now() - this.#readAt >= interval) await this.#read();
+  }
+
+  /** Whether it ended unanswered. Such a wait opens again if its turn is retried. */
+  get lapsed() {
+    return Boolean(this.#closed) && !this.#closed.decision;
   }
 
   async #send(answer) {
     if (this.#sending) return;
     this.#sending = true;
     try {
-      await post(this.#path, answer, { wait: false });
-      this.#open = false;
-      this.#showOutcome({ answer, answered_by: access.caller }, true);
+      const { status } = await post(this.#path, answer, { wait: false });
+      this.#sent.push(answer);
+      const decision = "answer" in answer ? "answered" : answer.confirmed || answer.decision === "approve" ? "approved" : "rejected";
+      this.#close({ ...this.#interrupt, answer, decision, answered_by: access.caller, outcome: { status: status in FOLLOW_MS ? status : "running" } });
     } catch (error) {
-      if (error.passing || (await this.#stillOpen())) throw error;
-      await this.#settle();
+      if (error.status === 401) throw error;
+      if (error.passing) this.#sent.push(answer);
+      // Someone may have been faster, or only the reply may have been lost.
+      await this.#read().catch((failure) => failure.passing || Promise.reject(failure));
+      if (!this.#closed) throw error.passing ? new ApiError(NO_REPLY, 0) : error;
     } finally {
       this.#sending = false;
     }
     waitsChanged();
   }
 
-  async #stillOpen() {
-    const [executionPath, id] = this.#path.split("/interrupts/");
-    const found = await get(executionPath).catch(nothingIfGone);
-    return found?.execution.interrupts?.some((each) => each.id === id);
+  async #read() {
+    const found = await get(this.#path).catch(unlessStatus(403, 404));
+    this.#readAt = Date.now();
+    if (!found) this.#close({ ...this.#closed, outcome: undefined });
+    else if (found.interrupt.decision || found.interrupt.outcome) this.#close(found.interrupt);
   }
 
-  /** The wait is no longer among the open ones. */
-  async closed() {
-    if (!this.#sending) await this.#settle();
-  }
-
-  async #settle() {
-    if (!this.#open) return;
-    const found = await get(this.#path).catch(nothingIfGone);
-    if (this.#open) this.#showOutcome(found?.interrupt ?? {}, false);
-    this.#open = false;
-  }
-
-  /** Whether it ended unanswered. Such a wait opens again if its turn is retried. */
-  get lapsed() {
-    return this.element.dataset.outcome === "neutral";
-  }
-
-  #showOutcome({ answer, answered_by }, mine) {
-    const replied = answer && "answer" in answer;
-    const approved = answer?.confirmed || answer?.decision === "approve";
-    const verb = replied ? "Answered" : approved ? "Approved" : "Rejected";
-    const sent = [answer?.rejection_message, answer?.reviewer_notes, answer?.note].filter(Boolean);
-    const typed = this.#typed.value.trim();
-    const who = mine ? "you" : answered_by === "local" ? "someone else" : answered_by;
-    const hadFocus = this.#footer.contains(document.activeElement);
-    this.element.dataset.outcome = answer ? (replied || approved ? "good" : "bad") : "neutral";
-    fill(this.#problems);
+  #close(interrupt) {
+    const { decision, answer, answered_by, outcome } = (this.#closed = interrupt);
+    const hadFocus = this.element.contains(document.activeElement);
     // Its height stays, so that the next card's buttons do not slide under the pointer.
-    this.#footer.style.minHeight = `${this.#footer.offsetHeight}px`;
-    fill(
-      this.#footer,
+    if (!this.element.dataset.outcome) this.element.style.minHeight = `${this.element.offsetHeight}px`;
+    this.element.dataset.outcome = !decision ? "neutral" : decision === "rejected" || (this.#follows && wentWrong(interrupt)) ? "bad" : "good";
+    for (const part of [this.#problems, this.#tools, this.#deadline]) fill(part);
+    drafts.delete(this.#draftKey);
+    // Several people may share a token, so its name alone does not tell whose answer it was.
+    const isMine = answered_by === access.caller && this.#sent.some((each) => isSameAnswer(each, answer));
+    const typed = this.#note.value.trim();
+    // A reply that was not sent stays readable, since the person may need it again.
+    if (isMine || !this.#interrupt.value.question) fill(this.#fields);
+    for (const field of this.#fields.querySelectorAll("input, select, textarea, button")) field.disabled = true;
+    this.#drawOutcome([decision, answered_by, isMine, outcome], () =>
       h(
-        "p.prose",
+        "div.outcome",
         { role: "status" },
-        h("strong", answer ? `${verb} by ${who}.` : "No longer waiting."),
-        !answer && " Someone else answered it, it timed out, or its turn ended.",
-        replied && [" ", answerView(answer.answer)],
-        sent.map((text) => ` “${text}”`),
-        typed && !(mine && replied) && !sent.includes(typed) && ` Your ${this.#question ? "answer" : "note"} was not sent: “${typed}”`,
+        decision
+          ? answerView(interrupt, isMine ? "you" : answered_by === "local" ? "someone else" : answered_by)
+          : h("p", h("strong", "No longer waiting."), " ", whyUnanswered(interrupt, this.#interrupt.deadline)),
+        typed && !notesOf(answer).includes(typed) && h("p.prose", `Your note was not sent: “${typed}”`),
+        decision && this.#follows && followedView(interrupt),
       ),
     );
-    if (hadFocus) this.#footer.focus();
+    if (hadFocus) this.#footer.focus({ preventScroll: true });
   }
 }
 
-/** A token that only answers may not read a turn that has moved on. */
-function nothingIfGone(error) {
-  if (error.status !== 403 && error.status !== 404) throw error;
+/** The engine may write a number in another way, so both are compared as plain JSON. */
+function isSameAnswer(...answers) {
+  return !changesBetween(...answers.map((each) => JSON.parse(JSON.stringify(each ?? null)))).length;
 }

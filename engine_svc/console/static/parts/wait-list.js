@@ -3,32 +3,33 @@
 import { WaitCard } from "./wait-card.js";
 
 export class WaitList {
-  #shown = new Map();
+  #cards = new Map();
   #place;
-  #describe;
+  #follows;
 
-  /** `place` puts a new card on the page, and `describe` gives its context from its execution. */
-  constructor(place, describe = () => null) {
+  /** `place` is given each new card and its interrupt. With `follows`, cards say what came of their answers. */
+  constructor(place, { follows = false } = {}) {
     this.#place = place;
-    this.#describe = describe;
+    this.#follows = follows;
   }
 
-  /** Nothing is known of the turns that began at or before `since`, so their cards are left alone. */
-  async update(waits, since = 0) {
-    for (const { execution, interrupt } of waits) {
-      const earlier = this.#shown.get(interrupt.id)?.card;
-      if (earlier && !earlier.lapsed) continue;
-      const card = new WaitCard(execution.execution_id, interrupt, this.#describe(execution));
-      this.#shown.set(interrupt.id, { card, began: Date.parse(execution.created_at) });
+  async update(interrupts) {
+    for (const interrupt of interrupts) {
+      const earlier = this.#cards.get(interrupt.id);
+      if (earlier && !earlier.lapsed) {
+        earlier.stillOpen(interrupt);
+        continue;
+      }
+      const card = new WaitCard(interrupt, this.#follows);
+      this.#cards.set(interrupt.id, card);
       if (earlier) earlier.element.replaceWith(card.element);
-      else this.#place(card.element);
+      else this.#place(card.element, interrupt);
     }
-    const open = new Set(waits.map(({ interrupt }) => interrupt.id));
-    const gone = [...this.#shown].filter(([id, { began }]) => !open.has(id) && !(began <= since));
-    await Promise.all(gone.map(([, { card }]) => card.closed()));
+    const open = new Set(interrupts.map(({ id }) => id));
+    await Promise.all([...this.#cards].map(([id, card]) => open.has(id) || card.notOpen()));
   }
 
-  updateFrom(execution) {
-    return this.update((execution.interrupts ?? []).map((interrupt) => ({ execution, interrupt })));
+  updateFrom({ execution_id, interrupts = [] }) {
+    return this.update(interrupts.map((interrupt) => ({ ...interrupt, execution_id })));
   }
 }

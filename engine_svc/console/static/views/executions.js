@@ -1,30 +1,34 @@
 // The list of executions.
 
+import { may } from "../lib/access.js";
 import { h } from "../lib/dom.js";
 import { elapsed, number, preview, time } from "../lib/format.js";
 import { href } from "../lib/routes.js";
-import { appFilter, choiceFilter, pagedList, textFilter } from "../parts/paged-list.js";
-import { badge, empty, STATUSES } from "../parts/states.js";
+import { appFilter, choiceFilter, textFilter, timeFilter } from "../parts/filters.js";
+import { pagedList } from "../parts/paged-list.js";
+import { empty, executionStatus, STATUSES } from "../parts/states.js";
 
 const FILTERED = ["pending", "running", "suspended", "completed", "error", "cancelled"];
 
 export function executions({ query, signal }) {
-  const start = h("a.button", { href: href("chat") }, "Start a chat");
+  const start = may("invoke") && h("a.button", { href: href("chat") }, "Start a chat");
   return pagedList({
     name: "executions",
     title: "Executions",
     about: "One for each turn, newest first.",
     filters: [
+      textFilter("q", "Search", "Words of the message, or the start of a user or an id"),
       choiceFilter("status", "Status", FILTERED.map((status) => [status, STATUSES[status][0]])),
       appFilter(query),
       textFilter("user_id", "User"),
-      textFilter("session_id", "Session"),
+      query.session_id && textFilter("session_id", "Session"),
+      timeFilter(query),
     ],
     columns: {
       Message: ["main", (each) => [link(each), each.error_code && h("code.fault", each.error_code)]],
-      Status: ["status", (each) => badge(each.status)],
+      Status: ["status", executionStatus],
       App: ["name.wide", (each) => each.app],
-      User: ["name", (each) => each.user_id],
+      User: ["person", (each) => h("bdi", each.user_id)],
       Started: ["date", (each) => time(each.created_at)],
       Duration: ["figure.wide", elapsed],
       Tokens: ["figure.wide", (each) => number(each.usage.total_tokens)],
@@ -36,5 +40,5 @@ export function executions({ query, signal }) {
 }
 
 function link(execution) {
-  return h("a", { href: href("executions", execution.execution_id) }, preview(execution).trim() || execution.execution_id);
+  return h("a", { href: href("executions", execution.execution_id), dir: "auto" }, preview(execution).trim() || execution.execution_id);
 }
