@@ -30,7 +30,7 @@ class Deployment(Cluster):
         self.tokens = {
             name: token_file.add(self.token_file, name, *has)
             for name, has in HOLDERS.items()
-            if name != "audit"
+           
         }
         config = folder / "apps.yaml"
         super().__init__(folder, (2, 0, 0), store=store, tokens=self.token_file, config=config)

@@ -17,14 +17,18 @@ def visit_every_view(tab, stack, text):
     done = stack.invoke(text, user_id=text[:100])
     waiting = stack.invoke(text, session_id=done["session_id"])
     stack.invoke(text)
+    stack.script(Call("pay", {"amount": 1, text: [text]}), text)
+    asked = stack.invoke(text, user_id=text[:100])
+    answer = {"confirmed": False, "note": text, "on_behalf_of": text[:100]}
+    stack.resume(asked, {asked["interrupts"][0]["id"]: answer})
     session = done["session_id"]
     turns = [f"executions/{turn['execution_id']}" for turn in (done, waiting)]
-    views = {"inbox": ".held", f"chat/{session}": ".wait", "executions": "td", "sessions": "td"}
+    views = {"inbox": ".held", "inbox/answered": "td", f"chat/{session}": ".wait", "executions": "td", "sessions": "td"}
     for route, last_part in (views | dict.fromkeys(turns, ".bar") | {f"sessions/{session}": ".card"}).items():
         tab.page.goto("about:blank")
         tab.open(route)
         tab.page.locator(last_part).first.wait_for()
-        for summary in tab.page.locator("summary").all():
+        for summary in tab.page.locator("summary, tr:first-child td.main button").all():
             summary.click()
         expect(tab.page.locator(".rows .detail .facts")).to_have_count(tab.page.locator(".bar").count())
         tab.sees(text[:100])

@@ -6,7 +6,7 @@ import uuid
 import pytest
 from playwright.sync_api import expect
 
-from agentengine_testing import Call, Fail, Reply
+from agentengine_testing import Call, Fail, Pause, Reply
 from tests.graphs.parts import agent, ask, lookup, nested, pay
 from tests.policies.rules import CARD, guardrail, put
 
@@ -130,23 +130,111 @@ def test_a_failed_turn_is_retried_without_repeating_its_calls(tab, stack):
     assert len(stack.effects("lookup")) == 1
 
 
-def test_a_call_with_an_unknown_outcome_runs_again_only_on_the_explicit_word(tab, stack):
-    stack.script(Call("hurried_charge", {"gate": "bank"}), "Charged.")
-    show(tab, stack.invoke())
-    # Or the first call would report late, and its outcome be known.
-    stack.restart("toolpod")
-    stack.open_gate("bank")
-    tab.button("Retry").click()
-    expect(tab.page.get_by_role("dialog")).to_contain_text("Nobody knows whether hurried_charge finished.")
-    tab.page.keyboard.press("Escape")
-    tab.button("Retry").click()
-    expect(tab.button("Leave it")).to_be_focused()
-    assert len(stack.effects("charge")) == 1
+def test_this_mornings_failure_is_found_by_time_and_by_the_start_of_a_user(new_tab, stack):
+    maria = f"maria.{uuid.uuid4().hex}@example.com"
+    stack.script(Fail(400), Fail(400), Fail(400), "Hello.")
+    old = stack.invoke("Refund the kettle", user_id=maria)
+    stack.invoke("Refund the toaster", user_id=maria)
+    stack.invoke("Refund the lamp", user_id="omar")
+    stack.invoke("Hi", user_id=maria)
+    stack.sql("UPDATE executions SET created_at = ? WHERE id = ?", 1_700_000_000_000_000, old["execution_id"])
+    tab = new_tab(timezone_id="Asia/Tokyo")
+    messages = tab.page.locator("td.main a")
+    tab.open("executions?status=error")
+    tab.page.get_by_label("Search").fill("maria")
+    tab.page.keyboard.press("Enter")
+    expect(messages).to_have_text(["Refund the toaster", "Refund the kettle"])
+    user = tab.page.locator("td.person").first
+    expect(user).to_have_text(maria)
+    assert user.evaluate("cell => cell.scrollWidth <= cell.clientWidth")
 
-    tab.button("Run it again").click()
-    expect(tab.answers).to_have_text(["Charged."])
-    tab.sees("2 tries")
-    assert len(stack.effects("charge")) == 2
+    tab.page.get_by_role("combobox", name="Time").select_option("Last hour")
+    expect(messages).to_have_text(["Refund the toaster"])
+    # The old turn began at 07:13 in Tokyo.
+    tab.page.get_by_label("From").fill("2023-11-15T07:00")
+    tab.page.get_by_label("To", exact=True).fill("2023-11-15T08:00")
+    expect(tab.page).to_have_url(re.compile("until=2023-11-14T23"))
+    tab.page.reload()
+    expect(messages).to_have_text(["Refund the kettle"])
+    expect(tab.page.get_by_label("From")).to_have_value("2023-11-15T07:00")
+
+    tab.open("executions?q=lamp")
+    expect(messages).to_have_text(["Refund the lamp"])
+
+
+def test_a_turn_whose_tool_raised_is_marked(tab, stack):
+    user = uuid.uuid4().hex
+    stack.script(Call("explode"), "Sorry.", lookup("tea"), "Found.")
+    stack.invoke("Raises", user_id=user)
+    stack.invoke("Works", user_id=user)
+    tab.open(f"executions?user_id={user}")
+    expect(tab.page.locator("td.status")).to_have_text(["Completed", "Completed1 failed call"])
+    tab.link("Raises").click()
+    expect(tab.fact("Status")).to_have_text("Completed1 failed call")
+
+
+def test_a_queued_turn_says_so_and_is_followed_when_it_starts(tab, stack):
+    stack.script(pay(1), "Paid.", "Next.")
+    first = stack.invoke()
+    show(tab, stack.invoke("And then?", session_id=first["session_id"], on_busy="queue", wait=False))
+    expect(tab.fact("Status")).to_have_text("Queued")
+    tab.sees("It is queued, and starts when the earlier turns of its session have ended.")
+    stack.resume(first)
+    expect(tab.answers).to_have_text(["Next."])
+
+
+def test_a_model_call_has_a_row_while_it_runs_and_once_it_is_cancelled(tab, stack):
+    pause = Pause()
+    stack.script(Reply("Half an ans", pause, "wer."))
+    stream = stack.stream()
+    stream.read_text("Half an ans")
+    tab.open(f"executions/{stream.execution_id}?activity=model:0")
+    state = tab.page.locator("[data-kind=model] > summary .badge")
+    expect(state).to_have_text("Running")
+    stack.cancel(stream.execution_id)
+    expect(state).to_have_text("Cancelled")
+    tab.page.reload()
+    expect(state).to_have_text("Cancelled")
+
+
+def test_each_try_of_a_model_call_stays_after_a_retry(tab, stack):
+    stack.script(*(Fail(503, f"Overloaded {number}.", {"retry-after-ms": "1"}) for number in (1, 2, 3)), "Hi.")
+    tab.open(f"executions/{stack.invoke()['execution_id']}?activity=model:0")
+    tab.sees("3 tries")
+    tab.button("Retry").click()
+    expect(tab.answers).to_have_text(["Hi."])
+    tab.sees("4 tries")
+    tries = tab.page.locator(".tries li")
+    expect(tries).to_contain_text([f"Overloaded {number}." for number in (1, 2, 3)])
+    expect(tries.locator("time")).to_have_count(3)
+    expect(tab.page.locator(".bar.try")).to_have_count(3)
+
+
+def test_a_try_that_used_tokens_shows_them(tab, stack):
+    stack.script(Reply("Cut sh", finish="length", usage={"input_tokens": 700}), "Whole.")
+    turn = stack.invoke()
+    stack.retry(turn["execution_id"])
+    tab.open(f"executions/{turn['execution_id']}?activity=model:0")
+    expect(tab.page.locator(".tries li")).to_contain_text("Tokens: 700 in, 5 out")
+    expect(tab.page.locator(".rows .figure.wide")).to_have_text("720")
+
+
+def test_a_model_call_shows_its_instructions_and_its_context(tab, stack):
+    stack.script("Hello.")
+    turn = stack.invoke(context={"plan": "gold"})
+    tab.open(f"executions/{turn['execution_id']}?activity=model:0")
+    expect(tab.page.locator(".labelled:has(h3:text-is('Instructions')) .value")).to_have_text("Help.")
+    expect(tab.page.locator(".labelled:has(h3:text-is('Run context')) dl > *")).to_have_text(["plan", "gold"])
+
+
+def test_an_approvals_row_has_when_it_was_asked_and_when_it_was_answered(tab, stack):
+    stack.script(pay(1), "Paid.")
+    turn = stack.resume(stack.invoke())
+    [approval] = [each for each in stack.activities(turn["execution_id"]) if each["kind"] == "approval"]
+    tab.open(f"executions/{turn['execution_id']}?activity={approval['path']}")
+    for name, field in (("Asked", "started_at"), ("Answered", "ended_at")):
+        shown = tab.page.locator(f".detail dt:text-is('{name}') + dd time")
+        expect(shown).to_have_attribute("datetime", approval[field])
 
 
 def test_a_refused_retry_says_why(tab, stack):

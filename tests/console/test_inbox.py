@@ -1,8 +1,13 @@
 """Answering approvals and reviews."""
 
+import os
+import signal
+
+import pytest
 from playwright.sync_api import expect
 
 from agentengine_testing import Call, Reply
+from tests.console.deployment import DEPLOYED
 from tests.graphs.parts import lookup, pay
 from tests.policies.rules import put, review
 from tests.support.stack import outputs
@@ -23,7 +28,7 @@ def test_an_approval_arrives_by_itself_and_approving_runs_the_call(tab, stack):
     tab.sees("Nothing is waiting")
     turn = waiting(stack, pay(650))
     expect(tab.cards.locator("dl > *")).to_have_text(["amount", "650"])
-    expect(tab.cards).to_contain_text("Pay, please")
+    tab.sees("Pay, please")
     expect(tab.link("Inbox")).to_have_text("Inbox1")
 
     tab.cards.get_by_role("textbox").fill("Fine by me")
@@ -73,13 +78,14 @@ def test_a_note_survives_while_other_waits_come_and_go(tab, stack):
     waiting(stack, pay(3))
     stack.cancel(first["execution_id"])
     expect(tab.cards).to_have_count(3)
-    expect(tab.cards.first).to_contain_text("No longer waiting.")
+    expect(tab.cards.first).to_contain_text("No longer waiting. Its turn was cancelled.")
     tab.page.keyboard.type("ght")
     expect(note).to_have_value("Half a thought")
     assert note.bounding_box() == place
 
     stack.resume(second)
-    tab.sees("Approved by someone else. Your note was not sent: “Half a thought”")
+    expect(tab.cards.nth(1)).to_contain_text("Approved by someone else.")
+    tab.sees("Your note was not sent: “Half a thought”")
 
 
 def test_an_answer_that_comes_second_shows_the_one_that_won(tab, stack):
@@ -118,11 +124,180 @@ def test_an_approver_sees_invisible_characters_and_every_digit(tab, stack):
     tab.sees("xthe end")
 
 
-def test_older_waits_are_a_click_away_in_a_crowded_inbox(tab, stack):
-    for amount in range(101):
-        waiting(stack, pay(amount))
+def test_a_note_survives_a_visit_to_the_execution(tab, stack):
+    waiting(stack, pay(1))
     tab.open("inbox")
-    tab.sees("100 requests to answer, among the newest 100 waiting turns")
-    tab.button("Show older ones").click()
-    expect(tab.button("Approve")).to_have_count(101)
-    expect(tab.cards.last.locator("dd")).to_have_text("0")
+    tab.cards.get_by_role("textbox").fill("Checked the invoice")
+    tab.page.get_by_role("link", name="Execution", exact=True).click()
+    tab.sees("Timeline")
+    tab.page.go_back()
+    tab.sees("1 request to answer")
+    expect(tab.cards.get_by_role("textbox")).to_have_value("Checked the invoice")
+
+
+@DEPLOYED
+def test_an_approver_reads_the_last_messages_and_the_models_words_beside_the_call(tab, stack):
+    stack.script("The repair is covered. Shall I pay $650?", Reply("Paying claim 7 now.", pay(650)))
+    first = stack.invoke("A stone cracked my windshield.")
+    stack.invoke("Yes please", session_id=first["session_id"])
+    tab.open()
+    tab.sign_in(stack.tokens["approve"])
+    expect(tab.page.get_by_role("list", name="Last messages").get_by_role("listitem")).to_contain_text(
+        ["A stone cracked my windshield.", "Shall I pay $650?", "Yes please", "Paying claim 7 now."]
+    )
+
+
+def test_a_crowded_inbox_is_oldest_first_paged_filtered_and_truly_counted(tab, stack):
+    put(stack, review())
+    stack.script(*map(pay, range(150)), "A risky plan.")
+    for number in range(151):
+        stack.invoke(user_id=f"user-{number}")
+    amounts = tab.cards.locator("dd")
+    tab.open("inbox")
+    tab.sees("151 requests to answer, oldest first")
+    expect(tab.link("Inbox")).to_have_text("Inbox151")
+    expect(amounts).to_have_text([str(amount) for amount in range(25)])
+
+    tab.button("Reject").first.click()
+    tab.sees("150 requests to answer")
+    expect(amounts).to_have_text([str(amount) for amount in range(26)])
+    tab.link("Newer").click()
+    expect(amounts).to_have_text([str(amount) for amount in range(26, 51)])
+    tab.page.reload()
+    expect(amounts).to_have_text([str(amount) for amount in range(26, 51)])
+
+    tab.page.get_by_label("Kind").select_option("Review")
+    expect(tab.cards).to_contain_text(["A risky plan."])
+    tab.sees("1 request to answer with these filters")
+    expect(tab.link("Inbox")).to_have_text("Inbox150")
+    tab.page.get_by_label("User").fill("user-149")
+    tab.page.keyboard.press("Enter")
+    tab.sees("No requests match")
+    tab.page.get_by_label("Kind").select_option("All")
+    expect(amounts).to_have_text(["149"])
+
+
+@DEPLOYED
+def test_a_reviewer_finds_their_one_review_behind_more_than_a_page_of_approvals(new_tab, stack):
+    put(stack, review())
+    stack.script(Reply(*map(pay, range(30))), "A risky plan.", pay(99))
+    for app in ("shop", "shop", "bank"):
+        stack.invoke(app=app)
+    for holder, card in (("review", "A risky plan."), ("bank-approver", "99")):
+        tab = new_tab()
+        tab.open()
+        tab.sign_in(stack.tokens[holder])
+        expect(tab.cards).to_contain_text(card)
+        tab.sees("1 request to answer")
+
+
+@DEPLOYED
+def test_an_approver_who_loses_a_race_on_another_engine_sees_who_answered_what(new_tab, stack):
+    turn = waiting(stack, pay(5))
+    stack.script("Paid.")
+    tab = new_tab(stack.engines[1])
+    tab.tolerate("409")
+    tab.open()
+    tab.sign_in(stack.tokens["approve"])
+
+    def answer_first(route):
+        answer = {"confirmed": True, "args": {"amount": 4}, "note": "Less.", "on_behalf_of": "finance"}
+        stack.resume(turn, {turn["interrupts"][0]["id"]: answer})
+        route.continue_()
+
+    tab.page.route("**/interrupts/*", answer_first, times=1)
+    tab.button("Reject").click()
+    tab.sees("Approved with changes by admin on behalf of finance. “Less.”")
+    tab.sees("5 → 4")
+    tab.sees("The call completed. The turn completed.")
+
+
+@DEPLOYED
+def test_an_approver_whose_reply_is_lost_is_told_that_the_answer_was_theirs(tab, stack):
+    tab.tolerate("net::ERR_")
+    waiting(stack, pay(5))
+    stack.script("Paid.")
+    tab.open()
+    tab.sign_in(stack.tokens["approve"])
+
+    tab.page.route("**/interrupts/*", lambda route: route.abort(), times=1)
+    tab.button("Approve").click()
+    tab.sees("your answer may have been recorded")
+    tab.page.route("**/interrupts/*", lambda route: (route.fetch(), route.abort()), times=1)
+    tab.button("Approve").click()
+    tab.sees("Approved by you.")
+    tab.sees("The call completed. The turn completed.")
+    assert len(stack.effects("pay")) == 1
+
+
+@DEPLOYED
+def test_an_approver_sees_that_the_tool_then_failed(tab, stack):
+    waiting(stack, Call("pay_then_await_cancelled", {"way": "future"}))
+    stack.script("Sorry.")
+    tab.open()
+    tab.sign_in(stack.tokens["approve"])
+    tab.button("Approve").click()
+    tab.sees("The call failed. The turn completed.")
+    expect(tab.cards).to_have_attribute("data-outcome", "bad")
+
+
+def test_the_cards_of_a_turn_are_grouped_with_their_deadline(new_tab, own_stack):
+    stack = own_stack(manifest={"durability": {"wait_timeout_seconds": 7200}})
+    turn = waiting(stack, Reply(pay(1), pay(2)))
+    waiting(stack, pay(3))
+    tab = new_tab(stack)
+    tab.open("inbox")
+    groups = tab.page.locator(".waiting-turn")
+    expect(groups.first.locator("dd")).to_have_text(["1", "2"])
+    expect(groups.first).to_contain_text("2 requests")
+    expect(groups.last.locator("dd")).to_have_text(["3"])
+    deadline = stack.get("/api/v1/interrupts")["interrupts"][0]["deadline"]
+    expect(tab.cards.first.locator(".deadline time")).to_have_attribute("datetime", deadline)
+
+    tab.button("Approve").first.click()
+    tab.sees("The call has not run yet. The turn is waiting.")
+    tab.open(f"executions/{turn['execution_id']}")
+    expect(tab.cards.locator(".deadline time")).to_have_attribute("datetime", deadline)
+
+
+@pytest.mark.parametrize("route", ["inbox", "executions/{execution_id}"])
+def test_edited_arguments_are_shown_as_changes_and_are_what_runs(tab, stack, route):
+    tab.tolerate("409")
+    turn = waiting(stack, pay(650))
+    stack.script("Paid.")
+    tab.open(route.format(**turn))
+    amount = tab.page.get_by_label("amount", exact=True)
+    tab.button("Edit").click()
+    amount.fill("1")
+    tab.button("Discard changes").click()
+    expect(tab.button("Approve")).to_be_visible()
+    tab.button("Edit").click()
+    expect(amount).to_have_value("650")
+    amount.fill("1.5")
+    tab.button("Approve with changes").click()
+    tab.sees("args do not fit tool 'pay'")
+
+    amount.fill("400")
+    expect(tab.page.locator(".changes > *")).to_have_text(["amount", "650 → 400"])
+    tab.page.get_by_label("Note").fill("Less the deductible")
+    tab.button("Approve with changes").click()
+    tab.sees("Approved with changes by you. “Less the deductible”")
+    stack.settled(turn["execution_id"])
+    assert [effect["amount"] for effect in stack.effects("pay")] == [400]
+
+    tab.page.goto("about:blank")
+    tab.open(f"executions/{turn['execution_id']}?activity=model:0/call:0")
+    expect(tab.page.locator("[data-kind=tool] .tag")).to_have_text(["edited"])
+    expect(tab.page.locator(".detail .changes dd")).to_have_text(["650 → 400"])
+
+
+def test_a_hung_engine_is_called_so_until_it_answers(tab, stack):
+    tab.open("inbox")
+    tab.sees("Nothing is waiting")
+    banner = tab.page.locator("#offline")
+    os.kill(stack.services.pid("engine"), signal.SIGSTOP)
+    try:
+        expect(banner).to_have_text("The engine is not answering. What you see may be out of date.")
+    finally:
+        os.kill(stack.services.pid("engine"), signal.SIGCONT)
+    expect(banner).to_be_hidden()

@@ -95,6 +95,30 @@ def test_an_approver_is_told_when_a_wait_has_gone_though_the_turn_is_closed_to_t
     tab.sees("No longer waiting.")
 
 
+def test_a_change_to_the_tokens_permissions_is_announced_and_the_page_follows(tab, stack):
+    def grant(*permissions):
+        file = yaml.safe_load(stack.token_file.read_text())
+        file["tokens"][-1]["permissions"] = list(permissions)
+        stack.token_file.write_text(yaml.safe_dump(file))
+
+    tab.tolerate("403")
+    stack.script(pay(1))
+    stack.invoke()
+    tab.open()
+    tab.sign_in(issue(stack, "lead", "approve"))
+    tab.cards.get_by_role("textbox").fill("Half a thought")
+    banner = tab.page.locator("#permissions")
+
+    grant("audit")
+    expect(banner).to_have_text("Your token's permissions have changed. It lost approve. It gained audit.")
+    tab.sees("Waiting for someone with the approve permission.")
+    expect(sections(tab)).to_have_text(["Inbox", "Executions", "Sessions"])
+    grant("approve")
+    expect(tab.cards.get_by_role("textbox")).to_have_value("Half a thought")
+    tab.button("Dismiss").click()
+    expect(banner).to_be_hidden()
+
+
 def test_a_token_that_only_invokes_is_offered_nothing_that_it_may_not_do(tab, stack):
     stack.script(pay(1), lookup("tea"), Fail(400))
     tab.open()
@@ -106,7 +130,7 @@ def test_a_token_that_only_invokes_is_offered_nothing_that_it_may_not_do(tab, st
     tab.sees("Approved by admin.")
 
     tab.link("Timeline").click()
-    tab.sees("The timeline needs the admin permission")
+    tab.sees("The timeline needs the admin or audit permission")
     expect(tab.page.locator(".call code")).to_have_text(["pay", "lookup"])
     tab.page.get_by_role("link", name="Session", exact=True).click()
     tab.sees("No completed turn")

@@ -1,6 +1,7 @@
 """Workflows in the console: runs, questions, timers and signals."""
 
 import re
+from datetime import datetime, timedelta
 
 import pytest
 from playwright.sync_api import expect
@@ -49,7 +50,7 @@ def test_the_chat_follows_a_workflow_that_goes_on_while_another_wait_is_open(tab
     expect(run).to_have_text(re.compile("pay.*Completed.*Paid."))
     stack.signal(turn, "go", "now")
     tab.sees("Waiting for an answer, and a timer until")
-    tab.page.get_by_label("Your answer").fill("7")
+    tab.page.get_by_label("Your answer", exact=True).fill("7")
     tab.button("Answer").click()
     tab.sees("Waiting for a timer until")
     stack.skip(turn)
@@ -77,20 +78,66 @@ def test_the_inbox_has_a_running_workflows_waits_and_the_timeline_nests_under_ru
     stack.cancel(turn["execution_id"])
 
 
-def test_a_question_takes_json_and_keeps_an_answer_that_was_refused(tab, stack):
+def test_a_question_has_a_form_and_a_note_and_keeps_an_answer_that_was_refused(tab, stack):
     stack.use("asking_for_a_payment")
     turn = stack.start()
     tab.tolerate("status of 409")
     tab.open("inbox")
-    box = tab.page.get_by_label("Your answer, as JSON")
-    for typed, said in (("four", "The answer is not JSON"), ("{}", "'amount' is a required")):
+    tab.sees("Open until")
+    box = tab.page.get_by_label("amount", exact=True)
+    for typed, said in (("", "amount needs a value"), ("four", "is not a number"), ("4.5", "does not fit")):
         box.fill(typed)
         tab.button("Answer").click()
         tab.sees(said)
         expect(box).to_have_value(typed)
 
-    box.fill('{"amount": 4}')
+    box.fill("4")
+    tab.page.get_by_label("Note").fill("As agreed")
     tab.button("Answer").click()
 
-    tab.sees('Answered by you. {"amount":4}')
+    tab.sees("Answered by you. “As agreed”")
+    expect(tab.cards.locator(".outcome dl > *")).to_have_text(["amount", "4"])
     assert output(stack.ended(turn)) == 4
+
+
+def test_a_question_that_times_out_says_so(tab, stack):
+    stack.use("asking_for_a_payment")
+    turn = stack.start()
+    tab.open("inbox")
+    tab.page.get_by_label("amount", exact=True).fill("12")
+    tab.page.clock.set_fixed_time(datetime.now() + timedelta(days=1))
+    stack.skip(turn)
+    tab.sees("No longer waiting. Nobody answered in time.")
+    expect(tab.page.get_by_label("amount", exact=True)).to_have_value("12")
+
+
+def test_a_signal_is_sent_from_a_form_of_its_type_and_once_after_a_lost_reply(tab, stack):
+    tab.tolerate("net::ERR_")
+    stack.use("paid")
+    stack.open_gate("gate")
+    turn = stack.start()
+    tab.open(f"executions/{turn['execution_id']}")
+    expect(tab.page.locator("[data-kind=step] .title")).to_have_text("wait_for")
+    expect(tab.page.locator("[data-kind=signal] .label")).to_contain_text("paiduntil")
+    tab.button("Signal").click()
+    expect(tab.page.get_by_label("Name")).to_have_value("paid")
+    tab.page.get_by_label("amount", exact=True).fill("8")
+
+    tab.page.route("**/signals/*", lambda route: (route.fetch(), route.abort()), times=1)
+    tab.button("Send").click()
+    tab.sees("The engine cannot be reached.")
+    tab.button("Send").click()
+    tab.sees("The signal paid was sent.")
+    expect(tab.fact("Status")).to_have_text("Completed")
+    assert output(stack.ended(turn)) == 8
+    assert len(stack.sql("SELECT 1 FROM signals WHERE execution_id = ?", turn["execution_id"])) == 1
+
+
+def test_a_timer_is_on_the_timeline_and_can_be_skipped(tab, stack):
+    stack.use("napping")
+    tab.open(f"executions/{stack.start(input=86400)['execution_id']}")
+    expect(tab.page.locator("[data-kind=sleep] .label")).to_contain_text("Sleepuntil")
+    tab.button("Skip timer").click()
+    tab.button("Skip it").click()
+    expect(tab.page.locator(".rows .title")).to_have_text(["Sleep", "note"])
+    expect(tab.fact("Status")).to_have_text("Completed")

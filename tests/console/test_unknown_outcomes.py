@@ -1,0 +1,81 @@
+"""Deciding on a call whose outcome is unknown."""
+
+import pytest
+from playwright.sync_api import expect
+
+from agentengine_testing import Call, Reply
+from tests.console.deployment import DEPLOYED
+from tests.support.stack import outputs
+
+
+def charge(gate):
+    return Call("hurried_charge", {"gate": gate})
+
+
+def lose(stack, *gates):
+    """A failed turn whose calls can never report, since their pod is gone."""
+    stack.script(Reply(*map(charge, gates)), "Done.")
+    turn = stack.invoke()
+    stack.restart("toolpod")
+    for gate in gates:
+        stack.open_gate(gate)
+    return turn
+
+
+@pytest.mark.parametrize("route", ["executions/{execution_id}", "chat/{session_id}"])
+def test_a_payment_that_went_through_is_settled_from_its_arguments_and_its_key(tab, stack, route):
+    turn = lose(stack, "acme-bank")
+    tab.open(route.format(**turn))
+    if route.startswith("chat"):
+        tab.button("Retry").click()
+    form = tab.page.get_by_role("form", name="Unknown outcome")
+    expect(form).to_contain_text("Nobody knows whether hurried_charge finished")
+    expect(form.locator(".value > *")).to_have_text(["gate", "acme-bank"])
+    expect(form).to_contain_text(stack.effects("charge")[0]["key"])
+
+    tab.button("Continue the turn").click()
+    form.get_by_label("It went through").check()
+    form.get_by_label("Its result").fill("Receipt 42")
+    assert stack.execution(turn["execution_id"])["status"] == "error"
+    tab.button("Continue the turn").click()
+    expect(tab.answers).to_have_text(["Done."])
+    expect(form).to_have_count(0)
+    assert (outputs(stack.requests[-1]), len(stack.effects("charge"))) == (["Receipt 42"], 1)
+
+
+def test_one_call_is_marked_as_failed_and_another_runs_again(tab, stack):
+    turn = lose(stack, "first", "second")
+    tab.open(f"executions/{turn['execution_id']}")
+    first, second = (tab.page.get_by_role("radiogroup").nth(index) for index in (0, 1))
+    first.get_by_role("radio", name="It failed").check()
+    first.get_by_label("Why it failed").fill("The bank declined it.")
+    second.get_by_label("Run it again").check()
+    tab.button("Continue the turn").click()
+
+    expect(tab.answers).to_have_text(["Done."])
+    expect(tab.page.locator("[data-kind=tool] .tag")).to_contain_text(["settled by hand", "2 tries"])
+    assert outputs(stack.requests[-1]) == ["The bank declined it.", "charged"]
+    assert sorted(effect["gate"] for effect in stack.effects("charge")) == ["first", "second", "second"]
+
+
+@DEPLOYED
+def test_a_late_result_changes_the_row_and_the_banner(new_tab, stack):
+    stack.script(charge("bank"), "Done.")
+    turn = stack.invoke()
+    admin, invoker = tabs = new_tab(stack.engines[1]), new_tab()
+    for tab, holder in zip(tabs, ("admin", "invoke"), strict=True):
+        tab.open(f"executions/{turn['execution_id']}")
+        tab.sign_in(stack.tokens[holder])
+        tab.sees("Nobody knows whether hurried_charge finished")
+    invoker.sees("Someone with the admin permission has to say what became of it.")
+    row = admin.page.locator("[data-kind=tool]")
+    expect(row).to_have_attribute("data-status", "unknown")
+
+    stack.open_gate("bank")
+    expect(row).to_have_attribute("data-status", "completed")
+    for tab in tabs:
+        tab.sees("The call's outcome is now known")
+        expect(tab.page.get_by_role("form", name="Unknown outcome")).to_have_count(0)
+    admin.button("Retry").click()
+    expect(admin.answers).to_have_text(["Done."])
+    assert len(stack.effects("charge")) == 1
