@@ -101,7 +101,7 @@ def test_an_activity_opens_to_its_input_output_tokens_and_policy_matches(tab, st
     tab.page.locator(".rows summary").nth(1).click()
     expect(tab.page).to_have_url(re.compile("activity=model%3A0%2Fcall%3A0"))
     tab.page.reload()
-    expect(tab.page.locator(".detail .value dd")).to_have_text([expression, str(2**70)])
+    expect(tab.page.locator("[data-kind=tool] .value dd")).to_have_text([expression, str(2**70)])
 
 
 def test_a_running_turn_is_followed_and_can_be_cancelled(tab, stack):

@@ -1,16 +1,15 @@
 """Answering approvals and reviews."""
 
-import os
-import signal
-
 import pytest
 from playwright.sync_api import expect
 
 from agentengine_testing import Call, Reply
 from tests.console.deployment import DEPLOYED
+from tests.engine.test_failures import frozen
 from tests.graphs.parts import lookup, pay
 from tests.policies.rules import put, review
 from tests.support.stack import outputs
+from tests.support.tools import UNPAYABLE
 
 
 def waiting(stack, step, message="Pay, please"):
@@ -79,9 +78,9 @@ def test_a_note_survives_while_other_waits_come_and_go(tab, stack):
     stack.cancel(first["execution_id"])
     expect(tab.cards).to_have_count(3)
     expect(tab.cards.first).to_contain_text("No longer waiting. Its turn was cancelled.")
+    assert note.bounding_box() == place
     tab.page.keyboard.type("ght")
     expect(note).to_have_value("Half a thought")
-    assert note.bounding_box() == place
 
     stack.resume(second)
     expect(tab.cards.nth(1)).to_contain_text("Approved by someone else.")
@@ -232,7 +231,7 @@ def test_an_approver_whose_reply_is_lost_is_told_that_the_answer_was_theirs(tab,
 
 @DEPLOYED
 def test_an_approver_sees_that_the_tool_then_failed(tab, stack):
-    waiting(stack, Call("pay_then_await_cancelled", {"way": "future"}))
+    waiting(stack, pay(UNPAYABLE))
     stack.script("Sorry.")
     tab.open()
     tab.sign_in(stack.tokens["approve"])
@@ -295,9 +294,6 @@ def test_a_hung_engine_is_called_so_until_it_answers(tab, stack):
     tab.open("inbox")
     tab.sees("Nothing is waiting")
     banner = tab.page.locator("#offline")
-    os.kill(stack.services.pid("engine"), signal.SIGSTOP)
-    try:
+    with frozen(stack, "engine"):
         expect(banner).to_have_text("The engine is not answering. What you see may be out of date.")
-    finally:
-        os.kill(stack.services.pid("engine"), signal.SIGCONT)
     expect(banner).to_be_hidden()

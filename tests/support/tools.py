@@ -16,6 +16,8 @@ import pydantic
 from agent_engine_sdk_openai_agents import App
 
 app = App(app_name=os.environ.get("SHOP_NAME", "shop"), app_version="2.3.4")
+# `pay` raises when it is given this amount.
+UNPAYABLE = -404
 
 
 def folder():
@@ -48,6 +50,8 @@ def lookup(item: str) -> str:
 @app.tool(needs_approval=True)
 def pay(amount: int) -> str:
     """Pay an amount."""
+    if amount == UNPAYABLE:
+        raise RuntimeError("the bank is closed")
     note("pay", amount=amount)
     return f"paid {amount}"
 

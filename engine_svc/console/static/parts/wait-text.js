@@ -74,7 +74,7 @@ function plainReply(reply) {
 export function whyUnanswered({ outcome }, deadline) {
   if (!outcome) return "Its turn has been deleted, or your token no longer reaches it.";
   if (outcome.status === "cancelled") return "Its turn was cancelled.";
-  if (outcome.error_code === "timeout" || Date.parse(deadline) <= Date.now()) return "Nobody answered in time.";
+  if (deadline && (outcome.error_code === "timeout" || Date.parse(deadline) <= Date.now())) return "Nobody answered in time.";
   return outcome.status === "error" ? "Its turn failed." : "Its turn went on without an answer.";
 }
 

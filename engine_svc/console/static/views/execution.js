@@ -155,7 +155,9 @@ function result(execution, lost, listCalls) {
 
 /** The turn keeps the error that ended it, which a late result makes untrue. */
 function failure({ error, error_code, completed_tool_calls = [] }, lost) {
-  if (error_code !== "outcome_unknown" || lost.length || !completed_tool_calls.length) return turnFailure(error_code, error);
+  // A call that timed out has the same code as a wait that did.
+  const wasUnknown = error_code === "outcome_unknown" || (error_code === "timeout" && error.includes("may have had its effect"));
+  if (!wasUnknown || lost.length || !completed_tool_calls.length) return turnFailure(error_code, error);
   return notice(
     "warning",
     h("p", h("strong", "The call's outcome is now known")),
