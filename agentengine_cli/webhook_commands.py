@@ -41,7 +41,8 @@ def list_deliveries(
     as_json: AsJson = False,
 ) -> None:
     """List the deliveries that are pending or have failed, newest first."""
-    listing = engine.client.list_webhook_deliveries(status=status and status.value, execution_id=execution_id)
+    only = status.value if status else None
+    listing = engine.client.list_webhook_deliveries(status=only, execution_id=execution_id)
     page = listing.page(limit, page_token)
     say_page(page, "deliveries", as_json, _say_deliveries)
     if not page.items:
