@@ -11,7 +11,11 @@ Status = Annotated[str, Meta(description=f"One of {', '.join(get_args(ExecutionS
 JsonSchema = Annotated[dict[str, Any], Meta(description="A JSON Schema.")]
 
 
-class Success(TypedDict):
+class Warned(TypedDict):
+    warnings: NotRequired[Annotated[list[str], Meta(description="What the request had that was ignored.")]]
+
+
+class Success(Warned):
     success: bool
 
 
@@ -206,7 +210,6 @@ class Execution(Success, SuspendContext):
     output: NotRequired[Annotated[Any, Meta(description="The answer, for a workflow or an output_type.")]]
     waiting_for: NotRequired[list[WaitingFor]]
     items: NotRequired[list[Item]]
-    warnings: NotRequired[Annotated[list[str], Meta(description="What the request had that was ignored.")]]
     queued: NotRequired[Annotated[bool, Meta(description="It is pending behind another turn.")]]
     failed_calls: NotRequired[int]
 
@@ -219,7 +222,7 @@ class ExecutionPage(Page):
     executions: list[Execution]
 
 
-class Cancellation(TypedDict):
+class Cancellation(Warned):
     execution_id: str
     cancelled: Annotated[bool, Meta(description="False when the turn had already completed or failed.")]
     status: Status

@@ -8,6 +8,7 @@ from typing import Any
 
 import grpc
 from google.protobuf import any_pb2, message_factory
+from google.protobuf.unknown_fields import UnknownFieldSet
 from google.rpc import error_details_pb2, status_pb2
 from grpc_health.v1 import health
 from grpc_reflection.v1alpha import reflection
@@ -16,9 +17,9 @@ from grpc_status import rpc_status
 from agentengine._internal import rpc
 from agentengine._internal.errors import ERROR_DOMAIN, RequestCode, RequestError
 from agentengine._internal.settings import EngineSettings
-from agentengine.v1.agent_service_pb2 import InvokeRequest
+from agentengine.v1.agent_service_pb2 import Execution, InvokeRequest
 from engine_svc.access.tokens import Tokens
-from engine_svc.fronts import grpc_messages
+from engine_svc.fronts import field_names, grpc_messages
 from engine_svc.fronts.endpoints import SERVICES, Endpoint, endpoints
 from engine_svc.fronts.grpc_reading import Context, RequestReader
 from engine_svc.fronts.turned_away import STATUSES, store_outage_as_overload
@@ -43,7 +44,6 @@ async def add_public_services(
         handlers = {
             method.name: _handler(table[method.name], tokens, operations.intake, reader, settings)
             for method in service.methods
-            if method.name in table
         }
         server.grpc.add_generic_rpc_handlers(
             [grpc.method_handlers_generic_handler(service.full_name, handlers)]
@@ -60,8 +60,11 @@ def _handler(
     request_type = message_factory.GetMessageClass(endpoint.method.input_type)
     streams = endpoint.method.server_streaming
 
-    async def read(context: Context, hold: Hold) -> object:
+    async def read(context: Context, hold: Hold, warnings: list[str]) -> object:
         request = grpc_messages.parse(await reader.read(context), request_type, hold, settings)
+        unknown = UnknownFieldSet(request)
+        numbers = dict.fromkeys(str(unknown[index].field_number) for index in range(len(unknown)))
+        warnings += field_names.warnings("field number", numbers, ())
         if isinstance(request, InvokeRequest) and request.context.ByteSize() > _MAX_STRUCT_ON_THE_LOOP:
             return await asyncio.to_thread(endpoint.from_grpc, request, settings)
         return endpoint.from_grpc(request, settings)
@@ -72,9 +75,12 @@ def _handler(
             spans.note_caller(metadata)
             caller = tokens.authenticate([str(value) for key, value in metadata if key == "authorization"])
             caller.admit(endpoint.needs, endpoint.rpc)
+            warnings: list[str] = []
             with intake.request() as hold:
                 # Not kept in a variable, which would last as long as the stream.
-                result = await endpoint.run(await read(context, hold), caller)
+                result = await endpoint.run(await read(context, hold, warnings), caller)
+            if isinstance(result, Execution):
+                result.warnings.extend(warnings)
             if not streams:
                 return result.SerializeToString()
             stream: Stream = result
@@ -82,9 +88,8 @@ def _handler(
             await context.send_initial_metadata(ids)
             # Closed here, since a status can wait for ever behind what the client has not read.
             async with contextlib.aclosing(stream.events):
-                await _send(
-                    context, tokens.until_revoked(caller, stream.events), settings.client_wait_seconds
-                )
+                events = field_names.with_warnings(stream.events, warnings) if warnings else stream.events
+                await _send(context, tokens.until_revoked(caller, events), settings.client_wait_seconds)
         return None
 
     return (

@@ -14,6 +14,7 @@ from agentengine._internal.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.checks import check_size, invalid, too_large_unparsed
 from engine_svc.operations import content
+from engine_svc.operations.importing import Import, check_items_text
 from engine_svc.operations.invoking import Invocation
 from engine_svc.operations.retrying import Retrying
 from engine_svc.operations.signals import Signaling
@@ -68,6 +69,17 @@ def _resolution(given: api.Resolution, settings: EngineSettings) -> dict[str, An
 def signaling(request: api.SendSignalRequest, settings: EngineSettings) -> Signaling:
     data = _parsed("data_json", request.data_json or "{}", settings)
     return Signaling(request.execution_id, request.name, data, request.user_id, request.idempotency_key)
+
+
+def importing(request: api.ImportSessionRequest, settings: EngineSettings) -> Import:
+    check_items_text(encoded := request.items_json.encode() or b"[]", settings)
+    try:
+        given = json_values.parse(encoded, list[dict[str, Any]], settings.max_json_depth)
+    except json_values.TooDeepError as error:
+        raise RequestError(RequestCode.TOO_LARGE, f"items_json cannot be used: {error}.") from None
+    except msgspec.DecodeError as error:
+        raise invalid(f"items_json cannot be read: {error}. Send a JSON list of objects.") from None
+    return Import(request.session_id, request.user_id, request.app, given, request.idempotency_key)
 
 
 def _answer(answer: api.Answer, settings: EngineSettings) -> object:

@@ -10,24 +10,31 @@ from agentengine._internal.errors import RequestCode, RequestError
 from agentengine._internal.json_values import Text
 from agentengine._internal.settings import EngineSettings
 from engine_svc.checks import check_least_size, invalid
+from engine_svc.fronts import field_names
 from engine_svc.fronts.http_requests import Reading
 from engine_svc.fronts.turned_away import arriving_in_time, max_request_bytes, parsed_bytes
 from engine_svc.operations import content
+from engine_svc.operations.importing import check_items_text
 from engine_svc.operations.intake import Hold
 
 _MAX_UNMEASURED_BYTES = 4096
+_MAX_NAMED_BYTES = 64 * 1024
+_NULL = msgspec.Raw(b"null")
 
 
-async def read_body(request: Request, reading: Reading, hold: Hold, settings: EngineSettings) -> object:
-    """An empty body counts as `{}`."""
+async def read_body(
+    request: Request, reading: Reading, hold: Hold, settings: EngineSettings
+) -> tuple[object, list[str]]:
+    """The body, and the warnings for its unknown fields. An empty one counts as `{}`."""
+    warnings: list[str] = []
     body: Text = await _receive(request, hold, settings) or b"{}"
     try:
         if isinstance(reading.body, type) and issubclass(reading.body, msgspec.Struct):
-            body = _known_fields(body, reading.body, settings)
+            body, warnings = _known_fields(body, reading.body, settings)
         else:
             reading.check_size(body, settings)
         hold(parsed_bytes(body, settings))
-        return json_values.parse(body, reading.body, settings.max_json_depth)
+        return json_values.parse(body, reading.body, settings.max_json_depth), warnings
     except (json_values.TooDeepError, RecursionError):
         problem = json_values.TooDeepError(settings.max_json_depth)
         raise RequestError(RequestCode.TOO_LARGE, f"The body cannot be used: {problem}.") from None
@@ -59,20 +66,53 @@ async def _receive(request: Request, hold: Hold, settings: EngineSettings) -> by
     return body
 
 
-def _known_fields(body: Text, shape: type[msgspec.Struct], settings: EngineSettings) -> Text:
-    """Measures each field. Gives a body that has little else, since a repeated field would be parsed too."""
-    fields = msgspec.json.decode(body, type=_unparsed(shape))
-    given = {name: memoryview(value) for name, value in msgspec.structs.asdict(fields).items() if value}
-    for name, value in given.items():
-        if name == "content":
-            content.check_text(value, settings)
-        else:
-            check_least_size(name, value, settings)
+def _known_fields(
+    body: Text, shape: type[msgspec.Struct], settings: EngineSettings
+) -> tuple[Text, list[str]]:
+    """Measures each field. Gives a body that has little else, since a repeated field would be parsed too,
+    and the warnings for the rest."""
+    try:
+        fields, fault = msgspec.json.decode(body, type=_unparsed(shape, strict=True)), ""
+    except msgspec.ValidationError as error:
+        fields, fault = msgspec.json.decode(body, type=_unparsed(shape, strict=False)), str(error)[:200]
+    given = {name: value for name, value in msgspec.structs.asdict(fields).items() if value}
+    known: dict[str, msgspec.Raw] = {}
+    for name in shape.__struct_fields__:
+        values = [given[spelling] for spelling in field_names.spellings(name) if spelling in given]
+        for value in values:
+            _check_size(name, memoryview(value), settings)
+        if len(values) > 1:
+            values = [each for each in values if each != _NULL]
+            if values and msgspec.json.decode(values[0]) != msgspec.json.decode(values[-1]):
+                raise field_names.given_twice(name)
+        if values:
+            known[name] = values[0]
     rest = len(body) - sum(map(len, given.values()))
-    return body if rest <= _MAX_UNMEASURED_BYTES else msgspec.json.encode(fields)
+    is_usable = rest <= _MAX_UNMEASURED_BYTES and given.keys() == known.keys()
+    return body if is_usable else msgspec.json.encode(known), _warnings(
+        body, shape, rest, fault
+    ) if fault else []
+
+
+def _check_size(name: str, value: Text, settings: EngineSettings) -> None:
+    if name == "content":
+        content.check_text(value, settings)
+    elif name == "items":
+        check_items_text(value, settings)
+    else:
+        check_least_size(name, value, settings)
+
+
+def _warnings(body: Text, shape: type[msgspec.Struct], unknown_bytes: int, fault: str) -> list[str]:
+    """If there may be very many unknown fields, only the first is named, which is the one in `fault`."""
+    if unknown_bytes <= _MAX_NAMED_BYTES:
+        names = msgspec.json.decode(body, type=dict[str, msgspec.Raw])
+        return field_names.warnings("field", names, shape.__struct_fields__)
+    return field_names.warnings("field", [fault.partition("`")[2].removesuffix("`")], (), has_more=True)
 
 
 @functools.cache
-def _unparsed(shape: type[msgspec.Struct]) -> type[msgspec.Struct]:
-    fields = [(name, msgspec.Raw, msgspec.Raw()) for name in shape.__struct_fields__]
-    return msgspec.defstruct(shape.__name__, fields, omit_defaults=True)
+def _unparsed(shape: type[msgspec.Struct], *, strict: bool) -> type[msgspec.Struct]:
+    names = (spelling for name in shape.__struct_fields__ for spelling in field_names.spellings(name))
+    fields = [(name, msgspec.Raw, msgspec.Raw()) for name in names]
+    return msgspec.defstruct(shape.__name__, fields, forbid_unknown_fields=strict)

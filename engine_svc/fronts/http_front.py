@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Awaitable, Callable
+from typing import Any, get_type_hints
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -15,7 +16,7 @@ from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import PERMISSIONS, Needs
 from engine_svc.access.tokens import Tokens
 from engine_svc.console import console_routes
-from engine_svc.fronts import http_io, openapi
+from engine_svc.fronts import field_names, http_io, openapi
 from engine_svc.fronts.endpoints import Endpoint, endpoints
 from engine_svc.fronts.http_bodies import read_body
 from engine_svc.fronts.http_io import json_response
@@ -92,6 +93,8 @@ def _handler(
     endpoint: Endpoint, reading: Reading, tokens: Tokens, intake: Intake, settings: EngineSettings
 ) -> Handler:
     streams = endpoint.method.server_streaming
+    # A recording and a set of policies are files, which are read back as they are.
+    can_warn = "warnings" in getattr(get_type_hints(endpoint.show)["return"], "__annotations__", ())
 
     async def serve(request: Request) -> Response:
         caller = tokens.authenticate(request.headers.getlist("authorization"))
@@ -99,15 +102,18 @@ def _handler(
         spans.note_caller(request.headers.items())
         query = http_io.read_query(request, reading.query)
         with intake.request() as hold:
-            body = await read_body(request, reading, hold, settings) if reading.body else None
+            body, warnings = await read_body(request, reading, hold, settings) if reading.body else (None, [])
             given = Given(request.path_params, query, body, request.headers)
             result = await endpoint.run(reading.build(given), caller)
+        warnings += field_names.warnings("parameter", request.query_params, reading.query.__struct_fields__)
         if streams:
-            return http_io.event_response(
-                result.execution, tokens.until_revoked(caller, result.events), settings
-            )
+            events = field_names.with_warnings(result.events, warnings) if warnings else result.events
+            return http_io.event_response(result.execution, tokens.until_revoked(caller, events), settings)
         is_turn = isinstance(result, api.Execution)
         headers = http_io.id_headers(result.session_id, result.execution_id) if is_turn else None
-        return json_response(endpoint.show(result), headers=headers)
+        shown: Any = endpoint.show(result)
+        return json_response(
+            shown | {"warnings": warnings} if warnings and can_warn else shown, headers=headers
+        )
 
     return serve

@@ -21,6 +21,7 @@ from agentengine._internal.http_shapes import event_json
 from agentengine._internal.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.checks import invalid
+from engine_svc.fronts.field_names import spellings
 from engine_svc.fronts.http_requests import agreed
 from engine_svc.fronts.turned_away import (
     HEADERS,
@@ -75,7 +76,12 @@ async def drop_stalled_readers(server: uvicorn.Server, seconds: float) -> None:
 
 def read_query(request: Request, shape: type[msgspec.Struct]) -> msgspec.Struct:
     """An empty parameter counts as absent."""
-    given = {name: agreed(name, *request.query_params.getlist(name)) for name in shape.__struct_fields__}
+    given = {
+        name: agreed(
+            name, *(value for each in spellings(name) for value in request.query_params.getlist(each))
+        )
+        for name in shape.__struct_fields__
+    }
     try:
         return msgspec.convert({name: value for name, value in given.items() if value}, shape, strict=False)
     except msgspec.ValidationError as error:

@@ -18,7 +18,9 @@ from agentengine._internal.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine.v1.webhook_service_pb2 import ListWebhookDeliveriesRequest
 from engine_svc.checks import LABEL_PATTERN, check_id, check_least_size, invalid
-from engine_svc.operations import content, paging, views
+from engine_svc.fronts.field_names import respelled
+from engine_svc.operations import answers, content, paging, views
+from engine_svc.operations.importing import Import
 from engine_svc.operations.invoking import Invocation
 from engine_svc.operations.retrying import Retrying
 from engine_svc.operations.signals import Signaling
@@ -47,6 +49,7 @@ _PART_SCHEMA = {
         for kind, (sources, others) in content.FIELDS.items()
     ]
 }
+_PART_FIELDS = {name for sources, others in content.FIELDS.values() for name in sources + others}
 _RESOLUTION_SCHEMA = {
     "properties": {"output": {}, "error": {"type": "string"}},
     "oneOf": [{"required": ["output"]}, {"required": ["error"]}],
@@ -89,6 +92,10 @@ PARAMETERS: dict[str, Any] = {
     "content": Annotated[
         list[Annotated[dict[str, Any], Meta(extra_json_schema=_PART_SCHEMA)]],
         Meta(description="In place of message: text, images and files, as in OpenAI's Responses API."),
+    ],
+    "items": Annotated[
+        list[dict[str, Any]],
+        Meta(description="A conversation as items of OpenAI's Responses API, as to_input_list() gives them."),
     ],
     "resume_map": Annotated[
         Any,
@@ -200,6 +207,12 @@ def _idempotency_key(given: Given) -> str:
     return agreed("Idempotency-Key", *given.headers.getlist("idempotency-key"))
 
 
+def _answers(resume_map: object) -> object:
+    if not isinstance(resume_map, dict):
+        return resume_map
+    return {key: respelled(answer, answers.FIELDS) for key, answer in resume_map.items()}
+
+
 def _invocation(given: Given) -> Invocation:
     body, in_headers = given.body, given.headers.getlist("x-session-id")
     for session_id in in_headers:
@@ -208,12 +221,12 @@ def _invocation(given: Given) -> Invocation:
         message=body.message or "",
         session_id=agreed("the session", *in_headers, body.session_id),
         user_id=body.user_id or "",
-        resume_map=body.resume_map,
+        resume_map=_answers(body.resume_map),
         idempotency_key=_idempotency_key(given),
         context=body.context or {},
         app=agreed("the app", given.path.get("app"), body.app),
         wait=body.wait is not False,
-        content=body.content or [],
+        content=[respelled(part, _PART_FIELDS) for part in body.content or ()],
         input=body.input,
         on_busy=body.on_busy or "reject",
     )
@@ -272,7 +285,10 @@ DELIVERIES = Reading(
 
 ANSWER = Reading(
     lambda given: Answering(
-        **given.path, answer=given.body, user_id=given.query.user_id or "", wait=given.query.wait is not False
+        **given.path,
+        answer=respelled(given.body, answers.FIELDS),
+        user_id=given.query.user_id or "",
+        wait=given.query.wait is not False,
     ),
     _query(["user_id", "wait"]),
     Annotated[Any, Meta(extra_json_schema=_ANSWER_SCHEMA)],
@@ -289,6 +305,19 @@ RETRY = Reading(
     _query(["user_id"]),
     _body("RetryExecutionBody", ["user_id", "rerun_unknown", "wait", "resolved"]),
     needs_body=False,
+)
+
+IMPORT = Reading(
+    lambda given: Import(
+        session_id=given.body.session_id or "",
+        user_id=agreed("user_id", given.query.user_id, given.body.user_id),
+        app=given.body.app or "",
+        items=given.body.items or [],
+        idempotency_key=_idempotency_key(given),
+    ),
+    _query(["user_id"]),
+    _body("ImportSessionBody", ["session_id", "user_id", "app", "items"]),
+    _KEY_HEADER,
 )
 
 SIGNAL = Reading(

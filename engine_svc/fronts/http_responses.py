@@ -62,7 +62,7 @@ def cancellation_json(result: api.CancelExecutionResponse) -> shape.Cancellation
 
 
 def branch_json(session: api.Session) -> shape.Branch:
-    return {"success": True, **session_json(session)}
+    return {**success_json(session), **session_json(session)}
 
 
 def deleted_user_json(result: api.DeleteUserResponse) -> shape.DeletedUser:

@@ -8,6 +8,8 @@ from engine_svc.operations.activities import Activities
 from engine_svc.operations.executions import Executions
 from engine_svc.operations.exports import Exports
 from engine_svc.operations.following import Following
+from engine_svc.operations.history import History
+from engine_svc.operations.importing import Importing
 from engine_svc.operations.intake import Intake
 from engine_svc.operations.interrupts import Interrupts
 from engine_svc.operations.invoking import Invoking
@@ -37,6 +39,8 @@ class Operations:
         self.activities = Activities(db)
         self.exports = Exports(db, owner.capacity, settings)
         self.sessions = Sessions(db, settings)
+        self.importing = Importing(db, apps, self.sessions, settings)
+        self.history = History(db)
         self.memories = Memories(db)
         self.webhooks = Webhooks(db)
 

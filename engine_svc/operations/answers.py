@@ -8,7 +8,7 @@ import msgspec
 
 from agentengine._internal.errors import FailureCode, RequestCode, RequestError
 from agentengine._internal.executions import CONTEXT_UPDATE, WAITS
-from engine_svc.access.callers import Caller, Permission
+from engine_svc.access.callers import ANSWERED_WITH, Caller
 from engine_svc.checks import LABEL_PATTERN
 from engine_svc.operations import schemas
 from engine_svc.operations.edits import Edits, InvalidEdit
@@ -42,12 +42,7 @@ class _Reply(_Answer):
     answer: Any
 
 
-# Who may answer each kind of wait.
-_PERMISSIONS: dict[str, tuple[Permission, ...]] = {
-    "approval": ("approve",),
-    "review": ("review",),
-    "question": ("invoke", "approve"),
-}
+FIELDS = {name for kind in (_Approval, _Decision, _Reply) for name in kind.__struct_fields__}
 
 
 def rejected(problem: str) -> RequestError:
@@ -75,7 +70,7 @@ async def record_answers(
     waits = waits_of(transcript)
     for key, wait in waits.items():
         if key in answers:
-            caller.require(f"Answering the {wait.kind} {key}", *_PERMISSIONS[wait.kind])
+            caller.require(f"Answering the {wait.kind} {key}", *ANSWERED_WITH[wait.kind])
     waiting = {key: wait for key, wait in waits.items() if is_answerable(wait, execution)}
     if late := next((key for key in answers if key in waits and waits[key].output), None):
         raise rejected(

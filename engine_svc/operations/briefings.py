@@ -4,7 +4,7 @@ import msgspec
 
 from agentengine._internal import items
 from agentengine.v1 import agent_service_pb2 as api
-from engine_svc.operations import edits, views
+from engine_svc.operations import edits, messages, views
 from engine_svc.running.responses import parse_spec
 from engine_svc.store import interrupts, reads
 from engine_svc.store.database import Database
@@ -65,7 +65,7 @@ class Briefings:
         session = await find(self._db, Session, id=execution.session_id)
         for number in range(session.turns if session else 0)[:-MAX_MESSAGES:-1]:
             for turn in await reads.turns(self._db, execution.session_id, range(number, number + 1)):
-                texts = (each for each in views.messages(turn) if each.role in ("user", "assistant"))
+                texts = (each for each in messages.of_turn(turn) if each.role in ("user", "assistant"))
                 said[:0] = [_text_only(each) for each in texts if each.content]
             if len(said) >= MAX_MESSAGES:
                 break

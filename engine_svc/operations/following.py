@@ -12,15 +12,17 @@ from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.checks import invalid
 from engine_svc.operations import views
 from engine_svc.operations.lookup import execution_of
-from engine_svc.operations.reader import Reader
+from engine_svc.operations.reader import Reader, shows_output
 from engine_svc.running.owner import Owner
 from engine_svc.running.run import Run
+from engine_svc.store import reads
 from engine_svc.store.database import Database, Statement
 from engine_svc.store.mapping import find
 from engine_svc.store.records import Event, Execution
 from engine_svc.transcript import read_transcript
 
 _POLL_SECONDS = 0.2
+_OUTPUTS_AT_ONCE = 8
 _ACTIVE = [views.status_value(status) for status in ACTIVE]
 
 Events = AsyncGenerator[api.Event, None]
@@ -136,7 +138,8 @@ class Following:
                 # Watchers of a lost engine's turns must leave the store free for the takeover.
                 if read_at != (execution.epoch, execution.writes, view.status):
                     read_at = (execution.epoch, execution.writes, view.status)
-                    yield await self._stored(reader)
+                    async for batch in self._stored(reader):
+                        yield batch
                 if view.status == api.EXECUTION_STATUS_ERROR:
                     yield [reader.stamp(api.Event(error=api.ErrorEvent(execution=view, reason=reason)))]
                     return
@@ -148,8 +151,30 @@ class Following:
                     await self._pause(reader.execution_id)
                 owner = execution.owner
 
-    async def _stored(self, reader: Reader) -> list[api.Event]:
-        return list(reader.catch_up(await read_transcript(self._db, reader.execution_id, to_stream=True)))
+    async def _stored(self, reader: Reader) -> _Batches:
+        """Tools' outputs can be large, so only those that are still to be sent are read, a few at a time."""
+        transcript = await read_transcript(self._db, reader.execution_id, to_stream=True)
+        events, activities = transcript.events, transcript.activities
+        with_output = [
+            (event.number, activities[event.path])
+            for event in events[reader.next_event :]
+            if event.kind == "tool_result" and event.path in activities
+            if shows_output(activities[event.path], transcript)
+        ]
+        transcript.events = []
+        for start in range(0, len(with_output), _OUTPUTS_AT_ONCE):
+            numbers, calls = zip(*with_output[start : start + _OUTPUTS_AT_ONCE], strict=True)
+            outputs = await reads.outputs(self._db, reader.execution_id, [call.path for call in calls])
+            for call in calls:
+                call.output = outputs.get(call.path, b"")
+            transcript.events += events[len(transcript.events) : numbers[-1] + 1]
+            batch = list(reader.catch_up(transcript))
+            for call in calls:
+                call.output = b""
+            del outputs
+            yield batch
+        transcript.events = events
+        yield list(reader.catch_up(transcript))
 
     async def _pause(self, execution_id: str) -> None:
         if self._owner.has_left:

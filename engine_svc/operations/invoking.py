@@ -25,7 +25,7 @@ from engine_svc.store.records import Execution, IdempotencyKey, Session, WholeEx
 from engine_svc.store.remover import Remover
 from engine_svc.transcript import read_transcript
 
-_PREVIEW_LENGTH = 500
+PREVIEW_LENGTH = 500
 
 # Given a new execution's id, the statements to add to the write that makes it.
 AlsoWrite = Callable[[str], list[Statement]]
@@ -142,15 +142,9 @@ class Invoking:
         )
 
     async def _app_for(self, request: Invocation, session: Session | None, caller: Caller) -> str:
-        """A request need not name its app if it continues a session, or if its token can use only one."""
-        name = request.app
-        if not name and not self._apps.only:
-            if session:
-                name = session.app
-            elif len(usable := list(filter(caller.may_use, self._apps.served()))) == 1:
-                name = usable[0]
-        app = (await self._apps.named(name)).app
-        caller.require_app(app, "This engine's app")
+        """A request need not name its app if it continues a session."""
+        name = request.app or (session.app if session and not self._apps.only else "")
+        app = await lookup.app_for(self._apps, name, caller)
         if session and session.app != app:
             raise RequestError(
                 RequestCode.PERMISSION_DENIED,
@@ -244,7 +238,7 @@ class Invoking:
             policies=self._policies,
             context=msgspec.json.encode(request.context),
             message_preview=(request.message or as_text(input) or content.names(request.content))[
-                :_PREVIEW_LENGTH
+                :PREVIEW_LENGTH
             ],
             message=request.message,
             content=parts,

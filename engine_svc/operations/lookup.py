@@ -5,6 +5,7 @@ from typing import Protocol
 from agentengine._internal.errors import RequestCode, RequestError
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import TO_READ, Caller
+from engine_svc.apps import Apps
 from engine_svc.checks import check_id, check_label, is_id
 from engine_svc.store.answer_log import Answer
 from engine_svc.store.database import Database
@@ -60,6 +61,15 @@ def apps_to_list(app: str, caller: Caller) -> frozenset[str] | None:
         return caller.apps
     check_app(app, caller)
     return frozenset([app])
+
+
+async def app_for(apps: Apps, name: str, caller: Caller) -> str:
+    """The app for a new turn or session. A request need not name it if its token can use only one."""
+    if not name and not apps.only and len(usable := list(filter(caller.may_use, apps.served()))) == 1:
+        name = usable[0]
+    app = (await apps.named(name)).app
+    caller.require_app(app, "This engine's app")
+    return app
 
 
 async def session_for(db: Database, request: NamesSession, caller: Caller) -> Session:

@@ -9,8 +9,11 @@ from engine_svc.checks import invalid
 from engine_svc.operations import views
 from engine_svc.operations.paging import Count, decode_token, encode_token
 from engine_svc.store.records import Activity, Event, Execution
+from engine_svc.store.statuses import Status
 from engine_svc.transcript import GrowingText, Transcript
 
+# A tool's output is cut here, so that a client with gRPC's default limits can read every event.
+MAX_OUTPUT_BYTES = 1024 * 1024
 _TAG_LENGTH = 6
 # Follows a model call's path, in the key that says how much of its reasoning the client has.
 _REASONING = "@reasoning"
@@ -75,9 +78,11 @@ class Reader:
                 self._sent.pop(path + _REASONING, None)
                 sent = self._sent.pop(path, None)
                 if not activity.details.withheld and (rest := _text(activity)[sent.length if sent else 0 :]):
-                    return _text_event(rest, source)
+                    return self._text_event(path, rest, source)
             elif event.kind == "passed":
-                return _text_event(_text(activity), source)
+                return self._text_event(path, _text(activity), source)
+            elif event.kind == "tool_result":
+                return _result_event(activity, transcript, source[0])
             else:
                 return _describe(event, activity, source[0])
         return None
@@ -102,7 +107,7 @@ class Reader:
             if delta := self._unsent(path + _REASONING, draft.stream, draft.reasoning):
                 return _reasoning_event(delta, source)
             if delta := self._unsent(path, draft.stream, draft.text):
-                return _text_event(delta, source)
+                return self._text_event(path, delta, source)
         return None
 
     def _unsent(self, key: str, stream: str, text: GrowingText) -> str:
@@ -116,9 +121,14 @@ class Reader:
     def _reset(self, path: str, stream: str, source: tuple[str, str]) -> api.Event | None:
         if path not in self._sent or self._sent[path].stream == stream:
             return None
-        return api.Event(
-            reset=api.ResetEvent(drop=self._sent.pop(path).length, source=source[0], tool_call_id=source[1])
-        )
+        drop, message_id = self._sent.pop(path).length, views.message_id(self.execution_id, path)
+        reset = api.ResetEvent(drop=drop, source=source[0], tool_call_id=source[1], message_id=message_id)
+        return api.Event(reset=reset)
+
+    def _text_event(self, path: str, text: str, source: tuple[str, str]) -> api.Event:
+        message_id = views.message_id(self.execution_id, path)
+        piece = api.TextEvent(content=text, source=source[0], tool_call_id=source[1], message_id=message_id)
+        return api.Event(text=piece)
 
 
 def _source(transcript: Transcript, scope: str) -> tuple[str, str]:
@@ -132,8 +142,23 @@ def _text(model: Activity) -> str:
     return items.response_text(items.decode(model.output)) if model.output else ""
 
 
-def _text_event(text: str, source: tuple[str, str]) -> api.Event:
-    return api.Event(text=api.TextEvent(content=text, source=source[0], tool_call_id=source[1]))
+def shows_output(call: Activity, transcript: Transcript) -> bool:
+    """A result may repeat the arguments in `redact_fields`. One that a guardrail has passed since its event
+    stays out too, so that the stream is the same whenever it is read."""
+    detail = call.details
+    return not (detail.redact_fields or detail.withheld) and views.may_show_result(
+        call, transcript.activities
+    )
+
+
+def _result_event(call: Activity, transcript: Transcript, source: str) -> api.Event:
+    result = api.ToolResultEvent(
+        tool_name=call.name, tool_call_id=call.call_id, status=call.status, source=source
+    )
+    if (call.output or call.status == Status.COMPLETED) and shows_output(call, transcript):
+        rest = "\n[The rest is left out.]" if len(call.output) > MAX_OUTPUT_BYTES else ""
+        result.output = call.output[:MAX_OUTPUT_BYTES].decode(errors="ignore") + rest
+    return api.Event(tool_result=result)
 
 
 def _reasoning_event(text: str, source: tuple[str, str]) -> api.Event:
@@ -164,11 +189,6 @@ def _describe(event: Event, call: Activity, source: str) -> api.Event:
             as_made = views.tool_call(call)
             as_made.args_json = call.details.original_input or as_made.args_json
             return api.Event(tool_call=api.ToolCallEvent(call=as_made, source=source))
-        case "tool_result":
-            result = api.ToolResultEvent(
-                tool_name=call.name, tool_call_id=call.call_id, status=call.status, source=source
-            )
-            return api.Event(tool_result=result)
         case "progress":
             progress = api.ProgressEvent(name=call.name, data_json=call.input.decode(), source=source)
             return api.Event(progress=progress)

@@ -62,24 +62,6 @@ class Sessions:
         )
         return api.ListSessionsResponse(sessions=shown, next_page_token=token)
 
-    async def history(self, request: api.GetHistoryRequest, caller: Caller) -> api.GetHistoryResponse:
-        session = await lookup.session_for(self._db, request, caller)
-        size = paging.page_size(request.limit, default=paging.MAX_PAGE_SIZE)
-        start = (
-            paging.decode_token(request.page_token, tuple[paging.Count, paging.Count])
-            if request.page_token
-            else (0, 0)
-        )
-        # Every turn has a message, so this many turns fill a page.
-        turns = await reads.turns(self._db, session.id, range(start[0], start[0] + size + 1))
-        if not turns and start[0] < session.turns:
-            raise RequestError(RequestCode.NOT_FOUND, f"Session {session.id} has just been deleted.")
-        entries = (
-            ((turn.number, index), each) for turn in turns for index, each in enumerate(views.messages(turn))
-        )
-        shown, token = paging.page((entry for entry in entries if entry[0] >= start), size)
-        return api.GetHistoryResponse(messages=shown, next_page_token=token)
-
     async def branch(self, request: api.BranchSessionRequest, caller: Caller) -> api.Session:
         check_label("The idempotency key", request.idempotency_key)
         named = (request.session_id, request.execution_id, request.idempotency_key)

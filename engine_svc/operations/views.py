@@ -1,6 +1,6 @@
 """Stored records as the public API shows them."""
 
-from collections.abc import Iterator
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -15,7 +15,8 @@ from engine_svc.store import reads
 from engine_svc.store.answer_log import Answer
 from engine_svc.store.database import Database
 from engine_svc.store.mapping import find
-from engine_svc.store.records import Activity, Execution, Session, Turn, digest, now
+from engine_svc.store.records import Activity, Execution, Session, digest, now
+from engine_svc.store.statuses import OUTCOMES
 
 # So that a client with gRPC's default limits can always read why a turn failed.
 _COMPLETED_CALLS_BYTES = 1024 * 1024
@@ -181,6 +182,26 @@ def status_of(activity: Activity, record: Execution) -> str:
     return activity.status
 
 
+def may_show_result(call: Activity, activities: Mapping[str, Activity]) -> bool:
+    """Not if a guardrail has yet to pass it. It may be the answer of an agent that has output guardrails."""
+    detail = call.details
+    if call.status not in OUTCOMES or call.error_code or detail.guarded or detail.hidden or detail.hosted:
+        return False
+    models = [_model_that_made(call, activities)]
+    if call.kind == "agent":
+        # Its run's text is withheld if the agent tool itself has output guardrails.
+        models.append(activities.get(f"{call.path}/model:0"))
+    return not any(model and model.details.withheld for model in models)
+
+
+def _model_that_made(call: Activity, activities: Mapping[str, Activity]) -> Activity | None:
+    if call.kind == "tool":
+        return activities.get(call.path.rpartition("/")[0])
+    models = (each for each in activities.values() if each.kind == "model" and each.scope == call.scope)
+    earlier = (each for each in models if each.position < call.position)
+    return max(earlier, key=lambda each: each.position, default=None)
+
+
 def session(record: Session, message_preview: str = "") -> api.Session:
     return api.Session(
         session_id=record.id,
@@ -191,37 +212,3 @@ def session(record: Session, message_preview: str = "") -> api.Session:
         message_preview=message_preview,
         created_at=timestamp(record.created_at),
     )
-
-
-def messages(turn: Turn) -> Iterator[api.Message]:
-    """A response's calls are shown on its last message, and its hosted calls on the message after them."""
-    shown: list[api.Message] = []
-    tool_names: dict[str, str] = {}
-    for item in items.decode(turn.items):
-        is_call = items.tool_type(item) not in (None, "mcp")
-        beside = reviews.as_items(items.shown(item))
-        last = shown[-1] if shown and shown[-1].role == "assistant" else None
-        if items.is_result(item):
-            call_id = item["call_id"]
-            beside = [each for each in beside if each.kind != "hosted_call"]
-            name = tool_names.get(call_id, "")
-            shown.append(api.Message(role="tool", content=items.text(item), tool_call_id=call_id, name=name))
-        elif items.is_message(item):
-            if last and item["role"] == "assistant" and last.items and not (last.content or last.tool_calls):
-                last.content = items.text(item)
-            else:
-                shown.append(api.Message(role=item["role"], content=items.text(item)))
-        elif not is_call and not beside:
-            continue
-        elif not last or (beside and last.content):
-            shown.append(api.Message(role="assistant"))
-        if is_call:
-            name = tool_names[item["call_id"]] = items.tool_name(item)
-            shown[-1].tool_calls.add(call_id=item["call_id"], name=name, args_json=items.arguments(item))
-        shown[-1].items.extend(beside)
-    for index, message in enumerate(shown):
-        written = timestamp(turn.started_at if message.role == "user" else turn.committed_at)
-        message.MergeFrom(
-            api.Message(id=f"{turn.execution_id}-{index}", execution_id=turn.execution_id, timestamp=written)
-        )
-        yield message

@@ -43,6 +43,17 @@ async def read_failed_turns(db: Database, execution: Execution, turns: list[Turn
     return msgspec.json.encode(failed) if failed else b""
 
 
+def remembered_id(execution_id: str, path: str) -> str:
+    """A remembered call has an id of its own, since a provider may use the same ids in every turn."""
+    return f"call_{digest(execution_id.encode(), path.encode())[:24]}"
+
+
+def remembered_status(output: str) -> str:
+    """What a remembered call's output says of its status."""
+    statuses = {_STILL_RUNNING: Status.UNKNOWN, _UNKNOWN: Status.UNKNOWN, _FAILED: Status.FAILED}
+    return statuses.get(output, Status.COMPLETED)
+
+
 def _calls_that_ran(
     execution: Execution, activities: list[Activity], is_suspect: bool
 ) -> list[RememberedCall]:
@@ -64,8 +75,7 @@ def _calls_that_ran(
         was_denied = execution.error_code == FailureCode.POLICY_DENIED and not was_seen
         calls.append(
             RememberedCall(
-                # A provider may use the same ids in every turn.
-                call_id=f"call_{digest(execution.id.encode(), call.path.encode())[:24]}",
+                call_id=remembered_id(execution.id, call.path),
                 name=re.sub(r"[^\w-]", "_", call.name, flags=re.ASCII),
                 arguments="{}" if input_was_blocked and not was_seen else call.input.decode(),
                 output=_output(call, was_denied, limit),

@@ -103,9 +103,10 @@ async def release(journal: Journal, path: str) -> None:
     activity = journal.activities.get(path)
     if activity and activity.details.guarded:
         events = responses.events(activity, journal.calls_of(activity)) if activity.kind == "model" else []
-        await journal.record(
-            changed=[(activity, {"detail": activity.detail_with(guarded=False)})], events=events
-        )
+        # A call's `tool_result` event has gone out without its output, and stays so for later readers.
+        withheld = activity.kind != "model" or activity.details.withheld
+        detail = activity.detail_with(guarded=False, withheld=withheld)
+        await journal.record(changed=[(activity, {"detail": detail})], events=events)
 
 
 async def progress(context: ExecutionContext, path: str, scope: str, event: Progress) -> None:

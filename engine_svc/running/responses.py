@@ -62,7 +62,7 @@ async def read(
             name=tool.name if tool and tool.kind != "hosted" else offered.name_for(given, tool),
             agent=model.agent,
             # The provider knows its request for approval only by its own id.
-            call_id=_unique_id(given["call_id"], used_ids) if "call_id" in given else items.call_id(given),
+            call_id=unique_id(given["call_id"], used_ids) if "call_id" in given else items.call_id(given),
         )
         if call.kind in _WITH_SCOPE:
             call.path = in_scope(model.scope, f"{call.name}#{invocations[call.name]}")
@@ -236,7 +236,7 @@ def _detail(call: Activity, tool: ToolSpec | None, hidden: bool) -> Detail:
     )
 
 
-def _unique_id(given: str, used: set[str]) -> str:
+def unique_id(given: str, used: set[str]) -> str:
     call_id = (
         given if _VALID_CALL_ID.fullmatch(given) and given not in used else f"call_{secrets.token_hex(12)}"
     )

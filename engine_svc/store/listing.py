@@ -15,7 +15,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from engine_svc.store.database import Database
-from engine_svc.store.mapping import R, select
+from engine_svc.store.mapping import R, select_with
 
 # For each table, the columns that order it, and those before them in each index, the narrowest first.
 _INDEXES: dict[str, tuple[list[str], list[list[str]]]] = {
@@ -46,11 +46,15 @@ async def newest(
     start: Sequence[object] | None,
     rows: int,
     apps: Collection[str] | None = None,
+    expressions: Mapping[str, str] = {},
 ) -> list[R]:
     """From the row whose ordering columns are `start`. An empty filter is left out; `apps` None is all."""
     order, indexes = _INDEXES[kind.table]
     if apps is not None:
-        pages = [await newest(db, kind, {**filters, "app": app}, start, rows) for app in set(apps)]
+        pages = [
+            await newest(db, kind, {**filters, "app": app}, start, rows, None, expressions)
+            for app in set(apps)
+        ]
         return heapq.nlargest(rows, (row for page in pages for row in page), key=operator.attrgetter(*order))
     given: dict[str, Any] = {column: value for column, value in filters.items() if value}
     index = next(columns for columns in indexes if given.keys() >= set(columns))
@@ -64,4 +68,4 @@ async def newest(
     given |= zip(order, start or (), strict=False)
     newest_first = ", ".join(f"{column} DESC" for column in ranged + order)
     clauses = f"WHERE {' AND '.join(conditions)} ORDER BY {newest_first} LIMIT :rows"
-    return await select(db, kind, clauses, **given, rows=rows)
+    return await select_with(db, kind, expressions, clauses, **given, rows=rows)

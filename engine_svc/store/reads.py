@@ -1,6 +1,6 @@
 """Reads of journals and conversations that fetch less than whole rows, since those can be large."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -9,13 +9,14 @@ from agentengine._internal.executions import ACTIVE, DURABLE_WAITS, OPEN, TOOL_C
 from engine_svc.store import large_values
 from engine_svc.store.database import Database
 from engine_svc.store.large_values import size_columns, whole_size
-from engine_svc.store.mapping import one_of, select, select_with
+from engine_svc.store.mapping import R, one_of, select, select_with
 from engine_svc.store.records import Activity, Detail, Execution, Signal, Turn
 
 # About what an activity takes in memory beside its values, so that endless small ones reach a limit too.
 ACTIVITY_BYTES = 1024
+_PATHS_AT_ONCE = 500
 
-# A stream shows no model's input and no tool's output, which are most of a journal.
+# Models' inputs and tools' outputs are most of a journal. A stream reads only the `outputs` that it sends.
 _AS_STREAMED = {
     "input": "CASE WHEN kind = 'model' THEN :nothing ELSE input END",
     "output": "CASE WHEN kind = 'model' THEN output ELSE :nothing END",
@@ -32,6 +33,30 @@ async def activities(
     if to_stream:
         return await select_with(db, Activity, _AS_STREAMED, in_order, id=execution_id, nothing=b"")
     return await select(db, Activity, in_order, id=execution_id)
+
+
+async def outputs(db: Database, execution_id: str, paths: Sequence[str]) -> dict[str, bytes]:
+    """Those of the activities at these paths."""
+    found: dict[str, bytes] = {}
+    for start in range(0, len(paths), _PATHS_AT_ONCE):
+        values: dict[str, Any] = {"id": execution_id, "nothing": b""}
+        some = paths[start : start + _PATHS_AT_ONCE]
+        clause = f"WHERE execution_id = :id AND {one_of('path', some, values)}"
+        rows = await select_with(db, Activity, {"input": ":nothing", "result": "NULL"}, clause, **values)
+        found |= {each.path: each.output for each in rows}
+    return found
+
+
+async def failed_calls(db: Database, execution_ids: Collection[str]) -> dict[str, int]:
+    """By execution, how many of its tool calls and steps have failed. One with none is left out."""
+    values: dict[str, Any] = {}
+    of_these = one_of("execution_id", execution_ids, values)
+    rows = await db.read(
+        f"SELECT execution_id, COUNT(*) FROM activities WHERE {of_these} "
+        f"AND status = 'failed' AND kind IN {(*TOOL_CALLS, 'agent', 'step')} GROUP BY execution_id",
+        **values,
+    )
+    return {row[0]: row[1] for row in rows}
 
 
 async def listed_activities(db: Database, execution_id: str, start: int, rows: int) -> list[Activity]:
@@ -75,9 +100,15 @@ async def open_waits(db: Database, execution_id: str) -> list[Activity]:
 
 
 async def with_interrupts(
-    db: Database, filters: Mapping[str, str], apps: Collection[str] | None, start: str, rows: int
-) -> list[Execution]:
-    """The open executions that have a wait for a person, newest first. An empty filter is left out."""
+    db: Database,
+    kind: type[R],
+    filters: Mapping[str, str],
+    start: Sequence[object] | None,
+    rows: int,
+    apps: Collection[str] | None = None,
+    expressions: Mapping[str, str] = {},
+) -> list[R]:
+    """Like `listing.newest`, for the open executions that have a wait for a person."""
     given = {column: value for column, value in filters.items() if value}
     names = {f"app{index}": app for index, app in enumerate(apps or ())}
     # The columns are in expressions, so that the query starts from the index of open waits.
@@ -89,7 +120,17 @@ async def with_interrupts(
         *(["id <= :start"] if start else []),
     ]
     clauses = f"WHERE {' AND '.join(conditions)} ORDER BY id DESC LIMIT :rows"
-    return await select(db, Execution, clauses, **given, **names, start=start, rows=rows)
+    return await select_with(
+        db, kind, expressions, clauses, **given, **names, start=start and start[0], rows=rows
+    )
+
+
+async def executions(db: Database, execution_ids: Collection[str]) -> list[Execution]:
+    """Those of them that are there, newest first."""
+    values: dict[str, Any] = {}
+    return await select(
+        db, Execution, f"WHERE {one_of('id', execution_ids, values)} ORDER BY id DESC", **values
+    )
 
 
 async def outlines(db: Database, execution_ids: Collection[str]) -> dict[str, Execution]:

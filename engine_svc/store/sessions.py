@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from engine_svc.store.database import Database
+from engine_svc.store.database import Database, Statement, statement
 from engine_svc.store.mapping import select, select_with
 from engine_svc.store.records import Session, Turn
 
@@ -20,6 +20,12 @@ async def previews(db: Database, session_ids: Sequence[str]) -> dict[str, str]:
         **ids,
     )
     return {row[0]: row[1] for row in rows}
+
+
+def set_preview(session_id: str, preview: str) -> Statement:
+    """For a session that has a conversation and no execution."""
+    sql = "UPDATE sessions SET message_preview = :preview WHERE id = :id"
+    return statement(sql, id=session_id, preview=preview).touching(session_id)
 
 
 async def queue(db: Database, session_id: str) -> list[str]:
