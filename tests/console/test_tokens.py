@@ -112,7 +112,7 @@ def test_a_change_to_the_tokens_permissions_is_announced_and_the_page_follows(ta
     grant("audit")
     expect(banner).to_have_text("Your token's permissions have changed. It lost approve. It gained audit.")
     tab.sees("Waiting for someone with the approve permission.")
-    expect(sections(tab)).to_have_text(["Inbox", "Executions", "Sessions"])
+    expect(sections(tab)).to_have_text(["Inbox", "Executions", "Sessions", "Webhooks"])
     grant("approve")
     expect(tab.cards.get_by_role("textbox")).to_have_value("Half a thought")
     tab.button("Dismiss").click()

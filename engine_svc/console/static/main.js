@@ -16,6 +16,7 @@ import { executions } from "./views/executions.js";
 import { inbox } from "./views/inbox.js";
 import { session } from "./views/session.js";
 import { sessions } from "./views/sessions.js";
+import { webhooks } from "./views/webhooks.js";
 
 // A token needs any one of `needs`. It lands in the first section that it may use.
 const SECTIONS = [
@@ -23,6 +24,7 @@ const SECTIONS = [
   { name: "inbox", title: "Inbox", needs: ["approve", "review", "audit"], all: inbox, one: answered },
   { name: "executions", title: "Executions", needs: ["invoke", "audit"], all: executions, one: execution },
   { name: "sessions", title: "Sessions", needs: ["invoke", "audit"], all: sessions, one: session },
+  { name: "webhooks", title: "Webhooks", needs: ["audit"], all: webhooks, one: webhooks },
 ];
 
 const main = document.querySelector("main");

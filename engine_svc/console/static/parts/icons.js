@@ -35,6 +35,7 @@ const PATHS = {
   stop: "M8 6h8a2 2 0 0 1 2 2v8a2 2 0 0 1-2 2H8a2 2 0 0 1-2-2V8a2 2 0 0 1 2-2",
   tool: "M8 7l-5 5l5 5M16 7l5 5l-5 5M13.5 5l-3 14",
   trash: "M4 7h16M9 7V4h6v3M6 7l1 13h10l1-13",
+  webhooks: "M6 16v-5a6 6 0 0 1 12 0v5l1.5 2h-15zM10 21h4",
   workflow: "M4 4h6v6H4zM14 14h6v6h-6zM7 10v4a3 3 0 0 0 3 3h4",
 };
 const SVG = "http://www.w3.org/2000/svg";

@@ -16,7 +16,7 @@ const PAGE_SIZE = 25;
 const MOST_REQUESTS = 10;
 
 /**
- * `name` is the list's in the API, and `fixed` its query beside the filters. `address` gives a query's address.
+ * `name` is the list's in the API, `path` its route if that differs, and `fixed` its query beside the filters. `address` gives a query's address.
  * `columns` maps each heading to its class and a function that gives its cell. With `detail`, a row opens to what that gives.
  */
 export function pagedList(list) {
@@ -36,7 +36,7 @@ export function pagedList(list) {
   }
 
   async function load() {
-    const request = (latest = readPage(name, { ...shown, ...fixed }, page, signal));
+    const request = (latest = readPage(list, { ...shown, ...fixed }, page, signal));
     results.ariaBusy = true;
     const content = await request.then(draw, (error) => h("div.card", failure(error, load)));
     if (request !== latest) return;
@@ -49,7 +49,8 @@ export function pagedList(list) {
     if (entries.length) return [h("div.card", table(list, entries)), links];
     if (next) return [h("div.card", empty("search", "No match so far", "There are older ones to search.")), links];
     const clear = h("a.button", { href: address({}) }, "Clear the filters");
-    const noMatch = empty("search", `No ${list.noun ?? name} match`, "The User filter takes a whole id.", clear);
+    const advice = shown.user_id ? "The User filter takes a whole id." : "Try other filters.";
+    const noMatch = empty("search", `No ${list.noun ?? name} match`, advice, clear);
     return h("div.card", page || Object.values(shown).some(Boolean) ? noMatch : whenEmpty);
   }
 
@@ -58,11 +59,11 @@ export function pagedList(list) {
   return h("div.page", h("header", h("div", h("h1", title), h("p", about)), tabs), form.element, results);
 }
 
-async function readPage(name, query, page, signal) {
+async function readPage({ name, path = name }, query, page, signal) {
   const entries = [];
   let [next, requests] = [page, 0];
   do {
-    const read = await get(name, { ...query, limit: PAGE_SIZE - entries.length, page_token: next }, { signal });
+    const read = await get(path, { ...query, limit: PAGE_SIZE - entries.length, page_token: next }, { signal });
     entries.push(...read[name]);
     next = read.next_page_token;
   } while (next && entries.length < PAGE_SIZE && ++requests < MOST_REQUESTS);
