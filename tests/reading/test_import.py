@@ -12,6 +12,7 @@ from agents import Runner, SQLiteSession
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine_testing import Call, Reply
 from engine_svc.operations.importing import MAX_ITEMS
+from runtime_svc.summaries import INSTRUCTIONS
 from tests.plain.apps.common import without_ids
 
 PATH = "/api/v1/sessions"
@@ -139,9 +140,7 @@ def test_imported_turns_are_branched_left_out_and_summarized_as_any(stack):
     stack.use("desk", durability={"history_turns": 1})
     assert next_input(stack, session_id) == [*given[4:], user("Next")]
     stack.use("desk", durability={"summarize_after_tokens": 1000})
-    stack.script(
-        "They counted.", "They counted.", "They counted.", when=lambda request: not request.body.get("tools")
-    )
+    stack.script("They counted.", when=INSTRUCTIONS)
     summary, *rest = next_input(stack, other)
     assert (summary["content"].endswith("They counted."), rest) == (True, [*given[4:], user("Next")])
 
