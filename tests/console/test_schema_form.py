@@ -85,6 +85,7 @@ def test_a_field_that_is_not_touched_keeps_its_exact_value(tab):
     box = field("Input, as JSON")
     box.fill(box.input_value().replace("USD", "EUR") + "oops")
     field("Edit as JSON").click()
+    tab.sees("Input is not JSON.")
     box.fill(box.input_value().removesuffix("oops"))
     field("Edit as JSON").uncheck()
     expect(field("currency").locator(":checked")).to_have_text("EUR")

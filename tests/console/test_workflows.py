@@ -83,7 +83,7 @@ def test_a_question_has_a_form_and_a_note_and_keeps_an_answer_that_was_refused(t
     turn = stack.start()
     tab.tolerate("status of 409")
     tab.open("inbox")
-    tab.sees("Open until")
+    tab.sees("Times out in")
     box = tab.page.get_by_label("amount", exact=True)
     for typed, said in (("", "amount needs a value"), ("four", "is not a number"), ("4.5", "does not fit")):
         box.fill(typed)

@@ -33,7 +33,7 @@ export function activityDetail(activity, status) {
   const onBehalf = answered_by && output?.on_behalf_of;
   return [
     facts({
-      Status: badge(status),
+      Status: badge(answered_by && status === "completed" ? (kind === "question" ? "answered" : "approved") : status),
       Agent: activity.agent,
       Model: kind === "model" && activity.name,
       [ASKED.includes(kind) ? "Asked" : "Started"]: started_at && exactTime(started_at),

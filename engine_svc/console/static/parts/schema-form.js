@@ -21,8 +21,8 @@ const CONTROLS = { choice, string: text, integer: numeric, number: numeric, arra
  */
 export function schemaForm(schema, { label, initial } = {}) {
   const place = { root: schema, label, path: "", required: true };
-  const body = h("div");
-  const asJson = h("input", { type: "checkbox", onchange: switchMode });
+  const [body, fault] = [h("div"), h("div.fault", { role: "alert" })];
+  const asJson = h("input", { type: "checkbox", oninput: switchMode });
   let control;
 
   function show(value) {
@@ -34,9 +34,10 @@ export function schemaForm(schema, { label, initial } = {}) {
     const problems = [];
     const value = control.read(problems);
     // Text that is not JSON stays on the page, since the fields could not hold it.
-    if (asJson.checked || !problems.length) show(value);
-    else if (value === undefined && !body.querySelector("textarea").value.trim()) show(undefined);
-    else asJson.checked = true;
+    const isStuck = !asJson.checked && problems.length > 0 && body.querySelector("textarea").value.trim() !== "";
+    fill(fault, isStuck && problems[0]);
+    if (isStuck) asJson.checked = true;
+    else show(value);
   }
 
   function value() {
@@ -49,7 +50,7 @@ export function schemaForm(schema, { label, initial } = {}) {
   show(initial);
   const hasParts = ["object", "array"].includes(controlFor(simplify(schema, schema)));
   const mode = hasParts && h("label.check", asJson, "Edit as JSON");
-  return { element: h("div.schema-form", { role: "group", "aria-label": `${label} form` }, body, mode), value };
+  return { element: h("div.schema-form", { role: "group", "aria-label": `${label} form` }, body, mode, fault), value };
 }
 
 /** One value with its caption. Until it is touched it gives exactly what it was given, or else leaves a default to the app. */

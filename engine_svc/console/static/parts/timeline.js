@@ -47,7 +47,7 @@ export class Timeline {
       endOf(execution),
     );
     const span = ({ started_at, ended_at }) => started_at && [Date.parse(started_at), Date.parse(ended_at) || end];
-    const spans = (activity) => [...(activity.earlier_tries ?? []), activity].map(span);
+    const spans = (activity) => inSequence([...(activity.earlier_tries ?? []), activity].map(span));
     const busy = activities.filter(({ kind }) => POD_KINDS.includes(kind)).flatMap(spans).filter(Boolean);
     const scale = timeScale(start, end, busy, this.#folding.checked);
     this.#choice.hidden = !scale.canFold;
@@ -97,6 +97,11 @@ export class Timeline {
       folds.map(({ left, width }) => placed(h("span.fold"), left, width)),
     );
   }
+}
+
+/** A call's own start can be that of its first try, so each span is cut to begin after the one before. */
+function inSequence(spans) {
+  return spans.map((span, index) => span && [Math.min(Math.max(span[0], spans[index - 1]?.[1] ?? 0), span[1]), span[1]]);
 }
 
 function nothingYet(execution) {
@@ -175,7 +180,7 @@ class Row {
 function label(activity, status) {
   const { kind, name, agent, scope, input, tries, policy_matches, notes, answered_by } = activity;
   const until = status === "waiting" && input?.until && ["until ", time(input.until)];
-  const title = kind === "model" ? agent : (TITLES[kind] ?? name);
+  const title = { model: agent, run: name.split("/").at(-1) }[kind] ?? TITLES[kind] ?? name;
   const aside = { model: name, question: input?.prompt, sleep: until, signal: until }[kind] ?? answered_by;
   return [
     icon(kind),

@@ -3,8 +3,9 @@
 import { access, may, permissionsFor } from "../lib/access.js";
 import { ApiError, get, post, unlessStatus } from "../lib/api.js";
 import { fill, h, redrawing } from "../lib/dom.js";
-import { duration, time } from "../lib/format.js";
+import { duration } from "../lib/format.js";
 import { inBackground } from "../lib/polling.js";
+import { sameJson } from "../lib/schema.js";
 import { waitsChanged } from "../lib/waiting.js";
 import { action } from "./actions.js";
 import { changesBetween } from "./changes.js";
@@ -14,8 +15,8 @@ import { exactText } from "./values.js";
 import { approvalControls, NOTE_LABELS, questionControls, reviewControls } from "./wait-controls.js";
 import { answerView, followedView, heldView, kindOf, KINDS, notesOf, requestView, wentWrong, whyUnanswered } from "./wait-text.js";
 
-// How often a closed card asks what followed, by its turn's status. Any other status is final.
-const FOLLOW_MS = { pending: 0, running: 0, suspended: 5000, error: 5000 };
+// A closed card asks what followed less and less often while nothing changes, down to this.
+const SLOWEST_FOLLOW_MS = 20_000;
 const NO_REPLY = "The engine's reply did not come, so your answer may have been recorded. This card will say if it was.";
 
 // Notes that have not been sent, by caller and wait. They outlast a visit to another page.
@@ -26,9 +27,10 @@ export class WaitCard {
   #interrupt;
   #follows;
   #draftKey;
-  // The interrupt as it was last read after it closed, and when.
+  // The interrupt as it was last read after it closed, when that was, and when its outcome last changed.
   #closed;
   #readAt = 0;
+  #changedAt = 0;
   #sending = false;
   // The answers from this card that the engine has or may have recorded.
   #sent = [];
@@ -102,14 +104,14 @@ export class WaitCard {
   stillOpen(interrupt) {
     if (this.#closed) return;
     const deadline = (this.#interrupt.deadline = interrupt.deadline ?? this.#interrupt.deadline ?? interrupt.value.question?.until);
-    const left = Date.parse(deadline) - Date.now();
-    fill(this.#deadline, deadline && [icon("sleep"), h("span", "Open until ", time(deadline), left >= 1000 && ` (${duration(left)} left)`)]);
+    const left = duration(Math.max(Date.parse(deadline) - Date.now(), 1000) || 0);
+    fill(this.#deadline, deadline && [icon("sleep"), h("time", { datetime: deadline, title: new Date(deadline) }, `Times out in ${left}`)]);
   }
 
   /** The wait is not among the open ones. */
   async notOpen() {
-    const interval = this.#closed ? this.#follows && FOLLOW_MS[this.#closed.outcome?.status] : 0;
-    if (!this.#sending && interval !== false && Date.now() - this.#readAt >= interval) await this.#read();
+    const isDue = Date.now() - this.#readAt >= Math.min((this.#readAt - this.#changedAt) / 4, SLOWEST_FOLLOW_MS);
+    if (!this.#sending && (!this.#closed || (this.#follows && isDue && mayChange(this.#closed)))) await this.#read();
   }
 
   /** Whether it ended unanswered. Such a wait opens again if its turn is retried. */
@@ -121,10 +123,10 @@ export class WaitCard {
     if (this.#sending) return;
     this.#sending = true;
     try {
-      const { status } = await post(this.#path, answer, { wait: false });
+      await post(this.#path, answer, { wait: false });
       this.#sent.push(answer);
       const decision = "answer" in answer ? "answered" : answer.confirmed || answer.decision === "approve" ? "approved" : "rejected";
-      this.#close({ ...this.#interrupt, answer, decision, answered_by: access.caller, outcome: { status: status in FOLLOW_MS ? status : "running" } });
+      this.#close({ ...this.#interrupt, answer, decision, answered_by: access.caller, outcome: { status: "pending" } });
     } catch (error) {
       if (error.status === 401) throw error;
       if (error.passing) this.#sent.push(answer);
@@ -145,6 +147,7 @@ export class WaitCard {
   }
 
   #close(interrupt) {
+    if (!sameJson(interrupt.outcome, this.#closed?.outcome)) this.#changedAt = Date.now();
     const { decision, answer, answered_by, outcome } = (this.#closed = interrupt);
     const hadFocus = this.element.contains(document.activeElement);
     // Its height stays, so that the next card's buttons do not slide under the pointer.
@@ -171,6 +174,11 @@ export class WaitCard {
     );
     if (hadFocus) this.#footer.focus({ preventScroll: true });
   }
+}
+
+/** A failed turn may be retried, and the call of a cancelled one may still be running. */
+function mayChange({ decision, outcome }) {
+  return Boolean(decision && outcome) && (!["completed", "cancelled"].includes(outcome.status) || outcome.call_status === "running");
 }
 
 /** The engine may write a number in another way, so both are compared as plain JSON. */

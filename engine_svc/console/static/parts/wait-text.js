@@ -20,7 +20,7 @@ const CALL_STATES = {
   skipped: "never ran",
 };
 const TURN_STATES = {
-  pending: "is about to go on",
+  pending: "has the answer",
   running: "is running",
   suspended: "is waiting",
   completed: "completed",
@@ -90,7 +90,7 @@ export function wentWrong(interrupt) {
 
 export function followedView(interrupt) {
   const { outcome } = interrupt;
-  if (!outcome) return h("p.followed", "Its turn has been deleted.");
+  if (!outcome) return h("p.followed", "The record of its turn is no longer available.");
   const call = approvedCall(interrupt);
   return h(
     "p.followed",

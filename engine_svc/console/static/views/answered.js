@@ -26,7 +26,7 @@ export function answered({ query, signal }) {
     columns: {
       Request: ["main", request],
       Decision: ["status", decision],
-      By: ["person", by],
+      By: ["answerer", by],
       User: ["person.wide", (each) => h("bdi", each.user_id)],
       Answered: ["date", (each) => time(each.answered_at)],
       "What followed": ["sentence.wide", followedView],

@@ -17,7 +17,7 @@ export function executions({ query, signal }) {
     title: "Executions",
     about: "One for each turn, newest first.",
     filters: [
-      textFilter("q", "Search", "Words of the message, or the start of a user or an id"),
+      textFilter("q", "Search", "Message, user or id"),
       choiceFilter("status", "Status", FILTERED.map((status) => [status, STATUSES[status][0]])),
       appFilter(query),
       textFilter("user_id", "User"),
