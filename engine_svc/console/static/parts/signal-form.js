@@ -2,6 +2,7 @@
 
 import { post } from "../lib/api.js";
 import { fill, h, redrawing } from "../lib/dom.js";
+import { newKey } from "../lib/keys.js";
 import { waitsChanged } from "../lib/waiting.js";
 import { action } from "./actions.js";
 import { schemaForm } from "./schema-form.js";
@@ -29,7 +30,7 @@ export function signalForm(executionId, awaited) {
   const onsubmit = action(result, async () => {
     const [named, value] = [name.value, data.value()];
     const sent = JSON.stringify([named, value]);
-    if (unconfirmed?.sent !== sent) unconfirmed = { sent, key: crypto.getRandomValues(new Uint32Array(4)).join("-") };
+    if (unconfirmed?.sent !== sent) unconfirmed = { sent, key: newKey() };
     await post(`executions/${executionId}/signals/${named}`, value, {}, { headers: { "Idempotency-Key": unconfirmed.key } });
     unconfirmed = null;
     fill(result, notice("good", "The signal ", h("code", named), " was sent."));
