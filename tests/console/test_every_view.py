@@ -17,7 +17,7 @@ def visit_every_view(tab, stack, text):
     done = stack.invoke(text, user_id=text[:100])
     waiting = stack.invoke(text, session_id=done["session_id"])
     stack.invoke(text)
-    stack.script(Call("pay", {"amount": 1, text: [text]}), text)
+    stack.script(pay(1), text)
     asked = stack.invoke(text, user_id=text[:100])
     answer = {"confirmed": False, "note": text, "on_behalf_of": text[:100]}
     stack.resume(asked, {asked["interrupts"][0]["id"]: answer})

@@ -2,6 +2,8 @@
 
 import re
 import uuid
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
 from playwright.sync_api import expect
@@ -132,31 +134,34 @@ def test_a_failed_turn_is_retried_without_repeating_its_calls(tab, stack):
 
 def test_this_mornings_failure_is_found_by_time_and_by_the_start_of_a_user(new_tab, stack):
     maria = f"maria.{uuid.uuid4().hex}@example.com"
-    stack.script(Fail(400), Fail(400), Fail(400), "Hello.")
-    old = stack.invoke("Refund the kettle", user_id=maria)
-    stack.invoke("Refund the toaster", user_id=maria)
+    stack.script(Fail(400), Fail(400), "Hello.")
+    turn = stack.invoke("Refund the toaster", user_id=maria)
     stack.invoke("Refund the lamp", user_id="omar")
     stack.invoke("Hi", user_id=maria)
-    stack.sql("UPDATE executions SET created_at = ? WHERE id = ?", 1_700_000_000_000_000, old["execution_id"])
+    began = datetime.fromisoformat(turn["created_at"]).astimezone(ZoneInfo("Asia/Tokyo"))
     tab = new_tab(timezone_id="Asia/Tokyo")
     messages = tab.page.locator("td.main a")
     tab.open("executions?status=error")
     tab.page.get_by_label("Search").fill("maria")
     tab.page.keyboard.press("Enter")
-    expect(messages).to_have_text(["Refund the toaster", "Refund the kettle"])
+    expect(messages).to_have_text(["Refund the toaster"])
     user = tab.page.locator("td.person").first
     expect(user).to_have_text(maria)
     assert user.evaluate("cell => cell.scrollWidth <= cell.clientWidth")
 
+    tab.page.clock.set_fixed_time(began + timedelta(hours=2))
     tab.page.get_by_role("combobox", name="Time").select_option("Last hour")
+    tab.sees("No executions match")
+    before, after = (f"{began + timedelta(minutes=each):%Y-%m-%dT%H:%M}" for each in (-1, 1))
+    tab.page.get_by_label("From").fill(before)
     expect(messages).to_have_text(["Refund the toaster"])
-    # The old turn began at 07:13 in Tokyo.
-    tab.page.get_by_label("From").fill("2023-11-15T07:00")
-    tab.page.get_by_label("To", exact=True).fill("2023-11-15T08:00")
-    expect(tab.page).to_have_url(re.compile("until=2023-11-14T23"))
+    tab.page.get_by_label("To", exact=True).fill(f"{began:%Y-%m-%dT%H:%M}")
+    tab.sees("No executions match")
+    tab.page.get_by_label("To", exact=True).fill(after)
+    expect(messages).to_have_text(["Refund the toaster"])
     tab.page.reload()
-    expect(messages).to_have_text(["Refund the kettle"])
-    expect(tab.page.get_by_label("From")).to_have_value("2023-11-15T07:00")
+    expect(tab.page.get_by_label("From")).to_have_value(before)
+    expect(messages).to_have_text(["Refund the toaster"])
 
     tab.open("executions?q=lamp")
     expect(messages).to_have_text(["Refund the lamp"])
