@@ -34,7 +34,7 @@ def test_a_missing_wrong_or_weak_token_is_named(as_holder):
         "Error: This engine needs a token. Give it with --token or AGENTENGINE_TOKEN. (UNAUTHENTICATED)"
     )
     assert "not one of this engine's" in the_error(as_holder("mistyped", "sessions", "list"))
-    assert "permission admin, which token 'invoke' lacks" in the_error(
+    assert "permission audit, which token 'invoke' lacks" in the_error(
         as_holder("invoke", "policies", "list")
     )
     assert "outside the apps" in the_error(as_holder("bank-admin", "sessions", "list", "--app", "shop"))
