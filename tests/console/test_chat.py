@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 from agentengine_testing import Call, Fail, Pause, Reply
 from tests.console.tabs import IMPATIENT
 from tests.graphs.parts import agent, ask, lookup, nested, pay, transfer
+from tests.support.stack import until
 
 
 def test_a_chat_streams_text_and_goes_on_in_the_same_session(tab, stack):
@@ -157,3 +158,56 @@ def test_a_message_whose_answer_was_lost_is_kept_and_runs_once(tab, stack):
     tab.button("Send").click()
     expect(tab.answers).to_have_text(["Once."])
     assert len(stack.requests) == 1
+
+
+def test_a_long_call_is_one_line_on_a_phone_and_opens_to_its_whole_width(tab, stack):
+    stack.script(lookup("a long name\n" * 40), "None.")
+    tab.page.set_viewport_size({"width": 360, "height": 640})
+    tab.open()
+    tab.say("Any?")
+    expect(tab.answers).to_have_text(["None."])
+    line = tab.page.locator(".call summary")
+    assert line.bounding_box()["height"] < 45
+
+    line.click()
+    argument = tab.page.locator(".call dd")
+    expect(argument).to_have_text("a long name\n" * 40)
+    assert argument.bounding_box()["width"] > 250
+
+
+def test_the_chat_says_that_its_app_is_down_until_it_is_back(tab, stack):
+    stack.script("Back.")
+    tab.open()
+    expect(tab.button("Send")).to_be_visible()
+    # A runtime exits in the same way when its app has a syntax error.
+    stack.services.kill("runtime")
+    tab.say("Hi")
+    tab.sees("The app shop is not running.")
+    tab.sees("as with a syntax error, the error is in their log")
+    expect(tab.page.locator(".turn").get_by_role("status")).to_contain_text("the app, which is not running")
+
+    stack.services.start()
+    expect(tab.answers).to_have_text(["Back."])
+    expect(tab.page.locator("main")).not_to_contain_text("not running")
+
+
+def test_the_chat_says_how_long_a_provider_asked_it_to_wait(tab, stack):
+    stack.script(Fail(429, headers={"Retry-After": "20"}))
+    tab.open()
+    tab.say("Hi")
+    for _ in range(2):
+        state = tab.page.locator(".turn").get_by_role("status")
+        expect(state).to_have_text(re.compile(r"limiting the rate of calls. The next try is in 2\d\.\d s.$"))
+        tab.page.reload()
+
+
+def test_a_reload_keeps_the_readers_place_in_a_long_chat(tab, stack):
+    stack.script("A line.\n\n" * 200)
+    tab.open(f"chat/{stack.invoke()['session_id']}")
+    expect(tab.button("Copy the answer")).to_be_in_viewport()
+    tab.page.evaluate("scrollTo(0, 1500)")
+    until(lambda: tab.page.evaluate("history.state?.scroll") == 1500)
+
+    tab.page.reload()
+    expect(tab.button("Copy the answer")).to_be_visible()
+    assert tab.page.evaluate("new Promise(requestAnimationFrame).then(() => scrollY)") == 1500

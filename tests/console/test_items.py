@@ -75,6 +75,7 @@ def test_an_answers_items_are_shown_once_as_it_streams_and_afterwards(tab, stack
     expect(tab.answers).to_have_text(["Sunny.", "Bye."])
     tab.page.reload()
     shows_them()
+    tab.sees("Check the sky.")
     tab.link("Timeline").first.click()
     shows_them()
 

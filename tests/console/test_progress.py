@@ -22,6 +22,13 @@ def test_progress_is_shown_as_text_and_the_answer_once(tab, stack):
     expect(tab.button("Send")).to_be_visible()
     expect(tab.answers).to_have_text(["Ready."])
 
+    stack.script("Bye.")
+    stack.invoke(session_id=tab.id_in_address)
+    tab.page.reload()
+    expect(tab.answers).to_have_text(["Ready.", "Bye."])
+    tab.page.locator(".progress").first.click()
+    expect(tab.page.locator(".emitted dd")).to_have_text(["<b>pie</b>U+202E", "50"])
+
 
 def test_a_step_has_a_bar_and_a_note_is_in_its_calls_details(tab, stack):
     stack.script(Reply(Call("choose", {"dish": "soup"}), Call("choose", {"dish": "pie"})), "Ready.")

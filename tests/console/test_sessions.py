@@ -1,5 +1,7 @@
 """Reading, branching and deleting sessions."""
 
+import uuid
+
 from playwright.sync_api import expect
 
 from tests.graphs.parts import agent, lookup, pay, transfer
@@ -36,7 +38,7 @@ def test_a_session_is_deleted_after_a_question_unless_a_turn_is_open(tab, stack)
     stack.script(pay(1))
     turn = stack.invoke()
     tab.open(f"sessions/{turn['session_id']}")
-    tab.sees("The latest turn is still open")
+    tab.sees("Waiting for an answer")
     tab.button("Delete").click()
     tab.button("Delete session").click()
     tab.sees("Cancel it first; nothing was deleted.")
@@ -48,3 +50,66 @@ def test_a_session_is_deleted_after_a_question_unless_a_turn_is_open(tab, stack)
     assert stack.http.get(f"/api/v1/executions/{turn['execution_id']}").status_code == 404
     tab.open(f"sessions/{turn['session_id']}")
     expect(tab.page.get_by_role("heading", level=1)).to_have_text("Not found")
+
+
+def test_a_branch_links_to_no_timeline_that_went_with_its_source(tab, stack):
+    stack.script(lookup("tea"), "We have tea.", "No coffee.")
+    source = stack.invoke("Tea?")["session_id"]
+    branch = stack.branch(source)
+    own = stack.invoke("Coffee?", session_id=branch)["execution_id"]
+    stack.http.delete(f"/api/v1/sessions/{source}")
+
+    for view in ("sessions", "chat"):
+        tab.page.goto("about:blank")
+        tab.open(f"{view}/{branch}")
+        expect(tab.answers).to_have_text(["We have tea.", "No coffee."])
+        expect(tab.page.locator(".call summary")).to_contain_text("lookup")
+        expect(tab.link("Timeline")).to_have_attribute("href", f"#/executions/{own}")
+
+
+def test_a_second_click_after_a_lost_reply_makes_no_second_branch_and_finishes_a_delete(tab, stack):
+    tab.tolerate("net::ERR_", "404")
+    stack.script("Hello.")
+    user = uuid.uuid4().hex
+    source = stack.invoke(user_id=user)["session_id"]
+
+    def sessions():
+        return {each["session_id"] for each in stack.get("/api/v1/sessions", user_id=user)["sessions"]}
+
+    def twice(address, *buttons):
+        def lose_the_reply(route):
+            if route.request.method == "GET":
+                return route.continue_()
+            route.fetch()
+            route.abort()
+
+        tab.open(f"sessions/{source}")
+        tab.page.route(address, lose_the_reply)
+        for button in buttons:
+            tab.button(button).click()
+        tab.sees("The engine cannot be reached.")
+        tab.page.unroute(address)
+        for button in buttons:
+            tab.button(button).click()
+
+    twice("**/branches", "Branch")
+    expect(tab.page.get_by_label("Message")).to_be_visible()
+    branch = tab.id_in_address
+    assert sessions() == {source, branch}
+
+    twice(f"**/sessions/{source}", "Delete", "Delete session")
+    expect(tab.page.get_by_role("heading", name="Sessions", exact=True)).to_be_visible()
+    assert sessions() == {branch}
+
+
+def test_an_imported_conversation_is_shown_and_goes_on_in_the_chat(tab, stack):
+    stack.script("Still here.")
+    items = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello."}]
+    imported = stack.post("/api/v1/sessions", user_id="ines", items=items)
+    tab.open(f"sessions/{imported.get('session', imported)['session_id']}")
+    expect(tab.answers).to_have_text(["Hello."])
+    expect(tab.link("Timeline")).to_have_count(0)
+
+    tab.link("Open in chat").click()
+    tab.say("Are you there?")
+    expect(tab.answers).to_have_text(["Hello.", "Still here."])

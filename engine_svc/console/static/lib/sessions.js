@@ -1,11 +1,22 @@
-// What is known of one session.
+// What the engine has on record of one session.
 
 import { get, getPages } from "./api.js";
 
-/** `query` is the address's, which tells the app and user of a branch that has no execution yet. */
-export async function loadSession(id, query, signal) {
-  // In this order, a turn that completes meanwhile is in both, and never in neither.
-  const [last] = (await get("executions", { session_id: id, limit: 1 }, { signal })).executions;
-  const { entries: messages } = await getPages(`sessions/${id}/messages`, {}, { signal });
-  return { session_id: id, app: last?.app ?? query.app, user_id: last?.user_id ?? query.user, last, messages };
+export const loadSession = async (id, signal) => (await get(`sessions/${id}`, {}, { signal })).session;
+
+/**
+ * Every turn, however it ended, as `{id, timestamp, message, items, messages}` with the fields of its state.
+ * `message` and `items` are the user's, and `messages` are the rest.
+ */
+export async function loadTurns(id, signal) {
+  const { entries } = await getPages(`sessions/${id}/messages`, { all_turns: true }, { signal });
+  const turns = [];
+  for (const entry of entries) {
+    const { turn: state, role, execution_id, timestamp, content, items } = entry;
+    if (state) turns.push({ ...state, id: execution_id, timestamp, message: "", messages: [] });
+    // A workflow that writes the conversation itself may begin with any message.
+    if (state && role === "user") Object.assign(turns.at(-1), { message: content, items });
+    else turns.at(-1).messages.push(entry);
+  }
+  return turns;
 }

@@ -10,22 +10,22 @@ export class EventStream {
   #cursor = "";
   #path;
   #signal;
-  #response;
   #poller;
 
-  /** `response` is the stream that began the turn, if this page did. */
-  constructor(executionId, signal, response) {
+  constructor(executionId, signal) {
     this.#path = `api/v1/executions/${executionId}/events`;
     this.#signal = signal;
-    this.#response = response;
     this.#poller = new Poller(signal);
   }
 
-  /** Gives `onEvent` what follows the last event, over as many connections as it takes. Returns the ending. */
-  async read(onEvent) {
-    for (;;) {
+  /**
+   * Gives `onEvent` what follows the last event, over as many connections as it takes. Returns the ending.
+   * `opened` is the response that began the turn, if this page did.
+   */
+  async read(onEvent, opened) {
+    for (; ; opened = null) {
       try {
-        for await (const event of this.#connection()) {
+        for await (const event of this.#connection(opened)) {
           if (event.chunk_type === "done" || event.chunk_type === "error") return event;
           onEvent(event);
         }
@@ -36,10 +36,9 @@ export class EventStream {
     }
   }
 
-  async *#connection() {
+  async *#connection(opened) {
     const headers = this.#cursor ? { "Last-Event-ID": this.#cursor } : {};
-    const response = this.#response ?? (await send("GET", this.#path, { headers, signal: this.#signal }));
-    this.#response = null;
+    const response = opened ?? (await send("GET", this.#path, { headers, signal: this.#signal }));
     let id, data;
     for await (const line of lines(response)) {
       if (line.startsWith("id: ")) id = line.slice(4);

@@ -1,84 +1,157 @@
-// Follows one turn in the chat to its end: through its waits, a failure and a retry.
+// One turn of a conversation, followed to its end: through a queue, its waits, a failure and a retry.
 
-import { may } from "../lib/access.js";
-import { get, getPages } from "../lib/api.js";
-import { fill, h } from "../lib/dom.js";
+import { access, may } from "../lib/access.js";
+import { get, post } from "../lib/api.js";
+import { fill, h, redrawing } from "../lib/dom.js";
+import { isOpen } from "../lib/format.js";
 import { inBackground } from "../lib/polling.js";
 import { href } from "../lib/routes.js";
 import { EventStream } from "../lib/stream.js";
 import { waitsChanged, waitsPoller } from "../lib/waiting.js";
+import { action } from "./actions.js";
+import { copyButton } from "./copy.js";
 import { icon } from "./icons.js";
 import { retryButton } from "./retry.js";
 import { notice, turnFailure } from "./states.js";
-import { timersAndSignals, userMessage } from "./steps.js";
+import { timersAndSignals, userMessage, workflowInput } from "./steps.js";
 import { Transcript } from "./transcript.js";
 import { WaitList } from "./wait-list.js";
 
 const POLL_MS = 2000;
 
-export const timelineLink = (id) =>
-  h("a.button.quiet", { href: href("executions", id) }, icon("executions"), "Timeline");
-
 export class LiveTurn {
-  #transcript = new Transcript((callId) => this.#resultOf(callId));
+  #transcript = new Transcript();
   #waits = new WaitList((card) => this.#transcript.element.append(card));
   #ending = h("div.stack");
+  #problems = h("div");
   #state = h("span.muted", { role: "status" });
-  #retry = h("span");
+  #drawState = redrawing(this.#state);
+  #buttons = h("div.buttons");
+  #drawButtons = redrawing(this.#buttons);
+  // The turn as the session's history last had it.
+  #record;
   #options;
   #stream;
-  #poller;
+  #isFollowing = false;
+  #isLast = true;
+  #errorCode;
+  // The `status` event that says why nothing is happening, until something does.
+  #delay;
+  // What the open turn waits for, as its execution has it.
+  #awaited = {};
 
-  /** `onOpen` is told whether the turn holds its session. */
-  constructor(options) {
-    const { id, message, items, response, signal } = (this.#options = options);
-    this.id = id;
-    this.#stream = new EventStream(id, signal, response);
-    this.#poller = waitsPoller(signal);
-    const footer = h("footer", this.#state, this.#retry, timelineLink(id));
-    this.element = h("section.turn", userMessage(message, items), this.#transcript.element, this.#ending, footer);
-    this.#start();
+  /**
+   * `record` is as `loadTurns` gives it. `onChange` is called when the status changes,
+   * and `onOutdated` when the history has more to say of the turn than its events had.
+   */
+  constructor(record, options) {
+    [this.#record, this.#options] = [record, options];
+    ({ id: this.id, status: this.status, queued: this.queued, error_code: this.#errorCode } = record);
+    this.#stream = new EventStream(this.id, options.signal);
+    const said = (this.#app?.is_workflow ? workflowInput : userMessage)(record.message, record.items);
+    const footer = h("footer", this.#state, this.#buttons);
+    this.element = h("section.turn", said, this.#transcript.element, this.#ending, this.#problems, footer);
+    this.#draw();
+  }
+
+  get #app() {
+    return access.apps.find(({ name }) => name === this.#options.app);
+  }
+
+  /** How many of its calls have an unknown outcome, which a late result can still settle. */
+  get unknownCalls() {
+    return this.#record.messages.flatMap(({ tool_calls = [] }) => tool_calls).filter(({ state }) => state?.status === "unknown").length;
   }
 
   /** Only a session's last turn can be retried. */
-  superseded() {
-    fill(this.#retry);
+  setLast(isLast) {
+    if (isLast === this.#isLast) return;
+    this.#isLast = isLast;
+    fill(this.#problems);
+    this.#draw();
   }
 
-  async #resultOf(callId) {
-    if (!may("admin")) return null;
-    const { entries } = await getPages(`executions/${this.id}/activities`, {}, { signal: this.#options.signal });
-    return entries.find(({ kind, call_id }) => call_id === callId && ["tool", "agent", "workflow"].includes(kind))?.output;
+  /** Draws a turn that has ended from the history alone. */
+  showRecord() {
+    const { messages, status, error_code, error } = this.#record;
+    this.#transcript.showMessages(messages);
+    if (status === "error") fill(this.#ending, turnFailure(error_code, error));
+    this.update(this.#record);
   }
 
-  #start() {
+  update(record) {
+    this.#record = record;
+    const isCurrent = !isOpen(this) && record.status === this.status;
+    this.#transcript.annotate(record.messages, isCurrent);
+    // Text that was cut off in mid-stream is only in the history.
+    const last = record.messages.findLast(({ role, content }) => role === "assistant" && content);
+    if (isCurrent && last && this.status !== "completed") this.#transcript.conclude(last.content);
+    this.#draw();
+  }
+
+  /** Takes up a turn that has left the queue, or has been retried elsewhere. */
+  notice({ status, queued }) {
+    if (!this.#isFollowing && !queued && (this.queued || status !== this.status)) this.follow({ status });
+  }
+
+  /** Draws its events until it ends, and then resolves. `response` is the stream that began it, if this page did. */
+  follow({ status = this.status, response } = {}) {
+    if (this.#isFollowing) return;
+    this.#isFollowing = true;
     fill(this.#ending);
-    fill(this.#retry);
-    this.#options.onOpen(true);
-    const following = this.#follow().finally(() => this.#options.onOpen(false));
+    fill(this.#problems);
+    const following = this.#follow(status, response).finally(() => (this.#isFollowing = false));
     inBackground(following, (error) => {
+      // Its execution may have been removed a moment ago, and the history still has a turn that has ended.
+      if (!isOpen(this) && !this.#transcript.element.hasChildNodes()) return this.showRecord();
       fill(this.#state);
       fill(this.#ending, notice("bad", error.message));
     });
+    return following.catch(() => {});
   }
 
-  async #follow() {
-    let seen = { status: "running" };
+  async #follow(status, response) {
+    let seen = { status };
+    let hadWaits = false;
+    this.#setStatus(status);
     for (;;) {
-      if (seen.status !== "suspended") {
-        fill(this.#state, h("span.pulse"), "Working…");
-        this.#transcript.markUnfinished("running");
-      }
-      const ending = await this.#stream.read((event) => this.#transcript.apply(event));
-      const { status, suspend_context: { interrupts = [] } = {}, waiting_for = [] } = ending.metadata;
+      if (seen.status !== "suspended") this.#transcript.markUnfinished("running");
+      const ending = await this.#read(response, () => (hadWaits = true));
+      const { status = "error", suspend_context: { interrupts = [] } = {}, waiting_for } = ending.metadata;
       await this.#showWaits(interrupts).catch(unlessPassing);
-      if (status !== "suspended") return this.#end(ending);
-      const answer = interrupts.length > 0 && ["an answer", waiting_for.length > 0 && ", and "];
-      fill(this.#state, "Waiting for ", answer, timersAndSignals(waiting_for));
+      if (hadWaits || (status !== "completed" && status !== this.#record.status)) this.#options.onOutdated();
+      if (status !== "suspended") return this.#end(status, ending);
       this.#transcript.markUnfinished("waiting");
+      this.#setStatus(status, { interrupts, waiting_for });
       waitsChanged();
-      seen = await this.#untilWoken(interrupts, seen.attempts);
+      [response, hadWaits, seen] = [null, false, await this.#untilWoken(interrupts, seen.attempts)];
+      if (seen.status !== "suspended") this.#setStatus("running");
     }
+  }
+
+  /** Gives the stream's ending. Meanwhile it asks for what no event tells: a running workflow's waits. */
+  async #read(response, onWaits) {
+    const reading = new AbortController();
+    const signal = AbortSignal.any([this.#options.signal, reading.signal]);
+    const watching = waitsPoller(signal).until(
+      () => POLL_MS,
+      async () => {
+        const { execution } = await get(`executions/${this.id}`, {}, { signal });
+        if (execution.status === "running") await this.#showWaits(execution.interrupts);
+        if (execution.interrupts) onWaits();
+        this.#awaited = execution;
+        this.#draw();
+      },
+    );
+    // The stream reports any refusal that matters.
+    inBackground(watching, () => {});
+    const onEvent = (event) => {
+      this.#transcript.apply(event);
+      if (event.chunk_type === "reset" || !(this.#delay || event.chunk_type === "status")) return;
+      this.#delay = event.chunk_type === "status" && event.metadata;
+      this.#draw();
+    };
+    return this.#stream.read(onEvent, response).finally(() => reading.abort());
   }
 
   #showWaits(interrupts) {
@@ -91,27 +164,73 @@ export class LiveTurn {
    */
   async #untilWoken(interrupts, attempts) {
     const known = new Set(interrupts.map(({ id }) => id));
+    const waiting = new AbortController();
+    const signal = AbortSignal.any([this.#options.signal, waiting.signal]);
     let execution;
-    await this.#poller.until(
+    await waitsPoller(signal).until(
       () => POLL_MS,
       async () => {
-        ({ execution } = await get(`executions/${this.id}`, {}, { signal: this.#options.signal }));
-        await this.#showWaits((execution.interrupts ?? []).filter(({ id }) => known.has(id)));
+        ({ execution } = await get(`executions/${this.id}`, {}, { signal }));
+        const open = (execution.interrupts ?? []).filter(({ id }) => known.has(id));
+        await this.#showWaits(open);
+        if (open.length < known.size) this.#options.onOutdated();
         return execution.status !== "suspended" || execution.attempts !== attempts;
       },
     );
+    waiting.abort();
     return execution;
   }
 
-  #end({ chunk_type, content, metadata }) {
-    const failed = chunk_type === "error";
-    this.#transcript.markUnfinished(failed ? "unfinished" : "cancelled");
-    fill(this.#state, metadata.status === "cancelled" && "Stopped. The agent will not remember this turn.");
-    if (!failed) return this.#transcript.conclude(content, metadata.items);
-    const problems = h("div");
-    fill(this.#ending, turnFailure(metadata.error_code, content, metadata.reason), problems);
-    fill(this.#retry, retryButton({ execution_id: this.id, ...metadata }, problems, () => this.#start()));
+  #end(status, { content, metadata }) {
+    this.#errorCode = metadata.error_code;
+    if (status === "error") fill(this.#ending, turnFailure(metadata.error_code, content, metadata.reason));
+    else this.#transcript.conclude(content, metadata.items);
+    this.#transcript.markUnfinished("unfinished");
+    this.#setStatus(status);
+    this.update(this.#record);
   }
+
+  #setStatus(status, awaited = {}) {
+    [this.status, this.queued, this.#awaited, this.#delay] = [status, false, awaited, null];
+    this.#draw();
+    this.#options.onChange();
+  }
+
+  #draw() {
+    const status = (this.element.dataset.status = this.queued ? "queued" : this.status);
+    const { interrupts = [], waiting_for = [] } = this.#awaited;
+    const facts = { status, isDown: this.#app?.ready === false, delay: this.#delay, asks: interrupts.length > 0, waiting_for };
+    this.#drawState(facts, () => stateOf(facts));
+
+    const { has_execution } = this.#record;
+    const canRetry = status === "error" && this.#isLast && has_execution;
+    const retried = () => this.follow({ status: "running" });
+    const canCopy = !isOpen(this) && Boolean(this.#transcript.answer);
+    this.#drawButtons([status, canRetry, canCopy, has_execution], () => [
+      canRetry && retryButton({ execution_id: this.id, error_code: this.#errorCode }, this.#problems, retried),
+      this.queued && may("invoke") && h("button.button.quiet", { onclick: action(this.#problems, () => this.#withdraw()) }, icon("close"), "Remove"),
+      canCopy && copyButton("Copy the answer", () => this.#transcript.answer),
+      has_execution && h("a.button.quiet", { href: href("executions", this.id) }, icon("executions"), "Timeline"),
+    ]);
+  }
+
+  async #withdraw() {
+    await post(`executions/${this.id}/cancel`);
+    waitsChanged();
+  }
+}
+
+/** The line under a turn that says how it stands. */
+function stateOf({ status, isDown, delay, asks, waiting_for }) {
+  if (status === "queued") return "Queued";
+  if (status === "cancelled") return "Stopped.";
+  if (!isOpen({ status })) return null;
+  const waits = (asks || waiting_for.length > 0) && [asks && ["an answer", waiting_for.length > 0 && ", and "], timersAndSignals(waiting_for)];
+  if (status === "suspended") return waits ? ["Waiting for ", waits] : "Waiting…";
+  const pulse = h("span.pulse");
+  if (isDown) return h("span.waiting", pulse, "Waiting for the app, which is not running.");
+  if (delay) return h("span.waiting", pulse, delay.source && `${delay.source}: `, delay.message);
+  return [pulse, waits ? ["Working, and waiting for ", waits] : "Working…"];
 }
 
 /** A card that could not be settled is no reason to stop following its turn. */

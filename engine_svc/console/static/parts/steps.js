@@ -1,19 +1,26 @@
-// The pieces of a conversation, shared by a live turn and a recorded one.
+// The pieces of a turn: messages, calls, runs, handoffs and progress.
 
 import { fill, h } from "../lib/dom.js";
 import { time } from "../lib/format.js";
 import { isObject, parseIfStructured } from "../lib/json.js";
-import { inBackground } from "../lib/polling.js";
 import { icon } from "./icons.js";
 import { itemsView } from "./items.js";
-import { badge, notice } from "./states.js";
+import { RichText } from "./rich-text.js";
+import { badge } from "./states.js";
 import { argumentsView, exactText, labelled, valueView } from "./values.js";
 
 /** A workflow's turn may have begun with no message. */
 export const userMessage = (text, items) =>
   Boolean(text || items?.length) && h("div.said.prose", { dir: "auto" }, text, itemsView(items));
 
-export const agentText = (text) => h("div.answer.prose", { dir: "auto" }, text);
+/** A workflow's input is shown field by field, as it was typed into the form. */
+export function workflowInput(text, items) {
+  const input = parseIfStructured(text);
+  if (isObject(input)) return h("div.said.input", valueView(input, "No fields"));
+  return userMessage(text, items) || h("div.said.muted", "Started with no input");
+}
+
+export const agentText = (text) => new RichText(h("div.answer"), text).element;
 
 export function handoff(from, to) {
   const names = from ? [h("strong", from), " handed off to "] : "Handed off to ";
@@ -22,8 +29,9 @@ export function handoff(from, to) {
 
 /** What the app gave `durable.emit`. */
 export function progress(name, data) {
-  const shown = isObject(data) ? gist(data) : data === null ? "" : brief(data);
-  return h("p.progress", icon("progress"), h("strong", exactText(name)), h("span.gist", exactText(shown)));
+  const line = [icon("progress"), h("strong", exactText(name)), h("span.gist", exactText(data === null ? "" : gist(data)))];
+  if (data === null) return h("p.progress", line);
+  return h("details.emitted", h("summary.progress", line), valueView(data));
 }
 
 /** A turn's timers and signals, as the end of a sentence that begins "Waiting for". */
@@ -52,8 +60,11 @@ export class RunStep {
 export class CallStep {
   #symbol = h("span", icon("tool"));
   #state = h("span.state");
+  #answer = h("p.decision");
+  #edited = h("div");
   #result = h("div");
-  #details;
+  #items = h("div");
+  #gist = h("span.gist");
 
   constructor(name, args, source) {
     const summary = h(
@@ -61,12 +72,12 @@ export class CallStep {
       this.#symbol,
       source && h("span.muted", `${source} ›`),
       h("code", name),
-      h("span.gist", exactText(gist(args))),
+      fill(this.#gist, exactText(gist(args ?? {}))),
       this.#state,
       icon("chevron"),
     );
-    this.#details = h("details", summary, h("div.stack", labelled("Arguments", argumentsView(args)), this.#result));
-    this.element = h("div.call", this.#details);
+    const body = h("div.stack", labelled("Arguments", argumentsView(args)), this.#edited, this.#result);
+    this.element = h("div.call", h("details", summary, body), this.#answer, this.#items);
   }
 
   setStatus(status) {
@@ -74,19 +85,25 @@ export class CallStep {
     fill(this.#state, badge(status));
   }
 
-  setResult(text) {
+  /** `items` are the images and files in the result. */
+  setResult(text, items) {
     fill(this.#result, labelled("Result", valueView(parseIfStructured(text))));
+    fill(this.#items, itemsView(items));
   }
 
-  /** Events carry no results, so `load` is asked for this one when the call is open. */
-  offerResult(load) {
-    const show = () => {
-      if (!this.#details.open) return;
-      const loaded = load().then((text) => text != null && this.setResult(text));
-      inBackground(loaded, (error) => fill(this.#result, notice("bad", error.message)));
-    };
-    this.#details.ontoggle = show;
-    show();
+  /** Says who answered its approval, and with which arguments it was approved. */
+  setAnswer({ status, answered_by, on_behalf_of, edited_args }) {
+    if (!answered_by) return;
+    fill(
+      this.#answer,
+      status === "rejected" ? "Rejected by " : "Approved by ",
+      h("strong", exactText(answered_by)),
+      on_behalf_of && [" for ", h("strong", exactText(on_behalf_of))],
+      edited_args && ", with edited arguments",
+    );
+    if (!edited_args) return;
+    fill(this.#gist, exactText(gist(edited_args)));
+    fill(this.#edited, labelled("Arguments as approved", argumentsView(edited_args)));
   }
 
   /** Where its agent's steps go. */
@@ -99,40 +116,8 @@ export class CallStep {
 
 const brief = (value) => (typeof value === "string" ? value : JSON.stringify(value)).slice(0, 120);
 
-function gist(args) {
-  const fields = isObject(args) ? Object.entries(args).slice(0, 8) : [];
-  return fields.map(([name, value]) => `${name}: ${brief(value)}`).join(", ");
-}
-
-/** A session's messages as turns: `{id, timestamp, message, items, steps}`. */
-export function recordedTurns(messages) {
-  return [...Map.groupBy(messages, (message) => message.execution_id)].map(([id, turn]) => {
-    // A workflow that writes the conversation itself may begin with any message.
-    const asked = turn[0].role === "user" ? turn[0] : { content: "" };
-    const steps = recordedSteps(turn.filter((each) => each !== asked));
-    return { id, timestamp: turn[0].timestamp, message: asked.content, items: asked.items, steps };
-  });
-}
-
-function recordedSteps(messages) {
-  const results = new Map(messages.map(({ tool_call_id, content }) => [tool_call_id, content]));
-  return h(
-    "div.steps",
-    messages
-      .map(({ role, content, tool_calls = [], items = [] }) => [
-        itemsView(items.filter(({ kind }) => kind === "hosted_call")),
-        role !== "tool" && content && (role === "user" ? userMessage : agentText)(content),
-        itemsView(items.filter(({ kind }) => kind !== "hosted_call")),
-        tool_calls.map((call) => recordedCall(call, results.get(call.id) ?? "")),
-      ]),
-  );
-}
-
-/** The history keeps a handoff as the SDK does: a call whose result names the next agent. */
-function recordedCall({ name, args }, result) {
-  const target = name.startsWith("transfer_to_") && parseIfStructured(result).assistant;
-  if (typeof target === "string") return handoff("", target);
-  const step = new CallStep(name, args);
-  step.setResult(result);
-  return step.element;
+function gist(value) {
+  if (!isObject(value)) return brief(value);
+  const fields = Object.entries(value).slice(0, 8);
+  return fields.map(([name, each]) => `${brief(name)}: ${brief(each)}`).join(", ");
 }

@@ -1,8 +1,11 @@
-// Draws a turn's events as they arrive.
+// Draws what a turn did: from its events as they arrive, or from its messages in the session's history.
 
-import { fill, h } from "../lib/dom.js";
+import { h } from "../lib/dom.js";
+import { parseIfStructured } from "../lib/json.js";
+import { icon } from "./icons.js";
 import { itemsView, itemView } from "./items.js";
-import { agentText, CallStep, handoff, progress, RunStep } from "./steps.js";
+import { RichText } from "./rich-text.js";
+import { CallStep, handoff, progress, RunStep, userMessage } from "./steps.js";
 
 // A workflow's run has its path in place of a call id.
 const RUN_PATH = /(^|\/)run:/;
@@ -13,32 +16,28 @@ export class Transcript {
   #calls = new Map();
   // The nested agents and the runs that are going on: their source, by id.
   #running = new Map();
-  // Each source's text nodes, by call id.
+  // Each source's messages as `{id, view}`, by call id.
   #texts = new Map();
+  // The view in each element that holds a summary of reasoning.
+  #reasonings = new Map();
   // The items that are drawn, as JSON.
   #items = new Set();
-  // Says why nothing is happening, until something does.
-  #waiting = h("p.waiting.muted", { role: "status" });
-  #resultOf;
 
-  /** `resultOf` fetches a call's result by its id. */
-  constructor(resultOf) {
-    this.#resultOf = resultOf;
+  /** The last message of the main agent or the workflow, as it was written. */
+  get answer() {
+    return this.#texts.get("")?.at(-1)?.view.text ?? "";
   }
 
   apply({ chunk_type, content, metadata }) {
     const { tool_call_id: id, source } = metadata;
     const home = this.#homeOf(source) ?? this.element;
-    if (chunk_type !== "reset") this.#waiting.remove();
     switch (chunk_type) {
-      case "status":
-        return home.append(fill(this.#waiting, metadata.message));
       case "reasoning":
-        return this.#reason(this.#calls.get(id)?.nested ?? this.element, content);
+        return this.#reason(id, content);
       case "item":
         return this.#show(home, metadata);
       case "text":
-        return this.#write(id, content);
+        return this.#write(id, content, metadata.message_id);
       case "reset":
         return this.#drop(id, metadata.drop);
       case "tool_call": {
@@ -48,7 +47,7 @@ export class Transcript {
         return home.append(step.element);
       }
       case "tool_result":
-        this.#calls.get(id)?.offerResult(() => this.#resultOf(id));
+        if ("output" in metadata) this.#calls.get(id)?.setResult(metadata.output);
         return this.#calls.get(id)?.setStatus(metadata.status);
       case "subagent_start":
         this.#running.set(id, source);
@@ -64,6 +63,38 @@ export class Transcript {
     }
   }
 
+  /** Draws a turn from its messages, in place of its events. They lack its progress and its nested agents' work. */
+  showMessages(messages) {
+    const results = new Map(messages.map(({ tool_call_id, content }) => [tool_call_id, content]));
+    for (const { id, role, content, reasoning, tool_calls = [], items = [] } of messages) {
+      if (role === "user") this.element.append(userMessage(content, items) || "");
+      if (role === "user" || role === "tool") continue;
+      if (reasoning) this.#reason("", reasoning);
+      for (const each of items) if (each.kind === "hosted_call") this.#show(this.element, each);
+      if (content) this.#write("", content, id);
+      for (const each of items) if (each.kind !== "hosted_call") this.#show(this.element, each);
+      for (const call of tool_calls) this.#showCall(call, results.get(call.id) ?? "");
+    }
+  }
+
+  /** The history keeps a handoff as the SDK does: a call whose result names the next agent. */
+  #showCall({ id, name, args }, result) {
+    const target = name.startsWith("transfer_to_") && parseIfStructured(result).assistant;
+    if (typeof target === "string") return this.element.append(handoff("", target));
+    this.element.append(this.#calls.set(id, new CallStep(name, args)).get(id).element);
+  }
+
+  /** Adds what only the history knows of the calls. Their statuses there count only if it `isCurrent`. */
+  annotate(messages, isCurrent) {
+    for (const { tool_calls = [], tool_call_id, content, items } of messages) {
+      this.#calls.get(tool_call_id)?.setResult(content, items);
+      for (const { id, state } of tool_calls.filter((call) => call.state)) {
+        this.#calls.get(id)?.setAnswer(state);
+        if (isCurrent) this.#calls.get(id)?.setStatus(state.status);
+      }
+    }
+  }
+
   /** A run begins again after each of its waits. */
   #beginRun(path, source) {
     if (!this.#calls.has(path)) this.element.append(this.#calls.set(path, new RunStep(source)).get(path).element);
@@ -72,17 +103,18 @@ export class Transcript {
 
   /** An answer that was held back, or that a tool or a workflow gave, comes only with the ending. */
   conclude(answer, items = []) {
-    const written = (this.#texts.get("") ?? []).map((node) => node.data).join("");
-    if (!written.endsWith(answer)) this.#write("", answer);
+    const written = (this.#texts.get("") ?? []).map(({ view }) => view.text).join("");
+    if (!written.endsWith(answer)) this.#write("", answer, "ending");
     for (const each of items) if (!this.#items.has(JSON.stringify(each.item))) this.#show(this.element, each);
   }
 
-  /** Gives every call that has no outcome this status. */
+  /** Gives every call that has no outcome this status, and draws any text that has yet to be drawn. */
   markUnfinished(status) {
-    this.#waiting.remove();
     for (const step of this.#calls.values()) {
       if (!["completed", "failed", "rejected", "ended"].includes(step.status)) step.setStatus(status);
     }
+    for (const { view } of [...this.#texts.values()].flat()) view.flush();
+    for (const view of this.#reasonings.values()) view.flush();
   }
 
   /** A call's event names only its agent's tool, so it has no sure home while that tool runs twice. */
@@ -94,30 +126,34 @@ export class Transcript {
 
   #show(home, { kind, item }) {
     this.#items.add(JSON.stringify(item));
-    if (home.lastChild?.matches(".items")) home.lastChild.append(itemView({ kind, item }));
+    if (home.lastElementChild?.matches(".items")) home.lastElementChild.append(itemView({ kind, item }));
     else home.append(itemsView([{ kind, item }]));
   }
 
-  #reason(home, text) {
-    if (!home.lastChild?.matches(".reasoning")) home.append(h("p.reasoning.prose.muted", { dir: "auto" }));
-    home.lastChild.append(text);
+  #reason(callId, text) {
+    const home = this.#calls.get(callId)?.nested ?? this.element;
+    if (this.#reasonings.has(home.lastChild)) return this.#reasonings.get(home.lastChild).append(text);
+    const view = new RichText(h("div"), text);
+    home.append(h("details.reasoning", { open: true }, h("summary", "Reasoning", icon("chevron")), view.element));
+    this.#reasonings.set(home.lastChild, view);
   }
 
-  #write(id, text) {
-    const home = this.#calls.get(id)?.nested ?? this.element;
-    const nodes = this.#texts.get(id) ?? this.#texts.set(id, []).get(id);
-    if (nodes.length && nodes.at(-1).parentNode === home.lastChild) return nodes.at(-1).appendData(text);
-    nodes.push(new Text(text));
-    home.append(agentText(nodes.at(-1)));
+  #write(callId, text, id) {
+    const home = this.#calls.get(callId)?.nested ?? this.element;
+    const messages = this.#texts.get(callId) ?? this.#texts.set(callId, []).get(callId);
+    const last = messages.at(-1);
+    // An engine of an older release, which may own the turn, gives no id.
+    if (last && last.id === id && (id || last.view.element === home.lastChild)) return last.view.append(text);
+    messages.push({ id, view: new RichText(home.appendChild(h("div.answer")), text) });
   }
 
   /** `count` is in code points, and a string's length is not. */
-  #drop(id, count) {
-    const nodes = this.#texts.get(id) ?? [];
-    while (count > 0 && nodes.length) {
-      const points = [...nodes.at(-1).data];
-      if (points.length > count) nodes.at(-1).data = points.slice(0, -count).join("");
-      else nodes.pop().parentNode.remove();
+  #drop(callId, count) {
+    const messages = this.#texts.get(callId) ?? [];
+    while (count > 0 && messages.length) {
+      const points = [...messages.at(-1).view.text];
+      if (points.length > count) messages.at(-1).view.replace(points.slice(0, -count).join(""));
+      else messages.pop().view.element.remove();
       count -= points.length;
     }
   }

@@ -2,79 +2,107 @@
 
 import { access, loadAccess } from "../lib/access.js";
 import { post, send } from "../lib/api.js";
-import { h } from "../lib/dom.js";
-import { preview } from "../lib/format.js";
+import { fill, h, redrawing } from "../lib/dom.js";
+import { Draft } from "../lib/drafts.js";
+import { recall, replaceAddress } from "../lib/place.js";
 import { href, sessionHref } from "../lib/routes.js";
 import { loadSession } from "../lib/sessions.js";
 import { waitsChanged } from "../lib/waiting.js";
-import { composer } from "../parts/composer.js";
+import { Composer } from "../parts/composer.js";
+import { Conversation } from "../parts/conversation.js";
 import { icon } from "../parts/icons.js";
-import { LiveTurn, timelineLink } from "../parts/live-turn.js";
 import { rememberChat } from "../parts/sidebar.js";
-import { empty } from "../parts/states.js";
-import { recordedTurns, userMessage } from "../parts/steps.js";
+import { empty, notice } from "../parts/states.js";
 
 const NEAR_THE_END = 120;
 
 export async function chat({ id, query, signal }) {
   rememberChat(href("chat"));
-  await loadAccess({ signal });
-  const session = id ? await loadSession(id, query, signal) : { app: query.app, user_id: query.user, messages: [] };
-  const { app, user } = pickers(session);
-  const turns = h("div.turns");
-  const welcome = empty("chat", "Start a conversation", "Answers, tool calls and approvals appear here as they happen.", whoseMemories());
+  const [found] = await Promise.all([id && loadSession(id, signal), loadAccess({ signal })]);
+  const draft = Draft.of(id);
+  const app = h("select", { onchange: choose });
+  const user = h("input", { placeholder: "None", spellcheck: "false", onchange: choose });
+  user.value = found ? found.user_id : (query.user ?? access.caller);
   const fresh = h("a.button", { hidden: true }, icon("plus"), "New chat");
+  const health = h("div");
+  const [drawApps, drawHealth] = [app, health].map(redrawing);
+  const turns = h("div.turns", empty("chat", "Start a conversation", "Answers, tool calls and approvals appear here as they happen.", whoseMemories()));
+  const composer = new Composer({ draft, above: health, onSend, onStop });
+  let conversation;
+
   // A session that exists keeps its user as written.
-  const userId = () => (session.session_id ? session.user_id : user.value.trim());
-  let live;
+  const target = () => conversation?.session ?? { session_id: "", app: app.value, user_id: user.value.trim() };
 
-  function settleOn(sessionId) {
-    Object.assign(session, { session_id: sessionId, user_id: userId() });
-    history.replaceState(null, "", sessionHref("chat", session));
+  function showApps() {
+    const fixed = conversation?.session.app;
+    const apps = access.apps.filter(({ name }) => !fixed || name === fixed);
+    const wanted = apps.find(({ name }) => name === (app.value || query.app));
+    const chosen = wanted ?? apps.find(({ ready }) => ready) ?? apps[0];
+    drawApps([apps.map(({ name, ready }) => [name, ready]), fixed], () => [
+      apps.map((each) => h("option", { value: each.name, selected: each === chosen }, each.name, !each.ready && " (not ready)")),
+      !apps.length && h("option", { value: fixed ?? "" }, fixed ?? "None is up yet"),
+    ]);
+    drawHealth([chosen?.name, chosen?.ready], () => !chosen?.ready && notRunning(chosen?.name ?? fixed));
+    composer.setApp(chosen);
+  }
+
+  function choose() {
+    replaceAddress(sessionHref("chat", target()));
     rememberChat(location.hash);
+    showApps();
+  }
+
+  function enter(session) {
+    conversation = new Conversation(session, { signal, onChange: () => composer.setOpen(Boolean(conversation.open)) });
+    fill(turns, conversation.element);
+    draft.moveTo(session.session_id);
     Object.assign(fresh, { hidden: false, href: sessionHref("chat", { ...session, session_id: "" }) });
-    app.disabled = Boolean(session.app);
-    user.disabled = true;
+    app.disabled = user.disabled = true;
+    choose();
   }
 
-  function follow(turn) {
-    welcome.remove();
-    live?.superseded();
-    live = new LiveTurn({ ...turn, signal, onOpen: box.setOpen });
-    turns.append(live.element);
+  async function onSend(request, shown, key) {
+    const { session_id, app, user_id } = target();
+    const options = { body: { ...request, session_id, app, user_id }, signal, headers: { "Idempotency-Key": key } };
+    if (conversation?.open) {
+      // A browser has only six connections to a host, so a queued turn does not hold one while it waits.
+      const body = { ...options.body, on_busy: "queue", wait: false };
+      const { execution_id, status, queued } = await (await send("POST", "invoke", { ...options, body })).json();
+      conversation.begin({ ...shown, id: execution_id, status, queued });
+    } else {
+      const response = await send("POST", "invoke/stream", options).catch(whenBusy);
+      if (!conversation) {
+        enter({ session_id: response.headers.get("X-Session-ID"), app, user_id });
+        conversation.watch();
+      }
+      conversation.begin({ ...shown, id: response.headers.get("X-Execution-ID"), status: "running" }, response);
+    }
+    scrollTo(0, document.body.scrollHeight);
   }
 
-  const box = composer({
-    async onSend(message, attached, key) {
-      const said = attached.length ? { content: [{ type: "input_text", text: message }, ...attached] } : { message };
-      const body = { ...said, app: app.value, user_id: userId(), session_id: session.session_id };
-      const response = await send("POST", "invoke/stream", { body, signal, headers: { "Idempotency-Key": key } });
-      session.app = app.value;
-      settleOn(response.headers.get("X-Session-ID"));
-      const items = attached.map((item) => ({ kind: item.type.replace("input_", ""), item }));
-      follow({ id: response.headers.get("X-Execution-ID"), message, items, response });
-      scrollTo(0, document.body.scrollHeight);
-    },
-    async onStop() {
-      await post(`executions/${live.id}/cancel`);
-      waitsChanged();
-    },
-  });
-
-  const recorded = recordedTurns(session.messages);
-  const { last } = session;
-  // The last turn is drawn from its events, which also hold what its nested agents did.
-  const replayed = last && recorded.at(-1)?.id === last.execution_id ? recorded.pop() : null;
-  for (const turn of recorded) {
-    turns.append(h("section.turn", userMessage(turn.message, turn.items), turn.steps, h("footer", timelineLink(turn.id))));
+  function whenBusy(error) {
+    if (error.code !== "SESSION_BUSY") throw error;
+    conversation.refresh();
+    throw Object.assign(error, { message: "Another turn has just begun in this session. Queue your message, or wait for that turn." });
   }
-  if (last) follow({ id: last.execution_id, message: replayed?.message ?? preview(last), items: replayed?.items });
-  if (id) settleOn(id);
-  else turns.append(welcome);
+
+  async function onStop() {
+    if (conversation.open) await post(`executions/${conversation.open.id}/cancel`);
+    waitsChanged();
+  }
+
+  signal.throwIfAborted();
+  showApps();
+  if (found) {
+    enter(found);
+    await conversation.load();
+    conversation.watch();
+  }
+  addEventListener("appschange", showApps, { signal });
   keepAtTheEnd(turns, signal);
 
   const settings = h("div.buttons", h("label.inline", "App", app), h("label.inline", "User", user), fresh);
-  return h("div.chat", h("header", h("h1", "Chat"), settings), turns, box.element);
+  return h("div.chat", h("header", h("h1", "Chat"), settings), turns, composer.element);
 }
 
 function whoseMemories() {
@@ -83,21 +111,19 @@ function whoseMemories() {
   return h("p", "Sessions and memories belong to the user named above.", command);
 }
 
-function pickers({ session_id, app: chosen, user_id }) {
-  const apps = session_id && chosen ? [{ name: chosen, ready: true }] : access.apps;
-  chosen ??= apps.find(({ ready }) => ready)?.name;
-  const app = h(
-    "select",
-    apps.map(({ name, ready }) => h("option", { value: name, selected: name === chosen }, name, !ready && " (not ready)")),
-    !apps.length && h("option", { value: "" }, "None is up yet"),
+/** A runtime whose app does not load exits before it reaches the engine, so only its log has the error. */
+function notRunning(name) {
+  return notice(
+    "warning",
+    h("p", h("strong", name ? `The app ${name} is not running.` : "No app is running."), " The engine cannot reach its runtime or its tool pod."),
+    h("p", "If its code does not load, as with a syntax error, the error is in their log or in the terminal of ", h("code", "agentengine dev up"), "."),
   );
-  const user = h("input", { value: user_id ?? (session_id ? "" : access.caller), placeholder: "None", spellcheck: "false" });
-  return { app, user };
 }
 
 /** Scrolls with new text, unless the reader has gone up to read. */
 function keepAtTheEnd(turns, signal) {
-  let height = 0;
+  // A page that the reader comes back to starts where they left it, and any other at its end.
+  let height = recall("scroll") === undefined ? 0 : Infinity;
   const observer = new ResizeObserver(() => {
     if (scrollY + innerHeight > height - NEAR_THE_END) scrollTo(0, document.body.scrollHeight);
     height = document.body.scrollHeight;

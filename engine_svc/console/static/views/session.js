@@ -1,69 +1,63 @@
-// One session: its history, a branch from any turn, and delete.
+// One session: every turn of it, a branch from any that completed, and delete.
 
 import { may } from "../lib/access.js";
-import { post, remove } from "../lib/api.js";
-import { h } from "../lib/dom.js";
-import { isOpen, number, time } from "../lib/format.js";
+import { post, remove, unlessStatus } from "../lib/api.js";
+import { h, redrawing } from "../lib/dom.js";
+import { number, time } from "../lib/format.js";
+import { isObject } from "../lib/json.js";
+import { newKey } from "../lib/keys.js";
 import { href, sessionHref } from "../lib/routes.js";
 import { loadSession } from "../lib/sessions.js";
 import { action, confirmed } from "../parts/actions.js";
+import { Conversation } from "../parts/conversation.js";
 import { icon } from "../parts/icons.js";
-import { timelineLink } from "../parts/live-turn.js";
 import { facts, trail } from "../parts/page-head.js";
 import { forgetChat } from "../parts/sidebar.js";
-import { empty, notice } from "../parts/states.js";
-import { recordedTurns, userMessage } from "../parts/steps.js";
+import { empty } from "../parts/states.js";
+import { valueView } from "../parts/values.js";
 
-export async function session({ id, query, signal }) {
-  const found = await loadSession(id, query, signal);
-  const turns = recordedTurns(found.messages);
-  const problems = h("div");
+export async function session({ id, signal }) {
+  const found = await loadSession(id, signal);
+  const [title, problems, summary] = [h("h1.clamped", { dir: "auto" }, "Session"), h("div"), h("div.stack")];
+  const drawSummary = redrawing(summary);
+  const conversation = new Conversation(found, { signal, onChange: summarize, frame });
+
+  function frame(turn, record, position) {
+    if (position === 1 && record.message.trim()) title.textContent = record.message.slice(0, 500);
+    return turnCard(id, turn, record, position);
+  }
+
+  function summarize() {
+    const [{ app, user_id, agent, context }, turns] = [conversation.session, conversation.turns.length];
+    const executions = h("a", { href: href("executions", "", { session_id: id }) }, "Show all");
+    drawSummary([turns, agent, context], () => [
+      facts({ App: app, User: user_id, Agent: agent, Turns: number(turns), Executions: executions }),
+      isObject(context) && Object.keys(context).length > 0 && h("details.context", h("summary", "Run context", icon("chevron")), valueView(context)),
+      !turns && h("div.card", empty("sessions", "No turns", "This session has no messages on record.")),
+    ]);
+  }
+
+  await conversation.load();
+  conversation.watch();
   const buttons = h(
     "div.buttons",
     may("admin") && h("button.button", { onclick: action(problems, () => erase(id)) }, icon("trash"), "Delete"),
-    h("a.button.primary", { href: sessionHref("chat", found) }, icon("chat"), "Open in chat"),
+    may("invoke") && h("a.button.primary", { href: sessionHref("chat", found) }, icon("chat"), "Open in chat"),
   );
-  const title = turns[0]?.message ?? found.last?.message_preview ?? "Session";
-  return h(
-    "div.page.narrow",
-    trail("sessions", "Sessions", id),
-    h("header", h("h1.clamped", { dir: "auto" }, title.slice(0, 500)), buttons),
-    problems,
-    facts({
-      App: found.app,
-      User: found.user_id,
-      Turns: number(turns.length),
-      Executions: h("a", { href: href("executions", "", { session_id: id }) }, "Show all"),
-    }),
-    turns.map((turn, index) => turnCard(id, turn, index)),
-    !turns.length && h("div.card", empty("sessions", "No completed turn", "A turn joins the history when it completes.")),
-    found.last && found.last.status !== "completed" && unfinished(found.last),
-  );
+  return h("div.page.narrow", trail("sessions", "Sessions", id), h("header", title, buttons), problems, summary, conversation.element);
 }
 
-function turnCard(sessionId, { id, timestamp, message, items, steps }, index) {
-  const problems = h("div");
-  const branch = action(problems, async () => {
-    location.hash = sessionHref("chat", await post(`sessions/${sessionId}/branches`, { execution_id: id }));
+function turnCard(sessionId, turn, { id, timestamp }, position) {
+  const problems = h("div.stack");
+  // A click after a lost reply has the same key, and so finds the branch that the first one made.
+  const headers = { "Idempotency-Key": newKey() };
+  const onclick = action(problems, async () => {
+    location.hash = sessionHref("chat", await post(`sessions/${sessionId}/branches`, { execution_id: id }, {}, { headers }));
   });
   const title = "Start a new session that has the history up to the end of this turn";
-  return h(
-    "article.card",
-    { "aria-label": `Turn ${index + 1}` },
-    h(
-      "header",
-      h("h2", `Turn ${index + 1}`),
-      time(timestamp),
-      h("div.buttons", timelineLink(id), h("button.button.quiet", { onclick: branch, title }, icon("branch"), "Branch")),
-    ),
-    h("div.turn", problems, userMessage(message, items), steps),
-  );
-}
-
-function unfinished(last) {
-  const link = h("a", { href: href("executions", last.execution_id) }, "latest turn");
-  const state = isOpen(last) ? "is still open" : last.status === "error" ? "failed" : "was cancelled";
-  return notice("neutral", "The ", link, ` ${state}, so it is not in the history.`);
+  const branch = may("invoke") && h("button.button.quiet.branch", { onclick, title }, icon("branch"), "Branch");
+  const header = h("header", h("h2", `Turn ${position}`), timestamp && time(timestamp), h("div.buttons", branch));
+  return h("article.card", { "aria-label": `Turn ${position}` }, header, problems, turn);
 }
 
 async function erase(id) {
@@ -74,7 +68,8 @@ async function erase(id) {
     no: "Keep it",
   };
   if (!(await confirmed(question))) return;
-  await remove(`sessions/${id}`);
+  // It is gone already if the reply to an earlier click was lost.
+  await remove(`sessions/${id}`).catch(unlessStatus(404));
   forgetChat(id);
   location.replace(href("sessions"));
 }

@@ -1,5 +1,6 @@
 // The list of sessions.
 
+import { may } from "../lib/access.js";
 import { h } from "../lib/dom.js";
 import { count, preview, time } from "../lib/format.js";
 import { href, sessionHref } from "../lib/routes.js";
@@ -7,7 +8,7 @@ import { appFilter, pagedList, textFilter } from "../parts/paged-list.js";
 import { empty } from "../parts/states.js";
 
 export function sessions({ query, signal }) {
-  const start = h("a.button", { href: href("chat") }, "Start a chat");
+  const start = may("invoke") && h("a.button", { href: href("chat") }, "Start a chat");
   return pagedList({
     name: "sessions",
     title: "Sessions",

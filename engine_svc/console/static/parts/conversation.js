@@ -1,0 +1,147 @@
+// A session's turns, kept current with what other tabs and clients do in it.
+
+import { get, unlessStatus } from "../lib/api.js";
+import { fill, h } from "../lib/dom.js";
+import { isOpen } from "../lib/format.js";
+import { inBackground } from "../lib/polling.js";
+import { loadSession, loadTurns } from "../lib/sessions.js";
+import { waitsPoller } from "../lib/waiting.js";
+import { LiveTurn } from "./live-turn.js";
+import { notice } from "./states.js";
+
+const POLL_MS = 2000;
+// This many of the latest turns are drawn from their events, which takes a request for each.
+const REPLAYED = 20;
+const REPLAY_WAIT_MS = 3000;
+
+export class Conversation {
+  #list = h("div.conversation");
+  #problems = h("div");
+  element = h("div.stack", this.#list, this.#problems);
+  // By their id, in order: each `turn`, and the `element` that holds it.
+  #turns = new Map();
+  #isOutdated = false;
+  #options;
+  #poller;
+
+  /**
+   * `session` is kept current in place. `onChange` is called when it or a turn's status changes.
+   * `frame` may put a turn's element in another, given its record and its number.
+   */
+  constructor(session, { signal, onChange, frame = (element) => element }) {
+    this.session = session;
+    this.#options = { signal, onChange, frame };
+    this.#poller = waitsPoller(signal);
+  }
+
+  get turns() {
+    return Array.from(this.#turns.values(), ({ turn }) => turn);
+  }
+
+  /** The turn that holds the session, or else the first that is queued. */
+  get open() {
+    return this.turns.find(isOpen);
+  }
+
+  /** Resolves once the turns that have ended are drawn, so that the page does not move after it is shown. */
+  async load() {
+    const replays = await this.#readHistory();
+    await Promise.race([Promise.all(replays), new Promise((resolve) => setTimeout(resolve, REPLAY_WAIT_MS))]);
+  }
+
+  /** Adds a turn that this page began. It is known already if its request was sent twice. */
+  begin(record, response) {
+    if (this.#turns.has(record.id)) return response?.body.cancel();
+    const turn = this.#add({ ...record, has_execution: true, messages: [] });
+    this.#list.append(this.#turns.get(turn.id).element);
+    if (!turn.queued) turn.follow({ response });
+    this.#changed();
+  }
+
+  /** Looks at the session now, and not at the next poll. */
+  refresh() {
+    this.#poller.wake();
+  }
+
+  watch() {
+    const watching = this.#poller.until(
+      () => POLL_MS,
+      () => this.#look(),
+    );
+    inBackground(watching, (error) => fill(this.#problems, notice("bad", error.message)));
+  }
+
+  /** The history can be large, so it is read again only if it has something new. */
+  async #look() {
+    const [{ session_id }, { signal }] = [this.session, this.#options];
+    const latest = await loadSession(session_id, signal);
+    const queued = this.turns.filter((turn) => turn.queued).map(({ id }) => id);
+    const hasMoved = JSON.stringify(latest) !== JSON.stringify(this.session);
+    if (hasMoved || String(queued) !== String(latest.queued_execution_ids)) {
+      const limit = Math.min(1000, Math.max(queued.length, latest.queued_execution_ids.length) + 5);
+      const { executions } = await get("executions", { session_id, limit }, { signal });
+      for (const execution of executions) this.#turns.get(execution.execution_id)?.turn.notice(execution);
+      this.#isOutdated ||= executions.some(({ execution_id }) => !this.#turns.has(execution_id));
+      this.session = latest;
+      this.#changed();
+    }
+    if (this.#isOutdated || (await this.#hasLateResult())) await this.#readHistory();
+  }
+
+  async #hasLateResult() {
+    const turn = this.turns.findLast(({ unknownCalls }) => unknownCalls > 0);
+    const found = turn && (await get(`executions/${turn.id}`, {}, { signal: this.#options.signal }).catch(unlessStatus(404)));
+    if (!found) return false;
+    return (found.execution.completed_tool_calls ?? []).filter(({ status }) => status === "unknown").length < turn.unknownCalls;
+  }
+
+  /** Gives a promise for each new turn that has ended, which resolves once it is drawn. */
+  async #readHistory() {
+    this.#isOutdated = false;
+    const records = await loadTurns(this.session.session_id, this.#options.signal).catch((error) => {
+      this.#isOutdated = true;
+      throw error;
+    });
+    const firstReplayed = records.findLastIndex(({ queued }) => !queued) + 1 - REPLAYED;
+    const replays = records.map((record, index) => {
+      if (this.#turns.has(record.id)) return this.#turns.get(record.id).turn.update(record);
+      const turn = this.#add(record);
+      if (!isOpen(record)) return record.has_execution && index >= firstReplayed ? turn.follow() : turn.showRecord();
+      if (!record.queued) turn.follow();
+    });
+    this.#order(records.map(({ id }) => id));
+    this.#changed();
+    return replays;
+  }
+
+  #add(record) {
+    const { signal, frame } = this.#options;
+    const onOutdated = () => {
+      this.#isOutdated = true;
+      this.refresh();
+    };
+    const onChange = () => {
+      if (this.turns.some(({ queued }) => queued)) this.refresh();
+      this.#options.onChange();
+    };
+    const turn = new LiveTurn(record, { app: this.session.app, signal, onChange, onOutdated });
+    this.#turns.set(turn.id, { turn, element: frame(turn.element, record, this.#turns.size + 1) });
+    return turn;
+  }
+
+  /** Puts these turns first, in this order. Only what is out of place is moved, since a move loses the focus. */
+  #order(ids) {
+    this.#turns = new Map([...ids, ...this.#turns.keys()].map((id) => [id, this.#turns.get(id)]));
+    let next = this.#list.firstChild;
+    for (const { element } of this.#turns.values()) {
+      if (element === next) next = next.nextSibling;
+      else this.#list.insertBefore(element, next);
+    }
+  }
+
+  #changed() {
+    const { turns } = this;
+    for (const turn of turns) turn.setLast(turn === turns.at(-1));
+    this.#options.onChange();
+  }
+}
