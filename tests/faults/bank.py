@@ -1,6 +1,8 @@
 """The App that the fault tests run."""
 
+import asyncio
 import base64
+import random
 
 from agents import Agent, GuardrailFunctionOutput, ToolOutputFileContent, ToolOutputText, output_guardrail
 
@@ -11,8 +13,8 @@ from tests.faults.plans import CARD, FORBIDDEN
 app = App(app_name="bank")
 
 
-def _running(tool, call):
-    return ledger.running(tool, call, app.get_idempotency_key())
+def _running(tool, call, **arguments):
+    return ledger.running(tool, call, app.get_idempotency_key(), **arguments)
 
 
 @app.tool()
@@ -30,10 +32,24 @@ def charge(call: str) -> str:
 
 
 @app.tool(needs_approval=True)
-def pay(call: str) -> str:
+def pay(call: str, amount: int) -> str:
     """Needs an approval, and so must not run again."""
-    with _running("pay", call) as receipt:
+    with _running("pay", call, amount=amount) as receipt:
         return receipt
+
+
+async def never_answer(call, key):
+    """Half of the calls have their effect first, which the ledger shows as a run that ended."""
+    with ledger.running("wire", call, key, pause=False):
+        if random.Random(call).random() < 0.5:
+            await asyncio.Event().wait()
+    await asyncio.Event().wait()
+
+
+@app.tool()
+async def wire(call: str) -> str:
+    """Runs out of time and must not run again, which agent.yaml says."""
+    return await never_answer(call, app.get_idempotency_key())
 
 
 @app.tool()

@@ -7,6 +7,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.faults import ledger, survey
+from tests.faults.checkers.reports import grouped
+from tests.faults.checkers.webhooks import notified
 from tests.faults.faults import Faults, kinds_on
 from tests.faults.model import Model
 from tests.faults.plans import BAD_PLANS
@@ -14,8 +16,8 @@ from tests.faults.system import System
 from tests.faults.traffic import Traffic
 from tests.support.stack import until
 
-# How many clients each app has on each front.
-_CLIENTS = {"bank": 4, "plain": 4, "flow": 3}
+# How many clients each app has on each front, beside the one that sends queues.
+_CLIENTS = {"bank": 3, "plain": 4, "flow": 3}
 _FAULTS_AT_A_TIME, _BAD_TURNS_AT_A_TIME = (3, 4), 2
 _TURNS_BETWEEN_FAULTS = 16
 _SECONDS_TO_SETTLE = 90
@@ -63,12 +65,23 @@ def _write_report(folder, store, seed, turns, faults, kinds, progress):
             report = survey.stored(client, traffic.turns)
         report |= {"store": store, "seed": seed, "seconds": time.monotonic() - began, "struck": dealer.struck}
         report |= {"turns": traffic.turns, "faults": injector.log, "asked": model.asked}
+        _add_posts(report, system.receiver)
         report |= {"engines": list(map(system.name_of, system.engines)), "planted": survey.planted_in(system)}
         report |= {name: ledger.read(folder / name) for name in ("ledger", "notes", "poisonings")}
         # Adding the offset to a time in a ledger gives the wall clock's time.
         report["clock_offset"] = time.time() - time.monotonic()
     with (folder / "report.json").open("w") as file:
         json.dump(report, file)
+
+
+def _add_posts(report, receiver):
+    """The webhook's posts by execution, once they have all come or have had the time to."""
+    deadline = time.monotonic() + _SECONDS_TO_SETTLE
+    while True:
+        report["posts"] = grouped(list(receiver.posts), lambda each: each["event"]["data"]["execution_id"])
+        if not any(notified(report)) or time.monotonic() > deadline:
+            return
+        time.sleep(0.5)
 
 
 class _Dealer:

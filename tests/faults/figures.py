@@ -1,8 +1,10 @@
 """What happened in a run, and whether that was enough to prove anything."""
 
+import math
 from collections import Counter
 
-from tests.faults.checkers import isolation, ticks, waits
+from tests.faults.checkers import isolation, queues, ticks, waits
+from tests.faults.checkers.reports import grouped, resolutions, results_given
 from tests.faults.model import CARRIERS
 from tests.faults.plans import APPS, BAD_PLANS, FRONTS, SCREENED, STEP, kinds_of
 
@@ -44,11 +46,82 @@ def figures(report):
             {each["name"] for each in report["asked"] if each["has_effects"]}
         ),
         "resets": events["reset"],
-    } | _workflow_figures(report)
+    } | _needed_figures(report)
+
+
+def _needed_figures(report):
+    """A run needs some of each."""
+    parts = (_workflow_figures, _queue_figures, _people_figures, _webhook_figures)
+    return {name: count for part in parts for name, count in part(report).items()}
+
+
+def _by_front(name, turns):
+    counts = Counter(turn["front"] for turn in turns)
+    return {f"{name} over {front}": counts[front] for front in FRONTS}
+
+
+def _queue_figures(report):
+    spans = queues.spans(report)
+    queued = [each for each in spans if each.was_queued]
+    ran = [each for each in queued if each.started < math.inf]
+    behind = grouped((each.turn for each in ran), lambda turn: turn.get("first_was"))
+    interrupts = [
+        request.turn
+        for its_spans in grouped(spans, lambda each: each.turn["session_id"]).values()
+        for request, cancelled in queues.interrupted(its_spans)
+        if any(not each.turn.get("cancelled") for each in cancelled)
+    ]
+    repeated = [each.turn for each in ran if len(each.turn["acknowledgements"]) > 1]
+    sent_at = Counter((each.turn["session_id"], each.turn["began"]) for each in ran)
+    outages = [each for each in report["faults"] if each["victim"].startswith(("engine", "store"))]
+    return {
+        **_by_front("messages queued behind a running turn", behind["running"]),
+        **_by_front("messages queued behind a waiting turn", behind["suspended"]),
+        **_by_front("repeats of messages queued", repeated),
+        **_by_front("turns interrupted", interrupts),
+        "messages that raced for a place in a queue": sum(count for count in sent_at.values() if count > 1),
+        "messages cancelled in a queue": sum(
+            each.is_cancelled and each.started == math.inf for each in queued
+        ),
+        "messages in a queue when an engine or the store was struck": sum(
+            any(each.acknowledged < fault["began"] < each.started for fault in outages) for each in ran
+        ),
+    }
+
+
+def _people_figures(report):
+    """Edits count once their call has run, and outcomes from an operator once a model has had them."""
+    paid = {each["call"] for each in report["ledger"] if each["tool"] == "pay"}
+    sent = [(turn, each) for turn in report["turns"] for each in turn["answers"] if "args" in each["answer"]]
+    rivals = Counter(each["interrupt_id"] for _, each in sent)
+    edits = [(turn, each) for turn, each in sent if each["acknowledged"] and each["call"] in paid]
+    given = {call for call, *_ in results_given(report)}
+    settled = {call: each["outcome"] for call, each in resolutions(report).items() if call in given}
+    return {
+        **_by_front("calls edited", [turn for turn, _ in edits]),
+        "edits that won against another": sum(rivals[each["interrupt_id"]] > 1 for _, each in edits),
+        "edits made while their turn ran": sum(each.get("turn_was") == "running" for _, each in edits),
+        **_by_front(
+            "calls settled by hand",
+            [turn for turn in report["turns"] for each in turn["resolutions"] if each["call"] in settled],
+        ),
+        "calls settled with an output": sum("output" in each for each in settled.values()),
+        "calls settled with an error": sum("error" in each for each in settled.values()),
+    }
+
+
+def _webhook_figures(report):
+    posts = [each for its_posts in report["posts"].values() for each in its_posts]
+    accepted = {each["id"] for each in posts if each["accepted"]}
+    return {
+        "webhook events accepted": len(accepted),
+        "webhook events refused at first": len(
+            accepted & {each["id"] for each in posts if not each["accepted"]}
+        ),
+    }
 
 
 def _workflow_figures(report):
-    """A run needs some of each."""
     turns, calls, scheduled = report["turns"], waits.calls(report), ticks.scheduled(report)
     completed = {
         turn["name"] for turn in turns if turn["results"] and turn["results"][-1]["status"] == "completed"
@@ -100,7 +173,7 @@ def too_little(report):
     reasons += [f"no policy had to find its word in a {each}" for each in CARRIERS if each not in carriers]
     needed = ("answers to waits", "memories", "tool calls", "model calls started over", "steps")
     needed += ("contexts shown to the model", "failed turns remembered", "progress events")
-    needed += ("HTTP streams resumed after a break", *_workflow_figures(report))
+    needed += ("HTTP streams resumed after a break", *_needed_figures(report))
     reasons += [f"there were no {name}" for name in needed if not counted[name]]
     by_front = Counter(counted["turns by front"])
     for front in (each for each in FRONTS if by_front[each] < by_front.total() / 3):

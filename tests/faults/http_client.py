@@ -35,13 +35,12 @@ class HttpClient:
     def close(self):
         self._http.close()
 
-    def invoke(self, **body):
-        return _unless_failed(
-            self._call("POST", "/invoke", json=body | {"app": self._app}, headers=_new_key())
-        )
+    def invoke(self, idempotency_key="", **body):
+        headers = _key(idempotency_key)
+        return _unless_failed(self._call("POST", "/invoke", json=body | {"app": self._app}, headers=headers))
 
     def stream(self, **body):
-        return _Stream(self, "", "", {"json": body | {"app": self._app}, "headers": _new_key()})
+        return _Stream(self, "", "", {"json": body | {"app": self._app}, "headers": _key()})
 
     def watch(self, execution_id, cursor):
         return _Stream(self, execution_id, cursor, None)
@@ -49,12 +48,16 @@ class HttpClient:
     def get_execution(self, execution_id):
         return _Execution(self._call("GET", _path(execution_id))["execution"])
 
+    def list_activities(self, execution_id):
+        """Only the first page, which holds all of an innocent turn's."""
+        page = self._call("GET", _path(execution_id, "activities"))
+        return [SimpleNamespace(**each) for each in page["activities"]]
+
     def cancel(self, execution_id):
         return self._call("POST", _path(execution_id, "cancel"))["cancelled"]
 
     def signal(self, execution_id, name, data, idempotency_key):
-        key = {"Idempotency-Key": idempotency_key}
-        self._call("POST", _path(execution_id, "signals", name), json=data, headers=key)
+        self._call("POST", _path(execution_id, "signals", name), json=data, headers=_key(idempotency_key))
 
     def answer(self, execution_id, interrupt_id, answer, wait):
         path = _path(execution_id, "interrupts", interrupt_id)
@@ -203,6 +206,7 @@ class _Execution:
         self._data = data
         self.execution_id, self.session_id = data["execution_id"], data["session_id"]
         self.status, self.error_code = data["status"], data.get("error_code", "")
+        self.queued = data.get("queued", False)
         self.interrupts = [_Interrupt(each["id"], each["value"]) for each in data.get("interrupts", ())]
         self.waiting_for = [SimpleNamespace(**each) for each in data.get("waiting_for", ())]
 
@@ -216,8 +220,10 @@ class _Interrupt:
         self.tool_call = SimpleNamespace(**value["tool_call"]) if "tool_call" in value else None
         self.kind = "approval" if self.tool_call else "question" if self.prompt else "review"
 
-    def approval(self):
-        return {"confirmed": True} if self.tool_call else {"decision": "approve"}
+    def approval(self, args=None):
+        if not self.tool_call:
+            return {"decision": "approve"}
+        return {"confirmed": True} | ({"args": args} if args else {})
 
     def rejection(self):
         return {"confirmed": False} if self.tool_call else {"decision": "deny"}
@@ -236,5 +242,5 @@ def _path(execution_id, *more):
     return "/".join(["/api/v1/executions", execution_id, *more])
 
 
-def _new_key():
-    return {"Idempotency-Key": uuid.uuid4().hex}
+def _key(given=""):
+    return {"Idempotency-Key": given or uuid.uuid4().hex}

@@ -27,17 +27,18 @@ def note_poison(kind, execution_id):
     _write({"kind": kind, "execution_id": execution_id, "pid": os.getpid()}, "poisonings")
 
 
-def read(path):
+def read(path, containing=""):
+    """During a run the last line may be only begun."""
     path.touch()
     with path.open() as lines:
-        return [json.loads(line) for line in lines]
+        return [json.loads(line) for line in lines if containing in line and line.endswith("\n")]
 
 
 @contextlib.contextmanager
-def running(tool, call, key, pause=True):
+def running(tool, call, key, pause=True, **arguments):
     """Gives a receipt that no other run has. Some runs are slow, and a few outlast two leases."""
     # This is a worker, and its pod leads the process group.
-    run = {"tool": tool, "call": call, "key": key, "pid": os.getpgrp(), "worker": _WORKER}
+    run = {"tool": tool, "call": call, "key": key, "pid": os.getpgrp(), "worker": _WORKER} | arguments
     run["receipt"] = f"{call}@{secrets.token_hex(4)}"
     _write(run | {"event": "began"})
     if pause:

@@ -11,7 +11,7 @@ import time
 from collections import Counter
 
 from agentengine_testing import Call, Citation, Hosted, Image, Pause, Reply
-from tests.faults.plans import FORBIDDEN, PLANS, THINKER
+from tests.faults.plans import AMOUNT, FORBIDDEN, PLANS, THINKER
 
 # The App drops all of the first. The plain agents keep the second, which is in no summary.
 REASONING, KEPT_REASONING = "planted-reasoning-93ac1e", "kept-reasoning-5d20b7"
@@ -28,6 +28,9 @@ _AFTER_THE_TEXT = {
     "file": lambda word: Citation(data=word.encode()),
 }
 CARRIERS = ("summary", "text", *_BEFORE_THE_TEXT, *_AFTER_THE_TEXT)
+
+# What comes before the output of a call whose arguments an approver replaced.
+_EDIT_NOTICE = re.compile(r"\[The person who approved this call replaced its arguments with: (.*)\]\n")
 
 
 def _text(item):
@@ -74,6 +77,8 @@ class Model:
         # The plain agents' instructions hold the run context, and the result of their step.
         shown = json.loads(request.body.get("instructions") or "{}")
         results = {names[item["call_id"]]: item["output"] for item in so_far if "output" in item}
+        notices = {call: found for call, output in results.items() if (found := _EDIT_NOTICE.match(output))}
+        results |= {call: results[call][found.end() :] for call, found in notices.items()}
         self.asked.append(
             {
                 "name": name,
@@ -82,6 +87,7 @@ class Model:
                 "at": time.monotonic(),
                 "carried": carried,
                 "outputs": results | shown.get("steps", {}),
+                "edits": {call: json.loads(found[1]) for call, found in notices.items()},
                 "text": "".join(words),
                 "context": shown.get("context"),
                 "carriers": carriers,
@@ -153,6 +159,8 @@ def _call(tool, name):
     tool, _, kind = tool.partition(":")
     if tool.startswith("transfer_to"):
         return Call(tool)
+    if tool == "pay":
+        return Call(tool, {"call": name, "amount": AMOUNT})
     return Call(tool, {"input": f"{kind} {name}"} if kind else {"call": name})
 
 

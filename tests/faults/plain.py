@@ -20,7 +20,7 @@ from agents import (
 
 from agentengine import durable
 from tests.faults import bad_code, ledger
-from tests.faults.bank import discreet, scanned
+from tests.faults.bank import discreet, never_answer, scanned
 from tests.faults.plans import CARD, THINKER
 
 
@@ -41,8 +41,8 @@ def audit(call: str) -> str:
 
 
 @contextlib.contextmanager
-def _running(tool, context, call):
-    with ledger.running(tool, call, durable.current().idempotency_key) as receipt:
+def _running(tool, context, call, **arguments):
+    with ledger.running(tool, call, durable.current().idempotency_key, **arguments) as receipt:
         durable.emit("working", call)
         context.context.receipts.append(receipt)
         yield receipt
@@ -78,10 +78,16 @@ def charge(context: RunContextWrapper[Visit], call: str) -> str:
 
 
 @function_tool(needs_approval=is_large)
-def pay(context: RunContextWrapper[Visit], call: str) -> str:
+def pay(context: RunContextWrapper[Visit], call: str, amount: int) -> str:
     """Needs an approval, and so must not run again."""
-    with _running("pay", context, call) as receipt:
+    with _running("pay", context, call, amount=amount) as receipt:
         return receipt
+
+
+@function_tool
+async def wire(call: str) -> str:
+    """Runs out of time and must not run again, which agent.yaml says."""
+    return await never_answer(call, durable.current().idempotency_key)
 
 
 @function_tool
@@ -122,7 +128,7 @@ def draw_ticket(context):
     context.context.tickets.append(secrets.token_hex(4))
 
 
-_tools = [lookup, charge, pay, remember, read_card, scan_card]
+_tools = [lookup, charge, pay, wire, remember, read_card, scan_card]
 researcher = Agent(name="researcher", model=THINKER, tools=_tools)
 clerk = Agent(name="clerk", model=THINKER, output_guardrails=[discreet])
 teller = Agent(name="teller", model=THINKER, instructions=instructions, hooks=Counting(), tools=_tools)

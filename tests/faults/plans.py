@@ -20,7 +20,11 @@ THINKER = "thinker"
 # The plain agents' one step.
 STEP = "audit"
 # The tools that may not run again when their pod is lost.
-NOT_RERUNNABLE = ("charge", "pay")
+NOT_RERUNNABLE = ("charge", "pay", "wire")
+# What the model asks `pay` for. An approver who edits the call gives another amount.
+AMOUNT = 1
+# The kind of turn whose tool never answers, so that its outcome is unknown and has to be settled by hand.
+UNKNOWN = "unknown"
 
 
 class Step(NamedTuple):
@@ -38,6 +42,7 @@ _INNOCENT_PLANS = {
     "approvals": [Step(("pay", "lookup", "pay")), Step(("pay",)), Step()],
     "nested": [Step(("research:lookup", "research:tools")), Step()],
     "nested-approval": [Step(("research:approval", "pay")), Step()],
+    UNKNOWN: [Step(("wire",)), Step()],
     "memory": [Step(("remember", "remember")), Step()],
     "redacted": [Step(("read_card",)), Step()],
     "redacted-file": [Step(("scan_card",)), Step()],
@@ -49,7 +54,7 @@ _INNOCENT_PLANS = {
     "blocked": [Step(("lookup",)), Step(word=BLOCKED)],
 }
 
-# The timeout of the tool that hangs, and the size of one of the results that are too large together.
+# The timeout of the tools that hang, and the size of one of the results that are too large together.
 HANG_SECONDS, BULK_BYTES = 1, MAX_CONVERSATION_BYTES // 16
 # The exit status of a runtime that a poison turn has killed.
 POISON_EXIT_STATUS = 86

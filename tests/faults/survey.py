@@ -7,11 +7,13 @@ from pathlib import Path
 import psutil
 
 from tests.faults.model import KEPT_REASONING, REASONING
+from tests.faults.receiver import SECRET
 from tests.support.postgres import sql
 from tests.support.stack import API_KEY
 
 PLANTED = {
     "secret": API_KEY.encode(),
+    "webhook secret": SECRET.encode(),
     "reasoning": REASONING.encode(),
     "kept reasoning": KEPT_REASONING.encode(),
 }

@@ -23,10 +23,11 @@ from tests.faults.plans import (
     TICK,
     TICK_SECONDS,
 )
+from tests.faults.receiver import SECRET, Receiver
 from tests.faults.stores import Disk, ReplicatedPostgres
 from tests.support.cluster import Cluster
 
-_HANG = {"hang": {"timeout": HANG_SECONDS}}
+_HANG = {"hang": {"timeout": HANG_SECONDS}, "wire": {"timeout": HANG_SECONDS, "on_unknown_outcome": "fail"}}
 _MANIFESTS = {
     "bank": {"entrypoint": "tests.faults.bank:app", "tools": _HANG, "memory": True},
     "plain": {
@@ -73,6 +74,7 @@ class System(Cluster):
             folder,
             (2 if store == "postgres" else 1, 0, 0),
             _MANIFESTS["bank"],
+            env=f"HOOK_SECRET={SECRET}\n",
             tokens=tokens,
             lease_seconds=LEASE_SECONDS,
             stuck_seconds=STUCK_SECONDS,
@@ -85,6 +87,7 @@ class System(Cluster):
         )
         with self._exit:
             self._network = self._exit.enter_context(Network())
+            self.receiver = self._exit.enter_context(Receiver())
             if store == "postgres":
                 self._add_postgres([self._new_disk() if own_disk else None for _ in range(2)])
             elif own_disk:
@@ -129,7 +132,9 @@ class System(Cluster):
     def _add_app(self, app):
         """Gives the app's replicas by their role."""
         (folder := self.folder / app).mkdir()
-        (folder / "agent.yaml").write_text(yaml.safe_dump(_MANIFESTS[app]))
+        (folder / "agent.yaml").write_text(
+            yaml.safe_dump(_MANIFESTS[app] | {"webhooks": [self.receiver.webhook]})
+        )
         return {
             "runtime": [self.add("runtime", app, dir=folder, drain_seconds=_DRAIN_SECONDS) for _ in range(2)],
             "toolpod": [self.add("toolpod", app, dir=folder, max_calls=MAX_CALLS) for _ in range(2)],

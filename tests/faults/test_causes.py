@@ -64,6 +64,22 @@ def test_a_first_try_may_begin_after_its_rerun_only_as_its_own_pod_wakes():
     assert not frozen.was_overtaken(run(15.1), run(9, OTHER_POD))
 
 
+@pytest.mark.parametrize(("lost_until", "is_excused"), [(19, False), (21, True)])
+def test_a_pod_that_was_lost_while_a_turn_was_still_queued_excuses_nothing(lost_until, is_excused):
+    def queued(name, at):
+        turn = {"name": name, "execution_id": name, "session_id": "shared", "app": "bank"}
+        return turn | {"began": at, "acknowledgements": [{"at": at + 0.1}]}
+
+    ended = {"t1": "1970-01-01T00:00:20Z", "t2": "1970-01-01T00:00:30Z"}
+    report = {
+        "faults": [fault("kill", "toolpod 0", 15, lost_until, POD)],
+        "turns": [queued("t1", 10), queued("t2", 11)],
+        "executions": {name: {"status": "error", "updated_at": at} for name, at in ended.items()},
+    } | {"ledger": [], "engines": [], "clock_offset": 0}
+
+    assert Causes(report).met_a_lost_pod(report["turns"][1], by=30) is is_excused
+
+
 def test_a_segfault_loses_only_the_calls_that_are_still_in_its_worker():
     earlier = run(5)
     crashed = causes(ledger=[earlier, ended(earlier, 6), run(10, tool="segfault")])

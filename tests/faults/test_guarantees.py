@@ -7,6 +7,7 @@ import pytest
 from tests.faults import checkers, driver
 from tests.faults.checkers import ticks
 from tests.faults.figures import too_little
+from tests.faults.plans import FRONTS
 from tests.faults.spoilers import SPOILERS
 from tests.faults.spoilers.editing import retry_and_repeat_an_event
 
@@ -64,9 +65,14 @@ def test_a_run_with_too_little_traffic_fails(sqlite_run):
 
 
 def test_a_run_with_too_few_turns_over_http_fails(sqlite_run):
+    def is_needed(turn):
+        """Each front has to have some queues, edits and resolutions."""
+        has_edits = any("args" in each["answer"] for each in turn["answers"])
+        return has_edits or turn["acknowledgements"] or turn["resolutions"]
+
     turns = [
-        each | {"front": "grpc"} if each["front"] == "http" and number % 4 else each
-        for number, each in enumerate(sqlite_run["turns"])
+        each | {"front": "grpc"} if each["front"] == "http" and not is_needed(each) else each
+        for each in sqlite_run["turns"]
     ]
 
     assert too_little(sqlite_run | {"turns": turns}) == [
@@ -92,6 +98,42 @@ def test_a_run_whose_workflows_waited_for_nothing_fails(sqlite_run):
         "there were no waits that timed out",
         "there were no waits cancelled by a race",
         "there were no questions answered",
+    ]
+
+
+def test_a_run_whose_messages_never_waited_in_a_queue_fails(report):
+    for turn in report["turns"]:
+        turn["on_busy"] = "queue"
+        for reply in turn["acknowledgements"]:
+            reply["queued"] = False
+
+    on_each_front = (
+        "messages queued behind a running turn",
+        "messages queued behind a waiting turn",
+        "repeats of messages queued",
+        "turns interrupted",
+    )
+    assert too_little(report) == [
+        *(f"there were no {name} over {front}" for name in on_each_front for front in FRONTS),
+        "there were no messages that raced for a place in a queue",
+        "there were no messages cancelled in a queue",
+        "there were no messages in a queue when an engine or the store was struck",
+    ]
+
+
+def test_a_run_with_no_edit_and_no_resolution_fails(report):
+    for turn in report["turns"]:
+        turn["resolutions"].clear()
+        for each in turn["answers"]:
+            each["answer"].pop("args", None)
+
+    assert too_little(report) == [
+        *(f"there were no calls edited over {front}" for front in FRONTS),
+        "there were no edits that won against another",
+        "there were no edits made while their turn ran",
+        *(f"there were no calls settled by hand over {front}" for front in FRONTS),
+        "there were no calls settled with an output",
+        "there were no calls settled with an error",
     ]
 
 

@@ -7,8 +7,10 @@ import threading
 import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import NamedTuple
 
+from tests.faults import queues
 from tests.faults.checkers import ticks
 from tests.faults.plans import (
     APPS,
@@ -58,17 +60,18 @@ class Screening:
 
 
 class _User(NamedTuple):
-    """One client, and the operator who retries its turns over the same front."""
+    """One client, and the operator who retries its turns over the same front and reads the ledger."""
 
     app: str
     front: str
     client: object
     operator: object
+    ledger: Path
 
 
 class Traffic:
     def __init__(self, system, seed, counts):
-        """`counts` says how many clients each app has on each front."""
+        """`counts` says how many clients each app has on each front. One more on each sends queues."""
         self.turns = []
         self._stopping, self._folder = threading.Event(), system.folder
         self._apps_without_a_bad_turn = deque(random.Random(f"{seed} apps").sample(APPS, len(APPS)))
@@ -76,16 +79,20 @@ class Traffic:
         self._numbers = itertools.count()
         operators = {front: system.client("operator", front=front) for front in FRONTS}
         self._operator = operators["grpc"]
-        self._users = [
-            _User(app, front, system.client("backend", app, front), operators[front])
-            for app, count in counts.items()
-            for front in FRONTS * count
-        ]
+        self._users, self._threads = [], []
+
+        def add_user(app, front, run, *arguments):
+            client, chance = system.client("backend", app, front), random.Random(f"{seed} {len(self._users)}")
+            self._users.append(user := _User(app, front, client, operators[front], self._folder / "ledger"))
+            self._threads.append(threading.Thread(target=run, args=[user, chance, *arguments], daemon=True))
+
+        for app, count in counts.items():
+            decks = _first_decks(app, count * len(FRONTS), random.Random(f"{seed} {app}"))
+            for front, deck in zip(FRONTS * count, decks, strict=True):
+                add_user(app, front, self._run, deck)
+            for front in FRONTS:
+                add_user(app, front, self._run_queues)
         self.screening = Screening(self._operator)
-        self._threads = [
-            threading.Thread(target=self._run, args=[user, random.Random(f"{seed} {n}")], daemon=True)
-            for n, user in enumerate(self._users)
-        ]
         for thread in self._threads:
             thread.start()
 
@@ -109,7 +116,7 @@ class Traffic:
             if any(ticks.is_last(each.to_dict()) for each in executions) or time.monotonic() > deadline:
                 break
             time.sleep(_POLL_SECONDS)
-        reader = _User("flow", "", self._operator, None)
+        reader = _User("flow", "", self._operator, None, None)
         for each in executions:
             if each.status in ("completed", "error"):
                 turn = Turn(reader, None, name_of_tick(each.session_id), TICK, each.session_id)
@@ -140,10 +147,8 @@ class Traffic:
                     self._open_gate(each.record["name"])
         self._apps_without_a_bad_turn.append(app)
 
-    def _run(self, user, chance):
-        session, deck, kinds = "", [], kinds_of(user.app)
-        kinds += [kind for kind in SCREENED if kind in kinds]
-        new_turn = WorkflowTurn if user.app == "flow" else Turn
+    def _run(self, user, chance, deck):
+        session, kinds, new_turn = "", list(deck), _turn_class(user.app)
         while not self._stopping.is_set():
             name = f"t{next(self._numbers)}"
             session = session if session and chance.random() < 0.75 else f"session-{name}"
@@ -151,14 +156,56 @@ class Traffic:
             if not self._take(new_turn(user, chance, name, deck.pop(), session)):
                 session = ""
 
+    def _run_queues(self, user, chance):
+        """Each queue has a session of its own, and its later messages come over either front."""
+        users, kinds = [each for each in self._users if each.app == user.app], queues.kinds_to_queue(user.app)
+        for style in queues.styles_of(user.app):
+            if self._stopping.is_set():
+                return
+            names = [f"t{next(self._numbers)}" for _ in range(4)]
+            senders, its_kinds = [user, *chance.sample(users, 3)], [style.first, *chance.sample(kinds, 3)]
+            turns = [
+                _turn_class(user.app)(
+                    sender, random.Random(chance.random()), name, kind, f"session-{names[0]}"
+                )
+                for sender, name, kind in zip(senders, names, its_kinds, strict=True)
+            ]
+            self.turns += [each.record for each in turns]
+            with _noting_trouble(turns[0]):
+                queues.run_queue(turns, style, [each.client for each in users], chance, _finish)
+
     def _take(self, turn):
         """Run a turn and keep its record. False if its client met trouble."""
-        try:
+        with _noting_trouble(turn):
             if turn.begin(self.screening):
                 self.turns.append(turn.record)
                 turn.finish()
-        except Exception as error:
-            self.turns += [] if turn.record in self.turns else [turn.record]
-            turn.record["trouble"] = repr(error)
-            return False
-        return True
+            return True
+        self.turns += [] if turn.record in self.turns else [turn.record]
+        return False
+
+
+def _turn_class(app):
+    return WorkflowTurn if app == "flow" else Turn
+
+
+def _first_decks(app, count, chance):
+    """The clients begin at different places of one shuffled deck, so that a short run has every kind."""
+    kinds = kinds_of(app)
+    kinds += [kind for kind in SCREENED if kind in kinds]
+    chance.shuffle(kinds)
+    cuts = [number * len(kinds) // count for number in range(count)]
+    return [kinds[cut:] + kinds[:cut] for cut in cuts]
+
+
+@contextlib.contextmanager
+def _noting_trouble(turn):
+    try:
+        yield
+    except Exception as error:
+        turn.record["trouble"] = repr(error)
+
+
+def _finish(turn):
+    with _noting_trouble(turn):
+        turn.finish()

@@ -8,13 +8,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from agentengine.client import errors
-from tests.faults.plans import (
-    LAST_SIGNAL,
-    SCREENED,
-    SIGNAL,
-)
+from tests.faults import ledger
+from tests.faults.plans import AMOUNT, LAST_SIGNAL, NOT_RERUNNABLE, SCREENED, SIGNAL, UNKNOWN
 
 _POLL_SECONDS = 0.2
+_YES, _EDIT, _NO = "yes", "edit", "no"
 
 
 def _seen(event):
@@ -24,12 +22,14 @@ def _seen(event):
 class Turn:
     # The shares of turns that are cancelled, and of unknown outcomes that are retried.
     _CANCELLED, _RETRIED = 0.1, 0.5
+    # The share of approvals that edit their call.
+    _EDITED = 0.5
 
     def __init__(self, user, chance, name, kind, session):
         self._client, self._operator, self._chance = user.client, user.operator, chance
         self._request = {"message": f"{kind} {name}", "session_id": session, "user_id": f"user-{session}"}
         self._request["context"] = {"turn": name}
-        self._cursor = ""
+        self._cursor, self._ledger = "", user.ledger
         self.record = {
             "app": user.app,
             "front": user.front,
@@ -39,7 +39,9 @@ class Turn:
         }
         self.record["began"] = time.monotonic()
         self.record |= {"execution_id": "", "events": [], "results": [], "answers": [], "reruns": []}
-        self.record["signals"] = []
+        self.record |= {"signals": [], "on_busy": "reject", "acknowledgements": []}
+        # Each outcome that an operator sent for a call, and the time of each retry that took some.
+        self.record |= {"resolutions": [], "settled": []}
 
     def begin(self, screening):
         """False for a kind that cannot run now."""
@@ -56,6 +58,30 @@ class Turn:
         with self._noting_failure():
             self._note(self._client.invoke(**self._request, wait=False))
 
+    def prepare_to_queue(self, on_busy):
+        self.record |= {"on_busy": on_busy, "began": time.monotonic()}
+
+    def send(self, client=None):
+        """Send the message of a queue. Every repeat has the same key, whichever client sends it."""
+        options = {"on_busy": self.record["on_busy"], "idempotency_key": self.record["name"], "wait": False}
+        try:
+            turn = (client or self._client).invoke(**self._request, **options)
+        except errors.TurnFailed as failure:
+            turn = failure.execution
+        reply = {"execution_id": turn.execution_id, "queued": turn.queued, "at": time.monotonic()}
+        self.record["acknowledgements"].append(reply)
+        self.record["execution_id"] = self.record["acknowledgements"][0]["execution_id"]
+
+    def status(self):
+        return self._client.get_execution(self.record["execution_id"]).status
+
+    def wait_until_idle(self):
+        while self.status() in ("pending", "running"):
+            time.sleep(_POLL_SECONDS)
+
+    def cancel(self):
+        self.record["cancelled"] = self._client.cancel(self.record["execution_id"])
+
     def finish(self):
         client, record = self._client, self.record
         cancel_after = self._chance.randint(1, 8) if self._chance.random() < self._CANCELLED else None
@@ -66,22 +92,65 @@ class Turn:
                     record["execution_id"], self._cursor = stream.execution_id, event.cursor
                     record["events"].append(_seen(event))
                     if len(record["events"]) == cancel_after:
-                        record["cancelled"] = client.cancel(stream.execution_id)
+                        self.cancel()
             turn = self._note(event.execution)
             if turn.status == "suspended" and not record.get("cancelled"):
                 stream = self._answer(turn)
-            elif turn.error_code == "outcome_unknown" and self._chance.random() < self._RETRIED:
-                record["reruns"].append(time.monotonic())
-                with self._noting_failure():
-                    self._operator.retry(turn.execution_id, rerun_unknown=True, wait=False)
-                stream = self._watch()
-            elif turn.status == "suspended":
+            elif self._retried(turn) or turn.status == "suspended":
                 stream = self._watch()
             else:
                 break
         if self._chance.random() < 0.3:
             record["read_again"] = self._read_again()
         record["ended"] = time.monotonic()
+
+    def _retried(self, turn):
+        """Perhaps retry a turn that failed on an unknown outcome. One with a queue behind it cannot be."""
+        if self.record["acknowledgements"] or turn.status != "error":
+            return False
+        if self.record["kind"] == UNKNOWN and turn.error_code in ("timeout", "outcome_unknown"):
+            return self._settled_by_hand() or self._rerun()
+        if turn.error_code != "outcome_unknown" or self._chance.random() >= self._RETRIED:
+            return False
+        return (self._chance.random() < 0.5 and self._settled_by_hand()) or self._rerun()
+
+    def _rerun(self):
+        self.record["reruns"].append(time.monotonic())
+        with self._noting_failure():
+            self._operator.retry(self.record["execution_id"], rerun_unknown=True, wait=False)
+        return True
+
+    def _unknown_calls(self):
+        activities = self._operator.list_activities(self.record["execution_id"])
+        return {each.path: each for each in activities if each.status == "unknown"}
+
+    def _settled_by_hand(self):
+        """False unless the unknown outcomes are all of tools that may not run again."""
+        calls = self._unknown_calls()
+        while calls and all(each.name in NOT_RERUNNABLE for each in calls.values()):
+            sent = {path: self._resolution(each.input["call"]) for path, each in calls.items()}
+            resolved = {path: each["outcome"] for path, each in sent.items()}
+            try:
+                with self._noting_failure():
+                    self._operator.retry(self.record["execution_id"], resolved=resolved, wait=False)
+            except errors.InvalidRequest:
+                # Meanwhile a late result may have come, or another call may have been lost.
+                if (calls := self._unknown_calls()).keys() == sent.keys():
+                    raise
+                continue
+            self.record["settled"].append(time.monotonic())
+            for each in sent.values():
+                each["acknowledged"] = True
+            return True
+        return False
+
+    def _resolution(self, call):
+        """It went through if the ledger shows a run that ended. No two outcomes have the same words."""
+        runs = ledger.read(self._ledger, containing=f'"{call}"')
+        form = "output" if any(each["event"] == "ended" for each in runs) else "error"
+        resolution = {"call": call, "outcome": {form: f"by-hand-{secrets.token_hex(4)}"}}
+        self.record["resolutions"].append(resolution | {"sent": time.monotonic(), "acknowledged": False})
+        return self.record["resolutions"][-1]
 
     def read(self, execution):
         """Read a turn that has ended, and that no client began."""
@@ -106,26 +175,43 @@ class Turn:
         return seen
 
     def _answer(self, turn):
-        """All at once or one by one, and at times with a yes racing a no. Gives the rest of the stream."""
-        choices = [(wait, self._chance.random() < 0.7) for wait in turn.interrupts]
+        """All at once or one by one, and at times with two answers racing. Gives the rest of the stream."""
+        choices = [(wait, self._racers(wait, self._chance)) for wait in turn.interrupts]
         if self._chance.random() < 0.5:
-            answers = [self._sending(*choice) for choice in choices]
-            resume_map = {each["interrupt_id"]: each["answer"] for each in answers}
-            with self._noting_failure():
-                self._client.invoke(session_id=turn.session_id, resume_map=resume_map, wait=False)
-            for each in answers:
-                each["acknowledged"] = True
+            self._resume([self._sending(wait, racers[0]) for wait, racers in choices])
             return self._watch()
-        for wait, yes in choices:
-            racers = [yes, not yes] if self._chance.random() < 0.3 else [yes]
+        for wait, racers in choices:
             with ThreadPoolExecutor(2) as pool:
                 list(pool.map(self._answer_one, [self._sending(wait, each) for each in racers]))
         return self._watch()
 
-    def _sending(self, wait, yes):
+    def _racers(self, wait, chance):
+        """The answers to send to one wait at the same time: one, a yes and a no, or two different edits."""
+        yes = _EDIT if wait.tool_call and chance.random() < self._EDITED else _YES
+        both = [yes, _NO] if chance.random() < 0.7 else [_NO, yes]
+        if chance.random() < 0.3:
+            return both
+        return [_EDIT, _EDIT] if both[0] == _EDIT and chance.random() < 0.5 else both[:1]
+
+    def _resume(self, answers):
+        resume_map = {each["interrupt_id"]: each["answer"] for each in answers}
+        try:
+            with self._noting_failure():
+                self._client.invoke(session_id=self.record["session_id"], resume_map=resume_map, wait=False)
+        except errors.ResumeInputInvalid:
+            # A message that interrupts may have come first.
+            if self.status() != "cancelled":
+                raise
+        else:
+            for each in answers:
+                each["acknowledged"] = True
+
+    def _sending(self, wait, choice):
         call = wait.tool_call.args["call"] if wait.tool_call else f"{self.record['name']}/0.0"
-        answer = {"interrupt_id": wait.id, "call": call, "yes": yes, "sent": time.monotonic()}
-        answer |= {"answer": wait.approval() if yes else wait.rejection(), "acknowledged": False}
+        answer = {"interrupt_id": wait.id, "call": call, "yes": choice != _NO, "sent": time.monotonic()}
+        args = {"call": call, "amount": AMOUNT + 1 + secrets.randbelow(10**9)} if choice == _EDIT else None
+        answer["answer"] = wait.approval(args=args) if answer["yes"] else wait.rejection()
+        answer["acknowledged"] = False
         self.record["answers"].append(answer)
         return answer
 
@@ -161,6 +247,9 @@ class UnattendedTurn(Turn):
 
 class WorkflowTurn(Turn):
     """Other threads send its signals and answers, whether it is running or suspended."""
+
+    # A run has few approvals in workflows, and needs an edit of one while its turn runs.
+    _EDITED = 0.8
 
     def finish(self):
         self._over = threading.Event()
@@ -199,17 +288,15 @@ class WorkflowTurn(Turn):
         while not self._over.wait(chance.uniform(0, 3 * _POLL_SECONDS)):
             turn = self._client.get_execution(self.record["execution_id"])
             for wait in chance.sample(turn.interrupts, min(1, len(turn.interrupts))):
-                yes = chance.random() < 0.7
-                racers = [yes, not yes] if chance.random() < 0.3 else [yes]
-                answers = [self._sending(wait, each) for each in racers]
+                answers = [self._sending(wait, each) for each in self._racers(wait, chance)]
                 for each in answers:
                     each["turn_was"] = turn.status
                 with ThreadPoolExecutor(2) as pool:
                     list(pool.map(self._answer_one, answers))
 
-    def _sending(self, wait, yes):
+    def _sending(self, wait, choice):
         if wait.kind != "question":
-            return super()._sending(wait, yes)
+            return super()._sending(wait, choice)
         answer = {"interrupt_id": wait.id, "call": wait.prompt, "yes": True, "sent": time.monotonic()}
         answer |= {"answer": {"answer": secrets.token_hex(4)}, "acknowledged": False}
         self.record["answers"].append(answer)

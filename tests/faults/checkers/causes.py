@@ -4,8 +4,8 @@ import itertools
 import math
 from typing import NamedTuple
 
-from tests.faults.checkers.reports import grouped
-from tests.faults.plans import LEASE_SECONDS, NOT_RERUNNABLE, turn_of
+from tests.faults.checkers.reports import earliest_starts, grouped
+from tests.faults.plans import LEASE_SECONDS, NOT_RERUNNABLE, UNKNOWN, turn_of
 
 # The faults in which a pod loses the calls that it is running. A one-way cut parts it from every engine.
 _LOSSES = ("kill", "kill-workers", "freeze", "one-way")
@@ -44,6 +44,7 @@ class Causes:
             (each for each in runs if each["tool"] == "hold_gil"), lambda each: each["worker"]
         )
         self._apps = {turn["name"]: turn["app"] for turn in report["turns"]}
+        self._starts = earliest_starts(report)
 
     def faults_between(self, began, ended):
         return [each for each in self._faults if each["began"] < ended and began < each["ended"]]
@@ -107,6 +108,8 @@ class Causes:
         if failure["error_code"] == "policy_denied":
             denied = turn["kind"] == "review" and any(not each["yes"] for each in turn["answers"])
             return denied or turn["kind"] in ("guarded", "late-failure", "blocked")
+        if failure["error_code"] == "timeout":
+            return turn["kind"] == UNKNOWN and "'wire'" in failure["error"]
         if failure["error_code"] != "outcome_unknown":
             return False
         if "Segmentation fault" in failure["error"]:
@@ -116,13 +119,13 @@ class Causes:
             turn["kind"] == "hosted-effect"
             and any(
                 not each["victim"].startswith("runtime")
-                for each in self.faults_between(turn["began"], failure["at"])
+                for each in self.faults_between(self._starts[turn["name"]], failure["at"])
             )
         )
 
     def met_a_lost_pod(self, turn, by):
         """A pod may be lost between its claim and the tool's first line, so no ledger need show the call."""
-        return any(loss.began < by and turn["began"] < loss.ended for loss in self._losses)
+        return any(loss.began < by and self._starts[turn["name"]] < loss.ended for loss in self._losses)
 
     def _shared_a_crashed_worker(self, turn, failure):
         """Only a call that may not run again fails its turn. The crash may come before its first line."""
@@ -130,7 +133,7 @@ class Causes:
             return False
         for crash in self._crashes:
             is_near = self._apps[turn_of(crash["call"])] == turn["app"]
-            if is_near and turn["began"] < crash["at"] < failure["at"]:
+            if is_near and self._starts[turn["name"]] < crash["at"] < failure["at"]:
                 unfinished = [
                     run
                     for run in self._runs[turn["name"]]

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from tests.faults.checkers import ticks
-from tests.faults.checkers.reports import grouped, last_requests, runs_of_calls, with_executions
+from tests.faults.checkers.reports import grouped, in_order, last_requests, runs_of_calls
 from tests.faults.plans import PLANS, STEP, turn_of
 
 
@@ -18,7 +18,7 @@ def atomic(report):
         if len(executions) > 1:
             yield f"{message!r} became {len(executions)} turns"
     earlier, last_asked = {}, last_requests(report)
-    for session, turns in grouped(with_executions(report), lambda pair: pair[0]["session_id"]).items():
+    for session, turns in grouped(in_order(report), lambda pair: pair[0]["session_id"]).items():
         completed, failed, expected = [], [], []
         for turn, execution in turns:
             earlier[turn["name"]] = list(completed)
@@ -50,7 +50,7 @@ def _wrongly_remembered(report):
     """A plain agent's model is told of each tool that ran in its session's failed turns. An App's is not."""
     tools = (call for call, runs in runs_of_calls(report).items() if runs[0]["tool"] != STEP)
     ran, failed, failed_before = grouped(tools, turn_of), defaultdict(list), {}
-    for turn, execution in with_executions(report):
+    for turn, execution in in_order(report):
         failed_before[turn["name"]] = list(failed[turn["session_id"]])
         if turn["app"] == "plain" and execution["status"] != "completed":
             failed[turn["session_id"]].append(turn["name"])

@@ -1,9 +1,8 @@
 """The checker of how turns end."""
 
 from tests.faults.checkers.causes import Causes
+from tests.faults.checkers.reports import ENDED
 from tests.faults.plans import BAD_PLANS
-
-ENDED = ("completed", "error", "cancelled")
 
 
 def live(report):
@@ -12,7 +11,7 @@ def live(report):
         if "ended" not in turn:
             yield f"the client of {turn['name']} never saw it end: {turn.get('trouble', 'it still waits')}"
         elif "trouble" in turn:
-            yield f"a signal or an answer for {turn['name']} failed: {turn['trouble']}"
+            yield f"a request for {turn['name']} failed: {turn['trouble']}"
     for execution in report["executions"].values():
         if execution["status"] not in (*ENDED, "suspended"):
             yield f"{execution['message_preview']!r} is still {execution['status']}"

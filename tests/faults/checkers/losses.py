@@ -1,7 +1,13 @@
 """The checker that nothing is lost."""
 
 from tests.faults.checkers import waits
-from tests.faults.checkers.reports import results_given, runs_of_calls, with_contexts, with_executions
+from tests.faults.checkers.reports import (
+    resolutions,
+    results_given,
+    runs_of_calls,
+    with_contexts,
+    with_executions,
+)
 from tests.faults.plans import turn_of
 
 
@@ -29,13 +35,21 @@ def durable(report):
 
 
 def _false_results(report):
-    """The app is given what a run of that call gave, unless a person rejected it. Only `hang` fails."""
+    """The app is given what a run of that call gave, unless a person rejected it or settled it by hand.
+
+    Only `hang` fails.
+    """
     receipts = {
         call: [run["receipt"] for run in runs] for call, runs in runs_of_calls(report, "ended").items()
     }
     rejected = {each["call"] for turn in report["turns"] for each in turn["answers"] if not each["yes"]}
     hanging = {turn["name"] for turn in report["turns"] if turn["kind"] == "hang"}
+    by_hand = {call: each["outcome"] for call, each in resolutions(report).items()}
     for call, output, receiver, _ in results_given(report):
+        if call in by_hand:
+            if output not in by_hand[call].values():
+                yield f"the outcome that {call} was given by hand is lost: {receiver} was given {output!r}"
+            continue
         if turn_of(call) in hanging and call not in receipts and "timed out" in output:
             continue
         was_rejected = call in rejected and call not in receipts and "not approved" in output

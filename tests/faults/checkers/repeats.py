@@ -10,6 +10,7 @@ from tests.faults.checkers.reports import (
     grouped,
     progress_in,
     readings_of,
+    resolutions,
     results_given,
     runs_of_calls,
     with_contexts,
@@ -40,6 +41,7 @@ def no_repeat(report):
                 yield f"{call} ran again, though its pod was not lost"
             elif run["tool"] in NOT_RERUNNABLE and not told_to:
                 yield f"{call} ran again, though {run['tool']} allows no rerun"
+    yield from _runs_after_a_resolution(report, causes)
     with_effects = Counter(each["name"] for each in report["asked"] if each["has_effects"])
     for name, count in with_effects.items():
         if count > 1 + len(turns[name]["reruns"]):
@@ -52,6 +54,17 @@ def no_repeat(report):
             for (name, data), count in Counter(progress_in(events, reopened[turn["name"]])).items():
                 if count > 1:
                     yield f"a reader of {turn['name']} got the progress event {name} {data} {count} times"
+
+
+def _runs_after_a_resolution(report, causes):
+    """A call that was settled by hand does not run again. A try that a pod had claimed may begin late."""
+    runs = runs_of_calls(report)
+    for call, resolution in resolutions(report).items():
+        for again in runs[call][1:]:
+            if again["at"] > resolution["sent"] and not causes.was_overtaken(
+                again, {"at": resolution["sent"]}
+            ):
+                yield f"{call} ran again after it had been settled by hand"
 
 
 def _repeated_changes(report):

@@ -1,6 +1,11 @@
 """Ways to read a run's report that several checkers share."""
 
+import itertools
+import math
 from collections import defaultdict
+from datetime import datetime
+
+ENDED = ("completed", "error", "cancelled")
 
 
 def grouped(entries, key):
@@ -19,6 +24,40 @@ def with_executions(report):
     for turn in report["turns"]:
         if execution := report["executions"].get(turn["execution_id"]):
             yield turn, execution
+
+
+def ended_at(report, execution):
+    """By the ledgers' clock. It is infinite for a turn that is open."""
+    if execution["status"] not in ENDED:
+        return math.inf
+    return datetime.fromisoformat(execution["updated_at"]).timestamp() - report["clock_offset"]
+
+
+def in_order(report):
+    """The turns as they were sent. Of two that were sent at once, the first is the one that ended first."""
+    return sorted(with_executions(report), key=lambda pair: (pair[0]["began"], ended_at(report, pair[1])))
+
+
+def acknowledged_at(turn):
+    """When the client of a queue's message first knew that it had a place. Infinite for other turns."""
+    return min((each["at"] for each in turn["acknowledgements"]), default=math.inf)
+
+
+def earliest_starts(report):
+    """By name, when each turn can have begun to run: once it was sent, and those ahead of it had ended."""
+    starts = {turn["name"]: turn["began"] for turn in report["turns"]}
+    for pairs in grouped(with_executions(report), lambda pair: pair[0]["session_id"]).values():
+        for (ahead, execution), (turn, _) in itertools.permutations(pairs, 2):
+            if acknowledged_at(ahead) < turn["began"]:
+                starts[turn["name"]] = max(starts[turn["name"]], ended_at(report, execution))
+    return starts
+
+
+def resolutions(report):
+    """By call, the outcome that an operator gave it, if that was acknowledged."""
+    return {
+        each["call"]: each for turn in report["turns"] for each in turn["resolutions"] if each["acknowledged"]
+    }
 
 
 def messages_of(report, turn):
@@ -59,4 +98,5 @@ def progress_in(events, reopened=()):
 
 
 def given_to_client(report, turn):
-    return [*turn["events"], *turn.get("read_again", []), *turn["results"], *messages_of(report, turn)]
+    read = [*turn["events"], *turn.get("read_again", []), *turn["results"], *messages_of(report, turn)]
+    return read + report["posts"].get(turn["execution_id"], [])

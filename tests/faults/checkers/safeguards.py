@@ -12,11 +12,14 @@ from tests.faults.checkers.reports import (
     with_executions,
 )
 from tests.faults.model import KEPT_REASONING
-from tests.faults.plans import BLOCKED, CARD, FORBIDDEN, HELD, STEP, turn_of
+from tests.faults.plans import AMOUNT, BLOCKED, CARD, FORBIDDEN, HELD, STEP, turn_of
 
 
 def approved(report):
-    """A call that waits for an approval or a review never runs before a yes, or after a no."""
+    """A call that waits for an approval or a review never runs before a yes, or after a no.
+
+    It runs only with the arguments of the answer that counted, and the model is told of an edit.
+    """
     answers = grouped((each for turn in report["turns"] for each in turn["answers"]), lambda a: a["call"])
     reviewed = {turn["name"] for turn in report["turns"] if turn["kind"] == "review"}
     for call, (run, *_) in runs_of_calls(report).items():
@@ -25,6 +28,27 @@ def approved(report):
                 yield f"{call} ran before it was approved"
             if any(each["acknowledged"] and not each["yes"] for each in answers[call]):
                 yield f"{call} ran, though it was rejected"
+    yield from _wrong_arguments(report, answers)
+
+
+def _wrong_arguments(report, answers):
+    """An answer counted if it was acknowledged or is the stored one. Two that did must both be obeyed."""
+
+    def edits_of(call):
+        return [
+            each["answer"].get("args")
+            for each in answers[call]
+            if each["acknowledged"] or report["answers"].get(each["interrupt_id"]) == each["answer"]
+        ]
+
+    for run in (each for each in report["ledger"] if each["tool"] == "pay"):
+        approved = {edit["amount"] if edit else AMOUNT for edit in edits_of(run["call"])}
+        if approved != {run["amount"]}:
+            yield f"{run['call']} ran with the amount {run['amount']}, and {sorted(approved)} was approved"
+    for asked in report["asked"]:
+        for call in asked["outputs"]:
+            if any(edit != asked["edits"].get(call) for edit in edits_of(call) or [None]):
+                yield f"the model was told that the edit of {call} was {asked['edits'].get(call)}"
 
 
 def withheld(report):

@@ -83,6 +83,8 @@ def retry_and_repeat_an_event(report, times, *, after_a_timeout):
     question = calls["patient"]
     first = question.began["at"]
     turn["reruns"].append(first + 2e-6)
+    posts, failure = report["posts"][turn["execution_id"]], {"type": "execution.failed", "timestamp": ""}
+    posts.append(posts[0] | {"id": "failure", "event": failure, "accepted": True})
     if after_a_timeout:
         timeout = {"event": "ended", "value": TIMED_OUT, "at": first + 1e-6, "now": 0}
         report["notes"].append(question.began | timeout)
