@@ -20,8 +20,8 @@ class Entry(NamedTuple):
 async def all_turns(db: Database, session_id: str) -> list[Entry]:
     # The executions come first, so that a turn which is committed between the two reads is not missed.
     executions = await db.read(
-        "SELECT id, previous, created_at, queued FROM executions WHERE session_id = :id "
-        "ORDER BY queued, created_at + queued_for",
+        "SELECT id, previous, created_at, queued, (SELECT last_execution FROM sessions WHERE id = :id) "
+        "FROM executions WHERE session_id = :id ORDER BY queued, created_at + queued_for",
         id=session_id,
     )
     sql = "SELECT started_at, execution_id, number FROM turns WHERE session_id = :id ORDER BY number"
@@ -29,9 +29,11 @@ async def all_turns(db: Database, session_id: str) -> list[Entry]:
     # Messages that are sent together may join the queue in another order than that of their times.
     times: dict[str, int] = {}
     latest = 0
-    for execution_id, previous, created_at, queued in executions:
+    for execution_id, previous, created_at, queued, last in executions:
         times[execution_id] = max(created_at, 1 + (latest if queued else times.get(previous, 0)))
-        latest = max(latest, times[execution_id])
+        # The queue goes on from the turn that began last, and not from one that was cancelled in it.
+        if queued or execution_id == last:
+            latest = times[execution_id]
     known = {turn.execution_id for turn in turns}
     others = [Entry(times[key], key, None) for key in times if key not in known]
     in_order = (turn._replace(time=times.get(turn.execution_id, turn.time)) for turn in turns)

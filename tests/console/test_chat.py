@@ -5,6 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from agentengine._internal.errors import SetupError
 from agentengine_testing import Call, Fail, Pause, Reply
 from tests.console.tabs import IMPATIENT
 from tests.graphs.parts import agent, ask, lookup, nested, pay, transfer
@@ -141,6 +142,10 @@ def test_a_turn_that_someone_else_retried_shows_its_answer(tab, stack):
     tab.open()
     tab.say("Tea?")
     tab.sees("llm_invocation_failed")
+    # The page is kept from learning of the retry before the click.
+    tab.tolerate("net::ERR_")
+    tab.page.route("**/api/v1/sessions/*", lambda route: route.abort())
+    tab.page.locator("#offline").wait_for()
     stack.retry(stack.get("/api/v1/executions", limit=1)["executions"][0]["execution_id"])
     tab.button("Retry").click()
     expect(tab.answers).to_have_text(["Found it."])
@@ -175,12 +180,17 @@ def test_a_long_call_is_one_line_on_a_phone_and_opens_to_its_whole_width(tab, st
     assert argument.bounding_box()["width"] > 250
 
 
-def test_the_chat_says_that_its_app_is_down_until_it_is_back(tab, stack):
+def test_the_chat_says_that_an_app_with_a_syntax_error_is_down_until_it_is_fixed(tab, stack):
     stack.script("Back.")
     tab.open()
     expect(tab.button("Send")).to_be_visible()
-    # A runtime exits in the same way when its app has a syntax error.
-    stack.services.kill("runtime")
+    (stack.folder / "broken.py").write_text("def app(:\n")
+    stack.write_manifest({"entrypoint": "broken:app"})
+    try:
+        with pytest.raises(SetupError, match="SyntaxError"):
+            stack.restart("runtime")
+    finally:
+        stack.write_manifest({})
     tab.say("Hi")
     tab.sees("The app shop is not running.")
     tab.sees("as with a syntax error, the error is in their log")

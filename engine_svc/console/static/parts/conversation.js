@@ -13,6 +13,8 @@ const POLL_MS = 2000;
 // This many of the latest turns are drawn from their events, which takes a request for each.
 const REPLAYED = 20;
 const REPLAY_WAIT_MS = 3000;
+// When the session changes, this many of its newest executions are checked for a new turn or a retry.
+const COMPARED = 10;
 
 export class Conversation {
   #list = h("div.conversation");
@@ -20,16 +22,18 @@ export class Conversation {
   element = h("div.stack", this.#list, this.#problems);
   // By their id, in order: each `turn`, and the `element` that holds it.
   #turns = new Map();
+  // The turn that began last.
+  #lastId;
   #isOutdated = false;
   #options;
   #poller;
 
   /**
-   * `session` is kept current in place. `onChange` is called when it or a turn's status changes.
+   * `onChange` is called when `session` or a turn's status changes.
    * `frame` may put a turn's element in another, given its record and its number.
    */
   constructor(session, { signal, onChange, frame = (element) => element }) {
-    this.session = session;
+    [this.session, this.#lastId] = [session, session.last_execution_id];
     this.#options = { signal, onChange, frame };
     this.#poller = waitsPoller(signal);
   }
@@ -54,7 +58,10 @@ export class Conversation {
     if (this.#turns.has(record.id)) return response?.body.cancel();
     const turn = this.#add({ ...record, has_execution: true, messages: [] });
     this.#list.append(this.#turns.get(turn.id).element);
-    if (!turn.queued) turn.follow({ response });
+    if (!turn.queued) {
+      this.#lastId = turn.id;
+      turn.follow({ response });
+    }
     this.#changed();
   }
 
@@ -74,15 +81,18 @@ export class Conversation {
   /** The history can be large, so it is read again only if it has something new. */
   async #look() {
     const [{ session_id }, { signal }] = [this.session, this.#options];
+    // These are noted first, since the reply may not know of one that is queued meanwhile.
+    const queued = this.turns.filter((turn) => turn.queued);
     const latest = await loadSession(session_id, signal);
-    const queued = this.turns.filter((turn) => turn.queued).map(({ id }) => id);
-    const hasMoved = JSON.stringify(latest) !== JSON.stringify(this.session);
-    if (hasMoved || String(queued) !== String(latest.queued_execution_ids)) {
-      const limit = Math.min(1000, Math.max(queued.length, latest.queued_execution_ids.length) + 5);
-      const { executions } = await get("executions", { session_id, limit }, { signal });
-      for (const execution of executions) this.#turns.get(execution.execution_id)?.turn.notice(execution);
-      this.#isOutdated ||= executions.some(({ execution_id }) => !this.#turns.has(execution_id));
-      this.session = latest;
+    for (const turn of queued) if (!latest.queued_execution_ids.includes(turn.id)) turn.follow();
+    if (JSON.stringify(latest) !== JSON.stringify(this.session)) {
+      const { executions } = await get("executions", { session_id, limit: COMPARED }, { signal });
+      for (const { execution_id, status } of executions) {
+        const turn = this.#turns.get(execution_id)?.turn;
+        if (!turn) this.#isOutdated = true;
+        else if (turn.status === "error" && status !== "error") turn.follow({ status: "running" });
+      }
+      [this.session, this.#lastId] = [latest, latest.last_execution_id];
       this.#changed();
     }
     if (this.#isOutdated || (await this.#hasLateResult())) await this.#readHistory();
@@ -140,8 +150,7 @@ export class Conversation {
   }
 
   #changed() {
-    const { turns } = this;
-    for (const turn of turns) turn.setLast(turn === turns.at(-1));
+    for (const turn of this.turns) turn.setLast(turn.id === this.#lastId);
     this.#options.onChange();
   }
 }

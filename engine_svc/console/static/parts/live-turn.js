@@ -32,6 +32,7 @@ export class LiveTurn {
   #record;
   #options;
   #stream;
+  #poller;
   #isFollowing = false;
   #isLast = true;
   #errorCode;
@@ -48,6 +49,7 @@ export class LiveTurn {
     [this.#record, this.#options] = [record, options];
     ({ id: this.id, status: this.status, queued: this.queued, error_code: this.#errorCode } = record);
     this.#stream = new EventStream(this.id, options.signal);
+    this.#poller = waitsPoller(options.signal);
     const said = (this.#app?.is_workflow ? workflowInput : userMessage)(record.message, record.items);
     const footer = h("footer", this.#state, this.#buttons);
     this.element = h("section.turn", said, this.#transcript.element, this.#ending, this.#problems, footer);
@@ -85,21 +87,21 @@ export class LiveTurn {
     this.#transcript.annotate(record.messages, isCurrent);
     // Text that was cut off in mid-stream is only in the history.
     const last = record.messages.findLast(({ role, content }) => role === "assistant" && content);
-    if (isCurrent && last && this.status !== "completed") this.#transcript.conclude(last.content);
+    if (isCurrent && last && this.status !== "completed") this.#transcript.showCutOff(last.content);
     this.#draw();
   }
 
-  /** Takes up a turn that has left the queue, or has been retried elsewhere. */
-  notice({ status, queued }) {
-    if (!this.#isFollowing && !queued && (this.queued || status !== this.status)) this.follow({ status });
-  }
-
-  /** Draws its events until it ends, and then resolves. `response` is the stream that began it, if this page did. */
+  /**
+   * Draws its events until it ends, and then resolves. `status` is the one that it has now,
+   * and `response` is the stream that began it, if this page did.
+   */
   follow({ status = this.status, response } = {}) {
     if (this.#isFollowing) return;
     this.#isFollowing = true;
     fill(this.#ending);
     fill(this.#problems);
+    this.#transcript.dropCutOff();
+    this.#record = { ...this.#record, status };
     const following = this.#follow(status, response).finally(() => (this.#isFollowing = false));
     inBackground(following, (error) => {
       // Its execution may have been removed a moment ago, and the history still has a turn that has ended.
@@ -119,7 +121,8 @@ export class LiveTurn {
       const ending = await this.#read(response, () => (hadWaits = true));
       const { status = "error", suspend_context: { interrupts = [] } = {}, waiting_for } = ending.metadata;
       await this.#showWaits(interrupts).catch(unlessPassing);
-      if (hadWaits || (status !== "completed" && status !== this.#record.status)) this.#options.onOutdated();
+      const isCutOff = isOpen(this) && ["error", "cancelled"].includes(status);
+      if (isCutOff || hadWaits) this.#options.onOutdated();
       if (status !== "suspended") return this.#end(status, ending);
       this.#transcript.markUnfinished("waiting");
       this.#setStatus(status, { interrupts, waiting_for });
@@ -163,21 +166,20 @@ export class LiveTurn {
    * A new wait is left to the caller, so that what the turn did before it is drawn first.
    */
   async #untilWoken(interrupts, attempts) {
-    const known = new Set(interrupts.map(({ id }) => id));
-    const waiting = new AbortController();
-    const signal = AbortSignal.any([this.#options.signal, waiting.signal]);
+    let known = new Set(interrupts.map(({ id }) => id));
+    const { signal } = this.#options;
     let execution;
-    await waitsPoller(signal).until(
+    await this.#poller.until(
       () => POLL_MS,
       async () => {
         ({ execution } = await get(`executions/${this.id}`, {}, { signal }));
         const open = (execution.interrupts ?? []).filter(({ id }) => known.has(id));
         await this.#showWaits(open);
         if (open.length < known.size) this.#options.onOutdated();
+        known = new Set(open.map(({ id }) => id));
         return execution.status !== "suspended" || execution.attempts !== attempts;
       },
     );
-    waiting.abort();
     return execution;
   }
 

@@ -9,6 +9,8 @@ import { CallStep, handoff, progress, RunStep, userMessage } from "./steps.js";
 
 // A workflow's run has its path in place of a call id.
 const RUN_PATH = /(^|\/)run:/;
+// Stands for the id of a message that was never finished.
+const CUT_OFF = "cut off";
 
 export class Transcript {
   element = h("div.steps");
@@ -103,9 +105,24 @@ export class Transcript {
 
   /** An answer that was held back, or that a tool or a workflow gave, comes only with the ending. */
   conclude(answer, items = []) {
-    const written = (this.#texts.get("") ?? []).map(({ view }) => view.text).join("");
-    if (!written.endsWith(answer)) this.#write("", answer, "ending");
+    this.#endWith(answer, "ending");
     for (const each of items) if (!this.#items.has(JSON.stringify(each.item))) this.#show(this.element, each);
+  }
+
+  /** Adds the text that a turn had when it failed or was stopped, unless its events gave that. */
+  showCutOff(text) {
+    this.#endWith(text, CUT_OFF);
+  }
+
+  /** A retry writes that text anew. */
+  dropCutOff() {
+    const messages = this.#texts.get("") ?? [];
+    if (messages.at(-1)?.id === CUT_OFF) messages.pop().view.element.remove();
+  }
+
+  #endWith(text, id) {
+    const written = (this.#texts.get("") ?? []).map(({ view }) => view.text).join("");
+    if (!written.endsWith(text)) this.#write("", text, id);
   }
 
   /** Gives every call that has no outcome this status, and draws any text that has yet to be drawn. */
