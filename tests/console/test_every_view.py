@@ -30,7 +30,7 @@ def visit_every_view(tab, stack, text):
         tab.page.locator(last_part).first.wait_for()
         for summary in tab.page.locator("summary, tr:first-child td.main button").all():
             summary.click()
-        expect(tab.page.locator(".rows .detail .facts")).to_have_count(tab.page.locator(".bar").count())
+        expect(tab.page.locator(".rows .detail .facts")).to_have_count(tab.page.locator(".rows > *").count())
         tab.sees(text[:100])
         yield route
 
