@@ -14,7 +14,7 @@ ALLOWED = {
     "running": "pending completed failed cancelled unknown",
     "held": "completed pending",
     "cancelled": "pending unknown running",
-    "unknown": "completed pending",
+    "unknown": "completed failed pending",
     "failed": "pending running",
     "completed": "",
     "rejected": "",
