@@ -1,5 +1,6 @@
 """`agentengine executions`."""
 
+import contextlib
 import sys
 from typing import TYPE_CHECKING, Annotated
 
@@ -24,7 +25,7 @@ from agentengine_cli.connection import (
     say_json,
     say_page,
 )
-from agentengine_cli.terminal import note, parse_json, say
+from agentengine_cli.terminal import exact, note, parse_json, say
 from agentengine_cli.times import Since, Until, parse_time
 
 if TYPE_CHECKING:
@@ -170,6 +171,8 @@ def answer(
     if private_note and not reject:
         raise SetupError("--private-note goes with --reject. No model reads the --note of another answer.")
     edited = None if args is None else parse_args(args, "--args")
+    if interrupt_id:
+        _refuse_answered(engine, execution_id, interrupt_id)
     waiting = engine.client.get_execution(execution_id)
     waits = _open_waits(waiting, interrupt_id, every or asking)
     if asking:
@@ -193,6 +196,20 @@ def answer(
     return outcomes.go_on(engine, waiting.app, send, no_wait=no_wait, as_json=as_json)
 
 
+def _refuse_answered(engine: Connection, execution_id: str, interrupt_id: str) -> None:
+    """Say who was first. A token that only answers may read that, but not the turn, once it has gone on."""
+    from agentengine.client.errors import NotFound
+    from agentengine_cli.listings import answerer
+    from agentengine_cli.tables import moment
+
+    with contextlib.suppress(NotFound):
+        wait = engine.client.get_interrupt(execution_id, interrupt_id)
+        if wait.answered_at:
+            who = answerer(wait.answered_by, (wait.answer or {}).get("on_behalf_of", ""))
+            given = exact(f"{wait.decision} by {who}, at {moment(wait.answered_at)}")
+            raise SetupError(f"{wait.id} is already answered: {given}.")
+
+
 def _open_waits(turn: "Execution", interrupt_id: str, every: bool) -> list["Interrupt"]:
     if not turn.interrupts:
         state = "waits for a timer or a signal" if turn.waiting_for else f"is {turn.status}"
@@ -200,7 +217,7 @@ def _open_waits(turn: "Execution", interrupt_id: str, every: bool) -> list["Inte
     # Never "the only one" by default: that may no longer be the one that the operator has read.
     if waits := [each for each in turn.interrupts if each.id == interrupt_id or (every and not interrupt_id)]:
         return waits
-    problem = f"{interrupt_id!r} is unknown or already answered" if interrupt_id else "No wait is named"
+    problem = f"{interrupt_id!r} is unknown or no longer open" if interrupt_id else "No wait is named"
     still_open = ", ".join(each.id for each in turn.interrupts)
     raise SetupError(f"{problem}. Give --all, or one of those that are open: {still_open}.")
 

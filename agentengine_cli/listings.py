@@ -103,7 +103,10 @@ def say_history(messages: list[Message]) -> None:
         began = f"{turn[0].timestamp.astimezone():%Y-%m-%d %H:%M %Z}"
         heading = Text.assemble((f"Turn {number}", "bold"), cell(f"  {began}  {execution_id}", "dim"))
         state = turn[0].turn
-        lines += [Text(), Text.assemble(heading, "  ", turn_status(state)) if state else heading]
+        if state:
+            heading = Text.assemble(heading, "  ", turn_status(state))
+            heading.append("" if state.has_execution else "  no record", "dim")
+        lines += [Text(), heading]
         for each in turn:
             lines += [_aside("hosted", describe(item)) for item in each.items if item.kind == "hosted_call"]
             if each.role == "tool":

@@ -81,7 +81,9 @@ def history(
 @client_command
 def import_session(
     engine: Connection,
-    file: Annotated[Path, Argument(help="Items of OpenAI's Responses API, as a JSON list or as JSON Lines.")],
+    file: Annotated[
+        Path, Argument(help="Items of OpenAI's Responses API, as JSON or JSON Lines; - for a pipe.")
+    ],
     session: Annotated[str, Option(help="The new session's id; made up by default.")] = "",
     user_id: Annotated[str | None, Option(help="Whose it is; your login name by default.")] = None,
     as_json: AsJson = False,
@@ -90,7 +92,8 @@ def import_session(
     from agentengine_cli.conversation_files import read_items
 
     user_id = login_name() if user_id is None else user_id
-    made = engine.client.import_session(read_items(file), session_id=session, user_id=user_id)
+    items = read_items(Path("/dev/stdin") if str(file) == "-" else file)
+    made = engine.client.import_session(items, session_id=session, user_id=user_id)
     _say_new_session(engine, made, as_json)
 
 

@@ -1,5 +1,6 @@
 """Builds requests, so that an argument which gRPC cannot carry is named like any other mistake."""
 
+import contextlib
 import datetime
 import json
 import uuid
@@ -83,7 +84,9 @@ def resolutions(resolved: Mapping[str, Json] | None) -> dict[str, api.Resolution
 def time_text(time: Time) -> str | None:
     """A datetime that has no zone is local time, as elsewhere in Python. The engine checks a string."""
     if isinstance(time, datetime.datetime) and time.utcoffset() is None:
-        time = time.astimezone()
+        # The ends of the calendar have no local time, and the engine reads them as UTC.
+        with contextlib.suppress(ValueError, OverflowError):
+            time = time.astimezone()
     return time.isoformat() if isinstance(time, datetime.date) else time
 
 

@@ -15,6 +15,8 @@ from engine_svc.running.responses import unique_id
 _FORMAT = "Give items of OpenAI's Responses API, as RunResult.to_input_list() does."
 # What the SDK puts in place of an id that a provider did not give.
 _FAKE_ID = "__fake_id__"
+# A provider may refuse any other field, such as an export's timestamp, in every later turn of the session.
+_MESSAGE_FIELDS = ("type", "id", "role", "content", "status", "phase", "provider_data")
 
 
 class _Part(msgspec.Struct):
@@ -107,6 +109,8 @@ def _is_call(item: Item) -> bool:
 def _as_stored(item: Item, max_depth: int) -> Item:
     if item.get("id") == _FAKE_ID and not items.is_reasoning(item):
         del item["id"]
+    if items.is_message(item):
+        return {name: value for name, value in item.items() if name in _MESSAGE_FIELDS}
     if not _is_call(item):
         return item
     # As in any turn, arguments that are no JSON object become an empty one, which every provider takes.

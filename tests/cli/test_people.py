@@ -78,11 +78,13 @@ def test_an_approver_edits_the_oldest_wait_and_an_auditor_reads_what_followed(st
 
     edit = ("--approve", "--args", '{"amount": 90}', "--note", HOSTILE, "--on-behalf-of", "maria")
     assert command(*answer, *edit, holder="approve").returncode == 0
+    late = the_error(command(*answer, "--reject", holder="approve"))
     audited = command("interrupts", "list", "--status", "answered", "--user-id", user, holder="audit").stdout
     shown = command("executions", "show", first["execution_id"], holder="audit").stdout
     history = command("sessions", "history", first["session_id"], "--all-turns", holder="audit").stdout
 
     assert [each["amount"] for each in stack.effects("pay")] == [90]
+    assert "is already answered: approved by approve for maria, at " in late
     assert timeless(audited).startswith(f"{ids}  approved\n")
     assert f'By       approve for maria, at T\nEdited   {{"amount": 90}}\nNote     {SHOWN}' in timeless(
         audited
@@ -128,6 +130,7 @@ def test_an_auditor_is_offered_nothing_that_it_may_not_do(stack, command):
 
     assert "Approval needed: pay" in shown[0].stdout
     assert [(each.returncode, offers(each)) for each in (*shown, listed)] == [(0, [])] * 3
+    assert command("executions", "watch", failed, holder="audit").returncode == 1
     assert "which token 'audit' lacks" in the_error(answered)
 
 
@@ -221,11 +224,12 @@ def test_a_message_waits_in_the_queue_or_interrupts_and_ctrl_c_cancels_only_its_
 
 def test_an_imported_conversation_goes_on_with_the_offered_command(stack, command):
     stack.script("Zoë.")
-    made = command("sessions", "import", "/dev/stdin", stdin=json.dumps(EARLIER))
+    made = command("sessions", "import", "-", stdin=json.dumps(EARLIER))
     session_id = made.stdout.strip()
 
     assert command(*shlex.split(made.stderr)[3:], "Who am I?").stdout == "Zoë.\n"
     assert stack.requests[0].user_messages == [EARLIER[0]["content"], "Who am I?"]
+    assert command("sessions", "history", session_id, "--all-turns").stdout.count("no record") == 1
     shown = command("sessions", "show", session_id, "--json").stdout
     assert json.loads(shown) == stack.get(f"/api/v1/sessions/{session_id}")
 

@@ -85,7 +85,7 @@ def test_waits_are_listed_by_time_and_kind(stack, client):
 
     assert listed(since=wait.asked_at, kind="approval") == listed(since=wait.asked_at.date()) == [wait]
     assert listed(until=wait.asked_at) == listed(kind="review") == []
-    assert listed(until=datetime.datetime.now()) == [wait]
+    assert listed(since=datetime.datetime.min, until=datetime.datetime.now()) == [wait]
     for wrong in ({"since": "noon"}, {"since": 7}, {"kind": "payment"}, {"status": "closed"}):
         with pytest.raises(errors.InvalidRequest, match=next(iter(wrong))):
             listed(**wrong)

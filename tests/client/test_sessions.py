@@ -53,6 +53,13 @@ def test_a_conversation_is_imported_once_whatever_is_lost(stack, relay, relayed,
     assert whole.to_dict() == stack.get(f"/api/v1/sessions/{made.session_id}")["session"]
 
 
+def test_an_imported_message_loses_the_fields_that_no_provider_takes(stack, client):
+    stack.script("Ada.")
+    made = client.import_session([each | {"timestamp": "2026-05-01"} for each in EARLIER])
+    client.invoke("Who am I?", session_id=made.session_id)
+    assert stack.requests[0].body["input"][:2] == EARLIER
+
+
 def test_a_whole_history_has_the_turns_that_failed_and_what_became_of_each_call(stack, client):
     stack.script(Reply(pay(1), pay(2)), Fail(400))
     one, two = (turn := client.invoke("Pay")).interrupts
