@@ -54,10 +54,9 @@ def earliest_starts(report):
 
 
 def resolutions(report):
-    """By call, the outcome that an operator gave it, if that was acknowledged."""
-    return {
-        each["call"]: each for turn in report["turns"] for each in turn["resolutions"] if each["acknowledged"]
-    }
+    """By call, the first outcome that an operator gave it and that was acknowledged."""
+    sent = [each for turn in report["turns"] for each in turn["resolutions"]]
+    return {each["call"]: each for each in reversed(sent) if each["acknowledged"]}
 
 
 def messages_of(report, turn):

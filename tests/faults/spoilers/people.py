@@ -64,6 +64,14 @@ def a_call_that_was_settled_by_hand_runs_again(report):
     report["faults"].clear()
 
 
+@spoils("no-repeat", "ran again after it had been settled by hand")
+def a_call_runs_again_between_two_resolutions(report):
+    call, asked = _a_settled_call(report)
+    report["ledger"].append(runs_of_calls(report)[call][0] | {"at": asked["at"]})
+    report["turns"][-1]["resolutions"].append(resolutions(report)[call] | {"sent": asked["at"] + 1})
+    report["faults"].clear()
+
+
 @spoils("durable", "was given by hand is lost")
 def the_model_is_not_given_the_operators_outcome(report):
     call, asked = _a_settled_call(report)
