@@ -122,7 +122,7 @@ def test_a_bad_body_is_refused_on_every_route(stack, body):
     stack.script(Call("pay", {"amount": 1}))
     turn = stack.invoke()
     names = {**turn, "interrupt_id": turn["interrupts"][0]["id"], "project": "p", "session_id": "none"}
-    names["name"] = "go"
+    names |= {"name": "go", "id": "none"}
     for rpc, verb, template in stack.documented_routes():
         # A cancel ignores fields that it does not know.
         if verb in ("POST", "PUT") and rpc != "CancelExecution":

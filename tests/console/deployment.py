@@ -27,11 +27,7 @@ class Deployment(Cluster):
 
     def __init__(self, folder, store):
         self.token_file = folder / "clients.yaml"
-        self.tokens = {
-            name: token_file.add(self.token_file, name, *has)
-            for name, has in HOLDERS.items()
-           
-        }
+        self.tokens = {name: token_file.add(self.token_file, name, *has) for name, has in HOLDERS.items()}
         config = folder / "apps.yaml"
         super().__init__(folder, (2, 0, 0), store=store, tokens=self.token_file, config=config)
         apps = {

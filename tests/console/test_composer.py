@@ -36,7 +36,9 @@ def test_each_chat_keeps_its_draft_over_other_views_and_a_reload(tab, stack):
     tab.say("Hi")
     expect(tab.answers).to_have_text(["Hello."])
     box.fill("A long\nthought")
-    tab.page.get_by_label("Attach").set_input_files({"name": "a.txt", "mimeType": "text/plain", "buffer": b"a"})
+    tab.page.get_by_label("Attach").set_input_files(
+        {"name": "a.txt", "mimeType": "text/plain", "buffer": b"a"}
+    )
 
     tab.link("Timeline").click()
     tab.page.locator(".bar").first.wait_for()

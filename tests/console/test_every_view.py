@@ -23,7 +23,13 @@ def visit_every_view(tab, stack, text):
     stack.resume(asked, {asked["interrupts"][0]["id"]: answer})
     session = done["session_id"]
     turns = [f"executions/{turn['execution_id']}" for turn in (done, waiting)]
-    views = {"inbox": ".held", "inbox/answered": "td", f"chat/{session}": ".wait", "executions": "td", "sessions": "td"}
+    views = {
+        "inbox": ".held",
+        "inbox/answered": "td",
+        f"chat/{session}": ".wait",
+        "executions": "td",
+        "sessions": "td",
+    }
     for route, last_part in (views | dict.fromkeys(turns, ".bar") | {f"sessions/{session}": ".card"}).items():
         tab.page.goto("about:blank")
         tab.open(route)

@@ -203,7 +203,9 @@ def test_a_model_call_has_a_row_while_it_runs_and_once_it_is_cancelled(tab, stac
 
 
 def test_each_try_of_a_model_call_stays_after_a_retry(tab, stack):
-    stack.script(*(Fail(503, f"Overloaded {number}.", {"retry-after-ms": "1"}) for number in (1, 2, 3)), "Hi.")
+    stack.script(
+        *(Fail(503, f"Overloaded {number}.", {"retry-after-ms": "1"}) for number in (1, 2, 3)), "Hi."
+    )
     tab.open(f"executions/{stack.invoke()['execution_id']}?activity=model:0")
     tab.sees("3 tries")
     tab.button("Retry").click()

@@ -93,7 +93,9 @@ def test_tabs_on_two_engines_follow_each_others_turns_and_retries(new_tab, stack
     second.say("Two")
     for tab in tabs:
         tab.sees("The turn failed")
-    expect(reader.page.locator("main").get_by_role("button", name=re.compile("Retry|Branch|Delete"))).to_have_count(0)
+    expect(
+        reader.page.locator("main").get_by_role("button", name=re.compile("Retry|Branch|Delete"))
+    ).to_have_count(0)
     expect(reader.link("Open in chat")).to_have_count(0)
     first.button("Retry").click()
 

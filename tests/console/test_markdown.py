@@ -71,20 +71,34 @@ def test_an_answer_is_rendered_as_it_streams_and_on_its_sessions_page_and_can_be
 
 
 def test_html_stays_text_no_image_is_fetched_and_only_safe_addresses_are_links(tab, stack):
-    unsafe = ["javascript:alert(1)", "JaVa&#115;cript:alert(1)", "data:text/html,x", "#/inbox", "//example.com"]
+    unsafe = [
+        "javascript:alert(1)",
+        "JaVa&#115;cript:alert(1)",
+        "data:text/html,x",
+        "#/inbox",
+        "//example.com",
+    ]
     links = " ".join(f"[trap]({address})" for address in unsafe)
-    answer = ask(tab, stack, f"<img src=x>\n\n![chart](https://example.com/a.png) {links} <mailto:a@example.com>")
+    answer = ask(
+        tab, stack, f"<img src=x>\n\n![chart](https://example.com/a.png) {links} <mailto:a@example.com>"
+    )
 
-    expect(answer.locator("p")).to_have_text(["<img src=x>", f"Image: chart{' trap' * 5} mailto:a@example.com"])
+    expect(answer.locator("p")).to_have_text(
+        ["<img src=x>", f"Image: chart{' trap' * 5} mailto:a@example.com"]
+    )
     addresses = answer.locator("a").evaluate_all("all => all.map(link => link.href)")
     assert addresses == ["https://example.com/a.png", "mailto:a@example.com"]
     expect(answer.locator("img")).to_have_count(0)
 
 
 def test_each_block_is_laid_out_in_its_own_direction(tab, stack):
-    answer = ask(tab, stack, "Hello.\n\nمرحبا بك.\n\n- `id` אחד\n- שתיים\n\n| שם |\n|-|\n| א |\n\n```\n# א\n```")
+    answer = ask(
+        tab, stack, "Hello.\n\nمرحبا بك.\n\n- `id` אחד\n- שתיים\n\n| שם |\n|-|\n| א |\n\n```\n# א\n```"
+    )
     expect(tab.button("Copy the answer")).to_be_visible()
-    directions = answer.locator("> *").evaluate_all("all => all.map(each => getComputedStyle(each).direction)")
+    directions = answer.locator("> *").evaluate_all(
+        "all => all.map(each => getComputedStyle(each).direction)"
+    )
     assert directions == ["ltr", "rtl", "rtl", "rtl", "ltr"]
 
 

@@ -304,7 +304,13 @@ def test_the_engine_lists_its_apps_and_filters_lists_by_them(stack):
     listed = stack.get("/api/v1/apps")
 
     assert (listed["apps"], listed["caller"]) == ([{"name": "shop", "ready": True}], "local")
-    assert stack.grpc.ListApps(api.ListAppsRequest()).permissions == ["invoke", "approve", "review", "admin"]
+    assert stack.grpc.ListApps(api.ListAppsRequest()).permissions == [
+        "invoke",
+        "approve",
+        "review",
+        "audit",
+        "admin",
+    ]
     assert turn["message_preview"] == "é" * 500
     for name in ("executions", "sessions"):
         counts = [

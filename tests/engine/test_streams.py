@@ -35,7 +35,13 @@ def test_the_stream_tells_of_calls_and_results_and_ends_once(stack):
     assert kinds(events) == ["text", "tool_call", "tool_result", "tool_call", "tool_result", "text", "done"]
     assert [each["metadata"] for each in events if each["chunk_type"].startswith("tool_")] == [
         {"source": "", "tool_name": "lookup", "tool_call_id": "call_1", "args": {"item": "tea"}},
-        {"source": "", "tool_name": "lookup", "tool_call_id": "call_1", "status": "completed"},
+        {
+            "source": "",
+            "tool_name": "lookup",
+            "tool_call_id": "call_1",
+            "status": "completed",
+            "output": "value of tea",
+        },
         {"source": "", "tool_name": "explode", "tool_call_id": "call_2", "args": {}},
         {"source": "", "tool_name": "explode", "tool_call_id": "call_2", "status": "failed"},
     ]

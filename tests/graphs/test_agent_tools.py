@@ -3,6 +3,7 @@ import functools
 import itertools
 import json
 import sys
+from unittest.mock import ANY
 
 import pydantic
 import pytest
@@ -164,7 +165,7 @@ def test_nested_text_streams_live_between_its_start_and_end(stack):
     assert [event["metadata"] for event in events if event["chunk_type"].startswith("subagent")] == [
         tag | {"subagent_name": "clerk"}
     ] * 2
-    assert [event["metadata"] for event in events if event["content"] == "Te"] == [tag]
+    assert [event["metadata"] for event in events if event["content"] == "Te"] == [tag | {"message_id": ANY}]
     assert (text_of(events), text_of(events, "tea")) == ("Asking. Done.", "Tea.")
 
 

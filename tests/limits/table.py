@@ -117,6 +117,26 @@ ROWS = [
         ),
         MESSAGE + OR_GRPC,
     ),
+    # Only punctuation counts here, and `lists` has up to three letters.
+    Row(
+        "import of empty lists, HTTP",
+        "max_message_bytes",
+        http("POST /api/v1/sessions", lambda n: b'{"items":%s}' % lists(n + 3)),
+        f"{MESSAGE}|--max-content-bytes",
+    ),
+    Row(
+        "import of empty lists, gRPC",
+        "max_message_bytes",
+        rpc("ImportSession", lambda n: api.ImportSessionRequest(items_json=lists(n + 3))),
+        f"{MESSAGE}|--max-content-bytes{OR_GRPC}",
+    ),
+    Row(
+        "import's items",
+        10_000,
+        http("POST /api/v1/sessions", lambda n: {"items": [{"role": "user", "content": "a"}] * n}),
+        "the limit is 10,000",
+        quick=False,
+    ),
     Row(
         "answer of empty lists, HTTP",
         "max_message_bytes",

@@ -1,5 +1,7 @@
 """Agents and a workflow whose sessions and streams are read."""
 
+import asyncio
+
 from agents import GuardrailFunctionOutput as Verdict
 from agents import (
     Runner,
@@ -74,3 +76,8 @@ checked_input = make("checked", echo, input_guardrails=[trips_on_input])
 
 async def workflow(order: dict) -> str:
     return (await Runner.run(desk, "Handle it.")).final_output
+
+
+async def beside_a_step(message: str) -> str:
+    result, _ = await asyncio.gather(Runner.run(desk, message), wait_for("step"))
+    return result.final_output

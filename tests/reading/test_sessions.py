@@ -1,6 +1,7 @@
 """One session, and its history with every turn and what became of each call."""
 
 import json
+import re
 
 import pytest
 
@@ -72,7 +73,7 @@ def test_every_turn_keeps_its_place_its_text_and_its_calls(stack):
     assert session["queued_execution_ids"] == [each["execution_id"] for each in queued]
     assert session["last_execution_id"] == session["open_execution_id"] == waiting["execution_id"]
     assert stack.execution(queued[0]["execution_id"])["queued"]
-    assert not {"turn", "state"} & {name for each in stack.history(session_id) for name in each}
+    assert not re.search(r'"(turn|state)"', json.dumps(stack.history(session_id)))
     for each in queued:
         stack.cancel(each["execution_id"])
 
