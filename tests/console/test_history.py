@@ -117,15 +117,15 @@ def test_a_token_that_only_invokes_sees_a_result_while_the_turn_runs(tab, stack)
     tab.sees("Stopped.")
 
 
-def test_a_call_that_was_running_when_its_turn_stopped_is_not_called_cancelled(tab, stack):
+def test_a_call_that_outlasts_its_stopped_turn_is_followed_to_its_outcome(tab, stack):
     stack.script(Call("hold", {"gate": "late"}))
     tab.open()
     tab.say("Wait")
     badge = tab.page.locator(".call .badge")
-    expect(badge).to_have_text("Running")
     until(stack.effects)
     tab.button("Stop").click()
-    expect(badge).to_have_text("Unknown")
+    tab.sees("Stopped.")
+    expect(badge).to_have_text("Running")
     stack.open_gate("late")
     expect(badge).to_have_text("Completed")
 

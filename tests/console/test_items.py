@@ -76,8 +76,18 @@ def test_an_answers_items_are_shown_once_as_it_streams_and_afterwards(tab, stack
     tab.page.reload()
     shows_them()
     tab.sees("Check the sky.")
+    source = tab.id_in_address
     tab.link("Timeline").first.click()
+    tab.page.locator(".bar").first.wait_for()
     shows_them()
+
+    # With its source gone, a branch is drawn from the history alone.
+    branch = stack.branch(source)
+    tab.page.goto("about:blank")
+    stack.http.delete(f"/api/v1/sessions/{source}")
+    tab.open(f"chat/{branch}")
+    shows_them()
+    tab.sees("Check the sky.")
 
 
 def test_a_reviewer_sees_all_that_is_held(tab, stack):

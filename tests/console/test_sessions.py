@@ -16,7 +16,7 @@ def test_a_history_shows_each_turn_and_branches_from_any(tab, stack):
     tab.sees(session)
     tab.link("Buy it").click()
     expect(tab.answers).to_have_text(["We have tea.", "Sold."])
-    tab.sees("Handed off to sales")
+    tab.sees("desk handed off to sales")
     tab.page.locator(".call summary").click()
     tab.sees("value of tea")
 
@@ -53,7 +53,8 @@ def test_a_session_is_deleted_after_a_question_unless_a_turn_is_open(tab, stack)
 
 
 def test_a_branch_links_to_no_timeline_that_went_with_its_source(tab, stack):
-    stack.script(lookup("tea"), "We have tea.", "No coffee.")
+    stack.deploy(lambda kit: agent(kit, "desk", "lookup", handoffs=[agent(kit, "sales")]))
+    stack.script(lookup("tea"), transfer("sales"), "We have tea.", "No coffee.")
     source = stack.invoke("Tea?")["session_id"]
     branch = stack.branch(source)
     own = stack.invoke("Coffee?", session_id=branch)["execution_id"]
@@ -64,6 +65,7 @@ def test_a_branch_links_to_no_timeline_that_went_with_its_source(tab, stack):
         tab.open(f"{view}/{branch}")
         expect(tab.answers).to_have_text(["We have tea.", "No coffee."])
         expect(tab.page.locator(".call summary")).to_contain_text("lookup")
+        tab.sees("Handed off to sales")
         expect(tab.link("Timeline")).to_have_attribute("href", f"#/executions/{own}")
 
 
@@ -106,7 +108,7 @@ def test_an_imported_conversation_is_shown_and_goes_on_in_the_chat(tab, stack):
     stack.script("Still here.")
     items = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello."}]
     imported = stack.post("/api/v1/sessions", user_id="ines", items=items)
-    tab.open(f"sessions/{imported.get('session', imported)['session_id']}")
+    tab.open(f"sessions/{imported['session_id']}")
     expect(tab.answers).to_have_text(["Hello."])
     expect(tab.link("Timeline")).to_have_count(0)
 

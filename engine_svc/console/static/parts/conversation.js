@@ -99,10 +99,10 @@ export class Conversation {
   }
 
   async #hasLateResult() {
-    const turn = this.turns.findLast(({ unknownCalls }) => unknownCalls > 0);
+    const turn = this.turns.findLast(({ status, unsettledCalls }) => status !== "completed" && unsettledCalls.length > 0);
     const found = turn && (await get(`executions/${turn.id}`, {}, { signal: this.#options.signal }).catch(unlessStatus(404)));
-    if (!found) return false;
-    return (found.execution.completed_tool_calls ?? []).filter(({ status }) => status === "unknown").length < turn.unknownCalls;
+    const statuses = new Map(found?.execution.completed_tool_calls?.map(({ call_id, status }) => [call_id, status]));
+    return turn?.unsettledCalls.some(({ id, state }) => statuses.has(id) && statuses.get(id) !== state.status);
   }
 
   /** Gives a promise for each new turn that has ended, which resolves once it is drawn. */

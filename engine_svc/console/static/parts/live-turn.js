@@ -60,9 +60,10 @@ export class LiveTurn {
     return access.apps.find(({ name }) => name === this.#options.app);
   }
 
-  /** How many of its calls have an unknown outcome, which a late result can still settle. */
-  get unknownCalls() {
-    return this.#record.messages.flatMap(({ tool_calls = [] }) => tool_calls).filter(({ state }) => state?.status === "unknown").length;
+  /** The calls that had no outcome when it ended. A late result can still give them one. */
+  get unsettledCalls() {
+    const calls = isOpen(this) ? [] : this.#record.messages.flatMap(({ tool_calls = [] }) => tool_calls);
+    return calls.filter(({ state }) => ["running", "unknown"].includes(state?.status));
   }
 
   /** Only a session's last turn can be retried. */
