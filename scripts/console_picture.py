@@ -1,4 +1,4 @@
-"""Makes docs/console.png: a turn of the insurance template, on a scripted model, as the console shows it."""
+"""Makes the manual's pictures of the console, from a turn of the insurance template on a scripted model."""
 
 import os
 import shutil
@@ -14,7 +14,7 @@ from agentengine_cli.create import create_app
 from agentengine_cli.local_services import LocalServices
 from agentengine_testing import Call, Reply, ScriptedProvider
 
-PICTURE = Path(__file__).parents[1] / "docs/console.png"
+DOCS = Path(__file__).parents[1] / "docs"
 CLAIM = "A stone cracked my windshield, and the repair cost $900. Please file a claim on AUTO-1001."
 OFFLINE = ["--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
@@ -38,7 +38,12 @@ def write_script(provider: ScriptedProvider) -> None:
         after(0.9, 388, "I'll file the claim and have its risk assessed.", claim, assess),
         after(0.5, 131, Call("list_claims", policy)),
         after(0.6, 204, "Low risk: it is the policy's only claim."),
-        after(0.7, 547, Call("pay_claim", {"claim_id": 1, "amount": 650})),
+        after(
+            0.7,
+            547,
+            "The risk is low. I'll pay $900 less your $250 deductible.",
+            Call("pay_claim", {"claim_id": 1, "amount": 650}),
+        ),
         after(0.8, 611, "Claim 1 is paid: $650, after your $250 deductible."),
     )
 
@@ -50,7 +55,14 @@ def photograph(page: Page) -> None:
     page.get_by_role("link", name="Timeline").click()
     page.get_by_label("Fold long waits").wait_for()
     page.mouse.move(0, 0)
-    page.screenshot(path=PICTURE)
+    page.screenshot(path=DOCS / "console.png")
+    page.get_by_role("link", name="Inbox").click()
+    page.get_by_role("heading", name="Inbox").wait_for()
+    page.get_by_role("button", name="Edit").click()
+    page.get_by_label("amount", exact=True).fill("600")
+    page.set_viewport_size({"width": 1280, "height": 640})
+    page.mouse.move(0, 0)
+    page.screenshot(path=DOCS / "inbox.png")
 
 
 def main() -> None:

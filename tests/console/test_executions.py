@@ -167,6 +167,20 @@ def test_this_mornings_failure_is_found_by_time_and_by_the_start_of_a_user(new_t
     expect(messages).to_have_text(["Refund the lamp"])
 
 
+def test_a_page_that_the_engine_ends_early_is_filled_from_the_next(tab, stack):
+    word = uuid.uuid4().hex
+    stack.script(*["ok"] * 3)
+    for number in range(3):
+        stack.invoke(f"{word} {number}")
+
+    def one_at_a_time(route):
+        route.continue_(url=re.sub(r"limit=\d+", "limit=1", route.request.url))
+
+    tab.page.route("**/api/v1/executions?*", one_at_a_time)
+    tab.open(f"executions?q={word}")
+    expect(tab.page.locator("td.main a")).to_have_text([f"{word} {number}" for number in (2, 1, 0)])
+
+
 def test_a_turn_whose_tool_raised_is_marked(tab, stack):
     user = uuid.uuid4().hex
     stack.script(Call("explode"), "Sorry.", lookup("tea"), "Found.")

@@ -123,15 +123,17 @@ def test_an_approver_sees_invisible_characters_and_every_digit(tab, stack):
     tab.sees("xthe end")
 
 
-def test_a_note_survives_a_visit_to_the_execution(tab, stack):
+def test_a_note_survives_a_visit_to_the_execution_and_a_reload(tab, stack):
     waiting(stack, pay(1))
     tab.open("inbox")
     tab.cards.get_by_role("textbox").fill("Checked the invoice")
     tab.page.get_by_role("link", name="Execution", exact=True).click()
     tab.sees("Timeline")
     tab.page.go_back()
-    tab.sees("1 request to answer")
-    expect(tab.cards.get_by_role("textbox")).to_have_value("Checked the invoice")
+    for _ in range(2):
+        tab.sees("1 request to answer")
+        expect(tab.cards.get_by_role("textbox")).to_have_value("Checked the invoice")
+        tab.page.reload()
 
 
 @DEPLOYED

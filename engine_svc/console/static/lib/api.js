@@ -105,15 +105,14 @@ export const get = (path, query, options) => call("GET", path, { query, ...optio
 export const post = (path, body = {}, query = {}, options = {}) => call("POST", path, { body, query, ...options });
 export const remove = (path) => call("DELETE", path);
 
-/** The entries of a list's pages, up to `most`, and whether more follow. */
-export async function getPages(path, query, { most = Infinity, ...options }) {
+/** The entries of all of a list's pages. */
+export async function getPages(path, query, options) {
   const entries = [];
   let page_token = "";
   do {
-    const limit = Math.min(1000, most - entries.length);
-    const page = await get(path, { ...query, limit, page_token }, options);
+    const page = await get(path, { ...query, limit: 1000, page_token }, options);
     entries.push(...page[path.split("/").at(-1)]);
     page_token = page.next_page_token;
-  } while (page_token && entries.length < most);
-  return { entries, more: Boolean(page_token) };
+  } while (page_token);
+  return entries;
 }

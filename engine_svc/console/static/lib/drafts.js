@@ -1,4 +1,4 @@
-// What has been written in each chat and not yet sent. Its text outlives a reload, and all of it a change of view.
+// What has been written in a chat, or as a wait's note, and not yet sent. Its text outlives a reload, and all of it a change of view.
 
 import { access } from "./access.js";
 
@@ -13,7 +13,7 @@ export class Draft {
   unconfirmed = null;
   #name;
 
-  /** The draft of this session, or with no id that of a new chat. */
+  /** The draft of this session or wait, or with no id that of a new chat. */
   static of(sessionId) {
     const name = nameOf(sessionId);
     if (!drafts.has(name)) Object.assign(new Draft(), JSON.parse(sessionStorage.getItem(name))).moveTo(sessionId);

@@ -9,7 +9,7 @@ export const loadSession = async (id, signal) => (await get(`sessions/${id}`, {}
  * `message` and `items` are the user's, and `messages` are the rest.
  */
 export async function loadTurns(id, signal) {
-  const { entries } = await getPages(`sessions/${id}/messages`, { all_turns: true }, { signal });
+  const entries = await getPages(`sessions/${id}/messages`, { all_turns: true }, { signal });
   const turns = [];
   for (const entry of entries) {
     const { turn: state, role, execution_id, timestamp, content, items } = entry;

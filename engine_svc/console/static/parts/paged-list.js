@@ -9,8 +9,6 @@ import { icon } from "./icons.js";
 import { NEWEST_FIRST, pager } from "./pager.js";
 import { empty, failure, loading } from "./states.js";
 
-export { appFilter, textFilter } from "./filters.js";
-
 const PAGE_SIZE = 25;
 // The engine may end a page of a search early. This many requests are made to fill it.
 const MOST_REQUESTS = 10;

@@ -14,7 +14,7 @@ export function retryButton({ execution_id, error_code }, problems, onRetried) {
     const { execution } = await get(path, {}, { partOfChange: true });
     if (execution.status !== "error") return onRetried();
     const calls = maySeeActivities()
-      ? (await getPages(`${path}/activities`, {}, { partOfChange: true })).entries
+      ? await getPages(`${path}/activities`, {}, { partOfChange: true })
       : (execution.completed_tool_calls ?? []);
     if (calls.some(isUnknown)) return fill(problems, unknownCalls(execution, calls.filter(isUnknown), onRetried));
     await post(`${path}/retry`, { wait: false });

@@ -7,7 +7,7 @@ import { icon } from "./icons.js";
 import { itemsView } from "./items.js";
 import { RichText } from "./rich-text.js";
 import { badge } from "./states.js";
-import { argumentsView, exactText, labelled, valueView } from "./values.js";
+import { argumentsView, exactText, gist, labelled, valueView } from "./values.js";
 
 /** A workflow's turn may have begun with no message. */
 export const userMessage = (text, items) =>
@@ -112,12 +112,4 @@ export class CallStep {
     this.nested ??= this.element.appendChild(h("div.steps", { role: "group", "aria-label": `Agent ${agent}` }));
     return this.nested;
   }
-}
-
-const brief = (value) => (typeof value === "string" ? value : JSON.stringify(value)).slice(0, 120);
-
-function gist(value) {
-  if (!isObject(value)) return brief(value);
-  const fields = Object.entries(value).slice(0, 8);
-  return fields.map(([name, each]) => `${brief(name)}: ${brief(each)}`).join(", ");
 }

@@ -48,12 +48,13 @@ const asText = (value) => (typeof value === "string" ? value : JSON.stringify(va
 
 export const argumentsView = (args) => valueView(args ?? {}, "No arguments");
 
-export const brief = (value) => (typeof value === "string" ? value : JSON.stringify(value)).slice(0, 120);
+const brief = (value) => (typeof value === "string" ? value : JSON.stringify(value)).slice(0, 120);
 
-/** A call's arguments on one line. */
-export function gist(args) {
-  const fields = isObject(args) ? Object.entries(args).slice(0, 8) : [];
-  return fields.map(([name, value]) => `${name}: ${brief(value)}`).join(", ");
+/** A value, such as a call's arguments, on one line. */
+export function gist(value) {
+  if (!isObject(value)) return brief(value);
+  const fields = Object.entries(value).slice(0, 8);
+  return fields.map(([name, each]) => `${brief(name)}: ${brief(each)}`).join(", ");
 }
 
 export const labelled = (label, ...content) => h("div.labelled", h("h3", label), content);

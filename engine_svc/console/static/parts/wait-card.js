@@ -3,6 +3,7 @@
 import { access, may, permissionsFor } from "../lib/access.js";
 import { ApiError, get, post, unlessStatus } from "../lib/api.js";
 import { fill, h, redrawing } from "../lib/dom.js";
+import { Draft } from "../lib/drafts.js";
 import { duration } from "../lib/format.js";
 import { inBackground } from "../lib/polling.js";
 import { sameJson } from "../lib/schema.js";
@@ -19,14 +20,11 @@ import { answerView, followedView, heldView, kindOf, KINDS, notesOf, requestView
 const SLOWEST_FOLLOW_MS = 20_000;
 const NO_REPLY = "The engine's reply did not come, so your answer may have been recorded. This card will say if it was.";
 
-// Notes that have not been sent, by caller and wait. They outlast a visit to another page.
-const drafts = new Map();
-
 export class WaitCard {
   #path;
   #interrupt;
   #follows;
-  #draftKey;
+  #draft;
   // The interrupt as it was last read after it closed, when that was, and when its outcome last changed.
   #closed;
   #readAt = 0;
@@ -41,13 +39,13 @@ export class WaitCard {
   #problems = h("div");
   #footer = h("footer", { tabindex: -1 });
   #drawOutcome = redrawing(this.#footer);
-  #note = h("textarea", { rows: 1, dir: "auto", oninput: () => drafts.set(this.#draftKey, this.#note.value) });
+  #note = h("textarea", { rows: 1, dir: "auto", oninput: () => this.#draft.update({ text: this.#note.value }) });
 
   /** With `follows`, it also says what came of the answer, for a page that does not show the turn. */
   constructor(interrupt, follows) {
     [this.#interrupt, this.#follows] = [interrupt, follows];
     this.#path = `executions/${interrupt.execution_id}/interrupts/${interrupt.id}`;
-    this.#draftKey = `${access.caller} ${interrupt.id}`;
+    this.#draft = Draft.of(interrupt.id);
     const [kind, call] = [kindOf(interrupt), interrupt.value.tool_call];
     const title = call ? ["Approve ", h("code", exactText(call.name))] : kind === "review" ? "Review a response" : "Answer a question";
     this.element = h(
@@ -57,7 +55,7 @@ export class WaitCard {
       h("div.stack", requestView(interrupt), this.#held, this.#fields, this.#problems),
       this.#footer,
     );
-    Object.assign(this.#note, { ariaLabel: NOTE_LABELS[kind], placeholder: NOTE_LABELS[kind], value: drafts.get(this.#draftKey) ?? "" });
+    Object.assign(this.#note, { ariaLabel: NOTE_LABELS[kind], placeholder: NOTE_LABELS[kind], value: this.#draft.text });
     this.stillOpen(interrupt);
     const permissions = permissionsFor(interrupt);
     if (permissions.some(may)) this.#prepare(kind);
@@ -154,7 +152,7 @@ export class WaitCard {
     if (!this.element.dataset.outcome) this.element.style.minHeight = `${this.element.offsetHeight}px`;
     this.element.dataset.outcome = !decision ? "neutral" : decision === "rejected" || (this.#follows && wentWrong(interrupt)) ? "bad" : "good";
     for (const part of [this.#problems, this.#tools, this.#deadline]) fill(part);
-    drafts.delete(this.#draftKey);
+    this.#draft.update({ text: "" });
     // Several people may share a token, so its name alone does not tell whose answer it was.
     const isMine = answered_by === access.caller && this.#sent.some((each) => isSameAnswer(each, answer));
     const typed = this.#note.value.trim();

@@ -39,7 +39,7 @@ export function answered({ query, signal }) {
 }
 
 function request({ kind, value: { tool_call: call, question, guardrail_review: review }, answer }) {
-  const about = call ? gist(answer?.args ?? call.args) : question ? question.prompt.slice(0, 200) : review.guardrails.map(({ name }) => name).join(", ");
+  const about = call ? gist(answer?.args ?? call.args ?? {}) : question ? question.prompt.slice(0, 200) : review.guardrails.map(({ name }) => name).join(", ");
   return [h("strong", call ? exactText(call.name) : KINDS[kind]), h("small", exactText(about))];
 }
 

@@ -42,7 +42,7 @@ export async function execution({ id, query, signal }) {
     if (timeline) {
       // They can be large, so they are read again only if they may have changed.
       if (version !== drawnVersion || shown.status === "running" || activities.some(isRunningInPod)) {
-        ({ entries: activities } = await getPages(`executions/${id}/activities`, {}, { signal }));
+        activities = await getPages(`executions/${id}/activities`, {}, { signal });
       }
       timeline.update(shown, activities);
     }

@@ -4,7 +4,8 @@ import { may } from "../lib/access.js";
 import { h } from "../lib/dom.js";
 import { count, preview, time } from "../lib/format.js";
 import { href, sessionHref } from "../lib/routes.js";
-import { appFilter, pagedList, textFilter } from "../parts/paged-list.js";
+import { appFilter, textFilter } from "../parts/filters.js";
+import { pagedList } from "../parts/paged-list.js";
 import { empty } from "../parts/states.js";
 
 export function sessions({ query, signal }) {
