@@ -39,7 +39,7 @@ def test_a_step_has_a_bar_and_a_note_is_in_its_calls_details(tab, stack):
     expect(step.locator(".title")).to_have_text("count_plates")
     expect(step.locator(".bar")).to_be_visible()
     step.locator("summary").click()
-    expect(step.locator("dl.value")).to_have_text(["guests3", "plates6"])
+    expect(step.locator("dl.value")).to_have_text(["guests3", "plates6", "guests3dish"])
 
     [note] = [note for each in stack.activities(turn["execution_id"]) for note in each["notes"]]
     noted = tab.page.locator("details", has=tab.page.locator(".tag", has_text="note"))

@@ -108,7 +108,7 @@ def test_an_imported_conversation_is_shown_and_goes_on_in_the_chat(tab, stack):
     stack.script("Still here.")
     items = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello."}]
     imported = stack.post("/api/v1/sessions", user_id="ines", items=items)
-    tab.open(f"sessions/{imported['session_id']}")
+    tab.open(f"sessions/{imported['session']['session_id']}")
     expect(tab.answers).to_have_text(["Hello."])
     expect(tab.link("Timeline")).to_have_count(0)
 

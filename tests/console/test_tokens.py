@@ -133,7 +133,7 @@ def test_a_token_that_only_invokes_is_offered_nothing_that_it_may_not_do(tab, st
     tab.sees("The timeline needs the admin or audit permission")
     expect(tab.page.locator(".call code")).to_have_text(["pay", "lookup"])
     tab.page.get_by_role("link", name="Session", exact=True).click()
-    tab.sees("No completed turn")
+    expect(tab.page.get_by_role("article", name="Turn 1")).to_contain_text("The turn failed")
     expect(tab.button("Delete")).to_have_count(0)
 
 
