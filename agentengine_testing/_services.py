@@ -1,8 +1,10 @@
 """The real services on an app, kept from its secrets, its provider and its store."""
 
+import asyncio
 import contextlib
 import os
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from agentengine._internal.errors import SetupError
@@ -14,6 +16,7 @@ from agentengine_cli.environments import split_environment
 from agentengine_cli.replay_check import CheckedServices
 from agentengine_testing._launcher import PROVIDER_VARIABLE, provider_variables
 from agentengine_testing._provider import ScriptedProvider
+from engine_svc.store import answer_log, open_database
 
 
 class AppServices(CheckedServices):
@@ -53,7 +56,7 @@ class AppServices(CheckedServices):
         self._lines.clear()
 
     def clear(self) -> None:
-        """Erase what a test left: its turns, sessions, memories and policies."""
+        """Erase what a test left: its turns, sessions, answers, memories and policies."""
         with self._client() as client:
             turns = list(client.list_executions())
             for turn in turns:
@@ -64,10 +67,19 @@ class AppServices(CheckedServices):
                 self.kill("toolpod")
             for session in list(client.list_sessions()):
                 client.delete_session(session.session_id)
+            if users := {each.user_id for each in client.list_interrupts(status="answered")}:
+                # In a thread, since an async test's event loop may still be running in this one.
+                with ThreadPoolExecutor(1) as thread:
+                    thread.submit(asyncio.run, self._erase_answers(users)).result()
             for memory in list(client.list_memories()):
                 client.delete_memory(memory.id)
             if client.get_policies() != self._own_policies:
                 client.apply_policies(self._own_policies)
+
+    async def _erase_answers(self, users: set[str]) -> None:
+        """Answers outlast their sessions, and no RPC erases those of a turn that had no user."""
+        async with contextlib.aclosing(await open_database(f"sqlite:///{self.store_path}")) as db:
+            await db.write(*map(answer_log.erase_user, users))
 
     def _client(self) -> Client:
         return Client(self.address, app="", token="", tls_ca="", retry_seconds=10)
