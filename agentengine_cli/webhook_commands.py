@@ -1,7 +1,6 @@
 """`agentengine webhooks`."""
 
-from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -25,24 +24,18 @@ if TYPE_CHECKING:
 webhooks = typer.Typer(help="Show and resend events that have not reached a webhook.", no_args_is_help=True)
 
 
-class Status(StrEnum):
-    PENDING = "pending"
-    FAILED = "failed"
-
-
 @webhooks.command("list")
 @client_command
 def list_deliveries(
     engine: Connection,
-    status: Annotated[Status | None, Option(help="Only those with this status.")] = None,
+    status: Annotated[Literal["pending", "failed"] | None, Option(help="Only with this status.")] = None,
     execution_id: Annotated[str, Option(help="Only this execution's.")] = "",
     limit: Limit = 20,
     page_token: PageToken = "",
     as_json: AsJson = False,
 ) -> None:
     """List the deliveries that are pending or have failed, newest first."""
-    only = status.value if status else None
-    listing = engine.client.list_webhook_deliveries(status=only, execution_id=execution_id)
+    listing = engine.client.list_webhook_deliveries(status=status, execution_id=execution_id)
     page = listing.page(limit, page_token)
     say_page(page, "deliveries", as_json, _say_deliveries)
     if not page.items:

@@ -94,8 +94,12 @@ class WebhookSender:
         except StoreUnavailable:
             pass
         except Exception:
-            # A fault here must not stop the engine's turns. The claim runs out, and it is tried again.
+            # It must not stop the engine's turns. It counts as a try, so that it is seen and comes to an end.
             log.exception("Webhook delivery %s met a fault in the engine", delivery.id)
+            with contextlib.suppress(Exception):
+                await self._record(
+                    delivery, SendWebhookResponse(error="The engine met a fault; see its log.")
+                )
         finally:
             sending.remove(delivery.execution_id)
 

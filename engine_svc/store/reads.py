@@ -16,6 +16,10 @@ from engine_svc.store.records import Activity, Detail, Execution, Signal, Turn
 ACTIVITY_BYTES = 1024
 _PATHS_AT_ONCE = 500
 
+# SQL conditions on an activity.
+IS_OPEN_WAIT = f"kind IN {tuple(dict.fromkeys((*WAITS, *DURABLE_WAITS)))} AND status = 'pending'"
+IS_STARTED_CALL = f"kind IN {TOOL_CALLS} AND started_at IS NOT NULL"
+
 # Models' inputs and tools' outputs are most of a journal. A stream reads only the `outputs` that it sends.
 _AS_STREAMED = {
     "input": "CASE WHEN kind = 'model' THEN :nothing ELSE input END",
@@ -76,7 +80,7 @@ async def failed_tries(db: Database, execution_id: str) -> list[Activity]:
 
 
 async def started_tool_calls(db: Database, execution_id: str) -> list[Activity]:
-    return await _activities_where(db, execution_id, f"kind IN {TOOL_CALLS} AND started_at IS NOT NULL")
+    return await _activities_where(db, execution_id, IS_STARTED_CALL)
 
 
 async def _activities_where(db: Database, execution_id: str, condition: str) -> list[Activity]:
@@ -95,8 +99,7 @@ async def redacted_fields(db: Database, execution_id: str) -> dict[str, list[str
 
 
 async def open_waits(db: Database, execution_id: str) -> list[Activity]:
-    kinds = tuple(dict.fromkeys((*WAITS, *DURABLE_WAITS)))
-    return await _activities_where(db, execution_id, f"kind IN {kinds} AND status = 'pending'")
+    return await _activities_where(db, execution_id, IS_OPEN_WAIT)
 
 
 async def with_interrupts(

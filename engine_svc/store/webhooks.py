@@ -10,17 +10,19 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from agentengine._internal.executions import DURABLE_WAITS, TOOL_CALLS, WAITS, ActivityKind
+from agentengine._internal.executions import ActivityKind
 from agentengine._internal.webhooks import EVENTS
 from engine_svc.store import large_values, reads
 from engine_svc.store.database import Database, Statement, required, statement
 from engine_svc.store.mapping import Record, find, not_removed, select
 from engine_svc.store.records import Activity, Execution, digest, new_id, now
 
-_OPEN_WAITS = f"kind IN {tuple(dict.fromkeys((*WAITS, *DURABLE_WAITS)))} AND status = 'pending'"
-_STARTED_CALLS = f"kind IN {TOOL_CALLS} AND started_at IS NOT NULL"
 # By status, the activities that its event shows. Those of a completed turn never change, and need no copy.
-_COPIED = {"suspended": _OPEN_WAITS, "error": _STARTED_CALLS, "cancelled": _STARTED_CALLS}
+_COPIED = {
+    "suspended": reads.IS_OPEN_WAIT,
+    "error": reads.IS_STARTED_CALL,
+    "cancelled": reads.IS_STARTED_CALL,
+}
 _OF_EVENT = "execution_id = :execution_id AND epoch = :epoch"
 
 
@@ -155,12 +157,12 @@ async def read_event(db: Database, delivery: Delivery) -> tuple[Execution, list[
 
 async def receivers(db: Database) -> dict[Receiver, bool]:
     """Every webhook, and whether it has a delivery that is due."""
+    # MIN reads one entry of the index. For EXISTS, PostgreSQL reads every delivery.
     rows = await db.read(
-        "SELECT app, name, EXISTS (SELECT 1 FROM webhook_deliveries WHERE status = 'pending' AND "
-        "webhook_deliveries.app = webhooks.app AND webhook = name AND next_try_at <= :now) FROM webhooks",
-        now=now(),
+        "SELECT app, name, (SELECT MIN(next_try_at) FROM webhook_deliveries WHERE status = 'pending' AND "
+        "webhook_deliveries.app = webhooks.app AND webhook = name) FROM webhooks"
     )
-    return {Receiver(app, name): bool(has_due) for app, name, has_due in rows}
+    return {Receiver(app, name): first is not None and first <= now() for app, name, first in rows}
 
 
 async def due(db: Database, receiver: Receiver, rows: int) -> list[Delivery]:

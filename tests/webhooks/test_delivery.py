@@ -197,6 +197,15 @@ def test_a_delivery_fails_once_its_tries_are_used_up_and_can_be_resent(stack):
     assert stack.http.post(f"{DELIVERIES}/{failed['id']}/resend").status_code == 404
 
 
+def test_a_delivery_that_the_engine_cannot_read_is_shown_and_stops_nothing(stack):
+    failed = failed_delivery(stack)
+    stack.sql("UPDATE webhook_deliveries SET execution = ?", b"damaged")
+    stack.resend(failed)
+
+    until(lambda: stack.deliveries()[0]["error"] == "The engine met a fault; see its log.")
+    assert failed_delivery(stack)["error"] == "The receiver answered 410."
+
+
 def test_the_client_and_the_command_list_and_resend(stack):
     older, middle, newer = (failed_delivery(stack) for _ in range(3))
     stack.receiver.status = 200

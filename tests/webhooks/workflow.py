@@ -1,0 +1,7 @@
+from agentengine import durable
+
+
+async def main() -> dict:
+    size = await durable.ask("How long?", int)
+    await durable.sleep(3600)
+    return {"text": "x" * size}
