@@ -5,6 +5,7 @@ import re
 from playwright.sync_api import expect
 
 from agentengine_testing import Pause, Reply
+from tests.console.deployment import DEPLOYED
 from tests.graphs.parts import pay
 
 
@@ -51,6 +52,20 @@ def test_each_chat_keeps_its_draft_over_other_views_and_a_reload(tab, stack):
     tab.page.go_back()
     tab.page.reload()
     expect(box).to_have_value("A long\nthought")
+
+
+@DEPLOYED
+def test_a_draft_is_not_shown_to_whoever_signs_in_next(tab, stack):
+    box = tab.page.get_by_label("Message")
+    tab.open()
+    tab.sign_in(stack.tokens["invoke"])
+    box.fill("Private")
+
+    for holder, draft in (("backend", ""), ("invoke", "Private")):
+        tab.page.evaluate("sessionStorage.removeItem('token')")
+        tab.page.reload()
+        tab.sign_in(stack.tokens[holder])
+        expect(box).to_have_value(draft)
 
 
 def test_a_message_whose_reply_was_lost_runs_once_though_the_page_is_reloaded(tab, stack):

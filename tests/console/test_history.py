@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from agentengine_testing import Call, Fail, Pause, Reply
+from agentengine_testing import Call, Fail, Pause, RawEvents, Reply
 from tests.console.deployment import DEPLOYED
 from tests.graphs.parts import lookup, pay
 from tests.support.stack import until
@@ -49,6 +49,24 @@ def test_a_turn_that_paid_and_did_not_complete_stays_with_its_calls_and_its_text
         expect(turns.first).to_contain_text(mark)
         expect(turns.nth(1).locator(".answer")).to_have_text(["Hello."])
         expect(tab.button("Retry")).to_have_count(0)
+
+
+def test_a_retry_replaces_the_text_that_a_failure_cut_off(tab, stack):
+    pause = Pause()
+    stack.script(
+        RawEvents({"type": "response.output_text.delta", "delta": "It is pai"}, pause), "All is paid."
+    )
+    tab.open()
+    tab.say("Is it paid?")
+    expect(tab.answers).to_have_text(["It is pai"])
+    pause.release()
+    tab.sees("The turn failed")
+    expect(tab.answers).to_have_text(["It is pai"])
+
+    tab.page.reload()
+    expect(tab.answers).to_have_text(["It is pai"])
+    tab.button("Retry").click()
+    expect(tab.answers).to_have_text(["All is paid."])
 
 
 @DEPLOYED

@@ -47,6 +47,8 @@ export async function chat({ id, query, signal }) {
   }
 
   function choose() {
+    // A field that had the focus reports its change when another view takes its place.
+    if (signal.aborted) return;
     replaceAddress(sessionHref("chat", target()));
     rememberChat(location.hash);
     showApps();
@@ -116,7 +118,7 @@ function notRunning(name) {
   return notice(
     "warning",
     h("p", h("strong", name ? `The app ${name} is not running.` : "No app is running."), " The engine cannot reach its runtime or its tool pod."),
-    h("p", "If its code does not load, as with a syntax error, the error is in their log or in the terminal of ", h("code", "agentengine dev up"), "."),
+    h("p", "If its code does not load, as with a syntax error, the error is in their log, or that of ", h("code", "agentengine dev up"), "."),
   );
 }
 
