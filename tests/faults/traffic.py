@@ -16,7 +16,6 @@ from tests.faults.plans import (
     APPS,
     BYSTANDER,
     FRONTS,
-    SCREENED,
     STOP,
     TICK,
     kinds_of,
@@ -37,6 +36,10 @@ class Screening:
         self._changed = threading.Condition()
         self._on, self._starting = False, 0
         client.apply_policies(policies(False))
+
+    @property
+    def is_on(self):
+        return self._on
 
     def flip(self):
         """Only between faults, since a stalled engine could apply a request long after it was sent."""
@@ -149,12 +152,17 @@ class Traffic:
 
     def _run(self, user, chance, deck):
         session, kinds, new_turn = "", list(deck), _turn_class(user.app)
+        # The kinds that were drawn while the policies that they need were off.
+        postponed = []
         while not self._stopping.is_set():
             name = f"t{next(self._numbers)}"
             session = session if session and chance.random() < 0.75 else f"session-{name}"
             deck = deck or chance.sample(kinds, len(kinds))
-            if not self._take(new_turn(user, chance, name, deck.pop(), session)):
+            kind = (postponed if postponed and self.screening.is_on else deck).pop()
+            if not self._take(turn := new_turn(user, chance, name, kind, session)):
                 session = ""
+            elif "ended" not in turn.record:
+                postponed.append(kind)
 
     def _run_queues(self, user, chance):
         """Each queue has a session of its own, and its later messages come over either front."""
@@ -192,7 +200,6 @@ def _turn_class(app):
 def _first_decks(app, count, chance):
     """The clients begin at different places of one shuffled deck, so that a short run has every kind."""
     kinds = kinds_of(app)
-    kinds += [kind for kind in SCREENED if kind in kinds]
     chance.shuffle(kinds)
     cuts = [number * len(kinds) // count for number in range(count)]
     return [kinds[cut:] + kinds[:cut] for cut in cuts]
