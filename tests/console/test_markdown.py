@@ -93,7 +93,7 @@ def test_html_stays_text_no_image_is_fetched_and_only_safe_addresses_are_links(t
 
 def test_each_block_is_laid_out_in_its_own_direction(tab, stack):
     answer = ask(
-        tab, stack, "Hello.\n\nمرحبا بك.\n\n- `id` אחד\n- שתיים\n\n| שם |\n|-|\n| א |\n\n```\n# א\n```"
+        tab, stack, "Hello.\n\nشكرٌ لكم.\n\n- `id` אחד\n- שתיים\n\n| שם |\n|-|\n| א |\n\n```\n# א\n```"
     )
     expect(tab.button("Copy the answer")).to_be_visible()
     directions = answer.locator("> *").evaluate_all(
@@ -109,7 +109,8 @@ def test_a_structured_answer_is_shown_exactly(tab, stack):
 
 @pytest.mark.parametrize("ending", ["", "\n[late]: https://example.com/late\n"], ids=["plain", "definition"])
 def test_an_answer_that_came_in_pieces_looks_as_if_it_had_come_whole(tab, ending):
-    text = f"See [late].\r\n\r\nTitle\n===\n\n1. a\n\n2. b\n\n   c\n\n> d\ne\n\n{ANSWER}\n    f\n\n    g\n{ending}"
+    start = "See [late].\r\n\r\nTitle\n===\n\n1. a\n\n2. b\n\n   c\n\n> d\ne\n\n"
+    text = f"{start}{ANSWER}\n    f\n\n    g\n{ending}"
     tab.open()
     result = tab.page.evaluate(DRAW_IN_PIECES, [text, 1])
     assert result["grown"] == result["whole"]

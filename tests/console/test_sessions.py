@@ -83,7 +83,7 @@ def test_a_second_click_after_a_lost_reply_makes_no_second_branch_and_finishes_a
             if route.request.method == "GET":
                 return route.continue_()
             route.fetch()
-            route.abort()
+            return route.abort()
 
         tab.open(f"sessions/{source}")
         tab.page.route(address, lose_the_reply)
