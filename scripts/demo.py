@@ -70,7 +70,7 @@ class Demo:
             self._runtime_killed.release()
 
     def _show(self, stream: Stream, after_each: Callable[[Event], None] = lambda event: None) -> Execution:
-        transcript = Transcript()
+        transcript = Transcript(with_results=False)
         for event in stream:
             transcript.show(event)
             if event.kind == "tool_call":

@@ -7,6 +7,7 @@ import json
 import msgspec
 import pytest
 
+from agentengine._internal.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.operations.sessions import Sessions
 from engine_svc.store import open_database, reads, schema
@@ -55,7 +56,7 @@ def test_a_user_who_is_deleted_right_after_the_upgrade_is_counted_under_no_name(
     async def delete_everyone(db):
         await db.write(statement("UPDATE sessions SET busy = 0"))
         for (user,) in await db.read("SELECT DISTINCT user_id FROM sessions"):
-            await Sessions(db).delete_user(api.DeleteUserRequest(user_id=user))
+            await Sessions(db, EngineSettings()).delete_user(api.DeleteUserRequest(user_id=user))
         await sweep(db)
 
     spent = sql(first_release, "SELECT '', SUM(input_tokens) FROM executions")
@@ -116,6 +117,9 @@ def as_version_4(record):
         "signal_bytes",
         "takeovers",
         "used_at",
+        "queued",
+        "queued_for",
+        "calls",
         "ended_at" if record.table == "executions" else "",
     )
     yield insert(record.table, {name: each for name, each in today.parameters.items() if name not in added})
