@@ -32,7 +32,9 @@ async def test_erasing_a_user_also_removes_the_copies_that_sqlite_left_as_it_mov
         )
     )
     for user in users:
-        assert (await Sessions(db, EngineSettings()).delete_user(DeleteUserRequest(user_id=user))).deleted_memories
+        assert (
+            await Sessions(db, EngineSettings()).delete_user(DeleteUserRequest(user_id=user))
+        ).deleted_memories
         assert sum(file.read_bytes().count(user.encode()) for file in tmp_path.iterdir()) == 0
 
 
@@ -65,5 +67,7 @@ async def test_erasing_a_user_takes_a_session_that_was_made_meanwhile(db, monkey
 
     monkeypatch.setattr(memories, "count_owned", overtaken)
 
-    assert (await Sessions(db, EngineSettings()).delete_user(DeleteUserRequest(user_id="ann"))).deleted_sessions == 1
+    assert (
+        await Sessions(db, EngineSettings()).delete_user(DeleteUserRequest(user_id="ann"))
+    ).deleted_sessions == 1
     assert await db.read("SELECT id FROM sessions") == []
