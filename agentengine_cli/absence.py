@@ -15,7 +15,10 @@ _log = logging.getLogger("agentengine.client")
 
 @contextlib.contextmanager
 def mentioning_absence(engine: Connection, app: str) -> Iterator[None]:
-    """Say so, once each time, if the app is down while the block lasts. With no name, the only app."""
+    """Say so if the app is down while the block lasts, and again if the cause changes.
+
+    With no name, it is the only app.
+    """
     ended = threading.Event()
 
     def keep_looking() -> None:
@@ -24,12 +27,10 @@ def mentioning_absence(engine: Connection, app: str) -> Iterator[None]:
         while not ended.wait(_LOOK_SECONDS):
             # An engine that is away is reported by the turn's own request.
             with contextlib.suppress(errors.EngineError), engine.open(timeout=2, retry_seconds=0) as hasty:
-                absent = _absent_app(hasty, app)
-                if absent and not said:
-                    _log.info(
-                        "Waiting for a runtime and a tool pod of %s. If this lasts, read their logs.", absent
-                    )
-                said = absent
+                notice = _notice(hasty, app)
+                if notice and notice != said:
+                    _log.info("%s", notice)
+                said = notice
 
     looking = threading.Thread(target=keep_looking, daemon=True)
     looking.start()
@@ -40,10 +41,19 @@ def mentioning_absence(engine: Connection, app: str) -> Iterator[None]:
         looking.join()
 
 
-def _absent_app(client: Client, name: str) -> str:
-    apps = client.list_apps().apps
-    if not apps:
+def _notice(client: Client, name: str) -> str:
+    access = client.list_apps()
+    if not (apps := access.apps):
         # The engine learns its app's name from a runtime.
-        return name or "the app"
+        return _waiting_for(name or "the app", access.problem)
     meant = [app for app in apps if app.name == name or (not name and len(apps) == 1)]
-    return next((app.name for app in meant if not app.ready), "")
+    return next((_waiting_for(app.name, app.problem) for app in meant if not app.ready), "")
+
+
+def _waiting_for(app: str, problem: str) -> str:
+    sentences = (
+        f"Waiting for a runtime and a tool pod of {app}.",
+        problem,
+        "If this lasts, read their logs.",
+    )
+    return " ".join(filter(None, sentences))

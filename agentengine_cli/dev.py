@@ -128,7 +128,10 @@ class _Supervisor:
                 _show("dev", f"The {role} {describe_exit(status)}.")
             if not self._has_been_up or (role == "engine" and status == SETUP_FAULT):
                 return False
-            if status == SETUP_FAULT or self._deaths[role] == len(_RESTART_DELAYS):
+            if status == SETUP_FAULT and role == "toolpod":
+                # The runtime imports nothing while it has no pod, and tells the engine of a syntax error.
+                self._wait_for_edit(stopping=("toolpod",))
+            elif status == SETUP_FAULT or self._deaths[role] == len(_RESTART_DELAYS):
                 self._wait_for_edit()
             else:
                 self._restart_at[role] = now + _RESTART_DELAYS[self._deaths[role]]
@@ -151,11 +154,11 @@ class _Supervisor:
         except SetupError as error:
             self._wait_for_edit(error)
 
-    def _wait_for_edit(self, error: SetupError | None = None) -> None:
+    def _wait_for_edit(self, error: SetupError | None = None, stopping: tuple[str, ...] = _APP_ROLES) -> None:
         if error:
             _show("dev", f"Error: {error}")
-        # Both import the app, so the other would only repeat the message.
-        self._services.stop(*_APP_ROLES)
+        # By default both stop, since both import the app and the other would only repeat the message.
+        self._services.stop(*stopping)
         for role in _APP_ROLES:
             self._restart_at.pop(role, None)
         _show("dev", "Waiting for the next edit.")

@@ -47,6 +47,8 @@ class Backend:
             self.named.set()
         self._runtimes, self._toolpods = _Replicas(runtime_target, tls), _Replicas(toolpod_target, tls)
         self.fault = ""
+        # Why the app does not load, as a runtime has reported since one was last up.
+        self.load_error = ""
         self.runtime_queue, self.toolpod_queue = WorkQueue(), WorkQueue()
         # What a runtime last said of the app.
         self.description = DescribeResponse()
@@ -73,6 +75,13 @@ class Backend:
         if not self.has_toolpod:
             return f"a tool pod at {self.toolpod_target}"
         return "" if self.has_runtime else f"a runtime at {self.runtime_target}{self.fault}"
+
+    def problem(self) -> str:
+        """Why the app is not ready, for a client to show, or nothing."""
+        if not (awaited := self.waiting_for()):
+            return ""
+        cause = "" if self.has_runtime else self.load_error
+        return f"{cause} The engine waits for {awaited.rstrip('.')}.".lstrip()
 
     async def follow_name(self) -> None:
         """Ask what the app is whenever runtimes come back, and often, since a deploy may change that."""
@@ -104,7 +113,7 @@ class Backend:
         name = description.app
         self.app = self._configured_name or name
         if name == self.app:
-            self.description = description
+            self.description, self.load_error = description, ""
             self.described.set()
         self.named.set()
         self._note_fault("" if name == self.app else f": the one there runs {name!r}, not {self.app!r}")

@@ -29,7 +29,7 @@ from agentengine._internal.wire.runtime_pb2_grpc import (
     add_RuntimeServiceServicer_to_server,
 )
 from agentengine._internal.wire.toolpod_pb2 import GetEnvironmentRequest, ListToolsRequest
-from runtime_svc import runner
+from runtime_svc import load_errors, runner
 from runtime_svc.attempt import Attempt, NoThread, pin
 from runtime_svc.declared_mcp import ToolList
 from runtime_svc.link import Link, Stream
@@ -64,9 +64,10 @@ class Runtime(RuntimeServiceServicer):
         engines = EngineServiceStub(channel)
         name = manifest.name or ""
         request = GetEnvironmentRequest(app=name, protocol=protocol.PROTOCOL)
-        environment = await from_an_engine(
-            lambda: engines.GetEnvironment(request, timeout=_ENVIRONMENT_SECONDS)
-        )
+        with load_errors.reporting_syntax(engines, directory, manifest):
+            environment = await from_an_engine(
+                lambda: engines.GetEnvironment(request, timeout=_ENVIRONMENT_SECONDS)
+            )
         if environment.protocol != protocol.PROTOCOL:
             raise SetupError(protocol.mismatch("engine", environment.protocol, "runtime"))
         for variable in filter(placeholders.takes_placeholder, environment.names):
@@ -81,7 +82,11 @@ class Runtime(RuntimeServiceServicer):
         mcp_tools = await from_an_engine(lambda: list_tools([])) if manifest.mcp.servers else []
         self._mcp = ToolList(mcp_tools, list_tools)
         runner.install()
-        app = await outside_the_loop(lambda: load_app(directory, manifest, "aer"))
+        try:
+            app = await outside_the_loop(lambda: load_app(directory, manifest, "aer"))
+        except SetupError as error:
+            await load_errors.report(engines, manifest, str(error))
+            raise
         for warning in await asyncio.to_thread(list, unmatched_settings(app, mcp_tools)):
             log.warning("%s", warning)
         self._import_context = contextvars.copy_context()

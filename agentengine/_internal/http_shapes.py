@@ -370,6 +370,8 @@ def app_json(app: api.App) -> shape.App:
         shown["is_workflow"] = True
     if app.input_schema_json:
         shown["input_schema"] = parsed(app.input_schema_json)
+    if app.problem:
+        shown["problem"] = app.problem
     return shown
 
 

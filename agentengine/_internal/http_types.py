@@ -321,12 +321,14 @@ class App(TypedDict):
     ready: bool
     is_workflow: NotRequired[bool]
     input_schema: NotRequired[JsonSchema]
+    problem: NotRequired[str]
 
 
 class Apps(Success):
     apps: list[App]
     caller: str
     permissions: list[str]
+    problem: NotRequired[str]
 
 
 class Session(TypedDict):

@@ -7,6 +7,9 @@ PROTOCOL = 6
 # The metadata in which a pod states a report's timeout. What is gone of that was spent waiting in the engine.
 REPORT_TIMEOUT_KEY = "report-timeout-seconds"
 
+# How many characters of a runtime's load error are sent and kept.
+MAX_LOAD_ERROR_LENGTH = 2000
+
 UPGRADE_TOGETHER = "Run the same release of open-agent-engine in the engine, the runtime and the tool pod."
 # Why a call to a runtime or a tool pod was UNIMPLEMENTED.
 ANOTHER_VERSION = (

@@ -191,6 +191,8 @@ class App(Result):
     # Whether its entrypoint is a function, and the JSON Schema of that function's parameter if it has one.
     is_workflow: bool = False
     input_schema: dict[str, Any] | None = None
+    # Why it is not ready, if the token may read turns.
+    problem: str = ""
 
     @classmethod
     def _of(cls, app: api.App) -> Self:
@@ -204,3 +206,5 @@ class Access(Result):
     apps: tuple[App, ...]
     caller: str
     permissions: tuple[str, ...]
+    # As an app's, while the engine has yet to learn its only app's name.
+    problem: str = ""

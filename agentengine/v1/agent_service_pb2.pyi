@@ -2352,12 +2352,17 @@ class App(_message.Message):
     READY_FIELD_NUMBER: _builtins.int
     IS_WORKFLOW_FIELD_NUMBER: _builtins.int
     INPUT_SCHEMA_JSON_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     ready: _builtins.bool
     """Whether this engine can reach a runtime and a tool pod of it."""
     is_workflow: _builtins.bool
     """Whether its entrypoint is a function, and the JSON Schema of its parameter if it has one."""
     input_schema_json: _builtins.str
+    problem: _builtins.str
+    """Why it is not ready, for people to read: the error that its runtime found in its code, if any, and the
+    service that the engine waits for. Only a token with `invoke` or `audit` gets it.
+    """
     def __init__(
         self,
         *,
@@ -2365,10 +2370,11 @@ class App(_message.Message):
         ready: _builtins.bool = ...,
         is_workflow: _builtins.bool = ...,
         input_schema_json: _builtins.str = ...,
+        problem: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["input_schema_json", b"input_schema_json", "is_workflow", b"is_workflow", "name", b"name", "ready", b"ready"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["input_schema_json", b"input_schema_json", "is_workflow", b"is_workflow", "name", b"name", "problem", b"problem", "ready", b"ready"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -2381,8 +2387,11 @@ class ListAppsResponse(_message.Message):
     APPS_FIELD_NUMBER: _builtins.int
     CALLER_FIELD_NUMBER: _builtins.int
     PERMISSIONS_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
     caller: _builtins.str
     """The token's name; `local` when the engine has no tokens."""
+    problem: _builtins.str
+    """As an app's `problem`, while `apps` is empty because no runtime has yet told the engine its app's name."""
     @_builtins.property
     def apps(self) -> _containers.RepeatedCompositeFieldContainer[Global___App]: ...
     @_builtins.property
@@ -2395,10 +2404,11 @@ class ListAppsResponse(_message.Message):
         apps: _abc.Iterable[Global___App] | None = ...,
         caller: _builtins.str = ...,
         permissions: _abc.Iterable[_builtins.str] | None = ...,
+        problem: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["apps", b"apps", "caller", b"caller", "permissions", b"permissions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["apps", b"apps", "caller", b"caller", "permissions", b"permissions", "problem", b"problem"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -31,12 +31,15 @@ def success_json(response: Message) -> shape.Success:
 
 
 def apps_json(listed: api.ListAppsResponse) -> shape.Apps:
-    return {
+    shown: shape.Apps = {
         "success": True,
         "apps": list(map(app_json, listed.apps)),
         "caller": listed.caller,
         "permissions": list(listed.permissions),
     }
+    if listed.problem:
+        shown["problem"] = listed.problem
+    return shown
 
 
 def one_execution_json(execution: api.Execution) -> shape.ExecutionResponse:

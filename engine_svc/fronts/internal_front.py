@@ -17,6 +17,8 @@ from agentengine._internal.wire import toolpod_pb2 as wire
 from agentengine._internal.wire.engine_pb2 import (
     MemoryRequest,
     MemoryResponse,
+    ReportLoadErrorRequest,
+    ReportLoadErrorResponse,
     SetWebhooksRequest,
     SetWebhooksResponse,
     Version,
@@ -40,6 +42,7 @@ Context = grpc.aio.ServicerContext[Any, Any]
 _CALLERS = {
     "GetEnvironment": "runtime",
     "ListTools": "runtime",
+    "ReportLoadError": "runtime",
     "CheckIn": "toolpod",
     "SetWebhooks": "toolpod",
     "ReportTool": "toolpod",
@@ -78,6 +81,13 @@ class InternalService(EngineServiceServicer):
     async def ListTools(self, request: wire.ListToolsRequest, context: Context) -> wire.ListToolsResponse:
         pods = (await self._backend_for(request.app, context)).toolpod
         return await _passed_on(pods.ListTools(request), context)
+
+    async def ReportLoadError(
+        self, request: ReportLoadErrorRequest, context: Context
+    ) -> ReportLoadErrorResponse:
+        backend = await self._backend_for(request.app, context)
+        backend.load_error = request.error[: protocol.MAX_LOAD_ERROR_LENGTH]
+        return ReportLoadErrorResponse()
 
     async def CheckIn(self, request: Version, context: Context) -> Version:
         await _check_protocol("tool pod", request.protocol, context)

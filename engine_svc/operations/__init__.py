@@ -51,9 +51,14 @@ class Operations:
                 ready=not backend.waiting_for(),
                 is_workflow=backend.description.is_workflow,
                 input_schema_json=backend.description.input_schema,
+                problem=backend.problem() if caller.may_read else "",
             )
             for name, backend in self._apps.served().items()
             if caller.may_use(name)
         ]
         permissions = [each for each in PERMISSIONS if caller.may(each)]
-        return api.ListAppsResponse(apps=apps, caller=caller.name, permissions=permissions)
+        listed = api.ListAppsResponse(apps=apps, caller=caller.name, permissions=permissions)
+        # An app that has no name yet may be outside a token's list of apps.
+        if (only := self._apps.only) and not only.app and caller.may_read and caller.apps is None:
+            listed.problem = only.problem()
+        return listed

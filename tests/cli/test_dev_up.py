@@ -8,10 +8,12 @@ import psutil
 import pytest
 
 from agentengine._internal.placeholders import placeholder
+from agentengine.client import Client
 from agentengine_cli.create import create_app
 from agentengine_testing import ScriptedProvider
 from tests.cli.commands import FREE_PORTS, Terminal, point_at, run, the_error
 from tests.support.programs import require_program
+from tests.support.stack import until
 
 READY = r"Ready: gRPC on (\S+),"
 
@@ -66,6 +68,14 @@ def test_it_reloads_on_edits_restarts_what_dies_and_stops_on_ctrl_c(app, source)
         source.with_suffix(".new").write_text(working + "raise ValueError('half an edit')\n")
         source.with_suffix(".new").replace(source)
         dev.expect("Waiting for the next edit")
+
+        # A caller is told of a syntax error, although the pod fails before the runtime imports anything.
+        source.with_suffix(".new").write_text("import os\ndef broken(:\n")
+        source.with_suffix(".new").replace(source)
+        dev.expect("Waiting for the next edit")
+        with Client(address) as client:
+            cause = "SyntaxError: invalid syntax (src/hello_agent/main.py, line 2)."
+            until(lambda: client.list_apps().apps[0].problem.startswith(cause))
         source.write_text(working.replace('"Answer briefly.', 'os.environ["OPENAI_API_KEY"][:7] + "Rhyme.'))
         dev.expect(READY)
         assert dev.output.count("half an edit") == 1, dev.output

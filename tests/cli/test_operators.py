@@ -221,7 +221,7 @@ def test_invoke_says_that_it_waits_for_a_runtime(stack):
     with Terminal("invoke", "Hi", "--address", stack.services.address) as terminal:
         pause.wait_reached()
         stack.services.kill("runtime")
-        terminal.expect("Waiting for a runtime and a tool pod of shop")
+        terminal.expect("Waiting for a runtime and a tool pod of shop. The engine waits for a runtime at ")
         pause.release()
         stack.services.start("runtime")
         terminal.expect("Hello.")

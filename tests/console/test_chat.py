@@ -180,7 +180,7 @@ def test_a_long_call_is_one_line_on_a_phone_and_opens_to_its_whole_width(tab, st
     assert argument.bounding_box()["width"] > 250
 
 
-def test_the_chat_says_that_an_app_with_a_syntax_error_is_down_until_it_is_fixed(tab, stack):
+def test_the_chat_shows_an_apps_syntax_error_until_it_is_fixed(tab, stack):
     stack.script("Back.")
     tab.open()
     expect(tab.button("Send")).to_be_visible()
@@ -193,12 +193,13 @@ def test_the_chat_says_that_an_app_with_a_syntax_error_is_down_until_it_is_fixed
         stack.write_manifest({})
     tab.say("Hi")
     tab.sees("The app shop is not running.")
-    tab.sees("as with a syntax error, the error is in their log")
+    tab.sees("SyntaxError: invalid syntax (broken.py, line 1)")
+    tab.sees("The engine waits for a runtime at")
     expect(tab.page.locator(".turn").get_by_role("status")).to_contain_text("the app, which is not running")
 
     stack.services.start()
     expect(tab.answers).to_have_text(["Back."])
-    expect(tab.page.locator("main")).not_to_contain_text("not running")
+    expect(tab.page.locator("main")).not_to_contain_text(re.compile("not running|SyntaxError"))
 
 
 def test_the_chat_says_how_long_a_provider_asked_it_to_wait(tab, stack):

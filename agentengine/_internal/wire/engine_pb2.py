@@ -26,7 +26,7 @@ from agentengine._internal.wire import toolpod_pb2 as agentengine_dot___internal
 from agentengine.v1 import agent_service_pb2 as agentengine_dot_v1_dot_agent__service__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\'agentengine/_internal/wire/engine.proto\x12\x1e\x61gentengine.internal.engine.v1\x1a(agentengine/_internal/wire/toolpod.proto\x1a\"agentengine/v1/agent_service.proto\"\x1b\n\x07Version\x12\x10\n\x08protocol\x18\x01 \x01(\r\"f\n\x12SetWebhooksRequest\x12\x0b\n\x03\x61pp\x18\x01 \x01(\t\x12\x43\n\rsubscriptions\x18\x02 \x03(\x0b\x32,.agentengine.internal.engine.v1.Subscription\".\n\x0cSubscription\x12\x0f\n\x07webhook\x18\x01 \x01(\t\x12\r\n\x05\x65vent\x18\x02 \x01(\t\"\x15\n\x13SetWebhooksResponse\"I\n\rMemoryRequest\x12\x14\n\x0c\x65xecution_id\x18\x01 \x01(\t\x12\x0f\n\x07user_id\x18\x02 \x01(\t\x12\x11\n\toperation\x18\x03 \x01(\x0c\"C\n\x0eMemoryResponse\x12\x0e\n\x06\x61nswer\x18\x01 \x01(\x0c\x12\x12\n\nerror_code\x18\x02 \x01(\t\x12\r\n\x05\x65rror\x18\x03 \x01(\t2\xed\x05\n\rEngineService\x12v\n\x0eGetEnvironment\x12\x36.agentengine.internal.toolpod.v6.GetEnvironmentRequest\x1a,.agentengine.internal.toolpod.v6.Environment\x12r\n\tListTools\x12\x31.agentengine.internal.toolpod.v6.ListToolsRequest\x1a\x32.agentengine.internal.toolpod.v6.ListToolsResponse\x12[\n\x07\x43heckIn\x12\'.agentengine.internal.engine.v1.Version\x1a\'.agentengine.internal.engine.v1.Version\x12v\n\x0bSetWebhooks\x12\x32.agentengine.internal.engine.v1.SetWebhooksRequest\x1a\x33.agentengine.internal.engine.v1.SetWebhooksResponse\x12\x65\n\nReportTool\x12+.agentengine.internal.toolpod.v6.ToolReport\x1a*.agentengine.internal.toolpod.v6.ReportAck\x12j\n\tUseMemory\x12-.agentengine.internal.engine.v1.MemoryRequest\x1a..agentengine.internal.engine.v1.MemoryResponse\x12H\n\x06\x46ollow\x12%.agentengine.v1.WatchExecutionRequest\x1a\x15.agentengine.v1.Event0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\'agentengine/_internal/wire/engine.proto\x12\x1e\x61gentengine.internal.engine.v1\x1a(agentengine/_internal/wire/toolpod.proto\x1a\"agentengine/v1/agent_service.proto\"\x1b\n\x07Version\x12\x10\n\x08protocol\x18\x01 \x01(\r\"4\n\x16ReportLoadErrorRequest\x12\x0b\n\x03\x61pp\x18\x01 \x01(\t\x12\r\n\x05\x65rror\x18\x02 \x01(\t\"\x19\n\x17ReportLoadErrorResponse\"f\n\x12SetWebhooksRequest\x12\x0b\n\x03\x61pp\x18\x01 \x01(\t\x12\x43\n\rsubscriptions\x18\x02 \x03(\x0b\x32,.agentengine.internal.engine.v1.Subscription\".\n\x0cSubscription\x12\x0f\n\x07webhook\x18\x01 \x01(\t\x12\r\n\x05\x65vent\x18\x02 \x01(\t\"\x15\n\x13SetWebhooksResponse\"I\n\rMemoryRequest\x12\x14\n\x0c\x65xecution_id\x18\x01 \x01(\t\x12\x0f\n\x07user_id\x18\x02 \x01(\t\x12\x11\n\toperation\x18\x03 \x01(\x0c\"C\n\x0eMemoryResponse\x12\x0e\n\x06\x61nswer\x18\x01 \x01(\x0c\x12\x12\n\nerror_code\x18\x02 \x01(\t\x12\r\n\x05\x65rror\x18\x03 \x01(\t2\xf2\x06\n\rEngineService\x12v\n\x0eGetEnvironment\x12\x36.agentengine.internal.toolpod.v6.GetEnvironmentRequest\x1a,.agentengine.internal.toolpod.v6.Environment\x12r\n\tListTools\x12\x31.agentengine.internal.toolpod.v6.ListToolsRequest\x1a\x32.agentengine.internal.toolpod.v6.ListToolsResponse\x12\x82\x01\n\x0fReportLoadError\x12\x36.agentengine.internal.engine.v1.ReportLoadErrorRequest\x1a\x37.agentengine.internal.engine.v1.ReportLoadErrorResponse\x12[\n\x07\x43heckIn\x12\'.agentengine.internal.engine.v1.Version\x1a\'.agentengine.internal.engine.v1.Version\x12v\n\x0bSetWebhooks\x12\x32.agentengine.internal.engine.v1.SetWebhooksRequest\x1a\x33.agentengine.internal.engine.v1.SetWebhooksResponse\x12\x65\n\nReportTool\x12+.agentengine.internal.toolpod.v6.ToolReport\x1a*.agentengine.internal.toolpod.v6.ReportAck\x12j\n\tUseMemory\x12-.agentengine.internal.engine.v1.MemoryRequest\x1a..agentengine.internal.engine.v1.MemoryResponse\x12H\n\x06\x46ollow\x12%.agentengine.v1.WatchExecutionRequest\x1a\x15.agentengine.v1.Event0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,16 +35,20 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_VERSION']._serialized_start=153
   _globals['_VERSION']._serialized_end=180
-  _globals['_SETWEBHOOKSREQUEST']._serialized_start=182
-  _globals['_SETWEBHOOKSREQUEST']._serialized_end=284
-  _globals['_SUBSCRIPTION']._serialized_start=286
-  _globals['_SUBSCRIPTION']._serialized_end=332
-  _globals['_SETWEBHOOKSRESPONSE']._serialized_start=334
-  _globals['_SETWEBHOOKSRESPONSE']._serialized_end=355
-  _globals['_MEMORYREQUEST']._serialized_start=357
-  _globals['_MEMORYREQUEST']._serialized_end=430
-  _globals['_MEMORYRESPONSE']._serialized_start=432
-  _globals['_MEMORYRESPONSE']._serialized_end=499
-  _globals['_ENGINESERVICE']._serialized_start=502
-  _globals['_ENGINESERVICE']._serialized_end=1251
+  _globals['_REPORTLOADERRORREQUEST']._serialized_start=182
+  _globals['_REPORTLOADERRORREQUEST']._serialized_end=234
+  _globals['_REPORTLOADERRORRESPONSE']._serialized_start=236
+  _globals['_REPORTLOADERRORRESPONSE']._serialized_end=261
+  _globals['_SETWEBHOOKSREQUEST']._serialized_start=263
+  _globals['_SETWEBHOOKSREQUEST']._serialized_end=365
+  _globals['_SUBSCRIPTION']._serialized_start=367
+  _globals['_SUBSCRIPTION']._serialized_end=413
+  _globals['_SETWEBHOOKSRESPONSE']._serialized_start=415
+  _globals['_SETWEBHOOKSRESPONSE']._serialized_end=436
+  _globals['_MEMORYREQUEST']._serialized_start=438
+  _globals['_MEMORYREQUEST']._serialized_end=511
+  _globals['_MEMORYRESPONSE']._serialized_start=513
+  _globals['_MEMORYRESPONSE']._serialized_end=580
+  _globals['_ENGINESERVICE']._serialized_start=583
+  _globals['_ENGINESERVICE']._serialized_end=1465
 # @@protoc_insertion_point(module_scope)

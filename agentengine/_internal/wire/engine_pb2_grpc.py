@@ -48,6 +48,11 @@ class EngineServiceStub:
                 request_serializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ListToolsRequest.SerializeToString,
                 response_deserializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ListToolsResponse.FromString,
                 _registered_method=True)
+        self.ReportLoadError = channel.unary_unary(
+                '/agentengine.internal.engine.v1.EngineService/ReportLoadError',
+                request_serializer=agentengine_dot___internal_dot_wire_dot_engine__pb2.ReportLoadErrorRequest.SerializeToString,
+                response_deserializer=agentengine_dot___internal_dot_wire_dot_engine__pb2.ReportLoadErrorResponse.FromString,
+                _registered_method=True)
         self.CheckIn = channel.unary_unary(
                 '/agentengine.internal.engine.v1.EngineService/CheckIn',
                 request_serializer=agentengine_dot___internal_dot_wire_dot_engine__pb2.Version.SerializeToString,
@@ -89,6 +94,13 @@ class EngineServiceServicer:
 
     def ListTools(self, request, context):
         """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReportLoadError(self, request, context):
+        """For a runtime whose app does not load. The engine shows the text until a runtime of that app is up.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -141,6 +153,11 @@ def add_EngineServiceServicer_to_server(servicer, server):
                     servicer.ListTools,
                     request_deserializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ListToolsRequest.FromString,
                     response_serializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ListToolsResponse.SerializeToString,
+            ),
+            'ReportLoadError': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReportLoadError,
+                    request_deserializer=agentengine_dot___internal_dot_wire_dot_engine__pb2.ReportLoadErrorRequest.FromString,
+                    response_serializer=agentengine_dot___internal_dot_wire_dot_engine__pb2.ReportLoadErrorResponse.SerializeToString,
             ),
             'CheckIn': grpc.unary_unary_rpc_method_handler(
                     servicer.CheckIn,
@@ -224,6 +241,33 @@ class EngineService:
             '/agentengine.internal.engine.v1.EngineService/ListTools',
             agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ListToolsRequest.SerializeToString,
             agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ListToolsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReportLoadError(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agentengine.internal.engine.v1.EngineService/ReportLoadError',
+            agentengine_dot___internal_dot_wire_dot_engine__pb2.ReportLoadErrorRequest.SerializeToString,
+            agentengine_dot___internal_dot_wire_dot_engine__pb2.ReportLoadErrorResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -40,6 +40,8 @@ class EngineServiceStub:
     GetEnvironment: _grpc.UnaryUnaryMultiCallable[_toolpod_pb2.GetEnvironmentRequest, _toolpod_pb2.Environment]
     """For a runtime that is starting. Both are passed on to a tool pod."""
     ListTools: _grpc.UnaryUnaryMultiCallable[_toolpod_pb2.ListToolsRequest, _toolpod_pb2.ListToolsResponse]
+    ReportLoadError: _grpc.UnaryUnaryMultiCallable[_engine_pb2.ReportLoadErrorRequest, _engine_pb2.ReportLoadErrorResponse]
+    """For a runtime whose app does not load. The engine shows the text until a runtime of that app is up."""
     CheckIn: _grpc.UnaryUnaryMultiCallable[_engine_pb2.Version, _engine_pb2.Version]
     """For a tool pod that is starting, which would otherwise first need this way when an engine is lost."""
     SetWebhooks: _grpc.UnaryUnaryMultiCallable[_engine_pb2.SetWebhooksRequest, _engine_pb2.SetWebhooksResponse]
@@ -63,6 +65,8 @@ class EngineServiceAsyncStub(EngineServiceStub):
     GetEnvironment: _aio.UnaryUnaryMultiCallable[_toolpod_pb2.GetEnvironmentRequest, _toolpod_pb2.Environment]  # type: ignore[assignment]
     """For a runtime that is starting. Both are passed on to a tool pod."""
     ListTools: _aio.UnaryUnaryMultiCallable[_toolpod_pb2.ListToolsRequest, _toolpod_pb2.ListToolsResponse]  # type: ignore[assignment]
+    ReportLoadError: _aio.UnaryUnaryMultiCallable[_engine_pb2.ReportLoadErrorRequest, _engine_pb2.ReportLoadErrorResponse]  # type: ignore[assignment]
+    """For a runtime whose app does not load. The engine shows the text until a runtime of that app is up."""
     CheckIn: _aio.UnaryUnaryMultiCallable[_engine_pb2.Version, _engine_pb2.Version]  # type: ignore[assignment]
     """For a tool pod that is starting, which would otherwise first need this way when an engine is lost."""
     SetWebhooks: _aio.UnaryUnaryMultiCallable[_engine_pb2.SetWebhooksRequest, _engine_pb2.SetWebhooksResponse]  # type: ignore[assignment]
@@ -95,6 +99,14 @@ class EngineServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _toolpod_pb2.ListToolsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_toolpod_pb2.ListToolsResponse, _abc.Awaitable[_toolpod_pb2.ListToolsResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def ReportLoadError(
+        self,
+        request: _engine_pb2.ReportLoadErrorRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_engine_pb2.ReportLoadErrorResponse, _abc.Awaitable[_engine_pb2.ReportLoadErrorResponse]]:
+        """For a runtime whose app does not load. The engine shows the text until a runtime of that app is up."""
 
     @_abc_1.abstractmethod
     def CheckIn(

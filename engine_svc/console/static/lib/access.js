@@ -5,13 +5,13 @@ import { Poller } from "./polling.js";
 
 const POLL_MS = 4000;
 
-export const access = { caller: "", permissions: [], apps: [] };
+export const access = { caller: "", permissions: [], apps: [], problem: "" };
 
 export async function loadAccess(options) {
-  const { caller, permissions, apps } = await get("apps", {}, options);
+  const { caller, permissions, apps, problem = "" } = await get("apps", {}, options);
   const earlier = { ...access };
-  Object.assign(access, { caller, permissions, apps });
-  if (JSON.stringify(apps) !== JSON.stringify(earlier.apps)) dispatchEvent(new Event("appschange"));
+  Object.assign(access, { caller, permissions, apps, problem });
+  if (JSON.stringify(apps) !== JSON.stringify(earlier.apps) || problem !== earlier.problem) dispatchEvent(new Event("appschange"));
   if (caller === earlier.caller && String(permissions) !== String(earlier.permissions)) {
     dispatchEvent(new CustomEvent("permissionschange", { detail: earlier.permissions }));
   }

@@ -42,7 +42,8 @@ export async function chat({ id, query, signal }) {
       apps.map((each) => h("option", { value: each.name, selected: each === chosen }, each.name, !each.ready && " (not ready)")),
       !apps.length && h("option", { value: fixed ?? "" }, fixed ?? "None is up yet"),
     ]);
-    drawHealth([chosen?.name, chosen?.ready], () => !chosen?.ready && notRunning(chosen?.name ?? fixed));
+    const { problem } = chosen ?? access;
+    drawHealth([chosen?.name, chosen?.ready, problem], () => !chosen?.ready && notRunning(chosen?.name ?? fixed, problem));
     composer.setApp(chosen);
   }
 
@@ -113,12 +114,12 @@ function whoseMemories() {
   return h("p", "Sessions and memories belong to the user named above.", command);
 }
 
-/** A runtime whose app does not load exits before it reaches the engine, so only its log has the error. */
-function notRunning(name) {
+function notRunning(name, problem) {
   return notice(
     "warning",
-    h("p", h("strong", name ? `The app ${name} is not running.` : "No app is running."), " The engine cannot reach its runtime or its tool pod."),
-    h("p", "If its code does not load, as with a syntax error, the error is in their log, or that of ", h("code", "agentengine dev up"), "."),
+    h("p", h("strong", name ? `The app ${name} is not running.` : "No app is running.")),
+    problem && h("p.prose", problem),
+    h("p", "For more, read the logs of its runtime and its tool pod, or the output of ", h("code", "agentengine dev up"), "."),
   );
 }
 

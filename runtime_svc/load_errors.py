@@ -1,0 +1,103 @@
+"""Tells the engine why the app does not load, so that its clients can say so.
+
+Only a runtime does this. A tool pod has the secrets, and its own error could hold one.
+"""
+
+import ast
+import asyncio
+import contextlib
+import os
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import grpc
+
+from agentengine._internal.manifest import Manifest
+from agentengine._internal.protocol import MAX_LOAD_ERROR_LENGTH
+from agentengine._internal.wire.engine_pb2 import ReportLoadErrorRequest
+
+if TYPE_CHECKING:
+    from agentengine._internal.wire.engine_pb2_grpc import EngineServiceAsyncStub
+
+_REPORT_SECONDS = 1
+_CHECK_SECONDS = 2
+
+
+async def report(engines: "EngineServiceAsyncStub", manifest: Manifest, error: str) -> None:
+    """Make one short try, which fails at once if no engine is up. An empty error withdraws the last one."""
+    text = error[:MAX_LOAD_ERROR_LENGTH].encode(errors="replace").decode()
+    request = ReportLoadErrorRequest(app=manifest.name or "", error=text)
+    with contextlib.suppress(grpc.aio.AioRpcError):
+        await engines.ReportLoadError(request, timeout=_REPORT_SECONDS)
+
+
+@contextlib.contextmanager
+def reporting_syntax(
+    engines: "EngineServiceAsyncStub", directory: Path, manifest: Manifest
+) -> Iterator[None]:
+    """Report the app's syntax error, or that it has none, every few seconds while the block lasts.
+
+    A runtime imports the app only once a pod is up, and a syntax error keeps every pod from starting.
+    """
+
+    async def keep_reporting() -> None:
+        while True:
+            await asyncio.sleep(_CHECK_SECONDS)
+            await report(engines, manifest, syntax_error(directory, manifest))
+
+    task = asyncio.create_task(keep_reporting())
+    try:
+        yield
+    finally:
+        task.cancel()
+
+
+def syntax_error(directory: Path, manifest: Manifest) -> str:
+    """The first one in the app's own modules that its entrypoint imports, or nothing. No code is run."""
+    modules = [name.partition(":")[0] for name in (manifest.entrypoint, manifest.context) if name]
+    seen: set[Path] = set()
+    for module in modules:  # The list grows as imports are found.
+        for file, package in _files_of(module, directory):
+            if file in seen:
+                continue
+            seen.add(file)
+            try:
+                modules += _imports(file, package)
+            except SyntaxError as error:
+                place = f"{file.relative_to(directory)}, line {error.lineno or 1}"
+                return f"{type(error).__name__}: {error.msg} ({place}). Correct the app's code."
+            except (OSError, ValueError, RecursionError, MemoryError):
+                continue  # The real import reports these.
+    return ""
+
+
+def _files_of(module: str, directory: Path) -> Iterator[tuple[Path, list[str]]]:
+    """The app's files that importing this module would run, each with the parts of its package's name."""
+    parts = module.split(".")
+    for count in range(1, len(parts) + 1):
+        *package, name = parts[:count]
+        candidates = [
+            (root.joinpath(*package, file), inside)
+            for root in (directory, directory / "src")
+            for file, inside in ((f"{name}/__init__.py", [*package, name]), (f"{name}.py", package))
+        ]
+        # Unlike `Path.is_file`, this does not raise for a folder that cannot be read.
+        yield from [each for each in candidates if os.path.isfile(each[0])][:1]  # noqa: PTH113
+
+
+def _imports(file: Path, package: list[str]) -> list[str]:
+    """Compile a file, and give each name that it imports, in case that is a module."""
+    with warnings.catch_warnings(action="ignore"):
+        tree = ast.parse(file.read_bytes())
+        # Only the compiler finds some errors, such as an `await` outside a function.
+        compile(tree, file, "exec", dont_inherit=True)
+    names = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            names += [each.name for each in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            base = package[: len(package) + 1 - node.level] if node.level else []
+            names += [".".join(filter(None, (*base, node.module, each.name))) for each in node.names]
+    return names
