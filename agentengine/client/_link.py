@@ -21,6 +21,7 @@ from agentengine._internal.settings import EngineSettings
 from agentengine.client import errors
 from agentengine.client._channels import AsyncChannel
 from agentengine.client._failures import expired, from_status
+from agentengine.v1 import agent_service_pb2 as api
 from agentengine.v1.agent_service_pb2_grpc import AgentServiceStub
 from agentengine.v1.memory_service_pb2_grpc import MemoryServiceStub
 from agentengine.v1.policy_service_pb2_grpc import PolicyServiceStub
@@ -57,7 +58,7 @@ class Link:
         self._channel: Any = None
         self._opened_at = 0.0
         self._methods: dict[str, Any] = {}
-        self._greeted = self._closed = False
+        self._greeted = self._closed = self._knows_new_fields = False
 
     async def close(self) -> None:
         self._closed = True
@@ -80,6 +81,8 @@ class Link:
             raise errors.EngineError("This client is closed. Make a new one.")
         if not self._greeted:
             await self._greet()
+        if not self._knows_new_fields and (field := _unsafe_to_ignore(request)):
+            await self._require_support(field)
         metadata = (*self._metadata, *_trace_headers().items())
         return self._methods[method](request, timeout=self.timeout, metadata=metadata)
 
@@ -162,6 +165,20 @@ class Link:
         details = {"status": failure.code().name, "cause": failure.details() or ""}
         raise errors.Unreachable(f"No engine answers at {self.address}. {self._advice(failure)}", "", details)
 
+    async def _require_support(self, field: str) -> None:
+        """Raise unless the engine knows the field. It came with ListInterrupts, which any token may call."""
+        try:
+            await self.once("ListInterrupts", api.ListInterruptsRequest(execution_id="none", limit=1))
+        except errors.EngineError as error:
+            if error.code != grpc.StatusCode.UNIMPLEMENTED.name:
+                raise
+            raise errors.EngineError(
+                f"The engine at {self.address} is of an older release and would ignore {field}, "
+                "so the request was not sent. Upgrade the engine.",
+                error.code,
+            ) from None
+        self._knows_new_fields = True
+
     def _advice(self, failure: grpc.RpcError) -> str:
         cause = failure.details() or ""
         if failure.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
@@ -208,6 +225,18 @@ class Retries:
             self._pause = max(self._pause, _FIRST_PAUSE_FOR_OVERLOAD)
         await self._link.kind.sleep(min(left, self._pause * random.uniform(0.5, 1)))
         self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+
+
+def _unsafe_to_ignore(request: object) -> str:
+    """The argument without which an older engine would run a call that the caller does not want, if any."""
+    match request:
+        case api.AnswerInterruptRequest() if request.answer.HasField("args_json"):
+            return "args"
+        case api.InvokeRequest() if any(each.HasField("args_json") for each in request.resume_map.values()):
+            return "args"
+        case api.RetryExecutionRequest() if request.resolved:
+            return "resolved"
+    return ""
 
 
 def _setting(given: str | os.PathLike[str] | None, name: str) -> str:

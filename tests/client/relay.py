@@ -14,14 +14,15 @@ class Relay(grpc.GenericRpcHandler):
     """`faults[METHOD]` lists what happens to that method's next calls.
 
     A fault gets the engine's replies, which are not asked for until it reads them, and yields what the
-    client is to get. `every[METHOD]` is for the calls that have none.
+    client is to get. `every[METHOD]` is for the calls that have none. The server has no method that is
+    in `lacks`, like an engine of an older release.
     """
 
     def __init__(self, engine_address, certificate=None):
         options = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]
         self._engine = grpc.insecure_channel(engine_address, options)
         self.faults, self.every = collections.defaultdict(list), {}
-        self.calls = collections.Counter()
+        self.calls, self.lacks = collections.Counter(), set()
         self._threads = ThreadPoolExecutor(16)
         self._server = grpc.server(self._threads, [self])
         if certificate:
@@ -39,6 +40,8 @@ class Relay(grpc.GenericRpcHandler):
 
     def service(self, details):
         name = details.method.rpartition("/")[2]
+        if name in self.lacks:
+            return None
 
         def replies(request, context):
             token = [pair for pair in details.invocation_metadata if pair.key == "authorization"]
