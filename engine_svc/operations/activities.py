@@ -14,6 +14,7 @@ from engine_svc.access.callers import Caller
 from engine_svc.operations import lookup, paging, views
 from engine_svc.store import reads
 from engine_svc.store.database import Database
+from engine_svc.store.mapping import find
 from engine_svc.store.records import Activity, Execution, read_session_blob, redacted
 
 _MAY_HOLD_REASONING = re.compile(rb'"(reasoning|provider_data|encrypted_content)"')
@@ -34,25 +35,35 @@ class Activities:
         size = paging.page_size(request.limit, default=paging.MAX_PAGE_SIZE)
         start = paging.decode_token(request.page_token, paging.Count) if request.page_token else 0
         records = await reads.listed_activities(self._db, execution.id, start, size + 1)
-        hidden = await reads.redacted_fields(self._db, execution.id)
+        hidden = await self._redacted_fields(execution)
         tries: dict[str, list[Activity]] = defaultdict(list)
         for each in await reads.failed_tries(self._db, execution.id):
             tries[each.path.rpartition("/")[0]].append(each)
-        keys = {key for each in records for key in _blob_keys(each)}
-        blobs = {key: await read_session_blob(self._db, execution.session_id, key) for key in keys - {""}}
-        # A removal between the reads would have left `hidden` incomplete.
-        await lookup.execution_of(self._db, execution.id)
-
-        def whole_view(record: Activity) -> api.Activity:
-            view = _view(record, execution, hidden)
-            spec, context = (blobs.get(key) or b"" for key in _blob_keys(record))
+        page = paging.Page[api.Activity](size)
+        # Each activity may have a large context of its own, so none is read before the page has come to it.
+        blobs = {"": b""}
+        for record in records:
+            view, keys = _view(record, execution, hidden), _blob_keys(record)
+            for key in set(keys) - blobs.keys():
+                blobs[key] = await read_session_blob(self._db, execution.session_id, key) or b""
+            spec, context = (blobs[key] for key in keys)
             view.instructions = (spec and msgspec.json.decode(spec, type=_Spec).instructions) or ""
             view.context_json = "" if context in (b"null", b"{}") else context.decode()
             _add_tries(view, record, tries[record.path])
-            return view
+            if not page.add(record.position, view):
+                break
+        # A removal between the reads would have left `hidden` incomplete.
+        await lookup.execution_of(self._db, execution.id)
+        return api.ListActivitiesResponse(activities=page.entries, next_page_token=page.token)
 
-        shown, token = paging.page(((each.position, whole_view(each)) for each in records), size)
-        return api.ListActivitiesResponse(activities=shown, next_page_token=token)
+    async def _redacted_fields(self, execution: Execution) -> Mapping[str, Sequence[str]]:
+        """By tool. A model's input also has the calls of the turns that failed just before this one."""
+        hidden = await reads.redacted_fields(self._db, execution.id)
+        while (earlier := await find(self._db, Execution, id=execution.previous)) and (
+            earlier.status != "completed"
+        ):
+            hidden, execution = await reads.redacted_fields(self._db, earlier.id) | hidden, earlier
+        return hidden
 
 
 def _blob_keys(record: Activity) -> tuple[str, str]:

@@ -14,7 +14,7 @@ from engine_svc.store.records import Activity, Detail, Execution, Signal, Turn
 
 # About what an activity takes in memory beside its values, so that endless small ones reach a limit too.
 ACTIVITY_BYTES = 1024
-_PATHS_AT_ONCE = 500
+_KEYS_AT_ONCE = 500
 
 # SQL conditions on an activity.
 IS_OPEN_WAIT = f"kind IN {tuple(dict.fromkeys((*WAITS, *DURABLE_WAITS)))} AND status = 'pending'"
@@ -41,13 +41,28 @@ async def activities(
 
 async def outputs(db: Database, execution_id: str, paths: Sequence[str]) -> dict[str, bytes]:
     """Those of the activities at these paths."""
-    found: dict[str, bytes] = {}
-    for start in range(0, len(paths), _PATHS_AT_ONCE):
-        values: dict[str, Any] = {"id": execution_id, "nothing": b""}
-        some = paths[start : start + _PATHS_AT_ONCE]
-        clause = f"WHERE execution_id = :id AND {one_of('path', some, values)}"
-        rows = await select_with(db, Activity, {"input": ":nothing", "result": "NULL"}, clause, **values)
-        found |= {each.path: each.output for each in rows}
+    left_out = {"input": ":nothing", "result": "NULL"}
+    found = await _by_keys(
+        db, Activity, left_out, "path", paths, "execution_id = :id", id=execution_id, nothing=b""
+    )
+    return {each.path: each.output for each in found}
+
+
+async def _by_keys(
+    db: Database,
+    kind: type[R],
+    expressions: Mapping[str, str],
+    column: str,
+    keys: Sequence[str],
+    only_if: str = "1 = 1",
+    **parameters: object,
+) -> list[R]:
+    """The rows that have one of these values in `column`. A statement takes only so many parameters."""
+    found: list[R] = []
+    for start in range(0, len(keys), _KEYS_AT_ONCE):
+        values = dict(parameters)
+        clause = f"WHERE {only_if} AND {one_of(column, keys[start : start + _KEYS_AT_ONCE], values)}"
+        found += await select_with(db, kind, expressions, clause, **values)
     return found
 
 
@@ -138,9 +153,8 @@ async def executions(db: Database, execution_ids: Collection[str]) -> list[Execu
 
 async def outlines(db: Database, execution_ids: Collection[str]) -> dict[str, Execution]:
     """By id, those of these executions that are there, without their responses."""
-    values: dict[str, Any] = {}
-    clause = f"WHERE {one_of('id', execution_ids, values)}"
-    return {each.id: each for each in await select_with(db, Execution, {"response": "''"}, clause, **values)}
+    found = await _by_keys(db, Execution, {"response": "''"}, "id", list(execution_ids))
+    return {each.id: each for each in found}
 
 
 async def message_start(db: Database, execution_id: str, length: int) -> str:

@@ -96,3 +96,15 @@ def test_each_call_has_the_instructions_and_the_context_of_its_moment(shared_sta
     first, second = models(stack, turn["execution_id"])
     assert first["instructions"] == "Lay 6 plates."
     assert [each["context"]["dish"] for each in (first, *calls(stack, turn), second)] == ["", "", "soup"]
+
+
+def test_the_fields_to_redact_are_hidden_also_in_the_calls_of_a_remembered_turn(plain_stack):
+    stack = plain_stack
+    stack.script(Call("transfer", {"to": "secret-iban", "amount": 5}), Fail(400), "Done.")
+    failed = stack.resume(stack.invoke())
+    turn = stack.invoke(session_id=failed["session_id"])
+
+    [model] = stack.activities(turn["execution_id"])
+    assert [each["arguments"] for each in model["input"] if "arguments" in each] == [
+        '{"to":"[REDACTED]","amount":5}'
+    ]
