@@ -5,6 +5,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Sequence
+from typing import Any
 
 from agentengine._internal.errors import FailureCode, RequestCode, RequestError
 from agentengine._internal.settings import EngineSettings
@@ -211,7 +212,11 @@ class Owner:
                 "See the engines' logs and their memory limit, and retry the turn."
             )
             return await self._fail(execution, FailureCode.UNAVAILABLE, error)
-        write = changes.transition(execution, execution.status, self.id, takeovers=count)
+        values: dict[str, Any] = {"takeovers": count}
+        if orphan.is_dequeued:
+            # It may have waited on since it left the queue, for its app or for room. That is idle time too.
+            values["idle"] = values["queued_for"] = max(execution.queued_for, now() - execution.created_at)
+        write = changes.transition(execution, execution.status, self.id, **values)
         # With no room here, it is left for another engine or a later sweep.
         with contextlib.suppress(RequestError):
             if await self.take(write, execution):

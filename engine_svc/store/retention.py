@@ -73,6 +73,7 @@ async def hold_if_remembered(db: Database, execution: Ended) -> Batch | None:
 
     That is so until a later turn completes, if a tool ran in it or in a failed turn just before it. Removing
     the execution after it ends the hold. The write is fenced by no turn having completed meanwhile.
+    A turn that was cancelled in the queue has no turn before it, and the next one does not come after it.
     """
     ran_a_tool = (
         "SELECT 1 FROM activities WHERE execution_id = executions.id "
@@ -80,7 +81,8 @@ async def hold_if_remembered(db: Database, execution: Ended) -> Batch | None:
     )
     found = await db.read(
         "SELECT turns FROM sessions WHERE id = :session_id AND EXISTS (SELECT 1 FROM executions "
-        "WHERE session_id = :session_id AND executions.id <= :id "
+        "WHERE session_id = :session_id AND executions.id <= :id AND (executions.id = :id "
+        "OR (SELECT previous FROM executions AS own WHERE own.id = :id) <> '') "
         f"AND executions.id > COALESCE(({_LAST_TURN}), '') AND EXISTS ({ran_a_tool}))",
         session_id=execution.session_id,
         id=execution.id,

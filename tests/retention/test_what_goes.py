@@ -117,6 +117,16 @@ def test_a_failed_turn_whose_tool_ran_stays_until_a_later_turn_has_been_told(sho
     assert filled(shop, *OF_EXECUTIONS) == []
 
 
+def test_a_message_that_was_cancelled_in_the_queue_is_not_kept_for_a_later_turn(shop):
+    shop.script(Call("lookup", {"item": "tea"}), Call("pay", {"amount": 5}))
+    waiting = shop.invoke(session_id="s")
+    queued = shop.invoke(session_id="s", on_busy="queue", wait=False)
+    shop.cancel(queued["execution_id"])
+    expire(shop, executions=ANY_AGE)
+
+    assert [status_of(shop, each) for each in (waiting, queued)] == ["suspended", "NOT_FOUND"]
+
+
 def test_a_budget_counts_the_tokens_of_removed_executions(shop, request):
     put(shop, policy("MAX_TOKENS_PER_SESSION", 100))
     request.addfinalizer(lambda: put(shop))

@@ -6,7 +6,7 @@ from datetime import datetime
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine_testing import Call, Fail, Pause, Reply
 from tests.apps.turns import answer
-from tests.policies.rules import guardrail, put
+from tests.policies.rules import guardrail, policy, put
 from tests.support.cluster import Cluster
 from tests.support.stack import kinds, outputs, text_of, until
 from tests.workflows.stack import echo
@@ -129,6 +129,7 @@ def test_the_queue_waits_while_its_app_is_down(own_stack):
     stack = own_stack(runtime_wait_seconds=0.1, lease_seconds=1)
     turn = waiting(stack)
     queued = send(stack, turn, "a")
+    put(stack, policy("MAX_EXECUTION_DURATION_MS", 600_000))
     stack.services.kill("runtime")
     until(lambda: not stack.get("/api/v1/apps")["apps"][0]["ready"])
     stack.cancel(turn["execution_id"])
@@ -136,6 +137,10 @@ def test_the_queue_waits_while_its_app_is_down(own_stack):
     assert stack.invoke()["error_code"] == "unavailable"
     beats = stack.sql("SELECT MAX(heartbeats) FROM engines")[0][0]
     until(lambda: stack.sql("SELECT MAX(heartbeats) FROM engines")[0][0] > beats + 3)
+    # The outage has lasted an hour, which is no part of the turn's own time.
+    stack.sql(
+        "UPDATE executions SET created_at = created_at - 3600000000, updated_at = updated_at - 3600000000"
+    )
     stack.script(echo)
     stack.services.start()
 
