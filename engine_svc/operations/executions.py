@@ -50,6 +50,8 @@ class Executions:
                 *time_range(request.since, request.until),
                 start,
                 size,
+                # Otherwise searches would tell such a token, letter by letter, what it may not read.
+                previews_only=not caller.may_read,
             )
             records = await reads.executions(self._db, ids)
             if rest:

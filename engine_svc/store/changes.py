@@ -244,7 +244,7 @@ def next_try(activity: Activity) -> dict[str, object]:
         error = activity.error or "The tool pod was lost while it ran the call."
         earlier = [*earlier, EarlierTry(error, began, activity.ended_at or now())]
     return {
-        "detail": activity.detail_with(earlier_tries=earlier),
+        "detail": activity.detail_with(earlier_tries=earlier, resolved_by=""),
         "status": Status.PENDING,
         "tries": activity.tries + 1,
         "claimant": "",

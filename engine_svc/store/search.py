@@ -40,7 +40,9 @@ class Found(NamedTuple):
     rest: str
 
 
-async def find(newest: Newest, query: str, since: int, until: int, start: str, count: int) -> Found:
+async def find(
+    newest: Newest, query: str, since: int, until: int, start: str, count: int, *, previews_only: bool
+) -> Found:
     """At most `count` executions, newest first from the id `start`."""
     whole = _folded(query).strip()
     words = set(whole.split())
@@ -48,7 +50,7 @@ async def find(newest: Newest, query: str, since: int, until: int, start: str, c
     if _START_OF_AN_ID.fullmatch(whole):
         lowest, highest = max(lowest, whole), min(highest, f"{whole}z")
     start = min(start or highest, highest)
-    expressions = {"message": f"SUBSTR(message, 1, {MESSAGE_LENGTH if words else 0})"}
+    expressions = {"message": f"SUBSTR(message, 1, {MESSAGE_LENGTH if words and not previews_only else 0})"}
     ids: list[str] = []
     rows = characters = 0
     while start and rows < MAX_EXECUTIONS and characters < MAX_CHARACTERS:

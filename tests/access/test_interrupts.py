@@ -44,6 +44,16 @@ def asking(kit):
     return agent(kit, "desk", confirm)
 
 
+def test_a_token_that_only_answers_searches_no_more_of_a_message_than_it_is_shown(stack, user):
+    stack.script(pay(1))
+    stack.invoke(f"first {'x' * 3000} last", user_id=user)
+
+    def found(holder, word):
+        return stack.send_as(holder, "GET", "/api/v1/executions", user_id=user, q=word).json["count"]
+
+    assert [found("review", "first"), found("review", "last"), found("audit", "last")] == [1, 0, 1]
+
+
 def test_an_open_approval_has_the_last_messages_and_the_schema_of_its_arguments(stack, user):
     stack.script(Call("ping"), "Claim 7 is valid. Shall I pay?", Reply("Paying claim 7.", pay(70)))
     first = stack.invoke("Is claim 7 valid?", user_id=user)

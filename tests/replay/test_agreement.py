@@ -7,7 +7,7 @@ import pydantic
 import pytest
 from agents import ModelSettings
 
-from agentengine_testing import Call, Fail, Reply
+from agentengine_testing import Call, Fail, Pause, Reply
 from tests.apps.unsupported import COMPUTER
 from tests.graphs.parts import (
     SAFE,
@@ -268,3 +268,18 @@ def test_a_running_turn_is_replayed_up_to_its_call_in_flight(in_mode):
     assert replay(execution_id)["code"] == DIFFERS
     stack.open_gate("g")
     assert (stack.settled(execution_id)["response"], len(stack.effects())) == ("done", 1)
+
+
+def test_turns_that_people_have_edited_cut_off_or_taken_from_a_queue_replay(in_mode):
+    stack, replay = in_mode("fail")
+    stack.deploy(desk)
+    stack.script(pay(500), Reply("Half a", Pause()))
+    turn = stack.invoke()
+    queued = stack.invoke(session_id=turn["session_id"], on_busy="queue", wait=False)
+    stack.cancel(queued["execution_id"])
+    stack.resume(turn, {turn["interrupts"][0]["id"]: {"confirmed": True, "args": {"amount": 5}}}, wait=False)
+    stack.watch(turn["execution_id"]).read_text("Half a")
+    stack.cancel(turn["execution_id"])
+    until(lambda: stack.activities(turn["execution_id"])[-1]["output"])
+
+    assert [replay(each["execution_id"])["verdict"] for each in (turn, queued)] == ["ok", "ok"]

@@ -83,6 +83,10 @@ async def booking() -> object:
         return f"not booked: {error.message}"
 
 
+async def careless_booking() -> object:
+    return await book("seat")
+
+
 async def napping(message: str) -> str:
     if message == "ask":
         return await durable.ask("Go on?")

@@ -113,3 +113,16 @@ def test_a_step_returns_the_output_or_raises_the_error(stack, given, output):
     )
 
     assert (done.output_json, stack.ran()) == (output, ["book seat"])
+
+
+def test_a_step_that_runs_again_is_no_longer_shown_as_settled_by_hand(stack):
+    turn = stack.start("careless_booking")
+    [step] = stack.activities(turn["execution_id"])
+    # So it stands once a step that may run again has lost its pod on every try.
+    stack.sql("UPDATE activities SET rerunnable = 1 WHERE execution_id = ?", turn["execution_id"])
+    failure(stack.retry(turn["execution_id"], resolved={step["path"]: {"error": "Sold out."}}), "agent_error")
+    stack.open_gate("seat")
+
+    assert stack.retry(turn["execution_id"])["output"] == {"seat": 1}
+    [step] = stack.activities(turn["execution_id"])
+    assert (step["earlier_tries"][0]["error"], step.get("resolved_by")) == ("Sold out.", None)
