@@ -41,7 +41,7 @@ class Found(NamedTuple):
 
 
 async def find(
-    newest: Newest, query: str, since: int, until: int, start: str, count: int, *, previews_only: bool
+    newest: Newest, query: str, since: int, until: int, start: str, count: int, *, previews_only: bool = False
 ) -> Found:
     """At most `count` executions, newest first from the id `start`."""
     whole = _folded(query).strip()

@@ -134,6 +134,29 @@ def test_it_shows_all_that_its_release_showed(store, opened):
     assert without_new_fields(opened[1], then) == then
 
 
+def test_its_waits_and_its_open_turns_are_in_the_later_lists(app, client):
+    waits = {each["session_id"]: each for each in app.get("/api/v1/interrupts")["interrupts"]}
+    assert [each["content"] for each in waits["approval"]["messages"]] == [
+        "Hello.",
+        "Hello, Ada.",
+        "Refund A1.",
+    ]
+    assert "order_id" in waits["nested"]["args_schema"]["properties"]
+    assert "I promise." not in json.dumps(waits["review"])
+
+    def statuses(session_id):
+        messages = app.get(f"/api/v1/sessions/{session_id}/messages?all_turns=true")["messages"]
+        assert "I promise." not in json.dumps(messages)
+        return [each["turn"]["status"] for each in messages if "turn" in each]
+
+    assert [statuses(each) for each in ("approval", "review", "failed", "completed")] == [
+        ["completed", "suspended"],
+        ["suspended"],
+        ["error"],
+        ["completed"],
+    ]
+
+
 def test_a_conversation_goes_on_with_its_agent_its_memory_and_the_policies(app, client):
     app.provider.script(Call("recall", {"question": "drinking"}), "Tea, on card 4111111111111111.")
     turn = client.invoke("What do I drink?", session_id="completed")
