@@ -146,8 +146,9 @@ def _remarks(activity: Activity) -> Iterator[tuple[str, str]]:
     for name in ("rejection_message", "reviewer_notes", "note"):
         if said := answer.get(name):
             yield f"note: {said}", ""
-    for said in activity.notes:
-        yield said, "yellow"
+    # A model call's notes repeat the errors of its earlier tries, which are shown above.
+    of_tries = tuple(each.error for each in activity.earlier_tries)
+    yield from ((said, "yellow") for said in activity.notes if not said.endswith(of_tries))
     if activity.error:
         yield activity.error, "red"
 

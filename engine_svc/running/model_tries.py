@@ -167,10 +167,11 @@ class ModelTries:
         )
 
     def settle(self, detail: Detail) -> list[tuple[Activity, dict[str, object]]]:
-        """Count the tries of a model call that has ended. Gives the change that ends its last try."""
+        """Note the failed tries on a model call that has ended. Gives the change that ends its last try."""
         model = self._model
         failed = [each for each in self._recorded() if each.status == Status.FAILED and each.error]
         model.tries = len(failed) + 1
+        detail.notes += [f"Try {number} failed. {each.error}" for number, each in enumerate(failed, 1)]
         if model.status in (Status.FAILED, Status.CANCELLED, Status.UNKNOWN):
             detail.draft = self._journal.transcript.shown_text(model.path)
         status = Status.UNKNOWN if model.status == Status.UNKNOWN else Status.COMPLETED

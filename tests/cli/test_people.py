@@ -180,6 +180,7 @@ def test_a_turn_shows_each_try_and_on_request_what_its_calls_had_and_gave(stack,
     plain, verbose = (command("executions", "show", execution_id, *more).stdout for more in ((), ("-v",)))
 
     assert re.search(r"tried 2 times\n.*try 1 at T, \S+: .*Busy", timeless(plain))
+    assert plain.count("Busy") == 1
     assert (plain.count("instructions: Help."), verbose.count("instructions: Help.")) == (0, 1)
     assert f"idempotency key: {stack.effects('lookup')[0]['key']}" in verbose
     assert '[lookup completed: "value of tea"]' in command("executions", "watch", execution_id, "-v").stderr

@@ -228,6 +228,7 @@ def test_each_try_of_a_model_call_stays_after_a_retry(tab, stack):
     tries = tab.page.locator(".tries li")
     expect(tries).to_contain_text([f"Overloaded {number}." for number in (1, 2, 3)])
     expect(tries.locator("time")).to_have_count(3)
+    expect(tab.page.get_by_text("Overloaded 1.")).to_have_count(1)
     expect(tab.page.locator(".bar.try")).to_have_count(3)
     starts = [bar.expected[0] for bar in bars(tab)]
     assert starts == sorted(starts)

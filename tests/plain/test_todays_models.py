@@ -78,8 +78,8 @@ def test_a_turn_outlasts_an_outage_says_why_it_waits_and_keeps_every_try(stack):
         shown = shown[: len(shown) - event["metadata"].get("drop", 0)]
     assert (shown, stack.ran()) == ("Done.", ["lookup tea"])
     call = model_calls(stack, {"execution_id": stream.execution_id})[1]
-    assert (call["tries"], len(call["earlier_tries"])) == (5, 4)
-    assert "Slow down." in call["earlier_tries"][0]["error"]
+    assert (call["tries"], len(call["earlier_tries"]), len(call["notes"])) == (5, 4, 4)
+    assert "Slow down." in call["earlier_tries"][0]["error"] and "Slow down." in call["notes"][0]
     assert kinds(stack.watch(stream.execution_id).read_all()).count("status") == 4
 
 

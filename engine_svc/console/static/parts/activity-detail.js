@@ -27,7 +27,7 @@ const SIDES = {
 
 /** `status` is as its row shows it. */
 export function activityDetail(activity, status) {
-  const { kind, input, output, usage, started_at, ended_at, answered_by, policy_matches, notes, earlier_tries = [] } = activity;
+  const { kind, input, output, usage, started_at, ended_at, answered_by, policy_matches, earlier_tries = [] } = activity;
   const [inputView, outputView] = kind === "model" ? [items, items] : [argumentsView, result];
   const [inputName, outputName] = SIDES[kind] ?? ["Input", "Output"];
   const onBehalf = answered_by && output?.on_behalf_of;
@@ -51,7 +51,7 @@ export function activityDetail(activity, status) {
     policy_matches.map(({ name, action, stage }) =>
       notice("warning", "Policy ", h("strong", name), ` ${ACTIONS[action] ?? action}`, stage && [" at ", h("code", stage)], "."),
     ),
-    notes.map((note) => notice("warning", h("p.prose", exactText(note)))),
+    ownNotes(activity).map((note) => notice("warning", h("p.prose", exactText(note)))),
     activity.original_input && changesView("Changed by its approver", activity.original_input, input),
     h(
       "div.sides",
@@ -97,4 +97,9 @@ function item(each) {
 function textOf(content) {
   const partText = (part) => part.text ?? part.refusal ?? `[${part.filename ?? part.type}]`;
   return Array.isArray(content) ? content.map(partText).join("") : content;
+}
+
+/** An activity's notes, without those that repeat the error of an earlier try. */
+export function ownNotes({ notes, earlier_tries = [] }) {
+  return notes.filter((note) => !earlier_tries.some(({ error }) => note.endsWith(error)));
 }

@@ -4,7 +4,7 @@ import { fill, h, redrawing } from "../lib/dom.js";
 import { duration, endOf, isOpen, number, time } from "../lib/format.js";
 import { recall, remember } from "../lib/place.js";
 import { timeScale } from "../lib/scale.js";
-import { activityDetail, POD_KINDS, WAITS } from "./activity-detail.js";
+import { activityDetail, ownNotes, POD_KINDS, WAITS } from "./activity-detail.js";
 import { icon } from "./icons.js";
 import { badge, empty, STATUSES } from "./states.js";
 
@@ -178,7 +178,7 @@ class Row {
 }
 
 function label(activity, status) {
-  const { kind, name, agent, scope, input, tries, policy_matches, notes, answered_by } = activity;
+  const { kind, name, agent, scope, input, tries, policy_matches, answered_by } = activity;
   const until = status === "waiting" && input?.until && ["until ", time(input.until)];
   const title = { model: agent, run: name.split("/").at(-1) }[kind] ?? TITLES[kind] ?? name;
   const aside = { model: name, question: input?.prompt, sleep: until, signal: until }[kind] ?? answered_by;
@@ -192,7 +192,7 @@ function label(activity, status) {
     activity.original_input && h("span.tag", "edited"),
     activity.resolved_by && h("span.tag", "settled by hand"),
     policy_matches.length > 0 && h("span.tag", "policy"),
-    notes.length > 0 && h("span.tag", "note"),
+    ownNotes(activity).length > 0 && h("span.tag", "note"),
     status !== "completed" && badge(status),
   ];
 }
