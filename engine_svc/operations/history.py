@@ -6,6 +6,7 @@ import msgspec
 
 from agentengine._internal.errors import RequestCode, RequestError
 from agentengine.v1 import agent_service_pb2 as api
+from engine_svc import call_states
 from engine_svc.access.callers import Caller
 from engine_svc.operations import lookup, messages, paging, views
 from engine_svc.running import failed_turns
@@ -125,19 +126,11 @@ class _AllTurns:
 
     async def _call_states(self, turn: Turn, execution: Execution | None) -> dict[str, api.CallState]:
         if turn.calls is None and execution:
-            activities = (await read_transcript(self._db, execution.id, to_stream=True)).activities
-            calls = (each for each in activities.values() if each.call_id and each.kind != "approval")
-            in_order = sorted(calls, key=lambda each: not each.scope)
-            return {each.call_id: messages.call_state(each, activities, execution) for each in in_order}
-        return {
-            call_id: api.CallState(
-                status=state.status,
-                answered_by=state.answered_by,
-                on_behalf_of=state.on_behalf_of,
-                edited_args_json=state.edited_args,
-            )
-            for call_id, state in msgspec.json.decode(turn.calls or b"{}", type=dict[str, CallState]).items()
-        }
+            transcript = await read_transcript(self._db, execution.id, to_stream=True)
+            states = call_states.of_completed_turn(transcript.activities)
+        else:
+            states = msgspec.json.decode(turn.calls or b"{}", type=dict[str, CallState])
+        return {call_id: messages.state_view(state) for call_id, state in states.items()}
 
     async def _without_a_record(
         self, remembered: list[list[api.Message]], failed_before: Iterable[str]

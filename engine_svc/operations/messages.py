@@ -6,9 +6,10 @@ from agentengine._internal import items
 from agentengine._internal.executions import OPEN, as_text
 from agentengine._internal.items import Item
 from agentengine.v1 import agent_service_pb2 as api
+from engine_svc import call_states
 from engine_svc.operations import views
 from engine_svc.policies import reviews
-from engine_svc.store.records import Activity, Detail, Execution, Turn, WholeExecution
+from engine_svc.store.records import Activity, CallState, Execution, Turn, WholeExecution
 from engine_svc.store.statuses import Status
 from engine_svc.transcript import Transcript
 
@@ -64,12 +65,15 @@ def call_state(call: Activity, activities: Mapping[str, Activity], execution: Ex
         status = Status.REJECTED
     elif approval and approval.status == Status.PENDING and execution.status in OPEN:
         status = "waiting"
-    answer = approval.details if approval else Detail()
+    return state_view(call_states.of_call(call, activities, status))
+
+
+def state_view(state: CallState) -> api.CallState:
     return api.CallState(
-        status=status,
-        answered_by=answer.answered_by,
-        on_behalf_of=answer.on_behalf_of,
-        edited_args_json=call.input.decode() if call.details.original_input else "",
+        status=state.status,
+        answered_by=state.answered_by,
+        on_behalf_of=state.on_behalf_of,
+        edited_args_json=state.edited_args,
     )
 
 

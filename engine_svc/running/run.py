@@ -13,6 +13,7 @@ from agentengine._internal.errors import FailureCode, TurnError, over_limit
 from agentengine._internal.executions import POD_CALLS, as_text
 from agentengine._internal.settings import EngineSettings
 from agentengine._internal.wire.runtime_pb2 import Commit
+from engine_svc import call_states
 from engine_svc.backend import Backend
 from engine_svc.capacity import Place
 from engine_svc.observing.observer import Observer
@@ -32,7 +33,7 @@ from engine_svc.running.tool_calls import ToolCalls
 from engine_svc.store import changes, run_reads
 from engine_svc.store.database import Database, StoreUnavailable
 from engine_svc.store.mapping import find
-from engine_svc.store.records import CallState, Detail, Execution, Session, Turn, WholeExecution, now
+from engine_svc.store.records import CallState, Execution, Session, Turn, WholeExecution, now
 from engine_svc.store.statuses import Status
 from engine_svc.transcript import Transcript
 
@@ -193,6 +194,8 @@ class Run:
         call_ids = {each.call_id for each in journal.activities.values() if each.call_id and not each.scope}
         if commit.is_workflow:
             call_ids |= call_ids_in(commit.items)
+        states = call_states.of_completed_turn(journal.activities)
+        notable = {key: state for key, state in states.items() if key in call_ids and state != CallState()}
         return Turn(
             session_id=self.execution.session_id,
             number=journal.session.turns,
@@ -204,7 +207,7 @@ class Run:
             items=commit.items,
             context=_with_late_changes(journal, commit) if commit.context else None,
             summary=commit.summary or None,
-            calls=msgspec.json.encode(_call_states(journal, call_ids)),
+            calls=msgspec.json.encode(notable),
         )
 
     async def _fail(self, journal: Journal, error: TurnError) -> None:
@@ -234,19 +237,6 @@ def _message_and_answer(execution: WholeExecution, answer: str) -> bytes:
         else execution.message or as_text(execution.input)
     )
     return msgspec.json.encode([items.user_message(asked), items.assistant_message(answer)])
-
-
-def _call_states(journal: Journal, call_ids: set[str]) -> dict[str, CallState]:
-    """Of these calls, those that did not simply complete. A main run's call comes before a nested one's."""
-    states = {}
-    for call in sorted(journal.activities.values(), key=lambda each: not each.scope):
-        if call.call_id in call_ids and call.kind != "approval":
-            approval = waits.wait_for(journal, call)
-            answer = approval.details if approval else Detail()
-            edited_args = call.input.decode() if approval and call.details.original_input else ""
-            status = "skipped" if call.status == Status.PENDING else call.status
-            states[call.call_id] = CallState(status, answer.answered_by, answer.on_behalf_of, edited_args)
-    return {call_id: state for call_id, state in states.items() if state != CallState()}
 
 
 def _with_late_changes(journal: Journal, commit: Commit) -> bytes:
