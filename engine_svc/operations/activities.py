@@ -15,7 +15,7 @@ from engine_svc.operations import lookup, paging, views
 from engine_svc.store import reads
 from engine_svc.store.database import Database
 from engine_svc.store.mapping import find
-from engine_svc.store.records import Activity, Execution, read_session_blob, redacted
+from engine_svc.store.records import Activity, Execution, now, read_session_blob, redacted
 
 _MAY_HOLD_REASONING = re.compile(rb'"(reasoning|provider_data|encrypted_content)"')
 
@@ -75,9 +75,11 @@ def _blob_keys(record: Activity) -> tuple[str, str]:
 def _add_tries(view: api.Activity, record: Activity, of_model: Sequence[Activity]) -> None:
     for each in of_model:
         detail = each.details
+        # The pod's wait began before the engine heard of it, so a try can end before it was due.
+        began = detail.sent_at and min(detail.sent_at, each.ended_at or detail.sent_at)
         view.earlier_tries.add(
             error=each.error,
-            started_at=views.timestamp(detail.sent_at),
+            started_at=views.timestamp(began),
             ended_at=views.timestamp(each.ended_at),
             usage=views.usage(*detail.usage) if detail.usage else None,
         )
@@ -85,6 +87,10 @@ def _add_tries(view: api.Activity, record: Activity, of_model: Sequence[Activity
         view.earlier_tries.add(
             error=error, started_at=views.timestamp(started_at), ended_at=views.timestamp(ended_at)
         )
+    # A model call's times are those of its last try, unless that is still waiting to be sent.
+    sent_at, end = record.last_sent_at(of_model), view.ended_at.ToMicroseconds()
+    if of_model and (end or sent_at <= now()):
+        view.started_at.FromMicroseconds(min(sent_at, end or sent_at))
     view.tries = max(view.tries, len(of_model) + 1)
 
 

@@ -186,9 +186,7 @@ def _tries_of(model: Activity, activities: Mapping[str, Activity]) -> Iterator[A
 def as_try(model: Activity, activities: Mapping[str, Activity], position: int) -> Activity:
     """The last try of a model call that is about to be made anew, so that the record keeps it."""
     earlier = list(_tries_of(model, activities))
-    # It was sent once the wait after the try before it was over.
-    waits = [(each.ended_at or 0) + int(each.details.wait_seconds * 1e6) for each in earlier if each.error]
-    sent_at = min(max([model.started_at or 0, *waits]), model.ended_at or now())
+    sent_at = min(model.last_sent_at(each for each in earlier if each.error), model.ended_at or now())
     detail = Detail(hidden=model.details.hidden, usage=model.details.usage, sent_at=sent_at)
     return Activity(
         execution_id=model.execution_id,

@@ -3,7 +3,7 @@
 import hashlib
 import secrets
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Literal
 
 import msgspec
@@ -411,6 +411,11 @@ class Activity(Record):
         if self.kind == "step":
             return self.details.in_workflow and not self.name.startswith(MCP_LISTING)
         return self.kind in TOOL_CALLS
+
+    def last_sent_at(self, failed_tries: Iterable["Activity"]) -> int:
+        """When a model call's last try was sent, or will be: once the wait after the try before is over."""
+        waits = ((each.ended_at or 0) + int(each.details.wait_seconds * 1e6) for each in failed_tries)
+        return max([self.started_at or 0, *waits])
 
     def detail_with(self, **values: object) -> bytes:
         return msgspec.json.encode(msgspec.structs.replace(self.details, **values))

@@ -51,6 +51,14 @@ class Tab:
         self.page.get_by_label("Message").fill(message)
         self.page.keyboard.press("Enter")
 
+    def slow_double_click(self, name, between):
+        """`between` waits for the reply to the first click."""
+        self.button(name).hover()
+        for count in (1, 2):
+            self.page.mouse.down(click_count=count)
+            self.page.mouse.up(click_count=count)
+            between()
+
     @property
     def answers(self):
         return self.page.locator(".answer")

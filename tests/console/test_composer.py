@@ -19,11 +19,7 @@ def test_a_double_click_on_send_starts_one_turn_and_does_not_stop_it(tab, stack)
     stack.script(Reply("One ", pause, "turn."))
     tab.open()
     tab.page.get_by_label("Message").fill("Hi")
-    tab.button("Send").hover()
-    for count in (1, 2):
-        tab.page.mouse.down(click_count=count)
-        tab.page.mouse.up(click_count=count)
-        expect(tab.answers).to_have_text(["One "])
+    tab.slow_double_click("Send", lambda: expect(tab.answers).to_have_text(["One "]))
 
     pause.release()
     expect(tab.button("Send")).to_be_visible()
@@ -123,3 +119,14 @@ def test_a_message_that_meets_a_turn_from_elsewhere_is_kept_and_can_be_queued(ta
     tab.sees("Queued")
     stack.resume(others[0])
     expect(tab.answers).to_have_text(["Hello.", "Paid.", "Mine."])
+
+
+def test_a_message_whose_reply_was_lost_runs_once_though_it_is_then_queued(tab, stack):
+    tab.tolerate("net::ERR_")
+    stack.script("Hello.", pay(1))
+    tab.open(f"chat/{stack.invoke()['session_id']}")
+    tab.page.route("**/invoke/stream", lambda route: route.fetch() and route.abort(), times=1)
+    tab.say("Pay")
+    tab.button("Queue").click()
+    expect(tab.page.get_by_label("Message")).to_have_value("")
+    assert statuses(tab, stack) == ["completed", "suspended"]

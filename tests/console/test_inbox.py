@@ -299,3 +299,13 @@ def test_a_hung_engine_is_called_so_until_it_answers(tab, stack):
     with frozen(stack, "engine"):
         expect(banner).to_have_text("The engine is not answering. What you see may be out of date.")
     expect(banner).to_be_hidden()
+
+
+def test_a_phone_shows_when_it_was_asked_and_a_list_in_the_models_words_keeps_its_numbers(tab, stack):
+    waiting(stack, Reply("1. Check\n2. Pay", pay(1)))
+    tab.page.set_viewport_size({"width": 360, "height": 640})
+    tab.open("inbox")
+    expect(tab.page.locator(".byline time")).to_be_visible()
+    step = tab.page.locator(".answer li").first
+    expect(step).to_have_css("list-style-type", "decimal")
+    expect(step).to_have_css("border-left-width", "0px")

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from agentengine_testing import Citation, Fail, Hosted, Image, Pause, Reply
+from agentengine_testing import Call, Citation, Fail, Hosted, Image, Pause, Reply
 from tests.plain.stack import PlainStack
 from tests.policies.rules import guardrail, put
 from tests.support.media import PDF, png
@@ -110,3 +110,12 @@ def test_a_wait_for_the_provider_is_shown_while_it_lasts(tab, stack):
     pause.release()
     expect(tab.answers).to_have_text(["Hello."])
     expect(tab.page.locator(".waiting")).to_have_count(0)
+
+
+def test_the_images_and_files_in_a_tools_result_are_shown_with_no_reload(tab, stack):
+    stack.use("scanner", durability={"reasoning": "keep"})
+    stack.script(Call("scan", {"text": "abc"}), "Scanned.")
+    tab.open()
+    tab.say("Scan it")
+    expect(tab.page.locator(".call img.picture")).to_have_count(1)
+    expect(tab.button("scan.txt")).to_be_visible()

@@ -4,6 +4,7 @@ import uuid
 
 from playwright.sync_api import expect
 
+from agentengine_testing import Fail
 from tests.graphs.parts import agent, lookup, pay, transfer
 
 
@@ -115,3 +116,13 @@ def test_an_imported_conversation_is_shown_and_goes_on_in_the_chat(tab, stack):
     tab.link("Open in chat").click()
     tab.say("Are you there?")
     expect(tab.answers).to_have_text(["Hello.", "Still here."])
+
+
+def test_the_list_has_the_whole_user_and_says_which_turns_it_counts(tab, stack):
+    stack.script(Fail(400))
+    maria = "maria.gonzalez@example.com"
+    stack.invoke(user_id=maria)
+    tab.open(f"sessions?user_id={maria}")
+    tab.sees("0 completed turns")
+    user = tab.page.get_by_role("cell", name="maria")
+    assert user.evaluate("cell => cell.scrollWidth <= cell.clientWidth")

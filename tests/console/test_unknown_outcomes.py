@@ -79,3 +79,38 @@ def test_a_late_result_changes_the_row_and_the_banner(new_tab, stack):
     admin.button("Retry").click()
     expect(admin.answers).to_have_text(["Done."])
     assert len(stack.effects("charge")) == 1
+
+
+def test_a_late_result_changes_the_chat_and_takes_its_form_away(tab, stack):
+    stack.script(charge("slow-bank"), "Done.")
+    form = tab.page.get_by_role("form", name="Unknown outcome")
+    tab.open()
+    tab.say("Charge it")
+    tab.button("Retry").click()
+    expect(form).to_be_visible()
+    tab.sees("may have had its effect")
+
+    stack.open_gate("slow-bank")
+    for _ in range(2):
+        tab.sees("The call's outcome is now known")
+        expect(tab.page.locator(".call .badge")).to_have_text("Completed")
+        expect(form).to_have_count(0)
+        tab.page.reload()
+    tab.button("Retry").click()
+    expect(tab.answers).to_have_text(["Done."])
+    expect(tab.page.locator(".notice")).to_have_count(0)
+
+
+@pytest.mark.parametrize(
+    "error",
+    ["The tool pod was lost while it ran 'wire', which may have had its effect.", "'lookup' timed out."],
+    ids=["a step, which is not listed", "another failure"],
+)
+def test_a_completed_call_is_not_taken_for_a_late_result(tab, error):
+    is_late = """async (execution) => {
+      const { lateResultNotice } = await import("/console/parts/unknown-calls.js");
+      return Boolean(lateResultNotice(execution));
+    }"""
+    tab.open()
+    calls = [{"name": "lookup", "status": "completed"}]
+    assert not tab.page.evaluate(is_late, {"error": error, "completed_tool_calls": calls})

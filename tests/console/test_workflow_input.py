@@ -44,11 +44,7 @@ def test_a_workflows_input_is_a_form_that_keeps_what_was_typed_or_else_a_message
 def test_a_workflow_with_no_input_starts_once_and_its_waits_are_answered_while_it_runs(tab, stack):
     stack.script(Call("pay", {"amount": 5}), "Paid.")
     tab.open()
-    tab.button("Run").hover()
-    for count in (1, 2):
-        tab.page.mouse.down(click_count=count)
-        tab.page.mouse.up(click_count=count)
-        tab.sees("Started with no input")
+    tab.slow_double_click("Run", lambda: tab.sees("Started with no input"))
     tab.sees("Working, and waiting for an answer, and the signal go")
 
     tab.button("Approve").click()

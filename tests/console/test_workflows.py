@@ -141,3 +141,29 @@ def test_a_timer_is_on_the_timeline_and_can_be_skipped(tab, stack):
     tab.button("Skip it").click()
     expect(tab.page.locator(".rows .title")).to_have_text(["Sleep", "note"])
     expect(tab.fact("Status")).to_have_text("Completed")
+
+
+def test_a_double_click_sends_one_signal(tab, stack):
+    stack.use("napping")
+    turn = stack.start(input=86400)
+    tab.open(f"executions/{turn['execution_id']}")
+    tab.button("Signal").click()
+    tab.page.get_by_label("Name").fill("go")
+    sent = []
+    tab.page.on("request", lambda request: "/signals/" in request.url and sent.append(request))
+
+    def once_it_is_sent():
+        tab.sees("The signal go was sent.")
+        # The notice has moved the button.
+        tab.button("Send").hover()
+
+    tab.slow_double_click("Send", once_it_is_sent)
+    assert len(sent) == 1
+
+
+def test_a_session_whose_turn_had_no_message_is_not_called_a_branch(tab, stack):
+    stack.use("napping_beside_a_step")
+    stack.open_gate("gate")
+    stack.ended(stack.start(user_id="no-message"))
+    tab.open("sessions?user_id=no-message")
+    expect(tab.page.locator("td.main a")).to_have_text(["No message"])

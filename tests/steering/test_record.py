@@ -1,6 +1,6 @@
 """The list of activities tells what really happened, also while it happens."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from agentengine_testing import Call, Fail, Pause, Reply
 from tests.apps.turns import answer, calls, failure
@@ -55,6 +55,7 @@ def test_each_try_stays_through_retries_of_the_turn(stack):
     failure(turn, "llm_invocation_failed")
     [failed] = models(stack, turn["execution_id"])
     assert (failed["tries"], len(failed["earlier_tries"]), "Outage 2." in failed["error"]) == (3, 2, True)
+    assert in_order([*failed["earlier_tries"], failed])
 
     assert stack.retry(turn["execution_id"])["status"] == "error"
     assert answer(stack.retry(turn["execution_id"])) == "Done."
@@ -64,6 +65,16 @@ def test_each_try_stays_through_retries_of_the_turn(stack):
     assert (model["status"], model["tries"], in_order([*tries, model])) == ("completed", 5, True)
     assert [f"Outage {number}." in each["error"] for number, each in enumerate(tries[:3])] == [True] * 3
     assert [each["usage"] and each["usage"]["input_tokens"] for each in tries] == [None, None, None, 7]
+
+
+def test_the_last_try_begins_after_the_wait_before_it(stack):
+    stack.script(Fail(429, headers={"retry-after-ms": "200"}), "Hi.")
+
+    [model] = models(stack, stack.invoke()["execution_id"])
+
+    times = model["earlier_tries"][0]["ended_at"], model["started_at"], model["ended_at"]
+    refused, sent, ended = map(datetime.fromisoformat, times)
+    assert min(refused + timedelta(milliseconds=199), ended) <= sent <= ended
 
 
 def test_a_try_that_is_lost_with_its_engine_or_its_pod_stays(impatient_stack):

@@ -4,12 +4,19 @@ import { ApiError } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { notice } from "./states.js";
 
+// The second click of a double click does nothing, since the reply to the first can come before it.
+// A form's `submit` event has no count of clicks, so its button is stopped here.
+addEventListener("click", (event) => {
+  const button = event.target.closest?.("button");
+  if (event.detail > 1 && button?.form && button.type === "submit") event.preventDefault();
+});
+
 /** A handler that runs once at a time and shows a refusal in `problems`. Its button keeps the focus. */
 export function action(problems, work) {
   let busy = false;
   return async (event) => {
     event.preventDefault();
-    if (busy) return;
+    if (busy || event.detail > 1) return;
     const control = event.currentTarget;
     control.ariaBusy = busy = true;
     fill(problems);

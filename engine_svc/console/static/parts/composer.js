@@ -36,7 +36,6 @@ export class Composer {
     const form = h("form", { onsubmit }, this.#fields, this.#attach, this.#box, this.#stop, this.#send);
     this.element = h("div.composer", above, this.#problems, this.#attached, form, this.#switch);
 
-    for (const button of [this.#send, this.#stop]) button.addEventListener("click", ignoreSecondClick, { capture: true });
     this.#box.value = draft.text;
     this.#box.addEventListener("input", () => draft.update({ text: this.#box.value }));
     this.#box.addEventListener("keydown", (event) => {
@@ -118,13 +117,6 @@ export class Composer {
     await this.#onSend(request, shown, this.#draft.unconfirmed.key);
     this.#draft.update({ unconfirmed: null });
   }
-}
-
-/** The second click of a double click would start or stop another turn. */
-function ignoreSecondClick(event) {
-  if (event.detail < 2) return;
-  event.preventDefault();
-  event.stopImmediatePropagation();
 }
 
 /** Whether a workflow's parameter takes any text, so that a message will do. */

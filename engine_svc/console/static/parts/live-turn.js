@@ -15,6 +15,7 @@ import { retryButton } from "./retry.js";
 import { notice, turnFailure } from "./states.js";
 import { timersAndSignals, userMessage, workflowInput } from "./steps.js";
 import { Transcript } from "./transcript.js";
+import { blamesUnknownCall, lateResultNotice } from "./unknown-calls.js";
 import { WaitList } from "./wait-list.js";
 
 const POLL_MS = 2000;
@@ -89,7 +90,18 @@ export class LiveTurn {
     // Text that was cut off in mid-stream is only in the history.
     const last = record.messages.findLast(({ role, content }) => role === "assistant" && content);
     if (isCurrent && last && this.status !== "completed") this.#transcript.showCutOff(last.content);
+    const mayBeKnown = isCurrent && record.has_execution && blamesUnknownCall(record.error) && !this.unsettledCalls.length;
+    // If this fails, the turn's own error stays on the page.
+    if (mayBeKnown) inBackground(this.#showLateResult(), () => {});
     this.#draw();
+  }
+
+  async #showLateResult() {
+    const { execution } = await get(`executions/${this.id}`, {}, { signal: this.#options.signal });
+    const known = this.status === "error" && lateResultNotice(execution);
+    if (!known) return;
+    fill(this.#ending, known);
+    fill(this.#problems);
   }
 
   /**
@@ -122,8 +134,9 @@ export class LiveTurn {
       const ending = await this.#read(response, () => (hadWaits = true));
       const { status = "error", suspend_context: { interrupts = [] } = {}, waiting_for } = ending.metadata;
       await this.#showWaits(interrupts).catch(unlessPassing);
-      const isCutOff = isOpen(this) && ["error", "cancelled"].includes(status);
-      if (isCutOff || hadWaits) this.#options.onOutdated();
+      // Only the history has text that was cut off, who answered, and the images and files in a call's result.
+      const hasMore = ["error", "cancelled"].includes(status) || (status === "completed" && this.#transcript.hasCalls);
+      if ((isOpen(this) && hasMore) || hadWaits) this.#options.onOutdated();
       if (status !== "suspended") return this.#end(status, ending);
       this.#transcript.markUnfinished("waiting");
       this.#setStatus(status, { interrupts, waiting_for });

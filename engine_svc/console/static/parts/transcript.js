@@ -30,6 +30,10 @@ export class Transcript {
     return this.#texts.get("")?.at(-1)?.view.text ?? "";
   }
 
+  get hasCalls() {
+    return this.#calls.size > 0;
+  }
+
   apply({ chunk_type, content, metadata }) {
     const { tool_call_id: id, source } = metadata;
     const home = this.#homeOf(source) ?? this.element;

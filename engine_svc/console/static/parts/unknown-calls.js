@@ -8,9 +8,27 @@ import { parse } from "../lib/json.js";
 import { action } from "./actions.js";
 import { icon } from "./icons.js";
 import { facts } from "./page-head.js";
+import { notice } from "./states.js";
 import { argumentsView, exactText } from "./values.js";
 
 export const isUnknown = ({ status }) => status === "unknown";
+
+/** Whether a turn failed on a call that may still report. Its code does not tell, since a wait's timeout has the same. */
+export const blamesUnknownCall = (error = "") => error.includes("may have had its effect");
+
+/**
+ * A turn keeps the error that ended it, which a late result makes untrue. This gives what to say then, or else false.
+ * The call that the error names has to be among `calls`, since without the activities a step is not listed.
+ */
+export function lateResultNotice({ error, completed_tool_calls = [] }, calls = completed_tool_calls) {
+  const isNamed = ({ name }) => error.includes(`'${name}'`);
+  if (!blamesUnknownCall(error) || calls.some(isUnknown) || !calls.some(isNamed)) return false;
+  return notice(
+    "warning",
+    h("p", h("strong", "The call's outcome is now known")),
+    h("p", "The turn stopped while it was unknown, and the result came later. A retry goes on from that result, and does not run the call again."),
+  );
+}
 
 /** `calls` are activities; or for a token that may not read those, the execution's completed calls. */
 export function unknownCalls({ execution_id, status, error_code }, calls, onRetried) {

@@ -20,7 +20,7 @@ export function exactText(text, size = FIRST_PART) {
   );
   if (text.length > end) {
     const onclick = () => more.replaceWith(exactText(text.slice(end), NEXT_PART));
-    const more = h("button.more", { onclick }, `Show more (${number(text.length - end)} characters left)`);
+    const more = h("button.more", { type: "button", onclick }, `Show more (${number(text.length - end)} characters left)`);
     shown.append(more);
   }
   return shown;
@@ -56,5 +56,8 @@ export function gist(value) {
   const fields = Object.entries(value).slice(0, 8);
   return fields.map(([name, each]) => `${brief(name)}: ${brief(each)}`).join(", ");
 }
+
+/** A person's id. An address that is too long for its column breaks before the `@`. */
+export const personView = (id) => h("bdi", id.split(/(?=@)/).map((part) => [h("wbr"), exactText(part)]));
 
 export const labelled = (label, ...content) => h("div.labelled", h("h3", label), content);

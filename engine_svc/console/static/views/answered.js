@@ -10,7 +10,7 @@ import { inboxFilters, inboxTabs } from "../parts/inbox-head.js";
 import { facts } from "../parts/page-head.js";
 import { pagedList } from "../parts/paged-list.js";
 import { badge, empty } from "../parts/states.js";
-import { exactText, gist, labelled } from "../parts/values.js";
+import { exactText, gist, labelled, personView } from "../parts/values.js";
 import { answerView, followedView, KINDS, notesOf, requestView } from "../parts/wait-text.js";
 
 export function answered({ query, signal }) {
@@ -27,7 +27,7 @@ export function answered({ query, signal }) {
       Request: ["main", request],
       Decision: ["status", decision],
       By: ["answerer", by],
-      User: ["person.wide", (each) => h("bdi", each.user_id)],
+      User: ["person.wide", (each) => personView(each.user_id)],
       Answered: ["date", (each) => time(each.answered_at)],
       "What followed": ["sentence.wide", followedView],
     },
@@ -48,7 +48,7 @@ function decision({ decision, value, answer }) {
   return h("span.statuses", badge(decision), isEdited && h("span.tag", "edited"), notesOf(answer).length > 0 && h("span.tag", "note"));
 }
 
-const by = ({ answered_by, answer }) => [answered_by, answer?.on_behalf_of && h("small", " for ", exactText(answer.on_behalf_of))];
+const by = ({ answered_by, answer }) => [answered_by, answer?.on_behalf_of && h("small", " for ", personView(answer.on_behalf_of))];
 
 function detail(interrupt) {
   const { kind, value, app, user_id, agent, asked_at, answered_at, answered_by, execution_id, outcome } = interrupt;

@@ -17,7 +17,7 @@ import { signalForm } from "../parts/signal-form.js";
 import { empty, executionStatus, notice, turnFailure } from "../parts/states.js";
 import { agentText, CallStep, timersAndSignals } from "../parts/steps.js";
 import { Timeline } from "../parts/timeline.js";
-import { isUnknown, unknownCalls } from "../parts/unknown-calls.js";
+import { isUnknown, lateResultNotice, unknownCalls } from "../parts/unknown-calls.js";
 import { WaitList } from "../parts/wait-list.js";
 
 // A failed turn may be retried from elsewhere, and the tool of a failed or cancelled one may still report.
@@ -52,7 +52,7 @@ export async function execution({ id, query, signal }) {
     const offered = offers(shown, lost);
     drawHeader([offered, shown.error_code], () => heading(shown, offered, problems, openSignalForm));
     drawSummary([version, elapsed(shown), shown.usage, shown.attempts], () => summarize(shown));
-    drawOutcome([version, lost.length], () => result(shown, lost, !timeline));
+    drawOutcome([version, lost.length], () => result(shown, activities));
     drawUnknown([shown.status, lost.map(({ path, call_id, tries }) => [path, call_id, tries])], () => lost.length > 0 && unknownCalls(shown, lost, waitsChanged));
     await waits.updateFrom(shown);
   }
@@ -140,29 +140,18 @@ function summarize(execution) {
   });
 }
 
-function result(execution, lost, listCalls) {
-  const { status, queued, session_id, response, items, waiting_for, completed_tool_calls = [] } = execution;
+/** `activities` are missing if the token may not read them. */
+function result(execution, activities) {
+  const { status, error, error_code, queued, session_id, response, items, waiting_for, completed_tool_calls = [] } = execution;
   const section = (title, content) => h("section.card", h("header", h("h2", title)), h("div.stack", content));
   const others = h("a", { href: href("executions", "", { session_id }) }, "the earlier turns of its session");
   return [
-    status === "error" && failure(execution, lost),
+    status === "error" && (lateResultNotice(execution, activities) || turnFailure(error_code, error)),
     status === "pending" && notice("neutral", queued ? ["It is queued, and starts when ", others, " have ended."] : "It is waiting for a runtime of its app."),
     waiting_for && notice("neutral", "Waiting for ", timersAndSignals(waiting_for), "."),
     (response || items) && section("Response", [agentText(response), itemsView(items)]),
-    listCalls && completed_tool_calls.length > 0 && section("Tools that ran", completed_tool_calls.map(callThatRan)),
+    !activities && completed_tool_calls.length > 0 && section("Tools that ran", completed_tool_calls.map(callThatRan)),
   ];
-}
-
-/** The turn keeps the error that ended it, which a late result makes untrue. */
-function failure({ error, error_code, completed_tool_calls = [] }, lost) {
-  // A call that timed out has the same code as a wait that did.
-  const wasUnknown = error_code === "outcome_unknown" || (error_code === "timeout" && error.includes("may have had its effect"));
-  if (!wasUnknown || lost.length || !completed_tool_calls.length) return turnFailure(error_code, error);
-  return notice(
-    "warning",
-    h("p", h("strong", "The call's outcome is now known")),
-    h("p", "The turn stopped while it was unknown, and the result came later. Retry goes on from that result, and does not run the call again."),
-  );
 }
 
 function callThatRan({ name, args, status, result }) {

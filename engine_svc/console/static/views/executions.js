@@ -7,6 +7,7 @@ import { href } from "../lib/routes.js";
 import { appFilter, choiceFilter, textFilter, timeFilter } from "../parts/filters.js";
 import { pagedList } from "../parts/paged-list.js";
 import { empty, executionStatus, STATUSES } from "../parts/states.js";
+import { personView } from "../parts/values.js";
 
 const FILTERED = ["pending", "running", "suspended", "completed", "error", "cancelled"];
 
@@ -28,7 +29,7 @@ export function executions({ query, signal }) {
       Message: ["main", (each) => [link(each), each.error_code && h("code.fault", each.error_code)]],
       Status: ["status", executionStatus],
       App: ["name.wide", (each) => each.app],
-      User: ["person", (each) => h("bdi", each.user_id)],
+      User: ["person", (each) => personView(each.user_id)],
       Started: ["date", (each) => time(each.created_at)],
       Duration: ["figure.wide", elapsed],
       Tokens: ["figure.wide", (each) => number(each.usage.total_tokens)],
