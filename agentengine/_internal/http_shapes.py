@@ -352,6 +352,8 @@ def activity_json(activity: api.Activity) -> shape.Activity:
         shown["original_input"] = parsed(activity.original_input_json)
     if activity.earlier_tries:
         shown["earlier_tries"] = list(map(_try, activity.earlier_tries))
+    if last_try_at := _time(activity, "last_try_at"):
+        shown["last_try_at"] = last_try_at
     return shown
 
 

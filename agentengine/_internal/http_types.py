@@ -307,6 +307,7 @@ class Activity(TypedDict):
     instructions: NotRequired[str]
     context: NotRequired[Annotated[Any, Meta(description="The run context when it was scheduled.")]]
     earlier_tries: NotRequired[list[Try]]
+    last_try_at: NotRequired[Annotated[Time, Meta(description="When a model call was last sent again.")]]
     idempotency_key: NotRequired[str]
     original_input: NotRequired[Annotated[Any, Meta(description="The arguments that an approver replaced.")]]
     resolved_by: NotRequired[str]

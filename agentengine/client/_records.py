@@ -69,6 +69,8 @@ class Activity(ShapedResult):
     original_input: Any = None
     # The token that settled its unknown outcome by hand.
     resolved_by: str = ""
+    # When a model call that has earlier tries was last sent.
+    last_try_at: datetime | None = None
 
     _shape = http_shapes.activity_json
 
@@ -85,6 +87,7 @@ class Activity(ShapedResult):
             notes=tuple(activity.notes),
             context=parsed(activity.context_json),
             earlier_tries=tuple(map(Try._of, activity.earlier_tries)),
+            last_try_at=time_of(activity, "last_try_at"),
             original_input=parsed(activity.original_input_json),
         )
 

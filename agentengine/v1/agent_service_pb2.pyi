@@ -1339,6 +1339,7 @@ class Activity(_message.Message):
     IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
     ORIGINAL_INPUT_JSON_FIELD_NUMBER: _builtins.int
     RESOLVED_BY_FIELD_NUMBER: _builtins.int
+    LAST_TRY_AT_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     """Its position in the turn, such as `research#0/model:1/call:0`."""
     scope: _builtins.str
@@ -1389,6 +1390,10 @@ class Activity(_message.Message):
     def earlier_tries(self) -> _containers.RepeatedCompositeFieldContainer[Global___Try]:
         """The tries before the present one, oldest first. A retry of the turn keeps them."""
 
+    @_builtins.property
+    def last_try_at(self) -> _timestamp_pb2.Timestamp:
+        """When a model call that has earlier tries was last sent. Absent while it waits to be sent again."""
+
     def __init__(
         self,
         *,
@@ -1415,10 +1420,11 @@ class Activity(_message.Message):
         idempotency_key: _builtins.str = ...,
         original_input_json: _builtins.str = ...,
         resolved_by: _builtins.str = ...,
+        last_try_at: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["ended_at", b"ended_at", "started_at", b"started_at", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["ended_at", b"ended_at", "last_try_at", b"last_try_at", "started_at", b"started_at", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "answered_by", b"answered_by", "call_id", b"call_id", "context_json", b"context_json", "earlier_tries", b"earlier_tries", "ended_at", b"ended_at", "error", b"error", "idempotency_key", b"idempotency_key", "input_json", b"input_json", "instructions", b"instructions", "kind", b"kind", "name", b"name", "notes", b"notes", "original_input_json", b"original_input_json", "output_json", b"output_json", "path", b"path", "policy_matches", b"policy_matches", "resolved_by", b"resolved_by", "scope", b"scope", "started_at", b"started_at", "status", b"status", "tries", b"tries", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "answered_by", b"answered_by", "call_id", b"call_id", "context_json", b"context_json", "earlier_tries", b"earlier_tries", "ended_at", b"ended_at", "error", b"error", "idempotency_key", b"idempotency_key", "input_json", b"input_json", "instructions", b"instructions", "kind", b"kind", "last_try_at", b"last_try_at", "name", b"name", "notes", b"notes", "original_input_json", b"original_input_json", "output_json", b"output_json", "path", b"path", "policy_matches", b"policy_matches", "resolved_by", b"resolved_by", "scope", b"scope", "started_at", b"started_at", "status", b"status", "tries", b"tries", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -87,10 +87,9 @@ def _add_tries(view: api.Activity, record: Activity, of_model: Sequence[Activity
         view.earlier_tries.add(
             error=error, started_at=views.timestamp(started_at), ended_at=views.timestamp(ended_at)
         )
-    # A model call's times are those of its last try, unless that is still waiting to be sent.
     sent_at, end = record.last_sent_at(of_model), view.ended_at.ToMicroseconds()
     if of_model and (end or sent_at <= now()):
-        view.started_at.FromMicroseconds(min(sent_at, end or sent_at))
+        view.last_try_at.FromMicroseconds(min(sent_at, end or sent_at))
     view.tries = max(view.tries, len(of_model) + 1)
 
 

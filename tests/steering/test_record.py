@@ -15,7 +15,9 @@ def models(stack, execution_id):
 
 
 def in_order(tries):
-    times = [time for each in tries for time in (each["started_at"], each["ended_at"])]
+    times = [
+        time for each in tries for time in (each.get("last_try_at", each["started_at"]), each["ended_at"])
+    ]
     return times == sorted(times, key=datetime.fromisoformat)
 
 
@@ -72,9 +74,10 @@ def test_the_last_try_begins_after_the_wait_before_it(stack):
 
     [model] = models(stack, stack.invoke()["execution_id"])
 
-    times = model["earlier_tries"][0]["ended_at"], model["started_at"], model["ended_at"]
+    times = model["earlier_tries"][0]["ended_at"], model["last_try_at"], model["ended_at"]
     refused, sent, ended = map(datetime.fromisoformat, times)
     assert min(refused + timedelta(milliseconds=199), ended) <= sent <= ended
+    assert model["started_at"] == model["earlier_tries"][0]["started_at"]
 
 
 def test_a_try_that_is_lost_with_its_engine_or_its_pod_stays(impatient_stack):

@@ -46,7 +46,8 @@ export class Timeline {
       (latest, each) => Math.max(latest, Date.parse(each.ended_at ?? each.started_at) || 0),
       endOf(execution),
     );
-    const span = ({ started_at, ended_at }) => started_at && [Date.parse(started_at), Date.parse(ended_at) || end];
+    const span = ({ last_try_at, started_at, ended_at }) =>
+      started_at && [Date.parse(last_try_at ?? started_at), Date.parse(ended_at) || end];
     const spans = (activity) => inSequence([...(activity.earlier_tries ?? []), activity].map(span));
     const busy = activities.filter(({ kind }) => POD_KINDS.includes(kind)).flatMap(spans).filter(Boolean);
     const scale = timeScale(start, end, busy, this.#folding.checked);
