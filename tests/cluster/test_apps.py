@@ -100,7 +100,7 @@ def test_nothing_that_a_runtime_holds_or_is_shown_opens_a_pod_or_a_pods_methods(
         for method in methods(toolpod_pb2):
             assert status(cluster, cluster.toolpods[0], method, token) == REFUSED
     opened = [m.name for m in methods(engine_pb2) if status(cluster, cluster.engines[0], m, shows) != REFUSED]
-    assert opened == ["GetEnvironment", "ListTools"]
+    assert opened == ["GetEnvironment", "ListTools", "ReportLoadError"]
 
 
 def test_only_the_engine_calls_a_runtime_and_only_with_a_token_is_the_engine_called(cluster):
