@@ -9,6 +9,10 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
+
+from tests.support.stack import until
+
 AGENTENGINE = Path(sys.executable).with_name("agentengine")
 REPOSITORY = Path(__file__).parents[2]
 FREE_PORTS = ("--listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0")
@@ -79,6 +83,9 @@ class Terminal:
         return self._bytes.decode(errors="replace").replace("\r\n", "\n")
 
     def type(self, keys):
+        if keys == "\x03":
+            # Python's readline misses a Ctrl-C that comes after its prompt and before it waits for a key.
+            until(lambda: psutil.Process(self.process.pid).status() != psutil.STATUS_RUNNING)
         os.write(self._keyboard, keys.encode(errors="surrogateescape"))
 
     def expect(self, pattern):
