@@ -138,7 +138,7 @@ class Observer:
         """Those whose answers nothing has acted on yet, which are why this run began."""
         for wait in self._activities.values():
             if wait.kind in APPROVALS and not (wait.kind == "approval" and wait.details.in_workflow):
-                awaited = self._activities[wait.path.rpartition("/")[0]]
+                awaited = self._activities[wait.parent_path]
                 if awaited.status in ("pending", "held"):
                     self._show_wait(wait)
 

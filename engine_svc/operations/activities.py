@@ -38,7 +38,7 @@ class Activities:
         hidden = await self._redacted_fields(execution)
         tries: dict[str, list[Activity]] = defaultdict(list)
         for each in await reads.failed_tries(self._db, execution.id):
-            tries[each.path.rpartition("/")[0]].append(each)
+            tries[each.parent_path].append(each)
         page = paging.Page[api.Activity](size)
         # Each activity may have a large context of its own, so none is read before the page has come to it.
         blobs = {"": b""}

@@ -73,7 +73,7 @@ class Briefings:
 
     async def _args_schema(self, wait: Activity, model: Activity, execution: Execution) -> str:
         spec = await read_session_blob(self._db, execution.session_id, model.details.spec)
-        call = await find(self._db, Activity, execution_id=execution.id, path=wait.path.rpartition("/")[0])
+        call = await find(self._db, Activity, execution_id=execution.id, path=wait.parent_path)
         schema = edits.editable_schema(parse_spec(spec), call) if spec and call else None
         return "" if schema is None else msgspec.json.encode(schema).decode()
 

@@ -53,7 +53,7 @@ class Edits:
         self, execution: Execution, transcript: Transcript, approval: Activity, arguments: dict[str, Any]
     ) -> Edit | None:
         """None if the arguments are the model's own. Raises `InvalidEdit`."""
-        call = transcript.activities[approval.path.rpartition("/")[0]]
+        call = transcript.activities[approval.parent_path]
         edited = msgspec.json.encode(arguments)
         if json_values.normalized(edited.decode()) == json_values.normalized(call.input.decode()):
             return None

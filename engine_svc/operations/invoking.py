@@ -194,7 +194,7 @@ class Invoking:
             raise lookup.busy(
                 session, "Wait for it, answer it or cancel it first, or set on_busy to queue or interrupt."
             )
-        if await session_queue.length(self._db, session.id) >= session_queue.MAX_LENGTH:
+        if len(await session_queue.ids(self._db, session.id)) >= session_queue.MAX_LENGTH:
             raise lookup.busy(
                 session,
                 f"{session_queue.MAX_LENGTH} more wait behind it, which is the limit. "

@@ -17,6 +17,7 @@ from engine_svc.store import (
     memories,
     reads,
     removal,
+    session_queue,
     sessions,
     usage_totals,
 )
@@ -38,7 +39,7 @@ class Sessions:
         view = views.session(session, (await sessions.previews(self._db, [session.id])).get(session.id, ""))
         view.last_execution_id = session.last_execution
         if session.busy:
-            view.queued_execution_ids.extend(await sessions.queue(self._db, session.id))
+            view.queued_execution_ids.extend(await session_queue.ids(self._db, session.id))
         if last := await sessions.last_turn(self._db, session):
             view.agent = last.agent
             if last.context:

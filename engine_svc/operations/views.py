@@ -196,7 +196,7 @@ def may_show_result(call: Activity, activities: Mapping[str, Activity]) -> bool:
 
 def _model_that_made(call: Activity, activities: Mapping[str, Activity]) -> Activity | None:
     if call.kind == "tool":
-        return activities.get(call.path.rpartition("/")[0])
+        return activities.get(call.parent_path)
     models = (each for each in activities.values() if each.kind == "model" and each.scope == call.scope)
     earlier = (each for each in models if each.position < call.position)
     return max(earlier, key=lambda each: each.position, default=None)

@@ -290,7 +290,7 @@ class Journal:
             raise Replaced
         if stored.kind == "approval" and stored.output and not activity.output:
             # The write of the answer may have edited the call, which must never run as it was before.
-            await self.reload(self.activities[stored.path.rpartition("/")[0]])
+            await self.reload(self.activities[stored.parent_path])
         self.activities[stored.path] = stored
         return stored
 

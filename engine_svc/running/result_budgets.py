@@ -30,14 +30,14 @@ class ResultBudgets:
         self._by_response: Counter[str] = Counter()
         for call in journal.activities.values():
             if call.kind == "tool":
-                self._by_response[_response_of(call)] += len(call.output)
+                self._by_response[call.parent_path] += len(call.output)
 
     def budget_for(self, call: Activity) -> ResultBudget:
         execution_id = self._journal.execution.id
         if call.kind == "step":
             left = self._settings.max_turn_bytes - self._journal.place.size
             return ResultBudget(group=execution_id, bytes_left=left, error=_turn_is_too_large(self._settings))
-        response, limit = _response_of(call), self._settings.max_conversation_bytes
+        response, limit = call.parent_path, self._settings.max_conversation_bytes
         return ResultBudget(
             group=f"{execution_id}/{response}",
             bytes_left=limit - self._by_response[response],
@@ -54,8 +54,4 @@ class ResultBudgets:
             code = FailureCode.TOO_LARGE
             outcome.CopyFrom(ToolOutcome(status=Status.FAILED, error=budget.error, error_code=code))
         elif call.kind == "tool":
-            self._by_response[_response_of(call)] += outcome.size
-
-
-def _response_of(call: Activity) -> str:
-    return call.path.rpartition("/")[0]
+            self._by_response[call.parent_path] += outcome.size

@@ -396,6 +396,11 @@ class Activity(Record):
         return msgspec.json.decode(self.result, type=Result) if self.result else Result()
 
     @property
+    def parent_path(self) -> str:
+        """The path of an approval's call, or of the model call that a review, a try or a tool is under."""
+        return self.path.rpartition("/")[0]
+
+    @property
     def idempotency_key(self) -> str:
         """The same for every try of a call."""
         return digest(self.execution_id.encode(), self.path.encode())

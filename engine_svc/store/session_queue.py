@@ -11,9 +11,9 @@ MAX_LENGTH = 100
 _QUEUE = "FROM executions WHERE session_id = :session_id AND queued > 0"
 
 
-async def length(db: Database, session_id: str) -> int:
-    ((count,),) = await db.read(f"SELECT COUNT(*) {_QUEUE}", session_id=session_id)
-    return int(count)
+async def ids(db: Database, session_id: str) -> list[str]:
+    """The ids of the executions that wait behind the open one, in order."""
+    return [row[0] for row in await db.read(f"SELECT id {_QUEUE} ORDER BY queued", session_id=session_id)]
 
 
 def append(session: Session, execution: Execution) -> list[Statement]:

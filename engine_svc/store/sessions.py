@@ -28,12 +28,6 @@ def set_preview(session_id: str, preview: str) -> Statement:
     return statement(sql, id=session_id, preview=preview).touching(session_id)
 
 
-async def queue(db: Database, session_id: str) -> list[str]:
-    """The ids of the executions that wait behind the open one, in order."""
-    sql = "SELECT id FROM executions WHERE session_id = :id AND queued > 0 ORDER BY queued"
-    return [row[0] for row in await db.read(sql, id=session_id)]
-
-
 async def last_turn(db: Database, session: Session) -> Turn | None:
     """Without its items and its summary."""
     left_out, clause = {"items": ":nothing", "summary": "NULL"}, "WHERE session_id = :id AND number = :number"
