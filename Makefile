@@ -5,7 +5,7 @@ WORKERS ?= 3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --compile -c constraints.txt
 
-.PHONY: demo test check faults bench embeddings libraries
+.PHONY: demo test check faults bench embeddings libraries clients
 
 demo: .venv/installed
 	@$(BIN)/python scripts/demo.py
@@ -37,6 +37,10 @@ embeddings: .venv/installed-dev
 # Large libraries that an app may use, and that a few tests need.
 libraries: .venv/installed-dev
 	$(INSTALL) 'openai-agents[litellm,any-llm]' pandas sqlalchemy aiosqlite
+
+# The JavaScript clients that the tests of OpenAI's protocols and AG-UI use. They need Node 22 or later.
+clients:
+	npm ci --prefix tests/protocols/clients --ignore-scripts --no-audit --no-fund
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("This needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12")'

@@ -361,6 +361,25 @@ _PEOPLE_IN_THE_LOOP = """
     ALTER TABLE answers ADD COLUMN on_behalf_of TEXT NOT NULL DEFAULT ''
 """
 
+# It rewrites no row.
+_PROTOCOLS_AND_COST = """
+    CREATE TABLE exchanges (
+        id TEXT PRIMARY KEY,
+        session_id TEXT NOT NULL,
+        execution_id TEXT NOT NULL,
+        first_event INTEGER NOT NULL,
+        request TEXT NOT NULL,
+        number BIGINT NOT NULL,
+        created_at BIGINT NOT NULL,
+        history TEXT NOT NULL,
+        delivered TEXT NOT NULL,
+        options BYTEA NOT NULL
+    );
+    CREATE UNIQUE INDEX exchanges_by_request ON exchanges (request, number);
+    CREATE INDEX exchanges_by_history ON exchanges (history, created_at);
+    CREATE INDEX exchanges_by_execution ON exchanges (execution_id, id)
+"""
+
 MIGRATIONS = [
     Migration(_FIRST, oldest_compatible=1),
     Migration(_ORDER_AND_CONTEXT, oldest_compatible=2),
@@ -368,4 +387,5 @@ MIGRATIONS = [
     Migration(_WORKFLOWS, oldest_compatible=4),
     Migration(_LIMITS_AND_RETENTION, oldest_compatible=5),
     Migration(_PEOPLE_IN_THE_LOOP, oldest_compatible=6),
+    Migration(_PROTOCOLS_AND_COST, oldest_compatible=7),
 ]
