@@ -65,14 +65,18 @@ def parsed(text: str) -> Any:
     return msgspec.json.decode(text) if text else None
 
 
-def _usage(usage: api.Usage) -> shape.Usage:
-    return {
+def usage_json(usage: api.Usage) -> shape.Usage:
+    shown: shape.Usage = {
         "input_tokens": usage.input_tokens,
         "cached_tokens": usage.cached_tokens,
         "output_tokens": usage.output_tokens,
         "reasoning_tokens": usage.reasoning_tokens,
         "total_tokens": usage.total_tokens,
+        "cache_write_tokens": usage.cache_write_tokens,
     }
+    if usage.HasField("cost_usd"):
+        shown["cost_usd"] = usage.cost_usd
+    return shown
 
 
 def _tool_call(call: api.ToolCall) -> shape.ToolCall:
@@ -218,7 +222,7 @@ def execution_json(execution: api.Execution) -> shape.Execution:
         "session_id": execution.session_id,
         "response": execution.response,
         "result": execution.response,
-        "usage": _usage(execution.usage),
+        "usage": usage_json(execution.usage),
         "app_version": execution.app_version,
         "app": execution.app,
         "user_id": execution.user_id,
@@ -334,7 +338,7 @@ def activity_json(activity: api.Activity) -> shape.Activity:
         "tries": activity.tries,
         "input": parsed(activity.input_json),
         "output": parsed(activity.output_json),
-        "usage": _usage(activity.usage) if activity.HasField("usage") else None,
+        "usage": usage_json(activity.usage) if activity.HasField("usage") else None,
         "started_at": _time(activity, "started_at"),
         "ended_at": _time(activity, "ended_at"),
         "policy_matches": [
@@ -362,7 +366,7 @@ def _try(earlier: api.Try) -> shape.Try:
         "error": earlier.error,
         "started_at": _time(earlier, "started_at"),
         "ended_at": _time(earlier, "ended_at"),
-        "usage": _usage(earlier.usage) if earlier.HasField("usage") else None,
+        "usage": usage_json(earlier.usage) if earlier.HasField("usage") else None,
     }
 
 

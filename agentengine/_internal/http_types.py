@@ -39,6 +39,8 @@ class Usage(TypedDict):
     output_tokens: int
     reasoning_tokens: int
     total_tokens: int
+    cache_write_tokens: int
+    cost_usd: NotRequired[Annotated[float, Meta(description="Absent if any model call has no price.")]]
 
 
 class ToolCall(TypedDict):
