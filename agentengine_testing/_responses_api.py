@@ -145,7 +145,10 @@ def _runs(reply: Reply) -> Iterator[Call | Hosted | _Run]:
 def _usage(usage: dict[str, int]) -> Json:
     return {
         "input_tokens": usage["input_tokens"],
-        "input_tokens_details": {"cached_tokens": usage["cached_tokens"], "cache_write_tokens": 0},
+        "input_tokens_details": {
+            "cached_tokens": usage["cached_tokens"],
+            "cache_write_tokens": usage["cache_write_tokens"],
+        },
         "output_tokens": usage["output_tokens"],
         "output_tokens_details": {"reasoning_tokens": usage["reasoning_tokens"]},
         "total_tokens": usage["input_tokens"] + usage["output_tokens"],

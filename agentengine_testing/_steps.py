@@ -10,7 +10,13 @@ from typing import Any, Literal
 
 from agentengine_testing._hosted import Citation, Hosted
 
-_DEFAULT_USAGE = {"input_tokens": 10, "cached_tokens": 0, "output_tokens": 5, "reasoning_tokens": 0}
+_DEFAULT_USAGE = {
+    "input_tokens": 10,
+    "cached_tokens": 0,
+    "cache_write_tokens": 0,
+    "output_tokens": 5,
+    "reasoning_tokens": 0,
+}
 
 
 @dataclass(frozen=True)
@@ -70,7 +76,8 @@ class Reply:
 
     `finish` is the Chat Completions `finish_reason`; on the Responses API, `length` and `content_filter`
     make the response incomplete. `usage` sets any of `input_tokens` (10), `output_tokens` (5),
-    `cached_tokens` and `reasoning_tokens`. With `cut`, the stream stops after the parts.
+    `cached_tokens`, `cache_write_tokens` and `reasoning_tokens`. With `cut`, the stream stops after the
+    parts.
     """
 
     def __init__(

@@ -211,6 +211,7 @@ def call_request(
         agent=run.agent.name,
         agent_at=run.turn.graph.catalog.location(run.agent) or "",
         usage=(usage.requests, usage.input_tokens, cached, usage.output_tokens, reasoning),
+        cache_write_tokens=usage.input_tokens_details.cache_write_tokens,
         tool_input=context.tool_input,
         namespace=getattr(context, "tool_namespace", None),
         definition=definition,

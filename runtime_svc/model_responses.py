@@ -36,7 +36,9 @@ def _tokens(outcome: Outcome) -> dict[str, Any]:
     input_tokens, cached, output_tokens, reasoning = outcome.usage or (0, 0, 0, 0)
     return {
         "input_tokens": input_tokens,
-        "input_tokens_details": InputTokensDetails.construct(cached_tokens=cached, cache_write_tokens=0),
+        "input_tokens_details": InputTokensDetails.construct(
+            cached_tokens=cached, cache_write_tokens=outcome.cache_write_tokens
+        ),
         "output_tokens": output_tokens,
         "output_tokens_details": OutputTokensDetails.construct(reasoning_tokens=reasoning),
         "total_tokens": input_tokens + output_tokens,

@@ -41,6 +41,7 @@ class RecordedActivity(Struct, omit_defaults=True):
     calls: list[str] = []
     held: bytes = b""
     usage: tuple[int, int, int, int] | None = None
+    cache_write_tokens: int = 0
     raw_usage: str = ""
     deltas: list[int] = []
     # A call that a model made.

@@ -97,6 +97,7 @@ class CallSite(Struct, omit_defaults=True):
     agent_at: str = ""
     # The run's requests so far, then its input, cached, output and reasoning tokens.
     usage: tuple[int, int, int, int, int] = (0, 0, 0, 0, 0)
+    cache_write_tokens: int = 0
     tool_input: Any = None
     namespace: str | None = None
     # The digest of an MCP tool's definition, if an approval holds only for that one.

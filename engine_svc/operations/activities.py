@@ -81,7 +81,7 @@ def _add_tries(view: api.Activity, record: Activity, of_model: Sequence[Activity
             error=each.error,
             started_at=views.timestamp(began),
             ended_at=views.timestamp(each.ended_at),
-            usage=views.usage(*detail.usage) if detail.usage else None,
+            usage=views.usage_of_call(detail),
         )
     for error, started_at, ended_at in map(msgspec.structs.astuple, record.details.earlier_tries):
         view.earlier_tries.add(
@@ -134,7 +134,7 @@ def _view(record: Activity, owner: Execution, hidden: Mapping[str, Sequence[str]
         agent=record.agent,
         call_id=record.call_id,
         tries=record.tries,
-        usage=views.usage(*detail.usage) if detail.usage else None,
+        usage=views.usage_of_call(detail),
         started_at=views.timestamp(record.started_at),
         ended_at=views.timestamp(owner.updated_at if was_cut_off else record.ended_at),
         answered_by=detail.answered_by,

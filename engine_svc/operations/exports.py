@@ -130,6 +130,7 @@ def _recorded(activity: Activity) -> RecordedActivity:
         fingerprint=detail.fingerprint,
         result=(activity.result or b"").decode(),
         usage=detail.usage,
+        cache_write_tokens=detail.cache_write_tokens,
         raw_usage=detail.raw_usage,
         deltas=detail.deltas,
         guarded=detail.guarded,

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from agentengine._internal import items
+from agentengine._internal import items, money
 from agentengine._internal.executions import OPEN, POD_CALLS, WAITS
 from agentengine._internal.http_shapes import answer_message
 from agentengine.v1 import agent_service_pb2 as api
@@ -15,7 +15,7 @@ from engine_svc.store import reads
 from engine_svc.store.answer_log import Answer
 from engine_svc.store.database import Database
 from engine_svc.store.mapping import find
-from engine_svc.store.records import Activity, Execution, Session, digest, now
+from engine_svc.store.records import Activity, Detail, Execution, Session, digest, now
 from engine_svc.store.statuses import OUTCOMES
 
 # So that a client with gRPC's default limits can always read why a turn failed.
@@ -32,14 +32,21 @@ def status_value(status: str) -> api.ExecutionStatus.ValueType:
     return api.ExecutionStatus.Value(f"EXECUTION_STATUS_{status.upper()}")
 
 
-def usage(input_tokens: int, cached_tokens: int, output_tokens: int, reasoning_tokens: int) -> api.Usage:
+def usage(tokens: tuple[int, int, int, int], cache_write_tokens: int, cost: int | None) -> api.Usage:
+    input_tokens, cached_tokens, output_tokens, reasoning_tokens = tokens
     return api.Usage(
         input_tokens=input_tokens,
         cached_tokens=cached_tokens,
         output_tokens=output_tokens,
         reasoning_tokens=reasoning_tokens,
         total_tokens=input_tokens + output_tokens,
+        cache_write_tokens=cache_write_tokens,
+        cost_usd=None if cost is None else money.dollars(cost),
     )
+
+
+def usage_of_call(detail: Detail) -> api.Usage | None:
+    return usage(detail.usage, detail.cache_write_tokens, detail.cost) if detail.usage else None
 
 
 def tool_call(activity: Activity) -> api.ToolCall:
@@ -127,7 +134,11 @@ def execution_at(record: Execution, shown: list[Activity], time: int) -> api.Exe
         status=status_value(record.status),
         response=record.response,
         output_json=_output(record),
-        usage=usage(record.input_tokens, record.cached_tokens, record.output_tokens, record.reasoning_tokens),
+        usage=usage(
+            (record.input_tokens, record.cached_tokens, record.output_tokens, record.reasoning_tokens),
+            record.cache_write_tokens,
+            record.cost,
+        ),
         error=record.error,
         error_code=record.error_code,
         attempts=record.attempts,

@@ -114,6 +114,7 @@ def _activity(
         fingerprint=recorded.fingerprint,
         guarded=recorded.guarded,
         usage=recorded.usage,
+        cache_write_tokens=recorded.cache_write_tokens,
         raw_usage=recorded.raw_usage,
         deltas=recorded.deltas,
         spec=digests.get(recorded.spec, ""),

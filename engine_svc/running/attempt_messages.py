@@ -89,6 +89,7 @@ def outcome(journal: Journal, activity: Activity) -> wire.Outcome:
         detail = activity.details
         message.calls.extend(_recorded_call(journal, call) for call in journal.calls_of(activity))
         message.usage.extend(detail.usage or ())
+        message.cache_write_tokens = detail.cache_write_tokens
         message.raw_usage = detail.raw_usage
         message.deltas.extend(detail.deltas)
     return message

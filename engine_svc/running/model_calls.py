@@ -11,10 +11,10 @@ from agentengine._internal.items import Item, json_array
 from agentengine._internal.specs import ModelSpec, Raised, Result
 from agentengine._internal.telemetry import tracing
 from agentengine._internal.wire.toolpod_pb2 import FailedTry, ModelOutput, RunModelRequest, RunModelResponse
-from engine_svc.running import hosted_calls, marks, responses
+from engine_svc.running import hosted_calls, marks, model_usage, responses
 from engine_svc.running.context import ExecutionContext, ModelCall
 from engine_svc.running.in_flight import Withdrawn
-from engine_svc.running.model_tries import ModelTries, count_tokens
+from engine_svc.running.model_tries import ModelTries
 from engine_svc.running.pods import Pods
 from engine_svc.store import usage_totals
 from engine_svc.store.records import Activity, Detail, now
@@ -92,7 +92,7 @@ class ModelCalls:
     async def _note_failure(self, call: ModelCall, detail: Detail, last: RunModelResponse) -> None:
         """Raises `TurnError`, unless the failure is one for the app's code to handle."""
         model, failure = call.activity, last.failure
-        detail.usage = count_tokens(self._journal.execution, last.spent) if last.HasField("spent") else None
+        model_usage.count(self._context, model.name, last.spent, detail, answered=False)
         raised = msgspec.json.decode(last.raised, type=Raised) if last.raised else None
         if self._policies:
             await self._policies.after_model_failure(failure, raised, detail)
@@ -106,7 +106,8 @@ class ModelCalls:
         self, call: ModelCall, spec: ModelSpec, detail: Detail, response: list[Item], output: ModelOutput
     ) -> list[Activity]:
         model, files = call.activity, dict(output.files)
-        detail.usage, detail.raw_usage = count_tokens(self._journal.execution, output), output.raw_usage
+        model_usage.count(self._context, model.name, output, detail, answered=True)
+        detail.raw_usage = output.raw_usage
         detail.deltas = list(output.deltas) if call.request.streamed else []
         detail.notes += output.notes
         is_held = self._policies and await self._policies.after_model(

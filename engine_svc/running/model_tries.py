@@ -14,17 +14,17 @@ from agentengine._internal.specs import ModelSpec
 from agentengine._internal.wire.common_pb2 import Failure
 from agentengine._internal.wire.toolpod_pb2 import (
     FailedTry,
-    ModelOutput,
     ReportAck,
     RunModelRequest,
     RunModelResponse,
     ToPod,
 )
+from engine_svc.running import model_usage
 from engine_svc.running.context import ExecutionContext
 from engine_svc.running.offering import RetryBudget
 from engine_svc.running.pods import Pods
 from engine_svc.store import usage_totals
-from engine_svc.store.records import Activity, Detail, WholeExecution, now
+from engine_svc.store.records import Activity, Detail, now
 from engine_svc.store.statuses import Status
 from engine_svc.streams import StreamLost, receive, send
 from engine_svc.transcript import Draft
@@ -150,9 +150,8 @@ class ModelTries:
             await policies.after_model_failure(failure, None, detail)
         detail.rate_limited, detail.wait_seconds = failed.rate_limited, failed.wait_seconds
         detail.sent_at, self._sent_at = self._sent_at, now() + int(failed.wait_seconds * 1e6)
-        detail.usage = (
-            count_tokens(self._journal.execution, failed.spent) if failed.spent.ByteSize() else None
-        )
+        name = failed.model or self._model.name
+        model_usage.count(self._context, name, failed.spent, detail, answered=False)
         values = {
             "status": Status.FAILED,
             "error": failure.message,
@@ -160,7 +159,7 @@ class ModelTries:
             "detail": msgspec.json.encode(detail),
         }
         await self._journal.record(
-            *usage_totals.add_call(self._journal.execution, self._model.name, detail.usage),
+            *usage_totals.add_call(self._journal.execution, name, detail.usage),
             new=[] if started else [msgspec.structs.replace(record, **values)],
             changed=[(started, values)] if started else [],
             events=[("status", record.path)] if announce else [],
@@ -187,7 +186,8 @@ def as_try(model: Activity, activities: Mapping[str, Activity], position: int) -
     """The last try of a model call that is about to be made anew, so that the record keeps it."""
     earlier = list(_tries_of(model, activities))
     sent_at = min(model.last_sent_at(each for each in earlier if each.error), model.ended_at or now())
-    detail = Detail(hidden=model.details.hidden, usage=model.details.usage, sent_at=sent_at)
+    kept = ("hidden", "usage", "cache_write_tokens", "cost", "provider", "response_model")
+    detail = Detail(sent_at=sent_at, **{name: getattr(model.details, name) for name in kept})
     return Activity(
         execution_id=model.execution_id,
         path=f"{model.path}/try:{len(earlier)}",
@@ -202,11 +202,3 @@ def as_try(model: Activity, activities: Mapping[str, Activity], position: int) -
         detail=msgspec.json.encode(detail),
         input=b"{}",
     )
-
-
-def count_tokens(execution: WholeExecution, output: ModelOutput) -> tuple[int, int, int, int]:
-    execution.input_tokens += output.input_tokens
-    execution.cached_tokens += output.cached_tokens
-    execution.output_tokens += output.output_tokens
-    execution.reasoning_tokens += output.reasoning_tokens
-    return output.input_tokens, output.cached_tokens, output.output_tokens, output.reasoning_tokens

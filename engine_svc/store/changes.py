@@ -27,6 +27,8 @@ _PROGRESS = (
     "cached_tokens",
     "output_tokens",
     "reasoning_tokens",
+    "cache_write_tokens",
+    "cost",
 )
 
 

@@ -194,6 +194,9 @@ class Execution(Record):
     queued: int = 0
     # How long it stood in that queue.
     queued_for: int = 0
+    cache_write_tokens: int = 0
+    # In nanodollars. None if any of its model calls has no price, or it is from before schema version 7.
+    cost: int | None = 0
 
     @property
     def touches(self) -> tuple[str, ...]:
@@ -300,6 +303,12 @@ class Detail(Struct, omit_defaults=True):
     stream: str = ""
     # Input, cached, output and reasoning tokens.
     usage: tuple[int, int, int, int] | None = None
+    cache_write_tokens: int = 0
+    # In nanodollars, if it has a price.
+    cost: int | None = None
+    # Who serves the model, such as `openai` or `aws`, and the model that answered. Empty if unknown.
+    provider: str = ""
+    response_model: str = ""
     # JSON: the usage as the provider gave it, if the settings ask for that.
     raw_usage: str = ""
     # The lengths of its text's deltas, if the code reads it as a stream.

@@ -363,6 +363,8 @@ _PEOPLE_IN_THE_LOOP = """
 
 # It rewrites no row.
 _PROTOCOLS_AND_COST = """
+    ALTER TABLE executions ADD COLUMN cache_write_tokens BIGINT NOT NULL DEFAULT 0;
+    ALTER TABLE executions ADD COLUMN cost BIGINT;
     CREATE TABLE exchanges (
         id TEXT PRIMARY KEY,
         session_id TEXT NOT NULL,

@@ -165,7 +165,7 @@ def test_a_calls_record_holds_the_model_and_its_tokens(either_api):
     turn = stack.invoke()
     record = stack.activities(turn["execution_id"])[0]
     assert record["name"] == stack.requests[0].body["model"]
-    assert record["usage"] == usage | {"total_tokens": 130}
+    assert record["usage"] == usage | {"total_tokens": 130, "cache_write_tokens": 0}
     assert turn["usage"] == {name: 2 * count for name, count in record["usage"].items()}
 
 

@@ -42,6 +42,7 @@ def test_an_http_response_has_the_documented_fields(stack):
         "output_tokens": 25,
         "reasoning_tokens": 8,
         "total_tokens": 135,
+        "cache_write_tokens": 0,
     }
 
 

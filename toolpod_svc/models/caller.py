@@ -20,6 +20,7 @@ from toolpod_svc.models.custom import CustomPath, overrides_only_get_response
 from toolpod_svc.models.direct import DirectPath, is_stock_model
 from toolpod_svc.models.native_tools import FindTool, credentials_of
 from toolpod_svc.models.options import CallOptions
+from toolpod_svc.models.prices import Pricer
 from toolpod_svc.models.progress import Listener, Progress
 from toolpod_svc.models.request import Call, ModelRequest, Send, fixed_part
 from toolpod_svc.models.retries import RetryBudget
@@ -62,6 +63,7 @@ class ModelCaller:
         self._source, self._options, self._drop_warning = source, options, drop_warning
         self.name = source.name
         self._model: Model | None = None
+        self._pricer: Pricer | None = None
         self._path: DirectPath | CustomPath | None = None
         self._prepared: dict[tuple[bytes, frozenset[str], int], _Prepared] = {}
         # The optional fields that this provider has refused, and has answered without.
@@ -132,10 +134,11 @@ class ModelCaller:
                 raise
             except Exception as error:
                 failure = failures.from_exception(error)
+            spent = self._spent(progress)
             # Errors are raised out here so that the provider's own, which may hold the key, is not chained.
             if with_effects and prepared and progress.may_have_run_a_tool(failure):
                 unknown = failures.unknown_outcome(failure, redact, self.name, with_effects)
-                raise FailedCall(unknown, progress.spent, None)
+                raise FailedCall(unknown, spent, None)
             optional = prepared.optional if prepared else ()
             if not progress.has_output and (refused := set(filter(failure.refuses_field, optional))):
                 log.info("The model %r is asked again without %s.", self.name, " and ".join(sorted(refused)))
@@ -145,12 +148,14 @@ class ModelCaller:
             if delay is None:
                 tries, keeps = budget.failed_tries, self._options.keeps_reasoning
                 error_for_turn = failures.turn_error(failure, redact, self.name, tries, keeps)
-                raise FailedCall(error_for_turn, progress.spent, failure.raised(redact) if prepared else None)
+                raise FailedCall(error_for_turn, spent, failure.raised(redact) if prepared else None)
             reason = redact(str(failure))
             log.warning("The call to model %r failed; trying again in %.1f s: %r", self.name, delay, reason)
-            spent = progress.spent if progress.spent.ByteSize() else None
+            limited = failure.status == 429
             listener.failed_try(
-                FailedTry(error=reason, rate_limited=failure.status == 429, wait_seconds=delay, spent=spent)
+                FailedTry(
+                    error=reason, rate_limited=limited, wait_seconds=delay, spent=spent, model=self.name
+                )
             )
             has_started = False
             await asyncio.sleep(delay)
@@ -162,10 +167,19 @@ class ModelCaller:
             response = output.plain(response)
         call_ids.note_maker(response, self.name)
         result = ModelOutput(items=output.encode(response), deltas=progress.deltas)
-        result.MergeFrom(progress.spent)
+        result.MergeFrom(self._spent(progress))
         if settings.preserve_raw_usage and progress.raw_usage is not None:
             result.raw_usage = json.dumps(progress.raw_usage, default=str)
         return result
+
+    def _spent(self, progress: Progress) -> ModelOutput:
+        if self._pricer:
+            self._pricer.describe(progress.spent, progress.billing)
+        return progress.spent
+
+    def _load(self) -> tuple[Model, Pricer]:
+        model = self._source.load()
+        return model, Pricer(self.name, model)
 
     async def _authorized_model(self, spec: ModelSpec, authorized: Collection[str]) -> Model:
         """Load the model, unless the project's policy denies it."""
@@ -173,7 +187,7 @@ class ModelCaller:
             raise _denied(f"the model {self.name!r}. Add it, or give the agent one that is listed.")
         if self._model is None:
             # In a thread, because importing LiteLLM takes seconds and the heartbeats must go on.
-            loaded = await asyncio.to_thread(self._source.load)
+            loaded, self._pricer = await asyncio.to_thread(self._load)
             self._model = self._model or loaded
         if authorized and sdk_private.prompt_chooses_model(self._model, spec.prompt):
             raise _denied(

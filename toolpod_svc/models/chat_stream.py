@@ -30,7 +30,10 @@ class ChatReader:
         """Never the last event, because usage may follow the finish reason."""
         if chunk.get("error") or chunk.get("object") == "error":
             raise from_error_body(chunk)
-        self.usage = chunk.get("usage") or self.usage
+        self._progress.billing.note(chunk.get("model"), chunk.get("service_tier"))
+        if usage := chunk.get("usage"):
+            self.usage = usage
+            self._progress.count(usage, "prompt_tokens", "completion_tokens")
         for choice in chunk.get("choices") or ():
             if not choice.get("index"):
                 self._read(choice.get("delta") or {}, choice.get("logprobs") or {})
@@ -60,7 +63,6 @@ class ChatReader:
             self._progress.arguments(fragment.get("index"), arguments, function.get("name") or "")
 
     def result(self) -> list[Item]:
-        output.set_usage(self._progress.spent, self.usage, "prompt_tokens", "completion_tokens")
         text, refusal, calls = "".join(self._text), "".join(self._refusal), self._calls.result()
         check_ending(self._finish, calls, done=self._progress.done, has_text=bool(text.strip() or refusal))
         part = {

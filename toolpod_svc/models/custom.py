@@ -13,7 +13,7 @@ from openai.types.responses import Response, ResponseFunctionToolCall
 
 from agentengine._internal.items import Item
 from agentengine._internal.lag import pace
-from toolpod_svc.models import output, sdk_private
+from toolpod_svc.models import sdk_private
 from toolpod_svc.models.chat_calls import ChatCalls
 from toolpod_svc.models.chat_stream import check_ending
 from toolpod_svc.models.failures import ProviderError
@@ -139,8 +139,8 @@ async def _convert_chat(progress: Progress, convert: sdk_private.Convert, chunks
             progress.heard()
             # The SDK tells the usage only of a response that completes.
             if usage := getattr(chunk, "usage", None):
-                counts = usage.model_dump(warnings=False)
-                output.set_usage(progress.spent, counts, "prompt_tokens", "completion_tokens")
+                progress.count(usage.model_dump(warnings=False), "prompt_tokens", "completion_tokens")
+            progress.billing.note(getattr(chunk, "model", None), getattr(chunk, "service_tier", None))
             for choice in chunk.choices or ():
                 if choice.index:
                     continue

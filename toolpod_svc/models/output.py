@@ -8,7 +8,6 @@ import msgspec
 
 from agentengine._internal import items
 from agentengine._internal.items import Item
-from agentengine._internal.wire.toolpod_pb2 import ModelOutput
 from toolpod_svc.models import reasoning, sdk_private
 from toolpod_svc.models.call_ids import ID_SUFFIX
 from toolpod_svc.models.failures import ProviderError, Refusal
@@ -111,18 +110,6 @@ def encode(response: list[Item]) -> bytes:
         return msgspec.json.encode(response)
     except UnicodeEncodeError:
         return msgspec.json.encode(json.loads(valid_text(json.dumps(response, ensure_ascii=False))))
-
-
-def set_usage(output: ModelOutput, usage: Json | None, input_key: str, output_key: str) -> None:
-    usage = usage or {}
-    output.input_tokens = _count(usage, input_key)
-    output.cached_tokens = _count(usage.get(f"{input_key}_details"), "cached_tokens")
-    output.output_tokens = _count(usage, output_key)
-    output.reasoning_tokens = _count(usage.get(f"{output_key}_details"), "reasoning_tokens")
-
-
-def _count(counts: Json | None, key: str) -> int:
-    return max(int((counts or {}).get(key) or 0), 0)
 
 
 def cut_off() -> ProviderError:

@@ -9,7 +9,8 @@ from typing import Protocol
 from agentengine._internal.errors import FailureCode, TurnError, over_limit
 from agentengine._internal.wire.toolpod_pb2 import FailedTry, ModelOutput
 from toolpod_svc.models.failures import ProviderError, TimedOut
-from toolpod_svc.models.output import valid_text
+from toolpod_svc.models.output import Json, valid_text
+from toolpod_svc.models.prices import Billing
 
 
 class Listener(Protocol):
@@ -60,6 +61,7 @@ class Progress:
         self.done = False
         # Only the tokens, once the provider has counted them.
         self.spent = ModelOutput()
+        self.billing = Billing()
         # The usage in the provider's own form, where the model gives it.
         self.raw_usage: Mapping[str, object] | None = None
         # The length of each delta that has been sent on.
@@ -83,6 +85,18 @@ class Progress:
                 raise TimedOut(timeout) from None
             reason = f"The provider was silent for {self._silence_seconds:g} s, which is the limit."
             raise ProviderError(reason, interrupted=True) from None
+
+    def count(self, usage: Json | None, input_key: str, output_key: str) -> None:
+        """Take the provider's counts of tokens. The two APIs have different keys for them."""
+        usage, spent = usage or {}, self.spent
+        of_input, of_output = usage.get(f"{input_key}_details") or {}, usage.get(f"{output_key}_details")
+        spent.input_tokens, spent.output_tokens = _count(usage, input_key), _count(usage, output_key)
+        spent.cached_tokens = _count(of_input, "cached_tokens")
+        spent.cache_write_tokens = _count(of_input, "cache_write_tokens")
+        spent.reasoning_tokens = _count(of_output, "reasoning_tokens")
+        # Claude's cache costs more if it lasts an hour. LiteLLM and any-llm both report that here.
+        if for_an_hour := _count(of_input.get("cache_creation_token_details"), "ephemeral_1h_input_tokens"):
+            self.billing.units["cache_write_1h_tokens"] = for_an_hour
 
     def may_have_run_a_tool(self, failure: ProviderError) -> bool:
         """Whether the provider may have run a hosted tool in this try, which has failed."""
@@ -127,3 +141,7 @@ class Progress:
         self._summary_part = part
         if delta := self._summary.of(gap + delta):
             self._listener.reasoning(delta)
+
+
+def _count(counts: Json | None, key: str) -> int:
+    return max(int((counts or {}).get(key) or 0), 0)

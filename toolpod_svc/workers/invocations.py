@@ -77,6 +77,7 @@ class Invocation:
         usage = Usage(requests, input_tokens, output_tokens=output_tokens)
         usage.total_tokens = input_tokens + output_tokens
         usage.input_tokens_details.cached_tokens = cached_tokens
+        usage.input_tokens_details.cache_write_tokens = call.site.cache_write_tokens
         usage.output_tokens_details.reasoning_tokens = reasoning_tokens
         return ToolContext(
             self._run_context.value,

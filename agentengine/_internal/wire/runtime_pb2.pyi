@@ -734,6 +734,7 @@ class Outcome(_message.Message):
     RAW_USAGE_FIELD_NUMBER: _builtins.int
     TIME_FIELD_NUMBER: _builtins.int
     UNTIL_FIELD_NUMBER: _builtins.int
+    CACHE_WRITE_TOKENS_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     sequence: _builtins.int
     failed: _builtins.bool
@@ -748,6 +749,7 @@ class Outcome(_message.Message):
     time: _builtins.int
     """By the turn's clock, in microseconds since 1970: when it got its sequence, and a wait's deadline."""
     until: _builtins.int
+    cache_write_tokens: _builtins.int
     @_builtins.property
     def calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___RecordedCall]:
         """A model call's calls, in the order of its items."""
@@ -775,10 +777,11 @@ class Outcome(_message.Message):
         raw_usage: _builtins.str = ...,
         time: _builtins.int = ...,
         until: _builtins.int = ...,
+        cache_write_tokens: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "deltas", b"deltas", "error", b"error", "failed", b"failed", "output", b"output", "path", b"path", "raw_usage", b"raw_usage", "result", b"result", "sequence", b"sequence", "time", b"time", "until", b"until", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_write_tokens", b"cache_write_tokens", "calls", b"calls", "deltas", b"deltas", "error", b"error", "failed", b"failed", "output", b"output", "path", b"path", "raw_usage", b"raw_usage", "result", b"result", "sequence", b"sequence", "time", b"time", "until", b"until", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

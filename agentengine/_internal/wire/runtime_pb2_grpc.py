@@ -36,12 +36,12 @@ class RuntimeServiceStub:
             channel: A grpc.Channel.
         """
         self.Describe = channel.unary_unary(
-                '/agentengine.internal.runtime.v6.RuntimeService/Describe',
+                '/agentengine.internal.runtime.v7.RuntimeService/Describe',
                 request_serializer=agentengine_dot___internal_dot_wire_dot_runtime__pb2.DescribeRequest.SerializeToString,
                 response_deserializer=agentengine_dot___internal_dot_wire_dot_runtime__pb2.DescribeResponse.FromString,
                 _registered_method=True)
         self.RunAttempt = channel.stream_stream(
-                '/agentengine.internal.runtime.v6.RuntimeService/RunAttempt',
+                '/agentengine.internal.runtime.v7.RuntimeService/RunAttempt',
                 request_serializer=agentengine_dot___internal_dot_wire_dot_runtime__pb2.ToRuntime.SerializeToString,
                 response_deserializer=agentengine_dot___internal_dot_wire_dot_runtime__pb2.FromRuntime.FromString,
                 _registered_method=True)
@@ -81,9 +81,9 @@ def add_RuntimeServiceServicer_to_server(servicer, server):
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
-            'agentengine.internal.runtime.v6.RuntimeService', rpc_method_handlers)
+            'agentengine.internal.runtime.v7.RuntimeService', rpc_method_handlers)
     server.add_generic_rpc_handlers((generic_handler,))
-    server.add_registered_method_handlers('agentengine.internal.runtime.v6.RuntimeService', rpc_method_handlers)
+    server.add_registered_method_handlers('agentengine.internal.runtime.v7.RuntimeService', rpc_method_handlers)
 
 
  # This class is part of an EXPERIMENTAL API.
@@ -105,7 +105,7 @@ class RuntimeService:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/agentengine.internal.runtime.v6.RuntimeService/Describe',
+            '/agentengine.internal.runtime.v7.RuntimeService/Describe',
             agentengine_dot___internal_dot_wire_dot_runtime__pb2.DescribeRequest.SerializeToString,
             agentengine_dot___internal_dot_wire_dot_runtime__pb2.DescribeResponse.FromString,
             options,
@@ -132,7 +132,7 @@ class RuntimeService:
         return grpc.experimental.stream_stream(
             request_iterator,
             target,
-            '/agentengine.internal.runtime.v6.RuntimeService/RunAttempt',
+            '/agentengine.internal.runtime.v7.RuntimeService/RunAttempt',
             agentengine_dot___internal_dot_wire_dot_runtime__pb2.ToRuntime.SerializeToString,
             agentengine_dot___internal_dot_wire_dot_runtime__pb2.FromRuntime.FromString,
             options,

@@ -350,7 +350,7 @@ class RunModelResponse(_message.Message):
     def failed_try(self) -> Global___FailedTry: ...
     @_builtins.property
     def spent(self) -> Global___ModelOutput:
-        """With a failure: only the tokens, if the provider counted any."""
+        """With a failure: only the provider, and any tokens that it counted, with their cost."""
 
     def __init__(
         self,
@@ -401,13 +401,16 @@ class FailedTry(_message.Message):
     RATE_LIMITED_FIELD_NUMBER: _builtins.int
     WAIT_SECONDS_FIELD_NUMBER: _builtins.int
     SPENT_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
     error: _builtins.str
     rate_limited: _builtins.bool
     wait_seconds: _builtins.float
     """How long the pod waits before the next try."""
+    model: _builtins.str
+    """The model's name."""
     @_builtins.property
     def spent(self) -> Global___ModelOutput:
-        """Only the tokens, if the provider counted any."""
+        """Only the provider, and any tokens that it counted, with their cost."""
 
     def __init__(
         self,
@@ -416,10 +419,11 @@ class FailedTry(_message.Message):
         rate_limited: _builtins.bool = ...,
         wait_seconds: _builtins.float = ...,
         spent: Global___ModelOutput | None = ...,
+        model: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["spent", b"spent"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "rate_limited", b"rate_limited", "spent", b"spent", "wait_seconds", b"wait_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "model", b"model", "rate_limited", b"rate_limited", "spent", b"spent", "wait_seconds", b"wait_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -462,6 +466,10 @@ class ModelOutput(_message.Message):
     CACHED_TOKENS_FIELD_NUMBER: _builtins.int
     OUTPUT_TOKENS_FIELD_NUMBER: _builtins.int
     REASONING_TOKENS_FIELD_NUMBER: _builtins.int
+    CACHE_WRITE_TOKENS_FIELD_NUMBER: _builtins.int
+    PROVIDER_FIELD_NUMBER: _builtins.int
+    RESPONSE_MODEL_FIELD_NUMBER: _builtins.int
+    COST_FIELD_NUMBER: _builtins.int
     items: _builtins.bytes
     """A JSON array of Responses items. Unless the app keeps reasoning, it has none, and no ids of messages or
     function calls. The engine repairs call ids and checks arguments.
@@ -472,6 +480,13 @@ class ModelOutput(_message.Message):
     cached_tokens: _builtins.int
     output_tokens: _builtins.int
     reasoning_tokens: _builtins.int
+    cache_write_tokens: _builtins.int
+    provider: _builtins.str
+    """Who serves the model, by its id in genai-prices if it has one there. Empty if that is unknown."""
+    response_model: _builtins.str
+    """The model that the response names, if any."""
+    cost: _builtins.int
+    """In nanodollars, by the provider's list price. Unset if that is unknown."""
     @_builtins.property
     def deltas(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The lengths of the deltas that the provider sent the text in."""
@@ -504,12 +519,18 @@ class ModelOutput(_message.Message):
         cached_tokens: _builtins.int = ...,
         output_tokens: _builtins.int = ...,
         reasoning_tokens: _builtins.int = ...,
+        cache_write_tokens: _builtins.int = ...,
+        provider: _builtins.str = ...,
+        response_model: _builtins.str = ...,
+        cost: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cost", b"_cost", "cost", b"cost"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cached_tokens", b"cached_tokens", "calls", b"calls", "deltas", b"deltas", "files", b"files", "input_tokens", b"input_tokens", "items", b"items", "messages", b"messages", "notes", b"notes", "output_tokens", b"output_tokens", "raw_usage", b"raw_usage", "reasoning_tokens", b"reasoning_tokens"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost", b"_cost", "cache_write_tokens", b"cache_write_tokens", "cached_tokens", b"cached_tokens", "calls", b"calls", "cost", b"cost", "deltas", b"deltas", "files", b"files", "input_tokens", b"input_tokens", "items", b"items", "messages", b"messages", "notes", b"notes", "output_tokens", b"output_tokens", "provider", b"provider", "raw_usage", b"raw_usage", "reasoning_tokens", b"reasoning_tokens", "response_model", b"response_model"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__cost: _TypeAlias = _typing.Literal["cost"]  # noqa: Y015
+    _WhichOneofArgType__cost: _TypeAlias = _typing.Literal["_cost", b"_cost"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cost) -> _WhichOneofReturnType__cost | None: ...
 
 Global___ModelOutput: _TypeAlias = ModelOutput  # noqa: Y015
 

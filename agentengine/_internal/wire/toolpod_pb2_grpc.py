@@ -36,22 +36,22 @@ class ToolPodServiceStub:
             channel: A grpc.Channel.
         """
         self.GetEnvironment = channel.unary_unary(
-                '/agentengine.internal.toolpod.v6.ToolPodService/GetEnvironment',
+                '/agentengine.internal.toolpod.v7.ToolPodService/GetEnvironment',
                 request_serializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.GetEnvironmentRequest.SerializeToString,
                 response_deserializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.Environment.FromString,
                 _registered_method=True)
         self.ListTools = channel.unary_unary(
-                '/agentengine.internal.toolpod.v6.ToolPodService/ListTools',
+                '/agentengine.internal.toolpod.v7.ToolPodService/ListTools',
                 request_serializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ListToolsRequest.SerializeToString,
                 response_deserializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ListToolsResponse.FromString,
                 _registered_method=True)
         self.RunCalls = channel.stream_stream(
-                '/agentengine.internal.toolpod.v6.ToolPodService/RunCalls',
+                '/agentengine.internal.toolpod.v7.ToolPodService/RunCalls',
                 request_serializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ToPod.SerializeToString,
                 response_deserializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.FromPod.FromString,
                 _registered_method=True)
         self.SendWebhook = channel.unary_unary(
-                '/agentengine.internal.toolpod.v6.ToolPodService/SendWebhook',
+                '/agentengine.internal.toolpod.v7.ToolPodService/SendWebhook',
                 request_serializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.SendWebhookRequest.SerializeToString,
                 response_deserializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.SendWebhookResponse.FromString,
                 _registered_method=True)
@@ -115,9 +115,9 @@ def add_ToolPodServiceServicer_to_server(servicer, server):
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
-            'agentengine.internal.toolpod.v6.ToolPodService', rpc_method_handlers)
+            'agentengine.internal.toolpod.v7.ToolPodService', rpc_method_handlers)
     server.add_generic_rpc_handlers((generic_handler,))
-    server.add_registered_method_handlers('agentengine.internal.toolpod.v6.ToolPodService', rpc_method_handlers)
+    server.add_registered_method_handlers('agentengine.internal.toolpod.v7.ToolPodService', rpc_method_handlers)
 
 
  # This class is part of an EXPERIMENTAL API.
@@ -139,7 +139,7 @@ class ToolPodService:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/agentengine.internal.toolpod.v6.ToolPodService/GetEnvironment',
+            '/agentengine.internal.toolpod.v7.ToolPodService/GetEnvironment',
             agentengine_dot___internal_dot_wire_dot_toolpod__pb2.GetEnvironmentRequest.SerializeToString,
             agentengine_dot___internal_dot_wire_dot_toolpod__pb2.Environment.FromString,
             options,
@@ -166,7 +166,7 @@ class ToolPodService:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/agentengine.internal.toolpod.v6.ToolPodService/ListTools',
+            '/agentengine.internal.toolpod.v7.ToolPodService/ListTools',
             agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ListToolsRequest.SerializeToString,
             agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ListToolsResponse.FromString,
             options,
@@ -193,7 +193,7 @@ class ToolPodService:
         return grpc.experimental.stream_stream(
             request_iterator,
             target,
-            '/agentengine.internal.toolpod.v6.ToolPodService/RunCalls',
+            '/agentengine.internal.toolpod.v7.ToolPodService/RunCalls',
             agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ToPod.SerializeToString,
             agentengine_dot___internal_dot_wire_dot_toolpod__pb2.FromPod.FromString,
             options,
@@ -220,7 +220,7 @@ class ToolPodService:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/agentengine.internal.toolpod.v6.ToolPodService/SendWebhook',
+            '/agentengine.internal.toolpod.v7.ToolPodService/SendWebhook',
             agentengine_dot___internal_dot_wire_dot_toolpod__pb2.SendWebhookRequest.SerializeToString,
             agentengine_dot___internal_dot_wire_dot_toolpod__pb2.SendWebhookResponse.FromString,
             options,
