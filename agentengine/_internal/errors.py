@@ -24,7 +24,7 @@ class RequestCode(StrEnum):
 class RequestError(Exception):
     """A request is turned away, and has changed nothing."""
 
-    def __init__(self, code: RequestCode, message: str, **details: str) -> None:
+    def __init__(self, code: RequestCode, message: str, /, **details: str) -> None:
         super().__init__(message)
         self.code = code
         self.details = details

@@ -38,6 +38,9 @@ class EngineSettings(ServiceSettings):
     second_service_key: str = setting("", "A key that is accepted too, while --service-key is being changed.")
     tls_peer_name: str = setting("", "The name in other engines' certificates, if not their address.")
     policies: str = setting("", "A policy file, applied at the start if it differs from the last one.")
+    console_url: str = setting(
+        "", "Where people open the console, for links. By default, the request's host."
+    )
     retain_executions_days: float = setting(0.0, "How long an ended turn's record is kept. 0 is for ever.")
     retain_sessions_days: float = setting(0.0, "How long an unused session is kept. 0 is for ever.")
 

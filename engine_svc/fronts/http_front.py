@@ -21,6 +21,8 @@ from engine_svc.fronts.endpoints import Endpoint, endpoints
 from engine_svc.fronts.http_bodies import read_body
 from engine_svc.fronts.http_io import json_response
 from engine_svc.fronts.http_requests import Given, Reading
+from engine_svc.fronts.protocols import chat_completions, models
+from engine_svc.fronts.protocols.replies import Front
 from engine_svc.observing import spans
 from engine_svc.operations import Operations
 from engine_svc.operations.intake import Intake
@@ -67,9 +69,12 @@ def http_app(
         for verb, path in map(str.split, endpoint.routes):
             handler = _handler(endpoint, endpoint.reading(verb, path), tokens, operations.intake, settings)
             by_path.setdefault(path, {})[verb] = handler
+    front = Front(operations, tokens, settings)
     app = Starlette(
         routes=[
             *(_route(path, handlers) for path, handlers in by_path.items()),
+            *models.routes(front),
+            *chat_completions.routes(front),
             Route("/metrics", metrics),
             *without_token,
         ],

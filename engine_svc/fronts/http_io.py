@@ -23,6 +23,7 @@ from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.checks import invalid
 from engine_svc.fronts.field_names import spellings
 from engine_svc.fronts.http_requests import agreed
+from engine_svc.fronts.protocols import openai_errors
 from engine_svc.fronts.turned_away import (
     HEADERS,
     STATUSES,
@@ -88,7 +89,10 @@ def read_query(request: Request, shape: type[msgspec.Struct]) -> msgspec.Struct:
         raise invalid(f"The query cannot be read: {error}. Correct that parameter.") from None
 
 
-def error_response(error: RequestError, status: int | None = None) -> Response:
+def error_response(error: RequestError, status: int | None = None, path: str = "") -> Response:
+    if path.startswith("/v1/"):
+        shown = openai_errors.of_request(error, status)
+        return json_response(shown.body(), shown.status, shown.headers)
     content = {"success": False, "error": str(error), "code": error.code, **error.details}
     return json_response(content, status or STATUSES[error.code][0], HEADERS.get(error.code))
 
@@ -99,7 +103,7 @@ def unknown_route(request: Request, error: Exception) -> Response:
     message = (
         f"There is no route {request.method} {request.scope['path'][:200]}. Check the method and the path."
     )
-    response = error_response(RequestError(code, message), error.status_code)
+    response = error_response(RequestError(code, message), error.status_code, request.scope["path"])
     response.headers.update(error.headers or {})
     return response
 
@@ -121,7 +125,7 @@ class Gate:
                 await self._app(scope, receive, send)
         except RequestError as error:
             measures.refused.record(1, error.code.value)
-            await error_response(error)(scope, receive, send)
+            await error_response(error, path=scope["path"])(scope, receive, send)
 
 
 def _check_site(headers: Headers) -> None:

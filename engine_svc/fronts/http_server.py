@@ -136,7 +136,7 @@ class _HttpServer(uvicorn.Server):
             "Try again shortly, add replicas, or raise its limit on open files.",
         )
         measures.refused.record(1, error.code.value)
-        return await error_response(error)(scope, receive, send)
+        return await error_response(error, path=scope["path"])(scope, receive, send)
 
 
 @contextlib.asynccontextmanager

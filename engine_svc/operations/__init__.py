@@ -5,6 +5,7 @@ from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import PERMISSIONS, Caller
 from engine_svc.apps import Apps
 from engine_svc.operations.activities import Activities
+from engine_svc.operations.exchanges import Exchanges
 from engine_svc.operations.executions import Executions
 from engine_svc.operations.exports import Exports
 from engine_svc.operations.following import Following
@@ -14,6 +15,7 @@ from engine_svc.operations.intake import Intake
 from engine_svc.operations.interrupts import Interrupts
 from engine_svc.operations.invoking import Invoking
 from engine_svc.operations.memories import Memories
+from engine_svc.operations.placing import Placing
 from engine_svc.operations.policies import Policies
 from engine_svc.operations.sessions import Sessions
 from engine_svc.operations.signals import Signals
@@ -40,9 +42,17 @@ class Operations:
         self.exports = Exports(db, owner.capacity, settings)
         self.sessions = Sessions(db, settings)
         self.importing = Importing(db, apps, self.sessions, settings)
+        placing = Placing(db, self.sessions, self.importing)
+        self.exchanges = Exchanges(db, owner, self.invoking, placing, self.following)
         self.history = History(db)
         self.memories = Memories(db)
         self.webhooks = Webhooks(db)
+
+    async def app_names(self, caller: Caller) -> list[str]:
+        """Those that the caller may use. An engine with one app first waits for a runtime to name it."""
+        if self._apps.only:
+            await self._apps.named("")
+        return sorted(filter(caller.may_use, self._apps.served()))
 
     async def list_apps(self, request: api.ListAppsRequest, caller: Caller) -> api.ListAppsResponse:
         apps = [

@@ -23,7 +23,7 @@ from engine_svc.store.records import Session, Turn, digest, new_id, now
 from engine_svc.store.remover import Remover
 
 MAX_ITEMS = 10_000
-_ADVICE = "Import only the latest part of the conversation"
+_ADVICE = "Send only the latest part of the conversation"
 
 
 @dataclass(frozen=True)
@@ -35,16 +35,24 @@ class Import:
     idempotency_key: str
 
 
-def check_items_text(text: json_values.Text, settings: EngineSettings) -> None:
+def check_count(given: list[Item], what: str = "The history") -> None:
+    if len(given) > MAX_ITEMS:
+        raise RequestError(
+            RequestCode.TOO_LARGE,
+            f"{what} has {len(given):,} items, and the limit is {MAX_ITEMS:,}. {_ADVICE}.",
+        )
+
+
+def check_items_text(text: json_values.Text, settings: EngineSettings, what: str = "items") -> None:
     """Refuses the JSON of items that is too large, or would be costly to parse."""
     if len(text) > settings.max_content_bytes:
-        message = over_limit("items", len(text), settings.max_content_bytes, "--max-content-bytes")
+        message = over_limit(what, len(text), settings.max_content_bytes, "--max-content-bytes")
         raise RequestError(RequestCode.TOO_LARGE, message)
     limit = settings.max_message_bytes
     if len(text) > limit and json_values.punctuation(text, limit) > limit:
         raise RequestError(
             RequestCode.TOO_LARGE,
-            f"items has more than {limit:,} bytes of JSON's punctuation. "
+            f"{what} has more than {limit:,} bytes of JSON's punctuation. "
             f"{_ADVICE}, or raise --max-message-bytes.",
         )
 
@@ -58,11 +66,7 @@ class Importing:
             check_id("session_id", request.session_id)
         check_label("user_id", request.user_id)
         check_label("The idempotency key", request.idempotency_key)
-        if len(request.items) > MAX_ITEMS:
-            raise RequestError(
-                RequestCode.TOO_LARGE,
-                f"items has {len(request.items):,} items, and the limit is {MAX_ITEMS:,}. {_ADVICE}.",
-            )
+        check_count(request.items, "items")
         if request.app:
             lookup.check_app(request.app, caller)
         app = await lookup.app_for(self._apps, request.app, caller)

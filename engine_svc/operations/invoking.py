@@ -1,5 +1,6 @@
 """Starts a turn, or resumes one. Each write is conditional, and a lost race is read and judged again."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -27,8 +28,9 @@ from engine_svc.transcript import read_transcript
 
 PREVIEW_LENGTH = 500
 
-# Given a new execution's id, the statements to add to the write that makes it.
-AlsoWrite = Callable[[str], list[Statement]]
+# The statements to add to the write that starts or resumes a turn. It is given the ids of the session and of
+# the execution, and the number of the request's first event.
+AlsoWrite = Callable[[str, str, int], list[Statement]]
 
 
 @dataclass(frozen=True)
@@ -76,20 +78,19 @@ class Invoking:
         # Who may resume a turn depends on the kinds of its waits.
         if not request.resumes:
             caller.require("Starting a turn", "invoke")
-        request = self._checked(request)
+        request = self.checked(request)
         if request.app:
             lookup.check_app(request.app, caller)
         while True:
             session = await find(self._db, Session, id=request.session_id) if request.session_id else None
             if session:
                 lookup.check_owner(session, request.user_id, caller)
-            app = await self._app_for(request, session, caller)
+            app = await self.app_for(request, session, caller)
             user_id = session.user_id if session else request.user_id
+            keep_key = functools.partial(_keep_key, request, app, user_id)
             try:
-                begun = await self._join(request, app, user_id) or await (
-                    self._resume(request, session, caller)
-                    if request.resumes
-                    else self._start(request, app, session)
+                begun = await self._join(request, app, user_id) or await self.try_begin(
+                    replace(request, app=app), session, caller, keep_key
                 )
             except RequestError:
                 # What stands in the way may be this same request, sent a moment earlier.
@@ -97,13 +98,28 @@ class Invoking:
                     raise
             if begun:
                 return begun
-            await Remover(self._db).make_way(request.session_id, app, user_id, request.idempotency_key)
+
+    async def try_begin(
+        self, request: Invocation, session: Session | None, caller: Caller, also: AlsoWrite
+    ) -> Begun | None:
+        """One try of a checked request that names its app, on the session as read. None if it lost a race."""
+        begun = await (
+            self._resume(request, session, caller, also)
+            if request.resumes
+            else self._start(request, session, also)
+        )
+        if not begun:
+            user_id = session.user_id if session else request.user_id
+            await Remover(self._db).make_way(
+                request.session_id, request.app, user_id, request.idempotency_key
+            )
+        return begun
 
     async def start_with(self, request: Invocation, also: AlsoWrite) -> Begun | None:
         """Start a turn of the engine's own, in a new session. None if the write lost a race."""
-        return await self._start(self._checked(request), request.app, None, also)
+        return await self._start(self.checked(request), None, also)
 
-    def _checked(self, request: Invocation) -> Invocation:
+    def checked(self, request: Invocation) -> Invocation:
         if request.session_id:
             check_id("session_id", request.session_id)
         check_label("user_id", request.user_id)
@@ -141,7 +157,7 @@ class Invoking:
             "The request has no message. Give message or content, or resume_map for a suspended turn."
         )
 
-    async def _app_for(self, request: Invocation, session: Session | None, caller: Caller) -> str:
+    async def app_for(self, request: Invocation, session: Session | None, caller: Caller) -> str:
         """A request need not name its app if it continues a session."""
         name = request.app or (session.app if session and not self._apps.only else "")
         app = await lookup.app_for(self._apps, name, caller)
@@ -164,12 +180,11 @@ class Invoking:
             )
         return Begun(await lookup.execution_of(self._db, first.execution_id), first.first_event)
 
-    async def _start(
-        self, request: Invocation, app: str, session: Session | None, also: AlsoWrite | None = None
-    ) -> Begun | None:
+    async def _start(self, request: Invocation, session: Session | None, also: AlsoWrite) -> Begun | None:
+        app = request.app
         await self._check_entrypoint(request, app)
         if session and session.busy:
-            return await self._enqueue(request, session)
+            return await self._enqueue(request, session, also)
         execution_id, is_new = new_id("exec"), session is None
         if session is None:
             session_id = request.session_id or new_id("sess")
@@ -181,14 +196,13 @@ class Invoking:
         execution.owner, execution.previous = self._owner.id, "" if is_new else session.last_execution
         if self._owner.starts_at_once(app, session.user_id):
             execution.status = "running"
-        write = [*(also(execution_id) if also else ()), take_session, changes.begin_execution(execution)]
-        write += _keep_key(request, session, execution_id, 0)
+        write = [take_session, changes.begin_execution(execution), *also(session.id, execution_id, 0)]
         if run := await self._owner.take(write, execution, size, session if is_new else None):
             return Begun(execution, 0, run)
         self._policies = await in_force.current_digest(self._db)
         return None
 
-    async def _enqueue(self, request: Invocation, session: Session) -> Begun | None:
+    async def _enqueue(self, request: Invocation, session: Session, also: AlsoWrite) -> Begun | None:
         """`interrupt` joins the queue too, in the write that cancels the open turn. So the order holds."""
         if request.on_busy == "reject":
             raise lookup.busy(
@@ -203,7 +217,7 @@ class Invoking:
         if request.wait:
             self._owner.capacity.check_watchers()
         execution, _ = self._new_execution(new_id("exec"), request, session)
-        write = [*session_queue.append(session, execution), *_keep_key(request, session, execution.id, 0)]
+        write = [*session_queue.append(session, execution), *also(session.id, execution.id, 0)]
         if request.on_busy == "queue":
             is_stored = await self._db.try_write(*write)
             self._owner.look_for_queued()
@@ -246,7 +260,9 @@ class Invoking:
         )
         return execution, size
 
-    async def _resume(self, request: Invocation, session: Session | None, caller: Caller) -> Begun | None:
+    async def _resume(
+        self, request: Invocation, session: Session | None, caller: Caller, also: AlsoWrite
+    ) -> Begun | None:
         if not request.session_id:
             raise invalid("resume_map needs the session of the suspended turn. Give session_id.")
         if session is None:
@@ -265,20 +281,15 @@ class Invoking:
         )
         write += answers.record_context(execution, transcript, request.context, caller)
         first_event = len(transcript.events)
-        write += _keep_key(request, session, execution.id, first_event)
+        write += also(session.id, execution.id, first_event)
         return await begin_answered(self._db, self._owner, execution, write, resumes, first_event)
 
 
-def _keep_key(request: Invocation, session: Session, execution_id: str, first_event: int) -> list[Statement]:
-    if not request.idempotency_key:
+def _keep_key(
+    request: Invocation, app: str, user_id: str, session_id: str, execution_id: str, first_event: int
+) -> list[Statement]:
+    if not (key := request.idempotency_key):
         return []
-    key = IdempotencyKey(
-        session.app,
-        session.user_id,
-        request.idempotency_key,
-        request.digest(),
-        session.id,
-        execution_id,
-        first_event,
-    )
-    return [key.insert()]
+    return [
+        IdempotencyKey(app, user_id, key, request.digest(), session_id, execution_id, first_event).insert()
+    ]

@@ -142,7 +142,8 @@ class Scheduler:
         )
         try:
             begun = await self._invoking.start_with(
-                request, lambda execution_id: [store.run_tick(state, tick * _SECOND, execution_id)]
+                request,
+                lambda _session, execution_id, _event: [store.run_tick(state, tick * _SECOND, execution_id)],
             )
         except RequestError as error:
             # With no room here, it is left for another engine or a later poll.

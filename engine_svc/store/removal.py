@@ -50,6 +50,7 @@ class RemovedExecution(Tombstone):
     is_this = "id = :id"
     parts = (
         _Part("idempotency_keys", "execution_id = :id", "key", str),
+        _Part("exchanges", "execution_id = :id", "id", str, ("options",)),
         _Part("events", "execution_id = :id", "number", int),
         _Part("memory_receipts", "execution_id = :id", "write_id", str),
         _Part("signals", "execution_id = :id", "number", int, ("data",)),

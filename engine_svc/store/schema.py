@@ -370,11 +370,14 @@ _PROTOCOLS_AND_COST = """
         session_id TEXT NOT NULL,
         execution_id TEXT NOT NULL,
         first_event INTEGER NOT NULL,
+        turns INTEGER NOT NULL,
         request TEXT NOT NULL,
         number BIGINT NOT NULL,
+        body TEXT NOT NULL,
         created_at BIGINT NOT NULL,
+        engine TEXT NOT NULL,
         history TEXT NOT NULL,
-        delivered TEXT NOT NULL,
+        delivery TEXT NOT NULL,
         options BYTEA NOT NULL
     );
     CREATE UNIQUE INDEX exchanges_by_request ON exchanges (request, number);

@@ -45,3 +45,9 @@ async def count_of(db: Database, user_id: str) -> int:
 async def busy_one_of(db: Database, user_id: str) -> Session | None:
     found = await select(db, Session, "WHERE user_id = :user_id AND busy = 1 LIMIT 1", user_id=user_id)
     return next(iter(found), None)
+
+
+async def execution_of_turn(db: Database, session_id: str, number: int) -> str:
+    """Empty if the session has no such turn."""
+    sql = "SELECT execution_id FROM turns WHERE session_id = :session_id AND number = :number"
+    return "".join(row[0] for row in await db.read(sql, session_id=session_id, number=number))

@@ -1,0 +1,76 @@
+"""A turn's events for a client that shows one answer, and that cannot simply take text back."""
+
+import contextlib
+
+from agentengine.v1 import agent_service_pb2 as api
+from engine_svc.operations.following import Events
+
+
+class _Message:
+    """The text of one model call, over all of its tries."""
+
+    def __init__(self, message_id: str) -> None:
+        self.id = message_id
+        # What the client has, and how much of that the present try has yet to say again.
+        self._sent: list[str] = []
+        self._to_repeat = ""
+
+    @property
+    def text(self) -> str:
+        return "".join(self._sent)
+
+    def start_over(self) -> None:
+        self._to_repeat = self.text
+
+    def add(self, delta: str) -> list[api.Event]:
+        repeated, new = delta[: len(self._to_repeat)], delta[len(self._to_repeat) :]
+        if not self._to_repeat.startswith(repeated):
+            return self.replace(delta)
+        self._to_repeat = self._to_repeat[len(repeated) :]
+        return self._send(new)
+
+    def end(self) -> list[api.Event]:
+        return self.replace("") if self._to_repeat else []
+
+    def replace(self, delta: str) -> list[api.Event]:
+        sent = self.text
+        whole = sent[: len(sent) - len(self._to_repeat)] + delta
+        self._sent, self._to_repeat = [], ""
+        return [api.Event(reset=api.ResetEvent(drop=len(sent), message_id=self.id)), *self._send(whole)]
+
+    def _send(self, text: str) -> list[api.Event]:
+        if not text:
+            return []
+        self._sent.append(text)
+        return [api.Event(text=api.TextEvent(content=text, message_id=self.id))]
+
+
+async def answer_events(events: Events) -> Events:
+    """The events with only the main agent's text, and then any answer that no model call has streamed.
+
+    A model call that starts over is hidden for as long as it says the same again. If it says something else,
+    there is a `reset` of its whole message, and then all of the new text.
+    """
+    message = _Message("")
+    async with contextlib.aclosing(events):
+        async for event in events:
+            kind, shown = event.WhichOneof("kind"), []
+            if kind == "text" and not event.text.source:
+                if event.text.message_id != message.id:
+                    shown, message = message.end(), _Message(event.text.message_id)
+                shown += message.add(event.text.content)
+            elif kind == "reset" and not event.reset.source:
+                if event.reset.message_id == message.id:
+                    message.start_over()
+            elif kind == "done":
+                shown = message.end() if event.done.status != api.EXECUTION_STATUS_CANCELLED else []
+                # A workflow's output, or a tool's result that ends the run, is in no model call's text.
+                if not message.text.endswith(event.done.response):
+                    shown += _Message(f"{event.execution_id}-answer").add(event.done.response)
+                shown.append(event)
+            elif kind == "tool_call" and not event.tool_call.source:
+                shown = [*message.end(), event]
+            elif kind not in ("text", "reset"):
+                shown = [event]
+            for each in shown:
+                yield each
