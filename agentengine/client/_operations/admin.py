@@ -1,0 +1,36 @@
+"""The operations of those who run the engine: webhook deliveries and policies."""
+
+from typing import Any, Literal
+
+from agentengine._internal.policy_shapes import policies_json
+from agentengine.client import _requests, errors
+from agentengine.client._listing import AsyncListing
+from agentengine.client._operations.base import Operations
+from agentengine.client._records import WebhookDelivery
+from agentengine.client._requests import Json, checked
+from agentengine.v1 import policy_service_pb2 as policy_api
+from agentengine.v1 import webhook_service_pb2 as webhook_api
+
+
+class AdminOperations(Operations):
+    def list_webhook_deliveries(
+        self, *, status: Literal["pending", "failed"] | None = None, execution_id: str = ""
+    ) -> AsyncListing[WebhookDelivery]:
+        """The events that have not reached their webhook, newest first."""
+        filters = {"status": status or "", "execution_id": execution_id, "app": self._link.app}
+        request = checked(webhook_api.ListWebhookDeliveriesRequest, **filters)
+        return AsyncListing(self._link, "ListWebhookDeliveries", request, "deliveries", WebhookDelivery._of)
+
+    async def resend_webhook_delivery(self, delivery_id: str) -> WebhookDelivery:
+        """Start a delivery's tries again. It does not wait for the receiver."""
+        request = checked(webhook_api.ResendWebhookDeliveryRequest, id=delivery_id)
+        return WebhookDelivery._of(await self._link.call("ResendWebhookDelivery", request))
+
+    async def get_policies(self) -> dict[str, Any]:
+        """The policies in force, in the shape of a policy file."""
+        return policies_json(await self._link.call("GetPolicies", policy_api.GetPoliciesRequest()))
+
+    async def apply_policies(self, policies: Json) -> dict[str, Any]:
+        """Replace the whole set with one in the shape of a policy file."""
+        request = _requests.from_json(policy_api.PolicySet, policies, "The policies", errors.InvalidRequest)
+        return policies_json(await self._link.call("ApplyPolicies", request))

@@ -1,0 +1,171 @@
+"""The operations that read and answer approvals, reviews and questions."""
+
+import contextlib
+from typing import Any, Literal
+
+from agentengine._internal.executions import ACTIVE
+from agentengine.client import _lost_replies, _requests, errors
+from agentengine.client._failures import unless_failed
+from agentengine.client._interrupts import Interrupt
+from agentengine.client._listing import AsyncListing
+from agentengine.client._operations.executions import ExecutionOperations, poll_pauses
+from agentengine.client._requests import Json, Time, checked
+from agentengine.client._turns import Execution
+from agentengine.v1 import agent_service_pb2 as api
+
+
+class InterruptOperations(ExecutionOperations):
+    async def approve(
+        self,
+        waiting: Interrupt | Execution,
+        note: str = "",
+        *,
+        args: object = None,
+        on_behalf_of: str = "",
+        user_id: str = "",
+        wait: bool = True,
+    ) -> Execution:
+        """Approve one wait, or all of an execution's but its questions. No model reads the note.
+
+        `args`, a dict or a Pydantic model, replaces all of one call's arguments, and the model is told.
+        """
+        waits = _waits(waiting)
+        if args is not None and len(waits) > 1:
+            raise errors.ResumeInputInvalid(
+                f"Execution {waits[0].execution_id} has {len(waits)} open waits, and args is for one call. "
+                "Give approve() one of its interrupts."
+            )
+        answers = [(each, each.approval(note, args=args, on_behalf_of=on_behalf_of)) for each in waits]
+        return await self._answer_each(answers, user_id, wait)
+
+    async def reject(
+        self,
+        waiting: Interrupt | Execution,
+        note: str = "",
+        *,
+        private_note: str = "",
+        on_behalf_of: str = "",
+        user_id: str = "",
+        wait: bool = True,
+    ) -> Execution:
+        """Reject one wait, or all. A rejected review raises `PolicyDenied`.
+
+        The model reads a rejected call's `note`. `private_note` is only recorded.
+        """
+        answers = [
+            (each, each.rejection(note, private_note=private_note, on_behalf_of=on_behalf_of))
+            for each in _waits(waiting)
+        ]
+        return await self._answer_each(answers, user_id, wait)
+
+    async def reply(
+        self,
+        question: Interrupt,
+        value: object,
+        note: str = "",
+        *,
+        on_behalf_of: str = "",
+        user_id: str = "",
+        wait: bool = True,
+    ) -> Execution:
+        """Answer a question with a JSON value or a Pydantic model. The note is only recorded."""
+        if not isinstance(question, Interrupt):
+            raise errors.InvalidRequest(
+                f"reply() was given a {type(question).__name__}. Give one of the turn's interrupts."
+            )
+        answer = question.reply(value, note, on_behalf_of=on_behalf_of)
+        return await self._answer_each([(question, answer)], user_id, wait)
+
+    async def _answer_each(
+        self, answers: list[tuple[Interrupt, dict[str, Any]]], user_id: str, wait: bool
+    ) -> Execution:
+        for each, answer in answers:
+            turn = await self.answer(each.execution_id, each.id, answer, user_id=user_id, wait=wait)
+        return turn
+
+    async def answer(
+        self, execution_id: str, interrupt_id: str, answer: Json, *, user_id: str = "", wait: bool = True
+    ) -> Execution:
+        """Answer one wait by its ids, as in `{"confirmed": True}` or `{"answer": 7}`."""
+        ids = {"execution_id": execution_id, "interrupt_id": interrupt_id, "user_id": user_id}
+        request = checked(api.AnswerInterruptRequest, **ids, answer=_requests.answer(answer), wait=wait)
+
+        async def counted() -> bool:
+            try:
+                recorded = await self.get_interrupt(**ids)
+            except errors.PermissionDenied as denial:
+                # Raised as it is, it would say that nothing was changed.
+                raise errors.Unreachable(
+                    f"No reply came to the answer, which may have counted. This token cannot check: {denial}",
+                    details={"execution_id": execution_id},
+                ) from None
+            return _lost_replies.is_own_answer(recorded, request.answer, (await self.list_apps()).caller)
+
+        reply = await self._link.change("AnswerInterrupt", request, counted)
+        try:
+            return await self._outcome(reply, execution_id, user_id, wait)
+        except errors.PermissionDenied:
+            return unless_failed(await self._outcome_for_approver(ids, wait))
+
+    async def _outcome_for_approver(self, ids: dict[str, str], wait: bool) -> Execution:
+        """A token that only answers cannot read a turn that has gone on. Its wait tells it the status."""
+        request, pauses = checked(api.GetInterruptRequest, **ids), poll_pauses()
+        while True:
+            answered = await self._link.call("GetInterrupt", request)
+            with contextlib.suppress(errors.PermissionDenied):
+                return await self.get_execution(ids["execution_id"])
+            known = {
+                name: getattr(answered, name) for name in ("execution_id", "session_id", "user_id", "app")
+            }
+            turn = Execution._of(api.Execution(**known, status=answered.outcome.status))
+            if not wait or turn.status not in ACTIVE:
+                return turn
+            await self._link.kind.sleep(next(pauses))
+
+    async def get_interrupt(self, execution_id: str, interrupt_id: str, *, user_id: str = "") -> Interrupt:
+        """One wait, open or answered, with what it holds if it is a review."""
+        request = checked(
+            api.GetInterruptRequest, execution_id=execution_id, interrupt_id=interrupt_id, user_id=user_id
+        )
+        return Interrupt._of(await self._link.call("GetInterrupt", request), execution_id)
+
+    def list_interrupts(
+        self,
+        *,
+        status: Literal["open", "answered"] = "open",
+        kind: Literal["approval", "review", "question"] | None = None,
+        execution_id: str = "",
+        user_id: str = "",
+        since: Time = None,
+        until: Time = None,
+    ) -> AsyncListing[Interrupt]:
+        """The waits that the token may answer or audit. Open ones come oldest first, and answered ones
+        newest first.
+        """
+        request = checked(
+            api.ListInterruptsRequest,
+            status=status,
+            kind=kind,
+            execution_id=execution_id,
+            user_id=user_id,
+            app=self._link.app,
+            since=_requests.time_text(since),
+            until=_requests.time_text(until),
+        )
+        return AsyncListing(self._link, "ListInterrupts", request, "interrupts", Interrupt._of)
+
+
+def _waits(waiting: Interrupt | Execution) -> tuple[Interrupt, ...]:
+    if isinstance(waiting, Interrupt):
+        return (waiting,)
+    if not isinstance(waiting, Execution):
+        raise errors.InvalidRequest(
+            f"{waiting!r} is no Execution or Interrupt. Read the turn with get_execution(), and give that."
+        )
+    if not waiting.interrupts:
+        state = "waits for a timer or a signal" if waiting.waiting_for else f"is {waiting.status}"
+        raise errors.ResumeInputInvalid(
+            f"Execution {waiting.execution_id} {state}, so it has no wait to answer."
+        )
+    # Questions are left open. If there is nothing else, the first one raises the error that says why.
+    return tuple(each for each in waiting.interrupts if each.kind != "question") or waiting.interrupts
