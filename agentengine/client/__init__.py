@@ -27,9 +27,9 @@ from agentengine.client._turns import (
     CompletedToolCall,
     Event,
     Execution,
-    Usage,
     WaitingFor,
 )
+from agentengine.client._usage import Usage, UsageGroup
 
 __all__ = [
     "Access",
@@ -58,6 +58,7 @@ __all__ = [
     "Try",
     "TurnState",
     "Usage",
+    "UsageGroup",
     "WaitingFor",
     "WebhookDelivery",
     "WholeSession",

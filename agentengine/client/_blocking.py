@@ -149,6 +149,7 @@ class Client:
     delete_memory = _call(AsyncClient.delete_memory)
     list_webhook_deliveries = _list(AsyncClient.list_webhook_deliveries)
     resend_webhook_delivery = _call(AsyncClient.resend_webhook_delivery)
+    list_usage = _list(AsyncClient.list_usage)
     get_policies = _call(AsyncClient.get_policies)
     apply_policies = _call(AsyncClient.apply_policies)
     list_apps = _call(AsyncClient.list_apps)

@@ -25,13 +25,21 @@ from agentengine.v1 import agent_service_pb2 as api
 from agentengine.v1.agent_service_pb2_grpc import AgentServiceStub
 from agentengine.v1.memory_service_pb2_grpc import MemoryServiceStub
 from agentengine.v1.policy_service_pb2_grpc import PolicyServiceStub
+from agentengine.v1.usage_service_pb2_grpc import UsageServiceStub
 from agentengine.v1.webhook_service_pb2_grpc import WebhookServiceStub
 
 log = logging.getLogger("agentengine.client")
 
 PASSING = (errors.Unreachable, errors.Overloaded)
 
-_STUBS = (AgentServiceStub, MemoryServiceStub, PolicyServiceStub, WebhookServiceStub, HealthStub)
+_STUBS = (
+    AgentServiceStub,
+    MemoryServiceStub,
+    PolicyServiceStub,
+    UsageServiceStub,
+    WebhookServiceStub,
+    HealthStub,
+)
 _GREETING_SECONDS = 10
 _FIRST_PAUSE, _FIRST_PAUSE_FOR_OVERLOAD, _LONGEST_PAUSE = 0.01, 0.25, 2.0
 

@@ -19,6 +19,8 @@ class Page(Generic[T]):
     next_page_token: str
     # How many match on all pages. Only a list of open interrupts counts them.
     total: int = 0
+    # The entries of all pages, added up. Only a list of usage has it.
+    sum: T | None = None
 
 
 class AsyncListing(Generic[T]):
@@ -53,4 +55,7 @@ class AsyncListing(Generic[T]):
         request.MergeFrom(checked(type(request), limit=limit, page_token=page_token))
         reply = await self._link.call(self._method, request)
         items = [self._convert(each) for each in getattr(reply, self._field)]
-        return Page(items, reply.next_page_token, getattr(reply, "total", 0))
+        # A reply's `total` is either a count of the entries, or an entry that is their sum.
+        if isinstance(total := getattr(reply, "total", 0), int):
+            return Page(items, reply.next_page_token, total)
+        return Page(items, reply.next_page_token, sum=self._convert(total))

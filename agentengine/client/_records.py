@@ -7,7 +7,7 @@ from typing import Any, Self
 from agentengine._internal import http_shapes, webhook_shapes
 from agentengine._internal.http_shapes import parsed
 from agentengine.client._results import Result, ShapedResult, time_of
-from agentengine.client._turns import Usage
+from agentengine.client._usage import Usage
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine.v1 import memory_service_pb2 as memory_api
 from agentengine.v1 import webhook_service_pb2 as webhook_api
@@ -35,7 +35,7 @@ class Try(Result):
             earlier,
             started_at=time_of(earlier, "started_at"),
             ended_at=time_of(earlier, "ended_at"),
-            usage=Usage._from(earlier.usage) if earlier.HasField("usage") else None,
+            usage=Usage._of(earlier.usage) if earlier.HasField("usage") else None,
         )
 
 
@@ -80,7 +80,7 @@ class Activity(ShapedResult):
             activity,
             input=parsed(activity.input_json),
             output=parsed(activity.output_json),
-            usage=Usage._from(activity.usage) if activity.HasField("usage") else None,
+            usage=Usage._of(activity.usage) if activity.HasField("usage") else None,
             started_at=time_of(activity, "started_at"),
             ended_at=time_of(activity, "ended_at"),
             policy_matches=tuple(map(PolicyMatch._from, activity.policy_matches)),

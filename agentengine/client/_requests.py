@@ -4,7 +4,7 @@ import contextlib
 import datetime
 import json
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar, get_args
 
 import pydantic_core
@@ -88,6 +88,11 @@ def time_text(time: Time) -> str | None:
         with contextlib.suppress(ValueError, OverflowError):
             time = time.astimezone()
     return time.isoformat() if isinstance(time, datetime.date) else time
+
+
+def comma_separated(names: str | Iterable[str]) -> str:
+    """Anything but a list of names is left as it is, for `checked` or the engine to judge."""
+    return names if isinstance(names, str) or not isinstance(names, Iterable) else ",".join(map(str, names))
 
 
 def invocation(

@@ -33,5 +33,10 @@ class ShapedResult(Result):
         return dict(type(self)._shape(self._message))
 
 
+def optional(message: Message, name: str) -> Any:
+    """The value of an `optional` field, or None if it is not set."""
+    return getattr(message, name) if message.HasField(name) else None
+
+
 def time_of(message: Message, name: str) -> datetime.datetime | None:
     return getattr(message, name).ToDatetime(datetime.UTC) if message.HasField(name) else None

@@ -10,16 +10,8 @@ from agentengine._internal.http_shapes import parsed
 from agentengine.client._interrupts import Interrupt
 from agentengine.client._messages import Item, ToolCall
 from agentengine.client._results import Result, ShapedResult, time_of
+from agentengine.client._usage import Usage
 from agentengine.v1 import agent_service_pb2 as api
-
-
-@dataclass(frozen=True)
-class Usage(Result):
-    input_tokens: int
-    cached_tokens: int
-    output_tokens: int
-    reasoning_tokens: int
-    total_tokens: int
 
 
 @dataclass(frozen=True)
@@ -91,7 +83,7 @@ class Execution(ShapedResult):
                 WaitingFor._from(each, until=time_of(each, "until")) for each in turn.waiting_for
             ),
             warnings=tuple(turn.warnings),
-            usage=Usage._from(turn.usage),
+            usage=Usage._of(turn.usage),
             created_at=time_of(turn, "created_at"),
             updated_at=time_of(turn, "updated_at"),
         )

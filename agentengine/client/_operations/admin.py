@@ -1,5 +1,6 @@
-"""The operations of those who run the engine: webhook deliveries and policies."""
+"""The operations of those who run the engine: webhook deliveries, usage and policies."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from agentengine._internal.policy_shapes import policies_json
@@ -7,8 +8,10 @@ from agentengine.client import _requests, errors
 from agentengine.client._listing import AsyncListing
 from agentengine.client._operations.base import Operations
 from agentengine.client._records import WebhookDelivery
-from agentengine.client._requests import Json, checked
+from agentengine.client._requests import Json, Time, checked
+from agentengine.client._usage import UsageGroup
 from agentengine.v1 import policy_service_pb2 as policy_api
+from agentengine.v1 import usage_service_pb2 as usage_api
 from agentengine.v1 import webhook_service_pb2 as webhook_api
 
 
@@ -25,6 +28,33 @@ class AdminOperations(Operations):
         """Start a delivery's tries again. It does not wait for the receiver."""
         request = checked(webhook_api.ResendWebhookDeliveryRequest, id=delivery_id)
         return WebhookDelivery._of(await self._link.call("ResendWebhookDelivery", request))
+
+    def list_usage(
+        self,
+        *,
+        group_by: str | Iterable[str] = (),
+        since: Time = None,
+        until: Time = None,
+        user_id: str = "",
+        model: str = "",
+        order_by: Literal["cost", "tokens", "calls"] | None = None,
+    ) -> AsyncListing[UsageGroup]:
+        """Model calls, tokens and cost, added up by any of `user`, `model`, `app` and `day`.
+
+        Usage is kept by the day in UTC, so each day that `since` and `until` touch counts whole. Groups come
+        in the order of their names, or with `order_by` largest first. A page's `sum` is that of all groups.
+        """
+        request = checked(
+            usage_api.ListUsageRequest,
+            group_by=_requests.comma_separated(group_by),
+            since=_requests.time_text(since),
+            until=_requests.time_text(until),
+            user_id=user_id,
+            app=self._link.app,
+            model=model,
+            order_by=order_by,
+        )
+        return AsyncListing(self._link, "ListUsage", request, "usage", UsageGroup._of_group)
 
     async def get_policies(self) -> dict[str, Any]:
         """The policies in force, in the shape of a policy file."""
