@@ -9,7 +9,7 @@ from rich.text import Text
 from agentengine._internal.executions import APPROVALS, DURABLE_WAITS, OPEN, WAITS
 from agentengine.client import Activity, Execution
 from agentengine_cli.items import describe
-from agentengine_cli.listings import answerer, labelled, turn_status, wrapped
+from agentengine_cli.listings import answerer, cost_of, labelled, turn_status, wrapped
 from agentengine_cli.tables import (
     GAP,
     age,
@@ -54,7 +54,12 @@ def _summary(turn: Execution) -> Iterator[Text]:
     usage = turn.usage
     took = f", took {duration(turn.updated_at - turn.created_at)}" if turn.status not in OPEN else ""
     attempts = f", {turn.attempts} attempts" if turn.attempts > 1 else ""
-    parts = {"in": usage.input_tokens, "cached": usage.cached_tokens, "out": usage.output_tokens}
+    parts = {
+        "in": usage.input_tokens,
+        "cached": usage.cached_tokens,
+        "written to the cache": usage.cache_write_tokens,
+        "out": usage.output_tokens,
+    }
     spent = ", ".join(f"{count:,} {name}" for name, count in parts.items() if count)
     facts = {
         "App": f"{turn.app} {turn.app_version}",
@@ -62,6 +67,7 @@ def _summary(turn: Execution) -> Iterator[Text]:
         "User": turn.user_id,
         "Started": f"{moment(turn.created_at)} ({age(turn.created_at)} ago)" + took + attempts,
         "Tokens": spent and f"{usage.total_tokens:,} ({spent})",
+        "Cost": cost_of(usage),
         "Message": turn.message_preview,
         "Answer": turn.response,
         "With": "\n".join(exact(describe(item)) for item in turn.items),
@@ -112,7 +118,8 @@ def _tries(activity: Activity) -> Iterator[str]:
         began = f" at {moment(each.started_at)}" if each.started_at else ""
         took = f", {duration(each.ended_at - each.started_at)}" if each.started_at and each.ended_at else ""
         tokens = f", {each.usage.total_tokens:,} tokens" if each.usage else ""
-        yield f"try {number}{began}{took}{tokens}: {each.error}"
+        cost = f", cost {spent}" if (spent := cost_of(each.usage)) else ""
+        yield f"try {number}{began}{took}{tokens}{cost}: {each.error}"
 
 
 def _given(activity: Activity, last: dict[str, str]) -> Iterator[str]:
@@ -164,12 +171,18 @@ def _walk(nodes: list[_Node], indent: str = "") -> Iterator[tuple[Text, _Node, s
 
 def _table(turn: Execution, nodes: list[_Node], verbose: bool) -> Iterator[Text]:
     rows = list(_walk(nodes))
-    room = max(screen_width() - len(GAP + _FIGURES), 20)
+    # The summary says that the cost is unknown, so a column with no cost at all is left out.
+    usages = [node.activity.usage for _, node, _ in rows if node.activity]
+    is_priced = any(usage and usage.cost_usd is not None for usage in usages)
+    cost_width = max(len(cost_of(usage)) for usage in usages) if is_priced else 0
+    headings = _FIGURES + f"{GAP}{'COST':>{cost_width}}" * is_priced
+    room = max(screen_width() - len(GAP + headings), 20)
     width = min(max(line.cell_len for line, _, _ in rows), room, 100)
-    yield Text.assemble(fitted(Text("ACTIVITY"), width), GAP, _FIGURES, style="bold")
+    yield Text.assemble(fitted(Text("ACTIVITY"), width), GAP, headings, style="bold")
     last: dict[str, str] = {}
     for line, node, below in rows:
-        yield Text(GAP).join([fitted(line, width), *(_figures(turn, node.activity) if node.activity else ())])
+        figures = _figures(turn, node.activity, cost_width) if node.activity else []
+        yield Text(GAP).join([fitted(line, width), *figures])
         if node.activity is None:
             continue
         remarks = [(_cut(remark), style) for remark, style in _remarks(node.activity)]
@@ -183,7 +196,7 @@ def _cut(remark: str) -> str:
     return remark[:_LONGEST_REMARK] + "…" * (len(remark) > _LONGEST_REMARK)
 
 
-def _figures(turn: Execution, activity: Activity) -> list[Text]:
+def _figures(turn: Execution, activity: Activity, cost_width: int) -> list[Text]:
     status = activity.status
     if status == "pending" and activity.kind in (*APPROVALS, *DURABLE_WAITS):
         status = "waiting"
@@ -192,4 +205,5 @@ def _figures(turn: Execution, activity: Activity) -> list[Text]:
     ended = activity.ended_at or (datetime.datetime.now(datetime.UTC) if turn.status in OPEN else None)
     took = duration(ended - activity.started_at) if activity.started_at and ended else ""
     tokens = f"{activity.usage.total_tokens:,}" if activity.usage else ""
-    return [fitted(status_cell(status), 9), Text(f"{took:>6}"), Text(f"{tokens:>7}")]
+    cost = cost_of(activity.usage).rjust(cost_width) if cost_width else ""
+    return [fitted(status_cell(status), 9), Text(f"{took:>6}"), Text(f"{tokens:>7}"), Text(cost)]

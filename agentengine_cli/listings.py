@@ -6,9 +6,19 @@ from rich.console import Console
 from rich.text import Text
 
 from agentengine._internal.memory_requests import name_in
-from agentengine.client import Execution, Memory, Message, Session, ToolCall, TurnState, WholeSession
+from agentengine.client import Execution, Memory, Message, Session, ToolCall, TurnState, Usage, WholeSession
 from agentengine_cli.items import describe
-from agentengine_cli.tables import age, cell, fitted, moment, say_lines, say_table, screen_width, status_cell
+from agentengine_cli.tables import (
+    age,
+    cell,
+    dollars,
+    fitted,
+    moment,
+    say_lines,
+    say_table,
+    screen_width,
+    status_cell,
+)
 from agentengine_cli.terminal import compact, exact, one_line, plain
 
 # Room for a UUID or an email address.
@@ -25,7 +35,8 @@ def say_executions(executions: list[Execution]) -> None:
             "APP": cell(each.app),
             "USER": _user(each.user_id),
             "SESSION": cell(each.session_id),
-            "TOKENS": cell(f"{each.usage.total_tokens:>6,}"),
+            "TOKENS": cell(f"{each.usage.total_tokens:,}"),
+            "COST": cell(cost_of(each.usage) or "-"),
             "ERROR": cell(each.error_code or "-"),
             "FAILED CALLS": cell(f"{each.failed_calls:,}", "red") if each.failed_calls else cell("-"),
             "MESSAGE": cell(each.message_preview),
@@ -36,8 +47,14 @@ def say_executions(executions: list[Execution]) -> None:
         name for name in ("WAITS FOR", "ERROR", "FAILED CALLS") if all(row[name].plain == "-" for row in rows)
     ]
     rows = [{name: row[name] for name in row if name not in unused} for row in rows]
-    optional = ("SESSION", "TOKENS", "APP", "WAITS FOR", "ERROR", "USER", "FAILED CALLS")
-    say_table(rows, optional=[name for name in optional if name in rows[0]], text="MESSAGE")
+    optional = ("SESSION", "TOKENS", "COST", "APP", "WAITS FOR", "ERROR", "USER", "FAILED CALLS")
+    present = [name for name in optional if name in rows[0]]
+    say_table(rows, optional=present, text="MESSAGE", right=["TOKENS", "COST"])
+
+
+def cost_of(usage: Usage | None) -> str:
+    """The cost of a turn or a call. It is empty if no model was called."""
+    return dollars(usage.cost_usd) if usage and (usage.total_tokens or usage.cost_usd) else ""
 
 
 def turn_status(turn: Execution | TurnState) -> Text:

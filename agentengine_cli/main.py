@@ -24,6 +24,7 @@ from agentengine_cli.service_commands import SETUP_FAULT, service_command
 from agentengine_cli.session_commands import sessions
 from agentengine_cli.terminal import note, say
 from agentengine_cli.token_commands import tokens
+from agentengine_cli.usage_command import usage
 from agentengine_cli.webhook_commands import webhooks
 
 cli = typer.Typer(
@@ -46,6 +47,7 @@ cli.add_typer(users, name="users")
 cli.add_typer(webhooks, name="webhooks")
 cli.add_typer(policies, name="policies")
 cli.add_typer(tokens, name="tokens")
+cli.command()(client_command(usage))
 
 AppFolder = Annotated[
     Path, Option("--dir", help="The app's folder, which holds its code and any agent.yaml.")

@@ -1,6 +1,7 @@
 """Lays rows out to fit the terminal. Every cell is `Text`, so that rich reads no markup in it."""
 
 import datetime
+import math
 import os
 import shutil
 import sys
@@ -60,6 +61,15 @@ def duration(span: datetime.timedelta) -> str:
     return f"{seconds:.1f}s" if seconds < 60 else _rounded(seconds)
 
 
+def dollars(cost: float | None) -> str:
+    """Cents, or below a dollar three significant digits, so that a small cost is not shown as none."""
+    if cost is None:
+        return "unknown"
+    places = 2 - math.floor(math.log10(cost)) if 0 < cost < 1 else 2
+    whole, fraction = f"{cost:,.{places}f}".split(".")
+    return f"${whole}.{fraction.rstrip('0'):0<2}"
+
+
 def moment(time: datetime.datetime) -> str:
     return f"{time.astimezone():%Y-%m-%d %H:%M:%S %Z}"
 
@@ -73,8 +83,17 @@ def _rounded(seconds: float) -> str:
     return next((f"{int(seconds // n)}{unit}" for unit, n in units if seconds >= 2 * n), f"{int(seconds)}s")
 
 
-def say_table(rows: Sequence[dict[str, Text]], *, optional: Sequence[str] = (), text: str = "") -> None:
-    """Where room is short the `optional` columns go, in that order, and `text` is cut. Ids never are."""
+def say_table(
+    rows: Sequence[dict[str, Text]],
+    *,
+    optional: Sequence[str] = (),
+    text: str = "",
+    right: Sequence[str] = (),
+) -> None:
+    """Where room is short the `optional` columns go, in that order, and `text` is cut. Ids never are.
+
+    The columns in `right` are aligned to the right.
+    """
     widths = {name: max(len(name), *(row[name].cell_len for row in rows)) for name in rows[0]}
 
     def excess() -> int:
@@ -86,5 +105,10 @@ def say_table(rows: Sequence[dict[str, Text]], *, optional: Sequence[str] = (), 
             del widths[name]
     if text:
         widths[text] -= max(min(excess(), spare), 0)
+
+    def placed(row: dict[str, Text], name: str) -> Text:
+        indent = " " * (widths[name] - row[name].cell_len) if name in right else ""
+        return fitted(Text.assemble(indent, row[name]), widths[name])
+
     header = {name: Text(name, "bold") for name in widths}
-    say_lines([Text(GAP).join(fitted(row[name], widths[name]) for name in widths) for row in (header, *rows)])
+    say_lines([Text(GAP).join(placed(row, name) for name in widths) for row in (header, *rows)])

@@ -1,5 +1,6 @@
 """The times that a person types to bound a list."""
 
+import contextlib
 import datetime
 import re
 from typing import Annotated
@@ -25,3 +26,12 @@ def parse_time(typed: str, flag: str) -> datetime.datetime | None:
         return datetime.datetime.fromisoformat(re.sub(" UTC$", "Z", text)).astimezone(datetime.UTC)
     except (ValueError, OverflowError):
         raise SetupError(f"{flag} is {typed!r:.80}, which is not a time. Write {_FORMS}.") from None
+
+
+def parse_day(typed: str, flag: str, *, round_up: bool = False) -> datetime.date:
+    """A date as it is, or else the day in UTC that a time falls in. `round_up` gives the day after that."""
+    with contextlib.suppress(ValueError):
+        return datetime.date.fromisoformat(typed.strip())
+    time = parse_time(typed, flag) or datetime.datetime.now(datetime.UTC)
+    is_rounded = round_up and time.time() != datetime.time.min and time.date() < datetime.date.max
+    return time.date() + datetime.timedelta(days=is_rounded)

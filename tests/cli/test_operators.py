@@ -48,7 +48,7 @@ def test_an_execution_is_a_tree_with_what_to_do_next(stack, command):
     summary, tree, wait = shown.stdout.split("\n\n")
 
     assert summary.startswith(f"{turn['execution_id']}  suspended\nApp      shop")
-    assert summary.endswith("Tokens   75 (50 in, 25 out)\nMessage  Pay for the tea")
+    assert summary.endswith("Tokens   75 (50 in, 25 out)\nCost     unknown\nMessage  Pay for the tea")
     assert [re.sub(r"(?<=[^ │]) {2,}", " ", line) for line in masked(tree).splitlines()] == [
         "ACTIVITY STATUS TIME TOKENS",
         "├─ guardrail input:0/judge#0",
