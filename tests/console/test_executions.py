@@ -240,7 +240,7 @@ def test_a_try_that_used_tokens_shows_them(tab, stack):
     stack.retry(turn["execution_id"])
     tab.open(f"executions/{turn['execution_id']}?activity=model:0")
     expect(tab.page.locator(".tries li")).to_contain_text("Tokens: 700 in, 5 out")
-    expect(tab.page.locator(".rows .figure.wide")).to_have_text("720")
+    expect(tab.page.locator(".rows .figure.wide")).to_have_text(["720", "Unknown"])
 
 
 def test_a_model_call_shows_its_instructions_and_its_context(tab, stack):

@@ -16,6 +16,7 @@ import { executions } from "./views/executions.js";
 import { inbox } from "./views/inbox.js";
 import { session } from "./views/session.js";
 import { sessions } from "./views/sessions.js";
+import { usage } from "./views/usage.js";
 import { webhooks } from "./views/webhooks.js";
 
 // A token needs any one of `needs`. It lands in the first section that it may use.
@@ -24,6 +25,7 @@ const SECTIONS = [
   { name: "inbox", title: "Inbox", needs: ["approve", "review", "audit"], all: inbox, one: answered },
   { name: "executions", title: "Executions", needs: ["invoke", "audit"], all: executions, one: execution },
   { name: "sessions", title: "Sessions", needs: ["invoke", "audit"], all: sessions, one: session },
+  { name: "usage", title: "Usage", needs: ["audit"], all: usage, one: usage },
   { name: "webhooks", title: "Webhooks", needs: ["audit"], all: webhooks, one: webhooks },
 ];
 

@@ -1,9 +1,14 @@
 // Builds elements. A string always becomes a text node, so nothing is ever parsed as markup.
 
 /** `h("a.button", {href}, "Open")`. The attributes may be left out, and false or empty children are. */
-export function h(selector, ...rest) {
+export const h = (selector, ...rest) => build("http://www.w3.org/1999/xhtml", selector, rest);
+
+/** As `h`, for SVG. */
+export const svg = (selector, ...rest) => build("http://www.w3.org/2000/svg", selector, rest);
+
+function build(namespace, selector, rest) {
   const [tag, ...classes] = selector.split(".");
-  const element = document.createElement(tag);
+  const element = document.createElementNS(namespace, tag);
   if (classes.length) element.classList.add(...classes);
   const attributes = rest[0]?.constructor === Object ? rest.shift() : {};
   for (const [name, value] of Object.entries(attributes)) {

@@ -14,6 +14,12 @@ export const number = (value) => value.toLocaleString("en");
 
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 
+const counts = (named) => named.filter(([value]) => value).map(([value, what]) => `${number(value)} ${what}`).join(", ");
+
+/** What a usage says of its input tokens, and of its output tokens, beside their number. */
+export const inputParts = (usage) => counts([[usage.cached_tokens, "cached"], [usage.cache_write_tokens, "written to the cache"]]);
+export const outputParts = (usage) => counts([[usage.reasoning_tokens, "reasoning"]]);
+
 export function duration(milliseconds) {
   if (milliseconds < 1) return "<1 ms";
   if (milliseconds < 999.5) return `${Math.round(milliseconds)} ms`;

@@ -53,7 +53,11 @@ const total = (spans) => spans.reduce((sum, [from, to]) => sum + to - from, 0);
 /** A round step that gives at most five ticks. */
 function tickStep(length) {
   const unit = [86_400_000, 3_600_000, 60_000, 1].find((size) => length / 5 >= size / 2) ?? 1;
-  const least = Math.max(length / 5 / unit, 1);
+  return roundStep(Math.max(length / 5 / unit, 1)) * unit;
+}
+
+/** The first of 1, 2, 5, 10, 20 and so on, or of their tenths, that is at least `least`. */
+export function roundStep(least) {
   const power = 10 ** Math.floor(Math.log10(least));
-  return [1, 2, 5, 10].find((factor) => factor * power >= least) * power * unit;
+  return ([1, 2, 5].find((factor) => factor * power >= least) ?? 10) * power;
 }

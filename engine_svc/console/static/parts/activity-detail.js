@@ -1,7 +1,8 @@
 // Everything that is recorded of one activity.
 
+import { costOf } from "../lib/cost.js";
 import { h } from "../lib/dom.js";
-import { duration, exactTime, number } from "../lib/format.js";
+import { duration, exactTime, inputParts, number, outputParts } from "../lib/format.js";
 import { parseIfStructured } from "../lib/json.js";
 import { changesView } from "./changes.js";
 import { itemView } from "./items.js";
@@ -43,6 +44,7 @@ export function activityDetail(activity, status) {
       "Settled by": activity.resolved_by,
       Tries: POD_KINDS.includes(kind) && number(activity.tries),
       Tokens: usage && tokens(usage),
+      Cost: usage && costOf(usage),
       "Idempotency key": activity.idempotency_key && h("code.selectable", activity.idempotency_key),
       Path: h("code", activity.path),
     }),
@@ -69,14 +71,15 @@ export function activityDetail(activity, status) {
 function earlierTry({ error, started_at, ended_at, usage }, index) {
   const took = started_at && ended_at && duration(Date.parse(ended_at) - Date.parse(started_at));
   const when = started_at ?? ended_at;
-  const about = [when && exactTime(when), took && h("span", took), usage && h("span", `Tokens: ${tokens(usage)}`)];
+  const cost = usage && costOf(usage);
+  const about = [when && exactTime(when), [took, usage && `Tokens: ${tokens(usage)}`, cost && `Cost: ${cost}`].map((text) => text && h("span", text))];
   return h("li", h("p.byline", h("strong", `Try ${index + 1}`), about), h("p.prose", exactText(error)));
 }
 
-function tokens({ input_tokens, cached_tokens, output_tokens, reasoning_tokens }) {
-  const part = (value, what) => (value ? ` (${number(value)} ${what})` : "");
-  const taken = `${number(input_tokens)} in${part(cached_tokens, "cached")}`;
-  return `${taken}, ${number(output_tokens)} out${part(reasoning_tokens, "reasoning")}`;
+function tokens(usage) {
+  const withParts = (text, parts) => (parts ? `${text} (${parts})` : text);
+  const taken = withParts(`${number(usage.input_tokens)} in`, inputParts(usage));
+  return `${taken}, ${withParts(`${number(usage.output_tokens)} out`, outputParts(usage))}`;
 }
 
 const result = (output) => valueView(typeof output === "string" ? parseIfStructured(output) : output);

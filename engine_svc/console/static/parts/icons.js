@@ -1,5 +1,7 @@
 // Line icons on a grid of 24.
 
+import { svg } from "../lib/dom.js";
+
 const CIRCLE = "M12 3a9 9 0 1 0 0 18a9 9 0 0 0 0-18";
 const PATHS = {
   agent: "M7 8h10a3 3 0 0 1 3 3v6a3 3 0 0 1-3 3H7a3 3 0 0 1-3-3v-6a3 3 0 0 1 3-3M12 8V4M9 13v2M15 13v2",
@@ -35,17 +37,11 @@ const PATHS = {
   stop: "M8 6h8a2 2 0 0 1 2 2v8a2 2 0 0 1-2 2H8a2 2 0 0 1-2-2V8a2 2 0 0 1 2-2",
   tool: "M8 7l-5 5l5 5M16 7l5 5l-5 5M13.5 5l-3 14",
   trash: "M4 7h16M9 7V4h6v3M6 7l1 13h10l1-13",
+  usage: "M4 4v14a2 2 0 0 0 2 2h14M9 16v-4M13.5 16V7M18 16v-6",
   webhooks: "M6 16v-5a6 6 0 0 1 12 0v5l1.5 2h-15zM10 21h4",
   workflow: "M4 4h6v6H4zM14 14h6v6h-6zM7 10v4a3 3 0 0 0 3 3h4",
 };
-const SVG = "http://www.w3.org/2000/svg";
 
 export function icon(name) {
-  const svg = document.createElementNS(SVG, "svg");
-  svg.setAttribute("viewBox", "0 0 24 24");
-  svg.setAttribute("aria-hidden", "true");
-  svg.classList.add("icon");
-  svg.dataset.name = name;
-  svg.appendChild(document.createElementNS(SVG, "path")).setAttribute("d", PATHS[name] ?? CIRCLE);
-  return svg;
+  return svg("svg.icon", { viewBox: "0 0 24 24", "aria-hidden": "true", "data-name": name }, svg("path", { d: PATHS[name] ?? CIRCLE }));
 }

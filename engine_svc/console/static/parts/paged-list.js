@@ -2,12 +2,12 @@
 
 import { get } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
-import { recall, remember } from "../lib/place.js";
 import { href } from "../lib/routes.js";
 import { filterForm } from "./filters.js";
 import { icon } from "./icons.js";
 import { NEWEST_FIRST, pager } from "./pager.js";
 import { empty, failure, loading } from "./states.js";
+import { table } from "./table.js";
 
 const PAGE_SIZE = 25;
 // The engine may end a page of a search early. This many requests are made to fill it.
@@ -15,7 +15,7 @@ const MOST_REQUESTS = 10;
 
 /**
  * `name` is the list's in the API, `path` its route if that differs, and `fixed` its query beside the filters. `address` gives a query's address.
- * `columns` maps each heading to its class and a function that gives its cell. With `detail`, a row opens to what that gives.
+ * `columns` and `detail` are those of its `table`.
  */
 export function pagedList(list) {
   const { name, title, about, tabs, filters, whenEmpty, query, fixed, signal, address = (given) => href(name, "", given) } = list;
@@ -66,37 +66,4 @@ async function readPage({ name, path = name }, query, page, signal) {
     next = read.next_page_token;
   } while (next && entries.length < PAGE_SIZE && ++requests < MOST_REQUESTS);
   return { entries, next };
-}
-
-function table({ title, columns, detail }, entries) {
-  const all = Object.entries(columns);
-  const row = (entry) => h("tr", all.map(([, [kind, cell]]) => h(`td.${kind}`, cell(entry))));
-  return h(
-    "table",
-    { "aria-label": title },
-    h("thead", h("tr", all.map(([heading, [kind]]) => h(`th.${kind}`, { scope: "col" }, heading)))),
-    h("tbody", entries.map((entry) => (detail ? opening(row(entry), entry.id, () => detail(entry)) : row(entry)))),
-  );
-}
-
-/** The row, whose first cell becomes a button, and below it the row that the button opens. */
-function opening(row, id, detail) {
-  const cell = h("td", { colspan: row.children.length });
-  const below = h("tr.opened", cell);
-  const others = () => (recall("opened") ?? []).filter((each) => each !== id);
-
-  function show(isOpen) {
-    [button.ariaExpanded, below.hidden] = [isOpen, !isOpen];
-    fill(cell, isOpen && detail());
-  }
-
-  function onclick() {
-    show(below.hidden);
-    remember("opened", below.hidden ? others() : [...others(), id]);
-  }
-
-  const button = h("button", { onclick }, icon("chevron"), h("span", [...row.firstChild.childNodes]));
-  row.firstChild.append(button);
-  show(Boolean(recall("opened")?.includes(id)));
-  return [row, below];
 }

@@ -1,5 +1,6 @@
 // An execution's activities as a tree, each with a bar that is drawn to scale.
 
+import { costOf, sumOf } from "../lib/cost.js";
 import { fill, h, redrawing } from "../lib/dom.js";
 import { duration, endOf, isOpen, number, time } from "../lib/format.js";
 import { recall, remember } from "../lib/place.js";
@@ -33,7 +34,7 @@ export class Timeline {
     this.#linked = linked;
     this.#opened = new Set([...(recall("opened") ?? []), linked].filter(Boolean));
     this.#onOpen = onOpen;
-    const head = h("div.row.axis", h("span", "Activity"), this.#axis, h("span.figure", "Time"), h("span.figure.wide", "Tokens"));
+    const head = h("div.row.axis", h("span", "Activity"), this.#axis, h("span.figure", "Time"), h("span.figure.wide", "Tokens"), h("span.figure.wide", "Cost"));
     const behind = h("div.row.grid", { "aria-hidden": "true" }, h("span"), this.#grid);
     this.chart = h("div.chart", head, behind, this.#list);
     this.element = h("section.card.timeline", h("header", h("h2", "Timeline"), this.#choice), this.chart, this.#nothing);
@@ -136,6 +137,7 @@ class Row {
   #track = h("span.track");
   #time = h("span.figure");
   #tokens = h("span.figure.wide");
+  #cost = h("span.figure.wide");
   #detail = h("div.detail");
   #drawLabel = redrawing(this.#label);
   #drawDetail = redrawing(this.#detail);
@@ -143,7 +145,7 @@ class Row {
   #status;
 
   constructor(open, onToggle) {
-    const summary = h("summary.row", this.#label, this.#track, this.#time, this.#tokens);
+    const summary = h("summary.row", this.#label, this.#track, this.#time, this.#tokens, this.#cost);
     const ontoggle = () => {
       this.#showDetail();
       onToggle(this.element.open);
@@ -164,7 +166,9 @@ class Row {
     const known = spans.filter(Boolean);
     fill(this.#time, known.length > 0 && duration(known.reduce((sum, [from, to]) => sum + to - from, 0)));
     const used = [usage, ...earlier_tries.map((each) => each.usage)].filter(Boolean);
-    fill(this.#tokens, used.length > 0 && number(used.reduce((sum, each) => sum + each.total_tokens, 0)));
+    const sum = sumOf(used);
+    fill(this.#tokens, used.length > 0 && number(sum.total_tokens));
+    fill(this.#cost, costOf(sum));
     this.#showDetail();
   }
 

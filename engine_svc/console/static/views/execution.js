@@ -2,6 +2,7 @@
 
 import { access, may, maySeeActivities } from "../lib/access.js";
 import { get, getPages, post } from "../lib/api.js";
+import { costOf } from "../lib/cost.js";
 import { fill, h, redrawing } from "../lib/dom.js";
 import { elapsed, isOpen, number, preview, time } from "../lib/format.js";
 import { replaceAddress } from "../lib/place.js";
@@ -136,6 +137,7 @@ function summarize(execution) {
     Started: time(execution.created_at),
     Duration: elapsed(execution),
     Tokens: `${number(usage.input_tokens)} in, ${number(usage.output_tokens)} out`,
+    Cost: costOf(usage),
     Attempts: number(execution.attempts),
   });
 }

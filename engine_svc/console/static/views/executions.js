@@ -1,6 +1,7 @@
 // The list of executions.
 
 import { may } from "../lib/access.js";
+import { costOf } from "../lib/cost.js";
 import { h } from "../lib/dom.js";
 import { elapsed, number, preview, time } from "../lib/format.js";
 import { href } from "../lib/routes.js";
@@ -33,6 +34,7 @@ export function executions({ query, signal }) {
       Started: ["date", (each) => time(each.created_at)],
       Duration: ["figure.wide", elapsed],
       Tokens: ["figure.wide", (each) => number(each.usage.total_tokens)],
+      Cost: ["figure.cost.wide", (each) => costOf(each.usage)],
     },
     whenEmpty: empty("executions", "No executions yet", "Each message to an app starts one.", start),
     query,
