@@ -28,12 +28,17 @@ _RESTART_DELAYS = (0, 1, 2, 4)
 _STABLE_SECONDS = 10
 
 
-def dev_up(directory: Path, listen: str, http_listen: str, check_replay: bool) -> int:
+def dev_up(directory: Path, listen: str, http_listen: str, check_replay: bool, origins: list[str]) -> int:
     stopping = threading.Event()
     for signum in (signal.SIGINT, signal.SIGTERM):
         signal.signal(signum, lambda *_: stopping.set())
     services = CheckedServices(
-        directory, check_replay=check_replay, listen=listen, http_listen=http_listen, on_output=_show
+        directory,
+        check_replay=check_replay,
+        listen=listen,
+        http_listen=http_listen,
+        engine_flags={"allow_origin": ",".join(origins)},
+        on_output=_show,
     )
     with contextlib.closing(services):
         supervisor = _Supervisor(services)

@@ -95,12 +95,19 @@ def up(
     check_replay: Annotated[
         bool, Option("--check-replay", help="Replay each turn, and report code that would diverge.")
     ] = False,
+    allow_origin: Annotated[
+        list[str] | None,
+        Option(
+            envvar="AGENTENGINE_ALLOW_ORIGIN", help="An origin whose pages may call the HTTP API. Repeat it."
+        ),
+    ] = None,
 ) -> None:
     """Run the three services until Ctrl-C, and reload on edits."""
     from agentengine_cli.dev import dev_up
     from agentengine_cli.entrypoints import use_entrypoint
 
-    raise typer.Exit(dev_up(use_entrypoint(entrypoint, directory), listen, http_listen, check_replay))
+    directory = use_entrypoint(entrypoint, directory)
+    raise typer.Exit(dev_up(directory, listen, http_listen, check_replay, allow_origin or []))
 
 
 @cli.command()

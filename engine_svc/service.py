@@ -20,6 +20,7 @@ from engine_svc.fronts.http_front import http_app
 from engine_svc.fronts.http_io import drop_stalled_readers
 from engine_svc.fronts.http_server import LAST_WORD_SECONDS, serving_http
 from engine_svc.fronts.internal_front import InternalService, guard
+from engine_svc.fronts.origins import read_origins
 from engine_svc.fronts.report_waits import ReportWaits
 from engine_svc.operations import Operations
 from engine_svc.operations.retention import Retention
@@ -41,6 +42,7 @@ async def serve(settings: EngineSettings) -> None:
     tls = load_tls(settings)
     key = ServiceKey(settings.service_key, settings.second_service_key) if settings.service_key else None
     tokens = Tokens(settings.tokens)
+    origins = read_origins(settings.allow_origin, tokens.required)
     async with contextlib.AsyncExitStack() as stack:
         await stack.enter_async_context(tls.following_files())
         # The ports first: an engine that cannot have them must not touch another's executions.
@@ -84,9 +86,8 @@ async def serve(settings: EngineSettings) -> None:
         for server in (internal, public):
             await stack.enter_async_context(server)
             await server.start(ready=True)
-        http = await stack.enter_async_context(
-            serving_http(http_app(operations, tokens, settings, waiting_for), http_socket, tls, settings)
-        )
+        routes = http_app(operations, tokens, settings, waiting_for, origins)
+        http = await stack.enter_async_context(serving_http(routes, http_socket, tls, settings, origins))
         # Callers that are still waiting are told that their turns go on elsewhere.
         stack.push_async_callback(public.grpc.stop, LAST_WORD_SECONDS)
         stack.push_async_callback(owner.leave)

@@ -34,6 +34,7 @@ class EngineSettings(ServiceSettings):
     toolpod: str = setting("127.0.0.1:50054", "The gRPC target of the app's tool pods.")
     config: str = setting("", "A file of apps and their targets, in place of --runtime and --toolpod.")
     tokens: str = setting("", "The file of clients' tokens. Changes to it take effect without a restart.")
+    allow_origin: list[str] | None = setting(None, "An origin whose pages may call the HTTP API. Repeat it.")  # noqa: RUF009
     service_key: str = setting("", "The engines' secret, from which the services' tokens are made.")
     second_service_key: str = setting("", "A key that is accepted too, while --service-key is being changed.")
     tls_peer_name: str = setting("", "The name in other engines' certificates, if not their address.")

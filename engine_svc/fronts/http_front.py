@@ -1,7 +1,7 @@
 """The public HTTP API: the same operations as gRPC, as JSON."""
 
 import functools
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from typing import Any, get_type_hints
 
 from starlette.applications import Starlette
@@ -31,7 +31,11 @@ Handler = Callable[[Request], Awaitable[Response]]
 
 
 def http_app(
-    operations: Operations, tokens: Tokens, settings: EngineSettings, not_ready: Callable[[bool], str]
+    operations: Operations,
+    tokens: Tokens,
+    settings: EngineSettings,
+    not_ready: Callable[[bool], str],
+    origins: Collection[str] = (),
 ) -> Starlette:
     """`not_ready` gives what the engine is waiting for, or nothing. It is told if a full disk counts."""
     table = endpoints(operations)
@@ -78,7 +82,7 @@ def http_app(
             Route("/metrics", metrics),
             *without_token,
         ],
-        middleware=[Middleware(http_io.Gate, own_site_only=not tokens.required)],
+        middleware=[Middleware(http_io.Gate, own_site_only=not tokens.required, origins=origins)],
         exception_handlers={HTTPException: http_io.unknown_route},
     )
     app.router.redirect_slashes = False

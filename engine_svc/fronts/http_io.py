@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import re
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 from urllib.parse import urlsplit
 
 import msgspec
@@ -111,14 +111,15 @@ def unknown_route(request: Request, error: Exception) -> Response:
 class Gate:
     """Keeps out other sites' pages, and turns a `RequestError` into its response."""
 
-    def __init__(self, app: ASGIApp, own_site_only: bool) -> None:
-        self._app, self._own_site_only = app, own_site_only
+    def __init__(self, app: ASGIApp, own_site_only: bool, origins: Collection[str]) -> None:
+        """The pages of `origins` count as our own."""
+        self._app, self._own_site_only, self._origins = app, own_site_only, origins
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             with store_outage_as_overload(), contextlib.suppress(ClientDisconnect):
                 if self._own_site_only:
-                    _check_site(Headers(scope=scope))
+                    _check_site(Headers(scope=scope), self._origins)
                 # The router would take a path that ends in a newline for the one without it.
                 if _CONTROL_CHARACTER.search(scope["path"]):
                     raise invalid("The path holds a control character. Remove it.")
@@ -128,14 +129,15 @@ class Gate:
             await error_response(error, path=scope["path"])(scope, receive, send)
 
 
-def _check_site(headers: Headers) -> None:
+def _check_site(headers: Headers, origins: Collection[str]) -> None:
     """With no tokens, a browser on this machine is all that a page would need to reach us."""
     host, origin = headers.get("host", ""), headers.get("origin")
-    is_ours = origin in (None, f"http://{host}", f"https://{host}")
+    is_ours = origin in (None, f"http://{host}", f"https://{host}", *origins)
     with contextlib.suppress(ValueError):
         if is_ours and rpc.is_loopback(urlsplit(f"//{host}").hostname or ""):
             return
     raise RequestError(
         RequestCode.PERMISSION_DENIED,
-        "The request's Host or Origin is another site. Call the engine on loopback, or give it --tokens.",
+        "The request's Host or Origin is another site. Call the engine on loopback, or give it --tokens. "
+        "To call it from a page, give it that page's origin in --allow-origin.",
     )

@@ -6,7 +6,7 @@ import logging
 import socket
 import ssl
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Collection, Iterator
 
 import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -17,6 +17,7 @@ from agentengine._internal.tls import Tls
 from engine_svc.fronts import open_files
 from engine_svc.fronts.http_connection import KEEP_ALIVE_SECONDS, Connection
 from engine_svc.fronts.http_io import error_response
+from engine_svc.fronts.origins import with_cors
 from engine_svc.observing import measures
 
 log = logging.getLogger(__name__)
@@ -34,11 +35,17 @@ class _HttpServer(uvicorn.Server):
     """Accepts connections itself, since uvicorn learns of one only after its TLS handshake."""
 
     def __init__(
-        self, app: ASGIApp, listening: socket.socket, tls: ssl.SSLContext | None, settings: EngineSettings
+        self,
+        app: ASGIApp,
+        listening: socket.socket,
+        tls: ssl.SSLContext | None,
+        settings: EngineSettings,
+        origins: Collection[str],
     ) -> None:
         super().__init__(
             uvicorn.Config(
-                self._serve_request,
+                # Around everything, so that a page can read an error too.
+                with_cors(self._serve_request, origins),
                 interface="asgi3",
                 lifespan="off",
                 ws="none",
@@ -141,9 +148,9 @@ class _HttpServer(uvicorn.Server):
 
 @contextlib.asynccontextmanager
 async def serving_http(
-    app: ASGIApp, listening: socket.socket, tls: Tls, settings: EngineSettings
+    app: ASGIApp, listening: socket.socket, tls: Tls, settings: EngineSettings, origins: Collection[str]
 ) -> AsyncIterator[uvicorn.Server]:
-    server = _HttpServer(app, listening, tls.http, settings)
+    server = _HttpServer(app, listening, tls.http, settings, origins)
     serving = asyncio.create_task(server.serve())
     try:
         yield server

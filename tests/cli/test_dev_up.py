@@ -140,6 +140,12 @@ def test_its_store_stays_out_of_git_in_any_app(tmp_path):
         assert run("status", "--short", program=git, cwd=tmp_path).stdout == "?? agent.yaml\n"
 
 
+def test_it_gives_the_engine_each_allowed_origin(app):
+    origins = ["--allow-origin", "http://localhost:3000", "--allow-origin", "localhost:5173"]
+    with Terminal("dev", "up", *FREE_PORTS, *origins, cwd=app) as dev:
+        dev.expect("--allow-origin 'localhost:5173' cannot be used: it has no scheme")
+
+
 def test_a_port_in_use_is_one_message(app):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"
