@@ -63,7 +63,7 @@ class Exchanges:
         """Start, resume or join a turn. The exchange stays open until the task that calls this has ended."""
         caller.require("Starting a turn", "invoke")
         check_label("The idempotency key", request.idempotency_key)
-        importing.check_count(request.history)
+        importing.check_count(len(request.history))
         lookup.check_app(request.app, caller)
         invocation = self._invoking.checked(_invocation(request))
         await self._invoking.app_for(invocation, None, caller)

@@ -35,11 +35,11 @@ class Import:
     idempotency_key: str
 
 
-def check_count(given: list[Item], what: str = "The history") -> None:
-    if len(given) > MAX_ITEMS:
+def check_count(count: int, what: str = "The history") -> None:
+    if count > MAX_ITEMS:
         raise RequestError(
             RequestCode.TOO_LARGE,
-            f"{what} has {len(given):,} items, and the limit is {MAX_ITEMS:,}. {_ADVICE}.",
+            f"{what} has {count:,} items, and the limit is {MAX_ITEMS:,}. {_ADVICE}.",
         )
 
 
@@ -66,7 +66,7 @@ class Importing:
             check_id("session_id", request.session_id)
         check_label("user_id", request.user_id)
         check_label("The idempotency key", request.idempotency_key)
-        check_count(request.items, "items")
+        check_count(len(request.items), "items")
         if request.app:
             lookup.check_app(request.app, caller)
         app = await lookup.app_for(self._apps, request.app, caller)

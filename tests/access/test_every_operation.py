@@ -50,6 +50,8 @@ RULES = {
     "ApplyPolicies": (set(), "project"),
 }
 WITHOUT_TOKEN = {"/", "/healthz", "/readyz", "/openapi.json"}
+# The console has only files, and tests/protocols/test_access.py walks the rest.
+OTHER_ROUTES = ("/console/", "/v1/", "/ag-ui/")
 
 
 @pytest.fixture
@@ -81,7 +83,7 @@ def test_the_rules_here_cover_every_rpc_and_route(stack):
         (verb, route.path_format)
         for route in http_app(Mock(), Tokens(""), EngineSettings(), str).routes
         for verb in route.methods - {"HEAD"}
-        if route.path not in {*WITHOUT_TOKEN, "/metrics"} and not route.path.startswith("/console/")
+        if route.path not in {*WITHOUT_TOKEN, "/metrics"} and not route.path.startswith(OTHER_ROUTES)
     }
 
     assert reflected == {*SERVICES, "grpc.health.v1.Health", "grpc.reflection.v1alpha.ServerReflection"}

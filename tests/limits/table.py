@@ -131,6 +131,22 @@ ROWS = [
         f"{MESSAGE}|--max-content-bytes{OR_GRPC}",
     ),
     Row(
+        "chat completion of empty lists",
+        "max_message_bytes",
+        http("POST /v1/chat/completions", lambda n: b'{"messages":%s}' % lists(n + 3)),
+        f"{MESSAGE}|--max-content-bytes",
+    ),
+    Row(
+        "chat completion's messages",
+        10_000,
+        http(
+            "POST /v1/chat/completions",
+            lambda n: {"model": "shop", "messages": [{"role": "user", "content": "a"}] * (n + 1)},
+        ),
+        "the limit is 10,000",
+        quick=False,
+    ),
+    Row(
         "import's items",
         10_000,
         http("POST /api/v1/sessions", lambda n: {"items": [{"role": "user", "content": "a"}] * n}),

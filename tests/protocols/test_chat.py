@@ -18,7 +18,7 @@ both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "stre
 def test_the_models_are_the_apps(stack):
     client = openai_client(stack)
     assert [model.id for model in client.models.list()] == ["shop"]
-    assert client.models.retrieve("shop").object == "model"
+    assert client.models.retrieve("shop").info["meta"]["capabilities"] == {"builtin_tools": False}
     with pytest.raises(openai.NotFoundError, match=r"no model 'gpt-5'. Use an app's name: shop") as raised:
         Chat(stack, model="gpt-5").say("hi")
     assert (raised.value.code, raised.value.param) == ("model_not_found", "model")

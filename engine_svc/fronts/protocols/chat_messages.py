@@ -10,6 +10,7 @@ from engine_svc.checks import invalid
 from engine_svc.fronts.protocols.openai_errors import refused
 from engine_svc.fronts.protocols.openai_requests import APPS_TOOLS
 from engine_svc.fronts.protocols.replies import converted
+from engine_svc.operations.importing import check_count
 
 
 class _Function(Struct):
@@ -54,6 +55,7 @@ def split(messages: list[Message]) -> tuple[list[Item], list[Item]]:
     if not messages:
         raise invalid("messages is empty. End it with the user's message.")
     last = len(messages) - 1
+    check_count(last)
     if messages[last].role == "tool":
         raise refused(f"messages[{last}], a tool's result,", APPS_TOOLS)
     if messages[last].role != "user":

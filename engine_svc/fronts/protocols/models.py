@@ -24,4 +24,6 @@ def routes(front: Front) -> list[Route]:
 
 
 def _model(name: str) -> dict[str, object]:
-    return {"id": name, "object": "model", "created": 0, "owned_by": "open-agent-engine"}
+    # Open WebUI reads `info`. Without it, it would send tools of its own with every message.
+    info = {"meta": {"capabilities": {"builtin_tools": False}}}
+    return {"id": name, "object": "model", "created": 0, "owned_by": "open-agent-engine", "info": info}
