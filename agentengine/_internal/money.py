@@ -15,5 +15,11 @@ def dollars(cost: int) -> float:
     return cost / _PER_DOLLAR
 
 
+def text(cost: int) -> str:
+    """Such as `$2.50` or `$0.00125`."""
+    whole, fraction = divmod(cost, _PER_DOLLAR)
+    return f"${whole:,}.{f'{fraction:09}'.rstrip('0'):0<2}"
+
+
 def cost_of_call(usd: Decimal) -> int | None:
     return nanodollars(usd) if usd <= _MAX_DOLLARS_A_CALL else None

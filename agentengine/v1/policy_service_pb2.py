@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#agentengine/v1/policy_service.proto\x12\x0e\x61gentengine.v1\"\x14\n\x12GetPoliciesRequest\"d\n\tPolicySet\x12-\n\nguardrails\x18\x01 \x03(\x0b\x32\x19.agentengine.v1.Guardrail\x12(\n\x08policies\x18\x02 \x03(\x0b\x32\x16.agentengine.v1.Policy\"\xc9\x01\n\tGuardrail\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x0c\n\x04type\x18\x03 \x01(\t\x12\x0e\n\x06status\x18\x04 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x05 \x01(\t\x12\x14\n\x0cstage_filter\x18\x06 \x03(\t\x12\x15\n\rworkspace_ids\x18\x07 \x03(\t\x12\r\n\x05tools\x18\x08 \x03(\t\x12/\n\x06\x63onfig\x18\t \x01(\x0b\x32\x1f.agentengine.v1.GuardrailConfig\"{\n\x0fGuardrailConfig\x12\x34\n\x0ematch_patterns\x18\x01 \x03(\x0b\x32\x1c.agentengine.v1.MatchPattern\x12\x1d\n\x10replacement_text\x18\x02 \x01(\tH\x00\x88\x01\x01\x42\x13\n\x11_replacement_text\"+\n\x0cMatchPattern\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\"Q\n\x06Policy\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\x13\n\x0bstring_list\x18\x02 \x03(\t\x12\x16\n\tint_value\x18\x03 \x01(\x03H\x00\x88\x01\x01\x42\x0c\n\n_int_value2\xa4\x01\n\rPolicyService\x12L\n\x0bGetPolicies\x12\".agentengine.v1.GetPoliciesRequest\x1a\x19.agentengine.v1.PolicySet\x12\x45\n\rApplyPolicies\x12\x19.agentengine.v1.PolicySet\x1a\x19.agentengine.v1.PolicySetBE\n\x12\x64\x65v.agentengine.v1P\x01Z\x1c\x61gentengine/v1;agentenginev1\xaa\x02\x0e\x41gentEngine.V1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#agentengine/v1/policy_service.proto\x12\x0e\x61gentengine.v1\"\x14\n\x12GetPoliciesRequest\"\x8b\x01\n\tPolicySet\x12-\n\nguardrails\x18\x01 \x03(\x0b\x32\x19.agentengine.v1.Guardrail\x12(\n\x08policies\x18\x02 \x03(\x0b\x32\x16.agentengine.v1.Policy\x12%\n\x06prices\x18\x03 \x03(\x0b\x32\x15.agentengine.v1.Price\"\xc9\x01\n\tGuardrail\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x0c\n\x04type\x18\x03 \x01(\t\x12\x0e\n\x06status\x18\x04 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x05 \x01(\t\x12\x14\n\x0cstage_filter\x18\x06 \x03(\t\x12\x15\n\rworkspace_ids\x18\x07 \x03(\t\x12\r\n\x05tools\x18\x08 \x03(\t\x12/\n\x06\x63onfig\x18\t \x01(\x0b\x32\x1f.agentengine.v1.GuardrailConfig\"{\n\x0fGuardrailConfig\x12\x34\n\x0ematch_patterns\x18\x01 \x03(\x0b\x32\x1c.agentengine.v1.MatchPattern\x12\x1d\n\x10replacement_text\x18\x02 \x01(\tH\x00\x88\x01\x01\x42\x13\n\x11_replacement_text\"+\n\x0cMatchPattern\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\"w\n\x06Policy\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\x13\n\x0bstring_list\x18\x02 \x03(\t\x12\x16\n\tint_value\x18\x03 \x01(\x03H\x00\x88\x01\x01\x12\x16\n\tusd_value\x18\x04 \x01(\x01H\x01\x88\x01\x01\x42\x0c\n\n_int_valueB\x0c\n\n_usd_value\"\x86\x02\n\x05Price\x12\r\n\x05model\x18\x01 \x01(\t\x12\x15\n\x08provider\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x1f\n\x12\x61\x62ove_input_tokens\x18\x03 \x01(\rH\x01\x88\x01\x01\x12\x12\n\x05input\x18\x04 \x01(\x01H\x02\x88\x01\x01\x12\x13\n\x06output\x18\x05 \x01(\x01H\x03\x88\x01\x01\x12\x19\n\x0c\x63\x61\x63hed_input\x18\x06 \x01(\x01H\x04\x88\x01\x01\x12\x18\n\x0b\x63\x61\x63he_write\x18\x07 \x01(\x01H\x05\x88\x01\x01\x42\x0b\n\t_providerB\x15\n\x13_above_input_tokensB\x08\n\x06_inputB\t\n\x07_outputB\x0f\n\r_cached_inputB\x0e\n\x0c_cache_write2\xa4\x01\n\rPolicyService\x12L\n\x0bGetPolicies\x12\".agentengine.v1.GetPoliciesRequest\x1a\x19.agentengine.v1.PolicySet\x12\x45\n\rApplyPolicies\x12\x19.agentengine.v1.PolicySet\x1a\x19.agentengine.v1.PolicySetBE\n\x12\x64\x65v.agentengine.v1P\x01Z\x1c\x61gentengine/v1;agentenginev1\xaa\x02\x0e\x41gentEngine.V1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,16 +34,18 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._serialized_options = b'\n\022dev.agentengine.v1P\001Z\034agentengine/v1;agentenginev1\252\002\016AgentEngine.V1'
   _globals['_GETPOLICIESREQUEST']._serialized_start=55
   _globals['_GETPOLICIESREQUEST']._serialized_end=75
-  _globals['_POLICYSET']._serialized_start=77
-  _globals['_POLICYSET']._serialized_end=177
-  _globals['_GUARDRAIL']._serialized_start=180
-  _globals['_GUARDRAIL']._serialized_end=381
-  _globals['_GUARDRAILCONFIG']._serialized_start=383
-  _globals['_GUARDRAILCONFIG']._serialized_end=506
-  _globals['_MATCHPATTERN']._serialized_start=508
-  _globals['_MATCHPATTERN']._serialized_end=551
-  _globals['_POLICY']._serialized_start=553
-  _globals['_POLICY']._serialized_end=634
-  _globals['_POLICYSERVICE']._serialized_start=637
-  _globals['_POLICYSERVICE']._serialized_end=801
+  _globals['_POLICYSET']._serialized_start=78
+  _globals['_POLICYSET']._serialized_end=217
+  _globals['_GUARDRAIL']._serialized_start=220
+  _globals['_GUARDRAIL']._serialized_end=421
+  _globals['_GUARDRAILCONFIG']._serialized_start=423
+  _globals['_GUARDRAILCONFIG']._serialized_end=546
+  _globals['_MATCHPATTERN']._serialized_start=548
+  _globals['_MATCHPATTERN']._serialized_end=591
+  _globals['_POLICY']._serialized_start=593
+  _globals['_POLICY']._serialized_end=712
+  _globals['_PRICE']._serialized_start=715
+  _globals['_PRICE']._serialized_end=977
+  _globals['_POLICYSERVICE']._serialized_start=980
+  _globals['_POLICYSERVICE']._serialized_end=1144
 # @@protoc_insertion_point(module_scope)

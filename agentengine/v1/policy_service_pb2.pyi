@@ -41,21 +41,25 @@ class PolicySet(_message.Message):
 
     GUARDRAILS_FIELD_NUMBER: _builtins.int
     POLICIES_FIELD_NUMBER: _builtins.int
+    PRICES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def guardrails(self) -> _containers.RepeatedCompositeFieldContainer[Global___Guardrail]:
         """They run in this order."""
 
     @_builtins.property
     def policies(self) -> _containers.RepeatedCompositeFieldContainer[Global___Policy]: ...
+    @_builtins.property
+    def prices(self) -> _containers.RepeatedCompositeFieldContainer[Global___Price]: ...
     def __init__(
         self,
         *,
         guardrails: _abc.Iterable[Global___Guardrail] | None = ...,
         policies: _abc.Iterable[Global___Policy] | None = ...,
+        prices: _abc.Iterable[Global___Price] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["guardrails", b"guardrails", "policies", b"policies"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["guardrails", b"guardrails", "policies", b"policies", "prices", b"prices"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -176,10 +180,13 @@ class Policy(_message.Message):
     TYPE_FIELD_NUMBER: _builtins.int
     STRING_LIST_FIELD_NUMBER: _builtins.int
     INT_VALUE_FIELD_NUMBER: _builtins.int
+    USD_VALUE_FIELD_NUMBER: _builtins.int
     type: _builtins.str
     """Such as `AUTHORIZED_TOOLS` or `MAX_TOKENS_PER_EXECUTION`."""
     int_value: _builtins.int
     """For a budget."""
+    usd_value: _builtins.float
+    """For a budget in US dollars."""
     @_builtins.property
     def string_list(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """For an allow-list. An empty one allows nothing."""
@@ -190,13 +197,86 @@ class Policy(_message.Message):
         type: _builtins.str = ...,
         string_list: _abc.Iterable[_builtins.str] | None = ...,
         int_value: _builtins.int | None = ...,
+        usd_value: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_int_value", b"_int_value", "int_value", b"int_value"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_int_value", b"_int_value", "_usd_value", b"_usd_value", "int_value", b"int_value", "usd_value", b"usd_value"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_int_value", b"_int_value", "int_value", b"int_value", "string_list", b"string_list", "type", b"type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_int_value", b"_int_value", "_usd_value", b"_usd_value", "int_value", b"int_value", "string_list", b"string_list", "type", b"type", "usd_value", b"usd_value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__int_value: _TypeAlias = _typing.Literal["int_value"]  # noqa: Y015
     _WhichOneofArgType__int_value: _TypeAlias = _typing.Literal["_int_value", b"_int_value"]  # noqa: Y015
+    _WhichOneofReturnType__usd_value: _TypeAlias = _typing.Literal["usd_value"]  # noqa: Y015
+    _WhichOneofArgType__usd_value: _TypeAlias = _typing.Literal["_usd_value", b"_usd_value"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__int_value) -> _WhichOneofReturnType__int_value | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__usd_value) -> _WhichOneofReturnType__usd_value | None: ...
 
 Global___Policy: _TypeAlias = Policy  # noqa: Y015
+
+@_typing.final
+class Price(_message.Message):
+    """A model's price, in place of its list price. The rates are in US dollars for a million tokens."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    PROVIDER_FIELD_NUMBER: _builtins.int
+    ABOVE_INPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    INPUT_FIELD_NUMBER: _builtins.int
+    OUTPUT_FIELD_NUMBER: _builtins.int
+    CACHED_INPUT_FIELD_NUMBER: _builtins.int
+    CACHE_WRITE_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    """The name that the app gives, or the one that the response gives."""
+    provider: _builtins.str
+    """Such as `azure`. Any provider when absent."""
+    above_input_tokens: _builtins.int
+    """It applies only to a call that has more input tokens than this."""
+    input: _builtins.float
+    """These two are required."""
+    output: _builtins.float
+    cached_input: _builtins.float
+    """Each is the same as `input` when absent."""
+    cache_write: _builtins.float
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        provider: _builtins.str | None = ...,
+        above_input_tokens: _builtins.int | None = ...,
+        input: _builtins.float | None = ...,
+        output: _builtins.float | None = ...,
+        cached_input: _builtins.float | None = ...,
+        cache_write: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_above_input_tokens", b"_above_input_tokens", "_cache_write", b"_cache_write", "_cached_input", b"_cached_input", "_input", b"_input", "_output", b"_output", "_provider", b"_provider", "above_input_tokens", b"above_input_tokens", "cache_write", b"cache_write", "cached_input", b"cached_input", "input", b"input", "output", b"output", "provider", b"provider"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_above_input_tokens", b"_above_input_tokens", "_cache_write", b"_cache_write", "_cached_input", b"_cached_input", "_input", b"_input", "_output", b"_output", "_provider", b"_provider", "above_input_tokens", b"above_input_tokens", "cache_write", b"cache_write", "cached_input", b"cached_input", "input", b"input", "model", b"model", "output", b"output", "provider", b"provider"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__above_input_tokens: _TypeAlias = _typing.Literal["above_input_tokens"]  # noqa: Y015
+    _WhichOneofArgType__above_input_tokens: _TypeAlias = _typing.Literal["_above_input_tokens", b"_above_input_tokens"]  # noqa: Y015
+    _WhichOneofReturnType__cache_write: _TypeAlias = _typing.Literal["cache_write"]  # noqa: Y015
+    _WhichOneofArgType__cache_write: _TypeAlias = _typing.Literal["_cache_write", b"_cache_write"]  # noqa: Y015
+    _WhichOneofReturnType__cached_input: _TypeAlias = _typing.Literal["cached_input"]  # noqa: Y015
+    _WhichOneofArgType__cached_input: _TypeAlias = _typing.Literal["_cached_input", b"_cached_input"]  # noqa: Y015
+    _WhichOneofReturnType__input: _TypeAlias = _typing.Literal["input"]  # noqa: Y015
+    _WhichOneofArgType__input: _TypeAlias = _typing.Literal["_input", b"_input"]  # noqa: Y015
+    _WhichOneofReturnType__output: _TypeAlias = _typing.Literal["output"]  # noqa: Y015
+    _WhichOneofArgType__output: _TypeAlias = _typing.Literal["_output", b"_output"]  # noqa: Y015
+    _WhichOneofReturnType__provider: _TypeAlias = _typing.Literal["provider"]  # noqa: Y015
+    _WhichOneofArgType__provider: _TypeAlias = _typing.Literal["_provider", b"_provider"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__above_input_tokens) -> _WhichOneofReturnType__above_input_tokens | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cache_write) -> _WhichOneofReturnType__cache_write | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cached_input) -> _WhichOneofReturnType__cached_input | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__input) -> _WhichOneofReturnType__input | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__output) -> _WhichOneofReturnType__output | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__provider) -> _WhichOneofReturnType__provider | None: ...
+
+Global___Price: _TypeAlias = Price  # noqa: Y015

@@ -10,9 +10,15 @@ from typing import Any
 from google.protobuf.descriptor import MethodDescriptor
 
 from agentengine._internal import http_shapes as shapes
-from agentengine._internal import webhook_shapes
+from agentengine._internal import usage_shapes, webhook_shapes
 from agentengine._internal.settings import EngineSettings
-from agentengine.v1 import agent_service_pb2, memory_service_pb2, policy_service_pb2, webhook_service_pb2
+from agentengine.v1 import (
+    agent_service_pb2,
+    memory_service_pb2,
+    policy_service_pb2,
+    usage_service_pb2,
+    webhook_service_pb2,
+)
 from engine_svc.access.callers import TO_READ, Caller, Needs
 from engine_svc.fronts import grpc_requests, http_policies, http_requests, http_responses
 from engine_svc.fronts.http_requests import Reading
@@ -21,7 +27,13 @@ from engine_svc.policies import document
 
 SERVICES = [
     service
-    for module in (agent_service_pb2, memory_service_pb2, policy_service_pb2, webhook_service_pb2)
+    for module in (
+        agent_service_pb2,
+        memory_service_pb2,
+        policy_service_pb2,
+        usage_service_pb2,
+        webhook_service_pb2,
+    )
     for service in module.DESCRIPTOR.services_by_name.values()
 ]
 _METHODS: dict[str, MethodDescriptor] = {
@@ -256,6 +268,14 @@ def endpoints(do: Operations) -> list[Endpoint]:
             do.list_apps,
             ["GET /api/v1/apps"],
             http_responses.apps_json,
+        ),
+        Endpoint(
+            "ListUsage",
+            "Add up model calls, their tokens and their cost, by user, model, app and day.",
+            _READ,
+            do.usage.list,
+            ["GET /api/v1/usage"],
+            usage_shapes.usage_page_json,
         ),
         Endpoint(
             "ListMemories",

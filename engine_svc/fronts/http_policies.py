@@ -1,6 +1,6 @@
 """Policies over HTTP. They have the shape of a policy file, whose model also describes them in OpenAPI."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, NotRequired, cast
 
 from msgspec import Meta
 
@@ -21,11 +21,12 @@ def _described_as(name: str) -> Meta:
 class Policies(Success):
     guardrails: list[Annotated[dict[str, Any], _described_as("Guardrail")]]
     policies: list[Annotated[dict[str, Any], _described_as("Policy")]]
+    prices: NotRequired[list[Annotated[dict[str, Any], _described_as("Price")]]]
 
 
 def policies_json(policy_set: api.PolicySet) -> Policies:
     shown = document.as_json(policy_set)
-    return {"success": True, "guardrails": shown["guardrails"], "policies": shown["policies"]}
+    return cast(Policies, {"success": True, **shown})
 
 
 def schemas() -> dict[str, Any]:

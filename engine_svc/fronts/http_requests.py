@@ -74,6 +74,9 @@ PARAMETERS: dict[str, Any] = {
     "since": _text("From this time on: RFC 3339, or a date in UTC."),
     "until": _text("Before this time: RFC 3339, or a date in UTC."),
     "q": _text("The start of an execution's, a session's or a user's id, or words of the message."),
+    "group_by": _text("Any of user, model, app and day, with commas between them."),
+    "order_by": _text("What to rank the groups by, largest first.", enum=["", "cost", "tokens", "calls"]),
+    "model": _text("A model's name, as activities show it.", pattern=_LABEL),
     "all_turns": Annotated[
         bool, Meta(description="Also failed, cancelled and open turns, and calls' states.")
     ],

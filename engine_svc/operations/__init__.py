@@ -21,6 +21,7 @@ from engine_svc.operations.sessions import Sessions
 from engine_svc.operations.signals import Signals
 from engine_svc.operations.steering import Steering
 from engine_svc.operations.turns import Turns
+from engine_svc.operations.usage import Usage
 from engine_svc.operations.webhooks import Webhooks
 from engine_svc.running.owner import Owner
 from engine_svc.store.database import Database
@@ -46,6 +47,7 @@ class Operations:
         self.exchanges = Exchanges(db, owner, self.invoking, placing, self.following)
         self.history = History(db)
         self.memories = Memories(db)
+        self.usage = Usage(db)
         self.webhooks = Webhooks(db)
 
     async def app_names(self, caller: Caller) -> list[str]:

@@ -14,6 +14,7 @@ _MAX_PAGE_BYTES = 3 * 1024 * 1024
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
 Time = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+Rank = Annotated[int, msgspec.Meta(ge=-(2**63), le=0)]
 Id = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9_-]+\Z")]
 
 M = TypeVar("M", bound=Message)

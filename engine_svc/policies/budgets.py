@@ -1,15 +1,18 @@
-"""Allow-lists and budgets. What has been spent is read from the journal, so a replay adds nothing."""
+"""Allow-lists and budgets. What has been spent is read from the record, so a replay adds nothing."""
 
 import asyncio
 from collections.abc import Collection
 from typing import NoReturn
 
+from agentengine._internal import money
 from engine_svc.policies.document import PolicyType
 from engine_svc.policies.rules import Rules
 from engine_svc.policies.screening import denial
-from engine_svc.store import reads
+from engine_svc.store import reads, usage_totals
 from engine_svc.store.database import Database
-from engine_svc.store.records import Activity, Execution, PolicyMatch, now
+from engine_svc.store.records import Activity, Detail, Execution, PolicyMatch, now
+
+_DAILY_COST: PolicyType = "MAX_COST_PER_USER_PER_DAY"
 
 
 def refuse(policy: PolicyType, problem: str, record: list[PolicyMatch]) -> NoReturn:
@@ -19,9 +22,16 @@ def refuse(policy: PolicyType, problem: str, record: list[PolicyMatch]) -> NoRet
 
 class Budgets:
     def __init__(
-        self, rules: Rules, execution: Execution, recorded: Collection[Activity], earlier_tokens: int
+        self,
+        db: Database,
+        rules: Rules,
+        execution: Execution,
+        recorded: Collection[Activity],
+        earlier_tokens: int,
     ) -> None:
-        self._limits, self._execution = rules.limits, execution
+        self._db, self._limits, self._execution = db, rules.limits, execution
+        # A turn that names no user has nobody's day to count towards.
+        self._daily_cost = rules.cost_limits.get(_DAILY_COST) if execution.user_id else None
         self._earlier_tokens = earlier_tokens
         self._model_calls = execution.forgotten_calls + sum(each.kind == "model" for each in recorded)
         self._tool_calls = {each.path for each in recorded if each.is_tool_call and each.started_at}
@@ -36,16 +46,37 @@ class Budgets:
         earlier = 0
         if "MAX_TOKENS_PER_SESSION" in rules.limits:
             earlier = await reads.tokens_of_other_turns(db, execution)
-        return cls(rules, execution, recorded, earlier)
+        return cls(db, rules, execution, recorded, earlier)
 
-    def admit_model_call(self, record: list[PolicyMatch]) -> None:
+    async def admit_model_call(self, record: list[PolicyMatch]) -> None:
         """Count a call that is about to be sent, or raise `TurnError`."""
+        # This comes first, so that no parallel call runs between the checks below and the count.
+        await self._check_daily_cost(record)
         tokens = self._execution.input_tokens + self._execution.output_tokens
         self._check("MAX_LLM_CALLS_PER_EXECUTION", self._model_calls, "model calls", record)
         self._check("MAX_TOKENS_PER_EXECUTION", tokens, "tokens", record)
         self._check("MAX_TOKENS_PER_SESSION", self._earlier_tokens + tokens, "tokens", record)
         self.check_duration(record)
         self._model_calls += 1
+
+    async def _check_daily_cost(self, record: list[PolicyMatch]) -> None:
+        """The store is asked each time, since the user's other turns may be running on any engine."""
+        if (limit := self._daily_cost) is None:
+            return
+        if (spent := await usage_totals.cost_today(self._db, self._execution.user_id)) >= limit:
+            problem = f"allows a user {money.text(limit)} a day, with {money.text(spent)} spent."
+            refuse(_DAILY_COST, f"{problem} Try again after midnight UTC, or raise it.", record)
+
+    def check_priced(self, model: str, call: Detail) -> None:
+        """A response that has no price is refused under a cap, which it would otherwise get around."""
+        if self._daily_cost is None or call.cost is not None:
+            return
+        fix = "Add it to `prices` in the policies, and start a new turn."
+        if not any(call.usage or ()):
+            fix = "Its provider counted no tokens. Have it report usage, or give the model a price of 0."
+        refuse(
+            _DAILY_COST, f"cannot count a call of model {model!r}, which has no price. {fix}", call.matches
+        )
 
     async def admit_tool_call(self, call: Activity, record: list[PolicyMatch]) -> None:
         """The same, from the task that sees the call through."""

@@ -8,7 +8,16 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from google.protobuf import json_format
-from pydantic import AfterValidator, BaseModel, ConfigDict, FailFast, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    FailFast,
+    Field,
+    ValidationError,
+    model_validator,
+)
 
 from agentengine._internal.errors import RequestCode, RequestError, SetupError
 from agentengine._internal.manifest import Label
@@ -18,8 +27,16 @@ from agentengine.v1 import policy_service_pb2 as api
 from engine_svc.policies import patterns
 
 MAX_PATTERNS = 1000
+MAX_PRICES = 1000
 
 as_json = policies_json
+
+
+def _not_a_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("should be a number of US dollars, such as 2.50.")
+    return value
+
 
 Stage = Literal["llm_input", "llm_output", "tool_input", "tool_output"]
 PolicyType = Literal[
@@ -30,7 +47,9 @@ PolicyType = Literal[
     "MAX_TOKENS_PER_EXECUTION",
     "MAX_TOKENS_PER_SESSION",
     "MAX_EXECUTION_DURATION_MS",
+    "MAX_COST_PER_USER_PER_DAY",
 ]
+Dollars = Annotated[float, BeforeValidator(_not_a_boolean), Field(ge=0, le=10**9, allow_inf_nan=False)]
 
 
 def _one_name(name: str) -> str:
@@ -98,18 +117,45 @@ class Policy(_Section):
     type: PolicyType
     string_list: list[Annotated[Label, AfterValidator(_one_name)]] | None = None
     int_value: WholeNumber | None = Field(default=None, ge=0, le=2**53)
+    usd_value: Dollars | None = None
 
     @model_validator(mode="after")
     def _has_its_value(self) -> Self:
-        needed, other = ("string_list", "int_value")[:: 1 if is_allow_list(self.type) else -1]
-        if getattr(self, needed) is None or getattr(self, other) is not None:
-            raise ValueError(f"has type {self.type}. Give it {needed}, and no {other}.")
+        number = "usd_value" if self.type.startswith("MAX_COST_") else "int_value"
+        needed = "string_list" if is_allow_list(self.type) else number
+        given = [
+            each for each in ("string_list", "int_value", "usd_value") if getattr(self, each) is not None
+        ]
+        if given != [needed]:
+            others = "".join(f", and no {each}" for each in given if each != needed)
+            raise ValueError(f"has type {self.type}. Give it {needed}{others}.")
         return self
+
+
+class Price(_Section):
+    """The rates are in US dollars for a million tokens."""
+
+    model: Annotated[Label, AfterValidator(_one_name)]
+    provider: Annotated[Label, AfterValidator(_one_name)] | None = None
+    above_input_tokens: WholeNumber = Field(default=0, ge=0, lt=2**32)
+    input: Dollars
+    output: Dollars
+    cached_input: Dollars | None = None
+    cache_write: Dollars | None = None
+
+    @property
+    def subject(self) -> str:
+        """The calls that it is for. A set has one price for each."""
+        at = f" at {self.provider}" if self.provider else ""
+        return (
+            self.model + at + (f" above {self.above_input_tokens} tokens" if self.above_input_tokens else "")
+        )
 
 
 class PolicySet(_Section):
     guardrails: Annotated[list[Guardrail], FailFast()] = []
     policies: Annotated[list[Policy], FailFast()] = []
+    prices: Annotated[list[Price], FailFast(), Field(max_length=MAX_PRICES)] = []
 
     @model_validator(mode="before")
     @classmethod
@@ -128,6 +174,7 @@ class PolicySet(_Section):
         for section, what, names in (
             ("guardrails", "named", [each.name for each in self.guardrails]),
             ("policies", "of type", [str(each.type) for each in self.policies]),
+            ("prices", "for", [each.subject for each in self.prices]),
         ):
             first: dict[str, int] = {}
             for index, name in enumerate(names):
@@ -138,7 +185,7 @@ class PolicySet(_Section):
 
     @property
     def has_entries(self) -> bool:
-        return bool(self.guardrails or self.policies)
+        return bool(self.guardrails or self.policies or self.prices)
 
     def message(self) -> api.PolicySet:
         return json_format.ParseDict(self.model_dump(exclude_unset=True), api.PolicySet())

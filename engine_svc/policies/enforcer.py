@@ -55,7 +55,10 @@ class Enforcer:
         if (models := self.rules.allowed.get("AUTHORIZED_MODELS")) == []:
             refuse("AUTHORIZED_MODELS", "allows no model. Add the app's models to it.", detail.matches)
         request.authorized_models.extend(models or ())
-        self._budgets.admit_model_call(detail.matches)
+        await self._budgets.admit_model_call(detail.matches)
+
+    def check_priced(self, model: str, detail: Detail) -> None:
+        self._budgets.check_priced(model, detail)
 
     def before_hosted_tools(self, request: RunModelRequest, new_items: bytes, detail: Detail) -> None:
         """The provider runs these without asking, so they are judged before they are offered."""

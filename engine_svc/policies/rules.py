@@ -1,7 +1,9 @@
 """A set of policies compiled for one app."""
 
 import functools
+from decimal import Decimal
 
+from agentengine._internal import money
 from engine_svc.policies import in_force
 from engine_svc.policies.document import PolicySet
 from engine_svc.policies.screening import Screen
@@ -28,6 +30,13 @@ class Rules:
             each.type: each.string_list for each in written.policies if each.string_list is not None
         }
         self.limits = {each.type: each.int_value for each in written.policies if each.int_value is not None}
+        # In nanodollars.
+        self.cost_limits = {
+            each.type: money.nanodollars(Decimal(str(each.usd_value)))
+            for each in written.policies
+            if each.usd_value is not None
+        }
+        self.prices = written.prices
 
 
 _compiled = functools.lru_cache(maxsize=32)(Rules)

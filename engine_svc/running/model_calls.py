@@ -64,7 +64,7 @@ class ModelCalls:
         last_try = tries.settle(detail)
         model.ended_at, model.detail = now(), msgspec.json.encode(detail)
         await journal.record(
-            *usage_totals.add_call(journal.execution, model.name, detail.usage),
+            *usage_totals.add_call(journal.execution, model.name, detail),
             new=[model, *hosted.new, *calls],
             changed=[*last_try, *hosted.changed],
             events=[*hosted.events, *([] if detail.guarded else responses.events(model, calls))],
@@ -110,6 +110,8 @@ class ModelCalls:
         detail.raw_usage = output.raw_usage
         detail.deltas = list(output.deltas) if call.request.streamed else []
         detail.notes += output.notes
+        if self._policies:
+            self._policies.check_priced(model.name, detail)
         is_held = self._policies and await self._policies.after_model(
             response, files, output.ByteSize(), detail
         )

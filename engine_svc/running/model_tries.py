@@ -159,7 +159,7 @@ class ModelTries:
             "detail": msgspec.json.encode(detail),
         }
         await self._journal.record(
-            *usage_totals.add_call(self._journal.execution, name, detail.usage),
+            *usage_totals.add_call(self._journal.execution, name, detail),
             new=[] if started else [msgspec.structs.replace(record, **values)],
             changed=[(started, values)] if started else [],
             events=[("status", record.path)] if announce else [],

@@ -1,6 +1,7 @@
 """Counts what a try of a model call has used and cost, on the try and on its execution."""
 
 from agentengine._internal.wire.toolpod_pb2 import ModelOutput
+from engine_svc.policies import prices
 from engine_svc.running.context import ExecutionContext
 from engine_svc.store.records import Detail
 
@@ -12,7 +13,7 @@ def count(context: ExecutionContext, model: str, spent: ModelOutput, detail: Det
     if not (answered or any(tokens)):
         return
     detail.usage, detail.cache_write_tokens = tokens, spent.cache_write_tokens
-    detail.cost = spent.cost if spent.HasField("cost") else None
+    detail.cost = prices.cost(context.policies.rules.prices if context.policies else (), model, spent)
 
     execution = context.journal.execution
     execution.input_tokens += spent.input_tokens

@@ -52,9 +52,9 @@ async def _adding(db: Database, execution: Execution, activity: Activity) -> lis
     if activity.kind not in ("model", "try"):
         was_answered = activity.status in (Status.COMPLETED, Status.REJECTED)
         return [answer_log.add(execution, activity)] if was_answered else []
-    if (usage := activity.details.usage) is None or activity.ended_at is None:
+    if activity.details.usage is None or activity.ended_at is None:
         return []
     of_try = activity.parent_path
     model = activity if activity.kind == "model" else await _activity(db, execution.id, of_try)
     name = model.name if model else ""
-    return [usage_totals.add(execution.user_id, activity.ended_at, execution.app, name, "", usage)]
+    return usage_totals.add(execution, activity.ended_at, name, "", activity.details)

@@ -142,6 +142,13 @@ class Database(ABC):
     async def read(self, sql: str, **parameters: object) -> list[Row]:
         return await self._patiently("read", lambda tries: self._read(sql, parameters, tries))
 
+    async def scan(self, sql: str, **parameters: object) -> list[Row]:
+        """A read that may take seconds. Scans run one at a time, and hold up no other read or write.
+
+        It does not wait through an outage, and its failure does not count as one.
+        """
+        return await self._read(sql, parameters, 0)
+
     def write(self, *statements: Statement, when_full: WhenFull = "wait") -> asyncio.Future[None]:
         """All of the statements or none, done once durable. It goes ahead even if nobody waits for it.
 

@@ -30,6 +30,7 @@ _ANSWER_SECONDS = 2.0
 _BYTES_A_SECOND = 8 * 1024 * 1024
 _STATEMENTS_A_SECOND = 2000
 _MIGRATION_SECONDS = 3600.0
+_SCAN_SECONDS = 60.0
 _MAX_GROUP_BYTES = 16 * 1024 * 1024
 # The server's table of locks has room for some thousands in all. A group takes no further write once it has
 # half of these, so only a write that touches very many ids by itself locks the whole store instead.
@@ -50,6 +51,7 @@ class PostgresDatabase(Database):
         super().__init__(wait_seconds)
         self._name, urls, self._tls_advice = read_url(url)
         self._readers, self._writer = Connections(urls, _READERS), Connections(urls, 1)
+        self._scanner = Connections(urls, 1)
         self._space = DiskSpace(self._writer, self._readers)
         self._writer_id = secrets.randbits(63)
         self._group_numbers = itertools.count(1)
@@ -107,6 +109,14 @@ class PostgresDatabase(Database):
 
     async def _read(self, sql: str, parameters: Mapping[str, object], tries: int) -> list[Row]:
         rows = await self._readers.fetch(*values.query(sql, parameters), _patience(tries))
+        return [values.loaded(row) for row in rows]
+
+    async def scan(self, sql: str, **parameters: object) -> list[Row]:
+        try:
+            rows = await self._scanner.fetch(*values.query(sql, parameters), _SCAN_SECONDS)
+        finally:
+            # Scans are rare, so an idle connection would mostly take up one of the server's, or go stale.
+            self._scanner.drop_idle()
         return [values.loaded(row) for row in rows]
 
     async def _commit(self, writes: Sequence[Sequence[Statement]]) -> Sequence[Exception | None]:
@@ -219,6 +229,7 @@ class PostgresDatabase(Database):
         await super().aclose()
         await self._space.aclose()
         self._readers.close()
+        self._scanner.close()
         self._writer.close()
 
 

@@ -361,10 +361,35 @@ _PEOPLE_IN_THE_LOOP = """
     ALTER TABLE answers ADD COLUMN on_behalf_of TEXT NOT NULL DEFAULT ''
 """
 
-# It rewrites no row.
+# It rewrites no row, and reads all of the usage totals. Earlier calls have no price, so they have no cost.
 _PROTOCOLS_AND_COST = """
     ALTER TABLE executions ADD COLUMN cache_write_tokens BIGINT NOT NULL DEFAULT 0;
     ALTER TABLE executions ADD COLUMN cost BIGINT;
+    ALTER TABLE usage_totals ADD COLUMN cache_write_tokens BIGINT NOT NULL DEFAULT 0;
+    ALTER TABLE usage_totals ADD COLUMN priced_calls BIGINT NOT NULL DEFAULT 0;
+    ALTER TABLE usage_totals ADD COLUMN cost BIGINT NOT NULL DEFAULT 0;
+    DROP INDEX usage_totals_by_day;
+    CREATE INDEX usage_totals_by_month ON usage_totals (
+        substr(day, 1, 7), user_id, day, app, model, cost, calls, input_tokens, output_tokens,
+        cached_tokens, reasoning_tokens, cache_write_tokens, priced_calls
+    );
+    CREATE TABLE usage_by_day (
+        day TEXT NOT NULL,
+        app TEXT NOT NULL,
+        model TEXT NOT NULL,
+        engine TEXT NOT NULL,
+        calls BIGINT NOT NULL,
+        input_tokens BIGINT NOT NULL,
+        cached_tokens BIGINT NOT NULL,
+        output_tokens BIGINT NOT NULL,
+        reasoning_tokens BIGINT NOT NULL,
+        cache_write_tokens BIGINT NOT NULL,
+        priced_calls BIGINT NOT NULL,
+        cost BIGINT NOT NULL,
+        PRIMARY KEY (day, app, model, engine)
+    );
+    INSERT INTO usage_by_day SELECT day, app, model, '', SUM(calls), SUM(input_tokens), SUM(cached_tokens),
+        SUM(output_tokens), SUM(reasoning_tokens), 0, 0, 0 FROM usage_totals GROUP BY day, app, model;
     CREATE TABLE exchanges (
         id TEXT PRIMARY KEY,
         session_id TEXT NOT NULL,

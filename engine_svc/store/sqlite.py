@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import sqlite3
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -27,6 +28,8 @@ _READER_WAIT_SECONDS = 0.25
 # With this much free disk, the main file's growth needs no limit, and not every commit looks at the disk.
 _PLENTY_BYTES = 1024 * MIB
 _ROOM_CHECK_SECONDS = 1.0
+# How often a scan asks whether its caller has left. Each time it has to wait for the interpreter's lock.
+_STEPS_BETWEEN_CHECKS = 5_000_000
 _MAX_PAGES = 2**32 - 2
 # A full disk counts as full until it has this much room for rows and for the log. That is a few turns.
 _MIN_ROOM_BYTES = 128 * 1024
@@ -77,6 +80,7 @@ class SqliteDatabase(Database):
             ) from None
         self._disk = ThreadPoolExecutor(1)
         self._writing = asyncio.Lock()
+        self._path, self._scanning = path, asyncio.Lock()
         self._next_room_check = 0.0
 
     def _pragma(self, name: str) -> int:
@@ -86,20 +90,38 @@ class SqliteDatabase(Database):
         with _as_unavailable():
             return self._reader.execute(sql, parameters).fetchall()
 
+    async def scan(self, sql: str, **parameters: object) -> list[Row]:
+        """In a thread, on a connection of its own. SQLite gives up the interpreter's lock while it works."""
+        abandoned = threading.Event()
+
+        def run() -> list[Row]:
+            with _as_unavailable(), contextlib.closing(sqlite3.connect(self._path)) as connection:
+                connection.execute("PRAGMA temp_store = MEMORY")
+                connection.set_progress_handler(abandoned.is_set, _STEPS_BETWEEN_CHECKS)
+                return connection.execute(sql, parameters).fetchall()
+
+        async with self._scanning:
+            try:
+                return await asyncio.to_thread(run)
+            finally:
+                abandoned.set()
+
     async def scrub(self) -> None:
         # Shielded, because the thread goes on using the connection when the caller leaves.
         await asyncio.shield(self._scrub(_READER_WAIT_SECONDS))
 
     async def _scrub(self, wait_seconds: float) -> None:
         """Empty the write-ahead log, which still holds deleted content that the main file has zeroed."""
-        deadline = time.monotonic() + wait_seconds
-        while True:
-            async with self._writing:
-                if await self._empty_log():
+        # A scan keeps the log in use, for longer than this would wait for it.
+        async with self._scanning:
+            deadline = time.monotonic() + wait_seconds
+            while True:
+                async with self._writing:
+                    if await self._empty_log():
+                        return
+                if time.monotonic() > deadline:
                     return
-            if time.monotonic() > deadline:
-                return
-            await asyncio.sleep(_LOCK_POLL_SECONDS)
+                await asyncio.sleep(_LOCK_POLL_SECONDS)
 
     async def _empty_log(self) -> bool:
         """False if a reader or another writer prevented it. On a full disk it borrows the reserve."""

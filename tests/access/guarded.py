@@ -12,6 +12,7 @@ from grpc_status import rpc_status
 
 import agentengine.v1.memory_service_pb2
 import agentengine.v1.policy_service_pb2
+import agentengine.v1.usage_service_pb2
 import agentengine.v1.webhook_service_pb2  # noqa: F401
 from engine_svc.access import token_file
 from tests.support.stack import Stack, until
@@ -28,7 +29,7 @@ HOLDERS = {
     "bank-admin": (["admin"], ["bank"]),
     "two-apps": (["invoke"], ["bank", "shop"]),
 }
-SERVICES = [f"agentengine.v1.{name}Service" for name in ("Agent", "Memory", "Policy", "Webhook")]
+SERVICES = [f"agentengine.v1.{name}Service" for name in ("Agent", "Memory", "Policy", "Usage", "Webhook")]
 METHODS = {
     method.name: method
     for service in SERVICES

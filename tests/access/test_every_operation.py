@@ -42,6 +42,7 @@ RULES = {
     "DeleteSession": (set(), "app"),
     "DeleteUser": (set(), "project"),
     "ListApps": (ANYONE, "list"),
+    "ListUsage": (READERS, "list"),
     "ListMemories": ({"audit"}, "project"),
     "DeleteMemory": (set(), "project"),
     "ListWebhookDeliveries": ({"audit"}, "list"),

@@ -1,0 +1,85 @@
+"""Reports what model calls have used and cost."""
+
+from agentengine._internal import money
+from agentengine.v1 import usage_service_pb2 as api
+from engine_svc.access.callers import Caller
+from engine_svc.checks import check_label, invalid, time_range
+from engine_svc.operations import lookup, paging, views
+from engine_svc.store import usage_reports
+from engine_svc.store.database import Database
+from engine_svc.store.usage_totals import Counts, day_of
+
+# The field of a group, and the column, for each name that `group_by` takes.
+_KEYS = {"user": "user_id", "model": "model", "app": "app", "day": "day"}
+# The last microsecond of the year 9999.
+_LAST_TIME = 253_402_300_800 * 10**6 - 1
+
+
+class Usage:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    async def list(self, request: api.ListUsageRequest, caller: Caller) -> api.ListUsageResponse:
+        keys, selection = _keys(request.group_by), _selection(request, caller)
+        if request.order_by and request.order_by not in usage_reports.MEASURES:
+            raise invalid(f"order_by is {request.order_by[:40]!r}. Use cost, tokens or calls.")
+        size = paging.page_size(request.limit, default=paging.MAX_PAGE_SIZE)
+        report, start = [request.order_by, *keys], None
+        if request.page_token:
+            start = _start(request.page_token, report)
+        total = _view(await usage_reports.total(self._db, selection))
+        if not (keys and total.calls):
+            return api.ListUsageResponse(usage=[total] if total.calls else [], total=total)
+        found = await usage_reports.groups(self._db, selection, keys, request.order_by, start, size + 1)
+        shown, token = paging.page(
+            (
+                ((report, *place), _view(counts, **dict(zip(keys, place[1], strict=True))))
+                for place, counts in found
+            ),
+            size,
+        )
+        return api.ListUsageResponse(usage=shown, next_page_token=token, total=total)
+
+
+def _keys(group_by: str) -> list[str]:
+    """In the order given, except that the user comes first, which is the order that the store is quick in."""
+    names = dict.fromkeys(each.strip() for each in group_by.split(",", 16)) if group_by else {}
+    for name in names:
+        if name not in _KEYS:
+            raise invalid(
+                f"group_by has {name[:40]!r}. Use user, model, app or day, with commas between them."
+            )
+    return [_KEYS[name] for name in sorted(names, key=lambda name: name != "user")]
+
+
+def _selection(request: api.ListUsageRequest, caller: Caller) -> usage_reports.Selection:
+    check_label("user_id", request.user_id)
+    check_label("model", request.model)
+    since, until = time_range(request.since, request.until)
+    # No day is before the empty text, so a range that has no moment selects nothing.
+    last_day = day_of(min(until - 1, _LAST_TIME)) if since < until else ""
+    apps = lookup.apps_to_list(request.app, caller)
+    return usage_reports.Selection(
+        day_of(min(since, _LAST_TIME)), last_day, request.user_id, request.model, apps
+    )
+
+
+def _start(token: str, report: list[str]) -> tuple[int, list[str]]:
+    its_report, rank, values = paging.decode_token(token, tuple[list[str], paging.Rank, list[str]])
+    if its_report != report or len(values) != len(report) - 1:
+        raise invalid("This page_token is for another group_by or order_by. Repeat those of the first page.")
+    return rank, values
+
+
+def _view(counts: Counts, **keys: str) -> api.UsageGroup:
+    unpriced = counts.calls - counts.priced_calls
+    tokens = counts.input_tokens, counts.cached_tokens, counts.output_tokens, counts.reasoning_tokens
+    group = api.UsageGroup(
+        calls=counts.calls,
+        usage=views.usage(tokens, counts.cache_write_tokens, None if unpriced else counts.cost),
+        unpriced_calls=unpriced,
+        priced_cost_usd=money.dollars(counts.cost) if counts.priced_calls else None,
+    )
+    for name, value in keys.items():
+        setattr(group, name, value)
+    return group
