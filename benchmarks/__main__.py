@@ -23,6 +23,7 @@ from benchmarks import (
     systems,
     takeover,
     turns,
+    usage,
     waits,
     watchers,
 )
@@ -44,6 +45,7 @@ BENCHMARKS = {
     "limits": limits.limits,
     "lists": lists.on_sqlite,
     "lists-postgres": lists.on_postgres,
+    "usage": usage.usage,
     "retention": retention.retention,
     "commits": commits.commits,
     "takeover": takeover.on_postgres,

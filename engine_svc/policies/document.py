@@ -49,7 +49,7 @@ PolicyType = Literal[
     "MAX_EXECUTION_DURATION_MS",
     "MAX_COST_PER_USER_PER_DAY",
 ]
-Dollars = Annotated[float, BeforeValidator(_not_a_boolean), Field(ge=0, le=10**9, allow_inf_nan=False)]
+Dollars = Annotated[float, BeforeValidator(_not_a_boolean), Field(ge=0, le=10**9)]
 
 
 def _one_name(name: str) -> str:

@@ -8,7 +8,7 @@ def emptied(stack):
     for turn in stack.get("/api/v1/executions", status="suspended")["executions"]:
         stack.cancel(turn["execution_id"])
     expire(stack, sessions=ANY_AGE)
-    for table in ("answers", "usage_totals"):
+    for table in ("answers", "usage_totals", "usage_by_day"):
         stack.sql(f"DELETE FROM {table}")
     return stack
 

@@ -120,6 +120,8 @@ def as_version_4(record):
         "queued",
         "queued_for",
         "calls",
+        "cache_write_tokens",
+        "cost",
         "ended_at" if record.table == "executions" else "",
     )
     yield insert(record.table, {name: each for name, each in today.parameters.items() if name not in added})
