@@ -5,6 +5,7 @@ from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import PERMISSIONS, Caller
 from engine_svc.apps import Apps
 from engine_svc.operations.activities import Activities
+from engine_svc.operations.exchange_parts import ExchangeParts
 from engine_svc.operations.exchanges import Exchanges
 from engine_svc.operations.executions import Executions
 from engine_svc.operations.exports import Exports
@@ -45,6 +46,7 @@ class Operations:
         self.importing = Importing(db, apps, self.sessions, settings)
         placing = Placing(db, self.sessions, self.importing)
         self.exchanges = Exchanges(db, owner, self.invoking, placing, self.following)
+        self.exchange_parts = ExchangeParts(db, self.following)
         self.history = History(db)
         self.memories = Memories(db)
         self.usage = Usage(db)

@@ -95,6 +95,10 @@ class Following:
         self._owner.capacity.check_watchers()
         return self._counted(self._follow(reader, None))
 
+    def recorded(self, begun: Begun, until: int | None = None) -> Events:
+        """The stored events before that number. The last tells how the turn stands, even if it runs."""
+        return self._counted(self._recorded(Reader(begun.execution, begun.first_event), until))
+
     async def for_another_engine(self, request: api.WatchExecutionRequest) -> AsyncIterator[api.Event]:
         if run := self._owner.runs.get(request.execution_id):
             reader = Reader(run.execution)
@@ -140,21 +144,24 @@ class Following:
                     read_at = (execution.epoch, execution.writes, view.status)
                     async for batch in self._stored(reader):
                         yield batch
-                if view.status == api.EXECUTION_STATUS_ERROR:
-                    yield [reader.stamp(api.Event(error=api.ErrorEvent(execution=view, reason=reason)))]
-                    return
                 if view.status not in _ACTIVE:
-                    yield [reader.stamp(api.Event(done=view))]
+                    yield [reader.stamp(_last_event(view, reason))]
                     return
                 # A new owner is tried at once.
                 if execution.owner == owner:
                     await self._pause(reader.execution_id)
                 owner = execution.owner
 
-    async def _stored(self, reader: Reader) -> _Batches:
+    async def _recorded(self, reader: Reader, until: int | None) -> _Batches:
+        view = await views.execution(self._db, await execution_of(self._db, reader.execution_id))
+        async for batch in self._stored(reader, until):
+            yield batch
+        yield [reader.stamp(_last_event(view))]
+
+    async def _stored(self, reader: Reader, until: int | None = None) -> _Batches:
         """Tools' outputs can be large, so only those that are still to be sent are read, a few at a time."""
         transcript = await read_transcript(self._db, reader.execution_id, to_stream=True)
-        events, activities = transcript.events, transcript.activities
+        events, activities = transcript.events[:until], transcript.activities
         with_output = [
             (event.number, activities[event.path])
             for event in events[reader.next_event :]
@@ -184,6 +191,12 @@ class Following:
                 execution_id=execution_id,
             )
         await asyncio.sleep(_POLL_SECONDS)
+
+
+def _last_event(view: api.Execution, reason: str = "") -> api.Event:
+    if view.status == api.EXECUTION_STATUS_ERROR:
+        return api.Event(error=api.ErrorEvent(execution=view, reason=reason))
+    return api.Event(done=view)
 
 
 async def _live(reader: Reader, run: Run) -> _Batches:

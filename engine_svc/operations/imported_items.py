@@ -63,7 +63,7 @@ def as_turns(given: Sequence[Item], max_depth: int) -> list[list[Item]]:
     turns: list[list[Item]] = [[]]
     has_user = False
     for index, item in enumerate(given):
-        _check(f"items[{index}]", item)
+        check(f"items[{index}]", item)
         if _is_users(item) and has_user and not _is_users(turns[-1][-1]):
             turns.append([])
         has_user = has_user or _is_users(item)
@@ -78,7 +78,8 @@ def _is_users(item: Item) -> bool:
     return items.is_message(item) and item["role"] == "user"
 
 
-def _check(where: str, item: Item) -> None:
+def check(where: str, item: Item) -> None:
+    """Raises `RequestError` for an item that a session cannot hold."""
     if item.get("tool_calls") or item.get("role") == "tool":
         raise invalid(
             f"{where} is in the form of Chat Completions. Give each call as a function_call item, and its "

@@ -26,6 +26,19 @@ class _Sent(NamedTuple):
     length: Count
 
 
+_Cursor = tuple[str, Count, dict[str, _Sent]]
+
+
+def reasoning_place(event: api.Event) -> tuple[str, int]:
+    """For a piece of the main agent's reasoning: its model call, and where in the summary it begins.
+
+    It begins at 0 again if the call has started over.
+    """
+    _, _, sent = decode_token(event.cursor, _Cursor, "cursor")
+    key = next(key for key in reversed(sent) if key.endswith(_REASONING) and "/" not in key)
+    return key, sent[key].length - len(event.reasoning.content)
+
+
 class Reader:
     def __init__(self, execution: Execution, next_event: int = 0) -> None:
         self.execution_id, self._session_id = execution.id, execution.session_id
@@ -35,7 +48,7 @@ class Reader:
         self._items: tuple[str, list[api.Item]] = ("", [])
 
     def seek(self, cursor: str) -> None:
-        tag, self.next_event, self._sent = decode_token(cursor, tuple[str, Count, dict[str, _Sent]], "cursor")
+        tag, self.next_event, self._sent = decode_token(cursor, _Cursor, "cursor")
         if tag != self.execution_id[-_TAG_LENGTH:]:
             raise invalid(
                 f"This cursor is from another execution than {self.execution_id}. Use one of its own."
@@ -71,7 +84,8 @@ class Reader:
                 return api.Event(item=api.ItemEvent(item=self._item(activity, int(number)), source=source[0]))
             if event.kind == "reasoning":
                 summary = items.reasoning_summary(items.decode(activity.output))
-                sent = self._sent.pop(path + _REASONING, None)
+                sent = self._sent.get(path + _REASONING)
+                self._sent[path + _REASONING] = _Sent(activity.details.stream, len(summary))
                 if rest := summary[sent.length if sent and sent.stream == activity.details.stream else 0 :]:
                     return _reasoning_event(rest, source)
             elif event.kind == "text":

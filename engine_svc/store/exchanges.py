@@ -61,6 +61,14 @@ async def with_history(db: Database, history: str) -> list[Exchange]:
     return await select(db, Exchange, clauses, history=history)
 
 
+async def after(db: Database, exchange: Exchange) -> list[Exchange]:
+    """The later ones of its execution, in order."""
+    later = "execution_id = :execution_id AND (first_event, id) > (:first_event, :id)"
+    clauses = f"WHERE {later} ORDER BY first_event, id"
+    names = ("execution_id", "first_event", "id")
+    return await select(db, Exchange, clauses, **{name: getattr(exchange, name) for name in names})
+
+
 def add_to_open_turn(exchange: Exchange) -> Statement:
     """For a request that starts nothing. Fenced by its execution still being there."""
     return exchange.insert(only_if="EXISTS (SELECT 1 FROM executions WHERE id = :execution_id)")

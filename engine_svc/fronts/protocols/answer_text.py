@@ -4,6 +4,8 @@ import contextlib
 
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.operations.following import Events
+from engine_svc.operations.reader import reasoning_place
+from engine_svc.transcript import GrowingText
 
 
 class _Message:
@@ -45,13 +47,31 @@ class _Message:
         return [api.Event(text=api.TextEvent(content=text, message_id=self.id))]
 
 
+class _Reasoning:
+    """The main agent's summary of its reasoning. Of a later try, only what extends it is passed on."""
+
+    def __init__(self) -> None:
+        self._call, self._sent, self._is_same = "", GrowingText(), True
+
+    def add(self, event: api.Event) -> list[api.Event]:
+        call, start = reasoning_place(event)
+        if call != self._call:
+            self._call, self._sent = call, GrowingText()
+        piece, known = event.reasoning.content, self._sent.since(start)
+        self._is_same = (self._is_same or start == 0) and piece[: len(known)] == known[: len(piece)]
+        if not (new := piece[len(known) :] * self._is_same):
+            return []
+        self._sent.append(new)
+        return [api.Event(reasoning=api.ReasoningEvent(content=new))]
+
+
 async def answer_events(events: Events) -> Events:
     """The events with only the main agent's text, and then any answer that no model call has streamed.
 
     A model call that starts over is hidden for as long as it says the same again. If it says something else,
     there is a `reset` of its whole message, and then all of the new text.
     """
-    message = _Message("")
+    message, reasoning = _Message(""), _Reasoning()
     async with contextlib.aclosing(events):
         async for event in events:
             kind, shown = event.WhichOneof("kind"), []
@@ -62,6 +82,8 @@ async def answer_events(events: Events) -> Events:
             elif kind == "reset" and not event.reset.source:
                 if event.reset.message_id == message.id:
                     message.start_over()
+            elif kind == "reasoning" and not event.reasoning.source:
+                shown = reasoning.add(event)
             elif kind == "done":
                 shown = message.end() if event.done.status != api.EXECUTION_STATUS_CANCELLED else []
                 # A workflow's output, or a tool's result that ends the run, is in no model call's text.
