@@ -42,7 +42,7 @@ def usage(
     """Show model calls, tokens and cost by user, model, app or day."""
     from agentengine_cli.usage_table import say_usage
 
-    names = [name.strip() for name in ",".join(group_by or ["model"]).split(",") if name.strip()]
+    names = list(dict.fromkeys(",".join(group_by or ["model"]).replace(",", " ").split()))
     first, end = _period(since, until)
     listing = engine.client.list_usage(
         group_by=names,

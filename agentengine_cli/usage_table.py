@@ -42,7 +42,7 @@ def say_usage(names: list[str], groups: list[UsageGroup], total: UsageGroup, *, 
     if total.unpriced_calls:
         note(
             f"No price is known for {total.unpriced_calls:,} of {total.calls:,} calls. "
-            "To set a model's price, see the engine's --prices."
+            "To price later calls, list their model under `prices` in policies.yaml."
         )
 
 

@@ -1,7 +1,10 @@
 """Makes the manual's pictures of the console, from a turn of the insurance template on a scripted model."""
 
+import contextlib
 import os
+import random
 import shutil
+import sqlite3
 import sys
 import tempfile
 import time
@@ -13,6 +16,8 @@ from playwright.sync_api import Page, sync_playwright
 from agentengine_cli.create import create_app
 from agentengine_cli.local_services import LocalServices
 from agentengine_testing import Call, Reply, ScriptedProvider
+from engine_svc.store import usage_totals
+from engine_svc.store.records import Detail, Execution, now
 
 DOCS = Path(__file__).parents[1] / "docs"
 CLAIM = "A stone cracked my windshield, and the repair cost $900. Please file a claim on AUTO-1001."
@@ -48,6 +53,27 @@ def write_script(provider: ScriptedProvider) -> None:
     )
 
 
+def make_up_a_month(store: Path) -> None:
+    """Adds calls to the usage totals of the last 30 days. Each model has its nanodollars for a token."""
+    models, pick = {"gpt-5": 2400, "claude-sonnet-4-5": 3600, "gpt-5-mini": 500}, random.Random(1)
+    with contextlib.closing(sqlite3.connect(store, timeout=30)) as db, db:
+        for days_ago in range(30):
+            day = now() - days_ago * 86_400 * 10**6
+            is_weekend = time.gmtime(day // 10**6).tm_wday > 4
+            for _ in range(pick.randint(400, 500) * (60 - days_ago) // (150 if is_weekend else 60)):
+                user, [model] = (
+                    f"u-{1040 + int(pick.expovariate(0.2))}",
+                    pick.choices(list(models), (3, 1, 5)),
+                )
+                tokens = pick.randint(2000, 20_000)
+                used = Detail(
+                    usage=(tokens, tokens // 3, tokens // 9, tokens // 40), cost=tokens * models[model]
+                )
+                turn = Execution("", "", "insurance", user, "completed", "", 0, day, day)
+                for each in usage_totals.add(turn, day, model, "", used):
+                    db.execute(each.sql, each.parameters)
+
+
 def photograph(page: Page) -> None:
     page.get_by_label("Message").fill(CLAIM)
     page.keyboard.press("Enter")
@@ -63,6 +89,12 @@ def photograph(page: Page) -> None:
     page.set_viewport_size({"width": 1280, "height": 640})
     page.mouse.move(0, 0)
     page.screenshot(path=DOCS / "inbox.png")
+    page.set_viewport_size({"width": 1280, "height": 920})
+    page.get_by_role("link", name="Usage").click()
+    page.get_by_role("table").wait_for()
+    page.get_by_role("list", name="Legend").wait_for()
+    page.mouse.move(0, 0)
+    page.screenshot(path=DOCS / "usage.png", animations="disabled")
 
 
 def main() -> None:
@@ -72,6 +104,7 @@ def main() -> None:
         write_script(provider)
         model = {"OPENAI_API_KEY": "scripted", "OPENAI_BASE_URL": provider.base_url, "no_proxy": "127.0.0.1"}
         with LocalServices(Path(folder), environ=os.environ | model) as services, sync_playwright() as driver:
+            make_up_a_month(services.store_path)
             browser = driver.chromium.launch(executable_path=chromium, args=OFFLINE)
             page = browser.new_page(viewport={"width": 1280, "height": 880}, device_scale_factor=1.5)
             page.goto(f"{services.http_url}/#/chat?user=u-1042")

@@ -19,6 +19,7 @@ SCRIPTS = {
     "inbox": [pay(900), "Paid 90."],
     "sessions": [pay(40), "You are Ada."],
     "workflows": ["The moon pulls the sea."],
+    "usage": ["It left today."],
     "errors": [lookup("order 7"), Fail(400), "It left today."],
     "unknown outcome": [Call("hurried_charge", {"gate": "never"}), "The card is charged."],
     "retries": ["Refunded."],

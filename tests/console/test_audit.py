@@ -71,7 +71,7 @@ def test_an_auditor_sees_all_but_held_responses_and_no_button_that_changes_anyth
     tab.open()
     tab.sign_in(stack.tokens["audit"])
     sections = tab.page.get_by_role("navigation", name="Sections").get_by_role("link")
-    expect(sections).to_have_text(["Inbox", "Executions", "Sessions", "Webhooks"])
+    expect(sections).to_have_text(["Inbox", "Executions", "Sessions", "Usage", "Webhooks"])
     for route, text in pages.items():
         tab.open(route)
         tab.sees(text)

@@ -25,7 +25,7 @@ const SECTIONS = [
   { name: "inbox", title: "Inbox", needs: ["approve", "review", "audit"], all: inbox, one: answered },
   { name: "executions", title: "Executions", needs: ["invoke", "audit"], all: executions, one: execution },
   { name: "sessions", title: "Sessions", needs: ["invoke", "audit"], all: sessions, one: session },
-  { name: "usage", title: "Usage", needs: ["audit"], all: usage, one: usage },
+  { name: "usage", title: "Usage", needs: ["invoke", "audit"], all: usage, one: usage },
   { name: "webhooks", title: "Webhooks", needs: ["audit"], all: webhooks, one: webhooks },
 ];
 

@@ -119,5 +119,5 @@ function showTip(tip, column, middle, width) {
   const lines = column.parts.toReversed().map((part) => h("p", swatch(part), h("bdi", part.name), h("span", part.text)));
   fill(tip, h("p", h("strong", column.title), h("span", column.text)), lines);
   tip.dataset.side = middle > 0.5 ? "left" : "right";
-  tip.style.setProperty("--offset", percent(Math.min(middle, 1 - middle) + Math.min(width, WIDEST_BAR) / 2));
+  tip.style.setProperty("--offset", percent(Math.min(middle, 1 - middle) + Math.min(width / 2, WIDEST_BAR)));
 }

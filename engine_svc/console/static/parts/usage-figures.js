@@ -1,6 +1,5 @@
 // What the usage page draws from the engine's totals: the sums, the chart and the table.
 
-import { maySeeTurns } from "../lib/access.js";
 import { amount, costOf } from "../lib/cost.js";
 import { bounds, dayName, daysOf } from "../lib/days.js";
 import { h } from "../lib/dom.js";
@@ -15,9 +14,10 @@ import { exactText } from "./values.js";
 export function totalsView(total) {
   const tile = (name, value, note) => h("div.card", h("dt", name), h("dd", h("strong", value), h("small", note)));
   const unpriced = total.unpriced_calls;
+  const [, qualifier, cost] = costOf(total).match(/^(.* )?(\S+)$/);
   return h(
     "dl.totals",
-    tile("Cost", costOf(total), unpriced ? `${count(unpriced, "call")} with no price` : "In US dollars"),
+    tile("Cost", [qualifier && h("span", qualifier), cost], unpriced ? `${count(unpriced, "call")} with no price` : "In US dollars"),
     tile("Model calls", number(total.calls), `${count(Math.round(total.total_tokens / total.calls), "token")} each`),
     tile("Input tokens", number(total.input_tokens), inputParts(total)),
     tile("Output tokens", number(total.output_tokens), outputParts(total)),
@@ -82,7 +82,7 @@ export function tableView({ usage, total }, by, measure, filters, narrowed) {
     Tokens: ["figure.tokens", (each) => number(each.total_tokens)],
     Cost: ["figure.cost", costOf],
     [`Share of ${measure}`]: ["figure.share", share],
-    ...(by !== "model" && maySeeTurns() && { Turns: ["figure.onward", executions] }),
+    ...(by !== "model" && { Turns: ["figure.onward", executions] }),
   };
   return table({ title: `Usage by ${by}`, columns }, usage);
 }

@@ -3,7 +3,7 @@
 import { may } from "../lib/access.js";
 import { costOf } from "../lib/cost.js";
 import { h } from "../lib/dom.js";
-import { elapsed, number, preview, time } from "../lib/format.js";
+import { count, elapsed, preview, time } from "../lib/format.js";
 import { href } from "../lib/routes.js";
 import { appFilter, choiceFilter, textFilter, timeFilter } from "../parts/filters.js";
 import { pagedList } from "../parts/paged-list.js";
@@ -33,8 +33,7 @@ export function executions({ query, signal }) {
       User: ["person", (each) => personView(each.user_id)],
       Started: ["date", (each) => time(each.created_at)],
       Duration: ["figure.wide", elapsed],
-      Tokens: ["figure.wide", (each) => number(each.usage.total_tokens)],
-      Cost: ["figure.cost.wide", (each) => costOf(each.usage)],
+      Cost: ["figure.cost.wide", ({ usage }) => [costOf(usage), h("small", count(usage.total_tokens, "token"))]],
     },
     whenEmpty: empty("executions", "No executions yet", "Each message to an app starts one.", start),
     query,

@@ -12,6 +12,7 @@ import { chartView, tableView, totalsView } from "../parts/usage-figures.js";
 import { periodFault, switcher, usageFilters } from "../parts/usage-filters.js";
 
 const PAGE_SIZE = 25;
+const DAYS_ON_A_PAGE = 31;
 const PAGES = { first: "First", back: "Previous", on: "Next" };
 
 export function usage({ query, signal }) {
@@ -69,7 +70,7 @@ export function usage({ query, signal }) {
     const [{ period, filters, byDay }, show, split] = [shown, measure.value, stack.value];
     chart.load(async (current) => {
       if (show === "cost" && byDay.total.priced_cost_usd == null) {
-        return empty("usage", "No cost is known", "None of these calls has a price. Give the engine your models' prices with --prices.");
+        return empty("usage", "No cost is known", "None of these calls has a price. List your models under prices in policies.yaml, and their later calls will have one.");
       }
       return chartView(period, byDay, await readSeries(filters, split, show, byDay, current), show, split);
     });
@@ -79,8 +80,8 @@ export function usage({ query, signal }) {
     if (!shown) return;
     const [{ filters }, group_by, show, page_token] = [shown, by.value, measure.value, choices.page ?? ""];
     rows.load(async (current) => {
-      const order_by = group_by === "day" ? "" : show;
-      const page = await get("usage", { ...filters, group_by, order_by, limit: PAGE_SIZE, page_token }, { signal: current });
+      const order = group_by === "day" ? { limit: DAYS_ON_A_PAGE } : { order_by: show, limit: PAGE_SIZE };
+      const page = await get("usage", { ...filters, group_by, ...order, page_token }, { signal: current });
       const links = pager((token) => address({ page: token }), page_token, page.next_page_token, PAGES);
       return [tableView(page, group_by, show, filters, address), links && h("footer", { onclick: turnPage }, links)];
     });
