@@ -16,7 +16,7 @@ import agents
 import msgspec
 from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
 
-from agent_engine_sdk_openai_agents import _run_context
+from agent_engine_sdk_openai_agents import _run_context, _tracing
 from agent_engine_sdk_openai_agents._app import App
 from agent_engine_sdk_openai_agents._building import Build, current_build, host
 from agent_engine_sdk_openai_agents._catalog import Catalog, catalog_of_modules
@@ -120,8 +120,7 @@ def load_app(directory: Path, manifest: Manifest, role: Literal["aer", "tool"]) 
     """Import the app that the manifest names, or raise `SetupError`."""
     directory = directory.resolve()
     os.environ["RUNNER_MODE"] = role
-    agents.set_tracing_disabled(True)
-    agents.set_trace_processors([])
+    _tracing.install()
     sys.path[:0] = [str(directory), str(directory / "src")]
     host.loading = True
     host.agent_config = manifest.contents

@@ -43,6 +43,7 @@ from agents.tool import (
     set_function_tool_failure_error_function,
 )
 from agents.tool_context import ToolContext
+from agents.tracing.processors import BackendSpanExporter
 from agents.usage import _attach_raw_usage_snapshot
 from agents.util._approvals import evaluate_function_tool_approval
 from openai import AsyncOpenAI
@@ -363,3 +364,8 @@ def nested_run_cleanup(context: ToolContext[Any]) -> Callable[[], None]:
 def ignore_abandoned_steps() -> None:
     """An attempt can end just as the Runner has made its next step's task. Nothing of that step has run."""
     warnings.filterwarnings("ignore", "coroutine 'run_single_turn' was never awaited", RuntimeWarning)
+
+
+def stop_trace_export() -> None:
+    """Make the SDK's exporter to OpenAI drop what it is given, even if the app adds it as a processor."""
+    BackendSpanExporter._export_with_deadline = lambda self, items, deadline: None  # type: ignore[method-assign]

@@ -1,9 +1,9 @@
-"""What became of a turn's calls, as a session's history tells it."""
+"""What became of a turn's calls, as a session's history tells it, and whose results may be shown."""
 
 from collections.abc import Mapping
 
 from engine_svc.store.records import Activity, CallState, Detail
-from engine_svc.store.statuses import Status
+from engine_svc.store.statuses import OUTCOMES, Status
 
 
 def of_call(call: Activity, activities: Mapping[str, Activity], status: str) -> CallState:
@@ -20,3 +20,23 @@ def of_completed_turn(activities: Mapping[str, Activity]) -> dict[str, CallState
         call.call_id: of_call(call, activities, "skipped" if call.status == Status.PENDING else call.status)
         for call in sorted(calls, key=lambda each: not each.scope)
     }
+
+
+def may_show_result(call: Activity, activities: Mapping[str, Activity]) -> bool:
+    """Not if a guardrail has yet to pass it. It may be the answer of an agent that has output guardrails."""
+    detail = call.details
+    if call.status not in OUTCOMES or call.error_code or detail.guarded or detail.hidden or detail.hosted:
+        return False
+    models = [] if call.kind == "step" else [_model_that_made(call, activities)]
+    if call.kind == "agent":
+        # Its run's text is withheld if the agent tool itself has output guardrails.
+        models.append(activities.get(f"{call.path}/model:0"))
+    return not any(model and model.details.withheld for model in models)
+
+
+def _model_that_made(call: Activity, activities: Mapping[str, Activity]) -> Activity | None:
+    if call.kind == "tool":
+        return activities.get(call.parent_path)
+    models = (each for each in activities.values() if each.kind == "model" and each.scope == call.scope)
+    earlier = (each for each in models if each.position < call.position)
+    return max(earlier, key=lambda each: each.position, default=None)

@@ -11,6 +11,7 @@ import msgspec
 
 from agent_engine_sdk_openai_agents import DurableOpenAIAgentsStateError
 from agent_engine_sdk_openai_agents._loader import LoadedApp, explain
+from agent_engine_sdk_openai_agents._tracing import span_sink
 from agentengine._internal.durable_host import durable_host, workflow_host
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.specs import McpTool
@@ -18,6 +19,7 @@ from agentengine._internal.telemetry import tracing
 from agentengine._internal.wire import runtime_pb2 as wire
 from agentengine._internal.wire.common_pb2 import Heartbeat
 from runtime_svc import chat_turn, conversation, graph, mcp_servers, scopes, turn_errors, workflow_turn
+from runtime_svc.app_spans import AttemptSpans
 from runtime_svc.attempt_threads import interrupt_later
 from runtime_svc.durable import AttemptHost
 from runtime_svc.link import Link
@@ -169,6 +171,7 @@ class Attempt:
             current_turn.set(turn)
             durable_host.set(host := AttemptHost(turn))
             workflow_host.set(host)
+            span_sink.set(AttemptSpans(turn))
             with scopes.entered(scopes.Scope()):
                 if workflow := self._app.workflow:
                     commit = await workflow_turn.run_turn(turn, workflow, host.conversation)

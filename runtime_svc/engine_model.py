@@ -189,7 +189,6 @@ def config_for_runner(own: RunConfig) -> RunConfig:
         model=EngineModel(own.model) if isinstance(own.model, Model) else own.model,
         model_provider=_EngineProvider(own),
         model_settings=settings and settings.resolve(without_timeout(settings)),
-        tracing_disabled=True,
     )
 
 

@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-import agents
 from agents import Agent, FunctionTool
 
-from agent_engine_sdk_openai_agents import _sdk_internals
+from agent_engine_sdk_openai_agents import _sdk_internals, _tracing
 from agent_engine_sdk_openai_agents._catalog import handoff_target
 from agent_engine_sdk_openai_agents._loader import Graph
 from runtime_svc import support
@@ -67,7 +66,7 @@ def problems(graph: Graph, app: object, max_agent_depth: int) -> Iterator[str]:
     def about(owner: str, found: Iterable[str]) -> Iterator[str]:
         return (f"{owner}: {problem}" for problem in found)
 
-    yield from about("The app", support.in_use({"tracing": agents.trace("probe").trace_id != "no-op"}))
+    yield from about("The app", support.in_use({"set_trace_provider": _tracing.is_replaced()}))
     for llm_id, registration in graph.registrations.items():
         yield from about(f"app.llm(llm_id={llm_id!r})", support.problems_of_registration(registration))
     for agent in all_agents(graph):

@@ -142,6 +142,7 @@ def _entered(agent: Agent[Any], input: Any, options: dict[str, Any]) -> Iterator
             "its RunState has calls that wait for approval, and code cannot approve for a person. Give the "
             "run its input: it waits for each answer itself, and durable.session() keeps the conversation.",
         )
+    run.scope.hides_content |= config.tracing_disabled or not config.trace_include_sensitive_data
     if run.is_a_workflows:
         run.scope.context = turn.context_for(options.get("context"))
     if not isinstance(input, RunState):

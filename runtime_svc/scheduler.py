@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from agent_engine_sdk_openai_agents import _tracing
 from agentengine._internal.errors import TurnError
 from agentengine._internal.specs import WaitSpec
 from agentengine._internal.wire import runtime_pb2 as wire
@@ -35,6 +36,13 @@ class _Asked(NamedTuple):
     context: RunContext
     # By `time.monotonic`, when it would be due if it is a timer that had to run its length again.
     due_at: float
+
+
+def _note_tracing(options: wire.TraceOptions) -> None:
+    """Tell the engine which of the app's spans the running code is in, and what its spans may show."""
+    if (sink := _tracing.span_sink.get()) and sink.is_recording:
+        options.parent, options.disabled = _tracing.enclosing_span.get(), _tracing.is_disabled_here()
+        options.hides_content = not sink.takes_content()
 
 
 class Scheduler:
@@ -85,6 +93,7 @@ class Scheduler:
             raise asyncio.CancelledError
         scope = scopes.current()
         request.after, request.in_workflow = self.last_sequence, scope.in_workflow
+        _note_tracing(request.trace)
         asked = self._asked[request.path] = _Asked(
             request, on_outcome, scope.context or self._context, time.monotonic() + seconds
         )
@@ -126,6 +135,7 @@ class Scheduler:
             self._once_record_is_used(path, wire.Command(cancel=path))
 
     def mark(self, mark: wire.Mark) -> None:
+        _note_tracing(mark.trace)
         if mark.HasField("run"):
             self._once_record_is_used(mark.path, wire.Command(mark=mark))
         else:

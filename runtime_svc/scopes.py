@@ -25,14 +25,17 @@ class Scope:
     context: RunContext | None = None
     # Of a run that is no agent tool's: what tells it from the others of its agent.
     fingerprint: str = ""
+    # Whether it is in a run whose configuration keeps content out of traces.
+    hides_content: bool = False
     _counts: Counter[object] = field(default_factory=Counter)
     _taken: set[str] = field(default_factory=set)
 
     def child(
         self, path: str, *, is_callback: bool = False, is_workflow: bool = False, fingerprint: str = ""
     ) -> "Scope":
+        in_workflow = is_workflow or self.in_workflow
         return Scope(
-            path, is_callback, is_workflow, is_workflow or self.in_workflow, self.context, fingerprint
+            path, is_callback, is_workflow, in_workflow, self.context, fingerprint, self.hides_content
         )
 
     def path_of(self, name: str) -> str:

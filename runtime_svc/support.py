@@ -19,16 +19,18 @@ _STORED_ELSEWHERE = (
     "In a workflow, pass session=durable.session(), or the last result's to_input_list()."
 )
 _NO_SANDBOX = "A sandbox's state is not recorded. Use a plain agents.Agent, with function tools for its work."
+_NO_EXPORT = (
+    "The SDK's traces would carry the conversation out of the runtime. "
+    "Remove what turns it on, and set OTEL_EXPORTER_OTLP_ENDPOINT for the platform's own traces."
+)
 
 _ADVICE = {
     "previous_response_id": _STORED_ELSEWHERE,
     "auto_previous_response_id": _STORED_ELSEWHERE,
     "conversation_id": _STORED_ELSEWHERE,
     "sandbox": _NO_SANDBOX,
-    "tracing": (
-        "The SDK's traces would carry the conversation out of the runtime. "
-        "Remove what turns it on, and set OTEL_EXPORTER_OTLP_ENDPOINT for the platform's own traces."
-    ),
+    "tracing": _NO_EXPORT,
+    "set_trace_provider": _NO_EXPORT,
 }
 _RUN_OPTIONS = ("previous_response_id", "auto_previous_response_id", "conversation_id")
 

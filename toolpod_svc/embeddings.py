@@ -11,7 +11,7 @@ import openai
 from agentengine._internal.errors import SetupError, describe
 from agentengine._internal.manifest import Embeddings
 from agentengine._internal.memory_requests import Embedding
-from toolpod_svc.redaction import without_secrets
+from agentengine._internal.redaction import without_secrets
 
 log = logging.getLogger(__name__)
 

@@ -128,4 +128,6 @@ def _call_of(offer: ToolOffer, name: str, rules: Rules) -> messages.Call:
         trace=tracing.current().trace,
         max_json_depth=offer.max_json_depth,
         max_result_bytes=offer.max_result_bytes,
+        tracing_disabled=offer.tracing.disabled,
+        shows_span_data=offer.tracing.shows_data,
     )

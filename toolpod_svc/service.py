@@ -20,6 +20,7 @@ from agentengine._internal.backoff import Backoff
 from agentengine._internal.errors import SetupError, TurnError
 from agentengine._internal.manifest import load_manifest
 from agentengine._internal.process import outside_the_loop, until_terminated
+from agentengine._internal.redaction import MAX_MESSAGE_LENGTH, without_secrets
 from agentengine._internal.settings import ToolPodSettings
 from agentengine._internal.telemetry import logs, tracing
 from agentengine._internal.wire import toolpod_pb2 as wire
@@ -34,7 +35,6 @@ from toolpod_svc.memory import MemoryLink
 from toolpod_svc.model_calls import failure_response, stream_model_call
 from toolpod_svc.models import Models, UnknownModel
 from toolpod_svc.offers import Declined, Offers
-from toolpod_svc.redaction import MAX_MESSAGE_LENGTH, without_secrets
 from toolpod_svc.reporter import Reporter, Stream
 from toolpod_svc.result_budgets import Allowance
 from toolpod_svc.tool_calls import ToolCall

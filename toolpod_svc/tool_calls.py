@@ -10,12 +10,13 @@ from typing import Any
 import msgspec
 
 from agentengine._internal.errors import FailureCode, describe, over_limit
+from agentengine._internal.redaction import without_secrets
 from agentengine._internal.specs import Result
 from agentengine._internal.telemetry import tracing
+from agentengine._internal.telemetry.content import MAX_READ_BYTES
 from agentengine._internal.wire.common_pb2 import Heartbeat
 from agentengine._internal.wire.toolpod_pb2 import Claim, ToolOffer, ToolOutcome, ToolReport
 from toolpod_svc.outcomes import CallFailed, CallInterrupted, CallLost, CallResult, NoWorker, WorkerDied
-from toolpod_svc.redaction import without_secrets
 from toolpod_svc.reporter import Reporter
 from toolpod_svc.result_budgets import Allowance
 from toolpod_svc.running import Running
@@ -180,6 +181,9 @@ class ToolCall:
         given = len((result.value if result.is_parts else ended.output).encode())
         if not self.allowance.spend(given):
             return _too_large(self.offer.budget.error)
+        if self.offer.tracing.shows_result and len(ended.output) <= MAX_READ_BYTES:
+            # The engine has none of the pod's secrets, so it cannot look for them itself.
+            result.holds_secret = without_secrets(ended.output) != ended.output
         if ended.error_type:
             tracing.current().fail(ended.error_type)
         return ToolOutcome(

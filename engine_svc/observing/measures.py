@@ -7,8 +7,14 @@ from engine_svc.capacity import Capacity
 from engine_svc.store.database import Database
 from engine_svc.store.records import Activity, Execution, now
 
-# Whoever serves a model, it is called through one of OpenAI's APIs.
-PROVIDER = "openai"
+# The conventions' names for the providers that the price list knows by another.
+_PROVIDERS = {
+    "aws": "aws.bedrock",
+    "azure": "azure.ai.openai",
+    "google": "gcp.gen_ai",
+    "mistral": "mistral_ai",
+    "x-ai": "x_ai",
+}
 # The conventions' names for the parts of a call's usage.
 USAGE = ("input_tokens", "cache_read.input_tokens", "output_tokens", "reasoning.output_tokens")
 
@@ -92,7 +98,7 @@ def call_ended(app: str, call: Activity) -> None:
     if call.kind != "model":
         _tool_time.record(seconds, app, call.agent, tool_name(call), error_type(call))
         return
-    model, error = (app, "chat", PROVIDER, call.name), error_type(call)
+    model, error = (app, "chat", provider_of(call), call.name), error_type(call)
     usage = call.details.usage or (0, 0, 0, 0)
     _model_time.record(seconds, *model, error)
     _input_sizes.record(usage[0], *model, error)
@@ -101,6 +107,12 @@ def call_ended(app: str, call: Activity) -> None:
         if count > 0:
             modality = ("text",) if _MODALITY in total.labels else ()
             total.record(count, *model, *modality)
+
+
+def provider_of(model: Activity) -> str:
+    """A server that we do not know is called through one of OpenAI's APIs, which is all that can be said."""
+    provider = model.details.provider
+    return _PROVIDERS.get(provider, provider or "openai")
 
 
 def tool_name(call: Activity) -> str:

@@ -4,9 +4,14 @@ import contextlib
 from collections.abc import Awaitable, Callable, Iterator
 
 from agentengine._internal.executions import APPROVALS, DURABLE_WAITS, UNLISTED, WAITS
+from agentengine._internal.settings import EngineSettings
 from agentengine._internal.telemetry.tracing import Span
 from engine_svc.observing import measures, spans
-from engine_svc.store.records import Activity, Execution
+from engine_svc.observing.redaction import Redactor
+from engine_svc.observing.turn_trace import TurnTrace
+from engine_svc.policies.rules import Rules
+from engine_svc.store.database import Statement
+from engine_svc.store.records import Activity, WholeExecution
 from engine_svc.store.statuses import UNFINISHED
 from engine_svc.streams import HandedOver, StreamLost
 from engine_svc.transcript import Transcript
@@ -17,8 +22,9 @@ _WITHOUT_CALL = (*UNLISTED, *WAITS, *DURABLE_WAITS)
 
 
 class Observer:
-    def __init__(self, execution: Execution, transcript: Transcript) -> None:
-        self._execution = execution
+    def __init__(self, execution: WholeExecution, transcript: Transcript) -> None:
+        self._execution, self._transcript = execution, transcript
+        self._trace: TurnTrace | None = None
         self._activities = transcript.activities
         # By its event, since a pod may have recorded an outcome that no owner has seen yet.
         self._counted = {event.path for event in transcript.events if event.kind == "tool_result"}
@@ -36,8 +42,21 @@ class Observer:
                 self._show_answered_waits()
             await work()
 
-    def ended(self, status: str, error_code: str = "") -> None:
+    def begin_trace(self, rules: Rules | None, settings: EngineSettings) -> TurnTrace | None:
+        """Once the policies are known. Gives None unless the run's spans are exported."""
+        if self._run.is_recording:
+            redactor = Redactor(self._transcript, rules, settings)
+            self._trace = TurnTrace(self._execution, self._transcript, redactor, self._enclosing)
+        return self._trace
+
+    def end_app_spans(self, error_code: str = "") -> list[Statement]:
+        """End those that the code has left open. Gives what to write with the turn's ending."""
+        return list(self._trace.end_app_spans(str(error_code))) if self._trace else []
+
+    def ended(self, status: str, error_code: str = "", answer: str | None = None) -> None:
         """Once that is durable."""
+        if self._trace:
+            self._run.describe(self._trace.content_of_turn(error_code, answer))
         self._run.describe({"agentengine.status": status})
         if error_code:
             self._run.fail(str(error_code))
@@ -69,7 +88,7 @@ class Observer:
             raise
         finally:
             for path in list(self._agents):
-                spans.end_activity(self._agents.pop(path), self._activities[path], self._execution)
+                self._end(self._agents.pop(path), self._activities[path])
             if self._attempt is span:
                 span.end()
 
@@ -116,14 +135,19 @@ class Observer:
                     self._count_refused_calls(recorded)
             elif span:
                 span.fail("interrupted")
-                spans.end_activity(span, recorded or activity, self._execution)
+                self._end(span, recorded or activity)
 
     def _count(self, activity: Activity, span: Span | None = None) -> None:
         if activity.kind != "model":
             self._counted.add(activity.path)
         if activity.kind != "run":
             measures.call_ended(self._execution.app, activity)
-        spans.end_activity(span or self._start(activity), activity, self._execution)
+        self._end(span or self._start(activity), activity)
+
+    def _end(self, span: Span, activity: Activity) -> None:
+        if self._trace:
+            span.describe(self._trace.content_of(activity))
+        spans.end_activity(span, activity, self._execution)
 
     def _count_refused_calls(self, model: Activity) -> None:
         """Those that fail as the response is read, and so never get a task."""
@@ -132,7 +156,16 @@ class Observer:
                 self._count(self._activities[path])
 
     def _start(self, activity: Activity) -> Span:
-        return spans.of_activity(activity, self._agents.get(activity.scope, self._attempt))
+        return spans.of_activity(activity, self._app_span_of(activity) or self._enclosing(activity.scope)[1])
+
+    def _app_span_of(self, activity: Activity) -> Span | None:
+        return self._trace.app_span_of(activity) if self._trace else None
+
+    def _enclosing(self, scope: str) -> tuple[str, Span]:
+        """The innermost run or agent tool around a scope, with its path, or else the attempt."""
+        while scope and scope not in self._agents:
+            scope = scope.rpartition("/")[0]
+        return scope, self._agents.get(scope, self._attempt)
 
     def _show_answered_waits(self) -> None:
         """Those whose answers nothing has acted on yet, which are why this run began."""
@@ -144,4 +177,5 @@ class Observer:
 
     def _show_wait(self, wait: Activity) -> None:
         if wait.ended_at:
-            spans.end_activity(spans.of_activity(wait, self._run, wait.started_at), wait, self._execution)
+            span = spans.of_activity(wait, self._app_span_of(wait) or self._run, wait.started_at)
+            spans.end_activity(span, wait, self._execution)

@@ -3,10 +3,12 @@
 from collections.abc import Iterable
 from contextvars import ContextVar
 
+from agentengine._internal import money
 from agentengine._internal.executions import DURABLE_WAITS, WAITS
+from agentengine._internal.telemetry import content
 from agentengine._internal.telemetry.tracing import Attributes, Span, from_headers
 from engine_svc.observing import measures
-from engine_svc.store.records import Activity, Execution
+from engine_svc.store.records import Activity, Detail, Execution
 
 # The trace of the request that is being served. A run inherits both from the request that begins it.
 _caller = ContextVar("caller", default="")
@@ -27,7 +29,7 @@ def note_caller(headers: Iterable[tuple[str, str | bytes]]) -> None:
 
 def begin_turn(execution_id: str) -> str:
     """The trace to store with a new execution: its caller's, or else that of its own first run."""
-    span = Span("", execution_id, _caller.get())
+    span = Span("invoke_workflow", execution_id, _caller.get())
     _first_run.set(span)
     return _caller.get() or span.trace
 
@@ -36,9 +38,17 @@ def of_run(execution: Execution) -> Span:
     span = _first_run.get()
     if span is None or (span.execution_id, 1) != (execution.id, execution.epoch):
         # Whoever resumes or retries a turn has a trace of their own.
-        span = Span("", execution.id, execution.trace, link=_caller.get())
+        span = Span("invoke_workflow", execution.id, execution.trace, link=_caller.get())
     span.describe_agent(execution.app, execution.session_id, "invoke_workflow")
+    if span.is_recording:
+        span.describe({**owner_of(execution), "openinference.span.kind": "CHAIN"})
     return span
+
+
+def owner_of(execution: Execution) -> Attributes:
+    """The session and the user. A user's id may be an address or a name, so it counts as content."""
+    user = {"user.id": execution.user_id} if execution.user_id and content.is_captured() else {}
+    return {"gen_ai.conversation.id": execution.session_id, "session.id": execution.session_id, **user}
 
 
 def of_activity(activity: Activity, parent: Span, started_at: int | None = None) -> Span:
@@ -58,7 +68,7 @@ def end_activity(span: Span, activity: Activity, execution: Execution, *, replay
     name, attributes = _conventional(activity)
     common: Attributes = {
         "gen_ai.agent.name": activity.agent,
-        "gen_ai.conversation.id": execution.session_id,
+        **owner_of(execution),
         "agentengine.activity.kind": activity.kind,
         "agentengine.activity.path": activity.path,
         "agentengine.activity.tries": activity.tries,
@@ -68,12 +78,26 @@ def end_activity(span: Span, activity: Activity, execution: Execution, *, replay
     span.describe({**common, **attributes}, name)
     # Backends add up tokens and errors, so only the span of the real call has them.
     if not replayed:
-        if usage := activity.details.usage:
-            counts = zip(measures.USAGE, usage, strict=True)
-            span.describe({f"gen_ai.usage.{name}": count for name, count in counts})
+        if activity.kind == "model":
+            span.describe(_of_response(activity.details))
         if error := measures.error_type(activity):
             span.fail(error)
     span.end(activity.ended_at if activity.kind in _WAITS else None)
+
+
+def _of_response(detail: Detail) -> Attributes:
+    counts = zip(measures.USAGE, detail.usage or (), strict=False)
+    attributes: dict[str, str | int | float] = {f"gen_ai.usage.{name}": count for name, count in counts}
+    known: Attributes = {
+        "gen_ai.response.id": detail.response_id,
+        "gen_ai.response.model": detail.response_model,
+        "gen_ai.usage.cache_creation.input_tokens": detail.cache_write_tokens,
+    }
+    attributes |= {name: value for name, value in known.items() if value}
+    if detail.cost is not None:
+        # The GenAI conventions have no name for it. These are Langfuse's and OpenInference's.
+        attributes |= dict.fromkeys(("gen_ai.usage.cost", "llm.cost.total"), money.dollars(detail.cost))
+    return attributes
 
 
 def _conventional(activity: Activity) -> tuple[str, Attributes]:
@@ -84,7 +108,7 @@ def _conventional(activity: Activity) -> tuple[str, Attributes]:
     if activity.kind == "model":
         return f"chat {activity.name}", {
             "gen_ai.operation.name": "chat",
-            "gen_ai.provider.name": measures.PROVIDER,
+            "gen_ai.provider.name": measures.provider_of(activity),
             "gen_ai.request.model": activity.name,
         }
     tool = measures.tool_name(activity)

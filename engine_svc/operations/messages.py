@@ -101,7 +101,7 @@ class UncommittedTurn:
     def shown_results(self) -> list[str]:
         """The paths of the calls whose outputs `messages` needs."""
         calls = (call for calls in self._calls.values() for call in calls)
-        return [call.path for call in calls if views.may_show_result(call, self._activities)]
+        return [call.path for call in calls if call_states.may_show_result(call, self._activities)]
 
     def messages(self, outputs: Mapping[str, bytes]) -> list[api.Message]:
         execution = self._execution

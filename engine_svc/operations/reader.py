@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from agentengine._internal import items
 from agentengine.v1 import agent_service_pb2 as api
+from engine_svc import call_states
 from engine_svc.checks import invalid
 from engine_svc.operations import views
 from engine_svc.operations.paging import Count, decode_token, encode_token
@@ -160,7 +161,7 @@ def shows_output(call: Activity, transcript: Transcript) -> bool:
     """A result may repeat the arguments in `redact_fields`. One that a guardrail has passed since its event
     stays out too, so that the stream is the same whenever it is read."""
     detail = call.details
-    return not (detail.redact_fields or detail.withheld) and views.may_show_result(
+    return not (detail.redact_fields or detail.withheld) and call_states.may_show_result(
         call, transcript.activities
     )
 

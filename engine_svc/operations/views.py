@@ -1,6 +1,5 @@
 """Stored records as the public API shows them."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -16,7 +15,6 @@ from engine_svc.store.answer_log import Answer
 from engine_svc.store.database import Database
 from engine_svc.store.mapping import find
 from engine_svc.store.records import Activity, Detail, Execution, Session, digest, now
-from engine_svc.store.statuses import OUTCOMES
 
 # So that a client with gRPC's default limits can always read why a turn failed.
 _COMPLETED_CALLS_BYTES = 1024 * 1024
@@ -191,26 +189,6 @@ def status_of(activity: Activity, record: Execution) -> str:
     if activity.status == "running" and activity.kind in ("agent", "run", "workflow"):
         return "failed" if record.status == "error" else "cancelled"
     return activity.status
-
-
-def may_show_result(call: Activity, activities: Mapping[str, Activity]) -> bool:
-    """Not if a guardrail has yet to pass it. It may be the answer of an agent that has output guardrails."""
-    detail = call.details
-    if call.status not in OUTCOMES or call.error_code or detail.guarded or detail.hidden or detail.hosted:
-        return False
-    models = [_model_that_made(call, activities)]
-    if call.kind == "agent":
-        # Its run's text is withheld if the agent tool itself has output guardrails.
-        models.append(activities.get(f"{call.path}/model:0"))
-    return not any(model and model.details.withheld for model in models)
-
-
-def _model_that_made(call: Activity, activities: Mapping[str, Activity]) -> Activity | None:
-    if call.kind == "tool":
-        return activities.get(call.parent_path)
-    models = (each for each in activities.values() if each.kind == "model" and each.scope == call.scope)
-    earlier = (each for each in models if each.position < call.position)
-    return max(earlier, key=lambda each: each.position, default=None)
 
 
 def session(record: Session, message_preview: str = "") -> api.Session:

@@ -151,7 +151,12 @@ class Attempt:
                 self._open.pop(command.cancel, None)
                 self._in_flight.withdraw(command.cancel)
                 self._waits.withdraw(command.cancel)
+            case "mark" if command.mark.HasField("span"):
+                if trace := self._context.trace:
+                    self._journal.write_behind(*trace.on_app_span(command.mark, self._journal.next_position))
             case "mark":
+                if trace := self._context.trace:
+                    trace.note_mark(command.mark)
                 # Shielded, so that a mark which has been read is recorded even if the attempt ends.
                 marking = asyncio.create_task(marks.apply(self._context, command.mark))
                 # Once the attempt has ended, as by a cancel, nobody else reads the task's exception.
@@ -168,12 +173,16 @@ class Attempt:
             guarded=request.guarded,
             in_workflow=request.in_workflow or request.kind in DURABLE_WAITS,
         )
+        if trace := self._context.trace:
+            trace.note_request(request)
         activity, advance = await self._activity_for(request, detail, accepted)
         raise_if_fatal(activity)
         if activity.sequence:
             self._send(activity)
             return
         check_turn_size(self._journal, self._context.settings)
+        if trace and request.kind == "model":
+            trace.note_model_input(request, self._journal.turns, self._inputs[request.scope])
         self._open[activity.path] = None
         self._in_flight.withdrawn.discard(activity.path)
         self._journal.awaited[activity.path] = self._send

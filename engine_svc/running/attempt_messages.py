@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from agentengine._internal.executions import DURABLE_WAITS, POD_CALLS, TOOL_CALLS
 from agentengine._internal.telemetry import tracing
 from agentengine._internal.wire import runtime_pb2 as wire
+from engine_svc.observing.app_spans import is_row_of_span
 from engine_svc.running import waits
 from engine_svc.running.context import ExecutionContext
 from engine_svc.running.journal import Journal
@@ -44,6 +45,8 @@ async def start(context: ExecutionContext, unrecorded: Iterable[Activity]) -> wi
         max_agent_depth=settings.max_agent_depth,
         max_context_bytes=settings.max_tool_bytes,
         trace=tracing.current().trace,
+        is_traced=context.trace is not None,
+        traces_content=context.trace is not None and context.trace.has_content,
     )
 
 
@@ -51,7 +54,7 @@ def _was_scheduled(activity: Activity) -> bool:
     if activity.kind in TOOL_CALLS:
         # A call is in the journal from when the model makes it.
         return bool(activity.sequence or activity.details.after is not None)
-    return activity.kind in _SCHEDULED
+    return activity.kind in _SCHEDULED and not is_row_of_span(activity)
 
 
 def _recorded(activity: Activity) -> wire.Recorded:

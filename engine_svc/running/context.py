@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from agentengine._internal.settings import EngineSettings
 from agentengine._internal.wire.runtime_pb2 import ModelRequest
+from engine_svc.observing.turn_trace import TurnTrace
 from engine_svc.policies.enforcer import Enforcer
 from engine_svc.running.in_flight import InFlight
 from engine_svc.running.journal import Journal
@@ -35,6 +36,8 @@ class ExecutionContext:
     # JSON: the `FailedTurn`s that came just before this one, or nothing.
     failed_turns: bytes = b""
     mail: Mail = field(default_factory=Mail)
+    # None unless the turn's spans are exported.
+    trace: TurnTrace | None = None
 
 
 @dataclass(frozen=True)

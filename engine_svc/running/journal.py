@@ -234,14 +234,15 @@ class Journal:
         return fence, self._last_write
 
     def begin_model_call(self, model: Activity, tries: Sequence[Activity]) -> None:
-        """Show the call as running, and add these tries of it. Neither counts as progress after a takeover.
-
-        The call does not wait for this write. If it fails, so does the owner's next one.
-        """
+        """Show the call as running, and add these tries of it. Neither is progress after a takeover."""
         self.transcript.unfinished[model.path] = model
         self.activities |= {each.path: each for each in tries}
-        _, written = self._write(changes.begin_model_call(model), *(each.insert() for each in tries))
-        written.add_done_callback(asyncio.Future.exception)
+        self.write_behind(changes.begin_model_call(model), *(each.insert() for each in tries))
+
+    def write_behind(self, *statements: Statement) -> None:
+        """Begin a write that nothing waits for. If it fails, so does the owner's next one."""
+        if statements:
+            self._write(*statements)[1].add_done_callback(asyncio.Future.exception)
 
     async def deliver(self, activity: Activity) -> Activity:
         """Give the attempt an outcome that is recorded already, if it awaits it and the turn can go on."""

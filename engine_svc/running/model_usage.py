@@ -9,6 +9,7 @@ from engine_svc.store.records import Detail
 def count(context: ExecutionContext, model: str, spent: ModelOutput, detail: Detail, answered: bool) -> None:
     """A try that was not `answered` counts only if the provider reported tokens for it."""
     detail.provider, detail.response_model = spent.provider, spent.response_model
+    detail.response_id = spent.response_id
     tokens = spent.input_tokens, spent.cached_tokens, spent.output_tokens, spent.reasoning_tokens
     if not (answered or any(tokens)):
         return

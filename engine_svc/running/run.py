@@ -128,8 +128,9 @@ class Run:
     async def _ending(self, journal: Journal) -> Ending:
         policies = await Enforcer.open(self._db, self.execution, journal.activities.values(), self._settings)
         failed_turns = await read_failed_turns(self._db, self.execution, journal.turns)
+        trace = self._observer.begin_trace(policies.rules if policies else None, self._settings)
         context = ExecutionContext(
-            journal, self._in_flight, self._settings, policies, failed_turns, self.mail
+            journal, self._in_flight, self._settings, policies, failed_turns, self.mail, trace
         )
         tools = ToolCalls(context, self._pods)
         dispatch = Dispatch(ModelCalls(context, self._pods).execute, tools.execute, self._pods.expect_a_call)
@@ -170,10 +171,10 @@ class Run:
             completed = changes.transition(
                 self.execution, "completed", has_items=int(has_items), **_response(ending)
             )
-            await journal.record(
-                *completed, *changes.append_turn(self.execution.app, self._turn(journal, ending))
-            )
+            appended = changes.append_turn(self.execution.app, self._turn(journal, ending))
+            await journal.record(*self._observer.end_app_spans(), *completed, *appended)
             self.completed = changes.after(self.execution, completed[0])
+            self._observer.ended("completed", answer=ending.answer)
         else:
             suspended = changes.transition(
                 self.execution,
@@ -183,7 +184,7 @@ class Run:
                 seen=ending.received,
             )
             await journal.record(*suspended, new=ending.waits)
-        self._observer.ended("completed" if isinstance(ending, Commit) else "suspended")
+            self._observer.ended("suspended")
 
     def _turn(self, journal: Journal, commit: Commit) -> Turn:
         size, limit = journal.session.size + len(commit.items), self._settings.max_conversation_bytes
@@ -214,7 +215,8 @@ class Run:
         self.is_ending, self.execution.takeovers = True, 0
         log.info("Execution %s failed with %s", self.execution.id, error.code)
         await journal.record(
-            *changes.transition(self.execution, "error", error_code=error.code, error=str(error))
+            *self._observer.end_app_spans(error.code),
+            *changes.transition(self.execution, "error", error_code=error.code, error=str(error)),
         )
         self.reason = error.reason
         self._observer.ended("error", error.code)

@@ -36,6 +36,7 @@ class ToolCalls:
 
     def __init__(self, context: ExecutionContext, pods: Pods) -> None:
         self._context, self._pods = context, pods
+        self._trace = context.trace
         self._journal, self._in_flight = context.journal, context.in_flight
         self._settings, self._policies = context.settings, context.policies
         self._results = ResultBudgets(context.journal, context.settings)
@@ -176,6 +177,7 @@ class ToolCalls:
             budget=self._results.budget_for(call),
             max_json_depth=self._settings.max_json_depth,
             trace=tracing.current().trace,
+            tracing=self._trace.options_for_pod(call) if self._trace else None,
         )
 
     async def _follow(self, call: Activity) -> Activity:

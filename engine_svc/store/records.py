@@ -309,6 +309,8 @@ class Detail(Struct, omit_defaults=True):
     # Who serves the model, such as `openai` or `aws`, and the model that answered. Empty if unknown.
     provider: str = ""
     response_model: str = ""
+    # The provider's id for the response.
+    response_id: str = ""
     # JSON: the usage as the provider gave it, if the settings ask for that.
     raw_usage: str = ""
     # The lengths of its text's deltas, if the code reads it as a stream.

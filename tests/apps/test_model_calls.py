@@ -147,14 +147,14 @@ def test_effort_and_verbosity_come_from_what_the_agent_chose_and_then_the_regist
     assert (body["reasoning"]["effort"], body["text"]["verbosity"]) == expected
 
 
-def test_the_sdks_tracing_is_off_in_the_runtime_and_the_pod(stack):
+def test_the_sdks_tracing_is_off_while_the_app_is_built_and_on_in_a_tool(stack):
     def telling(kit):
         import agents
 
         return agent(kit, instructions=agents.trace("probe").trace_id, tools=kit.tools())
 
     stack.deploy(telling)
-    assert run_call(stack, evaluate("agents.trace('probe').trace_id"))[0] == "no-op"
+    assert run_call(stack, evaluate("agents.trace('probe').trace_id"))[0].startswith("trace_")
     assert stack.requests[0].body["instructions"] == "no-op"
 
 

@@ -5,7 +5,9 @@ import sys
 import agents
 import pytest
 from agents import ModelSettings
+from agents.tracing.provider import DefaultTraceProvider
 
+from agent_engine_sdk_openai_agents import _tracing
 from agentengine._internal.errors import SetupError
 from agentengine_testing import Call
 from tests.apps.graphs import agent, changed
@@ -37,12 +39,17 @@ def test_a_refusal_names_the_object_the_cause_and_the_fix(stack, validate, graph
     assert fix in error.removeprefix(owner).partition(cause)[2]
 
 
-def test_native_tracing_is_refused(stack, validate):
+def test_a_trace_provider_of_the_apps_own_is_refused(stack, validate):
+    def replacing(kit):
+        agents.set_trace_provider(DefaultTraceProvider())
+        return agent(kit)
+
     try:
-        error = refusal(stack, validate, lambda kit: agents.set_tracing_disabled(False) or agent(kit))
-        assert error.startswith("The app: tracing is not supported")
+        error = refusal(stack, validate, replacing)
+        assert error.startswith("The app: set_trace_provider is not supported")
     finally:
-        stack.deploy(lambda kit: agents.set_tracing_disabled(True) or agent(kit))
+        _tracing.install()
+        stack.deploy(lambda kit: _tracing.install() or agent(kit))
         stack.script("done")
         assert answer(stack.invoke()) == "done"
 

@@ -11,6 +11,7 @@ import yaml
 
 from agentengine._internal.errors import SetupError
 from agentengine._internal.settings import EngineSettings, RuntimeSettings, ToolPodSettings
+from agentengine._internal.telemetry.content import CONTENT_VARIABLE
 from tests.cli.commands import REPOSITORY, run, the_error
 from tests.k8s.images import OnThisMachine
 from tests.k8s.kubelet import Pod
@@ -60,6 +61,13 @@ def test_each_service_has_its_own_objects_time_to_drain_and_room(everything, nam
     flags = {each.removeprefix("AGENTENGINE_").lower() for each in given if each.startswith("AGENTENGINE_")}
     assert flags <= set(settings.__dataclass_fields__)
     assert given["OTEL_EXPORTER_OTLP_ENDPOINT"] == COLLECTOR
+
+
+def test_a_component_switches_content_in_traces_on(tmp_path):
+    deployment = engine(tmp_path, "collector", "trace-content").of_kind("Deployment")["agentengine"]
+    env = deployment["spec"]["template"]["spec"]["containers"][0]["env"]
+    given = {each["name"]: each.get("value") for each in env}
+    assert (given[CONTENT_VARIABLE], given["OTEL_EXPORTER_OTLP_ENDPOINT"]) == ("true", COLLECTOR)
 
 
 def test_the_services_find_each_other_before_they_are_ready(everything):

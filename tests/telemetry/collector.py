@@ -98,6 +98,8 @@ class Collector:
     def __init__(self):
         self.requests = []
         self.headers = []
+        # The path of each request over HTTP.
+        self.paths = []
         # While this is clear, requests are left unanswered.
         self.answering = threading.Event()
         self.answering.set()
@@ -105,12 +107,13 @@ class Collector:
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
+                collector.paths.append(self.path)
                 kinds = {
-                    "/v1/traces": traces.ExportTraceServiceRequest,
-                    "/v1/metrics": metrics.ExportMetricsServiceRequest,
+                    "traces": traces.ExportTraceServiceRequest,
+                    "metrics": metrics.ExportMetricsServiceRequest,
                 }
                 body = self.rfile.read(int(self.headers["Content-Length"]))
-                collector._take(kinds[self.path].FromString(body), self.headers.items())
+                collector._take(kinds[self.path.rpartition("/v1/")[2]].FromString(body), self.headers.items())
                 self.send_response(200)
                 self.send_header("Content-Length", "0")
                 self.end_headers()
@@ -179,13 +182,23 @@ class Collector:
         assert len(ids) <= 1, "the turn is in several traces"
         return [span for span in spans if span.trace_id in ids]
 
+    def of_ended_turn(self, execution_id, *names, runs=1):
+        """The trace, once all of the engine's spans have come, and one of each of these names."""
+
+        def arrived():
+            spans = self.trace_of(execution_id)
+            has_runs = len(named(spans, "invoke_workflow shop")) >= runs
+            return has_runs and all(named(spans, name) for name in names) and spans
+
+        return until(arrived, timeout=20)
+
     def expect(self, execution_id, expected):
         """Wait for the trace to have this outline, and give its spans."""
         lines = [line.removeprefix(" " * 8) for line in expected.strip("\n").rstrip().splitlines()]
         try:
             until(lambda: outline(self.trace_of(execution_id)) == lines, timeout=20)
         finally:
-            assert "\n".join(outline(self.trace_of(execution_id))) == "\n".join(lines)
+            assert (found := outline(self.trace_of(execution_id))) == lines, "\n".join(["", *found])
         return self.trace_of(execution_id)
 
     def metrics(self):

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.policies.rules import put
 from tests.telemetry.collector import Collector
 
 APP = {"entrypoint": "tests.telemetry.app:app"}
@@ -18,3 +19,26 @@ def traced(collector, shared_stack):
     return shared_stack(
         manifest=APP, env=env + "OTEL_METRIC_EXPORT_INTERVAL=500\n", lease_seconds=2, stuck_seconds=3
     )
+
+
+@pytest.fixture
+def workflows(collector, shared_stack, request):
+    """Services on tests/telemetry/workflows.py. They export over gRPC, with the test file's `ENV`."""
+    env = {
+        "OTEL_EXPORTER_OTLP_ENDPOINT": collector.grpc_url,
+        "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc",
+        "OTEL_BSP_SCHEDULE_DELAY": 20,
+        "SDK_EXPORT_URL": f"{collector.http_url}/sdk",
+        "SHOP_PASSWORD": "open-sesame-42",
+        **request.module.ENV,
+    }
+    manifest = {
+        "name": "shop",
+        "entrypoint": "tests.telemetry.workflows:main",
+        "runtime_env": ["SDK_EXPORT_URL"],
+        "tools": {"transfer": {"redact_fields": ["iban"]}},
+        "durability": {"reasoning": "keep"},
+    }
+    stack = shared_stack(manifest=manifest, env="".join(f"{name}={value}\n" for name, value in env.items()))
+    yield stack
+    put(stack)

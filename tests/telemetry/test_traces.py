@@ -45,11 +45,15 @@ def test_a_turn_is_one_trace_across_the_three_services(traced, collector):
         "invoke_workflow",
         "shop",
     )
-    assert named(spans, "chat scripted")[0].attributes == {
+    chat = named(spans, "chat scripted")[0].attributes
+    assert chat.pop("gen_ai.response.id").startswith("resp_")
+    assert chat == {
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": "openai",
         "gen_ai.request.model": "scripted",
+        "gen_ai.response.model": "scripted",
         "gen_ai.agent.name": "desk",
+        "session.id": turn["session_id"],
         "gen_ai.conversation.id": turn["session_id"],
         "gen_ai.usage.input_tokens": 70,
         "gen_ai.usage.cache_read.input_tokens": 30,

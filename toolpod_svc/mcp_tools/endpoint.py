@@ -11,9 +11,9 @@ import httpx2
 from mcp import StdioServerParameters
 
 from agentengine._internal.manifest import MCP_VARIABLE, McpServer
+from agentengine._internal.redaction import MAX_MESSAGE_LENGTH, SECRET_NAME, SHORTEST_SECRET, replaced
 from toolpod_svc.mcp_tools.stdio import supervised
 from toolpod_svc.outcomes import CallFailed
-from toolpod_svc.redaction import MAX_MESSAGE_LENGTH, SECRET_NAME, SHORTEST_SECRET, replaced
 
 _HIDDEN = "[hidden]"
 # A shorter credential may be an ordinary word of a result.

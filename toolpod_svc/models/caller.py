@@ -13,6 +13,7 @@ from agents import Model, ModelSettings, OpenAIChatCompletionsModel
 from agentengine._internal import items
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.items import Item
+from agentengine._internal.redaction import MAX_MESSAGE_LENGTH, without_secrets
 from agentengine._internal.specs import ModelSpec, Raised
 from agentengine._internal.wire.toolpod_pb2 import FailedTry, ModelOutput, RunModelRequest
 from toolpod_svc.models import call_ids, container_files, failures, output, reasoning, sdk_private
@@ -26,7 +27,6 @@ from toolpod_svc.models.request import Call, ModelRequest, Send, fixed_part
 from toolpod_svc.models.retries import RetryBudget
 from toolpod_svc.models.settings import fields_to_add, request_settings, with_fields, with_hosted_limit
 from toolpod_svc.models.sources import ModelSource
-from toolpod_svc.redaction import MAX_MESSAGE_LENGTH, without_secrets
 
 log = logging.getLogger(__name__)
 

@@ -30,6 +30,7 @@ class ChatReader:
         """Never the last event, because usage may follow the finish reason."""
         if chunk.get("error") or chunk.get("object") == "error":
             raise from_error_body(chunk)
+        self._progress.note_response_id(chunk.get("id"))
         self._progress.billing.note(chunk.get("model"), chunk.get("service_tier"))
         if usage := chunk.get("usage"):
             self.usage = usage

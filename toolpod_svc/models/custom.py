@@ -119,6 +119,7 @@ def _read_whole(response: ModelResponse, progress: Progress) -> list[Item]:
         "output_tokens": usage.output_tokens,
         "output_tokens_details": dict(usage.output_tokens_details),
     }
+    progress.note_response_id(response.response_id)
     reader = ResponsesReader(progress)
     reader.feed(
         {"type": "response.completed", "response": {"output": response.to_input_items(), "usage": counts}}
@@ -140,6 +141,7 @@ async def _convert_chat(progress: Progress, convert: sdk_private.Convert, chunks
             # The SDK tells the usage only of a response that completes.
             if usage := getattr(chunk, "usage", None):
                 progress.count(usage.model_dump(warnings=False), "prompt_tokens", "completion_tokens")
+            progress.note_response_id(getattr(chunk, "id", None))
             progress.billing.note(getattr(chunk, "model", None), getattr(chunk, "service_tier", None))
             for choice in chunk.choices or ():
                 if choice.index:

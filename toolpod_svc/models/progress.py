@@ -6,6 +6,8 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Protocol
 
+from agents.models.fake_id import FAKE_RESPONSES_ID
+
 from agentengine._internal.errors import FailureCode, TurnError, over_limit
 from agentengine._internal.wire.toolpod_pb2 import FailedTry, ModelOutput
 from toolpod_svc.models.failures import ProviderError, TimedOut
@@ -85,6 +87,11 @@ class Progress:
                 raise TimedOut(timeout) from None
             reason = f"The provider was silent for {self._silence_seconds:g} s, which is the limit."
             raise ProviderError(reason, interrupted=True) from None
+
+    def note_response_id(self, given: object) -> None:
+        """The first stands. The SDK's models give a stand-in where the provider's id is lost."""
+        if isinstance(given, str) and given != FAKE_RESPONSES_ID and given.isprintable():
+            self.spent.response_id = self.spent.response_id or given[:256]
 
     def count(self, usage: Json | None, input_key: str, output_key: str) -> None:
         """Take the provider's counts of tokens. The two APIs have different keys for them."""

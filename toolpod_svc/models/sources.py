@@ -14,8 +14,8 @@ from agent_engine_sdk_openai_agents._building import host
 from agent_engine_sdk_openai_agents._loader import Graph
 from agent_engine_sdk_openai_agents._sdk_internals import OPENAI_MODELS
 from agentengine._internal.errors import FailureCode, TurnError, describe
+from agentengine._internal.redaction import MAX_MESSAGE_LENGTH, without_secrets
 from agentengine._internal.specs import POD_SETTINGS
-from toolpod_svc.redaction import MAX_MESSAGE_LENGTH, without_secrets
 
 # A name with one of these prefixes goes to that library.
 _LIBRARIES = ("litellm/", "any-llm/")

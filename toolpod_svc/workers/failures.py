@@ -8,9 +8,9 @@ from pathlib import Path
 
 import msgspec
 
+from agentengine._internal.redaction import MAX_MESSAGE_LENGTH, replaced, without_secrets
 from agentengine._internal.specs import Raised, Result
 from toolpod_svc.outcomes import CallResult
-from toolpod_svc.redaction import MAX_MESSAGE_LENGTH, replaced, without_secrets
 from toolpod_svc.workers import messages
 
 log = logging.getLogger(__name__)

@@ -20,12 +20,13 @@ from agentengine._internal.durable_host import durable_host
 from agentengine._internal.errors import FailureCode, SetupError
 from agentengine._internal.manifest import load_manifest
 from agentengine._internal.memory_requests import Answer, Operation
+from agentengine._internal.redaction import without_secrets
 from agentengine._internal.telemetry import collector, logs, tracing
 from toolpod_svc.memory import refusal
 from toolpod_svc.outcomes import CallResult
-from toolpod_svc.redaction import without_secrets
 from toolpod_svc.targets import McpTarget, catalog_of, find_target
 from toolpod_svc.workers import messages
+from toolpod_svc.workers.app_spans import CallSpans
 from toolpod_svc.workers.durable import CallHost, warn_of_runs_in_tools
 from toolpod_svc.workers.functions import FunctionCall
 from toolpod_svc.workers.invocations import invocation_of
@@ -183,6 +184,7 @@ class Worker:
         context.run(current_request.set, call.request)
         context.run(durable_host.set, call_host)
         context.run(_continue_trace, call)
+        context.run(CallSpans(call).enter)
         self._pod.send(messages.Started(call_id))
         self._calls[call_id] = FunctionCall(invocation, context, self._loops, end)
         self._calls[call_id].start()
@@ -216,8 +218,6 @@ def serve(incoming: int, outgoing: int) -> None:
     logs.configure("toolpod", load.log_format)
     # Ctrl-C reaches the whole process group, and the pod reports it.
     with collector.exporting("toolpod"), contextlib.suppress(KeyboardInterrupt):
-        # Only the app's own spans start here. The pod records the span of each call.
-        tracing.recorder = None
         asyncio.set_event_loop(asyncio.new_event_loop())
         host.memory = pod.use_memory
         try:

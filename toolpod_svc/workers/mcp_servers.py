@@ -31,12 +31,12 @@ from agent_engine_sdk_openai_agents import _mcp_servers, _sdk_internals
 from agent_engine_sdk_openai_agents._catalog import Catalog
 from agent_engine_sdk_openai_agents._loader import LoadedApp
 from agent_engine_sdk_openai_agents._request import current_request
+from agentengine._internal.redaction import SHORTEST_SECRET
 from agentengine._internal.specs import McpListing
 from toolpod_svc.mcp_tools.calling import IDEMPOTENCY_KEY
 from toolpod_svc.mcp_tools.sessions import Session, Sessions
 from toolpod_svc.mcp_tools.stdio import supervised
 from toolpod_svc.outcomes import CallResult
-from toolpod_svc.redaction import SHORTEST_SECRET
 from toolpod_svc.targets import McpTarget
 from toolpod_svc.workers import messages
 from toolpod_svc.workers.failures import Failures, chain_of

@@ -50,6 +50,9 @@ class Call(msgspec.Struct):
     trace: str
     max_json_depth: int
     max_result_bytes: int
+    # Whether the SDK's tracing is disabled for the call, and whether its custom spans may have their data.
+    tracing_disabled: bool = False
+    shows_span_data: bool = False
 
 
 class Run(_Message):

@@ -14,8 +14,8 @@ from agents import RunContextWrapper
 from agent_engine_sdk_openai_agents import _run_context
 from agentengine._internal import json_changes
 from agentengine._internal.errors import FailureCode, TurnError, describe
+from agentengine._internal.redaction import without_secrets
 from agentengine._internal.specs import Result
-from toolpod_svc.redaction import without_secrets
 
 Path = tuple[str, ...]
 

@@ -8,7 +8,8 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from opentelemetry import context, trace
@@ -16,17 +17,48 @@ from opentelemetry.metrics import Meter, Observation
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
+from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from agentengine._internal.telemetry import metrics, tracing
+from agentengine._internal.telemetry import content, metrics, tracing
 
 log = logging.getLogger(__name__)
 
 _SCOPE = "agentengine"
 _FLUSH_SECONDS = 3
 _W3C = TraceContextTextMapPropagator()
+# A collector refuses a gRPC message over 4 MiB by default, and a batch of spans with content can be larger.
+_REQUEST_BYTES = 1024 * 1024
+
+_chosen_id = ContextVar("chosen_id", default="")
+
+
+class _Ids(RandomIdGenerator):
+    def generate_span_id(self) -> int:
+        return int(chosen, 16) if (chosen := _chosen_id.get()) else super().generate_span_id()
+
+
+class _SplittingExporter(SpanExporter):
+    """Sends a batch in as many requests as its attributes need. After a failure it gives up the rest."""
+
+    def __init__(self, exporter: SpanExporter) -> None:
+        self._exporter = exporter
+
+    def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
+        first = size = 0
+        for end, span in enumerate(spans, 1):
+            values = (span.attributes or {}).values()
+            size += sum(len(each.encode(errors="replace")) for each in values if isinstance(each, str))
+            if size >= _REQUEST_BYTES or end == len(spans):
+                if self._exporter.export(spans[first:end]) != SpanExportResult.SUCCESS:
+                    return SpanExportResult.FAILURE
+                first, size = end, 0
+        return SpanExportResult.SUCCESS
+
+    def shutdown(self) -> None:
+        self._exporter.shutdown()
 
 
 class _Provider(TracerProvider):
@@ -57,14 +89,17 @@ class Recorder:
     def __init__(self, tracer: trace.Tracer) -> None:
         self._tracer = tracer
 
-    def start(self, name: str, parent: str, kind: str, started_at: int | None, link: str) -> Recording:
+    def start(
+        self, name: str, parent: str, kind: str, started_at: int | None, link: str, span_id: str
+    ) -> Recording:
         links = [trace.Link(trace.get_current_span(_context_of(link)).get_span_context())] if link else []
         start_time = started_at and started_at * 1000
-        return Recording(
-            self._tracer.start_span(
-                name, _context_of(parent), trace.SpanKind[kind], links=links, start_time=start_time
-            )
+        token = _chosen_id.set(span_id)
+        span = self._tracer.start_span(
+            name, _context_of(parent), trace.SpanKind[kind], links=links, start_time=start_time
         )
+        _chosen_id.reset(token)
+        return Recording(span)
 
 
 def _context_of(place: str) -> context.Context:
@@ -81,8 +116,11 @@ def sending(role: str, spans_by: str | None, metrics_by: str | None) -> Iterator
     resource = Resource.create(ours).merge(OTELResourceDetector().detect())
     shutdowns: list[Callable[[], object]] = []
     if spans_by:
-        spans = _Provider(resource=resource, shutdown_on_exit=False)
-        spans.add_span_processor(BatchSpanProcessor(_exporters(spans_by, "trace").OTLPSpanExporter()))
+        if content.is_captured() and role == "engine":
+            log.info("Spans have message content and user ids, as %s asks", content.CONTENT_VARIABLE)
+        spans = _Provider(resource=resource, shutdown_on_exit=False, id_generator=_Ids())
+        exporter = _SplittingExporter(_exporters(spans_by, "trace").OTLPSpanExporter())
+        spans.add_span_processor(BatchSpanProcessor(exporter))
         # So that the app's own spans go the same way.
         trace.set_tracer_provider(spans)
         tracing.recorder = Recorder(spans.get_tracer(_SCOPE))

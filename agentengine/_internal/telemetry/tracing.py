@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal, Self
 if TYPE_CHECKING:
     from agentengine._internal.telemetry.export import Recorder
 
-Attributes = Mapping[str, str | int | bool]
+Attributes = Mapping[str, str | int | float | bool]
 Kind = Literal["INTERNAL", "SERVER", "CLIENT"]
 
 _TRACEPARENT = re.compile(
@@ -43,13 +43,14 @@ class Span:
         *,
         started_at: int | None = None,
         link: str = "",
+        span_id: str = "",
     ) -> None:
-        """Times are microseconds since 1970."""
+        """Times are microseconds since 1970. A span with no name only stands for its parent."""
         self.execution_id = execution_id
         self.trace = parent
         self._recording = None
-        if recorder:
-            self._recording = recorder.start(name, parent, kind, started_at, link)
+        if recorder and name:
+            self._recording = recorder.start(name, parent, kind, started_at, link, span_id)
             self.trace = self._recording.trace
             self.describe({"agentengine.execution.id": execution_id})
 

@@ -86,3 +86,55 @@ class Progress(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Progress: _TypeAlias = Progress  # noqa: Y015
+
+@_typing.final
+class AppSpan(_message.Message):
+    """A trace or a custom span that the app has made with the SDK. It is sent when it starts, and when it ends."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    PARENT_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    HAS_ENDED_FIELD_NUMBER: _builtins.int
+    ERROR_TYPE_FIELD_NUMBER: _builtins.int
+    TRACE_ID_FIELD_NUMBER: _builtins.int
+    GROUP_ID_FIELD_NUMBER: _builtins.int
+    METADATA_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """16 hex digits. A replay gives the same."""
+    parent: _builtins.str
+    """The id of the app's span that it is in, if any."""
+    name: _builtins.str
+    has_ended: _builtins.bool
+    error_type: _builtins.str
+    trace_id: _builtins.str
+    """Of a trace. `metadata` is JSON."""
+    group_id: _builtins.str
+    metadata: _builtins.str
+    data: _builtins.str
+    """JSON: a custom span's data and its error, if content is captured."""
+    error: _builtins.str
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        parent: _builtins.str = ...,
+        name: _builtins.str = ...,
+        has_ended: _builtins.bool = ...,
+        error_type: _builtins.str = ...,
+        trace_id: _builtins.str = ...,
+        group_id: _builtins.str = ...,
+        metadata: _builtins.str = ...,
+        data: _builtins.str = ...,
+        error: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "error", b"error", "error_type", b"error_type", "group_id", b"group_id", "has_ended", b"has_ended", "id", b"id", "metadata", b"metadata", "name", b"name", "parent", b"parent", "trace_id", b"trace_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AppSpan: _TypeAlias = AppSpan  # noqa: Y015

@@ -183,6 +183,8 @@ class Start(_message.Message):
     FIRST_TURN_FIELD_NUMBER: _builtins.int
     IS_SUSPECT_FIELD_NUMBER: _builtins.int
     MAX_CONTEXT_BYTES_FIELD_NUMBER: _builtins.int
+    IS_TRACED_FIELD_NUMBER: _builtins.int
+    TRACES_CONTENT_FIELD_NUMBER: _builtins.int
     app: _builtins.str
     """A runtime of another app declines the turn."""
     execution_id: _builtins.str
@@ -216,6 +218,9 @@ class Start(_message.Message):
     is_suspect: _builtins.bool
     """Runtimes have been lost while this turn's code ran. A runtime starts one such turn at a time."""
     max_context_bytes: _builtins.int
+    is_traced: _builtins.bool
+    """Whether the engine exports this turn's spans, and whether those have content."""
+    traces_content: _builtins.bool
     @_builtins.property
     def turns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """The items of each committed turn from `first_turn` on, as a JSON array."""
@@ -254,10 +259,12 @@ class Start(_message.Message):
         first_turn: _builtins.int = ...,
         is_suspect: _builtins.bool = ...,
         max_context_bytes: _builtins.int = ...,
+        is_traced: _builtins.bool = ...,
+        traces_content: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app", "content", b"content", "contexts", b"contexts", "execution_id", b"execution_id", "failed_turns", b"failed_turns", "first_turn", b"first_turn", "heartbeat_seconds", b"heartbeat_seconds", "input", b"input", "is_suspect", b"is_suspect", "max_agent_depth", b"max_agent_depth", "max_context_bytes", b"max_context_bytes", "message", b"message", "pinned", b"pinned", "record", b"record", "request_context", b"request_context", "session_context", b"session_context", "session_id", b"session_id", "started_at", b"started_at", "state", b"state", "summary", b"summary", "trace", b"trace", "turns", b"turns", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app", "content", b"content", "contexts", b"contexts", "execution_id", b"execution_id", "failed_turns", b"failed_turns", "first_turn", b"first_turn", "heartbeat_seconds", b"heartbeat_seconds", "input", b"input", "is_suspect", b"is_suspect", "is_traced", b"is_traced", "max_agent_depth", b"max_agent_depth", "max_context_bytes", b"max_context_bytes", "message", b"message", "pinned", b"pinned", "record", b"record", "request_context", b"request_context", "session_context", b"session_context", "session_id", b"session_id", "started_at", b"started_at", "state", b"state", "summary", b"summary", "trace", b"trace", "traces_content", b"traces_content", "turns", b"turns", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -459,6 +466,7 @@ class Schedule(_message.Message):
     CALL_FIELD_NUMBER: _builtins.int
     IN_WORKFLOW_FIELD_NUMBER: _builtins.int
     ENDED_FIELD_NUMBER: _builtins.int
+    TRACE_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     kind: _builtins.str
     """`model`, `tool`, `step`, `approval`, `timer` or `value`; `sleep`, `signal` or `question`; or, for a workflow
@@ -490,6 +498,8 @@ class Schedule(_message.Message):
     def ended(self) -> Global___CallStatus:
         """How a workflow tool's call ended."""
 
+    @_builtins.property
+    def trace(self) -> Global___TraceOptions: ...
     def __init__(
         self,
         *,
@@ -508,14 +518,43 @@ class Schedule(_message.Message):
         call: Global___CallRequest | None = ...,
         in_workflow: _builtins.bool = ...,
         ended: Global___CallStatus | None = ...,
+        trace: Global___TraceOptions | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "ended", b"ended", "model", b"model"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "ended", b"ended", "model", b"model", "trace", b"trace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "agent", b"agent", "call", b"call", "context", b"context", "ended", b"ended", "fingerprint", b"fingerprint", "guarded", b"guarded", "in_workflow", b"in_workflow", "input", b"input", "kind", b"kind", "model", b"model", "name", b"name", "path", b"path", "scope", b"scope", "target", b"target"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "agent", b"agent", "call", b"call", "context", b"context", "ended", b"ended", "fingerprint", b"fingerprint", "guarded", b"guarded", "in_workflow", b"in_workflow", "input", b"input", "kind", b"kind", "model", b"model", "name", b"name", "path", b"path", "scope", b"scope", "target", b"target", "trace", b"trace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Schedule: _TypeAlias = Schedule  # noqa: Y015
+
+@_typing.final
+class TraceOptions(_message.Message):
+    """What the SDK's tracing says of the code that asks for an activity. It is set only if the turn is traced."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PARENT_FIELD_NUMBER: _builtins.int
+    DISABLED_FIELD_NUMBER: _builtins.int
+    HIDES_CONTENT_FIELD_NUMBER: _builtins.int
+    parent: _builtins.str
+    """The id of the innermost `AppSpan` that the code is in, if any."""
+    disabled: _builtins.bool
+    hides_content: _builtins.bool
+    def __init__(
+        self,
+        *,
+        parent: _builtins.str = ...,
+        disabled: _builtins.bool = ...,
+        hides_content: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["disabled", b"disabled", "hides_content", b"hides_content", "parent", b"parent"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TraceOptions: _TypeAlias = TraceOptions  # noqa: Y015
 
 @_typing.final
 class ModelRequest(_message.Message):
@@ -619,7 +658,9 @@ class Mark(_message.Message):
     RUN_FIELD_NUMBER: _builtins.int
     PATCH_FIELD_NUMBER: _builtins.int
     PASSED_FIELD_NUMBER: _builtins.int
+    SPAN_FIELD_NUMBER: _builtins.int
     SCOPE_FIELD_NUMBER: _builtins.int
+    TRACE_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     release: _builtins.bool
     """The guardrails of a `guarded` activity have passed."""
@@ -630,7 +671,7 @@ class Mark(_message.Message):
     passed: _builtins.bool
     """The output guardrails of a workflow's run have passed the text of this model call."""
     scope: _builtins.str
-    """The scope of a progress event or a run."""
+    """The scope of a progress event, a run or a span."""
     @_builtins.property
     def status(self) -> Global___CallStatus:
         """A call that no pod runs has moved on: a handoff, an agent tool, or a call that a guardrail refused."""
@@ -641,6 +682,10 @@ class Mark(_message.Message):
     def run(self) -> Global___RunStatus:
         """A workflow's run has begun or ended."""
 
+    @_builtins.property
+    def span(self) -> _common_pb2.AppSpan: ...
+    @_builtins.property
+    def trace(self) -> Global___TraceOptions: ...
     def __init__(
         self,
         *,
@@ -652,13 +697,15 @@ class Mark(_message.Message):
         run: Global___RunStatus | None = ...,
         patch: _builtins.bool = ...,
         passed: _builtins.bool = ...,
+        span: _common_pb2.AppSpan | None = ...,
         scope: _builtins.str = ...,
+        trace: Global___TraceOptions | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "note", b"note", "passed", b"passed", "patch", b"patch", "progress", b"progress", "release", b"release", "run", b"run", "status", b"status"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "note", b"note", "passed", b"passed", "patch", b"patch", "progress", b"progress", "release", b"release", "run", b"run", "span", b"span", "status", b"status", "trace", b"trace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "note", b"note", "passed", b"passed", "patch", b"patch", "path", b"path", "progress", b"progress", "release", b"release", "run", b"run", "scope", b"scope", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "note", b"note", "passed", b"passed", "patch", b"patch", "path", b"path", "progress", b"progress", "release", b"release", "run", b"run", "scope", b"scope", "span", b"span", "status", b"status", "trace", b"trace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["status", "release", "note", "progress", "run", "patch", "passed"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["status", "release", "note", "progress", "run", "patch", "passed", "span"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 

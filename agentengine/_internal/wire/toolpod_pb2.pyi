@@ -470,6 +470,7 @@ class ModelOutput(_message.Message):
     PROVIDER_FIELD_NUMBER: _builtins.int
     RESPONSE_MODEL_FIELD_NUMBER: _builtins.int
     COST_FIELD_NUMBER: _builtins.int
+    RESPONSE_ID_FIELD_NUMBER: _builtins.int
     items: _builtins.bytes
     """A JSON array of Responses items. Unless the app keeps reasoning, it has none, and no ids of messages or
     function calls. The engine repairs call ids and checks arguments.
@@ -487,6 +488,8 @@ class ModelOutput(_message.Message):
     """The model that the response names, if any."""
     cost: _builtins.int
     """In nanodollars, by the provider's list price. Unset if that is unknown."""
+    response_id: _builtins.str
+    """The provider's id for the response, if any."""
     @_builtins.property
     def deltas(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The lengths of the deltas that the provider sent the text in."""
@@ -523,10 +526,11 @@ class ModelOutput(_message.Message):
         provider: _builtins.str = ...,
         response_model: _builtins.str = ...,
         cost: _builtins.int | None = ...,
+        response_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_cost", b"_cost", "cost", b"cost"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost", b"_cost", "cache_write_tokens", b"cache_write_tokens", "cached_tokens", b"cached_tokens", "calls", b"calls", "cost", b"cost", "deltas", b"deltas", "files", b"files", "input_tokens", b"input_tokens", "items", b"items", "messages", b"messages", "notes", b"notes", "output_tokens", b"output_tokens", "provider", b"provider", "raw_usage", b"raw_usage", "reasoning_tokens", b"reasoning_tokens", "response_model", b"response_model"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost", b"_cost", "cache_write_tokens", b"cache_write_tokens", "cached_tokens", b"cached_tokens", "calls", b"calls", "cost", b"cost", "deltas", b"deltas", "files", b"files", "input_tokens", b"input_tokens", "items", b"items", "messages", b"messages", "notes", b"notes", "output_tokens", b"output_tokens", "provider", b"provider", "raw_usage", b"raw_usage", "reasoning_tokens", b"reasoning_tokens", "response_id", b"response_id", "response_model", b"response_model"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cost: _TypeAlias = _typing.Literal["cost"]  # noqa: Y015
     _WhichOneofArgType__cost: _TypeAlias = _typing.Literal["_cost", b"_cost"]  # noqa: Y015
@@ -640,6 +644,7 @@ class ToolOffer(_message.Message):
     SITE_FIELD_NUMBER: _builtins.int
     BUDGET_FIELD_NUMBER: _builtins.int
     MAX_MEMORY_BYTES_FIELD_NUMBER: _builtins.int
+    TRACING_FIELD_NUMBER: _builtins.int
     tool: _builtins.str
     """The name of an App's function, the tool's name on its MCP server, or where a tool or step was found."""
     mcp_server: _builtins.str
@@ -671,6 +676,8 @@ class ToolOffer(_message.Message):
     def tool_try(self) -> Global___ToolTry: ...
     @_builtins.property
     def budget(self) -> Global___ResultBudget: ...
+    @_builtins.property
+    def tracing(self) -> Global___ToolTracing: ...
     def __init__(
         self,
         *,
@@ -695,14 +702,43 @@ class ToolOffer(_message.Message):
         site: _builtins.bytes = ...,
         budget: Global___ResultBudget | None = ...,
         max_memory_bytes: _builtins.int = ...,
+        tracing: Global___ToolTracing | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "tool_try", b"tool_try"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "tool_try", b"tool_try", "tracing", b"tracing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "budget", b"budget", "call_id", b"call_id", "context", b"context", "heartbeat_seconds", b"heartbeat_seconds", "idempotency_key", b"idempotency_key", "is_step", b"is_step", "max_json_depth", b"max_json_depth", "max_memory_bytes", b"max_memory_bytes", "max_result_bytes", b"max_result_bytes", "mcp_server", b"mcp_server", "name", b"name", "rerunnable_by_default", b"rerunnable_by_default", "run_context", b"run_context", "session_id", b"session_id", "site", b"site", "tool", b"tool", "tool_try", b"tool_try", "trace", b"trace", "user_id", b"user_id", "without_approval", b"without_approval"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "budget", b"budget", "call_id", b"call_id", "context", b"context", "heartbeat_seconds", b"heartbeat_seconds", "idempotency_key", b"idempotency_key", "is_step", b"is_step", "max_json_depth", b"max_json_depth", "max_memory_bytes", b"max_memory_bytes", "max_result_bytes", b"max_result_bytes", "mcp_server", b"mcp_server", "name", b"name", "rerunnable_by_default", b"rerunnable_by_default", "run_context", b"run_context", "session_id", b"session_id", "site", b"site", "tool", b"tool", "tool_try", b"tool_try", "trace", b"trace", "tracing", b"tracing", "user_id", b"user_id", "without_approval", b"without_approval"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ToolOffer: _TypeAlias = ToolOffer  # noqa: Y015
+
+@_typing.final
+class ToolTracing(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DISABLED_FIELD_NUMBER: _builtins.int
+    SHOWS_RESULT_FIELD_NUMBER: _builtins.int
+    SHOWS_DATA_FIELD_NUMBER: _builtins.int
+    disabled: _builtins.bool
+    """Whether the code that made the call has the SDK's tracing disabled."""
+    shows_result: _builtins.bool
+    """Whether the engine's spans may show the result, so that it has to know if that holds a secret."""
+    shows_data: _builtins.bool
+    """Whether the call's own custom spans may have their data."""
+    def __init__(
+        self,
+        *,
+        disabled: _builtins.bool = ...,
+        shows_result: _builtins.bool = ...,
+        shows_data: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["disabled", b"disabled", "shows_data", b"shows_data", "shows_result", b"shows_result"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ToolTracing: _TypeAlias = ToolTracing  # noqa: Y015
 
 @_typing.final
 class ResultBudget(_message.Message):

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 SECRET_NAME = re.compile(r"auth|cookie|credential|key|password|secret|token", re.I)
 MAX_MESSAGE_LENGTH = 2000
@@ -16,6 +16,11 @@ SHORTEST_SECRET = 8
 
 def without_secrets(text: str, *sources: object) -> str:
     """Valid text, without what has a secret's name in the environment or in a source that is a mapping."""
+    return secret_remover(*sources)(text)
+
+
+def secret_remover(*sources: object) -> Callable[[str], str]:
+    """`without_secrets` for many texts: it looks for the secrets only once."""
     secrets = {
         re.sub(r"(?i)^(bearer|basic) ", "", value).strip()
         for source in (os.environ, *sources)
@@ -23,9 +28,13 @@ def without_secrets(text: str, *sources: object) -> str:
         for name, value in source.items()
         if isinstance(value, str) and SECRET_NAME.search(name)
     }
-    hidden = replaced(text, (each for each in secrets if len(each) >= SHORTEST_SECRET), "[redacted]")
-    hidden = _URL_PASSWORD.sub(r"\1[redacted]@", hidden)
-    return _OPENAI_KEY.sub("[redacted]", hidden).encode(errors="replace").decode()
+    secrets = {each for each in secrets if len(each) >= SHORTEST_SECRET}
+
+    def remove(text: str) -> str:
+        hidden = _URL_PASSWORD.sub(r"\1[redacted]@", replaced(text, secrets, "[redacted]"))
+        return _OPENAI_KEY.sub("[redacted]", hidden).encode(errors="replace").decode()
+
+    return remove
 
 
 def replaced(text: str, secrets: Iterable[str], mark: str) -> str:

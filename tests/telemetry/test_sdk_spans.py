@@ -1,0 +1,122 @@
+"""The SDK's `trace` and `custom_span` in our traces, with content off."""
+
+import json
+
+from agentengine_testing import Call, Fail
+from tests.policies.rules import guardrail, put
+from tests.support.stack import until
+from tests.telemetry.collector import named
+
+ENV = {}
+
+
+def processed(stack):
+    return [entry["event"] for entry in stack.effects("processor")]
+
+
+def test_spans_of_every_kind_of_code_appear_once_across_an_approval(workflows, collector):
+    workflows.script(Call("stock", {"item": "private"}), Call("pay", {"amount": 5}), "Paid.")
+    turn = workflows.invoke("order", user_id="private")
+    assert workflows.resume(turn)["response"] == "Paid."
+    spans = collector.expect(
+        turn["execution_id"],
+        """
+        engine: invoke_workflow shop
+          engine: attempt
+            runtime: invoke_agent main
+            engine: order
+              engine: prepare
+                engine: execute_tool load
+                  toolpod: run_tool load
+                    toolpod: loading
+                      toolpod: parse
+                engine: execute_tool load (replayed)
+              engine: invoke_agent cashier
+                engine: screen
+                engine: chat scripted
+                  toolpod: run_model scripted
+                engine: execute_tool stock
+                  toolpod: run_tool stock
+                    toolpod: count
+                      toolpod: query (span_error)
+                engine: audit
+                engine: chat scripted
+                  toolpod: run_model scripted
+              engine: chat scripted (replayed)
+              engine: execute_tool stock (replayed)
+              engine: chat scripted (replayed)
+              engine: invoke_agent cashier
+                engine: execute_tool pay
+                  toolpod: run_tool pay
+                engine: audit
+                engine: chat scripted
+                  toolpod: run_model scripted
+          engine: invoke_workflow shop
+            engine: approval pay
+            engine: attempt
+              runtime: invoke_agent main
+        """,
+    )
+    (order,), (prepare,) = named(spans, "order"), named(spans, "prepare")
+    assert order.raw.start_time_unix_nano <= prepare.raw.start_time_unix_nano
+    assert order.raw.end_time_unix_nano >= named(spans, "execute_tool pay")[0].raw.end_time_unix_nano
+    assert json.loads(order.attributes["metadata"]) == {"tier": "gold"}
+    assert order.attributes["agentengine.sdk.group_id"] == "thread-1"
+    assert order.attributes["agentengine.sdk.trace_id"] == "trace_" + "7" * 32
+    assert order.attributes["session.id"] == turn["session_id"]
+    assert "input.value" not in prepare.attributes and "private" not in str([span.raw for span in spans])
+    assert {entry["group"] for entry in workflows.effects("hook")} == {"thread-1"}
+    assert [processed(workflows).count(f"end {name}") for name in ("order", "prepare", "audit")] == [1, 1, 2]
+    assert [
+        each["kind"] for each in workflows.activities(turn["execution_id"]) if "span" in each["path"]
+    ] == []
+
+
+def test_a_killed_runtime_neither_loses_a_span_nor_repeats_it_and_ids_are_the_same(workflows, collector):
+    execution_id = workflows.invoke("interrupted", wait=False)["execution_id"]
+    until(lambda: workflows.effects("wait_for"))
+    workflows.restart("runtime")
+    until(
+        lambda: any(span.attributes.get("agentengine.replayed") for span in collector.trace_of(execution_id))
+    )
+    workflows.open_gate("gate")
+    assert workflows.settled(execution_id)["status"] == "completed"
+    spans = collector.of_ended_turn(execution_id)
+    (job,), (before,), (during,) = (named(spans, name) for name in ("job", "before", "during"))
+    assert before.parent == during.parent == job.id
+    assert named(spans, "execute_tool wait_for")[0].parent == during.id
+    assert [entry["text"] for entry in workflows.effects("note")] == [
+        job.attributes["agentengine.sdk.trace_id"]
+    ]
+
+
+def test_an_exception_gives_its_type_to_the_spans_that_it_leaves(workflows, collector):
+    spans = collector.expect(
+        workflows.invoke("failing")["execution_id"],
+        """
+        engine: invoke_workflow shop (agent_error)
+          engine: attempt
+            runtime: invoke_agent main (agent_error)
+            engine: job (LookupError)
+              engine: check (LookupError)
+        """,
+    )
+    assert "private" not in str([span.raw for span in spans])
+
+
+def test_a_failed_turn_ends_its_open_spans_and_a_retry_does_not_repeat_them(workflows, collector):
+    workflows.script(Fail(400), "Done.")
+    execution_id = workflows.invoke("order")["execution_id"]
+    assert workflows.retry(execution_id)["status"] == "completed"
+    (order,) = named(collector.of_ended_turn(execution_id, runs=2), "order")
+    assert order.error == "BadRequestError"
+
+    put(workflows, guardrail("block", "llm_input", pattern="Pay"))
+    (order,) = named(collector.of_ended_turn(workflows.invoke("order")["execution_id"]), "order")
+    assert order.error == "policy_denied"
+
+
+def test_the_apps_processors_are_told_and_the_export_to_openai_stays_off(workflows, collector):
+    assert workflows.invoke("exporting")["status"] == "completed"
+    assert processed(workflows) == ["start job", "start work", "end work", "end job"]
+    assert "/sdk" not in collector.paths

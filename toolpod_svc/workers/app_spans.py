@@ -1,0 +1,50 @@
+"""Exports the traces and custom spans that a tool or a step makes with the SDK."""
+
+import secrets
+
+import agents
+
+from agent_engine_sdk_openai_agents._tracing import span_sink
+from agentengine._internal.telemetry import content, tracing
+from agentengine._internal.wire.common_pb2 import AppSpan
+from toolpod_svc.workers import messages
+from toolpod_svc.workers.failures import Failures
+
+
+class CallSpans:
+    """The `SpanSink` of one call. Its spans go under the pod's span for that call."""
+
+    def __init__(self, call: messages.Call) -> None:
+        self._call = call
+        self._spans: dict[str, tracing.Span] = {}
+        self.is_recording = tracing.recorder is not None and bool(call.trace)
+
+    def enter(self) -> None:
+        """Make it the current context's sink. As under the SDK, a tool has a current span."""
+        span_sink.set(self)
+        call = self._call
+        if call.tracing_disabled:
+            agents.custom_span(call.name, disabled=True).start(mark_as_current=True)
+        elif not call.is_step:
+            agents.function_span(call.name).start(mark_as_current=True)
+
+    def new_id(self) -> str:
+        return secrets.token_hex(16)
+
+    def is_replaying(self) -> bool:
+        return False
+
+    def takes_content(self) -> bool:
+        return self._call.shows_span_data
+
+    def send(self, span: AppSpan) -> None:
+        call = self._call
+        if not span.has_ended:
+            parent = self._spans[span.parent].trace if span.parent in self._spans else call.trace
+            self._spans[span.id] = tracing.Span("custom", call.request.execution_id, parent)
+        elif ended := self._spans.pop(span.id, None):
+            redact = Failures(call).masked
+            ended.describe(content.of_app_span(span, redact), content.for_span(span.name, redact))
+            if span.error_type:
+                ended.fail(span.error_type)
+            ended.end()
