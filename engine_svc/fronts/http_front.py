@@ -21,7 +21,7 @@ from engine_svc.fronts.endpoints import Endpoint, endpoints
 from engine_svc.fronts.http_bodies import read_body
 from engine_svc.fronts.http_io import json_response
 from engine_svc.fronts.http_requests import Given, Reading
-from engine_svc.fronts.protocols import chat_completions, models, responses
+from engine_svc.fronts.protocols import agui, chat_completions, models, responses
 from engine_svc.fronts.protocols.replies import Front
 from engine_svc.observing import spans
 from engine_svc.operations import Operations
@@ -80,6 +80,7 @@ def http_app(
             *models.routes(front),
             *chat_completions.routes(front),
             *responses.routes(front),
+            *agui.routes(front),
             Route("/metrics", metrics),
             *without_token,
         ],

@@ -21,6 +21,7 @@ from engine_svc.operations.policies import Policies
 from engine_svc.operations.sessions import Sessions
 from engine_svc.operations.signals import Signals
 from engine_svc.operations.steering import Steering
+from engine_svc.operations.threads import Threads
 from engine_svc.operations.turns import Turns
 from engine_svc.operations.usage import Usage
 from engine_svc.operations.webhooks import Webhooks
@@ -47,6 +48,7 @@ class Operations:
         placing = Placing(db, self.sessions, self.importing)
         self.exchanges = Exchanges(db, owner, self.invoking, placing, self.following)
         self.exchange_parts = ExchangeParts(db, self.following)
+        self.threads = Threads(db, apps, self.exchanges, self.steering, settings)
         self.history = History(db)
         self.memories = Memories(db)
         self.usage = Usage(db)

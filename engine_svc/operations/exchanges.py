@@ -67,12 +67,11 @@ class Exchanges:
         lookup.check_app(request.app, caller)
         invocation = self._invoking.checked(_invocation(request))
         await self._invoking.app_for(invocation, None, caller)
-        scope = visible_history.empty(caller, request.app, request.user_id)
-        before = visible_history.extended(scope, request.history)
+        before = visible_history.extended(_scope(request, caller), request.history)
         history = visible_history.extended(before, [items.user_message(request.content)])
         asked = [request.protocol, request.session_id, request.previous, request.answers, request.context]
         body = digest(history.encode(), msgspec.json.encode(asked, order="sorted"))
-        key = digest(scope.encode(), request.idempotency_key.encode()) if request.idempotency_key else body
+        key = _key(request, caller) if request.idempotency_key else body
         draft = Exchange(new_id("x")[2:], "", "", 0, 0, key, 0, body, now(), self._owner.id)
         draft.options = msgspec.json.encode(request.options)
         # It counts as served before it is written, so that no other request takes it for a lost one.
@@ -82,6 +81,18 @@ class Exchanges:
                 pass
         finally:
             self._release(draft.id)
+        return self._serve(opened)
+
+    async def with_key(self, request: ClientRequest, caller: Caller) -> Exchange | None:
+        """The earlier exchange that has this request's idempotency key."""
+        return await find(self._db, Exchange, request=_key(request, caller))
+
+    async def join(self, exchange: Exchange) -> OpenExchange:
+        """Serve an exchange again, for a request that its protocol knows to be a repeat."""
+        execution = await lookup.execution_of(self._db, exchange.execution_id)
+        return self._serve(OpenExchange(exchange, Begun(execution, exchange.first_event), ""))
+
+    def _serve(self, opened: OpenExchange) -> OpenExchange:
         self._serving[opened.exchange.id] += 1
         task = asyncio.current_task()
         assert task
@@ -117,7 +128,7 @@ class Exchanges:
 
         def also(session_id: str, execution_id: str, first_event: int) -> list[Statement]:
             draft.session_id, draft.execution_id, draft.first_event = session_id, execution_id, first_event
-            return [draft.insert()]
+            return [draft.insert(), *request.also(draft)]
 
         if session:
             invocation = replace(invocation, session_id=session.id)
@@ -140,14 +151,14 @@ class Exchanges:
         # A wait is answered only once, so the same answers are always a repeat.
         if equal and (request.idempotency_key or request.answers is not None):
             return equal[0]
-        undelivered = [each for each in equal if await self._is_undelivered(each, request)]
+        undelivered = [each for each in equal if await self.is_undelivered(each, request.retry_count)]
         # A proxy may have lost an answer that we sent, and only the client knows that.
         for each in undelivered + (equal[:1] if request.retry_count else []):
             if await self._is_recent(each):
                 return each
         return None
 
-    async def _is_undelivered(self, exchange: Exchange, request: ClientRequest) -> bool:
+    async def is_undelivered(self, exchange: Exchange, retry_count: int | None = None) -> bool:
         if exchange.delivery in ("answer", "wait"):
             return exchange.delivery == "wait"
         if exchange.id in self._serving:
@@ -155,9 +166,7 @@ class Exchanges:
         # Another engine may still be serving it. Only a client that counts its retries can say that this
         # request is a second one, and for any other it is safer to join.
         is_elsewhere = not exchange.delivery and exchange.engine != self._owner.id
-        return not (
-            is_elsewhere and request.retry_count == 0 and await find(self._db, Engine, id=exchange.engine)
-        )
+        return not (is_elsewhere and retry_count == 0 and await find(self._db, Engine, id=exchange.engine))
 
     async def _is_recent(self, exchange: Exchange) -> bool:
         """Whether its turn is still its session's last, and is open or has not been over for long."""
@@ -211,6 +220,14 @@ class Exchanges:
         self._serving[exchange_id] -= 1
         if not self._serving[exchange_id]:
             del self._serving[exchange_id]
+
+
+def _scope(request: ClientRequest, caller: Caller) -> str:
+    return visible_history.empty(caller, request.app, request.user_id) + request.scope
+
+
+def _key(request: ClientRequest, caller: Caller) -> str:
+    return digest(_scope(request, caller).encode(), request.idempotency_key.encode())
 
 
 def _invocation(request: ClientRequest) -> Invocation:

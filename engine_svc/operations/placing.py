@@ -3,6 +3,7 @@
 A place at a session's end continues it, an earlier one branches it, and an unknown history is imported.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from engine_svc.operations.importing import Import, Importing
 from engine_svc.operations.sessions import Sessions
 from engine_svc.store import exchanges as store
 from engine_svc.store import sessions
-from engine_svc.store.database import Database
+from engine_svc.store.database import Database, Statement
 from engine_svc.store.exchanges import Exchange
 from engine_svc.store.mapping import find
 from engine_svc.store.records import Execution, Session
@@ -34,8 +35,9 @@ class ClientRequest:
     content: list[Item] = field(default_factory=list)
     answers: dict[str, object] | None = None
     context: dict[str, Any] = field(default_factory=dict)
-    # The first of these three that is given says where it belongs: after an exchange, at the end of a
-    # session, or after these items.
+    # The first of these four that is given says where it belongs: in place of an exchange's turn, after an
+    # exchange, at the end of a session, or after these items.
+    replaces: str = ""
     previous: str = ""
     session_id: str = ""
     history: list[Item] = field(default_factory=list)
@@ -46,6 +48,10 @@ class ClientRequest:
     tells_of_wait: bool = False
     # Stored with the exchange, as JSON.
     options: object = None
+    # Its history and its idempotency key match only those of requests with the same scope.
+    scope: str = ""
+    # The statements to add to the write that stores its exchange.
+    also: Callable[[Exchange], list[Statement]] = lambda exchange: []
 
 
 class Placement(NamedTuple):
@@ -90,6 +96,8 @@ class Placing:
     async def session_for(self, placement: Placement) -> Session | None:
         """None stands for a new session that starts empty."""
         request, caller = placement.request, placement.caller
+        if request.replaces:
+            return await self._in_place_of(request.replaces, placement)
         if request.previous:
             known = [await exchange_for(self._db, request.previous, request.user_id, caller)]
         elif request.session_id:
@@ -113,6 +121,13 @@ class Placing:
         if earlier and earlier.turns:
             return await self._branch(earlier, placement)
         return await self._imported(placement)
+
+    async def _in_place_of(self, exchange_id: str, placement: Placement) -> Session | None:
+        exchange = await exchange_for(self._db, exchange_id, placement.request.user_id, placement.caller)
+        session = await lookup.session_of(self._db, exchange.session_id)
+        if (position := _Position(session, exchange.turns, is_open=False)).is_at_end:
+            return session
+        return await self._branch(position, placement) if position.turns else await self._imported(placement)
 
     async def _after(self, exchange: Exchange) -> _Position | None:
         """It reads both again if the turn has ended between the two reads."""

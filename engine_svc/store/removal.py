@@ -72,6 +72,7 @@ class RemovedSession(Tombstone):
     table = "removed_sessions"
     is_this = "id = :id AND created_at = :created_at"
     parts = (
+        _Part("threads", "session_id = :id", "session_id", str, ("client",)),
         _Part("turns", "session_id = :id", "number", int, ("items", "context", "summary")),
         _Part("session_blobs", "session_id = :id", "digest", str, ("body",)),
         _Part(

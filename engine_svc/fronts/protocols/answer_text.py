@@ -8,7 +8,7 @@ from engine_svc.operations.reader import reasoning_place
 from engine_svc.transcript import GrowingText
 
 
-class _Message:
+class MessageText:
     """The text of one model call, over all of its tries."""
 
     def __init__(self, message_id: str) -> None:
@@ -71,13 +71,13 @@ async def answer_events(events: Events) -> Events:
     A model call that starts over is hidden for as long as it says the same again. If it says something else,
     there is a `reset` of its whole message, and then all of the new text.
     """
-    message, reasoning = _Message(""), _Reasoning()
+    message, reasoning = MessageText(""), _Reasoning()
     async with contextlib.aclosing(events):
         async for event in events:
             kind, shown = event.WhichOneof("kind"), []
             if kind == "text" and not event.text.source:
                 if event.text.message_id != message.id:
-                    shown, message = message.end(), _Message(event.text.message_id)
+                    shown, message = message.end(), MessageText(event.text.message_id)
                 shown += message.add(event.text.content)
             elif kind == "reset" and not event.reset.source:
                 if event.reset.message_id == message.id:
@@ -88,7 +88,7 @@ async def answer_events(events: Events) -> Events:
                 shown = message.end() if event.done.status != api.EXECUTION_STATUS_CANCELLED else []
                 # A workflow's output, or a tool's result that ends the run, is in no model call's text.
                 if not message.text.endswith(event.done.response):
-                    shown += _Message(f"{event.execution_id}-answer").add(event.done.response)
+                    shown += MessageText(f"{event.execution_id}-answer").add(event.done.response)
                 shown.append(event)
             elif kind == "tool_call" and not event.tool_call.source:
                 shown = [*message.end(), event]

@@ -1,0 +1,66 @@
+"""Tells what a client has changed in a run context from what it only sends back.
+
+An AG-UI client sends its whole copy with every request. That copy may be redacted or out of date, so a field
+is set only if its value is new. Values are remembered as digests.
+"""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from engine_svc.store.records import digest
+
+_MAX_REDACTED = 1000
+
+
+class SharedState(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What is known of a client's copy. Each digest is of a field's name and its value."""
+
+    # The fields of its last request, and those of them that it had changed.
+    sent: frozenset[str] = frozenset()
+    changed: frozenset[str] = frozenset()
+    # The fields of the snapshot that answered that request, if one did.
+    shown: frozenset[str] | None = None
+    # The texts that a policy has put in place of others, in any snapshot.
+    redacted: tuple[str, ...] = ()
+
+    def changes(self, state: Mapping[str, Any], *, was_kept: bool, was_delivered: bool) -> dict[str, Any]:
+        """The fields that are no echo. The flags say what became of the last request and of its answer."""
+        echoes = self.shown or frozenset()
+        if self.shown is None or not was_delivered:
+            echoes |= self.sent if was_kept else self.sent - self.changed
+        return {name: value for name, value in state.items() if _digest(name, value) not in echoes}
+
+    def is_redacted(self, value: object) -> bool:
+        return bool(self.redacted) and not set(self.redacted).isdisjoint(map(_digest, _texts(value)))
+
+    def after_request(
+        self, state: Mapping[str, Any], changes: Mapping[str, Any], *, resumes: bool
+    ) -> "SharedState":
+        changed = _fields(changes) | (self.changed if resumes else frozenset())
+        return SharedState(_fields(state), changed, None, self.redacted)
+
+    def after_snapshot(self, shown: Mapping[str, Any], real: Mapping[str, Any]) -> "SharedState":
+        added = map(_digest, set(_texts(shown)) - set(_texts(real)))
+        redacted = tuple(dict.fromkeys((*self.redacted, *added)))[-_MAX_REDACTED:]
+        return SharedState(self.sent, self.changed, _fields(shown), redacted)
+
+
+def _fields(state: Mapping[str, Any]) -> frozenset[str]:
+    return frozenset(_digest(name, value) for name, value in state.items())
+
+
+def _digest(*values: object) -> str:
+    """Numbers count as doubles, since that is how JavaScript sends them back."""
+    as_doubles = json.loads(msgspec.json.encode(values), parse_int=float)
+    return digest(msgspec.json.encode(as_doubles, order="sorted"))[:16]
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | dict):
+        for each in [*value, *value.values()] if isinstance(value, dict) else value:
+            yield from _texts(each)

@@ -1,0 +1,62 @@
+"""AG-UI's threads, and the sessions that they have used. A thread's row is removed with its session."""
+
+from engine_svc.store.database import Database, Statement, required, statement
+from engine_svc.store.mapping import Record, not_removed, select, select_with
+from engine_svc.store.records import Activity, Detail
+
+
+class Thread(Record):
+    """A session that belongs to a thread. A regeneration branches, so a thread can have several."""
+
+    table = "threads"
+    visible_if = not_removed("sessions", "session_id")
+    session_id: str
+    # The digest of the thread's id, with its token, its app and its user.
+    key: str
+    # The thread's last exchange in this session, and when that began.
+    exchange_id: str
+    used_at: int
+    # JSON: what its client has sent and been sent, as digests.
+    client: bytes
+
+
+async def latest(db: Database, key: str) -> Thread | None:
+    found = await select(db, Thread, "WHERE key = :key ORDER BY used_at DESC LIMIT 1", key=key)
+    return next(iter(found), None)
+
+
+def put(thread: Thread) -> Statement:
+    """Fenced by the session not being another thread's."""
+    sql = (
+        "INSERT INTO threads (session_id, key, exchange_id, used_at, client) "
+        "VALUES (:session_id, :key, :exchange_id, :used_at, :client) ON CONFLICT (session_id) DO UPDATE "
+        "SET exchange_id = :exchange_id, used_at = :used_at, client = :client WHERE threads.key = :key"
+    )
+    values = {name: getattr(thread, name) for name in thread.__struct_fields__}
+    return required(sql, **values).touching(thread.session_id)
+
+
+def set_client(session_id: str, exchange_id: str, client: bytes) -> Statement:
+    """It changes nothing once a later exchange has begun."""
+    sql = "UPDATE threads SET client = :client WHERE session_id = :session_id AND exchange_id = :exchange_id"
+    return statement(sql, client=client, session_id=session_id, exchange_id=exchange_id).touching(session_id)
+
+
+async def model_tries(db: Database, execution_id: str) -> list[tuple[str, Detail]]:
+    """The model's name and the details of each model call, and of each try of one that failed."""
+    found = await _outlines(db, "kind IN ('model', 'try')", id=execution_id)
+    names = {each.path: each.name for each in found}
+    return [(each.name or names.get(each.parent_path, ""), each.details) for each in found]
+
+
+async def caller_of(db: Database, execution_id: str, call_id: str) -> str:
+    """The call id, or else the path, of the nested run that made this tool call."""
+    its_scope = "SELECT scope FROM activities WHERE execution_id = :id AND call_id = :call_id"
+    found = await _outlines(db, f"path IN ({its_scope})", id=execution_id, call_id=call_id)
+    return found[0].call_id or found[0].path if found else ""
+
+
+async def _outlines(db: Database, condition: str, **parameters: str) -> list[Activity]:
+    left_out = {"input": ":nothing", "output": ":nothing", "result": "NULL"}
+    clause = f"WHERE execution_id = :id AND {condition} ORDER BY position"
+    return await select_with(db, Activity, left_out, clause, nothing=b"", **parameters)
