@@ -55,7 +55,7 @@ def write_script(provider: ScriptedProvider) -> None:
 
 def make_up_a_month(store: Path) -> None:
     """Adds calls to the usage totals of the last 30 days. Each model has its nanodollars for a token."""
-    models, pick = {"gpt-5": 2400, "claude-sonnet-4-5": 3600, "gpt-5-mini": 500}, random.Random(1)
+    models, pick = {"large": 2400, "reasoning": 3600, "small": 500}, random.Random(1)
     with contextlib.closing(sqlite3.connect(store, timeout=30)) as db, db:
         for days_ago in range(30):
             day = now() - days_ago * 86_400 * 10**6
