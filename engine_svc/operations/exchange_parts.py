@@ -75,10 +75,10 @@ class ExchangeParts:
             part.until, part.ending = resumed_by.first_event, _ending(transcript, begun, resumed_by)
         return part
 
-    def events(self, part: ExchangePart, *, wait: bool) -> Events:
+    def events(self, part: ExchangePart, *, wait: bool, until_asked: bool) -> Events:
         """The last one has the usage of this part alone. Without `wait`, its turn may still be running."""
         if wait and not part.ending:
-            return _within(part, self._following.events(part.begun))
+            return _within(part, self._following.events(part.begun, until_asked=until_asked))
         return _within(part, self._following.recorded(part.begun, part.until))
 
 

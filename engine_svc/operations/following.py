@@ -22,6 +22,7 @@ from engine_svc.store.records import Event, Execution
 from engine_svc.transcript import read_transcript
 
 _POLL_SECONDS = 0.2
+_SUSPENDED_POLL_SECONDS = 1
 _OUTPUTS_AT_ONCE = 8
 _ACTIVE = [views.status_value(status) for status in ACTIVE]
 
@@ -79,10 +80,11 @@ class Following:
                 last = event
         return last.error.execution if last.HasField("error") else last.done
 
-    def events(self, begun: Begun) -> Events:
+    def events(self, begun: Begun, *, until_asked: bool = False) -> Events:
+        """With `until_asked`, they go on over a suspension that has nothing for a person to answer."""
         if not begun.run:
             self._owner.capacity.check_watchers()
-        return self._counted(self._follow(Reader(begun.execution, begun.first_event), begun.run))
+        return self._counted(self._follow(Reader(begun.execution, begun.first_event), begun.run, until_asked))
 
     async def watch(self, execution: Execution, cursor: str) -> Events:
         reader = Reader(execution)
@@ -122,7 +124,7 @@ class Following:
                     for event in batch:
                         yield event
 
-    async def _follow(self, reader: Reader, run: Run | None) -> _Batches:
+    async def _follow(self, reader: Reader, run: Run | None, until_asked: bool = False) -> _Batches:
         with self._owner.capacity.watching():
             reason, owner, read_at = "", "", None
             while True:
@@ -144,11 +146,13 @@ class Following:
                     read_at = (execution.epoch, execution.writes, view.status)
                     async for batch in self._stored(reader):
                         yield batch
-                if view.status not in _ACTIVE:
+                if until_asked and view.status == api.EXECUTION_STATUS_SUSPENDED and not view.interrupts:
+                    await self._pause(reader.execution_id, _SUSPENDED_POLL_SECONDS)
+                elif view.status not in _ACTIVE:
                     yield [reader.stamp(_last_event(view, reason))]
                     return
                 # A new owner is tried at once.
-                if execution.owner == owner:
+                elif execution.owner == owner:
                     await self._pause(reader.execution_id)
                 owner = execution.owner
 
@@ -183,14 +187,14 @@ class Following:
         transcript.events = events
         yield list(reader.catch_up(transcript))
 
-    async def _pause(self, execution_id: str) -> None:
+    async def _pause(self, execution_id: str, seconds: float = _POLL_SECONDS) -> None:
         if self._owner.has_left:
             raise RequestError(
                 RequestCode.OVERLOADED,
                 f"This engine is stopping. Execution {execution_id} goes on when one is up; watch it there.",
                 execution_id=execution_id,
             )
-        await asyncio.sleep(_POLL_SECONDS)
+        await asyncio.sleep(seconds)
 
 
 def _last_event(view: api.Execution, reason: str = "") -> api.Event:

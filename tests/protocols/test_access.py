@@ -13,6 +13,7 @@ from engine_svc.fronts.http_front import http_app
 from tests.access.guarded import GuardedStack, bearer
 from tests.protocols.chats import Chat, said_to_model
 from tests.protocols.helpers import openai_client
+from tests.protocols.responses import Responder, answers
 
 ROUTES = sorted(
     (verb, re.sub(r"\{\w+\}", "shop", route.path_format))
@@ -69,3 +70,25 @@ def test_a_retry_never_joins_another_tokens_turn(stack):
     chat.say("Hello")
     chat.client = client_of(stack, "backend")
     assert chat.regenerate() == "Yours."
+
+
+def test_a_responses_approval_needs_approve_and_is_recorded_with_its_token(stack):
+    stack.script(Call("pay", {"amount": 5}), "Paid.")
+    response = Responder(stack, client=client_of(stack, "invoke")).create("Pay")
+    answer = {"model": "shop", "input": answers(response, reason="Checked.")}
+    with pytest.raises(openai.PermissionDeniedError, match="approve"):
+        client_of(stack, "invoke").responses.create(**answer)
+    assert client_of(stack, "backend").responses.create(**answer).output_text == "Paid."
+    listed = stack.get("/api/v1/interrupts", status="answered", execution_id=response.execution_id)
+    (wait,) = listed["interrupts"]
+    assert (wait["answered_by"], wait["answer"]["note"]) == ("backend", "Checked.")
+
+
+def test_a_response_is_kept_from_the_tokens_of_other_apps(stack):
+    stack.script("Hello.")
+    response = Responder(stack, client=client_of(stack, "invoke")).create("Hi")
+    assert client_of(stack, "audit").responses.retrieve(response.id).output_text == "Hello."
+    other = client_of(stack, "bank-admin").responses
+    for request in (other.retrieve, other.cancel):
+        with pytest.raises(openai.PermissionDeniedError):
+            request(response.id)

@@ -73,6 +73,7 @@ def test_a_history_from_elsewhere_is_imported(stack):
     history = [
         user("What tea?"),
         {"type": "reasoning", "id": "rs_1", "summary": []},
+        assistant(""),
         {"type": "function_call", "call_id": "call_1", "name": "lookup", "arguments": "{}"},
         {"type": "function_call_output", "call_id": "call_1", "output": "value of tea"},
         {"id": "msg_1", "role": "assistant", "content": [{"type": "output_text", "text": "Green."}]},
@@ -380,3 +381,30 @@ def test_deleting_and_listing_input_name_the_route_to_use(stack):
     for request in (client.api.delete, client.api.input_items.list):
         with pytest.raises(openai.BadRequestError, match="/api/v1/sessions/"):
             request(response.id)
+
+
+def test_several_approvals_are_answered_together(stack):
+    stack.script(Reply(Call("pay", {"amount": 1}), Call("pay", {"amount": 2})), "Paid one.")
+    client = Responder(stack)
+    first = client.create("Pay")
+    one, two = answers(first)
+    for input, problem in (
+        ([one], "leaves out"),
+        ([one, one, two], "twice"),
+        ([one, user("Hurry"), two], "among its approvals"),
+    ):
+        with pytest.raises(openai.BadRequestError, match=problem):
+            client.create(input)
+    second = client.create([one, two | {"approve": False}])
+    calls = {item.approval_request_id: item.status for item in second.output[:-1]}
+    assert calls == {first.output[0].id: "completed", first.output[1].id: "failed"}
+    assert output_of(client.api.retrieve(first.id)) == output_of(first)
+    assert client.api.cancel(first.id).status == "completed"
+
+
+def test_cancelling_a_response_that_asks_for_approval_frees_its_session(stack):
+    stack.script(Call("pay", {"amount": 5}), "Fine.")
+    client = Responder(stack)
+    first = client.create("Pay")
+    assert client.api.cancel(first.id).status == "cancelled"
+    assert (client.create("Never mind", first).session_id, stack.effects()) == (first.session_id, [])

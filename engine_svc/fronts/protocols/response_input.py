@@ -21,6 +21,7 @@ _REFERENCE = "item_reference"
 # No model can be given these again: it has no such server, or the reasoning is another model's.
 _NOT_IMPORTED = {_ANSWER, _REFERENCE, "mcp_approval_request", "mcp_call", "mcp_list_tools", "reasoning"}
 _INSTRUCTIONS = ("system", "developer")
+_ROLES = ("user", "assistant", *_INSTRUCTIONS)
 _ENDING = "End it with the user's message, or with an mcp_approval_response."
 
 
@@ -100,7 +101,7 @@ def _entry(where: str, item: Item) -> _Entry:
     kind = head.type or ("message" if head.role or not head.id else _REFERENCE)
     if kind == "message":
         kind = converted(item, _Message, where).role
-    elif kind in ("user", "assistant", *_INSTRUCTIONS):
+    elif kind in _ROLES:
         raise invalid(f"{where} has the type {kind}. Give that as the role of a message.")
     own = response_ids.parse_item(head.approval_request_id if kind == _ANSWER else head.id)
     return _Entry(where, kind, own, item)
@@ -159,11 +160,13 @@ def _run_at_end(entries: list[_Entry], *, is_users: bool) -> list[_Entry]:
 
 
 def _is_imported(entry: _Entry) -> bool:
-    return entry.kind == "assistant" or not (entry.own or entry.kind in _NOT_IMPORTED)
+    if entry.kind in _ROLES:
+        return bool(_parts(entry))
+    return not (entry.own or entry.kind in _NOT_IMPORTED)
 
 
 def _as_history(entry: _Entry) -> Item:
-    if entry.kind not in ("user", "assistant", *_INSTRUCTIONS):
+    if entry.kind not in _ROLES:
         imported_items.check(entry.where, entry.given)
         return entry.given
     parts = _parts(entry)

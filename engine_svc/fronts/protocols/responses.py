@@ -12,6 +12,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from agentengine._internal.errors import RequestCode, RequestError
+from agentengine._internal.lag import pace
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import TO_READ, Caller
 from engine_svc.checks import invalid
@@ -201,6 +202,7 @@ async def _chunks(stream: Stream) -> AsyncGenerator[bytes, None]:
                 async for event in stream:
                     number = event["sequence_number"]
                     yield sse(event, event["type"])
+                    await pace()
     except RequestError as error:
         yield sse(error_event(openai_errors.of_request(error), number + 1), "error")
 
@@ -250,7 +252,8 @@ class _Reply:
         return ResponseView(self.part, notice, numbering, self.warnings)
 
     def _read(self, view: ResponseView, *, wait: bool) -> Stream:
-        events = self.front.operations.exchange_parts.events(self.part, wait=wait)
+        background = options_of(self.part.exchange).background
+        events = self.front.operations.exchange_parts.events(self.part, wait=wait, until_asked=background)
         return self._recording(
             view, view.stream(answer_events(self.front.tokens.until_revoked(self.caller, events)))
         )
