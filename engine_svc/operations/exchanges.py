@@ -27,8 +27,8 @@ from engine_svc.store.exchanges import Delivery, Exchange
 from engine_svc.store.mapping import find
 from engine_svc.store.records import Engine, Execution, Session, digest, new_id, now
 
-# How long after its turn has ended the same request still joins it. OpenAI's clients time out after ten
-# minutes, and a person may come back to a turn that waited on the next day.
+# How long after its turn has ended, or its answer was last sent, the same request still joins it. OpenAI's
+# clients time out after ten minutes, and a person may come back to a turn that waited on the next day.
 RETRY_MINUTES = 15
 WAIT_HOURS = 24
 _MINUTE = 60_000_000
@@ -105,7 +105,8 @@ class Exchanges:
         `text` is all that the client will show of the answer. `waits` says that the turn is not over.
         """
         history = visible_history.with_answer(opened.history, text)
-        await self._db.try_write(store.set_answer(opened.exchange, history, "wait" if waits else ""))
+        write = store.set_answer(opened.exchange, history, "wait" if waits else "", self._owner.id)
+        await self._db.try_write(write)
         opened.answer = "wait" if waits else "answer"
 
     async def _try_begin(
@@ -176,7 +177,8 @@ class Exchanges:
         ):
             return False
         minutes = WAIT_HOURS * 60 if exchange.delivery == "wait" else RETRY_MINUTES
-        return execution.status in OPEN or now() - execution.updated_at < minutes * _MINUTE
+        since = max(execution.updated_at, exchange.answered_at)
+        return execution.status in OPEN or now() - since < minutes * _MINUTE
 
     async def _blocked(
         self, request: ClientRequest, session: Session, draft: Exchange, history: str

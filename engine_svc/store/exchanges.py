@@ -4,6 +4,7 @@ from typing import Literal
 
 from engine_svc.store.database import Database, Statement, statement
 from engine_svc.store.mapping import Record, not_removed, select
+from engine_svc.store.records import now
 
 # What the client got: the whole answer, only word that the turn waits, or neither since it went away.
 # It is empty while the request is being served, and stays so if that engine is lost.
@@ -30,8 +31,9 @@ class Exchange(Record):
     # The digest of what it asks for. It differs from `request` if the client gave an idempotency key.
     body: str
     created_at: int
-    # The engine that served it.
+    # The engine that served it, and when that last gave an answer.
     engine: str
+    answered_at: int = 0
     # The digest of the conversation as the client has it after the answer. It is empty until then.
     history: str = ""
     delivery: Delivery = ""
@@ -74,9 +76,10 @@ def add_to_open_turn(exchange: Exchange) -> Statement:
     return exchange.insert(only_if="EXISTS (SELECT 1 FROM executions WHERE id = :execution_id)")
 
 
-def set_answer(exchange: Exchange, history: str, delivery: Delivery) -> Statement:
-    sql = "UPDATE exchanges SET history = :history, delivery = :delivery WHERE id = :id"
-    return statement(sql, history=history, delivery=delivery, id=exchange.id).touching(*exchange.touches)
+def set_answer(exchange: Exchange, history: str, delivery: Delivery, engine: str) -> Statement:
+    values = {"history": history, "delivery": delivery, "engine": engine, "answered_at": now()}
+    sql = f"UPDATE exchanges SET {', '.join(f'{name} = :{name}' for name in values)} WHERE id = :id"
+    return statement(sql, **values, id=exchange.id).touching(*exchange.touches)
 
 
 def set_delivery(exchange: Exchange, delivery: Delivery) -> Statement:

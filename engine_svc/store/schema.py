@@ -401,6 +401,7 @@ _PROTOCOLS_AND_COST = """
         body TEXT NOT NULL,
         created_at BIGINT NOT NULL,
         engine TEXT NOT NULL,
+        answered_at BIGINT NOT NULL,
         history TEXT NOT NULL,
         delivery TEXT NOT NULL,
         options BYTEA NOT NULL

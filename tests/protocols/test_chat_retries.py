@@ -45,6 +45,7 @@ def turns_of(stack, chat):
 def age(stack, chat, minutes):
     sql = "UPDATE executions SET updated_at = updated_at - ? WHERE user_id = ?"
     stack.sql(sql, minutes * 60_000_000, chat.options["user"])
+    stack.sql("UPDATE exchanges SET answered_at = answered_at - ?", minutes * 60_000_000)
 
 
 @counted_or_not
@@ -141,6 +142,16 @@ def test_an_answer_after_an_approval_can_be_fetched_for_a_day(stack, hours, answ
     answer_open_wait(stack, chat.execution_id, confirmed=True)
     age(stack, chat, hours * 60)
     assert chat.regenerate() == answer
+
+
+def test_a_retry_of_the_request_that_fetches_it_still_joins(stack):
+    stack.script(Call("pay", {"amount": 1}), "Paid.", "Second.")
+    chat = Chat(stack)
+    chat.say("Pay")
+    answer_open_wait(stack, chat.execution_id, confirmed=True)
+    age(stack, chat, 600)
+    chat.regenerate()
+    assert chat.regenerate(extra_headers={"x-stainless-retry-count": "1"}) == "Paid."
 
 
 def start_over(stack, threads, chat, *second_try):
