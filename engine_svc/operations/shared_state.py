@@ -5,7 +5,7 @@ is set only if its value is new. Values are remembered as digests.
 """
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -33,8 +33,11 @@ class SharedState(msgspec.Struct, frozen=True, omit_defaults=True):
             echoes |= self.sent if was_kept else self.sent - self.changed
         return {name: value for name, value in state.items() if _digest(name, value) not in echoes}
 
-    def is_redacted(self, value: object) -> bool:
-        return bool(self.redacted) and not set(self.redacted).isdisjoint(map(_digest, _texts(value)))
+    def redacted_in(self, state: Mapping[str, Any]) -> set[str]:
+        """The names of the fields that hold such a text."""
+        if not (redacted := set(self.redacted)):
+            return set()
+        return {name for name, value in state.items() if not redacted.isdisjoint(_digests(_texts(value)))}
 
     def after_request(
         self, state: Mapping[str, Any], changes: Mapping[str, Any], *, resumes: bool
@@ -43,7 +46,7 @@ class SharedState(msgspec.Struct, frozen=True, omit_defaults=True):
         return SharedState(_fields(state), changed, None, self.redacted)
 
     def after_snapshot(self, shown: Mapping[str, Any], real: Mapping[str, Any]) -> "SharedState":
-        added = map(_digest, set(_texts(shown)) - set(_texts(real)))
+        added = _digests(set(_texts(shown)) - set(_texts(real)))
         redacted = tuple(dict.fromkeys((*self.redacted, *added)))[-_MAX_REDACTED:]
         return SharedState(self.sent, self.changed, _fields(shown), redacted)
 
@@ -52,10 +55,14 @@ def _fields(state: Mapping[str, Any]) -> frozenset[str]:
     return frozenset(_digest(name, value) for name, value in state.items())
 
 
-def _digest(*values: object) -> str:
+def _digest(name: str, value: object) -> str:
     """Numbers count as doubles, since that is how JavaScript sends them back."""
-    as_doubles = json.loads(msgspec.json.encode(values), parse_int=float)
+    as_doubles = json.loads(msgspec.json.encode([name, value]), parse_int=float)
     return digest(msgspec.json.encode(as_doubles, order="sorted"))[:16]
+
+
+def _digests(texts: Iterable[str]) -> Iterator[str]:
+    return (digest(text.encode())[:16] for text in set(texts))
 
 
 def _texts(value: object) -> Iterator[str]:

@@ -47,6 +47,8 @@ class ClientRecord(msgspec.Struct, omit_defaults=True):
     background: str = ""
     state: SharedState = SharedState()
     ending: Ending | None = None
+    # Whether a run has reached the last turn's end. A lost connection can count as served for a while.
+    has_end: bool = False
 
     def ending_named(self, interrupt_ids: Collection[str]) -> Ending | None:
         """A workflow's interrupts can outlast a run, so the client has to name them all."""
@@ -103,7 +105,7 @@ class ThreadRun:
 
     async def finish(self, turn: api.Execution, text: str, interrupts: list[str], cursor: str) -> RunResult:
         """Call this before the run's end is sent, since the client's next request may come at once."""
-        exchange, client = self.opened.exchange, msgspec.structs.replace(self._client)
+        exchange, client = self.opened.exchange, msgspec.structs.replace(self._client, has_end=not interrupts)
         used = await self._usage()
         shown = None
         if turn.status == api.EXECUTION_STATUS_COMPLETED and (context := await self._context()):

@@ -119,14 +119,13 @@ class Threads:
         key = digest(scope.encode(), request.thread_id.encode())
         if not (thread := await store.latest(self._db, key)):
             return _Known(key, None, ClientRecord(), None, await self._first_session_id(request))
-        last = None
+        client, last = msgspec.json.decode(thread.client, type=ClientRecord), None
         if (exchange := await find(self._db, Exchange, id=thread.exchange_id)) and (
             execution := await find(self._db, Execution, id=exchange.execution_id)
         ):
-            last = _Last(exchange, execution, not await self._exchanges.is_undelivered(exchange))
-        return _Known(
-            key, thread, msgspec.json.decode(thread.client, type=ClientRecord), last, thread.session_id
-        )
+            was_delivered = client.has_end and not await self._exchanges.is_undelivered(exchange)
+            last = _Last(exchange, execution, was_delivered)
+        return _Known(key, thread, client, last, thread.session_id)
 
     async def _first_session_id(self, request: ThreadRequest) -> str:
         """The thread's own id, unless that is no session's id, or names somebody else's session."""
@@ -270,7 +269,7 @@ class Threads:
         changes = _changes(request, known, is_whole=replaced is None)
         context = (replaced or {}) | changes
         state = client.state.after_request(request.state, context, resumes=asked.answers is not None)
-        client = msgspec.structs.replace(client, state=state)
+        client = msgspec.structs.replace(client, state=state, has_end=False)
         ending = client.ending_named(request.resumed)
         tries = 0
 
@@ -338,7 +337,7 @@ def _changes(request: ThreadRequest, known: _Known, *, is_whole: bool) -> dict[s
         changes = shared.changes(
             changes, was_kept=bool(was_kept), was_delivered=not last or last.was_delivered
         )
-    redacted = {name for name, value in changes.items() if shared.is_redacted(value)}
+    redacted = shared.redacted_in(changes)
     request.warnings.extend(
         f"The field {name[:64]!r} of state holds redacted text, and was not set."
         for name in sorted(redacted)[:10]

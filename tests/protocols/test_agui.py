@@ -1,7 +1,10 @@
 """AG-UI through `HttpAgent`: what a run shows, and which session it belongs to."""
 
 import base64
+import subprocess
+import sys
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from agents import Agent
@@ -132,6 +135,31 @@ def test_two_users_with_one_thread_id_never_mix(stack, new_thread, name):
             assert stack.execution(thread.execution_id)["user_id"] == who
 
     assert [len(stack.history(each.session_id)) for each in (ann, bob, nobody)] == [4, 4, 4]
+
+
+def test_users_who_begin_one_thread_id_at_once_get_a_session_each(stack):
+    stack.script(*["Noted."] * 6)
+    body = {"threadId": uuid.uuid4().hex, "runId": "r", "messages": [user("hi")]}
+
+    def begin(name):
+        return stack.http.post("/ag-ui/shop", json=body, headers={"X-User-ID": name})
+
+    with ThreadPoolExecutor(6) as pool:
+        responses = list(pool.map(begin, "abcdef"))
+
+    assert all("RUN_FINISHED" in each.text for each in responses)
+    assert len({each.headers["X-Session-ID"] for each in responses}) == 6
+
+
+def test_a_thread_outlasts_its_exchanges(stack, thread):
+    stack.script("One.", "Two.")
+    thread.run("a")
+    # Retention removes them with their executions.
+    stack.sql("DELETE FROM exchanges WHERE session_id = ?", thread.id)
+
+    thread.run("b")
+
+    assert (thread.session_id, said_to_model(stack.requests[-1])) == (thread.id, ["a", "One.", "b"])
 
 
 def test_a_thread_continues_the_session_that_invoke_began(stack, thread):
@@ -278,6 +306,7 @@ def test_what_cannot_be_honoured_is_refused_before_the_run(stack, new_thread, pa
         ("shop", {"messages": [user("")]}, 400, "has no text"),
         ("shop", {"messages": [{"id": "1", "role": "robot"}]}, 400, "messages.0"),
         ("shop", {"state": [1]}, 400, "state is not an object"),
+        ("shop", {"messages": [user([{}] * 20_000)]}, 413, "has 20,001 messages, parts"),
     ],
 )
 def test_a_bad_request_names_its_fault(stack, app, changes, status, advice):
@@ -296,3 +325,9 @@ def test_the_manuals_recipe_holds_a_conversation_and_approves_a_call(stack):
 
     assert output.splitlines() == ["Approve the call of pay?", "Paid.", "You are welcome.", "My pleasure."]
     assert [each["amount"] for each in stack.effects("pay")] == [40]
+
+
+def test_the_engine_starts_without_the_protocols_types():
+    check = "import sys, engine_svc.service; print('ag_ui' in sys.modules)"
+
+    assert subprocess.check_output([sys.executable, "-c", check], text=True) == "False\n"

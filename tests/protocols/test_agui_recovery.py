@@ -14,6 +14,7 @@ from tests.support.stack import until
 
 PAY = Reply("Paying.", Call("pay", {"amount": 40}, id="c1"))
 PAID = ["Pay", "Paying.", "pay", "paid 40", "Done."]
+RETRYING = {"durability": {"model_retry_seconds": 30, "reasoning": "keep"}}
 
 
 def amounts(stack):
@@ -234,7 +235,7 @@ def test_a_run_id_joins_its_run_and_cannot_name_another(stack, thread):
     [(["It is ", "green."], 0), (["Surely ", "black."], 1), (["It"], 1), ([Call("ping")], 1)],
 )
 def test_a_model_call_that_starts_over_never_shows_twice(shared_stack, new_thread, second_try, snapshots):
-    stack = shared_stack(manifest={"durability": {"model_retry_seconds": 30, "reasoning": "keep"}})
+    stack = shared_stack(manifest=RETRYING)
     thread, pause = new_thread(stack=stack), Pause()
     stack.script(
         "One.", Reply("It is ", pause, reasoning="Hm.", cut=True), Reply(*second_try, reasoning="Hm."), "Ok."
@@ -249,3 +250,42 @@ def test_a_model_call_that_starts_over_never_shows_twice(shared_stack, new_threa
     assert thread.messages[3]["role"] == "reasoning"
     assert len(thread.of_type("MESSAGES_SNAPSHOT")) == snapshots
     assert [each["name"] for each in thread.of_type("CUSTOM")] == ["agentengine.status"]
+
+
+def test_a_restart_that_no_snapshot_can_hold_ends_the_run_and_the_next_one_joins(shared_stack, new_thread):
+    stack = shared_stack(manifest=RETRYING)
+    thread, pause = new_thread(stack=stack), Pause()
+    stack.script(Reply("It is ", pause, cut=True), "Surely black.")
+    source = {"type": "data", "mimeType": "application/pdf", "value": "QUJD" * (2 * 1024 * 1024)}
+    thread.start([{"type": "document", "source": source}])
+    thread.await_text()
+    pause.release()
+
+    assert thread.finish().end["code"] == "answer_restarted"
+    thread.cut_to_last_question()
+    assert (thread.run(), len(stack.requests)) == ("Surely black.", 2)
+
+
+def test_a_client_recovers_from_a_killed_engine_whose_model_call_starts_over(stack, thread):
+    stack.script(Call("lookup", {"item": "tea"}), Reply("It is ", Pause()), "Surely black.")
+    thread.start("What tea?")
+    thread.await_text()
+
+    stack.restart("engine")
+    assert thread.finish().thrown
+    thread.run()
+
+    assert thread.shown == ["What tea?", "lookup", "value of tea", "Surely black."]
+    assert len(stack.effects("lookup")) == 1
+
+
+def test_reasoning_that_a_killed_tool_pod_starts_over_is_not_repeated(shared_stack, new_thread):
+    stack = shared_stack(manifest=RETRYING)
+    thread = new_thread(stack=stack)
+    stack.script(Reply(Pause(), reasoning="Hm."), Reply("Green.", reasoning="Hm. Yes."))
+    thread.start("What tea?")
+    thread.await_text("REASONING")
+
+    stack.restart("toolpod")
+
+    assert thread.finish().shown == ["What tea?", "Hm. Yes.", "Green."]

@@ -1,11 +1,14 @@
 """AG-UI through `HttpAgent`: the run context as state, tokens, and workflows."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from agentengine_testing import Call, Fail, Pause, Reply
 from engine_svc.access import token_file
 from tests.policies.rules import CARD, guardrail, put
 from tests.protocols.chats import said_to_model
+from tests.protocols.threads import user
 from tests.support.stack import Stack, until
 
 APP = "tests.protocols.agui_app"
@@ -171,6 +174,20 @@ def test_two_tokens_with_one_thread_id_never_mix(stack, thread, new_thread):
 
     assert other.session_id != thread.id
     assert len(stack.history(thread.id)) == 2
+
+
+def test_tokens_that_begin_one_thread_id_at_once_get_a_session_each(stack, thread):
+    stack.script(*["Noted."] * 3)
+    body = {"threadId": thread.id, "runId": "r", "messages": [user("hi")], "state": ADA}
+
+    with ThreadPoolExecutor() as pool:
+        sent = [
+            pool.submit(stack.http.post, "/ag-ui/shop", json=body, headers=each)
+            for each in stack.bearers.values()
+        ]
+
+    assert len({each.result().headers["X-Session-ID"] for each in sent}) == 3
+    assert list(map(said_to_model, stack.requests)) == [["hi"]] * 3
 
 
 def test_an_app_that_keeps_no_context_gets_the_state_with_every_turn(shared_stack, new_thread):

@@ -5,7 +5,8 @@ import uuid
 
 from tests.protocols.helpers import base_url, start_node
 
-# Each line of input is a command for the agent of that name, and gets one line of output.
+# Each line of input is a command for the agent of that name, and gets a line of JSON when its run ends.
+# Before that comes a line for each piece of text.
 DRIVER = """
 import { createInterface } from "node:readline";
 import { HttpAgent } from "@ag-ui/client";
@@ -24,7 +25,7 @@ for await (const line of createInterface({ input: process.stdin })) {
   const onEvent = ({ event }) => {
     run.events.push(event);
     if (event.delta !== undefined && event.delta === abortAt) setTimeout(() => agent.abortRun());
-    if (event.type === "TEXT_MESSAGE_CONTENT") process.stdout.write("\\n");
+    if (event.type.endsWith("_MESSAGE_CONTENT")) console.log(event.type);
   };
   try {
     run.result = (await agent.runAgent(parameters, { onEvent })).result;
@@ -66,12 +67,13 @@ class Thread:
         command |= {"parameters": parameters, "abortAt": abort_at, "forget": forget}
         print(json.dumps(command), file=self._driver.stdin, flush=True)
 
-    def await_text(self):
+    def await_text(self, kind="TEXT"):
         """Waits until the client has had one more piece of text."""
-        assert self._driver.stdout.readline() == "\n"
+        while not (line := self._driver.stdout.readline()).startswith(kind):
+            assert line.endswith("_CONTENT\n"), line
 
     def finish(self):
-        while (line := self._driver.stdout.readline()) == "\n":
+        while (line := self._driver.stdout.readline()).endswith("_CONTENT\n"):
             pass
         run = json.loads(line)
         self.events, self.result, self.thrown = run["events"], run.get("result"), run.get("thrown")

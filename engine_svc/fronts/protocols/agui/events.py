@@ -10,6 +10,7 @@ from agentengine._internal.http_shapes import event_json, parsed
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.fronts.protocols.agui.messages import HeldMessages, message_id
 from engine_svc.fronts.protocols.answer_text import MessageText
+from engine_svc.operations.reader import reasoning_place
 from engine_svc.store.records import digest
 
 Shown = Iterator[ag.BaseEvent]
@@ -70,9 +71,9 @@ class RunEvents:
             case "text":
                 yield from self._add_text(event.text.tool_call_id, event.text.message_id, event.text.content)
             case "reasoning":
-                yield from self._add_reasoning(event.reasoning.tool_call_id, event.reasoning.content)
+                yield from self._add_reasoning(event)
             case "reset":
-                self._start_over(event.reset.tool_call_id)
+                self._start_over(event.reset.tool_call_id, *_ROLES)
             case "tool_call":
                 yield from self._tool_call(source, event.tool_call.call)
             case "tool_result":
@@ -88,8 +89,8 @@ class RunEvents:
             case "progress":
                 yield from self._progress(source, event.progress)
             case "status" | "item":
-                if kind == "status":
-                    self._start_over(source)
+                if kind == "status" and source:
+                    self._start_over(source, "reasoning")
                 value = dict(event_json(event)["metadata"])
                 yield ag.CustomEvent(
                     name=f"agentengine.{kind}", value=value, subagent_run_id=self._tag(source)
@@ -131,8 +132,11 @@ class RunEvents:
         self._call_messages[source] = key
         yield from self._write(source, "assistant", key, delta)
 
-    def _add_reasoning(self, source: str, delta: str) -> Shown:
+    def _add_reasoning(self, event: api.Event) -> Shown:
         """Reasoning has no id in the engine's stream, so it is counted from where the run begins."""
+        source, delta = event.reasoning.tool_call_id, event.reasoning.content
+        if not source and reasoning_place(event)[1] == 0:
+            self._start_over(source, "reasoning")
         if (source, "reasoning") not in self._texts:
             self._reasonings[source] = self._reasonings.get(source, 0) + 1
         key = self._id("reasoning", self._cursor, source, str(self._reasonings[source]))
@@ -148,8 +152,8 @@ class RunEvents:
                 self._answers.append(text.text)
         yield from self._send(text, text.text.add(delta))
 
-    def _start_over(self, source: str) -> None:
-        for role in _ROLES:
+    def _start_over(self, source: str, *roles: str) -> None:
+        for role in roles:
             if text := self._texts.get((source, role)):
                 text.text.start_over()
 

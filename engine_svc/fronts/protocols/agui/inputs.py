@@ -10,6 +10,7 @@ from ag_ui import core as ag
 from starlette.requests import Request
 
 from agentengine._internal import items
+from agentengine._internal.errors import RequestCode, RequestError
 from agentengine._internal.items import Item
 from engine_svc.checks import invalid
 from engine_svc.fronts import field_names
@@ -19,11 +20,14 @@ from engine_svc.fronts.protocols.agui.messages import exchange_of
 from engine_svc.operations.threads import ThreadRequest, UserMessage
 from engine_svc.store.records import digest
 
+# Checking an entry costs much more than parsing its JSON, and holds up the engine meanwhile.
+MAX_ENTRIES = 20_000
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/jpg", "image/webp", "image/gif")
 _ANSWERS = (ag.AssistantMessage, ag.ToolMessage, ag.ReasoningMessage)
 
 
 def parse(body: dict[str, Any]) -> ag.RunAgentInput:
+    _check_count(body)
     try:
         run = ag.RunAgentInput.model_validate(body)
     except pydantic.ValidationError as error:
@@ -45,6 +49,20 @@ def parse(body: dict[str, Any]) -> ag.RunAgentInput:
     if not run.thread_id or not run.run_id:
         raise invalid("threadId or runId is empty. Give each an id, such as a UUID.")
     return run
+
+
+def _check_count(body: dict[str, Any]) -> None:
+    messages = given if isinstance(given := body.get("messages"), list) else []
+    groups = [body.get(name) for name in ("messages", "state", "context", "resume", "tools")]
+    for message in messages[:MAX_ENTRIES]:
+        if isinstance(message, dict):
+            groups += map(message.get, ("content", "toolCalls", "tool_calls"))
+    if (count := sum(len(each) for each in groups if isinstance(each, list | dict))) > MAX_ENTRIES:
+        raise RequestError(
+            RequestCode.TOO_LARGE,
+            f"The run has {count:,} messages, parts, calls, fields of state and other entries, and the limit "
+            f"is {MAX_ENTRIES:,}. Send only the latest messages, since the session has the rest.",
+        )
 
 
 def thread_request(request: Request, run: ag.RunAgentInput) -> ThreadRequest:
