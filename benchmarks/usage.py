@@ -115,7 +115,8 @@ async def _measure(
     if reporting.done():
         reporting.result()
     reporting.cancel()
-    figures = f"median {statistics.median(beside):.0f}; alone {max(alone):.0f}, median {statistics.median(alone):.0f}"
+    usual, usual_alone = statistics.median(beside), statistics.median(alone)
+    figures = f"median {usual:.0f}; with no report, {max(alone):.0f} and median {usual_alone:.0f}"
     yield Result(f"The slowest of 100 turns beside reports, ms ({case})", figures, max(beside), None)
 
 

@@ -30,7 +30,13 @@ _ANSWER_SECONDS = 2.0
 _BYTES_A_SECOND = 8 * 1024 * 1024
 _STATEMENTS_A_SECOND = 2000
 _MIGRATION_SECONDS = 3600.0
-_SCAN_SECONDS = 60.0
+_SCAN_SECONDS = 60
+# With the defaults, a scan sorts on disk, reads a whole table in place of a thousand places in an index, and
+# spends longer on compiling than that saves. The timeout ends one that its caller has given up.
+_SCAN_SETTINGS = (
+    "SET LOCAL work_mem = '64MB'; SET LOCAL random_page_cost = 1.1; SET LOCAL jit = off; "
+    f"SET LOCAL statement_timeout = '{_SCAN_SECONDS}s'"
+)
 _MAX_GROUP_BYTES = 16 * 1024 * 1024
 # The server's table of locks has room for some thousands in all. A group takes no further write once it has
 # half of these, so only a write that touches very many ids by itself locks the whole store instead.
@@ -113,7 +119,7 @@ class PostgresDatabase(Database):
 
     async def scan(self, sql: str, **parameters: object) -> list[Row]:
         try:
-            rows = await self._scanner.fetch(*values.query(sql, parameters), _SCAN_SECONDS)
+            rows = await self._scanner.fetch(*values.query(sql, parameters), _SCAN_SECONDS, _SCAN_SETTINGS)
         finally:
             # Scans are rare, so an idle connection would mostly take up one of the server's, or go stale.
             self._scanner.drop_idle()

@@ -39,8 +39,13 @@ class Connections:
         self._failure, self._failed_until = "", 0.0
         self._is_closed = False
 
-    async def fetch(self, sql: str, arguments: Sequence[object] | None, seconds: float) -> list[Any]:
-        """With no `arguments`, a script. After `seconds` the connection is dropped; the server may go on."""
+    async def fetch(
+        self, sql: str, arguments: Sequence[object] | None, seconds: float, settings: str = ""
+    ) -> list[Any]:
+        """With no `arguments`, a script. After `seconds` the connection is dropped; the server may go on.
+
+        `settings` are SET LOCAL statements, which hold only for this query.
+        """
         async with self._places:
             connection = await self._take()
             timer = asyncio.get_running_loop().call_later(seconds, connection.terminate)
@@ -48,6 +53,10 @@ class Connections:
                 if arguments is None:
                     await connection.execute(sql)
                     rows = []
+                elif settings:
+                    await connection.execute(f"BEGIN; {settings}")
+                    rows = await connection.fetch(sql, *arguments)
+                    await connection.execute("COMMIT")
                 else:
                     rows = await connection.fetch(sql, *arguments)
             except asyncpg.DiskFullError:

@@ -36,11 +36,11 @@ class Selection:
         """The smallest that has what it takes to select the calls."""
         return "usage_totals" if self.user_id else "usage_by_day"
 
-    def condition(self, parameters: dict[str, object], day: str = "day") -> str:
+    def condition(self, parameters: dict[str, object]) -> str:
         """As SQL. Its values are added to `parameters`."""
         equal = {name: value for name in ("user_id", "model") if (value := getattr(self, name))}
         parameters |= equal | {"first_day": self.first_day, "last_day": self.last_day}
-        parts = [f"{day} BETWEEN :first_day AND :last_day", *(f"{name} = :{name}" for name in equal)]
+        parts = ["day BETWEEN :first_day AND :last_day", *(f"{name} = :{name}" for name in equal)]
         if self.apps is not None:
             parts.append(one_of("app", self.apps, parameters))
         return " AND ".join(parts)
@@ -72,7 +72,8 @@ async def groups(
     """
     query = _Query(selection, keys, MEASURES.get(measure, ""), start, size)
     if "user_id" in keys and not selection.user_id:
-        months = await _months(db, selection)
+        if not (months := await _months(db, selection)):
+            return []
         sql = query.of_all_users(months)
     else:
         sql = query.of_few_rows()
@@ -100,7 +101,7 @@ class _Query:
     ) -> None:
         self._selection, self._measure = selection, measure
         self._columns, self._keys = keys, ", ".join(keys)
-        self._rank = f"-SUM({measure})" if measure else "0"
+        self._rank = f"-CAST(SUM({measure}) AS BIGINT)" if measure else "0"
         self._page = f"ORDER BY {'1, ' if measure else ''}{self._keys} LIMIT {size}"
         self.parameters: dict[str, object] = {}
         # Conditions that leave out the earlier pages: one on rows, and one on groups.
@@ -126,22 +127,34 @@ class _Query:
         )
 
     def of_all_users(self, months: Sequence[str]) -> str:
-        # No index can serve a condition on this expression. The one on days would have the rows sorted.
-        selected = self._selection.condition(self.parameters, day="day || ''")
-        in_months = one_of("month", months, self.parameters).replace("month IN", f"{_MONTH} IN")
-        rows = f"usage_totals WHERE {in_months} AND {selected}"
+        selected = self._selection.condition(self.parameters)
+        self.parameters |= {f"month{index}": month for index, month in enumerate(months)}
         keys, measure = self._keys, self._measure
         in_index_order = ", ".join(each for each in _INDEXED if each in self._columns)
+
+        def by_month(select: str, rest: str) -> str:
+            """One query for each month, since the index has only a month's rows in the order of users."""
+            return " UNION ALL ".join(
+                f"SELECT {select} FROM usage_totals WHERE {_MONTH} = :month{index} AND {selected} {rest}"
+                for index in range(len(months))
+            )
+
         if not measure:
-            # It follows the primary key, and stops when the page is full.
-            page = f"SELECT DISTINCT {keys} FROM usage_totals WHERE {selected} AND {self._rows_from}"
+            # It follows the primary key, and stops at a full page. Without the 0, SQLite sorts all rows.
+            page = f"SELECT DISTINCT 0, {keys} FROM usage_totals WHERE {selected} AND {self._rows_from}"
+        elif "day" in self._columns:
+            # No group has rows in two months.
+            page = by_month(f"{self._rank}, {keys}", f"GROUP BY {in_index_order} HAVING {self._groups_from}")
         else:
-            source, group = rows, f"{_MONTH}, {in_index_order}" if "day" in self._columns else keys
+            parts = measure.split(" + ")
             if keys == "user_id":
-                # The index has each month's rows by user, so only the months' sums have to be sorted.
-                sums = ", ".join(f"SUM({name}) AS {name}" for name in measure.split(" + "))
-                source = f"(SELECT user_id, {sums} FROM {rows} GROUP BY {_MONTH}, user_id) AS months"
-            page = f"SELECT {self._rank}, {keys} FROM {source} GROUP BY {group} HAVING {self._groups_from}"
-        of_page = f"user_id IN (SELECT user_id FROM page) AND ({keys}) IN (SELECT {keys} FROM page)"
-        by_month = f"SELECT {keys}, {_SUMS} FROM {rows} AND {of_page} GROUP BY {_MONTH}, {in_index_order}"
-        return f"WITH page AS MATERIALIZED ({page} {self._page}) {self._sums(f'({by_month}) AS months')}"
+                # These sums need no sorting, and leave far fewer rows to sort.
+                sums = ", ".join(f"CAST(SUM({name}) AS BIGINT) AS {name}" for name in parts)
+                rows = by_month(f"user_id, {sums}", "GROUP BY user_id")
+            else:
+                rows = by_month(", ".join([keys, *parts]), "")
+            groups = f"GROUP BY {keys} HAVING {self._groups_from}"
+            page = f"SELECT {self._rank}, {keys} FROM ({rows}) AS months {groups}"
+        of_page = f"AND ({keys}) IN (SELECT {keys} FROM page)"
+        rows = by_month(f"{keys}, {_SUMS}", f"{of_page} GROUP BY {in_index_order}")
+        return f"WITH page AS MATERIALIZED ({page} {self._page}) {self._sums(f'({rows}) AS months')}"

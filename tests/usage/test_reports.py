@@ -32,7 +32,7 @@ def adding(user_id="ann", day="2027-01-31", app="shop", model="big", engine="e1"
 
 @pytest.fixture
 async def calls(db):
-    """They span two months and two engines. Many groups are equal in a measure, and one model has no price."""
+    """They span two months and two engines. Many groups rank equally, and one model has no price."""
     pick = random.Random(1).choice
     made = [
         {
