@@ -36,7 +36,8 @@ def apply(
         say_json({"success": True, **applied})
     else:
         guardrails, others = len(applied["guardrails"]), len(applied["policies"])
-        say(f"Applied {file}. Guardrails: {guardrails}. Allow-lists and budgets: {others}.")
+        prices = f" Prices: {len(applied['prices'])}." if "prices" in applied else ""
+        say(f"Applied {file}. Guardrails: {guardrails}. Allow-lists and budgets: {others}.{prices}")
 
 
 @policies.command("list")

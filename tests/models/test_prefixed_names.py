@@ -37,6 +37,7 @@ class Anthropic(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         self.server.seen.append((self.path, body))
         usage = {"input_tokens": 7, "output_tokens": 2}
+        usage |= {"cache_read_input_tokens": 100, "cache_creation_input_tokens": 1000}
         message = {"id": "m", "type": "message", "role": "assistant", "model": body["model"], "content": []}
         events = [
             {"type": "message_start", "message": message | {"usage": usage}},
@@ -120,6 +121,15 @@ def test_claude_is_asked_at_anthropic_and_a_cut_answer_is_not_committed(using, a
     assert stack.history(cut["session_id"]) == []
     assert {(path, body["model"]) for path, body in anthropic.seen} == {("/v1/messages", "claude-test")}
     assert stack.requests == []
+
+
+@pytest.mark.parametrize("library", ["litellm", "any-llm"])
+def test_claudes_cache_reads_and_writes_are_counted_and_priced(using, library):
+    usage = using(f"unregistered {library}/anthropic/claude-sonnet-4-5").invoke()["usage"]
+
+    assert (usage["input_tokens"], usage["cached_tokens"], usage["cache_write_tokens"]) == (1107, 100, 1000)
+    # For a million tokens: $3 of input, $0.30 to read the cache, $3.75 to write it, and $15 of output.
+    assert usage["cost_usd"] == 0.003831
 
 
 @pytest.mark.parametrize("name", ["litellm/openai/m", "any-llm/vllm/m", "any-llm/openai/gpt-5.6-luna"])

@@ -12,6 +12,7 @@ from agentengine._internal.errors import SetupError
 from agentengine_testing import Call, Fail, Pause, RawEvents, Reply
 from engine_svc.policies.document import read_file
 from tests.policies.rules import matches
+from tests.support.cluster import Cluster
 from tests.support.stack import until
 
 CAP = "MAX_COST_PER_USER_PER_DAY"
@@ -175,6 +176,20 @@ def test_under_a_cap_a_response_with_no_price_fails_its_turn_and_runs_no_tool(st
     assert (turn["error_code"], stack.effects()) == ("policy_denied", [])
     assert "model 'scripted', which has no price. Add it to `prices`" in turn["error"]
     assert total(stack, user)["unpriced_calls"] == 1
+
+
+def test_the_cap_holds_over_engines(tmp_path):
+    with Cluster(tmp_path, (2, 1, 1)) as cluster:
+        first, second = (cluster.via(each) for each in cluster.engines)
+        apply(cluster, A_CENT_A_TOKEN, cap=0.05)
+        cluster.script(cents(3, "One."), cents(2, "Two."))
+
+        turns = [each.invoke(user_id="ann") for each in (first, second, first, second)]
+
+        assert [each.get("error_code") or each["response"] for each in turns] == [
+            *("One.", "Two.", "policy_denied", "policy_denied")
+        ]
+        assert cluster.sql("SELECT COUNT(DISTINCT engine) FROM usage_totals") == [(2,)]
 
 
 def test_a_turn_that_names_no_user_is_not_capped(stack, user):
