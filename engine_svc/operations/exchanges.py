@@ -109,6 +109,10 @@ class Exchanges:
         await self._db.try_write(write)
         opened.answer = "wait" if waits else "answer"
 
+    async def record_loss(self, opened: OpenExchange) -> None:
+        """Call this before telling the client to send its request again, since that may come at once."""
+        await self._db.try_write(store.set_delivery(opened.exchange, "lost"))
+
     async def _try_begin(
         self,
         request: ClientRequest,
@@ -160,13 +164,13 @@ class Exchanges:
         return None
 
     async def is_undelivered(self, exchange: Exchange, retry_count: int | None = None) -> bool:
-        if exchange.delivery in ("answer", "wait"):
-            return exchange.delivery == "wait"
+        if exchange.delivery:
+            return exchange.delivery != "answer"
         if exchange.id in self._serving:
             return False
         # Another engine may still be serving it. Only a client that counts its retries can say that this
         # request is a second one, and for any other it is safer to join.
-        is_elsewhere = not exchange.delivery and exchange.engine != self._owner.id
+        is_elsewhere = exchange.engine != self._owner.id
         return not (is_elsewhere and retry_count == 0 and await find(self._db, Engine, id=exchange.engine))
 
     async def _is_recent(self, exchange: Exchange) -> bool:

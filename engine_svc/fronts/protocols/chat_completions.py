@@ -140,6 +140,7 @@ class _Completion:
                 case "reasoning" if not event.reasoning.source:
                     yield self._chunk({"reasoning_content": event.reasoning.content})
                 case "reset":
+                    await self.front.operations.exchanges.record_loss(self.opened)
                     yield sse(openai_errors.answer_restarted(self.opened.exchange.execution_id).body())
                     return
                 case "done" | "error":

@@ -10,7 +10,8 @@ from agentengine._internal.errors import FailureCode, RequestCode, RequestError
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.fronts.turned_away import HEADERS, STATUSES
 
-_TYPES = {401: "authentication_error", 403: "permission_error", 424: "server_error", 503: "server_error"}
+# In a stream, the Vercel AI SDK takes the status from the type. So a failed turn is no `server_error`.
+_TYPES = {401: "authentication_error", 403: "permission_error", 503: "server_error"}
 _FAILURE_STATUSES = {FailureCode.INVALID_INPUT.value: 400, FailureCode.POLICY_DENIED.value: 403}
 _FAILED_DEPENDENCY = 424
 

@@ -263,6 +263,8 @@ class _Reply:
             async for event in stream:
                 if view.turn:
                     await self._record(view.text, waits=view.waits)
+                elif self.opened and event["type"] == "error":
+                    await self.front.operations.exchanges.record_loss(self.opened)
                 yield event
 
     async def _record(self, text: str, *, waits: bool) -> None:
