@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
-from agents import Agent, OpenAIResponsesModel, RunConfig, Runner
+from agents import Agent, GuardrailFunctionOutput, OpenAIResponsesModel, OutputGuardrail, RunConfig, Runner
 
 from agentengine_testing import Call, Citation, Fail, Hosted, Image, Pause, Reply
 from tests.protocols.chats import Chat, answer_open_wait, assistant, said_to_model, user
@@ -91,6 +91,7 @@ def test_a_deleted_response_is_not_found_but_its_items_still_make_a_history(stac
     for request in (
         lambda: client.api.retrieve(first.id),
         lambda: client.create("Sure?", first),
+        lambda: client.create("Sure?", previous_response_id="resp_"),
         lambda: client.create([user("What tea?"), reference, user("Sure?")]),
     ):
         with pytest.raises(openai.NotFoundError, match="There is no response"):
@@ -408,3 +409,17 @@ def test_cancelling_a_response_that_asks_for_approval_frees_its_session(stack):
     first = client.create("Pay")
     assert client.api.cancel(first.id).status == "cancelled"
     assert (client.create("Never mind", first).session_id, stack.effects()) == (first.session_id, [])
+
+
+def test_an_agent_with_an_output_guardrail_shows_only_its_text(stack):
+    def graph(kit):
+        check = OutputGuardrail(lambda *_: GuardrailFunctionOutput(None, tripwire_triggered=False))
+        return Agent(name="desk", model=kit.model, tools=kit.tools("lookup"), output_guardrails=[check])
+
+    stack.deploy(graph)
+    stack.script(Call("lookup", {"item": "tea"}), Reply("Green.", Citation()))
+    client = Responder(stack, stream=True)
+    response = client.create("What tea?")
+    call, message = response.output
+    assert (call.output, response.output_text, message.content[0].annotations) == (None, "Green.", [])
+    assert output_of(client.api.retrieve(response.id)) == output_of(response)

@@ -21,7 +21,8 @@ def of_response(exchange_id: str) -> str:
 
 
 def exchange_of(response_id: str) -> str:
-    return response_id.removeprefix("resp_")
+    """It is empty only if the id is, so that a bad id is never taken for none."""
+    return response_id.removeprefix("resp_") or response_id
 
 
 def of_item(prefix: str, exchange_id: str, key: object) -> str:
