@@ -23,7 +23,7 @@ SCENARIOS = {
     "usage": Scenario(
         "desk",
         [
-            Reply(remember("tea"), usage={"input_tokens": 70, "cached_tokens": 30}),
+            Reply(remember("tea"), usage={"input_tokens": 70, "cached_tokens": 30, "cache_write_tokens": 20}),
             Reply(pay(), usage={"output_tokens": 90, "reasoning_tokens": 40}),
             "Done.",
             "Bye.",

@@ -52,6 +52,7 @@ def see(what, context=None, agent=None, **details):
         details["usage"] = [usage.requests, usage.input_tokens, usage.output_tokens, usage.total_tokens]
         details["usage"] += [
             usage.input_tokens_details.cached_tokens,
+            usage.input_tokens_details.cache_write_tokens,
             usage.output_tokens_details.reasoning_tokens,
         ]
     if agent is not None:
