@@ -1,5 +1,6 @@
 """Decides what a turn's spans may show. A collector is outside the project, so this errs towards hiding."""
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
 
@@ -7,6 +8,7 @@ import msgspec
 
 from agentengine._internal import items
 from agentengine._internal.errors import FailureCode
+from agentengine._internal.executions import POD_CALLS
 from agentengine._internal.settings import EngineSettings
 from agentengine._internal.telemetry import content
 from agentengine._internal.telemetry.content import REDACTED
@@ -18,6 +20,8 @@ from engine_svc.transcript import Transcript
 
 # A shorter value would be found inside other words.
 _SHORTEST_VALUE = 4
+# A string in compact JSON, and the colon after it if it is a key.
+_JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"(:)?')
 
 
 class Redactor:
@@ -35,8 +39,8 @@ class Redactor:
         self._hidden: dict[str, set[str]] = {}
         self._values: list[str] = []
         self._read: dict[str, Activity] = {}
-        # By path, the detail that each activity had when its values were read, if those may still change.
-        self._watched: dict[str, bytes] = {}
+        # By path, how each activity stood when its values were read, if those may still change.
+        self._watched: dict[str, tuple[str, bytes]] = {}
         self._events_read = 0
         # The model calls whose output guardrails have passed.
         self._passed: set[str] = set()
@@ -45,8 +49,8 @@ class Redactor:
     def hides_values(self) -> bool:
         return bool(self._values)
 
-    def refresh(self) -> None:
-        """Take in what has been recorded since. Call it before the texts of each span."""
+    def refresh(self, *ended: Activity) -> None:
+        """Take in what has been recorded since, and the outcome of `ended`. Call it before each span."""
         activities, events = self._activities, self._transcript.events
         passed = {event.path for event in events[self._events_read :] if event.kind == "passed"}
         self._events_read = len(events)
@@ -59,17 +63,26 @@ class Redactor:
             if each.call_id and each.kind != "approval":
                 self._calls.setdefault(each.call_id, set()).add(each.path)
         watched = (activities[path] for path in self._watched if path in activities)
-        changed = [each for each in watched if each.detail != self._watched[each.path] or each.path in passed]
-        if sum(map(self._read_values, (*new, *changed))):
+        changed = [
+            each
+            for each in watched
+            if (each.status, each.detail) != self._watched[each.path] or each.path in passed
+        ]
+        if sum(map(self._read_values, (*new, *changed, *ended))):
             self._values = _longest_first(self._hidden.values())
 
     def _read_values(self, activity: Activity) -> bool:
         """Gives whether the activity can have any values to hide."""
         detail, values = activity.details, list[str]()
         is_withheld = activity.kind == "model" and (detail.guarded or (detail.withheld and not detail.hidden))
-        if not (is_withheld or detail.redact_fields or activity.path in self._watched):
+        holds_secret = activity.kind in POD_CALLS and activity.results.holds_secret
+        if not (is_withheld or holds_secret or detail.redact_fields or activity.path in self._watched):
             return False
-        self._watched[activity.path] = activity.detail
+        self._watched[activity.path] = activity.status, activity.detail
+        if holds_secret and activity.output:
+            # The code may pass the result on, whole or in parts.
+            is_json = activity.kind == "step"
+            values += _leaves(msgspec.json.decode(activity.output) if is_json else activity.output.decode())
         if is_withheld and activity.output and activity.path not in self._passed:
             values += map(items.text, items.decode(activity.output))
         for encoded in (activity.input, detail.original_input) if detail.redact_fields else ():
@@ -130,6 +143,11 @@ class Redactor:
 
 def _longest_first(groups: Iterable[set[str]]) -> list[str]:
     return sorted(set[str]().union(*groups), key=len, reverse=True)
+
+
+def without_strings(encoded: str) -> str:
+    """JSON with only its keys, numbers and booleans left."""
+    return _JSON_STRING.sub(lambda found: found[0] if found[1] else f'"{REDACTED}"', encoded)
 
 
 def _leaves(value: object) -> Iterator[str]:

@@ -12,7 +12,7 @@ from agentengine._internal.wire import runtime_pb2 as wire
 from agentengine._internal.wire.toolpod_pb2 import ToolTracing
 from engine_svc.observing import messages
 from engine_svc.observing.app_spans import AppSpans
-from engine_svc.observing.redaction import Redactor
+from engine_svc.observing.redaction import Redactor, without_strings
 from engine_svc.store.database import Statement
 from engine_svc.store.records import Activity, Turn, WholeExecution
 from engine_svc.transcript import Transcript
@@ -91,6 +91,8 @@ class TurnTrace:
             return self._app_spans.begin(given, mark.scope, parent, next_position)
         if not self.has_content:
             given.data = given.error = ""
+        elif _is_a_guardrails(mark.scope):
+            given.data, given.error = without_strings(given.data), without_strings(given.error)
         self._redactor.refresh()
         return self._app_spans.end(given, self._redactor.redact)
 
@@ -110,9 +112,11 @@ class TurnTrace:
 
     def content_of(self, activity: Activity) -> dict[str, str]:
         given = self._inputs.pop(activity.path, None)
+        if not self.has_content:
+            return {}
+        self._redactor.refresh(activity)
         if not self._shows(activity.path):
             return {}
-        self._redactor.refresh()
         try:
             if given:
                 return messages.of_model(activity, given, self._redactor)
@@ -140,5 +144,9 @@ class TurnTrace:
     def _shows(self, path: str) -> bool:
         """A call that the runtime has not asked for has no options, so nothing says that it may be shown."""
         options = self._options.get(path)
-        # A step that a guardrail calls is given the text that has yet to pass.
-        return self.has_content and bool(options and not options.hides_content) and "guardrail:" not in path
+        return self.has_content and bool(options and not options.hides_content) and not _is_a_guardrails(path)
+
+
+def _is_a_guardrails(path: str) -> bool:
+    """Whether it is in a guardrail's code, which handles text that has yet to pass."""
+    return "guardrail:" in path

@@ -115,7 +115,7 @@ def test_text_that_a_guardrail_withholds_is_shown_only_as_the_answer_of_a_comple
 ):
     workflows.script(Reply("An aside.", Call("stock", {"item": "hats"})), "A rude word.", "A kind word.")
     spans = collector.of_ended_turn(workflows.invoke("guarded")["execution_id"])
-    assert values(spans, "tact") == ('{"answer":"[REDACTED]"}', None)
+    assert values(spans, "tact") == ('{"words":["[REDACTED]","[REDACTED]","[REDACTED]"],"length":12}', None)
     assert len(messages(spans, "input")[1]) == 4
     assert "rude" not in sent(spans) and "aside" not in sent(spans)
 
@@ -132,6 +132,13 @@ def test_a_rejected_result_a_secret_and_encrypted_reasoning_are_in_no_span(workf
     assert messages(spans, "output")[0][0]["parts"][0] == {"type": "reasoning", "content": "Let me see."}
     assert values(spans, "read") == ('{"key":"[redacted]"}', None)
     assert [each for each in (encrypted, "open-sesame-42", API_KEY, "herbs") if each in sent(spans)] == []
+
+
+def test_a_secret_that_a_step_returns_stays_hidden_where_the_code_passes_it_on(workflows, collector):
+    workflows.script("Done.")
+    spans = collector.of_ended_turn(workflows.invoke("leaking")["execution_id"])
+    assert messages(spans, "input") == [[text("user", "Use [REDACTED].")]]
+    assert "open-sesame-42" not in sent(spans)
 
 
 def test_a_runs_configuration_names_it_or_keeps_its_spans_or_content_out(workflows, collector):

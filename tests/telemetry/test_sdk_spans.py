@@ -7,7 +7,7 @@ from tests.policies.rules import guardrail, put
 from tests.support.stack import until
 from tests.telemetry.collector import named
 
-ENV = {}
+ENV = {"OTEL_BSP_MAX_QUEUE_SIZE": 20_000}
 
 
 def processed(stack):
@@ -120,3 +120,20 @@ def test_the_apps_processors_are_told_and_the_export_to_openai_stays_off(workflo
     assert workflows.invoke("exporting")["status"] == "completed"
     assert processed(workflows) == ["start job", "start work", "end work", "end job"]
     assert "/sdk" not in collector.paths
+
+
+def test_spans_of_a_streamed_run_and_of_a_thread_appear_once(workflows, collector):
+    workflows.script(Call("pay", {"amount": 5}), "Paid.")
+    turn = workflows.invoke("streamed")
+    assert workflows.resume(turn)["status"] == "completed"
+    spans = collector.of_ended_turn(turn["execution_id"], runs=2)
+    assert [len(named(spans, name)) for name in ("named", "screen", "audit", "threaded")] == [1, 1, 1, 1]
+
+
+def test_a_turn_exports_its_first_ten_thousand_spans_and_says_so(workflows, collector):
+    execution_id = workflows.invoke("many")["execution_id"]
+    until(lambda: "no more are exported" in str(workflows.logs["engine"]))
+    spans = collector.of_ended_turn(execution_id)
+    assert [span.name for span in spans if "item" in span.name] == [f"item {n}" for n in range(10_000)]
+    # The other tests share the collector, and read all that it holds.
+    collector.requests.clear()

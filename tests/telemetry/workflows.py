@@ -1,5 +1,6 @@
 """A workflow that runs the case which its input names. The cases use the SDK's tracing, and guardrails."""
 
+import asyncio
 import os
 
 from agents import (
@@ -95,6 +96,11 @@ def load(name: str) -> str:
         return name
 
 
+@durable.step
+def fetch_key() -> str:
+    return os.environ["SHOP_PASSWORD"]
+
+
 class Hooks(AgentHooks):
     async def on_tool_end(self, context, agent, tool, result):
         with custom_span("audit", parent=get_current_span()):
@@ -109,7 +115,7 @@ def screen(context, agent, given):
 
 @output_guardrail
 def tactful(context, agent, answer):
-    with custom_span("tact", {"answer": answer}):
+    with custom_span("tact", {"words": answer.split(), "length": len(answer)}):
         return verdict("rude" in answer)
 
 
@@ -154,12 +160,36 @@ async def exporting():
     to_openai.force_flush()
 
 
+async def streamed():
+    result = Runner.run_streamed(cashier, "Pay.", run_config=RunConfig(workflow_name="named"))
+    async for _ in result.stream_events():
+        pass
+    await asyncio.to_thread(in_a_thread)
+
+
+def in_a_thread():
+    with custom_span("threaded"):
+        pass
+
+
+async def many():
+    for number in range(10_001):
+        with custom_span(f"item {number}"):
+            pass
+
+
+async def leaking():
+    key = await fetch_key()
+    await Runner.run(clerk, f"Use {key}.")
+    return key
+
+
 async def guarded():
     return (await Runner.run(polite, "Speak.")).final_output
 
 
 async def main(message: str | list[dict]):
-    if message in ("order", "interrupted", "failing", "configured", "exporting", "guarded"):
+    if isinstance(message, str) and message in globals():
         return await globals()[message]()
     given = [{"role": "user", "content": message}]
     return (await Runner.run(clerk, given, session=durable.session(), max_turns=100)).final_output
