@@ -105,15 +105,15 @@ class GuardedStack(Stack):
             return Outcome(code_of(error), error.details())
         return Outcome("OK", json_format.MessageToJson(responses[-1], preserving_proto_field_name=True))
 
-    def every_way(self, rpc, fields, query=""):
+    def every_way(self, rpc, fields, **query):
         """For the RPC and each of its routes, a function from headers to the outcome."""
         ways = {"gRPC": lambda headers: self.call(headers, rpc, fields)}
         for name, verb, template in self.documented_routes():
             if name == rpc:
-                path = re.sub(r"\{(\w+)\}", lambda found: fields[found[1]], template) + query
+                path = re.sub(r"\{(\w+)\}", lambda found: fields[found[1]], template)
                 body = fields if verb in ("POST", "PUT") else None
                 ways[f"{verb} {template}"] = lambda headers, request=(verb, path, body): self.send(
-                    headers, *request
+                    headers, *request, **query
                 )
         return ways
 

@@ -117,8 +117,8 @@ def test_an_operation_is_open_only_to_those_who_may(stack, fields, rpc):
 @pytest.mark.parametrize("rpc", [rpc for rpc, (_, reach) in RULES.items() if reach == "list"])
 def test_a_list_shows_nothing_of_another_app(stack, fields, rpc):
     # Usage names an app only when it is grouped by it.
-    asked = ({"group_by": "app"}, "?group_by=app") if rpc == "ListUsage" else ({},)
-    for way, send in stack.every_way(rpc, *asked).items():
+    asked = {"group_by": "app"} if rpc == "ListUsage" else {}
+    for way, send in stack.every_way(rpc, asked, **asked).items():
         assert "shop" in str(send(bearer(stack.tokens["shop-admin"])).json).replace("shop-admin", ""), way
         assert "shop" not in str(send(bearer(stack.tokens["bank-admin"])).json), way
 

@@ -33,7 +33,8 @@ async def test_text_streams_and_the_output_has_calls_and_usage_but_no_reasoning_
     output = await ask(caller, deltas=deltas)
 
     assert deltas == ["One ", "moment."]
-    assert output == ModelOutput(items=output.items, deltas=[4, 7], response_model="m", **usage)
+    named = {"response_model": "m", "response_id": output.response_id}
+    assert output == ModelOutput(items=output.items, deltas=[4, 7], **named, **usage)
     said, call = decode(output.items)
     call.pop("status", None)
     assert [said, call] == [assistant_message("One moment."), function_call("call_1", "look", '{"a": 1.0}')]
@@ -58,7 +59,10 @@ async def test_ids_and_arguments_are_returned_as_given(provider, register, api, 
 async def test_an_empty_reply_has_no_message(provider, caller, reply):
     provider.script(reply)
 
-    assert await ask(caller) == ModelOutput(items=b"[]", input_tokens=10, output_tokens=5, response_model="m")
+    output = await ask(caller)
+
+    named = {"response_model": "m", "response_id": output.response_id}
+    assert output == ModelOutput(items=b"[]", input_tokens=10, output_tokens=5, **named)
 
 
 @pytest.mark.parametrize(

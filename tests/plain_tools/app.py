@@ -84,6 +84,7 @@ def inspect_call(ctx: ToolContext[Basket], word: str) -> str:
         (
             (ctx.tool_name, ctx.tool_call_id, ctx.tool_arguments, ctx.tool_call.call_id, ctx.agent.name),
             (usage.requests, usage.input_tokens, usage.output_tokens, usage.total_tokens),
+            usage.input_tokens_details.cache_write_tokens,
             (ctx.context, ctx.tool_input),
         )
     )

@@ -45,6 +45,14 @@ def test_the_model_is_told_what_the_plain_runner_tells_it(stack, call, status):
     assert [each["status"] for each in calls(stack, turn)] == [status]
 
 
+def test_a_tool_sees_the_runs_cache_writes(stack):
+    call = Reply(Call("inspect_call", {"word": "a"}, id="call_1"), usage={"cache_write_tokens": 7})
+    expected = told_by_the_plain_runner(stack, call)
+    stack.script(call, "done")
+    stack.invoke(context={"owner": "ada"})
+    assert outputs(stack.requests[-1]) == expected and "15), 7, (" in expected[0]
+
+
 def test_the_operator_gets_the_chain_and_the_traceback(stack):
     told, record = run_call(stack, Call("fail", {"count": 1}))
     assert (told, record["error"]) == (TOOL_FAILURE, "RuntimeError: it broke; caused by OSError: refused")
