@@ -220,7 +220,7 @@ class _Reply:
     warnings: list[str] = field(default_factory=list)
 
     def stream(self, numbering: Numbering) -> Stream:
-        return self._read(self._view(numbering), wait=True)
+        return self._noting_loss(self._read(self._view(numbering), wait=True))
 
     async def started(self) -> Response:
         await self._record("", waits=False)
@@ -264,6 +264,13 @@ class _Reply:
                 if view.turn:
                     await self._record(view.text, waits=view.waits)
                 elif self.opened and event["type"] == "error":
+                    await self.front.operations.exchanges.record_loss(self.opened)
+                yield event
+
+    async def _noting_loss(self, stream: Stream) -> Stream:
+        async with contextlib.aclosing(stream):
+            async for event in stream:
+                if self.opened and event["type"] == "error":
                     await self.front.operations.exchanges.record_loss(self.opened)
                 yield event
 
