@@ -10,8 +10,8 @@ from typing import Any
 import msgspec
 
 from agentengine.v1 import agent_service_pb2 as api
-from engine_svc.fronts.protocols import response_ids
-from engine_svc.fronts.protocols.response_numbers import Numbering
+from engine_svc.fronts.protocols.responses import ids
+from engine_svc.fronts.protocols.responses.numbering import Numbering
 
 Json = dict[str, Any]
 StreamEvents = Iterator[Json]
@@ -77,7 +77,7 @@ class Output:
     def ask(self, interrupt: api.Interrupt) -> StreamEvents:
         yield from self.close()
         item = {
-            "id": response_ids.of_approval(self._exchange_id, interrupt.id),
+            "id": ids.of_approval(self._exchange_id, interrupt.id),
             "type": "mcp_approval_request",
         }
         yield self._added(item | self._tool(interrupt.tool_call))
@@ -157,7 +157,7 @@ class Output:
             yield self._done(summary=[_summary_part(text)])
 
     def _new_id(self, prefix: str) -> str:
-        return response_ids.of_item(prefix, self._exchange_id, len(self.items))
+        return ids.of_item(prefix, self._exchange_id, len(self.items))
 
     def _added(self, item: Json) -> Json:
         self.items.append(item)

@@ -17,7 +17,7 @@ from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import TO_READ, Caller
 from engine_svc.checks import invalid
 from engine_svc.fronts.http_io import json_response, read_query
-from engine_svc.fronts.protocols import openai_errors, replies, response_ids, response_input
+from engine_svc.fronts.protocols import openai_errors, replies
 from engine_svc.fronts.protocols.answer_text import answer_events
 from engine_svc.fronts.protocols.openai_errors import refused
 from engine_svc.fronts.protocols.openai_requests import (
@@ -28,9 +28,10 @@ from engine_svc.fronts.protocols.openai_requests import (
     client_request,
 )
 from engine_svc.fronts.protocols.replies import Front, sse
-from engine_svc.fronts.protocols.response_numbers import Numbering, position_of
-from engine_svc.fronts.protocols.response_output import Json
-from engine_svc.fronts.protocols.response_view import (
+from engine_svc.fronts.protocols.responses import ids, inputs
+from engine_svc.fronts.protocols.responses.numbering import Numbering, position_of
+from engine_svc.fronts.protocols.responses.output import Json
+from engine_svc.fronts.protocols.responses.view import (
     Options,
     ResponseView,
     Stream,
@@ -158,7 +159,7 @@ def _checked(given: dict[str, Any]) -> tuple[_Body, list[str]]:
 
 
 async def _begin(front: Front, request: Request, caller: Caller, given: Json, body: _Body) -> OpenExchange:
-    read = response_input.read(body.input, body.instructions, body.previous_response_id)
+    read = inputs.read(body.input, body.instructions, body.previous_response_id)
     asked = ClientRequest("responses", "", content=read.content, answers=read.answers, history=read.history)
     asked = await client_request(front, request, caller, given, asked)
     instructions, previous = digest(msgspec.json.encode(read.instructions)), None
@@ -190,7 +191,7 @@ async def _exchange(front: Front, exchange_id: str, user_id: str, caller: Caller
 
 
 async def _named(front: Front, request: Request, caller: Caller) -> "_Reply":
-    exchange = await _exchange(front, response_ids.exchange_of(request.path_params["id"]), "", caller)
+    exchange = await _exchange(front, ids.exchange_of(request.path_params["id"]), "", caller)
     return _Reply(front, request, caller, await front.operations.exchange_parts.of(exchange))
 
 

@@ -6,10 +6,11 @@ from collections.abc import AsyncGenerator, Callable
 import msgspec
 
 from agentengine.v1 import agent_service_pb2 as api
-from engine_svc.fronts.protocols import openai_errors, response_ids
+from engine_svc.fronts.protocols import openai_errors
 from engine_svc.fronts.protocols.openai_errors import OpenAIError
-from engine_svc.fronts.protocols.response_numbers import Numbering, position_of
-from engine_svc.fronts.protocols.response_output import Json, Output, StreamEvents
+from engine_svc.fronts.protocols.responses import ids
+from engine_svc.fronts.protocols.responses.numbering import Numbering, position_of
+from engine_svc.fronts.protocols.responses.output import Json, Output, StreamEvents
 from engine_svc.operations.exchange_parts import ExchangePart
 from engine_svc.operations.following import Events
 from engine_svc.store.exchanges import Exchange
@@ -111,7 +112,7 @@ class ResponseView:
         options, turn = self._options, self.turn
         is_over = turn and status not in ("queued", "in_progress")
         return {
-            "id": response_ids.of_response(self._exchange.id),
+            "id": ids.of_response(self._exchange.id),
             "object": "response",
             "created_at": self._exchange.created_at // 1_000_000,
             "model": self._execution.app,

@@ -9,11 +9,11 @@ from msgspec import Struct
 from agentengine._internal import items
 from agentengine._internal.items import Item
 from engine_svc.checks import invalid
-from engine_svc.fronts.protocols import response_ids
 from engine_svc.fronts.protocols.openai_errors import refused
 from engine_svc.fronts.protocols.openai_requests import APPS_TOOLS
 from engine_svc.fronts.protocols.replies import converted
-from engine_svc.fronts.protocols.response_ids import ItemId
+from engine_svc.fronts.protocols.responses import ids
+from engine_svc.fronts.protocols.responses.ids import ItemId
 from engine_svc.operations import imported_items, importing
 
 _ANSWER = "mcp_approval_response"
@@ -88,7 +88,7 @@ def read(given: str | list[Item], instructions: str | None, previous_response_id
     if entries[-1].kind == _ANSWER:
         _read_answers(found, entries)
     elif entries[-1].kind == "user":
-        _read_message(found, entries, len(leading), response_ids.exchange_of(previous_response_id or ""))
+        _read_message(found, entries, len(leading), ids.exchange_of(previous_response_id or ""))
     elif items.is_result(entries[-1].given):
         raise refused(f"{entries[-1].where}, a {entries[-1].kind},", APPS_TOOLS)
     else:
@@ -103,7 +103,7 @@ def _entry(where: str, item: Item) -> _Entry:
         kind = converted(item, _Message, where).role
     elif kind in _ROLES:
         raise invalid(f"{where} has the type {kind}. Give that as the role of a message.")
-    own = response_ids.parse_item(head.approval_request_id if kind == _ANSWER else head.id)
+    own = ids.parse_item(head.approval_request_id if kind == _ANSWER else head.id)
     return _Entry(where, kind, own, item)
 
 
