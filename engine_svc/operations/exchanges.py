@@ -40,7 +40,8 @@ class OpenExchange:
 
     exchange: Exchange
     begun: Begun
-    # The digest of the client's conversation, with its new message.
+    # The digest of the client's conversation, with its new message. It is the exchange's id if no later
+    # history may match it.
     history: str
     # The session's turn, if it still waits and so the message was not run.
     blocked_by: api.Execution | None = None
@@ -81,7 +82,10 @@ class Exchanges:
                 pass
         finally:
             self._release(draft.id)
-        return self._serve(opened)
+        self._serve(opened)
+        if not await self._has_whole_history(request, opened, before):
+            opened.history = opened.exchange.id
+        return opened
 
     async def with_key(self, request: ClientRequest, caller: Caller) -> Exchange | None:
         """The earlier exchange that has this request's idempotency key."""
@@ -89,8 +93,29 @@ class Exchanges:
 
     async def join(self, exchange: Exchange) -> OpenExchange:
         """Serve an exchange again, for a request that its protocol knows to be a repeat."""
+        return self._serve(await self._reopened(exchange, ""))
+
+    async def _reopened(self, exchange: Exchange, history: str) -> OpenExchange:
         execution = await lookup.execution_of(self._db, exchange.execution_id)
-        return self._serve(OpenExchange(exchange, Begun(execution, exchange.first_event), ""))
+        return OpenExchange(exchange, Begun(execution, exchange.first_event), history)
+
+    async def _has_whole_history(self, request: ClientRequest, opened: OpenExchange, before: str) -> bool:
+        """Whether the request's history stands for its session, so that a later one may find it by that.
+
+        A request that names its session may send only the end of the conversation, and may name no user.
+        """
+        exchange, execution = opened.exchange, opened.begun.execution
+        if request.user_id != execution.user_id:
+            return False
+        if not request.session_id:
+            return True
+        if not execution.previous:
+            # The session has only this request's history, unless it was imported or branched beforehand.
+            session = await find(self._db, Session, id=exchange.session_id)
+            return bool(session and session.created_at >= exchange.created_at)
+        return any(
+            each.session_id == exchange.session_id for each in await store.with_history(self._db, before)
+        )
 
     def _serve(self, opened: OpenExchange) -> OpenExchange:
         self._serving[opened.exchange.id] += 1
@@ -126,8 +151,7 @@ class Exchanges:
         draft.number = await store.next_number(self._db, draft.request)
         equal = await store.with_request(self._db, draft.request) if draft.number > 1 else []
         if first := await self._repeated(request, draft, equal):
-            execution = await lookup.execution_of(self._db, first.execution_id)
-            return OpenExchange(first, Begun(execution, first.first_event), history)
+            return await self._reopened(first, history)
         session = await self._placing.session_for(Placement(request, caller, draft.id, before, equal))
         draft.turns = session.turns if session else 0
 
@@ -159,7 +183,7 @@ class Exchanges:
         undelivered = [each for each in equal if await self.is_undelivered(each, request.retry_count)]
         # A proxy may have lost an answer that we sent, and only the client knows that.
         for each in undelivered + (equal[:1] if request.retry_count else []):
-            if await self._is_recent(each):
+            if await self._is_recent(each, request):
                 return each
         return None
 
@@ -173,11 +197,16 @@ class Exchanges:
         is_elsewhere = exchange.engine != self._owner.id
         return not (is_elsewhere and retry_count == 0 and await find(self._db, Engine, id=exchange.engine))
 
-    async def _is_recent(self, exchange: Exchange) -> bool:
-        """Whether its turn is still its session's last, and is open or has not been over for long."""
-        execution = await find(self._db, Execution, id=exchange.execution_id)
-        if not execution or not await find(
-            self._db, Session, id=exchange.session_id, last_execution=execution.id
+    async def _is_recent(self, exchange: Exchange, request: ClientRequest) -> bool:
+        """Whether its turn is still its session's last, and is open or has not been over for long.
+
+        A marked retry of a request that got no answer joins it even if another turn has followed.
+        """
+        if not (execution := await find(self._db, Execution, id=exchange.execution_id)):
+            return False
+        is_awaited = request.retry_count and exchange.delivery in ("", "lost")
+        if not (
+            is_awaited or await find(self._db, Session, id=exchange.session_id, last_execution=execution.id)
         ):
             return False
         minutes = WAIT_HOURS * 60 if exchange.delivery == "wait" else RETRY_MINUTES
@@ -191,7 +220,7 @@ class Exchanges:
         if not request.tells_of_wait:
             raise lookup.busy(session, "Wait for it, answer it or cancel it first.")
         execution = await lookup.execution_of(self._db, session.last_execution)
-        turn = await self._following.result(Begun(execution), wait=True)
+        turn = await request.while_connected(self._following.result(Begun(execution), wait=True))
         if turn.status != api.EXECUTION_STATUS_SUSPENDED:
             return None
         # Its `request` is its own id, so that the same message runs when it comes again.

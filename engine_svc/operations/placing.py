@@ -3,7 +3,7 @@
 A place at a session's end continues it, an earlier one branches it, and an unknown history is imported.
 """
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from agentengine._internal.executions import OPEN
 from agentengine._internal.items import Item
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
-from engine_svc.checks import is_id
+from engine_svc.checks import invalid, is_id
 from engine_svc.operations import lookup
 from engine_svc.operations.importing import Import, Importing
 from engine_svc.operations.sessions import Sessions
@@ -41,11 +41,15 @@ class ClientRequest:
     previous: str = ""
     session_id: str = ""
     history: list[Item] = field(default_factory=list)
+    # Set if the history lacks some of the conversation, so that it can be matched but not imported.
+    import_error: str = ""
     idempotency_key: str = ""
     # How often the client says that it has sent this request before. None if it does not say.
     retry_count: int | None = None
     # Whether a message to a turn that waits is answered with word of that, and not with SESSION_BUSY.
     tells_of_wait: bool = False
+    # Wraps such a message's wait behind a running turn, and raises if its client goes away meanwhile.
+    while_connected: Callable[[Awaitable[api.Execution]], Awaitable[api.Execution]] = lambda wait: wait
     # Stored with the exchange, as JSON.
     options: object = None
     # Its history and its idempotency key match only those of requests with the same scope.
@@ -152,8 +156,12 @@ class Placing:
         request = placement.request
         if not request.history or request.answers is not None:
             return None
+        if request.import_error:
+            raise invalid(request.import_error)
+        # Requests that start one named session with the same history share its import.
+        key = placement.history if request.session_id else placement.key
         # An import changes the items that it is given, and this request may have to try again.
         given = [dict(item) for item in request.history]
-        asked = Import(request.session_id, request.user_id, request.app, given, placement.key)
+        asked = Import(request.session_id, request.user_id, request.app, given, key)
         made = await self._importing.import_session(asked, placement.caller)
         return await lookup.session_of(self._db, made.session_id)

@@ -154,6 +154,50 @@ def test_a_header_that_names_no_session_yet_starts_it_with_the_history(stack):
     ]
 
 
+def test_the_end_of_a_named_session_is_not_taken_for_a_whole_history(stack):
+    stack.script("Noted.", "Hello.", "Nothing.")
+    named = Chat(stack, extra_headers={"X-Session-ID": "only-the-end"})
+    named.say("My PIN is 7")
+    named.messages.clear()
+    named.say("Hi")
+    other = Chat(stack, user=named.options["user"])
+    other.messages += named.messages
+    other.say("What do you know?")
+    assert said_to_model(stack.requests[-1]) == ["Hi", "Hello.", "What do you know?"]
+
+
+@pytest.mark.parametrize("start", [[], [{"role": "system", "content": "Be brief."}]], ids=["new", "imported"])
+def test_the_whole_history_of_a_named_session_finds_it_without_the_header(stack, start):
+    stack.script("One.", "Two.", "Three.")
+    chat, name = Chat(stack), f"whole-{len(start)}"
+    chat.messages += start
+    for text in ("1", "2"):
+        chat.say(text, extra_headers={"X-Session-ID": name})
+    chat.say("3")
+    assert chat.session_id == name
+
+
+def test_requests_that_start_one_named_session_at_the_same_time_all_run(stack):
+    stack.script(*["Ok."] * 6)
+    chats = [Chat(stack, user="crowd", extra_headers={"X-Session-ID": "crowd"}) for _ in range(6)]
+    for chat in chats:
+        chat.messages.append({"role": "system", "content": "Be brief."})
+    with ThreadPoolExecutor(6) as threads:
+        assert list(threads.map(Chat.say, chats, "abcdef")) == ["Ok."] * 6
+
+
+def test_an_imported_message_keeps_its_parts_apart_and_may_have_null_fields(stack):
+    stack.script("Ok.")
+    chat = Chat(stack)
+    parts = [{"type": "text", "text": text} for text in ("Pay 5", "0 is my desk")]
+    chat.messages += [user(parts), assistant("Yes?") | {"tool_call_id": None, "tool_calls": None}]
+    chat.say("Go")
+    assert [part["text"] for part in stack.requests[-1].body["input"][0]["content"]] == [
+        "Pay 5",
+        "0 is my desk",
+    ]
+
+
 def test_two_messages_after_one_history_do_not_see_each_other(stack):
     stack.script("Hi.", *["Ok."] * 6)
     chat = Chat(stack)
@@ -207,6 +251,28 @@ def test_an_answer_that_no_model_call_gave_is_streamed_too(stack):
     )
     stack.script(Call("ping"))
     assert Chat(stack, stream=True).say("Ping") == "pong"
+
+
+def test_a_typed_answer_is_streamed_once(stack):
+    stack.deploy(lambda kit: Agent(name="desk", model=kit.model, output_type=list[int]))
+    stack.script(*['{"response": [1, 2]}'] * 2)
+    assert Chat(stack, stream=True).say("Count") == '{"response": [1, 2]}'
+    assert Chat(stack).say("Count") == "[1,2]"
+
+
+@pytest.mark.parametrize("output_type", [None, list[int]])
+def test_a_tools_result_that_is_the_answer_follows_the_text_before_its_call(stack, output_type):
+    stack.deploy(
+        lambda kit: Agent(
+            name="desk",
+            model=kit.model,
+            tools=kit.tools(),
+            tool_use_behavior="stop_on_first_tool",
+            output_type=output_type,
+        )
+    )
+    stack.script(Reply("Asking.", Call("ping")))
+    assert Chat(stack, stream=True).say("Ping") == "Asking.\n\npong"
 
 
 def test_a_nested_agents_text_stays_out_of_the_answer(stack):

@@ -144,6 +144,43 @@ def test_an_answer_after_an_approval_can_be_fetched_for_a_day(stack, hours, answ
     assert chat.regenerate() == answer
 
 
+def test_a_marked_retry_joins_its_turn_after_another_has_followed_it(stack):
+    stack.script(Reply("Do", pause := Pause(), "ne."), "Other.", "Twice.")
+    chat = Chat(stack, extra_headers={"X-Session-ID": "followed"})
+    with chat.client.chat.completions.create(messages=[user("Go")], stream=True, **chat.options):
+        pause.wait_reached()
+    until(lambda: stack.sql("SELECT 1 FROM exchanges WHERE session_id = 'followed' AND delivery = 'lost'"))
+    pause.release()
+    assert Chat(stack, **chat.options).say("Next") == "Other."
+    assert (
+        chat.say("Go", extra_headers={"X-Session-ID": "followed", "x-stainless-retry-count": "1"}) == "Done."
+    )
+
+
+def test_a_message_whose_client_left_while_it_waited_its_turn_runs_only_when_it_comes_again(
+    stack, proxy, threads
+):
+    def watchers(count):
+        until(lambda: f"agentengine_watchers {count}" in stack.http.get("/metrics").text)
+
+    stack.script(Reply(pause := Pause(), "First."), "Once.", "Twice.")
+    chat = through(proxy, stack, extra_headers=NO_COUNT | {"X-Session-ID": "behind"})
+    stack.invoke(session_id="behind", user_id=chat.options["user"], wait=False)
+    pause.wait_reached()
+    chat.client = chat.client.with_options(max_retries=0)
+    lost = threads.submit(chat.say, "Go")
+    watchers(1)
+    proxy.cut()
+    assert isinstance(lost.exception(), openai.APIConnectionError)
+    try:
+        watchers(0)
+        again = threads.submit(chat.send)
+        watchers(1)
+    finally:
+        pause.release()
+    assert (again.result(), len(turns_of(stack, chat))) == ("Once.", 2)
+
+
 def test_a_retry_of_the_request_that_fetches_it_still_joins(stack):
     stack.script(Call("pay", {"amount": 1}), "Paid.", "Second.")
     chat = Chat(stack)

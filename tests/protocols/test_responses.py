@@ -108,6 +108,49 @@ def test_the_end_of_a_conversation_is_not_taken_for_a_whole_one(stack):
     assert said_to_model(stack.requests[-1]) == ["How are you?", "Fine.", "And?"]
 
 
+def test_a_request_without_a_user_gives_no_history_that_leads_to_a_users_session(stack):
+    stack.script("Noted.", "Hello there.", "Nothing.")
+    first = Responder(stack).create("My PIN is 7")
+    nobody = Responder(stack)
+    del nobody.options["user"]
+    nobody.create([*output_of(first), user("Hi")])
+    history = [assistant("Noted."), user("Hi"), assistant("Hello there."), user("What do you know?")]
+    assert nobody.create(history).session_id != first.session_id
+
+
+def test_a_history_is_not_imported_without_the_answers_that_it_only_refers_to(stack):
+    stack.script("One.", "Two.", "Three.")
+    client = Responder(stack)
+    first = client.create("1")
+    history = [user("1"), {"type": "item_reference", "id": first.output[0].id}, user("2")]
+    client.create(history)
+    with pytest.raises(openai.BadRequestError, match=r"input\[1\] .* Give the item itself"):
+        client.create([*history, assistant("Edited."), user("3")])
+    assert client.create([*history, assistant("Two."), user("3")]).session_id == first.session_id
+
+
+def test_several_new_messages_do_not_run_together(stack):
+    stack.script("Yes?", "Ok.")
+    client = Responder(stack)
+    client.create([user("Pay 5"), user("0 is my desk")], client.create("Hi"))
+    assert said_to_model(stack.requests[-1])[-1] == "Pay 5\n\n0 is my desk"
+
+
+def test_a_message_to_a_busy_session_does_not_get_an_earlier_answer_by_the_clients_retry(stack):
+    stack.script(Call("pay", {"amount": 5}))
+    client, headers = Responder(stack), {"X-Session-ID": "asked-twice"}
+    client.create("Yes", extra_headers=headers)
+    with pytest.raises(openai.ConflictError):
+        client.create("Yes", extra_headers=headers)
+
+
+@both_ways
+def test_a_typed_answer_is_the_output_once(stack, stream):
+    stack.deploy(lambda kit: Agent(name="desk", model=kit.model, output_type=list[int]))
+    stack.script('{"response": [1, 2]}')
+    assert Responder(stack, stream).create("Count").output_text == '{"response": [1, 2]}'
+
+
 def test_another_user_or_another_protocol_cannot_name_a_response(stack):
     stack.script("Hello.", "Hello.")
     first, chat = Responder(stack).create("Hi"), Chat(stack)
@@ -382,6 +425,14 @@ def test_deleting_and_listing_input_name_the_route_to_use(stack):
     for request in (client.api.delete, client.api.input_items.list):
         with pytest.raises(openai.BadRequestError, match="/api/v1/sessions/"):
             request(response.id)
+
+
+def test_an_answer_that_comes_with_a_message_is_not_passed_over(stack):
+    stack.script(Call("pay", {"amount": 5}))
+    client = Responder(stack)
+    asked = client.create("Pay 5")
+    with pytest.raises(openai.BadRequestError, match="Send the answers alone"):
+        client.create([*answers(asked), user("And then?")], asked)
 
 
 def test_several_approvals_are_answered_together(stack):

@@ -72,6 +72,8 @@ async def answer_events(events: Events) -> Events:
     there is a `reset` of its whole message, and then all of the new text.
     """
     message, reasoning = MessageText(""), _Reasoning()
+    # Whether the latest text is of a model call that called no tool, and so gave the final answer.
+    is_final = False
     async with contextlib.aclosing(events):
         async for event in events:
             kind, shown = event.WhichOneof("kind"), []
@@ -79,6 +81,7 @@ async def answer_events(events: Events) -> Events:
                 if event.text.message_id != message.id:
                     shown, message = message.end(), MessageText(event.text.message_id)
                 shown += message.add(event.text.content)
+                is_final = True
             elif kind == "reset" and not event.reset.source:
                 if event.reset.message_id == message.id:
                     message.start_over()
@@ -86,12 +89,14 @@ async def answer_events(events: Events) -> Events:
                 shown = reasoning.add(event)
             elif kind == "done":
                 shown = message.end() if event.done.status != api.EXECUTION_STATUS_CANCELLED else []
-                # A workflow's output, or a tool's result that ends the run, is in no model call's text.
-                if not message.text.endswith(event.done.response):
+                # A workflow's output, or a tool's result that ends the run, is in no model call's text. A
+                # typed answer is, though `response` has that JSON in another form.
+                is_typed = is_final and event.done.output_json
+                if not (is_typed or message.text.endswith(event.done.response)):
                     shown += MessageText(f"{event.execution_id}-answer").add(event.done.response)
                 shown.append(event)
             elif kind == "tool_call" and not event.tool_call.source:
-                shown = [*message.end(), event]
+                shown, is_final = [*message.end(), event], False
             elif kind not in ("text", "reset"):
                 shown = [event]
             for each in shown:

@@ -15,6 +15,7 @@ from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
 from engine_svc.fronts.http_io import json_response
 from engine_svc.fronts.protocols import chat_messages, openai_errors, replies
+from engine_svc.fronts.protocols.answer_text import answer_events
 from engine_svc.fronts.protocols.openai_requests import (
     APPS_FORMAT,
     APPS_SETTINGS,
@@ -84,7 +85,14 @@ async def _begin(front: Front, request: Request) -> "_Completion":
         warnings = check_parameters(given, _Body.__struct_fields__, _UNSUPPORTED)
         body = replies.converted(given, _Body)
         history, content = chat_messages.split(body.messages)
-        asked = ClientRequest("chat", "", content=content, history=history, tells_of_wait=True)
+        asked = ClientRequest(
+            "chat",
+            "",
+            content=content,
+            history=history,
+            tells_of_wait=True,
+            while_connected=lambda wait: replies.unless_disconnected(request, wait),
+        )
         asked = await client_request(front, request, caller, given, asked)
         opened = await front.operations.exchanges.begin(asked, caller)
     with_usage = bool(body.stream_options and body.stream_options.include_usage)
@@ -102,11 +110,10 @@ class _Completion:
     warnings: list[str]
 
     def events(self) -> Events:
-        return (
-            self._only_the_end()
-            if self.opened.blocked_by
-            else self.front.events(self.opened.begun, self.caller)
-        )
+        if self.opened.blocked_by:
+            return self._only_the_end()
+        events = self.front.operations.following.events(self.opened.begun)
+        return answer_events(self.front.tokens.until_revoked(self.caller, events))
 
     async def whole(self) -> Response:
         turn = await self._result()

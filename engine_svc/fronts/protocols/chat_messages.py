@@ -8,7 +8,7 @@ from agentengine._internal import items
 from agentengine._internal.items import Item
 from engine_svc.checks import invalid
 from engine_svc.fronts.protocols.openai_errors import refused
-from engine_svc.fronts.protocols.openai_requests import APPS_TOOLS
+from engine_svc.fronts.protocols.openai_requests import APPS_TOOLS, history_message
 from engine_svc.fronts.protocols.replies import converted
 from engine_svc.operations.importing import check_count
 
@@ -28,7 +28,7 @@ class Message(Struct):
     content: str | list[dict[str, Any]] | None = None
     refusal: str | None = None
     tool_calls: list[_ToolCall] | None = None
-    tool_call_id: str = ""
+    tool_call_id: str | None = None
 
 
 class _Image(Struct):
@@ -72,10 +72,9 @@ def _items(where: str, message: Message) -> list[Item]:
     parts = _parts(where, message)
     text = items.text(items.user_message(parts))
     if message.role == "tool":
-        return [items.function_output(message.tool_call_id, text)]
+        return [items.function_output(message.tool_call_id or "", text)]
     if message.role != "assistant":
-        is_text = all(part["type"] == "input_text" for part in parts)
-        return [{"role": message.role, "content": text if is_text else parts}] if parts else []
+        return [history_message(message.role, parts)] if parts else []
     said = text or message.refusal
     calls = (
         items.function_call(each.id, each.function.name, each.function.arguments)

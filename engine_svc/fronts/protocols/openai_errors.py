@@ -36,12 +36,12 @@ def refused(param: str, reason: str) -> RequestError:
 
 
 def of_request(error: RequestError, status: int | None = None) -> OpenAIError:
-    """Only an overload or a busy session can pass by itself, so only those are worth a retry."""
-    may_pass = error.code in (RequestCode.OVERLOADED, RequestCode.SESSION_BUSY)
+    """Only an overload is worth a retry. One to a busy session could be taken for an earlier request's."""
+    may_pass = error.code == RequestCode.OVERLOADED
     headers = HEADERS.get(error.code, {}) | {"X-Should-Retry": "true" if may_pass else "false"}
     code = "invalid_api_key" if error.code == RequestCode.UNAUTHENTICATED else error.code.lower()
     usual = STATUSES[error.code][0]
-    usual = 400 if usual == 409 and not may_pass else usual
+    usual = 400 if usual == 409 and error.code != RequestCode.SESSION_BUSY else usual
     return OpenAIError(status or usual, code, str(error), headers, error.details)
 
 

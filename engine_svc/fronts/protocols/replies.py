@@ -20,11 +20,9 @@ from engine_svc.checks import invalid
 from engine_svc.fronts.http_bodies import read_body
 from engine_svc.fronts.http_io import id_headers
 from engine_svc.fronts.http_requests import Reading
-from engine_svc.fronts.protocols.answer_text import answer_events
 from engine_svc.observing import spans
 from engine_svc.operations import Operations
 from engine_svc.operations.exchanges import OpenExchange
-from engine_svc.operations.following import Begun, Events
 from engine_svc.operations.importing import check_items_text
 
 T = TypeVar("T")
@@ -66,9 +64,6 @@ class Front:
                 yield body
             finally:
                 body.clear()
-
-    def events(self, begun: Begun, caller: Caller) -> Events:
-        return answer_events(self.tokens.until_revoked(caller, self.operations.following.events(begun)))
 
     def stream(self, chunks: AsyncGenerator[bytes, None], opened: OpenExchange | None = None) -> Response:
         async def sending() -> AsyncIterator[bytes]:

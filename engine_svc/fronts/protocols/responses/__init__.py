@@ -177,7 +177,9 @@ async def _begin(front: Front, request: Request, caller: Caller, given: Json, bo
     options = Options(
         instructions, body.previous_response_id, bool(body.background), body.metadata or {}, read.approval_ids
     )
-    asked = replace(asked, previous=previous.id if previous else "", options=options)
+    asked = replace(
+        asked, previous=previous.id if previous else "", import_error=read.import_error, options=options
+    )
     return await front.operations.exchanges.begin(asked, caller)
 
 
@@ -264,8 +266,6 @@ class _Reply:
             async for event in stream:
                 if view.turn:
                     await self._record(view.text, waits=view.waits)
-                elif self.opened and event["type"] == "error":
-                    await self.front.operations.exchanges.record_loss(self.opened)
                 yield event
 
     async def _noting_loss(self, stream: Stream) -> Stream:

@@ -10,7 +10,7 @@ from agentengine._internal import items
 from agentengine._internal.items import Item
 from engine_svc.checks import invalid
 from engine_svc.fronts.protocols.openai_errors import refused
-from engine_svc.fronts.protocols.openai_requests import APPS_TOOLS
+from engine_svc.fronts.protocols.openai_requests import APPS_TOOLS, history_message
 from engine_svc.fronts.protocols.replies import converted
 from engine_svc.fronts.protocols.responses import ids
 from engine_svc.fronts.protocols.responses.ids import ItemId
@@ -23,6 +23,8 @@ _NOT_IMPORTED = {_ANSWER, _REFERENCE, "mcp_approval_request", "mcp_call", "mcp_l
 _INSTRUCTIONS = ("system", "developer")
 _ROLES = ("user", "assistant", *_INSTRUCTIONS)
 _ENDING = "End it with the user's message, or with an mcp_approval_response."
+
+_MIXED = "input has a user's message among its approvals. Send the answers alone, and then the message."
 
 
 class _Head(Struct):
@@ -69,6 +71,8 @@ class Input:
     previous: str = ""
     # Whether `history` has the whole conversation, so that it can do without that exchange.
     is_whole: bool = False
+    # Why `history` cannot be imported, if it has only references to some answers.
+    import_error: str = ""
     content: list[Item] = field(default_factory=list)
     answers: dict[str, object] | None = None
     # By interrupt, the id under which the client knows each request that it answers.
@@ -114,7 +118,7 @@ def _read_answers(found: Input, entries: list[_Entry]) -> None:
     found.previous, found.answers = entries[-1].own.exchange_id, {}
     last = _run_at_end(entries, is_users=False)
     if any(each.own and each.own.exchange_id == found.previous for each in entries[: -len(last)]):
-        raise invalid("input has a user's message among its approvals. Send the message after the answers.")
+        raise invalid(_MIXED)
     for entry in last:
         if entry.kind == _ANSWER and entry.own and entry.own.exchange_id == found.previous:
             answer, key = converted(entry.given, _Answer, entry.where), entry.own.interrupt_id
@@ -138,18 +142,30 @@ def _read_message(found: Input, entries: list[_Entry], leading: int, named: str)
     if found.previous:
         # The engine has this conversation, so whatever else the client adds to it would be lost.
         for entry in answer if last_own else before:
+            if entry.kind == _ANSWER and entry.own and entry.own.exchange_id == named:
+                raise invalid(_MIXED)
             is_echo = entry.own or (last_own and entry.kind in ("assistant", _REFERENCE))
             if not is_echo:
                 reason = "only a user's message can be added to the conversation of an earlier response"
                 raise refused(f"{entry.where}, a {entry.kind[:40]!r} item,", reason)
     else:
         new = new[-1:]
-        if unknown := next((each for each in before if each.kind == _REFERENCE and not each.own), None):
+        references = [each for each in before if each.kind == _REFERENCE]
+        if unknown := next((each for each in references if not each.own), None):
             raise invalid(f"{unknown.where} refers to an item that this engine lacks. Give the item itself.")
+        if references:
+            found.import_error = (
+                f"{references[0].where} is a reference, and the conversation after it is not one that this "
+                "engine has. Give the item itself, as the Vercel AI SDK does with store: false."
+            )
     earlier = entries[: -len(new)]
     found.history = [_as_history(each) for each in earlier if _is_imported(each)]
     found.is_whole = not named and all(each.kind != _REFERENCE for each in earlier)
-    found.content = [part for each in new for part in _parts(each)]
+    for parts in map(_parts, new):
+        # They become one message, whose text a workflow and the history get in one piece.
+        if found.content and parts and parts[0]["type"] == "input_text":
+            parts[0]["text"] = f"\n\n{parts[0]['text']}"
+        found.content += parts
     if not found.content:
         raise invalid(f"{new[-1].where} is empty. Give the user's message.")
 
@@ -169,11 +185,7 @@ def _as_history(entry: _Entry) -> Item:
     if entry.kind not in _ROLES:
         imported_items.check(entry.where, entry.given)
         return entry.given
-    parts = _parts(entry)
-    text = "".join(part.get("text", "") for part in parts)
-    if entry.kind == "assistant":
-        return items.assistant_message(text)
-    return {"role": entry.kind, "content": text if all("text" in part for part in parts) else parts}
+    return history_message(entry.kind, _parts(entry))
 
 
 def _parts(message: _Entry) -> list[Item]:
