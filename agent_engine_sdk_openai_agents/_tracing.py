@@ -28,8 +28,8 @@ class SpanSink(Protocol):
 
     is_recording: bool
 
-    def new_id(self) -> str:
-        """32 hex digits."""
+    def new_id(self, name: str) -> str:
+        """32 hex digits, for one more of what has this name."""
 
     def is_replaying(self) -> bool: ...
 
@@ -56,7 +56,7 @@ class _Reporter(SynchronousMultiTracingProcessor):
         super().__init__()  # type: ignore[no-untyped-call]
         self.set_processors(processors)
         self._sink, self._name = sink, _valid(name)[:_MAX_NAME_LENGTH]
-        self._id, self._parent = sink.new_id()[:16], ""
+        self._id, self._parent = sink.new_id(f"named {self._name}")[:16], ""
         self._is_exported = bool(name) and sink.is_recording
         self._token: Token[str] | None = None
         self._has_announced_start = False
@@ -149,18 +149,29 @@ class _CustomSpan(_Reported, SpanImpl[Any]):
             span.data, span.error = _as_json(self.span_data.data), _as_json(self.error)
 
 
-class _SkippedSpan(NoOpSpan[Any]):
-    """One of the SDK's own spans. Unlike a disabled span, it does not disable those under it."""
+class _DisabledTrace(NoOpTrace):
+    """The code has disabled this one. Unlike a plain no-op, it keeps out all spans and content under it."""
+
+
+class _DisabledSpan(NoOpSpan[Any]):
+    """The same for a span."""
 
 
 class _Provider(DefaultTraceProvider):
     """Outside a turn, nothing is traced."""
 
+    def is_disabled(self) -> bool:
+        """A realtime session asks this, and would otherwise have OpenAI's server trace it."""
+        return True
+
+    def is_switched_off(self) -> bool:
+        return super().is_disabled()
+
     def gen_trace_id(self) -> str:
-        return f"trace_{sink.new_id()}" if (sink := span_sink.get()) else super().gen_trace_id()
+        return f"trace_{sink.new_id('trace')}" if (sink := span_sink.get()) else super().gen_trace_id()
 
     def gen_span_id(self) -> str:
-        return f"span_{sink.new_id()[:24]}" if (sink := span_sink.get()) else super().gen_span_id()
+        return f"span_{sink.new_id('span')[:24]}" if (sink := span_sink.get()) else super().gen_span_id()
 
     def create_trace(
         self,
@@ -172,7 +183,9 @@ class _Provider(DefaultTraceProvider):
         tracing: TracingConfig | None = None,
     ) -> Trace:
         sink = span_sink.get()
-        if sink is None or disabled or self.is_disabled():
+        if disabled:
+            return _DisabledTrace()  # type: ignore[no-untyped-call]
+        if sink is None or self.is_switched_off():
             return NoOpTrace()  # type: ignore[no-untyped-call]
         # The Runner makes a trace for any run that is in none. Ours already shows all that such a one has.
         is_default = name == RunConfig.workflow_name and not (trace_id or group_id or metadata)
@@ -189,11 +202,10 @@ class _Provider(DefaultTraceProvider):
         disabled: bool = False,
     ) -> Span[Any]:
         sink = span_sink.get()
-        if sink is None or (_disables(parent) if parent else is_disabled_here()):
-            return NoOpSpan(span_data)
-        if not isinstance(span_data, CustomSpanData):
-            return _SkippedSpan(span_data)
-        if disabled or self.is_disabled():
+        is_custom = isinstance(span_data, CustomSpanData)
+        if (disabled and is_custom) or (_disables(parent) if parent else is_disabled_here()):
+            return _DisabledSpan(span_data)
+        if sink is None or not is_custom or self.is_switched_off():
             return NoOpSpan(span_data)
         reporter = _Reporter(sink, list(self.get_processors()), span_data.name or "custom")
         if isinstance(parent, _Reported):
@@ -218,8 +230,13 @@ def install() -> None:
 
 
 def is_replaced() -> bool:
-    """Whether the app has installed a provider of its own, and has tracing on."""
-    return not isinstance(get_trace_provider(), _Provider) and agents.trace("probe").trace_id != "no-op"
+    """Whether the app has a provider that traces by itself. Ask outside a turn, where ours does not."""
+    return agents.trace("probe").trace_id != "no-op"
+
+
+def is_switched_off() -> bool:
+    """Whether the app has turned off all of the SDK's tracing."""
+    return isinstance(provider := get_trace_provider(), _Provider) and provider.is_switched_off()
 
 
 def is_disabled_here() -> bool:
@@ -228,7 +245,7 @@ def is_disabled_here() -> bool:
 
 
 def _disables(parent: object) -> bool:
-    return type(parent) in (NoOpTrace, NoOpSpan)
+    return isinstance(parent, _DisabledTrace | _DisabledSpan)
 
 
 def _valid(text: object) -> str:

@@ -27,11 +27,16 @@ def may_show_result(call: Activity, activities: Mapping[str, Activity]) -> bool:
     detail = call.details
     if call.status not in OUTCOMES or call.error_code or detail.guarded or detail.hidden or detail.hosted:
         return False
+    return not is_withheld(call, activities)
+
+
+def is_withheld(call: Activity, activities: Mapping[str, Activity]) -> bool:
+    """Whether its result may become an answer that output guardrails have yet to see."""
     models = [] if call.kind == "step" else [_model_that_made(call, activities)]
     if call.kind == "agent":
         # Its run's text is withheld if the agent tool itself has output guardrails.
         models.append(activities.get(f"{call.path}/model:0"))
-    return not any(model and model.details.withheld for model in models)
+    return any(model and model.details.withheld for model in models)
 
 
 def _model_that_made(call: Activity, activities: Mapping[str, Activity]) -> Activity | None:

@@ -2,13 +2,15 @@
 
 import hashlib
 
-from agents.tracing import get_trace_provider
-
 from agent_engine_sdk_openai_agents import _tracing
+from agentengine._internal.telemetry.content import MAX_APP_SPANS
 from agentengine._internal.wire import runtime_pb2 as wire
 from agentengine._internal.wire.common_pb2 import AppSpan
 from runtime_svc import scopes
 from runtime_svc.turn import Turn
+
+# The engine redacts what arrives together without a pause, and its other turns wait for that.
+_MAX_CONTENT_BETWEEN_OUTCOMES = 4 * 1024 * 1024
 
 
 class AttemptSpans:
@@ -17,11 +19,16 @@ class AttemptSpans:
     def __init__(self, turn: Turn) -> None:
         self._turn, self._scheduler = turn, turn.scheduler
         self.is_recording = turn.start.is_traced
+        self._started = 0
+        self._open: set[str] = set()
+        # The size of the content that has been sent since the outcome with this sequence number.
+        self._sequence = self._size = 0
 
-    def new_id(self) -> str:
+    def new_id(self, name: str) -> str:
         """A replay gives the same ids, which is how the engine knows a span again."""
-        # Counted since the last outcome, so that code which skips spans on replay does not shift the rest.
-        path = scopes.current().next_path(f"span@{self._scheduler.last_sequence}")
+        # Counted by name and since the last outcome, so that a span which the code skips on replay, or makes
+        # only on a retry, does not shift the rest.
+        path = scopes.current().next_path(f"span@{self._scheduler.last_sequence} {name}")
         return hashlib.sha256(f"{self._turn.start.execution_id}/{path}".encode()).hexdigest()[:32]
 
     def is_replaying(self) -> bool:
@@ -29,9 +36,28 @@ class AttemptSpans:
         return self._scheduler.is_replaying or self._scheduler.stopped
 
     def takes_content(self) -> bool:
-        # Apps disable all tracing only to stop the export to OpenAI, so that says nothing about content.
-        is_disabled = _tracing.is_disabled_here() and not get_trace_provider().is_disabled()
-        return self._turn.start.traces_content and not (is_disabled or scopes.current().hides_content)
+        # Apps switch off all tracing only to stop the export to OpenAI, so that says nothing about content.
+        is_hidden = _tracing.is_disabled_here() or scopes.current().hides_content
+        return self._turn.start.traces_content and not is_hidden
 
     def send(self, span: AppSpan) -> None:
-        self._turn.on_own_loop(self._scheduler.mark, wire.Mark(scope=scopes.current().path, span=span))
+        self._turn.on_own_loop(self._send, wire.Mark(scope=scopes.current().path, span=span))
+
+    def _send(self, mark: wire.Mark) -> None:
+        span = mark.span
+        if not span.has_ended and self._started < MAX_APP_SPANS:
+            self._started += 1
+            self._open.add(span.id)
+        elif span.id in self._open:
+            self._open.remove(span.id)
+            self._limit_content(span)
+        else:
+            return
+        self._scheduler.mark(mark)
+
+    def _limit_content(self, span: AppSpan) -> None:
+        if self._sequence != self._scheduler.last_sequence:
+            self._sequence, self._size = self._scheduler.last_sequence, 0
+        self._size += len(span.data) + len(span.error) + len(span.metadata)
+        if self._size > _MAX_CONTENT_BETWEEN_OUTCOMES:
+            span.data = span.error = span.metadata = ""

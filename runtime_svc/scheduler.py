@@ -41,7 +41,8 @@ class _Asked(NamedTuple):
 def _note_tracing(options: wire.TraceOptions) -> None:
     """Tell the engine which of the app's spans the running code is in, and what its spans may show."""
     if (sink := _tracing.span_sink.get()) and sink.is_recording:
-        options.parent, options.disabled = _tracing.enclosing_span.get(), _tracing.is_disabled_here()
+        options.parent = _tracing.enclosing_span.get()
+        options.disabled = _tracing.is_disabled_here() or _tracing.is_switched_off()
         options.hides_content = not sink.takes_content()
 
 

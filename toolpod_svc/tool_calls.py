@@ -1,6 +1,7 @@
 """One tool call in the pod: claim it, run it, keep the claim alive, and report how it ended."""
 
 import asyncio
+import functools
 import logging
 import time
 from collections.abc import Callable, Coroutine
@@ -10,10 +11,9 @@ from typing import Any
 import msgspec
 
 from agentengine._internal.errors import FailureCode, describe, over_limit
-from agentengine._internal.redaction import without_secrets
+from agentengine._internal.redaction import quoted, secrets_of, without_secrets
 from agentengine._internal.specs import Result
 from agentengine._internal.telemetry import tracing
-from agentengine._internal.telemetry.content import MAX_READ_BYTES
 from agentengine._internal.wire.common_pb2 import Heartbeat
 from agentengine._internal.wire.toolpod_pb2 import Claim, ToolOffer, ToolOutcome, ToolReport
 from toolpod_svc.outcomes import CallFailed, CallInterrupted, CallLost, CallResult, NoWorker, WorkerDied
@@ -23,6 +23,8 @@ from toolpod_svc.running import Running
 from toolpod_svc.targets import Rules
 
 log = logging.getLogger(__name__)
+
+_secrets = functools.cache(secrets_of)
 
 _CHECK_FIRST = "Check what it did before you retry the turn."
 
@@ -181,9 +183,8 @@ class ToolCall:
         given = len((result.value if result.is_parts else ended.output).encode())
         if not self.allowance.spend(given):
             return _too_large(self.offer.budget.error)
-        if self.offer.tracing.shows_result and len(ended.output) <= MAX_READ_BYTES:
-            # The engine has none of the pod's secrets, so it cannot look for them itself.
-            result.holds_secret = without_secrets(ended.output) != ended.output
+        # Also while nothing is traced, since the engine that goes on with the turn may export its content.
+        result.secrets = quoted(_secrets(), ended.output)
         if ended.error_type:
             tracing.current().fail(ended.error_type)
         return ToolOutcome(

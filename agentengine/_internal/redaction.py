@@ -1,5 +1,6 @@
 """Keeps credentials out of messages: servers and HTTP libraries quote the key that they were given."""
 
+import json
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -19,8 +20,8 @@ def without_secrets(text: str, *sources: object) -> str:
     return secret_remover(*sources)(text)
 
 
-def secret_remover(*sources: object) -> Callable[[str], str]:
-    """`without_secrets` for many texts: it looks for the secrets only once."""
+def secrets_of(*sources: object) -> set[str]:
+    """The values that have a secret's name in the environment or in a source that is a mapping."""
     secrets = {
         re.sub(r"(?i)^(bearer|basic) ", "", value).strip()
         for source in (os.environ, *sources)
@@ -28,7 +29,19 @@ def secret_remover(*sources: object) -> Callable[[str], str]:
         for name, value in source.items()
         if isinstance(value, str) and SECRET_NAME.search(name)
     }
-    secrets = {each for each in secrets if len(each) >= SHORTEST_SECRET}
+    return {each for each in secrets if len(each) >= SHORTEST_SECRET}
+
+
+def quoted(secrets: Iterable[str], text: str) -> list[str]:
+    """Those that are in the text, as they are or as JSON writes them."""
+    return sorted(
+        each for each in secrets if each in text or json.dumps(each, ensure_ascii=False)[1:-1] in text
+    )
+
+
+def secret_remover(*sources: object) -> Callable[[str], str]:
+    """`without_secrets` for many texts: it looks for the secrets only once."""
+    secrets = secrets_of(*sources)
 
     def remove(text: str) -> str:
         hidden = _URL_PASSWORD.sub(r"\1[redacted]@", replaced(text, secrets, "[redacted]"))

@@ -144,8 +144,8 @@ class Result(Struct, omit_defaults=True):
     # An approval's: the JSON that replaces its call's arguments, and the sentence that tells the model so.
     edited_args: str = ""
     notice: str = ""
-    # Whether a tool's output quotes one of the pod's secrets. It is checked only if spans may show it.
-    holds_secret: bool = False
+    # Those of the pod's secrets that a tool's output quotes. The engine keeps them out of spans.
+    secrets: list[str] = []
 
 
 class WaitSpec(Struct, omit_defaults=True):

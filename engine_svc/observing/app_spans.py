@@ -10,18 +10,17 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from agentengine._internal.telemetry import content
+from agentengine._internal.telemetry.content import MAX_APP_SPANS
 from agentengine._internal.telemetry.tracing import Span
 from agentengine._internal.wire.common_pb2 import AppSpan
 from engine_svc.observing import spans
 from engine_svc.store import changes
 from engine_svc.store.database import Statement
-from engine_svc.store.records import Activity, Execution, now
+from engine_svc.store.records import SPAN_PREFIX, Activity, Execution, now
 from engine_svc.store.statuses import Status
 
 log = logging.getLogger(__name__)
 
-MAX_SPANS = 10_000
-_PREFIX = "span:"
 _ID = re.compile(r"[0-9a-f]{16}")
 
 
@@ -38,7 +37,7 @@ class AppSpans:
     def __init__(self, execution: Execution, activities: Mapping[str, Activity]) -> None:
         self._execution = execution
         self._rows = {
-            path.removeprefix(_PREFIX): row for path, row in activities.items() if is_row_of_span(row)
+            path.removeprefix(SPAN_PREFIX): row for path, row in activities.items() if row.is_app_span
         }
         self.places: dict[str, Place] = {}
         # The names of those that have yet to be exported.
@@ -51,13 +50,13 @@ class AppSpans:
             return
         row = self._rows.get(given.id)
         if row is None:
-            if len(self._rows) >= MAX_SPANS:
+            if len(self._rows) >= MAX_APP_SPANS:
                 return
-            row = Activity(self._execution.id, _PREFIX + given.id, next_position(), "", "value", "", "")
+            row = Activity(self._execution.id, SPAN_PREFIX + given.id, next_position(), "", "value", "", "")
             row.status, row.started_at, row.output = Status.COMPLETED, now(), f'"{_ids(parent)}"'.encode()
             self._rows[given.id] = row
-            if len(self._rows) == MAX_SPANS:
-                log.warning("The turn has made %d spans of its own, so no more are exported", MAX_SPANS)
+            if len(self._rows) == MAX_APP_SPANS:
+                log.warning("The turn has made %d spans of its own, so no more are exported", MAX_APP_SPANS)
             yield row.insert()
         above = " ".join([row.output.decode().strip('"'), *parent.trace.split(" ", 1)[1:]])
         span = Span("custom", self._execution.id, above, started_at=row.started_at, span_id=given.id)
@@ -80,10 +79,6 @@ class AppSpans:
         """The turn is over, so the code will not end those that are open."""
         for span_id, name in list(self._open.items()):
             yield from self.end(AppSpan(id=span_id, name=name, error_type=error_code), redact)
-
-
-def is_row_of_span(activity: Activity) -> bool:
-    return activity.kind == "value" and activity.path.startswith(_PREFIX)
 
 
 def _ids(span: Span) -> str:

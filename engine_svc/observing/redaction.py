@@ -1,5 +1,6 @@
 """Decides what a turn's spans may show. A collector is outside the project, so this errs towards hiding."""
 
+import contextlib
 import re
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
@@ -73,21 +74,19 @@ class Redactor:
 
     def _read_values(self, activity: Activity) -> bool:
         """Gives whether the activity can have any values to hide."""
-        detail, values = activity.details, list[str]()
+        detail = activity.details
         is_withheld = activity.kind == "model" and (detail.guarded or (detail.withheld and not detail.hidden))
-        holds_secret = activity.kind in POD_CALLS and activity.results.holds_secret
-        if not (is_withheld or holds_secret or detail.redact_fields or activity.path in self._watched):
+        values = list(activity.results.secrets) if activity.kind in POD_CALLS else []
+        if not (is_withheld or values or detail.redact_fields or activity.path in self._watched):
             return False
         self._watched[activity.path] = activity.status, activity.detail
-        if holds_secret and activity.output:
-            # The code may pass the result on, whole or in parts.
-            is_json = activity.kind == "step"
-            values += _leaves(msgspec.json.decode(activity.output) if is_json else activity.output.decode())
         if is_withheld and activity.output and activity.path not in self._passed:
             values += map(items.text, items.decode(activity.output))
         for encoded in (activity.input, detail.original_input) if detail.redact_fields else ():
-            arguments = msgspec.json.decode(encoded or "{}")
-            values += _leaves([arguments.get(field) for field in detail.redact_fields])
+            # A hosted call's arguments are recorded even if they cannot be read.
+            with contextlib.suppress(msgspec.DecodeError, RecursionError):
+                arguments = msgspec.json.decode(encoded or "{}")
+                values += _leaves([arguments.get(field) for field in detail.redact_fields])
         self._hidden[activity.path] = {form for value in values for form in _forms(value)}
         return True
 
@@ -135,7 +134,7 @@ class Redactor:
         """A result may repeat the arguments in `redact_fields`."""
         may_show = calls and all(
             call_states.may_show_result(call, self._activities)
-            and not (call.details.redact_fields or call.results.holds_secret)
+            and not (call.details.redact_fields or call.results.secrets)
             for call in calls
         )
         return self.text(text) if may_show else REDACTED

@@ -5,11 +5,14 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import msgspec
+
 from agentengine._internal.errors import FailureCode
 from agentengine._internal.telemetry import content
 from agentengine._internal.telemetry.tracing import Span
 from agentengine._internal.wire import runtime_pb2 as wire
 from agentengine._internal.wire.toolpod_pb2 import ToolTracing
+from engine_svc import call_states
 from engine_svc.observing import messages
 from engine_svc.observing.app_spans import AppSpans
 from engine_svc.observing.redaction import Redactor, without_strings
@@ -20,8 +23,12 @@ from engine_svc.transcript import Transcript
 log = logging.getLogger(__name__)
 
 _CALLS = ("tool", "step", "agent", "workflow", "handoff")
-# The verdict of an input guardrail has this path if the guardrail may have changed the message.
-_EDITING_GUARDRAIL = re.compile(r"(.*/)?guardrail:input:[^/]+/value")
+# The path of an input guardrail's verdict. It ends in /value if the guardrail may have changed the message.
+_INPUT_VERDICT = re.compile(r"(?:.*/)?guardrail:input:[^/]+(/value)?")
+
+
+class _Verdict(msgspec.Struct):
+    tripped: bool = False
 
 
 class _Options(NamedTuple):
@@ -44,19 +51,19 @@ class TurnTrace:
     ) -> None:
         """`enclosing` gives the innermost of the engine's spans around a scope, with its path."""
         self._execution, self._redactor, self._enclosing = execution, redactor, enclosing
+        self._activities = transcript.activities
         self._app_spans = AppSpans(execution, transcript.activities)
         self.has_content = content.is_captured()
         # By path, what the runtime has said of each activity.
         self._options: dict[str, _Options] = {}
         self._inputs: dict[str, messages.ModelInput] = {}
-        self._hides_turn = self._hides_message = False
+        self._hides_turn = False
 
     def note_request(self, request: wire.Schedule) -> None:
         self._note_options(request.path, request.trace)
         self._hides_turn |= (
             request.kind == "model" and request.trace.hides_content and not request.model.hidden
         )
-        self._hides_message |= bool(_EDITING_GUARDRAIL.fullmatch(request.path))
 
     def note_mark(self, mark: wire.Mark) -> None:
         if mark.WhichOneof("kind") in ("status", "run") and mark.path not in self._options:
@@ -91,8 +98,9 @@ class TurnTrace:
             return self._app_spans.begin(given, mark.scope, parent, next_position)
         if not self.has_content:
             given.data = given.error = ""
-        elif _is_a_guardrails(mark.scope):
-            given.data, given.error = without_strings(given.data), without_strings(given.error)
+        if _is_a_guardrails(mark.scope):
+            texts = given.data, given.error, given.metadata
+            given.data, given.error, given.metadata = map(without_strings, texts)
         self._redactor.refresh()
         return self._app_spans.end(given, self._redactor.redact)
 
@@ -103,8 +111,8 @@ class TurnTrace:
     def options_for_pod(self, call: Activity) -> ToolTracing:
         """A pod exports a call's custom spans itself, so they get no data that we would have to redact."""
         options, detail = self._options.get(call.path), call.details
-        tracing = ToolTracing(disabled=bool(options and options.disabled), shows_result=self.has_content)
-        if self._shows(call.path):
+        tracing = ToolTracing(disabled=bool(options and options.disabled))
+        if self._shows(call.path) and not call_states.is_withheld(call, self._activities):
             self._redactor.refresh()
             is_redacted = self._redactor.has_guardrails or self._redactor.hides_values
             tracing.shows_data = not (is_redacted or detail.redact_fields or detail.guarded or detail.hidden)
@@ -133,10 +141,9 @@ class TurnTrace:
         self._redactor.refresh()
         if answer is not None:
             self._redactor.forget_withheld()
+        is_stopped = any(map(_stops_or_edits_input, self._activities.values()))
         texts = {
-            "input.value": ""
-            if self._hides_message
-            else messages.of_request(self._execution, self._redactor),
+            "input.value": "" if is_stopped else messages.of_request(self._execution, self._redactor),
             "output.value": self._redactor.text(answer or ""),
         }
         return {name: text for name, text in texts.items() if text}
@@ -145,6 +152,12 @@ class TurnTrace:
         """A call that the runtime has not asked for has no options, so nothing says that it may be shown."""
         options = self._options.get(path)
         return self.has_content and bool(options and not options.hides_content) and not _is_a_guardrails(path)
+
+
+def _stops_or_edits_input(activity: Activity) -> bool:
+    """A workflow can catch a tripwire, so the turn's outcome does not tell."""
+    found = activity.kind == "value" and _INPUT_VERDICT.fullmatch(activity.path)
+    return bool(found and (found[1] or msgspec.json.decode(activity.output or "{}", type=_Verdict).tripped))
 
 
 def _is_a_guardrails(path: str) -> bool:

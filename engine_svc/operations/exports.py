@@ -55,7 +55,7 @@ async def read_recording(
     state = session.state
     if len(earlier) != session.turns:
         state = changes.session_state(session.app, session.id, earlier[-1].agent) if earlier else b""
-    recorded = [_recorded(activity) for activity in activities]
+    recorded = [_recorded(activity) for activity in activities if not activity.is_app_span]
     with_context |= bool(execution.keeps_context) or any(
         each.kind in ("step", "workflow") for each in recorded
     )

@@ -4,6 +4,7 @@ import msgspec
 
 from agentengine._internal import items
 from agentengine._internal.errors import TurnError
+from agentengine._internal.redaction import quoted
 from agentengine._internal.settings import EngineSettings
 from agentengine._internal.specs import Result
 from agentengine._internal.wire.toolpod_pb2 import ToolOutcome, ToolReport
@@ -42,6 +43,7 @@ async def screen_outcome(
     except TurnError as error:
         outcome.output, outcome.error, outcome.error_code = "", str(error), error.code
         result.value, result.is_parts, result.custom_data = "", False, ""
+    result.secrets = quoted(result.secrets, outcome.output)
     outcome.result = outcome.result and msgspec.json.encode(result)
     return {"detail": msgspec.json.encode(detail)}
 

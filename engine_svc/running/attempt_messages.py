@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from agentengine._internal.executions import DURABLE_WAITS, POD_CALLS, TOOL_CALLS
 from agentengine._internal.telemetry import tracing
 from agentengine._internal.wire import runtime_pb2 as wire
-from engine_svc.observing.app_spans import is_row_of_span
 from engine_svc.running import waits
 from engine_svc.running.context import ExecutionContext
 from engine_svc.running.journal import Journal
@@ -54,7 +53,7 @@ def _was_scheduled(activity: Activity) -> bool:
     if activity.kind in TOOL_CALLS:
         # A call is in the journal from when the model makes it.
         return bool(activity.sequence or activity.details.after is not None)
-    return activity.kind in _SCHEDULED and not is_row_of_span(activity)
+    return activity.kind in _SCHEDULED and not activity.is_app_span
 
 
 def _recorded(activity: Activity) -> wire.Recorded:

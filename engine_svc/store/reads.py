@@ -10,7 +10,7 @@ from engine_svc.store import large_values
 from engine_svc.store.database import Database
 from engine_svc.store.large_values import size_columns, whole_size
 from engine_svc.store.mapping import R, one_of, select, select_with
-from engine_svc.store.records import Activity, Detail, Execution, Signal, Turn
+from engine_svc.store.records import SPAN_PREFIX, Activity, Detail, Execution, Signal, Turn
 
 # About what an activity takes in memory beside its values, so that endless small ones reach a limit too.
 ACTIVITY_BYTES = 1024
@@ -282,12 +282,14 @@ async def stored_size(db: Database, execution_id: str) -> int:
     of_the_last_turn = "turns.session_id = sessions.id AND number = sessions.turns - 1"
     rows = await db.read(
         f"SELECT detail, {', '.join(map(size_columns, ('input', 'output', 'result')))} "
-        "FROM activities WHERE execution_id = :id UNION ALL "
+        "FROM activities WHERE execution_id = :id AND NOT (kind = 'value' AND path LIKE :spans) UNION ALL "
         "SELECT NULL, sessions.size + LENGTH(message) + LENGTH(executions.context), NULL, "
         f"{size_columns('turns.context')}, {size_columns('COALESCE(content, executions.input)')} "
         "FROM executions JOIN sessions ON sessions.id = executions.session_id "
         f"LEFT JOIN turns ON {of_the_last_turn} WHERE executions.id = :id",
         id=execution_id,
+        # Their number is limited, and a collector must not bring a turn past a limit.
+        spans=f"{SPAN_PREFIX}%",
     )
     size, keys = 0, set[str]()
     for encoded, *sizes in rows:

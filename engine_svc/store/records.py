@@ -32,6 +32,8 @@ EventKind = Literal[
     # It told of an activity that has been taken out of the journal. It only keeps the others' numbers.
     "forgotten",
 ]
+# How the path of a row begins that notes a span of the app's.
+SPAN_PREFIX = "span:"
 
 
 def now() -> int:
@@ -405,6 +407,11 @@ class Activity(Record):
     @property
     def results(self) -> Result:
         return msgspec.json.decode(self.result, type=Result) if self.result else Result()
+
+    @property
+    def is_app_span(self) -> bool:
+        """Whether it only notes a span of the app's, and so is no part of what a replay needs."""
+        return self.kind == "value" and self.path.startswith(SPAN_PREFIX)
 
     @property
     def parent_path(self) -> str:

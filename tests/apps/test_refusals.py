@@ -54,6 +54,26 @@ def test_a_trace_provider_of_the_apps_own_is_refused(stack, validate):
         assert answer(stack.invoke()) == "done"
 
 
+def test_a_trace_provider_that_only_wraps_ours_is_taken(stack):
+    def wrapping(kit):
+        class Wrapper:
+            inner = agents.tracing.get_trace_provider()
+
+            def __getattr__(self, name):
+                return getattr(self.inner, name)
+
+        agents.set_trace_provider(Wrapper())
+        return agent(kit)
+
+    stack.script("wrapped", "done")
+    try:
+        stack.deploy(wrapping)
+        assert answer(stack.invoke()) == "wrapped"
+    finally:
+        stack.deploy(lambda kit: _tracing.install() or agent(kit))
+        assert answer(stack.invoke()) == "done"
+
+
 @pytest.mark.parametrize(
     ("graph", "words"),
     [

@@ -1,6 +1,7 @@
 """What a provider's stream becomes."""
 
 import json
+import re
 
 import httpx2
 import pytest
@@ -33,6 +34,7 @@ async def test_text_streams_and_the_output_has_calls_and_usage_but_no_reasoning_
     output = await ask(caller, deltas=deltas)
 
     assert deltas == ["One ", "moment."]
+    assert re.fullmatch("(resp_|chatcmpl-)[0-9a-f]{24}", output.response_id)
     named = {"response_model": "m", "response_id": output.response_id}
     assert output == ModelOutput(items=output.items, deltas=[4, 7], **named, **usage)
     said, call = decode(output.items)
@@ -61,6 +63,7 @@ async def test_an_empty_reply_has_no_message(provider, caller, reply):
 
     output = await ask(caller)
 
+    assert re.fullmatch("(resp_|chatcmpl-)[0-9a-f]{24}", output.response_id)
     named = {"response_model": "m", "response_id": output.response_id}
     assert output == ModelOutput(items=b"[]", input_tokens=10, output_tokens=5, **named)
 

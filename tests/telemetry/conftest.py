@@ -23,7 +23,7 @@ def traced(collector, shared_stack):
 
 @pytest.fixture
 def workflows(collector, shared_stack, request):
-    """Services on tests/telemetry/workflows.py. They export over gRPC, with the test file's `ENV`."""
+    """Services on tests/telemetry/workflows.py. They export over gRPC, with the file's `ENV` and `FLAGS`."""
     env = {
         "OTEL_EXPORTER_OTLP_ENDPOINT": collector.grpc_url,
         "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc",
@@ -36,9 +36,10 @@ def workflows(collector, shared_stack, request):
         "name": "shop",
         "entrypoint": "tests.telemetry.workflows:main",
         "runtime_env": ["SDK_EXPORT_URL"],
-        "tools": {"transfer": {"redact_fields": ["iban"]}},
+        "tools": {name: {"redact_fields": ["iban"]} for name in ("transfer", "billing")},
         "durability": {"reasoning": "keep"},
     }
-    stack = shared_stack(manifest=manifest, env="".join(f"{name}={value}\n" for name, value in env.items()))
+    dotenv = "".join(f"{name}={value}\n" for name, value in env.items())
+    stack = shared_stack(manifest=manifest, env=dotenv, **getattr(request.module, "FLAGS", {}))
     yield stack
     put(stack)

@@ -7,7 +7,7 @@ import pytest
 
 from agentengine._internal.errors import SetupError
 from agentengine._internal.telemetry.content import CONTENT_VARIABLE, is_captured
-from agentengine_testing import Call, Reply
+from agentengine_testing import Call, Hosted, Reply
 from tests.policies.rules import CARD, agree, guardrail, put, review
 from tests.support.stack import API_KEY
 from tests.telemetry.collector import named
@@ -139,6 +139,70 @@ def test_a_secret_that_a_step_returns_stays_hidden_where_the_code_passes_it_on(w
     spans = collector.of_ended_turn(workflows.invoke("leaking")["execution_id"])
     assert messages(spans, "input") == [[text("user", "Use [REDACTED].")]]
     assert "open-sesame-42" not in sent(spans)
+
+
+def test_a_secret_stays_hidden_where_the_model_repeats_it(workflows, collector):
+    workflows.script(Call("read_key"), Call("stock", {"item": "open-sesame-42"}), "Try open-sesame-42 now.")
+    spans = collector.of_ended_turn(workflows.invoke("Go.")["execution_id"], "count")
+    assert values(spans, "invoke_workflow shop") == ("Go.", "Try [REDACTED] now.")
+    assert "open-sesame-42" not in sent(spans)
+
+
+def test_a_secret_that_a_policy_takes_out_of_a_result_is_not_stored(workflows):
+    put(workflows, guardrail("modify", "tool_output", pattern="open-sesame-42"))
+    workflows.script(Call("read_key"), "Done.")
+    execution_id = workflows.invoke("Go.")["execution_id"]
+    recording = str(workflows.get(f"/api/v1/executions/{execution_id}/recording"))
+    assert "It is [CARD]." in recording and "open-sesame-42" not in recording
+
+
+@pytest.mark.parametrize(("message", "inputs"), [("forbidden", []), ("uncensored", ["Censored."])])
+def test_a_message_that_a_guardrail_stops_or_edits_is_in_no_span_though_the_turn_completes(
+    workflows, collector, message, inputs
+):
+    workflows.script(*inputs)
+    turn = workflows.invoke(message)
+    assert turn["status"] == "completed", turn["error"]
+    spans = collector.of_ended_turn(turn["execution_id"])
+    assert messages(spans, "input") == [[text("user", each)] for each in inputs]
+    assert message not in sent(spans)
+
+
+def test_a_tool_of_an_agent_with_output_guardrails_gives_its_spans_no_data(workflows, collector):
+    workflows.script(Call("stock", {"item": "hats"}), "A rude word.")
+    spans = collector.of_ended_turn(workflows.invoke("guarded")["execution_id"], "count")
+    assert values(spans, "count") == (None, None)
+
+
+@pytest.mark.parametrize("rest", ['"}', '", "n": 1e999}', '", "n": "\\ud800"}', ""])
+@pytest.mark.parametrize("is_hosted", [False, True])
+def test_redact_fields_are_hidden_in_a_hosted_call_and_in_arguments_that_cannot_be_read(
+    workflows, collector, is_hosted, rest
+):
+    arguments = f'{{"iban": "{IBAN}{rest}'
+    if is_hosted:
+        call = Hosted("mcp_call", server_label="billing", name="refund", arguments=arguments, output=IBAN)
+        workflows.script(Reply(call, "Done."))
+    else:
+        workflows.script(Call("transfer", arguments), "Done.")
+    turn = workflows.invoke("hosted" if is_hosted else "Pay.")
+    assert turn["status"] == "completed", turn["error"]
+    spans = collector.of_ended_turn(turn["execution_id"])
+    assert messages(spans, "output")[0][0]["parts"][0]["type"] == "tool_call"
+    assert IBAN not in sent(spans)
+
+
+def test_a_disabled_trace_has_no_content_even_if_all_of_the_sdks_tracing_is_off(workflows, collector):
+    workflows.script("One.", "Two.")
+    spans = collector.of_ended_turn(workflows.invoke("switched_off")["execution_id"])
+    assert messages(spans, "input") == [[text("user", "Shown.")], None]
+    assert not named(spans, "job")
+
+
+def test_spans_that_end_together_have_a_limit_on_their_data(workflows, collector):
+    spans = collector.of_ended_turn(workflows.invoke("bulky")["execution_id"])
+    assert ["input.value" in span.attributes for span in named(spans, "page")] == [True] * 20 + [False] * 80
+    assert values(spans, "small") == ('{"lines":2}', None)
 
 
 def test_a_runs_configuration_names_it_or_keeps_its_spans_or_content_out(workflows, collector):

@@ -3,6 +3,7 @@
 import base64
 import re
 
+import msgspec
 import pytest
 from agents import Agent
 from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
@@ -11,7 +12,10 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from agentengine._internal.telemetry.export import _SplittingExporter
 from agentengine_testing import Reply
+from engine_svc.observing.measures import provider_of
+from engine_svc.store.records import Activity, Detail
 from tests.graphs.test_manual import blocks
+from tests.models.test_prices import described
 from tests.telemetry.collector import Collector, as_dict, named
 
 KEYS = base64.b64encode(b"pk-lf-1:sk-lf-2").decode()
@@ -55,6 +59,23 @@ def test_phoenix_gets_its_project_and_the_attributes_that_it_reads(own_stack):
     assert [root[name] for name in read] == ["CHAIN", turn["session_id"], "Hi.", "Hello."]
     chat = named(spans, "chat scripted-chat")[0].attributes
     assert chat["gen_ai.response.id"].startswith("chatcmpl") and "gen_ai.usage.cost" not in chat
+
+
+@pytest.mark.parametrize(
+    ("model", "provider"),
+    [
+        ("litellm/bedrock/amazon.nova-pro-v1:0", "aws.bedrock"),
+        ("litellm/azure/gpt-4o", "azure.ai.openai"),
+        ("gemini-2.5-pro", "gcp.gen_ai"),
+        ("mistral-large-latest", "mistral_ai"),
+        ("grok-4", "x_ai"),
+        ("deepseek-chat", "deepseek"),
+        ("our-own", "openai"),
+    ],
+)
+def test_a_provider_has_the_name_that_the_conventions_give_it(model, provider):
+    detail = msgspec.json.encode(Detail(provider=described(model)[0]))
+    assert provider_of(Activity("", "model:0", 0, "", "model", model, "desk", detail=detail)) == provider
 
 
 @pytest.mark.parametrize("text", ["a", "語"])

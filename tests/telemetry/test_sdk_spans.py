@@ -1,17 +1,28 @@
 """The SDK's `trace` and `custom_span` in our traces, with content off."""
 
 import json
+import random
+
+import pytest
 
 from agentengine_testing import Call, Fail
+from tests.cli.commands import REPOSITORY, run
 from tests.policies.rules import guardrail, put
 from tests.support.stack import until
 from tests.telemetry.collector import named
 
 ENV = {"OTEL_BSP_MAX_QUEUE_SIZE": 20_000}
+FLAGS = {"lease_seconds": 2, "max_turn_bytes": 2_000_000}
 
 
 def processed(stack):
     return [entry["event"] for entry in stack.effects("processor")]
+
+
+def of_turn(collector, turn, name):
+    """Also from several traces, as when the turn began with no collector."""
+    spans = named(collector.spans(), name)
+    return [span for span in spans if span.attributes["agentengine.execution.id"] == turn["execution_id"]]
 
 
 def test_spans_of_every_kind_of_code_appear_once_across_an_approval(workflows, collector):
@@ -72,10 +83,12 @@ def test_spans_of_every_kind_of_code_appear_once_across_an_approval(workflows, c
     ] == []
 
 
-def test_a_killed_runtime_neither_loses_a_span_nor_repeats_it_and_ids_are_the_same(workflows, collector):
+@pytest.mark.parametrize("role", ["runtime", "engine"])
+def test_a_killed_service_neither_loses_a_span_nor_repeats_it(workflows, collector, role):
     execution_id = workflows.invoke("interrupted", wait=False)["execution_id"]
     until(lambda: workflows.effects("wait_for"))
-    workflows.restart("runtime")
+    until(lambda: named(collector.trace_of(execution_id), "before"))
+    workflows.restart(role)
     until(
         lambda: any(span.attributes.get("agentengine.replayed") for span in collector.trace_of(execution_id))
     )
@@ -84,10 +97,21 @@ def test_a_killed_runtime_neither_loses_a_span_nor_repeats_it_and_ids_are_the_sa
     spans = collector.of_ended_turn(execution_id)
     (job,), (before,), (during,) = (named(spans, name) for name in ("job", "before", "during"))
     assert before.parent == during.parent == job.id
-    assert named(spans, "execute_tool wait_for")[0].parent == during.id
+    # A new engine follows a running call before the code has said which span that is in.
+    assert role == "engine" or named(spans, "execute_tool wait_for")[0].parent == during.id
     assert [entry["text"] for entry in workflows.effects("note")] == [
         job.attributes["agentengine.sdk.trace_id"]
     ]
+
+
+def test_a_recording_replays_with_the_ids_that_its_code_was_given(workflows):
+    workflows.open_gate("gate")
+    execution_id = workflows.invoke("interrupted")["execution_id"]
+    where = "--address", workflows.services.address, "--dir", workflows.folder
+    replayed = run(
+        "replay", *where, execution_id, SHOP_FOLDER=str(workflows.folder), PYTHONPATH=str(REPOSITORY)
+    )
+    assert replayed.stdout == "Replayed 1 execution: none would break.\n", replayed.stderr
 
 
 def test_an_exception_gives_its_type_to_the_spans_that_it_leaves(workflows, collector):
@@ -116,10 +140,52 @@ def test_a_failed_turn_ends_its_open_spans_and_a_retry_does_not_repeat_them(work
     assert order.error == "policy_denied"
 
 
-def test_the_apps_processors_are_told_and_the_export_to_openai_stays_off(workflows, collector):
-    assert workflows.invoke("exporting")["status"] == "completed"
+def test_a_new_span_of_a_retry_is_not_taken_for_one_of_the_failed_try(workflows, collector):
+    workflows.script(Fail(400), "Done.")
+    execution_id = workflows.invoke("recovering")["execution_id"]
+    assert workflows.retry(execution_id)["status"] == "completed"
+    spans = collector.of_ended_turn(execution_id, runs=2)
+    assert [len(named(spans, name)) for name in ("apologize", "celebrate")] == [1, 1]
+
+
+def test_spans_neither_draw_the_apps_random_numbers_nor_take_their_ids_from_its_seed(workflows, collector):
+    turn = workflows.invoke("drawing")
+    assert json.loads(turn["response"]) == [random.Random(1).random()] * 2
+    until(lambda: len({span.id for span in named(collector.trace_of(turn["execution_id"]), "draw")}) == 2)
+
+
+def test_spans_count_for_no_limit_of_the_turn_and_are_not_in_its_recording(workflows):
+    workflows.script(Call("pay", {"amount": 5}), "Paid.")
+    turn = workflows.resume(workflows.invoke("many_and_a_wait"))
+    assert turn["status"] == "completed", turn["error"]
+    recording = workflows.get(f"/api/v1/executions/{turn['execution_id']}/recording")
+    assert [each["path"] for each in recording["activities"] if "span" in each["path"]] == []
+
+
+def test_the_apps_processors_are_told_though_one_raises_and_the_export_to_openai_stays_off(
+    workflows, collector
+):
+    assert workflows.invoke("exporting")["response"] == "false"
     assert processed(workflows) == ["start job", "start work", "end work", "end job"]
     assert "/sdk" not in collector.paths
+
+
+def test_a_turn_goes_on_when_the_collector_is_turned_on_and_off_while_it_waits(own_stack, collector):
+    manifest = {"name": "shop", "entrypoint": "tests.telemetry.workflows:main"}
+    stack = own_stack(
+        manifest=manifest | {"runtime_env": ["SDK_EXPORT_URL"]},
+        env=f"SDK_EXPORT_URL={collector.http_url}/sdk\nOTEL_BSP_SCHEDULE_DELAY=20\n",
+    )
+    stack.script(*[Call("pay", {"amount": amount}) for amount in (1, 2, 3)], "Paid.")
+    turn, dotenv = stack.invoke("order"), (stack.folder / ".env").read_text()
+    on = f"OTEL_EXPORTER_OTLP_ENDPOINT={collector.http_url}\n"
+    for runs, env in ((1, on), (1, ""), (2, on)):
+        (stack.folder / ".env").write_text(dotenv + env)
+        stack.restart("engine", "runtime")
+        turn = stack.resume(turn)
+        until(lambda runs=runs, turn=turn: len(of_turn(collector, turn, "invoke_workflow shop")) == runs)
+    assert turn["response"] == "Paid." and len(stack.effects("pay")) == 3
+    assert [len(of_turn(collector, turn, name)) for name in ("order", "prepare", "audit")] == [1, 1, 3]
 
 
 def test_spans_of_a_streamed_run_and_of_a_thread_appear_once(workflows, collector):

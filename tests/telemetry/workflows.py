@@ -2,10 +2,13 @@
 
 import asyncio
 import os
+import random
 
 from agents import (
     Agent,
     AgentHooks,
+    HostedMCPTool,
+    InputGuardrailTripwireTriggered,
     RunConfig,
     Runner,
     ToolGuardrailFunctionOutput,
@@ -17,9 +20,11 @@ from agents import (
     get_current_trace,
     input_guardrail,
     output_guardrail,
+    set_tracing_disabled,
     tool_output_guardrail,
     trace,
 )
+from agents.tracing import get_trace_provider
 from agents.tracing.processors import BackendSpanExporter, BatchTraceProcessor
 
 from agentengine import durable
@@ -46,6 +51,15 @@ class Ledger(TracingProcessor):
         pass
 
 
+class Broken(Ledger):
+    def fail(self, _):
+        if getattr(get_current_trace(), "name", "") == "job":
+            raise RuntimeError("broken")
+
+    on_trace_start = on_trace_end = on_span_start = on_span_end = fail
+
+
+add_trace_processor(Broken())
 add_trace_processor(Ledger())
 to_openai = BatchTraceProcessor(BackendSpanExporter("key", endpoint=os.environ["SDK_EXPORT_URL"]))
 add_trace_processor(to_openai)
@@ -101,6 +115,19 @@ def fetch_key() -> str:
     return os.environ["SHOP_PASSWORD"]
 
 
+@durable.step
+def draw() -> float:
+    random.seed(1)
+    with custom_span("draw"):
+        return random.random()
+
+
+@durable.step
+def traces_at_openai() -> bool:
+    """This is what a realtime session asks before it has OpenAI trace it."""
+    return not get_trace_provider().is_disabled()
+
+
 class Hooks(AgentHooks):
     async def on_tool_end(self, context, agent, tool, result):
         with custom_span("audit", parent=get_current_span()):
@@ -113,6 +140,13 @@ def screen(context, agent, given):
         return verdict("forbidden" in str(given))
 
 
+@input_guardrail(run_in_parallel=False)
+def censor(context, agent, given):
+    with trace("censoring", metadata={"given": str(given)}):
+        given[0]["content"] = "Censored."
+    return verdict(False)
+
+
 @output_guardrail
 def tactful(context, agent, answer):
     with custom_span("tact", {"words": answer.split(), "length": len(answer)}):
@@ -123,6 +157,8 @@ tools = [stock, pay, read_key, transfer, recipe, repeat]
 clerk = Agent("clerk", instructions="Serve.", model="scripted", tools=tools)
 cashier = clerk.clone(name="cashier", hooks=Hooks(), input_guardrails=[screen])
 polite = clerk.clone(name="polite", output_guardrails=[tactful])
+billing = HostedMCPTool({"type": "mcp", "server_label": "billing", "server_url": "https://billing.example"})
+biller = clerk.clone(name="biller", tools=[billing])
 
 
 async def order():
@@ -158,6 +194,7 @@ async def exporting():
     with trace("job"), custom_span("work"):
         pass
     to_openai.force_flush()
+    return await traces_at_openai()
 
 
 async def streamed():
@@ -176,6 +213,63 @@ async def many():
     for number in range(10_001):
         with custom_span(f"item {number}"):
             pass
+
+
+async def bulky():
+    for _ in range(100):
+        with custom_span("page", {"text": "a " * 100_000}):
+            pass
+    await load("prices")
+    with custom_span("small", {"lines": 2}):
+        pass
+
+
+async def many_and_a_wait():
+    for _ in range(3000):
+        with custom_span("item"):
+            pass
+    await Runner.run(clerk, "Pay.")
+
+
+async def drawing():
+    return [await draw(), await draw()]
+
+
+async def recovering():
+    try:
+        await Runner.run(clerk, "Go.")
+    except Exception:
+        with custom_span("apologize"):
+            raise
+    with custom_span("celebrate"):
+        pass
+
+
+async def switched_off():
+    set_tracing_disabled(True)
+    try:
+        with trace("job"):
+            await Runner.run(clerk, "Shown.")
+        with trace("off", disabled=True):
+            await Runner.run(clerk, "private")
+    finally:
+        set_tracing_disabled(False)
+
+
+async def forbidden():
+    try:
+        await Runner.run(cashier, "forbidden")
+    except InputGuardrailTripwireTriggered:
+        return "Sorry."
+
+
+async def uncensored():
+    given = [{"role": "user", "content": "uncensored"}]
+    await Runner.run(clerk.clone(input_guardrails=[censor]), given)
+
+
+async def hosted():
+    return (await Runner.run(biller, "Refund.")).final_output
 
 
 async def leaking():

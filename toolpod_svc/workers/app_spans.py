@@ -28,7 +28,7 @@ class CallSpans:
         elif not call.is_step:
             agents.function_span(call.name).start(mark_as_current=True)
 
-    def new_id(self) -> str:
+    def new_id(self, name: str) -> str:
         return secrets.token_hex(16)
 
     def is_replaying(self) -> bool:

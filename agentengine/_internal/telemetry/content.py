@@ -13,6 +13,8 @@ CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 # A text is redacted whole and only then cut, since a cut could split a match. A larger one is not read.
 MAX_READ_BYTES = 256 * 1024
 MAX_TEXT_BYTES = 16 * 1024
+# The traces and custom spans that a turn can export from outside its tools and steps.
+MAX_APP_SPANS = 10_000
 REDACTED = "[REDACTED]"
 
 # Older instrumentations take a boolean, and newer ones say where the content goes. We send no events.

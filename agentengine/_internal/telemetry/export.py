@@ -5,6 +5,7 @@ import importlib
 import importlib.metadata
 import logging
 import os
+import random
 import socket
 import threading
 import time
@@ -36,8 +37,15 @@ _chosen_id = ContextVar("chosen_id", default="")
 
 
 class _Ids(RandomIdGenerator):
+    """The default draws from the `random` module's shared generator, which the app may seed and rely on."""
+
+    _random = random.SystemRandom()
+
     def generate_span_id(self) -> int:
-        return int(chosen, 16) if (chosen := _chosen_id.get()) else super().generate_span_id()
+        return int(chosen, 16) if (chosen := _chosen_id.get()) else self._random.randrange(1, 2**64)
+
+    def generate_trace_id(self) -> int:
+        return self._random.randrange(1, 2**128)
 
 
 class _SplittingExporter(SpanExporter):

@@ -717,24 +717,20 @@ class ToolTracing(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     DISABLED_FIELD_NUMBER: _builtins.int
-    SHOWS_RESULT_FIELD_NUMBER: _builtins.int
     SHOWS_DATA_FIELD_NUMBER: _builtins.int
     disabled: _builtins.bool
     """Whether the code that made the call has the SDK's tracing disabled."""
-    shows_result: _builtins.bool
-    """Whether the engine's spans may show the result, so that it has to know if that holds a secret."""
     shows_data: _builtins.bool
     """Whether the call's own custom spans may have their data."""
     def __init__(
         self,
         *,
         disabled: _builtins.bool = ...,
-        shows_result: _builtins.bool = ...,
         shows_data: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["disabled", b"disabled", "shows_data", b"shows_data", "shows_result", b"shows_result"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["disabled", b"disabled", "shows_data", b"shows_data"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
