@@ -76,8 +76,8 @@ def _first_agent(turn: Turn, by_name: dict[str, Agent[Any]]) -> Agent[Any]:
 async def _failed_turns(turn: Turn) -> list[FailedTurn]:
     """They are recorded, since a tool that was still running may have ended by the next attempt."""
     record, given = turn.scheduler.record, turn.start.failed_turns
-    setting = turn.app.manifest.durability.after_failure or ("forget" if turn.is_app else "remember")
-    is_wanted = bool(given) and setting == "remember" and not record.entries
+    remembers = turn.app.manifest.durability.remembers_failed_turns(turn.is_app)
+    is_wanted = bool(given) and remembers and not record.entries
     found = await turn.decide(
         "failed_turns", lambda: msgspec.json.decode(given), _FAILED_TURNS, not is_wanted
     )

@@ -95,6 +95,8 @@ class Runtime(RuntimeServiceServicer):
             is_workflow=bool(app.workflow),
             input_schema=app.workflow.input_schema if app.workflow else "",
             schedules=schedules.encode(manifest.schedules),
+            remembers_failed_turns=not app.workflow
+            and manifest.durability.remembers_failed_turns(app.app is not None),
         )
         self._app = app
         return app.name

@@ -98,6 +98,10 @@ class Durability(_Section):
             return self.on_changed_agent == "continue"
         return True
 
+    def remembers_failed_turns(self, is_app: bool) -> bool:
+        """A plain Agent remembers and an App forgets, unless the file says otherwise."""
+        return self.after_failure == "remember" if self.after_failure else not is_app
+
 
 class ToolSettings(_Section):
     """What agent.yaml says about the tools of one name. It can add an approval, and never remove one."""

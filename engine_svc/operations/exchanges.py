@@ -79,7 +79,8 @@ class Exchanges:
         self._serving[draft.id] += 1
         try:
             while not (opened := await self._try_begin(request, invocation, caller, draft, before, history)):
-                pass
+                if request.before_retry:
+                    await request.before_retry()
         finally:
             self._release(draft.id)
         self._serve(opened)

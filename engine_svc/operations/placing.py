@@ -56,6 +56,8 @@ class ClientRequest:
     scope: str = ""
     # The statements to add to the write that stores its exchange.
     also: Callable[[Exchange], list[Statement]] = lambda exchange: []
+    # Called after a lost race or a wait. It raises if the request no longer belongs where it says.
+    before_retry: Callable[[], Awaitable[None]] | None = None
 
 
 class Placement(NamedTuple):

@@ -31,12 +31,12 @@ _Cursor = tuple[str, Count, dict[str, _Sent]]
 
 
 def reasoning_place(event: api.Event) -> tuple[str, int]:
-    """For a piece of the main agent's reasoning: its model call, and where in the summary it begins.
+    """For a piece of reasoning: its model call, and where in the summary it begins.
 
     It begins at 0 again if the call has started over.
     """
     _, _, sent = decode_token(event.cursor, _Cursor, "cursor")
-    key = next(key for key in reversed(sent) if key.endswith(_REASONING) and "/" not in key)
+    key = next(key for key in reversed(sent) if key.endswith(_REASONING))
     return key, sent[key].length - len(event.reasoning.content)
 
 
@@ -85,7 +85,7 @@ class Reader:
                 return api.Event(item=api.ItemEvent(item=self._item(activity, int(number)), source=source[0]))
             if event.kind == "reasoning":
                 summary = items.reasoning_summary(items.decode(activity.output))
-                sent = self._sent.get(path + _REASONING)
+                sent = self._sent.pop(path + _REASONING, None)
                 self._sent[path + _REASONING] = _Sent(activity.details.stream, len(summary))
                 if rest := summary[sent.length if sent and sent.stream == activity.details.stream else 0 :]:
                     return _reasoning_event(rest, source)
@@ -130,6 +130,8 @@ class Reader:
         sent = self._sent.get(key)
         length = sent.length if sent and sent.stream == stream else 0
         if delta := text.since(length):
+            # The key that has changed goes last, where `reasoning_place` looks for it.
+            self._sent.pop(key, None)
             self._sent[key] = _Sent(stream, length + len(delta))
         return delta
 

@@ -18,20 +18,24 @@ _MAX_REDACTED = 1000
 class SharedState(msgspec.Struct, frozen=True, omit_defaults=True):
     """What is known of a client's copy. Each digest is of a field's name and its value."""
 
-    # The fields of its last request, and those of them that it had changed.
+    # The fields that it had before the last snapshot, and those of that snapshot, if one has answered its
+    # last request.
     sent: frozenset[str] = frozenset()
-    changed: frozenset[str] = frozenset()
-    # The fields of the snapshot that answered that request, if one did.
     shown: frozenset[str] | None = None
+    # The fields that it has set in the last turn. These digests are of their names alone.
+    changed: frozenset[str] = frozenset()
     # The texts that a policy has put in place of others, in any snapshot.
     redacted: tuple[str, ...] = ()
 
-    def changes(self, state: Mapping[str, Any], *, was_kept: bool, was_delivered: bool) -> dict[str, Any]:
-        """The fields that are no echo. The flags say what became of the last request and of its answer."""
+    def changes(self, state: Mapping[str, Any], *, was_delivered: bool) -> dict[str, Any]:
+        """The fields that are no echo. The flag says whether the client has had the last snapshot."""
         echoes = self.shown or frozenset()
         if self.shown is None or not was_delivered:
-            echoes |= self.sent if was_kept else self.sent - self.changed
+            echoes |= self.sent
         return {name: value for name, value in state.items() if _digest(name, value) not in echoes}
+
+    def set_in_last_turn(self, state: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in state.items() if _digest(name, None) in self.changed}
 
     def redacted_in(self, state: Mapping[str, Any]) -> set[str]:
         """The names of the fields that hold such a text."""
@@ -42,13 +46,13 @@ class SharedState(msgspec.Struct, frozen=True, omit_defaults=True):
     def after_request(
         self, state: Mapping[str, Any], changes: Mapping[str, Any], *, resumes: bool
     ) -> "SharedState":
-        changed = _fields(changes) | (self.changed if resumes else frozenset())
-        return SharedState(_fields(state), changed, None, self.redacted)
+        changed = _fields(dict.fromkeys(changes)) | (self.changed if resumes else frozenset())
+        return SharedState(_fields(state), None, changed, self.redacted)
 
     def after_snapshot(self, shown: Mapping[str, Any], real: Mapping[str, Any]) -> "SharedState":
         added = _digests(set(_texts(shown)) - set(_texts(real)))
         redacted = tuple(dict.fromkeys((*self.redacted, *added)))[-_MAX_REDACTED:]
-        return SharedState(self.sent, self.changed, _fields(shown), redacted)
+        return SharedState(self.sent | (self.shown or frozenset()), _fields(shown), self.changed, redacted)
 
 
 def _fields(state: Mapping[str, Any]) -> frozenset[str]:

@@ -13,12 +13,13 @@ from engine_svc.operations import lookup
 from engine_svc.operations.exchanges import Exchanges, OpenExchange
 from engine_svc.operations.shared_state import SharedState
 from engine_svc.policies.run_context import shown_context
-from engine_svc.store import sessions
+from engine_svc.running.late_changes import with_late_changes
+from engine_svc.store import reads, sessions
 from engine_svc.store import threads as store
 from engine_svc.store.database import Database
 from engine_svc.store.exchanges import Exchange
 from engine_svc.store.mapping import find
-from engine_svc.store.records import Session
+from engine_svc.store.records import Session, read_session_blob
 
 _POLL_SECONDS = 0.25
 
@@ -41,14 +42,14 @@ class Ending(msgspec.Struct):
 class ClientRecord(msgspec.Struct, omit_defaults=True):
     """What a thread's client has sent and been sent. It holds digests, and no text."""
 
-    # The message that begins its conversation, and those of its last turn.
+    # The id of the message that begins its conversation, and the content of its last turn's, by their ids.
     first_message: str = ""
-    messages: list[str] = []
+    messages: dict[str, str] = {}
     background: str = ""
     state: SharedState = SharedState()
     ending: Ending | None = None
-    # Whether a run has reached the last turn's end. A lost connection can count as served for a while.
-    has_end: bool = False
+    # The last run that has reached the last turn's end. A lost connection can count as served for a while.
+    ended_by: str = ""
 
     def ending_named(self, interrupt_ids: Collection[str]) -> Ending | None:
         """A workflow's interrupts can outlast a run, so the client has to name them all."""
@@ -69,7 +70,7 @@ class RunOptions(msgspec.Struct):
 
 
 class RunResult(NamedTuple):
-    # The run context as the client may see it, if the turn has committed one.
+    # The run context as the client may see it, if the turn has completed or waits.
     state: dict[str, Any] | None
     usage: list[ModelUsage]
 
@@ -83,10 +84,11 @@ class ThreadRun:
         opened: OpenExchange,
         client: ClientRecord,
         seen: Ending | None,
+        key: str,
     ) -> None:
-        """The run begins at `seen`, or else where its exchange does."""
+        """The run begins at `seen`, or else where its exchange does. `key` is the digest of its id."""
         self._db, self._settings, self._exchanges, self._client = db, settings, exchanges, client
-        self.opened = opened
+        self.opened, self._key = opened, key
         self.cursor = seen.cursor if seen else ""
         self._used_before = seen.usage if seen else RunOptions.of(opened.exchange).usage
 
@@ -105,14 +107,17 @@ class ThreadRun:
 
     async def finish(self, turn: api.Execution, text: str, interrupts: list[str], cursor: str) -> RunResult:
         """Call this before the run's end is sent, since the client's next request may come at once."""
-        exchange, client = self.opened.exchange, msgspec.structs.replace(self._client, has_end=not interrupts)
+        exchange = self.opened.exchange
+        client = msgspec.structs.replace(self._client, ended_by="" if interrupts else self._key)
         used = await self._usage()
         shown = None
-        if turn.status == api.EXECUTION_STATUS_COMPLETED and (context := await self._context()):
+        if context := await self._context(turn):
             screened = msgspec.json.decode(await shown_context(self._db, self._settings, turn.app, context))
-            # A context that a policy withholds as a whole has no field to show.
-            shown = screened if isinstance(screened, dict) else {}
-            client.state = client.state.after_snapshot(shown, msgspec.json.decode(context))
+            # A context that a policy withholds as a whole has no field to show. While the turn may still
+            # fail, the client keeps its copy, since its fields would then have to be set again.
+            shown = screened if isinstance(screened, dict) else None if interrupts else {}
+            if shown is not None:
+                client.state = client.state.after_snapshot(shown, msgspec.json.decode(context))
         if interrupts:
             client.ending = Ending(interrupts, cursor, used)
         if client != self._client:
@@ -122,13 +127,29 @@ class ThreadRun:
         await self._exchanges.record_answer(self.opened, text, waits=bool(interrupts))
         return RunResult(shown, _subtract(used, self._used_before))
 
-    async def _context(self) -> bytes | None:
+    async def _context(self, turn: api.Execution) -> bytes | None:
         """As this run's turn left it. The session may have gone on since."""
         exchange = self.opened.exchange
-        if not (session := await find(self._db, Session, id=exchange.session_id)):
+        if turn.status == api.EXECUTION_STATUS_SUSPENDED:
+            return await self._context_so_far()
+        session = await find(self._db, Session, id=exchange.session_id)
+        if not session or turn.status != api.EXECUTION_STATUS_COMPLETED:
             return None
-        turn = await sessions.last_turn(self._db, msgspec.structs.replace(session, turns=exchange.turns + 1))
-        return turn.context if turn else None
+        last = await sessions.last_turn(self._db, msgspec.structs.replace(session, turns=exchange.turns + 1))
+        return last.context if last else None
+
+    async def _context_so_far(self) -> bytes | None:
+        """That of a turn that waits. None if it may hold what a guardrail has yet to pass."""
+        execution = await lookup.execution_of(self._db, self.opened.exchange.execution_id)
+        activities = await reads.activities(self._db, execution.id) if execution.keeps_context else []
+        details = [(each.scope, each.details) for each in activities]
+        # A workflow's run, or a guardrail's, may have a context of its own.
+        copies = [each for scope, each in details if each.context and not (each.hidden or "run:" in scope)]
+        if not copies or any(each.guarded or each.withheld for _, each in details):
+            return None
+        latest = max(copies, key=lambda each: each.after or 0)
+        context = await read_session_blob(self._db, execution.session_id, latest.context)
+        return context and with_late_changes(context, latest.after or 0, activities)
 
     async def _usage(self) -> list[ModelUsage]:
         calls: dict[tuple[str, str], list[tuple[int, ...]]] = {}

@@ -1,7 +1,6 @@
 """Finds what a run of an AG-UI thread stands for: a new turn, a regeneration, a resume, or a turn that the
 client has lost sight of. `Exchanges` then begins or joins it."""
 
-import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -21,6 +20,7 @@ from engine_svc.operations.exchanges import Exchanges
 from engine_svc.operations.placing import ClientRequest
 from engine_svc.operations.steering import Steering
 from engine_svc.operations.thread_runs import ClientRecord, RunOptions, ThreadRun
+from engine_svc.running.failed_turns import remembered_fields
 from engine_svc.store import sessions
 from engine_svc.store import threads as store
 from engine_svc.store.database import Database, Statement
@@ -29,10 +29,13 @@ from engine_svc.store.mapping import find
 from engine_svc.store.records import Execution, Session, WholeExecution, digest
 from engine_svc.store.threads import Thread
 
+_FAILED = ("error", "cancelled")
+
 
 class UserMessage(NamedTuple):
-    # The digest of its id and its content.
-    key: str
+    # Both are digests. A message that has been edited keeps its id.
+    id: str
+    content: str
     parts: list[Item]
 
 
@@ -65,6 +68,10 @@ class ThreadRequest:
     background: str
     warnings: list[str] = field(default_factory=list)
 
+    @property
+    def run_key(self) -> str:
+        return digest(self.run_id.encode())
+
 
 class _Last(NamedTuple):
     """A thread's last exchange."""
@@ -79,6 +86,8 @@ class _Known:
     """What the store has of a thread."""
 
     key: str
+    # The number for its next exchange.
+    number: int
     thread: Thread | None
     client: ClientRecord
     # None also if retention has removed it.
@@ -86,9 +95,26 @@ class _Known:
     # The thread's session, or the id for its first. It is empty if the engine has to make one up.
     session_id: str
 
+    @property
+    def version(self) -> object:
+        """A request has to be placed again if this changes before its turn has begun."""
+        return self.number, self.session_id, self.last and self.last.execution.status in OPEN
+
+
+class _Place(NamedTuple):
+    """Where a new turn belongs."""
+
+    asked: ClientRequest
+    # The context of the request that it replaces, or None if its session starts with no context.
+    replaced: dict[str, Any] | None
+    # The id of the message that begins its conversation.
+    first_message: str
+    # Whether it leaves out turns that the session has completed.
+    goes_back: bool = False
+
 
 class _LostRace(Exception):
-    """Another thread may have taken the session, so the request has to be placed again."""
+    """The thread has changed since the request was placed."""
 
 
 class Threads:
@@ -103,29 +129,32 @@ class Threads:
         check_json("state", request.state, self._settings, as_text=True)
         lookup.check_app(request.app, caller)
         await lookup.app_for(self._apps, request.app, caller)
+        known = await self._read(request, caller)
         while True:
-            known = await self._read(request, caller)
             try:
-                with contextlib.suppress(_LostRace):
-                    return await self._begin(request, caller, known)
-            except RequestError:
+                return await self._begin(request, caller, known)
+            except (_LostRace, RequestError) as error:
                 # What stands in the way may be a request that came a moment earlier.
-                latest = await self._read(request, caller)
-                if (latest.thread, latest.session_id) == (known.thread, known.session_id):
+                earlier, known = known, await self._read(request, caller, is_again=True)
+                if isinstance(error, RequestError) and known.version == earlier.version:
                     raise
 
-    async def _read(self, request: ThreadRequest, caller: Caller) -> _Known:
+    async def _read(self, request: ThreadRequest, caller: Caller, *, is_again: bool = False) -> _Known:
+        """With `is_again`, the thread has changed since the request came, so its client has not seen that."""
         scope = visible_history.empty(caller, request.app, request.user_id)
         key = digest(scope.encode(), request.thread_id.encode())
+        # The number is read first, so that it fences off whatever changes during the other reads.
+        number = await store.next_number(self._db, key)
         if not (thread := await store.latest(self._db, key)):
-            return _Known(key, None, ClientRecord(), None, await self._first_session_id(request))
+            return _Known(key, number, None, ClientRecord(), None, await self._first_session_id(request))
         client, last = msgspec.json.decode(thread.client, type=ClientRecord), None
         if (exchange := await find(self._db, Exchange, id=thread.exchange_id)) and (
             execution := await find(self._db, Execution, id=exchange.execution_id)
         ):
-            was_delivered = client.has_end and not await self._exchanges.is_undelivered(exchange)
-            last = _Last(exchange, execution, was_delivered)
-        return _Known(key, thread, client, last, thread.session_id)
+            # A run that only joined a turn has no exchange of its own, so its repeat is known by this.
+            has_end = client.ended_by not in ("", request.run_key) and not is_again
+            last = _Last(exchange, execution, has_end and not await self._exchanges.is_undelivered(exchange))
+        return _Known(key, number, thread, client, last, thread.session_id)
 
     async def _first_session_id(self, request: ThreadRequest) -> str:
         """The thread's own id, unless that is no session's id, or names somebody else's session."""
@@ -137,7 +166,8 @@ class Threads:
 
     async def _begin(self, request: ThreadRequest, caller: Caller, known: _Known) -> ThreadRun:
         asked = ClientRequest("ag-ui", request.app, request.user_id, scope=known.key, tells_of_wait=True)
-        asked = replace(asked, idempotency_key=digest(request.run_id.encode()))
+        asked = replace(asked, idempotency_key=request.run_key)
+        after = await self._own_exchange(request.after, known)
         if first := await self._exchanges.with_key(asked, caller):
             if RunOptions.of(first).asked != request.asked:
                 raise RequestError(
@@ -145,8 +175,10 @@ class Threads:
                     f"Run {request.run_id[:100]!r} of this thread had another message or resume. "
                     "Give each new run a new runId.",
                 )
+            # A client that has messages from a later run of that turn would get them again under other ids.
+            if after and after.execution_id == first.execution_id and after.first_event > first.first_event:
+                first = after
             return await self._join(request, known, first)
-        after = await self._own_exchange(request.after, known)
         messages, is_repeated = _new_messages(request.messages, after, known)
         is_new = bool(messages) and not is_repeated
         if request.resumed:
@@ -160,8 +192,12 @@ class Threads:
             elif resume.answers and is_new:
                 raise answers.rejected("The run has both an answer and a new message. Send the answer first.")
             elif resume.answers:
-                asked = replace(asked, session_id=turn.session_id, answers=resume.answers)
-                return await self._open(request, caller, known, asked, known.client, {})
+                # A client that has had the interrupts has had the snapshot before them.
+                has_snapshot = bool(known.client.ending_named(request.resumed))
+                changes = known.client.state.changes(request.state, was_delivered=has_snapshot)
+                context = _without_redacted(changes, request, known)
+                asked = replace(asked, session_id=turn.session_id, answers=resume.answers, context=context)
+                return await self._open(request, caller, known, asked, known.client)
             elif not known.thread and not (is_new and request.after):
                 # Its message may have run already, in a thread that this request does not reach.
                 raise answers.rejected(
@@ -204,53 +240,81 @@ class Threads:
         )
         if not messages and not is_workflow:
             raise invalid("messages has no new message from the user. End it with one.")
-        keys = [each.key for each in messages]
-        asked, replaced, first = await self._place(request, known, asked, keys, after)
+        place = await self._place(request, known, asked, [each.id for each in messages], after)
         content = [part for each in messages for part in each.parts]
         background = digest(request.background.encode())
         if request.background and is_workflow:
             request.warnings.append("context was ignored, because a workflow's input is its message alone.")
         elif request.background and not (
-            background == known.client.background and _follows_last(asked, known)
+            background == known.client.background and _follows_last(place.asked, known)
         ):
             content.append({"type": "input_text", "text": request.background})
-        client = ClientRecord(first, keys, background, known.client.state)
-        return await self._open(request, caller, known, replace(asked, content=content), client, replaced)
+        contents = {each.id: each.content for each in messages}
+        client = ClientRecord(place.first_message, contents, background, known.client.state)
+        asked = replace(place.asked, content=content, context=await self._context_for(request, known, place))
+        return await self._open(request, caller, known, asked, client)
 
     async def _place(
         self,
         request: ThreadRequest,
         known: _Known,
         asked: ClientRequest,
-        keys: list[str],
+        ids: list[str],
         after: Exchange | None,
-    ) -> tuple[ClientRequest, dict[str, Any] | None, str]:
-        """Gives the request with its place; the context of the request that it replaces, or None if its
-        session starts with no context; and the key of the message that begins its conversation."""
+    ) -> _Place:
         last, first = known.last, known.client.first_message
-        if last and keys and not (after and after.execution_id == last.execution.id):
-            if keys[-1] in known.client.messages:
+        if last and ids and not (after and after.execution_id == last.execution.id):
+            if ids[-1] in known.client.messages:
                 history = [] if last.exchange.turns else request.history
                 asked = replace(asked, replaces=last.exchange.id, history=history)
-                return asked, await self._context_of(last.execution.id), first
+                return _Place(asked, await self._context_of(last.execution.id), first)
             # The client has no message from the last turn, which may have failed before it said anything.
-            if len(keys) < len(request.messages):
-                return replace(asked, previous=last.exchange.id), {}, first
+            if len(ids) < len(request.messages):
+                return _Place(replace(asked, previous=last.exchange.id), {}, first)
         if after:
             status = (await lookup.execution_of(self._db, after.execution_id)).status
             number = after.turns + (status == "completed")
             following = await sessions.execution_of_turn(self._db, after.session_id, number)
-            return replace(asked, previous=after.id), await self._context_of(following) or {}, first
+            goes_back = bool(following) or after.session_id != known.session_id
+            return _Place(
+                replace(asked, previous=after.id), await self._context_of(following) or {}, first, goes_back
+            )
         if not known.thread:
             is_first = request.after is None and not await find(self._db, Session, id=known.session_id)
             asked = replace(asked, session_id=known.session_id, history=request.history)
-            return asked, None, keys[-1] if keys and is_first else ""
-        if request.after is None and keys[-1:] == [first]:
-            replaced = await sessions.execution_of_turn(self._db, known.session_id, 0)
-            return replace(asked, history=request.history), await self._context_of(replaced), first
+            return _Place(asked, None, ids[0] if ids and is_first else "")
+        if request.after is None and first in ids:
+            # System messages were imported as a turn of their own.
+            number = 1 if request.history else 0
+            replaced = await sessions.execution_of_turn(self._db, known.session_id, number)
+            asked = replace(asked, history=request.history)
+            return _Place(asked, await self._context_of(replaced), first, goes_back=True)
         if request.after in (None, known.thread.exchange_id):
-            return replace(asked, session_id=known.session_id), {}, first
-        return replace(asked, history=request.history), None, ""
+            return _Place(replace(asked, session_id=known.session_id), {}, first)
+        return _Place(replace(asked, history=request.history), None, "", goes_back=True)
+
+    async def _context_for(self, request: ThreadRequest, known: _Known, place: _Place) -> dict[str, Any]:
+        """The fields that a new turn sets. One that replaces another starts from that one's request, since
+        the client's state is later."""
+        shared, last = known.client.state, known.last
+        if place.replaced is None:
+            return _without_redacted(request.state, request, known)
+        changes = shared.changes(request.state, was_delivered=not last or last.was_delivered)
+        context = place.replaced
+        # A failed turn commits no context, and nor does any turn of an app that keeps none.
+        if last and (last.execution.status in _FAILED or not last.execution.keeps_context):
+            context = _without_redacted(shared.set_in_last_turn(request.state), request, known) | context
+            if last.execution.status in _FAILED and not place.goes_back:
+                remembered = await self._remembered_fields(request.app, last)
+                context = {name: remembered.get(name, value) for name, value in context.items()}
+        return context | _without_redacted(changes, request, known)
+
+    async def _remembered_fields(self, app: str, last: _Last) -> dict[str, Any]:
+        description, exchange = (await self._apps.named(app)).description, last.exchange
+        if not (last.execution.keeps_context and description.remembers_failed_turns):
+            return {}
+        committed = await sessions.execution_of_turn(self._db, exchange.session_id, exchange.turns - 1)
+        return await remembered_fields(self._db, committed, exchange.execution_id)
 
     async def _context_of(self, execution_id: str) -> dict[str, Any] | None:
         execution = await find(self._db, WholeExecution, id=execution_id) if execution_id else None
@@ -263,27 +327,21 @@ class Threads:
         known: _Known,
         asked: ClientRequest,
         client: ClientRecord,
-        replaced: dict[str, Any] | None,
     ) -> ThreadRun:
-        """A turn that replaces another starts from that one's request, since the client's state is later."""
-        changes = _changes(request, known, is_whole=replaced is None)
-        context = (replaced or {}) | changes
-        state = client.state.after_request(request.state, context, resumes=asked.answers is not None)
-        client = msgspec.structs.replace(client, state=state, has_end=False)
+        state = client.state.after_request(request.state, asked.context, resumes=asked.answers is not None)
+        client = msgspec.structs.replace(client, state=state, ended_by="")
         ending = client.ending_named(request.resumed)
-        tries = 0
 
         def also(exchange: Exchange) -> list[Statement]:
-            nonlocal tries
-            if (tries := tries + 1) > 1 and known.session_id and not known.thread:
-                raise _LostRace
             encoded = msgspec.json.encode(client)
-            return [
-                store.put(Thread(exchange.session_id, known.key, exchange.id, exchange.created_at, encoded))
-            ]
+            return [store.put(Thread(exchange.session_id, known.key, exchange.id, known.number, encoded))]
+
+        async def before_retry() -> None:
+            if (await self._read(request, caller)).version != known.version:
+                raise _LostRace
 
         options = RunOptions(request.asked, client.ending.usage if client.ending else [])
-        asked = replace(asked, context=context, options=options, also=also)
+        asked = replace(asked, options=options, also=also, before_retry=before_retry)
         opened = await self._exchanges.begin(asked, caller)
         if turn := opened.blocked_by:
             raise RequestError(
@@ -292,14 +350,16 @@ class Threads:
                 "A run without the new message gives them again.",
                 blocking_execution_id=turn.execution_id,
             )
-        return ThreadRun(self._db, self._settings, self._exchanges, opened, client, ending)
+        return ThreadRun(self._db, self._settings, self._exchanges, opened, client, ending, request.run_key)
 
     async def _join(self, request: ThreadRequest, known: _Known, exchange: Exchange) -> ThreadRun:
-        ending = known.client.ending_named(request.resumed)
         is_last = known.thread and known.thread.exchange_id == exchange.id
+        ending = known.client.ending_named(request.resumed) if is_last else None
+        if is_last and known.client.state.changes(request.state, was_delivered=False):
+            request.warnings.append("state was not set, because this run has no new message or answer.")
         opened = await self._exchanges.join(exchange)
         return ThreadRun(
-            self._db, self._settings, self._exchanges, opened, known.client, ending if is_last else None
+            self._db, self._settings, self._exchanges, opened, known.client, ending, request.run_key
         )
 
 
@@ -307,12 +367,13 @@ def _new_messages(
     messages: list[UserMessage], after: Exchange | None, known: _Known
 ) -> tuple[list[UserMessage], bool]:
     """The messages of the turn that a request asks for, and whether those are the last turn's again."""
-    earlier = set(known.client.messages)
+    earlier = known.client.messages
     if not known.last or (after and after.execution_id == known.last.execution.id):
         return messages, False
-    if messages and messages[-1].key in earlier:
-        return [each for each in messages if each.key in earlier], True
-    start = max((index + 1 for index, each in enumerate(messages) if each.key in earlier), default=0)
+    if messages and messages[-1].id in earlier:
+        again = [each for each in messages if each.id in earlier]
+        return again, {each.id: each.content for each in again}.items() <= earlier.items()
+    start = max((index + 1 for index, each in enumerate(messages) if each.id in earlier), default=0)
     return messages[start:], False
 
 
@@ -326,20 +387,10 @@ def _follows_last(asked: ClientRequest, known: _Known) -> bool:
     )
 
 
-def _changes(request: ThreadRequest, known: _Known, *, is_whole: bool) -> dict[str, Any]:
-    """The fields of `state` to set in the run context."""
-    shared, last, changes = known.client.state, known.last, request.state
-    if not is_whole:
-        # An app that keeps no context needs the client's fields with every turn.
-        was_kept = not last or (
-            last.execution.keeps_context and last.execution.status not in ("error", "cancelled")
-        )
-        changes = shared.changes(
-            changes, was_kept=bool(was_kept), was_delivered=not last or last.was_delivered
-        )
-    redacted = shared.redacted_in(changes)
+def _without_redacted(fields: dict[str, Any], request: ThreadRequest, known: _Known) -> dict[str, Any]:
+    redacted = known.client.state.redacted_in(fields)
     request.warnings.extend(
         f"The field {name[:64]!r} of state holds redacted text, and was not set."
         for name in sorted(redacted)[:10]
     )
-    return {name: value for name, value in changes.items() if name not in redacted}
+    return {name: value for name, value in fields.items() if name not in redacted}

@@ -1,10 +1,11 @@
 """What a turn is told of the turns that failed just before it, so that their tools are not run again."""
 
 import re
+from typing import Any
 
 import msgspec
 
-from agentengine._internal import items
+from agentengine._internal import items, json_changes
 from agentengine._internal.errors import FailureCode
 from agentengine._internal.executions import TOOL_CALLS
 from agentengine._internal.specs import FailedTurn, RememberedCall
@@ -27,9 +28,26 @@ _MAY_BE_TOO_LONG = (FailureCode.TOO_LARGE, FailureCode.LLM_INVOCATION_FAILED)
 
 async def read_failed_turns(db: Database, execution: Execution, turns: list[Turn]) -> bytes:
     """The JSON of each `FailedTurn` since the last commit, oldest first. Empty if there is none."""
-    last_committed = turns[-1].execution_id if turns else ""
+    failed = await _failed_turns(db, turns[-1].execution_id if turns else "", execution.previous)
+    return msgspec.json.encode(failed) if failed else b""
+
+
+async def remembered_fields(db: Database, last_committed: str, last_failed: str) -> dict[str, Any]:
+    """The fields of the run context that failed turns' requests have set and their tools have changed."""
+    fields: dict[str, Any] = {}
+    names: set[str] = set()
+    for failed in await _failed_turns(db, last_committed, last_failed):
+        fields |= failed.context
+        changes = [each for call in failed.calls for each in call.changes if each.path[0] in fields]
+        json_changes.apply(fields, changes)
+        names.update(each.path[0] for each in changes)
+    return {name: value for name, value in fields.items() if name in names}
+
+
+async def _failed_turns(db: Database, last_committed: str, last_failed: str) -> list[FailedTurn]:
+    """Those in which a tool ran, oldest first. Both ids are of executions, and the first may be empty."""
     failed: list[FailedTurn] = []
-    previous, is_suspect = execution.previous, False
+    previous, is_suspect = last_failed, False
     while previous not in ("", last_committed) and (earlier := await find(db, WholeExecution, id=previous)):
         activities = list((await read_transcript(db, earlier.id)).activities.values())
         if calls := _calls_that_ran(earlier, activities, is_suspect):
@@ -40,7 +58,7 @@ async def read_failed_turns(db: Database, execution: Execution, turns: list[Turn
         elif earlier.error_code in _MAY_BE_TOO_LONG:
             is_suspect = True
         previous = earlier.previous
-    return msgspec.json.encode(failed) if failed else b""
+    return failed
 
 
 def remembered_id(execution_id: str, path: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from agentengine._internal import items, json_changes
+from agentengine._internal import items
 from agentengine._internal.errors import FailureCode, TurnError, over_limit
 from agentengine._internal.executions import POD_CALLS, as_text
 from agentengine._internal.settings import EngineSettings
@@ -25,6 +25,7 @@ from engine_svc.running.context import Dispatch, ExecutionContext, Mail
 from engine_svc.running.failed_turns import read_failed_turns
 from engine_svc.running.in_flight import InFlight, raise_if_fatal
 from engine_svc.running.journal import Journal, Replaced, call_ids_in
+from engine_svc.running.late_changes import with_late_changes
 from engine_svc.running.lease import Lease
 from engine_svc.running.model_calls import ModelCalls
 from engine_svc.running.model_requests import ModelRequests
@@ -206,7 +207,7 @@ class Run:
             committed_at=now(),
             call_ids=" ".join(sorted(call_ids)),
             items=commit.items,
-            context=_with_late_changes(journal, commit) if commit.context else None,
+            context=with_late_changes(commit.context, commit.after, journal.activities.values()) or None,
             summary=commit.summary or None,
             calls=msgspec.json.encode(notable),
         )
@@ -239,18 +240,3 @@ def _message_and_answer(execution: WholeExecution, answer: str) -> bytes:
         else execution.message or as_text(execution.input)
     )
     return msgspec.json.encode([items.user_message(asked), items.assistant_message(answer)])
-
-
-def _with_late_changes(journal: Journal, commit: Commit) -> bytes:
-    """The run context, with the changes of calls that the code cancelled and that ended after it did."""
-    late = [
-        change
-        for call in journal.activities.values()
-        if call.result and not 0 < call.sequence <= commit.after and not call.details.own_context
-        for change in call.results.changes
-    ]
-    if not late:
-        return commit.context
-    context = msgspec.json.decode(commit.context)
-    json_changes.apply(context, late)
-    return msgspec.json.encode(context)

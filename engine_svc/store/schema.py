@@ -410,10 +410,10 @@ _PROTOCOLS_AND_COST = """
         session_id TEXT PRIMARY KEY,
         key TEXT NOT NULL,
         exchange_id TEXT NOT NULL,
-        used_at BIGINT NOT NULL,
+        number BIGINT NOT NULL,
         client BYTEA NOT NULL
     );
-    CREATE INDEX threads_by_key ON threads (key, used_at);
+    CREATE UNIQUE INDEX threads_by_key ON threads (key, number);
     CREATE UNIQUE INDEX exchanges_by_request ON exchanges (request, number);
     CREATE INDEX exchanges_by_history ON exchanges (history, created_at);
     CREATE INDEX exchanges_by_execution ON exchanges (execution_id, id)

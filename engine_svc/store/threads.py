@@ -13,27 +13,35 @@ class Thread(Record):
     session_id: str
     # The digest of the thread's id, with its token, its app and its user.
     key: str
-    # The thread's last exchange in this session, and when that began.
+    # The thread's last exchange in this session, and its place among all of the thread's exchanges.
     exchange_id: str
-    used_at: int
+    number: int
     # JSON: what its client has sent and been sent, as digests.
     client: bytes
 
 
 async def latest(db: Database, key: str) -> Thread | None:
-    found = await select(db, Thread, "WHERE key = :key ORDER BY used_at DESC LIMIT 1", key=key)
+    found = await select(db, Thread, "WHERE key = :key ORDER BY number DESC LIMIT 1", key=key)
     return next(iter(found), None)
 
 
+async def next_number(db: Database, key: str) -> int:
+    """It counts the rows that a removal hides too, since they still hold their numbers."""
+    sql = "SELECT COALESCE(MAX(number), 0) + 1 FROM threads WHERE key = :key"
+    return int((await db.read(sql, key=key))[0][0])
+
+
 def put(thread: Thread) -> Statement:
-    """Fenced by the session not being another thread's."""
+    """Fenced by its number being new to the thread, and by the session not being another thread's."""
     sql = (
-        "INSERT INTO threads (session_id, key, exchange_id, used_at, client) "
-        "VALUES (:session_id, :key, :exchange_id, :used_at, :client) ON CONFLICT (session_id) DO UPDATE "
-        "SET exchange_id = :exchange_id, used_at = :used_at, client = :client WHERE threads.key = :key"
+        "INSERT INTO threads (session_id, key, exchange_id, number, client) "
+        "SELECT :session_id, :key, :exchange_id, :number, :client "
+        "WHERE NOT EXISTS (SELECT 1 FROM threads WHERE key = :key AND number >= :number) "
+        "ON CONFLICT (session_id) DO UPDATE SET exchange_id = :exchange_id, number = :number, "
+        "client = :client WHERE threads.key = :key AND threads.number < :number"
     )
     values = {name: getattr(thread, name) for name in thread.__struct_fields__}
-    return required(sql, **values).touching(thread.session_id)
+    return required(sql, **values).touching(thread.session_id, thread.key)
 
 
 def set_client(session_id: str, exchange_id: str, client: bytes) -> Statement:

@@ -137,6 +137,12 @@ ROWS = [
         f"{MESSAGE}|--max-content-bytes",
     ),
     Row(
+        "AG-UI run of empty lists",
+        "max_message_bytes",
+        http("POST /ag-ui/shop", lambda n: b'{"messages":%s}' % lists(n + 3)),
+        f"{MESSAGE}|--max-content-bytes",
+    ),
+    Row(
         "chat completion's messages",
         10_000,
         http(
@@ -144,6 +150,13 @@ ROWS = [
             lambda n: {"model": "shop", "messages": [{"role": "user", "content": "a"}] * (n + 1)},
         ),
         "the limit is 10,000",
+        quick=False,
+    ),
+    Row(
+        "AG-UI run's entries",
+        20_000,
+        http("POST /ag-ui/shop", lambda n: {"messages": [{"role": "user", "content": "a"}] * n}),
+        "the limit is 20,000|--max-message-bytes",
         quick=False,
     ),
     Row(

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from agents import Agent
 
-from agentengine_testing import Call, Fail, Pause, Reply
+from agentengine_testing import Call, Citation, Fail, Pause, Reply
 from tests.protocols.chats import said_to_model
 from tests.protocols.helpers import node_output, recipes, start_node
 from tests.protocols.threads import user
@@ -68,6 +68,32 @@ def test_the_first_message_regenerates_in_a_new_session(stack, thread, turns):
     thread.run("then")
 
     assert said_to_model(stack.requests[-1]) == ["q0", "New.", "then"]
+
+
+@pytest.mark.parametrize("turns", [1, 2])
+def test_an_edited_first_message_begins_a_new_session(stack, thread, turns):
+    stack.script(*["Old."] * turns, "New.", "Next.")
+    for number in range(turns):
+        thread.run(f"q{number}")
+
+    thread.messages = [thread.messages[0] | {"content": "edited"}]
+    assert thread.run() == "New."
+    thread.run("then")
+
+    assert said_to_model(stack.requests[-1]) == ["edited", "New.", "then"]
+    assert len(stack.history(thread.id)) == 2 * turns
+
+
+def test_a_first_answer_that_followed_a_failed_turn_regenerates_in_a_new_session(stack, thread):
+    stack.script(Fail(400), "One.", "Two.", "One again.")
+    thread.try_run("a")
+    thread.run("b")
+    thread.run("c")
+
+    del thread.messages[2:]
+    thread.run()
+
+    assert said_to_model(stack.requests[-1]) == ["ab"]
 
 
 def test_a_client_that_sends_only_its_new_message_continues_the_thread(stack, thread):
@@ -228,6 +254,25 @@ def test_images_and_documents_reach_the_model_and_other_parts_are_skipped(stack,
     assert "audio cannot be used" in thread.warnings
 
 
+def test_attachments_by_url_reach_the_model_and_citations_come_back(stack, thread):
+    stack.script(Reply("Seen.", Citation("https://example.com/source", title="Source")))
+    urls = {"image": "https://example.com/a.png", "document": "https://example.com/b.pdf"}
+
+    thread.run([{"type": kind, "source": {"type": "url", "value": url}} for kind, url in urls.items()])
+
+    image, document = stack.requests[0].body["input"][0]["content"]
+    assert [image["image_url"], document["file_url"]] == list(urls.values())
+    [item] = thread.of_type("CUSTOM")
+    assert (item["name"], item["value"]["item"]["url"]) == ("agentengine.item", "https://example.com/source")
+
+
+def test_a_field_that_a_message_of_its_role_does_not_have_is_ignored(stack, thread):
+    stack.script("Hello.")
+    body = {"threadId": thread.id, "runId": "r", "messages": [user("hi") | {"toolCalls": 5}]}
+
+    assert '"delta":"Hello."' in stack.http.post("/ag-ui/shop", json=body).text
+
+
 def test_context_reaches_the_model_whenever_it_is_new(stack, thread):
     stack.script("One.", "Two.", "Three.")
 
@@ -275,6 +320,20 @@ def test_parallel_calls_of_an_agent_tool_are_subagents_that_own_their_messages(s
         own = [each for each in thread.messages if each.get("subagentRunId") == started["subagentRunId"]]
         assert [each.get("content") for each in own] == [None, f"value of {topic}", f"{topic} found"]
     assert [each["name"] for each in thread.of_type("SUBAGENT_STARTED")] == ["helper", "helper"]
+
+
+def test_an_agent_tool_that_fails_is_a_subagent_error(stack, thread):
+    def graph(kit):
+        helper = Agent(name="helper", model=kit.model)
+        return Agent(name="desk", model=kit.model, tools=[kit.as_tool(helper, "research")])
+
+    stack.deploy(graph)
+    stack.script(Call("research", {"input": "tea"}), Reply(refusal="No."), "It has failed.")
+
+    thread.try_run("Find tea")
+
+    assert [each["code"] for each in thread.of_type("SUBAGENT_ERROR")] == ["failed"]
+    assert thread.of_type("SUBAGENT_FINISHED") == []
 
 
 @pytest.mark.parametrize(

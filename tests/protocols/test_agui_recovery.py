@@ -3,6 +3,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx2
 import pytest
 from agents import Agent
 
@@ -218,6 +219,69 @@ def test_a_message_after_a_stopped_stream_follows_its_turn(stack, thread):
     assert said_to_model(stack.requests[-1]) == ["What tea?", "It is green.", "And?"]
 
 
+@pytest.mark.parametrize("earlier", [0, 1])
+def test_a_message_that_is_sent_several_times_at_once_runs_once(stack, thread, earlier):
+    pause = Pause()
+    stack.script(*["One."] * earlier, Reply(pause, "Once."), *["Twice."] * 5)
+    for _ in range(earlier):
+        thread.run("a")
+    body = {"threadId": thread.id, "messages": [*thread.messages, user("b")]}
+
+    with ThreadPoolExecutor(6) as pool:
+        sent = [pool.submit(stack.http.post, "/ag-ui/shop", json=body | {"runId": each}) for each in "uvwxyz"]
+        pause.wait_reached()
+        pause.release()
+
+    assert all('"delta":"Once."' in each.result().text for each in sent)
+    assert len(stack.requests) == earlier + 1
+
+
+def test_a_message_that_is_sent_again_while_it_waits_for_the_last_turn_runs_once(stack, thread):
+    pause, second = Pause(), Pause()
+    stack.script(Reply("It is ", pause, "green."), Reply(second, "Once."), "Twice.")
+    thread.try_run("What tea?", abort_at="It is ")
+    body = {"threadId": thread.id, "messages": [*thread.messages, user("And?")]}
+    with pytest.raises(httpx2.ReadTimeout):
+        stack.http.post("/ag-ui/shop", json=body | {"runId": "r1"}, timeout=0.3)
+    with pytest.raises(httpx2.ReadTimeout):
+        stack.http.post("/ag-ui/shop", json=body | {"runId": "r2"}, timeout=0.3)
+
+    pause.release()
+    second.wait_reached()
+    with stack.http.stream("POST", "/ag-ui/shop", json=body | {"runId": "r3"}) as response:
+        second.release()
+        assert b'"delta":"Once."' in response.read()
+
+    stack.script("Fine.", when="Thanks.")
+    thread.messages = []
+    thread.run("Thanks.")
+    assert said_to_model(stack.requests[-1]) == ["What tea?", "It is green.", "And?", "Once.", "Thanks."]
+    assert len(stack.requests) == 3
+
+
+def test_a_run_that_has_joined_a_turn_can_be_repeated_by_its_id(stack, thread):
+    pause = Pause()
+    stack.script(Reply("It is ", pause, "green."), "Twice.")
+    thread.try_run("What tea?", abort_at="It is ")
+    thread.cut_to_last_question()
+    thread.start(runId="r2")
+    thread.await_text()
+    pause.release()
+    thread.finish().cut_to_last_question()
+
+    assert (thread.run(runId="r2"), len(stack.requests)) == ("It is green.", 1)
+
+
+def test_an_old_run_id_repeats_nothing_of_its_turns_later_runs(stack, thread):
+    stack.script(PAY, "Done.")
+    thread.run("Pay", runId="r1")
+    thread.run(resume=thread.resolved(True))
+
+    thread.run(runId="r1")
+
+    assert thread.shown == PAID
+
+
 def test_a_run_id_joins_its_run_and_cannot_name_another(stack, thread):
     stack.script("Once.")
     body = {"threadId": thread.id, "runId": "r1", "messages": [user("a")]}
@@ -289,3 +353,23 @@ def test_reasoning_that_a_killed_tool_pod_starts_over_is_not_repeated(shared_sta
     stack.restart("toolpod")
 
     assert thread.finish().shown == ["What tea?", "Hm. Yes.", "Green."]
+
+
+def test_a_subagents_reasoning_that_starts_over_is_not_repeated(shared_stack, new_thread):
+    def graph(kit):
+        helper = Agent(name="helper", model=kit.model)
+        return Agent(name="desk", model=kit.model, tools=[kit.as_tool(helper, "research")])
+
+    stack = shared_stack(manifest=RETRYING)
+    stack.deploy(graph)
+    thread = new_thread(stack=stack)
+    tries = Reply(Pause(), reasoning="Hm."), Reply("Green.", reasoning="Hm. Yes.")
+    stack.script(Call("research", {"input": "tea"}), *tries, "Done.")
+    thread.start("What tea?")
+    thread.await_text("REASONING")
+
+    stack.restart("toolpod")
+
+    assert [each["content"] for each in thread.finish().messages if each["role"] == "reasoning"] == [
+        "Hm. Yes."
+    ]

@@ -2,12 +2,13 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx2
 import pytest
 
 from agentengine_testing import Call, Fail, Pause, Reply
 from engine_svc.access import token_file
 from tests.policies.rules import CARD, guardrail, put
-from tests.protocols.chats import said_to_model
+from tests.protocols.chats import answer_open_wait, said_to_model
 from tests.protocols.threads import user
 from tests.support.stack import Stack, until
 
@@ -141,6 +142,110 @@ def test_the_fields_of_a_failed_turn_are_set_again(stack, thread):
     assert stack.instructions == "Help Ada, who has []."
 
 
+@pytest.mark.parametrize("failures", [1, 2])
+@pytest.mark.parametrize("message", [None, "b"])
+def test_the_changes_of_a_failed_turns_remembered_tools_are_kept(stack, thread, message, failures):
+    stack.script(lend("Emma"), *[Fail(400)] * failures, "Lent.")
+    thread.try_run("a")
+    for _ in range(failures):
+        if message is None:
+            thread.cut_to_last_question()
+        thread.try_run(message)
+
+    assert thread.state == {"name": "Ada", "loans": ["Emma"]}
+
+
+def test_an_app_that_forgets_a_failed_turn_forgets_its_changes(shared_stack, new_thread):
+    manifest = {"name": "shop", "entrypoint": f"{APP}:desk", "context": f"{APP}:Member"}
+    stack = shared_stack(manifest=manifest | {"durability": {"after_failure": "forget"}})
+    thread = new_thread(stack=stack, state=dict(ADA))
+    stack.script(lend("Emma"), Fail(400), "Hello.")
+    thread.try_run("a")
+
+    thread.run("b")
+
+    assert thread.state == ADA
+
+
+def test_a_message_that_waits_for_a_turn_does_not_undo_its_changes(stack, thread):
+    pause = Pause()
+    stack.script(Reply("It is ", pause, lend("Emma")), "Lent.", "Hello.")
+    thread.try_run("a", abort_at="It is ")
+    body = {"threadId": thread.id, "runId": "r", "messages": [*thread.messages, user("b")], "state": ADA}
+    with pytest.raises(httpx2.ReadTimeout):
+        stack.http.post("/ag-ui/shop", json=body, headers=stack.bearers["web"], timeout=0.3)
+    pause.release()
+
+    thread.messages = body["messages"]
+    assert thread.run(runId="r") == "Hello."
+    assert thread.state == {"name": "Ada", "loans": ["Emma"]}
+
+
+@pytest.mark.parametrize("beside", [False, True])
+def test_an_interrupt_comes_with_the_state_which_its_resume_can_change_back(stack, thread, beside):
+    calls = lend("Emma"), Call("ask_member")
+    stack.script(*([Reply(*calls)] if beside else calls), "Fine.")
+    thread.run("a")
+    assert thread.state == {"name": "Ada", "loans": ["Emma"]}
+
+    thread.state["loans"] = []
+    thread.run(resume=thread.resolved("Ulysses"))
+
+    assert stack.context_of(thread) == thread.state == ADA
+
+
+def test_the_state_at_an_approval_is_screened_and_has_the_calls_beside_it(stack, thread):
+    stack.script(Reply(lend("Emma"), Call("waive", {"amount": 2})))
+    thread.state["name"] = CARD
+    put(stack, guardrail("modify", "llm_output"))
+
+    thread.run("a")
+
+    assert thread.state == {"name": "[CARD]", "loans": ["Emma"]}
+
+
+def test_a_turn_whose_output_has_yet_to_pass_sends_no_state_at_its_interrupt(stack, thread):
+    stack.script(Call("consult"), lend("Emma"), Call("waive", {"amount": 2}))
+
+    thread.run("a")
+
+    assert (len(thread.interrupts), thread.of_type("STATE_SNAPSHOT")) == (1, [])
+
+
+def test_a_turn_that_is_cancelled_at_an_interrupt_keeps_the_state_that_was_shown(stack, thread):
+    stack.script(lend("Emma"), Call("ask_member"), "Fine.")
+    thread.run("a")
+
+    thread.run("b", resume=thread.cancelled())
+
+    assert thread.state == {"name": "Ada", "loans": ["Emma"]}
+
+
+def test_a_state_that_no_turn_takes_gets_a_warning(stack, thread):
+    stack.script("Noted.")
+    thread.run("a")
+    thread.run()
+    assert thread.warnings == ""
+
+    thread.state["name"] = "Grace"
+    thread.run()
+
+    assert "state was not set" in thread.warnings
+    assert thread.state == ADA
+
+
+def test_a_first_message_after_a_system_message_regenerates_from_its_own_context(stack, thread):
+    stack.script(lend("Emma"), "Lent.", "Noted.", lend("Dracula"), "Lent.")
+    thread.messages = [{"id": "0", "role": "system", "content": "Be brief."}]
+    thread.run("a")
+    thread.run("b")
+
+    del thread.messages[2:]
+    thread.run()
+
+    assert thread.state["loans"] == ["Dracula"]
+
+
 def test_a_resume_sets_only_what_the_client_has_changed(stack, thread):
     stack.script(lend("Emma"), Call("ask_member"), "Fine.")
     thread.run("a")
@@ -152,6 +257,14 @@ def test_a_resume_sets_only_what_the_client_has_changed(stack, thread):
 
     assert thread.state == {"name": "Grace", "loans": ["Emma"]}
     assert said_to_model(stack.requests[-1])[-1] == "Ulysses"
+
+
+def test_an_agent_tool_that_fails_is_a_subagent_error_and_the_turn_goes_on(stack, thread):
+    stack.script(Call("blurb", {"input": "Emma"}), Fail(400), "There is none.")
+
+    assert thread.run("a") == "There is none."
+
+    assert [each["code"] for each in thread.of_type("SUBAGENT_ERROR")] == ["failed"]
 
 
 def test_an_approval_needs_its_own_permission(stack, thread):
@@ -216,6 +329,19 @@ def test_a_workflows_runs_are_subagents_and_its_output_is_the_result(errand, pay
     assert thread.shown[:-1] == ["write", "A draft."]
 
 
+def test_a_workflows_run_that_was_approved_elsewhere_goes_on_as_the_same_subagent(errand):
+    stack, thread = errand
+    stack.script(Call("waive", {"amount": 2}), "A draft.")
+    thread.run("write")
+    [approval] = thread.interrupts
+
+    answer_open_wait(stack, thread.execution_id, confirmed=True)
+    thread.run(resume=thread.resolved())
+
+    assert thread.shown == ["write", "waive", "Waived.", "A draft."]
+    assert thread.messages[-1]["subagentRunId"] == approval["subagentRunId"]
+
+
 def test_a_run_stays_open_through_a_short_timer(errand):
     _, thread = errand
 
@@ -249,3 +375,15 @@ def test_cancelling_a_timer_or_a_question_cancels_the_turn(errand, kind):
 
     assert thread.end["outcome"] == {"type": "cancelled"}
     assert stack.execution(thread.execution_id)["status"] == "cancelled"
+
+
+def test_a_question_that_has_expired_is_cancelled_to_get_the_rest_of_its_turn(errand):
+    stack, thread = errand
+    thread.run("hurry")
+    assert "expiresAt" in thread.interrupts[0]
+    until(lambda: stack.execution(thread.execution_id)["status"] == "completed")
+
+    assert "expired" in thread.try_run(resume=thread.resolved()).thrown["message"]
+    thread.run(resume=thread.cancelled())
+
+    assert thread.result == {"answer": None}

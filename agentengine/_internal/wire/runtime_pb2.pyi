@@ -42,12 +42,15 @@ class DescribeResponse(_message.Message):
     IS_WORKFLOW_FIELD_NUMBER: _builtins.int
     INPUT_SCHEMA_FIELD_NUMBER: _builtins.int
     SCHEDULES_FIELD_NUMBER: _builtins.int
+    REMEMBERS_FAILED_TURNS_FIELD_NUMBER: _builtins.int
     app: _builtins.str
     is_workflow: _builtins.bool
     """Whether the entrypoint is a function, and the JSON Schema of its parameter if it has one."""
     input_schema: _builtins.str
     schedules: _builtins.bytes
     """JSON: the schedules in agent.yaml."""
+    remembers_failed_turns: _builtins.bool
+    """Whether a turn is told what the tools of the failed turns before it have done."""
     def __init__(
         self,
         *,
@@ -55,10 +58,11 @@ class DescribeResponse(_message.Message):
         is_workflow: _builtins.bool = ...,
         input_schema: _builtins.str = ...,
         schedules: _builtins.bytes = ...,
+        remembers_failed_turns: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app", "input_schema", b"input_schema", "is_workflow", b"is_workflow", "schedules", b"schedules"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["app", b"app", "input_schema", b"input_schema", "is_workflow", b"is_workflow", "remembers_failed_turns", b"remembers_failed_turns", "schedules", b"schedules"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -30,21 +30,13 @@ class _Text:
 class RunEvents:
     """A source is the main agent, which is "", or the call id or the path of a nested run."""
 
-    def __init__(self, execution_id: str, exchange_id: str, cursor: str, held: HeldMessages) -> None:
-        """`cursor` is where in the turn the run begins."""
-        self._execution_id, self._exchange_id, self._cursor, self._held = (
-            execution_id,
-            exchange_id,
-            cursor,
-            held,
-        )
+    def __init__(self, execution_id: str, exchange_id: str, held: HeldMessages) -> None:
+        self._execution_id, self._exchange_id, self._held = execution_id, exchange_id, held
         # By source and role.
         self._texts: dict[tuple[str, str], _Text] = {}
-        # By source: the message that its next tool call belongs to, the agent that it has been handed to,
-        # and how many reasoning messages it has had.
+        # By source: the message that its next tool call belongs to, and the agent that it has been handed to.
         self._call_messages: dict[str, str] = {}
         self._steps: dict[str, str] = {}
-        self._reasonings: dict[str, int] = {}
         # The names of the sources that are open subagents, and all that have been announced.
         self._subagents: dict[str, str] = {}
         self._announced: set[str] = set()
@@ -73,14 +65,16 @@ class RunEvents:
             case "reasoning":
                 yield from self._add_reasoning(event)
             case "reset":
-                self._start_over(event.reset.tool_call_id, *_ROLES)
+                if text := self._texts.get((event.reset.tool_call_id, "assistant")):
+                    text.text.start_over()
             case "tool_call":
                 yield from self._tool_call(source, event.tool_call.call)
             case "tool_result":
                 yield from self._tool_result(source, event.tool_result)
             case "subagent_start":
                 yield from self._start_subagent(event.subagent_start)
-            case "subagent_end":
+            # Only a workflow's run has # in its name. An agent tool ends with its result, which has a status.
+            case "subagent_end" if "#" in event.subagent_end.source:
                 yield from self._end_subagent(event.subagent_end.tool_call_id, None)
             case "handoff":
                 yield from self._end_source(source)
@@ -89,8 +83,6 @@ class RunEvents:
             case "progress":
                 yield from self._progress(source, event.progress)
             case "status" | "item":
-                if kind == "status" and source:
-                    self._start_over(source, "reasoning")
                 value = dict(event_json(event)["metadata"])
                 yield ag.CustomEvent(
                     name=f"agentengine.{kind}", value=value, subagent_run_id=self._tag(source)
@@ -103,10 +95,8 @@ class RunEvents:
                 own = [each.id for each in interrupts if each.subagent_run_id == self._tag(source)]
                 yield from self._end_subagent(source, ag.SubagentFinishedSuspendedOutcome(interrupt_ids=own))
             else:
-                yield from self._end_source(source)
-                yield ag.SubagentErrorEvent(
-                    subagent_run_id=self._subagent_id(source), message="The turn has ended.", code="cancelled"
-                )
+                code = "failed" if turn.status == api.EXECUTION_STATUS_ERROR else "cancelled"
+                yield from self._fail_subagent(source, "The turn has ended.", code)
         for source in {*(source for source, _ in self._texts), *self._steps}:
             yield from self._end_source(source)
         # A workflow's output, or a tool's result that ends the run, is in no model call's text.
@@ -124,25 +114,23 @@ class RunEvents:
         return self._subagent_id(source) if source else None
 
     def _add_text(self, source: str, name: str, delta: str) -> Shown:
-        key, text = self._id("text", name), self._texts.get((source, "assistant"))
-        if text and text.text.id != key:
-            yield from self._end_text(source, "assistant")
+        key = self._id("text", name)
         if reasoning := self._texts.get((source, "reasoning")):
             yield from self._close(reasoning)
         self._call_messages[source] = key
         yield from self._write(source, "assistant", key, delta)
 
     def _add_reasoning(self, event: api.Event) -> Shown:
-        """Reasoning has no id in the engine's stream, so it is counted from where the run begins."""
-        source, delta = event.reasoning.tool_call_id, event.reasoning.content
-        if not source and reasoning_place(event)[1] == 0:
-            self._start_over(source, "reasoning")
-        if (source, "reasoning") not in self._texts:
-            self._reasonings[source] = self._reasonings.get(source, 0) + 1
-        key = self._id("reasoning", self._cursor, source, str(self._reasonings[source]))
-        yield from self._write(source, "reasoning", key, delta)
+        """No `reset` tells that reasoning starts over, but its place in the summary does."""
+        source, (call, start) = event.reasoning.tool_call_id, reasoning_place(event)
+        key = self._id("reasoning", call)
+        if start == 0 and (text := self._texts.get((source, "reasoning"))) and text.text.id == key:
+            text.text.start_over()
+        yield from self._write(source, "reasoning", key, event.reasoning.content)
 
     def _write(self, source: str, role: str, key: str, delta: str) -> Shown:
+        if (text := self._texts.get((source, role))) and text.text.id != key:
+            yield from self._end_text(source, role)
         if not (text := self._texts.get((source, role))):
             text = self._texts[source, role] = _Text(MessageText(key), role, self._tag(source))
             # Text from an earlier connection is like that of an earlier try: it may be said again, or not.
@@ -151,11 +139,6 @@ class RunEvents:
             if (source, role) == ("", "assistant"):
                 self._answers.append(text.text)
         yield from self._send(text, text.text.add(delta))
-
-    def _start_over(self, source: str, *roles: str) -> None:
-        for role in roles:
-            if text := self._texts.get((source, role)):
-                text.text.start_over()
 
     def _send(self, text: _Text, pieces: list[api.Event]) -> Shown:
         key = text.text.id
@@ -232,6 +215,10 @@ class RunEvents:
     def _tool_result(self, source: str, result: api.ToolResultEvent) -> Shown:
         call_id, key = result.tool_call_id, self._id("result", result.tool_call_id)
         tag = self._held.callers.get(call_id, self._tag(source))
+        if result.status == "completed":
+            yield from self._end_subagent(call_id, None)
+        else:
+            yield from self._fail_subagent(call_id, "The agent tool did not complete.", result.status)
         # The source's next call comes from another response.
         self._call_messages = {
             each: key for each, key in self._call_messages.items() if self._tag(each) != tag
@@ -269,6 +256,11 @@ class RunEvents:
         yield from self._end_source(source)
         if self._subagents.pop(source, None) is not None:
             yield ag.SubagentFinishedEvent(subagent_run_id=self._subagent_id(source), outcome=outcome)
+
+    def _fail_subagent(self, source: str, message: str, code: str) -> Shown:
+        yield from self._end_source(source)
+        if self._subagents.pop(source, None) is not None:
+            yield ag.SubagentErrorEvent(subagent_run_id=self._subagent_id(source), message=message, code=code)
 
     def _progress(self, source: str, progress: api.ProgressEvent) -> Shown:
         """Each value is an event. The latest of each name is also an activity, which a chat can show."""

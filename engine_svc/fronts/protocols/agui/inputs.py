@@ -16,7 +16,7 @@ from engine_svc.checks import invalid
 from engine_svc.fronts import field_names
 from engine_svc.fronts.http_requests import agreed
 from engine_svc.fronts.protocols.agui import interrupts
-from engine_svc.fronts.protocols.agui.messages import exchange_of
+from engine_svc.fronts.protocols.agui.messages import Message, exchange_of
 from engine_svc.operations.threads import ThreadRequest, UserMessage
 from engine_svc.store.records import digest
 
@@ -95,6 +95,11 @@ def thread_request(request: Request, run: ag.RunAgentInput) -> ThreadRequest:
     )
 
 
+def as_json(message: ag.Message) -> Message:
+    """Without the fields that its role does not have, since nothing has checked their types."""
+    return message.model_dump(by_alias=True, exclude=set(message.model_extra or ()))
+
+
 def _user_id(request: Request, props: object) -> str:
     """A proxy sets the header and a page sets the props, so neither may quietly replace the other."""
     given = [props.get(name) for name in field_names.spellings("user_id")] if isinstance(props, dict) else []
@@ -117,7 +122,7 @@ def _last_user_message(run: ag.RunAgentInput) -> object:
 
 def _user_message(message: ag.UserMessage, warnings: list[str]) -> UserMessage:
     parts = _parts(message.content, warnings)
-    return UserMessage(digest(message.id.encode(), msgspec.json.encode(parts))[:32], parts)
+    return UserMessage(digest(message.id.encode())[:32], digest(msgspec.json.encode(parts))[:32], parts)
 
 
 def _items(message: ag.Message) -> list[Item]:

@@ -28,7 +28,8 @@ class HeldMessages:
 
     def __init__(self, exchange_id: str, given: list[Message]) -> None:
         # Only this exchange's messages can change. The others stay encoded, which takes less memory.
-        self.own = {each["id"]: each for each in given if exchange_of(each["id"]) == exchange_id}
+        ours = (each for each in given if each["role"] in ("assistant", "reasoning", "tool"))
+        self.own = {each["id"]: each for each in ours if exchange_of(each["id"]) == exchange_id}
         others = [msgspec.json.encode(each) for each in given if each["id"] not in self.own]
         self._others = others if sum(map(len, others)) <= MAX_SNAPSHOT_BYTES else None
         # By the id of each call, the subagent that made it.

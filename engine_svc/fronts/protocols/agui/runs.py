@@ -46,11 +46,11 @@ async def serve(front: Front, request: Request, caller: Caller) -> Response:
             measures.refused.record(1, error.code.value)
             return front.stream(_encoded(_refusal(started, error)))
         exchange = run.opened.exchange
-        held = HeldMessages(exchange.id, [each.model_dump(by_alias=True) for each in given.messages])
+        held = HeldMessages(exchange.id, list(map(inputs.as_json, given.messages)))
     started.metadata = {"session_id": exchange.session_id, "execution_id": exchange.execution_id}
     if asked.warnings:
         started.metadata["warnings"] = list(dict.fromkeys(asked.warnings))
-    shown = RunEvents(exchange.execution_id, exchange.id, run.cursor, held)
+    shown = RunEvents(exchange.execution_id, exchange.id, held)
     return front.stream(_encoded(_Stream(front, caller, run, shown, started).events()), run.opened)
 
 
