@@ -28,10 +28,11 @@ from engine_svc.store.mapping import find
 from engine_svc.store.records import Engine, Execution, Session, digest, new_id, now
 
 # How long after its turn has ended, or its answer was last sent, the same request still joins it. OpenAI's
-# clients time out after ten minutes, and a person may come back to a turn that waited on the next day.
+# clients time out after ten minutes, and a person may come back next day to a turn that waited or failed.
 RETRY_MINUTES = 15
 WAIT_HOURS = 24
 _MINUTE = 60_000_000
+_WHOLE = ("answer", "error")
 
 
 @dataclass
@@ -125,15 +126,15 @@ class Exchanges:
         task.add_done_callback(lambda _: self._close(opened))
         return opened
 
-    async def record_answer(self, opened: OpenExchange, text: str, *, waits: bool = False) -> None:
+    async def record_answer(self, opened: OpenExchange, text: str, kind: Delivery) -> None:
         """Call this before the answer's end is sent, since the client's next request may come at once.
 
-        `text` is all that the client will show of the answer. `waits` says that the turn is not over.
+        `text` is all that the client will show of the answer. `delivery_of` gives the `kind`.
         """
         history = visible_history.with_answer(opened.history, text)
-        write = store.set_answer(opened.exchange, history, "wait" if waits else "", self._owner.id)
+        write = store.set_answer(opened.exchange, history, "wait" if kind == "wait" else "", self._owner.id)
         await self._db.try_write(write)
-        opened.answer = "wait" if waits else "answer"
+        opened.answer = kind
 
     async def record_loss(self, opened: OpenExchange) -> None:
         """Call this before telling the client to send its request again, since that may come at once."""
@@ -189,6 +190,10 @@ class Exchanges:
         return None
 
     async def is_undelivered(self, exchange: Exchange, retry_count: int | None = None) -> bool:
+        if exchange.delivery == "error":
+            # An operator may have retried the turn since, and its new outcome has not been sent.
+            execution = await find(self._db, Execution, id=exchange.execution_id)
+            return bool(execution and execution.status not in ("error", "cancelled"))
         if exchange.delivery:
             return exchange.delivery != "answer"
         if exchange.id in self._serving:
@@ -210,7 +215,7 @@ class Exchanges:
             is_awaited or await find(self._db, Session, id=exchange.session_id, last_execution=execution.id)
         ):
             return False
-        minutes = WAIT_HOURS * 60 if exchange.delivery == "wait" else RETRY_MINUTES
+        minutes = WAIT_HOURS * 60 if exchange.delivery in ("wait", "error") else RETRY_MINUTES
         since = max(execution.updated_at, exchange.answered_at)
         return execution.status in OPEN or now() - since < minutes * _MINUTE
 
@@ -236,7 +241,7 @@ class Exchanges:
     def _close(self, opened: OpenExchange) -> None:
         delivery = opened.answer if opened.is_sent and opened.answer else "lost"
         # A delivered one counts as served until the store says so too, or a regeneration would join it.
-        if delivery != "answer":
+        if delivery not in _WHOLE:
             self._release(opened.exchange.id)
         if opened.answer != "wait":
             task = asyncio.create_task(self._record_delivery(opened.exchange, delivery))
@@ -249,13 +254,18 @@ class Exchanges:
             with contextlib.suppress(StoreUnavailable):
                 await self._db.try_write(store.set_delivery(exchange, delivery))
         finally:
-            if delivery == "answer":
+            if delivery in _WHOLE:
                 self._release(exchange.id)
 
     def _release(self, exchange_id: str) -> None:
         self._serving[exchange_id] -= 1
         if not self._serving[exchange_id]:
             del self._serving[exchange_id]
+
+
+def delivery_of(turn: api.Execution, *, waits: bool) -> Delivery:
+    """`waits` says that the answer only tells of a wait, so that the same request gets the rest."""
+    return "wait" if waits else "error" if turn.status == api.EXECUTION_STATUS_ERROR else "answer"
 
 
 def _scope(request: ClientRequest, caller: Caller) -> str:

@@ -6,9 +6,9 @@ from engine_svc.store.database import Database, Statement, statement
 from engine_svc.store.mapping import Record, not_removed, select
 from engine_svc.store.records import now
 
-# What the client got: the whole answer, only word that the turn waits, or neither since it went away.
+# What the client got: the whole answer, the turn's error, word that it waits, or none since it went away.
 # It is empty while the request is being served, and stays so if that engine is lost.
-Delivery = Literal["", "answer", "wait", "lost"]
+Delivery = Literal["", "answer", "error", "wait", "lost"]
 
 _CANDIDATES = 16
 

@@ -38,6 +38,15 @@ def test_a_conversation_with_a_tool_is_one_session_named_after_its_thread(stack,
     assert said_to_model(stack.requests[-1]) == thread.shown[:-1]
 
 
+def test_a_typed_answer_shows_once(stack, thread):
+    stack.deploy(lambda kit: Agent(name="desk", model=kit.model, output_type=list[int]))
+    stack.script('{"response": [1, 2]}')
+
+    thread.run("Count")
+
+    assert (thread.shown, thread.result) == (["Count", '{"response": [1, 2]}'], [1, 2])
+
+
 def test_cutting_the_messages_back_regenerates_on_a_branch(stack, thread):
     stack.script("One.", "Two.", "Two again.", "Three.", "Other.")
     thread.run("a")

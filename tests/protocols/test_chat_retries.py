@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import pytest
 
-from agentengine_testing import Call, Pause, Reply
+from agentengine_testing import Call, Fail, Pause, Reply
 from tests.protocols.chats import Chat, answer_open_wait, user
 from tests.protocols.helpers import openai_client
 from tests.support.cluster import Cluster
@@ -189,6 +189,16 @@ def test_a_retry_of_the_request_that_fetches_it_still_joins(stack):
     age(stack, chat, 600)
     chat.regenerate()
     assert chat.regenerate(extra_headers={"x-stainless-retry-count": "1"}) == "Paid."
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_failed_turn_that_an_operator_has_retried_is_joined(stack, stream):
+    stack.script(Call("ping"), Fail(400, "No."), "Fine now.")
+    chat = Chat(stack, stream=stream)
+    with pytest.raises(openai.APIError) as raised:
+        chat.say("Go")
+    assert stack.retry(raised.value.body["execution_id"])["status"] == "completed"
+    assert (chat.send(), len(stack.effects()), len(turns_of(stack, chat))) == ("Fine now.", 1, 1)
 
 
 def start_over(stack, threads, chat, *second_try):

@@ -65,6 +65,15 @@ class _Reasoning:
         return [api.Event(reasoning=api.ReasoningEvent(content=new))]
 
 
+def unstreamed_answer(turn: api.Execution, last_text: str, is_final: bool) -> str:
+    """A workflow's output, or a tool's result that ends the run, which is in no model call's text.
+
+    `is_final` says that no tool call followed `last_text`. A typed answer is then that text, though
+    `response` has its JSON in another form.
+    """
+    return "" if (is_final and turn.output_json) or last_text.endswith(turn.response) else turn.response
+
+
 async def answer_events(events: Events) -> Events:
     """The events with only the main agent's text, and then any answer that no model call has streamed.
 
@@ -72,7 +81,6 @@ async def answer_events(events: Events) -> Events:
     there is a `reset` of its whole message, and then all of the new text.
     """
     message, reasoning = MessageText(""), _Reasoning()
-    # Whether the latest text is of a model call that called no tool, and so gave the final answer.
     is_final = False
     async with contextlib.aclosing(events):
         async for event in events:
@@ -89,11 +97,8 @@ async def answer_events(events: Events) -> Events:
                 shown = reasoning.add(event)
             elif kind == "done":
                 shown = message.end() if event.done.status != api.EXECUTION_STATUS_CANCELLED else []
-                # A workflow's output, or a tool's result that ends the run, is in no model call's text. A
-                # typed answer is, though `response` has that JSON in another form.
-                is_typed = is_final and event.done.output_json
-                if not (is_typed or message.text.endswith(event.done.response)):
-                    shown += MessageText(f"{event.execution_id}-answer").add(event.done.response)
+                rest = unstreamed_answer(event.done, message.text, is_final)
+                shown += MessageText(f"{event.execution_id}-answer").add(rest)
                 shown.append(event)
             elif kind == "tool_call" and not event.tool_call.source:
                 shown, is_final = [*message.end(), event], False

@@ -26,7 +26,7 @@ from engine_svc.fronts.protocols.openai_requests import (
 )
 from engine_svc.fronts.protocols.replies import Front, sse
 from engine_svc.fronts.turned_away import store_outage_as_overload
-from engine_svc.operations.exchanges import OpenExchange
+from engine_svc.operations.exchanges import OpenExchange, delivery_of
 from engine_svc.operations.following import Events
 from engine_svc.operations.placing import ClientRequest
 
@@ -183,7 +183,7 @@ class _Completion:
     async def _finish(self, turn: api.Execution, text: str) -> openai_errors.OpenAIError | None:
         """Records the answer, and gives the error to send in its place if the turn failed."""
         waits = turn.status == api.EXECUTION_STATUS_SUSPENDED
-        await self.front.operations.exchanges.record_answer(self.opened, text, waits=waits)
+        await self.front.operations.exchanges.record_answer(self.opened, text, delivery_of(turn, waits=waits))
         return None if waits or turn.status == api.EXECUTION_STATUS_COMPLETED else openai_errors.of_turn(turn)
 
     def _chunk(self, delta: dict[str, Any], finish_reason: str | None = None) -> bytes:

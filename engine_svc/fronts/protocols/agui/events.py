@@ -9,7 +9,7 @@ from agentengine._internal.errors import RequestCode, RequestError
 from agentengine._internal.http_shapes import event_json, parsed
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.fronts.protocols.agui.messages import HeldMessages, message_id
-from engine_svc.fronts.protocols.answer_text import MessageText
+from engine_svc.fronts.protocols.answer_text import MessageText, unstreamed_answer
 from engine_svc.operations.reader import reasoning_place
 from engine_svc.store.records import digest
 
@@ -40,8 +40,9 @@ class RunEvents:
         # The names of the sources that are open subagents, and all that have been announced.
         self._subagents: dict[str, str] = {}
         self._announced: set[str] = set()
-        # The main agent's messages.
+        # The main agent's messages, and whether it has called no tool since the last one.
         self._answers: list[MessageText] = []
+        self._is_final = False
 
     @property
     def text(self) -> str:
@@ -59,6 +60,8 @@ class RunEvents:
         kind = event.WhichOneof("kind") or ""
         if not source:
             source = next(reversed(self.sources_named(getattr(event, kind).source)), "")
+        if kind in ("text", "tool_call") and not source:
+            self._is_final = kind == "text"
         match kind:
             case "text":
                 yield from self._add_text(event.text.tool_call_id, event.text.message_id, event.text.content)
@@ -99,9 +102,8 @@ class RunEvents:
                 yield from self._fail_subagent(source, "The turn has ended.", code)
         for source in {*(source for source, _ in self._texts), *self._steps}:
             yield from self._end_source(source)
-        # A workflow's output, or a tool's result that ends the run, is in no model call's text.
-        if not (self._answers[-1].text if self._answers else "").endswith(turn.response):
-            yield from self._add_text("", "answer", turn.response)
+        if rest := unstreamed_answer(turn, self._answers[-1].text if self._answers else "", self._is_final):
+            yield from self._add_text("", "answer", rest)
             yield from self._end_source("")
 
     def _id(self, kind: str, *names: str) -> str:

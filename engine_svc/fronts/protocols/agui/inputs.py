@@ -17,7 +17,7 @@ from engine_svc.fronts import field_names
 from engine_svc.fronts.http_requests import agreed
 from engine_svc.fronts.protocols.agui import interrupts
 from engine_svc.fronts.protocols.agui.messages import Message, exchange_of
-from engine_svc.operations.threads import ThreadRequest, UserMessage
+from engine_svc.operations.threads.requests import ThreadRequest, UserMessage
 from engine_svc.store.records import digest
 
 # Checking an entry costs much more than parsing its JSON, and holds up the engine meanwhile.

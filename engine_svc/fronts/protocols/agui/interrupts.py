@@ -9,7 +9,7 @@ from agentengine._internal.http_shapes import execution_json, interrupt_json, pa
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.fronts import field_names
 from engine_svc.operations import answers, schemas
-from engine_svc.operations.threads import Resume
+from engine_svc.operations.threads.requests import Resume
 from engine_svc.store.records import digest
 
 _WAITING = "wait_"

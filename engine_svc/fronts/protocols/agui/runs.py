@@ -20,7 +20,7 @@ from engine_svc.fronts.protocols.replies import Front
 from engine_svc.fronts.turned_away import store_outage_as_overload
 from engine_svc.observing import measures
 from engine_svc.operations.following import Events
-from engine_svc.operations.thread_runs import ModelUsage, ThreadRun
+from engine_svc.operations.threads.runs import ModelUsage, ThreadRun
 
 # A run stays open through a timer that is this short, and waits a little longer for the turn to wake.
 SHORT_TIMER_SECONDS = 60

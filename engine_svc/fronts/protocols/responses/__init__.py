@@ -41,9 +41,9 @@ from engine_svc.fronts.protocols.responses.view import (
 )
 from engine_svc.fronts.turned_away import store_outage_as_overload
 from engine_svc.operations.exchange_parts import ExchangePart
-from engine_svc.operations.exchanges import OpenExchange
+from engine_svc.operations.exchanges import OpenExchange, delivery_of
 from engine_svc.operations.placing import ClientRequest
-from engine_svc.store.exchanges import Exchange
+from engine_svc.store.exchanges import Delivery, Exchange
 from engine_svc.store.records import digest
 
 _APPS_CONVERSATION = "the app sets how much of its conversation a model is given"
@@ -226,7 +226,7 @@ class _Reply:
         return self._noting_loss(self._read(self._view(numbering), wait=True))
 
     async def started(self) -> Response:
-        await self._record("", waits=False)
+        await self._record("", "answer")
         if self.part.begun.run:
             return json_response(self._view(Numbering()).response("queued"))
         return json_response(await replace(self, opened=None).so_far())
@@ -265,7 +265,7 @@ class _Reply:
         async with contextlib.aclosing(stream):
             async for event in stream:
                 if view.turn:
-                    await self._record(view.text, waits=view.waits)
+                    await self._record(view.text, delivery_of(view.turn, waits=view.waits))
                 yield event
 
     async def _noting_loss(self, stream: Stream) -> Stream:
@@ -275,11 +275,11 @@ class _Reply:
                     await self.front.operations.exchanges.record_loss(self.opened)
                 yield event
 
-    async def _record(self, text: str, *, waits: bool) -> None:
+    async def _record(self, text: str, kind: Delivery) -> None:
         if not self.opened:
             return
         options = options_of(self.opened.exchange)
         # Such a request holds only a part of its conversation, which no other history may be taken for.
         if options.previous_response_id or options.background or options.approval_ids:
             text = self.opened.exchange.id
-        await self.front.operations.exchanges.record_answer(self.opened, text, waits=waits)
+        await self.front.operations.exchanges.record_answer(self.opened, text, kind)

@@ -10,8 +10,8 @@ import msgspec
 from agentengine._internal.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.operations import lookup
-from engine_svc.operations.exchanges import Exchanges, OpenExchange
-from engine_svc.operations.shared_state import SharedState
+from engine_svc.operations.exchanges import Exchanges, OpenExchange, delivery_of
+from engine_svc.operations.threads.shared_state import SharedState
 from engine_svc.policies.run_context import shown_context
 from engine_svc.running.late_changes import with_late_changes
 from engine_svc.store import reads, sessions
@@ -124,7 +124,7 @@ class ThreadRun:
             await self._db.try_write(
                 store.set_client(exchange.session_id, exchange.id, msgspec.json.encode(client))
             )
-        await self._exchanges.record_answer(self.opened, text, waits=bool(interrupts))
+        await self._exchanges.record_answer(self.opened, text, delivery_of(turn, waits=bool(interrupts)))
         return RunResult(shown, _subtract(used, self._used_before))
 
     async def _context(self, turn: api.Execution) -> bytes | None:

@@ -1,15 +1,12 @@
 """Finds what a run of an AG-UI thread stands for: a new turn, a regeneration, a resume, or a turn that the
 client has lost sight of. `Exchanges` then begins or joins it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from dataclasses import replace
 
 import msgspec
 
 from agentengine._internal.errors import RequestCode, RequestError
 from agentengine._internal.executions import OPEN
-from agentengine._internal.items import Item
 from agentengine._internal.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
@@ -19,98 +16,20 @@ from engine_svc.operations import answers, lookup, views, visible_history
 from engine_svc.operations.exchanges import Exchanges
 from engine_svc.operations.placing import ClientRequest
 from engine_svc.operations.steering import Steering
-from engine_svc.operations.thread_runs import ClientRecord, RunOptions, ThreadRun
-from engine_svc.running.failed_turns import remembered_fields
-from engine_svc.store import sessions
+from engine_svc.operations.threads.placing import ThreadPlacing, without_redacted
+from engine_svc.operations.threads.requests import (
+    KnownThread,
+    LastExchange,
+    ThreadRequest,
+    UserMessage,
+)
+from engine_svc.operations.threads.runs import ClientRecord, RunOptions, ThreadRun
 from engine_svc.store import threads as store
 from engine_svc.store.database import Database, Statement
 from engine_svc.store.exchanges import Exchange
 from engine_svc.store.mapping import find
-from engine_svc.store.records import Execution, Session, WholeExecution, digest
+from engine_svc.store.records import Execution, Session, digest
 from engine_svc.store.threads import Thread
-
-_FAILED = ("error", "cancelled")
-
-
-class UserMessage(NamedTuple):
-    # Both are digests. A message that has been edited keeps its id.
-    id: str
-    content: str
-    parts: list[Item]
-
-
-class Resume(NamedTuple):
-    # As in `resume_map`.
-    answers: dict[str, object]
-    # Whether it gives up a wait that has no rejection, and whether it gives up all that it names.
-    cancels_turn: bool
-    cancels_all: bool
-
-
-@dataclass(frozen=True)
-class ThreadRequest:
-    app: str
-    user_id: str
-    thread_id: str
-    run_id: str
-    # The digest of what a repeat of this run has too.
-    asked: str
-    # The user's messages since the last answer, and all that came before them.
-    messages: list[UserMessage]
-    history: list[Item]
-    # The exchange that gave that answer. It is empty if another agent did, and None if there is no answer.
-    after: str | None
-    # The ids of the interrupts that it names, and what it says to those that a turn still has.
-    resumed: frozenset[str]
-    read_resume: Callable[[api.Execution], Resume]
-    state: dict[str, Any]
-    # Text for the model, beside the message.
-    background: str
-    warnings: list[str] = field(default_factory=list)
-
-    @property
-    def run_key(self) -> str:
-        return digest(self.run_id.encode())
-
-
-class _Last(NamedTuple):
-    """A thread's last exchange."""
-
-    exchange: Exchange
-    execution: Execution
-    was_delivered: bool
-
-
-@dataclass(frozen=True)
-class _Known:
-    """What the store has of a thread."""
-
-    key: str
-    # The number for its next exchange.
-    number: int
-    thread: Thread | None
-    client: ClientRecord
-    # None also if retention has removed it.
-    last: _Last | None
-    # The thread's session, or the id for its first. It is empty if the engine has to make one up.
-    session_id: str
-
-    @property
-    def version(self) -> object:
-        """A request has to be placed again if this changes before its turn has begun."""
-        return self.number, self.session_id, self.last and self.last.execution.status in OPEN
-
-
-class _Place(NamedTuple):
-    """Where a new turn belongs."""
-
-    asked: ClientRequest
-    # The context of the request that it replaces, or None if its session starts with no context.
-    replaced: dict[str, Any] | None
-    # The id of the message that begins its conversation.
-    first_message: str
-    # Whether it leaves out turns that the session has completed.
-    goes_back: bool = False
 
 
 class _LostRace(Exception):
@@ -123,6 +42,7 @@ class Threads:
     ) -> None:
         self._db, self._apps, self._settings = db, apps, settings
         self._exchanges, self._steering = exchanges, steering
+        self._placing = ThreadPlacing(db, apps)
 
     async def begin(self, request: ThreadRequest, caller: Caller) -> ThreadRun:
         check_label("The user's id", request.user_id)
@@ -139,22 +59,24 @@ class Threads:
                 if isinstance(error, RequestError) and known.version == earlier.version:
                     raise
 
-    async def _read(self, request: ThreadRequest, caller: Caller, *, is_again: bool = False) -> _Known:
+    async def _read(self, request: ThreadRequest, caller: Caller, *, is_again: bool = False) -> KnownThread:
         """With `is_again`, the thread has changed since the request came, so its client has not seen that."""
         scope = visible_history.empty(caller, request.app, request.user_id)
         key = digest(scope.encode(), request.thread_id.encode())
         # The number is read first, so that it fences off whatever changes during the other reads.
         number = await store.next_number(self._db, key)
         if not (thread := await store.latest(self._db, key)):
-            return _Known(key, number, None, ClientRecord(), None, await self._first_session_id(request))
+            return KnownThread(key, number, None, ClientRecord(), None, await self._first_session_id(request))
         client, last = msgspec.json.decode(thread.client, type=ClientRecord), None
         if (exchange := await find(self._db, Exchange, id=thread.exchange_id)) and (
             execution := await find(self._db, Execution, id=exchange.execution_id)
         ):
             # A run that only joined a turn has no exchange of its own, so its repeat is known by this.
             has_end = client.ended_by not in ("", request.run_key) and not is_again
-            last = _Last(exchange, execution, has_end and not await self._exchanges.is_undelivered(exchange))
-        return _Known(key, number, thread, client, last, thread.session_id)
+            last = LastExchange(
+                exchange, execution, has_end and not await self._exchanges.is_undelivered(exchange)
+            )
+        return KnownThread(key, number, thread, client, last, thread.session_id)
 
     async def _first_session_id(self, request: ThreadRequest) -> str:
         """The thread's own id, unless that is no session's id, or names somebody else's session."""
@@ -164,7 +86,7 @@ class Threads:
         is_usable = not session or (session.app, session.user_id) == (request.app, request.user_id)
         return request.thread_id if is_usable else ""
 
-    async def _begin(self, request: ThreadRequest, caller: Caller, known: _Known) -> ThreadRun:
+    async def _begin(self, request: ThreadRequest, caller: Caller, known: KnownThread) -> ThreadRun:
         asked = ClientRequest("ag-ui", request.app, request.user_id, scope=known.key, tells_of_wait=True)
         asked = replace(asked, idempotency_key=request.run_key)
         after = await self._own_exchange(request.after, known)
@@ -195,7 +117,7 @@ class Threads:
                 # A client that has had the interrupts has had the snapshot before them.
                 has_snapshot = bool(known.client.ending_named(request.resumed))
                 changes = known.client.state.changes(request.state, was_delivered=has_snapshot)
-                context = _without_redacted(changes, request, known)
+                context = without_redacted(changes, request, known)
                 asked = replace(asked, session_id=turn.session_id, answers=resume.answers, context=context)
                 return await self._open(request, caller, known, asked, known.client)
             elif not known.thread and not (is_new and request.after):
@@ -212,13 +134,13 @@ class Threads:
                 return await self._join(request, known, last.exchange)
         return await self._start(request, caller, known, asked, messages, after)
 
-    async def _own_exchange(self, exchange_id: str | None, known: _Known) -> Exchange | None:
+    async def _own_exchange(self, exchange_id: str | None, known: KnownThread) -> Exchange | None:
         """Messages that were copied from another thread count as foreign."""
         exchange = await find(self._db, Exchange, id=exchange_id) if exchange_id else None
         is_own = exchange and await find(self._db, Thread, session_id=exchange.session_id, key=known.key)
         return exchange if is_own else None
 
-    async def _open_turn(self, known: _Known) -> api.Execution:
+    async def _open_turn(self, known: KnownThread) -> api.Execution:
         """An empty one if the session is free."""
         if session := await find(self._db, Session, id=known.session_id, busy=1):
             return await views.execution(
@@ -230,7 +152,7 @@ class Threads:
         self,
         request: ThreadRequest,
         caller: Caller,
-        known: _Known,
+        known: KnownThread,
         asked: ClientRequest,
         messages: list[UserMessage],
         after: Exchange | None,
@@ -240,7 +162,7 @@ class Threads:
         )
         if not messages and not is_workflow:
             raise invalid("messages has no new message from the user. End it with one.")
-        place = await self._place(request, known, asked, [each.id for each in messages], after)
+        place = await self._placing.place(request, known, asked, [each.id for each in messages], after)
         content = [part for each in messages for part in each.parts]
         background = digest(request.background.encode())
         if request.background and is_workflow:
@@ -251,80 +173,16 @@ class Threads:
             content.append({"type": "input_text", "text": request.background})
         contents = {each.id: each.content for each in messages}
         client = ClientRecord(place.first_message, contents, background, known.client.state)
-        asked = replace(place.asked, content=content, context=await self._context_for(request, known, place))
+        asked = replace(
+            place.asked, content=content, context=await self._placing.context_for(request, known, place)
+        )
         return await self._open(request, caller, known, asked, client)
-
-    async def _place(
-        self,
-        request: ThreadRequest,
-        known: _Known,
-        asked: ClientRequest,
-        ids: list[str],
-        after: Exchange | None,
-    ) -> _Place:
-        last, first = known.last, known.client.first_message
-        if last and ids and not (after and after.execution_id == last.execution.id):
-            if ids[-1] in known.client.messages:
-                history = [] if last.exchange.turns else request.history
-                asked = replace(asked, replaces=last.exchange.id, history=history)
-                return _Place(asked, await self._context_of(last.execution.id), first)
-            # The client has no message from the last turn, which may have failed before it said anything.
-            if len(ids) < len(request.messages):
-                return _Place(replace(asked, previous=last.exchange.id), {}, first)
-        if after:
-            status = (await lookup.execution_of(self._db, after.execution_id)).status
-            number = after.turns + (status == "completed")
-            following = await sessions.execution_of_turn(self._db, after.session_id, number)
-            goes_back = bool(following) or after.session_id != known.session_id
-            return _Place(
-                replace(asked, previous=after.id), await self._context_of(following) or {}, first, goes_back
-            )
-        if not known.thread:
-            is_first = request.after is None and not await find(self._db, Session, id=known.session_id)
-            asked = replace(asked, session_id=known.session_id, history=request.history)
-            return _Place(asked, None, ids[0] if ids and is_first else "")
-        if request.after is None and first in ids:
-            # System messages were imported as a turn of their own.
-            number = 1 if request.history else 0
-            replaced = await sessions.execution_of_turn(self._db, known.session_id, number)
-            asked = replace(asked, history=request.history)
-            return _Place(asked, await self._context_of(replaced), first, goes_back=True)
-        if request.after in (None, known.thread.exchange_id):
-            return _Place(replace(asked, session_id=known.session_id), {}, first)
-        return _Place(replace(asked, history=request.history), None, "", goes_back=True)
-
-    async def _context_for(self, request: ThreadRequest, known: _Known, place: _Place) -> dict[str, Any]:
-        """The fields that a new turn sets. One that replaces another starts from that one's request, since
-        the client's state is later."""
-        shared, last = known.client.state, known.last
-        if place.replaced is None:
-            return _without_redacted(request.state, request, known)
-        changes = shared.changes(request.state, was_delivered=not last or last.was_delivered)
-        context = place.replaced
-        # A failed turn commits no context, and nor does any turn of an app that keeps none.
-        if last and (last.execution.status in _FAILED or not last.execution.keeps_context):
-            context = _without_redacted(shared.set_in_last_turn(request.state), request, known) | context
-            if last.execution.status in _FAILED and not place.goes_back:
-                remembered = await self._remembered_fields(request.app, last)
-                context = {name: remembered.get(name, value) for name, value in context.items()}
-        return context | _without_redacted(changes, request, known)
-
-    async def _remembered_fields(self, app: str, last: _Last) -> dict[str, Any]:
-        description, exchange = (await self._apps.named(app)).description, last.exchange
-        if not (last.execution.keeps_context and description.remembers_failed_turns):
-            return {}
-        committed = await sessions.execution_of_turn(self._db, exchange.session_id, exchange.turns - 1)
-        return await remembered_fields(self._db, committed, exchange.execution_id)
-
-    async def _context_of(self, execution_id: str) -> dict[str, Any] | None:
-        execution = await find(self._db, WholeExecution, id=execution_id) if execution_id else None
-        return msgspec.json.decode(execution.context) if execution else None
 
     async def _open(
         self,
         request: ThreadRequest,
         caller: Caller,
-        known: _Known,
+        known: KnownThread,
         asked: ClientRequest,
         client: ClientRecord,
     ) -> ThreadRun:
@@ -352,7 +210,7 @@ class Threads:
             )
         return ThreadRun(self._db, self._settings, self._exchanges, opened, client, ending, request.run_key)
 
-    async def _join(self, request: ThreadRequest, known: _Known, exchange: Exchange) -> ThreadRun:
+    async def _join(self, request: ThreadRequest, known: KnownThread, exchange: Exchange) -> ThreadRun:
         is_last = known.thread and known.thread.exchange_id == exchange.id
         ending = known.client.ending_named(request.resumed) if is_last else None
         if is_last and known.client.state.changes(request.state, was_delivered=False):
@@ -364,7 +222,7 @@ class Threads:
 
 
 def _new_messages(
-    messages: list[UserMessage], after: Exchange | None, known: _Known
+    messages: list[UserMessage], after: Exchange | None, known: KnownThread
 ) -> tuple[list[UserMessage], bool]:
     """The messages of the turn that a request asks for, and whether those are the last turn's again."""
     earlier = known.client.messages
@@ -377,7 +235,7 @@ def _new_messages(
     return messages[start:], False
 
 
-def _follows_last(asked: ClientRequest, known: _Known) -> bool:
+def _follows_last(asked: ClientRequest, known: KnownThread) -> bool:
     """Whether the new turn's model is given the thread's last turn."""
     last = known.last
     return bool(
@@ -385,12 +243,3 @@ def _follows_last(asked: ClientRequest, known: _Known) -> bool:
         and last.execution.status == "completed"
         and (asked.session_id or asked.previous == last.exchange.id)
     )
-
-
-def _without_redacted(fields: dict[str, Any], request: ThreadRequest, known: _Known) -> dict[str, Any]:
-    redacted = known.client.state.redacted_in(fields)
-    request.warnings.extend(
-        f"The field {name[:64]!r} of state holds redacted text, and was not set."
-        for name in sorted(redacted)[:10]
-    )
-    return {name: value for name, value in fields.items() if name not in redacted}
