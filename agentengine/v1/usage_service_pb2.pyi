@@ -43,8 +43,8 @@ class ListUsageRequest(_message.Message):
     app: _builtins.str
     model: _builtins.str
     order_by: _builtins.str
-    """`cost`, `tokens` or `calls`, for the largest first. When empty, and among equals, by user and then
-    by the other values of `group_by`, ascending.
+    """`cost`, `tokens` or `calls`, for the largest first. Grouped by user, it is the users that are ranked.
+    When empty, and among equals, by user and then by the other values of `group_by`, ascending.
     """
     limit: _builtins.int
     """1,000 when zero, which is also the most."""

@@ -64,11 +64,11 @@ def _selection(request: api.ListUsageRequest, caller: Caller) -> usage_reports.S
     )
 
 
-def _start(token: str, report: list[str]) -> tuple[int, list[str]]:
+def _start(token: str, report: list[str]) -> usage_reports.Place:
     its_report, rank, values = paging.decode_token(token, tuple[list[str], paging.Rank, list[str]])
     if its_report != report or len(values) != len(report) - 1:
         raise invalid("This page_token is for another group_by or order_by. Repeat those of the first page.")
-    return rank, values
+    return rank, tuple(values)
 
 
 def _view(counts: Counts, **keys: str) -> api.UsageGroup:

@@ -1,12 +1,13 @@
 """Reads the usage totals in groups, a page at a time.
 
-A month can have a million rows of users' totals. So a report by user first finds the groups of its page,
+A month can have a million rows of users' totals. So a report by user first finds the users of its page,
 with as little arithmetic as it can, and then adds up only their rows. Other reports read few rows.
 """
 
-from collections.abc import Collection, Sequence
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from engine_svc.store.database import Database
 from engine_svc.store.mapping import one_of
@@ -19,6 +20,10 @@ MEASURES = {"cost": "cost", "tokens": "input_tokens + output_tokens", "calls": "
 _MONTH = "substr(day, 1, 7)"
 _INDEXED = ("user_id", "day", "app", "model")
 _SUMS = ", ".join(f"COALESCE(SUM({name}), 0) AS {name}" for name in Counts._fields)
+_FIRST_RANK, _FIRST_USERS = -(2**63), 4
+
+# Groups are in the order of this: the negative of the measure or else 0, and then the values of the keys.
+Place = tuple[int, tuple[str, ...]]
 
 
 @dataclass(frozen=True)
@@ -47,8 +52,7 @@ class Selection:
 
 
 class Group(NamedTuple):
-    # Groups are in the order of this: the negative of the measure or else 0, and then the values of the keys.
-    place: tuple[int, tuple[str, ...]]
+    place: Place
     counts: Counts
 
 
@@ -59,102 +63,90 @@ async def total(db: Database, selection: Selection) -> Counts:
 
 
 async def groups(
-    db: Database,
-    selection: Selection,
-    keys: Sequence[str],
-    measure: str,
-    start: tuple[int, Sequence[str]] | None,
-    size: int,
+    db: Database, selection: Selection, keys: Sequence[str], measure: str, start: Place | None, size: int
 ) -> list[Group]:
     """Up to `size` groups by the columns `keys`, from the place `start` on. `user_id` must be the first key.
 
-    With one of `MEASURES`, the largest come first.
+    With one of `MEASURES`, the largest come first. If users are a key, it is the users that are ranked.
     """
-    query = _Query(selection, keys, MEASURES.get(measure, ""), start, size)
-    if "user_id" in keys and not selection.user_id:
-        if not (months := await _months(db, selection)):
-            return []
-        sql = query.of_all_users(months)
-    else:
-        sql = query.of_few_rows()
-    rows = await db.scan(sql, **query.parameters)
-    end = 1 + len(keys)
-    return [Group((row[0], tuple(row[1:end])), Counts(*row[end:])) for row in rows]
+    rank = f"-CAST(SUM({MEASURES[measure]}) AS BIGINT)" if measure else "0"
+    start = start or (_FIRST_RANK, ("",))
+    if "user_id" not in keys:
+        parameters: dict[str, object] = {}
+        columns, source = ", ".join(keys), f"{selection.table} WHERE {selection.condition(parameters)}"
+        rows = await db.scan(
+            f"SELECT {rank}, {columns}, {_SUMS} FROM {source} GROUP BY {columns}", **parameters
+        )
+        return _from(start, (_group(row[0], row[1:]) for row in rows))[:size]
+    months = await _months(db, selection)
+    users = await _users(db, selection, months, measure, start, size) if months else []
+    found: list[Group] = []
+    done = 0
+    while len(found) < size and done < len(users):
+        # The users so far show how many more it takes to fill the page.
+        count = math.ceil((size - len(found)) * done / len(found)) if found else _FIRST_USERS
+        found += _from(start, await _groups_of(db, selection, months, keys, dict(users[done : done + count])))
+        done += count
+    return found[:size]
+
+
+def _group(rank: int, row: Sequence[Any]) -> Group:
+    split = len(row) - len(Counts._fields)
+    return Group((rank, tuple(row[:split])), Counts(*row[split:]))
+
+
+def _from(start: Place, found: Iterable[Group]) -> list[Group]:
+    return sorted(each for each in found if each.place >= start)
 
 
 async def _months(db: Database, selection: Selection) -> list[str]:
     parameters: dict[str, object] = {}
-    sql = f"SELECT DISTINCT {_MONTH} FROM usage_by_day WHERE {selection.condition(parameters)}"
+    sql = f"SELECT DISTINCT {_MONTH} FROM {selection.table} WHERE {selection.condition(parameters)}"
     return [month for (month,) in await db.scan(sql, **parameters)]
 
 
-class _Query:
-    """Writes the SQL for one page. Each row is a group's rank, its keys and its counts."""
+def _by_month(months: Sequence[str], select: str, rest: str, parameters: dict[str, object]) -> str:
+    """One query for each month, since the index has only a month's rows in the order of users."""
+    parameters |= {f"month{index}": month for index, month in enumerate(months)}
+    queries = (
+        f"SELECT {select} FROM usage_totals WHERE {_MONTH} = :month{index} AND {rest}"
+        for index in range(len(months))
+    )
+    return f"({' UNION ALL '.join(queries)}) AS months"
 
-    def __init__(
-        self,
-        selection: Selection,
-        keys: Sequence[str],
-        measure: str,
-        start: tuple[int, Sequence[str]] | None,
-        size: int,
-    ) -> None:
-        self._selection, self._measure = selection, measure
-        self._columns, self._keys = keys, ", ".join(keys)
-        self._rank = f"-CAST(SUM({measure}) AS BIGINT)" if measure else "0"
-        self._page = f"ORDER BY {'1, ' if measure else ''}{self._keys} LIMIT {size}"
-        self.parameters: dict[str, object] = {}
-        # Conditions that leave out the earlier pages: one on rows, and one on groups.
-        self._rows_from = self._groups_from = "1 = 1"
-        if start:
-            values = {f"start{index}": value for index, value in enumerate(start[1])}
-            self.parameters |= values | {"rank": start[0]}
-            if measure:
-                self._groups_from = f"({self._rank}, {self._keys}) >= (:rank, :{', :'.join(values)})"
-            else:
-                self._rows_from = f"({self._keys}) >= (:{', :'.join(values)})"
 
-    def _sums(self, source: str) -> str:
-        return (
-            f"SELECT {self._rank}, {self._keys}, {_SUMS} FROM {source} "
-            f"GROUP BY {self._keys} HAVING {self._groups_from} {self._page}"
+async def _users(
+    db: Database, selection: Selection, months: Sequence[str], measure: str, start: Place, size: int
+) -> list[tuple[str, int]]:
+    """Enough users for a page, even if the first has no group left. Each comes with their rank."""
+    parameters: dict[str, object] = {"rank": start[0], "first": start[1][0]}
+    selected = selection.condition(parameters)
+    if measure:
+        rows = _by_month(
+            months,
+            f"user_id, CAST(SUM({MEASURES[measure]}) AS BIGINT) AS amount",
+            f"{selected} GROUP BY user_id",
+            parameters,
         )
-
-    def of_few_rows(self) -> str:
-        selection = self._selection
-        return self._sums(
-            f"{selection.table} WHERE {selection.condition(self.parameters)} AND {self._rows_from}"
+        rank = "-CAST(SUM(amount) AS BIGINT)"
+        sql = (
+            f"SELECT user_id, {rank} FROM {rows} GROUP BY user_id "
+            f"HAVING ({rank}, user_id) >= (:rank, :first) ORDER BY 2, 1"
         )
+    else:
+        # It follows the primary key, and stops at a full page.
+        sql = (
+            f"SELECT DISTINCT user_id, 0 FROM usage_totals WHERE {selected} AND user_id >= :first ORDER BY 1"
+        )
+    return [(user, rank) for user, rank in await db.scan(f"{sql} LIMIT {size + 1}", **parameters)]
 
-    def of_all_users(self, months: Sequence[str]) -> str:
-        selected = self._selection.condition(self.parameters)
-        self.parameters |= {f"month{index}": month for index, month in enumerate(months)}
-        keys, measure = self._keys, self._measure
-        in_index_order = ", ".join(each for each in _INDEXED if each in self._columns)
 
-        def by_month(select: str, rest: str) -> str:
-            """One query for each month, since the index has only a month's rows in the order of users."""
-            return " UNION ALL ".join(
-                f"SELECT {select} FROM usage_totals WHERE {_MONTH} = :month{index} AND {selected} {rest}"
-                for index in range(len(months))
-            )
-
-        if not measure:
-            # It follows the primary key, and stops at a full page. Without the 0, SQLite sorts all rows.
-            page = f"SELECT DISTINCT 0, {keys} FROM usage_totals WHERE {selected} AND {self._rows_from}"
-        elif "day" in self._columns:
-            # No group has rows in two months.
-            page = by_month(f"{self._rank}, {keys}", f"GROUP BY {in_index_order} HAVING {self._groups_from}")
-        else:
-            parts = measure.split(" + ")
-            if keys == "user_id":
-                # These sums need no sorting, and leave far fewer rows to sort.
-                sums = ", ".join(f"CAST(SUM({name}) AS BIGINT) AS {name}" for name in parts)
-                rows = by_month(f"user_id, {sums}", "GROUP BY user_id")
-            else:
-                rows = by_month(", ".join([keys, *parts]), "")
-            groups = f"GROUP BY {keys} HAVING {self._groups_from}"
-            page = f"SELECT {self._rank}, {keys} FROM ({rows}) AS months {groups}"
-        of_page = f"AND ({keys}) IN (SELECT {keys} FROM page)"
-        rows = by_month(f"{keys}, {_SUMS}", f"{of_page} GROUP BY {in_index_order}")
-        return f"WITH page AS MATERIALIZED ({page} {self._page}) {self._sums(f'({rows}) AS months')}"
+async def _groups_of(
+    db: Database, selection: Selection, months: Sequence[str], keys: Sequence[str], ranks: Mapping[str, int]
+) -> Iterable[Group]:
+    parameters: dict[str, object] = {}
+    selected = f"{selection.condition(parameters)} AND {one_of('user_id', ranks, parameters)}"
+    columns, in_index_order = ", ".join(keys), ", ".join(each for each in _INDEXED if each in keys)
+    source = _by_month(months, f"{columns}, {_SUMS}", f"{selected} GROUP BY {in_index_order}", parameters)
+    rows = await db.scan(f"SELECT {columns}, {_SUMS} FROM {source} GROUP BY {columns}", **parameters)
+    return (_group(ranks[row[0]], row) for row in rows)

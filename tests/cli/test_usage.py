@@ -54,8 +54,8 @@ def test_pages_share_one_total_and_json_is_the_http_response(command, stack):
     first = command(*words)
     second = command(*words, "--page-token", first.stderr.split()[-1])
     assert [row[:2] for row in rows(first)[:-1] + rows(second)[:-1]] == [
-        *(["bob", "shop"], ["ada", "shop"], ["-", "shop"]),
-        *(["bob", "bank"], ["cy", "shop"]),
+        *(["bob", "bank"], ["bob", "shop"], ["ada", "shop"]),
+        *(["-", "shop"], ["cy", "shop"]),
     ]
     assert rows(first)[-1] == rows(second)[-1] == ["All pages", "6", "7,340", "60", "7,400", "at least $6.00"]
     query = {"group_by": "user,app", "order_by": "tokens", "limit": 3, "since": "2026-03-01"}

@@ -79,7 +79,12 @@ def expected(calls, grouping, order_by=""):
     for call in calls:
         groups[tuple(call[name] for name in fields)].append(call)
     measure = MEASURES.get(order_by, lambda call: 0)
-    keys = sorted(groups, key=lambda key: (-sum(map(measure, groups[key])), key))
+
+    def rank(key):
+        ranked = [call for call in calls if call["user_id"] == key[0]] if "user" in grouping else groups[key]
+        return -sum(map(measure, ranked))
+
+    keys = sorted(groups, key=lambda key: (rank(key), key))
     return [dict(zip(fields, key, strict=True)) | summed(groups[key]) for key in keys], summed(calls)
 
 

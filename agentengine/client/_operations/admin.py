@@ -42,7 +42,8 @@ class AdminOperations(Operations):
         """Model calls, tokens and cost, added up by any of `user`, `model`, `app` and `day`.
 
         Usage is kept by the day in UTC, so each day that `since` and `until` touch counts whole. Groups come
-        in the order of their names, or with `order_by` largest first. A page's `sum` is that of all groups.
+        in the order of their names, or with `order_by` largest first; grouped by user, it is the users that
+        are ranked. A page's `sum` is that of all groups.
         """
         request = checked(
             usage_api.ListUsageRequest,
