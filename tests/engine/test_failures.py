@@ -280,9 +280,12 @@ def test_a_call_that_is_on_offer_when_the_turn_fails_is_waited_for_or_never_star
 
 
 def test_a_response_that_cannot_be_stored_fails_the_turn_once(stack):
-    stack.script(Reply("Hi.", usage={"input_tokens": 2**63}))
+    stack.script(Call("pay", {"amount": 1}), "Paid.")
+    turn = stack.invoke()
+    # The next response's tokens take this count past what its column can hold.
+    stack.sql("UPDATE executions SET input_tokens = ? WHERE id = ?", 2**63 - 1, turn["execution_id"])
 
-    assert (stack.invoke()["error_code"], len(stack.requests)) == ("unavailable", 1)
+    assert (stack.resume(turn)["error_code"], len(stack.requests)) == ("unavailable", 2)
 
 
 def test_a_tool_that_blocks_for_longer_than_every_lease_runs_once(stack):

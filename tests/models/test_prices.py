@@ -12,6 +12,7 @@ from tests.models.calling import KEY, ask, chunk
 from toolpod_svc.models.prices import Billing, Pricer
 
 TOKENS = {"input_tokens": 1000, "output_tokens": 100}
+GOOGLE = "https://generativelanguage.googleapis.com/v1beta/openai/"
 
 
 def listed(provider, model, context=None, **usage):
@@ -38,6 +39,7 @@ def described(name, url="", answered="", **tokens):
         ("claude-sonnet-4-5", "https://gateway.example/v1", "", "anthropic", "claude-sonnet-4-5"),
         ("anthropic/claude-sonnet-4-5", "https://gateway.example/v1", "", "anthropic", "claude-sonnet-4-5"),
         ("team/fast", "https://gateway.example/v1", "gpt-4o-mini", "openai", "gpt-4o-mini"),
+        ("models/gemini-2.5-pro", GOOGLE, "", "google", "gemini-2.5-pro"),
         ("litellm/gpt-4o", "", "", "openai", "gpt-4o"),
         ("litellm/openai/gpt-4o", "", "", "openai", "gpt-4o"),
         ("litellm/gemini/gemini-2.5-pro", "", "", "google", "gemini-2.5-pro"),
@@ -102,6 +104,45 @@ async def test_a_chat_stream_gives_the_model_that_answered_and_how_long_its_cach
     assert output.cost == listed(
         "anthropic", "claude-sonnet-4-5", cache_write_tokens=800, cache_write_1h_tokens=500
     )
+
+
+@pytest.mark.parametrize("subclassed", [False, True])
+@pytest.mark.parametrize(
+    ("model", "reasoning", "total", "expected"),
+    [
+        ("grok-4", 500, 1600, (600, 500)),
+        ("gemini-2.5-pro", 0, 1600, (600, 500)),
+        ("gemini-2.5-pro", 60, 1100, (100, 60)),
+        # What else a total holds is not known to be output.
+        ("claude-sonnet-4-5", 0, 1600, (100, 0)),
+    ],
+)
+async def test_reasoning_that_a_provider_counts_apart_is_charged_as_output(
+    provider, register, subclassed, model, reasoning, total, expected
+):
+    class Own(OpenAIChatCompletionsModel):
+        def stream_response(self, *arguments, **named):
+            return super().stream_response(*arguments, **named)
+
+    usage = {"prompt_tokens": 1000, "completion_tokens": 100, "total_tokens": total}
+    usage["completion_tokens_details"] = {"reasoning_tokens": reasoning}
+    provider.script(RawEvents(chunk("stop", content="Hi") | {"model": model, "usage": usage}))
+
+    async with AsyncOpenAI(base_url=provider.base_url, api_key=KEY) as client:
+        output = await ask(register((Own if subclassed else OpenAIChatCompletionsModel)(model, client)))
+
+    assert (output.output_tokens, output.reasoning_tokens) == expected
+    assert output.cost == listed(None, model, output_tokens=expected[0])
+
+
+async def test_a_file_search_is_in_the_cost(provider, register, responses_model):
+    search = {"type": "file_search_call", "id": "fs_1", "status": "completed", "queries": ["a", "b"]}
+    response = {"model": "gpt-5", "output": [search], "usage": TOKENS}
+    provider.script(RawEvents({"type": "response.completed", "response": response}))
+
+    cost = (await ask(register(responses_model))).cost
+
+    assert cost == listed("openai", "gpt-5", storage_searches=1) > listed("openai", "gpt-5")
 
 
 async def test_the_service_tier_and_hosted_searches_are_in_the_cost(provider, register, responses_model):

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import sqlite3
+import threading
 
 import pytest
 
@@ -67,6 +68,29 @@ async def test_a_delete_checkpoints_under_the_write_lock_and_leaves_no_trace(che
     await getattr(db, erase)()
 
     assert set(checkpoints) == {True}
+    assert files_with_the_secret(file) == []
+
+
+async def test_a_delete_waits_for_a_report_that_still_reads_the_log(db, file, monkeypatch):
+    reading, may_end, plain = threading.Event(), threading.Event(), sqlite3.connect
+
+    def pausing(*arguments, **options):
+        connection = plain(*arguments, **options)
+        connection.create_function("pause", 0, lambda: reading.set() or may_end.wait(30))
+        return connection
+
+    monkeypatch.setattr(sqlite3, "connect", pausing)
+    monkeypatch.setattr(sqlite, "_READER_WAIT_SECONDS", 0)
+    await db.write(Blob("secret", SECRET * 1000).insert())
+    report = asyncio.create_task(db.scan("SELECT pause() FROM blobs"))
+    await asyncio.to_thread(reading.wait, 30)
+    await db.write(statement("DELETE FROM blobs WHERE digest = 'secret'"))
+    scrubbing = asyncio.create_task(db.scrub())
+    for number in range(3):
+        await db.write(Blob(str(number), b"other").insert())
+    may_end.set()
+    await asyncio.gather(report, scrubbing)
+
     assert files_with_the_secret(file) == []
 
 

@@ -124,6 +124,16 @@ def test_a_call_whose_tokens_nobody_counted_has_a_cost_only_if_its_model_is_free
     assert stack.invoke()["usage"].get("cost_usd", "absent") == cost
 
 
+def test_wild_counts_of_tokens_have_no_cost_and_leave_the_totals_readable(stack, user):
+    counts = (2**62, 2**62, 2**62, 10**30)
+    stack.script(*(ending("completed", "gpt-4o", input_tokens=count, output_tokens=1) for count in counts))
+
+    assert [stack.invoke(user_id=user)["response"] for _ in counts] == ["Hi."] * 4
+
+    sums = total(stack, user)
+    assert (sums["unpriced_calls"], sums["total_tokens"], "cost_usd" in sums) == (4, 0, False)
+
+
 def test_the_cap_holds_over_sessions_waits_and_restarts_for_that_user_and_day(stack, user):
     apply(stack, A_CENT_A_TOKEN, cap=0.25)
     stack.script(cents(10, Call("pay", {"amount": 1})), cents(14, "Hi."), cents(1, "Paid."))

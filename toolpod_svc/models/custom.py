@@ -118,6 +118,7 @@ def _read_whole(response: ModelResponse, progress: Progress) -> list[Item]:
         "input_tokens_details": dict(usage.input_tokens_details),
         "output_tokens": usage.output_tokens,
         "output_tokens_details": dict(usage.output_tokens_details),
+        "total_tokens": usage.total_tokens,
     }
     progress.note_response_id(response.response_id)
     reader = ResponsesReader(progress)
@@ -138,11 +139,11 @@ async def _convert_chat(progress: Progress, convert: sdk_private.Convert, chunks
         finish, has_text, fragments = "", False, ChatCalls()
         async for chunk in chunks:
             progress.heard()
+            progress.note_response_id(getattr(chunk, "id", None))
+            progress.billing.note(getattr(chunk, "model", None), getattr(chunk, "service_tier", None))
             # The SDK tells the usage only of a response that completes.
             if usage := getattr(chunk, "usage", None):
                 progress.count(usage.model_dump(warnings=False), "prompt_tokens", "completion_tokens")
-            progress.note_response_id(getattr(chunk, "id", None))
-            progress.billing.note(getattr(chunk, "model", None), getattr(chunk, "service_tier", None))
             for choice in chunk.choices or ():
                 if choice.index:
                     continue

@@ -127,7 +127,8 @@ def _provider_named(prefix: str) -> str:
 @functools.lru_cache(maxsize=1024)
 def _find(provider_id: str, name: str) -> "tuple[Provider, ModelInfo] | None":
     """With no provider, the name is looked up with the model's maker."""
-    name = name.lower()
+    # Google's own list of its models has this before each name.
+    name = name.lower().removeprefix("models/")
     if provider_id:
         candidates = [each for each in _providers() if each.id == provider_id]
     elif "/" in name:

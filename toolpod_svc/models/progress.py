@@ -14,6 +14,9 @@ from toolpod_svc.models.failures import ProviderError, TimedOut
 from toolpod_svc.models.output import Json, valid_text
 from toolpod_svc.models.prices import Billing
 
+# No real call has this many. A response that claims more counts as having none, so that no sum overflows.
+_MAX_TOKENS_A_CALL = 10**9
+
 
 class Listener(Protocol):
     """Is told what happens in a model call before it ends."""
@@ -97,10 +100,22 @@ class Progress:
         """Take the provider's counts of tokens. The two APIs have different keys for them."""
         usage, spent = usage or {}, self.spent
         of_input, of_output = usage.get(f"{input_key}_details") or {}, usage.get(f"{output_key}_details")
-        spent.input_tokens, spent.output_tokens = _count(usage, input_key), _count(usage, output_key)
-        spent.cached_tokens = _count(of_input, "cached_tokens")
-        spent.cache_write_tokens = _count(of_input, "cache_write_tokens")
-        spent.reasoning_tokens = _count(of_output, "reasoning_tokens")
+        sent, output = _count(usage, input_key), _count(usage, output_key)
+        reasoning, rest = _count(of_output, "reasoning_tokens"), _count(usage, "total_tokens") - sent - output
+        # Some providers charge for reasoning as output but leave it out of that count. xAI gives it apart,
+        # and Gemini gives it only as the rest of the total.
+        if rest > 0 and (rest == reasoning or (not reasoning and "gemini" in self.billing.model)):
+            output, reasoning = output + rest, rest
+        counts = {
+            "input_tokens": sent,
+            "cached_tokens": _count(of_input, "cached_tokens"),
+            "cache_write_tokens": _count(of_input, "cache_write_tokens"),
+            "output_tokens": output,
+            "reasoning_tokens": reasoning,
+        }
+        is_wild = max(counts.values()) > _MAX_TOKENS_A_CALL
+        for name, count in counts.items():
+            setattr(spent, name, 0 if is_wild else count)
         # Claude's cache costs more if it lasts an hour. LiteLLM and any-llm both report that here.
         if for_an_hour := _count(of_input.get("cache_creation_token_details"), "ephemeral_1h_input_tokens"):
             self.billing.units["cache_write_1h_tokens"] = for_an_hour

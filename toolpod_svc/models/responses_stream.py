@@ -65,9 +65,9 @@ class ResponsesReader:
             raise output.cut_off()
         response = self._ending["response"]
         self.usage = response.get("usage")
-        self._progress.count(self.usage, "input_tokens", "output_tokens")
         self._progress.note_response_id(response.get("id"))
         self._progress.billing.note(response.get("model"), response.get("service_tier"))
+        self._progress.count(self.usage, "input_tokens", "output_tokens")
         self._progress.billing.count_searches(response.get("output") or self._done_items)
         self._note_hosted_calls(response.get("output") or ())
         states = (self._ending["type"].removeprefix("response."), response.get("status"))
