@@ -134,6 +134,17 @@ def test_a_foreign_history_is_imported_with_its_tool_calls(stack, thread):
     assert said_to_model(stack.requests[-1]) == thread.shown[:-1]
 
 
+def test_the_texts_of_an_imported_message_stay_apart(stack, thread):
+    stack.script("Yes.")
+    texts = ["Pay 5", "0 is my desk"]
+    asked = user([{"type": "text", "text": each} for each in texts])
+    thread.messages = [asked, {"id": "1", "role": "assistant", "content": "Noted."}]
+
+    thread.run("Sure?")
+
+    assert stack.requests[-1].body["input"][0]["content"] == [media.text_part(each) for each in texts]
+
+
 def test_a_client_that_renames_messages_keeps_its_session(stack, thread):
     stack.script("One.", "Two.")
     thread.run("a")

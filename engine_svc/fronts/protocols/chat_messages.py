@@ -7,8 +7,9 @@ from msgspec import Struct
 from agentengine._internal import items
 from agentengine._internal.items import Item
 from engine_svc.checks import invalid
+from engine_svc.fronts.protocols.history import history_message
 from engine_svc.fronts.protocols.openai_errors import refused
-from engine_svc.fronts.protocols.openai_requests import APPS_TOOLS, history_message
+from engine_svc.fronts.protocols.openai_requests import APPS_TOOLS
 from engine_svc.fronts.protocols.replies import converted
 from engine_svc.operations.importing import check_count
 

@@ -7,9 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 from starlette.requests import Request
 
-from agentengine._internal import items
 from agentengine._internal.errors import RequestCode, RequestError
-from agentengine._internal.items import Item
 from engine_svc.access.callers import Caller
 from engine_svc.checks import check_id
 from engine_svc.fronts import field_names
@@ -89,16 +87,6 @@ async def client_request(
         idempotency_key=agreed("Idempotency-Key", *headers.getlist("idempotency-key")),
         retry_count=int(retries[:6]) if retries.isdecimal() else None,
     )
-
-
-def history_message(role: str, parts: list[Item]) -> Item:
-    """An earlier message, as it is imported."""
-    if role == "assistant":
-        return items.assistant_message(items.text(items.user_message(parts)))
-    match parts:
-        case [{"type": "input_text", "text": text}]:
-            return {"role": role, "content": text}
-    return {"role": role, "content": parts}
 
 
 async def check_model(front: Front, name: str, caller: Caller) -> None:

@@ -17,6 +17,7 @@ from engine_svc.fronts import field_names
 from engine_svc.fronts.http_requests import agreed
 from engine_svc.fronts.protocols.agui import interrupts
 from engine_svc.fronts.protocols.agui.messages import Message, exchange_of
+from engine_svc.fronts.protocols.history import history_message
 from engine_svc.operations.threads.requests import ThreadRequest, UserMessage
 from engine_svc.store.records import digest
 
@@ -136,11 +137,10 @@ def _items(message: ag.Message) -> list[Item]:
         )
         return [*([items.assistant_message(message.content)] if message.content else []), *calls]
     parts = _parts(message.content, [])
-    text = items.text(items.user_message(parts))
     if isinstance(message, ag.ToolMessage):
+        text = items.text(items.user_message(parts))
         return [items.function_output(message.tool_call_id, text or message.error or "")]
-    is_text = all(part["type"] == "input_text" for part in parts)
-    return [{"role": message.role, "content": text if is_text else parts}] if parts else []
+    return [history_message(message.role, parts)] if parts else []
 
 
 def _parts(content: str | list[ag.ContentPart], warnings: list[str]) -> list[Item]:
