@@ -189,7 +189,7 @@ def by_fields(method: MethodDescriptor, verb: str, path: str) -> Reading:
         if "user_id" in body:
             fields["user_id"] = agreed("user_id", query["user_id"], body["user_id"])
         if keyed:
-            fields["idempotency_key"] = _idempotency_key(given)
+            fields["idempotency_key"] = idempotency_key(given.headers)
         if fields.get("status"):
             fields["status"] = views.status_value(fields["status"])
         return request_type(**fields)
@@ -206,8 +206,16 @@ def _type_of(proto_field: FieldDescriptor) -> Any:
     return list[scalar] if proto_field.is_repeated else scalar  # type: ignore[valid-type]
 
 
-def _idempotency_key(given: Given) -> str:
-    return agreed("Idempotency-Key", *given.headers.getlist("idempotency-key"))
+def idempotency_key(headers: Headers) -> str:
+    return agreed("Idempotency-Key", *headers.getlist("idempotency-key"))
+
+
+def session_ids(headers: Headers) -> list[str]:
+    """Each `X-Session-ID`. An empty one is refused, and does not count as absent."""
+    named = headers.getlist("x-session-id")
+    for session_id in named:
+        check_id("X-Session-ID", session_id)
+    return named
 
 
 def _answers(resume_map: object) -> object:
@@ -217,15 +225,13 @@ def _answers(resume_map: object) -> object:
 
 
 def _invocation(given: Given) -> Invocation:
-    body, in_headers = given.body, given.headers.getlist("x-session-id")
-    for session_id in in_headers:
-        check_id("X-Session-ID", session_id)
+    body = given.body
     return Invocation(
         message=body.message or "",
-        session_id=agreed("the session", *in_headers, body.session_id),
+        session_id=agreed("the session", *session_ids(given.headers), body.session_id),
         user_id=body.user_id or "",
         resume_map=_answers(body.resume_map),
-        idempotency_key=_idempotency_key(given),
+        idempotency_key=idempotency_key(given.headers),
         context=body.context or {},
         app=agreed("the app", given.path.get("app"), body.app),
         wait=body.wait is not False,
@@ -316,7 +322,7 @@ IMPORT = Reading(
         user_id=agreed("user_id", given.query.user_id, given.body.user_id),
         app=given.body.app or "",
         items=given.body.items or [],
-        idempotency_key=_idempotency_key(given),
+        idempotency_key=idempotency_key(given.headers),
     ),
     _query(["user_id"]),
     _body("ImportSessionBody", ["session_id", "user_id", "app", "items"]),
@@ -328,7 +334,7 @@ SIGNAL = Reading(
         **given.path,
         data=given.body,
         user_id=given.query.user_id or "",
-        idempotency_key=_idempotency_key(given),
+        idempotency_key=idempotency_key(given.headers),
     ),
     _query(["user_id"]),
     Annotated[Any, Meta(description="The signal's data: any JSON value.")],

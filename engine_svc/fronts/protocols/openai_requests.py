@@ -9,9 +9,8 @@ from starlette.requests import Request
 
 from agentengine._internal.errors import RequestCode, RequestError
 from engine_svc.access.callers import Caller
-from engine_svc.checks import check_id
 from engine_svc.fronts import field_names
-from engine_svc.fronts.http_requests import agreed
+from engine_svc.fronts.http_requests import agreed, idempotency_key, session_ids
 from engine_svc.fronts.protocols.openai_errors import refused
 from engine_svc.fronts.protocols.replies import Front, converted
 from engine_svc.operations.placing import ClientRequest
@@ -75,16 +74,14 @@ async def client_request(
     """`given`, with what both protocols say in the same way."""
     common, headers = converted(body, _Common), request.headers
     await check_model(front, common.model, caller)
-    for session_id in headers.getlist("x-session-id"):
-        check_id("X-Session-ID", session_id)
     retries = headers.get("x-stainless-retry-count", "")
     return replace(
         given,
         app=common.model,
         user_id=common.user or common.safety_identifier or headers.get("x-openwebui-user-id", ""),
         context=common.context or {},
-        session_id=agreed("X-Session-ID", *headers.getlist("x-session-id")),
-        idempotency_key=agreed("Idempotency-Key", *headers.getlist("idempotency-key")),
+        session_id=agreed("X-Session-ID", *session_ids(headers)),
+        idempotency_key=idempotency_key(headers),
         retry_count=int(retries[:6]) if retries.isdecimal() else None,
     )
 

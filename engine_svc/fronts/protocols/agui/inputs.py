@@ -123,7 +123,7 @@ def _last_user_message(run: ag.RunAgentInput) -> object:
 
 def _user_message(message: ag.UserMessage, warnings: list[str]) -> UserMessage:
     parts = _parts(message.content, warnings)
-    return UserMessage(digest(message.id.encode())[:32], digest(msgspec.json.encode(parts))[:32], parts)
+    return UserMessage(digest(message.id.encode()), digest(msgspec.json.encode(parts)), parts)
 
 
 def _items(message: ag.Message) -> list[Item]:

@@ -180,7 +180,12 @@ async def _begin(front: Front, request: Request, caller: Caller, given: Json, bo
     asked = replace(
         asked, previous=previous.id if previous else "", import_error=read.import_error, options=options
     )
-    return await front.operations.exchanges.begin(asked, caller)
+    opened = await front.operations.exchanges.begin(asked, caller)
+    stored = options_of(opened.exchange)
+    # Its client holds only a part of the conversation, which no other history may be taken for.
+    if stored.previous_response_id or stored.background or stored.approval_ids:
+        opened.history = opened.exchange.id
+    return opened
 
 
 async def _exchange(front: Front, exchange_id: str, user_id: str, caller: Caller) -> Exchange:
@@ -276,10 +281,5 @@ class _Reply:
                 yield event
 
     async def _record(self, text: str, kind: Delivery) -> None:
-        if not self.opened:
-            return
-        options = options_of(self.opened.exchange)
-        # Such a request holds only a part of its conversation, which no other history may be taken for.
-        if options.previous_response_id or options.background or options.approval_ids:
-            text = self.opened.exchange.id
-        await self.front.operations.exchanges.record_answer(self.opened, text, kind)
+        if self.opened:
+            await self.front.operations.exchanges.record_answer(self.opened, text, kind)

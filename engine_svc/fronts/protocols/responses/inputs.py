@@ -87,7 +87,7 @@ def read(given: str | list[Item], instructions: str | None, previous_response_id
     if instructions:
         entries.insert(0, _entry("instructions", {"role": "system", "content": instructions}))
     leading = list(takewhile(lambda each: each.kind in _INSTRUCTIONS, entries))
-    found = Input([items.text(_as_history(each)) for each in leading])
+    found = Input([items.text(items.user_message(_parts(each))) for each in leading])
     if not entries:
         raise invalid(f"input is empty. {_ENDING}")
     if entries[-1].kind == _ANSWER:
@@ -160,7 +160,7 @@ def _read_message(found: Input, entries: list[_Entry], leading: int, named: str)
                 "engine has. Give the item itself, as the Vercel AI SDK does with store: false."
             )
     earlier = entries[: -len(new)]
-    found.history = [_as_history(each) for each in earlier if _is_imported(each)]
+    found.history = [item for each in earlier for item in _imported(each)]
     found.is_whole = not named and all(each.kind != _REFERENCE for each in earlier)
     for parts in map(_parts, new):
         # They become one message, whose text a workflow and the history get in one piece.
@@ -176,17 +176,15 @@ def _run_at_end(entries: list[_Entry], *, is_users: bool) -> list[_Entry]:
     return list(takewhile(lambda each: (each.kind == "user") == is_users, reversed(entries)))[::-1]
 
 
-def _is_imported(entry: _Entry) -> bool:
+def _imported(entry: _Entry) -> list[Item]:
+    """Nothing for an empty message, or for an item that no model can be given again."""
     if entry.kind in _ROLES:
-        return bool(_parts(entry))
-    return not (entry.own or entry.kind in _NOT_IMPORTED)
-
-
-def _as_history(entry: _Entry) -> Item:
-    if entry.kind not in _ROLES:
-        imported_items.check(entry.where, entry.given)
-        return entry.given
-    return history_message(entry.kind, _parts(entry))
+        parts = _parts(entry)
+        return [history_message(entry.kind, parts)] if parts else []
+    if entry.own or entry.kind in _NOT_IMPORTED:
+        return []
+    imported_items.check(entry.where, entry.given)
+    return [entry.given]
 
 
 def _parts(message: _Entry) -> list[Item]:
