@@ -4,13 +4,14 @@ import asyncio
 import functools
 import re
 from dataclasses import dataclass
-from typing import Literal, cast
+from typing import Literal
 
 from agentengine._internal.errors import FailureCode
+from agentengine._internal.multiplexing import Carrier, serve
 from agentengine._internal.recordings import Recording
+from agentengine._internal.wire.runtime_pb2 import FromRuntime, ToRuntime
 from engine_svc.replaying.replayer import Outcome, Replayer
 from engine_svc.store.records import Activity
-from runtime_svc.link import Stream
 from runtime_svc.replaying import LocalRuntime
 
 # Not a turn's code: such a turn goes on, but without the call.
@@ -32,13 +33,10 @@ class Verdict:
 
 
 class _End:
-    """One end of a stream, with what the services use of gRPC's."""
+    """One end of a carrier within this process."""
 
     def __init__(self, incoming: asyncio.Queue[object], outgoing: asyncio.Queue[object]) -> None:
         self.read, self.write = incoming.get, outgoing.put
-
-    def cancel(self) -> None:
-        return
 
 
 async def judge(recording: Recording, runtime: LocalRuntime, *, record_only: bool = False) -> Verdict:
@@ -66,13 +64,17 @@ def _without_line(error: str) -> str:
 
 async def _replay(recording: Recording, runtime: LocalRuntime, record_only: bool) -> Outcome:
     down, up = asyncio.Queue[object](), asyncio.Queue[object]()
-    stream = cast(Stream, _End(down, up))
-    attempt = asyncio.create_task(runtime.run_attempt(stream, record_only=record_only))
+    carrier, run_attempt = Carrier(), functools.partial(runtime.run_attempt, record_only=record_only)
+    ends = [
+        asyncio.create_task(serve(_End(down, up), ToRuntime, run_attempt)),
+        asyncio.create_task(carrier.run(_End(up, down))),
+    ]
     try:
-        return await Replayer(recording, functools.partial(_End, up, down)).run()
+        return await Replayer(recording, lambda: carrier.open(FromRuntime)).run()
     finally:
-        attempt.cancel()
-        await asyncio.wait([attempt], timeout=1)
+        for end in ends:
+            end.cancel()
+        await asyncio.wait(ends, timeout=1)
 
 
 def _why_dropped(call: Activity, obstacle: Activity) -> str:

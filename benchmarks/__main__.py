@@ -1,11 +1,11 @@
 """Runs the benchmarks named, by default all, and exits non-zero if one misses its target."""
 
-import asyncio
 import os
 import platform
 import sys
 
 import aiohttp
+import uvloop
 
 from benchmarks import (
     commits,
@@ -14,6 +14,7 @@ from benchmarks import (
     limits,
     lists,
     load,
+    long_turns,
     memory,
     policies,
     retention,
@@ -33,6 +34,8 @@ BENCHMARKS = {
     "overhead": turns.overhead,
     "load": load.load,
     "streams": streams.streams,
+    "long-turns": long_turns.long_turns,
+    "large-values": long_turns.large_values,
     "growth": load.growth,
     "images": images.images,
     "starts": starts.starts,
@@ -76,4 +79,4 @@ async def main(names: list[str]) -> bool:
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
         sys.exit(f"There is no benchmark {min(unknown)!r}. Choose from {', '.join(BENCHMARKS)}.")
-    sys.exit(not asyncio.run(main(sys.argv[1:] or list(BENCHMARKS))))
+    sys.exit(not uvloop.run(main(sys.argv[1:] or list(BENCHMARKS))))

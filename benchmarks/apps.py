@@ -10,10 +10,11 @@ from agents import Agent, Runner, function_tool
 
 from agent_engine_sdk_openai_agents import App
 from agentengine import durable
-from benchmarks.workload import ANSWER, INSTRUCTIONS, MODEL, confirm, lookup
+from benchmarks.workload import ANSWER, INSTRUCTIONS, MODEL, confirm, fetch, lookup, plan_and_summarize
 
 plain = Agent[None](name="bench", instructions=INSTRUCTIONS, model=MODEL, tools=[function_tool(lookup)])
 careful = plain.clone(tools=[*plain.tools, function_tool(confirm, needs_approval=True)])
+fetching = plain.clone(tools=[function_tool(fetch)])
 
 turns = App("turns")
 turns.tool()(lookup)
@@ -86,6 +87,13 @@ async def sleeper(until: datetime) -> float:
     await Runner.run(plain, "answer")
     await durable.sleep(until)
     return await clock()
+
+
+async def research(topic: str) -> str:
+    async def run(message: str) -> str:
+        return str((await Runner.run(plain, message)).final_output)
+
+    return str(await plan_and_summarize(run, lambda messages: asyncio.gather(*map(run, messages))))
 
 
 async def fan_out(runs: int) -> int:

@@ -59,6 +59,8 @@ def spread(rounds: list[float], unit: str) -> str:
     return f"{statistics.median(rounds):.1f} {unit} ({min(rounds):.1f} to {max(rounds):.1f})"
 
 
-def compared(measure: str, unit: str, ours: list[float], bare: list[float], limit: float | None) -> Result:
+def compared(
+    measure: str, unit: str, ours: list[float], bare: list[float], limit: float | None, to: str = "bare"
+) -> Result:
     ratio = statistics.median(ours) / statistics.median(bare)
-    return Result(f"{measure}, times bare", f"{spread(ours, unit)}; bare {spread(bare, unit)}", ratio, limit)
+    return Result(f"{measure}, times {to}", f"{spread(ours, unit)}; {to} {spread(bare, unit)}", ratio, limit)

@@ -1,6 +1,7 @@
 """A Responses API that answers at once, and costs little beside what it measures."""
 
 import asyncio
+import itertools
 import sys
 import time
 from collections.abc import Iterator
@@ -9,7 +10,8 @@ import msgspec
 import uvloop
 from aiohttp import web
 
-from benchmarks.workload import MODEL, Item, next_item
+from agentengine._internal.process import allow_open_files
+from benchmarks.workload import MODEL, TOKENS, TOKENS_A_SECOND, Item, next_item
 
 _USAGE = {
     "input_tokens": 10,
@@ -19,10 +21,18 @@ _USAGE = {
     "total_tokens": 20,
 }
 
+_PACED_ITEM = "msg_" + "0" * 32
+_DELTA = (
+    b'event: response.output_text.delta\ndata: {"type":"response.output_text.delta","sequence_number":%d,'
+    b'"output_index":0,"item_id":"'
+    + _PACED_ITEM.encode()
+    + b'","content_index":0,"delta":"%b","logprobs":[]}\n\n'
+)
+
 _calls = 0
 
 
-def _events(response: Item) -> Iterator[tuple[str, Item]]:
+def _events(response: Item, *, with_deltas: bool = True) -> Iterator[tuple[str, Item]]:
     """The events that OpenAI sends: 6 for a call, and 27 for the answer."""
     (item,) = response["output"]
     place = {"output_index": 0, "item_id": item["id"]}
@@ -33,7 +43,7 @@ def _events(response: Item) -> Iterator[tuple[str, Item]]:
         (part,) = item["content"]
         place["content_index"] = 0
         yield "content_part.added", place | {"part": part | {"text": ""}}
-        for delta in part["text"].replace(" ", "\0 ").split("\0"):
+        for delta in part["text"].replace(" ", "\0 ").split("\0") if with_deltas else ():
             yield "output_text.delta", place | {"delta": delta, "logprobs": []}
         yield "output_text.done", place | {"text": part["text"], "logprobs": []}
         yield "content_part.done", place | {"part": part}
@@ -61,15 +71,59 @@ async def _drip(request: web.Request, response: Item) -> web.StreamResponse:
     return stream
 
 
+class _Ticker:
+    """Sends each of its streams a token 50 times a second, by the clock, with one write to the socket.
+
+    A token is the time at which it was sent, in milliseconds. One timer serves all, so that it costs little.
+    """
+
+    def __init__(self) -> None:
+        # By connection: the tokens that it has had, and what is done once it has had all.
+        self._streams: dict[asyncio.Transport, tuple[list[bytes], asyncio.Future[None]]] = {}
+        self._due: float | None = None
+
+    async def send_all(self, transport: asyncio.Transport) -> str:
+        tokens, done = self._streams[transport] = [], asyncio.get_running_loop().create_future()
+        if self._due is None:
+            self._due = time.monotonic()
+            self._tick()
+        await done
+        return b"".join(tokens).decode()
+
+    def _tick(self) -> None:
+        assert self._due is not None
+        for transport, (tokens, done) in list(self._streams.items()):
+            if len(tokens) == TOKENS or transport.is_closing():
+                del self._streams[transport]
+                done.set_result(None)
+                continue
+            tokens.append(token := b"%d " % (time.monotonic() * 1000))
+            event = _DELTA % (len(tokens) + 2, token)
+            transport.write(b"%x\r\n%b\r\n" % (len(event), event))
+        self._due = self._due + 1 / TOKENS_A_SECOND if self._streams else None
+        if self._due is not None:
+            asyncio.get_running_loop().call_later(self._due - time.monotonic(), self._tick)
+
+
+# Several, so that the streams are not all in step.
+_tickers = itertools.cycle([_Ticker() for _ in range(8)])
+
+
 async def _paced(request: web.Request, response: Item) -> web.StreamResponse:
-    """An event every 20 ms by the clock, so those that are overdue go out together."""
     stream = web.StreamResponse(headers={"content-type": "text/event-stream"})
     await stream.prepare(request)
-    began = time.monotonic()
-    for number, event in enumerate(_events(response)):
-        if (early := began + number / 50 - time.monotonic()) > 0:
-            await asyncio.sleep(early)
-        await stream.write(_encoded(number, *event))
+    (part,) = response["output"][0]["content"]
+    response["output"][0]["id"] = _PACED_ITEM
+    await stream.write(
+        b"".join(
+            _encoded(number, *each) for number, each in enumerate(itertools.islice(_events(response), 3))
+        )
+    )
+    assert request.transport
+    text = await next(_tickers).send_all(request.transport)
+    part["text"] = text
+    last = list(_events(response, with_deltas=False))[3:]
+    await stream.write(b"".join(_encoded(number, *each) for number, each in enumerate(last, TOKENS + 3)))
     return stream
 
 
@@ -107,6 +161,7 @@ async def _respond(request: web.Request) -> web.StreamResponse:
 
 
 if __name__ == "__main__":
+    allow_open_files()
     server = web.Application(client_max_size=64 * 1024 * 1024)
     server.router.add_post("/v1/responses", _respond)
     server.router.add_get("/calls", _count)

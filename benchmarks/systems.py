@@ -30,7 +30,10 @@ class System:
     store_url: str = ""
 
     def cpu_seconds(self) -> float:
-        return sum(map(_cpu_seconds, self.processes.values()))
+        return sum(self.cpu_by_process().values())
+
+    def cpu_by_process(self) -> dict[str, float]:
+        return {name: _cpu_seconds(process) for name, process in self.processes.items()}
 
     def resident_mb(self) -> dict[str, float]:
         return {name: _resident_bytes(process) / 1e6 for name, process in self.processes.items()}
@@ -123,11 +126,11 @@ def postgres(**settings: object) -> Iterator[System]:
 
 
 @contextlib.contextmanager
-def services_on(store: str, app: str, provider: System) -> Iterator[System]:
+def services_on(store: str, app: str, provider: System, manifest: str = "") -> Iterator[System]:
     """With default settings, on `SQLite` or `PostgreSQL`. The database counts among its processes."""
     if store == "SQLite":
-        with services(app, provider) as ours:
+        with services(app, provider, manifest) as ours:
             yield ours
         return
-    with postgres() as database, services(app, provider, store=database.url) as ours:
+    with postgres() as database, services(app, provider, manifest, store=database.url) as ours:
         yield replace(ours, processes={**ours.processes, **database.processes})

@@ -17,8 +17,13 @@ from benchmarks.workload import earlier_turns
 
 TURN, RATE, CPU = "A turn, one caller", "Turns a second, 32 callers", "CPU per turn"
 LONG, LONGER = "A turn after 400 items", "A turn after 4,000 items"
-UNITS = {TURN: "ms", RATE: "/s", CPU: "ms", LONG: "ms", LONGER: "ms"}
-TARGETS = {TURN: 1.7, RATE: 0.9, CPU: 1.7, LONG: 0.6}
+WORKFLOW = "A workflow of 12 runs"
+UNITS = {TURN: "ms", RATE: "/s", CPU: "ms", LONG: "ms", LONGER: "ms", WORKFLOW: "ms"}
+# The targets, as multiples of the bare Runner's figure and of the best peer's.
+AGAINST_BARE = {TURN: None, RATE: 1, CPU: None, LONG: 0.6, WORKFLOW: None}
+AGAINST_PEERS = {TURN: 1, RATE: 1.5, WORKFLOW: 1}
+_CHARTED = (TURN, RATE, LONG, WORKFLOW)
+_CROWD_TURNS, _WORKFLOWS = 192, 5
 _SPELLS, _TURNS_A_SPELL = 5, 8
 
 # For each measure and system, what each round gave.
@@ -44,6 +49,10 @@ async def _turn(http: aiohttp.ClientSession, system: System, _: int = 0) -> obje
     return await post(http, f"{system.url}/invoke", message="go")
 
 
+async def _workflow(http: aiohttp.ClientSession, system: System) -> object:
+    return await post(http, f"{system.url}/{'invoke' if system.store_url else 'research'}", input="a topic")
+
+
 async def one_caller(http: aiohttp.ClientSession, everyone: dict[str, System], figures: Figures) -> None:
     """A few turns on each in turn, because a shared machine changes its speed from second to second."""
     latencies: dict[str, list[float]] = defaultdict(list)
@@ -62,8 +71,8 @@ async def one_caller(http: aiohttp.ClientSession, everyone: dict[str, System], f
 async def one_round(http: aiohttp.ClientSession, everyone: dict[str, System], figures: Figures) -> None:
     await one_caller(http, everyone, figures)
     for name, system in everyone.items():
-        crowd = repeat(functools.partial(_turn, http, system), 96, callers=32)
-        figures[RATE][name].append(96_000 / await milliseconds(crowd))
+        crowd = repeat(functools.partial(_turn, http, system), _CROWD_TURNS, callers=32)
+        figures[RATE][name].append(_CROWD_TURNS * 1000 / await milliseconds(crowd))
     for name, system in everyone.items():
         figures[LONG][name].append(await _after(http, system, 400, times=5))
         if system.store_url:
@@ -74,28 +83,23 @@ def _results(figures: Figures, name: str, peers: list[str]) -> Iterator[Result]:
     def median(measure: str, system: str = name) -> float:
         return statistics.median(figures[measure][system])
 
-    for measure, target in TARGETS.items():
+    for measure, target in AGAINST_BARE.items():
         shown, more = spread(figures[measure][name], UNITS[measure]), measure == RATE
         ratio = median(measure) / median(measure, "Bare")
         yield Result(f"{name}: {measure}, times bare", shown, ratio, target if peers else None, more)
-        if peers and measure in (TURN, RATE):
+        if peers and measure in AGAINST_PEERS:
             best = (max if more else min)(peers, key=lambda peer: median(measure, peer))
             ratio = median(measure) / median(measure, best)
-            yield Result(f"{name}: {measure}, times the best peer", best, ratio, 1, more)
+            yield Result(f"{name}: {measure}, times the best peer", best, ratio, AGAINST_PEERS[measure], more)
     if peers:
         shown = spread(figures[LONGER][name], "ms")
         yield Result(f"{name}: {LONGER}, times after 400", shown, median(LONGER) / median(LONG), 10)
 
 
-def _plain_agent(provider: System) -> contextlib.AbstractContextManager[System]:
-    """It takes the App's name, which the stored sessions have."""
-    return systems.services("plain", provider, "name: turns")
-
-
 async def overhead(http: aiohttp.ClientSession, provider: System, bare: System) -> AsyncIterator[Result]:
     """A quick look at one caller's turn on SQLite, which needs no peer and no database server."""
     figures: Figures = defaultdict(lambda: defaultdict(list))
-    with systems.services("turns", provider) as app, _plain_agent(provider) as plain:
+    with systems.services("turns", provider) as app, systems.services("plain", provider) as plain:
         everyone = {"Bare": bare, "App": app, "Plain Agent": plain}
         for system in everyone.values():
             await repeat(functools.partial(_turn, http, system), 20, callers=2)
@@ -112,8 +116,14 @@ async def turns(http: aiohttp.ClientSession, provider: System, bare: System) -> 
     figures: Figures = defaultdict(lambda: defaultdict(list))
     with contextlib.ExitStack() as running:
         start = running.enter_context
-        ours = {f"Ours, {store}": start(systems.services_on(store, "turns", provider)) for store in STORES}
-        ours["Ours, plain Agent"] = start(_plain_agent(provider))
+        # Both apps take the name that the stored sessions have.
+        ours, our_workflows = (
+            {
+                f"Ours, {store}": start(systems.services_on(store, app, provider, "name: turns"))
+                for store in STORES
+            }
+            for app in ("plain", "research")
+        )
         peers = {"Restate": start(starting.restate(provider))}
         peers |= {f"DBOS, {store}": start(starting.dbos(store, provider)) for store in STORES}
         first = ours[f"Ours, {STORES[0]}"]
@@ -123,10 +133,16 @@ async def turns(http: aiohttp.ClientSession, provider: System, bare: System) -> 
         everyone = {"Bare": bare, **ours, **peers}
         for system in everyone.values():
             await repeat(functools.partial(_turn, http, system), 20, callers=2)
+        with_workflows = everyone | our_workflows
+        for system in with_workflows.values():
+            await _workflow(http, system)
         for _ in range(ROUNDS):
             await one_round(http, everyone, figures)
+            for name, system in with_workflows.items():
+                times = [await milliseconds(_workflow(http, system)) for _ in range(_WORKFLOWS)]
+                figures[WORKFLOW][name].append(statistics.median(times))
     for name in everyone:
         for result in _results(figures, name, list(peers) if name in ours else []):
             yield result
-    panels = {f"{measure} ({UNITS[measure]})".replace(" (/s)", ""): figures[measure] for measure in TARGETS}
+    panels = {f"{measure} ({UNITS[measure]})".replace(" (/s)", ""): figures[measure] for measure in _CHARTED}
     (systems.REPOSITORY / "docs/performance.svg").write_text(chart.bars(panels))

@@ -1,8 +1,10 @@
 """What the model does in each benchmark, decided by the user's message alone."""
 
+import base64
 import json
 import random
 import uuid
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 MODEL = "scripted"
@@ -10,7 +12,8 @@ INSTRUCTIONS = "Look up three keys, one after another, then answer."
 ANSWER = " ".join(f"word{number}" for number in range(20))
 # 8 MB, which is more than the buffers between the engine and a client hold.
 LONG_ANSWER = " ".join(["x" * 3999] * 2000)
-STREAMED_ANSWER = " ".join(["word"] * 2000)
+TOKENS, TOKENS_A_SECOND = 2000, 50
+PARALLEL_RUNS = 10
 
 Item = dict[str, Any]
 
@@ -19,11 +22,13 @@ def _lookups(count: int) -> list[tuple[str, Item]]:
     return [("lookup", {"key": f"k{number}"}) for number in range(count)]
 
 
-# The calls that come before the answer, one in each response.
+# The calls that come before the answer, one in each response. A message is read up to its first colon.
 SCRIPTS: dict[str, list[tuple[str, Item]]] = {
     "go": _lookups(3),
     "answer": [],
     "stream": [],
+    **{f"fetch {count}": [("fetch", {"size": 10_000})] * count for count in (100, 300, 1000)},
+    "fetch 1 MB": [("fetch", {"size": 1_000_000})],
     # The provider takes 2 s over each call of one, and sends a delta of the other every 50 ms.
     "slow": _lookups(3),
     "drip": [],
@@ -69,6 +74,27 @@ async def lookup(key: str) -> str:
     return f"value of {key}"
 
 
+def noise(size: int) -> str:
+    """Text that no store can compress much."""
+    return base64.b64encode(random.randbytes(size)).decode()[:size]
+
+
+async def fetch(size: int) -> str:
+    """Return a document of this size."""
+    return f"value of {noise(size)}"[:size]
+
+
+async def plan_and_summarize(
+    run: Callable[[str], Awaitable[Any]], run_all: Callable[[list[str]], Awaitable[list[Any]]]
+) -> Any:
+    """The workflow. Each system gives its own way to run the agent on one message, and on several at once."""
+    plan = await run("answer: with a plan")
+    parts = await run_all([f"go: part {number} of {plan}" for number in range(PARALLEL_RUNS)])
+    if parts != [ANSWER] * PARALLEL_RUNS:
+        raise RuntimeError(f"The runs did not end as scripted: {parts}")
+    return await run(f"answer: with a summary of {parts}")
+
+
 async def confirm() -> str:
     """Do something that a person has to approve."""
     return "value of confirming"
@@ -83,9 +109,9 @@ def next_item(conversation: list[Item]) -> Item:
         raise ValueError(f"A tool failed: {results[-1]}")
     content = conversation[start]["content"]
     message = content if isinstance(content, str) else content[0]["text"]
-    script, unique = SCRIPTS[message], uuid.uuid4().hex
+    script, unique = SCRIPTS[message.partition(":")[0]], uuid.uuid4().hex
     if len(results) == len(script):
-        answer = {"hold": LONG_ANSWER, "stream": STREAMED_ANSWER}.get(message, ANSWER)
+        answer = LONG_ANSWER if message == "hold" else ANSWER
         text = {"type": "output_text", "text": answer, "annotations": []}
         return {
             "type": "message",

@@ -11,10 +11,11 @@ from agentengine._internal.backoff import Backoff
 from agentengine._internal.protocol import ANOTHER_VERSION
 from agentengine._internal.service_tokens import Identity, ServiceKey
 from agentengine._internal.tls import Tls
-from agentengine._internal.wire.runtime_pb2 import DescribeRequest, DescribeResponse
+from agentengine._internal.wire.runtime_pb2 import DescribeRequest, DescribeResponse, FromRuntime, ToRuntime
 from agentengine._internal.wire.runtime_pb2_grpc import RuntimeServiceStub
+from agentengine._internal.wire.toolpod_pb2 import FromPod, ToPod
 from agentengine._internal.wire.toolpod_pb2_grpc import ToolPodServiceStub
-from engine_svc.work_queue import WorkQueue
+from engine_svc.carriers import Carriers
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +50,6 @@ class Backend:
         self.fault = ""
         # Why the app does not load, as a runtime has reported since one was last up.
         self.load_error = ""
-        self.runtime_queue, self.toolpod_queue = WorkQueue(), WorkQueue()
         # What a runtime last said of the app.
         self.description = DescribeResponse()
         self.described = asyncio.Event()
@@ -61,6 +61,8 @@ class Backend:
 
         self.runtime = RuntimeServiceStub(calling("runtime", self._runtimes))
         self.toolpod = ToolPodServiceStub(calling("toolpod", self._toolpods))
+        self.runtime_streams = Carriers[FromRuntime, ToRuntime](self.runtime.RunAttempts, FromRuntime)
+        self.toolpod_streams = Carriers[FromPod, ToPod](self.toolpod.RunCalls, FromPod)
 
     @property
     def has_runtime(self) -> bool:

@@ -143,17 +143,14 @@ class Capacity:
         finally:
             self.watchers -= 1
 
-    @contextlib.contextmanager
-    def sending(self, size: int) -> Iterator[None]:
-        """Lasts for as long as a watcher holds events of this size."""
-        counted = size if size > _ALWAYS_SENT else 0
-        if counted:
-            self.check_bytes(counted, self._unsent_bytes, "events that clients have yet to read")
-        self._unsent_bytes += counted
-        try:
-            yield
-        finally:
-            self._unsent_bytes -= counted
+    def hold_unsent(self, size: int, *, in_place_of: int) -> int:
+        """Count the events that a watcher holds now. Gives what they count as, to pass in the next time."""
+        if counted := size if size > _ALWAYS_SENT else 0:
+            self.check_bytes(
+                counted, self._unsent_bytes - in_place_of, "events that clients have yet to read"
+            )
+        self._unsent_bytes += counted - in_place_of
+        return counted
 
 
 class Place:

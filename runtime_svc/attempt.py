@@ -115,7 +115,7 @@ class Attempt:
                     self._start.heartbeat_seconds,
                     on_outcome=lambda outcome: self._call_soon(scheduler.receive, outcome),
                     # A heartbeat goes through the attempt's loop, so that the engine learns of a stuck one.
-                    on_silence=lambda: self._call_soon(self._link.send, _HEARTBEAT),
+                    on_heartbeat=lambda: self._call_soon(self._link.send, _HEARTBEAT),
                 )
             finally:
                 self._call_soon(scheduler.end)

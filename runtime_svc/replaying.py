@@ -58,5 +58,5 @@ class LocalRuntime:
         assert isinstance(first, wire.ToRuntime)
         kind = _RecordOnlyAttempt if record_only else Attempt
         attempt = kind(self._app, Link(stream), first.start, self._pinned)
-        await stream.write(attempt.acceptance())
+        stream.send(attempt.acceptance())
         await attempt.run()

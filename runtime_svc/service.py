@@ -14,15 +14,17 @@ import msgspec
 
 from agent_engine_sdk_openai_agents._loader import LoadedApp, load_app
 from agent_engine_sdk_openai_agents._tool_settings import unmatched_settings
-from agentengine._internal import placeholders, protocol, schedules
-from agentengine._internal.app_service import Load, answer_stream, connected, decline_as_busy, from_an_engine
+from agentengine._internal import multiplexing, placeholders, protocol, schedules
+from agentengine._internal.app_service import Load, busy, connected, from_an_engine
 from agentengine._internal.errors import SetupError
 from agentengine._internal.manifest import Manifest, load_manifest
+from agentengine._internal.multiplexing import Abort
 from agentengine._internal.process import allow_open_files, outside_the_loop, until_terminated
 from agentengine._internal.settings import RuntimeSettings
 from agentengine._internal.specs import McpTool
 from agentengine._internal.telemetry import logs
 from agentengine._internal.wire import runtime_pb2 as wire
+from agentengine._internal.wire.common_pb2 import Frames
 from agentengine._internal.wire.engine_pb2_grpc import EngineServiceStub
 from agentengine._internal.wire.runtime_pb2_grpc import (
     RuntimeServiceServicer,
@@ -41,6 +43,8 @@ _ENVIRONMENT_SECONDS = 10
 # How long a new turn waits to learn whether an MCP server is back.
 _RELIST_WAIT_SECONDS = 2
 _MIN_GARBAGE_BYTES = 1024 * 1024
+
+Context = grpc.aio.ServicerContext[Any, Any]
 
 
 class Runtime(RuntimeServiceServicer):
@@ -106,43 +110,44 @@ class Runtime(RuntimeServiceServicer):
             self._pinned = pin(app, mcp.tools), mcp.tools
         return self._pinned[0]
 
-    async def Describe(
-        self, request: wire.DescribeRequest, context: grpc.aio.ServicerContext[Any, Any]
-    ) -> wire.DescribeResponse:
+    async def Describe(self, request: wire.DescribeRequest, context: Context) -> wire.DescribeResponse:
         await self._loaded(context)
         return self._description
 
-    async def RunAttempt(self, requests: AsyncIterator[wire.ToRuntime], context: Stream) -> None:  # type: ignore[override]
-        await answer_stream(context)
+    async def RunAttempts(self, requests: AsyncIterator[Frames], context: Context) -> None:  # type: ignore[override]
         app = await self._loaded(context)
-        first = await context.read()
-        if not isinstance(first, wire.ToRuntime):
-            return
-        await self._load.check_room(context, first.start.user_id, size := first.ByteSize())
-        if first.start.app != app.name:
-            await context.abort(grpc.StatusCode.NOT_FOUND, f"it runs {app.name!r}, not {first.start.app!r}")
-        with self._load.holding(first.start.user_id, size):
-            await self._run(app, first.start, context, Link(context, size))
+        await multiplexing.answer(context)
+        await multiplexing.serve(context, wire.ToRuntime, lambda stream: self._take(app, stream))
 
-    async def _run(self, app: LoadedApp, start: wire.Start, context: Stream, link: Link) -> None:
+    async def _take(self, app: LoadedApp, stream: Stream) -> None:
+        if (first := await stream.read()) is None:
+            return
+        self._load.check_room(first.start.user_id, size := first.ByteSize())
+        if first.start.app != app.name:
+            raise Abort(grpc.StatusCode.NOT_FOUND, f"it runs {app.name!r}, not {first.start.app!r}")
+        with self._load.holding(first.start.user_id, size):
+            await self._run(app, first.start, stream, Link(stream, size))
+
+    async def _run(self, app: LoadedApp, start: wire.Start, stream: Stream, link: Link) -> None:
         assert self._mcp
         if not start.pinned:
             await self._mcp.refresh(min(_RELIST_WAIT_SECONDS, start.heartbeat_seconds))
         attempt = Attempt(app, link, start, self._pinned_today(app, self._mcp))
         if start.first_turn and (first := attempt.first_needed_turn()) < start.first_turn:
-            await context.write(wire.FromRuntime(needs_turns_from=first))
+            stream.send(wire.FromRuntime(needs_turns_from=first))
             return
         if start.is_suspect:
             if self._suspect and not self._suspect.has_settled:
-                await decline_as_busy(context, "it is starting another turn that has lost runtimes")
+                raise busy("it is starting another turn that has lost runtimes")
             self._suspect = attempt
         self._links.add(link)
         try:
             # Before any of the app's code runs, so that an attempt which that code kills is counted.
-            await context.write(attempt.acceptance())
+            stream.send(attempt.acceptance())
+            await stream.carrier.flush()
             await asyncio.create_task(attempt.run(), context=self._import_context.copy())
         except NoThread:
-            await decline_as_busy(context, "the system lets it start no more threads")
+            raise busy("the system lets it start no more threads") from None
         finally:
             self._links.remove(link)
             if self._suspect is attempt:
@@ -166,7 +171,7 @@ class Runtime(RuntimeServiceServicer):
             link.send(wire.FromRuntime(leaving=wire.Leaving()))
         await self._load.drain(_HAND_OVER_SECONDS)
 
-    async def _loaded(self, context: grpc.aio.ServicerContext[Any, Any]) -> LoadedApp:
+    async def _loaded(self, context: Context) -> LoadedApp:
         if self._app is None:
             await context.abort(grpc.StatusCode.UNAVAILABLE, "the runtime is still starting")
         return self._app

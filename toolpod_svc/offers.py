@@ -12,6 +12,7 @@ import msgspec
 from agent_engine_sdk_openai_agents._loader import Graph, LoadedApp
 from agent_engine_sdk_openai_agents._request import ToolRequest
 from agent_engine_sdk_openai_agents._tools import RegisteredTool
+from agentengine._internal.multiplexing import Abort
 from agentengine._internal.specs import CallSite
 from agentengine._internal.telemetry import tracing
 from agentengine._internal.wire.toolpod_pb2 import ToolOffer
@@ -26,14 +27,6 @@ if TYPE_CHECKING:
     from toolpod_svc.mcp_tools import McpServers
 
 
-class Declined(Exception):
-    """The pod will not run this call. The message says why, and the engine tries another pod."""
-
-    def __init__(self, code: grpc.StatusCode, message: str) -> None:
-        super().__init__(message)
-        self.code = code
-
-
 class Offers:
     """Turns each offer into a `Plan`, or declines it."""
 
@@ -44,13 +37,13 @@ class Offers:
         self._approvals = functools.lru_cache(maxsize=2)(needs_approval_by_function)
 
     def plan(self, offer: ToolOffer) -> Plan:
-        """Raises `Declined`."""
+        """Raises `Abort` if the pod will not run this call. The engine then tries another pod."""
         plan = self._in_mcp_server(offer) if offer.mcp_server else self._in_worker(offer)
         if plan is None:
             kind = "step" if offer.is_step else "tool"
-            raise Declined(grpc.StatusCode.NOT_FOUND, f"its app has no {kind} {offer.tool!r}")
+            raise Abort(grpc.StatusCode.NOT_FOUND, f"its app has no {kind} {offer.tool!r}")
         if offer.without_approval and plan.rules.needs_approval:
-            raise Declined(
+            raise Abort(
                 grpc.StatusCode.ABORTED,
                 "its copy of the app needs approval for that tool, and the runtime asked for none. "
                 "Give both the same code; if that code needs approval, send a new message, not a retry",

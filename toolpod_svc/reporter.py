@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import grpc
 
+from agentengine._internal import multiplexing
 from agentengine._internal.backoff import Backoff
 from agentengine._internal.protocol import REPORT_TIMEOUT_KEY
 from agentengine._internal.wire.common_pb2 import Heartbeat, Progress
@@ -23,7 +24,7 @@ log = logging.getLogger(__name__)
 _FIRST_PAUSE_SECONDS = 0.1
 
 # An engine's stream of calls to this pod.
-Stream = grpc.aio.ServicerContext[ToPod, FromPod]
+Stream = multiplexing.Stream[ToPod, FromPod]
 
 
 class Reporter:
@@ -54,14 +55,15 @@ class Reporter:
             each.tool_try.CopyFrom(self._offer.tool_try)
             each.claimant = self._claimant
         interval = self._offer.heartbeat_seconds
-        on_stream = asyncio.create_task(self._send_on_stream(report))
-        tasks: list[asyncio.Task[Any]] = [on_stream]
-        try:
-            await asyncio.wait(tasks, timeout=interval)
-            if on_stream.done() and (accepted := on_stream.result()) is not None:
+        if not self.released.done():
+            self._stream.send(FromPod(report=report))
+        with contextlib.suppress(TimeoutError):
+            if (accepted := await self._answer_to(report, interval)) is not None:
                 return accepted
-            to_any = asyncio.create_task(self._send_to_any_engine(fallback, interval))
-            tasks.append(to_any)
+        on_stream = asyncio.create_task(self._answer_to(report))
+        to_any = asyncio.create_task(self._send_to_any_engine(fallback, interval))
+        tasks: list[asyncio.Task[Any]] = [on_stream, to_any]
+        try:
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             # Only a yes from the stream settles it now, because another engine may have accepted the report.
             if on_stream.done() and on_stream.result():
@@ -72,15 +74,12 @@ class Reporter:
             for task in tasks:
                 task.cancel()
 
-    async def _send_on_stream(self, report: ToolReport) -> bool | None:
+    async def _answer_to(self, report: ToolReport, timeout: float | None = None) -> bool | None:
         """Whether the offering engine accepted it, or None if that engine cannot be asked or did not say."""
         if self.released.done():
             return None
-        reply = None
-        with contextlib.suppress(grpc.aio.BaseError):
-            await self._stream.write(FromPod(report=report))
-            reply = await self._stream.read()
-        accepted = reply.ack.accepted if isinstance(reply, ToPod) and reply.HasField("ack") else None
+        reply = await self._stream.read(timeout)
+        accepted = reply.ack.accepted if reply is not None and reply.HasField("ack") else None
         if not accepted or report.HasField("outcome"):
             self.release(usable=bool(accepted))
         return accepted

@@ -14,16 +14,18 @@ import grpc
 import msgspec
 
 from agent_engine_sdk_openai_agents._loader import Graph, LoadedApp, load_app
-from agentengine._internal import protocol, rpc
-from agentengine._internal.app_service import Load, answer_stream, connected, from_an_engine
+from agentengine._internal import multiplexing, protocol, rpc
+from agentengine._internal.app_service import Load, connected, from_an_engine
 from agentengine._internal.backoff import Backoff
 from agentengine._internal.errors import SetupError, TurnError
 from agentengine._internal.manifest import load_manifest
+from agentengine._internal.multiplexing import Abort
 from agentengine._internal.process import outside_the_loop, until_terminated
 from agentengine._internal.redaction import MAX_MESSAGE_LENGTH, without_secrets
 from agentengine._internal.settings import ToolPodSettings
 from agentengine._internal.telemetry import logs, tracing
 from agentengine._internal.wire import toolpod_pb2 as wire
+from agentengine._internal.wire.common_pb2 import Frames
 from agentengine._internal.wire.engine_pb2 import Version
 from agentengine._internal.wire.engine_pb2_grpc import EngineServiceStub
 from agentengine._internal.wire.toolpod_pb2_grpc import (
@@ -34,7 +36,7 @@ from toolpod_svc.embeddings import Embedder
 from toolpod_svc.memory import MemoryLink
 from toolpod_svc.model_calls import failure_response, stream_model_call
 from toolpod_svc.models import Models, UnknownModel
-from toolpod_svc.offers import Declined, Offers
+from toolpod_svc.offers import Offers
 from toolpod_svc.reporter import Reporter, Stream
 from toolpod_svc.result_budgets import Allowance
 from toolpod_svc.tool_calls import ToolCall
@@ -110,29 +112,31 @@ class ToolPod(ToolPodServiceServicer):
     ) -> wire.SendWebhookResponse:
         return await self.webhooks.send(request)
 
-    async def RunCalls(self, requests: AsyncIterator[wire.ToPod], context: Stream) -> None:  # type: ignore[override]
-        await answer_stream(context)
-        while await self._run_next(context):
+    async def RunCalls(self, requests: AsyncIterator[Frames], context: Context) -> None:  # type: ignore[override]
+        await multiplexing.answer(context)
+        await multiplexing.serve(context, wire.ToPod, self._run_calls)
+
+    async def _run_calls(self, stream: Stream) -> None:
+        while await self._run_next(stream):
             pass
 
     async def _run_next(self, stream: Stream) -> bool:
         """Whether another call may follow it."""
-        call = await stream.read()
-        if not isinstance(call, wire.ToPod):
+        if (call := await stream.read()) is None:
             return False
         if call.HasField("offer") and not call.offer.mcp_server and not self.load.draining:
-            await self._check_worker(stream, call.offer.heartbeat_seconds)
+            await self._check_worker(call.offer.heartbeat_seconds)
         # A turn that has no user counts as one by itself.
         holder = call.offer.user_id or call.model.user_id
         holder = holder or call.offer.tool_try.execution_id or call.model.execution_id
-        await self.load.check_room(stream, holder, size := call.ByteSize())
+        self.load.check_room(holder, size := call.ByteSize())
         if call.HasField("offer"):
             return await self._run_tool(call.offer, stream, holder, size)
         with self.load.holding(holder, size):
             await self._run_model(call.model, stream)
         return True
 
-    async def _check_worker(self, stream: Stream, seconds: float) -> None:
+    async def _check_worker(self, seconds: float) -> None:
         """Decline a call that no worker is ready for. It then stays pending, and another pod may take it."""
         try:
             async with asyncio.timeout(seconds):
@@ -140,11 +144,13 @@ class ToolPod(ToolPodServiceServicer):
         except (TimeoutError, SetupError) as error:
             failure = (str(error) or self._workers.last_failure)[:MAX_MESSAGE_LENGTH].rstrip(".")
             if not failure:
-                await stream.abort(grpc.StatusCode.ABORTED, "its new tool worker is still importing the app")
+                raise Abort(
+                    grpc.StatusCode.ABORTED, "its new tool worker is still importing the app"
+                ) from None
             if not self._has_no_worker.is_set():
                 log.error("This pod is unready, because it cannot start a tool worker: %s", failure)
                 self._has_no_worker.set()
-            await stream.abort(grpc.StatusCode.ABORTED, f"it cannot start a tool worker: {failure}")
+            raise Abort(grpc.StatusCode.ABORTED, f"it cannot start a tool worker: {failure}") from None
 
     async def keep_health_true(self, server: rpc.Server) -> None:
         """A new worker imports the app again, which can fail. The pod is then unready, and keeps trying."""
@@ -164,23 +170,20 @@ class ToolPod(ToolPodServiceServicer):
         try:
             caller = self._models.caller_for(request.spec)
         except UnknownModel as error:
-            await stream.abort(grpc.StatusCode.NOT_FOUND, str(error))
+            raise Abort(grpc.StatusCode.NOT_FOUND, str(error)) from None
         except TurnError as error:
             failure = failure_response(TurnError(error.code, without_secrets(str(error))))
-            await stream.write(wire.FromPod(model=failure))
+            stream.send(wire.FromPod(model=failure))
             return
         with tracing.Span(f"run_model {caller.name}", request.execution_id, request.trace, "SERVER"):
             async with contextlib.aclosing(stream_model_call(caller, request)) as responses:
                 async for response in responses:
-                    await stream.write(wire.FromPod(model=response))
+                    stream.send(wire.FromPod(model=response))
                     if response.HasField("starting") and not await _is_accepted(stream):
-                        await stream.abort(grpc.StatusCode.ABORTED, "the engine did not accept the try")
+                        raise Abort(grpc.StatusCode.ABORTED, "the engine did not accept the try")
 
     async def _run_tool(self, offer: wire.ToolOffer, stream: Stream, holder: str, size: int) -> bool:
-        try:
-            plan = self._offers.plan(offer)
-        except Declined as declined:
-            await stream.abort(declined.code, str(declined))
+        plan = self._offers.plan(offer)
         reporter = Reporter(offer, stream, self._engines)
         call = ToolCall(offer, plan, reporter, Allowance(offer.budget), self._in_background)
         # In a task of its own, since it outlives the stream.
@@ -193,7 +196,7 @@ class ToolPod(ToolPodServiceServicer):
 
 async def _is_accepted(stream: Stream) -> bool:
     answer = await stream.read()
-    return isinstance(answer, wire.ToPod) and answer.ack.accepted
+    return answer is not None and answer.ack.accepted
 
 
 def _mcp_servers(app: LoadedApp, settings: ToolPodSettings) -> "McpServers | None":

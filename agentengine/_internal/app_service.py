@@ -5,7 +5,7 @@ import contextlib
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import grpc
 
@@ -13,6 +13,7 @@ from agentengine._internal import channels, rpc
 from agentengine._internal.backoff import Backoff
 from agentengine._internal.errors import SetupError
 from agentengine._internal.lag import Lag
+from agentengine._internal.multiplexing import Abort
 from agentengine._internal.service_tokens import ServiceToken
 from agentengine._internal.settings import RuntimeSettings, ToolPodSettings
 from agentengine._internal.shares import Shares
@@ -66,14 +67,9 @@ async def from_an_engine(ask: Callable[[], Awaitable[T]], awaited: str = " and i
             return answer
 
 
-async def answer_stream(context: grpc.aio.ServicerContext[Any, Any]) -> None:
-    """Tell the engine that the loop has its stream. It opens only a few more until then."""
-    await context.send_initial_metadata((("answered", "1"),))
-
-
-async def decline_as_busy(context: grpc.aio.ServicerContext[Any, Any], reason: str) -> None:
+def busy(reason: str) -> Abort:
     """The engine then offers the work again, here or to another replica, for as long as it takes."""
-    await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, reason)
+    return Abort(grpc.StatusCode.RESOURCE_EXHAUSTED, reason)
 
 
 class Load:
@@ -88,23 +84,23 @@ class Load:
         self._next_warning = 0.0
         self.draining = False
 
-    async def check_room(self, context: grpc.aio.ServicerContext[Any, Any], holder: str, size: int) -> None:
-        """The first to come is let in whatever its size, which has limits of its own."""
+    def check_room(self, holder: str, size: int) -> None:
+        """Raises `Abort`. The first to come is let in whatever its size, which has limits of its own."""
         if self.draining:
-            await context.abort(grpc.StatusCode.ABORTED, "it is stopping")
+            raise Abort(grpc.StatusCode.ABORTED, "it is stopping")
         if not self._count.fits(holder):
-            await self._decline_as_full(context, f"its {self._flag} of {self._count.limit}")
+            raise self._full(f"its {self._flag} of {self._count.limit}")
         # Work that needed more than half of the room could wait for ever behind smaller work.
         if not self._bytes.fits(holder, min(size, self._bytes.limit // 2)):
-            await self._decline_as_full(context, f"its --max-held-bytes of {self._bytes.limit:,}")
+            raise self._full(f"its --max-held-bytes of {self._bytes.limit:,}")
         if self._count.total and self._lag.is_behind:
-            await decline_as_busy(context, "it is behind with the work in hand")
+            raise busy("it is behind with the work in hand")
 
-    async def _decline_as_full(self, context: grpc.aio.ServicerContext[Any, Any], limit: str) -> None:
+    def _full(self, limit: str) -> Abort:
         if time.monotonic() >= self._next_warning:
             self._next_warning = time.monotonic() + _WARN_EVERY_SECONDS
             log.warning("Work waits, because this service is at %s. Add replicas, or raise that.", limit)
-        await decline_as_busy(context, f"it is at {limit}")
+        return busy(f"it is at {limit}")
 
     @contextlib.contextmanager
     def holding(self, holder: str, size: int) -> Iterator[None]:

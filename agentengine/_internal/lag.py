@@ -1,6 +1,8 @@
 """Keeps a service's event loop responsive under load, and measures how far behind the service is."""
 
 import asyncio
+import heapq
+import itertools
 import logging
 import math
 import time
@@ -12,6 +14,8 @@ from agentengine._internal.telemetry.metrics import Metric
 log = logging.getLogger(__name__)
 
 _SLICE_SECONDS = 0.005
+# So many that wait are woken for a slice. Those that it has no time for keep their places.
+_WOKEN_AT_ONCE = 32
 _MEASURE_EVERY_SECONDS = 0.1
 # A service that is later than this takes no new work. It is well within the time between two heartbeats.
 _BEHIND_SECONDS = 0.5
@@ -25,13 +29,37 @@ class _TimeSlices:
     """Lets bulk work have one short slice of each round of the loop, in the order in which it asked."""
 
     def __init__(self) -> None:
-        self.open_until = 0.0
-        self._queue = asyncio.Lock()
+        # When the present slice ends. None while there is no bulk work.
+        self._open_until: float | None = None
+        self._tickets = itertools.count()
+        self._waiting: list[tuple[int, asyncio.Future[None]]] = []
+
+    def has_time(self) -> bool:
+        return time.monotonic() < (self._open_until or self._open())
 
     async def wait_for_next(self) -> None:
-        async with self._queue:
-            await asyncio.sleep(0)
-            self.open_until = time.monotonic() + _SLICE_SECONDS
+        ticket = next(self._tickets)
+        self.has_time()
+        while True:
+            heapq.heappush(self._waiting, (ticket, woken := asyncio.get_running_loop().create_future()))
+            await woken
+            if self.has_time():
+                return
+
+    def _open(self) -> float:
+        self._open_until = time.monotonic() + _SLICE_SECONDS
+        asyncio.get_running_loop().call_soon(self._on_next_round)
+        return self._open_until
+
+    def _on_next_round(self) -> None:
+        if not self._waiting:
+            self._open_until = None
+            return
+        # The slice opens just before those that are woken run, so that the first of them gets all of it.
+        asyncio.get_running_loop().call_soon(self._open)
+        for _ in range(min(len(self._waiting), _WOKEN_AT_ONCE)):
+            if not (woken := heapq.heappop(self._waiting)[1]).done():
+                woken.set_result(None)
 
 
 _by_loop: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _TimeSlices] = weakref.WeakKeyDictionary()
@@ -44,7 +72,7 @@ def _slices() -> _TimeSlices:
 
 async def pace() -> None:
     """Call this before each small piece of bulk work, such as a stream's event, so that heartbeats go out."""
-    if time.monotonic() >= (slices := _slices()).open_until:
+    if not (slices := _slices()).has_time():
         await slices.wait_for_next()
 
 

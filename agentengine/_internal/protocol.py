@@ -2,7 +2,7 @@
 
 # Raise it for any change that an older service would misread. The protos of the runtime and the tool pod
 # have it in their package names, so an engine's call to another version fails with UNIMPLEMENTED.
-PROTOCOL = 7
+PROTOCOL = 8
 
 # The metadata in which a pod states a report's timeout. What is gone of that was spent waiting in the engine.
 REPORT_TIMEOUT_KEY = "report-timeout-seconds"

@@ -9,7 +9,7 @@ from dbos import DBOS
 from dbos_openai_agents import DBOSRunner
 from openai import AsyncOpenAI
 
-from benchmarks.workload import INSTRUCTIONS, MODEL, lookup, runner_input
+from benchmarks.workload import INSTRUCTIONS, MODEL, lookup, plan_and_summarize, runner_input
 
 _TOOL = agents.function_tool(DBOS.step()(lookup))
 _AGENT = agents.Agent(name="bench", instructions=INSTRUCTIONS, model=MODEL, tools=[_TOOL])
@@ -18,6 +18,26 @@ _AGENT = agents.Agent(name="bench", instructions=INSTRUCTIONS, model=MODEL, tool
 @DBOS.workflow()
 async def turn(items: list[Any]) -> Any:
     return (await DBOSRunner.run(_AGENT, items)).final_output
+
+
+@DBOS.workflow()
+async def research() -> Any:
+    """Runs side by side are child workflows, since a workflow's own steps must begin in a fixed order."""
+
+    async def run(message: str) -> Any:
+        return (await DBOSRunner.run(_AGENT, message)).final_output
+
+    async def run_all(messages: list[str]) -> list[Any]:
+        children = [
+            await DBOS.start_workflow_async(turn, runner_input({"message": each})) for each in messages
+        ]
+        return [await each.get_result() for each in children]
+
+    return await plan_and_summarize(run, run_all)
+
+
+async def _research(request: web.Request) -> web.Response:
+    return web.json_response({"response": await research()})
 
 
 async def _invoke(request: web.Request) -> web.Response:
@@ -30,6 +50,7 @@ async def _server(database: str) -> web.Application:
     DBOS.launch()
     server = web.Application()
     server.router.add_post("/invoke", _invoke)
+    server.router.add_post("/research", _research)
     return server
 
 

@@ -29,6 +29,20 @@ async def invoke(context: Any, request: dict[str, Any]) -> dict[str, Any]:
     return {"response": (await DurableRunner.run(_AGENT, workload.runner_input(request))).final_output}
 
 
+@_SERVICE.handler()
+async def research(context: Any, request: dict[str, Any]) -> dict[str, Any]:
+    """Runs side by side are calls of another handler, since a journal has to be written in a fixed order."""
+
+    async def run(message: str) -> Any:
+        return (await DurableRunner.run(_AGENT, message)).final_output
+
+    async def run_all(messages: list[str]) -> list[Any]:
+        calls = [context.service_call(invoke, {"message": each}) for each in messages]
+        return [(await each)["response"] for each in calls]
+
+    return {"response": await workload.plan_and_summarize(run, run_all)}
+
+
 if __name__ == "__main__":
     agents.set_trace_processors([])
     agents.set_default_openai_client(AsyncOpenAI(max_retries=0), use_for_tracing=False)

@@ -116,13 +116,15 @@ class Following:
 
     async def _counted(self, batches: _Batches) -> Events:
         """A batch stays in memory until the next one comes."""
-        async with contextlib.aclosing(batches):
-            with contextlib.ExitStack() as held:
+        capacity, held = self._owner.capacity, 0
+        try:
+            async with contextlib.aclosing(batches):
                 async for batch in batches:
-                    held.close()
-                    held.enter_context(self._owner.capacity.sending(sum(each.ByteSize() for each in batch)))
+                    held = capacity.hold_unsent(sum(map(api.Event.ByteSize, batch)), in_place_of=held)
                     for event in batch:
                         yield event
+        finally:
+            capacity.hold_unsent(0, in_place_of=held)
 
     async def _follow(self, reader: Reader, run: Run | None, until_asked: bool = False) -> _Batches:
         with self._owner.capacity.watching():

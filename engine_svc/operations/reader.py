@@ -1,5 +1,6 @@
 """One client's place in an execution's stream. The same code reads a live turn and a stored one."""
 
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -45,6 +46,7 @@ class Reader:
         self.execution_id, self._session_id = execution.id, execution.session_id
         self.next_event = next_event
         self._sent: dict[str, _Sent] = {}
+        self._message_id = functools.lru_cache(64)(functools.partial(views.message_id, execution.id))
         # The path and the items of the response whose items are being sent, so that it is parsed once.
         self._items: tuple[str, list[api.Item]] = ("", [])
 
@@ -138,14 +140,17 @@ class Reader:
     def _reset(self, path: str, stream: str, source: tuple[str, str]) -> api.Event | None:
         if path not in self._sent or self._sent[path].stream == stream:
             return None
-        drop, message_id = self._sent.pop(path).length, views.message_id(self.execution_id, path)
+        drop, message_id = self._sent.pop(path).length, self._message_id(path)
         reset = api.ResetEvent(drop=drop, source=source[0], tool_call_id=source[1], message_id=message_id)
         return api.Event(reset=reset)
 
     def _text_event(self, path: str, text: str, source: tuple[str, str]) -> api.Event:
-        message_id = views.message_id(self.execution_id, path)
-        piece = api.TextEvent(content=text, source=source[0], tool_call_id=source[1], message_id=message_id)
-        return api.Event(text=piece)
+        # It is filled in place, since a message that is given as a field is copied.
+        event = api.Event()
+        piece = event.text
+        piece.content, piece.message_id = text, self._message_id(path)
+        piece.source, piece.tool_call_id = source
+        return event
 
 
 def _source(transcript: Transcript, scope: str) -> tuple[str, str]:

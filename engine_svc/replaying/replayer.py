@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.executions import APPROVALS, DURABLE_WAITS
@@ -35,8 +35,8 @@ class Outcome:
 class Replayer:
     """Plays the engine's part in one attempt, with a recording for its journal and no tool pod."""
 
-    def __init__(self, recording: Recording, open_stream: Callable[[], object]) -> None:
-        """`open_stream` stands for a runtime's `RunAttempt`."""
+    def __init__(self, recording: Recording, open_stream: Callable[[], Stream]) -> None:
+        """`open_stream` gives a stream to a runtime."""
         settings = settings_for(recording)
         self._journal = journal = journal_of(recording, settings)
         self._in_flight = InFlight(observer=self)
@@ -67,7 +67,7 @@ class Replayer:
         ]
 
     async def run(self) -> Outcome:
-        attempt = asyncio.create_task(self._attempt.run(cast(Stream, self._open_stream())))
+        attempt = asyncio.create_task(self._attempt.run(self._open_stream()))
         exhausted = asyncio.create_task(self._exhausted.wait())
         endings: list[asyncio.Future[Any]] = [attempt, self._in_flight.stopped, exhausted]
         try:

@@ -5,8 +5,7 @@ import functools
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeVar
 
-import grpc
-
+from agentengine._internal import multiplexing
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.executions import DURABLE_WAITS
 from agentengine._internal.wire import runtime_pb2 as wire
@@ -19,11 +18,11 @@ from engine_svc.running.result_budgets import check_turn_size
 from engine_svc.store import changes
 from engine_svc.store.records import Activity, Detail
 from engine_svc.store.statuses import Status
-from engine_svc.streams import Declined, HandedOver, receive, send
+from engine_svc.streams import Declined, HandedOver, receive
 
 T = TypeVar("T")
 Ending = wire.Commit | waits.Suspension
-Stream = grpc.aio.StreamStreamCall[wire.ToRuntime, wire.FromRuntime]
+Stream = multiplexing.Stream[wire.FromRuntime, wire.ToRuntime]
 
 
 class NeedsTurns(Declined):
@@ -48,7 +47,6 @@ class Attempt:
     def __init__(self, context: ExecutionContext, models: ModelRequests, dispatch: Dispatch) -> None:
         self._context, self._models, self._dispatch = context, models, dispatch
         self._journal, self._in_flight = context.journal, context.in_flight
-        self._outbox: asyncio.Queue[wire.ToRuntime] = asyncio.Queue()
         self._ending: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
         # Each scope's latest model input, after the history.
         self._inputs: dict[str, list[bytes]] = {}
@@ -75,10 +73,11 @@ class Attempt:
         await self._journal.flush()
         start = await attempt_messages.start(self._context, self._models.unrecorded())
         start.is_suspect = is_suspect
-        self._outbox.put_nowait(wire.ToRuntime(start=start))
+        self._stream = stream
+        stream.send(wire.ToRuntime(start=start))
+        del start
         self._in_flight.on_task_end = self._suspend_if_blocked
         tasks = [
-            asyncio.create_task(self._write(stream)),
             asyncio.create_task(self._ending_on_error(self._read, stream)),
             asyncio.create_task(self._ending_on_error(self._waits.keep_updated, self._suspend_if_blocked)),
         ]
@@ -89,10 +88,6 @@ class Attempt:
             for task in tasks:
                 task.cancel()
             stream.cancel()
-
-    async def _write(self, stream: Stream) -> None:
-        while True:
-            await send(stream, await self._outbox.get(), None)
 
     async def _read(self, stream: Stream) -> None:
         while not self._ending.done():
@@ -131,7 +126,6 @@ class Attempt:
 
     async def _accept(self, accepted: wire.Accepted) -> None:
         self.accepted = accepted
-        self._dispatch.prepare()
         self._journal.count_history()
         execution = self._journal.execution
         execution.attempts += 1
@@ -264,7 +258,7 @@ class Attempt:
         self._open.pop(activity.path, None)
         self._outcomes_sent += 1
         self._in_flight.observer.replied(activity)
-        self._outbox.put_nowait(wire.ToRuntime(outcome=attempt_messages.outcome(self._journal, activity)))
+        self._stream.send(wire.ToRuntime(outcome=attempt_messages.outcome(self._journal, activity)))
 
 
 def _is_wait(activity: Activity) -> bool:

@@ -4,13 +4,13 @@ import logging
 from collections.abc import Callable
 
 from agentengine._internal.errors import FailureCode, TurnError
-from agentengine._internal.wire.runtime_pb2 import Accepted, DescribeRequest
+from agentengine._internal.wire.runtime_pb2 import Accepted
 from engine_svc.backend import Backend
 from engine_svc.observing.observer import Observer
 from engine_svc.running.attempt import Attempt, Ending, NeedsTurns
 from engine_svc.running.context import ExecutionContext
 from engine_svc.running.offering import RetryBudget
-from engine_svc.streams import Busy, HandedOver, StreamLost, Unexplained
+from engine_svc.streams import Busy, HandedOver, StreamLost
 
 log = logging.getLogger(__name__)
 
@@ -25,11 +25,11 @@ async def until_an_ending(
     journal, settings = context.journal, context.settings
 
     def new_budget() -> RetryBudget:
-        return RetryBudget(settings.runtime_wait_seconds, settings.stuck_seconds, backend.runtime_queue)
+        return RetryBudget(settings.runtime_wait_seconds, settings.stuck_seconds, backend.runtime_streams)
 
     strikes, progress, budget = 0, journal.progress, new_budget()
     while True:
-        stream = await backend.runtime_queue.open(backend.runtime.RunAttempt)
+        stream = backend.runtime_streams.open()
         attempt = new_attempt()
         try:
             with observer.attempt():
@@ -56,9 +56,6 @@ async def until_an_ending(
                     "See its log for code of this turn that ends or blocks the process, and retry the turn.",
                 )
             continue
-        if isinstance(lost, Unexplained):
-            asking = backend.runtime.Describe(DescribeRequest(), timeout=settings.stuck_seconds)
-            lost = await lost.explained_by(asking)
         await budget.pause_after(lost)
         if budget.has_run_out():
             raise TurnError(

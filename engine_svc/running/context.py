@@ -57,5 +57,3 @@ class Dispatch:
     model: Callable[[ModelCall], Awaitable[Activity]]
     # For a tool call or a step.
     tool: Callable[[Activity], Awaitable[Activity]]
-    # Told that a call is likely to follow.
-    prepare: Callable[[], None] = lambda: None

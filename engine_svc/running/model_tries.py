@@ -26,7 +26,7 @@ from engine_svc.running.pods import Pods
 from engine_svc.store import usage_totals
 from engine_svc.store.records import Activity, Detail, now
 from engine_svc.store.statuses import Status
-from engine_svc.streams import StreamLost, receive, send
+from engine_svc.streams import StreamLost, receive
 from engine_svc.transcript import Draft
 
 _MAX_LOST_PODS = 5
@@ -79,7 +79,7 @@ class ModelTries:
             self._context.in_flight.check_not_stopped()
             draft, taken = self._new_draft(guarded), False
             try:
-                async with self._pods.send(ToPod(model=request), stuck_seconds) as stream:
+                with self._pods.send(ToPod(model=request)) as stream:
                     while True:
                         response, taken = (await receive(stream, stuck_seconds)).model, True
                         match response.WhichOneof("kind"):
@@ -87,7 +87,7 @@ class ModelTries:
                                 return response
                             case "starting":
                                 await self._record_start()
-                                await send(stream, ToPod(ack=ReportAck(accepted=True)), stuck_seconds)
+                                stream.send(ToPod(ack=ReportAck(accepted=True)))
                             case "failed_try":
                                 draft = self._new_draft(guarded)
                                 await self.record_failure(response.failed_try)

@@ -1,10 +1,11 @@
 """How long, and how often, work is offered again to runtimes or pods that have not taken it."""
 
 import time
+from typing import Any
 
 from agentengine._internal.backoff import Backoff
+from engine_svc.carriers import Carriers
 from engine_svc.streams import Busy, Silent, StreamLost
-from engine_svc.work_queue import WorkQueue
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.02, 0.5
 
@@ -16,9 +17,9 @@ class RetryBudget:
     the service answers other streams.
     """
 
-    def __init__(self, seconds: float, longest_try: float, queue: WorkQueue) -> None:
+    def __init__(self, seconds: float, longest_try: float, carriers: Carriers[Any, Any]) -> None:
         self._seconds = self._left = seconds
-        self._longest_try, self._queue = longest_try, queue
+        self._longest_try, self._carriers = longest_try, carriers
         self._since = time.monotonic()
         self._backoff = Backoff(_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
 
@@ -31,7 +32,7 @@ class RetryBudget:
     async def pause_after(self, lost: StreamLost) -> None:
         await self._backoff.pause()
         if isinstance(lost, Busy) or (
-            isinstance(lost, Silent) and self._queue.has_moved_within(self._longest_try)
+            isinstance(lost, Silent) and self._carriers.has_heard_within(self._longest_try)
         ):
-            await self._queue.pause_for_busy_replicas()
+            await self._carriers.pause_for_busy_replicas()
             self._left, self._since = self._seconds, time.monotonic()

@@ -134,7 +134,7 @@ class Run:
             journal, self._in_flight, self._settings, policies, failed_turns, self.mail, trace
         )
         tools = ToolCalls(context, self._pods)
-        dispatch = Dispatch(ModelCalls(context, self._pods).execute, tools.execute, self._pods.expect_a_call)
+        dispatch = Dispatch(ModelCalls(context, self._pods).execute, tools.execute)
         new_attempt = functools.partial(Attempt, context, ModelRequests(context, dispatch), dispatch)
         self._pick_up(journal, tools)
         attempts = asyncio.create_task(until_an_ending(context, self._backend, self._observer, new_attempt))

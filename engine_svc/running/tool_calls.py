@@ -25,7 +25,7 @@ from engine_svc.store import changes
 from engine_svc.store.database import Conflict, was_kept
 from engine_svc.store.records import Activity, now
 from engine_svc.store.statuses import OUTCOMES, Status
-from engine_svc.streams import Declined, StreamLost, Unreachable, receive, send
+from engine_svc.streams import Declined, StreamLost, Unreachable, receive
 
 _MAX_TRIES = 3
 _FIRST_LOOK_SECONDS = 0.1
@@ -100,7 +100,7 @@ class ToolCalls:
         lease, offer = self._settings.lease_seconds, await self._offer_for(call)
         # Numbered anew for each try, so that a rerun's events are not sent twice.
         emitted = itertools.count()
-        async with self._pods.send(ToPod(offer=offer), lease) as stream:
+        with self._pods.send(ToPod(offer=offer)) as stream:
             while True:
                 report = (await receive(stream, lease)).report
                 # This stream speaks for this try alone, whichever the pod names.
@@ -111,7 +111,7 @@ class ToolCalls:
                     accepted = False
                 else:
                     accepted = await self._record(call, report)
-                await send(stream, ToPod(ack=ReportAck(accepted=accepted)), lease)
+                stream.send(ToPod(ack=ReportAck(accepted=accepted)))
                 if not accepted:
                     raise StreamLost("its claim was refused")
                 if report.HasField("outcome"):

@@ -1,13 +1,21 @@
 """A stream of calls to a stack's pod, on which the test stands for the engine."""
 
 import contextlib
+import itertools
 import queue
 
 import grpc
 
 from agentengine._internal.service_tokens import Identity, ServiceKey
-from agentengine._internal.wire.toolpod_pb2 import ToPod
+from agentengine._internal.wire.common_pb2 import Frame, Frames
+from agentengine._internal.wire.toolpod_pb2 import FromPod, ToPod
 from agentengine._internal.wire.toolpod_pb2_grpc import ToolPodServiceStub
+
+
+class _Aborted(grpc.RpcError):
+    def __init__(self, end):
+        self.code = lambda: next(code for code in grpc.StatusCode if code.value[0] == end.code)
+        self.details = lambda: end.details
 
 
 @contextlib.contextmanager
@@ -18,11 +26,17 @@ def pod_stream(stack):
     outbox = queue.Queue()
     with grpc.insecure_channel(stack.services.addresses["toolpod"]) as channel:
         answers = ToolPodServiceStub(channel).RunCalls(iter(outbox.get, None), metadata=metadata)
+        frames = (frame for each in answers for frame in each.frames)
+        numbers = itertools.count()
 
         def say(*messages):
             for message in messages:
-                outbox.put(ToPod(**message))
-            return next(answers, None)
+                data = ToPod(**message).SerializeToString()
+                outbox.put(Frames(frames=[Frame(data=data, opens=not next(numbers))]))
+            frame = next(frames)
+            if frame.end.code:
+                raise _Aborted(frame.end)
+            return None if frame.HasField("end") else FromPod.FromString(frame.data)
 
         try:
             yield say

@@ -1,55 +1,29 @@
 """A stack whose engine reaches its tool pod through a proxy that can read, change and hold up messages."""
 
-import contextlib
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import grpc
 
 from agentengine._internal.wire.toolpod_pb2 import FromPod, ToPod
+from tests.support.relay import Relay
 from tests.support.stack import Stack
 
 
-class Tap(grpc.GenericRpcHandler):
+class Tap(Relay):
     """`to_pod` and `from_pod` are given each message of a stream of calls before it is passed on."""
 
+    carrier, kinds, passes_cancels = "/RunCalls", (ToPod, FromPod), False
+
     def __init__(self, pod):
-        self._pod = pod
+        super().__init__(pod)
         self.reset()
 
     def reset(self):
         self.to_pod = self.from_pod = lambda message: None
-        # Kept, so that a message which was held up arrives even if the engine has left.
-        self._calls = []
 
-    def service(self, details):
-        def relay(from_engine, context):
-            tapped = details.method.endswith("/RunCalls")
-            call = self._pod.stream_stream(details.method)(
-                self._sent(from_engine) if tapped else from_engine,
-                metadata=[each for each in details.invocation_metadata if each[0] == "authorization"],
-                wait_for_ready=True,
-            )
-            self._calls.append(call)
-            if not tapped:
-                context.add_callback(call.cancel)
-            context.send_initial_metadata(call.initial_metadata() or ())
-            try:
-                for raw in call:
-                    yield _through(self.from_pod, FromPod.FromString(raw)) if tapped else raw
-            except grpc.RpcError as error:
-                context.abort(error.code(), error.details())
-
-        return grpc.stream_stream_rpc_method_handler(relay)
-
-    def _sent(self, messages):
-        with contextlib.suppress(grpc.RpcError):
-            for raw in messages:
-                yield _through(self.to_pod, ToPod.FromString(raw))
-
-
-def _through(hook, message):
-    hook(message)
-    return message.SerializeToString()
+    def watch(self):
+        return SimpleNamespace(to_service=self.to_pod, to_engine=self.from_pod)
 
 
 class TappedStack(Stack):

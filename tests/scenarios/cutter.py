@@ -1,7 +1,6 @@
 """A stack whose engine reaches its runtime through a proxy that can cut attempts off."""
 
 import collections
-import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,17 +9,20 @@ import grpc
 from agentengine._internal.wire.runtime_pb2 import FromRuntime, ToRuntime
 from tests.mcp_tools.library import library
 from tests.mcp_tools.servers import Served
+from tests.support.relay import Cut, Relay
 from tests.support.stack import Stack
 
 
-class Cutter(grpc.GenericRpcHandler):
+class Cutter(Relay):
     """Passes every RPC on. A point is an outcome, a mark or a commit that its execution has not had before.
 
     `cut_at` gets each point's number. Where it says so, the stream is cut and that message is lost.
     """
 
+    carrier, kinds = "/RunAttempts", (ToRuntime, FromRuntime)
+
     def __init__(self, runtime):
-        self._runtime = runtime
+        super().__init__(runtime)
         self._lock = threading.Lock()
         # Whether to leave an attempt alone when cuts alone would make the engine give its turn up. That
         # takes many calls side by side, whose outcomes are each cut with nothing recorded in between.
@@ -48,60 +50,38 @@ class Cutter(grpc.GenericRpcHandler):
                 self.cuts[execution_id].append(point)
             return cut
 
-    def service(self, details):
-        def relay(from_engine, context):
-            attempt = _Attempt(self, context) if details.method.endswith("/RunAttempt") else None
-            call = self._runtime.stream_stream(details.method)(
-                attempt.to_runtime(from_engine) if attempt else from_engine,
-                metadata=[each for each in details.invocation_metadata if each[0] == "authorization"],
-                wait_for_ready=True,
-            )
-            if not context.add_callback(call.cancel):
-                call.cancel()
-            try:
-                yield from attempt.to_engine(call) if attempt else call
-            except grpc.RpcError as error:
-                context.abort(error.code(), error.details())
-
-        return grpc.stream_stream_rpc_method_handler(relay)
+    def watch(self):
+        return _Attempt(self)
 
 
 class _Attempt:
-    def __init__(self, cutter, context):
-        self._cutter, self._context = cutter, context
+    def __init__(self, cutter):
+        self._cutter = cutter
         self._execution_id = None
         self._lock, self._is_cut = threading.Lock(), False
 
-    def to_runtime(self, messages):
-        with contextlib.suppress(grpc.RpcError):
-            for raw in messages:
-                message = ToRuntime.FromString(raw)
-                if message.HasField("start"):
-                    self._execution_id = message.start.execution_id
-                    record = sorted((each.path, each.sequence) for each in message.start.record)
-                    self._cutter.records[self._execution_id].append(record)
-                elif self._cut(("outcome", message.outcome.path)):
-                    return
-                yield raw
+    def to_service(self, message):
+        if message.HasField("start"):
+            self._execution_id = message.start.execution_id
+            record = sorted((each.path, each.sequence) for each in message.start.record)
+            self._cutter.records[self._execution_id].append(record)
+        else:
+            self._pass(("outcome", message.outcome.path))
 
-    def to_engine(self, messages):
-        for raw in messages:
-            message = FromRuntime.FromString(raw)
-            if message.HasField("batch"):
-                self._cutter.batches.append(message.batch)
-            marks = [each.mark for each in message.batch.commands if each.mark.HasField("status")]
-            points = [(mark.status.status, mark.path) for mark in marks]
-            if any(map(self._cut, [("commit",)] if message.HasField("commit") else points)):
-                return
-            yield raw
+    def to_engine(self, message):
+        if message.HasField("batch"):
+            self._cutter.batches.append(message.batch)
+        marks = [each.mark for each in message.batch.commands if each.mark.HasField("status")]
+        points = [(mark.status.status, mark.path) for mark in marks]
+        for point in [("commit",)] if message.HasField("commit") else points:
+            self._pass(point)
 
-    def _cut(self, point):
+    def _pass(self, point):
         # Both directions come here, and an attempt is cut only once.
         with self._lock:
-            if not self._is_cut and self._cutter.cuts_here(self._execution_id, point):
-                self._is_cut = True
-                self._context.cancel()
-            return self._is_cut
+            self._is_cut = self._is_cut or self._cutter.cuts_here(self._execution_id, point)
+            if self._is_cut:
+                raise Cut
 
 
 class CutStack(Stack):

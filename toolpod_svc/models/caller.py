@@ -63,6 +63,7 @@ class ModelCaller:
         self._source, self._options, self._drop_warning = source, options, drop_warning
         self.name = source.name
         self._model: Model | None = None
+        self._loading = asyncio.Lock()
         self._pricer: Pricer | None = None
         self._path: DirectPath | CustomPath | None = None
         self._prepared: dict[tuple[bytes, frozenset[str], int], _Prepared] = {}
@@ -185,10 +186,11 @@ class ModelCaller:
         """Load the model, unless the project's policy denies it."""
         if authorized and self.name not in authorized:
             raise _denied(f"the model {self.name!r}. Add it, or give the agent one that is listed.")
-        if self._model is None:
-            # In a thread, because importing LiteLLM takes seconds and the heartbeats must go on.
-            loaded, self._pricer = await asyncio.to_thread(self._load)
-            self._model = self._model or loaded
+        async with self._loading:
+            if self._model is None:
+                sdk_private.make_shared_http_client()
+                # In a thread, because importing LiteLLM takes seconds and the heartbeats must go on.
+                self._model, self._pricer = await asyncio.to_thread(self._load)
         if authorized and sdk_private.prompt_chooses_model(self._model, spec.prompt):
             raise _denied(
                 f"the hosted prompt of agent {spec.agent!r} to choose the model. "

@@ -8,7 +8,7 @@ import asyncio
 import json
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import cast
+from typing import Any, cast
 
 import msgspec
 from agents import Model, OpenAIChatCompletionsModel, OpenAIResponsesModel
@@ -18,6 +18,7 @@ from agentengine._internal.items import Item
 from agentengine._internal.lag import pace
 from toolpod_svc.models import sdk_private
 from toolpod_svc.models.chat_stream import ChatReader
+from toolpod_svc.models.event_stream import EventDecoder
 from toolpod_svc.models.failures import ProviderError, from_error_body
 from toolpod_svc.models.posting import Answer, Post, Poster
 from toolpod_svc.models.progress import Progress
@@ -25,6 +26,7 @@ from toolpod_svc.models.request import Call, ModelRequest, Send, caller_fields
 from toolpod_svc.models.responses_stream import ResponsesReader
 
 _DRAIN_SECONDS = 0.25
+_EVENTS_AT_ONCE = 64
 _NOT_STREAMS = ("application/json", "text/html")
 
 
@@ -74,19 +76,17 @@ def _responses_fields(model: Model, call: Call) -> dict[str, object]:
 
 async def _read(answer: Answer, reader: ChatReader | ResponsesReader, progress: Progress) -> list[Item]:
     progress.heard()
-    events_in = sdk_private.event_decoder()
+    events_in = EventDecoder().feed
     # Some gateways give a stream another content type, so the body is kept until its first event.
     body: list[bytes] | None = [] if answer.content_type.startswith(_NOT_STREAMS) else None
 
-    def is_last(data: str) -> bool:
-        nonlocal body
-        body, progress.done = None, data.startswith("[DONE]")
-        return progress.done or bool(data and reader.feed(json.loads(data)))
-
     async def has_last(chunk: bytes) -> bool:
-        for event in events_in(chunk):
-            await pace()
-            if is_last(event.data):
+        nonlocal body
+        for number, data in enumerate(events_in(chunk)):
+            if not number % _EVENTS_AT_ONCE:
+                await pace()
+            body, progress.done = None, data.startswith(b"[DONE]")
+            if progress.done or (data and reader.feed(_parsed(data))):
                 return True
         return False
 
@@ -99,8 +99,7 @@ async def _read(answer: Answer, reader: ChatReader | ResponsesReader, progress: 
                 break
         else:
             # The last line may lack its line breaks. Any other event that lacks them was cut.
-            with suppress(UnicodeDecodeError):
-                progress.done = any(event.data.startswith("[DONE]") for event in events_in(b"\n\n"))
+            progress.done = any(data.startswith(b"[DONE]") for data in events_in(b"\n\n"))
         if body is not None:
             raise _not_a_stream(answer.content_type, b"".join(body))
         result, progress.raw_usage = reader.result(), reader.usage
@@ -109,6 +108,14 @@ async def _read(answer: Answer, reader: ChatReader | ResponsesReader, progress: 
         raise ProviderError(f"The provider sent a malformed event ({type(error).__name__}).") from None
     await _drain(answer.chunks, progress)
     return result
+
+
+def _parsed(data: bytes) -> Any:
+    try:
+        return msgspec.json.decode(data)
+    except msgspec.DecodeError:
+        # The SDK also takes NaN, and half of a surrogate pair. This parser does too, and is slower.
+        return json.loads(data.decode())
 
 
 async def _drain(chunks: AsyncIterator[bytes], progress: Progress) -> None:

@@ -17,6 +17,7 @@ from openai import APIConnectionError, AsyncOpenAI, DefaultAsyncHttpxClient
 from yarl import URL
 
 from toolpod_svc.models import sdk_private
+from toolpod_svc.models.batching import BatchedChunks
 from toolpod_svc.models.progress import Progress
 
 _KEEPALIVE_SECONDS = 30
@@ -93,7 +94,7 @@ class Poster:
         if built := self._built(post):
             async with await self._send_as_built(built, added, progress) as plain:
                 if plain.status < 300:
-                    yield Answer(plain.content_type, plain.content.iter_any())
+                    yield Answer(plain.content_type, BatchedChunks(plain))
                     return
                 if plain.status >= 400:
                     raise sdk_private.status_error(self._client, await _whole(plain, built.request))

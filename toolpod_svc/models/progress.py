@@ -39,6 +39,8 @@ class _WholeCharacters:
 
     def of(self, delta: str) -> str:
         delta, self._half_pair = self._half_pair + delta, ""
+        if delta.isascii():
+            return delta
         if "\ud800" <= delta[-1] <= "\udbff":
             delta, self._half_pair = delta[:-1], delta[-1]
         return valid_text(delta)
@@ -54,6 +56,7 @@ class Progress:
         self._calls: dict[object, tuple[str, int]] = {}
         self._listener, self.keeps_reasoning = listener, keeps_reasoning
         self._silence_seconds = silence_seconds
+        self._next_check: asyncio.TimerHandle | None = None
         self._text, self._summary = _WholeCharacters(), _WholeCharacters()
         self._summary_part: object = None
         # Whether the provider has sent any event.
@@ -82,7 +85,11 @@ class Progress:
         try:
             async with asyncio.timeout(None) as self._timer:
                 self.heard()
-                yield
+                self._check_clocks()
+                try:
+                    yield
+                finally:
+                    self.stop_clocks()
         except TimeoutError:
             if not self._timer.expired():
                 raise
@@ -129,13 +136,21 @@ class Progress:
         return not is_known and (self.has_begun or not failure.was_not_taken)
 
     def heard(self) -> None:
-        when = min(self._now() + self._silence_seconds, self._deadline)
-        if not self._timer.expired():
-            self._timer.reschedule(None if when == math.inf else when)
+        self._heard_at = self._now()
+
+    def _check_clocks(self) -> None:
+        """Runs when the time would be up if nothing had been heard, so that an event needs no new timer."""
+        when = min(self._heard_at + self._silence_seconds, self._deadline)
+        if when <= self._now():
+            self._timer.reschedule(when)
+        else:
+            self._next_check = asyncio.get_running_loop().call_at(when, self._check_clocks)
 
     def stop_clocks(self) -> None:
-        self._silence_seconds = self._deadline = math.inf
-        self.heard()
+        if self._next_check:
+            self._next_check.cancel()
+        if not self._timer.expired():
+            self._timer.reschedule(None)
 
     def text(self, delta: str) -> None:
         if not delta:

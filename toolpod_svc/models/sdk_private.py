@@ -24,7 +24,7 @@ from agents.usage import _extract_raw_usage_snapshot
 from openai import APIStatusError, AsyncOpenAI
 from openai._base_client import AsyncHttpxClientWrapper, get_platform
 from openai._models import FinalRequestOptions
-from openai._streaming import ServerSentEvent, SSEDecoder, _SSELineDecoder
+from openai._streaming import ServerSentEvent, SSEDecoder
 
 from agentengine._internal.specs import ModelSpec
 
@@ -60,6 +60,11 @@ def raw_usage(response: object) -> dict[str, Any] | None:
 def calls_openai_itself(model: Model) -> bool:
     client = client_of(model)
     return client is not None and is_official_openai_client(client)
+
+
+def make_shared_http_client() -> None:
+    """The SDK makes it at first use, with no lock. A second one would pass for the app's own."""
+    openai_provider.shared_http_client()
 
 
 def default_http_client(client: AsyncOpenAI) -> httpx2.AsyncClient | None:
@@ -178,12 +183,6 @@ def without_unwanted_defaults(model: Model, settings: ModelSettings, spec: Model
 def prompt_chooses_model(model: Model, prompt: Any) -> bool:
     """Whether the request names no model, so that the provider takes the hosted prompt's."""
     return isinstance(model, OpenAIResponsesModel) and model._prompt_owns_model(prompt)
-
-
-def event_decoder() -> Callable[[bytes], Iterator[ServerSentEvent]]:
-    """It takes each chunk of a stream, and gives the events that the chunk completes."""
-    events, lines = SSEDecoder(), _SSELineDecoder()
-    return lambda chunk: events._decode_lines(lines.feed(chunk))
 
 
 def wants_prompt_cache_key(model: Model, settings: ModelSettings) -> bool:

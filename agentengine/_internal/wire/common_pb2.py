@@ -24,19 +24,25 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\'agentengine/_internal/wire/common.proto\x12\x1e\x61gentengine.internal.common.v1\"8\n\x07\x46\x61ilure\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\"\x0b\n\tHeartbeat\"&\n\x08Progress\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\xad\x01\n\x07\x41ppSpan\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06parent\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x11\n\thas_ended\x18\x04 \x01(\x08\x12\x12\n\nerror_type\x18\x05 \x01(\t\x12\x10\n\x08trace_id\x18\x06 \x01(\t\x12\x10\n\x08group_id\x18\x07 \x01(\t\x12\x10\n\x08metadata\x18\x08 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\t \x01(\t\x12\r\n\x05\x65rror\x18\n \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\'agentengine/_internal/wire/common.proto\x12\x1e\x61gentengine.internal.common.v1\"?\n\x06\x46rames\x12\x35\n\x06\x66rames\x18\x01 \x03(\x0b\x32%.agentengine.internal.common.v1.Frame\"\x96\x01\n\x05\x46rame\x12\x0e\n\x06stream\x18\x01 \x01(\x04\x12\x0e\n\x04\x64\x61ta\x18\x02 \x01(\x0cH\x00\x12\x10\n\x06\x63redit\x18\x03 \x01(\x04H\x00\x12\x32\n\x03\x65nd\x18\x04 \x01(\x0b\x32#.agentengine.internal.common.v1.EndH\x00\x12\x10\n\x08has_more\x18\x05 \x01(\x08\x12\r\n\x05opens\x18\x06 \x01(\x08\x42\x06\n\x04kind\"$\n\x03\x45nd\x12\x0c\n\x04\x63ode\x18\x01 \x01(\r\x12\x0f\n\x07\x64\x65tails\x18\x02 \x01(\t\"8\n\x07\x46\x61ilure\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\"\x0b\n\tHeartbeat\"&\n\x08Progress\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\xad\x01\n\x07\x41ppSpan\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06parent\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x11\n\thas_ended\x18\x04 \x01(\x08\x12\x12\n\nerror_type\x18\x05 \x01(\t\x12\x10\n\x08trace_id\x18\x06 \x01(\t\x12\x10\n\x08group_id\x18\x07 \x01(\t\x12\x10\n\x08metadata\x18\x08 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\t \x01(\t\x12\r\n\x05\x65rror\x18\n \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'agentengine._internal.wire.common_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_FAILURE']._serialized_start=75
-  _globals['_FAILURE']._serialized_end=131
-  _globals['_HEARTBEAT']._serialized_start=133
-  _globals['_HEARTBEAT']._serialized_end=144
-  _globals['_PROGRESS']._serialized_start=146
-  _globals['_PROGRESS']._serialized_end=184
-  _globals['_APPSPAN']._serialized_start=187
-  _globals['_APPSPAN']._serialized_end=360
+  _globals['_FRAMES']._serialized_start=75
+  _globals['_FRAMES']._serialized_end=138
+  _globals['_FRAME']._serialized_start=141
+  _globals['_FRAME']._serialized_end=291
+  _globals['_END']._serialized_start=293
+  _globals['_END']._serialized_end=329
+  _globals['_FAILURE']._serialized_start=331
+  _globals['_FAILURE']._serialized_end=387
+  _globals['_HEARTBEAT']._serialized_start=389
+  _globals['_HEARTBEAT']._serialized_end=400
+  _globals['_PROGRESS']._serialized_start=402
+  _globals['_PROGRESS']._serialized_end=440
+  _globals['_APPSPAN']._serialized_start=443
+  _globals['_APPSPAN']._serialized_end=616
 # @@protoc_insertion_point(module_scope)

@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from agentengine._internal.wire import common_pb2 as agentengine_dot___internal_dot_wire_dot_common__pb2
 from agentengine._internal.wire import runtime_pb2 as agentengine_dot___internal_dot_wire_dot_runtime__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
@@ -36,14 +37,14 @@ class RuntimeServiceStub:
             channel: A grpc.Channel.
         """
         self.Describe = channel.unary_unary(
-                '/agentengine.internal.runtime.v7.RuntimeService/Describe',
+                '/agentengine.internal.runtime.v8.RuntimeService/Describe',
                 request_serializer=agentengine_dot___internal_dot_wire_dot_runtime__pb2.DescribeRequest.SerializeToString,
                 response_deserializer=agentengine_dot___internal_dot_wire_dot_runtime__pb2.DescribeResponse.FromString,
                 _registered_method=True)
-        self.RunAttempt = channel.stream_stream(
-                '/agentengine.internal.runtime.v7.RuntimeService/RunAttempt',
-                request_serializer=agentengine_dot___internal_dot_wire_dot_runtime__pb2.ToRuntime.SerializeToString,
-                response_deserializer=agentengine_dot___internal_dot_wire_dot_runtime__pb2.FromRuntime.FromString,
+        self.RunAttempts = channel.stream_stream(
+                '/agentengine.internal.runtime.v8.RuntimeService/RunAttempts',
+                request_serializer=agentengine_dot___internal_dot_wire_dot_common__pb2.Frames.SerializeToString,
+                response_deserializer=agentengine_dot___internal_dot_wire_dot_common__pb2.Frames.FromString,
                 _registered_method=True)
 
 
@@ -57,10 +58,11 @@ class RuntimeServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def RunAttempt(self, request_iterator, context):
-        """One run of the app's code, from the turn's start. The runtime schedules activities on this stream, and
-        the engine answers with their outcomes. The engine ends the stream when the turn fails or suspends, so
-        the app's code never sees the platform's stop as an error.
+    def RunAttempts(self, request_iterator, context):
+        """A carrier, whose streams have `ToRuntime` and `FromRuntime` messages. Each stream is one run of the app's
+        code, from the turn's start. The runtime schedules activities on it, and the engine answers with their
+        outcomes. The engine ends the stream when the turn fails or suspends, so the app's code never sees the
+        platform's stop as an error.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -74,16 +76,16 @@ def add_RuntimeServiceServicer_to_server(servicer, server):
                     request_deserializer=agentengine_dot___internal_dot_wire_dot_runtime__pb2.DescribeRequest.FromString,
                     response_serializer=agentengine_dot___internal_dot_wire_dot_runtime__pb2.DescribeResponse.SerializeToString,
             ),
-            'RunAttempt': grpc.stream_stream_rpc_method_handler(
-                    servicer.RunAttempt,
-                    request_deserializer=agentengine_dot___internal_dot_wire_dot_runtime__pb2.ToRuntime.FromString,
-                    response_serializer=agentengine_dot___internal_dot_wire_dot_runtime__pb2.FromRuntime.SerializeToString,
+            'RunAttempts': grpc.stream_stream_rpc_method_handler(
+                    servicer.RunAttempts,
+                    request_deserializer=agentengine_dot___internal_dot_wire_dot_common__pb2.Frames.FromString,
+                    response_serializer=agentengine_dot___internal_dot_wire_dot_common__pb2.Frames.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
-            'agentengine.internal.runtime.v7.RuntimeService', rpc_method_handlers)
+            'agentengine.internal.runtime.v8.RuntimeService', rpc_method_handlers)
     server.add_generic_rpc_handlers((generic_handler,))
-    server.add_registered_method_handlers('agentengine.internal.runtime.v7.RuntimeService', rpc_method_handlers)
+    server.add_registered_method_handlers('agentengine.internal.runtime.v8.RuntimeService', rpc_method_handlers)
 
 
  # This class is part of an EXPERIMENTAL API.
@@ -105,7 +107,7 @@ class RuntimeService:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/agentengine.internal.runtime.v7.RuntimeService/Describe',
+            '/agentengine.internal.runtime.v8.RuntimeService/Describe',
             agentengine_dot___internal_dot_wire_dot_runtime__pb2.DescribeRequest.SerializeToString,
             agentengine_dot___internal_dot_wire_dot_runtime__pb2.DescribeResponse.FromString,
             options,
@@ -119,7 +121,7 @@ class RuntimeService:
             _registered_method=True)
 
     @staticmethod
-    def RunAttempt(request_iterator,
+    def RunAttempts(request_iterator,
             target,
             options=(),
             channel_credentials=None,
@@ -132,9 +134,9 @@ class RuntimeService:
         return grpc.experimental.stream_stream(
             request_iterator,
             target,
-            '/agentengine.internal.runtime.v7.RuntimeService/RunAttempt',
-            agentengine_dot___internal_dot_wire_dot_runtime__pb2.ToRuntime.SerializeToString,
-            agentengine_dot___internal_dot_wire_dot_runtime__pb2.FromRuntime.FromString,
+            '/agentengine.internal.runtime.v8.RuntimeService/RunAttempts',
+            agentengine_dot___internal_dot_wire_dot_common__pb2.Frames.SerializeToString,
+            agentengine_dot___internal_dot_wire_dot_common__pb2.Frames.FromString,
             options,
             channel_credentials,
             insecure,

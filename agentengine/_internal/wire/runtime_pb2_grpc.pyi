@@ -3,6 +3,7 @@
 isort:skip_file
 The package's version is the protocol's; see `agentengine/_internal/protocol.py`."""
 
+from agentengine._internal.wire import common_pb2 as _common_pb2
 from agentengine._internal.wire import runtime_pb2 as _runtime_pb2
 from collections import abc as _abc
 from grpc import aio as _aio
@@ -34,10 +35,11 @@ class RuntimeServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> RuntimeServiceAsyncStub: ...
     Describe: _grpc.UnaryUnaryMultiCallable[_runtime_pb2.DescribeRequest, _runtime_pb2.DescribeResponse]
-    RunAttempt: _grpc.StreamStreamMultiCallable[_runtime_pb2.ToRuntime, _runtime_pb2.FromRuntime]
-    """One run of the app's code, from the turn's start. The runtime schedules activities on this stream, and
-    the engine answers with their outcomes. The engine ends the stream when the turn fails or suspends, so
-    the app's code never sees the platform's stop as an error.
+    RunAttempts: _grpc.StreamStreamMultiCallable[_common_pb2.Frames, _common_pb2.Frames]
+    """A carrier, whose streams have `ToRuntime` and `FromRuntime` messages. Each stream is one run of the app's
+    code, from the turn's start. The runtime schedules activities on it, and the engine answers with their
+    outcomes. The engine ends the stream when the turn fails or suspends, so the app's code never sees the
+    platform's stop as an error.
     """
 
 @_typing.type_check_only
@@ -46,10 +48,11 @@ class RuntimeServiceAsyncStub(RuntimeServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Describe: _aio.UnaryUnaryMultiCallable[_runtime_pb2.DescribeRequest, _runtime_pb2.DescribeResponse]  # type: ignore[assignment]
-    RunAttempt: _aio.StreamStreamMultiCallable[_runtime_pb2.ToRuntime, _runtime_pb2.FromRuntime]  # type: ignore[assignment]
-    """One run of the app's code, from the turn's start. The runtime schedules activities on this stream, and
-    the engine answers with their outcomes. The engine ends the stream when the turn fails or suspends, so
-    the app's code never sees the platform's stop as an error.
+    RunAttempts: _aio.StreamStreamMultiCallable[_common_pb2.Frames, _common_pb2.Frames]  # type: ignore[assignment]
+    """A carrier, whose streams have `ToRuntime` and `FromRuntime` messages. Each stream is one run of the app's
+    code, from the turn's start. The runtime schedules activities on it, and the engine answers with their
+    outcomes. The engine ends the stream when the turn fails or suspends, so the app's code never sees the
+    platform's stop as an error.
     """
 
 class RuntimeServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -63,14 +66,15 @@ class RuntimeServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_runtime_pb2.DescribeResponse, _abc.Awaitable[_runtime_pb2.DescribeResponse]]: ...
 
     @_abc_1.abstractmethod
-    def RunAttempt(
+    def RunAttempts(
         self,
-        request_iterator: _MaybeAsyncIterator[_runtime_pb2.ToRuntime],
+        request_iterator: _MaybeAsyncIterator[_common_pb2.Frames],
         context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_runtime_pb2.FromRuntime], _abc.AsyncIterator[_runtime_pb2.FromRuntime]]:
-        """One run of the app's code, from the turn's start. The runtime schedules activities on this stream, and
-        the engine answers with their outcomes. The engine ends the stream when the turn fails or suspends, so
-        the app's code never sees the platform's stop as an error.
+    ) -> _typing.Union[_abc.Iterator[_common_pb2.Frames], _abc.AsyncIterator[_common_pb2.Frames]]:
+        """A carrier, whose streams have `ToRuntime` and `FromRuntime` messages. Each stream is one run of the app's
+        code, from the turn's start. The runtime schedules activities on it, and the engine answers with their
+        outcomes. The engine ends the stream when the turn fails or suspends, so the app's code never sees the
+        platform's stop as an error.
         """
 
 def add_RuntimeServiceServicer_to_server(servicer: RuntimeServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

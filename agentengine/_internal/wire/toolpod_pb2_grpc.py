@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from agentengine._internal.wire import common_pb2 as agentengine_dot___internal_dot_wire_dot_common__pb2
 from agentengine._internal.wire import toolpod_pb2 as agentengine_dot___internal_dot_wire_dot_toolpod__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
@@ -36,22 +37,22 @@ class ToolPodServiceStub:
             channel: A grpc.Channel.
         """
         self.GetEnvironment = channel.unary_unary(
-                '/agentengine.internal.toolpod.v7.ToolPodService/GetEnvironment',
+                '/agentengine.internal.toolpod.v8.ToolPodService/GetEnvironment',
                 request_serializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.GetEnvironmentRequest.SerializeToString,
                 response_deserializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.Environment.FromString,
                 _registered_method=True)
         self.ListTools = channel.unary_unary(
-                '/agentengine.internal.toolpod.v7.ToolPodService/ListTools',
+                '/agentengine.internal.toolpod.v8.ToolPodService/ListTools',
                 request_serializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ListToolsRequest.SerializeToString,
                 response_deserializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ListToolsResponse.FromString,
                 _registered_method=True)
         self.RunCalls = channel.stream_stream(
-                '/agentengine.internal.toolpod.v7.ToolPodService/RunCalls',
-                request_serializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ToPod.SerializeToString,
-                response_deserializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.FromPod.FromString,
+                '/agentengine.internal.toolpod.v8.ToolPodService/RunCalls',
+                request_serializer=agentengine_dot___internal_dot_wire_dot_common__pb2.Frames.SerializeToString,
+                response_deserializer=agentengine_dot___internal_dot_wire_dot_common__pb2.Frames.FromString,
                 _registered_method=True)
         self.SendWebhook = channel.unary_unary(
-                '/agentengine.internal.toolpod.v7.ToolPodService/SendWebhook',
+                '/agentengine.internal.toolpod.v8.ToolPodService/SendWebhook',
                 request_serializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.SendWebhookRequest.SerializeToString,
                 response_deserializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.SendWebhookResponse.FromString,
                 _registered_method=True)
@@ -75,9 +76,9 @@ class ToolPodServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RunCalls(self, request_iterator, context):
-        """One model or tool call after another. A pod declines a call by ending the stream with NOT_FOUND or
-        ABORTED, and the engine tries another. A tool call outlives the stream: its reports then go to any
-        engine's `ReportTool`.
+        """A carrier, whose streams have `ToPod` and `FromPod` messages. Each stream has one model or tool call after
+        another. A pod declines a call by ending the stream with NOT_FOUND or ABORTED, and the engine tries
+        another. A tool call outlives the stream: its reports then go to any engine's `ReportTool`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -105,8 +106,8 @@ def add_ToolPodServiceServicer_to_server(servicer, server):
             ),
             'RunCalls': grpc.stream_stream_rpc_method_handler(
                     servicer.RunCalls,
-                    request_deserializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ToPod.FromString,
-                    response_serializer=agentengine_dot___internal_dot_wire_dot_toolpod__pb2.FromPod.SerializeToString,
+                    request_deserializer=agentengine_dot___internal_dot_wire_dot_common__pb2.Frames.FromString,
+                    response_serializer=agentengine_dot___internal_dot_wire_dot_common__pb2.Frames.SerializeToString,
             ),
             'SendWebhook': grpc.unary_unary_rpc_method_handler(
                     servicer.SendWebhook,
@@ -115,9 +116,9 @@ def add_ToolPodServiceServicer_to_server(servicer, server):
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
-            'agentengine.internal.toolpod.v7.ToolPodService', rpc_method_handlers)
+            'agentengine.internal.toolpod.v8.ToolPodService', rpc_method_handlers)
     server.add_generic_rpc_handlers((generic_handler,))
-    server.add_registered_method_handlers('agentengine.internal.toolpod.v7.ToolPodService', rpc_method_handlers)
+    server.add_registered_method_handlers('agentengine.internal.toolpod.v8.ToolPodService', rpc_method_handlers)
 
 
  # This class is part of an EXPERIMENTAL API.
@@ -139,7 +140,7 @@ class ToolPodService:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/agentengine.internal.toolpod.v7.ToolPodService/GetEnvironment',
+            '/agentengine.internal.toolpod.v8.ToolPodService/GetEnvironment',
             agentengine_dot___internal_dot_wire_dot_toolpod__pb2.GetEnvironmentRequest.SerializeToString,
             agentengine_dot___internal_dot_wire_dot_toolpod__pb2.Environment.FromString,
             options,
@@ -166,7 +167,7 @@ class ToolPodService:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/agentengine.internal.toolpod.v7.ToolPodService/ListTools',
+            '/agentengine.internal.toolpod.v8.ToolPodService/ListTools',
             agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ListToolsRequest.SerializeToString,
             agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ListToolsResponse.FromString,
             options,
@@ -193,9 +194,9 @@ class ToolPodService:
         return grpc.experimental.stream_stream(
             request_iterator,
             target,
-            '/agentengine.internal.toolpod.v7.ToolPodService/RunCalls',
-            agentengine_dot___internal_dot_wire_dot_toolpod__pb2.ToPod.SerializeToString,
-            agentengine_dot___internal_dot_wire_dot_toolpod__pb2.FromPod.FromString,
+            '/agentengine.internal.toolpod.v8.ToolPodService/RunCalls',
+            agentengine_dot___internal_dot_wire_dot_common__pb2.Frames.SerializeToString,
+            agentengine_dot___internal_dot_wire_dot_common__pb2.Frames.FromString,
             options,
             channel_credentials,
             insecure,
@@ -220,7 +221,7 @@ class ToolPodService:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/agentengine.internal.toolpod.v7.ToolPodService/SendWebhook',
+            '/agentengine.internal.toolpod.v8.ToolPodService/SendWebhook',
             agentengine_dot___internal_dot_wire_dot_toolpod__pb2.SendWebhookRequest.SerializeToString,
             agentengine_dot___internal_dot_wire_dot_toolpod__pb2.SendWebhookResponse.FromString,
             options,

@@ -3,6 +3,7 @@
 isort:skip_file
 The package's version is the protocol's; see `agentengine/_internal/protocol.py`."""
 
+from agentengine._internal.wire import common_pb2 as _common_pb2
 from agentengine._internal.wire import toolpod_pb2 as _toolpod_pb2
 from collections import abc as _abc
 from grpc import aio as _aio
@@ -36,10 +37,10 @@ class ToolPodServiceStub:
     GetEnvironment: _grpc.UnaryUnaryMultiCallable[_toolpod_pb2.GetEnvironmentRequest, _toolpod_pb2.Environment]
     ListTools: _grpc.UnaryUnaryMultiCallable[_toolpod_pb2.ListToolsRequest, _toolpod_pb2.ListToolsResponse]
     """The tools of MCP servers that are in agent.yaml. One whose settings are wrong gives FAILED_PRECONDITION."""
-    RunCalls: _grpc.StreamStreamMultiCallable[_toolpod_pb2.ToPod, _toolpod_pb2.FromPod]
-    """One model or tool call after another. A pod declines a call by ending the stream with NOT_FOUND or
-    ABORTED, and the engine tries another. A tool call outlives the stream: its reports then go to any
-    engine's `ReportTool`.
+    RunCalls: _grpc.StreamStreamMultiCallable[_common_pb2.Frames, _common_pb2.Frames]
+    """A carrier, whose streams have `ToPod` and `FromPod` messages. Each stream has one model or tool call after
+    another. A pod declines a call by ending the stream with NOT_FOUND or ABORTED, and the engine tries
+    another. A tool call outlives the stream: its reports then go to any engine's `ReportTool`.
     """
     SendWebhook: _grpc.UnaryUnaryMultiCallable[_toolpod_pb2.SendWebhookRequest, _toolpod_pb2.SendWebhookResponse]
     """One try of a webhook's delivery. An error status means that the pod made no try."""
@@ -52,10 +53,10 @@ class ToolPodServiceAsyncStub(ToolPodServiceStub):
     GetEnvironment: _aio.UnaryUnaryMultiCallable[_toolpod_pb2.GetEnvironmentRequest, _toolpod_pb2.Environment]  # type: ignore[assignment]
     ListTools: _aio.UnaryUnaryMultiCallable[_toolpod_pb2.ListToolsRequest, _toolpod_pb2.ListToolsResponse]  # type: ignore[assignment]
     """The tools of MCP servers that are in agent.yaml. One whose settings are wrong gives FAILED_PRECONDITION."""
-    RunCalls: _aio.StreamStreamMultiCallable[_toolpod_pb2.ToPod, _toolpod_pb2.FromPod]  # type: ignore[assignment]
-    """One model or tool call after another. A pod declines a call by ending the stream with NOT_FOUND or
-    ABORTED, and the engine tries another. A tool call outlives the stream: its reports then go to any
-    engine's `ReportTool`.
+    RunCalls: _aio.StreamStreamMultiCallable[_common_pb2.Frames, _common_pb2.Frames]  # type: ignore[assignment]
+    """A carrier, whose streams have `ToPod` and `FromPod` messages. Each stream has one model or tool call after
+    another. A pod declines a call by ending the stream with NOT_FOUND or ABORTED, and the engine tries
+    another. A tool call outlives the stream: its reports then go to any engine's `ReportTool`.
     """
     SendWebhook: _aio.UnaryUnaryMultiCallable[_toolpod_pb2.SendWebhookRequest, _toolpod_pb2.SendWebhookResponse]  # type: ignore[assignment]
     """One try of a webhook's delivery. An error status means that the pod made no try."""
@@ -81,12 +82,12 @@ class ToolPodServiceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
     def RunCalls(
         self,
-        request_iterator: _MaybeAsyncIterator[_toolpod_pb2.ToPod],
+        request_iterator: _MaybeAsyncIterator[_common_pb2.Frames],
         context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_toolpod_pb2.FromPod], _abc.AsyncIterator[_toolpod_pb2.FromPod]]:
-        """One model or tool call after another. A pod declines a call by ending the stream with NOT_FOUND or
-        ABORTED, and the engine tries another. A tool call outlives the stream: its reports then go to any
-        engine's `ReportTool`.
+    ) -> _typing.Union[_abc.Iterator[_common_pb2.Frames], _abc.AsyncIterator[_common_pb2.Frames]]:
+        """A carrier, whose streams have `ToPod` and `FromPod` messages. Each stream has one model or tool call after
+        another. A pod declines a call by ending the stream with NOT_FOUND or ABORTED, and the engine tries
+        another. A tool call outlives the stream: its reports then go to any engine's `ReportTool`.
         """
 
     @_abc_1.abstractmethod

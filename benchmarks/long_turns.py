@@ -1,0 +1,62 @@
+"""What a turn of many calls costs, and what a large message or result leaves in the store."""
+
+import itertools
+import statistics
+from collections import defaultdict
+from collections.abc import AsyncIterator
+
+import aiohttp
+
+from benchmarks import histories, systems
+from benchmarks.measures import Result, compared, post, spread
+from benchmarks.systems import STORES, System
+from benchmarks.workload import noise
+
+FEW, SOME, MANY = 100, 300, 1000
+# Fewer than in the other benchmarks, since the Runner's own cost grows with the square of a turn's length.
+_ROUNDS = 3
+_LARGE_TURNS = 10
+
+
+async def cpu_of_turn(
+    http: aiohttp.ClientSession, system: System, route: str, calls: int
+) -> dict[str, float]:
+    before = system.cpu_by_process()
+    await post(http, f"{system.url}/{route}", message=f"fetch {calls}")
+    return {name: seconds - before[name] for name, seconds in system.cpu_by_process().items()}
+
+
+async def long_turns(http: aiohttp.ClientSession, provider: System, bare: System) -> AsyncIterator[Result]:
+    on_bare: list[float] = []
+    ours: dict[tuple[str, int], list[dict[str, float]]] = defaultdict(list)
+    for _ in range(_ROUNDS):
+        on_bare.append(sum((await cpu_of_turn(http, bare, "fetch", SOME)).values()))
+        for store in STORES:
+            with systems.services_on(store, "fetching", provider, "durability: {max_turns: 2000}") as system:
+                await cpu_of_turn(http, system, "invoke", FEW)
+                for calls in (FEW, SOME, MANY):
+                    ours[store, calls].append(await cpu_of_turn(http, system, "invoke", calls))
+    for store in STORES:
+        cpu = [sum(each.values()) for each in ours[store, SOME]]
+        yield compared(f"{store}: CPU for {SOME} calls with 10 kB results", "s", cpu, on_bare, 1.1)
+        few, many = ([each["engine"] * 1000 / calls for each in ours[store, calls]] for calls in (FEW, MANY))
+        yield Result(
+            f"{store}: the engine's CPU per call in a turn of {MANY:,}, times one of {FEW}",
+            f"{spread(many, 'ms')}; {spread(few, 'ms')}",
+            statistics.median(many) / statistics.median(few),
+            1.2,
+        )
+
+
+async def large_values(http: aiohttp.ClientSession, provider: System, bare: System) -> AsyncIterator[Result]:
+    for store in STORES:
+        with systems.services_on(store, "fetching", provider) as ours:
+            for what in ("message", "result"):
+                sizes = [await histories.stored_bytes(ours)]
+                for _ in range(_LARGE_TURNS):
+                    message = f"answer: {noise(1_000_000)}"[:1_000_000] if what == "message" else "fetch 1 MB"
+                    await post(http, f"{ours.url}/invoke", message=message)
+                    sizes.append(await histories.stored_bytes(ours))
+                each_turn = [(after - before) / 1000 for before, after in itertools.pairwise(sizes)]
+                measure = f"{store}: MB stored for a turn with a 1 MB {what}"
+                yield Result(measure, spread(each_turn, "kB"), statistics.mean(each_turn) / 1000, 1.2)

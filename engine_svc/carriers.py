@@ -1,0 +1,118 @@
+"""Spreads streams over the replicas of one service, with a shared carrier for each replica.
+
+gRPC picks the replica of each new carrier in turn, among the healthy ones. So once a second, new streams get
+new carriers, until one is answered by a replica that has answered already. That shows who is there.
+"""
+
+import asyncio
+import contextvars
+import itertools
+import math
+import time
+from collections.abc import Callable
+from typing import Any, Generic
+
+import grpc
+
+from agentengine._internal import optimizations
+from agentengine._internal.multiplexing import CANCELLED, REPLICA_KEY, Carrier, Received, Sent, Status, Stream
+from agentengine._internal.wire.common_pb2 import Frames
+
+Method = Callable[[], grpc.aio.StreamStreamCall[Frames, Frames]]
+
+_DISCOVER_EVERY_SECONDS = 1.0
+# A carrier takes new streams for no longer than a connection takes new calls, so certificates are renewed.
+_SHARE_SECONDS = 10.0
+# A busy service takes only some 20 new gRPC calls a second, and its health checks wait behind them.
+_MAX_UNANSWERED = 8
+# The least time between two offers to busy replicas, since declining costs them time too.
+_BUSY_PAUSE_SECONDS = 0.005
+
+
+class Carriers(Generic[Received, Sent]):
+    """Opens streams to one app's runtimes, or to its tool pods."""
+
+    def __init__(self, method: Method, kind: type[Received]) -> None:
+        self._method, self._kind = method, kind
+        # By replica, the carrier that takes new streams.
+        self._shared: dict[str, Carrier] = {}
+        self._picks = itertools.count()
+        # Of the present discovery: the replicas that it has found, and its carriers that await an answer.
+        self._found: set[str] = set()
+        self._unanswered: list[Carrier] = []
+        self._is_discovering, self._next_discovery = True, -math.inf
+        self._heard_at = -math.inf
+        self._declined = asyncio.Lock()
+        self._tasks: dict[Carrier, asyncio.Task[None]] = {}
+
+    def open(self) -> Stream[Received, Sent]:
+        if (now := time.monotonic()) >= self._next_discovery or not (self._shared or self._unanswered):
+            self._found, self._unanswered = set(), []
+            self._is_discovering, self._next_discovery = True, now + _DISCOVER_EVERY_SECONDS
+        if self._is_discovering and len(self._unanswered) < _MAX_UNANSWERED:
+            return self._new_carrier().open(self._kind)
+        carriers = list(self._shared.values()) or self._unanswered
+        return carriers[next(self._picks) % len(carriers)].open(self._kind)
+
+    def has_heard_within(self, seconds: float) -> bool:
+        return time.monotonic() - self._heard_at < seconds
+
+    async def pause_for_busy_replicas(self) -> None:
+        async with self._declined:
+            await asyncio.sleep(_BUSY_PAUSE_SECONDS)
+
+    def _new_carrier(self) -> Carrier:
+        carrier = Carrier()
+        carrier.on_frames, carrier.on_idle = self._note_heard, lambda: self._close_if_unused(carrier)
+        self._unanswered.append(carrier)
+        # It works for many turns, so its log lines must not name the one that happened to open it.
+        task = self._tasks[carrier] = asyncio.create_task(self._run(carrier), context=contextvars.Context())
+        task.add_done_callback(lambda _: self._end(carrier, CANCELLED))
+        return carrier
+
+    async def _run(self, carrier: Carrier) -> None:
+        call: Any = self._method()
+        try:
+            # A call that has failed gives no headers.
+            if headers := await call.initial_metadata():
+                self._note_answer(carrier, str(dict(tuple(headers)).get(REPLICA_KEY)))
+                await carrier.run(call)
+            self._end(carrier, Status(await call.code(), await call.details()))
+        except grpc.aio.AioRpcError as error:
+            self._end(carrier, Status(error.code(), error.details() or ""))
+        finally:
+            call.cancel()
+
+    def _note_heard(self) -> None:
+        self._heard_at = time.monotonic()
+
+    def _note_answer(self, carrier: Carrier, replica: str) -> None:
+        self._note_heard()
+        if carrier not in self._unanswered:
+            return
+        self._unanswered.remove(carrier)
+        if not optimizations.ARE_ON:
+            return
+        if replica not in self._shared:
+            self._shared[replica] = carrier
+            asyncio.get_running_loop().call_later(_SHARE_SECONDS, self._stop_sharing, carrier)
+        if replica in self._found and self._is_discovering:
+            self._is_discovering = False
+            for gone in [each for name, each in self._shared.items() if name not in self._found]:
+                self._stop_sharing(gone)
+        self._found.add(replica)
+
+    def _stop_sharing(self, carrier: Carrier) -> None:
+        self._shared = {name: each for name, each in self._shared.items() if each is not carrier}
+        self._close_if_unused(carrier)
+
+    def _close_if_unused(self, carrier: Carrier) -> None:
+        if not carrier.streams and carrier not in self._shared.values() and carrier in self._tasks:
+            self._end(carrier, CANCELLED)
+
+    def _end(self, carrier: Carrier, status: Status) -> None:
+        if task := self._tasks.pop(carrier, None):
+            task.cancel()
+            self._unanswered = [each for each in self._unanswered if each is not carrier]
+            self._stop_sharing(carrier)
+            carrier.end_streams(status)
