@@ -4,10 +4,12 @@ import asyncio
 import contextlib
 import contextvars
 import selectors
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Protocol
 
+from agentengine._internal import optimizations
 from runtime_svc import scopes
 from runtime_svc.attempt_threads import Jobs
 from runtime_svc.repeatable_asyncio import NumberedTask
@@ -64,6 +66,10 @@ class _Selector(selectors.DefaultSelector):
 class AttemptLoop(asyncio.SelectorEventLoop):
     """Each attempt has a loop and a thread of its own, so a callback that blocks delays only its own turn."""
 
+    _ready: deque[asyncio.Handle]
+    _scheduled: list[asyncio.TimerHandle]
+    _stopping: bool
+
     def __init__(self, owner: LoopOwner) -> None:
         self._owner: LoopOwner | None = owner
         self._watched = _Selector()
@@ -74,6 +80,16 @@ class AttemptLoop(asyncio.SelectorEventLoop):
         self.jobs = Jobs(self)
         self.set_default_executor(ThreadPoolExecutor(_MAX_THREADS, "attempt"))
         self.set_task_factory(_new_task)
+
+    def _run_once(self) -> None:
+        """With no timer or socket to look at, callbacks run back to back. The SDK takes many rounds."""
+        super()._run_once()  # type: ignore[misc]
+        ready, sockets, own = self._ready, self._watched.get_map(), self._watched.own_sockets
+        while (
+            ready and not (self._scheduled or self._stopping or len(sockets) > own) and optimizations.ARE_ON
+        ):
+            if not (handle := ready.popleft()).cancelled():
+                handle._run()
 
     def _before_wait(self) -> float | None:
         if self._owner is None:

@@ -1,5 +1,6 @@
 """A recorded response as the objects that the Runner takes: one `ModelResponse`, or a stream's events."""
 
+import contextlib
 import itertools
 import json
 from collections.abc import Iterator
@@ -9,11 +10,17 @@ from agents import ModelResponse, Usage
 from agents.models.fake_id import FAKE_RESPONSES_ID
 from openai.types import responses as types
 from openai.types.responses.response_usage import InputTokensDetails, OutputTokensDetails
+from pydantic import BaseModel, ValidationError
 
 from agent_engine_sdk_openai_agents import _sdk_internals
 from agentengine._internal import items
 from agentengine._internal.items import Item
 from agentengine._internal.wire.runtime_pb2 import Outcome
+
+_USUAL_CLASSES: dict[str, type[BaseModel]] = {
+    "message": types.ResponseOutputMessage,
+    "function_call": types.ResponseFunctionToolCall,
+}
 
 
 def response(outcome: Outcome, output: list[Item]) -> ModelResponse:
@@ -27,20 +34,28 @@ def _raw_usage(outcome: Outcome) -> dict[str, Any] | None:
 
 
 def _typed(output: list[Item]) -> list[Any]:
-    """Each item as its class. Nothing is validated, so a field or a type that is new passes through."""
+    """Each item as its class. A field or a type that is new passes through."""
     with_ids = [{"id": FAKE_RESPONSES_ID} | item if items.is_message(item) else item for item in output]
-    return types.Response.construct(output=with_ids).output
+    return list(map(_as_class, with_ids))
+
+
+def _as_class(item: Item) -> Any:
+    # The general way tries this too, but with every class in turn.
+    if usual := _USUAL_CLASSES.get(item.get("type", "")):
+        with contextlib.suppress(ValidationError):
+            return usual.model_validate(item)
+    return types.Response.construct(output=[item]).output[0]
 
 
 def _tokens(outcome: Outcome) -> dict[str, Any]:
     input_tokens, cached, output_tokens, reasoning = outcome.usage or (0, 0, 0, 0)
     return {
         "input_tokens": input_tokens,
-        "input_tokens_details": InputTokensDetails.construct(
+        "input_tokens_details": InputTokensDetails(
             cached_tokens=cached, cache_write_tokens=outcome.cache_write_tokens
         ),
         "output_tokens": output_tokens,
-        "output_tokens_details": OutputTokensDetails.construct(reasoning_tokens=reasoning),
+        "output_tokens_details": OutputTokensDetails(reasoning_tokens=reasoning),
         "total_tokens": input_tokens + output_tokens,
     }
 

@@ -18,11 +18,13 @@ from agentengine._internal import multiplexing, protocol, rpc
 from agentengine._internal.app_service import Load, connected, from_an_engine
 from agentengine._internal.backoff import Backoff
 from agentengine._internal.errors import SetupError, TurnError
+from agentengine._internal.input_deltas import KeptInput
 from agentengine._internal.manifest import load_manifest
 from agentengine._internal.multiplexing import Abort
 from agentengine._internal.process import outside_the_loop, until_terminated
 from agentengine._internal.redaction import MAX_MESSAGE_LENGTH, without_secrets
 from agentengine._internal.settings import ToolPodSettings
+from agentengine._internal.shares import Shares
 from agentengine._internal.telemetry import logs, tracing
 from agentengine._internal.wire import toolpod_pb2 as wire
 from agentengine._internal.wire.common_pb2 import Frames
@@ -71,6 +73,7 @@ class ToolPod(ToolPodServiceServicer):
         self._models = Models(app, lambda: self._graph)
         self._late_results: set[asyncio.Task[None]] = set()
         self.load = Load(settings.max_calls, "--max-calls", settings.max_held_bytes)
+        self._room_for_inputs = Shares(settings.max_held_bytes // 4)
         self._mcp = _mcp_servers(app, settings)
         self._offers = Offers(app, lambda: self._graph, workers, self._mcp)
         self.webhooks = Webhooks(app.name, app.manifest.webhooks, engines)
@@ -117,10 +120,11 @@ class ToolPod(ToolPodServiceServicer):
         await multiplexing.serve(context, wire.ToPod, self._run_calls)
 
     async def _run_calls(self, stream: Stream) -> None:
-        while await self._run_next(stream):
-            pass
+        with contextlib.closing(KeptInput(self._room_for_inputs)) as kept:
+            while await self._run_next(stream, kept):
+                pass
 
-    async def _run_next(self, stream: Stream) -> bool:
+    async def _run_next(self, stream: Stream, kept: KeptInput) -> bool:
         """Whether another call may follow it."""
         if (call := await stream.read()) is None:
             return False
@@ -129,11 +133,12 @@ class ToolPod(ToolPodServiceServicer):
         # A turn that has no user counts as one by itself.
         holder = call.offer.user_id or call.model.user_id
         holder = holder or call.offer.tool_try.execution_id or call.model.execution_id
-        self.load.check_room(holder, size := call.ByteSize())
+        self.load.check_room(holder, size := call.ByteSize() + call.model.kept_bytes)
         if call.HasField("offer"):
             return await self._run_tool(call.offer, stream, holder, size)
         with self.load.holding(holder, size):
-            await self._run_model(call.model, stream)
+            kept.complete(call.model)
+            await self._run_model(call.model, stream, kept)
         return True
 
     async def _check_worker(self, seconds: float) -> None:
@@ -166,7 +171,7 @@ class ToolPod(ToolPodServiceServicer):
             log.info("A tool worker has started, so this pod is ready again")
             await server.set_ready(True)
 
-    async def _run_model(self, request: wire.RunModelRequest, stream: Stream) -> None:
+    async def _run_model(self, request: wire.RunModelRequest, stream: Stream, kept: KeptInput) -> None:
         try:
             caller = self._models.caller_for(request.spec)
         except UnknownModel as error:
@@ -178,6 +183,8 @@ class ToolPod(ToolPodServiceServicer):
         with tracing.Span(f"run_model {caller.name}", request.execution_id, request.trace, "SERVER"):
             async with contextlib.aclosing(stream_model_call(caller, request)) as responses:
                 async for response in responses:
+                    if response.HasField("output"):
+                        response.keeps_input = kept.keep(request)
                     stream.send(wire.FromPod(model=response))
                     if response.HasField("starting") and not await _is_accepted(stream):
                         raise Abort(grpc.StatusCode.ABORTED, "the engine did not accept the try")

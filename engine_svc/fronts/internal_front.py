@@ -115,6 +115,8 @@ class InternalService(EngineServiceServicer):
 
     async def ReportTool(self, request: wire.ToolReport, context: Context) -> wire.ReportAck:
         async with self._for_own_execution(request.tool_try.execution_id, context):
+            if await claims.is_early(self._db, request):
+                await context.abort(grpc.StatusCode.UNAVAILABLE, "The call is not recorded yet.")
             noted = await screen_report(self._db, self._settings, request)
             return wire.ReportAck(accepted=await was_kept(claims.write_report(self._db, request, noted)))
 

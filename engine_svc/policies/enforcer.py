@@ -41,21 +41,24 @@ class Enforcer:
         rules = await rules_of(db, execution)
         return cls(rules, await Budgets.open(db, rules, execution, recorded), settings)
 
-    async def before_model(self, request: RunModelRequest, pieces: Sequence[bytes], detail: Detail) -> None:
-        """Change `request` to what the provider may get. Its input is `pieces`, each one or more items."""
+    async def before_model(
+        self, request: RunModelRequest, pieces: Sequence[bytes], detail: Detail
+    ) -> Sequence[bytes]:
+        """Change `request` to what the provider may get, and give the `pieces` of its input likewise."""
         if self.rules.llm_input:
             screening = Screening(self.rules.llm_input, self._settings)
             spec = request.spec
             once = functools.partial(self._once, screening)
-            request.spec, request.input = await screening.run(
+            request.spec, pieces = await screening.run(
                 sum(len(piece) for piece in (spec, *pieces) if piece not in self._inputs),
-                lambda: (once(_instructions, spec), json_array(once(_items, piece) for piece in pieces)),
+                lambda: (once(_instructions, spec), [once(_items, piece) for piece in pieces]),
                 detail.matches,
             )
         if (models := self.rules.allowed.get("AUTHORIZED_MODELS")) == []:
             refuse("AUTHORIZED_MODELS", "allows no model. Add the app's models to it.", detail.matches)
         request.authorized_models.extend(models or ())
         await self._budgets.admit_model_call(detail.matches)
+        return pieces
 
     def check_priced(self, model: str, detail: Detail) -> None:
         self._budgets.check_priced(model, detail)

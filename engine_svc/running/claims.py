@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from agentengine._internal.wire.toolpod_pb2 import ToolReport
 from engine_svc.store import changes
 from engine_svc.store.database import Database
-from engine_svc.store.records import now
+from engine_svc.store.mapping import find
+from engine_svc.store.records import Execution, now
 
 
 def outcome_values(report: ToolReport) -> dict[str, object]:
@@ -23,6 +24,14 @@ def outcome_values(report: ToolReport) -> dict[str, object]:
     }
 
 
+async def is_early(db: Database, report: ToolReport) -> bool:
+    """Whether it is a claim that has overtaken the write in which its owner schedules the call."""
+    if not report.HasField("claim"):
+        return False
+    execution = await find(db, Execution, id=report.tool_try.execution_id, epoch=report.tool_try.epoch)
+    return execution is not None and execution.writes < report.tool_try.writes
+
+
 def write_report(db: Database, report: ToolReport, noted: Mapping[str, object]) -> asyncio.Future[None]:
     """An outcome has been through the policies by now, and `noted` is what they store with it."""
     tool_try = report.tool_try
@@ -34,7 +43,7 @@ def write_report(db: Database, report: ToolReport, noted: Mapping[str, object]) 
     }
     match report.WhichOneof("kind"):
         case "claim":
-            return db.write(changes.claim(key, tool_try.epoch, report.claim.rerunnable))
+            return db.write(changes.claim(key, tool_try.epoch, report.claim.rerunnable, tool_try.writes))
         case "outcome":
             return db.write(changes.record_outcome(key, {**outcome_values(report), **noted}))
         case _:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import msgspec
 
+from agentengine._internal import optimizations
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.executions import ActivityKind
 from engine_svc.capacity import Place
@@ -77,6 +78,8 @@ class Journal:
         self._runs_with_history: set[str] = set()
         self._blobs: dict[str, bytes] = {}
         self._unsaved_blobs: list[Blob | SessionBlob] = []
+        # What goes into the next write.
+        self._deferred: list[Statement] = []
         self._sequences = itertools.count(
             max((each.sequence for each in self.activities.values()), default=0) + 1
         )
@@ -158,6 +161,7 @@ class Journal:
 
     async def flush(self) -> None:
         """Wait until every write that has begun is in this copy."""
+        self.write_deferred()
         while self._last_write and not self._last_write.done():
             await asyncio.wait([self._last_write])
         # A write is published by a callback, which may not have run yet.
@@ -228,21 +232,47 @@ class Journal:
     def _write(self, *statements: Statement) -> tuple[Statement, asyncio.Future[None]]:
         """Begin the owner's next write, with the blobs that it may refer to. Also gives its fence."""
         blobs, self._unsaved_blobs = self._unsaved_blobs, []
+        statements, self._deferred = (*self._deferred, *statements), []
         self.execution.writes += 1
         fence = changes.progress(self.execution)
         self._last_write = self.db.write(fence, *(blob.insert(required=False) for blob in blobs), *statements)
         return fence, self._last_write
 
     def begin_model_call(self, model: Activity, tries: Sequence[Activity]) -> None:
-        """Show the call as running, and add these tries of it. Neither is progress after a takeover."""
+        """Show the call as running, and add these tries of it. Neither is progress after a takeover.
+
+        The write is put off until the call has been sent, so that it does not delay that.
+        """
         self.transcript.unfinished[model.path] = model
         self.activities |= {each.path: each for each in tries}
-        self.write_behind(changes.begin_model_call(model), *(each.insert() for each in tries))
+        self._defer(changes.begin_model_call(model), *(each.insert() for each in tries))
 
     def write_behind(self, *statements: Statement) -> None:
         """Begin a write that nothing waits for. If it fails, so does the owner's next one."""
-        if statements:
+        if statements or self._deferred:
             self._write(*statements)[1].add_done_callback(asyncio.Future.exception)
+
+    def change_before_claim(self, call: Activity, values: Mapping[str, object]) -> None:
+        """Change a call that has yet to be offered. The write is put off, to share the commit of the claim.
+
+        This copy changes at once. A claim is fenced by `writes_begun`, so nothing runs before it is durable.
+        """
+        self.execution.takeovers = 0
+        self._defer(changes.change_activity(call, **values))
+        assign(call, values)
+        self.progress += 1
+
+    def _defer(self, *statements: Statement) -> None:
+        self._deferred += statements
+        if not optimizations.ARE_ON:
+            self.write_deferred()
+
+    @property
+    def writes_begun(self) -> int:
+        return self.execution.writes + bool(self._deferred)
+
+    def write_deferred(self) -> None:
+        self.write_behind()
 
     async def deliver(self, activity: Activity) -> Activity:
         """Give the attempt an outcome that is recorded already, if it awaits it and the turn can go on."""
@@ -264,6 +294,7 @@ class Journal:
 
     async def try_change(self, activity: Activity, values: Mapping[str, object]) -> Activity:
         """Give the activity with these values, or as another writer has left it who came first."""
+        self.write_deferred()
         fence = changes.change_execution(self.execution)
         written = self._last_write = self.db.write(fence, changes.change_activity(activity, **values))
         # A callback, so that this copy follows the store even if this task is cancelled.

@@ -1,13 +1,14 @@
 """A model call: sent to a pod under the policies, and its response recorded."""
 
 import contextlib
+from collections.abc import Sequence
 
 import msgspec
 
 from agentengine._internal import items
 from agentengine._internal.errors import FailureCode, TurnError, over_limit
 from agentengine._internal.executions import SUMMARY_SCOPE
-from agentengine._internal.items import Item, json_array
+from agentengine._internal.items import Item
 from agentengine._internal.specs import ModelSpec, Raised, Result
 from agentengine._internal.telemetry import tracing
 from agentengine._internal.wire.toolpod_pb2 import FailedTry, ModelOutput, RunModelRequest, RunModelResponse
@@ -81,13 +82,13 @@ class ModelCalls:
         self, call: ModelCall, spec: ModelSpec, detail: Detail, tries: ModelTries
     ) -> RunModelResponse:
         path = call.activity.path
-        request = await self._pod_request(call, spec, detail)
+        request, pieces = await self._pod_request(call, spec, detail)
         quiet = detail.withheld or bool(self._policies and self._policies.rules.holds_text)
         # A chat's call whose text callers may have runs to its end, so that their streams stay whole.
         is_unseen = detail.withheld or (detail.guarded and path not in self._journal.released)
         may_abort = (is_unseen or detail.in_workflow) and not tries.with_effects
         async with self._in_flight.until_withdrawn(path) if may_abort else contextlib.nullcontext():
-            return await tries.until_answered(request, quiet, detail.guarded)
+            return await tries.until_answered(request, pieces, quiet, detail.guarded)
 
     async def _note_failure(self, call: ModelCall, detail: Detail, last: RunModelResponse) -> None:
         """Raises `TurnError`, unless the failure is one for the app's code to handle."""
@@ -125,18 +126,19 @@ class ModelCalls:
         model.status, detail.stream = Status.COMPLETED, self._stream_of(model, response)
         return calls
 
-    async def _pod_request(self, call: ModelCall, spec: ModelSpec, detail: Detail) -> RunModelRequest:
+    async def _pod_request(
+        self, call: ModelCall, spec: ModelSpec, detail: Detail
+    ) -> tuple[RunModelRequest, Sequence[bytes]]:
+        """The request without its input, and the pieces of that. Each piece has one or more items."""
         request, turns = call.request, self._journal.turns
         history = [turn.items[1:-1] for turn in turns[len(turns) - request.history_turns :]]
-        pieces = [*filter(None, [request.summary]), *history, *call.scope_items]
-        conversation = json_array(pieces)
-        limit = self._settings.max_conversation_bytes
-        if len(conversation) > limit:
-            message = over_limit("The conversation", len(conversation), limit, "--max-conversation-bytes")
+        pieces: Sequence[bytes] = [*filter(None, [request.summary]), *history, *call.scope_items]
+        size, limit = sum(map(len, pieces)) + len(pieces) + 1, self._settings.max_conversation_bytes
+        if size > limit:
+            message = over_limit("The conversation", size, limit, "--max-conversation-bytes")
             raise TurnError(FailureCode.TOO_LARGE, message)
         pod_request = RunModelRequest(
             spec=request.spec,
-            input=conversation,
             execution_id=self._journal.execution.id,
             session_id=self._journal.execution.session_id,
             user_id=self._journal.execution.user_id,
@@ -146,10 +148,10 @@ class ModelCalls:
             trace=tracing.current().trace,
         )
         if self._policies:
-            await self._policies.before_model(pod_request, pieces, detail)
+            pieces = await self._policies.before_model(pod_request, pieces, detail)
             if any(tool.kind == "hosted" for tool in spec.tools):
                 self._policies.before_hosted_tools(pod_request, call.activity.input, detail)
-        return pod_request
+        return pod_request, pieces
 
     def _stream_of(self, model: Activity, response: list[Item]) -> str:
         """Readers keep the deltas that they have, unless the whole text turned out otherwise."""

@@ -4,11 +4,12 @@ A try that offers a hosted tool with effects is recorded before it is sent, so i
 """
 
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, takewhile
 
 import msgspec
 
+from agentengine._internal import input_deltas
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.specs import ModelSpec
 from agentengine._internal.wire.common_pb2 import Failure
@@ -70,8 +71,10 @@ class ModelTries:
                 f"it may always run again, set tools.{started.name}.on_unknown_outcome: rerun in agent.yaml.",
             )
 
-    async def until_answered(self, request: RunModelRequest, quiet: bool, guarded: bool) -> RunModelResponse:
-        """With `quiet`, no reader gets the text as it arrives."""
+    async def until_answered(
+        self, request: RunModelRequest, pieces: Sequence[bytes], quiet: bool, guarded: bool
+    ) -> RunModelResponse:
+        """The input is the items in `pieces`. With `quiet`, no reader gets the text as it arrives."""
         budget, lost_pods = self._retry_budget(), 0
         stuck_seconds = self._settings.stuck_seconds
         while True:
@@ -79,11 +82,15 @@ class ModelTries:
             self._context.in_flight.check_not_stopped()
             draft, taken = self._new_draft(guarded), False
             try:
-                with self._pods.send(ToPod(model=request)) as stream:
+                with self._pods.stream() as stream:
+                    stream.send(_with_input(request, pieces, self._pods.kept_inputs.pop(stream, ())))
+                    self._journal.write_deferred()
                     while True:
                         response, taken = (await receive(stream, stuck_seconds)).model, True
                         match response.WhichOneof("kind"):
                             case "output" | "failure":
+                                if response.keeps_input:
+                                    self._pods.kept_inputs[stream] = pieces
                                 return response
                             case "starting":
                                 await self._record_start()
@@ -175,6 +182,12 @@ class ModelTries:
             detail.draft = self._journal.transcript.shown_text(model.path)
         status = Status.UNKNOWN if model.status == Status.UNKNOWN else Status.COMPLETED
         return [(started, {"status": status, "ended_at": now()})] if (started := self._started) else []
+
+
+def _with_input(request: RunModelRequest, pieces: Sequence[bytes], kept: Sequence[bytes]) -> ToPod:
+    call = ToPod(model=request)
+    input_deltas.set_input(call.model, pieces, kept)
+    return call
 
 
 def _tries_of(model: Activity, activities: Mapping[str, Activity]) -> Iterator[Activity]:

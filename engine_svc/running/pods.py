@@ -1,7 +1,8 @@
 """A run's streams to tool pods. Each carries one call at a time, and is kept for the next."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from weakref import WeakKeyDictionary
 
 from agentengine._internal.multiplexing import Stream
 from agentengine._internal.wire.toolpod_pb2 import FromPod, ToPod
@@ -17,6 +18,8 @@ class Pods:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._idle: list[PodStream] = []
+        # By stream, the pieces of the model input that its pod has kept.
+        self.kept_inputs: WeakKeyDictionary[PodStream, Sequence[bytes]] = WeakKeyDictionary()
 
     @property
     def target(self) -> str:
@@ -26,12 +29,11 @@ class Pods:
         return RetryBudget(seconds, longest_try, self._backend.toolpod_streams)
 
     @contextlib.contextmanager
-    def send(self, call: ToPod) -> Iterator[PodStream]:
-        """On the stream used last, if there is one. It is kept only if the block ends well."""
+    def stream(self) -> Iterator[PodStream]:
+        """The stream used last, if there is one. It is kept only if the block ends well."""
         self._idle = [each for each in self._idle if not each.status]
         stream = self._idle.pop() if self._idle else self._backend.toolpod_streams.open()
         try:
-            stream.send(call)
             yield stream
         except BaseException:
             stream.cancel()

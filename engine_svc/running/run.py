@@ -169,12 +169,14 @@ class Run:
         if isinstance(ending, Commit):
             models = (each for each in journal.activities.values() if each.kind == "model" and not each.scope)
             has_items = any(kind != "hosted_call" for model in models for kind in model.details.shown)
-            completed = changes.transition(
+            completed, *with_it = changes.transition(
                 self.execution, "completed", has_items=int(has_items), **_response(ending)
             )
             appended = changes.append_turn(self.execution.app, self._turn(journal, ending))
-            await journal.record(*self._observer.end_app_spans(), *completed, *appended)
-            self.completed = changes.after(self.execution, completed[0])
+            await journal.record(
+                *self._observer.end_app_spans(), self.execution.pack(completed), *with_it, *appended
+            )
+            self.completed = changes.after(self.execution, completed)
             self._observer.ended("completed", answer=ending.answer)
         else:
             suspended = changes.transition(
@@ -228,6 +230,7 @@ def _response(commit: Commit) -> dict[str, Any]:
     is_text = commit.output.startswith(b'"') and as_text(commit.output) == commit.answer
     return {
         "response": commit.answer,
+        "long_response": None,
         "response_format": "text" if is_text else "json" if commit.output else "",
     }
 

@@ -63,7 +63,7 @@ def tool_call(context: ExecutionContext, dispatch: Dispatch, request: Schedule, 
                 # A deploy may have moved the tool to another module while its approval was open.
                 target=request.target or call.details.target,
             )
-            await journal.record(changed=[(call, {"detail": scheduled})])
+            journal.change_before_claim(call, {"detail": scheduled})
         return await dispatch.tool(call)
 
     return call, run

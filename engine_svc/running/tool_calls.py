@@ -76,6 +76,7 @@ class ToolCalls:
                 # A pod that has said why it declines may then turn unready, and its own words say more.
                 cause = cause if cause and isinstance(lost, Unreachable) else str(lost)
                 await budget.pause_after(lost)
+            await self._journal.flush()
             call = await self._journal.reload(call)
             if call.status != Status.PENDING:
                 return call
@@ -100,7 +101,8 @@ class ToolCalls:
         lease, offer = self._settings.lease_seconds, await self._offer_for(call)
         # Numbered anew for each try, so that a rerun's events are not sent twice.
         emitted = itertools.count()
-        with self._pods.send(ToPod(offer=offer)) as stream:
+        with self._pods.stream() as stream:
+            stream.send(ToPod(offer=offer))
             while True:
                 report = (await receive(stream, lease)).report
                 # This stream speaks for this try alone, whichever the pod names.
@@ -132,6 +134,7 @@ class ToolCalls:
         self._results.spend(call, report.outcome)
         if self._policies and call.is_tool_call and report.HasField("outcome"):
             noted = await self._policies.after_tool(call, report.outcome)
+        self._journal.write_deferred()
         written = claims.write_report(self._journal.db, report, noted)
         if not report.HasField("outcome"):
             return await was_kept(written)
@@ -155,7 +158,11 @@ class ToolCalls:
         approved = waits.is_approved(self._journal, call)
         return ToolOffer(
             tool_try=ToolTry(
-                execution_id=execution.id, path=call.path, number=call.tries, epoch=execution.epoch
+                execution_id=execution.id,
+                path=call.path,
+                number=call.tries,
+                epoch=execution.epoch,
+                writes=self._journal.writes_begun,
             ),
             tool=detail.target,
             mcp_server=detail.mcp_server,

@@ -32,8 +32,8 @@ _PROGRESS = (
 )
 
 
-def _assignments(values: dict[str, object]) -> str:
-    return ", ".join(f"{column} = :{column}" for column in values)
+def _assignments(columns: Iterable[str]) -> str:
+    return ", ".join([f"{column} = :{column}" for column in columns])
 
 
 def begin_execution(execution: Execution) -> Statement:
@@ -54,10 +54,16 @@ def after(execution: Execution, change: Statement) -> Execution:
     return msgspec.structs.replace(execution, **values)
 
 
+_SET_PROGRESS = (
+    f"UPDATE executions SET {_assignments([*_PROGRESS, 'updated_at'])} "
+    "WHERE id = :id AND epoch = :epoch AND writes = :writes - 1"
+)
+
+
 def progress(execution: Execution) -> Statement:
     """Leads each of the owner's writes: fenced by the epoch, and by the write before it having been kept."""
-    change = change_execution(execution, **{column: getattr(execution, column) for column in _PROGRESS})
-    return required(f"{change.sql} AND writes = :writes - 1", **change.parameters).touching(execution.id)
+    values = {column: getattr(execution, column) for column in (*_PROGRESS, "id", "epoch")}
+    return Statement(_SET_PROGRESS, values | {"updated_at": now()}, required=True, touches=(execution.id,))
 
 
 def transition(
@@ -271,15 +277,20 @@ def forget_activity(activity: Activity) -> list[Statement]:
 _THIS_TRY = "execution_id = :execution_id AND path = :path AND tries = :tries"
 
 
-def claim(key: dict[str, object], epoch: int, rerunnable: bool) -> Statement:
-    """A tool call's durable start: fenced by its try and by the offering engine's epoch. Safe to repeat."""
+def claim(key: dict[str, object], epoch: int, rerunnable: bool, writes: int = 0) -> Statement:
+    """A tool call's durable start: fenced by its try, and by the offering engine's epoch and writes.
+
+    It is safe to repeat.
+    """
     return required(
         "UPDATE activities SET status = 'running', claimant = :claimant, rerunnable = :rerunnable, "
         f"renewals = renewals + 1, started_at = COALESCE(started_at, :now) WHERE {_THIS_TRY} AND ("
         "(status = 'running' AND claimant = :claimant) OR (status = 'pending' AND "
-        "EXISTS (SELECT 1 FROM executions WHERE id = :execution_id AND epoch = :epoch)))",
+        "EXISTS (SELECT 1 FROM executions "
+        "WHERE id = :execution_id AND epoch = :epoch AND writes >= :writes)))",
         **key,
         epoch=epoch,
+        writes=writes,
         rerunnable=int(rerunnable),
         now=now(),
     ).touching(str(key["execution_id"]))

@@ -11,6 +11,8 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
+from msgspec import Struct
+
 from agentengine._internal.telemetry.metrics import Metric
 from engine_svc.store.text_index import TextIndex
 
@@ -27,8 +29,7 @@ _commit_time = Metric(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Statement:
+class Statement(Struct, frozen=True):
     """An INSERT, UPDATE or DELETE with `:name` parameters, in the dialect that SQLite and PostgreSQL share.
 
     A value is None, an integer, a float, text or a buffer of bytes. A NaN is stored as NULL. A float needs a

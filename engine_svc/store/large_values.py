@@ -8,7 +8,6 @@ A text is stored without JSON's escapes, so that a tool's result and the JSON st
 model are the same text. The rest of the engine sees only whole values.
 """
 
-import dataclasses
 import hashlib
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -79,7 +78,7 @@ def pack(write: Statement, owner: Owner, documents: Iterable[str], texts: Iterab
     if not packed:
         return write
     inserts = (blob_uses.put(owner.sql, owner.id, key, body, owner.used_by) for key, body in found.items())
-    return dataclasses.replace(
+    return msgspec.structs.replace(
         write,
         parameters={**write.parameters, **packed},
         followed_by=tuple(each.touching(owner.id) for each in inserts),

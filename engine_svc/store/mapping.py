@@ -10,6 +10,9 @@ from msgspec import Struct
 from engine_svc.store import large_values
 from engine_svc.store.database import Database, Statement
 
+# How much of a long text stays in its row, where SQL can search it.
+TEXT_START_LENGTH = 10_000
+
 
 def not_removed(table: str, key: str) -> str:
     """An SQL condition: the session or the execution with this id is not being removed; see removal.py."""
@@ -29,6 +32,8 @@ class Record(Struct):
     visible_if: ClassVar[str] = ""
     # The columns whose large texts are stored once in the session; see large_values.py.
     large_columns: ClassVar[tuple[str, ...]] = ()
+    # TEXT columns that hold only the start of a long text. The large column `long_NAME` then has its JSON.
+    long_texts: ClassVar[tuple[str, ...]] = ()
 
     @property
     def text_owner(self) -> large_values.Owner:
@@ -37,6 +42,10 @@ class Record(Struct):
 
     def pack(self, write: Statement) -> Statement:
         """`write`, with any values that it gives this row's large columns as they are stored."""
+        for name in self.long_texts:
+            if isinstance(text := write.parameters.get(name), str) and len(text) > TEXT_START_LENGTH:
+                values = {name: text[:TEXT_START_LENGTH], f"long_{name}": msgspec.json.encode(text)}
+                write = msgspec.structs.replace(write, parameters={**write.parameters, **values})
         return large_values.pack(write, self.text_owner, self.large_columns) if self.large_columns else write
 
     @property
@@ -108,7 +117,11 @@ async def _unpack(db: Database, records: list[R]) -> None:
     for owner, places in packed.items():
         whole = await large_values.unpack(db, owner, {value for _, _, value in places})
         for record, column, value in places:
-            setattr(record, column, whole[value])
+            if (name := column.removeprefix("long_")) in record.long_texts:
+                setattr(record, name, msgspec.json.decode(whole[value]))
+                setattr(record, column, None)
+            else:
+                setattr(record, column, whole[value])
 
 
 async def find(db: Database, kind: type[R], /, **key: object) -> R | None:

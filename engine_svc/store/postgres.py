@@ -15,6 +15,7 @@ from agentengine._internal.errors import SetupError
 from engine_svc.store import postgres_values as values
 from engine_svc.store.database import Conflict, Database, Row, Statement, StoreFull, StoreUnavailable
 from engine_svc.store.postgres_connections import Connections, Refused
+from engine_svc.store.postgres_prepared import as_prepared
 from engine_svc.store.postgres_schema import migration_script
 from engine_svc.store.postgres_space import DiskSpace
 from engine_svc.store.postgres_text_index import PostgresTextIndex
@@ -129,7 +130,7 @@ class PostgresDatabase(Database):
         errors: list[Exception | None] = [None] * len(writes)
         waiting = enumerate(writes)
         while True:
-            group, places = values.Group(), []
+            group, places = values.Group(as_prepared if self._writer.prepares else lambda _: None), []
             for place, write in waiting:
                 try:
                     group.add(write)

@@ -42,45 +42,66 @@ _PARAMETERS = ", ".join(
     ]
 )
 
-_WRITING = f"""
-    CREATE FUNCTION apply_writes(
+_APPLY_WRITES = f"""
+    CREATE OR REPLACE FUNCTION apply_writes(
         _write_ends int[], _statements text[], _required boolean[], _value_starts int[],
         _numbers bigint[], _texts text[], _blobs bytea[]
     ) RETURNS text[] LANGUAGE plpgsql SET jit = off AS $apply$
     DECLARE
         _faults text[] := '{{}}';
-        _s int := 0; _changed bigint;
+        _write int := 1; _s int; _changed bigint; _setting text;
+        -- The statement that the connection was last found not to have prepared, until that is done.
+        _unprepared text;
         _own_numbers bigint[]; _own_texts text[]; _own_blobs bytea[];
     BEGIN
-        FOR _write IN 1 .. cardinality(_write_ends) LOOP
+        WHILE _write <= cardinality(_write_ends) LOOP
             -- An error undoes this block, which is one write, and nothing else.
             BEGIN
+                IF _unprepared IS NOT NULL THEN
+                    EXECUTE _unprepared;
+                    _unprepared := NULL;
+                END IF;
+                _s := coalesce(_write_ends[_write - 1], 0);
                 WHILE _s < _write_ends[_write] LOOP
                     _s := _s + 1;
-                    -- The values are picked one by one, because a slice would copy the whole array.
-                    _own_numbers := '{{}}'; _own_texts := '{{}}'; _own_blobs := '{{}}';
-                    FOR _i IN _value_starts[3 * _s - 2] + 1 .. _value_starts[3 * _s + 1] LOOP
-                        _own_numbers := _own_numbers || _numbers[_i];
-                    END LOOP;
-                    FOR _i IN _value_starts[3 * _s - 1] + 1 .. _value_starts[3 * _s + 2] LOOP
-                        _own_texts := _own_texts || _texts[_i];
-                    END LOOP;
-                    FOR _i IN _value_starts[3 * _s] + 1 .. _value_starts[3 * _s + 3] LOOP
-                        _own_blobs := _own_blobs || _blobs[_i];
-                    END LOOP;
-                    EXECUTE _statements[_s] USING {_PARAMETERS};
+                    IF starts_with(_statements[_s], 'PREPARE ') THEN
+                        -- See postgres_prepared.py. The setting lasts only for this transaction.
+                        _setting := set_config('agentengine.values', _texts[_value_starts[3 * _s + 2]], true);
+                        EXECUTE 'EXECUTE ' || split_part(left(_statements[_s], 64), ' ', 2)
+                            || '(current_setting(''agentengine.values'')::jsonb)';
+                    ELSE
+                        -- The values are picked one by one, because a slice would copy the whole array.
+                        _own_numbers := '{{}}'; _own_texts := '{{}}'; _own_blobs := '{{}}';
+                        FOR _i IN _value_starts[3 * _s - 2] + 1 .. _value_starts[3 * _s + 1] LOOP
+                            _own_numbers := _own_numbers || _numbers[_i];
+                        END LOOP;
+                        FOR _i IN _value_starts[3 * _s - 1] + 1 .. _value_starts[3 * _s + 2] LOOP
+                            _own_texts := _own_texts || _texts[_i];
+                        END LOOP;
+                        FOR _i IN _value_starts[3 * _s] + 1 .. _value_starts[3 * _s + 3] LOOP
+                            _own_blobs := _own_blobs || _blobs[_i];
+                        END LOOP;
+                        EXECUTE _statements[_s] USING {_PARAMETERS};
+                    END IF;
                     GET DIAGNOSTICS _changed = ROW_COUNT;
                     IF _changed = 0 AND _required[_s] THEN RAISE no_data_found; END IF;
                 END LOOP;
-            EXCEPTION WHEN no_data_found OR data_exception OR integrity_constraint_violation
-                    OR program_limit_exceeded OR syntax_error_or_access_rule_violation THEN
-                _faults := _faults || concat_ws(' ', _write - 1, _s - 1, SQLSTATE, SQLERRM);
-                _s := _write_ends[_write];
+                _write := _write + 1;
+            EXCEPTION
+                WHEN invalid_sql_statement_name THEN
+                    _unprepared := _statements[_s];
+                WHEN no_data_found OR data_exception OR integrity_constraint_violation
+                        OR program_limit_exceeded OR syntax_error_or_access_rule_violation THEN
+                    _faults := _faults || concat_ws(' ', _write - 1, _s - 1, SQLSTATE, SQLERRM);
+                    _write := _write + 1;
+                    _unprepared := NULL;
             END;
         END LOOP;
         RETURN _faults;
     END $apply$;
+"""
 
+_COMMIT_WRITES = f"""
     CREATE PROCEDURE commit_writes(
         _writer bigint, _number bigint, _locks bigint[],
         _write_ends int[], _statements text[], _required boolean[], _value_starts int[],
@@ -150,7 +171,11 @@ _MEMORY = """
 _COLUMN_TYPES = {"INTEGER": "BIGINT", "REAL": "DOUBLE PRECISION", "TEXT": 'TEXT COLLATE "C"'}
 
 # What follows the shared part of each migration, by version.
-_ADDITIONS = {1: _COMMITS + _MEMORY, 5: _DROP_COMPILED_WRITES + _WRITING + _RESERVE}
+_ADDITIONS = {
+    1: _COMMITS + _MEMORY,
+    5: _DROP_COMPILED_WRITES + _APPLY_WRITES + _COMMIT_WRITES + _RESERVE,
+    8: _APPLY_WRITES,
+}
 
 
 def migration_script(version: int) -> str:

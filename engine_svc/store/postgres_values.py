@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -63,25 +63,25 @@ def _received(place: str, sql_type: str) -> str:
     return f"NULLIF({place}::float8, 'NaN')" if sql_type == "float8" else place
 
 
-def _used(sql: str, names: Sequence[str], kinds: Sequence[type]) -> dict[str, str]:
+def used_types(sql: str, names: Sequence[str], kinds: Sequence[type]) -> dict[str, str]:
     """The SQL type of each parameter that is named and is not None."""
     given = dict(zip(names, kinds, strict=True))
     named = filter(None, _PARAMETER.findall(sql))
     return {name: _sql_type(given[name]) for name in named if given[name] is not type(None)}
 
 
-def _filled(sql: str, places: Mapping[str, str]) -> str:
+def filled(sql: str, places: Mapping[str, str]) -> str:
     return _PARAMETER.sub(lambda found: places.get(found[1], "NULL") if found[1] else found[0], sql)
 
 
 @functools.lru_cache(1024)
 def _query(sql: str, names: tuple[str, ...], kinds: tuple[type, ...]) -> tuple[str, list[str]]:
-    used = _used(sql, names, kinds)
+    used = used_types(sql, names, kinds)
     places = {
         name: _received(f"${number}::{_carrier(kind)}", kind)
         for number, (name, kind) in enumerate(used.items(), 1)
     }
-    return _filled(sql, places), list(used)
+    return filled(sql, places), list(used)
 
 
 def query(sql: str, parameters: Mapping[str, object]) -> tuple[str, list[object]]:
@@ -117,11 +117,11 @@ def _place(carrier: str, index: int) -> str:
 def _step(sql: str, names: tuple[str, ...], kinds: tuple[type, ...]) -> Step:
     taken: dict[str, list[str]] = {"bigint": [], "text": [], "bytea": []}
     places = {}
-    for name, kind in _used(sql, names, kinds).items():
+    for name, kind in used_types(sql, names, kinds).items():
         carrier = _carrier(kind)
         taken[carrier].append(name)
         places[name] = _received(_place(carrier, len(taken[carrier])), kind)
-    return Step(_filled(sql, places), *taken.values())
+    return Step(filled(sql, places), *taken.values())
 
 
 def _number(text: str) -> int:
@@ -132,6 +132,8 @@ def _number(text: str) -> int:
 class Group:
     """Writes as flat arrays."""
 
+    # Gives the SQL and the one value of a statement whose plan the server is to keep.
+    as_prepared: Callable[[Statement], tuple[str, str] | None]
     statements: list[Statement] = field(default_factory=list)
     sql: list[str] = field(default_factory=list)
     # For each write, how many statements there are once it is added.
@@ -150,12 +152,16 @@ class Group:
         sql, starts, numbers, texts, blobs = [], [], [], [], []
         earlier_numbers, earlier_texts, earlier_blobs = self.value_starts[-3:]
         for each in write:
-            values: Mapping[str, Any] = each.parameters
-            step = _step(each.sql, tuple(values), tuple(map(type, values.values())))
-            sql.append(step.sql)
-            numbers += [values[name] for name in step.numbers]
-            texts += [_sent(values[name]) for name in step.texts]
-            blobs += [_sent(values[name]) for name in step.blobs]
+            if prepared := self.as_prepared(each):
+                sql.append(prepared[0])
+                texts.append(prepared[1])
+            else:
+                values: Mapping[str, Any] = each.parameters
+                step = _step(each.sql, tuple(values), tuple(map(type, values.values())))
+                sql.append(step.sql)
+                numbers += [values[name] for name in step.numbers]
+                texts += [_sent(values[name]) for name in step.texts]
+                blobs += [_sent(values[name]) for name in step.blobs]
             starts += [earlier_numbers + len(numbers), earlier_texts + len(texts), earlier_blobs + len(blobs)]
         if numbers and not -(2**63) <= min(numbers) <= max(numbers) < 2**63:
             raise OverflowError("An integer is too large for the store")

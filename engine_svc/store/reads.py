@@ -153,7 +153,9 @@ async def executions(db: Database, execution_ids: Collection[str]) -> list[Execu
 
 async def outlines(db: Database, execution_ids: Collection[str]) -> dict[str, Execution]:
     """By id, those of these executions that are there, without their responses."""
-    found = await _by_keys(db, Execution, {"response": "''"}, "id", list(execution_ids))
+    found = await _by_keys(
+        db, Execution, {"response": "''", "long_response": "NULL"}, "id", list(execution_ids)
+    )
     return {each.id: each for each in found}
 
 
@@ -284,7 +286,8 @@ async def stored_size(db: Database, execution_id: str) -> int:
         f"SELECT detail, {', '.join(map(size_columns, ('input', 'output', 'result')))} "
         "FROM activities WHERE execution_id = :id AND NOT (kind = 'value' AND path LIKE :spans) UNION ALL "
         "SELECT NULL, sessions.size + LENGTH(message) + LENGTH(executions.context), NULL, "
-        f"{size_columns('turns.context')}, {size_columns('COALESCE(content, executions.input)')} "
+        f"{size_columns('turns.context')}, "
+        f"{size_columns('COALESCE(content, executions.input, long_message)')} "
         "FROM executions JOIN sessions ON sessions.id = executions.session_id "
         f"LEFT JOIN turns ON {of_the_last_turn} WHERE executions.id = :id",
         id=execution_id,

@@ -4,7 +4,7 @@ import hashlib
 import secrets
 import time
 from collections.abc import Collection, Iterable, Mapping
-from typing import Literal
+from typing import ClassVar, Literal
 
 import msgspec
 from msgspec import Struct
@@ -135,6 +135,8 @@ class Execution(Record):
 
     table = "executions"
     visible_if = not_removed("sessions", "session_id")
+    large_columns: ClassVar[tuple[str, ...]] = ("long_response",)
+    long_texts: ClassVar[tuple[str, ...]] = ("response",)
     id: str
     session_id: str
     app: str
@@ -199,6 +201,11 @@ class Execution(Record):
     cache_write_tokens: int = 0
     # In nanodollars. None if any of its model calls has no price, or it is from before schema version 7.
     cost: int | None = 0
+    long_response: bytes | None = None
+
+    @property
+    def text_owner(self) -> large_values.Owner:
+        return large_values.of_session(self.session_id, self.id)
 
     @property
     def touches(self) -> tuple[str, ...]:
@@ -214,17 +221,15 @@ class Execution(Record):
 
 
 class WholeExecution(Execution):
-    large_columns = ("content", "input")
+    large_columns = ("long_response", "content", "input", "long_message")
+    long_texts = ("response", "message")
     context: bytes = b"{}"
     message: str = ""
     # JSON: the parts of the message, if it came as parts. `message` is then their text.
     content: bytes | None = None
     # JSON: a workflow's input, if the request gave one.
     input: bytes | None = None
-
-    @property
-    def text_owner(self) -> large_values.Owner:
-        return large_values.of_session(self.session_id, self.id)
+    long_message: bytes | None = None
 
 
 class IdempotencyKey(Record):

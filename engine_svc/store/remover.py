@@ -1,7 +1,8 @@
 """Sees removals through, a little at a time. removal.py says how one works."""
 
 import asyncio
-import dataclasses
+
+import msgspec
 
 from engine_svc.store import removal
 from engine_svc.store.database import Database, was_kept
@@ -26,7 +27,7 @@ class Remover:
         """False if it lost a race."""
         statements = batch.statements
         if batch.size > BATCH_BYTES:
-            statements = [dataclasses.replace(each, slow=True) for each in statements]
+            statements = [msgspec.structs.replace(each, slow=True) for each in statements]
         async with self._queue:
             if self._last_write and self._sent_bytes + batch.size > BATCH_BYTES:
                 await asyncio.wait([self._last_write])

@@ -419,6 +419,11 @@ _PROTOCOLS_AND_COST = """
     CREATE INDEX exchanges_by_execution ON exchanges (execution_id, id)
 """
 
+_LONG_TEXTS = """
+    ALTER TABLE executions ADD COLUMN long_message BYTEA;
+    ALTER TABLE executions ADD COLUMN long_response BYTEA
+"""
+
 MIGRATIONS = [
     Migration(_FIRST, oldest_compatible=1),
     Migration(_ORDER_AND_CONTEXT, oldest_compatible=2),
@@ -427,4 +432,5 @@ MIGRATIONS = [
     Migration(_LIMITS_AND_RETENTION, oldest_compatible=5),
     Migration(_PEOPLE_IN_THE_LOOP, oldest_compatible=6),
     Migration(_PROTOCOLS_AND_COST, oldest_compatible=7),
+    Migration(_LONG_TEXTS, oldest_compatible=8),
 ]

@@ -5,13 +5,13 @@ import unicodedata
 from collections.abc import Awaitable, Callable, Mapping
 from typing import NamedTuple
 
-from engine_svc.store.mapping import Record
+from engine_svc.store.mapping import TEXT_START_LENGTH, Record
 from engine_svc.store.records import Execution
 
 MAX_EXECUTIONS = 10_000
 MAX_CHARACTERS = 8_000_000
 # Only this much of a message is searched.
-MESSAGE_LENGTH = 10_000
+MESSAGE_LENGTH = TEXT_START_LENGTH
 
 _ROWS_AT_ONCE = 250
 # An execution's id is made just before its `created_at` is.

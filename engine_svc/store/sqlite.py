@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
+from agentengine._internal import optimizations
 from agentengine._internal.errors import SetupError
 from engine_svc.store.database import Conflict, Database, Row, Statement, StoreFull, StoreUnavailable
 from engine_svc.store.schema import MIGRATIONS, MIGRATIONS_TABLE, VERSIONS, check_compatible
@@ -30,6 +31,8 @@ _PLENTY_BYTES = 1024 * MIB
 _ROOM_CHECK_SECONDS = 1.0
 # How often a scan asks whether its caller has left. Each time it has to wait for the interpreter's lock.
 _STEPS_BETWEEN_CHECKS = 5_000_000
+_FAST_COMMIT_SECONDS = 0.001
+_FEW_WRITES = 32
 _MAX_PAGES = 2**32 - 2
 # A full disk counts as full until it has this much room for rows and for the log. That is a few turns.
 _MIN_ROOM_BYTES = 128 * 1024
@@ -38,7 +41,7 @@ _FULL = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
 
 
 class SqliteDatabase(Database):
-    """Statements take microseconds and run on the event loop; only the wait for the disk is in a thread.
+    """Statements take microseconds and run on the event loop; only the wait for a slow disk is in a thread.
 
     A thread that ran them all would queue for the interpreter's lock after each one.
     """
@@ -82,6 +85,7 @@ class SqliteDatabase(Database):
         self._writing = asyncio.Lock()
         self._path, self._scanning = path, asyncio.Lock()
         self._next_room_check = 0.0
+        self._disk_is_fast = False
 
     def _pragma(self, name: str) -> int:
         return int(self._writer.execute(f"PRAGMA {name}").fetchall()[0][0])
@@ -261,11 +265,27 @@ class SqliteDatabase(Database):
                     else self._apply(statements)
                     for statements in writes
                 ]
-                await self._in_thread(self._writer.commit)
+                await self._make_durable(
+                    is_small=len(writes) <= _FEW_WRITES
+                    and not any(each.slow or each.followed_by for statements in writes for each in statements)
+                )
             except Exception:
                 self._writer.rollback()
                 raise
         return errors
+
+    async def _make_durable(self, *, is_small: bool) -> None:
+        """A small commit stays on the loop while the disk is faster than the way to a thread and back."""
+
+        def commit() -> None:
+            began = time.monotonic()
+            self._writer.commit()
+            self._disk_is_fast = time.monotonic() - began < _FAST_COMMIT_SECONDS
+
+        if optimizations.ARE_ON and is_small and self._disk_is_fast:
+            commit()
+        else:
+            await self._in_thread(commit)
 
     def _in_thread(self, work: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
         return asyncio.get_running_loop().run_in_executor(self._disk, work, *arguments)

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import Context
@@ -54,6 +55,9 @@ class AppLoops:
         self._loops = [first]
         # No app code runs on this one, so its timers always fire.
         self._timers = loop_in_thread()
+        # What is offered to the next loop unless it has been taken, each with the time for that.
+        self._offers: list[tuple[float, Callable[[], None]]] = []
+        self._lock = threading.Lock()
         # A loop keeps only a weak reference to a task.
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -71,9 +75,26 @@ class AppLoops:
                 if index == len(self._loops):
                     self._loops.append(loop_in_thread())
                 self._loops[index].call_soon_threadsafe(take)
-                self.later(_BLOCKED_AFTER_SECONDS, lambda: offer(index + 1))
+                self._offer_again_later(lambda: offer(index + 1))
 
         offer(0)
 
     def later(self, seconds: float, action: Callable[[], None]) -> None:
         self._timers.call_soon_threadsafe(self._timers.call_later, seconds, action)
+
+    def _offer_again_later(self, offer: Callable[[], None]) -> None:
+        """All offers share one timer, since waking its thread costs more than many a tool does."""
+        with self._lock:
+            self._offers.append((time.monotonic() + _BLOCKED_AFTER_SECONDS, offer))
+            if len(self._offers) == 1:
+                self.later(_BLOCKED_AFTER_SECONDS, self._repeat_due_offers)
+
+    def _repeat_due_offers(self) -> None:
+        with self._lock:
+            now = time.monotonic()
+            due = [offer for when, offer in self._offers if when <= now]
+            del self._offers[: len(due)]
+            if self._offers:
+                self._timers.call_later(max(self._offers[0][0] - now, 0.1), self._repeat_due_offers)
+        for offer in due:
+            offer()

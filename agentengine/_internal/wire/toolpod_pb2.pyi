@@ -261,6 +261,7 @@ class RunModelRequest(_message.Message):
 
     SPEC_FIELD_NUMBER: _builtins.int
     INPUT_FIELD_NUMBER: _builtins.int
+    KEPT_BYTES_FIELD_NUMBER: _builtins.int
     EXECUTION_ID_FIELD_NUMBER: _builtins.int
     SESSION_ID_FIELD_NUMBER: _builtins.int
     HEARTBEAT_SECONDS_FIELD_NUMBER: _builtins.int
@@ -273,7 +274,9 @@ class RunModelRequest(_message.Message):
     spec: _builtins.bytes
     """JSON: a `ModelSpec`."""
     input: _builtins.bytes
-    """A JSON array of conversation items."""
+    """A JSON array of conversation items, without its first `kept_bytes`."""
+    kept_bytes: _builtins.int
+    """How much of it is as in the input that the pod has kept from this stream's last model call."""
     execution_id: _builtins.str
     session_id: _builtins.str
     heartbeat_seconds: _builtins.float
@@ -295,6 +298,7 @@ class RunModelRequest(_message.Message):
         *,
         spec: _builtins.bytes = ...,
         input: _builtins.bytes = ...,
+        kept_bytes: _builtins.int = ...,
         execution_id: _builtins.str = ...,
         session_id: _builtins.str = ...,
         heartbeat_seconds: _builtins.float = ...,
@@ -307,7 +311,7 @@ class RunModelRequest(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["authorized_models", b"authorized_models", "execution_id", b"execution_id", "heartbeat_seconds", b"heartbeat_seconds", "input", b"input", "max_file_bytes", b"max_file_bytes", "max_hosted_calls", b"max_hosted_calls", "session_id", b"session_id", "silence_seconds", b"silence_seconds", "spec", b"spec", "trace", b"trace", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["authorized_models", b"authorized_models", "execution_id", b"execution_id", "heartbeat_seconds", b"heartbeat_seconds", "input", b"input", "kept_bytes", b"kept_bytes", "max_file_bytes", b"max_file_bytes", "max_hosted_calls", b"max_hosted_calls", "session_id", b"session_id", "silence_seconds", b"silence_seconds", "spec", b"spec", "trace", b"trace", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -329,6 +333,7 @@ class RunModelResponse(_message.Message):
     MODEL_FIELD_NUMBER: _builtins.int
     SPENT_FIELD_NUMBER: _builtins.int
     RAISED_FIELD_NUMBER: _builtins.int
+    KEEPS_INPUT_FIELD_NUMBER: _builtins.int
     delta: _builtins.str
     reasoning_delta: _builtins.str
     """More of the reasoning's summary. The deltas join to the start of `items.reasoning_summary`."""
@@ -336,6 +341,8 @@ class RunModelResponse(_message.Message):
     """With the last: the model's name."""
     raised: _builtins.bytes
     """With a failure that the app's code may catch, as JSON: the `Raised` that the SDK would raise."""
+    keeps_input: _builtins.bool
+    """With the last: whether the pod has kept the input."""
     @_builtins.property
     def heartbeat(self) -> _common_pb2.Heartbeat: ...
     @_builtins.property
@@ -365,10 +372,11 @@ class RunModelResponse(_message.Message):
         model: _builtins.str = ...,
         spent: Global___ModelOutput | None = ...,
         raised: _builtins.bytes = ...,
+        keeps_input: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["delta", b"delta", "failed_try", b"failed_try", "failure", b"failure", "heartbeat", b"heartbeat", "kind", b"kind", "output", b"output", "reasoning_delta", b"reasoning_delta", "spent", b"spent", "starting", b"starting"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["delta", b"delta", "failed_try", b"failed_try", "failure", b"failure", "heartbeat", b"heartbeat", "kind", b"kind", "model", b"model", "output", b"output", "raised", b"raised", "reasoning_delta", b"reasoning_delta", "spent", b"spent", "starting", b"starting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["delta", b"delta", "failed_try", b"failed_try", "failure", b"failure", "heartbeat", b"heartbeat", "keeps_input", b"keeps_input", "kind", b"kind", "model", b"model", "output", b"output", "raised", b"raised", "reasoning_delta", b"reasoning_delta", "spent", b"spent", "starting", b"starting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["delta", "heartbeat", "output", "failure", "reasoning_delta", "starting", "failed_try"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
@@ -598,11 +606,14 @@ class ToolTry(_message.Message):
     PATH_FIELD_NUMBER: _builtins.int
     NUMBER_FIELD_NUMBER: _builtins.int
     EPOCH_FIELD_NUMBER: _builtins.int
+    WRITES_FIELD_NUMBER: _builtins.int
     execution_id: _builtins.str
     path: _builtins.str
     number: _builtins.int
     epoch: _builtins.int
     """The offering engine's epoch. It fences the claim, but not what follows."""
+    writes: _builtins.int
+    """How many of the execution's writes must have been kept before the claim. The last schedules this call."""
     def __init__(
         self,
         *,
@@ -610,10 +621,11 @@ class ToolTry(_message.Message):
         path: _builtins.str = ...,
         number: _builtins.int = ...,
         epoch: _builtins.int = ...,
+        writes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "execution_id", b"execution_id", "number", b"number", "path", b"path"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "execution_id", b"execution_id", "number", b"number", "path", b"path", "writes", b"writes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

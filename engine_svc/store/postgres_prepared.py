@@ -1,0 +1,56 @@
+"""Has the server keep the plans of the small statements that every turn repeats.
+
+`apply_writes` runs a statement that begins with PREPARE by its name, and prepares it if the connection lacks
+it. SQL's EXECUTE takes no parameters, so the values go in one JSON array, which is never part of any SQL.
+"""
+
+import functools
+import hashlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+
+from agentengine._internal import optimizations
+from engine_svc.store.database import Statement
+from engine_svc.store.postgres_values import filled, used_types
+
+# With more than this, writing and parsing the JSON costs more than planning.
+_MAX_BYTES = 8192
+_VALUES = {"bigint": "($1->>{})::bigint", "text": "($1->>{})", "bytea": "decode($1->>{}, 'base64')"}
+_KINDS = {int, str, bytes, type(None)}
+
+
+class _Prepared(NamedTuple):
+    sql: str
+    names: list[str]
+    # Those of the texts and the blobs.
+    sized: list[str]
+
+
+@functools.lru_cache(256)
+def _prepared(sql: str, names: tuple[str, ...], kinds: tuple[type, ...]) -> _Prepared | None:
+    types = used_types(sql, names, kinds)
+    if not all(kind in _KINDS or issubclass(kind, str) for kind in kinds):
+        return None
+    body = filled(
+        sql, {name: _VALUES[kind].format(index) for index, (name, kind) in enumerate(types.items())}
+    )
+    name = hashlib.sha256(body.encode()).hexdigest()[:32]
+    # EXECUTE counts only the rows that it returns.
+    text = f"PREPARE write_{name} (jsonb) AS {body} RETURNING 1"
+    return _Prepared(text, list(types), [name for name, kind in types.items() if kind != "bigint"])
+
+
+def as_prepared(statement: Statement) -> tuple[str, str] | None:
+    """Its SQL and the JSON of its values, or None if it is to be planned each time."""
+    # The others are rare, and many of them are made for one use.
+    if not optimizations.ARE_ON or statement.touches is None or statement.deletes:
+        return None
+    values: Mapping[str, Any] = statement.parameters
+    prepared = _prepared(statement.sql, tuple(values), tuple(map(type, values.values())))
+    if prepared is None or sum([len(values[name]) for name in prepared.sized]) > _MAX_BYTES:
+        return None
+    encoded = msgspec.json.encode([values[name] for name in prepared.names]).decode()
+    # These two characters are stored as escapes; see `stored_text`.
+    return None if "\\u0000" in encoded or "\\u0001" in encoded else (prepared.sql, encoded)
