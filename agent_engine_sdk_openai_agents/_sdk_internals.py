@@ -33,7 +33,7 @@ from agents import (
 )
 from agents._public_agent import set_public_agent
 from agents.models._openai_retry import get_openai_retry_advice
-from agents.run_internal import guardrails, tool_execution, turn_resolution
+from agents.run_internal import agent_tool_configuration, guardrails, tool_execution, turn_resolution
 from agents.run_internal.agent_bindings import bind_execution_agent
 from agents.run_internal.tool_execution import _FunctionToolBatchExecutor
 from agents.sandbox.runtime import SandboxRuntime
@@ -346,6 +346,23 @@ def intercept_runs(
     SandboxRuntime.prepare_agent = prepare_agent  # type: ignore[method-assign]
     guardrails.run_single_input_guardrail = run_input
     guardrails.run_single_output_guardrail = run_output
+
+
+def shorten_tool_checks() -> None:
+    """The Runner often compares an agent's tools with what each of its active runs began with.
+
+    That takes long with a thousand runs. They have all been compared before, except the newest, and a conflict
+    marks them all. So the oldest and the newest show whether the whole check could find anything.
+    """
+    observe = agent_tool_configuration._observe_tools
+
+    def observe_if_needed(active: list[Any], tools: tuple[Any, ...]) -> None:
+        for run in active[:1] + active[-1:]:
+            if run.conflicted or run.tools_assigned or [*map(id, run.initial_tools)] != [*map(id, tools)]:
+                observe(active, tools)
+                return
+
+    agent_tool_configuration._observe_tools = observe_if_needed
 
 
 def nested_run_cleanup(context: ToolContext[Any]) -> Callable[[], None]:

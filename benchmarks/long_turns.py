@@ -1,9 +1,12 @@
 """What a turn of many calls costs, and what a large message or result leaves in the store."""
 
+import asyncio
 import itertools
 import statistics
+import time
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
+from typing import NamedTuple
 
 import aiohttp
 
@@ -15,34 +18,50 @@ from benchmarks.workload import noise
 FEW, SOME, MANY = 100, 300, 1000
 # Fewer than in the other benchmarks, since the Runner's own cost grows with the square of a turn's length.
 _ROUNDS = 3
+_IDLE_SECONDS = 10
 _LARGE_TURNS = 10
 
 
-async def cpu_of_turn(
-    http: aiohttp.ClientSession, system: System, route: str, calls: int
-) -> dict[str, float]:
-    before = system.cpu_by_process()
-    await post(http, f"{system.url}/{route}", message=f"fetch {calls}")
-    return {name: seconds - before[name] for name, seconds in system.cpu_by_process().items()}
+class Cost(NamedTuple):
+    # The seconds of CPU, by process.
+    cpu: dict[str, float]
+    seconds: float
+
+
+async def cpu_of_turn(http: aiohttp.ClientSession, system: System, route: str, calls: int) -> Cost:
+    return await _cost(system, post(http, f"{system.url}/{route}", message=f"fetch {calls}"))
+
+
+async def _cost(system: System, work: Awaitable[object]) -> Cost:
+    before, began = system.cpu_by_process(), time.monotonic()
+    await work
+    cpu = {name: seconds - before[name] for name, seconds in system.cpu_by_process().items()}
+    return Cost(cpu, time.monotonic() - began)
 
 
 async def long_turns(http: aiohttp.ClientSession, provider: System, bare: System) -> AsyncIterator[Result]:
     on_bare: list[float] = []
-    ours: dict[tuple[str, int], list[dict[str, float]]] = defaultdict(list)
+    ours: dict[tuple[str, int], list[Cost]] = defaultdict(list)
     for _ in range(_ROUNDS):
-        on_bare.append(sum((await cpu_of_turn(http, bare, "fetch", SOME)).values()))
+        on_bare.append(sum((await cpu_of_turn(http, bare, "fetch", SOME)).cpu.values()))
         for store in STORES:
             with systems.services_on(store, "fetching", provider, "durability: {max_turns: 2000}") as system:
                 await cpu_of_turn(http, system, "invoke", FEW)
+                ours[store, 0].append(await _cost(system, asyncio.sleep(_IDLE_SECONDS)))
                 for calls in (FEW, SOME, MANY):
                     ours[store, calls].append(await cpu_of_turn(http, system, "invoke", calls))
     for store in STORES:
-        cpu = [sum(each.values()) for each in ours[store, SOME]]
+        cpu = [sum(each.cpu.values()) for each in ours[store, SOME]]
         yield compared(f"{store}: CPU for {SOME} calls with 10 kB results", "s", cpu, on_bare, 1.1)
-        few, many = ([each["engine"] * 1000 / calls for each in ours[store, calls]] for calls in (FEW, MANY))
+        # An engine polls its store whether or not it has a turn, and a turn of 1,000 calls lasts 40 times as long.
+        idle = statistics.median(each.cpu["engine"] / each.seconds for each in ours[store, 0])
+        few, many = (
+            [(each.cpu["engine"] - idle * each.seconds) * 1000 / calls for each in ours[store, calls]]
+            for calls in (FEW, MANY)
+        )
         yield Result(
             f"{store}: the engine's CPU per call in a turn of {MANY:,}, times one of {FEW}",
-            f"{spread(many, 'ms')}; {spread(few, 'ms')}",
+            f"{spread(many, 'ms')}; {spread(few, 'ms')}; without {idle * 1000:.0f} ms a second of idling",
             statistics.median(many) / statistics.median(few),
             1.2,
         )

@@ -11,7 +11,7 @@ from agents import Agent, RunConfig, RunResult, RunResultStreaming, RunState
 from agents.run import AgentRunner, set_default_agent_runner
 
 from agent_engine_sdk_openai_agents import UnsupportedDurableOpenAIAgentsError, _mcp_servers, _sdk_internals
-from agentengine._internal import items
+from agentengine._internal import items, optimizations
 from agentengine._internal.wire import runtime_pb2 as wire
 from runtime_svc import (
     agent_copies,
@@ -38,6 +38,8 @@ def _prepare_process() -> None:
     )
     _mcp_servers.intercept_listing(mcp_servers.list_tools)
     _sdk_internals.ignore_abandoned_steps()
+    if optimizations.ARE_ON:
+        _sdk_internals.shorten_tool_checks()
     agent_tools.allow_sync_extractors()
     repeatable_asyncio.install()
     sessions.watch_the_sdks_sessions()

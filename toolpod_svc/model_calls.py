@@ -9,6 +9,7 @@ from collections.abc import AsyncGenerator
 import msgspec
 
 from agentengine._internal.errors import TurnError
+from agentengine._internal.input_deltas import ModelInput
 from agentengine._internal.telemetry import tracing
 from agentengine._internal.timers import Repeating
 from agentengine._internal.wire.common_pb2 import Failure, Heartbeat
@@ -96,11 +97,11 @@ class _Outbox:
 
 
 async def stream_model_call(
-    caller: ModelCaller, request: RunModelRequest
+    caller: ModelCaller, request: RunModelRequest, input: ModelInput
 ) -> AsyncGenerator[RunModelResponse, None]:
     """After a `starting`, asking for the next message lets the try begin. Closing this gives it up."""
     outbox, seconds = _Outbox(), request.heartbeat_seconds
-    call = asyncio.create_task(caller.call(request, outbox))
+    call = asyncio.create_task(caller.call(request, input, outbox))
     call.add_done_callback(lambda _: outbox.news.set())
     try:
         with Repeating(seconds, lambda: outbox.beat_if_quiet(seconds)), batching.counting_a_call():

@@ -137,7 +137,6 @@ class ToolPod(ToolPodServiceServicer):
         if call.HasField("offer"):
             return await self._run_tool(call.offer, stream, holder, size)
         with self.load.holding(holder, size):
-            kept.complete(call.model)
             await self._run_model(call.model, stream, kept)
         return True
 
@@ -172,6 +171,7 @@ class ToolPod(ToolPodServiceServicer):
             await server.set_ready(True)
 
     async def _run_model(self, request: wire.RunModelRequest, stream: Stream, kept: KeptInput) -> None:
+        input = kept.take_input(request)
         try:
             caller = self._models.caller_for(request.spec)
         except UnknownModel as error:
@@ -181,10 +181,10 @@ class ToolPod(ToolPodServiceServicer):
             stream.send(wire.FromPod(model=failure))
             return
         with tracing.Span(f"run_model {caller.name}", request.execution_id, request.trace, "SERVER"):
-            async with contextlib.aclosing(stream_model_call(caller, request)) as responses:
+            async with contextlib.aclosing(stream_model_call(caller, request, input)) as responses:
                 async for response in responses:
                     if response.HasField("output"):
-                        response.keeps_input = kept.keep(request)
+                        response.keeps_input = kept.keep(input)
                     stream.send(wire.FromPod(model=response))
                     if response.HasField("starting") and not await _is_accepted(stream):
                         raise Abort(grpc.StatusCode.ABORTED, "the engine did not accept the try")

@@ -133,6 +133,9 @@ class Following:
                 if run := run or self._owner.runs.get(reader.execution_id):
                     async for batch in _live(reader, run):
                         yield batch
+                    if run.completed:
+                        yield [reader.stamp(_last_event(await views.execution(self._db, run.completed)))]
+                        return
                     reason, run = run.reason, None
                 elif owner not in ("", self._owner.id) and not self._owner.has_left:
                     watch = api.WatchExecutionRequest(execution_id=reader.execution_id, cursor=reader.cursor)

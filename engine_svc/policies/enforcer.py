@@ -1,12 +1,13 @@
 """Applies an execution's policies to each call that its owner sends or records."""
 
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 
 import msgspec
 
 from agentengine._internal import items
 from agentengine._internal.errors import FailureCode, TurnError
+from agentengine._internal.input_deltas import InputParts
 from agentengine._internal.items import Item, json_array
 from agentengine._internal.settings import EngineSettings
 from agentengine._internal.specs import HOSTED_HELPERS, ModelSpec, Raised
@@ -41,24 +42,23 @@ class Enforcer:
         rules = await rules_of(db, execution)
         return cls(rules, await Budgets.open(db, rules, execution, recorded), settings)
 
-    async def before_model(
-        self, request: RunModelRequest, pieces: Sequence[bytes], detail: Detail
-    ) -> Sequence[bytes]:
-        """Change `request` to what the provider may get, and give the `pieces` of its input likewise."""
+    async def before_model(self, request: RunModelRequest, input: InputParts, detail: Detail) -> InputParts:
+        """Change `request` to what the provider may get, and give its input likewise."""
         if self.rules.llm_input:
             screening = Screening(self.rules.llm_input, self._settings)
-            spec = request.spec
+            spec, pieces = request.spec, [*input.first, *input.rest]
             once = functools.partial(self._once, screening)
-            request.spec, pieces = await screening.run(
+            request.spec, screened = await screening.run(
                 sum(len(piece) for piece in (spec, *pieces) if piece not in self._inputs),
                 lambda: (once(_instructions, spec), [once(_items, piece) for piece in pieces]),
                 detail.matches,
             )
+            input = InputParts(screened)
         if (models := self.rules.allowed.get("AUTHORIZED_MODELS")) == []:
             refuse("AUTHORIZED_MODELS", "allows no model. Add the app's models to it.", detail.matches)
         request.authorized_models.extend(models or ())
         await self._budgets.admit_model_call(detail.matches)
-        return pieces
+        return input
 
     def check_priced(self, model: str, detail: Detail) -> None:
         self._budgets.check_priced(model, detail)

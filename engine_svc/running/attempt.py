@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 from agentengine._internal import multiplexing
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.executions import DURABLE_WAITS
+from agentengine._internal.input_deltas import Items
 from agentengine._internal.wire import runtime_pb2 as wire
 from engine_svc.running import attempt_messages, marks, scheduling, waits, workflows
 from engine_svc.running.context import Dispatch, ExecutionContext
@@ -49,7 +50,7 @@ class Attempt:
         self._journal, self._in_flight = context.journal, context.in_flight
         self._ending: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
         # Each scope's latest model input, after the history.
-        self._inputs: dict[str, list[bytes]] = {}
+        self._inputs: dict[str, Items] = {}
         # The digest of the run context that the runtime sent last.
         self._run_context = ""
         self._blocked: dict[str, _Blocked] = {}
@@ -176,7 +177,7 @@ class Attempt:
             return
         check_turn_size(self._journal, self._context.settings)
         if trace and request.kind == "model":
-            trace.note_model_input(request, self._journal.turns, self._inputs[request.scope])
+            trace.note_model_input(request, self._journal.turns, list(self._inputs[request.scope]))
         self._open[activity.path] = None
         self._in_flight.withdrawn.discard(activity.path)
         self._journal.awaited[activity.path] = self._send
@@ -192,7 +193,7 @@ class Attempt:
         match request.kind:
             case "model":
                 model = request.model
-                items = [*self._inputs.get(request.scope, [])[: model.kept_items], *model.new_items]
+                items = self._inputs.get(request.scope, Items()).continued(model.kept_items, model.new_items)
                 self._inputs[request.scope] = items
                 return await self._models.request(request, detail, items, accepted)
             case "tool":

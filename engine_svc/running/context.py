@@ -1,8 +1,9 @@
 """What an attempt works with. All of it outlives the attempt."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
+from agentengine._internal.input_deltas import Items
 from agentengine._internal.settings import EngineSettings
 from agentengine._internal.wire.runtime_pb2 import ModelRequest
 from engine_svc.observing.turn_trace import TurnTrace
@@ -45,7 +46,7 @@ class ModelCall:
     activity: Activity
     request: ModelRequest
     # The input after the history.
-    scope_items: Sequence[bytes]
+    scope_items: Items
     # Whether a failure ends the turn, in place of being raised in the app's code.
     errors_are_fatal: bool
 

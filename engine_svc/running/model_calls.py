@@ -1,13 +1,13 @@
 """A model call: sent to a pod under the policies, and its response recorded."""
 
 import contextlib
-from collections.abc import Sequence
 
 import msgspec
 
 from agentengine._internal import items
 from agentengine._internal.errors import FailureCode, TurnError, over_limit
 from agentengine._internal.executions import SUMMARY_SCOPE
+from agentengine._internal.input_deltas import InputParts
 from agentengine._internal.items import Item
 from agentengine._internal.specs import ModelSpec, Raised, Result
 from agentengine._internal.telemetry import tracing
@@ -82,13 +82,13 @@ class ModelCalls:
         self, call: ModelCall, spec: ModelSpec, detail: Detail, tries: ModelTries
     ) -> RunModelResponse:
         path = call.activity.path
-        request, pieces = await self._pod_request(call, spec, detail)
+        request, input = await self._pod_request(call, spec, detail)
         quiet = detail.withheld or bool(self._policies and self._policies.rules.holds_text)
         # A chat's call whose text callers may have runs to its end, so that their streams stay whole.
         is_unseen = detail.withheld or (detail.guarded and path not in self._journal.released)
         may_abort = (is_unseen or detail.in_workflow) and not tries.with_effects
         async with self._in_flight.until_withdrawn(path) if may_abort else contextlib.nullcontext():
-            return await tries.until_answered(request, pieces, quiet, detail.guarded)
+            return await tries.until_answered(request, input, quiet, detail.guarded)
 
     async def _note_failure(self, call: ModelCall, detail: Detail, last: RunModelResponse) -> None:
         """Raises `TurnError`, unless the failure is one for the app's code to handle."""
@@ -128,12 +128,12 @@ class ModelCalls:
 
     async def _pod_request(
         self, call: ModelCall, spec: ModelSpec, detail: Detail
-    ) -> tuple[RunModelRequest, Sequence[bytes]]:
-        """The request without its input, and the pieces of that. Each piece has one or more items."""
+    ) -> tuple[RunModelRequest, InputParts]:
+        """The request without its input, and that input."""
         request, turns = call.request, self._journal.turns
         history = [turn.items[1:-1] for turn in turns[len(turns) - request.history_turns :]]
-        pieces: Sequence[bytes] = [*filter(None, [request.summary]), *history, *call.scope_items]
-        size, limit = sum(map(len, pieces)) + len(pieces) + 1, self._settings.max_conversation_bytes
+        input = InputParts([*filter(None, [request.summary]), *history], call.scope_items)
+        size, limit = input.size, self._settings.max_conversation_bytes
         if size > limit:
             message = over_limit("The conversation", size, limit, "--max-conversation-bytes")
             raise TurnError(FailureCode.TOO_LARGE, message)
@@ -148,10 +148,10 @@ class ModelCalls:
             trace=tracing.current().trace,
         )
         if self._policies:
-            pieces = await self._policies.before_model(pod_request, pieces, detail)
+            input = await self._policies.before_model(pod_request, input, detail)
             if any(tool.kind == "hosted" for tool in spec.tools):
                 self._policies.before_hosted_tools(pod_request, call.activity.input, detail)
-        return pod_request, pieces
+        return pod_request, input
 
     def _stream_of(self, model: Activity, response: list[Item]) -> str:
         """Readers keep the deltas that they have, unless the whole text turned out otherwise."""

@@ -3,12 +3,13 @@
 import asyncio
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import msgspec
 
 from agentengine._internal import items
 from agentengine._internal.errors import FailureCode, TurnError
+from agentengine._internal.input_deltas import Items
 from agentengine._internal.specs import ModelSpec, is_location
 from agentengine._internal.wire.runtime_pb2 import Accepted, Schedule
 from engine_svc.policies import reviews
@@ -35,7 +36,7 @@ class ModelRequests:
         return [model for path, model in self._begun.items() if path not in self._journal.activities]
 
     async def request(
-        self, request: Schedule, detail: Detail, scope_items: Sequence[bytes], accepted: Accepted
+        self, request: Schedule, detail: Detail, scope_items: Items, accepted: Accepted
     ) -> Scheduled:
         """`scope_items` is the input after the history."""
         journal, path = self._journal, request.path

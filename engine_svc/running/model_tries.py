@@ -4,13 +4,13 @@ A try that offers a hosted tool with effects is recorded before it is sent, so i
 """
 
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from itertools import count, takewhile
 
 import msgspec
 
-from agentengine._internal import input_deltas
 from agentengine._internal.errors import FailureCode, TurnError
+from agentengine._internal.input_deltas import InputParts, set_input
 from agentengine._internal.specs import ModelSpec
 from agentengine._internal.wire.common_pb2 import Failure
 from agentengine._internal.wire.toolpod_pb2 import (
@@ -72,9 +72,9 @@ class ModelTries:
             )
 
     async def until_answered(
-        self, request: RunModelRequest, pieces: Sequence[bytes], quiet: bool, guarded: bool
+        self, request: RunModelRequest, input: InputParts, quiet: bool, guarded: bool
     ) -> RunModelResponse:
-        """The input is the items in `pieces`. With `quiet`, no reader gets the text as it arrives."""
+        """With `quiet`, no reader gets the text as it arrives."""
         budget, lost_pods = self._retry_budget(), 0
         stuck_seconds = self._settings.stuck_seconds
         while True:
@@ -83,14 +83,14 @@ class ModelTries:
             draft, taken = self._new_draft(guarded), False
             try:
                 with self._pods.stream() as stream:
-                    stream.send(_with_input(request, pieces, self._pods.kept_inputs.pop(stream, ())))
+                    stream.send(_with_input(request, input, self._pods.kept_inputs.pop(stream, InputParts())))
                     self._journal.write_deferred()
                     while True:
                         response, taken = (await receive(stream, stuck_seconds)).model, True
                         match response.WhichOneof("kind"):
                             case "output" | "failure":
                                 if response.keeps_input:
-                                    self._pods.kept_inputs[stream] = pieces
+                                    self._pods.kept_inputs[stream] = input
                                 return response
                             case "starting":
                                 await self._record_start()
@@ -184,9 +184,9 @@ class ModelTries:
         return [(started, {"status": status, "ended_at": now()})] if (started := self._started) else []
 
 
-def _with_input(request: RunModelRequest, pieces: Sequence[bytes], kept: Sequence[bytes]) -> ToPod:
+def _with_input(request: RunModelRequest, input: InputParts, kept: InputParts) -> ToPod:
     call = ToPod(model=request)
-    input_deltas.set_input(call.model, pieces, kept)
+    set_input(call.model, input, kept)
     return call
 
 

@@ -1,9 +1,10 @@
 """A run's streams to tool pods. Each carries one call at a time, and is kept for the next."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from weakref import WeakKeyDictionary
 
+from agentengine._internal.input_deltas import InputParts
 from agentengine._internal.multiplexing import Stream
 from agentengine._internal.wire.toolpod_pb2 import FromPod, ToPod
 from engine_svc.backend import Backend
@@ -18,8 +19,8 @@ class Pods:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._idle: list[PodStream] = []
-        # By stream, the pieces of the model input that its pod has kept.
-        self.kept_inputs: WeakKeyDictionary[PodStream, Sequence[bytes]] = WeakKeyDictionary()
+        # By stream, the model input that its pod has kept.
+        self.kept_inputs: WeakKeyDictionary[PodStream, InputParts] = WeakKeyDictionary()
 
     @property
     def target(self) -> str:

@@ -7,6 +7,7 @@ import pytest
 from agents import RunConfig, Runner
 
 from agentengine._internal.errors import TurnError
+from agentengine._internal.input_deltas import ModelInput
 from agentengine._internal.items import decode, is_call, is_message, text, user_message
 from agentengine._internal.specs import ModelSpec
 from agentengine._internal.wire.toolpod_pb2 import RunModelRequest
@@ -58,13 +59,13 @@ async def ask(
 ):
     spec = spec or ModelSpec("desk", "main", "Help.", [], settings)
     request = _request(spec, items, session_id=session, silence_seconds=silence)
-    return await caller.call(request, heard or Heard(deltas))
+    return await caller.call(request, ModelInput(request.input), heard or Heard(deltas))
 
 
 def stream_of(models, spec, authorized=(), items=None, **fields):
     """What the pod sends the engine for this spec. Reading on after a `starting` accepts it."""
     request = _request(spec, items, authorized_models=authorized, **fields)
-    return aclosing(stream_model_call(models.caller_for(request.spec), request))
+    return aclosing(stream_model_call(models.caller_for(request.spec), request, ModelInput(request.input)))
 
 
 async def responses_to(models, spec, **options):

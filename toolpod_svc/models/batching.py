@@ -12,8 +12,8 @@ import aiohttp
 
 from agentengine._internal import optimizations
 
-# How many batches a second all calls share. With 200 calls, each has one every 62 ms.
-_BATCHES_A_SECOND = 3200
+# How many batches a second all calls share. With 200 calls, each has one every 71 ms.
+_BATCHES_A_SECOND = 2800
 _LONGEST_PAUSE_SECONDS = 0.5
 # Pauses end on multiples of this, so that many calls' deltas leave together. A shorter one is not made.
 _TICK_SECONDS = 0.01

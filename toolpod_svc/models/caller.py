@@ -12,6 +12,7 @@ from agents import Model, ModelSettings, OpenAIChatCompletionsModel
 
 from agentengine._internal import items
 from agentengine._internal.errors import FailureCode, TurnError
+from agentengine._internal.input_deltas import ModelInput
 from agentengine._internal.items import Item
 from agentengine._internal.redaction import MAX_MESSAGE_LENGTH, without_secrets
 from agentengine._internal.specs import ModelSpec, Raised
@@ -72,11 +73,11 @@ class ModelCaller:
         self._in_flight = 0
         self._closed = False
 
-    async def call(self, request: RunModelRequest, listener: Listener) -> ModelOutput:
+    async def call(self, request: RunModelRequest, input: ModelInput, listener: Listener) -> ModelOutput:
         """A complete response, or `TurnError`. The deltas are the start of its messages' text."""
         spec = msgspec.json.decode(request.spec, type=ModelSpec)
         user = (request.user_id or request.session_id) if self._options.identifies_users else ""
-        call = Call(spec.instructions, spec.prompt, self._input(request.input), request.session_id, user)
+        call = Call(spec.instructions, spec.prompt, self._input(input), request.session_id, user)
         self._in_flight += 1
         try:
             return await self._with_retries(request, fixed_part(spec), call, listener)
@@ -91,16 +92,16 @@ class ModelCaller:
         if isinstance(self._path, DirectPath) and not self._in_flight:
             await self._path.aclose()
 
-    def _input(self, input: bytes) -> bytes:
+    def _input(self, input: ModelInput) -> ModelInput:
         """The conversation as this model can take it. It is parsed only if it may have to change."""
         drops = not self._options.keeps_reasoning and any(mark in input for mark in reasoning.MARKS)
         if not drops and call_ids.MARK not in input:
             return input
-        given = items.decode(input)
+        given = items.decode(input.data)
         if drops:
             given = reasoning.removed_from(given)
         call_ids.adapt_to(self.name, given)
-        return msgspec.json.encode(given)
+        return ModelInput(msgspec.json.encode(given))
 
     async def _with_retries(
         self, request: RunModelRequest, spec: ModelSpec, call: Call, listener: Listener

@@ -14,6 +14,7 @@ import msgspec
 from agents import Model, OpenAIChatCompletionsModel, OpenAIResponsesModel
 from openai import AsyncOpenAI
 
+from agentengine._internal.input_deltas import ModelInput
 from agentengine._internal.items import Item
 from agentengine._internal.lag import pace
 from toolpod_svc.models import sdk_private
@@ -44,7 +45,7 @@ class DirectPath:
         await self._poster.aclose()
 
     async def prepare(self, request: ModelRequest) -> Send:
-        blank = Call(None, request.blank_prompt, b"[]", "")
+        blank = Call(None, request.blank_prompt, ModelInput(b"[]"), "")
         path, body, options = await sdk_private.intercept_post(
             self._model, lambda model: request.stream(model, blank)
         )
@@ -65,7 +66,7 @@ class DirectPath:
 
 def _chat_fields(model: Model, call: Call) -> dict[str, object]:
     system = [{"content": call.instructions, "role": "system"}] if call.instructions else []
-    return {"messages": system + sdk_private.chat_messages(model, msgspec.json.decode(call.input))}
+    return {"messages": system + sdk_private.chat_messages(model, msgspec.json.decode(call.input.data))}
 
 
 def _responses_fields(model: Model, call: Call) -> dict[str, object]:
@@ -82,12 +83,16 @@ async def _read(answer: Answer, reader: ChatReader | ResponsesReader, progress: 
 
     async def has_last(chunk: bytes) -> bool:
         nonlocal body
-        for number, data in enumerate(events_in(chunk)):
-            if not number % _EVENTS_AT_ONCE:
-                await pace()
-            body, progress.done = None, data.startswith(b"[DONE]")
-            if progress.done or (data and reader.feed(_parsed(data))):
-                return True
+        events = events_in(chunk)
+        for start in range(0, len(events), _EVENTS_AT_ONCE):
+            await pace()
+            body, some = None, events[start : start + _EVENTS_AT_ONCE]
+            if isinstance(reader, ResponsesReader) and reader.feed_if_all_text(some):
+                continue
+            for data in some:
+                progress.done = data.startswith(b"[DONE]")
+                if progress.done or (data and reader.feed(_parsed(data))):
+                    return True
         return False
 
     try:

@@ -1,7 +1,5 @@
 """Finds the data of server-sent events. A provider sends one for each token, so nothing else is read."""
 
-from collections.abc import Iterator
-
 _LINE_BREAKS = (b"\n", b"\r")
 
 
@@ -14,19 +12,22 @@ class EventDecoder:
         self._data: list[bytes] = []
         self._ended_in_cr = False
 
-    def feed(self, chunk: bytes) -> Iterator[bytes]:
+    def feed(self, chunk: bytes) -> list[bytes]:
         """The data of each event that this chunk completes."""
         if not chunk:
-            return
+            return []
         chunk, self._ended_in_cr = chunk.removeprefix(b"\n" * self._ended_in_cr), chunk.endswith(b"\r")
         lines = chunk.splitlines()
         unended = [lines.pop()] if lines and not chunk.endswith(_LINE_BREAKS) else []
         if lines and self._pieces:
             lines[0], self._pieces = b"".join([*self._pieces, lines[0]]), []
         self._pieces += unended
+        events, data = [], self._data
         for line in lines:
-            if line.startswith(b"data:"):
-                self._data.append(line[6 if line.startswith(b"data: ") else 5 :])
-            elif not line and self._data:
-                data, self._data = self._data, []
-                yield b"\n".join(data)
+            if not line:
+                if data:
+                    events.append(b"\n".join(data))
+                    data.clear()
+            elif line[:5] == b"data:":
+                data.append(line[5:].removeprefix(b" "))
+        return events

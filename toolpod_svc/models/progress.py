@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Protocol
 
@@ -37,10 +37,12 @@ class _WholeCharacters:
     def __init__(self) -> None:
         self._half_pair = ""
 
+    @property
+    def has_half(self) -> bool:
+        return bool(self._half_pair)
+
     def of(self, delta: str) -> str:
         delta, self._half_pair = self._half_pair + delta, ""
-        if delta.isascii():
-            return delta
         if "\ud800" <= delta[-1] <= "\udbff":
             delta, self._half_pair = delta[:-1], delta[-1]
         return valid_text(delta)
@@ -159,6 +161,16 @@ class Progress:
         if delta := self._text.of(delta):
             self.deltas.append(len(delta))
             self._listener.text(delta)
+
+    def texts(self, deltas: Sequence[str]) -> None:
+        """Several deltas, none of which has half of a character."""
+        if self._text.has_half or not all(deltas):
+            for delta in deltas:
+                self.text(delta)
+            return
+        self.has_output = True
+        self.deltas += map(len, deltas)
+        self._listener.text("".join(deltas))
 
     def arguments(self, index: object, delta: str, name: str = "") -> None:
         """More of a call's arguments, or with `name` their start. Past their limit, the turn fails."""

@@ -20,6 +20,7 @@ from agents import (
 )
 
 from agent_engine_sdk_openai_agents import _sdk_internals
+from agentengine._internal.input_deltas import ModelInput
 from agentengine._internal.items import Item
 from agentengine._internal.specs import ModelSpec, OutputSchema, ToolSpec
 from toolpod_svc.models import sdk_private
@@ -32,8 +33,7 @@ class Call(NamedTuple):
 
     instructions: str | None
     prompt: Any
-    # A JSON array of items.
-    input: bytes
+    input: ModelInput
     session_id: str
     # Whom to name to the provider, if the app asks for that.
     user: str = ""
@@ -92,7 +92,7 @@ class ModelRequest:
         """The model gets copies, since this request is used again."""
         return {
             "system_instructions": call.instructions,
-            "input": msgspec.json.decode(call.input),
+            "input": msgspec.json.decode(call.input.data),
             "model_settings": self.settings.resolve(ModelSettings(extra_args=extra_args or None)),
             "tools": list(self.tools),
             "output_schema": self.output_schema,

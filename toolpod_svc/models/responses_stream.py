@@ -1,8 +1,11 @@
 """Reads the events of a Responses API stream."""
 
 from collections.abc import Iterable
+from typing import Literal
 
-from agentengine._internal import items
+import msgspec
+
+from agentengine._internal import items, optimizations
 from agentengine._internal.items import Item
 from toolpod_svc.models import output
 from toolpod_svc.models.failures import from_error_body
@@ -27,6 +30,14 @@ _NOT_RUN = (
 READ_EVENTS = frozenset({_TEXT_DELTA, _SUMMARY_DELTA, *_ITEM_EVENTS, *_OUTPUT_DELTAS, *_ENDINGS, *_ERRORS})
 
 
+class _TextDelta(msgspec.Struct):
+    type: Literal["response.output_text.delta"]
+    delta: str
+
+
+_decode_text_delta = msgspec.json.Decoder(_TextDelta).decode
+
+
 class ResponsesReader:
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
@@ -34,6 +45,19 @@ class ResponsesReader:
         self._done_items: list[Json] = []
         self._ending: Json | None = None
         self.usage: Json | None = None
+
+    def feed_if_all_text(self, events: Iterable[bytes]) -> bool:
+        """Nearly all events are text deltas, and these take only two fields. False if nothing was read."""
+        if not optimizations.ARE_ON:
+            return False
+        try:
+            deltas = [_decode_text_delta(each).delta for each in events]
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return False
+        self._progress.has_begun = True
+        self._deltas += deltas
+        self._progress.texts(deltas)
+        return True
 
     def feed(self, event: Json) -> bool:
         """Whether this was the last event."""

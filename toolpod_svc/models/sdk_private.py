@@ -26,6 +26,7 @@ from openai._base_client import AsyncHttpxClientWrapper, get_platform
 from openai._models import FinalRequestOptions
 from openai._streaming import ServerSentEvent, SSEDecoder
 
+from agentengine._internal.input_deltas import ModelInput
 from agentengine._internal.specs import ModelSpec
 
 __all__ = ["get_error_header", "get_request_id", "get_retry_after", "get_status_code"]
@@ -151,11 +152,11 @@ def chat_messages(model: Any, items: list[Any]) -> list[Any]:
     )
 
 
-def responses_input(model: Any, input: bytes) -> object:
+def responses_input(model: Any, input: ModelInput) -> object:
     """The input as the SDK's Responses model sends it. It is parsed only if it may need cleaning."""
     if b'"provider_data"' in input or FAKE_RESPONSES_ID.encode() in input:
-        return model._remove_openai_responses_api_incompatible_fields(msgspec.json.decode(input))
-    return msgspec.Raw(input)
+        return model._remove_openai_responses_api_incompatible_fields(msgspec.json.decode(input.data))
+    return msgspec.Raw(input.data)
 
 
 def as_input_item(item: Any) -> dict[str, Any]:
