@@ -232,6 +232,7 @@ class Edit(NamedTuple):
     notice: str
 
 
+_OBSERVE_TOOLS = agent_tool_configuration._observe_tools
 _PREPARE_AGENT = SandboxRuntime.prepare_agent
 _EXECUTE_TOOL = _FunctionToolBatchExecutor._execute_single_tool_body
 _CHECK_TOOL_USE = turn_resolution.check_for_final_output_from_tools
@@ -351,15 +352,14 @@ def intercept_runs(
 def shorten_tool_checks() -> None:
     """The Runner often compares an agent's tools with what each of its active runs began with.
 
-    That takes long with a thousand runs. They have all been compared before, except the newest, and a conflict
-    marks them all. So the oldest and the newest show whether the whole check could find anything.
+    That takes long with a thousand runs. All but the newest have been compared before, and a conflict marks
+    them all. So the oldest and the newest show whether the whole check could find anything.
     """
-    observe = agent_tool_configuration._observe_tools
 
     def observe_if_needed(active: list[Any], tools: tuple[Any, ...]) -> None:
         for run in active[:1] + active[-1:]:
             if run.conflicted or run.tools_assigned or [*map(id, run.initial_tools)] != [*map(id, tools)]:
-                observe(active, tools)
+                _OBSERVE_TOOLS(active, tools)
                 return
 
     agent_tool_configuration._observe_tools = observe_if_needed

@@ -53,7 +53,7 @@ async def long_turns(http: aiohttp.ClientSession, provider: System, bare: System
     for store in STORES:
         cpu = [sum(each.cpu.values()) for each in ours[store, SOME]]
         yield compared(f"{store}: CPU for {SOME} calls with 10 kB results", "s", cpu, on_bare, 1.1)
-        # An engine polls its store whether or not it has a turn, and a turn of 1,000 calls lasts 40 times as long.
+        # An engine polls its store also when it has no turn, and the longer turn lasts 40 times as long.
         idle = statistics.median(each.cpu["engine"] / each.seconds for each in ours[store, 0])
         few, many = (
             [(each.cpu["engine"] - idle * each.seconds) * 1000 / calls for each in ours[store, calls]]

@@ -136,6 +136,7 @@ async def _respond(request: web.Request) -> web.StreamResponse:
     _calls += 1
     body = msgspec.json.decode(await request.read())
     message = next(item["content"] for item in reversed(body["input"]) if item.get("role") == "user")
+    message = message.partition(":")[0] if isinstance(message, str) else ""
     if message == "slow":
         await asyncio.sleep(2)
     response = {

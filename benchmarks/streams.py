@@ -30,7 +30,8 @@ class Run:
     cpu: dict[str, float] = field(default_factory=dict)
     # The same for the provider and the clients.
     harness_cpu: dict[str, float] = field(default_factory=dict)
-    peak_mb: float = 0
+    # By process, at the moment when they had the most together.
+    peak_mb: dict[str, float] = field(default_factory=dict)
     slowest_probe: float = 0
     # The streams that failed, and the model calls that were made again.
     faults: int = 0
@@ -82,7 +83,7 @@ async def through_us(http: aiohttp.ClientSession, ours: System, provider: System
                 response.raise_for_status()
             run.slowest_probe = max(run.slowest_probe, time.monotonic() - asked)
             # In a thread, since it takes milliseconds in which the clients have to go on.
-            run.peak_mb = max(run.peak_mb, sum((await asyncio.to_thread(ours.resident_mb)).values()))
+            run.peak_mb = max(run.peak_mb, await asyncio.to_thread(ours.resident_mb), key=_total)
 
     run, calls = Run(), await provider_calls()
     work = asyncio.gather(
@@ -103,6 +104,10 @@ def _delays(recording: Recording) -> list[float]:
     return delays if len(delays) == TOKENS and events[-1][1]["chunk_type"] == "done" else []
 
 
+def _total(shares: dict[str, float]) -> float:
+    return sum(shares.values())
+
+
 def _shares(rounds: list[dict[str, float]]) -> str:
     return ", ".join(f"{name} {statistics.median(each[name] for each in rounds):.1f}" for name in rounds[0])
 
@@ -117,14 +122,21 @@ def _results(
     yield worst("streams that failed or were billed twice", [each.faults for each in many + some], "", 0)
     seconds, direct_seconds = ([each.seconds for each in runs] for runs in (many, direct))
     yield compared(f"{store}, {at_once}: time", "s", seconds, direct_seconds, 1.5, "direct")
-    yield worst(f"{at_once}: MB resident at the peak", [each.peak_mb for each in many], "MB", 1500)
+    yield worst(f"{at_once}: MB resident at the peak", [_total(each.peak_mb) for each in many], "MB", 1500)
     yield worst(f"{at_once}: the slowest /readyz", [each.slowest_probe for each in many], "s", None)
-    cpu, bare_cpu = ([sum(each.cpu.values()) for each in runs] for runs in (many, bare))
+    cpu, bare_cpu = ([_total(each.cpu) for each in runs] for runs in (many, bare))
     yield compared(f"{store}, {at_once}: CPU per token", "µs", cpu, bare_cpu, 0.2)
     for streams, runs in ((MANY, many), (SOME, some)):
         shares = _shares([each.cpu | each.harness_cpu for each in runs])
-        total = statistics.median(sum(each.cpu.values()) for each in runs)
+        total = statistics.median(_total(each.cpu) for each in runs)
         yield Result(f"{store}, {streams:,} streams: our µs of CPU per token", shares, total, None)
+        peaks = [each.peak_mb for each in runs]
+        yield Result(
+            f"{store}, {streams:,} streams: MB resident",
+            _shares(peaks),
+            statistics.median(map(_total, peaks)),
+            None,
+        )
         delays, limit = [each.delay for each in runs], 100 if streams == SOME else None
         yield worst(f"{streams:,} streams: a token's way, 99th percentile", delays, "ms", limit)
 
@@ -141,7 +153,7 @@ async def streams(http: aiohttp.ClientSession, provider: System, bare: System) -
                 for count in (SOME, MANY):
                     ours[store, count].append(await through_us(http, system, provider, count))
     harness = [each.harness_cpu for each in direct]
-    total = statistics.median(sum(each.values()) for each in harness)
+    total = statistics.median(map(_total, harness))
     yield Result(f"{MANY:,} direct streams: µs of CPU per token", _shares(harness), total, None)
     for store in STORES:
         for result in _results(store, ours[store, MANY], ours[store, SOME], direct, on_bare):

@@ -15,7 +15,7 @@ from agentengine._internal.errors import SetupError
 from engine_svc.store import postgres_values as values
 from engine_svc.store.database import Conflict, Database, Row, Statement, StoreFull, StoreUnavailable
 from engine_svc.store.postgres_connections import Connections, Refused
-from engine_svc.store.postgres_prepared import as_prepared
+from engine_svc.store.postgres_prepared import REPLAN_EVERY, as_prepared
 from engine_svc.store.postgres_schema import migration_script
 from engine_svc.store.postgres_space import DiskSpace
 from engine_svc.store.postgres_text_index import PostgresTextIndex
@@ -155,8 +155,9 @@ class PostgresDatabase(Database):
 
     async def _send(self, group: values.Group) -> dict[int, Exception]:
         """The server applies a group of this number once, however often it is sent."""
+        number = next(self._group_numbers)
         arguments = (
-            *(self._writer_id, next(self._group_numbers), group.locks(_MAX_LOCKS)),
+            *(self._writer_id, number, group.locks(_MAX_LOCKS)),
             *(group.write_ends, group.sql, [each.required for each in group.statements], group.value_starts),
             *(group.numbers, group.texts, group.blobs),
         )
@@ -166,6 +167,8 @@ class PostgresDatabase(Database):
             nonlocal unanswered
             unanswered = tries > 0
             seconds = _patience(tries) + group.size / _BYTES_A_SECOND + len(group.sql) / _STATEMENTS_A_SECOND
+            if number % REPLAN_EVERY == 0 and self._writer.prepares:
+                await self._writer.fetch("DISCARD PLANS", None, _patience(tries))
             call = "CALL commit_writes($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, NULL)"
             return list((await self._writer.fetch(call, arguments, seconds))[0][0])
 

@@ -17,6 +17,9 @@ from engine_svc.store.postgres_values import filled, used_types
 
 # With more than this, writing and parsing the JSON costs more than planning.
 _MAX_BYTES = 8192
+# A plan that suits a small table is slow on a large one, and only an ANALYZE would drop it. So all plans are
+# dropped after this many commits.
+REPLAN_EVERY = 512
 _VALUES = {"bigint": "($1->>{})::bigint", "text": "($1->>{})", "bytea": "decode($1->>{}, 'base64')"}
 _KINDS = {int, str, bytes, type(None)}
 

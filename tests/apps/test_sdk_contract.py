@@ -1,15 +1,19 @@
 """What the runtime assumes of the Agents SDK's private attributes. An upgrade that breaks one fails here."""
 
 import asyncio
+import contextlib
+import contextvars
 import copy
 import dataclasses
 import gc
 import inspect
+import random
 import warnings
 
 import agents
 import pytest
 from agents import Agent, Runner, agent_tool_state, handoff
+from agents.run_internal import agent_tool_configuration as tool_checks
 from agents.testing import ScriptedModel, function_call
 from agents.tool_context import ToolContext
 
@@ -184,3 +188,37 @@ async def test_the_one_warning_of_a_run_that_is_cancelled_between_steps_is_ignor
 
     assert await warnings_after(anything) == {"coroutine 'run_single_turn' was never awaited"}
     assert await warnings_after(_sdk_internals.ignore_abandoned_steps) == set()
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_short_check_of_an_agents_tools_finds_the_conflicts_that_the_sdks_own_does(
+    seed, ping, monkeypatch
+):
+    def conflicts():
+        chance, agent, runs, seen = random.Random(seed), Agent(name="a", tools=[ping]), [], []
+        for _ in range(100):
+            match chance.choices(["begin", "end", "look", "change", "assign"], [10, 9, 10, 1, 0.5])[0]:
+                case "begin":
+                    runs.append((contextvars.Context(), tool_checks.agent_tool_configuration_run(agent)))
+                    runs[-1][0].run(runs[-1][1].__enter__)
+                case "end" if runs:
+                    context, run = runs.pop(chance.randrange(len(runs)))
+                    context.run(run.__exit__, None, None, None)
+                case "look":
+                    with contextlib.suppress(agents.UserError):
+                        tool_checks.snapshot_agent_tools(agent)
+                case "change":
+                    agent.tools[:] = [] if agent.tools else [ping]
+                case "assign":
+                    agent.tools = list(agent.tools)
+            seen.append([each.conflicted for each in tool_checks._resolutions.get(id(agent), [])])
+        for context, run in runs:
+            context.run(run.__exit__, None, None, None)
+        return seen
+
+    # Another test may have installed the short check in this process.
+    monkeypatch.setattr(tool_checks, "_observe_tools", _sdk_internals._OBSERVE_TOOLS)
+    expected = conflicts()
+    _sdk_internals.shorten_tool_checks()
+
+    assert conflicts() == expected

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 
+from agentengine._internal.wire.common_pb2 import Frames
 from agentengine_testing import Call
 from tests.support.stack import until
 
@@ -29,10 +30,12 @@ class Unaware(grpc.GenericRpcHandler):
             context.add_callback(call.cancel)
             context.send_initial_metadata(call.initial_metadata() or ())
             try:
-                yield from call
+                for raw in call:
+                    frames = Frames.FromString(raw).frames if "/Run" in details.method else ()
+                    aborted = grpc.StatusCode.ABORTED.value[0]
+                    self.declined += [each.end.details for each in frames if each.end.code == aborted]
+                    yield raw
             except grpc.RpcError as error:
-                if error.code() == grpc.StatusCode.ABORTED:
-                    self.declined.append(error.details())
                 context.abort(error.code(), error.details())
 
         def sent(requests):

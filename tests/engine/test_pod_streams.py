@@ -1,5 +1,6 @@
 """What can come between a model's response and the start of its call."""
 
+import json
 import os
 import signal
 
@@ -7,6 +8,7 @@ import pytest
 
 from agentengine_testing import Call, Pause, Reply
 from tests.engine.tap import TappedStack
+from tests.support.relay import Cut
 from tests.support.stack import outputs, until
 
 
@@ -78,3 +80,24 @@ def test_a_call_that_no_pod_takes_fails_the_turn_and_a_retry_runs_it_once(own_st
 
     stack.restart("toolpod")
     assert (stack.retry(execution_id)["response"], len(stack.effects())) == ("Done.", 1)
+
+
+def test_a_call_whose_claim_is_lost_with_its_stream_runs_once_and_is_recorded_as_scheduled(stack):
+    lost = []
+
+    def lose_the_first_claim(message):
+        if message.report.HasField("claim") and not lost:
+            lost.append(message)
+            raise Cut
+
+    stack.tap.from_pod = lose_the_first_claim
+    stack.open_gate("a")
+    stack.script(Call("charge", {"gate": "a"}), "Done.")
+
+    turn = stack.invoke()
+
+    assert (turn["response"], len(lost), len(stack.effects())) == ("Done.", 1, 1)
+    [(detail,)] = stack.sql(
+        "SELECT detail FROM activities WHERE execution_id = ? AND kind = 'tool'", turn["execution_id"]
+    )
+    assert json.loads(detail)["after"] == 1

@@ -13,12 +13,13 @@ import httpx2
 import pytest
 import trustme
 from agents import OpenAIChatCompletionsModel
+from agents.models import openai_provider
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 from openai import AsyncOpenAI
 
-from tests.models.calling import KEY, ask, chunk, failure, texts
-from toolpod_svc.models import retries
+from tests.models.calling import KEY, ask, chunk, failure, outcome, plain_spec, texts
+from toolpod_svc.models import retries, sdk_private
 
 ANSWER = f"data: {json.dumps(chunk('stop', content='Hi'))}\n\ndata: [DONE]\n\n".encode()
 
@@ -261,3 +262,14 @@ async def test_a_connection_that_times_out_does_not_show_the_query(connect):
 
     assert "Timeout" in said
     assert "planted" not in said
+
+
+async def test_models_that_load_at_once_share_the_sdks_http_client(provider, sdk_defaults, pod, monkeypatch):
+    """With another, a model would pass for one whose client the app has chosen, and take the slow way."""
+    monkeypatch.setattr(openai_provider, "_http_client", None)
+    models, specs = pod(is_app=False), [plain_spec(model=name) for name in "abcd"]
+    provider.script(*["Hi."] * len(specs))
+    await asyncio.gather(*(outcome(models, spec) for spec in specs))
+
+    clients = [sdk_private.client_of(each._model) for each in models._callers.values()]
+    assert list(map(sdk_private.default_http_client, clients)) == [openai_provider._http_client] * len(specs)

@@ -124,7 +124,7 @@ def test_two_engines_migrate_the_first_store_once_and_lock_its_release_out(
     assert sql(url, conversations) == before
     # The first release would take a reference to a large text for the text.
     monkeypatch.setattr(schema, "MIGRATIONS", schema.MIGRATIONS[:1])
-    refusal = rf"schema version {known}, which needs a release that knows version 7\. .* up to 1\. Upgrade"
+    refusal = rf"schema version {known}, which needs a release that knows version 8\. .* up to 1\. Upgrade"
     with pytest.raises(SetupError, match=refusal):
         run(open_and_close(url))
 

@@ -9,7 +9,7 @@ import pytest
 from engine_svc.store import changes, large_values, reads
 from engine_svc.store.database import statement
 from engine_svc.store.large_values import MIN_BYTES, MissingText
-from engine_svc.store.mapping import find, select
+from engine_svc.store.mapping import TEXT_START_LENGTH, find, select
 from engine_svc.store.records import (
     Activity,
     Detail,
@@ -246,3 +246,17 @@ async def test_the_stored_form_stays_readable(db):
 
     assert (await find(db, Turn, number=0)).items == b'["a\\"\\nb"]'
     assert await reads.conversation(db, "s", 1) == (10, {"key"})
+
+
+@pytest.mark.parametrize("length", [TEXT_START_LENGTH, TEXT_START_LENGTH + 1, 500_000])
+async def test_a_long_message_is_stored_once_and_read_whole(db, length):
+    message = text("Ann😀", 20_000)[: length - 1] + "\0"
+    execution = WholeExecution("long", "s", "shop", "ann", "running", "", 1, 0, 0, message=message)
+    await db.write(execution.insert(), turn(0, encode([{"content": message}])).insert())
+
+    assert await find(db, WholeExecution, id="long") == execution
+    assert await blobs(db) == [message.encode()]
+    assert await db.read("SELECT message FROM executions WHERE id = 'long'") == [
+        (message[:TEXT_START_LENGTH],)
+    ]
+    assert await reads.stored_size(db, "long") >= length - 1

@@ -6,11 +6,13 @@ import pytest
 
 from agentengine._internal.errors import SetupError
 from agentengine._internal.settings import EngineSettings
+from agentengine._internal.wire.toolpod_pb2 import Claim, ToolReport, ToolTry
 from engine_svc.capacity import Capacity
+from engine_svc.running import claims
 from engine_svc.running.journal import Journal, Replaced
 from engine_svc.running.lease import Lease
 from engine_svc.store import changes, open_database
-from engine_svc.store.database import Conflict
+from engine_svc.store.database import Conflict, was_kept
 from engine_svc.store.mapping import find, select
 from engine_svc.store.records import Activity, Blob, Event, Execution, Session, WholeExecution
 from engine_svc.transcript import Transcript
@@ -41,9 +43,9 @@ async def test_a_write_that_conflicts_leaves_nothing_and_does_not_fail_its_group
 
 
 async def test_one_pod_wins_a_claim_and_may_repeat_it(db, call):
-    claims = [await db.try_write(changes.claim(key(call, pod), 1, False)) for pod in ("a", "b", "a")]
+    won = [await db.try_write(changes.claim(key(call, pod), 1, False)) for pod in ("a", "b", "a")]
 
-    assert claims == [True, False, True]
+    assert won == [True, False, True]
 
 
 async def test_a_replaced_owner_can_record_nothing_and_start_nothing(db, call):
@@ -95,3 +97,25 @@ async def test_a_file_that_is_no_store_is_named_and_left_alone(tmp_path):
     with pytest.raises(SetupError, match=r"notes\.txt: file is not a database"):
         await open_database(f"sqlite:///{tmp_path}/notes.txt")
     assert (tmp_path / "notes.txt").read_text() == "Not a database. " * 100
+
+
+async def test_a_claim_waits_for_the_write_that_schedules_its_call(db, call):
+    execution = await find(db, Execution, id="e")
+    tool_try = ToolTry(execution_id="e", path=call.path, number=1, epoch=1, writes=1)
+    claim = ToolReport(tool_try=tool_try, claimant="a", claim=Claim())
+
+    assert await claims.is_early(db, claim)
+    assert not await was_kept(claims.write_report(db, claim, {}))
+    execution.writes += 1
+    await db.write(changes.progress(execution))
+    assert not await claims.is_early(db, claim)
+    assert await was_kept(claims.write_report(db, claim, {}))
+
+
+async def test_a_claim_is_refused_for_good_once_the_owner_that_never_scheduled_its_call_is_replaced(db, call):
+    tool_try = ToolTry(execution_id="e", path=call.path, number=1, epoch=1, writes=1)
+    claim = ToolReport(tool_try=tool_try, claimant="a", claim=Claim())
+    await take_over(db)
+
+    assert not await claims.is_early(db, claim)
+    assert not await was_kept(claims.write_report(db, claim, {}))
