@@ -5,7 +5,9 @@ A read, and all that follows from it on the way to a client, costs about the sam
 
 import asyncio
 import contextlib
+import gc
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Self
 
 import aiohttp
@@ -48,10 +50,16 @@ class BatchedChunks:
     def __aiter__(self) -> Self:
         return self
 
+    @cached_property
+    def _transport(self) -> asyncio.Transport | None:
+        connection = self._response.connection
+        return _below_tls(connection.transport) if connection and connection.transport else None
+
     async def __anext__(self) -> bytes:
-        content, connection, seconds = self._response.content, self._response.connection, pause_seconds()
-        transport = connection and connection.transport
-        if transport and seconds >= _TICK_SECONDS and self._last_size < _FULL_READ_BYTES:
+        content, seconds = self._response.content, pause_seconds()
+        # Once the body has all come, the connection may be another call's.
+        pauses = seconds >= _TICK_SECONDS and self._last_size < _FULL_READ_BYTES and not content.is_eof()
+        if pauses and (transport := self._transport) and not transport.is_closing():
             loop = asyncio.get_running_loop()
             transport.pause_reading()
             timer = loop.call_at(
@@ -68,6 +76,18 @@ class BatchedChunks:
             raise StopAsyncIteration
         self._last_size = len(chunk)
         return chunk
+
+
+def _below_tls(transport: asyncio.Transport) -> asyncio.Transport | None:
+    """The socket's own transport, if it can be found.
+
+    A paused TLS transport still reads its socket, and drops what it has read if the provider then closes.
+    """
+    if transport.get_extra_info("ssl_object") is None:
+        return transport
+    # uvloop's TLS protocol refers to that transport, but has no attribute for it.
+    parts = gc.get_referents(transport.get_extra_info("uvloop.sslproto"))
+    return next((each for each in parts if type(each).__name__ == "TCPTransport"), None)
 
 
 def _resume(transport: asyncio.Transport) -> None:
