@@ -23,6 +23,8 @@ Method = Callable[[], grpc.aio.StreamStreamCall[Frames, Frames]]
 _DISCOVER_EVERY_SECONDS = 1.0
 # A carrier takes new streams for no longer than a connection takes new calls, so certificates are renewed.
 _SHARE_SECONDS = 10.0
+# A carrier with no more use stays open this long, so that its streams' last messages arrive.
+_LINGER_SECONDS = 1.0
 # A busy service takes only some 20 new gRPC calls a second, and its health checks wait behind them.
 _MAX_UNANSWERED = 8
 # The least time between two offers to busy replicas, since declining costs them time too.
@@ -108,7 +110,10 @@ class Carriers(Generic[Received, Sent]):
 
     def _close_if_unused(self, carrier: Carrier) -> None:
         if not carrier.streams and carrier not in self._shared.values() and carrier in self._tasks:
-            self._end(carrier, CANCELLED)
+            if carrier.is_running:
+                asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._end, carrier, CANCELLED)
+            else:
+                self._end(carrier, CANCELLED)
 
     def _end(self, carrier: Carrier, status: Status) -> None:
         if task := self._tasks.pop(carrier, None):

@@ -14,7 +14,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import grpc
-from google.protobuf.message import Message
+from google.protobuf.message import DecodeError, Message
 
 from agentengine._internal.wire.common_pb2 import End, Frame, Frames
 
@@ -42,6 +42,7 @@ class Status(NamedTuple):
 
 
 OK, CANCELLED = Status(grpc.StatusCode.OK), Status(grpc.StatusCode.CANCELLED, "it ended the call")
+_BROKEN = Status(grpc.StatusCode.INTERNAL, "it broke the protocol")
 
 
 class Abort(Exception):
@@ -92,7 +93,10 @@ class Stream(Generic[Received, Sent]):
         if self._inbox:
             data = self._inbox.popleft()
             self._give_credit()
-            return self._kind.FromString(data)
+            try:
+                return self._kind.FromString(data)
+            except DecodeError:
+                self._break()
         if self.status:
             return None
         raise TimeoutError
@@ -111,6 +115,11 @@ class Stream(Generic[Received, Sent]):
     def cancel(self) -> None:
         """End the stream now."""
         self._end(CANCELLED, tell=not self.is_new)
+
+    def _break(self) -> None:
+        """End the stream and drop what is unread. A runtime runs app code, so it may send anything."""
+        self._inbox.clear()
+        self._end(_BROKEN, tell=True)
 
     def _end(self, status: Status, *, tell: bool = False) -> None:
         if self.status:
@@ -140,7 +149,8 @@ class Stream(Generic[Received, Sent]):
             frame.data = piece = first[self._sent_bytes : self._sent_bytes + _PIECE_BYTES]
             if self.is_new:
                 frame.opens, self.is_new = True, False
-            self._credit -= len(piece)
+            # An empty message counts too, so that the window bounds their number.
+            self._credit -= len(piece) or 1
             self._sent_bytes += len(piece)
             if self._sent_bytes < len(first):
                 frame.has_more = True
@@ -154,9 +164,12 @@ class Stream(Generic[Received, Sent]):
             self._send_backlog()
         elif frame.HasField("end"):
             self._end(Status(_CODES.get(frame.end.code, grpc.StatusCode.UNKNOWN), frame.end.details))
+        elif self._received_bytes >= WINDOW_BYTES:
+            # The other end had no credit for this frame.
+            self._break()
         else:
             self._pieces.append(piece := frame.data)
-            self._received_bytes += len(piece)
+            self._received_bytes += len(piece) or 1
             if frame.has_more:
                 self._give_credit()
             else:

@@ -211,3 +211,39 @@ async def test_silence_uses_up_the_wait_only_if_the_service_answers_nothing(star
     await budget.pause_after(lost.value)
 
     assert budget.has_run_out() is not answers_others
+
+
+async def test_what_a_stream_sent_before_its_cancel_arrives_though_its_carrier_has_no_more_use(start):
+    """A pod that missed the refusal of its claim would ask another engine, and start a cancelled call."""
+    carriers, replica = await start("a")
+    await receive(stream := sending(carriers, "kept"), 30)
+    carriers._stop_sharing(stream.carrier)
+    carrying = carriers._tasks[stream.carrier]
+    stream.send(Progress())
+    # The carrier is now writing, so the next message has to wait.
+    await asyncio.sleep(0)
+    stream.send(Progress(name="last"))
+    stream.cancel()
+    await asyncio.wait_for(replica.cancelled.wait(), 30)
+
+    while (unread := await replica.streams["kept"].read()) is not None:
+        replica.heard.append(unread.name)
+    assert replica.heard == ["kept", "", "last"]
+    async with asyncio.timeout(30):
+        await asyncio.wait([carrying])
+
+
+@pytest.mark.parametrize(("data", "count"), [(b"x" * WINDOW_BYTES, 10), (b"\xff", 1)], ids=["flood", "junk"])
+async def test_a_replica_that_ignores_the_window_or_sends_junk_loses_only_that_stream(start, data, count):
+    carriers, replica = await start("a")
+    await receive(stream := sending(carriers, "bad"), 30)
+    theirs, beside = replica.streams["bad"], stream.carrier.open(Progress)
+    for _ in range(count):
+        theirs.carrier._add(theirs._number).data = data
+    beside.send(Progress())
+
+    assert (await receive(beside, 30)).name == "a"
+    assert sum(map(len, stream._inbox)) <= 2 * WINDOW_BYTES
+    with pytest.raises(StreamLost, match="it broke the protocol"):
+        await receive(stream, 30)
+    await asyncio.wait_for(replica.cancelled.wait(), 30)
