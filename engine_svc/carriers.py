@@ -90,14 +90,13 @@ class Carriers(Generic[Received, Sent]):
 
     def _note_answer(self, carrier: Carrier, replica: str) -> None:
         self._note_heard()
+        if replica not in self._shared and optimizations.ARE_ON:
+            self._shared[replica] = carrier
+            asyncio.get_running_loop().call_later(_SHARE_SECONDS, self._stop_sharing, carrier)
+        # A busy replica may answer only after the next discovery has begun.
         if carrier not in self._unanswered:
             return
         self._unanswered.remove(carrier)
-        if not optimizations.ARE_ON:
-            return
-        if replica not in self._shared:
-            self._shared[replica] = carrier
-            asyncio.get_running_loop().call_later(_SHARE_SECONDS, self._stop_sharing, carrier)
         if replica in self._found and self._is_discovering:
             self._is_discovering = False
             for gone in [each for name, each in self._shared.items() if name not in self._found]:

@@ -13,7 +13,7 @@ from openai.types.responses.response_usage import InputTokensDetails, OutputToke
 from pydantic import BaseModel, ValidationError
 
 from agent_engine_sdk_openai_agents import _sdk_internals
-from agentengine._internal import items
+from agentengine._internal import items, optimizations
 from agentengine._internal.items import Item
 from agentengine._internal.wire.runtime_pb2 import Outcome
 
@@ -41,7 +41,7 @@ def _typed(output: list[Item]) -> list[Any]:
 
 def _as_class(item: Item) -> Any:
     # The general way tries this too, but with every class in turn.
-    if usual := _USUAL_CLASSES.get(item.get("type", "")):
+    if optimizations.ARE_ON and (usual := _USUAL_CLASSES.get(item.get("type", ""))):
         with contextlib.suppress(ValidationError):
             return usual.model_validate(item)
     return types.Response.construct(output=[item]).output[0]
