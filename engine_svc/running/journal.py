@@ -1,4 +1,4 @@
-"""The owner's copy of an execution. It changes only once the same change is durable."""
+"""The owner's copy of an execution. A change shows once it is durable, unless its write is put off."""
 
 import asyncio
 import itertools
@@ -84,6 +84,8 @@ class Journal:
             max((each.sequence for each in self.activities.values()), default=0) + 1
         )
         self._last_write: asyncio.Future[None] | None = None
+        # The last of the writes that `execution.writes` counts, with its fence.
+        self._last_counted: tuple[Statement, asyncio.Future[None]] | None = None
         # By path, how to give the present attempt each outcome that it has asked for and not yet had.
         self.awaited: dict[str, Callable[[Activity], None]] = {}
         # The guarded activities whose guardrails have passed.
@@ -167,6 +169,15 @@ class Journal:
         # A write is published by a callback, which may not have run yet.
         await asyncio.sleep(0)
 
+    async def confirm_writes(self) -> None:
+        """Wait for the writes that have begun or were put off, and no later ones. Raises as `record` does.
+
+        Once one has failed, every claim is refused, so offering a call again would be in vain.
+        """
+        self.write_deferred()
+        if self._last_counted:
+            await _until_durable(*self._last_counted)
+
     async def record(
         self,
         *statements: Statement,
@@ -222,12 +233,7 @@ class Journal:
                 deliver(self.activities[ended.path])
 
         written.add_done_callback(publish)
-        try:
-            await asyncio.shield(written)
-        except Conflict as conflict:
-            if conflict.unmet is fence:
-                raise Replaced from conflict
-            raise
+        await _until_durable(fence, written)
 
     def _write(self, *statements: Statement) -> tuple[Statement, asyncio.Future[None]]:
         """Begin the owner's next write, with the blobs that it may refer to. Also gives its fence."""
@@ -236,7 +242,8 @@ class Journal:
         self.execution.writes += 1
         fence = changes.progress(self.execution)
         self._last_write = self.db.write(fence, *(blob.insert(required=False) for blob in blobs), *statements)
-        return fence, self._last_write
+        self._last_counted = fence, self._last_write
+        return self._last_counted
 
     def begin_model_call(self, model: Activity, tries: Sequence[Activity]) -> None:
         """Show the call as running, and add these tries of it. Neither is progress after a takeover.
@@ -325,6 +332,15 @@ class Journal:
             await self.reload(self.activities[stored.parent_path])
         self.activities[stored.path] = stored
         return stored
+
+
+async def _until_durable(fence: Statement, written: asyncio.Future[None]) -> None:
+    try:
+        await asyncio.shield(written)
+    except Conflict as conflict:
+        if conflict.unmet is fence:
+            raise Replaced from conflict
+        raise
 
 
 def call_ids_in(items: bytes) -> set[str]:

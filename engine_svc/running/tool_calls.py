@@ -76,7 +76,7 @@ class ToolCalls:
                 # A pod that has said why it declines may then turn unready, and its own words say more.
                 cause = cause if cause and isinstance(lost, Unreachable) else str(lost)
                 await budget.pause_after(lost)
-            await self._journal.flush()
+            await self._journal.confirm_writes()
             call = await self._journal.reload(call)
             if call.status != Status.PENDING:
                 return call
