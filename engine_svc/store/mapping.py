@@ -94,18 +94,20 @@ async def select_with(
     if kind.visible_if:
         source = f"(SELECT * FROM {source} WHERE {kind.visible_if}) AS {source}"
 
-    async def read() -> list[R]:
+    missed: set[str] = set()
+    while True:
         rows = await db.read(f"SELECT {columns} FROM {source} {clauses}", **parameters)
         records = [kind(*row) for row in rows]
-        if kind.large_columns:
-            await _unpack(db, records)
-        return records
-
-    try:
-        return await read()
-    except large_values.MissingText:
-        # The session was deleted between the two queries. If its rows are still there, the store is damaged.
-        return await read()
+        try:
+            if kind.large_columns:
+                await _unpack(db, records)
+            return records
+        except large_values.MissingText as error:
+            # Read again, because a row was deleted between the two queries. A list can lose one row after
+            # another in that way, so only the same text being missed twice shows that the store is damaged.
+            if str(error) in missed:
+                raise
+            missed.add(str(error))
 
 
 async def _unpack(db: Database, records: list[R]) -> None:

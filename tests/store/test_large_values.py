@@ -13,6 +13,7 @@ from engine_svc.store.mapping import TEXT_START_LENGTH, find, select
 from engine_svc.store.records import (
     Activity,
     Detail,
+    Execution,
     Session,
     SessionBlob,
     Turn,
@@ -227,6 +228,22 @@ async def test_a_read_that_a_deletion_overtakes_finds_nothing(db, monkeypatch):
     monkeypatch.setattr(large_values, "unpack", after_the_deletion)
 
     assert await reads.turns(db, "s", range(1)) == []
+
+
+async def test_a_list_that_several_deletions_overtake_has_what_is_left(db, monkeypatch):
+    async def after_the_next_deletion(db, owner, packed):
+        if owner.id != "kept":
+            await delete_session(db, sessions[owner.id])
+        return await unpack(db, owner, packed)
+
+    sessions = {name: Session(name, "shop", "ann", 1) for name in ("a", "b", "c", "kept")}
+    for name, session in sessions.items():
+        ended = Execution(name, name, "shop", "ann", "completed", "", 1, 0, 0, response=text(name))
+        await db.write(session.insert(), WholeExecution(**msgspec.structs.asdict(ended)).insert())
+    unpack = large_values.unpack
+    monkeypatch.setattr(large_values, "unpack", after_the_next_deletion)
+
+    assert [each.response for each in await reads.executions(db, sessions)] == [text("kept")]
 
 
 async def test_a_text_that_is_lost_is_an_error_and_not_a_shorter_conversation(db):
