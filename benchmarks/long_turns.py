@@ -55,16 +55,22 @@ async def long_turns(http: aiohttp.ClientSession, provider: System, bare: System
         yield compared(f"{store}: CPU for {SOME} calls with 10 kB results", "s", cpu, on_bare, 1.1)
         # An engine polls its store also when it has no turn, and the longer turn lasts 40 times as long.
         idle = statistics.median(each.cpu["engine"] / each.seconds for each in ours[store, 0])
-        few, many = (
-            [(each.cpu["engine"] - idle * each.seconds) * 1000 / calls for each in ours[store, calls]]
-            for calls in (FEW, MANY)
-        )
-        yield Result(
-            f"{store}: the engine's CPU per call in a turn of {MANY:,}, times one of {FEW}",
-            f"{spread(many, 'ms')}; {spread(few, 'ms')}; without {idle * 1000:.0f} ms a second of idling",
-            statistics.median(many) / statistics.median(few),
-            1.2,
-        )
+        # Taking that off is an estimate in our favour, so the figure as it was measured is given too.
+        for which, taken_off, limit in (("CPU", idle, 1.2), ("whole CPU", 0, None)):
+            few, many = (
+                [
+                    (each.cpu["engine"] - taken_off * each.seconds) * 1000 / calls
+                    for each in ours[store, calls]
+                ]
+                for calls in (FEW, MANY)
+            )
+            idling = f"{'without' if limit else 'with'} {idle * 1000:.0f} ms a second of idling"
+            yield Result(
+                f"{store}: the engine's {which} per call in a turn of {MANY:,}, times one of {FEW}",
+                f"{spread(many, 'ms')}; {spread(few, 'ms')}; {idling}",
+                statistics.median(many) / statistics.median(few),
+                limit,
+            )
 
 
 async def large_values(http: aiohttp.ClientSession, provider: System, bare: System) -> AsyncIterator[Result]:

@@ -125,7 +125,10 @@ def _results(
     yield worst(f"{at_once}: MB resident at the peak", [_total(each.peak_mb) for each in many], "MB", 1500)
     yield worst(f"{at_once}: the slowest /readyz", [each.slowest_probe for each in many], "s", None)
     cpu, bare_cpu = ([_total(each.cpu) for each in runs] for runs in (many, bare))
-    yield compared(f"{store}, {at_once}: CPU per token", "µs", cpu, bare_cpu, 0.2)
+    yield compared(f"{store}, {at_once}: CPU per token", "µs", cpu, bare_cpu, 0.2, f"bare at {SOME}")
+    # A token costs us more with fewer streams, so this compares the same number on both sides.
+    cpu = [_total(each.cpu) for each in some]
+    yield compared(f"{store}, {SOME} streams: CPU per token", "µs", cpu, bare_cpu, None)
     for streams, runs in ((MANY, many), (SOME, some)):
         shares = _shares([each.cpu | each.harness_cpu for each in runs])
         total = statistics.median(_total(each.cpu) for each in runs)
