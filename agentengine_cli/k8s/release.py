@@ -30,10 +30,13 @@ class Role:
     name: str
     port: int
     drain_seconds: float
+    # The memory holds 1,000 streams. The autoscaler's 80% of the CPU is reached before that many.
+    cpu_request: str
+    memory_request: str
 
 
-RUNTIME = Role("runtime", 50053, RuntimeSettings.drain_seconds)
-TOOLPOD = Role("toolpod", 50054, ToolPodSettings.drain_seconds)
+RUNTIME = Role("runtime", 50053, RuntimeSettings.drain_seconds, "100m", "384Mi")
+TOOLPOD = Role("toolpod", 50054, ToolPodSettings.drain_seconds, "300m", "640Mi")
 
 
 @dataclass(frozen=True)

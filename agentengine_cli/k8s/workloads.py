@@ -68,8 +68,11 @@ def _pod(release: Release, role: Role) -> Json:
         "startupProbe": _probe(release, role, "live", periodSeconds=5, failureThreshold=60),
         "livenessProbe": _probe(release, role, "live", periodSeconds=20, failureThreshold=3),
         "readinessProbe": _probe(release, role, "ready", periodSeconds=10),
-        # As the engine's, since one replica may be given all that an engine holds.
-        "resources": {"requests": {"cpu": "500m", "memory": "256Mi"}, "limits": {"memory": "4Gi"}},
+        "resources": {
+            "requests": {"cpu": role.cpu_request, "memory": role.memory_request},
+            # As the engine's, since one replica may be given all that an engine holds.
+            "limits": {"memory": "4Gi"},
+        },
         "securityContext": {
             "allowPrivilegeEscalation": False,
             "readOnlyRootFilesystem": True,

@@ -97,7 +97,8 @@ spec:
             preStop:
               sleep: {seconds: 10}
           resources:
-            requests: {cpu: 500m, memory: 512Mi}
+            # The memory holds 1,000 streams. The autoscaler's 80% of the CPU is reached before that many.
+            requests: {cpu: 300m, memory: 512Mi}
             # Its peak is up to ten times --max-held-bytes.
             limits: {memory: 4Gi}
           securityContext:

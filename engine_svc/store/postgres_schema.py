@@ -5,7 +5,7 @@ engine. So it costs one round trip, and an engine that freezes or vanishes holds
 connection's state, which a pooler would not keep.
 
 The procedure knows no statement of its own. It runs those that it is sent, with the caller's rights and with
-their values as parameters. So a new statement needs no migration, and the schema is fixed at run time.
+their values as parameters. So a new statement needs no migration, and only migrations change the schema.
 """
 
 import re

@@ -122,6 +122,8 @@ def as_version_4(record):
         "calls",
         "cache_write_tokens",
         "cost",
+        "long_message",
+        "long_response",
         "ended_at" if record.table == "executions" else "",
     )
     yield insert(record.table, {name: each for name, each in today.parameters.items() if name not in added})
