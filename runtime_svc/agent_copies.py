@@ -4,6 +4,7 @@ The app's own objects are never changed, since turns share them.
 """
 
 import copy
+import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -34,14 +35,18 @@ def copy_for_run(agent: Agent[Any]) -> tuple[Agent[Any], ModelSettings | None]:
         run.turn.refuse(f"Agent {agent.name!r}", problem)
     run.agent = agent
     copied, declared = copy.copy(agent), declared_mcp.tools_for(run, agent)
+    # The copy's own function must not keep it, and with it the whole conversation, until Python collects.
+    get_copy = weakref.ref(copied)
 
     async def get_all_tools(context: RunContextWrapper[Any]) -> list[agents.Tool]:
+        own = get_copy()
+        assert own is not None
         # An `on_start` hook may have changed the agent since it was copied.
-        take_from_agent()
-        return [_tool(run, tool) for tool in await type(agent).get_all_tools(copied, context)]
+        take_from_agent(own)
+        return [_tool(run, tool) for tool in await type(agent).get_all_tools(own, context)]
 
-    def take_from_agent() -> None:
-        vars(copied).update(
+    def take_from_agent(own: Agent[Any]) -> None:
+        vars(own).update(
             tools=[_tool(run, tool) for tool in (*declared, *agent.tools)],
             mcp_servers=agent.mcp_servers,
             handoffs=[_handoff(run, handoff) for handoff in agent.handoffs],
@@ -49,7 +54,7 @@ def copy_for_run(agent: Agent[Any]) -> tuple[Agent[Any], ModelSettings | None]:
             output_type=agent.output_type,
         )
 
-    take_from_agent()
+    take_from_agent(copied)
     vars(copied).update(
         get_all_tools=get_all_tools,
         get_system_prompt=_recorded(run, agent, "instructions", agent.get_system_prompt),

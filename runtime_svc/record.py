@@ -15,7 +15,7 @@ def is_effect_free(activity: Recorded | Schedule) -> bool:
 
 
 class Record:
-    """The journal's activities as the runtime knows them: by path, without their outcomes."""
+    """The journal's activities as the runtime knows them: by path, and only some with their outcomes."""
 
     def __init__(self, start: Start) -> None:
         values = {each.path for each in start.record if each.kind == "value"}

@@ -1,6 +1,7 @@
 """The state of one `Runner.run` in a turn: the main run, a workflow's, an agent tool's or a judge's."""
 
 import asyncio
+import weakref
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -94,6 +95,9 @@ class Run:
     # The scopes of its workflow tools whose results a guardrail has to see first.
     guarded_scopes: set[str] = field(default_factory=set)
 
+    def __post_init__(self) -> None:
+        self.turn.cleanup.callback(_drop_copies, weakref.ref(self))
+
     @property
     def next_model_path(self) -> str:
         return self.scope.path_of(f"model:{self.model_calls}")
@@ -124,6 +128,12 @@ class Run:
     def release(self, path: str) -> None:
         self.turn.withheld.discard(path)
         self.turn.scheduler.mark(wire.Mark(path=path, release=True))
+
+
+def _drop_copies(get_run: Callable[[], Run | None]) -> None:
+    """The copies refer to their run. Without them, it is freed as soon as the attempt has ended."""
+    if run := get_run():
+        run.copies.clear()
 
 
 current_run: ContextVar[Run | None] = ContextVar("current_run", default=None)

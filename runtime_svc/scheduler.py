@@ -248,6 +248,8 @@ class Scheduler:
         for request in self._fresh:
             if request.path in self._due_paths:
                 self._commands.append(wire.Command(schedule=request))
+                if (entry := self.record.entries[request.path]).HasField("outcome"):
+                    self.receive(entry.outcome)
                 continue
             context = self._asked[request.path].context
             request.context = snapshots[id(context)] = snapshots.get(id(context)) or context.snapshot()
@@ -323,4 +325,5 @@ class Scheduler:
                 self._take_deferred()
             self._send_batch(idle=False)
             self._send(last)
+        self._send = lambda message: None
         self.loop.stop()

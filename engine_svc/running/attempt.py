@@ -3,7 +3,7 @@
 import asyncio
 import functools
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVarTuple
 
 from agentengine._internal import multiplexing
 from agentengine._internal.errors import FailureCode, TurnError
@@ -21,7 +21,7 @@ from engine_svc.store.records import Activity, Detail
 from engine_svc.store.statuses import Status
 from engine_svc.streams import Declined, HandedOver, receive
 
-T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 Ending = wire.Commit | waits.Suspension
 Stream = multiplexing.Stream[wire.FromRuntime, wire.ToRuntime]
 
@@ -54,9 +54,11 @@ class Attempt:
         # The digest of the run context that the runtime sent last.
         self._run_context = ""
         self._blocked: dict[str, _Blocked] = {}
-        self._waits = OpenWaits(context, self._unblock)
+        self._waits = OpenWaits(context)
         # The paths whose outcomes the code waits for, in the order that it asked.
         self._open: dict[str, None] = {}
+        # The paths whose outcomes the runtime got with the attempt's start.
+        self._sent_at_start: set[str] = set()
         self._outcomes_sent = 0
         self._idle_after: int | None = None
         self.accepted: wire.Accepted | None = None
@@ -75,16 +77,21 @@ class Attempt:
         start = await attempt_messages.start(self._context, self._models.unrecorded())
         start.is_suspect = is_suspect
         self._stream = stream
+        self._sent_at_start = {each.path for each in start.record if each.HasField("outcome")}
         stream.send(wire.ToRuntime(start=start))
         del start
         self._in_flight.on_task_end = self._suspend_if_blocked
         tasks = [
             asyncio.create_task(self._ending_on_error(self._read, stream)),
-            asyncio.create_task(self._ending_on_error(self._waits.keep_updated, self._suspend_if_blocked)),
+            asyncio.create_task(
+                self._ending_on_error(self._waits.keep_updated, self._unblock, self._suspend_if_blocked)
+            ),
         ]
         try:
             return await self._ending
         finally:
+            # Nothing refers to the attempt after this, so the conversation is freed as soon as the run ends.
+            self._in_flight.on_task_end = lambda: None
             self._journal.awaited.clear()
             for task in tasks:
                 task.cancel()
@@ -94,9 +101,9 @@ class Attempt:
         while not self._ending.done():
             await self._handle(await receive(stream, self._context.settings.stuck_seconds))
 
-    async def _ending_on_error(self, work: Callable[[T], Awaitable[None]], argument: T) -> None:
+    async def _ending_on_error(self, work: Callable[[*Ts], Awaitable[None]], *arguments: *Ts) -> None:
         try:
-            await work(argument)
+            await work(*arguments)
         except Exception as error:
             if not self._ending.done():
                 self._ending.set_exception(error)
@@ -259,7 +266,8 @@ class Attempt:
         self._open.pop(activity.path, None)
         self._outcomes_sent += 1
         self._in_flight.observer.replied(activity)
-        self._stream.send(wire.ToRuntime(outcome=attempt_messages.outcome(self._journal, activity)))
+        if activity.path not in self._sent_at_start:
+            self._stream.send(wire.ToRuntime(outcome=attempt_messages.outcome(self._journal, activity)))
 
 
 def _is_wait(activity: Activity) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from agentengine._internal import optimizations
 from agentengine._internal.executions import DURABLE_WAITS, POD_CALLS, TOOL_CALLS
 from agentengine._internal.telemetry import tracing
 from agentengine._internal.wire import runtime_pb2 as wire
@@ -13,6 +14,8 @@ from engine_svc.store.statuses import Status
 
 # The kinds that the runtime schedules. It only marks the others, or never hears of them.
 _SCHEDULED = ("model", "tool", "step", "approval", "timer", "value", *DURABLE_WAITS)
+# How much of the recorded outcomes an attempt's start holds. The runtime asks for the others one at a time.
+_OUTCOME_BYTES = 1024 * 1024
 
 
 async def start(context: ExecutionContext, unrecorded: Iterable[Activity]) -> wire.Start:
@@ -21,6 +24,8 @@ async def start(context: ExecutionContext, unrecorded: Iterable[Activity]) -> wi
     execution = journal.execution
     activities = [each for each in (*journal.activities.values(), *unrecorded) if _was_scheduled(each)]
     record = [_recorded(each) for each in activities]
+    if optimizations.ARE_ON:
+        _add_outcomes(journal, record)
     return wire.Start(
         app=execution.app,
         execution_id=execution.id,
@@ -47,6 +52,20 @@ async def start(context: ExecutionContext, unrecorded: Iterable[Activity]) -> wi
         is_traced=context.trace is not None,
         traces_content=context.trace is not None and context.trace.has_content,
     )
+
+
+def _add_outcomes(journal: Journal, record: list[wire.Recorded]) -> None:
+    """Spare a replay the round trip for each outcome that an earlier attempt has acted on.
+
+    The engine compares the requests afterwards, in order, so a replay that diverges still starts nothing.
+    """
+    acted_on, room = max((each.after for each in record), default=0), _OUTCOME_BYTES
+    for recorded in record:
+        if 0 < recorded.sequence <= acted_on:
+            message = outcome(journal, journal.activities[recorded.path])
+            if (room := room - message.ByteSize()) < 0:
+                return
+            recorded.outcome.CopyFrom(message)
 
 
 def _was_scheduled(activity: Activity) -> bool:

@@ -22,6 +22,7 @@ from engine_svc.store.statuses import Status
 
 # Takes an activity to its outcome.
 Advance = Callable[[], Awaitable[Activity]]
+OnReady = Callable[[str, Advance | None], None]
 
 _TIMED_OUT = {
     "status": Status.FAILED,
@@ -41,9 +42,8 @@ class _Ready(NamedTuple):
 class OpenWaits:
     """One attempt's open waits. A single task makes the store agree with them, and finds those that end."""
 
-    def __init__(self, context: ExecutionContext, on_ready: Callable[[str, Advance | None], None]) -> None:
-        """`on_ready` is given the path of each activity that can go on, in the order of their events."""
-        self._journal, self._on_ready = context.journal, on_ready
+    def __init__(self, context: ExecutionContext) -> None:
+        self._journal = context.journal
         self._execution, self._mail = context.journal.execution, context.mail
         # By the path of the activity that each stands in the way of.
         self._waits: dict[str, Activity] = {}
@@ -74,7 +74,8 @@ class OpenWaits:
                 self._withdrawn.append(wait.path)
                 self._changed.set()
 
-    async def keep_updated(self, on_settled: Callable[[], None]) -> None:
+    async def keep_updated(self, on_ready: OnReady, on_settled: Callable[[], None]) -> None:
+        """`on_ready` is given the path of each activity that can go on, in the order of their events."""
         self._mail.on_arrival = self._changed.set
         while True:
             soonest = min(filter(None, (each.details.until for each in self._waits.values())), default=None)
@@ -83,11 +84,11 @@ class OpenWaits:
                     await self._changed.wait()
             self._changed.clear()
             self._is_updating = True
-            await self._update()
+            await self._update(on_ready)
             self._is_updating = False
             on_settled()
 
-    async def _update(self) -> None:
+    async def _update(self, on_ready: OnReady) -> None:
         waits = dict(self._waits)
         while self._withdrawn:
             wait = self._journal.activities[self._withdrawn.pop()]
@@ -105,7 +106,7 @@ class OpenWaits:
         for ready in sorted(filter(None, ended), key=lambda each: each.time):
             self._waits.pop(ready.path, None)
             self._ended.add(waits[ready.path].path)
-            self._on_ready(ready.path, ready.advance)
+            on_ready(ready.path, ready.advance)
 
     async def _open(self, waits: dict[str, Activity]) -> None:
         activities = self._journal.activities

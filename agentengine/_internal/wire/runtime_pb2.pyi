@@ -276,7 +276,7 @@ Global___Start: _TypeAlias = Start  # noqa: Y015
 
 @_typing.final
 class Recorded(_message.Message):
-    """An activity in the journal. Its outcome is sent when the runtime schedules it again."""
+    """An activity in the journal. Unless it holds its outcome, that is sent when the runtime schedules it again."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -291,6 +291,7 @@ class Recorded(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     WITHDRAWN_FIELD_NUMBER: _builtins.int
     IN_WORKFLOW_FIELD_NUMBER: _builtins.int
+    OUTCOME_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     kind: _builtins.str
     scope: _builtins.str
@@ -308,6 +309,10 @@ class Recorded(_message.Message):
     withdrawn: _builtins.bool
     """The code gave it up before it had an outcome. Only its path and its fingerprint still count."""
     in_workflow: _builtins.bool
+    @_builtins.property
+    def outcome(self) -> Global___Outcome:
+        """The runtime still schedules the activity, for the engine to compare, but it gets no answer to that."""
+
     def __init__(
         self,
         *,
@@ -322,10 +327,11 @@ class Recorded(_message.Message):
         name: _builtins.str = ...,
         withdrawn: _builtins.bool = ...,
         in_workflow: _builtins.bool = ...,
+        outcome: Global___Outcome | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "after", b"after"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "after", b"after", "outcome", b"outcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "after", b"after", "context", b"context", "fingerprint", b"fingerprint", "guarded", b"guarded", "in_workflow", b"in_workflow", "kind", b"kind", "name", b"name", "path", b"path", "scope", b"scope", "sequence", b"sequence", "withdrawn", b"withdrawn"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "after", b"after", "context", b"context", "fingerprint", b"fingerprint", "guarded", b"guarded", "in_workflow", b"in_workflow", "kind", b"kind", "name", b"name", "outcome", b"outcome", "path", b"path", "scope", b"scope", "sequence", b"sequence", "withdrawn", b"withdrawn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__after: _TypeAlias = _typing.Literal["after"]  # noqa: Y015
     _WhichOneofArgType__after: _TypeAlias = _typing.Literal["_after", b"_after"]  # noqa: Y015
