@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
+import queue
 import selectors
 from collections import deque
 from collections.abc import Callable
@@ -47,20 +48,45 @@ class _OwnedTimer(asyncio.TimerHandle):
 
 
 class _Selector(selectors.DefaultSelector):
+    """While the code has no socket, the loop waits on a queue. That takes fewer system calls."""
+
     before_wait: Callable[[], float | None]
-    # How many sockets the loop itself has registered.
-    own_sockets = 0
+    # Whether the loop waits on its sockets. It is asked before each callback, so it is not a property.
+    polls = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.wakeups = queue.SimpleQueue[None]()
 
     @property
     def has_sockets(self) -> bool:
-        return len(self.get_map()) > self.own_sockets
+        """The first is the loop's own, which only wakes it."""
+        return len(self.get_map()) > 1
+
+    def register(self, fileobj: Any, events: int, data: Any = None) -> selectors.SelectorKey:
+        key = super().register(fileobj, events, data)
+        self.polls = self.has_sockets or not optimizations.ARE_ON
+        return key
+
+    def unregister(self, fileobj: Any) -> selectors.SelectorKey:
+        key = super().unregister(fileobj)
+        self.polls = self.has_sockets or not optimizations.ARE_ON
+        return key
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
         # The loop passes zero when it has callbacks to run.
         if timeout != 0 and (limit := self.before_wait()) is not None:
             timeout = limit if timeout is None else min(timeout, limit)
-        # The loop's own socket only wakes it, so polling that is a wasted system call.
-        return super().select(timeout) if timeout != 0 or self.has_sockets else []
+        events = []
+        if self.polls:
+            events = super().select(timeout)
+        elif timeout != 0:
+            with contextlib.suppress(queue.Empty):
+                self.wakeups.get(timeout=timeout and max(timeout, 0))
+        # The loop looks at its callbacks next, so it needs none of the wakeups that have come so far.
+        while not self.wakeups.empty():
+            self.wakeups.get()
+        return events
 
 
 class AttemptLoop(asyncio.SelectorEventLoop):
@@ -75,7 +101,6 @@ class AttemptLoop(asyncio.SelectorEventLoop):
         self._watched = _Selector()
         self._watched.before_wait = self._before_wait
         super().__init__(self._watched)
-        self._watched.own_sockets = len(self._watched.get_map())
         self._timers: list[asyncio.TimerHandle] = []
         self.jobs = Jobs(self)
         self.set_default_executor(ThreadPoolExecutor(_MAX_THREADS, "attempt"))
@@ -84,12 +109,15 @@ class AttemptLoop(asyncio.SelectorEventLoop):
     def _run_once(self) -> None:
         """With no timer or socket to look at, callbacks run back to back. The SDK takes many rounds."""
         super()._run_once()  # type: ignore[misc]
-        ready, sockets, own = self._ready, self._watched.get_map(), self._watched.own_sockets
-        while (
-            ready and not (self._scheduled or self._stopping or len(sockets) > own) and optimizations.ARE_ON
-        ):
-            if not (handle := ready.popleft()).cancelled():
+        while self._ready and not (self._scheduled or self._stopping or self._watched.polls):
+            if not (handle := self._ready.popleft()).cancelled():
                 handle._run()
+
+    def _write_to_self(self) -> None:
+        """Wake the loop. If it gets a socket after this, it sees the new callback before it polls."""
+        self._watched.wakeups.put(None)
+        if self._watched.polls:
+            super()._write_to_self()  # type: ignore[misc]
 
     def _before_wait(self) -> float | None:
         if self._owner is None:

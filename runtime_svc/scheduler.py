@@ -325,5 +325,6 @@ class Scheduler:
                 self._take_deferred()
             self._send_batch(idle=False)
             self._send(last)
+        # The callback refers to the attempt, which would stay in memory until Python collects cycles.
         self._send = lambda message: None
         self.loop.stop()

@@ -157,7 +157,8 @@ class Runtime(RuntimeServiceServicer):
     def _collect_garbage(self, ended_bytes: int) -> None:
         """Free ended attempts once they outweigh the running ones, which a collection has to walk.
 
-        Reference cycles keep an attempt's conversation alive, and Python counts objects, not their sizes.
+        Cycles in the app's objects or in a traceback can keep a conversation, and Python counts objects,
+        not their sizes.
         """
         self._garbage_bytes += ended_bytes
         if self._garbage_bytes > max(_MIN_GARBAGE_BYTES, sum(each.received_bytes for each in self._links)):

@@ -73,7 +73,7 @@ class Attempt:
     async def run(self, stream: Stream, *, is_suspect: bool = False) -> Ending:
         """Raises `TurnError` if the runtime fails the turn, and `StreamLost` if it is lost."""
         # An outcome that the last attempt was being given has to be in this one's record.
-        await self._journal.flush()
+        await self._journal.writes.flush()
         start = await attempt_messages.start(self._context, self._models.unrecorded())
         start.is_suspect = is_suspect
         self._stream = stream
@@ -155,7 +155,8 @@ class Attempt:
                 self._waits.withdraw(command.cancel)
             case "mark" if command.mark.HasField("span"):
                 if trace := self._context.trace:
-                    self._journal.write_behind(*trace.on_app_span(command.mark, self._journal.next_position))
+                    self._journal.writes.defer(*trace.on_app_span(command.mark, self._journal.next_position))
+                    self._journal.writes.begin_deferred()
             case "mark":
                 if trace := self._context.trace:
                     trace.note_mark(command.mark)

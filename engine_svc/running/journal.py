@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 
 import msgspec
 
-from agentengine._internal import optimizations
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.executions import ActivityKind
 from engine_svc.capacity import Place
 from engine_svc.running.lease import Lease
+from engine_svc.running.owner_writes import OwnerWrites, Replaced
 from engine_svc.store import changes, run_reads
 from engine_svc.store.database import Conflict, Database, Statement, was_kept
 from engine_svc.store.mapping import find
@@ -38,12 +38,8 @@ NewEvent = tuple[EventKind, str]
 _CALL_ID = re.compile(rb'"call_id":"([^"]+)"')
 
 
-class Replaced(Exception):
-    """The execution was cancelled or has another owner, so this one can record nothing more."""
-
-
 class Journal:
-    """An execution's activities and events. All of the owner's writes go through `record`."""
+    """An execution's activities and events. The owner changes them through `record`."""
 
     def __init__(
         self,
@@ -59,6 +55,7 @@ class Journal:
         self.place = place
         self.lease = lease
         self.execution = execution
+        self.writes = OwnerWrites(db, execution)
         self.session = session
         self.turns = turns
         # The turns before this one have been read without their items.
@@ -77,15 +74,9 @@ class Journal:
             self._call_ids.setdefault(self._outermost_run(each.scope), set()).add(each.call_id)
         self._runs_with_history: set[str] = set()
         self._blobs: dict[str, bytes] = {}
-        self._unsaved_blobs: list[Blob | SessionBlob] = []
-        # What goes into the next write.
-        self._deferred: list[Statement] = []
         self._sequences = itertools.count(
             max((each.sequence for each in self.activities.values()), default=0) + 1
         )
-        self._last_write: asyncio.Future[None] | None = None
-        # The last of the writes that `execution.writes` counts, with its fence.
-        self._last_counted: tuple[Statement, asyncio.Future[None]] | None = None
         # By path, how to give the present attempt each outcome that it has asked for and not yet had.
         self.awaited: dict[str, Callable[[Activity], None]] = {}
         # The guarded activities whose guardrails have passed.
@@ -146,7 +137,7 @@ class Journal:
             self._blobs[key] = body
             self.place.grow(len(body))
             owned = SessionBlob(self.session.id, key, body, self.execution.id)
-            self._unsaved_blobs.append(Blob(key, body) if shared else owned)
+            self.writes.attach((Blob(key, body) if shared else owned).insert(required=False))
         return key
 
     async def get_blob(self, key: str, *, shared: bool = False) -> bytes:
@@ -160,23 +151,6 @@ class Journal:
                 raise Replaced
             self._blobs[key] = body
         return self._blobs[key]
-
-    async def flush(self) -> None:
-        """Wait until every write that has begun is in this copy."""
-        self.write_deferred()
-        while self._last_write and not self._last_write.done():
-            await asyncio.wait([self._last_write])
-        # A write is published by a callback, which may not have run yet.
-        await asyncio.sleep(0)
-
-    async def confirm_writes(self) -> None:
-        """Wait for the writes that have begun or were put off, and no later ones. Raises as `record` does.
-
-        Once one has failed, every claim is refused, so offering a call again would be in vain.
-        """
-        self.write_deferred()
-        if self._last_counted:
-            await _until_durable(*self._last_counted)
 
     async def record(
         self,
@@ -208,7 +182,7 @@ class Journal:
         self.place.grow(sum(ACTIVITY_BYTES + len(each.input) + len(each.output) for each in new))
         if is_progress := bool(new or changed or rows or deliver):
             self.execution.takeovers = 0
-        fence, written = self._write(
+        write = self.writes.begin(
             *(changes.end_model_call(each) if each.kind == "model" else each.insert() for each in inserted),
             *(row.insert() for row in rows),
             *(changes.change_activity(activity, **values) for activity, values in changed),
@@ -216,8 +190,8 @@ class Journal:
         )
 
         # A callback, so that readers see writes in order even if this task is cancelled.
-        def publish(_: object) -> None:
-            if written.exception():
+        def publish(done: asyncio.Future[None]) -> None:
+            if done.exception():
                 return
             for activity in new:
                 self.activities[activity.path] = activity
@@ -232,18 +206,8 @@ class Journal:
                 assign(self.activities[ended.path], {"sequence": sequence, "delivered_at": time})
                 deliver(self.activities[ended.path])
 
-        written.add_done_callback(publish)
-        await _until_durable(fence, written)
-
-    def _write(self, *statements: Statement) -> tuple[Statement, asyncio.Future[None]]:
-        """Begin the owner's next write, with the blobs that it may refer to. Also gives its fence."""
-        blobs, self._unsaved_blobs = self._unsaved_blobs, []
-        statements, self._deferred = (*self._deferred, *statements), []
-        self.execution.writes += 1
-        fence = changes.progress(self.execution)
-        self._last_write = self.db.write(fence, *(blob.insert(required=False) for blob in blobs), *statements)
-        self._last_counted = fence, self._last_write
-        return self._last_counted
+        write.done.add_done_callback(publish)
+        await write.until_durable()
 
     def begin_model_call(self, model: Activity, tries: Sequence[Activity]) -> None:
         """Show the call as running, and add these tries of it. Neither is progress after a takeover.
@@ -252,34 +216,17 @@ class Journal:
         """
         self.transcript.unfinished[model.path] = model
         self.activities |= {each.path: each for each in tries}
-        self._defer(changes.begin_model_call(model), *(each.insert() for each in tries))
-
-    def write_behind(self, *statements: Statement) -> None:
-        """Begin a write that nothing waits for. If it fails, so does the owner's next one."""
-        if statements or self._deferred:
-            self._write(*statements)[1].add_done_callback(asyncio.Future.exception)
+        self.writes.defer(changes.begin_model_call(model), *(each.insert() for each in tries))
 
     def change_before_claim(self, call: Activity, values: Mapping[str, object]) -> None:
         """Change a call that has yet to be offered. The write is put off, to share the commit of the claim.
 
-        This copy changes at once. A claim is fenced by `writes_begun`, so nothing runs before it is durable.
+        This copy changes at once. A claim is fenced by `writes.count`, so nothing runs before it is durable.
         """
         self.execution.takeovers = 0
-        self._defer(changes.change_activity(call, **values))
+        self.writes.defer(changes.change_activity(call, **values))
         assign(call, values)
         self.progress += 1
-
-    def _defer(self, *statements: Statement) -> None:
-        self._deferred += statements
-        if not optimizations.ARE_ON:
-            self.write_deferred()
-
-    @property
-    def writes_begun(self) -> int:
-        return self.execution.writes + bool(self._deferred)
-
-    def write_deferred(self) -> None:
-        self.write_behind()
 
     async def deliver(self, activity: Activity) -> Activity:
         """Give the attempt an outcome that is recorded already, if it awaits it and the turn can go on."""
@@ -301,16 +248,12 @@ class Journal:
 
     async def try_change(self, activity: Activity, values: Mapping[str, object]) -> Activity:
         """Give the activity with these values, or as another writer has left it who came first."""
-        self.write_deferred()
-        fence = changes.change_execution(self.execution)
-        written = self._last_write = self.db.write(fence, changes.change_activity(activity, **values))
+        write = self.writes.begin_uncounted(changes.change_activity(activity, **values))
         # A callback, so that this copy follows the store even if this task is cancelled.
-        written.add_done_callback(lambda _: None if written.exception() else assign(activity, values))
+        write.done.add_done_callback(lambda done: None if done.exception() else assign(activity, values))
         try:
-            await asyncio.shield(written)
-        except Conflict as conflict:
-            if conflict.unmet is fence:
-                raise Replaced from conflict
+            await write.until_durable()
+        except Conflict:
             return await self.reload(activity)
         return activity
 
@@ -332,15 +275,6 @@ class Journal:
             await self.reload(self.activities[stored.parent_path])
         self.activities[stored.path] = stored
         return stored
-
-
-async def _until_durable(fence: Statement, written: asyncio.Future[None]) -> None:
-    try:
-        await asyncio.shield(written)
-    except Conflict as conflict:
-        if conflict.unmet is fence:
-            raise Replaced from conflict
-        raise
 
 
 def call_ids_in(items: bytes) -> set[str]:

@@ -10,7 +10,7 @@ from itertools import count, takewhile
 import msgspec
 
 from agentengine._internal.errors import FailureCode, TurnError
-from agentengine._internal.input_deltas import InputParts, set_input
+from agentengine._internal.input_deltas import InputParts
 from agentengine._internal.specs import ModelSpec
 from agentengine._internal.wire.common_pb2 import Failure
 from agentengine._internal.wire.toolpod_pb2 import (
@@ -83,14 +83,14 @@ class ModelTries:
             draft, taken = self._new_draft(guarded), False
             try:
                 with self._pods.stream() as stream:
-                    stream.send(_with_input(request, input, self._pods.kept_inputs.pop(stream, InputParts())))
-                    self._journal.write_deferred()
+                    self._pods.send_model_call(stream, request, input)
+                    self._journal.writes.begin_deferred()
                     while True:
                         response, taken = (await receive(stream, stuck_seconds)).model, True
                         match response.WhichOneof("kind"):
                             case "output" | "failure":
                                 if response.keeps_input:
-                                    self._pods.kept_inputs[stream] = input
+                                    self._pods.note_kept(stream, input)
                                 return response
                             case "starting":
                                 await self._record_start()
@@ -182,12 +182,6 @@ class ModelTries:
             detail.draft = self._journal.transcript.shown_text(model.path)
         status = Status.UNKNOWN if model.status == Status.UNKNOWN else Status.COMPLETED
         return [(started, {"status": status, "ended_at": now()})] if (started := self._started) else []
-
-
-def _with_input(request: RunModelRequest, input: InputParts, kept: InputParts) -> ToPod:
-    call = ToPod(model=request)
-    set_input(call.model, input, kept)
-    return call
 
 
 def _tries_of(model: Activity, activities: Mapping[str, Activity]) -> Iterator[Activity]:

@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Iterator
 from weakref import WeakKeyDictionary
 
-from agentengine._internal.input_deltas import InputParts
+from agentengine._internal.input_deltas import InputParts, set_input
 from agentengine._internal.multiplexing import Stream
-from agentengine._internal.wire.toolpod_pb2 import FromPod, ToPod
+from agentengine._internal.wire.toolpod_pb2 import FromPod, RunModelRequest, ToPod
 from engine_svc.backend import Backend
 from engine_svc.running.offering import RetryBudget
 
@@ -20,7 +20,7 @@ class Pods:
         self._backend = backend
         self._idle: list[PodStream] = []
         # By stream, the model input that its pod has kept.
-        self.kept_inputs: WeakKeyDictionary[PodStream, InputParts] = WeakKeyDictionary()
+        self._kept_inputs: WeakKeyDictionary[PodStream, InputParts] = WeakKeyDictionary()
 
     @property
     def target(self) -> str:
@@ -40,6 +40,15 @@ class Pods:
             stream.cancel()
             raise
         self._idle.append(stream)
+
+    def send_model_call(self, stream: PodStream, request: RunModelRequest, input: InputParts) -> None:
+        """Send the request with the part of its input that the pod lacks."""
+        call = ToPod(model=request)
+        set_input(call.model, input, self._kept_inputs.pop(stream, InputParts()))
+        stream.send(call)
+
+    def note_kept(self, stream: PodStream, input: InputParts) -> None:
+        self._kept_inputs[stream] = input
 
     def close(self) -> None:
         while self._idle:

@@ -24,11 +24,12 @@ from engine_svc.running.attempts import until_an_ending
 from engine_svc.running.context import Dispatch, ExecutionContext, Mail
 from engine_svc.running.failed_turns import read_failed_turns
 from engine_svc.running.in_flight import InFlight, raise_if_fatal
-from engine_svc.running.journal import Journal, Replaced, call_ids_in
+from engine_svc.running.journal import Journal, call_ids_in
 from engine_svc.running.late_changes import with_late_changes
 from engine_svc.running.lease import Lease
 from engine_svc.running.model_calls import ModelCalls
 from engine_svc.running.model_requests import ModelRequests
+from engine_svc.running.owner_writes import Replaced
 from engine_svc.running.pods import Pods
 from engine_svc.running.tool_calls import ToolCalls
 from engine_svc.store import changes, run_reads

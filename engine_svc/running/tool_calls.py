@@ -76,7 +76,7 @@ class ToolCalls:
                 # A pod that has said why it declines may then turn unready, and its own words say more.
                 cause = cause if cause and isinstance(lost, Unreachable) else str(lost)
                 await budget.pause_after(lost)
-            await self._journal.confirm_writes()
+            await self._journal.writes.confirm()
             call = await self._journal.reload(call)
             if call.status != Status.PENDING:
                 return call
@@ -134,7 +134,7 @@ class ToolCalls:
         self._results.spend(call, report.outcome)
         if self._policies and call.is_tool_call and report.HasField("outcome"):
             noted = await self._policies.after_tool(call, report.outcome)
-        self._journal.write_deferred()
+        self._journal.writes.begin_deferred()
         written = claims.write_report(self._journal.db, report, noted)
         if not report.HasField("outcome"):
             return await was_kept(written)
@@ -162,7 +162,7 @@ class ToolCalls:
                 path=call.path,
                 number=call.tries,
                 epoch=execution.epoch,
-                writes=self._journal.writes_begun,
+                writes=self._journal.writes.count,
             ),
             tool=detail.target,
             mcp_server=detail.mcp_server,

@@ -60,6 +60,13 @@ def of_execution(execution_id: str) -> Owner:
 class MissingText(Exception):
     """A packed value refers to a text that its session does not have."""
 
+    def __init__(self, key: str, owner: Owner) -> None:
+        super().__init__(
+            f"The table session_blobs lacks the text {key}, which {owner.id} refers to. "
+            "Delete that session, or restore the store from a backup."
+        )
+        self.reference = key, owner
+
 
 def pack(write: Statement, owner: Owner, documents: Iterable[str], texts: Iterable[str] = ()) -> Statement:
     """`write` with these parameters packed. Their texts are stored with it, and so under the same fences.
@@ -145,10 +152,7 @@ async def unpack(db: Database, owner: Owner, packed: Collection[bytes]) -> dict[
     keys = {each.digest for each in references}
     texts: dict[str, bytes] = {row[0]: row[1] for row in await read_blobs(db, owner, "digest, body", keys)}
     if missing := keys - texts.keys():
-        raise MissingText(
-            f"The table session_blobs lacks the text {min(missing)}, which {owner.id} refers to. "
-            "Delete that session, or restore the store from a backup."
-        )
+        raise MissingText(min(missing), owner)
     written: dict[_Piece, bytes] = {each: _escaped(texts[each.digest], each.escapes) for each in references}
     return {
         value: b"".join(piece if isinstance(piece, bytes) else written[piece] for piece in each)

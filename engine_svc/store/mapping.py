@@ -94,7 +94,7 @@ async def select_with(
     if kind.visible_if:
         source = f"(SELECT * FROM {source} WHERE {kind.visible_if}) AS {source}"
 
-    missed: set[str] = set()
+    missed: set[tuple[str, large_values.Owner]] = set()
     while True:
         rows = await db.read(f"SELECT {columns} FROM {source} {clauses}", **parameters)
         records = [kind(*row) for row in rows]
@@ -105,9 +105,9 @@ async def select_with(
         except large_values.MissingText as error:
             # Read again, because a row was deleted between the two queries. A list can lose one row after
             # another in that way, so only the same text being missed twice shows that the store is damaged.
-            if str(error) in missed:
+            if error.reference in missed:
                 raise
-            missed.add(str(error))
+            missed.add(error.reference)
 
 
 async def _unpack(db: Database, records: list[R]) -> None:

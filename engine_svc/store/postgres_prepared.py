@@ -34,9 +34,7 @@ class _Prepared(NamedTuple):
 @functools.lru_cache(256)
 def _prepared(sql: str, names: tuple[str, ...], kinds: tuple[type, ...]) -> _Prepared | None:
     types = used_types(sql, names, kinds)
-    if sql.lstrip().startswith("DELETE") or not all(
-        kind in _KINDS or issubclass(kind, str) for kind in kinds
-    ):
+    if not all(kind in _KINDS or issubclass(kind, str) for kind in kinds):
         return None
     body = filled(
         sql, {name: _VALUES[kind].format(index) for index, (name, kind) in enumerate(types.items())}
@@ -50,7 +48,7 @@ def _prepared(sql: str, names: tuple[str, ...], kinds: tuple[type, ...]) -> _Pre
 def as_prepared(statement: Statement) -> tuple[str, str] | None:
     """Its SQL and the JSON of its values, or None if it is to be planned each time."""
     # The others are rare, and many of them are made for one use.
-    if not optimizations.ARE_ON or statement.touches is None:
+    if not optimizations.ARE_ON or statement.touches is None or statement.deletes:
         return None
     values: Mapping[str, Any] = statement.parameters
     prepared = _prepared(statement.sql, tuple(values), tuple(map(type, values.values())))

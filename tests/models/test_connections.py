@@ -19,7 +19,7 @@ from aiohttp.test_utils import RawTestServer
 from openai import AsyncOpenAI
 
 from tests.models.calling import KEY, ask, chunk, failure, outcome, plain_spec, texts
-from toolpod_svc.models import retries, sdk_private
+from toolpod_svc.models import batching, direct, retries, sdk_private
 
 ANSWER = f"data: {json.dumps(chunk('stop', content='Hi'))}\n\ndata: [DONE]\n\n".encode()
 
@@ -239,6 +239,31 @@ async def test_a_kept_connection_that_has_gone_costs_no_call(serve, connect):
 
     again.close()
     assert texts(await ask(caller)) == ["Hi"]
+
+
+async def test_a_pod_with_many_calls_reads_an_answer_to_its_end_and_keeps_the_connection(
+    connect, listen, monkeypatch
+):
+    async def handle(reader, writer):
+        connections.append(writer)
+        async for line in reader:
+            if line == b"\r\n":  # The request's headers have ended.
+                writer.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n")
+                writer.write(b"Transfer-Encoding: chunked\r\n\r\n%x\r\n%s\r\n" % (len(ANSWER), ANSWER))
+
+    def end_the_body_then_drain(*arguments):
+        connections[-1].write(b"0\r\n\r\n")
+        return drain(*arguments)
+
+    connections, drain = [], direct._drain
+    monkeypatch.setattr(direct, "_drain", end_the_body_then_drain)
+    # A pause between two reads would outlast the wait for the end.
+    monkeypatch.setattr(direct, "_DRAIN_SECONDS", 5)
+    monkeypatch.setattr(batching, "pause_seconds", lambda: 60)
+    caller = connect(f"http://{await listen(handle)}/v1")
+
+    assert [texts(await ask(caller)) for _ in range(2)] == [["Hi"]] * 2
+    assert len(connections) == 1
 
 
 async def test_the_clients_read_timeout_ends_a_try(connect, listen):

@@ -1,11 +1,17 @@
-"""The runtime frees large turns once they have ended, without waiting for Python's own collector."""
+"""The services free a turn once it has ended, without waiting for Python's own collector."""
+
+import os
+import signal
+
+from agentengine_testing import Call, Pause, Reply
+from tests.support.stack import until
 
 APP = """
 import dataclasses
 import gc
 import weakref
 
-from agents import Agent
+from agents import Agent, function_tool
 
 gc.disable()
 alive = weakref.WeakSet()
@@ -21,13 +27,77 @@ def count(context, agent):
     return str(len(alive))
 
 
-desk = Agent(name="desk", model="scripted", instructions=count)
+def count_in_a_cycle(context, agent):
+    cycle = [context.context]
+    cycle.append(cycle)
+    return count(context, agent)
+
+
+@function_tool
+def ping() -> str:
+    return "pong"
+
+
+desk = Agent(name="desk", model="scripted", instructions=count, tools=[ping])
+untidy = desk.clone(instructions=count_in_a_cycle)
+"""
+
+# With this on its path, the engine never collects, and prints on SIGUSR2 how many turns it holds.
+CENSUS = """
+import gc
+import os
+import signal
+
+
+def count(*_):
+    os.write(1, b"Journals: %d\\n" % sum(type(each).__name__ == "Journal" for each in gc.get_objects()))
+
+
+gc.disable()
+signal.signal(signal.SIGUSR2, count)
 """
 
 
-def test_ended_turns_with_large_messages_do_not_pile_up(own_stack, tmp_path):
+def test_the_runtime_leaves_no_cycle_that_holds_an_ended_turn(own_stack, tmp_path):
     (tmp_path / "app.py").write_text(APP)
     stack = own_stack(manifest={"entrypoint": "app:desk", "context": "app:Visit"})
+    stack.script(*[Call("ping", {}), "Done."] * 10)
+
+    for _ in range(10):
+        assert stack.invoke()["response"] == "Done."
+
+    # The engine answers before the runtime has ended the turn, so an earlier one may still be there.
+    assert max(int(request.instructions) for request in stack.requests) <= 5
+
+
+def test_the_engine_leaves_no_cycle_that_holds_an_ended_turn(own_stack, tmp_path):
+    def held():
+        stack.logs["engine"].clear()
+        os.kill(stack.services.pid("engine"), signal.SIGUSR2)
+        (line,) = until(lambda: [each for each in stack.logs["engine"] if "Journals:" in each])
+        return int(line.split()[-1])
+
+    (tmp_path / "app.py").write_text(APP)
+    (census := tmp_path / "census").mkdir()
+    (census / "sitecustomize.py").write_text(CENSUS)
+    stack, pause = own_stack(manifest={"entrypoint": "app:desk", "context": "app:Visit"}), Pause()
+    stack.services.stop("engine")
+    stack.services._environments["engine"]["PYTHONPATH"] += f"{os.pathsep}{census}"
+    stack.services.start()
+    stack.services.wait_ready()
+    stack.script(Call("ping", {}), Reply(pause, "Done."))
+    turn = stack.invoke(wait=False)
+    pause.wait_reached()
+    assert held() == 1
+
+    pause.release()
+    assert stack.settled(turn["execution_id"])["response"] == "Done."
+    until(lambda: held() == 0)
+
+
+def test_ended_turns_with_large_messages_do_not_pile_up_in_the_apps_own_cycles(own_stack, tmp_path):
+    (tmp_path / "app.py").write_text(APP)
+    stack = own_stack(manifest={"entrypoint": "app:untidy", "context": "app:Visit"})
     stack.script(*["Done."] * 10)
 
     for _ in range(10):

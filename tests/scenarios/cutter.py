@@ -33,6 +33,8 @@ class Cutter(Relay):
         self.cut_at = lambda number: False
         self.points = set()
         self.batches = []
+        # The path of each outcome that was sent by itself.
+        self.outcomes = []
         # By execution, the record that each of its attempts began with.
         self.records = collections.defaultdict(list)
         # The points that were cut, by execution.
@@ -66,6 +68,7 @@ class _Attempt:
             record = sorted((each.path, each.sequence) for each in message.start.record)
             self._cutter.records[self._execution_id].append(record)
         else:
+            self._cutter.outcomes.append(message.outcome.path)
             self._pass(("outcome", message.outcome.path))
 
     def to_engine(self, message):

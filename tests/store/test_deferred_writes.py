@@ -4,8 +4,9 @@ import pytest
 
 from agentengine._internal.settings import EngineSettings
 from engine_svc.capacity import Capacity
-from engine_svc.running.journal import Journal, Replaced
+from engine_svc.running.journal import Journal
 from engine_svc.running.lease import Lease
+from engine_svc.running.owner_writes import Replaced
 from engine_svc.store import changes
 from engine_svc.store.database import Conflict
 from engine_svc.store.mapping import find
@@ -35,14 +36,15 @@ async def test_an_owner_that_was_replaced_before_it_scheduled_a_call_is_told(db,
     journal.change_before_claim(call, {"detail": SCHEDULED})
 
     with pytest.raises(Replaced):
-        await journal.confirm_writes()
+        await journal.writes.confirm()
 
 
 async def test_the_failure_of_a_write_that_nothing_waited_for_is_raised(journal, call):
-    journal.write_behind(call.insert())
+    journal.writes.defer(call.insert())
+    journal.writes.begin_deferred()
 
     with pytest.raises(Conflict):
-        await journal.confirm_writes()
+        await journal.writes.confirm()
 
 
 async def test_a_call_does_not_wait_for_the_writes_that_other_calls_keep_beginning(db, journal, call):
@@ -50,14 +52,13 @@ async def test_a_call_does_not_wait_for_the_writes_that_other_calls_keep_beginni
 
     def write_another(_=None):
         if len(later) < 50:
-            journal.write_behind(count())
-            later.append(journal._last_write)
+            later.append(journal.writes.begin(count()).done)
             later[-1].add_done_callback(write_another)
 
     journal.change_before_claim(call, {"detail": SCHEDULED})
     write_another()
-    await journal.confirm_writes()
+    await journal.writes.confirm()
 
     assert len(later) < 50
     assert (await journal.reload(call)).detail == SCHEDULED
-    await journal.flush()
+    await journal.writes.flush()

@@ -9,8 +9,9 @@ from agentengine._internal.settings import EngineSettings
 from agentengine._internal.wire.toolpod_pb2 import Claim, ToolReport, ToolTry
 from engine_svc.capacity import Capacity
 from engine_svc.running import claims
-from engine_svc.running.journal import Journal, Replaced
+from engine_svc.running.journal import Journal
 from engine_svc.running.lease import Lease
+from engine_svc.running.owner_writes import Replaced
 from engine_svc.store import changes, open_database
 from engine_svc.store.database import Conflict, was_kept
 from engine_svc.store.mapping import find, select

@@ -111,7 +111,7 @@ async def _read(answer: Answer, reader: ChatReader | ResponsesReader, progress: 
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         # The event is not quoted, since it may hold reasoning.
         raise ProviderError(f"The provider sent a malformed event ({type(error).__name__}).") from None
-    await _drain(answer.chunks, progress)
+    await _drain(answer.unbatched, progress)
     return result
 
 

@@ -28,6 +28,8 @@ _MAX_HEADER_BYTES = 100 * 1024
 class Answer(NamedTuple):
     content_type: str
     chunks: AsyncIterator[bytes]
+    # The same chunks with no pause between them, for what follows the last event.
+    unbatched: AsyncIterator[bytes]
 
 
 class _Built(NamedTuple):
@@ -94,14 +96,15 @@ class Poster:
         if built := self._built(post):
             async with await self._send_as_built(built, added, progress) as plain:
                 if plain.status < 300:
-                    yield Answer(plain.content_type, BatchedChunks(plain))
+                    yield Answer(plain.content_type, BatchedChunks(plain), plain.content.iter_any())
                     return
                 if plain.status >= 400:
                     raise sdk_private.status_error(self._client, await _whole(plain, built.request))
             self._met_proxy_or_redirect = True
         response = await self._send_through_client(post, added, progress)
         try:
-            yield Answer(response.headers.get("content-type", "").lower(), response.aiter_bytes())
+            chunks = response.aiter_bytes()
+            yield Answer(response.headers.get("content-type", "").lower(), chunks, chunks)
         finally:
             await response.aclose()
 
