@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol
 
 from agentengine._internal import optimizations
 from runtime_svc import scopes
-from runtime_svc.attempt_threads import Jobs
+from runtime_svc.attempt_threads import AttemptEnded, Jobs
 from runtime_svc.repeatable_asyncio import NumberedTask
 
 Callback = Callable[..., object]
@@ -51,7 +51,7 @@ class _Selector(selectors.DefaultSelector):
     """While the code has no socket, the loop waits on a queue. That takes fewer system calls."""
 
     before_wait: Callable[[], float | None]
-    # Whether the loop waits on its sockets. It is asked before each callback, so it is not a property.
+    # Whether the loop waits on its sockets. It is read before each callback, where a property would be slow.
     polls = False
 
     def __init__(self) -> None:
@@ -199,8 +199,8 @@ class AttemptLoop(asyncio.SelectorEventLoop):
         task = self.create_task(work)
         task.add_done_callback(lambda _: self.stop())
         while not task.done():
-            # An earlier `stop`, or the code's own SystemExit, can end a run before the work has.
-            with contextlib.suppress(SystemExit, KeyboardInterrupt):
+            # An earlier `stop`, the code's own SystemExit or an interrupt can end a run before the work has.
+            with contextlib.suppress(SystemExit, KeyboardInterrupt, AttemptEnded):
                 self.run_forever()
 
 

@@ -247,9 +247,10 @@ class Scheduler:
         snapshots: dict[int, bytes] = {}
         for request in self._fresh:
             if request.path in self._due_paths:
-                self._commands.append(wire.Command(schedule=request))
                 if (entry := self.record.entries[request.path]).HasField("outcome"):
+                    request.has_outcome = True
                     self.receive(entry.outcome)
+                self._commands.append(wire.Command(schedule=request))
                 continue
             context = self._asked[request.path].context
             request.context = snapshots[id(context)] = snapshots.get(id(context)) or context.snapshot()

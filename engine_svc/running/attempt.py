@@ -57,8 +57,6 @@ class Attempt:
         self._waits = OpenWaits(context)
         # The paths whose outcomes the code waits for, in the order that it asked.
         self._open: dict[str, None] = {}
-        # The paths whose outcomes the runtime got with the attempt's start.
-        self._sent_at_start: set[str] = set()
         self._outcomes_sent = 0
         self._idle_after: int | None = None
         self.accepted: wire.Accepted | None = None
@@ -77,7 +75,6 @@ class Attempt:
         start = await attempt_messages.start(self._context, self._models.unrecorded())
         start.is_suspect = is_suspect
         self._stream = stream
-        self._sent_at_start = {each.path for each in start.record if each.HasField("outcome")}
         stream.send(wire.ToRuntime(start=start))
         del start
         self._in_flight.on_task_end = self._suspend_if_blocked
@@ -181,7 +178,7 @@ class Attempt:
         activity, advance = await self._activity_for(request, detail, accepted)
         raise_if_fatal(activity)
         if activity.sequence:
-            self._send(activity)
+            (self._count_outcome if request.has_outcome else self._send)(activity)
             return
         check_turn_size(self._journal, self._context.settings)
         if trace and request.kind == "model":
@@ -263,12 +260,14 @@ class Attempt:
         timeout = self.accepted.wait_timeout_seconds
         self._end(waits.suspension(self._journal, [each.wait for each in blocked], timeout, received))
 
-    def _send(self, activity: Activity) -> None:
+    def _count_outcome(self, activity: Activity) -> None:
         self._open.pop(activity.path, None)
         self._outcomes_sent += 1
         self._in_flight.observer.replied(activity)
-        if activity.path not in self._sent_at_start:
-            self._stream.send(wire.ToRuntime(outcome=attempt_messages.outcome(self._journal, activity)))
+
+    def _send(self, activity: Activity) -> None:
+        self._count_outcome(activity)
+        self._stream.send(wire.ToRuntime(outcome=attempt_messages.outcome(self._journal, activity)))
 
 
 def _is_wait(activity: Activity) -> bool:

@@ -1,4 +1,4 @@
-"""The writes of an execution's owner. Each is fenced by the epoch, and by the one before having been kept."""
+"""The writes of an execution's owner. Each is fenced by the epoch, and most also by the one before."""
 
 import asyncio
 from typing import NamedTuple
@@ -47,7 +47,7 @@ class OwnerWrites:
         return self._execution.writes + bool(self._deferred)
 
     def begin(self, *statements: Statement) -> Write:
-        """If this write fails, so does every later one."""
+        """Begin a counted write. If it fails, so does every counted write after it."""
         statements = (*self._attached, *self._deferred, *statements)
         self._attached, self._deferred = [], []
         self._execution.writes += 1

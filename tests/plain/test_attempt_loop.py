@@ -1,11 +1,14 @@
 """An attempt's loop waits on a queue or on its sockets, and another thread must wake it either way."""
 
+import asyncio
+import contextlib
 import random
 import socket
 import threading
 from types import SimpleNamespace
 
 from runtime_svc.attempt_loop import AttemptLoop
+from runtime_svc.attempt_threads import AttemptEnded
 
 
 def test_no_wakeup_is_lost_while_sockets_come_and_go():
@@ -28,3 +31,22 @@ def test_no_wakeup_is_lost_while_sockets_come_and_go():
         loop.call_soon_threadsafe(loop.stop)
         thread.join()
         loop.close()
+
+
+def test_an_interrupt_that_lands_in_the_loops_own_wait_does_not_keep_it_open(monkeypatch):
+    async def slow_to_end():
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.Future()
+        await asyncio.Future()
+
+    def interrupt():
+        if interrupts:
+            raise interrupts.pop()
+
+    loop, interrupts = AttemptLoop(SimpleNamespace(before_wait=lambda: None)), [AttemptEnded]
+    task = loop.create_task(slow_to_end())
+    loop.run_until_complete(asyncio.sleep(0))
+    monkeypatch.setattr(loop._watched, "before_wait", interrupt)
+    loop.shut_down()
+
+    assert (interrupts, task.done(), loop.is_closed()) == ([], True, True)

@@ -31,6 +31,13 @@ def test_it_ends_as_it_would_without_a_replay(stack, name, expected, requests, r
     assert (output(turn), len(stack.requests), stack.ran()) == (expected, requests, ran)
 
 
+def test_a_later_sleep_may_take_the_path_of_one_that_a_deploy_has_removed(stack):
+    turn = stack.start("a_sleep_that_moves")
+    stack.open_gate("deployed")
+
+    assert (output(stack.skip(turn)), stack.ran()) == ("second", ["note first", "note second"])
+
+
 def test_a_context_that_cannot_reach_a_tool_is_refused_only_for_a_tool_that_takes_it(stack):
     stack.script(Call("lookup", {"item": "a"}), Call("tier"))
 

@@ -276,7 +276,7 @@ Global___Start: _TypeAlias = Start  # noqa: Y015
 
 @_typing.final
 class Recorded(_message.Message):
-    """An activity in the journal. Unless it holds its outcome, that is sent when the runtime schedules it again."""
+    """An activity in the journal."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -311,7 +311,7 @@ class Recorded(_message.Message):
     in_workflow: _builtins.bool
     @_builtins.property
     def outcome(self) -> Global___Outcome:
-        """The runtime still schedules the activity, for the engine to compare, but it gets no answer to that."""
+        """If it is missing, the runtime gets it by scheduling the activity again."""
 
     def __init__(
         self,
@@ -477,6 +477,7 @@ class Schedule(_message.Message):
     IN_WORKFLOW_FIELD_NUMBER: _builtins.int
     ENDED_FIELD_NUMBER: _builtins.int
     TRACE_FIELD_NUMBER: _builtins.int
+    HAS_OUTCOME_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     kind: _builtins.str
     """`model`, `tool`, `step`, `approval`, `timer` or `value`; `sleep`, `signal` or `question`; or, for a workflow
@@ -500,6 +501,8 @@ class Schedule(_message.Message):
     """Callers get nothing of its outcome until a `Mark` releases it, because a guardrail has yet to pass."""
     in_workflow: _builtins.bool
     """Whether it is under workflow code. Its waits are then open at once, and each answer lets the code go on."""
+    has_outcome: _builtins.bool
+    """The runtime has taken the outcome from `Start.record`. The engine compares the request, and sends nothing."""
     @_builtins.property
     def model(self) -> Global___ModelRequest: ...
     @_builtins.property
@@ -529,10 +532,11 @@ class Schedule(_message.Message):
         in_workflow: _builtins.bool = ...,
         ended: Global___CallStatus | None = ...,
         trace: Global___TraceOptions | None = ...,
+        has_outcome: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "ended", b"ended", "model", b"model", "trace", b"trace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "agent", b"agent", "call", b"call", "context", b"context", "ended", b"ended", "fingerprint", b"fingerprint", "guarded", b"guarded", "in_workflow", b"in_workflow", "input", b"input", "kind", b"kind", "model", b"model", "name", b"name", "path", b"path", "scope", b"scope", "target", b"target", "trace", b"trace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "agent", b"agent", "call", b"call", "context", b"context", "ended", b"ended", "fingerprint", b"fingerprint", "guarded", b"guarded", "has_outcome", b"has_outcome", "in_workflow", b"in_workflow", "input", b"input", "kind", b"kind", "model", b"model", "name", b"name", "path", b"path", "scope", b"scope", "target", b"target", "trace", b"trace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -139,3 +139,12 @@ async def strict() -> str:
 
 
 desk = Agent("desk", model="scripted", tools=[strict])
+
+
+async def a_sleep_that_moves() -> str:
+    if not is_open("deployed"):
+        await asyncio.sleep(0.01)
+    await note("first")
+    await durable.sleep(3600)
+    await asyncio.sleep(0.01)
+    return await note("second")
