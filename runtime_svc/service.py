@@ -2,7 +2,6 @@
 
 import asyncio
 import contextvars
-import gc
 import logging
 import os
 from collections.abc import AsyncIterator
@@ -17,6 +16,7 @@ from agent_engine_sdk_openai_agents._tool_settings import unmatched_settings
 from agentengine._internal import multiplexing, placeholders, protocol, schedules
 from agentengine._internal.app_service import Load, busy, connected, from_an_engine
 from agentengine._internal.errors import SetupError
+from agentengine._internal.garbage import Garbage
 from agentengine._internal.manifest import Manifest, load_manifest
 from agentengine._internal.multiplexing import Abort
 from agentengine._internal.process import allow_open_files, outside_the_loop, until_terminated
@@ -42,7 +42,6 @@ _HAND_OVER_SECONDS = 1
 _ENVIRONMENT_SECONDS = 10
 # How long a new turn waits to learn whether an MCP server is back.
 _RELIST_WAIT_SECONDS = 2
-_MIN_GARBAGE_BYTES = 1024 * 1024
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -53,8 +52,7 @@ class Runtime(RuntimeServiceServicer):
         self._links: set[Link] = set()
         # The attempt that was last started on suspicion of ending its runtimes.
         self._suspect: Attempt | None = None
-        # What the attempts that have ended since the last collection had received.
-        self._garbage_bytes = 0
+        self._garbage = Garbage()
         self._app: LoadedApp | None = None
         self._description = wire.DescribeResponse()
         self._mcp: ToolList | None = None
@@ -152,18 +150,9 @@ class Runtime(RuntimeServiceServicer):
             self._links.remove(link)
             if self._suspect is attempt:
                 self._suspect = None
-            self._collect_garbage(link.received_bytes)
-
-    def _collect_garbage(self, ended_bytes: int) -> None:
-        """Free ended attempts once they outweigh the running ones, which a collection has to walk.
-
-        Cycles in the app's objects or in a traceback can keep a conversation, and Python counts objects,
-        not their sizes.
-        """
-        self._garbage_bytes += ended_bytes
-        if self._garbage_bytes > max(_MIN_GARBAGE_BYTES, sum(each.received_bytes for each in self._links)):
-            self._garbage_bytes = 0
-            gc.collect()
+            # Whether the app's own objects or a traceback keep its conversation cannot be known.
+            running = sum(each.received_bytes for each in self._links)
+            self._garbage.add(link.received_bytes, running_bytes=running)
 
     async def drain(self, seconds: float) -> None:
         """Attempts are given time to end here, since the next runtime may have other code."""

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from agentengine._internal.errors import FailureCode, RequestCode, RequestError
+from agentengine._internal.garbage import Garbage
 from agentengine._internal.settings import EngineSettings
 from agentengine._internal.telemetry import logs
 from engine_svc.apps import Apps, not_served
@@ -42,6 +43,7 @@ class Owner:
         self.draining = self.has_left = False
         self._db, self._apps, self._settings = db, apps, settings
         self._host = Host(db, self.lease, settings)
+        self._garbage = Garbage()
         self._dropped = LapseWatch[str](settings.lease_seconds / 2, self.lease.steady_seconds)
         # The executions that others were queued behind at the last sweep, and the call for an early sweep.
         self._with_queue: set[str] = set()
@@ -109,7 +111,10 @@ class Owner:
         return run
 
     def _forget(self, run: Run, place: Place) -> None:
+        size = place.size
         place.release()
+        if run.keeps_journal:
+            self._garbage.add(size, running_bytes=self.capacity.held_bytes)
         if self.runs.get(run.execution.id) is run:
             del self.runs[run.execution.id]
         if run.execution.id in self._with_queue:

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import logging
+import weakref
 from dataclasses import dataclass
 from typing import Any
 
@@ -78,8 +79,14 @@ class Run:
         self._backend, self._pods, self._place = backend, Pods(backend), place
         self._observer = Observer(execution, transcript)
         self._in_flight = InFlight(self._observer)
+        self._journal: weakref.ref[Journal] | None = None
         self.task = asyncio.create_task(self._observer.run(self._run))
         self.task.add_done_callback(lambda _: transcript.notify())
+
+    @property
+    def keeps_journal(self) -> bool:
+        """After the run has ended, this means that a reference cycle has it, as through a traceback."""
+        return bool(self._journal and self._journal())
 
     async def _run(self) -> None:
         try:
@@ -114,6 +121,7 @@ class Run:
 
     async def _run_to_an_ending(self) -> None:
         journal = await self._open_journal()
+        self._journal = weakref.ref(journal)
         try:
             await self._finish(journal, await self._ending(journal))
         except TurnError as error:

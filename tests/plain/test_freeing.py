@@ -3,7 +3,9 @@
 import os
 import signal
 
-from agentengine_testing import Call, Pause, Reply
+import pytest
+
+from agentengine_testing import Call, Fail, Pause, Reply
 from tests.support.stack import until
 
 APP = """
@@ -70,29 +72,47 @@ def test_the_runtime_leaves_no_cycle_that_holds_an_ended_turn(own_stack, tmp_pat
     assert max(int(request.instructions) for request in stack.requests) <= 5
 
 
-def test_the_engine_leaves_no_cycle_that_holds_an_ended_turn(own_stack, tmp_path):
-    def held():
-        stack.logs["engine"].clear()
-        os.kill(stack.services.pid("engine"), signal.SIGUSR2)
-        (line,) = until(lambda: [each for each in stack.logs["engine"] if "Journals:" in each])
-        return int(line.split()[-1])
-
+@pytest.fixture
+def counted(own_stack, tmp_path):
+    """A stack with that engine."""
     (tmp_path / "app.py").write_text(APP)
     (census := tmp_path / "census").mkdir()
     (census / "sitecustomize.py").write_text(CENSUS)
-    stack, pause = own_stack(manifest={"entrypoint": "app:desk", "context": "app:Visit"}), Pause()
+    stack = own_stack(manifest={"entrypoint": "app:desk", "context": "app:Visit"})
     stack.services.stop("engine")
     stack.services._environments["engine"]["PYTHONPATH"] += f"{os.pathsep}{census}"
     stack.services.start()
     stack.services.wait_ready()
-    stack.script(Call("ping", {}), Reply(pause, "Done."))
-    turn = stack.invoke(wait=False)
+    return stack
+
+
+def turns_in_the_engine(stack):
+    stack.logs["engine"].clear()
+    os.kill(stack.services.pid("engine"), signal.SIGUSR2)
+    (line,) = until(lambda: [each for each in stack.logs["engine"] if "Journals:" in each])
+    return int(line.split()[-1])
+
+
+def test_the_engine_leaves_no_cycle_that_holds_an_ended_turn(counted):
+    counted.script(Call("ping", {}), Reply(pause := Pause(), "Done."))
+    turn = counted.invoke(wait=False)
     pause.wait_reached()
-    assert held() == 1
+    assert turns_in_the_engine(counted) == 1
 
     pause.release()
-    assert stack.settled(turn["execution_id"])["response"] == "Done."
-    until(lambda: held() == 0)
+    assert counted.settled(turn["execution_id"])["response"] == "Done."
+    until(lambda: turns_in_the_engine(counted) == 0)
+
+
+@pytest.mark.parametrize(("reply", "status"), [("Done.", "completed"), (Fail(400), "error")])
+def test_the_turns_of_a_large_conversation_do_not_pile_up_in_the_engine(counted, reply, status):
+    counted.script("Done.", *[reply] * 10)
+    session = counted.invoke("word " * 300_000)["session_id"]
+
+    for _ in range(10):
+        assert counted.invoke(session_id=session)["status"] == status
+
+    assert turns_in_the_engine(counted) <= 2
 
 
 def test_ended_turns_with_large_messages_do_not_pile_up_in_the_apps_own_cycles(own_stack, tmp_path):
