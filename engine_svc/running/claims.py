@@ -33,7 +33,7 @@ async def is_early(db: Database, report: ToolReport) -> bool:
 
 
 def write_report(db: Database, report: ToolReport, noted: Mapping[str, object]) -> asyncio.Future[None]:
-    """An outcome has been through the policies by now, and `noted` is what they store with it."""
+    """An outcome has been through the policies by now, and `noted` is what else is stored with it."""
     tool_try = report.tool_try
     key = {
         "execution_id": tool_try.execution_id,

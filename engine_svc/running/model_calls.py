@@ -156,7 +156,9 @@ class ModelCalls:
     def _stream_of(self, model: Activity, response: list[Item]) -> str:
         """Readers keep the deltas that they have, unless the whole text turned out otherwise."""
         draft = self._journal.transcript.drafts[model.path]
-        return draft.stream if items.response_text(response).startswith(draft.text.since(0)) else ""
+        text = draft.text.since(0)
+        has_deltas = text or draft.reasoning.since(0)
+        return draft.stream if has_deltas and items.response_text(response).startswith(text) else ""
 
 
 def _is_outage(raised: Raised) -> bool:

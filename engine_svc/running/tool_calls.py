@@ -4,6 +4,8 @@ import asyncio
 import itertools
 from collections.abc import Awaitable, Callable
 
+import msgspec
+
 from agentengine._internal.backoff import Backoff
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.telemetry import tracing
@@ -134,6 +136,9 @@ class ToolCalls:
         self._results.spend(call, report.outcome)
         if self._policies and call.is_tool_call and report.HasField("outcome"):
             noted = await self._policies.after_tool(call, report.outcome)
+        if report.outcome.status == Status.COMPLETED:
+            # Only an offer needs the site, and a completed call is never offered again.
+            noted["detail"] = msgspec.structs.replace(call, **noted).detail_with(site="")
         self._journal.writes.begin_deferred()
         written = claims.write_report(self._journal.db, report, noted)
         if not report.HasField("outcome"):

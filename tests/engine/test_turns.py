@@ -26,6 +26,20 @@ def test_a_turn_is_in_the_store_before_its_result_returns(impatient_stack):
     assert stack.execution(turn["execution_id"]) == turn
 
 
+def test_what_a_pod_is_told_of_a_run_is_stored_only_while_the_call_may_run(stack):
+    def with_a_site():
+        rows = stack.sql("SELECT name, detail FROM activities WHERE execution_id = ?", turn["execution_id"])
+        return {name for name, detail in rows if b'"site"' in detail}
+
+    stack.script(Call("ping"), Call("explode"), Call("hold", {"gate": "a"}), "Done.")
+    turn = stack.invoke(wait=False)
+    until(lambda: "hold" in with_a_site())
+    stack.open_gate("a")
+
+    assert stack.settled(turn["execution_id"])["response"] == "Done."
+    assert with_a_site() == {"explode"}
+
+
 def test_nothing_is_in_the_conversation_until_the_turn_ends(stack):
     pause = Pause()
     stack.script(Call("ping"), Reply(pause, "Done."))
