@@ -178,7 +178,10 @@ class Attempt:
         activity, advance = await self._activity_for(request, detail, accepted)
         raise_if_fatal(activity)
         if activity.sequence:
-            (self._count_outcome if request.has_outcome else self._send)(activity)
+            if request.has_outcome:
+                self._count_outcome(activity)
+            else:
+                self._send(activity)
             return
         check_turn_size(self._journal, self._context.settings)
         if trace and request.kind == "model":

@@ -1,11 +1,9 @@
 """The services free a turn once it has ended, without waiting for Python's own collector."""
 
-import os
-import signal
-
 import pytest
 
 from agentengine_testing import Call, Fail, Pause, Reply
+from tests.support.engine_probe import probe_engine
 from tests.support.stack import until
 
 APP = """
@@ -60,59 +58,51 @@ signal.signal(signal.SIGUSR2, count)
 """
 
 
-def test_the_runtime_leaves_no_cycle_that_holds_an_ended_turn(own_stack, tmp_path):
+@pytest.fixture
+def desk(own_stack, tmp_path):
     (tmp_path / "app.py").write_text(APP)
-    stack = own_stack(manifest={"entrypoint": "app:desk", "context": "app:Visit"})
-    stack.script(*[Call("ping", {}), "Done."] * 10)
-
-    for _ in range(10):
-        assert stack.invoke()["response"] == "Done."
-
-    # The engine answers before the runtime has ended the turn, so an earlier one may still be there.
-    assert max(int(request.instructions) for request in stack.requests) <= 5
+    return own_stack(manifest={"entrypoint": "app:desk", "context": "app:Visit"})
 
 
 @pytest.fixture
-def counted(own_stack, tmp_path):
-    """A stack with that engine."""
-    (tmp_path / "app.py").write_text(APP)
+def turns_in_the_engine(desk, tmp_path):
     (census := tmp_path / "census").mkdir()
     (census / "sitecustomize.py").write_text(CENSUS)
-    stack = own_stack(manifest={"entrypoint": "app:desk", "context": "app:Visit"})
-    stack.services.stop("engine")
-    stack.services._environments["engine"]["PYTHONPATH"] += f"{os.pathsep}{census}"
-    stack.services.start()
-    stack.services.wait_ready()
-    return stack
+    return probe_engine(desk, census, "Journals:")
 
 
-def turns_in_the_engine(stack):
-    stack.logs["engine"].clear()
-    os.kill(stack.services.pid("engine"), signal.SIGUSR2)
-    (line,) = until(lambda: [each for each in stack.logs["engine"] if "Journals:" in each])
-    return int(line.split()[-1])
+def test_the_runtime_leaves_no_cycle_that_holds_an_ended_turn(desk):
+    desk.script(*[Call("ping", {}), "Done."] * 10)
+
+    for _ in range(10):
+        assert desk.invoke()["response"] == "Done."
+
+    # The engine answers before the runtime has ended the turn, so an earlier one may still be there.
+    assert max(int(request.instructions) for request in desk.requests) <= 5
 
 
-def test_the_engine_leaves_no_cycle_that_holds_an_ended_turn(counted):
-    counted.script(Call("ping", {}), Reply(pause := Pause(), "Done."))
-    turn = counted.invoke(wait=False)
+def test_the_engine_leaves_no_cycle_that_holds_an_ended_turn(desk, turns_in_the_engine):
+    desk.script(Call("ping", {}), Reply(pause := Pause(), "Done."))
+    turn = desk.invoke(wait=False)
     pause.wait_reached()
-    assert turns_in_the_engine(counted) == 1
+    assert turns_in_the_engine() == 1
 
     pause.release()
-    assert counted.settled(turn["execution_id"])["response"] == "Done."
-    until(lambda: turns_in_the_engine(counted) == 0)
+    assert desk.settled(turn["execution_id"])["response"] == "Done."
+    until(lambda: turns_in_the_engine() == 0)
 
 
 @pytest.mark.parametrize(("reply", "status"), [("Done.", "completed"), (Fail(400), "error")])
-def test_the_turns_of_a_large_conversation_do_not_pile_up_in_the_engine(counted, reply, status):
-    counted.script("Done.", *[reply] * 10)
-    session = counted.invoke("word " * 300_000)["session_id"]
+def test_the_turns_of_a_large_conversation_do_not_pile_up_in_the_engine(
+    desk, turns_in_the_engine, reply, status
+):
+    desk.script("Done.", *[reply] * 10)
+    session = desk.invoke("word " * 300_000)["session_id"]
 
     for _ in range(10):
-        assert counted.invoke(session_id=session)["status"] == status
+        assert desk.invoke(session_id=session)["status"] == status
 
-    assert turns_in_the_engine(counted) <= 2
+    assert turns_in_the_engine() <= 2
 
 
 def test_ended_turns_with_large_messages_do_not_pile_up_in_the_apps_own_cycles(own_stack, tmp_path):

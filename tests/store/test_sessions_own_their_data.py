@@ -1,14 +1,13 @@
 """Whole turns of a plain agent: what they store is stored once, and is deleted with its session."""
 
 import json
-import os
-import signal
 from pathlib import Path
 
 import pytest
 
 from agentengine_testing import Call, Pause, Reply
 from tests.store.clinic import planted
+from tests.support.engine_probe import probe_engine
 from tests.support.stack import outputs, until
 
 MANIFEST = {"entrypoint": "tests.store.clinic:agent", "context": "tests.store.clinic:Visit"}
@@ -136,17 +135,8 @@ def test_a_deleted_session_leaves_no_row_with_its_data(clinic, size):
 
 
 def test_the_engine_holds_none_of_a_users_data_once_their_turn_has_ended(own_stack):
-    def held():
-        stack.logs["engine"].clear()
-        os.kill(stack.services.pid("engine"), signal.SIGUSR2)
-        (line,) = until(lambda: [each for each in stack.logs["engine"] if "name the patient" in each])
-        return int(line.split()[-1])
-
     stack, pause = own_stack(manifest=MANIFEST), Pause()
-    stack.services.stop("engine")
-    stack.services._environments["engine"]["PYTHONPATH"] += f"{os.pathsep}{Path(__file__).with_name('heap')}"
-    stack.services.start()
-    stack.services.wait_ready()
+    held = probe_engine(stack, Path(__file__).with_name("heap"), "name the patient")
     waiting, update = visit_with_everything(stack, "remembered"[::-1], 50_000, Reply(pause, "Done."))
     stack.resume(waiting, context=update, wait=False)
     pause.wait_reached()
