@@ -1,7 +1,7 @@
 """What an app imports to run an Agents SDK graph on Open Agent Engine."""
 
-from agent_engine_sdk_openai_agents._app import App
-from agent_engine_sdk_openai_agents._errors import (
+from agentengine_adapter.app import App
+from agentengine_adapter.errors import (
     DurableOpenAIAgentsStateError,
     UnsupportedDurableOpenAIAgentsError,
 )

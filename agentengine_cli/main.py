@@ -10,22 +10,22 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from agentengine._internal.config.settings import EngineSettings, RuntimeSettings, ToolPodSettings
 from agentengine._internal.errors import SetupError
 from agentengine._internal.executions import OnBusy
-from agentengine._internal.settings import EngineSettings, RuntimeSettings, ToolPodSettings
-from agentengine_cli.connection import AsJson, Connection, NoWait, SaveFolder, Verbose, client_command
-from agentengine_cli.execution_commands import executions
+from agentengine_cli.commands.executions import executions
+from agentengine_cli.commands.interrupts import interrupts
+from agentengine_cli.commands.memory import memory, users
+from agentengine_cli.commands.policies import policies
+from agentengine_cli.commands.services import SETUP_FAULT, service_command
+from agentengine_cli.commands.sessions import sessions
+from agentengine_cli.commands.tokens import tokens
+from agentengine_cli.commands.usage import usage
+from agentengine_cli.commands.webhooks import webhooks
 from agentengine_cli.installation import DISTRIBUTION, adapter_clash
-from agentengine_cli.interrupt_commands import interrupts
 from agentengine_cli.k8s.commands import k8s
-from agentengine_cli.memory_commands import memory, users
-from agentengine_cli.policy_commands import policies
-from agentengine_cli.service_commands import SETUP_FAULT, service_command
-from agentengine_cli.session_commands import sessions
-from agentengine_cli.terminal import note, say
-from agentengine_cli.token_commands import tokens
-from agentengine_cli.usage_command import usage
-from agentengine_cli.webhook_commands import webhooks
+from agentengine_cli.output.terminal import note, say
+from agentengine_cli.remote.connection import AsJson, Connection, NoWait, SaveFolder, Verbose, client_command
 
 cli = typer.Typer(
     help="Run OpenAI Agents SDK apps durably.",
@@ -77,7 +77,7 @@ def create(
     yes: Annotated[bool, Option("--yes", "-y", help="Take the defaults, and ask nothing.")] = False,
 ) -> None:
     """Make a working app from a template."""
-    from agentengine_cli.create import create_command
+    from agentengine_cli.commands.create import create_command
 
     create_command(template, name, directory, ask=not yes and sys.stdin.isatty())
 
@@ -103,8 +103,8 @@ def up(
     ] = None,
 ) -> None:
     """Run the three services until Ctrl-C, and reload on edits."""
-    from agentengine_cli.dev import dev_up
-    from agentengine_cli.entrypoints import use_entrypoint
+    from agentengine_cli.arguments.entrypoints import use_entrypoint
+    from agentengine_cli.commands.dev import dev_up
 
     directory = use_entrypoint(entrypoint, directory)
     raise typer.Exit(dev_up(directory, listen, http_listen, check_replay, allow_origin or []))
@@ -149,7 +149,7 @@ def invoke(
     as_json: AsJson = False,
 ) -> int:
     """Run one turn, or chat."""
-    from agentengine_cli.invoke import invoke_command
+    from agentengine_cli.commands.invoke import invoke_command
 
     return invoke_command(
         engine,
@@ -178,8 +178,8 @@ def validate(
     ] = EngineSettings.max_agent_depth,
 ) -> None:
     """Check the app's files, its entrypoint and its agents, with no service running."""
-    from agentengine_cli.entrypoints import use_entrypoint
-    from agentengine_cli.validate import validate_command
+    from agentengine_cli.arguments.entrypoints import use_entrypoint
+    from agentengine_cli.commands.validate import validate_command
 
     validate_command(use_entrypoint(entrypoint, directory), max_agent_depth)
 
@@ -198,8 +198,8 @@ def replay(
     as_json: Annotated[bool, Option("--json", help="Print each execution's verdict as JSON.")] = False,
 ) -> int:
     """List the executions that deploying the app would break. It calls no model and changes nothing."""
-    from agentengine_cli.entrypoints import use_entrypoint
-    from agentengine_cli.replay import replay_command
+    from agentengine_cli.arguments.entrypoints import use_entrypoint
+    from agentengine_cli.commands.replay import replay_command
 
     return replay_command(engine, named or [], use_entrypoint(entrypoint, directory), save, as_json)
 

@@ -16,7 +16,7 @@ def _script_every_model(url: str) -> None:
     from agents import Model, OpenAIChatCompletionsModel, OpenAIResponsesModel
     from openai import AsyncOpenAI
 
-    from agent_engine_sdk_openai_agents._building import host
+    from agentengine_adapter.build import host
 
     def scripted(model: str | Model) -> Model:
         name = model if isinstance(model, str) else getattr(model, "model", None)
@@ -34,4 +34,4 @@ def _script_every_model(url: str) -> None:
 if __name__ == "__main__":
     if sys.argv[1] == "toolpod":
         _script_every_model(os.environ[PROVIDER_VARIABLE])
-    runpy.run_module("agentengine_cli.supervised", run_name="__main__")
+    runpy.run_module("agentengine_cli.local.supervised", run_name="__main__")

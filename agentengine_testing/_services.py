@@ -7,13 +7,13 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from agentengine._internal.config.manifest import load_manifest
+from agentengine._internal.config.placeholders import placeholder
 from agentengine._internal.errors import SetupError
 from agentengine._internal.executions import ACTIVE, OPEN
-from agentengine._internal.manifest import load_manifest
-from agentengine._internal.placeholders import placeholder
 from agentengine.client import Client
-from agentengine_cli.environments import split_environment
-from agentengine_cli.replay_check import CheckedServices
+from agentengine_cli.local.environments import split_environment
+from agentengine_cli.replay.check import CheckedServices
 from agentengine_testing._launcher import PROVIDER_VARIABLE, provider_variables
 from agentengine_testing._provider import ScriptedProvider
 from engine_svc.store import answer_log, open_database

@@ -10,7 +10,7 @@ from agents import FunctionTool
 from agents.tool import set_function_tool_failure_error_function
 from agents.tool_context import ToolContext
 
-from agent_engine_sdk_openai_agents._tools import is_workflow_tool
+from agentengine_adapter.tools import is_workflow_tool
 from toolpod_svc.workers.loops import loop_in_thread
 
 # One loop for all calls, as in the tool pod, so that a module's async client outlives a test.

@@ -15,15 +15,15 @@ from typing import Any, ParamSpec, TypeVar, overload
 
 import msgspec
 
-from agent_engine_sdk_openai_agents import _run_context
-from agent_engine_sdk_openai_agents._building import host
-from agent_engine_sdk_openai_agents._request import ToolRequest, current_request
+from agentengine._internal.config.manifest import load_manifest
+from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.durable_host import WORKFLOW_MARK, durable_host
 from agentengine._internal.errors import RequestError
-from agentengine._internal.manifest import load_manifest
 from agentengine._internal.memory_requests import Answer, Operation
-from agentengine._internal.settings import EngineSettings
 from agentengine._internal.wire.engine_pb2 import MemoryRequest
+from agentengine_adapter import run_context
+from agentengine_adapter.build import host
+from agentengine_adapter.request import ToolRequest, current_request
 from agentengine_testing._tools import needs_a_turn
 from engine_svc.memory.for_tools import ToolMemory
 from engine_svc.store import open_database
@@ -109,7 +109,7 @@ class Scratch:
         as_sent = msgspec.json.decode(msgspec.json.encode(dict(context or {})))
         request = ToolRequest(user_id or None, session.id, execution.id, as_sent, idempotency_key)
         kind = self._manifest.context
-        return User(request, lambda: _run_context.load(pkgutil.resolve_name(kind) if kind else None, as_sent))
+        return User(request, lambda: run_context.load(pkgutil.resolve_name(kind) if kind else None, as_sent))
 
     def _answer(self, execution_id: str, user_id: str, operation: Operation) -> Answer:
         request = MemoryRequest(

@@ -7,7 +7,7 @@ import msgspec
 from benchmarks.systems import System
 from benchmarks.workload import earlier_turns
 from engine_svc.store import changes, open_database
-from engine_svc.store.records import Session, Turn, new_id, now
+from engine_svc.store.records import CommittedTurn, Session, new_id, now
 
 
 async def stored_session(ours: System, items: int) -> str:
@@ -15,7 +15,7 @@ async def stored_session(ours: System, items: int) -> str:
     session = Session(new_id("sess"), "turns", "", now(), turns=len(turns), size=sum(map(len, turns)))
     session.state = changes.session_state(session.app, session.id, "bench")
     rows = [
-        Turn(session.id, number, new_id("exec"), "bench", now(), now(), f"old_{number}", turn)
+        CommittedTurn(session.id, number, new_id("exec"), "bench", now(), now(), f"old_{number}", turn)
         for number, turn in enumerate(turns)
     ]
     async with contextlib.aclosing(await open_database(ours.store_url)) as db:

@@ -14,8 +14,8 @@ from typing import Any
 import aiohttp
 import psutil
 
-from agentengine._internal.process import allow_open_files
-from agentengine_cli.local_services import ROLES
+from agentengine._internal.service.process import allow_open_files
+from agentengine_cli.local.services import ROLES
 from benchmarks import systems
 from benchmarks.measures import Result
 from benchmarks.systems import System

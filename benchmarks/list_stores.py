@@ -9,7 +9,7 @@ from benchmarks.copies import analyze, copies, write_copies
 from benchmarks.measures import post
 from benchmarks.systems import System
 from engine_svc.store import memories, open_database
-from engine_svc.store.records import Activity, Session, Turn, WholeExecution, new_id
+from engine_svc.store.records import Activity, CommittedTurn, Session, WholeExecution, new_id
 
 # Each session has ten executions. They are numbered by age, as `n`.
 OLD_SESSION, OLD_EXECUTION = "sess_1000001", "exec_1000011"
@@ -50,7 +50,7 @@ _COPIES = [
     ),
     copies(
         "turns",
-        Turn.__struct_fields__,
+        CommittedTurn.__struct_fields__,
         "session_id = :session",
         **{"session_id": _SESSION, "number": "n % 10", "execution_id": _EXECUTION},
     ),

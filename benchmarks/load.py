@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 import aiohttp
 import msgspec
 
-from agentengine_cli.local_services import ROLES
+from agentengine_cli.local.services import ROLES
 from benchmarks import histories, systems
 from benchmarks.measures import ROUNDS, Result, milliseconds, post, repeat
 from benchmarks.systems import STORES, System

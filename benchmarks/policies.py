@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 import aiohttp
 import msgspec
 
-from agentengine._internal.settings import EngineSettings
+from agentengine._internal.config.settings import EngineSettings
 from benchmarks import systems
 from benchmarks.measures import Result, milliseconds, post
 from benchmarks.systems import System

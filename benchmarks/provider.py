@@ -10,7 +10,7 @@ import msgspec
 import uvloop
 from aiohttp import web
 
-from agentengine._internal.process import allow_open_files
+from agentengine._internal.service.process import allow_open_files
 from benchmarks.workload import MODEL, TOKENS, TOKENS_A_SECOND, Item, next_item
 
 _USAGE = {

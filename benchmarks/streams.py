@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import aiohttp
 
-from agentengine._internal.process import allow_open_files
+from agentengine._internal.service.process import allow_open_files
 from benchmarks import systems
 from benchmarks.measures import Result, compared, spread
 from benchmarks.stream_clients import Recording, record

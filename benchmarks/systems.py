@@ -14,7 +14,7 @@ from typing import Any
 
 import psutil
 
-from agentengine_cli.local_services import ROLES, LocalServices
+from agentengine_cli.local.services import ROLES, LocalServices
 
 REPOSITORY = Path(__file__).parents[1]
 STORES = ("SQLite", "PostgreSQL")

@@ -7,12 +7,12 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from agentengine._internal.config.manifest import Label
+from agentengine._internal.config.settings import EngineSettings
+from agentengine._internal.config.yaml_files import YamlFile
 from agentengine._internal.errors import RequestCode, RequestError, SetupError
-from agentengine._internal.manifest import Label
-from agentengine._internal.service_tokens import ServiceKey
-from agentengine._internal.settings import EngineSettings
-from agentengine._internal.tls import Tls
-from agentengine._internal.yaml_files import YamlFile
+from agentengine._internal.rpc.service_tokens import ServiceKey
+from agentengine._internal.rpc.tls import Tls
 from engine_svc.backend import Backend
 
 _NAME_WAIT_SECONDS = 30

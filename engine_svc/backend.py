@@ -6,11 +6,11 @@ import logging
 
 import grpc
 
-from agentengine._internal import channels
 from agentengine._internal.backoff import Backoff
-from agentengine._internal.protocol import ANOTHER_VERSION
-from agentengine._internal.service_tokens import Identity, ServiceKey
-from agentengine._internal.tls import Tls
+from agentengine._internal.rpc import channels
+from agentengine._internal.rpc.protocol import ANOTHER_VERSION
+from agentengine._internal.rpc.service_tokens import Identity, ServiceKey
+from agentengine._internal.rpc.tls import Tls
 from agentengine._internal.wire.runtime_pb2 import DescribeRequest, DescribeResponse, FromRuntime, ToRuntime
 from agentengine._internal.wire.runtime_pb2_grpc import RuntimeServiceStub
 from agentengine._internal.wire.toolpod_pb2 import FromPod, ToPod
@@ -56,7 +56,7 @@ class Backend:
 
         def calling(role: str, replicas: _Replicas) -> grpc.aio.Channel:
             return channels.showing(
-                key.shown_to(Identity(role, configured_name)) if key else "", replicas.channel
+                key.server_credential(Identity(role, configured_name)) if key else "", replicas.channel
             )
 
         self.runtime = RuntimeServiceStub(calling("runtime", self._runtimes))

@@ -5,10 +5,10 @@ import contextlib
 from collections import deque
 from collections.abc import AsyncIterator, Iterator
 
+from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.errors import RequestCode, RequestError
-from agentengine._internal.lag import Lag
-from agentengine._internal.settings import EngineSettings
-from agentengine._internal.shares import Shares
+from agentengine._internal.service.fair_share import FairShare
+from agentengine._internal.service.lag import Lag
 
 # What a watcher may hold unsent without being counted: no more than its connection's buffers.
 _ALWAYS_SENT = 32 * 1024
@@ -27,7 +27,7 @@ class RunQueue:
     """The turns that run, and those that wait for a place or for the engine to catch up."""
 
     def __init__(self, places: int) -> None:
-        self.running = Shares(places)
+        self.running = FairShare(places)
         self._lag = Lag()
         # By user. The one who was served longest ago comes first.
         self.waiting: dict[str, deque[asyncio.Future[None]]] = {}
@@ -83,8 +83,8 @@ class Capacity:
         self.settings = settings
         self.queue = RunQueue(settings.max_running_turns)
         # The running and the queued, by user.
-        self.turns = Shares(settings.max_running_turns + settings.max_queued_turns)
-        self.bytes = Shares(settings.max_held_bytes)
+        self.turns = FairShare(settings.max_running_turns + settings.max_queued_turns)
+        self.bytes = FairShare(settings.max_held_bytes)
         self.watchers = 0
         # Apart from the turns' bytes, so that slow readers keep no turn out.
         self._unsent_bytes = 0
@@ -115,18 +115,18 @@ class Capacity:
         if user and 0 < (limit := self.settings.max_turns_per_user) <= self.turns.held_by(user):
             raise _overloaded("turns at once", limit, "--max-turns-per-user", "This user_id")
 
-    def admit(self, size: int, user: str = "") -> "Place":
+    def admit(self, size: int, user: str = "") -> "Permit":
         self._check_fits(self.turns, user, 1, "running and queued turns", "--max-queued-turns")
         if not self.bytes.fits(user, size):
             what = "bytes of requests and conversations"
             self._check_fits(self.bytes, user, size - self._excess_beside(user), what, "--max-held-bytes")
-        return Place(self, size, user)
+        return Permit(self, size, user)
 
     def _excess_beside(self, user: str) -> int:
         """Turns grow once they are in. So that no user keeps all others out that way, one counts for half."""
         return max(0, self.bytes.largest_beside(user) - self.bytes.limit // 2)
 
-    def _check_fits(self, shares: Shares, user: str, amount: int, what: str, flag: str) -> None:
+    def _check_fits(self, shares: FairShare, user: str, amount: int, what: str, flag: str) -> None:
         if not shares.fits(user, amount):
             rest = ", but for those that it keeps for other users" if shares.fits("", amount) else ""
             raise _overloaded(what + rest, shares.limit, flag)
@@ -153,7 +153,7 @@ class Capacity:
         return counted
 
 
-class Place:
+class Permit:
     """One turn's share. What it records adds to it, which keeps new turns out but never stops this one."""
 
     def __init__(self, capacity: Capacity, size: int, user: str) -> None:

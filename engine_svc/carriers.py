@@ -15,7 +15,15 @@ from typing import Any, Generic
 import grpc
 
 from agentengine._internal import optimizations
-from agentengine._internal.multiplexing import CANCELLED, REPLICA_KEY, Carrier, Received, Sent, Status, Stream
+from agentengine._internal.rpc.multiplexing import (
+    CANCELLED,
+    REPLICA_KEY,
+    Carrier,
+    Received,
+    Sent,
+    Status,
+    Stream,
+)
 from agentengine._internal.wire.common_pb2 import Frames
 
 Method = Callable[[], grpc.aio.StreamStreamCall[Frames, Frames]]

@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator, Container
 
 import grpc
 
-from agentengine._internal import channels
-from agentengine._internal.service_tokens import Identity, ServiceKey
-from agentengine._internal.tls import Tls
+from agentengine._internal.rpc import channels
+from agentengine._internal.rpc.service_tokens import Identity, ServiceKey
+from agentengine._internal.rpc.tls import Tls
 from agentengine._internal.wire.engine_pb2_grpc import EngineServiceStub
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.store.database import Database
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 class Peers:
     def __init__(self, db: Database, tls: Tls, server_name: str, key: ServiceKey | None) -> None:
         self._db, self._tls, self._server_name = db, tls, server_name
-        self._token = key.shown_by(Identity("engine")) if key else ""
+        self._token = key.client_credential(Identity("engine")) if key else ""
         self._channels: dict[str, grpc.aio.Channel] = {}
         self._warned_of: set[str] = set()
 

@@ -6,30 +6,30 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
-from agentengine._internal import rpc
-from agentengine._internal.process import allow_open_files, until_terminated
-from agentengine._internal.service_tokens import ServiceKey
-from agentengine._internal.settings import EngineSettings
-from agentengine._internal.tls import load_tls
+from agentengine._internal.config.settings import EngineSettings
+from agentengine._internal.rpc import server as rpc_server
+from agentengine._internal.rpc.service_tokens import ServiceKey
+from agentengine._internal.rpc.tls import load_tls
+from agentengine._internal.service.process import allow_open_files, until_terminated
 from agentengine._internal.wire.engine_pb2_grpc import add_EngineServiceServicer_to_server
 from engine_svc.access.tokens import Tokens
+from engine_svc.api.grpc.server import public_server
+from engine_svc.api.grpc.service import add_public_services
+from engine_svc.api.http.app import http_app
+from engine_svc.api.http.io import drop_stalled_readers
+from engine_svc.api.http.origins import read_origins
+from engine_svc.api.http.server import LAST_WORD_SECONDS, serving_http
+from engine_svc.api.internal import InternalService, guard
+from engine_svc.api.report_waits import ReportWaits
 from engine_svc.apps import Apps
-from engine_svc.fronts.grpc_front import add_public_services
-from engine_svc.fronts.grpc_server import public_server
-from engine_svc.fronts.http_front import http_app
-from engine_svc.fronts.http_io import drop_stalled_readers
-from engine_svc.fronts.http_server import LAST_WORD_SECONDS, serving_http
-from engine_svc.fronts.internal_front import InternalService, guard
-from engine_svc.fronts.origins import read_origins
-from engine_svc.fronts.report_waits import ReportWaits
+from engine_svc.execution.owner import Owner
+from engine_svc.execution.waking import keep_waking
 from engine_svc.operations import Operations
 from engine_svc.operations.retention import Retention
 from engine_svc.operations.schedules import run_schedules
 from engine_svc.operations.webhook_sender import WebhookSender
 from engine_svc.peers import Peers
 from engine_svc.policies.in_force import apply_file
-from engine_svc.running.owner import Owner
-from engine_svc.running.waking import keep_waking
 from engine_svc.store import open_database
 
 log = logging.getLogger(__name__)
@@ -47,10 +47,10 @@ async def serve(settings: EngineSettings) -> None:
         await stack.enter_async_context(tls.following_files())
         # The ports first: an engine that cannot have them must not touch another's executions.
         http_socket = stack.enter_context(
-            rpc.listening_socket(settings.http_listen, "--http-listen", guarded=tokens.required)
+            rpc_server.listening_socket(settings.http_listen, "--http-listen", guarded=tokens.required)
         )
         public = public_server(settings, tls, guarded=tokens.required)
-        internal = rpc.internal_server(
+        internal = rpc_server.internal_server(
             settings.internal_listen,
             "--internal-listen",
             tls,
@@ -120,7 +120,7 @@ async def serve(settings: EngineSettings) -> None:
     await closing
 
 
-async def _tell_health(server: rpc.Server, waiting_for: Callable[[], str]) -> None:
+async def _tell_health(server: rpc_server.Server, waiting_for: Callable[[], str]) -> None:
     """Keep gRPC's health check in step with `/readyz`."""
     was_ready = True
     while True:

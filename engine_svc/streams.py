@@ -4,8 +4,8 @@ from typing import Any
 
 import grpc
 
-from agentengine._internal.multiplexing import Received, Status, Stream
-from agentengine._internal.protocol import ANOTHER_VERSION
+from agentengine._internal.rpc.multiplexing import Received, Status, Stream
+from agentengine._internal.rpc.protocol import ANOTHER_VERSION
 
 # None of these can come once the work has begun.
 _DECLINES = (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.ABORTED)
@@ -27,11 +27,11 @@ class Declined(StreamLost):
     """The other end did not take the work, or was never sent it, so none of it has begun."""
 
 
-class Silent(StreamLost):
+class StreamTimeout(StreamLost):
     """Nothing came in time."""
 
 
-class Unanswered(Silent, Declined):
+class Unanswered(StreamTimeout, Declined):
     """No replica took the stream in time, so the work was never sent."""
 
 
@@ -53,7 +53,7 @@ async def receive(stream: Stream[Received, Any], timeout: float) -> Received:
             assert stream.status
             raise _loss(stream.status, was_sent=not stream.is_new)
         return message
-    lost = Unanswered if stream.is_new else Silent
+    lost = Unanswered if stream.is_new else StreamTimeout
     stream.cancel()
     raise lost(f"it was silent for {timeout:g} s")
 

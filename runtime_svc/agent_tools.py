@@ -12,9 +12,9 @@ import pydantic_core
 from agents import Agent, FunctionTool, RunConfig
 from agents.tool_context import ToolContext
 
-from agent_engine_sdk_openai_agents import _sdk_internals
 from agentengine._internal import json_values
-from agentengine._internal.errors import FailureCode, TurnError, unfit_arguments
+from agentengine._internal.errors import FailureCode, TurnError, invalid_arguments
+from agentengine_adapter import sdk_internals
 from runtime_svc import arguments, turn_errors
 from runtime_svc.function_tools import Invoker
 from runtime_svc.runs import Call, Run
@@ -91,7 +91,7 @@ def allow_sync_extractors() -> None:
 
 
 def invoker_for(run: Run, tool: FunctionTool) -> "AgentInvoker | None":
-    agent = _sdk_internals.nested_agent(tool)
+    agent = sdk_internals.nested_agent(tool)
     return AgentInvoker(run, tool, agent) if agent else None
 
 
@@ -99,7 +99,7 @@ class AgentInvoker(Invoker):
     def __init__(self, run: Run, tool: FunctionTool, agent: Agent[Any]) -> None:
         super().__init__(run, tool, kind="agent", target=agent.name)
         self._agent = agent
-        self._invoke = _sdk_internals.copy_of_tool(tool).on_invoke_tool
+        self._invoke = sdk_internals.copy_of_tool(tool).on_invoke_tool
 
     def check_arguments(self, call: Call) -> str | None:
         """An App's approver is not shown a key that the tool would drop."""
@@ -108,9 +108,9 @@ class AgentInvoker(Invoker):
 
     async def __call__(self, context: ToolContext[Any], given: str) -> object:
         run, call = self._run, self._run.calls[context.tool_call_id]
-        context = _sdk_internals.with_the_models_call(context)
+        context = sdk_internals.with_the_models_call(context)
         given = call.arguments if call.notice else given
-        run.turn.cleanup.callback(_sdk_internals.nested_run_cleanup(context))
+        run.turn.cleanup.callback(sdk_internals.nested_run_cleanup(context))
         try:
             if fault := call.recorded.invalid or (not call.nested and self.check_arguments(call)):
                 raise _InvalidArguments(fault)
@@ -150,7 +150,7 @@ class AgentInvoker(Invoker):
         else:
             turn.fail(failure)
         fault = str(error) if isinstance(error, _InvalidArguments) else "they are not what its parameters ask"
-        self._run.mark(call, "failed", error=unfit_arguments(fault) if is_invalid else str(failure))
+        self._run.mark(call, "failed", error=invalid_arguments(fault) if is_invalid else str(failure))
         return text
 
     def _as_json(self, answer: object) -> str:

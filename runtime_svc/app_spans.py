@@ -2,10 +2,10 @@
 
 import hashlib
 
-from agent_engine_sdk_openai_agents import _tracing
 from agentengine._internal.telemetry.content import MAX_APP_SPANS
 from agentengine._internal.wire import runtime_pb2 as wire
 from agentengine._internal.wire.common_pb2 import AppSpan
+from agentengine_adapter import tracing
 from runtime_svc import scopes
 from runtime_svc.turn import Turn
 
@@ -37,7 +37,7 @@ class AttemptSpans:
 
     def takes_content(self) -> bool:
         # Apps switch off all tracing only to stop the export to OpenAI, so that says nothing about content.
-        is_hidden = _tracing.is_disabled_here() or scopes.current().hides_content
+        is_hidden = tracing.is_disabled_here() or scopes.current().hides_content
         return self._turn.start.traces_content and not is_hidden
 
     def send(self, span: AppSpan) -> None:

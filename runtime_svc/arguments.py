@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from agent_engine_sdk_openai_agents._tools import RegisteredTool, why_unfit
+from agentengine_adapter.tools import RegisteredTool, invalid_reason
 
 
 def of_function(tool: RegisteredTool, arguments: str, *, exact: bool) -> str | None:
@@ -15,7 +15,7 @@ def of_function(tool: RegisteredTool, arguments: str, *, exact: bool) -> str | N
     try:
         tool.parse(arguments, exact=exact)
     except Exception as error:  # the app's own validator may raise anything
-        return why_unfit(error)
+        return invalid_reason(error)
     return None
 
 

@@ -9,15 +9,15 @@ from collections.abc import Callable
 import agents
 import msgspec
 
-from agent_engine_sdk_openai_agents import DurableOpenAIAgentsStateError
-from agent_engine_sdk_openai_agents._loader import LoadedApp, explain
-from agent_engine_sdk_openai_agents._tracing import span_sink
+from agentengine_adapter.errors import DurableOpenAIAgentsStateError
 from agentengine._internal.durable_host import durable_host, workflow_host
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.specs import McpTool
 from agentengine._internal.telemetry import tracing
 from agentengine._internal.wire import runtime_pb2 as wire
 from agentengine._internal.wire.common_pb2 import Heartbeat
+from agentengine_adapter.loader import LoadedApp, explain
+from agentengine_adapter.tracing import span_sink
 from runtime_svc import chat_turn, conversation, graph, mcp_servers, scopes, turn_errors, workflow_turn
 from runtime_svc.app_spans import AttemptSpans
 from runtime_svc.attempt_threads import interrupt_later

@@ -6,7 +6,7 @@ import msgspec
 import pydantic_core
 from agents import Agent, RunConfig, Runner, RunResult
 
-from agent_engine_sdk_openai_agents import DurableOpenAIAgentsStateError
+from agentengine_adapter.errors import DurableOpenAIAgentsStateError
 from agentengine._internal import items
 from agentengine._internal.executions import SUMMARY_SCOPE
 from agentengine._internal.specs import FailedTurn

@@ -10,7 +10,7 @@ import pydantic_core
 from agents import RunItem, ToolApprovalItem
 from agents.models.fake_id import FAKE_RESPONSES_ID
 
-from agent_engine_sdk_openai_agents import DurableOpenAIAgentsStateError
+from agentengine_adapter.errors import DurableOpenAIAgentsStateError
 from agentengine._internal import items
 from agentengine._internal.items import Item
 from agentengine._internal.specs import FailedTurn, Summary

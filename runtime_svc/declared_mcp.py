@@ -8,9 +8,9 @@ from typing import Any
 import grpc
 from agents import Agent, FunctionTool
 
-from agent_engine_sdk_openai_agents._tools import Issued, issue
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.specs import McpTool
+from agentengine_adapter.tools import Issued, issue
 from runtime_svc.runs import Run
 
 log = logging.getLogger(__name__)

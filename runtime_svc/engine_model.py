@@ -17,10 +17,10 @@ from agents import (
 )
 from agents.models import get_default_model_settings
 
-from agent_engine_sdk_openai_agents import _sdk_internals
 from agentengine._internal import items
 from agentengine._internal.executions import SUMMARY_SCOPE
 from agentengine._internal.wire import runtime_pb2 as wire
+from agentengine_adapter import sdk_internals
 from runtime_svc import activity_errors, conversation, declared_mcp, model_responses, model_specs, summaries
 from runtime_svc.runs import Call, Run, running
 from runtime_svc.scopes import Scope
@@ -69,7 +69,7 @@ class EngineModel(Model):
             await asyncio.sleep(0)
 
     def get_retry_advice(self, request: ModelRetryAdviceRequest) -> ModelRetryAdvice | None:
-        return _sdk_internals.retry_advice(request)
+        return sdk_internals.retry_advice(request)
 
     async def _respond(self, given: model_specs.ModelArguments, streamed: bool) -> _Response:
         """If the provider finds the input too long, the earlier turns are summarized for one more try."""

@@ -12,10 +12,10 @@ import pydantic
 from agents import FunctionTool, RunContextWrapper
 from agents.tool_context import ToolContext
 
-from agent_engine_sdk_openai_agents import _mcp_servers, _run_context, _sdk_internals
-from agent_engine_sdk_openai_agents._tools import Issued, takes_context
 from agentengine._internal.specs import CallSite, McpTool, Result, ToolSpec
 from agentengine._internal.wire import runtime_pb2 as wire
+from agentengine_adapter import mcp_servers, run_context, sdk_internals
+from agentengine_adapter.tools import Issued, takes_context
 from runtime_svc import activity_errors, arguments, guardrails
 from runtime_svc.runs import Call, Run
 from runtime_svc.turn import Decision
@@ -44,12 +44,12 @@ class Invoker:
                 [facts.pop("needs_approval", False), tool.needs_approval is True, settings.needs_approval]
             ),
             redact_fields=list(dict.fromkeys(hidden)),
-            options=_sdk_internals.model_options(tool),
+            options=sdk_internals.model_options(tool),
             **facts,
         )
 
     def copy_of_tool(self, is_enabled: object) -> FunctionTool:
-        return _sdk_internals.copy_of_tool(
+        return sdk_internals.copy_of_tool(
             self._tool,
             on_invoke_tool=self,
             is_enabled=is_enabled,
@@ -74,7 +74,7 @@ class Invoker:
         if recorded.needs_approval or not callable(self._tool.needs_approval):
             return recorded.needs_approval and not recorded.is_decided and not self.check_arguments(call)
         ask = functools.partial(
-            _sdk_internals.needs_approval, self._tool, context, call.arguments, recorded.call_id
+            sdk_internals.needs_approval, self._tool, context, call.arguments, recorded.call_id
         )
         return await self._run.decide(
             f"{call.path}/needs_approval", ask, Decision(False), recorded.is_decided
@@ -82,7 +82,7 @@ class Invoker:
 
     async def _failure_text(self, context: ToolContext[Any], error: Exception) -> str:
         """What the tool's error function tells the model. Without one, the error is raised."""
-        text = await _sdk_internals.error_text(self._tool, context, error)
+        text = await sdk_internals.error_text(self._tool, context, error)
         if text is None:
             raise error
         return text
@@ -132,7 +132,7 @@ class PodInvoker(Invoker):
                 self._run,
                 context,
                 self.check_arguments(call) or "",
-                _mcp_servers.approved_definition(self._tool),
+                mcp_servers.approved_definition(self._tool),
             ),
         )
         outcome, result = await turn.call_in_pod(request, context.context)
@@ -148,7 +148,7 @@ class PodInvoker(Invoker):
 
     def _check_context(self, given: object) -> None:
         """A workflow can give a run any object, and the tool must not get an empty one in its place."""
-        if given is None or _run_context.can_cross(given) or not self._run.scope.in_workflow:
+        if given is None or run_context.can_cross(given) or not self._run.scope.in_workflow:
             return
         if takes_context(self._tool):
             self._run.turn.refuse(
@@ -183,12 +183,12 @@ class PodInvoker(Invoker):
         if text == turn.tool_failure_text:
             # The run's `tool_error_formatter` may reword the SDK's default text, and the pod has no run.
             error = RuntimeError(outcome.error.partition("\n")[0])
-            return await _sdk_internals.default_error_text(self._tool, context, error) or text
+            return await sdk_internals.default_error_text(self._tool, context, error) or text
         return text
 
     def _rebuilt(self, context: ToolContext[Any], text: str, result: Result) -> object:
         """The return value for callbacks, if the SDK would send the model the recorded text for it."""
-        sent = functools.partial(_sdk_internals.output_for_model, self._tool, context)
+        sent = functools.partial(sdk_internals.output_for_model, self._tool, context)
         plain = msgspec.json.decode(result.value) if result.is_parts else text
         # Parts cross as a list, even if the tool returned one by itself.
         forms = [result.value, result.value[1:-1]] if result.is_parts else [result.value]
@@ -218,7 +218,7 @@ def call_request(
     )
     request = wire.CallRequest(invalid=invalid, site=msgspec.json.encode(site))
     if context.context is not run.turn.context.value:
-        own = None if context.context is None else _run_context.dump(context.context)
+        own = None if context.context is None else run_context.dump(context.context)
         request.context = msgspec.json.encode(own)
     return request
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from agents import Agent, FunctionTool
 
-from agent_engine_sdk_openai_agents import _sdk_internals, _tracing
-from agent_engine_sdk_openai_agents._catalog import handoff_target
-from agent_engine_sdk_openai_agents._loader import Graph
+from agentengine_adapter import sdk_internals, tracing
+from agentengine_adapter.catalog import handoff_target
+from agentengine_adapter.loader import Graph
 from runtime_svc import support
 
 Agents = Iterable[Agent[Any]]
@@ -20,7 +20,7 @@ def _handoffs(agent: Agent[Any]) -> Agents:
 
 def _nested(agent: Agent[Any]) -> Agents:
     return filter(
-        None, (_sdk_internals.nested_agent(tool) for tool in agent.tools if isinstance(tool, FunctionTool))
+        None, (sdk_internals.nested_agent(tool) for tool in agent.tools if isinstance(tool, FunctionTool))
     )
 
 
@@ -66,7 +66,7 @@ def problems(graph: Graph, app: object, max_agent_depth: int) -> Iterator[str]:
     def about(owner: str, found: Iterable[str]) -> Iterator[str]:
         return (f"{owner}: {problem}" for problem in found)
 
-    yield from about("The app", support.in_use({"set_trace_provider": _tracing.is_replaced()}))
+    yield from about("The app", support.in_use({"set_trace_provider": tracing.is_replaced()}))
     for llm_id, registration in graph.registrations.items():
         yield from about(f"app.llm(llm_id={llm_id!r})", support.problems_of_registration(registration))
     for agent in all_agents(graph):
@@ -77,7 +77,7 @@ def problems(graph: Graph, app: object, max_agent_depth: int) -> Iterator[str]:
         yield from about(owner, support.problems_of_output_type(agent.output_type))
         for tool in agent.tools:
             yield from about(support.tool_owner(agent, tool), support.problems_of_tool(tool, graph, app))
-            if isinstance(tool, FunctionTool) and (config := _sdk_internals.nested_run_config(tool)):
+            if isinstance(tool, FunctionTool) and (config := sdk_internals.nested_run_config(tool)):
                 yield from about(support.tool_owner(agent, tool), support.problems_of_run({}, config))
     if graph.first_agent and (depth := _depth(graph)) > max_agent_depth:
         yield (

@@ -22,9 +22,9 @@ from agents import (
     ToolInputGuardrailData,
 )
 
-from agent_engine_sdk_openai_agents import _run_context
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.wire import runtime_pb2 as wire
+from agentengine_adapter import run_context
 from runtime_svc import scopes, turn_errors
 from runtime_svc.runs import Run, running
 from runtime_svc.turn import Decision
@@ -49,7 +49,7 @@ def _as_json(info: object) -> object:
 
 def _is_read_as_an_object(info: object) -> bool:
     """Workflow code goes on from a guardrail's `output_info`, so on replay its JSON would not do."""
-    return scopes.current().in_workflow and not _run_context.is_plain(info)
+    return scopes.current().in_workflow and not run_context.is_plain(info)
 
 
 _VERDICT = Decision(

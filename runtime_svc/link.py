@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
-from agentengine._internal import multiplexing
-from agentengine._internal.timers import Repeating
+from agentengine._internal.rpc import multiplexing
+from agentengine._internal.timers import PeriodicTimer
 from agentengine._internal.wire.runtime_pb2 import FromRuntime, Outcome, ToRuntime
 
 Stream = multiplexing.Stream[ToRuntime, FromRuntime]
@@ -32,7 +32,7 @@ class Link:
         on_heartbeat: Callable[[], None],
     ) -> None:
         """Pass outcomes on until the engine ends the stream. `on_heartbeat` is called when one is due."""
-        with Repeating(heartbeat_seconds, on_heartbeat):
+        with PeriodicTimer(heartbeat_seconds, on_heartbeat):
             while (message := await self._stream.read()) is not None:
                 self.received_bytes += message.ByteSize()
                 on_outcome(message.outcome)

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING
 
 import grpc
 
-from agentengine._internal.manifest import Manifest
-from agentengine._internal.protocol import MAX_LOAD_ERROR_LENGTH
+from agentengine._internal.config.manifest import Manifest
+from agentengine._internal.rpc.protocol import MAX_LOAD_ERROR_LENGTH
 from agentengine._internal.wire.engine_pb2 import ReportLoadErrorRequest
 
 if TYPE_CHECKING:

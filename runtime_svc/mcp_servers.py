@@ -7,10 +7,11 @@ import msgspec
 from agents import Agent, FunctionTool, RunContextWrapper, UserError
 from agents.tool_context import ToolContext
 
-from agent_engine_sdk_openai_agents import UnsupportedDurableOpenAIAgentsError, _mcp_servers
+from agentengine_adapter.errors import UnsupportedDurableOpenAIAgentsError
 from agentengine._internal.errors import FailureCode
 from agentengine._internal.specs import MCP_LISTING, McpListing, Result
 from agentengine._internal.wire import runtime_pb2 as wire
+from agentengine_adapter import mcp_servers
 from runtime_svc import activity_errors, support
 from runtime_svc.function_tools import PodInvoker, call_request
 from runtime_svc.runs import Call, ListedTools, Run, current_run
@@ -35,7 +36,7 @@ async def list_tools(server: "MCPServer", context: RunContextWrapper[Any], agent
         return tools
 
     async def allowed() -> list[str]:
-        return [tool.name for tool in await _mcp_servers.filtered(server, tools, context, agent)]
+        return [tool.name for tool in await mcp_servers.filtered(server, tools, context, agent)]
 
     path = run.scope.next_path(f"filter:{run.model_calls}")
     names = set(await run.decide(path, allowed, Decision([tool.name for tool in tools])))
@@ -52,14 +53,14 @@ async def _refresh(
     run: Run, server: "MCPServer", listed: ListedTools, context: RunContextWrapper[Any]
 ) -> None:
     """Have the pod list the tools. A run that has had a list keeps it if the server no longer answers."""
-    location, name = _location(run, server), _mcp_servers.name_of(server)
+    location, name = _location(run, server), mcp_servers.name_of(server)
     request = wire.Schedule(
-        path=_path(run, _mcp_servers.identity_of(server), location),
+        path=_path(run, mcp_servers.identity_of(server), location),
         kind="step",
         scope=run.scope.path,
         name=MCP_LISTING + name,
         target=location,
-        fingerprint=f"{_mcp_servers.identity_of(server)} {location}",
+        fingerprint=f"{mcp_servers.identity_of(server)} {location}",
         input=msgspec.json.encode(McpListing(listed.digest)),
         call=wire.CallRequest(site=call_request(run, context).site),
     )
@@ -84,7 +85,7 @@ def _path(run: Run, identity: str, location: str) -> str:
         for path, each in entries.items()
         if path.startswith(stem) and path not in taken
     }
-    present = set(map(_mcp_servers.identity_of, run.agent.mcp_servers))
+    present = set(map(mcp_servers.identity_of, run.agent.mcp_servers))
     matches = [
         *(path for path, was in recorded.items() if was == (identity, location)),
         *(path for path, was in recorded.items() if was[0] == identity),
@@ -105,7 +106,7 @@ class McpInvoker(PodInvoker):
         super().__init__(
             run,
             tool,
-            target=_mcp_servers.tool_target(self._location, identity, listed.name),
+            target=mcp_servers.tool_target(self._location, identity, listed.name),
             rerunnable=bool(hints and (hints.read_only_hint or hints.idempotent_hint)),
         )
 
@@ -120,7 +121,7 @@ class McpInvoker(PodInvoker):
         if not getattr(self._server, "cache_tools_list", False) and self._location in self._run.mcp_tools:
             self._run.mcp_tools[self._location].is_stale = True
         if result.custom_data:
-            _mcp_servers.set_custom_data(context, msgspec.json.decode(result.custom_data))
+            mcp_servers.set_custom_data(context, msgspec.json.decode(result.custom_data))
         if result.raised and outcome.failed:
             # The pod has no error function for an agent that was made while the app ran.
             return await self._failure_text(
@@ -133,18 +134,18 @@ class McpInvoker(PodInvoker):
 
 
 def invoker_for(run: Run, tool: FunctionTool) -> McpInvoker | None:
-    source = _mcp_servers.source_of(tool)
+    source = mcp_servers.source_of(tool)
     return McpInvoker(run, tool, *source) if source else None
 
 
 def keep_disconnected() -> None:
     """The app's `connect()` does nothing here, since the pod connects. Call it once the app is imported."""
-    if _mcp_servers.server_classes():
-        _mcp_servers.keep_disconnected(_refuse_direct_use)
+    if mcp_servers.server_classes():
+        mcp_servers.keep_disconnected(_refuse_direct_use)
 
 
 def _refuse_direct_use(server: "MCPServer") -> NoReturn:
     raise UnsupportedDurableOpenAIAgentsError(
-        f"MCP server {_mcp_servers.name_of(server)!r}: the app uses it directly in the runtime, which has no "
+        f"MCP server {mcp_servers.name_of(server)!r}: the app uses it directly in the runtime, which has no "
         "secrets and no network. Give it to an agent's mcp_servers, or use it in a @durable.step."
     )

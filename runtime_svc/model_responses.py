@@ -12,10 +12,10 @@ from openai.types import responses as types
 from openai.types.responses.response_usage import InputTokensDetails, OutputTokensDetails
 from pydantic import BaseModel, ValidationError
 
-from agent_engine_sdk_openai_agents import _sdk_internals
 from agentengine._internal import items, optimizations
 from agentengine._internal.items import Item
 from agentengine._internal.wire.runtime_pb2 import Outcome
+from agentengine_adapter import sdk_internals
 
 _USUAL_CLASSES: dict[str, type[BaseModel]] = {
     "message": types.ResponseOutputMessage,
@@ -93,7 +93,7 @@ def _events(outcome: Outcome, output: list[Any]) -> Iterator[tuple[Any, str, dic
         yield types.ResponseOutputItemDoneEvent, "output_item.done", place | {"item": item}
     usage = types.ResponseUsage.construct(**_tokens(outcome))
     whole = begun.model_copy(update={"output": output, "usage": usage, "status": "completed"})
-    _sdk_internals.attach_raw_usage(whole, _raw_usage(outcome))
+    sdk_internals.attach_raw_usage(whole, _raw_usage(outcome))
     yield types.ResponseCompletedEvent, "completed", {"response": whole}
 
 

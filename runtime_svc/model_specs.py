@@ -19,9 +19,9 @@ from agents import (
 )
 from agents.models import get_default_model
 
-from agent_engine_sdk_openai_agents import _sdk_internals
-from agent_engine_sdk_openai_agents._models import Registration
 from agentengine._internal.specs import POD_SETTINGS, ModelSpec, OutputSchema, ToolSpec
+from agentengine_adapter import sdk_internals
+from agentengine_adapter.models import Registration
 from runtime_svc import native_tools, support
 from runtime_svc.function_tools import Invoker
 from runtime_svc.runs import Run
@@ -133,7 +133,7 @@ def _add_model(run: Run, spec: ModelSpec, selected: Model | str | None) -> None:
     catalog = turn.graph.catalog
     if not isinstance(selected, Model) and not catalog.location(provider):
         # A provider that the app has just made around a client gives a model that is only those two.
-        client = _sdk_internals.client_of_provider(provider)
+        client = sdk_internals.client_of_provider(provider)
         selected = (
             provider.get_model(selected or get_default_model()) if catalog.location(client) else selected
         )
@@ -141,21 +141,21 @@ def _add_model(run: Run, spec: ModelSpec, selected: Model | str | None) -> None:
         turn.refuse(f"Agent {spec.agent!r}", problem)
     if isinstance(selected, Registration):
         # The pod works out the defaults for an App's model, from its name and from `app.llm`'s settings.
-        spec.llm_id, spec.explicit_settings = selected.llm_id, _sdk_internals.has_explicit_settings(run.agent)
+        spec.llm_id, spec.explicit_settings = selected.llm_id, sdk_internals.has_explicit_settings(run.agent)
         spec.settings = {
             name: value for name, value in spec.settings.items() if name not in spec.implicit_settings
         }
         spec.implicit_settings = []
     elif isinstance(selected, Model):
         spec.model_at = catalog.location(selected) or ""
-        if not spec.model_at and (parts := _sdk_internals.parts_of_model(selected)):
+        if not spec.model_at and (parts := sdk_internals.parts_of_model(selected)):
             spec.api, spec.model, spec.client_at = parts[0], parts[1], catalog.location(parts[2]) or ""
     else:
         spec.model, spec.provider_at = selected, catalog.location(provider) or ""
         # The SDK takes the defaults for a plain name from that name, whatever the provider makes of it.
         is_plain_name = selected is not None and "/" not in selected
         spec.provider_defaults = bool(
-            spec.provider_at and not is_plain_name and not _sdk_internals.has_explicit_settings(run.agent)
+            spec.provider_at and not is_plain_name and not sdk_internals.has_explicit_settings(run.agent)
         )
         if not spec.provider_at and _settings_of(provider) != _default_provider():
             turn.refuse(

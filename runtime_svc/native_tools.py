@@ -9,9 +9,9 @@ import msgspec
 from agents import RunContextWrapper, ToolApprovalItem
 from agents.tool_context import ToolContext
 
-from agent_engine_sdk_openai_agents import _native_tools
 from agentengine._internal.specs import Raised, Result, ToolSpec
 from agentengine._internal.wire import runtime_pb2 as wire
+from agentengine_adapter import native_tools
 from runtime_svc import activity_errors, support
 from runtime_svc.function_tools import call_request
 from runtime_svc.runs import Call, Run
@@ -30,7 +30,7 @@ _ANSWER = Decision[Any]({}, _answer_as_json)
 
 def copy_for_run(run: Run, tool: Any) -> agents.Tool:
     manifest = run.turn.app.manifest
-    spec = _native_tools.describe(tool, run.turn.graph.catalog.location(tool), manifest)
+    spec = native_tools.describe(tool, run.turn.graph.catalog.location(tool), manifest)
     stand_in, copied = _StandIn(run, tool, spec), copy.copy(tool)
     replacements = {
         "on_approval": stand_in.on_approval,
@@ -44,7 +44,7 @@ def copy_for_run(run: Run, tool: Any) -> agents.Tool:
     }
     if spec.kind == "tool":
         fields["needs_approval"] = stand_in.needs_approval
-    if _native_tools.settings_of(tool, manifest).needs_approval:
+    if native_tools.settings_of(tool, manifest).needs_approval:
         if spec.kind == "hosted" and spec.type != "mcp":
             problem = "the provider runs it without asking. Remove its needs_approval from agent.yaml."
             run.turn.refuse(support.tool_owner(run.agent, tool), problem)

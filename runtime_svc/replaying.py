@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from agent_engine_sdk_openai_agents._loader import load_app
-from agentengine._internal.manifest import Manifest
+from agentengine._internal.config.manifest import Manifest
 from agentengine._internal.specs import is_location
 from agentengine._internal.wire import runtime_pb2 as wire
+from agentengine_adapter.loader import load_app
 from runtime_svc import runner
 from runtime_svc.attempt import Attempt, pin
 from runtime_svc.link import Link, Stream

@@ -6,11 +6,11 @@ from typing import Any
 
 import msgspec
 
-from agent_engine_sdk_openai_agents import _run_context
 from agentengine._internal import json_changes
 from agentengine._internal.errors import FailureCode, TurnError, over_limit
 from agentengine._internal.specs import FailedTurn
 from agentengine._internal.wire.runtime_pb2 import Outcome, Start
+from agentengine_adapter import run_context
 
 log = logging.getLogger(__name__)
 
@@ -26,26 +26,26 @@ class RunContext:
         """Start from the session's context. Each request replaces the fields that it names."""
         data = msgspec.json.decode(start.session_context) if is_kept and start.session_context else {}
         for failed in failed_turns if is_kept else ():
-            data |= _run_context.by_field_name(self._kind, failed.context)
+            data |= run_context.by_field_name(self._kind, failed.context)
             json_changes.apply(data, (change for call in failed.calls for change in call.changes))
         given = self._fields_in(start.request_context)
         try:
-            self.value = _run_context.load(self._kind, data | given, check=given)
-        except _run_context.ContextError as error:
+            self.value = run_context.load(self._kind, data | given, check=given)
+        except run_context.ContextError as error:
             raise self._invalid("The request's context", error, "Send those fields in `context`.") from None
 
     def replace_fields(self, update: Outcome) -> None:
         """Apply a resume's `context`."""
         fields = self._fields_in(update.output)
         try:
-            _run_context.update(self.value, _run_context.dump(self.value) | fields, check=fields)
-        except _run_context.ContextError as error:
+            run_context.update(self.value, run_context.dump(self.value) | fields, check=fields)
+        except run_context.ContextError as error:
             fix = "Retry the turn to go on without that context, or send a new message."
             raise self._invalid(f"The resume's context ({update.path})", error, fix) from None
 
-    def _fields_in(self, sent: bytes) -> _run_context.Json:
-        fields = _run_context.by_field_name(self._kind, msgspec.json.decode(sent))
-        if self._kind and (ignored := _run_context.ignored_fields(self._kind, fields)):
+    def _fields_in(self, sent: bytes) -> run_context.Json:
+        fields = run_context.by_field_name(self._kind, msgspec.json.decode(sent))
+        if self._kind and (ignored := run_context.ignored_fields(self._kind, fields)):
             log.warning(
                 "The run context ignores %.200r, since %s has no such fields. Correct or add them.",
                 ignored,
@@ -63,13 +63,13 @@ class RunContext:
     def has_untyped_objects(self) -> bool:
         """Whether it has what the record cannot restore, and only the code that made it can make again."""
         if type(self.value) is dict:
-            return not _run_context.is_plain(self.value)
-        return not (_run_context.can_cross(self.value) or isinstance(self.value, str | int | None))
+            return not run_context.is_plain(self.value)
+        return not (run_context.can_cross(self.value) or isinstance(self.value, str | int | None))
 
     def snapshot(self) -> bytes:
         """Raises `TurnError` past the limit. A context that is far past it is not even copied."""
-        self._check_size("The start of the run context", _run_context.least_size(self.value, self._max_bytes))
-        encoded = msgspec.json.encode(_run_context.dump(self.value))
+        self._check_size("The start of the run context", run_context.least_size(self.value, self._max_bytes))
+        encoded = msgspec.json.encode(run_context.dump(self.value))
         self._check_size("The run context", len(encoded))
         return encoded
 
@@ -83,8 +83,8 @@ class RunContext:
         if self.value is None:
             return
         try:
-            _run_context.update(self.value, msgspec.json.decode(recorded))
-        except _run_context.ContextError as error:
+            run_context.update(self.value, msgspec.json.decode(recorded))
+        except run_context.ContextError as error:
             raise TurnError(
                 FailureCode.NONDETERMINISTIC,
                 f"On replay, the recorded run context does not fit {type(self.value).__name__}: {error}. "
@@ -94,10 +94,10 @@ class RunContext:
 
 def apply_changes(context: object, changes: Sequence[json_changes.Change]) -> list[str]:
     """Apply what a call changed to the runtime's own object. Gives a note for each change that was lost."""
-    data = _run_context.dump(context)
+    data = run_context.dump(context)
     replaced = json_changes.apply(data, changes)
     try:
-        _run_context.update(context, data)
-    except _run_context.ContextError as error:
+        run_context.update(context, data)
+    except run_context.ContextError as error:
         return [f"Its changes to the run context do not fit the class, and were not applied: {error}."]
     return [f"Its change to the run context's {name} replaced one made while it ran." for name in replaced]

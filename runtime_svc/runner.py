@@ -10,9 +10,11 @@ from typing import Any
 from agents import Agent, RunConfig, RunResult, RunResultStreaming, RunState
 from agents.run import AgentRunner, set_default_agent_runner
 
-from agent_engine_sdk_openai_agents import UnsupportedDurableOpenAIAgentsError, _mcp_servers, _sdk_internals
+from agentengine_adapter.errors import UnsupportedDurableOpenAIAgentsError
 from agentengine._internal import items, optimizations
 from agentengine._internal.wire import runtime_pb2 as wire
+from agentengine_adapter import mcp_servers as server_objects
+from agentengine_adapter import sdk_internals
 from runtime_svc import (
     agent_copies,
     agent_tools,
@@ -33,13 +35,13 @@ from runtime_svc.turn import Turn, current_turn, fingerprint
 
 @functools.cache
 def _prepare_process() -> None:
-    _sdk_internals.intercept_runs(
+    sdk_internals.intercept_runs(
         lambda: current_run.get() is not None, agent_copies.copy_for_run, guardrails.run_guardrail, edit_of
     )
-    _mcp_servers.intercept_listing(mcp_servers.list_tools)
-    _sdk_internals.ignore_abandoned_steps()
+    server_objects.intercept_listing(mcp_servers.list_tools)
+    sdk_internals.ignore_abandoned_steps()
     if optimizations.ARE_ON:
-        _sdk_internals.shorten_tool_checks()
+        sdk_internals.shorten_tool_checks()
     agent_tools.allow_sync_extractors()
     repeatable_asyncio.install()
     sessions.watch_the_sdks_sessions()
@@ -72,7 +74,7 @@ def _refuse_direct_model_calls() -> None:
 
         return call
 
-    for kind in _sdk_internals.OPENAI_MODELS.values():
+    for kind in sdk_internals.OPENAI_MODELS.values():
         for name in ("get_response", "stream_response"):
             setattr(kind, name, guarded(getattr(kind, name)))
 

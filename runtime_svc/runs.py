@@ -11,8 +11,8 @@ import msgspec
 from agents import Agent, FunctionTool, RunConfig
 from agents.result import RunResultBase
 
-from agent_engine_sdk_openai_agents._sdk_internals import Edit
 from agentengine._internal.wire import runtime_pb2 as wire
+from agentengine_adapter.sdk_internals import Edit
 from runtime_svc import activity_errors
 from runtime_svc.scopes import Scope
 from runtime_svc.turn import Decision, Turn

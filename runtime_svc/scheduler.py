@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from agent_engine_sdk_openai_agents import _tracing
 from agentengine._internal.errors import TurnError
 from agentengine._internal.specs import WaitSpec
 from agentengine._internal.wire import runtime_pb2 as wire
 from agentengine._internal.wire.common_pb2 import Failure
+from agentengine_adapter import tracing
 from runtime_svc import divergence, scopes
 from runtime_svc.attempt_loop import AttemptLoop, TimerClaim
 from runtime_svc.record import Record, is_effect_free
@@ -40,9 +40,9 @@ class _Asked(NamedTuple):
 
 def _note_tracing(options: wire.TraceOptions) -> None:
     """Tell the engine which of the app's spans the running code is in, and what its spans may show."""
-    if (sink := _tracing.span_sink.get()) and sink.is_recording:
-        options.parent = _tracing.enclosing_span.get()
-        options.disabled = _tracing.is_disabled_here() or _tracing.is_switched_off()
+    if (sink := tracing.span_sink.get()) and sink.is_recording:
+        options.parent = tracing.enclosing_span.get()
+        options.disabled = tracing.is_disabled_here() or tracing.is_switched_off()
         options.hides_content = not sink.takes_content()
 
 

@@ -11,16 +11,15 @@ from typing import Any
 import grpc
 import msgspec
 
-from agent_engine_sdk_openai_agents._loader import LoadedApp, load_app
-from agent_engine_sdk_openai_agents._tool_settings import unmatched_settings
-from agentengine._internal import multiplexing, placeholders, protocol, schedules
-from agentengine._internal.app_service import Load, busy, connected, from_an_engine
+from agentengine._internal.config import placeholders, schedules
+from agentengine._internal.config.manifest import Manifest, load_manifest
+from agentengine._internal.config.settings import RuntimeSettings
 from agentengine._internal.errors import SetupError
-from agentengine._internal.garbage import Garbage
-from agentengine._internal.manifest import Manifest, load_manifest
-from agentengine._internal.multiplexing import Abort
-from agentengine._internal.process import allow_open_files, outside_the_loop, until_terminated
-from agentengine._internal.settings import RuntimeSettings
+from agentengine._internal.rpc import multiplexing, protocol
+from agentengine._internal.rpc.multiplexing import Abort
+from agentengine._internal.service.app_service import Load, busy, connected, from_an_engine
+from agentengine._internal.service.garbage import Garbage
+from agentengine._internal.service.process import allow_open_files, outside_the_loop, until_terminated
 from agentengine._internal.specs import McpTool
 from agentengine._internal.telemetry import logs
 from agentengine._internal.wire import runtime_pb2 as wire
@@ -31,6 +30,8 @@ from agentengine._internal.wire.runtime_pb2_grpc import (
     add_RuntimeServiceServicer_to_server,
 )
 from agentengine._internal.wire.toolpod_pb2 import GetEnvironmentRequest, ListToolsRequest
+from agentengine_adapter.loader import LoadedApp, load_app
+from agentengine_adapter.tool_settings import unmatched_settings
 from runtime_svc import load_errors, runner
 from runtime_svc.attempt import Attempt, NoThread, pin
 from runtime_svc.declared_mcp import ToolList

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from agents import RunResultStreaming, StreamEvent, ToolApprovalItem
 
-from agent_engine_sdk_openai_agents import _sdk_internals
+from agentengine_adapter import sdk_internals
 
 # Waits for the answers to a result's interruptions, and gives the result of the run as it goes on.
 Resume = Callable[[RunResultStreaming], Awaitable[RunResultStreaming]]
@@ -34,7 +34,7 @@ class StreamedRun(RunResultStreaming):
         def end(driver: asyncio.Task[None]) -> None:
             self._resumed.set()
             error = asyncio.CancelledError() if driver.cancelled() else driver.exception()
-            error = error or _sdk_internals.error_of_stream(self._parts[-1])
+            error = error or sdk_internals.error_of_stream(self._parts[-1])
             stack.__exit__(type(error) if error else None, error, None)
 
         self._driver.add_done_callback(end)

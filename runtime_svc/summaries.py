@@ -79,7 +79,7 @@ def _piece(text: str, start: int, size: int) -> str:
 
 
 def _estimate(turn: Sequence[Item]) -> int:
-    media = sum(each.kind in ("image", "file") for item in turn for each in items.shown(item))
+    media = sum(each.kind in ("image", "file") for item in turn for each in items.display_items(item))
     return (
         sum(len(line.encode()) for line in _lines(turn)) // _BYTES_PER_TOKEN
         + media * _TOKENS_PER_IMAGE_OR_FILE
@@ -97,6 +97,6 @@ def _lines(turn: Sequence[Item]) -> Iterator[str]:
             yield f"call {items.call_id(item)}: {items.tool_name(item)} {items.arguments(item)}"
             if isinstance(output := item.get("output"), str):
                 yield f"result of {items.call_id(item)}: {output}"
-        for kind, shown in items.shown(item):
+        for kind, shown in items.display_items(item):
             if kind != "hosted_call":
                 yield f"[{kind} {shown.get('filename') or shown.get('url') or ''}".rstrip() + "]"

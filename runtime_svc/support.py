@@ -8,11 +8,11 @@ import agents
 import pydantic
 from agents import Agent, FunctionTool, Handoff, Model, ModelSettings, RunConfig
 
-from agent_engine_sdk_openai_agents import _mcp_servers, _native_tools, _raw_fields, _sdk_internals
-from agent_engine_sdk_openai_agents._loader import Graph
-from agent_engine_sdk_openai_agents._models import Registration
-from agent_engine_sdk_openai_agents._tools import Issued, is_workflow_tool
-from agentengine._internal import placeholders
+from agentengine._internal.config import placeholders
+from agentengine_adapter import mcp_servers, native_tools, raw_fields, sdk_internals
+from agentengine_adapter.loader import Graph
+from agentengine_adapter.models import Registration
+from agentengine_adapter.tools import Issued, is_workflow_tool
 
 _STORED_ELSEWHERE = (
     "The engine stores the conversation, so remove it and pass a session id with each message. "
@@ -69,10 +69,10 @@ def problems_of_agent(agent: Agent[Any], graph: Graph) -> Iterator[str]:
 
 
 def problems_of_server(server: object, graph: Graph) -> Iterator[str]:
-    if not _mcp_servers.is_server(server):
+    if not mcp_servers.is_server(server):
         yield f"mcp_servers holds {server!r:.80}. Give servers from agents.mcp, such as MCPServerStdio."
     elif not graph.catalog.location(server):
-        yield not_found(f"its MCP server {_mcp_servers.name_of(server)!r}")
+        yield not_found(f"its MCP server {mcp_servers.name_of(server)!r}")
 
 
 def problems_of_output_type(output_type: Any) -> Iterator[str]:
@@ -101,8 +101,8 @@ def problems_of_tool(tool: object, graph: Graph, app: object) -> Iterator[str]:
                 f"tools=[tool for tool in app.tools() if tool.name == {tool.__name__!r}]."
             )
         return
-    if isinstance(tool, _native_tools.NATIVE_TOOLS):
-        if not graph.catalog.location(tool) and not _native_tools.is_plain_data(tool):
+    if isinstance(tool, native_tools.NATIVE_TOOLS):
+        if not graph.catalog.location(tool) and not native_tools.is_plain_data(tool):
             yield not_found("it")
         return
     if not isinstance(tool, FunctionTool):
@@ -114,9 +114,9 @@ def problems_of_tool(tool: object, graph: Graph, app: object) -> Iterator[str]:
     if isinstance(tool.on_invoke_tool, Issued):
         if tool.on_invoke_tool.app is not app:
             yield "it belongs to another App. Register its function with this app's @app.tool()."
-    elif source := _mcp_servers.source_of(tool):
+    elif source := mcp_servers.source_of(tool):
         yield from problems_of_server(source[0], graph)
-    elif not (_sdk_internals.nested_agent(tool) or is_workflow_tool(tool) or graph.catalog.location(tool)):
+    elif not (sdk_internals.nested_agent(tool) or is_workflow_tool(tool) or graph.catalog.location(tool)):
         yield not_found("it")
 
 
@@ -128,13 +128,13 @@ def problems_of_model(model: object, graph: Graph) -> Iterator[str]:
                 "Call app.llm, and build the agents that use its result, each time the entrypoint runs."
             )
     elif isinstance(model, Model) and not graph.catalog.location(model):
-        parts = _sdk_internals.parts_of_model(model)
+        parts = sdk_internals.parts_of_model(model)
         if not (parts and graph.catalog.location(parts[2])):
             yield not_found("its model")
 
 
 def problems_of_settings(settings: ModelSettings, graph: Graph) -> Iterator[str]:
-    yield from _raw_fields.problems(settings)
+    yield from raw_fields.problems(settings)
     if not graph.catalog.location(settings):
         for name in ("extra_headers", "extra_query", "extra_args"):
             if getattr(settings, name):
@@ -145,4 +145,4 @@ def problems_of_registration(registration: Registration) -> Iterator[str]:
     for name in ("tool_choice", "timeout", "retry"):
         if getattr(registration.settings, name) is not None:
             yield f"{name} is chosen for each call. Move it to the agent's model_settings."
-    yield from _raw_fields.problems(registration.settings)
+    yield from raw_fields.problems(registration.settings)

@@ -12,13 +12,13 @@ from typing import Any, Generic, NoReturn, TypeVar
 import msgspec
 import pydantic_core
 
-from agent_engine_sdk_openai_agents import _run_context
-from agent_engine_sdk_openai_agents._loader import Graph, LoadedApp
-from agentengine._internal import placeholders
+from agentengine._internal.config import placeholders
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.executions import CONTEXT_UPDATE
 from agentengine._internal.specs import FailedTurn, McpTool, Result
 from agentengine._internal.wire import runtime_pb2 as wire
+from agentengine_adapter import run_context
+from agentengine_adapter.loader import Graph, LoadedApp
 from runtime_svc import activity_errors, scopes
 from runtime_svc.conversation import History
 from runtime_svc.run_context import RunContext, apply_changes
@@ -95,7 +95,7 @@ class Turn:
         own = RunContext(None, self.start.max_context_bytes)
         own.value = value
         try:
-            _run_context.dump(value)
+            run_context.dump(value)
         except NameError:
             return None  # Its annotations cannot be read, so no tool can be given it either.
         return None if value is None or value is self.context.value else own

@@ -7,9 +7,9 @@ import agents
 import httpx2
 import openai
 
-from agent_engine_sdk_openai_agents import DurableOpenAIAgentsStateError, UnsupportedDurableOpenAIAgentsError
-from agent_engine_sdk_openai_agents._loader import explain
+from agentengine_adapter.errors import DurableOpenAIAgentsStateError, UnsupportedDurableOpenAIAgentsError
 from agentengine._internal.errors import FailureCode, TurnError
+from agentengine_adapter.loader import explain
 from runtime_svc import activity_errors
 from runtime_svc.turn import Turn
 

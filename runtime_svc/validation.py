@@ -5,9 +5,9 @@ from pathlib import Path
 
 from agents import Agent
 
-from agent_engine_sdk_openai_agents._loader import load_app
+from agentengine._internal.config.manifest import Manifest
 from agentengine._internal.errors import SetupError, TurnError
-from agentengine._internal.manifest import Manifest
+from agentengine_adapter.loader import load_app
 from runtime_svc import graph, runner
 
 

@@ -8,10 +8,10 @@ from typing import Any
 import msgspec
 import pydantic
 
-from agent_engine_sdk_openai_agents._run_context import faults
 from agentengine._internal.errors import FailureCode
 from agentengine._internal.specs import WaitSpec
 from agentengine._internal.wire import runtime_pb2 as wire
+from agentengine_adapter.run_context import faults
 from runtime_svc import activity_errors, scopes
 from runtime_svc.turn import Turn, fingerprint
 

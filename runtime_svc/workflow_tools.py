@@ -10,12 +10,12 @@ import pydantic_core
 from agents import FunctionTool
 from agents.tool_context import ToolContext
 
-from agent_engine_sdk_openai_agents import _sdk_internals
-from agent_engine_sdk_openai_agents._tools import RegisteredTool, is_workflow_tool
 from agentengine._internal import json_values
-from agentengine._internal.errors import unfit_arguments
+from agentengine._internal.errors import invalid_arguments
 from agentengine._internal.executions import TOOL_INPUT
 from agentengine._internal.wire import runtime_pb2 as wire
+from agentengine_adapter import sdk_internals
+from agentengine_adapter.tools import RegisteredTool, is_workflow_tool
 from runtime_svc import scopes, turn_errors
 from runtime_svc.function_tools import PodInvoker
 from runtime_svc.runs import Call, Run
@@ -33,7 +33,7 @@ class WorkflowInvoker(PodInvoker):
             # The call was made before a deploy marked the tool.
             return await super().__call__(context, given)
         if fault := call.recorded.invalid or self.check_arguments(call):
-            run.mark(call, "failed", error=unfit_arguments(fault))
+            run.mark(call, "failed", error=invalid_arguments(fault))
             return await self._told_of(
                 context, agents.ModelBehaviorError(f"Invalid JSON input for tool {call.name}")
             )
@@ -83,8 +83,8 @@ class WorkflowInvoker(PodInvoker):
                 )
 
             fields["on_invoke_tool"] = invoke
-        return await _sdk_internals.invoke(
-            _sdk_internals.copy_of_tool(self._tool, **fields), context, arguments
+        return await sdk_internals.invoke(
+            sdk_internals.copy_of_tool(self._tool, **fields), context, arguments
         )
 
     async def _as_recorded(
@@ -92,7 +92,7 @@ class WorkflowInvoker(PodInvoker):
     ) -> object:
         """The value itself, unless a policy or an earlier attempt has left another text for the model."""
         turn, is_guarded = self._run.turn, call.path in self._run.guarded_scopes
-        sent = value if type(value) is str else _sdk_internals.output_for_model(self._tool, context, value)
+        sent = value if type(value) is str else sdk_internals.output_for_model(self._tool, context, value)
         text = sent.encode(errors="replace") if isinstance(sent, str) else msgspec.json.encode(sent)
         turn.refuse_placeholder(f"Tool {call.name!r}", "its result", text)
         ended.output = text.decode()

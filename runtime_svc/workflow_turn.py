@@ -5,11 +5,11 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from agent_engine_sdk_openai_agents._workflow import Workflow
 from agentengine._internal.errors import TurnError
 from agentengine._internal.executions import as_text
 from agentengine._internal.telemetry import tracing
 from agentengine._internal.wire import runtime_pb2 as wire
+from agentengine_adapter.workflow import Workflow
 from runtime_svc import scopes, turn_errors
 from runtime_svc.sessions import EngineSession
 from runtime_svc.turn import Turn, awaited

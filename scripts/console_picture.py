@@ -13,8 +13,8 @@ from pathlib import Path
 
 from playwright.sync_api import Page, sync_playwright
 
-from agentengine_cli.create import create_app
-from agentengine_cli.local_services import LocalServices
+from agentengine_cli.commands.create import create_app
+from agentengine_cli.local.services import LocalServices
 from agentengine_testing import Call, Reply, ScriptedProvider
 from engine_svc.store import usage_totals
 from engine_svc.store.records import Detail, Execution, now

@@ -13,11 +13,11 @@ from pathlib import Path
 from agentengine._internal.errors import SetupError
 from agentengine.client import Client, Event, Execution, Stream
 from agentengine.client.errors import EngineError
-from agentengine_cli.create import TEMPLATES, create_app
-from agentengine_cli.local_services import ROLES, LocalServices
-from agentengine_cli.terminal import one_line, say
-from agentengine_cli.transcript import Transcript
-from agentengine_cli.waits import say_wait
+from agentengine_cli.commands.create import TEMPLATES, create_app
+from agentengine_cli.local.services import ROLES, LocalServices
+from agentengine_cli.output.terminal import one_line, say
+from agentengine_cli.output.transcript import Transcript
+from agentengine_cli.output.waits import say_wait
 from agentengine_testing import Call, Pause, Reply, ScriptedProvider
 
 QUESTION = "What did I pay for order B-1001, and where is its parcel?"

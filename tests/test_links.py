@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from agentengine_cli.create import MODEL
+from agentengine_cli.commands.create import MODEL
 
 ROOT = Path(__file__).parents[1]
 MANUAL = sorted((ROOT / "docs").glob("*.md"))

@@ -2,10 +2,10 @@
 
 import pytest
 
-from agentengine._internal import schedules
+from agentengine._internal.config import schedules
+from agentengine._internal.config.manifest import load_manifest
+from agentengine._internal.config.user_files import read_dotenv
 from agentengine._internal.errors import SetupError
-from agentengine._internal.manifest import load_manifest
-from agentengine._internal.user_files import read_dotenv
 
 ENTRYPOINT = "entrypoint: main:app\n"
 

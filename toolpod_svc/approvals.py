@@ -2,8 +2,8 @@
 
 from agents import Agent, FunctionTool
 
-from agent_engine_sdk_openai_agents._catalog import Catalog
-from agent_engine_sdk_openai_agents._tools import Issued, RegisteredTool
+from agentengine_adapter.catalog import Catalog
+from agentengine_adapter.tools import Issued, RegisteredTool
 
 
 def needs_approval_by_function(catalog: Catalog) -> dict[str, bool]:

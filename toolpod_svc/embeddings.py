@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 import openai
 
+from agentengine._internal.config.manifest import Embeddings
 from agentengine._internal.errors import SetupError, describe
-from agentengine._internal.manifest import Embeddings
 from agentengine._internal.memory_requests import Embedding
 from agentengine._internal.redaction import without_secrets
 

@@ -11,7 +11,7 @@ import msgspec
 from agentengine._internal.errors import TurnError
 from agentengine._internal.input_deltas import ModelInput
 from agentengine._internal.telemetry import tracing
-from agentengine._internal.timers import Repeating
+from agentengine._internal.timers import PeriodicTimer
 from agentengine._internal.wire.common_pb2 import Failure, Heartbeat
 from agentengine._internal.wire.toolpod_pb2 import FailedTry, RunModelRequest, RunModelResponse, Starting
 from toolpod_svc.models import FailedCall, ModelCaller, batching
@@ -104,7 +104,7 @@ async def stream_model_call(
     call = asyncio.create_task(caller.call(request, input, outbox))
     call.add_done_callback(lambda _: outbox.news.set())
     try:
-        with Repeating(seconds, lambda: outbox.beat_if_quiet(seconds)), batching.counting_a_call():
+        with PeriodicTimer(seconds, lambda: outbox.beat_if_quiet(seconds)), batching.counting_a_call():
             # The output holds the whole text, so the last deltas need no message of their own.
             while outbox.about_tries or not call.done():
                 await outbox.news.wait()

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 import grpc
 import msgspec
 
-from agent_engine_sdk_openai_agents._loader import Graph, LoadedApp
-from agent_engine_sdk_openai_agents._request import ToolRequest
-from agent_engine_sdk_openai_agents._tools import RegisteredTool
-from agentengine._internal.multiplexing import Abort
+from agentengine._internal.rpc.multiplexing import Abort
 from agentengine._internal.specs import CallSite
 from agentengine._internal.telemetry import tracing
 from agentengine._internal.wire.toolpod_pb2 import ToolOffer
+from agentengine_adapter.loader import Graph, LoadedApp
+from agentengine_adapter.request import ToolRequest
+from agentengine_adapter.tools import RegisteredTool
 from toolpod_svc.approvals import needs_approval_by_function
 from toolpod_svc.running import Running, RunningTask
 from toolpod_svc.targets import Rules, catalog_of, find_target, timed_out

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import grpc
 
-from agentengine._internal import multiplexing
 from agentengine._internal.backoff import Backoff
-from agentengine._internal.protocol import REPORT_TIMEOUT_KEY
+from agentengine._internal.rpc import multiplexing
+from agentengine._internal.rpc.protocol import REPORT_TIMEOUT_KEY
 from agentengine._internal.wire.common_pb2 import Heartbeat, Progress
 from agentengine._internal.wire.toolpod_pb2 import FromPod, ToolOffer, ToolReport, ToPod
 

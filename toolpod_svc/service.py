@@ -13,18 +13,18 @@ from typing import TYPE_CHECKING, Any
 import grpc
 import msgspec
 
-from agent_engine_sdk_openai_agents._loader import Graph, LoadedApp, load_app
-from agentengine._internal import multiplexing, protocol, rpc
-from agentengine._internal.app_service import Load, connected, from_an_engine
 from agentengine._internal.backoff import Backoff
+from agentengine._internal.config.manifest import load_manifest
+from agentengine._internal.config.settings import ToolPodSettings
 from agentengine._internal.errors import SetupError, TurnError
-from agentengine._internal.input_deltas import KeptInput
-from agentengine._internal.manifest import load_manifest
-from agentengine._internal.multiplexing import Abort
-from agentengine._internal.process import outside_the_loop, until_terminated
+from agentengine._internal.input_deltas import CachedInput
 from agentengine._internal.redaction import MAX_MESSAGE_LENGTH, without_secrets
-from agentengine._internal.settings import ToolPodSettings
-from agentengine._internal.shares import Shares
+from agentengine._internal.rpc import multiplexing, protocol
+from agentengine._internal.rpc import server as rpc_server
+from agentengine._internal.rpc.multiplexing import Abort
+from agentengine._internal.service.app_service import Load, connected, from_an_engine
+from agentengine._internal.service.fair_share import FairShare
+from agentengine._internal.service.process import outside_the_loop, until_terminated
 from agentengine._internal.telemetry import logs, tracing
 from agentengine._internal.wire import toolpod_pb2 as wire
 from agentengine._internal.wire.common_pb2 import Frames
@@ -34,6 +34,7 @@ from agentengine._internal.wire.toolpod_pb2_grpc import (
     ToolPodServiceServicer,
     add_ToolPodServiceServicer_to_server,
 )
+from agentengine_adapter.loader import Graph, LoadedApp, load_app
 from toolpod_svc.embeddings import Embedder
 from toolpod_svc.memory import MemoryLink
 from toolpod_svc.model_calls import failure_response, stream_model_call
@@ -73,7 +74,7 @@ class ToolPod(ToolPodServiceServicer):
         self._models = Models(app, lambda: self._graph)
         self._late_results: set[asyncio.Task[None]] = set()
         self.load = Load(settings.max_calls, "--max-calls", settings.max_held_bytes)
-        self._room_for_inputs = Shares(settings.max_held_bytes // 4)
+        self._room_for_inputs = FairShare(settings.max_held_bytes // 4)
         self._mcp = _mcp_servers(app, settings)
         self._offers = Offers(app, lambda: self._graph, workers, self._mcp)
         self.webhooks = Webhooks(app.name, app.manifest.webhooks, engines)
@@ -120,11 +121,11 @@ class ToolPod(ToolPodServiceServicer):
         await multiplexing.serve(context, wire.ToPod, self._run_calls)
 
     async def _run_calls(self, stream: Stream) -> None:
-        with contextlib.closing(KeptInput(self._room_for_inputs)) as kept:
+        with contextlib.closing(CachedInput(self._room_for_inputs)) as kept:
             while await self._run_next(stream, kept):
                 pass
 
-    async def _run_next(self, stream: Stream, kept: KeptInput) -> bool:
+    async def _run_next(self, stream: Stream, kept: CachedInput) -> bool:
         """Whether another call may follow it."""
         if (call := await stream.read()) is None:
             return False
@@ -156,7 +157,7 @@ class ToolPod(ToolPodServiceServicer):
                 self._has_no_worker.set()
             raise Abort(grpc.StatusCode.ABORTED, f"it cannot start a tool worker: {failure}") from None
 
-    async def keep_health_true(self, server: rpc.Server) -> None:
+    async def keep_health_true(self, server: rpc_server.Server) -> None:
         """A new worker imports the app again, which can fail. The pod is then unready, and keeps trying."""
         while True:
             await self._has_no_worker.wait()
@@ -170,7 +171,7 @@ class ToolPod(ToolPodServiceServicer):
             log.info("A tool worker has started, so this pod is ready again")
             await server.set_ready(True)
 
-    async def _run_model(self, request: wire.RunModelRequest, stream: Stream, kept: KeptInput) -> None:
+    async def _run_model(self, request: wire.RunModelRequest, stream: Stream, kept: CachedInput) -> None:
         input = kept.take_input(request)
         try:
             caller = self._models.caller_for(request.spec)

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Literal
 from agents import FunctionTool
 from agents.tool import default_tool_timeout_error_message
 
-from agent_engine_sdk_openai_agents import _mcp_servers, _sdk_internals
-from agent_engine_sdk_openai_agents._catalog import Catalog
-from agent_engine_sdk_openai_agents._loader import Graph, LoadedApp
-from agent_engine_sdk_openai_agents._native_tools import LocalTool, always_needs_approval, is_local
-from agent_engine_sdk_openai_agents._tools import DEFAULT_TIMEOUT_SECONDS, Issued, RegisteredTool
+from agentengine._internal.config.manifest import Manifest
 from agentengine._internal.errors import TurnError
-from agentengine._internal.manifest import Manifest
 from agentengine._internal.specs import Raised, Result
 from agentengine._internal.steps import STEPS, Step
+from agentengine_adapter import mcp_servers, sdk_internals
+from agentengine_adapter.catalog import Catalog
+from agentengine_adapter.loader import Graph, LoadedApp
+from agentengine_adapter.native_tools import LocalTool, always_needs_approval, is_local
+from agentengine_adapter.tools import DEFAULT_TIMEOUT_SECONDS, Issued, RegisteredTool
 from toolpod_svc.outcomes import CallResult
 
 if TYPE_CHECKING:
@@ -44,11 +44,9 @@ def catalog_of(app: LoadedApp, graph: Callable[[], Graph]) -> Catalog:
 
 def find_target(app: LoadedApp, catalog: Catalog, name: str, *, is_step: bool) -> Target | None:
     """The step or tool with this name or location. Nothing is imported or looked up anywhere else."""
-    location, identity, tool_name = (name, "", None) if is_step else _mcp_servers.split_target(name)
-    if _mcp_servers.is_server(server := catalog.get(location, object)):
-        servers = (
-            [server] if identity in ("", _mcp_servers.identity_of(server)) else _moved(catalog, identity)
-        )
+    location, identity, tool_name = (name, "", None) if is_step else mcp_servers.split_target(name)
+    if mcp_servers.is_server(server := catalog.get(location, object)):
+        servers = [server] if identity in ("", mcp_servers.identity_of(server)) else _moved(catalog, identity)
         # If no server has that identity any more, this one's settings have changed.
         return McpTarget(next(iter(servers), server), tool_name) if len(servers) < 2 else None
     if is_step:
@@ -59,15 +57,15 @@ def find_target(app: LoadedApp, catalog: Catalog, name: str, *, is_step: bool) -
         return found if is_local(found) else None
     tool = catalog.get(name, FunctionTool)
     # An agent tool runs in the runtime, and one from `app.tools()` only stands for its function.
-    if tool is None or _sdk_internals.nested_agent(tool) or isinstance(tool.on_invoke_tool, Issued):
+    if tool is None or sdk_internals.nested_agent(tool) or isinstance(tool.on_invoke_tool, Issued):
         return None
     return tool
 
 
 def _moved(catalog: Catalog, identity: str) -> "list[MCPServer]":
     """A deploy may have reordered an agent's servers, and a call belongs to the one that listed its tool."""
-    servers = (each for kind in _mcp_servers.server_classes() for each in catalog.all(kind))
-    return [each for each in servers if _mcp_servers.identity_of(each) == identity]
+    servers = (each for kind in mcp_servers.server_classes() for each in catalog.all(kind))
+    return [each for each in servers if mcp_servers.identity_of(each) == identity]
 
 
 @dataclass(frozen=True)
@@ -89,7 +87,7 @@ class Rules:
         if isinstance(target, McpTarget):
             if target.tool is None:
                 return cls("list_tools", DEFAULT_TIMEOUT_SECONDS, "rerun")
-            needs_approval = _mcp_servers.always_needs_approval(target.server, target.tool)
+            needs_approval = mcp_servers.always_needs_approval(target.server, target.tool)
             return cls(target.tool, DEFAULT_TIMEOUT_SECONDS, needs_approval=needs_approval)
         if isinstance(target, FunctionTool):
             timeout = target.timeout_seconds or DEFAULT_TIMEOUT_SECONDS

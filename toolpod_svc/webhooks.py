@@ -14,9 +14,9 @@ import grpc
 import httpx2
 import standardwebhooks
 
-from agentengine._internal.app_service import from_an_engine
+from agentengine._internal.config.webhooks import TIMEOUT_SECONDS, Webhook
 from agentengine._internal.errors import SetupError
-from agentengine._internal.webhooks import TIMEOUT_SECONDS, Webhook
+from agentengine._internal.service.app_service import from_an_engine
 from agentengine._internal.wire.engine_pb2 import SetWebhooksRequest, Subscription
 from agentengine._internal.wire.toolpod_pb2 import SendWebhookRequest, SendWebhookResponse
 

@@ -64,5 +64,5 @@ def over_limit(what: str, size: int, limit: int, flag: str) -> str:
     return f"{what} is {size:,} bytes, and the limit is {limit:,}. Make it smaller, or raise {flag}."
 
 
-def unfit_arguments(fault: str) -> str:
+def invalid_arguments(fault: str) -> str:
     return f"The arguments do not fit the tool's schema: {fault}"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from agentengine._internal import optimizations
 from agentengine._internal.items import json_array
-from agentengine._internal.shares import Shares
+from agentengine._internal.service.fair_share import FairShare
 from agentengine._internal.wire.toolpod_pb2 import RunModelRequest
 
 
@@ -95,10 +95,10 @@ class ModelInput:
         return whole
 
 
-class KeptInput:
+class CachedInput:
     """A pod's copy of the last input on one stream. All of its streams share the `room`."""
 
-    def __init__(self, room: Shares) -> None:
+    def __init__(self, room: FairShare) -> None:
         self._room, self._input = room, ModelInput(b"")
 
     def take_input(self, request: RunModelRequest) -> ModelInput:

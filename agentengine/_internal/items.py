@@ -60,7 +60,7 @@ class UnreadableItemError(ValueError):
     """An item or a part is of a type whose text we cannot find."""
 
 
-class Shown(NamedTuple):
+class DisplayItem(NamedTuple):
     """What a caller is given beside the text: a `hosted_call`, a `citation`, an `image` or a `file`."""
 
     kind: str
@@ -183,22 +183,24 @@ def without_reasoning(item: Item) -> Item:
     return {name: value for name, value in item.items() if name not in hidden}
 
 
-def shown(item: Item, response: Sequence[Item] = (), files: Mapping[str, str] = {}) -> Iterator[Shown]:
+def display_items(
+    item: Item, response: Sequence[Item] = (), files: Mapping[str, str] = {}
+) -> Iterator[DisplayItem]:
     """What the item has for callers beside its text. `files` has the data of cited files, by id."""
     if item.get("type") == "image_generation_call":
-        yield Shown("image", without_reasoning(item))
+        yield DisplayItem("image", without_reasoning(item))
     elif hosted_type(item, response) or item.get("type") in _HOSTED_RESULTS:
-        yield Shown("hosted_call", without_reasoning(item))
+        yield DisplayItem("hosted_call", without_reasoning(item))
     for part in _parts(item):
         if kind := _MEDIA.get(part.get("type")):
-            yield Shown(kind, part)
+            yield DisplayItem(kind, part)
         for note in part.get("annotations") or ():
             data = {"file_data": files[note["file_id"]]} if note.get("file_id") in files else {}
-            yield Shown("file" if note.get("type") in _FILE_ANNOTATIONS else "citation", note | data)
+            yield DisplayItem("file" if note.get("type") in _FILE_ANNOTATIONS else "citation", note | data)
 
 
-def shown_of_response(response: Sequence[Item], files: Mapping[str, str] = {}) -> list[Shown]:
-    return [each for item in response for each in shown(item, response, files)]
+def response_display_items(response: Sequence[Item], files: Mapping[str, str] = {}) -> list[DisplayItem]:
+    return [each for item in response for each in display_items(item, response, files)]
 
 
 def _body_field(item: Item) -> str:

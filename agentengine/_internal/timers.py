@@ -7,7 +7,7 @@ from collections.abc import Callable
 _TICKS = 16
 
 
-class Repeating:
+class PeriodicTimer:
     """Calls the action every so many seconds, for as long as its `with` block lasts."""
 
     def __init__(self, seconds: float, action: Callable[[], object]) -> None:

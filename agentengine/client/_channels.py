@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import grpc
 
-from agentengine._internal.channels import ROUND_ROBIN, keepalive, open_channel
+from agentengine._internal.rpc.channels import ROUND_ROBIN, keepalive, open_channel
 from agentengine.v1 import agent_service_pb2 as api
 
 T = TypeVar("T")

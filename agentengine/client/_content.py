@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from agentengine._internal import media
-from agentengine._internal.settings import MIB
+from agentengine._internal.config.settings import MIB
 from agentengine.client import errors
 from agentengine.v1 import agent_service_pb2 as api
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, Self
 
-from agentengine._internal import http_shapes
 from agentengine._internal.executions import WAITS, ExecutionStatus
-from agentengine._internal.http_shapes import parsed
+from agentengine._internal.http_api import serializers
+from agentengine._internal.http_api.serializers import parsed
 from agentengine.client import errors
 from agentengine.client._messages import Item, Message, ToolCall
 from agentengine.client._results import Result, ShapedResult, time_of
@@ -23,7 +23,7 @@ class InterruptOutcome(Result):
 
     @classmethod
     def _of(cls, outcome: api.InterruptOutcome) -> Self:
-        return cls._from(outcome, status=http_shapes.status_name(outcome.status))
+        return cls._from(outcome, status=serializers.status_name(outcome.status))
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Interrupt(ShapedResult):
     decision: str = field(default="", compare=False)
     outcome: InterruptOutcome | None = field(default=None, compare=False)
 
-    _shape = http_shapes.interrupt_json
+    _shape = serializers.interrupt_json
 
     def approval(self, note: str = "", *, args: object = None, on_behalf_of: str = "") -> dict[str, Any]:
         """The answer that approves it. `args` replaces all of a call's arguments. No model reads the note."""
@@ -117,7 +117,7 @@ class Interrupt(ShapedResult):
             prompt=wait.question.prompt,
             response_schema=parsed(wait.question.response_schema_json),
             until=time_of(wait.question, "until"),
-            answer=http_shapes.answer_json(wait.answer) if wait.HasField("answer") else None,
+            answer=serializers.answer_json(wait.answer) if wait.HasField("answer") else None,
             answered_at=time_of(wait, "answered_at"),
             asked_at=time_of(wait, "asked_at"),
             deadline=time_of(wait, "deadline"),

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar
 
-from agentengine.client._link import Link
 from agentengine.client._requests import checked
+from agentengine.client._transport import Transport
 
 T = TypeVar("T")
 
@@ -27,7 +27,7 @@ class AsyncListing(Generic[T]):
     """An async iterator over a whole list, which fetches each page when it gets there."""
 
     def __init__(
-        self, link: Link, method: str, request: Any, field: str, convert: Callable[[Any], T]
+        self, link: Transport, method: str, request: Any, field: str, convert: Callable[[Any], T]
     ) -> None:
         self._link, self._method, self._request = link, method, request
         self._field, self._convert = field, convert

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from agentengine._internal.http_shapes import answer_json, parsed
+from agentengine._internal.http_api.serializers import answer_json, parsed
 from agentengine.client._interrupts import Interrupt
 from agentengine.client._records import Activity
 from agentengine.v1 import agent_service_pb2 as api

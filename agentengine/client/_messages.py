@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, Self
 
-from agentengine._internal import http_shapes, media
+from agentengine._internal import media
 from agentengine._internal.executions import ExecutionStatus
-from agentengine._internal.http_shapes import parsed
+from agentengine._internal.http_api import serializers
+from agentengine._internal.http_api.serializers import parsed
 from agentengine.client._results import Result, ShapedResult, time_of
 from agentengine.v1 import agent_service_pb2 as api
 
@@ -77,7 +78,7 @@ class TurnState(Result):
 
     @classmethod
     def _of(cls, turn: api.TurnState) -> Self:
-        return cls._from(turn, status=http_shapes.status_name(turn.status))
+        return cls._from(turn, status=serializers.status_name(turn.status))
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ class Message(ShapedResult):
     # Only a history with `all_turns` gives it, on each turn's first message.
     turn: TurnState | None = None
 
-    _shape = http_shapes.message_json
+    _shape = serializers.message_json
 
     @classmethod
     def _of(cls, message: api.Message) -> Self:

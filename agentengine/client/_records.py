@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Self
 
-from agentengine._internal import http_shapes, webhook_shapes
-from agentengine._internal.http_shapes import parsed
+from agentengine._internal.http_api import serializers, webhook_json
+from agentengine._internal.http_api.serializers import parsed
 from agentengine.client._results import Result, ShapedResult, time_of
 from agentengine.client._usage import Usage
 from agentengine.v1 import agent_service_pb2 as api
@@ -72,7 +72,7 @@ class Activity(ShapedResult):
     # When a model call that has earlier tries was last sent.
     last_try_at: datetime | None = None
 
-    _shape = http_shapes.activity_json
+    _shape = serializers.activity_json
 
     @classmethod
     def _of(cls, activity: api.Activity) -> Self:
@@ -102,7 +102,7 @@ class Session(ShapedResult):
     message_preview: str
     created_at: datetime
 
-    _shape = http_shapes.session_json
+    _shape = serializers.session_json
 
     @classmethod
     def _of(cls, session: api.Session) -> Self:
@@ -119,7 +119,7 @@ class WholeSession(Session):
     last_execution_id: str
     queued_execution_ids: tuple[str, ...]
 
-    _shape = http_shapes.whole_session_json
+    _shape = serializers.whole_session_json
 
     @classmethod
     def _of(cls, session: api.Session) -> Self:
@@ -144,7 +144,7 @@ class Memory(ShapedResult):
     created_at: datetime
     updated_at: datetime
 
-    _shape = http_shapes.memory_json
+    _shape = serializers.memory_json
 
     @classmethod
     def _of(cls, memory: memory_api.Memory) -> Self:
@@ -173,7 +173,7 @@ class WebhookDelivery(ShapedResult):
     last_try_at: datetime | None
     next_try_at: datetime | None
 
-    _shape = webhook_shapes.delivery_json
+    _shape = webhook_json.delivery_json
 
     @classmethod
     def _of(cls, delivery: webhook_api.WebhookDelivery) -> Self:

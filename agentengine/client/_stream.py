@@ -8,7 +8,7 @@ import grpc
 
 from agentengine.client import errors
 from agentengine.client._failures import expired, from_status, unless_failed
-from agentengine.client._link import PASSING, Link, Retries
+from agentengine.client._transport import PASSING, Retries, Transport
 from agentengine.client._turns import Event, Execution
 from agentengine.v1 import agent_service_pb2 as api
 
@@ -60,7 +60,7 @@ class StreamView:
 class AsyncStream(StreamView):
     """An async iterator of a turn's events. Nothing is sent until it is first read."""
 
-    def __init__(self, link: Link, request: api.InvokeRequest | api.WatchExecutionRequest) -> None:
+    def __init__(self, link: Transport, request: api.InvokeRequest | api.WatchExecutionRequest) -> None:
         self._link, self._request = link, request
         if isinstance(request, api.InvokeRequest):
             self._progress = Progress("", request.session_id, "")

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, Self
 
-from agentengine._internal import http_shapes
 from agentengine._internal.executions import ExecutionStatus
-from agentengine._internal.http_shapes import parsed
+from agentengine._internal.http_api import serializers
+from agentengine._internal.http_api.serializers import parsed
 from agentengine.client._interrupts import Interrupt
 from agentengine.client._messages import Item, ToolCall
 from agentengine.client._results import Result, ShapedResult, time_of
@@ -65,13 +65,13 @@ class Execution(ShapedResult):
     warnings: tuple[str, ...] = field(default=(), compare=False)
     failed_calls: int = field(default=0, compare=False)
 
-    _shape = http_shapes.execution_json
+    _shape = serializers.execution_json
 
     @classmethod
     def _of(cls, turn: api.Execution) -> Self:
         return cls._from(
             turn,
-            status=http_shapes.status_name(turn.status),
+            status=serializers.status_name(turn.status),
             interrupts=tuple(Interrupt._of(each, turn.execution_id) for each in turn.interrupts),
             completed_tool_calls=tuple(
                 CompletedToolCall._from(each, call=ToolCall._of(each.call))
@@ -133,7 +133,7 @@ class Event(ShapedResult):
     # On `tool_result`, the result as the model is given it. None if it is hidden.
     output: str | None = None
 
-    _shape = http_shapes.event_json
+    _shape = serializers.event_json
 
     @classmethod
     def _of(cls, event: api.Event) -> Self | None:

@@ -4,7 +4,7 @@ import datetime
 from dataclasses import dataclass
 from typing import Any, Self
 
-from agentengine._internal import usage_shapes
+from agentengine._internal.http_api import usage_json
 from agentengine.client._results import Result, ShapedResult, optional
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine.v1 import usage_service_pb2 as usage_api
@@ -40,7 +40,7 @@ class UsageGroup(Usage, ShapedResult):
     unpriced_calls: int
     priced_cost_usd: float | None
 
-    _shape = usage_shapes.group_json
+    _shape = usage_json.group_json
 
     @classmethod
     def _of_group(cls, group: usage_api.UsageGroup) -> Self:

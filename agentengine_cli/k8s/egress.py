@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from urllib.parse import urlsplit
 
+from agentengine._internal.config.manifest import Manifest, Network
 from agentengine._internal.errors import SetupError
-from agentengine._internal.manifest import Manifest, Network
 from agentengine_cli.k8s.commands import AllowList, WorkloadIdentity
 
 _HTTPS_PORT = 443

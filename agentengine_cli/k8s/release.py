@@ -6,9 +6,9 @@ import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
+from agentengine._internal.config.manifest import Manifest
+from agentengine._internal.config.settings import RuntimeSettings, ToolPodSettings
 from agentengine._internal.errors import SetupError
-from agentengine._internal.manifest import Manifest
-from agentengine._internal.settings import RuntimeSettings, ToolPodSettings
 
 Json = dict[str, Any]
 

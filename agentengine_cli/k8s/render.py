@@ -8,9 +8,9 @@ from pathlib import Path
 
 import yaml
 
+from agentengine._internal.config.manifest import MANIFEST_FILE, Manifest, load_manifest
 from agentengine._internal.errors import SetupError
-from agentengine._internal.manifest import MANIFEST_FILE, Manifest, load_manifest
-from agentengine_cli.as_runtime import become_runtime
+from agentengine_cli.checks.requirements import requirement_warnings
 from agentengine_cli.k8s.commands import AllowList, WorkloadIdentity
 from agentengine_cli.k8s.egress import plan_egress
 from agentengine_cli.k8s.network import policies
@@ -24,8 +24,8 @@ from agentengine_cli.k8s.release import (
     parse_collector,
 )
 from agentengine_cli.k8s.workloads import workload
-from agentengine_cli.requirements import requirement_warnings
-from agentengine_cli.terminal import note, say
+from agentengine_cli.local.as_runtime import become_runtime
+from agentengine_cli.output.terminal import note, say
 
 _ROLES = (RUNTIME, TOOLPOD)
 
@@ -72,7 +72,7 @@ def render_command(
 
 def _name_in_code(directory: Path, manifest: Manifest) -> str:
     become_runtime(directory, manifest)
-    from agent_engine_sdk_openai_agents._loader import load_app
+    from agentengine_adapter.loader import load_app
 
     with contextlib.redirect_stdout(sys.stderr):
         loaded = load_app(directory, manifest, "aer")

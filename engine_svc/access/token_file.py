@@ -15,10 +15,10 @@ from typing import Annotated, Any
 import yaml
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from agentengine._internal.config.manifest import Label
+from agentengine._internal.config.user_files import MAX_FILE_BYTES, read_text
+from agentengine._internal.config.yaml_files import YamlFile, first_fault
 from agentengine._internal.errors import SetupError
-from agentengine._internal.manifest import Label
-from agentengine._internal.user_files import MAX_FILE_BYTES, read_text
-from agentengine._internal.yaml_files import YamlFile, first_fault
 from engine_svc.access import expiry
 from engine_svc.access.callers import LOCAL, PERMISSIONS, Caller, Permission
 

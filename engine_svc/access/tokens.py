@@ -6,8 +6,8 @@ from collections.abc import AsyncGenerator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from agentengine._internal.config.watched_files import WatchedFiles
 from agentengine._internal.errors import RequestCode, RequestError
-from agentengine._internal.watched_files import WatchedFiles
 from engine_svc.access import expiry, token_file
 from engine_svc.access.callers import LOCAL, Caller
 

@@ -4,11 +4,10 @@ import msgspec
 
 from agentengine._internal import json_values
 from agentengine._internal import memory_requests as asked
+from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.errors import RequestCode, RequestError, over_limit
 from agentengine._internal.memory_requests import Answer
-from agentengine._internal.settings import EngineSettings
 from agentengine._internal.wire.engine_pb2 import MemoryRequest
-from engine_svc.checks import check_label, invalid
 from engine_svc.memory.searching import search
 from engine_svc.store import memories, reads
 from engine_svc.store import memory_receipts as receipts
@@ -17,6 +16,7 @@ from engine_svc.store.mapping import find
 from engine_svc.store.memories import Memory
 from engine_svc.store.memory_reads import VisibleMemories
 from engine_svc.store.memory_receipts import ExecutionDeleted, Receipt
+from engine_svc.validation import check_label, invalid
 
 _DECODER = msgspec.json.Decoder(asked.Operation)
 

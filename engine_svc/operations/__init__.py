@@ -1,40 +1,40 @@
 """What clients can ask of the engine, whichever front they come through."""
 
-from agentengine._internal.settings import EngineSettings
+from agentengine._internal.config.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import PERMISSIONS, Caller
 from engine_svc.apps import Apps
+from engine_svc.execution.owner import Owner
 from engine_svc.operations.activities import Activities
+from engine_svc.operations.admission import Admission
 from engine_svc.operations.exchange_parts import ExchangeParts
 from engine_svc.operations.exchanges import Exchanges
+from engine_svc.operations.execution_control import ExecutionControl
 from engine_svc.operations.executions import Executions
 from engine_svc.operations.exports import Exports
-from engine_svc.operations.following import Following
 from engine_svc.operations.history import History
-from engine_svc.operations.importing import Importing
-from engine_svc.operations.intake import Intake
 from engine_svc.operations.interrupts import Interrupts
-from engine_svc.operations.invoking import Invoking
+from engine_svc.operations.invoke import Invoking
 from engine_svc.operations.memories import Memories
-from engine_svc.operations.placing import Placing
 from engine_svc.operations.policies import Policies
+from engine_svc.operations.session_import import Importing
+from engine_svc.operations.session_matching import Placing
 from engine_svc.operations.sessions import Sessions
 from engine_svc.operations.signals import Signals
-from engine_svc.operations.steering import Steering
+from engine_svc.operations.subscriptions import Subscription
 from engine_svc.operations.threads import Threads
 from engine_svc.operations.turns import Turns
 from engine_svc.operations.usage import Usage
 from engine_svc.operations.webhooks import Webhooks
-from engine_svc.running.owner import Owner
 from engine_svc.store.database import Database
 
 
 class Operations:
     def __init__(self, db: Database, owner: Owner, apps: Apps, settings: EngineSettings) -> None:
         self._apps = apps
-        self.intake = Intake(db, owner.capacity)
-        self.following = Following(db, owner)
-        self.steering = Steering(db, owner, settings)
+        self.intake = Admission(db, owner.capacity)
+        self.following = Subscription(db, owner)
+        self.steering = ExecutionControl(db, owner, settings)
         self.invoking = Invoking(db, owner, apps, settings)
         self.turns = Turns(db, self.invoking, self.steering, self.following)
         self.signals = Signals(db, owner, settings)

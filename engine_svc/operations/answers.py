@@ -9,8 +9,7 @@ import msgspec
 from agentengine._internal.errors import FailureCode, RequestCode, RequestError
 from agentengine._internal.executions import CONTEXT_UPDATE, WAITS
 from engine_svc.access.callers import ANSWERED_WITH, Caller
-from engine_svc.checks import LABEL_PATTERN
-from engine_svc.operations import schemas
+from engine_svc.operations import schema_validation
 from engine_svc.operations.edits import Edits, InvalidEdit
 from engine_svc.operations.views import interrupt_id, is_answerable
 from engine_svc.store import answer_log, changes
@@ -18,6 +17,7 @@ from engine_svc.store.database import Statement
 from engine_svc.store.records import Activity, Event, Execution, now
 from engine_svc.store.statuses import Status
 from engine_svc.transcript import Transcript
+from engine_svc.validation import LABEL_PATTERN
 
 
 class _Answer(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
@@ -180,7 +180,7 @@ def _reply(key: str, question: Activity, answer: object) -> tuple[_Answer, dict[
             f"The answer to {key} is malformed: {str(error)[:200]}. It is a question, so send "
             '{"answer": VALUE}, with or without a "note".'
         ) from None
-    if problem := schemas.problem_with(reply.answer, schemas.of_wait(question)):
+    if problem := schema_validation.problem_with(reply.answer, schema_validation.of_wait(question)):
         raise rejected(f"The answer to {key} does not fit its response_schema: {problem}.")
     return reply, {"status": "completed"}
 

@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 
 from agentengine._internal import items, json_values, media
+from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.errors import RequestCode, RequestError, over_limit
-from agentengine._internal.settings import EngineSettings
-from engine_svc.checks import check_label, invalid
+from engine_svc.validation import check_label, invalid
 
 Part = dict[str, str]
 

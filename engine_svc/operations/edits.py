@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import msgspec
 
 from agentengine._internal import json_values
+from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.errors import TurnError, over_limit
-from agentengine._internal.settings import EngineSettings
 from agentengine._internal.specs import ModelSpec, Result, ToolSpec
-from engine_svc.operations import schemas
+from engine_svc.operations import schema_validation
 from engine_svc.policies.rules import rules_of
 from engine_svc.policies.screening import Screening
 from engine_svc.store import changes
@@ -65,7 +65,7 @@ class Edits:
                 f"Tool {call.name!r} takes no edited arguments. Approve the call as it is, or reject it and "
                 "say what to change."
             )
-        if problem := schemas.problem_with(arguments, schema):
+        if problem := schema_validation.problem_with(arguments, schema):
             raise InvalidEdit(
                 f"args do not fit tool {call.name!r}: {problem}. They replace all of the arguments, so give "
                 "each one."

@@ -8,8 +8,8 @@ import msgspec
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
 from engine_svc.operations import lookup, views
-from engine_svc.operations.following import Begun, Events, Following
-from engine_svc.operations.placing import exchange_for
+from engine_svc.operations.session_matching import exchange_for
+from engine_svc.operations.subscriptions import Begun, Events, Subscription
 from engine_svc.store import exchanges as store
 from engine_svc.store.database import Database
 from engine_svc.store.exchanges import Exchange
@@ -47,7 +47,7 @@ class ExchangePart:
 
 
 class ExchangeParts:
-    def __init__(self, db: Database, following: Following) -> None:
+    def __init__(self, db: Database, following: Subscription) -> None:
         self._db, self._following = db, following
 
     async def exchange(self, exchange_id: str, user_id: str, caller: Caller) -> Exchange:

@@ -15,17 +15,17 @@ from agentengine._internal.errors import RequestCode, RequestError
 from agentengine._internal.executions import OPEN
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
-from engine_svc.checks import check_label
-from engine_svc.operations import importing, lookup, visible_history
-from engine_svc.operations.following import Begun, Following
-from engine_svc.operations.invoking import Invocation, Invoking
-from engine_svc.operations.placing import ClientRequest, Placement, Placing
-from engine_svc.running.owner import Owner
+from engine_svc.execution.owner import Owner
+from engine_svc.operations import lookup, session_import, visible_history
+from engine_svc.operations.invoke import Invocation, Invoking
+from engine_svc.operations.session_matching import ClientRequest, Placement, Placing
+from engine_svc.operations.subscriptions import Begun, Subscription
 from engine_svc.store import exchanges as store
 from engine_svc.store.database import Database, Statement, StoreUnavailable
 from engine_svc.store.exchanges import Delivery, Exchange
 from engine_svc.store.mapping import find
 from engine_svc.store.records import Engine, Execution, Session, digest, new_id, now
+from engine_svc.validation import check_label
 
 # How long after its turn has ended, or its answer was last sent, the same request still joins it. OpenAI's
 # clients time out after ten minutes, and a person may come back next day to a turn that waited or failed.
@@ -53,7 +53,7 @@ class OpenExchange:
 
 class Exchanges:
     def __init__(
-        self, db: Database, owner: Owner, invoking: Invoking, placing: Placing, following: Following
+        self, db: Database, owner: Owner, invoking: Invoking, placing: Placing, following: Subscription
     ) -> None:
         self._db, self._owner = db, owner
         self._invoking, self._placing, self._following = invoking, placing, following
@@ -65,7 +65,7 @@ class Exchanges:
         """Start, resume or join a turn. The exchange stays open until the task that calls this has ended."""
         caller.require("Starting a turn", "invoke")
         check_label("The idempotency key", request.idempotency_key)
-        importing.check_count(len(request.history))
+        session_import.check_count(len(request.history))
         lookup.check_app(request.app, caller)
         invocation = self._invoking.checked(_invocation(request))
         await self._invoking.app_for(invocation, None, caller)

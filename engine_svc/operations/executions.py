@@ -3,14 +3,14 @@
 import re
 from collections.abc import Sequence
 
-from agentengine._internal.http_shapes import status_name
+from agentengine._internal.http_api.serializers import status_name
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import TO_READ, Caller
-from engine_svc.checks import check_label, invalid, time_range
 from engine_svc.operations import lookup, paging, views
 from engine_svc.store import listing, reads, search
 from engine_svc.store.database import Database
 from engine_svc.store.records import Execution
+from engine_svc.validation import check_label, invalid, time_range
 
 # A search for a whole id that the engine has made goes straight to that session.
 _SESSION_ID = re.compile(r"^sess_(?:[0-9a-f]{29}|[0-9a-f]{32})$")
@@ -44,7 +44,7 @@ class Executions:
         if request.q or request.since or request.until:
             ids, rest = await search.find(
                 lambda columns, first, rows: newest(
-                    self._db, search.Candidate, filters, [first], rows, apps, columns
+                    self._db, search.SearchCandidate, filters, [first], rows, apps, columns
                 ),
                 request.q,
                 *time_range(request.since, request.until),

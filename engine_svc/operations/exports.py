@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 import msgspec
 
+from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.errors import RequestCode, RequestError, over_limit
 from agentengine._internal.recordings import FORMAT, RecordedActivity, Recording
-from agentengine._internal.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
 from engine_svc.capacity import Capacity

@@ -8,13 +8,13 @@ from agentengine._internal.errors import RequestCode, RequestError
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc import call_states
 from engine_svc.access.callers import Caller
+from engine_svc.execution import failed_turns
 from engine_svc.operations import lookup, messages, paging, views
-from engine_svc.running import failed_turns
 from engine_svc.store import history, reads
 from engine_svc.store.database import Database
-from engine_svc.store.history import Entry
+from engine_svc.store.history import HistoryEntry
 from engine_svc.store.mapping import find
-from engine_svc.store.records import CallState, Execution, Session, Turn, WholeExecution
+from engine_svc.store.records import CallState, CommittedTurn, Execution, Session, WholeExecution
 from engine_svc.transcript import read_transcript
 
 _TURNS_AT_ONCE = 50
@@ -41,7 +41,7 @@ class History:
         return api.GetHistoryResponse(messages=page.entries, next_page_token=page.token)
 
 
-async def _read_turns(db: Database, session: Session, first: int) -> list[Turn]:
+async def _read_turns(db: Database, session: Session, first: int) -> list[CommittedTurn]:
     """Some turns from this one on, which the session is known to have."""
     if turns := await reads.turns(db, session.id, range(first, first + _TURNS_AT_ONCE)):
         return turns
@@ -67,7 +67,7 @@ class _AllTurns:
     def __init__(self, db: Database, session: Session) -> None:
         self._db, self._session = db, session
         # The committed turns that were read last, by number, and their executions.
-        self._turns: dict[int, Turn] = {}
+        self._turns: dict[int, CommittedTurn] = {}
         self._executions: dict[str, Execution] = {}
 
     async def messages(self, token: str) -> _Keyed:
@@ -124,7 +124,9 @@ class _AllTurns:
             )
         return [*await self._without_a_record(remembered, failed_before), *own]
 
-    async def _call_states(self, turn: Turn, execution: Execution | None) -> dict[str, api.CallState]:
+    async def _call_states(
+        self, turn: CommittedTurn, execution: Execution | None
+    ) -> dict[str, api.CallState]:
         if turn.calls is None and execution:
             transcript = await read_transcript(self._db, execution.id, to_stream=True)
             states = call_states.of_completed_turn(transcript.activities)
@@ -153,7 +155,7 @@ class _AllTurns:
         return shown
 
 
-def _failed_before(entries: list[Entry], place: int) -> Iterable[str]:
+def _failed_before(entries: list[HistoryEntry], place: int) -> Iterable[str]:
     """The ids of the executions between this turn and the committed one before it."""
     while (place := place - 1) >= 0 and entries[place].number is None:
         yield entries[place].execution_id

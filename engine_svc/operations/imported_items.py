@@ -8,9 +8,9 @@ import msgspec
 
 from agentengine._internal import items, json_values
 from agentengine._internal.items import Item
-from engine_svc.checks import invalid
+from engine_svc.execution.responses import unique_id
 from engine_svc.operations import messages
-from engine_svc.running.responses import unique_id
+from engine_svc.validation import invalid
 
 _FORMAT = "Give items of OpenAI's Responses API, as RunResult.to_input_list() does."
 # What the SDK puts in place of an id that a provider did not give.

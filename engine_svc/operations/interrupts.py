@@ -4,10 +4,9 @@ import msgspec
 
 from agentengine._internal.errors import RequestCode, RequestError
 from agentengine._internal.executions import WAITS
-from agentengine._internal.http_shapes import answer_message
+from agentengine._internal.http_api.serializers import answer_message
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import ANSWERED_WITH, Caller
-from engine_svc.checks import check_id, check_label, invalid, is_id, time_range
 from engine_svc.operations import lookup, paging, views
 from engine_svc.operations.briefings import Briefings
 from engine_svc.policies import reviews
@@ -16,6 +15,7 @@ from engine_svc.store.answer_log import Answer, decision_of
 from engine_svc.store.database import Database
 from engine_svc.store.mapping import find
 from engine_svc.store.records import Activity, Execution
+from engine_svc.validation import check_id, check_label, invalid, is_id, time_range
 
 
 class Interrupts:
@@ -31,7 +31,7 @@ class Interrupts:
         return await read_page(wanted, request.page_token, size)
 
     async def _open_page(
-        self, wanted: interrupts.Filter, token: str, size: int
+        self, wanted: interrupts.InterruptFilter, token: str, size: int
     ) -> api.ListInterruptsResponse:
         shape = tuple[paging.Time, paging.Id, paging.Count]
         start = paging.decode_token(token, shape) if token else (0, "", 0)
@@ -70,7 +70,7 @@ class Interrupts:
         return view
 
     async def _answered_page(
-        self, wanted: interrupts.Filter, token: str, size: int
+        self, wanted: interrupts.InterruptFilter, token: str, size: int
     ) -> api.ListInterruptsResponse:
         start = paging.decode_token(token, tuple[paging.Time, paging.Id, str]) if token else None
         answers = await interrupts.answered(self._db, wanted, start, size + 1)
@@ -135,14 +135,14 @@ class Interrupts:
         return None
 
 
-def _filter(request: api.ListInterruptsRequest, caller: Caller) -> interrupts.Filter:
+def _filter(request: api.ListInterruptsRequest, caller: Caller) -> interrupts.InterruptFilter:
     if request.kind not in ("", *WAITS):
         raise invalid(f"kind is {request.kind[:40]!r}. Use one of {', '.join(WAITS)}.")
     check_label("user_id", request.user_id)
     if request.execution_id:
         check_id("execution_id", request.execution_id)
     kinds = [kind for kind in WAITS if request.kind in ("", kind)]
-    return interrupts.Filter(
+    return interrupts.InterruptFilter(
         [kind for kind in kinds if caller.may("audit") or caller.may_answer(kind)],
         lookup.apps_to_list(request.app, caller),
         request.user_id,

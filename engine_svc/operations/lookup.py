@@ -6,11 +6,11 @@ from agentengine._internal.errors import RequestCode, RequestError
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import TO_READ, Caller
 from engine_svc.apps import Apps
-from engine_svc.checks import check_id, check_label, is_id
 from engine_svc.store.answer_log import Answer
 from engine_svc.store.database import Database
 from engine_svc.store.mapping import find
 from engine_svc.store.records import Execution, Session
+from engine_svc.validation import check_id, check_label, is_id
 
 
 class NamesExecution(Protocol):

@@ -4,12 +4,12 @@ import msgspec
 
 from agentengine._internal.errors import RequestCode, RequestError
 from agentengine.v1 import memory_service_pb2 as api
-from engine_svc.checks import check_id, check_label
 from engine_svc.operations import paging, views
 from engine_svc.store import listing, memories
 from engine_svc.store.database import Database
 from engine_svc.store.mapping import find
 from engine_svc.store.memories import Memory
+from engine_svc.validation import check_id, check_label
 
 
 class Memories:

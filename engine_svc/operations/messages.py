@@ -9,12 +9,12 @@ from agentengine.v1 import agent_service_pb2 as api
 from engine_svc import call_states
 from engine_svc.operations import views
 from engine_svc.policies import reviews
-from engine_svc.store.records import Activity, CallState, Execution, Turn, WholeExecution
+from engine_svc.store.records import Activity, CallState, CommittedTurn, Execution, WholeExecution
 from engine_svc.store.statuses import Status
 from engine_svc.transcript import Transcript
 
 
-def of_turn(turn: Turn) -> list[api.Message]:
+def of_turn(turn: CommittedTurn) -> list[api.Message]:
     return of_items(items.decode(turn.items), turn.execution_id, turn.started_at, turn.committed_at)
 
 
@@ -26,7 +26,7 @@ def of_items(given: Iterable[Item], execution_id: str, asked_at: int, answered_a
     reasoning: list[Item] = []
     for item in given:
         is_call = items.tool_type(item) not in (None, "mcp")
-        beside = reviews.as_items(items.shown(item))
+        beside = reviews.as_items(items.display_items(item))
         last = shown[-1] if shown and shown[-1].role == "assistant" else None
         if items.is_result(item):
             call_id = item["call_id"]

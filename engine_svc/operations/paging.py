@@ -7,7 +7,7 @@ from typing import Annotated, Any, Generic, TypeVar
 import msgspec
 from google.protobuf.message import Message
 
-from engine_svc.checks import invalid
+from engine_svc.validation import invalid
 
 MAX_PAGE_SIZE = 1000
 _MAX_PAGE_BYTES = 3 * 1024 * 1024

@@ -5,11 +5,11 @@ import asyncio
 import msgspec
 from google.protobuf import json_format
 
-from agentengine._internal.settings import EngineSettings
+from agentengine._internal.config.settings import EngineSettings
 from agentengine.v1 import policy_service_pb2 as api
-from engine_svc.checks import check_policies_size, check_portable
 from engine_svc.policies import document, in_force
 from engine_svc.store.database import Database
+from engine_svc.validation import check_policies_size, check_portable
 
 
 class Policies:

@@ -7,12 +7,12 @@ from typing import NamedTuple
 from agentengine._internal import items
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc import call_states
-from engine_svc.checks import invalid
 from engine_svc.operations import views
 from engine_svc.operations.paging import Count, decode_token, encode_token
 from engine_svc.store.records import Activity, Event, Execution
 from engine_svc.store.statuses import Status
 from engine_svc.transcript import GrowingText, Transcript
+from engine_svc.validation import invalid
 
 # A tool's output is cut here, so that a client with gRPC's default limits can read every event.
 MAX_OUTPUT_BYTES = 1024 * 1024

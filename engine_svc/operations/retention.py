@@ -10,12 +10,12 @@ import random
 import time
 from collections import Counter
 
-from agentengine._internal.settings import EngineSettings
+from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.telemetry.metrics import Metric
 from engine_svc.store import backfill, retention
 from engine_svc.store.database import Database, StoreUnavailable
 from engine_svc.store.records import now
-from engine_svc.store.removal import Ended, RemovedSession
+from engine_svc.store.removal import EndedExecution, RemovedSession
 from engine_svc.store.remover import AT_ONCE, Remover
 
 log = logging.getLogger(__name__)
@@ -85,7 +85,7 @@ class Retention:
         await asyncio.gather(*(self._expire_execution(each, before) for each in found))
         return True
 
-    async def _expire_execution(self, execution: Ended, before: int) -> None:
+    async def _expire_execution(self, execution: EndedExecution, before: int) -> None:
         if execution.updated_at >= before:
             await self._remover.write(retention.note_end(execution))
         elif execution.status != "completed" and (

@@ -13,15 +13,15 @@ from datetime import UTC, datetime
 import msgspec
 import pydantic
 
-from agentengine._internal import schedules
+from agentengine._internal.config import schedules
+from agentengine._internal.config.schedules import Schedule
+from agentengine._internal.config.yaml_files import first_fault, key_name
 from agentengine._internal.errors import RequestCode, RequestError
-from agentengine._internal.schedules import Schedule
 from agentengine._internal.telemetry import logs
-from agentengine._internal.yaml_files import first_fault, key_name
 from engine_svc.apps import Apps
 from engine_svc.backend import Backend
-from engine_svc.operations.invoking import Invocation, Invoking
-from engine_svc.running.owner import Owner
+from engine_svc.execution.owner import Owner
+from engine_svc.operations.invoke import Invocation, Invoking
 from engine_svc.store import schedules as store
 from engine_svc.store.database import Database, StoreUnavailable
 from engine_svc.store.records import now

@@ -2,11 +2,10 @@
 
 import asyncio
 
+from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.errors import RequestCode, RequestError
-from agentengine._internal.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
-from engine_svc.checks import check_id, check_label, invalid
 from engine_svc.operations import lookup, paging, views
 from engine_svc.policies.run_context import shown_context
 from engine_svc.store import (
@@ -23,8 +22,9 @@ from engine_svc.store import (
 )
 from engine_svc.store.database import Database
 from engine_svc.store.mapping import find
-from engine_svc.store.records import Execution, Session, Turn, digest, new_id, now
+from engine_svc.store.records import CommittedTurn, Execution, Session, digest, new_id, now
 from engine_svc.store.remover import Remover
+from engine_svc.validation import check_id, check_label, invalid
 
 # A user's last sessions go in one write, which locks the whole store and has to fit on a full disk.
 _SESSIONS_AT_ONCE = 100
@@ -83,13 +83,13 @@ class Sessions:
                 return views.session(branch)
             await Remover(self._db).finish(session_id=branch_id)
 
-    async def _branch_point(self, source: Session, execution_id: str) -> Turn:
+    async def _branch_point(self, source: Session, execution_id: str) -> CommittedTurn:
         if not execution_id:
-            if turn := await find(self._db, Turn, session_id=source.id, number=source.turns - 1):
+            if turn := await find(self._db, CommittedTurn, session_id=source.id, number=source.turns - 1):
                 return turn
             raise invalid(f"Session {source.id} has no completed turn to branch from. Complete one first.")
         check_id("execution_id", execution_id)
-        if turn := await find(self._db, Turn, session_id=source.id, execution_id=execution_id):
+        if turn := await find(self._db, CommittedTurn, session_id=source.id, execution_id=execution_id):
             return turn
         if execution := await find(self._db, Execution, id=execution_id, session_id=source.id):
             raise invalid(f"Execution {execution.id} is {execution.status}. Branch from a completed turn.")

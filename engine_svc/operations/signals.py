@@ -5,21 +5,21 @@ from dataclasses import dataclass
 
 import msgspec
 
+from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.errors import RequestCode, RequestError, over_limit
 from agentengine._internal.executions import OPEN, SIGNAL_NAME_PATTERN
-from agentengine._internal.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
-from engine_svc.checks import check_json, check_label, invalid
-from engine_svc.operations import lookup, schemas, views
-from engine_svc.running.owner import Owner
+from engine_svc.execution.owner import Owner
+from engine_svc.operations import lookup, schema_validation, views
 from engine_svc.store import changes, reads
 from engine_svc.store.database import Database
 from engine_svc.store.records import Execution, Signal
+from engine_svc.validation import check_json, check_label, invalid
 
 
 @dataclass
-class Signaling:
+class SignalRequest:
     execution_id: str
     name: str
     data: object
@@ -31,7 +31,7 @@ class Signals:
     def __init__(self, db: Database, owner: Owner, settings: EngineSettings) -> None:
         self._db, self._owner, self._settings = db, owner, settings
 
-    async def send(self, request: Signaling, caller: Caller) -> api.Execution:
+    async def send(self, request: SignalRequest, caller: Caller) -> api.Execution:
         if not re.fullmatch(SIGNAL_NAME_PATTERN, request.name):
             raise invalid(
                 f"The signal's name is {request.name[:140]!r}. "
@@ -86,13 +86,15 @@ class Signals:
                 RequestCode.TOO_LARGE, over_limit(what, size, limit, "--max-conversation-bytes")
             )
 
-    async def _check_wanted(self, execution: Execution, request: Signaling) -> None:
+    async def _check_wanted(self, execution: Execution, request: SignalRequest) -> None:
         if execution.status not in OPEN:
             advice = "Retry the turn first." if execution.status == "error" else "Check the id."
             raise invalid(f"Execution {execution.id} is {execution.status}, so it takes no signal. {advice}")
         # A signal behind another of its name is for a later wait, which may ask for another type.
         wait = await reads.wait_for_next_signal(self._db, execution.id, request.name)
-        if wait and (problem := schemas.problem_with(request.data, schemas.of_wait(wait))):
+        if wait and (
+            problem := schema_validation.problem_with(request.data, schema_validation.of_wait(wait))
+        ):
             raise invalid(
                 f"The data of signal {request.name!r} does not fit the type that the turn waits for: "
                 f"{problem}. Correct it, and send it again."

@@ -5,10 +5,10 @@ from typing import NamedTuple
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
 from engine_svc.operations import lookup
-from engine_svc.operations.following import Begun, Events, Following
-from engine_svc.operations.invoking import Invocation, Invoking
-from engine_svc.operations.retrying import Retrying
-from engine_svc.operations.steering import Answering, Steering
+from engine_svc.operations.execution_control import AnswerRequest, ExecutionControl
+from engine_svc.operations.invoke import Invocation, Invoking
+from engine_svc.operations.retry import RetryRequest
+from engine_svc.operations.subscriptions import Begun, Events, Subscription
 from engine_svc.store.database import Database
 from engine_svc.store.records import Execution
 
@@ -28,7 +28,9 @@ def waits(
 
 
 class Turns:
-    def __init__(self, db: Database, invoking: Invoking, steering: Steering, following: Following) -> None:
+    def __init__(
+        self, db: Database, invoking: Invoking, steering: ExecutionControl, following: Subscription
+    ) -> None:
         self._db, self._invoking, self._steering, self._following = db, invoking, steering, following
 
     async def invoke(self, request: Invocation, caller: Caller) -> api.Execution:
@@ -42,10 +44,10 @@ class Turns:
         execution = await lookup.execution_for(self._db, request, caller)
         return Stream(execution, await self._following.watch(execution, request.cursor))
 
-    async def retry(self, request: Retrying, caller: Caller) -> api.Execution:
+    async def retry(self, request: RetryRequest, caller: Caller) -> api.Execution:
         return await self._result(await self._steering.retry(request, caller), request.wait, caller)
 
-    async def answer(self, request: Answering, caller: Caller) -> api.Execution:
+    async def answer(self, request: AnswerRequest, caller: Caller) -> api.Execution:
         return await self._result(await self._steering.answer(request, caller), request.wait, caller)
 
     async def skip_timer(self, request: api.SkipTimerRequest, caller: Caller) -> api.Execution:

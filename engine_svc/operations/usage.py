@@ -3,11 +3,11 @@
 from agentengine._internal import money
 from agentengine.v1 import usage_service_pb2 as api
 from engine_svc.access.callers import Caller
-from engine_svc.checks import check_label, invalid, time_range
 from engine_svc.operations import lookup, paging, views
 from engine_svc.store import usage_reports
 from engine_svc.store.database import Database
 from engine_svc.store.usage_totals import Counts, day_of
+from engine_svc.validation import check_label, invalid, time_range
 
 # The field of a group, and the column, for each name that `group_by` takes.
 _KEYS = {"user": "user_id", "model": "model", "app": "app", "day": "day"}

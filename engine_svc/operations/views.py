@@ -7,7 +7,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from agentengine._internal import items, money
 from agentengine._internal.executions import OPEN, POD_CALLS, WAITS
-from agentengine._internal.http_shapes import answer_message
+from agentengine._internal.http_api.serializers import answer_message
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.policies import reviews
 from engine_svc.store import reads
@@ -104,7 +104,7 @@ def interrupt(wait: Activity, record: Execution) -> api.Interrupt:
 
 def items_of(model: Activity) -> list[api.Item]:
     """What a model's response has for callers beside its text."""
-    return reviews.as_items(items.shown_of_response(items.decode(model.output), model.results.files))
+    return reviews.as_items(items.response_display_items(items.decode(model.output), model.results.files))
 
 
 async def execution(db: Database, record: Execution, *, with_items: bool = True) -> api.Execution:

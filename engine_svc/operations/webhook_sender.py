@@ -14,10 +14,10 @@ from http import HTTPStatus
 import grpc
 import msgspec
 
-from agentengine._internal.http_shapes import execution_json
-from agentengine._internal.settings import EngineSettings
+from agentengine._internal.config.settings import EngineSettings
+from agentengine._internal.config.webhooks import TIMEOUT_SECONDS
+from agentengine._internal.http_api.serializers import execution_json
 from agentengine._internal.telemetry.metrics import Metric
-from agentengine._internal.webhooks import TIMEOUT_SECONDS
 from agentengine._internal.wire.toolpod_pb2 import SendWebhookRequest, SendWebhookResponse
 from engine_svc.apps import Apps
 from engine_svc.backend import Backend

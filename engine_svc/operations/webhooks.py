@@ -3,7 +3,6 @@
 from agentengine._internal.errors import RequestCode, RequestError
 from agentengine.v1 import webhook_service_pb2 as api
 from engine_svc.access.callers import Caller
-from engine_svc.checks import check_id, invalid, is_id
 from engine_svc.operations import lookup, paging
 from engine_svc.operations.views import timestamp
 from engine_svc.store import listing, webhooks
@@ -11,6 +10,7 @@ from engine_svc.store.database import Database
 from engine_svc.store.mapping import find
 from engine_svc.store.records import now
 from engine_svc.store.webhooks import Delivery
+from engine_svc.validation import check_id, invalid, is_id
 
 
 class Webhooks:

@@ -19,10 +19,10 @@ from pydantic import (
     model_validator,
 )
 
+from agentengine._internal.config.manifest import Label
+from agentengine._internal.config.yaml_files import InnerFault, WholeNumber, YamlFile, first_fault, key_name
 from agentengine._internal.errors import RequestCode, RequestError, SetupError
-from agentengine._internal.manifest import Label
-from agentengine._internal.policy_shapes import is_allow_list, policies_json
-from agentengine._internal.yaml_files import InnerFault, WholeNumber, YamlFile, first_fault, key_name
+from agentengine._internal.http_api.policy_json import is_allow_list, policies_json
 from agentengine.v1 import policy_service_pb2 as api
 from engine_svc.policies import patterns
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection
 import msgspec
 
 from agentengine._internal import items
+from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.input_deltas import InputParts
 from agentengine._internal.items import Item, json_array
-from agentengine._internal.settings import EngineSettings
 from agentengine._internal.specs import HOSTED_HELPERS, ModelSpec, Raised
 from agentengine._internal.wire.common_pb2 import Failure, Progress
 from agentengine._internal.wire.toolpod_pb2 import RunModelRequest, ToolOutcome

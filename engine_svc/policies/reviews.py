@@ -38,7 +38,7 @@ def held_items(model: Activity) -> list[items.Item]:
     ]
 
 
-def as_items(shown: Iterable[items.Shown]) -> list[api.Item]:
+def as_items(shown: Iterable[items.DisplayItem]) -> list[api.Item]:
     return [api.Item(kind=kind, item_json=msgspec.json.encode(item).decode()) for kind, item in shown]
 
 
@@ -55,7 +55,7 @@ def held_response(model: Activity) -> api.HeldResponse:
             )
             for call in calls
         ],
-        items=as_items(items.shown_of_response(response, model.results.files)),
+        items=as_items(items.response_display_items(response, model.results.files)),
         reasoning=items.reasoning_summary(response),
     )
 

@@ -2,8 +2,8 @@
 
 import functools
 
+from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.errors import TurnError
-from agentengine._internal.settings import EngineSettings
 from engine_svc.policies.rules import rules_in_force
 from engine_svc.policies.screening import Screening
 from engine_svc.store.database import Database

@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.items import UnreadableItemError
-from agentengine._internal.settings import EngineSettings
 from engine_svc.policies.document import Guardrail, Stage
 from engine_svc.policies.patterns import Patterns
 from engine_svc.store.records import PolicyMatch

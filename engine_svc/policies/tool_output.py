@@ -3,9 +3,9 @@
 import msgspec
 
 from agentengine._internal import items
+from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.errors import TurnError
 from agentengine._internal.redaction import quoted
-from agentengine._internal.settings import EngineSettings
 from agentengine._internal.specs import Result
 from agentengine._internal.wire.toolpod_pb2 import ToolOutcome, ToolReport
 from engine_svc.policies.rules import Rules, rules_of

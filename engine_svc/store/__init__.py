@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.errors import SetupError
-from agentengine._internal.settings import EngineSettings
 from engine_svc.store.database import Database
 from engine_svc.store.sqlite import SqliteDatabase
 

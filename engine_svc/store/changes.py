@@ -12,7 +12,16 @@ from agentengine._internal.items import STATE_PROPERTY
 from engine_svc.store import session_queue, webhooks
 from engine_svc.store.blob_uses import CONVERSATION
 from engine_svc.store.database import Statement, required, statement
-from engine_svc.store.records import Activity, EarlierTry, Execution, Session, Signal, Turn, now, pack_call
+from engine_svc.store.records import (
+    Activity,
+    CommittedTurn,
+    EarlierTry,
+    Execution,
+    Session,
+    Signal,
+    now,
+    pack_call,
+)
 from engine_svc.store.statuses import TRANSITIONS, Status
 
 _PROGRESS = (
@@ -155,7 +164,7 @@ def session_state(app: str, session_id: str, agent: str) -> bytes:
     return msgspec.json.encode({STATE_PROPERTY: {"app": app, "session_id": session_id, "agent": agent}})
 
 
-def append_turn(app: str, turn: Turn) -> list[Statement]:
+def append_turn(app: str, turn: CommittedTurn) -> list[Statement]:
     grow = statement(
         "UPDATE sessions SET turns = turns + 1, size = size + :size, state = :state WHERE id = :id",
         size=len(turn.items),
@@ -167,7 +176,7 @@ def append_turn(app: str, turn: Turn) -> list[Statement]:
 
 def copy_turns(source: Session, branch: Session, digests: Iterable[str]) -> list[Statement]:
     """Fenced by the source still being there. `digests` are those of the blobs that the turns refer to."""
-    columns = ", ".join(name for name in Turn.__struct_fields__ if name != "session_id")
+    columns = ", ".join(name for name in CommittedTurn.__struct_fields__ if name != "session_id")
     turns = required(
         f"INSERT INTO turns (session_id, {columns}) SELECT :branch, {columns} FROM turns "
         "WHERE session_id = :source AND number < :turns "

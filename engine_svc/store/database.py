@@ -101,7 +101,7 @@ class _Write:
             self.done.set_result(None)
 
 
-async def was_kept(written: asyncio.Future[None]) -> bool:
+async def committed(written: asyncio.Future[None]) -> bool:
     try:
         await written
     except Conflict:
@@ -169,7 +169,7 @@ class Database(ABC):
 
         It gives False in place of a `Conflict`, and raises `StoreFull` in place of waiting for room.
         """
-        return await was_kept(self.write(*statements, when_full=when_full))
+        return await committed(self.write(*statements, when_full=when_full))
 
     async def _commit_queued(self) -> None:
         while self._queued:

@@ -7,7 +7,7 @@ from agentengine._internal.executions import TOOL_CALLS
 from engine_svc.store.database import Database
 
 
-class Entry(NamedTuple):
+class HistoryEntry(NamedTuple):
     """One turn's place in its session."""
 
     # When its message came, moved on where that is needed to keep the true order.
@@ -17,7 +17,7 @@ class Entry(NamedTuple):
     number: int | None
 
 
-async def all_turns(db: Database, session_id: str) -> list[Entry]:
+async def all_turns(db: Database, session_id: str) -> list[HistoryEntry]:
     # The executions come first, so that a turn which is committed between the two reads is not missed.
     executions = await db.read(
         "SELECT id, previous, created_at, queued, (SELECT last_execution FROM sessions WHERE id = :id) "
@@ -25,7 +25,7 @@ async def all_turns(db: Database, session_id: str) -> list[Entry]:
         id=session_id,
     )
     sql = "SELECT started_at, execution_id, number FROM turns WHERE session_id = :id ORDER BY number"
-    turns = [Entry(*row) for row in await db.read(sql, id=session_id)]
+    turns = [HistoryEntry(*row) for row in await db.read(sql, id=session_id)]
     # Messages that are sent together may join the queue in another order than that of their times.
     times: dict[str, int] = {}
     latest = 0
@@ -35,7 +35,7 @@ async def all_turns(db: Database, session_id: str) -> list[Entry]:
         if queued or execution_id == last:
             latest = times[execution_id]
     known = {turn.execution_id for turn in turns}
-    others = [Entry(times[key], key, None) for key in times if key not in known]
+    others = [HistoryEntry(times[key], key, None) for key in times if key not in known]
     in_order = (turn._replace(time=times.get(turn.execution_id, turn.time)) for turn in turns)
     return list(heapq.merge(in_order, sorted(others), key=lambda entry: entry.time))
 

@@ -18,7 +18,7 @@ _NO_VALUES = {"input": ":nothing", "output": ":nothing", "result": "NULL"}
 
 
 @dataclass(frozen=True)
-class Filter:
+class InterruptFilter:
     kinds: Collection[str]
     # None for every app.
     apps: Collection[str] | None
@@ -42,7 +42,7 @@ class Filter:
         return " AND ".join([apps, *(f"{column} = :{column}" for column in given)])
 
 
-def _open(wanted: Filter, values: dict[str, Any], only_if: str = "1 = 1") -> str:
+def _open(wanted: InterruptFilter, values: dict[str, Any], only_if: str = "1 = 1") -> str:
     """It starts from the open executions, because a turn that is cancelled leaves its waits pending."""
     executions = f"status IN {OPEN} AND {wanted.of_execution('id', values)} AND {only_if}"
     return (
@@ -51,7 +51,7 @@ def _open(wanted: Filter, values: dict[str, Any], only_if: str = "1 = 1") -> str
     )
 
 
-async def pending(db: Database, wanted: Filter, start: OpenKey, rows: int) -> list[Activity]:
+async def pending(db: Database, wanted: InterruptFilter, start: OpenKey, rows: int) -> list[Activity]:
     """The pending waits of open executions, oldest first."""
     values: dict[str, Any] = {"time": start[0], "first": start[1], "position": start[2], "rows": rows}
     order = "started_at, execution_id, position"
@@ -59,20 +59,20 @@ async def pending(db: Database, wanted: Filter, start: OpenKey, rows: int) -> li
     return await select(db, Activity, f"{_open(wanted, values)} {from_start}", **values)
 
 
-async def count_pending(db: Database, wanted: Filter) -> int:
+async def count_pending(db: Database, wanted: InterruptFilter) -> int:
     values: dict[str, Any] = {}
     ((count,),) = await db.read(f"SELECT COUNT(*) FROM activities {_open(wanted, values)}", **values)
     return int(count)
 
 
-async def pending_in_awake_turns(db: Database, wanted: Filter) -> list[Activity]:
+async def pending_in_awake_turns(db: Database, wanted: InterruptFilter) -> list[Activity]:
     """Those whose turns run or are due to, without their inputs. Only these may not take an answer."""
     values: dict[str, Any] = {"now": now(), "nothing": b""}
     clause = _open(wanted, values, "(status <> 'suspended' OR wake_at <= :now)")
     return await select_with(db, Activity, _NO_VALUES, clause, **values)
 
 
-async def answered(db: Database, wanted: Filter, start: AnswerKey | None, rows: int) -> list[Answer]:
+async def answered(db: Database, wanted: InterruptFilter, start: AnswerKey | None, rows: int) -> list[Answer]:
     """Newest first."""
     values: dict[str, Any] = {"rows": rows}
     conditions = [wanted.of_wait("answered_at", values), wanted.of_execution("execution_id", values)]

@@ -9,7 +9,7 @@ from engine_svc.store.mapping import select
 from engine_svc.store.records import Engine, Execution, now
 
 
-class Active(NamedTuple):
+class ActiveExecution(NamedTuple):
     """What a sweep needs of an execution that is pending or running, and holds its session."""
 
     id: str
@@ -28,13 +28,14 @@ async def engines(db: Database) -> list[Engine]:
     return await select(db, Engine, "")
 
 
-async def active_executions(db: Database) -> list[Active]:
+async def active_executions(db: Database) -> list[ActiveExecution]:
     rows = await db.read(
-        f"SELECT {', '.join(Active._fields[:-2])}, queued_for > 0 AND attempts = 0 AND owner = '', EXISTS "
+        f"SELECT {', '.join(ActiveExecution._fields[:-2])}, "
+        "queued_for > 0 AND attempts = 0 AND owner = '', EXISTS "
         "(SELECT 1 FROM executions AS behind WHERE session_id = executions.session_id AND queued > 0) "
         f"FROM executions WHERE status IN {ACTIVE} AND queued = 0"
     )
-    return [Active(*row) for row in rows]
+    return [ActiveExecution(*row) for row in rows]
 
 
 async def past_their_deadline(db: Database, rows: int) -> list[Execution]:

@@ -10,7 +10,7 @@ from engine_svc.store import large_values
 from engine_svc.store.database import Database
 from engine_svc.store.large_values import size_columns, whole_size
 from engine_svc.store.mapping import R, one_of, select, select_with
-from engine_svc.store.records import SPAN_PREFIX, Activity, Detail, Execution, Signal, Turn
+from engine_svc.store.records import SPAN_PREFIX, Activity, CommittedTurn, Detail, Execution, Signal
 
 # About what an activity takes in memory beside its values, so that endless small ones reach a limit too.
 ACTIVITY_BYTES = 1024
@@ -239,11 +239,13 @@ async def signal_with_key(db: Database, execution_id: str, key: str) -> Signal |
     return next(iter(await select(db, Signal, clause, id=execution_id, key=key)), None)
 
 
-async def turns(db: Database, session_id: str, numbers: range, *, last_context: bool = False) -> list[Turn]:
+async def turns(
+    db: Database, session_id: str, numbers: range, *, last_context: bool = False
+) -> list[CommittedTurn]:
     """These turns of a session. At most the last has its run context and summary, the only ones in use."""
     return await select_with(
         db,
-        Turn,
+        CommittedTurn,
         {name: f"CASE WHEN number = :with_context THEN {name} END" for name in ("context", "summary")},
         "WHERE session_id = :id AND number >= :start AND number < :stop ORDER BY number",
         id=session_id,

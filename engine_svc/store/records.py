@@ -98,7 +98,7 @@ class CallState(Struct, omit_defaults=True):
     edited_args: str = ""
 
 
-class Turn(Record):
+class CommittedTurn(Record):
     """What one completed turn added to its session's conversation."""
 
     table = "turns"

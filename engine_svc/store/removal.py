@@ -100,7 +100,7 @@ class Batch(NamedTuple):
     size: int
 
 
-class Ended(NamedTuple):
+class EndedExecution(NamedTuple):
     """What it takes to remove an execution that has ended."""
 
     id: str
@@ -114,7 +114,7 @@ class Ended(NamedTuple):
     size: int
 
 
-ENDED_COLUMNS = ", ".join(Ended._fields[:-3]) + (
+ENDED_COLUMNS = ", ".join(EndedExecution._fields[:-3]) + (
     ", input_tokens + output_tokens, message_preview, "
     + size_of("message", "response", "context", "content", "input")
 )
@@ -144,7 +144,7 @@ def delete_sessions_of(user_id: str, count: int) -> list[Statement]:
     ]
 
 
-def remove_execution(execution: Ended) -> Batch:
+def remove_execution(execution: EndedExecution) -> Batch:
     """Fenced by the epoch, which a retry raises."""
     tombstone = RemovedExecution(execution.id, execution.user_id, execution.session_id)
     sql = "DELETE FROM executions WHERE id = :id AND epoch = :epoch"
@@ -152,7 +152,7 @@ def remove_execution(execution: Ended) -> Batch:
     return Batch([delete, tombstone.insert()], execution.size)
 
 
-async def executions_of(db: Database, session: RemovedSession, rows: int) -> list[Ended]:
+async def executions_of(db: Database, session: RemovedSession, rows: int) -> list[EndedExecution]:
     """The oldest that are left. None are if the removal is over, and the id is a new session's."""
     found = await db.read(
         f"SELECT {ENDED_COLUMNS} {blob_uses.EXECUTIONS_OF_SESSION} AND EXISTS "
@@ -162,7 +162,7 @@ async def executions_of(db: Database, session: RemovedSession, rows: int) -> lis
         created_at=session.created_at,
         rows=rows,
     )
-    return [Ended(*row) for row in found]
+    return [EndedExecution(*row) for row in found]
 
 
 async def next_batch(db: Database, tombstone: Tombstone) -> tuple[Batch, bool]:

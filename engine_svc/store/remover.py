@@ -5,8 +5,15 @@ import asyncio
 import msgspec
 
 from engine_svc.store import removal
-from engine_svc.store.database import Database, was_kept
-from engine_svc.store.removal import BATCH_BYTES, Batch, Ended, RemovedExecution, RemovedSession, Tombstone
+from engine_svc.store.database import Database, committed
+from engine_svc.store.removal import (
+    BATCH_BYTES,
+    Batch,
+    EndedExecution,
+    RemovedExecution,
+    RemovedSession,
+    Tombstone,
+)
 
 # How many sessions, and how many executions, are worked on side by side. Their writes share commits.
 AT_ONCE = 16
@@ -35,7 +42,7 @@ class Remover:
                 self._sent_bytes = 0
             self._sent_bytes += batch.size
             written = self._last_write = self._db.write(*statements, when_full="use reserve")
-        return await was_kept(written)
+        return await committed(written)
 
     async def finish(self, **only: str) -> bool:
         """End the removals that are under way, all or those with this `session_id` or `user_id`.
@@ -54,7 +61,7 @@ class Remover:
         for each in {session_id, of_key} - {""}:
             await self.finish(session_id=each)
 
-    async def remove_execution(self, execution: Ended, first: Batch) -> bool:
+    async def remove_execution(self, execution: EndedExecution, first: Batch) -> bool:
         """False if `first`, the write that makes its tombstone, lost a race."""
         async with self._executions:
             if not await self.write(first):

@@ -12,7 +12,7 @@ from engine_svc.store import large_values, removal
 from engine_svc.store.blob_uses import CONVERSATION, EXECUTIONS_OF_SESSION, UNKNOWN
 from engine_svc.store.database import Database, required, statement
 from engine_svc.store.records import Session, now
-from engine_svc.store.removal import ROW_BYTES, Batch, Ended
+from engine_svc.store.removal import ROW_BYTES, Batch, EndedExecution
 
 _ROWS = 16
 _LAST_TURN = (
@@ -53,7 +53,7 @@ def expire_session(session: Session, before: int) -> Batch:
     return removal.remove_session(session, on_request=False, only_if=unused, before=before)
 
 
-async def old_executions(db: Database, before: int, rows: int) -> list[Ended]:
+async def old_executions(db: Database, before: int, rows: int) -> list[EndedExecution]:
     """Those that may have ended before this time. `updated_at` is when each really did."""
     found = await db.read(
         f"SELECT {removal.ENDED_COLUMNS} FROM executions "
@@ -61,14 +61,14 @@ async def old_executions(db: Database, before: int, rows: int) -> list[Ended]:
         before=before,
         rows=rows,
     )
-    return [Ended(*row) for row in found]
+    return [EndedExecution(*row) for row in found]
 
 
-def note_end(execution: Ended) -> Batch:
+def note_end(execution: EndedExecution) -> Batch:
     return _set_end(execution, "updated_at")
 
 
-async def hold_if_remembered(db: Database, execution: Ended) -> Batch | None:
+async def hold_if_remembered(db: Database, execution: EndedExecution) -> Batch | None:
     """The write that keeps a failed turn, if the session's next turn has to be told of it.
 
     That is so until a later turn completes, if a tool ran in it or in a failed turn just before it. Removing
@@ -93,13 +93,13 @@ async def hold_if_remembered(db: Database, execution: Ended) -> Batch | None:
     return _set_end(execution, "NULL", same_turns, turns=found[0][0])
 
 
-def _set_end(execution: Ended, value: str, only_if: str = "", **values: object) -> Batch:
+def _set_end(execution: EndedExecution, value: str, only_if: str = "", **values: object) -> Batch:
     sql = f"UPDATE executions SET ended_at = {value} WHERE id = :id AND epoch = :epoch {only_if}"
     change = required(sql, id=execution.id, epoch=execution.epoch, **values)
     return Batch([change.touching(execution.id, execution.session_id)], execution.size)
 
 
-def expire_execution(execution: Ended) -> Batch:
+def expire_execution(execution: EndedExecution) -> Batch:
     """The session takes over what it still needs: the tokens for its budget, its age, and its preview."""
     statements, size = removal.remove_execution(execution)
     take_over = statement(

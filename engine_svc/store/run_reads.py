@@ -2,7 +2,7 @@
 
 from engine_svc.store.database import Database
 from engine_svc.store.mapping import select, select_with
-from engine_svc.store.records import Event, Session, Turn
+from engine_svc.store.records import CommittedTurn, Event, Session
 
 _ONLY_AS_NEEDED = {
     "items": "CASE WHEN number >= :first THEN items ELSE :nothing END",
@@ -11,13 +11,20 @@ _ONLY_AS_NEEDED = {
 }
 
 
-async def conversation(db: Database, session: Session, first: int) -> list[Turn]:
+async def conversation(db: Database, session: Session, first: int) -> list[CommittedTurn]:
     """Every turn, with no items in those before `first`. Only the last has its run context and summary."""
     if not session.turns:
         return []
     clause = "WHERE session_id = :id AND number <= :last ORDER BY number"
     return await select_with(
-        db, Turn, _ONLY_AS_NEEDED, clause, id=session.id, first=first, last=session.turns - 1, nothing=b""
+        db,
+        CommittedTurn,
+        _ONLY_AS_NEEDED,
+        clause,
+        id=session.id,
+        first=first,
+        last=session.turns - 1,
+        nothing=b"",
     )
 
 

@@ -19,7 +19,7 @@ _ID_MARGIN = 60_000_000
 _START_OF_AN_ID = re.compile(r"exec_[0-9a-f]+")
 
 
-class Candidate(Record):
+class SearchCandidate(Record):
     table = Execution.table
     visible_if = Execution.visible_if
     id: str
@@ -31,7 +31,7 @@ class Candidate(Record):
 
 
 # Gives executions newest first: with these SQL expressions for columns, from this id on, and so many.
-Newest = Callable[[Mapping[str, str], str, int], Awaitable[list[Candidate]]]
+Newest = Callable[[Mapping[str, str], str, int], Awaitable[list[SearchCandidate]]]
 
 
 class Found(NamedTuple):
@@ -72,7 +72,7 @@ def _first_id_at(time: int) -> str:
     return f"exec_{min(max(time, 0), 16**13 - 1):013x}"
 
 
-def _matches(execution: Candidate, whole: str, words: set[str]) -> bool:
+def _matches(execution: SearchCandidate, whole: str, words: set[str]) -> bool:
     names = list(map(_folded, (execution.id, execution.session_id, execution.user_id)))
 
     def begins_a_name(text: str) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from engine_svc.store.database import Database, Statement, statement
 from engine_svc.store.mapping import select, select_with
-from engine_svc.store.records import Session, Turn
+from engine_svc.store.records import CommittedTurn, Session
 
 
 async def previews(db: Database, session_ids: Sequence[str]) -> dict[str, str]:
@@ -28,11 +28,11 @@ def set_preview(session_id: str, preview: str) -> Statement:
     return statement(sql, id=session_id, preview=preview).touching(session_id)
 
 
-async def last_turn(db: Database, session: Session) -> Turn | None:
+async def last_turn(db: Database, session: Session) -> CommittedTurn | None:
     """Without its items and its summary."""
     left_out, clause = {"items": ":nothing", "summary": "NULL"}, "WHERE session_id = :id AND number = :number"
     found = await select_with(
-        db, Turn, left_out, clause, id=session.id, number=session.turns - 1, nothing=b""
+        db, CommittedTurn, left_out, clause, id=session.id, number=session.turns - 1, nothing=b""
     )
     return next(iter(found), None)
 

@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from agentengine._internal.config.webhooks import EVENTS
 from agentengine._internal.executions import ActivityKind
-from agentengine._internal.webhooks import EVENTS
 from engine_svc.store import large_values, reads
 from engine_svc.store.database import Database, Statement, required, statement
 from engine_svc.store.mapping import Record, find, not_removed, select

@@ -7,8 +7,10 @@ import grpc
 import pytest
 import trustme
 
-from agentengine._internal import channels, rpc, watched_files
-from agentengine._internal.tls import Tls
+from agentengine._internal.config import watched_files
+from agentengine._internal.rpc import channels
+from agentengine._internal.rpc import server as rpc_server
+from agentengine._internal.rpc.tls import Tls
 from tests.access.mounted import MountedSecret, pems, served_by
 from tests.support.postgres import reserved_port
 from tests.support.stack import until
@@ -31,7 +33,7 @@ async def service(secret, monkeypatch, caplog):
     with reserved_port() as port:
         async with (
             tls.following_files(),
-            rpc.Server(f"127.0.0.1:{port}", "--listen", tls=tls) as server,
+            rpc_server.Server(f"127.0.0.1:{port}", "--listen", tls=tls) as server,
             await asyncio.start_server(lambda _, peer: peer.close(), "127.0.0.1", ssl=tls.http) as http,
         ):
             await server.start(ready=True)

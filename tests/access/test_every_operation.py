@@ -9,10 +9,10 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
-from agentengine._internal.settings import EngineSettings
+from agentengine._internal.config.settings import EngineSettings
 from agentengine_testing import Call
 from engine_svc.access.tokens import Tokens
-from engine_svc.fronts.http_front import http_app
+from engine_svc.api.http.app import http_app
 from tests.access.guarded import METHODS, SERVICES, bearer, code_of
 
 ANYONE = {"invoke", "approve", "review", "audit"}

@@ -6,9 +6,9 @@ import grpc
 import httpx2
 import pytest
 
+from agentengine._internal.config.manifest import load_manifest
 from agentengine._internal.errors import SetupError
-from agentengine._internal.manifest import load_manifest
-from agentengine._internal.protocol import MAX_LOAD_ERROR_LENGTH
+from agentengine._internal.rpc.protocol import MAX_LOAD_ERROR_LENGTH
 from agentengine._internal.wire.engine_pb2 import ReportLoadErrorRequest
 from agentengine._internal.wire.engine_pb2_grpc import EngineServiceStub
 from runtime_svc.load_errors import syntax_error

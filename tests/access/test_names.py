@@ -6,8 +6,9 @@ import contextlib
 import grpc
 import pytest
 
-from agentengine._internal import channels, rpc
-from agentengine.client import AsyncClient, Client, _link, errors
+from agentengine._internal.rpc import channels
+from agentengine._internal.rpc import server as rpc_server
+from agentengine.client import AsyncClient, Client, _transport, errors
 from agentengine.v1 import agent_service_pb2 as api
 from tests.support.name_server import NameServer
 from tests.support.postgres import reserved_port
@@ -20,7 +21,7 @@ PATIENCE = 45
 
 @pytest.fixture(autouse=True)
 def _reopening_sooner(monkeypatch):
-    for module in (channels, _link):
+    for module in (channels, _transport):
         monkeypatch.setattr(module, "REOPEN_SECONDS", 0.2)
 
 
@@ -52,7 +53,7 @@ async def pod(names, host, port):
         "ListApps": grpc.unary_unary_rpc_method_handler(list_apps),
         "WatchExecution": grpc.unary_stream_rpc_method_handler(watch),
     }
-    async with rpc.Server(f"{host}:{port}", "--listen") as server:
+    async with rpc_server.Server(f"{host}:{port}", "--listen") as server:
         server.go_on = asyncio.Event()
         server.grpc.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
         await server.set_ready(True, SERVICE)
@@ -77,7 +78,7 @@ async def test_a_service_finds_pods_soon_after_a_long_time_with_none(names, port
 
 @pytest.mark.parametrize("kind", [Client, AsyncClient])
 async def test_a_client_finds_engines_soon_after_a_long_time_with_none(names, port, kind, monkeypatch):
-    monkeypatch.setattr(_link, "_LONGEST_PAUSE", 0.1)
+    monkeypatch.setattr(_transport, "_LONGEST_PAUSE", 0.1)
 
     async def run(method):
         return await (method() if kind is AsyncClient else asyncio.to_thread(method))

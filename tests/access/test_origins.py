@@ -12,7 +12,7 @@ from playwright.sync_api import sync_playwright
 
 from agentengine._internal.errors import SetupError
 from engine_svc.access import token_file
-from engine_svc.fronts.origins import read_origins
+from engine_svc.api.http.origins import read_origins
 from tests.console.conftest import OFFLINE
 from tests.support.programs import require_program
 

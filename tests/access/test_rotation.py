@@ -13,7 +13,7 @@ import pytest
 import trustme
 
 from agentengine._internal.errors import SetupError
-from agentengine._internal.service_tokens import Identity, ServiceKey, ServiceToken, issue
+from agentengine._internal.rpc.service_tokens import Identity, ServiceKey, ServiceToken, issue
 from agentengine.client import Client
 from agentengine_testing import Call, Pause, Reply
 from tests.access.mounted import MountedSecret, pems, served_by
@@ -124,9 +124,9 @@ def test_the_key_is_changed_in_three_rolling_restarts_and_the_old_one_then_opens
 
     for replica in cluster.services:
         old, new = (
-            key.shown_by(Identity("toolpod"))
+            key.client_credential(Identity("toolpod"))
             if replica.role == "engine"
-            else key.shown_to(Identity(replica.role))
+            else key.server_credential(Identity(replica.role))
             for key in (ServiceKey(OLD), ServiceKey(NEW))
         )
         assert (is_refused(cluster, replica, old), is_refused(cluster, replica, new)) == (True, False)
@@ -167,13 +167,16 @@ def test_a_token_made_with_a_second_key_holds_nothing_that_the_second_key_opens(
     token, own = ServiceToken(made.stdout, "runtime"), Identity("runtime", "shop.v2")
     old, new = ServiceKey(OLD), ServiceKey(NEW)
 
-    assert [token.refusal("", key.shown_to(own)) for key in (old, new)] == ["", ""]
+    assert [token.refusal("", key.server_credential(own)) for key in (old, new)] == ["", ""]
     assert all(
-        token.refusal("", new.shown_to(who)) for who in (Identity("runtime"), Identity("toolpod", "shop.v2"))
+        token.refusal("", new.server_credential(who))
+        for who in (Identity("runtime"), Identity("toolpod", "shop.v2"))
     )
     assert (old.identify(token.shown), new.identify(token.shown)) == (own, None)
-    assert ServiceKey(OLD, NEW).shown_to(own) == old.shown_to(own)
-    assert not any(secret[-64:] in made.stdout for secret in (new.shown_by(own), new.shown_to(own)))
+    assert ServiceKey(OLD, NEW).server_credential(own) == old.server_credential(own)
+    assert not any(
+        secret[-64:] in made.stdout for secret in (new.client_credential(own), new.server_credential(own))
+    )
 
 
 def test_a_token_that_an_earlier_release_printed_is_still_what_the_key_gives():

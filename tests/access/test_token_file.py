@@ -9,10 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 
-from agentengine._internal import service_tokens
 from agentengine._internal.errors import RequestError, SetupError
+from agentengine._internal.rpc import service_tokens
 from agentengine.v1 import agent_service_pb2 as api
-from agentengine_cli.create import create_app
+from agentengine_cli.commands.create import create_app
 from agentengine_testing import Call
 from engine_svc.access import token_file
 from engine_svc.access.tokens import Tokens

@@ -4,9 +4,9 @@ import agents
 import pytest
 from agents.run import get_default_agent_runner, set_default_agent_runner
 
-from agent_engine_sdk_openai_agents._building import host
-from agentengine._internal.manifest import load_manifest
-from agentengine._internal.settings import EngineSettings
+from agentengine._internal.config.manifest import load_manifest
+from agentengine._internal.config.settings import EngineSettings
+from agentengine_adapter.build import host
 from runtime_svc.validation import validate_app
 
 pytest.register_assert_rewrite("tests.apps.turns")

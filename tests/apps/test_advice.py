@@ -9,8 +9,8 @@ from runtime_svc.support import _ADVICE
 from tests.support.stack import REPOSITORY
 
 SOURCES = [
-    *sorted((REPOSITORY / "agent_engine_sdk_openai_agents").glob("*.py")),
-    *sorted((REPOSITORY / "runtime_svc").glob("*.py")),
+    *sorted((REPOSITORY / "agentengine_adapter").rglob("*.py")),
+    *sorted((REPOSITORY / "runtime_svc").rglob("*.py")),
 ]
 REFUSING = {"refuse", "reject", "SetupError", "UnsupportedDurableOpenAIAgentsError"}
 # In the app's package these too are meant for the app's author.
@@ -34,7 +34,7 @@ def wording(node):
 
 def refusals():
     for source in SOURCES:
-        names = REFUSING | (set() if source.parent.name == "runtime_svc" else REFUSING_IN_THE_APP)
+        names = REFUSING | (set() if "runtime_svc" in source.parts else REFUSING_IN_THE_APP)
         for node in ast.walk(ast.parse(source.read_text())):
             called = isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] in names
             if called and isinstance(node.args[-1], ast.JoinedStr | ast.Constant):

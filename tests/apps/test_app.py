@@ -14,11 +14,11 @@ from agents.tool_context import ToolContext
 
 import agent_engine_sdk_openai_agents as sdk
 from agent_engine_sdk_openai_agents import App
-from agent_engine_sdk_openai_agents._catalog import Catalog
-from agent_engine_sdk_openai_agents._loader import LoadedApp
+from agentengine._internal.config.manifest import load_manifest
 from agentengine._internal.errors import TurnError
-from agentengine._internal.manifest import load_manifest
 from agentengine._internal.specs import McpTool
+from agentengine_adapter.catalog import Catalog
+from agentengine_adapter.loader import LoadedApp
 from runtime_svc.arguments import of_function
 
 

@@ -6,10 +6,10 @@ import sys
 import httpx2
 import pytest
 
+from agentengine._internal.config.manifest import load_manifest
 from agentengine._internal.errors import SetupError
-from agentengine._internal.manifest import load_manifest
-from agentengine_cli.local_services import LocalServices
-from agentengine_cli.secret_warnings import secret_warnings
+from agentengine_cli.checks.secrets import secret_warnings
+from agentengine_cli.local.services import LocalServices
 from agentengine_testing import Call, ScriptedProvider
 from tests.apps.turns import answer
 from tests.cli.commands import REPOSITORY, clean_environment

@@ -5,7 +5,7 @@ import os
 import httpx2
 import pytest
 
-from agentengine_cli.local_services import LocalServices
+from agentengine_cli.local.services import LocalServices
 from tests.apps.turns import answer
 
 pytestmark = pytest.mark.real_model

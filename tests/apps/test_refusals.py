@@ -7,8 +7,8 @@ import pytest
 from agents import ModelSettings
 from agents.tracing.provider import DefaultTraceProvider
 
-from agent_engine_sdk_openai_agents import _tracing
 from agentengine._internal.errors import SetupError
+from agentengine_adapter import tracing
 from agentengine_testing import Call
 from tests.apps.graphs import agent, changed
 from tests.apps.turns import answer, failure
@@ -48,8 +48,8 @@ def test_a_trace_provider_of_the_apps_own_is_refused(stack, validate):
         error = refusal(stack, validate, replacing)
         assert error.startswith("The app: set_trace_provider is not supported")
     finally:
-        _tracing.install()
-        stack.deploy(lambda kit: _tracing.install() or agent(kit))
+        tracing.install()
+        stack.deploy(lambda kit: tracing.install() or agent(kit))
         stack.script("done")
         assert answer(stack.invoke()) == "done"
 
@@ -70,7 +70,7 @@ def test_a_trace_provider_that_only_wraps_ours_is_taken(stack):
         stack.deploy(wrapping)
         assert answer(stack.invoke()) == "wrapped"
     finally:
-        stack.deploy(lambda kit: _tracing.install() or agent(kit))
+        stack.deploy(lambda kit: tracing.install() or agent(kit))
         assert answer(stack.invoke()) == "done"
 
 

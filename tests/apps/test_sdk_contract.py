@@ -17,7 +17,7 @@ from agents.run_internal import agent_tool_configuration as tool_checks
 from agents.testing import ScriptedModel, function_call
 from agents.tool_context import ToolContext
 
-from agent_engine_sdk_openai_agents import _sdk_internals
+from agentengine_adapter import sdk_internals
 
 
 def anything(*_):
@@ -35,32 +35,32 @@ def ping():
 
 
 def test_defaults_that_the_sdk_filled_in_are_told_from_the_same_values_assigned(clerk):
-    assert not _sdk_internals.has_explicit_settings(clerk)
-    assert _sdk_internals.has_explicit_settings(
+    assert not sdk_internals.has_explicit_settings(clerk)
+    assert sdk_internals.has_explicit_settings(
         Agent(name="a", model_settings=copy.deepcopy(clerk.model_settings))
     )
 
 
 def test_a_namespace_shows_on_its_tools(ping):
     [grouped] = agents.tool_namespace(name="net", description="Network.", tools=[ping])
-    assert _sdk_internals.model_options(grouped) == {"namespace": "net", "namespace_description": "Network."}
-    assert _sdk_internals.model_options(ping) == {}
+    assert sdk_internals.model_options(grouped) == {"namespace": "net", "namespace_description": "Network."}
+    assert sdk_internals.model_options(ping) == {}
 
 
 def test_an_agent_tool_and_its_copies_give_their_agent_and_config(clerk, ping):
     config = agents.RunConfig()
     tool = clerk.as_tool("ask", "Ask.", run_config=config)
     for each in (tool, copy.copy(tool), dataclasses.replace(tool, name="other")):
-        assert _sdk_internals.nested_agent(each) is clerk
-        assert _sdk_internals.nested_run_config(each) is config
-    assert _sdk_internals.nested_agent(ping) is _sdk_internals.nested_run_config(ping) is None
+        assert sdk_internals.nested_agent(each) is clerk
+        assert sdk_internals.nested_run_config(each) is config
+    assert sdk_internals.nested_agent(ping) is sdk_internals.nested_run_config(ping) is None
 
 
 def test_the_copies_of_a_tool_share_an_implementation_that_no_other_tool_has(ping):
     other = agents.function_tool(lambda: "pong", name_override="ping")
-    shared = _sdk_internals.implementation(ping)
-    assert _sdk_internals.implementation(dataclasses.replace(ping, name="other")) is shared
-    assert _sdk_internals.implementation(other) is not shared
+    shared = sdk_internals.implementation(ping)
+    assert sdk_internals.implementation(dataclasses.replace(ping, name="other")) is shared
+    assert sdk_internals.implementation(other) is not shared
 
 
 async def test_our_copy_of_a_tool_raises_and_the_original_keeps_its_error_function():
@@ -69,9 +69,9 @@ async def test_our_copy_of_a_tool_raises_and_the_original_keeps_its_error_functi
     )
     context = ToolContext(None, tool_name="divide", tool_call_id="a", tool_arguments="{}")
     with pytest.raises(ZeroDivisionError) as raised:
-        await _sdk_internals.copy_of_tool(tool).on_invoke_tool(context, "{}")
-    assert await _sdk_internals.error_text(tool, context, raised.value) == "No."
-    assert await _sdk_internals.default_error_text(tool, context, raised.value) is None
+        await sdk_internals.copy_of_tool(tool).on_invoke_tool(context, "{}")
+    assert await sdk_internals.error_text(tool, context, raised.value) == "No."
+    assert await sdk_internals.default_error_text(tool, context, raised.value) is None
 
 
 def test_each_kind_of_tool_says_whether_it_runs_in_a_thread_and_has_an_error_function(ping):
@@ -79,8 +79,8 @@ def test_each_kind_of_tool_says_whether_it_runs_in_a_thread_and_has_an_error_fun
         return "pong"
 
     tools = [ping, agents.function_tool(pong), agents.FunctionTool("built", "", {}, anything)]
-    assert [_sdk_internals.runs_in_thread(each) for each in tools] == [True, False, False]
-    assert [_sdk_internals.has_error_function(each) for each in tools] == [True, True, False]
+    assert [sdk_internals.runs_in_thread(each) for each in tools] == [True, False, False]
+    assert [sdk_internals.has_error_function(each) for each in tools] == [True, True, False]
 
 
 @pytest.mark.parametrize(
@@ -90,19 +90,19 @@ async def test_bad_arguments_are_told_from_the_same_error_in_the_function(argume
     def order(count: int):
         raise agents.ModelBehaviorError("Invalid JSON input for tool order")
 
-    tool = _sdk_internals.copy_of_tool(agents.function_tool(order))
+    tool = sdk_internals.copy_of_tool(agents.function_tool(order))
     context = ToolContext(None, tool_name="order", tool_call_id="a", tool_arguments=arguments)
     with pytest.raises(agents.ModelBehaviorError) as raised:
         await tool.on_invoke_tool(context, arguments)
-    assert _sdk_internals.is_about_arguments(tool, raised.value) is expected
+    assert sdk_internals.is_about_arguments(tool, raised.value) is expected
 
 
 def test_a_handoff_gives_its_agent_although_nothing_else_holds_it():
     made = handoff(Agent(name="billing"))
     gc.collect()
     for each in (made, dataclasses.replace(made, tool_name="pay")):
-        assert _sdk_internals.handoff_agent(each).name == "billing"
-    assert _sdk_internals.handoff_agent(agents.Handoff("pay", "", {}, anything, "billing")) is None
+        assert sdk_internals.handoff_agent(each).name == "billing"
+    assert sdk_internals.handoff_agent(agents.Handoff("pay", "", {}, anything, "billing")) is None
 
 
 async def test_cleanup_frees_a_suspended_nested_run(ping):
@@ -117,7 +117,7 @@ async def test_cleanup_frees_a_suspended_nested_run(ping):
     run_nested, cleanups = ask.on_invoke_tool, []
 
     async def noting(context, arguments):
-        cleanups.append(_sdk_internals.nested_run_cleanup(context))
+        cleanups.append(sdk_internals.nested_run_cleanup(context))
         return await run_nested(context, arguments)
 
     ask.on_invoke_tool = noting
@@ -187,7 +187,7 @@ async def test_the_one_warning_of_a_run_that_is_cancelled_between_steps_is_ignor
         return {str(each.message) for each in caught}
 
     assert await warnings_after(anything) == {"coroutine 'run_single_turn' was never awaited"}
-    assert await warnings_after(_sdk_internals.ignore_abandoned_steps) == set()
+    assert await warnings_after(sdk_internals.ignore_abandoned_steps) == set()
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -217,8 +217,8 @@ def test_the_short_check_of_an_agents_tools_finds_the_conflicts_that_the_sdks_ow
         return seen
 
     # Another test may have installed the short check in this process.
-    monkeypatch.setattr(tool_checks, "_observe_tools", _sdk_internals._OBSERVE_TOOLS)
+    monkeypatch.setattr(tool_checks, "_observe_tools", sdk_internals._OBSERVE_TOOLS)
     expected = conflicts()
-    _sdk_internals.shorten_tool_checks()
+    sdk_internals.shorten_tool_checks()
 
     assert conflicts() == expected

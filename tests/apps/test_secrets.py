@@ -6,7 +6,7 @@ import os
 import psutil
 import pytest
 
-from agentengine._internal.placeholders import placeholder
+from agentengine._internal.config.placeholders import placeholder
 from agentengine_testing import Call, Fail, Reply
 from tests.apps.graphs import agent, changed, consulting
 from tests.apps.turns import answer, calls, evaluate, failure, run_call

@@ -11,9 +11,9 @@ import httpx2
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from agentengine._internal.config.placeholders import placeholder
 from agentengine._internal.errors import SetupError
-from agentengine._internal.placeholders import placeholder
-from agentengine_cli.local_services import LocalServices
+from agentengine_cli.local.services import LocalServices
 from agentengine_testing import Call, ScriptedProvider
 from tests.apps.turns import answer, failure
 from tests.support.stack import outputs, until

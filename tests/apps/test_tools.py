@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from agent_engine_sdk_openai_agents import App
-from agent_engine_sdk_openai_agents._tools import why_unfit
+from agentengine_adapter.tools import invalid_reason
 from agentengine_testing import Call, Pause, Reply
 from tests.apps.graphs import agent, consulting
 from tests.apps.turns import answer, calls, evaluate, failure, run_call
@@ -241,4 +241,4 @@ def test_a_key_that_the_tool_lacks_does_not_fit_where_arguments_must_be_exact(st
     assert tool.keyword_arguments('{"amount_usd": 5.5}') == {"amount_usd": 5.5, "extra": None}
     with pytest.raises(ValueError) as unfit:
         tool.keyword_arguments('{"amount": 5.5}', exact=True)
-    assert why_unfit(unfit.value) == "amount: Extra inputs are not permitted"
+    assert invalid_reason(unfit.value) == "amount: Extra inputs are not permitted"

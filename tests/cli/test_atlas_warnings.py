@@ -2,8 +2,8 @@
 
 import pytest
 
-from agentengine_cli.requirements import ADAPTER, requirement_warnings
-from agentengine_cli.secret_warnings import secret_warnings
+from agentengine_cli.checks.requirements import ADAPTER, requirement_warnings
+from agentengine_cli.checks.secrets import secret_warnings
 from agentengine_testing import ScriptedProvider
 from tests.cli.commands import FREE_PORTS, REPOSITORY, Terminal, clean_environment, run
 

@@ -3,7 +3,7 @@
 import pytest
 
 from agentengine.client import Client
-from agentengine_cli.create import create_app
+from agentengine_cli.commands.create import create_app
 from agentengine_testing import ScriptedProvider
 from tests.cli.commands import FREE_PORTS, Terminal, point_at, run
 

@@ -7,9 +7,9 @@ import time
 import psutil
 import pytest
 
-from agentengine._internal.placeholders import placeholder
+from agentengine._internal.config.placeholders import placeholder
 from agentengine.client import Client
-from agentengine_cli.create import create_app
+from agentengine_cli.commands.create import create_app
 from agentengine_testing import ScriptedProvider
 from tests.cli.commands import FREE_PORTS, Terminal, point_at, run, the_error
 from tests.support.programs import require_program

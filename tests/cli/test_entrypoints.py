@@ -5,10 +5,10 @@ import re
 
 import pytest
 
+from agentengine._internal.config.manifest import ENTRYPOINT_VARIABLE, load_manifest
 from agentengine._internal.errors import SetupError
-from agentengine._internal.manifest import ENTRYPOINT_VARIABLE, load_manifest
 from agentengine.client import Client
-from agentengine_cli.entrypoints import use_entrypoint
+from agentengine_cli.arguments.entrypoints import use_entrypoint
 from agentengine_testing import Call, ScriptedProvider
 from tests.cli.commands import FREE_PORTS, Terminal, point_at, run, the_error
 from tests.kit.authors import write_files

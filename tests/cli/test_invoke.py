@@ -7,8 +7,8 @@ import urllib.request
 
 import pytest
 
-from agentengine_cli.create import create_app
-from agentengine_cli.local_services import LocalServices
+from agentengine_cli.commands.create import create_app
+from agentengine_cli.local.services import LocalServices
 from agentengine_testing import Call, Fail, Pause, Reply, ScriptedProvider
 from tests.cli.commands import Terminal, clean_environment, point_at, run, the_error
 

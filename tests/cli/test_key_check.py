@@ -2,7 +2,7 @@
 
 import pytest
 
-from agentengine_cli.key_check import models_lack_key
+from agentengine_cli.checks.api_key import models_lack_key
 from tests.cli.commands import REPOSITORY, clean_environment
 
 PRELUDE = """

@@ -12,8 +12,8 @@ import pytest
 from agentengine._internal.errors import SetupError
 from agentengine.client import Client, errors
 from agentengine.v1 import agent_service_pb2 as api
-from agentengine_cli.conversation_files import read_items
-from agentengine_cli.times import parse_time
+from agentengine_cli.arguments.conversation_files import read_items
+from agentengine_cli.arguments.times import parse_time
 from agentengine_testing import Call, Fail, Reply
 from tests.access.guarded import GuardedStack
 from tests.cli.commands import Terminal, run, the_error

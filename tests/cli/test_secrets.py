@@ -2,9 +2,9 @@
 
 import pytest
 
-from agentengine._internal.manifest import load_manifest
-from agentengine._internal.placeholders import placeholder
-from agentengine_cli.environments import split_environment
+from agentengine._internal.config.manifest import load_manifest
+from agentengine._internal.config.placeholders import placeholder
+from agentengine_cli.local.environments import split_environment
 
 
 @pytest.fixture

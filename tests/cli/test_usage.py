@@ -6,7 +6,7 @@ import re
 import pytest
 from rich.cells import cell_len
 
-from agentengine_cli.tables import dollars
+from agentengine_cli.output.tables import dollars
 from agentengine_testing import Reply
 from tests.cli.commands import run, the_error
 from tests.cli.test_operators import HOSTILE, SHOWN

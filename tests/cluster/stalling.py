@@ -16,4 +16,4 @@ def _stall(*_):
 
 if __name__ == "__main__":
     signal.signal(signal.SIGUSR1, _stall)
-    runpy.run_module("agentengine_cli.supervised", run_name="__main__")
+    runpy.run_module("agentengine_cli.local.supervised", run_name="__main__")

@@ -6,9 +6,9 @@ import grpc
 import pytest
 import yaml
 
-from agentengine._internal import service_tokens
 from agentengine._internal.errors import SetupError
-from agentengine._internal.rpc import listening_socket
+from agentengine._internal.rpc import service_tokens
+from agentengine._internal.rpc.server import listening_socket
 from agentengine._internal.wire import engine_pb2, engine_pb2_grpc, runtime_pb2, toolpod_pb2
 from agentengine_testing import Call
 from engine_svc.apps import read_config
@@ -94,7 +94,7 @@ def methods(module):
 def test_nothing_that_a_runtime_holds_or_is_shown_opens_a_pod_or_a_pods_methods(cluster):
     held = cluster.runtimes[0].environ["AGENTENGINE_SERVICE_TOKEN"]
     shows, _, digest = held.rpartition(":")
-    is_shown = KEY.shown_to(service_tokens.Identity("runtime", "north"))
+    is_shown = KEY.server_credential(service_tokens.Identity("runtime", "north"))
 
     for token in ("", held, shows, digest, is_shown):
         for method in methods(toolpod_pb2):
@@ -104,12 +104,16 @@ def test_nothing_that_a_runtime_holds_or_is_shown_opens_a_pod_or_a_pods_methods(
 
 
 def test_only_the_engine_calls_a_runtime_and_only_with_a_token_is_the_engine_called(cluster):
-    own, other = (KEY.shown_to(service_tokens.Identity("runtime", app)) for app in ("north", "south"))
+    own, other = (
+        KEY.server_credential(service_tokens.Identity("runtime", app)) for app in ("north", "south")
+    )
     for method in methods(runtime_pb2):
         assert [status(cluster, cluster.runtimes[0], method, each) for each in ("", other)] == [REFUSED] * 2
     assert status(cluster, cluster.runtimes[0], methods(runtime_pb2)[0], own) != REFUSED
 
-    forged = service_tokens.ServiceKey("x" * 32).shown_by(service_tokens.Identity("toolpod", "north"))
+    forged = service_tokens.ServiceKey("x" * 32).client_credential(
+        service_tokens.Identity("toolpod", "north")
+    )
     for method in methods(engine_pb2):
         assert [status(cluster, cluster.engines[0], method, each) for each in ("", forged)] == [REFUSED] * 2
 
@@ -117,7 +121,7 @@ def test_only_the_engine_calls_a_runtime_and_only_with_a_token_is_the_engine_cal
 def test_a_pod_cannot_report_on_or_use_the_memory_of_another_apps_turn(cluster):
     cluster.script("Done.")
     execution_id = cluster.invoke(app="north")["execution_id"]
-    token = KEY.shown_by(service_tokens.Identity("toolpod", "south"))
+    token = KEY.client_credential(service_tokens.Identity("toolpod", "south"))
 
     with cluster.channel_to(cluster.engines[0].address) as channel:
         engine = engine_pb2_grpc.EngineServiceStub(channel)

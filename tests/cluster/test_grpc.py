@@ -7,10 +7,11 @@ from collections import Counter
 import grpc
 import pytest
 
-from agentengine._internal import channels, rpc
+from agentengine._internal.config.settings import ServiceSettings
 from agentengine._internal.errors import SetupError
-from agentengine._internal.settings import ServiceSettings
-from agentengine._internal.tls import load_tls
+from agentengine._internal.rpc import channels
+from agentengine._internal.rpc import server as rpc_server
+from agentengine._internal.rpc.tls import load_tls
 from tests.support.postgres import reserved_port
 from tests.support.programs import require_program
 
@@ -25,7 +26,7 @@ def address():
 
 
 async def test_a_burst_of_calls_waits_for_a_busy_event_loop(address):
-    async with rpc.Server(address, "--listen") as server:
+    async with rpc_server.Server(address, "--listen") as server:
         await server.start(ready=True)
         with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
             # None of this lets the loop run, so the server takes no call until all have been sent.
@@ -42,7 +43,7 @@ async def test_a_long_reason_arrives_with_its_status(address):
     async def refuse(request, context):
         await context.abort(grpc.StatusCode.FAILED_PRECONDITION, reason)
 
-    async with rpc.Server(address, "--listen") as server, channels.service_channel(address) as channel:
+    async with rpc_server.Server(address, "--listen") as server, channels.service_channel(address) as channel:
         handlers = {"List": grpc.unary_unary_rpc_method_handler(refuse)}
         server.grpc.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("Tools", handlers)])
         await server.start(ready=True)
@@ -62,7 +63,7 @@ def with_a_key(kind, folder):
 @pytest.mark.parametrize("kind", ["rsa:2048", f"{CURVE}P-256", f"{CURVE}P-384"])
 async def test_each_kind_of_key_that_the_manual_names_serves(kind, address, tmp_path):
     tls = load_tls(with_a_key(kind, tmp_path))
-    async with rpc.Server(address, "--listen", tls=tls) as server:
+    async with rpc_server.Server(address, "--listen", tls=tls) as server:
         await server.start(ready=True)
         async with channels.service_channel(address, tls) as channel:
             assert await channel.unary_unary(CHECK)(b"").code() == grpc.StatusCode.OK

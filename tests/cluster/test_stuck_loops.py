@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from agentengine_cli.local_services import LocalServices
+from agentengine_cli.local.services import LocalServices
 from agentengine_testing import Call, Pause, Reply
 from tests.support.cluster import Cluster
 from tests.support.stack import kinds, text_of, until

@@ -6,7 +6,7 @@ import queue
 
 import grpc
 
-from agentengine._internal.service_tokens import Identity, ServiceKey
+from agentengine._internal.rpc.service_tokens import Identity, ServiceKey
 from agentengine._internal.wire.common_pb2 import Frame, Frames
 from agentengine._internal.wire.toolpod_pb2 import FromPod, ToPod
 from agentengine._internal.wire.toolpod_pb2_grpc import ToolPodServiceStub
@@ -22,7 +22,7 @@ class _Aborted(grpc.RpcError):
 def pod_stream(stack):
     """Gives a function that sends the pod messages, as dicts, and returns its next one."""
     key = ServiceKey(stack.services.credential("engine")["AGENTENGINE_SERVICE_KEY"])
-    metadata = [("authorization", f"Bearer {key.shown_to(Identity('toolpod'))}")]
+    metadata = [("authorization", f"Bearer {key.server_credential(Identity('toolpod'))}")]
     outbox = queue.Queue()
     with grpc.insecure_channel(stack.services.addresses["toolpod"]) as channel:
         answers = ToolPodServiceStub(channel).RunCalls(iter(outbox.get, None), metadata=metadata)

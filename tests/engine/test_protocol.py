@@ -7,7 +7,7 @@ import grpc
 import pytest
 
 from agentengine._internal.errors import SetupError
-from agentengine._internal.protocol import PROTOCOL, UPGRADE_TOGETHER
+from agentengine._internal.rpc.protocol import PROTOCOL, UPGRADE_TOGETHER
 from agentengine._internal.wire.engine_pb2 import Version
 from agentengine._internal.wire.engine_pb2_grpc import (
     EngineServiceServicer,

@@ -7,7 +7,7 @@ import grpc
 import pytest
 from agents import Agent
 
-from agentengine._internal.protocol import REPORT_TIMEOUT_KEY
+from agentengine._internal.rpc.protocol import REPORT_TIMEOUT_KEY
 from agentengine._internal.wire.engine_pb2 import DESCRIPTOR
 from agentengine._internal.wire.toolpod_pb2 import ToolReport
 from agentengine_testing import Call, Pause, Reply

@@ -17,8 +17,8 @@ import httpx2
 import pytest
 import trustme
 
-from agentengine._internal.placeholders import placeholder
-from agentengine_cli import create
+from agentengine._internal.config.placeholders import placeholder
+from agentengine_cli.commands import create
 from agentengine_cli.installation import Origin
 from agentengine_testing import Call, ScriptedProvider
 from tests.cli.commands import REPOSITORY, clean_environment, point_at, run

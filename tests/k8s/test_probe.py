@@ -2,7 +2,7 @@ import asyncio
 import subprocess
 import sys
 
-from agentengine._internal import rpc
+from agentengine._internal.rpc import server as rpc_server
 from tests.k8s.api_server import free_ports
 
 
@@ -15,7 +15,7 @@ async def test_a_service_that_waits_is_alive_and_one_whose_loop_is_stuck_is_not(
         assert bool(done.returncode) == bool(done.stderr)
         return done.stderr
 
-    async with rpc.Server(address, "--listen") as server:
+    async with rpc_server.Server(address, "--listen") as server:
         await server.start(ready=False)
         assert await asyncio.to_thread(complaint, "live") == ""
         assert "starting or draining" in await asyncio.to_thread(complaint, "ready")

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from agentengine._internal.config.settings import EngineSettings, RuntimeSettings, ToolPodSettings
 from agentengine._internal.errors import SetupError
-from agentengine._internal.settings import EngineSettings, RuntimeSettings, ToolPodSettings
 from agentengine._internal.telemetry.content import CONTENT_VARIABLE
 from tests.cli.commands import REPOSITORY, run, the_error
 from tests.k8s.images import OnThisMachine

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from agentengine_cli.create import MODEL, TEMPLATES, create_app
+from agentengine_cli.commands.create import MODEL, TEMPLATES, create_app
 from agentengine_testing import Call, ScriptedProvider
 from tests.kit.authors import run_pytest, write_files
 

@@ -10,9 +10,9 @@ from functools import partial
 
 import grpc
 
+from agentengine._internal.config.manifest import load_manifest
+from agentengine._internal.config.user_files import read_dotenv
 from agentengine._internal.errors import SetupError
-from agentengine._internal.manifest import load_manifest
-from agentengine._internal.user_files import read_dotenv
 from agentengine._internal.wire.engine_pb2_grpc import EngineServiceStub
 from agentengine._internal.wire.toolpod_pb2 import ListToolsRequest
 from agentengine.client import Client, errors

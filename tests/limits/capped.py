@@ -16,4 +16,4 @@ def apply(rlimits):
 
 if __name__ == "__main__":
     apply(json.loads(os.environ["SERVICE_RLIMITS"]))
-    runpy.run_module("agentengine_cli.supervised", run_name="__main__")
+    runpy.run_module("agentengine_cli.local.supervised", run_name="__main__")

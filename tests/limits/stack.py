@@ -6,7 +6,7 @@ import os
 import socket
 from unittest import mock
 
-from agentengine._internal.rpc import split_address
+from agentengine._internal.rpc.server import split_address
 from tests.limits import capped
 from tests.support.stack import Stack
 

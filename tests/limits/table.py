@@ -7,7 +7,7 @@ from functools import partial
 
 import grpc
 
-from agentengine._internal.settings import MIB, EngineSettings, RuntimeSettings, ToolPodSettings
+from agentengine._internal.config.settings import MIB, EngineSettings, RuntimeSettings, ToolPodSettings
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine.v1 import policy_service_pb2 as policy_api
 from agentengine_testing import Call

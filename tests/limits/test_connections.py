@@ -14,12 +14,12 @@ import psutil
 import pytest
 import trustme
 
-from agentengine._internal.process import allow_open_files
-from agentengine._internal.settings import MIB
+from agentengine._internal.config.settings import MIB
+from agentengine._internal.service.process import allow_open_files
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine.v1.agent_service_pb2_grpc import AgentServiceStub
 from agentengine_testing import Call
-from engine_svc.fronts.http_connection import MAX_HEAD_BYTES, MAX_HEADERS, MAX_PIPELINED
+from engine_svc.api.http.connection import MAX_HEAD_BYTES, MAX_HEADERS, MAX_PIPELINED
 from tests.limits.stack import CappedStack, head, read_to_end
 from tests.support.stack import until
 

@@ -13,13 +13,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agentengine._internal import json_values
+from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.errors import RequestError
-from agentengine._internal.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine_testing import Call
-from engine_svc.checks import check_least_size
-from engine_svc.fronts import grpc_messages, grpc_requests
-from engine_svc.fronts.struct_sizes import least_json_size
+from engine_svc.api.grpc import messages, requests
+from engine_svc.api.grpc.struct_sizes import least_json_size
+from engine_svc.validation import check_least_size
 from tests.access.test_overload import memory
 from tests.limits.attempts import status_of
 from tests.limits.values import context_of, field, lists
@@ -40,9 +40,9 @@ def test_a_context_at_its_limit_is_let_through_however_it_is_written(context, in
     at_limit = EngineSettings(max_message_bytes=len(json_values.canonical(context).encode()))
     check_least_size("context", json.dumps(context, indent=indent, ensure_ascii=escaped).encode(), at_limit)
     encoded = api.InvokeRequest(context=context).SerializeToString()
-    request = grpc_messages.parse(encoded, api.InvokeRequest, lambda size: None, at_limit)
+    request = messages.parse(encoded, api.InvokeRequest, lambda size: None, at_limit)
 
-    converted = grpc_requests.invocation(request, at_limit).context
+    converted = requests.invocation(request, at_limit).context
     assert json.dumps(converted, sort_keys=True) == json.dumps(context, sort_keys=True)
 
 
@@ -64,11 +64,9 @@ def test_measuring_a_grpc_request_takes_exactly_what_protobuf_takes(encoded):
         expected = api.InvokeRequest.FromString(encoded)
     except Exception:
         with pytest.raises(RequestError, match="cannot be read as"):
-            grpc_messages.parse(encoded, api.InvokeRequest, lambda size: None, EngineSettings())
+            messages.parse(encoded, api.InvokeRequest, lambda size: None, EngineSettings())
     else:
-        assert (
-            grpc_messages.parse(encoded, api.InvokeRequest, lambda size: None, EngineSettings()) == expected
-        )
+        assert messages.parse(encoded, api.InvokeRequest, lambda size: None, EngineSettings()) == expected
 
 
 @pytest.mark.sqlite_only

@@ -8,7 +8,7 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from agentengine._internal.backoff import Backoff
-from agentengine._internal.settings import EngineSettings
+from agentengine._internal.config.settings import EngineSettings
 from agentengine_testing import Call
 from engine_svc.capacity import Capacity
 from tests.engine.pod_stream import offer, pod_stream

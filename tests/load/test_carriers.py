@@ -8,12 +8,12 @@ import grpc
 import pytest
 
 from agentengine._internal import optimizations
-from agentengine._internal.channels import service_channel
-from agentengine._internal.multiplexing import REPLICA_KEY, WINDOW_BYTES, Abort, serve
-from agentengine._internal.rpc import Server
+from agentengine._internal.rpc.channels import service_channel
+from agentengine._internal.rpc.multiplexing import REPLICA_KEY, WINDOW_BYTES, Abort, serve
+from agentengine._internal.rpc.server import Server
 from agentengine._internal.wire.common_pb2 import Frames, Progress
 from engine_svc.carriers import Carriers
-from engine_svc.running.offering import RetryBudget
+from engine_svc.execution.offering import RetryBudget
 from engine_svc.streams import Busy, Declined, StreamLost, Unanswered, Unreachable, receive
 from tests.k8s.api_server import free_ports
 

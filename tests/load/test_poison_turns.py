@@ -9,8 +9,8 @@ from collections import Counter
 import pytest
 
 from agentengine_testing import Call, Pause, Reply
-from engine_svc.running import takeovers
-from engine_svc.store.ownership import Active
+from engine_svc.execution import takeovers
+from engine_svc.store.ownership import ActiveExecution
 from runtime_svc import attempt_threads
 from tests.support.cluster import Cluster
 from tests.support.stack import until
@@ -99,7 +99,9 @@ def test_a_turn_that_ends_every_engine_fails_alone(stack):
 
 def test_suspects_run_in_ever_smaller_groups_and_hold_up_no_other_turn():
     def chosen(counts, running=()):
-        orphans = [Active(str(index), "app", "", "lost", 1, 0, each) for index, each in enumerate(counts)]
+        orphans = [
+            ActiveExecution(str(index), "app", "", "lost", 1, 0, each) for index, each in enumerate(counts)
+        ]
         return Counter(each.takeovers for each in takeovers.choose(orphans, running))
 
     assert [chosen([count] * 100)[count] for count in range(6)] == [100, 100, 64, 8, 1, 100]

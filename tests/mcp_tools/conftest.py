@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from agentengine._internal.manifest import McpServer
+from agentengine._internal.config.manifest import McpServer
 from tests.mcp_tools.library import library
 from tests.mcp_tools.servers import Served
 from toolpod_svc.mcp_tools import McpServers

@@ -7,8 +7,8 @@ from urllib.parse import parse_qsl
 import pytest
 from starlette.responses import JSONResponse, RedirectResponse, Response
 
+from agentengine._internal.config.manifest import McpServer
 from agentengine._internal.errors import SetupError
-from agentengine._internal.manifest import McpServer
 from tests.mcp_tools.servers import silence, unused_port
 from toolpod_svc.mcp_tools.endpoint import Endpoint
 from toolpod_svc.outcomes import CallFailed, CallLost

@@ -2,9 +2,9 @@ import grpc
 import msgspec
 import pytest
 
-from agentengine._internal.channels import showing
 from agentengine._internal.memory_requests import Body, Save
-from agentengine._internal.service_tokens import ServiceToken
+from agentengine._internal.rpc.channels import showing
+from agentengine._internal.rpc.service_tokens import ServiceToken
 from agentengine._internal.wire.engine_pb2 import MemoryRequest
 from agentengine._internal.wire.engine_pb2_grpc import EngineServiceStub
 from agentengine_testing import Call

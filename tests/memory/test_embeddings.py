@@ -10,8 +10,8 @@ import pytest
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 
+from agentengine._internal.config.manifest import Embeddings
 from agentengine._internal.errors import SetupError
-from agentengine._internal.manifest import Embeddings
 from agentengine_testing import ScriptedProvider
 from tests.memory.people import MANIFEST, Person, contents, fact, matches
 from tests.support.programs import skip_unless_ci

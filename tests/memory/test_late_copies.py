@@ -5,9 +5,9 @@ import contextlib
 import msgspec
 import pytest
 
+from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.errors import RequestError
 from agentengine._internal.memory_requests import Among, Answer, Body, Delete, Forget, Latest, Save
-from agentengine._internal.settings import EngineSettings
 from agentengine._internal.wire.engine_pb2 import MemoryRequest
 from engine_svc.memory.for_tools import ToolMemory
 from engine_svc.store import open_database, removal

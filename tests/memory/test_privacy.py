@@ -75,7 +75,7 @@ def test_naming_another_user_is_an_error(ann, bob, nobody):
 
 def test_the_user_comes_from_the_execution_whatever_the_pod_believes(ann, bob):
     ann(fact("pin", "4417"))
-    request = "__import__('agent_engine_sdk_openai_agents._request')._request.current_request.get()"
+    request = "__import__('agentengine_adapter.request').request.current_request.get()"
     pretend = f"object.__setattr__({request}, 'user_id', {ann.id!r})"
     assert bob(pretend, f"{request}.user_id", "memory.search('pin')") == [None, ann.id, []]
 

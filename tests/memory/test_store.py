@@ -4,8 +4,8 @@ import random
 
 import pytest
 
+from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.memory_requests import Among, Body, Save, Search
-from agentengine._internal.settings import EngineSettings
 from agentengine.v1.agent_service_pb2 import DeleteUserRequest
 from engine_svc.memory.searching import search
 from engine_svc.operations.sessions import Sessions

@@ -6,10 +6,10 @@ from agents.models import _openai_shared, openai_provider
 from openai import AsyncOpenAI
 
 from agent_engine_sdk_openai_agents import App
-from agent_engine_sdk_openai_agents._catalog import Catalog
-from agent_engine_sdk_openai_agents._loader import Graph, LoadedApp
-from agent_engine_sdk_openai_agents._models import Registration
-from agentengine._internal.manifest import Manifest
+from agentengine._internal.config.manifest import Manifest
+from agentengine_adapter.catalog import Catalog
+from agentengine_adapter.loader import Graph, LoadedApp
+from agentengine_adapter.models import Registration
 from agentengine_testing import ScriptedProvider
 from tests.models.calling import KEY
 from toolpod_svc.models import Models, retries

@@ -13,9 +13,9 @@ from agents import (
 )
 from openai import AsyncOpenAI
 
-from agent_engine_sdk_openai_agents._native_tools import describe
+from agentengine._internal.config.manifest import Manifest
 from agentengine._internal.items import decode, user_message
-from agentengine._internal.manifest import Manifest
+from agentengine_adapter.native_tools import describe
 from agentengine_testing import Citation, Fail, Hosted, Image, Pause, RawEvents, Reply
 from tests.models.calling import KEY, kinds, outcome, plain_spec, responses_to, stream_of, texts
 

@@ -5,9 +5,9 @@ import random
 import pytest
 
 from agentengine._internal import optimizations
-from agentengine._internal.input_deltas import InputParts, Items, KeptInput, set_input
+from agentengine._internal.input_deltas import CachedInput, InputParts, Items, set_input
 from agentengine._internal.items import json_array
-from agentengine._internal.shares import Shares
+from agentengine._internal.service.fair_share import FairShare
 from agentengine._internal.wire.toolpod_pb2 import RunModelRequest
 from agentengine_testing import Call
 from tests.engine.tap import TappedStack
@@ -16,8 +16,8 @@ from tests.support.stack import outputs
 
 @pytest.mark.parametrize("seed", range(20))
 def test_the_pod_has_the_whole_input_however_it_has_changed(seed):
-    chance, room = random.Random(seed), Shares(150)
-    pod, kept, history = KeptInput(room), InputParts(), []
+    chance, room = random.Random(seed), FairShare(150)
+    pod, kept, history = CachedInput(room), InputParts(), []
     versions = [(Items(), [])]
 
     def some():

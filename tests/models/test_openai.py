@@ -9,8 +9,8 @@ import os
 import pytest
 
 from agentengine.client import Client, errors
-from agentengine_cli.create import MODEL
-from agentengine_cli.local_services import LocalServices
+from agentengine_cli.commands.create import MODEL
+from agentengine_cli.local.services import LocalServices
 from agentengine_testing import Call, Citation, Fail, Hosted, Reply, ScriptedProvider
 
 pytestmark = pytest.mark.timeout(600)

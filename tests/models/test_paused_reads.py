@@ -10,7 +10,7 @@ import aiohttp
 import pytest
 import trustme
 
-from agentengine._internal.service_loop import ServiceLoop
+from agentengine._internal.service.event_loop import ServiceLoop
 from toolpod_svc.models import batching
 
 TOKENS = [b"data: %d\n\n" % number for number in range(50)]

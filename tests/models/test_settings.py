@@ -14,10 +14,10 @@ from agents import (
 )
 from agents.models import get_default_model_settings
 
-from agent_engine_sdk_openai_agents import _raw_fields
-from agent_engine_sdk_openai_agents._models import Registration
-from agentengine._internal.placeholders import placeholder
+from agentengine._internal.config.placeholders import placeholder
 from agentengine._internal.specs import POD_SETTINGS, ModelSpec, ToolSpec
+from agentengine_adapter import raw_fields
+from agentengine_adapter.models import Registration
 from agentengine_testing import Fail
 from tests.models.calling import KEY, ask, outcome, plain_spec, run_plainly, wire
 from tests.models.settings import EVERY_SETTING, NEVER_SENT
@@ -149,7 +149,7 @@ async def test_the_pod_checks_the_raw_fields_of_its_own_copy_too(provider, pod, 
 def test_a_raw_field_that_would_get_past_the_journal_is_refused_wherever_it_is(name):
     settings = ModelSettings(extra_body={name: 1}, extra_args={name: 1, "extra_body": {name: 1}})
 
-    causes = [problem.partition(",")[0] for problem in _raw_fields.problems(settings)]
+    causes = [problem.partition(",")[0] for problem in raw_fields.problems(settings)]
 
     assert causes == [
         f"{place} sets {name}" for place in ("extra_body", "extra_args", "extra_args['extra_body']")

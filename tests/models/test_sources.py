@@ -20,9 +20,9 @@ from agents import (
 )
 from openai import AsyncOpenAI
 
-from agent_engine_sdk_openai_agents._building import host
 from agentengine._internal.errors import TurnError
 from agentengine._internal.specs import ModelSpec
+from agentengine_adapter.build import host
 from agentengine_testing import Pause, Reply
 from tests.models.calling import KEY, ask, outcome, plain_spec, run_plainly, texts, wire
 from toolpod_svc.models import UnknownModel, registry

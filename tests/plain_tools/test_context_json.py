@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_engine_sdk_openai_agents._run_context import ContextError, dump, load, problems, update
+from agentengine._internal.config.placeholders import placeholder
 from agentengine._internal.json_changes import Change, apply, diff, with_defaults
-from agentengine._internal.placeholders import placeholder
+from agentengine_adapter.run_context import ContextError, dump, load, problems, update
 
 
 class Database:

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from agentengine.client import Client
-from agentengine_cli.create import create_app
+from agentengine_cli.commands.create import create_app
 from agentengine_testing import ScriptedProvider
 from tests.cli.commands import FREE_PORTS, REPOSITORY, Terminal, point_at, run, the_error
 

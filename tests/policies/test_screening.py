@@ -2,8 +2,8 @@
 
 import pytest
 
+from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.errors import TurnError
-from agentengine._internal.settings import EngineSettings
 from engine_svc.policies.document import Guardrail
 from engine_svc.policies.screening import Screen, Screening
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import httpx2
 
 from agentengine.client import Client
-from agentengine_cli.local_services import LocalServices
+from agentengine_cli.local.services import LocalServices
 from agentengine_testing import ScriptedProvider
 from tests.cli.commands import REPOSITORY, clean_environment
 

@@ -15,17 +15,17 @@ from unittest.mock import Mock
 
 import typer.main
 
+from agentengine._internal.config.manifest import Manifest
+from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.durable_host import Current
-from agentengine._internal.manifest import Manifest
-from agentengine._internal.settings import EngineSettings
 from agentengine_cli.main import cli
 from agentengine_testing import _plugin, _users
 from engine_svc import apps
 from engine_svc.access import token_file
 from engine_svc.access.tokens import Tokens
-from engine_svc.fronts import openapi
-from engine_svc.fronts.endpoints import endpoints
-from engine_svc.fronts.http_front import http_app
+from engine_svc.api.endpoints import endpoints
+from engine_svc.api.http import openapi
+from engine_svc.api.http.app import http_app
 from engine_svc.policies.document import PolicySet
 
 SNAPSHOT = Path(__file__).with_name("surface.txt")

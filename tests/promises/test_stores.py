@@ -10,7 +10,7 @@ import asyncpg
 import pytest
 
 from agentengine._internal.errors import SetupError
-from agentengine._internal.service_tokens import issue
+from agentengine._internal.rpc.service_tokens import issue
 from agentengine_testing import Call
 from engine_svc.store import open_database, schema
 from tests.promises.frozen import FIRST_REQUEST, STORES, FrozenApp

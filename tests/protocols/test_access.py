@@ -6,10 +6,10 @@ from unittest.mock import Mock
 import openai
 import pytest
 
-from agentengine._internal.settings import EngineSettings
+from agentengine._internal.config.settings import EngineSettings
 from agentengine_testing import Call
 from engine_svc.access.tokens import Tokens
-from engine_svc.fronts.http_front import http_app
+from engine_svc.api.http.app import http_app
 from tests.access.guarded import GuardedStack, bearer
 from tests.protocols.chats import Chat, said_to_model
 from tests.protocols.helpers import openai_client

@@ -4,7 +4,7 @@ import json
 
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine_testing import Call, Fail
-from engine_svc.fronts.field_names import MAX_WARNINGS
+from engine_svc.api.field_names import MAX_WARNINGS
 from tests.limits.values import field
 
 TYPO = "The field 'sesion_id' is unknown, and was ignored."

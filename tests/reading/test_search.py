@@ -65,7 +65,7 @@ async def test_a_search_stops_at_its_limit_and_goes_on_from_there(db, monkeypatc
     await db.write(*(each.insert() for each in rows))
 
     def newest(columns, first, count):
-        return listing.newest(db, search.Candidate, {}, [first], count, None, columns)
+        return listing.newest(db, search.SearchCandidate, {}, [first], count, None, columns)
 
     pages = [await search.find(newest, "needle", 0, 2**62, "", 50)]
     while pages[-1].rest:

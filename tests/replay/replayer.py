@@ -32,8 +32,8 @@ def replayer(stack):
 
 if __name__ == "__main__":
     from agentengine._internal.recordings import parse_recording
-    from agentengine_cli.replay import load_runtime
-    from agentengine_cli.replay_verdicts import judge
+    from agentengine_cli.commands.replay import load_runtime
+    from agentengine_cli.replay.verdicts import judge
 
     runtime = load_runtime(Path(sys.argv[1]))
     for line in sys.stdin:

@@ -2,7 +2,7 @@ import asyncio
 import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
-from agentengine._internal.settings import EngineSettings
+from agentengine._internal.config.settings import EngineSettings
 from engine_svc.operations.retention import Retention
 from engine_svc.store import open_database, removal
 from engine_svc.store.remover import Remover

@@ -7,12 +7,12 @@ import json
 import msgspec
 import pytest
 
-from agentengine._internal.settings import EngineSettings
+from agentengine._internal.config.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.operations.sessions import Sessions
 from engine_svc.store import open_database, reads, schema
 from engine_svc.store.database import statement
-from engine_svc.store.records import Activity, Session, Turn, WholeExecution, now
+from engine_svc.store.records import Activity, CommittedTurn, Session, WholeExecution, now
 from tests.promises.test_stores import copy_of
 from tests.retention.parts import ANY_AGE, DAY, on_store, sweep
 from tests.store.parts import sql
@@ -76,7 +76,7 @@ async def test_version_4s_young_records_and_the_texts_of_its_turns_stay(store_ur
     async def blobs():
         return sorted(body for (body,) in await db.read("SELECT body FROM session_blobs"))
 
-    turn = Turn("s", 0, "exec_1", "desk", 0, 0, "", msgspec.json.encode([text("turn").decode()]))
+    turn = CommittedTurn("s", 0, "exec_1", "desk", 0, 0, "", msgspec.json.encode([text("turn").decode()]))
     records = [
         Session("s", "shop", "ann", 1, "exec_2", turns=1),
         *execution("exec_1", 9),

@@ -9,8 +9,8 @@ import asyncpg
 import msgspec
 import pytest
 
+from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.memory_requests import Body, Save
-from agentengine._internal.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import PERMISSIONS, Caller
 from engine_svc.operations.sessions import Sessions
@@ -29,13 +29,13 @@ from engine_svc.store import (
 from engine_svc.store.mapping import find, select
 from engine_svc.store.records import (
     Activity,
+    CommittedTurn,
     Detail,
     Event,
     Execution,
     IdempotencyKey,
     Session,
     Signal,
-    Turn,
     WholeExecution,
     now,
 )
@@ -68,7 +68,9 @@ def execution_rows(key, activities=1, size=3000):
 
 
 def turn(number, size=3000):
-    return Turn("s", number, f"e{number}", "desk", 0, 0, "", msgspec.json.encode([f"{number:0{size}}"]))
+    return CommittedTurn(
+        "s", number, f"e{number}", "desk", 0, 0, "", msgspec.json.encode([f"{number:0{size}}"])
+    )
 
 
 async def store(db, *records):
@@ -105,7 +107,9 @@ async def test_each_commit_removes_little_and_no_reader_sees_a_part(db, monkeypa
         if await find(db, Session, id="s"):
             assert len(await reads.turns(db, "s", range(300))) == 300
         else:
-            assert [listed, await select(db, Turn, ""), await select(db, IdempotencyKey, "")] == [[]] * 3
+            assert [listed, await select(db, CommittedTurn, ""), await select(db, IdempotencyKey, "")] == [
+                []
+            ] * 3
 
     many_large = (row for number in range(1, 25) for row in execution_rows(f"e{number}", 2, 200_000))
     await store(db, SESSION, *execution_rows("e0", 300), *many_large, *map(turn, range(300)))
@@ -149,7 +153,10 @@ async def test_an_engine_that_wakes_with_an_old_batch_spares_the_next_session_of
     await store(db, again, ended("e1"), turn(0))
 
     assert not await db.try_write(*stale.statements)
-    assert (await removal.executions_of(db, tombstone, 9), await select(db, Turn, "")) == ([], [turn(0)])
+    assert (await removal.executions_of(db, tombstone, 9), await select(db, CommittedTurn, "")) == (
+        [],
+        [turn(0)],
+    )
 
 
 @pytest.mark.parametrize("kind", ["execution", "session"])

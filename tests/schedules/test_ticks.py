@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from agentengine._internal.schedules import Schedule
+from agentengine._internal.config.schedules import Schedule
 
 HOUR, DAY = 3600, 86400
 # A moment at which the clocks change: by an hour, at midnight, by half an hour, and by two hours.

@@ -7,7 +7,7 @@ import sys
 import pytest
 import yaml
 
-from agentengine._internal.schedules import Schedule
+from agentengine._internal.config.schedules import Schedule
 from tests.schedules.cluster import every_second, write_app
 from tests.support.stack import API_KEY, REPOSITORY
 

@@ -2,11 +2,11 @@
 
 import pytest
 
-from agentengine._internal.settings import EngineSettings
+from agentengine._internal.config.settings import EngineSettings
 from engine_svc.capacity import Capacity
-from engine_svc.running.journal import Journal
-from engine_svc.running.lease import Lease
-from engine_svc.running.owner_writes import Replaced
+from engine_svc.execution.journal import Journal
+from engine_svc.execution.lease import Lease
+from engine_svc.execution.owner_writes import Replaced
 from engine_svc.store import changes
 from engine_svc.store.database import Conflict
 from engine_svc.store.mapping import find

@@ -10,7 +10,7 @@ import pytest
 from agentengine._internal.memory_requests import Body, Save
 from engine_svc.store import changes, memories, open_database, removal
 from engine_svc.store.database import required
-from engine_svc.store.records import Activity, Blob, Session, Turn, WholeExecution, new_id
+from engine_svc.store.records import Activity, Blob, CommittedTurn, Session, WholeExecution, new_id
 from tests.store.parts import count, counted, eventually, sql
 
 EXECUTION = WholeExecution("e", "s", "shop", "ann", "running", "one", 1, 0, 0)
@@ -28,7 +28,7 @@ async def engines(url, opened):
     one, two = await opened(url), await opened(url)
     await one.write(
         SESSION.insert(),
-        Turn("s", 0, "e", "desk", 0, 0, "", b"[]").insert(),
+        CommittedTurn("s", 0, "e", "desk", 0, 0, "", b"[]").insert(),
         EXECUTION.insert(),
         Activity("e", "call", 1, "", "tool", "pay", "desk").insert(),
         count("gate"),

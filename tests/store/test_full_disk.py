@@ -9,12 +9,12 @@ from pathlib import Path
 import httpx2
 import pytest
 
-from agentengine._internal.settings import EngineSettings
+from agentengine._internal.config.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine_testing import Call
 from engine_svc.access.callers import PERMISSIONS, Caller
+from engine_svc.execution.lease import Lease
 from engine_svc.operations.sessions import Sessions
-from engine_svc.running.lease import Lease
 from engine_svc.store import changes, ownership, postgres_space
 from engine_svc.store.answer_log import Answer
 from engine_svc.store.database import StoreFull, statement

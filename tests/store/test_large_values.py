@@ -12,11 +12,11 @@ from engine_svc.store.large_values import MIN_BYTES, MissingText
 from engine_svc.store.mapping import TEXT_START_LENGTH, find, select
 from engine_svc.store.records import (
     Activity,
+    CommittedTurn,
     Detail,
     Execution,
     Session,
     SessionBlob,
-    Turn,
     WholeExecution,
     digest,
     read_session_blob,
@@ -34,7 +34,7 @@ def text(name, lines=1000):
 
 
 def turn(number, items, context=None, session="s"):
-    return Turn(session, number, f"e{number}", "desk", 0, 0, "", items, context)
+    return CommittedTurn(session, number, f"e{number}", "desk", 0, 0, "", items, context)
 
 
 def activity(path, kind, **values):
@@ -76,7 +76,7 @@ async def test_a_text_is_stored_once_whatever_carries_it(db):
     in_rows += await db.read("SELECT items, context FROM turns")
     assert max(len(value or b"") for row in in_rows for value in row) < 200
     assert await select(db, Activity, "ORDER BY path") == rows
-    assert await select(db, Turn, "") == [committed]
+    assert await select(db, CommittedTurn, "") == [committed]
     assert await read_session_blob(db, "s", digest(spec)) == spec
 
 
@@ -146,7 +146,7 @@ async def test_a_value_may_hold_more_texts_than_one_query_takes(db):
     many = turn(0, encode([f"{number:0{MIN_BYTES}}" for number in range(1100)]))
     await db.write(many.insert())
 
-    assert (await select(db, Turn, ""), len(await blobs(db))) == ([many], 1100)
+    assert (await select(db, CommittedTurn, ""), len(await blobs(db))) == ([many], 1100)
 
 
 async def test_only_the_last_turn_is_read_with_its_context(db):
@@ -188,7 +188,7 @@ async def test_a_branch_gets_the_texts_of_its_own_turns_and_outlives_its_source(
     assert await blobs(db, "branch") == sorted(text(n).encode() for n in (0, 1, "context 0", "context 1"))
     assert await blobs(db) == []
     copies = [msgspec.structs.replace(each, session_id="branch") for each in turns[:2]]
-    assert await select(db, Turn, "ORDER BY number") == copies
+    assert await select(db, CommittedTurn, "ORDER BY number") == copies
 
 
 async def test_a_sessions_deletion_leaves_the_same_text_in_another(db):
@@ -196,7 +196,7 @@ async def test_a_sessions_deletion_leaves_the_same_text_in_another(db):
     await db.write(turn(0, other.items).insert(), other.insert())
     await delete_session(db, SESSION)
 
-    assert await select(db, Turn, "") == [other]
+    assert await select(db, CommittedTurn, "") == [other]
 
 
 async def test_the_size_of_a_record_counts_each_value_whole(db):
@@ -261,7 +261,7 @@ async def test_the_stored_form_stays_readable(db):
         SessionBlob("s", "key", b'a"\nb').insert(),
     )
 
-    assert (await find(db, Turn, number=0)).items == b'["a\\"\\nb"]'
+    assert (await find(db, CommittedTurn, number=0)).items == b'["a\\"\\nb"]'
     assert await reads.conversation(db, "s", 1) == (10, {"key"})
 
 

@@ -4,16 +4,16 @@ import asyncio
 
 import pytest
 
+from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.errors import SetupError
-from agentengine._internal.settings import EngineSettings
 from agentengine._internal.wire.toolpod_pb2 import Claim, ToolReport, ToolTry
 from engine_svc.capacity import Capacity
-from engine_svc.running import claims
-from engine_svc.running.journal import Journal
-from engine_svc.running.lease import Lease
-from engine_svc.running.owner_writes import Replaced
+from engine_svc.execution import claims
+from engine_svc.execution.journal import Journal
+from engine_svc.execution.lease import Lease
+from engine_svc.execution.owner_writes import Replaced
 from engine_svc.store import changes, open_database
-from engine_svc.store.database import Conflict, was_kept
+from engine_svc.store.database import Conflict, committed
 from engine_svc.store.mapping import find, select
 from engine_svc.store.records import Activity, Blob, Event, Execution, Session, WholeExecution
 from engine_svc.transcript import Transcript
@@ -106,11 +106,11 @@ async def test_a_claim_waits_for_the_write_that_schedules_its_call(db, call):
     claim = ToolReport(tool_try=tool_try, claimant="a", claim=Claim())
 
     assert await claims.is_early(db, claim)
-    assert not await was_kept(claims.write_report(db, claim, {}))
+    assert not await committed(claims.write_report(db, claim, {}))
     execution.writes += 1
     await db.write(changes.progress(execution))
     assert not await claims.is_early(db, claim)
-    assert await was_kept(claims.write_report(db, claim, {}))
+    assert await committed(claims.write_report(db, claim, {}))
 
 
 async def test_a_claim_is_refused_for_good_once_the_owner_that_never_scheduled_its_call_is_replaced(db, call):
@@ -119,4 +119,4 @@ async def test_a_claim_is_refused_for_good_once_the_owner_that_never_scheduled_i
     await take_over(db)
 
     assert not await claims.is_early(db, claim)
-    assert not await was_kept(claims.write_report(db, claim, {}))
+    assert not await committed(claims.write_report(db, claim, {}))

@@ -11,11 +11,11 @@ import httpx2
 import trustme
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from agentengine._internal import service_tokens
-from agentengine._internal.manifest import load_manifest
-from agentengine_cli.environments import split_environment
-from agentengine_cli.local_services import ROLES, LocalServices
-from agentengine_cli.service_commands import flag
+from agentengine._internal.config.manifest import load_manifest
+from agentengine._internal.rpc import service_tokens
+from agentengine_cli.commands.services import flag
+from agentengine_cli.local.environments import split_environment
+from agentengine_cli.local.services import ROLES, LocalServices
 from tests.support.forking import ForkedProcess
 from tests.support.postgres import reserved_port
 from tests.support.stack import REPOSITORY, Stack, until

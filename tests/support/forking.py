@@ -14,7 +14,7 @@ import sys
 import threading
 import time
 
-from agentengine_cli.local_services import LocalServices, ServiceProcess
+from agentengine_cli.local.services import LocalServices, ServiceProcess
 
 # As the command does, before it imports gRPC.
 os.environ.setdefault("GRPC_VERBOSITY", "ERROR")

@@ -15,9 +15,9 @@ import grpc
 import httpx2
 import yaml
 
-from agentengine._internal import service_tokens
+from agentengine._internal.rpc import service_tokens
 from agentengine.v1.agent_service_pb2_grpc import AgentServiceStub
-from agentengine_cli.local_services import LocalServices
+from agentengine_cli.local.services import LocalServices
 from agentengine_testing import ScriptedProvider
 from tests.support import postgres
 from tests.support.forking import ForkedServices
@@ -184,7 +184,7 @@ class Stack:
     def metadata_of(self, role):
         """What a service with this role sends with its calls to the engine."""
         key = service_tokens.ServiceKey(self.services.credential("engine")["AGENTENGINE_SERVICE_KEY"])
-        return [("authorization", f"Bearer {key.shown_by(service_tokens.Identity(role))}")]
+        return [("authorization", f"Bearer {key.client_credential(service_tokens.Identity(role))}")]
 
     def script(self, *steps, when=None):
         self.provider.script(*steps, when=when)

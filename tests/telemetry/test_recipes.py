@@ -12,8 +12,8 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from agentengine._internal.telemetry.export import _SplittingExporter
 from agentengine_testing import Reply
-from engine_svc.observing.measures import provider_of
 from engine_svc.store.records import Activity, Detail
+from engine_svc.telemetry.metrics import provider_of
 from tests.graphs.test_manual import blocks
 from tests.models.test_prices import described
 from tests.telemetry.collector import Collector, as_dict, named

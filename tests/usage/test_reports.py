@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 import pytest
 
 from agentengine._internal.errors import RequestError
-from agentengine._internal.usage_shapes import usage_page_json
+from agentengine._internal.http_api.usage_json import usage_page_json
 from agentengine.v1.usage_service_pb2 import ListUsageRequest
 from engine_svc.access.callers import LOCAL, Caller
 from engine_svc.operations.usage import Usage

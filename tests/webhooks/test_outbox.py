@@ -4,8 +4,8 @@ import itertools
 
 import pytest
 
-from agentengine._internal.settings import EngineSettings
-from agentengine._internal.webhooks import EVENTS
+from agentengine._internal.config.settings import EngineSettings
+from agentengine._internal.config.webhooks import EVENTS
 from engine_svc.operations import views
 from engine_svc.operations.webhook_sender import pause_after
 from engine_svc.store import changes, webhooks

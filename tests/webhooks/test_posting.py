@@ -10,7 +10,7 @@ import pytest
 import trustme
 from standardwebhooks import Webhook as Verifier
 
-from agentengine._internal.webhooks import Webhook
+from agentengine._internal.config.webhooks import Webhook
 from agentengine._internal.wire.toolpod_pb2 import SendWebhookRequest
 from tests.support.postgres import reserved_port
 from tests.webhooks.receiver import OTHER_SECRET, SECRET, URL_TOKEN, Receiver

@@ -4,12 +4,12 @@ import os
 
 import pytest
 
+from agentengine._internal.config.manifest import load_manifest
+from agentengine._internal.config.placeholders import placeholder
 from agentengine._internal.errors import SetupError
-from agentengine._internal.manifest import load_manifest
-from agentengine._internal.placeholders import placeholder
-from agentengine_cli.environments import split_environment
+from agentengine_cli.checks.webhooks import webhook_warnings
 from agentengine_cli.k8s.egress import plan_egress
-from agentengine_cli.webhook_checks import webhook_warnings
+from agentengine_cli.local.environments import split_environment
 from agentengine_testing._services import _environment
 from tests.cli.commands import run, the_error
 from tests.webhooks.receiver import SECRET

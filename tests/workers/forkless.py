@@ -6,4 +6,4 @@ from toolpod_svc.workers import template
 
 if __name__ == "__main__":
     template._FORK_IS_SAFE = False
-    runpy.run_module("agentengine_cli.supervised", run_name="__main__")
+    runpy.run_module("agentengine_cli.local.supervised", run_name="__main__")

@@ -5,7 +5,7 @@ import signal
 
 import psutil
 
-from agentengine_cli.local_services import LocalServices
+from agentengine_cli.local.services import LocalServices
 from agentengine_testing import Call, Reply
 from tests.apps.turns import answer, calls, failure, run_call
 from tests.support.stack import TOOL_FAILURE, outputs, until

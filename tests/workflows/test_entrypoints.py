@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from agent_engine_sdk_openai_agents._loader import _entrypoint_in
-from agent_engine_sdk_openai_agents._workflow import Workflow
 from agentengine._internal.errors import SetupError
 from agentengine.v1 import agent_service_pb2 as api
+from agentengine_adapter.loader import _entrypoint_in
+from agentengine_adapter.workflow import Workflow
 from agentengine_testing import Call, Fail, Reply
 from tests.apps.turns import failure
 from tests.support.media import png

@@ -12,7 +12,7 @@ import pytest
 
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine_testing import Call
-from engine_svc.operations import schemas
+from engine_svc.operations import schema_validation
 from tests.apps.turns import failure
 from tests.support.stack import until
 from tests.workflows.stack import output
@@ -406,7 +406,8 @@ def test_timers_do_not_put_off_the_wait_timeout(stack):
 def test_the_engine_gives_up_on_a_schema_that_would_take_for_ever():
     nested = {"anyOf": [{"items": {"$ref": "#"}, "minItems": 2}, {"items": {"$ref": "#"}, "type": "array"}]}
 
-    assert schemas.problem_with(json.loads("[" * 60 + "]" * 60), nested) == ""
+    assert schema_validation.problem_with(json.loads("[" * 60 + "]" * 60), nested) == ""
     assert (
-        schemas.problem_with(["a", 0], {"items": {"type": "string"}}) == "at $[1], 0 is not of type 'string'"
+        schema_validation.problem_with(["a", 0], {"items": {"type": "string"}})
+        == "at $[1], 0 is not of type 'string'"
     )

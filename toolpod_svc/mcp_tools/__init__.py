@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
+from agentengine._internal.config.manifest import McpServer
 from agentengine._internal.errors import SetupError
-from agentengine._internal.manifest import McpServer
 from agentengine._internal.specs import McpTool
 from toolpod_svc.mcp_tools.calling import Call, call_tool
 from toolpod_svc.mcp_tools.connections import Connection, Server

@@ -14,7 +14,7 @@ from mcp import Client, stdio_client
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
-from agentengine._internal.settings import MIB
+from agentengine._internal.config.settings import MIB
 from toolpod_svc.mcp_tools.endpoint import Endpoint
 from toolpod_svc.mcp_tools.exchange import Exchange, current_exchange
 from toolpod_svc.mcp_tools.http_client import CountingClient

@@ -12,7 +12,7 @@ import msgspec
 from mcp import Client
 from mcp.shared.inbound import find_invalid_x_mcp_header
 
-from agentengine._internal.settings import MIB
+from agentengine._internal.config.settings import MIB
 from agentengine._internal.specs import McpTool
 from toolpod_svc.mcp_tools.connections import Server
 from toolpod_svc.mcp_tools.endpoint import Endpoint

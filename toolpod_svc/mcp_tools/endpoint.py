@@ -10,7 +10,7 @@ from pathlib import Path
 import httpx2
 from mcp import StdioServerParameters
 
-from agentengine._internal.manifest import MCP_VARIABLE, McpServer
+from agentengine._internal.config.manifest import MCP_VARIABLE, McpServer
 from agentengine._internal.redaction import MAX_MESSAGE_LENGTH, SECRET_NAME, SHORTEST_SECRET, replaced
 from toolpod_svc.mcp_tools.stdio import supervised
 from toolpod_svc.outcomes import CallFailed

@@ -12,7 +12,7 @@ from agents.models.fake_id import FAKE_RESPONSES_ID
 from openai.types.responses import Response, ResponseFunctionToolCall
 
 from agentengine._internal.items import Item
-from agentengine._internal.lag import pace
+from agentengine._internal.service.lag import pace
 from toolpod_svc.models import sdk_private
 from toolpod_svc.models.chat_calls import ChatCalls
 from toolpod_svc.models.chat_stream import check_ending

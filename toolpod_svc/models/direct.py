@@ -16,7 +16,7 @@ from openai import AsyncOpenAI
 
 from agentengine._internal.input_deltas import ModelInput
 from agentengine._internal.items import Item
-from agentengine._internal.lag import pace
+from agentengine._internal.service.lag import pace
 from toolpod_svc.models import sdk_private
 from toolpod_svc.models.chat_stream import ChatReader
 from toolpod_svc.models.event_stream import EventDecoder

@@ -6,10 +6,10 @@ from typing import Any
 
 from agents import HostedMCPTool, Tool
 
-from agent_engine_sdk_openai_agents import _native_tools
-from agent_engine_sdk_openai_agents._loader import Graph
-from agentengine._internal.manifest import Manifest
+from agentengine._internal.config.manifest import Manifest
 from agentengine._internal.specs import ToolSpec
+from agentengine_adapter import native_tools
+from agentengine_adapter.loader import Graph
 from toolpod_svc.models.sources import UnknownModel
 
 FindTool = Callable[[ToolSpec], Tool]
@@ -17,15 +17,15 @@ FindTool = Callable[[ToolSpec], Tool]
 
 def find_tool(graph: Graph, manifest: Manifest, spec: ToolSpec) -> Tool:
     """The engine has applied its policies to `spec`, so the tool must be what `spec` says that it is."""
-    tool: Any = graph.catalog.get(spec.target, object) if spec.target else _native_tools.from_data(spec)
-    if not isinstance(tool, _native_tools.NATIVE_TOOLS):
+    tool: Any = graph.catalog.get(spec.target, object) if spec.target else native_tools.from_data(spec)
+    if not isinstance(tool, native_tools.NATIVE_TOOLS):
         raise UnknownModel(f"its app has no {spec.name!r} tool at {spec.target!r}")
     found: Any = tool
-    if _facts(_native_tools.describe(found, spec.target, manifest)) != _facts(spec):
+    if _facts(native_tools.describe(found, spec.target, manifest)) != _facts(spec):
         raise UnknownModel(
             f"its copy of the tool {spec.name!r}, or of its settings, differs from the runtime's"
         )
-    if isinstance(tool, HostedMCPTool) and _native_tools.settings_of(tool, manifest).needs_approval:
+    if isinstance(tool, HostedMCPTool) and native_tools.settings_of(tool, manifest).needs_approval:
         return dataclasses.replace(tool, tool_config=tool.tool_config | {"require_approval": "always"})
     return found  # type: ignore[no-any-return]
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from agentengine._internal.manifest import Manifest
+from agentengine._internal.config.manifest import Manifest
 
 
 @dataclass(frozen=True)

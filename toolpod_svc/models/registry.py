@@ -7,8 +7,8 @@ from functools import partial
 import msgspec
 from agents import Model
 
-from agent_engine_sdk_openai_agents._loader import Graph, LoadedApp
 from agentengine._internal.specs import ToolSpec
+from agentengine_adapter.loader import Graph, LoadedApp
 from toolpod_svc.models.caller import ModelCaller
 from toolpod_svc.models.direct import is_stock_model
 from toolpod_svc.models.native_tools import find_tool

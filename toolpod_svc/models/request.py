@@ -19,10 +19,10 @@ from agents import (
     Tool,
 )
 
-from agent_engine_sdk_openai_agents import _sdk_internals
 from agentengine._internal.input_deltas import ModelInput
 from agentengine._internal.items import Item
 from agentengine._internal.specs import ModelSpec, OutputSchema, ToolSpec
+from agentengine_adapter import sdk_internals
 from toolpod_svc.models import sdk_private
 from toolpod_svc.models.native_tools import FindTool
 from toolpod_svc.models.progress import Progress
@@ -134,7 +134,7 @@ def _function_tool(spec: ToolSpec) -> FunctionTool:
     )
     # Set afterwards, because the constructor would rewrite a schema that is already in its final form.
     tool.strict_json_schema = spec.strict
-    _sdk_internals.set_model_options(tool, spec.options)
+    sdk_internals.set_model_options(tool, spec.options)
     return tool
 
 

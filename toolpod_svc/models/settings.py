@@ -7,9 +7,9 @@ import msgspec
 from agents import Model, ModelSettings, OpenAIChatCompletionsModel, OpenAIResponsesModel
 from pydantic import ValidationError
 
-from agent_engine_sdk_openai_agents import _raw_fields
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.specs import POD_SETTINGS, ModelSpec
+from agentengine_adapter import raw_fields
 from toolpod_svc.models import sdk_private
 from toolpod_svc.models.sources import ModelSource
 
@@ -32,7 +32,7 @@ def request_settings(source: ModelSource, model: Model, spec: ModelSpec) -> Mode
         spec = msgspec.structs.replace(spec, settings=chosen, implicit_settings=implicit)
         base = defaults.resolve(base)
     settings = base.resolve(_settings_in(spec))
-    if problems := list(_raw_fields.problems(settings)):
+    if problems := list(raw_fields.problems(settings)):
         raise _refused(spec, " ".join(problems))
     return sdk_private.without_unwanted_defaults(model, settings, spec)
 

@@ -10,12 +10,12 @@ from agents import Model, ModelProvider, ModelSettings, MultiProvider, UserError
 from agents.models import get_default_model
 from openai import AsyncOpenAI, OpenAIError
 
-from agent_engine_sdk_openai_agents._building import host
-from agent_engine_sdk_openai_agents._loader import Graph
-from agent_engine_sdk_openai_agents._sdk_internals import OPENAI_MODELS
 from agentengine._internal.errors import FailureCode, TurnError, describe
 from agentengine._internal.redaction import MAX_MESSAGE_LENGTH, without_secrets
 from agentengine._internal.specs import POD_SETTINGS
+from agentengine_adapter.build import host
+from agentengine_adapter.loader import Graph
+from agentengine_adapter.sdk_internals import OPENAI_MODELS
 
 # A name with one of these prefixes goes to that library.
 _LIBRARIES = ("litellm/", "any-llm/")

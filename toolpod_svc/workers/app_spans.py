@@ -4,9 +4,9 @@ import secrets
 
 import agents
 
-from agent_engine_sdk_openai_agents._tracing import span_sink
 from agentengine._internal.telemetry import content, tracing
 from agentengine._internal.wire.common_pb2 import AppSpan
+from agentengine_adapter.tracing import span_sink
 from toolpod_svc.workers import messages
 from toolpod_svc.workers.failures import Failures
 

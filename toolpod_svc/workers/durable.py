@@ -10,11 +10,11 @@ from typing import Any
 from agents import Agent
 from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
 
-from agent_engine_sdk_openai_agents._memory import Memory
-from agent_engine_sdk_openai_agents._request import ToolRequest
 from agentengine._internal.durable_host import Current, durable_host
 from agentengine._internal.errors import over_limit
 from agentengine._internal.steps import Step
+from agentengine_adapter.memory.api import Memory
+from agentengine_adapter.request import ToolRequest
 
 log = logging.getLogger(__name__)
 

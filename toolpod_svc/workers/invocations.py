@@ -14,14 +14,14 @@ from agents.tool import invoke_function_tool
 from agents.tool_context import ToolContext
 from openai.types.responses import ResponseFunctionToolCall
 
-from agent_engine_sdk_openai_agents import _sdk_internals
-from agent_engine_sdk_openai_agents._catalog import Catalog
-from agent_engine_sdk_openai_agents._loader import LoadedApp
-from agent_engine_sdk_openai_agents._native_tools import LocalTool
-from agent_engine_sdk_openai_agents._tools import RegisteredTool, why_unfit
-from agentengine._internal.errors import FailureCode, TurnError, unfit_arguments
+from agentengine._internal.errors import FailureCode, TurnError, invalid_arguments
 from agentengine._internal.specs import Raised, Result
 from agentengine._internal.steps import Step
+from agentengine_adapter import sdk_internals
+from agentengine_adapter.catalog import Catalog
+from agentengine_adapter.loader import LoadedApp
+from agentengine_adapter.native_tools import LocalTool
+from agentengine_adapter.tools import RegisteredTool, invalid_reason
 from toolpod_svc.outcomes import CallResult
 from toolpod_svc.results import of_parts, result_of, result_text, too_large
 from toolpod_svc.targets import Target, timed_out
@@ -112,7 +112,7 @@ class Invocation:
 
 
 def _unfit(fault: str) -> CallResult:
-    return CallResult(error=valid_text(unfit_arguments(fault)), error_type="not_run", never_ran=True)
+    return CallResult(error=valid_text(invalid_arguments(fault)), error_type="not_run", never_ran=True)
 
 
 class AppToolInvocation(Invocation):
@@ -132,7 +132,7 @@ class AppToolInvocation(Invocation):
         try:
             arguments = tool.keyword_arguments(call.arguments, exact=call.approved, context=context)
         except Exception as error:
-            return _unfit(why_unfit(error))
+            return _unfit(invalid_reason(error))
         return tool.function(**arguments)
 
     def returned(self, value: Any) -> CallResult:
@@ -171,7 +171,7 @@ class StepInvocation(Invocation):
         try:
             bound = self._step.decode_arguments(self._call.arguments)
         except Exception as error:
-            ended = _unfit(why_unfit(error))
+            ended = _unfit(invalid_reason(error))
             ended.result.raised = Raised("TypeError", ended.error)
             return ended
         return self._step.function(*bound.args, **bound.kwargs)
@@ -201,7 +201,7 @@ class SdkToolInvocation(Invocation):
         super().__init__(app, catalog, call, tool)
         self._tool = tool
         self._declared = declared_class(getattr(tool, "__wrapped__", None) or tool.on_invoke_tool)
-        self.is_cancellable = not _sdk_internals.runs_in_thread(tool)
+        self.is_cancellable = not sdk_internals.runs_in_thread(tool)
 
     async def invoke(self) -> object:
         if failure := self._context_failure():
@@ -210,9 +210,9 @@ class SdkToolInvocation(Invocation):
         try:
             return await self._invoke_tool(context)
         except Exception as error:
-            if is_a_cancel(error) or not _sdk_internals.has_error_function(self._tool):
+            if is_a_cancel(error) or not sdk_internals.has_error_function(self._tool):
                 raise
-            text = await _sdk_internals.error_text(self._tool, context, error)
+            text = await sdk_internals.error_text(self._tool, context, error)
             if text is None:
                 raise
             ended = self._failure(error, reraised=False)
@@ -221,7 +221,7 @@ class SdkToolInvocation(Invocation):
 
     async def _invoke_tool(self, context: ToolContext[Any]) -> object:
         # The copy lets errors through, so that they are seen here. The pod keeps the time.
-        tool = _sdk_internals.copy_of_tool(self._tool, timeout_seconds=None)
+        tool = sdk_internals.copy_of_tool(self._tool, timeout_seconds=None)
         return await invoke_function_tool(
             function_tool=tool, context=context, arguments=context.tool_arguments
         )
@@ -230,7 +230,7 @@ class SdkToolInvocation(Invocation):
         return self._failure(error, reraised=True)
 
     def _failure(self, error: BaseException, *, reraised: bool) -> CallResult:
-        if not _sdk_internals.is_about_arguments(self._tool, error):
+        if not sdk_internals.is_about_arguments(self._tool, error):
             return self._failures.report(error, reraised=reraised)
         ended = _unfit(self._failures.masked(str(error)))
         ended.result.raised = self._failures.raised(error) if reraised else None
@@ -241,7 +241,7 @@ class SdkToolInvocation(Invocation):
         if refusal := too_large(value, self._call.name, *limits):
             return refusal
         try:
-            output = _sdk_internals.output_for_model(self._tool, self.tool_context, value)
+            output = sdk_internals.output_for_model(self._tool, self.tool_context, value)
         except Exception:
             # The tool has run, so the call is not reported as failed.
             output = result_text(value, *limits)

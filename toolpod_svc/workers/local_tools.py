@@ -9,9 +9,9 @@ import pydantic_core
 from agents.tool_context import ToolContext
 from openai.types.responses.response_output_item import LocalShellCall
 
-from agent_engine_sdk_openai_agents import _sdk_internals
-from agent_engine_sdk_openai_agents._native_tools import LocalTool
 from agentengine._internal.specs import Result
+from agentengine_adapter import sdk_internals
+from agentengine_adapter.native_tools import LocalTool
 from toolpod_svc.outcomes import CallResult
 from toolpod_svc.workers.failures import Failures, valid_text
 
@@ -36,7 +36,7 @@ def invoke(tool: LocalTool, context: ToolContext[Any], failures: Failures) -> ob
         item = LocalShellCall.construct(type="local_shell_call", **call)
         return tool.executor(agents.LocalShellCommandRequest(context, item))
     assert tool.executor
-    data = _sdk_internals.shell_call({"type": "shell_call"} | call)
+    data = sdk_internals.shell_call({"type": "shell_call"} | call)
     return tool.executor(agents.ShellCommandRequest(context, data))
 
 
@@ -46,9 +46,9 @@ async def _apply_patch(
     """As in the SDK, an exception stops the operations after it, and those before it are still reported."""
     ended, texts = CallResult(), []
     try:
-        for operation in _sdk_internals.patch_operations(arguments, context):
+        for operation in sdk_internals.patch_operations(arguments, context):
             value = getattr(editor, operation.type)(operation)
-            result = _sdk_internals.patch_result(await value if inspect.isawaitable(value) else value)
+            result = sdk_internals.patch_result(await value if inspect.isawaitable(value) else value)
             texts.append(result.output)
             if result.status == "failed":
                 ended = CallResult(error="The editor reported a failure.", error_type="tool_error")
@@ -62,7 +62,7 @@ async def _apply_patch(
 def returned(value: object) -> CallResult:
     if not isinstance(value, agents.ShellResult):
         return CallResult(valid_text(str(value)))
-    result, text = _sdk_internals.shell_result(value)
+    result, text = sdk_internals.shell_result(value)
     for each in result.output:
         each.stdout, each.stderr = valid_text(each.stdout), valid_text(each.stderr)
     encoded = pydantic_core.to_json(result, serialize_unknown=True, inf_nan_mode="null")

@@ -12,16 +12,16 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from agent_engine_sdk_openai_agents import _mcp_servers
-from agent_engine_sdk_openai_agents._building import host
-from agent_engine_sdk_openai_agents._loader import LoadedApp, load_app
-from agent_engine_sdk_openai_agents._request import current_request
+from agentengine._internal.config.manifest import load_manifest
 from agentengine._internal.durable_host import durable_host
 from agentengine._internal.errors import FailureCode, SetupError
-from agentengine._internal.manifest import load_manifest
 from agentengine._internal.memory_requests import Answer, Operation
 from agentengine._internal.redaction import without_secrets
 from agentengine._internal.telemetry import collector, logs, tracing
+from agentengine_adapter import mcp_servers
+from agentengine_adapter.build import host
+from agentengine_adapter.loader import LoadedApp, load_app
+from agentengine_adapter.request import current_request
 from toolpod_svc.memory import refusal
 from toolpod_svc.outcomes import CallResult
 from toolpod_svc.targets import McpTarget, catalog_of, find_target
@@ -132,7 +132,7 @@ class Worker:
     async def _call_entrypoint(self) -> None:
         """Call it once before the first tool, since it may make tools, or set up what they use."""
         self._catalog = catalog_of(self._app, self._app.build)
-        if _mcp_servers.server_classes():
+        if mcp_servers.server_classes():
             from toolpod_svc.workers.mcp_servers import Connections
 
             self._mcp = Connections(self._max_mcp_sessions)

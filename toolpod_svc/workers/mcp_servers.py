@@ -27,12 +27,12 @@ from agents.tool_context import ToolContext
 from mcp import MCPError, stdio_client, types
 from mcp.shared.exceptions import ConnectionClosedError
 
-from agent_engine_sdk_openai_agents import _mcp_servers, _sdk_internals
-from agent_engine_sdk_openai_agents._catalog import Catalog
-from agent_engine_sdk_openai_agents._loader import LoadedApp
-from agent_engine_sdk_openai_agents._request import current_request
 from agentengine._internal.redaction import SHORTEST_SECRET
 from agentengine._internal.specs import McpListing
+from agentengine_adapter import mcp_servers, sdk_internals
+from agentengine_adapter.catalog import Catalog
+from agentengine_adapter.loader import LoadedApp
+from agentengine_adapter.request import current_request
 from toolpod_svc.mcp_tools.calling import IDEMPOTENCY_KEY
 from toolpod_svc.mcp_tools.sessions import Session, Sessions
 from toolpod_svc.mcp_tools.stdio import supervised
@@ -99,14 +99,14 @@ class Connections:
 @contextlib.asynccontextmanager
 async def _connected(server: MCPServer) -> AsyncIterator[MCPServer]:
     if isinstance(server, _SDK_CLASSES):
-        server = _mcp_servers.unconnected_copy(server)
+        server = mcp_servers.unconnected_copy(server)
         # A callable filter runs in the runtime, which records what it decides and also keeps the cache.
         server.tool_filter = None if callable(server.tool_filter) else server.tool_filter
         server.cache_tools_list = False
         if "meta" in inspect.signature(server.call_tool).parameters:
             server.tool_meta_resolver = functools.partial(_with_idempotency_key, server.tool_meta_resolver)
     if isinstance(server, MCPServerStreamableHttp):
-        _mcp_servers.observe_responses(server, _note_status)
+        mcp_servers.observe_responses(server, _note_status)
     await server.connect()  # type: ignore[no-untyped-call]
     try:
         yield server
@@ -157,7 +157,7 @@ class McpListInvocation(Invocation):
     def returned(self, value: list[types.Tool]) -> CallResult:
         tools = [tool.model_dump(mode="json", by_alias=True, exclude_unset=True) for tool in value]
         known = msgspec.json.decode(self._call.arguments, type=McpListing)
-        identity = _mcp_servers.identity_of(self._server)
+        identity = mcp_servers.identity_of(self._server)
         digest = hashlib.sha256(msgspec.json.encode([identity, tools])).hexdigest()
         listing = known if known.digest == digest else McpListing(digest, tools, identity)
         return CallResult(msgspec.json.encode(listing).decode())
@@ -201,13 +201,13 @@ class McpToolInvocation(SdkToolInvocation):
             )
             _statuses.set(self._statuses)
             self._session = session
-            return await _sdk_internals.copy_of_tool(tool).on_invoke_tool(context, context.tool_arguments)
+            return await sdk_internals.copy_of_tool(tool).on_invoke_tool(context, context.tool_arguments)
 
     def _among(self, tools: list[types.Tool]) -> types.Tool:
         listed = next((tool for tool in tools if tool.name == self._name), None)
         if listed is None:
             raise UserError(f"The MCP server no longer offers the tool {self._name!r}.")
-        if self._call.site.definition not in ("", _mcp_servers.definition_digest(listed)):
+        if self._call.site.definition not in ("", mcp_servers.definition_digest(listed)):
             raise UserError(f"The MCP server has changed the tool {self._name!r} since it was offered.")
         return listed
 
@@ -224,7 +224,7 @@ class McpToolInvocation(SdkToolInvocation):
     def with_changes(self, ended: CallResult) -> CallResult:
         if self._session:
             ended.result.mcp_session = self._session.id if _has_state(self._session.connection) else ""
-            if data := _mcp_servers.custom_data(self.tool_context):
+            if data := mcp_servers.custom_data(self.tool_context):
                 ended.result.custom_data = msgspec.json.encode(data).decode()
         return super().with_changes(ended)
 

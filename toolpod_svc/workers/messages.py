@@ -4,9 +4,9 @@ import struct
 
 import msgspec
 
-from agent_engine_sdk_openai_agents._request import ToolRequest
 from agentengine._internal.memory_requests import Answer, Operation
 from agentengine._internal.specs import CallSite
+from agentengine_adapter.request import ToolRequest
 from toolpod_svc.outcomes import CallResult
 
 LENGTH = struct.Struct("!Q")

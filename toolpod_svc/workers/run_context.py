@@ -11,11 +11,11 @@ from typing import Any
 import msgspec
 from agents import RunContextWrapper
 
-from agent_engine_sdk_openai_agents import _run_context
 from agentengine._internal import json_changes
 from agentengine._internal.errors import FailureCode, TurnError, describe
 from agentengine._internal.redaction import without_secrets
 from agentengine._internal.specs import Result
+from agentengine_adapter import run_context
 
 Path = tuple[str, ...]
 
@@ -31,7 +31,7 @@ def _declared_class(function: Callable[..., object]) -> type | None:
             [inner] = typing.get_args(hint)
             kinds = [inner, typing.get_origin(inner)]
             kinds += typing.get_args(inner) if type(None) in typing.get_args(inner) else ()
-            return next(filter(_run_context.has_fields, kinds), None)
+            return next(filter(run_context.has_fields, kinds), None)
     return None
 
 
@@ -51,7 +51,7 @@ class CallContext:
         # The runtime sends each field of agent.yaml's class, unless that holds a secret's placeholder there.
         is_whole = type(self.value) is configured
         self._secret_paths = list(
-            _secret_defaults(self.value, _run_context.dump(self.value), self._sent or {}, is_whole)
+            _secret_defaults(self.value, run_context.dump(self.value), self._sent or {}, is_whole)
         )
         self._before = self._dump(self.value)
         self._left_behind = {
@@ -63,7 +63,7 @@ class CallContext:
     def _load(sent: bytes, declared: type | None, configured: type | None, owner: str) -> Any:
         kind = configured if not declared or (configured and issubclass(configured, declared)) else declared
         try:
-            problems = list(_run_context.problems(declared)) if declared and kind is declared else []
+            problems = list(run_context.problems(declared)) if declared and kind is declared else []
         except NameError as error:
             problems = [f"its annotations cannot be read ({error}). Import that type at module level."]
         if problems:
@@ -71,12 +71,12 @@ class CallContext:
             raise TurnError(FailureCode.UNSUPPORTED_CONFIGURATION, message)
         try:
             # The runtime has checked what a request gave for the configured class.
-            return _run_context.load(kind, msgspec.json.decode(sent), () if kind is configured else None)
+            return run_context.load(kind, msgspec.json.decode(sent), () if kind is configured else None)
         except Exception as error:  # the class's own validators run here, and may raise anything
             if declared is None:
                 # A nested run may have a context of another class, and this tool asks for none.
                 return msgspec.json.decode(sent)
-            fault = error if isinstance(error, _run_context.ContextError) else type(error).__name__
+            fault = error if isinstance(error, run_context.ContextError) else type(error).__name__
             raise TurnError(
                 FailureCode.INVALID_INPUT,
                 f"{owner} takes a run context of class {declared.__name__}, and this one does not fit: "
@@ -86,7 +86,7 @@ class CallContext:
 
     def record(self, now: object, result: Result) -> None:
         """Add to `result` what has changed, and a note for each change that cannot be kept."""
-        if now is not self.value and (self._sent is None or not _run_context.can_cross(now)):
+        if now is not self.value and (self._sent is None or not run_context.can_cross(now)):
             result.notes.append("It put another object in place of the run context, and that was not kept.")
             now = self.value
         try:
@@ -105,7 +105,7 @@ class CallContext:
         ]
 
     def _dump(self, context: object) -> dict[str, Any]:
-        dumped = _run_context.dump(context)
+        dumped = run_context.dump(context)
         for *parents, name in self._secret_paths:
             holder = dumped
             for key in parents:
@@ -128,24 +128,24 @@ def _secret_defaults(
     context: object, dumped: dict[str, Any], sent: dict[str, Any], is_whole: bool, path: Path = ()
 ) -> Iterator[Path]:
     """The fields that took a default with a secret in it. A change to one would carry the secret along."""
-    for name, value in _run_context.values(context).items():
+    for name, value in run_context.values(context).items():
         if name in dumped and name not in sent:
             text = msgspec.json.encode(dumped[name]).decode()
             if is_whole or without_secrets(text) != text:
                 yield (*path, name)
-        elif name in dumped and _run_context.has_fields(type(value)) and isinstance(sent[name], dict):
+        elif name in dumped and run_context.has_fields(type(value)) and isinstance(sent[name], dict):
             yield from _secret_defaults(value, dumped[name], sent[name], is_whole, (*path, name))
 
 
 def _left_behind(context: object, dumped: dict[str, Any], path: Path = ()) -> Iterator[tuple[Path, object]]:
     """Each value that the context holds and its dump does not."""
-    held: dict[Any, object] = context if isinstance(context, dict) else _run_context.values(context)
-    if _run_context.has_fields(type(context)):
+    held: dict[Any, object] = context if isinstance(context, dict) else run_context.values(context)
+    if run_context.has_fields(type(context)):
         held = (
             getattr(context, "__dict__", {}) | (getattr(context, "__pydantic_private__", None) or {}) | held
         )
     for name, value in held.items():
         if name not in dumped:
             yield (*path, str(name)), value
-        elif _run_context.has_fields(type(value)):
+        elif run_context.has_fields(type(value)):
             yield from _left_behind(value, dumped[name], (*path, name))

@@ -4,10 +4,10 @@ import os
 from typing import Self
 
 from agentengine.client._channels import AsyncChannel
-from agentengine.client._link import Link
 from agentengine.client._operations.admin import AdminOperations
 from agentengine.client._operations.interrupts import InterruptOperations
 from agentengine.client._operations.sessions import SessionOperations
+from agentengine.client._transport import Transport
 
 
 class AsyncClient(InterruptOperations, SessionOperations, AdminOperations):
@@ -32,7 +32,7 @@ class AsyncClient(InterruptOperations, SessionOperations, AdminOperations):
         timeout: float = 60,
         retry_seconds: float = 60,
     ) -> None:
-        self._link = Link(self._channel, address, app, token, tls_ca, timeout, retry_seconds)
+        self._link = Transport(self._channel, address, app, token, tls_ca, timeout, retry_seconds)
 
     async def __aenter__(self) -> Self:
         return self

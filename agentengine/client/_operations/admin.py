@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from agentengine._internal.policy_shapes import policies_json
+from agentengine._internal.http_api.policy_json import policies_json
 from agentengine.client import _requests, errors
 from agentengine.client._listing import AsyncListing
 from agentengine.client._operations.base import Operations

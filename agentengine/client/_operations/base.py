@@ -1,14 +1,14 @@
 """What every group of the client's operations builds on."""
 
-from agentengine.client._link import Link
 from agentengine.client._records import Access, App
+from agentengine.client._transport import Transport
 from agentengine.v1 import agent_service_pb2 as api
 
 
 class Operations:
     """Has the connection to the engine, and can ask what its token may do."""
 
-    _link: Link
+    _link: Transport
 
     async def list_apps(self) -> Access:
         """The apps that this client's token may use, and what it may do."""

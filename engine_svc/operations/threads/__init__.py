@@ -5,17 +5,16 @@ from dataclasses import replace
 
 import msgspec
 
+from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.errors import RequestCode, RequestError
 from agentengine._internal.executions import OPEN
-from agentengine._internal.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
 from engine_svc.apps import Apps
-from engine_svc.checks import check_json, check_label, invalid, is_id
 from engine_svc.operations import answers, lookup, views, visible_history
 from engine_svc.operations.exchanges import Exchanges
-from engine_svc.operations.placing import ClientRequest
-from engine_svc.operations.steering import Steering
+from engine_svc.operations.execution_control import ExecutionControl
+from engine_svc.operations.session_matching import ClientRequest
 from engine_svc.operations.threads.placing import ThreadPlacing, without_redacted
 from engine_svc.operations.threads.requests import (
     KnownThread,
@@ -30,6 +29,7 @@ from engine_svc.store.exchanges import Exchange
 from engine_svc.store.mapping import find
 from engine_svc.store.records import Execution, Session, digest
 from engine_svc.store.threads import Thread
+from engine_svc.validation import check_json, check_label, invalid, is_id
 
 
 class _LostRace(Exception):
@@ -38,7 +38,12 @@ class _LostRace(Exception):
 
 class Threads:
     def __init__(
-        self, db: Database, apps: Apps, exchanges: Exchanges, steering: Steering, settings: EngineSettings
+        self,
+        db: Database,
+        apps: Apps,
+        exchanges: Exchanges,
+        steering: ExecutionControl,
+        settings: EngineSettings,
     ) -> None:
         self._db, self._apps, self._settings = db, apps, settings
         self._exchanges, self._steering = exchanges, steering

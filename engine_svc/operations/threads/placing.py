@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import msgspec
 
 from engine_svc.apps import Apps
+from engine_svc.execution.failed_turns import remembered_fields
 from engine_svc.operations import lookup
-from engine_svc.operations.placing import ClientRequest
+from engine_svc.operations.session_matching import ClientRequest
 from engine_svc.operations.threads.requests import KnownThread, LastExchange, ThreadRequest
-from engine_svc.running.failed_turns import remembered_fields
 from engine_svc.store import sessions
 from engine_svc.store.database import Database
 from engine_svc.store.exchanges import Exchange

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from agentengine._internal.settings import EngineSettings
+from agentengine._internal.config.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
+from engine_svc.execution.late_changes import with_late_changes
 from engine_svc.operations import lookup
 from engine_svc.operations.exchanges import Exchanges, OpenExchange, delivery_of
 from engine_svc.operations.threads.shared_state import SharedState
 from engine_svc.policies.run_context import shown_context
-from engine_svc.running.late_changes import with_late_changes
 from engine_svc.store import reads, sessions
 from engine_svc.store import threads as store
 from engine_svc.store.database import Database

@@ -1,0 +1,1 @@
+"""Configuration: agent.yaml, the services' settings, and the reading of files that users write."""

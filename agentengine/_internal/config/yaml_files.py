@@ -1,0 +1,157 @@
+"""Reads a user's YAML file into a pydantic model, with errors that name the line and the key."""
+
+import contextlib
+import difflib
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+import yaml
+from pydantic import BaseModel, BeforeValidator, ValidationError
+
+from agentengine._internal.config import yaml_syntax
+from agentengine._internal.config.user_files import read_text
+from agentengine._internal.errors import SetupError
+
+KeyPath = Sequence[str | int]
+Model = TypeVar("Model", bound=BaseModel)
+
+_SECTION = "a section of `key: value` lines"
+# By the start of pydantic's error type.
+_EXPECTED = {
+    "model_type": _SECTION,
+    "dict_type": _SECTION,
+    "list_type": "a list, as in [first, second]",
+    "string_type": "one piece of text",
+    "bool_": "true or false",
+    "int_": "a whole number",
+    "float_": "a number",
+}
+
+
+class InnerFault(ValueError):
+    """What a model's validator raises when the line to show is that of one of its keys or entries."""
+
+    def __init__(self, problem: str, *keys: str | int) -> None:
+        super().__init__(problem)
+        self.keys = keys
+
+
+def _unambiguous(number: object) -> object:
+    # pydantic would read `50.000` as 50, and `true` as 1.
+    if isinstance(number, bool) or (isinstance(number, str) and number.endswith(".000")):
+        raise ValueError("should be a whole number, in digits alone.")
+    return number
+
+
+WholeNumber = Annotated[int, BeforeValidator(_unambiguous)]
+
+
+class YamlFile:
+    """A parsed file. `contents` has YAML's own types; `validate` lets a model decide them."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.text = read_text(path)
+        self._root, self.contents = yaml_syntax.parse(path, self.text)
+
+    def validate(self, model: type[Model], json_keys: Collection[str] = ()) -> Model:
+        """The model gets each scalar as it was written, so `1.10` and `no` stay text where text is wanted.
+
+        `json_keys`, such as `schedules.input`, hold any JSON, so no model says what is wanted there.
+        """
+        try:
+            return model.model_validate(_as_written(self._root, json_keys) or {})
+        except ValidationError as error:
+            keys, problem = first_fault(error)
+            cause = error.errors()[0].get("ctx", {}).get("error")
+            place = self._place([*keys, *cause.keys] if isinstance(cause, InnerFault) else keys)
+            raise SetupError(f"{place}: {key_name(keys) or 'the file'} {problem}") from None
+
+    def validate_known(self, model: type[Model]) -> Model:
+        """Like `validate`, for a file in which an unknown key is a fault."""
+        value = self.validate(model)
+        for problem in self.unknown_keys(value):
+            raise SetupError(problem)
+        return value
+
+    def unknown_keys(self, value: object, keys: KeyPath = ()) -> Iterator[str]:
+        """A message for each extra key in a validated model, which names the nearest known one."""
+        if isinstance(value, BaseModel):
+            known = list(type(value).model_fields)
+            for key in value.model_extra or ():
+                if not key.startswith("x-"):  # By custom, a place for anchors.
+                    nearest = difflib.get_close_matches(key.lower(), known, n=1, cutoff=0)[0]
+                    yield f"{self.where([*keys, key])} is not a known key. The nearest is {nearest}."
+            value = {key: getattr(value, key) for key in known}
+        if isinstance(value, dict | list):
+            for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
+                yield from self.unknown_keys(inner, [*keys, step])
+
+    def where(self, keys: KeyPath) -> str:
+        """The file, the line and the key, to begin a message with."""
+        return f"{self._place(keys)}: {key_name(keys) or 'the file'}"
+
+    def _place(self, keys: KeyPath) -> str:
+        node, line = self._root, ""
+        for step in keys:
+            if isinstance(node, yaml.SequenceNode) and isinstance(step, int):
+                label = node = node.value[step]
+            elif isinstance(node, yaml.MappingNode) and (found := _entries(node).get(str(step))):
+                label, node = found
+            else:
+                break
+            line = f", line {label.start_mark.line + 1}"
+        return f"{self.path}{line}"
+
+
+def key_name(keys: KeyPath) -> str:
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in keys).removeprefix(".")
+
+
+def first_fault(error: ValidationError) -> tuple[KeyPath, str]:
+    """Where it is, and the rest of a sentence about it."""
+    fault = error.errors()[0]
+    expected = [text for kind, text in _EXPECTED.items() if fault["type"].startswith(kind)]
+    if fault["type"] == "missing":
+        problem = "is missing. Add it."
+    elif fault["type"] == "value_error":
+        problem = str(fault["ctx"]["error"])
+    elif expected:
+        problem = f"should be {expected[0]}."
+    else:
+        problem = f"{fault['msg'].removeprefix('Input ').removeprefix('List ')}."
+    return fault["loc"], problem
+
+
+def _entries(node: yaml.MappingNode) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+    return {key.value: (key, inner) for key, inner in node.value}
+
+
+def _as_written(node: yaml.Node, json_keys: Collection[str], path: str = "") -> Any:
+    """Lists, dicts and strings, without the keys whose section is empty."""
+    if isinstance(node, yaml.SequenceNode):
+        return [_as_written(inner, json_keys, path) for inner in node.value]
+    if isinstance(node, yaml.MappingNode):
+        section = {}
+        for key, (_, inner) in _entries(node).items():
+            if path + key in json_keys:
+                if (value := _as_json(inner)) is not None:
+                    section[key] = value
+            elif (value := _as_written(inner, json_keys, f"{path}{key}.")) not in (None, {}):
+                section[key] = value
+        return section
+    return None if node.tag.endswith(":null") else node.value
+
+
+def _as_json(node: yaml.Node) -> Any:
+    """Only what JSON would read as a number or a boolean is one, so `no`, `007` and `12:30` stay text."""
+    if isinstance(node, yaml.SequenceNode):
+        return [_as_json(inner) for inner in node.value]
+    if isinstance(node, yaml.MappingNode):
+        return {key: _as_json(inner) for key, (_, inner) in _entries(node).items()}
+    if node.tag.endswith((":bool", ":int", ":float")):
+        with contextlib.suppress(msgspec.DecodeError):
+            return msgspec.json.decode(node.value.lower())
+    return None if node.tag.endswith(":null") else node.value

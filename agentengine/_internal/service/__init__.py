@@ -1,0 +1,1 @@
+"""What every service process needs: start and shutdown, its event loop, and load control."""

@@ -1,0 +1,31 @@
+"""A limit that users or turns share, so that none of them can take all of it."""
+
+from collections import Counter
+
+
+class FairShare:
+    """A holder who already has some leaves the last tenth to those who have none.
+
+    The holder "" stands for everyone who has no name, and may use all. Whoever comes first gets any amount.
+    """
+
+    def __init__(self, limit: int) -> None:
+        self.limit, self.total = limit, 0
+        self._reserved = -(-limit // 10) if limit > 2 else 0
+        self._held: Counter[str] = Counter()
+
+    def held_by(self, holder: str) -> int:
+        return self._held[holder]
+
+    def largest_beside(self, holder: str) -> int:
+        return max((amount for each, amount in self._held.items() if each != holder), default=0)
+
+    def fits(self, holder: str, amount: int = 1) -> bool:
+        reserved = self._reserved if holder and self._held[holder] else 0
+        return not self.total or self.total + amount <= self.limit - reserved
+
+    def add(self, holder: str, amount: int) -> None:
+        self.total += amount
+        self._held[holder] += amount
+        if not self._held[holder]:
+            del self._held[holder]

@@ -1,0 +1,1 @@
+"""`app.memory`: what a tool calls to use the long-term memory, and what it gets back."""

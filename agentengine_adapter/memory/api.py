@@ -1,0 +1,279 @@
+"""`app.memory`: the project's long-term memory, as the running request's user."""
+
+import dataclasses
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from agentengine._internal import memory_requests as asked
+from agentengine._internal.memory_requests import Kind, Visibility
+from agentengine_adapter.build import host
+from agentengine_adapter.memory import results
+from agentengine_adapter.memory.calls import among, ask, body, new_memory_id, search
+from agentengine_adapter.memory.context import ContextBuilder
+from agentengine_adapter.memory.results import Chunk
+from agentengine_adapter.request import current_request
+
+_CONTEXT_TOKENS = 2000
+# These many best matches, and then these many episodes of the session, get their room in a context first.
+_CONTEXT_MATCHES = 20
+_CONTEXT_SESSION_EPISODES = 5
+_CONTEXT_PAGE = 200
+
+
+class Memory:
+    """For tools, sync or async. With memory off nothing raises, nothing is saved and nothing is found.
+
+    `user_id` may only repeat the request's user; naming another raises `PermissionError`. A read with no
+    `visibility` covers both the user's private memories and those shared with the project.
+    A search gives its matches first, and then the newest other memories with a score of 0.
+    """
+
+    def save_semantic(
+        self,
+        *,
+        text: str,
+        label: str,
+        user_id: str | None = None,
+        source: str = "agent",
+        visibility: Visibility = "private",
+        metadata: Mapping[str, Any] | None = None,
+        upsert: bool = True,
+        agent_id: str | None = None,
+    ) -> results.SavedFact:
+        """Save a fact. It replaces the user's fact of that label; without `upsert` both are kept."""
+        saved = body("text", metadata, text=text, label=label, source=source, agent_id=agent_id)
+        outcome = _save(user_id, "semantic", visibility, saved, name=label, replace=upsert)
+        return results.SavedFact(*outcome, label)
+
+    def search_semantic(
+        self, query: str, user_id: str | None = None, visibility: Visibility | None = None, top_k: int = 50
+    ) -> list[Chunk]:
+        return _chunks(query, user_id, among("semantic", visibility=visibility), top_k)
+
+    def get_semantic(
+        self, label: str, user_id: str | None = None, visibility: Visibility | None = None
+    ) -> results.Fact | None:
+        found = ask(user_id, asked.Get, among=among("semantic", visibility=visibility), name=label).found
+        return results.Fact._of(found[0], text=found[0].body.content) if found else None
+
+    def save_episode(
+        self,
+        *,
+        title: str,
+        content: str,
+        user_id: str | None = None,
+        summary: str | None = None,
+        session_id: str | None = None,
+        participants: Sequence[str] | None = None,
+        tags: Sequence[str] | None = None,
+        visibility: Visibility = "private",
+        metadata: Mapping[str, Any] | None = None,
+        agent_id: str | None = None,
+    ) -> results.SavedEpisode:
+        """Save something that happened, by default in the running session."""
+        request = current_request.get()
+        session_id = session_id or (request.session_id if request else "")
+        saved = body(
+            "content",
+            metadata,
+            content=content,
+            title=title,
+            summary=summary,
+            session_id=session_id,
+            participants=participants,
+            tags=tags,
+            agent_id=agent_id,
+        )
+        return results.SavedEpisode(
+            *_save(user_id, "episodic", visibility, saved, session_id=session_id), title
+        )
+
+    def search_episodes(
+        self,
+        query: str,
+        user_id: str | None = None,
+        visibility: Visibility | None = None,
+        session_id: str | None = None,
+        top_k: int = 50,
+    ) -> list[Chunk]:
+        """Across sessions, unless one is named."""
+        return _chunks(query, user_id, among("episodic", visibility=visibility, session_id=session_id), top_k)
+
+    def list_episodes(
+        self,
+        user_id: str | None = None,
+        visibility: Visibility | None = None,
+        session_id: str | None = None,
+        limit: int = 20,
+    ) -> list[Chunk]:
+        """Newest first."""
+        episodes = among("episodic", visibility=visibility, session_id=session_id)
+        return [Chunk._of(each) for each in ask(user_id, asked.Latest, among=episodes, limit=limit).found]
+
+    def save_taxonomic(
+        self,
+        *,
+        domain: str,
+        term: str,
+        definition: str,
+        related_terms: Sequence[str] | None = None,
+        visibility: Visibility = "org",
+        user_id: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> results.SavedTerm:
+        """Define a term. It replaces the user's own earlier definition in that domain."""
+        saved = body(
+            "definition",
+            metadata,
+            definition=definition,
+            domain=domain,
+            term=term,
+            related_terms=related_terms,
+        )
+        outcome = _save(user_id, "taxonomic", visibility, saved, name=term, domain=domain, replace=True)
+        return results.SavedTerm(*outcome, domain, term)
+
+    def search_taxonomic(
+        self,
+        query: str,
+        user_id: str | None = None,
+        domain: str | None = None,
+        visibility: Visibility | None = None,
+        top_k: int = 50,
+    ) -> list[Chunk]:
+        return _chunks(query, user_id, among("taxonomic", visibility=visibility, domain=domain), top_k)
+
+    def get_taxonomic_term(
+        self, domain: str, term: str, user_id: str | None = None, visibility: Visibility | None = None
+    ) -> results.Term | None:
+        terms = among("taxonomic", visibility=visibility, domain=domain)
+        found = ask(user_id, asked.Get, among=terms, name=term).found
+        return results.Term._of(found[0], definition=found[0].body.content) if found else None
+
+    def list_domains(self, visibility: Visibility | None = None) -> list[str]:
+        return ask(None, asked.Domains, among=among("taxonomic", visibility=visibility)).domains
+
+    def save_procedure(
+        self,
+        *,
+        procedure: str,
+        description: str,
+        content: str,
+        user_id: str | None = None,
+        steps: Sequence[Any] | None = None,
+        tags: Sequence[str] | None = None,
+        visibility: Visibility = "private",
+        metadata: Mapping[str, Any] | None = None,
+        update_existing: bool = False,
+    ) -> results.SavedProcedure:
+        """Save how to do something, beside the user's procedure of that name unless `update_existing`."""
+        saved = body(
+            "content",
+            metadata,
+            content=content,
+            procedure=procedure,
+            description=description,
+            steps=steps,
+            tags=tags,
+        )
+        outcome = _save(
+            user_id, "procedural", visibility, saved, name=procedure, tags=tags or [], replace=update_existing
+        )
+        return results.SavedProcedure(*outcome, procedure)
+
+    def discover_procedures(
+        self,
+        query: str,
+        user_id: str | None = None,
+        *,
+        visibility: Visibility | None = None,
+        tags: Sequence[str] | None = None,
+        top_k: int = 10,
+    ) -> list[dict[str, Any]]:
+        """Only those that have all of `tags`."""
+        procedures = among("procedural", visibility=visibility, tags=tags)
+        return [
+            dataclasses.asdict(results.Procedure._of(each)) | {"similarity_score": each.score}
+            for each in search(user_id, query, among=procedures, top_k=top_k)
+        ]
+
+    def get_procedure(
+        self, procedure_name: str, *, user_id: str | None = None, visibility: Visibility | None = None
+    ) -> results.Procedure | None:
+        procedures = among("procedural", visibility=visibility)
+        found = ask(user_id, asked.Get, among=procedures, name=procedure_name).found
+        return results.Procedure._of(found[0]) if found else None
+
+    def search(
+        self,
+        query: str,
+        *,
+        sources: Sequence[Kind] | None = None,
+        top_k: int = 10,
+        user_id: str | None = None,
+        visibility: Visibility | None = None,
+        similarity_threshold: float = 0.0,
+    ) -> list[Chunk]:
+        """Search several kinds at once: semantic and episodic, unless `sources` names others."""
+        kinds = among("semantic", "episodic", visibility=visibility)
+        if sources:
+            kinds["kinds"] = [sources] if isinstance(sources, str) else sources
+        return _chunks(query, user_id, kinds, top_k, similarity_threshold=similarity_threshold)
+
+    def build_context(
+        self,
+        query: str,
+        user_id: str | None = None,
+        session_id: str | None = None,
+        visibility: Visibility | None = None,
+        *,
+        max_tokens: int | None = None,
+    ) -> results.Context:
+        """All the memories that fit `max_tokens`, as text for a model.
+
+        The best matches are taken first, then the latest episodes of `session_id`, and then the rest.
+        """
+        if not host.memory_on:
+            return ContextBuilder(0).build()
+        if not isinstance(max_tokens, int | None):
+            raise ValueError(f"app.memory: max_tokens is {max_tokens!r}. Give a whole number.")
+        every_kind = among("semantic", "episodic", "taxonomic", "procedural", visibility=visibility)
+        pages = (
+            search(user_id, query, among=every_kind, top_k=_CONTEXT_PAGE, offset=offset)
+            for offset in itertools.count(0, _CONTEXT_PAGE)
+        )
+        page = next(pages)
+        context = ContextBuilder(_CONTEXT_TOKENS if max_tokens is None else max_tokens)
+        context.add(each for each in page[:_CONTEXT_MATCHES] if each.score)
+        if session_id:
+            episodes = among("episodic", visibility=visibility, session_id=session_id)
+            context.add(ask(user_id, asked.Latest, among=episodes, limit=_CONTEXT_SESSION_EPISODES).found)
+        while context.add(page) and len(page) == _CONTEXT_PAGE:
+            page = next(pages)
+        return context.build()
+
+    def delete(self, id: str) -> results.Deleted:
+        """Erase one of the user's memories. An id that names none deletes nothing."""
+        answer = ask(None, asked.Delete, id=id)
+        return results.Deleted(answer.deleted, answer.acknowledged)
+
+    def forget_user(self) -> results.Deleted:
+        """Erase every memory that the user owns, shared ones too. Sessions stay."""
+        answer = ask(None, asked.Forget)
+        return results.Deleted(answer.deleted, answer.acknowledged)
+
+
+def _save(
+    user_id: str | None, kind: Kind, visibility: Visibility, saved: asked.Body | None, **more: object
+) -> tuple[str, bool, bool]:
+    answer = ask(
+        user_id, asked.Save, id=new_memory_id(), kind=kind, visibility=visibility, body=saved, **more
+    )
+    return answer.id, answer.has_embedding, answer.acknowledged
+
+
+def _chunks(
+    query: str, user_id: str | None, which: dict[str, object], top_k: int, **more: object
+) -> list[Chunk]:
+    return [Chunk._of(each) for each in search(user_id, query, among=which, top_k=top_k, **more)]

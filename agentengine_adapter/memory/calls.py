@@ -1,0 +1,97 @@
+"""Checks what a tool gives `app.memory`, and hands it to the tool pod."""
+
+import secrets
+import time
+from typing import Any
+
+import msgspec
+import pydantic_core
+
+from agentengine._internal import json_values
+from agentengine._internal.errors import over_limit
+from agentengine._internal.memory_requests import (
+    MAX_QUERY_CHARACTERS,
+    Answer,
+    Body,
+    Found,
+    Kind,
+    Operation,
+    Search,
+)
+from agentengine_adapter.build import host
+from agentengine_adapter.request import current_request
+
+_NOT_EMPTY = ("label", "title", "domain", "term", "procedure", "text", "definition", "content")
+_LISTS_OF_TEXT = ("participants", "tags", "related_terms")
+
+
+def ask(user_id: str | None, operation: type[Operation], /, **fields: object) -> Answer:
+    """With memory off, the empty answer, whatever the fields."""
+    if not host.memory_on:
+        return Answer()
+    request = current_request.get()
+    if request is None or host.memory is None:
+        raise RuntimeError(
+            "app.memory was used outside a tool, where there is no user. Move the call into a tool; "
+            "from a thread of your own, run it with contextvars.copy_context().run."
+        )
+    try:
+        checked = msgspec.convert(fields, operation)
+        return host.memory(request.execution_id, _typed("user_id", user_id or "", str), checked)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"app.memory cannot use an argument: {error}. Correct it.") from None
+    except UnicodeEncodeError:
+        raise ValueError("app.memory was given text with a lone surrogate. Give it valid Unicode.") from None
+
+
+def search(user_id: str | None, query: object, **fields: object) -> list[Found]:
+    if isinstance(query, str):
+        query = query[:MAX_QUERY_CHARACTERS].encode(errors="replace").decode()
+    return ask(user_id, Search, query=query, **fields).found
+
+
+def among(*kinds: Kind, **filters: object) -> dict[str, object]:
+    return {"kinds": kinds} | {name: value for name, value in filters.items() if value}
+
+
+def new_memory_id() -> str:
+    """Unguessable, and sorted by age."""
+    return f"mem_{time.time_ns() // 1000:013x}{secrets.token_hex(8)}"
+
+
+def body(content_name: str, metadata: object, **values: object) -> Body | None:
+    """`values` are named as the caller's arguments, so that a message can name the one at fault."""
+    if not host.memory_on:
+        return None
+    for name, value in values.items():
+        if name in _NOT_EMPTY and not _typed(name, value, str).strip():
+            raise ValueError(f"app.memory: {name} is empty. Give it some text.")
+        if name in _LISTS_OF_TEXT:
+            values[name] = _typed(name, value or [], list[str])
+        elif name == "steps":
+            values[name] = _typed(name, _plain(name, value or []), list[Any])
+        else:
+            _typed(name, value, str | None)
+    content = str(values.pop(content_name))
+    return Body(content, values, _typed("metadata", _plain("metadata", metadata or {}), dict[str, Any]))
+
+
+def _typed(name: str, value: object, shape: Any) -> Any:
+    try:
+        return msgspec.convert(value, shape)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"app.memory cannot use {name}: {error}. Correct it.") from None
+
+
+def _plain(name: str, value: object) -> object:
+    """Refuses a value of very many parts at once, since each process on its way to the engine parses it."""
+    request = current_request.get()
+    limit = request.max_memory_bytes if request else 0
+    try:
+        encoded = pydantic_core.to_json(value)
+        if not limit or (size := json_values.punctuation(encoded, limit)) <= limit:
+            return msgspec.json.decode(encoded)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"app.memory: {name} has no JSON form: {error}. Give it plain values.") from None
+    problem = over_limit(f"The start of {name}", size, limit, "--max-memory-bytes")
+    raise ValueError(f"app.memory: {problem}")

@@ -1,0 +1,67 @@
+"""Writes memories as text for a model to read."""
+
+from collections.abc import Iterable
+
+from agentengine._internal.memory_requests import Found, name_in
+from agentengine_adapter.memory.results import Context
+
+_BYTES_IN_A_TOKEN = 4
+_GAP = "\n\n"
+_HEADINGS = {
+    "semantic": "Facts:",
+    "episodic": "Past episodes:",
+    "taxonomic": "Glossary:",
+    "procedural": "Procedures:",
+}
+
+
+class ContextBuilder:
+    """Collects whole memories within a budget of tokens."""
+
+    def __init__(self, max_tokens: int) -> None:
+        # Each section is counted with a gap before it, and the first has none.
+        self._room = max_tokens * _BYTES_IN_A_TOKEN + len(_GAP)
+        self._sections: dict[str, list[str]] = {}
+        # Whether each memory that was offered did fit, by its id.
+        self._fitted: dict[str, bool] = {}
+
+    def add(self, memories: Iterable[Found]) -> bool:
+        """Take each new memory that fits, in order. Returns whether it is worth offering more.
+
+        It is not once a memory has been left out, and the room is less than the smallest of these needs.
+        """
+        sizes = []
+        for memory in memories:
+            if memory.id in self._fitted:
+                continue
+            entry = _entry(memory)
+            heading = 0 if memory.kind in self._sections else len(_GAP + _HEADINGS[memory.kind])
+            sizes.append(size := len(entry.encode()) + 1 + heading)
+            self._fitted[memory.id] = size <= self._room
+            if size <= self._room:
+                self._room -= size
+                self._sections.setdefault(memory.kind, []).append(entry)
+        return bool(sizes) and (min(sizes) <= self._room or not self._truncated)
+
+    @property
+    def _truncated(self) -> bool:
+        return not all(self._fitted.values())
+
+    def build(self) -> Context:
+        text = _GAP.join(
+            "\n".join([title, *self._sections[kind]])
+            for kind, title in _HEADINGS.items()
+            if kind in self._sections
+        )
+        ids = [memory_id for memory_id, fitted in self._fitted.items() if fitted]
+        tokens = -(-len(text.encode()) // _BYTES_IN_A_TOKEN)
+        return Context(text, {"memory_ids": ids, "token_count": tokens, "truncated": self._truncated})
+
+
+def _entry(memory: Found) -> str:
+    details = memory.body.details
+    parts = [details.get("description"), details.get("summary") or memory.body.content]
+    parts += [f"{number}. {step}" for number, step in enumerate(details.get("steps", ()), start=1)]
+    text = "\n".join(filter(None, parts))
+    # Indented, so that no line of a memory can pass for a heading or for another memory.
+    return "\n  ".join(f"- {name_in(details)}: {text}".splitlines())

@@ -1,0 +1,1 @@
+"""Parses what a person gives a command: entrypoints, times and conversation files."""

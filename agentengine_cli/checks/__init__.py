@@ -1,0 +1,1 @@
+"""The warnings that `dev up` and `agent validate` give about an app."""

@@ -1,0 +1,56 @@
+"""What an app's tool pod would lack on this machine."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+
+from agentengine._internal.config.manifest import MANIFEST_FILE, load_manifest
+from agentengine._internal.config.placeholders import takes_placeholder
+from agentengine._internal.config.user_files import read_dotenv
+from agentengine_cli.checks.api_key import OPENAI_KEY, models_lack_key
+from agentengine_cli.checks.app_files import python_files
+from agentengine_cli.local.environments import split_environment
+
+_DATABASE_URI = "MONGODB_URI"
+
+
+def secret_warnings(directory: Path, *, needs_key: bool) -> Iterator[str]:
+    """With `needs_key`, it also says if a model lacks OpenAI's key. To find that out it imports the app."""
+    environments = split_environment(directory, load_manifest(directory), os.environ)
+    pod, dotenv_file = environments["toolpod"], directory / ".env"
+    dotenv = read_dotenv(dotenv_file, os.environ)
+    lacks_key = needs_key and models_lack_key(directory, pod)
+
+    def is_set(name: str) -> bool:
+        return bool(os.environ.get(name) or dotenv.get(name))
+
+    # A missing grant can do harm: a pod without OPENAI_BASE_URL sends its key to OpenAI.
+    withheld = set(filter(takes_placeholder, environments["runtime"].keys() - pod.keys()))
+    if not (lacks_key or dotenv.get(OPENAI_KEY)):
+        # Many shells have this key, whichever provider the app uses.
+        withheld.discard(OPENAI_KEY)
+    if withheld:
+        yield (
+            f"{MANIFEST_FILE} does not grant {', '.join(sorted(withheld))}. "
+            "Add those that models and tools need to sandboxes.tool.secrets."
+        )
+    if lacks_key and not is_set(OPENAI_KEY):
+        yield f"{OPENAI_KEY} is not set. To use OpenAI's models, set it in {dotenv_file}."
+    if not is_set(_DATABASE_URI) and (file := _file_naming(_DATABASE_URI, directory)):
+        yield (
+            f"{file} names {_DATABASE_URI}, which has no value. Atlas supplies a MongoDB database, and this "
+            f"project does not. If the app's tools use one, set {_DATABASE_URI} in {dotenv_file}, "
+            "as docs/porting.md shows."
+        )
+
+
+def _file_naming(variable: str, directory: Path) -> Path | None:
+    """The first of the app's Python files and settings that has the variable's name."""
+    for path in chain(python_files(directory), [directory / MANIFEST_FILE, directory / ".env"]):
+        with contextlib.suppress(OSError):
+            if path.is_file() and re.search(rf"\b{variable}\b".encode(), path.read_bytes()):
+                return path
+    return None

@@ -1,0 +1,318 @@
+"""`agentengine executions`."""
+
+import contextlib
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from agentengine._internal.errors import SetupError
+from agentengine._internal.executions import OPEN, ExecutionStatus
+from agentengine_cli.arguments.times import Since, Until, parse_time
+from agentengine_cli.output.terminal import exact, note, parse_json, say
+from agentengine_cli.remote.connection import (
+    AsJson,
+    Connection,
+    Limit,
+    NoWait,
+    PageToken,
+    SaveFolder,
+    Verbose,
+    Yes,
+    client_command,
+    confirm,
+    full_page,
+    mention_unknown_app,
+    say_json,
+    say_page,
+)
+
+if TYPE_CHECKING:
+    from agentengine.client import Execution, Interrupt
+
+executions = typer.Typer(help="Show, answer, signal, retry and cancel turns.", no_args_is_help=True)
+
+ExecutionId = Annotated[str, Argument(metavar="EXECUTION", help="As `executions list` shows it.")]
+
+
+@executions.command("list")
+@client_command
+def list_executions(
+    engine: Connection,
+    status: Annotated[ExecutionStatus | None, Option(help="Only those with this status.")] = None,
+    has_interrupts: Annotated[
+        bool,
+        Option("--has-interrupts", help="Only those with an approval, a review or a question to answer."),
+    ] = False,
+    session: Annotated[str, Option(help="Only this session's.")] = "",
+    user_id: Annotated[str, Option(help="Only this user's.")] = "",
+    search: Annotated[
+        str,
+        Option(
+            metavar="TEXT", help="The start of a turn's, session's or user's id, or words of the message."
+        ),
+    ] = "",
+    since: Since = "",
+    until: Until = "",
+    limit: Limit = 20,
+    page_token: PageToken = "",
+    as_json: AsJson = False,
+) -> None:
+    """List turns, newest first."""
+    from agentengine_cli.output.listings import say_executions
+
+    listing = engine.client.list_executions(
+        status=status,
+        session_id=session,
+        user_id=user_id,
+        has_interrupts=has_interrupts,
+        q=search,
+        since=parse_time(since, "--since"),
+        until=parse_time(until, "--until"),
+    )
+    say_page(full_page(listing, limit, page_token), "executions", as_json, say_executions)
+    mention_unknown_app(engine)
+
+
+@executions.command()
+@client_command
+def show(
+    engine: Connection,
+    execution_id: ExecutionId,
+    save: SaveFolder = None,
+    verbose: Annotated[
+        bool,
+        Option("--verbose", "-v", help="Add the instructions, run context and idempotency key of each call."),
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show a turn as a tree of its calls and waits."""
+    from agentengine.client.errors import PermissionDenied
+    from agentengine_cli.output import items
+    from agentengine_cli.output.execution_tree import say_execution
+    from agentengine_cli.output.outcomes import say_next_steps
+
+    turn = engine.client.get_execution(execution_id)
+    try:
+        activities = list(engine.client.list_activities(execution_id))
+    except PermissionDenied:
+        activities = None
+    if as_json:
+        more = {} if activities is None else {"activities": [each.to_dict() for each in activities]}
+        say_json({"success": True, "execution": turn.to_dict(), **more})
+    else:
+        say_execution(turn, activities, verbose)
+        say_next_steps(engine, turn, gap=True, saved=bool(save))
+    if save:
+        items.save(turn.items, save)
+
+
+@executions.command()
+@client_command
+def watch(
+    engine: Connection,
+    execution_id: ExecutionId,
+    verbose: Verbose = False,
+    as_json: Annotated[bool, Option("--json", help="Print the HTTP API's events, one a line.")] = False,
+) -> int:
+    """Follow a turn from its start, until it ends or needs a person. Ctrl-C leaves it running."""
+    from agentengine_cli.output import outcomes
+    from agentengine_cli.remote.app_status import mentioning_absence
+
+    with mentioning_absence(engine, engine.client.get_execution(execution_id).app):
+        turn, cursor = outcomes.follow(
+            engine.client.watch(execution_id), live=True, as_json=as_json, verbose=verbose
+        )
+    while outcomes.is_asleep(turn):
+        turn, cursor = outcomes.follow_past_sleep(engine, turn, cursor, as_json=as_json, verbose=verbose)
+    if not as_json:
+        outcomes.say_next_steps(engine, turn)
+    return outcomes.exit_status(turn)
+
+
+@executions.command()
+@client_command
+def answer(
+    engine: Connection,
+    execution_id: ExecutionId,
+    interrupt_id: Annotated[
+        str, Argument(metavar="INTERRUPT", help="The wait, as `executions show` gives it.")
+    ] = "",
+    approve: Annotated[bool, Option("--approve", help="Let the call run, or the response go on.")] = False,
+    reject: Annotated[bool, Option("--reject", help="Refuse it.")] = False,
+    value: Annotated[
+        str | None, Option(help="A question's answer: yes or no, text, or JSON, as its type needs.")
+    ] = None,
+    args: Annotated[
+        str | None, Option(metavar="JSON", help="With --approve: arguments that replace all of the call's.")
+    ] = None,
+    note: Annotated[str, Option(help="Recorded with the answer. The model reads a rejected call's.")] = "",
+    private_note: Annotated[str, Option(help="With --reject: recorded, and no model reads it.")] = "",
+    on_behalf_of: Annotated[str, Option(metavar="NAME", help="The person whom the token answers for.")] = "",
+    every: Annotated[bool, Option("--all", help="Give this answer to every wait that takes it.")] = False,
+    no_wait: NoWait = False,
+    as_json: AsJson = False,
+) -> int:
+    """Approve or reject a wait, or answer a question. On a terminal, it can ask about each."""
+    from agentengine_cli.output import outcomes
+    from agentengine_cli.output.waits import ask, parse_args, typed_value
+
+    chosen = approve + reject + (value is not None)
+    asking = not chosen
+    if chosen > 1 or (asking and (note or as_json or not sys.stdin.isatty())):
+        raise SetupError("Give one of --approve and --reject, or --value for a question.")
+    if interrupt_id and every:
+        raise SetupError("Give either an interrupt's id or --all.")
+    if args is not None and (every or not approve):
+        raise SetupError(
+            "--args approves one call with other arguments. Give its interrupt's id and --approve."
+        )
+    if private_note and not reject:
+        raise SetupError("--private-note goes with --reject. No model reads the --note of another answer.")
+    edited = None if args is None else parse_args(args, "--args")
+    if interrupt_id:
+        _refuse_answered(engine, execution_id, interrupt_id)
+    waiting = engine.client.get_execution(execution_id)
+    waits = _open_waits(waiting, interrupt_id, every or asking)
+    if asking:
+        answers = [ask(engine.client, each, with_messages=True) for each in waits]
+    elif value is not None:
+        waits = _of_kind(waits, questions=True)
+        answers = [each.reply(typed_value(each, value), note) for each in waits]
+    else:
+        waits = _of_kind(waits, questions=False)
+        answers = [
+            each.approval(note, args=edited) if approve else each.rejection(note, private_note=private_note)
+            for each in waits
+        ]
+    person = {"on_behalf_of": on_behalf_of} if on_behalf_of else {}
+
+    def send() -> "Execution":
+        for each, given in zip(waits, answers, strict=True):
+            turn = engine.client.answer(execution_id, each.id, given | person, wait=not no_wait)
+        return turn
+
+    return outcomes.go_on(engine, waiting.app, send, no_wait=no_wait, as_json=as_json)
+
+
+def _refuse_answered(engine: Connection, execution_id: str, interrupt_id: str) -> None:
+    """Say who was first. A token that only answers may read that, but not the turn, once it has gone on."""
+    from agentengine.client.errors import NotFound
+    from agentengine_cli.output.listings import answerer
+    from agentengine_cli.output.tables import moment
+
+    with contextlib.suppress(NotFound):
+        wait = engine.client.get_interrupt(execution_id, interrupt_id)
+        if wait.answered_at:
+            who = answerer(wait.answered_by, (wait.answer or {}).get("on_behalf_of", ""))
+            given = exact(f"{wait.decision} by {who}, at {moment(wait.answered_at)}")
+            raise SetupError(f"{wait.id} is already answered: {given}.")
+
+
+def _open_waits(turn: "Execution", interrupt_id: str, every: bool) -> list["Interrupt"]:
+    if not turn.interrupts:
+        state = "waits for a timer or a signal" if turn.waiting_for else f"is {turn.status}"
+        raise SetupError(f"Execution {turn.execution_id} {state}, so it has no wait to answer.")
+    # Never "the only one" by default: that may no longer be the one that the operator has read.
+    if waits := [each for each in turn.interrupts if each.id == interrupt_id or (every and not interrupt_id)]:
+        return waits
+    problem = f"{interrupt_id!r} is unknown or no longer open" if interrupt_id else "No wait is named"
+    still_open = ", ".join(each.id for each in turn.interrupts)
+    raise SetupError(f"{problem}. Give --all, or one of those that are open: {still_open}.")
+
+
+def _of_kind(waits: list["Interrupt"], questions: bool) -> list["Interrupt"]:
+    if found := [each for each in waits if (each.kind == "question") == questions]:
+        return found
+    if questions:
+        raise SetupError(f"{waits[0].id} is no question. Give --approve or --reject.")
+    raise SetupError(f"{waits[0].id} is a question. Give its answer with --value.")
+
+
+@executions.command()
+@client_command
+def signal(
+    engine: Connection,
+    execution_id: ExecutionId,
+    name: Annotated[str, Argument(help="The name that the app gives durable.wait_for_signal.")],
+    data: Annotated[str, Argument(help="The signal's data, as JSON.")] = "{}",
+    idempotency_key: Annotated[str, Option(help="A signal sent again with this key counts once.")] = "",
+    as_json: AsJson = False,
+) -> None:
+    """Send an open turn a signal. It is kept until the turn waits for it."""
+    value = parse_json(data, "The data", """Write it in single quotes, as in '{"amount": 4}' or '"text"'.""")
+    turn = engine.client.signal(execution_id, name, value, idempotency_key=idempotency_key)
+    if as_json:
+        say_json(turn.to_dict())
+    else:
+        say(f"Sent {name} to {execution_id}.")
+        note(f"To follow the turn:\n  {engine.command('executions', 'watch', execution_id)}")
+
+
+@executions.command()
+@client_command
+def skip_timer(
+    engine: Connection, execution_id: ExecutionId, no_wait: NoWait = False, as_json: AsJson = False
+) -> int:
+    """Move a suspended turn's clock forward to its next timer or timeout."""
+    from agentengine_cli.output.outcomes import go_on
+
+    return go_on(
+        engine,
+        engine.client.get_execution(execution_id).app,
+        lambda: engine.client.skip_timer(execution_id, wait=not no_wait),
+        no_wait=no_wait,
+        as_json=as_json,
+    )
+
+
+@executions.command()
+@client_command
+def retry(
+    engine: Connection,
+    execution_id: ExecutionId,
+    rerun_unknown: Annotated[
+        bool, Option("--rerun-unknown", help="Let a call whose outcome is unknown run again.")
+    ] = False,
+    resolved: Annotated[
+        str | None,
+        Option(
+            metavar="JSON",
+            help='Settle such calls by hand: {"PATH": {"output": "paid"}, "PATH2": {"error": "why"}}.',
+        ),
+    ] = None,
+    no_wait: NoWait = False,
+    as_json: AsJson = False,
+) -> int:
+    """Continue a failed turn. Calls that finished are not made again."""
+    from agentengine_cli.output.outcomes import go_on
+
+    advice = """Write it in single quotes, as in '{"PATH": {"output": "paid"}}'."""
+    outcomes = {} if resolved is None else parse_json(resolved, "--resolved", advice)
+    if not isinstance(outcomes, dict):
+        raise SetupError(f"--resolved is not a JSON object. {advice}")
+    return go_on(
+        engine,
+        engine.client.get_execution(execution_id).app,
+        lambda: engine.client.retry(
+            execution_id, rerun_unknown=rerun_unknown, resolved=outcomes, wait=not no_wait
+        ),
+        no_wait=no_wait,
+        as_json=as_json,
+    )
+
+
+@executions.command()
+@client_command
+def cancel(engine: Connection, execution_id: ExecutionId, yes: Yes = False, as_json: AsJson = False) -> int:
+    """Stop a running, suspended or queued turn."""
+    if engine.client.get_execution(execution_id).status in OPEN:
+        confirm(f"Cancel {execution_id}? It cannot be retried afterwards.", yes)
+    cancelled = engine.client.cancel(execution_id)
+    status = "cancelled" if cancelled else engine.client.get_execution(execution_id).status
+    if as_json:
+        say_json({"execution_id": execution_id, "cancelled": cancelled, "status": status})
+    else:
+        say(f"Cancelled {execution_id}." if cancelled else f"{execution_id} had already ended: {status}.")
+    return int(not cancelled)

@@ -1,0 +1,63 @@
+"""The commands `engine`, `runtime` and `toolpod`, whose flags are the fields of their settings."""
+
+import dataclasses
+import importlib
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import typer
+
+from agentengine._internal.errors import SetupError
+
+# The exit status after a `SetupError`, as after a mistake in the flags.
+SETUP_FAULT = 2
+
+
+def flag(setting: str) -> str:
+    return "--" + setting.replace("_", "-")
+
+
+def variable(setting: str) -> str:
+    return f"AGENTENGINE_{setting.upper()}"
+
+
+def service_command(package: str, settings_type: type[Any]) -> Callable[..., None]:
+    def command(**values: Any) -> None:
+        from agentengine._internal.service.process import run_service
+
+        for name, value in values.items():
+            # Zero turns off a setting that is off by default.
+            if (
+                type(value) in (int, float)
+                and not 0 < value < 2**63
+                and value != getattr(settings_type, name)
+            ):
+                raise SetupError(f"{flag(name)} is {value}. Give a finite number above zero.")
+        service = importlib.import_module(f"{package}.service")
+        settings = settings_type(**values)
+        # A service may have work to do while the process has no threads, event loop or signal handlers.
+        prepared = [service.prepare()] if hasattr(service, "prepare") else []
+        role = package.removesuffix("_svc")
+        run_service(role, settings.log_format, lambda: service.serve(settings, *prepared))
+
+    command.__signature__ = inspect.Signature(as_flags(settings_type))  # type: ignore[attr-defined]
+    return command
+
+
+def as_flags(settings_type: type[Any]) -> list[inspect.Parameter]:
+    """A command's parameter for each field of a dataclass."""
+    return [
+        inspect.Parameter(
+            field.name,
+            inspect.Parameter.KEYWORD_ONLY,
+            annotation=field.type,
+            default=typer.Option(
+                field.default,
+                flag(field.name),
+                envvar=variable(field.name),
+                help=field.metadata["help"],
+            ),
+        )
+        for field in dataclasses.fields(settings_type)
+    ]

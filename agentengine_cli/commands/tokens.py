@@ -1,0 +1,56 @@
+"""`agentengine tokens`."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from agentengine._internal.errors import SetupError
+from agentengine_cli.output.terminal import note, say
+
+TOKEN_FILE = "tokens.yaml"
+
+tokens = typer.Typer(help="Make credentials for clients and services.", no_args_is_help=True)
+
+
+@tokens.command()
+def create(
+    name: Annotated[str, Argument(help="Who holds it. Answers to waits are recorded under this name.")],
+    permission: Annotated[
+        list[str], Option(help="invoke, approve, review, audit or admin. May be repeated.")
+    ],
+    app: Annotated[
+        list[str] | None, Option(help="An app that it may use; all by default. May be repeated.")
+    ] = None,
+    file: Annotated[
+        Path, Option(envvar="AGENTENGINE_TOKENS", help="The file that the engine's --tokens names.")
+    ] = Path(TOKEN_FILE),
+    expires_in: Annotated[
+        str | None, Option(metavar="TIME", help="How long it lasts, as in 90d or 12h; for ever by default.")
+    ] = None,
+) -> None:
+    """Print a new token for a client, and add its hash to the token file."""
+    from engine_svc.access import expiry, token_file
+
+    expires_at = None if expires_in is None else expiry.after(expires_in)
+    say(token_file.add(file, name, permission, app or [], expires_at))
+    until = f", until {expires_at:%Y-%m-%d %H:%M:%S} UTC" if expires_at else ""
+    note(f"Added {name} to {file}{until}. Keep the token now: the file holds only its hash.")
+
+
+@tokens.command()
+def service(
+    role: Annotated[Literal["runtime", "toolpod"], Option(help="The service that will hold it.")],
+    app: Annotated[str, Option(help="The app's name in the engine's --config, if it has one.")] = "",
+) -> None:
+    """Print a service's AGENTENGINE_SERVICE_TOKEN, made from the engines' AGENTENGINE_SERVICE_KEY.
+
+    If AGENTENGINE_SECOND_SERVICE_KEY is set, the service also takes calls from engines that use that key.
+    """
+    from agentengine._internal.rpc.service_tokens import issue
+
+    if not (key := os.environ.get("AGENTENGINE_SERVICE_KEY")):
+        raise SetupError("AGENTENGINE_SERVICE_KEY is not set. Set it to the key that the engines have.")
+    say(issue(key, role, app, os.environ.get("AGENTENGINE_SECOND_SERVICE_KEY", "")))

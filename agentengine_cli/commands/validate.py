@@ -1,0 +1,32 @@
+"""`agentengine agent validate`."""
+
+from pathlib import Path
+
+from agentengine._internal.config.manifest import load_manifest
+from agentengine_cli.checks.requirements import requirement_warnings
+from agentengine_cli.checks.secrets import secret_warnings
+from agentengine_cli.checks.webhooks import webhook_warnings
+from agentengine_cli.local.as_runtime import become_runtime
+from agentengine_cli.local.services import POLICY_FILE
+from agentengine_cli.output.terminal import note, say
+from engine_svc.policies.document import read_file
+
+
+def validate_command(directory: Path, max_agent_depth: int) -> None:
+    directory = directory.resolve()
+    manifest = load_manifest(directory)
+    secrets = [*secret_warnings(directory, needs_key=False), *webhook_warnings(directory)]
+    for warning in (*manifest.warnings, *requirement_warnings(directory), *secrets):
+        note(f"Warning: {warning}")
+    if (directory / POLICY_FILE).exists():
+        read_file(directory / POLICY_FILE)
+    become_runtime(directory, manifest)
+
+    from agentengine_adapter.loader import load_app
+    from agentengine_adapter.tool_settings import unmatched_settings
+    from runtime_svc.validation import validate_app
+
+    agents = validate_app(directory, manifest, max_agent_depth)
+    for warning in unmatched_settings(load_app(directory, manifest, "aer"), mcp_tools=None):
+        note(f"Warning: {warning}")
+    say(f"The app is valid. Its agents: {', '.join(agents)}." if agents else "The app is valid.")

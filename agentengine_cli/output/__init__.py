@@ -1,0 +1,1 @@
+"""What the commands print: tables, lists, and a turn as it runs."""

@@ -1,0 +1,67 @@
+"""Describes hosted calls, citations, images and files in one line each, and saves the last two."""
+
+import itertools
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from agentengine._internal import media
+from agentengine._internal.errors import SetupError
+from agentengine.client import Item
+from agentengine_cli.output.terminal import brief, note, one_line, without_base64
+
+# What says nothing to a reader.
+_NOT_SHOWN = ("type", "id", "status", "call_id", "container_id", "fingerprint", "encrypted_content")
+_LONGEST_STEM = 50
+
+
+def describe(item: Item, *, whole: bool = False) -> str:
+    """With `whole`, a hosted call is not cut short. The caller makes the line safe for the terminal."""
+    fields = item.item
+    if item.kind in ("image", "file"):
+        data = item.data
+        where = fields.get("image_url") or fields.get("file_url") or fields.get("file_id") or ""
+        about = [fields.get("filename"), str(where)[:200] if data is None else f"{len(data):,} bytes"]
+        return f"{item.kind}: {', '.join(filter(None, about))}"
+    if item.kind == "citation":
+        about = [fields.get(name) for name in ("title", "url", "filename")]
+        return f"source: {' '.join(filter(None, about)) or fields.get('file_id')}"
+    shown = {name: value for name, value in fields.items() if name not in _NOT_SHOWN and value}
+    status = "" if fields.get("status") in (None, "completed") else f" {fields['status']}"
+    return f"{fields.get('type')}{status} {without_base64(shown) if whole else brief(shown)}"
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise SetupError(f"--save cannot use {folder}: {error.strerror}. Name a folder.") from None
+
+
+def save(items: Iterable[Item], folder: Path) -> None:
+    """Write each image and file whose bytes are here. No file that exists is replaced."""
+    make_folder(folder)
+    for item in items:
+        if (data := item.data) is None:
+            continue
+        name = _safe_name(item, data)
+        for number in itertools.count(1):
+            path = folder / (name if number == 1 else name.with_stem(f"{name.stem}-{number}"))
+            try:
+                with path.open("xb") as file:
+                    file.write(data)
+            except FileExistsError:
+                continue
+            except OSError as error:
+                raise SetupError(f"{path} cannot be written: {error.strerror}. Save it elsewhere.") from None
+            note(one_line(f"Saved {path}"))
+            break
+
+
+def _safe_name(item: Item, data: bytes) -> Path:
+    """A model chose the name, so it gets no folder, and does not begin as a hidden file or a flag does."""
+    last = re.split(r"[/\\]", item.item.get("filename") or "")[-1]
+    name = Path(re.sub(r"[^\w. -]", "_", last).strip(". -") or item.kind)
+    image_format = (media.image_type(data) or "").removeprefix("image/") or item.item.get("output_format")
+    suffix = name.suffix or (f".{image_format}" if str(image_format or "").isalnum() else "")
+    return Path(name.stem[:_LONGEST_STEM] + suffix[:10])

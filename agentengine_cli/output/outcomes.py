@@ -1,0 +1,213 @@
+"""Shows a turn as it goes and as it ends, and says what can be done with it next."""
+
+import contextlib
+import functools
+import json
+import logging
+import time
+from collections.abc import Callable
+
+from agentengine._internal.executions import ACTIVE, OPEN, POD_CALLS
+from agentengine.client import Activity, Execution, Interrupt, Stream, errors
+from agentengine_cli.output.items import describe
+from agentengine_cli.output.terminal import exact, note, say, without_base64
+from agentengine_cli.output.transcript import Transcript
+from agentengine_cli.output.waits import answer_form, say_wait, say_waiting_for, with_what_it_holds
+from agentengine_cli.remote.app_status import mentioning_absence
+from agentengine_cli.remote.connection import Connection, say_json
+
+_POLL_SECONDS = 0.5
+
+
+def exit_status(turn: Execution) -> int:
+    return int(turn.status in ("error", "cancelled"))
+
+
+def follow(stream: Stream, *, live: bool, as_json: bool, verbose: bool = False) -> tuple[Execution, str]:
+    """Read a turn until it ends or suspends, and give it and the last cursor. `live` shows each event."""
+    transcript, log, cursor = Transcript(verbose), logging.getLogger("agentengine.client"), ""
+
+    def on_its_own_line(record: logging.LogRecord) -> bool:
+        transcript.end_line()
+        return True
+
+    def read() -> Execution:
+        nonlocal cursor
+        for event in stream:
+            cursor = event.cursor
+            if live and as_json:
+                say(json.dumps(event.to_dict()))
+            elif not as_json and (live or event.execution or event.kind == "status"):
+                transcript.show(event)
+        return stream.result()
+
+    with contextlib.ExitStack() as afterwards:
+        log.addFilter(on_its_own_line)
+        afterwards.callback(log.removeFilter, on_its_own_line)
+        afterwards.callback(transcript.end_line)
+        turn, failure = _ending(read)
+    if not as_json:
+        _say_ending(turn, failure)
+    elif not live:
+        say_json(turn.to_dict())
+    return turn, cursor
+
+
+def is_asleep(turn: Execution) -> bool:
+    """Whether it waits only for timers and signals."""
+    return turn.status == "suspended" and not turn.interrupts
+
+
+def follow_past_sleep(
+    engine: Connection, turn: Execution, cursor: str, *, as_json: bool = False, verbose: bool = False
+) -> tuple[Execution, str]:
+    """Wait until a sleeping turn wakes, and then show it from the cursor until it ends or suspends."""
+    if not as_json:
+        say_timers_and_signals(engine, turn)
+        note("It is followed here when it wakes. Ctrl-C leaves it waiting.")
+    latest = turn
+    while is_asleep(latest) and latest.attempts == turn.attempts:
+        time.sleep(_POLL_SECONDS)
+        latest = engine.client.get_execution(turn.execution_id)
+    with mentioning_absence(engine, turn.app):
+        stream = engine.client.watch(turn.execution_id, cursor=cursor)
+        return follow(stream, live=True, as_json=as_json, verbose=verbose)
+
+
+def go_on(
+    engine: Connection, app: str, send: Callable[[], Execution], *, no_wait: bool, as_json: bool
+) -> int:
+    """Send an answer, a retry or a skip, and show where that leaves the turn."""
+    with contextlib.nullcontext() if no_wait else mentioning_absence(engine, app):
+        turn, failure = _ending(send)
+    if as_json:
+        say_json(turn.to_dict())
+    else:
+        if turn.response:
+            say(turn.response)
+        elif turn.status == "completed":
+            note("The turn completed.")
+        for item in turn.items:
+            note(f"[{exact(describe(item))}]")
+        _say_ending(turn, failure)
+        say_next_steps(engine, turn)
+    return exit_status(turn)
+
+
+def _ending(run: Callable[[], Execution]) -> tuple[Execution, str]:
+    """The turn, and the words for its failure if it failed."""
+    try:
+        return run(), ""
+    except errors.TurnFailed as failure:
+        cause = ": ".join(filter(None, (failure.code, failure.details.get("reason"))))
+        return failure.execution, f"{failure} ({cause})" if cause else str(failure)
+
+
+def _say_ending(turn: Execution, failure: str) -> None:
+    for warning in turn.warnings:
+        note(exact(f"Warning: {warning}"))
+    if failure:
+        note(f"Error: {failure}")
+    elif turn.status == "cancelled":
+        note("The turn was cancelled.")
+    if ran := [each.call.name for each in turn.completed_tool_calls]:
+        note(f"These tool calls did run: {', '.join(ran)}.")
+
+
+def _offer(engine: Connection, turn: Execution, purpose: str, verb: str, *more: str) -> None:
+    if verb == "watch" or not engine.only_audits:
+        note(f"{purpose}:\n  {engine.command('executions', verb, turn.execution_id, *more)}")
+
+
+def say_question(engine: Connection, turn: Execution, question: Interrupt) -> None:
+    say_wait(question)
+    form = answer_form(question)
+    purpose, value = ("To answer yes (or no)", "yes") if form == "yes|no" else ("To answer", form)
+    _offer(engine, turn, purpose, "answer", question.id, "--value", value)
+
+
+def say_timers_and_signals(engine: Connection, turn: Execution) -> None:
+    for wait in turn.waiting_for:
+        say_waiting_for(wait)
+    for name in dict.fromkeys(each.name for each in turn.waiting_for if each.kind == "signal"):
+        _offer(engine, turn, f"To send {name}, with any data as JSON after its name", "signal", name)
+    if turn.status == "suspended" and any(each.until for each in turn.waiting_for):
+        _offer(engine, turn, "To skip to the next timer or timeout", "skip-timer")
+
+
+def say_next_steps(engine: Connection, turn: Execution, gap: bool = False, saved: bool = False) -> None:
+    offer = functools.partial(_offer, engine, turn)
+    can_be_retried, unknown = _can_be_retried(engine, turn), _unknown_calls(engine, turn)
+    if gap and (turn.status in OPEN or can_be_retried or unknown):
+        say("")
+    for call in unknown:
+        _say_unknown_call(call)
+    for wait in turn.interrupts:
+        if wait.kind == "question":
+            say_question(engine, turn, wait)
+            continue
+        with contextlib.suppress(errors.PermissionDenied):
+            wait = with_what_it_holds(engine.client, wait)
+        say_wait(wait)
+        offer("To approve (or reject, with --reject)", "answer", wait.id, "--approve")
+    say_timers_and_signals(engine, turn)
+    if not saved:
+        offer_to_save(engine, turn)
+    if turn.queued:
+        offer("The turn is queued behind another of its session. To follow it", "watch")
+    elif turn.status in ACTIVE:
+        offer("The turn goes on. To follow it", "watch")
+    elif is_asleep(turn):
+        offer("The turn wakes by itself. To follow it", "watch")
+    elif can_be_retried:
+        _offer_retries(engine, turn, unknown)
+
+
+def _unknown_calls(engine: Connection, turn: Execution) -> list[Activity]:
+    """Empty for a token that may not read activities, which may not settle them either."""
+    if turn.status != "error":
+        return []
+    try:
+        return [each for each in engine.client.list_activities(turn.execution_id) if each.status == "unknown"]
+    except (errors.PermissionDenied, errors.NotFound):
+        return []
+
+
+def _say_unknown_call(call: Activity) -> None:
+    """Show all that a person needs to find out what became of it."""
+    arguments = "" if call.kind == "model" else f" {without_base64(call.input)}"
+    note(exact(f"Outcome unknown: {call.name}{arguments}"))
+    note(exact(f"  Path: {call.path}"))
+    if call.idempotency_key:
+        note(f"  Idempotency key: {call.idempotency_key}")
+
+
+def _offer_retries(engine: Connection, turn: Execution, unknown: list[Activity]) -> None:
+    offer = functools.partial(_offer, engine, turn)
+    # A model call, whose hosted tools may have had an effect, has no result that a person could give.
+    if paths := [call.path for call in unknown if call.kind in POD_CALLS]:
+        for purpose, outcome in (
+            ("If it went through, give its result", {"output": "RESULT"}),
+            ("If it did not, and must not run again", {"error": "REASON"}),
+        ):
+            offer(purpose, "retry", "--resolved", json.dumps(dict.fromkeys(paths, outcome)))
+    if unknown or any(each.status == "unknown" for each in turn.completed_tool_calls):
+        offer("A call may have had its effect. If it may run again", "retry", "--rerun-unknown")
+    else:
+        offer("To continue from where it failed, once the cause is fixed", "retry")
+
+
+def offer_to_save(engine: Connection, turn: Execution) -> None:
+    if any(item.data for item in turn.items):
+        command = engine.command("executions", "show", turn.execution_id, "--save", ".")
+        note(f"To save the answer's images and files:\n  {command}")
+
+
+def _can_be_retried(engine: Connection, turn: Execution) -> bool:
+    if turn.status != "error" or turn.error_code == "policy_denied":
+        return False
+    try:
+        session = engine.client.get_session(turn.session_id)
+    except (errors.PermissionDenied, errors.NotFound):
+        return False
+    return session.last_execution_id == turn.execution_id and not session.queued_execution_ids

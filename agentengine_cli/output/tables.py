@@ -1,0 +1,114 @@
+"""Lays rows out to fit the terminal. Every cell is `Text`, so that rich reads no markup in it."""
+
+import datetime
+import math
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.text import Text
+
+from agentengine_cli.output.terminal import one_line
+
+GAP = "  "
+
+# In a pipe, only a cell's own limit cuts it.
+_UNBOUNDED = 10_000
+_LONGEST_CELL = 200
+_NARROWEST_TEXT = 18
+
+_COLOURS = {
+    "green": ("completed", "approved", "answered"),
+    "yellow": ("suspended", "waiting", "held", "unknown"),
+    "cyan": ("queued", "pending", "running"),
+    "red": ("error", "failed", "blocked", "rejected"),
+}
+_STYLES = {status: colour for colour, statuses in _COLOURS.items() for status in statuses}
+
+
+def screen_width() -> int:
+    return (
+        shutil.get_terminal_size().columns if sys.stdout.isatty() or "COLUMNS" in os.environ else _UNBOUNDED
+    )
+
+
+def say_lines(lines: Sequence[Text]) -> None:
+    for line in lines:
+        line.rstrip()
+    Console(soft_wrap=True).print(Text("\n").join(lines))
+
+
+def cell(text: str, style: str = "", limit: int = _LONGEST_CELL) -> Text:
+    return Text(one_line(text[:limit]).replace("\t", "\\t") + "…" * (len(text) > limit), style)
+
+
+def status_cell(status: str) -> Text:
+    return cell(status, _STYLES.get(status, "dim"))
+
+
+def fitted(text: Text, width: int) -> Text:
+    text = text.copy()
+    text.truncate(width, overflow="ellipsis", pad=True)
+    return text
+
+
+def duration(span: datetime.timedelta) -> str:
+    seconds = max(span.total_seconds(), 0)
+    if seconds < 1:
+        return f"{int(seconds * 1000)}ms"
+    return f"{seconds:.1f}s" if seconds < 60 else _rounded(seconds)
+
+
+def dollars(cost: float | None) -> str:
+    """Cents, or below a dollar three significant digits, so that a small cost is not shown as none."""
+    if cost is None:
+        return "unknown"
+    places = 2 - math.floor(math.log10(cost)) if 0 < cost < 1 else 2
+    whole, fraction = f"{cost:,.{places}f}".split(".")
+    return f"${whole}.{fraction.rstrip('0'):0<2}"
+
+
+def moment(time: datetime.datetime) -> str:
+    return f"{time.astimezone():%Y-%m-%d %H:%M:%S %Z}"
+
+
+def age(time: datetime.datetime) -> str:
+    return _rounded(max((datetime.datetime.now(datetime.UTC) - time).total_seconds(), 0))
+
+
+def _rounded(seconds: float) -> str:
+    units = (("d", 86400), ("h", 3600), ("m", 60))
+    return next((f"{int(seconds // n)}{unit}" for unit, n in units if seconds >= 2 * n), f"{int(seconds)}s")
+
+
+def say_table(
+    rows: Sequence[dict[str, Text]],
+    *,
+    optional: Sequence[str] = (),
+    text: str = "",
+    right: Sequence[str] = (),
+) -> None:
+    """Where room is short the `optional` columns go, in that order, and `text` is cut. Ids never are.
+
+    The columns in `right` are aligned to the right.
+    """
+    widths = {name: max(len(name), *(row[name].cell_len for row in rows)) for name in rows[0]}
+
+    def excess() -> int:
+        return sum(widths.values()) + len(GAP) * (len(widths) - 1) - screen_width()
+
+    spare = max(widths.get(text, 0) - _NARROWEST_TEXT, 0)
+    for name in optional:
+        if excess() > spare:
+            del widths[name]
+    if text:
+        widths[text] -= max(min(excess(), spare), 0)
+
+    def placed(row: dict[str, Text], name: str) -> Text:
+        indent = " " * (widths[name] - row[name].cell_len) if name in right else ""
+        return fitted(Text.assemble(indent, row[name]), widths[name])
+
+    header = {name: Text(name, "bold") for name in widths}
+    say_lines([Text(GAP).join(placed(row, name) for name in widths) for row in (header, *rows)])

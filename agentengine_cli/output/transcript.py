@@ -1,0 +1,93 @@
+"""Shows a turn as it runs: the main agent's text on standard output, and the rest on standard error."""
+
+import re
+import sys
+
+from agentengine.client import Event, Item
+from agentengine_cli.output.items import describe
+from agentengine_cli.output.terminal import brief, exact, note, one_line, plain, say
+
+# These can follow the answer, which must not then be printed again.
+_ASIDES = ("progress", "status", "item")
+# A workflow's run has its path in place of a call id.
+_RUN_PATH = re.compile("(^|/)run:")
+
+
+class Transcript:
+    def __init__(self, with_results: bool) -> None:
+        self._with_results = with_results
+        # Whose line is unfinished: an agent tool's call id and a label. Both are empty for the answer.
+        self._speaker: tuple[str, str] | None = None
+        self._answer_streamed = False
+        self._items: list[Item] = []
+
+    def show(self, event: Event) -> None:
+        if event.kind == "text":
+            self._text(event.text, f"  {event.source}: " if event.tool_call_id else "", event.tool_call_id)
+        elif event.kind == "reasoning":
+            self._text(
+                event.text,
+                f"  {event.source} reasoning: " if event.source else "  reasoning: ",
+                event.tool_call_id,
+            )
+        elif remark := _remark(event):
+            self._answer_streamed &= event.kind in _ASIDES
+            self._items += [event.item] if event.item else []
+            has_result = self._with_results and event.output is not None
+            self._note(f"{remark}: {brief(event.output)}" if has_result else remark)
+        elif event.execution:
+            # An agent with output guardrails streams nothing.
+            if event.execution.response and not self._answer_streamed:
+                self._text(event.execution.response)
+            for item in event.execution.items:
+                if item not in self._items:
+                    self._note(describe(item))
+
+    def _note(self, remark: str) -> None:
+        self.end_line()
+        note(f"[{exact(remark)}]")
+
+    def end_line(self) -> None:
+        if self._speaker and any(self._speaker):
+            note("")
+        elif self._speaker is not None:
+            say("")
+        self._speaker = None
+
+    def _text(self, text: str, label: str = "", call_id: str = "") -> None:
+        begins = self._speaker != (call_id, label)
+        if begins:
+            self.end_line()
+        self._speaker = (call_id, label)
+        if label:
+            label = one_line(label)
+            sys.stderr.write(label * begins + plain(text).replace("\n", f"\n{label}"))
+            sys.stderr.flush()
+        else:
+            self._answer_streamed = True
+            say(text, end="")
+
+
+def _remark(event: Event) -> str | None:
+    match event.kind:
+        case "tool_call":
+            return f"calling {event.name} {brief(event.args)}"
+        case "progress":
+            return f"progress: {event.name}" + ("" if event.data is None else f" {brief(event.data)}")
+        case "status":
+            return event.message or event.reason
+        case "item" if event.item:
+            return describe(event.item)
+        case "tool_result":
+            return f"{event.name} {event.status}"
+        case "handoff":
+            return f"{event.from_agent} hands off to {event.name}"
+        case "subagent_start":
+            return (
+                f"running {event.source}"
+                if _RUN_PATH.search(event.tool_call_id)
+                else f"consulting {event.name}"
+            )
+        case "reset" if event.drop:
+            return f"{event.source or 'the model'} starts over: disregard its last {event.drop} characters"
+    return None

@@ -1,0 +1,106 @@
+"""The process behind `ReplayCheck`. It has the runtime's folder and variables, and reads the local store."""
+
+import asyncio
+import os
+import queue
+import signal
+import sys
+import threading
+from pathlib import Path
+
+import msgspec
+
+from agentengine._internal.config.manifest import load_manifest
+from agentengine._internal.config.settings import EngineSettings
+from agentengine._internal.errors import FailureCode, RequestError, describe
+from agentengine_cli.replay.check import ANSWER, Finding
+from agentengine_cli.replay.files_read import FilesRead
+from agentengine_cli.replay.verdicts import judge
+from engine_svc.operations.exports import read_recording
+from engine_svc.store import open_database, reads
+from engine_svc.store.database import Database
+from runtime_svc.replaying import LocalRuntime
+
+# A turn in the store has passed its own engine's limit.
+_SETTINGS = EngineSettings(max_agent_depth=2**31 - 1)
+_ALSO = "The code has not changed, so look for what differs between two runs of it, such as a set's order."
+
+
+class Checker:
+    def __init__(self, store: str, since: float) -> None:
+        """Imports the app. A turn that began before the time `since` may have run on other code."""
+        self._store, self._since = store, since
+        self._runtime = LocalRuntime(Path.cwd(), load_manifest(Path.cwd()))
+        self._files = FilesRead()
+        self._db: Database | None = None
+        # The id and the epoch of each turn as it was when it was checked, and the ids that were reported.
+        self._checked: set[tuple[str, int]] = set()
+        self._reported: set[str] = set()
+
+    async def check_new_turns(self) -> list[Finding]:
+        self._db = self._db or await open_database(f"sqlite:///{self._store}")
+        findings = []
+        for execution_id, epoch in await reads.at_rest(self._db, int(self._since * 1e6)):
+            if (execution_id, epoch) in self._checked or execution_id in self._reported:
+                continue
+            self._checked.add((execution_id, epoch))
+            if finding := await self._check(self._db, execution_id):
+                self._reported.add(execution_id)
+                findings.append(finding)
+        return findings
+
+    async def _check(self, db: Database, execution_id: str) -> Finding | None:
+        try:
+            recording = await read_recording(db, execution_id, _SETTINGS, with_context=True)
+        except RequestError:
+            return None  # It has just been deleted.
+        # A turn that has diverged by itself has told its caller so.
+        if not recording.activities or recording.error_code == FailureCode.NONDETERMINISTIC:
+            return None
+        with self._files.watching():
+            verdict = await judge(recording, self._runtime, record_only=True)
+        if verdict.verdict == "ok":
+            return None
+        if changed := self._files.changed_since(self._since):
+            cause = f"its code reads {changed}, which has changed since the runtime started."
+            return Finding(f"Execution {execution_id} was not checked: {cause}")
+        if verdict.code != FailureCode.NONDETERMINISTIC:
+            return Finding(f"Execution {execution_id} was not checked: {verdict.reason}")
+        problem = f"Execution {execution_id} would fail with nondeterministic after a wait or a restart."
+        return Finding(f"{problem} {verdict.reason} {_ALSO}", diverges=True)
+
+
+def _read_requests(descriptor: int, requests: queue.SimpleQueue[bytes]) -> None:
+    """The input closes when the process that started this one is gone, however it ended."""
+    while request := os.read(descriptor, 1):
+        requests.put(request)
+    os.killpg(os.getpid(), signal.SIGKILL)
+
+
+def main(store: str, since: float) -> None:
+    requests = queue.SimpleQueue[bytes]()
+    threading.Thread(target=_read_requests, args=[os.dup(0), requests], daemon=True).start()
+    answers = os.fdopen(os.dup(1), "wb")
+    # The runtime has already shown whatever the app prints or logs.
+    for descriptor in range(3):
+        os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
+
+    def answer(line: bytes) -> None:
+        answers.write(line + b"\n")
+        answers.flush()
+
+    try:
+        checker = Checker(store, since)
+        answer(f"{ANSWER}[]".encode())
+        with asyncio.Runner() as loop:
+            while requests.get():
+                answer(ANSWER.encode() + msgspec.json.encode(loop.run(checker.check_new_turns())))
+    except Exception as error:
+        answer(describe(error).encode(errors="replace"))
+    finally:
+        # A thread of the app's must not keep the process alive.
+        os._exit(1)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], float(sys.argv[2]))

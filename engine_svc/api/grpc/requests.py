@@ -1,0 +1,126 @@
+"""The gRPC requests that the operations take in another form, because HTTP can say more in them."""
+
+import math
+from typing import Any
+
+import msgspec
+from google.protobuf import struct_pb2
+
+from agentengine._internal import json_values
+from agentengine._internal.config.settings import EngineSettings
+from agentengine._internal.errors import RequestCode, RequestError
+from agentengine._internal.http_api.serializers import answer_json
+from agentengine._internal.json_values import MAX_EXACT_INTEGER
+from agentengine.v1 import agent_service_pb2 as api
+from engine_svc.operations import content
+from engine_svc.operations.execution_control import AnswerRequest
+from engine_svc.operations.invoke import Invocation
+from engine_svc.operations.retry import RetryRequest
+from engine_svc.operations.session_import import Import, check_items_text
+from engine_svc.operations.signals import SignalRequest
+from engine_svc.operations.turns import waits
+from engine_svc.validation import check_size, invalid, too_large_unparsed
+
+
+def invocation(request: api.InvokeRequest, settings: EngineSettings) -> Invocation:
+    content.check_count(len(request.content))
+    answers = sum(len(each.answer_json) + len(each.args_json) for each in request.resume_map.values())
+    if answers > settings.max_message_bytes:
+        raise too_large_unparsed("resume_map", answers, settings)
+    return Invocation(
+        message=request.message,
+        session_id=request.session_id,
+        user_id=request.user_id,
+        resume_map={key: _answer(answer, settings) for key, answer in request.resume_map.items()} or None,
+        idempotency_key=request.idempotency_key,
+        context=_object(request.context),
+        app=request.app,
+        wait=waits(request),
+        content=[{field.name: value for field, value in part.ListFields()} for part in request.content],
+        input=_parsed("input_json", request.input_json, settings) if request.input_json else msgspec.UNSET,
+        on_busy=request.on_busy or "reject",
+    )
+
+
+def answering(request: api.AnswerInterruptRequest, settings: EngineSettings) -> AnswerRequest:
+    return AnswerRequest(
+        request.execution_id,
+        request.interrupt_id,
+        _answer(request.answer, settings),
+        request.user_id,
+        waits(request),
+    )
+
+
+def retrying(request: api.RetryExecutionRequest, settings: EngineSettings) -> RetryRequest:
+    size = sum(len(each.output_json) for each in request.resolved.values())
+    if size > settings.max_message_bytes:
+        raise too_large_unparsed("resolved", size, settings)
+    resolved = {path: _resolution(each, settings) for path, each in request.resolved.items()}
+    return RetryRequest(
+        request.execution_id, request.user_id, request.rerun_unknown, resolved, waits(request)
+    )
+
+
+def _resolution(given: api.Resolution, settings: EngineSettings) -> dict[str, Any]:
+    if given.HasField("output_json"):
+        return {"output": _parsed("output_json", given.output_json, settings)}
+    return {"error": given.error} if given.HasField("error") else {}
+
+
+def signaling(request: api.SendSignalRequest, settings: EngineSettings) -> SignalRequest:
+    data = _parsed("data_json", request.data_json or "{}", settings)
+    return SignalRequest(request.execution_id, request.name, data, request.user_id, request.idempotency_key)
+
+
+def importing(request: api.ImportSessionRequest, settings: EngineSettings) -> Import:
+    check_items_text(encoded := request.items_json.encode() or b"[]", settings)
+    try:
+        given = json_values.parse(encoded, list[dict[str, Any]], settings.max_json_depth)
+    except json_values.TooDeepError as error:
+        raise RequestError(RequestCode.TOO_LARGE, f"items_json cannot be used: {error}.") from None
+    except msgspec.DecodeError as error:
+        raise invalid(f"items_json cannot be read: {error}. Send a JSON list of objects.") from None
+    return Import(request.session_id, request.user_id, request.app, given, request.idempotency_key)
+
+
+def _answer(answer: api.Answer, settings: EngineSettings) -> object:
+    for field in ("answer_json", "args_json"):
+        if answer.HasField(field):
+            _parsed(field, getattr(answer, field), settings)
+    return answer_json(answer)
+
+
+def _parsed(field: str, text: str, settings: EngineSettings) -> object:
+    check_size(field, len(encoded := text.encode()), settings)
+    try:
+        return json_values.parse(encoded, object, settings.max_json_depth)
+    except json_values.TooDeepError as error:
+        raise RequestError(RequestCode.TOO_LARGE, f"{field} cannot be used: {error}.") from None
+    except msgspec.DecodeError as error:
+        raise invalid(f"{field} cannot be read: {error}. Send JSON, with quotes around a string.") from None
+
+
+def _object(struct: struct_pb2.Struct) -> dict[str, Any]:
+    fields = struct.fields
+    return {key: _value(fields[key]) for key in fields}
+
+
+def _value(value: struct_pb2.Value) -> Any:
+    match kind := value.WhichOneof("kind"):
+        case "number_value":
+            return _number(value.number_value)
+        case "list_value":
+            return list(map(_value, value.list_value.values))
+        case "struct_value":
+            return _object(value.struct_value)
+        case "string_value" | "bool_value":
+            return getattr(value, kind)
+    return None
+
+
+def _number(number: float) -> float:
+    """A Struct holds every number as a double, and a tool should read 7 where the client wrote 7."""
+    if not math.isfinite(number):
+        raise invalid("context holds NaN or an infinity, which JSON lacks. Pass it as a string.")
+    return int(number) if number.is_integer() and abs(number) <= MAX_EXACT_INTEGER else number

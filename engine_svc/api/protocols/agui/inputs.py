@@ -1,0 +1,189 @@
+"""Reads a `RunAgentInput` as a request to a thread."""
+
+import functools
+import mimetypes
+from typing import Any
+
+import msgspec
+import pydantic
+from ag_ui import core as ag
+from starlette.requests import Request
+
+from agentengine._internal import items
+from agentengine._internal.errors import RequestCode, RequestError
+from agentengine._internal.items import Item
+from engine_svc.api import field_names
+from engine_svc.api.http.requests import agreed
+from engine_svc.api.protocols.agui import interrupts
+from engine_svc.api.protocols.agui.messages import Message, exchange_of
+from engine_svc.api.protocols.history import history_message
+from engine_svc.operations.threads.requests import ThreadRequest, UserMessage
+from engine_svc.store.records import digest
+from engine_svc.validation import invalid
+
+# Checking an entry costs much more than parsing its JSON, and holds up the engine meanwhile.
+MAX_ENTRIES = 20_000
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/jpg", "image/webp", "image/gif")
+_ANSWERS = (ag.AssistantMessage, ag.ToolMessage, ag.ReasoningMessage)
+
+
+def parse(body: dict[str, Any]) -> ag.RunAgentInput:
+    _check_count(body)
+    try:
+        run = ag.RunAgentInput.model_validate(body)
+    except pydantic.ValidationError as error:
+        # Of a union's errors, the deepest says most.
+        fault = max(error.errors(include_url=False, include_input=False), key=lambda each: len(each["loc"]))
+        where = ".".join(str(each) for each in fault["loc"] if "[" not in str(each))
+        raise invalid(
+            f"The request is no RunAgentInput of AG-UI 1.0: {where[:200]}: {fault['msg'][:200]}. "
+            "Correct that field."
+        ) from None
+    if run.tools:
+        names = ", ".join(each.name[:64] for each in run.tools[:5])
+        raise invalid(
+            f"tools ({names}) is not supported, because the app has its own tools, and runs them itself. "
+            "Leave it out."
+        )
+    if not isinstance(run.state, dict | None):
+        raise invalid("state is not an object. Give the fields of the app's run context, or leave it out.")
+    if not run.thread_id or not run.run_id:
+        raise invalid("threadId or runId is empty. Give each an id, such as a UUID.")
+    return run
+
+
+def _check_count(body: dict[str, Any]) -> None:
+    messages = given if isinstance(given := body.get("messages"), list) else []
+    groups = [body.get(name) for name in ("messages", "state", "context", "resume", "tools")]
+    for message in messages[:MAX_ENTRIES]:
+        if isinstance(message, dict):
+            groups += map(message.get, ("content", "toolCalls", "tool_calls"))
+    if (count := sum(len(each) for each in groups if isinstance(each, list | dict))) > MAX_ENTRIES:
+        raise RequestError(
+            RequestCode.TOO_LARGE,
+            f"The run has {count:,} messages, parts, calls, fields of state and other entries, and the limit "
+            f"is {MAX_ENTRIES:,}. Send only the latest messages, since the session has the rest.",
+        )
+
+
+def thread_request(request: Request, run: ag.RunAgentInput) -> ThreadRequest:
+    warnings = field_names.warnings("field", run.model_extra or {}, ())
+    answers = [index for index, each in enumerate(run.messages) if isinstance(each, _ANSWERS)]
+    start = answers[-1] + 1 if answers else 0
+    new = [each for each in run.messages[start:] if isinstance(each, ag.UserMessage)]
+    instructions = [each for each in run.messages[start:] if each.role in ("system", "developer")]
+    if answers and instructions and exchange_of(run.messages[start - 1].id):
+        warnings.append("A system or developer message is read only when its thread begins.")
+    messages = [_user_message(each, warnings) for each in new]
+    if messages and not any(each.parts for each in messages):
+        raise invalid("The user's message has no text, image or document that an app can take. Add some.")
+    resume = {each.interrupt_id: each for each in run.resume or ()}
+    said = [[key, each.status, each.payload] for key, each in sorted(resume.items())]
+    return ThreadRequest(
+        app=request.path_params["app"],
+        user_id=_user_id(request, run.forwarded_props),
+        thread_id=run.thread_id,
+        run_id=run.run_id,
+        asked=digest(msgspec.json.encode([said, _last_user_message(run)], order="sorted")),
+        messages=messages,
+        history=[item for each in (*run.messages[:start], *instructions) for item in _items(each)],
+        after=exchange_of(run.messages[start - 1].id) if answers else None,
+        resumed=frozenset(resume),
+        read_resume=functools.partial(interrupts.read_resume, resume, warnings),
+        state=run.state or {},
+        background=_background(run.context or []),
+        warnings=warnings,
+    )
+
+
+def as_json(message: ag.Message) -> Message:
+    """Without the fields that its role does not have, since nothing has checked their types."""
+    return message.model_dump(by_alias=True, exclude=set(message.model_extra or ()))
+
+
+def _user_id(request: Request, props: object) -> str:
+    """A proxy sets the header and a page sets the props, so neither may quietly replace the other."""
+    given = [props.get(name) for name in field_names.spellings("user_id")] if isinstance(props, dict) else []
+    named = [each for each in given if isinstance(each, str)]
+    if len(named) + given.count(None) != len(given):
+        raise invalid("forwardedProps.userId is not a string. Give it as one.")
+    return agreed("the user", *request.headers.getlist("x-user-id"), *named)
+
+
+def _background(context: list[ag.Context]) -> str:
+    entries = "".join(f"\n\n{each.description}:\n{each.value}" for each in context)
+    return entries and f"\n\nContext from the application:{entries}"
+
+
+def _last_user_message(run: ag.RunAgentInput) -> object:
+    """A repeat of a run may hold a part of its answer, so the messages after this one do not count."""
+    last = next((each for each in reversed(run.messages) if isinstance(each, ag.UserMessage)), None)
+    return last and last.model_dump(include={"content"})
+
+
+def _user_message(message: ag.UserMessage, warnings: list[str]) -> UserMessage:
+    parts = _parts(message.content, warnings)
+    return UserMessage(digest(message.id.encode()), digest(msgspec.json.encode(parts)), parts)
+
+
+def _items(message: ag.Message) -> list[Item]:
+    """A message of a history that is imported. The main agent's model never saw what a subagent said."""
+    if message.subagent_run_id or isinstance(message, ag.ActivityMessage | ag.ReasoningMessage):
+        return []
+    if isinstance(message, ag.AssistantMessage):
+        calls = (
+            items.function_call(each.id, each.function.name, each.function.arguments)
+            for each in message.tool_calls or ()
+        )
+        return [*([items.assistant_message(message.content)] if message.content else []), *calls]
+    parts = _parts(message.content, [])
+    if isinstance(message, ag.ToolMessage):
+        text = items.text(items.user_message(parts))
+        return [items.function_output(message.tool_call_id, text or message.error or "")]
+    return [history_message(message.role, parts)] if parts else []
+
+
+def _parts(content: str | list[ag.ContentPart], warnings: list[str]) -> list[Item]:
+    """The protocol says to skip a part that cannot be used, and not to fail the run."""
+    parts: list[Item] = []
+    for given in [ag.TextPart(text=content)] if isinstance(content, str) else content:
+        if isinstance(given, ag.TextPart):
+            parts += [{"type": "input_text", "text": given.text}] if given.text else []
+        elif part := _attachment(given):
+            parts.append(part)
+        elif (
+            warning := f"A part of the type {given.type} cannot be used, and was left out."
+        ) not in warnings:
+            warnings.append(warning)
+    return parts
+
+
+def _attachment(part: ag.ImagePart | ag.AudioPart | ag.VideoPart | ag.DocumentPart) -> Item | None:
+    source = part.source
+    if isinstance(source, ag.FileSource):
+        if source.provider not in (None, "openai"):
+            return None
+        image, file = {"file_id": source.value}, {"file_id": source.value}
+    elif isinstance(source, ag.UrlSource) and not source.value.startswith("data:"):
+        image, file = {"image_url": source.value}, {"file_url": source.value}
+    else:
+        url = (
+            source.value
+            if source.value.startswith("data:")
+            else f"data:{source.mime_type};base64,{source.value}"
+        )
+        media_type = url[5:200].partition(";")[0].lower()
+        if part.type == "image" and media_type not in _IMAGE_TYPES:
+            return None
+        image, file = {"image_url": url}, {"file_data": url, "filename": _filename(part.metadata, media_type)}
+    if part.type == "image":
+        return {"type": "input_image", **image, "detail": "auto"}
+    return {"type": "input_file", **file} if part.type == "document" else None
+
+
+def _filename(metadata: object, media_type: str) -> str:
+    """A provider needs a name for a file's data, and the protocol has no field for one."""
+    name = metadata.get("filename") if isinstance(metadata, dict) else None
+    return (
+        name if name and isinstance(name, str) else f"document{mimetypes.guess_extension(media_type) or ''}"
+    )

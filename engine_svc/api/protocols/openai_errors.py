@@ -1,0 +1,62 @@
+"""Errors as OpenAI's clients read them.
+
+Those clients send a request again after 408, 409, 429 and any 5xx. A turn that failed has run, so it gets
+none of these.
+"""
+
+from typing import NamedTuple
+
+from agentengine._internal.errors import FailureCode, RequestCode, RequestError
+from agentengine.v1 import agent_service_pb2 as api
+from engine_svc.api.errors import HEADERS, STATUSES
+
+# In a stream, the Vercel AI SDK takes the status from the type. So a failed turn is no `server_error`.
+_TYPES = {401: "authentication_error", 403: "permission_error", 503: "server_error"}
+_FAILURE_STATUSES = {FailureCode.INVALID_INPUT.value: 400, FailureCode.POLICY_DENIED.value: 403}
+_FAILED_DEPENDENCY = 424
+
+
+class OpenAIError(NamedTuple):
+    status: int
+    code: str
+    message: str
+    headers: dict[str, str]
+    details: dict[str, str]
+
+    def body(self) -> dict[str, object]:
+        kind = _TYPES.get(self.status, "invalid_request_error")
+        error = {"message": self.message, "type": kind, "param": None, "code": self.code}
+        return {"error": error | self.details}
+
+
+def refused(param: str, reason: str) -> RequestError:
+    """For what a client asks for and an app cannot give."""
+    message = f"{param} is not supported, because {reason}. Leave it out."
+    return RequestError(RequestCode.INVALID_REQUEST, message, param=param, code="unsupported_parameter")
+
+
+def of_request(error: RequestError, status: int | None = None) -> OpenAIError:
+    """Only an overload is worth a retry. One to a busy session could be taken for an earlier request's."""
+    may_pass = error.code == RequestCode.OVERLOADED
+    headers = HEADERS.get(error.code, {}) | {"X-Should-Retry": "true" if may_pass else "false"}
+    code = "invalid_api_key" if error.code == RequestCode.UNAUTHENTICATED else error.code.lower()
+    usual = STATUSES[error.code][0]
+    usual = 400 if usual == 409 and error.code != RequestCode.SESSION_BUSY else usual
+    return OpenAIError(status or usual, code, str(error), headers, error.details)
+
+
+def of_turn(turn: api.Execution) -> OpenAIError:
+    """For a turn that failed or was cancelled."""
+    code, message = turn.error_code or "cancelled", turn.error or "The turn was cancelled."
+    status = _FAILURE_STATUSES.get(code, _FAILED_DEPENDENCY)
+    return OpenAIError(
+        status, code, message, {"X-Should-Retry": "false"}, {"execution_id": turn.execution_id}
+    )
+
+
+def answer_restarted(execution_id: str) -> OpenAIError:
+    message = (
+        "The model's answer broke off and started over with other words, so the text so far is not valid. "
+        "Send the same request again to get the whole answer. The turn goes on, and will not run twice."
+    )
+    return OpenAIError(503, "answer_restarted", message, {}, {"execution_id": execution_id})

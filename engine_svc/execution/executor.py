@@ -1,0 +1,254 @@
+"""Takes an execution that this engine owns to its end or its next suspension."""
+
+import asyncio
+import functools
+import logging
+import weakref
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from agentengine._internal import items
+from agentengine._internal.config.settings import EngineSettings
+from agentengine._internal.errors import FailureCode, TurnError, over_limit
+from agentengine._internal.executions import POD_CALLS, as_text
+from agentengine._internal.wire.runtime_pb2 import Commit
+from engine_svc import call_states
+from engine_svc.backend import Backend
+from engine_svc.capacity import Permit
+from engine_svc.execution import waits, workflows
+from engine_svc.execution.attempt import Attempt, Ending
+from engine_svc.execution.attempts import until_an_ending
+from engine_svc.execution.context import Dispatch, ExecutionContext, Mail
+from engine_svc.execution.failed_turns import read_failed_turns
+from engine_svc.execution.in_flight import InFlight, raise_if_fatal
+from engine_svc.execution.journal import Journal, call_ids_in
+from engine_svc.execution.late_changes import with_late_changes
+from engine_svc.execution.lease import Lease
+from engine_svc.execution.model_calls import ModelCalls
+from engine_svc.execution.model_requests import ModelRequests
+from engine_svc.execution.owner_writes import Replaced
+from engine_svc.execution.pods import Pods
+from engine_svc.execution.tool_calls import ToolCalls
+from engine_svc.policies.enforcer import Enforcer
+from engine_svc.store import changes, run_reads
+from engine_svc.store.database import Database, StoreUnavailable
+from engine_svc.store.mapping import find
+from engine_svc.store.records import CallState, CommittedTurn, Execution, Session, WholeExecution, now
+from engine_svc.store.statuses import Status
+from engine_svc.telemetry.observer import Observer
+from engine_svc.transcript import Transcript
+
+log = logging.getLogger(__name__)
+
+# A longer conversation is read only as far as the runtime asks for it, which costs a round trip.
+_READ_WHOLE_BYTES = 256 * 1024
+
+
+@dataclass(frozen=True)
+class EngineContext:
+    """What all of an engine's runs share."""
+
+    db: Database
+    lease: Lease
+    settings: EngineSettings
+
+
+class Executor:
+    def __init__(
+        self,
+        host: EngineContext,
+        backend: Backend,
+        place: Permit,
+        execution: WholeExecution,
+        transcript: Transcript,
+        new_session: Session | None,
+    ) -> None:
+        self.execution = execution
+        self.transcript = transcript
+        # Why a guardrail failed the turn. Only readers that follow this run get it.
+        self.reason = ""
+        # From here on, a new epoch in the store may be this run's own last write.
+        self.is_ending = False
+        # The execution as this run completed it.
+        self.completed: Execution | None = None
+        self.mail = Mail(execution.received)
+        self._new_session = new_session
+        self._db, self._lease, self._settings = host.db, host.lease, host.settings
+        self._backend, self._pods, self._place = backend, Pods(backend), place
+        self._observer = Observer(execution, transcript)
+        self._in_flight = InFlight(self._observer)
+        self._journal: weakref.ref[Journal] | None = None
+        self.task = asyncio.create_task(self._observer.run(self._run))
+        self.task.add_done_callback(lambda _: transcript.notify())
+
+    @property
+    def keeps_journal(self) -> bool:
+        """After the run has ended, this means that a reference cycle has it, as through a traceback."""
+        return bool(self._journal and self._journal())
+
+    async def _run(self) -> None:
+        try:
+            try:
+                async with self._place.running():
+                    await self._run_to_an_ending()
+            except (Replaced, StoreUnavailable):
+                raise
+            except Exception:
+                # Left running, it would be taken over and fail the same way for ever.
+                log.exception("Execution %s met a fault in the engine", self.execution.id)
+                fault: dict[str, Any] = {
+                    "error_code": FailureCode.UNAVAILABLE,
+                    "error": "The engine met a fault; see its log.",
+                }
+                if await self._db.try_write(*changes.transition(self.execution, "error", "", **fault)):
+                    self._observer.ended("error", FailureCode.UNAVAILABLE)
+        except Replaced:
+            log.info("Execution %s was cancelled or has another owner", self.execution.id)
+        except StoreUnavailable as error:
+            log.warning("Execution %s waits for the store: %s", self.execution.id, error)
+        finally:
+            self._in_flight.abandon()
+            self._pods.close()
+            self._keep_drafts()
+
+    def _keep_drafts(self) -> None:
+        """If the turn has been cancelled, its record keeps the text that readers had."""
+        for path, model in self.transcript.unfinished.items():
+            if text := self.transcript.shown_text(path):
+                self._db.write(changes.keep_draft(model, text)).add_done_callback(asyncio.Future.exception)
+
+    async def _run_to_an_ending(self) -> None:
+        journal = await self._open_journal()
+        self._journal = weakref.ref(journal)
+        try:
+            await self._finish(journal, await self._ending(journal))
+        except TurnError as error:
+            await self._fail(journal, error)
+
+    async def _open_journal(self) -> Journal:
+        session = self._new_session or await find(self._db, Session, id=self.execution.session_id)
+        if session is None:
+            raise Replaced
+        first = 0 if session.size <= _READ_WHOLE_BYTES else session.turns
+        turns = await run_reads.conversation(self._db, session, first)
+        return Journal(self._db, self._lease, self._place, self.execution, session, turns, self.transcript)
+
+    async def _ending(self, journal: Journal) -> Ending:
+        policies = await Enforcer.open(self._db, self.execution, journal.activities.values(), self._settings)
+        failed_turns = await read_failed_turns(self._db, self.execution, journal.turns)
+        trace = self._observer.begin_trace(policies.rules if policies else None, self._settings)
+        context = ExecutionContext(
+            journal, self._in_flight, self._settings, policies, failed_turns, self.mail, trace
+        )
+        tools = ToolCalls(context, self._pods)
+        dispatch = Dispatch(ModelCalls(context, self._pods).execute, tools.execute)
+        new_attempt = functools.partial(Attempt, context, ModelRequests(context, dispatch), dispatch)
+        self._pick_up(journal, tools)
+        attempts = asyncio.create_task(until_an_ending(context, self._backend, self._observer, new_attempt))
+        try:
+            either: list[asyncio.Future[Any]] = [attempts, self._in_flight.stopped]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            attempts.cancel()
+        if attempts.done() and (error := attempts.exception()):
+            self._in_flight.stop(error)
+        if failure := await self._in_flight.drain():
+            raise failure
+        ending, accepted = attempts.result()
+        if isinstance(ending, Commit) and ending.is_workflow:
+            if review := await workflows.screen_output(context, ending):
+                return waits.suspension(journal, [review], accepted.wait_timeout_seconds)
+            ending.items = ending.items or _message_and_answer(self.execution, ending.answer)
+        return ending
+
+    def _pick_up(self, journal: Journal, tools: ToolCalls) -> None:
+        """What an earlier owner left: tools that are still running, and outcomes that fail the turn."""
+        for activity in journal.activities.values():
+            if activity.kind in POD_CALLS and activity.status == Status.RUNNING:
+                self._in_flight.join(activity, functools.partial(tools.execute, activity))
+            try:
+                raise_if_fatal(activity)
+            except TurnError as error:
+                self._in_flight.stop(error, activity.position)
+
+    async def _finish(self, journal: Journal, ending: Ending) -> None:
+        self.is_ending, self.execution.takeovers = True, 0
+        if isinstance(ending, Commit):
+            models = (each for each in journal.activities.values() if each.kind == "model" and not each.scope)
+            has_items = any(kind != "hosted_call" for model in models for kind in model.details.shown)
+            completed, *with_it = changes.transition(
+                self.execution, "completed", has_items=int(has_items), **_response(ending)
+            )
+            appended = changes.append_turn(self.execution.app, self._turn(journal, ending))
+            await journal.record(
+                *self._observer.end_app_spans(), self.execution.pack(completed), *with_it, *appended
+            )
+            self.completed = changes.after(self.execution, completed)
+            self._observer.ended("completed", answer=ending.answer)
+        else:
+            suspended = changes.transition(
+                self.execution,
+                "suspended",
+                wait_deadline=ending.deadline,
+                wake_at=ending.wake_at,
+                seen=ending.received,
+            )
+            await journal.record(*suspended, new=ending.waits)
+            self._observer.ended("suspended")
+
+    def _turn(self, journal: Journal, commit: Commit) -> CommittedTurn:
+        size, limit = journal.session.size + len(commit.items), self._settings.max_conversation_bytes
+        if size > limit:
+            raise TurnError(
+                FailureCode.TOO_LARGE, over_limit("The conversation", size, limit, "--max-conversation-bytes")
+            )
+        call_ids = {each.call_id for each in journal.activities.values() if each.call_id and not each.scope}
+        if commit.is_workflow:
+            call_ids |= call_ids_in(commit.items)
+        states = call_states.of_completed_turn(journal.activities)
+        notable = {key: state for key, state in states.items() if key in call_ids and state != CallState()}
+        return CommittedTurn(
+            session_id=self.execution.session_id,
+            number=journal.session.turns,
+            execution_id=self.execution.id,
+            agent=commit.agent,
+            started_at=self.execution.created_at,
+            committed_at=now(),
+            call_ids=" ".join(sorted(call_ids)),
+            items=commit.items,
+            context=with_late_changes(commit.context, commit.after, journal.activities.values()) or None,
+            summary=commit.summary or None,
+            calls=msgspec.json.encode(notable),
+        )
+
+    async def _fail(self, journal: Journal, error: TurnError) -> None:
+        self.is_ending, self.execution.takeovers = True, 0
+        log.info("Execution %s failed with %s", self.execution.id, error.code)
+        await journal.record(
+            *self._observer.end_app_spans(error.code),
+            *changes.transition(self.execution, "error", error_code=error.code, error=str(error)),
+        )
+        self.reason = error.reason
+        self._observer.ended("error", error.code)
+
+
+def _response(commit: Commit) -> dict[str, Any]:
+    """The answer is stored once, with the way to read the output from it."""
+    is_text = commit.output.startswith(b'"') and as_text(commit.output) == commit.answer
+    return {
+        "response": commit.answer,
+        "long_response": None,
+        "response_format": "text" if is_text else "json" if commit.output else "",
+    }
+
+
+def _message_and_answer(execution: WholeExecution, answer: str) -> bytes:
+    """What a workflow adds to the conversation, unless it has used the session itself."""
+    asked = (
+        items.decode(execution.content)
+        if execution.content
+        else execution.message or as_text(execution.input)
+    )
+    return msgspec.json.encode([items.user_message(asked), items.assistant_message(answer)])

@@ -1,0 +1,130 @@
+"""Records what the runtime has done by itself, for the stream and the timeline. A repeat changes nothing."""
+
+import re
+
+import msgspec
+
+from agentengine._internal.errors import FailureCode, TurnError
+from agentengine._internal.wire.common_pb2 import Progress
+from agentengine._internal.wire.runtime_pb2 import CallStatus, Mark
+from engine_svc.execution import responses, scheduling, waits
+from engine_svc.execution.context import ExecutionContext
+from engine_svc.execution.journal import Journal, events_of
+from engine_svc.store.records import Activity, Detail, EventKind, now
+from engine_svc.store.statuses import Status
+
+# By a call's kind, its status and its new status: the events that tell of the change.
+_EVENTS: dict[tuple[str, str, str], tuple[EventKind, ...]] = {
+    ("handoff", Status.PENDING, Status.COMPLETED): ("handoff",),
+    ("handoff", Status.PENDING, Status.FAILED): (),
+    ("agent", Status.PENDING, Status.RUNNING): ("subagent_start",),
+    ("agent", Status.PENDING, Status.FAILED): ("tool_result",),
+    ("agent", Status.PENDING, Status.REJECTED): ("tool_result",),
+    ("agent", Status.RUNNING, Status.COMPLETED): ("subagent_end", "tool_result"),
+    ("agent", Status.RUNNING, Status.FAILED): ("subagent_end", "tool_result"),
+    ("tool", Status.PENDING, Status.REJECTED): ("tool_result",),
+    ("workflow", Status.PENDING, Status.REJECTED): ("tool_result",),
+    ("workflow", Status.PENDING, Status.FAILED): ("tool_result",),
+    ("workflow", Status.RUNNING, Status.FAILED): (),
+    ("run", Status.RUNNING, Status.COMPLETED): ("subagent_end",),
+    ("run", Status.RUNNING, Status.FAILED): ("subagent_end",),
+    ("run", Status.RUNNING, Status.CANCELLED): ("subagent_end",),
+    # A retry takes the run up again.
+    ("run", Status.FAILED, Status.RUNNING): (),
+    ("run", Status.CANCELLED, Status.RUNNING): (),
+}
+
+
+async def apply(context: ExecutionContext, mark: Mark) -> None:
+    journal = context.journal
+    match mark.WhichOneof("kind"):
+        case "status":
+            await _move(context, journal.recorded_call(mark.path), mark.status)
+        case "release":
+            journal.released.add(mark.path)
+            await release(journal, mark.path)
+        case "passed":
+            model = journal.activities.get(mark.path)
+            if model and model.kind == "model" and model.sequence and model.details.withheld:
+                await journal.record(events=events_of(model, "passed"))
+        case "note":
+            activity = journal.activities.get(mark.path)
+            if activity and mark.note not in (notes := activity.details.notes):
+                detail = activity.detail_with(notes=[*notes, mark.note])
+                await journal.record(changed=[(activity, {"detail": detail})])
+        case "progress":
+            await progress(context, mark.path, mark.scope, mark.progress)
+        case "run":
+            await _run(context, mark)
+        case "patch" if mark.path not in journal.activities:
+            patch = journal.new_activity(mark.path, "value", "", "", "", Detail())
+            await journal.record(new=[msgspec.structs.replace(patch, status=Status.COMPLETED)])
+
+
+async def _run(context: ExecutionContext, mark: Mark) -> None:
+    journal, given = context.journal, mark.run
+    run = journal.activities.get(mark.path)
+    if run is None:
+        source = re.sub(r"(^|/)run:", r"\1", mark.path)
+        run = journal.new_activity(
+            mark.path, "run", mark.scope, source, given.agent, Detail(target=given.agent)
+        )
+        run.status, run.started_at = Status.RUNNING, now()
+        await journal.record(new=[run], events=events_of(run, "subagent_start"))
+    if run.kind != "run":
+        raise TurnError(FailureCode.AGENT_ERROR, f"The runtime marked {mark.path} as a run.")
+    await _move(context, run, CallStatus(status=given.status, error=given.error))
+
+
+async def _move(context: ExecutionContext, call: Activity, to: CallStatus) -> None:
+    journal = context.journal
+    events = _EVENTS.get((call.kind, call.status, to.status))
+    if to.status == Status.RUNNING and call.status != Status.FAILED:
+        waits.check_approved(journal, call)
+    if events is not None and not (call.kind == "tool" and call.started_at):
+        values: dict[str, object] = {"status": to.status, "output": to.output.encode(), "error": to.error}
+        if to.status in (Status.RUNNING, Status.COMPLETED):
+            values["started_at"] = call.started_at or now()
+        values["ended_at"] = None if to.status == Status.RUNNING else now()
+
+        async def record() -> Activity:
+            await journal.record(changed=[(call, values)], events=events_of(call, *events))
+            return call
+
+        await context.in_flight.join(call, record)
+    context.in_flight.observer.replied(call)
+
+
+async def release(journal: Journal, path: str) -> None:
+    """Let callers see an activity whose guardrails have passed, as far as it has come."""
+    if draft := journal.transcript.drafts.get(path):
+        draft.guarded = False
+        journal.transcript.notify()
+    activity = journal.activities.get(path)
+    if activity and activity.details.guarded:
+        events = responses.events(activity, journal.calls_of(activity)) if activity.kind == "model" else []
+        # A call's `tool_result` event has gone out without its output, and stays so for later readers.
+        withheld = activity.kind != "model" or activity.details.withheld
+        detail = activity.detail_with(guarded=False, withheld=withheld)
+        await journal.record(changed=[(activity, {"detail": detail})], events=events)
+
+
+async def progress(context: ExecutionContext, path: str, scope: str, event: Progress) -> None:
+    """Raises `TurnError` if the event is past a limit, or a policy stops it."""
+    journal = context.journal
+    if path in journal.activities:
+        return
+    scheduling.check_json(context, f"The data of progress event {event.name!r}", event.data)
+    detail, denial = Detail(), None
+    try:
+        if context.policies:
+            await context.policies.on_progress(event, detail)
+    except TurnError as error:
+        denial = error
+    activity = journal.new_activity(path, "progress", scope, "" if denial else event.name, "", detail)
+    if denial:
+        activity.status, activity.error_code, activity.error = Status.BLOCKED, denial.code, str(denial)
+        await journal.record(new=[activity])
+        raise TurnError(FailureCode.POLICY_DENIED, activity.error, activity.error)
+    activity.status, activity.input, activity.ended_at = Status.COMPLETED, event.data, now()
+    await journal.record(new=[activity], events=[("progress", path)])

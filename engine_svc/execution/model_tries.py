@@ -1,0 +1,211 @@
+"""The tries of one model call: sent to pods until one answers, with each that fails kept in the journal.
+
+A try that offers a hosted tool with effects is recorded before it is sent, so it is never repeated unasked.
+"""
+
+import secrets
+from collections.abc import Iterator, Mapping
+from itertools import count, takewhile
+
+import msgspec
+
+from agentengine._internal.errors import FailureCode, TurnError
+from agentengine._internal.input_deltas import InputParts
+from agentengine._internal.specs import ModelSpec
+from agentengine._internal.wire.common_pb2 import Failure
+from agentengine._internal.wire.toolpod_pb2 import (
+    FailedTry,
+    ReportAck,
+    RunModelRequest,
+    RunModelResponse,
+    ToPod,
+)
+from engine_svc.execution import model_usage
+from engine_svc.execution.context import ExecutionContext
+from engine_svc.execution.offering import RetryBudget
+from engine_svc.execution.pods import Pods
+from engine_svc.store import usage_totals
+from engine_svc.store.records import Activity, Detail, now
+from engine_svc.store.statuses import Status
+from engine_svc.streams import StreamLost, receive
+from engine_svc.transcript import Draft
+
+_MAX_LOST_PODS = 5
+
+
+class ModelTries:
+    """Takes one model call to its last try. The tries of an earlier owner count too."""
+
+    def __init__(self, context: ExecutionContext, pods: Pods, model: Activity, spec: ModelSpec) -> None:
+        self._context, self._pods, self._model = context, pods, model
+        self._journal, self._settings = context.journal, context.settings
+        # When the present try was sent.
+        self._sent_at = model.started_at
+        # The tools that make this call unsafe to repeat.
+        self.with_effects = [tool for tool in spec.tools if tool.kind == "hosted" and not tool.rerunnable]
+
+    def begin(self) -> None:
+        """Show the call as running. If an engine was lost under it, that was a try too."""
+        journal = self._journal
+        lost = journal.transcript.unfinished.get(self._model.path)
+        if lost is None or self._started:
+            journal.begin_model_call(self._model, [])
+        else:
+            error = "The engine was lost or stopped."
+            lost = msgspec.structs.replace(lost, error=error, ended_at=self._model.started_at)
+            journal.begin_model_call(self._model, [as_try(lost, journal.activities, journal.next_position())])
+
+    def _recorded(self) -> list[Activity]:
+        return list(_tries_of(self._model, self._journal.activities))
+
+    @property
+    def _started(self) -> Activity | None:
+        return next((each for each in self._recorded() if each.status == Status.RUNNING), None)
+
+    def check_not_started(self, cause: str) -> None:
+        if started := self._started:
+            raise TurnError(
+                FailureCode.OUTCOME_UNKNOWN,
+                f"{cause} during a model call of agent {started.agent!r}, whose hosted tool {started.name!r} "
+                "may have had an effect. Check what it did, and then retry the turn with rerun_unknown. If "
+                f"it may always run again, set tools.{started.name}.on_unknown_outcome: rerun in agent.yaml.",
+            )
+
+    async def until_answered(
+        self, request: RunModelRequest, input: InputParts, quiet: bool, guarded: bool
+    ) -> RunModelResponse:
+        """With `quiet`, no reader gets the text as it arrives."""
+        budget, lost_pods = self._retry_budget(), 0
+        stuck_seconds = self._settings.stuck_seconds
+        while True:
+            await self._journal.check_still_ours()
+            self._context.in_flight.check_not_stopped()
+            draft, taken = self._new_draft(guarded), False
+            try:
+                with self._pods.stream() as stream:
+                    self._pods.send_model_call(stream, request, input)
+                    self._journal.writes.begin_deferred()
+                    while True:
+                        response, taken = (await receive(stream, stuck_seconds)).model, True
+                        match response.WhichOneof("kind"):
+                            case "output" | "failure":
+                                if response.keeps_input:
+                                    self._pods.note_kept(stream, input)
+                                return response
+                            case "starting":
+                                await self._record_start()
+                                stream.send(ToPod(ack=ReportAck(accepted=True)))
+                            case "failed_try":
+                                draft = self._new_draft(guarded)
+                                await self.record_failure(response.failed_try)
+                                self._context.in_flight.check_not_stopped()
+                            case "delta" | "reasoning_delta" if not quiet:
+                                draft.text.append(response.delta)
+                                draft.reasoning.append(response.reasoning_delta)
+                                self._journal.transcript.notify()
+            except StreamLost as lost:
+                self.check_not_started("The tool pod was lost")
+                lost_pods += taken
+                if not taken:
+                    await budget.pause_after(lost)
+                if lost_pods >= _MAX_LOST_PODS or (not taken and budget.has_run_out()):
+                    raise TurnError(
+                        FailureCode.UNAVAILABLE,
+                        f"No tool pod at {self._pods.target} finished the model call: {lost}. "
+                        "Start the tool pod or see its log, and retry the turn.",
+                    ) from None
+                if taken:
+                    budget = self._retry_budget()
+                    await self.record_failure(
+                        FailedTry(error=f"The tool pod was lost: {lost}."), announce=False
+                    )
+                    await budget.pause_after(lost)
+
+    def _new_draft(self, guarded: bool) -> Draft:
+        """Readers that have text from an earlier try are told to drop it."""
+        model, transcript = self._model, self._journal.transcript
+        guarded = guarded and model.path not in self._journal.released
+        draft = transcript.drafts[model.path] = Draft(model.scope, secrets.token_urlsafe(6), guarded)
+        transcript.notify()
+        return draft
+
+    def _retry_budget(self) -> RetryBudget:
+        return self._pods.retry_budget(self._settings.toolpod_wait_seconds, self._settings.stuck_seconds)
+
+    def _new_try(self, name: str = "") -> Activity:
+        model, number = self._model, len(self._recorded())
+        detail = Detail(hidden=model.details.hidden)
+        new = self._journal.new_activity(
+            f"{model.path}/try:{number}", "try", model.scope, name, model.agent, detail
+        )
+        new.input = b"{}"
+        return new
+
+    async def _record_start(self) -> None:
+        self._context.in_flight.check_not_stopped()
+        tool = self.with_effects[0]
+        started = self._new_try(tool.mcp_server or tool.name)
+        started.status, started.started_at = Status.RUNNING, now()
+        await self._journal.record(new=[started])
+
+    async def record_failure(self, failed: FailedTry, announce: bool = True) -> None:
+        """Keep a try that had no effect. With `announce`, readers are told why they have to wait."""
+        started, failure = self._started, Failure(message=failed.error)
+        record = started or self._new_try()
+        detail = record.details
+        if policies := self._context.policies:
+            await policies.after_model_failure(failure, None, detail)
+        detail.rate_limited, detail.wait_seconds = failed.rate_limited, failed.wait_seconds
+        detail.sent_at, self._sent_at = self._sent_at, now() + int(failed.wait_seconds * 1e6)
+        name = failed.model or self._model.name
+        model_usage.count(self._context, name, failed.spent, detail, answered=False)
+        values = {
+            "status": Status.FAILED,
+            "error": failure.message,
+            "ended_at": now(),
+            "detail": msgspec.json.encode(detail),
+        }
+        await self._journal.record(
+            *usage_totals.add_call(self._journal.execution, name, detail),
+            new=[] if started else [msgspec.structs.replace(record, **values)],
+            changed=[(started, values)] if started else [],
+            events=[("status", record.path)] if announce else [],
+        )
+
+    def settle(self, detail: Detail) -> list[tuple[Activity, dict[str, object]]]:
+        """Note the failed tries on a model call that has ended. Gives the change that ends its last try."""
+        model = self._model
+        failed = [each for each in self._recorded() if each.status == Status.FAILED and each.error]
+        model.tries = len(failed) + 1
+        detail.notes += [f"Try {number} failed. {each.error}" for number, each in enumerate(failed, 1)]
+        if model.status in (Status.FAILED, Status.CANCELLED, Status.UNKNOWN):
+            detail.draft = self._journal.transcript.shown_text(model.path)
+        status = Status.UNKNOWN if model.status == Status.UNKNOWN else Status.COMPLETED
+        return [(started, {"status": status, "ended_at": now()})] if (started := self._started) else []
+
+
+def _tries_of(model: Activity, activities: Mapping[str, Activity]) -> Iterator[Activity]:
+    paths = (f"{model.path}/try:{number}" for number in count())
+    return map(activities.__getitem__, takewhile(activities.__contains__, paths))
+
+
+def as_try(model: Activity, activities: Mapping[str, Activity], position: int) -> Activity:
+    """The last try of a model call that is about to be made anew, so that the record keeps it."""
+    earlier = list(_tries_of(model, activities))
+    sent_at = min(model.last_sent_at(each for each in earlier if each.error), model.ended_at or now())
+    kept = ("hidden", "usage", "cache_write_tokens", "cost", "provider", "response_model")
+    detail = Detail(sent_at=sent_at, **{name: getattr(model.details, name) for name in kept})
+    return Activity(
+        execution_id=model.execution_id,
+        path=f"{model.path}/try:{len(earlier)}",
+        position=position,
+        scope=model.scope,
+        kind="try",
+        name="",
+        agent=model.agent,
+        status=Status.FAILED,
+        ended_at=model.ended_at,
+        error=model.error,
+        detail=msgspec.json.encode(detail),
+        input=b"{}",
+    )

@@ -1,0 +1,174 @@
+"""The waits that are open while a turn runs: workflow code's timers, signals, questions and approvals.
+
+Any engine can store an answer or a signal. It then raises the execution's `received`, and the owner reads it.
+"""
+
+import asyncio
+import contextlib
+import functools
+from collections import defaultdict, deque
+from collections.abc import Awaitable, Callable, Mapping
+from typing import NamedTuple
+
+import msgspec
+
+from agentengine._internal.executions import DURABLE_WAITS, WAITS
+from agentengine._internal.specs import Raised, Result
+from engine_svc.execution.context import ExecutionContext
+from engine_svc.policies import reviews
+from engine_svc.store import reads
+from engine_svc.store.records import Activity, now
+from engine_svc.store.statuses import Status
+
+# Takes an activity to its outcome.
+Advance = Callable[[], Awaitable[Activity]]
+OnReady = Callable[[str, Advance | None], None]
+
+_TIMED_OUT = {
+    "status": Status.FAILED,
+    "error": "It timed out.",
+    "result": msgspec.json.encode(Result(raised=Raised("TimeoutError"))),
+}
+
+
+class _Ready(NamedTuple):
+    # When it ended, by the execution's clock.
+    time: int
+    path: str
+    # None for a wait that was answered, on which its subject goes on.
+    advance: Advance | None
+
+
+class OpenWaits:
+    """One attempt's open waits. A single task makes the store agree with them, and finds those that end."""
+
+    def __init__(self, context: ExecutionContext) -> None:
+        self._journal = context.journal
+        self._execution, self._mail = context.journal.execution, context.mail
+        # By the path of the activity that each stands in the way of.
+        self._waits: dict[str, Activity] = {}
+        # The paths of the waits to cancel, and of those whose end has begun, which it is too late to cancel.
+        self._withdrawn: list[str] = []
+        self._ended: set[str] = set()
+        # The execution's `received` as far as it has been read.
+        self.received = 0
+        # By name, the number and the time of each signal that no wait has taken.
+        self._signals: dict[str, deque[tuple[int, int]]] = defaultdict(deque)
+        self._changed = asyncio.Event()
+        self._is_updating = False
+
+    @property
+    def is_settled(self) -> bool:
+        return not (self._changed.is_set() or self._is_updating)
+
+    def add(self, path: str, wait: Activity) -> None:
+        self._waits[path] = wait
+        self._changed.set()
+
+    def withdraw(self, path: str) -> None:
+        """The code no longer waits for it. An earlier attempt may have opened it."""
+        self._waits.pop(path, None)
+        activities = self._journal.activities
+        for wait in filter(None, [activities.get(path), activities.get(path + reviews.SUFFIX)]):
+            if wait.kind in (*WAITS, *DURABLE_WAITS) and wait.details.in_workflow:
+                self._withdrawn.append(wait.path)
+                self._changed.set()
+
+    async def keep_updated(self, on_ready: OnReady, on_settled: Callable[[], None]) -> None:
+        """`on_ready` is given the path of each activity that can go on, in the order of their events."""
+        self._mail.on_arrival = self._changed.set
+        while True:
+            soonest = min(filter(None, (each.details.until for each in self._waits.values())), default=None)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(soonest and (soonest - self._execution.clock()) / 1e6):
+                    await self._changed.wait()
+            self._changed.clear()
+            self._is_updating = True
+            await self._update(on_ready)
+            self._is_updating = False
+            on_settled()
+
+    async def _update(self, on_ready: OnReady) -> None:
+        waits = dict(self._waits)
+        while self._withdrawn:
+            wait = self._journal.activities[self._withdrawn.pop()]
+            if wait.status == Status.PENDING and wait.path not in self._ended:
+                await self._journal.try_change(wait, {"status": Status.CANCELLED, "ended_at": now()})
+        await self._open(waits)
+        time = self._execution.clock()
+        if any(each.kind == "signal" and _is_due(each, time) for each in waits.values()):
+            # Ask the store before a timeout. Another engine may have stored a signal since the last sweep.
+            self._mail.note(await reads.received(self._journal.db, self._execution.id))
+        if waits and self.received < self._mail.count:
+            await self._read_mail()
+        # A wait that the code has cancelled meanwhile takes no signal.
+        ended = [await self._ending(path, wait, time) for path, wait in waits.items() if path in self._waits]
+        for ready in sorted(filter(None, ended), key=lambda each: each.time):
+            self._waits.pop(ready.path, None)
+            self._ended.add(waits[ready.path].path)
+            on_ready(ready.path, ready.advance)
+
+    async def _open(self, waits: dict[str, Activity]) -> None:
+        activities = self._journal.activities
+        new = [each for each in waits.values() if each.path not in activities]
+        # The code had given these up, and now wants them after all.
+        again = [
+            (known, {"status": Status.PENDING, "ended_at": None})
+            for each in waits.values()
+            if (known := activities.get(each.path)) and known.status == Status.CANCELLED
+        ]
+        for wait in new:
+            wait.started_at = now()
+        if new or again:
+            self._execution.has_waits = 1
+            await self._journal.record(new=new, changed=again)
+        for path in waits.keys() - self._waits.keys():
+            self.withdraw(path)
+
+    async def _read_mail(self) -> None:
+        journal, count = self._journal, self._mail.count
+        answerable = {
+            each.path
+            for each in journal.activities.values()
+            if each.kind in WAITS and each.status == Status.PENDING
+        }
+        if answerable:
+            still_open = {each.path for each in await reads.open_waits(journal.db, self._execution.id)}
+            for path in answerable - still_open:
+                await journal.reload(journal.activities[path])
+        taken = {each.details.signal for each in journal.activities.values() if each.kind == "signal"}
+        for name, number, sent_at in await reads.signals(
+            journal.db, self._execution.id, self.received, count
+        ):
+            if number not in taken:
+                self._signals[name].append((number, sent_at))
+        self.received = count
+
+    async def _ending(self, path: str, wait: Activity, time: int) -> _Ready | None:
+        wait = self._journal.activities[wait.path]
+        until = wait.details.until
+        signals = self._signals.get(wait.name) if wait.kind == "signal" else None
+        if wait.status == Status.PENDING and signals and (until is None or signals[0][1] <= until):
+            number, sent_at = signals.popleft()
+            data = await reads.signal_data(self._journal.db, self._execution.id, wait.name, number)
+            taken = {"status": Status.COMPLETED, "output": data, "detail": wait.detail_with(signal=number)}
+            return _Ready(sent_at, path, functools.partial(self._end, wait, taken))
+        if wait.status == Status.PENDING and until is not None and _is_due(wait, time):
+            if wait.kind != "question":
+                values = {"status": Status.COMPLETED} if wait.kind == "sleep" else _TIMED_OUT
+                return _Ready(until, path, functools.partial(self._end, wait, values))
+            # Another engine may be storing its answer at this moment.
+            wait = await self._journal.try_change(wait, _TIMED_OUT | {"ended_at": now()})
+        if wait.status == Status.PENDING:
+            return None
+        return _Ready(min(until or time, (wait.ended_at or 0) + self._execution.skipped), path, None)
+
+    async def _end(self, wait: Activity, values: Mapping[str, object]) -> Activity:
+        """It ends only together with its sequence, so that no signal is taken and then never delivered."""
+        if wait.path in self._journal.awaited:
+            await self._journal.record(changed=[(wait, {**values, "ended_at": now()})], ended=wait)
+        return wait
+
+
+def _is_due(wait: Activity, time: int) -> bool:
+    return wait.details.until is not None and wait.details.until <= time

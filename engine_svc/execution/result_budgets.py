@@ -1,0 +1,57 @@
+"""How much more the calls of one turn may return. Each result may be within its limit, and their sum not."""
+
+from collections import Counter
+
+from agentengine._internal.config.settings import EngineSettings
+from agentengine._internal.errors import FailureCode, TurnError
+from agentengine._internal.wire.toolpod_pb2 import ResultBudget, ToolOutcome
+from engine_svc.execution.journal import Journal
+from engine_svc.store.records import Activity
+from engine_svc.store.statuses import Status
+
+
+def check_turn_size(journal: Journal, settings: EngineSettings) -> None:
+    if journal.place.size > settings.max_turn_bytes:
+        raise TurnError(FailureCode.TOO_LARGE, _turn_is_too_large(settings))
+
+
+def _turn_is_too_large(settings: EngineSettings) -> str:
+    return (
+        f"The inputs and results of this turn are together past the limit of {settings.max_turn_bytes:,} "
+        "bytes. Pass references in place of large values, or raise --max-turn-bytes."
+    )
+
+
+class ResultBudgets:
+    """The results of one model response have to fit a conversation together, and those of steps the turn."""
+
+    def __init__(self, journal: Journal, settings: EngineSettings) -> None:
+        self._journal, self._settings = journal, settings
+        self._by_response: Counter[str] = Counter()
+        for call in journal.activities.values():
+            if call.kind == "tool":
+                self._by_response[call.parent_path] += len(call.output)
+
+    def budget_for(self, call: Activity) -> ResultBudget:
+        execution_id = self._journal.execution.id
+        if call.kind == "step":
+            left = self._settings.max_turn_bytes - self._journal.place.size
+            return ResultBudget(group=execution_id, bytes_left=left, error=_turn_is_too_large(self._settings))
+        response, limit = call.parent_path, self._settings.max_conversation_bytes
+        return ResultBudget(
+            group=f"{execution_id}/{response}",
+            bytes_left=limit - self._by_response[response],
+            error=f"The results of the calls in {response} are together past the conversation's limit of "
+            f"{limit:,} bytes. Have the tools return less, or raise --max-conversation-bytes.",
+        )
+
+    def spend(self, call: Activity, outcome: ToolOutcome) -> None:
+        """Count a result, or replace it with a failure. A pod does the same for the calls that it has."""
+        if not outcome.size:
+            return
+        budget = self.budget_for(call)
+        if outcome.size > budget.bytes_left:
+            code = FailureCode.TOO_LARGE
+            outcome.CopyFrom(ToolOutcome(status=Status.FAILED, error=budget.error, error_code=code))
+        elif call.kind == "tool":
+            self._by_response[call.parent_path] += outcome.size

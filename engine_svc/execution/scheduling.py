@@ -1,0 +1,131 @@
+"""Finds or makes the activity for a tool call, a step or a value that the runtime schedules.
+
+Each function also gives what takes the activity to its outcome.
+"""
+
+from collections.abc import Awaitable, Callable
+from typing import cast
+
+import msgspec
+
+from agentengine._internal import json_values
+from agentengine._internal.errors import FailureCode, TurnError, invalid_arguments, over_limit
+from agentengine._internal.executions import ActivityKind
+from agentengine._internal.wire.runtime_pb2 import Schedule
+from engine_svc.execution import waits
+from engine_svc.execution.context import Dispatch, ExecutionContext
+from engine_svc.execution.journal import Journal, events_of
+from engine_svc.store.records import Activity, Detail, now
+from engine_svc.store.statuses import Status
+
+Scheduled = tuple[Activity, Callable[[], Awaitable[Activity]]]
+
+
+def call_of_kind(journal: Journal, path: str, kind: ActivityKind) -> Activity:
+    call = journal.recorded_call(path)
+    if call.details.hosted:
+        raise TurnError(
+            FailureCode.AGENT_ERROR, f"The runtime asked for {call.path}, which the provider runs."
+        )
+    if call.kind != kind:
+        raise TurnError(
+            FailureCode.NONDETERMINISTIC,
+            f"On replay, {call.name!r} at {call.path} is a function tool, and its record says that it is "
+            f"of kind {call.kind}. Restore the agent as it was.",
+        )
+    return call
+
+
+def tool_call(context: ExecutionContext, dispatch: Dispatch, request: Schedule, detail: Detail) -> Scheduled:
+    journal = context.journal
+    call = call_of_kind(journal, request.path, "tool")
+    is_new = call.status == Status.PENDING and not call.started_at
+    if is_new and request.call.invalid:
+
+        async def refuse() -> Activity:
+            error = invalid_arguments(request.call.invalid)
+            failed = {"status": Status.FAILED, "error": error, "ended_at": now()}
+            await journal.record(changed=[(call, failed)], events=events_of(call, "tool_result"), ended=call)
+            return call
+
+        return call, refuse
+    if call.status != Status.FAILED:
+        waits.check_approved(journal, call)
+
+    async def run() -> Activity:
+        if is_new:
+            scheduled = call.detail_with(
+                after=detail.after,
+                context=detail.context,
+                guarded=detail.guarded,
+                own_context=journal.put_blob(request.call.context) if request.call.context else "",
+                site=request.call.site.decode(),
+                # A deploy may have moved the tool to another module while its approval was open.
+                target=request.target or call.details.target,
+            )
+            journal.change_before_claim(call, {"detail": scheduled})
+        return await dispatch.tool(call)
+
+    return call, run
+
+
+def step(context: ExecutionContext, dispatch: Dispatch, request: Schedule, detail: Detail) -> Scheduled:
+    journal = context.journal
+    check_json(context, f"The input of step {request.name!r}", request.input)
+    detail.target, detail.site = request.target, request.call.site.decode()
+    activity = known_or_new(journal, request, detail)
+    activity.input = activity.input or request.input
+
+    async def run() -> Activity:
+        if activity.path not in journal.activities:
+            if context.policies:
+                await context.policies.on_new_call(activity)
+            await journal.record(new=[activity])
+        return await dispatch.tool(activity)
+
+    return activity, run
+
+
+def value(context: ExecutionContext, request: Schedule, detail: Detail) -> Scheduled:
+    """A value that the runtime has worked out, or the firing of a timer. It only has to be recorded."""
+    journal = context.journal
+    if request.kind not in ("value", "timer"):
+        raise TurnError(
+            FailureCode.AGENT_ERROR, f"The runtime asked for an activity of kind {request.kind!r}."
+        )
+    check_size(context, f"The value at {request.path}", request.input)
+    activity = known_or_new(journal, request, detail)
+
+    async def record() -> Activity:
+        if activity.path not in journal.activities:
+            activity.status, activity.output, activity.ended_at = Status.COMPLETED, request.input, now()
+            await journal.record(new=[activity], ended=activity)
+        return activity
+
+    return activity, record
+
+
+def known_or_new(journal: Journal, request: Schedule, detail: Detail) -> Activity:
+    known = journal.activities.get(request.path)
+    if known and known.kind != request.kind:
+        raise TurnError(FailureCode.AGENT_ERROR, f"The runtime asked for {request.path} as another kind.")
+    return known or journal.new_activity(
+        request.path, cast(ActivityKind, request.kind), request.scope, request.name, request.agent, detail
+    )
+
+
+def check_size(context: ExecutionContext, what: str, encoded: bytes) -> None:
+    if len(encoded) > (limit := context.settings.max_tool_bytes):
+        raise TurnError(FailureCode.TOO_LARGE, over_limit(what, len(encoded), limit, "--max-tool-bytes"))
+
+
+def check_json(context: ExecutionContext, what: str, encoded: bytes) -> None:
+    """Raise `TurnError` unless this is JSON within the limits, which clients can then be shown."""
+    check_size(context, what, encoded)
+    depth = context.settings.max_json_depth
+    try:
+        json_values.check(json_values.parse(encoded, object, depth), depth, exact_as_doubles=False)
+    except json_values.TooDeepError as error:
+        raise TurnError(FailureCode.TOO_LARGE, f"{what} cannot be used: {error}.") from None
+    except msgspec.DecodeError:
+        raise TurnError(FailureCode.AGENT_ERROR, f"{what} is not JSON.") from None

@@ -1,0 +1,160 @@
+"""The write that reopens a failed turn: what it repeats, and what an operator has settled by hand."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import msgspec
+
+from agentengine._internal import json_values
+from agentengine._internal.config.settings import EngineSettings
+from agentengine._internal.errors import RequestCode, RequestError, over_limit
+from agentengine._internal.executions import POD_CALLS, UNLISTED, WAITS
+from agentengine._internal.specs import Raised, Result
+from agentengine._internal.wire.toolpod_pb2 import ToolOutcome
+from engine_svc.execution import model_tries, retries
+from engine_svc.policies import tool_output
+from engine_svc.policies.rules import rules_of
+from engine_svc.store import changes
+from engine_svc.store.database import Database, Statement
+from engine_svc.store.records import Activity, Execution, now
+from engine_svc.store.statuses import Status
+from engine_svc.transcript import Transcript
+from engine_svc.validation import invalid
+
+
+@dataclass
+class RetryRequest:
+    execution_id: str
+    user_id: str
+    rerun_unknown: bool
+    # By path, what became of calls whose outcome is unknown, as the client sent it.
+    resolved: dict[str, dict[str, Any]]
+    wait: bool
+
+
+class _Resolution(msgspec.Struct, forbid_unknown_fields=True):
+    output: Any = msgspec.UNSET
+    error: Annotated[str, msgspec.Meta(pattern=r"\S")] | None = None
+
+
+def reopen(
+    execution: Execution, transcript: Transcript, request: RetryRequest, owner: str
+) -> list[Statement]:
+    """All but the calls that the request resolves."""
+    activities = list(transcript.activities.values())
+    lost = [each for each in _unknown(transcript) if each.path not in request.resolved]
+    if lost and not request.rerun_unknown:
+        call = lost[0]
+        by_hand = f", or say how {call.path} ended in resolved" if call.kind in POD_CALLS else ""
+        raise invalid(
+            f"The call {call.call_id or call.path} to {call.name!r} may already have had its "
+            f"effect. If it may run again, retry with rerun_unknown{by_hand}."
+        )
+    repeated = retries.to_repeat(execution, activities)
+    anew = retries.to_forget(repeated, activities)
+    models = [each for each in anew if each.kind == "model"]
+    forgotten = [*anew, *retries.refused_updates(execution, activities)]
+    # With nothing left to replay, the turn may take up today's settings.
+    has_record = any(each.kind not in UNLISTED and each not in anew for each in activities)
+    return [
+        *changes.transition(
+            execution,
+            "running",
+            owner,
+            error="",
+            error_code="",
+            pinned=execution.pinned if has_record else "",
+            forgotten_calls=execution.forgotten_calls + len(models),
+        ),
+        *(statement for each in forgotten for statement in changes.forget_activity(each)),
+        *(
+            model_tries.as_try(model, transcript.activities, position).insert()
+            for position, model in enumerate(models, transcript.next_position)
+        ),
+        *(
+            changes.change_activity(call, **changes.next_try(call))
+            for call in (*lost, *repeated)
+            if call.kind not in retries.MADE_ANEW
+        ),
+        # People have the whole of wait_timeout_seconds again.
+        *(
+            changes.change_activity(wait, started_at=now())
+            for wait in activities
+            if wait.kind in WAITS and wait.status == Status.PENDING and wait not in anew
+        ),
+    ]
+
+
+def _unknown(transcript: Transcript) -> list[Activity]:
+    activities = transcript.activities.values()
+    return [each for each in activities if each.status == Status.UNKNOWN and each.kind != "try"]
+
+
+async def resolve(
+    db: Database,
+    settings: EngineSettings,
+    execution: Execution,
+    transcript: Transcript,
+    request: RetryRequest,
+    resolved_by: str,
+) -> list[Statement]:
+    """Gives each resolved call its outcome, which passes the limits and policies as a tool's own would."""
+    write = []
+    for path, given in request.resolved.items():
+        call = _resolvable(execution, transcript, path)
+        outcome = _outcome(call, given)
+        if (size := len(outcome.output.encode())) > (limit := settings.max_tool_bytes):
+            message = over_limit(f"The outcome of {path}", size, limit, "--max-tool-bytes")
+            raise RequestError(RequestCode.TOO_LARGE, message)
+        note = f"Its outcome was given by hand, after this error: {call.error}"
+        detail = call.detail_with(resolved_by=resolved_by, notes=[*call.details.notes, note])
+        values: dict[str, object] = {"detail": detail}
+        if execution.policies and call.is_tool_call:
+            rules, noted = await rules_of(db, execution), msgspec.structs.replace(call, detail=detail)
+            values |= await tool_output.screen_outcome(rules, settings, noted, outcome)
+            if outcome.error_code:
+                raise invalid(f"{outcome.error} Give {path} another outcome.")
+        values |= {
+            "status": outcome.status,
+            "output": outcome.output.encode(),
+            "result": outcome.result or None,
+            "error": outcome.error,
+            "error_code": "",
+        }
+        write.append(changes.change_activity(call, **values))
+    return write
+
+
+def _resolvable(execution: Execution, transcript: Transcript, path: str) -> Activity:
+    call = transcript.activities.get(path)
+    if call is None or call.status != Status.UNKNOWN:
+        unknown = ", ".join(each.path for each in _unknown(transcript)[:5]) or "none"
+        state = f"is {call.status}" if call else f"is no activity of execution {execution.id}"
+        raise invalid(
+            f"resolved names {path[:200]!r}, which {state}. "
+            f"Name only calls whose outcome is unknown: {unknown}."
+        )
+    if call.kind not in POD_CALLS:
+        raise invalid(
+            f"resolved names {path}, which is a model call, and only a tool call or a step can be settled by "
+            "hand. Retry with rerun_unknown, or send a new message."
+        )
+    return call
+
+
+def _outcome(call: Activity, given: object) -> ToolOutcome:
+    forms = 'Give {"output": RESULT} if the call had its effect, or {"error": "WHY"} if it had none.'
+    try:
+        resolution = msgspec.convert(given, _Resolution)
+    except msgspec.ValidationError as error:
+        raise invalid(f"The outcome of {call.path} is malformed: {str(error)[:200]}. {forms}") from None
+    if (resolution.output is msgspec.UNSET) == (resolution.error is None):
+        raise invalid(f"The outcome of {call.path} must have either output or error. {forms}")
+    if resolution.error is not None and call.kind == "step":
+        raised = msgspec.json.encode(Result(raised=Raised("Error", resolution.error)))
+        return ToolOutcome(status=Status.FAILED, error=resolution.error, result=raised)
+    if resolution.error is not None:
+        return ToolOutcome(status=Status.FAILED, error=resolution.error, output=resolution.error)
+    is_text = isinstance(resolution.output, str) and call.kind == "tool"
+    text = resolution.output if is_text else json_values.canonical(resolution.output)
+    return ToolOutcome(status=Status.COMPLETED, output=text)
