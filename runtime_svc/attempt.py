@@ -9,13 +9,13 @@ from collections.abc import Callable
 import agents
 import msgspec
 
-from agentengine_adapter.errors import DurableOpenAIAgentsStateError
 from agentengine._internal.durable_host import durable_host, workflow_host
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.specs import McpTool
 from agentengine._internal.telemetry import tracing
 from agentengine._internal.wire import runtime_pb2 as wire
 from agentengine._internal.wire.common_pb2 import Heartbeat
+from agentengine_adapter.errors import DurableOpenAIAgentsStateError
 from agentengine_adapter.loader import LoadedApp, explain
 from agentengine_adapter.tracing import span_sink
 from runtime_svc import chat_turn, conversation, graph, mcp_servers, scopes, turn_errors, workflow_turn

@@ -6,12 +6,12 @@ import msgspec
 import pydantic_core
 from agents import Agent, RunConfig, Runner, RunResult
 
-from agentengine_adapter.errors import DurableOpenAIAgentsStateError
 from agentengine._internal import items
 from agentengine._internal.executions import SUMMARY_SCOPE
 from agentengine._internal.specs import FailedTurn
 from agentengine._internal.telemetry import tracing
 from agentengine._internal.wire import runtime_pb2 as wire
+from agentengine_adapter.errors import DurableOpenAIAgentsStateError
 from runtime_svc import conversation, engine_model, graph, summaries
 from runtime_svc.runs import Run
 from runtime_svc.scopes import Scope

@@ -10,11 +10,11 @@ import pydantic_core
 from agents import RunItem, ToolApprovalItem
 from agents.models.fake_id import FAKE_RESPONSES_ID
 
-from agentengine_adapter.errors import DurableOpenAIAgentsStateError
 from agentengine._internal import items
 from agentengine._internal.items import Item
 from agentengine._internal.specs import FailedTurn, Summary
 from agentengine._internal.wire.runtime_pb2 import Start
+from agentengine_adapter.errors import DurableOpenAIAgentsStateError
 
 
 class _State(msgspec.Struct):

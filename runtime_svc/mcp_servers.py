@@ -7,11 +7,11 @@ import msgspec
 from agents import Agent, FunctionTool, RunContextWrapper, UserError
 from agents.tool_context import ToolContext
 
-from agentengine_adapter.errors import UnsupportedDurableOpenAIAgentsError
 from agentengine._internal.errors import FailureCode
 from agentengine._internal.specs import MCP_LISTING, McpListing, Result
 from agentengine._internal.wire import runtime_pb2 as wire
 from agentengine_adapter import mcp_servers
+from agentengine_adapter.errors import UnsupportedDurableOpenAIAgentsError
 from runtime_svc import activity_errors, support
 from runtime_svc.function_tools import PodInvoker, call_request
 from runtime_svc.runs import Call, ListedTools, Run, current_run

@@ -10,11 +10,11 @@ from typing import Any
 from agents import Agent, RunConfig, RunResult, RunResultStreaming, RunState
 from agents.run import AgentRunner, set_default_agent_runner
 
-from agentengine_adapter.errors import UnsupportedDurableOpenAIAgentsError
 from agentengine._internal import items, optimizations
 from agentengine._internal.wire import runtime_pb2 as wire
 from agentengine_adapter import mcp_servers as server_objects
 from agentengine_adapter import sdk_internals
+from agentengine_adapter.errors import UnsupportedDurableOpenAIAgentsError
 from runtime_svc import (
     agent_copies,
     agent_tools,

@@ -7,8 +7,8 @@ import agents
 import httpx2
 import openai
 
-from agentengine_adapter.errors import DurableOpenAIAgentsStateError, UnsupportedDurableOpenAIAgentsError
 from agentengine._internal.errors import FailureCode, TurnError
+from agentengine_adapter.errors import DurableOpenAIAgentsStateError, UnsupportedDurableOpenAIAgentsError
 from agentengine_adapter.loader import explain
 from runtime_svc import activity_errors
 from runtime_svc.turn import Turn
