@@ -24,7 +24,7 @@ TEMPLATES = (
 # default, and with the SDK's settings for it does no reasoning, which the tool pod would drop.
 MODEL = "gpt-5.6-luna"
 
-_FOLDER = Path(__file__).parent / "templates"
+_FOLDER = Path(__file__).parents[1] / "templates"
 # Also valid as a Python project's name and as an image's.
 _NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_-]{0,61}[A-Za-z0-9])?")
 
