@@ -23,7 +23,6 @@ from engine_svc.api.internal import InternalService, guard
 from engine_svc.api.report_waits import ReportWaits
 from engine_svc.apps import Apps
 from engine_svc.execution.owner import Owner
-from engine_svc.execution.waking import keep_waking
 from engine_svc.operations import Operations
 from engine_svc.operations.retention import Retention
 from engine_svc.operations.schedules import run_schedules
@@ -102,7 +101,7 @@ async def serve(settings: EngineSettings) -> None:
                 group.create_task(owner.keep_watch()),
                 group.create_task(owner.capacity.queue.keep_starting()),
                 group.create_task(_tell_health(public, waiting_for)),
-                group.create_task(keep_waking(db, owner, apps)),
+                group.create_task(owner.run_wake_loop()),
                 group.create_task(run_schedules(db, owner, apps, operations.invoking)),
                 group.create_task(Retention(db, settings).run()),
                 group.create_task(WebhookSender(db, apps, settings).run()),

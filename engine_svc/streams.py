@@ -1,11 +1,14 @@
 """Reads from a stream to a runtime or a pod, with one error for every way of losing it."""
 
+import time
 from typing import Any
 
 import grpc
 
+from agentengine._internal.backoff import Backoff
 from agentengine._internal.rpc.multiplexing import Received, Status, Stream
 from agentengine._internal.rpc.protocol import ANOTHER_VERSION
+from engine_svc.carriers import Carriers
 
 # None of these can come once the work has begun.
 _DECLINES = (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.ABORTED)
@@ -13,6 +16,7 @@ _DECLINES = (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.ABORTED)
 _WRITE_FAILED = "Internal error from Core"
 # After a stall of our own, timers fire before the messages that came meanwhile are read.
 _LAST_LOOK_SECONDS = 0.25
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.02, 0.5
 
 
 class StreamLost(Exception):
@@ -70,3 +74,31 @@ def _loss(status: Status, *, was_sent: bool) -> StreamLost:
     elif details in ("", _WRITE_FAILED):
         details = "it ended the call"
     return (StreamLost if was_sent and code not in _DECLINES else Declined)(details)
+
+
+class ResendBudget:
+    """A bound on offering again. A try counts for at most `longest_try`: any more was our own stall.
+
+    A busy replica shows that the service is up, so it starts the bound anew. Silence counts as busy while
+    the service answers other streams.
+    """
+
+    def __init__(self, seconds: float, longest_try: float, carriers: Carriers[Any, Any]) -> None:
+        self._seconds = self._left = seconds
+        self._longest_try, self._carriers = longest_try, carriers
+        self._since = time.monotonic()
+        self._backoff = Backoff(_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
+
+    def has_run_out(self) -> bool:
+        now = time.monotonic()
+        self._left -= min(now - self._since, self._longest_try)
+        self._since = now
+        return self._left <= 0
+
+    async def pause_after(self, lost: StreamLost) -> None:
+        await self._backoff.pause()
+        if isinstance(lost, Busy) or (
+            isinstance(lost, StreamTimeout) and self._carriers.has_heard_within(self._longest_try)
+        ):
+            await self._carriers.pause_for_busy_replicas()
+            self._left, self._since = self._seconds, time.monotonic()

@@ -27,7 +27,7 @@ from agentengine._internal.wire.engine_pb2_grpc import EngineServiceServicer
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.apps import Apps
 from engine_svc.backend import Backend
-from engine_svc.execution import claims
+from engine_svc.execution import tool_calls
 from engine_svc.memory.for_tools import ToolMemory
 from engine_svc.operations.subscriptions import Subscription
 from engine_svc.policies.tool_output import screen_report
@@ -120,10 +120,10 @@ class InternalService(EngineServiceServicer):
 
     async def ReportTool(self, request: wire.ToolReport, context: Context) -> wire.ReportAck:
         async with self._for_own_execution(request.tool_try.execution_id, context):
-            if await claims.is_early(self._db, request):
+            if await tool_calls.is_early_claim(self._db, request):
                 await context.abort(grpc.StatusCode.UNAVAILABLE, "The call is not recorded yet.")
             noted = await screen_report(self._db, self._settings, request)
-            return wire.ReportAck(accepted=await committed(claims.write_report(self._db, request, noted)))
+            return wire.ReportAck(accepted=await committed(tool_calls.write_report(self._db, request, noted)))
 
     async def UseMemory(self, request: MemoryRequest, context: Context) -> MemoryResponse:
         async with self._for_own_execution(request.execution_id, context):

@@ -4,39 +4,47 @@ import asyncio
 import functools
 import logging
 import weakref
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
-from agentengine._internal import items
+from agentengine._internal import items, json_changes
 from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.errors import FailureCode, TurnError, over_limit
 from agentengine._internal.executions import POD_CALLS, as_text
-from agentengine._internal.wire.runtime_pb2 import Commit
+from agentengine._internal.wire.runtime_pb2 import Accepted, Commit
 from engine_svc import call_states
 from engine_svc.backend import Backend
 from engine_svc.capacity import Permit
 from engine_svc.execution import waits, workflows
-from engine_svc.execution.attempt import Attempt, Ending
-from engine_svc.execution.attempts import until_an_ending
+from engine_svc.execution.attempt import Attempt, Ending, NeedsTurns
 from engine_svc.execution.context import Dispatch, ExecutionContext, Mail
 from engine_svc.execution.failed_turns import read_failed_turns
 from engine_svc.execution.in_flight import InFlight, raise_if_fatal
 from engine_svc.execution.journal import Journal, call_ids_in
-from engine_svc.execution.late_changes import with_late_changes
 from engine_svc.execution.lease import Lease
 from engine_svc.execution.model_calls import ModelCalls
 from engine_svc.execution.model_requests import ModelRequests
-from engine_svc.execution.owner_writes import Replaced
+from engine_svc.execution.owner_writes import OwnershipLost
 from engine_svc.execution.pods import Pods
 from engine_svc.execution.tool_calls import ToolCalls
 from engine_svc.policies.enforcer import Enforcer
 from engine_svc.store import changes, run_reads
 from engine_svc.store.database import Database, StoreUnavailable
 from engine_svc.store.mapping import find
-from engine_svc.store.records import CallState, CommittedTurn, Execution, Session, WholeExecution, now
+from engine_svc.store.records import (
+    Activity,
+    CallState,
+    CommittedTurn,
+    Execution,
+    Session,
+    WholeExecution,
+    now,
+)
 from engine_svc.store.statuses import Status
+from engine_svc.streams import Busy, HandedOver, ResendBudget, StreamLost
 from engine_svc.telemetry.observer import Observer
 from engine_svc.transcript import Transcript
 
@@ -44,6 +52,9 @@ log = logging.getLogger(__name__)
 
 # A longer conversation is read only as far as the runtime asks for it, which costs a round trip.
 _READ_WHOLE_BYTES = 256 * 1024
+# A strike is a runtime that was lost while this turn's code ran, with nothing new recorded. Another turn may
+# have been the cause, so a suspect's code is run apart from the other suspects' before the turn is failed.
+_SUSPECT_STRIKES, _MAX_STRIKES = 2, 5
 
 
 @dataclass(frozen=True)
@@ -93,7 +104,7 @@ class Executor:
             try:
                 async with self._place.running():
                     await self._run_to_an_ending()
-            except (Replaced, StoreUnavailable):
+            except (OwnershipLost, StoreUnavailable):
                 raise
             except Exception:
                 # Left running, it would be taken over and fail the same way for ever.
@@ -104,7 +115,7 @@ class Executor:
                 }
                 if await self._db.try_write(*changes.transition(self.execution, "error", "", **fault)):
                     self._observer.ended("error", FailureCode.UNAVAILABLE)
-        except Replaced:
+        except OwnershipLost:
             log.info("Execution %s was cancelled or has another owner", self.execution.id)
         except StoreUnavailable as error:
             log.warning("Execution %s waits for the store: %s", self.execution.id, error)
@@ -130,7 +141,7 @@ class Executor:
     async def _open_journal(self) -> Journal:
         session = self._new_session or await find(self._db, Session, id=self.execution.session_id)
         if session is None:
-            raise Replaced
+            raise OwnershipLost
         first = 0 if session.size <= _READ_WHOLE_BYTES else session.turns
         turns = await run_reads.conversation(self._db, session, first)
         return Journal(self._db, self._lease, self._place, self.execution, session, turns, self.transcript)
@@ -252,3 +263,64 @@ def _message_and_answer(execution: WholeExecution, answer: str) -> bytes:
         else execution.message or as_text(execution.input)
     )
     return msgspec.json.encode([items.user_message(asked), items.assistant_message(answer)])
+
+
+async def until_an_ending(
+    context: ExecutionContext, backend: Backend, observer: Observer, new_attempt: Callable[[], Attempt]
+) -> tuple[Ending, Accepted]:
+    journal, settings = context.journal, context.settings
+
+    def new_budget() -> ResendBudget:
+        return ResendBudget(settings.runtime_wait_seconds, settings.stuck_seconds, backend.runtime_streams)
+
+    strikes, progress, budget = 0, journal.progress, new_budget()
+    while True:
+        stream = backend.runtime_streams.open()
+        attempt = new_attempt()
+        try:
+            with observer.attempt():
+                ending = await attempt.run(stream, is_suspect=strikes >= _SUSPECT_STRIKES)
+            assert attempt.accepted
+            return ending, attempt.accepted
+        except NeedsTurns as needed:
+            await journal.read_turns_from(needed.first)
+            continue
+        except StreamLost as error:
+            lost = error
+        finally:
+            stream.cancel()
+        if attempt.accepted and not isinstance(lost, Busy):
+            log.info(
+                "Execution %s lost its runtime (%s), and starts a new attempt", journal.execution.id, lost
+            )
+            is_blameless = isinstance(lost, HandedOver) or attempt.only_waits or journal.progress != progress
+            strikes, progress, budget = 0 if is_blameless else strikes + 1, journal.progress, new_budget()
+            if strikes >= _MAX_STRIKES:
+                raise TurnError(
+                    FailureCode.UNAVAILABLE,
+                    f"The runtime was lost {strikes} times in a row with nothing new recorded: {lost}. "
+                    "See its log for code of this turn that ends or blocks the process, and retry the turn.",
+                )
+            continue
+        await budget.pause_after(lost)
+        if budget.has_run_out():
+            raise TurnError(
+                FailureCode.UNAVAILABLE,
+                f"No runtime at {backend.runtime_target} took the turn in time: {lost}. "
+                "Start the runtime or see its log, and retry the turn.",
+            )
+
+
+def with_late_changes(context: bytes, after: int, activities: Iterable[Activity]) -> bytes:
+    """`after` is the sequence of the last outcome that the code had been given when the copy was made."""
+    late = [
+        change
+        for call in activities
+        if call.result and not 0 < call.sequence <= after and not call.details.own_context
+        for change in call.results.changes
+    ]
+    if not (context and late):
+        return context
+    fields = msgspec.json.decode(context)
+    json_changes.apply(fields, late)
+    return msgspec.json.encode(fields)

@@ -12,7 +12,7 @@ from agentengine._internal.items import Item
 from agentengine._internal.specs import HOSTED_HELPERS, ModelSpec
 from engine_svc.execution import waits
 from engine_svc.execution.journal import Journal, NewEvent, events_of
-from engine_svc.execution.responses import valid_name
+from engine_svc.execution.model_responses import valid_name
 from engine_svc.store.records import Activity, Detail, now
 from engine_svc.store.statuses import Status
 

@@ -11,7 +11,7 @@ from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.executions import ActivityKind
 from engine_svc.capacity import Permit
 from engine_svc.execution.lease import Lease
-from engine_svc.execution.owner_writes import OwnerWrites, Replaced
+from engine_svc.execution.owner_writes import OwnershipLost, OwnerWrites
 from engine_svc.store import changes, run_reads
 from engine_svc.store.database import Conflict, Database, Statement, committed
 from engine_svc.store.mapping import find
@@ -148,7 +148,7 @@ class Journal:
                 read_blob(self.db, key) if shared else read_session_blob(self.db, self.session.id, key)
             )
             if body is None:
-                raise Replaced
+                raise OwnershipLost
             self._blobs[key] = body
         return self._blobs[key]
 
@@ -160,7 +160,7 @@ class Journal:
         events: Sequence[NewEvent] = (),
         ended: Activity | None = None,
     ) -> None:
-        """One write under the epoch, or `Replaced`. An event that is given again is left out.
+        """One write under the epoch, or `OwnershipLost`. An event that is given again is left out.
 
         `ended` is an activity that has its outcome, by this write at the latest. If the attempt awaits it, it
         takes the next place in the order of completion, and the attempt is given it once that is durable.
@@ -240,7 +240,7 @@ class Journal:
         if not self.lease.is_sure and not await committed(
             self.db.write(changes.change_execution(self.execution))
         ):
-            raise Replaced
+            raise OwnershipLost
 
     async def compare_and_set(self, activity: Activity, values: Mapping[str, object]) -> Activity:
         """Change a tool call unless a pod has changed it first, and give it as it then stands."""
@@ -269,7 +269,7 @@ class Journal:
     async def reload(self, activity: Activity) -> Activity:
         stored = await find(self.db, Activity, execution_id=activity.execution_id, path=activity.path)
         if stored is None:
-            raise Replaced
+            raise OwnershipLost
         if stored.kind == "approval" and stored.output and not activity.output:
             # The write of the answer may have edited the call, which must never run as it was before.
             await self.reload(self.activities[stored.parent_path])

@@ -7,7 +7,7 @@ import msgspec
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.wire.common_pb2 import Progress
 from agentengine._internal.wire.runtime_pb2 import CallStatus, Mark
-from engine_svc.execution import responses, scheduling, waits
+from engine_svc.execution import model_responses, scheduling, waits
 from engine_svc.execution.context import ExecutionContext
 from engine_svc.execution.journal import Journal, events_of
 from engine_svc.store.records import Activity, Detail, EventKind, now
@@ -102,7 +102,9 @@ async def release(journal: Journal, path: str) -> None:
         journal.transcript.notify()
     activity = journal.activities.get(path)
     if activity and activity.details.guarded:
-        events = responses.events(activity, journal.calls_of(activity)) if activity.kind == "model" else []
+        events = (
+            model_responses.events(activity, journal.calls_of(activity)) if activity.kind == "model" else []
+        )
         # A call's `tool_result` event has gone out without its output, and stays so for later readers.
         withheld = activity.kind != "model" or activity.details.withheld
         detail = activity.detail_with(guarded=False, withheld=withheld)

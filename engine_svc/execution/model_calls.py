@@ -12,10 +12,10 @@ from agentengine._internal.items import Item
 from agentengine._internal.specs import ModelSpec, Raised, Result
 from agentengine._internal.telemetry import tracing
 from agentengine._internal.wire.toolpod_pb2 import FailedTry, ModelOutput, RunModelRequest, RunModelResponse
-from engine_svc.execution import hosted_calls, marks, model_usage, responses
+from engine_svc.execution import hosted_calls, marks, model_responses
 from engine_svc.execution.context import ExecutionContext, ModelCall
 from engine_svc.execution.in_flight import Withdrawn
-from engine_svc.execution.model_tries import ModelTries
+from engine_svc.execution.model_tries import ModelTries, count_usage
 from engine_svc.execution.pods import Pods
 from engine_svc.store import usage_totals
 from engine_svc.store.records import Activity, Detail, now
@@ -36,7 +36,7 @@ class ModelCalls:
         self._settings, self._policies = context.settings, context.policies
 
     async def execute(self, call: ModelCall) -> Activity:
-        model, journal, spec = call.activity, self._journal, responses.parse_spec(call.request.spec)
+        model, journal, spec = call.activity, self._journal, model_responses.parse_spec(call.request.spec)
         detail, tries = model.details, ModelTries(self._context, self._pods, model, spec)
         calls: list[Activity] = []
         response: list[Item] = []
@@ -68,15 +68,15 @@ class ModelCalls:
             *usage_totals.add_call(journal.execution, model.name, detail),
             new=[model, *hosted.new, *calls],
             changed=[*last_try, *hosted.changed],
-            events=[*hosted.events, *([] if detail.guarded else responses.events(model, calls))],
-            ended=model if responses.may_go_on(model, calls) else None,
+            events=[*hosted.events, *([] if detail.guarded else model_responses.events(model, calls))],
+            ended=model if model_responses.may_go_on(model, calls) else None,
         )
         if model.path in journal.released:
             await marks.release(journal, model.path)
         if spec.runner_retries and (raised := model.results.raised) and _is_outage(raised):
             waited = FailedTry(rate_limited=raised.status == 429, wait_seconds=raised.retry_after or 0)
             await tries.record_failure(waited)
-        return responses.unless_denied(model, calls)
+        return model_responses.unless_denied(model, calls)
 
     async def _ask_a_pod(
         self, call: ModelCall, spec: ModelSpec, detail: Detail, tries: ModelTries
@@ -93,7 +93,7 @@ class ModelCalls:
     async def _note_failure(self, call: ModelCall, detail: Detail, last: RunModelResponse) -> None:
         """Raises `TurnError`, unless the failure is one for the app's code to handle."""
         model, failure = call.activity, last.failure
-        model_usage.count(self._context, model.name, last.spent, detail, answered=False)
+        count_usage(self._context, model.name, last.spent, detail, answered=False)
         raised = msgspec.json.decode(last.raised, type=Raised) if last.raised else None
         if self._policies:
             await self._policies.after_model_failure(failure, raised, detail)
@@ -107,7 +107,7 @@ class ModelCalls:
         self, call: ModelCall, spec: ModelSpec, detail: Detail, response: list[Item], output: ModelOutput
     ) -> list[Activity]:
         model, files = call.activity, dict(output.files)
-        model_usage.count(self._context, model.name, output, detail, answered=True)
+        count_usage(self._context, model.name, output, detail, answered=True)
         detail.raw_usage = output.raw_usage
         detail.deltas = list(output.deltas) if call.request.streamed else []
         detail.notes += output.notes
@@ -118,11 +118,11 @@ class ModelCalls:
         )
         model.result = msgspec.json.encode(Result(files=files)) if files else None
         if is_held:
-            responses.check_limits(response, self._settings)
+            model_responses.check_limits(response, self._settings)
             model.status = Status.HELD
             detail.held = ModelOutput(items=msgspec.json.encode(response)).SerializeToString()
             return []
-        model.output, calls = await responses.read(self._context, model, detail, spec, response)
+        model.output, calls = await model_responses.read(self._context, model, detail, spec, response)
         model.status, detail.stream = Status.COMPLETED, self._stream_of(model, response)
         return calls
 

@@ -12,9 +12,9 @@ from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.input_deltas import Items
 from agentengine._internal.specs import ModelSpec, is_location
 from agentengine._internal.wire.runtime_pb2 import Accepted, Schedule
-from engine_svc.execution import hosted_calls, responses, waits
+from engine_svc.execution import hosted_calls, model_responses, waits
 from engine_svc.execution.context import Dispatch, ExecutionContext, ModelCall
-from engine_svc.execution.responses import parse_spec
+from engine_svc.execution.model_responses import parse_spec
 from engine_svc.execution.scheduling import Scheduled
 from engine_svc.policies import reviews
 from engine_svc.store.records import Activity, Detail, digest, now
@@ -86,16 +86,16 @@ class ModelRequests:
         detail = model.details
         spec = parse_spec(await self._journal.get_blob(detail.spec))
         held = reviews.held_items(model)
-        output, calls = await responses.read(self._context, model, detail, spec, held)
+        output, calls = await model_responses.read(self._context, model, detail, spec, held)
         values = {"status": Status.COMPLETED, "output": output, "detail": msgspec.json.encode(detail)}
         released = msgspec.structs.replace(model, **values)
         await self._journal.record(
             new=calls,
             changed=[(model, values), *hosted_calls.revealed(self._journal, held)],
-            events=[] if detail.guarded else responses.events(released, calls),
-            ended=model if responses.may_go_on(released, calls) else None,
+            events=[] if detail.guarded else model_responses.events(released, calls),
+            ended=model if model_responses.may_go_on(released, calls) else None,
         )
-        return responses.unless_denied(model, calls)
+        return model_responses.unless_denied(model, calls)
 
     async def _check_same(
         self, known: Activity, request: Schedule, new_items: bytes, may_change: bool

@@ -15,19 +15,19 @@ from agentengine._internal.specs import ModelSpec
 from agentengine._internal.wire.common_pb2 import Failure
 from agentengine._internal.wire.toolpod_pb2 import (
     FailedTry,
+    ModelOutput,
     ReportAck,
     RunModelRequest,
     RunModelResponse,
     ToPod,
 )
-from engine_svc.execution import model_usage
 from engine_svc.execution.context import ExecutionContext
-from engine_svc.execution.offering import RetryBudget
 from engine_svc.execution.pods import Pods
+from engine_svc.policies import prices
 from engine_svc.store import usage_totals
 from engine_svc.store.records import Activity, Detail, now
 from engine_svc.store.statuses import Status
-from engine_svc.streams import StreamLost, receive
+from engine_svc.streams import ResendBudget, StreamLost, receive
 from engine_svc.transcript import Draft
 
 _MAX_LOST_PODS = 5
@@ -129,7 +129,7 @@ class ModelTries:
         transcript.notify()
         return draft
 
-    def _retry_budget(self) -> RetryBudget:
+    def _retry_budget(self) -> ResendBudget:
         return self._pods.retry_budget(self._settings.toolpod_wait_seconds, self._settings.stuck_seconds)
 
     def _new_try(self, name: str = "") -> Activity:
@@ -158,7 +158,7 @@ class ModelTries:
         detail.rate_limited, detail.wait_seconds = failed.rate_limited, failed.wait_seconds
         detail.sent_at, self._sent_at = self._sent_at, now() + int(failed.wait_seconds * 1e6)
         name = failed.model or self._model.name
-        model_usage.count(self._context, name, failed.spent, detail, answered=False)
+        count_usage(self._context, name, failed.spent, detail, answered=False)
         values = {
             "status": Status.FAILED,
             "error": failure.message,
@@ -209,3 +209,24 @@ def as_try(model: Activity, activities: Mapping[str, Activity], position: int) -
         detail=msgspec.json.encode(detail),
         input=b"{}",
     )
+
+
+def count_usage(
+    context: ExecutionContext, model: str, spent: ModelOutput, detail: Detail, answered: bool
+) -> None:
+    """A try that was not `answered` counts only if the provider reported tokens for it."""
+    detail.provider, detail.response_model = spent.provider, spent.response_model
+    detail.response_id = spent.response_id
+    tokens = spent.input_tokens, spent.cached_tokens, spent.output_tokens, spent.reasoning_tokens
+    if not (answered or any(tokens)):
+        return
+    detail.usage, detail.cache_write_tokens = tokens, spent.cache_write_tokens
+    detail.cost = prices.cost(context.policies.rules.prices if context.policies else (), model, spent)
+
+    execution = context.journal.execution
+    execution.input_tokens += spent.input_tokens
+    execution.cached_tokens += spent.cached_tokens
+    execution.cache_write_tokens += spent.cache_write_tokens
+    execution.output_tokens += spent.output_tokens
+    execution.reasoning_tokens += spent.reasoning_tokens
+    execution.cost = None if execution.cost is None or detail.cost is None else execution.cost + detail.cost

@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from agentengine._internal.config.settings import EngineSettings
@@ -14,10 +15,8 @@ from agentengine._internal.telemetry import logs
 from engine_svc.apps import Apps, not_served
 from engine_svc.backend import Backend
 from engine_svc.capacity import Capacity, Permit
-from engine_svc.execution import takeovers
 from engine_svc.execution.executor import EngineContext, Executor
-from engine_svc.execution.lease import Lease
-from engine_svc.lease_expiry import LeaseExpiry
+from engine_svc.execution.lease import Lease, LeaseExpiry
 from engine_svc.peers import Peers
 from engine_svc.store import changes, ownership, reads
 from engine_svc.store.database import Database, Statement, StoreUnavailable
@@ -29,6 +28,15 @@ from engine_svc.transcript import Transcript, read_transcript
 log = logging.getLogger(__name__)
 
 _EXPIRED_AT_ONCE = 1000
+_WAKE_POLL_SECONDS = 0.2
+# How many turns of one app are woken together, so that new turns and other engines get their share.
+_WAKES_PER_POLL = 50
+# An execution that is lost once more than this fails.
+_MAX_TAKEOVERS = 5
+# How many orphans are taken in one sweep, so that the other engines get their share.
+_TAKEOVERS_PER_SWEEP = 250
+# By a turn's count of takeovers, how much of the engine's room for suspects it takes.
+_SUSPECT_WEIGHTS = {3: 1 / 64, 4: 1 / 8, _MAX_TAKEOVERS: 1}
 
 
 class Owner:
@@ -135,6 +143,22 @@ class Owner:
             return bool(await self.take(changes.transition(execution, "running", self.id), execution))
         return False
 
+    async def run_wake_loop(self) -> None:
+        """Wake the suspended turns whose timers are due. An index finds them, so none is held in memory."""
+        while True:
+            woken = []
+            with contextlib.suppress(StoreUnavailable):
+                for app in list(self._apps.served()):
+                    if self.can_wake(app):
+                        # Skip the users who have queued turns, or one user's many timers would hide the rest.
+                        queued = list(itertools.islice(self.capacity.queue.waiting, _WAKES_PER_POLL))
+                        due = await ownership.due_executions(
+                            self._db, app, _WAKES_PER_POLL, except_users=queued
+                        )
+                        woken += await asyncio.gather(*map(self.wake, due))
+            if not any(woken):
+                await asyncio.sleep(_WAKE_POLL_SECONDS)
+
     async def notify(self, execution: Execution) -> None:
         """Act now on a signal or an answer that has been stored. Otherwise the next sweep would."""
         if execution.wake_at is not None and execution.wake_at <= now() and self.can_wake(execution.app):
@@ -198,7 +222,7 @@ class Owner:
             # While its app is down, a whole queue would fail turn by turn.
             and not (each.is_dequeued and backend.waiting_for())
         ]
-        chosen = takeovers.choose(orphans, (run.execution.takeovers for run in self.runs.values()))
+        chosen = choose_orphans(orphans, (run.execution.takeovers for run in self.runs.values()))
         return any(await asyncio.gather(*map(self._take_over, chosen)))
 
     async def _stop_if_replaced(self, run: Executor) -> None:
@@ -210,8 +234,8 @@ class Owner:
         execution = await find(self._db, Execution, id=orphan.id, epoch=orphan.epoch)
         if execution is None:
             return False
-        count = takeovers.count_after(execution.owner, execution.takeovers)
-        if count > takeovers.MAX_TAKEOVERS:
+        count = _next_takeover_count(execution.owner, execution.takeovers)
+        if count > _MAX_TAKEOVERS:
             error = (
                 f"The engine was lost {count} times in a row under this turn, with nothing new recorded. "
                 "See the engines' logs and their memory limit, and retry the turn."
@@ -277,3 +301,23 @@ class Owner:
         # With the store away, the lease runs out by itself.
         with contextlib.suppress(StoreUnavailable, TimeoutError):
             await asyncio.wait_for(self.lease.give_up(*left), self._settings.lease_seconds / 2)
+
+
+def _next_takeover_count(owner: str, takeovers: int) -> int:
+    """An execution with no owner was handed over in good order, which does not count."""
+    return takeovers + bool(owner)
+
+
+def choose_orphans(
+    orphans: Iterable[ownership.ActiveExecution], running: Iterable[int]
+) -> list[ownership.ActiveExecution]:
+    """`running` has the count of takeovers of each turn that this engine has."""
+    used = sum(_SUSPECT_WEIGHTS.get(count, 0) for count in running)
+    chosen = []
+    for orphan in sorted(orphans, key=lambda each: -each.takeovers):
+        weight = _SUSPECT_WEIGHTS.get(_next_takeover_count(orphan.owner, orphan.takeovers), 0)
+        # One that does not fit counts too, so that the lesser suspects behind it cannot keep it out.
+        used += weight
+        if not weight or used <= 1:
+            chosen.append(orphan)
+    return chosen[:_TAKEOVERS_PER_SWEEP]

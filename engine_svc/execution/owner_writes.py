@@ -9,7 +9,7 @@ from engine_svc.store.database import Conflict, Database, Statement
 from engine_svc.store.records import Execution
 
 
-class Replaced(Exception):
+class OwnershipLost(Exception):
     """The execution was cancelled or has another owner, so this one can record nothing more."""
 
 
@@ -20,12 +20,12 @@ class Write(NamedTuple):
     done: asyncio.Future[None]
 
     async def until_durable(self) -> None:
-        """Raises `Replaced` if the fence has stopped it, and `Conflict` if another statement has."""
+        """Raises `OwnershipLost` if the fence has stopped it, and `Conflict` if another statement has."""
         try:
             await asyncio.shield(self.done)
         except Conflict as conflict:
             if conflict.unmet is self.fence:
-                raise Replaced from conflict
+                raise OwnershipLost from conflict
             raise
 
 

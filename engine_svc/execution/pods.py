@@ -8,7 +8,7 @@ from agentengine._internal.input_deltas import InputParts, set_input
 from agentengine._internal.rpc.multiplexing import Stream
 from agentengine._internal.wire.toolpod_pb2 import FromPod, RunModelRequest, ToPod
 from engine_svc.backend import Backend
-from engine_svc.execution.offering import RetryBudget
+from engine_svc.streams import ResendBudget
 
 PodStream = Stream[FromPod, ToPod]
 
@@ -26,8 +26,8 @@ class Pods:
     def target(self) -> str:
         return self._backend.toolpod_target
 
-    def retry_budget(self, seconds: float, longest_try: float) -> RetryBudget:
-        return RetryBudget(seconds, longest_try, self._backend.toolpod_streams)
+    def retry_budget(self, seconds: float, longest_try: float) -> ResendBudget:
+        return ResendBudget(seconds, longest_try, self._backend.toolpod_streams)
 
     @contextlib.contextmanager
     def stream(self) -> Iterator[PodStream]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 
 import msgspec
 
@@ -17,15 +17,16 @@ from agentengine._internal.wire.toolpod_pb2 import (
     ToolTry,
     ToPod,
 )
-from engine_svc.execution import claims, marks, waits
+from engine_svc.execution import marks, waits
 from engine_svc.execution.context import ExecutionContext
 from engine_svc.execution.journal import assign, events_of
+from engine_svc.execution.lease import LeaseExpiry
 from engine_svc.execution.pods import Pods
 from engine_svc.execution.result_budgets import ResultBudgets
-from engine_svc.lease_expiry import LeaseExpiry
 from engine_svc.store import changes
-from engine_svc.store.database import Conflict, committed
-from engine_svc.store.records import Activity, now
+from engine_svc.store.database import Conflict, Database, committed
+from engine_svc.store.mapping import find
+from engine_svc.store.records import Activity, Execution, now
 from engine_svc.store.statuses import OUTCOMES, Status
 from engine_svc.streams import Declined, StreamLost, Unreachable, receive
 
@@ -140,7 +141,7 @@ class ToolCalls:
             # Only an offer needs the site, and a completed call is never offered again.
             noted["detail"] = msgspec.structs.replace(call, **noted).detail_with(site="")
         self._journal.writes.begin_deferred()
-        written = claims.write_report(self._journal.db, report, noted)
+        written = write_report(self._journal.db, report, noted)
         if not report.HasField("outcome"):
             return await committed(written)
 
@@ -148,7 +149,7 @@ class ToolCalls:
         def remember(_: object) -> None:
             # A conflict means that the pod has told another engine first.
             if isinstance(written.exception(), Conflict | None):
-                assign(call, claims.outcome_values(report) | noted)
+                assign(call, _outcome_columns(report) | noted)
 
         self._journal.place.grow(report.ByteSize())
         written.add_done_callback(remember)
@@ -226,3 +227,43 @@ def _unknown(call: Activity, reason: str) -> dict[str, object]:
         "error": error,
         "ended_at": now(),
     }
+
+
+def _outcome_columns(report: ToolReport) -> dict[str, object]:
+    outcome = report.outcome
+    # An earlier try may have run.
+    never_began = outcome.never_ran and report.tool_try.number == 1
+    return ({"started_at": None} if never_began else {}) | {
+        "status": outcome.status,
+        "output": outcome.output.encode(),
+        "result": outcome.result or None,
+        "error": outcome.error,
+        "error_code": outcome.error_code,
+        "ended_at": now(),
+    }
+
+
+async def is_early_claim(db: Database, report: ToolReport) -> bool:
+    """Whether it is a claim that has overtaken the write in which its owner schedules the call."""
+    if not report.HasField("claim"):
+        return False
+    execution = await find(db, Execution, id=report.tool_try.execution_id, epoch=report.tool_try.epoch)
+    return execution is not None and execution.writes < report.tool_try.writes
+
+
+def write_report(db: Database, report: ToolReport, noted: Mapping[str, object]) -> asyncio.Future[None]:
+    """An outcome has been through the policies by now, and `noted` is what else is stored with it."""
+    tool_try = report.tool_try
+    key = {
+        "execution_id": tool_try.execution_id,
+        "path": tool_try.path,
+        "tries": tool_try.number,
+        "claimant": report.claimant,
+    }
+    match report.WhichOneof("kind"):
+        case "claim":
+            return db.write(changes.claim(key, tool_try.epoch, report.claim.rerunnable, tool_try.writes))
+        case "outcome":
+            return db.write(changes.record_outcome(key, {**_outcome_columns(report), **noted}))
+        case _:
+            return db.write(changes.renew(key))

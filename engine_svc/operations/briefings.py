@@ -4,7 +4,7 @@ import msgspec
 
 from agentengine._internal import items
 from agentengine.v1 import agent_service_pb2 as api
-from engine_svc.execution.responses import parse_spec
+from engine_svc.execution.model_responses import parse_spec
 from engine_svc.operations import edits, messages, views
 from engine_svc.store import interrupts, reads
 from engine_svc.store.database import Database

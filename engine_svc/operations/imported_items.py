@@ -8,7 +8,7 @@ import msgspec
 
 from agentengine._internal import items, json_values
 from agentengine._internal.items import Item
-from engine_svc.execution.responses import unique_id
+from engine_svc.execution.model_responses import unique_id
 from engine_svc.operations import messages
 from engine_svc.validation import invalid
 

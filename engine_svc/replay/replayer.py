@@ -15,7 +15,7 @@ from engine_svc.execution.context import Dispatch, ExecutionContext, ModelCall
 from engine_svc.execution.in_flight import InFlight
 from engine_svc.execution.model_requests import ModelRequests
 from engine_svc.execution.waits import Suspension
-from engine_svc.replay.recorded import journal_of, settings_for
+from engine_svc.replay.recorded_journal import journal_of, settings_for
 from engine_svc.store.records import Activity
 from engine_svc.store.statuses import UNFINISHED, Status
 from engine_svc.streams import StreamLost

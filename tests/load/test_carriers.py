@@ -13,8 +13,7 @@ from agentengine._internal.rpc.multiplexing import REPLICA_KEY, WINDOW_BYTES, Ab
 from agentengine._internal.rpc.server import Server
 from agentengine._internal.wire.common_pb2 import Frames, Progress
 from engine_svc.carriers import Carriers
-from engine_svc.execution.offering import RetryBudget
-from engine_svc.streams import Busy, Declined, StreamLost, Unanswered, Unreachable, receive
+from engine_svc.streams import Busy, Declined, ResendBudget, StreamLost, Unanswered, Unreachable, receive
 from tests.k8s.api_server import free_ports
 
 
@@ -201,7 +200,7 @@ async def test_work_that_a_lost_replica_had_may_have_begun_and_later_work_has_no
 @pytest.mark.parametrize("answers_others", [True, False])
 async def test_silence_uses_up_the_wait_only_if_the_service_answers_nothing(start, answers_others):
     carriers, replica = await start("a")
-    budget = RetryBudget(1, 30, carriers)
+    budget = ResendBudget(1, 30, carriers)
     replica.thawed.clear()
     with pytest.raises(Unanswered) as lost:
         await answerer(carriers, 1.1)

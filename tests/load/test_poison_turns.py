@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 
 from agentengine_testing import Call, Pause, Reply
-from engine_svc.execution import takeovers
+from engine_svc.execution.owner import choose_orphans
 from engine_svc.store.ownership import ActiveExecution
 from runtime_svc import attempt_threads
 from tests.support.cluster import Cluster
@@ -102,7 +102,7 @@ def test_suspects_run_in_ever_smaller_groups_and_hold_up_no_other_turn():
         orphans = [
             ActiveExecution(str(index), "app", "", "lost", 1, 0, each) for index, each in enumerate(counts)
         ]
-        return Counter(each.takeovers for each in takeovers.choose(orphans, running))
+        return Counter(each.takeovers for each in choose_orphans(orphans, running))
 
     assert [chosen([count] * 100)[count] for count in range(6)] == [100, 100, 64, 8, 1, 100]
     assert chosen([0, 2, 4, 4]) == {0: 1, 4: 1}

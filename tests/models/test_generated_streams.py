@@ -19,7 +19,7 @@ from openai import BadRequestError
 
 from agentengine._internal import items
 from agentengine._internal.errors import TurnError
-from engine_svc.execution.responses import distinct_calls
+from engine_svc.execution.model_responses import distinct_calls
 from tests.models.calling import ask, texts
 from tests.models.conftest import OwnChatModel, OwnResponsesModel
 from tests.models.streams import chat_stream, responses_stream

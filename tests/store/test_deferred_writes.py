@@ -6,7 +6,7 @@ from agentengine._internal.config.settings import EngineSettings
 from engine_svc.capacity import Capacity
 from engine_svc.execution.journal import Journal
 from engine_svc.execution.lease import Lease
-from engine_svc.execution.owner_writes import Replaced
+from engine_svc.execution.owner_writes import OwnershipLost
 from engine_svc.store import changes
 from engine_svc.store.database import Conflict
 from engine_svc.store.mapping import find
@@ -35,7 +35,7 @@ async def test_an_owner_that_was_replaced_before_it_scheduled_a_call_is_told(db,
     await db.write(*changes.transition(await find(db, Execution, id="e"), "running", "two"))
     journal.change_before_claim(call, {"detail": SCHEDULED})
 
-    with pytest.raises(Replaced):
+    with pytest.raises(OwnershipLost):
         await journal.writes.confirm()
 
 

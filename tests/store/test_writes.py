@@ -8,10 +8,10 @@ from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.errors import SetupError
 from agentengine._internal.wire.toolpod_pb2 import Claim, ToolReport, ToolTry
 from engine_svc.capacity import Capacity
-from engine_svc.execution import claims
+from engine_svc.execution import tool_calls
 from engine_svc.execution.journal import Journal
 from engine_svc.execution.lease import Lease
-from engine_svc.execution.owner_writes import Replaced
+from engine_svc.execution.owner_writes import OwnershipLost
 from engine_svc.store import changes, open_database
 from engine_svc.store.database import Conflict, committed
 from engine_svc.store.mapping import find, select
@@ -69,7 +69,7 @@ async def test_no_write_of_the_owners_follows_one_that_failed(db, call):
     following = journal.record(events=[("tool_result", call.path)])
     results = await asyncio.gather(failing, following, return_exceptions=True)
 
-    assert [type(result) for result in results] == [Conflict, Replaced]
+    assert [type(result) for result in results] == [Conflict, OwnershipLost]
     assert await select(db, Event, "") == []
 
 
@@ -105,12 +105,12 @@ async def test_a_claim_waits_for_the_write_that_schedules_its_call(db, call):
     tool_try = ToolTry(execution_id="e", path=call.path, number=1, epoch=1, writes=1)
     claim = ToolReport(tool_try=tool_try, claimant="a", claim=Claim())
 
-    assert await claims.is_early(db, claim)
-    assert not await committed(claims.write_report(db, claim, {}))
+    assert await tool_calls.is_early_claim(db, claim)
+    assert not await committed(tool_calls.write_report(db, claim, {}))
     execution.writes += 1
     await db.write(changes.progress(execution))
-    assert not await claims.is_early(db, claim)
-    assert await committed(claims.write_report(db, claim, {}))
+    assert not await tool_calls.is_early_claim(db, claim)
+    assert await committed(tool_calls.write_report(db, claim, {}))
 
 
 async def test_a_claim_is_refused_for_good_once_the_owner_that_never_scheduled_its_call_is_replaced(db, call):
@@ -118,5 +118,5 @@ async def test_a_claim_is_refused_for_good_once_the_owner_that_never_scheduled_i
     claim = ToolReport(tool_try=tool_try, claimant="a", claim=Claim())
     await take_over(db)
 
-    assert not await claims.is_early(db, claim)
-    assert not await committed(claims.write_report(db, claim, {}))
+    assert not await tool_calls.is_early_claim(db, claim)
+    assert not await committed(tool_calls.write_report(db, claim, {}))

@@ -9,7 +9,7 @@ import msgspec
 
 from agentengine._internal.config.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
-from engine_svc.execution.late_changes import with_late_changes
+from engine_svc.execution.executor import with_late_changes
 from engine_svc.operations import lookup
 from engine_svc.operations.exchanges import Exchanges, OpenExchange, delivery_of
 from engine_svc.operations.threads.shared_state import SharedState
