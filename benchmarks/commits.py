@@ -13,9 +13,10 @@ import asyncpg
 from benchmarks import systems
 from benchmarks.measures import ROUNDS, Result, milliseconds
 from benchmarks.systems import System
-from engine_svc.store import changes, postgres_values
+from engine_svc.store import changes
 from engine_svc.store.database import Conflict, Database, Statement
-from engine_svc.store.postgres import PostgresDatabase
+from engine_svc.store.postgres import encoding
+from engine_svc.store.postgres.database import PostgresDatabase
 from engine_svc.store.records import Activity, Event, WholeExecution, new_id
 
 # How many writes share a commit, and how many commits make a round.
@@ -43,7 +44,7 @@ class Transactions(PostgresDatabase):
                 await connection.execute("RELEASE write; SAVEPOINT write")
             errors.append(None)
             for each in write:
-                sql, arguments = postgres_values.query(each.sql, each.parameters)
+                sql, arguments = encoding.query(each.sql, each.parameters)
                 if (await connection.execute(sql, *arguments)).endswith(" 0") and each.required:
                     await connection.execute("ROLLBACK TO write")
                     errors[-1] = Conflict(each)

@@ -14,7 +14,7 @@ from benchmarks.measures import ROUNDS, Result, compared, milliseconds, post
 from benchmarks.systems import System
 from engine_svc.store import memories, open_database
 from engine_svc.store.database import Database, Statement, statement
-from engine_svc.store.sqlite_text_index import PARTS
+from engine_svc.store.sqlite.text_index import PARTS
 
 USERS, MEMORIES_EACH = 1000, 100
 

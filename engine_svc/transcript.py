@@ -4,7 +4,7 @@ import asyncio
 import io
 from dataclasses import dataclass, field
 
-from engine_svc.store import reads, run_reads
+from engine_svc.store import reads
 from engine_svc.store.database import Database
 from engine_svc.store.records import Activity, Event
 
@@ -63,7 +63,7 @@ class Transcript:
 
 async def read_transcript(db: Database, execution_id: str, *, to_stream: bool = False) -> Transcript:
     # Events first, so that each one's activity is there.
-    events = await run_reads.events(db, execution_id)
+    events = await reads.events(db, execution_id)
     activities = await reads.activities(db, execution_id, to_stream=to_stream, with_unfinished=True)
     # With no activities left, the session was deleted between the two reads.
     transcript = Transcript(events=events if activities else [])

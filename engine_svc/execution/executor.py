@@ -31,7 +31,7 @@ from engine_svc.execution.owner_writes import OwnershipLost
 from engine_svc.execution.pods import Pods
 from engine_svc.execution.tool_calls import ToolCalls
 from engine_svc.policies.enforcer import Enforcer
-from engine_svc.store import changes, run_reads
+from engine_svc.store import changes, reads
 from engine_svc.store.database import Database, StoreUnavailable
 from engine_svc.store.mapping import find
 from engine_svc.store.records import (
@@ -143,7 +143,7 @@ class Executor:
         if session is None:
             raise OwnershipLost
         first = 0 if session.size <= _READ_WHOLE_BYTES else session.turns
-        turns = await run_reads.conversation(self._db, session, first)
+        turns = await reads.all_turns(self._db, session, first)
         return Journal(self._db, self._lease, self._place, self.execution, session, turns, self.transcript)
 
     async def _ending(self, journal: Journal) -> Ending:

@@ -12,7 +12,7 @@ from agentengine._internal.executions import ActivityKind
 from engine_svc.capacity import Permit
 from engine_svc.execution.lease import Lease
 from engine_svc.execution.owner_writes import OwnershipLost, OwnerWrites
-from engine_svc.store import changes, run_reads
+from engine_svc.store import changes, reads
 from engine_svc.store.database import Conflict, Database, Statement, committed
 from engine_svc.store.mapping import find
 from engine_svc.store.reads import ACTIVITY_BYTES
@@ -83,7 +83,7 @@ class Journal:
         self.released: set[str] = set()
 
     async def read_turns_from(self, first: int) -> None:
-        self.turns, self.first_turn = await run_reads.conversation(self.db, self.session, first), first
+        self.turns, self.first_turn = await reads.all_turns(self.db, self.session, first), first
 
     def count_history(self) -> None:
         """A turn is admitted by its whole conversation, and from now on counts only with what was read."""

@@ -14,7 +14,6 @@ from typing import Any, Literal, TypeVar
 from msgspec import Struct
 
 from agentengine._internal.telemetry.metrics import Metric
-from engine_svc.store.text_index import TextIndex
 
 log = logging.getLogger(__name__)
 
@@ -107,6 +106,29 @@ async def committed(written: asyncio.Future[None]) -> bool:
     except Conflict:
         return False
     return True
+
+
+class TextIndex(ABC):
+    """Indexes `memories.words`. The statements join the write that changes the rows."""
+
+    @abstractmethod
+    def remove(self, slot: str, shelves: Sequence[int]) -> list[Statement]:
+        """Before the memory in this slot, if there is one, is overwritten. It is on one of these shelves."""
+
+    @abstractmethod
+    def add(self, slot: str, shelves: Sequence[int]) -> list[Statement]:
+        """After the memory in this slot is written."""
+
+    @abstractmethod
+    def purge(self, shelves: Sequence[int]) -> list[Statement]:
+        """After memories on these shelves are deleted: leaves no word of theirs, or of what they replaced."""
+
+    @abstractmethod
+    def matches(self, shelf: int, words: Sequence[str], condition: str) -> tuple[str, Mapping[str, object]]:
+        """A query for (index in `words`, memory's id, its `size`), on the shelf's rows that qualify.
+
+        Its cost must not grow with what other shelves hold.
+        """
 
 
 class Database(ABC):

@@ -11,8 +11,12 @@ from agentengine._internal.memory_requests import Body, Embedding, Kind, Save, V
 from engine_svc.store.database import Database, Statement, required, statement
 from engine_svc.store.mapping import Record
 from engine_svc.store.records import digest, now
-from engine_svc.store.text_index import FIRST_SHELF, ORG_SHELF
 from engine_svc.store.words import words_of
+
+# A shelf holds what is searched together: one user's private memories, or all that the project shares.
+# Each is a number of 13 digits.
+FIRST_SHELF = 2**40
+ORG_SHELF = 2**41
 
 # What the user `:user_id` may see.
 VISIBLE = "(visibility = 'org' OR user_id = :user_id)"

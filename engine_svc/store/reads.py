@@ -10,7 +10,16 @@ from engine_svc.store import large_values
 from engine_svc.store.database import Database
 from engine_svc.store.large_values import size_columns, whole_size
 from engine_svc.store.mapping import R, one_of, select, select_with
-from engine_svc.store.records import SPAN_PREFIX, Activity, CommittedTurn, Detail, Execution, Signal
+from engine_svc.store.records import (
+    SPAN_PREFIX,
+    Activity,
+    CommittedTurn,
+    Detail,
+    Event,
+    Execution,
+    Session,
+    Signal,
+)
 
 # About what an activity takes in memory beside its values, so that endless small ones reach a limit too.
 ACTIVITY_BYTES = 1024
@@ -26,6 +35,11 @@ _AS_STREAMED = {
     "output": "CASE WHEN kind = 'model' THEN output ELSE :nothing END",
     "result": "CASE WHEN kind = 'model' THEN result END",
 }
+_ONLY_AS_NEEDED = {
+    "items": "CASE WHEN number >= :first THEN items ELSE :nothing END",
+    "context": "CASE WHEN number = :last THEN context END",
+    "summary": "CASE WHEN number = :last THEN summary END",
+}
 
 
 async def activities(
@@ -37,6 +51,10 @@ async def activities(
     if to_stream:
         return await select_with(db, Activity, _AS_STREAMED, in_order, id=execution_id, nothing=b"")
     return await select(db, Activity, in_order, id=execution_id)
+
+
+async def events(db: Database, execution_id: str) -> list[Event]:
+    return await select(db, Event, "WHERE execution_id = :id ORDER BY number", id=execution_id)
 
 
 async def outputs(db: Database, execution_id: str, paths: Sequence[str]) -> dict[str, bytes]:
@@ -252,6 +270,23 @@ async def turns(
         start=numbers.start,
         stop=numbers.stop,
         with_context=numbers.stop - 1 if last_context else -1,
+    )
+
+
+async def all_turns(db: Database, session: Session, first: int) -> list[CommittedTurn]:
+    """Every turn, with no items in those before `first`. Only the last has its run context and summary."""
+    if not session.turns:
+        return []
+    clause = "WHERE session_id = :id AND number <= :last ORDER BY number"
+    return await select_with(
+        db,
+        CommittedTurn,
+        _ONLY_AS_NEEDED,
+        clause,
+        id=session.id,
+        first=first,
+        last=session.turns - 1,
+        nothing=b"",
     )
 
 

@@ -21,12 +21,12 @@ from engine_svc.store import (
     memories,
     memory_receipts,
     open_database,
-    postgres_values,
     reads,
     removal,
     retention,
 )
 from engine_svc.store.mapping import find, select
+from engine_svc.store.postgres import encoding
 from engine_svc.store.records import (
     Activity,
     CommittedTurn,
@@ -313,7 +313,7 @@ async def explaining(db, url, monkeypatch, work):
         )
 
     async def explain(statement, parameters):
-        statement, values = postgres_values.query(statement, parameters)
+        statement, values = encoding.query(statement, parameters)
         given = f"({', '.join(map(repr, values))})" if values else ""
         async with alone:
             await connection.execute(f"DEALLOCATE ALL; PREPARE each AS {statement}")

@@ -7,9 +7,9 @@ import threading
 
 import pytest
 
-from engine_svc.store import sqlite
 from engine_svc.store.database import StoreUnavailable, statement
 from engine_svc.store.records import Blob
+from engine_svc.store.sqlite import database
 
 pytestmark = pytest.mark.sqlite_only
 
@@ -80,7 +80,7 @@ async def test_a_delete_waits_for_a_report_that_still_reads_the_log(db, file, mo
         return connection
 
     monkeypatch.setattr(sqlite3, "connect", pausing)
-    monkeypatch.setattr(sqlite, "_READER_WAIT_SECONDS", 0)
+    monkeypatch.setattr(database, "_READER_WAIT_SECONDS", 0)
     await db.write(Blob("secret", SECRET * 1000).insert())
     report = asyncio.create_task(db.scan("SELECT pause() FROM blobs"))
     await asyncio.to_thread(reading.wait, 30)
@@ -95,7 +95,7 @@ async def test_a_delete_waits_for_a_report_that_still_reads_the_log(db, file, mo
 
 
 async def test_a_delete_does_not_checkpoint_while_another_program_writes(db, file, connect, monkeypatch):
-    monkeypatch.setattr(sqlite, "_LOCK_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(database, "_LOCK_WAIT_SECONDS", 0.05)
     await delete_a_secret(db)
     size = file.stat().st_size
     with connect() as other:

@@ -11,7 +11,7 @@ import pytest
 import trustme
 
 from agentengine._internal.errors import SetupError
-from engine_svc.store import postgres, postgres_connections
+from engine_svc.store.postgres import connections, database
 from engine_svc.store.records import Blob
 from tests.store.parts import count, counted, eventually, sql
 from tests.support.postgres import PASSWORD, hand_over, reserved_port, server_folder, unprivileged, with_port
@@ -86,7 +86,7 @@ async def test_a_server_that_is_too_old_is_refused_untouched(own_postgres, opene
     url = own_postgres.create_database()
     ((version,),) = sql(url, "SHOW server_version")
     release = int(version.partition(".")[0])
-    monkeypatch.setattr(postgres, "_OLDEST_RELEASE", release + 1)
+    monkeypatch.setattr(database, "_OLDEST_RELEASE", release + 1)
 
     assert f"runs PostgreSQL {release}. Upgrade it to {release + 1}" in await refusal(opened(url))
     assert sql(url, "SELECT to_regclass('migrations')") == [(None,)]
@@ -103,7 +103,7 @@ async def test_a_url_that_was_written_for_libpq_works(own_postgres, opened):
 
 
 async def test_of_several_hosts_a_silent_one_is_passed_over(proxy, opened, monkeypatch):
-    monkeypatch.setattr(postgres_connections, "_CONNECT_SECONDS", 1)
+    monkeypatch.setattr(connections, "_CONNECT_SECONDS", 1)
     proxy.black_hole()
     both = proxy.direct_url.replace("@", f"@127.0.0.1:{proxy.port},")
     db = await asyncio.wait_for(opened(both), 30)

@@ -15,10 +15,11 @@ from agentengine_testing import Call
 from engine_svc.access.callers import PERMISSIONS, Caller
 from engine_svc.execution.lease import Lease
 from engine_svc.operations.sessions import Sessions
-from engine_svc.store import changes, ownership, postgres_space
+from engine_svc.store import changes, ownership
 from engine_svc.store.answer_log import Answer
 from engine_svc.store.database import StoreFull, statement
 from engine_svc.store.mapping import find
+from engine_svc.store.postgres import disk_space
 from engine_svc.store.records import Activity, Blob, Session, WholeExecution, new_id, now
 from tests.retention.parts import sweep
 from tests.store.parts import count, counted, eventually
@@ -248,7 +249,7 @@ async def test_an_engine_renews_its_lease_on_a_full_disk_and_lets_no_other_lapse
 async def test_one_write_that_is_too_large_does_not_keep_smaller_ones_out(
     own_postgres, disk, opened, monkeypatch
 ):
-    monkeypatch.setattr(postgres_space, "_VACUUM_AGAIN_SECONDS", 1)
+    monkeypatch.setattr(disk_space, "_VACUUM_AGAIN_SECONDS", 1)
     with disk.postgres_url(own_postgres) as url:
         earlier = await opened(url)
         fitted = await write_until_full(earlier, "old")

@@ -6,7 +6,8 @@ import asyncpg
 import msgspec
 import pytest
 
-from engine_svc.store import listing, postgres_values
+from engine_svc.store import listing
+from engine_svc.store.postgres import encoding
 from engine_svc.store.records import Execution, Session, WholeExecution
 from tests.store.parts import sql
 
@@ -47,7 +48,7 @@ class Explaining:
         self.connection, self.rows = connection, 0
 
     async def read(self, text, **parameters):
-        text, values = postgres_values.query(text, parameters)
+        text, values = encoding.query(text, parameters)
         explain = f"EXPLAIN (ANALYZE, FORMAT JSON) EXECUTE page ({', '.join(map(repr, values))})"
         await self.connection.execute(f"PREPARE page AS {text}")
         for mode in ("force_custom_plan", "force_generic_plan"):

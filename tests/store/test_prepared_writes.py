@@ -5,9 +5,9 @@ import asyncio
 import pytest
 
 from agentengine._internal import optimizations
-from engine_svc.store import postgres_prepared
 from engine_svc.store.database import Conflict, required
 from engine_svc.store.mapping import select
+from engine_svc.store.postgres import prepared as postgres_prepared
 from engine_svc.store.records import Activity, Event
 from tests.store.parts import count, counted, sql
 

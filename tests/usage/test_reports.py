@@ -16,7 +16,7 @@ from engine_svc.access.callers import LOCAL, Caller
 from engine_svc.operations.usage import Usage
 from engine_svc.store import open_database, schema, usage_totals
 from engine_svc.store.database import statement
-from engine_svc.store.postgres import PostgresDatabase
+from engine_svc.store.postgres.database import PostgresDatabase
 from engine_svc.store.records import Detail, Execution, Session, now
 
 FIELDS = {"user": "user_id", "model": "model", "app": "app", "day": "day"}

@@ -6,8 +6,7 @@ PostgreSQL's own parser is left out, since the words are already split, and the 
 
 from collections.abc import Mapping, Sequence
 
-from engine_svc.store.database import Statement, statement
-from engine_svc.store.text_index import TextIndex
+from engine_svc.store.database import Statement, TextIndex, statement
 
 _STEM = "(ts_lexize('memory_stems', word))[1]"
 

@@ -12,7 +12,7 @@ import time
 import asyncpg
 
 from engine_svc.store.database import StoreFull, StoreUnavailable
-from engine_svc.store.postgres_connections import Connections
+from engine_svc.store.postgres.connections import Connections
 
 # A page has 8 kB.
 _RESERVE_PAGES, _MIN_RESERVE_PAGES = 512, 16

@@ -11,7 +11,7 @@ import asyncpg
 from asyncpg.connect_utils import SessionAttribute
 
 from engine_svc.store.database import StoreFull, StoreUnavailable
-from engine_svc.store.postgres_url import URL_FORM
+from engine_svc.store.postgres.url import URL_FORM
 
 _CONNECT_SECONDS = 5.0
 # How long one failure to connect stands for everyone who is queued.

@@ -12,14 +12,14 @@ from typing import Self
 import asyncpg
 
 from agentengine._internal.errors import SetupError
-from engine_svc.store import postgres_values as values
 from engine_svc.store.database import Conflict, Database, Row, Statement, StoreFull, StoreUnavailable
-from engine_svc.store.postgres_connections import Connections, Refused
-from engine_svc.store.postgres_prepared import REPLAN_EVERY, as_prepared
-from engine_svc.store.postgres_schema import migration_script
-from engine_svc.store.postgres_space import DiskSpace
-from engine_svc.store.postgres_text_index import PostgresTextIndex
-from engine_svc.store.postgres_url import read_url
+from engine_svc.store.postgres import encoding
+from engine_svc.store.postgres.connections import Connections, Refused
+from engine_svc.store.postgres.disk_space import DiskSpace
+from engine_svc.store.postgres.prepared import REPLAN_EVERY, as_prepared
+from engine_svc.store.postgres.schema import migration_script
+from engine_svc.store.postgres.text_index import PostgresTextIndex
+from engine_svc.store.postgres.url import read_url
 from engine_svc.store.schema import MIGRATIONS, VERSIONS, check_compatible
 
 log = logging.getLogger(__name__)
@@ -115,22 +115,22 @@ class PostgresDatabase(Database):
         self._readers.prepares = self._writer.prepares = process == self._writer.announced_process
 
     async def _read(self, sql: str, parameters: Mapping[str, object], tries: int) -> list[Row]:
-        rows = await self._readers.fetch(*values.query(sql, parameters), _patience(tries))
-        return [values.loaded(row) for row in rows]
+        rows = await self._readers.fetch(*encoding.query(sql, parameters), _patience(tries))
+        return [encoding.loaded(row) for row in rows]
 
     async def scan(self, sql: str, **parameters: object) -> list[Row]:
         try:
-            rows = await self._scanner.fetch(*values.query(sql, parameters), _SCAN_SECONDS, _SCAN_SETTINGS)
+            rows = await self._scanner.fetch(*encoding.query(sql, parameters), _SCAN_SECONDS, _SCAN_SETTINGS)
         finally:
             # Scans are rare, so an idle connection would mostly take up one of the server's, or go stale.
             self._scanner.drop_idle()
-        return [values.loaded(row) for row in rows]
+        return [encoding.loaded(row) for row in rows]
 
     async def _commit(self, writes: Sequence[Sequence[Statement]]) -> Sequence[Exception | None]:
         errors: list[Exception | None] = [None] * len(writes)
         waiting = enumerate(writes)
         while True:
-            group, places = values.Group(as_prepared if self._writer.prepares else lambda _: None), []
+            group, places = encoding.Group(as_prepared if self._writer.prepares else lambda _: None), []
             for place, write in waiting:
                 try:
                     group.add(write)
@@ -153,7 +153,7 @@ class PostgresDatabase(Database):
             for index, fault in faults.items():
                 errors[places[index]] = fault
 
-    async def _send(self, group: values.Group) -> dict[int, Exception]:
+    async def _send(self, group: encoding.Group) -> dict[int, Exception]:
         """The server applies a group of this number once, however often it is sent."""
         number = next(self._group_numbers)
         arguments = (

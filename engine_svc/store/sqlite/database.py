@@ -15,8 +15,8 @@ from agentengine._internal import optimizations
 from agentengine._internal.errors import SetupError
 from engine_svc.store.database import Conflict, Database, Row, Statement, StoreFull, StoreUnavailable
 from engine_svc.store.schema import MIGRATIONS, MIGRATIONS_TABLE, VERSIONS, check_compatible
-from engine_svc.store.sqlite_space import MAX_LOG_BYTES, MIB, DiskSpace
-from engine_svc.store.sqlite_text_index import TABLES, SqliteTextIndex
+from engine_svc.store.sqlite.disk_space import MAX_LOG_BYTES, MIB, DiskSpace
+from engine_svc.store.sqlite.text_index import TABLES, SqliteTextIndex
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ their values as parameters. So a new statement needs no migration, and only migr
 
 import re
 
-from engine_svc.store.postgres_values import NUMBER_PARAMETERS, TEXT_PARAMETERS
+from engine_svc.store.postgres.encoding import NUMBER_PARAMETERS, TEXT_PARAMETERS
 from engine_svc.store.schema import MIGRATIONS, MIGRATIONS_TABLE
 
 # Advisory locks. Those on single ids take one number, and so are in another space.

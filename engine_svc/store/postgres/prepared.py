@@ -13,7 +13,7 @@ import msgspec
 
 from agentengine._internal import optimizations
 from engine_svc.store.database import Statement
-from engine_svc.store.postgres_values import filled, used_types
+from engine_svc.store.postgres.encoding import filled, used_types
 
 # With more than this, writing and parsing the JSON costs more than planning.
 _MAX_BYTES = 8192

@@ -12,8 +12,8 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from engine_svc.store.database import Statement, statement
-from engine_svc.store.text_index import FIRST_SHELF, ORG_SHELF, TextIndex
+from engine_svc.store.database import Statement, TextIndex, statement
+from engine_svc.store.memories import FIRST_SHELF, ORG_SHELF
 
 _SHELVES_IN_A_PART = (ORG_SHELF - FIRST_SHELF) // 32
 # Each part's first shelf.

@@ -1,0 +1,1 @@
+"""The PostgreSQL backend of the store. It is imported only when needed, because it loads asyncpg."""
