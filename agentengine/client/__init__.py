@@ -6,11 +6,17 @@ with Client() as client:
 
 from agentengine.client import errors
 from agentengine.client._blocking import Client, Listing, Stream
-from agentengine.client._interrupts import Interrupt, InterruptOutcome
 from agentengine.client._listing import AsyncListing, Page
-from agentengine.client._messages import CallState, Item, Message, ToolCall, TurnState
 from agentengine.client._operations import AsyncClient
-from agentengine.client._records import (
+from agentengine.client._results.executions import (
+    CompletedToolCall,
+    Event,
+    Execution,
+    WaitingFor,
+)
+from agentengine.client._results.interrupts import Interrupt, InterruptOutcome
+from agentengine.client._results.messages import CallState, Item, Message, ToolCall, TurnState
+from agentengine.client._results.records import (
     Access,
     Activity,
     App,
@@ -22,14 +28,8 @@ from agentengine.client._records import (
     WebhookDelivery,
     WholeSession,
 )
+from agentengine.client._results.usage import Usage, UsageGroup
 from agentengine.client._stream import AsyncStream
-from agentengine.client._turns import (
-    CompletedToolCall,
-    Event,
-    Execution,
-    WaitingFor,
-)
-from agentengine.client._usage import Usage, UsageGroup
 
 __all__ = [
     "Access",

@@ -5,11 +5,11 @@ import os
 from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
-from agentengine.client._channels import BlockingChannel, finish
+from agentengine.client._drivers import BlockingDriver, run_blocking
 from agentengine.client._listing import AsyncListing, Page
 from agentengine.client._operations import AsyncClient
-from agentengine.client._stream import AsyncStream, StreamView
-from agentengine.client._turns import Event, Execution
+from agentengine.client._results.executions import Event, Execution
+from agentengine.client._stream import AsyncStream, BaseStream
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -17,12 +17,12 @@ T = TypeVar("T")
 
 def _next(steps: Coroutine[Any, Any, T]) -> T:
     try:
-        return finish(steps)
+        return run_blocking(steps)
     except StopAsyncIteration:
         raise StopIteration from None
 
 
-class Stream(StreamView):
+class Stream(BaseStream):
     """An iterator of a turn's events. Nothing is sent until it is first read."""
 
     def __init__(self, inner: AsyncStream) -> None:
@@ -42,7 +42,7 @@ class Stream(StreamView):
 
     def result(self) -> Execution:
         """Read the rest, and give the turn as it ended or suspended."""
-        return finish(self._inner.result())
+        return run_blocking(self._inner.result())
 
     def close(self) -> None:
         """Let go of the connection. The turn goes on, and reading again takes up where this left off."""
@@ -63,11 +63,11 @@ class Listing(Generic[T]):
 
     def page(self, limit: int = 0, page_token: str = "") -> Page[T]:
         """One page of up to `limit` entries, for a caller that does its own paging."""
-        return finish(self._inner.page(limit, page_token))
+        return run_blocking(self._inner.page(limit, page_token))
 
 
 class _Blocked(AsyncClient):
-    _channel = BlockingChannel()
+    _channel = BlockingDriver()
 
 
 def _wrap(method: Callable[..., Any], convert: Callable[[Any], Any]) -> Any:
@@ -81,7 +81,7 @@ def _wrap(method: Callable[..., Any], convert: Callable[[Any], Any]) -> Any:
 def _call(
     method: Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate["Client", P], T]:
-    return _wrap(method, finish)  # type: ignore[no-any-return]
+    return _wrap(method, run_blocking)  # type: ignore[no-any-return]
 
 
 def _stream(

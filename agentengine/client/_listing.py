@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar
 
-from agentengine.client._requests import checked
+from agentengine.client._requests import build_request
 from agentengine.client._transport import Transport
 
 T = TypeVar("T")
@@ -52,7 +52,7 @@ class AsyncListing(Generic[T]):
         A page of a search may be short, or empty, before the last. Only an empty token ends a list.
         """
         request = copy.deepcopy(self._request)
-        request.MergeFrom(checked(type(request), limit=limit, page_token=page_token))
+        request.MergeFrom(build_request(type(request), limit=limit, page_token=page_token))
         reply = await self._link.call(self._method, request)
         items = [self._convert(each) for each in getattr(reply, self._field)]
         # A reply's `total` is either a count of the entries, or an entry that is their sum.

@@ -5,9 +5,10 @@ from typing import Any
 
 import msgspec
 
-from agentengine._internal.http_api.serializers import answer_json, parsed
-from agentengine.client._interrupts import Interrupt
-from agentengine.client._records import Activity
+from agentengine._internal.http_api.answers import answer_json
+from agentengine._internal.http_api.serializers import parsed
+from agentengine.client._results.interrupts import Interrupt
+from agentengine.client._results.records import Activity
 from agentengine.v1 import agent_service_pb2 as api
 
 

@@ -27,7 +27,7 @@ Time = datetime.date | str | None
 _MAX_CONTEXT_DEPTH = 32
 
 
-def checked(kind: type[M], /, **fields: Any) -> M:
+def build_request(kind: type[M], /, **fields: Any) -> M:
     request = kind()
     for name, value in fields.items():
         try:
@@ -56,7 +56,7 @@ def json_text(value: object, what: str, error_class: type[errors.EngineError] = 
         ) from None
 
 
-def answer(given: Json) -> api.Answer:
+def answer_message(given: Json) -> api.Answer:
     if isinstance(given, Mapping):
         given = dict(given)
         for name, what in (("answer", "The answer"), ("args", "args")):
@@ -65,7 +65,7 @@ def answer(given: Json) -> api.Answer:
     return from_json(api.Answer, given, "The answer", errors.ResumeInputInvalid)
 
 
-def resolutions(resolved: Mapping[str, Json] | None) -> dict[str, api.Resolution]:
+def resolution_messages(resolved: Mapping[str, Json] | None) -> dict[str, api.Resolution]:
     forms = 'Map each call\'s path to {"output": RESULT} or {"error": "the reason"}.'
     if not isinstance(resolved or {}, Mapping):
         raise errors.InvalidRequest(f"resolved is not a mapping. {forms}")
@@ -75,7 +75,7 @@ def resolutions(resolved: Mapping[str, Json] | None) -> dict[str, api.Resolution
             case {"output": output, **rest} if not rest:
                 messages[path] = api.Resolution(output_json=json_text(output, f"The output of {path!r:.200}"))
             case {"error": str(error), **rest} if not rest:
-                messages[path] = checked(api.Resolution, error=error)
+                messages[path] = build_request(api.Resolution, error=error)
             case _:
                 raise errors.InvalidRequest(f"resolved gives no single outcome for {path!r:.200}. {forms}")
     return messages
@@ -91,11 +91,11 @@ def time_text(time: Time) -> str | None:
 
 
 def comma_separated(names: str | Iterable[str]) -> str:
-    """Anything but a list of names is left as it is, for `checked` or the engine to judge."""
+    """Anything but a list of names is left as it is, for `build_request` or the engine to judge."""
     return names if isinstance(names, str) or not isinstance(names, Iterable) else ",".join(map(str, names))
 
 
-def invocation(
+def invoke_request(
     content: Content | None,
     input: object,
     resume_map: Mapping[str, Json] | None,
@@ -109,10 +109,10 @@ def invocation(
         raise errors.TooLarge(f"context nests more than {_MAX_CONTEXT_DEPTH} levels. Flatten it.") from None
     except (TypeError, ValueError) as error:
         raise errors.InvalidRequest(f"context cannot be used: {error}.") from None
-    request = checked(
+    request = build_request(
         api.InvokeRequest,
         input_json=json_text(input, "input"),
-        resume_map={key: answer(each) for key, each in (resume_map or {}).items()},
+        resume_map={key: answer_message(each) for key, each in (resume_map or {}).items()},
         idempotency_key=idempotency_key or uuid.uuid4().hex,
         **fields,
     )

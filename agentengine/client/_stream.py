@@ -7,16 +7,16 @@ from typing import Any, Self
 import grpc
 
 from agentengine.client import errors
-from agentengine.client._failures import expired, from_status, unless_failed
-from agentengine.client._transport import PASSING, Retries, Transport
-from agentengine.client._turns import Event, Execution
+from agentengine.client._error_mapping import error_from_status, is_deadline_exceeded, raise_if_failed
+from agentengine.client._results.executions import Event, Execution
+from agentengine.client._transport import RETRYABLE, RetryBudget, Transport
 from agentengine.v1 import agent_service_pb2 as api
 
 # A connection that lasted this long ended an outage, even if the turn was quiet.
 _STEADY_SECONDS = 1
 
 
-class Progress:
+class StreamState:
     """What a stream has given so far."""
 
     def __init__(self, execution_id: str, session_id: str, cursor: str) -> None:
@@ -34,8 +34,8 @@ class Progress:
             pieces[:] = [text[: max(0, len(text) - event.reset.drop)]]
 
 
-class StreamView:
-    _progress: Progress
+class BaseStream:
+    _progress: StreamState
 
     @property
     def text(self) -> str:
@@ -57,16 +57,16 @@ class StreamView:
         return self._progress.session_id
 
 
-class AsyncStream(StreamView):
+class AsyncStream(BaseStream):
     """An async iterator of a turn's events. Nothing is sent until it is first read."""
 
     def __init__(self, link: Transport, request: api.InvokeRequest | api.WatchExecutionRequest) -> None:
         self._link, self._request = link, request
         if isinstance(request, api.InvokeRequest):
-            self._progress = Progress("", request.session_id, "")
+            self._progress = StreamState("", request.session_id, "")
         else:
-            self._progress = Progress(request.execution_id, "", request.cursor)
-        self._retries = Retries(link)
+            self._progress = StreamState(request.execution_id, "", request.cursor)
+        self._retries = RetryBudget(link)
         self._call: Any = None
         self._accepted_at: float | None = None
         self._ended: Execution | None = None
@@ -90,7 +90,7 @@ class AsyncStream(StreamView):
                     self._ended, self._reason = event.execution, message.error.reason
                     self.close()
                 return event
-        unless_failed(self._ended, self._reason)
+        raise_if_failed(self._ended, self._reason)
         raise StopAsyncIteration
 
     async def result(self) -> Execution:
@@ -110,12 +110,14 @@ class AsyncStream(StreamView):
         while True:
             try:
                 message = await self._read()
-            except PASSING as error:
+            except RETRYABLE as error:
                 accepted_at = self._accepted_at
                 self.close()
-                if accepted_at and (expired(error) or time.monotonic() - accepted_at > _STEADY_SECONDS):
+                if accepted_at and (
+                    is_deadline_exceeded(error) or time.monotonic() - accepted_at > _STEADY_SECONDS
+                ):
                     self._retries.recovered()
-                if not (accepted_at and expired(error)):
+                if not (accepted_at and is_deadline_exceeded(error)):
                     await self._wait_to_reconnect(error)
             except BaseException:
                 self.close()
@@ -141,7 +143,7 @@ class AsyncStream(StreamView):
             if message := await self._link.kind.next_event(self._call):
                 return message
         except grpc.RpcError as error:
-            raise from_status(error, self._link.address) from None
+            raise error_from_status(error, self._link.address) from None
         raise errors.Unreachable(f"The stream from {self._link.address} ended before the turn.")
 
     async def _connect(self) -> None:

@@ -19,8 +19,8 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.rpc.channels import REOPEN_SECONDS, ReplaceableChannel
 from agentengine.client import errors
-from agentengine.client._channels import AsyncChannel
-from agentengine.client._failures import expired, from_status
+from agentengine.client._drivers import AsyncDriver
+from agentengine.client._error_mapping import error_from_status, is_deadline_exceeded
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine.v1.agent_service_pb2_grpc import AgentServiceStub
 from agentengine.v1.memory_service_pb2_grpc import MemoryServiceStub
@@ -30,7 +30,7 @@ from agentengine.v1.webhook_service_pb2_grpc import WebhookServiceStub
 
 log = logging.getLogger("agentengine.client")
 
-PASSING = (errors.Unreachable, errors.Overloaded)
+RETRYABLE = (errors.Unreachable, errors.Overloaded)
 
 _STUBS = (
     AgentServiceStub,
@@ -47,7 +47,7 @@ _FIRST_PAUSE, _FIRST_PAUSE_FOR_OVERLOAD, _LONGEST_PAUSE = 0.01, 0.25, 2.0
 class Transport:
     def __init__(
         self,
-        kind: AsyncChannel,
+        kind: AsyncDriver,
         address: str | None,
         app: str | None,
         token: str | None,
@@ -98,27 +98,27 @@ class Transport:
         try:
             return await self.kind.result(await self.start(method, request))
         except grpc.RpcError as error:
-            raise from_status(error, self.address) from None
+            raise error_from_status(error, self.address) from None
 
     async def call(self, method: str, request: object) -> Any:
         """For a request that is safe to repeat."""
-        retries = Retries(self)
+        retries = RetryBudget(self)
         while True:
             try:
                 return await self.once(method, request)
-            except PASSING as error:
+            except RETRYABLE as error:
                 await retries.after(error)
 
     async def change(self, method: str, request: object, took_effect: Callable[[], Awaitable[bool]]) -> Any:
         """For one that is not. Gives None when the reply was lost, but the request took effect."""
-        retries, in_doubt = Retries(self), False
+        retries, in_doubt = RetryBudget(self), False
         while True:
             try:
                 return await self.once(method, request)
-            except PASSING as error:
+            except RETRYABLE as error:
                 in_doubt = True
                 # The reply may only be waiting for a long turn.
-                if self._greeted and expired(error) and await took_effect():
+                if self._greeted and is_deadline_exceeded(error) and await took_effect():
                     return None
                 await retries.after(error)
                 if await took_effect():
@@ -131,11 +131,11 @@ class Transport:
 
     async def delete(self, method: str, request: object) -> None:
         """After a lost reply, finding nothing to delete is success."""
-        retries, in_doubt = Retries(self), False
+        retries, in_doubt = RetryBudget(self), False
         while True:
             try:
                 await self.once(method, request)
-            except PASSING as error:
+            except RETRYABLE as error:
                 in_doubt = True
                 await retries.after(error)
                 continue
@@ -205,7 +205,7 @@ class Transport:
         )
 
 
-class Retries:
+class RetryBudget:
     """Pauses that grow, with jitter, until one outage has lasted `retry_seconds`."""
 
     def __init__(self, link: Transport) -> None:

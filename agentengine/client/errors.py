@@ -1,91 +1,57 @@
 """What the client raises: a class for each code. A code that it does not know gets the base class."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from agentengine.client._request_errors import (
+    EngineError,
+    IdempotencyConflict,
+    InvalidRequest,
+    NotFound,
+    Overloaded,
+    PermissionDenied,
+    ResumeInputInvalid,
+    SessionBusy,
+    TooLarge,
+    Unauthenticated,
+    Unreachable,
+)
+from agentengine.client._results.executions import Execution
 
-if TYPE_CHECKING:
-    from agentengine.client._turns import Execution
+__all__ = [
+    "AgentError",
+    "EngineError",
+    "IdempotencyConflict",
+    "InvalidInput",
+    "InvalidRequest",
+    "InvalidState",
+    "LlmCredentialRejected",
+    "LlmInvocationFailed",
+    "MaxTurnsExceeded",
+    "Nondeterministic",
+    "NotFound",
+    "OutcomeUnknown",
+    "Overloaded",
+    "PermissionDenied",
+    "PolicyDenied",
+    "ResumeInputInvalid",
+    "SessionBusy",
+    "TooLarge",
+    "TurnFailed",
+    "TurnTimeout",
+    "TurnTooLarge",
+    "TurnUnavailable",
+    "Unauthenticated",
+    "Unreachable",
+    "UnsupportedConfiguration",
+]
 
-
-class EngineError(Exception):
-    """The base of them all. `details` holds what the engine sent beside the message."""
-
-    code: str = ""
-
-    def __init__(self, message: str, code: str = "", details: Mapping[str, str] | None = None) -> None:
-        super().__init__(message)
-        self.code = code or self.code
-        self.details = dict(details or {})
-
-
-class Unreachable(EngineError):
-    """No engine answered. A request that had been sent may have taken effect."""
-
-    code = "UNREACHABLE"
-
-
-class InvalidRequest(EngineError):
-    """An argument is wrong, or the thing that it names is in no state for this."""
-
-    code = "INVALID_REQUEST"
-
-
-class Unauthenticated(EngineError):
-    """The token is missing or unknown."""
-
-    code = "UNAUTHENTICATED"
-
-
-class PermissionDenied(EngineError):
-    """The token may not do this, or the session is another user's."""
-
-    code = "PERMISSION_DENIED"
-
-
-class NotFound(EngineError):
-    """There is no such app, session, execution, interrupt or memory."""
-
-    code = "NOT_FOUND"
-
-
-class SessionBusy(EngineError):
-    """The session has a running or suspended turn. `on_busy` can queue a message, or interrupt that turn."""
-
-    code = "SESSION_BUSY"
-
-    @property
-    def blocking_execution_id(self) -> str:
-        return self.details.get("blocking_execution_id", "")
-
-
-class ResumeInputInvalid(EngineError):
-    """An answer is malformed or missing, or its wait is no longer open."""
-
-    code = "RESUME_INPUT_INVALID"
-
-
-class IdempotencyConflict(EngineError):
-    """The idempotency key was first used with other content."""
-
-    code = "IDEMPOTENCY_CONFLICT"
-
-
-class TooLarge(EngineError):
-    """The request is past one of the engine's limits."""
-
-    code = "TOO_LARGE"
-
-
-class Overloaded(EngineError):
-    """The engine could take no more for as long as the client kept trying."""
-
-    code = "OVERLOADED"
+# Tracebacks and pickles name the imported classes by this public module.
+for _class in (EngineError, *EngineError.__subclasses__()):
+    _class.__module__ = __name__
 
 
 class TurnFailed(EngineError):
     """A turn ended in `error`, and committed nothing. `execution` lists the tool calls that did run."""
 
-    execution: "Execution"
+    execution: Execution
 
 
 class UnsupportedConfiguration(TurnFailed):

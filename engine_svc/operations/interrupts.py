@@ -4,7 +4,7 @@ import msgspec
 
 from agentengine._internal.errors import RequestCode, RequestError
 from agentengine._internal.executions import WAITS
-from agentengine._internal.http_api.serializers import answer_message
+from agentengine._internal.http_api.answers import answer_message
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import ANSWERED_WITH, Caller
 from engine_svc.operations import lookup, paging, views

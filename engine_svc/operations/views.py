@@ -7,7 +7,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from agentengine._internal import items, money
 from agentengine._internal.executions import OPEN, POD_CALLS, WAITS
-from agentengine._internal.http_api.serializers import answer_message
+from agentengine._internal.http_api.answers import answer_message
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.policies import reviews
 from engine_svc.store import reads

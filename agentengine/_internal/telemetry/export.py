@@ -5,47 +5,29 @@ import importlib
 import importlib.metadata
 import logging
 import os
-import random
 import socket
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextvars import ContextVar
 from typing import Any
 
-from opentelemetry import context, trace
+from opentelemetry import trace
 from opentelemetry.metrics import Meter, Observation
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
-from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
-from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from agentengine._internal.telemetry import content, metrics, tracing
+from agentengine._internal.telemetry.otel_spans import IdGenerator, SpanRecorder
 
 log = logging.getLogger(__name__)
 
 _SCOPE = "agentengine"
 _FLUSH_SECONDS = 3
-_W3C = TraceContextTextMapPropagator()
 # A collector refuses a gRPC message over 4 MiB by default, and a batch of spans with content can be larger.
 _REQUEST_BYTES = 1024 * 1024
-
-_chosen_id = ContextVar("chosen_id", default="")
-
-
-class _Ids(RandomIdGenerator):
-    """The default draws from the `random` module's shared generator, which the app may seed and rely on."""
-
-    _random = random.SystemRandom()
-
-    def generate_span_id(self) -> int:
-        return int(chosen, 16) if (chosen := _chosen_id.get()) else self._random.randrange(1, 2**64)
-
-    def generate_trace_id(self) -> int:
-        return self._random.randrange(1, 2**128)
 
 
 class _SplittingExporter(SpanExporter):
@@ -77,43 +59,6 @@ class _Provider(TracerProvider):
         return super().get_tracer(instrumenting_module_name, *args, **kwargs)
 
 
-class Recording:
-    def __init__(self, span: trace.Span) -> None:
-        self.span = span
-        self._context = trace.set_span_in_context(span, context.Context())
-        headers: dict[str, str] = {}
-        _W3C.inject(headers, self._context)
-        self.trace = " ".join(headers.values())
-
-    def fail(self, error_type: str) -> None:
-        self.span.set_attribute("error.type", error_type)
-        self.span.set_status(trace.StatusCode.ERROR)
-
-    def make_current(self) -> None:
-        context.attach(self._context)
-
-
-class Recorder:
-    def __init__(self, tracer: trace.Tracer) -> None:
-        self._tracer = tracer
-
-    def start(
-        self, name: str, parent: str, kind: str, started_at: int | None, link: str, span_id: str
-    ) -> Recording:
-        links = [trace.Link(trace.get_current_span(_context_of(link)).get_span_context())] if link else []
-        start_time = started_at and started_at * 1000
-        token = _chosen_id.set(span_id)
-        span = self._tracer.start_span(
-            name, _context_of(parent), trace.SpanKind[kind], links=links, start_time=start_time
-        )
-        _chosen_id.reset(token)
-        return Recording(span)
-
-
-def _context_of(place: str) -> context.Context:
-    return _W3C.extract(dict(zip(("traceparent", "tracestate"), place.split(" ", 1), strict=False)))
-
-
 @contextlib.contextmanager
 def sending(role: str, spans_by: str | None, metrics_by: str | None) -> Iterator[None]:
     ours = {
@@ -126,12 +71,12 @@ def sending(role: str, spans_by: str | None, metrics_by: str | None) -> Iterator
     if spans_by:
         if content.is_captured() and role == "engine":
             log.info("Spans have message content and user ids, as %s asks", content.CONTENT_VARIABLE)
-        spans = _Provider(resource=resource, shutdown_on_exit=False, id_generator=_Ids())
+        spans = _Provider(resource=resource, shutdown_on_exit=False, id_generator=IdGenerator())
         exporter = _SplittingExporter(_exporters(spans_by, "trace").OTLPSpanExporter())
         spans.add_span_processor(BatchSpanProcessor(exporter))
         # So that the app's own spans go the same way.
         trace.set_tracer_provider(spans)
-        tracing.recorder = Recorder(spans.get_tracer(_SCOPE))
+        tracing.recorder = SpanRecorder(spans.get_tracer(_SCOPE))
         shutdowns.append(spans.shutdown)
     if metrics_by and metrics.registry:
         reader = PeriodicExportingMetricReader(_exporters(metrics_by, "metric").OTLPMetricExporter())

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Literal, Self
 
 if TYPE_CHECKING:
-    from agentengine._internal.telemetry.export import Recorder
+    from agentengine._internal.telemetry.otel_spans import SpanRecorder
 
 Attributes = Mapping[str, str | int | float | bool]
 Kind = Literal["INTERNAL", "SERVER", "CLIENT"]
@@ -20,7 +20,7 @@ _TRACEPARENT = re.compile(
 _TRACESTATE = re.compile(r"[ -~]{1,512}")
 
 # Set while spans are exported.
-recorder: "Recorder | None" = None
+recorder: "SpanRecorder | None" = None
 
 
 def from_headers(traceparent: str, tracestate: str) -> str:

@@ -3,7 +3,7 @@
 import os
 from typing import Self
 
-from agentengine.client._channels import AsyncChannel
+from agentengine.client._drivers import AsyncDriver
 from agentengine.client._operations.admin import AdminOperations
 from agentengine.client._operations.interrupts import InterruptOperations
 from agentengine.client._operations.sessions import SessionOperations
@@ -20,7 +20,7 @@ class AsyncClient(InterruptOperations, SessionOperations, AdminOperations):
     Wherever a method takes `user_id`, naming anyone but the session's user is `PermissionDenied`.
     """
 
-    _channel = AsyncChannel()
+    _channel = AsyncDriver()
 
     def __init__(
         self,

@@ -6,27 +6,27 @@ from typing import Any, Literal
 from agentengine._internal.http_api.policy_json import policies_json
 from agentengine.client import _requests, errors
 from agentengine.client._listing import AsyncListing
-from agentengine.client._operations.base import Operations
-from agentengine.client._records import WebhookDelivery
-from agentengine.client._requests import Json, Time, checked
-from agentengine.client._usage import UsageGroup
+from agentengine.client._operations.base import BaseOperations
+from agentengine.client._requests import Json, Time, build_request
+from agentengine.client._results.records import WebhookDelivery
+from agentengine.client._results.usage import UsageGroup
 from agentengine.v1 import policy_service_pb2 as policy_api
 from agentengine.v1 import usage_service_pb2 as usage_api
 from agentengine.v1 import webhook_service_pb2 as webhook_api
 
 
-class AdminOperations(Operations):
+class AdminOperations(BaseOperations):
     def list_webhook_deliveries(
         self, *, status: Literal["pending", "failed"] | None = None, execution_id: str = ""
     ) -> AsyncListing[WebhookDelivery]:
         """The events that have not reached their webhook, newest first."""
         filters = {"status": status or "", "execution_id": execution_id, "app": self._link.app}
-        request = checked(webhook_api.ListWebhookDeliveriesRequest, **filters)
+        request = build_request(webhook_api.ListWebhookDeliveriesRequest, **filters)
         return AsyncListing(self._link, "ListWebhookDeliveries", request, "deliveries", WebhookDelivery._of)
 
     async def resend_webhook_delivery(self, delivery_id: str) -> WebhookDelivery:
         """Start a delivery's tries again. It does not wait for the receiver."""
-        request = checked(webhook_api.ResendWebhookDeliveryRequest, id=delivery_id)
+        request = build_request(webhook_api.ResendWebhookDeliveryRequest, id=delivery_id)
         return WebhookDelivery._of(await self._link.call("ResendWebhookDelivery", request))
 
     def list_usage(
@@ -45,7 +45,7 @@ class AdminOperations(Operations):
         in the order of their names, or with `order_by` largest first; grouped by user, it is the users that
         are ranked. A page's `sum` is that of all groups.
         """
-        request = checked(
+        request = build_request(
             usage_api.ListUsageRequest,
             group_by=_requests.comma_separated(group_by),
             since=_requests.time_text(since),

@@ -1,11 +1,11 @@
 """What every group of the client's operations builds on."""
 
-from agentengine.client._records import Access, App
+from agentengine.client._results.records import Access, App
 from agentengine.client._transport import Transport
 from agentengine.v1 import agent_service_pb2 as api
 
 
-class Operations:
+class BaseOperations:
     """Has the connection to the engine, and can ask what its token may do."""
 
     _link: Transport

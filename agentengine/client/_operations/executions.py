@@ -9,19 +9,19 @@ from msgspec import UNSET
 from agentengine._internal.executions import ACTIVE, OPEN, ExecutionStatus, OnBusy
 from agentengine.client import _lost_replies, _requests, errors
 from agentengine.client._content import Content
-from agentengine.client._failures import unless_failed
+from agentengine.client._error_mapping import raise_if_failed
 from agentengine.client._listing import AsyncListing
-from agentengine.client._operations.base import Operations
-from agentengine.client._records import Activity
-from agentengine.client._requests import Json, Time, checked
+from agentengine.client._operations.base import BaseOperations
+from agentengine.client._requests import Json, Time, build_request
+from agentengine.client._results.executions import Execution
+from agentengine.client._results.records import Activity
 from agentengine.client._stream import AsyncStream
-from agentengine.client._turns import Execution
 from agentengine.v1 import agent_service_pb2 as api
 
 _FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.02, 1.0
 
 
-class ExecutionOperations(Operations):
+class ExecutionOperations(BaseOperations):
     async def invoke(
         self,
         message: str = "",
@@ -43,13 +43,13 @@ class ExecutionOperations(Operations):
         If the session has an open turn, `on_busy` can `queue` this one behind it, or `interrupt` it.
         """
         named = {"message": message, "session_id": session_id, "user_id": user_id, "app": self._link.app}
-        request = _requests.invocation(
+        request = _requests.invoke_request(
             content, input, resume_map, context, idempotency_key, on_busy=on_busy, **named
         )
         if wait:
             return await AsyncStream(self._link, request).result()
         request.wait = False
-        return unless_failed(Execution._of(await self._link.call("Invoke", request)))
+        return raise_if_failed(Execution._of(await self._link.call("Invoke", request)))
 
     def stream(
         self,
@@ -68,14 +68,14 @@ class ExecutionOperations(Operations):
         named = {"message": message, "session_id": session_id, "user_id": user_id, "app": self._link.app}
         return AsyncStream(
             self._link,
-            _requests.invocation(
+            _requests.invoke_request(
                 content, input, resume_map, context, idempotency_key, on_busy=on_busy, **named
             ),
         )
 
     def watch(self, execution_id: str, *, cursor: str = "", user_id: str = "") -> AsyncStream:
         """A turn's events from its start, or after an event's `cursor`, during the turn or after it."""
-        request = checked(
+        request = build_request(
             api.WatchExecutionRequest, execution_id=execution_id, cursor=cursor, user_id=user_id
         )
         return AsyncStream(self._link, request)
@@ -88,13 +88,13 @@ class ExecutionOperations(Operations):
         turn = await self.get_execution(execution_id, user_id=user_id)
         if through_sleep:
             # Poll, because a stream ends at each suspension and does not tell of a running turn's waits.
-            pauses = poll_pauses()
+            pauses = poll_delays()
             while turn.status in OPEN and not turn.interrupts:
                 await self._link.kind.sleep(next(pauses))
                 turn = await self.get_execution(execution_id, user_id=user_id)
         elif turn.status in ACTIVE:
             return await self.watch(execution_id, user_id=user_id).result()
-        return unless_failed(turn)
+        return raise_if_failed(turn)
 
     async def signal(
         self,
@@ -106,7 +106,7 @@ class ExecutionOperations(Operations):
         idempotency_key: str = "",
     ) -> Execution:
         """Send an open turn a signal, whose data is `{}` unless given. It returns once that is stored."""
-        request = checked(
+        request = build_request(
             api.SendSignalRequest,
             execution_id=execution_id,
             name=name,
@@ -119,7 +119,7 @@ class ExecutionOperations(Operations):
     async def skip_timer(self, execution_id: str, *, user_id: str = "", wait: bool = True) -> Execution:
         """Move a suspended turn's clock forward to its next timer or timeout."""
         ids = {"execution_id": execution_id, "user_id": user_id}
-        request = checked(api.SkipTimerRequest, **ids, wait=wait)
+        request = build_request(api.SkipTimerRequest, **ids, wait=wait)
         before = await self.get_execution(**ids)
 
         async def woken() -> bool:
@@ -145,11 +145,11 @@ class ExecutionOperations(Operations):
         running them: it maps each one's path to `{"output": ...}` or `{"error": "..."}`.
         """
         ids = {"execution_id": execution_id, "user_id": user_id}
-        request = checked(
+        request = build_request(
             api.RetryExecutionRequest,
             **ids,
             rerun_unknown=rerun_unknown,
-            resolved=_requests.resolutions(resolved),
+            resolved=_requests.resolution_messages(resolved),
             wait=wait,
         )
 
@@ -180,18 +180,18 @@ class ExecutionOperations(Operations):
         self, reply: api.Execution | None, execution_id: str, user_id: str, wait: bool
     ) -> Execution:
         if reply is not None:
-            return unless_failed(Execution._of(reply))
+            return raise_if_failed(Execution._of(reply))
         read = self.wait if wait else self.get_execution
-        return unless_failed(await read(execution_id, user_id=user_id))
+        return raise_if_failed(await read(execution_id, user_id=user_id))
 
     async def cancel(self, execution_id: str, *, user_id: str = "") -> bool:
         """Stop a running or suspended turn. False when it had already completed or failed."""
-        request = checked(api.CancelExecutionRequest, execution_id=execution_id, user_id=user_id)
+        request = build_request(api.CancelExecutionRequest, execution_id=execution_id, user_id=user_id)
         return bool((await self._link.call("CancelExecution", request)).cancelled)
 
     async def get_execution(self, execution_id: str, *, user_id: str = "") -> Execution:
         """A turn as it is now. One that failed is returned like any other."""
-        request = checked(api.GetExecutionRequest, execution_id=execution_id, user_id=user_id)
+        request = build_request(api.GetExecutionRequest, execution_id=execution_id, user_id=user_id)
         return Execution._of(await self._link.call("GetExecution", request))
 
     def list_executions(
@@ -211,7 +211,7 @@ class ExecutionOperations(Operations):
         user's id, or words of the message.
         """
         filters = {"session_id": session_id, "user_id": user_id, "app": self._link.app}
-        request = checked(
+        request = build_request(
             api.ListExecutionsRequest,
             status=_requests.status_value(status),
             has_interrupts=has_interrupts,
@@ -224,16 +224,16 @@ class ExecutionOperations(Operations):
 
     def list_activities(self, execution_id: str, *, user_id: str = "") -> AsyncListing[Activity]:
         """A turn's model calls, tool calls and waits, in the order of their recording."""
-        request = checked(api.ListActivitiesRequest, execution_id=execution_id, user_id=user_id)
+        request = build_request(api.ListActivitiesRequest, execution_id=execution_id, user_id=user_id)
         return AsyncListing(self._link, "ListActivities", request, "activities", Activity._of)
 
     async def export_execution(self, execution_id: str, *, user_id: str = "") -> str:
         """A turn's whole record, as the JSON that `agentengine replay` reads from a file."""
-        request = checked(api.ExportExecutionRequest, execution_id=execution_id, user_id=user_id)
+        request = build_request(api.ExportExecutionRequest, execution_id=execution_id, user_id=user_id)
         return str((await self._link.call("ExportExecution", request)).recording_json)
 
 
-def poll_pauses() -> Iterator[float]:
+def poll_delays() -> Iterator[float]:
     pause = _FIRST_POLL_SECONDS
     while True:
         yield pause

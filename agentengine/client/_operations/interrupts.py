@@ -5,12 +5,12 @@ from typing import Any, Literal
 
 from agentengine._internal.executions import ACTIVE
 from agentengine.client import _lost_replies, _requests, errors
-from agentengine.client._failures import unless_failed
-from agentengine.client._interrupts import Interrupt
+from agentengine.client._error_mapping import raise_if_failed
 from agentengine.client._listing import AsyncListing
-from agentengine.client._operations.executions import ExecutionOperations, poll_pauses
-from agentengine.client._requests import Json, Time, checked
-from agentengine.client._turns import Execution
+from agentengine.client._operations.executions import ExecutionOperations, poll_delays
+from agentengine.client._requests import Json, Time, build_request
+from agentengine.client._results.executions import Execution
+from agentengine.client._results.interrupts import Interrupt
 from agentengine.v1 import agent_service_pb2 as api
 
 
@@ -88,7 +88,9 @@ class InterruptOperations(ExecutionOperations):
     ) -> Execution:
         """Answer one wait by its ids, as in `{"confirmed": True}` or `{"answer": 7}`."""
         ids = {"execution_id": execution_id, "interrupt_id": interrupt_id, "user_id": user_id}
-        request = checked(api.AnswerInterruptRequest, **ids, answer=_requests.answer(answer), wait=wait)
+        request = build_request(
+            api.AnswerInterruptRequest, **ids, answer=_requests.answer_message(answer), wait=wait
+        )
 
         async def counted() -> bool:
             try:
@@ -105,11 +107,11 @@ class InterruptOperations(ExecutionOperations):
         try:
             return await self._outcome(reply, execution_id, user_id, wait)
         except errors.PermissionDenied:
-            return unless_failed(await self._outcome_for_approver(ids, wait))
+            return raise_if_failed(await self._outcome_for_approver(ids, wait))
 
     async def _outcome_for_approver(self, ids: dict[str, str], wait: bool) -> Execution:
         """A token that only answers cannot read a turn that has gone on. Its wait tells it the status."""
-        request, pauses = checked(api.GetInterruptRequest, **ids), poll_pauses()
+        request, pauses = build_request(api.GetInterruptRequest, **ids), poll_delays()
         while True:
             answered = await self._link.call("GetInterrupt", request)
             with contextlib.suppress(errors.PermissionDenied):
@@ -124,7 +126,7 @@ class InterruptOperations(ExecutionOperations):
 
     async def get_interrupt(self, execution_id: str, interrupt_id: str, *, user_id: str = "") -> Interrupt:
         """One wait, open or answered, with what it holds if it is a review."""
-        request = checked(
+        request = build_request(
             api.GetInterruptRequest, execution_id=execution_id, interrupt_id=interrupt_id, user_id=user_id
         )
         return Interrupt._of(await self._link.call("GetInterrupt", request), execution_id)
@@ -142,7 +144,7 @@ class InterruptOperations(ExecutionOperations):
         """The waits that the token may answer or audit. Open ones come oldest first, and answered ones
         newest first.
         """
-        request = checked(
+        request = build_request(
             api.ListInterruptsRequest,
             status=status,
             kind=kind,

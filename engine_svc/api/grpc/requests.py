@@ -9,7 +9,7 @@ from google.protobuf import struct_pb2
 from agentengine._internal import json_values
 from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.errors import RequestCode, RequestError
-from agentengine._internal.http_api.serializers import answer_json
+from agentengine._internal.http_api.answers import answer_json
 from agentengine._internal.json_values import MAX_EXACT_INTEGER
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.operations import content

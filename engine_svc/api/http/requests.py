@@ -13,7 +13,7 @@ from starlette.datastructures import Headers
 
 from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.executions import ID_PATTERN, ON_BUSY, SIGNAL_NAME_PATTERN, ExecutionStatus
-from agentengine._internal.http_api.serializers import APPROVAL_SCHEMA, REVIEW_SCHEMA, question_schema
+from agentengine._internal.http_api.answers import APPROVAL_SCHEMA, REVIEW_SCHEMA, question_schema
 from agentengine._internal.json_values import Text
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine.v1.webhook_service_pb2 import ListWebhookDeliveriesRequest

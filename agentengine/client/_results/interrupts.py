@@ -6,10 +6,11 @@ from typing import Any, Literal, Self
 
 from agentengine._internal.executions import WAITS, ExecutionStatus
 from agentengine._internal.http_api import serializers
+from agentengine._internal.http_api.answers import answer_json
 from agentengine._internal.http_api.serializers import parsed
-from agentengine.client import errors
-from agentengine.client._messages import Item, Message, ToolCall
-from agentengine.client._results import Result, ShapedResult, time_of
+from agentengine.client._request_errors import ResumeInputInvalid
+from agentengine.client._results.base import JsonResult, Result, time_field
+from agentengine.client._results.messages import Item, Message, ToolCall
 from agentengine.v1 import agent_service_pb2 as api
 
 
@@ -27,7 +28,7 @@ class InterruptOutcome(Result):
 
 
 @dataclass(frozen=True)
-class Interrupt(ShapedResult):
+class Interrupt(JsonResult):
     """A wait for a person: a `tool_call` to approve, a response to review for a `reason`, or a question."""
 
     id: str
@@ -73,7 +74,7 @@ class Interrupt(ShapedResult):
             edit = {} if args is None else {"args": args}
             return {"confirmed": True, **edit, **_given(note=note, on_behalf_of=on_behalf_of)}
         if args is not None:
-            raise errors.ResumeInputInvalid(
+            raise ResumeInputInvalid(
                 f"Interrupt {self.id} is a review, so it has no arguments to edit. Leave args out."
             )
         return {"decision": "approve", **_given(reviewer_notes=note, on_behalf_of=on_behalf_of)}
@@ -90,12 +91,12 @@ class Interrupt(ShapedResult):
     def reply(self, value: object, note: str = "", *, on_behalf_of: str = "") -> dict[str, Any]:
         """The answer that gives a question this value. The note is recorded, and no model reads it."""
         if self.kind != "question":
-            raise errors.ResumeInputInvalid(f"Interrupt {self.id} is no question. Approve or reject it.")
+            raise ResumeInputInvalid(f"Interrupt {self.id} is no question. Approve or reject it.")
         return {"answer": value, **_given(note=note, on_behalf_of=on_behalf_of)}
 
     def _refuse_question(self) -> None:
         if self.kind == "question":
-            raise errors.ResumeInputInvalid(
+            raise ResumeInputInvalid(
                 f"Interrupt {self.id} is a question, so it takes a value. Answer it with reply()."
             )
 
@@ -116,11 +117,11 @@ class Interrupt(ShapedResult):
             held_reasoning=wait.held_response.reasoning,
             prompt=wait.question.prompt,
             response_schema=parsed(wait.question.response_schema_json),
-            until=time_of(wait.question, "until"),
-            answer=serializers.answer_json(wait.answer) if wait.HasField("answer") else None,
-            answered_at=time_of(wait, "answered_at"),
-            asked_at=time_of(wait, "asked_at"),
-            deadline=time_of(wait, "deadline"),
+            until=time_field(wait.question, "until"),
+            answer=answer_json(wait.answer) if wait.HasField("answer") else None,
+            answered_at=time_field(wait, "answered_at"),
+            asked_at=time_field(wait, "asked_at"),
+            deadline=time_field(wait, "deadline"),
             args_schema=parsed(wait.args_schema_json),
             messages=tuple(map(Message._of, wait.messages)),
             outcome=InterruptOutcome._of(wait.outcome) if wait.HasField("outcome") else None,

@@ -1,7 +1,7 @@
-"""The only code that differs between the two clients.
+"""The drivers, which do the client's I/O. They are the only code that differs between the two clients.
 
-The rest is written once, as coroutines. Over a `BlockingChannel` they never suspend, so `finish` can run one
-with no event loop and no thread.
+The rest is written once, as coroutines. With a `BlockingDriver` those never suspend, so `run_blocking` can
+run one with no event loop and no thread.
 """
 
 import asyncio
@@ -24,7 +24,7 @@ _OPTIONS = {
 }
 
 
-class AsyncChannel:
+class AsyncDriver:
     _grpc: Any = grpc.aio
 
     def open(self, target: str, credentials: grpc.ChannelCredentials | None) -> Any:
@@ -42,7 +42,7 @@ class AsyncChannel:
         await asyncio.sleep(seconds)
 
 
-class BlockingChannel(AsyncChannel):
+class BlockingDriver(AsyncDriver):
     _grpc = grpc
 
     async def result(self, started: Any) -> Any:
@@ -55,7 +55,7 @@ class BlockingChannel(AsyncChannel):
         time.sleep(seconds)
 
 
-def finish(coroutine: Coroutine[Any, Any, T]) -> T:
+def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
     try:
         coroutine.send(None)
     except StopIteration as finished:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from agentengine._internal.http_api import usage_json
-from agentengine.client._results import Result, ShapedResult, optional
+from agentengine.client._results.base import JsonResult, Result, optional_field
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine.v1 import usage_service_pb2 as usage_api
 
@@ -24,11 +24,11 @@ class Usage(Result):
 
     @classmethod
     def _of(cls, usage: api.Usage, /, **more: Any) -> Self:
-        return cls._from(usage, cost_usd=optional(usage, "cost_usd"), **more)
+        return cls._from(usage, cost_usd=optional_field(usage, "cost_usd"), **more)
 
 
 @dataclass(frozen=True, kw_only=True)
-class UsageGroup(Usage, ShapedResult):
+class UsageGroup(Usage, JsonResult):
     """The sum of some model calls. Of `user_id`, `model`, `app` and `day`, those not grouped by are None."""
 
     user_id: str | None
@@ -46,7 +46,7 @@ class UsageGroup(Usage, ShapedResult):
     def _of_group(cls, group: usage_api.UsageGroup) -> Self:
         return cls._of(
             group.usage,
-            **{name: optional(group, name) for name in ("user_id", "model", "app", "priced_cost_usd")},
+            **{name: optional_field(group, name) for name in ("user_id", "model", "app", "priced_cost_usd")},
             day=datetime.date.fromisoformat(group.day) if group.day else None,
             calls=group.calls,
             unpriced_calls=group.unpriced_calls,

@@ -25,7 +25,7 @@ class Result:
         return self
 
 
-class ShapedResult(Result):
+class JsonResult(Result):
     _shape: ClassVar[Callable[[Any], Mapping[str, Any]]]
 
     def to_dict(self) -> dict[str, Any]:
@@ -33,10 +33,10 @@ class ShapedResult(Result):
         return dict(type(self)._shape(self._message))
 
 
-def optional(message: Message, name: str) -> Any:
-    """The value of an `optional` field, or None if it is not set."""
+def optional_field(message: Message, name: str) -> Any:
+    """The value of an `optional_field` field, or None if it is not set."""
     return getattr(message, name) if message.HasField(name) else None
 
 
-def time_of(message: Message, name: str) -> datetime.datetime | None:
+def time_field(message: Message, name: str) -> datetime.datetime | None:
     return getattr(message, name).ToDatetime(datetime.UTC) if message.HasField(name) else None

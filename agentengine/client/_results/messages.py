@@ -9,7 +9,7 @@ from agentengine._internal import media
 from agentengine._internal.executions import ExecutionStatus
 from agentengine._internal.http_api import serializers
 from agentengine._internal.http_api.serializers import parsed
-from agentengine.client._results import Result, ShapedResult, time_of
+from agentengine.client._results.base import JsonResult, Result, time_field
 from agentengine.v1 import agent_service_pb2 as api
 
 
@@ -82,7 +82,7 @@ class TurnState(Result):
 
 
 @dataclass(frozen=True)
-class Message(ShapedResult):
+class Message(JsonResult):
     """One entry of a history. `role` is `user`, `assistant` or `tool`."""
 
     id: str
@@ -108,6 +108,6 @@ class Message(ShapedResult):
             message,
             tool_calls=tuple(map(ToolCall._of, message.tool_calls)),
             items=Item._each_of(message.items),
-            timestamp=time_of(message, "timestamp"),
+            timestamp=time_field(message, "timestamp"),
             turn=TurnState._of(message.turn) if message.HasField("turn") else None,
         )

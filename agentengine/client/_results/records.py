@@ -6,8 +6,8 @@ from typing import Any, Self
 
 from agentengine._internal.http_api import serializers, webhook_json
 from agentengine._internal.http_api.serializers import parsed
-from agentengine.client._results import Result, ShapedResult, time_of
-from agentengine.client._usage import Usage
+from agentengine.client._results.base import JsonResult, Result, time_field
+from agentengine.client._results.usage import Usage
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine.v1 import memory_service_pb2 as memory_api
 from agentengine.v1 import webhook_service_pb2 as webhook_api
@@ -33,14 +33,14 @@ class Try(Result):
     def _of(cls, earlier: api.Try) -> Self:
         return cls._from(
             earlier,
-            started_at=time_of(earlier, "started_at"),
-            ended_at=time_of(earlier, "ended_at"),
+            started_at=time_field(earlier, "started_at"),
+            ended_at=time_field(earlier, "ended_at"),
             usage=Usage._of(earlier.usage) if earlier.HasField("usage") else None,
         )
 
 
 @dataclass(frozen=True)
-class Activity(ShapedResult):
+class Activity(JsonResult):
     """One call, run, step or wait. `scope` is the path of the run, agent tool or guardrail above it."""
 
     path: str
@@ -81,19 +81,19 @@ class Activity(ShapedResult):
             input=parsed(activity.input_json),
             output=parsed(activity.output_json),
             usage=Usage._of(activity.usage) if activity.HasField("usage") else None,
-            started_at=time_of(activity, "started_at"),
-            ended_at=time_of(activity, "ended_at"),
+            started_at=time_field(activity, "started_at"),
+            ended_at=time_field(activity, "ended_at"),
             policy_matches=tuple(map(PolicyMatch._from, activity.policy_matches)),
             notes=tuple(activity.notes),
             context=parsed(activity.context_json),
             earlier_tries=tuple(map(Try._of, activity.earlier_tries)),
-            last_try_at=time_of(activity, "last_try_at"),
+            last_try_at=time_field(activity, "last_try_at"),
             original_input=parsed(activity.original_input_json),
         )
 
 
 @dataclass(frozen=True)
-class Session(ShapedResult):
+class Session(JsonResult):
     session_id: str
     user_id: str
     app: str
@@ -106,7 +106,7 @@ class Session(ShapedResult):
 
     @classmethod
     def _of(cls, session: api.Session) -> Self:
-        return cls._from(session, created_at=time_of(session, "created_at"))
+        return cls._from(session, created_at=time_field(session, "created_at"))
 
 
 @dataclass(frozen=True)
@@ -125,14 +125,14 @@ class WholeSession(Session):
     def _of(cls, session: api.Session) -> Self:
         return cls._from(
             session,
-            created_at=time_of(session, "created_at"),
+            created_at=time_field(session, "created_at"),
             context=parsed(session.context_json),
             queued_execution_ids=tuple(session.queued_execution_ids),
         )
 
 
 @dataclass(frozen=True)
-class Memory(ShapedResult):
+class Memory(JsonResult):
     id: str
     kind: str
     user_id: str
@@ -152,13 +152,13 @@ class Memory(ShapedResult):
             memory,
             details=parsed(memory.details_json) or {},
             metadata=parsed(memory.metadata_json) or {},
-            created_at=time_of(memory, "created_at"),
-            updated_at=time_of(memory, "updated_at"),
+            created_at=time_field(memory, "created_at"),
+            updated_at=time_field(memory, "updated_at"),
         )
 
 
 @dataclass(frozen=True)
-class WebhookDelivery(ShapedResult):
+class WebhookDelivery(JsonResult):
     """An event that has not reached its webhook. `status` is `pending` or `failed`."""
 
     id: str
@@ -177,7 +177,7 @@ class WebhookDelivery(ShapedResult):
 
     @classmethod
     def _of(cls, delivery: webhook_api.WebhookDelivery) -> Self:
-        times = {name: time_of(delivery, name) for name in ("created_at", "last_try_at", "next_try_at")}
+        times = {name: time_field(delivery, name) for name in ("created_at", "last_try_at", "next_try_at")}
         return cls._from(delivery, **times)
 
 

@@ -8,7 +8,7 @@ from google.rpc.error_details_pb2 import ErrorInfo
 from google.rpc.status_pb2 import Status
 
 from agentengine.client import errors
-from agentengine.client._turns import Execution
+from agentengine.client._results.executions import Execution
 
 _BY_CODE = {each.code: each for each in errors.EngineError.__subclasses__()}
 _BY_ERROR_CODE = {each.code: each for each in errors.TurnFailed.__subclasses__()}
@@ -17,7 +17,7 @@ _LOST = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, grpc.StatusCode
 _CUT = re.compile("RST_STREAM|Stream removed")
 
 
-def from_status(error: Any, address: str) -> errors.EngineError:
+def error_from_status(error: Any, address: str) -> errors.EngineError:
     status, message = error.code(), error.details() or ""
     if info := _error_info(error):
         return _BY_CODE.get(info.reason, errors.EngineError)(message, info.reason, info.metadata)
@@ -35,7 +35,7 @@ def from_status(error: Any, address: str) -> errors.EngineError:
     return _BY_CODE.get(status.name, errors.EngineError)(message, status.name)
 
 
-def expired(error: errors.EngineError) -> bool:
+def is_deadline_exceeded(error: errors.EngineError) -> bool:
     return error.details.get("status") == grpc.StatusCode.DEADLINE_EXCEEDED.name
 
 
@@ -47,7 +47,7 @@ def _error_info(error: Any) -> Any:
     return None
 
 
-def unless_failed(turn: Execution, reason: str = "") -> Execution:
+def raise_if_failed(turn: Execution, reason: str = "") -> Execution:
     if turn.status != "error":
         return turn
     kind = _BY_ERROR_CODE.get(turn.error_code, errors.TurnFailed)

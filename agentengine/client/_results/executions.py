@@ -7,10 +7,10 @@ from typing import Any, Literal, Self
 from agentengine._internal.executions import ExecutionStatus
 from agentengine._internal.http_api import serializers
 from agentengine._internal.http_api.serializers import parsed
-from agentengine.client._interrupts import Interrupt
-from agentengine.client._messages import Item, ToolCall
-from agentengine.client._results import Result, ShapedResult, time_of
-from agentengine.client._usage import Usage
+from agentengine.client._results.base import JsonResult, Result, time_field
+from agentengine.client._results.interrupts import Interrupt
+from agentengine.client._results.messages import Item, ToolCall
+from agentengine.client._results.usage import Usage
 from agentengine.v1 import agent_service_pb2 as api
 
 
@@ -34,7 +34,7 @@ class WaitingFor(Result):
 
 
 @dataclass(frozen=True)
-class Execution(ShapedResult):
+class Execution(JsonResult):
     """One turn. `response` is its answer, and `interrupts` are the waits that a person can answer."""
 
     execution_id: str
@@ -80,17 +80,17 @@ class Execution(ShapedResult):
             items=Item._each_of(turn.items),
             output=parsed(turn.output_json),
             waiting_for=tuple(
-                WaitingFor._from(each, until=time_of(each, "until")) for each in turn.waiting_for
+                WaitingFor._from(each, until=time_field(each, "until")) for each in turn.waiting_for
             ),
             warnings=tuple(turn.warnings),
             usage=Usage._of(turn.usage),
-            created_at=time_of(turn, "created_at"),
-            updated_at=time_of(turn, "updated_at"),
+            created_at=time_field(turn, "created_at"),
+            updated_at=time_field(turn, "updated_at"),
         )
 
 
 @dataclass(frozen=True)
-class Event(ShapedResult):
+class Event(JsonResult):
     """One step of a stream. The fields that its `kind` has no use for are empty."""
 
     kind: Literal[
