@@ -13,19 +13,20 @@ from typer import Argument, Option
 from agentengine._internal.config.settings import EngineSettings, RuntimeSettings, ToolPodSettings
 from agentengine._internal.errors import SetupError
 from agentengine._internal.executions import OnBusy
+from agentengine_cli.arguments.flags import AsJson, NoWait, SaveFolder, Verbose
 from agentengine_cli.commands.executions import executions
 from agentengine_cli.commands.interrupts import interrupts
+from agentengine_cli.commands.k8s import k8s
 from agentengine_cli.commands.memory import memory, users
 from agentengine_cli.commands.policies import policies
-from agentengine_cli.commands.services import SETUP_FAULT, service_command
+from agentengine_cli.commands.services import SETUP_ERROR_STATUS, service_command
 from agentengine_cli.commands.sessions import sessions
 from agentengine_cli.commands.tokens import tokens
 from agentengine_cli.commands.usage import usage
 from agentengine_cli.commands.webhooks import webhooks
 from agentengine_cli.installation import DISTRIBUTION, adapter_clash
-from agentengine_cli.k8s.commands import k8s
-from agentengine_cli.output.terminal import note, say
-from agentengine_cli.remote.connection import AsJson, Connection, NoWait, SaveFolder, Verbose, client_command
+from agentengine_cli.output.terminal import print_err, print_out
+from agentengine_cli.remote.engine import RemoteEngine, client_command
 
 cli = typer.Typer(
     help="Run OpenAI Agents SDK apps durably.",
@@ -59,7 +60,7 @@ Entrypoint = Annotated[str | None, Argument(metavar="MODULE:NAME", help=_ENTRYPO
 @cli.callback(invoke_without_command=True)
 def _(version: Annotated[bool, Option("--version", help="Print the version.")] = False) -> None:
     if version:
-        say(f"{DISTRIBUTION} {metadata.version(DISTRIBUTION)}")
+        print_out(f"{DISTRIBUTION} {metadata.version(DISTRIBUTION)}")
         raise typer.Exit
 
 
@@ -113,7 +114,7 @@ def up(
 @cli.command()
 @client_command
 def invoke(
-    engine: Connection,
+    engine: RemoteEngine,
     message: Annotated[
         str | None,
         Argument(
@@ -187,7 +188,7 @@ def validate(
 @cli.command()
 @client_command
 def replay(
-    engine: Connection,
+    engine: RemoteEngine,
     named: Annotated[
         list[str] | None,
         Argument(metavar="EXECUTION", help="Ids, or saved files or folders; by default all that wait."),
@@ -218,8 +219,8 @@ def run_command() -> None:
     try:
         cli(prog_name="agentengine")
     except SetupError as error:
-        note(f"Error: {error}")
-        sys.exit(SETUP_FAULT)
+        print_err(f"Error: {error}")
+        sys.exit(SETUP_ERROR_STATUS)
 
 
 def main() -> None:
@@ -229,5 +230,5 @@ def main() -> None:
         # Half a character, as a backspace can leave, must not end a prompt.
         sys.stdin.reconfigure(errors="surrogateescape")
     if clash := adapter_clash():
-        note(f"Warning: {clash}")
+        print_err(f"Warning: {clash}")
     run_command()

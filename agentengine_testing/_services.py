@@ -13,13 +13,13 @@ from agentengine._internal.errors import SetupError
 from agentengine._internal.executions import ACTIVE, OPEN
 from agentengine.client import Client
 from agentengine_cli.local.environments import split_environment
-from agentengine_cli.replay.check import CheckedServices
+from agentengine_cli.replay.check import ReplayCheckedServices
 from agentengine_testing._launcher import PROVIDER_VARIABLE, provider_variables
 from agentengine_testing._provider import ScriptedProvider
 from engine_svc.store import answer_log, open_database
 
 
-class AppServices(CheckedServices):
+class AppServices(ReplayCheckedServices):
     launcher = "agentengine_testing._launcher"
 
     def __init__(

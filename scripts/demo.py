@@ -15,9 +15,9 @@ from agentengine.client import Client, Event, Execution, Stream
 from agentengine.client.errors import EngineError
 from agentengine_cli.commands.create import TEMPLATES, create_app
 from agentengine_cli.local.services import ROLES, LocalServices
-from agentengine_cli.output.terminal import one_line, say
+from agentengine_cli.output.terminal import one_line, print_out
 from agentengine_cli.output.transcript import Transcript
-from agentengine_cli.output.waits import say_wait
+from agentengine_cli.output.waits import print_interrupt
 from agentengine_testing import Call, Pause, Reply, ScriptedProvider
 
 QUESTION = "What did I pay for order B-1001, and where is its parcel?"
@@ -33,37 +33,39 @@ class Demo:
         self._stream = functools.partial(client.stream, session_id="demo", user_id="demo")
 
     def crash_in_a_turn(self) -> None:
-        say(f"\n== 1. The runtime dies in the middle of a turn ==\nyou> {QUESTION}")
+        print_out(f"\n== 1. The runtime dies in the middle of a turn ==\nyou> {QUESTION}")
         turn = self._show(self._stream(QUESTION), self._kill_runtime_once)
         require(turn.attempts > 1, "the turn ended before the runtime could be killed")
-        say(f"The turn ended after {turn.attempts} attempts.")
+        print_out(f"The turn ended after {turn.attempts} attempts.")
         self._compare_with_ledger()
 
     def restart_in_a_wait(self) -> None:
-        say(f"\n== 2. Everything restarts while a refund waits for approval ==\nyou> {COMPLAINT}")
+        print_out(f"\n== 2. Everything restarts while a refund waits for approval ==\nyou> {COMPLAINT}")
         turn = self._show(self._stream(COMPLAINT))
         require(len(turn.interrupts) == 1, "the model did not ask to make one refund")
         [wait] = turn.interrupts
         assert wait.tool_call
-        say_wait(wait)
+        print_interrupt(wait)
         require(self._ledger()["refund_order"] == 0, "the refund was made before its approval")
-        say("Refunds so far: 0. Killing the engine, the runtime and the tool pod, and starting them again.")
+        print_out(
+            "Refunds so far: 0. Killing the engine, the runtime and the tool pod, and starting them again."
+        )
         for role in ROLES:
             self._services.kill(role)
         self._services.start()
         self._services.wait_ready()
 
-        say("They are back. Approving the refund.")
+        print_out("They are back. Approving the refund.")
         self._calls[wait.tool_call.call_id] = wait.tool_call.name
         self._show(self._stream(resume_map={wait.id: wait.approval()}))
         self._compare_with_ledger()
         require(self._ledger()["refund_order"] == 1, "the refund was not made exactly once")
-        say("The refund was made once. Its tool pays only for an order that the run context lists as")
-        say("checked, so the context has survived both crashes too.")
+        print_out("The refund was made once. Its tool pays only for an order that the run context lists as")
+        print_out("checked, so the context has survived both crashes too.")
 
     def _kill_runtime_once(self, event: Event) -> None:
         if event.kind == "tool_result" and not self._killed:
-            say(f"Killing the runtime (process {self._services.pid('runtime')}), and starting another.")
+            print_out(f"Killing the runtime (process {self._services.pid('runtime')}), and starting another.")
             self._services.kill("runtime")
             self._killed = True
             self._services.start("runtime")
@@ -87,11 +89,11 @@ class Demo:
 
     def _compare_with_ledger(self) -> None:
         asked, ran = Counter(self._calls.values()), self._ledger()
-        say(f"\n  {'tool':<16}{'calls by the model':>20}{'runs in the ledger':>20}")
+        print_out(f"\n  {'tool':<16}{'calls by the model':>20}{'runs in the ledger':>20}")
         for tool in asked | ran:
-            say(f"  {tool:<16}{asked[tool]:>20}{ran[tool]:>20}")
+            print_out(f"  {tool:<16}{asked[tool]:>20}{ran[tool]:>20}")
         require(asked == ran, "the ledger differs from the model's calls")
-        say("\nEach call was made once.")
+        print_out("\nEach call was made once.")
 
 
 def require(condition: bool, otherwise: str) -> None:
@@ -115,23 +117,23 @@ def main() -> None:
     with contextlib.ExitStack() as stack:
         if environ.get("OPENAI_API_KEY"):
             server = "the server at OPENAI_BASE_URL" if environ.get("OPENAI_BASE_URL") else "OpenAI"
-            say(f"Using {server}, since OPENAI_API_KEY is set.")
+            print_out(f"Using {server}, since OPENAI_API_KEY is set.")
         else:
-            say("Using a scripted model. Set OPENAI_API_KEY to use OpenAI.")
+            print_out("Using a scripted model. Set OPENAI_API_KEY to use OpenAI.")
             provider = stack.enter_context(ScriptedProvider())
             write_script(provider, runtime_killed)
             environ |= {"OPENAI_API_KEY": "scripted", "OPENAI_BASE_URL": provider.base_url}
             environ["no_proxy"] = "127.0.0.1"
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         create_app(TEMPLATES[0], "bookshop", folder)
-        say("The app is a bookshop's help desk, in plain Agents SDK code.")
-        say("Starting the engine, the runtime and the tool pod, on SQLite.")
+        print_out("The app is a bookshop's help desk, in plain Agents SDK code.")
+        print_out("Starting the engine, the runtime and the tool pod, on SQLite.")
         services = stack.enter_context(LocalServices(folder, environ=environ))
         client = stack.enter_context(Client(services.address, app="", token="", tls_ca=""))
         demo = Demo(services, client, runtime_killed)
         demo.crash_in_a_turn()
         demo.restart_in_a_wait()
-    say("\nTo make an app of your own: source .venv/bin/activate && cd .. && agentengine create")
+    print_out("\nTo make an app of your own: source .venv/bin/activate && cd .. && agentengine create")
 
 
 if __name__ == "__main__":

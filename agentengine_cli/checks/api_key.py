@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from agentengine._internal.config.manifest import load_manifest
 from agentengine._internal.errors import TurnError
-from agentengine_cli.local.parent_watch import end_with_supervisor
+from agentengine_cli.local.parent_watch import exit_with_parent
 from agentengine_cli.local.services import ServiceProcess
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ def _models(graph: "Graph") -> Iterator[tuple["ModelProvider", "str | Model | No
 
 
 if __name__ == "__main__":
-    end_with_supervisor()
+    exit_with_parent()
     status = 0
     try:
         status = _KEY_NEEDED_STATUS if _needs_key(Path.cwd()) else 0

@@ -6,15 +6,20 @@ import re
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from agentengine._internal.config.manifest import MANIFEST_FILE, load_manifest
 from agentengine._internal.config.placeholders import takes_placeholder
 from agentengine._internal.config.user_files import read_dotenv
+from agentengine._internal.config.webhooks import MAKE_SECRET
+from agentengine._internal.errors import SetupError
 from agentengine_cli.checks.api_key import OPENAI_KEY, models_lack_key
-from agentengine_cli.checks.app_files import python_files
+from agentengine_cli.local.app_files import python_files
 from agentengine_cli.local.environments import split_environment
 
 _DATABASE_URI = "MONGODB_URI"
+# The least that Standard Webhooks allows.
+_MIN_KEY_BYTES = 24
 
 
 def secret_warnings(directory: Path, *, needs_key: bool) -> Iterator[str]:
@@ -54,3 +59,21 @@ def _file_naming(variable: str, directory: Path) -> Path | None:
             if path.is_file() and re.search(rf"\b{variable}\b".encode(), path.read_bytes()):
                 return path
     return None
+
+
+def webhook_warnings(directory: Path) -> Iterator[str]:
+    """A wrong value raises `SetupError`. A missing one is only a warning, since CI has no secrets."""
+    manifest = load_manifest(directory)
+    pod = split_environment(directory, manifest, os.environ)["toolpod"]
+    for webhook in manifest.webhooks:
+        try:
+            url, keys = urlsplit(webhook.read_url(pod)), webhook.read_keys(pod)
+        except SetupError as error:
+            if all(pod.get(name, "").strip() for name in webhook.variables):
+                raise
+            yield str(error)
+            continue
+        if min(map(len, keys)) < _MIN_KEY_BYTES:
+            yield f"Webhook {webhook.name} has a secret of under {_MIN_KEY_BYTES} bytes. {MAKE_SECRET}"
+        if url.scheme == "http" and url.hostname not in ("localhost", "127.0.0.1", "::1"):
+            yield f"Webhook {webhook.name} would send users' text over plain http. Use https in its url."

@@ -11,7 +11,7 @@ import typer
 
 from agentengine._internal.errors import SetupError
 from agentengine_cli.installation import DISTRIBUTION, Origin, origin
-from agentengine_cli.output.terminal import note, one_line, say
+from agentengine_cli.output.terminal import one_line, print_err, print_out
 
 # The first is the default.
 TEMPLATES = (
@@ -40,7 +40,7 @@ def create_command(template: str | None, name: str | None, directory: Path | Non
         name = str(typer.prompt("Name", default=usual)) if ask else usual
     directory = directory or Path(name)
     create_app(template, name, directory)
-    say(
+    print_out(
         f"Created {name} in {directory.resolve()}. Next:\n"
         f"  cd {shlex.quote(str(directory))}\n"
         "  set OPENAI_API_KEY in .env\n"
@@ -95,7 +95,9 @@ def _installation_lines(source: Origin | None) -> dict[str, str]:
     """How pyproject.toml and the Dockerfile get this project. Its bare name could be anyone's package."""
     lines = {"build_flags": "", "copy_engine": ""}
     if source is None:
-        note(f"Warning: it is not recorded where {DISTRIBUTION} came from. Add its URL to pyproject.toml.")
+        print_err(
+            f"Warning: it is not recorded where {DISTRIBUTION} came from. Add its URL to pyproject.toml."
+        )
         return lines | {"dependency": f'# "{DISTRIBUTION} @ URL",'}
     if path := source.local_path:
         # An image's build sees only the folders that it is given.

@@ -13,14 +13,14 @@ import watchfiles
 from agentengine._internal.config.manifest import MANIFEST_FILE
 from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.errors import SetupError
-from agentengine_cli.checks.app_files import is_foreign
 from agentengine_cli.checks.requirements import requirement_warnings
 from agentengine_cli.checks.secrets import secret_warnings
-from agentengine_cli.commands.services import SETUP_FAULT
+from agentengine_cli.commands.services import SETUP_ERROR_STATUS
 from agentengine_cli.commands.tokens import TOKEN_FILE
+from agentengine_cli.local.app_files import is_hidden_or_library
 from agentengine_cli.local.services import POLICY_FILE, ROLES, describe_exit
-from agentengine_cli.output.terminal import note, one_line
-from agentengine_cli.replay.check import CheckedServices
+from agentengine_cli.output.terminal import one_line, print_err
+from agentengine_cli.replay.check import ReplayCheckedServices
 
 _APP_ROLES = ("runtime", "toolpod")
 # Seconds before each restart of a process that keeps dying. After the last it waits for an edit.
@@ -32,7 +32,7 @@ def dev_up(directory: Path, listen: str, http_listen: str, check_replay: bool, o
     stopping = threading.Event()
     for signum in (signal.SIGINT, signal.SIGTERM):
         signal.signal(signum, lambda *_: stopping.set())
-    services = CheckedServices(
+    services = ReplayCheckedServices(
         directory,
         check_replay=check_replay,
         listen=listen,
@@ -64,12 +64,12 @@ def dev_up(directory: Path, listen: str, http_listen: str, check_replay: bool, o
             if edited := next(filter(_is_source, paths), None):
                 supervisor.reload(edited)
             if not supervisor.tend():
-                return SETUP_FAULT
+                return SETUP_ERROR_STATUS
     return 0
 
 
 class _Supervisor:
-    def __init__(self, services: CheckedServices) -> None:
+    def __init__(self, services: ReplayCheckedServices) -> None:
         self._services = services
         self._has_been_up = False
         self._ready_since: float | None = None
@@ -129,14 +129,14 @@ class _Supervisor:
         for role, status in self._services.reap().items():
             self._ready_since = None
             # After a fault in its set-up, the process has said what is wrong.
-            if status != SETUP_FAULT:
+            if status != SETUP_ERROR_STATUS:
                 _show("dev", f"The {role} {describe_exit(status)}.")
-            if not self._has_been_up or (role == "engine" and status == SETUP_FAULT):
+            if not self._has_been_up or (role == "engine" and status == SETUP_ERROR_STATUS):
                 return False
-            if status == SETUP_FAULT and role == "toolpod":
+            if status == SETUP_ERROR_STATUS and role == "toolpod":
                 # The runtime imports nothing while it has no pod, and tells the engine of a syntax error.
                 self._wait_for_edit(stopping=("toolpod",))
-            elif status == SETUP_FAULT or self._deaths[role] == len(_RESTART_DELAYS):
+            elif status == SETUP_ERROR_STATUS or self._deaths[role] == len(_RESTART_DELAYS):
                 self._wait_for_edit()
             else:
                 self._restart_at[role] = now + _RESTART_DELAYS[self._deaths[role]]
@@ -183,8 +183,8 @@ def _is_source(path: Path) -> bool:
     """Other files are left out because tools write them, and a reload would cut those tools off."""
     if str(path) in (MANIFEST_FILE, ".env"):
         return True
-    return path.suffix == ".py" and not any(map(is_foreign, path.parts))
+    return path.suffix == ".py" and not any(map(is_hidden_or_library, path.parts))
 
 
 def _show(role: str, line: str) -> None:
-    note(f"{role:<7} | {line}")
+    print_err(f"{role:<7} | {line}")

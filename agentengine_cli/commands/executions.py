@@ -9,24 +9,12 @@ from typer import Argument, Option
 
 from agentengine._internal.errors import SetupError
 from agentengine._internal.executions import OPEN, ExecutionStatus
+from agentengine_cli.arguments.flags import AsJson, Limit, NoWait, PageToken, SaveFolder, Verbose, Yes
+from agentengine_cli.arguments.json_values import parse_json, parse_json_object, parse_tool_args
 from agentengine_cli.arguments.times import Since, Until, parse_time
-from agentengine_cli.output.terminal import exact, note, parse_json, say
-from agentengine_cli.remote.connection import (
-    AsJson,
-    Connection,
-    Limit,
-    NoWait,
-    PageToken,
-    SaveFolder,
-    Verbose,
-    Yes,
-    client_command,
-    confirm,
-    full_page,
-    mention_unknown_app,
-    say_json,
-    say_page,
-)
+from agentengine_cli.output.pages import print_page, read_full_page
+from agentengine_cli.output.terminal import confirm, escape_invisible, print_err, print_json, print_out
+from agentengine_cli.remote.engine import RemoteEngine, client_command, warn_if_app_unknown
 
 if TYPE_CHECKING:
     from agentengine.client import Execution, Interrupt
@@ -39,7 +27,7 @@ ExecutionId = Annotated[str, Argument(metavar="EXECUTION", help="As `executions 
 @executions.command("list")
 @client_command
 def list_executions(
-    engine: Connection,
+    engine: RemoteEngine,
     status: Annotated[ExecutionStatus | None, Option(help="Only those with this status.")] = None,
     has_interrupts: Annotated[
         bool,
@@ -60,7 +48,7 @@ def list_executions(
     as_json: AsJson = False,
 ) -> None:
     """List turns, newest first."""
-    from agentengine_cli.output.listings import say_executions
+    from agentengine_cli.output.listings import print_executions
 
     listing = engine.client.list_executions(
         status=status,
@@ -71,14 +59,14 @@ def list_executions(
         since=parse_time(since, "--since"),
         until=parse_time(until, "--until"),
     )
-    say_page(full_page(listing, limit, page_token), "executions", as_json, say_executions)
-    mention_unknown_app(engine)
+    print_page(read_full_page(listing, limit, page_token), "executions", as_json, print_executions)
+    warn_if_app_unknown(engine)
 
 
 @executions.command()
 @client_command
 def show(
-    engine: Connection,
+    engine: RemoteEngine,
     execution_id: ExecutionId,
     save: SaveFolder = None,
     verbose: Annotated[
@@ -90,8 +78,8 @@ def show(
     """Show a turn as a tree of its calls and waits."""
     from agentengine.client.errors import PermissionDenied
     from agentengine_cli.output import items
-    from agentengine_cli.output.execution_tree import say_execution
-    from agentengine_cli.output.outcomes import say_next_steps
+    from agentengine_cli.output.execution_tree import print_execution
+    from agentengine_cli.output.turns import print_next_steps
 
     turn = engine.client.get_execution(execution_id)
     try:
@@ -100,10 +88,10 @@ def show(
         activities = None
     if as_json:
         more = {} if activities is None else {"activities": [each.to_dict() for each in activities]}
-        say_json({"success": True, "execution": turn.to_dict(), **more})
+        print_json({"success": True, "execution": turn.to_dict(), **more})
     else:
-        say_execution(turn, activities, verbose)
-        say_next_steps(engine, turn, gap=True, saved=bool(save))
+        print_execution(turn, activities, verbose)
+        print_next_steps(engine, turn, gap=True, saved=bool(save))
     if save:
         items.save(turn.items, save)
 
@@ -111,30 +99,30 @@ def show(
 @executions.command()
 @client_command
 def watch(
-    engine: Connection,
+    engine: RemoteEngine,
     execution_id: ExecutionId,
     verbose: Verbose = False,
     as_json: Annotated[bool, Option("--json", help="Print the HTTP API's events, one a line.")] = False,
 ) -> int:
     """Follow a turn from its start, until it ends or needs a person. Ctrl-C leaves it running."""
-    from agentengine_cli.output import outcomes
-    from agentengine_cli.remote.app_status import mentioning_absence
+    from agentengine_cli.output import turns
+    from agentengine_cli.remote.app_status import report_app_unavailable
 
-    with mentioning_absence(engine, engine.client.get_execution(execution_id).app):
-        turn, cursor = outcomes.follow(
+    with report_app_unavailable(engine, engine.client.get_execution(execution_id).app):
+        turn, cursor = turns.follow(
             engine.client.watch(execution_id), live=True, as_json=as_json, verbose=verbose
         )
-    while outcomes.is_asleep(turn):
-        turn, cursor = outcomes.follow_past_sleep(engine, turn, cursor, as_json=as_json, verbose=verbose)
+    while turns.is_asleep(turn):
+        turn, cursor = turns.follow_after_wake(engine, turn, cursor, as_json=as_json, verbose=verbose)
     if not as_json:
-        outcomes.say_next_steps(engine, turn)
-    return outcomes.exit_status(turn)
+        turns.print_next_steps(engine, turn)
+    return turns.exit_status(turn)
 
 
 @executions.command()
 @client_command
 def answer(
-    engine: Connection,
+    engine: RemoteEngine,
     execution_id: ExecutionId,
     interrupt_id: Annotated[
         str, Argument(metavar="INTERRUPT", help="The wait, as `executions show` gives it.")
@@ -155,8 +143,8 @@ def answer(
     as_json: AsJson = False,
 ) -> int:
     """Approve or reject a wait, or answer a question. On a terminal, it can ask about each."""
-    from agentengine_cli.output import outcomes
-    from agentengine_cli.output.waits import ask, parse_args, typed_value
+    from agentengine_cli.output import turns
+    from agentengine_cli.output.waits import ask, parse_answer
 
     chosen = approve + reject + (value is not None)
     asking = not chosen
@@ -170,7 +158,7 @@ def answer(
         )
     if private_note and not reject:
         raise SetupError("--private-note goes with --reject. No model reads the --note of another answer.")
-    edited = None if args is None else parse_args(args, "--args")
+    edited = None if args is None else parse_tool_args(args, "--args")
     if interrupt_id:
         _refuse_answered(engine, execution_id, interrupt_id)
     waiting = engine.client.get_execution(execution_id)
@@ -179,7 +167,7 @@ def answer(
         answers = [ask(engine.client, each, with_messages=True) for each in waits]
     elif value is not None:
         waits = _of_kind(waits, questions=True)
-        answers = [each.reply(typed_value(each, value), note) for each in waits]
+        answers = [each.reply(parse_answer(each, value), note) for each in waits]
     else:
         waits = _of_kind(waits, questions=False)
         answers = [
@@ -193,20 +181,20 @@ def answer(
             turn = engine.client.answer(execution_id, each.id, given | person, wait=not no_wait)
         return turn
 
-    return outcomes.go_on(engine, waiting.app, send, no_wait=no_wait, as_json=as_json)
+    return turns.send_and_report(engine, waiting.app, send, no_wait=no_wait, as_json=as_json)
 
 
-def _refuse_answered(engine: Connection, execution_id: str, interrupt_id: str) -> None:
+def _refuse_answered(engine: RemoteEngine, execution_id: str, interrupt_id: str) -> None:
     """Say who was first. A token that only answers may read that, but not the turn, once it has gone on."""
     from agentengine.client.errors import NotFound
-    from agentengine_cli.output.listings import answerer
-    from agentengine_cli.output.tables import moment
+    from agentengine_cli.output.layout import format_time
+    from agentengine_cli.output.listings import format_answerer
 
     with contextlib.suppress(NotFound):
         wait = engine.client.get_interrupt(execution_id, interrupt_id)
         if wait.answered_at:
-            who = answerer(wait.answered_by, (wait.answer or {}).get("on_behalf_of", ""))
-            given = exact(f"{wait.decision} by {who}, at {moment(wait.answered_at)}")
+            who = format_answerer(wait.answered_by, (wait.answer or {}).get("on_behalf_of", ""))
+            given = escape_invisible(f"{wait.decision} by {who}, at {format_time(wait.answered_at)}")
             raise SetupError(f"{wait.id} is already answered: {given}.")
 
 
@@ -233,7 +221,7 @@ def _of_kind(waits: list["Interrupt"], questions: bool) -> list["Interrupt"]:
 @executions.command()
 @client_command
 def signal(
-    engine: Connection,
+    engine: RemoteEngine,
     execution_id: ExecutionId,
     name: Annotated[str, Argument(help="The name that the app gives durable.wait_for_signal.")],
     data: Annotated[str, Argument(help="The signal's data, as JSON.")] = "{}",
@@ -244,21 +232,21 @@ def signal(
     value = parse_json(data, "The data", """Write it in single quotes, as in '{"amount": 4}' or '"text"'.""")
     turn = engine.client.signal(execution_id, name, value, idempotency_key=idempotency_key)
     if as_json:
-        say_json(turn.to_dict())
+        print_json(turn.to_dict())
     else:
-        say(f"Sent {name} to {execution_id}.")
-        note(f"To follow the turn:\n  {engine.command('executions', 'watch', execution_id)}")
+        print_out(f"Sent {name} to {execution_id}.")
+        print_err(f"To follow the turn:\n  {engine.command('executions', 'watch', execution_id)}")
 
 
 @executions.command()
 @client_command
 def skip_timer(
-    engine: Connection, execution_id: ExecutionId, no_wait: NoWait = False, as_json: AsJson = False
+    engine: RemoteEngine, execution_id: ExecutionId, no_wait: NoWait = False, as_json: AsJson = False
 ) -> int:
     """Move a suspended turn's clock forward to its next timer or timeout."""
-    from agentengine_cli.output.outcomes import go_on
+    from agentengine_cli.output.turns import send_and_report
 
-    return go_on(
+    return send_and_report(
         engine,
         engine.client.get_execution(execution_id).app,
         lambda: engine.client.skip_timer(execution_id, wait=not no_wait),
@@ -270,7 +258,7 @@ def skip_timer(
 @executions.command()
 @client_command
 def retry(
-    engine: Connection,
+    engine: RemoteEngine,
     execution_id: ExecutionId,
     rerun_unknown: Annotated[
         bool, Option("--rerun-unknown", help="Let a call whose outcome is unknown run again.")
@@ -286,13 +274,11 @@ def retry(
     as_json: AsJson = False,
 ) -> int:
     """Continue a failed turn. Calls that finished are not made again."""
-    from agentengine_cli.output.outcomes import go_on
+    from agentengine_cli.output.turns import send_and_report
 
     advice = """Write it in single quotes, as in '{"PATH": {"output": "paid"}}'."""
-    outcomes = {} if resolved is None else parse_json(resolved, "--resolved", advice)
-    if not isinstance(outcomes, dict):
-        raise SetupError(f"--resolved is not a JSON object. {advice}")
-    return go_on(
+    outcomes = {} if resolved is None else parse_json_object(resolved, "--resolved", advice)
+    return send_and_report(
         engine,
         engine.client.get_execution(execution_id).app,
         lambda: engine.client.retry(
@@ -305,14 +291,16 @@ def retry(
 
 @executions.command()
 @client_command
-def cancel(engine: Connection, execution_id: ExecutionId, yes: Yes = False, as_json: AsJson = False) -> int:
+def cancel(engine: RemoteEngine, execution_id: ExecutionId, yes: Yes = False, as_json: AsJson = False) -> int:
     """Stop a running, suspended or queued turn."""
     if engine.client.get_execution(execution_id).status in OPEN:
         confirm(f"Cancel {execution_id}? It cannot be retried afterwards.", yes)
     cancelled = engine.client.cancel(execution_id)
     status = "cancelled" if cancelled else engine.client.get_execution(execution_id).status
     if as_json:
-        say_json({"execution_id": execution_id, "cancelled": cancelled, "status": status})
+        print_json({"execution_id": execution_id, "cancelled": cancelled, "status": status})
     else:
-        say(f"Cancelled {execution_id}." if cancelled else f"{execution_id} had already ended: {status}.")
+        print_out(
+            f"Cancelled {execution_id}." if cancelled else f"{execution_id} had already ended: {status}."
+        )
     return int(not cancelled)

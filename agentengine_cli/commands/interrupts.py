@@ -5,18 +5,11 @@ from typing import Annotated, Literal
 import typer
 from typer import Option
 
+from agentengine_cli.arguments.flags import AsJson, Limit, PageToken
 from agentengine_cli.arguments.times import Since, Until, parse_time
-from agentengine_cli.output.terminal import note
-from agentengine_cli.remote.connection import (
-    AsJson,
-    Connection,
-    Limit,
-    PageToken,
-    client_command,
-    full_page,
-    mention_unknown_app,
-    say_page,
-)
+from agentengine_cli.output.pages import print_page, read_full_page
+from agentengine_cli.output.terminal import print_err
+from agentengine_cli.remote.engine import RemoteEngine, client_command, warn_if_app_unknown
 
 interrupts = typer.Typer(help="List approvals, reviews and questions.", no_args_is_help=True)
 
@@ -24,7 +17,7 @@ interrupts = typer.Typer(help="List approvals, reviews and questions.", no_args_
 @interrupts.command("list")
 @client_command
 def list_interrupts(
-    engine: Connection,
+    engine: RemoteEngine,
     status: Annotated[Literal["open", "answered"], Option(help="Which to list.")] = "open",
     kind: Annotated[Literal["approval", "review", "question"] | None, Option(help="Only this kind.")] = None,
     execution: Annotated[str, Option(help="Only this turn's.")] = "",
@@ -36,7 +29,7 @@ def list_interrupts(
     as_json: AsJson = False,
 ) -> None:
     """List what waits for a person, oldest first; or who answered what, newest first."""
-    from agentengine_cli.output.interrupt_listing import say_interrupts
+    from agentengine_cli.output.listings import print_interrupts
 
     listing = engine.client.list_interrupts(
         status=status,
@@ -46,12 +39,12 @@ def list_interrupts(
         since=parse_time(since, "--since"),
         until=parse_time(until, "--until"),
     )
-    page = full_page(listing, limit, page_token)
-    say_page(page, "interrupts", as_json, say_interrupts, total=page.total)
+    page = read_full_page(listing, limit, page_token)
+    print_page(page, "interrupts", as_json, print_interrupts, total=page.total)
     if status == "open" and page.items and not as_json:
-        note(f"Showing {len(page.items):,} of {page.total:,} open.")
-        if not engine.only_audits:
+        print_err(f"Showing {len(page.items):,} of {page.total:,} open.")
+        if not engine.is_read_only:
             first = page.items[0]
             command = engine.command("executions", "answer", first.execution_id, first.id)
-            note(f"To be asked about the first (or add --approve, --reject or --value):\n  {command}")
-    mention_unknown_app(engine)
+            print_err(f"To be asked about the first (or add --approve, --reject or --value):\n  {command}")
+    warn_if_app_unknown(engine)

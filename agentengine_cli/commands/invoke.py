@@ -17,14 +17,17 @@ from agentengine._internal.errors import SetupError
 from agentengine._internal.executions import ACTIVE, OnBusy
 from agentengine.client import App, Client, Execution, errors
 from agentengine.v1 import agent_service_pb2 as api
-from agentengine_cli.output import items, outcomes, waits
-from agentengine_cli.output.terminal import compact, exact, login_name, note, parse_json, say
-from agentengine_cli.remote.app_status import mentioning_absence
-from agentengine_cli.remote.connection import Connection, explain
+from agentengine_cli.arguments.flags import login_name
+from agentengine_cli.arguments.json_values import parse_json, parse_json_object
+from agentengine_cli.output import items, turns, waits
+from agentengine_cli.output.terminal import compact_json, escape_invisible, print_err, print_out
+from agentengine_cli.remote.app_status import report_app_unavailable
+from agentengine_cli.remote.engine import RemoteEngine, explain_error
 
 Answers = Mapping[str, Mapping[str, Any]]
 Context = Mapping[str, Any]
 
+_CONTEXT_ADVICE = """Write it in single quotes, as in '{"language": "Spanish"}'."""
 _INPUT_ADVICE = """Write it in single quotes, as in '{"topic": "tides"}' or '"tides"'."""
 
 
@@ -32,7 +35,7 @@ _INPUT_ADVICE = """Write it in single quotes, as in '{"topic": "tides"}' or '"ti
 class _Talk:
     """One session on an engine."""
 
-    engine: Connection
+    engine: RemoteEngine
     session_id: str
     user_id: str
     # What goes with the next message.
@@ -62,14 +65,14 @@ class _Talk:
             begun = self.engine.client.invoke(**request, wait=False)
             stream = self.engine.client.watch(begun.execution_id)
             if begun.queued and self.on_busy == "queue":
-                note(f"[Queued as {begun.execution_id}, behind the session's open turn]")
+                print_err(f"[Queued as {begun.execution_id}, behind the session's open turn]")
         try:
-            with mentioning_absence(self.engine, self.engine.app):
-                turn, cursor = outcomes.follow(stream, live=live, as_json=as_json, verbose=self.verbose)
+            with report_app_unavailable(self.engine, self.engine.app):
+                turn, cursor = turns.follow(stream, live=live, as_json=as_json, verbose=self.verbose)
         except KeyboardInterrupt:
             stream.close()
             if self._cancel(stream.execution_id):
-                note("\nThe turn was cancelled.")
+                print_err("\nThe turn was cancelled.")
             raise
         return self._after_showing(turn, cursor, as_json)
 
@@ -94,7 +97,7 @@ class _Talk:
     def wake(self, turn: Execution) -> Execution:
         """Follow a sleeping turn until it ends or suspends again."""
         cursor = self.shown[1] if self.shown[0] == turn.execution_id else ""
-        woken = outcomes.follow_past_sleep(self.engine, turn, cursor, verbose=self.verbose)
+        woken = turns.follow_after_wake(self.engine, turn, cursor, verbose=self.verbose)
         return self._after_showing(*woken, as_json=False)
 
     def _after_showing(self, turn: Execution, cursor: str, as_json: bool) -> Execution:
@@ -102,7 +105,7 @@ class _Talk:
         if self.save_folder:
             items.save(turn.items, self.save_folder)
         elif not as_json:
-            outcomes.offer_to_save(self.engine, turn)
+            turns.suggest_saving(self.engine, turn)
         return turn
 
     def _cancel(self, execution_id: str) -> bool:
@@ -130,7 +133,7 @@ class _Talk:
 
 
 def invoke_command(
-    engine: Connection,
+    engine: RemoteEngine,
     message: str | None,
     resume: str | None,
     *,
@@ -147,7 +150,7 @@ def invoke_command(
     as_json: bool,
 ) -> int:
     answers = None if resume is None else _parse_answers(resume)
-    fields = None if context is None else _parse_context(context)
+    fields = None if context is None else parse_json_object(context, "--context", _CONTEXT_ADVICE)
     value = UNSET if input is None else parse_json(input, "--input", _INPUT_ADVICE)
     if input is not None and (message is not None or answers or attach):
         raise SetupError("--input takes the place of a message, --attach and --resume. Give only one.")
@@ -184,46 +187,50 @@ def invoke_command(
     if no_wait:
         request = talk.request(message or "", answers, fields, value)
         send = functools.partial(engine.client.invoke, **request, wait=False)
-        return outcomes.go_on(engine, engine.app, send, no_wait=True, as_json=as_json)
+        return turns.send_and_report(engine, engine.app, send, no_wait=True, as_json=as_json)
     turn = talk.turn(message or "", answers, fields, input=value, live=stream or verbose, as_json=as_json)
     if not as_json:
-        _say_what_is_next(talk, turn, can_continue=bool(message or attach) and not session)
-    return outcomes.exit_status(turn)
+        _print_next_steps(talk, turn, can_continue=bool(message or attach) and not session)
+    return turns.exit_status(turn)
 
 
-def _app(engine: Connection, name: str = "") -> App | None:
+def _app(engine: RemoteEngine, name: str = "") -> App | None:
     """The app that is named, or the only one."""
     name = name or engine.app
     apps = [each for each in engine.client.list_apps().apps if name in ("", each.name)]
     return apps[0] if len(apps) == 1 else None
 
 
-def _say_what_is_next(talk: _Talk, turn: Execution, can_continue: bool) -> None:
+def _print_next_steps(talk: _Talk, turn: Execution, can_continue: bool) -> None:
     if turn.interrupts:
-        _say_waits(talk, turn)
+        _print_waits(talk, turn)
     elif turn.error_code == errors.InvalidInput.code:
         if (app := _app(talk.engine, turn.app)) and app.input_schema is not None:
-            note(exact(f"--input takes JSON that fits this schema: {compact(app.input_schema)}"))
-        note("To set fields of the run context, give --context a JSON object.")
+            print_err(
+                escape_invisible(
+                    f"--input takes JSON that fits this schema: {compact_json(app.input_schema)}"
+                )
+            )
+        print_err("To set fields of the run context, give --context a JSON object.")
     elif turn.status in ("error", "suspended"):
-        outcomes.say_next_steps(talk.engine, turn)
+        turns.print_next_steps(talk.engine, turn)
     elif turn.status == "completed" and can_continue:
-        note(f"To continue: {talk.command()} MESSAGE")
+        print_err(f"To continue: {talk.command()} MESSAGE")
 
 
-def _say_waits(talk: _Talk, turn: Execution) -> None:
+def _print_waits(talk: _Talk, turn: Execution) -> None:
     if to_approve := [each for each in turn.interrupts if each.kind != "question"]:
         for wait in to_approve:
-            waits.say_wait(wait)
+            waits.print_interrupt(wait)
         approvals = json.dumps({each.id: each.approval() for each in to_approve})
         if reviews := any(each.kind == "review" for each in to_approve):
-            say(f"To read what is held, and decide:\n  {talk.command()}")
+            print_out(f"To read what is held, and decide:\n  {talk.command()}")
         refusal = "false or deny" if reviews else "false"
-        say(f"To approve (or reject, with {refusal}):\n  {talk.command('--resume', approvals)}")
+        print_out(f"To approve (or reject, with {refusal}):\n  {talk.command('--resume', approvals)}")
     for wait in turn.interrupts:
         if wait.kind == "question":
-            outcomes.say_question(talk.engine, turn, wait)
-    outcomes.say_timers_and_signals(talk.engine, turn)
+            turns.print_question(talk.engine, turn, wait)
+    turns.print_timers_and_signals(talk.engine, turn)
 
 
 def _chat(talk: _Talk, context: Context | None, one_turn: bool) -> int:
@@ -232,30 +239,30 @@ def _chat(talk: _Talk, context: Context | None, one_turn: bool) -> int:
         import readline  # noqa: F401 - gives input() editing and history
 
     turn = talk.latest()
-    note(f"Session {talk.session_id}. Ctrl-C cancels a turn, and Ctrl-D leaves.")
+    print_err(f"Session {talk.session_id}. Ctrl-C cancels a turn, and Ctrl-D leaves.")
     if one_turn and (turn is None or turn.status != "suspended"):
         turn = talk.turn("", None, context, live=True)
     with contextlib.suppress(EOFError, KeyboardInterrupt):
         while True:
             message, answers = "", None
-            if turn is not None and outcomes.is_asleep(turn):
+            if turn is not None and turns.is_asleep(turn):
                 turn = talk.wake(turn)
                 continue
             if turn is not None and turn.interrupts:
                 answers = {each.id: waits.ask(talk.engine.client, each) for each in turn.interrupts}
             elif turn is not None and one_turn:
-                outcomes.say_next_steps(talk.engine, turn, saved=True)
-                return outcomes.exit_status(turn)
+                turns.print_next_steps(talk.engine, turn, saved=True)
+                return turns.exit_status(turn)
             elif not (message := input("you> ")).strip():
                 continue
             try:
                 turn = talk.turn(message, answers, None if answers else context, live=True)
             except errors.EngineError as error:
-                note(f"Error: {explain(talk.engine, error)}")
+                print_err(f"Error: {explain_error(talk.engine, error)}")
                 turn = talk.latest()
             except KeyboardInterrupt:
                 turn = talk.latest()
-    note(f"\nTo come back: {talk.command()}")
+    print_err(f"\nTo come back: {talk.command()}")
     return 0
 
 
@@ -278,11 +285,3 @@ def _is_answer(given: object) -> bool:
     except json_format.ParseError:
         return False
     return True
-
-
-def _parse_context(text: str) -> Context:
-    advice = """Write it in single quotes, as in '{"language": "Spanish"}'."""
-    context = parse_json(text, "--context", advice)
-    if not isinstance(context, dict):
-        raise SetupError(f"--context is not a JSON object. {advice}")
-    return context

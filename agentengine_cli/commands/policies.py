@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 from typer import Argument
 
-from agentengine_cli.output.terminal import note, plain, say
-from agentengine_cli.remote.connection import AsJson, Connection, client_command, say_json
+from agentengine_cli.arguments.flags import AsJson
+from agentengine_cli.output.terminal import escape_controls, print_err, print_json, print_out
+from agentengine_cli.remote.engine import RemoteEngine, client_command
 
 policies = typer.Typer(help="Set and show the project's policies.", no_args_is_help=True)
 
@@ -15,7 +16,7 @@ policies = typer.Typer(help="Set and show the project's policies.", no_args_is_h
 @policies.command()
 @client_command
 def apply(
-    engine: Connection,
+    engine: RemoteEngine,
     file: Annotated[Path, Argument(help="The policy file.")] = Path("policies.yaml"),
     as_json: AsJson = False,
 ) -> None:
@@ -31,25 +32,27 @@ def apply(
     else:
         applied = engine.client.apply_policies(given.policies.model_dump(exclude_unset=True))
     if engine.app:
-        note(f"The policies are the whole project's, so they apply to other apps than {engine.app} too.")
+        print_err(f"The policies are the whole project's, so they apply to other apps than {engine.app} too.")
     if as_json:
-        say_json({"success": True, **applied})
+        print_json({"success": True, **applied})
     else:
         guardrails, others = len(applied["guardrails"]), len(applied["policies"])
         prices = f" Prices: {len(applied['prices'])}." if "prices" in applied else ""
-        say(f"Applied {file}. Guardrails: {guardrails}. Allow-lists and budgets: {others}.{prices}")
+        print_out(f"Applied {file}. Guardrails: {guardrails}. Allow-lists and budgets: {others}.{prices}")
 
 
 @policies.command("list")
 @client_command
-def list_policies(engine: Connection, as_json: AsJson = False) -> None:
+def list_policies(engine: RemoteEngine, as_json: AsJson = False) -> None:
     """Print the policies in force, as a policy file."""
     import yaml
 
     in_force = engine.client.get_policies()
     if as_json:
-        say_json({"success": True, **in_force})
+        print_json({"success": True, **in_force})
     else:
         text = yaml.safe_dump(in_force, sort_keys=False, allow_unicode=True)
         # The terminal's escapes would change a pattern, and YAML's own do not.
-        say(text if plain(text) == text else yaml.safe_dump(in_force, sort_keys=False), end="")
+        print_out(
+            text if escape_controls(text) == text else yaml.safe_dump(in_force, sort_keys=False), end=""
+        )

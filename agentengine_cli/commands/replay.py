@@ -22,9 +22,9 @@ from agentengine._internal.errors import SetupError
 from agentengine._internal.executions import ID_PATTERN
 from agentengine._internal.recordings import Recording, parse_recording
 from agentengine.client import errors
-from agentengine_cli.local.as_runtime import become_runtime
-from agentengine_cli.output.terminal import note, one_line, say
-from agentengine_cli.remote.connection import Connection, say_json
+from agentengine_cli.local.environments import enter_runtime_environment
+from agentengine_cli.output.terminal import one_line, print_err, print_json, print_out
+from agentengine_cli.remote.engine import RemoteEngine
 from agentengine_cli.replay.verdicts import Verdict, judge
 from runtime_svc.replaying import LocalRuntime
 
@@ -37,7 +37,7 @@ Source = str | Path
 
 
 def replay_command(
-    engine: Connection, named: list[str], directory: Path, save: Path | None, as_json: bool
+    engine: RemoteEngine, named: list[str], directory: Path, save: Path | None, as_json: bool
 ) -> int:
     sources = list(dict.fromkeys(source for name in named for source in _sources(name)))
     # The app is loaded in its own folder.
@@ -52,11 +52,11 @@ def replay_command(
     passed = counts["ok"] == len(results)
     if as_json:
         totals = {name: counts[name] for name in ("broken", "unchecked")}
-        say_json({"success": passed, "count": len(results), **totals, "executions": results})
+        print_json({"success": passed, "count": len(results), **totals, "executions": results})
     else:
         _report(results, counts, runtime.app_name)
     if save and results:
-        note(one_line(f"The recordings are in {save}. They hold whole conversations."))
+        print_err(one_line(f"The recordings are in {save}. They hold whole conversations."))
     return 0 if passed else 1
 
 
@@ -78,14 +78,14 @@ def _sources(name: str) -> list[Source]:
 def load_runtime(directory: Path) -> LocalRuntime:
     manifest = load_manifest(directory)
     for warning in manifest.warnings:
-        note(f"Warning: {warning}")
-    become_runtime(directory, manifest)
+        print_err(f"Warning: {warning}")
+    enter_runtime_environment(directory, manifest)
     # The report gives each failure.
     logging.getLogger("runtime_svc").setLevel(logging.ERROR)
     return LocalRuntime(directory, manifest)
 
 
-def _waiting(engine: Connection, runtime: LocalRuntime) -> list[Source]:
+def _waiting(engine: RemoteEngine, runtime: LocalRuntime) -> list[Source]:
     app = engine.app or runtime.app_name
     served = [each.name for each in engine.client.list_apps().apps]
     if served and app not in served:
@@ -100,7 +100,7 @@ def _waiting(engine: Connection, runtime: LocalRuntime) -> list[Source]:
 
 
 def _results(
-    engine: Connection, sources: list[Source], runtime: LocalRuntime, save: Path | None, named: bool
+    engine: RemoteEngine, sources: list[Source], runtime: LocalRuntime, save: Path | None, named: bool
 ) -> Iterator[dict[str, Any]]:
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
@@ -124,7 +124,7 @@ def _results(
             yield about | asdict(loop.run(judge(recording, runtime)))
 
 
-def _export(engine: Connection, execution_id: str) -> Recording:
+def _export(engine: RemoteEngine, execution_id: str) -> Recording:
     try:
         return parse_recording(engine.client.export_execution(execution_id))
     except ValueError as error:
@@ -165,10 +165,10 @@ def _report(results: list[dict[str, Any]], counts: Counter[str], app: str) -> No
             alike.setdefault((result["verdict"], result["code"], result["reason"]), []).append(name)
     for (verdict, code, reason), names in sorted(alike.items()):
         heading = {"ok": "Note", "broken": f"Would break ({code})", "unchecked": "Not checked"}[verdict]
-        say("\n  ".join(map(one_line, [f"{heading}: {reason}", *names])) + "\n")
+        print_out("\n  ".join(map(one_line, [f"{heading}: {reason}", *names])) + "\n")
     if not results:
-        say(one_line(f"No execution of {app} is waiting."))
+        print_out(one_line(f"No execution of {app} is waiting."))
         return
     unchecked = f", and {counts['unchecked']} could not be checked" if counts["unchecked"] else ""
     total = f"{len(results)} execution{'s' * (len(results) > 1)}"
-    say(f"Replayed {total}: {counts['broken'] or 'none'} would break{unchecked}.")
+    print_out(f"Replayed {total}: {counts['broken'] or 'none'} would break{unchecked}.")

@@ -1,25 +1,15 @@
 """The commands `engine`, `runtime` and `toolpod`, whose flags are the fields of their settings."""
 
-import dataclasses
 import importlib
 import inspect
 from collections.abc import Callable
 from typing import Any
 
-import typer
-
 from agentengine._internal.errors import SetupError
+from agentengine_cli.arguments.flags import flag_name, flag_parameters
 
 # The exit status after a `SetupError`, as after a mistake in the flags.
-SETUP_FAULT = 2
-
-
-def flag(setting: str) -> str:
-    return "--" + setting.replace("_", "-")
-
-
-def variable(setting: str) -> str:
-    return f"AGENTENGINE_{setting.upper()}"
+SETUP_ERROR_STATUS = 2
 
 
 def service_command(package: str, settings_type: type[Any]) -> Callable[..., None]:
@@ -33,7 +23,7 @@ def service_command(package: str, settings_type: type[Any]) -> Callable[..., Non
                 and not 0 < value < 2**63
                 and value != getattr(settings_type, name)
             ):
-                raise SetupError(f"{flag(name)} is {value}. Give a finite number above zero.")
+                raise SetupError(f"{flag_name(name)} is {value}. Give a finite number above zero.")
         service = importlib.import_module(f"{package}.service")
         settings = settings_type(**values)
         # A service may have work to do while the process has no threads, event loop or signal handlers.
@@ -41,23 +31,5 @@ def service_command(package: str, settings_type: type[Any]) -> Callable[..., Non
         role = package.removesuffix("_svc")
         run_service(role, settings.log_format, lambda: service.serve(settings, *prepared))
 
-    command.__signature__ = inspect.Signature(as_flags(settings_type))  # type: ignore[attr-defined]
+    command.__signature__ = inspect.Signature(flag_parameters(settings_type))  # type: ignore[attr-defined]
     return command
-
-
-def as_flags(settings_type: type[Any]) -> list[inspect.Parameter]:
-    """A command's parameter for each field of a dataclass."""
-    return [
-        inspect.Parameter(
-            field.name,
-            inspect.Parameter.KEYWORD_ONLY,
-            annotation=field.type,
-            default=typer.Option(
-                field.default,
-                flag(field.name),
-                envvar=variable(field.name),
-                help=field.metadata["help"],
-            ),
-        )
-        for field in dataclasses.fields(settings_type)
-    ]

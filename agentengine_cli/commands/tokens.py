@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from agentengine._internal.errors import SetupError
-from agentengine_cli.output.terminal import note, say
+from agentengine_cli.output.terminal import print_err, print_out
 
 TOKEN_FILE = "tokens.yaml"
 
@@ -35,9 +35,9 @@ def create(
     from engine_svc.access import expiry, token_file
 
     expires_at = None if expires_in is None else expiry.after(expires_in)
-    say(token_file.add(file, name, permission, app or [], expires_at))
+    print_out(token_file.add(file, name, permission, app or [], expires_at))
     until = f", until {expires_at:%Y-%m-%d %H:%M:%S} UTC" if expires_at else ""
-    note(f"Added {name} to {file}{until}. Keep the token now: the file holds only its hash.")
+    print_err(f"Added {name} to {file}{until}. Keep the token now: the file holds only its hash.")
 
 
 @tokens.command()
@@ -53,4 +53,4 @@ def service(
 
     if not (key := os.environ.get("AGENTENGINE_SERVICE_KEY")):
         raise SetupError("AGENTENGINE_SERVICE_KEY is not set. Set it to the key that the engines have.")
-    say(issue(key, role, app, os.environ.get("AGENTENGINE_SECOND_SERVICE_KEY", "")))
+    print_out(issue(key, role, app, os.environ.get("AGENTENGINE_SECOND_SERVICE_KEY", "")))

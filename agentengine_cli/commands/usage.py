@@ -6,16 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Option
 
 from agentengine._internal.errors import SetupError
+from agentengine_cli.arguments.flags import AsJson, Limit, PageToken
 from agentengine_cli.arguments.times import parse_day
-from agentengine_cli.output.terminal import note
-from agentengine_cli.remote.connection import (
-    AsJson,
-    Connection,
-    Limit,
-    PageToken,
-    mention_unknown_app,
-    say_page,
-)
+from agentengine_cli.output.pages import print_page
+from agentengine_cli.output.terminal import print_err
+from agentengine_cli.remote.engine import RemoteEngine, warn_if_app_unknown
 
 if TYPE_CHECKING:
     from agentengine.client import UsageGroup
@@ -27,7 +22,7 @@ _SINCE_HELP = (
 
 
 def usage(
-    engine: Connection,
+    engine: RemoteEngine,
     group_by: Annotated[
         list[str] | None,
         Option(metavar="NAMES", help="Any of user, model, app and day, as in day,model. By default, model."),
@@ -47,7 +42,7 @@ def usage(
     as_json: AsJson = False,
 ) -> None:
     """Show model calls, tokens and cost by user, model, app or day."""
-    from agentengine_cli.output.usage_table import say_usage
+    from agentengine_cli.output.listings import print_usage
 
     names = list(dict.fromkeys(",".join(group_by or ["model"]).replace(",", " ").split()))
     first, end = _period(since, until)
@@ -66,15 +61,15 @@ def usage(
     days = f"on {first} (UTC)" if first == last else f"from {first} to {last} (UTC)"
 
     def show(groups: "list[UsageGroup]") -> None:
-        note(f"Model calls {days}:")
-        say_usage(names, groups, total, is_whole=not (page_token or page.next_page_token))
+        print_err(f"Model calls {days}:")
+        print_usage(names, groups, total, is_whole=not (page_token or page.next_page_token))
 
     if total.calls or as_json:
-        say_page(page, "usage", as_json, show, total=total.to_dict())
+        print_page(page, "usage", as_json, show, total=total.to_dict())
     else:
         matching = " that match" if user_id or model or engine.app else ""
-        note(f"There are no model calls{matching} {days}.")
-        mention_unknown_app(engine)
+        print_err(f"There are no model calls{matching} {days}.")
+        warn_if_app_unknown(engine)
 
 
 def _period(since: str, until: str) -> tuple[datetime.date, datetime.date]:

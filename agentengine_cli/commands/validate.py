@@ -4,11 +4,10 @@ from pathlib import Path
 
 from agentengine._internal.config.manifest import load_manifest
 from agentengine_cli.checks.requirements import requirement_warnings
-from agentengine_cli.checks.secrets import secret_warnings
-from agentengine_cli.checks.webhooks import webhook_warnings
-from agentengine_cli.local.as_runtime import become_runtime
+from agentengine_cli.checks.secrets import secret_warnings, webhook_warnings
+from agentengine_cli.local.environments import enter_runtime_environment
 from agentengine_cli.local.services import POLICY_FILE
-from agentengine_cli.output.terminal import note, say
+from agentengine_cli.output.terminal import print_err, print_out
 from engine_svc.policies.document import read_file
 
 
@@ -17,10 +16,10 @@ def validate_command(directory: Path, max_agent_depth: int) -> None:
     manifest = load_manifest(directory)
     secrets = [*secret_warnings(directory, needs_key=False), *webhook_warnings(directory)]
     for warning in (*manifest.warnings, *requirement_warnings(directory), *secrets):
-        note(f"Warning: {warning}")
+        print_err(f"Warning: {warning}")
     if (directory / POLICY_FILE).exists():
         read_file(directory / POLICY_FILE)
-    become_runtime(directory, manifest)
+    enter_runtime_environment(directory, manifest)
 
     from agentengine_adapter.loader import load_app
     from agentengine_adapter.tool_settings import unmatched_settings
@@ -28,5 +27,5 @@ def validate_command(directory: Path, max_agent_depth: int) -> None:
 
     agents = validate_app(directory, manifest, max_agent_depth)
     for warning in unmatched_settings(load_app(directory, manifest, "aer"), mcp_tools=None):
-        note(f"Warning: {warning}")
-    say(f"The app is valid. Its agents: {', '.join(agents)}." if agents else "The app is valid.")
+        print_err(f"Warning: {warning}")
+    print_out(f"The app is valid. Its agents: {', '.join(agents)}." if agents else "The app is valid.")

@@ -1,25 +1,15 @@
 """`agentengine webhooks`."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
 from agentengine._internal.errors import SetupError
-from agentengine_cli.output.terminal import note, say
-from agentengine_cli.remote.connection import (
-    AsJson,
-    Connection,
-    Limit,
-    PageToken,
-    client_command,
-    mention_unknown_app,
-    say_json,
-    say_page,
-)
-
-if TYPE_CHECKING:
-    from agentengine.client import WebhookDelivery
+from agentengine_cli.arguments.flags import AsJson, Limit, PageToken
+from agentengine_cli.output.pages import print_page
+from agentengine_cli.output.terminal import print_err, print_json, print_out
+from agentengine_cli.remote.engine import RemoteEngine, client_command, warn_if_app_unknown
 
 webhooks = typer.Typer(help="Show and resend events that have not reached a webhook.", no_args_is_help=True)
 
@@ -27,7 +17,7 @@ webhooks = typer.Typer(help="Show and resend events that have not reached a webh
 @webhooks.command("list")
 @client_command
 def list_deliveries(
-    engine: Connection,
+    engine: RemoteEngine,
     status: Annotated[Literal["pending", "failed"] | None, Option(help="Only with this status.")] = None,
     execution_id: Annotated[str, Option(help="Only this execution's.")] = "",
     limit: Limit = 20,
@@ -35,17 +25,19 @@ def list_deliveries(
     as_json: AsJson = False,
 ) -> None:
     """List the deliveries that are pending or have failed, newest first."""
+    from agentengine_cli.output.listings import print_deliveries
+
     listing = engine.client.list_webhook_deliveries(status=status, execution_id=execution_id)
     page = listing.page(limit, page_token)
-    say_page(page, "deliveries", as_json, _say_deliveries)
+    print_page(page, "deliveries", as_json, print_deliveries)
     if not page.items:
-        mention_unknown_app(engine)
+        warn_if_app_unknown(engine)
 
 
 @webhooks.command("resend")
 @client_command
 def resend(
-    engine: Connection,
+    engine: RemoteEngine,
     delivery_id: Annotated[str, Argument(metavar="[ID]", help="As `webhooks list` shows it.")] = "",
     failed: Annotated[bool, Option("--failed", help="In place of an id: all that have failed.")] = False,
     as_json: AsJson = False,
@@ -62,28 +54,8 @@ def resend(
     for each in reversed(ids):
         resent.append(engine.client.resend_webhook_delivery(each).to_dict())
         if not as_json:
-            say(f"Resending {each}.")
+            print_out(f"Resending {each}.")
     if as_json:
-        say_json({"success": True, **({"deliveries": resent} if failed else {"delivery": resent[0]})})
+        print_json({"success": True, **({"deliveries": resent} if failed else {"delivery": resent[0]})})
     elif not ids:
-        note("No delivery has failed.")
-
-
-def _say_deliveries(deliveries: "list[WebhookDelivery]") -> None:
-    from agentengine_cli.output.tables import age, cell, say_table, status_cell
-
-    rows = [
-        {
-            "DELIVERY": cell(each.id),
-            "STATUS": status_cell(each.status),
-            "AGE": cell(age(each.created_at)),
-            "TRIES": cell(str(each.tries)),
-            "APP": cell(each.app),
-            "WEBHOOK": cell(each.webhook),
-            "EVENT": cell(each.event),
-            "EXECUTION": cell(each.execution_id),
-            "ERROR": cell(each.error or "-"),
-        }
-        for each in deliveries
-    ]
-    say_table(rows, optional=["EXECUTION", "APP", "TRIES", "EVENT", "WEBHOOK"], text="ERROR")
+        print_err("No delivery has failed.")

@@ -7,11 +7,11 @@ from urllib.parse import urlsplit
 
 from agentengine._internal.config.manifest import Manifest, Network
 from agentengine._internal.errors import SetupError
-from agentengine_cli.k8s.commands import AllowList, WorkloadIdentity
+from agentengine_cli.k8s.choices import AllowList, WorkloadIdentity
 
 _HTTPS_PORT = 443
 # Where clouds serve a node's credentials: link-local addresses, and a public one on Azure.
-METADATA = ("169.254.0.0/16", "168.63.129.16/32")
+METADATA_CIDRS = ("169.254.0.0/16", "168.63.129.16/32")
 # Where a name server is that runs on the node, and so is no pod. deploy/k8s/network.yaml has the same list.
 _NODE_DNS = (
     # EKS Auto Mode and GKE's cache answer at an address of the Service range, which each cluster chooses.
@@ -33,7 +33,7 @@ _IDENTITY = {
 
 
 @dataclass
-class Outside:
+class EgressPlan:
     cilium: bool
     every_port: bool = False
     # Open at every public address.
@@ -57,11 +57,11 @@ def plan_egress(
     private_cidrs: list[str],
     dns_cidrs: list[str],
     identity: WorkloadIdentity | None,
-) -> Outside:
-    outside = Outside(
+) -> EgressPlan:
+    plan = EgressPlan(
         allow_list is AllowList.CILIUM,
-        private=[_checked_cidr(text, "--private-cidr") for text in private_cidrs],
-        dns=[_checked_cidr(text, "--dns-cidr") for text in dns_cidrs or _NODE_DNS],
+        private=[_parse_cidr(text, "--private-cidr") for text in private_cidrs],
+        dns=[_parse_cidr(text, "--dns-cidr") for text in dns_cidrs or _NODE_DNS],
         identity=_IDENTITY[identity] if identity else {},
     )
     places = {
@@ -71,90 +71,90 @@ def plan_egress(
     }
     sections = {key: section for key, section in places.items() if section}
     if not sections:
-        outside.warnings.append(
+        plan.warnings.append(
             "agent.yaml has no network section, so the tool pod reaches nothing outside, not even a model "
             "provider. List hosts under network.egress, or set network.egress_mode to allow_all or deny_all."
         )
     if len({section.model_dump_json() for section in sections.values()}) > 1:
-        outside.warnings.append(
+        plan.warnings.append(
             f"{' and '.join(sections)} differ. One tool pod runs every model and tool, "
             "so it may reach whatever any of them allows."
         )
     for key, section in sections.items():
-        _add(outside, key, section)
-    _warn_of_closed_webhooks(outside, manifest)
-    if outside.cilium:
-        _warn_of_denied_addresses(outside)
+        _add(plan, key, section)
+    _warn_of_closed_webhooks(plan, manifest)
+    if plan.cilium:
+        _warn_of_denied_addresses(plan)
     else:
-        _do_without_names(outside, widen=allow_list is AllowList.PORTS)
-    return outside
+        _do_without_names(plan, widen=allow_list is AllowList.PORTS)
+    return plan
 
 
-def _add(outside: Outside, key: str, section: Network) -> None:
+def _add(plan: EgressPlan, key: str, section: Network) -> None:
     if section.egress_mode == "deny_all":
         if section.egress:
-            outside.warnings.append(f"{key}.egress_mode is deny_all, so its egress list opens nothing.")
+            plan.warnings.append(f"{key}.egress_mode is deny_all, so its egress list opens nothing.")
         return
     if section.egress_mode == "allow_all":
-        outside.every_port = True
+        plan.every_port = True
         if section.egress:
-            outside.warnings.append(f"{key}.egress_mode is allow_all, so its egress list limits nothing.")
+            plan.warnings.append(f"{key}.egress_mode is allow_all, so its egress list limits nothing.")
     elif not section.egress:
-        outside.warnings.append(f"{key}.egress lists no host, so it opens nothing.")
+        plan.warnings.append(f"{key}.egress lists no host, so it opens nothing.")
     for entry in section.egress:
         host, ports = entry.fqdn.lower().removesuffix("."), entry.ports or [_HTTPS_PORT]
         if not host.isascii():
             raise SetupError(f"agent.yaml: {key}.egress has {host}, which is not ASCII. Write its xn-- form.")
         if host == "*":
-            outside.ports.update(ports)
+            plan.ports.update(ports)
         elif _is_address(host):
-            outside.addresses.setdefault(host, set()).update(ports)
+            plan.addresses.setdefault(host, set()).update(ports)
         elif "." not in host or host.endswith((".svc", ".cluster.local")):
-            outside.warnings.append(
+            plan.warnings.append(
                 f"{host} is inside the cluster, so {key}.egress does not open it. Add a NetworkPolicy."
             )
         else:
-            outside.hosts.setdefault(host, set()).update(ports)
+            plan.hosts.setdefault(host, set()).update(ports)
 
 
-def _warn_of_closed_webhooks(outside: Outside, manifest: Manifest) -> None:
+def _warn_of_closed_webhooks(plan: EgressPlan, manifest: Manifest) -> None:
     """A webhook opens nothing by itself. A URL that has a variable is not known here."""
-    listed = outside.addresses | outside.hosts | {"*": outside.ports}
+    listed = plan.addresses | plan.hosts | {"*": plan.ports}
     for webhook in manifest.webhooks:
-        if webhook.has_fixed_url and not outside.every_port:
+        if webhook.has_fixed_url and not plan.every_port:
             url = urlsplit(webhook.url)
             host = (url.hostname or "").encode("idna").decode().removesuffix(".")
             port = url.port or (_HTTPS_PORT if url.scheme == "https" else 80)
             if not any(fnmatchcase(host, name) and port in ports for name, ports in listed.items()):
-                outside.warnings.append(
+                plan.warnings.append(
                     f"Webhook {webhook.name} needs port {port} of {host}, which network.egress does not "
                     "open. List it there, or add a NetworkPolicy if it is inside the cluster."
                 )
 
 
-def _warn_of_denied_addresses(outside: Outside) -> None:
-    denied = [ipaddress.IPv4Network(each) for each in (*METADATA, *outside.private)]
-    for address, ports in outside.addresses.items():
+def _warn_of_denied_addresses(plan: EgressPlan) -> None:
+    denied = [ipaddress.IPv4Network(each) for each in (*METADATA_CIDRS, *plan.private)]
+    for address, ports in plan.addresses.items():
         is_denied = any(ipaddress.IPv4Address(address) in each for each in denied)
-        if is_denied and ports - outside.identity.get(address, set()):
-            outside.warnings.append(
+        if is_denied and ports - plan.identity.get(address, set()):
+            plan.warnings.append(
                 f"The Cilium policy denies {address}, which is a metadata or --private-cidr address. "
                 "For the pod's cloud credentials, add --workload-identity."
             )
 
 
-def _do_without_names(outside: Outside, *, widen: bool) -> None:
-    hosts, outside.hosts = outside.hosts, {}
-    closed = {host: ports - outside.ports for host, ports in hosts.items() if ports - outside.ports}
-    if outside.every_port or not closed:
+def _do_without_names(plan: EgressPlan, *, widen: bool) -> None:
+    hosts, plan.hosts = plan.hosts, {}
+    closed = {host: ports - plan.ports for host, ports in hosts.items() if ports - plan.ports}
+    if plan.every_port or not closed:
         return
     names, ports = ", ".join(closed), set().union(*closed.values())
     wider = f"TCP port {', '.join(map(str, sorted(ports)))} of every public address"
     if widen:
-        outside.ports |= ports
-        outside.warnings.append(f"The tool pod may reach {wider}, and not only {names}.")
+        plan.ports |= ports
+        plan.warnings.append(f"The tool pod may reach {wider}, and not only {names}.")
     else:
-        outside.warnings.append(
+        plan.warnings.append(
             f"A NetworkPolicy cannot name hosts, so the tool pod cannot reach {names}. "
             f"Add `--allow-list cilium` if the cluster runs Cilium, or `--allow-list ports` to open {wider}."
         )
@@ -168,7 +168,7 @@ def _is_address(host: str) -> bool:
     return True
 
 
-def _checked_cidr(text: str, flag: str) -> str:
+def _parse_cidr(text: str, flag: str) -> str:
     try:
         network = ipaddress.IPv4Network(text, strict=False)
     except ValueError:

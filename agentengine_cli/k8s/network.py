@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from ipaddress import IPv4Address, IPv4Network
 from itertools import pairwise
 
-from agentengine_cli.k8s.egress import METADATA, Outside
+from agentengine_cli.k8s.egress import METADATA_CIDRS, EgressPlan
 from agentengine_cli.k8s.release import ENGINE_PORT, TOOLPOD, Json, Release, Role, component_labels
 
 # These hold a cluster's pods, Services and nodes, and the networks around it. IPv6 has no such ranges,
@@ -14,7 +14,7 @@ _NOT_PUBLIC = (
     "10.0.0.0/8",
     "100.64.0.0/10",
     "127.0.0.0/8",
-    *METADATA,
+    *METADATA_CIDRS,
     "172.16.0.0/12",
     "192.0.0.0/24",
     "192.168.0.0/16",
@@ -29,21 +29,21 @@ _DNS_PORT = 53
 _LAST_PORT = 65535
 
 
-def policies(release: Release, role: Role, outside: Outside) -> list[Json]:
+def policies(release: Release, role: Role, plan: EgressPlan) -> list[Json]:
     engines = {"podSelector": {"matchLabels": component_labels("engine")}}
     egress = [_rule(engines, [ENGINE_PORT])]
     # Also with no hosts, so that applying it closes those that an earlier deploy listed.
-    by_name = role is TOOLPOD and outside.cilium
+    by_name = role is TOOLPOD and plan.cilium
     # Beside a plain rule for DNS, Cilium's rule would have no effect, and it would learn no addresses.
     if not by_name:
         servers = [_namespace(_DNS_NAMESPACE) | {"podSelector": _DNS_PODS}]
-        servers += [{"ipBlock": {"cidr": each}} for each in outside.dns]
+        servers += [{"ipBlock": {"cidr": each}} for each in plan.dns]
         ports = [{"port": _DNS_PORT, "protocol": kind} for kind in ("UDP", "TCP")]
         egress.append({"to": servers, "ports": ports})
     if release.collector:
         egress.append(_rule(_namespace(release.collector.namespace), [release.collector.port]))
     if role is TOOLPOD:
-        egress += _address_rules(outside)
+        egress += _address_rules(plan)
     spec = {
         "podSelector": {"matchLabels": release.labels(role)},
         "policyTypes": ["Ingress", "Egress"],
@@ -51,37 +51,37 @@ def policies(release: Release, role: Role, outside: Outside) -> list[Json]:
         "egress": egress,
     }
     plain = release.resource(role, "networking.k8s.io/v1", "NetworkPolicy", spec=spec)
-    return [plain, _cilium_policy(release, outside)] if by_name else [plain]
+    return [plain, _cilium_policy(release, plan)] if by_name else [plain]
 
 
-def _address_rules(outside: Outside) -> list[Json]:
-    addresses = [*outside.addresses.items(), *outside.identity.items()]
+def _address_rules(plan: EgressPlan) -> list[Json]:
+    addresses = [*plan.addresses.items(), *plan.identity.items()]
     rules = [_rule({"ipBlock": {"cidr": f"{each}/32"}}, ports) for each, ports in addresses]
-    public = {"ipBlock": {"cidr": "0.0.0.0/0", "except": [*_NOT_PUBLIC, *outside.private]}}
-    if outside.every_port:
+    public = {"ipBlock": {"cidr": "0.0.0.0/0", "except": [*_NOT_PUBLIC, *plan.private]}}
+    if plan.every_port:
         rules.append({"to": [public]})
-    elif outside.ports:
-        rules.append(_rule(public, outside.ports))
+    elif plan.ports:
+        rules.append(_rule(public, plan.ports))
     return rules
 
 
-def _cilium_policy(release: Release, outside: Outside) -> Json:
+def _cilium_policy(release: Release, plan: EgressPlan) -> Json:
     # Cilium learns a name's addresses from the answers that pass these rules. It takes an address that the
     # node itself has for `host`, which no CIDR matches.
     dns_pods = _DNS_PODS | {"matchLabels": {"k8s:io.kubernetes.pod.namespace": _DNS_NAMESPACE}}
-    servers: list[Json] = [{"toEndpoints": [dns_pods]}, {"toCIDR": outside.dns}, {"toEntities": ["host"]}]
+    servers: list[Json] = [{"toEndpoints": [dns_pods]}, {"toCIDR": plan.dns}, {"toEntities": ["host"]}]
     dns = {"ports": [{"port": str(_DNS_PORT), "protocol": "ANY"}], "rules": {"dns": [{"matchPattern": "*"}]}}
     egress = [server | {"toPorts": [dns]} for server in servers]
     egress += [
         {"toFQDNs": [{"matchPattern" if "*" in host else "matchName": host}]} | _cilium_ports(ports)
-        for host, ports in outside.hosts.items()
+        for host, ports in plan.hosts.items()
     ]
-    if outside.identity:
-        egress.append({"toEntities": ["host"]} | _cilium_ports(set().union(*outside.identity.values())))
+    if plan.identity:
+        egress.append({"toEntities": ["host"]} | _cilium_ports(set().union(*plan.identity.values())))
     spec = {
         "endpointSelector": {"matchLabels": release.labels(TOOLPOD)},
         "egress": egress,
-        "egressDeny": _cilium_denials(outside),
+        "egressDeny": _cilium_denials(plan),
     }
     return release.resource(TOOLPOD, "cilium.io/v2", "CiliumNetworkPolicy", spec=spec)
 
@@ -90,20 +90,20 @@ def _cilium_ports(ports: set[int]) -> Json:
     return {"toPorts": [{"ports": [{"port": str(port), "protocol": "TCP"} for port in sorted(ports)]}]}
 
 
-def _cilium_denials(outside: Outside) -> list[Json]:
+def _cilium_denials(plan: EgressPlan) -> list[Json]:
     """Whoever runs a listed name's DNS chooses its addresses, so the metadata and private ones are denied.
 
     A denial wins over every other rule, so these leave out the ports of DNS and of the pod's credentials.
     """
     ranges: list[Json] = []
-    for cidr in (*METADATA, *outside.private):
-        holes = [f"{each}/32" for each in outside.identity if IPv4Address(each) in IPv4Network(cidr)]
+    for cidr in (*METADATA_CIDRS, *plan.private):
+        holes = [f"{each}/32" for each in plan.identity if IPv4Address(each) in IPv4Network(cidr)]
         ranges.append({"cidr": cidr, "except": holes} if holes else {"cidr": cidr})
     return [
         {"toCIDRSet": ranges} | _all_ports_but({_DNS_PORT}),
         *(
             {"toCIDRSet": [{"cidr": f"{address}/32"}]} | _all_ports_but({_DNS_PORT, *ports})
-            for address, ports in outside.identity.items()
+            for address, ports in plan.identity.items()
         ),
     ]
 

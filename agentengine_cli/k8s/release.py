@@ -79,7 +79,7 @@ def component_labels(component: str) -> Json:
     return {"app.kubernetes.io/part-of": "agentengine", "app.kubernetes.io/component": component}
 
 
-def checked_image(image: str) -> str:
+def validate_image(image: str) -> str:
     if not _IMAGE.fullmatch(image):
         raise SetupError(
             f"--image is {image!r}, which is not an image's name. Write it as in "
@@ -88,7 +88,7 @@ def checked_image(image: str) -> str:
     return image
 
 
-def checked_namespace(namespace: str) -> str:
+def validate_namespace(namespace: str) -> str:
     if not re.fullmatch(_LABEL, namespace):
         raise SetupError(
             f"--namespace is {namespace!r}, which is not a namespace's name. "

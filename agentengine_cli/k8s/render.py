@@ -11,7 +11,7 @@ import yaml
 from agentengine._internal.config.manifest import MANIFEST_FILE, Manifest, load_manifest
 from agentengine._internal.errors import SetupError
 from agentengine_cli.checks.requirements import requirement_warnings
-from agentengine_cli.k8s.commands import AllowList, WorkloadIdentity
+from agentengine_cli.k8s.choices import AllowList, WorkloadIdentity
 from agentengine_cli.k8s.egress import plan_egress
 from agentengine_cli.k8s.network import policies
 from agentengine_cli.k8s.release import (
@@ -19,13 +19,13 @@ from agentengine_cli.k8s.release import (
     TOOLPOD,
     Json,
     Release,
-    checked_image,
-    checked_namespace,
     parse_collector,
+    validate_image,
+    validate_namespace,
 )
 from agentengine_cli.k8s.workloads import workload
-from agentengine_cli.local.as_runtime import become_runtime
-from agentengine_cli.output.terminal import note, say
+from agentengine_cli.local.environments import enter_runtime_environment
+from agentengine_cli.output.terminal import print_err, print_out
 
 _ROLES = (RUNTIME, TOOLPOD)
 
@@ -53,25 +53,25 @@ def render_command(
 ) -> None:
     # The pods will not have this shell's variables.
     manifest = load_manifest(directory, environ={})
-    outside = plan_egress(manifest, allow_list, private_cidrs, dns_cidrs, workload_identity)
+    plan = plan_egress(manifest, allow_list, private_cidrs, dns_cidrs, workload_identity)
     release = Release(
-        image=checked_image(image),
-        namespace=checked_namespace(namespace),
+        image=validate_image(image),
+        namespace=validate_namespace(namespace),
         collector=None if collector is None else parse_collector(collector),
         tls=tls,
         manifest=manifest,
         app=manifest.name or _name_in_code(directory.resolve(), manifest),
     )
-    for warning in [*manifest.warnings, *requirement_warnings(directory), *outside.warnings]:
-        note(f"Warning: {warning}")
+    for warning in [*manifest.warnings, *requirement_warnings(directory), *plan.warnings]:
+        print_err(f"Warning: {warning}")
     # Policies come first, so that no pod starts without its own.
-    resources = [each for role in _ROLES for each in policies(release, role, outside)]
+    resources = [each for role in _ROLES for each in policies(release, role, plan)]
     resources += [each for role in _ROLES for each in workload(release, role)]
-    say(_heading(release, outside.warnings) + _as_yaml(*resources), end="")
+    print_out(_heading(release, plan.warnings) + _as_yaml(*resources), end="")
 
 
 def _name_in_code(directory: Path, manifest: Manifest) -> str:
-    become_runtime(directory, manifest)
+    enter_runtime_environment(directory, manifest)
     from agentengine_adapter.loader import load_app
 
     with contextlib.redirect_stdout(sys.stderr):

@@ -11,12 +11,14 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 # Tells the Secret's keys from the image's variables, and keeps them from configuring the init container.
-OFFERED = "AGENTENGINE_SECRET_"
+SECRET_PREFIX = "AGENTENGINE_SECRET_"
 
 
 def choose(file: str, *globs: str) -> None:
     keys = {
-        name.removeprefix(OFFERED): value for name, value in os.environ.items() if name.startswith(OFFERED)
+        name.removeprefix(SECRET_PREFIX): value
+        for name, value in os.environ.items()
+        if name.startswith(SECRET_PREFIX)
     }
     granted = {name: value for name, value in keys.items() if any(fnmatchcase(name, each) for each in globs)}
     Path(file).write_text(json.dumps(granted))

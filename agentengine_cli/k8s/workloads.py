@@ -4,7 +4,7 @@ import math
 import re
 
 from agentengine_cli.k8s.release import ENGINE_PORT, ENGINE_SERVICE, TOOLPOD, Json, Release, Role
-from agentengine_cli.k8s.secrets import OFFERED
+from agentengine_cli.k8s.secrets import SECRET_PREFIX
 
 _USER = 10001
 _TLS_FOLDER = "/etc/agentengine/tls"
@@ -125,7 +125,7 @@ def _grant_secrets(release: Release, pod: Json) -> None:
         chooser = {
             "name": "secrets",
             "command": _module("secrets", "choose", file, *grants),
-            "envFrom": [{"prefix": OFFERED, "secretRef": secret}],
+            "envFrom": [{"prefix": SECRET_PREFIX, "secretRef": secret}],
             "volumeMounts": [mount],
         }
         alike = {key: container[key] for key in ("image", "resources", "securityContext")}

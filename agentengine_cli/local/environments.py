@@ -1,5 +1,6 @@
 """Splits an app's secrets between the three services on one machine."""
 
+import os
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -49,3 +50,11 @@ def _mcp_variables(manifest: Manifest) -> Iterable[str]:
     return (
         name for name in named if name not in ("HOME", "LOGNAME", "PATH", "PWD", "SHELL", "TMPDIR", "USER")
     )
+
+
+def enter_runtime_environment(directory: Path, manifest: Manifest) -> None:
+    """Give this process the runtime's folder and variables, so that the app sees what it would see there."""
+    environment = split_environment(directory, manifest, os.environ)["runtime"]
+    os.environ.clear()
+    os.environ.update(environment)
+    os.chdir(directory)

@@ -5,7 +5,7 @@ import signal
 import threading
 
 
-def end_with_supervisor() -> None:
+def exit_with_parent() -> None:
     """Kill this process's group when its standard input closes. The app gets an empty input instead."""
     threading.Thread(target=_wait_and_kill, args=[os.dup(0)], daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

@@ -17,12 +17,12 @@ from pathlib import Path
 from typing import Self
 
 from agentengine._internal.config.manifest import load_manifest
+from agentengine._internal.config.user_files import read_text
 from agentengine._internal.errors import SetupError
 from agentengine._internal.rpc import service_tokens
 from agentengine._internal.rpc.server import listening_socket, split_address
-from agentengine_cli.commands.services import flag
+from agentengine_cli.arguments.flags import flag_name
 from agentengine_cli.local.environments import split_environment
-from agentengine_cli.local.policies import policy_text
 
 ROLES = ("engine", "runtime", "toolpod")
 POLICY_FILE = "policies.yaml"
@@ -154,7 +154,7 @@ class LocalServices:
 
         The engine is given a copy, so that it can come back while the file has a fault.
         """
-        text = policy_text(self.app_dir / POLICY_FILE, self.store_path.with_name(POLICY_FILE))
+        text = _next_policy_text(self.app_dir / POLICY_FILE, self.store_path.with_name(POLICY_FILE))
         self._policies = self.write_beside_store(POLICY_FILE, text)
 
     def write_beside_store(self, name: str, text: str) -> Path:
@@ -252,7 +252,10 @@ class LocalServices:
                 "listen": self.addresses[role],
                 "engine": self.addresses["engine"],
             }
-        arguments = [role, *(f"{flag(name)}={value}" for name, value in (_LOCAL_FLAGS | settings).items())]
+        arguments = [
+            role,
+            *(f"{flag_name(name)}={value}" for name, value in (_LOCAL_FLAGS | settings).items()),
+        ]
         environ = self._environments[role] | self.credential(role)
         command = [self.launcher, *arguments]
         return self.process_type(command, self.app_dir, environ, lambda line: self._on_output(role, line))
@@ -274,3 +277,22 @@ class LocalServices:
 
 def describe_exit(status: int) -> str:
     return f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
+
+
+def _next_policy_text(source: Path, copy: Path) -> str:
+    """The next text of `copy`, the engine's copy of the app's file. Raises `SetupError` for a faulty file."""
+    last_text = read_text(copy) if copy.is_file() else ""
+    if not source.exists():
+        # Deleting the file removes its policies, which an empty copy would not do.
+        return "guardrails: []\n" if last_text else ""
+
+    # This is imported late because it is slow, and many apps have no policy file.
+    from engine_svc.policies.document import EmptyFileError, read_file
+
+    file = read_file(source)
+    if not file.is_empty:
+        return file.text
+    if last_text and read_file(copy).policies.has_entries:
+        raise EmptyFileError(source)
+    # The engine does not apply the same text twice, so policies that a command applied stay in force.
+    return last_text

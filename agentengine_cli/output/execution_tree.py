@@ -9,19 +9,21 @@ from rich.text import Text
 from agentengine._internal.executions import APPROVALS, DURABLE_WAITS, OPEN, WAITS
 from agentengine.client import Activity, Execution
 from agentengine_cli.output.items import describe
-from agentengine_cli.output.listings import answerer, cost_of, labelled, turn_status, wrapped
-from agentengine_cli.output.tables import (
+from agentengine_cli.output.layout import (
     GAP,
-    age,
     cell,
-    duration,
-    fitted,
-    moment,
-    say_lines,
+    fit_to_width,
+    format_age,
+    format_duration,
+    format_time,
+    labelled_lines,
+    print_lines,
     screen_width,
     status_cell,
+    wrap_lines,
 )
-from agentengine_cli.output.terminal import compact, exact, without_base64
+from agentengine_cli.output.listings import format_answerer, turn_status_cell, usage_cost
+from agentengine_cli.output.terminal import compact_json, escape_invisible, json_without_base64
 
 _WHEN_COMPLETED = {"approval": "approved", "review": "approved", "question": "answered"}
 _LONGEST_REMARK = 1000
@@ -35,24 +37,26 @@ class _Node:
     children: list["_Node"] = field(default_factory=list)
 
 
-def say_execution(turn: Execution, activities: list[Activity] | None, verbose: bool) -> None:
+def print_execution(turn: Execution, activities: list[Activity] | None, verbose: bool) -> None:
     """`activities` is None when the token may not read them. `verbose` adds what each call was given."""
-    lines = [Text.assemble(cell(turn.execution_id, "bold"), GAP, turn_status(turn)), *_summary(turn)]
+    lines = [Text.assemble(cell(turn.execution_id, "bold"), GAP, turn_status_cell(turn)), *_summary(turn)]
     if activities is None:
         for each in turn.completed_tool_calls:
-            lines += labelled("Ran", cell(f"{each.call.name} {compact(each.call.args)}: {each.status}").plain)
+            lines += labelled_lines(
+                "Ran", cell(f"{each.call.name} {compact_json(each.call.args)}: {each.status}").plain
+            )
         lines += [
             Text(),
             Text("Its model and tool calls are shown only to a token with admin or audit.", "dim"),
         ]
     elif activities:
         lines += [Text(), *_table(turn, _tree(activities), verbose)]
-    say_lines(lines)
+    print_lines(lines)
 
 
 def _summary(turn: Execution) -> Iterator[Text]:
     usage = turn.usage
-    took = f", took {duration(turn.updated_at - turn.created_at)}" if turn.status not in OPEN else ""
+    took = f", took {format_duration(turn.updated_at - turn.created_at)}" if turn.status not in OPEN else ""
     attempts = f", {turn.attempts} attempts" if turn.attempts > 1 else ""
     parts = {
         "in": usage.input_tokens,
@@ -65,17 +69,17 @@ def _summary(turn: Execution) -> Iterator[Text]:
         "App": f"{turn.app} {turn.app_version}",
         "Session": turn.session_id,
         "User": turn.user_id,
-        "Started": f"{moment(turn.created_at)} ({age(turn.created_at)} ago)" + took + attempts,
+        "Started": f"{format_time(turn.created_at)} ({format_age(turn.created_at)} ago)" + took + attempts,
         "Tokens": spent and f"{usage.total_tokens:,} ({spent})",
-        "Cost": cost_of(usage),
+        "Cost": usage_cost(usage),
         "Message": turn.message_preview,
         "Answer": turn.response,
-        "With": "\n".join(exact(describe(item)) for item in turn.items),
+        "With": "\n".join(escape_invisible(describe(item)) for item in turn.items),
         "Error": turn.error_code and f"{turn.error} ({turn.error_code})",
     }
     for label, text in facts.items():
         if text:
-            yield from labelled(label, text, "red" if label == "Error" else "")
+            yield from labelled_lines(label, text, "red" if label == "Error" else "")
 
 
 def _tree(activities: list[Activity]) -> list[_Node]:
@@ -95,36 +99,42 @@ def _label(activity: Activity) -> Text:
         return cell(activity.kind + _by(activity))
     if activity.kind in DURABLE_WAITS:
         asked = activity.input or {}
-        subject = compact(asked["prompt"]) if "prompt" in asked else activity.name
+        subject = compact_json(asked["prompt"]) if "prompt" in asked else activity.name
         until = (
-            f" until {moment(datetime.datetime.fromisoformat(asked['until']))}" if "until" in asked else ""
+            f" until {format_time(datetime.datetime.fromisoformat(asked['until']))}"
+            if "until" in asked
+            else ""
         )
         return Text.assemble(activity.kind, cell(subject and f" {subject}", "bold"), cell(until, "dim"))
     if activity.kind == "model":
         return Text.assemble("model ", cell(activity.name, "bold"), cell(f" for {activity.agent}", "dim"))
-    arguments = f" {without_base64(activity.input)}" if activity.input else ""
+    arguments = f" {json_without_base64(activity.input)}" if activity.input else ""
     return Text.assemble(cell(f"{activity.kind} "), cell(activity.name, "bold"), cell(arguments, "dim"))
 
 
 def _by(wait: Activity) -> str:
     person = (wait.output or {}).get("on_behalf_of", "")
-    return wait.answered_by and exact(f" by {answerer(wait.answered_by, person)}")
+    return wait.answered_by and escape_invisible(f" by {format_answerer(wait.answered_by, person)}")
 
 
 def _tries(activity: Activity) -> Iterator[str]:
     if (count := max(activity.tries, len(activity.earlier_tries) + 1)) > 1:
         yield f"tried {count} times"
     for number, each in enumerate(activity.earlier_tries, 1):
-        began = f" at {moment(each.started_at)}" if each.started_at else ""
-        took = f", {duration(each.ended_at - each.started_at)}" if each.started_at and each.ended_at else ""
+        began = f" at {format_time(each.started_at)}" if each.started_at else ""
+        took = (
+            f", {format_duration(each.ended_at - each.started_at)}"
+            if each.started_at and each.ended_at
+            else ""
+        )
         tokens = f", {each.usage.total_tokens:,} tokens" if each.usage else ""
-        cost = f", cost {spent}" if (spent := cost_of(each.usage)) else ""
+        cost = f", cost {spent}" if (spent := usage_cost(each.usage)) else ""
         yield f"try {number}{began}{took}{tokens}{cost}: {each.error}"
 
 
 def _given(activity: Activity, last: dict[str, str]) -> Iterator[str]:
     """What a call had beside its input. What `last` already holds is not repeated."""
-    context = "" if activity.context is None else exact(compact(activity.context))
+    context = "" if activity.context is None else escape_invisible(compact_json(activity.context))
     facts = {
         "instructions": activity.instructions,
         "context": context,
@@ -139,17 +149,24 @@ def _given(activity: Activity, last: dict[str, str]) -> Iterator[str]:
 def _remarks(activity: Activity) -> Iterator[tuple[str, str]]:
     yield from ((line, "yellow") for line in _tries(activity))
     if activity.original_input is not None:
-        yield f"edited by the approver, from {exact(without_base64(activity.original_input))}", "yellow"
+        yield (
+            f"edited by the approver, from {escape_invisible(json_without_base64(activity.original_input))}",
+            "yellow",
+        )
     if activity.resolved_by:
-        result = f": {exact(without_base64(activity.output))}" if activity.status == "completed" else ""
+        result = (
+            f": {escape_invisible(json_without_base64(activity.output))}"
+            if activity.status == "completed"
+            else ""
+        )
         yield f"settled by hand by {activity.resolved_by}{result}", "yellow"
     for match in activity.policy_matches if activity.kind not in APPROVALS else ():
         yield f"policy {match.name}: {match.action}" + (f" at {match.stage}" if match.stage else ""), "yellow"
     answer = activity.output if activity.kind in WAITS and activity.output else {}
     if "answer" in answer:
-        yield f"answer{_by(activity)}: {exact(compact(answer['answer']))}", ""
+        yield f"answer{_by(activity)}: {escape_invisible(compact_json(answer['answer']))}", ""
     if activity.kind == "signal" and activity.status == "completed":
-        yield f"data: {exact(without_base64(activity.output))}", ""
+        yield f"data: {escape_invisible(json_without_base64(activity.output))}", ""
     for name in ("rejection_message", "reviewer_notes", "note"):
         if said := answer.get(name):
             yield f"note: {said}", ""
@@ -174,21 +191,21 @@ def _table(turn: Execution, nodes: list[_Node], verbose: bool) -> Iterator[Text]
     # The summary says that the cost is unknown, so a column with no cost at all is left out.
     usages = [node.activity.usage for _, node, _ in rows if node.activity]
     is_priced = any(usage and usage.cost_usd is not None for usage in usages)
-    cost_width = max(len(cost_of(usage)) for usage in usages) if is_priced else 0
+    cost_width = max(len(usage_cost(usage)) for usage in usages) if is_priced else 0
     headings = _FIGURES + f"{GAP}{'COST':>{cost_width}}" * is_priced
     room = max(screen_width() - len(GAP + headings), 20)
     width = min(max(line.cell_len for line, _, _ in rows), room, 100)
-    yield Text.assemble(fitted(Text("ACTIVITY"), width), GAP, headings, style="bold")
+    yield Text.assemble(fit_to_width(Text("ACTIVITY"), width), GAP, headings, style="bold")
     last: dict[str, str] = {}
     for line, node, below in rows:
         figures = _figures(turn, node.activity, cost_width) if node.activity else []
-        yield Text(GAP).join([fitted(line, width), *figures])
+        yield Text(GAP).join([fit_to_width(line, width), *figures])
         if node.activity is None:
             continue
         remarks = [(_cut(remark), style) for remark, style in _remarks(node.activity)]
         remarks += [(said, "dim") for said in _given(node.activity, last)] if verbose else []
         for remark, style in remarks:
-            for part in wrapped(remark, screen_width() - len(below), style):
+            for part in wrap_lines(remark, screen_width() - len(below), style):
                 yield Text.assemble((below, "dim"), part)
 
 
@@ -203,7 +220,7 @@ def _figures(turn: Execution, activity: Activity, cost_width: int) -> list[Text]
     elif status == "completed":
         status = _WHEN_COMPLETED.get(activity.kind, status)
     ended = activity.ended_at or (datetime.datetime.now(datetime.UTC) if turn.status in OPEN else None)
-    took = duration(ended - activity.started_at) if activity.started_at and ended else ""
+    took = format_duration(ended - activity.started_at) if activity.started_at and ended else ""
     tokens = f"{activity.usage.total_tokens:,}" if activity.usage else ""
-    cost = cost_of(activity.usage).rjust(cost_width) if cost_width else ""
-    return [fitted(status_cell(status), 9), Text(f"{took:>6}"), Text(f"{tokens:>7}"), Text(cost)]
+    cost = usage_cost(activity.usage).rjust(cost_width) if cost_width else ""
+    return [fit_to_width(status_cell(status), 9), Text(f"{took:>6}"), Text(f"{tokens:>7}"), Text(cost)]

@@ -8,7 +8,7 @@ from pathlib import Path
 from agentengine._internal import media
 from agentengine._internal.errors import SetupError
 from agentengine.client import Item
-from agentengine_cli.output.terminal import brief, note, one_line, without_base64
+from agentengine_cli.output.terminal import json_without_base64, one_line, print_err, short_json
 
 # What says nothing to a reader.
 _NOT_SHOWN = ("type", "id", "status", "call_id", "container_id", "fingerprint", "encrypted_content")
@@ -28,7 +28,7 @@ def describe(item: Item, *, whole: bool = False) -> str:
         return f"source: {' '.join(filter(None, about)) or fields.get('file_id')}"
     shown = {name: value for name, value in fields.items() if name not in _NOT_SHOWN and value}
     status = "" if fields.get("status") in (None, "completed") else f" {fields['status']}"
-    return f"{fields.get('type')}{status} {without_base64(shown) if whole else brief(shown)}"
+    return f"{fields.get('type')}{status} {json_without_base64(shown) if whole else short_json(shown)}"
 
 
 def make_folder(folder: Path) -> None:
@@ -54,7 +54,7 @@ def save(items: Iterable[Item], folder: Path) -> None:
                 continue
             except OSError as error:
                 raise SetupError(f"{path} cannot be written: {error.strerror}. Save it elsewhere.") from None
-            note(one_line(f"Saved {path}"))
+            print_err(one_line(f"Saved {path}"))
             break
 
 

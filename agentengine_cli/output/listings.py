@@ -1,42 +1,73 @@
 """Lists of executions, sessions, memories and messages, for a person to read."""
 
 import itertools
+from collections.abc import Iterator
 
-from rich.console import Console
 from rich.text import Text
 
 from agentengine._internal.memory_requests import name_in
-from agentengine.client import Execution, Memory, Message, Session, ToolCall, TurnState, Usage, WholeSession
+from agentengine.client import (
+    Execution,
+    Interrupt,
+    Memory,
+    Message,
+    Session,
+    ToolCall,
+    TurnState,
+    Usage,
+    UsageGroup,
+    WebhookDelivery,
+    WholeSession,
+)
 from agentengine_cli.output.items import describe
-from agentengine_cli.output.tables import (
-    age,
+from agentengine_cli.output.layout import (
+    GAP,
     cell,
-    dollars,
-    fitted,
-    moment,
-    say_lines,
-    say_table,
+    fit_to_width,
+    format_age,
+    format_cost,
+    format_time,
+    labelled_lines,
+    print_lines,
+    print_table,
     screen_width,
     status_cell,
 )
-from agentengine_cli.output.terminal import compact, exact, one_line, plain
+from agentengine_cli.output.terminal import (
+    compact_json,
+    escape_invisible,
+    one_line,
+    print_err,
+)
 
 # Room for a UUID or an email address.
 _LONGEST_USER = 64
+_FIELDS = {"user": "user_id", "model": "model", "app": "app", "day": "day"}
+_COUNTS = {
+    "CALLS": "calls",
+    "INPUT": "input_tokens",
+    "CACHED": "cached_tokens",
+    "CACHE WRITE": "cache_write_tokens",
+    "OUTPUT": "output_tokens",
+    "REASONING": "reasoning_tokens",
+    "TOKENS": "total_tokens",
+}
+# These are parts of the input or the output. They are shown only if some call had any.
+_PARTS = ("REASONING", "CACHE WRITE", "CACHED")
 
 
-def say_executions(executions: list[Execution]) -> None:
+def print_executions(executions: list[Execution]) -> None:
     rows = [
         {
             "EXECUTION": cell(each.execution_id),
-            "STATUS": turn_status(each),
+            "STATUS": turn_status_cell(each),
             "WAITS FOR": cell(_waits_for(each) or "-", limit=40),
-            "AGE": cell(age(each.created_at)),
+            "AGE": cell(format_age(each.created_at)),
             "APP": cell(each.app),
             "USER": _user(each.user_id),
             "SESSION": cell(each.session_id),
             "TOKENS": cell(f"{each.usage.total_tokens:,}"),
-            "COST": cell(cost_of(each.usage) or "-"),
+            "COST": cell(usage_cost(each.usage) or "-"),
             "ERROR": cell(each.error_code or "-"),
             "FAILED CALLS": cell(f"{each.failed_calls:,}", "red") if each.failed_calls else cell("-"),
             "MESSAGE": cell(each.message_preview),
@@ -49,15 +80,15 @@ def say_executions(executions: list[Execution]) -> None:
     rows = [{name: row[name] for name in row if name not in unused} for row in rows]
     optional = ("SESSION", "TOKENS", "COST", "APP", "WAITS FOR", "ERROR", "USER", "FAILED CALLS")
     present = [name for name in optional if name in rows[0]]
-    say_table(rows, optional=present, text="MESSAGE", right=["TOKENS", "COST"])
+    print_table(rows, optional=present, text="MESSAGE", right=["TOKENS", "COST"])
 
 
-def cost_of(usage: Usage | None) -> str:
+def usage_cost(usage: Usage | None) -> str:
     """The cost of a turn or a call. It is empty if no model was called."""
-    return dollars(usage.cost_usd) if usage and (usage.total_tokens or usage.cost_usd) else ""
+    return format_cost(usage.cost_usd) if usage and (usage.total_tokens or usage.cost_usd) else ""
 
 
-def turn_status(turn: Execution | TurnState) -> Text:
+def turn_status_cell(turn: Execution | TurnState) -> Text:
     return status_cell("queued" if turn.queued else turn.status)
 
 
@@ -66,39 +97,39 @@ def _waits_for(turn: Execution) -> str:
     return ", ".join(dict.fromkeys([*(each.kind for each in turn.interrupts), *others]))
 
 
-def say_sessions(sessions: list[Session]) -> None:
+def print_sessions(sessions: list[Session]) -> None:
     rows = [
         {
             "SESSION": cell(each.session_id),
             "TURNS": cell(f"{each.turns:>5,}"),
             "STATE": cell("busy", "yellow") if each.open_execution_id else cell("idle", "dim"),
-            "AGE": cell(age(each.created_at)),
+            "AGE": cell(format_age(each.created_at)),
             "APP": cell(each.app),
             "USER": _user(each.user_id),
             "OPEN EXECUTION": cell(each.open_execution_id or "-"),
         }
         for each in sessions
     ]
-    say_table(rows, optional=["OPEN EXECUTION", "APP"], text="USER")
+    print_table(rows, optional=["OPEN EXECUTION", "APP"], text="USER")
 
 
-def say_session(session: WholeSession) -> None:
+def print_session(session: WholeSession) -> None:
     facts = {
         "App": session.app,
         "User": one_line(session.user_id),
-        "Started": f"{moment(session.created_at)} ({age(session.created_at)} ago)",
+        "Started": f"{format_time(session.created_at)} ({format_age(session.created_at)} ago)",
         "Turns": f"{session.turns:,}",
         "Agent": one_line(session.agent),
-        "Context": exact(compact(session.context)) if session.context else "",
+        "Context": escape_invisible(compact_json(session.context)) if session.context else "",
         "Open": session.open_execution_id,
         "Last": "" if session.open_execution_id else session.last_execution_id,
         "Queued": "\n".join(session.queued_execution_ids),
     }
-    lines = [line for label, text in facts.items() if text for line in labelled(label, text)]
-    say_lines([cell(session.session_id, "bold"), *lines])
+    lines = [line for label, text in facts.items() if text for line in labelled_lines(label, text)]
+    print_lines([cell(session.session_id, "bold"), *lines])
 
 
-def say_memories(memories: list[Memory]) -> None:
+def print_memories(memories: list[Memory]) -> None:
     rows = [
         {
             "MEMORY": cell(each.id),
@@ -109,10 +140,10 @@ def say_memories(memories: list[Memory]) -> None:
         }
         for each in memories
     ]
-    say_table(rows, optional=["VISIBILITY", "KIND", "USER"], text="CONTENT")
+    print_table(rows, optional=["VISIBILITY", "KIND", "USER"], text="CONTENT")
 
 
-def say_history(messages: list[Message]) -> None:
+def print_history(messages: list[Message]) -> None:
     """People's and agents' words are shown whole, and tools' on one line."""
     lines: list[Text] = []
     for number, (execution_id, group) in enumerate(itertools.groupby(messages, lambda m: m.execution_id), 1):
@@ -121,7 +152,7 @@ def say_history(messages: list[Message]) -> None:
         heading = Text.assemble((f"Turn {number}", "bold"), cell(f"  {began}  {execution_id}", "dim"))
         state = turn[0].turn
         if state:
-            heading = Text.assemble(heading, "  ", turn_status(state))
+            heading = Text.assemble(heading, "  ", turn_status_cell(state))
             heading.append("" if state.has_execution else "  no record", "dim")
         lines += [Text(), heading]
         for each in turn:
@@ -129,48 +160,135 @@ def say_history(messages: list[Message]) -> None:
             if each.role == "tool":
                 lines.append(_aside("result", f"{each.name}: {each.content}"))
             else:
-                lines += spoken(each)
+                lines += message_lines(each)
             lines += [_aside("", describe(item)) for item in each.items if item.kind != "hosted_call"]
             lines += [line for call in each.tool_calls for line in _call_lines(call)]
         if state and state.error_code:
-            lines += labelled("error", f"{state.error} ({state.error_code})", "red")
-    say_lines(lines[1:])
+            lines += labelled_lines("error", f"{state.error} ({state.error_code})", "red")
+    print_lines(lines[1:])
 
 
-def spoken(message: Message) -> list[Text]:
+def message_lines(message: Message) -> list[Text]:
     """What a person or an agent said, if anything."""
     speaker = "agent" if message.role == "assistant" else message.role
-    return labelled(speaker, message.content) if message.content else []
+    return labelled_lines(speaker, message.content) if message.content else []
 
 
 def _call_lines(call: ToolCall) -> list[Text]:
-    lines = [_aside("call", f"{call.name} {compact(call.args)}")]
+    lines = [_aside("call", f"{call.name} {compact_json(call.args)}")]
     if (state := call.state) and state.edited_args is not None:
-        lines.append(_aside("edited", compact(state.edited_args)))
+        lines.append(_aside("edited", compact_json(state.edited_args)))
     if state and (state.status != "completed" or state.answered_by):
-        by = state.answered_by and f", answered by {answerer(state.answered_by, state.on_behalf_of)}"
+        by = state.answered_by and f", answered by {format_answerer(state.answered_by, state.on_behalf_of)}"
         lines.append(_aside("status", state.status + by))
     return lines
 
 
-def answerer(token: str, on_behalf_of: str) -> str:
+def format_answerer(token: str, on_behalf_of: str) -> str:
     return f"{token} for {on_behalf_of}" if on_behalf_of else token
-
-
-def labelled(label: str, text: str, style: str = "") -> list[Text]:
-    """Text in a column of its own, where no line of it can pass for one of ours."""
-    lines = wrapped(text, screen_width() - 9, style)
-    return [Text.assemble((f"{'' if n else label:9}", "bold"), line) for n, line in enumerate(lines)]
-
-
-def wrapped(text: str, width: int, style: str = "") -> list[Text]:
-    return list(Text(plain(text).rstrip("\n"), style).wrap(Console(), max(width, 20)))
 
 
 def _aside(label: str, text: str) -> Text:
     line = Text.assemble(f"{label:9}", cell(text), style="dim")
-    return fitted(line, min(line.cell_len, screen_width()))
+    return fit_to_width(line, min(line.cell_len, screen_width()))
 
 
 def _user(user_id: str) -> Text:
     return cell(user_id or "-", limit=_LONGEST_USER)
+
+
+def print_interrupts(waits: list[Interrupt]) -> None:
+    print_lines([line for wait in waits for line in (Text(), *_entry(wait))][1:])
+
+
+def _entry(wait: Interrupt) -> Iterator[Text]:
+    status = status_cell(wait.decision or "waiting")
+    yield Text(GAP).join([cell(wait.execution_id, "bold"), cell(wait.id, "bold"), status])
+    facts = {
+        "App": wait.app + (f", agent {wait.agent}" if wait.agent else ""),
+        "User": wait.user_id,
+        "Asked": wait.asked_at and f"{format_time(wait.asked_at)} ({format_age(wait.asked_at)} ago)",
+        "Until": wait.deadline and format_time(wait.deadline),
+    }
+    for label, fact in facts.items():
+        yield from labelled_lines(label, one_line(fact)) if fact else ()
+    for message in wait.messages:
+        yield from message_lines(message)
+    for label, text in (_subject(wait), *_answer(wait)):
+        yield from labelled_lines(label, text)
+
+
+def _subject(wait: Interrupt) -> tuple[str, str]:
+    if call := wait.tool_call:
+        return "Call", escape_invisible(
+            call.name if call.args is None else f"{call.name} {compact_json(call.args)}"
+        )
+    return wait.kind.capitalize(), wait.prompt or wait.reason or "-"
+
+
+def _answer(wait: Interrupt) -> Iterator[tuple[str, str]]:
+    answer = wait.answer or {}
+    if wait.answered_at:
+        who = format_answerer(wait.answered_by, answer.get("on_behalf_of", ""))
+        yield "By", escape_invisible(f"{who}, at {format_time(wait.answered_at)}")
+    for name, label in (("args", "Edited"), ("answer", "Answer")):
+        if name in answer:
+            yield label, escape_invisible(compact_json(answer[name]))
+    for name, label in (("rejection_message", "Reason"), ("reviewer_notes", "Note"), ("note", "Note")):
+        if answer.get(name):
+            yield label, answer[name]
+    if wait.decision and (outcome := wait.outcome):
+        call = f"call {outcome.call_status}, " if outcome.call_status else ""
+        yield "Outcome", f"{call}turn {outcome.status}" + (outcome.error_code and f" ({outcome.error_code})")
+    elif wait.decision:
+        yield "Outcome", "The turn's record has been removed."
+
+
+def print_usage(names: list[str], groups: list[UsageGroup], total: UsageGroup, *, is_whole: bool) -> None:
+    """`names` are what the calls are grouped by. `is_whole` says that there is no other page."""
+    counts = {
+        heading: field for heading, field in _COUNTS.items() if heading not in _PARTS or getattr(total, field)
+    }
+
+    def row(group: UsageGroup, labels: list[str], style: str = "") -> dict[str, Text]:
+        texts = {name.upper(): label for name, label in zip(names, labels, strict=False)}
+        texts |= {heading: f"{getattr(group, field):,}" for heading, field in counts.items()}
+        return {heading: cell(text, style) for heading, text in (texts | {"COST": _cost(group)}).items()}
+
+    rows = [row(each, [str(getattr(each, _FIELDS[name]) or "-") for name in names]) for each in groups]
+    if names:
+        rows.append(row(total, ["Total" if is_whole else "All pages", *[""] * len(names)], "bold"))
+    optional = [heading for heading in (*_PARTS, "INPUT", "OUTPUT", "CALLS") if heading in counts]
+    longest = max(
+        (name.upper() for name in names), key=lambda n: max(r[n].cell_len for r in rows), default=""
+    )
+    print_table(rows, optional=optional, text=longest, right=[*counts, "COST"])
+    if total.unpriced_calls:
+        print_err(
+            f"No price is known for {total.unpriced_calls:,} of {total.calls:,} calls. "
+            "To price later calls, list their model under `prices` in policies.yaml."
+        )
+
+
+def _cost(group: UsageGroup) -> str:
+    if group.cost_usd is None and group.priced_cost_usd:
+        return f"at least {format_cost(group.priced_cost_usd)}"
+    return format_cost(group.cost_usd)
+
+
+def print_deliveries(deliveries: list[WebhookDelivery]) -> None:
+    rows = [
+        {
+            "DELIVERY": cell(each.id),
+            "STATUS": status_cell(each.status),
+            "AGE": cell(format_age(each.created_at)),
+            "TRIES": cell(str(each.tries)),
+            "APP": cell(each.app),
+            "WEBHOOK": cell(each.webhook),
+            "EVENT": cell(each.event),
+            "EXECUTION": cell(each.execution_id),
+            "ERROR": cell(each.error or "-"),
+        }
+        for each in deliveries
+    ]
+    print_table(rows, optional=["EXECUTION", "APP", "TRIES", "EVENT", "WEBHOOK"], text="ERROR")

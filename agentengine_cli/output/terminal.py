@@ -1,11 +1,11 @@
 """Text to and from the terminal. Whatever users, models and apps wrote stays text there."""
 
-import getpass
 import json
 import re
 import sys
+from typing import Any
 
-from agentengine._internal.errors import SetupError
+import typer
 
 # Control characters, and the marks that reorder the text around them.
 _CONTROLS = (*range(32), *range(127, 160), *range(0x202A, 0x202F), *range(0x2066, 0x206A))
@@ -19,54 +19,50 @@ _BASE64 = re.compile(r"(?<=;base64,)[A-Za-z0-9+/=]{40,}")
 _BRIEF_CHARACTERS = 200
 
 
-def plain(text: str) -> str:
+def escape_controls(text: str) -> str:
     return text.replace("\r\n", "\n").translate(_ESCAPES)
 
 
 def one_line(text: str) -> str:
-    return plain(text).replace("\n", "\\n")
+    return escape_controls(text).replace("\n", "\\n")
 
 
-def exact(text: str) -> str:
+def escape_invisible(text: str) -> str:
     """One line, with every character that draws nothing or passes for a space spelled out."""
     return "".join(each if each.isprintable() and each not in _BLANKS else ascii(each)[1:-1] for each in text)
 
 
-def compact(value: object) -> str:
+def compact_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def parse_json(typed: str, what: str, advice: str) -> object:
-    try:
-        return json.loads(typed)
-    except (ValueError, RecursionError) as error:
-        raise SetupError(f"{what} is not JSON: {error}. {advice}") from None
-
-
-def without_base64(value: object) -> str:
+def json_without_base64(value: object) -> str:
     """As `compact`, with the data of each data URL left out."""
-    return _BASE64.sub("...", compact(value))
+    return _BASE64.sub("...", compact_json(value))
 
 
-def brief(value: object) -> str:
-    text = without_base64(value)
+def short_json(value: object) -> str:
+    text = json_without_base64(value)
     return text[:_BRIEF_CHARACTERS] + "..." * (len(text) > _BRIEF_CHARACTERS)
 
 
-def login_name() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # A container's user may have no name.
-        return ""
-
-
-def say(text: str, end: str = "\n") -> None:
+def print_out(text: str, end: str = "\n") -> None:
     """A command's result, on standard output."""
-    sys.stdout.write(plain(text) + end)
+    sys.stdout.write(escape_controls(text) + end)
     sys.stdout.flush()
 
 
-def note(text: str) -> None:
+def print_err(text: str) -> None:
     """Anything but the result, on standard error."""
-    sys.stderr.write(plain(text) + "\n")
+    sys.stderr.write(escape_controls(text) + "\n")
     sys.stderr.flush()
+
+
+def print_json(shown: dict[str, Any]) -> None:
+    print_out(json.dumps(shown, indent=2))
+
+
+def confirm(question: str, yes: bool) -> None:
+    """Only a person at a terminal is asked."""
+    if not yes and sys.stdin.isatty():
+        typer.confirm(one_line(question), abort=True, err=True)

@@ -5,7 +5,14 @@ import sys
 
 from agentengine.client import Event, Item
 from agentengine_cli.output.items import describe
-from agentengine_cli.output.terminal import brief, exact, note, one_line, plain, say
+from agentengine_cli.output.terminal import (
+    escape_controls,
+    escape_invisible,
+    one_line,
+    print_err,
+    print_out,
+    short_json,
+)
 
 # These can follow the answer, which must not then be printed again.
 _ASIDES = ("progress", "status", "item")
@@ -34,7 +41,7 @@ class Transcript:
             self._answer_streamed &= event.kind in _ASIDES
             self._items += [event.item] if event.item else []
             has_result = self._with_results and event.output is not None
-            self._note(f"{remark}: {brief(event.output)}" if has_result else remark)
+            self._note(f"{remark}: {short_json(event.output)}" if has_result else remark)
         elif event.execution:
             # An agent with output guardrails streams nothing.
             if event.execution.response and not self._answer_streamed:
@@ -45,13 +52,13 @@ class Transcript:
 
     def _note(self, remark: str) -> None:
         self.end_line()
-        note(f"[{exact(remark)}]")
+        print_err(f"[{escape_invisible(remark)}]")
 
     def end_line(self) -> None:
         if self._speaker and any(self._speaker):
-            note("")
+            print_err("")
         elif self._speaker is not None:
-            say("")
+            print_out("")
         self._speaker = None
 
     def _text(self, text: str, label: str = "", call_id: str = "") -> None:
@@ -61,19 +68,19 @@ class Transcript:
         self._speaker = (call_id, label)
         if label:
             label = one_line(label)
-            sys.stderr.write(label * begins + plain(text).replace("\n", f"\n{label}"))
+            sys.stderr.write(label * begins + escape_controls(text).replace("\n", f"\n{label}"))
             sys.stderr.flush()
         else:
             self._answer_streamed = True
-            say(text, end="")
+            print_out(text, end="")
 
 
 def _remark(event: Event) -> str | None:
     match event.kind:
         case "tool_call":
-            return f"calling {event.name} {brief(event.args)}"
+            return f"calling {event.name} {short_json(event.args)}"
         case "progress":
-            return f"progress: {event.name}" + ("" if event.data is None else f" {brief(event.data)}")
+            return f"progress: {event.name}" + ("" if event.data is None else f" {short_json(event.data)}")
         case "status":
             return event.message or event.reason
         case "item" if event.item:

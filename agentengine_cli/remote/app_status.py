@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 
 from agentengine.client import Client, errors
-from agentengine_cli.remote.connection import Connection
+from agentengine_cli.remote.engine import RemoteEngine
 
 _LOOK_SECONDS = 2
 # The commands show this log's lines between a turn's text.
@@ -14,7 +14,7 @@ _log = logging.getLogger("agentengine.client")
 
 
 @contextlib.contextmanager
-def mentioning_absence(engine: Connection, app: str) -> Iterator[None]:
+def report_app_unavailable(engine: RemoteEngine, app: str) -> Iterator[None]:
     """Say so if the app is down while the block lasts, and again if the cause changes.
 
     With no name, it is the only app.

@@ -15,7 +15,7 @@ import msgspec
 from agentengine_cli.local.services import LocalServices, ServiceProcess, describe_exit
 
 # The process is asked with an empty line, and answers with one line: this, and the JSON of its findings.
-ANSWER = "findings: "
+FINDINGS_PREFIX = "findings: "
 _POLL_SECONDS = 1
 
 
@@ -33,7 +33,7 @@ class ReplayCheck:
         # Its first answer says that it has imported the app.
         self._is_busy, self._asked_at = True, 0.0
         self._has_ended = False
-        arguments = ["agentengine_cli.replay.checker", str(store_path), str(time.time())]
+        arguments = ["agentengine_cli.replay.check_process", str(store_path), str(time.time())]
         self._process = ServiceProcess(arguments, app_dir, environ, self._on_line)
 
     def close(self) -> None:
@@ -78,20 +78,22 @@ class ReplayCheck:
         return []
 
     def _on_line(self, line: str) -> None:
-        if line.startswith(ANSWER):
-            self._answers.put(msgspec.json.decode(line.removeprefix(ANSWER), type=list[Finding]))
+        if line.startswith(FINDINGS_PREFIX):
+            self._answers.put(msgspec.json.decode(line.removeprefix(FINDINGS_PREFIX), type=list[Finding]))
 
     def _why_it_ended(self) -> Finding:
         status = self._process.popen.wait()
         self._process.wait_for_output()
-        said = "".join(line for line in self._process.last_lines if not line.startswith(ANSWER)).strip()
+        said = "".join(
+            line for line in self._process.last_lines if not line.startswith(FINDINGS_PREFIX)
+        ).strip()
         return Finding(
             f"The replay check {describe_exit(status)}, so no turn is checked until the runtime restarts. "
             f"{said}".strip()
         )
 
 
-class CheckedServices(LocalServices):
+class ReplayCheckedServices(LocalServices):
     """With `check_replay`, each runtime that it starts has a `replay_check` on the same code."""
 
     def __init__(self, app_dir: Path, *, check_replay: bool, **options: Any) -> None:

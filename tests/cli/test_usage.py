@@ -6,7 +6,7 @@ import re
 import pytest
 from rich.cells import cell_len
 
-from agentengine_cli.output.tables import dollars
+from agentengine_cli.output.layout import format_cost
 from agentengine_testing import Reply
 from tests.cli.commands import run, the_error
 from tests.cli.test_operators import HOSTILE, SHOWN
@@ -98,4 +98,4 @@ def test_a_turn_and_its_calls_show_their_cost(command, stack):
 def test_no_cost_is_rounded_to_nothing():
     costs = (None, 0, 1e-9, 0.012345, 0.5, 0.9996, 1234.567)
     shown = ["unknown", "$0.00", "$0.000000001", "$0.0123", "$0.50", "$1.00", "$1,234.57"]
-    assert list(map(dollars, costs)) == shown
+    assert list(map(format_cost, costs)) == shown

@@ -13,7 +13,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from agentengine._internal.config.manifest import load_manifest
 from agentengine._internal.rpc import service_tokens
-from agentengine_cli.commands.services import flag
+from agentengine_cli.arguments.flags import flag_name
 from agentengine_cli.local.environments import split_environment
 from agentengine_cli.local.services import ROLES, LocalServices
 from tests.support.forking import ForkedProcess
@@ -46,7 +46,7 @@ class Replica:
         if self._process and self.exit_status is None:
             return self
         self.kill()
-        arguments = [self.role, *(f"{flag(name)}={value}" for name, value in self.settings.items())]
+        arguments = [self.role, *(f"{flag_name(name)}={value}" for name, value in self.settings.items())]
         command = [LocalServices.launcher, *arguments]
         self._process = ForkedProcess(command, self._cluster.folder, self.environ, self.log.append)
         return self

@@ -7,7 +7,7 @@ import pytest
 from agentengine._internal.config.manifest import load_manifest
 from agentengine._internal.config.placeholders import placeholder
 from agentengine._internal.errors import SetupError
-from agentengine_cli.checks.webhooks import webhook_warnings
+from agentengine_cli.checks.secrets import webhook_warnings
 from agentengine_cli.k8s.egress import plan_egress
 from agentengine_cli.local.environments import split_environment
 from agentengine_testing._services import _environment

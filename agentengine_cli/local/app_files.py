@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 
-def is_foreign(name: str) -> bool:
+def is_hidden_or_library(name: str) -> bool:
     """Whether a file or folder of this name is hidden, or holds libraries."""
     return name.startswith(".") or name in ("site-packages", "node_modules")
 
 
 def python_files(directory: Path) -> Iterator[Path]:
     for folder, subfolders, names in os.walk(directory):
-        subfolders[:] = sorted(name for name in subfolders if not is_foreign(name))
+        subfolders[:] = sorted(name for name in subfolders if not is_hidden_or_library(name))
         yield from (Path(folder, name) for name in sorted(names) if name.endswith(".py"))

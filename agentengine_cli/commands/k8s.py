@@ -1,23 +1,14 @@
 """`agentengine k8s`."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Option
 
+from agentengine_cli.k8s.choices import AllowList, WorkloadIdentity
+
 k8s = typer.Typer(help="Deploy an app on Kubernetes.", no_args_is_help=True)
-
-
-class AllowList(StrEnum):
-    CILIUM = "cilium"
-    PORTS = "ports"
-
-
-class WorkloadIdentity(StrEnum):
-    GKE = "gke"
-    EKS = "eks"
 
 
 @k8s.command()

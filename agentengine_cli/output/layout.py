@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
-from agentengine_cli.output.terminal import one_line
+from agentengine_cli.output.terminal import escape_controls, one_line
 
 GAP = "  "
 
@@ -34,7 +34,7 @@ def screen_width() -> int:
     )
 
 
-def say_lines(lines: Sequence[Text]) -> None:
+def print_lines(lines: Sequence[Text]) -> None:
     for line in lines:
         line.rstrip()
     Console(soft_wrap=True).print(Text("\n").join(lines))
@@ -48,20 +48,20 @@ def status_cell(status: str) -> Text:
     return cell(status, _STYLES.get(status, "dim"))
 
 
-def fitted(text: Text, width: int) -> Text:
+def fit_to_width(text: Text, width: int) -> Text:
     text = text.copy()
     text.truncate(width, overflow="ellipsis", pad=True)
     return text
 
 
-def duration(span: datetime.timedelta) -> str:
+def format_duration(span: datetime.timedelta) -> str:
     seconds = max(span.total_seconds(), 0)
     if seconds < 1:
         return f"{int(seconds * 1000)}ms"
     return f"{seconds:.1f}s" if seconds < 60 else _rounded(seconds)
 
 
-def dollars(cost: float | None) -> str:
+def format_cost(cost: float | None) -> str:
     """Cents, or below a dollar three significant digits, so that a small cost is not shown as none."""
     if cost is None:
         return "unknown"
@@ -70,11 +70,11 @@ def dollars(cost: float | None) -> str:
     return f"${whole}.{fraction.rstrip('0'):0<2}"
 
 
-def moment(time: datetime.datetime) -> str:
+def format_time(time: datetime.datetime) -> str:
     return f"{time.astimezone():%Y-%m-%d %H:%M:%S %Z}"
 
 
-def age(time: datetime.datetime) -> str:
+def format_age(time: datetime.datetime) -> str:
     return _rounded(max((datetime.datetime.now(datetime.UTC) - time).total_seconds(), 0))
 
 
@@ -83,7 +83,7 @@ def _rounded(seconds: float) -> str:
     return next((f"{int(seconds // n)}{unit}" for unit, n in units if seconds >= 2 * n), f"{int(seconds)}s")
 
 
-def say_table(
+def print_table(
     rows: Sequence[dict[str, Text]],
     *,
     optional: Sequence[str] = (),
@@ -108,7 +108,17 @@ def say_table(
 
     def placed(row: dict[str, Text], name: str) -> Text:
         indent = " " * (widths[name] - row[name].cell_len) if name in right else ""
-        return fitted(Text.assemble(indent, row[name]), widths[name])
+        return fit_to_width(Text.assemble(indent, row[name]), widths[name])
 
     header = {name: Text(name, "bold") for name in widths}
-    say_lines([Text(GAP).join(placed(row, name) for name in widths) for row in (header, *rows)])
+    print_lines([Text(GAP).join(placed(row, name) for name in widths) for row in (header, *rows)])
+
+
+def labelled_lines(label: str, text: str, style: str = "") -> list[Text]:
+    """Text in a column of its own, where no line of it can pass for one of ours."""
+    lines = wrap_lines(text, screen_width() - 9, style)
+    return [Text.assemble((f"{'' if n else label:9}", "bold"), line) for n, line in enumerate(lines)]
+
+
+def wrap_lines(text: str, width: int, style: str = "") -> list[Text]:
+    return list(Text(escape_controls(text).rstrip("\n"), style).wrap(Console(), max(width, 20)))

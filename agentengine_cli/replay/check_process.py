@@ -1,20 +1,23 @@
 """The process behind `ReplayCheck`. It has the runtime's folder and variables, and reads the local store."""
 
 import asyncio
+import contextlib
+import importlib.util
 import os
 import queue
 import signal
 import sys
 import threading
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from agentengine._internal.config.manifest import load_manifest
 from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.errors import FailureCode, RequestError, describe
-from agentengine_cli.replay.check import ANSWER, Finding
-from agentengine_cli.replay.files_read import FilesRead
+from agentengine_cli.replay.check import FINDINGS_PREFIX, Finding
 from agentengine_cli.replay.verdicts import judge
 from engine_svc.operations.exports import read_recording
 from engine_svc.store import open_database, reads
@@ -24,6 +27,52 @@ from runtime_svc.replaying import LocalRuntime
 # A turn in the store has passed its own engine's limit.
 _SETTINGS = EngineSettings(max_agent_depth=2**31 - 1)
 _ALSO = "The code has not changed, so look for what differs between two runs of it, such as a set's order."
+_NOT_FILES = ("/dev/", "/proc/", "/sys/")
+
+
+class FileReadTracker:
+    def __init__(self) -> None:
+        self._paths: set[str] = set()
+        self._is_watching = False
+        sys.addaudithook(self._on_event)
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """Forget the last replay's files, except for modules, which are read once and then kept."""
+        self._paths = {each for each in self._paths if each.endswith(".py")}
+
+        # Asking whether a file exists raises no audit event.
+        def noting_stat(path: Any, **options: Any) -> os.stat_result:
+            self._note(path)
+            return stat(path, **options)
+
+        stat, os.stat, self._is_watching = os.stat, noting_stat, True
+        try:
+            yield
+        finally:
+            os.stat, self._is_watching = stat, False
+
+    def changed_since(self, time: float) -> Path | None:
+        """One of the files that has been written, made or deleted after this time."""
+        for path in map(Path, sorted(self._paths)):
+            with contextlib.suppress(OSError, ValueError):
+                # Deleting a file changes its folder.
+                if not path.is_dir() and (path if path.exists() else path.parent).stat().st_ctime > time:
+                    return path
+        return None
+
+    def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and self._is_watching and not arguments[2] & os.O_WRONLY:
+            self._note(arguments[0])
+
+    def _note(self, path: object) -> None:
+        if not isinstance(path, str | bytes | os.PathLike):
+            return
+        name = os.fsdecode(path)
+        with contextlib.suppress(ValueError):
+            name = importlib.util.source_from_cache(name)
+        if not name.startswith(_NOT_FILES):
+            self._paths.add(name)
 
 
 class Checker:
@@ -31,7 +80,7 @@ class Checker:
         """Imports the app. A turn that began before the time `since` may have run on other code."""
         self._store, self._since = store, since
         self._runtime = LocalRuntime(Path.cwd(), load_manifest(Path.cwd()))
-        self._files = FilesRead()
+        self._files = FileReadTracker()
         self._db: Database | None = None
         # The id and the epoch of each turn as it was when it was checked, and the ids that were reported.
         self._checked: set[tuple[str, int]] = set()
@@ -91,10 +140,10 @@ def main(store: str, since: float) -> None:
 
     try:
         checker = Checker(store, since)
-        answer(f"{ANSWER}[]".encode())
+        answer(f"{FINDINGS_PREFIX}[]".encode())
         with asyncio.Runner() as loop:
             while requests.get():
-                answer(ANSWER.encode() + msgspec.json.encode(loop.run(checker.check_new_turns())))
+                answer(FINDINGS_PREFIX.encode() + msgspec.json.encode(loop.run(checker.check_new_turns())))
     except Exception as error:
         answer(describe(error).encode(errors="replace"))
     finally:

@@ -10,11 +10,17 @@ from collections.abc import Callable
 from agentengine._internal.executions import ACTIVE, OPEN, POD_CALLS
 from agentengine.client import Activity, Execution, Interrupt, Stream, errors
 from agentengine_cli.output.items import describe
-from agentengine_cli.output.terminal import exact, note, say, without_base64
+from agentengine_cli.output.terminal import (
+    escape_invisible,
+    json_without_base64,
+    print_err,
+    print_json,
+    print_out,
+)
 from agentengine_cli.output.transcript import Transcript
-from agentengine_cli.output.waits import answer_form, say_wait, say_waiting_for, with_what_it_holds
-from agentengine_cli.remote.app_status import mentioning_absence
-from agentengine_cli.remote.connection import Connection, say_json
+from agentengine_cli.output.waits import answer_format, print_interrupt, print_waiting_for, with_held_response
+from agentengine_cli.remote.app_status import report_app_unavailable
+from agentengine_cli.remote.engine import RemoteEngine
 
 _POLL_SECONDS = 0.5
 
@@ -36,7 +42,7 @@ def follow(stream: Stream, *, live: bool, as_json: bool, verbose: bool = False) 
         for event in stream:
             cursor = event.cursor
             if live and as_json:
-                say(json.dumps(event.to_dict()))
+                print_out(json.dumps(event.to_dict()))
             elif not as_json and (live or event.execution or event.kind == "status"):
                 transcript.show(event)
         return stream.result()
@@ -47,9 +53,9 @@ def follow(stream: Stream, *, live: bool, as_json: bool, verbose: bool = False) 
         afterwards.callback(transcript.end_line)
         turn, failure = _ending(read)
     if not as_json:
-        _say_ending(turn, failure)
+        _print_ending(turn, failure)
     elif not live:
-        say_json(turn.to_dict())
+        print_json(turn.to_dict())
     return turn, cursor
 
 
@@ -58,39 +64,39 @@ def is_asleep(turn: Execution) -> bool:
     return turn.status == "suspended" and not turn.interrupts
 
 
-def follow_past_sleep(
-    engine: Connection, turn: Execution, cursor: str, *, as_json: bool = False, verbose: bool = False
+def follow_after_wake(
+    engine: RemoteEngine, turn: Execution, cursor: str, *, as_json: bool = False, verbose: bool = False
 ) -> tuple[Execution, str]:
     """Wait until a sleeping turn wakes, and then show it from the cursor until it ends or suspends."""
     if not as_json:
-        say_timers_and_signals(engine, turn)
-        note("It is followed here when it wakes. Ctrl-C leaves it waiting.")
+        print_timers_and_signals(engine, turn)
+        print_err("It is followed here when it wakes. Ctrl-C leaves it waiting.")
     latest = turn
     while is_asleep(latest) and latest.attempts == turn.attempts:
         time.sleep(_POLL_SECONDS)
         latest = engine.client.get_execution(turn.execution_id)
-    with mentioning_absence(engine, turn.app):
+    with report_app_unavailable(engine, turn.app):
         stream = engine.client.watch(turn.execution_id, cursor=cursor)
         return follow(stream, live=True, as_json=as_json, verbose=verbose)
 
 
-def go_on(
-    engine: Connection, app: str, send: Callable[[], Execution], *, no_wait: bool, as_json: bool
+def send_and_report(
+    engine: RemoteEngine, app: str, send: Callable[[], Execution], *, no_wait: bool, as_json: bool
 ) -> int:
     """Send an answer, a retry or a skip, and show where that leaves the turn."""
-    with contextlib.nullcontext() if no_wait else mentioning_absence(engine, app):
+    with contextlib.nullcontext() if no_wait else report_app_unavailable(engine, app):
         turn, failure = _ending(send)
     if as_json:
-        say_json(turn.to_dict())
+        print_json(turn.to_dict())
     else:
         if turn.response:
-            say(turn.response)
+            print_out(turn.response)
         elif turn.status == "completed":
-            note("The turn completed.")
+            print_err("The turn completed.")
         for item in turn.items:
-            note(f"[{exact(describe(item))}]")
-        _say_ending(turn, failure)
-        say_next_steps(engine, turn)
+            print_err(f"[{escape_invisible(describe(item))}]")
+        _print_ending(turn, failure)
+        print_next_steps(engine, turn)
     return exit_status(turn)
 
 
@@ -103,56 +109,56 @@ def _ending(run: Callable[[], Execution]) -> tuple[Execution, str]:
         return failure.execution, f"{failure} ({cause})" if cause else str(failure)
 
 
-def _say_ending(turn: Execution, failure: str) -> None:
+def _print_ending(turn: Execution, failure: str) -> None:
     for warning in turn.warnings:
-        note(exact(f"Warning: {warning}"))
+        print_err(escape_invisible(f"Warning: {warning}"))
     if failure:
-        note(f"Error: {failure}")
+        print_err(f"Error: {failure}")
     elif turn.status == "cancelled":
-        note("The turn was cancelled.")
+        print_err("The turn was cancelled.")
     if ran := [each.call.name for each in turn.completed_tool_calls]:
-        note(f"These tool calls did run: {', '.join(ran)}.")
+        print_err(f"These tool calls did run: {', '.join(ran)}.")
 
 
-def _offer(engine: Connection, turn: Execution, purpose: str, verb: str, *more: str) -> None:
-    if verb == "watch" or not engine.only_audits:
-        note(f"{purpose}:\n  {engine.command('executions', verb, turn.execution_id, *more)}")
+def _offer(engine: RemoteEngine, turn: Execution, purpose: str, verb: str, *more: str) -> None:
+    if verb == "watch" or not engine.is_read_only:
+        print_err(f"{purpose}:\n  {engine.command('executions', verb, turn.execution_id, *more)}")
 
 
-def say_question(engine: Connection, turn: Execution, question: Interrupt) -> None:
-    say_wait(question)
-    form = answer_form(question)
+def print_question(engine: RemoteEngine, turn: Execution, question: Interrupt) -> None:
+    print_interrupt(question)
+    form = answer_format(question)
     purpose, value = ("To answer yes (or no)", "yes") if form == "yes|no" else ("To answer", form)
     _offer(engine, turn, purpose, "answer", question.id, "--value", value)
 
 
-def say_timers_and_signals(engine: Connection, turn: Execution) -> None:
+def print_timers_and_signals(engine: RemoteEngine, turn: Execution) -> None:
     for wait in turn.waiting_for:
-        say_waiting_for(wait)
+        print_waiting_for(wait)
     for name in dict.fromkeys(each.name for each in turn.waiting_for if each.kind == "signal"):
         _offer(engine, turn, f"To send {name}, with any data as JSON after its name", "signal", name)
     if turn.status == "suspended" and any(each.until for each in turn.waiting_for):
         _offer(engine, turn, "To skip to the next timer or timeout", "skip-timer")
 
 
-def say_next_steps(engine: Connection, turn: Execution, gap: bool = False, saved: bool = False) -> None:
+def print_next_steps(engine: RemoteEngine, turn: Execution, gap: bool = False, saved: bool = False) -> None:
     offer = functools.partial(_offer, engine, turn)
     can_be_retried, unknown = _can_be_retried(engine, turn), _unknown_calls(engine, turn)
     if gap and (turn.status in OPEN or can_be_retried or unknown):
-        say("")
+        print_out("")
     for call in unknown:
-        _say_unknown_call(call)
+        _print_unknown_call(call)
     for wait in turn.interrupts:
         if wait.kind == "question":
-            say_question(engine, turn, wait)
+            print_question(engine, turn, wait)
             continue
         with contextlib.suppress(errors.PermissionDenied):
-            wait = with_what_it_holds(engine.client, wait)
-        say_wait(wait)
+            wait = with_held_response(engine.client, wait)
+        print_interrupt(wait)
         offer("To approve (or reject, with --reject)", "answer", wait.id, "--approve")
-    say_timers_and_signals(engine, turn)
+    print_timers_and_signals(engine, turn)
     if not saved:
-        offer_to_save(engine, turn)
+        suggest_saving(engine, turn)
     if turn.queued:
         offer("The turn is queued behind another of its session. To follow it", "watch")
     elif turn.status in ACTIVE:
@@ -163,7 +169,7 @@ def say_next_steps(engine: Connection, turn: Execution, gap: bool = False, saved
         _offer_retries(engine, turn, unknown)
 
 
-def _unknown_calls(engine: Connection, turn: Execution) -> list[Activity]:
+def _unknown_calls(engine: RemoteEngine, turn: Execution) -> list[Activity]:
     """Empty for a token that may not read activities, which may not settle them either."""
     if turn.status != "error":
         return []
@@ -173,16 +179,16 @@ def _unknown_calls(engine: Connection, turn: Execution) -> list[Activity]:
         return []
 
 
-def _say_unknown_call(call: Activity) -> None:
+def _print_unknown_call(call: Activity) -> None:
     """Show all that a person needs to find out what became of it."""
-    arguments = "" if call.kind == "model" else f" {without_base64(call.input)}"
-    note(exact(f"Outcome unknown: {call.name}{arguments}"))
-    note(exact(f"  Path: {call.path}"))
+    arguments = "" if call.kind == "model" else f" {json_without_base64(call.input)}"
+    print_err(escape_invisible(f"Outcome unknown: {call.name}{arguments}"))
+    print_err(escape_invisible(f"  Path: {call.path}"))
     if call.idempotency_key:
-        note(f"  Idempotency key: {call.idempotency_key}")
+        print_err(f"  Idempotency key: {call.idempotency_key}")
 
 
-def _offer_retries(engine: Connection, turn: Execution, unknown: list[Activity]) -> None:
+def _offer_retries(engine: RemoteEngine, turn: Execution, unknown: list[Activity]) -> None:
     offer = functools.partial(_offer, engine, turn)
     # A model call, whose hosted tools may have had an effect, has no result that a person could give.
     if paths := [call.path for call in unknown if call.kind in POD_CALLS]:
@@ -197,13 +203,13 @@ def _offer_retries(engine: Connection, turn: Execution, unknown: list[Activity])
         offer("To continue from where it failed, once the cause is fixed", "retry")
 
 
-def offer_to_save(engine: Connection, turn: Execution) -> None:
+def suggest_saving(engine: RemoteEngine, turn: Execution) -> None:
     if any(item.data for item in turn.items):
         command = engine.command("executions", "show", turn.execution_id, "--save", ".")
-        note(f"To save the answer's images and files:\n  {command}")
+        print_err(f"To save the answer's images and files:\n  {command}")
 
 
-def _can_be_retried(engine: Connection, turn: Execution) -> bool:
+def _can_be_retried(engine: RemoteEngine, turn: Execution) -> bool:
     if turn.status != "error" or turn.error_code == "policy_denied":
         return False
     try:
