@@ -1,1 +1,1 @@
-"""The project's long-term memory: what a tool may ask of it, and how a search is ranked."""
+"""Long-term memory: the operations that tools can call, and the search that ranks memories."""

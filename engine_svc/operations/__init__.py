@@ -1,4 +1,8 @@
-"""What clients can ask of the engine, whichever front they come through."""
+"""The operations that clients can ask of the engine, over gRPC, HTTP or a chat protocol.
+
+`engine_svc.api` parses a request and calls one of them. They check permissions, read and write the store, and
+hand turns to `engine_svc.execution`.
+"""
 
 from agentengine._internal.config.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
@@ -14,15 +18,15 @@ from engine_svc.operations.executions import Executions
 from engine_svc.operations.exports import Exports
 from engine_svc.operations.history import History
 from engine_svc.operations.interrupts import Interrupts
-from engine_svc.operations.invoke import Invoking
+from engine_svc.operations.invoke import Invoker
 from engine_svc.operations.memories import Memories
 from engine_svc.operations.policies import Policies
-from engine_svc.operations.session_import import Importing
-from engine_svc.operations.session_matching import Placing
+from engine_svc.operations.session_import import SessionImporter
+from engine_svc.operations.session_matching import SessionMatcher
 from engine_svc.operations.sessions import Sessions
 from engine_svc.operations.signals import Signals
 from engine_svc.operations.subscriptions import Subscription
-from engine_svc.operations.threads import Threads
+from engine_svc.operations.threads.routing import Threads
 from engine_svc.operations.turns import Turns
 from engine_svc.operations.usage import Usage
 from engine_svc.operations.webhooks import Webhooks
@@ -30,12 +34,14 @@ from engine_svc.store.database import Database
 
 
 class Operations:
+    """Builds each group of operations once, and gives the API one object to reach them through."""
+
     def __init__(self, db: Database, owner: Owner, apps: Apps, settings: EngineSettings) -> None:
         self._apps = apps
         self.intake = Admission(db, owner.capacity)
         self.following = Subscription(db, owner)
         self.steering = ExecutionControl(db, owner, settings)
-        self.invoking = Invoking(db, owner, apps, settings)
+        self.invoking = Invoker(db, owner, apps, settings)
         self.turns = Turns(db, self.invoking, self.steering, self.following)
         self.signals = Signals(db, owner, settings)
         self.policies = Policies(db, settings)
@@ -44,9 +50,9 @@ class Operations:
         self.activities = Activities(db)
         self.exports = Exports(db, owner.capacity, settings)
         self.sessions = Sessions(db, settings)
-        self.importing = Importing(db, apps, self.sessions, settings)
-        placing = Placing(db, self.sessions, self.importing)
-        self.exchanges = Exchanges(db, owner, self.invoking, placing, self.following)
+        self.importing = SessionImporter(db, apps, self.sessions, settings)
+        matcher = SessionMatcher(db, self.sessions, self.importing)
+        self.exchanges = Exchanges(db, owner, self.invoking, matcher, self.following)
         self.exchange_parts = ExchangeParts(db, self.following)
         self.threads = Threads(db, apps, self.exchanges, self.steering, settings)
         self.history = History(db)
@@ -55,7 +61,10 @@ class Operations:
         self.webhooks = Webhooks(db)
 
     async def app_names(self, caller: Caller) -> list[str]:
-        """Those that the caller may use. An engine with one app first waits for a runtime to name it."""
+        """Return the names of the apps that the caller may use.
+
+        An engine with one app first waits for a runtime to report that app's name.
+        """
         if self._apps.only:
             await self._apps.named("")
         return sorted(filter(caller.may_use, self._apps.served()))
@@ -73,8 +82,9 @@ class Operations:
             if caller.may_use(name)
         ]
         permissions = [each for each in PERMISSIONS if caller.may(each)]
-        listed = api.ListAppsResponse(apps=apps, caller=caller.name, permissions=permissions)
-        # An app that has no name yet may be outside a token's list of apps.
+        response = api.ListAppsResponse(apps=apps, caller=caller.name, permissions=permissions)
+        # An app that has no name yet may not be among a token's apps, so only an unrestricted token sees its
+        # problem.
         if (only := self._apps.only) and not only.app and caller.may_read and caller.apps is None:
-            listed.problem = only.problem()
-        return listed
+            response.problem = only.problem()
+        return response

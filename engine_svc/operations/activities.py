@@ -20,66 +20,83 @@ from engine_svc.store.records import Activity, Execution, now, read_session_blob
 _MAY_HOLD_REASONING = re.compile(rb'"(reasoning|provider_data|encrypted_content)"')
 
 
-class _Spec(msgspec.Struct):
-    """As much of a `ModelSpec` as is shown."""
+class _SpecInstructions(msgspec.Struct):
+    """The part of a `ModelSpec` that the listing shows."""
 
     instructions: str | None = None
 
 
 class Activities:
+    """Serves ListActivities, with each tool's `redact_fields` hidden."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
 
     async def list(self, request: api.ListActivitiesRequest, caller: Caller) -> api.ListActivitiesResponse:
-        execution = await lookup.execution_for(self._db, request, caller)
+        execution = await lookup.authorized_execution(self._db, request, caller)
         size = paging.page_size(request.limit, default=paging.MAX_PAGE_SIZE)
         start = paging.decode_token(request.page_token, paging.Count) if request.page_token else 0
         records = await reads.listed_activities(self._db, execution.id, start, size + 1)
-        hidden = await self._redacted_fields(execution)
+        redact_fields = await self._redacted_fields(execution)
         tries: dict[str, list[Activity]] = defaultdict(list)
         for each in await reads.failed_tries(self._db, execution.id):
             tries[each.parent_path].append(each)
         page = paging.Page[api.Activity](size)
-        # Each activity may have a large context of its own, so none is read before the page has come to it.
+        # Blobs are read only for the activities that the page reaches, because each may have a large context.
         blobs = {"": b""}
         for record in records:
-            view, keys = _view(record, execution, hidden), _blob_keys(record)
+            view, keys = _view(record, execution, redact_fields), _blob_keys(record)
             for key in set(keys) - blobs.keys():
                 blobs[key] = await read_session_blob(self._db, execution.session_id, key) or b""
             spec, context = (blobs[key] for key in keys)
-            view.instructions = (spec and msgspec.json.decode(spec, type=_Spec).instructions) or ""
+            view.instructions = (
+                spec and msgspec.json.decode(spec, type=_SpecInstructions).instructions
+            ) or ""
             view.context_json = "" if context in (b"null", b"{}") else context.decode()
             _add_tries(view, record, tries[record.path])
             if not page.add(record.position, view):
                 break
-        # A removal between the reads would have left `hidden` incomplete.
-        await lookup.execution_of(self._db, execution.id)
+        # Raise NOT_FOUND if the execution was removed between the reads, since `redact_fields` may then be
+        # incomplete.
+        await lookup.get_execution(self._db, execution.id)
         return api.ListActivitiesResponse(activities=page.entries, next_page_token=page.token)
 
     async def _redacted_fields(self, execution: Execution) -> Mapping[str, Sequence[str]]:
-        """By tool. A model's input also has the calls of the turns that failed just before this one."""
-        hidden = await reads.redacted_fields(self._db, execution.id)
+        """Return the `redact_fields` of each tool, by the tool's name.
+
+        The turns that failed just before this one count too, because a model's input includes their calls.
+        """
+        redact_fields = await reads.redacted_fields(self._db, execution.id)
         while (earlier := await find(self._db, Execution, id=execution.previous)) and (
             earlier.status != "completed"
         ):
-            hidden, execution = await reads.redacted_fields(self._db, earlier.id) | hidden, earlier
-        return hidden
+            redact_fields, execution = (
+                await reads.redacted_fields(self._db, earlier.id) | redact_fields,
+                earlier,
+            )
+        return redact_fields
 
 
 def _blob_keys(record: Activity) -> tuple[str, str]:
-    """The digests of its spec and its run context. Either may be empty."""
+    """Return the digests of the activity's model spec and run context. Either may be empty."""
     detail = record.details
     return detail.spec, detail.own_context or detail.context
 
 
-def _add_tries(view: api.Activity, record: Activity, of_model: Sequence[Activity]) -> None:
-    for each in of_model:
+def _add_tries(view: api.Activity, record: Activity, model_tries: Sequence[Activity]) -> None:
+    """Add the activity's earlier tries to its view.
+
+    A model call's failed tries are activities of their own, given in `model_tries`. Those of a tool call or a
+    step are in its details.
+    """
+    for each in model_tries:
         detail = each.details
-        # The pod's wait began before the engine heard of it, so a try can end before it was due.
-        began = detail.sent_at and min(detail.sent_at, each.ended_at or detail.sent_at)
+        # A try can end before its `sent_at`, because the pod began its backoff before the engine heard of it.
+        # So the start is capped at the end.
+        try_started_at = detail.sent_at and min(detail.sent_at, each.ended_at or detail.sent_at)
         view.earlier_tries.add(
             error=each.error,
-            started_at=views.timestamp(began),
+            started_at=views.timestamp(try_started_at),
             ended_at=views.timestamp(each.ended_at),
             usage=views.usage_of_call(detail),
         )
@@ -87,21 +104,25 @@ def _add_tries(view: api.Activity, record: Activity, of_model: Sequence[Activity
         view.earlier_tries.add(
             error=error, started_at=views.timestamp(started_at), ended_at=views.timestamp(ended_at)
         )
-    sent_at, end = record.last_sent_at(of_model), view.ended_at.ToMicroseconds()
-    if of_model and (end or sent_at <= now()):
+    sent_at, end = record.last_sent_at(model_tries), view.ended_at.ToMicroseconds()
+    if model_tries and (end or sent_at <= now()):
         view.last_try_at.FromMicroseconds(min(sent_at, end or sent_at))
-    view.tries = max(view.tries, len(of_model) + 1)
+    view.tries = max(view.tries, len(model_tries) + 1)
 
 
-def _view(record: Activity, owner: Execution, hidden: Mapping[str, Sequence[str]]) -> api.Activity:
-    """`hidden` gives each tool's `redact_fields`."""
+def _view(record: Activity, execution: Execution, redact_fields: Mapping[str, Sequence[str]]) -> api.Activity:
+    """Return an activity as the API shows it. `redact_fields` has the fields to hide for each tool."""
     detail = record.details
     if record.kind == "model":
-        shown_input, shown_output = _redact_items(record.input, hidden), _redact_items(record.output, hidden)
+        shown_input, shown_output = (
+            _redact_items(record.input, redact_fields),
+            _redact_items(record.output, redact_fields),
+        )
         if detail.draft:
             shown_output = msgspec.json.encode([items.assistant_message(detail.draft)]).decode()
         if record.scope.startswith(SUMMARY_SCOPE):
-            # It is the history as plain text, in which `redact_fields` cannot be found.
+            # A summary's input is the history as plain text, in which `redact_fields` cannot be found. So
+            # none of it is shown.
             shown_input = "[]"
     else:
         shown_input, shown_output = (
@@ -117,17 +138,17 @@ def _view(record: Activity, owner: Execution, hidden: Mapping[str, Sequence[str]
             record.status == "completed" or record.output
         ):
             shown_output = msgspec.json.encode(shown_output).decode()
-        if record.kind in DURABLE_WAITS and (until := views.until_of(record, owner)):
-            asked = msgspec.json.decode(record.input) | {"until": until.ToJsonString()}
-            shown_input = msgspec.json.encode(asked).decode()
-    # The turn ended under it.
-    was_cut_off = record.is_unfinished_model_call and owner.status not in OPEN
+        if record.kind in DURABLE_WAITS and (until := views.until_of(record, execution)):
+            wait_input = msgspec.json.decode(record.input) | {"until": until.ToJsonString()}
+            shown_input = msgspec.json.encode(wait_input).decode()
+    # A model call that was unfinished when its turn ended is shown as cancelled.
+    was_cut_off = record.is_unfinished_model_call and execution.status not in OPEN
     return api.Activity(
         path=record.path,
         scope=record.scope,
         kind=record.kind,
         name=record.name,
-        status="cancelled" if was_cut_off else views.status_of(record, owner),
+        status="cancelled" if was_cut_off else views.activity_status(record, execution),
         input_json=shown_input,
         output_json=shown_output,
         error=record.error,
@@ -136,7 +157,7 @@ def _view(record: Activity, owner: Execution, hidden: Mapping[str, Sequence[str]
         tries=record.tries,
         usage=views.usage_of_call(detail),
         started_at=views.timestamp(record.started_at),
-        ended_at=views.timestamp(owner.updated_at if was_cut_off else record.ended_at),
+        ended_at=views.timestamp(execution.updated_at if was_cut_off else record.ended_at),
         answered_by=detail.answered_by,
         resolved_by=detail.resolved_by,
         idempotency_key=record.idempotency_key if record.kind in POD_CALLS and not detail.hosted else "",
@@ -152,13 +173,14 @@ def _redact(arguments: str, fields: Sequence[str]) -> str:
     return msgspec.json.encode(redacted(msgspec.json.decode(arguments), fields)).decode()
 
 
-def _redact_items(encoded: bytes, hidden: Mapping[str, Sequence[str]]) -> str:
-    if not encoded or not (hidden or _MAY_HOLD_REASONING.search(encoded)):
+def _redact_items(encoded: bytes, redact_fields: Mapping[str, Sequence[str]]) -> str:
+    """Return the JSON of a model's items, without reasoning or the values of redacted fields."""
+    if not encoded or not (redact_fields or _MAY_HOLD_REASONING.search(encoded)):
         return encoded.decode()
-    shown = [items.without_reasoning(item) for item in items.decode(encoded)]
-    for index, call in enumerate(shown):
-        if fields := hidden.get(items.tool_name(call)):
+    visible = [items.without_reasoning(item) for item in items.decode(encoded)]
+    for index, call in enumerate(visible):
+        if fields := redact_fields.get(items.tool_name(call)):
             # A hosted call's arguments are as the provider gave them, and may not be an object.
             with contextlib.suppress(msgspec.DecodeError, AttributeError):
-                shown[index] = items.with_arguments(call, _redact(items.arguments(call), fields))
-    return msgspec.json.encode(shown).decode()
+                visible[index] = items.with_arguments(call, _redact(items.arguments(call), fields))
+    return msgspec.json.encode(visible).decode()

@@ -1,4 +1,4 @@
-"""Checks the answers to a turn's waits, and gives the write that records them."""
+"""Validates people's answers to a turn's interrupts, and records them."""
 
 import re
 from collections.abc import Mapping
@@ -9,106 +9,125 @@ import msgspec
 from agentengine._internal.errors import FailureCode, RequestCode, RequestError
 from agentengine._internal.executions import CONTEXT_UPDATE, WAITS
 from engine_svc.access.callers import ANSWERED_WITH, Caller
-from engine_svc.operations import schema_validation
-from engine_svc.operations.edits import Edits, InvalidEdit
+from engine_svc.execution.owner import Owner
+from engine_svc.operations import lookup, schema_validation
+from engine_svc.operations.edits import EditValidator, InvalidEdit
+from engine_svc.operations.subscriptions import StartedTurn
 from engine_svc.operations.views import interrupt_id, is_answerable
 from engine_svc.store import answer_log, changes
-from engine_svc.store.database import Statement
+from engine_svc.store.database import Database, Statement
 from engine_svc.store.records import Activity, Event, Execution, now
 from engine_svc.store.statuses import Status
 from engine_svc.transcript import Transcript
 from engine_svc.validation import LABEL_PATTERN
 
 
-class _Answer(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
+class _BaseAnswer(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
     """The fields that an answer of any kind may have."""
 
     note: str | None = None
     on_behalf_of: str | None = None
 
 
-class _Approval(_Answer):
+class _ApprovalAnswer(_BaseAnswer):
+    """The answer to an approval. `args` replaces the arguments that the model gave."""
+
     confirmed: bool
     rejection_message: Annotated[str, msgspec.Meta(pattern=r"\S")] | None = None
     args: dict[str, Any] | None = None
 
 
-class _Decision(_Answer):
+class _ReviewAnswer(_BaseAnswer):
+    """The answer to a review."""
+
     decision: Literal["approve", "deny"]
     reviewer_notes: str | None = None
 
 
-class _Reply(_Answer):
+class _QuestionAnswer(_BaseAnswer):
+    """The answer to a question."""
+
     answer: Any
 
 
-FIELDS = {name for kind in (_Approval, _Decision, _Reply) for name in kind.__struct_fields__}
+FIELDS = {
+    name for kind in (_ApprovalAnswer, _ReviewAnswer, _QuestionAnswer) for name in kind.__struct_fields__
+}
 
 
-def rejected(problem: str) -> RequestError:
+def invalid_resume(problem: str) -> RequestError:
+    """Return the error for an answer or a resume that cannot be used."""
     return RequestError(RequestCode.RESUME_INPUT_INVALID, f"{problem} Nothing was changed.")
 
 
-def waits_of(transcript: Transcript) -> dict[str, Activity]:
+def interrupts_by_id(transcript: Transcript) -> dict[str, Activity]:
+    """Return all of the turn's interrupts, open or not, by their public ids."""
     return {interrupt_id(each): each for each in transcript.activities.values() if each.kind in WAITS}
 
 
-async def record_answers(
+async def build_write(
     execution: Execution,
     transcript: Transcript,
     answers: Mapping[str, object],
     caller: Caller,
     owner: str,
-    edits: Edits,
+    edit_validator: EditValidator,
     *,
-    whole: bool,
+    require_all: bool,
 ) -> tuple[list[Statement], bool]:
-    """The write, and whether it resumes the turn under `owner`. With `whole`, no wait may be left out.
+    """Validate the answers. Return the write that records them, and whether it resumes the turn.
 
-    Workflow code's waits are the exception: each can be answered by itself, also while the turn runs.
+    A resumed turn is owned by the engine `owner`. With `require_all`, every open interrupt must be answered.
+    Workflow code's interrupts are the exception: each can be answered by itself, even while the turn runs.
     """
-    waits = waits_of(transcript)
+    waits = interrupts_by_id(transcript)
     for key, wait in waits.items():
         if key in answers:
             caller.require(f"Answering the {wait.kind} {key}", *ANSWERED_WITH[wait.kind])
-    waiting = {key: wait for key, wait in waits.items() if is_answerable(wait, execution)}
-    if late := next((key for key in answers if key in waits and waits[key].output), None):
-        raise rejected(
-            f"{late} is already answered, by {waits[late].details.answered_by!r}. "
-            f"Still open: {_some(list(waiting)) or 'none'}."
+    open_waits = {key: wait for key, wait in waits.items() if is_answerable(wait, execution)}
+    if answered := next((key for key in answers if key in waits and waits[key].output), None):
+        raise invalid_resume(
+            f"{answered} is already answered, by {waits[answered].details.answered_by!r}. "
+            f"Still open: {_first_ids(list(open_waits)) or 'none'}."
         )
-    if execution.status != "suspended" and not waiting:
-        raise rejected(f"Execution {execution.id} is {execution.status}, so it has no wait to answer.")
-    if stale := sorted(answers.keys() - waiting.keys()):
-        raise rejected(
-            f"{stale[0][:80]!r} is unknown or no longer open. Still open: {_some(list(waiting)) or 'none'}."
+    if execution.status != "suspended" and not open_waits:
+        raise invalid_resume(f"Execution {execution.id} is {execution.status}, so it has no wait to answer.")
+    if stale := sorted(answers.keys() - open_waits.keys()):
+        raise invalid_resume(
+            f"{stale[0][:80]!r} is unknown or no longer open. "
+            f"Still open: {_first_ids(list(open_waits)) or 'none'}."
         )
-    in_workflow = {key for key, wait in waiting.items() if wait.details.in_workflow}
-    missing = [key for key in waiting if key not in answers and not (answers and key in in_workflow)]
-    if not answers and not waiting:
-        raise rejected(f"Execution {execution.id} waits for a timer or a signal, and not for an answer.")
-    if missing and whole and not (answers and answers.keys() <= in_workflow):
-        raise rejected(f"resume_map leaves out {_some(missing)}. Answer every open interrupt at once.")
-    recorded = []
-    for key, given in answers.items():
-        answer, outcome = _read(key, waiting[key], given)
-        if isinstance(answer, _Approval) and answer.args is not None:
+    in_workflow = {key for key, wait in open_waits.items() if wait.details.in_workflow}
+    missing = [key for key in open_waits if key not in answers and not (answers and key in in_workflow)]
+    if not answers and not open_waits:
+        raise invalid_resume(
+            f"Execution {execution.id} waits for a timer or a signal, and not for an answer."
+        )
+    if missing and require_all and not (answers and answers.keys() <= in_workflow):
+        raise invalid_resume(
+            f"resume_map leaves out {_first_ids(missing)}. Answer every open interrupt at once."
+        )
+    statements = []
+    for key, raw_answer in answers.items():
+        answer, outcome = _parse_answer(key, open_waits[key], raw_answer)
+        if isinstance(answer, _ApprovalAnswer) and answer.args is not None:
             try:
-                edit = await edits.check(execution, transcript, waiting[key], answer.args)
+                edit = await edit_validator.validate(execution, transcript, open_waits[key], answer.args)
             except InvalidEdit as error:
-                raise rejected(f"The answer to {key} cannot be used. {error}") from None
+                raise invalid_resume(f"The answer to {key} cannot be used. {error}") from None
             if edit:
-                recorded.append(edit.write)
+                statements.append(edit.write)
                 outcome["result"] = edit.result
-        recorded += _record(execution, waiting[key], answer, outcome, caller.name)
+        statements += _answer_statements(execution, open_waits[key], answer, outcome, caller.name)
     if execution.status != "suspended":
-        return [changes.count_answers(execution), *recorded], False
+        return [changes.count_answers(execution), *statements], False
     if missing and in_workflow.isdisjoint(answers):
         return [
             *changes.transition(execution, "suspended", wait_deadline=execution.wait_deadline),
-            *recorded,
+            *statements,
         ], False
-    # Each nested agent that was waiting opens again in the stream.
+    # Each nested agent that was waiting gets a new `subagent_start` event, so that it opens again in the
+    # stream.
     nested = [
         each.path
         for each in transcript.activities.values()
@@ -120,76 +139,104 @@ async def record_answers(
     ]
     return [
         *changes.transition(execution, "running", owner),
-        *recorded,
+        *statements,
         *(event.insert() for event in reopened),
     ], True
 
 
-def record_context(
+def build_context_write(
     execution: Execution, transcript: Transcript, context: Mapping[str, object], caller: Caller
 ) -> list[Statement]:
-    """The write that adds a resume's `context` to the journal, unless the app ignores it."""
+    """Return the write that adds a resume's `context` to the journal, unless the app ignores it."""
     if not context or not execution.keeps_context:
         return []
     caller.require("Changing the run context", "invoke")
     if execution.status != "suspended":
-        raise rejected(f"Execution {execution.id} is running, so its context cannot change. Leave that out.")
+        raise invalid_resume(
+            f"Execution {execution.id} is running, so its context cannot change. Leave that out."
+        )
     position = transcript.next_position
     update = Activity(execution.id, f"{CONTEXT_UPDATE}{position}", position, "", "value", "", "")
     update.status, update.output, update.ended_at = Status.COMPLETED, msgspec.json.encode(context), now()
     return [update.insert()]
 
 
-def _some(ids: list[str]) -> str:
-    """gRPC carries an error in a header, which has little room."""
+async def commit(
+    db: Database,
+    owner: Owner,
+    execution: Execution,
+    write: list[Statement],
+    resumes: bool,
+    first_event: int = 0,
+) -> StartedTurn | None:
+    """Commit a write from `build_write`, and have the turn act on it. Return None if it lost a race."""
+    if resumes:
+        executor = await owner.take(write, execution)
+        return StartedTurn(executor.execution, first_event, executor) if executor else None
+    if not await db.try_write(*write):
+        return None
+    await owner.notify(await lookup.get_execution(db, execution.id))
+    return StartedTurn(execution, first_event)
+
+
+def _first_ids(ids: list[str]) -> str:
+    """Join the first few ids for a message. gRPC carries an error in a header, which has little room."""
     return ", ".join(ids[:5]) + (f" and {len(ids) - 5} more" if len(ids) > 5 else "")
 
 
-def _read(key: str, wait: Activity, given: object) -> tuple[_Answer, dict[str, object]]:
-    """The answer, and the values that it gives its wait."""
+def _parse_answer(key: str, wait: Activity, raw_answer: object) -> tuple[_BaseAnswer, dict[str, object]]:
+    """Validate one answer. Return it, and the columns that it sets on its wait, such as the status."""
     if wait.kind == "question":
-        answer, outcome = _reply(key, wait, given)
+        answer, outcome = _parse_question_answer(key, wait, raw_answer)
     else:
-        answer, outcome = (_review if wait.kind == "review" else _approval)(key, given)
+        answer, outcome = (_parse_review_answer if wait.kind == "review" else _parse_approval_answer)(
+            key, raw_answer
+        )
     if not re.fullmatch(LABEL_PATTERN, answer.on_behalf_of or ""):
-        raise rejected(
+        raise invalid_resume(
             f"The answer to {key} has an on_behalf_of that is no name. Use at most 256 characters, and no "
             "control characters."
         )
     return answer, outcome
 
 
-def _record(
-    execution: Execution, wait: Activity, answer: _Answer, outcome: dict[str, object], answered_by: str
+def _answer_statements(
+    execution: Execution, wait: Activity, answer: _BaseAnswer, outcome: dict[str, object], answered_by: str
 ) -> list[Statement]:
-    for_people = {"note": answer.note, "on_behalf_of": answer.on_behalf_of or ""}
+    """Return the statements that store an answer on its wait and in the answer log.
+
+    `note` and `on_behalf_of` are stored outside the output, because the output goes to the runtime.
+    """
+    annotations = {"note": answer.note, "on_behalf_of": answer.on_behalf_of or ""}
     values = outcome | {
         "output": msgspec.json.encode(msgspec.structs.replace(answer, note=None, on_behalf_of=None)),
-        "detail": wait.detail_with(answered_by=answered_by, **for_people),
+        "detail": wait.detail_with(answered_by=answered_by, **annotations),
         "ended_at": now(),
     }
     answered = msgspec.structs.replace(wait, **values)
     return [changes.change_activity(wait, **values), answer_log.add(execution, answered)]
 
 
-def _reply(key: str, question: Activity, answer: object) -> tuple[_Answer, dict[str, object]]:
+def _parse_question_answer(
+    key: str, question: Activity, answer: object
+) -> tuple[_BaseAnswer, dict[str, object]]:
     try:
-        reply = msgspec.convert(answer, _Reply)
+        reply = msgspec.convert(answer, _QuestionAnswer)
     except msgspec.ValidationError as error:
-        raise rejected(
+        raise invalid_resume(
             f"The answer to {key} is malformed: {str(error)[:200]}. It is a question, so send "
             '{"answer": VALUE}, with or without a "note".'
         ) from None
     if problem := schema_validation.problem_with(reply.answer, schema_validation.of_wait(question)):
-        raise rejected(f"The answer to {key} does not fit its response_schema: {problem}.")
+        raise invalid_resume(f"The answer to {key} does not fit its response_schema: {problem}.")
     return reply, {"status": "completed"}
 
 
-def _review(key: str, answer: object) -> tuple[_Answer, dict[str, object]]:
+def _parse_review_answer(key: str, answer: object) -> tuple[_BaseAnswer, dict[str, object]]:
     try:
-        review = msgspec.convert(answer, _Decision)
+        review = msgspec.convert(answer, _ReviewAnswer)
     except msgspec.ValidationError as error:
-        raise rejected(
+        raise invalid_resume(
             f"The answer to {key} is malformed: {str(error)[:200]}. It is a review, so send "
             '{"decision": "approve"} or {"decision": "deny"}, with or without "note" or "reviewer_notes".'
         ) from None
@@ -202,17 +249,17 @@ def _review(key: str, answer: object) -> tuple[_Answer, dict[str, object]]:
     }
 
 
-def _approval(key: str, answer: object) -> tuple[_Answer, dict[str, object]]:
+def _parse_approval_answer(key: str, answer: object) -> tuple[_BaseAnswer, dict[str, object]]:
     forms = (
         'Send {"confirmed": true} with or without "args", or {"confirmed": false} with or without a '
         'non-empty "rejection_message". Either may have a "note" and "on_behalf_of".'
     )
     try:
-        approval = msgspec.convert(answer, _Approval)
+        approval = msgspec.convert(answer, _ApprovalAnswer)
     except msgspec.ValidationError as error:
-        raise rejected(f"The answer to {key} is malformed: {str(error)[:200]}. {forms}") from None
+        raise invalid_resume(f"The answer to {key} is malformed: {str(error)[:200]}. {forms}") from None
     if approval.confirmed and approval.rejection_message is not None:
-        raise rejected(f"The answer to {key} approves, so it cannot carry a rejection_message. {forms}")
+        raise invalid_resume(f"The answer to {key} approves, so it cannot carry a rejection_message. {forms}")
     if not approval.confirmed and approval.args is not None:
-        raise rejected(f"The answer to {key} rejects, so it cannot carry args. {forms}")
+        raise invalid_resume(f"The answer to {key} rejects, so it cannot carry args. {forms}")
     return approval, {"status": "completed" if approval.confirmed else "rejected"}

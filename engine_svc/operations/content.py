@@ -1,4 +1,4 @@
-"""Checks a user's message that comes as parts: text, images and files."""
+"""Validates a user's message that comes as parts: text, images and files."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -14,13 +14,13 @@ from engine_svc.validation import check_label, invalid
 Part = dict[str, str]
 
 MAX_PARTS = 2000
-# For each type of part, the fields of which it needs exactly one, and the others that it may have.
+# For each type of part: its source fields, of which it needs exactly one, and its optional fields.
 FIELDS = {
     "input_text": (("text",), ()),
     "input_image": (("image_url", "file_id"), ("detail",)),
     "input_file": (("file_data", "file_url", "file_id"), ("filename", "detail")),
 }
-_PUNCTUATION_OF_A_PART = 100
+_PUNCTUATION_PER_PART = 100
 _DETAILS = ("auto", "low", "high", "original")
 _WEB_ADDRESS = re.compile(r"https?://[^\s/?#\x00-\x1f][^\x00-\x1f]*", re.IGNORECASE)
 
@@ -34,9 +34,13 @@ def check_count(count: int) -> None:
 
 
 def check_text(text: json_values.Text, settings: EngineSettings) -> None:
-    """Refuses the JSON of parts that would be costly to parse, and cannot be valid."""
-    # Base64 has no punctuation, so nearly all of it is in the message's text or between the fields.
-    limit = settings.max_message_bytes + MAX_PARTS * _PUNCTUATION_OF_A_PART
+    """Reject, before it is parsed, JSON that has too much punctuation to be valid parts.
+
+    Such JSON would be costly to parse.
+    """
+    # Base64 has no punctuation, so nearly all of it is in the message's text or between the fields. Both have
+    # limits.
+    limit = settings.max_message_bytes + MAX_PARTS * _PUNCTUATION_PER_PART
     if len(text) > limit and json_values.punctuation(text, limit) > limit:
         raise RequestError(
             RequestCode.TOO_LARGE,
@@ -45,17 +49,17 @@ def check_text(text: json_values.Text, settings: EngineSettings) -> None:
         )
 
 
-def checked(content: Sequence[Mapping[str, Any]], settings: EngineSettings) -> list[Part]:
-    """The parts as they are stored and sent to a model. Raises `RequestError` for one that is invalid."""
+def validate_parts(content: Sequence[Mapping[str, Any]], settings: EngineSettings) -> list[Part]:
+    """Return the parts as they are stored and sent to a model. Raise `RequestError` for an invalid one."""
     check_count(len(content))
-    parts = [_given_fields(f"content[{index}]", part) for index, part in enumerate(content)]
+    parts = [_present_fields(f"content[{index}]", part) for index, part in enumerate(content)]
     size, limit = len(msgspec.json.encode(parts)), settings.max_content_bytes
     if parts and size > limit:
         what = "The message, with its images and files in base64,"
         raise RequestError(RequestCode.TOO_LARGE, over_limit(what, size, limit, "--max-content-bytes"))
     for index, part in enumerate(parts):
-        _check_values(f"content[{index}]", part)
-    # A form sends empty text with an image, and some providers refuse that.
+        _normalize_values(f"content[{index}]", part)
+    # Drop empty text parts. A form sends one with an image, and some providers reject that.
     return [part for part in parts if part != {"type": "input_text"}]
 
 
@@ -63,42 +67,48 @@ def text(parts: list[Part]) -> str:
     return items.text(items.user_message(list(parts)))
 
 
-def names(parts: list[Part]) -> str:
-    """What stands for a message that has no text."""
+def attachment_names(parts: list[Part]) -> str:
+    """Return a preview for a message that has no text: each part's file name or type, in brackets."""
     media_parts = (part for part in parts if "text" not in part)
     return " ".join(f"[{part.get('filename', part['type'].removeprefix('input_'))}]" for part in media_parts)
 
 
-def _given_fields(where: str, part: Mapping[str, Any]) -> Part:
-    """Null and empty fields count as absent, as they do on gRPC."""
+def _present_fields(where: str, part: Mapping[str, Any]) -> Part:
+    """Check a part's type and field names, and return the fields that have a value.
+
+    Null and empty fields count as absent, as they do on gRPC.
+    """
     kind = part.get("type")
     if not isinstance(kind, str) or kind not in FIELDS:
         has = f"the type {kind[:40]!r}" if kind and isinstance(kind, str) else "no type"
         raise invalid(f"{where} has {has}. Use one of {', '.join(FIELDS)}.")
     sources, others = FIELDS[kind]
-    given = {name: value for name, value in part.items() if value not in (None, "")}
-    for name, value in given.items():
+    present = {name: value for name, value in part.items() if value not in (None, "")}
+    for name, value in present.items():
         if name not in ("type", *sources, *others):
             raise invalid(
                 f"{where} has the field {name[:40]!r}. An {kind} takes {', '.join(sources + others)}."
             )
         if not isinstance(value, str):
             raise invalid(f"{where}.{name} is not a string. Give it as one.")
-    found = [name for name in sources if name in given]
+    found = [name for name in sources if name in present]
     if len(found) != 1 and kind != "input_text":
         has = f"both {found[0]} and {found[1]}" if found else "no source"
         raise invalid(f"{where} has {has}. Give one of {', '.join(sources)}.")
-    return {name: given[name] for name in ("type", *sources, *others) if name in given}
+    return {name: present[name] for name in ("type", *sources, *others) if name in present}
 
 
-def _check_values(where: str, part: Part) -> None:
-    """Also writes the data in the one form that every provider takes: a data URL on one line."""
+def _normalize_values(where: str, part: Part) -> None:
+    """Check a part's values, and rewrite its data in place as a data URL on one line.
+
+    That is the one form that every provider accepts.
+    """
     for name in ("filename", "file_id"):
         check_label(f"{where}.{name}", part.get(name, ""))
     if part.get("detail", "auto") not in _DETAILS:
         raise invalid(f"{where}.detail is {part['detail'][:40]!r}. Use one of {', '.join(_DETAILS)}.")
     if media.is_data_url(url := part.get("image_url", "")):
-        part["image_url"] = _image(f"{where}.image_url", url)
+        part["image_url"] = _normalize_image(f"{where}.image_url", url)
     elif url and not _WEB_ADDRESS.fullmatch(url):
         raise invalid(
             f"{where}.image_url begins {url[:40]!r}. "
@@ -109,14 +119,15 @@ def _check_values(where: str, part: Part) -> None:
             f"{where}.file_url begins {url[:40]!r}. Give an http or https address, or the file in file_data."
         )
     if "file_data" in part:
-        media_type, data = _decoded(f"{where}.file_data", part["file_data"])
+        media_type, data = _decode_file(f"{where}.file_data", part["file_data"])
         part["file_data"] = media.data_url(
             media_type or media.file_type(part.get("filename", ""), data), data
         )
 
 
-def _image(where: str, url: str) -> str:
-    declared, data = _decoded(where, url)
+def _normalize_image(where: str, url: str) -> str:
+    """Check that an image's bytes match its declared type, and return its normalized data URL."""
+    declared, data = _decode_file(where, url)
     actual = media.image_type(data)
     if actual is None:
         raise invalid(
@@ -128,7 +139,8 @@ def _image(where: str, url: str) -> str:
     return media.data_url(actual, data)
 
 
-def _decoded(where: str, encoded: str) -> tuple[str, bytes]:
+def _decode_file(where: str, encoded: str) -> tuple[str, bytes]:
+    """Return the media type and the bytes of base64 data."""
     try:
         media_type, data = media.decode(encoded)
     except ValueError as error:

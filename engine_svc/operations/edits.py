@@ -1,4 +1,4 @@
-"""Checks an approver's own arguments for a call, and gives the write that puts them in the model's place."""
+"""Validates an edit: the arguments that an approver gives a call in place of the model's."""
 
 from typing import Any, NamedTuple
 
@@ -18,41 +18,49 @@ from engine_svc.transcript import Transcript
 
 
 class InvalidEdit(Exception):
-    """Its message says what is wrong with the arguments, and the fix."""
+    """The edited arguments cannot be used. The message says what is wrong, and how to fix it."""
 
 
 class Edit(NamedTuple):
-    # Changes the call.
+    """A valid edit, ready to be recorded with its approval."""
+
+    # The statement that replaces the call's arguments.
     write: Statement
-    # What the approval gives the runtime.
+    # The approval's encoded `Result`, which tells the runtime and the model of the edit.
     result: bytes
 
 
 def editable_schema(spec: ModelSpec, call: Activity) -> dict[str, Any] | None:
-    """What an approver's arguments for this call must fit. None if it takes none."""
+    """Return the schema that edited arguments for this call must fit, or None if it accepts no edit."""
     target = call.details.target
-    named = [tool for tool in spec.tools if tool.name == call.name]
+    same_name = [tool for tool in spec.tools if tool.name == call.name]
     # Tools in different namespaces can have the same name.
-    tool = next((tool for tool in named if tool.target == target), named[0] if named else None)
-    return tool.parameters if tool and _takes_edits(tool) else None
+    tool = next((tool for tool in same_name if tool.target == target), same_name[0] if same_name else None)
+    return tool.parameters if tool and _accepts_edits(tool) else None
 
 
-def _takes_edits(tool: ToolSpec) -> bool:
-    """A result that has a schema, or that a program may read, has no room to tell the model of an edit."""
-    is_data = "output_json_schema" in tool.options or "programmatic" in tool.options.get(
+def _accepts_edits(tool: ToolSpec) -> bool:
+    """Whether the tool's calls can be edited.
+
+    The model is told of an edit in the call's result. A result that has a schema, or that a program may read,
+    has no room for that notice.
+    """
+    is_structured = "output_json_schema" in tool.options or "programmatic" in tool.options.get(
         "allowed_callers", ()
     )
-    return tool.type == "function" and tool.kind != "hosted" and not is_data
+    return tool.type == "function" and tool.kind != "hosted" and not is_structured
 
 
-class Edits:
+class EditValidator:
+    """Checks edited arguments against the size limit, the tool's schema and the project's guardrails."""
+
     def __init__(self, db: Database, settings: EngineSettings) -> None:
         self._db, self._settings = db, settings
 
-    async def check(
+    async def validate(
         self, execution: Execution, transcript: Transcript, approval: Activity, arguments: dict[str, Any]
     ) -> Edit | None:
-        """None if the arguments are the model's own. Raises `InvalidEdit`."""
+        """Return the edit, or None if the arguments are the model's own. Raise `InvalidEdit` if invalid."""
         call = transcript.activities[approval.parent_path]
         edited = msgspec.json.encode(arguments)
         if json_values.normalized(edited.decode()) == json_values.normalized(call.input.decode()):
@@ -72,14 +80,15 @@ class Edits:
             )
         matches = await self._screen(execution, call, edited)
         detail = call.detail_with(original_input=call.input.decode(), matches=matches)
-        shown = msgspec.json.encode(redacted(arguments, call.details.redact_fields)).decode()
-        notice = f"[The person who approved this call replaced its arguments with: {shown}]"
+        redacted_args = msgspec.json.encode(redacted(arguments, call.details.redact_fields)).decode()
+        notice = f"[The person who approved this call replaced its arguments with: {redacted_args}]"
         return Edit(
             changes.change_activity(call, input=edited, detail=detail),
             msgspec.json.encode(Result(edited_args=edited.decode(), notice=notice)),
         )
 
     async def _spec_of(self, execution: Execution, transcript: Transcript, call: Activity) -> ModelSpec:
+        """Return the spec of the model call that made this call. It has the tool's schema."""
         model = next(
             each
             for each in transcript.activities.values()
@@ -91,34 +100,39 @@ class Edits:
         return msgspec.json.decode(spec, type=ModelSpec)
 
     async def _screen(self, execution: Execution, call: Activity, edited: bytes) -> list[PolicyMatch]:
-        """Apply what the model's arguments had to pass, and give the call's matches.
+        """Run the guardrails that the model's arguments had to pass, and return the call's policy matches.
 
-        A guardrail that would change or hold the arguments refuses them: only what was approved may run.
+        If a guardrail would change the arguments or hold them for review, the edit is rejected. Only exactly
+        what was approved may run.
         """
         matches = call.details.matches
         if not execution.policies:
             return matches
         rules = await rules_of(self._db, execution)
-        of_response = Screening(rules.llm_output, self._settings)
-        of_input = Screening(rules.tool_input, self._settings, call.name)
+        response_screening = Screening(rules.llm_output, self._settings)
+        input_screening = Screening(rules.tool_input, self._settings, call.name)
         try:
             if rules.llm_output:
-                stoppers = ("block", "require_review")
-                await of_response.run(
-                    len(edited), lambda: of_response.text(edited.decode(), stoppers), matches
+                stopping_actions = ("block", "require_review")
+                await response_screening.run(
+                    len(edited), lambda: response_screening.text(edited.decode(), stopping_actions), matches
                 )
             is_changed = (
                 bool(rules.tool_input)
                 and call.is_tool_call
-                and await of_input.run(len(edited), lambda: of_input.arguments(edited), matches) != edited
+                and await input_screening.run(len(edited), lambda: input_screening.arguments(edited), matches)
+                != edited
             )
         except TurnError as error:
-            blockers = [*of_response.did("block"), *of_input.did("block")]
+            blockers = [*response_screening.did("block"), *input_screening.did("block")]
             cause = f"The project's guardrail {blockers[0].name!r} blocks these args." if blockers else error
             raise InvalidEdit(f"{cause} Change them, or reject the call.") from None
-        if objectors := [*of_response.did("require_review"), *(of_input.did("modify") if is_changed else ())]:
+        if objections := [
+            *response_screening.did("require_review"),
+            *(input_screening.did("modify") if is_changed else ()),
+        ]:
             raise InvalidEdit(
-                f"The project's guardrail {objectors[0].name!r} would not let these args pass as they are. "
+                f"The project's guardrail {objections[0].name!r} would not let these args pass as they are. "
                 "Take out what it matches, or reject the call."
             )
         return matches

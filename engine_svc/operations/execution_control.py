@@ -1,21 +1,21 @@
-"""What can be done to a turn that has begun: answer one wait, retry it, cancel it."""
+"""Controls a turn that has begun: answers an interrupt, skips a timer, retries it or cancels it."""
 
 from dataclasses import dataclass
 
 from agentengine._internal.config.settings import EngineSettings
-from agentengine._internal.errors import FailureCode, RequestCode, RequestError
+from agentengine._internal.errors import FailureCode
 from agentengine._internal.executions import OPEN
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
 from engine_svc.execution.owner import Owner
 from engine_svc.operations import answers, lookup, retry, views
-from engine_svc.operations.edits import Edits
+from engine_svc.operations.edits import EditValidator
 from engine_svc.operations.retry import RetryRequest
-from engine_svc.operations.subscriptions import Begun, begin_answered
+from engine_svc.operations.subscriptions import StartedTurn
 from engine_svc.store import changes
 from engine_svc.store.database import Database
-from engine_svc.store.records import Activity, Execution, now
-from engine_svc.transcript import Transcript, read_transcript
+from engine_svc.store.records import now
+from engine_svc.transcript import read_transcript
 from engine_svc.validation import check_json, invalid
 
 
@@ -23,34 +23,49 @@ from engine_svc.validation import check_json, invalid
 class AnswerRequest:
     execution_id: str
     interrupt_id: str
-    # As the client sent it; `answers` judges its form.
+    # The answer as the client sent it. The `answers` module validates it.
     answer: object
     user_id: str
     wait: bool
 
 
 class ExecutionControl:
+    """Changes an existing execution at a client's request.
+
+    Each method reads the execution, checks the request against it, and makes one conditional write. If the
+    write loses a race, the method starts again from the read.
+    """
+
     def __init__(self, db: Database, owner: Owner, settings: EngineSettings) -> None:
         self._db, self._owner, self._settings = db, owner, settings
-        self._edits = Edits(db, settings)
+        self._edit_validator = EditValidator(db, settings)
 
-    async def answer(self, request: AnswerRequest, caller: Caller) -> Begun:
+    async def answer(self, request: AnswerRequest, caller: Caller) -> StartedTurn:
+        """Record the answer to one interrupt, and resume the turn if it can then go on."""
         check_json("The answer", request.answer, self._settings, as_text=True)
         while True:
-            execution = await lookup.execution_for(self._db, request, caller)
+            execution = await lookup.authorized_execution(self._db, request, caller)
             execution = await self._owner.unless_overdue(execution)
             transcript = await read_transcript(self._db, execution.id)
-            _wait(execution, transcript, request.interrupt_id)
-            given = {request.interrupt_id: request.answer}
-            write, resumes = await answers.record_answers(
-                execution, transcript, given, caller, self._owner.id, self._edits, whole=False
+            if request.interrupt_id not in answers.interrupts_by_id(transcript):
+                raise lookup.no_interrupt_error(execution, request.interrupt_id)
+            resume_map = {request.interrupt_id: request.answer}
+            write, resumes = await answers.build_write(
+                execution,
+                transcript,
+                resume_map,
+                caller,
+                self._owner.id,
+                self._edit_validator,
+                require_all=False,
             )
-            if begun := await begin_answered(self._db, self._owner, execution, write, resumes):
-                return begun
+            if started := await answers.commit(self._db, self._owner, execution, write, resumes):
+                return started
 
-    async def skip_timer(self, request: api.SkipTimerRequest, caller: Caller) -> Begun:
+    async def skip_timer(self, request: api.SkipTimerRequest, caller: Caller) -> StartedTurn:
+        """Wake a suspended turn now, by moving its clock forward to the time when it would wake."""
         while True:
-            execution = await lookup.execution_for(self._db, request, caller)
+            execution = await lookup.authorized_execution(self._db, request, caller)
             if execution.status != "suspended" or execution.wake_at is None:
                 state = "waits for no timer" if execution.status == "suspended" else f"is {execution.status}"
                 raise invalid(
@@ -58,22 +73,25 @@ class ExecutionControl:
                 )
             skipped = execution.skipped + max(0, execution.wake_at - now())
             write = changes.transition(execution, "running", self._owner.id, skipped=skipped)
-            if run := await self._owner.take(write, execution):
-                return Begun(run.execution, run=run)
+            if executor := await self._owner.take(write, execution):
+                return StartedTurn(executor.execution, run=executor)
 
-    async def retry(self, request: RetryRequest, caller: Caller) -> Begun:
+    async def retry(self, request: RetryRequest, caller: Caller) -> StartedTurn:
+        """Reopen a session's last turn after it has failed, and run it on this engine."""
         check_json("resolved", request.resolved, self._settings, as_text=True)
         while True:
-            execution = await lookup.execution_for(self._db, request, caller)
+            execution = await lookup.authorized_execution(self._db, request, caller)
             if (
                 request.rerun_unknown
                 or request.resolved
                 or execution.error_code == FailureCode.OUTCOME_UNKNOWN
             ):
                 caller.require("Retrying a call whose outcome is unknown", "admin")
-            session = await lookup.session_of(self._db, execution.session_id)
+            session = await lookup.get_session(self._db, execution.session_id)
             if session.busy:
-                raise lookup.busy(session, "Only a session's last turn can be retried, once it has failed.")
+                raise lookup.busy_error(
+                    session, "Only a session's last turn can be retried, once it has failed."
+                )
             if execution.status != "error" or session.last_execution != execution.id:
                 state = (
                     "no longer its session's last turn" if execution.status == "error" else execution.status
@@ -83,7 +101,8 @@ class ExecutionControl:
                 )
             transcript = await read_transcript(self._db, execution.id)
             activities = transcript.activities.values()
-            # A call beside the denied one may have failed first, and given the turn its code.
+            # Check each activity as well as the turn. A call parallel to the denied one may have failed
+            # first, and given the turn its error code.
             if FailureCode.POLICY_DENIED in (execution.error_code, *(each.error_code for each in activities)):
                 raise invalid(
                     f"Execution {execution.id} was denied, and a denial stands. Send a new message."
@@ -93,14 +112,15 @@ class ExecutionControl:
                 *await retry.resolve(self._db, self._settings, execution, transcript, request, caller.name),
                 *retry.reopen(execution, transcript, request, self._owner.id),
             ]
-            if run := await self._owner.take(write, execution):
-                return Begun(run.execution, run=run)
+            if executor := await self._owner.take(write, execution):
+                return StartedTurn(executor.execution, run=executor)
 
     async def cancel(
         self, request: api.CancelExecutionRequest, caller: Caller
     ) -> api.CancelExecutionResponse:
+        """Cancel an open turn. For a turn that has already ended, only report its status."""
         while True:
-            execution = await lookup.execution_for(self._db, request, caller)
+            execution = await lookup.authorized_execution(self._db, request, caller)
             if execution.status not in OPEN:
                 return api.CancelExecutionResponse(
                     execution_id=execution.id,
@@ -108,13 +128,3 @@ class ExecutionControl:
                     status=views.status_value(execution.status),
                 )
             await self._owner.cancel(execution)
-
-
-def _wait(execution: Execution, transcript: Transcript, interrupt_id: str) -> Activity:
-    wait = answers.waits_of(transcript).get(interrupt_id)
-    if wait is None:
-        raise RequestError(
-            RequestCode.NOT_FOUND,
-            f"Execution {execution.id} has no interrupt {interrupt_id[:80]!r}. Check the id.",
-        )
-    return wait

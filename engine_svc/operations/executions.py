@@ -12,16 +12,18 @@ from engine_svc.store.database import Database
 from engine_svc.store.records import Execution
 from engine_svc.validation import check_label, invalid, time_range
 
-# A search for a whole id that the engine has made goes straight to that session.
+# The form of the session ids that the engine generates. A search for a whole one filters by that session.
 _SESSION_ID = re.compile(r"^sess_(?:[0-9a-f]{29}|[0-9a-f]{32})$")
 
 
 class Executions:
+    """Serves GetExecution and ListExecutions."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
 
     async def get(self, request: api.GetExecutionRequest, caller: Caller) -> api.Execution:
-        view = await views.execution(self._db, await lookup.execution_for(self._db, request, caller))
+        view = await views.execution(self._db, await lookup.authorized_execution(self._db, request, caller))
         lookup.check_readable(view, caller)
         await self._count_failed_calls([view])
         return view
@@ -38,46 +40,50 @@ class Executions:
         filters = {"status": status, "session_id": session_id, "user_id": request.user_id}
         apps = lookup.apps_to_list(request.app, caller)
         # Someone who may only answer is not shown the turns that wait for a timer or a signal.
-        to_answer = request.has_interrupts or not caller.may_read
-        newest = reads.with_interrupts if to_answer else listing.newest
+        only_with_interrupts = request.has_interrupts or not caller.may_read
+        read_newest = reads.with_interrupts if only_with_interrupts else listing.newest
         page = paging.Page[api.Execution](size)
         if request.q or request.since or request.until:
-            ids, rest = await search.find(
-                lambda columns, first, rows: newest(
+            ids, next_start = await search.find(
+                lambda columns, first, rows: read_newest(
                     self._db, search.SearchCandidate, filters, [first], rows, apps, columns
                 ),
                 request.q,
                 *time_range(request.since, request.until),
                 start,
                 size,
-                # Otherwise searches would tell such a token, letter by letter, what it may not read.
+                # A token that may only answer searches only the previews. Otherwise it could learn, letter by
+                # letter, text that it may not read.
                 previews_only=not caller.may_read,
             )
             records = await reads.executions(self._db, ids)
-            if rest:
-                page.end_at(rest)
+            if next_start:
+                page.end_at(next_start)
         else:
-            records = await newest(self._db, Execution, filters, [start] if start else None, size + 1, apps)
+            records = await read_newest(
+                self._db, Execution, filters, [start] if start else None, size + 1, apps
+            )
         for each in records:
             if not page.add(each.id, await views.execution(self._db, each, with_items=False)):
                 break
-        # One may have been answered while the page was read.
-        shown = [
+        # Filter again, since an execution may have been answered while the page was read.
+        executions = [
             each
             for each in page.entries
-            if status in ("", status_name(each.status)) and (each.interrupts or not to_answer)
+            if status in ("", status_name(each.status)) and (each.interrupts or not only_with_interrupts)
         ]
-        await self._count_failed_calls(shown)
-        return api.ListExecutionsResponse(executions=shown, next_page_token=page.token)
+        await self._count_failed_calls(executions)
+        return api.ListExecutionsResponse(executions=executions, next_page_token=page.token)
 
-    async def _count_failed_calls(self, shown: Sequence[api.Execution]) -> None:
-        counts = await reads.failed_calls(self._db, [each.execution_id for each in shown])
-        for each in shown:
+    async def _count_failed_calls(self, executions: Sequence[api.Execution]) -> None:
+        """Set `failed_calls` on each execution."""
+        counts = await reads.failed_calls(self._db, [each.execution_id for each in executions])
+        for each in executions:
             each.failed_calls = counts.get(each.execution_id, 0)
 
 
 def _status_to_list(request: api.ListExecutionsRequest, caller: Caller) -> str:
-    """Empty for all."""
+    """Return the status to filter by, or "" for all. Check that the caller may list that status."""
     if request.status not in api.ExecutionStatus.values():
         raise invalid(f"status is {request.status}, which is no ExecutionStatus. Use one of its names.")
     if not request.status:

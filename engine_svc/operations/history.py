@@ -1,4 +1,4 @@
-"""Lists a session's messages: the committed conversation, or every turn with what became of it."""
+"""Lists a session's messages: the committed conversation, or every turn and how it ended."""
 
 from collections.abc import AsyncIterator, Iterable
 
@@ -17,23 +17,25 @@ from engine_svc.store.mapping import find
 from engine_svc.store.records import CallState, CommittedTurn, Execution, Session, WholeExecution
 from engine_svc.transcript import read_transcript
 
-_TURNS_AT_ONCE = 50
+_TURNS_PER_READ = 50
 
-# Each message comes with the key that a page would start at.
-_Keyed = AsyncIterator[tuple[object, api.Message]]
+# Messages, each with the page key at which a page that begins with it would start.
+_KeyedMessages = AsyncIterator[tuple[object, api.Message]]
 
 
 class History:
+    """Serves GetHistory, one page at a time."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
 
     async def list(self, request: api.GetHistoryRequest, caller: Caller) -> api.GetHistoryResponse:
-        session = await lookup.session_for(self._db, request, caller)
+        session = await lookup.authorized_session(self._db, request, caller)
         page = paging.Page[api.Message](paging.page_size(request.limit, default=paging.MAX_PAGE_SIZE))
         read = (
-            _AllTurns(self._db, session).messages
+            _AllTurnsReader(self._db, session).messages
             if request.all_turns
-            else _Committed(self._db, session).messages
+            else _CommittedTurnsReader(self._db, session).messages
         )
         async for key, message in read(request.page_token):
             if not page.add(key, message):
@@ -42,27 +44,32 @@ class History:
 
 
 async def _read_turns(db: Database, session: Session, first: int) -> list[CommittedTurn]:
-    """Some turns from this one on, which the session is known to have."""
-    if turns := await reads.turns(db, session.id, range(first, first + _TURNS_AT_ONCE)):
+    """Read a batch of turns, from number `first` on.
+
+    The session is known to have that turn, so finding none means that the session was deleted.
+    """
+    if turns := await reads.turns(db, session.id, range(first, first + _TURNS_PER_READ)):
         return turns
     raise RequestError(RequestCode.NOT_FOUND, f"Session {session.id} has just been deleted.")
 
 
-class _Committed:
+class _CommittedTurnsReader:
+    """Reads the messages of a session's committed turns, for one request."""
+
     def __init__(self, db: Database, session: Session) -> None:
         self._db, self._session = db, session
 
-    async def messages(self, token: str) -> _Keyed:
+    async def messages(self, token: str) -> _KeyedMessages:
         start = paging.decode_token(token, tuple[paging.Count, paging.Count]) if token else (0, 0)
-        for first in range(start[0], self._session.turns, _TURNS_AT_ONCE):
+        for first in range(start[0], self._session.turns, _TURNS_PER_READ):
             for turn in await _read_turns(self._db, self._session, first):
                 for index, message in enumerate(messages.of_turn(turn)):
                     if (turn.number, index) >= start:
                         yield (turn.number, index), message
 
 
-class _AllTurns:
-    """One request's walk through every turn of a session."""
+class _AllTurnsReader:
+    """Reads every turn of a session, including open, failed and cancelled ones, for one request."""
 
     def __init__(self, db: Database, session: Session) -> None:
         self._db, self._session = db, session
@@ -70,32 +77,35 @@ class _AllTurns:
         self._turns: dict[int, CommittedTurn] = {}
         self._executions: dict[str, Execution] = {}
 
-    async def messages(self, token: str) -> _Keyed:
+    async def messages(self, token: str) -> _KeyedMessages:
         shape = tuple[paging.Time, paging.Id, paging.Count]
         time, execution_id, skipped = paging.decode_token(token, shape) if token else (0, "", 0)
         entries = await history.all_turns(self._db, self._session.id)
         # The page starts at its turn or, if retention has removed that, at the next.
-        same = (place for place, each in enumerate(entries) if each.execution_id == execution_id)
-        later = (place for place, each in enumerate(entries) if each.time >= time)
-        for place in range(next(same, next(later, len(entries))), len(entries)):
-            entry = entries[place]
+        same = (position for position, each in enumerate(entries) if each.execution_id == execution_id)
+        later = (position for position, each in enumerate(entries) if each.time >= time)
+        for position in range(next(same, next(later, len(entries))), len(entries)):
+            entry = entries[position]
             if entry.number is None:
-                shown = await self._uncommitted(entry.execution_id)
+                turn_messages = await self._uncommitted_messages(entry.execution_id)
             else:
-                shown = await self._committed(entry.number, _failed_before(entries, place))
-            for index, message in enumerate(shown):
+                turn_messages = await self._committed_messages(
+                    entry.number, _failed_before(entries, position)
+                )
+            for index, message in enumerate(turn_messages):
                 if entry.execution_id != execution_id or index >= skipped:
                     yield (entry.time, entry.execution_id, index), message
 
-    async def _uncommitted(self, execution_id: str) -> list[api.Message]:
+    async def _uncommitted_messages(self, execution_id: str) -> list[api.Message]:
+        """Return the messages of a turn that has not completed, built from its journal."""
         execution = await find(self._db, WholeExecution, id=execution_id)
         if execution is None:
             return []
         turn = messages.UncommittedTurn(
             execution, await read_transcript(self._db, execution_id, to_stream=True)
         )
-        shown = turn.messages(await reads.outputs(self._db, execution_id, turn.shown_results))
-        shown[0].turn.CopyFrom(
+        turn_messages = turn.messages(await reads.outputs(self._db, execution_id, turn.result_paths))
+        turn_messages[0].turn.CopyFrom(
             api.TurnState(
                 status=views.status_value(execution.status),
                 error=execution.error,
@@ -104,16 +114,20 @@ class _AllTurns:
                 has_execution=True,
             )
         )
-        return shown
+        return turn_messages
 
-    async def _committed(self, number: int, failed_before: Iterable[str]) -> list[api.Message]:
+    async def _committed_messages(self, number: int, failed_before: Iterable[str]) -> list[api.Message]:
+        """Return a committed turn's messages, with the state of each call.
+
+        They follow the messages of any failed turns that are known only because this turn remembered them.
+        """
         if number not in self._turns:
             turns = await _read_turns(self._db, self._session, number)
             self._turns = {each.number: each for each in turns}
             self._executions = await reads.outlines(self._db, [each.execution_id for each in turns])
         turn = self._turns[number]
         execution = self._executions.get(turn.execution_id)
-        remembered, own = _split(messages.of_turn(turn), set(turn.call_ids.split()))
+        remembered, own = _split_remembered(messages.of_turn(turn), set(turn.call_ids.split()))
         if calls := [call for message in own for call in message.tool_calls]:
             states = await self._call_states(turn, execution)
             for call in calls:
@@ -122,11 +136,16 @@ class _AllTurns:
             first.turn.CopyFrom(
                 api.TurnState(status=api.EXECUTION_STATUS_COMPLETED, has_execution=bool(execution))
             )
-        return [*await self._without_a_record(remembered, failed_before), *own]
+        return [*await self._remembered_only_messages(remembered, failed_before), *own]
 
     async def _call_states(
         self, turn: CommittedTurn, execution: Execution | None
     ) -> dict[str, api.CallState]:
+        """Return the state of each call, by call id.
+
+        Turns from before schema version 6 store no states, so theirs come from the journal if it still
+        exists.
+        """
         if turn.calls is None and execution:
             transcript = await read_transcript(self._db, execution.id, to_stream=True)
             states = call_states.of_completed_turn(transcript.activities)
@@ -134,15 +153,18 @@ class _AllTurns:
             states = msgspec.json.decode(turn.calls or b"{}", type=dict[str, CallState])
         return {call_id: messages.state_view(state) for call_id, state in states.items()}
 
-    async def _without_a_record(
+    async def _remembered_only_messages(
         self, remembered: list[list[api.Message]], failed_before: Iterable[str]
     ) -> list[api.Message]:
-        """The remembered turns that are not shown from their own executions, as in a branch."""
+        """Return the messages of the remembered turns that have no execution in this session.
+
+        That happens in a branch, for example. The other failed turns are shown from their own executions.
+        """
         recorded: set[str] = set()
         for execution_id in failed_before if remembered else ():
             paths = await history.started_calls(self._db, execution_id)
             recorded.update(failed_turns.remembered_id(execution_id, path) for path in paths)
-        shown: list[api.Message] = []
+        remembered_messages: list[api.Message] = []
         for number, turn in enumerate(remembered):
             if turn[-1].tool_call_id in recorded:
                 continue
@@ -151,32 +173,36 @@ class _AllTurns:
                 call.tool_calls[0].state.status = failed_turns.remembered_status(result.content)
             for message in turn:
                 message.execution_id += f"-failed{number}"
-            shown += turn
-        return shown
+            remembered_messages += turn
+        return remembered_messages
 
 
-def _failed_before(entries: list[HistoryEntry], place: int) -> Iterable[str]:
-    """The ids of the executions between this turn and the committed one before it."""
-    while (place := place - 1) >= 0 and entries[place].number is None:
-        yield entries[place].execution_id
+def _failed_before(entries: list[HistoryEntry], position: int) -> Iterable[str]:
+    """Yield the ids of the executions between this turn and the committed one before it."""
+    while (position := position - 1) >= 0 and entries[position].number is None:
+        yield entries[position].execution_id
 
 
-def _split(
-    shown: list[api.Message], own_call_ids: set[str]
+def _split_remembered(
+    turn_messages: list[api.Message], own_call_ids: set[str]
 ) -> tuple[list[list[api.Message]], list[api.Message]]:
-    """The failed turns that a turn remembered, and its own messages.
+    """Split a committed turn's messages into the failed turns that it remembered, and its own.
 
-    Each of those is a user's message, and then pairs of a call that this turn did not make and its result.
+    A turn that follows failed ones begins with their tool calls, so that its model knows what has already
+    run. Each remembered turn is a user's message, followed by pairs of a call that this turn did not make and
+    its result.
     """
     remembered: list[list[api.Message]] = []
     start = 0
     while True:
         end = start + 1
-        while end + 2 < len(shown) and _is_remembered(shown[end], shown[end + 1], own_call_ids):
+        while end + 2 < len(turn_messages) and _is_remembered(
+            turn_messages[end], turn_messages[end + 1], own_call_ids
+        ):
             end += 2
-        if end == start + 1 or shown[end].role != "user":
-            return remembered, shown[start:]
-        remembered.append(shown[start:end])
+        if end == start + 1 or turn_messages[end].role != "user":
+            return remembered, turn_messages[start:]
+        remembered.append(turn_messages[start:end])
         start = end
 
 

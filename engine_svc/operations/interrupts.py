@@ -1,4 +1,4 @@
-"""Lists and reads interrupts: the open ones for those who answer, and the answered ones for the record."""
+"""Lists and reads interrupts: open ones for the people who answer them, and answered ones for audit."""
 
 import msgspec
 
@@ -19,6 +19,12 @@ from engine_svc.validation import check_id, check_label, invalid, is_id, time_ra
 
 
 class Interrupts:
+    """Serves ListInterrupts and GetInterrupt.
+
+    An open interrupt is read from its execution's journal. Answered ones are listed from the answer log,
+    which outlasts executions.
+    """
+
     def __init__(self, db: Database) -> None:
         self._db = db
         self._briefings = Briefings(db)
@@ -26,18 +32,20 @@ class Interrupts:
     async def list(self, request: api.ListInterruptsRequest, caller: Caller) -> api.ListInterruptsResponse:
         if request.status not in ("", "open", "answered"):
             raise invalid(f"status is {request.status[:40]!r}. Use open or answered.")
-        wanted, size = _filter(request, caller), paging.page_size(request.limit)
+        selection, size = _filter(request, caller), paging.page_size(request.limit)
         read_page = self._answered_page if request.status == "answered" else self._open_page
-        return await read_page(wanted, request.page_token, size)
+        return await read_page(selection, request.page_token, size)
 
     async def _open_page(
-        self, wanted: interrupts.InterruptFilter, token: str, size: int
+        self, selection: interrupts.InterruptFilter, token: str, size: int
     ) -> api.ListInterruptsResponse:
         shape = tuple[paging.Time, paging.Id, paging.Count]
         start = paging.decode_token(token, shape) if token else (0, "", 0)
-        waits = await interrupts.pending(self._db, wanted, start, size + 1)
-        total = await interrupts.count_pending(self._db, wanted)
-        awake = await interrupts.pending_in_awake_turns(self._db, wanted)
+        waits = await interrupts.pending(self._db, selection, start, size + 1)
+        total = await interrupts.count_pending(self._db, selection)
+        # The store's count includes the pending waits of turns that are running or due to wake. Only those
+        # may be unanswerable, so they are checked here.
+        awake = await interrupts.pending_in_awake_turns(self._db, selection)
         executions = await reads.outlines(self._db, {each.execution_id for each in (*waits, *awake)})
 
         def is_open(wait: Activity) -> bool:
@@ -50,92 +58,98 @@ class Interrupts:
             key = (wait.started_at, wait.execution_id, wait.position)
             if index == size:
                 page.end_at(key)
-            elif is_open(wait) and not page.add(key, await self._open(wait, executions[wait.execution_id])):
+            elif is_open(wait) and not page.add(
+                key, await self._open_view(wait, executions[wait.execution_id])
+            ):
                 break
         total -= sum(not is_open(each) for each in awake)
         return api.ListInterruptsResponse(
             interrupts=page.entries, next_page_token=page.token, total=max(total, len(page.entries))
         )
 
-    async def _open(
+    async def _open_view(
         self, wait: Activity, execution: Execution, *, with_briefing: bool = True
     ) -> api.Interrupt:
+        """Return the view of an open interrupt, with its deadline."""
         view = _view(wait, execution)
         until = wait.details.until
-        ends = (execution.wait_deadline, until and until - execution.skipped)
-        if deadline := views.timestamp(min(filter(None, ends), default=None)):
+        deadlines = (execution.wait_deadline, until and until - execution.skipped)
+        if deadline := views.timestamp(min(filter(None, deadlines), default=None)):
             view.deadline.CopyFrom(deadline)
         if with_briefing:
             await self._briefings.add_to(view, wait, execution)
         return view
 
     async def _answered_page(
-        self, wanted: interrupts.InterruptFilter, token: str, size: int
+        self, selection: interrupts.InterruptFilter, token: str, size: int
     ) -> api.ListInterruptsResponse:
         start = paging.decode_token(token, tuple[paging.Time, paging.Id, str]) if token else None
-        answers = await interrupts.answered(self._db, wanted, start, size + 1)
+        answers = await interrupts.answered(self._db, selection, start, size + 1)
         executions = await reads.outlines(self._db, {each.execution_id for each in answers})
-        calls = await interrupts.outlines(self._db, list(map(_subject, answers)))
+        calls = await interrupts.outlines(self._db, list(map(_subject_key, answers)))
         entries = (
             (
                 (each.answered_at, each.execution_id, each.path),
-                _from_log(each, executions.get(each.execution_id), calls.get(_subject(each))),
+                _logged_view(each, executions.get(each.execution_id), calls.get(_subject_key(each))),
             )
             for each in answers
         )
-        shown, token = paging.page(entries, size)
-        return api.ListInterruptsResponse(interrupts=shown, next_page_token=token)
+        page, token = paging.page(entries, size)
+        return api.ListInterruptsResponse(interrupts=page, next_page_token=token)
 
     async def get(self, request: api.GetInterruptRequest, caller: Caller) -> api.Interrupt:
+        """Return one interrupt, from its journal or else from the answer log."""
         try:
-            execution = await lookup.execution_for(self._db, request, caller)
+            execution = await lookup.authorized_execution(self._db, request, caller)
         except RequestError as error:
-            if error.code == RequestCode.NOT_FOUND and (logged := await self._logged(request, None, caller)):
+            if error.code == RequestCode.NOT_FOUND and (
+                logged := await self._find_in_log(request, None, caller)
+            ):
                 return logged
             raise
         waits = await interrupts.asked(self._db, execution.id)
         wait = next((each for each in waits if views.interrupt_id(each) == request.interrupt_id), None)
         if wait is None:
-            if logged := await self._logged(request, execution, caller):
+            if logged := await self._find_in_log(request, execution, caller):
                 return logged
-            raise RequestError(
-                RequestCode.NOT_FOUND,
-                f"Execution {execution.id} has no interrupt {request.interrupt_id[:80]!r}. Check the id.",
-            )
+            raise lookup.no_interrupt_error(execution, request.interrupt_id)
         may_read_turn = caller.may_read or any(views.is_answerable(each, execution) for each in waits)
         if not may_read_turn:
-            _check_kind(wait.kind, caller)
-        subject = _subject(wait)
+            _require_read_closed(wait.kind, caller)
+        subject = _subject_key(wait)
         if views.is_answerable(wait, execution):
-            view = await self._open(
+            view = await self._open_view(
                 wait, execution, with_briefing=caller.may_read or caller.may_answer(wait.kind)
             )
         else:
             view = _view(wait, execution)
             call = (await interrupts.outlines(self._db, [subject])).get(subject)
             view.outcome.CopyFrom(_outcome(wait.kind, execution, call))
-        has_held = wait.kind == "review" and may_read_turn and caller.may("review")
-        if has_held and (model := await find(self._db, Activity, execution_id=execution.id, path=subject[1])):
+        shows_held_response = wait.kind == "review" and may_read_turn and caller.may("review")
+        if shows_held_response and (
+            model := await find(self._db, Activity, execution_id=execution.id, path=subject[1])
+        ):
             view.held_response.CopyFrom(reviews.held_response(model))
         return view
 
-    async def _logged(
+    async def _find_in_log(
         self, request: api.GetInterruptRequest, execution: Execution | None, caller: Caller
     ) -> api.Interrupt | None:
-        """The answer to a wait that is no longer in a journal."""
+        """Return the interrupt from the answer log, for a wait that is no longer in a journal."""
         answers = (
             await interrupts.answers_to(self._db, request.execution_id) if is_id(request.execution_id) else []
         )
         for answer in answers:
             if views.interrupt_id(answer) == request.interrupt_id:
-                lookup.check_owned(f"Execution {answer.execution_id}", answer, request.user_id, caller)
+                lookup.check_access_to(f"Execution {answer.execution_id}", answer, request.user_id, caller)
                 if not caller.may_read:
-                    _check_kind(answer.kind, caller)
-                return _from_log(answer, execution, None)
+                    _require_read_closed(answer.kind, caller)
+                return _logged_view(answer, execution, None)
         return None
 
 
 def _filter(request: api.ListInterruptsRequest, caller: Caller) -> interrupts.InterruptFilter:
+    """Validate the request's filters, and restrict them to the kinds and apps that the caller may see."""
     if request.kind not in ("", *WAITS):
         raise invalid(f"kind is {request.kind[:40]!r}. Use one of {', '.join(WAITS)}.")
     check_label("user_id", request.user_id)
@@ -151,13 +165,14 @@ def _filter(request: api.ListInterruptsRequest, caller: Caller) -> interrupts.In
     )
 
 
-def _check_kind(kind: str, caller: Caller) -> None:
+def _require_read_closed(kind: str, caller: Caller) -> None:
+    """Require permission to read a closed interrupt of this kind."""
     allowed = dict.fromkeys((*ANSWERED_WITH[kind], "invoke", "audit"))
     caller.require(f"Reading a closed {kind}", *allowed)
 
 
-def _subject(wait: Activity | Answer) -> tuple[str, str]:
-    """The key of the call that an approval is for, or of the response that a review is for."""
+def _subject_key(wait: Activity | Answer) -> tuple[str, str]:
+    """Return the key of the call that an approval is for, or of the response that a review is for."""
     return wait.execution_id, wait.path.rpartition("/")[0]
 
 
@@ -182,12 +197,16 @@ def _outcome(kind: str, execution: Execution, call: Activity | None) -> api.Inte
     return api.InterruptOutcome(
         status=views.status_value(execution.status),
         error_code=execution.error_code,
-        call_status=views.status_of(call, execution) if call and kind == "approval" else "",
+        call_status=views.activity_status(call, execution) if call and kind == "approval" else "",
     )
 
 
-def _from_log(answer: Answer, execution: Execution | None, call: Activity | None) -> api.Interrupt:
-    """Deleting its session has cleared what was asked and answered, and left who decided what."""
+def _logged_view(answer: Answer, execution: Execution | None, call: Activity | None) -> api.Interrupt:
+    """Return the view of an entry in the answer log.
+
+    If its session was deleted, the entry no longer has what was asked or answered, but still says who decided
+    what.
+    """
     view = api.Interrupt(
         id=views.interrupt_id(answer),
         execution_id=answer.execution_id,
@@ -212,8 +231,8 @@ def _from_log(answer: Answer, execution: Execution | None, call: Activity | None
     else:
         names = msgspec.json.decode(answer.request or "{}").get("guardrails", [])
         view.guardrail_review.CopyFrom(reviews.view(answer.execution_id, answer.path, answer.agent, names))
-    given = msgspec.json.decode(answer.answer or "{}")
-    given |= {name: value for name in ("note", "on_behalf_of") if (value := getattr(answer, name))}
-    if given:
-        view.answer.CopyFrom(answer_message(given))
+    answer_fields = msgspec.json.decode(answer.answer or "{}")
+    answer_fields |= {name: value for name in ("note", "on_behalf_of") if (value := getattr(answer, name))}
+    if answer_fields:
+        view.answer.CopyFrom(answer_message(answer_fields))
     return view

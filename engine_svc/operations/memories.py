@@ -13,6 +13,8 @@ from engine_svc.validation import check_id, check_label
 
 
 class Memories:
+    """Serves ListMemories and DeleteMemory. Tools reach memory through `engine_svc.memory` instead."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
 
@@ -21,8 +23,8 @@ class Memories:
         size = paging.page_size(request.limit)
         start = [paging.decode_token(request.page_token, paging.Id)] if request.page_token else None
         records = await listing.newest(self._db, Memory, {"user_id": request.user_id}, start, size + 1)
-        shown, token = paging.page(((each.id, _view(each)) for each in records), size)
-        return api.ListMemoriesResponse(memories=shown, next_page_token=token)
+        page, token = paging.page(((each.id, _view(each)) for each in records), size)
+        return api.ListMemoriesResponse(memories=page, next_page_token=token)
 
     async def delete(self, request: api.DeleteMemoryRequest) -> api.DeleteMemoryResponse:
         check_id("id", request.id)

@@ -13,6 +13,8 @@ from engine_svc.validation import check_policies_size, check_portable
 
 
 class Policies:
+    """Serves the API's requests for the set of policies that is in force."""
+
     def __init__(self, db: Database, settings: EngineSettings) -> None:
         self._db, self._settings = db, settings
 
@@ -20,10 +22,10 @@ class Policies:
         body = await in_force.stored(self._db, await in_force.current_digest(self._db))
         return json_format.Parse(body, api.PolicySet())
 
-    async def apply(self, given: object) -> api.PolicySet:
-        """`given` is in the shape of a policy file."""
-        check_portable("The set of policies", given, self._settings)
-        check_policies_size(len(msgspec.json.encode(given)))
-        policies = await asyncio.to_thread(document.from_json, given)
+    async def apply(self, policy_file: object) -> api.PolicySet:
+        """Validate a set of policies and put it in force. `policy_file` is the parsed JSON of one."""
+        check_portable("The set of policies", policy_file, self._settings)
+        check_policies_size(len(msgspec.json.encode(policy_file)))
+        policies = await asyncio.to_thread(document.from_json, policy_file)
         await in_force.apply(self._db, policies)
         return policies.message()

@@ -1,4 +1,8 @@
-"""The write that reopens a failed turn: what it repeats, and what an operator has settled by hand."""
+"""Builds the write that reopens a failed turn.
+
+The write resets the activities that must be repeated, and records the outcomes that an operator has given for
+calls whose outcome was unknown.
+"""
 
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -27,12 +31,14 @@ class RetryRequest:
     execution_id: str
     user_id: str
     rerun_unknown: bool
-    # By path, what became of calls whose outcome is unknown, as the client sent it.
+    # By path, the outcome of each call whose outcome is unknown, as the client sent it.
     resolved: dict[str, dict[str, Any]]
     wait: bool
 
 
 class _Resolution(msgspec.Struct, forbid_unknown_fields=True):
+    """An operator's account of how a call ended. It must have exactly one of the two fields."""
+
     output: Any = msgspec.UNSET
     error: Annotated[str, msgspec.Meta(pattern=r"\S")] | None = None
 
@@ -40,22 +46,25 @@ class _Resolution(msgspec.Struct, forbid_unknown_fields=True):
 def reopen(
     execution: Execution, transcript: Transcript, request: RetryRequest, owner: str
 ) -> list[Statement]:
-    """All but the calls that the request resolves."""
+    """Return the statements that set the turn running under `owner`, and reset what it must repeat.
+
+    The calls that the request resolves are left to `resolve`.
+    """
     activities = list(transcript.activities.values())
-    lost = [each for each in _unknown(transcript) if each.path not in request.resolved]
-    if lost and not request.rerun_unknown:
-        call = lost[0]
-        by_hand = f", or say how {call.path} ended in resolved" if call.kind in POD_CALLS else ""
+    unresolved = [each for each in _unknown_calls(transcript) if each.path not in request.resolved]
+    if unresolved and not request.rerun_unknown:
+        call = unresolved[0]
+        resolve_advice = f", or say how {call.path} ended in resolved" if call.kind in POD_CALLS else ""
         raise invalid(
             f"The call {call.call_id or call.path} to {call.name!r} may already have had its "
-            f"effect. If it may run again, retry with rerun_unknown{by_hand}."
+            f"effect. If it may run again, retry with rerun_unknown{resolve_advice}."
         )
     repeated = retries.to_repeat(execution, activities)
-    anew = retries.to_forget(repeated, activities)
-    models = [each for each in anew if each.kind == "model"]
-    forgotten = [*anew, *retries.refused_updates(execution, activities)]
-    # With nothing left to replay, the turn may take up today's settings.
-    has_record = any(each.kind not in UNLISTED and each not in anew for each in activities)
+    to_recreate = retries.to_forget(repeated, activities)
+    models = [each for each in to_recreate if each.kind == "model"]
+    forgotten = [*to_recreate, *retries.refused_updates(execution, activities)]
+    # If nothing is left to replay, the pinned settings are dropped, and the turn uses the current ones.
+    has_replayable = any(each.kind not in UNLISTED and each not in to_recreate for each in activities)
     return [
         *changes.transition(
             execution,
@@ -63,7 +72,7 @@ def reopen(
             owner,
             error="",
             error_code="",
-            pinned=execution.pinned if has_record else "",
+            pinned=execution.pinned if has_replayable else "",
             forgotten_calls=execution.forgotten_calls + len(models),
         ),
         *(statement for each in forgotten for statement in changes.forget_activity(each)),
@@ -73,19 +82,19 @@ def reopen(
         ),
         *(
             changes.change_activity(call, **changes.next_try(call))
-            for call in (*lost, *repeated)
+            for call in (*unresolved, *repeated)
             if call.kind not in retries.MADE_ANEW
         ),
-        # People have the whole of wait_timeout_seconds again.
+        # Restart each open interrupt's clock, so that people have all of wait_timeout_seconds again.
         *(
             changes.change_activity(wait, started_at=now())
             for wait in activities
-            if wait.kind in WAITS and wait.status == Status.PENDING and wait not in anew
+            if wait.kind in WAITS and wait.status == Status.PENDING and wait not in to_recreate
         ),
     ]
 
 
-def _unknown(transcript: Transcript) -> list[Activity]:
+def _unknown_calls(transcript: Transcript) -> list[Activity]:
     activities = transcript.activities.values()
     return [each for each in activities if each.status == Status.UNKNOWN and each.kind != "try"]
 
@@ -98,11 +107,14 @@ async def resolve(
     request: RetryRequest,
     resolved_by: str,
 ) -> list[Statement]:
-    """Gives each resolved call its outcome, which passes the limits and policies as a tool's own would."""
+    """Return the statements that give each resolved call its outcome.
+
+    The outcome must pass the same limits and policies as one that the tool itself reported.
+    """
     write = []
-    for path, given in request.resolved.items():
-        call = _resolvable(execution, transcript, path)
-        outcome = _outcome(call, given)
+    for path, raw_outcome in request.resolved.items():
+        call = _resolvable_call(execution, transcript, path)
+        outcome = _parse_outcome(call, raw_outcome)
         if (size := len(outcome.output.encode())) > (limit := settings.max_tool_bytes):
             message = over_limit(f"The outcome of {path}", size, limit, "--max-tool-bytes")
             raise RequestError(RequestCode.TOO_LARGE, message)
@@ -125,10 +137,11 @@ async def resolve(
     return write
 
 
-def _resolvable(execution: Execution, transcript: Transcript, path: str) -> Activity:
+def _resolvable_call(execution: Execution, transcript: Transcript, path: str) -> Activity:
+    """Return the call at this path, if it is a tool call or a step whose outcome is unknown."""
     call = transcript.activities.get(path)
     if call is None or call.status != Status.UNKNOWN:
-        unknown = ", ".join(each.path for each in _unknown(transcript)[:5]) or "none"
+        unknown = ", ".join(each.path for each in _unknown_calls(transcript)[:5]) or "none"
         state = f"is {call.status}" if call else f"is no activity of execution {execution.id}"
         raise invalid(
             f"resolved names {path[:200]!r}, which {state}. "
@@ -142,10 +155,11 @@ def _resolvable(execution: Execution, transcript: Transcript, path: str) -> Acti
     return call
 
 
-def _outcome(call: Activity, given: object) -> ToolOutcome:
+def _parse_outcome(call: Activity, raw_outcome: object) -> ToolOutcome:
+    """Convert an entry of `resolved` to the outcome that a pod would have reported."""
     forms = 'Give {"output": RESULT} if the call had its effect, or {"error": "WHY"} if it had none.'
     try:
-        resolution = msgspec.convert(given, _Resolution)
+        resolution = msgspec.convert(raw_outcome, _Resolution)
     except msgspec.ValidationError as error:
         raise invalid(f"The outcome of {call.path} is malformed: {str(error)[:200]}. {forms}") from None
     if (resolution.output is msgspec.UNSET) == (resolution.error is None):

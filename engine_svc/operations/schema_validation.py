@@ -1,4 +1,4 @@
-"""Checks an answer, edited arguments or a signal against a schema, so that its sender learns of a mistake."""
+"""Checks an answer, edited arguments or a signal against a JSON Schema, so that its sender sees mistakes."""
 
 import time
 from collections.abc import Callable
@@ -8,26 +8,27 @@ import msgspec
 
 from engine_svc.store.records import Activity
 
-# The check runs on the event loop, and a schema can make it very slow. So it skips these keywords, and
-# gives up after this much of the thread's time. The runtime checks the whole type again.
+# The check runs on the event loop, and a schema can make it very slow. So it skips these keywords, and gives
+# up after this much CPU time. The runtime checks the whole type again.
 _SLOW_KEYWORDS = ("pattern", "patternProperties", "uniqueItems")
 _MAX_SECONDS = 0.05
 
 
 def of_wait(wait: Activity) -> dict[str, Any]:
+    """Return the schema that a question's answer or a signal's data must fit."""
     schema: dict[str, Any] = msgspec.json.decode(wait.input).get("response_schema", {})
     return schema
 
 
 def problem_with(value: Any, schema: dict[str, Any]) -> str:
-    """Where and why the value does not fit, or nothing."""
+    """Return where and why the value does not fit the schema, or "" if no problem was found."""
     # Imported here, because most engines never need it and it is large.
     import jsonschema
     import referencing
 
     deadline, standard = time.thread_time() + _MAX_SECONDS, jsonschema.Draft202012Validator
 
-    def in_time(check: Callable[..., Any]) -> Callable[..., Any]:
+    def with_deadline(check: Callable[..., Any]) -> Callable[..., Any]:
         def checked(*args: Any) -> Any:
             if time.thread_time() > deadline:
                 raise TimeoutError
@@ -36,14 +37,16 @@ def problem_with(value: Any, schema: dict[str, Any]) -> str:
         return checked
 
     keywords = {
-        name: in_time(check) for name, check in standard.VALIDATORS.items() if name not in _SLOW_KEYWORDS
+        name: with_deadline(check)
+        for name, check in standard.VALIDATORS.items()
+        if name not in _SLOW_KEYWORDS
     }
-    kind = jsonschema.validators.create(standard.META_SCHEMA, keywords)
+    validator_class = jsonschema.validators.create(standard.META_SCHEMA, keywords)
     try:
         # With an empty registry, no reference is ever fetched.
-        error = next(kind(schema, registry=referencing.Registry()).iter_errors(value), None)
+        error = next(validator_class(schema, registry=referencing.Registry()).iter_errors(value), None)
     except Exception:
-        return ""  # It ran out of time, or the schema itself is faulty.
+        return ""  # The check ran out of time, or the schema itself is invalid.
     if error is None:
         return ""
     where = f"at {error.json_path[:100]}, " if error.path else ""

@@ -1,19 +1,19 @@
-"""Finds the session for a request that names a place in a conversation, or only sends its history.
+"""Finds the session for a request that names a position in a conversation, or only sends its history.
 
-A place at a session's end continues it, an earlier one branches it, and an unknown history is imported.
+A position at a session's end continues that session, and an earlier one branches it. An unknown history is
+imported as a new session.
 """
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from agentengine._internal.errors import RequestCode, RequestError
 from agentengine._internal.executions import OPEN
 from agentengine._internal.items import Item
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
 from engine_svc.operations import lookup
-from engine_svc.operations.session_import import Import, Importing
+from engine_svc.operations.session_import import Import, SessionImporter
 from engine_svc.operations.sessions import Sessions
 from engine_svc.store import exchanges as store
 from engine_svc.store import sessions
@@ -21,7 +21,7 @@ from engine_svc.store.database import Database, Statement
 from engine_svc.store.exchanges import Exchange
 from engine_svc.store.mapping import find
 from engine_svc.store.records import Execution, Session
-from engine_svc.validation import invalid, is_id
+from engine_svc.validation import invalid
 
 
 @dataclass(frozen=True)
@@ -35,43 +35,47 @@ class ClientRequest:
     content: list[Item] = field(default_factory=list)
     answers: dict[str, object] | None = None
     context: dict[str, Any] = field(default_factory=dict)
-    # The first of these four that is given says where it belongs: in place of an exchange's turn, after an
-    # exchange, at the end of a session, or after these items.
+    # The first of these four that is set says where the new turn belongs: in place of an exchange's turn,
+    # after an exchange, at the end of a session, or after these items.
     replaces: str = ""
     previous: str = ""
     session_id: str = ""
     history: list[Item] = field(default_factory=list)
-    # Set if the history lacks some of the conversation, so that it can be matched but not imported.
+    # The error to raise in place of an import. It is set if the history lacks some of the conversation, so
+    # that it can be matched but not imported.
     import_error: str = ""
     idempotency_key: str = ""
     # How often the client says that it has sent this request before. None if it does not say.
     retry_count: int | None = None
-    # Whether a message to a turn that waits is answered with word of that, and not with SESSION_BUSY.
+    # Whether a message to a suspended turn gets an answer that reports the wait, in place of SESSION_BUSY.
     tells_of_wait: bool = False
-    # Wraps such a message's wait behind a running turn, and raises if its client goes away meanwhile.
+    # This wraps such a message's wait behind a running turn, and raises if the client disconnects meanwhile.
     while_connected: Callable[[Awaitable[api.Execution]], Awaitable[api.Execution]] = lambda wait: wait
-    # Stored with the exchange, as JSON.
+    # The protocol's own data, which is stored with the exchange as JSON.
     options: object = None
-    # Its history and its idempotency key match only those of requests with the same scope.
+    # The request's history and idempotency key match only those of requests with the same scope.
     scope: str = ""
-    # The statements to add to the write that stores its exchange.
-    also: Callable[[Exchange], list[Statement]] = lambda exchange: []
-    # Called after a lost race or a wait. It raises if the request no longer belongs where it says.
+    # This returns more statements for the write that stores the request's exchange.
+    extra_statements: Callable[[Exchange], list[Statement]] = lambda exchange: []
+    # This is called after a lost race or a wait. It raises if the request no longer belongs where it says.
     before_retry: Callable[[], Awaitable[None]] | None = None
 
 
-class Placement(NamedTuple):
+class SessionQuery(NamedTuple):
+    """A request, with what is needed to find its session."""
+
     request: ClientRequest
     caller: Caller
-    # The same in each of the request's tries, so that they make one branch or one import.
+    # The idempotency key for a branch or an import. It is the same each time that the request is tried, so
+    # that at most one is made.
     key: str
     # The digest of the request's history, and the earlier exchanges that had the same request.
     history: str
-    equal: list[Exchange]
+    equal_exchanges: list[Exchange]
 
 
-class _Position(NamedTuple):
-    """Where a conversation stands after an exchange."""
+class _SessionPosition(NamedTuple):
+    """The point in a session's conversation that an exchange reached: after `turns` committed turns."""
 
     session: Session
     turns: int
@@ -80,63 +84,62 @@ class _Position(NamedTuple):
 
     @property
     def is_at_end(self) -> bool:
+        """Whether no other turn has followed, so that the session can be continued from here."""
         return self.is_open or (self.turns == self.session.turns and not self.session.busy)
 
 
-async def exchange_for(db: Database, exchange_id: str, user_id: str, caller: Caller) -> Exchange:
-    exchange = await find(db, Exchange, id=exchange_id) if is_id(exchange_id) else None
-    if exchange is None:
-        raise RequestError(
-            RequestCode.NOT_FOUND,
-            f"There is no response with the id {exchange_id[:140]!r}. Check the id. "
-            "It may also have been deleted, or removed for its age.",
-        )
-    lookup.check_owner(await lookup.execution_of(db, exchange.execution_id), user_id, caller)
-    return exchange
+class SessionMatcher:
+    """Chooses the session for an exchange, and branches or imports one if necessary."""
 
+    def __init__(self, db: Database, session_operations: Sessions, importer: SessionImporter) -> None:
+        self._db, self._sessions, self._importer = db, session_operations, importer
 
-class Placing:
-    def __init__(self, db: Database, read: Sessions, importing: Importing) -> None:
-        self._db, self._sessions, self._importing = db, read, importing
-
-    async def session_for(self, placement: Placement) -> Session | None:
-        """None stands for a new session that starts empty."""
-        request, caller = placement.request, placement.caller
+    async def match(self, query: SessionQuery) -> Session | None:
+        """Return the session for the request's turn, or None if it needs a new, empty one."""
+        request, caller = query.request, query.caller
         if request.replaces:
-            return await self._in_place_of(request.replaces, placement)
+            return await self._session_before(request.replaces, query)
         if request.previous:
-            known = [await exchange_for(self._db, request.previous, request.user_id, caller)]
+            candidates = [
+                await lookup.authorized_exchange(self._db, request.previous, request.user_id, caller)
+            ]
         elif request.session_id:
             if session := await find(self._db, Session, id=request.session_id):
-                lookup.check_owner(session, request.user_id, caller)
-            return session or await self._imported(placement)
+                lookup.check_access(session, request.user_id, caller)
+            return session or await self._import_history(query)
         else:
-            known = await store.with_history(self._db, placement.history) if request.history else []
+            candidates = await store.with_history(self._db, query.history) if request.history else []
         # A failed turn is tried again in its own session, whose model is then told what has already run.
-        for failed in placement.equal[:1]:
-            position = await self._after(failed)
+        for failed in query.equal_exchanges[:1]:
+            position = await self._position_after(failed)
             if position and position.is_at_end and position.turns == failed.turns and not position.is_open:
                 return position.session
         earlier = None
-        for exchange in known:
-            if (position := await self._after(exchange)) and position.is_at_end:
+        for exchange in candidates:
+            if (position := await self._position_after(exchange)) and position.is_at_end:
                 return position.session
             earlier = earlier or position
         if earlier and request.answers is not None:
             return earlier.session
         if earlier and earlier.turns:
-            return await self._branch(earlier, placement)
-        return await self._imported(placement)
+            return await self._branch(earlier, query)
+        return await self._import_history(query)
 
-    async def _in_place_of(self, exchange_id: str, placement: Placement) -> Session | None:
-        exchange = await exchange_for(self._db, exchange_id, placement.request.user_id, placement.caller)
-        session = await lookup.session_of(self._db, exchange.session_id)
-        if (position := _Position(session, exchange.turns, is_open=False)).is_at_end:
+    async def _session_before(self, exchange_id: str, query: SessionQuery) -> Session | None:
+        """Return a session that ends just before the exchange's turn, or None for a new, empty one."""
+        exchange = await lookup.authorized_exchange(
+            self._db, exchange_id, query.request.user_id, query.caller
+        )
+        session = await lookup.get_session(self._db, exchange.session_id)
+        if (position := _SessionPosition(session, exchange.turns, is_open=False)).is_at_end:
             return session
-        return await self._branch(position, placement) if position.turns else await self._imported(placement)
+        return await self._branch(position, query) if position.turns else await self._import_history(query)
 
-    async def _after(self, exchange: Exchange) -> _Position | None:
-        """It reads both again if the turn has ended between the two reads."""
+    async def _position_after(self, exchange: Exchange) -> _SessionPosition | None:
+        """Return the position just after the exchange, or None if its session or execution is gone.
+
+        The two records are read again if the turn has ended between the two reads.
+        """
         while True:
             session = await find(self._db, Session, id=exchange.session_id)
             execution = await find(self._db, Execution, id=exchange.execution_id)
@@ -144,26 +147,27 @@ class Placing:
                 return None
             is_open = execution.status in OPEN
             if is_open == bool(session.busy and session.last_execution == execution.id):
-                return _Position(session, exchange.turns + (execution.status == "completed"), is_open)
+                return _SessionPosition(session, exchange.turns + (execution.status == "completed"), is_open)
 
-    async def _branch(self, position: _Position, placement: Placement) -> Session:
+    async def _branch(self, position: _SessionPosition, query: SessionQuery) -> Session:
         execution_id = await sessions.execution_of_turn(self._db, position.session.id, position.turns - 1)
-        asked = api.BranchSessionRequest(
-            session_id=position.session.id, execution_id=execution_id, idempotency_key=placement.key
+        branch_request = api.BranchSessionRequest(
+            session_id=position.session.id, execution_id=execution_id, idempotency_key=query.key
         )
-        branch = await self._sessions.branch(asked, placement.caller)
-        return await lookup.session_of(self._db, branch.session_id)
+        branch = await self._sessions.branch(branch_request, query.caller)
+        return await lookup.get_session(self._db, branch.session_id)
 
-    async def _imported(self, placement: Placement) -> Session | None:
-        request = placement.request
+    async def _import_history(self, query: SessionQuery) -> Session | None:
+        """Import the request's history as a session. Return None if there is nothing to import."""
+        request = query.request
         if not request.history or request.answers is not None:
             return None
         if request.import_error:
             raise invalid(request.import_error)
         # Requests that start one named session with the same history share its import.
-        key = placement.history if request.session_id else placement.key
-        # An import changes the items that it is given, and this request may have to try again.
-        given = [dict(item) for item in request.history]
-        asked = Import(request.session_id, request.user_id, request.app, given, key)
-        made = await self._importing.import_session(asked, placement.caller)
-        return await lookup.session_of(self._db, made.session_id)
+        key = query.history if request.session_id else query.key
+        # Copy the items, because an import changes them and this request may have to be tried again.
+        copies = [dict(item) for item in request.history]
+        import_request = Import(request.session_id, request.user_id, request.app, copies, key)
+        imported = await self._importer.import_session(import_request, query.caller)
+        return await lookup.get_session(self._db, imported.session_id)

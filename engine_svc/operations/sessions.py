@@ -1,4 +1,4 @@
-"""Reads, branches and erases sessions."""
+"""Reads, lists, branches and deletes sessions, and erases users."""
 
 import asyncio
 
@@ -26,16 +26,19 @@ from engine_svc.store.records import CommittedTurn, Execution, Session, digest, 
 from engine_svc.store.remover import Remover
 from engine_svc.validation import check_id, check_label, invalid
 
-# A user's last sessions go in one write, which locks the whole store and has to fit on a full disk.
-_SESSIONS_AT_ONCE = 100
+# The most sessions that one write deletes. The last write of a user's erasure locks the whole store, and has
+# to fit on a full disk.
+_SESSIONS_PER_WRITE = 100
 
 
 class Sessions:
+    """Serves the API's requests for sessions, and DeleteUser."""
+
     def __init__(self, db: Database, settings: EngineSettings) -> None:
         self._db, self._settings = db, settings
 
     async def get(self, request: api.GetSessionRequest, caller: Caller) -> api.Session:
-        session = await lookup.session_for(self._db, request, caller)
+        session = await lookup.authorized_session(self._db, request, caller)
         view = views.session(session, (await sessions.previews(self._db, [session.id])).get(session.id, ""))
         view.last_execution_id = session.last_execution
         if session.busy:
@@ -54,27 +57,32 @@ class Sessions:
         apps = lookup.apps_to_list(request.app, caller)
         records = await listing.newest(self._db, Session, {"user_id": request.user_id}, start, size + 1, apps)
         previews = await sessions.previews(self._db, [each.id for each in records])
-        shown, token = paging.page(
+        page, token = paging.page(
             (
                 ((each.created_at, each.id), views.session(each, previews.get(each.id, "")))
                 for each in records
             ),
             size,
         )
-        return api.ListSessionsResponse(sessions=shown, next_page_token=token)
+        return api.ListSessionsResponse(sessions=page, next_page_token=token)
 
     async def branch(self, request: api.BranchSessionRequest, caller: Caller) -> api.Session:
+        """Copy a session's turns, up to a completed one, into a new session.
+
+        With an idempotency key, the new session's id is derived from the request, so a repeat finds the same
+        one.
+        """
         check_label("The idempotency key", request.idempotency_key)
-        named = (request.session_id, request.execution_id, request.idempotency_key)
-        branch_id = f"sess_{digest(*map(str.encode, named))[:32]}" if named[-1] else new_id("sess")
+        key_parts = (request.session_id, request.execution_id, request.idempotency_key)
+        branch_id = f"sess_{digest(*map(str.encode, key_parts))[:32]}" if key_parts[-1] else new_id("sess")
         while True:
-            source = await lookup.session_for(self._db, request, caller)
-            if made := await find(self._db, Session, id=branch_id):
-                if (made.app, made.user_id) != (source.app, source.user_id):
+            source = await lookup.authorized_session(self._db, request, caller)
+            if existing := await find(self._db, Session, id=branch_id):
+                if (existing.app, existing.user_id) != (source.app, source.user_id):
                     raise RequestError(
                         RequestCode.IDEMPOTENCY_CONFLICT, "This idempotency key is taken. Give a new one."
                     )
-                return views.session(made)
+                return views.session(existing)
             turn = await self._branch_point(source, request.execution_id)
             size, digests = await reads.conversation(self._db, source.id, turn.number + 1)
             branch = Session(branch_id, source.app, source.user_id, now(), turns=turn.number + 1, size=size)
@@ -84,6 +92,7 @@ class Sessions:
             await Remover(self._db).finish(session_id=branch_id)
 
     async def _branch_point(self, source: Session, execution_id: str) -> CommittedTurn:
+        """Return the last turn to copy: that of this execution, or else the session's last."""
         if not execution_id:
             if turn := await find(self._db, CommittedTurn, session_id=source.id, number=source.turns - 1):
                 return turn
@@ -99,8 +108,8 @@ class Sessions:
 
     async def delete(self, request: api.DeleteSessionRequest, caller: Caller) -> api.DeleteSessionResponse:
         while True:
-            session = await lookup.session_for(self._db, request, caller)
-            _check_free(session)
+            session = await lookup.authorized_session(self._db, request, caller)
+            _check_not_busy(session)
             await backfill.finish(self._db, session_id=session.id)
             if await self._db.try_write(*removal.delete_session(session), when_full="use reserve"):
                 break
@@ -109,22 +118,24 @@ class Sessions:
         return api.DeleteSessionResponse()
 
     async def delete_user(self, request: api.DeleteUserRequest) -> api.DeleteUserResponse:
+        """Erase a user's sessions, memories and answers, and make their usage anonymous."""
         if not (user_id := request.user_id):
             raise invalid("user_id is empty. Name the user to erase.")
         check_label("user_id", user_id)
-        # Shielded, since a client that goes away must not leave traces of a user who looks deleted.
+        # The erasure is shielded, since a client that disconnects must not leave traces of a user who looks
+        # deleted.
         return await asyncio.shield(self._erase_user(user_id))
 
     async def _erase_user(self, user_id: str) -> api.DeleteUserResponse:
         await backfill.finish(self._db, user_id=user_id)
-        earlier = 0
+        already_deleted = 0
         while True:
-            _check_free(await sessions.busy_one_of(self._db, user_id))
+            _check_not_busy(await sessions.busy_one_of(self._db, user_id))
             count = await sessions.count_of(self._db, user_id)
-            if count > _SESSIONS_AT_ONCE:
-                earlier += await self._erase_some_sessions(user_id)
+            if count > _SESSIONS_PER_WRITE:
+                already_deleted += await self._erase_session_batch(user_id)
                 continue
-            owned = await memories.count_owned(self._db, user_id)
+            memory_count = await memories.count_owned(self._db, user_id)
             if await self._db.try_write(
                 *removal.delete_sessions_of(user_id, count),
                 *memories.erase_owned(self._db, user_id),
@@ -134,19 +145,20 @@ class Sessions:
             ):
                 break
         await Remover(self._db).finish(user_id=user_id)
-        # The rewrite needs free disk, and may fail.
+        # Scrub first, because the rewrite needs free disk space and may fail.
         await self._db.scrub()
         await self._db.rewrite()
-        return api.DeleteUserResponse(deleted_sessions=earlier + count, deleted_memories=owned)
+        return api.DeleteUserResponse(deleted_sessions=already_deleted + count, deleted_memories=memory_count)
 
-    async def _erase_some_sessions(self, user_id: str) -> int:
-        some = await listing.newest(self._db, Session, {"user_id": user_id}, None, _SESSIONS_AT_ONCE)
-        write = [each for session in some for each in removal.delete_session(session)]
+    async def _erase_session_batch(self, user_id: str) -> int:
+        """Delete one batch of the user's sessions, and return how many were deleted."""
+        batch = await listing.newest(self._db, Session, {"user_id": user_id}, None, _SESSIONS_PER_WRITE)
+        write = [each for session in batch for each in removal.delete_session(session)]
         erased = await self._db.try_write(*write, when_full="use reserve")
         await Remover(self._db).finish(user_id=user_id)
-        return len(some) if erased else 0
+        return len(batch) if erased else 0
 
 
-def _check_free(session: Session | None) -> None:
+def _check_not_busy(session: Session | None) -> None:
     if session and session.busy:
-        raise lookup.busy(session, "Cancel it first; nothing was deleted.")
+        raise lookup.busy_error(session, "Cancel it first; nothing was deleted.")

@@ -1,4 +1,4 @@
-"""Takes a signal for an open turn. It is stored first, and the turn reads it when it waits for that name."""
+"""Accepts signals for open turns. A signal is stored first, and the turn reads it when it waits for it."""
 
 import re
 from dataclasses import dataclass
@@ -28,10 +28,13 @@ class SignalRequest:
 
 
 class Signals:
+    """Serves the API's requests to send a signal."""
+
     def __init__(self, db: Database, owner: Owner, settings: EngineSettings) -> None:
         self._db, self._owner, self._settings = db, owner, settings
 
     async def send(self, request: SignalRequest, caller: Caller) -> api.Execution:
+        """Store the signal, unless its idempotency key was already used, and notify the turn."""
         if not re.fullmatch(SIGNAL_NAME_PATTERN, request.name):
             raise invalid(
                 f"The signal's name is {request.name[:140]!r}. "
@@ -48,18 +51,19 @@ class Signals:
             msgspec.json.encode(request.data),
         )
         while True:
-            execution = await lookup.execution_for(self._db, request, caller)
-            if await self._was_sent(signal):
+            execution = await lookup.authorized_execution(self._db, request, caller)
+            if await self._is_duplicate(signal):
                 break
-            await self._check_wanted(execution, request)
-            self._check_room(execution, signal)
+            await self._check_acceptable(execution, request)
+            self._check_limits(execution, signal)
             limits = self._settings.max_signals, self._settings.max_conversation_bytes
             if await self._db.try_write(*changes.add_signal(execution, signal, *limits)):
                 break
-        await self._owner.notify(await lookup.execution_of(self._db, execution.id))
-        return await views.execution(self._db, await lookup.execution_of(self._db, execution.id))
+        await self._owner.notify(await lookup.get_execution(self._db, execution.id))
+        return await views.execution(self._db, await lookup.get_execution(self._db, execution.id))
 
-    async def _was_sent(self, signal: Signal) -> bool:
+    async def _is_duplicate(self, signal: Signal) -> bool:
+        """Whether this signal is already stored. Raise if its key was used for a different signal."""
         first = await reads.signal_with_key(self._db, signal.execution_id, signal.key) if signal.key else None
         if first and (first.name, msgspec.json.decode(first.data)) != (
             signal.name,
@@ -71,14 +75,14 @@ class Signals:
             )
         return first is not None
 
-    def _check_room(self, execution: Execution, signal: Signal) -> None:
+    def _check_limits(self, execution: Execution, signal: Signal) -> None:
         if execution.signals >= (limit := self._settings.max_signals):
             raise RequestError(
                 RequestCode.TOO_LARGE,
                 f"Execution {execution.id} has been sent {execution.signals:,} signals, and the limit is "
                 f"{limit:,}. Go on in a new turn, or raise --max-signals.",
             )
-        # A turn keeps each signal that it has taken in memory, as it does its conversation.
+        # Signals have the conversation's limit, because a turn holds each one that it has read in memory too.
         size, limit = execution.signal_bytes + len(signal.data), self._settings.max_conversation_bytes
         if size > limit:
             what = f"With this one, the data of the signals to execution {execution.id}"
@@ -86,11 +90,13 @@ class Signals:
                 RequestCode.TOO_LARGE, over_limit(what, size, limit, "--max-conversation-bytes")
             )
 
-    async def _check_wanted(self, execution: Execution, request: SignalRequest) -> None:
+    async def _check_acceptable(self, execution: Execution, request: SignalRequest) -> None:
+        """Check that the turn is open, and that the data fits the wait that will receive it, if known."""
         if execution.status not in OPEN:
             advice = "Retry the turn first." if execution.status == "error" else "Check the id."
             raise invalid(f"Execution {execution.id} is {execution.status}, so it takes no signal. {advice}")
-        # A signal behind another of its name is for a later wait, which may ask for another type.
+        # No wait is found if an earlier signal of this name is still unread. This signal is then for a later
+        # wait, which may ask for another type.
         wait = await reads.wait_for_next_signal(self._db, execution.id, request.name)
         if wait and (
             problem := schema_validation.problem_with(request.data, schema_validation.of_wait(wait))

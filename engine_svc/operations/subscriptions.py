@@ -1,4 +1,4 @@
-"""Follows a turn until it ends or suspends, in its owner's memory, and then through the store."""
+"""Follows a turn for a client until it ends or suspends, and returns its events or its result."""
 
 import asyncio
 import contextlib
@@ -12,10 +12,10 @@ from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.execution.executor import Executor
 from engine_svc.execution.owner import Owner
 from engine_svc.operations import views
-from engine_svc.operations.lookup import execution_of
-from engine_svc.operations.reader import Reader, shows_output
+from engine_svc.operations.lookup import get_execution
+from engine_svc.operations.reader import EventReader, shows_output
 from engine_svc.store import reads
-from engine_svc.store.database import Database, Statement
+from engine_svc.store.database import Database
 from engine_svc.store.mapping import find
 from engine_svc.store.records import Event, Execution
 from engine_svc.transcript import read_transcript
@@ -23,71 +23,69 @@ from engine_svc.validation import invalid
 
 _POLL_SECONDS = 0.2
 _SUSPENDED_POLL_SECONDS = 1
-_OUTPUTS_AT_ONCE = 8
+_OUTPUTS_PER_READ = 8
 _ACTIVE = [views.status_value(status) for status in ACTIVE]
 
 Events = AsyncGenerator[api.Event, None]
-# All that there is to send at one time, so that a slow reader holds only that.
+# Each batch is all that is ready to send at one time, so that a slow client holds only that much memory.
 _Batches = AsyncGenerator[list[api.Event], None]
 
 
 @dataclass(frozen=True)
-class Begun:
+class StartedTurn:
     """A turn that a request has started, resumed or joined, durably."""
 
     execution: Execution
     first_event: int = 0
-    # Absent when the request joined an earlier one.
+    # The executor that this request started. It is None if the request joined an earlier one, was queued, or
+    # stored an answer without resuming the turn.
     run: Executor | None = None
 
 
-async def begin_answered(
-    db: Database,
-    owner: Owner,
-    execution: Execution,
-    write: list[Statement],
-    resumes: bool,
-    first_event: int = 0,
-) -> Begun | None:
-    """Make the write that records some answers, and have the turn act on them. None if it lost a race."""
-    if resumes:
-        run = await owner.take(write, execution)
-        return Begun(run.execution, first_event, run) if run else None
-    if not await db.try_write(*write):
-        return None
-    await owner.notify(await execution_of(db, execution.id))
-    return Begun(execution, first_event)
-
-
 class Subscription:
+    """Delivers turns' events and results to clients.
+
+    Events come from the executor's memory if this engine owns the turn, and from the owning engine if another
+    does. Whatever neither can give is read from the store.
+    """
+
     def __init__(self, db: Database, owner: Owner) -> None:
         self._db = db
         self._owner = owner
 
-    async def result(self, begun: Begun, wait: bool) -> api.Execution:
-        if not wait and begun.run:
-            view = await views.execution(self._db, begun.execution)
+    async def result(self, started: StartedTurn, wait: bool) -> api.Execution:
+        """Return the turn's state: at once, or with `wait` when it has ended or suspended."""
+        if not wait and started.run:
+            view = await views.execution(self._db, started.execution)
             view.status = api.EXECUTION_STATUS_PENDING
             return view
-        if wait and begun.run:
-            await asyncio.wait([begun.run.task])
-        latest = (begun.run and begun.run.completed) or await execution_of(self._db, begun.execution.id)
+        if wait and started.run:
+            await asyncio.wait([started.run.task])
+        latest = (started.run and started.run.completed) or await get_execution(
+            self._db, started.execution.id
+        )
         view = await views.execution(self._db, latest)
         if not wait or view.status not in _ACTIVE:
             return view
-        async with contextlib.aclosing(self.events(begun)) as events:
+        async with contextlib.aclosing(self.events(started)) as events:
             async for event in events:
                 last = event
         return last.error.execution if last.HasField("error") else last.done
 
-    def events(self, begun: Begun, *, until_asked: bool = False) -> Events:
-        """With `until_asked`, they go on over a suspension that has nothing for a person to answer."""
-        if not begun.run:
+    def events(self, started: StartedTurn, *, until_asked: bool = False) -> Events:
+        """Return the turn's events, from the request's first until the turn ends or suspends.
+
+        With `until_asked`, they continue through a suspension that has no interrupt for a person to answer.
+        """
+        if not started.run:
             self._owner.capacity.check_watchers()
-        return self._counted(self._follow(Reader(begun.execution, begun.first_event), begun.run, until_asked))
+        return self._with_memory_limit(
+            self._follow(EventReader(started.execution, started.first_event), started.run, until_asked)
+        )
 
     async def watch(self, execution: Execution, cursor: str) -> Events:
-        reader = Reader(execution)
+        """Return the execution's events after `cursor`, or from the start if that is empty."""
+        reader = EventReader(execution)
         if cursor:
             reader.seek(cursor)
         if reader.next_event and not await find(
@@ -95,27 +93,33 @@ class Subscription:
         ):
             raise invalid("This cursor is past the end of the stream. Pass one back exactly as it was given.")
         self._owner.capacity.check_watchers()
-        return self._counted(self._follow(reader, None))
+        return self._with_memory_limit(self._follow(reader, None))
 
-    def recorded(self, begun: Begun, until: int | None = None) -> Events:
-        """The stored events before that number. The last tells how the turn stands, even if it runs."""
-        return self._counted(self._recorded(Reader(begun.execution, begun.first_event), until))
+    def recorded(self, started: StartedTurn, until: int | None = None) -> Events:
+        """Return the stored events before number `until`, and then the turn's state even if it is running."""
+        return self._with_memory_limit(
+            self._recorded_batches(EventReader(started.execution, started.first_event), until)
+        )
 
     async def for_another_engine(self, request: api.WatchExecutionRequest) -> AsyncIterator[api.Event]:
-        if run := self._owner.runs.get(request.execution_id):
-            reader = Reader(run.execution)
+        """Yield the live events of a turn that this engine runs, to a peer that has a client for it."""
+        if executor := self._owner.runs.get(request.execution_id):
+            reader = EventReader(executor.execution)
             reader.seek(request.cursor)
-            # With no room here, the other engine reads the store.
+            # If this engine is overloaded, the stream just ends, and the peer reads the store.
             with contextlib.suppress(RequestError):
-                async with contextlib.aclosing(self._counted(_live(reader, run))) as events:
+                async with contextlib.aclosing(
+                    self._with_memory_limit(_live_batches(reader, executor))
+                ) as events:
                     async for event in events:
                         yield event
-                # Only this engine has the reason. The other can tell the rest from the store.
-                if run.reason:
-                    yield reader.stamp(api.Event(error=api.ErrorEvent(reason=run.reason)))
+                # Only this engine knows why a guardrail failed the turn. The peer can read the rest from the
+                # store.
+                if executor.reason:
+                    yield reader.stamp(api.Event(error=api.ErrorEvent(reason=executor.reason)))
 
-    async def _counted(self, batches: _Batches) -> Events:
-        """A batch stays in memory until the next one comes."""
+    async def _with_memory_limit(self, batches: _Batches) -> Events:
+        """Yield the batches' events, and count each batch against the memory limit until the next comes."""
         capacity, held = self._owner.capacity, 0
         try:
             async with contextlib.aclosing(batches):
@@ -126,49 +130,60 @@ class Subscription:
         finally:
             capacity.hold_unsent(0, in_place_of=held)
 
-    async def _follow(self, reader: Reader, run: Executor | None, until_asked: bool = False) -> _Batches:
+    async def _follow(
+        self, reader: EventReader, executor: Executor | None, until_asked: bool = False
+    ) -> _Batches:
+        """Yield batches of events until the turn ends or suspends, across any change of owner.
+
+        Each round streams from the local executor or the owning engine for as long as it can, and then
+        catches up from the store.
+        """
         with self._owner.capacity.watching():
-            reason, owner, read_at = "", "", None
+            reason, owner, version_read = "", "", None
             while True:
-                if run := run or self._owner.runs.get(reader.execution_id):
-                    async for batch in _live(reader, run):
+                if executor := executor or self._owner.runs.get(reader.execution_id):
+                    async for batch in _live_batches(reader, executor):
                         yield batch
-                    if run.completed:
-                        yield [reader.stamp(_last_event(await views.execution(self._db, run.completed)))]
+                    if executor.completed:
+                        yield [reader.stamp(_last_event(await views.execution(self._db, executor.completed)))]
                         return
-                    reason, run = run.reason, None
+                    reason, executor = executor.reason, None
                 elif owner not in ("", self._owner.id) and not self._owner.has_left:
                     watch = api.WatchExecutionRequest(execution_id=reader.execution_id, cursor=reader.cursor)
                     async for event in self._owner.peers.follow(owner, watch):
                         reader.seek(event.cursor)
                         if not (reason := event.error.reason):
                             yield [event]
-                # The status first: if the turn is over, its events are then all there.
-                execution = await execution_of(self._db, reader.execution_id)
+                # Read the status before the events. If the turn has ended, all of its events are then stored.
+                execution = await get_execution(self._db, reader.execution_id)
                 view = await views.execution(self._db, execution)
-                # Watchers of a lost engine's turns must leave the store free for the takeover.
-                if read_at != (execution.epoch, execution.writes, view.status):
-                    read_at = (execution.epoch, execution.writes, view.status)
-                    async for batch in self._stored(reader):
+                # Read the events only if the execution has changed. Watchers of a lost engine's turns must
+                # leave the store free for the takeover.
+                if version_read != (execution.epoch, execution.writes, view.status):
+                    version_read = (execution.epoch, execution.writes, view.status)
+                    async for batch in self._stored_batches(reader):
                         yield batch
                 if until_asked and view.status == api.EXECUTION_STATUS_SUSPENDED and not view.interrupts:
                     await self._pause(reader.execution_id, _SUSPENDED_POLL_SECONDS)
                 elif view.status not in _ACTIVE:
                     yield [reader.stamp(_last_event(view, reason))]
                     return
-                # A new owner is tried at once.
+                # Pause only if the owner is the same. A new owner is tried at once.
                 elif execution.owner == owner:
                     await self._pause(reader.execution_id)
                 owner = execution.owner
 
-    async def _recorded(self, reader: Reader, until: int | None) -> _Batches:
-        view = await views.execution(self._db, await execution_of(self._db, reader.execution_id))
-        async for batch in self._stored(reader, until):
+    async def _recorded_batches(self, reader: EventReader, until: int | None) -> _Batches:
+        view = await views.execution(self._db, await get_execution(self._db, reader.execution_id))
+        async for batch in self._stored_batches(reader, until):
             yield batch
         yield [reader.stamp(_last_event(view))]
 
-    async def _stored(self, reader: Reader, until: int | None = None) -> _Batches:
-        """Tools' outputs can be large, so only those that are still to be sent are read, a few at a time."""
+    async def _stored_batches(self, reader: EventReader, until: int | None = None) -> _Batches:
+        """Yield the stored events that the reader lacks, before number `until`.
+
+        Tools' outputs can be large, so only those that are still to be sent are read, a few at a time.
+        """
         transcript = await read_transcript(self._db, reader.execution_id, to_stream=True)
         events, activities = transcript.events[:until], transcript.activities
         with_output = [
@@ -178,8 +193,8 @@ class Subscription:
             if shows_output(activities[event.path], transcript)
         ]
         transcript.events = []
-        for start in range(0, len(with_output), _OUTPUTS_AT_ONCE):
-            numbers, calls = zip(*with_output[start : start + _OUTPUTS_AT_ONCE], strict=True)
+        for start in range(0, len(with_output), _OUTPUTS_PER_READ):
+            numbers, calls = zip(*with_output[start : start + _OUTPUTS_PER_READ], strict=True)
             outputs = await reads.outputs(self._db, reader.execution_id, [call.path for call in calls])
             for call in calls:
                 call.output = outputs.get(call.path, b"")
@@ -193,6 +208,7 @@ class Subscription:
         yield list(reader.catch_up(transcript))
 
     async def _pause(self, execution_id: str, seconds: float = _POLL_SECONDS) -> None:
+        """Sleep before the next poll, or raise OVERLOADED if this engine is shutting down."""
         if self._owner.has_left:
             raise RequestError(
                 RequestCode.OVERLOADED,
@@ -208,11 +224,12 @@ def _last_event(view: api.Execution, reason: str = "") -> api.Event:
     return api.Event(done=view)
 
 
-async def _live(reader: Reader, run: Executor) -> _Batches:
+async def _live_batches(reader: EventReader, executor: Executor) -> _Batches:
+    """Yield batches of events from the executor's transcript, until the executor ends."""
     while True:
-        while batch := list(reader.catch_up(run.transcript)):
+        while batch := list(reader.catch_up(executor.transcript)):
             yield batch
-        if run.task.done():
+        if executor.task.done():
             return
-        await run.transcript.changed()
+        await executor.transcript.changed()
         await pace()

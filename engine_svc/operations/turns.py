@@ -1,4 +1,4 @@
-"""The operations that set a turn going or join one, and then follow it."""
+"""The operations that start, resume or join a turn, and then follow it."""
 
 from typing import NamedTuple
 
@@ -6,14 +6,16 @@ from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
 from engine_svc.operations import lookup
 from engine_svc.operations.execution_control import AnswerRequest, ExecutionControl
-from engine_svc.operations.invoke import Invocation, Invoking
+from engine_svc.operations.invoke import Invocation, Invoker
 from engine_svc.operations.retry import RetryRequest
-from engine_svc.operations.subscriptions import Begun, Events, Subscription
+from engine_svc.operations.subscriptions import Events, StartedTurn, Subscription
 from engine_svc.store.database import Database
 from engine_svc.store.records import Execution
 
 
 class Stream(NamedTuple):
+    """An execution, and the events that are to be sent for it."""
+
     execution: Execution
     events: Events
 
@@ -24,40 +26,43 @@ def waits(
     | api.AnswerInterruptRequest
     | api.SkipTimerRequest,
 ) -> bool:
+    """Whether the request waits for the turn's result, which is the default."""
     return request.wait or not request.HasField("wait")
 
 
 class Turns:
+    """Joins the two halves of a request: the write that sets a turn running, and the wait for it."""
+
     def __init__(
-        self, db: Database, invoking: Invoking, steering: ExecutionControl, following: Subscription
+        self, db: Database, invoker: Invoker, control: ExecutionControl, subscription: Subscription
     ) -> None:
-        self._db, self._invoking, self._steering, self._following = db, invoking, steering, following
+        self._db, self._invoker, self._control, self._subscription = db, invoker, control, subscription
 
     async def invoke(self, request: Invocation, caller: Caller) -> api.Execution:
-        return await self._result(await self._invoking.begin(request, caller), request.wait, caller)
+        return await self._result(await self._invoker.begin(request, caller), request.wait, caller)
 
     async def invoke_stream(self, request: Invocation, caller: Caller) -> Stream:
-        begun = await self._invoking.begin(request, caller)
-        return Stream(begun.execution, self._following.events(begun))
+        started = await self._invoker.begin(request, caller)
+        return Stream(started.execution, self._subscription.events(started))
 
     async def watch(self, request: api.WatchExecutionRequest, caller: Caller) -> Stream:
-        execution = await lookup.execution_for(self._db, request, caller)
-        return Stream(execution, await self._following.watch(execution, request.cursor))
+        execution = await lookup.authorized_execution(self._db, request, caller)
+        return Stream(execution, await self._subscription.watch(execution, request.cursor))
 
     async def retry(self, request: RetryRequest, caller: Caller) -> api.Execution:
-        return await self._result(await self._steering.retry(request, caller), request.wait, caller)
+        return await self._result(await self._control.retry(request, caller), request.wait, caller)
 
     async def answer(self, request: AnswerRequest, caller: Caller) -> api.Execution:
-        return await self._result(await self._steering.answer(request, caller), request.wait, caller)
+        return await self._result(await self._control.answer(request, caller), request.wait, caller)
 
     async def skip_timer(self, request: api.SkipTimerRequest, caller: Caller) -> api.Execution:
-        return await self._result(await self._steering.skip_timer(request, caller), waits(request), caller)
+        return await self._result(await self._control.skip_timer(request, caller), waits(request), caller)
 
-    async def _result(self, begun: Begun, wait: bool, caller: Caller) -> api.Execution:
-        view = await self._following.result(begun, wait)
+    async def _result(self, started: StartedTurn, wait: bool, caller: Caller) -> api.Execution:
+        view = await self._subscription.result(started, wait)
         if caller.may("invoke") or view.interrupts:
             return view
-        # Someone who may only answer learns that the turn went on, and nothing that it said or did.
+        # A caller who may only answer sees the turn's status, and nothing that it said or did.
         return api.Execution(
             execution_id=view.execution_id,
             session_id=view.session_id,

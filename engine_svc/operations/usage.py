@@ -9,54 +9,59 @@ from engine_svc.store.database import Database
 from engine_svc.store.usage_totals import Counts, day_of
 from engine_svc.validation import check_label, invalid, time_range
 
-# The field of a group, and the column, for each name that `group_by` takes.
-_KEYS = {"user": "user_id", "model": "model", "app": "app", "day": "day"}
+# For each name that `group_by` accepts: the field of a group, which is also the column's name.
+_GROUP_COLUMNS = {"user": "user_id", "model": "model", "app": "app", "day": "day"}
 # The last microsecond of the year 9999.
 _LAST_TIME = 253_402_300_800 * 10**6 - 1
 
 
 class Usage:
+    """Serves ListUsage: totals of calls, tokens and cost, grouped by user, model, app or day."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
 
     async def list(self, request: api.ListUsageRequest, caller: Caller) -> api.ListUsageResponse:
-        keys, selection = _keys(request.group_by), _selection(request, caller)
+        keys, selection = _group_columns(request.group_by), _selection(request, caller)
         if request.order_by and request.order_by not in usage_reports.MEASURES:
             raise invalid(f"order_by is {request.order_by[:40]!r}. Use cost, tokens or calls.")
         size = paging.page_size(request.limit, default=paging.MAX_PAGE_SIZE)
         report, start = [request.order_by, *keys], None
         if request.page_token:
-            start = _start(request.page_token, report)
+            start = _page_start(request.page_token, report)
         total = _view(await usage_reports.total(self._db, selection))
         if not (keys and total.calls):
             return api.ListUsageResponse(usage=[total] if total.calls else [], total=total)
         found = await usage_reports.groups(self._db, selection, keys, request.order_by, start, size + 1)
-        shown, token = paging.page(
+        page, token = paging.page(
             (
-                ((report, *place), _view(counts, **dict(zip(keys, place[1], strict=True))))
-                for place, counts in found
+                ((report, *position), _view(counts, **dict(zip(keys, position[1], strict=True))))
+                for position, counts in found
             ),
             size,
         )
-        return api.ListUsageResponse(usage=shown, next_page_token=token, total=total)
+        return api.ListUsageResponse(usage=page, next_page_token=token, total=total)
 
 
-def _keys(group_by: str) -> list[str]:
-    """In the order given, except that the user comes first, which is the order that the store is quick in."""
+def _group_columns(group_by: str) -> list[str]:
+    """Return the columns to group by, in the order given, but with the user first.
+
+    The store is fastest in that order.
+    """
     names = dict.fromkeys(each.strip() for each in group_by.split(",", 16)) if group_by else {}
     for name in names:
-        if name not in _KEYS:
+        if name not in _GROUP_COLUMNS:
             raise invalid(
                 f"group_by has {name[:40]!r}. Use user, model, app or day, with commas between them."
             )
-    return [_KEYS[name] for name in sorted(names, key=lambda name: name != "user")]
+    return [_GROUP_COLUMNS[name] for name in sorted(names, key=lambda name: name != "user")]
 
 
 def _selection(request: api.ListUsageRequest, caller: Caller) -> usage_reports.Selection:
     check_label("user_id", request.user_id)
     check_label("model", request.model)
     since, until = time_range(request.since, request.until)
-    # No day is before the empty text, so a range that has no moment selects nothing.
+    # An empty range gets "" as its last day. Every day sorts after that, so nothing is selected.
     last_day = day_of(min(until - 1, _LAST_TIME)) if since < until else ""
     apps = lookup.apps_to_list(request.app, caller)
     return usage_reports.Selection(
@@ -64,9 +69,10 @@ def _selection(request: api.ListUsageRequest, caller: Caller) -> usage_reports.S
     )
 
 
-def _start(token: str, report: list[str]) -> usage_reports.Place:
-    its_report, rank, values = paging.decode_token(token, tuple[list[str], paging.Rank, list[str]])
-    if its_report != report or len(values) != len(report) - 1:
+def _page_start(token: str, report: list[str]) -> usage_reports.Place:
+    """Return where the page starts. The token must come from a report with the same order and grouping."""
+    token_report, rank, values = paging.decode_token(token, tuple[list[str], paging.Rank, list[str]])
+    if token_report != report or len(values) != len(report) - 1:
         raise invalid("This page_token is for another group_by or order_by. Repeat those of the first page.")
     return rank, tuple(values)
 

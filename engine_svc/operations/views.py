@@ -1,4 +1,4 @@
-"""Stored records as the public API shows them."""
+"""Converts stored records to the public API's messages, which are called views here."""
 
 from typing import Any
 
@@ -16,7 +16,8 @@ from engine_svc.store.database import Database
 from engine_svc.store.mapping import find
 from engine_svc.store.records import Activity, Detail, Execution, Session, digest, now
 
-# So that a client with gRPC's default limits can always read why a turn failed.
+# The limit on the completed calls that a failed turn shows, so that a client with gRPC's default limits can
+# always read why it failed.
 _COMPLETED_CALLS_BYTES = 1024 * 1024
 
 
@@ -52,7 +53,7 @@ def tool_call(activity: Activity) -> api.ToolCall:
 
 
 def message_id(execution_id: str, path: str) -> str:
-    """Names the text of the model call at this path."""
+    """Return the public id of the text of the model call at this path."""
     return f"msg_{digest(execution_id.encode(), path.encode())[:20]}"
 
 
@@ -61,15 +62,15 @@ def interrupt_id(wait: Activity | Answer) -> str:
 
 
 def answer_of(wait: Activity) -> dict[str, Any]:
-    """The answer as it was given. What is only for people is stored apart from the rest."""
+    """Return a wait's answer as it was given, including the fields that are stored outside its output."""
     answer: dict[str, Any] = msgspec.json.decode(wait.output)
     detail = wait.details
-    for_people = {"note": detail.note, "on_behalf_of": detail.on_behalf_of or None}
-    return answer | {name: value for name, value in for_people.items() if value is not None}
+    annotations = {"note": detail.note, "on_behalf_of": detail.on_behalf_of or None}
+    return answer | {name: value for name, value in annotations.items() if value is not None}
 
 
 def is_answerable(wait: Activity, record: Execution, time: int | None = None) -> bool:
-    """Whether it can be answered at this time, by default now."""
+    """Whether the wait is an interrupt that can be answered at this time, by default now."""
     detail = wait.details
     is_open = record.status == "suspended" or (record.status in OPEN and detail.in_workflow)
     is_in_time = detail.until is None or detail.until > (time or now()) + record.skipped
@@ -77,14 +78,15 @@ def is_answerable(wait: Activity, record: Execution, time: int | None = None) ->
 
 
 def until_of(wait: Activity, record: Execution) -> Timestamp | None:
+    """Return the real time at which the wait ends. The turn's clock is ahead if timers were skipped."""
     until = wait.details.until
     return timestamp(until and max(0, until - record.skipped))
 
 
 def question(encoded: bytes | str, until: Timestamp | None = None) -> api.Question:
-    asked = msgspec.json.decode(encoded)
-    schema = msgspec.json.encode(asked.get("response_schema", {})).decode()
-    return api.Question(prompt=asked.get("prompt"), response_schema_json=schema, until=until)
+    wait_input = msgspec.json.decode(encoded)
+    schema = msgspec.json.encode(wait_input.get("response_schema", {})).decode()
+    return api.Question(prompt=wait_input.get("prompt"), response_schema_json=schema, until=until)
 
 
 def interrupt(wait: Activity, record: Execution) -> api.Interrupt:
@@ -103,26 +105,31 @@ def interrupt(wait: Activity, record: Execution) -> api.Interrupt:
 
 
 def items_of(model: Activity) -> list[api.Item]:
-    """What a model's response has for callers beside its text."""
+    """Return what a model's response shows to callers besides its text, such as citations and files."""
     return reviews.as_items(items.response_display_items(items.decode(model.output), model.results.files))
 
 
 async def execution(db: Database, record: Execution, *, with_items: bool = True) -> api.Execution:
-    shown: list[Activity] = []
+    """Read the activities that an execution's view needs, and return the view."""
+    activities: list[Activity] = []
     if record.status == "suspended" or (record.status in OPEN and record.has_waits):
-        shown = await reads.open_waits(db, record.id)
+        activities = await reads.open_waits(db, record.id)
         latest = await find(db, Execution, id=record.id)
-        if latest and latest.epoch != record.epoch:  # answered between the two reads
+        if latest and latest.epoch != record.epoch:  # It was answered between the two reads.
             return await execution(db, latest, with_items=with_items)
     elif record.has_items and with_items:
-        shown = await reads.completed_model_calls(db, record.id)
+        activities = await reads.completed_model_calls(db, record.id)
     elif record.status in ("error", "cancelled"):
-        shown = await reads.started_tool_calls(db, record.id)
-    return execution_at(record, shown, now())
+        activities = await reads.started_tool_calls(db, record.id)
+    return execution_at(record, activities, now())
 
 
-def execution_at(record: Execution, shown: list[Activity], time: int) -> api.Execution:
-    """`shown` are an open turn's waits, a completed one's model calls, or else its started tool calls."""
+def execution_at(record: Execution, activities: list[Activity], time: int) -> api.Execution:
+    """Return an execution's view as of `time`, without reading the store.
+
+    `activities` are the waits of an open turn, the model calls of a completed one, or else the started tool
+    calls.
+    """
     view = api.Execution(
         execution_id=record.id,
         session_id=record.session_id,
@@ -146,17 +153,22 @@ def execution_at(record: Execution, shown: list[Activity], time: int) -> api.Exe
         updated_at=timestamp(record.updated_at),
     )
     if record.status in OPEN:
-        view.interrupts.extend(interrupt(each, record) for each in shown if is_answerable(each, record, time))
-        view.waiting_for.extend(_waiting_for(each, record) for each in shown if each.kind not in WAITS)
+        view.interrupts.extend(
+            interrupt(each, record) for each in activities if is_answerable(each, record, time)
+        )
+        view.waiting_for.extend(_waiting_for(each, record) for each in activities if each.kind not in WAITS)
     elif record.status == "completed":
-        view.items.extend(item for model in shown for item in items_of(model) if item.kind != "hosted_call")
+        view.items.extend(
+            item for model in activities for item in items_of(model) if item.kind != "hosted_call"
+        )
     else:
-        share = _COMPLETED_CALLS_BYTES // max(1, 2 * len(shown))
-        view.completed_tool_calls.extend(_completed_call(call, record, share) for call in shown)
+        max_bytes = _COMPLETED_CALLS_BYTES // max(1, 2 * len(activities))
+        view.completed_tool_calls.extend(_completed_call(call, record, max_bytes) for call in activities)
     return view
 
 
 def _output(record: Execution) -> str:
+    """Return the turn's output as JSON, or "" if it has none."""
     if record.response_format == "text":
         return msgspec.json.encode(record.response).decode()
     return (record.response or "null") if record.response_format else ""
@@ -171,7 +183,7 @@ def _completed_call(call: Activity, record: Execution, max_bytes: int) -> api.Co
     detail = call.details
     view = api.CompletedToolCall(
         call=tool_call(call),
-        status=status_of(call, record),
+        status=activity_status(call, record),
         result="" if detail.guarded or detail.hidden else call.output[:max_bytes].decode(errors="ignore"),
         truncated=max(len(call.input), len(call.output)) > max_bytes,
     )
@@ -180,8 +192,8 @@ def _completed_call(call: Activity, record: Execution, max_bytes: int) -> api.Co
     return view
 
 
-def status_of(activity: Activity, record: Execution) -> str:
-    """What is left open when a turn ends is shown as what it came to."""
+def activity_status(activity: Activity, record: Execution) -> str:
+    """Return the activity's status. One that was still open when its turn ended gets a final status."""
     if record.status in OPEN:
         return activity.status
     if activity.status == "pending":

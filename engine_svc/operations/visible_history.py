@@ -1,4 +1,7 @@
-"""The digest of a conversation as a chat client holds it, by which its next request finds its session."""
+"""Computes the digest of a conversation as a chat client holds it.
+
+The client's next request has the same history, so the digest finds its session.
+"""
 
 import itertools
 from collections.abc import Iterable
@@ -11,12 +14,16 @@ from engine_svc.access.callers import Caller
 from engine_svc.store.records import digest
 
 
-def empty(caller: Caller, app: str, user_id: str) -> str:
-    """Every digest grows from this one, so no history matches across tokens, apps or users."""
+def initial(caller: Caller, app: str, user_id: str) -> str:
+    """Return the digest of an empty history.
+
+    Every digest is built on this one, so no history matches across tokens, apps or users.
+    """
     return digest(*map(str.encode, (caller.name, caller.sha256, app, user_id)))
 
 
-def extended(history: str, added: Iterable[Item]) -> str:
+def with_items(history: str, added: Iterable[Item]) -> str:
+    """Return the digest after these items. Consecutive assistant messages count as one answer."""
     for is_answer, group in itertools.groupby(added, _is_answer):
         if is_answer:
             history = with_answer(history, "".join(map(items.text, group)))
@@ -28,7 +35,10 @@ def extended(history: str, added: Iterable[Item]) -> str:
 
 
 def with_answer(history: str, text: str) -> str:
-    """White space does not count, since clients trim an answer, or join its parts in their own ways."""
+    """Return the digest after an answer.
+
+    White space is ignored, since clients trim an answer, or join its parts in their own ways.
+    """
     text = "".join(text.split())
     return digest(history.encode(), msgspec.json.encode(text)) if text else history
 

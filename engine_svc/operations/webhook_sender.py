@@ -1,7 +1,7 @@
-"""Has the tool pods send the webhook deliveries that are due, and records what came of each try.
+"""Has the tool pods send the webhook deliveries that are due, and records the result of each try.
 
 Every engine does this. An engine claims a delivery before each try, so only one sends it. If that engine is
-lost, its claim runs out and the delivery is due again.
+lost, its claim expires and the delivery is due again.
 """
 
 import asyncio
@@ -30,13 +30,14 @@ from engine_svc.store.webhooks import Delivery, Receiver
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS, _POLL_SECONDS_WITHOUT_WEBHOOKS = 0.2, 1.0
-# How many tries this engine has under way for one webhook. A slow one so delays only itself.
-_AT_ONCE = 8
+# The most tries that this engine runs at once for one webhook. The limit is per webhook, so that a slow
+# receiver delays only itself.
+_MAX_TRIES_IN_FLIGHT = 8
 _LONGEST_PAUSE_SECONDS = 3600
-_POD_SECONDS = TIMEOUT_SECONDS + 10
+_POD_TIMEOUT_SECONDS = TIMEOUT_SECONDS + 10
 _MAX_ERROR_LENGTH = 500
 
-_tries = Metric(
+_tries_metric = Metric(
     "agentengine.webhook.tries",
     "{try}",
     "Tries to deliver an event to a webhook.",
@@ -45,9 +46,10 @@ _tries = Metric(
 
 
 def pause_after(tries: int, retry_seconds: float) -> int | None:
-    """The seconds until the next try, or None if the pauses so far add up to `retry_seconds`.
+    """Return the seconds until the next try, or None if the pauses so far add up to `retry_seconds`.
 
-    Only the pauses count, and not the clock, so that an outage of the engine or the pod uses up nothing.
+    Each pause is twice the last, up to an hour. Only the pauses count, and not the clock, so that an outage
+    of the engine or the pod uses up none of the time.
     """
     doubling = [2**power for power in range(min(tries - 1, _LONGEST_PAUSE_SECONDS.bit_length()))]
     if sum(doubling) + (tries - 1 - len(doubling)) * _LONGEST_PAUSE_SECONDS >= retry_seconds:
@@ -56,18 +58,22 @@ def pause_after(tries: int, retry_seconds: float) -> int | None:
 
 
 class WebhookSender:
+    """The background task that polls the store for due deliveries, and sends each through a pod."""
+
     def __init__(self, db: Database, apps: Apps, settings: EngineSettings) -> None:
         self._db, self._apps, self._settings = db, apps, settings
-        # For each webhook, the executions that have a try under way. An execution's events go one by one.
+        # For each webhook, the executions that have a try in progress. An execution's events are sent one
+        # after another.
         self._sending: defaultdict[Receiver, set[str]] = defaultdict(set)
-        # Set by a try that succeeds. One that fails waits for the poll, which spares a receiver that is down.
-        self._has_room = asyncio.Event()
+        # A successful try sets this, to poll again at once. A failed one does not, which spares a receiver
+        # that is down.
+        self._poll_now = asyncio.Event()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tries:
             while True:
                 receivers = {}
-                self._has_room.clear()
+                self._poll_now.clear()
                 with contextlib.suppress(StoreUnavailable):
                     receivers = await webhooks.receivers(self._db)
                     for receiver in filter(receivers.get, receivers):
@@ -76,77 +82,84 @@ class WebhookSender:
                     async with asyncio.timeout(
                         _POLL_SECONDS if receivers else _POLL_SECONDS_WITHOUT_WEBHOOKS
                     ):
-                        await self._has_room.wait()
+                        await self._poll_now.wait()
 
     async def _start_due(self, receiver: Receiver, tries: asyncio.TaskGroup) -> None:
         backend, sending = self._apps.running(receiver.app), self._sending[receiver]
-        if backend is None or not backend.has_toolpod or len(sending) == _AT_ONCE:
+        if backend is None or not backend.has_toolpod or len(sending) == _MAX_TRIES_IN_FLIGHT:
             return
-        for delivery in await webhooks.due(self._db, receiver, _AT_ONCE):
-            if len(sending) < _AT_ONCE and delivery.execution_id not in sending:
+        for delivery in await webhooks.due(self._db, receiver, _MAX_TRIES_IN_FLIGHT):
+            if len(sending) < _MAX_TRIES_IN_FLIGHT and delivery.execution_id not in sending:
                 sending.add(delivery.execution_id)
                 tries.create_task(self._deliver(delivery, backend, sending))
 
     async def _deliver(self, delivery: Delivery, backend: Backend, sending: set[str]) -> None:
         try:
             if await self._claim(delivery):
-                await self._try(delivery, backend)
+                await self._try_once(delivery, backend)
         except StoreUnavailable:
             pass
         except Exception:
-            # It must not stop the engine's turns. It counts as a try, so that it is seen and comes to an end.
+            # An error here must not end the engine's turns. It counts as a try, so that it is visible and is
+            # not repeated forever.
             log.exception("Webhook delivery %s met a fault in the engine", delivery.id)
             with contextlib.suppress(Exception):
-                await self._record(
+                await self._record_result(
                     delivery, SendWebhookResponse(error="The engine met a fault; see its log.")
                 )
         finally:
             sending.remove(delivery.execution_id)
 
     async def _claim(self, delivery: Delivery) -> bool:
-        return await webhooks.change(self._db, delivery, next_try_at=_in(self._settings.lease_seconds))
+        """Take or renew the claim, by moving the next try one lease ahead. Return False after a lost race."""
+        return await webhooks.change(
+            self._db, delivery, next_try_at=_time_after(self._settings.lease_seconds)
+        )
 
-    async def _try(self, delivery: Delivery, backend: Backend) -> None:
-        sent = asyncio.create_task(self._send(delivery, backend))
+    async def _try_once(self, delivery: Delivery, backend: Backend) -> None:
+        """Make one try, and renew the claim while it lasts."""
+        send_task = asyncio.create_task(self._send(delivery, backend))
         try:
-            while not (await asyncio.wait([sent], timeout=self._settings.lease_seconds / 3))[0]:
+            while not (await asyncio.wait([send_task], timeout=self._settings.lease_seconds / 3))[0]:
                 await self._claim(delivery)
-            if response := sent.result():
-                await self._record(delivery, response)
+            if response := send_task.result():
+                await self._record_result(delivery, response)
         except grpc.aio.AioRpcError as error:
-            # This is no fault of the receiver's, so it does not count as a try.
+            # The receiver is not at fault, so this does not count as a try.
             reason = f"No tool pod sent it ({error.code().name}). See the tool pod's log."
-            await webhooks.change(self._db, delivery, error=reason, next_try_at=_in(1))
+            await webhooks.change(self._db, delivery, error=reason, next_try_at=_time_after(1))
         finally:
-            sent.cancel()
+            send_task.cancel()
 
     async def _send(self, delivery: Delivery, backend: Backend) -> SendWebhookResponse | None:
-        """None if the delivery is no longer there."""
+        """Build the event's body and have a pod post it. Return None if the delivery no longer exists."""
         if (event := await webhooks.read_event(self._db, delivery)) is None:
             return None
         record, activities = event
         data = execution_json(views.execution_at(record, activities, delivery.created_at))
         body = msgspec.json.encode({"type": delivery.event, "timestamp": data["updated_at"], "data": data})
         request = SendWebhookRequest(app=delivery.app, webhook=delivery.webhook, id=delivery.id, body=body)
-        return await backend.toolpod.SendWebhook(request, timeout=_POD_SECONDS)
+        return await backend.toolpod.SendWebhook(request, timeout=_POD_TIMEOUT_SECONDS)
 
-    async def _record(self, delivery: Delivery, response: SendWebhookResponse) -> None:
+    async def _record_result(self, delivery: Delivery, response: SendWebhookResponse) -> None:
+        """Delete a delivery that has arrived. Otherwise schedule its next try, or give it up."""
         if not response.error:
-            _tries.record(1, delivery.app, delivery.webhook, "delivered")
+            _tries_metric.record(1, delivery.app, delivery.webhook, "delivered")
             await webhooks.delete(self._db, delivery)
-            self._has_room.set()
+            self._poll_now.set()
             return
         tries, error = delivery.tries + 1, response.error[:_MAX_ERROR_LENGTH]
         pause = pause_after(tries, self._settings.webhook_retry_seconds)
         if pause is None or response.status_code == HTTPStatus.GONE:
             status, seconds = "failed", 0.0
         else:
-            asked = min(response.retry_after_seconds, _LONGEST_PAUSE_SECONDS)
-            status, seconds = "pending", max(pause, asked) * random.uniform(1, 1.2)
-        _tries.record(1, delivery.app, delivery.webhook, status)
-        # Prometheus sees no rise in a series that begins above zero.
-        _tries.record(0, delivery.app, delivery.webhook, "failed")
-        values = {"tries": tries, "error": error, "last_try_at": now(), "next_try_at": _in(seconds)}
+            retry_after = min(response.retry_after_seconds, _LONGEST_PAUSE_SECONDS)
+            status, seconds = "pending", max(pause, retry_after) * random.uniform(1, 1.2)
+        _tries_metric.record(1, delivery.app, delivery.webhook, status)
+        # Start the "failed" series at zero, because Prometheus sees no rise in a series that begins above
+        # zero.
+        _tries_metric.record(0, delivery.app, delivery.webhook, "failed")
+        values = {"tries": tries, "error": error, "last_try_at": now(), "next_try_at": _time_after(seconds)}
         if await webhooks.change(self._db, delivery, status=status, **values):
             if status == "failed":
                 log.warning("Gave up delivery %s to webhook %s: %s", delivery.id, delivery.webhook, error)
@@ -154,6 +167,6 @@ class WebhookSender:
                 log.info("Delivery %s to webhook %s is tried again: %s", delivery.id, delivery.webhook, error)
 
 
-def _in(seconds: float) -> int:
-    """The store's time, this long from now."""
+def _time_after(seconds: float) -> int:
+    """Return the store's time, this many seconds from now."""
     return now() + int(seconds * 1e6)

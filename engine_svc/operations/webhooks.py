@@ -14,6 +14,8 @@ from engine_svc.validation import check_id, invalid, is_id
 
 
 class Webhooks:
+    """Serves an operator's requests for webhook deliveries. `WebhookSender` sends them."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
 
@@ -33,6 +35,7 @@ class Webhooks:
         return api.ListWebhookDeliveriesResponse(deliveries=page, next_page_token=token)
 
     async def resend(self, request: api.ResendWebhookDeliveryRequest, caller: Caller) -> api.WebhookDelivery:
+        """Make a delivery due now, and reset its count of tries."""
         while True:
             delivery = await find(self._db, Delivery, id=request.id) if is_id(request.id) else None
             if delivery is None:

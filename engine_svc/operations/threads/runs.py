@@ -1,4 +1,4 @@
-"""One run of an AG-UI thread: the part of a turn that its client has yet to see, and what it ends with."""
+"""One run of an AG-UI thread: where its stream begins, and the state and usage that it ends with."""
 
 import asyncio
 import time
@@ -25,43 +25,54 @@ _POLL_SECONDS = 0.25
 
 
 class ModelUsage(NamedTuple):
+    """The tokens that the calls to one model have used."""
+
     provider: str
     model: str
     # Input, cached, output and reasoning tokens, and those written to a cache.
     tokens: tuple[int, ...]
 
 
-class Ending(msgspec.Struct):
-    """Where a run ended with interrupts. A client that names one of them has seen all up to there."""
+class ResumePoint(msgspec.Struct):
+    """The point at which a run ended with interrupts.
+
+    A client that names those interrupts has seen everything up to this point, so its next run begins here.
+    """
 
     interrupts: list[str]
     cursor: str
     usage: list[ModelUsage]
 
 
-class ClientRecord(msgspec.Struct, omit_defaults=True):
-    """What a thread's client has sent and been sent. It holds digests, and no text."""
+class ClientState(msgspec.Struct, omit_defaults=True):
+    """What a thread's client has sent and been sent. It is stored as JSON, with digests and no text."""
 
-    # The id of the message that begins its conversation, and the content of its last turn's, by their ids.
+    # The id of the message that begins the conversation, and the content of the last turn's messages, by
+    # their ids.
     first_message: str = ""
     messages: dict[str, str] = {}
     background: str = ""
     state: SharedState = SharedState()
-    ending: Ending | None = None
-    # The last run that has reached the last turn's end. A lost connection can count as served for a while.
+    ending: ResumePoint | None = None
+    # The key of the last run that reached the last turn's end. It is needed because a lost connection can
+    # count as being served for a while.
     ended_by: str = ""
 
-    def ending_named(self, interrupt_ids: Collection[str]) -> Ending | None:
-        """A workflow's interrupts can outlast a run, so the client has to name them all."""
+    def resume_point_for(self, interrupt_ids: Collection[str]) -> ResumePoint | None:
+        """Return where the last run ended, if these ids include all of its interrupts.
+
+        One is not enough, because a workflow's interrupt can stay open over several runs.
+        """
         is_named = self.ending and all(each in interrupt_ids for each in self.ending.interrupts)
         return self.ending if is_named else None
 
 
 class RunOptions(msgspec.Struct):
-    """What is stored with a run's exchange."""
+    """The options that are stored with a run's exchange."""
 
+    # The digest of the run's request.
     asked: str
-    # What the turn's earlier runs have used.
+    # The tokens that the turn's earlier runs have used.
     usage: list[ModelUsage]
 
     @staticmethod
@@ -70,80 +81,89 @@ class RunOptions(msgspec.Struct):
 
 
 class RunResult(NamedTuple):
+    """What a run reports at its end: the state snapshot, and its own usage."""
+
     # The run context as the client may see it, if the turn has completed or waits.
     state: dict[str, Any] | None
     usage: list[ModelUsage]
 
 
 class ThreadRun:
+    """A run that is being served. The AG-UI adapter streams its events, and then calls `finish`."""
+
     def __init__(
         self,
         db: Database,
         settings: EngineSettings,
         exchanges: Exchanges,
         opened: OpenExchange,
-        client: ClientRecord,
-        seen: Ending | None,
+        client: ClientState,
+        resume_point: ResumePoint | None,
         key: str,
     ) -> None:
-        """The run begins at `seen`, or else where its exchange does. `key` is the digest of its id."""
+        """The run begins at `resume_point`, or else where its exchange does. `key` is its id's digest."""
         self._db, self._settings, self._exchanges, self._client = db, settings, exchanges, client
         self.opened, self._key = opened, key
-        self.cursor = seen.cursor if seen else ""
-        self._used_before = seen.usage if seen else RunOptions.of(opened.exchange).usage
+        self.cursor = resume_point.cursor if resume_point else ""
+        self._usage_before = resume_point.usage if resume_point else RunOptions.of(opened.exchange).usage
 
     async def caller_of(self, call_id: str) -> str:
+        """Return the id of the nested run that made this tool call, or "" if there is none."""
         return await store.caller_of(self._db, self.opened.exchange.execution_id, call_id)
 
     async def wakes_within(self, turn: api.Execution, seconds: float) -> bool:
-        """Waits for a suspended turn to go on."""
+        """Wait up to `seconds` for a suspended turn to change, and return whether it did."""
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
             await asyncio.sleep(_POLL_SECONDS)
-            execution = await lookup.execution_of(self._db, turn.execution_id)
+            execution = await lookup.get_execution(self._db, turn.execution_id)
             if execution.updated_at != turn.updated_at.ToMicroseconds():
                 return True
         return False
 
     async def finish(self, turn: api.Execution, text: str, interrupts: list[str], cursor: str) -> RunResult:
-        """Call this before the run's end is sent, since the client's next request may come at once."""
+        """Record what the client has been sent, and return the run's state snapshot and usage.
+
+        Call this before the run's end is sent, since the client's next request may come at once.
+        """
         exchange = self.opened.exchange
         client = msgspec.structs.replace(self._client, ended_by="" if interrupts else self._key)
         used = await self._usage()
-        shown = None
+        snapshot = None
         if context := await self._context(turn):
             screened = msgspec.json.decode(await shown_context(self._db, self._settings, turn.app, context))
-            # A context that a policy withholds as a whole has no field to show. While the turn may still
-            # fail, the client keeps its copy, since its fields would then have to be set again.
-            shown = screened if isinstance(screened, dict) else None if interrupts else {}
-            if shown is not None:
-                client.state = client.state.after_snapshot(shown, msgspec.json.decode(context))
+            # A context that a policy withholds as a whole has no field to show, so the snapshot is empty. But
+            # none is sent while the turn may still fail: the client needs its copy, since its fields would
+            # then have to be set again.
+            snapshot = screened if isinstance(screened, dict) else None if interrupts else {}
+            if snapshot is not None:
+                client.state = client.state.after_snapshot(snapshot, msgspec.json.decode(context))
         if interrupts:
-            client.ending = Ending(interrupts, cursor, used)
+            client.ending = ResumePoint(interrupts, cursor, used)
         if client != self._client:
             await self._db.try_write(
                 store.set_client(exchange.session_id, exchange.id, msgspec.json.encode(client))
             )
         await self._exchanges.record_answer(self.opened, text, delivery_of(turn, waits=bool(interrupts)))
-        return RunResult(shown, _subtract(used, self._used_before))
+        return RunResult(snapshot, _subtract(used, self._usage_before))
 
     async def _context(self, turn: api.Execution) -> bytes | None:
-        """As this run's turn left it. The session may have gone on since."""
+        """Return the run context as this run's turn left it. The session may have had later turns."""
         exchange = self.opened.exchange
         if turn.status == api.EXECUTION_STATUS_SUSPENDED:
-            return await self._context_so_far()
+            return await self._suspended_context()
         session = await find(self._db, Session, id=exchange.session_id)
         if not session or turn.status != api.EXECUTION_STATUS_COMPLETED:
             return None
         last = await sessions.last_turn(self._db, msgspec.structs.replace(session, turns=exchange.turns + 1))
         return last.context if last else None
 
-    async def _context_so_far(self) -> bytes | None:
-        """That of a turn that waits. None if it may hold what a guardrail has yet to pass."""
-        execution = await lookup.execution_of(self._db, self.opened.exchange.execution_id)
+    async def _suspended_context(self) -> bytes | None:
+        """Return a suspended turn's run context, or None if it may hold what a guardrail has yet to pass."""
+        execution = await lookup.get_execution(self._db, self.opened.exchange.execution_id)
         activities = await reads.activities(self._db, execution.id) if execution.keeps_context else []
         details = [(each.scope, each.details) for each in activities]
-        # A workflow's run, or a guardrail's, may have a context of its own.
+        # Skip the runs of workflows and guardrails, which may have contexts of their own.
         copies = [each for scope, each in details if each.context and not (each.hidden or "run:" in scope)]
         if not copies or any(each.guarded or each.withheld for _, each in details):
             return None
@@ -162,6 +182,7 @@ class ThreadRun:
 
 
 def _subtract(total: list[ModelUsage], earlier: list[ModelUsage]) -> list[ModelUsage]:
+    """Return the usage since `earlier`, without the models that have used nothing since."""
     before = {each[:2]: each.tokens for each in earlier}
     rest = []
     for each in total:
