@@ -9,15 +9,15 @@ from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import PERMISSIONS, Caller
 from engine_svc.apps import Apps
 from engine_svc.execution.owner import Owner
-from engine_svc.operations.activities import Activities
 from engine_svc.operations.admission import Admission
+from engine_svc.operations.conversations.history import History
 from engine_svc.operations.exchange_parts import ExchangeParts
 from engine_svc.operations.exchanges import Exchanges
 from engine_svc.operations.execution_control import ExecutionControl
-from engine_svc.operations.executions import Executions
 from engine_svc.operations.exports import Exports
-from engine_svc.operations.history import History
-from engine_svc.operations.interrupts import Interrupts
+from engine_svc.operations.inspection.activities import Activities
+from engine_svc.operations.inspection.executions import Executions
+from engine_svc.operations.inspection.interrupts import Interrupts
 from engine_svc.operations.invoke import Invoker
 from engine_svc.operations.memories import Memories
 from engine_svc.operations.policies import Policies

@@ -11,7 +11,7 @@ from agentengine._internal.executions import CONTEXT_UPDATE, WAITS
 from engine_svc.access.callers import ANSWERED_WITH, Caller
 from engine_svc.execution.owner import Owner
 from engine_svc.operations import lookup, schema_validation
-from engine_svc.operations.edits import EditValidator, InvalidEdit
+from engine_svc.operations.control.edits import EditValidator, InvalidEdit
 from engine_svc.operations.subscriptions import StartedTurn
 from engine_svc.operations.views import interrupt_id, is_answerable
 from engine_svc.store import answer_log, changes

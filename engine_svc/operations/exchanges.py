@@ -17,8 +17,9 @@ from agentengine._internal.executions import OPEN
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
 from engine_svc.execution.owner import Owner
-from engine_svc.operations import lookup, session_import, visible_history
+from engine_svc.operations import lookup, session_import
 from engine_svc.operations.invoke import Invocation, Invoker
+from engine_svc.operations.protocols import history_digest
 from engine_svc.operations.session_matching import ClientRequest, SessionMatcher, SessionQuery
 from engine_svc.operations.subscriptions import StartedTurn, Subscription
 from engine_svc.store import exchanges as store
@@ -81,8 +82,8 @@ class Exchanges:
         lookup.check_app(request.app, caller)
         invocation = self._invoker.validate(_invocation(request))
         await self._invoker.resolve_app(invocation, None, caller)
-        prior_history = visible_history.with_items(_initial_history(request, caller), request.history)
-        history = visible_history.with_items(prior_history, [items.user_message(request.content)])
+        prior_history = history_digest.with_items(_initial_history(request, caller), request.history)
+        history = history_digest.with_items(prior_history, [items.user_message(request.content)])
         request_fields = [
             request.protocol,
             request.session_id,
@@ -158,7 +159,7 @@ class Exchanges:
         Call this before the answer's end is sent, since the client's next request may come at once. `text` is
         all that the client will show of the answer. `delivery_of` returns the `kind`.
         """
-        history = visible_history.with_answer(opened.history, text)
+        history = history_digest.with_answer(opened.history, text)
         write = store.set_answer(opened.exchange, history, "wait" if kind == "wait" else "", self._owner.id)
         await self._db.try_write(write)
         opened.answer = kind
@@ -322,7 +323,7 @@ def delivery_of(turn: api.Execution, *, waits: bool) -> Delivery:
 
 def _initial_history(request: ClientRequest, caller: Caller) -> str:
     """Return the digest of the empty history, which is specific to the token, app, user and scope."""
-    return visible_history.initial(caller, request.app, request.user_id) + request.scope
+    return history_digest.initial(caller, request.app, request.user_id) + request.scope
 
 
 def _idempotency_digest(request: ClientRequest, caller: Caller) -> str:

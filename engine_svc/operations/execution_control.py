@@ -9,7 +9,7 @@ from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
 from engine_svc.execution.owner import Owner
 from engine_svc.operations import answers, lookup, retry, views
-from engine_svc.operations.edits import EditValidator
+from engine_svc.operations.control.edits import EditValidator
 from engine_svc.operations.retry import RetryRequest
 from engine_svc.operations.subscriptions import StartedTurn
 from engine_svc.store import changes

@@ -9,7 +9,7 @@ import msgspec
 from agentengine._internal import items, json_values
 from agentengine._internal.items import Item
 from engine_svc.execution.model_responses import unique_id
-from engine_svc.operations import messages
+from engine_svc.operations.conversations import messages
 from engine_svc.validation import invalid
 
 _FORMAT_ADVICE = "Give items of OpenAI's Responses API, as RunResult.to_input_list() does."

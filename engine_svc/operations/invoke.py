@@ -14,7 +14,7 @@ from engine_svc.access.callers import Caller
 from engine_svc.apps import Apps
 from engine_svc.execution.owner import Owner
 from engine_svc.operations import answers, content, lookup
-from engine_svc.operations.edits import EditValidator
+from engine_svc.operations.control.edits import EditValidator
 from engine_svc.operations.subscriptions import StartedTurn
 from engine_svc.policies import in_force
 from engine_svc.store import changes, session_queue

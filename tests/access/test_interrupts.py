@@ -8,7 +8,7 @@ from agents import function_tool
 
 from agentengine import durable
 from agentengine_testing import Call, Fail, Reply
-from engine_svc.operations.briefings import MAX_MESSAGE_LENGTH, MAX_MESSAGES
+from engine_svc.operations.inspection.briefings import MAX_MESSAGE_LENGTH, MAX_MESSAGES
 from tests.access.guarded import bearer
 from tests.access.test_permissions import wait_path
 from tests.graphs.parts import agent, guarded, pay, verdict

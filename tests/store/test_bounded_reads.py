@@ -2,7 +2,7 @@
 
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import LOCAL
-from engine_svc.operations import activities
+from engine_svc.operations.inspection import activities
 from engine_svc.store import reads
 from engine_svc.store.records import Activity, Session, SessionBlob, WholeExecution, now
 

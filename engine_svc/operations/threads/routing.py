@@ -14,9 +14,10 @@ from agentengine._internal.executions import OPEN
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
 from engine_svc.apps import Apps
-from engine_svc.operations import answers, lookup, views, visible_history
+from engine_svc.operations import answers, lookup, views
 from engine_svc.operations.exchanges import Exchanges
 from engine_svc.operations.execution_control import ExecutionControl
+from engine_svc.operations.protocols import history_digest
 from engine_svc.operations.session_matching import ClientRequest
 from engine_svc.operations.threads.requests import (
     LastExchange,
@@ -76,7 +77,7 @@ class Threads:
         `is_reread` means that the thread has changed since the request came, so its client has not seen the
         last turn's end.
         """
-        scope = visible_history.initial(caller, request.app, request.user_id)
+        scope = history_digest.initial(caller, request.app, request.user_id)
         key = digest(scope.encode(), request.thread_id.encode())
         # The number is read first, so that it fences off whatever changes during the other reads.
         number = await store.next_number(self._db, key)

@@ -8,7 +8,9 @@ import msgspec
 from agentengine._internal import items
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.execution.model_responses import parse_spec
-from engine_svc.operations import edits, messages, views
+from engine_svc.operations import views
+from engine_svc.operations.control import edits
+from engine_svc.operations.conversations import messages
 from engine_svc.store import interrupts, reads
 from engine_svc.store.database import Database
 from engine_svc.store.mapping import find

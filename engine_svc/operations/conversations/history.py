@@ -9,7 +9,8 @@ from agentengine.v1 import agent_service_pb2 as api
 from engine_svc import call_states
 from engine_svc.access.callers import Caller
 from engine_svc.execution import failed_turns
-from engine_svc.operations import lookup, messages, paging, views
+from engine_svc.operations import lookup, paging, views
+from engine_svc.operations.conversations import messages
 from engine_svc.store import history, reads
 from engine_svc.store.database import Database
 from engine_svc.store.history import HistoryEntry

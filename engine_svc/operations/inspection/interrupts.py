@@ -8,7 +8,7 @@ from agentengine._internal.http_api.answers import answer_message
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import ANSWERED_WITH, Caller
 from engine_svc.operations import lookup, paging, views
-from engine_svc.operations.briefings import Briefings
+from engine_svc.operations.inspection.briefings import Briefings
 from engine_svc.policies import reviews
 from engine_svc.store import interrupts, reads
 from engine_svc.store.answer_log import Answer, decision_of

@@ -1,0 +1,1 @@
+"""The operations on sessions and their conversations: read, branch, import and delete."""

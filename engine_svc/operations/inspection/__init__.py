@@ -1,0 +1,1 @@
+"""The operations that read executions: their state, activities, interrupts and recordings."""
