@@ -4,21 +4,39 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from agents import Agent, FunctionTool, Model, ModelSettings
 
-from agentengine_adapter.build import current_build, host
+from agentengine._internal.specs import McpTool
+from agentengine_adapter.build import host
 from agentengine_adapter.memory.api import Memory
-from agentengine_adapter.models import DEFAULT_LLM_ID, Registration
+from agentengine_adapter.models import DEFAULT_LLM_ID, RegisteredModel
 from agentengine_adapter.request import current_request
-from agentengine_adapter.tool_options import explaining_unknown_options
-from agentengine_adapter.tools import OnUnknownOutcome, RegisteredTool, issue, register
+from agentengine_adapter.tools import (
+    OnUnknownOutcome,
+    RegisteredTool,
+    explaining_unknown_options,
+    make_function_tool,
+    register,
+)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Entrypoint = TypeVar("Entrypoint", bound=Callable[[], Agent[Any]])
 
 _COMMAND_FOR_ROLE = {"aer": "runtime", "tool": "toolpod"}
+
+
+@dataclass
+class Build:
+    app: object
+    mcp_tools: Sequence[McpTool]
+    registrations: dict[str, RegisteredModel] = field(default_factory=dict)
+
+
+current_build: ContextVar[Build | None] = ContextVar("current_build", default=None)
 
 
 class App:
@@ -101,8 +119,8 @@ class App:
         """New tool objects for agents: MCP tools sorted by name, then functions as they were registered."""
         build = current_build.get()
         mcp_tools = build.mcp_tools if build and build.app is self else ()
-        return [issue(self, tool) for tool in mcp_tools] + [
-            issue(self, tool) for tool in self._tools.values()
+        return [make_function_tool(self, tool) for tool in mcp_tools] + [
+            make_function_tool(self, tool) for tool in self._tools.values()
         ]
 
     def llm(
@@ -115,7 +133,7 @@ class App:
                 f"app.llm() of {self._name!r} was called outside its entrypoint. "
                 "Move the call, and the agents that use it, into the function marked @app.entrypoint."
             )
-        if isinstance(model, Registration) or not isinstance(model, str | Model) or model == "":
+        if isinstance(model, RegisteredModel) or not isinstance(model, str | Model) or model == "":
             raise TypeError(
                 f"app.llm() was given {type(model).__name__ if model else model!r}. "
                 "Give a model name or an agents.Model, such as OpenAIResponsesModel(name, client)."
@@ -131,7 +149,7 @@ class App:
                 "Give the agents that share a model the result of one call, and each other call an llm_id."
             )
         stand_in = host.model_in_place_of(model) if host.model_in_place_of else None
-        build.registrations[llm_id] = Registration(llm_id, model, settings or ModelSettings(), stand_in)
+        build.registrations[llm_id] = RegisteredModel(llm_id, model, settings or ModelSettings(), stand_in)
         return build.registrations[llm_id]
 
     def entrypoint(self, function: Entrypoint | None = None) -> Entrypoint:

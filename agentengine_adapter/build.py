@@ -1,28 +1,15 @@
 """One call of an app's entrypoint."""
 
-from collections.abc import Callable, Sequence
-from contextvars import ContextVar
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from agents import Model
 
 from agentengine._internal.memory_requests import Answer, Operation
-from agentengine._internal.specs import McpTool
-from agentengine_adapter.models import Registration
 
 
 @dataclass
-class Build:
-    app: object
-    mcp_tools: Sequence[McpTool]
-    registrations: dict[str, Registration] = field(default_factory=dict)
-
-
-current_build: ContextVar[Build | None] = ContextVar("current_build", default=None)
-
-
-@dataclass
-class Host:
+class HostService:
     """What the service that imports the app tells it."""
 
     loading: bool = False
@@ -34,4 +21,4 @@ class Host:
     model_in_place_of: Callable[[str | Model], Model] | None = None
 
 
-host = Host()
+host = HostService()

@@ -20,7 +20,7 @@ from agentengine_adapter.native_tools import NATIVE_TOOLS
 
 T = TypeVar("T")
 
-_NAMED = (Agent, FunctionTool, Model, ModelProvider, ModelSettings, AsyncOpenAI, *NATIVE_TOOLS)
+_CATALOGED_TYPES = (Agent, FunctionTool, Model, ModelProvider, ModelSettings, AsyncOpenAI, *NATIVE_TOOLS)
 # A larger list or dict is taken to be the app's data, and is not searched.
 _MAX_CONTAINER_SIZE = 1000
 
@@ -31,25 +31,25 @@ class Catalog:
     def __init__(
         self,
         roots: Iterable[tuple[str, object]],
-        own_modules: frozenset[str] = frozenset(),
+        app_modules: frozenset[str] = frozenset(),
         parent: "Catalog | None" = None,
     ) -> None:
         self._parent = parent
-        self._own_modules: frozenset[str] = parent._own_modules if parent else own_modules
+        self._app_modules: frozenset[str] = parent._app_modules if parent else app_modules
         self._objects: dict[str, object] = {}
         self._locations: dict[int, str] = {}
         # Breadth first, so that an object's first name is its shortest.
         queue, searched = deque(roots), dict[int, object]()
-        named = (*_NAMED, *mcp_servers.server_classes())
+        cataloged = (*_CATALOGED_TYPES, *mcp_servers.server_classes())
         while queue:
             location, value = queue.popleft()
-            if issubclass(type(value), named):
+            if issubclass(type(value), cataloged):
                 if parent and id(value) in parent._locations:
                     continue
                 self._add(location, value)
             if id(value) not in searched:
                 searched[id(value)] = value
-                queue.extend((f"{location}.{name}", inner) for name, inner in self._held_by(value))
+                queue.extend((f"{location}.{name}", inner) for name, inner in self._children(value))
 
     def _add(self, location: str, value: object) -> None:
         # Two agents may hold different tools of one name, and one agent may too.
@@ -59,7 +59,7 @@ class Catalog:
         if isinstance(value, FunctionTool):
             self._locations.setdefault(id(sdk_internals.implementation(value)), location)
 
-    def _held_by(self, value: Any) -> Iterator[tuple[object, object]]:
+    def _children(self, value: Any) -> Iterator[tuple[object, object]]:
         # `type`, since `isinstance` would wake a lazy proxy.
         kind = type(value)
         if issubclass(kind, Agent):
@@ -83,7 +83,7 @@ class Catalog:
             if len(value) <= _MAX_CONTAINER_SIZE:
                 entries = list(value.items() if isinstance(value, dict) else enumerate(value))
                 yield from ((key, inner) for key, inner in entries if isinstance(key, str | int))
-        elif (value if kind is type else kind).__module__ in self._own_modules:
+        elif (value if kind is type else kind).__module__ in self._app_modules:
             yield from list(getattr(value, "__dict__", {}).items())
 
     def location(self, value: object) -> str | None:
@@ -115,15 +115,15 @@ def handoff_target(handoff: object) -> Agent[Any] | None:
 
 def catalog_of_modules(directory: Path, entry_module: str) -> Catalog:
     """Search the modules that are in the app's folder, or in the package of its entrypoint."""
-    is_own = functools.partial(_is_own, directory, entry_module.partition(".")[0])
-    modules = {name: module for name, module in list(sys.modules.items()) if is_own(name, module)}
+    is_app_module = functools.partial(_is_app_module, directory, entry_module.partition(".")[0])
+    modules = {name: module for name, module in list(sys.modules.items()) if is_app_module(name, module)}
     in_order = sorted(modules, key=lambda name: (name != entry_module, name))
     return Catalog(
         (root for name in in_order for root in _roots(name, vars(modules[name]))), frozenset(modules)
     )
 
 
-def _is_own(directory: Path, package: str, name: str, module: object) -> bool:
+def _is_app_module(directory: Path, package: str, name: str, module: object) -> bool:
     if not issubclass(type(module), ModuleType):
         return False
     file = object.__getattribute__(module, "__dict__").get("__file__") or ""

@@ -22,11 +22,11 @@ from agentengine._internal.config.schedules import Schedule
 from agentengine._internal.errors import FailureCode, SetupError, TurnError, describe
 from agentengine._internal.specs import McpTool
 from agentengine_adapter import run_context, tracing
-from agentengine_adapter.app import App
-from agentengine_adapter.build import Build, current_build, host
+from agentengine_adapter.app import App, Build, current_build
+from agentengine_adapter.build import host
 from agentengine_adapter.catalog import Catalog, catalog_of_modules
 from agentengine_adapter.errors import UnsupportedDurableOpenAIAgentsError
-from agentengine_adapter.models import Registration
+from agentengine_adapter.models import RegisteredModel
 from agentengine_adapter.tools import RegisteredTool
 from agentengine_adapter.workflow import Workflow
 
@@ -39,7 +39,7 @@ class Graph:
 
     # None for a workflow, whose code chooses its agents.
     first_agent: agents.Agent[Any] | None
-    registrations: Mapping[str, Registration]
+    registrations: Mapping[str, RegisteredModel]
     catalog: Catalog
 
 
@@ -242,13 +242,13 @@ def explain(error: BaseException, directory: Path, fix: str = "Correct the app's
     """An exception from the app's code, where it was raised, and the likely fix."""
     text = describe(error).removesuffix(": ").rstrip(".")
     files = [(Path(frame.filename), frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
-    own = [
+    app_frames = [
         (file, line)
         for file, line in files
         if file.is_relative_to(directory) and "site-packages" not in file.parts
     ]
-    if own:
-        text += f" ({own[-1][0].relative_to(directory)}, line {own[-1][1]})"
+    if app_frames:
+        text += f" ({app_frames[-1][0].relative_to(directory)}, line {app_frames[-1][1]})"
     if variable := placeholders.variable_in(text.encode()):
         return f"{text}. {placeholders.placeholder_advice(variable)}"
     raised_in = files[-1][0] if files else Path()
@@ -264,7 +264,7 @@ def explain(error: BaseException, directory: Path, fix: str = "Correct the app's
     if isinstance(error, EOFError):
         return f"{text}. A turn has no terminal, so ask a person with `await durable.ask(...)`."
     if isinstance(error, ModuleNotFoundError):
-        if own and (own[-1][0].parent / f"{error.name}.py").is_file():
-            return f"{text}. To import the files beside it, name {own[-1][0].parent} with --dir."
+        if app_frames and (app_frames[-1][0].parent / f"{error.name}.py").is_file():
+            return f"{text}. To import the files beside it, name {app_frames[-1][0].parent} with --dir."
         return f"{text}. Install the app's dependencies where agentengine is installed."
     return f"{text}. {fix}"

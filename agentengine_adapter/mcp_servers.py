@@ -83,8 +83,8 @@ async def filtered(
     server: Any, tools: "list[Tool]", context: RunContextWrapper[Any], agent: Agent[Any]
 ) -> "list[Tool]":
     """The tools that the server's `tool_filter` lets through."""
-    kept: list[Tool] = await server._apply_tool_filter(tools, context, agent)
-    return kept
+    allowed: list[Tool] = await server._apply_tool_filter(tools, context, agent)
+    return allowed
 
 
 def custom_data(context: ToolContext[Any]) -> dict[str, Any] | None:
@@ -125,7 +125,7 @@ def intercept_listing(list_tools: ListTools) -> None:
     util.MCPUtil._list_tools_with_span = staticmethod(list_tools)  # type: ignore[method-assign,assignment]
 
 
-def keep_disconnected(refuse: "Callable[[MCPServer], NoReturn]") -> None:
+def keep_disconnected(reject: "Callable[[MCPServer], NoReturn]") -> None:
     """Make `connect()` do nothing in this process, and have every request to a server refused."""
     from agents.mcp.server import _MCPServerWithClientSession
 
@@ -133,4 +133,4 @@ def keep_disconnected(refuse: "Callable[[MCPServer], NoReturn]") -> None:
         pass
 
     _MCPServerWithClientSession._connect = do_nothing  # type: ignore[method-assign,assignment]
-    _MCPServerWithClientSession._session_for_request = refuse  # type: ignore[method-assign,assignment]
+    _MCPServerWithClientSession._session_for_request = reject  # type: ignore[method-assign,assignment]

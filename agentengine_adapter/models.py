@@ -11,7 +11,7 @@ DEFAULT_LLM_ID = "__default__"
 
 
 @dataclass(frozen=True, eq=False)
-class Registration(Model):
+class RegisteredModel(Model):
     """Stands for a model in the agent graph. The runtime swaps it for one that asks the engine."""
 
     llm_id: str

@@ -7,14 +7,14 @@ from agents import ModelSettings
 _BUILT_PER_CALL = (
     "which is built for each call. Remove it: the request takes what it needs from the Agent and its model."
 )
-_KEPT_BY_PROVIDER = (
+_STORED_BY_PROVIDER = (
     "which has the provider keep the conversation. "
     "The engine stores it, so remove that field and pass a session id with each message."
 )
 # Each of these would get past the journal or the policies.
-_REFUSED = {
+_REJECTED_FIELDS = {
     **dict.fromkeys(("model", "input", "messages", "instructions", "prompt", "tools"), _BUILT_PER_CALL),
-    **dict.fromkeys(("previous_response_id", "conversation", "conversation_id"), _KEPT_BY_PROVIDER),
+    **dict.fromkeys(("previous_response_id", "conversation", "conversation_id"), _STORED_BY_PROVIDER),
     "stream": "which the tool pod chooses for each call. Remove it.",
     "background": "which lets the provider go on after a turn has ended. Remove it.",
 }
@@ -29,4 +29,6 @@ def problems(settings: ModelSettings) -> Iterator[str]:
     }
     for place, fields in places.items():
         if isinstance(fields, Mapping):
-            yield from (f"{place} sets {name}, {why}" for name, why in _REFUSED.items() if name in fields)
+            yield from (
+                f"{place} sets {name}, {why}" for name, why in _REJECTED_FIELDS.items() if name in fields
+            )

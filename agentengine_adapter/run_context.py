@@ -76,10 +76,12 @@ def dump(context: object) -> Json:
 def least_size(context: object, enough: int) -> int:
     """How large the JSON of `dump` is at least, found without making it."""
     fields = _fields(type(context)) if has_fields(type(context)) else {}
-    crossing = (
+    transferable = (
         value for name, value in values(context).items() if name not in fields or fields[name].adapter
     )
-    return sum(json_values.least_size_of(each, _MEASURED_DEPTH, enough, only_plain=True) for each in crossing)
+    return sum(
+        json_values.least_size_of(each, _MEASURED_DEPTH, enough, only_plain=True) for each in transferable
+    )
 
 
 def values(context: object) -> dict[str, Any]:
@@ -125,12 +127,16 @@ def load(kind: type | None, data: Json, check: Collection[str] | None = None) ->
         for fault in error.errors():
             name = str(fault["loc"][0]) if fault["loc"] else ""
             name = next(iter(by_field_name(kind, {name: None})))
-            if name not in given or name not in fields or _must_fit(fields[name], name, given[name], check):
+            if (
+                name not in given
+                or name not in fields
+                or _must_validate(fields[name], name, given[name], check)
+            ):
                 raise ContextError(faults(error)) from None
     return kind.model_construct(**given | _load_fields(kind, given, check))
 
 
-def _must_fit(field: _Field, name: str, value: object, check: Collection[str] | None) -> bool:
+def _must_validate(field: _Field, name: str, value: object, check: Collection[str] | None) -> bool:
     """`name: str = None` is common, so None passes for any field that has a default."""
     return name in check if check is not None else not (value is None and field.has_default)
 
@@ -163,16 +169,16 @@ def _load_fields(kind: type, given: Json, check: Collection[str] | None) -> Json
             elif field.adapter:
                 loaded[name] = field.adapter.validate_json(msgspec.json.encode(given[name]), by_name=True)
         except (pydantic.ValidationError, ContextError) as error:
-            if name not in given or _must_fit(field, name, given[name], check):
+            if name not in given or _must_validate(field, name, given[name], check):
                 raise ContextError(f"{name}: {faults(error)}") from None
             loaded[name] = given[name]
     return loaded
 
 
 def _new_dataclass(kind: Any, loaded: Json) -> Any:
-    late = {each.name for each in dataclasses.fields(kind) if not each.init}
-    context = kind(**{name: value for name, value in loaded.items() if name not in late})
-    for name in late & loaded.keys():
+    non_init = {each.name for each in dataclasses.fields(kind) if not each.init}
+    context = kind(**{name: value for name, value in loaded.items() if name not in non_init})
+    for name in non_init & loaded.keys():
         object.__setattr__(context, name, loaded[name])
     return context
 
@@ -207,14 +213,14 @@ def _copy_changes(source: Any, target: Any, before: Json, after: Json) -> None:
         elif type(old.get(name)) is type(new[name]) is list:
             old[name][:] = new[name]
         elif isinstance(target, dict):
-            target[name] = _like(old.get(name), new[name])
+            target[name] = _convert_like(old.get(name), new[name])
         elif name in _fields(type(target)):
             object.__setattr__(target, name, new[name])
         else:
             target.__pydantic_extra__[name] = new[name]
 
 
-def _like(old: object, value: object) -> object:
+def _convert_like(old: object, value: object) -> object:
     """A dict has no annotations, so a new value takes the type of the one that it replaces, where it can."""
     if not is_plain(old) and (adapter := _adapter(type(old))):
         with contextlib.suppress(pydantic.ValidationError):

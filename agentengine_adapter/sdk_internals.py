@@ -225,7 +225,7 @@ CopyAgent = Callable[[Agent[Any]], tuple[Agent[Any], ModelSettings | None]]
 RunGuardrail = Callable[[str, Agent[Any], Any, RunContextWrapper[Any], Any], Awaitable[Any]]
 
 
-class Edit(NamedTuple):
+class ApproverEdit(NamedTuple):
     """The arguments that an approver gave a call, and the sentence that tells the model of them."""
 
     arguments: str
@@ -261,7 +261,7 @@ _RUN_INPUT_GUARDRAIL = guardrails.run_single_input_guardrail
 _RUN_OUTPUT_GUARDRAIL = guardrails.run_single_output_guardrail
 
 
-async def _execute_edited(executor: Any, edit: Edit, *, tool_context: Any, **rest: Any) -> Any:
+async def _execute_edited(executor: Any, edit: ApproverEdit, *, tool_context: Any, **rest: Any) -> Any:
     """The tool, its guardrails and its hooks get the edited call. The conversation keeps the model's own.
 
     The notice goes only into the item that the model is sent, so callbacks get the result as it was.
@@ -287,18 +287,18 @@ async def _execute_edited(executor: Any, edit: Edit, *, tool_context: Any, **res
     return result
 
 
-def with_the_models_call(context: ToolContext[Any]) -> ToolContext[Any]:
+def restore_model_call(context: ToolContext[Any]) -> ToolContext[Any]:
     """The SDK finds an agent tool's suspended run by the call that the model made, also after an edit."""
-    if own := vars(context).get("_models_call"):
-        context.tool_call = own
+    if model_call := vars(context).get("_models_call"):
+        context.tool_call = model_call
     return context
 
 
 def intercept_runs(
-    is_ours: Callable[[], bool],
+    in_durable_run: Callable[[], bool],
     copy_agent: CopyAgent,
     run_guardrail: RunGuardrail,
-    edit_of: Callable[[str], Edit | None],
+    approver_edit: Callable[[str], ApproverEdit | None],
 ) -> None:
     """Step in where the Runner takes up an agent or runs a tool or a guardrail, whenever `is_ours` says so.
 
@@ -307,7 +307,7 @@ def intercept_runs(
     """
 
     async def prepare_agent(self: SandboxRuntime[Any], *, current_agent: Agent[Any], **rest: Any) -> Any:
-        if not is_ours():
+        if not in_durable_run():
             return await _PREPARE_AGENT(self, current_agent=current_agent, **rest)
         copied, settings = copy_agent(current_agent)
         prepared = await _PREPARE_AGENT(self, current_agent=current_agent, **rest)
@@ -319,26 +319,26 @@ def intercept_runs(
         return dataclasses.replace(prepared, bindings=bindings)
 
     async def run_input(agent: Agent[Any], guardrail: Any, input: Any, context: Any) -> Any:
-        if not is_ours():
+        if not in_durable_run():
             return await _RUN_INPUT_GUARDRAIL(agent, guardrail, input, context)
         with guardrails.input_guardrail_tool_gate_scope():
             return await run_guardrail("input", agent, guardrail, context, input)
 
     async def run_output(guardrail: Any, agent: Agent[Any], agent_output: Any, context: Any) -> Any:
-        if not is_ours():
+        if not in_durable_run():
             return await _RUN_OUTPUT_GUARDRAIL(guardrail, agent, agent_output, context)
         return await run_guardrail("output", agent, guardrail, context, agent_output)
 
     async def execute_tool(self: Any, *, agent_hooks: Any, **rest: Any) -> Any:
-        if is_ours():
+        if in_durable_run():
             self.hooks = self.hooks if isinstance(self.hooks, _ToolHooks) else _ToolHooks(self.hooks)
             agent_hooks = None if agent_hooks is None else _ToolHooks(agent_hooks)
-            if edit := edit_of(rest["tool_call"].call_id):
+            if edit := approver_edit(rest["tool_call"].call_id):
                 return await _execute_edited(self, edit, agent_hooks=agent_hooks, **rest)
         return await _EXECUTE_TOOL(self, agent_hooks=agent_hooks, **rest)
 
     async def check_tool_use(agent: Agent[Any], tool_results: list[Any], context_wrapper: Any) -> Any:
-        if is_ours():
+        if in_durable_run():
             tool_results = [dataclasses.replace(each, tool=_original(each.tool)) for each in tool_results]
         return await _CHECK_TOOL_USE(agent, tool_results, context_wrapper)
 

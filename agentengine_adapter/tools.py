@@ -1,11 +1,12 @@
 """Registered functions, and the `FunctionTool`s that stand for them in the agent graph."""
 
+import functools
 import inspect
 import re
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NoReturn, get_origin, get_type_hints
+from typing import Any, Literal, NoReturn, TypeVar, cast, get_origin, get_type_hints
 
 import msgspec
 import pydantic
@@ -19,6 +20,27 @@ from agentengine_adapter.errors import UnsupportedDurableOpenAIAgentsError
 DEFAULT_TIMEOUT_SECONDS = 600.0
 
 OnUnknownOutcome = Literal["rerun", "fail"]
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+# What to write in place of each option that `@function_tool` has and `@app.tool` lacks.
+_SDK_OPTIONS = {
+    ("failure_error_function",): (
+        "Remove it, and catch the exception in the function, returning the text that the model should read."
+    ),
+    ("strict_mode",): "Remove it: the schema is strict whenever the parameters allow that.",
+    ("docstring_style", "use_docstring_info"): (
+        "Remove it: the docstring is always read, and description_override replaces its description."
+    ),
+    ("is_enabled",): "Remove it, and leave the tool out of the list that you give the agent.",
+    ("tool_input_guardrails", "tool_output_guardrails"): "Check inside the function instead.",
+    ("timeout_behavior", "timeout_error_function"): (
+        "Remove it. To choose what the model is told, have the function keep its own time and return text."
+    ),
+    ("output_type", "output_json_schema"): "Remove it, and describe the result in the docstring.",
+    ("custom_data_extractor",): "Return the data from the function instead.",
+    ("defer_loading", "allowed_callers"): "Remove it: the provider would act where nothing is recorded.",
+}
+_ADVICE_BY_OPTION = {option: advice for options, advice in _SDK_OPTIONS.items() for option in options}
 
 
 @dataclass(frozen=True)
@@ -66,6 +88,24 @@ def invalid_reason(error: Exception) -> str:
     return "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
 
 
+def explaining_unknown_options(tool: Method) -> Method:
+    """A wrapper and not `**options`, so that type checkers and editors still see the true signature."""
+    _, *known = inspect.signature(tool).parameters
+    default_advice = f"Use one of: {', '.join(known)}."
+
+    @functools.wraps(tool)
+    def checked(*arguments: object, **options: object) -> object:
+        if unknown := [name for name in options if name not in known]:
+            faults = (
+                f"@app.tool() has no option {name}. {_ADVICE_BY_OPTION.get(name, default_advice)}"
+                for name in unknown
+            )
+            raise TypeError(" ".join(faults))
+        return tool(*arguments, **options)
+
+    return cast(Method, checked)
+
+
 def register(
     function: Callable[..., Any],
     *,
@@ -103,15 +143,15 @@ def register(
     if on_unknown_outcome not in (None, "rerun", "fail"):
         reject(f"on_unknown_outcome is {on_unknown_outcome!r}. Use 'rerun' or 'fail'.")
     try:
-        if late := _context_parameters(function) - set(list(parameters)[:1]):
-            reject(f"the run context must be its first parameter. Move {min(late)} to the front.")
+        if misplaced := _context_parameters(function) - set(list(parameters)[:1]):
+            reject(f"the run context must be its first parameter. Move {min(misplaced)} to the front.")
         schema = _schema(function, name, description)
     except NameError as error:
         reject(f"its annotations cannot be read ({error}). Define or import the type above the function.")
     except (UserError, pydantic.PydanticUserError) as error:
         reject(f"its parameters have no JSON schema ({error}). Use JSON types, models or dataclasses.")
-    hidden = [redact_fields] if isinstance(redact_fields, str) else list(redact_fields or ())
-    for field in hidden:
+    redacted = [redact_fields] if isinstance(redact_fields, str) else list(redact_fields or ())
+    for field in redacted:
         if field not in parameters:
             warnings.warn(
                 f"Tool {name!r}: redact_fields names {field!r}, which is not an argument, so it hides "
@@ -119,7 +159,7 @@ def register(
                 stacklevel=3,
             )
     return RegisteredTool(
-        function, schema, timeout or DEFAULT_TIMEOUT_SECONDS, hidden, needs_approval, on_unknown_outcome
+        function, schema, timeout or DEFAULT_TIMEOUT_SECONDS, redacted, needs_approval, on_unknown_outcome
     )
 
 
@@ -173,14 +213,14 @@ def takes_context(tool: FunctionTool) -> bool:
     return inspect.isfunction(function) and bool(_context_parameters(function))
 
 
-def issue(app: object, source: RegisteredTool | McpTool) -> FunctionTool:
+def make_function_tool(app: object, source: RegisteredTool | McpTool) -> FunctionTool:
     if isinstance(source, McpTool):
         name, description, parameters = source.name, source.description, source.parameters
     else:
         schema = source.schema
         name, description, parameters = schema.name, schema.description or "", schema.params_json_schema
-    own_copy = msgspec.json.decode(msgspec.json.encode(parameters))
-    tool = FunctionTool(name, description, own_copy, Issued(app, source), strict_json_schema=False)
+    schema_copy = msgspec.json.decode(msgspec.json.encode(parameters))
+    tool = FunctionTool(name, description, schema_copy, Issued(app, source), strict_json_schema=False)
     if isinstance(source, RegisteredTool):
         # Set afterwards, because the constructor would make the schema strict again for each attempt.
         tool.strict_json_schema = source.schema.strict_json_schema

@@ -55,7 +55,7 @@ class _Reporter(SynchronousMultiTracingProcessor):
         """One with no name is not exported."""
         super().__init__()  # type: ignore[no-untyped-call]
         self.set_processors(processors)
-        self._sink, self._name = sink, _valid(name)[:_MAX_NAME_LENGTH]
+        self._sink, self._name = sink, _valid_unicode(name)[:_MAX_NAME_LENGTH]
         self._id, self._parent = sink.new_id(f"named {self._name}")[:16], ""
         self._is_exported = bool(name) and sink.is_recording
         self._token: Token[str] | None = None
@@ -97,7 +97,7 @@ class _Reporter(SynchronousMultiTracingProcessor):
             self._sink.send(span)
         return not self._sink.is_replaying()
 
-    def put_under(self, parent: "_Reporter") -> None:
+    def set_parent(self, parent: "_Reporter") -> None:
         self._parent = parent._id if parent._is_exported else ""
 
     def enter(self) -> None:
@@ -137,7 +137,7 @@ class _Reported:
 
 class _Trace(_Reported, TraceImpl):
     def describe(self, span: AppSpan, with_content: bool) -> None:
-        span.trace_id, span.group_id = _valid(self.trace_id), _valid(self.group_id or "")
+        span.trace_id, span.group_id = _valid_unicode(self.trace_id), _valid_unicode(self.group_id or "")
         span.metadata = _as_json(self.metadata)
 
 
@@ -209,13 +209,13 @@ class _Provider(DefaultTraceProvider):
             return NoOpSpan(span_data)
         reporter = _Reporter(sink, list(self.get_processors()), span_data.name or "custom")
         if isinstance(parent, _Reported):
-            reporter.put_under(parent.reporter)
-        above = parent or self.get_current_span()
-        owner = above if isinstance(above, _Reported) else self.get_current_trace()
+            reporter.set_parent(parent.reporter)
+        enclosing = parent or self.get_current_span()
+        trace_source = enclosing if isinstance(enclosing, _Reported) else self.get_current_trace()
         span = _CustomSpan(
-            owner.trace_id if owner else self.gen_trace_id(),
+            trace_source.trace_id if trace_source else self.gen_trace_id(),
             span_id or self.gen_span_id(),
-            above.span_id if isinstance(above, _CustomSpan) else None,
+            enclosing.span_id if isinstance(enclosing, _CustomSpan) else None,
             reporter,
             span_data,
             None,
@@ -248,7 +248,7 @@ def _disables(parent: object) -> bool:
     return isinstance(parent, _DisabledTrace | _DisabledSpan)
 
 
-def _valid(text: object) -> str:
+def _valid_unicode(text: object) -> str:
     return str(text).encode(errors="replace").decode()
 
 
@@ -262,5 +262,5 @@ def _as_json(value: object) -> str:
     with contextlib.suppress(Exception):
         if value:
             text = json.dumps(value, default=plain, skipkeys=True, ensure_ascii=False, separators=(",", ":"))
-            return _valid(text) if len(text) <= MAX_READ_BYTES else json.dumps(left_out(len(text)))
+            return _valid_unicode(text) if len(text) <= MAX_READ_BYTES else json.dumps(left_out(len(text)))
     return ""

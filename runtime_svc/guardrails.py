@@ -25,9 +25,10 @@ from agents import (
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.wire import runtime_pb2 as wire
 from agentengine_adapter import run_context
-from runtime_svc import scopes, turn_errors
-from runtime_svc.runs import Run, running
-from runtime_svc.turn import Decision
+from runtime_svc import turn_errors
+from runtime_svc.scheduling import scopes
+from runtime_svc.state.attempt_context import RecordingRules
+from runtime_svc.state.runs import Run, require_run
 
 log = logging.getLogger(__name__)
 
@@ -47,25 +48,25 @@ def _as_json(info: object) -> object:
     return None
 
 
-def _is_read_as_an_object(info: object) -> bool:
+def _needs_live_object(info: object) -> bool:
     """Workflow code goes on from a guardrail's `output_info`, so on replay its JSON would not do."""
     return scopes.current().in_workflow and not run_context.is_plain(info)
 
 
-_VERDICT = Decision(
+_VERDICT = RecordingRules(
     _Verdict(GuardrailFunctionOutput(None, False)),
     lambda verdict: {
         "output_info": _as_json(verdict.output.output_info),
         "tripped": bool(verdict.output.tripwire_triggered),
     },
     lambda recorded: _Verdict(GuardrailFunctionOutput(recorded["output_info"], recorded["tripped"])),
-    must_run_again=lambda verdict: verdict.edited or _is_read_as_an_object(verdict.output.output_info),
+    must_run_again=lambda verdict: verdict.edited or _needs_live_object(verdict.output.output_info),
 )
-_TOOL_VERDICT = Decision(
+_TOOL_VERDICT = RecordingRules(
     ToolGuardrailFunctionOutput.allow(),
     lambda verdict: {"output_info": _as_json(verdict.output_info), "behavior": verdict.behavior},
     lambda recorded: ToolGuardrailFunctionOutput(**recorded),
-    must_run_again=lambda verdict: _is_read_as_an_object(verdict.output_info),
+    must_run_again=lambda verdict: _needs_live_object(verdict.output_info),
 )
 
 
@@ -73,34 +74,34 @@ async def run_guardrail(
     stage: str, agent: Agent[Any], guardrail: Any, context: RunContextWrapper[Any], checked: Any
 ) -> Any:
     """Stands in for the SDK's run of one input or output guardrail."""
-    run = running()
-    listed = [*getattr(agent, f"{stage}_guardrails"), *(getattr(run.config, f"{stage}_guardrails") or ())]
-    index = next(index for index, each in enumerate(listed) if each is guardrail)
+    run = require_run()
+    guardrails = [*getattr(agent, f"{stage}_guardrails"), *(getattr(run.config, f"{stage}_guardrails") or ())]
+    index = next(index for index, each in enumerate(guardrails) if each is guardrail)
 
     async def check(index: int) -> Any:
-        verdict = await _verdict(run, stage, index, listed[index], agent, context, checked)
+        verdict = await _run_recorded(run, stage, index, guardrails[index], agent, context, checked)
         if stage == "input":
-            return InputGuardrailResult(listed[index], verdict)
-        return OutputGuardrailResult(listed[index], checked, agent, verdict)
+            return InputGuardrailResult(guardrails[index], verdict)
+        return OutputGuardrailResult(guardrails[index], checked, agent, verdict)
 
-    if not run.turn.is_app:
+    if not run.attempt.is_app:
         return await check(index)
     # The SDK starts them all at once. An App's run in order, and none runs after one that trips.
     key = stage, run.model_calls if stage == "output" or run.input_passed.is_set() else 0
-    if key not in run.in_order:
-        run.in_order[key] = asyncio.create_task(_until_one_trips(check, len(listed)))
-    results = await run.in_order[key]
+    if key not in run.sequential_guardrails:
+        run.sequential_guardrails[key] = asyncio.create_task(_run_until_tripped(check, len(guardrails)))
+    results = await run.sequential_guardrails[key]
     return results[min(index, len(results) - 1)]
 
 
-async def _until_one_trips(check: Callable[[int], Awaitable[Any]], count: int) -> list[Any]:
+async def _run_until_tripped(check: Callable[[int], Awaitable[Any]], count: int) -> list[Any]:
     results: list[Any] = []
     while len(results) < count and not (results and results[-1].output.tripwire_triggered):
         results.append(await check(len(results)))
     return results
 
 
-async def _verdict(
+async def _run_recorded(
     run: Run,
     stage: str,
     index: int,
@@ -109,37 +110,39 @@ async def _verdict(
     context: RunContextWrapper[Any],
     checked: Any,
 ) -> GuardrailFunctionOutput:
-    owner = f"The {stage} guardrail {guardrail.get_name()!r} of agent {agent.name!r}"
+    subject = f"The {stage} guardrail {guardrail.get_name()!r} of agent {agent.name!r}"
 
-    async def ask() -> _Verdict:
+    async def call_guardrail() -> _Verdict:
         before = _as_json(checked)
-        with _blaming(owner):
+        with _attributing_errors_to(subject):
             if stage == "output":
                 result = await guardrail.run(context, agent, checked)
             else:
                 # An App's guardrails get a copy, so they cannot change the conversation.
                 result = await guardrail.run(
-                    agent, copy.deepcopy(checked) if run.turn.is_app else checked, context
+                    agent, copy.deepcopy(checked) if run.attempt.is_app else checked, context
                 )
-        return _Verdict(_checked(run, owner, result.output), _as_json(checked) != before)
+        return _Verdict(_check_verdict_type(run, subject, result.output), _as_json(checked) != before)
 
-    verdict = (await run.decide(run.scope.next_path(f"guardrail:{stage}:{index}"), ask, _VERDICT)).output
+    verdict = (
+        await run.run_callback(run.scope.next_path(f"guardrail:{stage}:{index}"), call_guardrail, _VERDICT)
+    ).output
     if verdict.tripwire_triggered:
-        _note_trip(run, owner)
-    elif stage == "input" and run.input_checks:
-        run.input_checks -= 1
-        if not run.input_checks:
+        _note_trip(run, subject)
+    elif stage == "input" and run.input_guardrails_left:
+        run.input_guardrails_left -= 1
+        if not run.input_guardrails_left:
             run.input_passed.set()
             run.release(run.scope.path_of("model:0"))
-    elif stage == "output" and index in run.output_checks:
-        run.output_checks.remove(index)
-        if not run.output_checks and _says_only(run.unchecked_text, checked):
+    elif stage == "output" and index in run.output_guardrails_left:
+        run.output_guardrails_left.remove(index)
+        if not run.output_guardrails_left and _text_matches_answer(run.unchecked_text, checked):
             last_call = run.scope.path_of(f"model:{run.model_calls - 1}")
-            run.turn.scheduler.mark(wire.Mark(path=last_call, passed=True))
+            run.attempt.scheduler.mark(wire.Mark(path=last_call, passed=True))
     return verdict
 
 
-def _says_only(text: str, answer: object) -> bool:
+def _text_matches_answer(text: str, answer: object) -> bool:
     """Whether the guardrails have passed all of this text. An edited answer, or a tool's, differs from it."""
     if isinstance(answer, str):
         return bool(text) and text == answer
@@ -153,7 +156,7 @@ def _says_only(text: str, answer: object) -> bool:
     return written in (checked, [("response", checked)])
 
 
-def of_tool(run: Run, tool: FunctionTool) -> dict[str, object]:
+def recorded_tool_guardrails(run: Run, tool: FunctionTool) -> dict[str, object]:
     """The fields that replace a tool's guardrails in its copy."""
     stages: dict[str, Sequence[Any]] = {
         "input": tool.tool_input_guardrails or (),
@@ -161,53 +164,55 @@ def of_tool(run: Run, tool: FunctionTool) -> dict[str, object]:
     }
     return {
         f"tool_{stage}_guardrails": [
-            _recorded(run, stage, index, each, is_last=index == len(listed) - 1)
-            for index, each in enumerate(listed)
+            _recorded_tool_guardrail(run, stage, index, each, is_last=index == len(guardrails) - 1)
+            for index, each in enumerate(guardrails)
         ]
-        for stage, listed in stages.items()
+        for stage, guardrails in stages.items()
     }
 
 
-def _recorded(run: Run, stage: str, index: int, guardrail: Any, is_last: bool) -> Any:
-    async def as_recorded(data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
+def _recorded_tool_guardrail(run: Run, stage: str, index: int, guardrail: Any, is_last: bool) -> Any:
+    async def run_recorded(data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
         call = run.calls[data.context.tool_call_id]
-        owner = f"The {stage} guardrail {guardrail.get_name()!r} of tool {call.name!r}"
+        subject = f"The {stage} guardrail {guardrail.get_name()!r} of tool {call.name!r}"
 
-        async def ask() -> Any:
-            with _blaming(owner):
-                return _checked(run, owner, await guardrail.run(data), ToolGuardrailFunctionOutput)
+        async def call_guardrail() -> Any:
+            with _attributing_errors_to(subject):
+                return _check_verdict_type(
+                    run, subject, await guardrail.run(data), ToolGuardrailFunctionOutput
+                )
 
         # With `pre_approval_tool_input_guardrails` the SDK asks both before an approval and after it.
         name = f"{call.path.removeprefix(run.scope.path_of(''))}/tool_guardrail:{stage}:{index}"
-        has_run = stage == "input" and call.path in run.turn.scheduler.record.entries
-        verdict = await run.decide(run.scope.next_path(name), ask, _TOOL_VERDICT, has_run)
+        has_run = stage == "input" and call.path in run.attempt.scheduler.journal.entries
+        verdict = await run.run_callback(run.scope.next_path(name), call_guardrail, _TOOL_VERDICT, has_run)
         if verdict.behavior["type"] == "raise_exception":
-            _note_trip(run, owner)
+            _note_trip(run, subject)
         if verdict.behavior["type"] == "reject_content" and stage == "input":
-            run.mark(call, "rejected", verdict.behavior["message"], f"{owner} refused the call.")
+            run.mark(call, "rejected", verdict.behavior["message"], f"{subject} refused the call.")
         elif verdict.behavior["type"] == "allow" and stage == "output" and is_last:
             run.release(call.path)
         return verdict
 
-    return type(guardrail)(as_recorded, guardrail.get_name())
+    return type(guardrail)(run_recorded, guardrail.get_name())
 
 
-def _checked(run: Run, owner: str, verdict: Any, kind: type = GuardrailFunctionOutput) -> Any:
+def _check_verdict_type(run: Run, subject: str, verdict: Any, kind: type = GuardrailFunctionOutput) -> Any:
     if not isinstance(verdict, kind):
-        problem = f"{owner} returned {type(verdict).__name__}. Return a {kind.__name__}."
-        run.turn.fail(TurnError(FailureCode.AGENT_ERROR, problem))
+        problem = f"{subject} returned {type(verdict).__name__}. Return a {kind.__name__}."
+        run.attempt.abort(TurnError(FailureCode.AGENT_ERROR, problem))
     return verdict
 
 
-def _note_trip(run: Run, owner: str) -> None:
-    run.turn.tripped = f"{owner} tripped."
-    log.warning("%s", run.turn.tripped)
+def _note_trip(run: Run, subject: str) -> None:
+    run.attempt.trip_message = f"{subject} tripped."
+    log.warning("%s", run.attempt.trip_message)
 
 
 @contextlib.contextmanager
-def _blaming(owner: str) -> Iterator[None]:
+def _attributing_errors_to(subject: str) -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:
-        turn_errors.blame(error, owner)
+        turn_errors.attribute_to(error, subject)
         raise

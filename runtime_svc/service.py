@@ -32,10 +32,16 @@ from agentengine._internal.wire.runtime_pb2_grpc import (
 from agentengine._internal.wire.toolpod_pb2 import GetEnvironmentRequest, ListToolsRequest
 from agentengine_adapter.loader import LoadedApp, load_app
 from agentengine_adapter.tool_settings import unmatched_settings
-from runtime_svc import load_errors, runner
-from runtime_svc.attempt import Attempt, NoThread, pin
-from runtime_svc.declared_mcp import ToolList
-from runtime_svc.link import Link, Stream
+from runtime_svc import load_errors
+from runtime_svc.attempts.attempt import (
+    Attempt,
+    AttemptStream,
+    EngineTransport,
+    ThreadLimitError,
+    encode_pinned_settings,
+)
+from runtime_svc.runner import durable_runner
+from runtime_svc.tools.manifest_mcp import ToolListCache
 
 log = logging.getLogger(__name__)
 
@@ -50,15 +56,15 @@ Context = grpc.aio.ServicerContext[Any, Any]
 class Runtime(RuntimeServiceServicer):
     def __init__(self, settings: RuntimeSettings) -> None:
         self._load = Load(settings.max_attempts, "--max-attempts", settings.max_held_bytes)
-        self._links: set[Link] = set()
+        self._transports: set[EngineTransport] = set()
         # The attempt that was last started on suspicion of ending its runtimes.
         self._suspect: Attempt | None = None
         self._garbage = Garbage()
         self._app: LoadedApp | None = None
         self._description = wire.DescribeResponse()
-        self._mcp: ToolList | None = None
+        self._mcp_tools: ToolListCache | None = None
         # What a new turn pins, and the MCP tools that are in it.
-        self._pinned: tuple[bytes, list[McpTool] | None] = b"", None
+        self._settings_cache: tuple[bytes, list[McpTool] | None] = b"", None
         # The context variables that the app's import set, such as the decimal context.
         self._import_context = contextvars.Context()
 
@@ -83,8 +89,8 @@ class Runtime(RuntimeServiceServicer):
             return msgspec.json.decode(listed.tools, type=list[McpTool])
 
         mcp_tools = await from_an_engine(lambda: list_tools([])) if manifest.mcp.servers else []
-        self._mcp = ToolList(mcp_tools, list_tools)
-        runner.install()
+        self._mcp_tools = ToolListCache(mcp_tools, list_tools)
+        durable_runner.install()
         try:
             app = await outside_the_loop(lambda: load_app(directory, manifest, "aer"))
         except SetupError as error:
@@ -104,65 +110,67 @@ class Runtime(RuntimeServiceServicer):
         self._app = app
         return app.name
 
-    def _pinned_today(self, app: LoadedApp, mcp: ToolList) -> bytes:
-        if self._pinned[1] is not mcp.tools:
-            self._pinned = pin(app, mcp.tools), mcp.tools
-        return self._pinned[0]
+    def _current_settings(self, app: LoadedApp, mcp: ToolListCache) -> bytes:
+        if self._settings_cache[1] is not mcp.tools:
+            self._settings_cache = encode_pinned_settings(app, mcp.tools), mcp.tools
+        return self._settings_cache[0]
 
     async def Describe(self, request: wire.DescribeRequest, context: Context) -> wire.DescribeResponse:
-        await self._loaded(context)
+        await self._require_app(context)
         return self._description
 
     async def RunAttempts(self, requests: AsyncIterator[Frames], context: Context) -> None:  # type: ignore[override]
-        app = await self._loaded(context)
+        app = await self._require_app(context)
         await multiplexing.answer(context)
-        await multiplexing.serve(context, wire.ToRuntime, lambda stream: self._take(app, stream))
+        await multiplexing.serve(context, wire.ToRuntime, lambda stream: self._handle_stream(app, stream))
 
-    async def _take(self, app: LoadedApp, stream: Stream) -> None:
+    async def _handle_stream(self, app: LoadedApp, stream: AttemptStream) -> None:
         if (first := await stream.read()) is None:
             return
         self._load.check_room(first.start.user_id, size := first.ByteSize())
         if first.start.app != app.name:
             raise Abort(grpc.StatusCode.NOT_FOUND, f"it runs {app.name!r}, not {first.start.app!r}")
         with self._load.holding(first.start.user_id, size):
-            await self._run(app, first.start, stream, Link(stream, size))
+            await self._run_attempt(app, first.start, stream, EngineTransport(stream, size))
 
-    async def _run(self, app: LoadedApp, start: wire.Start, stream: Stream, link: Link) -> None:
-        assert self._mcp
+    async def _run_attempt(
+        self, app: LoadedApp, start: wire.Start, stream: AttemptStream, transport: EngineTransport
+    ) -> None:
+        assert self._mcp_tools
         if not start.pinned:
-            await self._mcp.refresh(min(_RELIST_WAIT_SECONDS, start.heartbeat_seconds))
-        attempt = Attempt(app, link, start, self._pinned_today(app, self._mcp))
+            await self._mcp_tools.refresh(min(_RELIST_WAIT_SECONDS, start.heartbeat_seconds))
+        attempt = Attempt(app, transport, start, self._current_settings(app, self._mcp_tools))
         if start.first_turn and (first := attempt.first_needed_turn()) < start.first_turn:
             stream.send(wire.FromRuntime(needs_turns_from=first))
             return
         if start.is_suspect:
-            if self._suspect and not self._suspect.has_settled:
+            if self._suspect and not self._suspect.has_caught_up:
                 raise busy("it is starting another turn that has lost runtimes")
             self._suspect = attempt
-        self._links.add(link)
+        self._transports.add(transport)
         try:
             # Before any of the app's code runs, so that an attempt which that code kills is counted.
             stream.send(attempt.acceptance())
             await stream.carrier.flush()
             await asyncio.create_task(attempt.run(), context=self._import_context.copy())
-        except NoThread:
+        except ThreadLimitError:
             raise busy("the system lets it start no more threads") from None
         finally:
-            self._links.remove(link)
+            self._transports.remove(transport)
             if self._suspect is attempt:
                 self._suspect = None
             # Whether the app's own objects or a traceback keep its conversation cannot be known.
-            running = sum(each.received_bytes for each in self._links)
-            self._garbage.add(link.received_bytes, running_bytes=running)
+            running = sum(each.received_bytes for each in self._transports)
+            self._garbage.add(transport.received_bytes, running_bytes=running)
 
     async def drain(self, seconds: float) -> None:
         """Attempts are given time to end here, since the next runtime may have other code."""
         await self._load.drain(seconds)
-        for link in self._links:
-            link.send(wire.FromRuntime(leaving=wire.Leaving()))
+        for transport in self._transports:
+            transport.send(wire.FromRuntime(leaving=wire.Leaving()))
         await self._load.drain(_HAND_OVER_SECONDS)
 
-    async def _loaded(self, context: Context) -> LoadedApp:
+    async def _require_app(self, context: Context) -> LoadedApp:
         if self._app is None:
             await context.abort(grpc.StatusCode.UNAVAILABLE, "the runtime is still starting")
         return self._app

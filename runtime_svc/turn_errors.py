@@ -10,8 +10,8 @@ import openai
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine_adapter.errors import DurableOpenAIAgentsStateError, UnsupportedDurableOpenAIAgentsError
 from agentengine_adapter.loader import explain
-from runtime_svc import activity_errors
-from runtime_svc.turn import Turn
+from runtime_svc.scheduling import activity_errors
+from runtime_svc.state.attempt_context import AttemptContext
 
 _TRIPWIRES = (
     agents.InputGuardrailTripwireTriggered,
@@ -32,46 +32,48 @@ _TIMED_OUT = (
     "An asyncio timeout ran out, and a retry would find it so again. Catch TimeoutError, or give the wait or "
     "the step a timeout= of its own, which a retry starts anew."
 )
-_OWNER = "_agentengine_owner"
+_SUBJECT = "_agentengine_owner"
 
 
-def blame(error: BaseException, owner: str) -> None:
+def attribute_to(error: BaseException, subject: str) -> None:
     """Note which of the app's callbacks raised this."""
-    vars(error).setdefault(_OWNER, owner)
+    vars(error).setdefault(_SUBJECT, subject)
 
 
-def as_turn_error(error: BaseException, turn: Turn) -> TurnError:
-    owner = vars(error).get(_OWNER, "The run")
-    while inner := _wrapped_by(error):
-        error, owner = inner, vars(inner).get(_OWNER, owner)
-    if failure := activity_errors.if_uncaught(error):
+def as_turn_error(error: BaseException, attempt: AttemptContext) -> TurnError:
+    subject = vars(error).get(_SUBJECT, "The run")
+    while inner := _unwrap(error):
+        error, subject = inner, vars(inner).get(_SUBJECT, subject)
+    if failure := activity_errors.turn_error_of(error):
         return failure
     match error:
         case TurnError():
             return error
         case _ if isinstance(error, _TRIPWIRES):
-            return TurnError(FailureCode.POLICY_DENIED, "A guardrail blocked this turn.", turn.tripped)
+            return TurnError(
+                FailureCode.POLICY_DENIED, "A guardrail blocked this turn.", attempt.trip_message
+            )
         case UnsupportedDurableOpenAIAgentsError():
             return TurnError(FailureCode.UNSUPPORTED_CONFIGURATION, str(error))
         case DurableOpenAIAgentsStateError():
-            return invalid_state(turn.start.session_id, error)
+            return invalid_state(attempt.start.session_id, error)
         case agents.MaxTurnsExceeded():
-            setting = "max_turns on its run" if turn.app.workflow else "durability.max_turns in agent.yaml"
+            setting = "max_turns on its run" if attempt.app.workflow else "durability.max_turns in agent.yaml"
             return TurnError(
                 FailureCode.MAX_TURNS_EXCEEDED,
                 f"{error}: an agent kept calling tools without answering. If it needs more model calls, "
                 f"raise {setting}, or max_turns on its agent tool.",
             )
         case agents.ModelBehaviorError():
-            return _model_misbehaved(error, turn)
-        case TimeoutError() if turn.app.workflow and isinstance(error.__cause__, asyncio.CancelledError):
+            return _model_behavior_error(error, attempt)
+        case TimeoutError() if attempt.app.workflow and isinstance(error.__cause__, asyncio.CancelledError):
             return TurnError(
-                FailureCode.TIMEOUT, f"{owner} raised {explain(error, turn.app.directory, _TIMED_OUT)}"
+                FailureCode.TIMEOUT, f"{subject} raised {explain(error, attempt.app.directory, _TIMED_OUT)}"
             )
-    return TurnError(FailureCode.AGENT_ERROR, f"{owner} raised {_described(error, turn)}")
+    return TurnError(FailureCode.AGENT_ERROR, f"{subject} raised {_describe(error, attempt)}")
 
 
-def _wrapped_by(error: BaseException) -> BaseException | None:
+def _unwrap(error: BaseException) -> BaseException | None:
     """The Runner wraps what is raised under a tool, and a `TaskGroup` what its tasks raise."""
     if isinstance(error, BaseExceptionGroup):
         first: BaseException = error.exceptions[0]
@@ -87,7 +89,7 @@ def invalid_state(session_id: str, error: DurableOpenAIAgentsStateError) -> Turn
     )
 
 
-def _model_misbehaved(error: agents.ModelBehaviorError, turn: Turn) -> TurnError:
+def _model_behavior_error(error: agents.ModelBehaviorError, attempt: AttemptContext) -> TurnError:
     if not str(error).startswith("Tool "):
         # Its message may quote text that a guardrail has yet to see.
         return TurnError(
@@ -96,7 +98,7 @@ def _model_misbehaved(error: agents.ModelBehaviorError, turn: Turn) -> TurnError
             "activities show it. Send the message again, or make the instructions clearer.",
         )
     problem = str(error).rstrip(".")
-    if turn.scheduler.record.unasked:
+    if attempt.scheduler.journal.unrequested:
         return TurnError(
             FailureCode.NONDETERMINISTIC,
             f"On replay, the turn uses a tool or handoff that is gone: {problem}. Restore it for now.",
@@ -107,17 +109,17 @@ def _model_misbehaved(error: agents.ModelBehaviorError, turn: Turn) -> TurnError
     )
 
 
-def _described(error: BaseException, turn: Turn) -> str:
-    if turn.withheld:
+def _describe(error: BaseException, attempt: AttemptContext) -> str:
+    if attempt.withheld_paths:
         return f"{type(error).__name__}; the runtime's log has its message. Correct the app's code."
     if isinstance(error, RuntimeError) and "different event loop" in str(error):
-        return explain(error, turn.app.directory, _NOT_SHARED)
-    if _is_from_the_network(error):
-        return explain(error, turn.app.directory, _USE_A_STEP)
-    return explain(error, turn.app.directory)
+        return explain(error, attempt.app.directory, _NOT_SHARED)
+    if _is_network_error(error):
+        return explain(error, attempt.app.directory, _USE_A_STEP)
+    return explain(error, attempt.app.directory)
 
 
-def _is_from_the_network(error: BaseException) -> bool:
+def _is_network_error(error: BaseException) -> bool:
     """Most clients raise an error of their own from the socket's."""
     chain = [error]
     for each in chain:

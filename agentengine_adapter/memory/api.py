@@ -5,11 +5,11 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from agentengine._internal import memory_requests as asked
+from agentengine._internal import memory_requests
 from agentengine._internal.memory_requests import Kind, Visibility
 from agentengine_adapter.build import host
 from agentengine_adapter.memory import results
-from agentengine_adapter.memory.calls import among, ask, body, new_memory_id, search
+from agentengine_adapter.memory.calls import make_body, memory_filter, new_memory_id, search, send_request
 from agentengine_adapter.memory.context import ContextBuilder
 from agentengine_adapter.memory.results import Chunk
 from agentengine_adapter.request import current_request
@@ -42,20 +42,22 @@ class Memory:
         agent_id: str | None = None,
     ) -> results.SavedFact:
         """Save a fact. It replaces the user's fact of that label; without `upsert` both are kept."""
-        saved = body("text", metadata, text=text, label=label, source=source, agent_id=agent_id)
+        saved = make_body("text", metadata, text=text, label=label, source=source, agent_id=agent_id)
         outcome = _save(user_id, "semantic", visibility, saved, name=label, replace=upsert)
         return results.SavedFact(*outcome, label)
 
     def search_semantic(
         self, query: str, user_id: str | None = None, visibility: Visibility | None = None, top_k: int = 50
     ) -> list[Chunk]:
-        return _chunks(query, user_id, among("semantic", visibility=visibility), top_k)
+        return _search_chunks(query, user_id, memory_filter("semantic", visibility=visibility), top_k)
 
     def get_semantic(
         self, label: str, user_id: str | None = None, visibility: Visibility | None = None
     ) -> results.Fact | None:
-        found = ask(user_id, asked.Get, among=among("semantic", visibility=visibility), name=label).found
-        return results.Fact._of(found[0], text=found[0].body.content) if found else None
+        found = send_request(
+            user_id, memory_requests.Get, among=memory_filter("semantic", visibility=visibility), name=label
+        ).found
+        return results.Fact._from_found(found[0], text=found[0].body.content) if found else None
 
     def save_episode(
         self,
@@ -74,7 +76,7 @@ class Memory:
         """Save something that happened, by default in the running session."""
         request = current_request.get()
         session_id = session_id or (request.session_id if request else "")
-        saved = body(
+        saved = make_body(
             "content",
             metadata,
             content=content,
@@ -98,7 +100,9 @@ class Memory:
         top_k: int = 50,
     ) -> list[Chunk]:
         """Across sessions, unless one is named."""
-        return _chunks(query, user_id, among("episodic", visibility=visibility, session_id=session_id), top_k)
+        return _search_chunks(
+            query, user_id, memory_filter("episodic", visibility=visibility, session_id=session_id), top_k
+        )
 
     def list_episodes(
         self,
@@ -108,8 +112,11 @@ class Memory:
         limit: int = 20,
     ) -> list[Chunk]:
         """Newest first."""
-        episodes = among("episodic", visibility=visibility, session_id=session_id)
-        return [Chunk._of(each) for each in ask(user_id, asked.Latest, among=episodes, limit=limit).found]
+        episodes = memory_filter("episodic", visibility=visibility, session_id=session_id)
+        return [
+            Chunk._from_found(each)
+            for each in send_request(user_id, memory_requests.Latest, among=episodes, limit=limit).found
+        ]
 
     def save_taxonomic(
         self,
@@ -123,7 +130,7 @@ class Memory:
         metadata: Mapping[str, Any] | None = None,
     ) -> results.SavedTerm:
         """Define a term. It replaces the user's own earlier definition in that domain."""
-        saved = body(
+        saved = make_body(
             "definition",
             metadata,
             definition=definition,
@@ -142,17 +149,21 @@ class Memory:
         visibility: Visibility | None = None,
         top_k: int = 50,
     ) -> list[Chunk]:
-        return _chunks(query, user_id, among("taxonomic", visibility=visibility, domain=domain), top_k)
+        return _search_chunks(
+            query, user_id, memory_filter("taxonomic", visibility=visibility, domain=domain), top_k
+        )
 
     def get_taxonomic_term(
         self, domain: str, term: str, user_id: str | None = None, visibility: Visibility | None = None
     ) -> results.Term | None:
-        terms = among("taxonomic", visibility=visibility, domain=domain)
-        found = ask(user_id, asked.Get, among=terms, name=term).found
-        return results.Term._of(found[0], definition=found[0].body.content) if found else None
+        terms = memory_filter("taxonomic", visibility=visibility, domain=domain)
+        found = send_request(user_id, memory_requests.Get, among=terms, name=term).found
+        return results.Term._from_found(found[0], definition=found[0].body.content) if found else None
 
     def list_domains(self, visibility: Visibility | None = None) -> list[str]:
-        return ask(None, asked.Domains, among=among("taxonomic", visibility=visibility)).domains
+        return send_request(
+            None, memory_requests.Domains, among=memory_filter("taxonomic", visibility=visibility)
+        ).domains
 
     def save_procedure(
         self,
@@ -168,7 +179,7 @@ class Memory:
         update_existing: bool = False,
     ) -> results.SavedProcedure:
         """Save how to do something, beside the user's procedure of that name unless `update_existing`."""
-        saved = body(
+        saved = make_body(
             "content",
             metadata,
             content=content,
@@ -192,18 +203,18 @@ class Memory:
         top_k: int = 10,
     ) -> list[dict[str, Any]]:
         """Only those that have all of `tags`."""
-        procedures = among("procedural", visibility=visibility, tags=tags)
+        procedures = memory_filter("procedural", visibility=visibility, tags=tags)
         return [
-            dataclasses.asdict(results.Procedure._of(each)) | {"similarity_score": each.score}
+            dataclasses.asdict(results.Procedure._from_found(each)) | {"similarity_score": each.score}
             for each in search(user_id, query, among=procedures, top_k=top_k)
         ]
 
     def get_procedure(
         self, procedure_name: str, *, user_id: str | None = None, visibility: Visibility | None = None
     ) -> results.Procedure | None:
-        procedures = among("procedural", visibility=visibility)
-        found = ask(user_id, asked.Get, among=procedures, name=procedure_name).found
-        return results.Procedure._of(found[0]) if found else None
+        procedures = memory_filter("procedural", visibility=visibility)
+        found = send_request(user_id, memory_requests.Get, among=procedures, name=procedure_name).found
+        return results.Procedure._from_found(found[0]) if found else None
 
     def search(
         self,
@@ -216,10 +227,10 @@ class Memory:
         similarity_threshold: float = 0.0,
     ) -> list[Chunk]:
         """Search several kinds at once: semantic and episodic, unless `sources` names others."""
-        kinds = among("semantic", "episodic", visibility=visibility)
+        kinds = memory_filter("semantic", "episodic", visibility=visibility)
         if sources:
             kinds["kinds"] = [sources] if isinstance(sources, str) else sources
-        return _chunks(query, user_id, kinds, top_k, similarity_threshold=similarity_threshold)
+        return _search_chunks(query, user_id, kinds, top_k, similarity_threshold=similarity_threshold)
 
     def build_context(
         self,
@@ -238,7 +249,7 @@ class Memory:
             return ContextBuilder(0).build()
         if not isinstance(max_tokens, int | None):
             raise ValueError(f"app.memory: max_tokens is {max_tokens!r}. Give a whole number.")
-        every_kind = among("semantic", "episodic", "taxonomic", "procedural", visibility=visibility)
+        every_kind = memory_filter("semantic", "episodic", "taxonomic", "procedural", visibility=visibility)
         pages = (
             search(user_id, query, among=every_kind, top_k=_CONTEXT_PAGE, offset=offset)
             for offset in itertools.count(0, _CONTEXT_PAGE)
@@ -247,33 +258,49 @@ class Memory:
         context = ContextBuilder(_CONTEXT_TOKENS if max_tokens is None else max_tokens)
         context.add(each for each in page[:_CONTEXT_MATCHES] if each.score)
         if session_id:
-            episodes = among("episodic", visibility=visibility, session_id=session_id)
-            context.add(ask(user_id, asked.Latest, among=episodes, limit=_CONTEXT_SESSION_EPISODES).found)
+            episodes = memory_filter("episodic", visibility=visibility, session_id=session_id)
+            context.add(
+                send_request(
+                    user_id, memory_requests.Latest, among=episodes, limit=_CONTEXT_SESSION_EPISODES
+                ).found
+            )
         while context.add(page) and len(page) == _CONTEXT_PAGE:
             page = next(pages)
         return context.build()
 
     def delete(self, id: str) -> results.Deleted:
         """Erase one of the user's memories. An id that names none deletes nothing."""
-        answer = ask(None, asked.Delete, id=id)
+        answer = send_request(None, memory_requests.Delete, id=id)
         return results.Deleted(answer.deleted, answer.acknowledged)
 
     def forget_user(self) -> results.Deleted:
         """Erase every memory that the user owns, shared ones too. Sessions stay."""
-        answer = ask(None, asked.Forget)
+        answer = send_request(None, memory_requests.Forget)
         return results.Deleted(answer.deleted, answer.acknowledged)
 
 
 def _save(
-    user_id: str | None, kind: Kind, visibility: Visibility, saved: asked.Body | None, **more: object
+    user_id: str | None,
+    kind: Kind,
+    visibility: Visibility,
+    saved: memory_requests.Body | None,
+    **extra_fields: object,
 ) -> tuple[str, bool, bool]:
-    answer = ask(
-        user_id, asked.Save, id=new_memory_id(), kind=kind, visibility=visibility, body=saved, **more
+    answer = send_request(
+        user_id,
+        memory_requests.Save,
+        id=new_memory_id(),
+        kind=kind,
+        visibility=visibility,
+        body=saved,
+        **extra_fields,
     )
     return answer.id, answer.has_embedding, answer.acknowledged
 
 
-def _chunks(
-    query: str, user_id: str | None, which: dict[str, object], top_k: int, **more: object
+def _search_chunks(
+    query: str, user_id: str | None, which: dict[str, object], top_k: int, **extra_fields: object
 ) -> list[Chunk]:
-    return [Chunk._of(each) for each in search(user_id, query, among=which, top_k=top_k, **more)]
+    return [
+        Chunk._from_found(each) for each in search(user_id, query, among=which, top_k=top_k, **extra_fields)
+    ]

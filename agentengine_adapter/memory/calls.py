@@ -25,7 +25,7 @@ _NOT_EMPTY = ("label", "title", "domain", "term", "procedure", "text", "definiti
 _LISTS_OF_TEXT = ("participants", "tags", "related_terms")
 
 
-def ask(user_id: str | None, operation: type[Operation], /, **fields: object) -> Answer:
+def send_request(user_id: str | None, operation: type[Operation], /, **fields: object) -> Answer:
     """With memory off, the empty answer, whatever the fields."""
     if not host.memory_on:
         return Answer()
@@ -37,7 +37,7 @@ def ask(user_id: str | None, operation: type[Operation], /, **fields: object) ->
         )
     try:
         checked = msgspec.convert(fields, operation)
-        return host.memory(request.execution_id, _typed("user_id", user_id or "", str), checked)
+        return host.memory(request.execution_id, _convert("user_id", user_id or "", str), checked)
     except msgspec.ValidationError as error:
         raise ValueError(f"app.memory cannot use an argument: {error}. Correct it.") from None
     except UnicodeEncodeError:
@@ -47,10 +47,10 @@ def ask(user_id: str | None, operation: type[Operation], /, **fields: object) ->
 def search(user_id: str | None, query: object, **fields: object) -> list[Found]:
     if isinstance(query, str):
         query = query[:MAX_QUERY_CHARACTERS].encode(errors="replace").decode()
-    return ask(user_id, Search, query=query, **fields).found
+    return send_request(user_id, Search, query=query, **fields).found
 
 
-def among(*kinds: Kind, **filters: object) -> dict[str, object]:
+def memory_filter(*kinds: Kind, **filters: object) -> dict[str, object]:
     return {"kinds": kinds} | {name: value for name, value in filters.items() if value}
 
 
@@ -59,31 +59,33 @@ def new_memory_id() -> str:
     return f"mem_{time.time_ns() // 1000:013x}{secrets.token_hex(8)}"
 
 
-def body(content_name: str, metadata: object, **values: object) -> Body | None:
+def make_body(content_name: str, metadata: object, **values: object) -> Body | None:
     """`values` are named as the caller's arguments, so that a message can name the one at fault."""
     if not host.memory_on:
         return None
     for name, value in values.items():
-        if name in _NOT_EMPTY and not _typed(name, value, str).strip():
+        if name in _NOT_EMPTY and not _convert(name, value, str).strip():
             raise ValueError(f"app.memory: {name} is empty. Give it some text.")
         if name in _LISTS_OF_TEXT:
-            values[name] = _typed(name, value or [], list[str])
+            values[name] = _convert(name, value or [], list[str])
         elif name == "steps":
-            values[name] = _typed(name, _plain(name, value or []), list[Any])
+            values[name] = _convert(name, _to_plain_json(name, value or []), list[Any])
         else:
-            _typed(name, value, str | None)
+            _convert(name, value, str | None)
     content = str(values.pop(content_name))
-    return Body(content, values, _typed("metadata", _plain("metadata", metadata or {}), dict[str, Any]))
+    return Body(
+        content, values, _convert("metadata", _to_plain_json("metadata", metadata or {}), dict[str, Any])
+    )
 
 
-def _typed(name: str, value: object, shape: Any) -> Any:
+def _convert(name: str, value: object, shape: Any) -> Any:
     try:
         return msgspec.convert(value, shape)
     except msgspec.ValidationError as error:
         raise ValueError(f"app.memory cannot use {name}: {error}. Correct it.") from None
 
 
-def _plain(name: str, value: object) -> object:
+def _to_plain_json(name: str, value: object) -> object:
     """Refuses a value of very many parts at once, since each process on its way to the engine parses it."""
     request = current_request.get()
     limit = request.max_memory_bytes if request else 0

@@ -20,10 +20,10 @@ class ContextBuilder:
 
     def __init__(self, max_tokens: int) -> None:
         # Each section is counted with a gap before it, and the first has none.
-        self._room = max_tokens * _BYTES_IN_A_TOKEN + len(_GAP)
+        self._bytes_left = max_tokens * _BYTES_IN_A_TOKEN + len(_GAP)
         self._sections: dict[str, list[str]] = {}
         # Whether each memory that was offered did fit, by its id.
-        self._fitted: dict[str, bool] = {}
+        self._included: dict[str, bool] = {}
 
     def add(self, memories: Iterable[Found]) -> bool:
         """Take each new memory that fits, in order. Returns whether it is worth offering more.
@@ -32,20 +32,20 @@ class ContextBuilder:
         """
         sizes = []
         for memory in memories:
-            if memory.id in self._fitted:
+            if memory.id in self._included:
                 continue
-            entry = _entry(memory)
+            entry = _format_entry(memory)
             heading = 0 if memory.kind in self._sections else len(_GAP + _HEADINGS[memory.kind])
             sizes.append(size := len(entry.encode()) + 1 + heading)
-            self._fitted[memory.id] = size <= self._room
-            if size <= self._room:
-                self._room -= size
+            self._included[memory.id] = size <= self._bytes_left
+            if size <= self._bytes_left:
+                self._bytes_left -= size
                 self._sections.setdefault(memory.kind, []).append(entry)
-        return bool(sizes) and (min(sizes) <= self._room or not self._truncated)
+        return bool(sizes) and (min(sizes) <= self._bytes_left or not self._truncated)
 
     @property
     def _truncated(self) -> bool:
-        return not all(self._fitted.values())
+        return not all(self._included.values())
 
     def build(self) -> Context:
         text = _GAP.join(
@@ -53,12 +53,12 @@ class ContextBuilder:
             for kind, title in _HEADINGS.items()
             if kind in self._sections
         )
-        ids = [memory_id for memory_id, fitted in self._fitted.items() if fitted]
+        ids = [memory_id for memory_id, included in self._included.items() if included]
         tokens = -(-len(text.encode()) // _BYTES_IN_A_TOKEN)
         return Context(text, {"memory_ids": ids, "token_count": tokens, "truncated": self._truncated})
 
 
-def _entry(memory: Found) -> str:
+def _format_entry(memory: Found) -> str:
     details = memory.body.details
     parts = [details.get("description"), details.get("summary") or memory.body.content]
     parts += [f"{number}. {step}" for number, step in enumerate(details.get("steps", ()), start=1)]

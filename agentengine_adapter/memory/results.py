@@ -53,9 +53,11 @@ class Chunk:
     metadata: dict[str, Any]
 
     @classmethod
-    def _of(cls, found: Found) -> Self:
+    def _from_found(cls, found: Found) -> Self:
         metadata = found.body.metadata | found.body.details | {"visibility": found.visibility}
-        return cls(found.id, found.body.content, found.kind, _time(found.updated_at), found.score, metadata)
+        return cls(
+            found.id, found.body.content, found.kind, _to_datetime(found.updated_at), found.score, metadata
+        )
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class Context:
 
 
 @dataclass(frozen=True)
-class Record:
+class StoredMemory:
     id: str
     content: str
     user_id: str | None
@@ -75,8 +77,8 @@ class Record:
     updated_at: datetime
 
     @classmethod
-    def _of(cls, found: Found, **more: Any) -> Self:
-        created, updated = _time(found.created_at), _time(found.updated_at)
+    def _from_found(cls, found: Found, **extra_fields: Any) -> Self:
+        created, updated = _to_datetime(found.created_at), _to_datetime(found.updated_at)
         owner, body = found.user_id or None, found.body
         return cls(
             found.id,
@@ -87,12 +89,12 @@ class Record:
             created,
             updated,
             **body.details,
-            **more,
+            **extra_fields,
         )
 
 
 @dataclass(frozen=True)
-class Fact(Record):
+class Fact(StoredMemory):
     label: str
     text: str
     source: str
@@ -100,7 +102,7 @@ class Fact(Record):
 
 
 @dataclass(frozen=True)
-class Term(Record):
+class Term(StoredMemory):
     domain: str
     term: str
     definition: str
@@ -108,12 +110,12 @@ class Term(Record):
 
 
 @dataclass(frozen=True)
-class Procedure(Record):
+class Procedure(StoredMemory):
     procedure: str
     description: str
     steps: list[Any]
     tags: list[str]
 
 
-def _time(microseconds: int) -> datetime:
+def _to_datetime(microseconds: int) -> datetime:
     return datetime.fromtimestamp(0, UTC) + timedelta(microseconds=microseconds)

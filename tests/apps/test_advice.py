@@ -5,14 +5,14 @@ import re
 
 import pytest
 
-from runtime_svc.support import _ADVICE
+from runtime_svc.checks.unsupported import _ADVICE
 from tests.support.stack import REPOSITORY
 
 SOURCES = [
     *sorted((REPOSITORY / "agentengine_adapter").rglob("*.py")),
     *sorted((REPOSITORY / "runtime_svc").rglob("*.py")),
 ]
-REFUSING = {"refuse", "reject", "SetupError", "UnsupportedDurableOpenAIAgentsError"}
+REFUSING = {"abort_unsupported", "reject", "SetupError", "UnsupportedDurableOpenAIAgentsError"}
 # In the app's package these too are meant for the app's author.
 REFUSING_IN_THE_APP = {"ValueError", "TypeError", "RuntimeError", "SystemExit"}
 VERBS = (
@@ -39,7 +39,7 @@ def refusals():
             called = isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] in names
             if called and isinstance(node.args[-1], ast.JoinedStr | ast.Constant):
                 yield wording(node.args[-1])
-            is_problem = source.name == "support.py" and isinstance(node, ast.Yield)
+            is_problem = source.name == "unsupported.py" and isinstance(node, ast.Yield)
             if is_problem and isinstance(node.value, ast.JoinedStr | ast.Constant):
                 yield wording(node.value)
 

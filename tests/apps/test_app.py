@@ -19,7 +19,7 @@ from agentengine._internal.errors import TurnError
 from agentengine._internal.specs import McpTool
 from agentengine_adapter.catalog import Catalog
 from agentengine_adapter.loader import LoadedApp
-from runtime_svc.arguments import of_function
+from runtime_svc.tools.function_tools import check_function_arguments
 
 
 @pytest.fixture
@@ -115,7 +115,9 @@ def test_a_validator_that_breaks_on_the_models_arguments_only_rejects_them(app):
     @app.tool()
     def lend(loan: Loan) -> None: ...
 
-    assert "KeyError" in of_function(app._tools["lend"], '{"loan": {"branch": "south"}}', exact=False)
+    assert "KeyError" in check_function_arguments(
+        app._tools["lend"], '{"loan": {"branch": "south"}}', exact=False
+    )
 
 
 def positional(book: str, /): ...

@@ -7,7 +7,7 @@ import pytest
 from agents import GuardrailFunctionOutput, InputGuardrail, RunConfig, Runner
 
 from agentengine_testing import Call, Reply
-from runtime_svc import chat_turn
+from runtime_svc.attempts import chat_turn
 from tests.apps.graphs import agent
 from tests.apps.turns import answer, failure, run_call
 from tests.support.stack import TOOL_FAILURE, outputs

@@ -6,7 +6,7 @@ import threading
 
 from agents import Agent, agent_tool_state
 
-from runtime_svc.turn import Turn
+from runtime_svc.state.attempt_context import AttemptContext
 
 NOTHING = {"nested runs": 0, "turns": 0, "threads": 0}
 
@@ -16,7 +16,7 @@ def _census(kit):
     gc.collect()
     left = {
         "nested runs": len(agent_tool_state._agent_tool_run_results_by_obj),
-        "turns": sum(type(each) is Turn for each in gc.get_objects()),
+        "turns": sum(type(each) is AttemptContext for each in gc.get_objects()),
         "threads": sum(each.name == "attempt" for each in threading.enumerate()) - 1,
     }
     return Agent(name="census", instructions=json.dumps(left), model=kit.model)

@@ -11,7 +11,7 @@ import pytest
 from agentengine_testing import Call, Pause, Reply
 from engine_svc.execution.owner import choose_orphans
 from engine_svc.store.ownership import ActiveExecution
-from runtime_svc import attempt_threads
+from runtime_svc.scheduling import threads
 from tests.support.cluster import Cluster
 from tests.support.stack import until
 
@@ -61,7 +61,7 @@ def test_a_thread_is_not_interrupted_while_it_takes_a_lock_of_the_standard_libra
     with handler.lock:
         thread.start()
         until(lambda: sys._current_frames()[thread.ident].f_code.co_name in ("acquire", "handle"))
-        attempt_threads._interrupt_if_safe(thread.ident)
+        threads._interrupt_if_safe(thread.ident)
     thread.join()
 
     assert len(ended) == 1 and handler.lock.acquire(blocking=False)

@@ -9,7 +9,7 @@ from agent_engine_sdk_openai_agents import App
 from agentengine._internal.config.manifest import Manifest
 from agentengine_adapter.catalog import Catalog
 from agentengine_adapter.loader import Graph, LoadedApp
-from agentengine_adapter.models import Registration
+from agentengine_adapter.models import RegisteredModel
 from agentengine_testing import ScriptedProvider
 from tests.models.calling import KEY
 from toolpod_svc.models import Models, retries
@@ -91,7 +91,7 @@ def register(pod):
     """Makes the caller for a model and its registered settings."""
 
     def register(model, keep=False, **settings):
-        registration = Registration("main", model, ModelSettings(**settings))
+        registration = RegisteredModel("main", model, ModelSettings(**settings))
         return pod(registration, durability={"reasoning": "keep" if keep else "drop"}).caller_for(
             b'{"llm_id": "main"}'
         )

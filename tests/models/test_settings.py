@@ -17,7 +17,7 @@ from agents.models import get_default_model_settings
 from agentengine._internal.config.placeholders import placeholder
 from agentengine._internal.specs import POD_SETTINGS, ModelSpec, ToolSpec
 from agentengine_adapter import raw_fields
-from agentengine_adapter.models import Registration
+from agentengine_adapter.models import RegisteredModel
 from agentengine_testing import Fail
 from tests.models.calling import KEY, ask, outcome, plain_spec, run_plainly, wire
 from tests.models.settings import EVERY_SETTING, NEVER_SENT
@@ -132,7 +132,7 @@ async def test_settings_that_the_pod_cannot_take_from_a_spec_send_nothing(
 
 
 async def test_the_pod_checks_the_raw_fields_of_its_own_copy_too(provider, pod, model):
-    models = pod(Registration("main", model, ModelSettings(extra_args={"previous_response_id": "r"})))
+    models = pod(RegisteredModel("main", model, ModelSettings(extra_args={"previous_response_id": "r"})))
 
     last = await outcome(models, ModelSpec("desk", "main", None, [], {}))
 

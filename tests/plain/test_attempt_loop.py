@@ -7,8 +7,8 @@ import socket
 import threading
 from types import SimpleNamespace
 
-from runtime_svc.attempt_loop import AttemptLoop
-from runtime_svc.attempt_threads import AttemptEnded
+from runtime_svc.scheduling.event_loop import AttemptLoop
+from runtime_svc.scheduling.threads import AttemptEnded
 
 
 def test_no_wakeup_is_lost_while_sockets_come_and_go():
@@ -46,7 +46,7 @@ def test_an_interrupt_that_lands_in_the_loops_own_wait_does_not_keep_it_open(mon
     loop, interrupts = AttemptLoop(SimpleNamespace(before_wait=lambda: None)), [AttemptEnded]
     task = loop.create_task(slow_to_end())
     loop.run_until_complete(asyncio.sleep(0))
-    monkeypatch.setattr(loop._watched, "before_wait", interrupt)
+    monkeypatch.setattr(loop._idle_selector, "before_wait", interrupt)
     loop.shut_down()
 
     assert (interrupts, task.done(), loop.is_closed()) == ([], True, True)

@@ -3,7 +3,7 @@
 import pytest
 
 from agentengine_testing import Call, Fail, Reply
-from runtime_svc.summaries import INSTRUCTIONS
+from runtime_svc.models.summaries import INSTRUCTIONS
 from tests.apps.turns import answer, failure, said
 from tests.cli.commands import run
 from tests.plain.scenario import pay

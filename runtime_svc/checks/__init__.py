@@ -1,0 +1,1 @@
+"""Finds what an app uses that cannot run durably."""

@@ -1,0 +1,1 @@
+"""Turns the Runner's model calls into activities, and their outcomes into the SDK's responses."""

@@ -1,0 +1,85 @@
+"""Where in a turn the running code is, which decides the paths of the activities that it starts."""
+
+import contextlib
+import uuid
+from collections import Counter
+from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from runtime_svc.scheduling.journal import Journal
+from runtime_svc.scheduling.run_context_holder import RunContextHolder
+
+
+@dataclass
+class Scope:
+    """A workflow's code, a run of an agent, or one call of a callback."""
+
+    path: str = ""
+    # Whether it is a callback's, such as a guardrail's.
+    is_callback: bool = False
+    # Whether it is workflow code itself, and whether it is that or anything under it.
+    is_workflow: bool = False
+    in_workflow: bool = False
+    # The run context that its activities record, if that is not the turn's.
+    context: RunContextHolder | None = None
+    # Of a run that is no agent tool's: what tells it from the others of its agent.
+    fingerprint: str = ""
+    # Whether it is in a run whose configuration keeps content out of traces.
+    hides_content: bool = False
+    _counts: Counter[object] = field(default_factory=Counter)
+    _used_paths: set[str] = field(default_factory=set)
+
+    def child(
+        self, path: str, *, is_callback: bool = False, is_workflow: bool = False, fingerprint: str = ""
+    ) -> "Scope":
+        in_workflow = is_workflow or self.in_workflow
+        return Scope(
+            path, is_callback, is_workflow, in_workflow, self.context, fingerprint, self.hides_content
+        )
+
+    def path_of(self, name: str) -> str:
+        return f"{self.path}/{name}" if self.path else name
+
+    def count(self, key: object) -> int:
+        """How often this has been counted before."""
+        self._counts[key] += 1
+        return self._counts[key] - 1
+
+    def next_path(self, name: str) -> str:
+        """The path for one more of what is called `name`. Only the first has no number."""
+        count = self.count(name)
+        return self.path_of(f"{name}#{count}" if count else name)
+
+    def path_for(self, name: str, digest: str, journal: Journal, *, exact: bool = True) -> tuple[str, str]:
+        """The path of a step, a run or a wait, and its fingerprint: its digest, and its count among equals.
+
+        That is the path recorded with this fingerprint, so the order of starting does not decide. Otherwise
+        it is a free one or, unless it must be `exact`, the one that the order of starting gives.
+        """
+        stem = self.path_of(f"{name}#")
+        duplicates, in_order = self.count((stem, digest)), f"{stem}{self.count((stem,))}"
+        fingerprint = f"{digest}.{duplicates}" if duplicates else digest
+        path = journal.paths.get((stem, fingerprint), "" if exact else in_order)
+        while not path or path in self._used_paths:
+            path = f"{stem}{self.count(stem)}"
+            path = "" if path in journal.fingerprints else path
+        self._used_paths.add(path)
+        return path, fingerprint
+
+
+_current: ContextVar[Scope] = ContextVar("scope")
+
+
+def current() -> Scope:
+    """Code that has cleared its context variables gets a scope of its own."""
+    return _current.get(None) or Scope(f"detached:{uuid.uuid4().hex}")
+
+
+@contextlib.contextmanager
+def entered(scope: Scope) -> Iterator[None]:
+    token = _current.set(scope)
+    try:
+        yield
+    finally:
+        _current.reset(token)
