@@ -20,7 +20,9 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class Frames(_message.Message):
-    """What the streams of one carrier have sent since its last message; see `agentengine/_internal/multiplexing.py`."""
+    """One message of a carrier: the frames that its streams have sent since its last message. See
+    `agentengine/_internal/rpc/multiplexing.py`.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -52,12 +54,12 @@ class Frame(_message.Message):
     OPENS_FIELD_NUMBER: _builtins.int
     stream: _builtins.int
     data: _builtins.bytes
-    """A message, or with `has_more` a piece of one that is not its last."""
+    """A whole message or its last piece. With `has_more`, it is an earlier piece."""
     credit: _builtins.int
     """How many more bytes the other end may send."""
     has_more: _builtins.bool
     opens: _builtins.bool
-    """It is the stream's first frame."""
+    """Whether this is the stream's first frame."""
     @_builtins.property
     def end(self) -> Global___End: ...
     def __init__(
@@ -82,6 +84,8 @@ Global___Frame: _TypeAlias = Frame  # noqa: Y015
 
 @_typing.final
 class End(_message.Message):
+    """Ends a stream."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     CODE_FIELD_NUMBER: _builtins.int
@@ -116,7 +120,7 @@ class Failure(_message.Message):
     """An execution's `error_code`."""
     message: _builtins.str
     reason: _builtins.str
-    """For the live error event only; never stored."""
+    """This goes only into the live error event, and is never stored."""
     def __init__(
         self,
         *,
@@ -134,7 +138,7 @@ Global___Failure: _TypeAlias = Failure  # noqa: Y015
 
 @_typing.final
 class Heartbeat(_message.Message):
-    """Sent from the event loop, because gRPC's own keepalive answers while the loop is stuck."""
+    """Shows that the sender's event loop is running. gRPC's own keepalive answers even while that loop is stuck."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -151,7 +155,7 @@ Global___Heartbeat: _TypeAlias = Heartbeat  # noqa: Y015
 
 @_typing.final
 class Progress(_message.Message):
-    """What `durable.emit` was given."""
+    """A progress event, which the app sends with `durable.emit`."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -191,14 +195,14 @@ class AppSpan(_message.Message):
     DATA_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
     id: _builtins.str
-    """16 hex digits. A replay gives the same."""
+    """The span's id, as 16 hex digits. A replay gives the same id."""
     parent: _builtins.str
-    """The id of the app's span that it is in, if any."""
+    """The id of the app's span that contains this one, if any."""
     name: _builtins.str
     has_ended: _builtins.bool
     error_type: _builtins.str
     trace_id: _builtins.str
-    """Of a trace. `metadata` is JSON."""
+    """These three are set only for a trace. `metadata` is JSON."""
     group_id: _builtins.str
     metadata: _builtins.str
     data: _builtins.str

@@ -147,7 +147,7 @@ class MemoryRequest(_message.Message):
     execution_id: _builtins.str
     """The engine takes the user from this execution's record."""
     user_id: _builtins.str
-    """The user that the tool named, if any. It is only checked."""
+    """The user that the tool named, if any. The engine only checks it against the execution's user."""
     operation: _builtins.bytes
     """JSON: an `Operation` of memory_requests.py."""
     def __init__(
@@ -173,7 +173,7 @@ class MemoryResponse(_message.Message):
     ERROR_CODE_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
     answer: _builtins.bytes
-    """JSON: an `Answer`, unless the request was turned away."""
+    """JSON: an `Answer`, unless the request was rejected."""
     error_code: _builtins.str
     error: _builtins.str
     def __init__(

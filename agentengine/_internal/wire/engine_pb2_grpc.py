@@ -86,7 +86,7 @@ class EngineServiceServicer:
     """
 
     def GetEnvironment(self, request, context):
-        """For a runtime that is starting. Both are passed on to a tool pod.
+        """A runtime calls these two when it starts. The engine forwards both to a tool pod.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -99,43 +99,45 @@ class EngineServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ReportLoadError(self, request, context):
-        """For a runtime whose app does not load. The engine shows the text until a runtime of that app is up.
+        """A runtime reports that its app does not load. The engine shows the text until a runtime of that app is
+        up.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def CheckIn(self, request, context):
-        """For a tool pod that is starting, which would otherwise first need this way when an engine is lost.
+        """A tool pod checks at its start that it can reach an engine. Without this, it would first find out when an
+        engine is lost.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def SetWebhooks(self, request, context):
-        """For a tool pod, before it is ready and then every few seconds: all the webhooks in its agent.yaml.
+        """A tool pod sends all the webhooks in its agent.yaml, before it is ready and then every few seconds.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ReportTool(self, request, context):
-        """For a tool pod whose stream to the offering engine has broken.
+        """A tool pod reports on a call when its stream to the offering engine has broken or is slow.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def UseMemory(self, request, context):
-        """For a tool's `app.memory`. Any engine answers, and every request is safe to send again.
+        """Serves a tool's `app.memory`. Any engine can answer, and every request is safe to send again.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Follow(self, request, context):
-        """For an engine whose client follows a turn that this one runs. It ends, with or without the turn's
-        last event, once the turn no longer runs here.
+        """Another engine forwards its client's watch of a turn that this engine runs. The stream ends, with or
+        without the turn's last event, once the turn does not run here any more.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -38,21 +38,25 @@ class EngineServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> EngineServiceAsyncStub: ...
     GetEnvironment: _grpc.UnaryUnaryMultiCallable[_toolpod_pb2.GetEnvironmentRequest, _toolpod_pb2.Environment]
-    """For a runtime that is starting. Both are passed on to a tool pod."""
+    """A runtime calls these two when it starts. The engine forwards both to a tool pod."""
     ListTools: _grpc.UnaryUnaryMultiCallable[_toolpod_pb2.ListToolsRequest, _toolpod_pb2.ListToolsResponse]
     ReportLoadError: _grpc.UnaryUnaryMultiCallable[_engine_pb2.ReportLoadErrorRequest, _engine_pb2.ReportLoadErrorResponse]
-    """For a runtime whose app does not load. The engine shows the text until a runtime of that app is up."""
+    """A runtime reports that its app does not load. The engine shows the text until a runtime of that app is
+    up.
+    """
     CheckIn: _grpc.UnaryUnaryMultiCallable[_engine_pb2.Version, _engine_pb2.Version]
-    """For a tool pod that is starting, which would otherwise first need this way when an engine is lost."""
+    """A tool pod checks at its start that it can reach an engine. Without this, it would first find out when an
+    engine is lost.
+    """
     SetWebhooks: _grpc.UnaryUnaryMultiCallable[_engine_pb2.SetWebhooksRequest, _engine_pb2.SetWebhooksResponse]
-    """For a tool pod, before it is ready and then every few seconds: all the webhooks in its agent.yaml."""
+    """A tool pod sends all the webhooks in its agent.yaml, before it is ready and then every few seconds."""
     ReportTool: _grpc.UnaryUnaryMultiCallable[_toolpod_pb2.ToolReport, _toolpod_pb2.ReportAck]
-    """For a tool pod whose stream to the offering engine has broken."""
+    """A tool pod reports on a call when its stream to the offering engine has broken or is slow."""
     UseMemory: _grpc.UnaryUnaryMultiCallable[_engine_pb2.MemoryRequest, _engine_pb2.MemoryResponse]
-    """For a tool's `app.memory`. Any engine answers, and every request is safe to send again."""
+    """Serves a tool's `app.memory`. Any engine can answer, and every request is safe to send again."""
     Follow: _grpc.UnaryStreamMultiCallable[_agent_service_pb2.WatchExecutionRequest, _agent_service_pb2.Event]
-    """For an engine whose client follows a turn that this one runs. It ends, with or without the turn's
-    last event, once the turn no longer runs here.
+    """Another engine forwards its client's watch of a turn that this engine runs. The stream ends, with or
+    without the turn's last event, once the turn does not run here any more.
     """
 
 @_typing.type_check_only
@@ -63,21 +67,25 @@ class EngineServiceAsyncStub(EngineServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     GetEnvironment: _aio.UnaryUnaryMultiCallable[_toolpod_pb2.GetEnvironmentRequest, _toolpod_pb2.Environment]  # type: ignore[assignment]
-    """For a runtime that is starting. Both are passed on to a tool pod."""
+    """A runtime calls these two when it starts. The engine forwards both to a tool pod."""
     ListTools: _aio.UnaryUnaryMultiCallable[_toolpod_pb2.ListToolsRequest, _toolpod_pb2.ListToolsResponse]  # type: ignore[assignment]
     ReportLoadError: _aio.UnaryUnaryMultiCallable[_engine_pb2.ReportLoadErrorRequest, _engine_pb2.ReportLoadErrorResponse]  # type: ignore[assignment]
-    """For a runtime whose app does not load. The engine shows the text until a runtime of that app is up."""
+    """A runtime reports that its app does not load. The engine shows the text until a runtime of that app is
+    up.
+    """
     CheckIn: _aio.UnaryUnaryMultiCallable[_engine_pb2.Version, _engine_pb2.Version]  # type: ignore[assignment]
-    """For a tool pod that is starting, which would otherwise first need this way when an engine is lost."""
+    """A tool pod checks at its start that it can reach an engine. Without this, it would first find out when an
+    engine is lost.
+    """
     SetWebhooks: _aio.UnaryUnaryMultiCallable[_engine_pb2.SetWebhooksRequest, _engine_pb2.SetWebhooksResponse]  # type: ignore[assignment]
-    """For a tool pod, before it is ready and then every few seconds: all the webhooks in its agent.yaml."""
+    """A tool pod sends all the webhooks in its agent.yaml, before it is ready and then every few seconds."""
     ReportTool: _aio.UnaryUnaryMultiCallable[_toolpod_pb2.ToolReport, _toolpod_pb2.ReportAck]  # type: ignore[assignment]
-    """For a tool pod whose stream to the offering engine has broken."""
+    """A tool pod reports on a call when its stream to the offering engine has broken or is slow."""
     UseMemory: _aio.UnaryUnaryMultiCallable[_engine_pb2.MemoryRequest, _engine_pb2.MemoryResponse]  # type: ignore[assignment]
-    """For a tool's `app.memory`. Any engine answers, and every request is safe to send again."""
+    """Serves a tool's `app.memory`. Any engine can answer, and every request is safe to send again."""
     Follow: _aio.UnaryStreamMultiCallable[_agent_service_pb2.WatchExecutionRequest, _agent_service_pb2.Event]  # type: ignore[assignment]
-    """For an engine whose client follows a turn that this one runs. It ends, with or without the turn's
-    last event, once the turn no longer runs here.
+    """Another engine forwards its client's watch of a turn that this engine runs. The stream ends, with or
+    without the turn's last event, once the turn does not run here any more.
     """
 
 class EngineServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -91,7 +99,7 @@ class EngineServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _toolpod_pb2.GetEnvironmentRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_toolpod_pb2.Environment, _abc.Awaitable[_toolpod_pb2.Environment]]:
-        """For a runtime that is starting. Both are passed on to a tool pod."""
+        """A runtime calls these two when it starts. The engine forwards both to a tool pod."""
 
     @_abc_1.abstractmethod
     def ListTools(
@@ -106,7 +114,9 @@ class EngineServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _engine_pb2.ReportLoadErrorRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_engine_pb2.ReportLoadErrorResponse, _abc.Awaitable[_engine_pb2.ReportLoadErrorResponse]]:
-        """For a runtime whose app does not load. The engine shows the text until a runtime of that app is up."""
+        """A runtime reports that its app does not load. The engine shows the text until a runtime of that app is
+        up.
+        """
 
     @_abc_1.abstractmethod
     def CheckIn(
@@ -114,7 +124,9 @@ class EngineServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _engine_pb2.Version,
         context: _ServicerContext,
     ) -> _typing.Union[_engine_pb2.Version, _abc.Awaitable[_engine_pb2.Version]]:
-        """For a tool pod that is starting, which would otherwise first need this way when an engine is lost."""
+        """A tool pod checks at its start that it can reach an engine. Without this, it would first find out when an
+        engine is lost.
+        """
 
     @_abc_1.abstractmethod
     def SetWebhooks(
@@ -122,7 +134,7 @@ class EngineServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _engine_pb2.SetWebhooksRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_engine_pb2.SetWebhooksResponse, _abc.Awaitable[_engine_pb2.SetWebhooksResponse]]:
-        """For a tool pod, before it is ready and then every few seconds: all the webhooks in its agent.yaml."""
+        """A tool pod sends all the webhooks in its agent.yaml, before it is ready and then every few seconds."""
 
     @_abc_1.abstractmethod
     def ReportTool(
@@ -130,7 +142,7 @@ class EngineServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _toolpod_pb2.ToolReport,
         context: _ServicerContext,
     ) -> _typing.Union[_toolpod_pb2.ReportAck, _abc.Awaitable[_toolpod_pb2.ReportAck]]:
-        """For a tool pod whose stream to the offering engine has broken."""
+        """A tool pod reports on a call when its stream to the offering engine has broken or is slow."""
 
     @_abc_1.abstractmethod
     def UseMemory(
@@ -138,7 +150,7 @@ class EngineServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _engine_pb2.MemoryRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_engine_pb2.MemoryResponse, _abc.Awaitable[_engine_pb2.MemoryResponse]]:
-        """For a tool's `app.memory`. Any engine answers, and every request is safe to send again."""
+        """Serves a tool's `app.memory`. Any engine can answer, and every request is safe to send again."""
 
     @_abc_1.abstractmethod
     def Follow(
@@ -146,8 +158,8 @@ class EngineServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _agent_service_pb2.WatchExecutionRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_agent_service_pb2.Event], _abc.AsyncIterator[_agent_service_pb2.Event]]:
-        """For an engine whose client follows a turn that this one runs. It ends, with or without the turn's
-        last event, once the turn no longer runs here.
+        """Another engine forwards its client's watch of a turn that this engine runs. The stream ends, with or
+        without the turn's last event, once the turn does not run here any more.
         """
 
 def add_EngineServiceServicer_to_server(servicer: EngineServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

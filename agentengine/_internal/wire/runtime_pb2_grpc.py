@@ -59,10 +59,11 @@ class RuntimeServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RunAttempts(self, request_iterator, context):
-        """A carrier, whose streams have `ToRuntime` and `FromRuntime` messages. Each stream is one run of the app's
-        code, from the turn's start. The runtime schedules activities on it, and the engine answers with their
-        outcomes. The engine ends the stream when the turn fails or suspends, so the app's code never sees the
-        platform's stop as an error.
+        """A carrier, whose streams have `ToRuntime` and `FromRuntime` messages. Each stream is one attempt. The
+        engine sends `Start`, and the runtime answers `Accepted`. The runtime then schedules activities, and the
+        engine answers with their outcomes, until the runtime sends `Commit` or `Failure`. When the turn fails or
+        suspends, the engine aborts the attempt by ending the stream, so the app's code never sees that as an
+        error.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -69,7 +69,8 @@ class ToolPodServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListTools(self, request, context):
-        """The tools of MCP servers that are in agent.yaml. One whose settings are wrong gives FAILED_PRECONDITION.
+        """Lists the tools of the MCP servers in agent.yaml. A server with invalid settings gives
+        FAILED_PRECONDITION.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -85,7 +86,7 @@ class ToolPodServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def SendWebhook(self, request, context):
-        """One try of a webhook's delivery. An error status means that the pod made no try.
+        """Makes one try of a webhook's delivery. An error status means that the pod made no try.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
