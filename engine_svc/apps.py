@@ -1,4 +1,4 @@
-"""The apps that this engine serves: one by its flags, or any number by --config."""
+"""The apps that this engine serves: one that its flags give, or any number that --config lists."""
 
 import asyncio
 from collections.abc import Awaitable, Mapping
@@ -32,7 +32,7 @@ class _Config(BaseModel):
 def read_config(path: Path) -> dict[str, _Targets]:
     file = YamlFile(path)
     config = file.validate_known(_Config)
-    # An empty section counts as absent, which here would hide an app.
+    # Validation treats an empty section as absent, which here would silently drop an app.
     listed = (file.contents or {}).get("apps") or {}
     if empty := [name for name, targets in listed.items() if not any((targets or {}).values())]:
         raise SetupError(f"{file.where(['apps', str(empty[0])])} is empty. Give its runtime and toolpod.")
@@ -40,9 +40,11 @@ def read_config(path: Path) -> dict[str, _Targets]:
 
 
 class Apps:
+    """Holds a `Backend` for each app, and finds the right one for a request or an execution."""
+
     def __init__(self, settings: EngineSettings, tls: Tls, key: ServiceKey | None) -> None:
-        self._name_wait = min(_NAME_WAIT_SECONDS, settings.runtime_wait_seconds)
-        # The app of an engine that has no --config.
+        self._name_wait_seconds = min(_NAME_WAIT_SECONDS, settings.runtime_wait_seconds)
+        # The one app of an engine that has no --config.
         self.only: Backend | None = None
         self._listed: dict[str, Backend] = {}
         if settings.config:
@@ -53,14 +55,18 @@ class Apps:
         self._backends = [self.only] if self.only else list(self._listed.values())
 
     def served(self) -> Mapping[str, Backend]:
+        """Return the backends by app name. The only app is missing until a runtime has given its name."""
         return {self.only.app: self.only} if self.only and self.only.app else self._listed
 
     def running(self, app: str) -> Backend | None:
-        """Where a stored execution of `app` runs. The only app's name may not be known yet."""
+        """Return the backend that runs a stored execution of `app`.
+
+        Without --config that is always the only backend, whose name may not be known yet.
+        """
         return self.only or self._listed.get(app)
 
     async def named(self, name: str) -> Backend:
-        """The app that a request names. It need not, if there is only one."""
+        """Return the backend of the app that a request names. The name may be empty if there is one app."""
         if self.only and not self.only.named.is_set():
             await self._wait_for_a_runtime(self.only, self.only.named.wait())
         served = self.served()
@@ -78,13 +84,13 @@ class Apps:
     async def is_workflow(self, name: str) -> bool:
         backend = await self.named(name)
         if not backend.description.is_workflow:
-            # Only a runtime that is up can say no, since a deploy may be changing the entrypoint.
+            # Only a runtime that is up can say no, because a deploy may be changing the entrypoint.
             await self._wait_for_a_runtime(backend, backend.describe_when_up())
         return backend.description.is_workflow
 
     async def _wait_for_a_runtime(self, backend: Backend, answer: Awaitable[object]) -> None:
         try:
-            await asyncio.wait_for(answer, self._name_wait)
+            await asyncio.wait_for(answer, self._name_wait_seconds)
         except TimeoutError:
             raise RequestError(
                 RequestCode.OVERLOADED,
@@ -93,7 +99,8 @@ class Apps:
             ) from None
 
     async def follow_names(self) -> None:
-        await asyncio.gather(*(backend.follow_name() for backend in self._backends))
+        """Refresh every app's description, until cancelled."""
+        await asyncio.gather(*(backend.run_describe_loop() for backend in self._backends))
 
     async def aclose(self) -> None:
         for backend in self._backends:

@@ -1,4 +1,4 @@
-"""The engine's way to one app's runtimes and tool pods."""
+"""The engine's connections to one app's runtimes and tool pods."""
 
 import asyncio
 import contextlib
@@ -24,69 +24,77 @@ _DESCRIBE_SECONDS = 5.0
 
 
 class _Replicas:
+    """A gRPC channel to the replicas of one service."""
+
     def __init__(self, target: str, tls: Tls) -> None:
         self.channel = channels.service_channel(target, tls)
         self._was_up = False
 
     @property
-    def up(self) -> bool:
-        """Renewing a connection that has reached its age does not count as being down."""
+    def is_up(self) -> bool:
+        """Whether a replica is up.
+
+        Renewing a connection that has reached its maximum age is not an outage.
+        """
         state = self.channel.get_state(try_to_connect=True)
         self._was_up = state == _STATE.READY or (self._was_up and state != _STATE.TRANSIENT_FAILURE)
         return self._was_up
 
 
 class Backend:
+    """Holds the stubs and streams for one app's runtimes and tool pods, and knows whether they are ready."""
+
     def __init__(
         self, configured_name: str, runtime_target: str, toolpod_target: str, tls: Tls, key: ServiceKey | None
     ) -> None:
-        """Without --config there is no `configured_name`, and the runtime says what the app is called."""
+        """Without --config, `configured_name` is empty, and a runtime says what the app is called."""
         self.runtime_target, self.toolpod_target = runtime_target, toolpod_target
         self.app = self._configured_name = configured_name
         self.named = asyncio.Event()
         if configured_name:
             self.named.set()
         self._runtimes, self._toolpods = _Replicas(runtime_target, tls), _Replicas(toolpod_target, tls)
+        # Why the runtime that answers cannot be used, as a suffix for messages. It is empty if it can.
         self.fault = ""
         # Why the app does not load, as a runtime has reported since one was last up.
         self.load_error = ""
-        # What a runtime last said of the app.
+        # The last description of the app that a runtime gave.
         self.description = DescribeResponse()
         self.described = asyncio.Event()
 
-        def calling(role: str, replicas: _Replicas) -> grpc.aio.Channel:
+        def authenticated_channel(role: str, replicas: _Replicas) -> grpc.aio.Channel:
             return channels.showing(
                 key.server_credential(Identity(role, configured_name)) if key else "", replicas.channel
             )
 
-        self.runtime = RuntimeServiceStub(calling("runtime", self._runtimes))
-        self.toolpod = ToolPodServiceStub(calling("toolpod", self._toolpods))
+        self.runtime = RuntimeServiceStub(authenticated_channel("runtime", self._runtimes))
+        self.toolpod = ToolPodServiceStub(authenticated_channel("toolpod", self._toolpods))
         self.runtime_streams = Carriers[FromRuntime, ToRuntime](self.runtime.RunAttempts, FromRuntime)
         self.toolpod_streams = Carriers[FromPod, ToPod](self.toolpod.RunCalls, FromPod)
 
     @property
     def has_runtime(self) -> bool:
-        return self._runtimes.up and self.named.is_set() and not self.fault
+        return self._runtimes.is_up and self.named.is_set() and not self.fault
 
     @property
     def has_toolpod(self) -> bool:
-        return self._toolpods.up
+        return self._toolpods.is_up
 
     def waiting_for(self) -> str:
-        """What a turn would have to wait for, or nothing."""
+        """Return what a turn would have to wait for, or "" if the app is ready."""
         if not self.has_toolpod:
             return f"a tool pod at {self.toolpod_target}"
         return "" if self.has_runtime else f"a runtime at {self.runtime_target}{self.fault}"
 
     def problem(self) -> str:
-        """Why the app is not ready, for a client to show, or nothing."""
+        """Return why the app is not ready, for a client to show, or "" if it is ready."""
         if not (awaited := self.waiting_for()):
             return ""
         cause = "" if self.has_runtime else self.load_error
         return f"{cause} The engine waits for {awaited.rstrip('.')}.".lstrip()
 
-    async def follow_name(self) -> None:
-        """Ask what the app is whenever runtimes come back, and often, since a deploy may change that."""
+    async def run_describe_loop(self) -> None:
+        """Refresh the app's description often, and when runtimes come back. A deploy may change it."""
         while True:
             await self.describe_when_up()
             with contextlib.suppress(TimeoutError):
@@ -94,7 +102,7 @@ class Backend:
                     await self._runtimes.channel.wait_for_state_change(_STATE.READY)
 
     async def describe_when_up(self) -> None:
-        """Returns once one of this app's runtimes has said what the app is now."""
+        """Wait until one of this app's runtimes has given a fresh description."""
         backoff = Backoff(0.1, 2.0)
         while True:
             await self._runtimes.channel.channel_ready()
@@ -103,7 +111,7 @@ class Backend:
             await backoff.pause()
 
     async def describe(self) -> bool:
-        """Ask a runtime what the app is now. False if none answered."""
+        """Ask a runtime to describe the app. Return False if none answered."""
         try:
             description = await self.runtime.Describe(DescribeRequest(), timeout=_DESCRIBE_SECONDS)
         except grpc.aio.AioRpcError as error:

@@ -1,4 +1,4 @@
-"""What became of a turn's calls, as a session's history tells it, and whose results may be shown."""
+"""Derives the states of a turn's calls for a session's history, and decides which results may be shown."""
 
 from collections.abc import Mapping
 
@@ -7,6 +7,7 @@ from engine_svc.store.statuses import OUTCOMES, Status
 
 
 def of_call(call: Activity, activities: Mapping[str, Activity], status: str) -> CallState:
+    """Return the call's state, with who answered its approval and any arguments that they edited."""
     approval = activities.get(f"{call.path}/approval")
     answer = approval.details if approval else Detail()
     edited_args = call.input.decode() if call.details.original_input else ""
@@ -14,7 +15,7 @@ def of_call(call: Activity, activities: Mapping[str, Activity], status: str) -> 
 
 
 def of_completed_turn(activities: Mapping[str, Activity]) -> dict[str, CallState]:
-    """By call id. Where runs share an id, the main run's call stands."""
+    """Return each call's state by its call id. If runs share an id, the main run's call wins."""
     calls = (each for each in activities.values() if each.call_id and each.kind != "approval")
     return {
         call.call_id: of_call(call, activities, "skipped" if call.status == Status.PENDING else call.status)
@@ -23,7 +24,7 @@ def of_completed_turn(activities: Mapping[str, Activity]) -> dict[str, CallState
 
 
 def may_show_result(call: Activity, activities: Mapping[str, Activity]) -> bool:
-    """Not if a guardrail has yet to pass it. It may be the answer of an agent that has output guardrails."""
+    """Whether callers may see the call's result. They may not while a guardrail has yet to pass it."""
     detail = call.details
     if call.status not in OUTCOMES or call.error_code or detail.guarded or detail.hidden or detail.hosted:
         return False
@@ -31,10 +32,10 @@ def may_show_result(call: Activity, activities: Mapping[str, Activity]) -> bool:
 
 
 def is_withheld(call: Activity, activities: Mapping[str, Activity]) -> bool:
-    """Whether its result may become an answer that output guardrails have yet to see."""
+    """Whether the call's result may become an answer that output guardrails have yet to see."""
     models = [] if call.kind == "step" else [_model_that_made(call, activities)]
     if call.kind == "agent":
-        # Its run's text is withheld if the agent tool itself has output guardrails.
+        # The text of an agent tool's run is withheld if that agent has output guardrails itself.
         models.append(activities.get(f"{call.path}/model:0"))
     return any(model and model.details.withheld for model in models)
 

@@ -1,4 +1,7 @@
-"""How much this engine takes on. A turn that cannot run yet waits, durably, and users take turns."""
+"""Limits how much work this engine takes on.
+
+A turn that is admitted but cannot run yet is stored, and waits in a queue that serves users round robin.
+"""
 
 import asyncio
 import contextlib
@@ -10,9 +13,9 @@ from agentengine._internal.errors import RequestCode, RequestError
 from agentengine._internal.service.fair_share import FairShare
 from agentengine._internal.service.lag import Lag
 
-# What a watcher may hold unsent without being counted: no more than its connection's buffers.
-_ALWAYS_SENT = 32 * 1024
-# How many queued turns start together. The lag then shows whether there is room for more.
+# How many unsent bytes a watcher may hold without being counted. Its connection's buffers hold as much.
+_UNCOUNTED_UNSENT_BYTES = 32 * 1024
+# How many queued turns start together. The event loop's lag then shows whether there is room for more.
 _STARTS_AT_ONCE = 50
 
 
@@ -24,32 +27,34 @@ def _overloaded(what: str, limit: int, flag: str, who: str = "This engine") -> R
 
 
 class RunQueue:
-    """The turns that run, and those that wait for a place or for the engine to catch up."""
+    """Limits how many turns run at once. The others wait for room, or for the engine to catch up."""
 
-    def __init__(self, places: int) -> None:
-        self.running = FairShare(places)
+    def __init__(self, max_running: int) -> None:
+        self.running = FairShare(max_running)
         self._lag = Lag()
-        # By user. The one who was served longest ago comes first.
+        # The waiting turns, by user. The user who was served longest ago comes first.
         self.waiting: dict[str, deque[asyncio.Future[None]]] = {}
 
-    def has_place(self, user: str = "") -> bool:
+    def has_room(self, user: str = "") -> bool:
         return self.running.fits(user) and not (self.running.total and self._lag.is_behind)
 
     def starts_at_once(self, user: str) -> bool:
-        return user not in self.waiting and self.has_place(user)
+        return user not in self.waiting and self.has_room(user)
 
     async def keep_starting(self) -> None:
+        """Measure the event loop's lag, and start waiting turns as it allows, until cancelled."""
         await self._lag.keep_measuring(self._start_waiting)
 
     @contextlib.asynccontextmanager
-    async def place_for(self, user: str) -> AsyncIterator[None]:
+    async def run_turn(self, user: str) -> AsyncIterator[None]:
+        """Wait until a turn of this user may run, and count it as running inside the block."""
         started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         if self.starts_at_once(user):
             self._start(user, started)
         else:
             self.waiting.setdefault(user, deque()).append(started)
         try:
-            # Shielded, so that `started` is done only if the turn was given a place.
+            # This is shielded, so that `started` is done only if the turn was counted as running.
             await asyncio.shield(started)
             yield
         finally:
@@ -67,7 +72,7 @@ class RunQueue:
 
     def _start_waiting(self) -> None:
         for _ in range(_STARTS_AT_ONCE):
-            user = next(filter(self.has_place, self.waiting), None) if self.has_place() else None
+            user = next(filter(self.has_room, self.waiting), None) if self.has_room() else None
             if user is None:
                 return
             queue = self.waiting.pop(user)
@@ -77,16 +82,16 @@ class RunQueue:
 
 
 class Capacity:
-    """Counts the turns, bytes and watchers in hand, and refuses those that are past a limit."""
+    """Counts this engine's turns, bytes and watchers, and rejects those that are past a limit."""
 
     def __init__(self, settings: EngineSettings) -> None:
         self.settings = settings
         self.queue = RunQueue(settings.max_running_turns)
-        # The running and the queued, by user.
+        # The running and the queued turns, by user.
         self.turns = FairShare(settings.max_running_turns + settings.max_queued_turns)
         self.bytes = FairShare(settings.max_held_bytes)
         self.watchers = 0
-        # Apart from the turns' bytes, so that slow readers keep no turn out.
+        # These are counted apart from the turns' bytes, so that slow readers cannot keep turns out.
         self._unsent_bytes = 0
 
     @property
@@ -95,7 +100,7 @@ class Capacity:
 
     @property
     def counted_bytes(self) -> int:
-        """The bytes in hand as they count against a request whose user is not known yet."""
+        """The held bytes, as they count against a request whose user is not known yet."""
         is_over_half = 2 * self.held_bytes > self.bytes.limit
         return self.held_bytes - (self._excess_beside("") if is_over_half else 0)
 
@@ -106,16 +111,23 @@ class Capacity:
         )
 
     def check_bytes(self, size: int, held: int, what: str = "requests and conversations") -> None:
-        """The first to come is let in whatever its size, which has limits of its own."""
+        """Raise `RequestError` if `size` does not fit beside `held`.
+
+        Any size fits when nothing is held, because a single request has limits of its own.
+        """
         if held and held + size > self.bytes.limit:
             raise _overloaded(f"bytes of {what}", self.bytes.limit, "--max-held-bytes")
 
     def check_user(self, user: str) -> None:
-        """For a new turn only, so that this limit never keeps one that has begun from going on."""
+        """Raise `RequestError` if the user has too many turns.
+
+        Call it only for a new turn, so that this limit never blocks a turn that has begun.
+        """
         if user and 0 < (limit := self.settings.max_turns_per_user) <= self.turns.held_by(user):
             raise _overloaded("turns at once", limit, "--max-turns-per-user", "This user_id")
 
     def admit(self, size: int, user: str = "") -> "Permit":
+        """Return a permit for a turn of `size` bytes, or raise `RequestError` if there is no room."""
         self._check_fits(self.turns, user, 1, "running and queued turns", "--max-queued-turns")
         if not self.bytes.fits(user, size):
             what = "bytes of requests and conversations"
@@ -123,13 +135,17 @@ class Capacity:
         return Permit(self, size, user)
 
     def _excess_beside(self, user: str) -> int:
-        """Turns grow once they are in. So that no user keeps all others out that way, one counts for half."""
+        """Return how far the largest other holder is above half of the byte limit.
+
+        Turns grow after they are admitted. The excess is not counted, so that one user cannot keep all others
+        out that way.
+        """
         return max(0, self.bytes.largest_beside(user) - self.bytes.limit // 2)
 
-    def _check_fits(self, shares: FairShare, user: str, amount: int, what: str, flag: str) -> None:
-        if not shares.fits(user, amount):
-            rest = ", but for those that it keeps for other users" if shares.fits("", amount) else ""
-            raise _overloaded(what + rest, shares.limit, flag)
+    def _check_fits(self, share: FairShare, user: str, amount: int, what: str, flag: str) -> None:
+        if not share.fits(user, amount):
+            rest = ", apart from those reserved for other users" if share.fits("", amount) else ""
+            raise _overloaded(what + rest, share.limit, flag)
 
     def check_watchers(self) -> None:
         if self.watchers >= self.settings.max_watchers:
@@ -144,8 +160,11 @@ class Capacity:
             self.watchers -= 1
 
     def hold_unsent(self, size: int, *, in_place_of: int) -> int:
-        """Count the events that a watcher holds now. Gives what they count as, to pass in the next time."""
-        if counted := size if size > _ALWAYS_SENT else 0:
+        """Count the bytes of the events that a watcher has yet to send. Raises `RequestError` past the limit.
+
+        Returns the counted amount, which the caller passes as `in_place_of` the next time.
+        """
+        if counted := size if size > _UNCOUNTED_UNSENT_BYTES else 0:
             self.check_bytes(
                 counted, self._unsent_bytes - in_place_of, "events that clients have yet to read"
             )
@@ -154,18 +173,22 @@ class Capacity:
 
 
 class Permit:
-    """One turn's share. What it records adds to it, which keeps new turns out but never stops this one."""
+    """One admitted turn's share of the capacity.
+
+    It grows with what the turn records. That can keep new turns out, but it never blocks this one.
+    """
 
     def __init__(self, capacity: Capacity, size: int, user: str) -> None:
         self._capacity, self._user, self._is_held = capacity, user, True
-        # Its bytes count as its user's, or as its own if it has none.
+        # The bytes count as the user's, or as this permit's own if the turn has no user.
         self._holder = user or f"\0{id(self)}"
         self.size = 0
         capacity.turns.add(user, 1)
         self.grow(size)
 
     def running(self) -> contextlib.AbstractAsyncContextManager[None]:
-        return self._capacity.queue.place_for(self._user)
+        """Return a context that waits in the run queue, and then counts the turn as running."""
+        return self._capacity.queue.run_turn(self._user)
 
     def grow(self, size: int) -> None:
         if self._is_held:

@@ -1,7 +1,7 @@
-"""Spreads streams over the replicas of one service, with a shared carrier for each replica.
+"""Spreads streams over the replicas of one service, with one shared carrier for each replica.
 
-gRPC picks the replica of each new carrier in turn, among the healthy ones. So once a second, new streams get
-new carriers, until one is answered by a replica that has answered already. That shows who is there.
+gRPC picks each new carrier's replica round robin, among the healthy ones. The engine uses that to discover
+the replicas: once a second, new streams get new carriers, until a replica answers for the second time.
 """
 
 import asyncio
@@ -26,33 +26,34 @@ from agentengine._internal.rpc.multiplexing import (
 )
 from agentengine._internal.wire.common_pb2 import Frames
 
-Method = Callable[[], grpc.aio.StreamStreamCall[Frames, Frames]]
+CarrierRpc = Callable[[], grpc.aio.StreamStreamCall[Frames, Frames]]
 
 _DISCOVER_EVERY_SECONDS = 1.0
 # A carrier takes new streams for no longer than a connection takes new calls, so certificates are renewed.
 _SHARE_SECONDS = 10.0
-# A carrier with no more use stays open this long, so that its streams' last messages arrive.
+# An unused carrier stays open this long, so that its streams' last messages arrive.
 _LINGER_SECONDS = 1.0
-# A busy service takes only some 20 new gRPC calls a second, and its health checks wait behind them.
+# How many new carriers may await an answer. A busy service takes only about 20 new gRPC calls a second, and
+# its health checks wait behind them.
 _MAX_UNANSWERED = 8
-# The least time between two offers to busy replicas, since declining costs them time too.
+# The least time between two resends to busy replicas, because declining work costs them time too.
 _BUSY_PAUSE_SECONDS = 0.005
 
 
 class Carriers(Generic[Received, Sent]):
     """Opens streams to one app's runtimes, or to its tool pods."""
 
-    def __init__(self, method: Method, kind: type[Received]) -> None:
-        self._method, self._kind = method, kind
+    def __init__(self, method: CarrierRpc, message_type: type[Received]) -> None:
+        self._method, self._message_type = method, message_type
         # By replica, the carrier that takes new streams.
         self._shared: dict[str, Carrier] = {}
         self._picks = itertools.count()
-        # Of the present discovery: the replicas that it has found, and its carriers that await an answer.
+        # The replicas that the current discovery has found, and its carriers that await an answer.
         self._found: set[str] = set()
         self._unanswered: list[Carrier] = []
         self._is_discovering, self._next_discovery = True, -math.inf
         self._heard_at = -math.inf
-        self._declined = asyncio.Lock()
+        self._busy_lock = asyncio.Lock()
         self._tasks: dict[Carrier, asyncio.Task[None]] = {}
 
     def open(self) -> Stream[Received, Sent]:
@@ -60,22 +61,25 @@ class Carriers(Generic[Received, Sent]):
             self._found, self._unanswered = set(), []
             self._is_discovering, self._next_discovery = True, now + _DISCOVER_EVERY_SECONDS
         if self._is_discovering and len(self._unanswered) < _MAX_UNANSWERED:
-            return self._new_carrier().open(self._kind)
+            return self._new_carrier().open(self._message_type)
         carriers = list(self._shared.values()) or self._unanswered
-        return carriers[next(self._picks) % len(carriers)].open(self._kind)
+        return carriers[next(self._picks) % len(carriers)].open(self._message_type)
 
     def has_heard_within(self, seconds: float) -> bool:
+        """Whether any replica has sent anything in the last `seconds`."""
         return time.monotonic() - self._heard_at < seconds
 
     async def pause_for_busy_replicas(self) -> None:
-        async with self._declined:
+        """Wait behind the other callers that busy replicas declined, to space out their resends."""
+        async with self._busy_lock:
             await asyncio.sleep(_BUSY_PAUSE_SECONDS)
 
     def _new_carrier(self) -> Carrier:
         carrier = Carrier()
         carrier.on_frames, carrier.on_idle = self._note_heard, lambda: self._close_if_unused(carrier)
         self._unanswered.append(carrier)
-        # It works for many turns, so its log lines must not name the one that happened to open it.
+        # The task gets an empty context. It serves many turns, so its logs must not name the one that opened
+        # it.
         task = self._tasks[carrier] = asyncio.create_task(self._run(carrier), context=contextvars.Context())
         task.add_done_callback(lambda _: self._end(carrier, CANCELLED))
         return carrier
@@ -97,6 +101,7 @@ class Carriers(Generic[Received, Sent]):
         self._heard_at = time.monotonic()
 
     def _note_answer(self, carrier: Carrier, replica: str) -> None:
+        """Share the carrier if its replica has none yet, and end the discovery if the replica is a repeat."""
         self._note_heard()
         if replica not in self._shared and optimizations.ARE_ON:
             self._shared[replica] = carrier

@@ -1,4 +1,7 @@
-"""The other engines. Text that is still arriving is only in its owner's memory, so a watch goes there."""
+"""Forwards a watch to the engine that owns the execution.
+
+Text that is still arriving is only in the owner's memory, so the store cannot give it.
+"""
 
 import asyncio
 import logging
@@ -19,6 +22,8 @@ log = logging.getLogger(__name__)
 
 
 class Peers:
+    """Holds a channel to each other engine that a watch has been forwarded to."""
+
     def __init__(self, db: Database, tls: Tls, server_name: str, key: ServiceKey | None) -> None:
         self._db, self._tls, self._server_name = db, tls, server_name
         self._token = key.client_credential(Identity("engine")) if key else ""
@@ -26,7 +31,7 @@ class Peers:
         self._warned_of: set[str] = set()
 
     async def follow(self, engine_id: str, watch: api.WatchExecutionRequest) -> AsyncIterator[api.Event]:
-        """Whatever that engine gives before it is lost, or is found to be gone."""
+        """Yield the events that the other engine sends, until it ends the watch or is lost."""
         if engine_id not in self._channels:
             engine = await find(self._db, Engine, id=engine_id)
             if engine is None:
@@ -46,15 +51,18 @@ class Peers:
                     "Cannot follow turns on %s, so their text comes late: %s", engine_id, error.details()
                 )
         except asyncio.CancelledError:
-            # This is also how gRPC says that the channel was closed.
+            # gRPC also raises this when `close_all_except` has closed the channel, which only ends the watch.
             task = asyncio.current_task()
             if engine_id in self._channels or (task and task.cancelling()):
                 raise
         finally:
             call.cancel()
 
-    async def keep_only(self, alive: Container[str]) -> None:
-        """Ends the watches on every other engine, since a frozen one would leave them waiting."""
+    async def close_all_except(self, alive: Container[str]) -> None:
+        """Close the channels to engines that are not `alive`.
+
+        A frozen engine would leave its watches waiting.
+        """
         gone = {key: self._channels.pop(key) for key in list(self._channels) if key not in alive}
         self._warned_of -= gone.keys()
         for channel in gone.values():

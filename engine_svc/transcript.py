@@ -10,6 +10,8 @@ from engine_svc.store.records import Activity, Event
 
 
 class GrowingText:
+    """A text buffer that is appended to, and read from any offset."""
+
     def __init__(self) -> None:
         self._text = io.StringIO(newline="")
 
@@ -24,9 +26,10 @@ class GrowingText:
 
 @dataclass
 class Draft:
-    """One try's text so far. It is held only in the owner's memory."""
+    """The text that one try of a model call has streamed so far. It is only in the owner's memory."""
 
     scope: str
+    # A random id for the try, by which a reader knows whether the text that it has is still valid.
     stream: str
     # Readers get none of it while a guardrail has yet to pass.
     guarded: bool = False
@@ -36,10 +39,15 @@ class Draft:
 
 @dataclass
 class Transcript:
+    """The activities, events and drafts from which readers build an execution's stream.
+
+    The owner's journal updates its transcript as the turn runs. Anyone else reads one from the store.
+    """
+
     activities: dict[str, Activity] = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
     drafts: dict[str, Draft] = field(default_factory=dict)
-    # The model calls that have begun and not ended, also under an earlier owner.
+    # The model calls that have begun and not ended, including those of an earlier owner.
     unfinished: dict[str, Activity] = field(default_factory=dict)
     _changed: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -49,7 +57,7 @@ class Transcript:
         return max((each.position for each in rows), default=-1) + 1
 
     def shown_text(self, path: str) -> str:
-        """What readers have been given of a model call that has not ended."""
+        """Return the text that readers have been given of a model call that has not ended."""
         draft = self.drafts.get(path)
         return draft.text.since(0) if draft and not draft.guarded else ""
 
@@ -62,10 +70,10 @@ class Transcript:
 
 
 async def read_transcript(db: Database, execution_id: str, *, to_stream: bool = False) -> Transcript:
-    # Events first, so that each one's activity is there.
+    # Read the events first, so that the activity of each event is there in the second read.
     events = await reads.events(db, execution_id)
     activities = await reads.activities(db, execution_id, to_stream=to_stream, with_unfinished=True)
-    # With no activities left, the session was deleted between the two reads.
+    # If there are events but no activities, the session was deleted between the two reads.
     transcript = Transcript(events=events if activities else [])
     for each in activities:
         (transcript.unfinished if each.is_unfinished_model_call else transcript.activities)[each.path] = each

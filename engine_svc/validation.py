@@ -1,4 +1,4 @@
-"""Checks the values that a client or a tool gives, and turns the request away if one is unfit."""
+"""Checks the values that a client or a tool gives, and rejects the request if one is invalid."""
 
 import contextlib
 import re
@@ -12,7 +12,7 @@ from agentengine._internal.config.user_files import MAX_FILE_BYTES
 from agentengine._internal.errors import RequestCode, RequestError, over_limit
 from agentengine._internal.executions import ID_PATTERN
 
-# As JSON, the largest file of policies can be somewhat larger.
+# This is above the limit for a file, because the policies can be larger as JSON than in their file.
 MAX_POLICIES_BYTES = 4 * MAX_FILE_BYTES
 LABEL_PATTERN = r"[^\x00-\x1f\x7f]{0,256}"
 _ID, _LABEL = re.compile(ID_PATTERN), re.compile(LABEL_PATTERN)
@@ -39,13 +39,13 @@ def check_label(field: str, value: str) -> None:
 
 
 def time_range(since: str, until: str) -> tuple[int, int]:
-    """Both in microseconds since 1970. One that is empty sets no bound."""
-    return _time("since", since) if since else 0, _time("until", until) if until else _END_OF_TIME
+    """Return both times in microseconds since 1970. An empty one sets no bound."""
+    return _parse_time("since", since) if since else 0, _parse_time("until", until) if until else _END_OF_TIME
 
 
-def _time(field: str, text: str) -> int:
+def _parse_time(field: str, text: str) -> int:
     try:
-        # In a query that nobody has escaped, the `+` of a zone arrives as a space.
+        # In a query string that was not escaped, the `+` of a time zone arrives as a space.
         time = datetime.fromisoformat(_UNESCAPED_ZONE.sub(r"\1+\2", text[:64].upper()))
     except ValueError:
         raise invalid(
@@ -62,7 +62,7 @@ def check_size(what: str, size: int, settings: EngineSettings) -> None:
 
 
 def check_least_size(what: str, text: json_values.Text, settings: EngineSettings) -> None:
-    """Refuses JSON text that is sure to be too large, without parsing it."""
+    """Reject JSON text that is sure to be too large, without parsing it."""
     limit = settings.max_message_bytes
     # A string is cheap to parse, and then has an exact size. Its escapes make it at most six times as long.
     size = (len(text) - 2) // 6 if text[:1] == b'"' else json_values.least_size(text, limit)
@@ -88,15 +88,19 @@ def check_policies_size(least_size: int) -> None:
 
 
 def check_json(what: str, value: object, settings: EngineSettings, *, as_text: bool = False) -> None:
-    """A value that travels only `as_text` keeps every integer. gRPC carries any other as doubles."""
+    """Reject a value that is too large, or that `check_portable` rejects."""
     if value:
-        # The size first, since that is the quicker check. What nests too deeply to encode fails the second.
+        # Check the size first, because that is quicker. A value too deep to encode fails the second check.
         with contextlib.suppress(RecursionError):
             check_size(what, len(msgspec.json.encode(value)), settings)
         check_portable(what, value, settings, as_text=as_text)
 
 
 def check_portable(what: str, value: object, settings: EngineSettings, *, as_text: bool = False) -> None:
+    """Reject a value that nests too deeply, or has an integer that a double cannot hold exactly.
+
+    gRPC carries numbers as doubles. A value that travels only `as_text` may have any integer.
+    """
     try:
         json_values.check(value, settings.max_json_depth, exact_as_doubles=not as_text)
     except json_values.TooDeepError as error:

@@ -1,4 +1,4 @@
-"""What an attempt is told: how the turn stands at its start, and each activity's outcome."""
+"""Builds the messages that the engine sends to an attempt: its `Start`, and each activity's `Outcome`."""
 
 from collections.abc import Iterable
 
@@ -12,18 +12,21 @@ from engine_svc.execution.journal import Journal
 from engine_svc.store.records import Activity
 from engine_svc.store.statuses import Status
 
-# The kinds that the runtime schedules. It only marks the others, or never hears of them.
-_SCHEDULED = ("model", "tool", "step", "approval", "timer", "value", *DURABLE_WAITS)
-# How much of the recorded outcomes an attempt's start holds. The runtime asks for the others one at a time.
-_OUTCOME_BYTES = 1024 * 1024
+# The kinds of activity that the runtime schedules. It only marks the other kinds, or never hears of them.
+_SCHEDULED_KINDS = ("model", "tool", "step", "approval", "timer", "value", *DURABLE_WAITS)
+# How many bytes of recorded outcomes a `Start` may hold. The runtime asks for the rest one at a time.
+_MAX_START_OUTCOME_BYTES = 1024 * 1024
 
 
-async def start(context: ExecutionContext, unrecorded: Iterable[Activity]) -> wire.Start:
-    """`unrecorded` are the model calls in flight, which enter the journal only when they end."""
+async def build_start(context: ExecutionContext, unrecorded: Iterable[Activity]) -> wire.Start:
+    """Return the message that tells a new attempt how the turn stands.
+
+    `unrecorded` are the model calls in flight, which enter the journal only when they end.
+    """
     journal, settings = context.journal, context.settings
     execution = journal.execution
     activities = [each for each in (*journal.activities.values(), *unrecorded) if _was_scheduled(each)]
-    record = [_recorded(each) for each in activities]
+    record = [_recorded_activity(each) for each in activities]
     if optimizations.ARE_ON:
         _add_outcomes(journal, record)
     return wire.Start(
@@ -55,27 +58,27 @@ async def start(context: ExecutionContext, unrecorded: Iterable[Activity]) -> wi
 
 
 def _add_outcomes(journal: Journal, record: list[wire.Recorded]) -> None:
-    """Spare a replay the round trip for each outcome that an earlier attempt has acted on.
+    """Add the outcomes that an earlier attempt acted on, which saves a replay a round trip for each.
 
-    The engine compares the requests afterwards, in order, so a replay that diverges still starts nothing.
+    The engine still compares the requests afterwards, in order, so a replay that diverges starts nothing.
     """
-    acted_on, room = max((each.after for each in record), default=0), _OUTCOME_BYTES
+    acted_on, bytes_left = max((each.after for each in record), default=0), _MAX_START_OUTCOME_BYTES
     for recorded in record:
         if 0 < recorded.sequence <= acted_on:
-            message = outcome(journal, journal.activities[recorded.path])
-            if (room := room - message.ByteSize()) < 0:
+            message = build_outcome(journal, journal.activities[recorded.path])
+            if (bytes_left := bytes_left - message.ByteSize()) < 0:
                 return
             recorded.outcome.CopyFrom(message)
 
 
 def _was_scheduled(activity: Activity) -> bool:
     if activity.kind in TOOL_CALLS:
-        # A call is in the journal from when the model makes it.
+        # A tool call enters the journal when the model makes it, which is before the runtime schedules it.
         return bool(activity.sequence or activity.details.after is not None)
-    return activity.kind in _SCHEDULED and not activity.is_app_span
+    return activity.kind in _SCHEDULED_KINDS and not activity.is_app_span
 
 
-def _recorded(activity: Activity) -> wire.Recorded:
+def _recorded_activity(activity: Activity) -> wire.Recorded:
     detail = activity.details
     return wire.Recorded(
         path=activity.path,
@@ -88,12 +91,12 @@ def _recorded(activity: Activity) -> wire.Recorded:
         guarded=detail.guarded,
         in_workflow=detail.in_workflow,
         name=activity.name,
-        # A step that its pod has cancelled is offered again, so the code still has to ask for it.
+        # A call that its pod has cancelled is offered again, so the code must still ask for it.
         withdrawn=activity.status == Status.CANCELLED and activity.kind not in POD_CALLS,
     )
 
 
-def outcome(journal: Journal, activity: Activity) -> wire.Outcome:
+def build_outcome(journal: Journal, activity: Activity) -> wire.Outcome:
     message = wire.Outcome(
         path=activity.path,
         sequence=activity.sequence,
@@ -117,7 +120,11 @@ def outcome(journal: Journal, activity: Activity) -> wire.Outcome:
 
 
 def _recorded_call(journal: Journal, call: Activity) -> wire.RecordedCall:
-    """Whether a call waited is settled once, since a deploy may change which arguments fit its tool."""
+    """Describe a call in a model's response to the runtime.
+
+    The record says whether the call waited for approval. A replay must not decide that again, because a
+    deploy may change which arguments are valid for the tool.
+    """
     detail = call.details
     return wire.RecordedCall(
         call_id=call.call_id,
@@ -125,7 +132,7 @@ def _recorded_call(journal: Journal, call: Activity) -> wire.RecordedCall:
         name=call.name,
         kind=call.kind,
         needs_approval=detail.needs_approval,
-        was_asked=waits.wait_for(journal, call) is not None,
+        was_asked=waits.find_wait(journal, call) is not None,
         is_decided=call.status != Status.PENDING or detail.after is not None,
         invalid=call.error if call.status == Status.FAILED and not call.started_at else "",
     )

@@ -1,4 +1,4 @@
-"""What an attempt works with. All of it outlives the attempt."""
+"""The objects that an execution's attempts and calls share. All of them outlive an attempt."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -12,49 +12,59 @@ from engine_svc.policies.enforcer import Enforcer
 from engine_svc.store.records import Activity
 from engine_svc.telemetry.turn_trace import TurnTrace
 
+# A function that takes an activity to its outcome, or as far as it can go before a wait.
+Advance = Callable[[], Awaitable[Activity]]
+# What a runtime's `Schedule` is turned into: the activity as it stands, and the function that advances it.
+Scheduled = tuple[Activity, Advance]
+
 
 @dataclass
-class Mail:
-    """How many signals and answers an execution has received, as far as its owner knows."""
+class ReceivedCounter:
+    """Counts the signals and answers that an execution has received, as far as its owner knows."""
 
     count: int = 0
-    on_arrival: Callable[[], None] = lambda: None
+    on_increase: Callable[[], None] = lambda: None
 
-    def note(self, count: int) -> None:
+    def update(self, count: int) -> None:
         if count > self.count:
             self.count = count
-            self.on_arrival()
+            self.on_increase()
 
 
 @dataclass(frozen=True)
 class ExecutionContext:
-    """What all the code that works on one execution shares."""
+    """The state and settings that all the code working on one execution shares."""
 
     journal: Journal
     in_flight: InFlight
     settings: EngineSettings
     policies: Enforcer | None
-    # JSON: the `FailedTurn`s that came just before this one, or nothing.
+    # The JSON of the `FailedTurn`s that came just before this turn. It is empty if there are none.
     failed_turns: bytes = b""
-    mail: Mail = field(default_factory=Mail)
-    # None unless the turn's spans are exported.
+    received_counter: ReceivedCounter = field(default_factory=ReceivedCounter)
+    # This is None unless the turn's spans are exported.
     trace: TurnTrace | None = None
 
 
 @dataclass(frozen=True)
 class ModelCall:
+    """A model call that the runtime has scheduled, with what is needed to send it."""
+
     activity: Activity
     request: ModelRequest
-    # The input after the history.
+    # The input items that follow the committed turns.
     scope_items: Items
-    # Whether a failure ends the turn, in place of being raised in the app's code.
+    # Whether a failure ends the turn, instead of being raised in the app's code.
     errors_are_fatal: bool
 
 
 @dataclass(frozen=True)
-class Dispatch:
-    """Takes a call to its recorded outcome. A run's goes to the tool pods, and a replay's goes nowhere."""
+class Dispatcher:
+    """The functions that take a call to its recorded outcome.
+
+    An executor's functions send the call to a tool pod. A replayer's run nothing.
+    """
 
     model: Callable[[ModelCall], Awaitable[Activity]]
-    # For a tool call or a step.
+    # This runs a tool call or a step.
     tool: Callable[[Activity], Awaitable[Activity]]

@@ -1,4 +1,4 @@
-"""What a turn is told of the turns that failed just before it, so that their tools are not run again."""
+"""Tells a turn which tools ran in the failed turns just before it, so that they are not run again."""
 
 import re
 from typing import Any
@@ -19,21 +19,23 @@ _RAN = "The tool ran. Its result cannot be shown."
 _STILL_RUNNING = "The tool was started and is still running. Do not call it again for the same thing."
 _UNKNOWN = "The tool was started, and its outcome is unknown. It may have had its effect."
 _FAILED = "An error occurred while running the tool."
-# A result that no model has accepted may be what made the turn fail, and must not fail the next one too.
+# A result that no model has accepted is cut to this size. It may be what made the turn fail, and must not
+# fail the next one too.
 _MAX_UNSEEN_BYTES = 16 * 1024
-# The same goes for all of the results together, once a later turn has failed before it ran any tool.
+# Every result is cut to this size once a later turn has failed, before it ran any tool, in a way that too
+# long an input could cause. The results together are then suspect.
 _MAX_SUSPECT_BYTES = 1024
-_MAY_BE_TOO_LONG = (FailureCode.TOO_LARGE, FailureCode.LLM_INVOCATION_FAILED)
+_SIZE_RELATED_CODES = (FailureCode.TOO_LARGE, FailureCode.LLM_INVOCATION_FAILED)
 
 
 async def read_failed_turns(db: Database, execution: Execution, turns: list[CommittedTurn]) -> bytes:
-    """The JSON of each `FailedTurn` since the last commit, oldest first. Empty if there is none."""
+    """Return the JSON of each `FailedTurn` since the last commit, oldest first, or b"" if there is none."""
     failed = await _failed_turns(db, turns[-1].execution_id if turns else "", execution.previous)
     return msgspec.json.encode(failed) if failed else b""
 
 
 async def remembered_fields(db: Database, last_committed: str, last_failed: str) -> dict[str, Any]:
-    """The fields of the run context that failed turns' requests have set and their tools have changed."""
+    """Return the fields of the run context that failed turns' requests set and their tools then changed."""
     fields: dict[str, Any] = {}
     names: set[str] = set()
     for failed in await _failed_turns(db, last_committed, last_failed):
@@ -45,29 +47,32 @@ async def remembered_fields(db: Database, last_committed: str, last_failed: str)
 
 
 async def _failed_turns(db: Database, last_committed: str, last_failed: str) -> list[FailedTurn]:
-    """Those in which a tool ran, oldest first. Both ids are of executions, and the first may be empty."""
+    """Return the failed turns in which a tool ran, oldest first.
+
+    `last_committed` and `last_failed` are execution ids, and the first may be empty.
+    """
     failed: list[FailedTurn] = []
     previous, is_suspect = last_failed, False
     while previous not in ("", last_committed) and (earlier := await find(db, WholeExecution, id=previous)):
         activities = list((await read_transcript(db, earlier.id)).activities.values())
         if calls := _calls_that_ran(earlier, activities, is_suspect):
-            # An image or a file that a provider refuses must not fail every later turn.
+            # An image or a file that a provider rejects must not fail every later turn.
             content = [] if is_suspect else items.decode(earlier.content or b"[]")
             message = earlier.message or earlier.message_preview
             failed.insert(0, FailedTurn(message, msgspec.json.decode(earlier.context), calls, content))
-        elif earlier.error_code in _MAY_BE_TOO_LONG:
+        elif earlier.error_code in _SIZE_RELATED_CODES:
             is_suspect = True
         previous = earlier.previous
     return failed
 
 
 def remembered_id(execution_id: str, path: str) -> str:
-    """A remembered call has an id of its own, since a provider may use the same ids in every turn."""
+    """Return a new id for a remembered call, because a provider may use the same ids in every turn."""
     return f"call_{digest(execution_id.encode(), path.encode())[:24]}"
 
 
 def remembered_status(output: str) -> str:
-    """What a remembered call's output says of its status."""
+    """Return the status that a remembered call's output implies."""
     statuses = {_STILL_RUNNING: Status.UNKNOWN, _UNKNOWN: Status.UNKNOWN, _FAILED: Status.FAILED}
     return statuses.get(output, Status.COMPLETED)
 
@@ -75,7 +80,7 @@ def remembered_status(output: str) -> str:
 def _calls_that_ran(
     execution: Execution, activities: list[Activity], is_suspect: bool
 ) -> list[RememberedCall]:
-    # By scope, the last outcome that a model was given and answered.
+    # By scope, the sequence of the last outcome that a model was given and then responded to.
     seen: dict[str, int] = {}
     for model in activities:
         if model.kind == "model" and model.status == Status.COMPLETED:
@@ -105,12 +110,13 @@ def _calls_that_ran(
 
 def _may_have_run(activity: Activity) -> bool:
     if activity.kind == "try":
-        # It offered a hosted tool with effects, and no response says what that did.
+        # The try offered a hosted tool with effects, and no response says what that tool did.
         return activity.status in (Status.RUNNING, Status.UNKNOWN)
     return activity.kind in TOOL_CALLS and bool(activity.started_at)
 
 
 def _output(call: Activity, was_denied: bool, limit: int | None) -> str:
+    """Return the text that the model is given as the call's result."""
     if call.status == Status.RUNNING and call.kind == "tool":
         return _STILL_RUNNING
     if call.status not in (Status.COMPLETED, Status.FAILED):

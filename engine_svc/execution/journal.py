@@ -1,4 +1,8 @@
-"""The owner's copy of an execution. A change shows once it is durable, unless its write is put off."""
+"""The owner's in-memory copy of an execution, and the writes that change it.
+
+A change shows in this copy once it is durable, unless its write is deferred. `Journal.record` is the last
+stop of every activity: it gives the outcome its sequence, and passes it to the attempt that awaits it.
+"""
 
 import asyncio
 import itertools
@@ -39,36 +43,36 @@ _CALL_ID = re.compile(rb'"call_id":"([^"]+)"')
 
 
 class Journal:
-    """An execution's activities and events. The owner changes them through `record`."""
+    """Holds an execution's activities and events, and its session's turns. `record` changes them."""
 
     def __init__(
         self,
         db: Database,
         lease: Lease,
-        place: Permit,
+        permit: Permit,
         execution: WholeExecution,
         session: Session,
         turns: list[CommittedTurn],
         transcript: Transcript,
     ) -> None:
         self.db = db
-        self.place = place
+        self.permit = permit
         self.lease = lease
         self.execution = execution
         self.writes = OwnerWrites(db, execution)
         self.session = session
         self.turns = turns
-        # The turns before this one have been read without their items.
+        # The turns before this number were read without their items.
         self.first_turn = next((each.number for each in turns if each.items), len(turns))
-        self._counted_history = session.size
+        self._counted_history_bytes = session.size
         self.transcript = transcript
         self.activities = transcript.activities
-        # How many writes have recorded something new.
-        self.progress = 0
+        # How many writes have recorded something new. It shows whether a lost attempt made progress.
+        self.progress_count = 0
         self._positions = itertools.count(transcript.next_position)
         self._event_numbers = itertools.count(len(transcript.events))
-        self._announced = {(event.kind, event.path) for event in transcript.events}
-        # By outermost run, the call ids that it has used.
+        self._recorded_events = {(event.kind, event.path) for event in transcript.events}
+        # By the scope of an outermost run, the call ids that the run has used.
         self._call_ids: dict[str, set[str]] = {}
         for each in self.activities.values():
             self._call_ids.setdefault(self._outermost_run(each.scope), set()).add(each.call_id)
@@ -77,24 +81,27 @@ class Journal:
         self._sequences = itertools.count(
             max((each.sequence for each in self.activities.values()), default=0) + 1
         )
-        # By path, how to give the present attempt each outcome that it has asked for and not yet had.
+        # By path, the callback that sends an outcome to the current attempt, for each one that it awaits.
         self.awaited: dict[str, Callable[[Activity], None]] = {}
-        # The guarded activities whose guardrails have passed.
-        self.released: set[str] = set()
+        # The paths of the guarded activities whose guardrails have passed.
+        self.guardrails_passed: set[str] = set()
 
     async def read_turns_from(self, first: int) -> None:
         self.turns, self.first_turn = await reads.all_turns(self.db, self.session, first), first
 
-    def count_history(self) -> None:
-        """A turn is admitted by its whole conversation, and from now on counts only with what was read."""
+    def recount_history(self) -> None:
+        """Make the permit count only the committed turns that were read.
+
+        A turn is admitted by the size of its whole conversation, but the runtime may need only a part.
+        """
         size = sum(len(each.items) for each in self.turns)
-        self.place.grow(size - self._counted_history)
-        self._counted_history = size
+        self.permit.grow(size - self._counted_history_bytes)
+        self._counted_history_bytes = size
 
-    def call_ids(self, model: Activity) -> set[str]:
-        """The call ids that a response may not use again: those of its run, and of the run's input.
+    def used_call_ids(self, model: Activity) -> set[str]:
+        """Return the call ids that a response may not use again: those of its run and the run's input.
 
-        An agent tool's run counts as part of its parent's, since the two share their approvals.
+        An agent tool's run counts as part of its parent's run, because the two share their approvals.
         """
         run = self._outermost_run(model.scope)
         used = self._call_ids.setdefault(run, set())
@@ -114,7 +121,10 @@ class Journal:
         return [self.activities[path] for path in model.details.calls]
 
     def recorded_call(self, path: str) -> Activity:
-        """A call that a model has made. The runtime runs the app's code, so it may ask for no other."""
+        """Return the call that a model made at `path`, or raise `TurnError`.
+
+        The runtime runs the app's code, so the engine does not trust it to ask for any other call.
+        """
         call = self.activities.get(path)
         if call is None or not call.call_id or call.kind == "approval":
             raise TurnError(FailureCode.AGENT_ERROR, f"The runtime asked for {path}, which no model called.")
@@ -123,7 +133,7 @@ class Journal:
     def new_activity(
         self, path: str, kind: ActivityKind, scope: str, name: str, agent: str, detail: Detail
     ) -> Activity:
-        """An activity at the next position. It is not recorded yet."""
+        """Return an activity at the next position, without recording it."""
         position, encoded = next(self._positions), msgspec.json.encode(detail)
         return Activity(self.execution.id, path, position, scope, kind, name, agent, detail=encoded)
 
@@ -131,11 +141,11 @@ class Journal:
         return next(self._positions)
 
     def put_blob(self, body: bytes, *, shared: bool = False) -> str:
-        """Store `body` with the next write, and give its digest. Unless it is shared, the session owns it."""
+        """Store `body` with the next write, and return its digest. The session owns it unless `shared`."""
         key = digest(body)
         if key not in self._blobs:
             self._blobs[key] = body
-            self.place.grow(len(body))
+            self.permit.grow(len(body))
             owned = SessionBlob(self.session.id, key, body, self.execution.id)
             self.writes.attach((Blob(key, body) if shared else owned).insert(required=False))
         return key
@@ -160,26 +170,28 @@ class Journal:
         events: Sequence[NewEvent] = (),
         ended: Activity | None = None,
     ) -> None:
-        """One write under the epoch, or `OwnershipLost`. An event that is given again is left out.
+        """Store these changes in one write, and then apply them to this copy.
+
+        Raises `OwnershipLost` if the write is fenced off. An event that is recorded already is left out.
 
         `ended` is an activity that has its outcome, by this write at the latest. If the attempt awaits it, it
-        takes the next place in the order of completion, and the attempt is given it once that is durable.
+        gets the next sequence, and the attempt is sent the outcome once the write is durable.
         """
-        unannounced = [event for event in events if event not in self._announced]
+        new_events = [event for event in events if event not in self._recorded_events]
         deliver = self.awaited.pop(ended.path, None) if ended else None
         sequence, time = (next(self._sequences), self.execution.clock()) if deliver else (0, 0)
-        # The activities in memory get no sequence until it is durable, so the row is made from a copy.
+        # The row is made from a copy, because the activity in memory gets no sequence until that is durable.
         inserted = [
             msgspec.structs.replace(each, sequence=sequence, delivered_at=time) if each is ended else each
             for each in new
         ]
         if ended and deliver and not any(each is ended for each in new):
             statements = (*statements, changes.set_sequence(ended, sequence, time))
-        if not (statements or new or changed or unannounced):
+        if not (statements or new or changed or new_events):
             return
-        self._announced.update(unannounced)
-        rows = [Event(self.execution.id, next(self._event_numbers), *event) for event in unannounced]
-        self.place.grow(sum(ACTIVITY_BYTES + len(each.input) + len(each.output) for each in new))
+        self._recorded_events.update(new_events)
+        rows = [Event(self.execution.id, next(self._event_numbers), *event) for event in new_events]
+        self.permit.grow(sum(ACTIVITY_BYTES + len(each.input) + len(each.output) for each in new))
         if is_progress := bool(new or changed or rows or deliver):
             self.execution.takeovers = 0
         write = self.writes.begin(
@@ -189,7 +201,7 @@ class Journal:
             *statements,
         )
 
-        # A callback, so that readers see writes in order even if this task is cancelled.
+        # This is a callback, so that readers see writes in order even if this task is cancelled.
         def publish(done: asyncio.Future[None]) -> None:
             if done.exception():
                 return
@@ -198,59 +210,63 @@ class Journal:
                 self.transcript.drafts.pop(activity.path, None)
                 self.transcript.unfinished.pop(activity.path, None)
             for activity, values in changed:
-                assign(activity, values)
+                set_columns(activity, values)
             self.transcript.events += rows
-            self.progress += is_progress
+            self.progress_count += is_progress
             self.transcript.notify()
             if ended and deliver:
-                assign(self.activities[ended.path], {"sequence": sequence, "delivered_at": time})
+                set_columns(self.activities[ended.path], {"sequence": sequence, "delivered_at": time})
                 deliver(self.activities[ended.path])
 
         write.done.add_done_callback(publish)
         await write.until_durable()
 
     def begin_model_call(self, model: Activity, tries: Sequence[Activity]) -> None:
-        """Show the call as running, and add these tries of it. Neither is progress after a takeover.
+        """Show a model call as running, and add these tries of it. Neither counts as progress.
 
-        The write is put off until the call has been sent, so that it does not delay that.
+        The write is deferred until the call has been sent, so that it does not delay the call.
         """
         self.transcript.unfinished[model.path] = model
         self.activities |= {each.path: each for each in tries}
         self.writes.defer(changes.begin_model_call(model), *(each.insert() for each in tries))
 
     def change_before_claim(self, call: Activity, values: Mapping[str, object]) -> None:
-        """Change a call that has yet to be offered. The write is put off, to share the commit of the claim.
+        """Change a call that has not been offered yet. The write is deferred, to share the claim's commit.
 
-        This copy changes at once. A claim is fenced by `writes.count`, so nothing runs before it is durable.
+        This copy changes at once. A claim is fenced by `writes.count`, so the tool does not run before the
+        change is durable.
         """
         self.execution.takeovers = 0
         self.writes.defer(changes.change_activity(call, **values))
-        assign(call, values)
-        self.progress += 1
+        set_columns(call, values)
+        self.progress_count += 1
 
     async def deliver(self, activity: Activity) -> Activity:
-        """Give the attempt an outcome that is recorded already, if it awaits it and the turn can go on."""
+        """Send an outcome that is already stored to the attempt that awaits it, unless it fails the turn."""
         if activity.status in OUTCOMES and not activity.error_code:
             await self.record(ended=activity)
         return activity
 
-    async def check_still_ours(self) -> None:
-        """Before something that no write fences. It costs nothing while the lease is sure."""
-        # It is not `try_write`, because a running turn waits for a full disk.
-        if not self.lease.is_sure and not await committed(
+    async def check_ownership(self) -> None:
+        """Raise `OwnershipLost` unless this engine still owns the execution.
+
+        Call it before an action that no write fences. It costs nothing while the lease is confirmed.
+        """
+        # This does not use `try_write`, because a running turn waits for room when the disk is full.
+        if not self.lease.is_confirmed and not await committed(
             self.db.write(changes.change_execution(self.execution))
         ):
             raise OwnershipLost
 
     async def compare_and_set(self, activity: Activity, values: Mapping[str, object]) -> Activity:
-        """Change a tool call unless a pod has changed it first, and give it as it then stands."""
+        """Change a tool call unless a pod has changed it first, and return it as the store then has it."""
         return await self.reload(await self.try_change(activity, values))
 
     async def try_change(self, activity: Activity, values: Mapping[str, object]) -> Activity:
-        """Give the activity with these values, or as another writer has left it who came first."""
+        """Change an activity, and return it. If another writer came first, return that writer's version."""
         write = self.writes.begin_uncounted(changes.change_activity(activity, **values))
-        # A callback, so that this copy follows the store even if this task is cancelled.
-        write.done.add_done_callback(lambda done: None if done.exception() else assign(activity, values))
+        # This is a callback, so that this copy follows the store even if this task is cancelled.
+        write.done.add_done_callback(lambda done: None if done.exception() else set_columns(activity, values))
         try:
             await write.until_durable()
         except Conflict:
@@ -258,20 +274,22 @@ class Journal:
         return activity
 
     async def forget(self, activity: Activity) -> None:
-        """Take an activity out of the journal, so that it can be made anew."""
+        """Remove an activity from the journal, so that it can be created again."""
         await self.record(*changes.forget_activity(activity))
         del self.activities[activity.path]
         for event in self.transcript.events:
             if event.path == activity.path:
-                self._announced.discard((event.kind, event.path))
+                self._recorded_events.discard((event.kind, event.path))
                 event.kind = "forgotten"
 
     async def reload(self, activity: Activity) -> Activity:
+        """Replace this copy of an activity with the stored one, and return that."""
         stored = await find(self.db, Activity, execution_id=activity.execution_id, path=activity.path)
         if stored is None:
             raise OwnershipLost
         if stored.kind == "approval" and stored.output and not activity.output:
-            # The write of the answer may have edited the call, which must never run as it was before.
+            # The approver may have edited the call in the same write. It must never run with its old
+            # arguments.
             await self.reload(self.activities[stored.parent_path])
         self.activities[stored.path] = stored
         return stored
@@ -281,13 +299,13 @@ def call_ids_in(items: bytes) -> set[str]:
     return {each.decode() for each in _CALL_ID.findall(items)}
 
 
-def assign(activity: Activity, values: Mapping[str, object]) -> None:
+def set_columns(activity: Activity, values: Mapping[str, object]) -> None:
     for column, value in values.items():
         setattr(activity, column, value)
 
 
 def events_of(activity: Activity, *kinds: EventKind) -> list[NewEvent]:
-    """These events of a call, unless it is one that streams leave out."""
+    """Return events of these kinds for an activity. Streams get none for a step or a hidden activity."""
     return (
         []
         if activity.kind == "step" or activity.details.hidden

@@ -1,4 +1,4 @@
-"""This engine's lease on its executions, and its watch on the other engines' leases."""
+"""Renews this engine's lease on its executions, and detects when another holder's lease has expired."""
 
 import asyncio
 import errno
@@ -22,17 +22,18 @@ Key = TypeVar("Key", bound=Hashable)
 
 
 class LeaseExpiry(Generic[Key]):
-    """A lease lapses once its counter has been seen unchanged for a whole period.
+    """Finds the leases whose counters have been seen unchanged for a whole period.
 
-    No two clocks are compared. While we could not write, the holder probably could not renew, so only the
-    last `steady_seconds()` count: those in which our own writes have gone through.
+    No two clocks are compared. While this engine could not write, the holder probably could not renew either.
+    So only the last `steady_seconds()` count, in which this engine's own writes have succeeded.
     """
 
     def __init__(self, period: float, steady_seconds: Callable[[], float]) -> None:
         self._period, self._steady_seconds = period, steady_seconds
         self._first_seen: dict[Key, tuple[object, float]] = {}
 
-    def lapsed(self, counters: Mapping[Key, object]) -> list[Key]:
+    def expired(self, counters: Mapping[Key, object]) -> list[Key]:
+        """Note the present counters, and return the keys whose leases have expired."""
         now, before = time.monotonic(), self._first_seen
         self._first_seen = {
             key: before[key] if key in before and before[key][0] == counter else (counter, now)
@@ -44,38 +45,51 @@ class LeaseExpiry(Generic[Key]):
 
 
 class Lease:
+    """This engine's row in the `engines` table, whose heartbeat tells the others that it is alive."""
+
     def __init__(self, db: Database, settings: EngineSettings) -> None:
         self.engine_id = new_id("engine")
         self._db, self._seconds = db, settings.lease_seconds
         self._address = _own_address(settings)
-        self._others = LeaseExpiry[str](settings.lease_seconds, self.steady_seconds)
-        self._late = LeaseExpiry[str](settings.lease_seconds / 3, self.steady_seconds)
+        self._expiry = LeaseExpiry[str](settings.lease_seconds, self.steady_seconds)
+        self._lateness = LeaseExpiry[str](settings.lease_seconds / 3, self.steady_seconds)
+        # `confirmed_at` is when the owner's last successful sweep began.
         self.confirmed_at = self._renewed_at = self._steady_since = time.monotonic()
         self._behind_at = -math.inf
 
     @property
-    def is_sure(self) -> bool:
-        """False after a freeze or an outage, until we have seen which executions are still ours."""
+    def is_confirmed(self) -> bool:
+        """Whether no other engine can have taken our executions because the lease expired.
+
+        It is False after a freeze or an outage, until a sweep has shown which executions are still ours.
+        """
         return time.monotonic() - min(self.confirmed_at, self._renewed_at) < self._seconds
 
     def steady_seconds(self) -> float:
-        """For how long our renewals have gone through, with no stall of the store or of this process."""
+        """Return how long renewals have succeeded, with no stall of the store or of this process."""
         now = time.monotonic()
         # A renewal may fit on a full disk, where a pod's report does not.
         is_steady = now - self._renewed_at <= self._seconds / 2 and not self._db.is_full
         return now - self._steady_since if is_steady else 0
 
     def note_report(self, waited_seconds: float) -> None:
-        """No wait can be longer than the report's timeout, which begins at a quarter of a lease."""
+        """Note how long a pod's report waited in this engine. A long wait means that the engine is behind.
+
+        The threshold is a quarter of a lease, because a report's timeout begins at that, and no wait can be
+        longer than the timeout.
+        """
         if waited_seconds >= self._seconds / 4:
             self._behind_at = time.monotonic()
 
-    def hearing_seconds(self) -> float:
-        """For how long we have been steady and kept up with reports, so that a pod's silence is its own."""
+    def responsive_seconds(self) -> float:
+        """Return how long this engine has been steady and has kept up with the pods' reports.
+
+        Only in that time is a pod's silence the pod's own fault.
+        """
         return min(self.steady_seconds(), time.monotonic() - self._behind_at)
 
     async def register(self) -> None:
-        # We hold this address now, so whoever had it is gone, and its lease need not run out.
+        # This engine holds the address, so any earlier engine there is gone, and its lease need not expire.
         earlier = [each for each in await ownership.engines(self._db) if each.address == self._address]
         forgotten = [changes.forget_engine(engine.id) for engine in earlier]
         await self._db.write(
@@ -83,7 +97,7 @@ class Lease:
         )
 
     async def keep_renewed(self) -> None:
-        """It reads nothing, so that clients' reads cannot hold it up."""
+        """Renew the lease eight times in each period. It reads nothing, so clients' reads cannot delay it."""
         while True:
             try:
                 await self._db.write(changes.heartbeat(self.engine_id, self._address), when_full="try")
@@ -95,37 +109,41 @@ class Lease:
                 self._renewed_at = time.monotonic()
             await asyncio.sleep(self._seconds / 8)
 
-    async def living_engines(self) -> set[str]:
-        """An engine is lost once its lease lapses, or once it is late and its port takes no connection."""
+    async def live_engines(self) -> set[str]:
+        """Remove the lost engines from the store, and return the ids of the others.
+
+        An engine is lost once its lease expires, or once it is late and its port accepts no connection.
+        """
         rows = await ownership.engines(self._db)
         engines = {each.id: each.heartbeats for each in rows}
-        lapsed, late = set(self._others.lapsed(engines)), self._late.lapsed(engines)
-        doubtful = [each for each in rows if each.id in late and each.id not in (*lapsed, self.engine_id)]
-        probes = (asyncio.to_thread(_is_closed, each.address, self._seconds / 8) for each in doubtful)
-        gone = {each.id for each in itertools.compress(doubtful, await asyncio.gather(*probes))}
-        lapsed |= gone
-        for each in lapsed - {self.engine_id}:
+        expired, late = set(self._expiry.expired(engines)), self._lateness.expired(engines)
+        to_probe = [each for each in rows if each.id in late and each.id not in (*expired, self.engine_id)]
+        probes = (asyncio.to_thread(_is_port_closed, each.address, self._seconds / 8) for each in to_probe)
+        gone = {each.id for each in itertools.compress(to_probe, await asyncio.gather(*probes))}
+        expired |= gone
+        for each in expired - {self.engine_id}:
             log.warning(
                 "%s is lost: %s", each, "its port is closed" if each in gone else "its lease has lapsed"
             )
-        if lapsed:
-            await self._db.write(*map(changes.forget_engine, lapsed), when_full="use reserve")
-        return engines.keys() - lapsed | {self.engine_id}
+        if expired:
+            await self._db.write(*map(changes.forget_engine, expired), when_full="use reserve")
+        return engines.keys() - expired | {self.engine_id}
 
-    async def give_up(self, *also: Statement) -> None:
-        """So that another engine takes over without waiting for it to run out."""
+    async def release(self, *also: Statement) -> None:
+        """Delete the lease, in one write with `also`, so that other engines take over at once."""
         await self._db.write(*also, changes.forget_engine(self.engine_id), when_full="use reserve")
 
 
-def _is_closed(address: str, seconds: float) -> bool:
-    """The kernel takes a connection for a process that is busy or frozen, and not for one that is gone.
+def _is_port_closed(address: str, seconds: float) -> bool:
+    """Whether nothing accepts a connection at `address`, which shows that the process is gone.
 
-    Call it in a thread, where the wait does not count our own loop's lag.
+    The kernel accepts connections for a process that is only busy or frozen. Call this in a thread, so that
+    the timeout does not count the lag of our own event loop.
     """
     try:
         socket.create_connection(split_address(address, "--advertise"), seconds).close()
     except OSError as error:
-        # Any other error, such as a lack of open files, is our own trouble.
+        # Any other error, such as a lack of open files, is a problem of this process.
         return isinstance(error, TimeoutError) or error.errno in (errno.ECONNREFUSED, errno.EHOSTUNREACH)
     return False
 

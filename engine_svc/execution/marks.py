@@ -1,4 +1,7 @@
-"""Records what the runtime has done by itself, for the stream and the timeline. A repeat changes nothing."""
+"""Records the runtime's marks, which tell the stream and the timeline what the runtime did by itself.
+
+A replay sends the same marks again, so a repeated mark changes nothing.
+"""
 
 import re
 
@@ -13,7 +16,7 @@ from engine_svc.execution.journal import Journal, events_of
 from engine_svc.store.records import Activity, Detail, EventKind, now
 from engine_svc.store.statuses import Status
 
-# By a call's kind, its status and its new status: the events that tell of the change.
+# The status changes that a mark may make, as (kind, old status, new status), and the events for each.
 _EVENTS: dict[tuple[str, str, str], tuple[EventKind, ...]] = {
     ("handoff", Status.PENDING, Status.COMPLETED): ("handoff",),
     ("handoff", Status.PENDING, Status.FAILED): (),
@@ -29,7 +32,7 @@ _EVENTS: dict[tuple[str, str, str], tuple[EventKind, ...]] = {
     ("run", Status.RUNNING, Status.COMPLETED): ("subagent_end",),
     ("run", Status.RUNNING, Status.FAILED): ("subagent_end",),
     ("run", Status.RUNNING, Status.CANCELLED): ("subagent_end",),
-    # A retry takes the run up again.
+    # A retry of the turn resumes the run.
     ("run", Status.FAILED, Status.RUNNING): (),
     ("run", Status.CANCELLED, Status.RUNNING): (),
 }
@@ -39,9 +42,9 @@ async def apply(context: ExecutionContext, mark: Mark) -> None:
     journal = context.journal
     match mark.WhichOneof("kind"):
         case "status":
-            await _move(context, journal.recorded_call(mark.path), mark.status)
+            await _change_status(context, journal.recorded_call(mark.path), mark.status)
         case "release":
-            journal.released.add(mark.path)
+            journal.guardrails_passed.add(mark.path)
             await release(journal, mark.path)
         case "passed":
             model = journal.activities.get(mark.path)
@@ -53,66 +56,74 @@ async def apply(context: ExecutionContext, mark: Mark) -> None:
                 detail = activity.detail_with(notes=[*notes, mark.note])
                 await journal.record(changed=[(activity, {"detail": detail})])
         case "progress":
-            await progress(context, mark.path, mark.scope, mark.progress)
+            await record_progress(context, mark.path, mark.scope, mark.progress)
         case "run":
-            await _run(context, mark)
+            await _record_run(context, mark)
         case "patch" if mark.path not in journal.activities:
             patch = journal.new_activity(mark.path, "value", "", "", "", Detail())
             await journal.record(new=[msgspec.structs.replace(patch, status=Status.COMPLETED)])
 
 
-async def _run(context: ExecutionContext, mark: Mark) -> None:
-    journal, given = context.journal, mark.run
+async def _record_run(context: ExecutionContext, mark: Mark) -> None:
+    """Record the start or the end of a run that workflow code began."""
+    journal, run_status = context.journal, mark.run
     run = journal.activities.get(mark.path)
     if run is None:
         source = re.sub(r"(^|/)run:", r"\1", mark.path)
         run = journal.new_activity(
-            mark.path, "run", mark.scope, source, given.agent, Detail(target=given.agent)
+            mark.path, "run", mark.scope, source, run_status.agent, Detail(target=run_status.agent)
         )
         run.status, run.started_at = Status.RUNNING, now()
         await journal.record(new=[run], events=events_of(run, "subagent_start"))
     if run.kind != "run":
         raise TurnError(FailureCode.AGENT_ERROR, f"The runtime marked {mark.path} as a run.")
-    await _move(context, run, CallStatus(status=given.status, error=given.error))
+    await _change_status(context, run, CallStatus(status=run_status.status, error=run_status.error))
 
 
-async def _move(context: ExecutionContext, call: Activity, to: CallStatus) -> None:
+async def _change_status(context: ExecutionContext, call: Activity, target: CallStatus) -> None:
+    """Change a call's status, if `_EVENTS` allows that change."""
     journal = context.journal
-    events = _EVENTS.get((call.kind, call.status, to.status))
-    if to.status == Status.RUNNING and call.status != Status.FAILED:
+    events = _EVENTS.get((call.kind, call.status, target.status))
+    if target.status == Status.RUNNING and call.status != Status.FAILED:
         waits.check_approved(journal, call)
     if events is not None and not (call.kind == "tool" and call.started_at):
-        values: dict[str, object] = {"status": to.status, "output": to.output.encode(), "error": to.error}
-        if to.status in (Status.RUNNING, Status.COMPLETED):
+        values: dict[str, object] = {
+            "status": target.status,
+            "output": target.output.encode(),
+            "error": target.error,
+        }
+        if target.status in (Status.RUNNING, Status.COMPLETED):
             values["started_at"] = call.started_at or now()
-        values["ended_at"] = None if to.status == Status.RUNNING else now()
+        values["ended_at"] = None if target.status == Status.RUNNING else now()
 
         async def record() -> Activity:
             await journal.record(changed=[(call, values)], events=events_of(call, *events))
             return call
 
-        await context.in_flight.join(call, record)
+        await context.in_flight.start_or_join(call, record)
     context.in_flight.observer.replied(call)
 
 
 async def release(journal: Journal, path: str) -> None:
-    """Let callers see an activity whose guardrails have passed, as far as it has come."""
+    """Let callers see an activity whose guardrails have passed, as far as it has got."""
     if draft := journal.transcript.drafts.get(path):
         draft.guarded = False
         journal.transcript.notify()
     activity = journal.activities.get(path)
     if activity and activity.details.guarded:
         events = (
-            model_responses.events(activity, journal.calls_of(activity)) if activity.kind == "model" else []
+            model_responses.stream_events(activity, journal.calls_of(activity))
+            if activity.kind == "model"
+            else []
         )
-        # A call's `tool_result` event has gone out without its output, and stays so for later readers.
+        # A call's `tool_result` event was sent without its output, and later readers must get the same event.
         withheld = activity.kind != "model" or activity.details.withheld
         detail = activity.detail_with(guarded=False, withheld=withheld)
         await journal.record(changed=[(activity, {"detail": detail})], events=events)
 
 
-async def progress(context: ExecutionContext, path: str, scope: str, event: Progress) -> None:
-    """Raises `TurnError` if the event is past a limit, or a policy stops it."""
+async def record_progress(context: ExecutionContext, path: str, scope: str, event: Progress) -> None:
+    """Record a progress event. Raises `TurnError` if it is past a limit, or if a policy denies it."""
     journal = context.journal
     if path in journal.activities:
         return

@@ -1,4 +1,8 @@
-"""A model call: sent to a pod under the policies, and its response recorded."""
+"""Makes a new model call, and records how it ended.
+
+It applies the policies to the request, has `model_tries` send it to a tool pod, and has `model_responses`
+turn the response into activities. One write then records the model call and the tool calls that it made.
+"""
 
 import contextlib
 
@@ -36,65 +40,74 @@ class ModelCalls:
         self._settings, self._policies = context.settings, context.policies
 
     async def execute(self, call: ModelCall) -> Activity:
+        """Make the call, and record its outcome.
+
+        Raises `TurnError` if a policy denies one of its tool calls.
+        """
         model, journal, spec = call.activity, self._journal, model_responses.parse_spec(call.request.spec)
         detail, tries = model.details, ModelTries(self._context, self._pods, model, spec)
         calls: list[Activity] = []
         response: list[Item] = []
         tries.begin()
         try:
-            tries.check_not_started("The engine was lost")
-            last = await self._ask_a_pod(call, spec, detail, tries)
-            model.name = last.model or model.name
-            if last.HasField("failure"):
-                await self._note_failure(call, detail, last)
+            tries.raise_if_outcome_unknown("The engine was lost")
+            last_message = await self._send_to_pod(call, spec, detail, tries)
+            model.name = last_message.model or model.name
+            if last_message.HasField("failure"):
+                await self._note_failure(call, detail, last_message)
             else:
-                response = items.decode(last.output.items)
-                calls = await self._read_response(call, spec, detail, response, last.output)
+                response = items.decode(last_message.output.items)
+                calls = await self._read_response(call, spec, detail, response, last_message.output)
         except Withdrawn:
             model.status = Status.CANCELLED
         except TurnError as error:
             model.status, model.error_code, model.error = Status.FAILED, error.code, str(error)
             if error.code == FailureCode.POLICY_DENIED and model.scope.startswith(SUMMARY_SCOPE):
                 model.error += _SUMMARY_DENIED
-        hosted = hosted_calls.read(journal, model, spec, response, hide=model.status != Status.COMPLETED)
-        # A retry repeats a failed model call, and with it whatever its hosted tools have done.
+        hosted = hosted_calls.collect(journal, model, spec, response, hide=model.status != Status.COMPLETED)
+        # A retry would repeat a failed model call, and with it the effects of its hosted tools. So such a
+        # call is marked unknown instead.
         if model.error_code == FailureCode.OUTCOME_UNKNOWN or (
-            model.error_code == FailureCode.TOO_LARGE and hosted.paths and tries.with_effects
+            model.error_code == FailureCode.TOO_LARGE and hosted.paths and tries.tools_with_effects
         ):
             model.status = Status.UNKNOWN
-        last_try = tries.settle(detail)
+        last_try = tries.finish(detail)
         model.ended_at, model.detail = now(), msgspec.json.encode(detail)
         await journal.record(
             *usage_totals.add_call(journal.execution, model.name, detail),
             new=[model, *hosted.new, *calls],
             changed=[*last_try, *hosted.changed],
-            events=[*hosted.events, *([] if detail.guarded else model_responses.events(model, calls))],
-            ended=model if model_responses.may_go_on(model, calls) else None,
+            events=[*hosted.events, *([] if detail.guarded else model_responses.stream_events(model, calls))],
+            ended=model if model_responses.is_deliverable(model, calls) else None,
         )
-        if model.path in journal.released:
+        if model.path in journal.guardrails_passed:
             await marks.release(journal, model.path)
         if spec.runner_retries and (raised := model.results.raised) and _is_outage(raised):
-            waited = FailedTry(rate_limited=raised.status == 429, wait_seconds=raised.retry_after or 0)
-            await tries.record_failure(waited)
-        return model_responses.unless_denied(model, calls)
+            failed_try = FailedTry(rate_limited=raised.status == 429, wait_seconds=raised.retry_after or 0)
+            await tries.record_failure(failed_try)
+        return model_responses.raise_if_denied(model, calls)
 
-    async def _ask_a_pod(
+    async def _send_to_pod(
         self, call: ModelCall, spec: ModelSpec, detail: Detail, tries: ModelTries
     ) -> RunModelResponse:
         path = call.activity.path
-        request, input = await self._pod_request(call, spec, detail)
-        quiet = detail.withheld or bool(self._policies and self._policies.rules.holds_text)
-        # A chat's call whose text callers may have runs to its end, so that their streams stay whole.
-        is_unseen = detail.withheld or (detail.guarded and path not in self._journal.released)
-        may_abort = (is_unseen or detail.in_workflow) and not tries.with_effects
-        async with self._in_flight.until_withdrawn(path) if may_abort else contextlib.nullcontext():
-            return await tries.until_answered(request, input, quiet, detail.guarded)
+        request, input = await self._build_request(call, spec, detail)
+        hide_deltas = detail.withheld or bool(self._policies and self._policies.rules.holds_text)
+        # Outside workflow code, a call whose text callers may have seen runs to its end even if the code
+        # cancels it, so that their streams stay complete.
+        is_unseen = detail.withheld or (detail.guarded and path not in self._journal.guardrails_passed)
+        may_cancel = (is_unseen or detail.in_workflow) and not tries.tools_with_effects
+        async with self._in_flight.until_withdrawn(path) if may_cancel else contextlib.nullcontext():
+            return await tries.send_until_answered(request, input, hide_deltas, detail.guarded)
 
-    async def _note_failure(self, call: ModelCall, detail: Detail, last: RunModelResponse) -> None:
-        """Raises `TurnError`, unless the failure is one for the app's code to handle."""
-        model, failure = call.activity, last.failure
-        count_usage(self._context, model.name, last.spent, detail, answered=False)
-        raised = msgspec.json.decode(last.raised, type=Raised) if last.raised else None
+    async def _note_failure(self, call: ModelCall, detail: Detail, last_message: RunModelResponse) -> None:
+        """Mark the call as failed, for the app's code to handle.
+
+        Raises `TurnError` if the failure is fatal.
+        """
+        model, failure = call.activity, last_message.failure
+        count_usage(self._context, model.name, last_message.spent, detail, answered=False)
+        raised = msgspec.json.decode(last_message.raised, type=Raised) if last_message.raised else None
         if self._policies:
             await self._policies.after_model_failure(failure, raised, detail)
         if raised is None or (call.errors_are_fatal and not (raised.too_long and call.request.may_summarize)):
@@ -106,6 +119,7 @@ class ModelCalls:
     async def _read_response(
         self, call: ModelCall, spec: ModelSpec, detail: Detail, response: list[Item], output: ModelOutput
     ) -> list[Activity]:
+        """Apply the policies to a response, and return its tool calls. A held response has none yet."""
         model, files = call.activity, dict(output.files)
         count_usage(self._context, model.name, output, detail, answered=True)
         detail.raw_usage = output.raw_usage
@@ -122,14 +136,14 @@ class ModelCalls:
             model.status = Status.HELD
             detail.held = ModelOutput(items=msgspec.json.encode(response)).SerializeToString()
             return []
-        model.output, calls = await model_responses.read(self._context, model, detail, spec, response)
-        model.status, detail.stream = Status.COMPLETED, self._stream_of(model, response)
+        model.output, calls = await model_responses.process(self._context, model, detail, spec, response)
+        model.status, detail.stream = Status.COMPLETED, self._valid_stream_id(model, response)
         return calls
 
-    async def _pod_request(
+    async def _build_request(
         self, call: ModelCall, spec: ModelSpec, detail: Detail
     ) -> tuple[RunModelRequest, InputParts]:
-        """The request without its input, and that input."""
+        """Return the request for the pod and, separately, its input. Both have been through the policies."""
         request, turns = call.request, self._journal.turns
         history = [turn.items[1:-1] for turn in turns[len(turns) - request.history_turns :]]
         input = InputParts([*filter(None, [request.summary]), *history], call.scope_items)
@@ -153,8 +167,8 @@ class ModelCalls:
                 self._policies.before_hosted_tools(pod_request, call.activity.input, detail)
         return pod_request, input
 
-    def _stream_of(self, model: Activity, response: list[Item]) -> str:
-        """Readers keep the deltas that they have, unless the whole text turned out otherwise."""
+    def _valid_stream_id(self, model: Activity, response: list[Item]) -> str:
+        """Return the id of the draft that readers have, or "" if it is empty or the final text differs."""
         draft = self._journal.transcript.drafts[model.path]
         text = draft.text.since(0)
         has_deltas = text or draft.reasoning.since(0)

@@ -1,4 +1,7 @@
-"""Turns a model's output into what is recorded: valid items, and an activity for each call."""
+"""Turns a model's output into what is recorded: valid items, an activity for each call, and stream events.
+
+A tool call's activity is created here, as `pending`. It runs when the runtime schedules it; see `scheduling`.
+"""
 
 import re
 import secrets
@@ -19,39 +22,41 @@ from engine_svc.execution.journal import NewEvent
 from engine_svc.store.records import Activity, Detail, now
 from engine_svc.store.statuses import OUTCOMES, Status
 
-# A model may need its own form of id back. The pod gives any other model a form that all of them take.
+# This is permissive, because a model may need its own form of id back. The pod gives any other model a form
+# that all of them accept.
 _VALID_CALL_ID = re.compile(r"[!#-\[\]-~]{1,256}")
-# These calls have activities under them, so their paths are short and hold the tool's name.
-_WITH_SCOPE = ("agent", "workflow")
+# Calls of these kinds have activities under them, so their paths are short and contain the tool's name.
+_KINDS_WITH_SCOPE = ("agent", "workflow")
 
 
 def parse_spec(spec: bytes) -> ModelSpec:
     return msgspec.json.decode(spec, type=ModelSpec)
 
 
-async def read(
+async def process(
     context: ExecutionContext, model: Activity, detail: Detail, spec: ModelSpec, output: Sequence[Item]
 ) -> tuple[bytes, list[Activity]]:
-    """The response's items, and its calls as the policies leave them, noted in `detail`.
+    """Return the response's repaired items as JSON, and an activity for each call that it makes.
 
-    Raises `TurnError` for arguments past a limit.
+    The policies are applied to each call, and `detail` is updated with what the response holds. Raises
+    `TurnError` if a call's arguments are past a limit.
     """
     journal, tools = context.journal, spec.tools
-    offered = _Offered(tools)
+    offered = _OfferedTools(tools)
     distinct = set(map(id, distinct_calls(list(filter(items.is_call, output)))))
     response = [item for item in output if not items.is_call(item) or id(item) in distinct]
     calls: list[Activity] = []
-    used_ids = journal.call_ids(model)
+    used_ids = journal.used_call_ids(model)
     invocations: Counter[str] = Counter()
-    if any(tool.kind in _WITH_SCOPE for tool in tools):
+    if any(tool.kind in _KINDS_WITH_SCOPE for tool in tools):
         invocations.update(
             each.name
             for each in journal.activities.values()
-            if each.scope == model.scope and each.kind in _WITH_SCOPE
+            if each.scope == model.scope and each.kind in _KINDS_WITH_SCOPE
         )
-    for index, given in enumerate(response):
-        tool = offered.tool_for(given)
-        if not items.tool_type(given) or (tool and tool.kind == "hosted" and tool.type != "mcp"):
+    for index, call_item in enumerate(response):
+        tool = offered.tool_for(call_item)
+        if not items.tool_type(call_item) or (tool and tool.kind == "hosted" and tool.type != "mcp"):
             continue
         call = Activity(
             execution_id=model.execution_id,
@@ -59,22 +64,25 @@ async def read(
             position=journal.next_position(),
             scope=model.scope,
             kind=tool.kind if tool and tool.kind != "hosted" else "tool",
-            name=tool.name if tool and tool.kind != "hosted" else offered.name_for(given, tool),
+            name=tool.name if tool and tool.kind != "hosted" else offered.name_for(call_item, tool),
             agent=model.agent,
-            # The provider knows its request for approval only by its own id.
-            call_id=unique_id(given["call_id"], used_ids) if "call_id" in given else items.call_id(given),
+            # A provider's request for approval has no `call_id`, and the provider knows it only by its own
+            # id.
+            call_id=unique_id(call_item["call_id"], used_ids)
+            if "call_id" in call_item
+            else items.call_id(call_item),
         )
-        if call.kind in _WITH_SCOPE:
-            call.path = in_scope(model.scope, f"{call.name}#{invocations[call.name]}")
+        if call.kind in _KINDS_WITH_SCOPE:
+            call.path = _path_in_scope(model.scope, f"{call.name}#{invocations[call.name]}")
             invocations[call.name] += 1
-        _fill_in(call, given, tool, context.settings)
-        call.detail = msgspec.json.encode(_detail(call, tool, detail.hidden))
+        _set_arguments(call, call_item, tool, context.settings)
+        call.detail = msgspec.json.encode(_call_detail(call, tool, detail.hidden))
         calls.append(call)
-        if items.is_call(given):
-            name = given["name"] if tool else call.name
-            response[index] = given | items.function_call(call.call_id, name, call.input.decode())
-        elif "call_id" in given:
-            response[index] = given | {"call_id": call.call_id}
+        if items.is_call(call_item):
+            name = call_item["name"] if tool else call.name
+            response[index] = call_item | items.function_call(call.call_id, name, call.input.decode())
+        elif "call_id" in call_item:
+            response[index] = call_item | {"call_id": call.call_id}
     detail.calls = [call.path for call in calls]
     detail.shown = [each.kind for each in items.response_display_items(response)]
     detail.has_reasoning = bool(items.reasoning_summary(response))
@@ -84,51 +92,59 @@ async def read(
     return msgspec.json.encode(response), calls
 
 
-class _Offered:
-    """The tools of one request, found as the SDK finds them."""
+class _OfferedTools:
+    """The tools that one request offered to the model. It matches a call to its tool as the SDK does."""
 
     def __init__(self, tools: Sequence[ToolSpec]) -> None:
         self._names = {tool.name for tool in tools}
         self._tools = {
-            _key(tool.type, tool.options.get("namespace"), tool.name, tool.mcp_server): tool for tool in tools
+            _tool_key(tool.type, tool.options.get("namespace"), tool.name, tool.mcp_server): tool
+            for tool in tools
         }
 
     def tool_for(self, call: Item) -> ToolSpec | None:
         kind, name = items.tool_type(call), items.tool_name(call)
         if kind is None:
             return None
-        # A deferred tool in no namespace is called with its own name for one.
+        # A deferred tool that has no namespace is called with its own name as the namespace.
         namespace = call.get("namespace") if call.get("namespace") != name else None
-        tool = self._tools.get(_key(kind, namespace or None, name, call.get("server_label", "")))
+        tool = self._tools.get(_tool_key(kind, namespace or None, name, call.get("server_label", "")))
         patch_tool = self._tools.get(("apply_patch",))
         if patch_tool and not tool and (name.lower().startswith("apply_patch") or name == patch_tool.name):
             return patch_tool
         return tool
 
     def name_for(self, call: Item, tool: ToolSpec | None) -> str:
-        """A name that providers take. If the call has no tool, it is no tool's name either."""
-        given = items.tool_name(call)
+        """Return a name that providers accept.
+
+        Repairing a name never turns it into that of an offered tool.
+        """
+        original = items.tool_name(call)
         name = valid_name(call)
         return (
-            f"unknown_{secrets.token_hex(4)}" if not tool and name != given and name in self._names else name
+            f"unknown_{secrets.token_hex(4)}"
+            if not tool and name != original and name in self._names
+            else name
         )
 
 
 def valid_name(call: Item) -> str:
+    """Return the call's tool name, changed if necessary to a form that providers accept."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", items.tool_name(call)[:64]) or "unnamed"
 
 
-def _key(kind: str, namespace: str | None, name: str, server: str) -> tuple[str | None, ...]:
-    """What tells a tool from the others. An agent has only one of some types."""
+def _tool_key(kind: str, namespace: str | None, name: str, server: str) -> tuple[str | None, ...]:
+    """Return what identifies a tool among an agent's tools. For some types, an agent has only one."""
     return {"function": (kind, namespace, name), "custom": (kind, name), "mcp": (kind, server)}.get(
         kind, (kind,)
     )
 
 
 def distinct_calls(calls: Sequence[Item]) -> list[Item]:
-    """Drop each call that a provider has sent again: the same id, name and arguments are one call.
+    """Drop each call that a provider sent twice, with the same id, name and arguments.
 
-    So is one with no arguments beside one that has them, since some servers send `{}` first.
+    A call with no arguments is also dropped if one with the same id and name has some, because some servers
+    send `{}` first.
     """
     keys = [(call["call_id"], call["name"]) for call in calls]
     counts = Counter(key for key in keys if key[0])
@@ -146,59 +162,64 @@ def distinct_calls(calls: Sequence[Item]) -> list[Item]:
     return list(distinct.values())
 
 
-def may_go_on(model: Activity, calls: list[Activity]) -> bool:
-    """Whether the app's code may be given this outcome."""
+def is_deliverable(model: Activity, calls: list[Activity]) -> bool:
+    """Whether the app's code may be given the model call's outcome."""
     return model.status in OUTCOMES and not any(each.error_code for each in (model, *calls))
 
 
-def unless_denied(model: Activity, calls: list[Activity]) -> Activity:
+def raise_if_denied(model: Activity, calls: list[Activity]) -> Activity:
+    """Return `model`, or raise `TurnError` if one of its calls fails the turn."""
     for call in calls:
         raise_if_fatal(call)
     return model
 
 
 def check_limits(output: Sequence[Item], settings: EngineSettings) -> None:
-    """Raise what `read` would, so that a response cannot fail once it has been approved."""
+    """Raise the errors that `process` would, so that a held response cannot fail after it is approved."""
     for call in filter(items.tool_type, output):
         _check_arguments(items.tool_name(call)[:64], items.arguments(call).encode(), settings)
 
 
-def in_scope(scope: str, name: str) -> str:
+def _path_in_scope(scope: str, name: str) -> str:
     return f"{scope}/{name}" if scope else name
 
 
-def events(model: Activity, calls: list[Activity]) -> list[NewEvent]:
-    """What a stream says of a model call that has ended."""
-    # A call that is cancelled, or whose failure the code may catch, takes back its text: the turn can go on.
+def stream_events(model: Activity, calls: list[Activity]) -> list[NewEvent]:
+    """Return the stream's events for a model call that has ended."""
+    # A call that was cancelled, or whose failure the code may catch, gets events too. The turn can go on, so
+    # readers must be told to drop its text.
     detail = model.details
     if model.status not in (*OUTCOMES, Status.CANCELLED) or model.error_code or detail.hidden:
         return []
-    # Even with no text, since a reader may have some from an earlier try to drop.
-    told: list[NewEvent] = [("text", model.path)]
+    # There is a text event even with no text, because a reader may have to drop some from an earlier try.
+    events: list[NewEvent] = [("text", model.path)]
     if not detail.withheld:
         shown: list[NewEvent] = [("item", f"{model.path}@{number}") for number in range(len(detail.shown))]
         # The hosted calls that led to the text come before it.
         first = len(list(takewhile("hosted_call".__eq__, detail.shown)))
         reasoning: list[NewEvent] = [("reasoning", model.path)] if detail.has_reasoning else []
-        told = [*reasoning, *shown[:first], *told, *shown[first:]]
+        events = [*reasoning, *shown[:first], *events, *shown[first:]]
     if any(call.error_code for call in calls):
-        return told  # a policy denied one, so none will run
+        return events  # A policy denied one of the calls, so none will run.
     for call in calls:
         if call.kind != "handoff":
-            told.append(("tool_call", call.path))
+            events.append(("tool_call", call.path))
         if call.status == Status.FAILED:
-            told.append(("tool_result", call.path))
-    return told
+            events.append(("tool_result", call.path))
+    return events
 
 
-def _fill_in(call: Activity, given: Item, tool: ToolSpec | None, settings: EngineSettings) -> None:
-    """A call that cannot run is failed at once, and left in a form that providers accept as history."""
-    text = items.arguments(given)
+def _set_arguments(call: Activity, item: Item, tool: ToolSpec | None, settings: EngineSettings) -> None:
+    """Set the call's arguments, and fail it at once if it cannot run.
+
+    Invalid arguments become `{}`, so that providers accept the call as history.
+    """
+    text = items.arguments(item)
     arguments = text.encode() if text.strip() else b"{}"
     is_object = _check_arguments(call.name, arguments, settings)
     call.input = arguments if is_object else b"{}"
     if tool is None:
-        call.error = f"Agent {call.agent!r} has no tool {items.tool_name(given)[:100]!r}."
+        call.error = f"Agent {call.agent!r} has no tool {items.tool_name(item)[:100]!r}."
     elif not is_object and tool.kind != "handoff":
         call.error = "The arguments are not a JSON object" + (
             "." if tool.redact_fields else f": {text[:200]}"
@@ -208,6 +229,7 @@ def _fill_in(call: Activity, given: Item, tool: ToolSpec | None, settings: Engin
 
 
 def _check_arguments(name: str, arguments: bytes, settings: EngineSettings) -> bool:
+    """Return whether the arguments are a JSON object. Raises `TurnError` if they are past a limit."""
     what = f"The input that the model gave tool {name!r}"
     if len(arguments) > settings.max_tool_bytes:
         message = over_limit(what, len(arguments), settings.max_tool_bytes, "--max-tool-bytes")
@@ -222,7 +244,7 @@ def _check_arguments(name: str, arguments: bytes, settings: EngineSettings) -> b
     return True
 
 
-def _detail(call: Activity, tool: ToolSpec | None, hidden: bool) -> Detail:
+def _call_detail(call: Activity, tool: ToolSpec | None, hidden: bool) -> Detail:
     if tool is None:
         return Detail(hidden=hidden)
     return Detail(
@@ -237,6 +259,7 @@ def _detail(call: Activity, tool: ToolSpec | None, hidden: bool) -> Detail:
 
 
 def unique_id(given: str, used: set[str]) -> str:
+    """Return `given` if it is valid and unused, and otherwise a new id. The result is added to `used`."""
     call_id = (
         given if _VALID_CALL_ID.fullmatch(given) and given not in used else f"call_{secrets.token_hex(12)}"
     )

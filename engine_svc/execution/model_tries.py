@@ -1,6 +1,7 @@
-"""The tries of one model call: sent to pods until one answers, with each that fails kept in the journal.
+"""Sends one model call to tool pods until one answers, and records each failed try in the journal.
 
-A try that offers a hosted tool with effects is recorded before it is sent, so it is never repeated unasked.
+A try that offers a hosted tool with effects is recorded before it is sent. If it is lost, it is repeated only
+when someone asks for that.
 """
 
 import secrets
@@ -34,36 +35,40 @@ _MAX_LOST_PODS = 5
 
 
 class ModelTries:
-    """Takes one model call to its last try. The tries of an earlier owner count too."""
+    """Runs the tries of one model call. The tries that an earlier owner recorded count too."""
 
     def __init__(self, context: ExecutionContext, pods: Pods, model: Activity, spec: ModelSpec) -> None:
         self._context, self._pods, self._model = context, pods, model
         self._journal, self._settings = context.journal, context.settings
-        # When the present try was sent.
+        # When the current try was sent.
         self._sent_at = model.started_at
         # The tools that make this call unsafe to repeat.
-        self.with_effects = [tool for tool in spec.tools if tool.kind == "hosted" and not tool.rerunnable]
+        self.tools_with_effects = [
+            tool for tool in spec.tools if tool.kind == "hosted" and not tool.rerunnable
+        ]
 
     def begin(self) -> None:
-        """Show the call as running. If an engine was lost under it, that was a try too."""
+        """Show the call as running. If an earlier engine was lost during it, record that as a failed try."""
         journal = self._journal
         lost = journal.transcript.unfinished.get(self._model.path)
-        if lost is None or self._started:
+        if lost is None or self._running_try:
             journal.begin_model_call(self._model, [])
         else:
             error = "The engine was lost or stopped."
             lost = msgspec.structs.replace(lost, error=error, ended_at=self._model.started_at)
             journal.begin_model_call(self._model, [as_try(lost, journal.activities, journal.next_position())])
 
-    def _recorded(self) -> list[Activity]:
+    def _recorded_tries(self) -> list[Activity]:
         return list(_tries_of(self._model, self._journal.activities))
 
     @property
-    def _started(self) -> Activity | None:
-        return next((each for each in self._recorded() if each.status == Status.RUNNING), None)
+    def _running_try(self) -> Activity | None:
+        """The try that was recorded before it was sent and has not ended, if there is one."""
+        return next((each for each in self._recorded_tries() if each.status == Status.RUNNING), None)
 
-    def check_not_started(self, cause: str) -> None:
-        if started := self._started:
+    def raise_if_outcome_unknown(self, cause: str) -> None:
+        """Raise `TurnError` if a try that may have had an effect was still running when `cause` happened."""
+        if started := self._running_try:
             raise TurnError(
                 FailureCode.OUTCOME_UNKNOWN,
                 f"{cause} during a model call of agent {started.agent!r}, whose hosted tool {started.name!r} "
@@ -71,26 +76,29 @@ class ModelTries:
                 f"it may always run again, set tools.{started.name}.on_unknown_outcome: rerun in agent.yaml.",
             )
 
-    async def until_answered(
-        self, request: RunModelRequest, input: InputParts, quiet: bool, guarded: bool
+    async def send_until_answered(
+        self, request: RunModelRequest, input: InputParts, hide_deltas: bool, guarded: bool
     ) -> RunModelResponse:
-        """With `quiet`, no reader gets the text as it arrives."""
-        budget, lost_pods = self._retry_budget(), 0
+        """Send the call until a pod gives an output or a failure, and return that last message.
+
+        With `hide_deltas`, readers do not get the text as it arrives.
+        """
+        budget, lost_pods = self._resend_budget(), 0
         stuck_seconds = self._settings.stuck_seconds
         while True:
-            await self._journal.check_still_ours()
-            self._context.in_flight.check_not_stopped()
-            draft, taken = self._new_draft(guarded), False
+            await self._journal.check_ownership()
+            self._context.in_flight.raise_if_failed()
+            draft, pod_responded = self._new_draft(guarded), False
             try:
                 with self._pods.stream() as stream:
                     self._pods.send_model_call(stream, request, input)
                     self._journal.writes.begin_deferred()
                     while True:
-                        response, taken = (await receive(stream, stuck_seconds)).model, True
+                        response, pod_responded = (await receive(stream, stuck_seconds)).model, True
                         match response.WhichOneof("kind"):
                             case "output" | "failure":
                                 if response.keeps_input:
-                                    self._pods.note_kept(stream, input)
+                                    self._pods.note_cached_input(stream, input)
                                 return response
                             case "starting":
                                 await self._record_start()
@@ -98,42 +106,42 @@ class ModelTries:
                             case "failed_try":
                                 draft = self._new_draft(guarded)
                                 await self.record_failure(response.failed_try)
-                                self._context.in_flight.check_not_stopped()
-                            case "delta" | "reasoning_delta" if not quiet:
+                                self._context.in_flight.raise_if_failed()
+                            case "delta" | "reasoning_delta" if not hide_deltas:
                                 draft.text.append(response.delta)
                                 draft.reasoning.append(response.reasoning_delta)
                                 self._journal.transcript.notify()
             except StreamLost as lost:
-                self.check_not_started("The tool pod was lost")
-                lost_pods += taken
-                if not taken:
+                self.raise_if_outcome_unknown("The tool pod was lost")
+                lost_pods += pod_responded
+                if not pod_responded:
                     await budget.pause_after(lost)
-                if lost_pods >= _MAX_LOST_PODS or (not taken and budget.has_run_out()):
+                if lost_pods >= _MAX_LOST_PODS or (not pod_responded and budget.has_run_out()):
                     raise TurnError(
                         FailureCode.UNAVAILABLE,
                         f"No tool pod at {self._pods.target} finished the model call: {lost}. "
                         "Start the tool pod or see its log, and retry the turn.",
                     ) from None
-                if taken:
-                    budget = self._retry_budget()
+                if pod_responded:
+                    budget = self._resend_budget()
                     await self.record_failure(
                         FailedTry(error=f"The tool pod was lost: {lost}."), announce=False
                     )
                     await budget.pause_after(lost)
 
     def _new_draft(self, guarded: bool) -> Draft:
-        """Readers that have text from an earlier try are told to drop it."""
+        """Start an empty draft, which tells readers to drop the text that they have from an earlier try."""
         model, transcript = self._model, self._journal.transcript
-        guarded = guarded and model.path not in self._journal.released
+        guarded = guarded and model.path not in self._journal.guardrails_passed
         draft = transcript.drafts[model.path] = Draft(model.scope, secrets.token_urlsafe(6), guarded)
         transcript.notify()
         return draft
 
-    def _retry_budget(self) -> ResendBudget:
-        return self._pods.retry_budget(self._settings.toolpod_wait_seconds, self._settings.stuck_seconds)
+    def _resend_budget(self) -> ResendBudget:
+        return self._pods.resend_budget(self._settings.toolpod_wait_seconds, self._settings.stuck_seconds)
 
     def _new_try(self, name: str = "") -> Activity:
-        model, number = self._model, len(self._recorded())
+        model, number = self._model, len(self._recorded_tries())
         detail = Detail(hidden=model.details.hidden)
         new = self._journal.new_activity(
             f"{model.path}/try:{number}", "try", model.scope, name, model.agent, detail
@@ -142,15 +150,19 @@ class ModelTries:
         return new
 
     async def _record_start(self) -> None:
-        self._context.in_flight.check_not_stopped()
-        tool = self.with_effects[0]
+        """Record a try that may have an effect. The pod sends it to the provider only after this."""
+        self._context.in_flight.raise_if_failed()
+        tool = self.tools_with_effects[0]
         started = self._new_try(tool.mcp_server or tool.name)
         started.status, started.started_at = Status.RUNNING, now()
         await self._journal.record(new=[started])
 
     async def record_failure(self, failed: FailedTry, announce: bool = True) -> None:
-        """Keep a try that had no effect. With `announce`, readers are told why they have to wait."""
-        started, failure = self._started, Failure(message=failed.error)
+        """Record a failed try that is safe to repeat.
+
+        With `announce`, readers are told why they must wait.
+        """
+        started, failure = self._running_try, Failure(message=failed.error)
         record = started or self._new_try()
         detail = record.details
         if policies := self._context.policies:
@@ -172,16 +184,16 @@ class ModelTries:
             events=[("status", record.path)] if announce else [],
         )
 
-    def settle(self, detail: Detail) -> list[tuple[Activity, dict[str, object]]]:
-        """Note the failed tries on a model call that has ended. Gives the change that ends its last try."""
+    def finish(self, detail: Detail) -> list[tuple[Activity, dict[str, object]]]:
+        """Note the failed tries on a call that has ended, and return the change that ends its last try."""
         model = self._model
-        failed = [each for each in self._recorded() if each.status == Status.FAILED and each.error]
+        failed = [each for each in self._recorded_tries() if each.status == Status.FAILED and each.error]
         model.tries = len(failed) + 1
         detail.notes += [f"Try {number} failed. {each.error}" for number, each in enumerate(failed, 1)]
         if model.status in (Status.FAILED, Status.CANCELLED, Status.UNKNOWN):
             detail.draft = self._journal.transcript.shown_text(model.path)
         status = Status.UNKNOWN if model.status == Status.UNKNOWN else Status.COMPLETED
-        return [(started, {"status": status, "ended_at": now()})] if (started := self._started) else []
+        return [(started, {"status": status, "ended_at": now()})] if (started := self._running_try) else []
 
 
 def _tries_of(model: Activity, activities: Mapping[str, Activity]) -> Iterator[Activity]:
@@ -190,11 +202,11 @@ def _tries_of(model: Activity, activities: Mapping[str, Activity]) -> Iterator[A
 
 
 def as_try(model: Activity, activities: Mapping[str, Activity], position: int) -> Activity:
-    """The last try of a model call that is about to be made anew, so that the record keeps it."""
+    """Return `model` as a failed try, so that the record retains it when the call is made again."""
     earlier = list(_tries_of(model, activities))
     sent_at = min(model.last_sent_at(each for each in earlier if each.error), model.ended_at or now())
-    kept = ("hidden", "usage", "cache_write_tokens", "cost", "provider", "response_model")
-    detail = Detail(sent_at=sent_at, **{name: getattr(model.details, name) for name in kept})
+    copied_fields = ("hidden", "usage", "cache_write_tokens", "cost", "provider", "response_model")
+    detail = Detail(sent_at=sent_at, **{name: getattr(model.details, name) for name in copied_fields})
     return Activity(
         execution_id=model.execution_id,
         path=f"{model.path}/try:{len(earlier)}",
@@ -214,7 +226,10 @@ def as_try(model: Activity, activities: Mapping[str, Activity], position: int) -
 def count_usage(
     context: ExecutionContext, model: str, spent: ModelOutput, detail: Detail, answered: bool
 ) -> None:
-    """A try that was not `answered` counts only if the provider reported tokens for it."""
+    """Add a try's tokens and cost to `detail` and to the execution's totals.
+
+    A try that was not `answered` counts only if the provider reported tokens for it.
+    """
     detail.provider, detail.response_model = spent.provider, spent.response_model
     detail.response_id = spent.response_id
     tokens = spent.input_tokens, spent.cached_tokens, spent.output_tokens, spent.reasoning_tokens

@@ -1,27 +1,27 @@
-"""The waits that are open while a turn runs: workflow code's timers, signals, questions and approvals.
+"""Tracks the waits that are open while a turn runs: workflow code's timers, signals, questions and approvals.
 
-Any engine can store an answer or a signal. It then raises the execution's `received`, and the owner reads it.
+Any engine can store an answer or a signal. It then raises the execution's `received` count, which tells the
+owner to read the store.
 """
 
 import asyncio
 import contextlib
 import functools
 from collections import defaultdict, deque
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import msgspec
 
 from agentengine._internal.executions import DURABLE_WAITS, WAITS
 from agentengine._internal.specs import Raised, Result
-from engine_svc.execution.context import ExecutionContext
+from engine_svc.execution.context import Advance, ExecutionContext
 from engine_svc.policies import reviews
 from engine_svc.store import reads
 from engine_svc.store.records import Activity, now
 from engine_svc.store.statuses import Status
 
-# Takes an activity to its outcome.
-Advance = Callable[[], Awaitable[Activity]]
+# Called with the path of an activity that can go on, and `_EndedWait.advance`.
 OnReady = Callable[[str, Advance | None], None]
 
 _TIMED_OUT = {
@@ -31,34 +31,37 @@ _TIMED_OUT = {
 }
 
 
-class _Ready(NamedTuple):
-    # When it ended, by the execution's clock.
+class _EndedWait(NamedTuple):
+    """A wait that has ended, so that the activity at `path` can go on."""
+
+    # When the wait ended, by the execution's clock.
     time: int
     path: str
-    # None for a wait that was answered, on which its subject goes on.
+    # The function that records the wait's end. It is None if that is stored already, as an answer is.
     advance: Advance | None
 
 
 class OpenWaits:
-    """One attempt's open waits. A single task makes the store agree with them, and finds those that end."""
+    """Holds one attempt's open waits. A single task stores them, and finds those that have ended."""
 
     def __init__(self, context: ExecutionContext) -> None:
         self._journal = context.journal
-        self._execution, self._mail = context.journal.execution, context.mail
-        # By the path of the activity that each stands in the way of.
+        self._execution, self._received_counter = context.journal.execution, context.received_counter
+        # Each wait, by the path of the activity that it blocks.
         self._waits: dict[str, Activity] = {}
-        # The paths of the waits to cancel, and of those whose end has begun, which it is too late to cancel.
+        # The paths of the waits to cancel, and of those that have begun to end and cannot be cancelled.
         self._withdrawn: list[str] = []
         self._ended: set[str] = set()
-        # The execution's `received` as far as it has been read.
-        self.received = 0
-        # By name, the number and the time of each signal that no wait has taken.
+        # The execution's `received` count, as far as the answers and signals have been read.
+        self.received_seen = 0
+        # By signal name, the number and the time of each signal that no wait has taken.
         self._signals: dict[str, deque[tuple[int, int]]] = defaultdict(deque)
         self._changed = asyncio.Event()
         self._is_updating = False
 
     @property
-    def is_settled(self) -> bool:
+    def is_up_to_date(self) -> bool:
+        """Whether the update loop has handled every change so far."""
         return not (self._changed.is_set() or self._is_updating)
 
     def add(self, path: str, wait: Activity) -> None:
@@ -66,7 +69,7 @@ class OpenWaits:
         self._changed.set()
 
     def withdraw(self, path: str) -> None:
-        """The code no longer waits for it. An earlier attempt may have opened it."""
+        """Cancel the wait at `path`, or its review. An earlier attempt may have opened it."""
         self._waits.pop(path, None)
         activities = self._journal.activities
         for wait in filter(None, [activities.get(path), activities.get(path + reviews.SUFFIX)]):
@@ -74,9 +77,13 @@ class OpenWaits:
                 self._withdrawn.append(wait.path)
                 self._changed.set()
 
-    async def keep_updated(self, on_ready: OnReady, on_settled: Callable[[], None]) -> None:
-        """`on_ready` is given the path of each activity that can go on, in the order of their events."""
-        self._mail.on_arrival = self._changed.set
+    async def run_update_loop(self, on_ready: OnReady, on_updated: Callable[[], None]) -> None:
+        """Update the waits whenever one is added, cancelled or due, or a signal or an answer arrives.
+
+        `on_ready` is called for each activity that can go on, in the order in which their waits ended.
+        `on_updated` is called after each update.
+        """
+        self._received_counter.on_increase = self._changed.set
         while True:
             soonest = min(filter(None, (each.details.until for each in self._waits.values())), default=None)
             with contextlib.suppress(TimeoutError):
@@ -86,7 +93,7 @@ class OpenWaits:
             self._is_updating = True
             await self._update(on_ready)
             self._is_updating = False
-            on_settled()
+            on_updated()
 
     async def _update(self, on_ready: OnReady) -> None:
         waits = dict(self._waits)
@@ -94,39 +101,44 @@ class OpenWaits:
             wait = self._journal.activities[self._withdrawn.pop()]
             if wait.status == Status.PENDING and wait.path not in self._ended:
                 await self._journal.try_change(wait, {"status": Status.CANCELLED, "ended_at": now()})
-        await self._open(waits)
+        await self._store_open_waits(waits)
         time = self._execution.clock()
         if any(each.kind == "signal" and _is_due(each, time) for each in waits.values()):
-            # Ask the store before a timeout. Another engine may have stored a signal since the last sweep.
-            self._mail.note(await reads.received(self._journal.db, self._execution.id))
-        if waits and self.received < self._mail.count:
-            await self._read_mail()
+            # Ask the store before a wait times out. Another engine may have stored a signal since the last
+            # sweep.
+            self._received_counter.update(await reads.received(self._journal.db, self._execution.id))
+        if waits and self.received_seen < self._received_counter.count:
+            await self._read_answers_and_signals()
         # A wait that the code has cancelled meanwhile takes no signal.
-        ended = [await self._ending(path, wait, time) for path, wait in waits.items() if path in self._waits]
+        ended = [
+            await self._check_ended(path, wait, time) for path, wait in waits.items() if path in self._waits
+        ]
         for ready in sorted(filter(None, ended), key=lambda each: each.time):
             self._waits.pop(ready.path, None)
             self._ended.add(waits[ready.path].path)
             on_ready(ready.path, ready.advance)
 
-    async def _open(self, waits: dict[str, Activity]) -> None:
+    async def _store_open_waits(self, waits: dict[str, Activity]) -> None:
+        """Store the waits that are new, and reopen those that were cancelled."""
         activities = self._journal.activities
         new = [each for each in waits.values() if each.path not in activities]
-        # The code had given these up, and now wants them after all.
-        again = [
+        # The code cancelled these earlier, and waits for them again.
+        reopened = [
             (known, {"status": Status.PENDING, "ended_at": None})
             for each in waits.values()
             if (known := activities.get(each.path)) and known.status == Status.CANCELLED
         ]
         for wait in new:
             wait.started_at = now()
-        if new or again:
+        if new or reopened:
             self._execution.has_waits = 1
-            await self._journal.record(new=new, changed=again)
+            await self._journal.record(new=new, changed=reopened)
         for path in waits.keys() - self._waits.keys():
             self.withdraw(path)
 
-    async def _read_mail(self) -> None:
-        journal, count = self._journal, self._mail.count
+    async def _read_answers_and_signals(self) -> None:
+        """Reload the waits that have been answered, and queue the signals that are new."""
+        journal, count = self._journal, self._received_counter.count
         answerable = {
             each.path
             for each in journal.activities.values()
@@ -138,13 +150,14 @@ class OpenWaits:
                 await journal.reload(journal.activities[path])
         taken = {each.details.signal for each in journal.activities.values() if each.kind == "signal"}
         for name, number, sent_at in await reads.signals(
-            journal.db, self._execution.id, self.received, count
+            journal.db, self._execution.id, self.received_seen, count
         ):
             if number not in taken:
                 self._signals[name].append((number, sent_at))
-        self.received = count
+        self.received_seen = count
 
-    async def _ending(self, path: str, wait: Activity, time: int) -> _Ready | None:
+    async def _check_ended(self, path: str, wait: Activity, time: int) -> _EndedWait | None:
+        """Return how the wait has ended by `time`, or None if it is still open."""
         wait = self._journal.activities[wait.path]
         until = wait.details.until
         signals = self._signals.get(wait.name) if wait.kind == "signal" else None
@@ -152,19 +165,22 @@ class OpenWaits:
             number, sent_at = signals.popleft()
             data = await reads.signal_data(self._journal.db, self._execution.id, wait.name, number)
             taken = {"status": Status.COMPLETED, "output": data, "detail": wait.detail_with(signal=number)}
-            return _Ready(sent_at, path, functools.partial(self._end, wait, taken))
+            return _EndedWait(sent_at, path, functools.partial(self._record_end, wait, taken))
         if wait.status == Status.PENDING and until is not None and _is_due(wait, time):
             if wait.kind != "question":
                 values = {"status": Status.COMPLETED} if wait.kind == "sleep" else _TIMED_OUT
-                return _Ready(until, path, functools.partial(self._end, wait, values))
+                return _EndedWait(until, path, functools.partial(self._record_end, wait, values))
             # Another engine may be storing its answer at this moment.
             wait = await self._journal.try_change(wait, _TIMED_OUT | {"ended_at": now()})
         if wait.status == Status.PENDING:
             return None
-        return _Ready(min(until or time, (wait.ended_at or 0) + self._execution.skipped), path, None)
+        return _EndedWait(min(until or time, (wait.ended_at or 0) + self._execution.skipped), path, None)
 
-    async def _end(self, wait: Activity, values: Mapping[str, object]) -> Activity:
-        """It ends only together with its sequence, so that no signal is taken and then never delivered."""
+    async def _record_end(self, wait: Activity, values: Mapping[str, object]) -> Activity:
+        """Record a wait's end, if the attempt still awaits it.
+
+        The same write gives it its sequence, so that no signal is taken and then never delivered.
+        """
         if wait.path in self._journal.awaited:
             await self._journal.record(changed=[(wait, {**values, "ended_at": now()})], ended=wait)
         return wait

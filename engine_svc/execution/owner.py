@@ -1,4 +1,8 @@
-"""This engine's executions: taking them on, taking over those whose owner has gone, and handing them on."""
+"""Manages the executions that this engine owns.
+
+An execution comes here when it starts, resumes or wakes, or when its owner is lost. `executor` is next: each
+execution gets an `Executor`, which runs it.
+"""
 
 import asyncio
 import contextlib
@@ -27,19 +31,24 @@ from engine_svc.transcript import Transcript, read_transcript
 
 log = logging.getLogger(__name__)
 
-_EXPIRED_AT_ONCE = 1000
+_EXPIRED_WAITS_PER_SWEEP = 1000
 _WAKE_POLL_SECONDS = 0.2
 # How many turns of one app are woken together, so that new turns and other engines get their share.
 _WAKES_PER_POLL = 50
-# An execution that is lost once more than this fails.
+# An execution fails if it would need more takeovers than this in a row, with nothing new recorded.
 _MAX_TAKEOVERS = 5
 # How many orphans are taken in one sweep, so that the other engines get their share.
 _TAKEOVERS_PER_SWEEP = 250
-# By a turn's count of takeovers, how much of the engine's room for suspects it takes.
+# By a turn's count of takeovers, the share that it takes of this engine's room for suspects.
 _SUSPECT_WEIGHTS = {3: 1 / 64, 4: 1 / 8, _MAX_TAKEOVERS: 1}
 
 
 class Owner:
+    """Starts an executor for each execution that this engine takes, and cancels those that it loses.
+
+    Its sweep also takes over orphans, which are active executions that no live engine runs.
+    """
+
     def __init__(self, db: Database, apps: Apps, peers: Peers, settings: EngineSettings) -> None:
         self.lease = Lease(db, settings)
         self.id = self.lease.engine_id
@@ -47,27 +56,31 @@ class Owner:
         metrics.read_gauges_from(self.capacity, db)
         self.peers = peers
         self.runs: dict[str, Executor] = {}
-        # From SIGTERM on it takes no turn, and once it has left it runs none.
+        # The engine takes no new turns once it is draining (after SIGTERM), and runs none once it has left.
         self.draining = self.has_left = False
         self._db, self._apps, self._settings = db, apps, settings
-        self._host = EngineContext(db, self.lease, settings)
+        self._engine = EngineContext(db, self.lease, settings)
         self._garbage = Garbage()
-        self._dropped = LeaseExpiry[str](settings.lease_seconds / 2, self.lease.steady_seconds)
-        # The executions that others were queued behind at the last sweep, and the call for an early sweep.
+        # This times the executions that the store says are ours, but that have no executor here.
+        self._dropped_expiry = LeaseExpiry[str](settings.lease_seconds / 2, self.lease.steady_seconds)
+        # The executions that had turns queued behind them at the last sweep.
         self._with_queue: set[str] = set()
-        self._sweep_soon = asyncio.Event()
+        self._sweep_requested = asyncio.Event()
 
     def starts_at_once(self, app: str, user: str) -> bool:
+        """Whether a new turn would start now, without waiting for a runtime or in the queue."""
         backend = self._apps.running(app)
         return bool(backend and backend.has_runtime and self.capacity.queue.starts_at_once(user))
 
     async def take(
         self, write: Sequence[Statement], execution: Execution, size: int = 0, session: Session | None = None
     ) -> Executor | None:
-        """Make a write that gives an execution to this engine, and run it. None if the write lost a race.
+        """Make a write that gives an execution to this engine, and start its executor.
 
-        `execution` is either whole and new, with the `size` of its conversation, or as it stood before the
-        write. `session` is given if the write makes it. A `RequestError` comes before anything is written.
+        Returns None if the write lost a race. A `RequestError` is raised before anything is written.
+
+        `execution` is either a new `WholeExecution`, with the `size` of its conversation, or an existing one
+        as it was before the write. `session` is given if the write creates it.
         """
         backend = self._apps.running(execution.app)
         if backend is None:
@@ -85,11 +98,12 @@ class Owner:
                 f"App {backend.app!r} waits for {backend.waiting_for()}, and the engine is too full to hold "
                 "more of its turns. Start that, and send the request again.",
             )
-        place = self.capacity.admit(size, execution.user_id)
-        # Shielded, since a client that goes away must not leave a durable turn unstarted.
-        return await asyncio.shield(self._take(write, execution, session, backend, place))
+        permit = self.capacity.admit(size, execution.user_id)
+        # This is shielded, because a client that disconnects must not leave a stored turn unstarted.
+        return await asyncio.shield(self._take(write, execution, session, backend, permit))
 
     def _would_crowd_out_others(self, backend: Backend) -> bool:
+        """Whether this app is down, and its waiting turns would take room that the other apps need."""
         return not self._apps.only and self.capacity.is_half_full and bool(backend.waiting_for())
 
     async def _take(
@@ -98,10 +112,10 @@ class Owner:
         execution: Execution,
         session: Session | None,
         backend: Backend,
-        place: Permit,
+        permit: Permit,
     ) -> Executor | None:
         with contextlib.ExitStack() as unless_started:
-            unless_started.callback(place.release)
+            unless_started.callback(permit.release)
             if not await self._db.try_write(*write):
                 return None
             if isinstance(execution, WholeExecution):
@@ -113,32 +127,36 @@ class Owner:
                     return None
                 taken = found
             unless_started.pop_all()
-        self.stop(taken.id)
-        run = self.runs[taken.id] = Executor(self._host, backend, place, taken, transcript, session)
-        run.task.add_done_callback(lambda _: self._forget(run, place))
-        return run
+        self._cancel_executor(taken.id)
+        executor = self.runs[taken.id] = Executor(self._engine, backend, permit, taken, transcript, session)
+        executor.task.add_done_callback(lambda _: self._on_executor_done(executor, permit))
+        return executor
 
-    def _forget(self, run: Executor, place: Permit) -> None:
-        size = place.size
-        place.release()
-        if run.keeps_journal:
+    def _on_executor_done(self, executor: Executor, permit: Permit) -> None:
+        size = permit.size
+        permit.release()
+        if executor.has_live_journal:
             self._garbage.add(size, running_bytes=self.capacity.held_bytes)
-        if self.runs.get(run.execution.id) is run:
-            del self.runs[run.execution.id]
-        if run.execution.id in self._with_queue:
+        if self.runs.get(executor.execution.id) is executor:
+            del self.runs[executor.execution.id]
+        if executor.execution.id in self._with_queue:
             self.look_for_queued()
 
     def look_for_queued(self) -> None:
-        """A queued turn may have been given its session. Otherwise it would wait for the next sweep."""
-        self._sweep_soon.set()
+        """Ask for an early sweep, because a queued turn may have been given its session."""
+        self._sweep_requested.set()
 
     def can_wake(self, app: str) -> bool:
-        """A turn sleeps on while its app is down, since it would fail if it were woken."""
+        """Whether the app is up and there is room for a turn.
+
+        A turn woken while its app is down would fail.
+        """
         backend = self._apps.running(app)
-        return bool(backend and not backend.waiting_for() and self.capacity.queue.has_place())
+        return bool(backend and not backend.waiting_for() and self.capacity.queue.has_room())
 
     async def wake(self, execution: Execution) -> bool:
-        # With no room here, it is left for another engine or a later look.
+        """Take a suspended execution and run it. Return whether this engine got it."""
+        # If there is no room here, the execution is left for another engine or a later poll.
         with contextlib.suppress(RequestError):
             return bool(await self.take(changes.transition(execution, "running", self.id), execution))
         return False
@@ -160,58 +178,68 @@ class Owner:
                 await asyncio.sleep(_WAKE_POLL_SECONDS)
 
     async def notify(self, execution: Execution) -> None:
-        """Act now on a signal or an answer that has been stored. Otherwise the next sweep would."""
+        """Act now on a signal or an answer that has been stored, instead of at the next sweep."""
         if execution.wake_at is not None and execution.wake_at <= now() and self.can_wake(execution.app):
             await self.wake(execution)
-        elif run := self.runs.get(execution.id):
-            run.mail.note(execution.received)
+        elif executor := self.runs.get(execution.id):
+            executor.received_counter.update(execution.received)
 
-    def stop(self, execution_id: str) -> None:
-        if run := self.runs.get(execution_id):
-            run.task.cancel()
+    def _cancel_executor(self, execution_id: str) -> None:
+        if executor := self.runs.get(execution_id):
+            executor.task.cancel()
 
     async def cancel(self, execution: Execution, *first: Statement) -> bool:
-        """Cancel an open turn, in one write with the statements before it. False if that lost a race."""
+        """Cancel an open turn, in one write with the statements in `first`.
+
+        Return False if it lost a race.
+        """
         write = [*first, *changes.transition(execution, "cancelled")]
         if cancelled := await self._db.try_write(*write, when_full="fail" if first else "use reserve"):
-            self.stop(execution.id)
+            self._cancel_executor(execution.id)
             metrics.turn_ended(execution, "cancelled")
             self.look_for_queued()
         return cancelled
 
     async def keep_watch(self) -> None:
+        """Sweep eight times in each lease period, or sooner on request, and fail the overdue waits."""
         while True:
             began, took_over = time.monotonic(), False
-            self._sweep_soon.clear()
+            self._sweep_requested.clear()
             with contextlib.suppress(StoreUnavailable):
                 took_over = await self._sweep()
                 self.lease.confirmed_at = began
                 await self._expire_waits()
             await asyncio.sleep(self._settings.lease_seconds / 64)
-            # More orphans may be left, which the other engines have had their chance to take.
+            # After a takeover, sweep again now. More orphans may be left, and the other engines have had
+            # their chance to take them.
             if not took_over:
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(self._settings.lease_seconds * 7 / 64):
-                        await self._sweep_soon.wait()
+                        await self._sweep_requested.wait()
 
     async def _sweep(self) -> bool:
-        """Whether it took any execution over."""
-        runs = dict(self.runs)
-        # Executions first: an owner registers before it takes any, so none is missed.
+        """Compare the executors with the store, and return whether any execution was taken over.
+
+        It tells executors of new signals and answers, cancels those that lost ownership, and takes orphans.
+        """
+        executors = dict(self.runs)
+        # Read the executions before the engines. An owner registers before it takes any, so none is missed.
         active = await ownership.active_executions(self._db)
         self._with_queue = {each.id for each in active if each.has_queue}
         for each in active:
-            if run := runs.get(each.id):
-                run.mail.note(each.received)
-        engines = await self.lease.living_engines()
-        await self.peers.keep_only(engines)
+            if executor := executors.get(each.id):
+                executor.received_counter.update(each.received)
+        engines = await self.lease.live_engines()
+        await self.peers.close_all_except(engines)
         epochs = {each.id: each.epoch for each in active}
-        for key, run in runs.items():
-            if epochs.get(key) != run.execution.epoch and not run.task.done():
-                await self._stop_if_replaced(run)
-        # Ours, but not running here: the store failed under it.
-        idle = {each.id: each.epoch for each in active if each.owner == self.id and each.id not in self.runs}
-        dropped = set(self._dropped.lapsed(idle))
+        for execution_id, executor in executors.items():
+            if epochs.get(execution_id) != executor.execution.epoch and not executor.task.done():
+                await self._cancel_if_lost(executor)
+        # These are ours but have no executor, because the store failed while they ran.
+        without_executor = {
+            each.id: each.epoch for each in active if each.owner == self.id and each.id not in self.runs
+        }
+        dropped = set(self._dropped_expiry.expired(without_executor))
         orphans = [
             each
             for each in active
@@ -219,16 +247,17 @@ class Owner:
             and self.capacity.turns.fits(each.user_id)
             and (backend := self._apps.running(each.app))
             and not self._would_crowd_out_others(backend)
-            # While its app is down, a whole queue would fail turn by turn.
+            # Leave a queued turn while its app is down, or the whole queue would fail, one turn after
+            # another.
             and not (each.is_dequeued and backend.waiting_for())
         ]
-        chosen = choose_orphans(orphans, (run.execution.takeovers for run in self.runs.values()))
+        chosen = choose_orphans(orphans, (executor.execution.takeovers for executor in self.runs.values()))
         return any(await asyncio.gather(*map(self._take_over, chosen)))
 
-    async def _stop_if_replaced(self, run: Executor) -> None:
-        stored = await find(self._db, Execution, id=run.execution.id)
-        if stored is None or (stored.epoch != run.execution.epoch and not run.is_ending):
-            run.task.cancel()
+    async def _cancel_if_lost(self, executor: Executor) -> None:
+        stored = await find(self._db, Execution, id=executor.execution.id)
+        if stored is None or (stored.epoch != executor.execution.epoch and not executor.is_ending):
+            executor.task.cancel()
 
     async def _take_over(self, orphan: ownership.ActiveExecution) -> bool:
         execution = await find(self._db, Execution, id=orphan.id, epoch=orphan.epoch)
@@ -243,10 +272,10 @@ class Owner:
             return await self._fail(execution, FailureCode.UNAVAILABLE, error)
         values: dict[str, Any] = {"takeovers": count}
         if orphan.is_dequeued:
-            # It may have waited on since it left the queue, for its app or for room. That is idle time too.
+            # The turn may have waited for its app or for room since it left the queue. That is idle time too.
             values["idle"] = values["queued_for"] = max(execution.queued_for, now() - execution.created_at)
         write = changes.transition(execution, execution.status, self.id, **values)
-        # With no room here, it is left for another engine or a later sweep.
+        # If there is no room here, the execution is left for another engine or a later sweep.
         with contextlib.suppress(RequestError):
             if await self.take(write, execution):
                 if not orphan.is_dequeued:
@@ -257,7 +286,7 @@ class Owner:
         return False
 
     async def _fail(self, execution: Execution, code: FailureCode, error: str) -> bool:
-        """End a turn that no engine runs, unless it has changed meanwhile."""
+        """Fail a turn that no engine runs, unless it has changed meanwhile. Return whether it did."""
         write = changes.transition(execution, "error", error_code=code, error=error, takeovers=0)
         if failed := await self._db.try_write(*write):
             log.info("Execution %s failed with %s", execution.id, code)
@@ -265,11 +294,11 @@ class Owner:
         return failed
 
     async def _expire_waits(self) -> None:
-        overdue = await ownership.past_their_deadline(self._db, _EXPIRED_AT_ONCE)
+        overdue = await ownership.past_their_deadline(self._db, _EXPIRED_WAITS_PER_SWEEP)
         await asyncio.gather(*map(self.unless_overdue, overdue))
 
     async def unless_overdue(self, execution: Execution) -> Execution:
-        """Fail a turn that has waited too long, and give the execution as it then stands."""
+        """Fail the turn if its wait is past the deadline, and return the execution as it then stands."""
         if execution.wait_deadline is None or execution.wait_deadline > now():
             return execution
         error = (
@@ -280,43 +309,51 @@ class Owner:
         return await find(self._db, Execution, id=execution.id) or execution
 
     async def drain(self) -> None:
-        """Take no more turns, and give those in hand time to end."""
+        """Take no more turns, and give the current ones time to end."""
         self.draining = True
         seconds = self._settings.drain_seconds
         if self.capacity.turns.total:
-            log.info("Stopping within %g s, once the turns in hand have ended (%d)", seconds, len(self.runs))
+            log.info("Stopping within %g s, once the current turns have ended (%d)", seconds, len(self.runs))
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while self.capacity.turns.total:
                     await asyncio.sleep(0.05)
 
     async def leave(self) -> None:
+        """Cancel every executor, and hand their executions over to the other engines."""
         self.draining = self.has_left = True
-        left = [ownership.hand_over(run.execution) for run in self.runs.values()]
-        tasks = [run.task for run in self.runs.values()]
+        handovers = [ownership.hand_over(executor.execution) for executor in self.runs.values()]
+        tasks = [executor.task for executor in self.runs.values()]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-        await self.peers.keep_only(())
-        # With the store away, the lease runs out by itself.
+        await self.peers.close_all_except(())
+        # If the store is unavailable, the lease expires by itself.
         with contextlib.suppress(StoreUnavailable, TimeoutError):
-            await asyncio.wait_for(self.lease.give_up(*left), self._settings.lease_seconds / 2)
+            await asyncio.wait_for(self.lease.release(*handovers), self._settings.lease_seconds / 2)
 
 
 def _next_takeover_count(owner: str, takeovers: int) -> int:
-    """An execution with no owner was handed over in good order, which does not count."""
+    """Return the count after one more takeover. An orderly handover leaves no owner, and does not count."""
     return takeovers + bool(owner)
 
 
 def choose_orphans(
     orphans: Iterable[ownership.ActiveExecution], running: Iterable[int]
 ) -> list[ownership.ActiveExecution]:
-    """`running` has the count of takeovers of each turn that this engine has."""
+    """Return the orphans to take over now, in a way that isolates a turn that kills its engines.
+
+    Any turn of a lost engine may be the cause. Turns that are lost again and again with nothing new recorded
+    are suspects, and run in ever smaller groups. The innocent ones record something and are cleared, until
+    the cause is lost alone.
+
+    `running` has the count of takeovers of each turn that this engine runs.
+    """
     used = sum(_SUSPECT_WEIGHTS.get(count, 0) for count in running)
     chosen = []
     for orphan in sorted(orphans, key=lambda each: -each.takeovers):
         weight = _SUSPECT_WEIGHTS.get(_next_takeover_count(orphan.owner, orphan.takeovers), 0)
-        # One that does not fit counts too, so that the lesser suspects behind it cannot keep it out.
+        # A suspect that does not fit counts too, so that the lesser suspects after it cannot keep it out.
         used += weight
         if not weight or used <= 1:
             chosen.append(orphan)

@@ -1,4 +1,8 @@
-"""The writes of an execution's owner. Each is fenced by the epoch, and most also by the one before."""
+"""Orders and fences the writes of an execution's owner.
+
+Every write is fenced by the epoch. A counted write also raises `execution.writes`, and is fenced by the
+counted write before it, so the store never has a later write without an earlier one.
+"""
 
 import asyncio
 from typing import NamedTuple
@@ -10,7 +14,7 @@ from engine_svc.store.records import Execution
 
 
 class OwnershipLost(Exception):
-    """The execution was cancelled or has another owner, so this one can record nothing more."""
+    """The execution was cancelled or has another owner, so this engine can record nothing more for it."""
 
 
 class Write(NamedTuple):
@@ -20,7 +24,10 @@ class Write(NamedTuple):
     done: asyncio.Future[None]
 
     async def until_durable(self) -> None:
-        """Raises `OwnershipLost` if the fence has stopped it, and `Conflict` if another statement has."""
+        """Wait for the commit.
+
+        Raises `OwnershipLost` if the fence failed, and `Conflict` if another statement did.
+        """
         try:
             await asyncio.shield(self.done)
         except Conflict as conflict:
@@ -30,20 +37,21 @@ class Write(NamedTuple):
 
 
 class OwnerWrites:
-    """Begins the writes in order, and holds the statements that are put off until the next one."""
+    """Begins one execution's writes in order, and holds the statements that wait for the next write."""
 
     def __init__(self, db: Database, execution: Execution) -> None:
         self._db, self._execution = db, execution
-        # Both go into the next write, but only what is deferred is a reason to begin one.
+        # Both lists go into the next write. A deferred statement is a reason to begin one, and an attached
+        # statement is not.
         self._deferred: list[Statement] = []
         self._attached: list[Statement] = []
-        # The last write that `execution.writes` counts, and the last of all.
+        # The last counted write, and the last write of any kind.
         self._last_counted: Write | None = None
         self._last: Write | None = None
 
     @property
     def count(self) -> int:
-        """What `execution.writes` will be in the store once all that was begun or deferred is durable."""
+        """The value that `execution.writes` will have once every begun or deferred write is durable."""
         return self._execution.writes + bool(self._deferred)
 
     def begin(self, *statements: Statement) -> Write:
@@ -56,29 +64,31 @@ class OwnerWrites:
         return self._last
 
     def begin_uncounted(self, statement: Statement) -> Write:
-        """Begin a write that may lose to another writer's. The later ones do not depend on it."""
+        """Begin a write that may lose a race with another writer. Later writes do not depend on it."""
         self.begin_deferred()
         fence = changes.change_execution(self._execution)
         self._last = Write(fence, self._db.write(fence, statement))
         return self._last
 
     def attach(self, statement: Statement) -> None:
+        """Add a statement to the next counted write, whenever there is one."""
         self._attached.append(statement)
 
     def defer(self, *statements: Statement) -> None:
+        """Hold statements until the next write, or until `begin_deferred` is called."""
         self._deferred += statements
         if not optimizations.ARE_ON:
             self.begin_deferred()
 
     def begin_deferred(self) -> None:
-        """Nothing waits for this write."""
+        """Begin a write of the deferred statements, if there are any, without waiting for it."""
         if self._deferred:
             self.begin().done.add_done_callback(asyncio.Future.exception)
 
     async def confirm(self) -> None:
-        """Wait for the writes that were begun or deferred, and no later ones. Raises as `until_durable` does.
+        """Wait for the counted writes that were begun or deferred so far. Raises as `until_durable` does.
 
-        Once one has failed, every claim is refused, so offering a call again would be in vain.
+        Once one of them has failed, every claim is rejected, so it is useless to offer a call again.
         """
         self.begin_deferred()
         if self._last_counted:

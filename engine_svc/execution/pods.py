@@ -1,4 +1,4 @@
-"""A run's streams to tool pods. Each carries one call at a time, and is kept for the next."""
+"""A pool of streams to tool pods, for one execution."""
 
 import contextlib
 from collections.abc import Iterator
@@ -14,24 +14,31 @@ PodStream = Stream[FromPod, ToPod]
 
 
 class Pods:
-    """Calls in a row go to one pod, which has the turn's MCP sessions. Calls side by side are spread."""
+    """Lends out streams, each of which carries one call at a time.
+
+    Sequential calls reuse a stream, so they reach the pod that has the turn's MCP sessions. Parallel calls
+    open more streams, so they are spread over the pods.
+    """
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._idle: list[PodStream] = []
-        # By stream, the model input that its pod has kept.
-        self._kept_inputs: WeakKeyDictionary[PodStream, InputParts] = WeakKeyDictionary()
+        # By stream, the model input that its pod has cached.
+        self._cached_inputs: WeakKeyDictionary[PodStream, InputParts] = WeakKeyDictionary()
 
     @property
     def target(self) -> str:
         return self._backend.toolpod_target
 
-    def retry_budget(self, seconds: float, longest_try: float) -> ResendBudget:
-        return ResendBudget(seconds, longest_try, self._backend.toolpod_streams)
+    def resend_budget(self, seconds: float, max_try_seconds: float) -> ResendBudget:
+        return ResendBudget(seconds, max_try_seconds, self._backend.toolpod_streams)
 
     @contextlib.contextmanager
     def stream(self) -> Iterator[PodStream]:
-        """The stream used last, if there is one. It is kept only if the block ends well."""
+        """Lend the stream that was used last, or a new one.
+
+        It returns to the pool unless the block raises.
+        """
         self._idle = [each for each in self._idle if not each.status]
         stream = self._idle.pop() if self._idle else self._backend.toolpod_streams.open()
         try:
@@ -42,13 +49,13 @@ class Pods:
         self._idle.append(stream)
 
     def send_model_call(self, stream: PodStream, request: RunModelRequest, input: InputParts) -> None:
-        """Send the request with the part of its input that the pod lacks."""
+        """Send the request, with only the part of its input that the pod has not cached."""
         call = ToPod(model=request)
-        set_input(call.model, input, self._kept_inputs.pop(stream, InputParts()))
+        set_input(call.model, input, self._cached_inputs.pop(stream, InputParts()))
         stream.send(call)
 
-    def note_kept(self, stream: PodStream, input: InputParts) -> None:
-        self._kept_inputs[stream] = input
+    def note_cached_input(self, stream: PodStream, input: InputParts) -> None:
+        self._cached_inputs[stream] = input
 
     def close(self) -> None:
         while self._idle:

@@ -1,4 +1,7 @@
-"""How much more the calls of one turn may return. Each result may be within its limit, and their sum not."""
+"""Limits the total size of a turn's results.
+
+Each result may be within its own limit while their sum is not.
+"""
 
 from collections import Counter
 
@@ -11,11 +14,11 @@ from engine_svc.store.statuses import Status
 
 
 def check_turn_size(journal: Journal, settings: EngineSettings) -> None:
-    if journal.place.size > settings.max_turn_bytes:
-        raise TurnError(FailureCode.TOO_LARGE, _turn_is_too_large(settings))
+    if journal.permit.size > settings.max_turn_bytes:
+        raise TurnError(FailureCode.TOO_LARGE, _turn_too_large_message(settings))
 
 
-def _turn_is_too_large(settings: EngineSettings) -> str:
+def _turn_too_large_message(settings: EngineSettings) -> str:
     return (
         f"The inputs and results of this turn are together past the limit of {settings.max_turn_bytes:,} "
         "bytes. Pass references in place of large values, or raise --max-turn-bytes."
@@ -23,30 +26,39 @@ def _turn_is_too_large(settings: EngineSettings) -> str:
 
 
 class ResultBudgets:
-    """The results of one model response have to fit a conversation together, and those of steps the turn."""
+    """Tracks how many more bytes an execution's calls may return.
+
+    The results of one response's tool calls must together fit in a conversation. The results of steps must
+    fit in the turn's limit.
+    """
 
     def __init__(self, journal: Journal, settings: EngineSettings) -> None:
         self._journal, self._settings = journal, settings
-        self._by_response: Counter[str] = Counter()
+        self._bytes_by_response: Counter[str] = Counter()
         for call in journal.activities.values():
             if call.kind == "tool":
-                self._by_response[call.parent_path] += len(call.output)
+                self._bytes_by_response[call.parent_path] += len(call.output)
 
     def budget_for(self, call: Activity) -> ResultBudget:
         execution_id = self._journal.execution.id
         if call.kind == "step":
-            left = self._settings.max_turn_bytes - self._journal.place.size
-            return ResultBudget(group=execution_id, bytes_left=left, error=_turn_is_too_large(self._settings))
+            left = self._settings.max_turn_bytes - self._journal.permit.size
+            return ResultBudget(
+                group=execution_id, bytes_left=left, error=_turn_too_large_message(self._settings)
+            )
         response, limit = call.parent_path, self._settings.max_conversation_bytes
         return ResultBudget(
             group=f"{execution_id}/{response}",
-            bytes_left=limit - self._by_response[response],
+            bytes_left=limit - self._bytes_by_response[response],
             error=f"The results of the calls in {response} are together past the conversation's limit of "
             f"{limit:,} bytes. Have the tools return less, or raise --max-conversation-bytes.",
         )
 
     def spend(self, call: Activity, outcome: ToolOutcome) -> None:
-        """Count a result, or replace it with a failure. A pod does the same for the calls that it has."""
+        """Count a result, or replace it with a failure if it does not fit.
+
+        A pod does the same for the calls that it runs.
+        """
         if not outcome.size:
             return
         budget = self.budget_for(call)
@@ -54,4 +66,4 @@ class ResultBudgets:
             code = FailureCode.TOO_LARGE
             outcome.CopyFrom(ToolOutcome(status=Status.FAILED, error=budget.error, error_code=code))
         elif call.kind == "tool":
-            self._by_response[call.parent_path] += outcome.size
+            self._bytes_by_response[call.parent_path] += outcome.size

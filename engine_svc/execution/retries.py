@@ -1,4 +1,4 @@
-"""Which failed activities a retry of their turn repeats."""
+"""Decides which failed activities are repeated when their turn is retried."""
 
 from collections.abc import Collection
 
@@ -8,12 +8,16 @@ from engine_svc.store.records import Activity, Execution
 from engine_svc.store.statuses import Status
 from engine_svc.validation import invalid
 
-# These are repeated by taking them out of the journal, so that the code asks for them anew.
+# Activities of these kinds are repeated by removing them from the journal, so the code creates them again.
 MADE_ANEW = ("model", *DURABLE_WAITS)
 
 
 def repeatable(activities: Collection[Activity]) -> list[Activity]:
-    """Those that ended the turn, or whose error was raised in the code with nothing scheduled after it."""
+    """Return the activities that a retry repeats.
+
+    They are the model calls that failed the turn, and the activities that may run again and whose error was
+    raised in the code with nothing scheduled after it.
+    """
     last_acted_on = max((each.details.after or 0 for each in activities), default=0)
     return [
         each
@@ -24,7 +28,7 @@ def repeatable(activities: Collection[Activity]) -> list[Activity]:
 
 
 def to_repeat(execution: Execution, activities: Collection[Activity]) -> list[Activity]:
-    """As `repeatable`, or `RequestError` if the error that ended the turn would only be raised again."""
+    """Return what `repeatable` does. Raises `RequestError` if a retry would only fail with the same error."""
     repeated = repeatable(activities)
     for each in activities if not repeated else ():
         if _was_raised(each) and f"({each.path})" in execution.error:
@@ -39,13 +43,20 @@ def to_repeat(execution: Execution, activities: Collection[Activity]) -> list[Ac
 
 
 def to_forget(repeated: Collection[Activity], activities: Collection[Activity]) -> list[Activity]:
-    """Those that are made anew, and their reviews, which must not stand for what comes in their place."""
+    """Return the activities to remove from the journal, and their reviews.
+
+    A review is removed too, because it must not count for the activity that is created in place of the old
+    one.
+    """
     paths = {each.path for each in repeated if each.kind in MADE_ANEW}
     return [each for each in activities if each.path.removesuffix(reviews.SUFFIX) in paths]
 
 
 def refused_updates(execution: Execution, activities: Collection[Activity]) -> list[Activity]:
-    """A resume's context that did not fit. A retry drops it, so that the resume's answers are not lost."""
+    """Return the resume's update of the run context, if that was invalid and failed the turn.
+
+    A retry drops the update, so that the resume's answers are not lost.
+    """
     return [
         each
         for each in activities

@@ -1,9 +1,9 @@
-"""Finds or makes the activity for a tool call, a step or a value that the runtime schedules.
+"""Turns a runtime's `Schedule` for a tool call, a step or a value into an activity.
 
-Each function also gives what takes the activity to its outcome.
+Each `prepare_` function checks the request, and returns the activity with the function that advances it. For
+a tool call or a step, that function calls the dispatcher, which leads to `ToolCalls.execute` in `tool_calls`.
 """
 
-from collections.abc import Awaitable, Callable
 from typing import cast
 
 import msgspec
@@ -13,15 +13,14 @@ from agentengine._internal.errors import FailureCode, TurnError, invalid_argumen
 from agentengine._internal.executions import ActivityKind
 from agentengine._internal.wire.runtime_pb2 import Schedule
 from engine_svc.execution import waits
-from engine_svc.execution.context import Dispatch, ExecutionContext
+from engine_svc.execution.context import Dispatcher, ExecutionContext, Scheduled
 from engine_svc.execution.journal import Journal, events_of
 from engine_svc.store.records import Activity, Detail, now
 from engine_svc.store.statuses import Status
 
-Scheduled = tuple[Activity, Callable[[], Awaitable[Activity]]]
 
-
-def call_of_kind(journal: Journal, path: str, kind: ActivityKind) -> Activity:
+def find_call(journal: Journal, path: str, kind: ActivityKind) -> Activity:
+    """Return the call that a model made at `path`. Raises `TurnError` if it is hosted, or of another kind."""
     call = journal.recorded_call(path)
     if call.details.hosted:
         raise TurnError(
@@ -36,19 +35,22 @@ def call_of_kind(journal: Journal, path: str, kind: ActivityKind) -> Activity:
     return call
 
 
-def tool_call(context: ExecutionContext, dispatch: Dispatch, request: Schedule, detail: Detail) -> Scheduled:
+def prepare_tool_call(
+    context: ExecutionContext, dispatcher: Dispatcher, request: Schedule, detail: Detail
+) -> Scheduled:
+    """Prepare a tool call. Its name and arguments come from the recorded response, not from the runtime."""
     journal = context.journal
-    call = call_of_kind(journal, request.path, "tool")
+    call = find_call(journal, request.path, "tool")
     is_new = call.status == Status.PENDING and not call.started_at
     if is_new and request.call.invalid:
 
-        async def refuse() -> Activity:
+        async def record_invalid() -> Activity:
             error = invalid_arguments(request.call.invalid)
             failed = {"status": Status.FAILED, "error": error, "ended_at": now()}
             await journal.record(changed=[(call, failed)], events=events_of(call, "tool_result"), ended=call)
             return call
 
-        return call, refuse
+        return call, record_invalid
     if call.status != Status.FAILED:
         waits.check_approved(journal, call)
 
@@ -64,16 +66,19 @@ def tool_call(context: ExecutionContext, dispatch: Dispatch, request: Schedule, 
                 target=request.target or call.details.target,
             )
             journal.change_before_claim(call, {"detail": scheduled})
-        return await dispatch.tool(call)
+        return await dispatcher.tool(call)
 
     return call, run
 
 
-def step(context: ExecutionContext, dispatch: Dispatch, request: Schedule, detail: Detail) -> Scheduled:
+def prepare_step(
+    context: ExecutionContext, dispatcher: Dispatcher, request: Schedule, detail: Detail
+) -> Scheduled:
+    """Prepare a step. No model made it, so it is added to the journal before it is offered."""
     journal = context.journal
     check_json(context, f"The input of step {request.name!r}", request.input)
     detail.target, detail.site = request.target, request.call.site.decode()
-    activity = known_or_new(journal, request, detail)
+    activity = find_or_create(journal, request, detail)
     activity.input = activity.input or request.input
 
     async def run() -> Activity:
@@ -81,20 +86,20 @@ def step(context: ExecutionContext, dispatch: Dispatch, request: Schedule, detai
             if context.policies:
                 await context.policies.on_new_call(activity)
             await journal.record(new=[activity])
-        return await dispatch.tool(activity)
+        return await dispatcher.tool(activity)
 
     return activity, run
 
 
-def value(context: ExecutionContext, request: Schedule, detail: Detail) -> Scheduled:
-    """A value that the runtime has worked out, or the firing of a timer. It only has to be recorded."""
+def prepare_value(context: ExecutionContext, request: Schedule, detail: Detail) -> Scheduled:
+    """Prepare a value that the runtime has computed, or the firing of a timer. It is only recorded."""
     journal = context.journal
     if request.kind not in ("value", "timer"):
         raise TurnError(
             FailureCode.AGENT_ERROR, f"The runtime asked for an activity of kind {request.kind!r}."
         )
     check_size(context, f"The value at {request.path}", request.input)
-    activity = known_or_new(journal, request, detail)
+    activity = find_or_create(journal, request, detail)
 
     async def record() -> Activity:
         if activity.path not in journal.activities:
@@ -105,7 +110,8 @@ def value(context: ExecutionContext, request: Schedule, detail: Detail) -> Sched
     return activity, record
 
 
-def known_or_new(journal: Journal, request: Schedule, detail: Detail) -> Activity:
+def find_or_create(journal: Journal, request: Schedule, detail: Detail) -> Activity:
+    """Return the journal's activity for this request, or a new one that is not recorded yet."""
     known = journal.activities.get(request.path)
     if known and known.kind != request.kind:
         raise TurnError(FailureCode.AGENT_ERROR, f"The runtime asked for {request.path} as another kind.")
@@ -120,7 +126,7 @@ def check_size(context: ExecutionContext, what: str, encoded: bytes) -> None:
 
 
 def check_json(context: ExecutionContext, what: str, encoded: bytes) -> None:
-    """Raise `TurnError` unless this is JSON within the limits, which clients can then be shown."""
+    """Raise `TurnError` unless `encoded` is JSON within the limits, so that clients can be shown it."""
     check_size(context, what, encoded)
     depth = context.settings.max_json_depth
     try:

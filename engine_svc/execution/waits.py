@@ -1,6 +1,9 @@
-"""Approvals and reviews as the owner meets them: answered already, or a reason to suspend."""
+"""Finds or creates approvals and reviews, and describes a turn's suspension.
 
-from collections.abc import Awaitable, Callable
+Outside workflow code, a wait is stored only when the turn suspends. `open_waits` handles the waits that are
+open while the turn runs.
+"""
+
 from dataclasses import dataclass
 
 import msgspec
@@ -8,6 +11,7 @@ import msgspec
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.executions import WAITS, ActivityKind
 from agentengine._internal.wire.runtime_pb2 import Schedule
+from engine_svc.execution.context import Scheduled
 from engine_svc.execution.journal import Journal, events_of
 from engine_svc.policies import reviews
 from engine_svc.store.records import Activity, Detail, now
@@ -18,12 +22,14 @@ _APPROVAL_SUFFIX = "/approval"
 
 @dataclass(frozen=True)
 class Suspension:
+    """What the executor stores to suspend a turn."""
+
     # The waits that are not in the journal yet.
     waits: list[Activity]
-    # When it fails for want of an answer, and when it goes on for a timer.
+    # When the turn fails if nobody has answered, and when it wakes for its first timer or timeout.
     deadline: int | None
     wake_at: int | None
-    # How many signals and answers its open waits have been checked against. None if it waits for neither.
+    # How many signals and answers the open waits were checked against. It is None outside workflow code.
     received: int | None
 
 
@@ -31,30 +37,34 @@ def _wait_path(subject: Activity) -> str:
     return subject.path + (_APPROVAL_SUFFIX if subject.call_id else reviews.SUFFIX)
 
 
-def wait_for(journal: Journal, subject: Activity) -> Activity | None:
-    """The approval of a call or the review of a response, if one has been asked for."""
+def find_wait(journal: Journal, subject: Activity) -> Activity | None:
+    """Return the approval of a call or the review of a response, if one is in the journal."""
     return journal.activities.get(_wait_path(subject))
 
 
 def is_approved(journal: Journal, subject: Activity) -> bool:
-    wait = wait_for(journal, subject)
+    wait = find_wait(journal, subject)
     return wait is not None and wait.status == Status.COMPLETED
 
 
 def check_approved(journal: Journal, call: Activity) -> None:
-    """The record decides what needs approval, not the runtime, which runs the app's code."""
-    if (call.details.needs_approval or wait_for(journal, call)) and not is_approved(journal, call):
+    """Raise `TurnError` if the call needs an approval that it does not have.
+
+    The record decides what needs approval. The runtime does not, because it runs the app's code.
+    """
+    if (call.details.needs_approval or find_wait(journal, call)) and not is_approved(journal, call):
         raise TurnError(
             FailureCode.AGENT_ERROR, f"The runtime asked for {call.name!r}, which is not approved."
         )
 
 
-def approval(
-    journal: Journal, request: Schedule, detail: Detail
-) -> tuple[Activity, Callable[[], Awaitable[Activity]]]:
-    """The approval that the runtime schedules, and what acts on its answer."""
+def prepare_approval(journal: Journal, request: Schedule, detail: Detail) -> Scheduled:
+    """Prepare the approval that the runtime schedules.
+
+    Advancing it marks the call as rejected if the approval was.
+    """
     call = journal.recorded_call(request.path.removesuffix(_APPROVAL_SUFFIX))
-    wait = wait_for(journal, call) or _new_wait(journal, call, detail)
+    wait = find_wait(journal, call) or _new_wait(journal, call, detail)
 
     async def act_on_answer() -> Activity:
         answered = journal.activities[wait.path]
@@ -68,18 +78,19 @@ def approval(
     return wait, act_on_answer
 
 
-def review(journal: Journal, model: Activity, detail: Detail) -> Activity:
-    return wait_for(journal, model) or _new_wait(journal, model, detail)
+def review_for(journal: Journal, held: Activity, detail: Detail) -> Activity:
+    """Return the review of a held activity: the recorded one, or a new one that is not recorded yet."""
+    return find_wait(journal, held) or _new_wait(journal, held, detail)
 
 
 def _new_wait(journal: Journal, subject: Activity, detail: Detail) -> Activity:
-    is_review, of_subject = not subject.call_id, subject.details
+    is_review, subject_detail = not subject.call_id, subject.details
     detail = Detail(
         after=detail.after,
         context=detail.context,
         in_workflow=detail.in_workflow,
-        redact_fields=of_subject.redact_fields,
-        matches=[match for match in of_subject.matches if match.action == "require_review"],
+        redact_fields=subject_detail.redact_fields,
+        matches=[match for match in subject_detail.matches if match.action == "require_review"],
     )
     kind: ActivityKind = "review" if is_review else "approval"
     wait = journal.new_activity(_wait_path(subject), kind, subject.scope, subject.name, subject.agent, detail)
@@ -87,10 +98,13 @@ def _new_wait(journal: Journal, subject: Activity, detail: Detail) -> Activity:
     return wait
 
 
-def suspension(
+def new_suspension(
     journal: Journal, open_waits: list[Activity], timeout: float, received: int | None = None
 ) -> Suspension:
-    """The new waits take their positions now, so that they are listed in the order of the code's calls."""
+    """Return the suspension for these open waits.
+
+    The new waits get their positions here, so that they are listed in the order of the code's calls.
+    """
     new = [
         msgspec.structs.replace(wait, position=journal.next_position(), started_at=now())
         for wait in open_waits

@@ -1,4 +1,4 @@
-"""What workflow code asks of the engine: its waits, the calls of a workflow tool, and its output."""
+"""Handles what workflow code asks of the engine: its waits, the calls of workflow tools, and its output."""
 
 import msgspec
 
@@ -9,40 +9,44 @@ from agentengine._internal.specs import Result, WaitSpec
 from agentengine._internal.wire.runtime_pb2 import Commit, Schedule
 from agentengine._internal.wire.toolpod_pb2 import ModelOutput, ToolOutcome
 from engine_svc.execution import scheduling, waits
-from engine_svc.execution.context import ExecutionContext
+from engine_svc.execution.context import ExecutionContext, Scheduled
 from engine_svc.execution.in_flight import raise_if_fatal
 from engine_svc.execution.journal import Journal, events_of
-from engine_svc.execution.scheduling import Scheduled
 from engine_svc.store.records import Activity, Detail, now
 from engine_svc.store.statuses import Status
 
 _OUTPUT_PATH = "output"
-# About 300 years. A later deadline is cut to this, so that every client can read it.
+# About 300 years, in microseconds. A later deadline is cut to this, so that every client can read it.
 _LONGEST_WAIT = 10**16
 
 
-async def wait(context: ExecutionContext, request: Schedule, detail: Detail) -> Scheduled:
-    """A timer, a wait for a signal or a question, and what goes on once it has been answered."""
+async def prepare_wait(context: ExecutionContext, request: Schedule, detail: Detail) -> Scheduled:
+    """Prepare a sleep, a wait for a signal, or a question.
+
+    Advancing a held question asks it, once approved.
+    """
     journal = context.journal
     scheduling.check_json(context, f"The {request.kind} at {request.path}", request.input)
     spec = msgspec.json.decode(request.input, type=WaitSpec)
     detail.until = _deadline(spec, journal.execution.clock())
-    activity = scheduling.known_or_new(journal, request, detail)
+    activity = scheduling.find_or_create(journal, request, detail)
     if activity.path not in journal.activities:
-        shown = {"prompt": spec.prompt, "response_schema": spec.schema}
-        activity.input = msgspec.json.encode({name: part for name, part in shown.items() if part is not None})
-        await _admit(context, activity, spec.prompt)
+        payload = {"prompt": spec.prompt, "response_schema": spec.schema}
+        activity.input = msgspec.json.encode(
+            {name: part for name, part in payload.items() if part is not None}
+        )
+        await _apply_policies(context, activity, spec.prompt)
 
-    async def go_on() -> Activity:
+    async def ask_if_approved() -> Activity:
         latest = journal.activities.get(activity.path, activity)
         if latest.status == Status.HELD and waits.is_approved(journal, latest):
             asked = {"status": Status.PENDING, "input": latest.results.value.encode(), "started_at": now()}
-            # Its timeout is for whoever answers it, and so begins now.
+            # The timeout is for the person who answers the question, so it begins here and not at the review.
             until = _deadline(spec, journal.execution.clock())
             await journal.record(changed=[(latest, asked | {"detail": latest.detail_with(until=until)})])
         return latest
 
-    return activity, go_on
+    return activity, ask_if_approved
 
 
 def _deadline(spec: WaitSpec, clock: int) -> int | None:
@@ -50,24 +54,25 @@ def _deadline(spec: WaitSpec, clock: int) -> int | None:
     return None if until is None else max(1, min(until, clock + _LONGEST_WAIT))
 
 
-async def _admit(context: ExecutionContext, activity: Activity, prompt: str | None) -> None:
-    """Apply the policies to a new wait. One that they deny or hold is recorded at once."""
+async def _apply_policies(context: ExecutionContext, activity: Activity, prompt: str | None) -> None:
+    """Apply the policies to a new wait. If they deny it or hold it, record it at once."""
     if not (policies := context.policies):
         return
-    detail, shown, is_held = activity.details, activity.input, False
+    detail, payload, is_held = activity.details, activity.input, False
     try:
         policies.before_wait(detail)
         if prompt is not None:
-            shown, is_held = await policies.on_question(shown, detail)
+            payload, is_held = await policies.on_question(payload, detail)
     except TurnError as error:
         _deny(activity, error)
     if is_held:
-        asked = msgspec.json.decode(shown)
-        # A schema with more than a type can hold text too, such as the choices.
+        asked = msgspec.json.decode(payload)
+        # The reviewer also sees a schema that has more than a type, because it can hold text, such as
+        # choices.
         is_plain = asked.get("response_schema", {}).keys() <= {"type"}
-        _hold(activity, detail, shown, asked["prompt"] if is_plain else shown.decode())
+        _hold(activity, detail, payload, asked["prompt"] if is_plain else payload.decode())
     activity.detail = msgspec.json.encode(detail)
-    activity.input = shown if activity.status == Status.PENDING else b"{}"
+    activity.input = payload if activity.status == Status.PENDING else b"{}"
     if activity.status != Status.PENDING:
         await context.journal.record(new=[activity])
 
@@ -78,18 +83,21 @@ def _deny(activity: Activity, error: TurnError) -> None:
 
 
 def _hold(activity: Activity, detail: Detail, value: bytes, text: str) -> None:
-    """Keep `value` where no caller sees it, and show a reviewer `text` as they are shown a response."""
+    """Hold an activity for review.
+
+    No caller sees `value`, and the reviewer sees `text` as a model's response.
+    """
     activity.status, activity.result = Status.HELD, msgspec.json.encode(Result(value=value.decode()))
     detail.held = ModelOutput(items=msgspec.json.encode([items.assistant_message(text)])).SerializeToString()
 
 
-def enter_tool(context: ExecutionContext, request: Schedule, detail: Detail) -> Scheduled:
-    """Let a workflow tool's body begin. Its outcome is the call's arguments, as the policies left them."""
+def prepare_tool_start(context: ExecutionContext, request: Schedule, detail: Detail) -> Scheduled:
+    """Prepare the start of a workflow tool's body. Its outcome is the call's arguments after the policies."""
     journal = context.journal
-    call = scheduling.call_of_kind(journal, request.path.removesuffix(TOOL_INPUT), "workflow")
+    call = scheduling.find_call(journal, request.path.removesuffix(TOOL_INPUT), "workflow")
     waits.check_approved(journal, call)
     request.kind = "value"
-    entered = scheduling.known_or_new(journal, request, detail)
+    entered = scheduling.find_or_create(journal, request, detail)
 
     async def enter() -> Activity:
         if entered.path in journal.activities:
@@ -106,14 +114,14 @@ def enter_tool(context: ExecutionContext, request: Schedule, detail: Detail) -> 
     return entered, enter
 
 
-def end_tool(context: ExecutionContext, request: Schedule, detail: Detail) -> Scheduled:
-    """Record what a workflow tool's body gave. Its outcome is that text, as the policies leave it."""
+def prepare_tool_end(context: ExecutionContext, request: Schedule, detail: Detail) -> Scheduled:
+    """Prepare the end of a workflow tool's body. Its outcome is the body's result after the policies."""
     journal, ended = context.journal, request.ended
-    call = scheduling.call_of_kind(journal, request.path, "workflow")
+    call = scheduling.find_call(journal, request.path, "workflow")
 
     async def end() -> Activity:
         if call.status == Status.FAILED and call.started_at and call.details.after is None:
-            # Its body raised, and a retry has now taken it further.
+            # The body raised an error earlier, and a retry has taken it further.
             await journal.record(changed=[(call, {"status": Status.RUNNING})])
         if call.status != Status.RUNNING:
             return call
@@ -141,7 +149,10 @@ def end_tool(context: ExecutionContext, request: Schedule, detail: Detail) -> Sc
 
 
 async def screen_output(context: ExecutionContext, commit: Commit) -> Activity | None:
-    """Make the commit's output what callers may see. Gives the review that it needs first, if any."""
+    """Apply the policies to a workflow's output, and change `commit` to what callers may see.
+
+    Returns the review that the output needs first, if any.
+    """
     journal = context.journal
     scheduling.check_json(context, "The workflow's output", commit.output)
     output = journal.activities.get(_OUTPUT_PATH)
@@ -168,17 +179,17 @@ async def screen_output(context: ExecutionContext, commit: Commit) -> Activity |
     if output and output.status == Status.HELD:
         if not waits.is_approved(journal, output):
             await _cancel_open_waits(journal)
-            return waits.review(journal, output, Detail(in_workflow=True))
+            return waits.review_for(journal, output, Detail(in_workflow=True))
         released = {"status": Status.COMPLETED, "output": output.results.value.encode(), "ended_at": now()}
         await journal.record(changed=[(output, released)])
-    # What was screened stands, whatever a replay has returned since.
+    # The output that the policies passed is final, even if a replay has since returned another.
     commit.output = output.output if output else commit.output
     commit.answer = as_text(commit.output)
     return None
 
 
 async def _cancel_open_waits(journal: Journal) -> None:
-    """The code has ended, so nobody should be asked what it had left open."""
+    """Cancel the waits that the code left open, because it has ended and nobody should be asked them."""
     for wait in list(journal.activities.values()):
         if (
             wait.kind in (*WAITS, *DURABLE_WAITS)

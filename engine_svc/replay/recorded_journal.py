@@ -1,4 +1,4 @@
-"""A journal made from a recording, with no store behind it."""
+"""Builds a journal from a recording, with no store behind it."""
 
 import sys
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,7 @@ from agentengine._internal.executions import APPROVALS, UNLISTED
 from agentengine._internal.recordings import RecordedActivity, Recording
 from engine_svc.capacity import Capacity
 from engine_svc.execution import retries
-from engine_svc.execution.journal import Journal, assign
+from engine_svc.execution.journal import Journal, set_columns
 from engine_svc.execution.lease import Lease
 from engine_svc.store import changes
 from engine_svc.store.database import Database, Row, Statement
@@ -19,7 +19,7 @@ from engine_svc.transcript import Transcript
 
 
 class _NoStore(Database):
-    """Takes every write, so that only the journal's own copy changes."""
+    """A database that accepts every write and stores nothing, so only the journal's own copy changes."""
 
     async def _commit(self, writes: Sequence[Sequence[Statement]]) -> Sequence[Exception | None]:
         return [None] * len(writes)
@@ -34,15 +34,15 @@ class _NoStore(Database):
         return
 
 
-class _Paused(WholeExecution):
-    """Its clock stands still, so no timer fires that had not, however long the replay takes."""
+class _FrozenExecution(WholeExecution):
+    """An execution whose clock stands still, so no new timer fires, however long the replay takes."""
 
     def clock(self) -> int:
         return self.updated_at
 
 
 def settings_for(recording: Recording) -> EngineSettings:
-    """What was recorded has passed its own engine's limits."""
+    """Return settings without limits on size, because the recording has passed its own engine's limits."""
     return EngineSettings(
         max_agent_depth=recording.max_agent_depth,
         max_tool_bytes=sys.maxsize,
@@ -52,21 +52,26 @@ def settings_for(recording: Recording) -> EngineSettings:
 
 
 def journal_of(recording: Recording, settings: EngineSettings) -> Journal:
-    """The turn as it would be taken up: with every open wait approved, and as a retry leaves it."""
+    """Return the journal as it would be when the turn goes on.
+
+    Every open approval and review is approved, and a failed turn is left as a retry would leave it.
+    """
     blobs = recording.specs | recording.contexts
     digests = {key: digest(body.encode()) for key, body in blobs.items()}
-    recorded = [_activity(recording, each, place, digests) for place, each in enumerate(recording.activities)]
+    recorded = [
+        _to_activity(recording, each, position, digests) for position, each in enumerate(recording.activities)
+    ]
     activities = {each.path: each for each in recorded}
     repeated = retries.repeatable(recorded) if recording.status == "error" else []
     for each in retries.to_forget(repeated, recorded):
         del activities[each.path]
     for each in repeated:
         if each.path in activities:
-            assign(each, changes.next_try(each))
+            set_columns(each, changes.next_try(each))
     session_id, app = recording.session_id, recording.app
     began = recording.started_at
     last_outcome = max([began, *(each.time for each in recording.activities)])
-    execution = _Paused(
+    execution = _FrozenExecution(
         recording.execution_id, session_id, app, recording.user_id, "running", "", 0, began, last_outcome
     )
     execution.input = recording.input.encode()
@@ -80,8 +85,8 @@ def journal_of(recording: Recording, settings: EngineSettings) -> Journal:
     if turns:
         turns[-1].context, turns[-1].summary = recording.session_context.encode(), recording.summary.encode()
     db = _NoStore(0)
-    place = Capacity(settings).admit(0)
-    journal = Journal(db, Lease(db, settings), place, execution, session, turns, Transcript(activities))
+    permit = Capacity(settings).admit(0)
+    journal = Journal(db, Lease(db, settings), permit, execution, session, turns, Transcript(activities))
     for body in blobs.values():
         journal.put_blob(body.encode())
     if recording.pinned and any(each.kind not in UNLISTED for each in activities.values()):
@@ -89,7 +94,7 @@ def journal_of(recording: Recording, settings: EngineSettings) -> Journal:
     return journal
 
 
-class _Item(msgspec.Struct):
+class _ItemIds(msgspec.Struct):
     call_id: str | None = None
     approval_request_id: str | None = None
 
@@ -98,13 +103,13 @@ def _call_ids(items: str) -> str:
     try:
         return " ".join(
             item.call_id or item.approval_request_id or ""
-            for item in msgspec.json.decode(items, type=list[_Item])
+            for item in msgspec.json.decode(items, type=list[_ItemIds])
         )
     except msgspec.DecodeError:
-        return ""  # the runtime says what is wrong with it
+        return ""  # The runtime reports what is wrong with the items.
 
 
-def _activity(
+def _to_activity(
     recording: Recording, recorded: RecordedActivity, position: int, digests: Mapping[str, str]
 ) -> Activity:
     approved = recorded.kind in APPROVALS and recorded.status == "pending"

@@ -91,12 +91,12 @@ async def test_an_engine_that_is_behind_starts_no_turn_until_it_has_caught_up():
     measuring = asyncio.create_task(queue.keep_starting())
     await asyncio.sleep(0)
 
-    async with queue.place_for("first"), asyncio.timeout(30):
+    async with queue.run_turn("first"), asyncio.timeout(30):
         assert queue.starts_at_once("second")
         time.sleep(0.7)
         assert not queue.starts_at_once("second")
-        async with queue.place_for("second"):
-            assert queue.has_place()
+        async with queue.run_turn("second"):
+            assert queue.has_room()
     measuring.cancel()
 
 

@@ -41,7 +41,7 @@ def test_others_are_served_while_one_user_has_all_that_a_user_can(small):
     until(lambda: len(small.effects()) == 7)
 
     assert [each.status_code for each in flood] == [200] * 35 + [503] * 4
-    assert "keeps for other users" in flood[-1].json()["error"]
+    assert "reserved for other users" in flood[-1].json()["error"]
     assert small.invoke("mine", user_id="other")["response"] == "Served."
     assert len(small.effects()) == 7
     finish(small, flood, "a")
