@@ -123,7 +123,7 @@ class Lease:
         expired |= gone
         for each in expired - {self.engine_id}:
             log.warning(
-                "%s is lost: %s", each, "its port is closed" if each in gone else "its lease has lapsed"
+                "%s is lost: %s", each, "its port is closed" if each in gone else "its lease has expired"
             )
         if expired:
             await self._db.write(*map(changes.forget_engine, expired), when_full="use reserve")

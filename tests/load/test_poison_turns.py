@@ -123,7 +123,7 @@ def test_a_killed_engine_is_known_by_its_closed_port_and_a_frozen_one_keeps_its_
         first.start().wait_serving()
         with second.frozen():
             until(lambda: first.said("Took over"))
-        assert first.said("its lease has lapsed") and not first.said("its port is closed")
+        assert first.said("its lease has expired") and not first.said("its port is closed")
 
         # A stop in good order does not count against the turn.
         first.signal(signal.SIGTERM)
