@@ -1,4 +1,4 @@
-"""Puts the engine together, and serves it."""
+"""The engine's entry point: builds its parts, serves its ports, and shuts down in order."""
 
 import asyncio
 import contextlib
@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from agentengine._internal.config.settings import EngineSettings
-from agentengine._internal.rpc import server as rpc_server
+from agentengine._internal.rpc.server import Server, internal_server, listening_socket
 from agentengine._internal.rpc.service_tokens import ServiceKey
 from agentengine._internal.rpc.tls import load_tls
 from agentengine._internal.service.process import allow_open_files, until_terminated
@@ -16,11 +16,9 @@ from engine_svc.access.tokens import Tokens
 from engine_svc.api.grpc.server import public_server
 from engine_svc.api.grpc.service import add_public_services
 from engine_svc.api.http.app import http_app
-from engine_svc.api.http.io import drop_stalled_readers
 from engine_svc.api.http.origins import read_origins
-from engine_svc.api.http.server import LAST_WORD_SECONDS, serving_http
-from engine_svc.api.internal import InternalService, guard
-from engine_svc.api.report_waits import ReportWaits
+from engine_svc.api.http.server import SHUTDOWN_GRACE_SECONDS, drop_stalled_readers, serving_http
+from engine_svc.api.internal import InternalService, ReportDelayInterceptor, service_token_guard
 from engine_svc.apps import Apps
 from engine_svc.execution.owner import Owner
 from engine_svc.operations import Operations
@@ -33,10 +31,11 @@ from engine_svc.store import open_database
 
 log = logging.getLogger(__name__)
 
-_HEALTH_SECONDS = 0.25
+_HEALTH_POLL_SECONDS = 0.25
 
 
 async def serve(settings: EngineSettings) -> None:
+    """Run the engine until the process is told to terminate, and then drain it."""
     allow_open_files()
     tls = load_tls(settings)
     key = ServiceKey(settings.service_key, settings.second_service_key) if settings.service_key else None
@@ -44,18 +43,19 @@ async def serve(settings: EngineSettings) -> None:
     origins = read_origins(settings.allow_origin, tokens.required)
     async with contextlib.AsyncExitStack() as stack:
         await stack.enter_async_context(tls.following_files())
-        # The ports first: an engine that cannot have them must not touch another's executions.
+        # Bind the ports first. If another engine has them, this one must fail before it touches that engine's
+        # executions.
         http_socket = stack.enter_context(
-            rpc_server.listening_socket(settings.http_listen, "--http-listen", guarded=tokens.required)
+            listening_socket(settings.http_listen, "--http-listen", guarded=tokens.required)
         )
         public = public_server(settings, tls, guarded=tokens.required)
-        internal = rpc_server.internal_server(
+        internal = internal_server(
             settings.internal_listen,
             "--internal-listen",
             tls,
-            guard(key) if key else None,
+            service_token_guard(key) if key else None,
             "AGENTENGINE_SERVICE_KEY",
-            ReportWaits(lambda seconds: owner.lease.note_report(seconds)),
+            ReportDelayInterceptor(lambda seconds: owner.lease.note_report(seconds)),
         )
         apps = await stack.enter_async_context(contextlib.aclosing(Apps(settings, tls, key)))
         db = await stack.enter_async_context(
@@ -66,15 +66,18 @@ async def serve(settings: EngineSettings) -> None:
         owner = Owner(db, apps, Peers(db, tls, settings.tls_peer_name, key), settings)
         operations = Operations(db, owner, apps, settings)
 
-        def waiting_for(with_disk: bool = True) -> str:
-            # A connection that is accepted just as the port closes stays open.
+        def waiting_for(check_disk: bool = True) -> str:
+            """Return what the engine is waiting for before it is ready, or "" if it is ready."""
+            # A draining engine has closed its port, but a probe can still come on a connection that was
+            # accepted just before that.
             if owner.draining:
                 return "its turns to end, since it is stopping"
             if db.has_outage:
                 return "the store"
-            if db.is_full and with_disk:
+            if db.is_full and check_disk:
                 return "room in the store, since its disk is full"
-            # One of several apps being down is no reason to turn the others' clients away.
+            # Only an engine with a single app waits for it. With several, one app that is down is no reason
+            # to reject the clients of the others.
             return apps.only.waiting_for() if apps.only else ""
 
         add_EngineServiceServicer_to_server(
@@ -85,10 +88,11 @@ async def serve(settings: EngineSettings) -> None:
         for server in (internal, public):
             await stack.enter_async_context(server)
             await server.start(ready=True)
-        routes = http_app(operations, tokens, settings, waiting_for, origins)
-        http = await stack.enter_async_context(serving_http(routes, http_socket, tls, settings, origins))
-        # Callers that are still waiting are told that their turns go on elsewhere.
-        stack.push_async_callback(public.grpc.stop, LAST_WORD_SECONDS)
+        asgi_app = http_app(operations, tokens, settings, waiting_for, origins)
+        http = await stack.enter_async_context(serving_http(asgi_app, http_socket, tls, settings, origins))
+        # These run in reverse order. The owner gives up its executions first, so that callers that are still
+        # waiting are told that their turns go on elsewhere.
+        stack.push_async_callback(public.grpc.stop, SHUTDOWN_GRACE_SECONDS)
         stack.push_async_callback(owner.leave)
 
         scheme = "https" if tls.serving else "http"
@@ -96,11 +100,11 @@ async def serve(settings: EngineSettings) -> None:
             "The engine is listening on %s (gRPC) and %s://%s", settings.listen, scheme, settings.http_listen
         )
         async with asyncio.TaskGroup() as group:
-            duties = [
+            background_tasks = [
                 group.create_task(owner.lease.keep_renewed()),
                 group.create_task(owner.keep_watch()),
                 group.create_task(owner.capacity.queue.keep_starting()),
-                group.create_task(_tell_health(public, waiting_for)),
+                group.create_task(_update_grpc_health(public, waiting_for)),
                 group.create_task(owner.run_wake_loop()),
                 group.create_task(run_schedules(db, owner, apps, operations.invoking)),
                 group.create_task(Retention(db, settings).run()),
@@ -110,19 +114,20 @@ async def serve(settings: EngineSettings) -> None:
                 group.create_task(drop_stalled_readers(http, settings.client_wait_seconds)),
             ]
             await until_terminated()
-            # Both fronts stop listening and finish what they have, so that clients go to another replica.
+            # Both APIs stop listening, so that new clients go to another replica, and finish their open
+            # requests.
             http.should_exit = True
-            closing = asyncio.create_task(public.grpc.stop(settings.drain_seconds + LAST_WORD_SECONDS))
+            closing = asyncio.create_task(public.grpc.stop(settings.drain_seconds + SHUTDOWN_GRACE_SECONDS))
             await owner.drain()
-            for duty in duties:
-                duty.cancel()
+            for task in background_tasks:
+                task.cancel()
     await closing
 
 
-async def _tell_health(server: rpc_server.Server, waiting_for: Callable[[], str]) -> None:
-    """Keep gRPC's health check in step with `/readyz`."""
+async def _update_grpc_health(server: Server, waiting_for: Callable[[], str]) -> None:
+    """Make gRPC's health check give the same answer as `/readyz`."""
     was_ready = True
     while True:
         if (ready := not waiting_for()) != was_ready:
             await server.set_ready(was_ready := ready)
-        await asyncio.sleep(_HEALTH_SECONDS)
+        await asyncio.sleep(_HEALTH_POLL_SECONDS)

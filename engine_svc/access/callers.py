@@ -1,4 +1,4 @@
-"""A client whose token has been recognised, and the checks that operations make of it."""
+"""Permissions, and the authenticated client against which the operations check them."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -8,9 +8,9 @@ from agentengine._internal.errors import RequestCode, RequestError
 
 Permission = Literal["invoke", "approve", "review", "audit", "admin"]
 PERMISSIONS: tuple[Permission, ...] = get_args(Permission)
-# Either of these reads any turn and any session.
+# Either of these permissions allows reading any turn and any session.
 TO_READ: tuple[Permission, ...] = ("invoke", "audit")
-# Who may answer each kind of wait.
+# For each kind of interrupt, the permissions that allow answering it.
 ANSWERED_WITH: dict[str, tuple[Permission, ...]] = {
     "approval": ("approve",),
     "review": ("review",),
@@ -19,20 +19,23 @@ ANSWERED_WITH: dict[str, tuple[Permission, ...]] = {
 
 
 @dataclass(frozen=True)
-class Needs:
-    """What it takes to begin an operation."""
+class Requirement:
+    """What a caller needs before an operation starts: at least one of some permissions."""
 
     any_of: tuple[Permission, ...]
-    # Whether it acts on what all apps share, which a token that is limited to some may not.
+    # Whether the operation acts on data that all apps share. A token that is limited to some apps may not do
+    # that.
     whole_project: bool = False
 
 
 @dataclass(frozen=True)
 class Caller:
+    """An authenticated client: the name of its token, and what that token allows."""
+
     name: str
-    # With those that `admin` implies.
+    # These include the permissions that `admin` implies.
     permissions: frozenset[Permission]
-    # None for every app.
+    # The apps that the caller may use. None means every app.
     apps: frozenset[str] | None = None
     sha256: str = ""
     expires_at: datetime | None = None
@@ -55,19 +58,21 @@ class Caller:
         return self.apps is None or app in self.apps
 
     def covers(self, other: "Caller") -> bool:
-        """Whether it may do everything that `other` may."""
+        """Return whether this caller may do everything that `other` may."""
         has_apps = self.apps is None or (other.apps is not None and self.apps >= other.apps)
         return has_apps and self.permissions >= other.permissions
 
-    def admit(self, needs: Needs, operation: str) -> None:
-        self.require(operation, *needs.any_of)
-        if needs.whole_project and self.apps is not None:
+    def authorize(self, requirement: Requirement, operation: str) -> None:
+        """Raise PERMISSION_DENIED unless this caller meets the requirement. The error names `operation`."""
+        self.require(operation, *requirement.any_of)
+        if requirement.whole_project and self.apps is not None:
             raise _denied(
                 f"{operation} acts on the whole project, and token {self.name!r} is limited to some apps. "
                 "Use a token that has no list of apps."
             )
 
     def require(self, action: str, *any_of: Permission) -> None:
+        """Raise PERMISSION_DENIED unless this caller has at least one of the permissions."""
         if self.permissions.isdisjoint(any_of):
             raise _denied(
                 f"{action} needs the permission {' or '.join(any_of)}, which token {self.name!r} lacks. "
@@ -75,12 +80,15 @@ class Caller:
             )
 
     def require_app(self, app: str, subject: str) -> None:
-        """The message does not say which app `subject` belongs to."""
+        """Raise PERMISSION_DENIED unless this caller may use the app.
+
+        The error names `subject`, and does not reveal which app it belongs to.
+        """
         if not self.may_use(app):
             raise _denied(f"{subject} is outside the apps of token {self.name!r}. Use a token for that app.")
 
 
-# Every client of an engine that has no tokens.
+# The caller of every request when the engine has no token file.
 LOCAL = Caller("local", frozenset(PERMISSIONS))
 
 

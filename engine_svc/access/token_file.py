@@ -1,4 +1,7 @@
-"""The file of clients' tokens. It holds only their hashes, and no message quotes one."""
+"""Reads and extends the file of clients' tokens.
+
+The file holds only the hashes of the tokens, and no error message quotes a hash.
+"""
 
 import contextlib
 import fcntl
@@ -23,14 +26,14 @@ from engine_svc.access import expiry
 from engine_svc.access.callers import LOCAL, PERMISSIONS, Caller, Permission
 
 _HEADING = "# The engine's clients. It holds only the hashes of their tokens. Remove an entry to revoke it.\n"
-# Leaving one of these keys out widens a token, so one that is empty is taken for a mistake.
-_IF_EMPTY = {
+# A token without one of these keys has no such limit, so an empty value is treated as a mistake.
+_FIX_FOR_EMPTY_KEY = {
     "apps": "List the token's apps, or remove the key to allow all.",
     "expires_at": "Give a date, as in 2027-04-01, or remove the key for a token that never expires.",
 }
 
 
-def _name(name: str) -> str:
+def _check_name(name: str) -> str:
     if name == LOCAL.name:
         raise ValueError(f"is {name}, which stands for a client with no token. Choose another.")
     if len(name) > 128:
@@ -38,7 +41,7 @@ def _name(name: str) -> str:
     return name
 
 
-def _hash(text: str) -> str:
+def _check_hash(text: str) -> str:
     if not re.fullmatch(r"[0-9a-fA-F]{64}", text):
         raise ValueError("should be the token's SHA-256, as 64 hex digits. Use `agentengine tokens create`.")
     return text.lower()
@@ -47,8 +50,8 @@ def _hash(text: str) -> str:
 class _Entry(BaseModel):
     model_config = ConfigDict(extra="allow", defer_build=True)
 
-    name: Annotated[Label, AfterValidator(_name)]
-    sha256: Annotated[str, AfterValidator(_hash)]
+    name: Annotated[Label, AfterValidator(_check_name)]
+    sha256: Annotated[str, AfterValidator(_check_hash)]
     permissions: list[Permission] = Field(min_length=1)
     apps: list[Label] = []
     expires_at: Annotated[datetime | None, BeforeValidator(expiry.parse)] = None
@@ -70,12 +73,16 @@ def sha256(token: str) -> str:
 
 
 def read(path: Path) -> list[Caller]:
-    """Raises `SetupError` for a file with any fault, since a misspelt `apps` would widen a token."""
+    """Return the caller of each token in the file.
+
+    Any mistake in the file raises `SetupError`, even an unknown key, because a misspelt `apps` would open
+    every app to a token.
+    """
     file = YamlFile(path)
     document = file.validate_known(_Document)
     seen: set[tuple[str, str]] = set()
     for index, entry in enumerate(document.tokens):
-        for key, fix in _IF_EMPTY.items():
+        for key, fix in _FIX_FOR_EMPTY_KEY.items():
             if key in file.contents["tokens"][index] and not getattr(entry, key):
                 raise SetupError(f"{file.where(['tokens', index, key])} is empty. {fix}")
         for key, value in (("name", entry.name), ("sha256", entry.sha256)):
@@ -89,7 +96,7 @@ def read(path: Path) -> list[Caller]:
 def add(
     path: Path, name: str, permissions: list[str], apps: list[str], expires_at: datetime | None = None
 ) -> str:
-    """Make a token and give it, once its hash is in the file."""
+    """Create a token, add its hash to the file, and return the token."""
     token = f"ae_{secrets.token_urlsafe(32)}"
     entry: dict[str, Any] = {"name": name, "sha256": sha256(token), "permissions": permissions}
     entry |= {"apps": apps} if apps else {}
@@ -98,54 +105,59 @@ def add(
         _Entry.model_validate(entry)
     except ValidationError as error:
         keys, problem = first_fault(error)
-        given = {"name": "The name", "permissions": "--permission", "apps": "--app"}[str(keys[0])]
-        raise SetupError(f"{given} {problem}") from None
+        argument = {"name": "The name", "permissions": "--permission", "apps": "--app"}[str(keys[0])]
+        raise SetupError(f"{argument} {problem}") from None
     try:
-        with contextlib.ExitStack() as held:
+        with contextlib.ExitStack() as stack:
             folder = os.open(path.resolve().parent, os.O_RDONLY)
-            held.callback(os.close, folder)
+            stack.callback(os.close, folder)
             fcntl.flock(folder, fcntl.LOCK_EX)
             if path.exists() and any(each.name == name for each in read(path)):
                 raise SetupError(
                     f"{path} already has a token named {name!r}. Choose another name, or remove that entry."
                 )
-            _replace(path, _with_entry(path, entry))
+            _write_atomically(path, _with_entry(path, entry))
     except OSError as error:
         raise SetupError(f"Cannot write {path}: {error.strerror}. Check its path and permissions.") from None
     return token
 
 
 def _with_entry(path: Path, entry: dict[str, Any]) -> str:
-    """The entry goes at the end, so that comments stay. A file in another layout is written anew."""
+    """Return the file's text with the entry added.
+
+    The entry is appended as text, which preserves comments. If the file's layout does not allow that, the
+    whole file is generated again.
+    """
     text = read_text(path) if path.exists() else _HEADING
     before = yaml.safe_load(text) or {}
-    wanted = before | {"tokens": [*(before.get("tokens") or []), entry]}
+    expected = before | {"tokens": [*(before.get("tokens") or []), entry]}
     start = re.sub(r"(?m)^tokens: *\[\]", "tokens:", text).rstrip("\n") + "\n"
     indent = re.search(r"(?m)^( *)- ", text)
     appended = (
         start
         + ("" if "tokens" in before else "tokens:\n")
-        + textwrap.indent(_dumped([entry]), indent[1] if indent else "  ")
+        + textwrap.indent(_dump_yaml([entry]), indent[1] if indent else "  ")
     )
     with contextlib.suppress(yaml.YAMLError):
-        if yaml.safe_load(appended) == wanted:
+        if yaml.safe_load(appended) == expected:
             return appended
-    # As they were written: YAML's own types would turn an app called 007 into 7.
-    kept = [each.model_dump(exclude_unset=True) for each in YamlFile(path).validate(_Document).tokens]
-    return _dumped(before | {"tokens": [*kept, entry]})
+    # Take the entries from the model, which has their values as they were written. YAML's own types would
+    # turn an app called 007 into 7.
+    entries = [each.model_dump(exclude_unset=True) for each in YamlFile(path).validate(_Document).tokens]
+    return _dump_yaml(before | {"tokens": [*entries, entry]})
 
 
-def _dumped(value: object) -> str:
+def _dump_yaml(value: object) -> str:
     return yaml.safe_dump(value, sort_keys=False, allow_unicode=True, default_flow_style=None)
 
 
-def _replace(path: Path, text: str) -> None:
-    """All at once, since an engine may be reading it."""
+def _write_atomically(path: Path, text: str) -> None:
+    """Replace the file in one step, because an engine may be reading it."""
     if len(content := text.encode()) > MAX_FILE_BYTES:
         raise SetupError(f"{path} would pass the limit of {MAX_FILE_BYTES:,} bytes. Remove unused tokens.")
     target = path.resolve()
-    draft = target.with_name(f".{target.name}.new")
-    draft.write_bytes(content)
+    temporary = target.with_name(f".{target.name}.new")
+    temporary.write_bytes(content)
     if target.exists():
-        shutil.copymode(target, draft)
-    draft.replace(target)
+        shutil.copymode(target, temporary)
+    temporary.replace(target)

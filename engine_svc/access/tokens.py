@@ -1,4 +1,4 @@
-"""Recognises clients' tokens, by a file that may change while the engine runs."""
+"""Authenticates clients against the token file, which may change while the engine runs."""
 
 import asyncio
 import logging
@@ -19,20 +19,28 @@ T = TypeVar("T")
 
 
 class Tokens:
+    """Authenticates requests, and ends the streams of tokens that are revoked.
+
+    With no token file, every client is `LOCAL`. With one, a token is always required, even if the file is
+    later emptied, broken or deleted.
+    """
+
     def __init__(self, file: str) -> None:
-        """With no file every client is `LOCAL`. With one, nothing that happens to it lets others in."""
         self.required = bool(file)
         self._path = Path(file)
         self._by_hash: dict[str, Caller] = {}
-        # Each stream that is waiting for its next event.
-        self._waiting: dict[asyncio.Timeout, Caller] = {}
+        # Each stream that is waiting for its next event, by the timeout that can interrupt it.
+        self._waiting_streams: dict[asyncio.Timeout, Caller] = {}
         if self.required:
             self._file = WatchedFiles(
-                [self._path], lambda: token_file.read(self._path), self._take, "The tokens are unchanged."
+                [self._path],
+                lambda: token_file.read(self._path),
+                self._set_callers,
+                "The tokens are unchanged.",
             )
 
     def authenticate(self, authorization: Sequence[str]) -> Caller:
-        """`authorization` holds the request's headers of that name."""
+        """Return the caller for the values of a request's Authorization headers, or raise UNAUTHENTICATED."""
         if not self.required:
             return LOCAL
         words = " ".join(authorization).split()
@@ -48,61 +56,69 @@ class Tokens:
         return caller
 
     def until_revoked(self, caller: Caller, events: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:
-        """The events, until the token expires, or no longer allows all that it did."""
+        """Yield the events for as long as the token is valid.
+
+        The stream raises UNAUTHENTICATED once the token expires, is removed, or loses a permission or an app.
+        """
         return self._until_revoked(caller, events) if self.required else events
 
     async def _until_revoked(
         self, caller: Caller, events: AsyncGenerator[T, None]
     ) -> AsyncGenerator[T, None]:
-        while self._stands(caller):
-            waiting = asyncio.timeout(None)
+        while self._is_still_valid(caller):
+            timeout = asyncio.timeout(None)
             try:
-                async with waiting:
-                    self._waiting[waiting] = caller
+                async with timeout:
+                    self._waiting_streams[timeout] = caller
                     event = await anext(events)
             except StopAsyncIteration:
                 return
             except TimeoutError:
-                if not waiting.expired():
+                if not timeout.expired():
                     raise
                 break
             finally:
-                self._waiting.pop(waiting, None)
+                self._waiting_streams.pop(timeout, None)
             yield event
         if current := self._by_hash.get(caller.sha256):
             _check_expiry(current)
         raise _unauthenticated(f"Token {caller.name!r} was revoked or narrowed. Reconnect with a valid one.")
 
     async def follow_file(self) -> None:
-        """Applies the file's changes, and its times of expiry as they come."""
+        """Apply changes to the token file, and expire tokens when they are due. Runs until cancelled."""
         if self.required:
             await asyncio.gather(self._file.follow(), self._follow_expiry())
 
     async def _follow_expiry(self) -> None:
-        """Polled, since a timer would not follow a clock that is set, or a machine that sleeps."""
-        known: set[Caller] = set()
+        """End the streams of tokens as they expire.
+
+        This polls, because a timer would be wrong after the clock is set or the machine has slept.
+        """
+        already_expired: set[Caller] = set()
         while True:
             expired = {caller for caller in self._by_hash.values() if caller.has_expired}
-            if newly := expired - known:
-                log.warning("These tokens have expired: %s", ", ".join(sorted(each.name for each in newly)))
-                self._end_refused_streams()
-            known = expired
+            if newly_expired := expired - already_expired:
+                log.warning(
+                    "These tokens have expired: %s", ", ".join(sorted(each.name for each in newly_expired))
+                )
+                self._end_revoked_streams()
+            already_expired = expired
             await asyncio.sleep(_EXPIRY_POLL_SECONDS)
 
-    def _take(self, callers: list[Caller]) -> None:
+    def _set_callers(self, callers: list[Caller]) -> None:
         self._by_hash = {caller.sha256: caller for caller in callers}
         if callers:
             log.info("Read %s. Tokens: %d", self._path, len(callers))
         else:
             log.warning("%s has no tokens, so every client is refused", self._path)
-        self._end_refused_streams()
+        self._end_revoked_streams()
 
-    def _end_refused_streams(self) -> None:
-        for waiting, caller in self._waiting.items():
-            if not self._stands(caller) and not waiting.expired():
-                waiting.reschedule(0)
+    def _end_revoked_streams(self) -> None:
+        for timeout, caller in self._waiting_streams.items():
+            if not self._is_still_valid(caller) and not timeout.expired():
+                timeout.reschedule(0)
 
-    def _stands(self, caller: Caller) -> bool:
+    def _is_still_valid(self, caller: Caller) -> bool:
         current = self._by_hash.get(caller.sha256)
         return current is not None and current.covers(caller) and not current.has_expired
 

@@ -1,1 +1,5 @@
-"""The ports: two thin public fronts on the same operations, and the internal one."""
+"""The engine's APIs.
+
+`grpc` and `http` are thin layers over the same operations, and both are built from the table in `endpoints`.
+`protocols` adapts OpenAI's protocols and AG-UI. `internal` serves runtimes, tool pods and other engines.
+"""

@@ -1,8 +1,8 @@
-"""What runtimes, tool pods and other engines call."""
+"""The internal gRPC API, which runtimes, tool pods and other engines call."""
 
 import contextlib
 import re
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, TypeVar
 
 import grpc
@@ -38,8 +38,8 @@ T = TypeVar("T")
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
-# A method that is not listed is open to nobody.
-_CALLERS = {
+# The role of the service that may call each method. Nobody may call a method that is not listed.
+_ALLOWED_ROLES = {
     "GetEnvironment": "runtime",
     "ListTools": "runtime",
     "ReportLoadError": "runtime",
@@ -51,41 +51,88 @@ _CALLERS = {
 }
 
 
-def guard(key: ServiceKey) -> server.Guard:
-    def refusal(method: str, shown: str) -> str:
-        caller, name = key.identify(shown), method.rpartition("/")[2]
+def service_token_guard(key: ServiceKey) -> server.Guard:
+    """Return the check that allows each method only to a service token of the role that needs it."""
+
+    def rejection_reason(method: str, token: str) -> str:
+        caller, name = key.identify(token), method.rpartition("/")[2]
         if caller is None:
             return (
                 "The engine takes calls only with a token made from its key. Set AGENTENGINE_SERVICE_TOKEN "
                 "to what `agentengine tokens service` prints with the engine's AGENTENGINE_SERVICE_KEY."
             )
-        return "" if caller.role == _CALLERS.get(name) else f"A {caller.role}'s token does not open {name}."
+        return (
+            ""
+            if caller.role == _ALLOWED_ROLES.get(name)
+            else f"A {caller.role}'s token does not open {name}."
+        )
 
-    return refusal
+    return rejection_reason
+
+
+class ReportDelayInterceptor(grpc.aio.ServerInterceptor):
+    """Measures how long each report of a tool pod waited in the engine before it was handled.
+
+    gRPC hands over calls one at a time, so reports queue up in a busy engine. The engine has to know that, or
+    it would blame a pod for the silence and let its claims expire.
+
+    A report that its pod has given up counts too, because after a freeze many of those come first. gRPC drops
+    such a call before it reaches a unary handler, so the report is read as a stream of one message, which is
+    the same on the wire.
+    """
+
+    def __init__(self, record_delay: Callable[[float], None]) -> None:
+        self._record_delay = record_delay
+
+    async def intercept_service(
+        self,
+        continuation: Callable[[grpc.HandlerCallDetails], Awaitable[Any]],
+        handler_call_details: grpc.HandlerCallDetails,
+    ) -> Any:
+        handler = await continuation(handler_call_details)
+        timeout = dict(handler_call_details.invocation_metadata or ()).get(protocol.REPORT_TIMEOUT_KEY)
+        if timeout is None or not handler_call_details.method.endswith("/ReportTool"):
+            return handler
+
+        async def read_report(_: object, context: Context) -> object:
+            self._record_delay(float(timeout) - (context.time_remaining() or 0))
+            if (report := await context.read()) is grpc.aio.EOF:
+                await context.abort(grpc.StatusCode.CANCELLED, "The call ended before its report was read.")
+            return await handler.unary_unary(report, context)
+
+        return grpc.stream_unary_rpc_method_handler(
+            read_report, handler.request_deserializer, handler.response_serializer
+        )
 
 
 class InternalService(EngineServiceServicer):
+    """Handles the internal RPCs.
+
+    It forwards a runtime's questions for a tool pod to a pod of the same app.
+    """
+
     def __init__(
         self,
         db: Database,
         apps: Apps,
-        following: Subscription,
+        subscription: Subscription,
         key: ServiceKey | None,
         settings: EngineSettings,
     ) -> None:
-        self._db, self._apps, self._following, self._key, self._settings = db, apps, following, key, settings
+        self._db, self._apps, self._key, self._settings = db, apps, key, settings
+        self._subscription = subscription
         self._memory = ToolMemory(db, settings)
 
     async def GetEnvironment(self, request: wire.GetEnvironmentRequest, context: Context) -> wire.Environment:
         await _check_protocol("runtime", request.protocol, context)
         pods = (await self._backend_for(request.app, context)).toolpod
-        environment = await _passed_on(pods.GetEnvironment(request), context)
+        environment = await _forward(pods.GetEnvironment(request), context)
         environment.protocol = protocol.PROTOCOL
         return environment
 
     async def ListTools(self, request: wire.ListToolsRequest, context: Context) -> wire.ListToolsResponse:
         pods = (await self._backend_for(request.app, context)).toolpod
-        return await _passed_on(pods.ListTools(request), context)
+        return await _forward(pods.ListTools(request), context)
 
     async def ReportLoadError(
         self, request: ReportLoadErrorRequest, context: Context
@@ -119,33 +166,36 @@ class InternalService(EngineServiceServicer):
         return SetWebhooksResponse()
 
     async def ReportTool(self, request: wire.ToolReport, context: Context) -> wire.ReportAck:
-        async with self._for_own_execution(request.tool_try.execution_id, context):
+        async with self._execution_access(request.tool_try.execution_id, context):
             if await tool_calls.is_early_claim(self._db, request):
                 await context.abort(grpc.StatusCode.UNAVAILABLE, "The call is not recorded yet.")
-            noted = await screen_report(self._db, self._settings, request)
-            return wire.ReportAck(accepted=await committed(tool_calls.write_report(self._db, request, noted)))
+            screening_result = await screen_report(self._db, self._settings, request)
+            return wire.ReportAck(
+                accepted=await committed(tool_calls.write_report(self._db, request, screening_result))
+            )
 
     async def UseMemory(self, request: MemoryRequest, context: Context) -> MemoryResponse:
-        async with self._for_own_execution(request.execution_id, context):
+        async with self._execution_access(request.execution_id, context):
             try:
                 return MemoryResponse(answer=msgspec.json.encode(await self._memory.answer(request)))
             except RequestError as error:
                 return MemoryResponse(error_code=error.code, error=str(error))
 
     async def Follow(self, request: api.WatchExecutionRequest, context: Context) -> AsyncIterator[api.Event]:
-        async for event in self._following.for_another_engine(request):
+        async for event in self._subscription.for_another_engine(request):
             yield event
 
     def _app_in_token(self, context: Context) -> str | None:
         caller = self._key.identify(server.bearer(context.invocation_metadata())) if self._key else None
         return caller.app if caller else None
 
-    async def _backend_for(self, claimed: str, context: Context) -> Backend:
+    async def _backend_for(self, requested_app: str, context: Context) -> Backend:
+        """Return the backend of the calling service's app. The app in its token overrides `requested_app`."""
         in_token = self._app_in_token(context)
-        app = claimed if in_token is None else in_token
+        app = requested_app if in_token is None else in_token
         backend = self._apps.running(app)
         if backend is None and app:
-            # It may be about to: engines get a new --config one at a time.
+            # This is retryable, because engines get a new --config one at a time, and ours may be next.
             await context.abort(grpc.StatusCode.UNAVAILABLE, f"The engine's --config has no app {app!r}.")
         if backend is None:
             fix = "Make the token with --app." if self._key else "Give name in agent.yaml."
@@ -154,8 +204,11 @@ class InternalService(EngineServiceServicer):
         return backend
 
     @contextlib.asynccontextmanager
-    async def _for_own_execution(self, execution_id: str, context: Context) -> AsyncIterator[None]:
-        """While the store is unavailable or full, a pod keeps what it has to say, and says it again."""
+    async def _execution_access(self, execution_id: str, context: Context) -> AsyncIterator[None]:
+        """Guard a pod's call about an execution: abort it if the execution belongs to another app.
+
+        If the store is unavailable or full, the call ends with UNAVAILABLE, and the pod sends it again.
+        """
         if not self._db.available:
             await context.abort(grpc.StatusCode.UNAVAILABLE, "The store is unavailable.")
         try:
@@ -174,7 +227,8 @@ async def _check_protocol(service: str, version: int, context: Context) -> None:
         )
 
 
-async def _passed_on(call: Awaitable[T], context: Context) -> T:
+async def _forward(call: Awaitable[T], context: Context) -> T:
+    """Return the result of a call to a tool pod, or end the incoming call with the pod's error."""
     try:
         return await call
     except grpc.aio.AioRpcError as error:

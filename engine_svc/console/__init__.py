@@ -1,4 +1,4 @@
-"""The console: a page at `/` that uses only the public HTTP API. Its files need no token."""
+"""Serves the console, a web page at `/` that uses only the public HTTP API. Its files need no token."""
 
 import hashlib
 from pathlib import Path
@@ -7,14 +7,14 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-_FILES = Path(__file__).parent / "static"
+_STATIC_DIR = Path(__file__).parent / "static"
 _MEDIA_TYPES = {
     ".js": "text/javascript",
     ".mjs": "text/javascript",
     ".css": "text/css",
     ".svg": "image/svg+xml",
 }
-_POLICY = (
+_CONTENT_SECURITY_POLICY = (
     "default-src 'none'",
     "script-src 'self'",
     "style-src 'self'",
@@ -27,7 +27,7 @@ _POLICY = (
     "trusted-types 'none'",
 )
 _HEADERS = {
-    "Content-Security-Policy": "; ".join(_POLICY),
+    "Content-Security-Policy": "; ".join(_CONTENT_SECURITY_POLICY),
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-cache",
@@ -36,18 +36,21 @@ _HEADERS = {
 
 def console_routes() -> list[Route]:
     return [
-        _route("/", _FILES / "index.html", "text/html"),
+        _file_route("/", _STATIC_DIR / "index.html", "text/html"),
         *(
-            _route(f"/console/{file.relative_to(_FILES).as_posix()}", file, _MEDIA_TYPES[file.suffix])
-            for file in sorted(_FILES.rglob("*"))
+            _file_route(
+                f"/console/{file.relative_to(_STATIC_DIR).as_posix()}", file, _MEDIA_TYPES[file.suffix]
+            )
+            for file in sorted(_STATIC_DIR.rglob("*"))
             if file.suffix in _MEDIA_TYPES
         ),
     ]
 
 
-def _route(path: str, file: Path, media_type: str) -> Route:
+def _file_route(path: str, file: Path, media_type: str) -> Route:
     content = file.read_bytes()
-    # From the content, since an image build may give every release's files the same time.
+    # The ETag is a hash of the content, because an image build may give the files of every release the same
+    # modification time.
     headers = _HEADERS | {"ETag": f'"{hashlib.sha256(content).hexdigest()[:32]}"'}
 
     async def serve(request: Request) -> Response:

@@ -17,7 +17,7 @@ from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.errors import RequestError
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine_testing import Call
-from engine_svc.api.grpc import messages, requests
+from engine_svc.api.grpc import conversions, parsing
 from engine_svc.api.grpc.struct_sizes import least_json_size
 from engine_svc.validation import check_least_size
 from tests.access.test_overload import memory
@@ -40,9 +40,9 @@ def test_a_context_at_its_limit_is_let_through_however_it_is_written(context, in
     at_limit = EngineSettings(max_message_bytes=len(json_values.canonical(context).encode()))
     check_least_size("context", json.dumps(context, indent=indent, ensure_ascii=escaped).encode(), at_limit)
     encoded = api.InvokeRequest(context=context).SerializeToString()
-    request = messages.parse(encoded, api.InvokeRequest, lambda size: None, at_limit)
+    request = parsing.parse_request(encoded, api.InvokeRequest, lambda size: None, at_limit)
 
-    converted = requests.invocation(request, at_limit).context
+    converted = conversions.to_invocation(request, at_limit).context
     assert json.dumps(converted, sort_keys=True) == json.dumps(context, sort_keys=True)
 
 
@@ -64,9 +64,11 @@ def test_measuring_a_grpc_request_takes_exactly_what_protobuf_takes(encoded):
         expected = api.InvokeRequest.FromString(encoded)
     except Exception:
         with pytest.raises(RequestError, match="cannot be read as"):
-            messages.parse(encoded, api.InvokeRequest, lambda size: None, EngineSettings())
+            parsing.parse_request(encoded, api.InvokeRequest, lambda size: None, EngineSettings())
     else:
-        assert messages.parse(encoded, api.InvokeRequest, lambda size: None, EngineSettings()) == expected
+        assert (
+            parsing.parse_request(encoded, api.InvokeRequest, lambda size: None, EngineSettings()) == expected
+        )
 
 
 @pytest.mark.sqlite_only

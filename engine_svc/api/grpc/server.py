@@ -9,10 +9,10 @@ from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.errors import RequestCode, RequestError
 from agentengine._internal.rpc import server
 from agentengine._internal.rpc.tls import Tls
-from engine_svc.api import open_files
-from engine_svc.api.errors import max_request_bytes
+from engine_svc.api import limits
 from engine_svc.api.grpc.request_reader import Context, RequestReader
 from engine_svc.api.grpc.service import errors_as_statuses
+from engine_svc.api.limits import max_request_bytes
 
 MAX_TOKENLESS_BYTES = 64 * 1024
 
@@ -25,21 +25,24 @@ def public_server(settings: EngineSettings, tls: Tls, *, guarded: bool) -> serve
         max_request_bytes(settings),
         tls=tls,
         guarded=guarded,
-        interceptors=[_TokenlessCalls(settings)],
+        interceptors=[_TokenlessCallLimiter(settings)],
         more_options={
             # Without this, gRPC widens every call's window on a fast link, and buffers what nobody reads.
             "grpc.http2.bdp_probe": 0,
             "grpc.server_handshake_timeout_ms": int(handshake_seconds * 1000),
-            "grpc.max_allowed_incoming_connections": open_files.grpc_connections(),
+            "grpc.max_allowed_incoming_connections": limits.max_grpc_connections(),
         },
     )
 
 
-class _TokenlessCalls(grpc.aio.ServerInterceptor):
-    """Reads the requests of health checks and reflection, of which gRPC would buffer any number."""
+class _TokenlessCallLimiter(grpc.aio.ServerInterceptor):
+    """Reads the requests of health checks and reflection under the same limits as other requests.
+
+    These calls need no token, and gRPC by itself would buffer any number of them.
+    """
 
     def __init__(self, settings: EngineSettings) -> None:
-        # A reader of their own, so that they never hold up a caller who has a token.
+        # These calls have a reader of their own, so that they never hold up a caller who has a token.
         self._reader = RequestReader(settings)
 
     async def intercept_service(
@@ -73,13 +76,17 @@ class _TokenlessCalls(grpc.aio.ServerInterceptor):
 
 
 async def _responses(handler: Any, request: object, context: Context) -> AsyncIterator[object]:
-    """Reflection answers each request of its stream by itself. A health watch writes its own responses."""
+    """Run gRPC's own handler on one request, and yield its responses.
 
-    async def only_this() -> AsyncIterator[object]:
+    Reflection takes a stream, but answers each request independently. A health watch writes its responses to
+    the context itself, so nothing is yielded for it.
+    """
+
+    async def single_request() -> AsyncIterator[object]:
         yield request
 
     if handler.request_streaming:
-        async for response in handler.stream_stream(only_this(), context):
+        async for response in handler.stream_stream(single_request(), context):
             yield response
     elif handler.response_streaming:
         await handler.unary_stream(request, context)

@@ -1,4 +1,4 @@
-"""The public gRPC API. Health checks and reflection need no token."""
+"""Builds the handlers of the public gRPC API from the table of endpoints."""
 
 import asyncio
 import contextlib
@@ -16,13 +16,13 @@ from grpc_status import rpc_status
 
 from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.errors import ERROR_DOMAIN, RequestCode, RequestError
-from agentengine._internal.rpc import server as rpc_server
+from agentengine._internal.rpc.server import Server
 from agentengine.v1.agent_service_pb2 import Execution, InvokeRequest
 from engine_svc.access.tokens import Tokens
 from engine_svc.api import field_names
 from engine_svc.api.endpoints import SERVICES, Endpoint, endpoints
 from engine_svc.api.errors import STATUSES, store_outage_as_overload
-from engine_svc.api.grpc import messages
+from engine_svc.api.grpc import parsing
 from engine_svc.api.grpc.request_reader import Context, RequestReader
 from engine_svc.operations import Operations
 from engine_svc.operations.admission import Admission, Hold
@@ -30,15 +30,17 @@ from engine_svc.operations.subscriptions import Events
 from engine_svc.operations.turns import Stream
 from engine_svc.telemetry import metrics, spans
 
-# A status travels in a header, twice over, and clients take only 8 KiB of those.
+# An error's message is cut to this size. A status is sent in the headers, which hold the message twice, and
+# clients accept only 8 KiB of headers.
 _MAX_ERROR_BYTES = 1500
 # A large Struct takes seconds to convert, so one of more bytes than this is converted in a thread.
-_MAX_STRUCT_ON_THE_LOOP = 256 * 1024
+_MAX_INLINE_STRUCT_BYTES = 256 * 1024
 
 
 async def add_public_services(
-    server: rpc_server.Server, operations: Operations, tokens: Tokens, settings: EngineSettings
+    server: Server, operations: Operations, tokens: Tokens, settings: EngineSettings
 ) -> None:
+    """Register a handler for every public RPC, and enable reflection, which needs no token."""
     reader = RequestReader(settings)
     table = {endpoint.rpc: endpoint for endpoint in endpoints(operations)}
     for service in SERVICES:
@@ -50,23 +52,29 @@ async def add_public_services(
             [grpc.method_handlers_generic_handler(service.full_name, handlers)]
         )
         await server.set_ready(True, service.full_name)
-    ours = [service.full_name for service in SERVICES]
-    reflection.enable_server_reflection([*ours, health.SERVICE_NAME, reflection.SERVICE_NAME], server.grpc)
+    service_names = [service.full_name for service in SERVICES]
+    reflection.enable_server_reflection(
+        [*service_names, health.SERVICE_NAME, reflection.SERVICE_NAME], server.grpc
+    )
 
 
 def _handler(
-    endpoint: Endpoint, tokens: Tokens, intake: Admission, reader: RequestReader, settings: EngineSettings
+    endpoint: Endpoint, tokens: Tokens, admission: Admission, reader: RequestReader, settings: EngineSettings
 ) -> "grpc.RpcMethodHandler[Any, Any]":
-    """Served as if the client sent a stream, which is the same on the wire, so that the token comes first."""
+    """Return the handler that authenticates, reads and runs one endpoint's calls.
+
+    Every RPC is served as if the client sent a stream, which is the same on the wire. That lets the handler
+    check the token before it reads the request.
+    """
     request_type = message_factory.GetMessageClass(endpoint.method.input_type)
-    streams = endpoint.method.server_streaming
+    is_streaming = endpoint.method.server_streaming
 
     async def read(context: Context, hold: Hold, warnings: list[str]) -> object:
-        request = messages.parse(await reader.read(context), request_type, hold, settings)
+        request = parsing.parse_request(await reader.read(context), request_type, hold, settings)
         unknown = UnknownFieldSet(request)
         numbers = dict.fromkeys(str(unknown[index].field_number) for index in range(len(unknown)))
         warnings += field_names.warnings("field number", numbers, ())
-        if isinstance(request, InvokeRequest) and request.context.ByteSize() > _MAX_STRUCT_ON_THE_LOOP:
+        if isinstance(request, InvokeRequest) and request.context.ByteSize() > _MAX_INLINE_STRUCT_BYTES:
             return await asyncio.to_thread(endpoint.from_grpc, request, settings)
         return endpoint.from_grpc(request, settings)
 
@@ -75,50 +83,56 @@ def _handler(
             metadata = context.invocation_metadata() or ()
             spans.note_caller(metadata)
             caller = tokens.authenticate([str(value) for key, value in metadata if key == "authorization"])
-            caller.admit(endpoint.needs, endpoint.rpc)
+            caller.authorize(endpoint.requirement, endpoint.rpc)
             warnings: list[str] = []
-            with intake.request() as hold:
-                # Not kept in a variable, which would last as long as the stream.
+            with admission.request() as hold:
+                # The request is not assigned to a variable, which would hold it for the whole stream.
                 result = await endpoint.run(await read(context, hold, warnings), caller)
             if isinstance(result, Execution):
                 result.warnings.extend(warnings)
-            if not streams:
+            if not is_streaming:
                 return result.SerializeToString()
             stream: Stream = result
             ids = [("x-session-id", stream.execution.session_id), ("x-execution-id", stream.execution.id)]
             await context.send_initial_metadata(ids)
-            # Closed here, since a status can wait for ever behind what the client has not read.
+            # The events are closed here, before any error status is sent. The status can wait for ever behind
+            # data that the client has not read.
             async with contextlib.aclosing(stream.events):
                 events = field_names.with_warnings(stream.events, warnings) if warnings else stream.events
-                await _send(context, tokens.until_revoked(caller, events), settings.client_wait_seconds)
+                await _send_events(
+                    context, tokens.until_revoked(caller, events), settings.client_wait_seconds
+                )
         return None
 
     return (
         grpc.stream_stream_rpc_method_handler(serve)
-        if streams
+        if is_streaming
         else grpc.stream_unary_rpc_method_handler(serve)
     )
 
 
-async def _send(context: Context, events: Events, patience: float) -> None:
+async def _send_events(context: Context, events: Events, timeout: float) -> None:
+    """Write the events to the client, and give up if it leaves one unread for `timeout` seconds."""
     async for event in events:
         try:
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 await context.write(event.SerializeToString())
         except TimeoutError:
             raise RequestError(
                 RequestCode.OVERLOADED,
-                f"The stream was left unread for {patience:g} s. Watch it again from your last cursor.",
+                f"The stream was left unread for {timeout:g} s. Watch it again from your last cursor.",
             ) from None
 
 
 @contextlib.asynccontextmanager
 async def errors_as_statuses(context: Context) -> AsyncIterator[None]:
+    """Turn a `RequestError` into a gRPC status, whose `ErrorInfo` has the error's code and details."""
     try:
         with store_outage_as_overload():
             yield
     except RequestError as error:
-        # gRPC keeps the exception in a cycle, and with it the request, until the collector happens to run.
+        # gRPC holds the exception in a reference cycle. Clearing its frames frees the request without waiting
+        # for the garbage collector.
         traceback.clear_frames(error.__traceback__)
         metrics.refused.record(1, error.code.value)
         detail = any_pb2.Any()

@@ -1,7 +1,7 @@
 """Measures an encoded `google.protobuf.Struct` as JSON, in a tenth of the time that converting it takes.
 
-Protobuf reads encoded messages that are joined as one message. So all the values at one depth are read
-together, by a type that has a repeated field for each kind of value, and Python never loops over them.
+Protobuf parses concatenated messages as one message. So all the values at one depth are parsed together, as a
+type that has a repeated field for each kind of value, and Python never loops over them.
 """
 
 import io
@@ -15,7 +15,11 @@ _Field = descriptor_pb2.FieldDescriptorProto
 
 
 def _message_types(**types: dict[str, Any]) -> list[Any]:
-    """Fields are numbered from 1. A scalar one is repeated, and one that names a type is merged."""
+    """Build protobuf message classes from the names and types of their fields.
+
+    Fields are numbered from 1. A scalar field is repeated. A field that names a message type is singular, so
+    protobuf merges its occurrences.
+    """
     file = descriptor_pb2.FileDescriptorProto(name="columns.proto")
     for name, fields in types.items():
         add = file.message_type.add(name=name).field.add
@@ -42,14 +46,18 @@ _Objects, _Lists, *_ = _message_types(
         "lists": _Field.TYPE_BYTES,
     },
 )
-# Protobuf itself refuses what nests more deeply.
+# Protobuf itself rejects a Struct that is nested more deeply.
 _MAX_DEPTH = 50
 
 
 def least_json_size(struct: bytes, limit: int) -> int:
-    """How large it is at least, as JSON without escapes. It stops past `limit`. Raises `DecodeError`."""
-    # Every item and key begins with the byte 0x0A, and wherever that stands, JSON needs two bytes for it.
-    # And nothing shrinks more than a digit with its comma, from 11 bytes to 2.
+    """Return a lower bound for the Struct's size as JSON, without counting escapes.
+
+    Measuring ends as soon as the size is over `limit`. A malformed Struct raises `DecodeError`.
+    """
+    # Try two cheap bounds first. Every item and key begins with the byte 0x0A, and JSON needs at least two
+    # bytes wherever that byte occurs. And nothing shrinks more than a digit with its comma, which goes from
+    # 11 bytes to 2.
     if (size := max(2 * struct.count(b"\x0a"), len(struct) * 2 // 11)) > limit:
         return size
     size, objects, lists = 2, [struct], list[bytes]()
@@ -70,7 +78,7 @@ def least_json_size(struct: bytes, limit: int) -> int:
 
 
 def _joined(column: Iterable[bytes]) -> bytes:
-    """`bytes.join` would take 80 bytes of memory for each piece."""
+    """Concatenate the pieces. `bytes.join` would take 80 bytes of memory for each of them."""
     joined = io.BytesIO()
     joined.writelines(column)
     return joined.getvalue()

@@ -1,106 +1,74 @@
-"""The body of each response that is more than one of `http_shapes`, which the client shares."""
+"""Builds HTTP responses: JSON, streams of a turn's events, and errors."""
 
-from collections.abc import Sized
+import contextlib
+from collections.abc import AsyncIterator, Mapping
 
 import msgspec
-from google.protobuf.message import Message
+from sse_starlette import EventSourceResponse
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
 
-from agentengine._internal.http_api import schemas as shape
-from agentengine._internal.http_api.serializers import (
-    Json,
-    activity_json,
-    app_json,
-    execution_json,
-    interrupt_json,
-    memory_json,
-    message_json,
-    session_json,
-    status_name,
-    whole_session_json,
-)
+from agentengine._internal.config.settings import EngineSettings
+from agentengine._internal.errors import RequestCode, RequestError
+from agentengine._internal.http_api.serializers import event_json
 from agentengine.v1 import agent_service_pb2 as api
-from agentengine.v1.memory_service_pb2 import ListMemoriesResponse
+from engine_svc.api.errors import HEADERS, STATUSES
+from engine_svc.api.protocols import openai_errors
+from engine_svc.store.database import StoreUnavailable
+from engine_svc.store.records import Execution
+
+_DEFAULT_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
-def _page(entries: Sized, token: str) -> shape.Page:
-    return {"success": True, "count": len(entries), "next_page_token": token}
+def json_response(content: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(
+        msgspec.json.encode(content),
+        status,
+        {**_DEFAULT_HEADERS, **(headers or {})},
+        media_type="application/json",
+    )
 
 
-def success_json(response: Message) -> shape.Success:
-    return {"success": True}
+def id_headers(session_id: str, execution_id: str) -> dict[str, str]:
+    return {"X-Session-ID": session_id, "X-Execution-ID": execution_id}
 
 
-def apps_json(listed: api.ListAppsResponse) -> shape.Apps:
-    shown: shape.Apps = {
-        "success": True,
-        "apps": list(map(app_json, listed.apps)),
-        "caller": listed.caller,
-        "permissions": list(listed.permissions),
-    }
-    if listed.problem:
-        shown["problem"] = listed.problem
-    return shown
+def event_response(
+    execution: Execution, events: AsyncIterator[api.Event], settings: EngineSettings
+) -> Response:
+    """Return the events as server-sent events, each with its cursor as its id."""
+
+    async def chunks() -> AsyncIterator[bytes]:
+        # An error cannot change the status once the headers are sent. So the stream just ends, and the client
+        # reconnects with its cursor.
+        with contextlib.suppress(RequestError, StoreUnavailable):
+            async for event in events:
+                yield b"id: %s\ndata: %s\n\n" % (
+                    event.cursor.encode(),
+                    msgspec.json.encode(event_json(event)),
+                )
+
+    headers = id_headers(execution.session_id, execution.id)
+    return EventSourceResponse(chunks(), headers=headers, ping=settings.keepalive_seconds, sep="\n")
 
 
-def one_execution_json(execution: api.Execution) -> shape.ExecutionResponse:
-    return {"success": True, "execution": execution_json(execution)}
+def error_response(error: RequestError, status: int | None = None, path: str = "") -> Response:
+    """Return the response for a rejected request. A path under `/v1/` gets OpenAI's error format."""
+    if path.startswith("/v1/"):
+        openai_error = openai_errors.from_request_error(error, status)
+        return json_response(openai_error.body(), openai_error.status, openai_error.headers)
+    content = {"success": False, "error": str(error), "code": error.code, **error.details}
+    return json_response(content, status or STATUSES[error.code][0], HEADERS.get(error.code))
 
 
-def one_interrupt_json(interrupt: api.Interrupt) -> shape.InterruptResponse:
-    return {"success": True, "interrupt": interrupt_json(interrupt)}
-
-
-def interrupts_json(page: api.ListInterruptsResponse) -> shape.InterruptPage:
-    entries = list(map(interrupt_json, page.interrupts))
-    return {**_page(entries, page.next_page_token), "interrupts": entries, "total": page.total}
-
-
-def one_session_json(session: api.Session) -> shape.SessionResponse:
-    return {"success": True, "session": whole_session_json(session)}
-
-
-def cancellation_json(result: api.CancelExecutionResponse) -> shape.Cancellation:
-    status = status_name(result.status)
-    return {"execution_id": result.execution_id, "cancelled": result.cancelled, "status": status}
-
-
-def branch_json(session: api.Session) -> shape.Branch:
-    return {**success_json(session), **session_json(session)}
-
-
-def deleted_user_json(result: api.DeleteUserResponse) -> shape.DeletedUser:
-    return {
-        "success": True,
-        "deleted_sessions": result.deleted_sessions,
-        "deleted_memories": result.deleted_memories,
-    }
-
-
-def executions_json(page: api.ListExecutionsResponse) -> shape.ExecutionPage:
-    entries = list(map(execution_json, page.executions))
-    return {**_page(entries, page.next_page_token), "executions": entries}
-
-
-def activities_json(page: api.ListActivitiesResponse) -> shape.ActivityPage:
-    entries = list(map(activity_json, page.activities))
-    return {**_page(entries, page.next_page_token), "activities": entries}
-
-
-def recording_json(export: api.ExportExecutionResponse) -> Json:
-    """Its fields are private, so OpenAPI leaves them out."""
-    return msgspec.json.decode(export.recording_json, type=Json)
-
-
-def sessions_json(page: api.ListSessionsResponse) -> shape.SessionPage:
-    entries = list(map(session_json, page.sessions))
-    return {**_page(entries, page.next_page_token), "sessions": entries}
-
-
-def messages_json(page: api.GetHistoryResponse) -> shape.MessagePage:
-    entries = list(map(message_json, page.messages))
-    return {**_page(entries, page.next_page_token), "messages": entries}
-
-
-def memories_json(page: ListMemoriesResponse) -> shape.MemoryPage:
-    entries = list(map(memory_json, page.memories))
-    return {**_page(entries, page.next_page_token), "memories": entries}
+def unknown_route(request: Request, error: Exception) -> Response:
+    """Return the router's 404 or 405 in the format of the API's other errors."""
+    assert isinstance(error, HTTPException)
+    code = RequestCode.NOT_FOUND if error.status_code == 404 else RequestCode.INVALID_REQUEST
+    message = (
+        f"There is no route {request.method} {request.scope['path'][:200]}. Check the method and the path."
+    )
+    response = error_response(RequestError(code, message), error.status_code, request.scope["path"])
+    response.headers.update(error.headers or {})
+    return response

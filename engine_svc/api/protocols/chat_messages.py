@@ -1,4 +1,4 @@
-"""Turns the messages of Chat Completions into Responses items."""
+"""Converts the messages of Chat Completions to Responses items."""
 
 from typing import Any, Literal
 
@@ -7,9 +7,8 @@ from msgspec import Struct
 from agentengine._internal import items
 from agentengine._internal.items import Item
 from engine_svc.api.protocols.history import history_message
-from engine_svc.api.protocols.openai_errors import refused
-from engine_svc.api.protocols.openai_requests import APPS_TOOLS
-from engine_svc.api.protocols.replies import converted
+from engine_svc.api.protocols.openai_errors import unsupported_error
+from engine_svc.api.protocols.openai_requests import APP_OWNS_TOOLS, convert_json
 from engine_svc.operations.session_import import check_count
 from engine_svc.validation import invalid
 
@@ -52,13 +51,13 @@ class _Part(Struct):
 
 
 def split(messages: list[Message]) -> tuple[list[Item], list[Item]]:
-    """The history as items, and the parts of the new message."""
+    """Return the earlier messages as items, and the content parts of the last message."""
     if not messages:
         raise invalid("messages is empty. End it with the user's message.")
     last = len(messages) - 1
     check_count(last)
     if messages[last].role == "tool":
-        raise refused(f"messages[{last}], a tool's result,", APPS_TOOLS)
+        raise unsupported_error(f"messages[{last}], a tool's result,", APP_OWNS_TOOLS)
     if messages[last].role != "user":
         raise invalid(
             f"The last of messages has the role {messages[last].role}. End it with the user's message."
@@ -76,16 +75,19 @@ def _items(where: str, message: Message) -> list[Item]:
         return [items.function_output(message.tool_call_id or "", text)]
     if message.role != "assistant":
         return [history_message(message.role, parts)] if parts else []
-    said = text or message.refusal
+    answer = text or message.refusal
     calls = (
         items.function_call(each.id, each.function.name, each.function.arguments)
         for each in message.tool_calls or ()
     )
-    return [*([items.assistant_message(said)] if said else []), *calls]
+    return [*([items.assistant_message(answer)] if answer else []), *calls]
 
 
 def _parts(where: str, message: Message) -> list[Item]:
-    """Empty text is left out, since a form sends that with an image."""
+    """Return a message's content parts.
+
+    Empty text is left out, because a chat form sends it with an image.
+    """
     if isinstance(message.content, list):
         parts = [_part(f"{where}.content[{index}]", each) for index, each in enumerate(message.content)]
     else:
@@ -93,8 +95,8 @@ def _parts(where: str, message: Message) -> list[Item]:
     return [part for part in parts if part.get("text") != ""]
 
 
-def _part(where: str, given: dict[str, Any]) -> Item:
-    part = converted(given, _Part, where)
+def _part(where: str, raw_part: dict[str, Any]) -> Item:
+    part = convert_json(raw_part, _Part, where)
     if part.type in ("text", "refusal"):
         return {"type": "input_text", "text": part.text or part.refusal}
     if part.type == "image_url":
@@ -103,4 +105,6 @@ def _part(where: str, given: dict[str, Any]) -> Item:
     if part.type == "file":
         fields = {name: getattr(part.file, name, None) for name in _File.__struct_fields__}
         return {"type": "input_file", **{name: value for name, value in fields.items() if value}}
-    raise refused(f"{where}, of the type {part.type[:40]!r},", "an app takes text, images and files")
+    raise unsupported_error(
+        f"{where}, of the type {part.type[:40]!r},", "an app takes text, images and files"
+    )

@@ -1,11 +1,15 @@
-"""The form in which every protocol imports the messages of a client's history."""
+"""The form in which every adapter imports the messages of a client's history."""
 
 from agentengine._internal import items
 from agentengine._internal.items import Item
 
 
 def history_message(role: str, parts: list[Item]) -> Item:
-    """Several texts from a user stay parts, since joining them could change what they say."""
+    """Return the item for a message with these content parts.
+
+    An assistant's parts become one text. Several texts of any other role stay separate parts, because joining
+    them could change their meaning.
+    """
     if role == "assistant":
         return items.assistant_message(items.text(items.user_message(parts)))
     match parts:

@@ -1,4 +1,4 @@
-"""Reads a `RunAgentInput` as a request to a thread."""
+"""Parses a `RunAgentInput`, and converts it to a `ThreadRequest`."""
 
 import functools
 import mimetypes
@@ -13,18 +13,19 @@ from agentengine._internal import items
 from agentengine._internal.errors import RequestCode, RequestError
 from agentengine._internal.items import Item
 from engine_svc.api import field_names
-from engine_svc.api.http.requests import agreed
+from engine_svc.api.http.request_specs import single_value
 from engine_svc.api.protocols.agui import interrupts
-from engine_svc.api.protocols.agui.messages import Message, exchange_of
+from engine_svc.api.protocols.agui.messages import Message, exchange_id_of
 from engine_svc.api.protocols.history import history_message
 from engine_svc.operations.threads.requests import ThreadRequest, UserMessage
 from engine_svc.store.records import digest
 from engine_svc.validation import invalid
 
-# Checking an entry costs much more than parsing its JSON, and holds up the engine meanwhile.
+# The limit on the entries of a request. Validating an entry costs much more than parsing its JSON, and blocks
+# the event loop.
 MAX_ENTRIES = 20_000
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/jpg", "image/webp", "image/gif")
-_ANSWERS = (ag.AssistantMessage, ag.ToolMessage, ag.ReasoningMessage)
+_ANSWER_TYPES = (ag.AssistantMessage, ag.ToolMessage, ag.ReasoningMessage)
 
 
 def parse(body: dict[str, Any]) -> ag.RunAgentInput:
@@ -32,11 +33,11 @@ def parse(body: dict[str, Any]) -> ag.RunAgentInput:
     try:
         run = ag.RunAgentInput.model_validate(body)
     except pydantic.ValidationError as error:
-        # Of a union's errors, the deepest says most.
-        fault = max(error.errors(include_url=False, include_input=False), key=lambda each: len(each["loc"]))
-        where = ".".join(str(each) for each in fault["loc"] if "[" not in str(each))
+        # Of the errors for a union's members, the deepest is the most informative.
+        deepest = max(error.errors(include_url=False, include_input=False), key=lambda each: len(each["loc"]))
+        where = ".".join(str(each) for each in deepest["loc"] if "[" not in str(each))
         raise invalid(
-            f"The request is no RunAgentInput of AG-UI 1.0: {where[:200]}: {fault['msg'][:200]}. "
+            f"The request is no RunAgentInput of AG-UI 1.0: {where[:200]}: {deepest['msg'][:200]}. "
             "Correct that field."
         ) from None
     if run.tools:
@@ -53,7 +54,7 @@ def parse(body: dict[str, Any]) -> ag.RunAgentInput:
 
 
 def _check_count(body: dict[str, Any]) -> None:
-    messages = given if isinstance(given := body.get("messages"), list) else []
+    messages = raw_messages if isinstance(raw_messages := body.get("messages"), list) else []
     groups = [body.get(name) for name in ("messages", "state", "context", "resume", "tools")]
     for message in messages[:MAX_ENTRIES]:
         if isinstance(message, dict):
@@ -68,55 +69,62 @@ def _check_count(body: dict[str, Any]) -> None:
 
 def thread_request(request: Request, run: ag.RunAgentInput) -> ThreadRequest:
     warnings = field_names.warnings("field", run.model_extra or {}, ())
-    answers = [index for index, each in enumerate(run.messages) if isinstance(each, _ANSWERS)]
+    answers = [index for index, each in enumerate(run.messages) if isinstance(each, _ANSWER_TYPES)]
     start = answers[-1] + 1 if answers else 0
     new = [each for each in run.messages[start:] if isinstance(each, ag.UserMessage)]
     instructions = [each for each in run.messages[start:] if each.role in ("system", "developer")]
-    if answers and instructions and exchange_of(run.messages[start - 1].id):
+    if answers and instructions and exchange_id_of(run.messages[start - 1].id):
         warnings.append("A system or developer message is read only when its thread begins.")
     messages = [_user_message(each, warnings) for each in new]
     if messages and not any(each.parts for each in messages):
         raise invalid("The user's message has no text, image or document that an app can take. Add some.")
     resume = {each.interrupt_id: each for each in run.resume or ()}
-    said = [[key, each.status, each.payload] for key, each in sorted(resume.items())]
+    resume_entries = [[key, each.status, each.payload] for key, each in sorted(resume.items())]
     return ThreadRequest(
         app=request.path_params["app"],
         user_id=_user_id(request, run.forwarded_props),
         thread_id=run.thread_id,
         run_id=run.run_id,
-        asked=digest(msgspec.json.encode([said, _last_user_message(run)], order="sorted")),
+        asked=digest(msgspec.json.encode([resume_entries, _last_user_message(run)], order="sorted")),
         messages=messages,
         history=[item for each in (*run.messages[:start], *instructions) for item in _items(each)],
-        after=exchange_of(run.messages[start - 1].id) if answers else None,
+        after=exchange_id_of(run.messages[start - 1].id) if answers else None,
         resumed=frozenset(resume),
         read_resume=functools.partial(interrupts.read_resume, resume, warnings),
         state=run.state or {},
-        background=_background(run.context or []),
+        background=_context_text(run.context or []),
         warnings=warnings,
     )
 
 
 def as_json(message: ag.Message) -> Message:
-    """Without the fields that its role does not have, since nothing has checked their types."""
+    """Return a message as JSON, without fields that its role does not have, whose types are unchecked."""
     return message.model_dump(by_alias=True, exclude=set(message.model_extra or ()))
 
 
 def _user_id(request: Request, props: object) -> str:
-    """A proxy sets the header and a page sets the props, so neither may quietly replace the other."""
-    given = [props.get(name) for name in field_names.spellings("user_id")] if isinstance(props, dict) else []
-    named = [each for each in given if isinstance(each, str)]
-    if len(named) + given.count(None) != len(given):
+    """Return the user of `X-User-ID` or `forwardedProps`, which must agree.
+
+    A proxy sets the header and a page sets the props, so neither may silently override the other.
+    """
+    values = [props.get(name) for name in field_names.spellings("user_id")] if isinstance(props, dict) else []
+    user_ids = [each for each in values if isinstance(each, str)]
+    if len(user_ids) + values.count(None) != len(values):
         raise invalid("forwardedProps.userId is not a string. Give it as one.")
-    return agreed("the user", *request.headers.getlist("x-user-id"), *named)
+    return single_value("the user", *request.headers.getlist("x-user-id"), *user_ids)
 
 
-def _background(context: list[ag.Context]) -> str:
+def _context_text(context: list[ag.Context]) -> str:
+    """Return the run's `context` entries as text for the model."""
     entries = "".join(f"\n\n{each.description}:\n{each.value}" for each in context)
     return entries and f"\n\nContext from the application:{entries}"
 
 
 def _last_user_message(run: ag.RunAgentInput) -> object:
-    """A repeat of a run may hold a part of its answer, so the messages after this one do not count."""
+    """Return the content of the user's last message, by which a repeat of the run is recognised.
+
+    Later messages do not count, because a repeat may hold a part of the answer.
+    """
     last = next((each for each in reversed(run.messages) if isinstance(each, ag.UserMessage)), None)
     return last and last.model_dump(include={"content"})
 
@@ -127,7 +135,10 @@ def _user_message(message: ag.UserMessage, warnings: list[str]) -> UserMessage:
 
 
 def _items(message: ag.Message) -> list[Item]:
-    """A message of a history that is imported. The main agent's model never saw what a subagent said."""
+    """Return the items to import for a message of the history.
+
+    A subagent's messages are left out, because the main agent's model never saw them.
+    """
     if message.subagent_run_id or isinstance(message, ag.ActivityMessage | ag.ReasoningMessage):
         return []
     if isinstance(message, ag.AssistantMessage):
@@ -144,21 +155,25 @@ def _items(message: ag.Message) -> list[Item]:
 
 
 def _parts(content: str | list[ag.ContentPart], warnings: list[str]) -> list[Item]:
-    """The protocol says to skip a part that cannot be used, and not to fail the run."""
+    """Convert content to Responses parts.
+
+    A part that cannot be used is skipped with a warning, because the protocol says not to fail the run.
+    """
     parts: list[Item] = []
-    for given in [ag.TextPart(text=content)] if isinstance(content, str) else content:
-        if isinstance(given, ag.TextPart):
-            parts += [{"type": "input_text", "text": given.text}] if given.text else []
-        elif part := _attachment(given):
+    for source_part in [ag.TextPart(text=content)] if isinstance(content, str) else content:
+        if isinstance(source_part, ag.TextPart):
+            parts += [{"type": "input_text", "text": source_part.text}] if source_part.text else []
+        elif part := _attachment(source_part):
             parts.append(part)
         elif (
-            warning := f"A part of the type {given.type} cannot be used, and was left out."
+            warning := f"A part of the type {source_part.type} cannot be used, and was left out."
         ) not in warnings:
             warnings.append(warning)
     return parts
 
 
 def _attachment(part: ag.ImagePart | ag.AudioPart | ag.VideoPart | ag.DocumentPart) -> Item | None:
+    """Convert an image or a document to a Responses part. Return None for a part that cannot be used."""
     source = part.source
     if isinstance(source, ag.FileSource):
         if source.provider not in (None, "openai"):
@@ -182,7 +197,10 @@ def _attachment(part: ag.ImagePart | ag.AudioPart | ag.VideoPart | ag.DocumentPa
 
 
 def _filename(metadata: object, media_type: str) -> str:
-    """A provider needs a name for a file's data, and the protocol has no field for one."""
+    """Return the name in a part's metadata, or make one up.
+
+    A provider needs a name with a file's data, and the protocol has no field for one.
+    """
     name = metadata.get("filename") if isinstance(metadata, dict) else None
     return (
         name if name and isinstance(name, str) else f"document{mimetypes.guess_extension(media_type) or ''}"

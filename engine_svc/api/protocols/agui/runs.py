@@ -1,4 +1,4 @@
-"""Serves one run: a request, and the stream of events from RUN_STARTED to RUN_FINISHED or RUN_ERROR."""
+"""Serves one AG-UI run: its request, and its events from RUN_STARTED to RUN_FINISHED or RUN_ERROR."""
 
 import contextlib
 import time
@@ -13,11 +13,10 @@ from agentengine._internal.errors import RequestCode, RequestError
 from agentengine._internal.http_api.serializers import parsed
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
-from engine_svc.api.errors import store_outage_as_overload
 from engine_svc.api.protocols.agui import inputs, interrupts
-from engine_svc.api.protocols.agui.events import RunEvents
-from engine_svc.api.protocols.agui.messages import HeldMessages
-from engine_svc.api.protocols.replies import Front
+from engine_svc.api.protocols.agui.events import EventTranslator
+from engine_svc.api.protocols.agui.messages import ClientMessages
+from engine_svc.api.protocols.context import AdapterContext
 from engine_svc.operations.subscriptions import Events
 from engine_svc.operations.threads.runs import ModelUsage, ThreadRun
 from engine_svc.telemetry import metrics
@@ -25,95 +24,118 @@ from engine_svc.telemetry import metrics
 # A run stays open through a timer that is this short, and waits a little longer for the turn to wake.
 SHORT_TIMER_SECONDS = 60
 _WAKING_SECONDS = 5
-# These are about a thread's interrupts, and not about the request's form. Clients expect them as events.
+# These errors are about the state of the thread, and not about the form of the request. Clients expect them
+# as RUN_ERROR events.
 _AS_RUN_ERROR = (RequestCode.RESUME_INPUT_INVALID, RequestCode.SESSION_BUSY)
 
-_Shown = AsyncGenerator[ag.BaseEvent, None]
+_AgUiStream = AsyncGenerator[ag.BaseEvent, None]
 
 
-async def serve(front: Front, request: Request, caller: Caller) -> Response:
-    async with front.body(request) as body:
-        given = inputs.parse(body)
-        asked = inputs.thread_request(request, given)
+async def serve(context: AdapterContext, request: Request, caller: Caller) -> Response:
+    async with context.read_body(request) as body:
+        run_input = inputs.parse(body)
+        thread_request = inputs.thread_request(request, run_input)
         started = ag.RunStartedEvent(
-            thread_id=given.thread_id, run_id=given.run_id, protocol_version=ag.PROTOCOL_VERSION
+            thread_id=run_input.thread_id, run_id=run_input.run_id, protocol_version=ag.PROTOCOL_VERSION
         )
         try:
-            run = await front.operations.threads.begin(asked, caller)
+            run = await context.operations.threads.begin(thread_request, caller)
         except RequestError as error:
             if error.code not in _AS_RUN_ERROR:
                 raise
             metrics.refused.record(1, error.code.value)
-            return front.stream(_encoded(_refusal(started, error)))
+            return context.stream(_encode_events(_rejected_run(started, error)), _encode_error)
         exchange = run.opened.exchange
-        held = HeldMessages(exchange.id, list(map(inputs.as_json, given.messages)))
+        client_messages = ClientMessages(exchange.id, list(map(inputs.as_json, run_input.messages)))
     started.metadata = {"session_id": exchange.session_id, "execution_id": exchange.execution_id}
-    if asked.warnings:
-        started.metadata["warnings"] = list(dict.fromkeys(asked.warnings))
-    shown = RunEvents(exchange.execution_id, exchange.id, held)
-    return front.stream(_encoded(_Stream(front, caller, run, shown, started).events()), run.opened)
+    if thread_request.warnings:
+        started.metadata["warnings"] = list(dict.fromkeys(thread_request.warnings))
+    translator = EventTranslator(exchange.execution_id, exchange.id, client_messages)
+    events = _RunStream(context, caller, run, translator, started).events()
+    return context.stream(_encode_events(events), _encode_error, run.opened)
 
 
-async def _refusal(started: ag.RunStartedEvent, error: RequestError) -> _Shown:
+async def _rejected_run(started: ag.RunStartedEvent, error: RequestError) -> _AgUiStream:
+    """Start the run and then raise the error, which the response sends as RUN_ERROR."""
     yield started
     raise error
 
 
-async def _encoded(events: _Shown) -> AsyncGenerator[bytes, None]:
+async def _encode_events(events: _AgUiStream) -> AsyncGenerator[bytes, None]:
     encoder = EventEncoder()
-    try:
-        with store_outage_as_overload():
-            async with contextlib.aclosing(events):
-                async for event in events:
-                    yield encoder.encode(event).encode()
-    except RequestError as error:
-        code = error.details.get("code", error.code.value)
-        yield encoder.encode(ag.RunErrorEvent(message=str(error), code=code)).encode()
+    async with contextlib.aclosing(events):
+        async for event in events:
+            yield encoder.encode(event).encode()
 
 
-class _Stream:
+def _encode_error(error: RequestError) -> bytes:
+    code = error.details.get("code", error.code.value)
+    return EventEncoder().encode(ag.RunErrorEvent(message=str(error), code=code)).encode()
+
+
+class _RunStream:
+    """Follows a run's turn, through any short timers, and yields the run's AG-UI events."""
+
     def __init__(
-        self, front: Front, caller: Caller, run: ThreadRun, shown: RunEvents, started: ag.RunStartedEvent
+        self,
+        context: AdapterContext,
+        caller: Caller,
+        run: ThreadRun,
+        translator: EventTranslator,
+        started: ag.RunStartedEvent,
     ) -> None:
-        self._front, self._caller, self._run, self._shown, self._started = front, caller, run, shown, started
+        self._context, self._caller, self._run, self._translator, self._started = (
+            context,
+            caller,
+            run,
+            translator,
+            started,
+        )
 
-    async def events(self) -> _Shown:
+    async def events(self) -> _AgUiStream:
         yield self._started
         last = api.Event(cursor=self._run.cursor)
         while True:
-            async with contextlib.aclosing(await self._follow(last.cursor)) as events:
+            async with contextlib.aclosing(await self._subscribe(last.cursor)) as events:
                 async for last in events:
                     if last.WhichOneof("kind") not in ("done", "error"):
-                        for each in self._shown.of(last, await self._source_of(last)):
+                        for each in self._translator.translate(last, await self._source_of(last)):
                             yield each
             if not await self._wakes_soon(last.done):
                 break
         async for each in self._end(last):
             yield each
 
-    async def _follow(self, cursor: str) -> Events:
-        following, begun = self._front.operations.following, self._run.opened.begun
-        events = await following.watch(begun.execution, cursor) if cursor else following.events(begun)
-        return self._front.tokens.until_revoked(self._caller, events)
+    async def _subscribe(self, cursor: str) -> Events:
+        subscription, begun = self._context.operations.following, self._run.opened.begun
+        events = await subscription.watch(begun.execution, cursor) if cursor else subscription.events(begun)
+        return self._context.tokens.until_revoked(self._caller, events)
 
     async def _source_of(self, event: api.Event) -> str:
-        is_unclear = event.tool_call.source and len(self._shown.sources_named(event.tool_call.source)) != 1
-        return await self._run.caller_of(event.tool_call.call.call_id) if is_unclear else ""
+        """Look up the source of a tool call whose source's name is ambiguous.
+
+        Return "" for any other event.
+        """
+        is_ambiguous = (
+            event.tool_call.source and len(self._translator.sources_named(event.tool_call.source)) != 1
+        )
+        return await self._run.caller_of(event.tool_call.call.call_id) if is_ambiguous else ""
 
     async def _wakes_soon(self, turn: api.Execution) -> bool:
+        """Wait for a turn that is suspended on a short timer, and return whether it has gone on."""
         timers = [each.until.ToMilliseconds() / 1000 for each in turn.waiting_for if each.kind == "timer"]
         if turn.interrupts or not timers or (seconds := min(timers) - time.time()) > SHORT_TIMER_SECONDS:
             return False
         return await self._run.wakes_within(turn, max(0, seconds) + _WAKING_SECONDS)
 
-    async def _end(self, last: api.Event) -> _Shown:
+    async def _end(self, last: api.Event) -> _AgUiStream:
         turn = last.error.execution if last.HasField("error") else last.done
         waits = (
             await self._interrupts(turn, last.cursor) if turn.status == api.EXECUTION_STATUS_SUSPENDED else []
         )
-        for each in self._shown.end(turn, waits):
+        for each in self._translator.end(turn, waits):
             yield each
-        result = await self._run.finish(turn, self._shown.text, [each.id for each in waits], last.cursor)
+        result = await self._run.finish(turn, self._translator.text, [each.id for each in waits], last.cursor)
         usage = list(map(_usage, result.usage)) or None
         if result.state is not None:
             yield ag.StateSnapshotEvent(snapshot=result.state)
@@ -135,16 +157,19 @@ class _Stream:
         )
 
     async def _interrupts(self, turn: api.Execution, cursor: str) -> list[ag.Interrupt]:
-        asked = api.ListInterruptsRequest(execution_id=turn.execution_id, limit=1000)
-        listed = await self._front.operations.interrupts.list(asked, self._caller)
-        waits = interrupts.of_turn(turn, {each.id: each for each in listed.interrupts}, cursor)
+        query = api.ListInterruptsRequest(execution_id=turn.execution_id, limit=1000)
+        listed = await self._context.operations.interrupts.list(query, self._caller)
+        waits = interrupts.from_turn(turn, {each.id: each for each in listed.interrupts}, cursor)
         for each in waits:
-            each.subagent_run_id = self._shown.subagent_of(each.tool_call_id)
+            each.subagent_run_id = self._translator.subagent_of(each.tool_call_id)
         return waits
 
 
 def _usage(used: ModelUsage) -> ag.TokenUsage:
-    """A part that is zero is left out, since the engine cannot tell that from one that was not reported."""
+    """Convert a model's usage.
+
+    A detail that is zero is left out, because the engine cannot tell it from one that was not reported.
+    """
     input_tokens, cached, output_tokens, reasoning, cache_writes = used.tokens
     return ag.TokenUsage(
         provider=used.provider or None,

@@ -1,14 +1,14 @@
-"""The ids of responses and of their items. Each names its exchange, so no table has to map them."""
+"""The ids of responses and of their items. Each contains its exchange's id, so no table has to map them."""
 
 import re
 from typing import NamedTuple
 
-_ITEM = re.compile(r"(?:msg|rs|mcp|mcpr|ig)_(?P<exchange>[0-9a-z]+)-(?P<key>[0-9a-z]+)")
+_ITEM_ID = re.compile(r"(?:msg|rs|mcp|mcpr|ig)_(?P<exchange>[0-9a-z]+)-(?P<key>[0-9a-z]+)")
 
 
 class ItemId(NamedTuple):
     exchange_id: str
-    # An item's place in the output. For an approval it is the end of the interrupt's id.
+    # The item's index in the output. For an approval, it is the interrupt's id without its prefix.
     key: str
 
     @property
@@ -16,24 +16,27 @@ class ItemId(NamedTuple):
         return f"int_{self.key}"
 
 
-def of_response(exchange_id: str) -> str:
+def response_id(exchange_id: str) -> str:
     return f"resp_{exchange_id}"
 
 
-def exchange_of(response_id: str) -> str:
-    """It is empty only if the id is, so that a bad id is never taken for none."""
-    return response_id.removeprefix("resp_") or response_id
+def exchange_id_of(text: str) -> str:
+    """Return the exchange id in a response id.
+
+    The result is empty only if the input is, so that a malformed id is never mistaken for an absent one.
+    """
+    return text.removeprefix("resp_") or text
 
 
-def of_item(prefix: str, exchange_id: str, key: object) -> str:
+def item_id(prefix: str, exchange_id: str, key: object) -> str:
     return f"{prefix}_{exchange_id}-{key}"
 
 
-def of_approval(exchange_id: str, interrupt_id: str) -> str:
-    return of_item("mcpr", exchange_id, interrupt_id.removeprefix("int_"))
+def approval_id(exchange_id: str, interrupt_id: str) -> str:
+    return item_id("mcpr", exchange_id, interrupt_id.removeprefix("int_"))
 
 
-def parse_item(item_id: str | None) -> ItemId | None:
-    """None for an id that another server gave."""
-    match = _ITEM.fullmatch(item_id or "")
+def parse_item_id(text: str | None) -> ItemId | None:
+    """Parse an item's id, or return None if this engine did not issue it."""
+    match = _ITEM_ID.fullmatch(text or "")
     return ItemId(match["exchange"], match["key"]) if match else None

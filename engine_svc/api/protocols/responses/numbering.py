@@ -1,8 +1,9 @@
-"""The `sequence_number` of a response's events.
+"""Computes the `sequence_number` of a response's events.
 
-No event is stored, and deltas are cut differently each time that they are read. So a number is not a count.
-Its high bits are a position in the output, to which each character adds one, and so does each other event.
-Its low bits are a checksum of the output up to there, which shows whether a client's text still stands.
+No event is stored, and the text is split into different deltas each time that it is read, so a number cannot
+be a count of events. Its high bits are a position in the output, to which each character adds one, as does
+each event that is not a delta. Its low bits are a checksum of the output up to that position, which shows
+whether a client's text is still valid.
 """
 
 import zlib
@@ -19,6 +20,8 @@ def position_of(number: int) -> int:
 
 @dataclass
 class Numbering:
+    """Gives out the sequence numbers for one reading of a response."""
+
     # A delta must end at this position, since the client already has the text before it.
     cut_at: int = 0
     # Whether each character is a delta, for a client that has some of the text and does not say how much.
@@ -27,11 +30,11 @@ class Numbering:
     checksum: int = 0
 
     def next(self, content: str = "") -> int:
-        """The number of an event that is not a delta."""
+        """Return the number of the next event that is not a delta. `content` goes into the checksum."""
         return self._advance(1, content)
 
     def deltas(self, text: str) -> Iterator[tuple[str, int]]:
-        """The text in pieces, each with its number."""
+        """Split the text into deltas, and yield each with its number."""
         cut = self.cut_at - self.position
         cuts = range(1, len(text)) if self.by_character else [cut] * (0 < cut < len(text))
         for start, end in pairwise([0, *cuts, len(text)] if text else []):

@@ -1,4 +1,4 @@
-"""One response as a client reads it: whole, or as a stream of events from any point."""
+"""Presents a turn as a response: as one object, or as a stream of events from any point."""
 
 import contextlib
 from collections.abc import AsyncGenerator, Callable
@@ -10,12 +10,12 @@ from engine_svc.api.protocols import openai_errors
 from engine_svc.api.protocols.openai_errors import OpenAIError
 from engine_svc.api.protocols.responses import ids
 from engine_svc.api.protocols.responses.numbering import Numbering, position_of
-from engine_svc.api.protocols.responses.output import Json, Output, StreamEvents
+from engine_svc.api.protocols.responses.output import Json, OutputBuilder, StreamEvents
 from engine_svc.operations.exchange_parts import ExchangePart
 from engine_svc.operations.subscriptions import Events
 from engine_svc.store.exchanges import Exchange
 
-Stream = AsyncGenerator[Json, None]
+ResponseStream = AsyncGenerator[Json, None]
 
 _STATUSES = {
     api.EXECUTION_STATUS_PENDING: "queued",
@@ -26,27 +26,31 @@ _STATUSES = {
     api.EXECUTION_STATUS_CANCELLED: "cancelled",
 }
 # The protocol has no event for a cancelled response.
-_EVENTS = {"cancelled": "incomplete"}
+_EVENT_FOR_STATUS = {"cancelled": "incomplete"}
 
 
-class Options(msgspec.Struct, omit_defaults=True):
-    """What a response's exchange keeps of its request."""
+class ResponseOptions(msgspec.Struct, omit_defaults=True):
+    """The parts of a request that are stored with its response's exchange."""
 
-    # The digest of the instructions that its conversation began with. No other protocol's exchange has it.
+    # The digest of the instructions that the conversation began with. Only a response's exchange has one,
+    # which tells it from those of other protocols.
     instructions: str = ""
     previous_response_id: str | None = None
     background: bool = False
     metadata: dict[str, str] = {}
-    # By interrupt, the ids of the requests for approval that it answers.
+    # For each interrupt that the request answers, the id of its approval request.
     approval_ids: dict[str, str] = {}
 
 
-def options_of(exchange: Exchange) -> Options:
-    return msgspec.json.decode(exchange.options, type=Options | None) or Options()
+def options_of(exchange: Exchange) -> ResponseOptions:
+    return msgspec.json.decode(exchange.options, type=ResponseOptions | None) or ResponseOptions()
 
 
 class ResponseView:
-    """One reading of a response. `notice` gives the words for a turn that waits."""
+    """Builds a response, and the events that stream it, from one reading of its turn's events.
+
+    `notice` returns the text to show for a turn that waits.
+    """
 
     def __init__(
         self,
@@ -60,8 +64,11 @@ class ResponseView:
         self._options = options_of(part.exchange)
         answered = self._options.approval_ids
         approval_ids = {call: answered[key] for call, key in part.interrupts.items() if key in answered}
-        self._output = Output(self._exchange.id, self._execution.app, numbering, part.calls, approval_ids)
-        # Both are set before the last event is given. `waits` says that the client can only wait.
+        self._output = OutputBuilder(
+            self._exchange.id, self._execution.app, numbering, part.calls, approval_ids
+        )
+        # Both are set before the last event is yielded. `waits` says that the turn is suspended with no
+        # approval for the client to answer.
         self.turn: api.Execution | None = None
         self.waits = False
 
@@ -69,8 +76,11 @@ class ResponseView:
     def text(self) -> str:
         return "".join(part["text"] for item in self._output.items for part in item.get("content", ()))
 
-    async def stream(self, events: Events) -> Stream:
-        """Its last event has the whole response, or says that the text has started over."""
+    async def stream(self, events: Events) -> ResponseStream:
+        """Yield the response's events.
+
+        The last has the whole response, or is the error that the text restarted.
+        """
         yield self._output.event("response.created", response=self.response("in_progress"))
         yield self._output.event("response.in_progress", response=self.response("in_progress"))
         async with contextlib.aclosing(events):
@@ -80,10 +90,10 @@ class ResponseView:
                         openai_errors.answer_restarted(self._execution.id), self._numbering.next()
                     )
                     return
-                for each in self._translated(event):
+                for each in self._translate(event):
                     yield each
 
-    def _translated(self, event: api.Event) -> StreamEvents:
+    def _translate(self, event: api.Event) -> StreamEvents:
         if event.HasField("done"):
             return self._end(event.done)
         return self._end(event.error.execution) if event.HasField("error") else self._output.add(event)
@@ -92,7 +102,7 @@ class ResponseView:
         output, status = self._output, _STATUSES[turn.status]
         if status == "failed" and not output.items:
             # The Vercel AI SDK sends its request again if a stream fails before it has any item.
-            yield from output.say("", "")
+            yield from output.add_text("", "")
         yield from output.close("incomplete" if status in ("failed", "cancelled") else "completed")
         if turn.status == api.EXECUTION_STATUS_SUSPENDED:
             approvals = [each for each in turn.interrupts if each.HasField("tool_call")]
@@ -101,18 +111,20 @@ class ResponseView:
                 # A timer or a signal needs nothing from the client, which goes on polling.
                 status = "in_progress"
             elif not approvals or len(approvals) < len(turn.interrupts):
-                yield from output.say(self._notice(turn), "notice")
+                yield from output.add_text(self._notice(turn), "notice")
                 yield from output.close()
             for approval in approvals:
-                yield from output.ask(approval)
+                yield from output.add_approval_request(approval)
         self.turn = turn
-        yield output.event(f"response.{_EVENTS.get(status, status)}", response=self.response(status))
+        yield output.event(
+            f"response.{_EVENT_FOR_STATUS.get(status, status)}", response=self.response(status)
+        )
 
     def response(self, status: str) -> Json:
         options, turn = self._options, self.turn
         is_over = turn and status not in ("queued", "in_progress")
         return {
-            "id": ids.of_response(self._exchange.id),
+            "id": ids.response_id(self._exchange.id),
             "object": "response",
             "created_at": self._exchange.created_at // 1_000_000,
             "model": self._execution.app,
@@ -134,13 +146,20 @@ class ResponseView:
 
 
 def error_event(error: OpenAIError, number: int) -> Json:
-    """OpenAI's types have the error's fields in the event, but its client raises only for `error`."""
+    """Return the stream event for an error.
+
+    It has the error's fields twice. OpenAI's types have them in the event itself, but its client raises an
+    exception only if they are under `error`.
+    """
     fields = {"code": error.code, "message": error.message, "param": None}
     return {"type": "error", "sequence_number": number, **fields, **error.body()}
 
 
-async def resumed(stream: Stream, after: int, restarted: OpenAIError) -> Stream:
-    """The events after that number. If no event has it, the client holds text that has been replaced."""
+async def events_after(stream: ResponseStream, after: int, restarted: OpenAIError) -> ResponseStream:
+    """Yield the events that follow the one numbered `after`.
+
+    If no event has that number, the client holds text that has been replaced, and gets the error `restarted`.
+    """
     is_found = False
     async with contextlib.aclosing(stream):
         async for event in stream:
@@ -159,8 +178,11 @@ async def resumed(stream: Stream, after: int, restarted: OpenAIError) -> Stream:
 
 
 def _failure(turn: api.Execution) -> Json:
-    """OpenAI's types allow only its own codes, so the engine's goes in `type`."""
-    error = openai_errors.of_turn(turn)
+    """Return the `error` of a failed response.
+
+    OpenAI's types allow only its own codes, so the engine's code goes in `type`.
+    """
+    error = openai_errors.from_failed_turn(turn)
     code = "invalid_prompt" if error.status in (400, 403) else "server_error"
     return {"code": code, "type": error.code, "message": error.message}
 

@@ -1,4 +1,8 @@
-"""The gRPC requests that the operations take in another form, because HTTP can say more in them."""
+"""Converts gRPC requests to the types that the operations take.
+
+Most operations take the proto message itself. These few do not, because a JSON request over HTTP can express
+more than the message can.
+"""
 
 import math
 from typing import Any
@@ -22,27 +26,29 @@ from engine_svc.operations.turns import waits
 from engine_svc.validation import check_size, invalid, too_large_unparsed
 
 
-def invocation(request: api.InvokeRequest, settings: EngineSettings) -> Invocation:
+def to_invocation(request: api.InvokeRequest, settings: EngineSettings) -> Invocation:
     content.check_count(len(request.content))
-    answers = sum(len(each.answer_json) + len(each.args_json) for each in request.resume_map.values())
-    if answers > settings.max_message_bytes:
-        raise too_large_unparsed("resume_map", answers, settings)
+    answers_size = sum(len(each.answer_json) + len(each.args_json) for each in request.resume_map.values())
+    if answers_size > settings.max_message_bytes:
+        raise too_large_unparsed("resume_map", answers_size, settings)
     return Invocation(
         message=request.message,
         session_id=request.session_id,
         user_id=request.user_id,
         resume_map={key: _answer(answer, settings) for key, answer in request.resume_map.items()} or None,
         idempotency_key=request.idempotency_key,
-        context=_object(request.context),
+        context=_struct_to_dict(request.context),
         app=request.app,
         wait=waits(request),
         content=[{field.name: value for field, value in part.ListFields()} for part in request.content],
-        input=_parsed("input_json", request.input_json, settings) if request.input_json else msgspec.UNSET,
+        input=_parse_json_field("input_json", request.input_json, settings)
+        if request.input_json
+        else msgspec.UNSET,
         on_busy=request.on_busy or "reject",
     )
 
 
-def answering(request: api.AnswerInterruptRequest, settings: EngineSettings) -> AnswerRequest:
+def to_answer_request(request: api.AnswerInterruptRequest, settings: EngineSettings) -> AnswerRequest:
     return AnswerRequest(
         request.execution_id,
         request.interrupt_id,
@@ -52,7 +58,7 @@ def answering(request: api.AnswerInterruptRequest, settings: EngineSettings) -> 
     )
 
 
-def retrying(request: api.RetryExecutionRequest, settings: EngineSettings) -> RetryRequest:
+def to_retry_request(request: api.RetryExecutionRequest, settings: EngineSettings) -> RetryRequest:
     size = sum(len(each.output_json) for each in request.resolved.values())
     if size > settings.max_message_bytes:
         raise too_large_unparsed("resolved", size, settings)
@@ -62,36 +68,37 @@ def retrying(request: api.RetryExecutionRequest, settings: EngineSettings) -> Re
     )
 
 
-def _resolution(given: api.Resolution, settings: EngineSettings) -> dict[str, Any]:
-    if given.HasField("output_json"):
-        return {"output": _parsed("output_json", given.output_json, settings)}
-    return {"error": given.error} if given.HasField("error") else {}
+def _resolution(resolution: api.Resolution, settings: EngineSettings) -> dict[str, Any]:
+    if resolution.HasField("output_json"):
+        return {"output": _parse_json_field("output_json", resolution.output_json, settings)}
+    return {"error": resolution.error} if resolution.HasField("error") else {}
 
 
-def signaling(request: api.SendSignalRequest, settings: EngineSettings) -> SignalRequest:
-    data = _parsed("data_json", request.data_json or "{}", settings)
+def to_signal_request(request: api.SendSignalRequest, settings: EngineSettings) -> SignalRequest:
+    data = _parse_json_field("data_json", request.data_json or "{}", settings)
     return SignalRequest(request.execution_id, request.name, data, request.user_id, request.idempotency_key)
 
 
-def importing(request: api.ImportSessionRequest, settings: EngineSettings) -> Import:
+def to_import_request(request: api.ImportSessionRequest, settings: EngineSettings) -> Import:
     check_items_text(encoded := request.items_json.encode() or b"[]", settings)
     try:
-        given = json_values.parse(encoded, list[dict[str, Any]], settings.max_json_depth)
+        items = json_values.parse(encoded, list[dict[str, Any]], settings.max_json_depth)
     except json_values.TooDeepError as error:
         raise RequestError(RequestCode.TOO_LARGE, f"items_json cannot be used: {error}.") from None
     except msgspec.DecodeError as error:
         raise invalid(f"items_json cannot be read: {error}. Send a JSON list of objects.") from None
-    return Import(request.session_id, request.user_id, request.app, given, request.idempotency_key)
+    return Import(request.session_id, request.user_id, request.app, items, request.idempotency_key)
 
 
 def _answer(answer: api.Answer, settings: EngineSettings) -> object:
+    """Return the answer in the JSON form that HTTP uses, after checking its JSON fields."""
     for field in ("answer_json", "args_json"):
         if answer.HasField(field):
-            _parsed(field, getattr(answer, field), settings)
+            _parse_json_field(field, getattr(answer, field), settings)
     return answer_json(answer)
 
 
-def _parsed(field: str, text: str, settings: EngineSettings) -> object:
+def _parse_json_field(field: str, text: str, settings: EngineSettings) -> object:
     check_size(field, len(encoded := text.encode()), settings)
     try:
         return json_values.parse(encoded, object, settings.max_json_depth)
@@ -101,26 +108,29 @@ def _parsed(field: str, text: str, settings: EngineSettings) -> object:
         raise invalid(f"{field} cannot be read: {error}. Send JSON, with quotes around a string.") from None
 
 
-def _object(struct: struct_pb2.Struct) -> dict[str, Any]:
+def _struct_to_dict(struct: struct_pb2.Struct) -> dict[str, Any]:
     fields = struct.fields
-    return {key: _value(fields[key]) for key in fields}
+    return {key: _value_to_python(fields[key]) for key in fields}
 
 
-def _value(value: struct_pb2.Value) -> Any:
+def _value_to_python(value: struct_pb2.Value) -> Any:
     match kind := value.WhichOneof("kind"):
         case "number_value":
-            return _number(value.number_value)
+            return _normalize_number(value.number_value)
         case "list_value":
-            return list(map(_value, value.list_value.values))
+            return list(map(_value_to_python, value.list_value.values))
         case "struct_value":
-            return _object(value.struct_value)
+            return _struct_to_dict(value.struct_value)
         case "string_value" | "bool_value":
             return getattr(value, kind)
     return None
 
 
-def _number(number: float) -> float:
-    """A Struct holds every number as a double, and a tool should read 7 where the client wrote 7."""
+def _normalize_number(number: float) -> float:
+    """Return a whole number as an int.
+
+    A Struct holds every number as a double, but a tool should read 7 where the client wrote 7.
+    """
     if not math.isfinite(number):
         raise invalid("context holds NaN or an infinity, which JSON lacks. Pass it as a string.")
     return int(number) if number.is_integer() and abs(number) <= MAX_EXACT_INTEGER else number
