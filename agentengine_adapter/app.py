@@ -1,4 +1,4 @@
-"""The object that an app is written against."""
+"""`App`, the public class with which an app registers its tools, models and entrypoint."""
 
 import inspect
 import os
@@ -31,6 +31,8 @@ _COMMAND_FOR_ROLE = {"aer": "runtime", "tool": "toolpod"}
 
 @dataclass
 class Build:
+    """The state of one call of an App's entrypoint: the MCP tools it gets, and the models it registers."""
+
     app: object
     mcp_tools: Sequence[McpTool]
     registrations: dict[str, RegisteredModel] = field(default_factory=dict)
@@ -40,7 +42,11 @@ current_build: ContextVar[Build | None] = ContextVar("current_build", default=No
 
 
 class App:
-    """An app's tools and entrypoint. Creating one needs no running service."""
+    """An app's tools, models and entrypoint.
+
+    Register tools with `@app.tool()`, and mark the function that builds the agents with `@app.entrypoint`.
+    Creating an `App` needs no running service.
+    """
 
     def __init__(
         self,
@@ -49,7 +55,7 @@ class App:
         mongodb_uri: str | None = None,
         database_name: str | None = None,
     ) -> None:
-        """`mongodb_uri` and `database_name` are accepted and unused."""
+        """Create an app. `mongodb_uri` and `database_name` are accepted and ignored."""
         if not isinstance(app_name, str) or not app_name.strip():
             raise ValueError(f"App: app_name is {app_name!r}. Give the app a name.")
         self._name = app_name
@@ -63,7 +69,7 @@ class App:
 
     @property
     def agent_config(self) -> dict[str, Any]:
-        """The contents of agent.yaml; empty unless one of the services imported the app."""
+        """The contents of agent.yaml. It is empty unless one of the services has imported the app."""
         return host.agent_config
 
     @property
@@ -87,12 +93,12 @@ class App:
         """Register a function as a tool, and return it unchanged.
 
         Args:
-            is_local: Accepted and unused, like `network`: every tool runs in the tool pod.
+            is_local: Accepted and ignored, like `network`: every tool runs in the tool pod.
             timeout: Seconds that a call may take; 600 when not given.
             redact_fields: Arguments that activity views hide.
             needs_approval: Whether a person must approve each call.
-            on_unknown_outcome: What to do when the pod is lost under a call: "rerun" it with the same
-                idempotency key, or "fail" the turn. By default only an approved call fails.
+            on_unknown_outcome: What to do if the tool pod is lost during a call: "rerun" it with the same
+                idempotency key, or "fail" the turn. By default only an approved call fails the turn.
         """
         if callable(is_local):
             raise TypeError("@app.tool needs parentheses. Write @app.tool().")
@@ -116,7 +122,11 @@ class App:
         return decorate
 
     def tools(self) -> list[FunctionTool]:
-        """New tool objects for agents: MCP tools sorted by name, then functions as they were registered."""
+        """Return new tool objects to give to agents.
+
+        MCP tools come first, sorted by name, and only inside the entrypoint. The `@app.tool` functions
+        follow, in the order in which they were registered.
+        """
         build = current_build.get()
         mcp_tools = build.mcp_tools if build and build.app is self else ()
         return [make_function_tool(self, tool) for tool in mcp_tools] + [
@@ -126,7 +136,11 @@ class App:
     def llm(
         self, model: str | Model, *, settings: ModelSettings | None = None, llm_id: str | None = None
     ) -> Model:
-        """Register a model name or a configured `agents.Model`, inside the entrypoint, for agents to use."""
+        """Register a model, and return the object to use as an agent's `model`.
+
+        Call this inside the entrypoint. `model` is a model name or a configured `agents.Model`. To register
+        more than one model, give each a different `llm_id`.
+        """
         build = current_build.get()
         if build is None or build.app is not self:
             raise RuntimeError(
@@ -153,7 +167,10 @@ class App:
         return build.registrations[llm_id]
 
     def entrypoint(self, function: Entrypoint | None = None) -> Entrypoint:
-        """Mark the function, with no arguments, that builds and returns the first `Agent`."""
+        """Mark the function that builds the agents and returns the first.
+
+        It must be sync and need no arguments.
+        """
         if function is None:
             raise TypeError("@app.entrypoint takes no parentheses. Remove them.")
         parameters = inspect.signature(function).parameters.values()
@@ -168,14 +185,19 @@ class App:
         return function
 
     def run(self, **kwargs: object) -> None:
-        """Serve the role in `RUNNER_MODE`. Returns at once when one of the services is importing the app."""
+        """Replace this process with the service that `RUNNER_MODE` names: "aer" (the runtime) or "tool".
+
+        Without `RUNNER_MODE`, it prints how to run the app. While a service is importing the app, it does
+        nothing.
+        """
         if host.loading:
             return
         role = os.environ.get("RUNNER_MODE")
         if not role:
             print(f"To run {self._name}, use `agentengine dev up` in its folder.", file=sys.stderr)
         elif role in _COMMAND_FOR_ROLE:
-            # A new process, since the runtime may import the app only once it has its placeholders.
+            # The process is replaced, because the runtime must set its placeholders before the app is
+            # imported.
             sys.stdout.flush()
             os.execl(sys.executable, sys.executable, "-P", "-m", "agentengine_cli", _COMMAND_FOR_ROLE[role])
         else:
@@ -184,24 +206,29 @@ class App:
             )
 
     def get_current_user_id(self) -> str | None:
-        """Inside a tool, the request's user, if it has one."""
+        """Return the request's user id, or None outside a tool or if the request has no user."""
         request = current_request.get()
         return request.user_id if request else None
 
     def get_current_session_id(self) -> str | None:
+        """Return the id of the turn's session, or None outside a tool."""
         request = current_request.get()
         return request.session_id if request else None
 
     def get_current_execution_id(self) -> str | None:
+        """Return the id of the turn's execution, or None outside a tool."""
         request = current_request.get()
         return request.execution_id if request else None
 
     def get_request_context(self) -> dict[str, Any]:
-        """Inside a tool, the `context` that the request carried."""
+        """Return the `context` that the request carried, or an empty dict outside a tool."""
         request = current_request.get()
         return request.context if request else {}
 
     def get_idempotency_key(self) -> str | None:
-        """Inside a tool, a key that is the same each time this call is run, and differs between calls."""
+        """Return a key that identifies the running tool call, or None outside a tool.
+
+        The key is the same each time this call is run, and differs between calls.
+        """
         request = current_request.get()
         return request.idempotency_key if request else None

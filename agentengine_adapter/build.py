@@ -1,4 +1,4 @@
-"""One call of an app's entrypoint."""
+"""What the service that imports an app provides to it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,14 +10,14 @@ from agentengine._internal.memory_requests import Answer, Operation
 
 @dataclass
 class HostService:
-    """What the service that imports the app tells it."""
+    """The settings and hooks that `App` reads. The service that imports the app sets them."""
 
     loading: bool = False
     agent_config: dict[str, object] = field(default_factory=dict)
     memory_on: bool = False
-    # In the tool pod: takes the execution, the user that the tool named, and what it asks.
+    # Set in the tool pod. It takes the execution id, the user id that the tool named, and the request.
     memory: Callable[[str, str, Operation], Answer] | None = None
-    # Under the testing kit: takes what the app gave `app.llm`.
+    # Set by the testing kit. It takes one of the app's models or a name, and returns the model to call.
     model_in_place_of: Callable[[str | Model], Model] | None = None
 
 

@@ -1,7 +1,8 @@
-"""Finds an app's agents, tools, MCP servers, models and settings, and names each by where it was found.
+"""Finds an app's agents, tools, MCP servers, models and settings, and names each by its location.
 
-The runtime and the tool pod each search their own copy of the app. So the runtime can name an object to
-the pod, and the pod runs only what it has found itself.
+A location says where an object was found, such as `shop:agent.lookup`. The runtime and the tool pod each
+search their own copy of the app. So the runtime can name an object to the pod, and the pod runs only what it
+has found itself.
 """
 
 import functools
@@ -26,7 +27,10 @@ _MAX_CONTAINER_SIZE = 1000
 
 
 class Catalog:
-    """The objects that can be reached from some roots. It also answers for its `parent`'s."""
+    """Maps the objects that can be reached from some roots to their locations, and back.
+
+    Look-ups also search the `parent` catalog.
+    """
 
     def __init__(
         self,
@@ -38,7 +42,7 @@ class Catalog:
         self._app_modules: frozenset[str] = parent._app_modules if parent else app_modules
         self._objects: dict[str, object] = {}
         self._locations: dict[int, str] = {}
-        # Breadth first, so that an object's first name is its shortest.
+        # The search is breadth first, so that an object's first location is its shortest.
         queue, searched = deque(roots), dict[int, object]()
         cataloged = (*_CATALOGED_TYPES, *mcp_servers.server_classes())
         while queue:
@@ -52,7 +56,8 @@ class Catalog:
                 queue.extend((f"{location}.{name}", inner) for name, inner in self._children(value))
 
     def _add(self, location: str, value: object) -> None:
-        # Two agents may hold different tools of one name, and one agent may too.
+        # Different objects can get the same location, such as two tools with one name. Each `'` makes it
+        # unique.
         while self._objects.setdefault(location, value) is not value:
             location += "'"
         self._locations.setdefault(id(value), location)
@@ -60,11 +65,12 @@ class Catalog:
             self._locations.setdefault(id(sdk_internals.implementation(value)), location)
 
     def _children(self, value: Any) -> Iterator[tuple[object, object]]:
-        # `type`, since `isinstance` would wake a lazy proxy.
+        """Yield the objects to search inside `value`, each with the name that it adds to the location."""
+        # This uses `type`, since `isinstance` would make a lazy proxy load its target.
         kind = type(value)
         if issubclass(kind, Agent):
             yield from ((getattr(tool, "name", ""), tool) for tool in value.tools)
-            # A server's name may hold its address, which differs between the services.
+            # Servers go by index, since a name may contain an address that differs between the services.
             yield from ((f"mcp_servers.{index}", server) for index, server in enumerate(value.mcp_servers))
             for handoff in value.handoffs:
                 if target := handoff_target(handoff):
@@ -87,7 +93,7 @@ class Catalog:
             yield from list(getattr(value, "__dict__", {}).items())
 
     def location(self, value: object) -> str | None:
-        """Where `value` was found. A copy of a tool that was found counts as that tool."""
+        """Return where `value` was found, or None. A copy of a tool has the location of that tool."""
         keys = [value, sdk_internals.implementation(value)] if isinstance(value, FunctionTool) else [value]
         for key in keys:
             for catalog in (self, self._parent):
@@ -107,7 +113,7 @@ class Catalog:
 
 
 def handoff_target(handoff: object) -> Agent[Any] | None:
-    """The agent behind an entry of `Agent.handoffs`. A hand-built `Handoff` does not say."""
+    """Return the agent behind an entry of `Agent.handoffs`, or None for a hand-built `Handoff`."""
     if isinstance(handoff, Handoff):
         return sdk_internals.handoff_agent(handoff)
     return handoff if isinstance(handoff, Agent) else None

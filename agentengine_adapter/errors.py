@@ -1,3 +1,6 @@
+"""The public exceptions of `agent_engine_sdk_openai_agents`."""
+
+
 class UnsupportedDurableOpenAIAgentsError(RuntimeError):
     """The app uses something that cannot be recorded and replayed."""
 

@@ -50,9 +50,9 @@ class LoadedApp:
     entrypoint: Entrypoint
     manifest: Manifest
     directory: Path
-    # What its modules hold.
+    # The objects that were found in the app's modules.
     catalog: Catalog
-    # The class that `context:` names.
+    # The class that `context:` names in agent.yaml.
     context_type: type | None = None
 
     @property
@@ -77,7 +77,10 @@ class LoadedApp:
         return self.app._tools if self.app else {}
 
     def build(self, mcp_tools: Sequence[McpTool] = ()) -> Graph:
-        """Call an App's entrypoint, or raise `TurnError`."""
+        """Return the agents for one attempt.
+
+        For an `App` this calls the entrypoint, and may raise `TurnError`.
+        """
         if not isinstance(self.entrypoint, App):
             return Graph(None if isinstance(self.entrypoint, Workflow) else self.entrypoint, {}, self.catalog)
         assert self.entrypoint._entrypoint is not None
@@ -101,7 +104,10 @@ class LoadedApp:
 
 
 class _RunnerDuringImport(AgentRunner):
-    """Otherwise a script's own last line would call its provider whenever a tool pod starts."""
+    """Rejects any run while the app is being imported.
+
+    Otherwise a script that ends by running its agent would call the provider whenever a tool pod starts.
+    """
 
     def run_sync(self, starting_agent: agents.Agent[Any], input: Any, **options: Any) -> NoReturn:
         raise UnsupportedDurableOpenAIAgentsError(
@@ -158,9 +164,10 @@ def _import(module_name: str, directory: Path, where: str) -> ModuleType:
 
 
 def _entrypoint_in(module: ModuleType, attribute: str, where: str) -> Entrypoint:
+    """Return the module's entrypoint, or raise `SetupError` with a guess at what was meant."""
     entrypoint = getattr(module, attribute, None)
     apps = [name for name, value in vars(module).items() if isinstance(value, App)]
-    # The function that builds an App's agents is no workflow.
+    # Any function is a workflow, except the one that builds an App's agents.
     if inspect.isroutine(entrypoint) and not any(
         vars(module)[name]._entrypoint is entrypoint for name in apps
     ):
@@ -176,9 +183,9 @@ def _entrypoint_in(module: ModuleType, attribute: str, where: str) -> Entrypoint
             for name, value in vars(module).items()
             if inspect.isfunction(value) and value.__module__ == module.__name__
         ]
-        # A function is likely meant if the name is close to its own, or if it is what a script starts with.
+        # Suggest a function whose name is close to the given one, or to `main` if none was given.
         close = difflib.get_close_matches(attribute or "main", functions, 1, 0.75)
-        # A module defines the agents that are handed off to before the one that starts.
+        # Suggest the last agent, since a module defines the targets of handoffs before the first agent.
         agent = [name for name, value in vars(module).items() if isinstance(value, agents.Agent)][-1:]
         if likely := [*apps, *close, *agent]:
             raise SetupError(
@@ -198,6 +205,7 @@ def _entrypoint_in(module: ModuleType, attribute: str, where: str) -> Entrypoint
 
 
 def _context_type(name: str, directory: Path) -> type:
+    """Import and check the run context's class, or raise `SetupError`."""
     module_name, _, attribute = name.partition(":")
     where = f"{directory / MANIFEST_FILE}: context {name}"
     kind = getattr(_import(module_name, directory, where), attribute, None)
@@ -239,7 +247,7 @@ def _check_schedule(
 
 
 def explain(error: BaseException, directory: Path, fix: str = "Correct the app's code.") -> str:
-    """An exception from the app's code, where it was raised, and the likely fix."""
+    """Describe an exception from the app's code: its message, where it was raised, and the likely fix."""
     text = describe(error).removesuffix(": ").rstrip(".")
     files = [(Path(frame.filename), frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
     app_frames = [
@@ -253,7 +261,7 @@ def explain(error: BaseException, directory: Path, fix: str = "Correct the app's
         return f"{text}. {placeholders.placeholder_advice(variable)}"
     raised_in = files[-1][0] if files else Path()
     if raised_in.is_relative_to(Path(__file__).parent):
-        # One of this package's own refusals, which gives the fix itself.
+        # This package raised the error, so its message already has the fix.
         return f"{text}."
     if isinstance(error, KeyError) and raised_in.name in ("<frozen os>", "os.py"):
         return f"{text}. Set {error.args[0]} in the app's .env file."

@@ -1,6 +1,7 @@
-"""What the runtime and the tool pod know of `Agent.mcp_servers`, the SDK's private parts included.
+"""Helpers for `Agent.mcp_servers` that the runtime and the tool pod share. Some use the SDK's private parts.
 
-Nothing here imports `mcp`, which costs about a second and 60 MB. An app that has a server has imported it.
+This module does not import `mcp`, which costs about a second and 60 MB. An app that has a server has already
+imported it.
 """
 
 import asyncio
@@ -28,7 +29,7 @@ _CONNECTION_FIELDS = ("session", "_http_session", "_get_session_id", "_opening",
 
 
 def server_classes() -> "tuple[type[MCPServer], ...]":
-    """The SDK's base class, once the app has imported it."""
+    """Return the SDK's `MCPServer` class in a tuple, which is empty until the app has imported it."""
     module = sys.modules.get("agents.mcp.server")
     return (module.MCPServer,) if module else ()
 
@@ -38,18 +39,18 @@ def is_server(value: object) -> "TypeGuard[MCPServer]":
 
 
 def name_of(server: "MCPServer") -> str:
-    """Its name, without any credential in the address that a default name holds."""
+    """Return the server's name, without any credential. A default name contains the server's address."""
     return get_mcp_server_log_name(server.name)
 
 
 def identity_of(server: "MCPServer") -> str:
-    """What tells a server from others, wherever it stands in a list. It may differ between the services."""
+    """Return a digest that identifies a server wherever it is in a list. It may differ between services."""
     arguments = getattr(getattr(server, "params", None), "args", None)
     return hashlib.sha256(ascii((server.name, arguments)).encode()).hexdigest()[:16]
 
 
 def tool_target(location: str, identity: str, tool: str) -> str:
-    """Names a tool to the pod: where its server was found, which server listed it, and its own name."""
+    """Name a tool to the pod, by its server's location, that server's identity, and its own name."""
     return f"{location}/{identity}:{quote(tool, safe='')}"
 
 
@@ -60,13 +61,13 @@ def split_target(target: str) -> tuple[str, str, str]:
 
 
 def source_of(tool: FunctionTool) -> "tuple[MCPServer, Tool] | None":
-    """The server and the definition that the SDK made this tool from."""
+    """Return the server and the definition that the SDK made this tool from, or None for any other tool."""
     source = tool._mcp_server_ref
     return source.resolve() if isinstance(source, util._MCPToolSource) else None
 
 
 def approved_definition(tool: FunctionTool) -> str:
-    """The digest that the SDK checks before a call under `mcp_config["tool_needs_approval"]`."""
+    """Return the digest that the SDK checks before a call under `mcp_config["tool_needs_approval"]`."""
     return str(next(iter((tool._mcp_tool_binding or ())[3:]), ""))
 
 
@@ -82,7 +83,7 @@ def always_needs_approval(server: "MCPServer", tool: str) -> bool:
 async def filtered(
     server: Any, tools: "list[Tool]", context: RunContextWrapper[Any], agent: Agent[Any]
 ) -> "list[Tool]":
-    """The tools that the server's `tool_filter` lets through."""
+    """Return the tools that the server's `tool_filter` allows."""
     allowed: list[Tool] = await server._apply_tool_filter(tools, context, agent)
     return allowed
 
@@ -96,7 +97,7 @@ def set_custom_data(context: ToolContext[Any], data: dict[str, Any]) -> None:
 
 
 def unconnected_copy(server: S) -> S:
-    """One of the SDK's servers with the same settings, which can have a session of its own."""
+    """Return a copy of one of the SDK's servers, with the same settings, that can open its own session."""
     copied = copy.copy(server)
     for name, value in vars(server).items():
         if isinstance(value, asyncio.Lock | contextlib.AsyncExitStack):
@@ -107,7 +108,7 @@ def unconnected_copy(server: S) -> S:
 
 
 def observe_responses(server: Any, hook: Callable[[Any], Awaitable[None]]) -> None:
-    """Show the hook each HTTP response that this copy of a remote server gets."""
+    """Call `hook` with each HTTP response that this copy of a remote server gets."""
     from agents.mcp.server import _create_default_streamable_http_client
 
     make = server.params.get("httpx_client_factory") or _create_default_streamable_http_client
@@ -121,12 +122,12 @@ def observe_responses(server: Any, hook: Callable[[Any], Awaitable[None]]) -> No
 
 
 def intercept_listing(list_tools: ListTools) -> None:
-    """Have this asked whenever an agent wants a server's tools."""
+    """Make the SDK call `list_tools` whenever an agent needs a server's tools."""
     util.MCPUtil._list_tools_with_span = staticmethod(list_tools)  # type: ignore[method-assign,assignment]
 
 
 def keep_disconnected(reject: "Callable[[MCPServer], NoReturn]") -> None:
-    """Make `connect()` do nothing in this process, and have every request to a server refused."""
+    """Make `connect()` do nothing in this process, and make every request to a server call `reject`."""
     from agents.mcp.server import _MCPServerWithClientSession
 
     async def do_nothing(server: object, cleanup: object) -> None:

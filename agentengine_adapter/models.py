@@ -12,12 +12,15 @@ DEFAULT_LLM_ID = "__default__"
 
 @dataclass(frozen=True, eq=False)
 class RegisteredModel(Model):
-    """Stands for a model in the agent graph. The runtime swaps it for one that asks the engine."""
+    """A placeholder for a model in an App's agents.
+
+    The runtime replaces it with one that calls the engine.
+    """
 
     llm_id: str
     model: str | Model
     settings: ModelSettings
-    # Under the testing kit, the model that is called in its place.
+    # Under the testing kit: the model that is called in place of `model`.
     stand_in: Model | None = None
 
     def stream_response(self, *args: Any, **kwargs: Any) -> NoReturn:

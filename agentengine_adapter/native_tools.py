@@ -30,7 +30,7 @@ _TYPES: dict[type, str] = {
 }
 NATIVE_TOOLS = tuple(_TYPES)
 
-# These run what the model writes, and cannot be given an idempotency key.
+# These run what the model writes and take no idempotency key, so by default they are not run again.
 _WITH_EFFECTS = ("mcp", "code_interpreter", "shell", "local_shell", "apply_patch")
 # These hold no code, address or secret, so one that is made in a running function can be sent as data.
 _PLAIN_DATA = {
@@ -41,19 +41,22 @@ _PLAIN_DATA = {
 
 
 def is_local(tool: object) -> bool:
-    """Whether it has code for the tool pod to run. A hosted shell has none."""
+    """Return whether the tool has code for the tool pod to run. A hosted shell has none."""
     return isinstance(tool, LocalTool) and getattr(tool, "executor", True) is not None
 
 
 def always_needs_approval(tool: Any) -> bool:
-    """Whether a person is asked about each call. With a callback for approvals, the app's code is asked."""
+    """Return whether a person must approve each call. With an approval callback, the app's code decides."""
     if isinstance(tool, agents.HostedMCPTool):
         return tool.on_approval_request is None
     return getattr(tool, "needs_approval", False) is True and tool.on_approval is None
 
 
 def names_of(tool: Any) -> list[str]:
-    """A hosted MCP server goes by its label, and all of them together by the SDK's name for the tool."""
+    """Return the names by which agent.yaml can refer to a tool, the most specific first.
+
+    A hosted MCP server has its label, and also the SDK's tool name, which all such servers share.
+    """
     return list(filter(None, [_server_label(tool), tool.name]))
 
 
@@ -70,6 +73,7 @@ def _type_of(tool: object) -> str:
 
 
 def describe(tool: Any, location: str | None, manifest: Manifest) -> ToolSpec:
+    """Return the tool's spec. A tool with no catalog location is described by its fields."""
     kind, settings = _type_of(tool), settings_of(tool, manifest)
     choice = settings.on_unknown_outcome
     return ToolSpec(
@@ -96,16 +100,17 @@ def _fields(tool: Any) -> dict[str, Any]:
 
 
 def is_plain_data(tool: object) -> bool:
-    """Whether the pod may build it from its fields, where it has no copy of its own."""
+    """Return whether the pod may build the tool from its fields, if it has no copy of its own."""
     kind, config = _type_of(tool), getattr(tool, "tool_config", {})
-    # The provider gets a `tool_config` as it is, and a container's network policy names hosts and secrets.
+    # The provider gets a `tool_config` unchanged, and a container's network policy can name hosts and
+    # secrets.
     container = config.get("container")
     reaches_out = isinstance(container, dict) and "network_policy" in container
     return kind in _PLAIN_DATA and config.get("type", kind) == kind and not reaches_out
 
 
 def from_data(spec: ToolSpec) -> Any:
-    """The tool that has these fields, or None if they are not those of one that is plain data."""
+    """Build a tool from the fields in its spec. Return None unless they describe one that is plain data."""
     try:
         tool = _PLAIN_DATA[spec.type](**spec.options)
         return tool if is_plain_data(tool) else None

@@ -11,7 +11,7 @@ _STORED_BY_PROVIDER = (
     "which has the provider keep the conversation. "
     "The engine stores it, so remove that field and pass a session id with each message."
 )
-# Each of these would get past the journal or the policies.
+# Each of these fields would bypass the journal or the policies. The values say why it is rejected.
 _REJECTED_FIELDS = {
     **dict.fromkeys(("model", "input", "messages", "instructions", "prompt", "tools"), _BUILT_PER_CALL),
     **dict.fromkeys(("previous_response_id", "conversation", "conversation_id"), _STORED_BY_PROVIDER),
@@ -21,7 +21,7 @@ _REJECTED_FIELDS = {
 
 
 def problems(settings: ModelSettings) -> Iterator[str]:
-    """The cause and the fix for each refused field in `extra_body` and `extra_args`."""
+    """Yield the cause and the fix for each rejected field in `extra_body` and `extra_args`."""
     places = {
         "extra_body": settings.extra_body,
         "extra_args": settings.extra_args,

@@ -1,6 +1,6 @@
-"""The run context as JSON, which is how it crosses between the services and is stored.
+"""Converts the run context to and from JSON, in which it is stored and crosses between the services.
 
-A field that is secret, or has no JSON form, stays behind. Each process gets it from the field's default.
+A field that is secret, or has no JSON form, is left out. Each process gets it from the field's default.
 """
 
 import contextlib
@@ -25,26 +25,28 @@ _MEASURED_DEPTH = 20
 
 
 class ContextError(ValueError):
-    """JSON does not fit a context's class. The message names the fields, and quotes no value."""
+    """The JSON is not valid for the context's class. The message names the fields, and quotes no value."""
 
 
 class _Field(NamedTuple):
     annotation: Any
     has_default: bool
-    # None for a field that stays behind.
+    # This is None for a field that is left out of the JSON.
     adapter: pydantic.TypeAdapter[Any] | None
 
 
 def has_fields(kind: object) -> bool:
+    """Return whether `kind` is a Pydantic model or a dataclass."""
     return isinstance(kind, type) and (issubclass(kind, pydantic.BaseModel) or dataclasses.is_dataclass(kind))
 
 
 def can_cross(context: object) -> bool:
+    """Return whether this context can be sent between the services."""
     return isinstance(context, dict) or has_fields(type(context))
 
 
 def problems(kind: type, seen: tuple[type, ...] = ()) -> Iterator[str]:
-    """Why a context of this class cannot cross, each with its fix."""
+    """Yield each reason why a context of this class cannot be sent between the services, with its fix."""
     if not has_fields(kind):
         if not (issubclass(kind, dict) or is_typeddict(kind)):
             yield f"{kind.__name__} has no JSON form. Make it a dataclass or a Pydantic model."
@@ -61,7 +63,7 @@ def problems(kind: type, seen: tuple[type, ...] = ()) -> Iterator[str]:
 
 
 def dump(context: object) -> Json:
-    """The fields that cross. One that holds a secret's placeholder stays behind too."""
+    """Return the context as JSON data. A field that holds a secret's placeholder is left out too."""
     dumped = {}
     for name, value in values(context).items():
         try:
@@ -74,7 +76,7 @@ def dump(context: object) -> Json:
 
 
 def least_size(context: object, enough: int) -> int:
-    """How large the JSON of `dump` is at least, found without making it."""
+    """Return a lower bound for the size of `dump`'s JSON, without making that JSON."""
     fields = _fields(type(context)) if has_fields(type(context)) else {}
     transferable = (
         value for name, value in values(context).items() if name not in fields or fields[name].adapter
@@ -85,7 +87,7 @@ def least_size(context: object, enough: int) -> int:
 
 
 def values(context: object) -> dict[str, Any]:
-    """Every field's value, whether it crosses or not."""
+    """Return every field's value, including those that `dump` leaves out."""
     if isinstance(context, dict):
         return {name: value for name, value in context.items() if isinstance(name, str)}
     if not has_fields(type(context)):
@@ -95,6 +97,7 @@ def values(context: object) -> dict[str, Any]:
 
 
 def _encode(context: object, name: str, value: object) -> bytes:
+    """Return one field's JSON, or empty bytes if the field is left out."""
     field = _fields(type(context)).get(name) if has_fields(type(context)) else None
     if isinstance(value, _SECRETS) or (field and field.adapter is None and not has_fields(field.annotation)):
         return b""
@@ -106,10 +109,10 @@ def _encode(context: object, name: str, value: object) -> bytes:
 
 
 def load(kind: type | None, data: Json, check: Collection[str] | None = None) -> Any:
-    """A new context of this class, or a dict. Raises `ContextError`.
+    """Return a new context of this class, or a dict if there is no class. Raises `ContextError`.
 
-    Only the fields in `check` must fit their annotations, and by default all must. The rest are what the
-    app's own code wrote, and Python lets it write anything.
+    Only the fields in `check` must match their annotations, and by default all must. The other fields were
+    written by the app's own code, and Python lets that write anything.
     """
     if kind is None or not has_fields(kind):
         return dict(data)
@@ -132,24 +135,27 @@ def load(kind: type | None, data: Json, check: Collection[str] | None = None) ->
                 or name not in fields
                 or _must_validate(fields[name], name, given[name], check)
             ):
-                raise ContextError(faults(error)) from None
+                raise ContextError(describe_invalid(error)) from None
     return kind.model_construct(**given | _load_fields(kind, given, check))
 
 
 def _must_validate(field: _Field, name: str, value: object, check: Collection[str] | None) -> bool:
-    """`name: str = None` is common, so None passes for any field that has a default."""
+    """Return whether a validation error in this field is an error of the whole context.
+
+    Without `check`, None is accepted for any field that has a default, since `name: str = None` is common.
+    """
     return name in check if check is not None else not (value is None and field.has_default)
 
 
 def by_field_name(kind: type | None, data: Json) -> Json:
-    """The same data, with each alias of a Pydantic field replaced by the field's name."""
+    """Return the same data, with each alias of a Pydantic field replaced by the field's name."""
     declared: dict[str, pydantic.fields.FieldInfo] = getattr(kind, "model_fields", {})
     names = {field.alias: name for name, field in declared.items() if field.alias}
     return {names.get(key, key): value for key, value in data.items()}
 
 
 def ignored_fields(kind: type | None, data: Json) -> list[str]:
-    """The names in `data` that a context of this class has no place for."""
+    """Return the names in `data` that a context of this class would silently drop."""
     if not has_fields(kind) or getattr(kind, "model_config", {}).get("extra") in ("allow", "forbid"):
         return []
     return [name for name in data if name not in _fields(kind)]
@@ -170,7 +176,7 @@ def _load_fields(kind: type, given: Json, check: Collection[str] | None) -> Json
                 loaded[name] = field.adapter.validate_json(msgspec.json.encode(given[name]), by_name=True)
         except (pydantic.ValidationError, ContextError) as error:
             if name not in given or _must_validate(field, name, given[name], check):
-                raise ContextError(f"{name}: {faults(error)}") from None
+                raise ContextError(f"{name}: {describe_invalid(error)}") from None
             loaded[name] = given[name]
     return loaded
 
@@ -183,8 +189,8 @@ def _new_dataclass(kind: Any, loaded: Json) -> Any:
     return context
 
 
-def faults(error: ValueError) -> str:
-    """Where and why a value does not fit its type, without the value itself."""
+def describe_invalid(error: ValueError) -> str:
+    """Say where and why a value is not valid for its type, without quoting the value."""
     if not isinstance(error, pydantic.ValidationError):
         return str(error)
     found = ((".".join(map(str, each["loc"])), each["msg"]) for each in error.errors()[:5])
@@ -192,9 +198,9 @@ def faults(error: ValueError) -> str:
 
 
 def update(context: Any, data: Json, check: Collection[str] = ()) -> None:
-    """Make an object that the app's code holds say what `data` says. Raises `ContextError`.
+    """Change a context in place, so that its JSON equals `data`. Raises `ContextError`.
 
-    Only the fields that differ are touched, so the rest keep their types and their identity.
+    Only the fields that differ are touched, so the rest retain their types and their identity.
     """
     before = dump(context)
     if before != data:
@@ -202,6 +208,7 @@ def update(context: Any, data: Json, check: Collection[str] = ()) -> None:
 
 
 def _copy_changes(source: Any, target: Any, before: Json, after: Json) -> None:
+    """Copy from `source` to `target` each field that differs between `before` and `after`."""
     new, old = values(source), values(target)
     for name in before | after:
         if name in before and name in after and before[name] == after[name]:
@@ -221,7 +228,7 @@ def _copy_changes(source: Any, target: Any, before: Json, after: Json) -> None:
 
 
 def _convert_like(old: object, value: object) -> object:
-    """A dict has no annotations, so a new value takes the type of the one that it replaces, where it can."""
+    """Convert `value` to the type of `old` if possible, since a dict has no annotations to go by."""
     if not is_plain(old) and (adapter := _adapter(type(old))):
         with contextlib.suppress(pydantic.ValidationError):
             return adapter.validate_json(msgspec.json.encode(value))
@@ -229,7 +236,7 @@ def _convert_like(old: object, value: object) -> object:
 
 
 def is_plain(value: object) -> bool:
-    """Whether JSON gives this value back as it is."""
+    """Return whether a round trip through JSON leaves this value unchanged."""
     if type(value) is dict:
         return all(type(key) is str and is_plain(inner) for key, inner in value.items())
     return (
@@ -267,11 +274,12 @@ def _read_fields(kind: Any) -> dict[str, _Field]:
 
 
 def _adapter(annotation: Any) -> pydantic.TypeAdapter[Any] | None:
+    """Return the adapter for a field's type, or None if the type holds a secret or has no JSON form."""
     if _holds_secret(annotation, ()):
         return None
     try:
         adapter = pydantic.TypeAdapter[Any](annotation)
-        # Only a type that JSON can be read as has this schema.
+        # This raises unless the type can be read from JSON.
         adapter.json_schema()
     except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation):
         return None

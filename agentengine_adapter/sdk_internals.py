@@ -1,4 +1,4 @@
-"""Everything that uses the private parts of the SDK's agents, tools and Runner. Contract tests cover each."""
+"""All use of the private parts of the SDK's agents, tools and Runner. Contract tests cover each use."""
 
 import dataclasses
 import functools
@@ -59,12 +59,12 @@ _MODEL_OPTIONS = {
 
 
 def implementation(tool: FunctionTool) -> object:
-    """The callable that does a tool's work, which all copies of the tool share."""
+    """Return the callable that does a tool's work, which all copies of the tool share."""
     return getattr(tool.on_invoke_tool, "_invoke_tool_impl", tool.on_invoke_tool)
 
 
 def nested_agent(tool: FunctionTool) -> Agent[Any] | None:
-    """The agent of a tool that `Agent.as_tool` made."""
+    """Return the agent of a tool that `Agent.as_tool` made, or None for any other tool."""
     agent: Agent[Any] | None = tool._agent_instance if tool._is_agent_tool else None
     return agent
 
@@ -75,7 +75,7 @@ def nested_run_config(tool: FunctionTool) -> RunConfig | None:
 
 
 def handoff_agent(handoff: Handoff[Any, Any]) -> Agent[Any] | None:
-    """The agent of a handoff that `agents.handoff` made."""
+    """Return the agent of a handoff that `agents.handoff` made, or None for any other handoff."""
     agent: object = handoff._agent_ref() if handoff._agent_ref else None
     invoke = handoff.on_invoke_handoff
     if (
@@ -93,7 +93,7 @@ def has_explicit_settings(agent: Agent[Any]) -> bool:
 
 
 def model_options(tool: FunctionTool) -> dict[str, Any]:
-    """The fields that a model is told of beside the name, description and schema, where they are set."""
+    """Return the fields that a model gets besides the name, description and schema, if they are set."""
     return {name: value for name, field in _MODEL_OPTIONS.items() if (value := getattr(tool, field))}
 
 
@@ -106,13 +106,16 @@ def shell_call(item: Mapping[str, Any]) -> ShellCallData:
 
 
 def shell_result(given: ShellResult) -> tuple[ShellResult, str]:
-    """The result with each command's output as the SDK's class, and all of it as text."""
+    """Return the result with each command's output as the SDK's class, and also all of it as text."""
     outputs = [dataclasses.replace(tool_execution.normalize_shell_output(each)) for each in given.output]
     return dataclasses.replace(given, output=outputs), tool_execution.render_shell_outputs(outputs)
 
 
 def patch_operations(arguments: Mapping[str, Any], context: ToolContext[Any]) -> list[ApplyPatchOperation]:
-    """A model without the patch tool's own item gives the same JSON as the `input` of a custom call."""
+    """Parse the operations of a patch call.
+
+    A model that lacks the patch tool's own item type sends the same JSON as the `input` of a custom call.
+    """
     given = tool_execution.parse_apply_patch_custom_input(arguments.get("input") or json.dumps(arguments))
     call = given | {"call_id": context.tool_call_id}
     return tool_execution.coerce_apply_patch_operations(call, context_wrapper=context)
@@ -123,12 +126,15 @@ def patch_result(value: Any) -> ApplyPatchResult:
 
 
 def retry_advice(request: ModelRetryAdviceRequest) -> ModelRetryAdvice | None:
-    """What the SDK's own models advise a retry policy."""
+    """Return the advice that the SDK's own models give a retry policy."""
     return get_openai_retry_advice(request)
 
 
 def copy_of_tool(tool: FunctionTool, **fields: object) -> FunctionTool:
-    """A copy that lets every error through. `copy.copy` would check the schema again, which is slow."""
+    """Return a copy with these fields replaced, and with no error function, so that every error is raised.
+
+    `copy.copy` would check the schema again, which is slow.
+    """
     copied = object.__new__(type(tool))
     vars(copied).update(vars(tool), **fields, _copied_from=tool)
     if bind := getattr(copied.on_invoke_tool, "__agents_bind_function_tool__", None):
@@ -141,7 +147,7 @@ async def invoke(tool: FunctionTool, context: ToolContext[Any], arguments: str) 
     return await invoke_function_tool(function_tool=tool, context=context, arguments=arguments)
 
 
-# By their API, the SDK's models that are only a name and a client.
+# By API name: the SDK's model classes that are built from only a name and a client.
 OPENAI_MODELS: dict[str, Callable[[str, AsyncOpenAI], Model]] = {
     "responses": OpenAIResponsesModel,
     "chat_completions": OpenAIChatCompletionsModel,
@@ -149,7 +155,7 @@ OPENAI_MODELS: dict[str, Callable[[str, AsyncOpenAI], Model]] = {
 
 
 def parts_of_model(model: object) -> tuple[str, str, AsyncOpenAI] | None:
-    """The API, the name and the client, if a model that is made from them alone would be the same."""
+    """Return the model's API, name and client, or None unless those alone would build an equal model."""
     for api, kind in OPENAI_MODELS.items():
         if kind is type(model):
             name, client = vars(model)["model"], vars(model)["_client"]
@@ -162,17 +168,17 @@ def client_of_provider(provider: object) -> AsyncOpenAI | None:
 
 
 def runs_in_thread(tool: FunctionTool) -> bool:
-    """Whether it is a sync `@function_tool`."""
+    """Return whether the tool is a sync `@function_tool`."""
     return getattr(tool.on_invoke_tool, "__agents_sync_function_tool__", False) is True
 
 
 def has_error_function(tool: FunctionTool) -> bool:
-    """Whether the SDK gives the tool's exceptions to `error_text`. A hand-built tool's are always raised."""
+    """Return whether the SDK passes the tool's exceptions to `error_text`. A hand-built tool's are raised."""
     return implementation(tool) is not tool.on_invoke_tool
 
 
 def is_about_arguments(tool: FunctionTool, error: BaseException) -> bool:
-    """Whether a `@function_tool` raised this as it read its arguments, before its function was called."""
+    """Return whether a `@function_tool` raised this while it parsed arguments, before its function ran."""
     invoke = getattr(implementation(tool), "__code__", None)
     codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
     following = next((inner for outer, inner in itertools.pairwise(codes) if outer is invoke), None)
@@ -180,19 +186,19 @@ def is_about_arguments(tool: FunctionTool, error: BaseException) -> bool:
 
 
 async def error_text(tool: FunctionTool, context: ToolContext[Any], error: BaseException) -> str | None:
-    """What the tool's error function tells the model, or None if the error is to be raised."""
+    """Return what the tool's error function tells the model, or None if the error must be raised."""
     return await maybe_invoke_function_tool_failure_error_function(
         function_tool=tool, context=context, error=error
     )
 
 
 async def default_error_text(tool: FunctionTool, context: ToolContext[Any], error: Exception) -> str | None:
-    """As `error_text`, but None for a tool that has an error function of its own."""
+    """Return the same as `error_text`, but None for a tool that has its own error function."""
     return await error_text(tool, context, error) if tool._use_default_failure_error_function else None
 
 
 def output_for_model(tool: FunctionTool, context: ToolContext[Any], value: object) -> object:
-    """The output that the SDK sends when the tool returns this value."""
+    """Return the output that the SDK sends to the model when the tool returns this value."""
     assert context.tool_call
     schema, adapter = tool.output_json_schema, tool._output_type_adapter
     item = ItemHelpers.tool_call_output_item(
@@ -204,12 +210,15 @@ def output_for_model(tool: FunctionTool, context: ToolContext[Any], value: objec
 async def needs_approval(
     tool: FunctionTool, context: RunContextWrapper[Any], arguments: str, call_id: str
 ) -> bool:
-    """Ask a callable `needs_approval` as the SDK does. It also asks if validation changes the arguments."""
+    """Evaluate a callable `needs_approval` as the SDK does.
+
+    The SDK also requires approval if validation changes the arguments.
+    """
     return (await evaluate_function_tool_approval(tool, context, arguments, call_id)).outcome != "invoke"
 
 
 def error_of_stream(ended: RunResultStreaming) -> BaseException | None:
-    """What its events will end with. Not every error comes out of its task."""
+    """Return the error that an ended result's events will raise. Its task does not raise every error."""
     ended._check_errors()  # type: ignore[no-untyped-call]
     return ended._stored_exception
 
@@ -219,7 +228,7 @@ def attach_raw_usage(response: object, raw_usage: dict[str, Any] | None) -> None
     _attach_raw_usage_snapshot(response, raw_usage)
 
 
-# Gives the copy of an agent that is to run in its place, and settings to lay over its own.
+# Returns the copy of an agent that runs in its place, and any model settings that override its own.
 CopyAgent = Callable[[Agent[Any]], tuple[Agent[Any], ModelSettings | None]]
 # Takes the stage, the agent, the guardrail, the run's context, and the input or the answer to check.
 RunGuardrail = Callable[[str, Agent[Any], Any, RunContextWrapper[Any], Any], Awaitable[Any]]
@@ -239,7 +248,7 @@ _CHECK_TOOL_USE = turn_resolution.check_for_final_output_from_tools
 
 
 def _original(tool: FunctionTool) -> FunctionTool:
-    """The app's own tool, given the copy that runs."""
+    """Return the app's own tool, given the copy that runs."""
     original: FunctionTool = vars(tool).get("_copied_from", tool)
     return original
 
@@ -262,9 +271,10 @@ _RUN_OUTPUT_GUARDRAIL = guardrails.run_single_output_guardrail
 
 
 async def _execute_edited(executor: Any, edit: ApproverEdit, *, tool_context: Any, **rest: Any) -> Any:
-    """The tool, its guardrails and its hooks get the edited call. The conversation keeps the model's own.
+    """Run a call whose arguments an approver has edited.
 
-    The notice goes only into the item that the model is sent, so callbacks get the result as it was.
+    The tool, its guardrails and its hooks get the edited call, while the conversation retains the model's.
+    The notice goes only into the item that the model is sent, so callbacks get the plain result.
     """
     edited = tool_context.tool_call.model_copy(update={"arguments": edit.arguments})
     vars(tool_context).update(
@@ -283,12 +293,15 @@ async def _execute_edited(executor: Any, edit: ApproverEdit, *, tool_context: An
             else [{"type": "input_text", "text": edit.notice}, *output]
         )
     elif tool_run in executor.schema_bypassed_tool_runs:
-        return f"{edit.notice}\n{result}"  # An input guardrail has refused the call with this message.
+        return f"{edit.notice}\n{result}"  # An input guardrail has rejected the call with this message.
     return result
 
 
 def restore_model_call(context: ToolContext[Any]) -> ToolContext[Any]:
-    """The SDK finds an agent tool's suspended run by the call that the model made, also after an edit."""
+    """Put the model's original call back into the context after an edit.
+
+    The SDK finds an agent tool's suspended run by that call.
+    """
     if model_call := vars(context).get("_models_call"):
         context.tool_call = model_call
     return context
@@ -300,10 +313,11 @@ def intercept_runs(
     run_guardrail: RunGuardrail,
     approver_edit: Callable[[str], ApproverEdit | None],
 ) -> None:
-    """Step in where the Runner takes up an agent or runs a tool or a guardrail, whenever `is_ours` says so.
+    """Patch the Runner where it prepares an agent, runs a tool or runs a guardrail.
 
-    The Runner keeps the agent that it runs apart from the one that it shows, for its sandboxes. So hooks,
-    results and `RunState` go on seeing the app's own objects.
+    The patches act only while `in_durable_run()` is true. For its sandboxes, the Runner separates the agent
+    that it runs from the one that it shows. That is used here, so hooks, results and `RunState` still see the
+    app's own objects.
     """
 
     async def prepare_agent(self: SandboxRuntime[Any], *, current_agent: Agent[Any], **rest: Any) -> Any:
@@ -350,10 +364,11 @@ def intercept_runs(
 
 
 def shorten_tool_checks() -> None:
-    """The Runner often compares an agent's tools with what each of its active runs began with.
+    """Speed up the Runner's check that an agent's tools have not changed during its active runs.
 
-    That takes long with a thousand runs. All but the newest have been compared before, and a conflict marks
-    them all. So the oldest and the newest show whether the whole check could find anything.
+    The Runner often compares the tools with those that each run began with, which is slow with a thousand
+    runs. All runs but the newest have been compared before, and a conflict marks them all. So the oldest and
+    the newest show whether the full check could find anything.
     """
 
     def observe_if_needed(active: list[Any], tools: tuple[Any, ...]) -> None:
@@ -366,7 +381,10 @@ def shorten_tool_checks() -> None:
 
 
 def nested_run_cleanup(context: ToolContext[Any]) -> Callable[[], None]:
-    """The SDK keeps a suspended nested run in a global, and `to_state()` copies it there under new scopes."""
+    """Return a function that frees what the SDK holds for this agent tool's call.
+
+    The SDK stores a suspended nested run in a global, and `to_state()` copies it there under new scopes.
+    """
     call = context.tool_call
     assert call is not None
 
@@ -379,7 +397,10 @@ def nested_run_cleanup(context: ToolContext[Any]) -> Callable[[], None]:
 
 
 def ignore_abandoned_steps() -> None:
-    """An attempt can end just as the Runner has made its next step's task. Nothing of that step has run."""
+    """Silence the warning about a Runner step that was never awaited.
+
+    An attempt can end just after the Runner has made the task for its next step, before any of it has run.
+    """
     warnings.filterwarnings("ignore", "coroutine 'run_single_turn' was never awaited", RuntimeWarning)
 
 

@@ -14,9 +14,10 @@ from agentengine_adapter.native_tools import NATIVE_TOOLS, names_of
 
 
 def unmatched_settings(app: LoadedApp, mcp_tools: Sequence[McpTool] | None) -> Iterator[str]:
-    """A warning for each. It is no error, since an agent may make or rename things while it runs.
+    """Yield a warning for each such name.
 
-    `mcp_tools` is None if the servers of agent.yaml have not been asked.
+    They are not errors, since an app may create or rename agents and tools while it runs. `mcp_tools` is None
+    if the servers of agent.yaml have not been asked for their tools.
     """
     servers = app.manifest.mcp.servers
     if not app.manifest.tools and not any(server.agents for server in servers.values()):
@@ -29,7 +30,7 @@ def unmatched_settings(app: LoadedApp, mcp_tools: Sequence[McpTool] | None) -> I
         for key, server in servers.items():
             for name, advice in _unknown(server.agents or (), {agent.name for agent in agents}):
                 yield f"{file}: mcp.servers.{key}.agents has {name!r}, which names no agent. {advice}"
-        # Any name may be that of a tool on a server which has not listed its tools.
+        # While a server's tools are not known, any name could be one of them.
         is_unlisted = servers if mcp_tools is None else any(tool.outage for tool in mcp_tools)
         if is_unlisted or any(agent.mcp_servers for agent in agents):
             return
@@ -41,6 +42,7 @@ def unmatched_settings(app: LoadedApp, mcp_tools: Sequence[McpTool] | None) -> I
 
 
 def _unknown(given: Iterable[str], known: set[str]) -> Iterator[tuple[str, str]]:
+    """Yield each name that is not in `known`, with advice on how to correct it."""
     for name in sorted(set(given) - known):
         nearest = difflib.get_close_matches(name, known, n=1, cutoff=0)
         yield name, f"The nearest is {nearest[0]}." if nearest else "Remove it."

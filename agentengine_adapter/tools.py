@@ -1,4 +1,4 @@
-"""Registered functions, and the `FunctionTool`s that stand for them in the agent graph."""
+"""The functions that `@app.tool` registers, and the `FunctionTool`s that stand for them in agents."""
 
 import functools
 import inspect
@@ -45,6 +45,8 @@ _ADVICE_BY_OPTION = {option: advice for options, advice in _SDK_OPTIONS.items() 
 
 @dataclass(frozen=True)
 class RegisteredTool:
+    """A function that is marked `@app.tool`, with its schema and its options."""
+
     function: Callable[..., Any]
     schema: FuncSchema
     timeout: float
@@ -53,16 +55,16 @@ class RegisteredTool:
     on_unknown_outcome: OnUnknownOutcome | None
 
     def parse(self, arguments: str | bytes, *, exact: bool = False) -> pydantic.BaseModel:
-        """An unknown key is dropped, as in the SDK, unless the arguments must be `exact`.
+        """Validate a call's arguments. An unknown key is dropped, as in the SDK, unless `exact` is set.
 
-        Those of a call that needs approval must be, or the call that runs would not be the approved one.
+        A call that needs approval must be `exact`, or the call that runs would not be the approved one.
         """
         model = self.schema.params_pydantic_model
         if not exact:
             return model.model_validate_json(arguments)
         if self.schema.strict_json_schema:
             return model.model_validate_json(arguments, extra="forbid")
-        # Only the outermost keys, since a model within may ask for unknown ones.
+        # Only the top-level keys are checked, since a nested model may accept unknown ones.
         parsed = model.model_validate_json(arguments)
         given, known = msgspec.json.decode(arguments), self.schema.params_json_schema.get("properties", ())
         if unknown := [key for key in given if key not in known]:
@@ -82,14 +84,17 @@ class RegisteredTool:
 
 
 def invalid_reason(error: Exception) -> str:
-    """What does not fit, without the values, which `redact_fields` may hide."""
+    """Say why arguments are invalid, without their values, which `redact_fields` may hide."""
     if not isinstance(error, pydantic.ValidationError):
         return f"a validator raised {type(error).__name__}"
     return "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
 
 
 def explaining_unknown_options(tool: Method) -> Method:
-    """A wrapper and not `**options`, so that type checkers and editors still see the true signature."""
+    """Decorate `App.tool`, so that an unknown option raises an error that says what to write instead.
+
+    This is a wrapper and not `**options`, so that type checkers and editors still see the true signature.
+    """
     _, *known = inspect.signature(tool).parameters
     default_advice = f"Use one of: {', '.join(known)}."
 
@@ -116,6 +121,7 @@ def register(
     needs_approval: bool,
     on_unknown_outcome: OnUnknownOutcome | None,
 ) -> RegisteredTool:
+    """Check a function and its options, and return it as a tool. Raises `ValueError`."""
     name = name or str(getattr(function, "name" if isinstance(function, FunctionTool) else "__name__", ""))
 
     def reject(problem: str) -> NoReturn:
@@ -164,6 +170,7 @@ def register(
 
 
 def _context_parameters(function: Callable[..., Any]) -> set[str]:
+    """Return the names of the parameters that are annotated as a `RunContextWrapper`."""
     kinds = {name: get_origin(hint) or hint for name, hint in get_type_hints(function).items()}
     kinds.pop("return", None)
     return {
@@ -183,7 +190,10 @@ def _schema(function: Callable[..., Any], name: str, description: str | None) ->
 
 @dataclass(frozen=True)
 class Issued:
-    """An issued tool's `on_invoke_tool`. It tells the runtime what the tool stands for."""
+    """The `on_invoke_tool` of a tool from `make_function_tool`.
+
+    It runs nothing, and only tells the services which function or MCP tool the tool stands for.
+    """
 
     app: object
     source: RegisteredTool | McpTool
@@ -196,7 +206,7 @@ class Issued:
 
 
 def _function_of(tool: FunctionTool) -> Any:
-    """None for a tool that was built by hand, or is an MCP server's."""
+    """Return the tool's Python function, or None for a hand-built tool or an MCP tool."""
     invoke: object = tool.on_invoke_tool
     if isinstance(invoke, Issued):
         return getattr(invoke.source, "function", None)
@@ -204,7 +214,7 @@ def _function_of(tool: FunctionTool) -> Any:
 
 
 def is_workflow_tool(tool: FunctionTool) -> bool:
-    """Whether its function is marked `@durable.workflow`."""
+    """Return whether the tool's function is marked `@durable.workflow`."""
     return getattr(_function_of(tool), WORKFLOW_MARK, False) is True
 
 
@@ -214,6 +224,7 @@ def takes_context(tool: FunctionTool) -> bool:
 
 
 def make_function_tool(app: object, source: RegisteredTool | McpTool) -> FunctionTool:
+    """Return a new `FunctionTool` that stands for a registered function or an MCP tool of agent.yaml."""
     if isinstance(source, McpTool):
         name, description, parameters = source.name, source.description, source.parameters
     else:
@@ -222,7 +233,7 @@ def make_function_tool(app: object, source: RegisteredTool | McpTool) -> Functio
     schema_copy = msgspec.json.decode(msgspec.json.encode(parameters))
     tool = FunctionTool(name, description, schema_copy, Issued(app, source), strict_json_schema=False)
     if isinstance(source, RegisteredTool):
-        # Set afterwards, because the constructor would make the schema strict again for each attempt.
+        # This is set afterwards, because the constructor would make the schema strict again for each attempt.
         tool.strict_json_schema = source.schema.strict_json_schema
         tool.needs_approval = source.needs_approval
     return tool

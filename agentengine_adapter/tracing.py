@@ -1,4 +1,4 @@
-"""Stands behind the SDK's tracing, and hands the app's own traces and custom spans to the service.
+"""Replaces the SDK's trace provider, and passes the app's own traces and custom spans to the service.
 
 The platform has its own spans for agents, model calls and tools, so the SDK's are not made.
 """
@@ -24,23 +24,23 @@ _MAX_NAME_LENGTH = 256
 
 
 class SpanSink(Protocol):
-    """Takes the spans of one attempt in the runtime, or of one call in a tool pod's worker."""
+    """Receives the spans of one attempt in the runtime, or of one call in a tool pod's worker."""
 
     is_recording: bool
 
     def new_id(self, name: str) -> str:
-        """32 hex digits, for one more of what has this name."""
+        """Return 32 hex digits that identify the next span or trace with this name."""
 
     def is_replaying(self) -> bool: ...
 
     def takes_content(self) -> bool: ...
 
     def send(self, span: AppSpan) -> None:
-        """Called when a span starts, and again when it has ended."""
+        """Report a span. This is called when it starts, and again when it has ended."""
 
 
 span_sink: ContextVar[SpanSink | None] = ContextVar("span_sink", default=None)
-# The id of the innermost span of the app's that the running code is in.
+# The id of the app's innermost span that the running code is in.
 enclosing_span = ContextVar("enclosing_span", default="")
 
 
@@ -49,10 +49,10 @@ class _AppSpan(Protocol):
 
 
 class _Reporter(SynchronousMultiTracingProcessor):
-    """The only processor of one trace or span. It tells the sink, and the app's processors."""
+    """The only processor of one trace or span. It reports to the sink, and to the app's processors."""
 
     def __init__(self, sink: SpanSink, processors: list[agents.TracingProcessor], name: str) -> None:
-        """One with no name is not exported."""
+        """A trace or a span with an empty `name` is not exported."""
         super().__init__()  # type: ignore[no-untyped-call]
         self.set_processors(processors)
         self._sink, self._name = sink, _valid_unicode(name)[:_MAX_NAME_LENGTH]
@@ -83,7 +83,7 @@ class _Reporter(SynchronousMultiTracingProcessor):
             super().on_span_end(span)
 
     def _start(self) -> bool:
-        """Gives whether the app's processors are to be told. They hear nothing of a replay."""
+        """Report the start. Return whether to tell the app's processors, which are not told of a replay."""
         if self._is_exported:
             self._parent = self._parent or enclosing_span.get()
             self._sink.send(AppSpan(id=self._id, parent=self._parent, name=self._name))
@@ -91,6 +91,7 @@ class _Reporter(SynchronousMultiTracingProcessor):
         return self._has_announced_start
 
     def _end(self, source: _AppSpan) -> bool:
+        """Report the end. Return whether to tell the app's processors."""
         if self._is_exported:
             span = AppSpan(id=self._id, name=self._name, has_ended=True, error_type=self.error_type)
             source.describe(span, self._sink.takes_content() and not self._sink.is_replaying())
@@ -106,14 +107,14 @@ class _Reporter(SynchronousMultiTracingProcessor):
 
     def leave(self) -> None:
         token, self._token = self._token, None
-        # A generator may be closed by another task than the one that entered the span.
+        # `reset` fails if a generator is closed by a different task from the one that entered the span.
         with contextlib.suppress(ValueError):
             if token:
                 enclosing_span.reset(token)
 
 
 class _Reported:
-    """What a trace and a custom span add to the SDK's classes: they enclose other spans, and note errors."""
+    """A mixin for traces and custom spans, which sets `enclosing_span` and notes errors."""
 
     reporter: _Reporter
 
@@ -128,7 +129,7 @@ class _Reported:
         super().finish(reset_current)  # type: ignore[misc]
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
-        # A cancelled task is no failure of its own.
+        # A cancel is not an `Exception`, so it does not count as a failure.
         if isinstance(error, Exception):
             self.reporter.error_type = type(error).__name__
         self.reporter.leave()
@@ -150,18 +151,18 @@ class _CustomSpan(_Reported, SpanImpl[Any]):
 
 
 class _DisabledTrace(NoOpTrace):
-    """The code has disabled this one. Unlike a plain no-op, it keeps out all spans and content under it."""
+    """A trace that the code has disabled. Unlike a plain no-op, it hides all spans and content under it."""
 
 
 class _DisabledSpan(NoOpSpan[Any]):
-    """The same for a span."""
+    """A span that the code has disabled, which hides all spans and content under it."""
 
 
 class _Provider(DefaultTraceProvider):
-    """Outside a turn, nothing is traced."""
+    """Creates traces and custom spans that report to `span_sink`. Outside a turn, nothing is traced."""
 
     def is_disabled(self) -> bool:
-        """A realtime session asks this, and would otherwise have OpenAI's server trace it."""
+        """Always return True, or a realtime session would have OpenAI's server trace it."""
         return True
 
     def is_switched_off(self) -> bool:
@@ -187,7 +188,8 @@ class _Provider(DefaultTraceProvider):
             return _DisabledTrace()  # type: ignore[no-untyped-call]
         if sink is None or self.is_switched_off():
             return NoOpTrace()  # type: ignore[no-untyped-call]
-        # The Runner makes a trace for any run that is in none. Ours already shows all that such a one has.
+        # The Runner makes a default trace for any run that has none. That one is not exported, since the
+        # platform's own trace shows all that it would.
         is_default = name == RunConfig.workflow_name and not (trace_id or group_id or metadata)
         reporter = _Reporter(sink, list(self.get_processors()), "" if is_default else name)
         trace = _Trace(name, trace_id or self.gen_trace_id(), group_id, metadata, reporter)
@@ -230,17 +232,20 @@ def install() -> None:
 
 
 def is_replaced() -> bool:
-    """Whether the app has a provider that traces by itself. Ask outside a turn, where ours does not."""
+    """Return whether the app has installed a provider that traces by itself.
+
+    Call this outside a turn, where the platform's provider traces nothing.
+    """
     return agents.trace("probe").trace_id != "no-op"
 
 
 def is_switched_off() -> bool:
-    """Whether the app has turned off all of the SDK's tracing."""
+    """Return whether the app has turned off all of the SDK's tracing."""
     return isinstance(provider := get_trace_provider(), _Provider) and provider.is_switched_off()
 
 
 def is_disabled_here() -> bool:
-    """Whether the running code is in a run, a trace or a span that has tracing disabled."""
+    """Return whether the running code is in a run, a trace or a span that has tracing disabled."""
     return _disables(agents.get_current_trace()) or _disables(agents.get_current_span())
 
 
@@ -253,7 +258,7 @@ def _valid_unicode(text: object) -> str:
 
 
 def _as_json(value: object) -> str:
-    """Empty for nothing, and for a value that has no JSON form."""
+    """Return the value as JSON, or an empty string if it is empty or has no JSON form."""
 
     def plain(other: object) -> object:
         return other.model_dump(mode="json") if isinstance(other, pydantic.BaseModel) else str(other)

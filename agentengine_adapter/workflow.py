@@ -1,4 +1,4 @@
-"""A function as the entrypoint: how a request becomes its argument, and what it returns becomes JSON."""
+"""A function as the entrypoint: how a request becomes its argument, and how its result becomes JSON."""
 
 import contextlib
 import inspect
@@ -11,12 +11,14 @@ import pydantic
 
 from agentengine._internal import items
 from agentengine._internal.errors import FailureCode, SetupError, TurnError
-from agentengine_adapter.run_context import faults
+from agentengine_adapter.run_context import describe_invalid
 
 
 class Workflow:
+    """An entrypoint function, with the types of its input and its output."""
+
     def __init__(self, function: Callable[..., Any], where: str) -> None:
-        """Raises `SetupError`, which begins with `where`, if a request cannot call the function."""
+        """Raise `SetupError`, beginning with `where`, if a request could not call the function."""
         self.function, self.name = function, function.__name__
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise SetupError(
@@ -51,13 +53,16 @@ class Workflow:
 
     @property
     def input_schema(self) -> str:
-        """Empty if it takes nothing, or its type has no JSON Schema."""
+        """The parameter's JSON Schema. It is empty if there is no parameter, or its type has no schema."""
         with contextlib.suppress(pydantic.PydanticUserError):
             return msgspec.json.encode(self._input.json_schema()).decode() if self._parameter else ""
         return ""
 
     def bind(self, input: bytes, message: str, content: bytes) -> Callable[[], Any]:
-        """The call for a request that gave one of these, or none. Raises `TurnError` if that does not fit."""
+        """Return the function bound to the request's input, message or content, if it has any.
+
+        Raises `TurnError` if that is not valid for the function's parameter.
+        """
         parameter = self._parameter
         if parameter is None:
             if input not in (b"", b"null", b"{}"):
@@ -70,13 +75,14 @@ class Workflow:
         try:
             value = self._input.validate_json(input) if input else self._from_message(message, content)
         except pydantic.ValidationError as error:
-            problem = f"cannot take this for {parameter.name} ({faults(error)})"
+            problem = f"cannot take this for {parameter.name} ({describe_invalid(error)})"
             raise self._invalid(problem, "Send input that fits its annotation.") from None
         if parameter.kind is parameter.KEYWORD_ONLY:
             return lambda: self.function(**{parameter.name: value})
         return lambda: self.function(value)
 
     def _from_message(self, message: str, content: bytes) -> Any:
+        """Convert a chat message into the argument: as items, as text, or as the JSON that it contains."""
         parts = items.decode(content) if content else []
         if any(part["type"] != "input_text" for part in parts):
             # The items stay as they are, since validating the SDK's types turns their lists into iterators.
@@ -94,7 +100,7 @@ class Workflow:
         return TurnError(FailureCode.INVALID_INPUT, f"The workflow {self.name!r} {problem}. {fix}")
 
     def encode_output(self, value: object) -> bytes:
-        """Raises `TurnError` if the value has no JSON form."""
+        """Return the result as JSON, or raise `TurnError` if it has no JSON form."""
         try:
             return self._output.dump_json(value, by_alias=True, warnings=False)
         except ValueError as error:

@@ -1,4 +1,4 @@
-"""Records each guardrail's verdict, so that it stands on replay."""
+"""Runs the app's guardrails and records their verdicts, so that a replay gets the same ones."""
 
 import asyncio
 import contextlib
@@ -34,12 +34,15 @@ log = logging.getLogger(__name__)
 
 
 class _Verdict(NamedTuple):
+    """The result of an agent's input or output guardrail."""
+
     output: GuardrailFunctionOutput
-    # Whether it changed the input or the answer in place, as one that redacts does.
+    # Whether the guardrail changed the input or the answer in place, for example to redact it.
     edited: bool = False
 
 
 def _as_json(info: object) -> object:
+    """Return the value as plain JSON data, or None if it cannot be serialized."""
     # The app's own serializers run here, and may raise anything.
     with contextlib.suppress(Exception):
         return pydantic_core.from_json(
@@ -49,7 +52,10 @@ def _as_json(info: object) -> object:
 
 
 def _needs_live_object(info: object) -> bool:
-    """Workflow code goes on from a guardrail's `output_info`, so on replay its JSON would not do."""
+    """Return whether the recorded JSON of an `output_info` could not replace the object on replay.
+
+    Only workflow code goes on to use a guardrail's `output_info`.
+    """
     return scopes.current().in_workflow and not run_context.is_plain(info)
 
 
@@ -73,7 +79,7 @@ _TOOL_VERDICT = RecordingRules(
 async def run_guardrail(
     stage: str, agent: Agent[Any], guardrail: Any, context: RunContextWrapper[Any], checked: Any
 ) -> Any:
-    """Stands in for the SDK's run of one input or output guardrail."""
+    """Run one input or output guardrail of an agent. The Runner calls this in place of its own function."""
     run = require_run()
     guardrails = [*getattr(agent, f"{stage}_guardrails"), *(getattr(run.config, f"{stage}_guardrails") or ())]
     index = next(index for index, each in enumerate(guardrails) if each is guardrail)
@@ -86,7 +92,8 @@ async def run_guardrail(
 
     if not run.attempt.is_app:
         return await check(index)
-    # The SDK starts them all at once. An App's run in order, and none runs after one that trips.
+    # The SDK starts all guardrails at once. An App's run one after another, in one shared task, and none runs
+    # after one that trips.
     key = stage, run.model_calls if stage == "output" or run.input_passed.is_set() else 0
     if key not in run.sequential_guardrails:
         run.sequential_guardrails[key] = asyncio.create_task(_run_until_tripped(check, len(guardrails)))
@@ -110,6 +117,7 @@ async def _run_recorded(
     context: RunContextWrapper[Any],
     checked: Any,
 ) -> GuardrailFunctionOutput:
+    """Return one guardrail's recorded verdict, and tell the engine once all of its stage have passed."""
     subject = f"The {stage} guardrail {guardrail.get_name()!r} of agent {agent.name!r}"
 
     async def call_guardrail() -> _Verdict:
@@ -143,10 +151,13 @@ async def _run_recorded(
 
 
 def _text_matches_answer(text: str, answer: object) -> bool:
-    """Whether the guardrails have passed all of this text. An edited answer, or a tool's, differs from it."""
+    """Return whether the answer that the guardrails checked contains all that the model's text says.
+
+    It does not if the answer was edited, or came from a tool.
+    """
     if isinstance(answer, str):
         return bool(text) and text == answer
-    # An object is read as its pairs, since a repeated key would hide a value.
+    # An object is parsed as a list of pairs, since in a dict a repeated key would hide a value.
     parse = functools.partial(json.loads, object_pairs_hook=lambda pairs: sorted(pairs, key=itemgetter(0)))
     try:
         written, checked = parse(text), parse(json.dumps(_as_json(answer)))
@@ -157,7 +168,7 @@ def _text_matches_answer(text: str, answer: object) -> bool:
 
 
 def recorded_tool_guardrails(run: Run, tool: FunctionTool) -> dict[str, object]:
-    """The fields that replace a tool's guardrails in its copy."""
+    """Return the guardrail fields for a tool's copy, with each guardrail wrapped to record its verdict."""
     stages: dict[str, Sequence[Any]] = {
         "input": tool.tool_input_guardrails or (),
         "output": tool.tool_output_guardrails or (),
@@ -198,6 +209,7 @@ def _recorded_tool_guardrail(run: Run, stage: str, index: int, guardrail: Any, i
 
 
 def _check_verdict_type(run: Run, subject: str, verdict: Any, kind: type = GuardrailFunctionOutput) -> Any:
+    """Return the verdict, or abort the attempt if the guardrail returned something else."""
     if not isinstance(verdict, kind):
         problem = f"{subject} returned {type(verdict).__name__}. Return a {kind.__name__}."
         run.attempt.abort(TurnError(FailureCode.AGENT_ERROR, problem))

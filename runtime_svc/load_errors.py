@@ -1,6 +1,6 @@
-"""Tells the engine why the app does not load, so that its clients can say so.
+"""Tells the engine why the app does not load, so that the engine can tell its clients.
 
-Only a runtime does this. A tool pod has the secrets, and its own error could hold one.
+Only a runtime does this. A tool pod has the secrets, and its error could contain one.
 """
 
 import ast
@@ -26,7 +26,10 @@ _CHECK_SECONDS = 2
 
 
 async def report(engines: "EngineServiceAsyncStub", manifest: Manifest, error: str) -> None:
-    """Make one short try, which fails at once if no engine is up. An empty error withdraws the last one."""
+    """Send the error to an engine. An empty error withdraws the last one.
+
+    There is one short try, which gives up at once if no engine is available.
+    """
     text = error[:MAX_LOAD_ERROR_LENGTH].encode(errors="replace").decode()
     request = ReportLoadErrorRequest(app=manifest.name or "", error=text)
     with contextlib.suppress(grpc.aio.AioRpcError):
@@ -55,7 +58,10 @@ def reporting_syntax(
 
 
 def syntax_error(directory: Path, manifest: Manifest) -> str:
-    """The first one in the app's own modules that its entrypoint imports, or nothing. No code is run."""
+    """Describe the first syntax error in the app's modules, or return an empty string.
+
+    It follows the imports of the entrypoint and of the context class, and runs no code.
+    """
     modules = [name.partition(":")[0] for name in (manifest.entrypoint, manifest.context) if name]
     seen: set[Path] = set()
     for module in modules:  # The list grows as imports are found.
@@ -74,7 +80,7 @@ def syntax_error(directory: Path, manifest: Manifest) -> str:
 
 
 def _files_of(module: str, directory: Path) -> Iterator[tuple[Path, list[str]]]:
-    """The app's files that importing this module would run, each with the parts of its package's name."""
+    """Yield the app's files that importing this module would run, each with its package's name parts."""
     parts = module.split(".")
     for count in range(1, len(parts) + 1):
         *package, name = parts[:count]
@@ -88,7 +94,7 @@ def _files_of(module: str, directory: Path) -> Iterator[tuple[Path, list[str]]]:
 
 
 def _imports(file: Path, package: list[str]) -> list[str]:
-    """Compile a file, and give each name that it imports, in case that is a module."""
+    """Compile a file, and return every name that it imports, since any of them may be a module."""
     with warnings.catch_warnings(action="ignore"):
         tree = ast.parse(file.read_bytes())
         # Only the compiler finds some errors, such as an `await` outside a function.

@@ -1,4 +1,4 @@
-"""The runtime's own attempts, in a command's process and with no server."""
+"""Runs attempts inside a command's own process, with no server, to replay recordings."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from runtime_svc.scheduling.scheduler import Scheduler
 
 
 class _JournalOnlyScheduler(Scheduler):
-    """Ends the attempt once the code has asked for all of its record, since nothing can diverge after that.
+    """Ends the attempt once the code has requested all of its journal, since it cannot diverge later.
 
     So the code after the last activity does not run again, and `durable.is_replaying()` is never false.
     """
@@ -36,23 +36,30 @@ class _JournalOnlyAttempt(Attempt):
 
 
 class LocalRuntime:
+    """A runtime for one app that its caller drives directly, without gRPC."""
+
     def __init__(self, directory: Path, manifest: Manifest) -> None:
-        """Imports the app, or raises `SetupError`."""
+        """Import the app, or raise `SetupError`."""
         durable_runner.install()
         self._app = load_app(directory, manifest, "aer")
-        # No MCP server is asked. A turn that has recorded anything brings the list that it saw.
+        # No MCP server is asked for its tools. A turn that has recorded anything has its own pinned list.
         self._pinned = encode_pinned_settings(self._app, [])
         self.app_name = self._app.name
 
     def pod_could_run(self, tool: str, mcp_server: str) -> bool:
+        """Return whether a tool pod with this version of the app would have the recorded tool."""
         if not mcp_server:
-            # A tool that was found in the app is named anew by the attempt that asks for it.
+            # A recorded catalog location always passes, because the attempt that requests the call sends the
+            # tool's current location.
             return tool in self._app.tools or is_location(tool)
         server = self._app.manifest.mcp.servers.get(mcp_server)
         return server is not None and server.allows(tool)
 
     async def run_attempt(self, stream: AttemptStream, *, record_only: bool = False) -> None:
-        """Until it is cancelled, as the engine ends every attempt."""
+        """Run one attempt until the engine's side ends it.
+
+        With `record_only`, no code runs after the last activity in the journal.
+        """
         first = await stream.read()
         assert isinstance(first, wire.ToRuntime)
         kind = _JournalOnlyAttempt if record_only else Attempt

@@ -1,4 +1,4 @@
-"""The runtime's gRPC service."""
+"""The runtime's gRPC service. It loads the app, and hands each stream to an `attempts.attempt.Attempt`."""
 
 import asyncio
 import contextvars
@@ -47,29 +47,35 @@ log = logging.getLogger(__name__)
 
 _HAND_OVER_SECONDS = 1
 _ENVIRONMENT_SECONDS = 10
-# How long a new turn waits to learn whether an MCP server is back.
+# How long a new turn waits to learn whether an unavailable MCP server is back.
 _RELIST_WAIT_SECONDS = 2
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
 
 class Runtime(RuntimeServiceServicer):
+    """Serves one app to the engines. Each stream that an engine opens runs one attempt."""
+
     def __init__(self, settings: RuntimeSettings) -> None:
         self._load = Load(settings.max_attempts, "--max-attempts", settings.max_held_bytes)
         self._transports: set[EngineTransport] = set()
-        # The attempt that was last started on suspicion of ending its runtimes.
+        # The latest attempt at a turn that has lost runtimes, and whose code may be what ended them.
         self._suspect: Attempt | None = None
         self._garbage = Garbage()
         self._app: LoadedApp | None = None
         self._description = wire.DescribeResponse()
         self._mcp_tools: ToolListCache | None = None
-        # What a new turn pins, and the MCP tools that are in it.
+        # The encoded `PinnedSettings` for a new turn, and the list of MCP tools that they were made from.
         self._settings_cache: tuple[bytes, list[McpTool] | None] = b"", None
         # The context variables that the app's import set, such as the decimal context.
         self._import_context = contextvars.Context()
 
     async def load(self, directory: Path, manifest: Manifest, channel: grpc.aio.Channel) -> str:
-        """Learn what the pod knows, and only then import the app. Gives the app's name."""
+        """Import the app, and return its name.
+
+        The tool pod's environment variables and MCP tools are fetched first, through an engine, because the
+        import needs the placeholders that stand for the pod's secrets.
+        """
         engines = EngineServiceStub(channel)
         name = manifest.name or ""
         request = GetEnvironmentRequest(app=name, protocol=protocol.PROTOCOL)
@@ -111,6 +117,7 @@ class Runtime(RuntimeServiceServicer):
         return app.name
 
     def _current_settings(self, app: LoadedApp, mcp: ToolListCache) -> bytes:
+        """Return the encoded settings for a new turn. They are cached until the MCP tools change."""
         if self._settings_cache[1] is not mcp.tools:
             self._settings_cache = encode_pinned_settings(app, mcp.tools), mcp.tools
         return self._settings_cache[0]
@@ -125,6 +132,7 @@ class Runtime(RuntimeServiceServicer):
         await multiplexing.serve(context, wire.ToRuntime, lambda stream: self._handle_stream(app, stream))
 
     async def _handle_stream(self, app: LoadedApp, stream: AttemptStream) -> None:
+        """Read the stream's `Start`, and run its attempt if it is for this app and there is room."""
         if (first := await stream.read()) is None:
             return
         self._load.check_room(first.start.user_id, size := first.ByteSize())
@@ -136,6 +144,10 @@ class Runtime(RuntimeServiceServicer):
     async def _run_attempt(
         self, app: LoadedApp, start: wire.Start, stream: AttemptStream, transport: EngineTransport
     ) -> None:
+        """Run one attempt, unless the engine must first send more of the conversation.
+
+        Only one suspect turn starts at a time, so that a crash can be traced to the turn that caused it.
+        """
         assert self._mcp_tools
         if not start.pinned:
             await self._mcp_tools.refresh(min(_RELIST_WAIT_SECONDS, start.heartbeat_seconds))
@@ -149,7 +161,8 @@ class Runtime(RuntimeServiceServicer):
             self._suspect = attempt
         self._transports.add(transport)
         try:
-            # Before any of the app's code runs, so that an attempt which that code kills is counted.
+            # The acceptance is flushed before any of the app's code runs, so that the engine counts the
+            # attempt even if that code kills the process.
             stream.send(attempt.acceptance())
             await stream.carrier.flush()
             await asyncio.create_task(attempt.run(), context=self._import_context.copy())
@@ -159,12 +172,16 @@ class Runtime(RuntimeServiceServicer):
             self._transports.remove(transport)
             if self._suspect is attempt:
                 self._suspect = None
-            # Whether the app's own objects or a traceback keep its conversation cannot be known.
+            # The app's objects or a traceback may hold the conversation in a reference cycle. There is no way
+            # to tell, so every ended attempt counts towards the next garbage collection.
             running = sum(each.received_bytes for each in self._transports)
             self._garbage.add(transport.received_bytes, running_bytes=running)
 
     async def drain(self, seconds: float) -> None:
-        """Attempts are given time to end here, since the next runtime may have other code."""
+        """Wait up to `seconds` for attempts to end, and then ask the engines to move the rest.
+
+        It is better for an attempt to end here, since the next runtime may have different code.
+        """
         await self._load.drain(seconds)
         for transport in self._transports:
             transport.send(wire.FromRuntime(leaving=wire.Leaving()))

@@ -1,4 +1,4 @@
-"""Says why a turn failed, given the exception that came out of the app's code."""
+"""Turns an exception from the app's code into the `TurnError` that says why the turn failed."""
 
 import asyncio
 import socket
@@ -36,11 +36,12 @@ _SUBJECT = "_agentengine_owner"
 
 
 def attribute_to(error: BaseException, subject: str) -> None:
-    """Note which of the app's callbacks raised this."""
+    """Note on the exception which of the app's callbacks raised it. The innermost one is reported."""
     vars(error).setdefault(_SUBJECT, subject)
 
 
 def as_turn_error(error: BaseException, attempt: AttemptContext) -> TurnError:
+    """Return the failure code and the message for an exception that the app's code did not catch."""
     subject = vars(error).get(_SUBJECT, "The run")
     while inner := _unwrap(error):
         error, subject = inner, vars(inner).get(_SUBJECT, subject)
@@ -74,7 +75,10 @@ def as_turn_error(error: BaseException, attempt: AttemptContext) -> TurnError:
 
 
 def _unwrap(error: BaseException) -> BaseException | None:
-    """The Runner wraps what is raised under a tool, and a `TaskGroup` what its tasks raise."""
+    """Return the exception that this one wraps, if any.
+
+    The Runner wraps what a tool raises in a `UserError`, and a `TaskGroup` wraps what its tasks raise.
+    """
     if isinstance(error, BaseExceptionGroup):
         first: BaseException = error.exceptions[0]
         return first
@@ -91,7 +95,7 @@ def invalid_state(session_id: str, error: DurableOpenAIAgentsStateError) -> Turn
 
 def _model_behavior_error(error: agents.ModelBehaviorError, attempt: AttemptContext) -> TurnError:
     if not str(error).startswith("Tool "):
-        # Its message may quote text that a guardrail has yet to see.
+        # The SDK's message is left out, because it may quote text that no guardrail has checked.
         return TurnError(
             FailureCode.AGENT_ERROR,
             "The model's answer does not fit the agent's output_type or a handoff's input_type; the turn's "
@@ -110,6 +114,10 @@ def _model_behavior_error(error: agents.ModelBehaviorError, attempt: AttemptCont
 
 
 def _describe(error: BaseException, attempt: AttemptContext) -> str:
+    """Describe the exception and its likely fix.
+
+    Its message is left out while the code holds output that a guardrail has not yet passed.
+    """
     if attempt.withheld_paths:
         return f"{type(error).__name__}; the runtime's log has its message. Correct the app's code."
     if isinstance(error, RuntimeError) and "different event loop" in str(error):
@@ -120,7 +128,10 @@ def _describe(error: BaseException, attempt: AttemptContext) -> str:
 
 
 def _is_network_error(error: BaseException) -> bool:
-    """Most clients raise an error of their own from the socket's."""
+    """Return whether the exception or one of its causes is a network error.
+
+    The causes matter because most clients wrap the socket's error in their own.
+    """
     chain = [error]
     for each in chain:
         if (cause := each.__cause__ or each.__context__) and cause not in chain:

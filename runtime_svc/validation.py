@@ -13,14 +13,15 @@ from runtime_svc.runner import durable_runner
 
 
 def validate_app(directory: Path, manifest: Manifest, max_agent_depth: int) -> list[str]:
-    """The names of the app's agents, or `SetupError` with all that a turn would be refused for."""
+    """Return the names of the app's agents, or raise `SetupError` with every problem that is found."""
     durable_runner.install()
     app = load_app(directory, manifest, "aer")
     try:
         built = app.build()
     except TurnError as error:
         raise SetupError(str(error)) from error
-    # A workflow's code cannot be followed, so each agent that its modules hold is checked as a first one.
+    # There is no way to tell which agents a workflow runs, so each agent in its modules is checked as if a
+    # turn started with it.
     roots = built.catalog.all(Agent) if app.workflow else []
     graphs = [built, *(dataclasses.replace(built, first_agent=agent) for agent in roots)]
     problems = list(

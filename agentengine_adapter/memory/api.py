@@ -1,4 +1,4 @@
-"""`app.memory`: the project's long-term memory, as the running request's user."""
+"""`app.memory`: the project's long-term memory, which a tool uses on behalf of the request's user."""
 
 import dataclasses
 import itertools
@@ -15,18 +15,21 @@ from agentengine_adapter.memory.results import Chunk
 from agentengine_adapter.request import current_request
 
 _CONTEXT_TOKENS = 2000
-# These many best matches, and then these many episodes of the session, get their room in a context first.
+# A context first takes this many of the best matches, and then this many of the session's episodes.
 _CONTEXT_MATCHES = 20
 _CONTEXT_SESSION_EPISODES = 5
 _CONTEXT_PAGE = 200
 
 
 class Memory:
-    """For tools, sync or async. With memory off nothing raises, nothing is saved and nothing is found.
+    """Saves and finds long-term memories. Use it inside a tool, sync or async.
+
+    There are four kinds: facts (semantic), episodes (episodic), terms (taxonomic) and procedures
+    (procedural). While memory is off, no method raises, nothing is saved and nothing is found.
 
     `user_id` may only repeat the request's user; naming another raises `PermissionError`. A read with no
-    `visibility` covers both the user's private memories and those shared with the project.
-    A search gives its matches first, and then the newest other memories with a score of 0.
+    `visibility` covers both the user's private memories and those shared with the project. A search returns
+    its matches first, and then the newest other memories with a score of 0.
     """
 
     def save_semantic(
@@ -41,7 +44,7 @@ class Memory:
         upsert: bool = True,
         agent_id: str | None = None,
     ) -> results.SavedFact:
-        """Save a fact. It replaces the user's fact of that label; without `upsert` both are kept."""
+        """Save a fact. It replaces the user's fact with the same label, unless `upsert` is false."""
         saved = make_body("text", metadata, text=text, label=label, source=source, agent_id=agent_id)
         outcome = _save(user_id, "semantic", visibility, saved, name=label, replace=upsert)
         return results.SavedFact(*outcome, label)
@@ -49,11 +52,13 @@ class Memory:
     def search_semantic(
         self, query: str, user_id: str | None = None, visibility: Visibility | None = None, top_k: int = 50
     ) -> list[Chunk]:
+        """Search the facts, and return at most `top_k`."""
         return _search_chunks(query, user_id, memory_filter("semantic", visibility=visibility), top_k)
 
     def get_semantic(
         self, label: str, user_id: str | None = None, visibility: Visibility | None = None
     ) -> results.Fact | None:
+        """Return the fact with this label, or None."""
         found = send_request(
             user_id, memory_requests.Get, among=memory_filter("semantic", visibility=visibility), name=label
         ).found
@@ -73,7 +78,7 @@ class Memory:
         metadata: Mapping[str, Any] | None = None,
         agent_id: str | None = None,
     ) -> results.SavedEpisode:
-        """Save something that happened, by default in the running session."""
+        """Save something that happened. It belongs to the current session, unless `session_id` is given."""
         request = current_request.get()
         session_id = session_id or (request.session_id if request else "")
         saved = make_body(
@@ -99,7 +104,7 @@ class Memory:
         session_id: str | None = None,
         top_k: int = 50,
     ) -> list[Chunk]:
-        """Across sessions, unless one is named."""
+        """Search the episodes of all sessions, or only those of `session_id`."""
         return _search_chunks(
             query, user_id, memory_filter("episodic", visibility=visibility, session_id=session_id), top_k
         )
@@ -111,7 +116,7 @@ class Memory:
         session_id: str | None = None,
         limit: int = 20,
     ) -> list[Chunk]:
-        """Newest first."""
+        """Return at most `limit` episodes, newest first."""
         episodes = memory_filter("episodic", visibility=visibility, session_id=session_id)
         return [
             Chunk._from_found(each)
@@ -149,6 +154,7 @@ class Memory:
         visibility: Visibility | None = None,
         top_k: int = 50,
     ) -> list[Chunk]:
+        """Search the terms of all domains, or only those of `domain`."""
         return _search_chunks(
             query, user_id, memory_filter("taxonomic", visibility=visibility, domain=domain), top_k
         )
@@ -156,11 +162,13 @@ class Memory:
     def get_taxonomic_term(
         self, domain: str, term: str, user_id: str | None = None, visibility: Visibility | None = None
     ) -> results.Term | None:
+        """Return the definition of a term in a domain, or None."""
         terms = memory_filter("taxonomic", visibility=visibility, domain=domain)
         found = send_request(user_id, memory_requests.Get, among=terms, name=term).found
         return results.Term._from_found(found[0], definition=found[0].body.content) if found else None
 
     def list_domains(self, visibility: Visibility | None = None) -> list[str]:
+        """Return the domains that have terms."""
         return send_request(
             None, memory_requests.Domains, among=memory_filter("taxonomic", visibility=visibility)
         ).domains
@@ -178,7 +186,10 @@ class Memory:
         metadata: Mapping[str, Any] | None = None,
         update_existing: bool = False,
     ) -> results.SavedProcedure:
-        """Save how to do something, beside the user's procedure of that name unless `update_existing`."""
+        """Save how to do something.
+
+        With `update_existing`, it replaces the user's procedure of the same name. Otherwise both are stored.
+        """
         saved = make_body(
             "content",
             metadata,
@@ -202,7 +213,7 @@ class Memory:
         tags: Sequence[str] | None = None,
         top_k: int = 10,
     ) -> list[dict[str, Any]]:
-        """Only those that have all of `tags`."""
+        """Search the procedures that have all of `tags`. Each result is a dict with a `similarity_score`."""
         procedures = memory_filter("procedural", visibility=visibility, tags=tags)
         return [
             dataclasses.asdict(results.Procedure._from_found(each)) | {"similarity_score": each.score}
@@ -212,6 +223,7 @@ class Memory:
     def get_procedure(
         self, procedure_name: str, *, user_id: str | None = None, visibility: Visibility | None = None
     ) -> results.Procedure | None:
+        """Return the procedure with this name, or None."""
         procedures = memory_filter("procedural", visibility=visibility)
         found = send_request(user_id, memory_requests.Get, among=procedures, name=procedure_name).found
         return results.Procedure._from_found(found[0]) if found else None
@@ -241,7 +253,7 @@ class Memory:
         *,
         max_tokens: int | None = None,
     ) -> results.Context:
-        """All the memories that fit `max_tokens`, as text for a model.
+        """Return as many memories as fit in `max_tokens` (2,000 by default), as text for a model.
 
         The best matches are taken first, then the latest episodes of `session_id`, and then the rest.
         """
@@ -269,12 +281,15 @@ class Memory:
         return context.build()
 
     def delete(self, id: str) -> results.Deleted:
-        """Erase one of the user's memories. An id that names none deletes nothing."""
+        """Erase one of the user's memories. An unknown id deletes nothing."""
         answer = send_request(None, memory_requests.Delete, id=id)
         return results.Deleted(answer.deleted, answer.acknowledged)
 
     def forget_user(self) -> results.Deleted:
-        """Erase every memory that the user owns, shared ones too. Sessions stay."""
+        """Erase every memory that the user owns, including shared ones.
+
+        The user's sessions are not erased.
+        """
         answer = send_request(None, memory_requests.Forget)
         return results.Deleted(answer.deleted, answer.acknowledged)
 

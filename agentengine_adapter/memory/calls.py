@@ -1,4 +1,4 @@
-"""Checks what a tool gives `app.memory`, and hands it to the tool pod."""
+"""Validates the arguments that a tool gives `app.memory`, and sends the request through the tool pod."""
 
 import secrets
 import time
@@ -26,7 +26,7 @@ _LISTS_OF_TEXT = ("participants", "tags", "related_terms")
 
 
 def send_request(user_id: str | None, operation: type[Operation], /, **fields: object) -> Answer:
-    """With memory off, the empty answer, whatever the fields."""
+    """Validate and send one request. While memory is off, return an empty answer and check nothing."""
     if not host.memory_on:
         return Answer()
     request = current_request.get()
@@ -51,16 +51,21 @@ def search(user_id: str | None, query: object, **fields: object) -> list[Found]:
 
 
 def memory_filter(*kinds: Kind, **filters: object) -> dict[str, object]:
+    """Return the fields that select memories of these kinds. Filters that are empty are left out."""
     return {"kinds": kinds} | {name: value for name, value in filters.items() if value}
 
 
 def new_memory_id() -> str:
-    """Unguessable, and sorted by age."""
+    """Return an id that cannot be guessed, and that sorts by the time of its creation."""
     return f"mem_{time.time_ns() // 1000:013x}{secrets.token_hex(8)}"
 
 
 def make_body(content_name: str, metadata: object, **values: object) -> Body | None:
-    """`values` are named as the caller's arguments, so that a message can name the one at fault."""
+    """Validate a memory's fields and return its body, or None while memory is off.
+
+    `values` have the names of the public method's arguments, so that an error can name the invalid one.
+    `content_name` says which of them is the memory's content.
+    """
     if not host.memory_on:
         return None
     for name, value in values.items():
@@ -86,7 +91,10 @@ def _convert(name: str, value: object, shape: Any) -> Any:
 
 
 def _to_plain_json(name: str, value: object) -> object:
-    """Refuses a value of very many parts at once, since each process on its way to the engine parses it."""
+    """Convert a value to plain JSON data.
+
+    A value with very many parts is rejected here, since each process on the way to the engine would parse it.
+    """
     request = current_request.get()
     limit = request.max_memory_bytes if request else 0
     try:

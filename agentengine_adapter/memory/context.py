@@ -22,13 +22,14 @@ class ContextBuilder:
         # Each section is counted with a gap before it, and the first has none.
         self._bytes_left = max_tokens * _BYTES_IN_A_TOKEN + len(_GAP)
         self._sections: dict[str, list[str]] = {}
-        # Whether each memory that was offered did fit, by its id.
+        # By id: whether each memory that was passed to `add` was included.
         self._included: dict[str, bool] = {}
 
     def add(self, memories: Iterable[Found]) -> bool:
-        """Take each new memory that fits, in order. Returns whether it is worth offering more.
+        """Add each new memory that fits, in order. Return whether it is worth adding more.
 
-        It is not once a memory has been left out, and the room is less than the smallest of these needs.
+        It is not if none was new, or if a memory has been left out and even the smallest of these would not
+        fit.
         """
         sizes = []
         for memory in memories:
@@ -63,5 +64,5 @@ def _format_entry(memory: Found) -> str:
     parts = [details.get("description"), details.get("summary") or memory.body.content]
     parts += [f"{number}. {step}" for number, step in enumerate(details.get("steps", ()), start=1)]
     text = "\n".join(filter(None, parts))
-    # Indented, so that no line of a memory can pass for a heading or for another memory.
+    # Later lines are indented, so that no line of a memory can look like a heading or another memory.
     return "\n  ".join(f"- {name_in(details)}: {text}".splitlines())

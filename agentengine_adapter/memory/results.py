@@ -9,6 +9,8 @@ from agentengine._internal.memory_requests import Found
 
 @dataclass(frozen=True)
 class Saved:
+    """The result of a save. `acknowledged` is true if the memory has been stored on disk."""
+
     id: str
     has_embedding: bool
     acknowledged: bool
@@ -37,18 +39,22 @@ class SavedProcedure(Saved):
 
 @dataclass(frozen=True)
 class Deleted:
+    """The result of a delete. `deleted` is the number of memories that were erased."""
+
     deleted: int
     acknowledged: bool
 
 
 @dataclass(frozen=True)
 class Chunk:
+    """One memory in the result of a search or a list."""
+
     id: str
     content: str
     # The memory's kind.
     source: str
     timestamp: datetime
-    # None in a list, which has no query.
+    # This is None in a list, which has no query.
     similarity_score: float | None
     metadata: dict[str, Any]
 
@@ -62,12 +68,16 @@ class Chunk:
 
 @dataclass(frozen=True)
 class Context:
+    """The result of `build_context`. `metadata` has `memory_ids`, `token_count` and `truncated`."""
+
     formatted_context: str
     metadata: dict[str, Any]
 
 
 @dataclass(frozen=True)
 class StoredMemory:
+    """The fields that facts, terms and procedures share."""
+
     id: str
     content: str
     user_id: str | None

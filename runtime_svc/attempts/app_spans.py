@@ -9,7 +9,8 @@ from agentengine_adapter import tracing
 from runtime_svc.scheduling import scopes
 from runtime_svc.state.attempt_context import AttemptContext
 
-# The engine redacts what arrives together without a pause, and its other turns wait for that.
+# The most span content, in characters, that is sent between two outcomes. The engine redacts all that arrives
+# together in one go, and its other turns wait meanwhile.
 _MAX_CONTENT_BETWEEN_OUTCOMES = 4 * 1024 * 1024
 
 
@@ -25,18 +26,22 @@ class AttemptSpans:
         self._sequence = self._size = 0
 
     def new_id(self, name: str) -> str:
-        """A replay gives the same ids, which is how the engine knows a span again."""
-        # Counted by name and since the last outcome, so that a span which the code skips on replay, or makes
-        # only on a retry, does not shift the rest.
+        """Return an id that a replay repeats, so that the engine recognizes the span."""
+        # Spans are numbered by name, and from the last outcome. So a span that the code skips on replay, or
+        # makes only on a retry, does not change the ids of the others.
         path = scopes.current().next_path(f"span@{self._scheduler.last_sequence} {name}")
         return hashlib.sha256(f"{self._attempt.start.execution_id}/{path}".encode()).hexdigest()[:32]
 
     def is_replaying(self) -> bool:
-        """Also once the attempt has stopped: its code is then cancelled, and the next attempt goes on."""
+        """Return whether the attempt is replaying or has ended.
+
+        The code of an ended attempt is only being cancelled, and the next attempt continues its spans.
+        """
         return self._scheduler.is_replaying or self._scheduler.has_ended
 
     def takes_content(self) -> bool:
-        # Apps switch off all tracing only to stop the export to OpenAI, so that says nothing about content.
+        # `is_switched_off` is not checked. Apps switch off all tracing only to stop the export to OpenAI, so
+        # that says nothing about content.
         is_hidden = tracing.is_disabled_here() or scopes.current().hides_content
         return self._attempt.start.traces_content and not is_hidden
 
@@ -44,6 +49,7 @@ class AttemptSpans:
         self._attempt.call_on_loop(self._send, wire.Mark(scope=scopes.current().path, span=span))
 
     def _send(self, mark: wire.Mark) -> None:
+        """Send the start or the end of a span. Spans beyond `MAX_APP_SPANS` are dropped."""
         span = mark.span
         if not span.has_ended and self._started_count < MAX_APP_SPANS:
             self._started_count += 1

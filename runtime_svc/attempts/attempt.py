@@ -1,4 +1,8 @@
-"""One run of the app's code from the start of a turn, on a thread and an event loop of its own."""
+"""One attempt: a run of the app's code from the turn's start, on its own thread and event loop.
+
+`Attempt` connects the engine's stream to a `Scheduler`, and then starts the app's code through `chat_turn` or
+`workflow_turn`.
+"""
 
 import asyncio
 import contextlib
@@ -43,7 +47,10 @@ _HEARTBEAT = wire.FromRuntime(heartbeat=Heartbeat())
 
 
 class PinnedSettings(msgspec.Struct):
-    """What a deploy may change, and a turn that has begun must still see as it was."""
+    """The settings that stay fixed once a turn has begun, even if a deploy changes them.
+
+    The engine stores them, and gives them to each later attempt in `Start.pinned`.
+    """
 
     history_turns: int | None
     mcp_tools: list[McpTool]
@@ -52,13 +59,14 @@ class PinnedSettings(msgspec.Struct):
 
 
 class _HistorySettings(msgspec.Struct):
-    """A part of `Pinned` that is quick to read."""
+    """The history fields of `PinnedSettings`, which can be decoded without the long list of MCP tools."""
 
     history_turns: int | None
     summarize_after_tokens: int | None = None
 
 
 def encode_pinned_settings(app: LoadedApp, mcp_tools: list[McpTool]) -> bytes:
+    """Return the app's current settings as the JSON of `PinnedSettings`."""
     failure_text = agents.default_tool_error_function(agents.RunContextWrapper(None), Exception())
     durability = app.manifest.durability
     summarize_after = None if app.workflow else durability.summarize_after_tokens
@@ -67,15 +75,16 @@ def encode_pinned_settings(app: LoadedApp, mcp_tools: list[McpTool]) -> bytes:
 
 
 class EngineTransport:
-    """It is made on the service's loop. Any thread may send, and what is sent after the end is dropped."""
+    """An attempt's stream to the engine. Create it on the service's event loop."""
 
     def __init__(self, stream: AttemptStream, start_bytes: int = 0) -> None:
         self._stream = stream
-        # The size of all that the engine has sent, which the attempt holds until it ends.
+        # The total size of what the engine has sent. The attempt holds that much until it ends.
         self.received_bytes = start_bytes
         self._loop = asyncio.get_running_loop()
 
     def send(self, message: wire.FromRuntime) -> None:
+        """Send a message from any thread. It is dropped if the stream has ended."""
         # The loop has closed if the service is stopping.
         with contextlib.suppress(RuntimeError):
             self._loop.call_soon_threadsafe(self._stream.send, message)
@@ -86,7 +95,10 @@ class EngineTransport:
         on_outcome: Callable[[wire.Outcome], None],
         on_heartbeat: Callable[[], None],
     ) -> None:
-        """Pass outcomes on until the engine ends the stream. `on_heartbeat` is called when one is due."""
+        """Pass each outcome to `on_outcome` until the engine ends the stream.
+
+        `on_heartbeat` is called whenever a heartbeat is due.
+        """
         with PeriodicTimer(heartbeat_seconds, on_heartbeat):
             while (message := await self._stream.read()) is not None:
                 self.received_bytes += message.ByteSize()
@@ -94,11 +106,15 @@ class EngineTransport:
 
 
 class ThreadLimitError(Exception):
-    """The system allows the runtime no more threads, so none of the attempt's code has run."""
+    """The attempt's thread could not be started, so none of the app's code has run."""
 
 
 class Attempt:
-    """Joins a stream from the engine, on the service's loop, to the app's code, on the attempt's loop."""
+    """Runs the app's code once, and connects it to a stream from the engine.
+
+    The stream is read on the service's event loop. The code and its scheduler run on the attempt's own loop,
+    in another thread.
+    """
 
     scheduler_type = Scheduler
 
@@ -110,21 +126,23 @@ class Attempt:
         self._run_context = RunContextHolder(app.context_type, start.max_context_bytes)
         self._cleanup = contextlib.ExitStack()
         self._context: AttemptContext | None = None
-        # The exception of the app's that failed the turn, for the log.
+        # The exception from the app's code that failed the turn. It is used for the log.
         self._app_error: BaseException | None = None
-        # Whether its code has replayed the record, and has then had to wait for the engine.
+        # Whether the code has replayed the whole journal, and has then had to wait for the engine.
         self.has_caught_up = False
 
     def first_needed_turn(self) -> int:
-        """The number of the first earlier turn whose items the attempt reads."""
+        """Return the number of the oldest committed turn whose items the attempt reads."""
         start, pinned = self._start, msgspec.json.decode(self._pinned, type=_HistorySettings)
         first = conversation.first_history_turn(
             start, pinned.history_turns, bool(pinned.summarize_after_tokens)
         )
-        # A workflow's session numbers its items from the turn that was counted last.
+        # A workflow's session numbers its items from the last turn at which they were counted, so it needs
+        # the turns from there on too.
         return min(first, conversation.stored_summary(start).counted[0]) if self._app.workflow else first
 
     def acceptance(self) -> wire.FromRuntime:
+        """Return the message that accepts the turn, and tells the engine the app's settings."""
         durability, is_app = self._app.manifest.durability, self._app.app is not None
         accepted = wire.Accepted(
             app_version=self._app.version,
@@ -137,7 +155,10 @@ class Attempt:
         return wire.FromRuntime(accepted=accepted)
 
     async def run(self) -> None:
-        """Until the engine ends the stream, which it does for every attempt."""
+        """Start the code in its thread, and forward outcomes to it until the engine ends the stream.
+
+        The engine ends the stream of every attempt, whatever its result.
+        """
         span = tracing.Span("invoke_agent", self._start.execution_id, self._start.trace)
         span.describe({"gen_ai.operation.name": "invoke_agent"})
         scheduler = self._scheduler = self.scheduler_type(Journal(self._start), self._run_context, self._send)
@@ -154,7 +175,8 @@ class Attempt:
                 await self._transport.receive_until_closed(
                     self._start.heartbeat_seconds,
                     on_outcome=lambda outcome: self._call_soon(scheduler.receive, outcome),
-                    # A heartbeat goes through the attempt's loop, so that the engine learns of a stuck one.
+                    # The heartbeat goes through the attempt's loop, so that the engine notices if that loop
+                    # is stuck.
                     on_heartbeat=lambda: self._call_soon(self._transport.send, _HEARTBEAT),
                 )
             finally:
@@ -162,15 +184,18 @@ class Attempt:
                 interrupt_later(thread, scheduler.loop.jobs.threads)
 
     def _call_soon(self, action: Callable[..., None], *args: object) -> None:
+        """Call `action` on the attempt's loop, from the service's loop."""
         # The loop has closed if the code has ended.
         with contextlib.suppress(RuntimeError):
             self._scheduler.loop.call_soon_threadsafe(action, *args)
 
     def _send(self, message: wire.FromRuntime) -> None:
+        """Send one of the scheduler's messages to the engine, and log it if it is a failure."""
         self.has_caught_up = self.has_caught_up or (message.batch.idle and self._scheduler.is_caught_up)
         if message.HasField("failure"):
             tracing.current().fail(message.failure.code)
-            # Outside the turn, where a replay's log records are muted.
+            # Log in a context that has no current attempt, because an attempt's log records are muted while
+            # it replays.
             contextvars.copy_context().run(self._log_failure, message.failure.message)
         self._transport.send(message)
 
@@ -179,6 +204,7 @@ class Attempt:
         log.warning("Execution %s: %s", self._start.execution_id, message, exc_info=self._app_error)
 
     def _run_code(self) -> None:
+        """Run the attempt's loop until the attempt ends, and then clean up. This is the thread's target."""
         loop = self._scheduler.loop
         task = loop.create_task(self._run_turn())
         try:
@@ -195,7 +221,8 @@ class Attempt:
         try:
             self._scheduler.loop.run_forever()
         except SystemExit as exit:
-            # It comes straight out of the loop, whichever task raised it. A workflow then ends in order.
+            # asyncio raises `SystemExit` straight out of the loop, whichever task raised it. A workflow is
+            # told through `exited`, so that it can end in an orderly way.
             if not (self._context and self._app.workflow):
                 raise
             if not self._context.exited.done():
@@ -205,6 +232,7 @@ class Attempt:
                 raise RuntimeError("The code has stopped the turn's event loop")
 
     async def _run_turn(self) -> None:
+        """Run the app's workflow or agent, and send the commit or the failure."""
         scheduler = self._scheduler
         try:
             context = self._context = self._new_context()
@@ -224,6 +252,7 @@ class Attempt:
             self._fail(error)
 
     def _new_context(self) -> AttemptContext:
+        """Build the app's agents, check them, and read the conversation. Raises `TurnError`."""
         app, start = self._app, self._start
         pinned = msgspec.json.decode(self._pinned, type=PinnedSettings)
         built = app.build(pinned.mcp_tools)
@@ -252,12 +281,13 @@ class Attempt:
         )
 
     def _fail(self, error: BaseException) -> None:
+        """Fail the turn because of this exception, unless the attempt has already ended."""
         if self._scheduler.has_ended:
             return
         try:
             failure = self._as_turn_error(error)
         except Exception:
-            # The app's exception cannot even be printed, and the turn must still end.
+            # Even describing the app's exception has failed, but the turn must still end.
             failure = TurnError(FailureCode.AGENT_ERROR, f"The run raised {type(error).__name__}.")
         if failure.code == FailureCode.AGENT_ERROR:
             self._app_error = failure.__cause__ if failure is error else error

@@ -1,4 +1,7 @@
-"""The built-in workflow of an `Agent` or an `App`: read the conversation, run the agent, and commit."""
+"""The built-in workflow of an `Agent` or an `App`: read the conversation, run the agent, and commit.
+
+Its `Runner.run` continues in `runner.durable_runner`.
+"""
 
 from typing import Any
 
@@ -23,6 +26,7 @@ _FAILED_TURNS = RecordingRules[list[Any]]([])
 
 
 async def run_turn(attempt: AttemptContext) -> wire.Commit:
+    """Run the agent on the history and the user's message, and return what the turn commits."""
     by_name = agent_graph.answering_agents(attempt.graph)
     agent = _first_agent(attempt, by_name)
     tracing.current().describe_agent(agent.name, attempt.start.session_id)
@@ -40,7 +44,8 @@ async def run_turn(attempt: AttemptContext) -> wire.Commit:
     new_items = [*conversation.failed_turn_items(failed_turns), message]
     result = await Runner.run(
         agent,
-        # A copy, since the app's code may change it. The two share their texts, which may be large.
+        # The Runner gets a copy, since the app's code may change it. The copy shares the strings, which may
+        # be large.
         msgspec.to_builtins([*attempt.history.input, *new_items]),
         context=attempt.context.value,
         max_turns=attempt.app.manifest.durability.max_turns,
@@ -63,11 +68,13 @@ async def run_turn(attempt: AttemptContext) -> wire.Commit:
 
 
 def _encode_summary(attempt: AttemptContext, result: RunResult) -> bytes:
+    """Encode the summary to store, with the provider's token count for the last model call."""
     tokens = result.raw_responses[-1].usage.total_tokens if result.raw_responses else 0
     return msgspec.json.encode(msgspec.structs.replace(attempt.history_to_send.summary, tokens=tokens))
 
 
 def _first_agent(attempt: AttemptContext, by_name: dict[str, Agent[Any]]) -> Agent[Any]:
+    """Return the agent that ended the last turn, or else the entrypoint's agent."""
     name = attempt.history.agent
     if name and name not in by_name and attempt.is_app:
         raise DurableOpenAIAgentsStateError(f"it continues with agent {name!r}, which the app no longer has")
@@ -76,7 +83,11 @@ def _first_agent(attempt: AttemptContext, by_name: dict[str, Agent[Any]]) -> Age
 
 
 async def _failed_turns(attempt: AttemptContext) -> list[FailedTurn]:
-    """They are recorded, since a tool that was still running may have ended by the next attempt."""
+    """Return the failed turns since the last commit that the model should be told about.
+
+    The first attempt records them as a value. A tool of a failed turn may still be running, so a later
+    attempt could otherwise get a different list.
+    """
     journal, encoded = attempt.scheduler.journal, attempt.start.failed_turns
     remembers = attempt.app.manifest.durability.remembers_failed_turns(attempt.is_app)
     should_record = bool(encoded) and remembers and not journal.entries
@@ -87,7 +98,10 @@ async def _failed_turns(attempt: AttemptContext) -> list[FailedTurn]:
 
 
 def _as_text(answer: object) -> str:
-    """A tool's result can be the answer, and may be of any type."""
+    """Return the answer as text, or as JSON if it is not a string.
+
+    It may be of any type, since a tool's result can be the answer.
+    """
     if type(answer) is str:
         return answer.encode(errors="replace").decode()
     return pydantic_core.to_json(answer, serialize_unknown=True).decode()

@@ -1,4 +1,4 @@
-"""What an attempt provides behind `agentengine.durable`."""
+"""Implements `agentengine.durable` for code that runs in an attempt."""
 
 import functools
 import hashlib
@@ -18,7 +18,7 @@ from runtime_svc.state.sessions import EngineSession
 
 
 class AttemptHost(Waits):
-    """The `WorkflowHost` of one attempt."""
+    """The `WorkflowHost` of one attempt. Its timers, signals and questions come from `Waits`."""
 
     def __init__(self, attempt: AttemptContext) -> None:
         super().__init__(attempt)
@@ -34,13 +34,15 @@ class AttemptHost(Waits):
 
     def emit(self, name: str, data: bytes) -> None:
         scope = scopes.current()
-        # Counted since the last outcome, so that code which skips events on replay does not shift the rest.
+        # Events are numbered from the last outcome. So if the code skips some on replay, the paths of later
+        # ones do not change.
         path = scope.next_path(f"emit@{self._scheduler.last_sequence}")
         mark = wire.Mark(path=path, scope=scope.path, progress=Progress(name=name, data=data))
         if not self.is_replaying():
             self._attempt.call_on_loop(self._scheduler.mark, mark)
 
     async def run_step(self, step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Have a tool pod run the step, or take its result from the journal."""
         attempt, subject, scope = self._attempt, f"Step {step.name!r}", scopes.current()
         attempt.check_thread(subject)
         try:
@@ -68,14 +70,19 @@ class AttemptHost(Waits):
         return step.decode_result(outcome.output)
 
     def now(self) -> int:
+        """Return the time of the last delivered outcome, or of the turn's start, in microseconds."""
         return max(self._attempt.start.started_at, self._scheduler.time)
 
     def seed(self) -> bytes:
-        """Each scope counts for itself, since a replay does not run every callback again."""
+        """Return the next random seed of the current scope.
+
+        Each scope has its own counter, because a replay does not run every callback again.
+        """
         path = scopes.current().next_path("random")
         return hashlib.sha256(f"{self._attempt.start.execution_id}/{path}".encode()).digest()
 
     def patched(self, name: str) -> bool:
+        """Return whether to take the new branch. A replay takes it only if an earlier attempt did."""
         if name not in self._patches:
             path = f"patch:{fingerprint(name)}"
             is_new = not self.is_replaying()

@@ -1,4 +1,4 @@
-"""Timers, signals and questions as workflow code awaits them. The engine keeps each of them."""
+"""The timers, signals and questions that workflow code awaits. The engine stores each as an activity."""
 
 import asyncio
 import logging
@@ -11,7 +11,7 @@ import pydantic
 from agentengine._internal.errors import FailureCode
 from agentengine._internal.specs import WaitSpec
 from agentengine._internal.wire import runtime_pb2 as wire
-from agentengine_adapter.run_context import faults
+from agentengine_adapter.run_context import describe_invalid
 from runtime_svc.scheduling import activity_errors, scopes
 from runtime_svc.state.attempt_context import AttemptContext, fingerprint
 
@@ -19,14 +19,21 @@ log = logging.getLogger(__name__)
 
 
 class Waits:
+    """Implements `durable.sleep`, and the waits for answers and signals, for one attempt."""
+
     def __init__(self, attempt: AttemptContext) -> None:
         self._attempt, self._scheduler = attempt, attempt.scheduler
-        # By name: the code that waits for a signal, and the signals that came for a wait which was cancelled.
+        # Both are by signal name. `_receivers` has the futures that wait for a signal, and `_buffered` has
+        # the signals that arrived for a wait that the code had cancelled.
         self._receivers: dict[str, list[asyncio.Future[wire.Outcome]]] = defaultdict(list)
         self._buffered: dict[str, deque[wire.Outcome]] = defaultdict(deque)
 
     def _make_request(self, kind: str, name: str, spec: WaitSpec) -> wire.Schedule:
-        """An answer holds only for the question that was asked. Other waits may change their length."""
+        """Build the request for a wait, at the path that the journal has for it or at a new one.
+
+        A question must match its recorded prompt, since an answer holds only for what was asked. Other waits
+        may change their length between attempts.
+        """
         self._attempt.check_thread(f"A durable {kind}")
         scope, scheduler = scopes.current(), self._scheduler
         is_exact = kind == "question"
@@ -45,7 +52,10 @@ class Waits:
         await self._scheduler.run(self._make_request("sleep", "", spec))
 
     async def ask(self, spec: WaitSpec, adapter: pydantic.TypeAdapter[Any]) -> Any:
-        """An answer can fit the schema and still fail the type's validators. It is then asked again."""
+        """Ask a person, and return the validated answer.
+
+        An answer can match the schema and still fail the type's validators. The question is then asked again.
+        """
         prompt = spec.prompt
         self._attempt.check_no_placeholder("durable.ask", "its prompt", (prompt or "").encode())
         while True:
@@ -56,11 +66,14 @@ class Waits:
             try:
                 return adapter.validate_json(bytes(answer))
             except pydantic.ValidationError as error:
-                new_prompt = f"{prompt}\n\nThe last answer could not be used: {faults(error)}"
+                new_prompt = f"{prompt}\n\nThe last answer could not be used: {describe_invalid(error)}"
                 spec = WaitSpec(until=outcome.until or None, prompt=new_prompt, schema=spec.schema)
 
     async def signal(self, name: str, spec: WaitSpec, adapter: pydantic.TypeAdapter[Any]) -> Any:
-        """A signal that does not fit the type is passed over, so that its sender cannot fail the turn."""
+        """Wait for a signal, and return its validated data.
+
+        A signal with invalid data is skipped, so that its sender cannot fail the turn.
+        """
         while True:
             outcome = await self._next_signal(name, spec)
             if outcome.failed:
@@ -68,7 +81,8 @@ class Waits:
             try:
                 return adapter.validate_json(outcome.output)
             except pydantic.ValidationError as error:
-                note = f"Signal {name!r} was passed over, since its data does not fit: {faults(error)}."
+                reason = describe_invalid(error)
+                note = f"Signal {name!r} was passed over, since its data does not fit: {reason}."
                 log.warning("%s", note)
                 self._scheduler.mark(wire.Mark(path=outcome.path, note=note))
                 spec = WaitSpec(until=outcome.until, schema=spec.schema) if outcome.until else spec
@@ -79,7 +93,10 @@ class Waits:
         future: asyncio.Future[wire.Outcome] = self._scheduler.loop.create_future()
 
         def deliver(outcome: wire.Outcome) -> None:
-            """The engine may have given this wait a signal just as the code cancelled it."""
+            """Give the signal to this wait, or else to another wait or the buffer.
+
+            The engine may have given this wait a signal just as the code cancelled it.
+            """
             receivers = [future] if outcome.failed else [future, *self._receivers[name]]
             if receiver := next((each for each in receivers if not each.done()), None):
                 receiver.set_result(outcome)

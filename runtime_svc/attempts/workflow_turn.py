@@ -1,4 +1,7 @@
-"""The turn of an app whose entrypoint is a function: one call of it, run as `asyncio.run` would."""
+"""The turn of an app whose entrypoint is a function. The function is run as `asyncio.run` would run it.
+
+Its `Runner.run` calls continue in `runner.durable_runner`, and its `durable` calls in `durable_host`.
+"""
 
 import asyncio
 import inspect
@@ -17,6 +20,10 @@ from runtime_svc.state.sessions import EngineSession
 
 
 async def run_turn(attempt: AttemptContext, workflow: Workflow, session: EngineSession) -> wire.Commit:
+    """Call the workflow with the request's input, and return what the turn commits.
+
+    If it raises before it has replayed the whole journal, the turn fails as nondeterministic.
+    """
     start = attempt.start
     tracing.current().describe_agent(workflow.name, start.session_id)
     attempt.init_run_context([])
@@ -44,7 +51,10 @@ async def run_turn(attempt: AttemptContext, workflow: Workflow, session: EngineS
 
 
 async def _run_workflow(attempt: AttemptContext, call: Callable[[], Any], is_async: bool) -> Any:
-    """Call the function, and then cancel and await the tasks that it has left."""
+    """Call the function, and then cancel and await the tasks that it has left running.
+
+    A `SystemExit` in any task ends the workflow. It is raised again only if its code means failure.
+    """
 
     async def run() -> Any:
         # A sync function gets a thread, so that the loop is free for its `Runner.run_sync`.

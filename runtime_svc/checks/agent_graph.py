@@ -1,4 +1,4 @@
-"""Walks the agents that an entrypoint can reach, without running them."""
+"""Walks and checks the agents that an entrypoint can reach, without running them."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -25,6 +25,7 @@ def _tool_agents(agent: Agent[Any]) -> Agents:
 
 
 def _reachable(first: Agents, *edge_kinds: Callable[[Agent[Any]], Agents]) -> list[Agent[Any]]:
+    """Return these agents and all that can be reached from them, in breadth-first order."""
     found = {id(agent): agent for agent in first}
     queue = list(found.values())
     for agent in queue:
@@ -36,7 +37,7 @@ def _reachable(first: Agents, *edge_kinds: Callable[[Agent[Any]], Agents]) -> li
 
 
 def _roots(graph: Graph) -> list[Agent[Any]]:
-    """A workflow has none, so each of its agents is checked when a run reaches it."""
+    """Return the first agent. A workflow has none, so each of its agents is checked when it runs."""
     return [graph.first_agent] if graph.first_agent else []
 
 
@@ -45,7 +46,10 @@ def all_agents(graph: Graph) -> list[Agent[Any]]:
 
 
 def answering_agents(graph: Graph) -> dict[str, Agent[Any]]:
-    """The agents that can end a turn, by the name that a session stores. A repeated name gets a number."""
+    """Return the agents that can end a turn, by the name that a session stores.
+
+    A repeated name gets a number.
+    """
     found = _reachable(_roots(graph), _handoff_agents)
     # A hand-built handoff gives only the name of its agent.
     named = {each.agent_name for agent in found for each in agent.handoffs if not handoff_target(each)}  # type: ignore[union-attr]
@@ -61,7 +65,7 @@ def answering_agents(graph: Graph) -> dict[str, Agent[Any]]:
 
 
 def problems(graph: Graph, app: object, max_agent_depth: int) -> Iterator[str]:
-    """All that a turn would be refused for, as far as that can be seen before it runs."""
+    """Yield everything unsupported in the app that can be found before it runs."""
 
     def prefixed(subject: str, found: Iterable[str]) -> Iterator[str]:
         return (f"{subject}: {problem}" for problem in found)
@@ -95,7 +99,7 @@ def problems(graph: Graph, app: object, max_agent_depth: int) -> Iterator[str]:
 
 
 def _nesting_depth(graph: Graph) -> int:
-    """How deeply agent tools nest. Zero if an agent can reach itself, since then only a run can tell."""
+    """Return how deeply agent tools nest, or zero if they form a cycle, where only a run can tell."""
     level, depth, count = _roots(graph), 0, len(all_agents(graph))
     while level := [nested for peer in _reachable(level, _handoff_agents) for nested in _tool_agents(peer)]:
         depth += 1

@@ -1,4 +1,7 @@
-"""What cannot run durably: each function gives the problems that it finds, with what to write instead."""
+"""Checks the SDK's objects for what cannot run durably.
+
+Each `problems_of_` function yields one message for each problem, which says what to write instead.
+"""
 
 import inspect
 from collections.abc import Iterator, Mapping
@@ -40,6 +43,7 @@ def problems_of_options(options: Mapping[str, object]) -> Iterator[str]:
 
 
 def not_found_message(what: str) -> str:
+    """Return the message for an object that is not in the catalog."""
     return (
         f"{what} exists only inside a running function, so the tool pod cannot find it. "
         "Make it at module level, or give it to an agent that is."
@@ -52,7 +56,7 @@ def problems_of_run(options: Mapping[str, Any], config: RunConfig) -> Iterator[s
 
 
 def problems_of_agent(agent: Agent[Any], graph: Graph) -> Iterator[str]:
-    """Those of the agent itself, without its tools and its model."""
+    """Yield the problems of the agent itself, without those of its tools and its model."""
     if any(each.__module__.startswith("agents.sandbox") for each in type(agent).__mro__):
         yield f"a {type(agent).__name__} is not supported. {_NO_SANDBOX}"
     for server in agent.mcp_servers:

@@ -1,4 +1,8 @@
-"""The model that the Runner calls. It builds the request from the Runner's arguments, and asks the engine."""
+"""The model that the Runner calls. It builds a request from the Runner's arguments, and schedules it.
+
+The outcome has the response, and the engine's path for each tool call in it. Those calls are stored in
+`Run.calls`, where `tools.function_tools` finds them when the Runner invokes a tool.
+"""
 
 import asyncio
 import dataclasses
@@ -28,34 +32,37 @@ from runtime_svc.state import conversation
 from runtime_svc.state.runs import Run, ToolCallState, require_run
 from runtime_svc.tools import manifest_mcp
 
-# The Runner enforces a model's timeout, and would count time spent recovering or held for review.
-# Settings can be laid over but not removed, so it is given this one, and the pod gets the real one.
+# The timeout that the Runner is given, while the pod gets the real one. The Runner would count time spent in
+# recovery or in review, and a setting can be overridden but not removed.
 _NO_TIMEOUT_SECONDS = 1e9
 
 _Response = tuple[wire.Outcome, list[items.Item]]
 
 
 class EngineModel(Model):
-    """Stands for one of the app's models, given as the object or by name."""
+    """Replaces one of the app's models in the runtime. `selected` is that model, its name, or None."""
 
     def __init__(self, selected: Model | str | None) -> None:
         self.selected = selected
         self._implicit_fields: set[str] = set()
 
     def get_default_model_settings(self) -> ModelSettings | None:
-        """The SDK asks this of a name with a prefix, whose provider would have removed the prefix."""
+        """Return the SDK's default settings for a model name, without the name's provider prefix.
+
+        The SDK calls this for a name with a prefix, which the real provider would have removed.
+        """
         if not isinstance(self.selected, str):
             return None
         prefix, _, name = self.selected.partition("/")
         if prefix in ("litellm", "any-llm"):
-            # The SDK's models for these libraries look past a route to OpenAI too.
+            # The SDK's models for these libraries also ignore a route to OpenAI.
             name = name.removeprefix("openai/").removeprefix("openrouter/openai/")
         return get_default_model_settings(name)
 
     def _get_request_settings(
         self, settings: ModelSettings, *, implicit_fields: set[str], **rest: Any
     ) -> ModelSettings:
-        # The real model decides in the pod which of the SDK's defaults to leave out.
+        # The real model, in the pod, decides which of the SDK's defaults to leave out.
         self._implicit_fields = implicit_fields
         return settings
 
@@ -66,20 +73,23 @@ class EngineModel(Model):
         return model_responses.to_model_response(outcome, output)
 
     async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        """Code cannot take a delta back, so the events come once the response is recorded and released."""
+        """Yield the response's events, but only once it has been recorded and released.
+
+        Live deltas could not be taken back from the code if the call had to start over.
+        """
         outcome, output = await self._request_response(
             model_specs.ModelArguments(*args, **kwargs), streamed=True
         )
         for event in model_responses.to_stream_events(outcome, output):
             yield event
-            # A reader that is given events all at once counts as falling behind.
+            # Yield to the loop, since a reader that gets all events at once counts as falling behind.
             await asyncio.sleep(0)
 
     def get_retry_advice(self, request: ModelRetryAdviceRequest) -> ModelRetryAdvice | None:
         return sdk_internals.retry_advice(request)
 
     async def _request_response(self, arguments: model_specs.ModelArguments, streamed: bool) -> _Response:
-        """If the provider finds the input too long, the earlier turns are summarized for one more try."""
+        """Make one model call. If its input is too long, summarize the earlier turns and try once more."""
         run = require_run()
         attempt, limit = run.attempt, run.attempt.summarize_after_tokens
         if attempt.is_app or any(
@@ -105,9 +115,12 @@ class EngineModel(Model):
         return await self._schedule_call(run, _next_request(run, arguments.input), arguments, streamed)
 
     def summary_requester(self, run: Run) -> summaries.RequestSummary:
-        """Makes calls that are in no stream, with the agent's model and none of its tools or callbacks."""
-        model, original = EngineModel(self.selected), run.agent.model_settings
-        settings = ModelSettings(store=original.store, include_usage=original.include_usage)
+        """Return a function that makes hidden model calls for a summary.
+
+        The calls use the agent's model, and none of its tools or callbacks.
+        """
+        model, agent_settings = EngineModel(self.selected), run.agent.model_settings
+        settings = ModelSettings(store=agent_settings.store, include_usage=agent_settings.include_usage)
         run.hidden = True
         run.input_passed.set()
 
@@ -123,6 +136,7 @@ class EngineModel(Model):
     async def _schedule_call(
         self, run: Run, request: wire.ModelRequest, arguments: model_specs.ModelArguments, streamed: bool
     ) -> _Response:
+        """Complete the request, wait for its outcome, and store the response's tool calls in the run."""
         attempt, agent = run.attempt, run.agent
         guardrails = [*agent.output_guardrails, *(run.config.output_guardrails or ())]
         is_guarded = run.withholds_text or bool(guardrails)
@@ -133,7 +147,7 @@ class EngineModel(Model):
         request.may_retry = bool(
             arguments.model_settings.retry and arguments.model_settings.retry.max_retries
         )
-        # The app's own code writes the first input of a nested agent, a judge or a workflow's run.
+        # The app's code writes the first input of every run but the main one, so that is checked too.
         written_by_app = request.new_items if run.scope.path and not run.model_calls else ()
         text = b"".join([request.spec, *written_by_app])
         attempt.check_no_placeholder(f"Agent {agent.name!r}", "its model request", text)
@@ -171,14 +185,14 @@ class EngineModel(Model):
 
 
 def _next_request(run: Run, input: str | Sequence[Any]) -> wire.ModelRequest:
-    """The run's next request, with only the items that the engine lacks."""
+    """Build the run's next request, with only the items that the engine does not have yet."""
     history, to_send = run.attempt.history.input, run.attempt.history_to_send
     whole = [items.user_message(input)] if isinstance(input, str) else input
     has_history = conversation.common_prefix_length(whole, history) == len(history)
     rest = whole[len(history) :] if has_history else whole
     shared = conversation.common_prefix_length(rest, run.sent)
     try:
-        # A copy, since the app's code may change its items in place. The two share their texts.
+        # This is a copy, since the app's code may change its items in place. The strings are shared.
         copied = msgspec.to_builtins(
             [conversation.normalize_item(item) for item in rest[shared:]], enc_hook=conversation.as_json
         )
@@ -196,6 +210,8 @@ def _next_request(run: Run, input: str | Sequence[Any]) -> wire.ModelRequest:
 
 
 class _EngineProvider(ModelProvider):
+    """Resolves every model name to an `EngineModel`. It also carries the app's original configuration."""
+
     def __init__(self, original: RunConfig) -> None:
         self.original = original
 
@@ -204,7 +220,7 @@ class _EngineProvider(ModelProvider):
 
 
 def config_for_runner(original: RunConfig) -> RunConfig:
-    """The app's configuration, with every model replaced by one that asks the engine."""
+    """Return the app's configuration, with every model replaced by one that calls the engine."""
     settings = original.model_settings
     return dataclasses.replace(
         original,
@@ -215,7 +231,7 @@ def config_for_runner(original: RunConfig) -> RunConfig:
 
 
 def original_config(config: RunConfig) -> RunConfig:
-    """Undo `config_for_runner`. An agent tool's run inherits what its parent's Runner was given."""
+    """Undo `config_for_runner`, since an agent tool's run inherits the configuration of its parent."""
     if not isinstance(config.model_provider, _EngineProvider):
         return config
     original, settings = config.model_provider.original, config.model_settings
@@ -230,5 +246,5 @@ def original_config(config: RunConfig) -> RunConfig:
 
 
 def timeout_override(settings: ModelSettings) -> ModelSettings | None:
-    """What to lay over these settings, if they have a timeout."""
+    """Return the settings that switch off the Runner's timeout, or None if no timeout is set."""
     return None if settings.timeout is None else ModelSettings(timeout=_NO_TIMEOUT_SECONDS)

@@ -1,4 +1,4 @@
-"""A recorded response as the objects that the Runner takes: one `ModelResponse`, or a stream's events."""
+"""Converts a recorded response into what the Runner takes: one `ModelResponse`, or a stream's events."""
 
 import contextlib
 import itertools
@@ -25,7 +25,8 @@ _COMMON_CLASSES: dict[str, type[BaseModel]] = {
 
 def to_model_response(outcome: Outcome, output: list[Item]) -> ModelResponse:
     usage = Usage(requests=1, **_usage_fields(outcome))
-    # With no id, code that passes it on as `previous_response_id` would lose its conversation unnoticed.
+    # The id is fake and not None. With None, code that passes it on as `previous_response_id` would lose its
+    # conversation without any error.
     return ModelResponse(
         _typed_items(output), usage, response_id=FAKE_RESPONSES_ID, raw_usage=_raw_usage(outcome)
     )
@@ -36,13 +37,13 @@ def _raw_usage(outcome: Outcome) -> dict[str, Any] | None:
 
 
 def _typed_items(output: list[Item]) -> list[Any]:
-    """Each item as its class. A field or a type that is new passes through."""
+    """Convert each item to its OpenAI class. Unknown fields and types pass through."""
     with_ids = [{"id": FAKE_RESPONSES_ID} | item if items.is_message(item) else item for item in output]
     return list(map(_typed_item, with_ids))
 
 
 def _typed_item(item: Item) -> Any:
-    # The general way tries this too, but with every class in turn.
+    # This is a shortcut. `construct` gets the same result, but tries every class one after another.
     if optimizations.ARE_ON and (common := _COMMON_CLASSES.get(item.get("type", ""))):
         with contextlib.suppress(ValidationError):
             return common.model_validate(item)
@@ -63,7 +64,7 @@ def _usage_fields(outcome: Outcome) -> dict[str, Any]:
 
 
 def to_stream_events(outcome: Outcome, output: list[Item]) -> Iterator[Any]:
-    """The events of a Responses stream, with the text cut at the recorded lengths of its deltas."""
+    """Yield the events of a Responses stream, with the text split at the recorded lengths of its deltas."""
     numbers = itertools.count()
     for kind, name, fields in _response_events(outcome, _typed_items(output)):
         yield kind.construct(type=f"response.{name}", sequence_number=next(numbers), **fields)

@@ -1,4 +1,4 @@
-"""Describes a model request to the engine and the tool pod, from the arguments that the Runner gave."""
+"""Builds the `ModelSpec` that describes a model call to the engine and the tool pod."""
 
 import dataclasses
 import functools
@@ -28,7 +28,7 @@ from runtime_svc.tools import native_tools
 from runtime_svc.tools.function_tools import Invoker
 
 _GETTERS = {"instructions": "get_system_prompt", "prompt": "get_prompt"}
-# The Runner does the retries, and each of its tries is a recorded call.
+# `retry` is not sent, because the Runner does those retries, and each is its own recorded call.
 _SENT_SETTINGS = [
     each.name for each in dataclasses.fields(ModelSettings) if each.name not in ("retry", *POD_SETTINGS)
 ]
@@ -51,7 +51,7 @@ class ModelArguments:
 
 
 def is_dynamic(agent: Agent[Any], field: str) -> bool:
-    """Whether code decides the agent's `instructions` or its `prompt`."""
+    """Return whether code computes the agent's `instructions` or its `prompt`."""
     getter = _GETTERS[field]
     return callable(getattr(agent, field)) or getattr(type(agent), getter) is not getattr(Agent, getter)
 
@@ -59,6 +59,7 @@ def is_dynamic(agent: Agent[Any], field: str) -> bool:
 def spec_for(
     run: Run, selected: Model | str | None, arguments: ModelArguments, implicit: Collection[str]
 ) -> ModelSpec:
+    """Describe a model call, apart from its input. `implicit` names the settings that are SDK defaults."""
     agent, schema = run.agent, arguments.output_schema
     spec = ModelSpec(
         agent=agent.name,
@@ -81,6 +82,7 @@ def spec_for(
 
 
 def tool_spec(tool: Tool) -> ToolSpec:
+    """Return the spec that was made when the tool was copied for the run."""
     if not isinstance(tool, FunctionTool):
         return native_tools.spec_of(tool)
     invoker: object = tool.on_invoke_tool
@@ -100,6 +102,7 @@ def _handoff_spec(handoff: Handoff[Any, Any]) -> ToolSpec:
 
 
 def _dynamic_parts(run: Run) -> list[str]:
+    """Name the parts of the request that the app's code computes anew for each call."""
     agent = run.agent
     parts = {
         "instructions": run.config.call_model_input_filter
@@ -111,6 +114,7 @@ def _dynamic_parts(run: Run) -> list[str]:
 
 
 def _add_settings(run: Run, spec: ModelSpec, resolved: ModelSettings) -> None:
+    """Add the model settings. Those that only the pod may read are sent as a catalog location."""
     spec.settings = {
         name: _as_json(value) for name in _SENT_SETTINGS if (value := getattr(resolved, name)) is not None
     }
@@ -130,10 +134,12 @@ def _add_settings(run: Run, spec: ModelSpec, resolved: ModelSettings) -> None:
 
 
 def _add_model(run: Run, spec: ModelSpec, selected: Model | str | None) -> None:
+    """Add how the pod finds the model: by `llm_id`, by catalog location, or by name and provider."""
     attempt, provider = run.attempt, run.config.model_provider
     catalog = attempt.graph.catalog
     if not isinstance(selected, Model) and not catalog.location(provider):
-        # A provider that the app has just made around a client gives a model that is only those two.
+        # The provider is not in the catalog. If it only wraps a client that is, its model can be described as
+        # a name and that client.
         client = sdk_internals.client_of_provider(provider)
         selected = (
             provider.get_model(selected or get_default_model()) if catalog.location(client) else selected
@@ -172,7 +178,7 @@ def _default_provider() -> object:
 
 
 def _settings_of(provider: object) -> object:
-    """What a provider was built with, to tell the SDK's default from one that the app has configured."""
+    """Return what a provider was built with, to tell the SDK's default from one that the app configured."""
     if not type(provider).__module__.startswith("agents.") or not hasattr(provider, "__dict__"):
         return provider
     return type(provider), {name: _settings_of(value) for name, value in vars(provider).items() if value}

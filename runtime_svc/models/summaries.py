@@ -10,7 +10,7 @@ from agentengine._internal.specs import Summary
 from runtime_svc.scheduling import activity_errors
 from runtime_svc.state.conversation import History
 
-# Makes one recorded model call with these instructions and this message, and gives its text.
+# Takes instructions and a message, makes one recorded model call, and returns the response's text.
 RequestSummary = Callable[[str, str], Awaitable[str]]
 
 INSTRUCTIONS = (
@@ -23,15 +23,19 @@ INSTRUCTIONS = (
 
 _BYTES_PER_TOKEN = 4
 _TOKENS_PER_IMAGE_OR_FILE = 1000
-# How much of the conversation one call reads: at least this at first, and at least that after refusals.
+# How much of the conversation one call reads. The first chunk is at least the first size. It is halved each
+# time the provider rejects it as too long, but never below the second size.
 _FIRST_CHUNK_CHARACTERS = 32_000
 _MIN_CHUNK_CHARACTERS = 2_000
-# A number may have spaces in it.
+# Where a chunk may end, best first. A space after a digit is the worst, since a number may contain spaces.
 _CHUNK_ENDINGS = (r".*\n", r".*\D ", r".* ")
 
 
 def turns_to_replace(history: History, limit: int) -> int:
-    """Zero while the conversation is within the limit. Otherwise enough to leave half of the limit."""
+    """Return how many of the oldest turns to summarize, so that the rest use half of the token limit.
+
+    Return zero while the conversation is within the limit.
+    """
     sizes = [_estimate_tokens(turn) for turn in history.turns]
     estimated = sum(sizes) + len(history.summary.text.encode()) // _BYTES_PER_TOKEN
     # The provider's count of the last call is exact, but not every provider gives one.
@@ -46,7 +50,10 @@ def turns_to_replace(history: History, limit: int) -> int:
 
 
 async def summarize(history: History, count: int, limit: int, request_summary: RequestSummary) -> History:
-    """The history with its first `count` turns in its summary. A long one is read in several calls."""
+    """Return the history with its first `count` turns moved into its summary.
+
+    A long history is read in several model calls.
+    """
     unread = "\n".join(line for turn in history.turns[:count] for line in _as_lines(turn))
     text, position = history.summary.text, 0
     chunk_size = max(limit * _BYTES_PER_TOKEN, _FIRST_CHUNK_CHARACTERS)
@@ -73,7 +80,10 @@ async def summarize(history: History, count: int, limit: int, request_summary: R
 
 
 def _next_chunk(text: str, start: int, size: int) -> str:
-    """It ends with a line or else a word, since a policy would miss what is cut in two."""
+    """Return up to `size` characters, ending after a line or else a word.
+
+    A policy would not recognize text that is cut in two.
+    """
     chunk = text[start : start + size]
     if start + size >= len(text):
         return chunk
@@ -90,7 +100,7 @@ def _estimate_tokens(turn: Sequence[Item]) -> int:
 
 
 def _as_lines(turn: Sequence[Item]) -> Iterator[str]:
-    """The turn as plain text, which any model takes without the tools that made it."""
+    """Yield the turn as plain text, which any model accepts without the tools that were used in it."""
     for item in turn:
         if items.is_message(item):
             yield f"{item['role']}: {items.text(item)}"

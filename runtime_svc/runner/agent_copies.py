@@ -1,6 +1,9 @@
-"""The copy of an agent that the Runner runs. Its calls go to the engine, and its callbacks are recorded.
+"""Makes the copy of an agent that the Runner runs.
 
-The app's own objects are never changed, since turns share them.
+Its calls go to the engine, and its callbacks are recorded.
+
+The copy's model is a `models.engine_model.EngineModel`, and each of its function tools is invoked through a
+`tools.function_tools.Invoker`. The app's own objects are never changed, since turns share them.
 """
 
 import copy
@@ -28,13 +31,17 @@ T = TypeVar("T")
 
 
 def copy_for_run(agent: Agent[Any]) -> tuple[Agent[Any], ModelSettings | None]:
-    """The Runner calls this before each model call, and when it resumes."""
+    """Return the agent's copy, and any model settings that override its own.
+
+    The Runner calls this before each model call, and when it resumes.
+    """
     run = require_run()
     for problem in unsupported.problems_of_agent(agent, run.attempt.graph):
         run.attempt.abort_unsupported(f"Agent {agent.name!r}", problem)
     run.agent = agent
     copied, manifest_tools = copy.copy(agent), manifest_mcp.tools_for(run, agent)
-    # The copy's own function must not keep it, and with it the whole conversation, until Python collects.
+    # `get_all_tools` refers to the copy weakly. A cycle would hold the copy, and with it the whole
+    # conversation, until the next garbage collection.
     get_copy = weakref.ref(copied)
 
     async def get_all_tools(context: RunContextWrapper[Any]) -> list[agents.Tool]:
@@ -63,7 +70,7 @@ def copy_for_run(agent: Agent[Any]) -> tuple[Agent[Any], ModelSettings | None]:
 
 
 def _recorded_getter(run: Run, agent: Agent[Any], field: str, get: Callable[..., Any]) -> Callable[..., Any]:
-    """The agent's instructions or prompt, as a recorded value if code decides them."""
+    """Wrap the getter of the agent's instructions or prompt, to record the value if code computes it."""
 
     async def get_recorded(context: RunContextWrapper[Any]) -> Any:
         if not model_specs.is_dynamic(agent, field):
@@ -75,7 +82,7 @@ def _recorded_getter(run: Run, agent: Agent[Any], field: str, get: Callable[...,
 
 
 def _copy_once(run: Run, original: object, make: Callable[[], T]) -> T:
-    """The run's one copy of a tool or a handoff. The Runner tells them apart by identity."""
+    """Return the run's only copy of a tool or a handoff, since the Runner compares them by identity."""
     if id(original) not in run.copies:
         made = make()
         run.copies[id(original)] = run.copies[id(made)] = original, made
@@ -83,6 +90,8 @@ def _copy_once(run: Run, original: object, make: Callable[[], T]) -> T:
 
 
 def _copy_tool(run: Run, tool: agents.Tool) -> agents.Tool:
+    """Return the tool's copy, with the invoker for its kind. An ordinary tool gets a `PodInvoker`."""
+
     def make() -> agents.Tool:
         for problem in unsupported.problems_of_tool(tool, run.attempt.graph, run.attempt.app.app):
             run.attempt.abort_unsupported(unsupported.describe_tool(run.agent, tool), problem)
@@ -115,6 +124,8 @@ def _recorded_is_enabled(
 
 
 def _copy_handoff(run: Run, original: Agent[Any] | Handoff[Any, Any]) -> Handoff[Any, Any]:
+    """Return the handoff's copy, which runs in the runtime and tells the engine how its call ended."""
+
     def make() -> Handoff[Any, Any]:
         handoff = agents.handoff(original) if isinstance(original, Agent) else original
 

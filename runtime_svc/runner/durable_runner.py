@@ -1,4 +1,8 @@
-"""The runner behind every `Runner.run` in the runtime. It runs the app's own agents, with calls recorded."""
+"""The runner behind every `Runner.run` in the runtime.
+
+It gives each run a `Run` and a scope, and then lets the SDK's own loop do the work. Before each model call,
+that loop gets the agent to run from `agent_copies`.
+"""
 
 import asyncio
 import contextlib
@@ -28,6 +32,7 @@ from runtime_svc.tools import agent_mcp, agent_tools
 
 @functools.cache
 def _patch_process() -> None:
+    """Patch the SDK, asyncio and logging, once for the whole process."""
     sdk_internals.intercept_runs(
         lambda: current_run.get() is not None,
         agent_copies.copy_for_run,
@@ -47,7 +52,7 @@ def _patch_process() -> None:
     def muted_on_replay(*args: Any, **kwargs: Any) -> logging.LogRecord:
         record = make_record(*args, **kwargs)
         if (attempt := current_attempt.get()) and attempt.scheduler.is_replaying:
-            # No handler takes a record below its level, and this is below them all.
+            # A handler drops a record that is below its level, and -1 is below every level.
             record.levelno = -1
         return record
 
@@ -55,7 +60,10 @@ def _patch_process() -> None:
 
 
 def _forbid_direct_model_calls() -> None:
-    """The SDK's models would call a provider from here, with no key and nothing recorded."""
+    """Make the SDK's OpenAI models abort the attempt when workflow code calls them directly.
+
+    They would call a provider from the runtime, with no key and nothing recorded.
+    """
 
     def guarded(method: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(method)
@@ -76,12 +84,16 @@ def _forbid_direct_model_calls() -> None:
 
 
 def install() -> None:
+    """Make every `Runner.run` in this process durable. Call this before the app is imported."""
     _patch_process()
     set_default_agent_runner(DurableRunner())
 
 
 class DurableRunner(AgentRunner):
-    """Gives each run its place in the turn, and sees it through its approvals."""
+    """Runs an agent as a part of the current attempt.
+
+    Where the SDK would return a result with interruptions, this waits for the approvals and resumes the run.
+    """
 
     async def run(self, starting_agent: Agent[Any], input: Any, **options: Any) -> RunResult:
         with _enter_run(starting_agent, input, options) as run, _marking_run(run):
@@ -126,11 +138,16 @@ def _current_attempt_for(agent: Agent[Any]) -> AttemptContext:
 
 @contextlib.contextmanager
 def _enter_run(agent: Agent[Any], input: Any, options: dict[str, Any]) -> Iterator[Run]:
-    """Find or begin the run, and change `options` so that its models are the engine's."""
+    """Check the run's options, and make its `Run` and scope current for the block.
+
+    `options` is changed in place, so that the run's models call the engine.
+    """
     attempt, subject = _current_attempt_for(agent), f"Runner.run for agent {agent.name!r}"
     attempt.check_thread(subject)
-    given = options.get("run_config") or RunConfig()
-    config = engine_model.original_config(RunConfig(**given) if isinstance(given, dict) else given)
+    requested = options.get("run_config") or RunConfig()
+    config = engine_model.original_config(
+        RunConfig(**requested) if isinstance(requested, dict) else requested
+    )
     for problem in unsupported.problems_of_run(options, config):
         attempt.abort_unsupported(subject, problem)
     if options.get("session") is not None:
@@ -159,6 +176,7 @@ def _enter_run(agent: Agent[Any], input: Any, options: dict[str, Any]) -> Iterat
 
 
 def _find_or_create_run(attempt: AttemptContext, agent: Agent[Any], input: Any, config: RunConfig) -> Run:
+    """Return the main run, an agent tool's run, or a new run for a workflow or a callback."""
     parent, scope = current_run.get(), scopes.current()
     if parent is None and not scope.is_workflow:
         return Run(attempt, scope, agent, config)
@@ -171,18 +189,19 @@ def _find_or_create_run(attempt: AttemptContext, agent: Agent[Any], input: Any, 
         )
     if parent and (nested := agent_tools.nested_run(parent, agent, config)):
         return nested
-    given = (
+    input_items = (
         []
         if isinstance(input, RunState)
         else [items.user_message(input)]
         if isinstance(input, str)
         else input
     )
-    key = fingerprint([items.fingerprint(conversation.normalize_item(item)) for item in given])
-    # Outside a callback's own scope, a bare name could be an agent tool's too.
+    key = fingerprint([items.fingerprint(conversation.normalize_item(item)) for item in input_items])
+    # Outside a callback's scope the name gets a prefix, or its path could clash with an agent tool's.
     name = agent.name if scope.is_callback else f"run:{agent.name}"
     path, key = scope.path_for(name, key, attempt.scheduler.journal)
-    # A judge's run is in no stream. A workflow's is, as far as the run that called its tool allows.
+    # A callback's run is hidden from the stream. A workflow's run is shown, unless the run that called its
+    # workflow tool is hidden.
     run = Run(
         attempt, scope.child(path, fingerprint=key), agent, config, depth + 1, hidden=not scope.is_workflow
     )
@@ -195,14 +214,14 @@ def _find_or_create_run(attempt: AttemptContext, agent: Agent[Any], input: Any, 
 
 @contextlib.contextmanager
 def _marking_run(run: Run) -> Iterator[None]:
-    """Mark the start and the end of a workflow's run."""
+    """Mark the start and the end of a workflow's run on the timeline."""
     name, path = run.agent.name, run.scope.path
 
     def mark(status: str, error: str = "") -> None:
         if run.is_workflow_run and not run.hidden:
-            given = wire.RunStatus(status=status, agent=name, error=error)
+            run_status = wire.RunStatus(status=status, agent=name, error=error)
             run.attempt.scheduler.mark(
-                wire.Mark(path=path, scope=path.rpartition(f"run:{name}#")[0][:-1], run=given)
+                wire.Mark(path=path, scope=path.rpartition(f"run:{name}#")[0][:-1], run=run_status)
             )
 
     mark("running")
@@ -216,14 +235,14 @@ def _marking_run(run: Run) -> Iterator[None]:
         raise
     mark("completed")
     if run.is_workflow_run and not run.withholds_text:
-        # Its guardrails have passed.
+        # The run has completed, so its guardrails have passed.
         run.attempt.withheld_paths -= {
             each for each in run.attempt.withheld_paths if each.startswith(f"{path}/")
         }
 
 
 async def _wait_for_approvals(run: Run, result: RunResult | RunResultStreaming) -> RunState[Any]:
-    """The run's state with every answer applied."""
+    """Wait for an answer to each interruption, and return the run's state with the answers applied."""
     calls = [run.calls[each.call_id or ""] for each in result.interruptions]
     answers = await asyncio.gather(*map(run.wait_for_approval, calls))
     state = result.to_state()

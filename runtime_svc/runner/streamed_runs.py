@@ -1,4 +1,4 @@
-"""A streamed run that goes on through its approvals. The SDK's own result ends at the first of them."""
+"""A streamed run that continues after its approvals. The SDK's own result ends at the first approval."""
 
 import asyncio
 import contextlib
@@ -9,19 +9,22 @@ from agents import RunResultStreaming, StreamEvent, ToolApprovalItem
 
 from agentengine_adapter import sdk_internals
 
-# Waits for the answers to a result's interruptions, and gives the result of the run as it goes on.
+# Waits for the answers to a result's interruptions, and returns the result of the resumed run.
 Resume = Callable[[RunResultStreaming], Awaitable[RunResultStreaming]]
 
 
 class StreamedRun(RunResultStreaming):
-    """It shares the attributes of the SDK's latest result, and yields the events of each in turn."""
+    """Joins the SDK's results for one run, called its parts, into a single streaming result.
+
+    It shares the attributes of the latest part, and yields the events of the parts one after another.
+    """
 
     __slots__ = ("_driver", "_is_cancelled", "_parts", "_parts_read", "_resumed")
 
     def __init__(
         self, first: RunResultStreaming, resume: Resume, lifetime: contextlib.AbstractContextManager[object]
     ) -> None:
-        """`around` lasts for the whole run."""
+        """`lifetime` is entered now, and exited when the whole run has ended."""
         self._parts: list[RunResultStreaming] = []
         self._resumed = asyncio.Event()
         # How many of the parts have been read to their end.
@@ -40,7 +43,7 @@ class StreamedRun(RunResultStreaming):
         self._driver.add_done_callback(end)
 
     def __del__(self) -> None:
-        """The attributes belong to the last part, which releases them itself."""
+        """Do nothing. The attributes belong to the last part, which releases them itself."""
 
     def _add(self, part: RunResultStreaming) -> None:
         self._parts.append(part)
@@ -48,6 +51,7 @@ class StreamedRun(RunResultStreaming):
         self._resumed.set()
 
     async def _drive(self, resume: Resume) -> None:
+        """Resume the run each time a part ends with interruptions."""
         while True:
             part = self._parts[-1]
             assert part.run_loop_task
@@ -72,7 +76,7 @@ class StreamedRun(RunResultStreaming):
     def cancel(self, mode: Literal["immediate", "after_turn"] = "immediate") -> None:
         self._is_cancelled, last = True, self._parts[-1]
         if last.run_loop_task and last.run_loop_task.done():
-            # It waits for an approval, which is now withdrawn.
+            # The run is waiting for an approval, and cancelling the driver withdraws that.
             self._driver.cancel()
         last.cancel(mode)
 
@@ -89,7 +93,7 @@ class StreamedRun(RunResultStreaming):
                 self.cancel()
                 raise
             if self._parts_read + 1 == len(self._parts):
-                # The part has raised its own error above, so this one is from resuming it.
+                # A part's own error has been raised above, so this error comes from resuming it.
                 if self._parts[-1].interruptions and (error := self.run_loop_exception):
                     raise error
                 return

@@ -34,17 +34,18 @@ def result_of(outcome: Outcome) -> Result:
 
 
 def turn_error_of(error: BaseException) -> TurnError | None:
-    """How the turn fails if the code lets this error through, where that has been noted."""
+    """Return the failure that `with_turn_error` attached to this exception, if any."""
     failure: TurnError | None = vars(error).get(_TURN_ERROR)
     return failure
 
 
 def with_turn_error(error: E, code: str, message: str) -> E:
+    """Attach to an exception how the turn fails if the code does not catch it. Return the exception."""
     vars(error).setdefault(_TURN_ERROR, TurnError(FailureCode(code), message))
     return error
 
 
-# Each message has the activity's path in brackets, which is how a retry knows what ended the turn.
+# Each message below has the activity's path in parentheses. A retry reads it to learn what ended the turn.
 
 
 def model_error(outcome: Outcome) -> Exception:
@@ -56,12 +57,12 @@ def model_error(outcome: Outcome) -> Exception:
 
 
 def is_too_long(error: BaseException) -> bool:
-    """Whether a provider has refused a model call because its input is too long."""
+    """Return whether a provider has rejected a model call because its input is too long."""
     return bool(vars(error).get(_TOO_LONG))
 
 
 def _provider_error(raised: Raised) -> Exception:
-    # Only the pod knows the provider's address.
+    # The exception needs a request, and only the pod knows the provider's real address.
     request = httpx2.Request("POST", "https://provider.invalid/")
     match raised.type:
         case "ModelRefusalError":
@@ -79,7 +80,7 @@ def _provider_error(raised: Raised) -> Exception:
 
 
 def _headers(raised: Raised) -> dict[str, str]:
-    """The provider's headers that the SDK's retry policies read."""
+    """Rebuild the provider's headers that the SDK's retry policies read."""
     headers = {
         "x-request-id": raised.request_id if raised.request_id.isascii() else None,
         "retry-after": raised.retry_after,
@@ -101,7 +102,10 @@ def tool_error(name: str, outcome: Outcome, raised: Raised) -> Exception:
 
 
 def _builtin_error(raised: Raised) -> Exception:
-    """The exception itself if it is one of Python's own that takes a message, or else a `RuntimeError`."""
+    """Rebuild a `ModelBehaviorError`, or a built-in exception that takes a message.
+
+    Any other exception becomes a `RuntimeError`.
+    """
     kind = {"ModelBehaviorError": agents.ModelBehaviorError}.get(raised.type) or vars(builtins).get(
         raised.type
     )
@@ -126,7 +130,7 @@ def step_error(name: str, outcome: Outcome, result: Result) -> Exception:
 
 
 def _seconds(text: str) -> float:
-    """Zero if a policy has changed the text."""
+    """Parse a timeout's length from an error's text. Return zero if a policy has changed that text."""
     try:
         return float(text)
     except ValueError:

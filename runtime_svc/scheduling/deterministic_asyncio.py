@@ -1,4 +1,7 @@
-"""Makes the parts of asyncio repeat on replay that otherwise go by where objects are in memory."""
+"""Patches asyncio so that workflow code behaves the same on replay.
+
+Parts of asyncio otherwise depend on where objects are in memory.
+"""
 
 import asyncio
 from collections.abc import Coroutine, Iterable
@@ -10,7 +13,10 @@ _RUN, _AS_COMPLETED = asyncio.run, asyncio.as_completed
 
 
 class NumberedTask(asyncio.Task[Any]):
-    """Its hash is its number in its scope, so a set of tasks, as `asyncio.wait` gives, has a fixed order."""
+    """A task whose hash is its number in its scope.
+
+    A set of such tasks, as `asyncio.wait` returns, has a fixed order.
+    """
 
     def __init__(self, work: Coroutine[Any, Any, Any], number: int, **options: Any) -> None:
         self._number = number
@@ -21,7 +27,10 @@ class NumberedTask(asyncio.Task[Any]):
 
 
 def _as_completed(awaitables: Iterable[Any], **options: Any) -> Any:
-    """Start coroutines in the order given. asyncio starts them in a set's."""
+    """Replace `asyncio.as_completed`. In workflow code, start the coroutines in the order given.
+
+    asyncio starts them in the order of a set.
+    """
     is_one = asyncio.isfuture(awaitables) or asyncio.iscoroutine(awaitables)
     if scopes.current().is_workflow and not is_one:
         awaitables = [asyncio.ensure_future(each) for each in dict.fromkeys(awaitables)]
@@ -29,7 +38,7 @@ def _as_completed(awaitables: Iterable[Any], **options: Any) -> Any:
 
 
 def _run(main: Coroutine[Any, Any, Any], **options: Any) -> Any:
-    """In a sync workflow, use the attempt's loop, since nothing on a new one could be recorded."""
+    """Replace `asyncio.run`. In a sync workflow, use the attempt's loop, since a new one records nothing."""
     if threads.can_run_on_loop():
         return threads.run_on_loop(main)
     return _RUN(main, **options)

@@ -1,4 +1,7 @@
-"""The event loop that one attempt's code runs on. It knows when that code is idle."""
+"""The event loop that one attempt's code runs on.
+
+It calls the `Scheduler` whenever no code is ready to run.
+"""
 
 import asyncio
 import contextlib
@@ -17,27 +20,35 @@ from runtime_svc.scheduling.threads import AttemptEnded, ThreadJobs
 
 Callback = Callable[..., object]
 
-# Code that catches its cancel and goes on gets this many, and is then dropped.
+# How many times shutdown cancels a task that catches the cancel, before it abandons that task.
 _MAX_CANCELS = 10
-# A job that has no thread yet counts as running, and would hold back those that wait for the loop.
+# The thread pool is large because a queued job counts as running, and so would delay the jobs that wait for
+# the loop.
 _MAX_THREADS = 1000
 
 
 class TimerHooks(NamedTuple):
-    # What the loop calls when the timer is due. None if the owner will fire it without that.
+    """What the controller wants to be told about one timer."""
+
+    # The loop calls this when the timer is due. If it is None, the loop does not time the timer at all, and
+    # calls `on_cancel` if the code cancels it.
     when_due: Callable[[], None] | None = None
     on_cancel: Callable[[], None] = lambda: None
 
 
 class LoopController(Protocol):
+    """Decides when an `AttemptLoop` waits and when its timers fire. The `Scheduler` implements it."""
+
     def before_wait(self) -> float | None:
-        """Called when nothing is ready to run. Gives how long the loop may wait, or None for no limit."""
+        """Return how long the loop may wait, or None for no limit. Called when nothing is ready to run."""
 
     def intercept_timer(self, name: str, seconds: float, fire: Callable[[], None]) -> TimerHooks:
-        """Called for each new timer, which runs only once `fire` is called."""
+        """Take control of a new timer, whose callback runs only once `fire` is called."""
 
 
 class _ControlledTimer(asyncio.TimerHandle):
+    """The handle of a timer that only the controller fires. It tells the controller when it is cancelled."""
+
     __slots__ = ("on_cancel",)
     on_cancel: Callable[[], None]
 
@@ -48,10 +59,13 @@ class _ControlledTimer(asyncio.TimerHandle):
 
 
 class _Selector(selectors.DefaultSelector):
-    """While the code has no socket, the loop waits on a queue. That takes fewer system calls."""
+    """A selector that calls `before_wait` before it blocks.
+
+    While the code has no socket, it waits on a queue, which takes fewer system calls.
+    """
 
     before_wait: Callable[[], float | None]
-    # Whether the loop waits on its sockets. It is read before each callback, where a property would be slow.
+    # Whether the loop waits on its sockets. This is read before each callback, so a property would be slow.
     polls = False
 
     def __init__(self) -> None:
@@ -60,7 +74,7 @@ class _Selector(selectors.DefaultSelector):
 
     @property
     def has_sockets(self) -> bool:
-        """The first is the loop's own, which only wakes it."""
+        """Whether any socket is registered besides the one that the loop uses to wake itself."""
         return len(self.get_map()) > 1
 
     def register(self, fileobj: Any, events: int, data: Any = None) -> selectors.SelectorKey:
@@ -83,14 +97,17 @@ class _Selector(selectors.DefaultSelector):
         elif timeout != 0:
             with contextlib.suppress(queue.Empty):
                 self.wakeups.get(timeout=timeout and max(timeout, 0))
-        # The loop looks at its callbacks next, so it needs none of the wakeups that have come so far.
+        # The loop checks its callbacks next, so the wakeups that have arrived so far can be discarded.
         while not self.wakeups.empty():
             self.wakeups.get()
         return events
 
 
 class AttemptLoop(asyncio.SelectorEventLoop):
-    """Each attempt has a loop and a thread of its own, so a callback that blocks delays only its own turn."""
+    """An event loop whose waits and timers are controlled by a `LoopController`.
+
+    Each attempt has its own loop and thread, so a callback that blocks delays only its own turn.
+    """
 
     _ready: deque[asyncio.Handle]
     _scheduled: list[asyncio.TimerHandle]
@@ -107,14 +124,20 @@ class AttemptLoop(asyncio.SelectorEventLoop):
         self.set_task_factory(_new_task)
 
     def _run_once(self) -> None:
-        """With no timer or socket to look at, callbacks run back to back. The SDK takes many rounds."""
+        """Run one iteration, and then more callbacks while there is no timer or socket to check.
+
+        The SDK takes many iterations for each call, and this saves their overhead.
+        """
         super()._run_once()  # type: ignore[misc]
         while self._ready and not (self._scheduled or self._stopping or self._idle_selector.polls):
             if not (handle := self._ready.popleft()).cancelled():
                 handle._run()
 
     def _write_to_self(self) -> None:
-        """Wake the loop. If it gets a socket after this, it sees the new callback before it polls."""
+        """Wake the loop from another thread.
+
+        If the loop gets its first socket after this, it still sees the new callback before it polls.
+        """
         self._idle_selector.wakeups.put(None)
         if self._idle_selector.polls:
             super()._write_to_self()  # type: ignore[misc]
@@ -129,10 +152,11 @@ class AttemptLoop(asyncio.SelectorEventLoop):
         )
 
     def run_in_executor(self, executor: Any, func: Callback, *args: Any) -> Any:  # type: ignore[override]
+        """Run `func` in a thread, as a job. Workflow code gets the result in a repeatable order."""
         call, in_workflow = (func, *args), scopes.current().in_workflow
         job = self.jobs.begin()
         if in_workflow and isinstance(executor, ThreadPoolExecutor | None):
-            # Without the turn's context variables, a step would run there unrecorded.
+            # The thread needs the attempt's context variables, or a step would run there unrecorded.
             call = (self.jobs.run_as, job, contextvars.copy_context().run, *call)
         try:
             work = result = super().run_in_executor(executor, *call)
@@ -149,7 +173,7 @@ class AttemptLoop(asyncio.SelectorEventLoop):
     def call_at(  # type: ignore[override]
         self, when: float, callback: Callback, *args: Any, context: contextvars.Context | None = None
     ) -> asyncio.TimerHandle:
-        """A timer fires when the owner says so, which gives it a place in the order of completion."""
+        """Create a timer that the controller fires, so that it has a place in the order of outcomes."""
         if self._controller is None:
             return super().call_at(when, callback, *args, context=context)
         context = context or contextvars.copy_context()
@@ -184,7 +208,7 @@ class AttemptLoop(asyncio.SelectorEventLoop):
     def shut_down(self) -> None:
         """Cancel what the code has left running, and close the loop."""
         self._controller = None
-        # Once the attempt has ended, nobody wants to hear of a task's exception.
+        # The attempt has ended, so the exceptions of its tasks are not logged.
         self.set_exception_handler(lambda loop, context: None)
         for _ in range(_MAX_CANCELS):
             if not (tasks := asyncio.all_tasks(self)):
@@ -198,10 +222,11 @@ class AttemptLoop(asyncio.SelectorEventLoop):
         self.jobs.release_threads()
 
     def _run_briefly(self, work: Any) -> None:
+        """Run the loop until `work` is done."""
         task = self.create_task(work)
         task.add_done_callback(lambda _: self.stop())
         while not task.done():
-            # An earlier `stop`, the code's own SystemExit or an interrupt can end a run before the work has.
+            # An earlier `stop`, the code's `SystemExit` or `AttemptEnded` can end `run_forever` too early.
             with contextlib.suppress(SystemExit, KeyboardInterrupt, AttemptEnded):
                 self.run_forever()
 
@@ -216,6 +241,7 @@ def _copy_result(source: asyncio.Future[Any], target: asyncio.Future[Any]) -> No
 
 
 def _new_task(loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> asyncio.Task[Any]:
+    """Create a task. Those of workflow code are numbered, so that a set of them has a fixed order."""
     scope = scopes.current()
     if scope.is_workflow:
         return NumberedTask(work, scope.count(NumberedTask), loop=loop, **options)

@@ -1,4 +1,4 @@
-"""The turn's run context: where it starts from, and how tools, resumes and the record change it."""
+"""The turn's run context: its first value, and how tools, resumes and a replay change it."""
 
 import logging
 from collections.abc import Sequence
@@ -23,7 +23,10 @@ class RunContextHolder:
         self.value: Any = None
 
     def begin(self, start: Start, failed_turns: Sequence[FailedTurn], *, is_stored: bool) -> None:
-        """Start from the session's context. Each request replaces the fields that it names."""
+        """Create the context from the session's stored one.
+
+        Each request replaces the fields that it names.
+        """
         data = msgspec.json.decode(start.session_context) if is_stored and start.session_context else {}
         for failed in failed_turns if is_stored else ():
             data |= run_context.by_field_name(self._kind, failed.context)
@@ -46,6 +49,7 @@ class RunContextHolder:
             raise self._invalid_input(f"The resume's context ({update.path})", error, fix) from None
 
     def _decode_fields(self, sent: bytes) -> run_context.Json:
+        """Decode the fields that a client sent, and warn about any that the context's class lacks."""
         fields = run_context.by_field_name(self._kind, msgspec.json.decode(sent))
         if self._kind and (ignored := run_context.ignored_fields(self._kind, fields)):
             log.warning(
@@ -63,13 +67,19 @@ class RunContextHolder:
 
     @property
     def has_untyped_objects(self) -> bool:
-        """Whether it has what the record cannot restore, and only the code that made it can make again."""
+        """Whether the context holds objects that the journal cannot restore.
+
+        Only the code that made such objects can make them again.
+        """
         if type(self.value) is dict:
             return not run_context.is_plain(self.value)
         return not (run_context.can_cross(self.value) or isinstance(self.value, str | int | None))
 
     def snapshot(self) -> bytes:
-        """Raises `TurnError` past the limit. A context that is far past it is not even copied."""
+        """Return the context as JSON, or raise `TurnError` if it is over the size limit.
+
+        A cheap estimate comes first, so that a context far over the limit is never copied.
+        """
         self._check_size("The start of the run context", run_context.least_size(self.value, self._max_bytes))
         encoded = msgspec.json.encode(run_context.dump(self.value))
         self._check_size("The run context", len(encoded))
@@ -82,6 +92,7 @@ class RunContextHolder:
             )
 
     def restore(self, recorded: bytes) -> None:
+        """Set the context's fields to those of a recorded snapshot."""
         if self.value is None:
             return
         try:
@@ -95,7 +106,7 @@ class RunContextHolder:
 
 
 def apply_changes(context: object, changes: Sequence[json_changes.Change]) -> list[str]:
-    """Apply what a call changed to the runtime's own object. Gives a note for each change that was lost."""
+    """Apply a call's changes to the runtime's context object. Return a note for each change that was lost."""
     data = run_context.dump(context)
     replaced = json_changes.apply(data, changes)
     try:

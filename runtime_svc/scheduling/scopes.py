@@ -1,4 +1,7 @@
-"""Where in a turn the running code is, which decides the paths of the activities that it starts."""
+"""Tracks where in a turn the running code is.
+
+Its scope decides the paths of the activities that it starts.
+"""
 
 import contextlib
 import uuid
@@ -13,17 +16,17 @@ from runtime_svc.scheduling.run_context_holder import RunContextHolder
 
 @dataclass
 class Scope:
-    """A workflow's code, a run of an agent, or one call of a callback."""
+    """A part of a turn that names its own activities: workflow code, a run, or one call of a callback."""
 
     path: str = ""
-    # Whether it is a callback's, such as a guardrail's.
+    # Whether this is the scope of a callback, such as a guardrail.
     is_callback: bool = False
-    # Whether it is workflow code itself, and whether it is that or anything under it.
+    # `is_workflow` is true for workflow code itself. `in_workflow` is also true for all scopes under it.
     is_workflow: bool = False
     in_workflow: bool = False
     # The run context that its activities record, if that is not the turn's.
     context: RunContextHolder | None = None
-    # Of a run that is no agent tool's: what tells it from the others of its agent.
+    # For a run other than an agent tool's: what distinguishes it from other runs of the same agent.
     fingerprint: str = ""
     # Whether it is in a run whose configuration keeps content out of traces.
     hides_content: bool = False
@@ -42,20 +45,25 @@ class Scope:
         return f"{self.path}/{name}" if self.path else name
 
     def count(self, key: object) -> int:
-        """How often this has been counted before."""
+        """Count one more use of `key`, and return how many came before it."""
         self._counts[key] += 1
         return self._counts[key] - 1
 
     def next_path(self, name: str) -> str:
-        """The path for one more of what is called `name`. Only the first has no number."""
+        """Return a new path for `name`.
+
+        The first has no number, and later ones end in `#1`, `#2` and so on.
+        """
         count = self.count(name)
         return self.path_of(f"{name}#{count}" if count else name)
 
     def path_for(self, name: str, digest: str, journal: Journal, *, exact: bool = True) -> tuple[str, str]:
-        """The path of a step, a run or a wait, and its fingerprint: its digest, and its count among equals.
+        """Return the path and the fingerprint of a step, a run or a wait.
 
-        That is the path recorded with this fingerprint, so the order of starting does not decide. Otherwise
-        it is a free one or, unless it must be `exact`, the one that the order of starting gives.
+        The fingerprint is `digest`, plus a count if this scope has seen the same name and digest before. The
+        path is the one that the journal has for that fingerprint, so the order of starting does not matter.
+        If the journal has none, it is an unused path or, when `exact` is false, the one that the order of
+        starting gives.
         """
         stem = self.path_of(f"{name}#")
         duplicates, in_order = self.count((stem, digest)), f"{stem}{self.count((stem,))}"
@@ -72,7 +80,7 @@ _current: ContextVar[Scope] = ContextVar("scope")
 
 
 def current() -> Scope:
-    """Code that has cleared its context variables gets a scope of its own."""
+    """Return the running code's scope. Code that has cleared its context variables gets a new one."""
     return _current.get(None) or Scope(f"detached:{uuid.uuid4().hex}")
 
 

@@ -1,4 +1,4 @@
-"""The work that an attempt's code has in threads, such as a sync workflow, and how it rejoins the loop."""
+"""Tracks the work that an attempt's code runs in threads, such as a sync workflow."""
 
 import asyncio
 import concurrent.futures
@@ -14,10 +14,10 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-# A thread that has run for this long may be waiting for another, so the others no longer wait for it.
+# A thread that has run for this long may be waiting for another thread, so the others stop waiting for it.
 _ORDERING_TIMEOUT_SECONDS = 1.0
 
-# How long the code of an attempt that has ended may go on, as in its `finally` blocks.
+# How long the code of an ended attempt may keep running, for example in its `finally` blocks.
 _INTERRUPT_AFTER_SECONDS = 5.0
 _INTERRUPT_AGAIN_SECONDS = 0.5
 
@@ -29,42 +29,53 @@ class AttemptEnded(BaseException):
 
 
 def interrupt_later(main: threading.Thread, others: set[threading.Thread]) -> None:
-    """Stop an ended attempt's threads, since code that loops for ever would slow all later turns."""
+    """Raise `AttemptEnded` in an ended attempt's threads if they are still alive after a few seconds.
+
+    Code that loops forever would otherwise slow down all later turns.
+    """
     loop = asyncio.get_running_loop()
 
     def interrupt() -> None:
         if running := [each for each in (main, *others) if each.is_alive()]:
             for thread in running:
                 _interrupt_if_safe(thread.ident or 0)
-            # The code may also catch it, or be in a call that Python cannot interrupt.
+            # Try again, since the code may catch the exception, or be in a call that Python cannot interrupt.
             loop.call_later(_INTERRUPT_AGAIN_SECONDS, interrupt)
 
     loop.call_later(_INTERRUPT_AFTER_SECONDS, interrupt)
 
 
 def _interrupt_if_safe(ident: int) -> None:
-    """In the standard library, as in `logging`, an exception could leave a lock held that all turns share."""
+    """Raise `AttemptEnded` in a thread, unless it is running the standard library's code.
+
+    There, for example in `logging`, an exception could leave a lock held that all turns share.
+    """
     frame = sys._current_frames().get(ident)
     if frame and str(frame.f_globals.get("__name__")).partition(".")[0] not in sys.stdlib_module_names:
         ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(ident), ctypes.py_object(AttemptEnded))
 
 
 class ThreadJobs:
-    """The code is not idle while it has a job, unless that job's thread is waiting for the loop.
+    """The jobs of one attempt. A job is one call that the code runs in a thread.
 
-    Threads finish in any order. So that a replay repeats it, workflow code hears from them once they have
-    all paused, in the order in which they began.
+    A job pauses when it has finished, or when it needs the loop to run a coroutine. The object is truthy
+    while the code has a job, unless that job's thread is waiting for such a coroutine. The code is then not
+    idle.
+
+    Threads finish in any order. To make a replay repeatable, the loop handles the jobs of workflow code only
+    once they have all paused, and then in the order in which they began.
     """
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop, self._numbers = loop, itertools.count()
         self._unfinished: set[int] = set()
-        # By job: since when its thread has been running, or what it has paused for the loop to do.
+        # `_running` has the time since which each job has been running. `_paused` has each paused job, with
+        # the callback that the loop must run for it.
         self._running: dict[int, float] = {}
         self._paused: list[tuple[int, Callable[[], None]]] = []
         self._blocked_on: set[concurrent.futures.Future[Any]] = set()
         self._untracked = 0
-        # Those that are running workflow code.
+        # The threads that are running workflow code.
         self.threads: set[threading.Thread] = set()
 
     def __bool__(self) -> bool:
@@ -81,6 +92,7 @@ class ThreadJobs:
         self._running.pop(job, None)
 
     def pause(self, job: int, then: Callable[[], None]) -> None:
+        """Note that the job waits for the loop to call `then`, which `resume_next` does."""
         self._running.pop(job, None)
         self._paused.append((job, then))
 
@@ -88,7 +100,10 @@ class ThreadJobs:
         return max(self._running.values(), default=0) + _ORDERING_TIMEOUT_SECONDS - time.monotonic()
 
     def resume_next(self) -> float | None:
-        """Take up the first job that has paused, and give zero. Or give how long to wait for the others."""
+        """Run the callback of the oldest paused job, and return zero.
+
+        If other jobs are still running, return how long to wait for them. If no job is paused, return None.
+        """
         if not self._paused:
             return None
         if self._running and (seconds := self._seconds_until_timeout()) > 0:
@@ -98,12 +113,15 @@ class ThreadJobs:
         return 0
 
     def seconds_to_hold_outcome(self) -> float | None:
-        """When running threads stop holding back an outcome. They do only if another thread waits for it."""
+        """Return how much longer running threads may delay an outcome, or None for no limit.
+
+        There is a limit only while another thread is blocked on the loop, and so may need that outcome.
+        """
         return max(0, self._seconds_until_timeout()) if self._blocked_on else None
 
     @contextlib.contextmanager
     def untracked_thread(self) -> Iterator[None]:
-        """Around work whose thread is not a job's."""
+        """Count the code as busy during a block that waits for a thread which is not a job."""
         self._untracked += 1
         try:
             yield
@@ -111,7 +129,7 @@ class ThreadJobs:
             self._untracked -= 1
 
     def run_as(self, job: int, function: Callable[..., T], *args: object) -> T:
-        """Call this in the job's thread."""
+        """Call `function` as this job. This must be called in the job's thread."""
         _this_thread.job = self, job
         self.threads.add(threading.current_thread())
         try:
@@ -121,6 +139,7 @@ class ThreadJobs:
             _this_thread.job = None
 
     def wait_for(self, job: int, work: Coroutine[Any, Any, T]) -> T:
+        """Run a coroutine on the attempt's loop, and block the job's thread until it has ended."""
         result: concurrent.futures.Future[T] = concurrent.futures.Future()
         context = contextvars.copy_context()
 
@@ -140,7 +159,7 @@ class ThreadJobs:
             try:
                 self._loop.call_soon_threadsafe(self.pause, job, start)
             except RuntimeError:
-                # The attempt has ended, and whatever the code does now starts nothing.
+                # The loop has closed because the attempt has ended, so the coroutine must not start.
                 work.close()
                 raise asyncio.CancelledError from None
             return result.result()
@@ -148,17 +167,18 @@ class ThreadJobs:
             self._blocked_on.discard(result)
 
     def release_threads(self) -> None:
-        """Call this once the loop has closed."""
+        """Cancel the waits of the threads that are blocked on the loop. Call this once it has closed."""
         for result in list(self._blocked_on):
             with contextlib.suppress(concurrent.futures.InvalidStateError):
                 result.set_exception(asyncio.CancelledError())
 
 
 def can_run_on_loop() -> bool:
-    """Whether this thread is running a job of workflow code, and has no loop of its own running."""
+    """Return whether this thread runs a job of workflow code, and has no running loop of its own."""
     return bool(getattr(_this_thread, "job", None)) and asyncio._get_running_loop() is None
 
 
 def run_on_loop(work: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine on the attempt's loop from a job's thread, and return its result."""
     jobs: ThreadJobs = _this_thread.job[0]
     return jobs.wait_for(_this_thread.job[1], work)

@@ -1,4 +1,4 @@
-"""Reads the session's conversation, and says what a turn adds to it."""
+"""Reads the session's conversation, and works out what a turn adds to it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,6 +18,8 @@ from agentengine_adapter.errors import DurableOpenAIAgentsStateError
 
 
 class _State(msgspec.Struct):
+    """The session's stored state: whose conversation it is, and which agent ended the last turn."""
+
     app: str
     session_id: str
     agent: str
@@ -27,7 +29,7 @@ class _State(msgspec.Struct):
 class History:
     """The earlier turns that the model is given."""
 
-    # Those that it gets whole, and the number of the first of them.
+    # The turns that the model gets in full, and the number of the first of them.
     turns: list[list[Item]]
     first_turn: int
     # The agent that ended the last turn.
@@ -36,7 +38,8 @@ class History:
 
     @cached_property
     def summary_items(self) -> list[Item]:
-        # It has the user's role, since it holds untrusted text and some providers need that role first.
+        # The summary has the user's role, because it holds untrusted text, and because some providers need
+        # that role to come first.
         text = self.summary.text
         return (
             [items.user_message(f"This is a summary of our conversation so far.\n\n{text}")] if text else []
@@ -52,13 +55,13 @@ def stored_summary(start: Start) -> Summary:
 
 
 def first_history_turn(start: Start, max_turns: int | None, with_summary: bool) -> int:
-    """The number of the first turn that the model is given whole."""
+    """Return the number of the first turn that the model gets in full."""
     left_out = 0 if max_turns is None else start.first_turn + len(start.turns) - max_turns
     return max(stored_summary(start).turns if with_summary else 0, left_out)
 
 
 def read_history(start: Start, app: str, max_turns: int | None, with_summary: bool) -> History:
-    """The earlier turns that the model is sent, or `DurableOpenAIAgentsStateError`."""
+    """Return the earlier turns that the model is sent, or raise `DurableOpenAIAgentsStateError`."""
     if not start.state and not start.turns:
         return History([], 0, None, Summary())
     summary = stored_summary(start) if with_summary else Summary()
@@ -76,7 +79,7 @@ def read_history(start: Start, app: str, max_turns: int | None, with_summary: bo
 
 
 def failed_turn_items(failed_turns: Sequence[FailedTurn]) -> list[Item]:
-    """The items that tell a model what the turns that failed have done."""
+    """Return the items that tell a model what the failed turns have done."""
     result = []
     for failed in failed_turns:
         result.append(items.user_message(failed.content or failed.message))
@@ -87,11 +90,11 @@ def failed_turn_items(failed_turns: Sequence[FailedTurn]) -> list[Item]:
 
 
 def items_to_commit(new_items: Sequence[RunItem]) -> list[Item]:
-    """A run's items as a `Session` would keep them, without a call or an output that lacks the other."""
+    """Return a run's items as a `Session` would store them, without any unpaired call or output."""
     added = [
         normalize_item(each.to_input_item()) for each in new_items if not isinstance(each, ToolApprovalItem)
     ]
-    # A handoff's filter may have removed one of the two.
+    # A handoff's filter may have removed a call and left its output, or the reverse.
     pairs = {each["call_id"] for each in filter(items.is_call, added)}
     pairs &= {each["call_id"] for each in filter(items.is_output, added)}
     return [
@@ -102,19 +105,22 @@ def items_to_commit(new_items: Sequence[RunItem]) -> list[Item]:
 
 
 def normalize_item(item: Any) -> Item:
-    """The item without empty fields, and without the id that stands in for one that the pod has dropped."""
+    """Return the item as a dict without None fields, and without the SDK's fake id.
+
+    The fake id stands in for one that the pod has dropped. Only a reasoning item retains it.
+    """
     item = item if isinstance(item, dict) else item.model_dump(exclude_unset=True)
     keeps_id = item.get("id") != FAKE_RESPONSES_ID or items.is_reasoning(item)
     return {name: value for name, value in item.items() if value is not None and (name != "id" or keeps_id)}
 
 
 def as_json(value: object) -> object:
-    """For an object inside an item."""
+    """Encode an object inside an item that msgspec cannot encode. This is an `enc_hook`."""
     return pydantic_core.to_jsonable_python(value, exclude_none=True)
 
 
 def common_prefix_length(one: Sequence[Any], other: Sequence[Any]) -> int:
-    """How many of their first items say the same, whatever else the SDK has put on them."""
+    """Return how many of the first items are equivalent, ignoring fields that the SDK has added."""
     for index, (left, right) in enumerate(zip(one, other, strict=False)):
         if left != right and items.fingerprint(normalize_item(left)) != items.fingerprint(
             normalize_item(right)
@@ -124,7 +130,10 @@ def common_prefix_length(one: Sequence[Any], other: Sequence[Any]) -> int:
 
 
 def check_calls_have_outputs(conversation: Sequence[Item]) -> None:
-    """Each call has one output, which comes before the user's next message."""
+    """Check that each call has exactly one output, which comes before the user's next message.
+
+    Raises `DurableOpenAIAgentsStateError`.
+    """
     seen: set[str] = set()
     unanswered: set[str] = set()
     for item in conversation:

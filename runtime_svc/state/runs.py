@@ -1,4 +1,4 @@
-"""The state of one `Runner.run` in a turn: the main run, a workflow's, an agent tool's or a judge's."""
+"""The state of one `Runner.run`: the main run, or one that a workflow, an agent tool or a callback starts."""
 
 import asyncio
 import weakref
@@ -22,14 +22,14 @@ T = TypeVar("T")
 
 @dataclass
 class ToolCallState:
-    """A call that a model has made, as the engine recorded it."""
+    """A tool call or a handoff that a model has made: what the engine recorded, and how far it has got."""
 
     recorded: wire.RecordedCall
     name: str
     arguments: str
-    # Settled when the Runner first asks, since it may ask again.
+    # This is decided when the Runner first asks, and cached because the Runner may ask again.
     needs_approval: bool | None = None
-    # The run of an agent tool, once it has begun. It is kept for when that run resumes.
+    # The run of an agent tool, once it has begun. It is used again when that run resumes.
     nested: "Run | None" = None
     # What the model is told, if an approver has replaced `arguments`.
     notice: str = ""
@@ -41,7 +41,7 @@ class ToolCallState:
 
 @dataclass
 class ListedTools:
-    """What a server in `Agent.mcp_servers` offers, as the run last heard."""
+    """The tools of one server in `Agent.mcp_servers`, from the run's latest listing."""
 
     tools: list[dict[str, Any]] = field(default_factory=list)
     digest: str = ""
@@ -53,43 +53,47 @@ class ListedTools:
 
 @dataclass
 class Run:
-    """It lasts through the run's waits, so a resumed run goes on counting its activities."""
+    """The state of one `Runner.run`. `current_run` holds it.
+
+    It lasts through the run's waits, so a resumed run continues the numbering of its activities.
+    """
 
     attempt: AttemptContext
     scope: Scope
-    # The agent whose turn it is, and the app's own configuration.
+    # The agent that is running, and the configuration as the app gave it.
     agent: Agent[Any]
     config: RunConfig
-    # How many agent tools and judges it is inside.
+    # How many agent tools and callbacks the run is nested in.
     depth: int = 0
-    # An agent tool's run hands its interruptions to its parent. Any other waits for their answers itself.
+    # An agent tool's run passes its interruptions to its parent. Any other run waits for the answers itself.
     is_agent_tool: bool = False
     # Whether workflow code has started it.
     is_workflow_run: bool = False
-    # A judge's run is in no stream.
+    # Whether the run is left out of the client's stream, as the run of a guardrail's judge is.
     hidden: bool = False
-    # A guardrail on its agent tool has to see the answer before any caller does.
+    # Whether its text is withheld from callers, because a guardrail on an enclosing tool must see it first.
     withholds_text: bool = False
-    # By call id. An agent tool's run shares this with its parent.
+    # The model's calls, by call id. An agent tool's run shares this dict with its parent.
     calls: dict[str, ToolCallState] = field(default_factory=dict)
     last_calls: list[ToolCallState] = field(default_factory=list)
     model_calls: int = 0
-    # The last response's text, if callers are to get it once these output guardrails, by index, have passed.
+    # The last response's text, which callers get once the output guardrails at these indexes have passed.
     unchecked_text: str = ""
     output_guardrails_left: set[int] = field(default_factory=set)
-    # The last request's items after the history.
+    # The items of the last model request that came after the history.
     sent: Sequence[Any] = ()
-    # The copies of tools and handoffs, by the id of the app's own object, which is kept beside each.
+    # The copies of tools and handoffs, by the `id` of the original. Each is stored with its original, so that
+    # the id cannot be reused.
     copies: dict[int, tuple[object, Any]] = field(default_factory=dict)
-    # By name, the tools that agent.yaml gives its agents.
+    # By name: the MCP tools that agent.yaml gives the run's agents.
     manifest_tools: dict[str, FunctionTool] = field(default_factory=dict)
-    # By the server's location; and the paths of the listings that the run has asked for.
+    # The tools of `Agent.mcp_servers` by the server's location, and the paths of the run's listings.
     mcp_tools: dict[str, ListedTools] = field(default_factory=dict)
     mcp_list_paths: set[str] = field(default_factory=set)
     # How many input guardrails have yet to pass.
     input_guardrails_left: int = 0
     input_passed: asyncio.Event = field(default_factory=asyncio.Event)
-    # An App's guardrails run in order, as one task for each stage.
+    # An App's guardrails run one after another. This has the task for each stage and model call.
     sequential_guardrails: dict[tuple[str, int], "asyncio.Task[list[Any]]"] = field(default_factory=dict)
     result: RunResultBase | None = None
     # The scopes of its workflow tools whose results a guardrail has to see first.
@@ -105,7 +109,7 @@ class Run:
     async def run_callback(
         self, path: str, callback: Callable[[], Any], rules: RecordingRules[T], already_passed: bool = False
     ) -> T:
-        """Ask one of the run's callbacks, unless the record has its answer or went on without one."""
+        """Call `AttemptContext.run_callback`. A recorded next model call counts as `already_passed`."""
         next_call = self.attempt.scheduler.journal.entries.get(self.next_model_path)
         # A guarded model call starts beside the input guardrails, so it does not show that they passed.
         model_was_called = next_call is not None and not (
@@ -114,7 +118,10 @@ class Run:
         return await self.attempt.run_callback(path, callback, rules, already_passed or model_was_called)
 
     async def wait_for_approval(self, call: ToolCallState) -> dict[str, Any]:
-        """A person's answer to the call's approval. If it is missing, the engine suspends the turn."""
+        """Return a person's answer to the call's approval, and apply any edit of its arguments.
+
+        The engine suspends the turn if there is no answer yet.
+        """
         outcome = await self.attempt.scheduler.run(
             wire.Schedule(path=f"{call.path}/approval", kind="approval")
         )
@@ -123,17 +130,19 @@ class Run:
         return msgspec.json.decode(outcome.output, type=dict[str, Any])
 
     def mark(self, call: ToolCallState, status: str, output: str = "", error: str = "") -> None:
+        """Tell the engine the new status of a call that no pod runs."""
         output, error = (text.encode(errors="replace").decode() for text in (output, error))
         call_status = wire.CallStatus(status=status, output=output, error=error)
         self.attempt.scheduler.mark(wire.Mark(path=call.path, status=call_status))
 
     def release(self, path: str) -> None:
+        """Tell the engine that an activity's guardrails have passed, so that callers may see its output."""
         self.attempt.withheld_paths.discard(path)
         self.attempt.scheduler.mark(wire.Mark(path=path, release=True))
 
 
 def _drop_copies(get_run: Callable[[], Run | None]) -> None:
-    """The copies refer to their run. Without them, it is freed as soon as the attempt has ended."""
+    """Break the cycle between a run and its copies, so that it is freed as soon as the attempt ends."""
     if run := get_run():
         run.copies.clear()
 
@@ -142,6 +151,7 @@ current_run: ContextVar[Run | None] = ContextVar("current_run", default=None)
 
 
 def approver_edit(call_id: str) -> ApproverEdit | None:
+    """Return the arguments that an approver gave this call in place of the model's, if any."""
     call = require_run().calls.get(call_id)
     return ApproverEdit(call.arguments, call.notice) if call and call.notice else None
 

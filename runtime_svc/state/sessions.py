@@ -1,6 +1,6 @@
-"""The `Session`s that workflow code may use: the engine's own, and those that live only in its attempt.
+"""The SDK `Session`s that workflow code may use: the engine's own, and in-memory ones made in the attempt.
 
-A replay writes to a session again, so one that keeps its data anywhere else would get each item twice.
+A replay writes to a session again, so one that stores its data anywhere else would get each item twice.
 """
 
 import copy
@@ -24,7 +24,10 @@ _CREATED_IN = "_agentengine_attempt"
 
 
 class EngineSession(SessionABC):
-    """The conversation of the turn's session. Its changes are kept here until the turn commits."""
+    """What `durable.session()` returns: the conversation that the engine stores.
+
+    Changes are buffered here until the turn commits.
+    """
 
     def __init__(self, attempt: AttemptContext) -> None:
         self.session_id, self.session_settings = attempt.start.session_id, SessionSettings()
@@ -33,11 +36,12 @@ class EngineSession(SessionABC):
 
     @functools.cached_property
     def _removed(self) -> list[tuple[int, int]]:
+        """The ranges of item numbers that the code has popped or cleared, in this turn or earlier."""
         return conversation.stored_summary(self._attempt.start).removed
 
     @functools.cached_property
     def _items_before(self) -> int:
-        """How many items the turns have that the code cannot read."""
+        """The number of items in the turns before the history, which the code cannot read."""
         start, first = self._attempt.start, self._attempt.history.first_turn
         known, count = conversation.stored_summary(start).counted
         between = start.turns[min(known, first) - start.first_turn : max(known, first) - start.first_turn]
@@ -55,7 +59,7 @@ class EngineSession(SessionABC):
         found = [*(item for _, item in self._committed), *self._added]
         if limit is None and self.session_settings:
             limit = self.session_settings.limit
-        # A copy, since the app's code may change it. The two share their texts.
+        # The caller gets a copy, since the app's code may change it. The copy shares the strings.
         copied: list[Any] = msgspec.to_builtins(
             found if limit is None else found[max(0, len(found) - limit) :]
         )
@@ -81,7 +85,7 @@ class EngineSession(SessionABC):
         self._committed.clear()
 
     def encode_added_items(self) -> bytes:
-        """The JSON of what the turn adds. If that is empty, the engine adds its message and its answer."""
+        """Return the JSON of the added items. If there are none, the engine adds the message and answer."""
         try:
             return msgspec.json.encode(self._added, enc_hook=conversation.as_json) if self._added else b""
         except (TypeError, ValueError) as error:
@@ -90,6 +94,7 @@ class EngineSession(SessionABC):
             )
 
     def encode_edits(self) -> bytes:
+        """Return the JSON of the `Summary` that stores the removed ranges and the count of earlier items."""
         summary = Summary(
             removed=self._removed, counted=(self._attempt.history.first_turn, self._items_before)
         )
@@ -97,7 +102,7 @@ class EngineSession(SessionABC):
 
 
 def check_session(attempt: AttemptContext, subject: str, session: object) -> None:
-    """Refuse the turn if a replay could write to this session twice."""
+    """Abort the attempt if a replay could write to this session twice."""
     name, fields = type(session).__name__, getattr(session, "__dict__", {})
     if name == "EncryptedSession" and "underlying_session" in fields:
         check_session(attempt, subject, fields["underlying_session"])
@@ -130,7 +135,7 @@ def _is_sdk_session(kind: type) -> bool:
 
 
 def intercept_sdk_sessions() -> None:
-    """Note the attempt that makes each session, and check those that workflow code uses directly."""
+    """Patch the SDK's sessions to note which attempt creates each, and to check their use in workflows."""
 
     def new(kind: type, *args: object, **kwargs: object) -> object:
         for base in filter(_is_sdk_session, kind.__mro__):
@@ -150,7 +155,7 @@ def _wrap_methods(kind: type) -> None:
             setattr(kind, name, _with_check(method))
 
 
-# The cache keeps a method that the SDK has under two names one object, which the SDK compares.
+# The SDK has some methods under two names, and compares them. The cache gives both the same wrapper.
 @functools.cache
 def _with_check(method: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
     @functools.wraps(method)
@@ -159,7 +164,7 @@ def _with_check(method: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitabl
         if attempt is None or not scopes.current().in_workflow:
             return await method(session, *args, **kwargs)
         check_session(attempt, "The workflow", session)
-        # Some of them wait for a thread of their own, which must not pass for idleness.
+        # Some sessions wait for a thread of their own, and the code must not count as idle meanwhile.
         with attempt.scheduler.loop.jobs.untracked_thread():
             return await method(session, *args, **kwargs)
 

@@ -24,7 +24,10 @@ if TYPE_CHECKING:
 
 
 async def list_tools(server: "MCPServer", context: RunContextWrapper[Any], agent: Agent[Any]) -> "list[Tool]":
-    """What the SDK is given in place of the server's own answer, before each model call."""
+    """Return a server's tools, as the pod listed them and the server's `tool_filter` allows.
+
+    The SDK calls this before each model call, in place of asking the server.
+    """
     from mcp.types import Tool
 
     run = current_run.get() or _reject_direct_use(server)
@@ -45,6 +48,7 @@ async def list_tools(server: "MCPServer", context: RunContextWrapper[Any], agent
 
 
 def _location(run: Run, server: "MCPServer") -> str:
+    """Return the server's catalog location, or abort if the pod could not find the server."""
     for problem in unsupported.problems_of_server(server, run.attempt.graph):
         run.attempt.abort_unsupported(f"Agent {run.agent.name!r}", problem)
     return run.attempt.graph.catalog.location(server) or ""
@@ -53,7 +57,7 @@ def _location(run: Run, server: "MCPServer") -> str:
 async def _refresh(
     run: Run, server: "MCPServer", listed: ListedTools, context: RunContextWrapper[Any]
 ) -> None:
-    """Have the pod list the tools. A run that has had a list keeps it if the server no longer answers."""
+    """Have the pod list the tools. If that fails, a run that already has a list continues to use it."""
     location, name = _location(run, server), mcp_servers.name_of(server)
     request = wire.Schedule(
         path=_listing_path(run, mcp_servers.identity_of(server), location),
@@ -80,7 +84,10 @@ async def _refresh(
 
 
 def _listing_path(run: Run, identity: str, location: str) -> str:
-    """The path of this server's recorded list, or a new one. A deploy may have moved or changed it."""
+    """Return the path of this server's recorded listing, or a new path.
+
+    A deploy may have moved or changed the server, so a match of only its identity or location counts too.
+    """
     stem, taken = run.scope.path_of(f"tools:{run.model_calls}#"), run.mcp_list_paths
     entries = run.attempt.scheduler.journal.entries
     recorded = {
@@ -105,7 +112,7 @@ def _listing_path(run: Run, identity: str, location: str) -> str:
 
 
 class McpInvoker(PodInvoker):
-    """For a tool that the SDK made from a server's list."""
+    """Runs a tool that the SDK made from the list of a server in `Agent.mcp_servers`."""
 
     def __init__(self, run: Run, tool: FunctionTool, server: "MCPServer", listed: "Tool") -> None:
         self._server, self._location = server, _location(run, server)
@@ -130,7 +137,7 @@ class McpInvoker(PodInvoker):
         if result.custom_data:
             mcp_servers.set_custom_data(context, msgspec.json.decode(result.custom_data))
         if result.raised and outcome.failed:
-            # The pod has no error function for an agent that was made while the app ran.
+            # The error function is called here, since the pod lacks that of an agent made while the app ran.
             return await self._error_function_text(
                 context, activity_errors.tool_error(call.name, outcome, result.raised)
             )
@@ -146,7 +153,7 @@ def invoker_for(run: Run, tool: FunctionTool) -> McpInvoker | None:
 
 
 def keep_disconnected() -> None:
-    """The app's `connect()` does nothing here, since the pod connects. Call it once the app is imported."""
+    """Make the app's `connect()` calls do nothing, since the pod connects. Call this after the import."""
     if mcp_servers.server_classes():
         mcp_servers.keep_disconnected(_reject_direct_use)
 

@@ -1,4 +1,7 @@
-"""Agent tools run in the runtime, as under the SDK. This gives their runs a path, and marks them."""
+"""Agent tools, which `Agent.as_tool` makes. They run in the runtime, as under the plain SDK.
+
+This module gives each nested run the path of its call, and reports the call's status to the engine.
+"""
 
 import contextlib
 import functools
@@ -23,6 +26,8 @@ from runtime_svc.tools.function_tools import Invoker
 
 
 class _Invocation(NamedTuple):
+    """One call of an agent tool. `is_guarded` says that the tool has output guardrails."""
+
     agent: Agent[Any]
     call: ToolCallState
     is_guarded: bool
@@ -42,21 +47,22 @@ def _in_invocation(invocation: _Invocation | None) -> Iterator[None]:
 
 
 def outside_invocation() -> contextlib.AbstractContextManager[None]:
+    """Clear the current invocation, so that a run which starts in the block is not taken for its run."""
     return _in_invocation(None)
 
 
 def is_being_invoked(agent: Agent[Any]) -> bool:
-    """Whether a run of this agent, if it began now, would be an agent tool's own."""
+    """Return whether a run of this agent that starts now is the nested run of an agent tool."""
     invocation = _invocation.get()
     if invocation is None or invocation.agent is not agent:
         return False
-    # Once that run has finished, its output extractor may start another.
+    # Once the nested run has finished, any further run is one that its output extractor starts.
     nested = invocation.call.nested
     return nested is None or bool(nested.result and getattr(nested.result, "interruptions", None))
 
 
 def nested_run(parent: Run, agent: Agent[Any], config: RunConfig) -> Run | None:
-    """The run that an agent tool begins or resumes. None for one that its callbacks start."""
+    """Return the run that an agent tool begins or resumes, or None for one that its callbacks start."""
     invocation = _invocation.get()
     if invocation is None or not is_being_invoked(agent):
         return None
@@ -83,10 +89,10 @@ def allow_sync_extractors() -> None:
 
     @functools.wraps(as_tool)
     def with_async_extractor(*args: Any, **kwargs: Any) -> FunctionTool:
-        given = signature.bind(*args, **kwargs)
-        if extractor := given.arguments.get("custom_output_extractor"):
-            given.arguments["custom_output_extractor"] = lambda result: awaited(extractor(result))
-        return as_tool(*given.args, **given.kwargs)
+        bound = signature.bind(*args, **kwargs)
+        if extractor := bound.arguments.get("custom_output_extractor"):
+            bound.arguments["custom_output_extractor"] = lambda result: awaited(extractor(result))
+        return as_tool(*bound.args, **bound.kwargs)
 
     Agent.as_tool = with_async_extractor  # type: ignore[method-assign]
 
@@ -97,26 +103,31 @@ def invoker_for(run: Run, tool: FunctionTool) -> "AgentInvoker | None":
 
 
 class AgentInvoker(Invoker):
+    """Calls the SDK's own agent tool, whose `Runner.run` comes back to `nested_run`."""
+
     def __init__(self, run: Run, tool: FunctionTool, agent: Agent[Any]) -> None:
         super().__init__(run, tool, kind="agent", target=agent.name)
         self._agent = agent
         self._invoke = sdk_internals.copy_of_tool(tool).on_invoke_tool
 
     def check_arguments(self, call: ToolCallState) -> str | None:
-        """An App's approver is not shown a key that the tool would drop."""
+        """Reject unknown keys in an App's call that needs approval.
+
+        The approver must not be shown a key that the tool would drop.
+        """
         is_strict = self._run.attempt.is_app and self.spec.needs_approval
         return _check_unknown_keys(self.spec.parameters, call.arguments) if is_strict else None
 
-    async def __call__(self, context: ToolContext[Any], given: str) -> object:
+    async def __call__(self, context: ToolContext[Any], arguments: str) -> object:
         run, call = self._run, self._run.calls[context.tool_call_id]
         context = sdk_internals.restore_model_call(context)
-        given = call.arguments if call.notice else given
+        arguments = call.arguments if call.notice else arguments
         run.attempt.cleanup.callback(sdk_internals.nested_run_cleanup(context))
         try:
             if fault := call.recorded.invalid or (not call.nested and self.check_arguments(call)):
                 raise _InvalidArguments(fault)
             with _in_invocation(_Invocation(self._agent, call, bool(self._tool.tool_output_guardrails))):
-                answer = await self._invoke(context, given)
+                answer = await self._invoke(context, arguments)
         except SystemExit as error:
             turn_errors.attribute_to(error, f"Agent tool {call.name!r}")
             raise
@@ -124,7 +135,7 @@ class AgentInvoker(Invoker):
             return await self._handle_error(context, call, error)
         if call.nested and getattr(call.nested.result, "interruptions", None):
             return answer
-        # An App's agent tools give canonical JSON, as its functions do.
+        # An App's agent tools return canonical JSON, as its function tools do.
         answer = self._as_json(answer) if run.attempt.is_app else answer
         subject = f"Agent {self._agent.name!r}"
         run.attempt.check_no_placeholder(subject, "its answer", str(answer).encode(errors="replace"))
@@ -132,6 +143,10 @@ class AgentInvoker(Invoker):
         return answer
 
     async def _handle_error(self, context: ToolContext[Any], call: ToolCallState, error: Exception) -> str:
+        """Mark the call as failed, and return the text for the model.
+
+        In an App, any error other than invalid arguments aborts the attempt.
+        """
         attempt = self._run.attempt
         is_before_run = isinstance(error, agents.ModelBehaviorError) and call.nested is None
         is_invalid = is_before_run and (
@@ -167,9 +182,10 @@ class AgentInvoker(Invoker):
 
 
 class _InvalidArguments(agents.ModelBehaviorError):
-    """The arguments were refused before the SDK saw them."""
+    """The arguments were rejected before the SDK saw them."""
 
 
 def _check_unknown_keys(schema: dict[str, Any], arguments: str) -> str | None:
+    """Return an error message for the first argument that the schema lacks, or None."""
     unknown = [key for key in msgspec.json.decode(arguments) if key not in schema.get("properties", ())]
     return f"{unknown[0]}: Extra inputs are not permitted" if unknown else None

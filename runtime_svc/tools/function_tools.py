@@ -1,4 +1,8 @@
-"""What invokes a tool in the runtime: it asks the engine to have the tool pod run the recorded call."""
+"""Invokes function tools in the runtime, by asking the engine to have a tool pod run the recorded call.
+
+The Runner calls `PodInvoker` in place of the tool's function. That passes a request through
+`AttemptContext.call_in_pod` to `scheduling.scheduler`, and converts the outcome into the tool's result.
+"""
 
 import contextlib
 import functools
@@ -29,10 +33,13 @@ _SESSION_LOST = (
 
 
 class Invoker:
-    """Stands in a tool's `on_invoke_tool` for one run, and knows how the model is offered that tool."""
+    """The base of the objects that replace a tool's `on_invoke_tool` for one run.
+
+    `spec` describes the tool in model requests. A subclass's `__call__` runs one call of the tool.
+    """
 
     def __init__(self, run: Run, tool: FunctionTool, **spec_fields: Any) -> None:
-        """`facts` are the `ToolSpec`'s fields that depend on the kind of tool."""
+        """`spec_fields` are the fields of the `ToolSpec` that depend on the kind of tool."""
         self._run, self._tool = run, tool
         settings = run.attempt.app.manifest.tool_settings(tool.name)
         redacted = [*spec_fields.pop("redact_fields", ()), *settings.redact_fields]
@@ -54,18 +61,19 @@ class Invoker:
         )
 
     def copy_of_tool(self, is_enabled: object) -> FunctionTool:
+        """Return the copy of the tool that the Runner gets, which calls this invoker."""
         return sdk_internals.copy_of_tool(
             self._tool,
             on_invoke_tool=self,
             is_enabled=is_enabled,
             needs_approval=self._needs_approval,
-            # The pod enforces it. Here it would tell the model "timed out" while the tool runs on.
+            # The pod enforces the timeout. Here the model would be told "timed out" while the tool runs on.
             timeout_seconds=None,
             **guardrails.recorded_tool_guardrails(self._run, self._tool),
         )
 
     def check_arguments(self, call: ToolCallState) -> str | None:
-        """What is wrong with the arguments, where that is checked before anyone is asked to approve them."""
+        """Return what is wrong with the arguments, or None. This is checked before approval is requested."""
         return None
 
     async def _needs_approval(self, context: RunContextWrapper[Any], parsed: object, call_id: str) -> bool:
@@ -75,6 +83,7 @@ class Invoker:
         return call.needs_approval
 
     async def _evaluate_approval(self, context: RunContextWrapper[Any], call: ToolCallState) -> bool:
+        """Decide whether a call needs approval, given that no earlier attempt has requested one."""
         recorded = call.recorded
         if recorded.needs_approval or not callable(self._tool.needs_approval):
             return recorded.needs_approval and not recorded.is_decided and not self.check_arguments(call)
@@ -86,7 +95,7 @@ class Invoker:
         )
 
     async def _error_function_text(self, context: ToolContext[Any], error: Exception) -> str:
-        """What the tool's error function tells the model. Without one, the error is raised."""
+        """Return what the tool's error function tells the model, or raise `error` if there is no text."""
         text = await sdk_internals.error_text(self._tool, context, error)
         if text is None:
             raise error
@@ -94,7 +103,7 @@ class Invoker:
 
 
 class PodInvoker(Invoker):
-    """For an `@app.tool`, an MCP tool, a `@function_tool` or a hand-built `FunctionTool`."""
+    """Runs a tool in the tool pod: an `@app.tool`, an MCP tool, a `@function_tool` or a `FunctionTool`."""
 
     def __init__(self, run: Run, tool: FunctionTool, **spec_fields: Any) -> None:
         reference, kind = tool.on_invoke_tool, spec_fields.pop("kind", "tool")
@@ -124,7 +133,11 @@ class PodInvoker(Invoker):
         exact = self.spec.needs_approval or call.recorded.needs_approval or bool(call.needs_approval)
         return check_function_arguments(self._source, call.arguments, exact=exact)
 
-    async def __call__(self, context: ToolContext[Any], given: str) -> object:
+    async def __call__(self, context: ToolContext[Any], arguments: str) -> object:
+        """Schedule the call, and return its result for the Runner.
+
+        The arguments are not sent. The engine takes them from the recorded model call.
+        """
         attempt, call = self._run.attempt, self._run.calls[context.tool_call_id]
         is_guarded = bool(self._tool.tool_output_guardrails)
         self._check_context(context.context)
@@ -151,19 +164,22 @@ class PodInvoker(Invoker):
             return f"{_SESSION_LOST}\n{value}"
         return [{"type": "text", "text": _SESSION_LOST}, *(value if isinstance(value, list) else [value])]
 
-    def _check_context(self, given: object) -> None:
-        """A workflow can give a run any object, and the tool must not get an empty one in its place."""
-        if given is None or run_context.can_cross(given) or not self._run.scope.in_workflow:
+    def _check_context(self, context: object) -> None:
+        """Abort if the tool takes a run context that cannot be sent to the pod.
+
+        A workflow can give a run any object, and the tool must not get an empty one in its place.
+        """
+        if context is None or run_context.can_cross(context) or not self._run.scope.in_workflow:
             return
         if takes_context(self._tool):
             self._run.attempt.abort_unsupported(
                 f"Tool {self._tool.name!r}",
-                f"it takes the run context, and a {type(given).__name__} cannot cross to the tool pod. "
+                f"it takes the run context, and a {type(context).__name__} cannot cross to the tool pod. "
                 "Make the context a dataclass, a Pydantic model or a dict.",
             )
 
     def _track_mcp_session(self, session: str) -> bool:
-        """Whether the turn's call to this MCP server before this one had another session."""
+        """Store the call's MCP session id, and return whether the server's session has changed."""
         if not session:
             return False
         sessions = self._run.attempt.mcp_sessions
@@ -173,6 +189,7 @@ class PodInvoker(Invoker):
     async def _sdk_result(
         self, context: ToolContext[Any], call: ToolCallState, outcome: wire.Outcome, result: Result
     ) -> object:
+        """Convert the outcome into what the tool would have returned or raised under the plain SDK."""
         attempt, text = self._run.attempt, outcome.output.decode()
         if self._source and result.is_parts:
             return msgspec.json.decode(result.value)
@@ -186,16 +203,20 @@ class PodInvoker(Invoker):
             invalid = agents.ModelBehaviorError(f"Invalid JSON input for tool {call.name}")
             return await self._error_function_text(context, invalid)
         if text == attempt.tool_failure_text:
-            # The run's `tool_error_formatter` may reword the SDK's default text, and the pod has no run.
+            # The run's `tool_error_formatter` may reword the SDK's default text. That happens here, since the
+            # pod has no run.
             error = RuntimeError(outcome.error.partition("\n")[0])
             return await sdk_internals.default_error_text(self._tool, context, error) or text
         return text
 
     def _rebuild_value(self, context: ToolContext[Any], text: str, result: Result) -> object:
-        """The return value for callbacks, if the SDK would send the model the recorded text for it."""
+        """Rebuild the tool's typed return value, for hooks and other callbacks.
+
+        It is used only if the SDK would turn it into the recorded output. Otherwise that output is returned.
+        """
         sent = functools.partial(sdk_internals.output_for_model, self._tool, context)
         plain = msgspec.json.decode(result.value) if result.is_parts else text
-        # Parts cross as a list, even if the tool returned one by itself.
+        # Content parts arrive as a list, even if the tool returned a single one.
         forms = [result.value, result.value[1:-1]] if result.is_parts else [result.value]
         for form in filter(None, forms):
             # The app's own validators run here, and may raise anything.
@@ -209,7 +230,7 @@ class PodInvoker(Invoker):
 def make_call_request(
     run: Run, context: RunContextWrapper[Any], invalid: str = "", definition: str = ""
 ) -> wire.CallRequest:
-    """What the pod needs to give a tool its context."""
+    """Build the part of a request from which the pod makes the tool's `ToolContext`."""
     usage = context.usage
     cached, reasoning = usage.input_tokens_details.cached_tokens, usage.output_tokens_details.reasoning_tokens
     site = CallSite(
@@ -235,9 +256,12 @@ def _return_type(function: Callable[..., object] | None) -> pydantic.TypeAdapter
 
 
 def check_function_arguments(tool: RegisteredTool, arguments: str, *, exact: bool) -> str | None:
-    """`exact` refuses an unknown key, so that the call which runs is the one that was approved."""
+    """Return what is wrong with the arguments of an `@app.tool`, or None.
+
+    With `exact`, an unknown key is an error, so that the call which runs is the one that was approved.
+    """
     try:
         tool.parse(arguments, exact=exact)
-    except Exception as error:  # the app's own validator may raise anything
+    except Exception as error:  # The app's own validator may raise anything.
         return invalid_reason(error)
     return None

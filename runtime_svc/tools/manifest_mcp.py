@@ -1,4 +1,4 @@
-"""The tools of the MCP servers in agent.yaml: their list, who gets them, and servers that are down."""
+"""The tools of the MCP servers in agent.yaml: their list, which agents get them, and unavailable servers."""
 
 import asyncio
 import logging
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 class ToolListCache:
-    """The tools that a new turn gets. A server that was down is asked again as turns begin."""
+    """The MCP tools that a new turn gets. A server that was unavailable is asked again as turns begin."""
 
     def __init__(
         self, tools: list[McpTool], list_again: Callable[[list[str]], Awaitable[list[McpTool]]]
@@ -27,7 +27,10 @@ class ToolListCache:
         self._warn(self.tools, known=())
 
     async def refresh(self, wait_seconds: float) -> None:
-        """Only the turn that starts a listing waits for it, since a silent server is slow to fail."""
+        """List the tools of the unavailable servers again, unless such a listing is already running.
+
+        Only the turn that starts a listing waits for it, since a server that does not answer is slow to fail.
+        """
         unavailable = sorted({tool.server for tool in self.tools if tool.outage})
         if unavailable and (self._relisting is None or self._relisting.done()):
             self._relisting = asyncio.create_task(self._relist(unavailable))
@@ -52,7 +55,7 @@ class ToolListCache:
 
 
 def tools_for(run: Run, agent: Agent[Any]) -> list[FunctionTool]:
-    """The tools that agent.yaml gives this agent, but for those that it has from `app.tools()`."""
+    """Return the tools that agent.yaml gives this agent, except those that it has from `app.tools()`."""
     attempt = run.attempt
     if not attempt.mcp_tools:
         return []
@@ -68,7 +71,7 @@ def tools_for(run: Run, agent: Agent[Any]) -> list[FunctionTool]:
         return agent.name in server.agents and tool.name not in from_app_tools
 
     tools = list(filter(is_for_agent, attempt.mcp_tools))
-    # The Runner tells tools apart by identity, so a run keeps the ones that it has made.
+    # The Runner compares tools by identity, so a run makes each only once.
     for tool in tools:
         if tool.name not in run.manifest_tools:
             run.manifest_tools[tool.name] = make_function_tool(attempt.app.app, tool)
@@ -76,7 +79,7 @@ def tools_for(run: Run, agent: Agent[Any]) -> list[FunctionTool]:
 
 
 def check_servers_available(run: Run) -> None:
-    """Fail the turn if the model has just called a tool of a server that is down."""
+    """Abort the attempt if the model has just called a tool of a server that is unavailable."""
     for tool in (each for each in run.attempt.mcp_tools if each.outage):
         for call in run.last_calls:
             if call.name == tool.name or call.name.startswith(f"{tool.server}__"):

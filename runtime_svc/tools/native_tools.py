@@ -1,4 +1,7 @@
-"""Copies of the tools that are not functions. Their code runs in the pod, and callbacks are recorded."""
+"""Copies the SDK's tools that are not functions, such as shells and hosted tools, for a run.
+
+A copy runs the tool's code in the pod, and records its approval callbacks.
+"""
 
 import copy
 from collections.abc import Awaitable, Callable, Mapping
@@ -61,7 +64,7 @@ def spec_of(copied: object) -> ToolSpec:
 
 
 class _ToolProxy:
-    """Has a method for each function that such a tool may hold, and is an editor too."""
+    """Has a replacement for each function that a native tool may hold. It also acts as a patch editor."""
 
     def __init__(self, run: Run, tool: Any, spec: ToolSpec) -> None:
         self._run, self._tool, self._spec = run, tool, spec
@@ -134,7 +137,7 @@ class _ToolProxy:
         self, request: agents.ShellCommandRequest | agents.LocalShellCommandRequest
     ) -> object:
         call = self._run.calls[request.data.call_id]
-        # The SDK has no approvals for a `LocalShellTool`, so the one that agent.yaml adds is awaited here.
+        # The SDK has no approvals for a `LocalShellTool`, so one that agent.yaml requires is awaited here.
         if self._spec.type == "local_shell" and call.recorded.needs_approval:
             answer = await self._run.wait_for_approval(call)
             if not answer["confirmed"]:
@@ -145,7 +148,7 @@ class _ToolProxy:
         return await self._value_from_pod(context.tool_call_id, context)
 
     async def update_file(self, operation: agents.ApplyPatchOperation) -> agents.ApplyPatchResult | None:
-        """The pod applies all of a call's operations at once, so the first one stands for them."""
+        """Run the whole call in the pod on its first operation, and do nothing for the other operations."""
         assert operation.call_id and operation.ctx_wrapper
         if operation.call_id in self._applied_calls:
             return None

@@ -1,4 +1,4 @@
-"""A tool that is marked `@durable.workflow`. Its body runs here, between two records of its call."""
+"""Tools that are marked `@durable.workflow`, whose body runs in the runtime as workflow code."""
 
 import asyncio
 import inspect
@@ -28,6 +28,8 @@ def invoker_for(run: Run, tool: FunctionTool) -> "WorkflowInvoker | None":
 
 
 class WorkflowInvoker(PodInvoker):
+    """Runs a workflow tool's body between two activities, which record the call's input and its result."""
+
     async def __call__(self, context: ToolContext[Any], arguments: str) -> object:
         run, call = self._run, self._run.calls[context.tool_call_id]
         if call.recorded.kind != "workflow":
@@ -59,6 +61,7 @@ class WorkflowInvoker(PodInvoker):
         return await self._record_result(context, call, value, ended)
 
     async def _error_text(self, context: ToolContext[Any], error: Exception) -> str:
+        """Return what the model is told about a failed call, or raise if the error must end the run."""
         if self._source and not isinstance(error, agents.ToolTimeoutError):
             return self._run.attempt.tool_failure_text
         if isinstance(error, agents.ToolTimeoutError) and error.tool_name == self._tool.name:
@@ -66,7 +69,7 @@ class WorkflowInvoker(PodInvoker):
         return await self._error_function_text(context, error)
 
     async def _run_body(self, context: ToolContext[Any], arguments: str) -> object:
-        """The SDK enforces the timeout, whose timer is durable here."""
+        """Call the tool's function. The SDK enforces its timeout, with a timer that is durable here."""
         seconds = self._run.attempt.app.manifest.tool_settings(self._tool.name).timeout
         fields: dict[str, object] = {"timeout_seconds": seconds or self._tool.timeout_seconds}
         if isinstance(source := self._source, RegisteredTool):
@@ -91,7 +94,10 @@ class WorkflowInvoker(PodInvoker):
     async def _record_result(
         self, context: ToolContext[Any], call: ToolCallState, value: object, ended: wire.CallStatus
     ) -> object:
-        """The value itself, unless a policy or an earlier attempt has left another text for the model."""
+        """Record how the call ended, and return `value`.
+
+        If a policy or an earlier attempt has recorded a different text for the model, return that text.
+        """
         attempt, is_guarded = self._run.attempt, call.path in self._run.guarded_scopes
         sent = value if type(value) is str else sdk_internals.output_for_model(self._tool, context, value)
         text = sent.encode(errors="replace") if isinstance(sent, str) else msgspec.json.encode(sent)
