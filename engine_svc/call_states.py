@@ -33,14 +33,14 @@ def may_show_result(call: Activity, activities: Mapping[str, Activity]) -> bool:
 
 def is_withheld(call: Activity, activities: Mapping[str, Activity]) -> bool:
     """Whether the call's result may become an answer that output guardrails have yet to see."""
-    models = [] if call.kind == "step" else [_model_that_made(call, activities)]
+    models = [] if call.kind == "step" else [model_that_made(call, activities)]
     if call.kind == "agent":
         # The text of an agent tool's run is withheld if that agent has output guardrails itself.
         models.append(activities.get(f"{call.path}/model:0"))
     return any(model and model.details.withheld for model in models)
 
 
-def _model_that_made(call: Activity, activities: Mapping[str, Activity]) -> Activity | None:
+def model_that_made(call: Activity, activities: Mapping[str, Activity]) -> Activity | None:
     if call.kind == "tool":
         return activities.get(call.parent_path)
     models = (each for each in activities.values() if each.kind == "model" and each.scope == call.scope)

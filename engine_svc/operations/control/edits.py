@@ -8,6 +8,7 @@ from agentengine._internal import json_values
 from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.errors import TurnError, over_limit
 from agentengine._internal.specs import ModelSpec, Result, ToolSpec
+from engine_svc import call_states
 from engine_svc.operations import schema_validation
 from engine_svc.policies.rules import rules_of
 from engine_svc.policies.screening import Screening
@@ -89,11 +90,8 @@ class EditValidator:
 
     async def _spec_of(self, execution: Execution, transcript: Transcript, call: Activity) -> ModelSpec:
         """Return the spec of the model call that made this call. It has the tool's schema."""
-        model = next(
-            each
-            for each in transcript.activities.values()
-            if each.kind == "model" and each.scope == call.scope and call.path in each.details.calls
-        )
+        model = call_states.model_that_made(call, transcript.activities)
+        assert model
         spec = await read_session_blob(self._db, execution.session_id, model.details.spec)
         if spec is None:
             raise InvalidEdit(f"Session {execution.session_id} has just been deleted.")
