@@ -1,0 +1,1 @@
+"""Streams turns' events and results to clients, live or from the store."""
