@@ -1,4 +1,13 @@
-"""Everything that the engine keeps, and the statements that change it."""
+"""The engine's database: its schema, its records, and all of its SQL.
+
+Start with database.py, the interface that `sqlite/` and `postgres/` implement. `records/` has the main rows,
+and mapping.py converts between records and SQL. changes.py has a turn's writes, and reads.py its reads. Most
+other modules hold the SQL of one feature.
+
+An `async` function here runs its SQL. A plain function only builds `Statement`s, so that its caller can
+combine several of them into one atomic `Database.write`. A statement is "fenced by" a condition when the
+whole write fails with `Conflict` unless that condition holds.
+"""
 
 from pathlib import Path
 
@@ -9,8 +18,8 @@ from engine_svc.store.sqlite.database import SqliteDatabase
 
 
 async def open_database(url: str, wait_seconds: float = EngineSettings.store_wait_seconds) -> Database:
-    """Waits for as long as a PostgreSQL server is away."""
-    url = url.strip()  # a Secret made from a file ends in a newline
+    """Open and migrate the store at `url`. If a PostgreSQL server is unavailable, wait with no time limit."""
+    url = url.strip()  # A Kubernetes Secret that was made from a file ends in a newline.
     if url.startswith(("postgresql://", "postgres://")):
         from engine_svc.store.postgres.database import PostgresDatabase
 

@@ -1,4 +1,4 @@
-"""The record of who answered each approval, review and question. It outlasts executions and sessions."""
+"""The audit log of who answered each approval, review and question. It outlasts executions and sessions."""
 
 import contextlib
 
@@ -11,9 +11,11 @@ from engine_svc.store.statuses import Status
 
 
 class Answer(Record):
+    """One person's answer to one interrupt."""
+
     table = "answers"
     execution_id: str
-    # The wait's. A retry can ask again under the same path, so the time is part of the key.
+    # The path of the wait. A retry can ask again under the same path, so `answered_at` is part of the key.
     path: str
     answered_at: int
     asked_at: int | None
@@ -22,7 +24,7 @@ class Answer(Record):
     user_id: str
     kind: str
     agent: str
-    # Empty unless it is an approval.
+    # The name of the tool, for an approval. It is empty for other kinds.
     tool: str
     # `approved`, `rejected`, or for a question `answered`.
     decision: str
@@ -39,13 +41,17 @@ class Answer(Record):
 
 
 def decision_of(wait: Activity) -> str:
+    """Return the value of the `decision` column for a wait that has been answered."""
     if wait.kind == "question":
         return "answered"
     return "approved" if wait.status == Status.COMPLETED else "rejected"
 
 
 def add(execution: Execution, wait: Activity) -> Statement:
-    """Goes into the write that records the answer. `wait` is as that write leaves it."""
+    """Return the statement that logs the answer to `wait`.
+
+    The statement goes into the write that records the answer, and `wait` must be as that write leaves it.
+    """
     assert wait.ended_at
     return Answer(
         execution_id=execution.id,
@@ -62,12 +68,13 @@ def add(execution: Execution, wait: Activity) -> Statement:
         answered_by=wait.details.answered_by,
         on_behalf_of=wait.details.on_behalf_of,
         note=wait.details.note,
-        answer=_answer(wait).decode(),
-        request=_request(wait).decode(),
+        answer=_answer_json(wait).decode(),
+        request=_request_json(wait).decode(),
     ).insert(required=False)
 
 
-def _answer(wait: Activity) -> bytes:
+def _answer_json(wait: Activity) -> bytes:
+    """Return the answer, with the tool's `redact_fields` hidden in any edited arguments."""
     if not (fields := wait.details.redact_fields):
         return wait.output
     answer = msgspec.json.decode(wait.output)
@@ -75,8 +82,8 @@ def _answer(wait: Activity) -> bytes:
     return msgspec.json.encode(answer | edited)
 
 
-def _request(wait: Activity) -> bytes:
-    """What the person was asked. It leaves out what lists of activities hide."""
+def _request_json(wait: Activity) -> bytes:
+    """Return what the person was asked, without the values that lists of activities hide."""
     detail = wait.details
     if wait.kind == "review":
         return msgspec.json.encode({"guardrails": [match.name for match in detail.matches]})
@@ -89,4 +96,5 @@ def _request(wait: Activity) -> bytes:
 
 
 def erase_user(user_id: str) -> Statement:
+    """Return the statement that deletes the logged answers of all of a user's sessions."""
     return Statement("DELETE FROM answers WHERE user_id = :user_id", {"user_id": user_id}, slow=True)

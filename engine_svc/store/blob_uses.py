@@ -1,15 +1,17 @@
-"""What still needs each row of `session_blobs`.
+"""Tracks which rows of `session_blobs` are still in use, so that the others can be deleted.
 
-Every write that refers to a blob also stores it, and so raises its `used_by` to the greatest of its users.
-Executions' ids sort by age, and before the two values below. So a blob is unused once its `used_by` is less
-than the id of every execution that its session still has.
+A blob's `used_by` is an execution's id or one of the two constants below. Every write that refers to a blob
+also stores it again, which raises `used_by` to the greatest value so far. Execution ids sort by age, and
+before both constants. So a blob is unused once its `used_by` is less than the id of every execution that its
+session still has.
 """
 
 from engine_svc.store.database import Statement, statement
 
-# Stored before schema version 5, when uses were not noted. Retention works them out.
+# The blob was stored before schema version 5, which began to record uses. Retention works out its real value.
 UNKNOWN = "unknown"
-# A turn refers to it. This is as long as an execution's id, so that SQLite changes a large row in place.
+# A committed turn refers to the blob. The value has the length of an execution's id, so that SQLite can
+# update a large row in place.
 CONVERSATION = "whole conversation".ljust(34, ".")
 
 # The range makes PostgreSQL use the session's index; see listing.py.
@@ -21,9 +23,10 @@ IS_UNUSED = (
 
 
 def put(session_sql: str, owner: str, digest: str, body: bytes, used_by: str) -> Statement:
-    """Store a blob, or note a use of it. `session_sql` gives the session's id from `:owner`.
+    """Return the statement that inserts a blob, or raises its `used_by` if it exists.
 
-    On PostgreSQL this locks the row. A delete of unused blobs then either sees the use, or has gone first.
+    `session_sql` is an SQL expression that gives the session's id from the parameter `:owner`. On PostgreSQL
+    the statement locks the row, so a delete of unused blobs either sees the new use or has already finished.
     """
     return statement(
         "INSERT INTO session_blobs (session_id, digest, body, used_by) "

@@ -1,6 +1,8 @@
-"""The conditional writes of turns and sessions: each state change, and what fences it.
+"""Builds the statements that change executions, activities, sessions, policies and engine leases.
 
-An execution's id stands for its activities, events and receipts too, and a session's for its turns.
+Nothing here runs SQL. Each docstring says what the returned statements write, and what fences them. In
+`Statement.touches`, an execution's id also covers its activities, events and receipts, and a session's id
+also covers its committed turns.
 """
 
 from collections.abc import Iterable
@@ -24,7 +26,8 @@ from engine_svc.store.records import (
 )
 from engine_svc.store.statuses import TRANSITIONS, Status
 
-_PROGRESS = (
+# The columns that an owner changes in memory, and stores with each of its writes.
+_PROGRESS_COLUMNS = (
     "app_version",
     "attempts",
     "keeps_context",
@@ -46,32 +49,36 @@ def _assignments(columns: Iterable[str]) -> str:
 
 
 def begin_execution(execution: Execution) -> Statement:
-    """Fenced by its policies being the ones in force."""
+    """Insert a new execution. Fenced by its policies still being the ones in force."""
     return execution.insert(only_if="EXISTS (SELECT 1 FROM policies WHERE digest = :policies)")
 
 
 def change_execution(execution: Execution, **values: object) -> Statement:
-    """Fenced by the epoch that the caller saw."""
+    """Set these columns of an execution, and its `updated_at`. Fenced by the epoch that the caller saw."""
     values["updated_at"] = now()
     sql = f"UPDATE executions SET {_assignments(values)} WHERE id = :id AND epoch = :seen_epoch"
     return required(sql, **values, id=execution.id, seen_epoch=execution.epoch).touching(execution.id)
 
 
 def after(execution: Execution, change: Statement) -> Execution:
-    """A copy of the execution as that `change_execution` left it."""
+    """Return a copy of the execution with the values that `change`, from `change_execution`, sets."""
     values = {name: value for name, value in change.parameters.items() if name != "seen_epoch"}
     return msgspec.structs.replace(execution, **values)
 
 
 _SET_PROGRESS = (
-    f"UPDATE executions SET {_assignments([*_PROGRESS, 'updated_at'])} "
+    f"UPDATE executions SET {_assignments([*_PROGRESS_COLUMNS, 'updated_at'])} "
     "WHERE id = :id AND epoch = :epoch AND writes = :writes - 1"
 )
 
 
 def progress(execution: Execution) -> Statement:
-    """Leads each of the owner's writes: fenced by the epoch, and by the write before it having been kept."""
-    values = {column: getattr(execution, column) for column in (*_PROGRESS, "id", "epoch")}
+    """Store an execution's counters, such as its attempts and tokens.
+
+    This is the first statement of each of the owner's writes. It is fenced by the epoch, and by the owner's
+    previous write having been committed.
+    """
+    values = {column: getattr(execution, column) for column in (*_PROGRESS_COLUMNS, "id", "epoch")}
     return Statement(_SET_PROGRESS, values | {"updated_at": now()}, required=True, touches=(execution.id,))
 
 
@@ -83,9 +90,10 @@ def transition(
     seen: int | None = None,
     **values: object,
 ) -> list[Statement]:
-    """Move to a new epoch, and record any webhook event. A status that ends the turn hands its session on.
+    """Give an execution a new status, owner and epoch, and record any webhook event.
 
-    `seen` is how much a suspending turn's owner has read of what it has received.
+    The write is fenced by the epoch that the caller saw. A status that ends the turn also releases its
+    session. When a turn suspends, `seen` is the value of `received` that its owner last read.
     """
     # A signal sets `wake_at` without a new epoch, so it stays as it is while the turn stays suspended.
     values = {"wait_deadline": None} | ({} if status == "suspended" else {"wake_at": None}) | values
@@ -95,19 +103,23 @@ def transition(
         values |= {"ended_at": now(), "queued": 0}
     change = change_execution(execution, status=status, owner=owner, epoch=execution.epoch + 1, **values)
     if execution.queued:
-        # It does not hold its session, but it must not be given that at this moment.
+        # A queued turn does not hold its session. The session is locked all the same, so that another write
+        # cannot give it to this turn at the same moment.
         statements = [change.touching(*execution.touches)]
     else:
-        statements = [change, *([] if status in OPEN else session_queue.hand_on(execution))]
+        statements = [change, *([] if status in OPEN else session_queue.release_session(execution))]
     if seen is not None:
-        statements.append(_go_on_if_received(execution, seen))
+        statements.append(_undo_suspension_if_received(execution, seen))
     if status not in (*ACTIVE, execution.status):
         statements += webhooks.record_event(after(execution, change))
     return statements
 
 
-def _go_on_if_received(execution: Execution, received: int) -> Statement:
-    """Follows a suspension, and undoes it if more has come than its owner read. Any engine then takes it."""
+def _undo_suspension_if_received(execution: Execution, received: int) -> Statement:
+    """Undo the suspension in the same write if a signal or answer has arrived that the owner has not read.
+
+    The execution is then running with no owner, so any engine takes it.
+    """
     sql = "UPDATE executions SET status = 'running', wake_at = NULL, wait_deadline = NULL"
     return statement(f"{sql} WHERE id = :id AND received > :seen", id=execution.id, seen=received).touching(
         execution.id
@@ -115,13 +127,19 @@ def _go_on_if_received(execution: Execution, received: int) -> Statement:
 
 
 def count_answers(execution: Execution) -> Statement:
-    """Tells a running turn's owner that it has answers. Fenced by the epoch, which it leaves as it is."""
+    """Raise a running execution's `received` count, which tells its owner to read the new answers.
+
+    The statement is fenced by the epoch, and does not change it.
+    """
     sql = "UPDATE executions SET received = received + 1 WHERE id = :id AND epoch = :epoch"
     return required(sql, id=execution.id, epoch=execution.epoch).touching(execution.id)
 
 
 def add_signal(execution: Execution, signal: Signal, max_signals: int, max_bytes: int) -> list[Statement]:
-    """Fenced by the turn being open and having room, and the key being new. A turn that awaits it is due."""
+    """Insert a signal and count it. If the turn is suspended and waits for that signal, make it due to wake.
+
+    The write is fenced by the turn being open and within both limits, and by the idempotency key being new.
+    """
     is_awaited = (
         "status = 'suspended' AND EXISTS (SELECT 1 FROM activities "
         "WHERE execution_id = :id AND kind = 'signal' AND name = :name AND status = 'pending')"
@@ -144,12 +162,15 @@ def add_signal(execution: Execution, signal: Signal, max_signals: int, max_bytes
         key=signal.key,
         data=signal.data,
     )
-    # A queued turn's row is also written under its session's name.
+    # Other writes change a queued turn's row while they lock only its session, so this locks both.
     return [each.touching(*execution.touches) for each in (count, insert)]
 
 
 def occupy(session: Session, execution_id: str) -> Statement:
-    """Fenced by the session being free, with no turn begun since the caller saw it."""
+    """Mark a session as busy with this execution.
+
+    The statement is fenced by the session being free, and by no turn having begun since the caller read it.
+    """
     return required(
         "UPDATE sessions SET busy = 1, last_execution = :execution_id "
         "WHERE id = :id AND busy = 0 AND last_execution = :last_execution AND created_at = :created_at",
@@ -161,21 +182,27 @@ def occupy(session: Session, execution_id: str) -> Statement:
 
 
 def session_state(app: str, session_id: str, agent: str) -> bytes:
+    """Return the JSON for a session's `state` column."""
     return msgspec.json.encode({STATE_PROPERTY: {"app": app, "session_id": session_id, "agent": agent}})
 
 
 def append_turn(app: str, turn: CommittedTurn) -> list[Statement]:
-    grow = statement(
+    """Insert a committed turn, and update its session's turn count, size and state."""
+    update_session = statement(
         "UPDATE sessions SET turns = turns + 1, size = size + :size, state = :state WHERE id = :id",
         size=len(turn.items),
         state=session_state(app, turn.session_id, turn.agent),
         id=turn.session_id,
     )
-    return [turn.insert(), grow.touching(turn.session_id)]
+    return [turn.insert(), update_session.touching(turn.session_id)]
 
 
 def copy_turns(source: Session, branch: Session, digests: Iterable[str]) -> list[Statement]:
-    """Fenced by the source still being there. `digests` are those of the blobs that the turns refer to."""
+    """Copy the first `branch.turns` committed turns of `source` to `branch`.
+
+    `digests` names the blobs that those turns refer to, which are copied too. The write is fenced by the
+    source session still existing.
+    """
     columns = ", ".join(name for name in CommittedTurn.__struct_fields__ if name != "session_id")
     turns = required(
         f"INSERT INTO turns (session_id, {columns}) SELECT :branch, {columns} FROM turns "
@@ -197,9 +224,11 @@ def copy_turns(source: Session, branch: Session, digests: Iterable[str]) -> list
 
 
 def change_activity(activity: Activity, **values: object) -> Statement:
-    """Fenced by the status and the try that the caller saw, since a pod writes here too.
+    """Set these columns of an activity. Raises `ValueError` for a change of status that is not allowed.
 
-    A running call is fenced by its renewals as well. The owner does not count those of a call that has ended.
+    A pod's reports write the same row, so the statement is fenced by the status and the try that the caller
+    saw. A running call is also fenced by its count of renewals. A call that has ended is not, because the
+    owner does not track that count for it.
     """
     if "status" in values and values["status"] not in TRANSITIONS[activity.status]:
         raise ValueError(f"Activity {activity.path} cannot go from {activity.status} to {values['status']}.")
@@ -218,12 +247,12 @@ def change_activity(activity: Activity, **values: object) -> Statement:
 
 
 def begin_model_call(model: Activity) -> Statement:
-    """It replaces the row that a lost engine may have left."""
+    """Insert a model call as `running`, replacing any row that a lost engine left at its path."""
     return msgspec.structs.replace(model, status=Status.RUNNING).upsert("execution_id", "path")
 
 
 def end_model_call(model: Activity) -> Statement:
-    """Gives the row from `begin_model_call` all but its input, which it has and which may be large."""
+    """Update the row from `begin_model_call`. The input is left out: it is there, and may be large."""
     values = msgspec.structs.asdict(model)
     key = {name: values.pop(name) for name in ("execution_id", "path")}
     del values["input"]
@@ -232,7 +261,10 @@ def end_model_call(model: Activity) -> Statement:
 
 
 def keep_draft(model: Activity, text: str) -> Statement:
-    """Keeps the text of a model call that a cancel has cut off. Its owner's epoch is over by then."""
+    """Mark a model call as cancelled, and store the text that it had produced when its turn was cancelled.
+
+    The cancel has already raised the epoch, so this statement is not fenced by it.
+    """
     return statement(
         "UPDATE activities SET status = 'cancelled', ended_at = :now, detail = :detail "
         "WHERE execution_id = :id AND path = :path AND status = 'running' AND started_at = :started_at "
@@ -246,7 +278,7 @@ def keep_draft(model: Activity, text: str) -> Statement:
 
 
 def set_sequence(activity: Activity, sequence: int, delivered_at: int) -> Statement:
-    """Give an outcome its place in the order of completion. Only the owner does, under its epoch."""
+    """Store an outcome's position in the order of completion. Only the owner does this, under its epoch."""
     values: dict[str, object] = {"sequence": sequence, "delivered_at": delivered_at}
     sql = f"UPDATE activities SET {_assignments(values)} WHERE execution_id = :execution_id AND path = :path"
     key = {"execution_id": activity.execution_id, "path": activity.path}
@@ -254,7 +286,10 @@ def set_sequence(activity: Activity, sequence: int, delivered_at: int) -> Statem
 
 
 def next_try(activity: Activity) -> dict[str, object]:
-    """The values that offer a lost or failed call again. A try that began stays in its record."""
+    """Return the column values that reset a lost or failed call for another try.
+
+    If the present try began, it is added to the call's `earlier_tries`.
+    """
     earlier = activity.details.earlier_tries
     if activity.status != Status.PENDING:
         began = earlier[-1].ended_at if earlier else activity.started_at
@@ -274,6 +309,7 @@ def next_try(activity: Activity) -> dict[str, object]:
 
 
 def forget_activity(activity: Activity) -> list[Statement]:
+    """Delete an activity, and mark its events as `forgotten` so that later events keep their numbers."""
     key = {"execution_id": activity.execution_id, "path": activity.path}
     return [
         statement(f"{sql} WHERE execution_id = :execution_id AND path = :path", **key).touching(
@@ -287,9 +323,10 @@ _THIS_TRY = "execution_id = :execution_id AND path = :path AND tries = :tries"
 
 
 def claim(key: dict[str, object], epoch: int, rerunnable: bool, writes: int = 0) -> Statement:
-    """A tool call's durable start: fenced by its try, and by the offering engine's epoch and writes.
+    """Mark a tool call as running on the pod `key["claimant"]`. This is the call's durable start.
 
-    It is safe to repeat.
+    The statement is fenced by the try, and by the offering engine's epoch and count of committed writes. The
+    same pod can safely repeat it.
     """
     return required(
         "UPDATE activities SET status = 'running', claimant = :claimant, rerunnable = :rerunnable, "
@@ -306,7 +343,10 @@ def claim(key: dict[str, object], epoch: int, rerunnable: bool, writes: int = 0)
 
 
 def renew(key: dict[str, object]) -> Statement:
-    """Fenced by the try, and by the turn not being cancelled."""
+    """Renew a pod's claim on a tool call.
+
+    Fenced by the try, the claimant and the turn not being cancelled.
+    """
     return required(
         f"UPDATE activities SET renewals = renewals + 1 WHERE {_THIS_TRY} AND claimant = :claimant "
         "AND status = 'running' "
@@ -316,9 +356,11 @@ def renew(key: dict[str, object]) -> Statement:
 
 
 def record_outcome(key: dict[str, object], values: dict[str, object]) -> Statement:
-    """Fenced by the try and not by the epoch, so that it outlives its engine.
+    """Store the outcome that a pod reports for a tool call.
 
-    Only a result settles what stood as unknown: any other ending may be our own doing, after the effect.
+    The statement is fenced by the try and the claimant, but not by the epoch, so that an outcome survives the
+    loss of its engine. Only `completed` can replace `unknown`, because the platform itself may have caused a
+    failure or a cancel after the tool had its effect.
     """
     execution_id = str(key["execution_id"])
     change = required(
@@ -332,22 +374,27 @@ def record_outcome(key: dict[str, object], values: dict[str, object]) -> Stateme
 
 
 def set_policies(digest: str) -> Statement:
+    """Make the set of policies with this digest the one in force."""
     return statement("UPDATE policies SET digest = :digest", digest=digest)
 
 
 def set_policies_from_file(digest: str, file_digest: str) -> Statement:
-    """Fenced by the file not being the one last applied."""
+    """Put a policy file's set in force. Fenced by the file differing from the one last applied."""
     sql = "UPDATE policies SET digest = :digest, file_digest = :file_digest WHERE file_digest <> :file_digest"
     return required(sql, digest=digest, file_digest=file_digest)
 
 
 def record_empty_policy_file(file_digest: str) -> Statement:
-    """Changes no policy. Fenced by none being in force, unless the file is the one last applied."""
+    """Record an empty policy file as the one last applied, without changing any policy.
+
+    The statement is fenced by no policies being in force, unless this file already is the one last applied.
+    """
     sql = "UPDATE policies SET file_digest = :file_digest WHERE digest = '' OR file_digest = :file_digest"
     return required(sql, file_digest=file_digest)
 
 
 def heartbeat(engine_id: str, address: str) -> Statement:
+    """Renew an engine's lease by raising its counter. The first heartbeat inserts the engine's row."""
     return statement(
         "INSERT INTO engines (id, address, heartbeats) VALUES (:id, :address, 0) "
         "ON CONFLICT (id) DO UPDATE SET heartbeats = engines.heartbeats + 1",
@@ -357,4 +404,5 @@ def heartbeat(engine_id: str, address: str) -> Statement:
 
 
 def forget_engine(engine_id: str) -> Statement:
+    """Delete an engine's row, which ends its lease."""
     return statement("DELETE FROM engines WHERE id = :id", id=engine_id).touching(engine_id)

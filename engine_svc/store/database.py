@@ -1,4 +1,7 @@
-"""The narrow interface to a database: reads, and writes that are lists of conditional statements."""
+"""The interface that each database implements, and the group commit that they share.
+
+A read is one query. A write is a list of conditional statements that take effect together or not at all.
+"""
 
 import asyncio
 import contextlib
@@ -19,7 +22,9 @@ log = logging.getLogger(__name__)
 
 Row = Sequence[Any]
 T = TypeVar("T")
-# What a write does on a full disk. With `try`, it goes ahead if it fits, and otherwise waits.
+# What a write does when the disk is full. With `wait` it waits for room, and with `fail` it raises
+# `StoreFull`. With `try` it is committed if it fits, and otherwise waits. With `use reserve` it may use the
+# reserved space.
 WhenFull = Literal["wait", "fail", "try", "use reserve"]
 
 _RETRY_SECONDS = 0.25
@@ -37,13 +42,14 @@ class Statement(Struct, frozen=True):
 
     sql: str
     parameters: Mapping[str, object]
-    # Whether the whole write is undone unless this changes a row.
+    # If true, the whole write fails with `Conflict` unless this statement changes a row.
     required: bool = False
-    # Whether it may run for longer than the event loop can wait.
+    # Whether the statement may run for too long to be run on the event loop.
     slow: bool = False
-    # The ids of all that it reads or changes. None stands for the whole store, which is always safe.
+    # The ids of everything that the statement reads or changes, which PostgreSQL locks. None locks the whole
+    # store, which is always safe.
     touches: tuple[str, ...] | None = None
-    # What goes into any write that this is in, right after it.
+    # Statements that `Database.write` adds directly after this one.
     followed_by: tuple["Statement", ...] = ()
 
     @property
@@ -51,20 +57,22 @@ class Statement(Struct, frozen=True):
         return self.sql.lstrip().startswith("DELETE")
 
     def touching(self, *ids: str) -> "Statement":
-        """Lets other engines write at the same time, to anything else."""
+        """Return a copy that locks only these ids, so that other engines can write to others meanwhile."""
         return Statement(self.sql, self.parameters, self.required, self.slow, ids, self.followed_by)
 
 
 def statement(sql: str, **parameters: object) -> Statement:
+    """Build a statement whose write succeeds even if the statement changes no row."""
     return Statement(sql, parameters)
 
 
 def required(sql: str, **parameters: object) -> Statement:
+    """Build a statement that must change a row, or else its whole write fails with `Conflict`."""
     return Statement(sql, parameters, required=True)
 
 
 class Conflict(Exception):
-    """A required statement changed no row, so nothing of its write was kept."""
+    """The required statement `unmet` changed no row, so nothing of its write was committed."""
 
     def __init__(self, unmet: Statement) -> None:
         super().__init__(unmet.sql)
@@ -72,19 +80,19 @@ class Conflict(Exception):
 
 
 class StoreUnavailable(Exception):
-    """The database stayed away for too long. A write that was on its way when it went may have been kept."""
+    """The database is unavailable. A write that was in flight when the outage began may have committed."""
 
 
 class StoreFull(StoreUnavailable):
-    """The disk had no room for a write, so nothing of it was kept."""
+    """The disk had no room for a write, so nothing of it was committed."""
 
     def __init__(self) -> None:
         super().__init__("its disk is full. Delete sessions, or give the disk more space")
 
 
 @dataclass(slots=True)
-class _Write:
-    """A write in the queue."""
+class _QueuedWrite:
+    """A write that waits for its commit, and the future that reports the result."""
 
     statements: list[Statement]
     done: asyncio.Future[None]
@@ -101,6 +109,7 @@ class _Write:
 
 
 async def committed(written: asyncio.Future[None]) -> bool:
+    """Wait for a write. Return True if it was committed, and False if it had a `Conflict`."""
     try:
         await written
     except Conflict:
@@ -109,91 +118,110 @@ async def committed(written: asyncio.Future[None]) -> bool:
 
 
 class TextIndex(ABC):
-    """Indexes `memories.words`. The statements join the write that changes the rows."""
+    """A full-text index over `memories.words`, which finds a word in any of its forms.
+
+    Each database has its own. The statements that it returns go into the write that changes the memories.
+    memories.py explains partitions and upsert keys.
+    """
 
     @abstractmethod
-    def remove(self, slot: str, shelves: Sequence[int]) -> list[Statement]:
-        """Before the memory in this slot, if there is one, is overwritten. It is on one of these shelves."""
+    def remove(self, upsert_key: str, partitions: Sequence[int]) -> list[Statement]:
+        """Return the statements to run before the memory with this key, if any, is overwritten.
+
+        That memory is in one of `partitions`.
+        """
 
     @abstractmethod
-    def add(self, slot: str, shelves: Sequence[int]) -> list[Statement]:
-        """After the memory in this slot is written."""
+    def add(self, upsert_key: str, partitions: Sequence[int]) -> list[Statement]:
+        """Return the statements that index the memory with this key, to run after it is written."""
 
     @abstractmethod
-    def purge(self, shelves: Sequence[int]) -> list[Statement]:
-        """After memories on these shelves are deleted: leaves no word of theirs, or of what they replaced."""
+    def purge(self, partitions: Sequence[int]) -> list[Statement]:
+        """Return the statements to run after memories in these partitions are deleted.
+
+        They must leave no word of those memories in the index, nor of any that those had replaced.
+        """
 
     @abstractmethod
-    def matches(self, shelf: int, words: Sequence[str], condition: str) -> tuple[str, Mapping[str, object]]:
-        """A query for (index in `words`, memory's id, its `size`), on the shelf's rows that qualify.
+    def matches(
+        self, partition: int, words: Sequence[str], condition: str
+    ) -> tuple[str, Mapping[str, object]]:
+        """Return the SQL and parameters of a search for `words` in the memories that meet `condition`.
 
-        Its cost must not grow with what other shelves hold.
+        Each row is (index in `words`, memory's id, its `size`). The query searches one partition, and its
+        cost must not grow with what other partitions hold.
         """
 
 
 class Database(ABC):
-    """Writes that arrive together share one commit, and end in the order in which they arrived.
+    """The base class of both databases. It queues writes, commits them in groups, and retries in an outage.
 
-    Each acts as if it were alone in the store. Reads and writes wait through an outage of `wait_seconds`.
+    Writes that arrive together share one commit, and finish in the order in which they arrived. Each behaves
+    as if it were alone in the store. Reads and writes wait through an outage for up to `wait_seconds`.
 
-    Even a delete needs some disk, so each database keeps space in reserve. When the disk is full, the writes
-    that delete go ahead of the others and use that space. Reads go on as usual.
+    Even a delete needs some disk space, so each database holds space in reserve. When the disk is full, the
+    writes that delete go ahead of the others and use that space. Reads continue as usual.
     """
 
     text_index: TextIndex
 
     def __init__(self, wait_seconds: float) -> None:
         self._wait_seconds = wait_seconds
-        # Since when each has failed, for another reason than a full disk.
-        self._away: dict[str, float] = {}
+        # For "read" and for "written": when that kind of operation began to fail, other than for a full disk.
+        self._outage_since: dict[str, float] = {}
         # True from when a write finds no room until there is room again.
         self.is_full = False
-        self._queued: list[_Write] = []
+        self._queued: list[_QueuedWrite] = []
         self._arrived = asyncio.Event()
         self._committer: asyncio.Task[None] | None = None
 
     @property
     def has_outage(self) -> bool:
         """True from when reads or writes are seen to fail until one of that kind succeeds."""
-        return bool(self._away)
+        return bool(self._outage_since)
 
     @property
     def available(self) -> bool:
         """Whether turns can run: there is no outage, and the disk is not full."""
-        return not (self._away or self.is_full)
+        return not (self._outage_since or self.is_full)
 
     async def read(self, sql: str, **parameters: object) -> list[Row]:
-        return await self._patiently("read", lambda tries: self._read(sql, parameters, tries))
+        """Run a query with `:name` parameters, and return its rows."""
+        return await self._with_retries("read", lambda tries: self._read(sql, parameters, tries))
 
     async def scan(self, sql: str, **parameters: object) -> list[Row]:
-        """A read that may take seconds. Scans run one at a time, and hold up no other read or write.
+        """Run a query that may take seconds. Scans run one at a time, and delay no other read or write.
 
-        It does not wait through an outage, and its failure does not count as one.
+        A scan does not wait through an outage, and its failure does not count as one.
         """
         return await self._read(sql, parameters, 0)
 
     def write(self, *statements: Statement, when_full: WhenFull = "wait") -> asyncio.Future[None]:
-        """All of the statements or none, done once durable. It goes ahead even if nobody waits for it.
+        """Queue the statements as one atomic write, and return a future that is done once it is durable.
 
-        The reserve is for deletes, and for the small writes that they depend on, such as a cancel.
+        The write goes ahead even if nobody awaits the future. Pass `when_full="use reserve"` only for
+        deletes, and for the small writes that they depend on, such as a cancel.
         """
         done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         flat = [each for first in statements for each in (first, *first.followed_by)]
-        self._queued.append(_Write(flat, done, when_full))
+        self._queued.append(_QueuedWrite(flat, done, when_full))
         self._arrived.set()
         if self._committer is None:
-            # It works for every turn, so its log lines must not name the one that happened to start it.
+            # The task commits for every turn. It gets an empty context, so that its log lines do not name the
+            # turn that happened to start it.
             self._committer = asyncio.create_task(self._commit_queued(), context=contextvars.Context())
         return done
 
     async def try_write(self, *statements: Statement, when_full: WhenFull = "fail") -> bool:
-        """Like `write`, for a caller that can take no for an answer, such as a client's request.
+        """Like `write`, for a caller that can handle a refusal, such as a client's request.
 
-        It gives False in place of a `Conflict`, and raises `StoreFull` in place of waiting for room.
+        This returns False instead of raising `Conflict`, and by default raises `StoreFull` instead of waiting
+        for room.
         """
         return await committed(self.write(*statements, when_full=when_full))
 
     async def _commit_queued(self) -> None:
+        """Commit groups until the queue is empty. Writes that arrive during a commit form the next group."""
         while self._queued:
             group, self._queued = self._queued, []
             self._arrived.clear()
@@ -203,8 +231,10 @@ class Database(ABC):
                 await self._commit_on_full_disk(group)
         self._committer = None
 
-    async def _commit_group(self, group: Sequence[_Write], in_reserve: bool = False) -> list[_Write]:
-        """End each write with its outcome, except those that found no room, which are returned."""
+    async def _commit_group(
+        self, group: Sequence[_QueuedWrite], in_reserve: bool = False
+    ) -> list[_QueuedWrite]:
+        """Commit a group and give each write its result. Return the writes for which the disk had no room."""
         began = time.monotonic()
         commit = self._commit_in_reserve if in_reserve else self._commit
         try:
@@ -213,15 +243,15 @@ class Database(ABC):
             errors = [error] * len(group)
         _commit_time.record(time.monotonic() - began)
         without_room = []
-        for write, fault in zip(group, errors, strict=True):
-            if isinstance(fault, StoreFull):
+        for write, write_error in zip(group, errors, strict=True):
+            if isinstance(write_error, StoreFull):
                 without_room.append(write)
             else:
-                write.end(fault)
+                write.end(write_error)
         return without_room
 
-    async def _commit_on_full_disk(self, group: list[_Write]) -> None:
-        """Commit what can be, refuse the writes that cannot wait, and put the rest back in the queue."""
+    async def _commit_on_full_disk(self, group: list[_QueuedWrite]) -> None:
+        """Commit what fits, fail the writes that cannot wait, and put the rest back in the queue."""
         if await self._has_room() and not (group := await self._commit_group(group)):
             if self.is_full:
                 log.info("The store's disk has room again")
@@ -230,7 +260,7 @@ class Database(ABC):
         if not self.is_full:
             log.warning("The store cannot be written: %s. Turns wait for it.", StoreFull())
         self.is_full = True
-        self._away.pop("written", None)  # Deletes have to get in.
+        self._outage_since.pop("written", None)  # An outage would reject the requests that delete.
         waiting = []
         for write in group:
             if write.when_full == "use reserve":
@@ -248,56 +278,65 @@ class Database(ABC):
             await asyncio.wait_for(self._arrived.wait(), _RETRY_SECONDS)
 
     async def _has_room(self) -> bool:
-        """A fault here must not stop the task that commits every write."""
+        """Call `_reclaim_space`, and treat any error as no room, so that the task that commits goes on."""
         try:
-            return await self._find_room()
+            return await self._reclaim_space()
         except Exception as error:
             if not isinstance(error, StoreUnavailable):
                 log.warning("Cannot make room in the store: %s", error)
             return False
 
-    async def _patiently(self, kind: Literal["read", "written"], attempt: Callable[[int], Awaitable[T]]) -> T:
-        """`attempt` is told how many tries came before it."""
+    async def _with_retries(
+        self, kind: Literal["read", "written"], operation: Callable[[int], Awaitable[T]]
+    ) -> T:
+        """Call `operation` until the store is available, for up to `wait_seconds`, and track the outage.
+
+        `operation` is given the number of earlier tries.
+        """
         since = None
         tries = itertools.count()
         while True:
             try:
-                result = await attempt(earlier := next(tries))
+                result = await operation(earlier := next(tries))
             except StoreFull:
                 raise
             except StoreUnavailable as error:
-                # One connection that has gone stale is no outage.
-                if not earlier and kind not in self._away:
+                # The first failure is retried at once, because one stale connection is not an outage.
+                if not earlier and kind not in self._outage_since:
                     continue
-                if kind not in self._away:
+                if kind not in self._outage_since:
                     log.warning("The store cannot be %s: %s. Turns wait for it.", kind, error)
-                began = self._away.setdefault(kind, time.monotonic())
+                began = self._outage_since.setdefault(kind, time.monotonic())
                 since = since or began
                 if time.monotonic() - since >= self._wait_seconds:
                     raise
                 await asyncio.sleep(_RETRY_SECONDS)
             else:
-                if self._away.pop(kind, None):
+                if self._outage_since.pop(kind, None):
                     log.info("The store can be %s again", kind)
                 return result
 
     async def aclose(self) -> None:
+        """Finish the queued writes, without waiting through an outage or for room."""
         self._wait_seconds = 0
         if self._committer:
             await self._committer
 
-    async def _find_room(self) -> bool:
-        """Make the space of deleted rows usable, take the reserve back, and say if writes may fit now."""
+    async def _reclaim_space(self) -> bool:
+        """Make the space of deleted rows usable, and refill the reserve. Return whether writes may fit."""
         return True
 
     async def _commit_in_reserve(self, writes: Sequence[Sequence[Statement]]) -> Sequence[Exception | None]:
-        """Like `_commit`, with the reserved space given up for these writes."""
+        """Like `_commit`, but release the reserved space for these writes."""
         return await self._commit(writes)
 
     async def distances(
         self, vector: bytes, condition: str, parameters: Mapping[str, object]
     ) -> list[Row] | None:
-        """(id, distance from `vector`) of the memories that qualify, if this database can work it out."""
+        """Return (id, distance from `vector`) for each memory that meets the SQL `condition`.
+
+        The result is None if this database cannot compare vectors.
+        """
         return None
 
     @abstractmethod
@@ -309,8 +348,14 @@ class Database(ABC):
 
     @abstractmethod
     async def rewrite(self) -> None:
-        """Like `scrub`, and also the stray copies that it misses. As slow as copying the store."""
+        """Like `scrub`, but also erase the stray copies that it misses.
+
+        This is as slow as copying the store.
+        """
 
     @abstractmethod
     async def _commit(self, writes: Sequence[Sequence[Statement]]) -> Sequence[Exception | None]:
-        """Apply the writes in one transaction, leaving out each one that conflicts or has a bad value."""
+        """Apply the writes in one transaction, and return an error or None for each.
+
+        A write that conflicts or has a bad value is left out, and does not fail the others.
+        """

@@ -1,4 +1,4 @@
-"""Reads that put a session's turns in order, with those that have not been committed."""
+"""Reads a session's history: all of its turns in order, including those that have not been committed."""
 
 import heapq
 from typing import NamedTuple
@@ -8,9 +8,9 @@ from engine_svc.store.database import Database
 
 
 class HistoryEntry(NamedTuple):
-    """One turn's place in its session."""
+    """The position of one turn in its session's history."""
 
-    # When its message came, moved on where that is needed to keep the true order.
+    # When the turn's message arrived, made later where that is needed to give the true order.
     time: int
     execution_id: str
     # Its number in the conversation. None if it has not been committed.
@@ -18,7 +18,8 @@ class HistoryEntry(NamedTuple):
 
 
 async def all_turns(db: Database, session_id: str) -> list[HistoryEntry]:
-    # The executions come first, so that a turn which is committed between the two reads is not missed.
+    """Read an entry for each committed turn and each other execution of a session, oldest first."""
+    # The executions are read first, so that a turn which is committed between the two reads is not missed.
     executions = await db.read(
         "SELECT id, previous, created_at, queued, (SELECT last_execution FROM sessions WHERE id = :id) "
         "FROM executions WHERE session_id = :id ORDER BY queued, created_at + queued_for",
@@ -31,17 +32,17 @@ async def all_turns(db: Database, session_id: str) -> list[HistoryEntry]:
     latest = 0
     for execution_id, previous, created_at, queued, last in executions:
         times[execution_id] = max(created_at, 1 + (latest if queued else times.get(previous, 0)))
-        # The queue goes on from the turn that began last, and not from one that was cancelled in it.
+        # A queued turn follows the turn that began last, and not one that was cancelled while queued.
         if queued or execution_id == last:
             latest = times[execution_id]
-    known = {turn.execution_id for turn in turns}
-    others = [HistoryEntry(times[key], key, None) for key in times if key not in known]
+    committed_ids = {turn.execution_id for turn in turns}
+    uncommitted = [HistoryEntry(times[key], key, None) for key in times if key not in committed_ids]
     in_order = (turn._replace(time=times.get(turn.execution_id, turn.time)) for turn in turns)
-    return list(heapq.merge(in_order, sorted(others), key=lambda entry: entry.time))
+    return list(heapq.merge(in_order, sorted(uncommitted), key=lambda entry: entry.time))
 
 
 async def started_calls(db: Database, execution_id: str) -> list[str]:
-    """The paths of the calls that a later turn may have been told of."""
+    """Read the paths of the tool calls and tries that began, which a later turn may have been told about."""
     kinds = (*TOOL_CALLS, "try")
     sql = (
         f"SELECT path FROM activities WHERE execution_id = :id AND kind IN {kinds} AND started_at IS NOT NULL"

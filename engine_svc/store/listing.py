@@ -1,4 +1,4 @@
-"""A page of a list, read from one index whatever the store's size.
+"""Reads a page of a list from one chosen index, so that the cost does not grow with the store.
 
 Left to itself, SQLite takes any index that fits. PostgreSQL walks a wider one from its newest row when a
 filter's value is common, even if only among old rows. Neither takes the other's hints, so the query leaves
@@ -17,7 +17,8 @@ from typing import Any
 from engine_svc.store.database import Database
 from engine_svc.store.mapping import R, select_with
 
-# For each table, the columns that order it, and those before them in each index, the narrowest first.
+# For each table: the columns that order its list, and the filter columns that precede them in each index. The
+# most selective index comes first.
 _INDEXES: dict[str, tuple[list[str], list[list[str]]]] = {
     "executions": (
         ["id"],
@@ -48,7 +49,11 @@ async def newest(
     apps: Collection[str] | None = None,
     expressions: Mapping[str, str] = {},
 ) -> list[R]:
-    """From the row whose ordering columns are `start`. An empty filter is left out; `apps` None is all."""
+    """Read up to `rows` records that equal `filters`, newest first.
+
+    The page begins at the row whose ordering columns are `start`. An empty filter is ignored, and `apps=None`
+    means every app. `expressions` is as for `select_with`.
+    """
     order, indexes = _INDEXES[kind.table]
     if apps is not None:
         pages = [
@@ -56,16 +61,16 @@ async def newest(
             for app in set(apps)
         ]
         return heapq.nlargest(rows, (row for page in pages for row in page), key=operator.attrgetter(*order))
-    given: dict[str, Any] = {column: value for column, value in filters.items() if value}
-    index = next(columns for columns in indexes if given.keys() >= set(columns))
+    values: dict[str, Any] = {column: value for column, value in filters.items() if value}
+    index = next(columns for columns in indexes if values.keys() >= set(columns))
     equal, ranged = index[:-1], index[-1:]
     conditions = [f"id <> 'by {' '.join(index)}'"]
-    conditions += [f"{column} || '' = :{column}" for column in given if column not in index]
+    conditions += [f"{column} || '' = :{column}" for column in values if column not in index]
     conditions += [f"{column} = :{column}" for column in equal]
     conditions += [f"{column} >= :{column}" for column in ranged]
     if bound := ranged + (order if start else []):
         conditions.append(f"({', '.join(bound)}) <= (:{', :'.join(bound)})")
-    given |= zip(order, start or (), strict=False)
+    values |= zip(order, start or (), strict=False)
     newest_first = ", ".join(f"{column} DESC" for column in ranged + order)
     clauses = f"WHERE {' AND '.join(conditions)} ORDER BY {newest_first} LIMIT :rows"
-    return await select_with(db, kind, expressions, clauses, **given, rows=rows)
+    return await select_with(db, kind, expressions, clauses, **values, rows=rows)

@@ -1,6 +1,11 @@
-"""A memory's row, and the statements that write it.
+"""The record of a long-term memory, and the statements that write it.
 
-Each of them touches all of the owner's memories, so one user's writes take turns and other users' do not.
+A partition (the column `shelf`) holds the memories that are searched together: one user's private ones, or
+all that the project shares. The upsert key (the column `slot`) is unique, and decides which memory a save
+replaces.
+
+Each write locks all of its user's memories. So one user's writes run one after another, and do not delay
+those of other users.
 """
 
 from collections.abc import Sequence
@@ -13,17 +18,16 @@ from engine_svc.store.mapping import Record
 from engine_svc.store.records import digest, now
 from engine_svc.store.words import words_of
 
-# A shelf holds what is searched together: one user's private memories, or all that the project shares.
-# Each is a number of 13 digits.
-FIRST_SHELF = 2**40
-ORG_SHELF = 2**41
+# Every partition is a number of 13 digits. Users' partitions lie between these two.
+FIRST_PARTITION = 2**40
+ORG_PARTITION = 2**41
 
-# What the user `:user_id` may see.
+# An SQL condition: the user `:user_id` may see the memory.
 VISIBLE = "(visibility = 'org' OR user_id = :user_id)"
 
 
 class Memory(Record):
-    """The columns that readers are shown."""
+    """A long-term memory. The record has only the columns that readers need."""
 
     table = "memories"
     id: str
@@ -37,12 +41,20 @@ class Memory(Record):
 
     @property
     def saved(self) -> Body:
+        """The decoded `body`."""
         return msgspec.json.decode(self.body, type=Body)
 
 
-def shelf_of(user_id: str, visibility: Visibility) -> int:
-    """Two users may share a number. It only finds rows quickly; `user_id` says whose they are."""
-    return ORG_SHELF if visibility == "org" else FIRST_SHELF + int(digest(user_id.encode()), 16) % FIRST_SHELF
+def partition_of(user_id: str, visibility: Visibility) -> int:
+    """Return the partition of a user's memories that have this visibility.
+
+    Two users may share a partition. It only makes searches fast, and `user_id` decides whose a memory is.
+    """
+    return (
+        ORG_PARTITION
+        if visibility == "org"
+        else FIRST_PARTITION + int(digest(user_id.encode()), 16) % FIRST_PARTITION
+    )
 
 
 def name_key(kind: Kind, domain: str, name: str) -> str:
@@ -50,7 +62,11 @@ def name_key(kind: Kind, domain: str, name: str) -> str:
 
 
 def slot_of(user_id: str, save: Save) -> str:
-    """What an owner's latest memory of a name holds alone, so that two saves at once leave one memory."""
+    """Return the upsert key of a save.
+
+    Only a user's latest memory of each name has that name's key, so two concurrent saves leave one memory. A
+    memory without a name uses its id.
+    """
     if not save.name:
         return save.id
     return digest(user_id.encode(), name_key(save.kind, save.domain, save.name).encode())
@@ -61,21 +77,25 @@ def tag_key(tag: str) -> str:
 
 
 def put(db: Database, user_id: str, save: Save) -> list[Statement]:
-    """An id that is taken changes nothing."""
-    slot, time, body = slot_of(user_id, save), now(), msgspec.json.encode(save.body)
+    """Return the statements that save and index a memory. They store nothing new if its id exists.
+
+    With `save.replace`, the user's latest memory of the same name is overwritten. Without it, that memory
+    stays, and gives up its upsert key to the new one.
+    """
+    upsert_key, time, body = slot_of(user_id, save), now(), msgspec.json.encode(save.body)
     embedding = save.embedding or Embedding("", b"")
-    fixed = {
+    on_insert = {
         "id": save.id,
-        "slot": slot,
+        "slot": upsert_key,
         "user_id": user_id,
         "kind": save.kind,
         "domain": save.domain,
         "name_key": name_key(save.kind, save.domain, save.name),
         "created_at": time,
     }
-    replaced = {
+    on_update = {
         "visibility": save.visibility,
-        "shelf": shelf_of(user_id, save.visibility),
+        "shelf": partition_of(user_id, save.visibility),
         "session_id": save.session_id,
         "updated_at": time,
         "size": len(body),
@@ -85,67 +105,80 @@ def put(db: Database, user_id: str, save: Save) -> list[Statement]:
         "words": " ".join(words_of(save.body.text)),
         "body": body,
     }
-    values = fixed | replaced
+    values = on_insert | on_update
     is_new = "NOT EXISTS (SELECT 1 FROM memories WHERE id = :id)"
-    step_aside = statement(
-        f"UPDATE memories SET slot = id WHERE slot = :slot AND {is_new}", slot=slot, id=save.id
+    release_key = statement(
+        f"UPDATE memories SET slot = id WHERE slot = :slot AND {is_new}", slot=upsert_key, id=save.id
     )
     write = statement(
         f"INSERT INTO memories ({', '.join(values)}) SELECT :{', :'.join(values)} WHERE {is_new} "
-        f"ON CONFLICT (slot) DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in replaced)}",
+        f"ON CONFLICT (slot) DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in on_update)}",
         **values,
     )
-    shelves = _shelves(user_id)
+    partitions = _partitions_of_user(user_id)
     statements = [
-        *([] if save.replace else [step_aside]),
-        *db.text_index.remove(slot, shelves),
+        *([] if save.replace else [release_key]),
+        *db.text_index.remove(upsert_key, partitions),
         write,
-        *db.text_index.add(slot, shelves),
+        *db.text_index.add(upsert_key, partitions),
     ]
-    return [each.touching(_owned_by(user_id), save.id) for each in statements]
+    return [each.touching(_lock_id(user_id), save.id) for each in statements]
 
 
 def erase(db: Database, memory: Memory) -> list[Statement]:
-    """Fenced by the memory still being on the shelf where the caller saw it."""
-    shelf = shelf_of(memory.user_id, memory.visibility)
+    """Return the statements that delete a memory.
+
+    Fenced by its partition being the one that the caller saw.
+    """
+    partition = partition_of(memory.user_id, memory.visibility)
     sql = "DELETE FROM memories WHERE id = :id AND shelf = :shelf"
-    statements = [required(sql, id=memory.id, shelf=shelf), *db.text_index.purge([shelf])]
-    return [each.touching(_owned_by(memory.user_id)) for each in statements]
+    statements = [required(sql, id=memory.id, shelf=partition), *db.text_index.purge([partition])]
+    return [each.touching(_lock_id(memory.user_id)) for each in statements]
 
 
 def erase_owned(db: Database, user_id: str) -> list[Statement]:
-    """Those that the user shared with the project too."""
+    """Return the statements that delete all of a user's memories, including those shared with the project."""
     delete = Statement("DELETE FROM memories WHERE user_id = :user_id", {"user_id": user_id}, slow=True)
-    return [each.touching(_owned_by(user_id)) for each in (delete, *db.text_index.purge(_shelves(user_id)))]
+    return [
+        each.touching(_lock_id(user_id))
+        for each in (delete, *db.text_index.purge(_partitions_of_user(user_id)))
+    ]
 
 
 async def set_embeddings(db: Database, user_id: str, entries: Sequence[tuple[str, int, Embedding]]) -> None:
-    """Each entry has a memory's id and its `updated_at`. One that has changed or is not visible is left."""
+    """Write the vectors of memories. Each entry is (memory's id, its `updated_at`, embedding).
+
+    A memory is skipped if it has changed since that time, or if the user may not see it.
+    """
     if not entries:
         return
     # A shared memory may be another user's.
     ids = {f"id{index}": memory_id for index, (memory_id, _, _) in enumerate(entries)}
     owners = await db.read(f"SELECT DISTINCT user_id FROM memories WHERE id IN (:{', :'.join(ids)})", **ids)
-    touched = [_owned_by(owner) for (owner,) in owners]
+    touched = [_lock_id(owner) for (owner,) in owners]
     sql = (
         "UPDATE memories SET model = :model, vector = :vector "
         f"WHERE id = :id AND updated_at = :seen AND {VISIBLE}"
     )
     updates = (
-        statement(sql, model=made.model, vector=made.vector, id=memory_id, seen=seen, user_id=user_id)
-        for memory_id, seen, made in entries
+        statement(
+            sql, model=embedding.model, vector=embedding.vector, id=memory_id, seen=seen, user_id=user_id
+        )
+        for memory_id, seen, embedding in entries
     )
     await db.write(*(each.touching(*touched) for each in updates))
 
 
 async def count_owned(db: Database, user_id: str) -> int:
+    """Count a user's own memories, private and shared."""
     ((count,),) = await db.read("SELECT COUNT(*) FROM memories WHERE user_id = :user_id", user_id=user_id)
     return int(count)
 
 
-def _owned_by(user_id: str) -> str:
+def _lock_id(user_id: str) -> str:
+    """Return the id for `Statement.touches` that stands for all of a user's memories."""
     return f"memories of {user_id}"
 
 
-def _shelves(user_id: str) -> list[int]:
-    return [shelf_of(user_id, "private"), ORG_SHELF]
+def _partitions_of_user(user_id: str) -> list[int]:
+    return [partition_of(user_id, "private"), ORG_PARTITION]

@@ -1,7 +1,7 @@
-"""The receipts that make a tool's write to memory take effect once.
+"""Receipts, which make a tool's write to memory take effect exactly once.
 
-A pod sends a write again until it is answered, so an engine that froze may wake up with a copy long after
-later writes. The first copy leaves a receipt, which stays for as long as its execution does.
+A pod resends a write until it is answered, so an engine that froze may wake up with a copy long after later
+writes. The first copy leaves a receipt, which stays for as long as its execution does.
 """
 
 from engine_svc.store.database import Conflict, Database, Statement, required, statement
@@ -10,10 +10,15 @@ from engine_svc.store.records import Execution
 
 
 class ExecutionDeleted(Exception):
-    """The tool has outlived its session or its user, and must not bring the user back."""
+    """The tool's execution has been deleted.
+
+    Its write is rejected, so that no deleted user's data returns.
+    """
 
 
 class Receipt(Record):
+    """Records that one write to memory took effect, and its result: a memory's id, or a count of deletes."""
+
     table = "memory_receipts"
     execution_id: str
     write_id: str
@@ -24,33 +29,40 @@ class Receipt(Record):
     def touches(self) -> tuple[str, ...]:
         return (self.execution_id,)
 
-    def set_memory_id(self, slot: str) -> Statement:
-        """Follows a save, since a memory that is replaced keeps its id."""
+    def set_memory_id(self, upsert_key: str) -> Statement:
+        """Return the statement that copies the id of the memory with this upsert key into the receipt.
+
+        The statement must follow the save, because a save that replaces a memory keeps the old id.
+        """
         return statement(
             "UPDATE memory_receipts "
             "SET memory_id = COALESCE((SELECT id FROM memories WHERE slot = :slot), '') "
             "WHERE execution_id = :execution_id AND write_id = :write_id",
-            slot=slot,
+            slot=upsert_key,
             execution_id=self.execution_id,
             write_id=self.write_id,
         ).touching(self.execution_id)
 
 
 async def write_once(db: Database, receipt: Receipt, *statements: Statement) -> bool:
-    """Whether the write has taken effect, now or before. False if one of `statements` is unmet."""
+    """Commit `statements` with their receipt, unless the receipt already exists.
+
+    Return True if the write took effect, in this call or an earlier one, and False if one of `statements`
+    conflicts. Raises `ExecutionDeleted` if the execution is gone.
+    """
     sql = f"UPDATE executions SET epoch = epoch WHERE id = :id AND {Execution.visible_if}"
     fence = required(sql, id=receipt.execution_id)
-    fence, first = fence.touching(receipt.execution_id), receipt.insert()
+    fence, insert_receipt = fence.touching(receipt.execution_id), receipt.insert()
     try:
-        await db.write(fence, first, *statements)
+        await db.write(fence, insert_receipt, *statements)
     except Conflict as conflict:
         if conflict.unmet is fence:
             raise ExecutionDeleted from None
-        return conflict.unmet is first
+        return conflict.unmet is insert_receipt
     return True
 
 
 async def read(db: Database, receipt: Receipt) -> Receipt:
-    """What the copy that took effect left; an empty one if none did."""
+    """Read the stored receipt of the same write. If no copy of it took effect, return an empty receipt."""
     found = await find(db, Receipt, execution_id=receipt.execution_id, write_id=receipt.write_id)
     return found or Receipt(receipt.execution_id, receipt.write_id)

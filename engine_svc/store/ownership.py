@@ -1,4 +1,4 @@
-"""The engines, and the executions that one of them has to take up: orphans, and those whose time has come."""
+"""Reads the engines, and the executions that an engine may have to take: active, timed out or due."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from engine_svc.store.records import Engine, Execution, now
 
 
 class ActiveExecution(NamedTuple):
-    """What a sweep needs of an execution that is pending or running, and holds its session."""
+    """The columns that a sweep needs of an execution that is pending or running, and holds its session."""
 
     id: str
     app: str
@@ -25,10 +25,12 @@ class ActiveExecution(NamedTuple):
 
 
 async def engines(db: Database) -> list[Engine]:
+    """Read the lease of every engine."""
     return await select(db, Engine, "")
 
 
 async def active_executions(db: Database) -> list[ActiveExecution]:
+    """Read every execution that is pending or running, and is not queued behind another."""
     rows = await db.read(
         f"SELECT {', '.join(ActiveExecution._fields[:-2])}, "
         "queued_for > 0 AND attempts = 0 AND owner = '', EXISTS "
@@ -39,11 +41,12 @@ async def active_executions(db: Database) -> list[ActiveExecution]:
 
 
 async def past_their_deadline(db: Database, rows: int) -> list[Execution]:
+    """Read up to `rows` executions whose `wait_deadline` has passed."""
     return await select(db, Execution, "WHERE wait_deadline < :now LIMIT :rows", now=now(), rows=rows)
 
 
 async def due_executions(db: Database, app: str, rows: int, except_users: Collection[str]) -> list[Execution]:
-    """The suspended turns that have to go on, those that are most overdue first."""
+    """Read up to `rows` of an app's suspended executions that are due to wake, the most overdue first."""
     users = {f"user{index}": user for index, user in enumerate(except_users)}
     others = f"AND user_id NOT IN (:{', :'.join(users)})" if users else ""
     clause = f"WHERE app = :app AND wake_at <= :now {others} ORDER BY wake_at LIMIT :rows"
@@ -51,6 +54,9 @@ async def due_executions(db: Database, app: str, rows: int, except_users: Collec
 
 
 def hand_over(execution: Execution) -> Statement:
-    """Leave an execution to any engine. Taking it up then does not count as a takeover from a lost one."""
+    """Return the statement that clears an execution's owner, unless its epoch has changed.
+
+    Any engine may then take the execution, and that does not count as a takeover from a lost engine.
+    """
     sql = "UPDATE executions SET owner = '' WHERE id = :id AND epoch = :epoch"
     return statement(sql, id=execution.id, epoch=execution.epoch).touching(execution.id)

@@ -1,4 +1,7 @@
-"""Reads of journals and conversations that fetch less than whole rows, since those can be large."""
+"""Reads of executions, journals, signals and conversations.
+
+Rows can be large, so many of these reads leave out the columns that their callers do not need.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -21,21 +24,23 @@ from engine_svc.store.records import (
     Signal,
 )
 
-# About what an activity takes in memory beside its values, so that endless small ones reach a limit too.
+# Roughly how much memory an activity takes beside its values. It is counted so that an endless series of
+# small activities also reaches the size limit.
 ACTIVITY_BYTES = 1024
-_KEYS_AT_ONCE = 500
+_KEYS_PER_QUERY = 500
 
 # SQL conditions on an activity.
 IS_OPEN_WAIT = f"kind IN {tuple(dict.fromkeys((*WAITS, *DURABLE_WAITS)))} AND status = 'pending'"
 IS_STARTED_CALL = f"kind IN {TOOL_CALLS} AND started_at IS NOT NULL"
 
-# Models' inputs and tools' outputs are most of a journal. A stream reads only the `outputs` that it sends.
-_AS_STREAMED = {
+# The columns that an event stream needs. Models' inputs and tools' outputs are most of a journal, so they are
+# left out, and the stream calls `outputs` for those that it sends.
+_STREAM_COLUMNS = {
     "input": "CASE WHEN kind = 'model' THEN :nothing ELSE input END",
     "output": "CASE WHEN kind = 'model' THEN output ELSE :nothing END",
     "result": "CASE WHEN kind = 'model' THEN result END",
 }
-_ONLY_AS_NEEDED = {
+_TURN_COLUMNS = {
     "items": "CASE WHEN number >= :first THEN items ELSE :nothing END",
     "context": "CASE WHEN number = :last THEN context END",
     "summary": "CASE WHEN number = :last THEN summary END",
@@ -45,28 +50,33 @@ _ONLY_AS_NEEDED = {
 async def activities(
     db: Database, execution_id: str, *, to_stream: bool = False, with_unfinished: bool = False
 ) -> list[Activity]:
-    """The journal. `with_unfinished` adds the model calls that have begun and not ended."""
+    """Read an execution's journal, in order.
+
+    `to_stream` leaves out the values that an event stream does not need. `with_unfinished` adds the model
+    calls that have begun and not ended.
+    """
     ended = "" if with_unfinished else "AND NOT (kind = 'model' AND status = 'running')"
     in_order = f"WHERE execution_id = :id {ended} ORDER BY position"
     if to_stream:
-        return await select_with(db, Activity, _AS_STREAMED, in_order, id=execution_id, nothing=b"")
+        return await select_with(db, Activity, _STREAM_COLUMNS, in_order, id=execution_id, nothing=b"")
     return await select(db, Activity, in_order, id=execution_id)
 
 
 async def events(db: Database, execution_id: str) -> list[Event]:
+    """Read an execution's events, in order."""
     return await select(db, Event, "WHERE execution_id = :id ORDER BY number", id=execution_id)
 
 
 async def outputs(db: Database, execution_id: str, paths: Sequence[str]) -> dict[str, bytes]:
-    """Those of the activities at these paths."""
+    """Read the outputs of the activities at these paths, by path."""
     left_out = {"input": ":nothing", "result": "NULL"}
-    found = await _by_keys(
+    found = await _select_by_keys(
         db, Activity, left_out, "path", paths, "execution_id = :id", id=execution_id, nothing=b""
     )
     return {each.path: each.output for each in found}
 
 
-async def _by_keys(
+async def _select_by_keys(
     db: Database,
     kind: type[R],
     expressions: Mapping[str, str],
@@ -75,17 +85,17 @@ async def _by_keys(
     only_if: str = "1 = 1",
     **parameters: object,
 ) -> list[R]:
-    """The rows that have one of these values in `column`. A statement takes only so many parameters."""
+    """Read the rows whose `column` is in `keys`, in batches, since a query's parameters are limited."""
     found: list[R] = []
-    for start in range(0, len(keys), _KEYS_AT_ONCE):
+    for start in range(0, len(keys), _KEYS_PER_QUERY):
         values = dict(parameters)
-        clause = f"WHERE {only_if} AND {one_of(column, keys[start : start + _KEYS_AT_ONCE], values)}"
+        clause = f"WHERE {only_if} AND {one_of(column, keys[start : start + _KEYS_PER_QUERY], values)}"
         found += await select_with(db, kind, expressions, clause, **values)
     return found
 
 
 async def failed_calls(db: Database, execution_ids: Collection[str]) -> dict[str, int]:
-    """By execution, how many of its tool calls and steps have failed. One with none is left out."""
+    """Count the failed tool calls, agent tools and steps of each execution. One with none is left out."""
     values: dict[str, Any] = {}
     of_these = one_of("execution_id", execution_ids, values)
     rows = await db.read(
@@ -97,22 +107,23 @@ async def failed_calls(db: Database, execution_ids: Collection[str]) -> dict[str
 
 
 async def listed_activities(db: Database, execution_id: str, start: int, rows: int) -> list[Activity]:
-    """Those that a list of activities shows, from this position on."""
+    """Read up to `rows` activities of the kinds that the API lists, from the position `start`."""
     clause = f"WHERE execution_id = :id AND position >= :start AND kind NOT IN {UNLISTED} ORDER BY position"
     return await select(db, Activity, f"{clause} LIMIT :rows", id=execution_id, start=start, rows=rows)
 
 
 async def completed_model_calls(db: Database, execution_id: str) -> list[Activity]:
-    """Those of the main run."""
+    """Read the completed model calls of an execution's main run."""
     return await _activities_where(db, execution_id, "kind = 'model' AND scope = '' AND status = 'completed'")
 
 
 async def failed_tries(db: Database, execution_id: str) -> list[Activity]:
-    """Those of model calls."""
+    """Read the failed tries of an execution's model calls."""
     return await _activities_where(db, execution_id, "kind = 'try' AND error <> ''")
 
 
 async def started_tool_calls(db: Database, execution_id: str) -> list[Activity]:
+    """Read the tool calls of an execution that have begun, whether or not they have ended."""
     return await _activities_where(db, execution_id, IS_STARTED_CALL)
 
 
@@ -122,7 +133,7 @@ async def _activities_where(db: Database, execution_id: str, condition: str) -> 
 
 
 async def redacted_fields(db: Database, execution_id: str) -> dict[str, list[str]]:
-    """The `redact_fields` of each tool that an execution has called and that has any."""
+    """Read the `redact_fields` of each tool that an execution has called and that has any, by name."""
     calls = await db.read(
         f"SELECT DISTINCT name, detail FROM activities WHERE execution_id = :id AND kind IN {TOOL_CALLS}",
         id=execution_id,
@@ -132,6 +143,7 @@ async def redacted_fields(db: Database, execution_id: str) -> dict[str, list[str
 
 
 async def open_waits(db: Database, execution_id: str) -> list[Activity]:
+    """Read an execution's pending waits, in order."""
     return await _activities_where(db, execution_id, IS_OPEN_WAIT)
 
 
@@ -144,7 +156,7 @@ async def with_interrupts(
     apps: Collection[str] | None = None,
     expressions: Mapping[str, str] = {},
 ) -> list[R]:
-    """Like `listing.newest`, for the open executions that have a wait for a person."""
+    """Like `listing.newest`, but read only the open executions that have an open interrupt."""
     given = {column: value for column, value in filters.items() if value}
     names = {f"app{index}": app for index, app in enumerate(apps or ())}
     # The columns are in expressions, so that the query starts from the index of open waits.
@@ -162,7 +174,7 @@ async def with_interrupts(
 
 
 async def executions(db: Database, execution_ids: Collection[str]) -> list[Execution]:
-    """Those of them that are there, newest first."""
+    """Read the executions with these ids that exist, newest first."""
     values: dict[str, Any] = {}
     return await select(
         db, Execution, f"WHERE {one_of('id', execution_ids, values)} ORDER BY id DESC", **values
@@ -170,32 +182,33 @@ async def executions(db: Database, execution_ids: Collection[str]) -> list[Execu
 
 
 async def outlines(db: Database, execution_ids: Collection[str]) -> dict[str, Execution]:
-    """By id, those of these executions that are there, without their responses."""
-    found = await _by_keys(
+    """Read the executions with these ids that exist, by id, without their responses."""
+    found = await _select_by_keys(
         db, Execution, {"response": "''", "long_response": "NULL"}, "id", list(execution_ids)
     )
     return {each.id: each for each in found}
 
 
 async def message_start(db: Database, execution_id: str, length: int) -> str:
-    """Empty if the execution has been deleted."""
+    """Read the first `length` characters of an execution's message. A deleted execution has none."""
     sql = f"SELECT SUBSTR(message, 1, {length}) FROM executions WHERE id = :id"
     return "".join(row[0] for row in await db.read(sql, id=execution_id))
 
 
 async def user_of(db: Database, execution_id: str) -> str | None:
-    """None if the execution has been deleted."""
+    """Read an execution's user id, or None if the execution has been deleted."""
     rows = await db.read("SELECT user_id FROM executions WHERE id = :id", id=execution_id)
     return str(rows[0][0]) if rows else None
 
 
 async def is_of_another_app(db: Database, execution_id: str, app: str) -> bool:
+    """Return whether the execution exists and belongs to an app other than `app`."""
     sql = "SELECT 1 FROM executions WHERE id = :id AND app <> :app"
     return bool(await db.read(sql, id=execution_id, app=app))
 
 
 async def tokens_of_other_turns(db: Database, execution: Execution) -> int:
-    """The input and output tokens of the session's other executions, also of those that have been removed."""
+    """Read the sum of input and output tokens of the session's other executions, including removed ones."""
     ((tokens,),) = await db.read(
         "SELECT COALESCE(SUM(input_tokens + output_tokens), 0) + "
         "COALESCE((SELECT removed_tokens FROM sessions WHERE id = :session_id), 0) FROM executions "
@@ -207,25 +220,25 @@ async def tokens_of_other_turns(db: Database, execution: Execution) -> int:
 
 
 async def policies_digest(db: Database) -> str:
-    """The digest of the policies that are in force. Empty when there are none."""
+    """Read the digest of the policies that are in force. It is empty when there are none."""
     ((key,),) = await db.read("SELECT digest FROM policies")
     return str(key)
 
 
 async def received(db: Database, execution_id: str) -> int:
-    """How many signals and answers have been stored for an execution. Zero if it has been deleted."""
+    """Read an execution's count of received signals and answers, or 0 if it has been deleted."""
     rows = await db.read("SELECT received FROM executions WHERE id = :id", id=execution_id)
     return int(rows[0][0]) if rows else 0
 
 
 async def at_rest(db: Database, since: int) -> list[tuple[str, int]]:
-    """The id and the epoch of each turn that began after this time, and has ended or is suspended."""
+    """Read the id and epoch of each execution created after `since` that has ended or is suspended."""
     sql = f"SELECT id, epoch FROM executions WHERE created_at > :since AND status NOT IN {ACTIVE} ORDER BY id"
     return [(row[0], row[1]) for row in await db.read(sql, since=since)]
 
 
 async def signals(db: Database, execution_id: str, after: int, through: int) -> list[tuple[str, int, int]]:
-    """The name, the number and the time of each signal with a number in this range, in order."""
+    """Read (name, number, sent_at) of each signal with `after < number <= through`, in order."""
     rows = await db.read(
         "SELECT name, number, sent_at FROM signals "
         "WHERE execution_id = :id AND number > :after AND number <= :through ORDER BY number",
@@ -237,7 +250,10 @@ async def signals(db: Database, execution_id: str, after: int, through: int) -> 
 
 
 async def wait_for_next_signal(db: Database, execution_id: str, name: str) -> Activity | None:
-    """The open wait that a new signal of this name would go to, if no stored one is ahead of it."""
+    """Read the open wait that would take a new signal of this name.
+
+    The result is None if there is no such wait, or if a stored signal of that name has yet to be taken.
+    """
     waits = "execution_id = :id AND kind = 'signal' AND name = :name AND status"
     clause = (
         f"WHERE {waits} = 'pending' AND (SELECT COUNT(*) FROM activities WHERE {waits} = 'completed') = "
@@ -247,12 +263,13 @@ async def wait_for_next_signal(db: Database, execution_id: str, name: str) -> Ac
 
 
 async def signal_data(db: Database, execution_id: str, name: str, number: int) -> bytes:
-    """Empty if the session has been deleted."""
+    """Read a signal's data. The result is empty if the session has been deleted."""
     sql = "SELECT data FROM signals WHERE execution_id = :id AND name = :name AND number = :number"
     return b"".join(row[0] for row in await db.read(sql, id=execution_id, name=name, number=number))
 
 
 async def signal_with_key(db: Database, execution_id: str, key: str) -> Signal | None:
+    """Read the signal that was sent to an execution with this idempotency key, if any."""
     clause = "WHERE execution_id = :id AND key = :key AND key <> ''"
     return next(iter(await select(db, Signal, clause, id=execution_id, key=key)), None)
 
@@ -260,7 +277,11 @@ async def signal_with_key(db: Database, execution_id: str, key: str) -> Signal |
 async def turns(
     db: Database, session_id: str, numbers: range, *, last_context: bool = False
 ) -> list[CommittedTurn]:
-    """These turns of a session. At most the last has its run context and summary, the only ones in use."""
+    """Read the committed turns of a session that have these numbers.
+
+    Only the latest run context and summary are ever used, so they are left out, except from the last turn if
+    `last_context` is set.
+    """
     return await select_with(
         db,
         CommittedTurn,
@@ -274,14 +295,17 @@ async def turns(
 
 
 async def all_turns(db: Database, session: Session, first: int) -> list[CommittedTurn]:
-    """Every turn, with no items in those before `first`. Only the last has its run context and summary."""
+    """Read every committed turn of a session, leaving out the items of those before the number `first`.
+
+    Only the last turn has its run context and summary.
+    """
     if not session.turns:
         return []
     clause = "WHERE session_id = :id AND number <= :last ORDER BY number"
     return await select_with(
         db,
         CommittedTurn,
-        _ONLY_AS_NEEDED,
+        _TURN_COLUMNS,
         clause,
         id=session.id,
         first=first,
@@ -291,24 +315,25 @@ async def all_turns(db: Database, session: Session, first: int) -> list[Committe
 
 
 async def turn_starts(db: Database, session_id: str) -> list[tuple[str, int]]:
-    """The execution's id and the time of its start, for each turn in order."""
+    """Read (execution id, started_at) for each committed turn of a session, in order."""
     sql = "SELECT execution_id, started_at FROM turns WHERE session_id = :id ORDER BY number"
     return [(row[0], row[1]) for row in await db.read(sql, id=session_id)]
 
 
 class Conversation(NamedTuple):
-    """What a branch needs to know of the turns that it copies."""
+    """The size and the blobs of the committed turns that a branch copies."""
 
     size: int
-    # The keys of the session's blobs that those turns refer to.
+    # The digests of the session's blobs that those turns refer to.
     digests: set[str]
 
 
-async def conversation(db: Database, session_id: str, turns: int) -> Conversation:
+async def conversation(db: Database, session_id: str, turn_count: int) -> Conversation:
+    """Read the size and the blob digests of a session's first `turn_count` committed turns."""
     rows = await db.read(
         "SELECT items, context, summary FROM turns WHERE session_id = :id AND number < :turns",
         id=session_id,
-        turns=turns,
+        turns=turn_count,
     )
     return Conversation(
         size=sum(whole_size(len(items), items) for items, *_ in rows),
@@ -317,7 +342,7 @@ async def conversation(db: Database, session_id: str, turns: int) -> Conversatio
 
 
 async def stored_size(db: Database, execution_id: str) -> int:
-    """About how many bytes it takes to hold an execution's request, journal and conversation, all whole."""
+    """Estimate the bytes that an execution's request, journal and conversation take when unpacked."""
     of_the_last_turn = "turns.session_id = sessions.id AND number = sessions.turns - 1"
     rows = await db.read(
         f"SELECT detail, {', '.join(map(size_columns, ('input', 'output', 'result')))} "
@@ -328,7 +353,8 @@ async def stored_size(db: Database, execution_id: str) -> int:
         "FROM executions JOIN sessions ON sessions.id = executions.session_id "
         f"LEFT JOIN turns ON {of_the_last_turn} WHERE executions.id = :id",
         id=execution_id,
-        # Their number is limited, and a collector must not bring a turn past a limit.
+        # The app's spans are left out. Their number is limited, and exporting traces must not bring a turn
+        # over its size limit.
         spans=f"{SPAN_PREFIX}%",
     )
     size, keys = 0, set[str]()
@@ -338,6 +364,6 @@ async def stored_size(db: Database, execution_id: str) -> int:
             detail = msgspec.json.decode(encoded, type=Detail)
             size += max(len(encoded), ACTIVITY_BYTES)
             keys |= {detail.spec, detail.context, detail.own_context}
-    owner = large_values.of_execution(execution_id)
-    blobs = await large_values.read_blobs(db, owner, size_columns("body"), keys - {""})
+    scope = large_values.of_execution(execution_id)
+    blobs = await large_values.read_blobs(db, scope, size_columns("body"), keys - {""})
     return size + sum(whole_size(*row) for row in blobs)

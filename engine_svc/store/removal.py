@@ -1,8 +1,9 @@
-"""The statements that remove a session or an execution, for a client's delete and for retention alike.
+"""The statements that remove a session or an execution, both for a client's delete and for retention.
 
 The first write deletes its row, and puts a tombstone in `removed_sessions` or `removed_executions`. That
-hides the rest of it from every reader (`Record.visible_if`), and stops every writer. Later writes delete the
-rest in batches, and the last one deletes the tombstone. Any engine can go on from any point.
+hides its other rows from every reader (`Record.visible_if`), and fences off every writer. Later writes delete
+those rows in batches, and the last one deletes the tombstone. Any engine can continue a removal from any
+point. remover.py runs these steps.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,12 +22,15 @@ ROW_BYTES = 4096
 _BATCH_ROWS = BATCH_BYTES // ROW_BYTES
 
 
-class _Part(NamedTuple):
-    """The rows of one table that go with a tombstone, whose columns are the parameters of `condition`."""
+class _DependentRows(NamedTuple):
+    """The rows of one table that a removal deletes.
+
+    The tombstone's columns are the parameters of `condition`.
+    """
 
     table: str
     condition: str
-    # What orders the rows, and its type.
+    # The SQL expression that orders the rows, and the Python type of its value.
     key: str
     key_type: Callable[[str], str | int]
     large_columns: tuple[str, ...] = ()
@@ -34,30 +38,39 @@ class _Part(NamedTuple):
 
 
 def size_of(*columns: str) -> str:
+    """Return an SQL expression for the approximate size of a row that has these large columns."""
     return " + ".join([str(ROW_BYTES), *(f"COALESCE(LENGTH({column}), 0)" for column in columns)])
 
 
 class Tombstone(Record):
-    parts: ClassVar[Sequence[_Part]]
-    # Tells it from a later tombstone with the same id.
-    is_this: ClassVar[str]
+    """Marks a removal that is in progress, and lists the rows that it has to delete."""
+
+    dependents: ClassVar[Sequence[_DependentRows]]
+    # An SQL condition that tells this tombstone from a later one with the same id.
+    identity_condition: ClassVar[str]
     id: str
     user_id: str
 
 
 class RemovedExecution(Tombstone):
+    """The tombstone of an execution."""
+
     table = "removed_executions"
-    is_this = "id = :id"
-    parts = (
-        _Part("idempotency_keys", "execution_id = :id", "key", str),
-        _Part("exchanges", "execution_id = :id", "id", str, ("options",)),
-        _Part("events", "execution_id = :id", "number", int),
-        _Part("memory_receipts", "execution_id = :id", "write_id", str),
-        _Part("signals", "execution_id = :id", "number", int, ("data",)),
-        _Part("webhook_deliveries", "execution_id = :id", "id", str, ("execution",)),
-        _Part("webhook_activities", "execution_id = :id", "path", str, ("detail", "input", "output")),
-        _Part("activities", "execution_id = :id", "path", str, ("detail", "input", "output", "result")),
-        _Part("session_blobs", blob_uses.IS_UNUSED, "used_by || digest", str, ("body",)),
+    identity_condition = "id = :id"
+    dependents = (
+        _DependentRows("idempotency_keys", "execution_id = :id", "key", str),
+        _DependentRows("exchanges", "execution_id = :id", "id", str, ("options",)),
+        _DependentRows("events", "execution_id = :id", "number", int),
+        _DependentRows("memory_receipts", "execution_id = :id", "write_id", str),
+        _DependentRows("signals", "execution_id = :id", "number", int, ("data",)),
+        _DependentRows("webhook_deliveries", "execution_id = :id", "id", str, ("execution",)),
+        _DependentRows(
+            "webhook_activities", "execution_id = :id", "path", str, ("detail", "input", "output")
+        ),
+        _DependentRows(
+            "activities", "execution_id = :id", "path", str, ("detail", "input", "output", "result")
+        ),
+        _DependentRows("session_blobs", blob_uses.IS_UNUSED, "used_by || digest", str, ("body",)),
     )
     session_id: str
 
@@ -67,15 +80,15 @@ class RemovedExecution(Tombstone):
 
 
 class RemovedSession(Tombstone):
-    """Its executions go first, each under a tombstone of its own."""
+    """The tombstone of a session. Its executions are removed first, each with a tombstone of its own."""
 
     table = "removed_sessions"
-    is_this = "id = :id AND created_at = :created_at"
-    parts = (
-        _Part("threads", "session_id = :id", "session_id", str, ("client",)),
-        _Part("turns", "session_id = :id", "number", int, ("items", "context", "summary")),
-        _Part("session_blobs", "session_id = :id", "digest", str, ("body",)),
-        _Part(
+    identity_condition = "id = :id AND created_at = :created_at"
+    dependents = (
+        _DependentRows("threads", "session_id = :id", "session_id", str, ("client",)),
+        _DependentRows("turns", "session_id = :id", "number", int, ("items", "context", "summary")),
+        _DependentRows("session_blobs", "session_id = :id", "digest", str, ("body",)),
+        _DependentRows(
             "answers",
             "user_id = :user_id AND session_id = :id AND :on_request = 1 AND answer IS NOT NULL",
             "answered_at",
@@ -85,7 +98,7 @@ class RemovedSession(Tombstone):
         ),
     )
     created_at: int
-    # Whether a client has deleted it, and not retention.
+    # Whether a client asked for the delete. If so, the texts in the session's answer log are cleared too.
     on_request: int
 
     @property
@@ -101,7 +114,7 @@ class Batch(NamedTuple):
 
 
 class EndedExecution(NamedTuple):
-    """What it takes to remove an execution that has ended."""
+    """The columns that are needed to remove an execution that has ended."""
 
     id: str
     session_id: str
@@ -121,7 +134,10 @@ ENDED_COLUMNS = ", ".join(EndedExecution._fields[:-3]) + (
 
 
 def remove_session(session: Session, *, on_request: bool, only_if: str = "", **values: object) -> Batch:
-    """Fenced by the session being free, and by the SQL condition `only_if`."""
+    """Return the write that replaces a session's row with a tombstone.
+
+    The write is fenced by the session being free, and by the SQL condition `only_if`.
+    """
     sql = f"DELETE FROM sessions WHERE id = :id AND busy = 0 AND created_at = :created_at {only_if}"
     delete = required(sql, id=session.id, created_at=session.created_at, **values).touching(session.id)
     tombstone = RemovedSession(session.id, session.user_id, session.created_at, int(on_request))
@@ -129,23 +145,31 @@ def remove_session(session: Session, *, on_request: bool, only_if: str = "", **v
 
 
 def delete_session(session: Session) -> list[Statement]:
+    """Return the statements that begin a session's removal at a client's request."""
     return remove_session(session, on_request=True).statements
 
 
 def delete_sessions_of(user_id: str, count: int) -> list[Statement]:
-    """Fenced by their being this many, and all free. It locks the whole store, so none is begun meanwhile."""
-    theirs, values = "FROM sessions WHERE user_id = :user_id", {"user_id": user_id}
+    """Return the statements that replace all of a user's sessions with tombstones.
+
+    The write is fenced by the user having exactly `count` sessions, all free. It locks the whole store, so no
+    session can begin meanwhile.
+    """
+    of_user, values = "FROM sessions WHERE user_id = :user_id", {"user_id": user_id}
     tombstones = "INSERT INTO removed_sessions (id, user_id, created_at, on_request) "
-    as_seen = f"(SELECT COUNT(*) {theirs}) = :count AND NOT EXISTS (SELECT 1 {theirs} AND busy = 1)"
+    is_unchanged = f"(SELECT COUNT(*) {of_user}) = :count AND NOT EXISTS (SELECT 1 {of_user} AND busy = 1)"
     return [
-        required(f"UPDATE policies SET id = id WHERE {as_seen}", **values, count=count),
-        Statement(f"{tombstones} SELECT id, user_id, created_at, 0 {theirs}", values, slow=True),
-        Statement(f"DELETE {theirs}", values, slow=True),
+        required(f"UPDATE policies SET id = id WHERE {is_unchanged}", **values, count=count),
+        Statement(f"{tombstones} SELECT id, user_id, created_at, 0 {of_user}", values, slow=True),
+        Statement(f"DELETE {of_user}", values, slow=True),
     ]
 
 
 def remove_execution(execution: EndedExecution) -> Batch:
-    """Fenced by the epoch, which a retry raises."""
+    """Return the write that replaces an execution's row with a tombstone.
+
+    The write is fenced by the epoch, which a retry raises.
+    """
     tombstone = RemovedExecution(execution.id, execution.user_id, execution.session_id)
     sql = "DELETE FROM executions WHERE id = :id AND epoch = :epoch"
     delete = required(sql, id=execution.id, epoch=execution.epoch).touching(*tombstone.touches)
@@ -153,7 +177,10 @@ def remove_execution(execution: EndedExecution) -> Batch:
 
 
 async def executions_of(db: Database, session: RemovedSession, rows: int) -> list[EndedExecution]:
-    """The oldest that are left. None are if the removal is over, and the id is a new session's."""
+    """Read the oldest executions that a removed session still has.
+
+    The result is empty once the tombstone is gone, because a new session may then have the same id.
+    """
     found = await db.read(
         f"SELECT {ENDED_COLUMNS} {blob_uses.EXECUTIONS_OF_SESSION} AND EXISTS "
         "(SELECT 1 FROM removed_sessions WHERE id = :session_id AND created_at = :created_at) "
@@ -166,34 +193,42 @@ async def executions_of(db: Database, session: RemovedSession, rows: int) -> lis
 
 
 async def next_batch(db: Database, tombstone: Tombstone) -> tuple[Batch, bool]:
-    """The next write, fenced by the tombstone being there, and whether it is the last."""
-    parts, values = tombstone.parts, msgspec.structs.asdict(tombstone)
+    """Read which rows a removal has left. Return the write that deletes some, and whether it is the last.
+
+    The write is fenced by the tombstone still existing. The last one deletes the tombstone too.
+    """
+    dependents, values = tombstone.dependents, msgspec.structs.asdict(tombstone)
     found = await db.read(
         " UNION ALL ".join(
-            f"SELECT * FROM (SELECT {index}, CAST({part.key} AS TEXT) AS position, "
-            f"{size_of(*part.large_columns)} FROM {part.table} WHERE {part.condition} "
-            f"ORDER BY {part.key} LIMIT {_BATCH_ROWS + 1}) AS part{index}"
-            for index, part in enumerate(parts)
+            f"SELECT * FROM (SELECT {index}, CAST({rows.key} AS TEXT) AS position, "
+            f"{size_of(*rows.large_columns)} FROM {rows.table} WHERE {rows.condition} "
+            f"ORDER BY {rows.key} LIMIT {_BATCH_ROWS + 1}) AS part{index}"
+            for index, rows in enumerate(dependents)
         ),
         **values,
     )
     last_keys, size, is_last = {}, 0, True
-    for index, key, row_size in sorted((row[0], parts[row[0]].key_type(row[1]), row[2]) for row in found):
+    for index, key, row_size in sorted(
+        (row[0], dependents[row[0]].key_type(row[1]), row[2]) for row in found
+    ):
         if size and size + row_size > BATCH_BYTES:
             is_last = False
             break
         last_keys[index], size = key, size + row_size
     fence = f"DELETE FROM {tombstone.table}" if is_last else f"UPDATE {tombstone.table} SET id = id"
-    statements = [required(f"{fence} WHERE {tombstone.is_this}", **values)]
+    statements = [required(f"{fence} WHERE {tombstone.identity_condition}", **values)]
     for index, key in last_keys.items():
-        part = parts[index]
-        sql = f"{part.action.format(table=part.table)} WHERE {part.condition} AND {part.key} <= :last"
+        rows = dependents[index]
+        sql = f"{rows.action.format(table=rows.table)} WHERE {rows.condition} AND {rows.key} <= :last"
         statements.append(statement(sql, **values, last=key))
     return Batch([each.touching(*tombstone.touches or ()) for each in statements], size), is_last
 
 
 async def tombstones(db: Database, rows: int, **only: str) -> Sequence[Tombstone]:
-    """Some of the removals that are under way, of all or of those with this `session_id` or `user_id`."""
+    """Read up to `rows` tombstones, of all or of the `session_id` or `user_id` in `only`.
+
+    Sessions' tombstones are returned only when no execution's is left.
+    """
     condition = " AND ".join(f"{column} = :{column}" for column in only) or "1 = 1"
     of_sessions = condition.replace("session_id =", "id =")
     return await select(db, RemovedExecution, f"WHERE {condition} LIMIT {rows}", **only) or await select(
@@ -202,6 +237,9 @@ async def tombstones(db: Database, rows: int, **only: str) -> Sequence[Tombstone
 
 
 async def session_of_key(db: Database, app: str, user_id: str, key: str) -> str:
-    """The session that has this idempotency key, even if the key is hidden. Empty if there is none."""
+    """Read the id of the session that has this idempotency key, even if a removal hides the key.
+
+    The result is empty if no session has it.
+    """
     sql = "SELECT session_id FROM idempotency_keys WHERE app = :app AND user_id = :user_id AND key = :key"
     return "".join(row[0] for row in await db.read(sql, app=app, user_id=user_id, key=key))

@@ -1,4 +1,4 @@
-"""Sees removals through, a little at a time. removal.py says how one works."""
+"""Runs removals to completion, in small batches. removal.py explains how a removal works."""
 
 import asyncio
 
@@ -15,27 +15,30 @@ from engine_svc.store.removal import (
     Tombstone,
 )
 
-# How many sessions, and how many executions, are worked on side by side. Their writes share commits.
+# How many sessions, and how many executions, are removed concurrently. Their writes share commits.
 AT_ONCE = 16
 
 
 class Remover:
-    """Does one job's removals. Their writes together put at most one batch's bytes into any commit."""
+    """Runs the removals of one request or of retention.
+
+    It paces its writes so that together they put at most `BATCH_BYTES` into any commit.
+    """
 
     def __init__(self, db: Database) -> None:
         self._db = db
-        self._executions = asyncio.Semaphore(AT_ONCE)
-        self._queue = asyncio.Lock()
+        self._execution_limit = asyncio.Semaphore(AT_ONCE)
+        self._send_lock = asyncio.Lock()
         self._last_write: asyncio.Future[None] | None = None
-        # The size of the writes that have been sent since none was on its way.
+        # The size of the writes that have been sent since the last time that none was in flight.
         self._sent_bytes = 0
 
     async def write(self, batch: Batch) -> bool:
-        """False if it lost a race."""
+        """Commit a batch, once earlier ones leave room for it. Return False if it had a conflict."""
         statements = batch.statements
         if batch.size > BATCH_BYTES:
             statements = [msgspec.structs.replace(each, slow=True) for each in statements]
-        async with self._queue:
+        async with self._send_lock:
             if self._last_write and self._sent_bytes + batch.size > BATCH_BYTES:
                 await asyncio.wait([self._last_write])
             if self._last_write and self._last_write.done():
@@ -45,9 +48,9 @@ class Remover:
         return await committed(written)
 
     async def finish(self, **only: str) -> bool:
-        """End the removals that are under way, all or those with this `session_id` or `user_id`.
+        """Complete all removals in progress, or those of the `session_id` or `user_id` in `only`.
 
-        False if there were none.
+        Return whether there were any.
         """
         found_any = False
         while found := await removal.tombstones(self._db, AT_ONCE, **only):
@@ -56,21 +59,24 @@ class Remover:
         return found_any
 
     async def make_way(self, session_id: str, app: str, user_id: str, key: str) -> None:
-        """End any removal that still holds a new request's session id or idempotency key."""
+        """Complete any removal that still holds a new request's session id or idempotency key."""
         of_key = key and await removal.session_of_key(self._db, app, user_id, key)
         for each in {session_id, of_key} - {""}:
             await self.finish(session_id=each)
 
     async def remove_execution(self, execution: EndedExecution, first: Batch) -> bool:
-        """False if `first`, the write that makes its tombstone, lost a race."""
-        async with self._executions:
+        """Commit `first`, which makes the execution's tombstone, and then delete the execution's other rows.
+
+        Return False if `first` had a conflict.
+        """
+        async with self._execution_limit:
             if not await self.write(first):
                 return False
             await self.clear(RemovedExecution(execution.id, execution.user_id, execution.session_id))
             return True
 
     async def clear(self, tombstone: Tombstone) -> None:
-        """Delete all that goes with a tombstone. Another engine may be doing the same."""
+        """Delete a tombstone's rows and then the tombstone. Another engine may be doing the same."""
         if isinstance(tombstone, RemovedSession):
             while ended := await removal.executions_of(self._db, tombstone, AT_ONCE):
                 await asyncio.gather(

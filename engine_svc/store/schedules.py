@@ -1,4 +1,7 @@
-"""How far each schedule has got. What a schedule says comes from the app's runtimes, and is not stored."""
+"""Reads and writes the progress of each schedule.
+
+Its definition comes from the runtimes, and is not stored.
+"""
 
 from agentengine._internal.executions import OPEN
 from engine_svc.store.database import Database, Statement, required
@@ -8,7 +11,10 @@ _IS_OPEN = f"SELECT 1 FROM executions WHERE id = :last_execution AND status IN {
 
 
 class ScheduleState(Record):
-    """A removed schedule keeps its row, so that one which comes back repeats no tick and overlaps no turn."""
+    """How far a schedule has come.
+
+    A removed schedule keeps its row, so that if it is added again it repeats no tick and overlaps no turn.
+    """
 
     table = "schedules"
     app: str
@@ -26,24 +32,30 @@ class ScheduleState(Record):
 
 
 async def read_states(db: Database, app: str) -> dict[str, ScheduleState]:
+    """Read the states of an app's schedules, by name."""
     return {each.name: each for each in await select(db, ScheduleState, "WHERE app = :app", app=app)}
 
 
 async def is_last_turn_open(db: Database, state: ScheduleState) -> bool:
+    """Return whether the execution of the schedule's last tick is still open."""
     return bool(await db.read(_IS_OPEN, last_execution=state.last_execution))
 
 
 def set_timing(state: ScheduleState, timing: str, since: int) -> Statement:
-    """The ticks of the new timing begin after `since`."""
+    """Return the statement that changes a schedule's timing. The new ticks begin after `since`."""
     return _change(state, "timing = :timing, handled_until = :until", "", timing=timing, until=since)
 
 
 def skip_tick(state: ScheduleState, tick: int) -> Statement:
+    """Return the statement that marks a tick as handled without running it."""
     return _change(state, "handled_until = :until", "", until=tick)
 
 
 def run_tick(state: ScheduleState, tick: int, execution_id: str) -> Statement:
-    """Goes into the write that makes the execution. Also fenced by the last turn not being open."""
+    """Return the statement that marks a tick as run, for the write that inserts its execution.
+
+    The statement is also fenced by the previous tick's turn having ended.
+    """
     return _change(
         state,
         "handled_until = :until, last_execution = :execution_id",
@@ -55,7 +67,7 @@ def run_tick(state: ScheduleState, tick: int, execution_id: str) -> Statement:
 
 
 def _change(state: ScheduleState, assignments: str, condition: str, **values: object) -> Statement:
-    """Fenced by the row being as the caller saw it."""
+    """Return an update of the schedule's row. Fenced by the row being as the caller saw it."""
     return required(
         f"UPDATE schedules SET {assignments} WHERE app = :app AND name = :name "
         f"AND timing = :seen_timing AND handled_until = :seen_until AND handled_until <= :until{condition}",

@@ -10,6 +10,8 @@ from agentengine._internal.errors import SetupError
 
 
 class Migration(NamedTuple):
+    """The SQL that takes the store to the next schema version."""
+
     sql: str
     # The oldest schema version whose release can still run on the store afterwards.
     oldest_compatible: int
@@ -22,6 +24,7 @@ VERSIONS = "SELECT COALESCE(MAX(version), 0), COALESCE(MAX(oldest_compatible), 0
 
 
 def check_compatible(store: str, version: int, oldest_compatible: int) -> None:
+    """Raise `SetupError` if the store's schema is too new for this release to run on."""
     if oldest_compatible > len(MIGRATIONS):
         raise SetupError(
             f"The store {store} has schema version {version}, which needs a release that knows version "
@@ -236,8 +239,8 @@ _WORKFLOWS = """
     )
 """
 
-# It rewrites no row. Retention corrects the defaults of `ended_at`, `used_at` and `used_by` as it meets them,
-# and backfill.py works through `backfill`.
+# This migration rewrites no row. Retention corrects the defaults of `ended_at`, `used_at` and `used_by` as it
+# meets them, and backfill.py works through `backfill`.
 _LIMITS_AND_RETENTION = """
     ALTER TABLE executions ADD COLUMN signals BIGINT NOT NULL DEFAULT 0;
     ALTER TABLE executions ADD COLUMN signal_bytes BIGINT NOT NULL DEFAULT 0;
@@ -308,7 +311,7 @@ _LIMITS_AND_RETENTION = """
         WHERE kind IN ('model', 'try', 'approval', 'review', 'question') AND ended_at IS NOT NULL
 """
 
-# It rewrites no row.
+# This migration rewrites no row.
 _PEOPLE_IN_THE_LOOP = """
     ALTER TABLE executions ADD COLUMN queued BIGINT NOT NULL DEFAULT 0;
     ALTER TABLE executions ADD COLUMN queued_for BIGINT NOT NULL DEFAULT 0;
@@ -361,7 +364,8 @@ _PEOPLE_IN_THE_LOOP = """
     ALTER TABLE answers ADD COLUMN on_behalf_of TEXT NOT NULL DEFAULT ''
 """
 
-# It rewrites no row, and reads all of the usage totals. Earlier calls have no price, so they have no cost.
+# This migration rewrites no row, but reads all of the usage totals. Earlier calls have no price, so they have
+# no cost.
 _PROTOCOLS_AND_COST = """
     ALTER TABLE executions ADD COLUMN cache_write_tokens BIGINT NOT NULL DEFAULT 0;
     ALTER TABLE executions ADD COLUMN cost BIGINT;

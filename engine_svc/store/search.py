@@ -1,4 +1,4 @@
-"""Finds executions by time and by text. No index serves words, so one request looks at a bounded number."""
+"""Searches executions by time and by text. There is no text index, so a request scans a bounded number."""
 
 import re
 import unicodedata
@@ -13,13 +13,15 @@ MAX_CHARACTERS = 8_000_000
 # Only this much of a message is searched.
 MESSAGE_LENGTH = TEXT_START_LENGTH
 
-_ROWS_AT_ONCE = 250
-# An execution's id is made just before its `created_at` is.
+_ROWS_PER_QUERY = 250
+# An execution's id holds a time just before its `created_at`. This margin, in microseconds, covers the gap.
 _ID_MARGIN = 60_000_000
-_START_OF_AN_ID = re.compile(r"exec_[0-9a-f]+")
+_ID_PREFIX = re.compile(r"exec_[0-9a-f]+")
 
 
 class SearchCandidate(Record):
+    """The columns of an execution that a search looks at."""
+
     table = Execution.table
     visible_if = Execution.visible_if
     id: str
@@ -30,58 +32,73 @@ class SearchCandidate(Record):
     message: str
 
 
-# Gives executions newest first: with these SQL expressions for columns, from this id on, and so many.
-Newest = Callable[[Mapping[str, str], str, int], Awaitable[list[SearchCandidate]]]
+# Reads executions, newest first. Its arguments are SQL expressions for columns, the first id, and a row
+# limit.
+PageReader = Callable[[Mapping[str, str], str, int], Awaitable[list[SearchCandidate]]]
 
 
-class Found(NamedTuple):
+class SearchPage(NamedTuple):
+    """The ids of the executions that a search found, and where to continue it."""
+
     ids: list[str]
-    # The id that the search goes on from. Empty if it is over.
+    # The id at which the next page begins. It is empty if the search is complete.
     rest: str
 
 
 async def find(
-    newest: Newest, query: str, since: int, until: int, start: str, count: int, *, previews_only: bool = False
-) -> Found:
-    """At most `count` executions, newest first from the id `start`."""
-    whole = _folded(query).strip()
-    words = set(whole.split())
+    read_page: PageReader,
+    query: str,
+    since: int,
+    until: int,
+    start: str,
+    count: int,
+    *,
+    previews_only: bool = False,
+) -> SearchPage:
+    """Find up to `count` executions that match `query`, newest first from the id `start`.
+
+    Only those created from `since` and before `until` match. A page ends early once `MAX_EXECUTIONS` rows or
+    `MAX_CHARACTERS` have been scanned.
+    """
+    phrase = _folded(query).strip()
+    words = set(phrase.split())
     lowest, highest = _first_id_at(since - _ID_MARGIN), _first_id_at(until)
-    if _START_OF_AN_ID.fullmatch(whole):
-        lowest, highest = max(lowest, whole), min(highest, f"{whole}z")
+    if _ID_PREFIX.fullmatch(phrase):
+        lowest, highest = max(lowest, phrase), min(highest, f"{phrase}z")
     start = min(start or highest, highest)
     expressions = {"message": f"SUBSTR(message, 1, {MESSAGE_LENGTH if words and not previews_only else 0})"}
     ids: list[str] = []
     rows = characters = 0
     while start and rows < MAX_EXECUTIONS and characters < MAX_CHARACTERS:
-        some = await newest(expressions, start, _ROWS_AT_ONCE + 1)
-        start = some.pop().id if len(some) > _ROWS_AT_ONCE else ""
-        for each in some:
+        page = await read_page(expressions, start, _ROWS_PER_QUERY + 1)
+        start = page.pop().id if len(page) > _ROWS_PER_QUERY else ""
+        for each in page:
             if each.id < lowest:
-                return Found(ids, "")
-            if since <= each.created_at < until and _matches(each, whole, words):
+                return SearchPage(ids, "")
+            if since <= each.created_at < until and _matches(each, phrase, words):
                 if len(ids) == count:
-                    return Found(ids, each.id)
+                    return SearchPage(ids, each.id)
                 ids.append(each.id)
             rows, characters = rows + 1, characters + len(each.message)
-    return Found(ids, start)
+    return SearchPage(ids, start)
 
 
 def _first_id_at(time: int) -> str:
-    """An id from `new_id` sorts after this if it was made at this time or later."""
+    """Return a lower bound on the ids that `new_id` gives to executions at this time or later."""
     return f"exec_{min(max(time, 0), 16**13 - 1):013x}"
 
 
-def _matches(execution: SearchCandidate, whole: str, words: set[str]) -> bool:
+def _matches(execution: SearchCandidate, phrase: str, words: set[str]) -> bool:
+    """Return whether the phrase begins one of the ids, or each word begins one or is in the message."""
     names = list(map(_folded, (execution.id, execution.session_id, execution.user_id)))
 
     def begins_a_name(text: str) -> bool:
         return any(name.startswith(text) for name in names)
 
     message = _folded(execution.message or execution.message_preview)
-    return begins_a_name(whole) or all(word in message or begins_a_name(word) for word in words)
+    return begins_a_name(phrase) or all(word in message or begins_a_name(word) for word in words)
 
 
 def _folded(text: str) -> str:
-    """Without case, and with one spelling for each letter."""
+    """Return the text without case, and with one spelling for each letter."""
     return unicodedata.normalize("NFKC", text).casefold()

@@ -1,4 +1,4 @@
-"""Reads about sessions that are more than one row by its key."""
+"""Queries on sessions, beyond finding one by its id."""
 
 from collections.abc import Sequence
 
@@ -8,8 +8,10 @@ from engine_svc.store.records import CommittedTurn, Session
 
 
 async def previews(db: Database, session_ids: Sequence[str]) -> dict[str, str]:
-    """The start of each session's latest message, by its id. A session has its own copy once retention has
-    removed that execution."""
+    """Read the start of each session's latest message, by session id.
+
+    The preview comes from the last execution, or from the session's own copy once retention has removed that.
+    """
     if not session_ids:
         return {}
     ids = {f"id{index}": each for index, each in enumerate(session_ids)}
@@ -23,13 +25,13 @@ async def previews(db: Database, session_ids: Sequence[str]) -> dict[str, str]:
 
 
 def set_preview(session_id: str, preview: str) -> Statement:
-    """For a session that has a conversation and no execution."""
+    """Return the statement that stores the preview of a session that has a conversation but no execution."""
     sql = "UPDATE sessions SET message_preview = :preview WHERE id = :id"
     return statement(sql, id=session_id, preview=preview).touching(session_id)
 
 
 async def last_turn(db: Database, session: Session) -> CommittedTurn | None:
-    """Without its items and its summary."""
+    """Read a session's last committed turn, without its items and its summary."""
     left_out, clause = {"items": ":nothing", "summary": "NULL"}, "WHERE session_id = :id AND number = :number"
     found = await select_with(
         db, CommittedTurn, left_out, clause, id=session.id, number=session.turns - 1, nothing=b""
@@ -38,16 +40,18 @@ async def last_turn(db: Database, session: Session) -> CommittedTurn | None:
 
 
 async def count_of(db: Database, user_id: str) -> int:
+    """Count a user's sessions."""
     ((count,),) = await db.read("SELECT COUNT(*) FROM sessions WHERE user_id = :user_id", user_id=user_id)
     return int(count)
 
 
 async def busy_one_of(db: Database, user_id: str) -> Session | None:
+    """Read any one of a user's sessions that has an open turn."""
     found = await select(db, Session, "WHERE user_id = :user_id AND busy = 1 LIMIT 1", user_id=user_id)
     return next(iter(found), None)
 
 
 async def execution_of_turn(db: Database, session_id: str, number: int) -> str:
-    """Empty if the session has no such turn."""
+    """Read the execution id of the committed turn with this number. It is empty if there is no such turn."""
     sql = "SELECT execution_id FROM turns WHERE session_id = :session_id AND number = :number"
     return "".join(row[0] for row in await db.read(sql, session_id=session_id, number=number))

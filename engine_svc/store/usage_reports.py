@@ -13,22 +13,25 @@ from engine_svc.store.database import Database
 from engine_svc.store.mapping import one_of
 from engine_svc.store.usage_totals import Counts
 
-# What groups can be ranked by.
+# The SQL for each measure by which groups can be ranked.
 MEASURES = {"cost": "cost", "tokens": "input_tokens + output_tokens", "calls": "calls"}
 
-# The index `usage_totals_by_month` begins with these, and holds every count.
+# The index `usage_totals_by_month` begins with the month and then these columns, and holds every count.
 _MONTH = "substr(day, 1, 7)"
 _INDEXED = ("user_id", "day", "app", "model")
 _SUMS = ", ".join(f"COALESCE(SUM({name}), 0) AS {name}" for name in Counts._fields)
 _FIRST_RANK, _FIRST_USERS = -(2**63), 4
 
-# Groups are in the order of this: the negative of the measure or else 0, and then the values of the keys.
+# A group's sort key: the negative of its measure, or 0 with no measure, and then its values of the keys.
 Place = tuple[int, tuple[str, ...]]
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Which calls to add up. Both days count, and an empty `user_id` or `model` stands for any."""
+    """Selects the model calls to add up.
+
+    Both days are included, and an empty `user_id` or `model` matches any.
+    """
 
     first_day: str
     last_day: str
@@ -38,11 +41,11 @@ class Selection:
 
     @property
     def table(self) -> str:
-        """The smallest that has what it takes to select the calls."""
+        """The smallest table that has the columns which this selection needs."""
         return "usage_totals" if self.user_id else "usage_by_day"
 
     def condition(self, parameters: dict[str, object]) -> str:
-        """As SQL. Its values are added to `parameters`."""
+        """Return the selection as an SQL condition, and add its values to `parameters`."""
         equal = {name: value for name in ("user_id", "model") if (value := getattr(self, name))}
         parameters |= equal | {"first_day": self.first_day, "last_day": self.last_day}
         parts = ["day BETWEEN :first_day AND :last_day", *(f"{name} = :{name}" for name in equal)]
@@ -52,11 +55,14 @@ class Selection:
 
 
 class Group(NamedTuple):
+    """One row of a usage report."""
+
     place: Place
     counts: Counts
 
 
 async def total(db: Database, selection: Selection) -> Counts:
+    """Read the sum of the counts of all selected calls."""
     parameters: dict[str, object] = {}
     sql = f"SELECT {_SUMS} FROM {selection.table} WHERE {selection.condition(parameters)}"
     return Counts(*(await db.scan(sql, **parameters))[0])
@@ -65,9 +71,10 @@ async def total(db: Database, selection: Selection) -> Counts:
 async def groups(
     db: Database, selection: Selection, keys: Sequence[str], measure: str, start: Place | None, size: int
 ) -> list[Group]:
-    """Up to `size` groups by the columns `keys`, from the place `start` on. `user_id` must be the first key.
+    """Read up to `size` groups by the columns `keys`, from the sort key `start`.
 
-    With one of `MEASURES`, the largest come first. If users are a key, it is the users that are ranked.
+    If `measure` is one of `MEASURES`, the largest come first. If `user_id` is a key, it must be the first,
+    and the users are ranked instead of the groups.
     """
     rank = f"-CAST(SUM({MEASURES[measure]}) AS BIGINT)" if measure else "0"
     start = start or (_FIRST_RANK, ("",))
@@ -77,36 +84,38 @@ async def groups(
         rows = await db.scan(
             f"SELECT {rank}, {columns}, {_SUMS} FROM {source} GROUP BY {columns}", **parameters
         )
-        return _from(start, (_group(row[0], row[1:]) for row in rows))[:size]
-    months = await _months(db, selection)
-    users = await _users(db, selection, months, measure, start, size) if months else []
+        return _sorted_from(start, (_group_from_row(row[0], row[1:]) for row in rows))[:size]
+    months = await _read_months(db, selection)
+    users = await _read_users(db, selection, months, measure, start, size) if months else []
     found: list[Group] = []
     done = 0
     while len(found) < size and done < len(users):
         # The users so far show how many more it takes to fill the page.
         count = math.ceil((size - len(found)) * done / len(found)) if found else _FIRST_USERS
-        found += _from(start, await _groups_of(db, selection, months, keys, dict(users[done : done + count])))
+        found += _sorted_from(
+            start, await _read_groups_of_users(db, selection, months, keys, dict(users[done : done + count]))
+        )
         done += count
     return found[:size]
 
 
-def _group(rank: int, row: Sequence[Any]) -> Group:
+def _group_from_row(rank: int, row: Sequence[Any]) -> Group:
     split = len(row) - len(Counts._fields)
     return Group((rank, tuple(row[:split])), Counts(*row[split:]))
 
 
-def _from(start: Place, found: Iterable[Group]) -> list[Group]:
+def _sorted_from(start: Place, found: Iterable[Group]) -> list[Group]:
     return sorted(each for each in found if each.place >= start)
 
 
-async def _months(db: Database, selection: Selection) -> list[str]:
+async def _read_months(db: Database, selection: Selection) -> list[str]:
     parameters: dict[str, object] = {}
     sql = f"SELECT DISTINCT {_MONTH} FROM {selection.table} WHERE {selection.condition(parameters)}"
     return [month for (month,) in await db.scan(sql, **parameters)]
 
 
-def _by_month(months: Sequence[str], select: str, rest: str, parameters: dict[str, object]) -> str:
-    """One query for each month, since the index has only a month's rows in the order of users."""
+def _union_by_month(months: Sequence[str], select: str, rest: str, parameters: dict[str, object]) -> str:
+    """Return a union of one query per month, since the index is ordered by user only within a month."""
     parameters |= {f"month{index}": month for index, month in enumerate(months)}
     queries = (
         f"SELECT {select} FROM usage_totals WHERE {_MONTH} = :month{index} AND {rest}"
@@ -115,14 +124,14 @@ def _by_month(months: Sequence[str], select: str, rest: str, parameters: dict[st
     return f"({' UNION ALL '.join(queries)}) AS months"
 
 
-async def _users(
+async def _read_users(
     db: Database, selection: Selection, months: Sequence[str], measure: str, start: Place, size: int
 ) -> list[tuple[str, int]]:
-    """Enough users for a page, even if the first has no group left. Each comes with their rank."""
+    """Read (user id, rank) for enough users to fill a page, even if the first has no group left."""
     parameters: dict[str, object] = {"rank": start[0], "first": start[1][0]}
     selected = selection.condition(parameters)
     if measure:
-        rows = _by_month(
+        rows = _union_by_month(
             months,
             f"user_id, CAST(SUM({MEASURES[measure]}) AS BIGINT) AS amount",
             f"{selected} GROUP BY user_id",
@@ -134,19 +143,21 @@ async def _users(
             f"HAVING ({rank}, user_id) >= (:rank, :first) ORDER BY 2, 1"
         )
     else:
-        # It follows the primary key, and stops at a full page.
+        # This query follows the primary key, and ends when it has a full page.
         sql = (
             f"SELECT DISTINCT user_id, 0 FROM usage_totals WHERE {selected} AND user_id >= :first ORDER BY 1"
         )
     return [(user, rank) for user, rank in await db.scan(f"{sql} LIMIT {size + 1}", **parameters)]
 
 
-async def _groups_of(
+async def _read_groups_of_users(
     db: Database, selection: Selection, months: Sequence[str], keys: Sequence[str], ranks: Mapping[str, int]
 ) -> Iterable[Group]:
     parameters: dict[str, object] = {}
     selected = f"{selection.condition(parameters)} AND {one_of('user_id', ranks, parameters)}"
     columns, in_index_order = ", ".join(keys), ", ".join(each for each in _INDEXED if each in keys)
-    source = _by_month(months, f"{columns}, {_SUMS}", f"{selected} GROUP BY {in_index_order}", parameters)
+    source = _union_by_month(
+        months, f"{columns}, {_SUMS}", f"{selected} GROUP BY {in_index_order}", parameters
+    )
     rows = await db.scan(f"SELECT {columns}, {_SUMS} FROM {source} GROUP BY {columns}", **parameters)
-    return (_group(ranks[row[0]], row) for row in rows)
+    return (_group_from_row(ranks[row[0]], row) for row in rows)

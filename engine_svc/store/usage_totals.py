@@ -13,6 +13,8 @@ from engine_svc.store.records import Detail, Execution, now
 
 
 class Counts(NamedTuple):
+    """The columns that are added up over model calls."""
+
     calls: int
     input_tokens: int
     cached_tokens: int
@@ -28,8 +30,8 @@ _BY_DAY = ("day", "app", "model", "engine")
 _KEYS = {"usage_totals": ("user_id", *_BY_DAY), "usage_by_day": _BY_DAY}
 
 
-def _adding(table: str, rows: str = "") -> str:
-    """SQL that adds `rows` to the table. By default that is one row, with a parameter for each column."""
+def _upsert_sql(table: str, rows: str = "") -> str:
+    """Return the SQL that adds `rows` to the table's totals. The default is one row of parameters."""
     columns = (*_KEYS[table], *Counts._fields)
     rows = rows or f"VALUES (:{', :'.join(columns)})"
     sums = ", ".join(f"{name} = {table}.{name} + excluded.{name}" for name in Counts._fields)
@@ -39,15 +41,19 @@ def _adding(table: str, rows: str = "") -> str:
     )
 
 
-_ADD_ONE = [_adding(table) for table in _KEYS]
+_ADD_ONE = [_upsert_sql(table) for table in _KEYS]
 
 
 def day_of(time: int) -> str:
+    """Return the UTC date of a time, as YYYY-MM-DD."""
     return datetime.fromtimestamp(time // 1_000_000, UTC).date().isoformat()
 
 
 def add(execution: Execution, time: int, model: str, engine: str, call: Detail) -> list[Statement]:
-    """A call that the provider neither answered nor charged for has no usage, and adds nothing."""
+    """Return the statements that add one model call to both tables.
+
+    A call that the provider neither answered nor charged for has no usage, and adds nothing.
+    """
     if call.usage is None:
         return []
     counts = Counts(1, *call.usage, call.cache_write_tokens, int(call.cost is not None), call.cost or 0)
@@ -56,20 +62,21 @@ def add(execution: Execution, time: int, model: str, engine: str, call: Detail) 
 
 
 def add_call(execution: Execution, model: str, call: Detail) -> list[Statement]:
-    """For the execution's owner."""
+    """Like `add`, for a call that the execution's owner records at this moment."""
     return [each.touching(execution.id) for each in add(execution, now(), model, execution.owner, call)]
 
 
 async def cost_today(db: Database, user_id: str) -> int:
+    """Read what a user's model calls have cost since midnight UTC, in nanodollars."""
     sql = "SELECT COALESCE(SUM(cost), 0) FROM usage_totals WHERE user_id = :user_id AND day = :day"
     return int((await db.read(sql, user_id=user_id, day=day_of(now())))[0][0])
 
 
 def anonymize(user_id: str) -> list[Statement]:
-    """Move a user's totals to those of the turns that name no user."""
+    """Return the statements that move a user's totals to those of the turns that name no user."""
     sums = ", ".join(f"SUM({name})" for name in Counts._fields)
-    theirs = "FROM usage_totals WHERE user_id = :user_id"
-    move = _adding(
-        "usage_totals", f"SELECT '', day, app, model, '', {sums} {theirs} GROUP BY day, app, model"
+    of_user = "FROM usage_totals WHERE user_id = :user_id"
+    move = _upsert_sql(
+        "usage_totals", f"SELECT '', day, app, model, '', {sums} {of_user} GROUP BY day, app, model"
     )
-    return [statement(sql, user_id=user_id) for sql in (move, f"DELETE {theirs}")]
+    return [statement(sql, user_id=user_id) for sql in (move, f"DELETE {of_user}")]

@@ -1,4 +1,4 @@
-"""Text as the words that are indexed and searched for. Nothing else of a query reaches the database."""
+"""Splits text into the words of the memory index. Only such words of a query reach the database."""
 
 import re
 import unicodedata
@@ -10,8 +10,8 @@ _MAX_WORD_LENGTH = 48
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"(?=\w)[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
 
-# What any English question is made of. The single letters and pairs are what an apostrophe leaves.
-_FILLER = frozenset(
+# Common English words, which a query ignores. The single letters and pairs are what an apostrophe leaves.
+_STOP_WORDS = frozenset(
     re.findall(
         r"\w+",
         """a about am an and any are as at be been but by can could d did do does for from had has have he her
@@ -23,7 +23,7 @@ _FILLER = frozenset(
 
 
 def words_of(text: str) -> list[str]:
-    """Each distinct word, without case or accents."""
+    """Return the distinct words of a text, without case or accents."""
     if not text.isascii():
         decomposed = unicodedata.normalize("NFKD", text)
         text = "".join(each for each in decomposed if unicodedata.category(each)[0] != "M")
@@ -31,5 +31,6 @@ def words_of(text: str) -> list[str]:
 
 
 def query_words(query: str) -> list[str]:
+    """Return the words to search for. Stop words are dropped, unless the query has no others."""
     words = words_of(query)
-    return ([word for word in words if word not in _FILLER] or words)[:_MAX_QUERY_WORDS]
+    return ([word for word in words if word not in _STOP_WORDS] or words)[:_MAX_QUERY_WORDS]

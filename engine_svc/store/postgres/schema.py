@@ -1,11 +1,15 @@
-"""What the store has only on PostgreSQL, and the script that migrates it.
+"""The tables and procedures that exist only on PostgreSQL, and the script that migrates the store.
 
-A group of writes is one call of `commit_writes`, which runs to its commit with no further word from the
-engine. So it costs one round trip, and an engine that freezes or vanishes holds no lock. Nothing rests on the
-connection's state, which a pooler would not keep.
+A group of writes is one call of `commit_writes`, which runs to its commit with no further message from the
+engine. So it costs one round trip, and an engine that freezes or vanishes holds no lock. Nothing depends on
+the connection's state, which a pooler would not preserve.
 
-The procedure knows no statement of its own. It runs those that it is sent, with the caller's rights and with
-their values as parameters. So a new statement needs no migration, and only migrations change the schema.
+The procedure contains none of the engine's statements. It runs those that it is sent, with the caller's
+rights and with their values as parameters. So a new statement needs no migration, and only migrations change
+the schema.
+
+The SQL here belongs to released migrations, so even its comments stay as they are. Where one names
+postgres_prepared.py, see prepared.py.
 """
 
 import re
@@ -13,7 +17,8 @@ import re
 from engine_svc.store.postgres.encoding import NUMBER_PARAMETERS, TEXT_PARAMETERS
 from engine_svc.store.schema import MIGRATIONS, MIGRATIONS_TABLE
 
-# Advisory locks. Those on single ids take one number, and so are in another space.
+# The keys of two advisory locks. Locks on single ids have one number as their key, and so cannot collide with
+# these.
 _SCHEMA_LOCK = "1868653925, 1"
 _STORE_LOCK = "1868653925, 2"
 
@@ -33,7 +38,7 @@ _DROP_COMPILED_WRITES = """
     DROP TABLE IF EXISTS steps;
 """
 
-# What a statement's `$1`, `$2` and so on stand for; see `postgres_values.Step`.
+# What a statement's `$1`, `$2` and so on stand for; see `encoding.EncodedStatement`.
 _PARAMETERS = ", ".join(
     [
         *("_own_numbers", "_own_texts", "_own_blobs"),
@@ -137,7 +142,7 @@ _COMMIT_WRITES = f"""
     END $commit$;
 """
 
-# Space that is given up on a full disk; see postgres_space.py. Each row takes a page of its own.
+# Disk space that is released when the disk is full; see disk_space.py. Each row takes a page of its own.
 _RESERVE = """
     CREATE TABLE reserve (page INTEGER NOT NULL, padding VARCHAR(400) NOT NULL) WITH (fillfactor = 10);
     INSERT INTO reserve VALUES (1, repeat('.', 400));
@@ -179,7 +184,10 @@ _ADDITIONS = {
 
 
 def migration_script(version: int) -> str:
-    """Takes the store to this version, unless another engine has. One message, and one transaction."""
+    """Return the script that migrates the store to this version, unless another engine already has.
+
+    The script is one message and one transaction.
+    """
     migration = MIGRATIONS[version - 1]
     shared = re.sub(r"\w+", lambda word: _COLUMN_TYPES.get(word[0], word[0]), migration.sql)
     return f"""

@@ -1,4 +1,4 @@
-"""A PostgreSQL URL as libpq reads it, in the form that asyncpg takes."""
+"""Converts a PostgreSQL URL, as libpq reads it, to the form that asyncpg takes."""
 
 import os
 import re
@@ -16,12 +16,12 @@ URL_FORM = (
 _HOST = r"(?:[^@/?#:,\[\]]*|\[[^@/?#\]]+\])(?::\d{1,5})?"
 _OPTION = r"(?:(?:user|password|sslpassword)=[^&#]*|\w+=[^&#@]*)"
 _URL = re.compile(
-    rf"(?P<front>\w+://(?:[^@/?#\[\]]*@)?)(?P<hosts>{_HOST}(?:,{_HOST})*)(?P<database>(?:/[^@?#]*)?)"
+    rf"(?P<prefix>\w+://(?:[^@/?#\[\]]*@)?)(?P<hosts>{_HOST}(?:,{_HOST})*)(?P<database>(?:/[^@?#]*)?)"
     rf"(?:\?(?P<options>{_OPTION}(?:&{_OPTION})*)?)?"
 )
-# asyncpg does not know these of libpq's options, and would send them to the server, which refuses them.
-_TIMINGS = re.compile(r"connect_timeout|tcp_user_timeout|keepalives(_idle|_interval|_count)?")
-_IN_PLACE_OF_CHANNEL_BINDING = (
+# asyncpg does not know these of libpq's options, and would send them to the server, which rejects them.
+_IGNORED_OPTIONS = re.compile(r"connect_timeout|tcp_user_timeout|keepalives(_idle|_interval|_count)?")
+_CHANNEL_BINDING_ADVICE = (
     "The engine's driver has no channel binding, so for channel_binding=require it checks the server's "
     "certificate and host name instead. Connect by the name that is in the certificate, and add "
     "&sslrootcert=FILE to --store, where FILE holds the certificate of the authority that signed it. "
@@ -30,6 +30,8 @@ _IN_PLACE_OF_CHANNEL_BINDING = (
 
 
 class StoreUrl(NamedTuple):
+    """The parsed value of `--store`."""
+
     # The hosts and the database, for messages.
     name: str
     # One URL for each host. Given them all, asyncpg would spend its whole timeout on one that is silent.
@@ -38,12 +40,16 @@ class StoreUrl(NamedTuple):
     tls_advice: str
 
 
-def read_url(url: str) -> StoreUrl:
-    """A URL is refused if part of its password could pass for its name."""
+def parse_url(url: str) -> StoreUrl:
+    """Parse the URL, or raise `SetupError`.
+
+    The syntax is strict, so that no part of a password can be mistaken for a host or a database and be shown
+    in a message.
+    """
     if not (parts := _URL.fullmatch(url)):
         raise SetupError(f"--store is not a valid URL. {URL_FORM}.")
-    front, hosts, database, given = parts.groups("")
-    options = dict(option.split("=", 1) for option in given.split("&") if option)
+    prefix, hosts, database, given_query = parts.groups("")
+    options = dict(option.split("=", 1) for option in given_query.split("&") if option)
     if options.pop("gssencmode", "") == "require":
         raise SetupError(
             "--store has gssencmode=require, which the engine's driver cannot honour. Put "
@@ -51,12 +57,15 @@ def read_url(url: str) -> StoreUrl:
         )
     tls_advice = "Correct --store."
     if options.pop("channel_binding", "") == "require":
-        # Both keep out a server that is not the one named. Neon's URLs ask for channel binding.
-        options["sslmode"], tls_advice = "verify-full", _IN_PLACE_OF_CHANNEL_BINDING
+        # Like channel binding, verify-full rejects a server that is not the one named. Neon's URLs ask for
+        # channel binding.
+        options["sslmode"], tls_advice = "verify-full", _CHANNEL_BINDING_ADVICE
         options.setdefault("sslrootcert", quote(os.environ.get("PGSSLROOTCERT", "system")))
     if options.get("sslrootcert") == "system":
         paths = ssl.get_default_verify_paths()
         options |= {"sslmode": "verify-full", "sslrootcert": quote(paths.cafile or paths.openssl_cafile)}
-    query = "&".join(f"{name}={value}" for name, value in options.items() if not _TIMINGS.fullmatch(name))
-    by_host = [f"{front}{host}{database}?{query}" for host in hosts.split(",")]
+    query = "&".join(
+        f"{name}={value}" for name, value in options.items() if not _IGNORED_OPTIONS.fullmatch(name)
+    )
+    by_host = [f"{prefix}{host}{database}?{query}" for host in hosts.split(",")]
     return StoreUrl(f"postgresql://{hosts}{database}", by_host, tls_advice)

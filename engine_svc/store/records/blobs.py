@@ -6,7 +6,10 @@ from engine_svc.store.mapping import Record, find, not_removed
 
 
 class Blob(Record):
-    """A value that holds no user's data, stored once: a set of policies, or what a runtime pinned."""
+    """A value that all sessions share, such as a set of policies or a list of MCP tools.
+
+    It has no user data.
+    """
 
     table = "blobs"
     digest: str
@@ -14,10 +17,11 @@ class Blob(Record):
 
     @property
     def touches(self) -> tuple[str, ...]:
-        return ()  # it never changes, and no write depends on whether it is there
+        return ()  # No lock is needed: a blob never changes, and no write is fenced by one.
 
 
 async def read_blob(db: Database, key: str) -> bytes:
+    """Read the shared blob that has this digest."""
     blob = await find(db, Blob, digest=key)
     assert blob, "blobs are never deleted"
     return blob.body
@@ -38,16 +42,19 @@ class SessionBlob(Record):
     used_by: str = blob_uses.CONVERSATION
 
     @property
-    def text_owner(self) -> large_values.Owner:
+    def blob_scope(self) -> large_values.BlobScope:
         return large_values.of_session(self.session_id, self.used_by)
 
     def insert(self, *, required: bool = False, only_if: str = "") -> Statement:
-        """A row with the same key only has this use noted."""
+        """Return the statement that inserts the blob. If it exists, only its `used_by` is raised."""
         put = blob_uses.put(":owner", self.session_id, self.digest, self.body, self.used_by)
         return self.pack(put.touching(self.session_id))
 
 
 async def read_session_blob(db: Database, session_id: str, key: str) -> bytes | None:
-    """None if the session has been deleted. The first release kept its specs with the shared blobs."""
+    """Read the session's blob that has this digest, or None if the session has been deleted.
+
+    This falls back to the shared blobs, where the first release stored model specs.
+    """
     blob = await find(db, SessionBlob, session_id=session_id, digest=key) or await find(db, Blob, digest=key)
     return blob.body if blob else None

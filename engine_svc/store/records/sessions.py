@@ -8,18 +8,22 @@ from engine_svc.store.mapping import Record, not_removed
 
 
 class Session(Record):
+    """One user's conversation with one app. It runs at most one turn at a time."""
+
     table = "sessions"
     id: str
     app: str
     user_id: str
     created_at: int
     last_execution: str = ""
-    # Whether the last execution is running or suspended.
+    # Whether the last execution is still open, and so holds the session.
     busy: int = 0
+    # The number of committed turns, and the size of their items in bytes.
     turns: int = 0
     size: int = 0
     state: bytes = b""
-    # It was in use at this time, and perhaps later. Only retention moves it on, so that turns need not.
+    # A lower bound on when the session was last used. Only retention advances it, so that turns need not
+    # write it.
     used_at: int = 0
 
     def __post_init__(self) -> None:
@@ -30,12 +34,12 @@ class Session(Record):
         return (self.id,)
 
     def insert(self, *, required: bool = True, only_if: str = not_removed("sessions", ":id")) -> Statement:
-        """Also a conflict while rows of an earlier session with this id are left."""
+        """Like `Record.insert`, but this also conflicts while a session with this id is being removed."""
         return super().insert(required=required, only_if=only_if)
 
 
 class CallState(Struct, omit_defaults=True):
-    """What became of a call. It stays with the conversation, which outlasts the call's activity."""
+    """How a call ended. It is stored with the committed turn, which outlasts the call's activity."""
 
     status: str = "completed"
     answered_by: str = ""
@@ -56,10 +60,10 @@ class CommittedTurn(Record):
     agent: str
     started_at: int
     committed_at: int
-    # Separated by spaces, so that new ids can be kept unique without parsing the items.
+    # The ids of its calls, separated by spaces, so that new ids can be made unique without parsing the items.
     call_ids: str
     items: bytes
-    # The run context as the turn left it, if the app keeps one.
+    # The run context as the turn left it, if the app stores one.
     context: bytes | None = None
     # JSON: the `Summary` as the turn left it, if the app has long conversations summarized.
     summary: bytes | None = None
@@ -68,7 +72,7 @@ class CommittedTurn(Record):
     calls: bytes | None = None
 
     @property
-    def text_owner(self) -> large_values.Owner:
+    def blob_scope(self) -> large_values.BlobScope:
         return large_values.of_session(self.session_id)
 
     @property

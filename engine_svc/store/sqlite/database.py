@@ -29,21 +29,22 @@ _READER_WAIT_SECONDS = 0.25
 # With this much free disk, the main file's growth needs no limit, and not every commit looks at the disk.
 _PLENTY_BYTES = 1024 * MIB
 _ROOM_CHECK_SECONDS = 1.0
-# How often a scan asks whether its caller has left. Each time it has to wait for the interpreter's lock.
+# How often a scan checks whether its caller was cancelled. Each check has to wait for the interpreter's lock.
 _STEPS_BETWEEN_CHECKS = 5_000_000
 _FAST_COMMIT_SECONDS = 0.001
-_FEW_WRITES = 32
+_MAX_INLINE_WRITES = 32
 _MAX_PAGES = 2**32 - 2
 # A full disk counts as full until it has this much room for rows and for the log. That is a few turns.
 _MIN_ROOM_BYTES = 128 * 1024
 # The errors for a disk with no room for the main file or the log, and for the log's index.
-_FULL = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
+_DISK_FULL_ERRORS = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
 
 
 class SqliteDatabase(Database):
-    """Statements take microseconds and run on the event loop; only the wait for a slow disk is in a thread.
+    """The store in one SQLite file, in WAL mode.
 
-    A thread that ran them all would queue for the interpreter's lock after each one.
+    Statements take microseconds, so they run on the event loop. Only slow statements and the wait for a slow
+    disk use a thread. A thread that ran them all would queue for the interpreter's lock after each one.
     """
 
     text_index = SqliteTextIndex()
@@ -59,7 +60,7 @@ class SqliteDatabase(Database):
             self._writer = sqlite3.connect(
                 path, _LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
             )
-            _version(self._writer, path)
+            _checked_version(self._writer, path)
             for pragma in (
                 "journal_mode = WAL",
                 "synchronous = FULL",
@@ -75,15 +76,16 @@ class SqliteDatabase(Database):
             self._checkpointer = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
             self._checkpointer.execute("PRAGMA synchronous = FULL")
             self._page_bytes = self._pragma("page_size")
-            # Whether a rewrite was put off for lack of room. The file's `user_version` remembers that.
+            # Whether a rewrite was postponed for lack of room. The file's `user_version` stores this across
+            # restarts.
             self._rewrite_is_due = bool(self._pragma("user_version"))
         except (OSError, sqlite3.Error) as error:
             raise SetupError(
                 f"Cannot open the store {path}: {error}. Give --store a file it can write."
             ) from None
-        self._disk = ThreadPoolExecutor(1)
-        self._writing = asyncio.Lock()
-        self._path, self._scanning = path, asyncio.Lock()
+        self._disk_thread = ThreadPoolExecutor(1)
+        self._write_lock = asyncio.Lock()
+        self._path, self._scan_lock = path, asyncio.Lock()
         self._next_room_check = 0.0
         self._disk_is_fast = False
 
@@ -91,36 +93,39 @@ class SqliteDatabase(Database):
         return int(self._writer.execute(f"PRAGMA {name}").fetchall()[0][0])
 
     async def _read(self, sql: str, parameters: Mapping[str, object], tries: int) -> list[Row]:
-        with _as_unavailable():
+        with _translate_errors():
             return self._reader.execute(sql, parameters).fetchall()
 
     async def scan(self, sql: str, **parameters: object) -> list[Row]:
-        """In a thread, on a connection of its own. SQLite gives up the interpreter's lock while it works."""
+        """Run the query in a thread, on its own connection.
+
+        SQLite releases the interpreter's lock meanwhile.
+        """
         abandoned = threading.Event()
 
         def run() -> list[Row]:
-            with _as_unavailable(), contextlib.closing(sqlite3.connect(self._path)) as connection:
+            with _translate_errors(), contextlib.closing(sqlite3.connect(self._path)) as connection:
                 connection.execute("PRAGMA temp_store = MEMORY")
                 connection.set_progress_handler(abandoned.is_set, _STEPS_BETWEEN_CHECKS)
                 return connection.execute(sql, parameters).fetchall()
 
-        async with self._scanning:
+        async with self._scan_lock:
             try:
                 return await asyncio.to_thread(run)
             finally:
                 abandoned.set()
 
     async def scrub(self) -> None:
-        # Shielded, because the thread goes on using the connection when the caller leaves.
+        # This is shielded, because the thread goes on using the connection if the caller is cancelled.
         await asyncio.shield(self._scrub(_READER_WAIT_SECONDS))
 
     async def _scrub(self, wait_seconds: float) -> None:
         """Empty the write-ahead log, which still holds deleted content that the main file has zeroed."""
         # A scan keeps the log in use, for longer than this would wait for it.
-        async with self._scanning:
+        async with self._scan_lock:
             deadline = time.monotonic() + wait_seconds
             while True:
-                async with self._writing:
+                async with self._write_lock:
                     if await self._empty_log():
                         return
                 if time.monotonic() > deadline:
@@ -128,17 +133,20 @@ class SqliteDatabase(Database):
                 await asyncio.sleep(_LOCK_POLL_SECONDS)
 
     async def _empty_log(self) -> bool:
-        """False if a reader or another writer prevented it. On a full disk it borrows the reserve."""
-        with _as_unavailable():
+        """Checkpoint and truncate the log. Return False if a reader or another writer prevented that.
+
+        On a full disk this borrows the reserve.
+        """
+        with _translate_errors():
             try:
-                with _as_unavailable():
+                with _translate_errors():
                     return await self._checkpoint() and await self._truncate_log()
             except StoreFull:
                 self._space.release_reserve()
                 return await self._checkpoint() and await self._truncate_log()
             finally:
-                # At once, before another program takes the space.
-                await self._keep_room()
+                # Refill the reserve at once, before another program takes the space.
+                await self._reserve_space()
 
     async def _checkpoint(self) -> bool:
         """Copy the log into the main file under the write lock. False if a reader held some of it back.
@@ -173,13 +181,13 @@ class SqliteDatabase(Database):
             self._writer.execute(f"PRAGMA journal_size_limit = {MAX_LOG_BYTES}")
         return self._space.log_bytes < 2 * self._page_bytes
 
-    async def _keep_room(self) -> None:
-        """Hold the space for the log and for deletes, and keep the main file within the rest."""
+    async def _reserve_space(self) -> None:
+        """Reserve the space for the log and for deletes, and limit the main file to the rest of the disk."""
         size = self._pragma("page_count") * self._page_bytes
-        if self._space.lacks_space(size):
+        if self._space.needs_reserving(size):
             await self._begin()
             try:
-                await self._in_thread(self._space.hold_space, size)
+                await self._in_thread(self._space.reserve_space, size)
             finally:
                 self._writer.rollback()
         is_scarce = self._space.free_bytes < _PLENTY_BYTES
@@ -187,12 +195,12 @@ class SqliteDatabase(Database):
         self._pragma(f"max_page_count = {limit}")
         self._next_room_check = 0.0 if is_scarce else time.monotonic() + _ROOM_CHECK_SECONDS
 
-    async def _find_room(self) -> bool:
-        async with self._writing:
-            with _as_unavailable():
+    async def _reclaim_space(self) -> bool:
+        async with self._write_lock:
+            with _translate_errors():
                 # A write that did not fit may have left the log long.
                 await (self._empty_log() if self._space.log_bytes > MAX_LOG_BYTES else self._checkpoint())
-                await self._keep_room()
+                await self._reserve_space()
                 new_pages = self._pragma("max_page_count") - self._pragma("page_count")
                 for_rows = (self._pragma("freelist_count") + new_pages) * self._page_bytes
             return min(for_rows, self._space.log_bytes + self._space.free_bytes) >= _MIN_ROOM_BYTES
@@ -211,9 +219,13 @@ class SqliteDatabase(Database):
         await self._scrub(_LOCK_WAIT_SECONDS)
 
     async def _rewrite_if_room(self) -> bool:
-        """VACUUM builds a copy in a temporary file, and then passes all of it through the log."""
-        async with self._writing:
-            with contextlib.suppress(StoreFull), _as_unavailable():
+        """Run VACUUM if the disk has room for it, and return whether it ran.
+
+        VACUUM builds a copy in a temporary file, and then passes all of it through the log, so it needs twice
+        the store's size.
+        """
+        async with self._write_lock:
+            with contextlib.suppress(StoreFull), _translate_errors():
                 used_pages = self._pragma("page_count") - self._pragma("freelist_count")
                 if self._space.free_bytes >= 2 * used_pages * self._page_bytes:
                     # If this fails, the next try is at the next start, since each one holds up all writes.
@@ -223,7 +235,7 @@ class SqliteDatabase(Database):
         return False
 
     def _vacuum(self) -> None:
-        """A row that SQLite moves to another page leaves a copy in the first, which no delete zeroes."""
+        """Rebuild the file. A row that SQLite moved to another page left a copy that no delete zeroes."""
         run = self._writer.executescript
         run(f"PRAGMA temp_store = FILE; PRAGMA busy_timeout = {_LOCK_WAIT_SECONDS * 1000:.0f}")
         try:
@@ -234,29 +246,29 @@ class SqliteDatabase(Database):
     async def _commit(self, writes: Sequence[Sequence[Statement]]) -> Sequence[Exception | None]:
         if self._rewrite_is_due and await self._rewrite_if_room():
             await self._scrub(_READER_WAIT_SECONDS)
-        async with self._writing:
+        async with self._write_lock:
             # The commit may still succeed if this fails, and the next one tries again.
             with contextlib.suppress(sqlite3.OperationalError, OSError):
                 if self._space.log_bytes > MAX_LOG_BYTES:
                     await self._checkpoint()
                 if time.monotonic() >= self._next_room_check:
-                    await self._keep_room()
-            return await self._patiently("written", lambda _: self._transact(writes))
+                    await self._reserve_space()
+            return await self._with_retries("written", lambda _: self._transact(writes))
 
     async def _commit_in_reserve(self, writes: Sequence[Sequence[Statement]]) -> Sequence[Exception | None]:
-        async with self._writing:
+        async with self._write_lock:
             self._space.release_reserve()
             try:
                 with contextlib.suppress(sqlite3.OperationalError):
                     self._pragma(f"max_page_count = {_MAX_PAGES}")
                     await self._checkpoint()
-                return await self._patiently("written", lambda _: self._transact(writes))
+                return await self._with_retries("written", lambda _: self._transact(writes))
             finally:
                 with contextlib.suppress(StoreUnavailable):
                     await self._empty_log()
 
     async def _transact(self, writes: Sequence[Sequence[Statement]]) -> Sequence[Exception | None]:
-        with _as_unavailable():
+        with _translate_errors():
             await self._begin()
             try:
                 errors = [
@@ -266,7 +278,7 @@ class SqliteDatabase(Database):
                     for statements in writes
                 ]
                 await self._make_durable(
-                    is_small=len(writes) <= _FEW_WRITES
+                    is_small=len(writes) <= _MAX_INLINE_WRITES
                     and not any(each.slow or each.followed_by for statements in writes for each in statements)
                 )
             except Exception:
@@ -275,7 +287,10 @@ class SqliteDatabase(Database):
         return errors
 
     async def _make_durable(self, *, is_small: bool) -> None:
-        """A small commit stays on the loop while the disk is faster than the way to a thread and back."""
+        """Commit the transaction, in a thread unless it is small and the disk is fast.
+
+        A fast disk commits in less time than it takes to switch to a thread and back.
+        """
 
         def commit() -> None:
             began = time.monotonic()
@@ -288,9 +303,13 @@ class SqliteDatabase(Database):
             await self._in_thread(commit)
 
     def _in_thread(self, work: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
-        return asyncio.get_running_loop().run_in_executor(self._disk, work, *arguments)
+        return asyncio.get_running_loop().run_in_executor(self._disk_thread, work, *arguments)
 
     async def _begin(self) -> None:
+        """Begin a write transaction.
+
+        This polls for SQLite's write lock, so as not to block the event loop.
+        """
         deadline = time.monotonic() + _LOCK_WAIT_SECONDS
         while not self._writer.in_transaction:
             try:
@@ -301,11 +320,12 @@ class SqliteDatabase(Database):
                 await asyncio.sleep(_LOCK_POLL_SECONDS)
 
     def _apply(self, statements: Sequence[Statement]) -> Exception | None:
+        """Run one write inside a savepoint. If it fails, roll back only that write and return its error."""
         execute = self._writer.execute
-        fault = None
+        write_error = None
         execute("SAVEPOINT write")
         try:
-            with _as_unavailable():
+            with _translate_errors():
                 for each in statements:
                     if not execute(each.sql, each.parameters).rowcount and each.required:
                         raise Conflict(each)
@@ -313,32 +333,34 @@ class SqliteDatabase(Database):
             raise
         except Exception as error:
             execute("ROLLBACK TO write")
-            fault = error
+            write_error = error
         execute("RELEASE write")
-        return fault
+        return write_error
 
     async def aclose(self) -> None:
         await super().aclose()
-        async with self._writing:
-            self._disk.shutdown()
+        async with self._write_lock:
+            self._disk_thread.shutdown()
             # The last connection to close checkpoints too, but under a lock that excludes all others.
             for each in (self._reader, self._checkpointer, self._writer):
                 each.close()
 
 
 @contextlib.contextmanager
-def _as_unavailable() -> Iterator[None]:
+def _translate_errors() -> Iterator[None]:
+    """Raise SQLite's operational errors as `StoreFull` or `StoreUnavailable`."""
     try:
         yield
     except sqlite3.OperationalError as error:
-        if error.sqlite_errorname == "SQLITE_ERROR":  # a fault in the statement
+        if error.sqlite_errorname == "SQLITE_ERROR":  # The statement itself is wrong.
             raise
-        if error.sqlite_errorname in _FULL:
+        if error.sqlite_errorname in _DISK_FULL_ERRORS:
             raise StoreFull from error
         raise StoreUnavailable(str(error)) from error
 
 
-def _version(connection: sqlite3.Connection, path: Path) -> int:
+def _checked_version(connection: sqlite3.Connection, path: Path) -> int:
+    """Return the store's schema version. Raises `SetupError` if it is too new for this release."""
     if not connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'migrations'").fetchall():
         return 0
     ((version, oldest),) = connection.execute(VERSIONS).fetchall()
@@ -349,7 +371,7 @@ def _version(connection: sqlite3.Connection, path: Path) -> int:
 def _migrate(connection: sqlite3.Connection, path: Path) -> None:
     with connection:
         connection.execute("BEGIN IMMEDIATE")
-        version = _version(connection, path)
+        version = _checked_version(connection, path)
         connection.execute(MIGRATIONS_TABLE)
         for number, migration in enumerate(MIGRATIONS[version:], start=version + 1):
             for sql in migration.sql.split(";"):

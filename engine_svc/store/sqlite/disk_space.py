@@ -1,4 +1,4 @@
-"""Holds enough of a SQLite store's disk that a delete can always be written, and writes can follow it.
+"""Reserves enough of a SQLite store's disk that a delete can always be written, and writes can follow it.
 
 A delete overwrites its rows, and every page that it changes goes through the write-ahead log. So it needs as
 much disk as it erases, which is held in the reserve: a file of zeros beside the store. A delete makes the
@@ -20,6 +20,8 @@ _SCARCE_BYTES = 128 * MIB
 
 
 class DiskSpace:
+    """Measures the store's files and the free disk, and manages the reserved space."""
+
     def __init__(self, store: Path) -> None:
         self._store, self._log, self._reserve = store, Path(f"{store}-wal"), Path(f"{store}-reserve")
 
@@ -32,24 +34,30 @@ class DiskSpace:
         return _size(self._log)
 
     def max_store_bytes(self) -> int:
-        """How large the main file may get. A new page takes its space twice: in the log, and then there."""
+        """Return how large the main file may get.
+
+        A new page takes space twice: in the log, and then there.
+        """
         return _size(self._store) + self.free_bytes // 2
 
-    def lacks_space(self, store_bytes: int) -> bool:
-        """Whether `hold_space` has anything to do."""
-        wanted = self._wanted(store_bytes)
+    def needs_reserving(self, store_bytes: int) -> bool:
+        """Return whether `reserve_space` has anything to do."""
+        wanted = self._target_sizes(store_bytes)
         return any(_size(file) < size for file, size in wanted.items()) and self.free_bytes > 0
 
-    def hold_space(self, store_bytes: int) -> None:
-        """Take what the disk has, up to what is wanted. The caller holds the write lock."""
-        for file, size in self._wanted(store_bytes).items():
+    def reserve_space(self, store_bytes: int) -> None:
+        """Pad the files to their target sizes, as far as the disk allows. The caller holds the write lock."""
+        for file, size in self._target_sizes(store_bytes).items():
             # SQLite keeps no lock on the log, so closing it here releases none.
             with contextlib.suppress(OSError), file.open("ab", buffering=0) as zeros:
                 while (lacking := size - _size(file)) > 0:
                     zeros.write(bytes(min(lacking, MIB)))
 
-    def _wanted(self, store_bytes: int) -> dict[Path, int]:
-        """No delete is larger than the store, so a small store holds less."""
+    def _target_sizes(self, store_bytes: int) -> dict[Path, int]:
+        """Return the size that each file should have.
+
+        A small store reserves less, since no delete exceeds it.
+        """
         size = math.ceil(store_bytes / MIB) * MIB
         log_room = min(size, MAX_LOG_BYTES)
         # A delete begins with a checkpoint, which has to fit the new pages that are only in the log so far.
