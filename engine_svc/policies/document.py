@@ -1,4 +1,4 @@
-"""A set of policies as an operator writes it: what it may hold, from a file or from a request."""
+"""The schema of a set of policies, and its validation, from a file or from a request."""
 
 import contextlib
 import difflib
@@ -32,7 +32,7 @@ MAX_PRICES = 1000
 as_json = policies_json
 
 
-def _not_a_boolean(value: object) -> object:
+def _reject_boolean(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("should be a number of US dollars, such as 2.50.")
     return value
@@ -49,33 +49,34 @@ PolicyType = Literal[
     "MAX_EXECUTION_DURATION_MS",
     "MAX_COST_PER_USER_PER_DAY",
 ]
-Dollars = Annotated[float, BeforeValidator(_not_a_boolean), Field(ge=0, le=10**9)]
+Dollars = Annotated[float, BeforeValidator(_reject_boolean), Field(ge=0, le=10**9)]
 
 
-def _one_name(name: str) -> str:
-    # Anything else would match nothing, and so quietly turn a guardrail off.
+def _check_exact_name(name: str) -> str:
+    # A list or a wildcard would match nothing, and so silently turn a guardrail off.
     if re.search("[,*]", name) or not name.isprintable():
         raise ValueError("should be one exact name, with no comma or wildcard. Give each its own item.")
     return name
 
 
-def _one_tool(name: str) -> str:
+def _check_tool_name(name: str) -> str:
     if " " in name:
         raise ValueError("holds a space, and no tool's name does. Give each tool its own item.")
-    return _one_name(name)
+    return _check_exact_name(name)
 
 
+# The base of the models below. Their names and docstrings are published in the OpenAPI document.
 class _Section(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod
-    def _only_known_keys(cls, given: Any) -> Any:
-        for key in given if isinstance(given, dict) else ():
+    def _reject_unknown_keys(cls, data: Any) -> Any:
+        for key in data if isinstance(data, dict) else ():
             if key not in cls.model_fields:
                 nearest = difflib.get_close_matches(key[:80].lower(), cls.model_fields, n=1, cutoff=0)[0]
                 raise InnerFault(f"has the unknown key {key[:80]!r}. The nearest is {nearest}.", key)
-        return given
+        return data
 
 
 class Pattern(_Section):
@@ -95,17 +96,18 @@ class Guardrail(_Section):
     status: Literal["active", "inactive"] = "active"
     action: Literal["log_only", "modify", "require_review", "block"]
     stage_filter: list[Stage] = []
-    workspace_ids: list[Annotated[Label, AfterValidator(_one_name)]] = []
-    tools: list[Annotated[Label, AfterValidator(_one_tool)]] = []
+    workspace_ids: list[Annotated[Label, AfterValidator(_check_exact_name)]] = []
+    tools: list[Annotated[Label, AfterValidator(_check_tool_name)]] = []
     config: Config
 
     def covers(self, stage: Stage) -> bool:
+        """Return whether the guardrail applies at this stage."""
         if self.action == "require_review":
             return stage == "llm_output"
         return stage in self.stage_filter or not self.stage_filter
 
     @model_validator(mode="after")
-    def _can_be_kept_to(self) -> Self:
+    def _check_stages(self) -> Self:
         if self.action == "require_review" and set(self.stage_filter) - {"llm_output"}:
             raise ValueError("requires review, which only llm_output can have. Remove its other stages.")
         if self.tools and not (self.covers("tool_input") or self.covers("tool_output")):
@@ -115,12 +117,12 @@ class Guardrail(_Section):
 
 class Policy(_Section):
     type: PolicyType
-    string_list: list[Annotated[Label, AfterValidator(_one_name)]] | None = None
+    string_list: list[Annotated[Label, AfterValidator(_check_exact_name)]] | None = None
     int_value: WholeNumber | None = Field(default=None, ge=0, le=2**53)
     usd_value: Dollars | None = None
 
     @model_validator(mode="after")
-    def _has_its_value(self) -> Self:
+    def _check_value(self) -> Self:
         number = "usd_value" if self.type.startswith("MAX_COST_") else "int_value"
         needed = "string_list" if is_allow_list(self.type) else number
         given = [
@@ -135,8 +137,8 @@ class Policy(_Section):
 class Price(_Section):
     """The rates are in US dollars for a million tokens."""
 
-    model: Annotated[Label, AfterValidator(_one_name)]
-    provider: Annotated[Label, AfterValidator(_one_name)] | None = None
+    model: Annotated[Label, AfterValidator(_check_exact_name)]
+    provider: Annotated[Label, AfterValidator(_check_exact_name)] | None = None
     above_input_tokens: WholeNumber = Field(default=0, ge=0, lt=2**32)
     input: Dollars
     output: Dollars
@@ -145,7 +147,7 @@ class Price(_Section):
 
     @property
     def subject(self) -> str:
-        """The calls that it is for. A set has one price for each."""
+        """Describes the calls that this price is for. A set may have only one price for each subject."""
         at = f" at {self.provider}" if self.provider else ""
         return (
             self.model + at + (f" above {self.above_input_tokens} tokens" if self.above_input_tokens else "")
@@ -159,18 +161,18 @@ class PolicySet(_Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _has_few_patterns(cls, given: Any) -> Any:
-        """They are counted before any is compiled. What has another shape gets its error later."""
+    def _check_pattern_count(cls, data: Any) -> Any:
+        """Limit the number of patterns before any is compiled. Malformed data is left to later validation."""
         with contextlib.suppress(TypeError, KeyError):
-            lists = [each["config"]["match_patterns"] for each in given["guardrails"]]
+            lists = [each["config"]["match_patterns"] for each in data["guardrails"]]
             if (count := sum(len(each) for each in lists if isinstance(each, list))) > MAX_PATTERNS:
                 raise ValueError(
                     f"has {count:,} patterns, and the limit is {MAX_PATTERNS:,}. Join some with |."
                 )
-        return given
+        return data
 
     @model_validator(mode="after")
-    def _is_unambiguous(self) -> Self:
+    def _reject_duplicates(self) -> Self:
         for section, what, names in (
             ("guardrails", "named", [each.name for each in self.guardrails]),
             ("policies", "of type", [str(each.type) for each in self.policies]),
@@ -188,6 +190,7 @@ class PolicySet(_Section):
         return bool(self.guardrails or self.policies or self.prices)
 
     def message(self) -> api.PolicySet:
+        """Return the set as the API's protobuf message."""
         return json_format.ParseDict(self.model_dump(exclude_unset=True), api.PolicySet())
 
 
@@ -200,7 +203,7 @@ class PolicyFile:
 
     @property
     def is_empty(self) -> bool:
-        """Whether it has no list, not even `[]`. A failed write can leave such a file."""
+        """Whether the file has no list, not even `[]`. A failed write can leave such a file."""
         return not self.policies.model_fields_set
 
 
@@ -215,12 +218,13 @@ class EmptyFileError(SetupError):
 
 
 def read_file(path: Path) -> PolicyFile:
-    """Raises `SetupError` for a file with any fault."""
+    """Read and validate a policy file. Raises `SetupError` if it is invalid."""
     file = YamlFile(path)
     return PolicyFile(file.text, file.validate(PolicySet))
 
 
 def from_json(value: object) -> PolicySet:
+    """Validate the decoded JSON of a request. Raises `RequestError` if it is invalid."""
     try:
         return PolicySet.model_validate(value)
     except ValidationError as error:

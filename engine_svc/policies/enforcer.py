@@ -14,48 +14,57 @@ from agentengine._internal.specs import HOSTED_HELPERS, ModelSpec, Raised
 from agentengine._internal.wire.common_pb2 import Failure, Progress
 from agentengine._internal.wire.toolpod_pb2 import RunModelRequest, ToolOutcome
 from engine_svc.policies import tool_output
-from engine_svc.policies.budgets import Budgets, refuse
+from engine_svc.policies.budgets import Budgets, deny
 from engine_svc.policies.rules import Rules, rules_of
 from engine_svc.policies.screening import Screening, denial
 from engine_svc.store.database import Database
 from engine_svc.store.records import Activity, Detail, Execution, PolicyMatch, now
 
-_ON_ARGUMENTS = ("block", "require_review")
-_WITHOUT_CHANGE = (*_ON_ARGUMENTS, "log_only")
+_ACTIONS_ON_ARGUMENTS = ("block", "require_review")
+_NON_MODIFYING_ACTIONS = (*_ACTIONS_ON_ARGUMENTS, "log_only")
 
 
 class Enforcer:
-    """A method that is given a `Detail` notes the policies that matched there, also when it raises."""
+    """Applies the guardrails, allow-lists and budgets of one execution.
+
+    The executor calls a method here before it sends, and before it records, anything that policies cover. A
+    denial raises `TurnError`, unless the method says otherwise. A method that is given a `Detail` adds the
+    policies that matched to it, even when it raises.
+    """
 
     def __init__(self, rules: Rules, budgets: Budgets, settings: EngineSettings) -> None:
         self.rules = rules
         self._budgets, self._settings = budgets, settings
-        # Each piece of model input as its recipient gets it, with the guardrails that it matched.
-        self._inputs: dict[bytes, tuple[bytes, set[str]]] = {}
+        # A cache: for each piece of model input, its screened form and the guardrails that it matched.
+        self._screened_inputs: dict[bytes, tuple[bytes, set[str]]] = {}
 
     @classmethod
     async def open(
-        cls, db: Database, execution: Execution, recorded: Collection[Activity], settings: EngineSettings
+        cls, db: Database, execution: Execution, activities: Collection[Activity], settings: EngineSettings
     ) -> "Enforcer | None":
+        """Return the enforcer for the policies that an execution began with, or None if it has none."""
         if not execution.policies:
             return None
         rules = await rules_of(db, execution)
-        return cls(rules, await Budgets.open(db, rules, execution, recorded), settings)
+        return cls(rules, await Budgets.open(db, rules, execution, activities), settings)
 
     async def before_model(self, request: RunModelRequest, input: InputParts, detail: Detail) -> InputParts:
-        """Change `request` to what the provider may get, and give its input likewise."""
+        """Check a model call and count it. Redact `request` in place, and return the redacted input."""
         if self.rules.llm_input:
             screening = Screening(self.rules.llm_input, self._settings)
             spec, pieces = request.spec, [*input.first, *input.rest]
-            once = functools.partial(self._once, screening)
+            screen_cached = functools.partial(self._screen_cached, screening)
             request.spec, screened = await screening.run(
-                sum(len(piece) for piece in (spec, *pieces) if piece not in self._inputs),
-                lambda: (once(_instructions, spec), [once(_items, piece) for piece in pieces]),
+                sum(len(piece) for piece in (spec, *pieces) if piece not in self._screened_inputs),
+                lambda: (
+                    screen_cached(_screen_spec, spec),
+                    [screen_cached(_screen_input_items, piece) for piece in pieces],
+                ),
                 detail.matches,
             )
             input = InputParts(screened)
         if (models := self.rules.allowed.get("AUTHORIZED_MODELS")) == []:
-            refuse("AUTHORIZED_MODELS", "allows no model. Add the app's models to it.", detail.matches)
+            deny("AUTHORIZED_MODELS", "allows no model. Add the app's models to it.", detail.matches)
         request.authorized_models.extend(models or ())
         await self._budgets.admit_model_call(detail.matches)
         return input
@@ -64,7 +73,10 @@ class Enforcer:
         self._budgets.check_priced(model, detail)
 
     def before_hosted_tools(self, request: RunModelRequest, new_items: bytes, detail: Detail) -> None:
-        """The provider runs these without asking, so they are judged before they are offered."""
+        """Check the hosted tools that a model call offers, and limit how many calls the provider may run.
+
+        The provider runs these tools without asking, so this is the only chance to check them.
+        """
         spec = msgspec.json.decode(request.spec, type=ModelSpec)
         for tool in spec.tools:
             if tool.kind == "hosted":
@@ -74,26 +86,31 @@ class Enforcer:
         if left == 0:
             if any(map(items.approved_request, items.decode(new_items))):
                 self._budgets.check_tool_calls(detail.matches)
-            # The model may still answer with what it has.
+            # Remove the hosted tools instead of failing, since the model may still answer without them.
             spec.tools = [tool for tool in spec.tools if tool.kind != "hosted" or tool.type in HOSTED_HELPERS]
             request.spec = msgspec.json.encode(spec)
 
     def _check_allowed(self, detail: Detail, *names: str) -> None:
+        """Deny a tool unless `AUTHORIZED_TOOLS` is unset or lists one of its `names`."""
         allowed = self.rules.allowed.get("AUTHORIZED_TOOLS")
         if allowed is not None and not any(name in allowed for name in names):
             problem = f"does not allow the tool {names[0]!r}. Add it, or take it from the agent."
-            refuse("AUTHORIZED_TOOLS", problem, detail.matches)
+            deny("AUTHORIZED_TOOLS", problem, detail.matches)
 
-    def _once(self, screening: Screening, screen: Callable[[Screening, bytes], bytes], piece: bytes) -> bytes:
-        if piece not in self._inputs:
+    def _screen_cached(
+        self, screening: Screening, screen: Callable[[Screening, bytes], bytes], piece: bytes
+    ) -> bytes:
+        """Screen a piece of model input once and cache the result, since each call repeats earlier input."""
+        if piece not in self._screened_inputs:
             before, screening.matched = screening.matched, set()
             screened = screen(screening, piece)
-            self._inputs[piece] = piece if screened == piece else screened, screening.matched
+            self._screened_inputs[piece] = piece if screened == piece else screened, screening.matched
             screening.matched = before
-        screening.matched |= self._inputs[piece][1]
-        return self._inputs[piece][0]
+        screening.matched |= self._screened_inputs[piece][1]
+        return self._screened_inputs[piece][0]
 
     async def after_model_failure(self, failure: Failure, raised: Raised | None, detail: Detail) -> None:
+        """Record that the pod denied a model, or else redact the failure's messages in place."""
         if failure.code == FailureCode.POLICY_DENIED:
             detail.matches.append(PolicyMatch("AUTHORIZED_MODELS", "block"))
         elif self.rules.llm_output:
@@ -105,7 +122,10 @@ class Enforcer:
     async def after_model(
         self, response: list[Item], files: dict[str, str], size: int, detail: Detail
     ) -> bool:
-        """Redact `response` and its files in place, and say whether a person has to review them."""
+        """Count hosted calls, and redact `response` and its files in place.
+
+        Return whether they need review.
+        """
         hosted = [items.hosted_type(item, response) for item in response]
         self._budgets.count_hosted_calls(
             sum(kind not in (None, *HOSTED_HELPERS) for kind in hosted), detail.matches
@@ -113,7 +133,7 @@ class Enforcer:
         if not self.rules.llm_output:
             return False
         screening = Screening(self.rules.llm_output, self._settings)
-        await screening.run(size, lambda: _response(screening, response, files), detail.matches)
+        await screening.run(size, lambda: _screen_response(screening, response, files), detail.matches)
         return bool(screening.did("require_review"))
 
     async def on_progress(self, event: Progress, detail: Detail) -> None:
@@ -124,19 +144,19 @@ class Enforcer:
         event.name, event.data = await screening.run(
             event.ByteSize(), lambda: (screening.text(event.name), screening.json(event.data)), detail.matches
         )
-        if holders := screening.did("require_review"):
+        if guardrails := screening.did("require_review"):
             raise denial(
-                f"The project's guardrail {holders[0].name!r} requires review of a progress event, which "
+                f"The project's guardrail {guardrails[0].name!r} requires review of a progress event, which "
                 "cannot wait for one. Leave that text out of durable.emit, or narrow the patterns."
             )
 
     async def on_output(self, output: bytes, detail: Detail) -> tuple[bytes, bool]:
-        """A workflow's output as callers may get it, and whether a person has to review it first."""
-        return await self._written_by_code(Screening.json, output, detail)
+        """Return a workflow's output as redacted, and whether a person has to review it first."""
+        return await self._screen_code_output(Screening.json, output, detail)
 
     async def on_question(self, question: bytes, detail: Detail) -> tuple[bytes, bool]:
-        """The same for the JSON of a question's prompt and schema."""
-        return await self._written_by_code(Screening.arguments, question, detail)
+        """Return the JSON of a question's prompt and schema as redacted, and whether it needs review."""
+        return await self._screen_code_output(Screening.arguments, question, detail)
 
     async def on_session_items(self, added: bytes, detail: Detail) -> bytes:
         """Redact or block the answers that a workflow puts in the history. They cannot wait for a review."""
@@ -145,17 +165,18 @@ class Enforcer:
         screening = Screening(self.rules.llm_output, self._settings)
 
         def screen() -> bytes:
-            given = items.decode(added)
-            for item in given:
+            decoded = items.decode(added)
+            for item in decoded:
                 if items.is_message(item) and item["role"] == "assistant":
-                    _change_text(screening, item)
-            return msgspec.json.encode(given)
+                    _screen_item(screening, item)
+            return msgspec.json.encode(decoded)
 
         return await screening.run(len(added), screen, detail.matches)
 
-    async def _written_by_code(
+    async def _screen_code_output(
         self, screen: Callable[[Screening, bytes], bytes], encoded: bytes, detail: Detail
     ) -> tuple[bytes, bool]:
+        """Apply the guardrails on responses to JSON that workflow code wrote for callers."""
         if not self.rules.llm_output:
             return encoded, False
         screening = Screening(self.rules.llm_output, self._settings)
@@ -166,7 +187,10 @@ class Enforcer:
         self._budgets.check_duration(detail.matches)
 
     async def on_new_call(self, call: Activity) -> None:
-        """Give a call the arguments that its tool will get, or deny it, before anyone hears of it."""
+        """Check a tool call that a model has just made, before it is recorded or shown.
+
+        This redacts the call's arguments in place. A denial does not raise: it marks the call as `blocked`.
+        """
         if not call.is_tool_call or call.status != "pending":
             return
         detail, arguments = call.details, call.input
@@ -179,19 +203,25 @@ class Enforcer:
                     len(arguments), lambda: screening.arguments(arguments), detail.matches
                 )
                 if detail.hosted and call.input != arguments:
-                    raise _cannot_change(screening, call)
+                    raise _hosted_input_denial(screening, call)
             if detail.hosted and self.rules.llm_input:
                 # The provider runs what the next request holds, which must be what a person approves.
-                sent = Screening(self.rules.llm_input, self._settings)
+                input_screening = Screening(self.rules.llm_input, self._settings)
                 text = arguments.decode()
-                if await sent.run(len(text), lambda: sent.text(text), detail.matches) != text:
-                    raise _cannot_change(sent, call)
+                if (
+                    await input_screening.run(len(text), lambda: input_screening.text(text), detail.matches)
+                    != text
+                ):
+                    raise _hosted_input_denial(input_screening, call)
         except TurnError as error:
             call.status, call.error_code, call.error, call.ended_at = "blocked", error.code, str(error), now()
         call.detail = msgspec.json.encode(detail)
 
     async def before_tool(self, call: Activity) -> dict[str, object]:
-        """The values that deny a call, or none if it may be sent."""
+        """Count a tool call against the budgets.
+
+        Return the columns that block it, or {} if it may be sent.
+        """
         detail = call.details
         try:
             await self._budgets.admit_tool_call(call, detail.matches)
@@ -201,17 +231,20 @@ class Enforcer:
         return {}
 
     async def after_tool(self, call: Activity, outcome: ToolOutcome) -> dict[str, object]:
+        """Redact a tool's outcome in place, and return the other columns to store with it."""
         return await tool_output.screen_outcome(self.rules, self._settings, call, outcome)
 
 
-def _cannot_change(screening: Screening, call: Activity) -> TurnError:
+def _hosted_input_denial(screening: Screening, call: Activity) -> TurnError:
+    """Return the error for a hosted call whose input a guardrail would have to change."""
     return denial(
         f"The project's guardrail {screening.did('modify')[0].name!r} would change the "
         f"input of tool {call.name!r}. The provider runs it as it is, so it is blocked."
     )
 
 
-def _instructions(screening: Screening, encoded: bytes) -> bytes:
+def _screen_spec(screening: Screening, encoded: bytes) -> bytes:
+    """Return the JSON of a `ModelSpec` with its instructions and its prompt's variables screened."""
     spec = msgspec.json.decode(encoded, type=ModelSpec)
     spec.instructions = spec.instructions and screening.text(spec.instructions)
     if spec.prompt and "variables" in spec.prompt:
@@ -219,29 +252,32 @@ def _instructions(screening: Screening, encoded: bytes) -> bytes:
     return msgspec.json.encode(spec)
 
 
-def _change_text(screening: Screening, item: Item) -> None:
-    items.change_text(item, screening.text, lambda text: screening.text(text, _WITHOUT_CHANGE))
+def _screen_item(screening: Screening, item: Item) -> None:
+    """Screen an item's texts in place. Signed reasoning cannot be changed, so it is only checked."""
+    items.change_text(item, screening.text, lambda text: screening.text(text, _NON_MODIFYING_ACTIONS))
 
 
-def _items(screening: Screening, piece: bytes) -> bytes:
-    given = items.decode(json_array([piece]))
-    for item in given:
+def _screen_input_items(screening: Screening, piece: bytes) -> bytes:
+    """Screen a piece of model input, which is the JSON of some items, separated by commas."""
+    decoded = items.decode(json_array([piece]))
+    for item in decoded:
         if items.is_call(item):
             item["arguments"] = screening.arguments(item["arguments"].encode()).decode()
         else:
-            _change_text(screening, item)
-    return msgspec.json.encode(given)[1:-1]
+            _screen_item(screening, item)
+    return msgspec.json.encode(decoded)[1:-1]
 
 
-def _response(screening: Screening, response: list[Item], files: dict[str, str]) -> None:
-    # A stream shows all of the text as one, in which a match may span two messages or two parts.
+def _screen_response(screening: Screening, response: list[Item], files: dict[str, str]) -> None:
+    """Screen a model's response and its files in place."""
+    # A stream shows all of the text joined, so a match may span two messages or two parts.
     joined = items.response_text(response)
     screened = screening.text(joined)
     for item in response:
         if items.tool_type(item) and not items.hosted_type(item, response):
-            screening.text(items.arguments(item), _ON_ARGUMENTS)
+            screening.text(items.arguments(item), _ACTIONS_ON_ARGUMENTS)
         else:
-            _change_text(screening, item)
+            _screen_item(screening, item)
     messages = list(filter(items.is_message, response))
     if screened not in (joined, items.response_text(messages)):
         for message in messages:
@@ -249,12 +285,12 @@ def _response(screening: Screening, response: list[Item], files: dict[str, str])
                 "content"
             ]
     response[:] = [item for item in response if not items.is_message(item) or items.text(item)]
-    _whole_summary(screening, response)
+    _screen_reasoning_summary(screening, response)
     files.update({key: items.change_file(data, screening.text) for key, data in files.items()})
 
 
-def _whole_summary(screening: Screening, response: list[Item]) -> None:
-    """Callers get the parts of a reasoning summary as one text too."""
+def _screen_reasoning_summary(screening: Screening, response: list[Item]) -> None:
+    """Screen the parts of a reasoning summary as one text, since callers get them joined."""
     joined = items.reasoning_summary(response)
     if joined and (screened := screening.text(joined)) != joined:
         for index, item in enumerate(filter(items.is_reasoning, response)):

@@ -1,4 +1,4 @@
-"""Operators' regular expressions, on RE2: a search takes time linear in the text, whatever the pattern."""
+"""Operators' regular expressions. They run on RE2, so a search takes linear time whatever the pattern."""
 
 import heapq
 import re
@@ -16,7 +16,10 @@ def _options() -> Any:
 
 
 def check(pattern: str) -> str:
-    """Raises `ValueError` with the rest of a sentence about the pattern."""
+    """Return the pattern if it is valid, or raise `ValueError`.
+
+    The error's message is the rest of a sentence whose subject is the pattern.
+    """
     if "\b" in pattern:
         raise ValueError("holds a backspace, which is what \\b means in double quotes. Use single quotes.")
     if pattern.endswith("\n"):
@@ -26,9 +29,9 @@ def check(pattern: str) -> str:
     try:
         compiled = re2.compile(pattern.encode(), _options())
     except re2.error as error:
-        fault = error.args[0].decode(errors="replace")[:200]
+        reason = error.args[0].decode(errors="replace")[:200]
         raise ValueError(
-            f"is not a valid pattern ({fault}). Correct it; RE2 has no lookaround or backreference."
+            f"is not a valid pattern ({reason}). Correct it; RE2 has no lookaround or backreference."
         ) from None
     if compiled.search(b""):
         raise ValueError("matches empty text. Make it need at least one character.")
@@ -36,27 +39,31 @@ def check(pattern: str) -> str:
 
 
 class Patterns:
-    """Patterns by number."""
+    """A list of compiled patterns that are searched for together. Each is known by its index."""
 
     def __init__(self, patterns: Sequence[str]) -> None:
-        self._each = [re2.compile(pattern.encode(), _options()) for pattern in patterns]
-        self._together = re2.Set.SearchSet(_options())
+        self._regexes = [re2.compile(pattern.encode(), _options()) for pattern in patterns]
+        self._regex_set = re2.Set.SearchSet(_options())
         try:
-            # The empty one is always found, so its absence shows that the search ran out of memory.
+            # The empty pattern always matches, so its absence from a result shows that the search ran out of
+            # memory.
             for pattern in (*patterns, ""):
-                self._together.Add(pattern)
-            self._together.Compile()
+                self._regex_set.Add(pattern)
+            self._regex_set.Compile()
         except re2.error:
-            self._together = None
+            self._regex_set = None
 
     def found_in(self, text: bytes) -> set[int]:
-        """One pass over the text, unless the patterns are too large to be searched for together."""
-        found = set(self._together.Match(text) or ()) if self._together else set()
-        if len(self._each) in found:
-            return found - {len(self._each)}
-        return {number for number, pattern in enumerate(self._each) if pattern.search(text)}
+        """Return the indexes of the patterns that match.
+
+        This takes one pass over the text, unless the patterns are too large to be searched for together.
+        """
+        found = set(self._regex_set.Match(text) or ()) if self._regex_set else set()
+        if len(self._regexes) in found:
+            return found - {len(self._regexes)}
+        return {number for number, pattern in enumerate(self._regexes) if pattern.search(text)}
 
     def spans(self, numbers: Iterable[int], text: bytes) -> Iterator[tuple[int, int]]:
-        """Where these patterns match, by start. Those of different patterns may overlap."""
-        searches = (self._each[number].finditer(text) for number in numbers)
+        """Return the spans that these patterns match, ordered by start. Different patterns' may overlap."""
+        searches = (self._regexes[number].finditer(text) for number in numbers)
         return heapq.merge(*((match.span() for match in search) for search in searches))

@@ -1,4 +1,4 @@
-"""A response that is held for review, as it is stored and as clients see it."""
+"""Builds the API's views of a review, and of the model response that is held for it."""
 
 from collections.abc import Iterable, Sequence
 
@@ -9,6 +9,7 @@ from agentengine._internal.wire.toolpod_pb2 import ModelOutput
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.store.records import Activity, digest
 
+# A review's path is the path of what it reviews, followed by this.
 SUFFIX = "/review"
 
 
@@ -17,7 +18,7 @@ def _review_id(execution_id: str, model_path: str) -> str:
 
 
 def view(execution_id: str, path: str, agent: str, names: Sequence[str]) -> api.Review:
-    """The review at this path, which the guardrails with these names asked for."""
+    """Return the API's view of the review at this path, which the guardrails in `names` asked for."""
     subject = f"A response of agent {agent!r}" if agent else "What the workflow wrote"
     return api.Review(
         review_id=_review_id(execution_id, path.removesuffix(SUFFIX)),
@@ -28,6 +29,7 @@ def view(execution_id: str, path: str, agent: str, names: Sequence[str]) -> api.
 
 
 def held_items(model: Activity) -> list[items.Item]:
+    """Return the items of a model call's held response."""
     output = ModelOutput.FromString(model.details.held)
     if output.items:
         return items.decode(output.items)
@@ -38,11 +40,13 @@ def held_items(model: Activity) -> list[items.Item]:
     ]
 
 
-def as_items(shown: Iterable[items.DisplayItem]) -> list[api.Item]:
-    return [api.Item(kind=kind, item_json=msgspec.json.encode(item).decode()) for kind, item in shown]
+def as_items(display_items: Iterable[items.DisplayItem]) -> list[api.Item]:
+    """Convert display items to the API's messages."""
+    return [api.Item(kind=kind, item_json=msgspec.json.encode(item).decode()) for kind, item in display_items]
 
 
 def held_response(model: Activity) -> api.HeldResponse:
+    """Return a model call's held response as a reviewer sees it."""
     response = held_items(model)
     calls = (each for each in response if items.tool_type(each) and not items.hosted_type(each, response))
     return api.HeldResponse(
@@ -61,7 +65,7 @@ def held_response(model: Activity) -> api.HeldResponse:
 
 
 def _as_json(arguments: str) -> str:
-    """Arguments that are not JSON are shown as a string."""
+    """Return a call's arguments as JSON. Arguments that are not valid JSON become a JSON string."""
     try:
         msgspec.json.decode(arguments)
     except msgspec.DecodeError:

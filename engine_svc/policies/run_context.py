@@ -1,4 +1,4 @@
-"""Screens a session's run context for a caller. Models and tools write to it, and it is stored as it is."""
+"""Screens a session's run context for a caller. Models and tools write to it, and it is stored unscreened."""
 
 import functools
 
@@ -12,7 +12,10 @@ _WITHHELD = '"[REDACTED]"'
 
 
 async def shown_context(db: Database, settings: EngineSettings, app: str, context: bytes) -> str:
-    """The JSON as the guardrails on output leave it. If one would block or hold any of it, none is shown."""
+    """Return the context's JSON as redacted by the guardrails on tool and model output.
+
+    If a guardrail would block any of it or require a review, all of it is hidden.
+    """
     rules = await rules_in_force(db, app)
     for screen in filter(None, (rules.tool_output, rules.llm_output)):
         screening = Screening(screen, settings)

@@ -19,12 +19,12 @@ from engine_svc.store.records import PolicyMatch
 
 T = TypeVar("T")
 
-# Less than this is screened sooner than a thread could be woken.
+# Below this size, screening on the event loop takes less time than waking a thread.
 _INLINE_BYTES = 16 * 1024
 _JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 _ESCAPED_SPACE = re.compile(rb"\\(?:[nrtfbv]|x[0-9a-f]{2}|u[0-9a-fA-F]{4})")
-# JSON repeats its keys.
-_REMEMBERED_STRINGS = 256
+# How many screened strings of one JSON text are cached. Keys repeat, so this saves searches.
+_CACHED_STRINGS = 256
 _SUBJECTS = {
     "llm_input": "the model's input",
     "llm_output": "the model's response",
@@ -34,6 +34,7 @@ _SUBJECTS = {
 
 
 def denial(message: str) -> TurnError:
+    """Return the error with which a policy fails a turn."""
     return TurnError(FailureCode.POLICY_DENIED, message)
 
 
@@ -42,7 +43,7 @@ class Screen:
 
     def __init__(self, stage: Stage, guardrails: Iterable[Guardrail]) -> None:
         self.stage = stage
-        # Each guardrail, with the numbers of its patterns.
+        # Each guardrail, with the indexes of its patterns in `self.patterns`.
         self.guardrails: list[tuple[Guardrail, frozenset[int]]] = []
         values: list[str] = []
         for guardrail in guardrails:
@@ -56,17 +57,21 @@ class Screen:
         return bool(self.guardrails)
 
 
-class _Unevaluated(Exception):
-    pass
+class _LimitExceeded(Exception):
+    """Screening took too long, or its replacements added too much. The message is safe to show."""
 
 
 class Screening:
-    """Gives each text as the guardrails leave it, and keeps which of them matched."""
+    """Applies one stage's guardrails to the texts of one call, and collects the guardrails that matched.
+
+    `text`, `arguments`, `json` and `values` each return their input with the replacements made. Call them
+    inside `run` to have a block raise `TurnError`.
+    """
 
     def __init__(self, screen: Screen, settings: EngineSettings, tool: str = "") -> None:
         self._screen, self._settings, self._tool = screen, settings, tool
         self._deadline = time.monotonic() + settings.policy_seconds
-        self._room = settings.max_tool_bytes
+        self._growth_left = settings.max_tool_bytes
         self.matched: set[str] = set()
 
     @property
@@ -74,74 +79,84 @@ class Screening:
         return [PolicyMatch(each.name, each.action, self._screen.stage) for each in self.did()]
 
     def did(self, *actions: str) -> list[Guardrail]:
-        """The guardrails that matched, by default whatever their action."""
+        """Return the guardrails that matched. If `actions` are given, return only those with one of them."""
         if not self.matched:
             return []
         matched = (each for each, _ in self._screen.guardrails if each.name in self.matched)
         return [each for each in matched if each.action in actions or not actions]
 
-    async def run(self, size: int, work: Callable[[], T], record: list[PolicyMatch]) -> T:
-        """Do `work` on `size` bytes and add to `record`. Raises `TurnError` unless the text may pass."""
+    async def run(self, size: int, work: Callable[[], T], matches: list[PolicyMatch]) -> T:
+        """Call `work`, which screens about `size` bytes, and add the guardrails that matched to `matches`.
+
+        Large work runs in a thread. Raises `TurnError` if a guardrail blocks the text, or if screening fails.
+        """
         subject = _SUBJECTS[self._screen.stage].format(tool=self._tool)
         try:
             result = work() if size < _INLINE_BYTES else await asyncio.to_thread(work)
         except Exception as error:
             # Another exception's own message could quote the text.
-            cause = str(error) if isinstance(error, _Unevaluated) else f"it raised {type(error).__name__}."
+            cause = str(error) if isinstance(error, _LimitExceeded) else f"it raised {type(error).__name__}."
             if isinstance(error, UnreadableItemError):
                 cause = f"it holds content of type {str(error)[:64]!r}, which they cannot read."
             raise denial(f"The guardrails could not be evaluated on {subject}: {cause}") from None
         finally:
-            record += [match for match in self.matches if match not in record]
+            matches += [match for match in self.matches if match not in matches]
         if blockers := self.did("block"):
             raise denial(f"The project's guardrail {blockers[0].name!r} blocked {subject}.")
         return result
 
     def text(self, text: str, actions: Sequence[str] = ()) -> str:
-        """With `actions`, only the guardrails that have one of them look."""
-        return self._text(text.encode(), actions).decode()
+        """Screen a text. If `actions` is given, only the guardrails with one of those actions apply."""
+        return self._screen_bytes(text.encode(), actions).decode()
 
-    def _text(self, data: bytes, actions: Sequence[str]) -> bytes:
+    def _screen_bytes(self, data: bytes, actions: Sequence[str]) -> bytes:
         if not _is_json(data):
-            return self._apply(data, actions)
-        # Each string on its own, so that no escape hides a match and no match runs past the string's end.
-        # Then what lies between the changed ones, for numbers and for patterns that include a key.
+            return self._apply_guardrails(data, actions)
+        # Screen each JSON string on its own, so that no escape hides a match and no match runs past the
+        # string's end. Then screen what lies between the changed strings, to catch numbers and patterns that
+        # include a key.
         result, done = bytearray(), 0
-        screen_string = functools.lru_cache(_REMEMBERED_STRINGS)(lambda each: self._string(each, actions))
+        screen_string = functools.lru_cache(_CACHED_STRINGS)(
+            lambda each: self._screen_json_string(each, actions)
+        )
         for string in _JSON_STRING.finditer(data):
             if (screened := screen_string(string[0])) != string[0]:
-                result += self._apply(data[done : string.start()], actions) + screened
+                result += self._apply_guardrails(data[done : string.start()], actions) + screened
                 done = string.end()
-        return bytes(result + self._apply(data[done:], actions))
+        return bytes(result + self._apply_guardrails(data[done:], actions))
 
     def arguments(self, arguments: bytes) -> bytes:
-        """Only string values are screened, so that it stays valid JSON."""
-        given = msgspec.json.decode(arguments)
-        screened = self.values(given)
-        return arguments if screened == given else msgspec.json.encode(screened)
+        """Screen only the string values in a call's arguments, so that they stay valid JSON."""
+        original = msgspec.json.decode(arguments)
+        screened = self.values(original)
+        return arguments if screened == original else msgspec.json.encode(screened)
 
     def json(self, encoded: bytes) -> bytes:
         """Screen all of a JSON value. If that leaves it invalid, as for a number, it becomes a string."""
-        screened = self._text(b"[%b]" % encoded, ())
-        is_whole = screened.startswith(b"[") and _is_json(screened)
-        return screened[1:-1] if is_whole else msgspec.json.encode(screened.decode())
+        screened = self._screen_bytes(b"[%b]" % encoded, ())
+        is_valid = screened.startswith(b"[") and _is_json(screened)
+        return screened[1:-1] if is_valid else msgspec.json.encode(screened.decode())
 
     def values(self, value: Any) -> Any:
+        """Screen every string in a decoded JSON value, except the keys."""
         if isinstance(value, dict):
             return {key: self.values(inner) for key, inner in value.items()}
         if isinstance(value, list):
             return [self.values(inner) for inner in value]
         return self.text(value) if isinstance(value, str) else value
 
-    def _string(self, string: bytes, actions: Sequence[str]) -> bytes:
-        given = msgspec.json.decode(string, type=str).encode() if b"\\" in string else string[1:-1]
-        screened = self._text(given, actions)
-        return string if screened == given else msgspec.json.encode(screened.decode())
+    def _screen_json_string(self, string: bytes, actions: Sequence[str]) -> bytes:
+        original = msgspec.json.decode(string, type=str).encode() if b"\\" in string else string[1:-1]
+        screened = self._screen_bytes(original, actions)
+        return string if screened == original else msgspec.json.encode(screened.decode())
 
     def _found_in(self, text: bytes) -> set[int]:
-        return {number for reading in _readings(text) for number in self._screen.patterns.found_in(reading)}
+        return {
+            number for variant in _search_variants(text) for number in self._screen.patterns.found_in(variant)
+        }
 
-    def _apply(self, text: bytes, actions: Sequence[str]) -> bytes:
+    def _apply_guardrails(self, text: bytes, actions: Sequence[str]) -> bytes:
+        """Apply the guardrails in order. Each sees the replacements of those before it."""
         self._check_time()
         found = self._found_in(text)
         for guardrail, numbers in self._screen.guardrails if found else ():
@@ -155,19 +170,20 @@ class Screening:
         return text
 
     def _replace(self, text: bytes, numbers: set[int], replacement: bytes) -> bytes:
+        """Replace each match of these patterns. Matches that overlap get one replacement."""
         result, done = bytearray(), 0
-        searches = (self._screen.patterns.spans(numbers, reading) for reading in _readings(text))
+        searches = (self._screen.patterns.spans(numbers, variant) for variant in _search_variants(text))
         for start, end in heapq.merge(*searches):
             self._check_time()
             if replacement and replacement in text[max(0, end - len(replacement)) : start + len(replacement)]:
-                continue  # it is inside what an earlier stage put here
+                continue  # The match is inside a replacement from an earlier stage.
             if done <= start < end:
                 result += text[done:start] + replacement
-                self._room -= len(replacement) - (end - start)
+                self._growth_left -= len(replacement) - (end - start)
             if start < end:
                 done = max(done, end)
-            if self._room < 0:
-                raise _Unevaluated(
+            if self._growth_left < 0:
+                raise _LimitExceeded(
                     f"their replacements add more than {self._settings.max_tool_bytes:,} bytes. "
                     "Shorten replacement_text, or raise --max-tool-bytes."
                 )
@@ -175,14 +191,17 @@ class Screening:
 
     def _check_time(self) -> None:
         if time.monotonic() > self._deadline:
-            raise _Unevaluated(
+            raise _LimitExceeded(
                 f"they took more than {self._settings.policy_seconds:g} s. "
                 "Simplify their patterns, or raise --policy-seconds."
             )
 
 
-def _readings(text: bytes) -> list[bytes]:
-    """The text, and a copy with its escapes blanked: the n of a \\n would pass for part of the next word."""
+def _search_variants(text: bytes) -> list[bytes]:
+    """Return the text, and a copy with its escapes blanked if it has any.
+
+    Without the copy, the letter of an escaped line break would be read as part of the next word.
+    """
     return [text, _ESCAPED_SPACE.sub(lambda escape: b" " * len(escape[0]), text)] if b"\\" in text else [text]
 
 

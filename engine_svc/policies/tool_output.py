@@ -18,7 +18,10 @@ from engine_svc.store.records import Activity, Execution, PolicyMatch
 async def screen_outcome(
     rules: Rules, settings: EngineSettings, call: Activity, outcome: ToolOutcome
 ) -> dict[str, object]:
-    """Change `outcome` in place, and give what else to store with it."""
+    """Redact `outcome` in place, and return the other columns to store with it.
+
+    If a guardrail blocks the output, the outcome becomes that error.
+    """
     if not rules.tool_output:
         return {}
     detail, output = call.details, outcome.output
@@ -36,7 +39,9 @@ async def screen_outcome(
         outcome.output = await screening.run(
             len(output) + len(result.value) + len(result.custom_data),
             lambda: (
-                _step_output(screening, output) if call.kind == "step" else _output(screening, output, result)
+                _screen_step_output(screening, output)
+                if call.kind == "step"
+                else _screen_tool_output(screening, output, result)
             ),
             detail.matches,
         )
@@ -48,13 +53,17 @@ async def screen_outcome(
     return {"detail": msgspec.json.encode(detail)}
 
 
-def _step_output(screening: Screening, output: str) -> str:
-    """A step's result has to stay JSON."""
+def _screen_step_output(screening: Screening, output: str) -> str:
+    """Screen a step's result in a way that leaves it valid JSON."""
     return output and screening.json(output.encode()).decode()
 
 
-def _output(screening: Screening, output: str, result: Result) -> str:
-    """Screen the text and the value. If either changes, only the text is kept, unless the value is parts."""
+def _screen_tool_output(screening: Screening, output: str, result: Result) -> str:
+    """Return a tool's output text as screened, and screen its `result` in place.
+
+    A value that is a list of parts is redacted. Any other value is dropped if it or the text would change,
+    and custom data is dropped if it would change.
+    """
     if result.custom_data and screening.text(result.custom_data) != result.custom_data:
         result.custom_data = ""
     if result.is_parts:
@@ -72,7 +81,7 @@ def _output(screening: Screening, output: str, result: Result) -> str:
 
 
 async def screen_report(db: Database, settings: EngineSettings, report: ToolReport) -> dict[str, object]:
-    """The same, for an engine that has none of the execution in memory."""
+    """Like `screen_outcome`, for an engine that must first read the execution and the call from the store."""
     if not report.HasField("outcome"):
         return {}
     execution = await find(db, Execution, id=report.tool_try.execution_id)
@@ -85,12 +94,15 @@ async def screen_report(db: Database, settings: EngineSettings, report: ToolRepo
 
 
 async def screen_error(
-    screen: Screen, settings: EngineSettings, message: str, record: list[PolicyMatch], tool: str = ""
+    screen: Screen, settings: EngineSettings, message: str, matches: list[PolicyMatch], tool: str = ""
 ) -> str:
-    """A failure's message may quote the output. It reaches no model, so a match hides it and no more."""
+    """Return a failure's message as screened, since it may quote the output.
+
+    The message reaches no model, so a block or a review only hides it, and does not raise.
+    """
     screening = Screening(screen, settings, tool)
     try:
-        screened = await screening.run(len(message), lambda: screening.text(message), record)
+        screened = await screening.run(len(message), lambda: screening.text(message), matches)
     except TurnError as error:
         return f"The call failed. {error}"
     if screening.did("require_review"):

@@ -7,7 +7,7 @@ from engine_svc.capacity import Capacity
 from engine_svc.store.database import Database
 from engine_svc.store.records import Activity, Execution, now
 
-# The conventions' names for the providers that the price list knows by another.
+# The GenAI conventions' names for the providers that have another name in the price list.
 _PROVIDERS = {
     "aws": "aws.bedrock",
     "azure": "azure.ai.openai",
@@ -18,7 +18,7 @@ _PROVIDERS = {
 # The conventions' names for the parts of a call's usage.
 USAGE = ("input_tokens", "cache_read.input_tokens", "output_tokens", "reasoning.output_tokens")
 
-# The first and the last are the bounds that the GenAI conventions advise.
+# Histogram bounds. `_CALL_SECONDS` and `_TOKENS` are those that the GenAI conventions advise.
 _CALL_SECONDS = [0.01 * 2**power for power in range(14)]
 _TURN_SECONDS = [0.01 * 2**power for power in range(18)]
 _TOKENS = [4**power for power in range(14)]
@@ -56,13 +56,13 @@ _tool_time = Metric(
     (_APP, "gen_ai.agent.name", "gen_ai.tool.name", "error.type"),
     _CALL_SECONDS,
 )
-suspensions = Metric("agentengine.suspensions", "{suspension}", "Stops for an approval or a review.", (_APP,))
+suspensions = Metric("agentengine.suspensions", "{suspension}", "Suspensions of turns.", (_APP,))
 attempts_lost = Metric("agentengine.attempts.lost", "{attempt}", "Attempts that lost their runtime.", (_APP,))
 takeovers = Metric(
     "agentengine.takeovers", "{turn}", "Turns taken over from an engine that left them.", (_APP,)
 )
-refused = Metric("agentengine.requests.refused", "{request}", "Requests turned away.", ("error.type",))
-# Prometheus sees no rise in a series that begins above zero.
+refused = Metric("agentengine.requests.refused", "{request}", "Rejected requests.", ("error.type",))
+# Each series starts at zero, because Prometheus sees no increase in one that begins above zero.
 for _code in RequestCode:
     refused.record(0, _code.value)
 
@@ -71,14 +71,15 @@ def _gauge(name: str, unit: str, description: str) -> Metric:
     return Metric(name, unit, description, read=lambda: 0)
 
 
-_running = _gauge("agentengine.turns.running", "{turn}", "Turns that have a place on this engine.")
-_queued = _gauge("agentengine.turns.queued", "{turn}", "Turns that wait for a place on this engine.")
+_running = _gauge("agentengine.turns.running", "{turn}", "Turns that run on this engine.")
+_queued = _gauge("agentengine.turns.queued", "{turn}", "Turns that wait to run on this engine.")
 _watchers = _gauge("agentengine.watchers", "{client}", "Clients that follow turns on this engine.")
-_held = _gauge("agentengine.held", "By", "The size of the requests and conversations in hand.")
+_held = _gauge("agentengine.held", "By", "The size of the requests and conversations in memory.")
 _store_available = _gauge("agentengine.store.available", "", "1 while the store can be read and written.")
 
 
 def read_gauges_from(capacity: Capacity, db: Database) -> None:
+    """Make the gauges report on this engine's capacity and store."""
     _running.read = lambda: capacity.queue.running.total
     _queued.read = lambda: capacity.turns.total - capacity.queue.running.total
     _watchers.read = lambda: capacity.watchers
@@ -87,13 +88,14 @@ def read_gauges_from(capacity: Capacity, db: Database) -> None:
 
 
 def turn_ended(execution: Execution, status: str, error_code: str = "") -> None:
-    """`execution` is as it stood before the write that ended it."""
+    """Record a turn's end and its duration. `execution` must be as it was before the write that ended it."""
     until = now() if execution.status in ACTIVE else execution.updated_at
     _turns.record(1, execution.app, status, str(error_code))
     _turn_time.record(_seconds(execution.created_at + execution.idle, until), execution.app, status)
 
 
 def call_ended(app: str, call: Activity) -> None:
+    """Record the duration of a model call or a tool call, and a model call's tokens."""
     seconds = _seconds(call.started_at, call.ended_at)
     if call.kind != "model":
         _tool_time.record(seconds, app, call.agent, tool_name(call), error_type(call))
@@ -110,17 +112,24 @@ def call_ended(app: str, call: Activity) -> None:
 
 
 def provider_of(model: Activity) -> str:
-    """A server that we do not know is called through one of OpenAI's APIs, which is all that can be said."""
+    """Return the conventions' name for a model call's provider.
+
+    An unknown server is called through one of OpenAI's APIs, so it counts as `openai`.
+    """
     provider = model.details.provider
     return _PROVIDERS.get(provider, provider or "openai")
 
 
 def tool_name(call: Activity) -> str:
-    """A name that the agent does not offer is the model's own text."""
+    """Return a tool's name for use as a label, or `_OTHER` if the agent does not offer that tool.
+
+    Such a name is the model's own text, which must not become a label.
+    """
     return call.name if call.details.target else "_OTHER"
 
 
 def error_type(call: Activity) -> str:
+    """Return the `error.type` of an activity, which is empty unless it failed."""
     if call.error_code or call.status != "failed":
         return str(call.error_code)
     if call.kind in ("run", *DURABLE_WAITS):
@@ -131,5 +140,5 @@ def error_type(call: Activity) -> str:
 
 
 def _seconds(start: int | None, end: int | None) -> float:
-    # They may come from two engines' clocks.
+    # The times may come from two engines' clocks, so the difference can be negative.
     return max(0, end - start) / 1e6 if start and end else 0
