@@ -1,4 +1,8 @@
-"""Test an app against a scripted model. It gives pytest the fixtures `agent_engine` and `as_user`."""
+"""Test an app against a scripted model, with no API key.
+
+The package is also a pytest plugin. Its fixture `agent_engine` runs whole turns on the real services, and its
+fixture `as_user` calls a tool of an `App` as a given user. `call_tool` calls a `@function_tool`.
+"""
 
 import importlib
 from typing import TYPE_CHECKING
@@ -13,7 +17,7 @@ if TYPE_CHECKING:
     from agentengine_testing._tools import call_tool
     from agentengine_testing._users import User
 else:
-    # Every pytest run imports this package, so what needs a library is imported when it is asked for.
+    # Every pytest run imports this package, so the names that need a slow library are imported on first use.
     def __getattr__(name):
         module = {
             "AgentEngine": "_engine",

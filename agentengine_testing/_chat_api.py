@@ -1,4 +1,4 @@
-"""A scripted reply in the form of the Chat Completions API."""
+"""Encodes a scripted reply for the Chat Completions API."""
 
 from typing import Any
 
@@ -8,8 +8,8 @@ from agentengine_testing._steps import Call, Event, Pause, Reply, arguments_text
 Json = dict[str, Any]
 
 
-class ChatAnswer:
-    """`events` is the streamed form, and `whole` the other."""
+class ChatApiReply:
+    """A `Reply` as Chat Completions sends it: `events` if the request streams, and `body` if it does not."""
 
     def __init__(self, reply: Reply, request: Json, serial: int) -> None:
         self.events: list[Event] = []
@@ -22,21 +22,21 @@ class ChatAnswer:
         self._message: Json = {"role": "assistant", "content": None, "refusal": None}
         self._emit({"role": "assistant"})
         if reply._reasoning is not None:
-            self._text("reasoning_content", reply._reasoning)
+            self._add_text("reasoning_content", reply._reasoning)
         for part in reply._parts:
             if isinstance(part, Pause):
                 self.events.append(part)
             elif isinstance(part, Call):
-                self._call(part)
+                self._add_call(part)
             elif isinstance(part, Citation):
-                self._cite(part)
+                self._add_citation(part)
             elif not isinstance(part, Hosted):
-                self._text("content", part)
+                self._add_text("content", part)
         if reply._refusal is not None:
-            self._text("refusal", reply._refusal)
+            self._add_text("refusal", reply._refusal)
         usage = _usage(reply._usage)
         choice = {"index": 0, "message": self._message, "finish_reason": reply._finish}
-        self.whole: Json = self._chunk | {"object": "chat.completion", "choices": [choice], "usage": usage}
+        self.body: Json = self._chunk | {"object": "chat.completion", "choices": [choice], "usage": usage}
         if not reply._cut:
             self._emit({}, reply._finish)
             if (request.get("stream_options") or {}).get("include_usage"):
@@ -46,18 +46,18 @@ class ChatAnswer:
     def _emit(self, delta: Json, finish: str | None = None) -> None:
         self.events.append(self._chunk | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]})
 
-    def _text(self, field: str, text: str) -> None:
+    def _add_text(self, field: str, text: str) -> None:
         self._emit({field: text})
         self._message[field] = (self._message.get(field) or "") + text
 
-    def _cite(self, citation: Citation) -> None:
+    def _add_citation(self, citation: Citation) -> None:
         fields = annotation(citation, len(self._message["content"] or ""))
         kind = fields.pop("type")
         cited = {"type": kind, kind: fields}
         self._emit({"annotations": [cited]})
         self._message.setdefault("annotations", []).append(cited)
 
-    def _call(self, call: Call) -> None:
+    def _add_call(self, call: Call) -> None:
         calls = self._message.setdefault("tool_calls", [])
         index, arguments = len(calls), arguments_text(call)
         opening = {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": ""}}

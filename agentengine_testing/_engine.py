@@ -1,4 +1,4 @@
-"""What the `agent_engine` fixture gives."""
+"""The client that the `agent_engine` fixture gives to a test."""
 
 from msgspec import UNSET
 
@@ -9,7 +9,11 @@ from agentengine_testing._services import AppServices
 
 
 class AgentEngine(Client):
-    """A `Client` of the app under test, and the script of its models."""
+    """A `Client` of the app under test, with methods to script its models and see their requests.
+
+    Get one from the `agent_engine` fixture. Call `script()` with what the models should answer, and then
+    `invoke()` to run a turn.
+    """
 
     def __init__(self, services: AppServices) -> None:
         super().__init__(services.address, app="", token="", tls_ca="", retry_seconds=10)
@@ -22,18 +26,23 @@ class AgentEngine(Client):
 
     @property
     def http_url(self) -> str:
+        """The base URL of the engine's HTTP API."""
         return self._services.http_url
 
     def script(self, *steps: Step, when: str | None = None) -> None:
-        """Queue one step for each model call to come. The test fails unless it uses exactly these.
+        """Add one step for each model call that the test expects, in order.
 
-        With `when`, they serve only calls whose instructions or last user message contain that text.
+        A step is a string, a `Call`, a `Reply`, a `Fail`, or a function that is given the `ProviderRequest`
+        and returns one of those. The test fails if a step is left over, or if a model call finds none.
+
+        With `when`, the steps answer only calls whose instructions or last user message contain that text.
+        Use it when agents run in parallel.
         """
         self._services.provider.script(*steps, when=when)
 
     @property
     def requests(self) -> list[ProviderRequest]:
-        """What the models were sent in this test, in order of arrival."""
+        """The requests that the models received in this test, in order of arrival."""
         return self._services.provider.requests
 
     def reply(
@@ -46,7 +55,10 @@ class AgentEngine(Client):
         user_id: str = "",
         wait: bool = True,
     ) -> Execution:
-        """Answer a question, or a turn's only one. Gives the turn once it has ended or suspended again."""
+        """Answer a question, or the only open question of a turn.
+
+        Return the turn once it has ended or suspended again, or at once with `wait=False`.
+        """
         if isinstance(question, Execution):
             questions = [each for each in question.interrupts if each.kind == "question"]
             if len(questions) != 1:
@@ -67,14 +79,22 @@ class AgentEngine(Client):
         idempotency_key: str = "",
         wait: bool = True,
     ) -> Execution:
-        """Send a signal to a turn, or to its id. Gives the turn once it has ended or suspended again."""
-        turn = super().signal(_id(execution_id), name, data, user_id=user_id, idempotency_key=idempotency_key)
+        """Send a signal to a turn, which is given as an `Execution` or by its id.
+
+        Return the turn once it has ended or suspended again, or at once with `wait=False`.
+        """
+        turn = super().signal(
+            _execution_id(execution_id), name, data, user_id=user_id, idempotency_key=idempotency_key
+        )
         return self.wait(turn.execution_id, user_id=user_id) if wait else turn
 
     def skip_timer(self, execution_id: str | Execution, *, user_id: str = "", wait: bool = True) -> Execution:
-        """Fire a turn's next timer or timeout now. Gives the turn once it has ended or suspended again."""
-        return super().skip_timer(_id(execution_id), user_id=user_id, wait=wait)
+        """Fire the next timer or timeout of a turn, which is given as an `Execution` or by its id.
+
+        Return the turn once it has ended or suspended again, or at once with `wait=False`.
+        """
+        return super().skip_timer(_execution_id(execution_id), user_id=user_id, wait=wait)
 
 
-def _id(turn: str | Execution) -> str:
+def _execution_id(turn: str | Execution) -> str:
     return turn.execution_id if isinstance(turn, Execution) else turn

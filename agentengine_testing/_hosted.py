@@ -9,10 +9,10 @@ Json = dict[str, Any]
 
 _CONTAINER = "cntr_1"
 _MCP_CALL = {"server_label": "server", "name": "tool", "arguments": "{}"}
-_PRINTED = {"stdout": "", "stderr": "", "outcome": {"type": "exit", "exit_code": 0}}
+_SHELL_OUTPUT = {"stdout": "", "stderr": "", "outcome": {"type": "exit", "exit_code": 0}}
 
-# For each type of item: how its id starts, and the fields that OpenAI always gives it. The provider fills in
-# a `call_id` that is empty here.
+# For each type of item: the prefix of its id, and the fields that OpenAI always gives it. The scripted
+# provider fills in a `call_id` that is empty here.
 _ITEMS: dict[str, tuple[str, Json]] = {
     "web_search_call": ("ws", {"action": {"type": "search", "query": "query"}}),
     "file_search_call": ("fs", {"queries": ["query"]}),
@@ -22,7 +22,7 @@ _ITEMS: dict[str, tuple[str, Json]] = {
     "mcp_call": ("mcp", _MCP_CALL | {"output": ""}),
     "mcp_approval_request": ("mcpr", _MCP_CALL),
     "shell_call": ("sh", {"call_id": "", "action": {"commands": ["true"]}}),
-    "shell_call_output": ("sho", {"call_id": "", "output": [_PRINTED]}),
+    "shell_call_output": ("sho", {"call_id": "", "output": [_SHELL_OUTPUT]}),
     "apply_patch_call": (
         "apc",
         {"call_id": "", "operation": {"type": "create_file", "path": "notes.txt", "diff": "+Hello\n"}},
@@ -47,7 +47,11 @@ _ANNOTATIONS: dict[str, Json] = {
 
 
 class Hosted:
-    """An output item of the Responses API, such as a `web_search_call`. Fields left out get valid values."""
+    """A part of a reply that comes from a tool which the provider runs, such as `Hosted("web_search_call")`.
+
+    `type` and `fields` are those of an output item of the Responses API. For the types that OpenAI's own
+    tools produce, the required fields that you leave out get valid values.
+    """
 
     def __init__(self, type: str, **fields: Any) -> None:
         self._prefix, defaults = _ITEMS.get(type, ("item", {}))
@@ -60,16 +64,20 @@ class Hosted:
 
 
 class Image(Hosted):
-    """An image that the model has generated."""
+    """A part of a reply: an image that the model generated. `data` is the bytes of a PNG, JPEG or WebP."""
 
     def __init__(self, data: bytes, **fields: Any) -> None:
         kind = "jpeg" if data.startswith(b"\xff\xd8") else "webp" if data.startswith(b"RIFF") else "png"
-        made = {"result": base64.b64encode(data).decode(), "output_format": kind}
-        super().__init__("image_generation_call", **(made | fields))
+        image_fields = {"result": base64.b64encode(data).decode(), "output_format": kind}
+        super().__init__("image_generation_call", **(image_fields | fields))
 
 
 class Citation:
-    """An annotation on the text before it. The provider serves `data` as the cited file of a container."""
+    """A part of a reply: an annotation on the text before it, as in `Reply("Yes.", Citation(url))`.
+
+    With `data`, it cites a file in a container, and the provider serves those bytes as that file. `type` and
+    `fields` set the annotation's fields in the Responses API.
+    """
 
     def __init__(
         self, url: str | None = None, *, type: str | None = None, data: bytes | None = None, **fields: Any
@@ -88,7 +96,7 @@ class Citation:
 
 
 def annotation(citation: Citation, length: int) -> Json:
-    """The citation as it annotates the first `length` characters of a message."""
+    """Return the citation as an annotation on the first `length` characters of a message."""
     is_point = citation._annotation["type"] in ("file_citation", "file_path")
     return ({"index": length} if is_point else {"start_index": 0, "end_index": length}) | citation._annotation
 

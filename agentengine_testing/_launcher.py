@@ -1,4 +1,4 @@
-"""Starts a service for a test. In the tool pod, every model is swapped for the scripted provider."""
+"""Starts a service for a test. In the tool pod, every model is replaced by the scripted provider."""
 
 import os
 import runpy
@@ -8,11 +8,15 @@ PROVIDER_VARIABLE = "AGENTENGINE_SCRIPTED_PROVIDER"
 
 
 def provider_variables(url: str) -> dict[str, str]:
+    """Return the variables that point OpenAI's clients at the scripted provider."""
     return {"OPENAI_API_KEY": "scripted", "OPENAI_BASE_URL": url}
 
 
 def _script_every_model(url: str) -> None:
-    """The variables alone would miss a client that the app points at a provider itself."""
+    """Make the pod replace each of the app's models with one that calls the scripted provider.
+
+    The variables alone are not enough, because an app can give a model a client with its own URL.
+    """
     from agents import Model, OpenAIChatCompletionsModel, OpenAIResponsesModel
     from openai import AsyncOpenAI
 
@@ -27,7 +31,7 @@ def _script_every_model(url: str) -> None:
         return OpenAIResponsesModel(name, client)
 
     host.model_in_place_of = scripted
-    # Also when agent.yaml does not grant them, for the clients that tools and embeddings make.
+    # These are set even if agent.yaml does not grant them, for the clients that tools and embeddings make.
     os.environ.update(provider_variables(url))
 
 

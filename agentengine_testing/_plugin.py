@@ -16,14 +16,17 @@ if TYPE_CHECKING:
 
 _ENGINE = pytest.StashKey["AgentEngine"]()
 _CHECKS_REPLAY = pytest.StashKey[bool]()
-# For the run's summary: each turn that the replay check could not judge.
+# A line for each turn that the replay check could not check. They are printed in pytest's summary.
 _NOT_CHECKED = pytest.StashKey[list[str]]()
-_TURN_IT_OFF = "To turn this check off, define a fixture agent_engine_check_replay that returns False."
+_HOW_TO_DISABLE = "To turn this check off, define a fixture agent_engine_check_replay that returns False."
 
 
 @pytest.fixture
 def agent_engine_dir(request: pytest.FixtureRequest) -> Path:
-    """The app's folder: the nearest above the test that holds agent.yaml. Override it to name another."""
+    """The app's folder. By default, it is the nearest folder above the test that holds agent.yaml.
+
+    Override this fixture to name another.
+    """
     for folder in request.path.parents:
         if (folder / "agent.yaml").is_file():
             return folder
@@ -37,13 +40,19 @@ def agent_engine_dir(request: pytest.FixtureRequest) -> Path:
 
 @pytest.fixture
 def agent_engine_env() -> Mapping[str, object]:
-    """Variables for the app, which gets none of its real secrets. Override it to give some."""
+    """Environment variables for the app. Override this fixture to set some.
+
+    The app gets none of its real secrets in a test, so give it any that its tools need here.
+    """
     return {}
 
 
 @pytest.fixture
 def agent_engine_check_replay() -> bool:
-    """Whether a test fails if one of its turns would diverge on replay. Override it to turn that off."""
+    """Whether each test's turns are replayed, and the test fails if one would diverge.
+
+    Override this fixture to return False to turn the check off.
+    """
     return True
 
 
@@ -63,10 +72,10 @@ def agent_engine(
     agent_engine_env: Mapping[str, object],
     agent_engine_check_replay: bool,
 ) -> Iterator["AgentEngine"]:
-    """A client of the app on the real services, with a scripted model and an empty store."""
+    """An `AgentEngine`: a client of the app on real services, with a scripted model and an empty store."""
     from agentengine_testing._engine import AgentEngine
 
-    with _setup_faults_fail():
+    with _fail_on_setup_error():
         services = _agent_engine_services.ready(
             Path(agent_engine_dir), agent_engine_env, agent_engine_check_replay
         )
@@ -81,18 +90,25 @@ def agent_engine(
 def as_user(
     agent_engine_dir: Path, tmp_path_factory: pytest.TempPathFactory
 ) -> Iterator[Callable[..., "User"]]:
-    """`as_user("ada").call(tool, ...)` calls a tool in this process, with a scratch memory."""
-    from agentengine_testing._users import Scratch
+    """A function that returns a `User`: `as_user("ada").call(tool, ...)` calls a tool in this process.
 
-    with _setup_faults_fail():
-        scratch = Scratch(Path(agent_engine_dir), tmp_path_factory.mktemp("memory"))
+    Its keyword arguments are `session_id`, `context` and `idempotency_key`. The tool's memory is a temporary
+    store, which is empty at the start of each test.
+    """
+    from agentengine_testing._users import ScratchMemory
+
+    with _fail_on_setup_error():
+        scratch = ScratchMemory(Path(agent_engine_dir), tmp_path_factory.mktemp("memory"))
     with scratch.installed():
         yield scratch.user
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
-    """Here and not in the fixture's teardown, so that a script's fault is a failure of the test itself."""
+    """Fail a test that did not follow its script, or whose turns would diverge on replay.
+
+    This is a hook and not the fixture's teardown, so that pytest reports a failure and not an error.
+    """
     engine = item.stash.get(_ENGINE, None)
     if engine is None:
         return (yield)
@@ -108,14 +124,17 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
         pytest.fail("\n".join(faults), pytrace=False)
     if item.stash[_CHECKS_REPLAY] and services.replay_check:
         findings = services.replay_check.run()
-        unjudged = [f"{item.nodeid}: {each.text}" for each in findings if not each.diverges]
-        item.config.stash.setdefault(_NOT_CHECKED, []).extend(unjudged)
+        unchecked = [f"{item.nodeid}: {each.text}" for each in findings if not each.diverges]
+        item.config.stash.setdefault(_NOT_CHECKED, []).extend(unchecked)
         if diverging := [each.text for each in findings if each.diverges]:
-            pytest.fail("\n".join([*diverging, _TURN_IT_OFF]), pytrace=False)
+            pytest.fail("\n".join([*diverging, _HOW_TO_DISABLE]), pytrace=False)
 
 
 def pytest_terminal_summary(terminalreporter: "TerminalReporter", config: pytest.Config) -> None:
-    """Not as warnings, which a project may have turned into errors."""
+    """List the turns that the replay check could not check.
+
+    They are not warnings, because a project may turn warnings into errors.
+    """
     if lines := config.stash.get(_NOT_CHECKED, []):
         terminalreporter.section("replay check")
         for line in lines:
@@ -123,7 +142,7 @@ def pytest_terminal_summary(terminalreporter: "TerminalReporter", config: pytest
 
 
 @contextlib.contextmanager
-def _setup_faults_fail() -> Iterator[None]:
+def _fail_on_setup_error() -> Iterator[None]:
     from agentengine._internal.errors import SetupError
 
     try:

@@ -1,4 +1,4 @@
-"""What a script for the model is made of."""
+"""The steps of a model's script, and the parts of a reply."""
 
 import json
 import threading
@@ -21,17 +21,21 @@ _DEFAULT_USAGE = {
 
 @dataclass(frozen=True)
 class Call:
-    """A tool call. Arguments given as a string are sent as they are, valid or not."""
+    """A step, or a part of a `Reply`, in which the model calls a tool: `Call("refund", {"amount": 5})`.
+
+    Arguments that are given as a string are sent unchanged, even if they are not valid JSON. The call gets an
+    `id` such as `call_1` unless you give one.
+    """
 
     name: str
     arguments: Mapping[str, Any] | str | None = None
     id: str | None = None
     namespace: str | None = None
-    # The call id of the `program` that makes the call, or the field as the Responses API has it.
+    # The call id of the `program` that makes the call, or the whole `caller` field of the Responses API.
     caller: str | Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
-        # Later it would be the provider's own 500, far from the line at fault.
+        # The arguments are checked here, so that the error points at the test's line and is not a later 500.
         try:
             arguments_text(self)
         except (TypeError, ValueError) as error:
@@ -46,7 +50,10 @@ def arguments_text(call: Call) -> str:
 
 
 class Pause:
-    """A point in a reply at which the response stalls until `release()`."""
+    """A part of a `Reply` at which the response waits until `release()` is called.
+
+    Use it to act while a model call is in flight, as in `Reply("Hel", pause, "lo")`.
+    """
 
     def __init__(self) -> None:
         self._reached = threading.Event()
@@ -54,16 +61,17 @@ class Pause:
         self._released: Future[None] = Future()
 
     def release(self) -> None:
+        """Let every response that is waiting here continue. Later ones do not wait."""
         with suppress(InvalidStateError):
             self._released.set_result(None)
 
     def wait_reached(self, timeout: float = 30) -> None:
-        """Block until a response has got this far, or raise `TimeoutError`."""
+        """Block until a response has reached this pause, or raise `TimeoutError`."""
         if not self._reached.wait(timeout):
             raise TimeoutError(f"No model request reached the pause within {timeout:g} s.")
 
     def wait_abandoned(self, timeout: float = 30) -> None:
-        """Block until a client has disconnected while stalled here, or raise `TimeoutError`."""
+        """Block until a client has disconnected while waiting at this pause, or raise `TimeoutError`."""
         if not self._abandoned.wait(timeout):
             raise TimeoutError(f"No client disconnected at the pause within {timeout:g} s.")
 
@@ -72,12 +80,18 @@ Part = str | Call | Hosted | Citation | Pause
 
 
 class Reply:
-    """One model response. Each string is a text delta, and adjacent ones form a message.
+    """A step that is one model response, made of parts: strings, `Call`s, `Pause`s and hosted items.
 
-    `finish` is the Chat Completions `finish_reason`; on the Responses API, `length` and `content_filter`
-    make the response incomplete. `usage` sets any of `input_tokens` (10), `output_tokens` (5),
-    `cached_tokens`, `cache_write_tokens` and `reasoning_tokens`. With `cut`, the stream stops after the
-    parts.
+    Each string is a text delta, and adjacent ones form one message. `reasoning` comes before the parts, and
+    `refusal` after them.
+
+    `finish` is the `finish_reason` of Chat Completions. On the Responses API, `length` and `content_filter`
+    make the response incomplete.
+
+    `usage` sets any of `input_tokens` (10 by default), `output_tokens` (5), `cached_tokens`,
+    `cache_write_tokens` and `reasoning_tokens` (0).
+
+    With `cut`, the stream ends after the parts and has no final event, as if the connection were lost.
     """
 
     def __init__(
@@ -107,7 +121,7 @@ class Reply:
 
 @dataclass(frozen=True)
 class Fail:
-    """An HTTP error, in OpenAI's form."""
+    """A step in which the provider returns an HTTP error in OpenAI's format, such as `Fail(429)`."""
 
     status: int
     message: str = "The scripted provider failed this request."
@@ -119,7 +133,10 @@ Event = dict[str, Any] | str | Pause
 
 
 class RawEvents:
-    """A stream of exactly these server-sent events: a dict as JSON, a string as it is."""
+    """A step that streams exactly these server-sent events.
+
+    A dict is sent as JSON, and a string unchanged.
+    """
 
     def __init__(self, *parts: Event) -> None:
         self._parts = parts

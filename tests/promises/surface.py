@@ -81,7 +81,7 @@ def _python():
     for name, value in vars(_plugin).items():
         if not name.startswith("_") and isinstance(value, type(_plugin.as_user)):
             yield f"pytest fixture {name}", []
-    yield "pytest fixture as_user()", _arguments(_users.Scratch.user)
+    yield "pytest fixture as_user()", _arguments(_users.ScratchMemory.user)
 
     yield from _described("agentengine.durable.current() result", Current)
 
