@@ -1,4 +1,4 @@
-"""How this project was installed."""
+"""Finds out how this project was installed."""
 
 import json
 import re
@@ -13,30 +13,32 @@ IMPORT_NAME = "agent_engine_sdk_openai_agents"
 
 @dataclass(frozen=True)
 class Origin:
-    # As pip takes it after `name @`.
+    """The source that this project was installed from."""
+
+    # The URL, in the form that pip takes after `name @`.
     url: str
-    # The folder or archive, when it is on this machine.
+    # The folder or the archive, if it is on this machine.
     local_path: Path | None
 
 
 def origin() -> Origin | None:
-    """Where the installer says that it got this project (PEP 610)."""
+    """Return the source that the installer recorded for this project (PEP 610), if it recorded one."""
     record = metadata.distribution(DISTRIBUTION).read_text("direct_url.json")
     if record is None:
         return None
-    source = json.loads(record)
-    url = source["url"]
+    direct_url = json.loads(record)
+    url = direct_url["url"]
     parts = urlsplit(url)
-    if vcs := source.get("vcs_info"):
+    if vcs := direct_url.get("vcs_info"):
         # Older versions of pip take such a URL in a dependency only when it has a host.
         url = f"{vcs['vcs']}+{url.replace('file:///', 'file://localhost/')}@{vcs['commit_id']}"
-    if folder := source.get("subdirectory"):
+    if folder := direct_url.get("subdirectory"):
         url += f"#subdirectory={folder}"
     return Origin(url, Path(unquote(parts.path)) if parts.scheme == "file" else None)
 
 
 def adapter_clash() -> str | None:
-    """What to tell the user when another distribution installs our import name."""
+    """Return a warning if another distribution installs the same import name as this project."""
     for distribution in metadata.distributions():
         files = distribution.read_text("RECORD") or ""
         listed = f"{files}\n{distribution.read_text('top_level.txt')}"

@@ -1,4 +1,9 @@
-"""The `agentengine` command. Each subcommand imports what it needs, so that the others start quickly."""
+"""The `agentengine` command: its tree of subcommands, and its entry point.
+
+Each subcommand imports what it needs only when it runs, so that `--help` and the other subcommands start
+quickly. That is why `create`, `dev up`, `invoke`, `agent validate` and `replay`, whose modules are slow to
+import, have their flags declared here.
+"""
 
 import io
 import os
@@ -58,7 +63,7 @@ Entrypoint = Annotated[str | None, Argument(metavar="MODULE:NAME", help=_ENTRYPO
 
 
 @cli.callback(invoke_without_command=True)
-def _(version: Annotated[bool, Option("--version", help="Print the version.")] = False) -> None:
+def _print_version(version: Annotated[bool, Option("--version", help="Print the version.")] = False) -> None:
     if version:
         print_out(f"{DISTRIBUTION} {metadata.version(DISTRIBUTION)}")
         raise typer.Exit
@@ -74,8 +79,10 @@ def create(
         ),
     ] = None,
     name: Annotated[str | None, Option(help="The app's name.")] = None,
-    directory: Annotated[Path | None, Option("--dir", help="Where to put it; ./NAME by default.")] = None,
-    yes: Annotated[bool, Option("--yes", "-y", help="Take the defaults, and ask nothing.")] = False,
+    directory: Annotated[
+        Path | None, Option("--dir", help="The folder to create it in; ./NAME by default.")
+    ] = None,
+    yes: Annotated[bool, Option("--yes", "-y", help="Use the defaults, and ask no questions.")] = False,
 ) -> None:
     """Make a working app from a template."""
     from agentengine_cli.commands.create import create_command
@@ -99,7 +106,8 @@ def up(
     allow_origin: Annotated[
         list[str] | None,
         Option(
-            envvar="AGENTENGINE_ALLOW_ORIGIN", help="An origin whose pages may call the HTTP API. Repeat it."
+            envvar="AGENTENGINE_ALLOW_ORIGIN",
+            help="An origin whose pages may call the HTTP API. May be repeated.",
         ),
     ] = None,
 ) -> None:
@@ -118,15 +126,15 @@ def invoke(
     message: Annotated[
         str | None,
         Argument(
-            help="Without it: a chat on a terminal, otherwise standard input. "
-            "A workflow that has no parameter just runs."
+            help="The message to send. Without it, a terminal starts a chat, and a pipe is read. "
+            "A workflow that has no parameter needs none."
         ),
     ] = None,
     input: Annotated[
         str | None, Option(metavar="JSON", help="A workflow's input, in place of a message.")
     ] = None,
     session: Annotated[str, Option(help="The session to continue; a new one by default.")] = "",
-    user_id: Annotated[str | None, Option(help="Whom to act as; your login name by default.")] = None,
+    user_id: Annotated[str | None, Option(help="The user to act as; your login name by default.")] = None,
     stream: Annotated[
         bool, Option("--stream", help="Show text, tool calls and progress as they come.")
     ] = False,
@@ -138,7 +146,7 @@ def invoke(
         str | None, Option(metavar="JSON", help='Fields of the run context: {"language": "Spanish"}.')
     ] = None,
     attach: Annotated[
-        list[Path] | None, Option(metavar="FILE", help="An image or a file to send. It may be repeated.")
+        list[Path] | None, Option(metavar="FILE", help="An image or a file to send. May be repeated.")
     ] = None,
     save: SaveFolder = None,
     on_busy: Annotated[
@@ -175,7 +183,7 @@ def validate(
     entrypoint: Entrypoint = None,
     directory: AppFolder = Path(),
     max_agent_depth: Annotated[
-        int, Option(envvar="AGENTENGINE_MAX_AGENT_DEPTH", min=1, help="The engine's flag of that name.")
+        int, Option(envvar="AGENTENGINE_MAX_AGENT_DEPTH", min=1, help="As the engine's --max-agent-depth.")
     ] = EngineSettings.max_agent_depth,
 ) -> None:
     """Check the app's files, its entrypoint and its agents, with no service running."""
@@ -189,9 +197,9 @@ def validate(
 @client_command
 def replay(
     engine: RemoteEngine,
-    named: Annotated[
+    executions_or_files: Annotated[
         list[str] | None,
-        Argument(metavar="EXECUTION", help="Ids, or saved files or folders; by default all that wait."),
+        Argument(metavar="EXECUTION", help="Ids, or saved files or folders; all suspended turns by default."),
     ] = None,
     directory: AppFolder = Path(),
     entrypoint: Annotated[str | None, Option(metavar="MODULE:NAME", help=_ENTRYPOINT_HELP)] = None,
@@ -202,7 +210,9 @@ def replay(
     from agentengine_cli.arguments.entrypoints import use_entrypoint
     from agentengine_cli.commands.replay import replay_command
 
-    return replay_command(engine, named or [], use_entrypoint(entrypoint, directory), save, as_json)
+    return replay_command(
+        engine, executions_or_files or [], use_entrypoint(entrypoint, directory), save, as_json
+    )
 
 
 for role, settings, summary in (
@@ -214,7 +224,8 @@ for role, settings, summary in (
 
 
 def run_command() -> None:
-    # Otherwise gRPC logs a line whenever another service stops. It reads this when it is imported.
+    """Run the subcommand that the arguments name. A `SetupError` is printed without a traceback."""
+    # This stops gRPC from logging a line whenever another service stops. gRPC reads it at import.
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     try:
         cli(prog_name="agentengine")
@@ -227,7 +238,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     if isinstance(sys.stdin, io.TextIOWrapper):
-        # Half a character, as a backspace can leave, must not end a prompt.
+        # A backspace can leave half of a multi-byte character, and that must not make a prompt fail.
         sys.stdin.reconfigure(errors="surrogateescape")
     if clash := adapter_clash():
         print_err(f"Warning: {clash}")

@@ -1,1 +1,1 @@
-"""Parses what a person gives a command: entrypoints, times and conversation files."""
+"""Declares and parses what a person gives a command: shared flags, entrypoints, times, JSON and files."""

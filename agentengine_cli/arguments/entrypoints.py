@@ -1,4 +1,4 @@
-"""Reads an entrypoint that was typed on the command line, where people write paths as often as modules."""
+"""Parses an entrypoint from the command line, where people write paths as often as module names."""
 
 import os
 import re
@@ -8,22 +8,23 @@ from agentengine._internal.config.manifest import ENTRYPOINT_VARIABLE, GIVEN_ENT
 from agentengine._internal.errors import SetupError
 
 
-def use_entrypoint(typed: str | None, directory: Path) -> Path:
-    """Have this process and those that it starts load `typed`, and give the app's folder.
+def use_entrypoint(argument: str | None, directory: Path) -> Path:
+    """Make this process and its children load the entrypoint in `argument`, and return the app's folder.
 
-    An argument that names an app's folder, or its agent.yaml, is taken as --dir.
+    The entrypoint is passed on in an environment variable. An argument that names an app's folder, or its
+    agent.yaml, is treated as --dir.
     """
-    if typed is None:
+    if argument is None:
         return directory
     try:
-        if typed and (folder := _app_folder(directory / typed)):
+        if argument and (folder := _app_folder(directory / argument)):
             return folder
-        entrypoint = _as_entrypoint(typed, directory)
+        entrypoint = _normalize(argument, directory)
     except OSError as error:
-        raise SetupError(f"Cannot look for {typed!r:.200}: {error.strerror}. Check the name.") from None
+        raise SetupError(f"Cannot look for {argument!r:.200}: {error.strerror}. Check the name.") from None
     if not GIVEN_ENTRYPOINT.fullmatch(entrypoint):
         raise SetupError(
-            f"{typed!r:.200} is not an entrypoint. Write module:agent or module:function, "
+            f"{argument!r:.200} is not an entrypoint. Write module:agent or module:function, "
             "as in support:triage."
         )
     os.environ[ENTRYPOINT_VARIABLE] = entrypoint
@@ -31,16 +32,18 @@ def use_entrypoint(typed: str | None, directory: Path) -> Path:
 
 
 def _app_folder(path: Path) -> Path | None:
+    """Return the app's folder if the path is one, or is its agent.yaml. A plain package is not one."""
     if path.name == MANIFEST_FILE:
         return path.parent
     is_package = (path / "__init__.py").exists() and not (path / MANIFEST_FILE).exists()
     return path if path.is_dir() and not is_package else None
 
 
-def _as_entrypoint(typed: str, directory: Path) -> str:
-    module, _, attribute = typed.strip().replace("::", ":").partition(":")
+def _normalize(argument: str, directory: Path) -> str:
+    """Turn a file path, `module::name` or `module.name` into the form `module:name`."""
+    module, _, attribute = argument.strip().replace("::", ":").partition(":")
     if module.endswith(".py") or "/" in module:
-        module = _module_at(Path(module), directory)
+        module = _module_name(Path(module), directory)
     elif not attribute:
         # A module that is one file has no modules inside it, so `support.triage` means `support:triage`.
         head, _, last = module.rpartition(".")
@@ -50,11 +53,15 @@ def _as_entrypoint(typed: str, directory: Path) -> str:
     return f"{module}:{attribute}" if attribute else module
 
 
-def _module_at(path: Path, directory: Path) -> str:
-    """The name by which the services import this file. They search the app's folder and its src/."""
-    # A shell completes a path from the current folder, also after --dir.
-    places = [directory / path, directory / "src" / path, path]
-    files = [each for place in places for each in (place, Path(f"{place}.py"), place / "__init__.py")]
+def _module_name(path: Path, directory: Path) -> str:
+    """Return the name by which the services import this file. They search the app's folder and its src/."""
+    # The path is also tried as it is, because a shell completes it from the current folder even after --dir.
+    locations = [directory / path, directory / "src" / path, path]
+    files = [
+        each
+        for location in locations
+        for each in (location, Path(f"{location}.py"), location / "__init__.py")
+    ]
     found = next((each for each in files if each.is_file() and each.suffix == ".py"), None)
     root = directory.resolve()
     if found is None:

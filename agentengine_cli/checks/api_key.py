@@ -28,9 +28,9 @@ _OTHER_PROVIDERS = ("litellm/", "any-llm/")
 
 
 def models_lack_key(directory: Path, environ: Mapping[str, str]) -> bool:
-    """Whether a model would fail for want of the key, in a tool pod with these variables.
+    """Return whether a model would fail because the key is missing, in a tool pod with these variables.
 
-    False for an app that cannot be imported, since the services report that themselves.
+    The result is False for an app that cannot be imported, because the services report that themselves.
     """
     if environ.get(OPENAI_KEY):
         return False
@@ -58,27 +58,27 @@ def _needs_key(directory: Path) -> bool:
         try:
             provider.get_model(model)
         except Exception as error:
-            # Any other fault is reported by the turn that meets it.
+            # Any other error is left for the turn that runs into it to report.
             if OPENAI_KEY in str(error):
                 return True
     return False
 
 
 def _models(graph: "Graph") -> Iterator[tuple["ModelProvider", "str | Model | None"]]:
-    """Each model that the app gives, with the provider that would be asked for it."""
+    """Yield each model that the app names, with the provider that would resolve it."""
     from agents import Agent, FunctionTool, MultiProvider, OpenAIProvider
 
     from agentengine_adapter import sdk_internals
 
     yield from ((OpenAIProvider(), each.model) for each in graph.registrations.values())
-    configured = set()
+    with_run_config = set()
     for tool in graph.catalog.all(FunctionTool):
         agent, config = sdk_internals.nested_agent(tool), sdk_internals.nested_run_config(tool)
         if agent and config:
-            configured.add(id(agent))
+            with_run_config.add(id(agent))
             yield config.model_provider, config.model or agent.model
     for agent in graph.catalog.all(Agent):
-        if id(agent) not in configured:
+        if id(agent) not in with_run_config:
             yield MultiProvider(), agent.model
 
 

@@ -11,7 +11,7 @@ from agentengine_cli.installation import DISTRIBUTION, IMPORT_NAME, origin
 
 ADAPTER = "agent-engine-sdk-openai-agents"
 
-# Matches the name in any spelling, also in a URL or a wheel's name, but not as part of a longer name.
+# This matches the name in any spelling, also in a URL or a wheel's name, but not inside a longer name.
 _ADAPTER_NAME = re.compile(
     rf"(?<![\w.-]){ADAPTER.replace('-', '[-_.]+')}(?!\d|[-_.]*(?!git\b)[a-z])", re.ASCII | re.IGNORECASE
 )
@@ -31,7 +31,10 @@ _MAX_BYTES = 4 * 1024 * 1024
 
 
 def requirement_warnings(directory: Path) -> Iterator[str]:
-    """A file that cannot be read is only warned of, because the app runs without it."""
+    """Yield a warning for each requirements file that names the adapter, following `-r` includes.
+
+    A file that cannot be read gives a warning and not an error, because the app runs without it.
+    """
     files = [path for pattern in _FILES for path in sorted(directory.glob(pattern))]
     seen = set()
     while files:
@@ -54,7 +57,7 @@ def requirement_warnings(directory: Path) -> Iterator[str]:
 
 
 def _requirements_in(path: Path) -> str:
-    """The file's requirements, one on each line."""
+    """Return the file's requirements, one on each line."""
     text = read_text(path, _MAX_BYTES)
     if path.suffix != ".toml":
         return _COMMENT.sub("", text)
@@ -64,14 +67,17 @@ def _requirements_in(path: Path) -> str:
         raise SetupError(f"{path} is not valid TOML: {error}. Correct it.") from None
 
 
-def _dependencies(value: object, listed: bool = False) -> Iterator[str]:
-    """All the text under a key that lists dependencies. That includes keys, where Poetry puts the names."""
+def _dependencies(value: object, in_dependencies: bool = False) -> Iterator[str]:
+    """Yield all the text under the TOML keys that list dependencies.
+
+    Keys are yielded too, because Poetry writes the packages' names as keys.
+    """
     if isinstance(value, dict):
         for key, inner in value.items():
-            yield from _dependencies(key, listed)
-            yield from _dependencies(inner, listed or bool(_DEPENDENCY_KEY.fullmatch(key)))
+            yield from _dependencies(key, in_dependencies)
+            yield from _dependencies(inner, in_dependencies or bool(_DEPENDENCY_KEY.fullmatch(key)))
     elif isinstance(value, list):
         for inner in value:
-            yield from _dependencies(inner, listed)
-    elif listed:
+            yield from _dependencies(inner, in_dependencies)
+    elif in_dependencies:
         yield str(value)

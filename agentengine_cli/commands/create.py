@@ -20,12 +20,12 @@ TEMPLATES = (
     "insurance-agent-openai",
     "newsletter-workflow-openai",
 )
-# The model of the templates, and so of the demo. A test holds the manual's examples to it. It is the SDK's
-# default, and with the SDK's settings for it does no reasoning, which the tool pod would drop.
+# The model of the templates, and so of the demo. A test checks that the manual's examples use it too. It is
+# the SDK's default. With the SDK's settings it produces no reasoning, which the tool pod would drop.
 MODEL = "gpt-5.6-luna"
 
-_FOLDER = Path(__file__).parents[1] / "templates"
-# Also valid as a Python project's name and as an image's.
+_TEMPLATES_FOLDER = Path(__file__).parents[1] / "templates"
+# An app's name must also be valid as the name of a Python project and of an image.
 _NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_-]{0,61}[A-Za-z0-9])?")
 
 
@@ -36,8 +36,8 @@ def create_command(template: str | None, name: str | None, directory: Path | Non
     if template not in TEMPLATES:
         raise SetupError(f"There is no template {template!r}. Choose one of {', '.join(TEMPLATES)}.")
     if name is None:
-        usual = (directory and _name_after(directory)) or template.removesuffix("-openai")
-        name = str(typer.prompt("Name", default=usual)) if ask else usual
+        default_name = (directory and _name_from_folder(directory)) or template.removesuffix("-openai")
+        name = str(typer.prompt("Name", default=default_name)) if ask else default_name
     directory = directory or Path(name)
     create_app(template, name, directory)
     print_out(
@@ -50,22 +50,23 @@ def create_command(template: str | None, name: str | None, directory: Path | Non
 
 
 def create_app(template: str, name: str, directory: Path) -> None:
+    """Write the template's files into the folder, with each `{{value}}` filled in. No file is replaced."""
     if not _NAME.fullmatch(name):
         raise SetupError(
             f"{name!r} cannot be an app's name. Use up to 63 letters, digits, - and _, "
             "with a letter or digit at each end."
         )
-    values = {"name": name, "image": name.lower(), "model": MODEL, **_installation_lines(origin())}
+    values = {"name": name, "image": name.lower(), "model": MODEL, **_installation_values(origin())}
     files = {
         directory / target: re.sub(
             r"\{\{(\w+)\}\}", lambda match: values[match[1]], source.read_text("utf-8")
         )
-        for source, target in _files(template)
+        for source, target in _template_files(template)
     }
     try:
-        if taken := [str(path.relative_to(directory)) for path in files if path.exists()]:
+        if existing := [str(path.relative_to(directory)) for path in files if path.exists()]:
             raise SetupError(
-                f"{directory.resolve()} already has {', '.join(taken)}. Name another folder with --dir."
+                f"{directory.resolve()} already has {', '.join(existing)}. Name another folder with --dir."
             )
         for path, text in files.items():
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -77,22 +78,28 @@ def create_app(template: str, name: str, directory: Path) -> None:
         ) from None
 
 
-def _files(template: str) -> Iterator[tuple[Path, Path]]:
-    """Some are stored as `dot-NAME` or `NAME.in`, so that git and the build tools do not obey them."""
-    for root in (_FOLDER / "common", _FOLDER / template):
+def _template_files(template: str) -> Iterator[tuple[Path, Path]]:
+    """Yield each file of the template, with the relative path that it gets in the app.
+
+    Some are stored as `dot-NAME` or `NAME.in`, so that git and the build tools do not act on them here.
+    """
+    for root in (_TEMPLATES_FOLDER / "common", _TEMPLATES_FOLDER / template):
         for source in sorted(root.rglob("*")):
             relative = source.relative_to(root)
             if source.is_file() and "__pycache__" not in relative.parts:
                 yield source, relative.with_name(re.sub("^dot-", ".", source.name).removesuffix(".in"))
 
 
-def _name_after(directory: Path) -> str:
+def _name_from_folder(directory: Path) -> str:
     letters = unicodedata.normalize("NFKD", directory.resolve().name).encode("ascii", "ignore").decode()
     return re.sub(r"[^\w-]+", "-", letters)[:63].strip("-_")
 
 
-def _installation_lines(source: Origin | None) -> dict[str, str]:
-    """How pyproject.toml and the Dockerfile get this project. Its bare name could be anyone's package."""
+def _installation_values(source: Origin | None) -> dict[str, str]:
+    """Return the template values that make pyproject.toml and the Dockerfile install this project.
+
+    They give its URL, because a package with its bare name could be published by anyone.
+    """
     lines = {"build_flags": "", "copy_engine": ""}
     if source is None:
         print_err(

@@ -1,4 +1,4 @@
-"""`agentengine executions`."""
+"""`agentengine executions`: lists and shows turns, and answers, signals, retries and cancels them."""
 
 import contextlib
 import sys
@@ -33,8 +33,8 @@ def list_executions(
         bool,
         Option("--has-interrupts", help="Only those with an approval, a review or a question to answer."),
     ] = False,
-    session: Annotated[str, Option(help="Only this session's.")] = "",
-    user_id: Annotated[str, Option(help="Only this user's.")] = "",
+    session: Annotated[str, Option(help="Only this session's turns.")] = "",
+    user_id: Annotated[str, Option(help="Only this user's turns.")] = "",
     search: Annotated[
         str,
         Option(
@@ -87,8 +87,8 @@ def show(
     except PermissionDenied:
         activities = None
     if as_json:
-        more = {} if activities is None else {"activities": [each.to_dict() for each in activities]}
-        print_json({"success": True, "execution": turn.to_dict(), **more})
+        extra_fields = {} if activities is None else {"activities": [each.to_dict() for each in activities]}
+        print_json({"success": True, "execution": turn.to_dict(), **extra_fields})
     else:
         print_execution(turn, activities, verbose)
         print_next_steps(engine, turn, gap=True, saved=bool(save))
@@ -127,18 +127,24 @@ def answer(
     interrupt_id: Annotated[
         str, Argument(metavar="INTERRUPT", help="The wait, as `executions show` gives it.")
     ] = "",
-    approve: Annotated[bool, Option("--approve", help="Let the call run, or the response go on.")] = False,
-    reject: Annotated[bool, Option("--reject", help="Refuse it.")] = False,
+    approve: Annotated[bool, Option("--approve", help="Let the call run, or release the response.")] = False,
+    reject: Annotated[bool, Option("--reject", help="Reject the call or the response.")] = False,
     value: Annotated[
         str | None, Option(help="A question's answer: yes or no, text, or JSON, as its type needs.")
     ] = None,
     args: Annotated[
         str | None, Option(metavar="JSON", help="With --approve: arguments that replace all of the call's.")
     ] = None,
-    note: Annotated[str, Option(help="Recorded with the answer. The model reads a rejected call's.")] = "",
-    private_note: Annotated[str, Option(help="With --reject: recorded, and no model reads it.")] = "",
+    note: Annotated[
+        str, Option(help="Recorded with the answer. If a call is rejected, the model reads it.")
+    ] = "",
+    private_note: Annotated[
+        str, Option(help="With --reject: a note that is recorded, and that no model reads.")
+    ] = "",
     on_behalf_of: Annotated[str, Option(metavar="NAME", help="The person whom the token answers for.")] = "",
-    every: Annotated[bool, Option("--all", help="Give this answer to every wait that takes it.")] = False,
+    answer_all: Annotated[
+        bool, Option("--all", help="Give this answer to every wait that it applies to.")
+    ] = False,
     no_wait: NoWait = False,
     as_json: AsJson = False,
 ) -> int:
@@ -146,76 +152,87 @@ def answer(
     from agentengine_cli.output import turns
     from agentengine_cli.output.waits import ask, parse_answer
 
-    chosen = approve + reject + (value is not None)
-    asking = not chosen
-    if chosen > 1 or (asking and (note or as_json or not sys.stdin.isatty())):
+    answer_flags = approve + reject + (value is not None)
+    is_interactive = not answer_flags
+    if answer_flags > 1 or (is_interactive and (note or as_json or not sys.stdin.isatty())):
         raise SetupError("Give one of --approve and --reject, or --value for a question.")
-    if interrupt_id and every:
+    if interrupt_id and answer_all:
         raise SetupError("Give either an interrupt's id or --all.")
-    if args is not None and (every or not approve):
+    if args is not None and (answer_all or not approve):
         raise SetupError(
             "--args approves one call with other arguments. Give its interrupt's id and --approve."
         )
     if private_note and not reject:
         raise SetupError("--private-note goes with --reject. No model reads the --note of another answer.")
-    edited = None if args is None else parse_tool_args(args, "--args")
+    edited_args = None if args is None else parse_tool_args(args, "--args")
     if interrupt_id:
-        _refuse_answered(engine, execution_id, interrupt_id)
-    waiting = engine.client.get_execution(execution_id)
-    waits = _open_waits(waiting, interrupt_id, every or asking)
-    if asking:
-        answers = [ask(engine.client, each, with_messages=True) for each in waits]
+        _raise_if_answered(engine, execution_id, interrupt_id)
+    suspended = engine.client.get_execution(execution_id)
+    interrupts = _select_interrupts(suspended, interrupt_id, answer_all or is_interactive)
+    if is_interactive:
+        answers = [ask(engine.client, each, with_messages=True) for each in interrupts]
     elif value is not None:
-        waits = _of_kind(waits, questions=True)
-        answers = [each.reply(parse_answer(each, value), note) for each in waits]
+        interrupts = _filter_by_kind(interrupts, questions=True)
+        answers = [each.reply(parse_answer(each, value), note) for each in interrupts]
     else:
-        waits = _of_kind(waits, questions=False)
+        interrupts = _filter_by_kind(interrupts, questions=False)
         answers = [
-            each.approval(note, args=edited) if approve else each.rejection(note, private_note=private_note)
-            for each in waits
+            each.approval(note, args=edited_args)
+            if approve
+            else each.rejection(note, private_note=private_note)
+            for each in interrupts
         ]
-    person = {"on_behalf_of": on_behalf_of} if on_behalf_of else {}
+    behalf_field = {"on_behalf_of": on_behalf_of} if on_behalf_of else {}
 
     def send() -> "Execution":
-        for each, given in zip(waits, answers, strict=True):
-            turn = engine.client.answer(execution_id, each.id, given | person, wait=not no_wait)
+        for each, response in zip(interrupts, answers, strict=True):
+            turn = engine.client.answer(execution_id, each.id, response | behalf_field, wait=not no_wait)
         return turn
 
-    return turns.send_and_report(engine, waiting.app, send, no_wait=no_wait, as_json=as_json)
+    return turns.send_and_report(engine, suspended.app, send, no_wait=no_wait, as_json=as_json)
 
 
-def _refuse_answered(engine: RemoteEngine, execution_id: str, interrupt_id: str) -> None:
-    """Say who was first. A token that only answers may read that, but not the turn, once it has gone on."""
+def _raise_if_answered(engine: RemoteEngine, execution_id: str, interrupt_id: str) -> None:
+    """Raise an error that says who answered the interrupt, if someone already has.
+
+    This reads the interrupt itself, because a token that may only answer cannot read a turn that has resumed.
+    """
     from agentengine.client.errors import NotFound
     from agentengine_cli.output.layout import format_time
     from agentengine_cli.output.listings import format_answerer
 
     with contextlib.suppress(NotFound):
-        wait = engine.client.get_interrupt(execution_id, interrupt_id)
-        if wait.answered_at:
-            who = format_answerer(wait.answered_by, (wait.answer or {}).get("on_behalf_of", ""))
-            given = escape_invisible(f"{wait.decision} by {who}, at {format_time(wait.answered_at)}")
-            raise SetupError(f"{wait.id} is already answered: {given}.")
+        interrupt = engine.client.get_interrupt(execution_id, interrupt_id)
+        if interrupt.answered_at:
+            who = format_answerer(interrupt.answered_by, (interrupt.answer or {}).get("on_behalf_of", ""))
+            decision = escape_invisible(
+                f"{interrupt.decision} by {who}, at {format_time(interrupt.answered_at)}"
+            )
+            raise SetupError(f"{interrupt.id} is already answered: {decision}.")
 
 
-def _open_waits(turn: "Execution", interrupt_id: str, every: bool) -> list["Interrupt"]:
+def _select_interrupts(turn: "Execution", interrupt_id: str, answer_all: bool) -> list["Interrupt"]:
+    """Return the open interrupt with this id or, with `answer_all`, every open one."""
     if not turn.interrupts:
         state = "waits for a timer or a signal" if turn.waiting_for else f"is {turn.status}"
         raise SetupError(f"Execution {turn.execution_id} {state}, so it has no wait to answer.")
-    # Never "the only one" by default: that may no longer be the one that the operator has read.
-    if waits := [each for each in turn.interrupts if each.id == interrupt_id or (every and not interrupt_id)]:
-        return waits
+    # The only open interrupt is not a default, because it may not be the one that the operator has read.
+    if selected := [
+        each for each in turn.interrupts if each.id == interrupt_id or (answer_all and not interrupt_id)
+    ]:
+        return selected
     problem = f"{interrupt_id!r} is unknown or no longer open" if interrupt_id else "No wait is named"
     still_open = ", ".join(each.id for each in turn.interrupts)
     raise SetupError(f"{problem}. Give --all, or one of those that are open: {still_open}.")
 
 
-def _of_kind(waits: list["Interrupt"], questions: bool) -> list["Interrupt"]:
-    if found := [each for each in waits if (each.kind == "question") == questions]:
+def _filter_by_kind(interrupts: list["Interrupt"], questions: bool) -> list["Interrupt"]:
+    """Return only the questions, or only the approvals and reviews. Raise if there are none."""
+    if found := [each for each in interrupts if (each.kind == "question") == questions]:
         return found
     if questions:
-        raise SetupError(f"{waits[0].id} is no question. Give --approve or --reject.")
-    raise SetupError(f"{waits[0].id} is a question. Give its answer with --value.")
+        raise SetupError(f"{interrupts[0].id} is not a question. Give --approve or --reject.")
+    raise SetupError(f"{interrupts[0].id} is a question. Give its answer with --value.")
 
 
 @executions.command()
@@ -228,7 +245,7 @@ def signal(
     idempotency_key: Annotated[str, Option(help="A signal sent again with this key counts once.")] = "",
     as_json: AsJson = False,
 ) -> None:
-    """Send an open turn a signal. It is kept until the turn waits for it."""
+    """Send an open turn a signal. It is stored until the turn waits for it."""
     value = parse_json(data, "The data", """Write it in single quotes, as in '{"amount": 4}' or '"text"'.""")
     turn = engine.client.signal(execution_id, name, value, idempotency_key=idempotency_key)
     if as_json:
@@ -267,7 +284,7 @@ def retry(
         str | None,
         Option(
             metavar="JSON",
-            help='Settle such calls by hand: {"PATH": {"output": "paid"}, "PATH2": {"error": "why"}}.',
+            help='Give the outcomes of such calls: {"PATH": {"output": "paid"}, "PATH2": {"error": "why"}}.',
         ),
     ] = None,
     no_wait: NoWait = False,
@@ -292,7 +309,7 @@ def retry(
 @executions.command()
 @client_command
 def cancel(engine: RemoteEngine, execution_id: ExecutionId, yes: Yes = False, as_json: AsJson = False) -> int:
-    """Stop a running, suspended or queued turn."""
+    """Cancel a running, suspended or queued turn."""
     if engine.client.get_execution(execution_id).status in OPEN:
         confirm(f"Cancel {execution_id}? It cannot be retried afterwards.", yes)
     cancelled = engine.client.cancel(execution_id)

@@ -1,4 +1,4 @@
-"""`agentengine interrupts`."""
+"""`agentengine interrupts`: lists the waits that a person answers."""
 
 from typing import Annotated, Literal
 
@@ -20,8 +20,8 @@ def list_interrupts(
     engine: RemoteEngine,
     status: Annotated[Literal["open", "answered"], Option(help="Which to list.")] = "open",
     kind: Annotated[Literal["approval", "review", "question"] | None, Option(help="Only this kind.")] = None,
-    execution: Annotated[str, Option(help="Only this turn's.")] = "",
-    user_id: Annotated[str, Option(help="Only this user's.")] = "",
+    execution: Annotated[str, Option(help="Only those of this turn.")] = "",
+    user_id: Annotated[str, Option(help="Only those of this user.")] = "",
     since: Since = "",
     until: Until = "",
     limit: Limit = 20,

@@ -32,21 +32,21 @@ _INPUT_ADVICE = """Write it in single quotes, as in '{"topic": "tides"}' or '"ti
 
 
 @dataclass
-class _Talk:
-    """One session on an engine."""
+class _Conversation:
+    """Runs and shows the turns of one session, with the options that `invoke` was given."""
 
     engine: RemoteEngine
     session_id: str
     user_id: str
-    # What goes with the next message.
+    # The files to send with the next message.
     attachments: list[Path]
     save_folder: Path | None
     on_busy: OnBusy
     verbose: bool
-    # The turn that was last shown, and where its events ended.
-    shown: tuple[str, str] = ("", "")
+    # The id of the turn that was last shown, and the cursor of its last event.
+    last_shown: tuple[str, str] = ("", "")
 
-    def turn(
+    def run_turn(
         self,
         message: str,
         answers: Answers | None,
@@ -56,16 +56,19 @@ class _Talk:
         input: object = UNSET,
         as_json: bool = False,
     ) -> Execution:
-        """Ctrl-C cancels the turn, which frees its session."""
-        request = self.request(message, answers, context, input)
+        """Send a message or answers, and show the turn until it ends or suspends.
+
+        Ctrl-C cancels the turn, so that its session is free for the next one.
+        """
+        request = self.invoke_arguments(message, answers, context, input)
         if self.on_busy == "reject" or answers:
             stream = self.engine.client.stream(**request)
         else:
             # The turn is stored first, because a stream is silent while its turn is queued.
-            begun = self.engine.client.invoke(**request, wait=False)
-            stream = self.engine.client.watch(begun.execution_id)
-            if begun.queued and self.on_busy == "queue":
-                print_err(f"[Queued as {begun.execution_id}, behind the session's open turn]")
+            started = self.engine.client.invoke(**request, wait=False)
+            stream = self.engine.client.watch(started.execution_id)
+            if started.queued and self.on_busy == "queue":
+                print_err(f"[Queued as {started.execution_id}, behind the session's open turn]")
         try:
             with report_app_unavailable(self.engine, self.engine.app):
                 turn, cursor = turns.follow(stream, live=live, as_json=as_json, verbose=self.verbose)
@@ -74,12 +77,12 @@ class _Talk:
             if self._cancel(stream.execution_id):
                 print_err("\nThe turn was cancelled.")
             raise
-        return self._after_showing(turn, cursor, as_json)
+        return self._finish_showing(turn, cursor, as_json)
 
-    def request(
+    def invoke_arguments(
         self, message: str, answers: Answers | None, context: Context | None, input: object
     ) -> dict[str, Any]:
-        """The arguments of the client's `invoke`. A message uses the attachments up."""
+        """Return the arguments for the client's `invoke`. The attachments go with the first message only."""
         content: list[str | Path] = []
         if self.attachments and not answers:
             content, self.attachments, message = [message, *self.attachments], [], ""
@@ -94,14 +97,15 @@ class _Talk:
             "on_busy": "reject" if answers else self.on_busy,
         }
 
-    def wake(self, turn: Execution) -> Execution:
+    def follow_after_wake(self, turn: Execution) -> Execution:
         """Follow a sleeping turn until it ends or suspends again."""
-        cursor = self.shown[1] if self.shown[0] == turn.execution_id else ""
+        cursor = self.last_shown[1] if self.last_shown[0] == turn.execution_id else ""
         woken = turns.follow_after_wake(self.engine, turn, cursor, verbose=self.verbose)
-        return self._after_showing(*woken, as_json=False)
+        return self._finish_showing(*woken, as_json=False)
 
-    def _after_showing(self, turn: Execution, cursor: str, as_json: bool) -> Execution:
-        self.shown = turn.execution_id, cursor
+    def _finish_showing(self, turn: Execution, cursor: str, as_json: bool) -> Execution:
+        """Remember the cursor, and save the turn's images and files or say how to."""
+        self.last_shown = turn.execution_id, cursor
         if self.save_folder:
             items.save(turn.items, self.save_folder)
         elif not as_json:
@@ -109,25 +113,33 @@ class _Talk:
         return turn
 
     def _cancel(self, execution_id: str) -> bool:
-        """With no id yet, the engine may still have taken the turn. It is then the session's open one."""
-        with contextlib.suppress(errors.EngineError), self.engine.open(timeout=10, retry_seconds=0) as hasty:
-            turn = hasty.get_execution(execution_id) if execution_id else self._latest(hasty)
-            return turn is not None and turn.status in ACTIVE and hasty.cancel(turn.execution_id)
+        """Cancel the turn if it is pending or running, and return whether it was cancelled.
+
+        The engine may have started a turn whose id has not arrived yet. That is the session's open turn.
+        """
+        with (
+            contextlib.suppress(errors.EngineError),
+            self.engine.open(timeout=10, retry_seconds=0) as quick_client,
+        ):
+            turn = (
+                quick_client.get_execution(execution_id) if execution_id else self._latest_turn(quick_client)
+            )
+            return turn is not None and turn.status in ACTIVE and quick_client.cancel(turn.execution_id)
         return False
 
-    def latest(self) -> Execution | None:
-        """The session's open turn, or else its last. A queued one has not begun, so it is neither."""
-        return self._latest(self.engine.client)
+    def latest_turn(self) -> Execution | None:
+        """Return the session's open turn, or else its last. A queued turn has not begun, so it is neither."""
+        return self._latest_turn(self.engine.client)
 
-    def _latest(self, client: Client) -> Execution | None:
+    def _latest_turn(self, client: Client) -> Execution | None:
         try:
             last = client.get_session(self.session_id, user_id=self.user_id).last_execution_id
             return client.get_execution(last) if last else None
         except errors.NotFound:
             return None
 
-    def command(self, *more: str) -> str:
-        """The command that reaches this session again."""
+    def resume_command(self, *more: str) -> str:
+        """Return the `invoke` command that continues this session."""
         user = () if self.user_id == login_name() else ("--user-id", self.user_id)
         return self.engine.command("invoke", "--session", self.session_id, *user, *more)
 
@@ -149,6 +161,7 @@ def invoke_command(
     verbose: bool,
     as_json: bool,
 ) -> int:
+    """Check the flags, run one turn or a chat, and return the exit status."""
     answers = None if resume is None else _parse_answers(resume)
     fields = None if context is None else parse_json_object(context, "--context", _CONTEXT_ADVICE)
     value = UNSET if input is None else parse_json(input, "--input", _INPUT_ADVICE)
@@ -164,16 +177,16 @@ def invoke_command(
         raise SetupError("--no-wait shows no answer, so it takes no --stream, --verbose or --save.")
     if save:
         items.make_folder(save)
-    is_bare = message is None and input is None and not answers
-    app = _app(engine) if is_bare else None
-    takes_nothing = bool(app and app.is_workflow and app.input_schema is None)
-    chatting = is_bare and sys.stdin.isatty() and not (takes_nothing and (as_json or no_wait))
-    if chatting and (as_json or no_wait):
+    has_no_input = message is None and input is None and not answers
+    app = _find_app(engine) if has_no_input else None
+    needs_no_input = bool(app and app.is_workflow and app.input_schema is None)
+    is_chat = has_no_input and sys.stdin.isatty() and not (needs_no_input and (as_json or no_wait))
+    if is_chat and (as_json or no_wait):
         flag = "--json shows" if as_json else "--no-wait starts"
         raise SetupError(f"{flag} one turn. Give a message, or --input for a workflow.")
-    if is_bare and not chatting and not takes_nothing:
+    if has_no_input and not is_chat and not needs_no_input:
         message = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape").rstrip("\r\n")
-    talk = _Talk(
+    conversation = _Conversation(
         engine,
         session or f"sess_{uuid.uuid4().hex}",
         login_name() if user_id is None else user_id,
@@ -182,30 +195,32 @@ def invoke_command(
         on_busy,
         verbose,
     )
-    if chatting:
-        return _chat(talk, fields, one_turn=takes_nothing)
+    if is_chat:
+        return _chat(conversation, fields, one_turn=needs_no_input)
     if no_wait:
-        request = talk.request(message or "", answers, fields, value)
+        request = conversation.invoke_arguments(message or "", answers, fields, value)
         send = functools.partial(engine.client.invoke, **request, wait=False)
         return turns.send_and_report(engine, engine.app, send, no_wait=True, as_json=as_json)
-    turn = talk.turn(message or "", answers, fields, input=value, live=stream or verbose, as_json=as_json)
+    turn = conversation.run_turn(
+        message or "", answers, fields, input=value, live=stream or verbose, as_json=as_json
+    )
     if not as_json:
-        _print_next_steps(talk, turn, can_continue=bool(message or attach) and not session)
+        _print_next_steps(conversation, turn, can_continue=bool(message or attach) and not session)
     return turns.exit_status(turn)
 
 
-def _app(engine: RemoteEngine, name: str = "") -> App | None:
-    """The app that is named, or the only one."""
+def _find_app(engine: RemoteEngine, name: str = "") -> App | None:
+    """Return the app with this name or that of `--app`. With no name, return the engine's only app."""
     name = name or engine.app
     apps = [each for each in engine.client.list_apps().apps if name in ("", each.name)]
     return apps[0] if len(apps) == 1 else None
 
 
-def _print_next_steps(talk: _Talk, turn: Execution, can_continue: bool) -> None:
+def _print_next_steps(conversation: _Conversation, turn: Execution, can_continue: bool) -> None:
     if turn.interrupts:
-        _print_waits(talk, turn)
+        _print_waits(conversation, turn)
     elif turn.error_code == errors.InvalidInput.code:
-        if (app := _app(talk.engine, turn.app)) and app.input_schema is not None:
+        if (app := _find_app(conversation.engine, turn.app)) and app.input_schema is not None:
             print_err(
                 escape_invisible(
                     f"--input takes JSON that fits this schema: {compact_json(app.input_schema)}"
@@ -213,56 +228,61 @@ def _print_next_steps(talk: _Talk, turn: Execution, can_continue: bool) -> None:
             )
         print_err("To set fields of the run context, give --context a JSON object.")
     elif turn.status in ("error", "suspended"):
-        turns.print_next_steps(talk.engine, turn)
+        turns.print_next_steps(conversation.engine, turn)
     elif turn.status == "completed" and can_continue:
-        print_err(f"To continue: {talk.command()} MESSAGE")
+        print_err(f"To continue: {conversation.resume_command()} MESSAGE")
 
 
-def _print_waits(talk: _Talk, turn: Execution) -> None:
+def _print_waits(conversation: _Conversation, turn: Execution) -> None:
     if to_approve := [each for each in turn.interrupts if each.kind != "question"]:
-        for wait in to_approve:
-            waits.print_interrupt(wait)
+        for interrupt in to_approve:
+            waits.print_interrupt(interrupt)
         approvals = json.dumps({each.id: each.approval() for each in to_approve})
-        if reviews := any(each.kind == "review" for each in to_approve):
-            print_out(f"To read what is held, and decide:\n  {talk.command()}")
-        refusal = "false or deny" if reviews else "false"
-        print_out(f"To approve (or reject, with {refusal}):\n  {talk.command('--resume', approvals)}")
-    for wait in turn.interrupts:
-        if wait.kind == "question":
-            turns.print_question(talk.engine, turn, wait)
-    turns.print_timers_and_signals(talk.engine, turn)
+        if has_review := any(each.kind == "review" for each in to_approve):
+            print_out(f"To read what is held, and decide:\n  {conversation.resume_command()}")
+        how_to_reject = "false or deny" if has_review else "false"
+        command = conversation.resume_command("--resume", approvals)
+        print_out(f"To approve (or reject, with {how_to_reject}):\n  {command}")
+    for interrupt in turn.interrupts:
+        if interrupt.kind == "question":
+            turns.print_question(conversation.engine, turn, interrupt)
+    turns.print_timers_and_signals(conversation.engine, turn)
 
 
-def _chat(talk: _Talk, context: Context | None, one_turn: bool) -> int:
-    """With `one_turn` it asks for no message, and leaves when the session's open turn, or a new one, ends."""
+def _chat(conversation: _Conversation, context: Context | None, one_turn: bool) -> int:
+    """Prompt for messages and answers, and run a turn for each, until Ctrl-D.
+
+    `one_turn` is for a workflow that takes no input. The chat then asks for no message, and returns when the
+    session's suspended turn, or else a new one, ends.
+    """
     with contextlib.suppress(ImportError):
         import readline  # noqa: F401 - gives input() editing and history
 
-    turn = talk.latest()
-    print_err(f"Session {talk.session_id}. Ctrl-C cancels a turn, and Ctrl-D leaves.")
+    turn = conversation.latest_turn()
+    print_err(f"Session {conversation.session_id}. Ctrl-C cancels a turn, and Ctrl-D leaves.")
     if one_turn and (turn is None or turn.status != "suspended"):
-        turn = talk.turn("", None, context, live=True)
+        turn = conversation.run_turn("", None, context, live=True)
     with contextlib.suppress(EOFError, KeyboardInterrupt):
         while True:
             message, answers = "", None
             if turn is not None and turns.is_asleep(turn):
-                turn = talk.wake(turn)
+                turn = conversation.follow_after_wake(turn)
                 continue
             if turn is not None and turn.interrupts:
-                answers = {each.id: waits.ask(talk.engine.client, each) for each in turn.interrupts}
+                answers = {each.id: waits.ask(conversation.engine.client, each) for each in turn.interrupts}
             elif turn is not None and one_turn:
-                turns.print_next_steps(talk.engine, turn, saved=True)
+                turns.print_next_steps(conversation.engine, turn, saved=True)
                 return turns.exit_status(turn)
             elif not (message := input("you> ")).strip():
                 continue
             try:
-                turn = talk.turn(message, answers, None if answers else context, live=True)
+                turn = conversation.run_turn(message, answers, None if answers else context, live=True)
             except errors.EngineError as error:
-                print_err(f"Error: {explain_error(talk.engine, error)}")
-                turn = talk.latest()
+                print_err(f"Error: {explain_error(conversation.engine, error)}")
+                turn = conversation.latest_turn()
             except KeyboardInterrupt:
-                turn = talk.latest()
-    print_err(f"\nTo come back: {talk.command()}")
+                turn = conversation.latest_turn()
+    print_err(f"\nTo come back: {conversation.resume_command()}")
     return 0
 
 
@@ -276,12 +296,12 @@ def _parse_answers(text: str) -> Answers:
     return answers
 
 
-def _is_answer(given: object) -> bool:
-    if not isinstance(given, dict):
+def _is_answer(value: object) -> bool:
+    if not isinstance(value, dict):
         return False
     try:
-        # The engine judges the two fields that hold any JSON.
-        json_format.ParseDict({name: given[name] for name in given.keys() - {"answer", "args"}}, api.Answer())
+        # These two fields can hold any JSON, so the engine validates them.
+        json_format.ParseDict({name: value[name] for name in value.keys() - {"answer", "args"}}, api.Answer())
     except json_format.ParseError:
         return False
     return True

@@ -1,4 +1,4 @@
-"""`agentengine k8s`."""
+"""`agentengine k8s`. The manifests are made in `agentengine_cli.k8s`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -23,12 +23,15 @@ def render(
     private_cidr: Annotated[
         list[str] | None,
         Option(
-            metavar="CIDR", help="Public addresses of the cluster or the store, to keep closed. Repeat it."
+            metavar="CIDR",
+            help="Public addresses of the cluster or the store, to keep closed. May be repeated.",
         ),
     ] = None,
     dns_cidr: Annotated[
         list[str] | None,
-        Option(metavar="CIDR", help="The cluster's DNS address, in place of the usual ranges. Repeat it."),
+        Option(
+            metavar="CIDR", help="The cluster's DNS address, in place of the usual ranges. May be repeated."
+        ),
     ] = None,
     workload_identity: Annotated[
         WorkloadIdentity | None, Option(help="Let tool pods get their cloud credentials from the node.")
@@ -36,7 +39,7 @@ def render(
     collector: Annotated[
         str | None, Option(metavar="URL", help="An OTLP collector, as http://SERVICE.NAMESPACE.svc:PORT.")
     ] = None,
-    tls: Annotated[bool, Option("--tls", help="Serve and call with TLS, as the engine then must.")] = False,
+    tls: Annotated[bool, Option("--tls", help="Use TLS for all calls. The engine must use it too.")] = False,
 ) -> None:
     """Print the manifests of the app's runtimes and tool pods."""
     from agentengine_cli.k8s.render import render_command

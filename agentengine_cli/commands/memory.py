@@ -1,4 +1,4 @@
-"""`agentengine memory` and `agentengine users`."""
+"""`agentengine memory` and `agentengine users`: show and erase what is stored about users."""
 
 import dataclasses
 from typing import Annotated

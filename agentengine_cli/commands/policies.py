@@ -1,4 +1,4 @@
-"""`agentengine policies`."""
+"""`agentengine policies`: sets and shows the policies in force."""
 
 from pathlib import Path
 from typing import Annotated
@@ -20,17 +20,17 @@ def apply(
     file: Annotated[Path, Argument(help="The policy file.")] = Path("policies.yaml"),
     as_json: AsJson = False,
 ) -> None:
-    """Replace the policies with those in a file. Turns that have begun keep theirs."""
+    """Replace the policies with those in a file. Turns that have begun keep the old ones."""
     from engine_svc.policies.document import EmptyFileError, read_file
 
-    given = read_file(file)
-    if given.is_empty:
-        # Nothing is sent, so that a set which someone applies meanwhile is not removed either.
+    policy_file = read_file(file)
+    if policy_file.is_empty:
+        # An empty file never removes policies. Nothing is sent, in case someone applies a set meanwhile.
         applied = engine.client.get_policies()
         if any(applied.values()):
             raise EmptyFileError(file)
     else:
-        applied = engine.client.apply_policies(given.policies.model_dump(exclude_unset=True))
+        applied = engine.client.apply_policies(policy_file.policies.model_dump(exclude_unset=True))
     if engine.app:
         print_err(f"The policies are the whole project's, so they apply to other apps than {engine.app} too.")
     if as_json:
@@ -52,7 +52,7 @@ def list_policies(engine: RemoteEngine, as_json: AsJson = False) -> None:
         print_json({"success": True, **in_force})
     else:
         text = yaml.safe_dump(in_force, sort_keys=False, allow_unicode=True)
-        # The terminal's escapes would change a pattern, and YAML's own do not.
+        # Escaping control characters for the terminal would change a pattern. YAML's own escapes do not.
         print_out(
             text if escape_controls(text) == text else yaml.safe_dump(in_force, sort_keys=False), end=""
         )

@@ -8,16 +8,19 @@ from typing import Any
 from agentengine._internal.errors import SetupError
 from agentengine_cli.arguments.flags import flag_name, flag_parameters
 
-# The exit status after a `SetupError`, as after a mistake in the flags.
+# The exit status after a `SetupError`. Typer uses the same one for a mistake in the flags.
 SETUP_ERROR_STATUS = 2
 
 
 def service_command(package: str, settings_type: type[Any]) -> Callable[..., None]:
+    """Return the command that runs the service in `package`, with a flag for each of its settings."""
+
     def command(**values: Any) -> None:
         from agentengine._internal.service.process import run_service
 
         for name, value in values.items():
-            # Zero turns off a setting that is off by default.
+            # A number must be above zero or be the default, because zero turns off a setting that is off by
+            # default.
             if (
                 type(value) in (int, float)
                 and not 0 < value < 2**63

@@ -1,4 +1,4 @@
-"""`agentengine tokens`."""
+"""`agentengine tokens`: makes credentials for clients and services."""
 
 import os
 from pathlib import Path
@@ -17,7 +17,7 @@ tokens = typer.Typer(help="Make credentials for clients and services.", no_args_
 
 @tokens.command()
 def create(
-    name: Annotated[str, Argument(help="Who holds it. Answers to waits are recorded under this name.")],
+    name: Annotated[str, Argument(help="The token's holder. Answers to waits are recorded under this name.")],
     permission: Annotated[
         list[str], Option(help="invoke, approve, review, audit or admin. May be repeated.")
     ],
@@ -28,7 +28,7 @@ def create(
         Path, Option(envvar="AGENTENGINE_TOKENS", help="The file that the engine's --tokens names.")
     ] = Path(TOKEN_FILE),
     expires_in: Annotated[
-        str | None, Option(metavar="TIME", help="How long it lasts, as in 90d or 12h; for ever by default.")
+        str | None, Option(metavar="TIME", help="Its lifetime, as in 90d or 12h; unlimited by default.")
     ] = None,
 ) -> None:
     """Print a new token for a client, and add its hash to the token file."""
@@ -37,7 +37,7 @@ def create(
     expires_at = None if expires_in is None else expiry.after(expires_in)
     print_out(token_file.add(file, name, permission, app or [], expires_at))
     until = f", until {expires_at:%Y-%m-%d %H:%M:%S} UTC" if expires_at else ""
-    print_err(f"Added {name} to {file}{until}. Keep the token now: the file holds only its hash.")
+    print_err(f"Added {name} to {file}{until}. Save the token now: the file holds only its hash.")
 
 
 @tokens.command()
@@ -47,7 +47,7 @@ def service(
 ) -> None:
     """Print a service's AGENTENGINE_SERVICE_TOKEN, made from the engines' AGENTENGINE_SERVICE_KEY.
 
-    If AGENTENGINE_SECOND_SERVICE_KEY is set, the service also takes calls from engines that use that key.
+    If AGENTENGINE_SECOND_SERVICE_KEY is set, the service also accepts calls from engines that use that key.
     """
     from agentengine._internal.rpc.service_tokens import issue
 

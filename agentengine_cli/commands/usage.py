@@ -1,4 +1,4 @@
-"""`agentengine usage`."""
+"""`agentengine usage`: shows the totals of model calls, tokens and cost."""
 
 import datetime
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -29,7 +29,7 @@ def usage(
     ] = None,
     since: Annotated[str, Option(metavar="TIME", help=_SINCE_HELP)] = "",
     until: Annotated[
-        str, Option(metavar="TIME", help="Only before then, so a date is the first day that is left out.")
+        str, Option(metavar="TIME", help="The end of the period. A date is the first day that is left out.")
     ] = "",
     user_id: Annotated[str, Option(help="Only this user's calls.")] = "",
     model: Annotated[str, Option(help="Only the calls of this model.")] = "",
@@ -62,7 +62,7 @@ def usage(
 
     def show(groups: "list[UsageGroup]") -> None:
         print_err(f"Model calls {days}:")
-        print_usage(names, groups, total, is_whole=not (page_token or page.next_page_token))
+        print_usage(names, groups, total, is_only_page=not (page_token or page.next_page_token))
 
     if total.calls or as_json:
         print_page(page, "usage", as_json, show, total=total.to_dict())
@@ -73,7 +73,7 @@ def usage(
 
 
 def _period(since: str, until: str) -> tuple[datetime.date, datetime.date]:
-    """The first day, and the day after the last."""
+    """Return the first day of the period, and the day after its last."""
     end = parse_day(until, "--until", round_up=True)
     default = datetime.date.fromordinal(max(end.toordinal() - _DEFAULT_DAYS, 1))
     first = parse_day(since, "--since") if since else default

@@ -1,4 +1,4 @@
-"""`agentengine agent validate`."""
+"""`agentengine agent validate`: checks an app in this process, with no service running."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""`agentengine webhooks`."""
+"""`agentengine webhooks`: lists and resends the deliveries that have not succeeded."""
 
 from typing import Annotated, Literal
 
@@ -19,7 +19,7 @@ webhooks = typer.Typer(help="Show and resend events that have not reached a webh
 def list_deliveries(
     engine: RemoteEngine,
     status: Annotated[Literal["pending", "failed"] | None, Option(help="Only with this status.")] = None,
-    execution_id: Annotated[str, Option(help="Only this execution's.")] = "",
+    execution_id: Annotated[str, Option(help="Only those of this execution.")] = "",
     limit: Limit = 20,
     page_token: PageToken = "",
     as_json: AsJson = False,
@@ -42,7 +42,7 @@ def resend(
     failed: Annotated[bool, Option("--failed", help="In place of an id: all that have failed.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Start a delivery's tries again. It does not wait for the receiver."""
+    """Try a delivery again from its first try. This does not wait for the receiver."""
     if bool(delivery_id) == failed:
         raise SetupError("Give either a delivery's id, or --failed for all that have failed.")
     ids = (

@@ -1,1 +1,1 @@
-"""An app on Kubernetes: its manifests, and the little that its containers need."""
+"""Renders an app's Kubernetes manifests. The modules `probe` and `secrets` run inside its containers."""

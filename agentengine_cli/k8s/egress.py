@@ -1,4 +1,4 @@
-"""What agent.yaml lets a tool pod reach, and how much of that a network policy can say."""
+"""Works out what agent.yaml lets a tool pod reach, and how much of that a network policy can express."""
 
 import ipaddress
 from dataclasses import dataclass, field
@@ -10,22 +10,24 @@ from agentengine._internal.errors import SetupError
 from agentengine_cli.k8s.choices import AllowList, WorkloadIdentity
 
 _HTTPS_PORT = 443
-# Where clouds serve a node's credentials: link-local addresses, and a public one on Azure.
+# The addresses at which clouds serve a node's credentials: link-local ones, and a public one on Azure.
 METADATA_CIDRS = ("169.254.0.0/16", "168.63.129.16/32")
-# Where a name server is that runs on the node, and so is no pod. deploy/k8s/network.yaml has the same list.
+# The addresses of name servers that run on the node, which no pod selector matches. deploy/k8s/network.yaml
+# has the same list.
 _NODE_DNS = (
     # EKS Auto Mode and GKE's cache answer at an address of the Service range, which each cluster chooses.
     "10.0.0.0/8",
     "100.64.0.0/10",
     "172.16.0.0/12",
     "192.168.0.0/16",
-    # In GKE's default Service range, which is public.
+    # This one is in GKE's default Service range, which is public.
     "34.118.224.10/32",
     # NodeLocal DNSCache's own address, and Cloud DNS for GKE.
     "169.254.20.10/32",
     "169.254.169.254/32",
 )
-# Where a pod gets credentials of its own. GKE's first address is for Dataplane V2; on AWS it has the node's.
+# The addresses and ports at which a pod gets credentials of its own. GKE's first address is for Dataplane V2.
+# It is not opened for EKS, because on AWS it serves the node's credentials.
 _IDENTITY = {
     WorkloadIdentity.GKE: {"169.254.169.254": {80}, "169.254.169.252": {988}},
     WorkloadIdentity.EKS: {"169.254.170.23": {80}},
@@ -34,20 +36,24 @@ _IDENTITY = {
 
 @dataclass
 class EgressPlan:
+    """What the network policies open outside the cluster. `network.py` turns it into rules."""
+
+    # Whether the cluster runs Cilium, which can allow a host by its name.
     cilium: bool
+    # Whether every port of every public address is open.
     every_port: bool = False
-    # Open at every public address.
+    # The ports that are open at every public address.
     ports: set[int] = field(default_factory=set)
-    # The ports of single addresses, and of the host names that Cilium is to follow.
+    # The open ports of single addresses, and of the host names that Cilium allows.
     addresses: dict[str, set[int]] = field(default_factory=dict)
     hosts: dict[str, set[int]] = field(default_factory=dict)
-    # Public ranges that the operator says are not outside.
+    # The public ranges that stay closed, because the operator gave them as `--private-cidr`.
     private: list[str] = field(default_factory=list)
     # The ranges whose port 53 is open to both roles.
     dns: list[str] = field(default_factory=list)
     # The ports of the addresses at which the operator lets the pod get its cloud credentials.
     identity: dict[str, set[int]] = field(default_factory=dict)
-    # Each way in which the result is not what the file says.
+    # Each way in which the plan differs from what agent.yaml says.
     warnings: list[str] = field(default_factory=list)
 
 
@@ -58,18 +64,19 @@ def plan_egress(
     dns_cidrs: list[str],
     identity: WorkloadIdentity | None,
 ) -> EgressPlan:
+    """Combine the `network` sections of agent.yaml and the command's flags into one plan."""
     plan = EgressPlan(
         allow_list is AllowList.CILIUM,
         private=[_parse_cidr(text, "--private-cidr") for text in private_cidrs],
         dns=[_parse_cidr(text, "--dns-cidr") for text in dns_cidrs or _NODE_DNS],
         identity=_IDENTITY[identity] if identity else {},
     )
-    places = {
+    candidates = {
         "network": manifest.network,
         "sandboxes.agent.network": manifest.sandboxes.agent.network,
         "sandboxes.tool.network": manifest.sandboxes.tool.network,
     }
-    sections = {key: section for key, section in places.items() if section}
+    sections = {key: section for key, section in candidates.items() if section}
     if not sections:
         plan.warnings.append(
             "agent.yaml has no network section, so the tool pod reaches nothing outside, not even a model "
@@ -81,16 +88,16 @@ def plan_egress(
             "so it may reach whatever any of them allows."
         )
     for key, section in sections.items():
-        _add(plan, key, section)
-    _warn_of_closed_webhooks(plan, manifest)
+        _add_section(plan, key, section)
+    _warn_of_unreachable_webhooks(plan, manifest)
     if plan.cilium:
         _warn_of_denied_addresses(plan)
     else:
-        _do_without_names(plan, widen=allow_list is AllowList.PORTS)
+        _drop_host_names(plan, widen=allow_list is AllowList.PORTS)
     return plan
 
 
-def _add(plan: EgressPlan, key: str, section: Network) -> None:
+def _add_section(plan: EgressPlan, key: str, section: Network) -> None:
     if section.egress_mode == "deny_all":
         if section.egress:
             plan.warnings.append(f"{key}.egress_mode is deny_all, so its egress list opens nothing.")
@@ -117,8 +124,11 @@ def _add(plan: EgressPlan, key: str, section: Network) -> None:
             plan.hosts.setdefault(host, set()).update(ports)
 
 
-def _warn_of_closed_webhooks(plan: EgressPlan, manifest: Manifest) -> None:
-    """A webhook opens nothing by itself. A URL that has a variable is not known here."""
+def _warn_of_unreachable_webhooks(plan: EgressPlan, manifest: Manifest) -> None:
+    """Warn of each webhook whose host the plan does not open, since listing a webhook opens nothing.
+
+    A URL that contains a variable is skipped, because its host is not known here.
+    """
     listed = plan.addresses | plan.hosts | {"*": plan.ports}
     for webhook in manifest.webhooks:
         if webhook.has_fixed_url and not plan.every_port:
@@ -143,7 +153,11 @@ def _warn_of_denied_addresses(plan: EgressPlan) -> None:
             )
 
 
-def _do_without_names(plan: EgressPlan, *, widen: bool) -> None:
+def _drop_host_names(plan: EgressPlan, *, widen: bool) -> None:
+    """Remove the host names from the plan, because a plain NetworkPolicy cannot express them.
+
+    With `widen`, their ports are opened at every public address. Either way, a warning says what follows.
+    """
     hosts, plan.hosts = plan.hosts, {}
     closed = {host: ports - plan.ports for host, ports in hosts.items() if ports - plan.ports}
     if plan.every_port or not closed:

@@ -7,8 +7,8 @@ from itertools import pairwise
 from agentengine_cli.k8s.egress import METADATA_CIDRS, EgressPlan
 from agentengine_cli.k8s.release import ENGINE_PORT, TOOLPOD, Json, Release, Role, component_labels
 
-# These hold a cluster's pods, Services and nodes, and the networks around it. IPv6 has no such ranges,
-# since pods get global addresses there, so it is never opened.
+# These ranges hold a cluster's pods, Services and nodes, and the networks around it. IPv6 has no such ranges,
+# because pods get global addresses there, so IPv6 is never opened.
 _NOT_PUBLIC = (
     "0.0.0.0/8",
     "10.0.0.0/8",
@@ -29,19 +29,23 @@ _DNS_PORT = 53
 _LAST_PORT = 65535
 
 
-def policies(release: Release, role: Role, plan: EgressPlan) -> list[Json]:
+def network_policies(release: Release, role: Role, plan: EgressPlan) -> list[Json]:
+    """Return the role's NetworkPolicy and, for a tool pod on Cilium, its CiliumNetworkPolicy."""
     engines = {"podSelector": {"matchLabels": component_labels("engine")}}
-    egress = [_rule(engines, [ENGINE_PORT])]
-    # Also with no hosts, so that applying it closes those that an earlier deploy listed.
-    by_name = role is TOOLPOD and plan.cilium
-    # Beside a plain rule for DNS, Cilium's rule would have no effect, and it would learn no addresses.
-    if not by_name:
-        servers = [_namespace(_DNS_NAMESPACE) | {"podSelector": _DNS_PODS}]
+    egress = [_egress_rule(engines, [ENGINE_PORT])]
+    # The Cilium policy is made even with no hosts, so that it closes those that an earlier deploy opened.
+    uses_cilium = role is TOOLPOD and plan.cilium
+    # With Cilium there is no plain rule for DNS. It would override Cilium's own, and Cilium would then learn
+    # no addresses.
+    if not uses_cilium:
+        servers = [_namespace_selector(_DNS_NAMESPACE) | {"podSelector": _DNS_PODS}]
         servers += [{"ipBlock": {"cidr": each}} for each in plan.dns]
         ports = [{"port": _DNS_PORT, "protocol": kind} for kind in ("UDP", "TCP")]
         egress.append({"to": servers, "ports": ports})
     if release.collector:
-        egress.append(_rule(_namespace(release.collector.namespace), [release.collector.port]))
+        egress.append(
+            _egress_rule(_namespace_selector(release.collector.namespace), [release.collector.port])
+        )
     if role is TOOLPOD:
         egress += _address_rules(plan)
     spec = {
@@ -50,24 +54,24 @@ def policies(release: Release, role: Role, plan: EgressPlan) -> list[Json]:
         "ingress": [{"from": [engines], "ports": [{"port": role.port, "protocol": "TCP"}]}],
         "egress": egress,
     }
-    plain = release.resource(role, "networking.k8s.io/v1", "NetworkPolicy", spec=spec)
-    return [plain, _cilium_policy(release, plan)] if by_name else [plain]
+    standard = release.resource(role, "networking.k8s.io/v1", "NetworkPolicy", spec=spec)
+    return [standard, _cilium_policy(release, plan)] if uses_cilium else [standard]
 
 
 def _address_rules(plan: EgressPlan) -> list[Json]:
     addresses = [*plan.addresses.items(), *plan.identity.items()]
-    rules = [_rule({"ipBlock": {"cidr": f"{each}/32"}}, ports) for each, ports in addresses]
+    rules = [_egress_rule({"ipBlock": {"cidr": f"{each}/32"}}, ports) for each, ports in addresses]
     public = {"ipBlock": {"cidr": "0.0.0.0/0", "except": [*_NOT_PUBLIC, *plan.private]}}
     if plan.every_port:
         rules.append({"to": [public]})
     elif plan.ports:
-        rules.append(_rule(public, plan.ports))
+        rules.append(_egress_rule(public, plan.ports))
     return rules
 
 
 def _cilium_policy(release: Release, plan: EgressPlan) -> Json:
-    # Cilium learns a name's addresses from the answers that pass these rules. It takes an address that the
-    # node itself has for `host`, which no CIDR matches.
+    # Cilium learns a name's addresses from the DNS answers that pass these rules. It treats the node's own
+    # addresses as the entity `host`, which no CIDR matches.
     dns_pods = _DNS_PODS | {"matchLabels": {"k8s:io.kubernetes.pod.namespace": _DNS_NAMESPACE}}
     servers: list[Json] = [{"toEndpoints": [dns_pods]}, {"toCIDR": plan.dns}, {"toEntities": ["host"]}]
     dns = {"ports": [{"port": str(_DNS_PORT), "protocol": "ANY"}], "rules": {"dns": [{"matchPattern": "*"}]}}
@@ -91,24 +95,24 @@ def _cilium_ports(ports: set[int]) -> Json:
 
 
 def _cilium_denials(plan: EgressPlan) -> list[Json]:
-    """Whoever runs a listed name's DNS chooses its addresses, so the metadata and private ones are denied.
+    """Return rules that deny the metadata and private addresses, since a listed name could resolve to one.
 
-    A denial wins over every other rule, so these leave out the ports of DNS and of the pod's credentials.
+    A denial overrides every other rule, so these leave out the ports of DNS and of the pod's credentials.
     """
     ranges: list[Json] = []
     for cidr in (*METADATA_CIDRS, *plan.private):
-        holes = [f"{each}/32" for each in plan.identity if IPv4Address(each) in IPv4Network(cidr)]
-        ranges.append({"cidr": cidr, "except": holes} if holes else {"cidr": cidr})
+        exceptions = [f"{each}/32" for each in plan.identity if IPv4Address(each) in IPv4Network(cidr)]
+        ranges.append({"cidr": cidr, "except": exceptions} if exceptions else {"cidr": cidr})
     return [
-        {"toCIDRSet": ranges} | _all_ports_but({_DNS_PORT}),
+        {"toCIDRSet": ranges} | _all_ports_except({_DNS_PORT}),
         *(
-            {"toCIDRSet": [{"cidr": f"{address}/32"}]} | _all_ports_but({_DNS_PORT, *ports})
+            {"toCIDRSet": [{"cidr": f"{address}/32"}]} | _all_ports_except({_DNS_PORT, *ports})
             for address, ports in plan.identity.items()
         ),
     ]
 
 
-def _all_ports_but(ports: set[int]) -> Json:
+def _all_ports_except(ports: set[int]) -> Json:
     # Some releases of Cilium deny too much when a denial's protocol is ANY.
     spans = [
         {"port": str(low + 1), "endPort": high - 1, "protocol": kind}
@@ -118,9 +122,9 @@ def _all_ports_but(ports: set[int]) -> Json:
     return {"toPorts": [{"ports": spans}]}
 
 
-def _namespace(name: str) -> Json:
+def _namespace_selector(name: str) -> Json:
     return {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}}}
 
 
-def _rule(peer: Json, ports: Iterable[int]) -> Json:
+def _egress_rule(peer: Json, ports: Iterable[int]) -> Json:
     return {"to": [peer], "ports": [{"port": port, "protocol": "TCP"} for port in sorted(ports)]}

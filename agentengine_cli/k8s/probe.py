@@ -1,6 +1,6 @@
 """The probe of a runtime or a tool pod: `python -m agentengine_cli.k8s.probe live|ready ADDRESS [CA NAME]`.
 
-The kubelet's own gRPC probe has no TLS, and would take a service that waits for its engine for a dead one.
+The kubelet's own gRPC probe has no TLS, and would treat a service that is waiting for its engine as dead.
 This runs every few seconds, so it imports only gRPC. Deployed manifests name it: keep its path and arguments.
 """
 
@@ -15,21 +15,26 @@ _TIMEOUT_SECONDS = 5
 _SERVING = b"\x08\x01"
 
 
-def probe(kind: str, address: str, authority_file: str = "", name: str = "") -> str | None:
-    """What is wrong, if anything. The answer comes from the event loop, so a stuck loop gives none."""
+def probe(kind: str, address: str, ca_file: str = "", server_name: str = "") -> str | None:
+    """Call the health service, and return what is wrong, or None.
+
+    Any answer passes `live`, because it comes from the event loop and so shows that the loop is not stuck.
+    """
     options: list[tuple[str, int | str]] = [("grpc.enable_http_proxy", 0)]
-    if authority_file:
-        credentials = grpc.ssl_channel_credentials(Path(authority_file).read_bytes())
-        channel = grpc.secure_channel(address, credentials, [*options, ("grpc.default_authority", name)])
+    if ca_file:
+        credentials = grpc.ssl_channel_credentials(Path(ca_file).read_bytes())
+        channel = grpc.secure_channel(
+            address, credentials, [*options, ("grpc.default_authority", server_name)]
+        )
     else:
         channel = grpc.insecure_channel(address, options)
     with channel:
         check: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(_CHECK)
         try:
-            answer = check(b"", timeout=_TIMEOUT_SECONDS)
+            response = check(b"", timeout=_TIMEOUT_SECONDS)
         except grpc.RpcError as error:
             return f"No answer from {address}: {error.details()}"
-    return None if kind == "live" or answer == _SERVING else "It is starting or draining."
+    return None if kind == "live" or response == _SERVING else "It is starting or draining."
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from agentengine._internal.errors import SetupError
 
 Json = dict[str, Any]
 
-# As deploy/k8s has them.
+# These must match the engine's manifests in deploy/k8s.
 ENGINE_SERVICE = "agentengine-internal"
 ENGINE_PORT = 50052
 
@@ -27,10 +27,12 @@ _COLLECTOR = re.compile(rf"https?://{_LABEL}\.({_LABEL})\.svc(?:\.[a-z0-9.-]+)?:
 
 @dataclass(frozen=True)
 class Role:
+    """One of an app's two services, with its port and the resources that it requests."""
+
     name: str
     port: int
     drain_seconds: float
-    # The memory holds 1,000 streams. The autoscaler's 80% of the CPU is reached before that many.
+    # The memory is enough for 1,000 streams. The autoscaler's target, 80% of the CPU, is reached before that.
     cpu_request: str
     memory_request: str
 
@@ -41,6 +43,8 @@ TOOLPOD = Role("toolpod", 50054, ToolPodSettings.drain_seconds, "300m", "640Mi")
 
 @dataclass(frozen=True)
 class Collector:
+    """An OTLP collector that is a Service in the cluster."""
+
     url: str
     namespace: str
     port: int
@@ -48,6 +52,8 @@ class Collector:
 
 @dataclass(frozen=True)
 class Release:
+    """One deploy of an app: its image and options, and the names and labels of its objects."""
+
     app: str
     manifest: Manifest
     image: str
@@ -57,7 +63,10 @@ class Release:
 
     @property
     def prefix(self) -> str:
-        """Begins each object's name. The hash keeps `My_App` apart from `my-app`."""
+        """The start of each object's name: the app's name, made valid for Kubernetes.
+
+        A name that had to be changed gets a hash, so that `My_App` differs from `my-app`.
+        """
         if _PREFIX.fullmatch(self.app):
             return self.app
         letters = unicodedata.normalize("NFKD", self.app).encode("ascii", "ignore").decode().lower()

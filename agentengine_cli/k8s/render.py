@@ -1,4 +1,4 @@
-"""`agentengine k8s render`."""
+"""`agentengine k8s render`: prints an app's manifests as YAML."""
 
 import contextlib
 import re
@@ -13,7 +13,7 @@ from agentengine._internal.errors import SetupError
 from agentengine_cli.checks.requirements import requirement_warnings
 from agentengine_cli.k8s.choices import AllowList, WorkloadIdentity
 from agentengine_cli.k8s.egress import plan_egress
-from agentengine_cli.k8s.network import policies
+from agentengine_cli.k8s.network import network_policies
 from agentengine_cli.k8s.release import (
     RUNTIME,
     TOOLPOD,
@@ -23,7 +23,7 @@ from agentengine_cli.k8s.release import (
     validate_image,
     validate_namespace,
 )
-from agentengine_cli.k8s.workloads import workload
+from agentengine_cli.k8s.workloads import workload_resources
 from agentengine_cli.local.environments import enter_runtime_environment
 from agentengine_cli.output.terminal import print_err, print_out
 
@@ -31,11 +31,14 @@ _ROLES = (RUNTIME, TOOLPOD)
 
 
 class _Dumper(yaml.SafeDumper):
+    """Writes a repeated value in full, and not as a YAML alias."""
+
     def ignore_aliases(self, data: object) -> bool:
         return True
 
 
-# Has these quoted too. PyYAML takes `y`, `1e3` and `0o7` for text, and Kubernetes does not.
+# This makes the dumper quote strings such as `y`, `1e3` and `0o7`. PyYAML reads them as text, but Kubernetes
+# does not.
 _Dumper.add_implicit_resolver("!ambiguous", re.compile(r"[yYnN]$|[0-9]"), list("yYnN0123456789"))
 
 
@@ -51,7 +54,7 @@ def render_command(
     collector: str | None,
     tls: bool,
 ) -> None:
-    # The pods will not have this shell's variables.
+    # This shell's variables are ignored, because the pods will not have them.
     manifest = load_manifest(directory, environ={})
     plan = plan_egress(manifest, allow_list, private_cidrs, dns_cidrs, workload_identity)
     release = Release(
@@ -65,12 +68,13 @@ def render_command(
     for warning in [*manifest.warnings, *requirement_warnings(directory), *plan.warnings]:
         print_err(f"Warning: {warning}")
     # Policies come first, so that no pod starts without its own.
-    resources = [each for role in _ROLES for each in policies(release, role, plan)]
-    resources += [each for role in _ROLES for each in workload(release, role)]
-    print_out(_heading(release, plan.warnings) + _as_yaml(*resources), end="")
+    resources = [each for role in _ROLES for each in network_policies(release, role, plan)]
+    resources += [each for role in _ROLES for each in workload_resources(release, role)]
+    print_out(_header_comment(release, plan.warnings) + _as_yaml(*resources), end="")
 
 
 def _name_in_code(directory: Path, manifest: Manifest) -> str:
+    """Import the app and return the name that its `App` gives, for an agent.yaml that has no name."""
     enter_runtime_environment(directory, manifest)
     from agentengine_adapter.loader import load_app
 
@@ -84,7 +88,8 @@ def _name_in_code(directory: Path, manifest: Manifest) -> str:
     return loaded.name
 
 
-def _heading(release: Release, warnings: list[str]) -> str:
+def _header_comment(release: Release, warnings: list[str]) -> str:
+    """Return a YAML comment with the warnings, the Secrets that are needed, and the entry for apps.yaml."""
     secrets = [f"{release.prefix}-secrets", f"{release.prefix}-service-tokens"]
     secrets += [f"{release.name(role)}-tls" for role in _ROLES if release.tls]
     targets = {role.name: f"dns:///{release.name(role)}:{role.port}" for role in _ROLES}

@@ -1,4 +1,4 @@
-"""The objects that run one role of an app."""
+"""The Kubernetes objects that run one role of an app."""
 
 import math
 import re
@@ -6,21 +6,22 @@ import re
 from agentengine_cli.k8s.release import ENGINE_PORT, ENGINE_SERVICE, TOOLPOD, Json, Release, Role
 from agentengine_cli.k8s.secrets import SECRET_PREFIX
 
-_USER = 10001
+_USER_ID = 10001
 _TLS_FOLDER = "/etc/agentengine/tls"
 _GRANTED_FOLDER = "/etc/agentengine/granted"
 _PLAIN_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
 _EXIT_SECONDS = 10
-# Engines must have found a new replica in DNS before an old one goes.
+# A rollout waits this long, because engines must find a new replica in DNS before an old one stops.
 _DISCOVERY_SECONDS = 60
 
 
-def workload(release: Release, role: Role) -> list[Json]:
+def workload_resources(release: Release, role: Role) -> list[Json]:
+    """Return the role's ServiceAccount, Service, Deployment, autoscaler and disruption budget."""
     labels = release.labels(role)
-    fewest = release.manifest.scaling.replicas or 2
+    min_replicas = release.manifest.scaling.replicas or 2
     service = {
         "clusterIP": "None",
-        # Engines follow each replica's own health, and still call one that drains.
+        # Engines check each replica's health themselves, and still need to reach one that is draining.
         "publishNotReadyAddresses": True,
         "selector": labels,
         "ports": [{"name": "grpc", "port": role.port, "targetPort": "grpc"}],
@@ -29,13 +30,13 @@ def workload(release: Release, role: Role) -> list[Json]:
         "minReadySeconds": _DISCOVERY_SECONDS,
         "strategy": {"rollingUpdate": {"maxUnavailable": 0, "maxSurge": "50%"}},
         "selector": {"matchLabels": labels},
-        "template": {"metadata": {"labels": labels}, "spec": _pod(release, role)},
+        "template": {"metadata": {"labels": labels}, "spec": _pod_spec(release, role)},
     }
     cpu = {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": 80}}
     autoscaler = {
         "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": release.name(role)},
-        "minReplicas": fewest,
-        "maxReplicas": max(10, 2 * fewest),
+        "minReplicas": min_replicas,
+        "maxReplicas": max(10, 2 * min_replicas),
         "metrics": [{"type": "Resource", "resource": cpu}],
     }
     budget = {
@@ -52,11 +53,11 @@ def workload(release: Release, role: Role) -> list[Json]:
     ]
 
 
-def _pod(release: Release, role: Role) -> Json:
+def _pod_spec(release: Release, role: Role) -> Json:
     volumes: list[Json] = [{"name": "tmp", "emptyDir": {}}]
     mounts: list[Json] = [{"name": "tmp", "mountPath": "/tmp"}]
     if release.tls:
-        # Each role has its own key, so that a runtime cannot pass for a tool pod.
+        # Each role has its own key, so that a runtime cannot impersonate a tool pod.
         volumes.append({"name": "tls", "secret": {"secretName": f"{release.name(role)}-tls"}})
         mounts.append({"name": "tls", "mountPath": _TLS_FOLDER, "readOnly": True})
     container = {
@@ -70,7 +71,8 @@ def _pod(release: Release, role: Role) -> Json:
         "readinessProbe": _probe(release, role, "ready", periodSeconds=10),
         "resources": {
             "requests": {"cpu": role.cpu_request, "memory": role.memory_request},
-            # As the engine's, since one replica may be given all that an engine holds.
+            # The limit equals the engine's, because one replica may be given all the turns that an engine
+            # holds.
             "limits": {"memory": "4Gi"},
         },
         "securityContext": {
@@ -84,16 +86,18 @@ def _pod(release: Release, role: Role) -> Json:
     pod = {
         "serviceAccountName": release.name(role),
         "automountServiceAccountToken": False,
-        # The links of a Service named agentengine are AGENTENGINE_* variables, which are read as flags.
+        # Service links are off. Those of a Service named agentengine are AGENTENGINE_* variables, which would
+        # be read as flags.
         "enableServiceLinks": False,
-        # As process 1, a service would miss a SIGTERM while it starts, and inherit its tools' orphans.
+        # This keeps the service from being process 1, which would miss a SIGTERM while it starts, and would
+        # inherit its tools' orphans.
         "shareProcessNamespace": True,
-        # No preStop: engines stop sending work as soon as its health changes.
+        # No preStop hook is needed, because engines stop sending work as soon as the health changes.
         "terminationGracePeriodSeconds": math.ceil(role.drain_seconds) + _EXIT_SECONDS,
         "securityContext": {
             "runAsNonRoot": True,
-            "runAsUser": _USER,
-            "runAsGroup": _USER,
+            "runAsUser": _USER_ID,
+            "runAsGroup": _USER_ID,
             "seccompProfile": {"type": "RuntimeDefault"},
         },
         "topologySpreadConstraints": [spread | {"labelSelector": {"matchLabels": release.labels(role)}}],
@@ -106,33 +110,36 @@ def _pod(release: Release, role: Role) -> Json:
 
 
 def _grant_secrets(release: Release, pod: Json) -> None:
-    """Give the pod's container the part of the app's Secret that agent.yaml grants. Its own variables win."""
+    """Give the pod's container the keys of the app's Secret that agent.yaml grants.
+
+    The container's own variables win. Grants with globs need an init container, which `secrets.py` describes.
+    """
     [container] = pod["containers"]
     secret = {"name": f"{release.prefix}-secrets"}
     grants = list(dict.fromkeys([*release.manifest.granted_secrets, *release.manifest.runtime_env]))
     if not release.manifest.granted_secrets or "*" in grants:
         container["envFrom"] = [{"secretRef": secret}]
     elif all(_PLAIN_NAME.fullmatch(name) for name in grants):
-        own = {each["name"] for each in container["env"]}
-        # Optional, since a granted name may be missing from .env too.
+        already_set = {each["name"] for each in container["env"]}
+        # Each key is optional, because a granted name may be missing from .env too.
         container["env"] += [
             {"name": name, "valueFrom": {"secretKeyRef": secret | {"key": name, "optional": True}}}
             for name in grants
-            if name not in own
+            if name not in already_set
         ]
     else:
         file, mount = f"{_GRANTED_FOLDER}/secrets.json", {"name": "granted", "mountPath": _GRANTED_FOLDER}
-        chooser = {
+        init_container = {
             "name": "secrets",
-            "command": _module("secrets", "choose", file, *grants),
+            "command": _module_command("secrets", "choose", file, *grants),
             "envFrom": [{"prefix": SECRET_PREFIX, "secretRef": secret}],
             "volumeMounts": [mount],
         }
-        alike = {key: container[key] for key in ("image", "resources", "securityContext")}
-        pod["initContainers"] = [chooser | alike]
+        inherited = {key: container[key] for key in ("image", "resources", "securityContext")}
+        pod["initContainers"] = [init_container | inherited]
         pod["volumes"].append({"name": "granted", "emptyDir": {"medium": "Memory"}})
         container["volumeMounts"].append(mount | {"readOnly": True})
-        container["command"] = _module("secrets", "run", file, *container["command"])
+        container["command"] = _module_command("secrets", "run", file, *container["command"])
 
 
 def _environment(release: Release, role: Role) -> list[Json]:
@@ -155,12 +162,12 @@ def _environment(release: Release, role: Role) -> list[Json]:
 
 
 def _probe(release: Release, role: Role, kind: str, **timing: int) -> Json:
-    command = _module("probe", kind, f"127.0.0.1:{role.port}")
+    command = _module_command("probe", kind, f"127.0.0.1:{role.port}")
     if release.tls:
         command += [f"{_TLS_FOLDER}/ca.crt", release.name(role)]
     return {"exec": {"command": command}, "timeoutSeconds": 10, **timing}
 
 
-def _module(name: str, *arguments: str) -> list[str]:
-    # -P keeps the app's own modules out of it.
+def _module_command(name: str, *arguments: str) -> list[str]:
+    # -P leaves the app's folder off sys.path, so that its modules cannot hide the ones that this imports.
     return ["python", "-P", "-m", f"agentengine_cli.k8s.{name}", *arguments]

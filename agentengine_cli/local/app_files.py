@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def is_hidden_or_library(name: str) -> bool:
-    """Whether a file or folder of this name is hidden, or holds libraries."""
+    """Return whether a file or a folder with this name is hidden, or holds libraries."""
     return name.startswith(".") or name in ("site-packages", "node_modules")
 
 

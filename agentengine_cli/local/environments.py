@@ -13,30 +13,40 @@ from agentengine._internal.config.user_files import read_dotenv
 def split_environment(
     directory: Path, manifest: Manifest, environ: Mapping[str, str]
 ) -> dict[str, dict[str, str]]:
-    """The whole environment of each role. As with `load_dotenv()`, `environ` wins over .env."""
+    """Return the whole environment of each role. As with `load_dotenv()`, `environ` wins over .env.
+
+    A secret is a variable of .env, or one of `environ` that OpenAI or agent.yaml names. The tool pod gets the
+    values of those that are granted, the runtime gets placeholders, and the engine gets none. Those under
+    `runtime_env` go to both the runtime and the tool pod.
+    """
     dotenv = read_dotenv(directory / ".env", environ)
-    marked = ["OPENAI_*", *manifest.granted_secrets, *manifest.webhook_variables, *_mcp_variables(manifest)]
+    secret_patterns = [
+        "OPENAI_*",
+        *manifest.granted_secrets,
+        *manifest.webhook_variables,
+        *_mcp_variables(manifest),
+    ]
     inherited = {
         name: value
         for name, value in environ.items()
-        if takes_placeholder(name) and (name in dotenv or _matches(name, marked))
+        if takes_placeholder(name) and (name in dotenv or _matches(name, secret_patterns))
     }
     secrets = {name: environ.get(name) or value for name, value in (inherited | dotenv).items()}
     shared = {name: value for name, value in environ.items() if name not in inherited}
-    # All three export, so all three need the collector's settings.
+    # All three services export telemetry, so all need the collector's settings.
     shared |= {name: value for name, value in secrets.items() if name.startswith("OTEL_")}
     shared |= {"PYTHON_DOTENV_DISABLED": "1", "PYTHONUNBUFFERED": "1"}
-    # A client's, and so nothing that the app's code should find.
+    # This is a client's credential, which the app's code must not see.
     shared.pop("AGENTENGINE_TOKEN", None)
 
-    def values(patterns: list[str]) -> dict[str, str]:
+    def secrets_matching(patterns: list[str]) -> dict[str, str]:
         return {name: value for name, value in secrets.items() if _matches(name, patterns)}
 
     placeholders = {name: placeholder(name) for name in secrets if takes_placeholder(name)}
     return {
         "engine": shared,
-        "runtime": shared | placeholders | values(manifest.runtime_env),
-        "toolpod": shared | values([*(manifest.granted_secrets or ["*"]), *manifest.runtime_env]),
+        "runtime": shared | placeholders | secrets_matching(manifest.runtime_env),
+        "toolpod": shared | secrets_matching([*(manifest.granted_secrets or ["*"]), *manifest.runtime_env]),
     }
 
 
@@ -45,7 +55,10 @@ def _matches(name: str, patterns: Iterable[str]) -> bool:
 
 
 def _mcp_variables(manifest: Manifest) -> Iterable[str]:
-    """Credentials are secrets even when they come from the shell and the manifest grants nothing."""
+    """Return the variables that the MCP servers' settings use, except for the usual ones of a shell.
+
+    They count as secrets even when they come from the shell and the manifest grants nothing.
+    """
     named = (name for server in manifest.mcp.servers.values() for name in server.variables)
     return (
         name for name in named if name not in ("HOME", "LOGNAME", "PATH", "PWD", "SHELL", "TMPDIR", "USER")
@@ -53,7 +66,7 @@ def _mcp_variables(manifest: Manifest) -> Iterable[str]:
 
 
 def enter_runtime_environment(directory: Path, manifest: Manifest) -> None:
-    """Give this process the runtime's folder and variables, so that the app sees what it would see there."""
+    """Give this process the runtime's folder and variables, for a command that imports the app itself."""
     environment = split_environment(directory, manifest, os.environ)["runtime"]
     os.environ.clear()
     os.environ.update(environment)

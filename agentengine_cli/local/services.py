@@ -1,4 +1,4 @@
-"""The three services as child processes on one machine."""
+"""Starts and stops the three services as child processes on one machine."""
 
 import contextlib
 import http.client
@@ -27,15 +27,20 @@ from agentengine_cli.local.environments import split_environment
 ROLES = ("engine", "runtime", "toolpod")
 POLICY_FILE = "policies.yaml"
 
-# Below the range that Linux and macOS give to clients, so no connection takes a restarting service's port.
+# These are below the ephemeral ports of Linux and macOS, so that no outgoing connection takes the port of a
+# service that is restarting.
 _PORTS = range(15_000, 32_000)
 _STOP_SECONDS = 10
-# An edit should not wait for a slow tool. The rest keep a cluster's settings in the shell from applying.
+# The drain is short, so that a reload does not wait for a slow tool. The empty values override any TLS
+# settings for a cluster that are in the shell.
 _LOCAL_FLAGS = {"drain_seconds": 2, "tls_cert": "", "tls_key": "", "tls_ca": ""}
 
 
 class ServiceProcess:
-    """A service in a process group of its own, so that whatever its tools started ends with it."""
+    """A child process that runs `python -m ARGUMENTS`, and passes each line of its output to `on_line`.
+
+    It has a process group of its own, so that whatever its tools started is killed with it.
+    """
 
     def __init__(
         self, arguments: list[str], cwd: Path, environ: Mapping[str, str], on_line: Callable[[str], None]
@@ -73,15 +78,16 @@ class ServiceProcess:
         self.wait_for_output()
 
     def wait_for_output(self) -> None:
-        # Bounded, since a daemon that a tool started may hold the pipe open.
+        # The wait has a timeout, because a daemon that a tool started may hold the pipe open.
         self._reader.join(timeout=2)
 
 
 class LocalServices:
-    """Entering starts all three and waits until they are ready; leaving stops them.
+    """An engine, a runtime and a tool pod for one app, as child processes with a SQLite store.
 
-    Addresses stay the same across restarts. `engine_flags` maps fields of the engine's settings to
-    values. `on_output` gets a role and a line of its output, on another thread.
+    Entering it starts all three and waits until they are ready, and leaving it stops them. Their addresses
+    stay the same across restarts. `engine_flags` maps fields of the engine's settings to values. `on_output`
+    is called on another thread, with a role and a line of its output.
     """
 
     # The module that runs each service.
@@ -102,18 +108,18 @@ class LocalServices:
         self.app_dir = app_dir.resolve()
         self.store_path = (data_dir or app_dir / ".agentengine").resolve() / "engine.db"
         self.engine_flags = dict(engine_flags or {})
-        self._policies: Path | None = None
+        self._policy_copy: Path | None = None
         self._environ = os.environ if environ is None else environ
         self._on_output = on_output
         self._service_key = secrets.token_hex(32)
         self._processes: dict[str, ServiceProcess] = {}
         self._environments: dict[str, dict[str, str]] = {}
-        self._reservations = contextlib.ExitStack()
-        self.address = self._address(listen)
-        self._http_address = self._address(http_listen)
+        self._port_reservations = contextlib.ExitStack()
+        self.address = self._choose_address(listen)
+        self._http_address = self._choose_address(http_listen)
         self.http_url = f"http://{self._http_address}"
-        # The engine's is its internal port.
-        self.addresses = {role: self._address() for role in ROLES}
+        # The address that each role serves the others on. For the engine, that is its internal port.
+        self.addresses = {role: self._choose_address() for role in ROLES}
 
     def __enter__(self) -> Self:
         try:
@@ -128,34 +134,35 @@ class LocalServices:
         self.close()
 
     def close(self) -> None:
-        with self._reservations:
+        with self._port_reservations:
             self.stop()
 
     def start(self, *roles: str) -> None:
-        """Start those of the roles, by default all, that are not running. Reads agent.yaml and .env again."""
+        """Start those of the roles, by default all, that are not running. Read agent.yaml and .env again."""
         self.reap()
         starting = [role for role in roles or ROLES if role not in self._processes]
-        # The engine can come back while the app's files are broken.
+        # A restart of only the engine skips the app's files, so that it works while they are invalid.
         if starting != ["engine"] or not self._environments:
             manifest = load_manifest(self.app_dir, self._environ)
             self._environments = split_environment(self.app_dir, manifest, self._environ)
         if "engine" in starting:
-            # Checked here, or another engine's answer on that port would pass for ours being ready.
+            # Check that the ports are free. If another engine had them, its answer would look like ours being
+            # ready.
             guarded = bool(self.engine_flags.get("tokens"))
             with listening_socket(self.address, "--listen", guarded=guarded):
                 listening_socket(self._http_address, "--http-listen", guarded=guarded).close()
-            if self._policies is None:
+            if self._policy_copy is None:
                 self.read_policies()
         for role in starting:
             self._processes[role] = self._spawn(role)
 
     def read_policies(self) -> None:
-        """Take up the app's policy file, or its absence, for the engine's next start.
+        """Copy the app's policy file, or note its absence, for the engine's next start.
 
-        The engine is given a copy, so that it can come back while the file has a fault.
+        The engine is given a copy, so that it can restart while the app's file is invalid.
         """
         text = _next_policy_text(self.app_dir / POLICY_FILE, self.store_path.with_name(POLICY_FILE))
-        self._policies = self.write_beside_store(POLICY_FILE, text)
+        self._policy_copy = self.write_beside_store(POLICY_FILE, text)
 
     def write_beside_store(self, name: str, text: str) -> Path:
         path = self.store_path.with_name(name)
@@ -169,7 +176,7 @@ class LocalServices:
         return path
 
     def is_ready(self) -> bool:
-        """Whether the engine can reach a ready runtime and tool pod."""
+        """Return whether the engine can reach a ready runtime and tool pod."""
         connection = http.client.HTTPConnection(
             *split_address(self._http_address, "--http-listen"), timeout=2
         )
@@ -182,7 +189,7 @@ class LocalServices:
             connection.close()
 
     def wait_ready(self, timeout: float = 120) -> None:
-        """Raises `SetupError` when a process exits first, with its last output."""
+        """Wait until the services are ready. If a process exits first, raise `SetupError` with its output."""
         deadline = time.monotonic() + timeout
         while True:
             processes = dict(self._processes)
@@ -196,7 +203,7 @@ class LocalServices:
             time.sleep(0.05)
 
     def reap(self) -> dict[str, int]:
-        """Clear away the processes that ended by themselves, and give their exit statuses."""
+        """Remove the processes that have exited by themselves, and return their exit statuses by role."""
         statuses = {role: process.popen.poll() for role, process in self._processes.items()}
         ended = {role: status for role, status in statuses.items() if status is not None}
         for role in ended:
@@ -204,7 +211,10 @@ class LocalServices:
         return ended
 
     def credential(self, role: str) -> dict[str, str]:
-        """In the environment, since any user of the machine can read a command line."""
+        """Return the variables with which the role authenticates to the other services.
+
+        They are not flags, because any user of the machine can read a command line.
+        """
         no_keys = {"AGENTENGINE_SERVICE_KEY": "", "AGENTENGINE_SECOND_SERVICE_KEY": ""}
         if role == "engine":
             return no_keys | {"AGENTENGINE_SERVICE_KEY": self._service_key}
@@ -218,7 +228,7 @@ class LocalServices:
         self._processes.pop(role).kill()
 
     def stop(self, *roles: str) -> None:
-        """Ask the roles, by default all, to stop, and kill those that do not."""
+        """Send SIGTERM to the given roles, by default all, and kill those that do not stop in time."""
         stopping = {role: self._processes[role].popen for role in roles or ROLES if role in self._processes}
         deadline = time.monotonic() + _STOP_SECONDS
         try:
@@ -242,7 +252,7 @@ class LocalServices:
                 "internal_listen": self.addresses["engine"],
                 "runtime": self.addresses["runtime"],
                 "toolpod": self.addresses["toolpod"],
-                "policies": self._policies,
+                "policies": self._policy_copy,
                 "config": "",
                 **self.engine_flags,
             }
@@ -260,17 +270,17 @@ class LocalServices:
         command = [self.launcher, *arguments]
         return self.process_type(command, self.app_dir, environ, lambda line: self._on_output(role, line))
 
-    def _address(self, given: str | None = None) -> str:
-        """The address given; a free one when there is none, or its port is 0."""
-        if given and not given.endswith(":0"):
-            return given
-        host = given.removesuffix(":0") if given else "127.0.0.1"
+    def _choose_address(self, requested: str | None = None) -> str:
+        """Return the requested address. If there is none, or its port is 0, reserve a free port."""
+        if requested and not requested.endswith(":0"):
+            return requested
+        host = requested.removesuffix(":0") if requested else "127.0.0.1"
         for port in random.SystemRandom().sample(_PORTS, 200):
-            with contextlib.suppress(OSError), contextlib.ExitStack() as held:
+            with contextlib.suppress(OSError), contextlib.ExitStack() as reservation:
                 socket.create_server(("127.0.0.1", port)).close()
-                # Holding the UDP port of that number tells other instances that it is taken.
-                held.enter_context(socket.socket(type=socket.SOCK_DGRAM)).bind(("127.0.0.1", port))
-                self._reservations.push(held.pop_all())
+                # Holding the UDP port of the same number tells other instances that the TCP port is taken.
+                reservation.enter_context(socket.socket(type=socket.SOCK_DGRAM)).bind(("127.0.0.1", port))
+                self._port_reservations.push(reservation.pop_all())
                 return f"{host}:{port}"
         raise SetupError(f"No port from {_PORTS.start} to {_PORTS.stop} is free on 127.0.0.1. Free some.")
 
@@ -280,7 +290,10 @@ def describe_exit(status: int) -> str:
 
 
 def _next_policy_text(source: Path, copy: Path) -> str:
-    """The next text of `copy`, the engine's copy of the app's file. Raises `SetupError` for a faulty file."""
+    """Return the text for `copy`, the engine's copy of the policy file `source`.
+
+    Raise `SetupError` if the file is invalid, or if it is empty while the copy has policies.
+    """
     last_text = read_text(copy) if copy.is_file() else ""
     if not source.exists():
         # Deleting the file removes its policies, which an empty copy would not do.

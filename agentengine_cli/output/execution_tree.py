@@ -1,4 +1,4 @@
-"""One execution for a person to read: what it was asked, how it ended, and its activities as a tree."""
+"""Prints one execution: what it was asked, how it ended, and its activities as a tree."""
 
 import datetime
 from collections.abc import Iterator
@@ -25,21 +25,29 @@ from agentengine_cli.output.layout import (
 from agentengine_cli.output.listings import format_answerer, turn_status_cell, usage_cost
 from agentengine_cli.output.terminal import compact_json, escape_invisible, json_without_base64
 
-_WHEN_COMPLETED = {"approval": "approved", "review": "approved", "question": "answered"}
-_LONGEST_REMARK = 1000
-_FIGURES = f"{'STATUS':9}{GAP}{'TIME':>6}{GAP}{'TOKENS':>7}"
+_COMPLETED_LABELS = {"approval": "approved", "review": "approved", "question": "answered"}
+_MAX_DETAIL_LENGTH = 1000
+_HEADINGS = f"{'STATUS':9}{GAP}{'TIME':>6}{GAP}{'TOKENS':>7}"
 
 
 @dataclass
 class _Node:
+    """A line of the tree: an activity or, with no `activity`, a scope such as a guardrail."""
+
     label: Text
     activity: Activity | None = None
     children: list["_Node"] = field(default_factory=list)
 
 
 def print_execution(turn: Execution, activities: list[Activity] | None, verbose: bool) -> None:
-    """`activities` is None when the token may not read them. `verbose` adds what each call was given."""
-    lines = [Text.assemble(cell(turn.execution_id, "bold"), GAP, turn_status_cell(turn)), *_summary(turn)]
+    """Print a turn's summary and its activities, which are None if the token may not read them.
+
+    `verbose` adds each call's instructions, run context and idempotency key.
+    """
+    lines = [
+        Text.assemble(cell(turn.execution_id, "bold"), GAP, turn_status_cell(turn)),
+        *_summary_lines(turn),
+    ]
     if activities is None:
         for each in turn.completed_tool_calls:
             lines += labelled_lines(
@@ -50,11 +58,11 @@ def print_execution(turn: Execution, activities: list[Activity] | None, verbose:
             Text("Its model and tool calls are shown only to a token with admin or audit.", "dim"),
         ]
     elif activities:
-        lines += [Text(), *_table(turn, _tree(activities), verbose)]
+        lines += [Text(), *_table_lines(turn, _build_tree(activities), verbose)]
     print_lines(lines)
 
 
-def _summary(turn: Execution) -> Iterator[Text]:
+def _summary_lines(turn: Execution) -> Iterator[Text]:
     usage = turn.usage
     took = f", took {format_duration(turn.updated_at - turn.created_at)}" if turn.status not in OPEN else ""
     attempts = f", {turn.attempts} attempts" if turn.attempts > 1 else ""
@@ -64,45 +72,48 @@ def _summary(turn: Execution) -> Iterator[Text]:
         "written to the cache": usage.cache_write_tokens,
         "out": usage.output_tokens,
     }
-    spent = ", ".join(f"{count:,} {name}" for name, count in parts.items() if count)
-    facts = {
+    breakdown = ", ".join(f"{count:,} {name}" for name, count in parts.items() if count)
+    fields = {
         "App": f"{turn.app} {turn.app_version}",
         "Session": turn.session_id,
         "User": turn.user_id,
         "Started": f"{format_time(turn.created_at)} ({format_age(turn.created_at)} ago)" + took + attempts,
-        "Tokens": spent and f"{usage.total_tokens:,} ({spent})",
+        "Tokens": breakdown and f"{usage.total_tokens:,} ({breakdown})",
         "Cost": usage_cost(usage),
         "Message": turn.message_preview,
         "Answer": turn.response,
         "With": "\n".join(escape_invisible(describe(item)) for item in turn.items),
         "Error": turn.error_code and f"{turn.error} ({turn.error_code})",
     }
-    for label, text in facts.items():
+    for label, text in fields.items():
         if text:
             yield from labelled_lines(label, text, "red" if label == "Error" else "")
 
 
-def _tree(activities: list[Activity]) -> list[_Node]:
-    """An approval or a review goes under its subject, and all else under the scope that it ran in."""
+def _build_tree(activities: list[Activity]) -> list[_Node]:
+    """Return the top-level nodes.
+
+    An approval or a review goes under its subject, and any other activity under the scope that it ran in.
+    """
     nodes = {"": _Node(Text())} | {each.path: _Node(_label(each), each) for each in activities}
     for each in activities:
-        above = each.path.rpartition("/")[0] if each.kind in APPROVALS else each.scope
-        if above not in nodes:
-            nodes[above] = _Node(cell(above.replace("guardrail:", "guardrail ", 1)))
-            nodes[""].children.append(nodes[above])
-        nodes[above].children.append(nodes[each.path])
+        parent = each.path.rpartition("/")[0] if each.kind in APPROVALS else each.scope
+        if parent not in nodes:
+            nodes[parent] = _Node(cell(parent.replace("guardrail:", "guardrail ", 1)))
+            nodes[""].children.append(nodes[parent])
+        nodes[parent].children.append(nodes[each.path])
     return nodes[""].children
 
 
 def _label(activity: Activity) -> Text:
     if activity.kind in APPROVALS:
-        return cell(activity.kind + _by(activity))
+        return cell(activity.kind + _answered_by(activity))
     if activity.kind in DURABLE_WAITS:
-        asked = activity.input or {}
-        subject = compact_json(asked["prompt"]) if "prompt" in asked else activity.name
+        request = activity.input or {}
+        subject = compact_json(request["prompt"]) if "prompt" in request else activity.name
         until = (
-            f" until {format_time(datetime.datetime.fromisoformat(asked['until']))}"
-            if "until" in asked
+            f" until {format_time(datetime.datetime.fromisoformat(request['until']))}"
+            if "until" in request
             else ""
         )
         return Text.assemble(activity.kind, cell(subject and f" {subject}", "bold"), cell(until, "dim"))
@@ -112,12 +123,12 @@ def _label(activity: Activity) -> Text:
     return Text.assemble(cell(f"{activity.kind} "), cell(activity.name, "bold"), cell(arguments, "dim"))
 
 
-def _by(wait: Activity) -> str:
-    person = (wait.output or {}).get("on_behalf_of", "")
-    return wait.answered_by and escape_invisible(f" by {format_answerer(wait.answered_by, person)}")
+def _answered_by(activity: Activity) -> str:
+    person = (activity.output or {}).get("on_behalf_of", "")
+    return activity.answered_by and escape_invisible(f" by {format_answerer(activity.answered_by, person)}")
 
 
-def _tries(activity: Activity) -> Iterator[str]:
+def _try_lines(activity: Activity) -> Iterator[str]:
     if (count := max(activity.tries, len(activity.earlier_tries) + 1)) > 1:
         yield f"tried {count} times"
     for number, each in enumerate(activity.earlier_tries, 1):
@@ -128,26 +139,27 @@ def _tries(activity: Activity) -> Iterator[str]:
             else ""
         )
         tokens = f", {each.usage.total_tokens:,} tokens" if each.usage else ""
-        cost = f", cost {spent}" if (spent := usage_cost(each.usage)) else ""
+        cost = f", cost {amount}" if (amount := usage_cost(each.usage)) else ""
         yield f"try {number}{began}{took}{tokens}{cost}: {each.error}"
 
 
-def _given(activity: Activity, last: dict[str, str]) -> Iterator[str]:
-    """What a call had beside its input. What `last` already holds is not repeated."""
+def _verbose_details(activity: Activity, last_shown: dict[str, str]) -> Iterator[str]:
+    """Yield a call's instructions, run context and idempotency key, where they differ from `last_shown`."""
     context = "" if activity.context is None else escape_invisible(compact_json(activity.context))
-    facts = {
+    fields = {
         "instructions": activity.instructions,
         "context": context,
         "idempotency key": activity.idempotency_key,
     }
-    for name, text in facts.items():
-        if text and text != last.get(name):
-            last[name] = text
+    for name, text in fields.items():
+        if text and text != last_shown.get(name):
+            last_shown[name] = text
             yield f"{name}: {text}"
 
 
-def _remarks(activity: Activity) -> Iterator[tuple[str, str]]:
-    yield from ((line, "yellow") for line in _tries(activity))
+def _details(activity: Activity) -> Iterator[tuple[str, str]]:
+    """Yield the text and the style of each line that goes below an activity."""
+    yield from ((line, "yellow") for line in _try_lines(activity))
     if activity.original_input is not None:
         yield (
             f"edited by the approver, from {escape_invisible(json_without_base64(activity.original_input))}",
@@ -164,61 +176,62 @@ def _remarks(activity: Activity) -> Iterator[tuple[str, str]]:
         yield f"policy {match.name}: {match.action}" + (f" at {match.stage}" if match.stage else ""), "yellow"
     answer = activity.output if activity.kind in WAITS and activity.output else {}
     if "answer" in answer:
-        yield f"answer{_by(activity)}: {escape_invisible(compact_json(answer['answer']))}", ""
+        yield f"answer{_answered_by(activity)}: {escape_invisible(compact_json(answer['answer']))}", ""
     if activity.kind == "signal" and activity.status == "completed":
         yield f"data: {escape_invisible(json_without_base64(activity.output))}", ""
     for name in ("rejection_message", "reviewer_notes", "note"):
-        if said := answer.get(name):
-            yield f"note: {said}", ""
+        if text := answer.get(name):
+            yield f"note: {text}", ""
     # A model call's notes repeat the errors of its earlier tries, which are shown above.
-    of_tries = tuple(each.error for each in activity.earlier_tries)
-    yield from ((said, "yellow") for said in activity.notes if not said.endswith(of_tries))
+    try_errors = tuple(each.error for each in activity.earlier_tries)
+    yield from ((text, "yellow") for text in activity.notes if not text.endswith(try_errors))
     if activity.error:
         yield activity.error, "red"
 
 
 def _walk(nodes: list[_Node], indent: str = "") -> Iterator[tuple[Text, _Node, str]]:
-    """Each node's first line, and what the lines below it begin with."""
+    """Yield each node depth first, with its line and the prefix for the lines of its details."""
     for node in nodes:
         branch, stem = ("└─ ", "   ") if node is nodes[-1] else ("├─ ", "│  ")
-        below = indent + stem + ("│  " if node.children else "   ")
-        yield Text.assemble((indent + branch, "dim"), node.label), node, below
+        continuation = indent + stem + ("│  " if node.children else "   ")
+        yield Text.assemble((indent + branch, "dim"), node.label), node, continuation
         yield from _walk(node.children, indent + stem)
 
 
-def _table(turn: Execution, nodes: list[_Node], verbose: bool) -> Iterator[Text]:
+def _table_lines(turn: Execution, nodes: list[_Node], verbose: bool) -> Iterator[Text]:
     rows = list(_walk(nodes))
-    # The summary says that the cost is unknown, so a column with no cost at all is left out.
+    # The cost column is left out if no call has a price. The summary already says that the cost is unknown.
     usages = [node.activity.usage for _, node, _ in rows if node.activity]
     is_priced = any(usage and usage.cost_usd is not None for usage in usages)
     cost_width = max(len(usage_cost(usage)) for usage in usages) if is_priced else 0
-    headings = _FIGURES + f"{GAP}{'COST':>{cost_width}}" * is_priced
-    room = max(screen_width() - len(GAP + headings), 20)
-    width = min(max(line.cell_len for line, _, _ in rows), room, 100)
+    headings = _HEADINGS + f"{GAP}{'COST':>{cost_width}}" * is_priced
+    available_width = max(screen_width() - len(GAP + headings), 20)
+    width = min(max(line.cell_len for line, _, _ in rows), available_width, 100)
     yield Text.assemble(fit_to_width(Text("ACTIVITY"), width), GAP, headings, style="bold")
-    last: dict[str, str] = {}
-    for line, node, below in rows:
-        figures = _figures(turn, node.activity, cost_width) if node.activity else []
-        yield Text(GAP).join([fit_to_width(line, width), *figures])
+    last_shown: dict[str, str] = {}
+    for line, node, continuation in rows:
+        columns = _columns(turn, node.activity, cost_width) if node.activity else []
+        yield Text(GAP).join([fit_to_width(line, width), *columns])
         if node.activity is None:
             continue
-        remarks = [(_cut(remark), style) for remark, style in _remarks(node.activity)]
-        remarks += [(said, "dim") for said in _given(node.activity, last)] if verbose else []
-        for remark, style in remarks:
-            for part in wrap_lines(remark, screen_width() - len(below), style):
-                yield Text.assemble((below, "dim"), part)
+        details = [(_truncate(detail), style) for detail, style in _details(node.activity)]
+        details += [(text, "dim") for text in _verbose_details(node.activity, last_shown)] if verbose else []
+        for detail, style in details:
+            for part in wrap_lines(detail, screen_width() - len(continuation), style):
+                yield Text.assemble((continuation, "dim"), part)
 
 
-def _cut(remark: str) -> str:
-    return remark[:_LONGEST_REMARK] + "…" * (len(remark) > _LONGEST_REMARK)
+def _truncate(detail: str) -> str:
+    return detail[:_MAX_DETAIL_LENGTH] + "…" * (len(detail) > _MAX_DETAIL_LENGTH)
 
 
-def _figures(turn: Execution, activity: Activity, cost_width: int) -> list[Text]:
+def _columns(turn: Execution, activity: Activity, cost_width: int) -> list[Text]:
+    """Return an activity's cells for status, time, tokens and cost."""
     status = activity.status
     if status == "pending" and activity.kind in (*APPROVALS, *DURABLE_WAITS):
         status = "waiting"
     elif status == "completed":
-        status = _WHEN_COMPLETED.get(activity.kind, status)
+        status = _COMPLETED_LABELS.get(activity.kind, status)
     ended = activity.ended_at or (datetime.datetime.now(datetime.UTC) if turn.status in OPEN else None)
     took = format_duration(ended - activity.started_at) if activity.started_at and ended else ""
     tokens = f"{activity.usage.total_tokens:,}" if activity.usage else ""

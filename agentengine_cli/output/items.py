@@ -1,4 +1,4 @@
-"""Describes hosted calls, citations, images and files in one line each, and saves the last two."""
+"""Describes hosted calls, citations, images and files in one line each, and saves images and files."""
 
 import itertools
 import re
@@ -10,13 +10,16 @@ from agentengine._internal.errors import SetupError
 from agentengine.client import Item
 from agentengine_cli.output.terminal import json_without_base64, one_line, print_err, short_json
 
-# What says nothing to a reader.
-_NOT_SHOWN = ("type", "id", "status", "call_id", "container_id", "fingerprint", "encrypted_content")
-_LONGEST_STEM = 50
+# The fields of a hosted call that would tell a reader nothing.
+_HIDDEN_FIELDS = ("type", "id", "status", "call_id", "container_id", "fingerprint", "encrypted_content")
+_MAX_STEM_LENGTH = 50
 
 
 def describe(item: Item, *, whole: bool = False) -> str:
-    """With `whole`, a hosted call is not cut short. The caller makes the line safe for the terminal."""
+    """Return a description of the item, which the caller must escape for the terminal.
+
+    A hosted call is truncated unless `whole` is true.
+    """
     fields = item.item
     if item.kind in ("image", "file"):
         data = item.data
@@ -26,7 +29,7 @@ def describe(item: Item, *, whole: bool = False) -> str:
     if item.kind == "citation":
         about = [fields.get(name) for name in ("title", "url", "filename")]
         return f"source: {' '.join(filter(None, about)) or fields.get('file_id')}"
-    shown = {name: value for name, value in fields.items() if name not in _NOT_SHOWN and value}
+    shown = {name: value for name, value in fields.items() if name not in _HIDDEN_FIELDS and value}
     status = "" if fields.get("status") in (None, "completed") else f" {fields['status']}"
     return f"{fields.get('type')}{status} {json_without_base64(shown) if whole else short_json(shown)}"
 
@@ -39,7 +42,7 @@ def make_folder(folder: Path) -> None:
 
 
 def save(items: Iterable[Item], folder: Path) -> None:
-    """Write each image and file whose bytes are here. No file that exists is replaced."""
+    """Write each image and file that came with its bytes. A name that is taken gets a number."""
     make_folder(folder)
     for item in items:
         if (data := item.data) is None:
@@ -59,9 +62,12 @@ def save(items: Iterable[Item], folder: Path) -> None:
 
 
 def _safe_name(item: Item, data: bytes) -> Path:
-    """A model chose the name, so it gets no folder, and does not begin as a hidden file or a flag does."""
+    """Return a file name that is safe to write, although a model chose it.
+
+    The name has no folder, and does not begin with `.` or `-`.
+    """
     last = re.split(r"[/\\]", item.item.get("filename") or "")[-1]
     name = Path(re.sub(r"[^\w. -]", "_", last).strip(". -") or item.kind)
     image_format = (media.image_type(data) or "").removeprefix("image/") or item.item.get("output_format")
     suffix = name.suffix or (f".{image_format}" if str(image_format or "").isalnum() else "")
-    return Path(name.stem[:_LONGEST_STEM] + suffix[:10])
+    return Path(name.stem[:_MAX_STEM_LENGTH] + suffix[:10])

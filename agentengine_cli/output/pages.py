@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def read_full_page(listing: "Listing[Any]", limit: int, page_token: str) -> "Page[Any]":
-    """Read on until there are `limit` entries or the list ends, since the engine may end a page early."""
+    """Return `limit` entries, or the rest of the list. The engine may end a page early, so this reads on."""
     page = listing.page(limit, page_token)
     items = list(page.items)
     while page.next_page_token and len(items) < limit:
@@ -21,12 +21,13 @@ def read_full_page(listing: "Listing[Any]", limit: int, page_token: str) -> "Pag
 
 
 def print_page(
-    page: "Page[Any]", name: str, as_json: bool, show: Callable[[list[Any]], None], **more_json: object
+    page: "Page[Any]", name: str, as_json: bool, show: Callable[[list[Any]], None], **extra_fields: object
 ) -> None:
+    """Print the page as JSON with its entries under `name`, or else with `show`."""
     if as_json:
         entries = [each.to_dict() for each in page.items]
-        shown = {"success": True, "count": len(entries), name: entries}
-        print_json({**shown, "next_page_token": page.next_page_token, **more_json})
+        response = {"success": True, "count": len(entries), name: entries}
+        print_json({**response, "next_page_token": page.next_page_token, **extra_fields})
         return
     if page.items:
         show(page.items)

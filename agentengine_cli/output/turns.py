@@ -1,4 +1,4 @@
-"""Shows a turn as it goes and as it ends, and says what can be done with it next."""
+"""Shows a turn while it runs and when it ends, and suggests the commands that can be run on it next."""
 
 import contextlib
 import functools
@@ -30,10 +30,13 @@ def exit_status(turn: Execution) -> int:
 
 
 def follow(stream: Stream, *, live: bool, as_json: bool, verbose: bool = False) -> tuple[Execution, str]:
-    """Read a turn until it ends or suspends, and give it and the last cursor. `live` shows each event."""
+    """Read a turn's events until it ends or suspends, and return the turn and the last cursor.
+
+    With `live`, each event is printed. Without it, only status events and the result are.
+    """
     transcript, log, cursor = Transcript(verbose), logging.getLogger("agentengine.client"), ""
 
-    def on_its_own_line(record: logging.LogRecord) -> bool:
+    def end_line_before_log(record: logging.LogRecord) -> bool:
         transcript.end_line()
         return True
 
@@ -47,11 +50,11 @@ def follow(stream: Stream, *, live: bool, as_json: bool, verbose: bool = False) 
                 transcript.show(event)
         return stream.result()
 
-    with contextlib.ExitStack() as afterwards:
-        log.addFilter(on_its_own_line)
-        afterwards.callback(log.removeFilter, on_its_own_line)
-        afterwards.callback(transcript.end_line)
-        turn, failure = _ending(read)
+    with contextlib.ExitStack() as cleanup:
+        log.addFilter(end_line_before_log)
+        cleanup.callback(log.removeFilter, end_line_before_log)
+        cleanup.callback(transcript.end_line)
+        turn, failure = _catch_failure(read)
     if not as_json:
         _print_ending(turn, failure)
     elif not live:
@@ -60,7 +63,7 @@ def follow(stream: Stream, *, live: bool, as_json: bool, verbose: bool = False) 
 
 
 def is_asleep(turn: Execution) -> bool:
-    """Whether it waits only for timers and signals."""
+    """Return whether the turn is suspended for timers and signals only."""
     return turn.status == "suspended" and not turn.interrupts
 
 
@@ -83,9 +86,9 @@ def follow_after_wake(
 def send_and_report(
     engine: RemoteEngine, app: str, send: Callable[[], Execution], *, no_wait: bool, as_json: bool
 ) -> int:
-    """Send an answer, a retry or a skip, and show where that leaves the turn."""
+    """Call `send`, which starts or continues a turn, print the turn's state, and return the exit status."""
     with contextlib.nullcontext() if no_wait else report_app_unavailable(engine, app):
-        turn, failure = _ending(send)
+        turn, failure = _catch_failure(send)
     if as_json:
         print_json(turn.to_dict())
     else:
@@ -100,8 +103,8 @@ def send_and_report(
     return exit_status(turn)
 
 
-def _ending(run: Callable[[], Execution]) -> tuple[Execution, str]:
-    """The turn, and the words for its failure if it failed."""
+def _catch_failure(run: Callable[[], Execution]) -> tuple[Execution, str]:
+    """Return the turn that `run` gives, and its error message, which is empty unless it failed."""
     try:
         return run(), ""
     except errors.TurnFailed as failure:
@@ -116,61 +119,73 @@ def _print_ending(turn: Execution, failure: str) -> None:
         print_err(f"Error: {failure}")
     elif turn.status == "cancelled":
         print_err("The turn was cancelled.")
-    if ran := [each.call.name for each in turn.completed_tool_calls]:
-        print_err(f"These tool calls did run: {', '.join(ran)}.")
+    if tool_names := [each.call.name for each in turn.completed_tool_calls]:
+        print_err(f"These tool calls did run: {', '.join(tool_names)}.")
 
 
-def _offer(engine: RemoteEngine, turn: Execution, purpose: str, verb: str, *more: str) -> None:
-    if verb == "watch" or not engine.is_read_only:
-        print_err(f"{purpose}:\n  {engine.command('executions', verb, turn.execution_id, *more)}")
+def _suggest_command(
+    engine: RemoteEngine, turn: Execution, purpose: str, subcommand: str, *arguments: str
+) -> None:
+    """Print an `executions` command for the turn. A read-only token is offered only `watch`."""
+    if subcommand == "watch" or not engine.is_read_only:
+        print_err(f"{purpose}:\n  {engine.command('executions', subcommand, turn.execution_id, *arguments)}")
 
 
 def print_question(engine: RemoteEngine, turn: Execution, question: Interrupt) -> None:
     print_interrupt(question)
     form = answer_format(question)
     purpose, value = ("To answer yes (or no)", "yes") if form == "yes|no" else ("To answer", form)
-    _offer(engine, turn, purpose, "answer", question.id, "--value", value)
+    _suggest_command(engine, turn, purpose, "answer", question.id, "--value", value)
 
 
 def print_timers_and_signals(engine: RemoteEngine, turn: Execution) -> None:
     for wait in turn.waiting_for:
         print_waiting_for(wait)
     for name in dict.fromkeys(each.name for each in turn.waiting_for if each.kind == "signal"):
-        _offer(engine, turn, f"To send {name}, with any data as JSON after its name", "signal", name)
+        _suggest_command(
+            engine, turn, f"To send {name}, with any data as JSON after its name", "signal", name
+        )
     if turn.status == "suspended" and any(each.until for each in turn.waiting_for):
-        _offer(engine, turn, "To skip to the next timer or timeout", "skip-timer")
+        _suggest_command(engine, turn, "To skip to the next timer or timeout", "skip-timer")
 
 
 def print_next_steps(engine: RemoteEngine, turn: Execution, gap: bool = False, saved: bool = False) -> None:
-    offer = functools.partial(_offer, engine, turn)
+    """Print what the turn waits for or why it failed, with the commands that would continue it.
+
+    `gap` puts an empty line first. `saved` leaves out the suggestion to save its images and files.
+    """
+    suggest = functools.partial(_suggest_command, engine, turn)
     can_be_retried, unknown = _can_be_retried(engine, turn), _unknown_calls(engine, turn)
     if gap and (turn.status in OPEN or can_be_retried or unknown):
         print_out("")
     for call in unknown:
         _print_unknown_call(call)
-    for wait in turn.interrupts:
-        if wait.kind == "question":
-            print_question(engine, turn, wait)
+    for interrupt in turn.interrupts:
+        if interrupt.kind == "question":
+            print_question(engine, turn, interrupt)
             continue
         with contextlib.suppress(errors.PermissionDenied):
-            wait = with_held_response(engine.client, wait)
-        print_interrupt(wait)
-        offer("To approve (or reject, with --reject)", "answer", wait.id, "--approve")
+            interrupt = with_held_response(engine.client, interrupt)
+        print_interrupt(interrupt)
+        suggest("To approve (or reject, with --reject)", "answer", interrupt.id, "--approve")
     print_timers_and_signals(engine, turn)
     if not saved:
         suggest_saving(engine, turn)
     if turn.queued:
-        offer("The turn is queued behind another of its session. To follow it", "watch")
+        suggest("The turn is queued behind another of its session. To follow it", "watch")
     elif turn.status in ACTIVE:
-        offer("The turn goes on. To follow it", "watch")
+        suggest("The turn goes on. To follow it", "watch")
     elif is_asleep(turn):
-        offer("The turn wakes by itself. To follow it", "watch")
+        suggest("The turn wakes by itself. To follow it", "watch")
     elif can_be_retried:
-        _offer_retries(engine, turn, unknown)
+        _suggest_retries(engine, turn, unknown)
 
 
 def _unknown_calls(engine: RemoteEngine, turn: Execution) -> list[Activity]:
-    """Empty for a token that may not read activities, which may not settle them either."""
+    """Return a failed turn's calls whose outcome is unknown.
+
+    The list is empty for a token that may not read activities, since it may not resolve them either.
+    """
     if turn.status != "error":
         return []
     try:
@@ -180,7 +195,7 @@ def _unknown_calls(engine: RemoteEngine, turn: Execution) -> list[Activity]:
 
 
 def _print_unknown_call(call: Activity) -> None:
-    """Show all that a person needs to find out what became of it."""
+    """Print all that a person needs to find out whether the call had its effect."""
     arguments = "" if call.kind == "model" else f" {json_without_base64(call.input)}"
     print_err(escape_invisible(f"Outcome unknown: {call.name}{arguments}"))
     print_err(escape_invisible(f"  Path: {call.path}"))
@@ -188,19 +203,20 @@ def _print_unknown_call(call: Activity) -> None:
         print_err(f"  Idempotency key: {call.idempotency_key}")
 
 
-def _offer_retries(engine: RemoteEngine, turn: Execution, unknown: list[Activity]) -> None:
-    offer = functools.partial(_offer, engine, turn)
-    # A model call, whose hosted tools may have had an effect, has no result that a person could give.
+def _suggest_retries(engine: RemoteEngine, turn: Execution, unknown: list[Activity]) -> None:
+    suggest = functools.partial(_suggest_command, engine, turn)
+    # Only tool calls and steps can be resolved. A model call is unknown if its hosted tools may have had an
+    # effect, but a person cannot give its result.
     if paths := [call.path for call in unknown if call.kind in POD_CALLS]:
         for purpose, outcome in (
             ("If it went through, give its result", {"output": "RESULT"}),
             ("If it did not, and must not run again", {"error": "REASON"}),
         ):
-            offer(purpose, "retry", "--resolved", json.dumps(dict.fromkeys(paths, outcome)))
+            suggest(purpose, "retry", "--resolved", json.dumps(dict.fromkeys(paths, outcome)))
     if unknown or any(each.status == "unknown" for each in turn.completed_tool_calls):
-        offer("A call may have had its effect. If it may run again", "retry", "--rerun-unknown")
+        suggest("A call may have had its effect. If it may run again", "retry", "--rerun-unknown")
     else:
-        offer("To continue from where it failed, once the cause is fixed", "retry")
+        suggest("To continue from where it failed, once the cause is fixed", "retry")
 
 
 def suggest_saving(engine: RemoteEngine, turn: Execution) -> None:
@@ -210,6 +226,7 @@ def suggest_saving(engine: RemoteEngine, turn: Execution) -> None:
 
 
 def _can_be_retried(engine: RemoteEngine, turn: Execution) -> bool:
+    """Return whether the engine would accept a retry: no policy denied the turn, and no turn follows it."""
     if turn.status != "error" or turn.error_code == "policy_denied":
         return False
     try:

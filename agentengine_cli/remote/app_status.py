@@ -1,4 +1,4 @@
-"""The engine holds a turn while its app is down, which would look like a hang."""
+"""Tells the user when a turn's app is unavailable. The engine holds such a turn, which looks like a hang."""
 
 import contextlib
 import logging
@@ -8,49 +8,53 @@ from collections.abc import Iterator
 from agentengine.client import Client, errors
 from agentengine_cli.remote.engine import RemoteEngine
 
-_LOOK_SECONDS = 2
-# The commands show this log's lines between a turn's text.
+_POLL_SECONDS = 2
+# The commands print this log's lines, and first end any unfinished line of a turn's text.
 _log = logging.getLogger("agentengine.client")
 
 
 @contextlib.contextmanager
 def report_app_unavailable(engine: RemoteEngine, app: str) -> Iterator[None]:
-    """Say so if the app is down while the block lasts, and again if the cause changes.
+    """While the block runs, log a notice if the app is unavailable, and again if the cause changes.
 
-    With no name, it is the only app.
+    An empty `app` means the engine's only app.
     """
     ended = threading.Event()
 
-    def keep_looking() -> None:
-        said = ""
-        # Not at once, since many requests need no app: a finished turn's events, or one answer of several.
-        while not ended.wait(_LOOK_SECONDS):
-            # An engine that is away is reported by the turn's own request.
-            with contextlib.suppress(errors.EngineError), engine.open(timeout=2, retry_seconds=0) as hasty:
-                notice = _notice(hasty, app)
-                if notice and notice != said:
+    def poll() -> None:
+        last_notice = ""
+        # Wait before the first check, because many requests return quickly and need no app: the events of a
+        # finished turn, or one answer of several.
+        while not ended.wait(_POLL_SECONDS):
+            # Errors are ignored, because the turn's own request reports an engine that is unavailable.
+            with (
+                contextlib.suppress(errors.EngineError),
+                engine.open(timeout=2, retry_seconds=0) as quick_client,
+            ):
+                notice = _unavailable_notice(quick_client, app)
+                if notice and notice != last_notice:
                     _log.info("%s", notice)
-                said = notice
+                last_notice = notice
 
-    looking = threading.Thread(target=keep_looking, daemon=True)
-    looking.start()
+    poller = threading.Thread(target=poll, daemon=True)
+    poller.start()
     try:
         yield
     finally:
         ended.set()
-        looking.join()
+        poller.join()
 
 
-def _notice(client: Client, name: str) -> str:
+def _unavailable_notice(client: Client, name: str) -> str:
     access = client.list_apps()
     if not (apps := access.apps):
-        # The engine learns its app's name from a runtime.
-        return _waiting_for(name or "the app", access.problem)
-    meant = [app for app in apps if app.name == name or (not name and len(apps) == 1)]
-    return next((_waiting_for(app.name, app.problem) for app in meant if not app.ready), "")
+        # The engine lists no app until a runtime has told it the app's name.
+        return _waiting_message(name or "the app", access.problem)
+    matching = [app for app in apps if app.name == name or (not name and len(apps) == 1)]
+    return next((_waiting_message(app.name, app.problem) for app in matching if not app.ready), "")
 
 
-def _waiting_for(app: str, problem: str) -> str:
+def _waiting_message(app: str, problem: str) -> str:
     sentences = (
         f"Waiting for a runtime and a tool pod of {app}.",
         problem,

@@ -1,4 +1,4 @@
-"""What every client command shares: the flags that name an engine, and how its refusals are reported."""
+"""The engine that a client command talks to: the flags that name it, and how its errors are reported."""
 
 import functools
 import inspect
@@ -22,17 +22,21 @@ if TYPE_CHECKING:
 
 @dataclass
 class RemoteEngine:
-    """Each field is a flag of every client command, and `AGENTENGINE_<FLAG>`."""
+    """A running engine, and the client for it.
+
+    Each field is a flag of every client command, and also the variable `AGENTENGINE_<FLAG>`.
+    """
 
     address: str = setting(EngineSettings.listen, "The engine's gRPC address, or any gRPC target.")
     app: str = setting("", "The app to run turns in, or to list, when the engine serves several.")
     token: str = setting("", "The token, if the engine needs one.")
     tls_ca: str = setting("", "The PEM authority of the engine's certificate, or `system`. Turns TLS on.")
 
-    def open(self, **patience: float) -> "Client":
+    def open(self, **timeouts: float) -> "Client":
+        """Return a new client, which the caller must close. `timeouts` are arguments of `Client`."""
         from agentengine.client import Client
 
-        return Client(self.address, app=self.app, token=self.token, tls_ca=self.tls_ca, **patience)
+        return Client(self.address, app=self.app, token=self.token, tls_ca=self.tls_ca, **timeouts)
 
     @functools.cached_property
     def client(self) -> "Client":
@@ -40,11 +44,11 @@ class RemoteEngine:
 
     @functools.cached_property
     def is_read_only(self) -> bool:
-        """Whether the token changes nothing, so that no command which does should be offered."""
+        """Whether the token may only read, in which case no command that makes a change is suggested."""
         return self.client.list_apps().permissions == ("audit",)
 
     def command(self, *words: str) -> str:
-        """A command that reaches this engine again. It never shows the token."""
+        """Return a shell command with the flags that reach this engine again. The token is left out."""
         flags = []
         for each in fields(self):
             value = getattr(self, each.name)
@@ -54,14 +58,17 @@ class RemoteEngine:
 
 
 def client_command(function: Callable[Concatenate[RemoteEngine, ...], int | None]) -> Callable[..., None]:
-    """Adds the connection's flags to a command, which gets them as its first argument."""
+    """Add `RemoteEngine`'s flags to a command, which gets a `RemoteEngine` as its first argument.
+
+    What the command returns is its exit status, and an `EngineError` becomes a `SetupError`.
+    """
 
     @functools.wraps(function)
     def command(**values: Any) -> None:
         from agentengine.client.errors import EngineError
 
         engine = RemoteEngine(**{each.name: values.pop(each.name) for each in fields(RemoteEngine)})
-        _report_retries()
+        _print_client_log()
         try:
             with engine.client:
                 raise typer.Exit(function(engine, **values) or 0)
@@ -74,31 +81,36 @@ def client_command(function: Callable[Concatenate[RemoteEngine, ...], int | None
     return command
 
 
-def _report_retries() -> None:
+def _print_client_log() -> None:
+    """Print the client's log on standard error, so that the user sees its retries."""
     import logging
 
-    class Notes(logging.Handler):
+    class StderrHandler(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             print_err(f"[{one_line(record.getMessage())}]")
 
     log = logging.getLogger("agentengine.client")
     log.setLevel(logging.INFO)
-    log.addHandler(Notes())
+    log.addHandler(StderrHandler())
 
 
 def explain_error(engine: RemoteEngine, error: "EngineError") -> str:
+    """Return the error's message, in terms of the command's flags where they differ from the API."""
     from agentengine.client import errors
 
     if isinstance(error, errors.Unauthenticated) and not engine.token:
         return f"This engine needs a token. Give it with --token or AGENTENGINE_TOKEN. ({error.code})"
     if isinstance(error, errors.SessionBusy):
-        # The engine names the field of the API.
+        # The engine's message names the API's field, so the flag is put in its place.
         return f"{str(error).replace('set on_busy to', 'give --on-busy')} ({error.code})"
     return str(error) if isinstance(error, errors.Unreachable) else f"{error} ({error.code})"
 
 
 def warn_if_app_unknown(engine: RemoteEngine) -> None:
-    """No error, since the store keeps the turns of an app that is no longer served."""
+    """Warn if the engine does not serve the app that `--app` names.
+
+    It is not an error, because the store retains the turns of an app that is no longer served.
+    """
     served = [app.name for app in engine.client.list_apps().apps] if engine.app else []
     if served and engine.app not in served:
         print_err(one_line(f"The engine serves no app {engine.app!r}. It serves: {', '.join(served)}."))

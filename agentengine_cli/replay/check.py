@@ -14,25 +14,28 @@ import msgspec
 
 from agentengine_cli.local.services import LocalServices, ServiceProcess, describe_exit
 
-# The process is asked with an empty line, and answers with one line: this, and the JSON of its findings.
+# The protocol: a request is an empty line on the process's input. Its reply is one line, with this prefix and
+# then the JSON of its findings.
 FINDINGS_PREFIX = "findings: "
 _POLL_SECONDS = 1
 
 
 class Finding(msgspec.Struct):
+    """A message about a turn that would diverge, or that could not be checked."""
+
     text: str
-    # False if the check could not tell.
+    # This is False if the check could not tell.
     diverges: bool = False
 
 
 class ReplayCheck:
-    """Starts `replay_checker`, and asks it about the turns that it has yet to see."""
+    """Starts `check_process`, and asks it to replay the turns that it has not checked yet."""
 
     def __init__(self, app_dir: Path, store_path: Path, environ: Mapping[str, str]) -> None:
-        self._answers = queue.SimpleQueue[list[Finding]]()
-        # Its first answer says that it has imported the app.
-        self._is_busy, self._asked_at = True, 0.0
-        self._has_ended = False
+        self._replies = queue.SimpleQueue[list[Finding]]()
+        # The process sends its first reply unasked, once it has imported the app.
+        self._awaits_reply, self._requested_at = True, 0.0
+        self._exit_reported = False
         arguments = ["agentengine_cli.replay.check_process", str(store_path), str(time.time())]
         self._process = ServiceProcess(arguments, app_dir, environ, self._on_line)
 
@@ -42,59 +45,62 @@ class ReplayCheck:
             self._process.kill()
 
     def wait_ready(self) -> None:
-        self._wait()
+        self._wait_for_reply()
 
     def run(self) -> list[Finding]:
         """Check the turns that have ended or suspended, and wait for the findings."""
-        self._wait()
-        self._ask()
-        findings = self._wait()
-        return [self._why_it_ended()] if self._is_busy else findings
+        self._wait_for_reply()
+        self._send_request()
+        findings = self._wait_for_reply()
+        return [self._exit_finding()] if self._awaits_reply else findings
 
     def poll(self) -> list[Finding]:
-        """Keep it checking, without waiting. Gives the findings that have come since the last call."""
-        if not self._answers.empty():
-            return self._wait()
-        if self._process.popen.poll() is not None and not self._has_ended:
-            self._has_ended = True
-            return [self._why_it_ended()]
-        if not self._is_busy and time.monotonic() > self._asked_at + _POLL_SECONDS:
-            self._ask()
+        """Return the findings that have arrived, without waiting, and request a check about once a second."""
+        if not self._replies.empty():
+            return self._wait_for_reply()
+        if self._process.popen.poll() is not None and not self._exit_reported:
+            self._exit_reported = True
+            return [self._exit_finding()]
+        if not self._awaits_reply and time.monotonic() > self._requested_at + _POLL_SECONDS:
+            self._send_request()
         return []
 
-    def _ask(self) -> None:
-        self._is_busy, self._asked_at = True, time.monotonic()
+    def _send_request(self) -> None:
+        self._awaits_reply, self._requested_at = True, time.monotonic()
         assert self._process.popen.stdin
         with contextlib.suppress(BrokenPipeError):
             print(file=self._process.popen.stdin, flush=True)
 
-    def _wait(self) -> list[Finding]:
-        """It stays busy if the process has ended."""
-        while self._is_busy and (self._process.popen.poll() is None or not self._answers.empty()):
+    def _wait_for_reply(self) -> list[Finding]:
+        """Wait for the reply that is due, if any. If the process exits first, `_awaits_reply` stays true."""
+        while self._awaits_reply and (self._process.popen.poll() is None or not self._replies.empty()):
             with contextlib.suppress(queue.Empty):
-                findings = self._answers.get(timeout=0.1)
-                self._is_busy = False
+                findings = self._replies.get(timeout=0.1)
+                self._awaits_reply = False
                 return findings
         return []
 
     def _on_line(self, line: str) -> None:
         if line.startswith(FINDINGS_PREFIX):
-            self._answers.put(msgspec.json.decode(line.removeprefix(FINDINGS_PREFIX), type=list[Finding]))
+            self._replies.put(msgspec.json.decode(line.removeprefix(FINDINGS_PREFIX), type=list[Finding]))
 
-    def _why_it_ended(self) -> Finding:
+    def _exit_finding(self) -> Finding:
         status = self._process.popen.wait()
         self._process.wait_for_output()
-        said = "".join(
+        output = "".join(
             line for line in self._process.last_lines if not line.startswith(FINDINGS_PREFIX)
         ).strip()
         return Finding(
             f"The replay check {describe_exit(status)}, so no turn is checked until the runtime restarts. "
-            f"{said}".strip()
+            f"{output}".strip()
         )
 
 
 class ReplayCheckedServices(LocalServices):
-    """With `check_replay`, each runtime that it starts has a `replay_check` on the same code."""
+    """Local services that, with `check_replay`, start a `ReplayCheck` whenever they start the runtime.
+
+    The two therefore import the same version of the app's code.
+    """
 
     def __init__(self, app_dir: Path, *, check_replay: bool, **options: Any) -> None:
         super().__init__(app_dir, **options)
@@ -102,16 +108,16 @@ class ReplayCheckedServices(LocalServices):
         self.replay_check: ReplayCheck | None = None
 
     def close(self) -> None:
-        self._end_check()
+        self._close_check()
         super().close()
 
     def _spawn(self, role: str) -> ServiceProcess:
         if role == "runtime" and self._checks_replay:
-            self._end_check()
+            self._close_check()
             self.replay_check = ReplayCheck(self.app_dir, self.store_path, self._environments[role])
         return super()._spawn(role)
 
-    def _end_check(self) -> None:
+    def _close_check(self) -> None:
         if self.replay_check:
             self.replay_check.close()
             self.replay_check = None

@@ -24,36 +24,46 @@ from engine_svc.store import open_database, reads
 from engine_svc.store.database import Database
 from runtime_svc.replaying import LocalRuntime
 
-# A turn in the store has passed its own engine's limit.
+# There is no limit on depth here, because a stored turn has already passed its own engine's limit.
 _SETTINGS = EngineSettings(max_agent_depth=2**31 - 1)
-_ALSO = "The code has not changed, so look for what differs between two runs of it, such as a set's order."
-_NOT_FILES = ("/dev/", "/proc/", "/sys/")
+_DIVERGENCE_ADVICE = (
+    "The code has not changed, so look for what differs between two runs of it, such as a set's order."
+)
+_PSEUDO_FILESYSTEMS = ("/dev/", "/proc/", "/sys/")
 
 
 class FileReadTracker:
+    """Records the files that replayed code reads.
+
+    If one was edited, such as a prompt or a module that is imported late, a mismatch is not a divergence.
+    """
+
     def __init__(self) -> None:
         self._paths: set[str] = set()
-        self._is_watching = False
+        self._is_tracking = False
         sys.addaudithook(self._on_event)
 
     @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
-        """Forget the last replay's files, except for modules, which are read once and then kept."""
+    def tracking(self) -> Iterator[None]:
+        """Record the files that are read in the block.
+
+        The last replay's files are forgotten, except for modules, because Python reads those only once.
+        """
         self._paths = {each for each in self._paths if each.endswith(".py")}
 
-        # Asking whether a file exists raises no audit event.
-        def noting_stat(path: Any, **options: Any) -> os.stat_result:
-            self._note(path)
+        # `os.stat` is patched, because checking whether a file exists raises no audit event.
+        def recording_stat(path: Any, **options: Any) -> os.stat_result:
+            self._record(path)
             return stat(path, **options)
 
-        stat, os.stat, self._is_watching = os.stat, noting_stat, True
+        stat, os.stat, self._is_tracking = os.stat, recording_stat, True
         try:
             yield
         finally:
-            os.stat, self._is_watching = stat, False
+            os.stat, self._is_tracking = stat, False
 
     def changed_since(self, time: float) -> Path | None:
-        """One of the files that has been written, made or deleted after this time."""
+        """Return a recorded file that was written, created or deleted after this time, if there is one."""
         for path in map(Path, sorted(self._paths)):
             with contextlib.suppress(OSError, ValueError):
                 # Deleting a file changes its folder.
@@ -62,27 +72,31 @@ class FileReadTracker:
         return None
 
     def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and self._is_watching and not arguments[2] & os.O_WRONLY:
-            self._note(arguments[0])
+        if event == "open" and self._is_tracking and not arguments[2] & os.O_WRONLY:
+            self._record(arguments[0])
 
-    def _note(self, path: object) -> None:
+    def _record(self, path: object) -> None:
         if not isinstance(path, str | bytes | os.PathLike):
             return
         name = os.fsdecode(path)
         with contextlib.suppress(ValueError):
             name = importlib.util.source_from_cache(name)
-        if not name.startswith(_NOT_FILES):
+        if not name.startswith(_PSEUDO_FILESYSTEMS):
             self._paths.add(name)
 
 
 class Checker:
+    """Imports the app, and replays the turns of the local store on it.
+
+    Turns that began before the time `since` are skipped, because they may have run on other code.
+    """
+
     def __init__(self, store: str, since: float) -> None:
-        """Imports the app. A turn that began before the time `since` may have run on other code."""
         self._store, self._since = store, since
         self._runtime = LocalRuntime(Path.cwd(), load_manifest(Path.cwd()))
         self._files = FileReadTracker()
         self._db: Database | None = None
-        # The id and the epoch of each turn as it was when it was checked, and the ids that were reported.
+        # A turn is checked once for each epoch, and so again after it resumes. It is reported only once.
         self._checked: set[tuple[str, int]] = set()
         self._reported: set[str] = set()
 
@@ -103,10 +117,10 @@ class Checker:
             recording = await read_recording(db, execution_id, _SETTINGS, with_context=True)
         except RequestError:
             return None  # It has just been deleted.
-        # A turn that has diverged by itself has told its caller so.
+        # A turn that has already failed by diverging has told its caller so.
         if not recording.activities or recording.error_code == FailureCode.NONDETERMINISTIC:
             return None
-        with self._files.watching():
+        with self._files.tracking():
             verdict = await judge(recording, self._runtime, record_only=True)
         if verdict.verdict == "ok":
             return None
@@ -116,11 +130,11 @@ class Checker:
         if verdict.code != FailureCode.NONDETERMINISTIC:
             return Finding(f"Execution {execution_id} was not checked: {verdict.reason}")
         problem = f"Execution {execution_id} would fail with nondeterministic after a wait or a restart."
-        return Finding(f"{problem} {verdict.reason} {_ALSO}", diverges=True)
+        return Finding(f"{problem} {verdict.reason} {_DIVERGENCE_ADVICE}", diverges=True)
 
 
 def _read_requests(descriptor: int, requests: queue.SimpleQueue[bytes]) -> None:
-    """The input closes when the process that started this one is gone, however it ended."""
+    """Queue each request, and kill this process's group when the input closes, as the parent has ended."""
     while request := os.read(descriptor, 1):
         requests.put(request)
     os.killpg(os.getpid(), signal.SIGKILL)
@@ -129,23 +143,23 @@ def _read_requests(descriptor: int, requests: queue.SimpleQueue[bytes]) -> None:
 def main(store: str, since: float) -> None:
     requests = queue.SimpleQueue[bytes]()
     threading.Thread(target=_read_requests, args=[os.dup(0), requests], daemon=True).start()
-    answers = os.fdopen(os.dup(1), "wb")
-    # The runtime has already shown whatever the app prints or logs.
+    replies = os.fdopen(os.dup(1), "wb")
+    # The app's output is discarded, because the runtime has already shown it.
     for descriptor in range(3):
         os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
 
-    def answer(line: bytes) -> None:
-        answers.write(line + b"\n")
-        answers.flush()
+    def reply(line: bytes) -> None:
+        replies.write(line + b"\n")
+        replies.flush()
 
     try:
         checker = Checker(store, since)
-        answer(f"{FINDINGS_PREFIX}[]".encode())
+        reply(f"{FINDINGS_PREFIX}[]".encode())
         with asyncio.Runner() as loop:
             while requests.get():
-                answer(FINDINGS_PREFIX.encode() + msgspec.json.encode(loop.run(checker.check_new_turns())))
+                reply(FINDINGS_PREFIX.encode() + msgspec.json.encode(loop.run(checker.check_new_turns())))
     except Exception as error:
-        answer(describe(error).encode(errors="replace"))
+        reply(describe(error).encode(errors="replace"))
     finally:
         # A thread of the app's must not keep the process alive.
         os._exit(1)

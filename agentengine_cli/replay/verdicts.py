@@ -1,4 +1,7 @@
-"""Joins the engine's end of an attempt to the runtime's in this process, and judges how it went."""
+"""Replays one recording in this process, and decides whether the app's code would break it.
+
+The engine's `Replayer` and a `LocalRuntime` run an attempt, joined by two queues in place of gRPC.
+"""
 
 import asyncio
 import functools
@@ -14,11 +17,12 @@ from engine_svc.replay.replayer import Outcome, Replayer
 from engine_svc.store.records import Activity
 from runtime_svc.replaying import LocalRuntime
 
-# Not a turn's code: such a turn goes on, but without the call.
+# The verdict's code for a call that would never run. It is not a `FailureCode`, because such a turn continues
+# without the call.
 CALL_DROPPED = "call_dropped"
 
-# A turn that failed with one of these was waiting for other code.
-_MENDED_BY_A_DEPLOY = (
+# A turn that failed with one of these needs a deploy that fixes it, so the same failure is not "ok".
+_FIXED_BY_A_DEPLOY = (
     FailureCode.NONDETERMINISTIC,
     FailureCode.INVALID_STATE,
     FailureCode.UNSUPPORTED_CONFIGURATION,
@@ -27,28 +31,33 @@ _MENDED_BY_A_DEPLOY = (
 
 @dataclass(frozen=True)
 class Verdict:
+    """The result of one replay. Its fields are keys of `agentengine replay --json`."""
+
     verdict: Literal["ok", "broken", "unchecked"]
     code: str = ""
     reason: str = ""
 
 
-class _End:
-    """One end of a carrier within this process."""
+class _QueueTransport:
+    """One end of a carrier that runs over two queues in this process."""
 
     def __init__(self, incoming: asyncio.Queue[object], outgoing: asyncio.Queue[object]) -> None:
         self.read, self.write = incoming.get, outgoing.put
 
 
 async def judge(recording: Recording, runtime: LocalRuntime, *, record_only: bool = False) -> Verdict:
-    """With `record_only`, the replay ends once the code has asked for all that is recorded."""
+    """Replay the recording on the runtime's code, and return the verdict.
+
+    With `record_only`, the replay ends once the code has asked for all that is recorded.
+    """
     if recording.app != runtime.app_name:
         problem = f"It belongs to app {recording.app!r}, and this one is called {runtime.app_name!r}."
         return Verdict("broken", FailureCode.UNAVAILABLE, f"{problem} Keep the name in agent.yaml as it was.")
     outcome = await _replay(recording, runtime, record_only)
     if failure := outcome.failure:
-        as_recorded = {recording.error, *(each.error for each in recording.activities if each.error_code)}
-        is_as_recorded = _without_line(str(failure)) in map(_without_line, as_recorded)
-        if is_as_recorded and failure.code not in _MENDED_BY_A_DEPLOY:
+        recorded_errors = {recording.error, *(each.error for each in recording.activities if each.error_code)}
+        is_as_recorded = _without_line_number(str(failure)) in map(_without_line_number, recorded_errors)
+        if is_as_recorded and failure.code not in _FIXED_BY_A_DEPLOY:
             return Verdict("ok", reason=f"It fails with {failure.code}, as it did.")
         return Verdict("broken", failure.code, failure.reason or str(failure))
     if record_only:
@@ -57,40 +66,44 @@ async def judge(recording: Recording, runtime: LocalRuntime, *, record_only: boo
     return Verdict("broken", CALL_DROPPED, problems[0]) if problems else Verdict("ok")
 
 
-def _without_line(error: str) -> str:
-    """An edit elsewhere in the file moves the line that raises the same error."""
+def _without_line_number(error: str) -> str:
+    """Remove the line number from an error, because an edit elsewhere in the file changes it."""
     return re.sub(r"\.py, line \d+\)", ".py)", error)
 
 
 async def _replay(recording: Recording, runtime: LocalRuntime, record_only: bool) -> Outcome:
-    down, up = asyncio.Queue[object](), asyncio.Queue[object]()
+    to_runtime, from_runtime = asyncio.Queue[object](), asyncio.Queue[object]()
     carrier, run_attempt = Carrier(), functools.partial(runtime.run_attempt, record_only=record_only)
-    ends = [
-        asyncio.create_task(serve(_End(down, up), ToRuntime, run_attempt)),
-        asyncio.create_task(carrier.run(_End(up, down))),
+    tasks = [
+        asyncio.create_task(serve(_QueueTransport(to_runtime, from_runtime), ToRuntime, run_attempt)),
+        asyncio.create_task(carrier.run(_QueueTransport(from_runtime, to_runtime))),
     ]
     try:
         return await Replayer(recording, lambda: carrier.open(FromRuntime)).run()
     finally:
-        for end in ends:
-            end.cancel()
-        await asyncio.wait(ends, timeout=1)
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks, timeout=1)
 
 
-def _why_dropped(call: Activity, obstacle: Activity) -> str:
+def _why_dropped(call: Activity, cause: Activity) -> str:
+    """Explain why an approved call or a held response would be dropped. `cause` is the activity to blame."""
     if call.kind == "model":
-        lost = f"The response that is held for review at {call.path} would never be used"
+        problem = f"The response that is held for review at {call.path} would never be used"
     else:
-        lost = f"The call to {call.name!r} at {call.path} would not run although it was approved"
-    if obstacle.error:
-        return f"{lost}. Tool {obstacle.name!r}: {obstacle.error}. Keep its parameters as they were."
-    if obstacle.kind == "model":
-        return f"{lost}: the turn no longer comes to it. Keep the agents before it as they were."
-    return f"{lost}: agent {obstacle.agent!r} no longer has the tool {obstacle.name!r}. Keep it for now."
+        problem = f"The call to {call.name!r} at {call.path} would not run although it was approved"
+    if cause.error:
+        return f"{problem}. Tool {cause.name!r}: {cause.error}. Keep its parameters as they were."
+    if cause.kind == "model":
+        return f"{problem}: the turn no longer comes to it. Keep the agents before it as they were."
+    return f"{problem}: agent {cause.agent!r} no longer has the tool {cause.name!r}. Keep it for now."
 
 
 def _missing_from_pod(recording: Recording, runtime: LocalRuntime) -> list[str]:
-    """An agent keeps a recorded MCP tool, also when agent.yaml has lost it."""
+    """Describe each pending tool call that a pod with this code could not run.
+
+    A replay does not show these, because an agent keeps a recorded MCP tool even if agent.yaml has lost it.
+    """
     rejected = {each.path for each in recording.activities if each.status == "rejected"}
     return [
         f"The call to {call.name!r} at {call.path} would not run: the tool pod no longer has that tool. "

@@ -131,7 +131,7 @@ def test_each_kind_of_answer_goes_only_to_the_waits_that_take_it(stack, command)
 
     left = command(*answer, "--all", "--value", "7")
     assert ("Approval needed" in left.stdout, "Who?" in left.stdout) == (True, False)
-    assert "is no question" in the_error(command(*answer, "--all", "--value", "yes"))
+    assert "is not a question" in the_error(command(*answer, "--all", "--value", "yes"))
     command(*answer, "--all", "--approve")
 
     assert {"note 7", "note Paid."} <= set(stack.ran())

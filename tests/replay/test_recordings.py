@@ -121,4 +121,4 @@ def test_a_file_that_is_no_recording_is_named(tmp_path, spoil, message):
 
 def test_naming_nothing_that_exists_is_an_error_and_not_a_pass(tmp_path):
     assert "holds no .json file" in the_error(replay("--dir", APP, tmp_path))
-    assert "'gone.json' is no file, no folder" in the_error(replay("--dir", APP, "gone.json"))
+    assert "'gone.json' is not a file, a folder" in the_error(replay("--dir", APP, "gone.json"))

@@ -15,6 +15,6 @@ network:
   egress:
     - {fqdn: api.openai.com, ports: [443]}
 
-# records.py keeps the claims in a file, which tool pods do not share. With a real database, remove this.
+# records.py stores the claims in a file, which tool pods do not share. With a real database, remove this.
 scaling:
   replicas: 1

@@ -9,7 +9,7 @@ guardrails:
       replacement_text: "[SSN]"
   - name: legal-statements
     description: A person reads these before the customer does.
-    # Remove the next line to try it. Answers are then sent whole, once they have been checked.
+    # Remove the next line to try it. Answers are then not streamed, but sent once they have been checked.
     status: inactive
     action: require_review
     stage_filter: [llm_output]

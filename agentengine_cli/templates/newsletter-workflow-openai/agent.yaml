@@ -1,6 +1,6 @@
 name: "{{name}}"
 version: 0.1.0
-# A function, and so a workflow. Each turn is one call of it.
+# The entrypoint is a function, which makes the app a workflow. Each turn is one call of it.
 entrypoint: newsletter.main:write_issue
 
 # Variables that are not secret, and that the workflow's module reads.

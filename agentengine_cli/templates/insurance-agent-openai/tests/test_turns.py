@@ -42,7 +42,7 @@ def test_the_model_is_told_why_a_payment_was_rejected(agent_engine, waiting_clai
     assert agent_engine.requests[-1].tool_outputs[-1] == "We need a photo."
 
 
-def test_a_card_number_is_turned_away_before_any_model_call(agent_engine):
+def test_a_card_number_is_rejected_before_any_model_call(agent_engine):
     with pytest.raises(PolicyDenied):
         agent_engine.invoke("Pay it to 4111 1111 1111 1111")
     assert agent_engine.requests == []

@@ -1,4 +1,4 @@
-"""Outside a turn a step just runs, so a test can call it in this process."""
+"""Outside a turn, a step is a plain function, so a test can call it in this process."""
 
 import asyncio
 

@@ -17,7 +17,7 @@ def agent_engine_env(tmp_path_factory):
 def drafted(agent_engine):
     """A turn that has written its issue, and asks whether to send it."""
     agent_engine.script('{"headings": ["Soil", "Seeds"]}', when="Plan a newsletter")
-    # The writers run side by side, so each gets its step by what it is asked.
+    # The writers run in parallel, so `when` matches each reply to its request.
     agent_engine.script("Add compost.", when="Section: Soil")
     agent_engine.script("Sow in March.", when="Section: Seeds")
     return agent_engine.invoke(input="Gardens")

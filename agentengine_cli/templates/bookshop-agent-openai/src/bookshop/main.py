@@ -43,7 +43,7 @@ def track_parcel(order_id: str) -> str:
     return order["parcel"] if order else f"There is no order {order_id}."
 
 
-# The turn waits here until a person answers, also through a restart or a deploy.
+# The turn waits here until a person answers, even across a restart or a deploy.
 @function_tool(needs_approval=True)
 def refund_order(ctx: RunContextWrapper[Visit], order_id: str, amount: float) -> str:
     """Refund all or part of an order that you have looked up.

@@ -1,4 +1,4 @@
-"""Stands in for a shop's systems: two orders, and a file that notes every use of them."""
+"""A stand-in for a shop's systems: two orders, and a file that logs every use of them."""
 
 import json
 import os

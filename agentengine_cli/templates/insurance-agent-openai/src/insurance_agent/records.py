@@ -1,4 +1,4 @@
-"""Stands in for an insurer's systems: two policies, and claims in a SQLite file."""
+"""A stand-in for an insurer's systems: two policies, and claims in a SQLite file."""
 
 import os
 import sqlite3
@@ -24,7 +24,7 @@ CREATE TABLE IF NOT EXISTS ledger (operation TEXT, at TEXT DEFAULT CURRENT_TIMES
 
 @contextmanager
 def transaction(operation: str) -> Iterator[sqlite3.Connection]:
-    """Open the records. The ledger notes every use of them, whether or not it changes anything."""
+    """Open the records. The ledger logs every use of them, whether or not it changes anything."""
     DATABASE.parent.mkdir(exist_ok=True)
     with closing(sqlite3.connect(DATABASE)) as database, database:
         database.row_factory = sqlite3.Row

@@ -1,7 +1,7 @@
 """Writes one issue of a newsletter, has a person approve it, and sends it an hour later.
 
 `write_issue` is ordinary Python. After a wait or a restart it runs again from its first line, and gets the
-recorded result of each run, question and step. So whatever has an effect, or varies, belongs in a step.
+recorded result of each run, question and step. So code with side effects or varying results goes in a step.
 """
 
 import asyncio
@@ -45,10 +45,10 @@ writer = Agent(
 
 @durable.step(retries=2)
 def send(name: str, text: str) -> str:
-    """Stands in for a mail service. A step runs in the tool pod, which has the secrets and the network."""
+    """Pretend to mail the issue. A step runs in the tool pod, which has the secrets and the network."""
     outbox = Path(os.environ.get("NEWSLETTER_OUTBOX") or "data/outbox")
     outbox.mkdir(parents=True, exist_ok=True)
-    # A step that runs again gets the same name, so no issue goes out twice.
+    # A step that runs again gets the same name, so no issue is sent twice.
     file = outbox / f"{name}.md"
     file.write_text(text, encoding="utf-8")
     return str(file)
