@@ -14,7 +14,7 @@ from itertools import islice
 from agentengine._internal.memory_requests import Embedding, Found, Search
 from engine_svc.store.database import Row
 from engine_svc.store.memory_reads import VisibleMemories
-from engine_svc.store.words import query_words
+from engine_svc.store.memory_words import query_words
 
 
 async def search(visible: VisibleMemories, request: Search) -> list[Found]:

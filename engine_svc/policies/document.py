@@ -29,6 +29,7 @@ from engine_svc.policies import patterns
 MAX_PATTERNS = 1000
 MAX_PRICES = 1000
 
+# Converts a `PolicySet` message to the JSON that `from_json` takes.
 as_json = policies_json
 
 

@@ -15,8 +15,8 @@ import msgspec
 from agentengine._internal.memory_requests import Body, Embedding, Kind, Save, Visibility
 from engine_svc.store.database import Database, Statement, required, statement
 from engine_svc.store.mapping import Record
+from engine_svc.store.memory_words import words_of
 from engine_svc.store.records import digest, now
-from engine_svc.store.words import words_of
 
 # Every partition is a number of 13 digits. Users' partitions lie between these two.
 FIRST_PARTITION = 2**40

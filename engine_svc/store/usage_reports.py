@@ -57,7 +57,7 @@ class Selection:
 class Group(NamedTuple):
     """One row of a usage report."""
 
-    place: Place
+    sort_key: Place
     counts: Counts
 
 
@@ -105,7 +105,7 @@ def _group_from_row(rank: int, row: Sequence[Any]) -> Group:
 
 
 def _sorted_from(start: Place, found: Iterable[Group]) -> list[Group]:
-    return sorted(each for each in found if each.place >= start)
+    return sorted(each for each in found if each.sort_key >= start)
 
 
 async def _read_months(db: Database, selection: Selection) -> list[str]:

@@ -1,7 +1,7 @@
 """The full-text index of memories on PostgreSQL: a GIN index, with Snowball's English stemming.
 
 Each word is indexed with its partition's number in front, so a search reads only that partition's entries.
-PostgreSQL's own parser is not used, since words.py splits the text in the same way for both databases.
+PostgreSQL's own parser is not used, since memory_words.py splits the text in the same way for both databases.
 """
 
 from collections.abc import Mapping, Sequence
