@@ -17,16 +17,18 @@ log = logging.getLogger(__name__)
 
 _MINILM = "Xenova/all-MiniLM-L6-v2"
 _DEFAULT_MODELS = {"openai": "text-embedding-3-small", "fastembed": _MINILM}
-# OpenAI refuses an input of more than 8,192 tokens, and a token is at least one byte.
+# OpenAI rejects an input of more than 8,192 tokens, and a token is at least one byte.
 _MAX_TEXT_BYTES = 8000
 _PROVIDER_SECONDS = 20.0
 
-Model = Callable[[list[str]], Iterable[Sequence[float]]]
+EmbedFunction = Callable[[list[str]], Iterable[Sequence[float]]]
 
 
 class Embedder:
+    """Computes the embeddings of memories and queries, with the model that agent.yaml names."""
+
     def __init__(self, settings: Embeddings) -> None:
-        """Loads a local model, which may download it. Raises `SetupError`."""
+        """Set up the model. A local one is loaded, and may be downloaded. Raises `SetupError`."""
         model = settings.model or _DEFAULT_MODELS[settings.provider]
         self.name = f"{settings.provider}:{model}"
         try:
@@ -44,13 +46,13 @@ class Embedder:
             ) from None
 
     def embed(self, texts: Sequence[str]) -> list[Embedding | None]:
-        """None for each text that the model fails on: it is then found by its words alone."""
-        starts = [text.encode()[:_MAX_TEXT_BYTES].decode(errors="ignore") for text in texts]
+        """Return each text's embedding, or None if the model fails on it. Search then uses only its words."""
+        truncated = [text.encode()[:_MAX_TEXT_BYTES].decode(errors="ignore") for text in texts]
         try:
-            vectors = zip(starts, self._model(starts), strict=True)
-            return [Embedding(self.name, _unit_length(vector)) for _, vector in vectors]
+            vectors = zip(truncated, self._model(truncated), strict=True)
+            return [Embedding(self.name, _pack_normalized(vector)) for _, vector in vectors]
         except Exception as error:
-            if len(texts) > 1 and _may_be_about_one_text(error):
+            if len(texts) > 1 and _may_be_caused_by_one_text(error):
                 return [self.embed([text])[0] for text in texts]
             log.warning(
                 "%s made no vector, so only words are used: %s", self.name, without_secrets(describe(error))
@@ -58,20 +60,21 @@ class Embedder:
             return [None] * len(texts)
 
 
-def _may_be_about_one_text(error: Exception) -> bool:
-    """Servers refuse a text that is too long for their model in several ways, even as their own fault."""
+def _may_be_caused_by_one_text(error: Exception) -> bool:
+    """Whether one text that is too long may explain the error. Servers give several statuses, even 500."""
     return isinstance(error, openai.APIStatusError) and error.status_code in (400, 413, 422, 500)
 
 
-def _unit_length(vector: Sequence[float]) -> bytes:
+def _pack_normalized(vector: Sequence[float]) -> bytes:
+    """Scale the vector to length 1, and pack it as little-endian 32-bit floats."""
     length = math.hypot(*vector)
     if not 0 < length < math.inf:
         raise ValueError("the vector has no direction")
     return struct.pack(f"<{len(vector)}f", *(each / length for each in vector))
 
 
-def _provider_model(name: str) -> Model:
-    # Retries could hold a tool for minutes, and a later search makes up for a missing vector.
+def _provider_model(name: str) -> EmbedFunction:
+    # The client does not retry. That could hold a tool for minutes, and a later search adds a missing vector.
     client = openai.OpenAI(timeout=_PROVIDER_SECONDS, max_retries=0)
 
     def embed(texts: list[str]) -> list[list[float]]:
@@ -81,8 +84,8 @@ def _provider_model(name: str) -> Model:
     return embed
 
 
-def _local_model(name: str) -> Model:
-    # Read when the libraries are imported, which is here so that other apps are spared their memory.
+def _local_model(name: str) -> EmbedFunction:
+    # The libraries read these variables on import. They are imported late, to spare other apps the memory.
     os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
     from fastembed import TextEmbedding
     from fastembed.common.model_description import ModelSource, PoolingType

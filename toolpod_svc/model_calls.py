@@ -1,4 +1,7 @@
-"""Streams one model call to the engine."""
+"""Streams one model call to the engine: its deltas, heartbeats and tries, and then its output or failure.
+
+The call itself is made by `models.caller`.
+"""
 
 import asyncio
 import math
@@ -14,16 +17,17 @@ from agentengine._internal.telemetry import tracing
 from agentengine._internal.timers import PeriodicTimer
 from agentengine._internal.wire.common_pb2 import Failure, Heartbeat
 from agentengine._internal.wire.toolpod_pb2 import FailedTry, RunModelRequest, RunModelResponse, Starting
-from toolpod_svc.models import FailedCall, ModelCaller, batching
+from toolpod_svc.models import ModelCaller, ModelCallError, batching
 
-# The least time between two messages with deltas. Those that come meanwhile travel as one.
+# The least time between two messages with deltas. Deltas that come meanwhile are merged into one.
 _MERGE_SECONDS = 0.002
 
 
 def failure_response(error: TurnError, model: str = "") -> RunModelResponse:
+    """Mark the current span as failed, and build the message that ends a failed call."""
     tracing.current().fail(error.code.value)
     response = RunModelResponse(failure=Failure(code=error.code, message=str(error)), model=model)
-    if isinstance(error, FailedCall):
+    if isinstance(error, ModelCallError):
         if error.spent.ByteSize():
             response.spent.CopyFrom(error.spent)
         if error.raised:
@@ -32,14 +36,15 @@ def failure_response(error: TurnError, model: str = "") -> RunModelResponse:
 
 
 class _Outbox:
-    """What a call has still to tell the engine. It is that call's `Listener`."""
+    """Buffers a call's messages to the engine. It is that call's `ModelCallListener`."""
 
     def __init__(self) -> None:
-        self.news = asyncio.Event()
+        self.has_message = asyncio.Event()
         # Set while the engine has accepted the last `starting`.
         self.accepted = asyncio.Event()
-        # These go first, since any deltas that are held belong to a later try.
-        self.about_tries: deque[RunModelResponse] = deque()
+        # The `starting` and `failed_try` messages. They go first, since buffered deltas belong to a later
+        # try.
+        self.try_messages: deque[RunModelResponse] = deque()
         self._summary: list[str] = []
         self._text: list[str] = []
         # When deltas were last taken.
@@ -47,42 +52,42 @@ class _Outbox:
 
     def text(self, delta: str) -> None:
         if not self._text:
-            self._announce_deltas()
+            self._schedule_deltas()
         self._text.append(delta)
 
     def reasoning(self, delta: str) -> None:
         if not self._summary:
-            self._announce_deltas()
+            self._schedule_deltas()
         self._summary.append(delta)
 
-    def _announce_deltas(self) -> None:
-        # Only half of the pause, so that deltas which were read in a batch do not wait twice.
+    def _schedule_deltas(self) -> None:
+        # The gap is only half of the pause, so that deltas which were read in a batch do not wait twice.
         gap = max(_MERGE_SECONDS, batching.pause_seconds() / 2)
         if (wait := self._sent_at + gap - time.monotonic()) > 0:
-            asyncio.get_running_loop().call_later(wait, self.news.set)
+            asyncio.get_running_loop().call_later(wait, self.has_message.set)
         else:
-            self.news.set()
+            self.has_message.set()
 
-    def beat_if_quiet(self, heartbeat_seconds: float) -> None:
-        """Deltas show as well as a heartbeat that the call is alive."""
+    def heartbeat_if_idle(self, heartbeat_seconds: float) -> None:
+        """Have a heartbeat sent unless deltas went out recently, since they too show that the call lives."""
         if time.monotonic() - self._sent_at > heartbeat_seconds / 2:
-            self.news.set()
+            self.has_message.set()
 
     def failed_try(self, failed: FailedTry) -> None:
         self._summary, self._text = [], []
-        self.about_tries.append(RunModelResponse(failed_try=failed))
-        self.news.set()
+        self.try_messages.append(RunModelResponse(failed_try=failed))
+        self.has_message.set()
 
     async def starting(self) -> None:
         self.accepted.clear()
-        self.about_tries.append(RunModelResponse(starting=Starting()))
-        self.news.set()
+        self.try_messages.append(RunModelResponse(starting=Starting()))
+        self.has_message.set()
         await self.accepted.wait()
 
     def take(self) -> RunModelResponse:
-        """The next message, or a heartbeat if there is none."""
-        if self.about_tries:
-            response = self.about_tries.popleft()
+        """Return the next message, or a heartbeat if there is none."""
+        if self.try_messages:
+            response = self.try_messages.popleft()
         elif self._summary:
             response, self._summary = RunModelResponse(reasoning_delta="".join(self._summary)), []
             self._sent_at = time.monotonic()
@@ -91,24 +96,27 @@ class _Outbox:
             self._sent_at = time.monotonic()
         else:
             response = RunModelResponse(heartbeat=Heartbeat())
-        if not (self.about_tries or self._summary or self._text):
-            self.news.clear()
+        if not (self.try_messages or self._summary or self._text):
+            self.has_message.clear()
         return response
 
 
 async def stream_model_call(
     caller: ModelCaller, request: RunModelRequest, input: ModelInput
 ) -> AsyncGenerator[RunModelResponse, None]:
-    """After a `starting`, asking for the next message lets the try begin. Closing this gives it up."""
+    """Make the call, and yield its messages for the engine. Closing the generator cancels the call.
+
+    After a `starting` message, the try begins only when the next message is asked for.
+    """
     outbox, seconds = _Outbox(), request.heartbeat_seconds
     call = asyncio.create_task(caller.call(request, input, outbox))
-    call.add_done_callback(lambda _: outbox.news.set())
+    call.add_done_callback(lambda _: outbox.has_message.set())
     try:
-        with PeriodicTimer(seconds, lambda: outbox.beat_if_quiet(seconds)), batching.counting_a_call():
+        with PeriodicTimer(seconds, lambda: outbox.heartbeat_if_idle(seconds)), batching.count_call():
             # The output holds the whole text, so the last deltas need no message of their own.
-            while outbox.about_tries or not call.done():
-                await outbox.news.wait()
-                if outbox.about_tries or not call.done():
+            while outbox.try_messages or not call.done():
+                await outbox.has_message.wait()
+                if outbox.try_messages or not call.done():
                     yield (response := outbox.take())
                     if response.HasField("starting"):
                         outbox.accepted.set()

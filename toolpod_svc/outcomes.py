@@ -1,4 +1,7 @@
-"""The ways in which a tool call ends."""
+"""The ways in which a tool call ends: with a `CallResult`, or with one of these exceptions.
+
+`tool_calls` turns each into the outcome that is reported to the engine.
+"""
 
 import msgspec
 
@@ -6,24 +9,24 @@ from agentengine._internal.specs import Result
 
 
 class CallResult(msgspec.Struct, omit_defaults=True):
-    """How a call ended, where that is known. It has failed if it has an `error_type`."""
+    """The result of a call whose end is known. The call has failed if `error_type` is set."""
 
-    # For the model, or a step's result as JSON.
+    # The text for the model, or a step's result as JSON.
     output: str = ""
-    # For the operator.
+    # The error message for the operator.
     error: str = ""
-    # For the call's span, which may hold no message.
+    # The kind of error. The call's span gets this, because a span must not hold the message.
     error_type: str = ""
     # Set when the failure fails the whole turn.
     error_code: str = ""
     never_ran: bool = False
-    # A call to an MCP server left and got no answer, so it may have had its effect.
+    # Whether a call was sent to an MCP server and got no answer, so that it may have had its effect.
     unanswered: bool = False
     result: Result = msgspec.field(default_factory=Result)
 
 
 class CallFailed(Exception):
-    """The call failed, or never left. The model is told, and the turn goes on.
+    """The call failed, or was never sent. The model is told, and the turn goes on.
 
     The message is for the operator. `output` is what the tool wrote for the model, if anything.
     """
@@ -50,7 +53,7 @@ class CallLost(Exception):
 
 
 class WorkerDied(Exception):
-    """The process that ran the call ended under it, so it may have had its effect. The message says how."""
+    """The worker process ended during the call, which may have had its effect. The message says how."""
 
 
 class NoWorker(Exception):

@@ -1,6 +1,7 @@
 """Turns what a function returned into the text or the parts that the model gets.
 
-The function has run by now, so nothing here may fail the call: the model would only call it again.
+The function has already run, so a value that cannot be converted must not fail the call. The model would only
+call the tool again.
 """
 
 import math
@@ -23,28 +24,33 @@ from toolpod_svc.outcomes import CallResult
 
 _Part = ToolOutputText | ToolOutputImage | ToolOutputFileContent
 _PARTS = pydantic.TypeAdapter[_Part](_Part)
-_ANYTHING = pydantic.TypeAdapter[object](object)
+_ANY_VALUE = pydantic.TypeAdapter[object](object)
 
 
-def left_out(what: str) -> str:
-    """What stands for a part of a result that is not text, wherever only text can be shown."""
+def valid_text(text: str) -> str:
+    """Replace each lone surrogate, so that the text can be sent and stored."""
+    return text.encode(errors="replace").decode()
+
+
+def placeholder_for(what: str) -> str:
+    """Return the text that stands in for an image, audio or a file where only text can be shown."""
     return f"[The tool also gave {what}, which cannot be shown here.]"
 
 
-def of_parts(given: Iterable[Mapping[str, str]]) -> CallResult:
-    """The result that has these text, image and file parts, as the SDK takes them or as it sends them."""
+def result_from_parts(raw_parts: Iterable[Mapping[str, str]]) -> CallResult:
+    """Build a result from text, image and file parts, in the form that the SDK either takes or sends."""
     parts = [
-        {name: value.encode(errors="replace").decode() for name, value in part.items()}
+        {name: valid_text(value) for name, value in part.items()}
         | {"type": part["type"].removeprefix("input_")}
-        for part in given
+        for part in raw_parts
     ]
-    media = {"image": left_out("an image"), "file": left_out("a file")}
+    media = {"image": placeholder_for("an image"), "file": placeholder_for("a file")}
     text = "\n".join(media.get(part["type"]) or part["text"] for part in parts)
     return CallResult(text, result=Result(msgspec.json.encode(parts).decode(), is_parts=True))
 
 
-def too_large(value: object, tool: str, max_json_depth: int, max_bytes: int) -> CallResult | None:
-    """The failure for plain data that is sure to pass the limit, found before it is written or copied."""
+def size_failure(value: object, tool: str, max_json_depth: int, max_bytes: int) -> CallResult | None:
+    """Return a failure if plain data is sure to exceed the limit, without serializing or copying it."""
     if isinstance(value, str):
         size, what = len(value), f"The {'' if value.isascii() else 'start of the '}result of tool {tool!r}"
     else:
@@ -59,17 +65,17 @@ def too_large(value: object, tool: str, max_json_depth: int, max_bytes: int) -> 
 
 
 def result_of(value: object, max_json_depth: int, max_bytes: int) -> CallResult:
-    """Parts if the value has an image or a file, and otherwise text."""
+    """Convert a return value: to parts if it has an image or a file, and otherwise to text."""
     if not _has_media(values := value if isinstance(value, list | tuple) else [value]):
         return CallResult(result_text(value, max_json_depth, max_bytes))
     parts = (
         _as_part(each) or ToolOutputText(text=result_text(each, max_json_depth, max_bytes)) for each in values
     )
-    return of_parts(part.model_dump(exclude_none=True) for part in parts)
+    return result_from_parts(part.model_dump(exclude_none=True) for part in parts)
 
 
 def result_text(result: object, max_json_depth: int, max_bytes: int) -> str:
-    """A string as it is; other values as JSON where they have that form, and else as the SDK prints them."""
+    """Return a string as it is, another value as JSON if it has that form, and else what the SDK prints."""
 
     def text_of(value: object) -> str:
         if isinstance(value, ToolOutputText):
@@ -77,7 +83,7 @@ def result_text(result: object, max_json_depth: int, max_bytes: int) -> str:
         if isinstance(value, str) and not isinstance(value, Enum):
             return value
         if (part := _as_part(value)) and part.type != "text":
-            return left_out("an image" if part.type == "image" else "a file")
+            return placeholder_for("an image" if part.type == "image" else "a file")
         # The app's own serializers and `__str__` run here, and may raise anything.
         with suppress(Exception):
             if not isinstance(value, bytes | bytearray):
@@ -87,30 +93,34 @@ def result_text(result: object, max_json_depth: int, max_bytes: int) -> str:
         return f"[The tool ran, and gave a {type(value).__name__} that cannot be written as text.]"
 
     text = "\n".join(map(text_of, result)) if _has_media(result) else text_of(result)
-    return text.encode(errors="replace").decode()
+    return valid_text(text)
 
 
 def _as_json(result: object, max_depth: int, max_bytes: int) -> str:
+    """Return the value as canonical JSON. Raise if it has none, or is better printed as text."""
     converted = False
 
     def convert(value: object) -> object:
         nonlocal converted
         converted = True
-        return _natural_form(value)
+        return _to_plain_python(value)
 
     value = pydantic_core.to_jsonable_python(result, fallback=convert)
     json_values.check(value, max_depth, exact_as_doubles=False)
     text = json_values.canonical(value)
     # A Pydantic model writes NaN as null wherever a field's type is not float.
-    if "null" in text and not _is_finite(_ANYTHING.dump_python(result, warnings=False)):
+    if "null" in text and not _is_finite(_ANY_VALUE.dump_python(result, warnings=False)):
         raise ValueError("JSON has no NaN or infinity.")
     if converted and len(text.encode()) > max_bytes:
         raise ValueError("A large array or data frame prints as a summary, which fits the limit.")
     return text
 
 
-def _natural_form(value: Any) -> object:
-    """Plain Python for a value that Pydantic does not know. Its library is loaded if the app uses it."""
+def _to_plain_python(value: Any) -> object:
+    """Convert an array, a data frame or a row, which Pydantic does not know, to plain Python.
+
+    NumPy and pandas are never imported here: if a value comes from one, the app has loaded it.
+    """
     numpy, pandas = sys.modules.get("numpy"), sys.modules.get("pandas")
     if numpy and isinstance(value, numpy.ndarray | numpy.generic):
         # `tolist` would give some times as a count of nanoseconds.
@@ -149,7 +159,7 @@ def _is_finite(value: object) -> bool:
 
 
 def _as_part(value: object) -> _Part | None:
-    """The SDK's text, image or file that this is. A dict is one only if it holds nothing else."""
+    """Return the value as the SDK's text, image or file part, or None. A dict must have no other keys."""
     if isinstance(value, dict) and "type" in value:
         with suppress(pydantic.ValidationError):
             return _PARTS.validate_python(value, extra="forbid")
@@ -157,7 +167,7 @@ def _as_part(value: object) -> _Part | None:
 
 
 def _has_media(result: object) -> TypeGuard[Sequence[object]]:
-    """Whether this list has an image or a file. Dicts count only among other parts, as in the SDK."""
+    """Whether this is a list with an image or a file. As in the SDK, dicts count only if all are parts."""
     if not isinstance(result, list | tuple):
         return False
     parts = list(takewhile(bool, map(_as_part, result)))

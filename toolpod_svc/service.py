@@ -1,4 +1,8 @@
-"""The tool pod's gRPC service."""
+"""The tool pod's gRPC service, with its start and its shutdown.
+
+Model calls and offers of tool calls arrive at `ToolPod._run_next_call`. A model call goes on to
+`model_calls`. An offer goes on to `offers`, which plans the call, and then to `tool_calls`.
+"""
 
 import asyncio
 import contextlib
@@ -20,8 +24,8 @@ from agentengine._internal.errors import SetupError, TurnError
 from agentengine._internal.input_deltas import CachedInput
 from agentengine._internal.redaction import MAX_MESSAGE_LENGTH, without_secrets
 from agentengine._internal.rpc import multiplexing, protocol
-from agentengine._internal.rpc import server as rpc_server
 from agentengine._internal.rpc.multiplexing import Abort
+from agentengine._internal.rpc.server import Server
 from agentengine._internal.service.app_service import Load, connected, from_an_engine
 from agentengine._internal.service.fair_share import FairShare
 from agentengine._internal.service.process import outside_the_loop, until_terminated
@@ -36,13 +40,12 @@ from agentengine._internal.wire.toolpod_pb2_grpc import (
 )
 from agentengine_adapter.loader import Graph, LoadedApp, load_app
 from toolpod_svc.embeddings import Embedder
-from toolpod_svc.memory import MemoryLink
+from toolpod_svc.memory import MemoryProxy
 from toolpod_svc.model_calls import failure_response, stream_model_call
-from toolpod_svc.models import Models, UnknownModel
-from toolpod_svc.offers import Offers
-from toolpod_svc.reporter import Reporter, Stream
-from toolpod_svc.result_budgets import Allowance
-from toolpod_svc.tool_calls import ToolCall
+from toolpod_svc.models import ModelRegistry, UnknownModel
+from toolpod_svc.offers import OfferPlanner
+from toolpod_svc.reporter import EngineStream, Reporter
+from toolpod_svc.tool_calls import ResultQuota, ToolCall
 from toolpod_svc.webhooks import Webhooks
 from toolpod_svc.workers import messages
 from toolpod_svc.workers.pool import WorkerPool
@@ -60,6 +63,8 @@ Context = grpc.aio.ServicerContext[Any, Any]
 
 
 class ToolPod(ToolPodServiceServicer):
+    """Serves the engines' requests for one app: model calls, tool calls, lists of MCP tools and webhooks."""
+
     def __init__(
         self,
         app: LoadedApp,
@@ -70,13 +75,13 @@ class ToolPod(ToolPodServiceServicer):
         self._app = app
         self._engines = engines
         self._workers = workers
-        self._has_no_worker = asyncio.Event()
-        self._models = Models(app, lambda: self._graph)
+        self._worker_unavailable = asyncio.Event()
+        self._models = ModelRegistry(app, lambda: self._graph)
         self._late_results: set[asyncio.Task[None]] = set()
         self.load = Load(settings.max_calls, "--max-calls", settings.max_held_bytes)
-        self._room_for_inputs = FairShare(settings.max_held_bytes // 4)
+        self._input_cache_bytes = FairShare(settings.max_held_bytes // 4)
         self._mcp = _mcp_servers(app, settings)
-        self._offers = Offers(app, lambda: self._graph, workers, self._mcp)
+        self._planner = OfferPlanner(app, lambda: self._graph, workers, self._mcp)
         self.webhooks = Webhooks(app.name, app.manifest.webhooks, engines)
 
     @cached_property
@@ -84,13 +89,13 @@ class ToolPod(ToolPodServiceServicer):
         return self._app.build()
 
     async def drain(self, seconds: float) -> None:
-        """Take no more calls, and give those in hand this long to end, even past their timeouts."""
+        """Take no more calls, and wait up to `seconds` for those in flight and for late results."""
         deadline = time.monotonic() + seconds
         await self.load.drain(seconds)
         if self._late_results:
             await asyncio.wait(self._late_results, timeout=deadline - time.monotonic())
 
-    def _in_background(self, late_result: Coroutine[Any, Any, None]) -> None:
+    def _track_late_result(self, late_result: Coroutine[Any, Any, None]) -> None:
         self._late_results.add(task := asyncio.create_task(late_result))
         task.add_done_callback(self._late_results.discard)
 
@@ -120,29 +125,32 @@ class ToolPod(ToolPodServiceServicer):
         await multiplexing.answer(context)
         await multiplexing.serve(context, wire.ToPod, self._run_calls)
 
-    async def _run_calls(self, stream: Stream) -> None:
-        with contextlib.closing(CachedInput(self._room_for_inputs)) as kept:
-            while await self._run_next(stream, kept):
+    async def _run_calls(self, stream: EngineStream) -> None:
+        with contextlib.closing(CachedInput(self._input_cache_bytes)) as cached_input:
+            while await self._run_next_call(stream, cached_input):
                 pass
 
-    async def _run_next(self, stream: Stream, kept: CachedInput) -> bool:
-        """Whether another call may follow it."""
-        if (call := await stream.read()) is None:
+    async def _run_next_call(self, stream: EngineStream, cached_input: CachedInput) -> bool:
+        """Run the stream's next model call or tool call. Return whether another call may follow it."""
+        if (message := await stream.read()) is None:
             return False
-        if call.HasField("offer") and not call.offer.mcp_server and not self.load.draining:
-            await self._check_worker(call.offer.heartbeat_seconds)
-        # A turn that has no user counts as one by itself.
-        holder = call.offer.user_id or call.model.user_id
-        holder = holder or call.offer.tool_try.execution_id or call.model.execution_id
-        self.load.check_room(holder, size := call.ByteSize() + call.model.kept_bytes)
-        if call.HasField("offer"):
-            return await self._run_tool(call.offer, stream, holder, size)
+        if message.HasField("offer") and not message.offer.mcp_server and not self.load.draining:
+            await self._require_worker(message.offer.heartbeat_seconds)
+        # The pod's capacity is shared fairly between users. A turn with no user counts as its own user.
+        holder = message.offer.user_id or message.model.user_id
+        holder = holder or message.offer.tool_try.execution_id or message.model.execution_id
+        self.load.check_room(holder, size := message.ByteSize() + message.model.kept_bytes)
+        if message.HasField("offer"):
+            return await self._run_tool(message.offer, stream, holder, size)
         with self.load.holding(holder, size):
-            await self._run_model(call.model, stream, kept)
+            await self._run_model(message.model, stream, cached_input)
         return True
 
-    async def _check_worker(self, seconds: float) -> None:
-        """Decline a call that no worker is ready for. It then stays pending, and another pod may take it."""
+    async def _require_worker(self, seconds: float) -> None:
+        """Raise `Abort` unless a worker is ready within `seconds`.
+
+        The call then stays pending, and another pod may take it.
+        """
         try:
             async with asyncio.timeout(seconds):
                 await self._workers.ready()
@@ -152,27 +160,32 @@ class ToolPod(ToolPodServiceServicer):
                 raise Abort(
                     grpc.StatusCode.ABORTED, "its new tool worker is still importing the app"
                 ) from None
-            if not self._has_no_worker.is_set():
+            if not self._worker_unavailable.is_set():
                 log.error("This pod is unready, because it cannot start a tool worker: %s", failure)
-                self._has_no_worker.set()
+                self._worker_unavailable.set()
             raise Abort(grpc.StatusCode.ABORTED, f"it cannot start a tool worker: {failure}") from None
 
-    async def keep_health_true(self, server: rpc_server.Server) -> None:
-        """A new worker imports the app again, which can fail. The pod is then unready, and keeps trying."""
+    async def maintain_readiness(self, server: Server) -> None:
+        """Report the pod as unready while it cannot start a worker, and try until it can.
+
+        A new worker imports the app again, which can fail although the pod's own import succeeded.
+        """
         while True:
-            await self._has_no_worker.wait()
+            await self._worker_unavailable.wait()
             await server.set_ready(False)
             backoff = Backoff(0.5, 5)
-            while self._has_no_worker.is_set():
+            while self._worker_unavailable.is_set():
                 await backoff.pause()
                 with contextlib.suppress(SetupError):
                     await self._workers.ready()
-                    self._has_no_worker.clear()
+                    self._worker_unavailable.clear()
             log.info("A tool worker has started, so this pod is ready again")
             await server.set_ready(True)
 
-    async def _run_model(self, request: wire.RunModelRequest, stream: Stream, kept: CachedInput) -> None:
-        input = kept.take_input(request)
+    async def _run_model(
+        self, request: wire.RunModelRequest, stream: EngineStream, cached_input: CachedInput
+    ) -> None:
+        input = cached_input.take_input(request)
         try:
             caller = self._models.caller_for(request.spec)
         except UnknownModel as error:
@@ -185,16 +198,17 @@ class ToolPod(ToolPodServiceServicer):
             async with contextlib.aclosing(stream_model_call(caller, request, input)) as responses:
                 async for response in responses:
                     if response.HasField("output"):
-                        response.keeps_input = kept.keep(input)
+                        response.keeps_input = cached_input.keep(input)
                     stream.send(wire.FromPod(model=response))
-                    if response.HasField("starting") and not await _is_accepted(stream):
+                    if response.HasField("starting") and not await _read_ack(stream):
                         raise Abort(grpc.StatusCode.ABORTED, "the engine did not accept the try")
 
-    async def _run_tool(self, offer: wire.ToolOffer, stream: Stream, holder: str, size: int) -> bool:
-        plan = self._offers.plan(offer)
+    async def _run_tool(self, offer: wire.ToolOffer, stream: EngineStream, holder: str, size: int) -> bool:
+        """Start the offered call, and wait until it releases the stream. Return whether that is reusable."""
+        plan = self._planner.plan(offer)
         reporter = Reporter(offer, stream, self._engines)
-        call = ToolCall(offer, plan, reporter, Allowance(offer.budget), self._in_background)
-        # In a task of its own, since it outlives the stream.
+        call = ToolCall(offer, plan, reporter, ResultQuota(offer.budget), self._track_late_result)
+        # The call has a task of its own, because it must go on if the stream ends.
         self.load.hold_for(asyncio.create_task(call.run()), holder, size)
         try:
             return await asyncio.shield(reporter.released)
@@ -202,7 +216,8 @@ class ToolPod(ToolPodServiceServicer):
             reporter.release()
 
 
-async def _is_accepted(stream: Stream) -> bool:
+async def _read_ack(stream: EngineStream) -> bool:
+    """Read the engine's acknowledgement, and return whether it accepted."""
     answer = await stream.read()
     return answer is not None and answer.ack.accepted
 
@@ -210,7 +225,7 @@ async def _is_accepted(stream: Stream) -> bool:
 def _mcp_servers(app: LoadedApp, settings: ToolPodSettings) -> "McpServers | None":
     if not app.manifest.mcp.servers:
         return None
-    # Importing mcp costs about a second and 60 MB, which an app without servers is spared.
+    # The import is late because mcp costs about a second and 60 MB, and only an app with servers needs it.
     from toolpod_svc.mcp_tools import McpServers
 
     return McpServers(
@@ -228,9 +243,10 @@ def prepare() -> Template:
 
 
 async def serve(settings: ToolPodSettings, template: Template) -> None:
+    """Load the app, start a worker, and serve until the process is told to end. Then drain the calls."""
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(template.close)
-        # Absolute, because the app's import may change the working directory.
+        # The path is made absolute, because the app's import may change the working directory.
         directory = settings.dir.resolve()
         manifest = load_manifest(directory)
         logs.show_info_from(manifest.entrypoint)
@@ -241,15 +257,16 @@ async def serve(settings: ToolPodSettings, template: Template) -> None:
             raise SetupError(without_secrets(str(error))) from None
         engines = EngineServiceStub(channel)
         embeddings = manifest.embeddings if manifest.memory_on else None
-        memory = MemoryLink(engines, await asyncio.to_thread(Embedder, embeddings) if embeddings else None)
+        memory = MemoryProxy(engines, await asyncio.to_thread(Embedder, embeddings) if embeddings else None)
         # The worker imports the app after the pod has, so that the two never race to make the same file.
-        load = messages.Load(str(directory), settings.log_format, settings.max_mcp_sessions)
-        workers = WorkerPool(template, load, memory)
+        load_message = messages.LoadApp(str(directory), settings.log_format, settings.max_mcp_sessions)
+        workers = WorkerPool(template, load_message, memory)
         stack.push_async_callback(workers.aclose)
         await workers.ready()
         pod = ToolPod(app, settings, engines, workers)
         stack.push_async_callback(pod.aclose)
-        # Calls end first, so that the engine starts them over instead of hearing that they failed.
+        # The server stops before the pod closes its clients. The engine then starts the remaining calls over,
+        # and is not told that they failed.
         stack.push_async_callback(server.grpc.stop, grace=0)
         add_ToolPodServiceServicer_to_server(pod, server.grpc)
         await server.start(ready=False)
@@ -257,27 +274,28 @@ async def serve(settings: ToolPodSettings, template: Template) -> None:
         await pod.webhooks.start()
         await server.set_ready(True)
         log.info("The tool pod of %s is listening on %s", app.name, settings.listen)
-        template.when_lost(_stop_for_want_of_workers)
-        duties = [
+        template.on_lost(_on_template_lost)
+        background_tasks = [
             asyncio.create_task(each)
-            for each in (pod.keep_health_true(server), pod.webhooks.keep_subscribed())
+            for each in (pod.maintain_readiness(server), pod.webhooks.renew_subscriptions())
         ]
         try:
             await until_terminated()
         finally:
-            for duty in duties:
-                duty.cancel()
+            for task in background_tasks:
+                task.cancel()
         await server.set_ready(False)
         await pod.drain(settings.drain_seconds)
 
 
 async def _check_in(engines: "EngineServiceAsyncStub") -> None:
+    """Wait until an engine answers. Raise `SetupError` if it has another version of the protocol."""
     ours = Version(protocol=protocol.PROTOCOL)
     theirs = await from_an_engine(lambda: engines.CheckIn(ours, timeout=_CHECK_IN_SECONDS), awaited="")
     if theirs.protocol != ours.protocol:
         raise SetupError(protocol.mismatch("engine", theirs.protocol, "tool pod"))
 
 
-def _stop_for_want_of_workers() -> None:
+def _on_template_lost() -> None:
     log.error("The process that starts tool workers was killed, so the pod stops. Start it again.")
     signal.raise_signal(signal.SIGINT)

@@ -1,4 +1,7 @@
-"""Finds what an offer names in this process's own copy of the app, and the rules for running it."""
+"""Finds the tool or step that an offer names, its "target", and the settings for running it.
+
+The pod and each worker search their own copy of the app.
+"""
 
 import contextlib
 from collections.abc import Callable
@@ -25,28 +28,37 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class McpTarget:
-    """A tool of a server in `Agent.mcp_servers`, or with no `tool` the listing of them."""
+    """A tool of a server in `Agent.mcp_servers`. If `tool` is None, it is the listing of those tools."""
 
     server: "MCPServer"
     tool: str | None
 
 
-# An `@app.tool`, a `@function_tool` or a hand-built tool, one such as a `ShellTool`, or a `@durable.step`.
+# In order: an `@app.tool`, a `@function_tool` or a hand-built tool, a local tool such as a `ShellTool`, a
+# `@durable.step`, and a tool of an MCP server.
 Target = RegisteredTool | FunctionTool | LocalTool | Step | McpTarget
 
 
 def catalog_of(app: LoadedApp, graph: Callable[[], Graph]) -> Catalog:
-    """What the app holds. If its entrypoint fails, which a model call reports, only what its modules hold."""
+    """Return the catalog of the app's objects.
+
+    If the entrypoint fails, the catalog has only what the app's modules hold. A model call reports that
+    failure.
+    """
     with contextlib.suppress(TurnError):
         return graph().catalog
     return app.catalog
 
 
 def find_target(app: LoadedApp, catalog: Catalog, name: str, *, is_step: bool) -> Target | None:
-    """The step or tool with this name or location. Nothing is imported or looked up anywhere else."""
+    """Return the step or tool with this name or location. Nothing outside the loaded app is searched."""
     location, identity, tool_name = (name, "", None) if is_step else mcp_servers.split_target(name)
     if mcp_servers.is_server(server := catalog.get(location, object)):
-        servers = [server] if identity in ("", mcp_servers.identity_of(server)) else _moved(catalog, identity)
+        servers = (
+            [server]
+            if identity in ("", mcp_servers.identity_of(server))
+            else _servers_with_identity(catalog, identity)
+        )
         # If no server has that identity any more, this one's settings have changed.
         return McpTarget(next(iter(servers), server), tool_name) if len(servers) < 2 else None
     if is_step:
@@ -62,15 +74,18 @@ def find_target(app: LoadedApp, catalog: Catalog, name: str, *, is_step: bool) -
     return tool
 
 
-def _moved(catalog: Catalog, identity: str) -> "list[MCPServer]":
-    """A deploy may have reordered an agent's servers, and a call belongs to the one that listed its tool."""
+def _servers_with_identity(catalog: Catalog, identity: str) -> "list[MCPServer]":
+    """Return the app's MCP servers that have this identity.
+
+    A deploy may have reordered an agent's servers, and a call must go to the server that listed its tool.
+    """
     servers = (each for kind in mcp_servers.server_classes() for each in catalog.all(kind))
     return [each for each in servers if mcp_servers.identity_of(each) == identity]
 
 
 @dataclass(frozen=True)
-class Rules:
-    """How a call is to be run."""
+class TargetSettings:
+    """The settings of a tool or a step, from its code and from agent.yaml."""
 
     # The name that the app gave the tool. The model may know a copy by another.
     name: str
@@ -80,8 +95,8 @@ class Rules:
     redact_fields: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, target: Target) -> "Rules":
-        """As the code declares them. A callable `needs_approval` is the runtime's to ask."""
+    def of(cls, target: Target) -> "TargetSettings":
+        """Return the settings that the code declares. A callable `needs_approval` is left to the runtime."""
         if isinstance(target, Step):
             return cls(target.name, target.timeout or DEFAULT_TIMEOUT_SECONDS, target.on_unknown_outcome)
         if isinstance(target, McpTarget):
@@ -102,11 +117,15 @@ class Rules:
             tuple(target.redact_fields),
         )
 
-    def with_settings(self, manifest: Manifest, called_as: str) -> "Rules":
-        """Lay agent.yaml's `tools:` over them. Where the tool's two names disagree, the safer one holds."""
+    def with_manifest(self, manifest: Manifest, called_as: str) -> "TargetSettings":
+        """Return these settings with agent.yaml's `tools:` applied.
+
+        The file may have an entry for the app's name of the tool and one for the model's. If they disagree on
+        approval, reruns or redaction, the safer choice holds.
+        """
         settings = [manifest.tool_settings(called_as), manifest.tool_settings(self.name)]
         choices = {each.on_unknown_outcome for each in settings}
-        return Rules(
+        return TargetSettings(
             self.name,
             next((each.timeout for each in settings if each.timeout), self.timeout),
             "fail" if "fail" in choices else "rerun" if "rerun" in choices else self.on_unknown_outcome,
@@ -115,14 +134,17 @@ class Rules:
         )
 
 
-def timed_out(target: Target | None, called_as: str, seconds: float) -> CallResult:
-    """What a call that may run again gives at its timeout, unless a `timeout_error_function` says more."""
+def timeout_result(target: Target | None, called_as: str, seconds: float) -> CallResult:
+    """Return the default result of a rerunnable call that timed out.
+
+    The worker replaces its output if the tool has a `timeout_error_function`.
+    """
     error = f"It did not end within its timeout of {seconds:g} s."
-    ended = CallResult(error=error, error_type="timeout")
+    call_result = CallResult(error=error, error_type="timeout")
     if isinstance(target, Step):
-        ended.result = Result(raised=Raised("TimeoutError", error))
+        call_result.result = Result(raised=Raised("TimeoutError", error))
     elif isinstance(target, FunctionTool) and target.timeout_behavior == "raise_exception":
-        ended.result = Result(raised=Raised("ToolTimeoutError", str(seconds)))
+        call_result.result = Result(raised=Raised("ToolTimeoutError", str(seconds)))
     elif isinstance(target, FunctionTool | LocalTool | McpTarget):
-        ended.output = default_tool_timeout_error_message(tool_name=called_as, timeout_seconds=seconds)
-    return ended
+        call_result.output = default_tool_timeout_error_message(tool_name=called_as, timeout_seconds=seconds)
+    return call_result

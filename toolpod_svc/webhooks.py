@@ -29,7 +29,7 @@ _SUBSCRIBE_SECONDS = 5
 
 
 class Webhooks:
-    """The webhooks of this pod's own agent.yaml. An engine names one, and can give no address."""
+    """Sends the webhooks of this pod's own agent.yaml. An engine gives only a name, and never an address."""
 
     def __init__(self, app: str, webhooks: list[Webhook], engines: "EngineServiceAsyncStub") -> None:
         self._app, self._engines = app, engines
@@ -42,7 +42,10 @@ class Webhooks:
         )
 
     async def start(self) -> None:
-        """Wait until the store has the subscriptions, so that the pod's first turn has its events."""
+        """Warn of bad settings, and wait until the store has the subscriptions.
+
+        The events of the pod's first turn are then not missed.
+        """
         for webhook in self._webhooks.values():
             try:
                 webhook.read_keys(os.environ)
@@ -52,8 +55,8 @@ class Webhooks:
         if self._webhooks:
             await from_an_engine(self._subscribe, awaited="")
 
-    async def keep_subscribed(self) -> None:
-        """Repeat the subscriptions. After a deploy or a restore, the store then has the living pods'."""
+    async def renew_subscriptions(self) -> None:
+        """Send the subscriptions periodically, so that the store is current after a deploy or a restore."""
         while True:
             with contextlib.suppress(grpc.aio.AioRpcError):
                 await self._subscribe()
@@ -63,7 +66,7 @@ class Webhooks:
         await self._engines.SetWebhooks(self._subscriptions, timeout=_SUBSCRIBE_SECONDS)
 
     async def send(self, request: SendWebhookRequest) -> SendWebhookResponse:
-        """Make one try. The reply's body is never read."""
+        """Make one try of a delivery. The reply's body is never read."""
         webhook = self._webhooks.get(request.webhook) if request.app == self._app else None
         if webhook is None:
             return SendWebhookResponse(
@@ -71,23 +74,23 @@ class Webhooks:
                 "To send this event, give a webhook that name."
             )
         try:
-            headers = _headers(request, webhook.read_keys(os.environ))
+            headers = _signed_headers(request, webhook.read_keys(os.environ))
             url = webhook.read_url(os.environ)
             async with (
                 asyncio.timeout(TIMEOUT_SECONDS),
                 self._http.post(url, data=request.body, headers=headers, allow_redirects=False) as reply,
             ):
-                return _outcome(reply)
+                return _response_for(reply)
         except SetupError as error:
             return SendWebhookResponse(error=str(error))
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            return SendWebhookResponse(error=_cause(error))
+            return SendWebhookResponse(error=_describe_error(error))
 
     @cached_property
     def _http(self) -> aiohttp.ClientSession:
-        """It is aiohttp's, because httpx logs each URL."""
+        """The HTTP client. It is aiohttp's because httpx logs each URL, which may hold a secret."""
         return aiohttp.ClientSession(
-            # With no limit, since a slow receiver would otherwise take the others' connections.
+            # Connections have no limit, since a slow receiver could otherwise take them all.
             connector=aiohttp.TCPConnector(limit=0, ssl=httpx2.create_ssl_context()),
             cookie_jar=aiohttp.DummyCookieJar(),
             auto_decompress=False,
@@ -99,7 +102,7 @@ class Webhooks:
             await self._http.close()
 
 
-def _headers(request: SendWebhookRequest, keys: list[bytes]) -> dict[str, str]:
+def _signed_headers(request: SendWebhookRequest, keys: list[bytes]) -> dict[str, str]:
     time = datetime.now(UTC)
     signatures = (standardwebhooks.Webhook(key).sign(request.id, time, request.body) for key in keys)
     return {
@@ -111,7 +114,7 @@ def _headers(request: SendWebhookRequest, keys: list[bytes]) -> dict[str, str]:
     }
 
 
-def _outcome(reply: aiohttp.ClientResponse) -> SendWebhookResponse:
+def _response_for(reply: aiohttp.ClientResponse) -> SendWebhookResponse:
     if 200 <= reply.status < 300:
         return SendWebhookResponse(status_code=reply.status)
     advice = " Redirects are not followed, so correct the url." if 300 <= reply.status < 400 else ""
@@ -123,7 +126,7 @@ def _outcome(reply: aiohttp.ClientResponse) -> SendWebhookResponse:
 
 
 def _retry_after(header: str) -> int:
-    """The header is a number of seconds or a date. Zero for anything else."""
+    """Parse a Retry-After header, which is seconds or a date, into seconds. Anything else gives zero."""
     with contextlib.suppress(ValueError):
         return int(header)
     with contextlib.suppress(ValueError, TypeError, OverflowError):
@@ -131,8 +134,8 @@ def _retry_after(header: str) -> int:
     return 0
 
 
-def _cause(error: Exception) -> str:
-    """It leaves out the error's own text, which may quote the URL or the reply."""
+def _describe_error(error: Exception) -> str:
+    """Say why a try failed, without the error's own text, which may quote the URL or the reply."""
     if isinstance(error, TimeoutError):
         return f"The receiver did not answer within {TIMEOUT_SECONDS} s."
     if isinstance(error, aiohttp.ClientConnectorDNSError):

@@ -23,7 +23,7 @@ async def test_a_call_carries_its_idempotency_key_and_lists_nothing(serve, pod):
 
 def test_only_the_servers_of_the_manifest_are_offered(pod):
     servers = pod("http://127.0.0.1:1/mcp").servers
-    assert (servers.offers("lib"), servers.offers("annex")) == (True, False)
+    assert (servers.has_server("lib"), servers.has_server("annex")) == (True, False)
 
 
 @pytest.mark.parametrize(

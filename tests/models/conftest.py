@@ -12,7 +12,7 @@ from agentengine_adapter.loader import Graph, LoadedApp
 from agentengine_adapter.models import RegisteredModel
 from agentengine_testing import ScriptedProvider
 from tests.models.calling import KEY
-from toolpod_svc.models import Models, retries
+from toolpod_svc.models import ModelRegistry, retries
 
 
 class OwnResponsesModel(OpenAIResponsesModel):
@@ -78,7 +78,7 @@ async def pod():
         graph = Graph(Agent("desk"), {each.llm_id: each for each in registrations}, Catalog(objects.items()))
         manifest = Manifest(entrypoint="desk:desk", durability=durability or {})
         app = LoadedApp(App("desk") if is_app else graph.first_agent, manifest, Path(), graph.catalog)
-        made.append(Models(app, lambda: graph))
+        made.append(ModelRegistry(app, lambda: graph))
         return made[-1]
 
     yield pod

@@ -10,9 +10,9 @@ from agentengine_testing import Fail, Pause, RawEvents, Reply
 from tests.models.calling import KEY, chunk, kinds, plain_spec, responses_to, stream_of, texts
 from toolpod_svc.models import retries
 from toolpod_svc.models.failures import ProviderError, from_error_body
-from toolpod_svc.models.options import CallOptions
+from toolpod_svc.models.settings import ModelCallOptions
 
-PLAIN, APP = CallOptions(is_app=False), CallOptions(is_app=True)
+PLAIN, APP = ModelCallOptions(is_app=False), ModelCallOptions(is_app=True)
 SPEC = plain_spec(model_at="own")
 
 
@@ -45,10 +45,10 @@ def busy(retry_after=None):
 
 
 @pytest.mark.parametrize(
-    ("options", "seconds"), [(PLAIN, 120), (CallOptions(True, retry_seconds=3600), 3600)]
+    ("options", "seconds"), [(PLAIN, 120), (ModelCallOptions(True, retry_seconds=3600), 3600)]
 )
 @pytest.mark.parametrize(
-    "failure", [busy(), busy(0), ProviderError("Cut.", is_cut=True)], ids=["429", "at once", "cut"]
+    "failure", [busy(), busy(0), ProviderError("Cut.", is_truncated=True)], ids=["429", "at once", "cut"]
 )
 def test_tries_go_on_until_the_time_has_passed_with_waits_that_grow_to_a_cap(
     waits, options, seconds, failure
@@ -64,16 +64,16 @@ def test_tries_go_on_until_the_time_has_passed_with_waits_that_grow_to_a_cap(
     [
         (APP, busy(), {}, 2),
         (APP, busy(), {"has_output": True}, 0),
-        (APP, ProviderError("Cut.", is_cut=True), {}, 0),
-        (CallOptions(False, retry_seconds=0), busy(), {}, 2),
-        (CallOptions(False, retry_seconds=0.001), busy(100), {}, 2),
+        (APP, ProviderError("Cut.", is_truncated=True), {}, 0),
+        (ModelCallOptions(False, retry_seconds=0), busy(), {}, 2),
+        (ModelCallOptions(False, retry_seconds=0.001), busy(100), {}, 2),
         (PLAIN, busy(25), {}, 4),
         (PLAIN, busy(121), {}, 0),
-        (CallOptions(False, retry_seconds=300), busy(121), {}, 2),
+        (ModelCallOptions(False, retry_seconds=300), busy(121), {}, 2),
         (PLAIN, ProviderError("Wrong.", status=400), {}, 0),
         (PLAIN, busy(), {"runner_retries": True}, 0),
         (APP, busy(), {"runner_retries": True}, 0),
-        (CallOptions(False, retry_seconds=0), busy(), {"runner_retries": True}, 0),
+        (ModelCallOptions(False, retry_seconds=0), busy(), {"runner_retries": True}, 0),
     ],
 )
 def test_how_often_a_call_is_tried_again(waits, options, failure, told, count):

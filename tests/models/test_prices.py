@@ -25,7 +25,7 @@ def described(name, url="", answered="", **tokens):
     """No request is sent."""
     model = OpenAIChatCompletionsModel(name, AsyncOpenAI(base_url=url, api_key=KEY)) if url else object()
     spent = ModelOutput(**TOKENS | tokens)
-    Pricer(name, model).describe(spent, Billing(answered))
+    Pricer(name, model).add_price(spent, Billing(answered))
     return spent.provider, spent.cost if spent.HasField("cost") else None
 
 
@@ -80,7 +80,7 @@ def test_a_tier_depends_on_the_size_of_the_one_call():
 async def test_an_azure_client_is_azures_behind_any_address(provider):
     async with AsyncAzureOpenAI(base_url=provider.base_url, api_key=KEY, api_version="1") as client:
         spent = ModelOutput(**TOKENS)
-        Pricer("prod", OpenAIChatCompletionsModel("prod", client)).describe(spent, Billing("gpt-4o"))
+        Pricer("prod", OpenAIChatCompletionsModel("prod", client)).add_price(spent, Billing("gpt-4o"))
 
     assert (spent.provider, spent.cost) == ("azure", listed("azure", "gpt-4o"))
 

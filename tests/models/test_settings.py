@@ -229,7 +229,7 @@ async def test_a_tools_output_schema_is_offered_and_no_other_option(provider, po
 
 
 async def test_only_the_last_prepared_requests_are_kept(provider, responses, monkeypatch):
-    monkeypatch.setattr(caller_module, "KEPT_REQUESTS", 2)
+    monkeypatch.setattr(caller_module, "MAX_CACHED_REQUESTS", 2)
     provider.script(*"abcd")
 
     for limit in (1, 2, 3, 1):

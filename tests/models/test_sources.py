@@ -219,7 +219,7 @@ async def test_the_testing_kit_stands_in_for_every_model(provider, pod, client, 
 
 
 async def test_only_the_last_callers_are_kept_and_a_dropped_one_finishes_its_call(provider, pod, monkeypatch):
-    monkeypatch.setattr(registry, "KEPT_CALLERS", 2)
+    monkeypatch.setattr(registry, "MAX_CACHED_CALLERS", 2)
     models, pause = pod(), Pause()
 
     def caller(name):
@@ -229,7 +229,7 @@ async def test_only_the_last_callers_are_kept_and_a_dropped_one_finishes_its_cal
     dropped, busy = caller("dropped"), caller("busy")
     call = asyncio.create_task(ask(dropped))
     await asyncio.to_thread(pause.wait_reached)
-    session = dropped._path._poster._session
+    session = dropped._driver._http._session
 
     assert all(caller(f"m{number}") and caller("busy") is busy for number in range(5))
     assert caller("dropped") is not dropped

@@ -94,5 +94,5 @@ def test_the_operator_gets_the_chain_and_the_traceback_without_secrets(stack):
     until(lambda: "    RuntimeError: the query failed" in stack.logs["toolpod"])
     log = "\n".join(stack.logs["toolpod"])
     assert cause in log and "[execution_id=exec_" in log
-    assert log.count('app.py", line') == 2 and "functions.py" not in log
+    assert log.count('app.py", line') == 2 and "workers/main.py" not in log
     assert API_KEY not in log and "hunter2hunter2" not in log

@@ -3,7 +3,7 @@
 import pytest
 
 from agentengine._internal.wire.common_pb2 import Progress
-from toolpod_svc.running import ProgressQueue
+from toolpod_svc.call_handle import ProgressQueue
 
 
 @pytest.mark.parametrize(("size", "kept"), [(1, 10_000), (1024 * 1024, 16)])
@@ -14,6 +14,6 @@ async def test_events_past_the_limit_are_counted_and_dropped_until_there_is_room
     names = [queue.take().name]
     queue.put(Progress(name="later", data=b"1"))
 
-    while queue.filled.done():
+    while queue.not_empty.done():
         names.append(queue.take().name)
     assert (names, queue.dropped) == ([*map(str, range(kept)), "later"], 3)

@@ -1,4 +1,8 @@
-"""The MCP servers of agent.yaml: their tools, and calls to them."""
+"""Lists and calls the tools of the MCP servers in agent.yaml.
+
+`discovery` lists tools, and `calling` calls one. Each does so as an `operation`, which has the time and size
+limits, on a session from `connections`. `endpoint` has a server's address and credentials.
+"""
 
 import asyncio
 from collections.abc import Iterable, Mapping
@@ -10,15 +14,17 @@ import msgspec
 from agentengine._internal.config.manifest import McpServer
 from agentengine._internal.errors import SetupError
 from agentengine._internal.specs import McpTool
-from toolpod_svc.mcp_tools.calling import Call, call_tool
-from toolpod_svc.mcp_tools.connections import Connection, Server
-from toolpod_svc.mcp_tools.discovery import ListLimits, list_tools, name_for_models, stand_ins
-from toolpod_svc.mcp_tools.endpoint import Endpoint, Outage
-from toolpod_svc.mcp_tools.sessions import Sessions
+from toolpod_svc.mcp_tools.calling import McpToolCall, call_tool
+from toolpod_svc.mcp_tools.connections import McpConnection, ServerConnector
+from toolpod_svc.mcp_tools.discovery import ListLimits, list_tools, name_for_models, placeholder_tools
+from toolpod_svc.mcp_tools.endpoint import Endpoint, ServerUnavailable
+from toolpod_svc.mcp_tools.sessions import SessionPool
 from toolpod_svc.outcomes import CallFailed, CallResult
 
 
 class McpServers:
+    """The pod's client for all MCP servers of agent.yaml."""
+
     def __init__(
         self,
         servers: Mapping[str, McpServer],
@@ -28,9 +34,9 @@ class McpServers:
         max_tools: int,
         max_sessions: int,
     ) -> None:
-        self._sessions = Sessions[Connection](max_sessions)
+        self._sessions = SessionPool[McpConnection](max_sessions)
         self._servers = {
-            name: Server(Endpoint(name, config, directory), self._sessions)
+            name: ServerConnector(Endpoint(name, config, directory), self._sessions)
             for name, config in servers.items()
         }
         self._limits = ListLimits(max_pages, max_tools)
@@ -39,17 +45,18 @@ class McpServers:
         await self._sessions.aclose()
 
     async def discover(self, names: Iterable[str] = ()) -> list[McpTool]:
-        """The allowed tools of these servers or of all, sorted by name. One that is down gives stand-ins.
+        """Return the allowed tools of these servers, or of all, sorted by name.
 
-        Raises `SetupError` with each fault that waiting would not cure.
+        A server that is unavailable gives placeholder tools. Raises `SetupError` with the faults that waiting
+        would not fix.
         """
         faults: list[str] = []
 
-        async def tools_of(server: Server) -> list[McpTool]:
+        async def tools_of(server: ServerConnector) -> list[McpTool]:
             try:
                 return await list_tools(server, self._limits)
-            except Outage as outage:
-                return stand_ins(server.endpoint, str(outage))
+            except ServerUnavailable as error:
+                return placeholder_tools(server.endpoint, str(error))
             except CallFailed as error:
                 faults.append(str(error))
                 return []
@@ -70,7 +77,7 @@ class McpServers:
 
     name_for_models = staticmethod(name_for_models)
 
-    def offers(self, server: str) -> bool:
+    def has_server(self, server: str) -> bool:
         return server in self._servers
 
     async def call(
@@ -84,15 +91,15 @@ class McpServers:
         max_result_bytes: int,
         timeout: float | None = None,
     ) -> CallResult:
-        """What the model gets. `timeout` replaces the server's. Raises `CallFailed` or `CallLost`."""
+        """Call a tool. `timeout` replaces the server's. Raises `CallFailed` or `CallLost`."""
         endpoint = self._servers[server].endpoint
         if not endpoint.config.allows(tool):
             raise endpoint.failure(
                 f"does not have {tool!r} among its allowed_tools, or blocks it. Allow it in agent.yaml."
             )
         try:
-            named = msgspec.json.decode(arguments.strip() or b"{}", type=dict[str, Any])
+            decoded = msgspec.json.decode(arguments.strip() or b"{}", type=dict[str, Any])
         except msgspec.DecodeError as error:
             raise CallFailed(f"The arguments of MCP tool {tool!r} are not a JSON object: {error}.") from None
-        call = Call(tool, named, turn, idempotency_key, max_result_bytes, timeout)
+        call = McpToolCall(tool, decoded, turn, idempotency_key, max_result_bytes, timeout)
         return await call_tool(self._servers[server], call, self._limits)

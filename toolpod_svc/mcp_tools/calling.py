@@ -11,24 +11,26 @@ from mcp.shared.inbound import mcp_param_headers, x_mcp_header_map
 
 from agentengine._internal import json_values
 from agentengine._internal.errors import over_limit
-from toolpod_svc.mcp_tools.connections import Connection, Server
+from toolpod_svc.mcp_tools.connections import McpConnection, ServerConnector
 from toolpod_svc.mcp_tools.discovery import ListLimits, list_tools
 from toolpod_svc.mcp_tools.endpoint import Endpoint
-from toolpod_svc.mcp_tools.exchange import Exchange
+from toolpod_svc.mcp_tools.operation import McpOperation
 from toolpod_svc.outcomes import CallFailed, CallLost, CallResult
-from toolpod_svc.results import left_out, of_parts
+from toolpod_svc.results import placeholder_for, result_from_parts, valid_text
 
 IDEMPOTENCY_KEY = "agentengine/idempotencyKey"
 
 # A result often comes twice, structured and as text, and JSON's escapes can triple each.
 _WIRE_BYTES_PER_RESULT_BYTE = 6
 _ENVELOPE_BYTES = 1024 * 1024
-# Model providers refuse a request with any other kind of image.
+# Model providers reject a request with any other kind of image.
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 @dataclass(frozen=True)
-class Call:
+class McpToolCall:
+    """The arguments and the limits of one call to a server's tool."""
+
     tool: str
     arguments: dict[str, Any]
     turn: str
@@ -37,48 +39,57 @@ class Call:
     timeout: float | None
 
 
-async def call_tool(server: Server, call: Call, limits: ListLimits) -> CallResult:
-    exchange = Exchange(
+async def call_tool(server: ServerConnector, call: McpToolCall, limits: ListLimits) -> CallResult:
+    operation = McpOperation(
         server.endpoint,
         call.max_bytes * _WIRE_BYTES_PER_RESULT_BYTE + _ENVELOPE_BYTES,
         f"sent far more for {call.tool!r} than a result's limit of {call.max_bytes:,} bytes. "
         "Make the result smaller, or raise --max-tool-bytes.",
     )
-    exchange.tool_timeout = call.timeout
-    result, session = await exchange.run(functools.partial(_in_session, server, call, exchange, limits))
-    # A large result takes long enough to hold up the pod's heartbeats.
-    return await asyncio.to_thread(_for_model, server.endpoint, call, result, session)
+    operation.tool_timeout = call.timeout
+    result, session = await operation.run(
+        functools.partial(_call_in_session, server, call, operation, limits)
+    )
+    # The conversion runs in a thread, because a large result would hold up the pod's heartbeats.
+    return await asyncio.to_thread(_result_for_model, server.endpoint, call, result, session)
 
 
-async def _in_session(
-    server: Server, call: Call, exchange: Exchange, limits: ListLimits, is_repeat: bool = False
+async def _call_in_session(
+    server: ServerConnector,
+    call: McpToolCall,
+    operation: McpOperation,
+    limits: ListLimits,
+    is_retry: bool = False,
 ) -> tuple[types.CallToolResult, str]:
-    """The result, and the id of its session if that has state. A call that was rejected is sent once more."""
+    """Send the call, and return its result with its session's id, or with "" if that session has no state.
+
+    A call that is rejected because its session has ended, or for its headers, is sent once more.
+    """
     async with server.session(call.turn) as session:
         connection = session.connection
         try:
-            return await _send(server, connection, call, exchange), session.id * connection.has_state
+            return await _send(server, connection, call, operation), session.id * connection.has_state
         except MCPError as error:
             # The specification says 404 for a session that has ended, and many servers say 400.
-            has_ended = connection.has_state and exchange.status in (400, 404)
-            if is_repeat or not (has_ended or error.code == types.HEADER_MISMATCH):
+            has_ended = connection.has_state and operation.status in (400, 404)
+            if is_retry or not (has_ended or error.code == types.HEADER_MISMATCH):
                 raise
             if has_ended:
                 session.retire()
     if not has_ended:
-        # This pod has not seen which arguments the tool wants as headers.
+        # List the tools again, to learn which arguments this one wants as headers.
         with contextlib.suppress(CallFailed):
             await list_tools(server, limits)
-    return await _in_session(server, call, exchange, limits, is_repeat=True)
+    return await _call_in_session(server, call, operation, limits, is_retry=True)
 
 
 async def _send(
-    server: Server, connection: Connection, call: Call, exchange: Exchange
+    server: ServerConnector, connection: McpConnection, call: McpToolCall, operation: McpOperation
 ) -> types.CallToolResult:
     if schema := server.header_schemas.get(call.tool):
-        exchange.call_headers = mcp_param_headers(x_mcp_header_map(schema), call.arguments)
-    # Over HTTP, the client knows better.
-    exchange.tool_may_have_run = connection.http is None
+        operation.call_headers = mcp_param_headers(x_mcp_header_map(schema), call.arguments)
+    # Over stdio the call counts as sent from here on. Over HTTP, `_HttpClient` tracks that exactly.
+    operation.tool_may_have_run = connection.http is None
     meta = cast(types.RequestParamsMeta, {IDEMPOTENCY_KEY: call.idempotency_key})
     session = connection.client.session
     result = await session.call_tool(call.tool, call.arguments, meta=meta, allow_input_required=True)
@@ -87,8 +98,10 @@ async def _send(
     return result
 
 
-def _for_model(endpoint: Endpoint, call: Call, result: types.CallToolResult, session: str) -> CallResult:
-    """All that the server wrote, once. An error result raises `CallFailed` with its text as the output."""
+def _result_for_model(
+    endpoint: Endpoint, call: McpToolCall, result: types.CallToolResult, session: str
+) -> CallResult:
+    """Convert the server's result, without repeats. An error raises `CallFailed` with its text as output."""
     texts = [_text_of(part) for part in result.content]
     # Each image or file takes the place of the text that stands for it, which is never dropped.
     media = [
@@ -96,7 +109,7 @@ def _for_model(endpoint: Endpoint, call: Call, result: types.CallToolResult, ses
     ]
     if (structured := result.structured_content) is not None and structured != {"result": "\n".join(texts)}:
         texts = _with_structured(texts, structured)
-    whole = "\n".join(texts).encode(errors="replace").decode()
+    whole = valid_text("\n".join(texts))
     size = len(whole.encode()) + sum(len(value) for _, part in media for value in part.values())
     if size > call.max_bytes:
         problem = over_limit(
@@ -107,20 +120,20 @@ def _for_model(endpoint: Endpoint, call: Call, result: types.CallToolResult, ses
         problem = f"reports that {call.tool!r} failed: {whole or 'it gave no reason'}"
         output = endpoint.without_credentials(whole, is_error=True)
         raise CallFailed(endpoint.message(problem), output=output, mcp_session=session)
-    ended = CallResult(endpoint.without_credentials(whole))
+    call_result = CallResult(endpoint.without_credentials(whole))
     if media:
-        ended.result = of_parts(
+        call_result.result = result_from_parts(
             media.pop(0)[1]
             if media and text is media[0][0]
             else {"type": "text", "text": endpoint.without_credentials(text)}
             for text in texts
         ).result
-    ended.result.mcp_session = session
-    return ended
+    call_result.result.mcp_session = session
+    return call_result
 
 
 def _media_of(part: types.ContentBlock) -> dict[str, str]:
-    """The part as an image or a file, if it is one that models take."""
+    """Return the part as an image or a file if models accept its type, and otherwise an empty dict."""
     match part:
         case (
             types.ImageContent(mime_type=kind, data=data)
@@ -159,5 +172,5 @@ def _text_of(part: types.ContentBlock) -> str:
         case types.ResourceLink(name=name, uri=uri):
             return f"{name}: {uri}"
         case types.EmbeddedResource(resource=resource):
-            return left_out(f"the file {resource.uri}")
-    return left_out("an image" if part.type == "image" else "audio")
+            return placeholder_for(f"the file {resource.uri}")
+    return placeholder_for("an image" if part.type == "image" else "audio")

@@ -16,10 +16,10 @@ from mcp.client.streamable_http import streamable_http_client
 
 from agentengine._internal.config.settings import MIB
 from toolpod_svc.mcp_tools.endpoint import Endpoint
-from toolpod_svc.mcp_tools.exchange import Exchange, current_exchange
 from toolpod_svc.mcp_tools.http_client import CountingClient
-from toolpod_svc.mcp_tools.sessions import Session, Sessions
-from toolpod_svc.mcp_tools.tokens import Tokens
+from toolpod_svc.mcp_tools.operation import McpOperation, current_operation
+from toolpod_svc.mcp_tools.sessions import Session, SessionPool
+from toolpod_svc.mcp_tools.tokens import TokenCache
 from toolpod_svc.outcomes import CallFailed
 
 _MAX_HANDSHAKE_BYTES = MIB
@@ -27,32 +27,34 @@ _MAX_HANDSHAKE_BYTES = MIB
 _MAX_SSE_MESSAGE_BYTES = 128 * MIB
 
 
-class _Message(msgspec.Struct):
+class _JsonRpcMessage(msgspec.Struct):
     method: str = ""
     id: int | str | None = None
 
 
-def _exchange() -> Exchange:
-    exchange = current_exchange.get()
-    assert exchange, "a connection is opened and used only within an exchange"
-    return exchange
+def _current_operation() -> McpOperation:
+    operation = current_operation.get()
+    assert operation, "a connection is opened and used only within an operation"
+    return operation
 
 
 class _HttpClient(CountingClient):
-    """Adds the credentials, and tells each exchange how far its request got."""
+    """Adds the credentials to each request, and records on its `McpOperation` how far the request got."""
 
-    def __init__(self, endpoint: Endpoint, tokens: Tokens) -> None:
+    def __init__(self, endpoint: Endpoint, tokens: TokenCache) -> None:
         super().__init__(endpoint.url(), endpoint.headers())
         self._endpoint, self._tokens = endpoint, tokens
         self._is_sse = endpoint.config.connects_by == "sse"
         self.has_session = self._is_sse
 
     def counter(self, request: httpx2.Request) -> Callable[[bytes], None]:
-        return (lambda piece: None) if self._is_sse and request.method == "GET" else _exchange().count
+        return (
+            (lambda chunk: None) if self._is_sse and request.method == "GET" else _current_operation().count
+        )
 
     async def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> httpx2.Response:
         if request.method == "GET" and not self._is_sse and "Last-Event-ID" not in request.headers:
-            # The optional stream of the server's own news, which listings and calls have no use for.
+            # This asks for the optional stream of server notifications, which listings and calls do not need.
             return httpx2.Response(405, request=request)
         options["stream"] = stream
         if self._endpoint.config.auth.type != "client_credentials":
@@ -69,39 +71,44 @@ class _HttpClient(CountingClient):
         try:
             token = await self._tokens.current(rejected)
         except CallFailed as failure:
-            if not _exchange().tool_may_have_run:
-                _exchange().fail(failure)
+            if not _current_operation().tool_may_have_run:
+                _current_operation().fail(failure)
             raise httpx2.ConnectError("there is no token") from None
         request.headers["Authorization"] = f"Bearer {token}"
         return token
 
     async def _send_once(self, request: httpx2.Request, options: dict[str, Any]) -> httpx2.Response:
-        exchange, message = _exchange(), msgspec.json.decode(await request.aread() or b"{}", type=_Message)
+        operation, message = (
+            _current_operation(),
+            msgspec.json.decode(await request.aread() or b"{}", type=_JsonRpcMessage),
+        )
         opens_stream = self._is_sse and request.method == "GET"
         if not opens_stream and (not message.method or message.id is None):
             return await super().send(request, **options)
-        if exchange.is_over:
-            # The caller has been told that this request never left.
+        if operation.is_done:
+            # The caller has already been told that this request was never sent.
             raise httpx2.ConnectError("the request was given up")
         is_call = message.method == "tools/call"
-        request.headers.update(exchange.call_headers if is_call else {})
-        exchange.status, exchange.tool_may_have_run = 0, is_call
+        request.headers.update(operation.call_headers if is_call else {})
+        operation.status, operation.tool_may_have_run = 0, is_call
         try:
             response = await super().send(request, **options)
         except (httpx2.ConnectError, httpx2.ProxyError):
-            exchange.tool_may_have_run = False
+            operation.tool_may_have_run = False
             raise
         # On SSE, 202 is the usual answer.
-        exchange.status = 200 if self._is_sse and response.is_success else response.status_code
-        exchange.tool_may_have_run = is_call and not 300 <= response.status_code < 500
+        operation.status = 200 if self._is_sse and response.is_success else response.status_code
+        operation.tool_may_have_run = is_call and not 300 <= response.status_code < 500
         self.has_session |= "mcp-session-id" in response.headers
         return response
 
 
 @dataclass
-class Connection:
+class McpConnection:
+    """An open connection to a server."""
+
     client: Client
-    # None for a program.
+    # None for a stdio server.
     http: _HttpClient | None
 
     @property
@@ -110,50 +117,54 @@ class Connection:
         return self.http is None or self.http.has_session
 
 
-class Server:
-    """The way to one server of agent.yaml."""
+class ServerConnector:
+    """Opens connections to one server of agent.yaml, and provides its sessions."""
 
-    def __init__(self, endpoint: Endpoint, sessions: Sessions[Connection]) -> None:
+    def __init__(self, endpoint: Endpoint, sessions: SessionPool[McpConnection]) -> None:
         self.endpoint, self._sessions = endpoint, sessions
-        self._tokens = Tokens(endpoint)
-        # The input schemas of the last listing that name arguments to be repeated as headers, by tool.
+        self._tokens = TokenCache(endpoint)
+        # By tool, the input schemas from the last listing that name arguments to be repeated as headers.
         self.header_schemas: dict[str, Any] = {}
 
     @contextlib.asynccontextmanager
-    async def session(self, turn: str) -> AsyncIterator[Session[Connection]]:
-        """The turn's session, or with no `turn` one for this use alone. All turns share a program."""
+    async def session(self, turn: str) -> AsyncIterator[Session[McpConnection]]:
+        """Yield the turn's session, or a temporary one if `turn` is empty.
+
+        All share a stdio server's session.
+        """
         transport = self.endpoint.config.connects_by
-        owner = "" if transport == "stdio" else turn or uuid.uuid4().hex
+        scope = "" if transport == "stdio" else turn or uuid.uuid4().hex
         # On streamable HTTP, the answer to the call itself says whether the session still exists.
         check = None if transport == "streamable_http" else self._check
-        async with self._sessions.use(self.endpoint.name, owner, self._connected, check) as session:
+        async with self._sessions.use(self.endpoint.name, scope, self._connected, check) as session:
             try:
                 yield session
             finally:
-                if owner and not turn:
+                if scope and not turn:
                     session.retire()
 
-    async def _check(self, connection: Connection) -> None:
+    async def _check(self, connection: McpConnection) -> None:
+        """Raise unless an idle connection still answers."""
         # Half of the time is left for a new connection and the work itself.
         async with asyncio.timeout(self.endpoint.config.timeout_seconds / 2):
             await connection.client.list_tools()
 
     @contextlib.asynccontextmanager
-    async def _connected(self) -> AsyncIterator[Connection]:
-        too_much = "sent far more than a handshake needs. Check that its url is the MCP endpoint."
-        # Several calls may wait for this handshake, each with a clock of its own.
-        handshake = Exchange(self.endpoint, _MAX_HANDSHAKE_BYTES, too_much)
-        current_exchange.set(handshake)
+    async def _connected(self) -> AsyncIterator[McpConnection]:
+        too_large_message = "sent far more than a handshake needs. Check that its url is the MCP endpoint."
+        # The handshake has no timer, because each call that waits for it has its own.
+        handshake = McpOperation(self.endpoint, _MAX_HANDSHAKE_BYTES, too_large_message)
+        current_operation.set(handshake)
         async with contextlib.AsyncExitStack() as stack:
             try:
                 connection = await self._open(stack)
             except Exception as error:
-                raise handshake.explain(error) from None
+                raise handshake.translate_error(error) from None
             finally:
                 handshake.end()
             yield connection
 
-    async def _open(self, stack: contextlib.AsyncExitStack) -> Connection:
+    async def _open(self, stack: contextlib.AsyncExitStack) -> McpConnection:
         endpoint, http = self.endpoint, None
         transport: Any
         if endpoint.config.connects_by == "stdio":
@@ -176,18 +187,21 @@ class Server:
         client = Client(
             transport,
             mode="legacy" if endpoint.config.connects_by == "sse" else "auto",
-            middleware=[_take_tools],
+            middleware=[_intercept_tools],
             cache=None,
             # Validating a result would list the server's tools, and could fail a call that has run.
             validate_tool_results=False,
         )
-        return Connection(await stack.enter_async_context(client), http)
+        return McpConnection(await stack.enter_async_context(client), http)
 
 
-async def _take_tools(message: Any, send: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
-    """Give a page's tools to the exchange. The client would refuse the page for one schema, unnamed."""
+async def _intercept_tools(message: Any, send: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
+    """Pass a listed page's tools to the current operation, and hide them from the mcp client.
+
+    That client would reject the whole page for one invalid schema, without naming the tool.
+    """
     answer = await send(message)
     if message.method != "tools/list":
         return answer
-    _exchange().on_tools(answer.get("tools"))
+    _current_operation().on_tools(answer.get("tools"))
     return answer | {"tools": []}

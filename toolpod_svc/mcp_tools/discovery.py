@@ -1,4 +1,4 @@
-"""Lists a server's tools, and makes each fit to offer to a model."""
+"""Lists a server's tools, checks them, and converts each to a form that models accept."""
 
 import asyncio
 import difflib
@@ -14,16 +14,16 @@ from mcp.shared.inbound import find_invalid_x_mcp_header
 
 from agentengine._internal.config.settings import MIB
 from agentengine._internal.specs import McpTool
-from toolpod_svc.mcp_tools.connections import Server
+from toolpod_svc.mcp_tools.connections import ServerConnector
 from toolpod_svc.mcp_tools.endpoint import Endpoint
-from toolpod_svc.mcp_tools.exchange import Exchange
+from toolpod_svc.mcp_tools.operation import McpOperation
 
 _MAX_LISTING_BYTES = 64 * MIB
-# Each tool has this key once, and a schema may use the word too. So a page may have some to spare.
+# A page's tools are counted by this key. A schema may use the word too, so the count has a margin.
 _TOOL_KEY, _SPARE_TOOL_KEYS = b'"inputSchema"', 10_000
 _MAX_NAME_LENGTH = 64
-_HOLD_SCHEMAS = ("items", "prefixItems", "additionalProperties", "allOf", "anyOf", "oneOf")
-_HOLD_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
+_SUBSCHEMA_KEYS = ("items", "prefixItems", "additionalProperties", "allOf", "anyOf", "oneOf")
+_NAMED_SUBSCHEMA_KEYS = ("properties", "patternProperties", "$defs", "definitions")
 
 
 class _Hints(msgspec.Struct, rename="camel"):
@@ -31,7 +31,7 @@ class _Hints(msgspec.Struct, rename="camel"):
     idempotent_hint: bool | None = None
 
 
-class _Listed(msgspec.Struct, rename="camel"):
+class _ListedTool(msgspec.Struct, rename="camel"):
     name: str
     title: str | None = None
     description: str | None = None
@@ -50,37 +50,40 @@ class _PageBudget:
     """Counts a page's tools as its bytes arrive, since parsing a page that is far too long is slow."""
 
     tools_left: int
-    refusal: Exception
+    error: Exception
 
-    def spend(self, piece: bytes) -> Exception | None:
-        self.tools_left -= piece.count(_TOOL_KEY)
-        return self.refusal if self.tools_left < 0 else None
+    def spend(self, chunk: bytes) -> Exception | None:
+        self.tools_left -= chunk.count(_TOOL_KEY)
+        return self.error if self.tools_left < 0 else None
 
 
-async def list_tools(server: Server, limits: ListLimits) -> list[McpTool]:
-    """The server's allowed tools. Raises `CallFailed`."""
+async def list_tools(server: ServerConnector, limits: ListLimits) -> list[McpTool]:
+    """Return the server's allowed tools. Raises `CallFailed`."""
     endpoint, config = server.endpoint, server.endpoint.config
     listed = await _read_pages(server, limits)
-    server.header_schemas = {tool.name: tool.input_schema for tool in listed if _names_headers(tool)}
+    server.header_schemas = {tool.name: tool.input_schema for tool in listed if _has_header_arguments(tool)}
     names = {tool.name for tool in listed}
-    gated = config.require_approval if isinstance(config.require_approval, dict) else {}
+    approvals = config.require_approval if isinstance(config.require_approval, dict) else {}
     # A misspelled name would offer a tool that is to be blocked, or run one without its approval.
     named = {"allowed_tools": config.allowed_tools, "blocked_tools": config.blocked_tools}
-    for key, given in (named | {"require_approval": list(gated)}).items():
-        if missing := [name for name in given or () if name not in names]:
+    for key, configured in (named | {"require_approval": list(approvals)}).items():
+        if missing := [name for name in configured or () if name not in names]:
             nearest = difflib.get_close_matches(missing[0], names, n=5, cutoff=0)
             raise endpoint.failure(
                 f"lacks {', '.join(map(repr, missing))} of its {key}. Correct that list in agent.yaml; "
                 f"the nearest that it has: {', '.join(map(repr, nearest)) or 'none'}."
             )
-    # Checking thousands of schemas takes seconds.
+    # The check runs in a thread, because thousands of schemas take seconds.
     return await asyncio.to_thread(
-        lambda: [_offer(endpoint, tool) for tool in listed if config.allows(tool.name)]
+        lambda: [_to_mcp_tool(endpoint, tool) for tool in listed if config.allows(tool.name)]
     )
 
 
-def stand_ins(endpoint: Endpoint, outage: str) -> list[McpTool]:
-    """What models are offered while the server is down. A call to one says that the turn needs the server."""
+def placeholder_tools(endpoint: Endpoint, outage: str) -> list[McpTool]:
+    """Return the tools that models see while the server is unavailable.
+
+    A call to one shows that the turn needs the server.
+    """
     config = endpoint.config
     return [
         McpTool(
@@ -100,32 +103,33 @@ def stand_ins(endpoint: Endpoint, outage: str) -> list[McpTool]:
     ]
 
 
-def _names_headers(tool: _Listed) -> bool:
+def _has_header_arguments(tool: _ListedTool) -> bool:
     marked = isinstance(tool.input_schema, dict) and b"x-mcp-header" in msgspec.json.encode(tool.input_schema)
     return marked and find_invalid_x_mcp_header(tool.input_schema) is None
 
 
-async def _read_pages(server: Server, limits: ListLimits) -> list[_Listed]:
+async def _read_pages(server: ServerConnector, limits: ListLimits) -> list[_ListedTool]:
+    """Read all pages of the server's list of tools, within the limits."""
     endpoint = server.endpoint
-    too_much = f"sent more than {_MAX_LISTING_BYTES:,} bytes as its list of tools. Check the server."
-    exchange = Exchange(endpoint, _MAX_LISTING_BYTES, too_much)
-    # By name, since pages may overlap.
-    listed: dict[str, _Listed] = {}
+    too_large_message = f"sent more than {_MAX_LISTING_BYTES:,} bytes as its list of tools. Check the server."
+    operation = McpOperation(endpoint, _MAX_LISTING_BYTES, too_large_message)
+    # Tools are stored by name, since pages may overlap.
+    listed: dict[str, _ListedTool] = {}
     too_many = endpoint.failure(f"lists more than {limits.tools:,} tools. Raise --max-mcp-tools.")
 
-    def take(tools: object) -> None:
+    def add_page(tools: object) -> None:
         try:
-            listed.update({tool.name: tool for tool in msgspec.convert(tools, list[_Listed])})
+            listed.update({tool.name: tool for tool in msgspec.convert(tools, list[_ListedTool])})
         except msgspec.ValidationError as error:
             raise endpoint.failure(f"sent a list of tools that is not valid ({error}). Correct it.") from None
 
-    async def read(client: Client) -> list[_Listed]:
-        exchange.on_tools = take
+    async def read(client: Client) -> list[_ListedTool]:
+        operation.on_tools = add_page
         cursor: str | None = None
         seen: set[str] = set()
         for _ in range(limits.pages):
-            exchange.start_clock()
-            exchange.objection = _PageBudget(limits.tools + _SPARE_TOOL_KEYS, too_many).spend
+            operation.start_timer()
+            operation.check_chunk = _PageBudget(limits.tools + _SPARE_TOOL_KEYS, too_many).spend
             was_empty, known = cursor == "", len(listed)
             cursor = (await client.list_tools(cursor=cursor)).next_cursor
             if len(listed) > limits.tools:
@@ -139,35 +143,35 @@ async def _read_pages(server: Server, limits: ListLimits) -> list[_Listed]:
             seen.add(cursor)
         raise endpoint.failure(f"lists more than {limits.pages:,} pages of tools. Raise --max-mcp-pages.")
 
-    async def connect_and_read() -> list[_Listed]:
+    async def connect_and_read() -> list[_ListedTool]:
         async with server.session(turn="") as session:
             return await read(session.connection.client)
 
-    return await exchange.run(connect_and_read)
+    return await operation.run(connect_and_read)
 
 
-def _offer(endpoint: Endpoint, tool: _Listed) -> McpTool:
+def _to_mcp_tool(endpoint: Endpoint, tool: _ListedTool) -> McpTool:
     schema = {} if tool.input_schema is None else tool.input_schema
     if fault := _schema_fault(schema):
         raise endpoint.failure(
             f"has a tool, {tool.name!r}, whose input schema {fault}. Correct it on the server, or leave "
             "the tool out with allowed_tools in agent.yaml."
         )
-    _give_arrays_items(schema)
+    _add_missing_items(schema)
     hints = tool.annotations or _Hints()
     return McpTool(
         name=name_for_models(endpoint.name, tool.name),
         server=endpoint.name,
         name_on_server=tool.name,
         description=endpoint.without_credentials(tool.description or tool.title or ""),
-        # Providers insist on both keys.
+        # Providers require both keys.
         parameters={"type": "object", "properties": {}} | schema,
         rerunnable=bool(hints.read_only_hint or hints.idempotent_hint),
     )
 
 
-def _give_arrays_items(schema: Any) -> None:
-    """OpenAI refuses every request that offers an array without `items`. An empty one means the same."""
+def _add_missing_items(schema: Any) -> None:
+    """Give each array an empty `items` if it has none. That means the same, and OpenAI requires the key."""
     unvisited = [schema]
     while unvisited:
         match unvisited.pop():
@@ -177,12 +181,13 @@ def _give_arrays_items(schema: Any) -> None:
                 kind = one.get("type")
                 if kind == "array" or (isinstance(kind, list) and "array" in kind):
                     one.setdefault("items", {})
-                unvisited += map(one.get, _HOLD_SCHEMAS)
-                for named in map(one.get, _HOLD_NAMED_SCHEMAS):
+                unvisited += map(one.get, _SUBSCHEMA_KEYS)
+                for named in map(one.get, _NAMED_SUBSCHEMA_KEYS):
                     unvisited += named.values() if isinstance(named, dict) else ()
 
 
 def name_for_models(server: str, tool: str) -> str:
+    """Return `server__tool`, changed to the characters and the length that providers allow."""
     name = f"{server}__{tool}"
     valid = re.sub(r"[^A-Za-z0-9_-]", "_", name)
     if len(valid) <= _MAX_NAME_LENGTH:
@@ -192,13 +197,14 @@ def name_for_models(server: str, tool: str) -> str:
 
 
 def _schema_fault(schema: Any) -> str | None:
+    """Return what is wrong with an input schema, or None."""
     if not isinstance(schema, dict) or schema.get("type", "object") != "object":
         return "does not describe an object"
     if not isinstance(schema.get("$schema", ""), str):
         return "is not valid JSON Schema at $.$schema"
     dialect = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
     try:
-        # Without formats, since a `pattern` is JavaScript's and Python's `re` refuses some valid ones.
+        # Formats are not checked: a `pattern` is JavaScript's, and Python's `re` rejects some valid ones.
         if error := next(dialect(dialect.META_SCHEMA).iter_errors(schema), None):
             return f"is not valid JSON Schema at {error.json_path}"
     except RecursionError:

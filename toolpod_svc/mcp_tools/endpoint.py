@@ -14,18 +14,22 @@ from agentengine._internal.config.manifest import MCP_VARIABLE, McpServer
 from agentengine._internal.redaction import MAX_MESSAGE_LENGTH, SECRET_NAME, SHORTEST_SECRET, replaced
 from toolpod_svc.mcp_tools.stdio import supervised
 from toolpod_svc.outcomes import CallFailed
+from toolpod_svc.results import valid_text
 
 _HIDDEN = "[hidden]"
 # A shorter credential may be an ordinary word of a result.
-_UNMISTAKABLE_LENGTH = 16
+_SHORTEST_SECRET_IN_RESULT = 16
 
 
-class Outage(CallFailed):
+class ServerUnavailable(CallFailed):
     """The server did not take the request, and may do so later with no change to its settings."""
 
 
 class Endpoint:
-    """Nothing is read until a request needs it, so that a fault belongs to that request."""
+    """Resolves one server's settings, and builds error messages without its credentials.
+
+    Variables are read only when a request needs them, so that a bad one fails only that request.
+    """
 
     def __init__(self, name: str, config: McpServer, directory: Path = Path()) -> None:
         self.name = name
@@ -33,22 +37,23 @@ class Endpoint:
         self.config = config
         self._expanded: set[str] = set()
         self._credentials: set[str] = set()
-        # Tokens are renewed for as long as the pod lives, so only the last few are kept.
+        # Tokens are renewed for as long as the pod lives, so only the last few are retained for redaction.
         self.recent_tokens: deque[str] = deque(maxlen=8)
 
     def program(self) -> StdioServerParameters:
+        """Return the parameters that start a stdio server."""
         config = self.config
         variables = {name: self._expand(value) for name, value in config.env.items()}
         for name in filter(SECRET_NAME.search, variables):
-            self.keep_secret(variables[name])
-        given = StdioServerParameters(
+            self.register_secret(variables[name])
+        parameters = StdioServerParameters(
             command=self._expand(config.command),
             args=list(map(self._expand, config.args)),
             env=variables,
             cwd=self._directory / self._expand(config.cwd),
         )
         try:
-            return supervised(given)
+            return supervised(parameters)
         except FileNotFoundError as error:
             raise self.failure(f"cannot be started: {error}. Correct it in agent.yaml.") from None
 
@@ -68,7 +73,7 @@ class Endpoint:
         headers = {name: self._expand(value).strip() for name, value in self.config.headers.items()}
         for name, value in headers.items():
             if SECRET_NAME.search(name):
-                self.keep_secret(value.rpartition(" ")[2])
+                self.register_secret(value.rpartition(" ")[2])
         if self.config.auth.type == "bearer_env":
             headers = {name: value for name, value in headers.items() if name.lower() != "authorization"}
             headers["Authorization"] = "Bearer " + self.credential(self.config.auth.token_env)
@@ -81,27 +86,29 @@ class Endpoint:
         return httpx2.Headers(headers, encoding="utf-8")
 
     def credential(self, variable: str | None) -> str:
-        return self.keep_secret(self._read(variable or ""))
+        """Read a credential from this environment variable, and register it as a secret."""
+        return self.register_secret(self._read(variable or ""))
 
-    def keep_secret(self, credential: str) -> str:
+    def register_secret(self, credential: str) -> str:
+        """Remember to hide this credential in messages and results, and return it."""
         self._credentials.add(credential)
         return credential
 
     def message(self, problem: str) -> str:
-        """A sentence about this server. `problem` may quote the server, which may quote a secret."""
+        """Return a sentence about this server. `problem` is redacted, since a server may quote a secret."""
         hidden = replaced(problem, {*self._expanded, *self._credentials, *self.recent_tokens}, _HIDDEN)
-        return f"MCP server {self.name!r} {hidden[:MAX_MESSAGE_LENGTH]}".encode(errors="replace").decode()
+        return valid_text(f"MCP server {self.name!r} {hidden[:MAX_MESSAGE_LENGTH]}")
 
     def failure(self, problem: str) -> CallFailed:
         return CallFailed(self.message(problem))
 
-    def outage(self, problem: str) -> Outage:
-        return Outage(self.message(problem))
+    def unavailable(self, problem: str) -> ServerUnavailable:
+        return ServerUnavailable(self.message(problem))
 
     def without_credentials(self, result: str, *, is_error: bool = False) -> str:
-        """Text for the model. An error often quotes the request, so more of that is hidden in it."""
+        """Redact a text for the model. An error often quotes the request, so more is hidden in it."""
         secrets = {*self._credentials, *self.recent_tokens, *(self._expanded if is_error else ())}
-        shortest = SHORTEST_SECRET if is_error else _UNMISTAKABLE_LENGTH
+        shortest = SHORTEST_SECRET if is_error else _SHORTEST_SECRET_IN_RESULT
         # A structured result holds them with JSON's escapes.
         forms = {form for each in secrets if len(each) >= shortest for form in (each, json.dumps(each)[1:-1])}
         return replaced(result, forms, _HIDDEN)
@@ -116,6 +123,8 @@ class Endpoint:
         return value
 
     def _expand(self, template: str) -> str:
+        """Replace each `${NAME}` in the template with that variable's value or its default."""
+
         def value_of(match: re.Match[str]) -> str:
             if match["default"] is not None and not os.environ.get(match["name"], "").strip():
                 return match["default"]
@@ -125,6 +134,10 @@ class Endpoint:
         return MCP_VARIABLE.sub(value_of, template)
 
     def _url(self, key: str, template: str, has_credentials: bool) -> httpx2.URL:
+        """Expand and check an address.
+
+        Credentials go over plain http only to loopback, or with `allow_http`.
+        """
         try:
             url = httpx2.URL(self._expand(template))
         except (httpx2.InvalidURL, UnicodeError):

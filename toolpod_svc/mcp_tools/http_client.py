@@ -1,4 +1,4 @@
-"""An HTTP client that reads only so much, whatever the other side sends."""
+"""HTTP clients that limit how much they read, whatever the other side sends."""
 
 import functools
 from collections.abc import AsyncIterator, Callable
@@ -9,12 +9,15 @@ import httpx2
 
 from toolpod_svc.mcp_tools.endpoint import is_loopback
 
-# Loading the certificates takes longer than a call on loopback.
+# The context is cached, because loading the certificates takes longer than a call on loopback.
 _tls_context = functools.cache(httpx2.create_ssl_context)
 
 
 class CountingClient(httpx2.AsyncClient):
-    """Has what it reads counted, after decompression. Its user keeps the time."""
+    """A client that passes each decompressed chunk of a response to `counter`.
+
+    It has no timeout of its own.
+    """
 
     def __init__(self, url: httpx2.URL, headers: httpx2.Headers | None = None) -> None:
         super().__init__(
@@ -28,7 +31,7 @@ class CountingClient(httpx2.AsyncClient):
         )
 
     def counter(self, request: httpx2.Request) -> Callable[[bytes], None]:
-        """What takes each piece of the answer, and raises once that is too much."""
+        """Return the function that counts each chunk of this request's answer, and raises past the limit."""
         raise NotImplementedError
 
     async def send(self, request: httpx2.Request, *, stream: bool = False, **options: Any) -> httpx2.Response:
@@ -53,8 +56,8 @@ class BoundedClient(CountingClient):
     def counter(self, request: httpx2.Request) -> Callable[[bytes], None]:
         return self._count
 
-    def _count(self, piece: bytes) -> None:
-        self._bytes_left -= len(piece)
+    def _count(self, chunk: bytes) -> None:
+        self._bytes_left -= len(chunk)
         if self._bytes_left < 0:
             raise httpx2.ReadError("the answer is too large")
 

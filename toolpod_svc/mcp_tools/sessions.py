@@ -1,7 +1,7 @@
-"""Keeps sessions with MCP servers open from one call to the next.
+"""Holds sessions with MCP servers open from one call to the next.
 
 Each session has a task of its own, because the mcp client must be closed by the task that opened it. That
-also keeps its cancel scopes from the callers, who never wait for a goodbye.
+also isolates the callers from the client's cancel scopes, and they never wait for a session to close.
 """
 
 import asyncio
@@ -12,9 +12,9 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
-# A pod is not told when a turn ends.
+# A turn's session is closed after this long without use, because a pod is not told when a turn ends.
 _IDLE_SECONDS = 600
-_GOODBYE_SECONDS = 2.0
+_CLOSE_SECONDS = 2.0
 
 Connect = Callable[[], contextlib.AbstractAsyncContextManager[T]]
 
@@ -28,8 +28,8 @@ class Session(Generic[T]):
         self.retired = False
         self.opened: asyncio.Future[T] = asyncio.Future()
         self._closing = asyncio.Event()
-        self._idle: asyncio.TimerHandle | None = None
-        self.task = asyncio.create_task(self._hold(connect))
+        self._idle_timer: asyncio.TimerHandle | None = None
+        self.task = asyncio.create_task(self._hold_open(connect))
 
     @property
     def connection(self) -> T:
@@ -41,13 +41,14 @@ class Session(Generic[T]):
             self._closing.set()
             if not self.opened.done():
                 self.task.cancel()
-            self._cut_off_soon()
+            self._schedule_cancel()
 
     @contextlib.asynccontextmanager
-    async def used(self) -> AsyncIterator[None]:
+    async def in_use(self) -> AsyncIterator[None]:
+        """Count the block as a user of the session, and enter it once the connection is open."""
         self.users += 1
-        if self._idle:
-            self._idle.cancel()
+        if self._idle_timer:
+            self._idle_timer.cancel()
         try:
             await asyncio.shield(self.opened)
             yield
@@ -58,9 +59,9 @@ class Session(Generic[T]):
 
     def retire_when_idle(self) -> None:
         if not self.users and not self.retired:
-            self._idle = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self.retire)
+            self._idle_timer = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self.retire)
 
-    async def _hold(self, connect: Connect[T]) -> None:
+    async def _hold_open(self, connect: Connect[T]) -> None:
         failure: Exception = ConnectionError("the connection closed as it was being opened")
         try:
             async with connect() as connection:
@@ -73,26 +74,26 @@ class Session(Generic[T]):
             self.retired = True
             if not self.opened.done():
                 self.opened.set_exception(failure)
-                # Its users may all have left.
+                # Mark the exception as retrieved, since the session's users may all have left.
                 self.opened.exception()
 
-    def _cut_off_soon(self) -> None:
-        """Each step of the goodbye outlasts one cancel, so they go on until the task has ended."""
+    def _schedule_cancel(self) -> None:
+        """Cancel the task at intervals until it has ended, since each step of closing survives one cancel."""
 
-        def cut_off() -> None:
+        def cancel_again() -> None:
             if self.task.cancel():
-                self._cut_off_soon()
+                self._schedule_cancel()
 
-        timer = self.task.get_loop().call_later(_GOODBYE_SECONDS, cut_off)
+        timer = self.task.get_loop().call_later(_CLOSE_SECONDS, cancel_again)
         self.task.add_done_callback(lambda _: timer.cancel())
 
 
-class Sessions(Generic[T]):
-    """The open sessions of one event loop: those that one turn has to itself, and those that all share."""
+class SessionPool(Generic[T]):
+    """The open sessions of one event loop. Each belongs to one turn, or is shared by all."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        # By server and turn. The one that was used last comes last.
+        # The sessions by server and turn, with the most recently used last.
         self._open: dict[tuple[Hashable, str], Session[T]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -100,14 +101,15 @@ class Sessions(Generic[T]):
     async def use(
         self, server: Hashable, turn: str, connect: Connect[T], check: Callable[[T], Awaitable[object]] | None
     ) -> AsyncIterator[Session[T]]:
-        """The turn's session, or with no `turn` the shared one. One that fails its `check` is replaced.
+        """Yield the turn's session, or the shared one if `turn` is empty.
 
-        That is how a connection that broke while idle is found before a call has been sent on it.
+        A session that fails its `check` is replaced. That finds a connection that broke while idle, before a
+        call is sent on it.
         """
         key = server, turn
         known = self._open.get(key)
         if check and known and known.opened.done() and not known.retired:
-            async with known.used():
+            async with known.in_use():
                 try:
                     await check(known.connection)
                 except Exception as error:
@@ -119,16 +121,17 @@ class Sessions(Generic[T]):
             session = self._start(key, connect)
         self._open[key] = session
         try:
-            async with session.used():
+            async with session.in_use():
                 yield session
         finally:
             if turn:
                 session.retire_when_idle()
 
     def _start(self, key: tuple[Hashable, str], connect: Connect[T]) -> Session[T]:
-        of_turns = [each for (_, turn), each in self._open.items() if turn and not each.retired]
-        idle = [each for each in of_turns if not each.users]
-        for oldest in idle[: max(0, len(of_turns) + bool(key[1]) - self._limit)]:
+        """Open a session. If turns hold too many, the least recently used idle ones are retired first."""
+        turn_sessions = [each for (_, turn), each in self._open.items() if turn and not each.retired]
+        idle = [each for each in turn_sessions if not each.users]
+        for oldest in idle[: max(0, len(turn_sessions) + bool(key[1]) - self._limit)]:
             oldest.retire()
         session = Session(connect)
 
@@ -145,4 +148,4 @@ class Sessions(Generic[T]):
         for session in self._open.values():
             session.retire()
         if self._tasks:
-            await asyncio.wait(self._tasks, timeout=_GOODBYE_SECONDS)
+            await asyncio.wait(self._tasks, timeout=_CLOSE_SECONDS)

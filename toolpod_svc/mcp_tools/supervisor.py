@@ -13,7 +13,7 @@ import sys
 import time
 from pathlib import Path
 
-# The server's variables come as JSON in this one, because Python adds to those that it is started with.
+# This variable holds the server's environment as JSON, because Python adds to the one that it starts with.
 ENVIRONMENT = "AGENTENGINE_MCP_SERVER_ENVIRONMENT"
 
 _POLL_SECONDS = 0.05
@@ -22,8 +22,8 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def supervise(parent: int, command: list[str]) -> None:
-    stops: list[int] = []
-    signal.signal(signal.SIGTERM, lambda number, _: stops.append(number))
+    signals: list[int] = []
+    signal.signal(signal.SIGTERM, lambda number, _: signals.append(number))
     if sys.platform == "linux":
         # A descendant that leaves the group, as a browser does, then becomes our child when its parent ends.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -34,7 +34,7 @@ def supervise(parent: int, command: list[str]) -> None:
         # The client learns of the server's end from its pipes, so this process must not hold them open.
         os.close(0)
         os.close(1)
-        while os.getppid() == parent and not stops:
+        while os.getppid() == parent and not signals:
             if _reap(server):
                 return
             time.sleep(_POLL_SECONDS)
@@ -48,8 +48,8 @@ def supervise(parent: int, command: list[str]) -> None:
 
 def _reap(server: int) -> bool:
     """Collect the children that have ended, and say whether the server is one."""
-    while ended := os.waitpid(-1, os.WNOHANG)[0]:
-        if ended == server:
+    while pid := os.waitpid(-1, os.WNOHANG)[0]:
+        if pid == server:
             return True
     return False
 

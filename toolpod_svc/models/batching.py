@@ -15,9 +15,9 @@ import aiohttp
 from agentengine._internal import optimizations
 
 # How many batches a second all calls share. With 200 calls, each has one every 71 ms.
-_BATCHES_A_SECOND = 2800
+_BATCHES_PER_SECOND = 2800
 _LONGEST_PAUSE_SECONDS = 0.5
-# Pauses end on multiples of this, so that many calls' deltas leave together. A shorter one is not made.
+# Pauses end on multiples of this, so that many calls' deltas leave together. A shorter pause is skipped.
 _TICK_SECONDS = 0.01
 # A read this large is a batch already, and a pause after it would hold back a fast stream.
 _FULL_READ_BYTES = 32 * 1024
@@ -26,7 +26,8 @@ _calls = 0
 
 
 @contextlib.contextmanager
-def counting_a_call() -> Iterator[None]:
+def count_call() -> Iterator[None]:
+    """Count a model call as streaming for the length of the block."""
     global _calls
     _calls += 1
     try:
@@ -36,12 +37,12 @@ def counting_a_call() -> Iterator[None]:
 
 
 def pause_seconds() -> float:
-    """How long a call should leave between two batches."""
-    return min(_calls / _BATCHES_A_SECOND, _LONGEST_PAUSE_SECONDS) if optimizations.ARE_ON else 0
+    """Return how long a call should pause between two batches."""
+    return min(_calls / _BATCHES_PER_SECOND, _LONGEST_PAUSE_SECONDS) if optimizations.ARE_ON else 0
 
 
 class BatchedChunks:
-    """The chunks of a response's body. Between two reads its tokens wait in the socket, at no cost."""
+    """Iterates over a response's body, and pauses between reads. Meanwhile tokens wait in the socket."""
 
     def __init__(self, response: aiohttp.ClientResponse) -> None:
         self._response = response
@@ -79,7 +80,7 @@ class BatchedChunks:
 
 
 def _below_tls(transport: asyncio.Transport) -> asyncio.Transport | None:
-    """The socket's own transport, if it can be found.
+    """Return the socket's own transport, or None if it cannot be found.
 
     A paused TLS transport still reads its socket, and drops what it has read if the provider then closes.
     """

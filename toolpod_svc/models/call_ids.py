@@ -1,7 +1,7 @@
-"""Gives each model the call ids that it can take.
+"""Gives each model the tool call ids that it accepts.
 
-Some models need their own ids back, such as Kimi K2's `functions.pay:0`, and other providers refuse those.
-So such a call notes the model that made it, and any other model is sent a plain id in its place.
+Some models need their own ids back, such as Kimi K2's `functions.pay:0`, and other providers reject those. So
+such a call records the model that made it, and any other model is sent a portable id in its place.
 """
 
 import re
@@ -13,13 +13,14 @@ from agentengine._internal.items import Item
 MADE_BY = "made_by"
 ID_SUFFIX = "call_id_suffix"
 # JSON without this has no such call, and need not be parsed.
-MARK = f'"{MADE_BY}"'.encode()
+MARKER = f'"{MADE_BY}"'.encode()
 
-# What every provider takes.
+# The ids that every provider accepts.
 _PORTABLE = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
 
-def note_maker(response: list[Item], model: str) -> None:
+def record_origin_model(response: list[Item], model: str) -> None:
+    """Record the model on each function call whose id is not portable, or had a suffix."""
     for item in response:
         if item["type"] == "function_call" and item["call_id"]:
             data = item.get("provider_data") or {}
@@ -28,17 +29,17 @@ def note_maker(response: list[Item], model: str) -> None:
 
 
 def adapt_to(model: str, input: list[Item]) -> None:
-    """Set the ids of the noted calls and of their outputs, and remove the notes."""
+    """Give the recorded calls and their outputs the ids that this model accepts, and remove the records."""
     sent_as: dict[str, str] = {}
     for item in input:
-        data, given = item.get("provider_data") or {}, item.get("call_id", "")
+        data, call_id = item.get("provider_data") or {}, item.get("call_id", "")
         if MADE_BY in data:
-            own = given + data.pop(ID_SUFFIX, "")
-            sent_as[given] = own if data.pop(MADE_BY) == model else _portable(given)
+            original_id = call_id + data.pop(ID_SUFFIX, "")
+            sent_as[call_id] = original_id if data.pop(MADE_BY) == model else _portable(call_id)
             if not data:
                 del item["provider_data"]
-        if given in sent_as:
-            item["call_id"] = sent_as[given]
+        if call_id in sent_as:
+            item["call_id"] = sent_as[call_id]
 
 
 def _portable(call_id: str) -> str:

@@ -1,4 +1,7 @@
-"""Calls one model: loads it, tries it, and says why it failed."""
+"""Makes the calls to one model: loads it, prepares each request, retries, and explains a failure.
+
+Next, a driver from `direct` or `custom` sends each try.
+"""
 
 import asyncio
 import json
@@ -18,24 +21,29 @@ from agentengine._internal.redaction import MAX_MESSAGE_LENGTH, without_secrets
 from agentengine._internal.specs import ModelSpec, Raised
 from agentengine._internal.wire.toolpod_pb2 import FailedTry, ModelOutput, RunModelRequest
 from toolpod_svc.models import call_ids, container_files, failures, output, reasoning, sdk_private
-from toolpod_svc.models.custom import CustomPath, overrides_only_get_response
-from toolpod_svc.models.direct import DirectPath, is_stock_model
+from toolpod_svc.models.custom import CustomDriver, overrides_only_get_response
+from toolpod_svc.models.direct import DirectDriver, is_stock_model
 from toolpod_svc.models.native_tools import FindTool, credentials_of
-from toolpod_svc.models.options import CallOptions
 from toolpod_svc.models.prices import Pricer
-from toolpod_svc.models.progress import Listener, Progress
-from toolpod_svc.models.request import Call, ModelRequest, Send, fixed_part
+from toolpod_svc.models.request import CallInput, ModelRequest, Send, fixed_part
 from toolpod_svc.models.retries import RetryBudget
-from toolpod_svc.models.settings import fields_to_add, request_settings, with_fields, with_hosted_limit
+from toolpod_svc.models.settings import (
+    ModelCallOptions,
+    fields_to_add,
+    request_settings,
+    with_fields,
+    with_hosted_limit,
+)
 from toolpod_svc.models.sources import ModelSource
+from toolpod_svc.models.try_state import ModelCallListener, TryState
 
 log = logging.getLogger(__name__)
 
-KEPT_REQUESTS = 128
+MAX_CACHED_REQUESTS = 128
 
 
-class FailedCall(TurnError):
-    """A call that failed. It may still have used tokens, and the app's code may catch it as `raised`."""
+class ModelCallError(TurnError):
+    """A model call failed. It may still have used tokens, and the app's code may catch it as `raised`."""
 
     def __init__(self, error: TurnError, spent: ModelOutput, raised: Raised | None) -> None:
         super().__init__(error.code, str(error))
@@ -43,21 +51,23 @@ class FailedCall(TurnError):
         self.raised = raised
 
 
-class _Prepared(NamedTuple):
+class _PreparedRequest(NamedTuple):
+    """A request that is ready to send, and is reused for each call with the same spec."""
+
     send: Send
     settings: ModelSettings
-    # The fields that we have added, and can leave out if the provider refuses them.
+    # The fields that we have added, and can omit if the provider rejects them.
     optional: frozenset[str]
 
 
 class ModelCaller:
-    """Calls one model. It keeps the connections, and the requests that it has prepared."""
+    """Calls one model. It holds the connections, and caches the requests that it has prepared."""
 
     def __init__(
         self,
         source: ModelSource,
         find_tool: FindTool,
-        options: CallOptions,
+        options: ModelCallOptions,
         drop_warning: reasoning.DropWarning,
     ) -> None:
         self._find_tool = find_tool
@@ -66,18 +76,24 @@ class ModelCaller:
         self._model: Model | None = None
         self._loading = asyncio.Lock()
         self._pricer: Pricer | None = None
-        self._path: DirectPath | CustomPath | None = None
-        self._prepared: dict[tuple[bytes, frozenset[str], int], _Prepared] = {}
-        # The optional fields that this provider has refused, and has answered without.
-        self._refused: frozenset[str] = frozenset()
+        self._driver: DirectDriver | CustomDriver | None = None
+        self._prepared: dict[tuple[bytes, frozenset[str], int], _PreparedRequest] = {}
+        # The optional fields that this provider has rejected, and has then answered without.
+        self._rejected_fields: frozenset[str] = frozenset()
         self._in_flight = 0
         self._closed = False
 
-    async def call(self, request: RunModelRequest, input: ModelInput, listener: Listener) -> ModelOutput:
-        """A complete response, or `TurnError`. The deltas are the start of its messages' text."""
+    async def call(
+        self, request: RunModelRequest, input: ModelInput, listener: ModelCallListener
+    ) -> ModelOutput:
+        """Return the complete response, or raise `TurnError`.
+
+        The listener gets deltas meanwhile. They join to the start of the response's text, and may lack its
+        end.
+        """
         spec = msgspec.json.decode(request.spec, type=ModelSpec)
         user = (request.user_id or request.session_id) if self._options.identifies_users else ""
-        call = Call(spec.instructions, spec.prompt, self._input(input), request.session_id, user)
+        call = CallInput(spec.instructions, spec.prompt, self._adapt_input(input), request.session_id, user)
         self._in_flight += 1
         try:
             return await self._with_retries(request, fixed_part(spec), call, listener)
@@ -89,43 +105,51 @@ class ModelCaller:
     async def aclose(self) -> None:
         """Close the connections that this caller opened: now, or when its last call ends."""
         self._closed = True
-        if isinstance(self._path, DirectPath) and not self._in_flight:
-            await self._path.aclose()
+        if isinstance(self._driver, DirectDriver) and not self._in_flight:
+            await self._driver.aclose()
 
-    def _input(self, input: ModelInput) -> ModelInput:
-        """The conversation as this model can take it. It is parsed only if it may have to change."""
-        drops = not self._options.keeps_reasoning and any(mark in input for mark in reasoning.MARKS)
-        if not drops and call_ids.MARK not in input:
+    def _adapt_input(self, input: ModelInput) -> ModelInput:
+        """Adapt the input's reasoning and call ids to this model.
+
+        It is parsed only if it may have to change.
+        """
+        drops = not self._options.keeps_reasoning and any(mark in input for mark in reasoning.MARKERS)
+        if not drops and call_ids.MARKER not in input:
             return input
-        given = items.decode(input.data)
+        decoded = items.decode(input.data)
         if drops:
-            given = reasoning.removed_from(given)
-        call_ids.adapt_to(self.name, given)
-        return ModelInput(msgspec.json.encode(given))
+            decoded = reasoning.remove(decoded)
+        call_ids.adapt_to(self.name, decoded)
+        return ModelInput(msgspec.json.encode(decoded))
 
     async def _with_retries(
-        self, request: RunModelRequest, spec: ModelSpec, call: Call, listener: Listener
+        self, request: RunModelRequest, spec: ModelSpec, call: CallInput, listener: ModelCallListener
     ) -> ModelOutput:
-        budget, left_out = RetryBudget(self._options, spec.runner_retries), self._refused
-        with_effects = [tool.name for tool in spec.tools if tool.kind == "hosted" and not tool.rerunnable]
-        # Only the end of a response says what its hosted tools did.
-        max_arguments = 0 if with_effects else request.max_file_bytes
-        has_started = False
+        """Make tries until one succeeds or the `RetryBudget` ends.
+
+        A try that may have run a hosted tool with effects is never repeated. One whose optional field was
+        rejected is repeated at once without that field.
+        """
+        budget, omitted = RetryBudget(self._options, spec.runner_retries), self._rejected_fields
+        tools_with_effects = [
+            tool.name for tool in spec.tools if tool.kind == "hosted" and not tool.rerunnable
+        ]
+        # With such tools, large arguments do not end the reading: only a response's end says what they did.
+        max_arguments = 0 if tools_with_effects else request.max_file_bytes
+        is_start_recorded = False
         while True:
-            progress = Progress(
-                listener, request.silence_seconds, self._options.keeps_reasoning, max_arguments
-            )
-            prepared, redact = None, partial(self._without_credentials, progress, spec)
+            state = TryState(listener, request.silence_seconds, self._options.keeps_reasoning, max_arguments)
+            prepared, redact = None, partial(self._without_credentials, state, spec)
             try:
                 model = await self._authorized_model(spec, request.authorized_models)
-                prepared = await self._prepare(model, spec, left_out, request.max_hosted_calls)
-                if with_effects and not has_started:
+                prepared = await self._prepare(model, spec, omitted, request.max_hosted_calls)
+                if tools_with_effects and not is_start_recorded:
                     await listener.starting()
-                    has_started = True
-                async with progress.watch(prepared.settings.timeout):
-                    response = await prepared.send(call, progress)
-                self._refused |= left_out
-                result = self._output(response, progress, prepared.settings)
+                    is_start_recorded = True
+                async with state.watch(prepared.settings.timeout):
+                    response = await prepared.send(call, state)
+                self._rejected_fields |= omitted
+                result = self._output(response, state, prepared.settings)
                 if cited := container_files.citations(response):
                     client, limit = sdk_private.client_of(model), request.max_file_bytes
                     result.MergeFrom(
@@ -136,21 +160,22 @@ class ModelCaller:
                 raise
             except Exception as error:
                 failure = failures.from_exception(error)
-            spent = self._spent(progress)
-            # Errors are raised out here so that the provider's own, which may hold the key, is not chained.
-            if with_effects and prepared and progress.may_have_run_a_tool(failure):
-                unknown = failures.unknown_outcome(failure, redact, self.name, with_effects)
-                raise FailedCall(unknown, spent, None)
+            spent = self._spent(state)
+            # Errors are raised outside `except`, so that the provider's own, which may hold the key, is not
+            # chained.
+            if tools_with_effects and prepared and state.may_have_run_a_tool(failure):
+                unknown = failures.unknown_outcome(failure, redact, self.name, tools_with_effects)
+                raise ModelCallError(unknown, spent, None)
             optional = prepared.optional if prepared else ()
-            if not progress.has_output and (refused := set(filter(failure.refuses_field, optional))):
-                log.info("The model %r is asked again without %s.", self.name, " and ".join(sorted(refused)))
-                left_out |= refused
+            if not state.has_output and (rejected := set(filter(failure.rejects_field, optional))):
+                log.info("The model %r is asked again without %s.", self.name, " and ".join(sorted(rejected)))
+                omitted |= rejected
                 continue
-            delay = budget.delay_after(failure, progress.has_output)
+            delay = budget.delay_after(failure, state.has_output)
             if delay is None:
                 tries, keeps = budget.failed_tries, self._options.keeps_reasoning
                 error_for_turn = failures.turn_error(failure, redact, self.name, tries, keeps)
-                raise FailedCall(error_for_turn, spent, failure.raised(redact) if prepared else None)
+                raise ModelCallError(error_for_turn, spent, failure.as_raised(redact) if prepared else None)
             reason = redact(str(failure))
             log.warning("The call to model %r failed; trying again in %.1f s: %r", self.name, delay, reason)
             limited = failure.status == 429
@@ -159,25 +184,27 @@ class ModelCaller:
                     error=reason, rate_limited=limited, wait_seconds=delay, spent=spent, model=self.name
                 )
             )
-            has_started = False
+            is_start_recorded = False
             await asyncio.sleep(delay)
 
-    def _output(self, response: list[Item], progress: Progress, settings: ModelSettings) -> ModelOutput:
+    def _output(self, response: list[Item], state: TryState, settings: ModelSettings) -> ModelOutput:
+        """Build the output of a successful try, without its reasoning unless the app retains that."""
         if not self._options.keeps_reasoning:
-            if reasoning.is_in(response):
-                self._drop_warning.give(self.name)
+            if reasoning.is_present(response):
+                self._drop_warning.log_once(self.name)
             response = output.plain(response)
-        call_ids.note_maker(response, self.name)
-        result = ModelOutput(items=output.encode(response), deltas=progress.deltas)
-        result.MergeFrom(self._spent(progress))
-        if settings.preserve_raw_usage and progress.raw_usage is not None:
-            result.raw_usage = json.dumps(progress.raw_usage, default=str)
+        call_ids.record_origin_model(response, self.name)
+        result = ModelOutput(items=output.encode(response), deltas=state.deltas)
+        result.MergeFrom(self._spent(state))
+        if settings.preserve_raw_usage and state.raw_usage is not None:
+            result.raw_usage = json.dumps(state.raw_usage, default=str)
         return result
 
-    def _spent(self, progress: Progress) -> ModelOutput:
+    def _spent(self, state: TryState) -> ModelOutput:
+        """Return the try's token counts, with their price."""
         if self._pricer:
-            self._pricer.describe(progress.spent, progress.billing)
-        return progress.spent
+            self._pricer.add_price(state.spent, state.billing)
+        return state.spent
 
     def _load(self) -> tuple[Model, Pricer]:
         model = self._source.load()
@@ -190,7 +217,7 @@ class ModelCaller:
         async with self._loading:
             if self._model is None:
                 sdk_private.make_shared_http_client()
-                # In a thread, because importing LiteLLM takes seconds and the heartbeats must go on.
+                # It loads in a thread, because importing LiteLLM takes seconds and the heartbeats must go on.
                 self._model, self._pricer = await asyncio.to_thread(self._load)
         if authorized and sdk_private.prompt_chooses_model(self._model, spec.prompt):
             raise _denied(
@@ -199,9 +226,10 @@ class ModelCaller:
             )
         return self._model
 
-    def _without_credentials(self, progress: Progress, spec: ModelSpec, message: str) -> str:
+    def _without_credentials(self, state: TryState, spec: ModelSpec, message: str) -> str:
+        """Redact from a message every credential that the request may have carried."""
         settings = self._source.settings
-        sources: list[object] = [progress.sent_headers, getattr(self._model, "__dict__", None)]
+        sources: list[object] = [state.sent_headers, getattr(self._model, "__dict__", None)]
         sources += [settings.extra_headers, settings.extra_query, settings.extra_args, settings.extra_body]
         sources += [
             each
@@ -214,29 +242,32 @@ class ModelCaller:
         return without_secrets(message, *sources)[:MAX_MESSAGE_LENGTH]
 
     async def _prepare(
-        self, model: Model, spec: ModelSpec, left_out: frozenset[str], max_hosted_calls: int
-    ) -> _Prepared:
-        key = msgspec.json.encode(spec), left_out, max_hosted_calls
+        self, model: Model, spec: ModelSpec, omitted: frozenset[str], max_hosted_calls: int
+    ) -> _PreparedRequest:
+        """Return the prepared request for this spec, from the cache if it is there."""
+        key = msgspec.json.encode(spec), omitted, max_hosted_calls
         if prepared := self._prepared.get(key):
             return prepared
-        self._path = self._path or self._path_for(model)
+        self._driver = self._driver or self._driver_for(model)
         settings = request_settings(self._source, model, spec)
         if any(tool.kind == "hosted" for tool in spec.tools):
             settings = with_hosted_limit(settings, max_hosted_calls)
-        added = fields_to_add(settings, model, self._options.keeps_reasoning) - left_out
-        send = await self._path.prepare(ModelRequest.of(spec, with_fields(settings, added), self._find_tool))
-        # OpenAI would store the conversation if `store` were left out by mistake. It refuses only `include`,
-        # for some models that do not reason.
+        added = fields_to_add(settings, model, self._options.keeps_reasoning) - omitted
+        send = await self._driver.prepare(
+            ModelRequest.of(spec, with_fields(settings, added), self._find_tool)
+        )
+        # For OpenAI itself only `include` is optional, which it rejects for some models that do not reason.
+        # If `store` were omitted by mistake, OpenAI would store the conversation.
         optional = added & {"include"} if sdk_private.calls_openai_itself(model) else added
-        if len(self._prepared) >= KEPT_REQUESTS:
+        if len(self._prepared) >= MAX_CACHED_REQUESTS:
             del self._prepared[next(iter(self._prepared))]
-        self._prepared[key] = _Prepared(send, settings, optional)
+        self._prepared[key] = _PreparedRequest(send, settings, optional)
         return self._prepared[key]
 
-    def _path_for(self, model: Model) -> DirectPath | CustomPath:
+    def _driver_for(self, model: Model) -> DirectDriver | CustomDriver:
         if not is_stock_model(model):
-            # An App's models have always been streamed, whichever methods they override.
-            return CustomPath(
+            # A model from `app.llm` is always streamed, whichever methods it overrides.
+            return CustomDriver(
                 model, streams=self._source.is_registered or not overrides_only_get_response(model)
             )
         if (client := sdk_private.client_of(model)) and client.base_url.scheme not in ("http", "https"):
@@ -247,8 +278,8 @@ class ModelCaller:
             )
         if self._options.keeps_reasoning and isinstance(model, OpenAIChatCompletionsModel):
             # Each Chat Completions server has its own form of reasoning, and the SDK knows them.
-            return CustomPath(model, streams=True)
-        return DirectPath(model)
+            return CustomDriver(model, streams=True)
+        return DirectDriver(model)
 
 
 def _denied(what: str) -> TurnError:

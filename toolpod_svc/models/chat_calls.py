@@ -2,7 +2,7 @@
 
 Servers differ. Some give every call the same index, some repeat the id and name in each fragment or make up a
 new id for each, and some send `{}` before the arguments or all of the arguments again after them. Fragments
-that could be one call or two are one, since a call too many may pay twice.
+that could be one call or two count as one, because an extra call could repeat an effect such as a payment.
 """
 
 import json
@@ -21,7 +21,7 @@ _SPACE = re.compile(r"\s*")
 
 
 @dataclass
-class _Call:
+class _PartialCall:
     """A call, or one or more fragments of it."""
 
     # The place of its first fragment in the stream.
@@ -40,13 +40,15 @@ class _Call:
         return call | {"provider_data": {SIGNATURE: self.signature}} if self.signature else call
 
 
-class ChatCalls:
+class ToolCallAssembler:
+    """Collects the tool call fragments of one stream, and joins them into function call items at its end."""
+
     def __init__(self) -> None:
-        self._fragments: list[tuple[int | None, _Call]] = []
+        self._fragments: list[tuple[int | None, _PartialCall]] = []
 
     def add(self, fragment: output.Json) -> None:
         function = fragment.get("function") or {}
-        call = _Call(len(self._fragments), fragment.get("id") or "", function.get("name") or "")
+        call = _PartialCall(len(self._fragments), fragment.get("id") or "", function.get("name") or "")
         if arguments := output.arguments_text(function.get("arguments")):
             call.pieces.append(arguments)
         call.signature = _signature(fragment)
@@ -58,11 +60,11 @@ class ChatCalls:
         calls.sort(key=lambda call: call.position)
         return [call.item() for call in calls if call.name or call.pieces]
 
-    def _by_index(self) -> list[list[_Call]]:
+    def _by_index(self) -> list[list[_PartialCall]]:
         """Group the fragments. An index that never gets a name continues the one before it."""
         named = {index for index, fragment in self._fragments if fragment.name}
-        groups: dict[int | None, list[_Call]] = {}
-        group: list[_Call] = []
+        groups: dict[int | None, list[_PartialCall]] = {}
+        group: list[_PartialCall] = []
         for index, fragment in self._fragments:
             if index in named or not groups:
                 group = groups.setdefault(index, [])
@@ -71,26 +73,28 @@ class ChatCalls:
 
 
 def _signature(fragment: output.Json) -> str:
-    """Gemini's thought signature, where Google's own server puts it or where LiteLLM does."""
+    """Return Gemini's thought signature, from where Google's own server or LiteLLM puts it."""
     extra = fragment.get("extra_content")
-    places = [
+    candidates = [
         extra.get("google") if isinstance(extra, dict) else None,
         fragment.get("provider_specific_fields"),
     ]
-    return next((each[SIGNATURE] for each in places if isinstance(each, dict) and each.get(SIGNATURE)), "")
+    return next(
+        (each[SIGNATURE] for each in candidates if isinstance(each, dict) and each.get(SIGNATURE)), ""
+    )
 
 
-def _split(fragments: list[_Call]) -> Iterator[_Call]:
-    """Join one index's fragments. A name begins another part if it is new, or follows whole arguments."""
+def _split(fragments: list[_PartialCall]) -> Iterator[_PartialCall]:
+    """Join one index's fragments into parts. A name starts a new part if it is new or follows whole JSON."""
     text = "".join(fragment.arguments for fragment in fragments).rstrip()
     ends = set(_value_ends(text))
     # Broken JSON does not show where its call ends, so the ids have to.
     by_id = bool(text) and len(text) not in ends
-    call, length, whole = _Call(fragments[0].position, "", ""), 0, False
+    call, length, whole = _PartialCall(fragments[0].position, "", ""), 0, False
     for fragment in fragments:
         if fragment.name and call.name and (whole or _is_another_call(call, fragment, by_id)):
             yield call
-            call, whole = _Call(fragment.position, "", ""), False
+            call, whole = _PartialCall(fragment.position, "", ""), False
         if fragment.id and not (call.id and call.pieces):
             call.id = fragment.id
         call.name = fragment.name or call.name
@@ -102,14 +106,14 @@ def _split(fragments: list[_Call]) -> Iterator[_Call]:
     yield call
 
 
-def _is_another_call(call: _Call, fragment: _Call, by_id: bool) -> bool:
+def _is_another_call(call: _PartialCall, fragment: _PartialCall, by_id: bool) -> bool:
     if call.id and fragment.id in ("", call.id):
         return False  # a new name under the call's own id only corrects its name, as in the SDK
     return fragment.name != call.name or (by_id and bool(call.id))
 
 
 def _value_ends(text: str) -> list[int]:
-    """The offsets at which the JSON values that follow each other in `text` end."""
+    """Return the offset at which each of the consecutive JSON values in `text` ends."""
     ends, end, decoder = [], 0, json.JSONDecoder()
     with suppress(ValueError, RecursionError):
         while space := _SPACE.match(text, end):
@@ -118,9 +122,9 @@ def _value_ends(text: str) -> list[int]:
     return ends
 
 
-def _merge_repeats(parts: Iterator[_Call]) -> list[_Call]:
-    """A part that is the call before it again gives that call its arguments, if it has any."""
-    calls: list[_Call] = []
+def _merge_repeats(parts: Iterator[_PartialCall]) -> list[_PartialCall]:
+    """Merge each part that repeats the call before it into that call. Its arguments win unless empty."""
+    calls: list[_PartialCall] = []
     for part in parts:
         if part.pieces:
             part.pieces = [_last_version(part.arguments)]
@@ -133,7 +137,7 @@ def _merge_repeats(parts: Iterator[_Call]) -> list[_Call]:
     return calls
 
 
-def _is_new_call(call: _Call, part: _Call) -> bool:
+def _is_new_call(call: _PartialCall, part: _PartialCall) -> bool:
     if part.name != call.name:
         return True
     if call.id and part.id not in ("", call.id):
@@ -143,7 +147,10 @@ def _is_new_call(call: _Call, part: _Call) -> bool:
 
 
 def _last_version(arguments: str) -> str:
-    """The last of several JSON values that repeat each other. Other text stays as it is, and runs nothing."""
+    """Return the last of several JSON values that repeat each other.
+
+    Any other text is returned as it is. Such text is not valid as arguments, so no tool runs with it.
+    """
     ends = _value_ends(arguments)
     if len(ends) < 2 or arguments[ends[-1] :].strip():
         return arguments
@@ -154,7 +161,10 @@ def _last_version(arguments: str) -> str:
 
 
 def _is_repeat(earlier: str, later: str, *, may_grow: bool) -> bool:
-    """Whether they are equal, or one is empty. With `may_grow`, also if the later continues the earlier."""
+    """Whether two arguments are equal, or one is empty.
+
+    With `may_grow`, `later` may also extend `earlier`.
+    """
     if json_values.is_empty(earlier) or json_values.is_empty(later):
         return True
     if may_grow and later.strip().startswith(earlier.strip().rstrip('"]} \n')):

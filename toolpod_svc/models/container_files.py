@@ -18,7 +18,7 @@ FETCH_SECONDS = 60
 
 
 def citations(response: list[Item]) -> list[Item]:
-    """One for each file."""
+    """Return one citation for each container file that the response cites."""
     parts = (part for item in response if item["type"] == "message" for part in item["content"])
     cited = (each for part in parts for each in part.get("annotations") or ())
     files = (
@@ -34,7 +34,10 @@ async def fetch(
     max_bytes: int,
     redact: Callable[[str], str],
 ) -> ModelOutput:
-    """The files that could be fetched, and a note on each of the others. The answer stands without them."""
+    """Return the files that could be fetched, and a note on each other one.
+
+    A failure does not fail the call.
+    """
     found, deadline = ModelOutput(), asyncio.get_running_loop().time() + FETCH_SECONDS
     for citation in cited:
         try:
@@ -56,9 +59,10 @@ async def fetch(
 async def _data_url(
     citation: Item, client: AsyncOpenAI | None, settings: ModelSettings, max_bytes: int
 ) -> str:
+    """Download a cited file as a data URL of at most `max_bytes`."""
     if client is None:
         raise ProviderError("Only the SDK's OpenAI models have a client that can fetch it.")
-    # Only the suffix, since `guess_type` would take a name such as `data:...` for a URL.
+    # Only the suffix is passed, since `guess_type` would take a name such as `data:...` for a URL.
     media_type, _ = mimetypes.guess_type("file" + PurePosixPath(citation.get("filename") or "").suffix)
     start, content = f"data:{media_type or 'application/octet-stream'};base64,", bytearray()
     room = (max_bytes - len(start)) // 4 * 3

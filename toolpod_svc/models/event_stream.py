@@ -1,10 +1,13 @@
-"""Finds the data of server-sent events. A provider sends one for each token, so nothing else is read."""
+"""Extracts the data of server-sent events. Other fields are skipped for speed, as each token is an event."""
 
 _LINE_BREAKS = (b"\n", b"\r")
 
 
 class EventDecoder:
-    """Follows https://html.spec.whatwg.org/multipage/server-sent-events.html#parsing-an-event-stream."""
+    """An incremental parser of an event stream.
+
+    It follows https://html.spec.whatwg.org/multipage/server-sent-events.html#parsing-an-event-stream.
+    """
 
     def __init__(self) -> None:
         # The pieces of a line that has not ended, and the data lines of an event that has not.
@@ -13,7 +16,7 @@ class EventDecoder:
         self._ended_in_cr = False
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        """The data of each event that this chunk completes."""
+        """Return the data of each event that this chunk completes."""
         if not chunk:
             return []
         chunk, self._ended_in_cr = chunk.removeprefix(b"\n" * self._ended_in_cr), chunk.endswith(b"\r")

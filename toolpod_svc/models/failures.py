@@ -1,4 +1,4 @@
-"""Why a model call failed, and what the caller is told."""
+"""Classifies the failure of a model call's try, and builds the error that the turn gets."""
 
 import json
 import re
@@ -38,21 +38,21 @@ _FOREIGN_REASONING = re.compile(
     r"invalid_encrypted_content|invalid .?signature.? in|thought signature is not", re.I
 )
 _NOT_STORED = re.compile(r"not persisted when .?store")
-# An error in a stream has no headers, and some providers send none anyway.
-_ASKS_TO_WAIT = re.compile(r"(?:try again|retry) (?:in|after) ((?:\d{1,9}(?:\.\d+)? ?[a-z]+){1,3})", re.I)
+# Finds the wait in a message, since an error in a stream has no headers, and some providers send none.
+_RETRY_AFTER = re.compile(r"(?:try again|retry) (?:in|after) ((?:\d{1,9}(?:\.\d+)? ?[a-z]+){1,3})", re.I)
 _DURATION = re.compile(r"([\d.]+) ?(ms|milli|h|m|s)")
 _SECONDS = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
-# JSON has no infinity, which a header can ask for.
+# The cap on a wait. A header can ask for infinity, which JSON cannot hold.
 _FOREVER_SECONDS = 1e9
-# By name, since LiteLLM and any-llm bring HTTP clients that we do not import.
+# These errors are matched by name, since LiteLLM and any-llm bring HTTP clients that we do not import.
 _NEVER_CONNECTED = {"ConnectError", "ConnectTimeout", "ClientConnectorError", "ConnectionTimeoutError"}
 _QUERY = re.compile(r"\?\S+")
 
 
 class ProviderError(Exception):
-    """One try failed. The message is still to be redacted.
+    """One try of a model call failed. The message is not yet redacted.
 
-    `interrupted` is a lost connection or a timeout, and `is_cut` a stream that ended too soon.
+    `is_connection_error` means a lost connection or a timeout, and `is_truncated` a stream that ended early.
     """
 
     def __init__(
@@ -61,62 +61,63 @@ class ProviderError(Exception):
         *,
         status: int | None = None,
         code: str = "",
-        interrupted: bool = False,
-        is_cut: bool = False,
+        is_connection_error: bool = False,
+        is_truncated: bool = False,
     ) -> None:
         super().__init__(message)
         self.status = status
         # Whether `status` is that of an HTTP response, and not inferred from an error in a stream.
         self.is_http_status = False
-        self.interrupted, self.is_cut = interrupted, is_cut
+        self.is_connection_error, self.is_truncated = is_connection_error, is_truncated
         self.never_connected = False
         self.provider_code = self.request_id = ""
-        self.retry_after = _wait_in(message) if status else None
+        self.retry_after = _retry_after_in(message) if status else None
         self.should_retry: bool | None = None
         self._lacks_credit = bool(_NO_CREDIT.search(code))
-        self.said = f"{code} {message}"
+        self.details = f"{code} {message}"
         # A rate limit may speak of the context size too.
-        self.outgrew_context = status != 429 and bool(_CONTEXT_WINDOW.search(self.said))
+        self.exceeds_context_window = status != 429 and bool(_CONTEXT_WINDOW.search(self.details))
 
     @property
-    def is_transient(self) -> bool:
+    def is_retryable(self) -> bool:
         status = self.status or 0
-        # A quota that comes with a time to wait is one that fills again.
-        stays_empty = self._lacks_credit and self.retry_after is None
-        if stays_empty or self.should_retry is False or self.outgrew_context:
+        # A quota error that names a time to wait is temporary.
+        quota_is_exhausted = self._lacks_credit and self.retry_after is None
+        if quota_is_exhausted or self.should_retry is False or self.exceeds_context_window:
             return False
-        return self.interrupted or self.is_cut or status in (408, 409, 429) or status >= 500
+        return self.is_connection_error or self.is_truncated or status in (408, 409, 429) or status >= 500
 
     @property
-    def was_not_taken(self) -> bool:
+    def was_not_processed(self) -> bool:
         """Whether the provider surely did no work, given that it sent no event."""
         status = self.status if self.status and self.is_http_status else 0
-        # A gateway gives a timeout or a 5xx also when it has lost a request that was already at work.
+        # A gateway may give a timeout or a 5xx for a request that the provider was already working on.
         return self.never_connected or (400 <= status < 500 and status not in (408, 499)) or status == 529
 
-    def refuses_field(self, name: str) -> bool:
-        """Whether the provider says that it does not take this field of the request."""
-        return bool(_UNKNOWN_FIELD.search(self.said) and re.search(rf"\b{name}\b", self.said))
+    def rejects_field(self, name: str) -> bool:
+        """Whether the provider says that it does not accept this field of the request."""
+        return bool(_UNKNOWN_FIELD.search(self.details) and re.search(rf"\b{name}\b", self.details))
 
-    def raised(self, redact: Callable[[str], str]) -> Raised | None:
-        """What the SDK would raise in the app's code."""
+    def as_raised(self, redact: Callable[[str], str]) -> Raised | None:
+        """Return the exception that the SDK would raise in the app's code."""
         status = self.status if self.status and self.is_http_status else 0
-        otherwise = "APIConnectionError" if self.interrupted else "ModelBehaviorError"
+        type_without_status = "APIConnectionError" if self.is_connection_error else "ModelBehaviorError"
         return Raised(
-            "APIStatusError" if status else otherwise,
+            "APIStatusError" if status else type_without_status,
             redact(str(self)),
             status,
             provider_code=redact(self.provider_code),
             request_id=redact(self.request_id),
             retry_after=self.retry_after,
             should_retry=self.should_retry,
-            too_long=self.outgrew_context,
+            too_long=self.exceeds_context_window,
         )
 
 
-def _wait_in(message: str) -> float | None:
-    asked = _ASKS_TO_WAIT.search(message)
-    parts = _DURATION.findall(asked[1].lower()) if asked else []
+def _retry_after_in(message: str) -> float | None:
+    """Return the seconds that a message such as "try again in 1m30s" asks to wait, or None."""
+    match = _RETRY_AFTER.search(message)
+    parts = _DURATION.findall(match[1].lower()) if match else []
     return sum(float(number) * _SECONDS[unit] for number, unit in parts) if parts else None
 
 
@@ -125,10 +126,10 @@ class TimedOut(ProviderError):
 
     def __init__(self, seconds: float) -> None:
         message = f"It did not finish within {seconds:g} s. Raise timeout in the agent's model_settings."
-        super().__init__(message, interrupted=True)
+        super().__init__(message, is_connection_error=True)
         self._seconds = seconds
 
-    def raised(self, redact: Callable[[str], str]) -> Raised:
+    def as_raised(self, redact: Callable[[str], str]) -> Raised:
         return Raised("ModelTimeoutError", str(self._seconds))
 
 
@@ -136,51 +137,52 @@ class Misconfigured(ProviderError):
     """The SDK cannot make this request. That is a fault in the set-up, which the app's code cannot catch."""
 
     @property
-    def was_not_taken(self) -> bool:
+    def was_not_processed(self) -> bool:
         return True
 
-    def raised(self, redact: Callable[[str], str]) -> None:
+    def as_raised(self, redact: Callable[[str], str]) -> None:
         return None
 
 
 class Refusal(ProviderError):
-    """The model declined to answer, in these words."""
+    """The model declined to answer. The message is the text of its refusal."""
 
-    def refuses_field(self, name: str) -> bool:
+    def rejects_field(self, name: str) -> bool:
         return False
 
-    def raised(self, redact: Callable[[str], str]) -> Raised:
+    def as_raised(self, redact: Callable[[str], str]) -> Raised:
         return Raised("ModelRefusalError", redact(str(self)))
 
 
 def turn_error(
     failure: ProviderError, redact: Callable[[str], str], model: str, tries: int, keeps_reasoning: bool
 ) -> TurnError:
+    """Build the turn's error for a call whose last try has failed."""
     if isinstance(failure, Refusal):
         message = f"The model {model!r} refused to answer: {redact(str(failure))}"
         return TurnError(FailureCode.AGENT_ERROR, message)
     is_denied = failure.status in (401, 403)
     code = FailureCode.LLM_CREDENTIAL_REJECTED if is_denied else FailureCode.LLM_INVOCATION_FAILED
     count = f" after {tries} tries" if tries > 1 else ""
-    told = _explained(failure, redact, _advice(failure, keeps_reasoning))
-    return TurnError(code, f"The call to model {model!r} failed{count}. {told}")
+    explanation = _explain(failure, redact, _advice(failure, keeps_reasoning))
+    return TurnError(code, f"The call to model {model!r} failed{count}. {explanation}")
 
 
 def unknown_outcome(
     failure: ProviderError, redact: Callable[[str], str], model: str, tools: Sequence[str]
 ) -> TurnError:
-    """For a try that may have run one of these hosted tools."""
+    """Build the turn's error for a failed try that may have run one of these hosted tools."""
     settings = ", ".join(f"{name}: {{on_unknown_outcome: rerun}}" for name in tools)
     advice = (
         f"The provider may have run {' or '.join(map(repr, tools))}. Check whether it did, and then retry "
         f"the turn with rerun_unknown. If a repeat does no harm, set `tools: {{{settings}}}` in agent.yaml."
     )
-    told = _explained(failure, redact, advice)
-    return TurnError(FailureCode.OUTCOME_UNKNOWN, f"The call to model {model!r} failed. {told}")
+    explanation = _explain(failure, redact, advice)
+    return TurnError(FailureCode.OUTCOME_UNKNOWN, f"The call to model {model!r} failed. {explanation}")
 
 
-def _explained(failure: ProviderError, redact: Callable[[str], str], advice: str) -> str:
-    """The reason, what the provider's support will ask for, and the advice."""
+def _explain(failure: ProviderError, redact: Callable[[str], str], advice: str) -> str:
+    """Join the reason, the ids that the provider's support will ask for, and the advice."""
     reason = redact(str(failure))
     known = {"code": failure.provider_code, "request id": failure.request_id}
     references = ", ".join(f"{name} {redact(value)}" for name, value in known.items() if value)
@@ -192,41 +194,41 @@ def _explained(failure: ProviderError, redact: Callable[[str], str], advice: str
 def _advice(failure: ProviderError, keeps_reasoning: bool) -> str:
     if failure.status == 401:
         return "Check the model's API key in the app's .env file."
-    if failure.outgrew_context:
+    if failure.exceeds_context_window:
         return (
             "Set durability.summarize_after_tokens in agent.yaml, so that earlier turns are summarized, "
             "or durability.history_turns, so that fewer are sent."
         )
-    if not keeps_reasoning and _LACKS_REASONING.search(failure.said):
+    if not keeps_reasoning and _LACKS_REASONING.search(failure.details):
         return "This model needs its reasoning back. Set durability.reasoning: keep in agent.yaml."
-    if keeps_reasoning and _FOREIGN_REASONING.search(failure.said):
+    if keeps_reasoning and _FOREIGN_REASONING.search(failure.details):
         return (
             "The conversation holds reasoning from another model or account. Start a new session, "
             "or set durability.reasoning: drop in agent.yaml."
         )
-    if _NOT_STORED.search(failure.said):
+    if _NOT_STORED.search(failure.details):
         return "Set store=True in the agent's model_settings, and start a new session."
     return f"The provider asks for a wait of {failure.retry_after:.0f} s." if failure.retry_after else ""
 
 
 def from_error_body(body: object, status: int | None = None) -> ProviderError:
-    """The error in a response with that HTTP status or, with none, in a stream."""
+    """Parse the error in a response with this HTTP status, or in a stream if `status` is None."""
     if isinstance(body, list) and body:
         body = body[0]
     if isinstance(body, Mapping):
         body = body.get("error") or body
     fields = body if isinstance(body, Mapping) else {"message": body}
-    # Named fields only: others may quote what the model generated, reasoning included.
+    # Only these fields are used. Others may quote what the model generated, reasoning included.
     message = fields.get("message") or fields.get("detail") or fields.get("code") or "it gave no reason."
     message = message if isinstance(message, str) else json.dumps(message)
     code = f"{fields.get('code')} {fields.get('type')} {fields.get('param')}"
-    told = "reported an error" if status is None else f"answered {status}"
+    explanation = "reported an error" if status is None else f"answered {status}"
     if status is None and re.fullmatch(r"[45][0-9][0-9]", str(fields.get("code"))):
         status = int(str(fields["code"]))
     elif status is None:
-        said = f"{code} {message}".lower()
-        status = next((each for each, words in _STATUS_BY_WORDS.items() if words.search(said)), None)
-    failure = ProviderError(f"The provider {told}: {message}", status=status, code=code)
+        details = f"{code} {message}".lower()
+        status = next((each for each, words in _STATUS_BY_WORDS.items() if words.search(details)), None)
+    failure = ProviderError(f"The provider {explanation}: {message}", status=status, code=code)
     # Google's `code` is the HTTP status, and its `status` is the code.
     codes = (fields.get("code"), fields.get("status"))
     failure.provider_code = next((each for each in codes if isinstance(each, str) and not each.isdigit()), "")
@@ -234,6 +236,7 @@ def from_error_body(body: object, status: int | None = None) -> ProviderError:
 
 
 def from_exception(error: Exception) -> ProviderError:
+    """Classify any exception from a model or its HTTP client."""
     if isinstance(error, ProviderError):
         return error
     if isinstance(error, ModelRefusalError):
@@ -264,4 +267,4 @@ def from_exception(error: Exception) -> ProviderError:
 def _lost_connection(address: str, error: BaseException) -> ProviderError:
     # aiohttp quotes the URL, whose query may hold a key in a form that is not recognised.
     cause = _QUERY.sub("", describe(error)).rstrip(": ")
-    return ProviderError(f"The connection to {address} failed: {cause}", interrupted=True)
+    return ProviderError(f"The connection to {address} failed: {cause}", is_connection_error=True)

@@ -1,4 +1,4 @@
-"""Finds the tools that are not functions, which a model is offered from the pod's own copy of the app."""
+"""Finds the tools that are not functions, such as hosted ones, in the pod's own copy of the app."""
 
 import dataclasses
 from collections.abc import Callable
@@ -16,12 +16,16 @@ FindTool = Callable[[ToolSpec], Tool]
 
 
 def find_tool(graph: Graph, manifest: Manifest, spec: ToolSpec) -> Tool:
-    """The engine has applied its policies to `spec`, so the tool must be what `spec` says that it is."""
+    """Return the tool that `spec` names.
+
+    Raise `UnknownModel` if it is missing or differs from `spec`. The two must agree, because the engine has
+    applied its policies to `spec`.
+    """
     tool: Any = graph.catalog.get(spec.target, object) if spec.target else native_tools.from_data(spec)
     if not isinstance(tool, native_tools.NATIVE_TOOLS):
         raise UnknownModel(f"its app has no {spec.name!r} tool at {spec.target!r}")
     found: Any = tool
-    if _facts(native_tools.describe(found, spec.target, manifest)) != _facts(spec):
+    if _policy_fields(native_tools.describe(found, spec.target, manifest)) != _policy_fields(spec):
         raise UnknownModel(
             f"its copy of the tool {spec.name!r}, or of its settings, differs from the runtime's"
         )
@@ -30,10 +34,10 @@ def find_tool(graph: Graph, manifest: Manifest, spec: ToolSpec) -> Tool:
     return found  # type: ignore[no-any-return]
 
 
-def _facts(spec: ToolSpec) -> object:
+def _policy_fields(spec: ToolSpec) -> object:
     return spec.type, spec.kind, spec.name, spec.mcp_server, spec.needs_approval, spec.rerunnable
 
 
 def credentials_of(tool: Tool) -> list[object]:
-    """The mappings that hold a hosted MCP server's credentials, which a provider's error may quote."""
+    """Return the mappings with a hosted MCP server's credentials, which a provider's error may quote."""
     return [tool.tool_config, tool.tool_config.get("headers")] if isinstance(tool, HostedMCPTool) else []

@@ -1,4 +1,4 @@
-"""The items of a response, for either API: as the SDK would keep them, and in a plain form."""
+"""Normalizes the items of a response from either API, and builds the errors for an incomplete one."""
 
 import json
 from collections.abc import Mapping
@@ -15,19 +15,19 @@ from toolpod_svc.models.failures import ProviderError, Refusal
 Json = Mapping[str, Any]
 
 # The finish reasons of a server that gave up.
-BROKEN_ENDINGS = ("error", "abort", "insufficient_system_resource")
+FAILED_FINISH_REASONS = ("error", "abort", "insufficient_system_resource")
 FILTERED = "The provider's content filter withheld the response."
 # LiteLLM appends this and Gemini's signature to a call's id.
 _THOUGHT = "__thought__"
 
 
-def valid_text(text: str) -> str:
-    """Joins the halves of surrogate pairs, and replaces lone ones."""
+def repair_surrogates(text: str) -> str:
+    """Join the halves of surrogate pairs, and replace lone ones."""
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def arguments_text(arguments: object) -> str:
-    """Some compatible servers send the arguments as an object, or as null."""
+    """Return a call's arguments as text. Some compatible servers send them as an object, or as null."""
     return arguments if isinstance(arguments, str) else "" if arguments is None else json.dumps(arguments)
 
 
@@ -35,17 +35,17 @@ def call(call_id: object, name: str | None, arguments: object) -> Item:
     return items.function_call(str(call_id or ""), name or "", arguments_text(arguments))
 
 
-def item(given: Json) -> Item:
-    """An output item as the SDK would keep it, with the fields that we read in their proper types."""
-    kept = sdk_private.as_input_item(given)
-    if kept["type"] == "message":
-        return kept | {"role": "assistant", "content": list(map(_part, kept.get("content") or ()))}
-    if kept["type"] != "function_call":
-        return kept
-    call_id, mark, signature = str(kept.get("call_id") or "").partition(_THOUGHT)
+def item(raw: Json) -> Item:
+    """Return an output item as the SDK would store it, with the fields that we read in their proper types."""
+    result = sdk_private.as_input_item(raw)
+    if result["type"] == "message":
+        return result | {"role": "assistant", "content": list(map(_part, result.get("content") or ()))}
+    if result["type"] != "function_call":
+        return result
+    call_id, mark, signature = str(result.get("call_id") or "").partition(_THOUGHT)
     if mark:
-        kept["provider_data"] = (kept.get("provider_data") or {}) | {ID_SUFFIX: mark + signature}
-    return kept | call(call_id, kept.get("name"), kept.get("arguments"))
+        result["provider_data"] = (result.get("provider_data") or {}) | {ID_SUFFIX: mark + signature}
+    return result | call(call_id, result.get("name"), result.get("arguments"))
 
 
 def _part(part: Json) -> Json:
@@ -74,27 +74,27 @@ def _joined(response: list[Item], kind: str, field: str) -> str:
 
 
 def plain(response: list[Item]) -> list[Item]:
-    """What any provider takes back: no reasoning, nothing empty, and the function calls last."""
-    tidy = map(_without_empty_fields, reasoning.removed_from(response))
-    kept = [each for each in tidy if each["type"] != "message" or each["content"]]
+    """Return the form that any provider accepts: no reasoning, nothing empty, and the function calls last."""
+    tidy = map(_without_empty_fields, reasoning.remove(response))
+    result = [each for each in tidy if each["type"] != "message" or each["content"]]
     if refusal := _joined(response, "refusal", "refusal"):
-        # After the other messages, because it was not streamed.
-        kept.append(items.assistant_message(refusal))
-    return sorted(kept, key=lambda each: each["type"] == "function_call")
+        # The refusal goes after the other messages, because it was not streamed.
+        result.append(items.assistant_message(refusal))
+    return sorted(result, key=lambda each: each["type"] == "function_call")
 
 
-def _without_empty_fields(given: Item) -> Item:
-    if given["type"] not in ("message", "function_call"):
-        return given
-    filled = {name: value for name, value in given.items() if value not in (None, "")}
-    if given["type"] == "function_call":
-        return call(given["call_id"], given["name"], given["arguments"]) | filled
-    parts = [_plain_part(part) for part in given["content"] if _has_content(part)]
-    return items.assistant_message("") | filled | {"content": parts}
+def _without_empty_fields(raw: Item) -> Item:
+    if raw["type"] not in ("message", "function_call"):
+        return raw
+    not_empty = {name: value for name, value in raw.items() if value not in (None, "")}
+    if raw["type"] == "function_call":
+        return call(raw["call_id"], raw["name"], raw["arguments"]) | not_empty
+    parts = [_plain_part(part) for part in raw["content"] if _has_content(part)]
+    return items.assistant_message("") | not_empty | {"content": parts}
 
 
 def _has_content(part: Json) -> bool:
-    """A refusal does not count, since it becomes a message of its own."""
+    """Whether a message's part has content. A refusal has none, since it becomes a message of its own."""
     return bool(part["text"]) if part["type"] == "output_text" else part["type"] != "refusal"
 
 
@@ -109,19 +109,19 @@ def encode(response: list[Item]) -> bytes:
     try:
         return msgspec.json.encode(response)
     except UnicodeEncodeError:
-        return msgspec.json.encode(json.loads(valid_text(json.dumps(response, ensure_ascii=False))))
+        return msgspec.json.encode(json.loads(repair_surrogates(json.dumps(response, ensure_ascii=False))))
 
 
-def cut_off() -> ProviderError:
-    return ProviderError("The provider's stream ended before the response was complete.", is_cut=True)
+def truncated_error() -> ProviderError:
+    return ProviderError("The provider's stream ended before the response was complete.", is_truncated=True)
 
 
-def out_of_tokens() -> ProviderError:
+def token_limit_error() -> ProviderError:
     return ProviderError(
         "The response reached its token limit before it was complete. Raise max_tokens in the model settings."
     )
 
 
-def stopped_early(reason: object) -> ProviderError:
+def stopped_early_error(reason: object) -> ProviderError:
     message = f"The provider stopped before the response was complete: {reason}."
-    return ProviderError(message, is_cut=reason in BROKEN_ENDINGS)
+    return ProviderError(message, is_truncated=reason in FAILED_FINISH_REASONS)

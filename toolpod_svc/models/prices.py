@@ -40,15 +40,18 @@ class Billing:
     # More of what it used, under the names that genai-prices has for it.
     units: Counter[str] = field(default_factory=Counter)
 
-    def note(self, model: object, service_tier: object) -> None:
-        """The first name stands, since the SDK's own events repeat the name that was asked for."""
+    def record(self, model: object, service_tier: object) -> None:
+        """Record the response's model and tier.
+
+        The first model name stands, since the SDK's own events repeat the name that was asked for.
+        """
         if isinstance(model, str) and model.isprintable() and not self.model:
             self.model = model[:256]
         if isinstance(service_tier, str):
             self.service_tier = service_tier
 
     def count_searches(self, response: Iterable[Mapping[str, Any]]) -> None:
-        """The provider charges for each hosted search, but not for opening a page that it has found."""
+        """Count the hosted searches. The provider charges for each, but not for opening a page it found."""
         for item in response:
             unit = _SEARCHES.get(item.get("type", ""))
             if unit and (item.get("action") or {}).get("type", "search") == "search":
@@ -56,7 +59,7 @@ class Billing:
 
 
 class Pricer:
-    """Prices the calls of one model. Making the first one imports the prices, which blocks."""
+    """Prices the calls of one model. The first `Pricer` imports the prices, so its constructor blocks."""
 
     def __init__(self, name: str, model: Model) -> None:
         client = sdk_private.client_of(model)
@@ -69,7 +72,7 @@ class Pricer:
         # Empty if neither the address nor the prefix tells who serves the model.
         self._provider = _provider_at(url) or ("" if prefix in _GATEWAYS else _provider_named(prefix))
 
-    def describe(self, spent: ModelOutput, billing: Billing) -> None:
+    def add_price(self, spent: ModelOutput, billing: Billing) -> None:
         """Add the provider, the model that answered and the cost to a try's counts of tokens."""
         found = _find(self._provider, billing.model) or _find(self._provider, self._name)
         spent.provider, spent.response_model = found[0].id if found else self._provider, billing.model
@@ -101,7 +104,7 @@ def _cost(provider: "Provider", model: "ModelInfo", spent: ModelOutput, billing:
 
 @functools.cache
 def _providers() -> "list[Provider]":
-    """The bundled data itself, which no update by the app's own code replaces."""
+    """Return the bundled price data, which no update by the app's own code replaces."""
     from genai_prices.data import providers
 
     return providers
@@ -117,7 +120,7 @@ def _provider_at(url: str) -> str:
 
 
 def _provider_named(prefix: str) -> str:
-    """A provider that has no prices, such as `ollama`, keeps its own name."""
+    """Return the provider's id for a prefix. One that has no prices, such as `ollama`, keeps its name."""
     from genai_prices.data_snapshot import find_provider_by_id
 
     found = find_provider_by_id(_providers(), _ALIASES.get(prefix, prefix)) if prefix else None
@@ -126,7 +129,7 @@ def _provider_named(prefix: str) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def _find(provider_id: str, name: str) -> "tuple[Provider, ModelInfo] | None":
-    """With no provider, the name is looked up with the model's maker."""
+    """Return the price data of a model. With no provider, it is looked up under the model's maker."""
     # Google's own list of its models has this before each name.
     name = name.lower().removeprefix("models/")
     if provider_id:

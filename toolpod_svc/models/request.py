@@ -1,4 +1,4 @@
-"""A `ModelSpec` as the objects that the SDK's models take."""
+"""Converts a `ModelSpec` to the objects that the SDK's models take."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
@@ -25,11 +25,11 @@ from agentengine._internal.specs import ModelSpec, OutputSchema, ToolSpec
 from agentengine_adapter import sdk_internals
 from toolpod_svc.models import sdk_private
 from toolpod_svc.models.native_tools import FindTool
-from toolpod_svc.models.progress import Progress
+from toolpod_svc.models.try_state import TryState
 
 
-class Call(NamedTuple):
-    """The parts of a request that may differ each time, and may hold a user's data. They are never kept."""
+class CallInput(NamedTuple):
+    """The parts of a request that differ from call to call. They may hold user data, and are never cached."""
 
     instructions: str | None
     prompt: Any
@@ -40,11 +40,14 @@ class Call(NamedTuple):
 
 
 # Makes one try of a prepared request.
-Send = Callable[[Call, Progress], Awaitable[list[Item]]]
+Send = Callable[[CallInput, TryState], Awaitable[list[Item]]]
 
 
 def fixed_part(spec: ModelSpec) -> ModelSpec:
-    """The spec without what a `Call` holds. A blank prompt stays, since having one changes other fields."""
+    """Return the spec without what a `CallInput` holds.
+
+    A blank prompt stays, because having a prompt changes other fields.
+    """
     return msgspec.structs.replace(
         spec, instructions=None, prompt=None if spec.prompt is None else {"id": ""}
     )
@@ -52,7 +55,7 @@ def fixed_part(spec: ModelSpec) -> ModelSpec:
 
 @dataclass(frozen=True)
 class ModelRequest:
-    """What a model is given beside a `Call`."""
+    """The parts of a request that stay the same from call to call."""
 
     blank_prompt: Any
     settings: ModelSettings
@@ -74,22 +77,22 @@ class ModelRequest:
             _FixedSchema(spec.output_schema) if spec.output_schema else None,
         )
 
-    def stream(self, model: Model, call: Call, **extra_args: str) -> AsyncIterator[Any]:
+    def stream(self, model: Model, call: CallInput, **extra_args: str) -> AsyncIterator[Any]:
         """Call the model as `Runner.run_streamed` does, which passes these arguments by position."""
         arguments = self._arguments(call, extra_args).values()
         return model.stream_response(
             *arguments, previous_response_id=None, conversation_id=None, prompt=call.prompt
         )
 
-    async def get(self, model: Model, call: Call, **extra_args: str) -> ModelResponse:
+    async def get(self, model: Model, call: CallInput, **extra_args: str) -> ModelResponse:
         """Call the model as `Runner.run` does, which passes them by name."""
         arguments = self._arguments(call, extra_args)
         return await model.get_response(
             **arguments, previous_response_id=None, conversation_id=None, prompt=call.prompt
         )
 
-    def _arguments(self, call: Call, extra_args: dict[str, str]) -> dict[str, Any]:
-        """The model gets copies, since this request is used again."""
+    def _arguments(self, call: CallInput, extra_args: dict[str, str]) -> dict[str, Any]:
+        """Build the model's arguments. They are copies, since this request is used again."""
         return {
             "system_instructions": call.instructions,
             "input": msgspec.json.decode(call.input.data),
@@ -101,19 +104,22 @@ class ModelRequest:
         }
 
 
-def caller_fields(model: Model, settings: ModelSettings) -> Callable[[Call], dict[str, str]]:
-    """Gives the fields that stand for a call's session and user, unless the app has set them."""
+def identity_fields(model: Model, settings: ModelSettings) -> Callable[[CallInput], dict[str, str]]:
+    """Return a function that gives the request fields for a call's session and user.
+
+    A field that the app has set is left out.
+    """
     wants_cache_key = sdk_private.wants_prompt_cache_key(model, settings)
-    own = {
+    set_by_app = {
         *(settings.extra_args or ()),
         *(settings.extra_body if isinstance(settings.extra_body, dict) else ()),
     }
     takes_user = (
         isinstance(model, OpenAIResponsesModel | OpenAIChatCompletionsModel)
-        and "safety_identifier" not in own
+        and "safety_identifier" not in set_by_app
     )
 
-    def fields_of(call: Call) -> dict[str, str]:
+    def fields_of(call: CallInput) -> dict[str, str]:
         fields = {}
         if wants_cache_key:
             fields["prompt_cache_key"] = "agentengine:" + sha256(call.session_id.encode()).hexdigest()[:32]
@@ -124,15 +130,13 @@ def caller_fields(model: Model, settings: ModelSettings) -> Callable[[Call], dic
     return fields_of
 
 
-def _only_described(*args: object) -> NoReturn:
+def _not_callable(*args: object) -> NoReturn:
     raise RuntimeError("A model is given only descriptions of the agent's tools and output, not their code.")
 
 
 def _function_tool(spec: ToolSpec) -> FunctionTool:
-    tool = FunctionTool(
-        spec.name, spec.description, spec.parameters, _only_described, strict_json_schema=False
-    )
-    # Set afterwards, because the constructor would rewrite a schema that is already in its final form.
+    tool = FunctionTool(spec.name, spec.description, spec.parameters, _not_callable, strict_json_schema=False)
+    # This is set afterwards, because the constructor would rewrite a schema that is already final.
     tool.strict_json_schema = spec.strict
     sdk_internals.set_model_options(tool, spec.options)
     return tool
@@ -143,13 +147,15 @@ def _handoff(spec: ToolSpec) -> Handoff[Any, Any]:
         spec.name,
         spec.description,
         spec.parameters,
-        _only_described,
+        _not_callable,
         agent_name=spec.target,
         strict_json_schema=spec.strict,
     )
 
 
 class _FixedSchema(AgentOutputSchemaBase):
+    """Describes an output schema to the model. The runtime validates the output."""
+
     def __init__(self, spec: OutputSchema) -> None:
         self._spec = spec
 
@@ -166,4 +172,4 @@ class _FixedSchema(AgentOutputSchemaBase):
         return self._spec.strict
 
     def validate_json(self, json_str: str) -> NoReturn:
-        _only_described()
+        _not_callable()

@@ -10,7 +10,7 @@ from agentengine._internal.items import Item
 from toolpod_svc.models import output
 from toolpod_svc.models.failures import from_error_body
 from toolpod_svc.models.output import Json
-from toolpod_svc.models.progress import Progress
+from toolpod_svc.models.try_state import TryState
 
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 _ERRORS = ("error", "response.error")
@@ -39,43 +39,48 @@ _decode_text_delta = msgspec.json.Decoder(_TextDelta).decode
 
 
 class ResponsesReader:
-    def __init__(self, progress: Progress) -> None:
-        self._progress = progress
+    """Builds a response's items from the events of one Responses API stream."""
+
+    def __init__(self, state: TryState) -> None:
+        self._state = state
         self._deltas: list[str] = []
         self._done_items: list[Json] = []
         self._ending: Json | None = None
         self.usage: Json | None = None
 
     def feed_if_all_text(self, events: Iterable[bytes]) -> bool:
-        """Nearly all events are text deltas, and these take only two fields. False if nothing was read."""
+        """Read the events if all are text deltas, and return whether they were read.
+
+        Nearly all events are text deltas, and this fast path parses only two of their fields.
+        """
         if not optimizations.ARE_ON:
             return False
         try:
             deltas = [_decode_text_delta(each).delta for each in events]
         except (msgspec.DecodeError, UnicodeDecodeError):
             return False
-        self._progress.has_begun = True
+        self._state.has_started = True
         self._deltas += deltas
-        self._progress.texts(deltas)
+        self._state.texts(deltas)
         return True
 
     def feed(self, event: Json) -> bool:
-        """Whether this was the last event."""
+        """Read one event, and return whether it was the last."""
         kind = event.get("type")
-        self._progress.has_begun = True
+        self._state.has_started = True
         if kind == _TEXT_DELTA:
             self._deltas.append(event.get("delta") or "")
-            self._progress.text(self._deltas[-1])
+            self._state.text(self._deltas[-1])
         elif kind == _SUMMARY_DELTA:
             part = event.get("item_id"), event.get("output_index"), event.get("summary_index")
-            self._progress.summary(event.get("delta") or "", part)
+            self._state.summary(event.get("delta") or "", part)
         elif kind in _OUTPUT_DELTAS:
-            self._progress.has_output = True
+            self._state.has_output = True
             if kind == _ARGUMENTS_DELTA and isinstance(delta := event.get("delta"), str):
-                self._progress.arguments(event.get("output_index"), delta)
+                self._state.arguments(event.get("output_index"), delta)
         elif kind in _ITEM_EVENTS:
-            self._note_hosted_calls([item := event.get("item") or {}])
-            self._progress.arguments(event.get("output_index"), "", item.get("name") or "")
+            self._record_hosted_calls([item := event.get("item") or {}])
+            self._state.arguments(event.get("output_index"), "", item.get("name") or "")
             if kind == _ITEM_DONE:
                 self._done_items.append(event["item"])
         elif kind in _ENDINGS:
@@ -85,42 +90,45 @@ class ResponsesReader:
         return self._ending is not None
 
     def result(self) -> list[Item]:
+        """Return the response's items. Raise if it failed, is incomplete, or is a refusal."""
         if self._ending is None:
-            raise output.cut_off()
+            raise output.truncated_error()
         response = self._ending["response"]
         self.usage = response.get("usage")
-        self._progress.note_response_id(response.get("id"))
-        self._progress.billing.note(response.get("model"), response.get("service_tier"))
-        self._progress.count(self.usage, "input_tokens", "output_tokens")
-        self._progress.billing.count_searches(response.get("output") or self._done_items)
-        self._note_hosted_calls(response.get("output") or ())
+        self._state.record_response_id(response.get("id"))
+        self._state.billing.record(response.get("model"), response.get("service_tier"))
+        self._state.count(self.usage, "input_tokens", "output_tokens")
+        self._state.billing.count_searches(response.get("output") or self._done_items)
+        self._record_hosted_calls(response.get("output") or ())
         states = (self._ending["type"].removeprefix("response."), response.get("status"))
         if "failed" in states:
             raise from_error_body(response.get("error"))
-        given = [output.item(item) for item in response.get("output") or self._done_items]
-        self._progress.has_ended = True
-        if self._progress.keeps_reasoning:
-            self._complete_reasoning(given)
-        if not any(map(items.is_message, given)) and (text := "".join(self._deltas)):
-            given.append(items.assistant_message(text))
-        has_cut_call = any(item.get("status") == "incomplete" for item in filter(items.is_call, given))
-        if is_incomplete := "incomplete" in states or has_cut_call:
+        output_items = [output.item(item) for item in response.get("output") or self._done_items]
+        self._state.has_ended = True
+        if self._state.keeps_reasoning:
+            self._complete_reasoning(output_items)
+        if not any(map(items.is_message, output_items)) and (text := "".join(self._deltas)):
+            output_items.append(items.assistant_message(text))
+        has_truncated_call = any(
+            item.get("status") == "incomplete" for item in filter(items.is_call, output_items)
+        )
+        if is_incomplete := "incomplete" in states or has_truncated_call:
             reason = (response.get("incomplete_details") or {}).get("reason")
             if reason == "max_output_tokens":
-                raise output.out_of_tokens()
-            if reason != "content_filter" or output.has_answer(given):
-                raise output.stopped_early(reason or "it gave no reason")
-        output.check_refusal(given, is_filtered=is_incomplete)
-        return given
+                raise output.token_limit_error()
+            if reason != "content_filter" or output.has_answer(output_items):
+                raise output.stopped_early_error(reason or "it gave no reason")
+        output.check_refusal(output_items, is_filtered=is_incomplete)
+        return output_items
 
-    def _note_hosted_calls(self, given: Iterable[Json]) -> None:
-        self._progress.has_hosted_call |= any(item.get("type") not in _NOT_RUN for item in given)
+    def _record_hosted_calls(self, output_items: Iterable[Json]) -> None:
+        self._state.has_hosted_call |= any(item.get("type") not in _NOT_RUN for item in output_items)
 
-    def _complete_reasoning(self, given: list[Item]) -> None:
-        """OpenAI says to take the encrypted content from the item's own last event."""
+    def _complete_reasoning(self, output_items: list[Item]) -> None:
+        """Take each reasoning item's encrypted content from its own last event, as OpenAI says to do."""
         encrypted = {item.get("id"): item.get("encrypted_content") for item in self._done_items}
-        for item in given:
+        for item in output_items:
             if item["type"] == "reasoning" and encrypted.get(item.get("id")):
                 item["encrypted_content"] = encrypted[item.get("id")]
         # A summary of another shape fails here, as a malformed event, and not in the engine.
-        items.reasoning_summary(given)
+        items.reasoning_summary(output_items)

@@ -1,4 +1,4 @@
-"""Everything in the model path that reaches into the private parts of `agents` and `openai`."""
+"""All code for model calls that uses the private parts of `agents` and `openai`."""
 
 import copy
 import functools
@@ -49,12 +49,12 @@ def client_of(model: object) -> AsyncOpenAI | None:
 
 
 def causes(error: Exception) -> Iterator[Exception]:
-    """The error, and those that it was raised from."""
+    """Yield the error, and those that it was raised from."""
     return _retry_runtime.iter_error_chain(error, include_context=False)
 
 
 def raw_usage(response: object) -> dict[str, Any] | None:
-    """The provider's own form of the usage, which the SDK's models attach to a stream's last response."""
+    """Return the usage in the provider's own form, which the SDK attaches to a stream's last response."""
     return _extract_raw_usage_snapshot(response)
 
 
@@ -64,18 +64,21 @@ def calls_openai_itself(model: Model) -> bool:
 
 
 def make_shared_http_client() -> None:
-    """The SDK makes it at first use, with no lock. A second one would pass for the app's own."""
+    """Make the SDK's shared HTTP client now, before threads can race to make it.
+
+    The SDK makes it at first use with no lock, and a second one would look like the app's own.
+    """
     openai_provider.shared_http_client()
 
 
 def default_http_client(client: AsyncOpenAI) -> httpx2.AsyncClient | None:
-    """The client's HTTP client, unless the app gave it one of its own."""
+    """Return the client's HTTP client, or None if the app gave it one of its own."""
     http = client._client
     return http if type(http) is AsyncHttpxClientWrapper or http is openai_provider._http_client else None
 
 
 def plain_settings(client: AsyncOpenAI, http: httpx2.AsyncClient) -> object:
-    """All that the client's requests depend on, or None if each one has to go through the client."""
+    """Return all that the client's requests depend on, or None if each must go through the client."""
     if type(client) is not AsyncOpenAI or any(getattr(client, name) is not None for name in _PER_REQUEST):
         return None
     if any(http.event_hooks.values()) or client.base_url.userinfo:
@@ -101,9 +104,10 @@ def status_error(client: AsyncOpenAI, response: httpx2.Response) -> APIStatusErr
 def for_one_post(
     client: AsyncOpenAI, http: httpx2.AsyncClient | None, on_request: Callable[[httpx2.Request], None]
 ) -> AsyncOpenAI:
-    """A copy that sends through `http`, if given, and shows its request: errors have theirs stripped.
+    """Return a copy of the client that sends through `http`, if given, and calls `on_request`.
 
-    `with_options` would run the constructor again, which is slow and which a subclass may not allow.
+    The hook is needed because the request that an error carries has been stripped. `with_options` is avoided:
+    it runs the constructor again, which is slow and which a subclass may not allow.
     """
 
     async def prepare_request(request: httpx2.Request) -> None:
@@ -118,11 +122,11 @@ def for_one_post(
 
 
 class _Posted(BaseException):
-    """Not an `Exception`, which the SDK would log as a failed call."""
+    """Carries an intercepted post. It is not an `Exception`, which the SDK would log as a failed call."""
 
 
 async def intercept_post(model: Model, call: Callable[[Model], AsyncIterator[Any]]) -> tuple[str, Any, Any]:
-    """The path, body and options that `call` makes the model post. Nothing is sent."""
+    """Return the path, body and options that `call` makes the model post. Nothing is sent."""
 
     async def post(path: str, *, body: Any, options: Any, **parsing: Any) -> NoReturn:
         raise _Posted(path, body, options)
@@ -141,7 +145,7 @@ async def intercept_post(model: Model, call: Callable[[Model], AsyncIterator[Any
 
 
 def chat_messages(model: Any, items: list[Any]) -> list[Any]:
-    """The input as the SDK's Chat Completions model sends it."""
+    """Return the input as the SDK's Chat Completions model sends it."""
     model._validate_official_openai_input_content_types(items)
     return Converter.items_to_messages(
         items,
@@ -153,19 +157,19 @@ def chat_messages(model: Any, items: list[Any]) -> list[Any]:
 
 
 def responses_input(model: Any, input: ModelInput) -> object:
-    """The input as the SDK's Responses model sends it. It is parsed only if it may need cleaning."""
+    """Return the input as the SDK's Responses model sends it. It is parsed only if it may need cleaning."""
     if b'"provider_data"' in input or FAKE_RESPONSES_ID.encode() in input:
         return model._remove_openai_responses_api_incompatible_fields(msgspec.json.decode(input.data))
     return msgspec.Raw(input.data)
 
 
 def as_input_item(item: Any) -> dict[str, Any]:
-    """An output item without the fields that the SDK does not send back."""
+    """Return an output item without the fields that the SDK does not send back."""
     return dict(_output_item_to_input_item(item))
 
 
 def url_citations(annotations: object) -> list[dict[str, Any]]:
-    """The annotations of a Chat Completions chunk, in the form of the Responses API."""
+    """Convert the annotations of a Chat Completions chunk to the form of the Responses API."""
     return [
         each.model_dump(exclude_unset=True) for each in ChatCmplHelpers.convert_url_citations(annotations)
     ]
@@ -187,7 +191,7 @@ def prompt_chooses_model(model: Model, prompt: Any) -> bool:
 
 
 def wants_prompt_cache_key(model: Model, settings: ModelSettings) -> bool:
-    """Whether the Runner would add one: on OpenAI's own endpoint, unless the app has set it."""
+    """Whether the Runner would add a cache key. It does on OpenAI's own endpoint, unless the app set one."""
     supported = prompt_cache_key._model_supports_default_prompt_cache_key(model)
     return supported and not prompt_cache_key._model_settings_has_prompt_cache_key(settings)
 
@@ -207,6 +211,8 @@ Convert = Callable[[Any], AsyncIterator[Any]]
 
 @dataclass(frozen=True)
 class StreamHooks:
+    """Callbacks that observe the provider streams inside a model's own code."""
+
     # An OpenAI client has opened a stream.
     on_open: Callable[[], None]
     # That stream has sent `[DONE]`, which the client does not pass on.
@@ -243,7 +249,10 @@ class _DecoderWithHooks(SSEDecoder):
 
 @functools.cache
 def _patch_streams() -> None:
-    """Outside `stream_hooks`, as in a tool's own model call, both functions work as before."""
+    """Patch the two functions that run the hooks.
+
+    Outside `stream_hooks`, as in a tool, they are unchanged.
+    """
     make_decoder = AsyncOpenAI._make_sse_decoder
     handle_stream = vars(ChatCmplStreamHandler)["handle_stream"].__func__
 

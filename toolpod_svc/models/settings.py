@@ -1,12 +1,14 @@
 """The settings of a model request: the app's, the SDK's defaults, and the fields that we add."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Self
 
 import msgspec
 from agents import Model, ModelSettings, OpenAIChatCompletionsModel, OpenAIResponsesModel
 from pydantic import ValidationError
 
+from agentengine._internal.config.manifest import Manifest
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.specs import POD_SETTINGS, ModelSpec
 from agentengine_adapter import raw_fields
@@ -18,8 +20,26 @@ _NEVER_FROM_SPEC = frozenset(POD_SETTINGS) - {"extra_body"}
 _ENCRYPTED_REASONING = "reasoning.encrypted_content"
 
 
+@dataclass(frozen=True)
+class ModelCallOptions:
+    """What the pod's own agent.yaml says about model calls, and whether the app is an `App`."""
+
+    is_app: bool
+    keeps_reasoning: bool = False
+    # None if the file does not say.
+    retry_seconds: float | None = None
+    identifies_users: bool = False
+
+    @classmethod
+    def of(cls, manifest: Manifest, *, is_app: bool) -> Self:
+        durability = manifest.durability
+        return cls(
+            is_app, durability.reasoning == "keep", durability.model_retry_seconds, manifest.safety_identifier
+        )
+
+
 def request_settings(source: ModelSource, model: Model, spec: ModelSpec) -> ModelSettings:
-    """The spec's settings over the pod's own.
+    """Return the spec's settings, applied over the pod's own.
 
     As in the SDK, a model that `app.llm` is given by name gets its default settings unless the app gives any.
     """
@@ -33,13 +53,13 @@ def request_settings(source: ModelSource, model: Model, spec: ModelSpec) -> Mode
         base = defaults.resolve(base)
     settings = base.resolve(_settings_in(spec))
     if problems := list(raw_fields.problems(settings)):
-        raise _refused(spec, " ".join(problems))
+        raise _invalid_settings(spec, " ".join(problems))
     return sdk_private.without_unwanted_defaults(model, settings, spec)
 
 
 def _settings_in(spec: ModelSpec) -> ModelSettings:
     if names := sorted(_NEVER_FROM_SPEC.intersection(spec.settings)):
-        raise _refused(
+        raise _invalid_settings(
             spec,
             f"the tool pod takes {' and '.join(names)} only from its own copy of the app. "
             "Put these settings in a ModelSettings at module level.",
@@ -48,23 +68,26 @@ def _settings_in(spec: ModelSpec) -> ModelSettings:
         return ModelSettings(**spec.settings)
     except ValidationError as error:
         fault = error.errors()[0]
-        raise _refused(spec, f"{fault['loc'][0]} is not valid ({fault['msg']}). Correct it.") from None
+        raise _invalid_settings(
+            spec, f"{fault['loc'][0]} is not valid ({fault['msg']}). Correct it."
+        ) from None
 
 
-def _refused(spec: ModelSpec, problem: str) -> TurnError:
+def _invalid_settings(spec: ModelSpec, problem: str) -> TurnError:
     return TurnError(
         FailureCode.UNSUPPORTED_CONFIGURATION, f"Agent {spec.agent!r}, in its model settings: {problem}"
     )
 
 
 def fields_to_add(settings: ModelSettings, model: Model, keeps_reasoning: bool) -> frozenset[str]:
-    """What we ask for unless the app has chosen: that nothing is stored, and that tokens are counted.
+    """Return the names of the fields that we add to a request, unless the app has set them.
 
-    Reasoning that the provider does not store can be sent back only in its encrypted form.
+    `store` asks that nothing is stored, and `stream_options` that tokens are counted. `include` asks for
+    encrypted reasoning, the only form that can be sent back if the provider does not store it.
     """
     fields = set()
     is_chat = isinstance(model, OpenAIChatCompletionsModel)
-    # The SDK gives `store` to no other Chat Completions server, and many refuse it.
+    # The SDK gives `store` to no other Chat Completions server, and many reject it.
     if settings.store is None and (not is_chat or sdk_private.calls_openai_itself(model)):
         fields.add("store")
     if settings.include_usage is None and not isinstance(model, OpenAIResponsesModel):
@@ -72,7 +95,7 @@ def fields_to_add(settings: ModelSettings, model: Model, keeps_reasoning: bool) 
     is_asked_for = _ENCRYPTED_REASONING in (settings.response_include or ())
     if keeps_reasoning and not (is_chat or settings.store or is_asked_for):
         fields.add("include")
-    # The SDK refuses a value that is given both as a setting and as a raw argument.
+    # The SDK rejects a value that is given both as a setting and as a raw argument.
     return frozenset(fields.difference(settings.extra_args or ()))
 
 
@@ -94,7 +117,7 @@ def with_hosted_limit(settings: ModelSettings, limit: int) -> ModelSettings:
         return settings
     args = dict(settings.extra_args or {})
     body = dict(settings.extra_body) if isinstance(settings.extra_body, Mapping) else {}
-    # The client lays the body over the arguments.
+    # In the client, `extra_body` overrides `extra_args`.
     own = body.pop("max_tool_calls", args.get("max_tool_calls"))
     args["max_tool_calls"] = min(limit, own) if isinstance(own, int) else limit
     return replace(settings, extra_args=args, extra_body=body or None)

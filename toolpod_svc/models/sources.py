@@ -56,7 +56,7 @@ def provided_model(choice: ModelChoice, graph: Graph) -> Model | None:
     """Ask the app's own provider, if the spec names one. As in the SDK, it is asked for every call."""
     if choice.llm_id or choice.model_at or not choice.provider_at:
         return None
-    provider = _found(graph, choice.provider_at, ModelProvider)
+    provider = _require(graph, choice.provider_at, ModelProvider)
     if isinstance(provider, MultiProvider) and (choice.model or "").startswith(_LIBRARIES):
         # This one is left to `ModelSource.load`, since it imports the library.
         return None
@@ -74,20 +74,21 @@ def provided_model(choice: ModelChoice, graph: Graph) -> Model | None:
 
 
 def find_source(choice: ModelChoice, graph: Graph, provided: Model | None) -> ModelSource:
+    """Resolve the spec's choice to a `ModelSource`. Raises `UnknownModel`."""
     settings = ModelSettings()
     for location in choice.settings_at:
-        found = _found(graph, location, ModelSettings)
+        found = _require(graph, location, ModelSettings)
         settings = settings.resolve(ModelSettings(**{name: getattr(found, name) for name in POD_SETTINGS}))
     if choice.llm_id:
         return _registered(choice.llm_id, graph, settings)
-    model = _found(graph, choice.model_at, Model) if choice.model_at else provided
+    model = _require(graph, choice.model_at, Model) if choice.model_at else provided
     if choice.client_at:
         if choice.api not in OPENAI_MODELS or not choice.model:
             raise UnknownModel(f"it cannot make a model {choice.model!r} for the API {choice.api!r}")
-        model = OPENAI_MODELS[choice.api](choice.model, _found(graph, choice.client_at, AsyncOpenAI))
+        model = OPENAI_MODELS[choice.api](choice.model, _require(graph, choice.client_at, AsyncOpenAI))
     if model is not None:
-        return ModelSource(_name_of(model), partial(_or_stand_in, model), settings)
-    provider = _found(graph, choice.provider_at, ModelProvider) if choice.provider_at else None
+        return ModelSource(_name_of(model), partial(_or_test_double, model), settings)
+    provider = _require(graph, choice.provider_at, ModelProvider) if choice.provider_at else None
     name = get_default_model() if choice.model is None else choice.model.removeprefix("openai/")
     return ModelSource(name, partial(_model_named, choice.model, provider), settings)
 
@@ -97,7 +98,7 @@ def _name_of(model: str | Model) -> str:
     return name if isinstance(name, str) else type(model).__name__
 
 
-def _found(graph: Graph, location: str, kind: type) -> Any:
+def _require(graph: Graph, location: str, kind: type) -> Any:
     found: object = graph.catalog.get(location, kind)
     if found is None:
         raise UnknownModel(f"its app has no {kind.__name__} at {location!r}")
@@ -105,6 +106,7 @@ def _found(graph: Graph, location: str, kind: type) -> Any:
 
 
 def _registered(llm_id: str, graph: Graph, settings: ModelSettings) -> ModelSource:
+    """Return the source of a model that the entrypoint registered with `app.llm`."""
     registration = graph.registrations.get(llm_id)
     if registration is None:
         raise UnknownModel(f"its entrypoint registers no model {llm_id!r}")
@@ -127,16 +129,18 @@ def _model_named(name: str | None, provider: ModelProvider | None) -> Model:
     if host.model_in_place_of and name and name.startswith(_LIBRARIES):
         # A test does not need the library to be installed.
         return host.model_in_place_of(name)
-    return _or_stand_in(_model_from(provider or MultiProvider(), name))
+    return _or_test_double(_model_from(provider or MultiProvider(), name))
 
 
-def _or_stand_in(model: Model) -> Model:
+def _or_test_double(model: Model) -> Model:
+    """Return the model, or its replacement if the testing kit has set one."""
     return host.model_in_place_of(model) if host.model_in_place_of else model
 
 
 def _model_from(provider: ModelProvider, name: str | None) -> Model:
-    shown = get_default_model() if name is None else name
-    prefix = shown.partition("/")[0]
+    """Get the model from the provider, and turn the usual set-up errors into advice."""
+    label = get_default_model() if name is None else name
+    prefix = label.partition("/")[0]
     try:
         return provider.get_model(name)
     except OpenAIError as error:
@@ -144,15 +148,15 @@ def _model_from(provider: ModelProvider, name: str | None) -> Model:
             raise
         raise TurnError(
             FailureCode.LLM_CREDENTIAL_REJECTED,
-            f"The model {shown!r} has no API key. Set OPENAI_API_KEY in the app's .env file, "
+            f"The model {label!r} has no API key. Set OPENAI_API_KEY in the app's .env file, "
             "or in the environment of a tool pod that is started singly.",
         ) from None
     except ImportError as error:
-        if not shown.startswith(_LIBRARIES):
+        if not label.startswith(_LIBRARIES):
             raise
         raise TurnError(
             FailureCode.LLM_INVOCATION_FAILED,
-            f"The model {shown!r} needs {prefix}, which cannot be imported ({error.__cause__ or error}). Add "
+            f"The model {label!r} needs {prefix}, which cannot be imported ({error.__cause__ or error}). Add "
             f"openai-agents[{prefix}] to the app's dependencies, and install it beside agentengine.",
         ) from None
     except UserError as error:
@@ -160,6 +164,6 @@ def _model_from(provider: ModelProvider, name: str | None) -> Model:
             raise
         raise TurnError(
             FailureCode.LLM_INVOCATION_FAILED,
-            f"The model {shown!r} has the prefix {prefix!r}, which the SDK does not know. Write "
-            f"'litellm/{shown}', or 'openai/{shown}' to send the name to an OpenAI-compatible server.",
+            f"The model {label!r} has the prefix {prefix!r}, which the SDK does not know. Write "
+            f"'litellm/{label}', or 'openai/{label}' to send the name to an OpenAI-compatible server.",
         ) from None

@@ -8,19 +8,19 @@ from agentengine._internal.telemetry import content, tracing
 from agentengine._internal.wire.common_pb2 import AppSpan
 from agentengine_adapter.tracing import span_sink
 from toolpod_svc.workers import messages
-from toolpod_svc.workers.failures import Failures
+from toolpod_svc.workers.failures import ErrorFormatter
 
 
 class CallSpans:
     """The `SpanSink` of one call. Its spans go under the pod's span for that call."""
 
-    def __init__(self, call: messages.Call) -> None:
+    def __init__(self, call: messages.CallSpec) -> None:
         self._call = call
         self._spans: dict[str, tracing.Span] = {}
         self.is_recording = tracing.recorder is not None and bool(call.trace)
 
     def enter(self) -> None:
-        """Make it the current context's sink. As under the SDK, a tool has a current span."""
+        """Make this the current context's sink, and give a tool a current span, as the SDK does."""
         span_sink.set(self)
         call = self._call
         if call.tracing_disabled:
@@ -43,7 +43,7 @@ class CallSpans:
             parent = self._spans[span.parent].trace if span.parent in self._spans else call.trace
             self._spans[span.id] = tracing.Span("custom", call.request.execution_id, parent)
         elif ended := self._spans.pop(span.id, None):
-            redact = Failures(call).masked
+            redact = ErrorFormatter(call).redact
             ended.describe(content.of_app_span(span, redact), content.for_span(span.name, redact))
             if span.error_type:
                 ended.fail(span.error_type)

@@ -1,4 +1,4 @@
-"""What `agentengine.durable` and the SDK's `Runner` do inside a tool or a step."""
+"""Defines how `agentengine.durable` and the SDK's `Runner` behave inside a tool or a step."""
 
 import asyncio
 import inspect
@@ -21,12 +21,12 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class CallHost:
-    """The `DurableHost` of one call."""
+    """The `DurableHost` of one call: it serves `agentengine.durable` for the code of a tool or a step."""
 
     name: str
     request: ToolRequest
     run_context: Callable[[], Any]
-    # Takes an event's name and its JSON.
+    # Sends a progress event, given its name and its JSON.
     send_event: Callable[[str, bytes], None]
     max_event_bytes: int
 
@@ -45,7 +45,7 @@ class CallHost:
         return False
 
     async def run_step(self, step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """A step is part of the call that it is used in, so it just runs."""
+        """Run the step directly. Inside a tool or a step it is part of that call, and is not recorded."""
         if inspect.iscoroutinefunction(step.function):
             return await step.function(*args, **kwargs)
         result = await asyncio.to_thread(step.function, *args, **kwargs)
@@ -53,7 +53,7 @@ class CallHost:
 
 
 class _WarningRunner(AgentRunner):
-    """Passes each run on to the runner that the app would have had, and warns once for each tool."""
+    """Warns once for each tool that starts a run of its own, and passes the run on to the usual runner."""
 
     def __init__(self, inner: AgentRunner) -> None:
         self._inner = inner

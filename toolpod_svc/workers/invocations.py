@@ -1,4 +1,7 @@
-"""How each kind of target is called, and what its return value or its exception becomes."""
+"""Calls the app's function for each kind of target, and converts its return value or its exception.
+
+This is the far end of a tool call. The `CallResult` goes back through `main` and `pool` to `tool_calls`.
+"""
 
 import asyncio
 import contextlib
@@ -8,11 +11,14 @@ from concurrent.futures import CancelledError
 from functools import cached_property
 from typing import Any
 
+import agents
+import msgspec
 import pydantic_core
 from agents import Agent, FunctionTool, ToolTimeoutError, Usage
 from agents.tool import invoke_function_tool
 from agents.tool_context import ToolContext
 from openai.types.responses import ResponseFunctionToolCall
+from openai.types.responses.response_output_item import LocalShellCall
 
 from agentengine._internal.errors import FailureCode, TurnError, invalid_arguments
 from agentengine._internal.specs import Raised, Result
@@ -23,23 +29,23 @@ from agentengine_adapter.loader import LoadedApp
 from agentengine_adapter.native_tools import LocalTool
 from agentengine_adapter.tools import RegisteredTool, invalid_reason
 from toolpod_svc.outcomes import CallResult
-from toolpod_svc.results import of_parts, result_of, result_text, too_large
-from toolpod_svc.targets import Target, timed_out
-from toolpod_svc.workers import local_tools, messages
-from toolpod_svc.workers.failures import Failures, valid_text
-from toolpod_svc.workers.run_context import CallContext, declared_class
+from toolpod_svc.results import result_from_parts, result_of, result_text, size_failure, valid_text
+from toolpod_svc.targets import Target, timeout_result
+from toolpod_svc.workers import messages
+from toolpod_svc.workers.failures import ErrorFormatter
+from toolpod_svc.workers.run_context import RunContextCopy, declared_class
 
-_CANCELS = (asyncio.CancelledError, CancelledError)
+_CANCELLATIONS = (asyncio.CancelledError, CancelledError)
 
 
-def is_a_cancel(error: BaseException) -> bool:
+def is_cancellation(error: BaseException) -> bool:
     if isinstance(error, BaseExceptionGroup):
-        return error.subgroup(_CANCELS) is not None
-    return isinstance(error, _CANCELS)
+        return error.subgroup(_CANCELLATIONS) is not None
+    return isinstance(error, _CANCELLATIONS)
 
 
 class Invocation:
-    """One call of a target. `invoke` gives its value, an awaitable of that, or else a `CallResult`."""
+    """One call of a target. Each subclass knows one kind of tool or step."""
 
     # Whether `invoke` blocks, and so needs a thread.
     blocks = False
@@ -47,31 +53,37 @@ class Invocation:
     is_cancellable = True
     retries = 0
 
-    def __init__(self, app: LoadedApp, catalog: Catalog, call: messages.Call, target: Target) -> None:
+    def __init__(self, app: LoadedApp, catalog: Catalog, call: messages.CallSpec, target: Target) -> None:
         self._app, self._catalog, self._call, self._target = app, catalog, call, target
-        self._failures = Failures(call)
-        self._declared: type | None = None
+        self._errors = ErrorFormatter(call)
+        self._declared_class: type | None = None
 
     def invoke(self) -> object:
+        """Call the function, and return its value or an awaitable. A `CallResult` is used as it is."""
         raise NotImplementedError
 
-    def returned(self, value: Any) -> CallResult:
+    def on_return(self, value: Any) -> CallResult:
+        """Convert the function's return value."""
         raise NotImplementedError
 
-    def raised(self, error: BaseException) -> CallResult:
-        return self._failures.report(error)
+    def on_error(self, error: BaseException) -> CallResult:
+        """Convert the function's exception."""
+        return self._errors.report(error)
 
-    async def timed_out(self, seconds: float) -> CallResult:
-        return timed_out(self._target, self._call.name, seconds)
+    async def timeout_result(self, seconds: float) -> CallResult:
+        return timeout_result(self._target, self._call.name, seconds)
 
     @cached_property
-    def _run_context(self) -> CallContext:
-        owner = f"Tool {self._call.name!r}"
-        return CallContext(self._call.run_context, self._declared, self._app.context_type, owner)
+    def _run_context(self) -> RunContextCopy:
+        subject = f"Tool {self._call.name!r}"
+        return RunContextCopy(self._call.run_context, self._declared_class, self._app.context_type, subject)
 
     @cached_property
     def tool_context(self) -> ToolContext[Any]:
-        """It is made at first use, so a call that never asks for it pays nothing. Raises `TurnError`."""
+        """The SDK's context for the call. Raises `TurnError` if the run context cannot be loaded.
+
+        It is built at first use, so that a call that never asks for it pays nothing.
+        """
         call, arguments = self._call, self._call.arguments.decode()
         requests, input_tokens, cached_tokens, output_tokens, reasoning_tokens = call.site.usage
         usage = Usage(requests, input_tokens, output_tokens=output_tokens)
@@ -97,13 +109,14 @@ class Invocation:
     def has_context(self) -> bool:
         return "tool_context" in vars(self)
 
-    def with_changes(self, ended: CallResult) -> CallResult:
+    def with_context_changes(self, call_result: CallResult) -> CallResult:
+        """Add the call's changes to the run context to its result."""
         if self.has_context:
-            self._run_context.record(self.tool_context.context, ended.result)
-        return ended
+            self._run_context.record_changes(self.tool_context.context, call_result.result)
+        return call_result
 
     def _context_failure(self) -> CallResult | None:
-        """Why the call cannot have its context, which fails the turn before anything has run."""
+        """Build the call's context, or return a result that fails the turn before any code runs."""
         try:
             _ = self.tool_context
         except TurnError as error:
@@ -111,17 +124,19 @@ class Invocation:
         return None
 
 
-def _unfit(fault: str) -> CallResult:
+def _invalid_arguments_result(fault: str) -> CallResult:
     return CallResult(error=valid_text(invalid_arguments(fault)), error_type="not_run", never_ran=True)
 
 
 class AppToolInvocation(Invocation):
-    """An `@app.tool`. The model gets canonical JSON."""
+    """Calls an `@app.tool`. The model gets canonical JSON."""
 
-    def __init__(self, app: LoadedApp, catalog: Catalog, call: messages.Call, tool: RegisteredTool) -> None:
+    def __init__(
+        self, app: LoadedApp, catalog: Catalog, call: messages.CallSpec, tool: RegisteredTool
+    ) -> None:
         super().__init__(app, catalog, call, tool)
         self._tool = tool
-        self._declared = declared_class(tool.function) if tool.schema.takes_context else None
+        self._declared_class = declared_class(tool.function) if tool.schema.takes_context else None
         self.blocks = not inspect.iscoroutinefunction(tool.function)
 
     def invoke(self) -> object:
@@ -132,37 +147,87 @@ class AppToolInvocation(Invocation):
         try:
             arguments = tool.keyword_arguments(call.arguments, exact=call.approved, context=context)
         except Exception as error:
-            return _unfit(invalid_reason(error))
+            return _invalid_arguments_result(invalid_reason(error))
         return tool.function(**arguments)
 
-    def returned(self, value: Any) -> CallResult:
+    def on_return(self, value: Any) -> CallResult:
         limits = self._call.max_json_depth, self._call.max_result_bytes
-        return too_large(value, self._call.name, *limits) or result_of(value, *limits)
+        return size_failure(value, self._call.name, *limits) or result_of(value, *limits)
 
 
 class LocalToolInvocation(Invocation):
-    """A shell, a patch or a custom tool."""
+    """Calls the code of a `ShellTool`, a `LocalShellTool`, an `ApplyPatchTool` or a `CustomTool`."""
 
-    def __init__(self, app: LoadedApp, catalog: Catalog, call: messages.Call, tool: LocalTool) -> None:
+    def __init__(self, app: LoadedApp, catalog: Catalog, call: messages.CallSpec, tool: LocalTool) -> None:
         super().__init__(app, catalog, call, tool)
-        self._tool, function = tool, local_tools.function_of(tool)
-        self._declared = declared_class(function)
+        self._tool, function = tool, _function_of(tool)
+        self._declared_class = declared_class(function)
         self.blocks = not inspect.iscoroutinefunction(function)
 
     def invoke(self) -> object:
-        return self._context_failure() or local_tools.invoke(self._tool, self.tool_context, self._failures)
+        if failure := self._context_failure():
+            return failure
+        tool, context = self._tool, self.tool_context
+        arguments = msgspec.json.decode(context.tool_arguments)
+        call = {"call_id": context.tool_call_id, "status": "completed", "action": arguments}
+        if isinstance(tool, agents.CustomTool):
+            context.tool_arguments = arguments["input"]
+            return tool.on_invoke_tool(context, arguments["input"])
+        if isinstance(tool, agents.ApplyPatchTool):
+            return self._apply_patch(tool.editor, arguments)
+        if isinstance(tool, agents.LocalShellTool):
+            item = LocalShellCall.construct(type="local_shell_call", **call)
+            return tool.executor(agents.LocalShellCommandRequest(context, item))
+        assert tool.executor
+        data = sdk_internals.shell_call({"type": "shell_call"} | call)
+        return tool.executor(agents.ShellCommandRequest(context, data))
 
-    def returned(self, value: Any) -> CallResult:
-        return local_tools.returned(value)
+    async def _apply_patch(self, editor: agents.ApplyPatchEditor, arguments: dict[str, Any]) -> CallResult:
+        """Apply each operation of a patch with the app's editor.
 
-    def raised(self, error: BaseException) -> CallResult:
-        return local_tools.raised(error, self._failures)
+        As in the SDK, an exception skips the remaining operations, and the earlier ones are still reported.
+        """
+        call_result, texts = CallResult(), []
+        try:
+            for operation in sdk_internals.patch_operations(arguments, self.tool_context):
+                value = getattr(editor, operation.type)(operation)
+                result = sdk_internals.patch_result(await value if inspect.isawaitable(value) else value)
+                texts.append(result.output)
+                if result.status == "failed":
+                    call_result = CallResult(error="The editor reported a failure.", error_type="tool_error")
+        except Exception as error:
+            call_result = self.on_error(error)
+            texts.append(call_result.output)
+        call_result.output = valid_text("\n".join(filter(None, texts)))
+        return call_result
+
+    def on_return(self, value: Any) -> CallResult:
+        if not isinstance(value, agents.ShellResult):
+            return CallResult(valid_text(str(value)))
+        result, text = sdk_internals.shell_result(value)
+        for each in result.output:
+            each.stdout, each.stderr = valid_text(each.stdout), valid_text(each.stderr)
+        encoded = pydantic_core.to_json(result, serialize_unknown=True, inf_nan_mode="null")
+        return CallResult(valid_text(text), result=Result(encoded.decode()))
+
+    def on_error(self, error: BaseException) -> CallResult:
+        """Give the model the exception's own message, as the SDK does."""
+        call_result, exception = self._errors.report(error), self._errors.as_raised(error)
+        call_result.output = valid_text(exception.message or exception.type)
+        return call_result
+
+
+def _function_of(tool: LocalTool) -> Any:
+    """Return the app's function of a local tool. An editor has three, and `update_file` stands for them."""
+    if isinstance(tool, agents.ApplyPatchTool):
+        return tool.editor.update_file
+    return tool.on_invoke_tool if isinstance(tool, agents.CustomTool) else tool.executor
 
 
 class StepInvocation(Invocation):
-    """A `@durable.step`. Its result is JSON by its annotation, and its exception is raised in its caller."""
+    """Calls a `@durable.step`. Its annotation decides its JSON, and its exception is raised in its caller."""
 
-    def __init__(self, app: LoadedApp, catalog: Catalog, call: messages.Call, step: Step) -> None:
+    def __init__(self, app: LoadedApp, catalog: Catalog, call: messages.CallSpec, step: Step) -> None:
         super().__init__(app, catalog, call, step)
         self._step = step
         self.blocks, self.retries = not inspect.iscoroutinefunction(step.function), step.retries
@@ -171,17 +236,17 @@ class StepInvocation(Invocation):
         try:
             bound = self._step.decode_arguments(self._call.arguments)
         except Exception as error:
-            ended = _unfit(invalid_reason(error))
-            ended.result.raised = Raised("TypeError", ended.error)
-            return ended
+            call_result = _invalid_arguments_result(invalid_reason(error))
+            call_result.result.raised = Raised("TypeError", call_result.error)
+            return call_result
         return self._step.function(*bound.args, **bound.kwargs)
 
-    def returned(self, value: Any) -> CallResult:
+    def on_return(self, value: Any) -> CallResult:
         try:
             encoded = self._step.encode_result(value)
             self._step.decode_result(encoded)
         except Exception:
-            # It has run, so this must not pass for a failure that its caller may catch and try again.
+            # The step has run, so this fails the turn. Its caller could catch an exception and run it again.
             message = (
                 f"Step {self._call.name!r} ran, and its result, a {type(value).__name__}, has no JSON form "
                 "or does not fit its return annotation. Return plain data of that type."
@@ -190,17 +255,17 @@ class StepInvocation(Invocation):
             return CallResult("", message, code.value, code)
         return CallResult(encoded.decode())
 
-    def raised(self, error: BaseException) -> CallResult:
-        return self._failures.report(error, reraised=True)
+    def on_error(self, error: BaseException) -> CallResult:
+        return self._errors.report(error, reraised=True)
 
 
 class SdkToolInvocation(Invocation):
-    """A `@function_tool` or a hand-built `FunctionTool`. The model gets what it would under the SDK."""
+    """Calls a `@function_tool` or a hand-built `FunctionTool`. The model gets what it would under the SDK."""
 
-    def __init__(self, app: LoadedApp, catalog: Catalog, call: messages.Call, tool: FunctionTool) -> None:
+    def __init__(self, app: LoadedApp, catalog: Catalog, call: messages.CallSpec, tool: FunctionTool) -> None:
         super().__init__(app, catalog, call, tool)
         self._tool = tool
-        self._declared = declared_class(getattr(tool, "__wrapped__", None) or tool.on_invoke_tool)
+        self._declared_class = declared_class(getattr(tool, "__wrapped__", None) or tool.on_invoke_tool)
         self.is_cancellable = not sdk_internals.runs_in_thread(tool)
 
     async def invoke(self) -> object:
@@ -210,59 +275,59 @@ class SdkToolInvocation(Invocation):
         try:
             return await self._invoke_tool(context)
         except Exception as error:
-            if is_a_cancel(error) or not sdk_internals.has_error_function(self._tool):
+            if is_cancellation(error) or not sdk_internals.has_error_function(self._tool):
                 raise
             text = await sdk_internals.error_text(self._tool, context, error)
             if text is None:
                 raise
-            ended = self._failure(error, reraised=False)
-            ended.output = valid_text(str(text))
-            return ended
+            call_result = self._failure(error, reraised=False)
+            call_result.output = valid_text(str(text))
+            return call_result
 
     async def _invoke_tool(self, context: ToolContext[Any]) -> object:
-        # The copy lets errors through, so that they are seen here. The pod keeps the time.
+        # The copy lets errors through, so that they are seen here. It has no timeout: the pod enforces that.
         tool = sdk_internals.copy_of_tool(self._tool, timeout_seconds=None)
         return await invoke_function_tool(
             function_tool=tool, context=context, arguments=context.tool_arguments
         )
 
-    def raised(self, error: BaseException) -> CallResult:
+    def on_error(self, error: BaseException) -> CallResult:
         return self._failure(error, reraised=True)
 
     def _failure(self, error: BaseException, *, reraised: bool) -> CallResult:
         if not sdk_internals.is_about_arguments(self._tool, error):
-            return self._failures.report(error, reraised=reraised)
-        ended = _unfit(self._failures.masked(str(error)))
-        ended.result.raised = self._failures.raised(error) if reraised else None
-        return ended
+            return self._errors.report(error, reraised=reraised)
+        call_result = _invalid_arguments_result(self._errors.redact(str(error)))
+        call_result.result.raised = self._errors.as_raised(error) if reraised else None
+        return call_result
 
-    def returned(self, value: Any) -> CallResult:
+    def on_return(self, value: Any) -> CallResult:
         limits = self._call.max_json_depth, self._call.max_result_bytes
-        if refusal := too_large(value, self._call.name, *limits):
-            return refusal
+        if failure := size_failure(value, self._call.name, *limits):
+            return failure
         try:
             output = sdk_internals.output_for_model(self._tool, self.tool_context, value)
         except Exception:
             # The tool has run, so the call is not reported as failed.
             output = result_text(value, *limits)
         if isinstance(output, list):
-            return of_parts(output)
+            return result_from_parts(output)
         return CallResult(valid_text(str.__str__(output)), result=Result(_json_of(value)))
 
-    async def timed_out(self, seconds: float) -> CallResult:
-        ended = await super().timed_out(seconds)
+    async def timeout_result(self, seconds: float) -> CallResult:
+        call_result = await super().timeout_result(seconds)
         describe: Callable[..., Any] | None = self._tool.timeout_error_function
-        if describe and not ended.result.raised:
+        if describe and not call_result.result.raised:
             try:
                 text = describe(self.tool_context, ToolTimeoutError(self._call.name, seconds))
-                ended.output = valid_text(str(await text if inspect.isawaitable(text) else text))
+                call_result.output = valid_text(str(await text if inspect.isawaitable(text) else text))
             except Exception as error:
-                return self._failures.report(error, reraised=True)
-        return ended
+                return self._errors.report(error, reraised=True)
+        return call_result
 
 
 def _json_of(value: object) -> str:
-    """Empty for a string, and for a value with no JSON form."""
+    """Return the value as JSON for callbacks. It is empty for a string, or a value with no JSON form."""
     # Writing an iterator would use it up, and it may never end. The app's serializers may raise anything.
     if type(value) is not str and not isinstance(value, Iterator):
         with contextlib.suppress(Exception):
@@ -273,7 +338,7 @@ def _json_of(value: object) -> str:
 def invocation_of(
     app: LoadedApp,
     catalog: Catalog,
-    call: messages.Call,
+    call: messages.CallSpec,
     target: RegisteredTool | FunctionTool | LocalTool | Step,
 ) -> Invocation:
     match target:

@@ -1,4 +1,4 @@
-"""What a pod and its worker say to each other: JSON on Unix sockets, each message after its length."""
+"""The messages between a pod and its worker. Each is sent on a Unix socket as a length and then JSON."""
 
 import struct
 
@@ -16,21 +16,21 @@ class _Message(msgspec.Struct, tag=True):
     pass
 
 
-class Load(_Message):
-    """The first message. The worker imports the app, and answers with `Loaded`."""
+class LoadApp(_Message):
+    """The first message. The worker imports the app, and answers with `AppLoaded`."""
 
     directory: str
     log_format: str
     max_mcp_sessions: int
 
 
-class Loaded(_Message):
+class AppLoaded(_Message):
     # Why the app could not be imported, if it could not.
     error: str = ""
 
 
-class Call(msgspec.Struct):
-    """A function to run, and all that it is given."""
+class CallSpec(msgspec.Struct):
+    """Names the function to run, and holds all that it is given."""
 
     # The name of an `@app.tool`, or the location of another tool or of a step.
     target: str
@@ -56,8 +56,10 @@ class Call(msgspec.Struct):
 
 
 class Run(_Message):
+    """Starts a call. Later messages about the call refer to it by `id`."""
+
     id: int
-    call: Call
+    call: CallSpec
 
 
 class Cancel(_Message):
@@ -65,7 +67,7 @@ class Cancel(_Message):
 
 
 class Started(_Message):
-    """Sent before any of the call's code runs, so a call without it has had no effect."""
+    """The worker sends this before any of the call's code runs, so a call without it has had no effect."""
 
     id: int
 
@@ -80,17 +82,21 @@ class TimeOut(_Message):
 class TimedOut(_Message):
     id: int
     # None if the call had ended.
-    ended: CallResult | None
+    call_result: CallResult | None
 
 
 class Emitted(_Message):
+    """A progress event from `durable.emit`."""
+
     id: int
     name: str
     data: bytes
 
 
 class Finished(_Message):
-    ended: CallResult
+    """The function returned or raised."""
+
+    call_result: CallResult
 
 
 class Interrupted(_Message):
@@ -98,18 +104,22 @@ class Interrupted(_Message):
 
 
 class Cancelled(_Message):
-    pass
+    """The function was cancelled, as the pod asked."""
 
 
 Outcome = Finished | Interrupted | Cancelled
 
 
 class Ended(_Message):
+    """The call has ended with this outcome."""
+
     id: int
     outcome: Outcome
 
 
 class UseMemory(_Message):
+    """A tool's `app.memory` request. The pod replies with a `MemoryAnswer` of the same `id`."""
+
     id: int
     execution_id: str
     trace: str
@@ -124,8 +134,8 @@ class MemoryAnswer(_Message):
     error: str = ""
 
 
-ToWorker = Load | Run | Cancel | TimeOut | MemoryAnswer
-FromWorker = Loaded | Started | Emitted | TimedOut | Ended | UseMemory
+ToWorker = LoadApp | Run | Cancel | TimeOut | MemoryAnswer
+FromWorker = AppLoaded | Started | Emitted | TimedOut | Ended | UseMemory
 
 to_worker = msgspec.json.Decoder[ToWorker](ToWorker)
 from_worker = msgspec.json.Decoder[FromWorker](FromWorker)

@@ -22,7 +22,7 @@ Path = tuple[str, ...]
 
 @functools.lru_cache(maxsize=1024)
 def _declared_class(function: Callable[..., object]) -> type | None:
-    """The `X` of a first parameter that is a `RunContextWrapper[X]`, if that is a class with fields."""
+    """Return the `X` of a first parameter that is a `RunContextWrapper[X]`, if it is a class with fields."""
     # An annotation may name a type that is imported only for type checkers.
     with contextlib.suppress(NameError, TypeError, ValueError, StopIteration):
         hint = typing.get_type_hints(function).get(next(iter(inspect.signature(function).parameters)))
@@ -36,38 +36,42 @@ def _declared_class(function: Callable[..., object]) -> type | None:
 
 
 def declared_class(function: Any) -> type | None:
-    """The class of context that a tool asks for. The tool may be a function or a callable object."""
+    """Return the class of context that a tool asks for. The tool may be a function or a callable object."""
     function = function if inspect.isroutine(function) else function.__call__
     return _declared_class(function)
 
 
-class CallContext:
-    """The run context as one call has it. `value` is the object that the tool is given."""
+class RunContextCopy:
+    """One call's copy of the run context, which tracks changes. `value` is the object that the tool gets."""
 
-    def __init__(self, sent: bytes, declared: type | None, configured: type | None, owner: str) -> None:
-        """`configured` is the class in agent.yaml. Raises `TurnError` if no such context can be made."""
+    def __init__(self, sent: bytes, declared: type | None, configured: type | None, subject: str) -> None:
+        """Load the context from the JSON that was `sent`.
+
+        Raises `TurnError` if it cannot be loaded. `declared` is the class that the tool asks for, and
+        `configured` is the one in agent.yaml.
+        """
         self._sent: dict[str, Any] | None = msgspec.json.decode(sent)
-        self.value = self._load(sent, declared, configured, owner) if self._sent is not None else None
+        self.value = self._load(sent, declared, configured, subject) if self._sent is not None else None
         # The runtime sends each field of agent.yaml's class, unless that holds a secret's placeholder there.
-        is_whole = type(self.value) is configured
+        has_all_fields = type(self.value) is configured
         self._secret_paths = list(
-            _secret_defaults(self.value, run_context.dump(self.value), self._sent or {}, is_whole)
+            _secret_defaults(self.value, run_context.dump(self.value), self._sent or {}, has_all_fields)
         )
         self._before = self._dump(self.value)
-        self._left_behind = {
+        self._undumped_values = {
             path: (value, copy.copy(value) if type(value) in (list, dict, set) else value)
-            for path, value in _left_behind(self.value, self._before)
+            for path, value in _undumped_values(self.value, self._before)
         }
 
     @staticmethod
-    def _load(sent: bytes, declared: type | None, configured: type | None, owner: str) -> Any:
+    def _load(sent: bytes, declared: type | None, configured: type | None, subject: str) -> Any:
         kind = configured if not declared or (configured and issubclass(configured, declared)) else declared
         try:
             problems = list(run_context.problems(declared)) if declared and kind is declared else []
         except NameError as error:
             problems = [f"its annotations cannot be read ({error}). Import that type at module level."]
         if problems:
-            message = f"{owner} takes a run context that cannot reach it: {' '.join(problems)}"
+            message = f"{subject} takes a run context that cannot reach it: {' '.join(problems)}"
             raise TurnError(FailureCode.UNSUPPORTED_CONFIGURATION, message)
         try:
             # The runtime has checked what a request gave for the configured class.
@@ -79,24 +83,26 @@ class CallContext:
             fault = error if isinstance(error, run_context.ContextError) else type(error).__name__
             raise TurnError(
                 FailureCode.INVALID_INPUT,
-                f"{owner} takes a run context of class {declared.__name__}, and this one does not fit: "
+                f"{subject} takes a run context of class {declared.__name__}, and this one does not fit: "
                 f"{fault}. Send those fields in the request's `context`, and name the class under "
                 "`context:` in agent.yaml.",
             ) from None
 
-    def record(self, now: object, result: Result) -> None:
-        """Add to `result` what has changed, and a note for each change that cannot be kept."""
-        if now is not self.value and (self._sent is None or not run_context.can_cross(now)):
+    def record_changes(self, current: object, result: Result) -> None:
+        """Add the context's changes to `result`, with a note for each change that cannot be stored."""
+        if current is not self.value and (self._sent is None or not run_context.can_cross(current)):
             result.notes.append("It put another object in place of the run context, and that was not kept.")
-            now = self.value
+            current = self.value
         try:
-            after = self._dump(now)
-            stays = dict(_left_behind(now, after))
-            lost = [path for path, value in stays.items() if self._has_changed(path, value)]
+            after = self._dump(current)
+            undumped = dict(_undumped_values(current, after))
+            lost = [path for path, value in undumped.items() if self._has_changed(path, value)]
         except Exception as error:  # a thread that is still running may change it under us
             result.notes.append(f"Its changes to the run context were not kept: {describe(error)}")
             return
-        changes = [each for each in json_changes.diff(self._before, after) if tuple(each.path) not in stays]
+        changes = [
+            each for each in json_changes.diff(self._before, after) if tuple(each.path) not in undumped
+        ]
         result.changes = json_changes.with_defaults(changes, self._before, self._sent or {})
         result.notes += [
             f"Its change to the run context's {'.'.join(path)} was not kept, because that value is secret, "
@@ -105,6 +111,7 @@ class CallContext:
         ]
 
     def _dump(self, context: object) -> dict[str, Any]:
+        """Return the context as plain data, without the fields whose defaults are secret."""
         dumped = run_context.dump(context)
         for *parents, name in self._secret_paths:
             holder = dumped
@@ -114,9 +121,10 @@ class CallContext:
         return dumped
 
     def _has_changed(self, path: Path, value: object) -> bool:
-        if path not in self._left_behind:
+        """Whether the call changed a value that the dump leaves out."""
+        if path not in self._undumped_values:
             return True
-        original, copied = self._left_behind[path]
+        original, copied = self._undumped_values[path]
         if value is not original:
             return not (isinstance(value, str) and value == original)
         with contextlib.suppress(Exception):  # an array inside has no plain equality
@@ -125,20 +133,22 @@ class CallContext:
 
 
 def _secret_defaults(
-    context: object, dumped: dict[str, Any], sent: dict[str, Any], is_whole: bool, path: Path = ()
+    context: object, dumped: dict[str, Any], sent: dict[str, Any], has_all_fields: bool, path: Path = ()
 ) -> Iterator[Path]:
-    """The fields that took a default with a secret in it. A change to one would carry the secret along."""
+    """Yield the path of each field whose default holds a secret. A change to one would expose the secret."""
     for name, value in run_context.values(context).items():
         if name in dumped and name not in sent:
             text = msgspec.json.encode(dumped[name]).decode()
-            if is_whole or without_secrets(text) != text:
+            if has_all_fields or without_secrets(text) != text:
                 yield (*path, name)
         elif name in dumped and run_context.has_fields(type(value)) and isinstance(sent[name], dict):
-            yield from _secret_defaults(value, dumped[name], sent[name], is_whole, (*path, name))
+            yield from _secret_defaults(value, dumped[name], sent[name], has_all_fields, (*path, name))
 
 
-def _left_behind(context: object, dumped: dict[str, Any], path: Path = ()) -> Iterator[tuple[Path, object]]:
-    """Each value that the context holds and its dump does not."""
+def _undumped_values(
+    context: object, dumped: dict[str, Any], path: Path = ()
+) -> Iterator[tuple[Path, object]]:
+    """Yield the path and the value of each thing that the context holds and its dump lacks."""
     held: dict[Any, object] = context if isinstance(context, dict) else run_context.values(context)
     if run_context.has_fields(type(context)):
         held = (
@@ -148,4 +158,4 @@ def _left_behind(context: object, dumped: dict[str, Any], path: Path = ()) -> It
         if name not in dumped:
             yield (*path, str(name)), value
         elif run_context.has_fields(type(value)):
-            yield from _left_behind(value, dumped[name], (*path, name))
+            yield from _undumped_values(value, dumped[name], (*path, name))

@@ -24,23 +24,28 @@ _FORK_IS_SAFE = sys.platform != "darwin"
 
 
 class WorkerSockets(NamedTuple):
-    """Each direction has its own socket, so a write to a dead worker cannot lose what it had sent."""
+    """The sockets of one worker.
+
+    Each direction has its own socket, so that a write to a dead worker cannot lose what the worker had sent.
+    """
 
     to_worker: socket.socket
     from_worker: socket.socket
-    # Shutting it kills the worker. When the worker has ended, the template writes here how.
+    # When the pod shuts this one down, the template kills the worker. When the worker has ended, the template
+    # writes here how it ended.
     lifeline: socket.socket
 
 
 class Template:
-    """The pod's end of the template process. Making one forks it."""
+    """The pod's end of the template process. The constructor forks that process."""
 
     def __init__(self) -> None:
         self._control, theirs = socket.socketpair()
         pod = os.getpid()
         sys.stdout.flush()
         sys.stderr.flush()
-        # The collector would otherwise write to every object, and each process would need its own copy.
+        # Freeze the heap. The collector would otherwise write to every object, and each fork would copy its
+        # memory.
         gc.freeze()
         self._pid = os.fork()
         if not self._pid:
@@ -49,7 +54,7 @@ class Template:
         theirs.close()
 
     def start_worker(self) -> WorkerSockets:
-        """Raises `OSError`."""
+        """Have the template fork a worker, and return the pod's ends of its sockets. Raises `OSError`."""
         ours, theirs = zip(*(socket.socketpair() for _ in WorkerSockets._fields), strict=True)
         try:
             socket.send_fds(self._control, [b"+"], [each.fileno() for each in theirs])
@@ -58,8 +63,8 @@ class Template:
                 each.close()
         return WorkerSockets(*ours)
 
-    def when_lost(self, callback: Callable[[], None]) -> None:
-        """Have the running loop call this if the template process ends before `close`."""
+    def on_lost(self, callback: Callable[[], None]) -> None:
+        """Have the running loop call `callback` if the template process ends before `close`."""
         loop = asyncio.get_running_loop()
 
         def lost() -> None:
@@ -78,8 +83,11 @@ class Template:
 
 
 def _fork_workers(control: socket.socket, pod: int) -> list[int]:
-    """Serve the pod until it is gone. Returns only in a new worker, with the descriptors of its sockets."""
-    # A signal to the whole process group must leave this process to clear up after the pod.
+    """Fork and reap workers until the pod is gone.
+
+    Only a new worker returns, with its sockets' descriptors.
+    """
+    # The template ignores signals to the whole process group, because it must clean up after the pod.
     handlers = {number: signal.signal(number, signal.SIG_IGN) for number in _STOP_SIGNALS}
     lifelines: dict[int, socket.socket] = {}
     selector = selectors.PollSelector()
@@ -87,7 +95,7 @@ def _fork_workers(control: socket.socket, pod: int) -> list[int]:
     while True:
         # A process that the app forked in the pod may hold `control` open, so the parent is checked too.
         if os.getppid() != pod:
-            _exit_with(lifelines)
+            _kill_workers_and_exit(lifelines)
         for key, _ in selector.select(_POLL_SECONDS):
             if key.fileobj is not control:
                 selector.unregister(key.fileobj)
@@ -95,13 +103,13 @@ def _fork_workers(control: socket.socket, pod: int) -> list[int]:
                 continue
             _, descriptors, _, _ = socket.recv_fds(control, 1, len(WorkerSockets._fields))
             if not descriptors:
-                _exit_with(lifelines)
+                _kill_workers_and_exit(lifelines)
             lifeline = socket.socket(fileno=descriptors.pop())
             try:
                 worker = os.fork()
             except OSError as error:
                 with lifeline:
-                    _tell(lifeline, f"could not be forked ({error.strerror})")
+                    _report_exit(lifeline, f"could not be forked ({error.strerror})")
             else:
                 if not worker:
                     for each in (control, lifeline, *lifelines.values()):
@@ -117,12 +125,12 @@ def _fork_workers(control: socket.socket, pod: int) -> list[int]:
             with lifelines.pop(ended[0]) as lifeline:
                 with contextlib.suppress(KeyError):
                     selector.unregister(lifeline)
-                _tell(lifeline, _describe_exit(os.waitstatus_to_exitcode(ended[1])))
+                _report_exit(lifeline, _describe_exit(os.waitstatus_to_exitcode(ended[1])))
 
 
-def _tell(lifeline: socket.socket, how_it_ended: str) -> None:
+def _report_exit(lifeline: socket.socket, exit_reason: str) -> None:
     with contextlib.suppress(OSError):
-        lifeline.sendall(how_it_ended.encode())
+        lifeline.sendall(exit_reason.encode())
 
 
 def _describe_exit(status: int) -> str:
@@ -131,7 +139,7 @@ def _describe_exit(status: int) -> str:
     return f"was ended by signal {-status} ({signal.strsignal(-status)})"
 
 
-def _exit_with(workers: dict[int, socket.socket]) -> NoReturn:
+def _kill_workers_and_exit(workers: dict[int, socket.socket]) -> NoReturn:
     for worker in workers:
         os.kill(worker, signal.SIGKILL)
     for worker in workers:
@@ -145,5 +153,5 @@ def _become_worker(descriptors: list[int]) -> NoReturn:
             os.set_inheritable(descriptor, True)
         os.execv(sys.executable, [sys.executable, "-P", "-m", main.__name__, *map(str, descriptors)])
     main.serve(*descriptors)
-    # An ordinary exit, so that the app's `atexit` functions run and its files are flushed.
+    # The worker exits normally, so that the app's `atexit` functions run and its files are flushed.
     sys.exit()
