@@ -1,1 +1,1 @@
-"""Measures the services beside the bare Runner. Run it with `make bench`."""
+"""Measures the services, and compares them with the SDK's Runner alone. Run it with `make bench`."""

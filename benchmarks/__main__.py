@@ -1,4 +1,8 @@
-"""Runs the benchmarks named, by default all, and exits non-zero if one misses its target."""
+"""Runs the named benchmarks, by default all, and exits non-zero if one misses its target.
+
+A benchmark is an async generator of `Result`s. It is given an HTTP client, the model provider of
+`provider.py`, and the bare Runner of `bare.py`.
+"""
 
 import os
 import platform
@@ -59,7 +63,7 @@ BENCHMARKS = {
 async def main(names: list[str]) -> bool:
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}\n")
     print("| Measure | Result | Target | Figures |\n|---|---|---|---|")
-    met = True
+    all_met = True
     with (
         systems.module_server("benchmarks.provider") as provider,
         systems.module_server("benchmarks.bare", provider) as bare,
@@ -72,8 +76,8 @@ async def main(names: list[str]) -> bool:
                     print(
                         f"| {result.measure} | {result.value:.2f} | {target} | {result.figures} |", flush=True
                     )
-                    met = met and not result.missed
-    return met
+                    all_met = all_met and not result.missed
+    return all_met
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from agentengine import durable
 from benchmarks.workload import ANSWER, INSTRUCTIONS, MODEL, confirm, fetch, lookup, plan_and_summarize
 
 plain = Agent[None](name="bench", instructions=INSTRUCTIONS, model=MODEL, tools=[function_tool(lookup)])
+# The same agent, with a tool that needs approval.
 careful = plain.clone(tools=[*plain.tools, function_tool(confirm, needs_approval=True)])
 fetching = plain.clone(tools=[function_tool(fetch)])
 
@@ -83,7 +84,7 @@ async def clock() -> float:
 
 
 async def sleeper(until: datetime) -> float:
-    """Gives the time at which the step after its timer ran."""
+    """Sleep until a time, and return the time at which the step after the timer ran."""
     await Runner.run(plain, "answer")
     await durable.sleep(until)
     return await clock()
@@ -97,6 +98,6 @@ async def research(topic: str) -> str:
 
 
 async def fan_out(runs: int) -> int:
-    """Gives how many of its runs ended as scripted."""
+    """Start this many runs in parallel, and return how many ended as scripted."""
     results = await asyncio.gather(*(Runner.run(plain, "go") for _ in range(runs)))
     return sum(each.final_output == ANSWER for each in results)

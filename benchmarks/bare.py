@@ -1,4 +1,4 @@
-"""The SDK's Runner with nothing durable, behind a small HTTP server."""
+"""The baseline: the SDK's Runner with nothing durable, behind a small HTTP server."""
 
 import asyncio
 import sys
@@ -58,7 +58,7 @@ async def _fetch(request: web.Request) -> web.Response:
 
 
 async def _count_deltas(request: web.Request) -> web.Response:
-    """It sends no delta on, so all of its cost is the Runner's."""
+    """Run a streamed turn and count its deltas. None is forwarded, so all of the cost is the Runner's."""
     count = 0
     async for event in agents.Runner.run_streamed(_OVER_HTTP, "stream").stream_events():
         count += event.type == "raw_response_event" and event.data.type == "response.output_text.delta"

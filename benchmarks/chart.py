@@ -21,7 +21,7 @@ def _panel(title: str, rounds: Mapping[str, list[float]]) -> Iterator[str]:
 
 
 def bars(panels: Mapping[str, Mapping[str, list[float]]]) -> str:
-    """Two panels to a row."""
+    """Return the SVG, with two panels in each row. A panel maps each system to its value in each round."""
     height = 44 + _ROW * max(map(len, panels.values()))
     size = f'width="{2 * _PANEL_WIDTH}" height="{height * ((len(panels) + 1) // 2) + 16}"'
     lines = [

@@ -19,11 +19,11 @@ from engine_svc.store.postgres import encoding
 from engine_svc.store.postgres.database import PostgresDatabase
 from engine_svc.store.records import Activity, Event, WholeExecution, new_id
 
-# How many writes share a commit, and how many commits make a round.
-_GROUPS = {1: 400, 32: 25}
+# For each number of writes that share a commit, the number of commits in a round.
+_COMMITS_BY_SIZE = {1: 400, 32: 25}
 
 
-class Transactions(PostgresDatabase):
+class TransactionDatabase(PostgresDatabase):
     """The baseline: the same locks and rows, with a round trip for each prepared statement."""
 
     _connection: "asyncpg.Connection | None" = None
@@ -57,7 +57,7 @@ class Transactions(PostgresDatabase):
 
 
 def _next_write(execution: WholeExecution) -> list[Statement]:
-    """What a turn's owner writes when a model has answered."""
+    """Return the statements that a turn's owner writes when a model has answered."""
     execution.writes += 1
     path = f"model:{execution.writes}"
     call = Activity(execution.id, path, execution.writes, "", "model", "", "desk", output=bytes(300))
@@ -65,14 +65,14 @@ def _next_write(execution: WholeExecution) -> list[Statement]:
     return [changes.progress(execution), call.insert(), event.insert()]
 
 
-async def one_round(db: Database, server: System, size: int) -> tuple[float, float, float]:
-    """For one commit, in ms: the median time, the engine's CPU and the server's."""
+async def _measure_round(db: Database, server: System, size: int) -> tuple[float, float, float]:
+    """Return the milliseconds for one commit: the median time, the engine's CPU and the server's CPU."""
     turns = [WholeExecution(new_id("exec"), "", "", "", "running", "", 1, 0, 0) for _ in range(size)]
     await db.write(*(each.insert() for each in turns))
     engine_cpu, server_cpu = time.process_time(), server.cpu_seconds()
     times = [
         await milliseconds(asyncio.gather(*(db.write(*_next_write(each)) for each in turns)))
-        for _ in range(_GROUPS[size])
+        for _ in range(_COMMITS_BY_SIZE[size])
     ]
     engine_cpu, server_cpu = time.process_time() - engine_cpu, server.cpu_seconds() - server_cpu
     return statistics.median(times), engine_cpu * 1000 / len(times), server_cpu * 1000 / len(times)
@@ -80,15 +80,15 @@ async def one_round(db: Database, server: System, size: int) -> tuple[float, flo
 
 async def commits(http: aiohttp.ClientSession, provider: System, bare: System) -> AsyncIterator[Result]:
     with systems.postgres() as server:
-        baseline = await Transactions.open(server.url, 60)
+        baseline = await TransactionDatabase.open(server.url, 60)
         baseline.url = server.url
         ours = await PostgresDatabase.open(server.url, 60)
         rounds = defaultdict(list)
         async with contextlib.aclosing(ours), contextlib.aclosing(baseline):
             for _ in range(ROUNDS):
-                for size in _GROUPS:
+                for size in _COMMITS_BY_SIZE:
                     for name, db in (("One call", ours), ("A transaction", baseline)):
-                        rounds[size, name].append(await one_round(db, server, size))
+                        rounds[size, name].append(await _measure_round(db, server, size))
     for (size, name), figures in rounds.items():
         latency, engine, database = map(statistics.median, zip(*figures, strict=True))
         cpu = f"CPU: {engine:.2f} ms in the engine, {database:.2f} ms in the server"

@@ -1,4 +1,4 @@
-"""What a workflow with 100 parallel runs costs, against one with 10."""
+"""Compares the cost of a workflow with 100 parallel runs to that of one with 10."""
 
 import statistics
 import time
@@ -16,7 +16,7 @@ RUNS_IN_A_ROUND = 100
 
 
 async def _cost(http: aiohttp.ClientSession, ours: System, runs: int) -> dict[str, float]:
-    """The milliseconds of time and of CPU that one workflow with so many runs takes."""
+    """Return the milliseconds of time and of CPU for one workflow with this many runs."""
     workflows = RUNS_IN_A_ROUND // runs
     cpu, began = ours.cpu_seconds(), time.perf_counter()
     for _ in range(workflows):

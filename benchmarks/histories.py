@@ -11,6 +11,7 @@ from engine_svc.store.records import CommittedTurn, Session, new_id, now
 
 
 async def stored_session(ours: System, items: int) -> str:
+    """Write a session with this many items to the store, and return its id."""
     turns = [msgspec.json.encode(turn) for turn in earlier_turns(items)]
     session = Session(new_id("sess"), "turns", "", now(), turns=len(turns), size=sum(map(len, turns)))
     session.state = changes.session_state(session.app, session.id, "bench")
@@ -24,7 +25,10 @@ async def stored_session(ours: System, items: int) -> str:
 
 
 async def stored_bytes(ours: System) -> int:
-    """Tables and indexes with their unused space, but not the write-ahead log, which is used again."""
+    """Return the size of the tables and indexes, with their unused space.
+
+    The write-ahead log is left out, because its space is reused.
+    """
     if ours.store_url.startswith("sqlite"):
         size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
     else:

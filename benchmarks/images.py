@@ -1,4 +1,4 @@
-"""What a large image in a session's first turn costs the store and the engine, as the session goes on."""
+"""Measures what a large image in a session's first turn costs the store and the engine in later turns."""
 
 import base64
 import random
@@ -17,7 +17,7 @@ _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 
 async def images(http: aiohttp.ClientSession, provider: System, bare: System) -> AsyncIterator[Result]:
-    # Random bytes, which no store can compress.
+    # The bytes are random, so that no store can compress them.
     encoded = base64.b64encode(_SIGNATURE + random.Random(0).randbytes(IMAGE_BYTES)).decode()
     content = [
         {"type": "input_text", "text": "go"},

@@ -64,7 +64,7 @@ _COPIES = [
 
 
 async def fill(http: aiohttp.ClientSession, engine: System, store: str, size: int) -> None:
-    """`size` executions, with their sessions, activities and history, and as many memories."""
+    """Add `size` executions, with their sessions, activities and history, and as many memories."""
     url = f"{engine.url}/invoke"
     suspended, turn = [await post(http, url, message="wait") for _ in range(2)]
     approval = {turn["interrupts"][0]["id"]: {"confirmed": True}}

@@ -1,4 +1,4 @@
-"""A page of every list, through the HTTP API, in a small store and in one ten times as large."""
+"""Times a page of every list, through the HTTP API, in a small store and in one ten times as large."""
 
 import contextlib
 import itertools
@@ -24,7 +24,7 @@ class Query(NamedTuple):
     name: str
     path: str
     filters: dict[str, str]
-    # The token: one for every app, or one for two of the three.
+    # The token to use: "all" is for every app, and "some" is for two of the three.
     token: str = "all"
 
 
@@ -108,7 +108,7 @@ async def on_sqlite(http: aiohttp.ClientSession, provider: System, bare: System)
 
 
 async def on_postgres(http: aiohttp.ClientSession, provider: System, bare: System) -> AsyncIterator[Result]:
-    """On the server that TEST_POSTGRES_URL names, or else on one that is started as the tests start it."""
+    """Measure on the server that TEST_POSTGRES_URL names, or else on one started as the tests start it."""
     from tests.support.postgres import shared_server
 
     with shared_server() as server:

@@ -1,4 +1,4 @@
-"""A delta's delay, a crowd of slow turns, and what ten thousand turns leave in memory and in the store."""
+"""Measures a delta's delay, many slow turns at once, and the growth of memory and store over 10,000 turns."""
 
 import asyncio
 import statistics
@@ -13,7 +13,7 @@ from benchmarks import histories, systems
 from benchmarks.measures import ROUNDS, Result, milliseconds, post, repeat
 from benchmarks.systems import STORES, System
 
-CROWD, SESSIONS, TURNS_EACH = 500, 50, 200
+CONCURRENT_TURNS, SESSIONS, TURNS_EACH = 500, 50, 200
 
 
 def _resident_mb(ours: System) -> float:
@@ -21,25 +21,36 @@ def _resident_mb(ours: System) -> float:
 
 
 async def _delays(http: aiohttp.ClientSession, ours: System) -> list[float]:
+    """Return the milliseconds that each delta of one turn took from the provider to the client."""
     delays = []
     async with http.post(f"{ours.url}/invoke/stream", json={"message": "drip"}) as response:
         async for line in response.content:
             event = msgspec.json.decode(line[5:]) if line.startswith(b"data:") else {}
-            # The finished response has other text, which replaces the times.
+            # Each delta is the time at which it was sent. The finished response has other text, which is
+            # skipped.
             if event.get("chunk_type") == "text" and event["content"][0].isdigit():
                 delays += [(time.monotonic() - float(sent)) * 1000 for sent in event["content"].split()]
     return delays
 
 
-async def _crowd(ours: System, store: str) -> AsyncIterator[Result]:
+async def _concurrent_turns(ours: System, store: str) -> AsyncIterator[Result]:
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
-        turns = repeat(lambda _: post(http, f"{ours.url}/invoke", message="slow"), CROWD, callers=CROWD)
+        turns = repeat(
+            lambda _: post(http, f"{ours.url}/invoke", message="slow"),
+            CONCURRENT_TURNS,
+            callers=CONCURRENT_TURNS,
+        )
         elapsed, peak = asyncio.ensure_future(milliseconds(turns)), 0.0
         while not elapsed.done():
             peak = max(peak, _resident_mb(ours))
             await asyncio.wait([elapsed], timeout=0.2)
-    yield Result(f"{store}: {CROWD} slow turns at once, seconds", "all complete", elapsed.result() / 1000, 45)
-    yield Result(f"{store}: {CROWD} slow turns at once, MB resident", "at the peak", peak, 1000)
+    yield Result(
+        f"{store}: {CONCURRENT_TURNS} slow turns at once, seconds",
+        "all complete",
+        elapsed.result() / 1000,
+        45,
+    )
+    yield Result(f"{store}: {CONCURRENT_TURNS} slow turns at once, MB resident", "at the peak", peak, 1000)
 
 
 async def load(http: aiohttp.ClientSession, provider: System, bare: System) -> AsyncIterator[Result]:
@@ -56,7 +67,7 @@ async def load(http: aiohttp.ClientSession, provider: System, bare: System) -> A
             yield Result(
                 f"{store}: a delta's way to the client, times a bare turn", figures, delay / turn, 0.2
             )
-            async for result in _crowd(ours, store):
+            async for result in _concurrent_turns(ours, store):
                 yield result
 
 

@@ -1,4 +1,4 @@
-"""What a turn of many calls costs, and what a large message or result leaves in the store."""
+"""Measures the cost of a turn with many calls, and what a large message or result adds to the store."""
 
 import asyncio
 import itertools
@@ -16,7 +16,7 @@ from benchmarks.systems import STORES, System
 from benchmarks.workload import noise
 
 FEW, SOME, MANY = 100, 300, 1000
-# Fewer than in the other benchmarks, since the Runner's own cost grows with the square of a turn's length.
+# There are fewer rounds than elsewhere, because the Runner's cost grows with the square of a turn's length.
 _ROUNDS = 3
 _IDLE_SECONDS = 10
 _LARGE_TURNS = 10
@@ -53,13 +53,14 @@ async def long_turns(http: aiohttp.ClientSession, provider: System, bare: System
     for store in STORES:
         cpu = [sum(each.cpu.values()) for each in ours[store, SOME]]
         yield compared(f"{store}: CPU for {SOME} calls with 10 kB results", "s", cpu, on_bare, 1.1)
-        # An engine polls its store also when it has no turn, and the longer turn lasts 40 times as long.
+        # An engine polls its store even with no turn, and the longer turn lasts 40 times as long. So the CPU
+        # that it uses while idle is subtracted.
         idle = statistics.median(each.cpu["engine"] / each.seconds for each in ours[store, 0])
-        # Taking that off is an estimate in our favour, so the figure as it was measured is given too.
-        for which, taken_off, limit in (("CPU", idle, 1.2), ("whole CPU", 0, None)):
+        # That is an estimate in our favour, so the figure as it was measured is given too.
+        for which, subtracted, limit in (("CPU", idle, 1.2), ("whole CPU", 0, None)):
             few, many = (
                 [
-                    (each.cpu["engine"] - taken_off * each.seconds) * 1000 / calls
+                    (each.cpu["engine"] - subtracted * each.seconds) * 1000 / calls
                     for each in ours[store, calls]
                 ]
                 for calls in (FEW, MANY)

@@ -1,4 +1,7 @@
-"""What the benchmarks share. Systems that are compared take turns, so that a noisy moment falls on all."""
+"""The timing helpers and the result type that the benchmarks share.
+
+Systems that are compared are measured round robin, so that a noisy moment affects them all.
+"""
 
 import asyncio
 import statistics
@@ -16,12 +19,14 @@ ROUNDS = 5
 
 @dataclass(frozen=True)
 class Result:
+    """One row of the report. `value` is compared with `limit`, and `figures` is the detail behind it."""
+
     measure: str
     figures: str
     value: float
-    # The most that `value` may be; None when it is only reported.
+    # The highest value that meets the target, or None if there is no target.
     limit: float | None
-    # Whether `limit` is the least that it may be instead.
+    # If this is true, `limit` is the lowest value that meets the target.
     at_least: bool = False
 
     @property
@@ -32,6 +37,7 @@ class Result:
 
 
 async def post(http: aiohttp.ClientSession, url: str, **body: object) -> dict[str, Any]:
+    """Post a turn, and return the response. Raise unless it suspended or gave the scripted answer."""
     async with http.post(url, json=body) as response:
         answer: dict[str, Any] = await response.json()
     if answer.get("response") != ANSWER and answer.get("status") != "suspended":
@@ -46,6 +52,7 @@ async def milliseconds(call: Awaitable[object]) -> float:
 
 
 async def repeat(call: Callable[[int], Awaitable[object]], times: int, callers: int) -> None:
+    """Call `call` with each number below `times`, from this many concurrent callers."""
     numbers = iter(range(times))
 
     async def caller() -> None:
@@ -56,11 +63,13 @@ async def repeat(call: Callable[[int], Awaitable[object]], times: int, callers: 
 
 
 def spread(rounds: list[float], unit: str) -> str:
+    """Format the median of the rounds, with their range."""
     return f"{statistics.median(rounds):.1f} {unit} ({min(rounds):.1f} to {max(rounds):.1f})"
 
 
 def compared(
     measure: str, unit: str, ours: list[float], bare: list[float], limit: float | None, to: str = "bare"
 ) -> Result:
+    """Return the ratio of our median to the baseline's. `to` is the baseline's name."""
     ratio = statistics.median(ours) / statistics.median(bare)
     return Result(f"{measure}, times {to}", f"{spread(ours, unit)}; {to} {spread(bare, unit)}", ratio, limit)

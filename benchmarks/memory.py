@@ -1,4 +1,4 @@
-"""One user's search in a large store, timed inside a tool, beside a turn of the bare Runner."""
+"""Times one user's search in a large store, inside a tool, and compares it with a turn of the bare Runner."""
 
 import contextlib
 import itertools
@@ -18,22 +18,25 @@ from engine_svc.store.sqlite.text_index import PARTS
 
 USERS, MEMORIES_EACH = 1000, 100
 
-# Everyone draws on the same words, so each word of the query is in many users' memories.
+# All users share one vocabulary, so each word of the query is in many users' memories.
 _WORDS = ["coffee", "travel", "morning", "prefers", *(f"word{number}" for number in range(2000))]
 _FREQUENCIES = list(itertools.accumulate(1 / rank for rank in range(1, len(_WORDS) + 1)))
 
 
 def _saves(db: Database, user: int) -> Iterator[Statement]:
-    chance = random.Random(user)
+    rng = random.Random(user)
     for number in range(MEMORIES_EACH):
-        label, text = f"fact {number}", " ".join(chance.choices(_WORDS, cum_weights=_FREQUENCIES, k=12))
+        label, text = f"fact {number}", " ".join(rng.choices(_WORDS, cum_weights=_FREQUENCIES, k=12))
         body = Body(text, {"label": label, "source": "agent", "agent_id": None}, {})
         save = Save(f"mem_{user:020}{number:09}", "semantic", "private", body, label, replace=True)
         yield from memories.put(db, f"user-{user}", save)
 
 
 async def _fill(store: str) -> None:
-    """The users who search save as a tool does. The others are indexed in one go, which is quicker."""
+    """Fill the store.
+
+    The users who search save as a tool does, and the rest are indexed in bulk, for speed.
+    """
     async with contextlib.aclosing(await open_database(store)) as db:
         for user in range(ROUNDS, USERS):
             await db.write(

@@ -1,4 +1,4 @@
-"""What 50 patterns, at all four stages, cost."""
+"""Measures the cost of 50 guardrail patterns that apply at all four stages."""
 
 import functools
 import statistics
@@ -30,7 +30,7 @@ _POLICIES = {
         for number, pattern in enumerate(_PATTERNS)
     ]
 }
-# About 1 kB, with two matches.
+# This is about 1 kB, and has two matches.
 _PARAGRAPH = "Order 4471 left the café on 3 May, in 12 boxes. " * 20 + "Ask ada@host12.com about key17=abc. "
 
 
@@ -69,5 +69,5 @@ async def policies(http: aiohttp.ClientSession, provider: System, bare: System) 
         * 1000
         for kilobytes in (100, 1000)
     )
-    # Linear is 10, and quadratic 100.
+    # The ratio is 10 if the cost is linear, and 100 if it is quadratic.
     yield Result("50 patterns on 1 MB, times 100 kB", f"{large:.1f} ms; {small:.1f} ms", large / small, 12)

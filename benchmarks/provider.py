@@ -1,4 +1,4 @@
-"""A Responses API that answers at once, and costs little beside what it measures."""
+"""A model provider for the Responses API that answers at once, and uses little CPU itself."""
 
 import asyncio
 import itertools
@@ -33,7 +33,7 @@ _calls = 0
 
 
 def _events(response: Item, *, with_deltas: bool = True) -> Iterator[tuple[str, Item]]:
-    """The events that OpenAI sends: 6 for a call, and 27 for the answer."""
+    """Yield the events that OpenAI would send: 6 for a call, and 27 for the answer."""
     (item,) = response["output"]
     place = {"output_index": 0, "item_id": item["id"]}
     empty: Item = {"content": []} if "content" in item else {"arguments": ""}
@@ -60,7 +60,7 @@ def _encoded(number: int, name: str, fields: Item) -> bytes:
 
 
 async def _drip(request: web.Request, response: Item) -> web.StreamResponse:
-    """Each delta is the time at which it was sent."""
+    """Stream a delta every 50 ms. The text of each is the time at which it was sent."""
     stream = web.StreamResponse(headers={"content-type": "text/event-stream"})
     await stream.prepare(request)
     for number, (name, fields) in enumerate(_events(response)):
@@ -78,7 +78,7 @@ class _Ticker:
     """
 
     def __init__(self) -> None:
-        # By connection: the tokens that it has had, and what is done once it has had all.
+        # For each connection: the tokens that it has been sent, and a future that is set after the last one.
         self._streams: dict[asyncio.Transport, tuple[list[bytes], asyncio.Future[None]]] = {}
         self._due: float | None = None
 
@@ -105,11 +105,12 @@ class _Ticker:
             asyncio.get_running_loop().call_later(self._due - time.monotonic(), self._tick)
 
 
-# Several, so that the streams are not all in step.
+# There are several tickers, so that the streams do not all send at the same moment.
 _tickers = itertools.cycle([_Ticker() for _ in range(8)])
 
 
 async def _paced(request: web.Request, response: Item) -> web.StreamResponse:
+    """Stream a long answer, whose tokens a `_Ticker` sends."""
     stream = web.StreamResponse(headers={"content-type": "text/event-stream"})
     await stream.prepare(request)
     (part,) = response["output"][0]["content"]

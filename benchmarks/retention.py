@@ -1,4 +1,4 @@
-"""The store's size under steady traffic, with retention on and off."""
+"""Measures the store's size under steady traffic, with retention on and off."""
 
 import asyncio
 import contextlib
@@ -17,16 +17,17 @@ from benchmarks.systems import System
 SECONDS = 90
 TURNS_A_SECOND = 6
 EXECUTION_SECONDS, SESSION_SECONDS = 5, 10
-# PostgreSQL's default of 60 s is short beside an age of days. This is short beside these ages.
+# The interval of autovacuum. It is short compared with the ages above, as the default of 60 s is compared
+# with an age of days.
 VACUUM_SECONDS = 2
 LONG_LIVED_SESSIONS = 4
-# Each of those ends after this many turns, 16 s, and a new one takes its place.
+# A long-lived session ends after this many turns, which take 16 s, and a new one replaces it.
 LONG_LIVED_TURNS = 12
-# The second half of the run may add this much of what it adds with retention off.
-MOST_GROWTH = 0.05
+# With retention on, the second half of the run may add this fraction of what it adds with it off.
+MAX_GROWTH = 0.05
 
 
-class Run(NamedTuple):
+class Measurement(NamedTuple):
     # The store's size in MB, after each sixth of the turns.
     sizes: list[float]
     turns_a_second: float
@@ -34,7 +35,10 @@ class Run(NamedTuple):
 
     @property
     def late_growth(self) -> float:
-        """From one half's peak to the other's, since a vacuum also cuts free space off a file's end."""
+        """The growth from the first half's peak to the second's.
+
+        Peaks are compared because a vacuum can also shrink a file, by cutting free space off its end.
+        """
         return max(self.sizes[3:]) - max(self.sizes[:3])
 
     def __str__(self) -> str:
@@ -43,13 +47,16 @@ class Run(NamedTuple):
 
 
 async def _turn(http: aiohttp.ClientSession, ours: System, number: int) -> None:
-    """Every other turn is a session of its own. One in five carries 200 kB, and one in ten is approved."""
-    round_number, seat = divmod(number // 2, LONG_LIVED_SESSIONS)
-    session = f"short{number}" if number % 2 else f"long{seat}-{round_number // LONG_LIVED_TURNS}"
+    """Run one turn of the traffic.
+
+    Every other turn has a session of its own. One in five carries 200 kB, and one in ten needs approval.
+    """
+    round_number, session_index = divmod(number // 2, LONG_LIVED_SESSIONS)
+    session = f"short{number}" if number % 2 else f"long{session_index}-{round_number // LONG_LIVED_TURNS}"
     message, context = "wait" if number % 10 == 3 else "go", {}
     if number % 5 == 0:
         context = {"document": secrets.token_hex(100_000)}
-    url, user = f"{ours.url}/invoke", f"user{seat}"
+    url, user = f"{ours.url}/invoke", f"user{session_index}"
     turn = await post(http, url, message=message, session_id=session, user_id=user, context=context)
     if waits := turn.get("interrupts"):
         await post(
@@ -57,8 +64,13 @@ async def _turn(http: aiohttp.ClientSession, ours: System, number: int) -> None:
         )
 
 
-async def _run(http: aiohttp.ClientSession, ours: System, size: Callable[[], Awaitable[int]]) -> Run:
-    """Each long-lived session has one caller. A caller that is late does not catch up in a burst."""
+async def _send_traffic(
+    http: aiohttp.ClientSession, ours: System, size: Callable[[], Awaitable[int]]
+) -> Measurement:
+    """Run turns at a steady rate, and sample the store's size.
+
+    Each long-lived session has one caller. A caller that is late does not catch up in a burst.
+    """
     turns, callers = SECONDS * TURNS_A_SECOND, 2 * LONG_LIVED_SESSIONS
     began, cpu, sizes = time.monotonic(), ours.cpu_seconds(), []
 
@@ -70,14 +82,17 @@ async def _run(http: aiohttp.ClientSession, ours: System, size: Callable[[], Awa
                 sizes.append(await size() / 1e6)
 
     await asyncio.gather(*map(call, range(callers)))
-    return Run(sizes, turns / (time.monotonic() - began), (ours.cpu_seconds() - cpu) / turns * 1000)
+    return Measurement(sizes, turns / (time.monotonic() - began), (ours.cpu_seconds() - cpu) / turns * 1000)
 
 
 @contextlib.asynccontextmanager
 async def _system(
     store: str, provider: System, **flags: object
 ) -> AsyncIterator[tuple[System, Callable[[], Awaitable[int]]]]:
-    """The engine with its database, and what measures the data files. A write-ahead log has its own bound."""
+    """Yield the engine with its database, and a function that returns the size of the data files.
+
+    The write-ahead log is left out, because it has a bound of its own.
+    """
     async with contextlib.AsyncExitStack() as stack:
         processes = {}
         if store == "PostgreSQL":
@@ -101,11 +116,13 @@ async def retention(http: aiohttp.ClientSession, provider: System, bare: System)
         "retain_sessions_days": SESSION_SECONDS / 86_400,
     }
     for store in systems.STORES:
-        async with _system(store, provider, **ages) as with_it, _system(store, provider) as without:
-            on, off = await asyncio.gather(_run(http, *with_it), _run(http, *without))
+        async with _system(store, provider, **ages) as with_retention, _system(store, provider) as without:
+            on, off = await asyncio.gather(
+                _send_traffic(http, *with_retention), _send_traffic(http, *without)
+            )
         yield Result(
             f"{store}: growth in the second half with retention on, times that with it off",
             f"on: {on}; off: {off}",
             on.late_growth / off.late_growth,
-            MOST_GROWTH,
+            MAX_GROWTH,
         )

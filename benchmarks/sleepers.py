@@ -1,4 +1,4 @@
-"""What 100,000 sleeping turns add to the engine's memory, and how late a timer is with and without them."""
+"""Measures what 100,000 sleeping turns add to the engine's memory, and to a timer's lateness."""
 
 import asyncio
 import contextlib
@@ -71,7 +71,7 @@ class _Sleepers:
             await asyncio.sleep(0.5)
 
     async def lateness(self) -> list[float]:
-        """For each of some timers, the seconds from its deadline until the step after it runs."""
+        """Start some timers, and return the seconds from each one's deadline until the step after it ran."""
         first = time.time() + 3
         deadlines = [first + number * TIMER_GAP for number in range(TIMERS)]
         turns = [await self.start(deadline) for deadline in deadlines]

@@ -1,4 +1,4 @@
-"""How long the command takes to start, against importing the SDK."""
+"""Compares the time that the command takes to start with the time to import the SDK."""
 
 import asyncio
 import contextlib

@@ -1,4 +1,4 @@
-"""HTTP clients that cost little. While a stream lasts they only keep its bytes, and note when those came."""
+"""HTTP clients that use little CPU. During a stream they only store its bytes, and when those arrived."""
 
 import asyncio
 import time
@@ -11,12 +11,12 @@ import httptools
 import msgspec
 
 
-class Recording(asyncio.Protocol):
-    """One response, as it arrived."""
+class CapturedResponse(asyncio.Protocol):
+    """The bytes of one HTTP response, with the time of each read."""
 
     def __init__(self) -> None:
         self.data = bytearray()
-        # For each read: when it was, and how many bytes had come by then.
+        # For each read: its time, and how many bytes had arrived by then.
         self._times, self._ends = array("d"), array("q")
         self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
@@ -29,7 +29,7 @@ class Recording(asyncio.Protocol):
         self.closed.set_result(None)
 
     def events(self) -> Iterator[tuple[float, Any]]:
-        """The JSON of each server-sent event, with the time at which it had all come."""
+        """Yield the time at which each server-sent event was complete, and its JSON."""
         body = _Body()
         parser, start = httptools.HttpResponseParser(body), 0
         for when, end in zip(self._times, self._ends, strict=True):
@@ -46,15 +46,16 @@ class _Body:
         self.unread += piece
 
 
-async def record(url: str, body: object) -> Recording:
+async def capture(url: str, body: object) -> CapturedResponse:
+    """Post the body as JSON, and return the response once the server has closed the connection."""
     address, encoded = urlsplit(url), msgspec.json.encode(body)
     assert address.hostname and address.port
     loop = asyncio.get_running_loop()
-    transport, recording = await loop.create_connection(Recording, address.hostname, address.port)
+    transport, response = await loop.create_connection(CapturedResponse, address.hostname, address.port)
     head = (
         f"POST {address.path} HTTP/1.1\r\nHost: {address.netloc}\r\nConnection: close\r\n"
         f"Content-Type: application/json\r\nContent-Length: {len(encoded)}\r\n\r\n"
     )
     transport.write(head.encode() + encoded)
-    await recording.closed
-    return recording
+    await response.closed
+    return response

@@ -22,6 +22,8 @@ STORES = ("SQLite", "PostgreSQL")
 
 @dataclass(frozen=True)
 class System:
+    """A running system under test: its URL and its processes. The other fields are set for ours only."""
+
     url: str
     processes: Mapping[str, psutil.Process]
     store: Path = Path()
@@ -40,7 +42,7 @@ class System:
 
 
 def _resident_bytes(process: psutil.Process) -> int:
-    """With what its children, such as a pod's workers, do not share with it."""
+    """Return the process's resident memory, plus what its children, such as workers, do not share with it."""
     size: int = process.memory_info().rss
     for child in process.children(recursive=True):
         with contextlib.suppress(psutil.NoSuchProcess, psutil.AccessDenied):
@@ -49,7 +51,7 @@ def _resident_bytes(process: psutil.Process) -> int:
 
 
 def _cpu_seconds(process: psutil.Process) -> float:
-    """With its children, such as PostgreSQL's backends, those that have ended included."""
+    """Return the CPU time of the process and its children, including those that have ended."""
     seconds = 0.0
     for each in (process, *process.children(recursive=True)):
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -65,6 +67,7 @@ def environment(provider: System | None = None) -> dict[str, str]:
 
 @contextlib.contextmanager
 def server(command: Sequence[object], port: int, **options: Any) -> Iterator[psutil.Process]:
+    """Run the command, wait until it listens on the port, and kill it afterwards."""
     with psutil.Popen(list(map(str, command)), **options) as process:
         try:
             while not _listening(port):
@@ -96,13 +99,13 @@ def _listening(port: int) -> bool:
 
 
 def scratch_folder() -> tempfile.TemporaryDirectory[str]:
-    """In the checkout, since /tmp may be memory."""
+    """Return a temporary folder in the checkout, because /tmp may be in memory."""
     return tempfile.TemporaryDirectory(dir=REPOSITORY, prefix=".bench-")
 
 
 @contextlib.contextmanager
 def services(app: str, provider: System, manifest: str = "", **engine_flags: object) -> Iterator[System]:
-    """The three services, with default settings but for `engine_flags`."""
+    """Run the three services on an app of `apps.py`, with default settings except for `engine_flags`."""
     with scratch_folder() as folder:
         (Path(folder) / "agent.yaml").write_text(f"entrypoint: benchmarks.apps:{app}\n{manifest}")
         with LocalServices(Path(folder), environ=environment(provider), engine_flags=engine_flags) as running:
@@ -118,7 +121,7 @@ def services(app: str, provider: System, manifest: str = "", **engine_flags: obj
 
 @contextlib.contextmanager
 def postgres(**settings: object) -> Iterator[System]:
-    """A server of its own, with PostgreSQL's defaults: its commits are durable."""
+    """Run a PostgreSQL server of its own, with the default settings that make its commits durable."""
     from tests.support.postgres import Postgres
 
     with Postgres(wal_segment_mb=16, fsync="on", shared_buffers="128MB", **settings) as running:
@@ -127,7 +130,7 @@ def postgres(**settings: object) -> Iterator[System]:
 
 @contextlib.contextmanager
 def services_on(store: str, app: str, provider: System, manifest: str = "") -> Iterator[System]:
-    """With default settings, on `SQLite` or `PostgreSQL`. The database counts among its processes."""
+    """Run the services on `SQLite` or `PostgreSQL`. The database server counts as one of their processes."""
     if store == "SQLite":
         with services(app, provider, manifest) as ours:
             yield ours

@@ -1,4 +1,4 @@
-"""How long another engine takes to end a killed engine's turns, with default settings."""
+"""Measures how long another engine takes to finish a killed engine's turns, with default settings."""
 
 import asyncio
 import statistics

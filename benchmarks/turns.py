@@ -1,4 +1,4 @@
-"""The same turn on the bare Runner, on us with each store, and on the peers."""
+"""Measures the same turn on the bare Runner, on our services with each store, and on the peers."""
 
 import contextlib
 import functools
@@ -23,15 +23,20 @@ UNITS = {TURN: "ms", RATE: "/s", CPU: "ms", LONG: "ms", LONGER: "ms", WORKFLOW: 
 AGAINST_BARE = {TURN: None, RATE: 1, CPU: None, LONG: 0.6, WORKFLOW: None}
 AGAINST_PEERS = {TURN: 1, RATE: 1.5, WORKFLOW: 1}
 _CHARTED = (TURN, RATE, LONG, WORKFLOW)
-_CROWD_TURNS, _WORKFLOWS = 192, 5
-_SPELLS, _TURNS_A_SPELL = 5, 8
+_CONCURRENT_TURNS, _WORKFLOWS = 192, 5
+_BATCHES, _TURNS_PER_BATCH = 5, 8
 
-# For each measure and system, what each round gave.
+# For each measure and system, the value of each round.
 Figures = dict[str, dict[str, list[float]]]
 
 
-async def _after(http: aiohttp.ClientSession, system: System, items: int, times: int) -> float:
-    """Each turn has a conversation of its own: for us, a new branch of a stored session."""
+async def _latency_after_history(
+    http: aiohttp.ClientSession, system: System, items: int, times: int
+) -> float:
+    """Return the median milliseconds of a turn that follows this many items.
+
+    Each turn has a conversation of its own. On our services, that is a new branch of a stored session.
+    """
     source = system.store_url and await histories.stored_session(system, items)
     latencies = []
     for _ in range(times):
@@ -53,30 +58,34 @@ async def _workflow(http: aiohttp.ClientSession, system: System) -> object:
     return await post(http, f"{system.url}/{'invoke' if system.store_url else 'research'}", input="a topic")
 
 
-async def one_caller(http: aiohttp.ClientSession, everyone: dict[str, System], figures: Figures) -> None:
-    """A few turns on each in turn, because a shared machine changes its speed from second to second."""
+async def _measure_one_caller(
+    http: aiohttp.ClientSession, all_systems: dict[str, System], figures: Figures
+) -> None:
+    """Time a few turns on each system, round robin, since a shared machine's speed changes by the second."""
     latencies: dict[str, list[float]] = defaultdict(list)
     cpu: dict[str, float] = defaultdict(float)
-    for _ in range(_SPELLS):
-        for name, system in everyone.items():
+    for _ in range(_BATCHES):
+        for name, system in all_systems.items():
             await _turn(http, system)
             before = system.cpu_seconds()
-            latencies[name] += [await milliseconds(_turn(http, system)) for _ in range(_TURNS_A_SPELL)]
+            latencies[name] += [await milliseconds(_turn(http, system)) for _ in range(_TURNS_PER_BATCH)]
             cpu[name] += system.cpu_seconds() - before
     for name, each in latencies.items():
         figures[TURN][name].append(statistics.median(each))
         figures[CPU][name].append(cpu[name] * 1000 / len(each))
 
 
-async def one_round(http: aiohttp.ClientSession, everyone: dict[str, System], figures: Figures) -> None:
-    await one_caller(http, everyone, figures)
-    for name, system in everyone.items():
-        crowd = repeat(functools.partial(_turn, http, system), _CROWD_TURNS, callers=32)
-        figures[RATE][name].append(_CROWD_TURNS * 1000 / await milliseconds(crowd))
-    for name, system in everyone.items():
-        figures[LONG][name].append(await _after(http, system, 400, times=5))
+async def _measure_round(
+    http: aiohttp.ClientSession, all_systems: dict[str, System], figures: Figures
+) -> None:
+    await _measure_one_caller(http, all_systems, figures)
+    for name, system in all_systems.items():
+        concurrent = repeat(functools.partial(_turn, http, system), _CONCURRENT_TURNS, callers=32)
+        figures[RATE][name].append(_CONCURRENT_TURNS * 1000 / await milliseconds(concurrent))
+    for name, system in all_systems.items():
+        figures[LONG][name].append(await _latency_after_history(http, system, 400, times=5))
         if system.store_url:
-            figures[LONGER][name].append(await _after(http, system, 4000, times=3))
+            figures[LONGER][name].append(await _latency_after_history(http, system, 4000, times=3))
 
 
 def _results(figures: Figures, name: str, peers: list[str]) -> Iterator[Result]:
@@ -84,27 +93,35 @@ def _results(figures: Figures, name: str, peers: list[str]) -> Iterator[Result]:
         return statistics.median(figures[measure][system])
 
     for measure, target in AGAINST_BARE.items():
-        shown, more = spread(figures[measure][name], UNITS[measure]), measure == RATE
+        shown, higher_is_better = spread(figures[measure][name], UNITS[measure]), measure == RATE
         ratio = median(measure) / median(measure, "Bare")
-        yield Result(f"{name}: {measure}, times bare", shown, ratio, target if peers else None, more)
+        yield Result(
+            f"{name}: {measure}, times bare", shown, ratio, target if peers else None, higher_is_better
+        )
         if peers and measure in AGAINST_PEERS:
-            best = (max if more else min)(peers, key=lambda peer: median(measure, peer))
+            best = (max if higher_is_better else min)(peers, key=lambda peer: median(measure, peer))
             ratio = median(measure) / median(measure, best)
-            yield Result(f"{name}: {measure}, times the best peer", best, ratio, AGAINST_PEERS[measure], more)
+            yield Result(
+                f"{name}: {measure}, times the best peer",
+                best,
+                ratio,
+                AGAINST_PEERS[measure],
+                higher_is_better,
+            )
     if peers:
         shown = spread(figures[LONGER][name], "ms")
         yield Result(f"{name}: {LONGER}, times after 400", shown, median(LONGER) / median(LONG), 10)
 
 
 async def overhead(http: aiohttp.ClientSession, provider: System, bare: System) -> AsyncIterator[Result]:
-    """A quick look at one caller's turn on SQLite, which needs no peer and no database server."""
+    """Measure one caller's turn on SQLite. This is quick, and needs no peer and no database server."""
     figures: Figures = defaultdict(lambda: defaultdict(list))
     with systems.services("turns", provider) as app, systems.services("plain", provider) as plain:
-        everyone = {"Bare": bare, "App": app, "Plain Agent": plain}
-        for system in everyone.values():
+        all_systems = {"Bare": bare, "App": app, "Plain Agent": plain}
+        for system in all_systems.values():
             await repeat(functools.partial(_turn, http, system), 20, callers=2)
         for _ in range(ROUNDS):
-            await one_caller(http, everyone, figures)
+            await _measure_one_caller(http, all_systems, figures)
     for measure in (TURN, CPU):
         for name, rounds in figures[measure].items():
             ratio = statistics.median(rounds) / statistics.median(figures[measure]["Bare"])
@@ -130,18 +147,18 @@ async def turns(http: aiohttp.ClientSession, provider: System, bare: System) -> 
         await post(http, f"{first.url}/invoke", message="go")
         for role, size in first.resident_mb().items():
             yield Result(f"Idle {role}, MB resident", "after one turn", size, 200)
-        everyone = {"Bare": bare, **ours, **peers}
-        for system in everyone.values():
+        all_systems = {"Bare": bare, **ours, **peers}
+        for system in all_systems.values():
             await repeat(functools.partial(_turn, http, system), 20, callers=2)
-        with_workflows = everyone | our_workflows
+        with_workflows = all_systems | our_workflows
         for system in with_workflows.values():
             await _workflow(http, system)
         for _ in range(ROUNDS):
-            await one_round(http, everyone, figures)
+            await _measure_round(http, all_systems, figures)
             for name, system in with_workflows.items():
                 times = [await milliseconds(_workflow(http, system)) for _ in range(_WORKFLOWS)]
                 figures[WORKFLOW][name].append(statistics.median(times))
-    for name in everyone:
+    for name in all_systems:
         for result in _results(figures, name, list(peers) if name in ours else []):
             yield result
     panels = {f"{measure} ({UNITS[measure]})".replace(" (/s)", ""): figures[measure] for measure in _CHARTED}

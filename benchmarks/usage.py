@@ -1,4 +1,4 @@
-"""Reports of a month's usage over a million executions, through the HTTP API."""
+"""Times reports of a month's usage over a million executions, through the HTTP API."""
 
 import asyncio
 import contextlib
@@ -29,29 +29,32 @@ GROUPINGS = [
 ]
 
 
-def _one_of(count: int, seed: int) -> str:
-    """SQL for a number below `count` that looks random. It depends only on the execution's number, `n`."""
+def _pseudorandom(count: int, seed: int) -> str:
+    """Return SQL for a number below `count` that looks random, but depends only on the copy's number, `n`."""
     return f"((n * n % 1000003 * {seed} + n * 7919) % 999983 % {count})"
 
 
-def _filling(users: int) -> list[str]:
-    """Each execution has one of 3 apps, 4 models and 3 engines. The totals are what its calls would add."""
+def _fill_statements(users: int) -> list[str]:
+    """Return SQL that copies an execution, and adds to the usage totals what the copies' calls would.
+
+    Each execution has one of 3 apps, 4 models and 3 engines.
+    """
     days = " ".join(f"WHEN {number} THEN '{day}'" for number, day in enumerate(DAYS))
-    user = f"'user-' || {_one_of(users, 104_729)}"
+    user = f"'user-' || {_pseudorandom(users, 104_729)}"
     keys = {
         "day": f"CASE n * 30 / {EXECUTIONS} {days} END",
-        "app": f"'app-' || {_one_of(3, 15_485_863)}",
-        "model": f"'model-' || {_one_of(4, 32_452_843)}",
-        "engine": f"'engine_0123456789abcdef0123456789ab' || {_one_of(3, 49_979_687)}",
+        "app": f"'app-' || {_pseudorandom(3, 15_485_863)}",
+        "model": f"'model-' || {_pseudorandom(4, 32_452_843)}",
+        "engine": f"'engine_0123456789abcdef0123456789ab' || {_pseudorandom(3, 49_979_687)}",
     }
-    counts = dict.fromkeys(Counts._fields, f"200 + {_one_of(5000, 67_867_967)}")
+    counts = dict.fromkeys(Counts._fields, f"200 + {_pseudorandom(5000, 67_867_967)}")
     counts |= {
         "calls": str(CALLS_EACH),
         "priced_calls": str(CALLS_EACH),
-        "cost": f"10000 * {_one_of(5000, 86_028_121)}",
+        "cost": f"10000 * {_pseudorandom(5000, 86_028_121)}",
     }
 
-    def adding(table: str, keys: dict[str, str]) -> str:
+    def add_totals(table: str, keys: dict[str, str]) -> str:
         values = keys | {name: f"SUM({value})" for name, value in counts.items()}
         rows = copies(table, tuple(values), "1 = 1", **values).replace(f" CROSS JOIN {table}", "")
         sums = ", ".join(f"{name} = {table}.{name} + excluded.{name}" for name in counts)
@@ -61,16 +64,16 @@ def _filling(users: int) -> list[str]:
     changed = {"id": "'exec_' || (1000000 + n)", "user_id": user, "app": keys["app"]}
     return [
         copies("executions", WholeExecution.__struct_fields__, "id = :original", **changed),
-        adding("usage_totals", {"user_id": user, **keys}),
-        adding("usage_by_day", keys),
+        add_totals("usage_totals", {"user_id": user, **keys}),
+        add_totals("usage_by_day", keys),
     ]
 
 
 async def _fill(http: aiohttp.ClientSession, engine: System, users: int) -> int:
-    """Gives the number of rows in the users' totals."""
+    """Fill the store, and return the number of rows in the users' totals."""
     original = (await post(http, f"{engine.url}/invoke", message="go"))["execution_id"]
     async with contextlib.aclosing(await open_database(engine.store_url)) as db:
-        await write_copies(db, _filling(users), range(EXECUTIONS), {"original": original})
+        await write_copies(db, _fill_statements(users), range(EXECUTIONS), {"original": original})
         ((rows,),) = await db.scan("SELECT COUNT(*) FROM usage_totals")
     await analyze(engine.store_url)
     return int(rows)
@@ -88,7 +91,7 @@ async def _measure(
         return str(page["next_page_token"])
 
     async def slowest_page(group_by: str, order_by: str) -> float:
-        """Of the first two."""
+        """Return the median milliseconds of the slower of the report's first two pages."""
         pages = []
         for token in {"", await report(group_by, order_by)}:
             times = [await milliseconds(report(group_by, order_by, token)) for _ in range(REPEATS)]

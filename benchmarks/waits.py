@@ -1,4 +1,4 @@
-"""What suspended turns hold, and what a resume costs."""
+"""Measures the memory that suspended turns hold, and the cost of a resume."""
 
 from collections.abc import AsyncIterator, Awaitable
 

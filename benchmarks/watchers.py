@@ -1,4 +1,4 @@
-"""What clients that follow a turn cost the engine, each on a connection of its own."""
+"""Measures what clients that watch a turn cost the engine, each on a connection of its own."""
 
 import asyncio
 import contextlib
@@ -19,7 +19,8 @@ from benchmarks.workload import LONG_ANSWER
 
 WATCHERS, TURNS = 1000, 20
 
-# Gives the text of each event, which is empty for most kinds. It reads only when asked for the next.
+# A function that watches an execution, and yields each event's text, which is empty for most kinds. It reads
+# an event only when it is asked for the next.
 Watch = Callable[[contextlib.AsyncExitStack, System, str], AsyncIterator[str]]
 
 
@@ -57,8 +58,8 @@ async def _held_turn(http: aiohttp.ClientSession, engine: System) -> dict[str, s
     return turn
 
 
-async def _begun(events: AsyncIterator[str]) -> AsyncIterator[str]:
-    """Once the first event, which is the call that holds the turn, has come."""
+async def _after_first_event(events: AsyncIterator[str]) -> AsyncIterator[str]:
+    """Wait for the first event, which is the call that holds the turn, and return the rest."""
     await anext(events)
     return events
 
@@ -68,13 +69,13 @@ async def _read_to_the_end(events: AsyncIterator[str]) -> None:
         raise RuntimeError("A watcher did not get the turn's text.")
 
 
-async def _idle(http: aiohttp.ClientSession, engine: System, front: str, watch: Watch) -> Result:
+async def _idle(http: aiohttp.ClientSession, engine: System, protocol: str, watch: Watch) -> Result:
     executions = [(await _held_turn(http, engine))["execution_id"] for _ in range(TURNS)]
     async with contextlib.AsyncExitStack() as opened:
         waiting: list[asyncio.Future[str]] = []
 
         async def attach(number: int) -> None:
-            events = await _begun(watch(opened, engine, executions[number % TURNS]))
+            events = await _after_first_event(watch(opened, engine, executions[number % TURNS]))
             waiting.append(asyncio.ensure_future(anext(events)))
 
         await repeat(attach, TURNS, callers=TURNS)
@@ -90,15 +91,16 @@ async def _idle(http: aiohttp.ClientSession, engine: System, front: str, watch: 
         async with http.post(f"{engine.url}/api/v1/executions/{execution}/cancel") as response:
             response.raise_for_status()
     figures = f"{after:.1f} MB; {before:.1f} MB before"
-    return Result(f"{WATCHERS:,} idle watchers on {front}, MB added", figures, after - before, 100)
+    return Result(f"{WATCHERS:,} idle watchers on {protocol}, MB added", figures, after - before, 100)
 
 
-async def _stalled(http: aiohttp.ClientSession, engine: System, front: str, watch: Watch) -> Result:
+async def _stalled(http: aiohttp.ClientSession, engine: System, protocol: str, watch: Watch) -> Result:
     async def answer_beside(stalled: int) -> float:
         turn = await _held_turn(http, engine)
         async with contextlib.AsyncExitStack() as opened:
             reader, *others = [
-                await _begun(watch(opened, engine, turn["execution_id"])) for _ in range(1 + stalled)
+                await _after_first_event(watch(opened, engine, turn["execution_id"]))
+                for _ in range(1 + stalled)
             ]
             (engine.folder / turn["session_id"]).touch()
             elapsed = await milliseconds(_read_to_the_end(reader))
@@ -109,7 +111,7 @@ async def _stalled(http: aiohttp.ClientSession, engine: System, front: str, watc
     rounds = [(await answer_beside(0), await answer_beside(1)) for _ in range(2 * ROUNDS)]
     alone, beside = map(statistics.median, zip(*rounds[1:], strict=True))
     return Result(
-        f"Reading an 8 MB answer on {front} beside a reader that does not read, times alone",
+        f"Reading an 8 MB answer on {protocol} beside a reader that does not read, times alone",
         f"{beside:.0f} ms; {alone:.0f} ms alone",
         beside / alone,
         1.2,
@@ -120,8 +122,8 @@ async def watchers(http: aiohttp.ClientSession, provider: System, bare: System) 
     # A shell's usual limit of 1,024 open files is too low, here and in the engine.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 4 * WATCHERS), hard))
-    for front, watch in (("gRPC", _over_grpc), ("SSE", _over_sse)):
-        # A new engine for each, since one keeps the memory that it has freed.
+    for protocol, watch in (("gRPC", _over_grpc), ("SSE", _over_sse)):
+        # Each protocol gets a new engine, because a process retains the memory that it has freed.
         with systems.services("holds", provider) as engine:
-            yield await _idle(http, engine, front, watch)
-            yield await _stalled(http, engine, front, watch)
+            yield await _idle(http, engine, protocol, watch)
+            yield await _stalled(http, engine, protocol, watch)

@@ -10,7 +10,7 @@ from typing import Any
 MODEL = "scripted"
 INSTRUCTIONS = "Look up three keys, one after another, then answer."
 ANSWER = " ".join(f"word{number}" for number in range(20))
-# 8 MB, which is more than the buffers between the engine and a client hold.
+# This is 8 MB, which is more than the buffers between the engine and a client hold.
 LONG_ANSWER = " ".join(["x" * 3999] * 2000)
 TOKENS, TOKENS_A_SECOND = 2000, 50
 PARALLEL_RUNS = 10
@@ -22,14 +22,15 @@ def _lookups(count: int) -> list[tuple[str, Item]]:
     return [("lookup", {"key": f"k{number}"}) for number in range(count)]
 
 
-# The calls that come before the answer, one in each response. A message is read up to its first colon.
+# For each user message, the calls that the model makes before it answers, one in each response. A message is
+# read up to its first colon.
 SCRIPTS: dict[str, list[tuple[str, Item]]] = {
     "go": _lookups(3),
     "answer": [],
     "stream": [],
     **{f"fetch {count}": [("fetch", {"size": 10_000})] * count for count in (100, 300, 1000)},
     "fetch 1 MB": [("fetch", {"size": 1_000_000})],
-    # The provider takes 2 s over each call of one, and sends a delta of the other every 50 ms.
+    # The provider takes 2 s for each call of "slow", and sends a delta of "drip" every 50 ms.
     "slow": _lookups(3),
     "drip": [],
     "recall": [("time_searches", {})],
@@ -41,11 +42,14 @@ SCRIPTS: dict[str, list[tuple[str, Item]]] = {
 
 
 def earlier_turns(items: int) -> list[list[Item]]:
-    """Each is a question, a call, its output and an answer, of about 230 bytes apiece."""
-    chance = random.Random()
+    """Return turns with this many items in all.
+
+    Each turn is a question, a call, its output and an answer, of about 230 bytes each.
+    """
+    rng = random.Random()
 
     def text() -> str:
-        return chance.randbytes(64).hex(" ", 4)
+        return rng.randbytes(64).hex(" ", 4)
 
     def turn(call_id: str) -> list[Item]:
         answer = [{"type": "output_text", "text": text(), "annotations": []}]
@@ -65,7 +69,7 @@ def earlier_turns(items: int) -> list[list[Item]]:
 
 
 def runner_input(request: dict[str, Any]) -> list[Any]:
-    """For a system that stores no conversation, and so is sent the earlier items each time."""
+    """Return the Runner's input, for a system that stores no conversation and so is sent it each time."""
     return [*request.get("history", ()), {"role": "user", "content": request["message"]}]
 
 
@@ -75,7 +79,7 @@ async def lookup(key: str) -> str:
 
 
 def noise(size: int) -> str:
-    """Text that no store can compress much."""
+    """Return random text, which no store can compress much."""
     return base64.b64encode(random.randbytes(size)).decode()[:size]
 
 
@@ -101,6 +105,7 @@ async def confirm() -> str:
 
 
 def next_item(conversation: list[Item]) -> Item:
+    """Return the item that the model gives next: the script's next call, or the answer."""
     start = next(
         index for index in reversed(range(len(conversation))) if conversation[index].get("role") == "user"
     )

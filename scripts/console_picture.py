@@ -24,8 +24,8 @@ CLAIM = "A stone cracked my windshield, and the repair cost $900. Please file a 
 OFFLINE = ["--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
-def after(seconds: float, tokens: int, *parts: str | Call) -> Callable[[object], Reply]:
-    """A reply that takes about as long as a real model's."""
+def delayed_reply(seconds: float, tokens: int, *parts: str | Call) -> Callable[[object], Reply]:
+    """Return a step whose reply takes about as long as a real model's."""
 
     def reply(request: object) -> Reply:
         time.sleep(seconds)
@@ -39,33 +39,34 @@ def write_script(provider: ScriptedProvider) -> None:
     claim = Call("file_claim", policy | {"description": "Cracked windshield", "loss": 900})
     assess = Call("assess_risk", {"input": "AUTO-1001: cracked windshield, $900"})
     provider.script(
-        after(0.4, 212, Call("transfer_to_claims")),
-        after(0.9, 388, "I'll file the claim and have its risk assessed.", claim, assess),
-        after(0.5, 131, Call("list_claims", policy)),
-        after(0.6, 204, "Low risk: it is the policy's only claim."),
-        after(
+        delayed_reply(0.4, 212, Call("transfer_to_claims")),
+        delayed_reply(0.9, 388, "I'll file the claim and have its risk assessed.", claim, assess),
+        delayed_reply(0.5, 131, Call("list_claims", policy)),
+        delayed_reply(0.6, 204, "Low risk: it is the policy's only claim."),
+        delayed_reply(
             0.7,
             547,
             "The risk is low. I'll pay $900 less your $250 deductible.",
             Call("pay_claim", {"claim_id": 1, "amount": 650}),
         ),
-        after(0.8, 611, "Claim 1 is paid: $650, after your $250 deductible."),
+        delayed_reply(0.8, 611, "Claim 1 is paid: $650, after your $250 deductible."),
     )
 
 
-def make_up_a_month(store: Path) -> None:
-    """Adds calls to the usage totals of the last 30 days. Each model has its nanodollars for a token."""
-    models, pick = {"large": 2400, "reasoning": 3600, "small": 500}, random.Random(1)
+def add_fake_usage(store: Path) -> None:
+    """Add invented calls to the usage totals of the last 30 days."""
+    # Each model's price is in nanodollars for a token.
+    models, rng = {"large": 2400, "reasoning": 3600, "small": 500}, random.Random(1)
     with contextlib.closing(sqlite3.connect(store, timeout=30)) as db, db:
         for days_ago in range(30):
             day = now() - days_ago * 86_400 * 10**6
             is_weekend = time.gmtime(day // 10**6).tm_wday > 4
-            for _ in range(pick.randint(400, 500) * (60 - days_ago) // (150 if is_weekend else 60)):
+            for _ in range(rng.randint(400, 500) * (60 - days_ago) // (150 if is_weekend else 60)):
                 user, [model] = (
-                    f"u-{1040 + int(pick.expovariate(0.2))}",
-                    pick.choices(list(models), (3, 1, 5)),
+                    f"u-{1040 + int(rng.expovariate(0.2))}",
+                    rng.choices(list(models), (3, 1, 5)),
                 )
-                tokens = pick.randint(2000, 20_000)
+                tokens = rng.randint(2000, 20_000)
                 used = Detail(
                     usage=(tokens, tokens // 3, tokens // 9, tokens // 40), cost=tokens * models[model]
                 )
@@ -74,7 +75,7 @@ def make_up_a_month(store: Path) -> None:
                     db.execute(each.sql, each.parameters)
 
 
-def photograph(page: Page) -> None:
+def take_screenshots(page: Page) -> None:
     page.get_by_label("Message").fill(CLAIM)
     page.keyboard.press("Enter")
     page.get_by_role("button", name="Approve").wait_for()
@@ -104,11 +105,11 @@ def main() -> None:
         write_script(provider)
         model = {"OPENAI_API_KEY": "scripted", "OPENAI_BASE_URL": provider.base_url, "no_proxy": "127.0.0.1"}
         with LocalServices(Path(folder), environ=os.environ | model) as services, sync_playwright() as driver:
-            make_up_a_month(services.store_path)
+            add_fake_usage(services.store_path)
             browser = driver.chromium.launch(executable_path=chromium, args=OFFLINE)
             page = browser.new_page(viewport={"width": 1280, "height": 880}, device_scale_factor=1.5)
             page.goto(f"{services.http_url}/#/chat?user=u-1042")
-            photograph(page)
+            take_screenshots(page)
 
 
 if __name__ == "__main__":

@@ -25,6 +25,8 @@ COMPLAINT = "I have opened the parcel, and the book's cover is torn. Please refu
 
 
 class Demo:
+    """The demo's two scenes. Each ends by comparing the model's calls with the app's own ledger."""
+
     def __init__(self, services: LocalServices, client: Client, runtime_killed: Pause) -> None:
         self._services, self._runtime_killed = services, runtime_killed
         # The tool calls that the model made, by call id.
@@ -82,7 +84,7 @@ class Demo:
         return stream.result()
 
     def _ledger(self) -> Counter[str]:
-        """How often each tool ran, by the app's own records, of which the engine knows nothing."""
+        """Return how often each tool ran, by the app's own records, which the engine does not touch."""
         ledger = self._services.app_dir / "data/ledger.jsonl"
         lines = ledger.read_text().splitlines() if ledger.exists() else []
         return Counter(json.loads(line)["operation"] for line in lines)
@@ -96,9 +98,9 @@ class Demo:
         print_out("\nEach call was made once.")
 
 
-def require(condition: bool, otherwise: str) -> None:
+def require(condition: bool, problem: str) -> None:
     if not condition:
-        raise SetupError(otherwise)
+        raise SetupError(problem)
 
 
 def write_script(provider: ScriptedProvider, runtime_killed: Pause) -> None:

@@ -1,1 +1,1 @@
-"""Restate and DBOS on the same workload. They are no dependency of the product."""
+"""Restate and DBOS on the same workload. They are not dependencies of the product."""

@@ -22,7 +22,7 @@ async def turn(items: list[Any]) -> Any:
 
 @DBOS.workflow()
 async def research() -> Any:
-    """Runs side by side are child workflows, since a workflow's own steps must begin in a fixed order."""
+    """The benchmark's workflow. Parallel runs are child workflows, as steps must begin in a fixed order."""
 
     async def run(message: str) -> Any:
         return (await DBOSRunner.run(_AGENT, message)).final_output

@@ -31,7 +31,7 @@ async def invoke(context: Any, request: dict[str, Any]) -> dict[str, Any]:
 
 @_SERVICE.handler()
 async def research(context: Any, request: dict[str, Any]) -> dict[str, Any]:
-    """Runs side by side are calls of another handler, since a journal has to be written in a fixed order."""
+    """The benchmark's workflow. Parallel runs call another handler, as a journal needs a fixed order."""
 
     async def run(message: str) -> Any:
         return (await DurableRunner.run(_AGENT, message)).final_output
@@ -46,7 +46,7 @@ async def research(context: Any, request: dict[str, Any]) -> dict[str, Any]:
 if __name__ == "__main__":
     agents.set_trace_processors([])
     agents.set_default_openai_client(AsyncOpenAI(max_retries=0), use_for_tracing=False)
-    # Hypercorn would otherwise hold turns back, and close the connection under them.
+    # With its default limits, Hypercorn would delay turns, and close the connection while they run.
     limits = {"h2_max_concurrent_streams": 1000, "keep_alive_max_requests": 10**9}
     config = Config.from_mapping(bind=[f"127.0.0.1:{sys.argv[1]}"], loglevel="ERROR", **limits)
     asyncio.run(serve(restate.app([_SERVICE]), config))

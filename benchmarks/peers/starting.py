@@ -17,13 +17,13 @@ _FOLDER = REPOSITORY / ".bench-peers"
 _PYTHON = str(_FOLDER / "venv/bin/python")
 _PACKAGES = ["dbos==3.9.0", "dbos-openai-agents==0.3.0", "restate-sdk[serde]==1.5.5", "hypercorn==0.18.0"]
 _MACHINE = "x64" if platform.machine() == "x86_64" else "arm64"
-# The package for one platform, since the general one reports its installs.
+# This is the package for one platform, because the general one reports its installs.
 _RESTATE = f"@restatedev/restate-server-{sys.platform}-{_MACHINE}"
 _RESTATE_VERSION = "1.8.1"
 
 
 def install() -> None:
-    """The SDK and the OpenAI client get the versions that we run."""
+    """Install the peers, unless they are installed. The SDK and the OpenAI client get our own versions."""
     constraints = (REPOSITORY / "constraints.txt").read_text().split()
     packages = [*_PACKAGES, *(each for each in constraints if each.startswith(("openai", "aiohttp==")))]
     done, wanted = _FOLDER / "installed", " ".join([*packages, _RESTATE_VERSION])
