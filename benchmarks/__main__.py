@@ -1,7 +1,7 @@
 """Runs the named benchmarks, by default all, and exits non-zero if one misses its target.
 
 A benchmark is an async generator of `Result`s. It is given an HTTP client, the model provider of
-`provider.py`, and the bare Runner of `bare.py`.
+`harness/provider.py`, and the bare Runner of `harness/bare.py`.
 """
 
 import os
@@ -25,13 +25,13 @@ from benchmarks import (
     sleepers,
     starts,
     streams,
-    systems,
     takeover,
     turns,
     usage,
     waits,
     watchers,
 )
+from benchmarks.harness import systems
 
 BENCHMARKS = {
     "turns": turns.turns,
@@ -65,8 +65,8 @@ async def main(names: list[str]) -> bool:
     print("| Measure | Result | Target | Figures |\n|---|---|---|---|")
     all_met = True
     with (
-        systems.module_server("benchmarks.provider") as provider,
-        systems.module_server("benchmarks.bare", provider) as bare,
+        systems.module_server("benchmarks.harness.provider") as provider,
+        systems.module_server("benchmarks.harness.bare", provider) as bare,
     ):
         async with aiohttp.ClientSession() as http:
             for name in names:

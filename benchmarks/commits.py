@@ -10,9 +10,9 @@ from collections.abc import AsyncIterator, Sequence
 import aiohttp
 import asyncpg
 
-from benchmarks import systems
-from benchmarks.measures import ROUNDS, Result, milliseconds
-from benchmarks.systems import System
+from benchmarks.harness import systems
+from benchmarks.harness.measures import ROUNDS, Result, milliseconds
+from benchmarks.harness.systems import System
 from engine_svc.store import changes
 from engine_svc.store.database import Conflict, Database, Statement
 from engine_svc.store.postgres import encoding

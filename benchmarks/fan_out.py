@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator
 
 import aiohttp
 
-from benchmarks import systems
-from benchmarks.measures import ROUNDS, Result, spread
-from benchmarks.systems import STORES, System
+from benchmarks.harness import systems
+from benchmarks.harness.measures import ROUNDS, Result, spread
+from benchmarks.harness.systems import STORES, System
 
 SMALL, LARGE = 10, 100
 # Each size makes this many runs in a round, since the system counts CPU time in steps of 10 ms.

@@ -7,10 +7,10 @@ from collections.abc import AsyncIterator
 
 import aiohttp
 
-from benchmarks import systems
-from benchmarks.histories import stored_bytes
-from benchmarks.measures import Result, post
-from benchmarks.systems import System
+from benchmarks.harness import systems
+from benchmarks.harness.histories import stored_bytes
+from benchmarks.harness.measures import Result, post
+from benchmarks.harness.systems import System
 
 IMAGE_BYTES, TURNS = 5_000_000, 20
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"

@@ -16,9 +16,9 @@ import psutil
 
 from agentengine._internal.service.process import allow_open_files
 from agentengine_cli.local.services import ROLES
-from benchmarks import systems
-from benchmarks.measures import Result
-from benchmarks.systems import System
+from benchmarks.harness import systems
+from benchmarks.harness.measures import Result
+from benchmarks.harness.systems import System
 
 _TARGET_SECONDS = 0.2
 # The memory cap of each process. An allocation over it fails, and so does that row of the table.

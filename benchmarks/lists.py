@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import aiohttp
 
-from benchmarks import list_stores, systems
-from benchmarks.measures import Result, milliseconds
-from benchmarks.systems import System
+from benchmarks.harness import list_stores, systems
+from benchmarks.harness.measures import Result, milliseconds
+from benchmarks.harness.systems import System
 from engine_svc.access import token_file
 
 SMALL, LARGE = 10_000, 100_000

@@ -9,9 +9,9 @@ import aiohttp
 import msgspec
 
 from agentengine_cli.local.services import ROLES
-from benchmarks import histories, systems
-from benchmarks.measures import ROUNDS, Result, milliseconds, post, repeat
-from benchmarks.systems import STORES, System
+from benchmarks.harness import histories, systems
+from benchmarks.harness.measures import ROUNDS, Result, milliseconds, post, repeat
+from benchmarks.harness.systems import STORES, System
 
 CONCURRENT_TURNS, SESSIONS, TURNS_EACH = 500, 50, 200
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import aiohttp
 
-from benchmarks import histories, systems
-from benchmarks.measures import Result, compared, post, spread
-from benchmarks.systems import STORES, System
-from benchmarks.workload import noise
+from benchmarks.harness import histories, systems
+from benchmarks.harness.measures import Result, compared, post, spread
+from benchmarks.harness.systems import STORES, System
+from benchmarks.harness.workload import noise
 
 FEW, SOME, MANY = 100, 300, 1000
 # There are fewer rounds than elsewhere, because the Runner's cost grows with the square of a turn's length.

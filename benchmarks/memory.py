@@ -9,9 +9,9 @@ from collections.abc import AsyncIterator, Iterator
 import aiohttp
 
 from agentengine._internal.memory_requests import Body, Save
-from benchmarks import systems
-from benchmarks.measures import ROUNDS, Result, compared, milliseconds, post
-from benchmarks.systems import System
+from benchmarks.harness import systems
+from benchmarks.harness.measures import ROUNDS, Result, compared, milliseconds, post
+from benchmarks.harness.systems import System
 from engine_svc.store import memories, open_database
 from engine_svc.store.database import Database, Statement, statement
 from engine_svc.store.sqlite.text_index import PARTS

@@ -10,9 +10,9 @@ import aiohttp
 import msgspec
 
 from agentengine._internal.config.settings import EngineSettings
-from benchmarks import systems
-from benchmarks.measures import Result, milliseconds, post
-from benchmarks.systems import System
+from benchmarks.harness import systems
+from benchmarks.harness.measures import Result, milliseconds, post
+from benchmarks.harness.systems import System
 from engine_svc.policies.rules import Rules
 from engine_svc.policies.screening import Screening
 

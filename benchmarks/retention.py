@@ -10,9 +10,9 @@ from typing import NamedTuple
 import aiohttp
 import asyncpg
 
-from benchmarks import systems
-from benchmarks.measures import Result, post
-from benchmarks.systems import System
+from benchmarks.harness import systems
+from benchmarks.harness.measures import Result, post
+from benchmarks.harness.systems import System
 
 SECONDS = 90
 TURNS_A_SECOND = 6

@@ -10,10 +10,10 @@ from typing import Any
 
 import aiohttp
 
-from benchmarks import systems
-from benchmarks.copies import analyze, copies, write_copies
-from benchmarks.measures import Result, repeat
-from benchmarks.systems import System
+from benchmarks.harness import systems
+from benchmarks.harness.copies import analyze, copies, write_copies
+from benchmarks.harness.measures import Result, repeat
+from benchmarks.harness.systems import System
 from engine_svc.store import open_database
 from engine_svc.store.database import Database
 from engine_svc.store.records import Activity, Event, Session, SessionBlob, WholeExecution

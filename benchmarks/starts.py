@@ -11,9 +11,9 @@ from pathlib import Path
 
 import aiohttp
 
-from benchmarks import systems
-from benchmarks.measures import ROUNDS, Result, spread
-from benchmarks.systems import System
+from benchmarks.harness import systems
+from benchmarks.harness.measures import ROUNDS, Result, spread
+from benchmarks.harness.systems import System
 
 _COMMAND = [sys.executable, "-m", "agentengine_cli"]
 
@@ -27,7 +27,7 @@ def _run(*command: str) -> float:
 async def _dev_up(http: aiohttp.ClientSession, provider: System) -> float:
     ports = [f"127.0.0.1:{systems.free_port()}" for _ in range(2)]
     with systems.scratch_folder() as folder:
-        (Path(folder) / "agent.yaml").write_text("entrypoint: benchmarks.apps:turns")
+        (Path(folder) / "agent.yaml").write_text("entrypoint: benchmarks.harness.apps:turns")
         command = [*_COMMAND, "dev", "up", "--dir", folder, "--listen", ports[0], "--http-listen", ports[1]]
         began, quiet = time.perf_counter(), subprocess.DEVNULL
         with subprocess.Popen(command, env=systems.environment(provider), stdout=quiet, stderr=quiet) as dev:

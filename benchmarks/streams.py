@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 import aiohttp
 
 from agentengine._internal.service.process import allow_open_files
-from benchmarks import systems
-from benchmarks.measures import Result, compared, spread
-from benchmarks.stream_clients import CapturedResponse, capture
-from benchmarks.systems import STORES, System
-from benchmarks.workload import TOKENS
+from benchmarks.harness import systems
+from benchmarks.harness.measures import Result, compared, spread
+from benchmarks.harness.stream_clients import CapturedResponse, capture
+from benchmarks.harness.systems import STORES, System
+from benchmarks.harness.workload import TOKENS
 
 MANY, SOME = 1000, 200
 # There are fewer rounds than elsewhere, because each takes five minutes.

@@ -10,9 +10,9 @@ from typing import Any
 import aiohttp
 
 from agentengine_testing import Call
-from benchmarks import systems
-from benchmarks.measures import ROUNDS, Result
-from benchmarks.systems import System
+from benchmarks.harness import systems
+from benchmarks.harness.measures import ROUNDS, Result
+from benchmarks.harness.systems import System
 
 TURNS = 20
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import aiohttp
 
-from benchmarks import chart, histories, systems
-from benchmarks.measures import ROUNDS, Result, milliseconds, post, repeat, spread
-from benchmarks.peers import starting
-from benchmarks.systems import STORES, System
-from benchmarks.workload import earlier_turns
+from benchmarks.harness import chart, histories, systems
+from benchmarks.harness.measures import ROUNDS, Result, milliseconds, post, repeat, spread
+from benchmarks.harness.systems import STORES, System
+from benchmarks.harness.workload import earlier_turns
+from benchmarks.peers import servers
 
 TURN, RATE, CPU = "A turn, one caller", "Turns a second, 32 callers", "CPU per turn"
 LONG, LONGER = "A turn after 400 items", "A turn after 4,000 items"
@@ -129,7 +129,7 @@ async def overhead(http: aiohttp.ClientSession, provider: System, bare: System) 
 
 
 async def turns(http: aiohttp.ClientSession, provider: System, bare: System) -> AsyncIterator[Result]:
-    starting.install()
+    servers.install()
     figures: Figures = defaultdict(lambda: defaultdict(list))
     with contextlib.ExitStack() as running:
         start = running.enter_context
@@ -141,8 +141,8 @@ async def turns(http: aiohttp.ClientSession, provider: System, bare: System) -> 
             }
             for app in ("plain", "research")
         )
-        peers = {"Restate": start(starting.restate(provider))}
-        peers |= {f"DBOS, {store}": start(starting.dbos(store, provider)) for store in STORES}
+        peers = {"Restate": start(servers.restate(provider))}
+        peers |= {f"DBOS, {store}": start(servers.dbos(store, provider)) for store in STORES}
         first = ours[f"Ours, {STORES[0]}"]
         await post(http, f"{first.url}/invoke", message="go")
         for role, size in first.resident_mb().items():

@@ -4,9 +4,9 @@ from collections.abc import AsyncIterator, Awaitable
 
 import aiohttp
 
-from benchmarks import systems
-from benchmarks.measures import ROUNDS, Result, compared, milliseconds, post, repeat
-from benchmarks.systems import System
+from benchmarks.harness import systems
+from benchmarks.harness.measures import ROUNDS, Result, compared, milliseconds, post, repeat
+from benchmarks.harness.systems import System
 
 
 async def waits(http: aiohttp.ClientSession, provider: System, bare: System) -> AsyncIterator[Result]:

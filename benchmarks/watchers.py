@@ -12,10 +12,10 @@ import msgspec
 
 from agentengine.v1.agent_service_pb2 import WatchExecutionRequest
 from agentengine.v1.agent_service_pb2_grpc import AgentServiceStub
-from benchmarks import systems
-from benchmarks.measures import ROUNDS, Result, milliseconds, repeat
-from benchmarks.systems import System
-from benchmarks.workload import LONG_ANSWER
+from benchmarks.harness import systems
+from benchmarks.harness.measures import ROUNDS, Result, milliseconds, repeat
+from benchmarks.harness.systems import System
+from benchmarks.harness.workload import LONG_ANSWER
 
 WATCHERS, TURNS = 1000, 20
 

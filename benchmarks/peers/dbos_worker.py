@@ -9,7 +9,7 @@ from dbos import DBOS
 from dbos_openai_agents import DBOSRunner
 from openai import AsyncOpenAI
 
-from benchmarks.workload import INSTRUCTIONS, MODEL, lookup, plan_and_summarize, runner_input
+from benchmarks.harness.workload import INSTRUCTIONS, MODEL, lookup, plan_and_summarize, runner_input
 
 _TOOL = agents.function_tool(DBOS.step()(lookup))
 _AGENT = agents.Agent(name="bench", instructions=INSTRUCTIONS, model=MODEL, tools=[_TOOL])

@@ -11,7 +11,7 @@ from hypercorn.config import Config
 from openai import AsyncOpenAI
 from restate.ext.openai import DurableRunner, durable_function_tool, restate_context
 
-from benchmarks import workload
+from benchmarks.harness import workload
 
 
 @durable_function_tool

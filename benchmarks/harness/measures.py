@@ -12,7 +12,7 @@ from typing import Any
 
 import aiohttp
 
-from benchmarks.workload import ANSWER
+from benchmarks.harness.workload import ANSWER
 
 ROUNDS = 5
 

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks import systems
-from benchmarks.systems import REPOSITORY, System
+from benchmarks.harness import systems
+from benchmarks.harness.systems import REPOSITORY, System
 
 _FOLDER = REPOSITORY / ".bench-peers"
 _PYTHON = str(_FOLDER / "venv/bin/python")

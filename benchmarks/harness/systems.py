@@ -16,7 +16,7 @@ import psutil
 
 from agentengine_cli.local.services import ROLES, LocalServices
 
-REPOSITORY = Path(__file__).parents[1]
+REPOSITORY = Path(__file__).parents[2]
 STORES = ("SQLite", "PostgreSQL")
 
 
@@ -107,7 +107,7 @@ def scratch_folder() -> tempfile.TemporaryDirectory[str]:
 def services(app: str, provider: System, manifest: str = "", **engine_flags: object) -> Iterator[System]:
     """Run the three services on an app of `apps.py`, with default settings except for `engine_flags`."""
     with scratch_folder() as folder:
-        (Path(folder) / "agent.yaml").write_text(f"entrypoint: benchmarks.apps:{app}\n{manifest}")
+        (Path(folder) / "agent.yaml").write_text(f"entrypoint: benchmarks.harness.apps:{app}\n{manifest}")
         with LocalServices(Path(folder), environ=environment(provider), engine_flags=engine_flags) as running:
             yield System(
                 running.http_url,

@@ -9,7 +9,7 @@ from aiohttp import web
 from openai import AsyncOpenAI
 from openai.types.responses import ResponseFunctionToolCall, ResponseOutputMessage
 
-from benchmarks.workload import (
+from benchmarks.harness.workload import (
     INSTRUCTIONS,
     MODEL,
     confirm,

@@ -10,7 +10,15 @@ from agents import Agent, Runner, function_tool
 
 from agent_engine_sdk_openai_agents import App
 from agentengine import durable
-from benchmarks.workload import ANSWER, INSTRUCTIONS, MODEL, confirm, fetch, lookup, plan_and_summarize
+from benchmarks.harness.workload import (
+    ANSWER,
+    INSTRUCTIONS,
+    MODEL,
+    confirm,
+    fetch,
+    lookup,
+    plan_and_summarize,
+)
 
 plain = Agent[None](name="bench", instructions=INSTRUCTIONS, model=MODEL, tools=[function_tool(lookup)])
 # The same agent, with a tool that needs approval.

@@ -11,7 +11,7 @@ import uvloop
 from aiohttp import web
 
 from agentengine._internal.service.process import allow_open_files
-from benchmarks.workload import MODEL, TOKENS, TOKENS_A_SECOND, Item, next_item
+from benchmarks.harness.workload import MODEL, TOKENS, TOKENS_A_SECOND, Item, next_item
 
 _USAGE = {
     "input_tokens": 10,

@@ -5,9 +5,9 @@ import contextlib
 import aiohttp
 
 from agentengine._internal.memory_requests import Body, Save
-from benchmarks.copies import analyze, copies, write_copies
-from benchmarks.measures import post
-from benchmarks.systems import System
+from benchmarks.harness.copies import analyze, copies, write_copies
+from benchmarks.harness.measures import post
+from benchmarks.harness.systems import System
 from engine_svc.store import memories, open_database
 from engine_svc.store.records import Activity, CommittedTurn, Session, WholeExecution, new_id
 

@@ -4,8 +4,8 @@ import contextlib
 
 import msgspec
 
-from benchmarks.systems import System
-from benchmarks.workload import earlier_turns
+from benchmarks.harness.systems import System
+from benchmarks.harness.workload import earlier_turns
 from engine_svc.store import changes, open_database
 from engine_svc.store.records import CommittedTurn, Session, new_id, now
 
