@@ -48,8 +48,8 @@ def dev_up(directory: Path, listen: str, http_listen: str, check_replay: bool, o
         supervisor.start()
         # Keep the store out of git. It holds conversations, and only an app from `create` already ignores it.
         services.write_beside_store(".gitignore", "*\n")
-        # The watcher also yields on a timeout, which paces `poll`. Its changes are filtered here and not by
-        # `watch_filter`, so that the store's constant writes cannot delay it.
+        # The watcher also yields on a timeout, which paces `poll`. The changes are filtered here and not by
+        # `watch_filter`, so that the store's constant writes cannot delay `poll`.
         for changes in watchfiles.watch(
             services.app_dir,
             watch_filter=None,

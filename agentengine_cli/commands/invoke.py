@@ -117,14 +117,9 @@ class _Conversation:
 
         The engine may have started a turn whose id has not arrived yet. That is the session's open turn.
         """
-        with (
-            contextlib.suppress(errors.EngineError),
-            self.engine.open(timeout=10, retry_seconds=0) as quick_client,
-        ):
-            turn = (
-                quick_client.get_execution(execution_id) if execution_id else self._latest_turn(quick_client)
-            )
-            return turn is not None and turn.status in ACTIVE and quick_client.cancel(turn.execution_id)
+        with contextlib.suppress(errors.EngineError), self.engine.open(timeout=10, retry_seconds=0) as client:
+            turn = client.get_execution(execution_id) if execution_id else self._latest_turn(client)
+            return turn is not None and turn.status in ACTIVE and client.cancel(turn.execution_id)
         return False
 
     def latest_turn(self) -> Execution | None:

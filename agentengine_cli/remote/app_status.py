@@ -27,11 +27,8 @@ def report_app_unavailable(engine: RemoteEngine, app: str) -> Iterator[None]:
         # finished turn, or one answer of several.
         while not ended.wait(_POLL_SECONDS):
             # Errors are ignored, because the turn's own request reports an engine that is unavailable.
-            with (
-                contextlib.suppress(errors.EngineError),
-                engine.open(timeout=2, retry_seconds=0) as quick_client,
-            ):
-                notice = _unavailable_notice(quick_client, app)
+            with contextlib.suppress(errors.EngineError), engine.open(timeout=2, retry_seconds=0) as client:
+                notice = _unavailable_notice(client, app)
                 if notice and notice != last_notice:
                     _log.info("%s", notice)
                 last_notice = notice
