@@ -1,1 +1,1 @@
-"""Open Agent Engine's API: the `v1` gRPC stubs, and a `client` on them."""
+"""Open Agent Engine's Python API: the `client`, the `v1` gRPC stubs, and `durable` for an app's code."""

@@ -1,4 +1,8 @@
-"""What an app's code may ask of the platform. Outside a turn, steps just run and `emit` does nothing."""
+"""The platform's functions for an app's code: steps, durable waits, and values that repeat on replay.
+
+After a wait or a crash, a turn's code runs again from its start, with the recorded results. That is a replay.
+Outside a turn, a step is an ordinary call and `emit` does nothing.
+"""
 
 import asyncio
 import builtins
@@ -49,7 +53,7 @@ __all__ = [
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 _F = TypeVar("_F", bound=Callable[..., Any])
-# A number of seconds, a length of time, or the moment at which a wait ends.
+# A wait's duration: a number of seconds, a length of time, or the moment at which the wait ends.
 _Duration = float | timedelta | datetime
 
 _MAX_NAME_LENGTH = 256
@@ -57,7 +61,11 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class StepError(Exception):
-    """A step raised an exception in the tool pod. `type` is the name of its class."""
+    """Raised to the caller of a step when the step raised an exception in the tool pod.
+
+    `type` is the name of the original exception's class, and `message` is its text. If nothing catches it,
+    the turn fails with `agent_error`.
+    """
 
     def __init__(self, type: str, message: str) -> None:
         super().__init__(type, message)
@@ -69,6 +77,8 @@ class StepError(Exception):
 
 
 class _Decorator(Protocol):
+    """The type of `step(...)`: a decorator that turns a sync or async function into an async one."""
+
     @overload
     def __call__(self, function: Callable[_P, Awaitable[_T]]) -> Callable[_P, Coroutine[Any, Any, _T]]: ...
 
@@ -101,49 +111,60 @@ def step(
     retries: int = 0,
     on_unknown_outcome: Literal["rerun", "fail"] = "rerun",
 ) -> Any:
-    """Make a module-level function run in the tool pod, with its result recorded. Callers always await it.
+    """Mark a module-level function as a step: it runs in the tool pod, and its result is recorded.
+
+    A replay gets the recorded result, and does not call the function again. Always await a step, even if the
+    function is sync. Its arguments and its result travel as JSON, according to their annotations. If it
+    raises, the caller gets a `StepError`.
 
     Args:
-        timeout: Seconds that a call may take, with its retries; 600 when not given.
-        retries: How many more times it is called if it raises.
-        on_unknown_outcome: What to do when the pod is lost under a call: "rerun" it with the same
+        timeout: How many seconds a call may take, including its retries. The default is 600.
+        retries: How many more times the function is called if it raises.
+        on_unknown_outcome: What to do if the tool pod is lost during a call: "rerun" the call with the same
             idempotency key, or "fail" the turn.
     """
     seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Coroutine[Any, Any, Any]]:
-        marked = Step(function, seconds, retries, on_unknown_outcome)
-        if problem := _problem_with(marked):
+        definition = Step(function, seconds, retries, on_unknown_outcome)
+        if problem := _step_problem(definition):
             raise ValueError(f"Step {getattr(function, '__name__', function)!r}: {problem}")
-        STEPS[marked.location] = marked
+        STEPS[definition.location] = definition
 
         @functools.wraps(function)
         async def call(*args: Any, **kwargs: Any) -> Any:
             host = durable_host.get()
-            return await (host.run_step(marked, args, kwargs) if host else marked.call(args, kwargs))
+            return await (host.run_step(definition, args, kwargs) if host else definition.call(args, kwargs))
 
         return call
 
     return decorate if function is None else decorate(function)
 
 
-def _problem_with(marked: Step) -> str:
-    function, timeout = marked.function, marked.timeout
+def _step_problem(definition: Step) -> str:
+    """Return why the step is invalid and how to fix it, or "" if it is valid."""
+    function, timeout = definition.function, definition.timeout
     if not inspect.isfunction(function) or "<" in function.__qualname__:
         return "the tool pod can find only a module-level function. Define it with def, at module level."
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         return "a generator has no single result. Return the whole result instead."
     if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
         return f"timeout is {timeout!r}. Give a positive number of seconds."
-    if type(marked.retries) is not int or marked.retries < 0:
-        return f"retries is {marked.retries!r}. Give a whole number, from 0."
-    if marked.on_unknown_outcome not in ("rerun", "fail"):
-        return f"on_unknown_outcome is {marked.on_unknown_outcome!r}. Use 'rerun' or 'fail'."
+    if type(definition.retries) is not int or definition.retries < 0:
+        return f"retries is {definition.retries!r}. Give a whole number, from 0."
+    if definition.on_unknown_outcome not in ("rerun", "fail"):
+        return f"on_unknown_outcome is {definition.on_unknown_outcome!r}. Use 'rerun' or 'fail'."
     return ""
 
 
 def current() -> Current:
-    """The user, session, execution and run context. In a tool or a step, also its key and the memory."""
+    """Return the user id, session id, execution id and run context of the current turn.
+
+    In a tool or a step, the result also has the call's `idempotency_key` and the long-term `memory`.
+
+    Raises:
+        RuntimeError: If it is called outside a turn.
+    """
     host = durable_host.get()
     if host is None:
         raise RuntimeError(
@@ -154,7 +175,10 @@ def current() -> Current:
 
 
 def emit(name: str, data: object = None) -> None:
-    """Send a `progress` event to the turn's stream. A replay does not send it again."""
+    """Send a `progress` event with this name and JSON data to the turn's stream.
+
+    A replay does not send the event again. Outside a turn, nothing is sent.
+    """
     if not isinstance(name, str) or not 0 < len(name) <= _MAX_NAME_LENGTH or not name.isprintable():
         raise ValueError(f"durable.emit: name is {name!r:.80}. Give 1 to {_MAX_NAME_LENGTH} characters.")
     try:
@@ -168,15 +192,15 @@ def emit(name: str, data: object = None) -> None:
 
 
 def is_replaying() -> bool:
-    """Whether this code has run before in this turn, and now runs again after a wait or a crash."""
+    """Return whether this code has already run in this turn, and is running again after a wait or a crash."""
     host = durable_host.get()
     return host is not None and host.is_replaying()
 
 
 def workflow(function: _F) -> _F:
-    """Make a tool's body run in the runtime as workflow code, which may run agents, call steps and wait.
+    """Mark a tool's body as workflow code, which runs in the runtime and may run agents, call steps and wait.
 
-    Put it under `@function_tool` or `@app.tool()`.
+    Put this decorator under `@function_tool` or `@app.tool()`.
     """
     if not inspect.isfunction(function):
         raise TypeError(
@@ -188,10 +212,13 @@ def workflow(function: _F) -> _F:
 
 
 async def sleep(duration: _Duration) -> None:
-    """Wait for so many seconds, for a `timedelta`, or until a `datetime`. The engine keeps the timer."""
-    spec = _wait("durable.sleep", duration)
+    """Wait for a number of seconds, for a `timedelta`, or until a `datetime` that has a time zone.
+
+    The engine stores the timer, so the wait survives a restart. Outside a turn, this is `asyncio.sleep`.
+    """
+    spec = _wait_spec("durable.sleep", duration)
     if durable_host.get():
-        await _runtime("durable.sleep").sleep(spec)
+        await _require_workflow_host("durable.sleep").sleep(spec)
     elif isinstance(duration, datetime):
         await asyncio.sleep((duration - now()).total_seconds())
     else:
@@ -207,20 +234,22 @@ async def wait_for_signal(name: str, type: Any = Any, *, timeout: _Duration | No
 
 
 async def wait_for_signal(name: str, type: Any = Any, *, timeout: _Duration | None = None) -> Any:
-    """The data of the next signal with this name, as `type`. A signal that came early is kept for it.
+    """Wait for the next signal with this name, and return its data as `type`.
+
+    A signal that arrived before this call is stored, so it is not missed.
 
     Raises:
-        TimeoutError: If none has come within `timeout`.
+        TimeoutError: If no signal has arrived within `timeout`.
     """
-    owner = "durable.wait_for_signal"
+    caller = "durable.wait_for_signal"
     if not isinstance(name, str) or not re.fullmatch(SIGNAL_NAME_PATTERN, name):
         raise ValueError(
-            f"{owner}: name is {name!r:.80}. "
+            f"{caller}: name is {name!r:.80}. "
             "Use 1 to 128 letters, digits or _, with any of . : - after the first."
         )
-    spec = _wait(owner, math.inf if timeout is None else timeout)
-    adapter, spec.schema = _adapter(owner, type)
-    return await _runtime(owner).signal(name, spec, adapter)
+    spec = _wait_spec(caller, math.inf if timeout is None else timeout)
+    adapter, spec.schema = _adapter_and_schema(caller, type)
+    return await _require_workflow_host(caller).signal(name, spec, adapter)
 
 
 @overload
@@ -236,79 +265,102 @@ async def ask(prompt: str, type: Any, *, timeout: _Duration | None = None) -> An
 
 
 async def ask(prompt: str, type: Any = str, *, timeout: _Duration | None = None) -> Any:
-    """Ask a person a question, and give their answer as `type`. It is a wait, like an approval.
+    """Ask a person a question, wait for the answer, and return it as `type`.
+
+    Clients see the question as an interrupt of the turn, as they see an approval.
 
     Raises:
         TimeoutError: If nobody has answered within `timeout`.
     """
     if not isinstance(prompt, str) or not prompt.strip():
         raise ValueError(f"durable.ask: prompt is {prompt!r:.80}. Give the question as text.")
-    spec = _wait("durable.ask", math.inf if timeout is None else timeout)
+    spec = _wait_spec("durable.ask", math.inf if timeout is None else timeout)
     spec.prompt = prompt.encode(errors="replace").decode()
-    adapter, spec.schema = _adapter("durable.ask", type)
-    return await _runtime("durable.ask").ask(spec, adapter)
+    adapter, spec.schema = _adapter_and_schema("durable.ask", type)
+    return await _require_workflow_host("durable.ask").ask(spec, adapter)
 
 
 def now() -> datetime:
-    """The time in UTC, the same on replay: when the turn began, or when its code was last given a result."""
+    """Return the turn's time in UTC, which is the same on replay.
+
+    It is the time when the turn's code was last given a result, or else when the turn began. In a tool, in a
+    step or outside a turn, it is the real time.
+    """
     host = workflow_host.get()
     return _EPOCH + timedelta(microseconds=host.now()) if host else datetime.now(UTC)
 
 
 def uuid4() -> uuid.UUID:
-    """A new id, the same on replay. It follows from the execution's id, so it is no secret."""
+    """Return a new UUID, which is the same on replay.
+
+    It is derived from the execution's id, so do not use it as a secret. In a tool, in a step or outside a
+    turn, it is an ordinary random UUID.
+    """
     host = workflow_host.get()
     return uuid.UUID(bytes=host.seed()[:16], version=4) if host else uuid.uuid4()
 
 
 def random() -> Random:
-    """A new generator, whose numbers are the same on replay."""
+    """Return a new random number generator, whose numbers are the same on replay.
+
+    Its seed is derived from the execution's id, so do not use it for secrets. In a tool, in a step or outside
+    a turn, it is an ordinary `Random()`.
+    """
     host = workflow_host.get()
     return Random(host.seed() if host else None)
 
 
 def patched(name: str) -> bool:
-    """True in a turn that first gets here on code that has this call; false in one that was past it."""
+    """Return whether this turn should run the new code of the change called `name`.
+
+    Use it to change a workflow while turns are open: put the new code under `if durable.patched("name"):`,
+    and the old code under `else:`. It is False in a turn that passed this point before the call was added,
+    and True otherwise.
+    """
     host = workflow_host.get()
     return host is None or host.patched(str(name))
 
 
 def session() -> "Session":
-    """The session's conversation, for `Runner.run(..., session=...)`. It commits with the turn."""
-    return _runtime("durable.session").session()
+    """Return the session's conversation, to pass as `Runner.run(..., session=...)`.
+
+    Changes to the conversation are committed together with the turn.
+    """
+    return _require_workflow_host("durable.session").session()
 
 
-def _runtime(owner: str) -> WorkflowHost:
+def _require_workflow_host(caller: str) -> WorkflowHost:
+    """Return the workflow host, or raise an error that says why the function `caller` cannot be used here."""
     if host := workflow_host.get():
         return host
     if durable_host.get():
         raise RuntimeError(
-            f"{owner} was called in the tool pod, where a call cannot wait for the turn. "
+            f"{caller} was called in the tool pod, where a call cannot wait for the turn. "
             "Mark the tool @durable.workflow, or move the call from the step into the workflow."
         )
     raise RuntimeError(
-        f"{owner} was called outside a turn. Run the app with `agentengine dev up`, or with the testing kit."
+        f"{caller} was called outside a turn. Run the app with `agentengine dev up`, or with the testing kit."
     )
 
 
-def _wait(owner: str, duration: object) -> WaitSpec:
+def _wait_spec(caller: str, duration: object) -> WaitSpec:
     if isinstance(duration, datetime):
         if duration.utcoffset() is None:
             raise ValueError(
-                f"{owner}: {duration} has no time zone. Give it tzinfo=UTC, or add to durable.now()."
+                f"{caller}: {duration} has no time zone. Give it tzinfo=UTC, or add to durable.now()."
             )
         return WaitSpec(until=(duration - _EPOCH) // timedelta(microseconds=1))
     seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
     if not isinstance(seconds, int | float) or math.isnan(seconds):
-        raise ValueError(f"{owner}: {duration!r:.80} is no time. Give seconds, a timedelta or a datetime.")
+        raise ValueError(f"{caller}: {duration!r:.80} is no time. Give seconds, a timedelta or a datetime.")
     return WaitSpec(seconds=None if seconds == math.inf else float(max(0, seconds)))
 
 
-def _adapter(owner: str, kind: Any) -> tuple[pydantic.TypeAdapter[Any], dict[str, Any]]:
+def _adapter_and_schema(caller: str, kind: Any) -> tuple[pydantic.TypeAdapter[Any], dict[str, Any]]:
     try:
         adapter = pydantic.TypeAdapter[Any](kind)
         return adapter, adapter.json_schema()
     except pydantic.PydanticUserError:
         raise TypeError(
-            f"{owner}: {kind!r:.80} has no JSON form. Use a JSON type, a Pydantic model or a dataclass."
+            f"{caller}: {kind!r:.80} has no JSON form. Use a JSON type, a Pydantic model or a dataclass."
         ) from None

@@ -1,1 +1,1 @@
-"""What the services share. Nothing here is public."""
+"""Code that the services, the client and the command share. Nothing here is public."""

@@ -1,11 +1,14 @@
-"""The pauses between tries of something that keeps failing."""
+"""Exponential backoff with jitter, for retry loops."""
 
 import asyncio
 import random
 
 
 class Backoff:
-    """Each pause is up to twice the last, and at most `longest`. Jitter keeps callers from trying in step."""
+    """Sleeps between tries. The delay starts at `first` seconds, and doubles up to `longest`.
+
+    Each sleep is a random 50% to 100% of the delay, so that callers do not all retry at the same moment.
+    """
 
     def __init__(self, first: float, longest: float) -> None:
         self._seconds, self._longest = min(first, longest), longest

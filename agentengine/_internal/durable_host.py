@@ -1,4 +1,4 @@
-"""What the runtime and the tool pod each provide behind `agentengine.durable`."""
+"""The interfaces that the runtime and the tool pod implement behind `agentengine.durable`."""
 
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ WORKFLOW_MARK = "_agentengine_workflow"
 
 @dataclass(frozen=True)
 class Current:
-    """The turn that the running code belongs to."""
+    """The turn that the running code belongs to, as `durable.current()` returns it."""
 
     user_id: str | None
     session_id: str
@@ -31,10 +31,12 @@ class Current:
 
 
 class DurableHost(Protocol):
+    """The part of `durable` that works both in the runtime and in the tool pod."""
+
     def current(self) -> Current: ...
 
     def emit(self, name: str, data: bytes) -> None:
-        """`data` is JSON."""
+        """Send a progress event. `data` is JSON."""
 
     def is_replaying(self) -> bool: ...
 
@@ -42,7 +44,7 @@ class DurableHost(Protocol):
 
 
 class WorkflowHost(DurableHost, Protocol):
-    """What only the runtime provides, since only its code is replayed."""
+    """The part of `durable` that only the runtime implements, because only its code is replayed."""
 
     async def sleep(self, spec: "WaitSpec") -> None: ...
 
@@ -51,15 +53,16 @@ class WorkflowHost(DurableHost, Protocol):
     async def ask(self, spec: "WaitSpec", adapter: "TypeAdapter[Any]") -> Any: ...
 
     def now(self) -> int:
-        """Microseconds since 1970."""
+        """Return the turn's time, in microseconds since 1970."""
 
     def seed(self) -> bytes:
-        """32 bytes that differ for each call, and are the same on replay."""
+        """Return 32 bytes that differ for each call, and are the same on replay."""
 
     def patched(self, name: str) -> bool: ...
 
     def session(self) -> "Session": ...
 
 
+# The hosts of the running code. The runtime sets both, and the tool pod sets only `durable_host`.
 workflow_host: ContextVar[WorkflowHost | None] = ContextVar("workflow_host", default=None)
 durable_host: ContextVar[DurableHost | None] = ContextVar("durable_host", default=None)

@@ -1,4 +1,4 @@
-"""The three kinds of error: a mistake in the set-up, a request turned away, and a turn that fails."""
+"""The three kinds of error: a mistake in the set-up, a rejected request, and a failed turn."""
 
 from enum import StrEnum
 
@@ -6,10 +6,12 @@ ERROR_DOMAIN = "agentengine"
 
 
 class SetupError(Exception):
-    """A service or command cannot go on. The message names the object, the cause and the fix."""
+    """A service or a command cannot continue. The message names the object, the cause and the fix."""
 
 
 class RequestCode(StrEnum):
+    """The public error codes of a rejected request."""
+
     INVALID_REQUEST = "INVALID_REQUEST"
     UNAUTHENTICATED = "UNAUTHENTICATED"
     PERMISSION_DENIED = "PERMISSION_DENIED"
@@ -22,7 +24,7 @@ class RequestCode(StrEnum):
 
 
 class RequestError(Exception):
-    """A request is turned away, and has changed nothing."""
+    """A request is rejected, and has changed nothing."""
 
     def __init__(self, code: RequestCode, message: str, /, **details: str) -> None:
         super().__init__(message)
@@ -31,6 +33,8 @@ class RequestError(Exception):
 
 
 class FailureCode(StrEnum):
+    """The public error codes of a failed turn."""
+
     UNSUPPORTED_CONFIGURATION = "unsupported_configuration"
     INVALID_STATE = "invalid_state"
     NONDETERMINISTIC = "nondeterministic"
@@ -47,7 +51,7 @@ class FailureCode(StrEnum):
 
 
 class TurnError(Exception):
-    """A turn ends in `error`, and commits nothing. `reason` goes to live readers and is never stored."""
+    """A turn ends in `error`, and commits nothing. `reason` is sent to live streams, and is never stored."""
 
     def __init__(self, code: FailureCode, message: str, reason: str = "") -> None:
         super().__init__(message)
@@ -56,11 +60,12 @@ class TurnError(Exception):
 
 
 def describe(error: BaseException) -> str:
-    """An exception from someone else's code, as one piece of valid text."""
+    """Return an exception's class and message as valid UTF-8 text, since other people's code may raise it."""
     return f"{type(error).__name__}: {error}".encode(errors="replace").decode()
 
 
 def over_limit(what: str, size: int, limit: int, flag: str) -> str:
+    """Return the message for something that exceeds the size limit that `flag` sets."""
     return f"{what} is {size:,} bytes, and the limit is {limit:,}. Make it smaller, or raise {flag}."
 
 

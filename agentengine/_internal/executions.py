@@ -1,4 +1,4 @@
-"""What the engine and its clients both know of an execution: its statuses, activities and ids."""
+"""The statuses, activity kinds and id formats of an execution, which the engine and its clients share."""
 
 from typing import Literal, get_args
 
@@ -6,9 +6,9 @@ import msgspec
 
 ExecutionStatus = Literal["pending", "running", "suspended", "completed", "error", "cancelled"]
 
-# It goes on with nobody's answer.
+# The statuses in which an execution makes progress without anyone's answer.
 ACTIVE = ("pending", "running")
-# It holds its session.
+# The statuses in which an execution has not ended, and so keeps its session busy.
 OPEN = (*ACTIVE, "suspended")
 
 # What a new message does when its session has an open turn.
@@ -39,32 +39,35 @@ POD_CALLS = ("tool", "step")
 # A model's calls of a function tool, whose body is in a tool pod or is workflow code.
 TOOL_CALLS = ("tool", "workflow")
 # The activities that only a replay or a stream needs. Lists of activities leave them out. A `timer` is the
-# firing of one of asyncio's, and a `sleep` is one that the engine keeps.
+# firing of an asyncio timer, unlike a `sleep`, which is a durable timer that the engine stores.
 UNLISTED = ("timer", "value", "progress", "try")
-# The waits that are about another activity, whose path theirs begins with.
+# The waits that approve another activity. The path of each begins with that activity's path.
 APPROVALS = ("approval", "review")
-# The activities that a person answers.
+# The interrupts: the waits that a person answers.
 WAITS = (*APPROVALS, "question")
 # The waits that workflow code asks for itself. Each may have a deadline.
 DURABLE_WAITS = ("sleep", "signal", "question")
 
-# What follows the path of a workflow tool's call, in that of the value which lets its body begin.
+# The suffix, after a workflow tool call's path, of the recorded value that lets the tool's body begin.
 TOOL_INPUT = "/input"
 
 SIGNAL_NAME_PATTERN = r"[A-Za-z0-9_][A-Za-z0-9_.:-]{0,127}"
 
-# How the scope of a model call begins that summarizes older turns.
+# The prefix of the scope of a model call that summarizes older turns.
 SUMMARY_SCOPE = "summary:"
 
-# An execution's id, or a session's.
+# The format of an execution id or a session id.
 ID_PATTERN = r"[A-Za-z0-9_-]{1,128}"
 
-# How the path of a value begins that a resume has added to the run context. No code asks for it.
+# The path prefix of a value that a resume has added to the run context. The app's code never asks for it.
 CONTEXT_UPDATE = "context:"
 
 
 def as_text(encoded: bytes | None) -> str:
-    """A workflow's input or output as a message: a string as it is, nothing for null, and else its JSON."""
+    """Convert a workflow's JSON input or output to a message's text.
+
+    A string is used as it is, null becomes "", and any other value stays JSON.
+    """
     if not encoded or encoded == b"null":
         return ""
     return msgspec.json.decode(encoded, type=str) if encoded.startswith(b'"') else encoded.decode()

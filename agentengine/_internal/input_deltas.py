@@ -1,6 +1,6 @@
-"""Sends a pod only what a model call adds to the input of the last one on the same stream.
+"""Sends a tool pod only what a model call adds to the input of the previous call on the same stream.
 
-Otherwise the engine's work would grow with the square of a turn's length.
+If each call sent its whole input, the engine's work would grow with the square of a turn's length.
 """
 
 import itertools
@@ -15,11 +15,14 @@ from agentengine._internal.wire.toolpod_pb2 import RunModelRequest
 
 
 class Items:
-    """Encoded items. A list that only adds to another shares its storage, and so costs only what it adds."""
+    """An immutable list of JSON-encoded items.
+
+    A list that only appends to another shares its storage, and so costs only what it appends.
+    """
 
     def __init__(self) -> None:
         self._items: list[bytes] = []
-        # The size of the first n items, each with the bracket or comma before it.
+        # `_sizes[n]` is the size in bytes of the first n items, each with the bracket or comma before it.
         self._sizes = [0]
         self._length = 0
 
@@ -30,29 +33,29 @@ class Items:
     def size(self) -> int:
         return self._sizes[self._length]
 
-    def continued(self, kept: int, added: Iterable[bytes]) -> "Items":
-        """Its first `kept` items, and then those that are added."""
-        new, kept = Items(), min(kept, self._length)
+    def continued(self, prefix_length: int, added: Iterable[bytes]) -> "Items":
+        """Return a list of the first `prefix_length` items of this one, followed by `added`."""
+        new, prefix_length = Items(), min(prefix_length, self._length)
         new._items, new._sizes = self._items, self._sizes
-        if kept < len(self._items):
-            new._items, new._sizes = self._items[:kept], self._sizes[: kept + 1]
+        if prefix_length < len(self._items):
+            new._items, new._sizes = self._items[:prefix_length], self._sizes[: prefix_length + 1]
         for item in added:
             new._items.append(item)
             new._sizes.append(new._sizes[-1] + 1 + len(item))
         new._length = len(new._items)
         return new
 
-    def beyond(self, earlier: "Items") -> list[bytes] | None:
-        """What it adds to the earlier list, or None if it is not known to begin with that."""
+    def added_since(self, earlier: "Items") -> list[bytes] | None:
+        """Return what this list adds to `earlier`, or None if it is not known to begin with that list."""
         if self._items is earlier._items and earlier._length <= self._length:
             return self._items[earlier._length : self._length]
         return None
 
 
 class InputParts(NamedTuple):
-    """A model call's input in the engine."""
+    """A model call's input as the engine holds it, in pieces that are not yet joined into a JSON array."""
 
-    # Each has one or more items, such as those of an earlier turn.
+    # Each piece is the JSON of one or more items, such as those of an earlier turn.
     first: Sequence[bytes] = ()
     rest: Items = Items()
 
@@ -65,23 +68,27 @@ def _size_of(pieces: Sequence[bytes]) -> int:
     return len(pieces) + sum(map(len, pieces))
 
 
-def set_input(request: RunModelRequest, input: InputParts, kept: InputParts) -> None:
-    """`kept` is the input that the pod has kept."""
-    same = [*map(operator.eq, input.first, kept.first), False].index(False)
-    added = input.rest.beyond(kept.rest) if same == len(input.first) == len(kept.first) else None
+def set_input(request: RunModelRequest, input: InputParts, cached: InputParts) -> None:
+    """Put `input` in the request, as a delta from `cached`, which is the input that the pod has cached."""
+    common = [*map(operator.eq, input.first, cached.first), False].index(False)
+    added = input.rest.added_since(cached.rest) if common == len(input.first) == len(cached.first) else None
     if added is None:
-        request.kept_bytes, added = _size_of(input.first[:same]), [*input.first[same:], *input.rest]
+        request.kept_bytes = _size_of(input.first[:common])
+        added = [*input.first[common:], *input.rest]
     else:
-        request.kept_bytes = kept.size - 1
+        request.kept_bytes = cached.size - 1
     request.input = b",".join([b"", *added]) + b"]" if request.kept_bytes else json_array(added)
 
 
 class ModelInput:
-    """A JSON array of items. A search in it skips what was searched in the input that it begins with."""
+    """A model call's whole input in the tool pod, as a JSON array of items.
+
+    A search with `in` skips the prefix that was already searched in the previous input.
+    """
 
     def __init__(self, data: bytes) -> None:
         self.data = data
-        # By text, how many of the first bytes are known not to hold it.
+        # For each text that was searched for, the length of the prefix that is known not to contain it.
         self._searched: dict[bytes, int] = {}
 
     def __contains__(self, text: bytes) -> bool:
@@ -89,31 +96,32 @@ class ModelInput:
             self._searched[text] = len(self.data)
         return found
 
-    def continued(self, kept_bytes: int, rest: bytes) -> "ModelInput":
-        whole = ModelInput(b"".join([memoryview(self.data)[:kept_bytes], rest]) if kept_bytes else rest)
-        whole._searched = {text: min(size, kept_bytes) for text, size in self._searched.items()}
+    def continued(self, prefix_bytes: int, rest: bytes) -> "ModelInput":
+        """Return an input of the first `prefix_bytes` bytes of this one, followed by `rest`."""
+        whole = ModelInput(b"".join([memoryview(self.data)[:prefix_bytes], rest]) if prefix_bytes else rest)
+        whole._searched = {text: min(size, prefix_bytes) for text, size in self._searched.items()}
         return whole
 
 
 class CachedInput:
-    """A pod's copy of the last input on one stream. All of its streams share the `room`."""
+    """A tool pod's copy of the last input on one stream. All of the pod's streams share one size `budget`."""
 
-    def __init__(self, room: FairShare) -> None:
-        self._room, self._input = room, ModelInput(b"")
+    def __init__(self, budget: FairShare) -> None:
+        self._budget, self._input = budget, ModelInput(b"")
 
     def take_input(self, request: RunModelRequest) -> ModelInput:
-        """The request's whole input."""
+        """Rebuild the request's whole input from the cached one, and empty the cache."""
         whole = self._input.continued(request.kept_bytes, request.input)
         self.close()
         return whole
 
     def keep(self, input: ModelInput) -> bool:
-        """Whether there is room for it."""
-        if fits := optimizations.ARE_ON and self._room.total + len(input.data) <= self._room.limit:
+        """Cache the input if it fits in the budget, and return whether it did."""
+        if fits := optimizations.ARE_ON and self._budget.total + len(input.data) <= self._budget.limit:
             self._input = input
-            self._room.add("", len(input.data))
+            self._budget.add("", len(input.data))
         return fits
 
     def close(self) -> None:
-        self._room.add("", -len(self._input.data))
+        self._budget.add("", -len(self._input.data))
         self._input = ModelInput(b"")

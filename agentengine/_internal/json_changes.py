@@ -1,4 +1,4 @@
-"""The difference between two JSON objects, as changes that can be merged with those made beside them."""
+"""Computes and applies the difference between two JSON objects, so that parallel changes can merge."""
 
 import copy
 from collections.abc import Iterable, Iterator
@@ -8,6 +8,8 @@ from msgspec import UNSET, Struct
 
 
 class Change(Struct, omit_defaults=True):
+    """One change to a JSON object, at a path of keys."""
+
     # A `default` sets a value only if there is none.
     op: Literal["set", "delete", "append", "default"]
     # The keys from the outermost object inward.
@@ -38,44 +40,51 @@ def _changes(before: Any, after: Any, path: list[str]) -> Iterator[Change]:
         yield Change("set", path, after, before)
 
 
-def with_defaults(changes: list[Change], before: dict[str, Any], held: dict[str, Any]) -> list[Change]:
-    """The same changes, for a target that holds only `held` where `before` had defaults filled in."""
+def with_defaults(changes: list[Change], before: dict[str, Any], stored: dict[str, Any]) -> list[Change]:
+    """Return the changes, preceded by a `default` change for each default value that they depend on.
+
+    The changes were computed against `before`, which had its defaults filled in. They will be applied to
+    `stored`, which may lack those.
+    """
     defaults: dict[tuple[str, ...], Change] = {}
     for change in changes:
-        filled, given = before, held
+        filled, stored_part = before, stored
         for depth, key in enumerate(change.path, 1):
             if not isinstance(filled, dict) or key not in filled:
                 break
-            if not isinstance(given, dict) or key not in given:
+            if not isinstance(stored_part, dict) or key not in stored_part:
                 defaults[tuple(change.path[:depth])] = Change("default", change.path[:depth], filled[key])
                 break
-            filled, given = filled[key], given[key]
+            filled, stored_part = filled[key], stored_part[key]
     return [*defaults.values(), *changes]
 
 
 def apply(target: dict[str, Any], changes: Iterable[Change]) -> list[str]:
-    """Change `target` in place, and name each value that had been changed since the changes were made."""
+    """Apply the changes to `target` in place, and return the paths that had a conflict.
+
+    A conflict is a value that something else has changed since the diff was made. The change still applies.
+    """
     conflicts = []
     for change in changes:
         *parents, key = change.path
-        holder, replaced = target, False
+        container, has_conflict = target, False
         for parent in parents:
-            if not isinstance(holder.get(parent), dict):
-                replaced |= holder.get(parent) is not None
-                holder[parent] = {}
-            holder = holder[parent]
-        current = holder.get(key, UNSET)
+            if not isinstance(container.get(parent), dict):
+                has_conflict |= container.get(parent) is not None
+                container[parent] = {}
+            container = container[parent]
+        current = container.get(key, UNSET)
         if change.op == "default":
-            holder.setdefault(key, copy.deepcopy(change.value))
+            container.setdefault(key, copy.deepcopy(change.value))
         elif change.op == "append":
-            replaced |= not isinstance(current, list) and current not in (UNSET, None)
-            holder[key] = [*(current if isinstance(current, list) else ()), *change.value]
+            has_conflict |= not isinstance(current, list) and current not in (UNSET, None)
+            container[key] = [*(current if isinstance(current, list) else ()), *change.value]
         else:
-            replaced |= current != change.old and not (current is UNSET and change.op == "delete")
+            has_conflict |= current != change.old and not (current is UNSET and change.op == "delete")
             if change.op == "set":
-                holder[key] = copy.deepcopy(change.value)
+                container[key] = copy.deepcopy(change.value)
             else:
-                holder.pop(key, None)
-        if replaced:
+                container.pop(key, None)
+        if has_conflict:
             conflicts.append(".".join(change.path))
     return conflicts

@@ -1,4 +1,4 @@
-"""Checks that a JSON value means the same to every reader, and gives its canonical text."""
+"""Checks the size, depth and integers of JSON values, and writes their canonical text."""
 
 import re
 from typing import Any, TypeVar
@@ -9,12 +9,12 @@ import rfc8785
 T = TypeVar("T")
 Text = bytes | bytearray | memoryview
 
-# Past this, a reader that holds numbers as doubles changes the value.
+# A reader that stores numbers as doubles would change an integer larger than this.
 MAX_EXACT_INTEGER = 2**53
 
-_PIECE_BYTES = 64 * 1024
+_CHUNK_BYTES = 64 * 1024
 _CONTAINERS = (dict, list)
-_PLAIN = {str, int, float, bool, type(None), list, tuple, dict}
+_PLAIN_TYPES = {str, int, float, bool, type(None), list, tuple, dict}
 _EMPTY = re.compile(r"(\{\s*\})?")
 
 
@@ -29,32 +29,41 @@ class TooDeepError(ValueError):
 
 
 def parse(text: Text, kind: type[T], max_depth: int) -> T:
-    """Raises `msgspec.DecodeError`, or `TooDeepError` for nesting that the parser itself cannot follow."""
+    """Parse JSON text as `kind`.
+
+    Raises `msgspec.DecodeError`, or `TooDeepError` if the nesting is too deep for the parser itself.
+    """
     try:
         return msgspec.json.decode(text, type=kind)
     except RecursionError:
         raise TooDeepError(max_depth) from None
 
 
-def count_bytes(text: Text, wanted: bytes, enough: int) -> int:
-    """How many bytes of the text are among `wanted`. It copies little at a time, and stops past `enough`."""
+def count_bytes(text: Text, wanted: bytes, stop_after: int) -> int:
+    """Count the bytes of the text that are in `wanted`, and stop once the count exceeds `stop_after`.
+
+    It works in chunks, so that it never copies a large text whole.
+    """
     count, whole = 0, memoryview(text)
-    for start in range(0, len(whole), _PIECE_BYTES):
-        piece = bytes(whole[start : start + _PIECE_BYTES])
-        if (count := count + len(piece) - len(piece.translate(None, wanted))) > enough:
+    for start in range(0, len(whole), _CHUNK_BYTES):
+        chunk = bytes(whole[start : start + _CHUNK_BYTES])
+        if (count := count + len(chunk) - len(chunk.translate(None, wanted))) > stop_after:
             break
     return count
 
 
-def punctuation(text: Text, enough: int) -> int:
-    """How many bytes of JSON text are punctuation, in strings too. It has at most one value more."""
-    return count_bytes(text, b'[]{},:"', enough)
+def punctuation(text: Text, stop_after: int) -> int:
+    """Count the punctuation bytes of JSON text, including those in strings.
+
+    This bounds the cost of parsing, because the text has at most one more value than that.
+    """
+    return count_bytes(text, b'[]{},:"', stop_after)
 
 
 def least_size(text: Text, limit: int) -> int:
-    """How large JSON text is at least without its spaces and escapes, found without parsing it.
+    """Return a lower bound on the size of JSON text without its spaces and escapes. It does not parse it.
 
-    It measures only as closely as it must to compare with `limit`. Raises `msgspec.DecodeError`.
+    The bound is only as close as a comparison with `limit` needs. Raises `msgspec.DecodeError`.
     """
     if len(text) <= limit:
         return 0
@@ -65,14 +74,15 @@ def least_size(text: Text, limit: int) -> int:
     return max(size, len(compact) - 5 * compact.count(b"\\"))
 
 
-def least_size_of(value: Any, max_depth: int, enough: int, *, only_plain: bool = False) -> int:
-    """How long a value is at least, as JSON or as Python prints it. It stops counting past `enough`.
+def least_size_of(value: Any, max_depth: int, stop_after: int, *, only_plain: bool = False) -> int:
+    """Return a lower bound on a value's length, as JSON or as Python prints it.
 
-    With `only_plain` it is 0 for a value in which it meets anything that may have no JSON form.
+    It stops once the count exceeds `stop_after`. With `only_plain`, it returns 0 if it meets anything that
+    may have no JSON form.
     """
     size, level, seen = 0, [value], set()
     for _ in range(max_depth):
-        if only_plain and not _PLAIN.issuperset(map(type, level)):
+        if only_plain and not _PLAIN_TYPES.issuperset(map(type, level)):
             return 0
         inner: list[Any] = []
         for each in level:
@@ -81,9 +91,9 @@ def least_size_of(value: Any, max_depth: int, enough: int, *, only_plain: bool =
             elif kind in (list, tuple, dict) and id(each) not in seen:
                 seen.add(id(each))
                 size += 1 + len(each) * (2 if kind is dict else 1)
-                if size <= enough:
+                if size <= stop_after:
                     inner += (*each, *each.values()) if kind is dict else each
-            if size > enough:
+            if size > stop_after:
                 return size
         if not (level := inner):
             break
@@ -91,13 +101,13 @@ def least_size_of(value: Any, max_depth: int, enough: int, *, only_plain: bool =
 
 
 def check(value: Any, max_depth: int, *, exact_as_doubles: bool = True) -> None:
-    """Raise `TooDeepError` or `InexactIntegerError` for a parsed JSON value that cannot travel.
+    """Raise `TooDeepError` or `InexactIntegerError` if a parsed JSON value cannot be sent safely.
 
-    A value that travels only as JSON text keeps every integer, and needs no `exact_as_doubles`.
+    A value that is sent only as JSON text keeps every integer exact, so it needs no `exact_as_doubles`.
     """
     level, depth = [value], 0
     while level:
-        # Most levels lack one kind or the other, and this finds that out without a loop in Python.
+        # Most levels have no integers or no containers. The set of types shows that without a loop in Python.
         kinds = set(map(type, level))
         if exact_as_doubles and any(issubclass(kind, int) for kind in kinds):
             integers = [each for each in level if isinstance(each, int)]
@@ -114,9 +124,10 @@ def check(value: Any, max_depth: int, *, exact_as_doubles: bool = True) -> None:
 
 
 def canonical(value: Any) -> str:
-    """Compact, with sorted keys and `164.0` as `164` (RFC 8785), but an integer keeps all of its digits.
+    """Return a value's canonical JSON (RFC 8785): compact, with sorted keys, and `164.0` as `164`.
 
-    Raises `ValueError` for NaN, an infinity or a lone surrogate.
+    Unlike in the RFC, an integer keeps all of its digits. Raises `ValueError` for NaN, an infinity or a lone
+    surrogate.
     """
     return msgspec.json.encode(_in_canonical_form(value)).decode()
 
@@ -131,7 +142,7 @@ def _in_canonical_form(value: Any) -> Any:
 
 
 def normalized(text: str) -> str:
-    """Text that is equal for two spellings of one JSON value. What is not JSON stays as it is."""
+    """Return the canonical form of JSON text, so that equal values compare equal. Other text is unchanged."""
     try:
         return canonical(msgspec.json.decode(text))
     except (ValueError, RecursionError):
@@ -139,5 +150,5 @@ def normalized(text: str) -> str:
 
 
 def is_empty(arguments: str) -> bool:
-    """Whether a call's arguments are blank or `{}`."""
+    """Return whether a call's arguments are blank or `{}`."""
     return _EMPTY.fullmatch(arguments.strip()) is not None

@@ -1,4 +1,4 @@
-"""Images and files as data URLs, and their media types."""
+"""Detects the media types of images and files, and converts them to and from data URLs."""
 
 import base64
 import mimetypes
@@ -29,12 +29,15 @@ _LINE_BREAKS = str.maketrans("", "", "\r\n")
 
 
 def image_type(data: bytes) -> str | None:
-    """The media type of an image that models take, by its bytes."""
+    """Return the media type of an image from its first bytes, or None if models do not accept its format."""
     return next((kind for kind, signature in _IMAGE_SIGNATURES.items() if signature.match(data)), None)
 
 
 def file_type(filename: str, data: bytes) -> str:
-    """The media type under which a provider is most likely to read a file. Any text or code is plain text."""
+    """Return the media type under which a provider is most likely to read a file.
+
+    Any text or source code that has no known document type is `text/plain`.
+    """
     suffix = PurePath(filename).suffix.lower()
     if known := image_type(data) or _DOCUMENT_TYPES.get(".pdf" if data.startswith(b"%PDF-") else suffix):
         return known
@@ -52,7 +55,7 @@ def is_data_url(text: str) -> bool:
 
 
 def decode(text: str) -> tuple[str, bytes]:
-    """The media type and the bytes of a data URL. Bare base64 has no type. Raises `ValueError`."""
+    """Return a data URL's media type and bytes, or raise `ValueError`. Bare base64 has the type ""."""
     head = _DATA_URL.match(text)
     if is_data_url(text) and not head:
         raise ValueError("it does not begin as in data:image/png;base64,")

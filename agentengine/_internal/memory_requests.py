@@ -1,4 +1,7 @@
-"""What a tool asks of the project's memory, and what the engine answers. They cross as JSON."""
+"""The requests that a tool sends to the project's long-term memory, and the engine's reply.
+
+They are sent as JSON, and each request is tagged with the name of its class.
+"""
 
 import secrets
 from typing import Annotated, Any, Literal
@@ -8,11 +11,11 @@ from msgspec import Meta, Struct, field
 Kind = Literal["semantic", "episodic", "taxonomic", "procedural"]
 Visibility = Literal["private", "org"]
 Count = Annotated[int, Meta(ge=0, le=1000)]
-# Chosen by the pod, so that a write which is sent again takes effect once.
+# The pod chooses a write's id, so that a write which is sent again takes effect only once.
 WriteId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]
 Tags = Annotated[list[str], Meta(max_length=100)]
 
-# The rest of a longer query is not read.
+# A longer query is truncated to this length.
 MAX_QUERY_CHARACTERS = 20_000
 
 _NAMES = ("label", "title", "term", "procedure")
@@ -20,22 +23,23 @@ _SEARCHED_DETAILS = (*_NAMES, "summary", "description", "steps", "related_terms"
 
 
 class Body(Struct):
-    """What was saved."""
+    """The saved content of a memory."""
 
     content: str
-    # What only some kinds have, such as a label, a title or steps.
+    # The fields that only some kinds of memory have, such as a label, a title or steps.
     details: dict[str, Any]
     metadata: dict[str, Any]
 
     @property
     def text(self) -> str:
-        """What a search looks in."""
+        """The text that a search matches against."""
         parts = [self.details.get(name) for name in _SEARCHED_DETAILS]
         flat = [each for part in parts for each in (part if isinstance(part, list) else [part])]
         return "\n".join(each for each in (*flat, self.content) if each and isinstance(each, str))
 
 
 def name_in(details: dict[str, Any]) -> str:
+    """Return a memory's label, title, term or procedure name, or "" if it has none."""
     return next((details[key] for key in _NAMES if key in details), "")
 
 
@@ -46,7 +50,7 @@ class Embedding(Struct):
 
 
 class Among(Struct, frozen=True):
-    """Which of the memories that the user may see. What is left empty narrows nothing."""
+    """A filter on the memories that the user may see. A field that is left empty matches everything."""
 
     kinds: list[Kind]
     visibility: Visibility | None = None
@@ -56,14 +60,16 @@ class Among(Struct, frozen=True):
 
 
 class Save(Struct, tag=True):
-    # The new memory's, and also the write's.
+    """Stores a new memory."""
+
+    # The id of the new memory, which is also the id of the write.
     id: Annotated[str, Meta(pattern=r"\Amem_[0-9a-f]{29}\Z")]
     kind: Kind
     visibility: Visibility
     body: Body
-    # The label, term or procedure that it is looked up by.
+    # The label, term or procedure name by which the memory is looked up.
     name: str = ""
-    # Whether it takes the place of its owner's latest memory of that name.
+    # Whether the memory replaces its owner's latest memory of that name.
     replace: bool = False
     session_id: str = ""
     domain: str = ""
@@ -72,6 +78,8 @@ class Save(Struct, tag=True):
 
 
 class Search(Struct, tag=True):
+    """Finds the memories that best match a query."""
+
     among: Among
     query: Annotated[str, Meta(max_length=MAX_QUERY_CHARACTERS)]
     top_k: Count
@@ -82,21 +90,27 @@ class Search(Struct, tag=True):
 
 
 class Latest(Struct, tag=True):
+    """Lists the newest memories."""
+
     among: Among
     limit: Count
 
 
 class Get(Struct, tag=True):
+    """Looks a memory up by its name."""
+
     among: Among
     name: str
 
 
 class Domains(Struct, tag=True):
+    """Lists the domains that the memories have."""
+
     among: Among
 
 
 class Unembedded(Struct, tag=True):
-    """Asks for some memories that have no vector of this model."""
+    """Lists some memories that have no vector from this embedding model."""
 
     among: Among
     model: str
@@ -104,16 +118,22 @@ class Unembedded(Struct, tag=True):
 
 
 class SetEmbeddings(Struct, tag=True):
+    """Stores vectors for existing memories."""
+
     # Each memory's id, the `updated_at` of the text that was embedded, and its vector.
     entries: list[tuple[str, int, Embedding]]
 
 
 class Delete(Struct, tag=True):
+    """Erases one memory."""
+
     id: str
     write_id: WriteId = field(default_factory=lambda: secrets.token_hex(16))
 
 
 class Forget(Struct, tag=True):
+    """Erases the user's memories."""
+
     write_id: WriteId = field(default_factory=lambda: secrets.token_hex(16))
 
 
@@ -121,6 +141,8 @@ Operation = Save | Search | Latest | Get | Domains | Unembedded | SetEmbeddings 
 
 
 class Found(Struct):
+    """A memory that a request has found."""
+
     id: str
     kind: Kind
     user_id: str
@@ -132,7 +154,7 @@ class Found(Struct):
 
 
 class Answer(Struct, omit_defaults=True):
-    """An empty one is also what memory that is off answers."""
+    """The engine's reply to any request. When memory is turned off, the reply is empty."""
 
     # Whether a write is durable.
     acknowledged: bool = False

@@ -1,4 +1,4 @@
-"""The switch for the optimizations. They change only speed, and the tests check that by turning them off."""
+"""The switch that turns the optimizations off, so that the tests can check that they change only speed."""
 
 import os
 

@@ -1,7 +1,7 @@
-"""An execution's record as it is exported: all that a new attempt at the turn is given.
+"""The format of a recording: an exported execution, with everything that a replay of its turn needs.
 
-Users check these in, so a field may be added only with a default. What the engine compares byte for byte
-is kept as a string of JSON, which a formatter leaves alone.
+Users commit recordings to their repositories, so a new field must have a default. Whatever the engine
+compares byte for byte is stored as a string of JSON, which a formatter does not change.
 """
 
 import msgspec
@@ -11,10 +11,12 @@ from agentengine._internal.executions import APPROVALS, ActivityKind, ExecutionS
 
 FORMAT = 2
 # Format 1 has no order of completion, no run context and no recorded values.
-_READABLE = (1, FORMAT)
+_READABLE_FORMATS = (1, FORMAT)
 
 
 class RecordedActivity(Struct, omit_defaults=True):
+    """One activity of the exported journal."""
+
     path: str
     kind: ActivityKind
     name: str
@@ -27,14 +29,15 @@ class RecordedActivity(Struct, omit_defaults=True):
     error: str = ""
     input: str = ""
     output: str = ""
-    # Its place in the order of completion, and the last such place that the code had reached to schedule it.
+    # The activity's position in the order of completion, and the last position that the code had reached when
+    # it scheduled the activity.
     sequence: int = 0
     after: int | None = None
     # A key of `contexts`.
     context: str = ""
     fingerprint: str = ""
     result: str = ""
-    # A model call: a key of `specs`, where its input begins, and the paths of its response's calls.
+    # For a model call: a key of `specs`, where its input begins, and the paths of its response's calls.
     spec: str = ""
     history_turns: int = 0
     kept_items: int = 0
@@ -44,20 +47,22 @@ class RecordedActivity(Struct, omit_defaults=True):
     cache_write_tokens: int = 0
     raw_usage: str = ""
     deltas: list[int] = []
-    # A call that a model made.
+    # For a tool call that a model made.
     target: str = ""
     mcp_server: str = ""
     needs_approval: bool = False
     guarded: bool = False
     rerunnable: bool = False
     hosted: bool = False
-    # By the turn's clock: when it got its sequence, and a wait's deadline.
+    # Times on the turn's clock: when the activity got its sequence, and a wait's deadline.
     time: int = 0
     until: int | None = None
     in_workflow: bool = False
 
 
 class Recording(Struct):
+    """An exported execution: its request, its session's state when it began, and its journal."""
+
     format: int
     execution_id: str
     session_id: str
@@ -67,7 +72,7 @@ class Recording(Struct):
     error_code: str
     error: str
     message: str
-    # The session as the turn found it.
+    # The session as it was when the turn began.
     state: str
     turns: list[str]
     pinned: str
@@ -89,8 +94,8 @@ class Recording(Struct):
     def __post_init__(self) -> None:
         paths = {activity.path for activity in self.activities}
         for activity in self.activities:
-            waits_on = [waited_on(activity)] if activity.kind in APPROVALS else []
-            if missing := next((path for path in activity.calls + waits_on if path not in paths), None):
+            approved_paths = [waited_on(activity)] if activity.kind in APPROVALS else []
+            if missing := next((path for path in activity.calls + approved_paths if path not in paths), None):
                 raise ValueError(f"activity {activity.path} needs {missing}, which is missing")
             if activity.kind == "model" and activity.spec not in self.specs:
                 raise ValueError(f"the spec of activity {activity.path} is missing")
@@ -99,18 +104,20 @@ class Recording(Struct):
 
 
 class _Versioned(Struct):
+    """Reads only the format number, which must be checked before the rest is parsed."""
+
     format: int
 
 
 def waited_on(wait: RecordedActivity) -> str:
-    """The path of the call that an approval is for, or of the model call under review."""
+    """Return the path of the call that an approval is for, or of the model call that a review is for."""
     return wait.path.rpartition("/")[0]
 
 
 def parse_recording(text: str | bytes) -> Recording:
-    """Raises `ValueError`."""
+    """Parse a recording's JSON. Raise `ValueError` if it is invalid, or in a format that is not supported."""
     try:
-        if (found := msgspec.json.decode(text, type=_Versioned).format) not in _READABLE:
+        if (found := msgspec.json.decode(text, type=_Versioned).format) not in _READABLE_FORMATS:
             raise ValueError(f"it is in format {found}, and this release reads formats up to {FORMAT}")
         return msgspec.json.decode(text, type=Recording)
     except (msgspec.DecodeError, RecursionError) as error:

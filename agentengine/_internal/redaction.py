@@ -1,4 +1,4 @@
-"""Keeps credentials out of messages: servers and HTTP libraries quote the key that they were given."""
+"""Removes credentials from messages, because servers and HTTP libraries quote the key that they get."""
 
 import json
 import os
@@ -11,17 +11,17 @@ MAX_MESSAGE_LENGTH = 2000
 # OpenAI quotes a wrong key with only its middle masked.
 _OPENAI_KEY = re.compile(r"\bsk-[\w*-]{8,}")
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,200}:)[^\s/]{1,200}@")
-# Anything shorter is a stand-in for a server that wants no key, and may be an ordinary word.
+# A shorter value is a dummy key for a server that needs none, and may be an ordinary word.
 SHORTEST_SECRET = 8
 
 
 def without_secrets(text: str, *sources: object) -> str:
-    """Valid text, without what has a secret's name in the environment or in a source that is a mapping."""
+    """Return valid UTF-8 text with the `secrets_of` the sources, OpenAI keys and URL passwords redacted."""
     return secret_remover(*sources)(text)
 
 
 def secrets_of(*sources: object) -> set[str]:
-    """The values that have a secret's name in the environment or in a source that is a mapping."""
+    """Return the values whose names suggest a secret, from the environment and each mapping in `sources`."""
     secrets = {
         re.sub(r"(?i)^(bearer|basic) ", "", value).strip()
         for source in (os.environ, *sources)
@@ -33,14 +33,14 @@ def secrets_of(*sources: object) -> set[str]:
 
 
 def quoted(secrets: Iterable[str], text: str) -> list[str]:
-    """Those that are in the text, as they are or as JSON writes them."""
+    """Return the secrets that occur in the text, either as they are or with JSON's escapes."""
     return sorted(
         each for each in secrets if each in text or json.dumps(each, ensure_ascii=False)[1:-1] in text
     )
 
 
 def secret_remover(*sources: object) -> Callable[[str], str]:
-    """`without_secrets` for many texts: it looks for the secrets only once."""
+    """Return a function that does what `without_secrets` does, but collects the secrets only once."""
     secrets = secrets_of(*sources)
 
     def remove(text: str) -> str:
@@ -51,5 +51,6 @@ def secret_remover(*sources: object) -> Callable[[str], str]:
 
 
 def replaced(text: str, secrets: Iterable[str], mark: str) -> str:
+    """Replace each secret in the text with `mark`. The longest go first, since one may contain another."""
     longest_first = sorted(filter(None, secrets), key=len, reverse=True)
     return re.sub("|".join(map(re.escape, longest_first)), mark, text) if longest_first else text

@@ -1,4 +1,4 @@
-"""The functions that `durable.step` has marked, and how their arguments and results cross as JSON."""
+"""The functions that `durable.step` has marked, and the JSON encoding of their arguments and results."""
 
 import inspect
 from collections.abc import Callable
@@ -12,6 +12,8 @@ from pydantic import TypeAdapter
 
 @dataclass(frozen=True)
 class Step:
+    """A function that `durable.step` has marked, with its options."""
+
     function: Callable[..., Any]
     timeout: float | None
     retries: int
@@ -31,18 +33,21 @@ class Step:
 
     @cached_property
     def _adapters(self) -> dict[str, TypeAdapter[Any]]:
-        """An adapter for each parameter and for `return`. It is lazy, since a type may be defined later."""
+        """A Pydantic adapter for each parameter and for `return`.
+
+        They are built at first use, because an annotation may name a type that is defined later.
+        """
         hints: dict[str, Any] = get_type_hints(self.function, include_extras=True)
         for name, parameter in self._signature.parameters.items():
             hint = hints.get(name, Any)
-            gathered = {parameter.VAR_POSITIONAL: tuple[hint, ...], parameter.VAR_KEYWORD: dict[str, hint]}  # type: ignore[valid-type]
-            hints[name] = gathered.get(parameter.kind, hint)  # type: ignore[call-overload]
+            variadic = {parameter.VAR_POSITIONAL: tuple[hint, ...], parameter.VAR_KEYWORD: dict[str, hint]}  # type: ignore[valid-type]
+            hints[name] = variadic.get(parameter.kind, hint)  # type: ignore[call-overload]
         return {name: TypeAdapter(hint) for name, hint in ({"return": Any} | hints).items()}
 
     def encode_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
-        """Only the arguments that were given cross, so a default is the pod's own."""
-        given = self._signature.bind(*args, **kwargs).arguments
-        return msgspec.json.encode({name: msgspec.Raw(self._encode(name, given[name])) for name in given})
+        """Encode only the arguments that were passed, so that the tool pod applies its own defaults."""
+        passed = self._signature.bind(*args, **kwargs).arguments
+        return msgspec.json.encode({name: msgspec.Raw(self._encode(name, passed[name])) for name in passed})
 
     def decode_arguments(self, encoded: bytes) -> inspect.BoundArguments:
         bound = self._signature.bind_partial()
@@ -60,7 +65,7 @@ class Step:
         return self._adapters[name].dump_json(value, by_alias=True, round_trip=True, warnings=False)
 
     async def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Run the function here, with nothing recorded."""
+        """Call the function in this process, and record nothing."""
         result = self.function(*args, **kwargs)
         return await result if inspect.isawaitable(result) else result
 

@@ -1,4 +1,4 @@
-"""The engine's API from Python, blocking or async.
+"""The Python client of the engine's API. `Client` blocks, and `AsyncClient` is for asyncio.
 
 with Client() as client:
     print(client.invoke("Hello", user_id="ada").response)

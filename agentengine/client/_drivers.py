@@ -25,16 +25,19 @@ _OPTIONS = {
 
 
 class AsyncDriver:
+    """Opens channels, waits for calls and sleeps, with `grpc.aio` and asyncio."""
+
     _grpc: Any = grpc.aio
 
     def open(self, target: str, credentials: grpc.ChannelCredentials | None) -> Any:
         return open_channel(self._grpc, target, credentials, _OPTIONS)
 
     async def result(self, started: Any) -> Any:
-        """What a call of gRPC's gives."""
+        """Return the result of a gRPC operation that has been started."""
         return await started
 
     async def next_event(self, call: Any) -> api.Event | None:
+        """Return the next event of a streaming call, or None at its end."""
         event = await call.read()
         return None if event is grpc.aio.EOF else event
 
@@ -43,6 +46,8 @@ class AsyncDriver:
 
 
 class BlockingDriver(AsyncDriver):
+    """Does the same with blocking gRPC, so its coroutines never suspend."""
+
     _grpc = grpc
 
     async def result(self, started: Any) -> Any:
@@ -56,6 +61,7 @@ class BlockingDriver(AsyncDriver):
 
 
 def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that never suspends, and return its result."""
     try:
         coroutine.send(None)
     except StopIteration as finished:

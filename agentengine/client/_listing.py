@@ -1,4 +1,4 @@
-"""A list that is read a page at a time."""
+"""Paging: an iterator over a list that the engine returns one page at a time."""
 
 import copy
 from collections import deque
@@ -14,46 +14,50 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Page(Generic[T]):
+    """One page of a list. Pass its `next_page_token` to `page()` to fetch the next one."""
+
     items: list[T]
-    # Empty on the last page.
+    # The token is empty on the last page.
     next_page_token: str
-    # How many match on all pages. Only a list of open interrupts counts them.
+    # How many entries match on all pages. Only a list of open interrupts counts them.
     total: int = 0
-    # The entries of all pages, added up. Only a list of usage has it.
+    # The sum of the entries of all pages. Only a list of usage has it.
     sum: T | None = None
 
 
 class AsyncListing(Generic[T]):
-    """An async iterator over a whole list, which fetches each page when it gets there."""
+    """An async iterator over all the entries of a list. It fetches each page when it needs it."""
 
     def __init__(
-        self, link: Transport, method: str, request: Any, field: str, convert: Callable[[Any], T]
+        self, transport: Transport, method: str, request: Any, field: str, convert: Callable[[Any], T]
     ) -> None:
-        self._link, self._method, self._request = link, method, request
+        self._transport, self._method, self._request = transport, method, request
         self._field, self._convert = field, convert
         self._unread: deque[T] = deque()
-        self._token: str | None = ""
+        # The token of the next page, or None after the last page.
+        self._next_page_token: str | None = ""
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> T:
         while not self._unread:
-            if self._token is None:
+            if self._next_page_token is None:
                 raise StopAsyncIteration
-            page = await self.page(page_token=self._token)
+            page = await self.page(page_token=self._next_page_token)
             self._unread.extend(page.items)
-            self._token = page.next_page_token or None
+            self._next_page_token = page.next_page_token or None
         return self._unread.popleft()
 
     async def page(self, limit: int = 0, page_token: str = "") -> Page[T]:
-        """One page of up to `limit` entries, for a caller that does its own paging.
+        """Fetch one page of up to `limit` entries, for a caller that does its own paging.
 
-        A page of a search may be short, or empty, before the last. Only an empty token ends a list.
+        A page of a search may be short or empty before the last one. Only an empty `next_page_token` ends a
+        list.
         """
         request = copy.deepcopy(self._request)
         request.MergeFrom(build_request(type(request), limit=limit, page_token=page_token))
-        reply = await self._link.call(self._method, request)
+        reply = await self._transport.call(self._method, request)
         items = [self._convert(each) for each in getattr(reply, self._field)]
         # A reply's `total` is either a count of the entries, or an entry that is their sum.
         if isinstance(total := getattr(reply, "total", 0), int):

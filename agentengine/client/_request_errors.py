@@ -8,7 +8,10 @@ from collections.abc import Mapping
 
 
 class EngineError(Exception):
-    """The base of them all. `details` holds what the engine sent beside the message."""
+    """The base class of the client's exceptions.
+
+    `code` is the error code, and `details` has any other fields that the engine sent with the message.
+    """
 
     code: str = ""
 
@@ -25,7 +28,7 @@ class Unreachable(EngineError):
 
 
 class InvalidRequest(EngineError):
-    """An argument is wrong, or the thing that it names is in no state for this."""
+    """An argument is invalid, or the object that it names is in the wrong state for this request."""
 
     code = "INVALID_REQUEST"
 
@@ -37,7 +40,7 @@ class Unauthenticated(EngineError):
 
 
 class PermissionDenied(EngineError):
-    """The token may not do this, or the session is another user's."""
+    """The token lacks the permission, or the session belongs to another user."""
 
     code = "PERMISSION_DENIED"
 
@@ -55,28 +58,29 @@ class SessionBusy(EngineError):
 
     @property
     def blocking_execution_id(self) -> str:
+        """The id of the execution that holds the session."""
         return self.details.get("blocking_execution_id", "")
 
 
 class ResumeInputInvalid(EngineError):
-    """An answer is malformed or missing, or its wait is no longer open."""
+    """An answer to an interrupt is malformed or missing, or the interrupt is not open."""
 
     code = "RESUME_INPUT_INVALID"
 
 
 class IdempotencyConflict(EngineError):
-    """The idempotency key was first used with other content."""
+    """The idempotency key was already used for a different request."""
 
     code = "IDEMPOTENCY_CONFLICT"
 
 
 class TooLarge(EngineError):
-    """The request is past one of the engine's limits."""
+    """The request exceeds one of the engine's size limits."""
 
     code = "TOO_LARGE"
 
 
 class Overloaded(EngineError):
-    """The engine could take no more for as long as the client kept trying."""
+    """The engine was overloaded for as long as the client retried."""
 
     code = "OVERLOADED"

@@ -1,4 +1,4 @@
-"""Builds requests, so that an argument which gRPC cannot carry is named like any other mistake."""
+"""Builds gRPC requests. An argument that gRPC cannot carry raises a client error that names it."""
 
 import contextlib
 import datetime
@@ -27,11 +27,12 @@ Time = datetime.date | str | None
 _MAX_CONTEXT_DEPTH = 32
 
 
-def build_request(kind: type[M], /, **fields: Any) -> M:
-    request = kind()
+def build_request(message_class: type[M], /, **fields: Any) -> M:
+    """Build a message one field at a time, so that `InvalidRequest` can name the field that is invalid."""
+    request = message_class()
     for name, value in fields.items():
         try:
-            request.MergeFrom(kind(**{name: value}))
+            request.MergeFrom(message_class(**{name: value}))
         except UnicodeError:
             raise errors.InvalidRequest(f"The {name} is not UTF-8 text. Convert it to UTF-8.") from None
         except (TypeError, ValueError):
@@ -39,15 +40,16 @@ def build_request(kind: type[M], /, **fields: Any) -> M:
     return request
 
 
-def from_json(kind: type[M], value: Json, what: str, error_class: type[errors.EngineError]) -> M:
+def from_json(message_class: type[M], value: Json, what: str, error_class: type[errors.EngineError]) -> M:
+    """Build a message from its JSON form. If that is invalid, raise `error_class`, naming it as `what`."""
     try:
-        return json_format.Parse(json.dumps(dict(value), allow_nan=False), kind())
+        return json_format.Parse(json.dumps(dict(value), allow_nan=False), message_class())
     except (TypeError, ValueError, json_format.Error) as error:
         raise error_class(f"{what} cannot be used: {str(error).splitlines()[0][:300]}") from None
 
 
 def json_text(value: object, what: str, error_class: type[errors.EngineError] = errors.InvalidRequest) -> str:
-    """The JSON of a plain value, a Pydantic model or a dataclass. It is empty if no value was given."""
+    """Return the JSON of a plain value, a Pydantic model or a dataclass, or "" if the value is `UNSET`."""
     try:
         return "" if value is UNSET else pydantic_core.to_json(value).decode()
     except ValueError as error:
@@ -56,42 +58,46 @@ def json_text(value: object, what: str, error_class: type[errors.EngineError] = 
         ) from None
 
 
-def answer_message(given: Json) -> api.Answer:
-    if isinstance(given, Mapping):
-        given = dict(given)
+def answer_message(answer: Json) -> api.Answer:
+    if isinstance(answer, Mapping):
+        answer = dict(answer)
         for name, what in (("answer", "The answer"), ("args", "args")):
-            if name in given:
-                given[f"{name}_json"] = json_text(given.pop(name), what, errors.ResumeInputInvalid)
-    return from_json(api.Answer, given, "The answer", errors.ResumeInputInvalid)
+            if name in answer:
+                answer[f"{name}_json"] = json_text(answer.pop(name), what, errors.ResumeInputInvalid)
+    return from_json(api.Answer, answer, "The answer", errors.ResumeInputInvalid)
 
 
 def resolution_messages(resolved: Mapping[str, Json] | None) -> dict[str, api.Resolution]:
-    forms = 'Map each call\'s path to {"output": RESULT} or {"error": "the reason"}.'
+    advice = 'Map each call\'s path to {"output": RESULT} or {"error": "the reason"}.'
     if not isinstance(resolved or {}, Mapping):
-        raise errors.InvalidRequest(f"resolved is not a mapping. {forms}")
+        raise errors.InvalidRequest(f"resolved is not a mapping. {advice}")
     messages = {}
-    for path, given in (resolved or {}).items():
-        match given:
+    for path, outcome in (resolved or {}).items():
+        match outcome:
             case {"output": output, **rest} if not rest:
                 messages[path] = api.Resolution(output_json=json_text(output, f"The output of {path!r:.200}"))
             case {"error": str(error), **rest} if not rest:
                 messages[path] = build_request(api.Resolution, error=error)
             case _:
-                raise errors.InvalidRequest(f"resolved gives no single outcome for {path!r:.200}. {forms}")
+                raise errors.InvalidRequest(f"resolved gives no single outcome for {path!r:.200}. {advice}")
     return messages
 
 
 def time_text(time: Time) -> str | None:
-    """A datetime that has no zone is local time, as elsewhere in Python. The engine checks a string."""
+    """Return a date or a time as ISO 8601 text. A string is passed on, for the engine to check.
+
+    A datetime that has no zone is local time, as elsewhere in Python.
+    """
     if isinstance(time, datetime.datetime) and time.utcoffset() is None:
-        # The ends of the calendar have no local time, and the engine reads them as UTC.
+        # A datetime near year 1 or 9999 cannot be converted. It is sent as it is, and the engine reads it as
+        # UTC.
         with contextlib.suppress(ValueError, OverflowError):
             time = time.astimezone()
     return time.isoformat() if isinstance(time, datetime.date) else time
 
 
 def comma_separated(names: str | Iterable[str]) -> str:
-    """Anything but a list of names is left as it is, for `build_request` or the engine to judge."""
+    """Join names with commas. Any other value is passed on, for `build_request` or the engine to check."""
     return names if isinstance(names, str) or not isinstance(names, Iterable) else ",".join(map(str, names))
 
 
@@ -123,6 +129,7 @@ def invoke_request(
 
 
 def status_value(status: str | None) -> str | None:
+    """Return the name in the gRPC enum for a status such as `running`."""
     if status and status not in (known := get_args(ExecutionStatus)):
         raise errors.InvalidRequest(f"{status!a} is no status. Use one of {', '.join(known)}.")
     return f"EXECUTION_STATUS_{status.upper()}" if status else None

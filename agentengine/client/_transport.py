@@ -1,4 +1,4 @@
-"""The connection to the engines, and when a call is tried again."""
+"""The client's connection to the engines, and its rules for retrying a request."""
 
 import logging
 import os
@@ -40,14 +40,16 @@ _STUBS = (
     WebhookServiceStub,
     HealthStub,
 )
-_GREETING_SECONDS = 10
-_FIRST_PAUSE, _FIRST_PAUSE_FOR_OVERLOAD, _LONGEST_PAUSE = 0.01, 0.25, 2.0
+_HEALTH_CHECK_SECONDS = 10
+_FIRST_DELAY, _FIRST_OVERLOAD_DELAY, _MAX_DELAY = 0.01, 0.25, 2.0
 
 
 class Transport:
+    """Sends a client's requests over one gRPC channel, and retries them during an outage."""
+
     def __init__(
         self,
-        kind: AsyncDriver,
+        driver: AsyncDriver,
         address: str | None,
         app: str | None,
         token: str | None,
@@ -57,126 +59,144 @@ class Transport:
     ) -> None:
         if not (timeout > 0 and retry_seconds >= 0):
             raise errors.InvalidRequest("timeout must be above 0, and retry_seconds 0 or more.")
-        self.kind, self.timeout, self.retry_seconds = kind, timeout, retry_seconds
-        self.address = _target(_setting(address, "ADDRESS") or EngineSettings.listen)
+        self.driver, self.timeout, self.retry_seconds = driver, timeout, retry_seconds
+        self.address = _checked_target(_setting(address, "ADDRESS") or EngineSettings.listen)
         self.app = _setting(app, "APP")
         self._metadata = _authorization(_setting(token, "TOKEN"))
         self._credentials = _credentials(_setting(tls_ca, "TLS_CA"))
-        self._opening = threading.Lock()
+        self._channel_lock = threading.Lock()
         self._channel: Any = None
         self._opened_at = 0.0
         self._methods: dict[str, Any] = {}
-        self._greeted = self._closed = self._knows_new_fields = False
+        self.has_connected = self._closed = self._supports_new_fields = False
 
     async def close(self) -> None:
         self._closed = True
         for channel in self._channel.open_channels() if self._channel else ():
-            await self.kind.result(channel.close())
+            await self.driver.result(channel.close())
 
     def reopen(self) -> None:
-        """After no engine was reached: a new channel looks the name up at once, where the old one may not."""
-        with self._opening:
+        """Replace the channel after no engine was reached, unless it was opened recently.
+
+        A new channel resolves the engine's name at once, while the old one may wait for minutes.
+        """
+        with self._channel_lock:
             if not self._closed and time.monotonic() - self._opened_at > REOPEN_SECONDS:
                 self._channel.replace(self._open())
 
     def _open(self) -> Any:
         self._opened_at = time.monotonic()
-        return self.kind.open(self.address, self._credentials)
+        return self.driver.open(self.address, self._credentials)
 
     async def start(self, method: str, request: object) -> Any:
-        """Every call has a deadline, since an engine whose event loop is stuck still answers pings."""
+        """Start a gRPC call, and return what the stub returns.
+
+        Every call has a deadline, because an engine whose event loop is stuck still answers pings.
+        """
         if self._closed:
             raise errors.EngineError("This client is closed. Make a new one.")
-        if not self._greeted:
-            await self._greet()
-        if not self._knows_new_fields and (field := _unsafe_to_ignore(request)):
+        if not self.has_connected:
+            await self._connect()
+        if not self._supports_new_fields and (field := _unsafe_to_ignore(request)):
             await self._require_support(field)
         metadata = (*self._metadata, *_trace_headers().items())
         return self._methods[method](request, timeout=self.timeout, metadata=metadata)
 
-    async def once(self, method: str, request: object) -> Any:
+    async def call_once(self, method: str, request: object) -> Any:
+        """Send a request once and return its reply, or raise the client's exception for its status."""
         try:
-            return await self.kind.result(await self.start(method, request))
+            return await self.driver.result(await self.start(method, request))
         except grpc.RpcError as error:
             raise error_from_status(error, self.address) from None
 
     async def call(self, method: str, request: object) -> Any:
-        """For a request that is safe to repeat."""
+        """Send a request that is safe to repeat, with retries, and return its reply."""
         retries = RetryBudget(self)
         while True:
             try:
-                return await self.once(method, request)
+                return await self.call_once(method, request)
             except RETRYABLE as error:
-                await retries.after(error)
+                await retries.wait_or_raise(error)
 
-    async def change(self, method: str, request: object, took_effect: Callable[[], Awaitable[bool]]) -> Any:
-        """For one that is not. Gives None when the reply was lost, but the request took effect."""
+    async def call_non_idempotent(
+        self, method: str, request: object, took_effect: Callable[[], Awaitable[bool]]
+    ) -> Any:
+        """Send a request that is not safe to repeat. Before each retry, ask whether it `took_effect`.
+
+        Return the reply, or None if the reply was lost but the request took effect.
+        """
         retries, in_doubt = RetryBudget(self), False
         while True:
             try:
-                return await self.once(method, request)
+                return await self.call_once(method, request)
             except RETRYABLE as error:
                 in_doubt = True
-                # The reply may only be waiting for a long turn.
-                if self._greeted and is_deadline_exceeded(error) and await took_effect():
+                # The deadline may have passed only because the reply waits for a long turn.
+                if self.has_connected and is_deadline_exceeded(error) and await took_effect():
                     return None
-                await retries.after(error)
+                await retries.wait_or_raise(error)
                 if await took_effect():
                     return None
             except errors.EngineError:
-                # What stands in the way may be the earlier try, which was slow to arrive.
+                # The rejection may be caused by an earlier try that arrived late.
                 if in_doubt and await took_effect():
                     return None
                 raise
 
     async def delete(self, method: str, request: object) -> None:
-        """After a lost reply, finding nothing to delete is success."""
+        """Send a delete, with retries. After a lost reply, `NotFound` counts as success."""
         retries, in_doubt = RetryBudget(self), False
         while True:
             try:
-                await self.once(method, request)
+                await self.call_once(method, request)
             except RETRYABLE as error:
                 in_doubt = True
-                await retries.after(error)
+                await retries.wait_or_raise(error)
                 continue
             except errors.NotFound:
                 if not in_doubt:
                     raise
             return
 
-    @property
-    def has_met_an_engine(self) -> bool:
-        return self._greeted
+    async def _connect(self) -> None:
+        """Open the channel and check that an engine answers, or raise `Unreachable` with the likely cause.
 
-    async def _greet(self) -> None:
-        """Tells a wrong address, which is reported at once, from an engine that is lost later."""
-        with self._opening:
-            # Not before now, since an async channel belongs to the event loop that it is made in.
+        This separates a wrong address, which is reported at once, from a later outage, which is retried.
+        """
+        with self._channel_lock:
+            # The channel is opened at first use, because an async channel belongs to the event loop that
+            # makes it.
             if self._channel is None:
                 self._channel = ReplaceableChannel(self._open())
                 for stub in _STUBS:
                     self._methods |= vars(stub(self._channel))
         request = HealthCheckRequest(service="agentengine.v1.AgentService")
-        seconds = min(self.timeout, _GREETING_SECONDS)
+        seconds = min(self.timeout, _HEALTH_CHECK_SECONDS)
         # The second try goes to another replica.
         for _ in range(2):
             try:
-                await self.kind.result(
+                await self.driver.result(
                     self._methods["Check"](request, timeout=seconds, metadata=self._metadata)
                 )
             except grpc.RpcError as error:
                 failure = error
                 self.reopen()
             else:
-                self._greeted = True
+                self.has_connected = True
                 return
         details = {"status": failure.code().name, "cause": failure.details() or ""}
-        raise errors.Unreachable(f"No engine answers at {self.address}. {self._advice(failure)}", "", details)
+        raise errors.Unreachable(
+            f"No engine answers at {self.address}. {self._connection_advice(failure)}", "", details
+        )
 
     async def _require_support(self, field: str) -> None:
-        """Raise unless the engine knows the field. It came with ListInterrupts, which any token may call."""
+        """Raise `EngineError` if the engine is too old to know the field.
+
+        The field was added in the same release as ListInterrupts, which any token may call, so that is the
+        test.
+        """
         try:
-            await self.once("ListInterrupts", api.ListInterruptsRequest(execution_id="none", limit=1))
+            await self.call_once("ListInterrupts", api.ListInterruptsRequest(execution_id="none", limit=1))
         except errors.EngineError as error:
             if error.code != grpc.StatusCode.UNIMPLEMENTED.name:
                 raise
@@ -185,9 +205,10 @@ class Transport:
                 "so the request was not sent. Upgrade the engine.",
                 error.code,
             ) from None
-        self._knows_new_fields = True
+        self._supports_new_fields = True
 
-    def _advice(self, failure: grpc.RpcError) -> str:
+    def _connection_advice(self, failure: grpc.RpcError) -> str:
+        """Return the likely cause of a failed health check, and its fix."""
         cause = failure.details() or ""
         if failure.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
             return "It took too long. Check the address, and that the engine is not frozen."
@@ -206,37 +227,40 @@ class Transport:
 
 
 class RetryBudget:
-    """Pauses that grow, with jitter, until one outage has lasted `retry_seconds`."""
+    """Waits between tries, with backoff and jitter, until an outage has lasted `retry_seconds`."""
 
-    def __init__(self, link: Transport) -> None:
-        self._link = link
-        self.recovered()
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self.reset()
 
-    def recovered(self) -> None:
+    def reset(self) -> None:
         self._deadline: float | None = None
-        self._pause = _FIRST_PAUSE
+        self._delay = _FIRST_DELAY
 
-    async def after(self, error: errors.EngineError) -> None:
-        """Wait until the next try is due, or raise the error."""
-        if not self._link.has_met_an_engine:
+    async def wait_or_raise(self, error: errors.EngineError) -> None:
+        """Wait until the next try is due. Raise the error if time is up, or no engine was ever reached."""
+        if not self._transport.has_connected:
             raise error
         if error.details.get("status") == grpc.StatusCode.UNAVAILABLE.name:
-            self._link.reopen()
+            self._transport.reopen()
         if self._deadline is None:
-            self._deadline = time.monotonic() + self._link.retry_seconds
-            if self._link.retry_seconds:
-                log.info("%s Trying again for up to %g s.", error, self._link.retry_seconds)
-        left = self._deadline - time.monotonic()
-        if left <= 0:
+            self._deadline = time.monotonic() + self._transport.retry_seconds
+            if self._transport.retry_seconds:
+                log.info("%s Trying again for up to %g s.", error, self._transport.retry_seconds)
+        seconds_left = self._deadline - time.monotonic()
+        if seconds_left <= 0:
             raise error
         if isinstance(error, errors.Overloaded):
-            self._pause = max(self._pause, _FIRST_PAUSE_FOR_OVERLOAD)
-        await self._link.kind.sleep(min(left, self._pause * random.uniform(0.5, 1)))
-        self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+            self._delay = max(self._delay, _FIRST_OVERLOAD_DELAY)
+        await self._transport.driver.sleep(min(seconds_left, self._delay * random.uniform(0.5, 1)))
+        self._delay = min(2 * self._delay, _MAX_DELAY)
 
 
 def _unsafe_to_ignore(request: object) -> str:
-    """The argument without which an older engine would run a call that the caller does not want, if any."""
+    """Return the name of an argument that an older engine must not ignore, or "" if the request has none.
+
+    An engine that ignored it would run a call that the caller does not want.
+    """
     match request:
         case api.AnswerInterruptRequest() if request.answer.HasField("args_json"):
             return "args"
@@ -247,11 +271,12 @@ def _unsafe_to_ignore(request: object) -> str:
     return ""
 
 
-def _setting(given: str | os.PathLike[str] | None, name: str) -> str:
-    return (os.environ.get(f"AGENTENGINE_{name}", "") if given is None else os.fspath(given)).strip()
+def _setting(argument: str | os.PathLike[str] | None, name: str) -> str:
+    """Return the argument, or the variable `AGENTENGINE_<name>` if the argument is None."""
+    return (os.environ.get(f"AGENTENGINE_{name}", "") if argument is None else os.fspath(argument)).strip()
 
 
-def _target(address: str) -> str:
+def _checked_target(address: str) -> str:
     if re.match("https?://", address) or not re.fullmatch("[!-~]+", address):
         raise errors.InvalidRequest(
             f"The address {address!a} is no gRPC target. Write host:port, as in {EngineSettings.listen}."
@@ -260,7 +285,10 @@ def _target(address: str) -> str:
 
 
 def _trace_headers() -> dict[str, str]:
-    """A program that has not imported OpenTelemetry is in no span, and is spared the import."""
+    """Return the W3C trace headers of the caller's current span.
+
+    A program that has not imported OpenTelemetry has no span, so this does not import it either.
+    """
     headers: dict[str, str] = {}
     if "opentelemetry.trace" in sys.modules:
         from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator

@@ -1,4 +1,8 @@
-"""What the client raises: a class for each code. A code that it does not know gets the base class."""
+"""The client's exceptions, with one class for each error code.
+
+All derive from `EngineError`, and those of a failed turn derive from `TurnFailed`. A code that this release
+does not know is raised as one of those two base classes.
+"""
 
 from agentengine.client._request_errors import (
     EngineError,
@@ -49,7 +53,10 @@ for _class in (EngineError, *EngineError.__subclasses__()):
 
 
 class TurnFailed(EngineError):
-    """A turn ended in `error`, and committed nothing. `execution` lists the tool calls that did run."""
+    """The turn ended in `error`, and committed nothing to its session.
+
+    `execution` is the failed turn. Its `completed_tool_calls` lists the tool calls that did run.
+    """
 
     execution: Execution
 
@@ -61,37 +68,37 @@ class UnsupportedConfiguration(TurnFailed):
 
 
 class InvalidState(TurnFailed):
-    """The stored conversation is damaged, or its agent has left the graph."""
+    """The stored conversation is damaged, or its agent is not in the agent graph."""
 
     code = "invalid_state"
 
 
 class Nondeterministic(TurnFailed):
-    """A replayed model request differs from its record."""
+    """On replay, the app's code made a request that differs from the recorded one."""
 
     code = "nondeterministic"
 
 
 class PolicyDenied(TurnFailed):
-    """A guardrail, a policy or a reviewer said no. `details["reason"]` may say which guardrail."""
+    """A guardrail, a policy or a reviewer denied the turn. `details["reason"]` may name the guardrail."""
 
     code = "policy_denied"
 
 
 class LlmInvocationFailed(TurnFailed):
-    """The provider failed a model call."""
+    """A call to the model provider failed."""
 
     code = "llm_invocation_failed"
 
 
 class LlmCredentialRejected(TurnFailed):
-    """The provider answered 401 or 403."""
+    """The model provider rejected the credentials, with HTTP 401 or 403."""
 
     code = "llm_credential_rejected"
 
 
 class OutcomeUnknown(TurnFailed):
-    """A tool pod was lost under a call that may not run again."""
+    """A tool pod was lost during a call that may not run again, so the call's outcome is unknown."""
 
     code = "outcome_unknown"
 
@@ -103,25 +110,25 @@ class MaxTurnsExceeded(TurnFailed):
 
 
 class TurnTooLarge(TurnFailed):
-    """A tool's arguments or result, or the conversation, passed its limit."""
+    """A tool's arguments or result, or the conversation, exceeded its size limit."""
 
     code = "too_large"
 
 
 class TurnTimeout(TurnFailed):
-    """A wait, or a tool that may not run again, ran out of time."""
+    """A wait timed out, or a tool that may not run again did."""
 
     code = "timeout"
 
 
 class TurnUnavailable(TurnFailed):
-    """No runtime or tool pod would finish the work."""
+    """No runtime or tool pod was available to finish the work."""
 
     code = "unavailable"
 
 
 class AgentError(TurnFailed):
-    """The app's own code, or a model's output, broke the run."""
+    """The app's own code, or a model's output, made the run fail."""
 
     code = "agent_error"
 

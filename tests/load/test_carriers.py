@@ -238,7 +238,7 @@ async def test_a_replica_that_ignores_the_window_or_sends_junk_loses_only_that_s
     await receive(stream := sending(carriers, "bad"), 30)
     theirs, beside = replica.streams["bad"], stream.carrier.open(Progress)
     for _ in range(count):
-        theirs.carrier._add(theirs._number).data = data
+        theirs.carrier._add_frame(theirs._number).data = data
     beside.send(Progress())
 
     assert (await receive(beside, 30)).name == "a"

@@ -52,5 +52,5 @@ def test_a_break_is_told_from_an_addition(now, breaks, additions):
 
 
 def test_the_client_takes_what_a_later_engine_adds():
-    turn = Execution._of(api.Execution(status=99, interrupts=[api.Interrupt(id="int_1")]))
+    turn = Execution._from_proto(api.Execution(status=99, interrupts=[api.Interrupt(id="int_1")]))
     assert (turn.status, turn.to_dict()["status"], turn.interrupts[0].kind) == ("unknown",) * 3

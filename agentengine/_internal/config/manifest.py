@@ -1,4 +1,4 @@
-"""agent.yaml: what it may hold, and what that means."""
+"""The schema of agent.yaml, and the functions that load and check it."""
 
 import os
 import re
@@ -23,10 +23,11 @@ from agentengine._internal.config.yaml_files import InnerFault, WholeNumber, Yam
 from agentengine._internal.errors import SetupError
 
 MANIFEST_FILE = "agent.yaml"
-# It replaces the file's entrypoint, and then the file may be missing. Commands pass their argument on in it.
+# This variable replaces the file's entrypoint, and then the file may be missing. Commands use it to pass
+# their entrypoint argument on.
 ENTRYPOINT_VARIABLE = "AGENTENGINE_ENTRYPOINT"
 _MODULE = r"[\w-]+(\.[\w-]+)*(?<!\.py)"
-# A module alone is let through, since the loader can then say which agents it has.
+# A module with no attribute is accepted here, so that the loader's error can list the module's agents.
 GIVEN_ENTRYPOINT = re.compile(rf"{_MODULE}(:\w+)?")
 _ONE_LINE = r"\S([^\x00-\x1f]*\S)?"
 # The files that are read from an app's folder without being named.
@@ -34,11 +35,14 @@ _APP_FILES = (MANIFEST_FILE, "policies.yaml", "tokens.yaml", ".env")
 _MAX_UNKNOWN_KEYS_SHOWN = 20
 # A variable in an MCP server's settings. Other clients also write `${env:NAME}` and `${NAME:-default}`.
 MCP_VARIABLE = re.compile(r"\$\{(?:env:)?(?P<name>[A-Za-z_][A-Za-z0-9_]*)(?::-(?P<default>[^}]*))?\}")
+# Matches an unknown key of an MCP server that was probably meant to restrict its tools.
 _RESTRICTS_TOOLS = re.compile(r"(?<!auto)ap+rov|^blo|exclud|disallow|deny|filter", re.IGNORECASE)
 _APPROVAL_WORDS = {"always": True, "true": True, "yes": True, "never": False, "false": False, "no": False}
 
 
-def _shaped(pattern: str, expected: str) -> AfterValidator:
+def _matching(pattern: str, expected: str) -> AfterValidator:
+    """Return a validator that requires the text to match `pattern`, and describes it as `expected`."""
+
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
             raise ValueError(f"should be {expected}.")
@@ -47,41 +51,47 @@ def _shaped(pattern: str, expected: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _not_interactive(auth_type: str) -> str:
+def _reject_oauth(auth_type: str) -> str:
     if auth_type == "oauth":
         raise ValueError("is oauth, and interactive sign-in is unsupported. Use client_credentials.")
     return auth_type
 
 
-_AUTH_NEEDS = {
+_REQUIRED_AUTH_KEYS = {
     "none": (),
     "bearer_env": ("token_env",),
     "client_credentials": ("client_id_env", "client_secret_env", "token_url"),
 }
 
-Entrypoint = Annotated[str, _shaped(rf"{_MODULE}:\w+", "module:attribute, as in main:app")]
-ClassName = Annotated[str, _shaped(rf"{_MODULE}:\w+", "module:class, as in main:Customer")]
-Framework = Annotated[str, _shaped("openai-agents", "openai-agents: no other framework is supported")]
-Label = Annotated[str, _shaped(_ONE_LINE, "one line of text")]
-Variable = Annotated[str, _shaped(r"[A-Za-z_][A-Za-z0-9_.-]*", "a variable's name, as in API_TOKEN")]
-VariableGlob = Annotated[str, _shaped(r"[\w.*?!\[\]-]+", "one variable's name or a glob, as in OPENAI_*")]
-Url = Annotated[str, _shaped(r"((?i:https?)://|\$\{)\S+", "a URL that begins with https:// or http://")]
-Host = Annotated[str, _shaped(r"\*|(\*\*\.|\*\.?)?[\w-]+(\.[\w-]+)*\.?", "a host name, as in *.example.com")]
+Entrypoint = Annotated[str, _matching(rf"{_MODULE}:\w+", "module:attribute, as in main:app")]
+ClassName = Annotated[str, _matching(rf"{_MODULE}:\w+", "module:class, as in main:Customer")]
+Framework = Annotated[str, _matching("openai-agents", "openai-agents: no other framework is supported")]
+Label = Annotated[str, _matching(_ONE_LINE, "one line of text")]
+Variable = Annotated[str, _matching(r"[A-Za-z_][A-Za-z0-9_.-]*", "a variable's name, as in API_TOKEN")]
+VariableGlob = Annotated[str, _matching(r"[\w.*?!\[\]-]+", "one variable's name or a glob, as in OPENAI_*")]
+Url = Annotated[str, _matching(r"((?i:https?)://|\$\{)\S+", "a URL that begins with https:// or http://")]
+Host = Annotated[
+    str, _matching(r"\*|(\*\*\.|\*\.?)?[\w-]+(\.[\w-]+)*\.?", "a host name, as in *.example.com")
+]
 AuthType = Annotated[
     str,
-    AfterValidator(_not_interactive),
-    _shaped("|".join(_AUTH_NEEDS), "none, bearer_env or client_credentials"),
+    AfterValidator(_reject_oauth),
+    _matching("|".join(_REQUIRED_AUTH_KEYS), "none, bearer_env or client_credentials"),
 ]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 class _Section(BaseModel):
+    """The base of each section. Unknown keys are retained, so that `_read_manifest` can report them."""
+
     model_config = ConfigDict(extra="allow", frozen=True, defer_build=True)
 
 
 class Durability(_Section):
+    """The `durability` section: the limits of a turn, and how failures and long histories are handled."""
+
     max_turns: WholeNumber = Field(default=10, ge=1, lt=2**31)
-    # This default is an App's. Read the setting with `continues_on_changed_agent`.
+    # This default applies only to an App, so read the setting with `continues_on_changed_agent`.
     on_changed_agent: Literal["fail", "continue"] = "fail"
     # None means `forget` for an App, and `remember` for a plain Agent.
     after_failure: Literal["remember", "forget"] | None = None
@@ -93,18 +103,18 @@ class Durability(_Section):
     summarize_after_tokens: WholeNumber | None = Field(default=None, ge=1, lt=2**31)
 
     def continues_on_changed_agent(self, is_app: bool) -> bool:
-        """A plain Agent continues unless the file says otherwise."""
+        """Return whether an open turn continues if its agent changes. By default, a plain Agent's does."""
         if is_app or "on_changed_agent" in self.model_fields_set:
             return self.on_changed_agent == "continue"
         return True
 
     def remembers_failed_turns(self, is_app: bool) -> bool:
-        """A plain Agent remembers and an App forgets, unless the file says otherwise."""
+        """Return whether the next turn is told of a failed one. By default, only a plain Agent's is."""
         return self.after_failure == "remember" if self.after_failure else not is_app
 
 
 class ToolSettings(_Section):
-    """What agent.yaml says about the tools of one name. It can add an approval, and never remove one."""
+    """The settings for the tools of one name. They can add a need for approval, but never remove one."""
 
     needs_approval: bool = False
     on_unknown_outcome: Literal["rerun", "fail"] | None = None
@@ -116,6 +126,8 @@ _NO_TOOL_SETTINGS = ToolSettings()
 
 
 class McpAuth(_Section):
+    """How the tool pod authenticates to a remote MCP server."""
+
     type: AuthType = "none"
     token_env: Variable | None = None
     client_id_env: Variable | None = None
@@ -124,16 +136,16 @@ class McpAuth(_Section):
     scope: str | None = None
 
     @model_validator(mode="after")
-    def _complete(self) -> Self:
+    def _check_required_keys(self) -> Self:
         if "type" not in self.model_fields_set and (self.token_env or self.client_id_env):
             raise ValueError("has no type. Add `type: bearer_env` or `type: client_credentials`.")
-        if missing := [key for key in _AUTH_NEEDS[self.type] if getattr(self, key) is None]:
+        if missing := [key for key in _REQUIRED_AUTH_KEYS[self.type] if getattr(self, key) is None]:
             raise ValueError(f"has type {self.type}, and lacks {' and '.join(missing)}. Add what it lacks.")
         return self
 
 
-def _approvals(given: object) -> bool | dict[str, bool]:
-    """Read `require_approval`, in each of the SDK's forms or as a list of names."""
+def _parse_approvals(value: object) -> bool | dict[str, bool]:
+    """Parse `require_approval`, in any of the SDK's forms or as a list of names."""
 
     def flag(word: object) -> bool:
         if (known := _APPROVAL_WORDS.get(str(word).lower())) is None:
@@ -146,28 +158,30 @@ def _approvals(given: object) -> bool | dict[str, bool]:
             raise ValueError("should list tools by name, as in `always: {tool_names: [first, second]}`.")
         return listed
 
-    if isinstance(given, list):
-        return dict.fromkeys(names(given), True)
-    if not isinstance(given, dict):
-        return flag(given)
-    if not (given.keys() <= {"always", "never"} and any(isinstance(v, dict | list) for v in given.values())):
-        return {name: flag(word) for name, word in given.items()}
-    always, never = (names(given.get(key, [])) for key in ("always", "never"))
+    if isinstance(value, list):
+        return dict.fromkeys(names(value), True)
+    if not isinstance(value, dict):
+        return flag(value)
+    if not (value.keys() <= {"always", "never"} and any(isinstance(v, dict | list) for v in value.values())):
+        return {name: flag(word) for name, word in value.items()}
+    always, never = (names(value.get(key, [])) for key in ("always", "never"))
     if both := set(always) & set(never):
         raise ValueError(f"has {min(both)} under both always and never. Remove one.")
     return dict.fromkeys(never, False) | dict.fromkeys(always, True)
 
 
-def _transport(name: object) -> object:
-    """Other MCP clients have these names for streamable HTTP."""
+def _normalize_transport(name: object) -> object:
+    """Convert the names that other MCP clients have for streamable HTTP to ours."""
     return "streamable_http" if name in ("http", "streamable-http", "streamableHttp") else name
 
 
-Transport = Annotated[Literal["streamable_http", "sse", "stdio"], BeforeValidator(_transport)]
+Transport = Annotated[Literal["streamable_http", "sse", "stdio"], BeforeValidator(_normalize_transport)]
 
 
 class McpServer(_Section):
-    # Read it with `connects_by`. Other MCP clients call it `type`.
+    """One entry of `mcp.servers`: a remote server with a `url`, or a local one with a `command`."""
+
+    # Other MCP clients call this key `type`. Both are optional, so use the property below that combines them.
     transport: Transport | None = None
     type: Transport | None = None
     url: Url = ""
@@ -181,13 +195,14 @@ class McpServer(_Section):
     # None allows every tool.
     allowed_tools: list[str] | None = None
     blocked_tools: list[str] = []
-    require_approval: Annotated[bool | dict[str, bool], BeforeValidator(_approvals)] = False
-    # The agents that get its tools. None means a plain Agent entrypoint, and none of an App's.
+    require_approval: Annotated[bool | dict[str, bool], BeforeValidator(_parse_approvals)] = False
+    # The agents that get the server's tools. None means the entrypoint if it is a plain Agent, and no agent
+    # of an App.
     agents: list[str] | None = None
     timeout_seconds: Seconds = 30.0
 
     @model_validator(mode="after")
-    def _fits_its_transport(self) -> Self:
+    def _check_transport_keys(self) -> Self:
         local, remote = ("command", "args", "env", "cwd"), ("url", "headers", "auth")
         own, others = (local, remote) if self.connects_by == "stdio" else (remote, local)
         for key in filter(self.model_fields_set.__contains__, others):
@@ -204,11 +219,12 @@ class McpServer(_Section):
 
     @property
     def connects_by(self) -> str:
+        """The transport that the file names, or else the one that follows from its other keys."""
         return self.transport or self.type or ("stdio" if self.command else "streamable_http")
 
     @property
     def variables(self) -> Iterator[str]:
-        """The names of the tool pod's variables that it reads."""
+        """The names of the tool pod's environment variables that this server's settings read."""
         auth = self.auth
         yield from filter(None, [auth.token_env, auth.client_id_env, auth.client_secret_env])
         remote = (self.url, auth.token_url or "", *self.headers.values())
@@ -264,6 +280,8 @@ class Scaling(_Section):
 
 
 class Manifest(_Section):
+    """The contents of an app's agent.yaml."""
+
     entrypoint: Entrypoint
     context: ClassName | None = None
     tools: dict[str, ToolSettings] = {}
@@ -283,7 +301,7 @@ class Manifest(_Section):
     sandboxes: Sandboxes = Field(default_factory=Sandboxes)
     network: Network | None = None
     scaling: Scaling = Field(default_factory=Scaling)
-    # Accepted and unused.
+    # These keys are accepted and ignored.
     agent_card: Any = None
     a2a: Any = None
     build: Any = None
@@ -296,7 +314,7 @@ class Manifest(_Section):
 
     @property
     def contents(self) -> dict[str, Any]:
-        """The file as parsed."""
+        """The whole file, as parsed YAML."""
         return self._contents
 
     @property
@@ -304,7 +322,7 @@ class Manifest(_Section):
         return self._warnings
 
     def entrypoint_source(self, directory: Path) -> Path:
-        """What a message about the entrypoint begins with."""
+        """Return the path that an error message about the entrypoint should name."""
         return directory / MANIFEST_FILE
 
     def tool_settings(self, name: str) -> ToolSettings:
@@ -316,7 +334,7 @@ class Manifest(_Section):
 
     @property
     def granted_secrets(self) -> list[str]:
-        """Names and globs of the variables that the tool pod gets. With none, it gets them all."""
+        """The names and globs of the variables that the tool pod gets. An empty list means all."""
         listed = self.sandboxes.agent.secrets + self.sandboxes.tool.secrets
         return listed + self.webhook_variables if listed else []
 
@@ -336,16 +354,16 @@ class _WithGivenEntrypoint(Manifest):
 
 def load_manifest(directory: Path, environ: Mapping[str, str] = os.environ) -> Manifest:
     """Read the app's agent.yaml, or raise `SetupError`. An entrypoint in `environ` replaces the file's."""
-    given = environ.get(ENTRYPOINT_VARIABLE)
-    if given and not GIVEN_ENTRYPOINT.fullmatch(given):
+    entrypoint = environ.get(ENTRYPOINT_VARIABLE)
+    if entrypoint and not GIVEN_ENTRYPOINT.fullmatch(entrypoint):
         raise SetupError(f"{ENTRYPOINT_VARIABLE} should be module:attribute, as in support:triage.")
     path = directory / MANIFEST_FILE
     misnamed = dict(_misnamed_files(directory))
     if MANIFEST_FILE in misnamed:
         raise SetupError(misnamed[MANIFEST_FILE])
     if path.exists():
-        manifest = _read(YamlFile(path), _WithGivenEntrypoint if given else Manifest)
-    elif not given:
+        manifest = _read_manifest(YamlFile(path), _WithGivenEntrypoint if entrypoint else Manifest)
+    elif not entrypoint:
         raise SetupError(
             f"There is no {MANIFEST_FILE} in {directory.resolve()}. "
             "Name the app's folder with --dir, or make an app with `agentengine create`. "
@@ -357,11 +375,11 @@ def load_manifest(directory: Path, environ: Mapping[str, str] = os.environ) -> M
     else:
         raise SetupError(f"There is no folder {directory.resolve()}. Name the app's folder with --dir.")
     manifest._warnings += misnamed.values()
-    return manifest.model_copy(update={"entrypoint": given}) if given else manifest
+    return manifest.model_copy(update={"entrypoint": entrypoint}) if entrypoint else manifest
 
 
 def check_folder_name(directory: Path) -> None:
-    """Raise `SetupError` if an app that has no other name cannot take this folder's."""
+    """Raise `SetupError` if the folder's name is invalid as the name of an app that has no other."""
     name = directory.name
     # A name that is not UTF-8 has surrogates, which no message between the services can carry.
     if not re.fullmatch(_ONE_LINE, name) or re.search("[\ud800-\udfff]", name):
@@ -371,7 +389,8 @@ def check_folder_name(directory: Path) -> None:
         )
 
 
-def _read(file: YamlFile, model: type[Manifest]) -> Manifest:
+def _read_manifest(file: YamlFile, model: type[Manifest]) -> Manifest:
+    """Validate the file, and collect its warnings."""
     if model is Manifest and isinstance(file.contents, dict) and "entrypoint" not in file.contents:
         raise SetupError(f"{file.path}: entrypoint is missing. Add a line such as `entrypoint: main:app`.")
     manifest = file.validate(model, json_keys=("schedules.input", "schedules.context"))
@@ -404,8 +423,11 @@ def _read(file: YamlFile, model: type[Manifest]) -> Manifest:
 
 
 def _misnamed_files(directory: Path) -> Iterator[tuple[str, str]]:
-    """Each missing file that is there as `.yml`, in capitals or with an editor's `.txt`, and what to say."""
+    """Yield the expected name and a message for each app file that exists only under a similar name.
+
+    A similar name has `.yml`, capital letters, or a `.txt` that an editor added.
+    """
     for found in sorted(directory.glob("*")):
-        meant = found.name.lower().removesuffix(".txt").replace(".yml", ".yaml")
-        if meant in _APP_FILES and not (directory / meant).exists():
-            yield meant, f"{found} is not read. Rename it to {meant}."
+        expected_name = found.name.lower().removesuffix(".txt").replace(".yml", ".yaml")
+        if expected_name in _APP_FILES and not (directory / expected_name).exists():
+            yield expected_name, f"{found} is not read. Rename it to {expected_name}."

@@ -1,16 +1,16 @@
-"""What the runtime holds in place of a secret."""
+"""The placeholders that the runtime's environment has in place of secrets."""
 
 import re
 
-# Shaped like a host name, so that code which parses the variable as a URL still starts.
+# A placeholder looks like a host name, so that code which parses the variable as a URL still starts.
 _PREFIX = "agentengine-secret-placeholder."
-# In any case, since apps often call .upper() on a setting.
+# The match ignores case, since apps often call .upper() on a setting.
 _PATTERN = re.compile(re.escape(_PREFIX).encode() + rb"(\w+)", re.IGNORECASE)
 
-# These configure the process itself, and a placeholder would break it.
+# These variables configure the process itself, and a placeholder would break it.
 _PROCESS_SETTINGS = re.compile(
     r"(AGENTENGINE_|OTEL_).*|LANG|PATH|TZ|TMPDIR"
-    # Credentials such as LD_SDK_KEY only share a prefix with them.
+    # Credentials such as LD_SDK_KEY are excluded, since they only share a prefix with those variables.
     r"|(?!.*(KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL))(GRPC_|PYTHON|SSL_CERT_|LC_|LD_).*"
 )
 
@@ -24,7 +24,7 @@ def takes_placeholder(name: str) -> bool:
 
 
 def variable_in(text: bytes) -> str | None:
-    """The variable whose placeholder is in `text`, if there is one."""
+    """Return the name of the variable whose placeholder is in `text`, or None."""
     match = _PATTERN.search(text)
     return match[1].decode() if match else None
 

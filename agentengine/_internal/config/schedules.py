@@ -1,4 +1,4 @@
-"""A schedule in agent.yaml: what it may hold, and when its ticks are."""
+"""The schema of a schedule in agent.yaml, and the calculation of its ticks: the times when it is due."""
 
 import difflib
 import functools
@@ -36,7 +36,7 @@ def _check_cron(cron: str) -> str:
 
 @functools.cache
 def _zones() -> dict[str, str]:
-    """The IANA names by their lower case. `localtime` is left out, since it differs between machines."""
+    """Return the IANA zone names by their lower case, except `localtime`, which differs by machine."""
     return {name.lower(): name for name in sorted(zoneinfo.available_timezones() - {"localtime"})}
 
 
@@ -44,7 +44,7 @@ def _check_timezone(name: str) -> str:
     zones = _zones()
     if name.lower() in zones:
         return zones[name.lower()]
-    # A near name is offered only for a place. `Etc/GMT+1` looks like `GMT+1`, and is two hours from it.
+    # Suggest a similar name only if it is a place. `Etc/GMT+1` looks like `GMT+1`, but is two hours from it.
     places = {key: zone for key, zone in zones.items() if "/" in key and not key.startswith("etc/")}
     places |= {key.rpartition("/")[2]: zone for key, zone in places.items()}
     nearest = difflib.get_close_matches(name.lower(), places, n=1, cutoff=0.8)
@@ -70,7 +70,7 @@ def _check_json(value: object) -> object:
 
 
 class Schedule(BaseModel):
-    """Its times are whole seconds since 1970."""
+    """One entry of `schedules`, which starts a turn at each tick. Times are whole seconds since 1970."""
 
     model_config = ConfigDict(extra="allow", frozen=True, defer_build=True)
 
@@ -78,27 +78,27 @@ class Schedule(BaseModel):
     cron: Annotated[str, AfterValidator(_check_cron)]
     timezone: Annotated[str, AfterValidator(_check_timezone)] = "UTC"
     message: Annotated[str, AfterValidator(_check_json)] = ""
-    # None means that it has no input.
+    # None means that the schedule has no input.
     input: Annotated[Any, AfterValidator(_check_json)] = None
     user_id: Annotated[str, AfterValidator(_check_user_id)] = ""
     context: Annotated[dict[str, Any], AfterValidator(_check_json)] = Field(default_factory=dict)
 
     @model_validator(mode="after")
-    def _has_one_request(self) -> Self:
+    def _check_message_or_input(self) -> Self:
         if self.message and self.input is not None:
             raise InnerFault("has both message and input. Keep one of them.", "input")
         return self
 
     @property
     def timing(self) -> str:
-        """Equal for two schedules that have the same ticks."""
+        """A key that is equal for two schedules that have the same cron expression and time zone."""
         return f"{self.cron} {self.timezone}"
 
     def next_tick(self, after: int) -> int | None:
         return _next_tick(self.cron, self.timezone, after)
 
     def latest_tick(self, after: int, until: int) -> int | None:
-        """The last tick in (after, until]. It is found by bisection, since an outage may span millions."""
+        """Return the last tick in (after, until], or None. It bisects, as an outage may span millions."""
         latest, low, high = None, after, until
         probe = low
         while low < high:
@@ -113,14 +113,15 @@ class Schedule(BaseModel):
 
 @functools.lru_cache(maxsize=4096)
 def _next_tick(cron: str, timezone: str, after: int) -> int | None:
-    # cronsim corrects for daylight saving only with five fields, so it finds the minute and second apart.
+    # cronsim corrects for daylight saving only with five fields, so the minute and the second are found
+    # separately.
     fields = cron.split()
     seconds = f"{fields[0] if len(fields) == 6 else 0} * * * * *"
     start = datetime.fromtimestamp(after - 60, zoneinfo.ZoneInfo(timezone))
     for found in CronSim(" ".join(fields[-5:]), start):
         minute = int(found.timestamp())
         tick = int(next(CronSim(seconds, datetime.fromtimestamp(max(after, minute - 1), UTC))).timestamp())
-        # This also passes over a minute in the past, which cronsim gives during a repeated hour.
+        # This check also skips a minute in the past, which cronsim yields during a repeated hour.
         if tick < minute + 60:
             return tick
     return None
@@ -144,5 +145,5 @@ def encode(schedules: list[Schedule]) -> bytes:
 
 
 def decode(encoded: bytes) -> list[Schedule]:
-    """Raises `pydantic.ValidationError`."""
+    """Parse what `encode` wrote, or raise `pydantic.ValidationError`."""
     return TypeAdapter(Schedules).validate_json(encoded) if encoded else []

@@ -1,4 +1,4 @@
-"""Files that a service reads again when they change."""
+"""Reloads a service's files when they change."""
 
 import asyncio
 import logging
@@ -14,41 +14,43 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _POLL_SECONDS = 0.5
-# A failure may have a cause other than the files, such as a lack of file descriptors.
+# Files that failed to load are read again this often, because the cause may be something else, such as a lack
+# of file descriptors.
 _RETRY_SECONDS = 60
 
 
 class WatchedFiles(Generic[T]):
-    """Gives `take` what `read` makes of the files: at once, and then after each change that `follow` sees.
+    """Loads files with `read` and passes the result to `apply`, at once and then after each change.
 
-    `read` raises `SetupError` for files that cannot be used. The files are polled, since a mounted Secret
-    changes by a swap of links that a watch on a file would miss.
+    `read` raises `SetupError` if the files are invalid. The files are polled, because a mounted Secret
+    changes by a swap of links, which a watch on a file would miss.
     """
 
     def __init__(
-        self, paths: list[Path], read: Callable[[], T], take: Callable[[T], None], kept: str
+        self, paths: list[Path], read: Callable[[], T], apply: Callable[[T], None], error_suffix: str
     ) -> None:
-        """`kept` ends the log's line about a change that cannot be used."""
-        self._paths, self._read, self._take, self._kept = paths, read, take, kept
+        """Load the files. `error_suffix` is appended to the log line about a later change that is invalid."""
+        self._paths, self._read, self._apply, self._error_suffix = paths, read, apply, error_suffix
         self._loaded = self._version()
-        take(read())
+        apply(read())
 
     async def follow(self) -> None:
-        seen, refused, retry_at = None, None, 0.0
+        """Poll the files until cancelled, and apply each valid change."""
+        seen, rejected, retry_at = None, None, 0.0
         while True:
             await asyncio.sleep(_POLL_SECONDS)
-            earlier, seen = seen, await asyncio.to_thread(self._version)
-            # A file that is still changing may be half written.
-            if seen != earlier or seen == self._loaded or (seen == refused and time.monotonic() < retry_at):
+            previous, seen = seen, await asyncio.to_thread(self._version)
+            # Wait until two polls agree, because a file that is still changing may be half written.
+            if seen != previous or seen == self._loaded or (seen == rejected and time.monotonic() < retry_at):
                 continue
             try:
                 contents = await asyncio.to_thread(self._read)
             except SetupError as error:
-                log.error("%s %s", error, self._kept)
-                refused, retry_at = seen, time.monotonic() + _RETRY_SECONDS
+                log.error("%s %s", error, self._error_suffix)
+                rejected, retry_at = seen, time.monotonic() + _RETRY_SECONDS
                 continue
             if await asyncio.to_thread(self._version) == seen:
-                self._take(contents)
+                self._apply(contents)
                 self._loaded = seen
 
     def _version(self) -> list[tuple[int, ...]]:

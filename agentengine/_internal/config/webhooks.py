@@ -1,4 +1,4 @@
-"""A webhook in agent.yaml: what it may hold, and how its URL and its secret are read."""
+"""The schema of a webhook in agent.yaml, and how its URL and its secret are read from the environment."""
 
 import base64
 import hashlib
@@ -14,7 +14,7 @@ from agentengine._internal.config.placeholders import takes_placeholder
 from agentengine._internal.config.yaml_files import InnerFault
 from agentengine._internal.errors import SetupError
 
-# The event of each status that has one.
+# The webhook event for each execution status that has one.
 EVENTS = {
     "suspended": "execution.suspended",
     "completed": "execution.completed",
@@ -26,8 +26,8 @@ NAME_PATTERN = r"[A-Za-z0-9_-]{1,128}"
 # How long a receiver has to answer.
 TIMEOUT_SECONDS = 15
 
-_NAME = r"[A-Za-z_][A-Za-z0-9_]{0,99}"
-_VARIABLE = re.compile(rf"\$\{{({_NAME})\}}")
+_VARIABLE_NAME = r"[A-Za-z_][A-Za-z0-9_]{0,99}"
+_VARIABLE = re.compile(rf"\$\{{({_VARIABLE_NAME})\}}")
 _SECRET_PREFIX = "whsec_"
 MAKE_SECRET = f'Make one with: echo "{_SECRET_PREFIX}$(openssl rand -base64 32)"'
 
@@ -51,7 +51,7 @@ def _check_url(url: str) -> str:
 
 
 def _check_secret_env(name: str) -> str:
-    if name.startswith(_SECRET_PREFIX) or not re.fullmatch(_NAME, name):
+    if name.startswith(_SECRET_PREFIX) or not re.fullmatch(_VARIABLE_NAME, name):
         raise ValueError("should be a variable's name, as in HOOK_SECRET. Put the secret itself in .env.")
     return name
 
@@ -68,28 +68,28 @@ def _check_event(event: str) -> str:
     return event
 
 
-def _check_some(events: list[str]) -> list[str]:
+def _check_not_empty(events: list[str]) -> list[str]:
     if not events:
         raise ValueError("is empty, so nothing would be sent. List some events, or leave it out for all.")
     return events
 
 
 class Webhook(BaseModel):
-    """No message from here quotes the URL or the secret."""
+    """One entry of `webhooks`. Its errors never quote the URL or the secret."""
 
     model_config = ConfigDict(extra="allow", frozen=True, defer_build=True)
 
     url: Annotated[str, AfterValidator(_check_url)]
     secret_env: Annotated[str, AfterValidator(_check_secret_env)]
-    events: Annotated[list[Annotated[str, AfterValidator(_check_event)]], AfterValidator(_check_some)] = (
-        Field(default_factory=lambda: list(EVENTS.values()))
-    )
-    # What its deliveries are stored under. `Webhooks` gives one to each entry that has none.
+    events: Annotated[
+        list[Annotated[str, AfterValidator(_check_event)]], AfterValidator(_check_not_empty)
+    ] = Field(default_factory=lambda: list(EVENTS.values()))
+    # The name under which its deliveries are stored. `Webhooks` gives a name to each entry that has none.
     name: Annotated[str, AfterValidator(_check_name)] = ""
 
     @property
     def variables(self) -> Iterator[str]:
-        """The names of the tool pod's variables that it reads."""
+        """The names of the tool pod's environment variables that this webhook reads."""
         yield self.secret_env
         yield from _VARIABLE.findall(self.url)
 
@@ -98,8 +98,8 @@ class Webhook(BaseModel):
         return not _VARIABLE.search(self.url)
 
     def read_url(self, environ: Mapping[str, str]) -> str:
-        """The URL with its variables' values. Raises `SetupError`."""
-        url = _VARIABLE.sub(lambda found: self._read(found[1], environ), self.url)
+        """Return the URL with its variables filled in, or raise `SetupError`."""
+        url = _VARIABLE.sub(lambda found: self._read_variable(found[1], environ), self.url)
         if not _is_url(url):
             raise SetupError(
                 f"Webhook {self.name} has no http or https URL once its variables are filled in. "
@@ -108,8 +108,8 @@ class Webhook(BaseModel):
         return url
 
     def read_keys(self, environ: Mapping[str, str]) -> list[bytes]:
-        """The signing keys. There are two while a secret is being changed. Raises `SetupError`."""
-        keys = [_key(secret) for secret in self._read(self.secret_env, environ).split()]
+        """Return the signing keys, or raise `SetupError`. There are two while a secret is being rotated."""
+        keys = [_signing_key(secret) for secret in self._read_variable(self.secret_env, environ).split()]
         if not all(keys):
             raise SetupError(
                 f"Webhook {self.name} cannot sign with {self.secret_env}, which should be {_SECRET_PREFIX} "
@@ -117,7 +117,7 @@ class Webhook(BaseModel):
             )
         return keys
 
-    def _read(self, variable: str, environ: Mapping[str, str]) -> str:
+    def _read_variable(self, variable: str, environ: Mapping[str, str]) -> str:
         if not (value := environ.get(variable, "").strip()):
             raise SetupError(
                 f"Webhook {self.name} needs {variable}, which is not set. "
@@ -126,8 +126,8 @@ class Webhook(BaseModel):
         return value
 
 
-def _key(secret: str) -> bytes:
-    """Empty if the secret is not base64. Libraries differ in what they make of any other text."""
+def _signing_key(secret: str) -> bytes:
+    """Decode a secret to its key. Return b"" if it is not base64, since libraries decode that differently."""
     encoded = secret.removeprefix(_SECRET_PREFIX).rstrip("=")
     try:
         return base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True)
@@ -135,15 +135,19 @@ def _key(secret: str) -> bytes:
         return b""
 
 
-def _named(webhooks: list[Webhook]) -> list[Webhook]:
-    """The default name leaves the URL out if it can, so that deliveries follow a URL that is corrected."""
+def _check_and_name(webhooks: list[Webhook]) -> list[Webhook]:
+    """Check the list, and give a default name to each webhook that has none.
+
+    The default is the name of the secret's variable. A hash of the URL is added only if several webhooks
+    share that, so that deliveries usually follow a URL that is corrected.
+    """
     if len(webhooks) > MAX_WEBHOOKS:
         raise ValueError(f"has {len(webhooks):,} entries, and the limit is {MAX_WEBHOOKS}. Remove some.")
-    sharing = Counter(each.secret_env for each in webhooks if not each.name)
+    secret_counts = Counter(each.secret_env for each in webhooks if not each.name)
     named: dict[str, Webhook] = {}
     for index, webhook in enumerate(webhooks):
         name = webhook.name or webhook.secret_env
-        if not webhook.name and sharing[name] > 1:
+        if not webhook.name and secret_counts[name] > 1:
             name += f"-{hashlib.sha256(webhook.url.encode(errors='replace')).hexdigest()[:8]}"
         if name in named:
             raise InnerFault(
@@ -161,4 +165,4 @@ def _named(webhooks: list[Webhook]) -> list[Webhook]:
     return list(named.values())
 
 
-Webhooks = Annotated[list[Webhook], AfterValidator(_named)]
+Webhooks = Annotated[list[Webhook], AfterValidator(_check_and_name)]

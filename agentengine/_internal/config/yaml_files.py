@@ -18,7 +18,7 @@ KeyPath = Sequence[str | int]
 Model = TypeVar("Model", bound=BaseModel)
 
 _SECTION = "a section of `key: value` lines"
-# By the start of pydantic's error type.
+# What a value should be, by the prefix of pydantic's error type.
 _EXPECTED = {
     "model_type": _SECTION,
     "dict_type": _SECTION,
@@ -31,25 +31,25 @@ _EXPECTED = {
 
 
 class InnerFault(ValueError):
-    """What a model's validator raises when the line to show is that of one of its keys or entries."""
+    """A validator's error whose message should show the line of one of the value's own keys or entries."""
 
     def __init__(self, problem: str, *keys: str | int) -> None:
         super().__init__(problem)
         self.keys = keys
 
 
-def _unambiguous(number: object) -> object:
+def _check_whole_number(number: object) -> object:
     # pydantic would read `50.000` as 50, and `true` as 1.
     if isinstance(number, bool) or (isinstance(number, str) and number.endswith(".000")):
         raise ValueError("should be a whole number, in digits alone.")
     return number
 
 
-WholeNumber = Annotated[int, BeforeValidator(_unambiguous)]
+WholeNumber = Annotated[int, BeforeValidator(_check_whole_number)]
 
 
 class YamlFile:
-    """A parsed file. `contents` has YAML's own types; `validate` lets a model decide them."""
+    """A parsed YAML file. `contents` has the types that YAML infers, and `validate` uses a model's types."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -57,31 +57,32 @@ class YamlFile:
         self._root, self.contents = yaml_syntax.parse(path, self.text)
 
     def validate(self, model: type[Model], json_keys: Collection[str] = ()) -> Model:
-        """The model gets each scalar as it was written, so `1.10` and `no` stay text where text is wanted.
+        """Return the file as an instance of the model, or raise `SetupError` with the line and the key.
 
-        `json_keys`, such as `schedules.input`, hold any JSON, so no model says what is wanted there.
+        The model gets each scalar as it was written, so `1.10` and `no` stay text where it expects text. The
+        `json_keys`, such as `schedules.input`, hold any JSON, so their values get JSON's types.
         """
         try:
             return model.model_validate(_as_written(self._root, json_keys) or {})
         except ValidationError as error:
             keys, problem = first_fault(error)
             cause = error.errors()[0].get("ctx", {}).get("error")
-            place = self._place([*keys, *cause.keys] if isinstance(cause, InnerFault) else keys)
-            raise SetupError(f"{place}: {key_name(keys) or 'the file'} {problem}") from None
+            location = self._file_and_line([*keys, *cause.keys] if isinstance(cause, InnerFault) else keys)
+            raise SetupError(f"{location}: {key_name(keys) or 'the file'} {problem}") from None
 
     def validate_known(self, model: type[Model]) -> Model:
-        """Like `validate`, for a file in which an unknown key is a fault."""
+        """Do what `validate` does, and also raise `SetupError` for an unknown key."""
         value = self.validate(model)
         for problem in self.unknown_keys(value):
             raise SetupError(problem)
         return value
 
     def unknown_keys(self, value: object, keys: KeyPath = ()) -> Iterator[str]:
-        """A message for each extra key in a validated model, which names the nearest known one."""
+        """Yield a message for each unknown key in a validated model. It names the most similar known key."""
         if isinstance(value, BaseModel):
             known = list(type(value).model_fields)
             for key in value.model_extra or ():
-                if not key.startswith("x-"):  # By custom, a place for anchors.
+                if not key.startswith("x-"):  # By convention, such keys hold anchors.
                     nearest = difflib.get_close_matches(key.lower(), known, n=1, cutoff=0)[0]
                     yield f"{self.where([*keys, key])} is not a known key. The nearest is {nearest}."
             value = {key: getattr(value, key) for key in known}
@@ -90,10 +91,10 @@ class YamlFile:
                 yield from self.unknown_keys(inner, [*keys, step])
 
     def where(self, keys: KeyPath) -> str:
-        """The file, the line and the key, to begin a message with."""
-        return f"{self._place(keys)}: {key_name(keys) or 'the file'}"
+        """Return the file, the line and the key, as the start of a message."""
+        return f"{self._file_and_line(keys)}: {key_name(keys) or 'the file'}"
 
-    def _place(self, keys: KeyPath) -> str:
+    def _file_and_line(self, keys: KeyPath) -> str:
         node, line = self._root, ""
         for step in keys:
             if isinstance(node, yaml.SequenceNode) and isinstance(step, int):
@@ -111,18 +112,18 @@ def key_name(keys: KeyPath) -> str:
 
 
 def first_fault(error: ValidationError) -> tuple[KeyPath, str]:
-    """Where it is, and the rest of a sentence about it."""
-    fault = error.errors()[0]
-    expected = [text for kind, text in _EXPECTED.items() if fault["type"].startswith(kind)]
-    if fault["type"] == "missing":
+    """Return the key path of the first validation error, and the rest of a sentence that describes it."""
+    first = error.errors()[0]
+    expected = [text for kind, text in _EXPECTED.items() if first["type"].startswith(kind)]
+    if first["type"] == "missing":
         problem = "is missing. Add it."
-    elif fault["type"] == "value_error":
-        problem = str(fault["ctx"]["error"])
+    elif first["type"] == "value_error":
+        problem = str(first["ctx"]["error"])
     elif expected:
         problem = f"should be {expected[0]}."
     else:
-        problem = f"{fault['msg'].removeprefix('Input ').removeprefix('List ')}."
-    return fault["loc"], problem
+        problem = f"{first['msg'].removeprefix('Input ').removeprefix('List ')}."
+    return first["loc"], problem
 
 
 def _entries(node: yaml.MappingNode) -> dict[str, tuple[yaml.Node, yaml.Node]]:
@@ -130,7 +131,7 @@ def _entries(node: yaml.MappingNode) -> dict[str, tuple[yaml.Node, yaml.Node]]:
 
 
 def _as_written(node: yaml.Node, json_keys: Collection[str], path: str = "") -> Any:
-    """Lists, dicts and strings, without the keys whose section is empty."""
+    """Convert a node to lists, dicts and strings, and drop keys whose value is null or an empty section."""
     if isinstance(node, yaml.SequenceNode):
         return [_as_written(inner, json_keys, path) for inner in node.value]
     if isinstance(node, yaml.MappingNode):
@@ -146,7 +147,10 @@ def _as_written(node: yaml.Node, json_keys: Collection[str], path: str = "") -> 
 
 
 def _as_json(node: yaml.Node) -> Any:
-    """Only what JSON would read as a number or a boolean is one, so `no`, `007` and `12:30` stay text."""
+    """Convert a node to a JSON value.
+
+    A scalar is a number or a boolean only if JSON would read it as one, so `no`, `007` and `12:30` stay text.
+    """
     if isinstance(node, yaml.SequenceNode):
         return [_as_json(inner) for inner in node.value]
     if isinstance(node, yaml.MappingNode):

@@ -1,4 +1,4 @@
-"""Parses a user's YAML, and refuses what YAML would read otherwise than its writer meant."""
+"""Parses a user's YAML, and rejects text that YAML would read differently from what its writer meant."""
 
 import re
 from pathlib import Path
@@ -15,7 +15,7 @@ MAX_DEPTH = 100
 
 _COLON = re.compile(r"\s*:")
 _NO_BREAK_SPACE = "there is a no-break space. Use ordinary spaces."
-# By a piece of the library's message.
+# Our advice for a syntax error, by a substring of PyYAML's message.
 _ADVICE = {
     "undefined alias": "a value that begins with * names an anchor, and there is none. Put it in quotes.",
     "scanning an alias": "a value that begins with * names an anchor, and there is none. Put it in quotes.",
@@ -29,6 +29,8 @@ _ADVICE = {
 
 
 class _Loader(yaml.SafeLoader):
+    """A safe loader that limits how deeply brackets nest."""
+
     def fetch_flow_collection_start(self, token_class: Any) -> None:
         # The scanner's time is quadratic in the number of open brackets.
         if self.flow_level > MAX_DEPTH:
@@ -37,32 +39,33 @@ class _Loader(yaml.SafeLoader):
 
 
 def parse(path: Path, text: str) -> tuple[yaml.Node, Any]:
-    """The file's nodes, with their merges resolved, and its contents in YAML's own types."""
+    """Return the file's root node, with merges resolved, and its contents. Raise `SetupError` if invalid."""
     try:
         loader = _Loader(text)
         root = loader.get_single_node() or yaml.MappingNode("tag:yaml.org,2002:map", [])
-        _Check(path, text).walk(root, depth=0)
+        _Checker(path, text).walk(root, depth=0)
         return root, loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
-        raise SetupError(f"{path}, {_syntax_fault(error, text)}") from None
+        raise SetupError(f"{path}, {_describe_syntax_error(error, text)}") from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise SetupError(f"{path}, line {line}: there is a control character. Remove it.") from None
     except RecursionError:
         raise SetupError(f"{path} nests more than {MAX_DEPTH} levels deep. Flatten it.") from None
     except (ValueError, LookupError, AttributeError, OverflowError):
-        # The library gives no place for these, but knows which node it was building.
+        # PyYAML gives no line for these errors, but it knows which node it was building.
         line = next(reversed(loader.recursive_objects), root).start_mark.line + 1
         raise SetupError(f"{path}, line {line}: a date or number is not valid. Quote it.") from None
 
 
-class _Check:
-    """Walks a file with its aliases expanded, before anything is built from it."""
+class _Checker:
+    """Checks a file's size, depth and common mistakes with its aliases expanded, before anything is built."""
 
     def __init__(self, path: Path, text: str) -> None:
         self._path, self._text = path, text
         self._values = self._characters = 0
-        # The values and characters of each node, so that its aliases at that depth are only counted.
+        # The counts of values and characters in each node at each depth, so that an alias is not walked
+        # again.
         self._walked: dict[tuple[yaml.Node, int], tuple[int, int]] = {}
 
     def walk(self, node: yaml.Node, depth: int) -> None:
@@ -87,11 +90,12 @@ class _Check:
                 self.walk(key, depth + 1)
                 self.walk(inner, depth + 1)
         elif _is_unquoted(node):
-            # Text pasted from a page or a word processor, which YAML would take for part of a value.
+            # Text that is pasted from a web page or a word processor has characters that YAML would take as
+            # part of the value.
             if node.value != node.value.strip("\xa0"):
-                raise self._fault(node, _NO_BREAK_SPACE)
+                raise self._error(node, _NO_BREAK_SPACE)
             if node.value.startswith(CURLY_QUOTES) and node.value.endswith(CURLY_QUOTES):
-                raise self._fault(node, "a value is in curly quotes. Use straight ones.")
+                raise self._error(node, "a value is in curly quotes. Use straight ones.")
 
     def _count(self, values: int, characters: int) -> None:
         self._values += values
@@ -105,31 +109,31 @@ class _Check:
             )
 
     def _check_item(self, item: yaml.Node) -> None:
-        # YAML takes an item that is indented further for more of the text of the one above.
+        # YAML reads an item that is indented further as more text of the item above it.
         if _is_unquoted(item) and re.search(
             r"\n *-", self._text[item.start_mark.index : item.end_mark.index]
         ):
-            raise self._fault(item, "the next item is indented further than this one. Line their dashes up.")
+            raise self._error(item, "the next item is indented further than this one. Line their dashes up.")
 
     def _check_keys(self, section: yaml.MappingNode) -> None:
         lines: dict[str, int] = {}
         for key, inner in section.value:
             if not isinstance(key, yaml.ScalarNode):
-                raise self._fault(key, "a key is not text. Quote any { or [ in it.")
+                raise self._error(key, "a key is not text. Quote any { or [ in it.")
             # YAML reads `{limit: 50,000}` as a limit of 50, and `{limit:5}` as a key with no value.
             if section.flow_style and inner.value == "" and not _COLON.match(self._text, key.end_mark.index):
-                raise self._fault(
+                raise self._error(
                     key,
                     "something inside { } is not `key: value`. Put a space after each colon, "
                     "write numbers without commas, and quote text that holds one.",
                 )
             if key.value in lines:
-                raise self._fault(
+                raise self._error(
                     key, f"{key.value} is already set on line {lines[key.value]}. Keep one of them."
                 )
             lines[key.value] = key.start_mark.line + 1
 
-    def _fault(self, node: yaml.Node, problem: str) -> SetupError:
+    def _error(self, node: yaml.Node, problem: str) -> SetupError:
         return SetupError(f"{self._path}, line {node.start_mark.line + 1}: {problem}")
 
 
@@ -137,20 +141,21 @@ def _is_unquoted(node: yaml.Node) -> bool:
     return isinstance(node, yaml.ScalarNode) and not node.style
 
 
-def _syntax_fault(error: yaml.MarkedYAMLError, text: str) -> str:
-    # The library's own text shows the line, and may quote a piece of a value.
-    said = f"{error.context} {error.problem}"
+def _describe_syntax_error(error: yaml.MarkedYAMLError, text: str) -> str:
+    """Return the line of a syntax error, and advice on how to fix it."""
+    # PyYAML's own message is never shown, because it quotes the line, which may hold a secret.
+    library_message = f"{error.context} {error.problem}"
     unfinished = re.search("quoted scalar|simple key|flow (sequence|mapping)", error.context or "")
     mark = error.context_mark if unfinished else error.problem_mark
     assert mark is not None
     if text[mark.index : mark.index + 1] == "\t":
         return f"line {mark.line + 1}: there is a tab. Use spaces."
-    # It makes its line a piece of text, and the library stumbles only at the next one.
+    # A no-break space turns its line into plain text, and PyYAML fails only at a later line.
     for number, line in enumerate(text.split("\n")[: mark.line + 1], 1):
         if re.match(r" *(\xa0|-\xa0|(- +)?[\w.-]+:\xa0)", line):
             return f"line {number}: {_NO_BREAK_SPACE}"
     advice = next(
-        (advice for piece, advice in _ADVICE.items() if piece in said),
+        (advice for substring, advice in _ADVICE.items() if substring in library_message),
         "this is not valid YAML. Check the indentation, close quotes and brackets, put a space "
         "after each key's colon, and quote a value that holds one of : { } [ ] \\ or begins with @ or %.",
     )

@@ -1,1 +1,1 @@
-"""The JSON of the HTTP API. The engine serves it, and the client and the command give the same."""
+"""The JSON of the HTTP API. The engine serves it, and the client's `to_dict` and `--json` give the same."""

@@ -7,8 +7,8 @@ import msgspec
 from agentengine.v1 import agent_service_pb2 as api
 
 # The fields that an answer of any kind may have.
-_FOR_PEOPLE: dict[str, Any] = {"note": {"type": "string"}, "on_behalf_of": {"type": "string"}}
-# The fields of an answer that hold any JSON, and so are text on gRPC.
+_COMMON_FIELDS: dict[str, Any] = {"note": {"type": "string"}, "on_behalf_of": {"type": "string"}}
+# The fields of an answer that hold any JSON value, and the gRPC fields that carry them as text.
 _JSON_FIELDS = {"answer": "answer_json", "args": "args_json"}
 
 APPROVAL_SCHEMA: dict[str, Any] = {
@@ -17,7 +17,7 @@ APPROVAL_SCHEMA: dict[str, Any] = {
         "confirmed": {"type": "boolean"},
         "rejection_message": {"type": "string", "minLength": 1},
         "args": {"type": "object"},
-        **_FOR_PEOPLE,
+        **_COMMON_FIELDS,
     },
     "required": ["confirmed"],
     "additionalProperties": False,
@@ -27,37 +27,40 @@ REVIEW_SCHEMA: dict[str, Any] = {
     "properties": {
         "decision": {"enum": ["approve", "deny"]},
         "reviewer_notes": {"type": "string"},
-        **_FOR_PEOPLE,
+        **_COMMON_FIELDS,
     },
     "required": ["decision"],
     "additionalProperties": False,
 }
 
 
-def question_schema(of_value: dict[str, Any]) -> dict[str, Any]:
-    """The schema of a question's whole answer. Definitions stay at its root, where references look."""
-    inner = {name: part for name, part in of_value.items() if name != "$defs"}
+def question_schema(value_schema: dict[str, Any]) -> dict[str, Any]:
+    """Return the schema of a question's whole answer, given the schema of its value.
+
+    `$defs` moves to the root, because references are resolved from there.
+    """
+    inner = {name: part for name, part in value_schema.items() if name != "$defs"}
     return {
         "type": "object",
-        "properties": {"answer": inner, **_FOR_PEOPLE},
+        "properties": {"answer": inner, **_COMMON_FIELDS},
         "required": ["answer"],
         "additionalProperties": False,
-        **({"$defs": of_value["$defs"]} if "$defs" in of_value else {}),
+        **({"$defs": value_schema["$defs"]} if "$defs" in value_schema else {}),
     }
 
 
 def answer_json(answer: api.Answer) -> dict[str, Any]:
-    """Raises `msgspec.DecodeError` if a question's answer or edited arguments are not JSON."""
+    """Convert an answer to JSON. Raise `msgspec.DecodeError` if its value or edited arguments are invalid."""
     fields = {field.name: value for field, value in answer.ListFields()}
-    for name, as_text in _JSON_FIELDS.items():
-        if as_text in fields:
-            fields[name] = msgspec.json.decode(fields.pop(as_text))
+    for name, grpc_name in _JSON_FIELDS.items():
+        if grpc_name in fields:
+            fields[name] = msgspec.json.decode(fields.pop(grpc_name))
     return fields
 
 
 def answer_message(answer: dict[str, Any]) -> api.Answer:
     fields = dict(answer)
-    for name, as_text in _JSON_FIELDS.items():
+    for name, grpc_name in _JSON_FIELDS.items():
         if name in fields:
-            fields[as_text] = msgspec.json.encode(fields.pop(name)).decode()
+            fields[grpc_name] = msgspec.json.encode(fields.pop(name)).decode()
     return api.Answer(**fields)

@@ -1,4 +1,4 @@
-"""A set of policies in the shape of its file."""
+"""Converts a set of policies to JSON, in the shape of a policy file."""
 
 from typing import Any
 
@@ -12,12 +12,13 @@ def is_allow_list(policy_type: str) -> bool:
 
 
 def policies_json(message: api.PolicySet) -> dict[str, Any]:
-    shown: dict[str, Any] = {"guardrails": [], "policies": []} | json_format.MessageToDict(
+    result: dict[str, Any] = {"guardrails": [], "policies": []} | json_format.MessageToDict(
         message, preserving_proto_field_name=True
     )
-    for policy, entry in zip(message.policies, shown["policies"], strict=True):
+    for policy, entry in zip(message.policies, result["policies"], strict=True):
+        # Protobuf's JSON writes a 64-bit integer as a string, and omits an empty list.
         if policy.HasField("int_value"):
             entry["int_value"] = policy.int_value
         if is_allow_list(policy.type):
             entry["string_list"] = list(policy.string_list)
-    return shown
+    return result

@@ -1,4 +1,7 @@
-"""The JSON that the HTTP front writes. Its OpenAPI description is made from these types."""
+"""The types of the JSON that the HTTP API returns.
+
+Its OpenAPI description is generated from them, so their names and docstrings are public.
+"""
 
 from typing import Annotated, Any, NotRequired, TypedDict, get_args
 
@@ -7,12 +10,12 @@ from msgspec import Meta
 from agentengine._internal.executions import ExecutionStatus
 
 Time = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
-Status = Annotated[str, Meta(description=f"One of {', '.join(get_args(ExecutionStatus))}.")]
+StatusName = Annotated[str, Meta(description=f"One of {', '.join(get_args(ExecutionStatus))}.")]
 JsonSchema = Annotated[dict[str, Any], Meta(description="A JSON Schema.")]
 
 
 class Warned(TypedDict):
-    warnings: NotRequired[Annotated[list[str], Meta(description="What the request had that was ignored.")]]
+    warnings: NotRequired[Annotated[list[str], Meta(description="The ignored parts of the request.")]]
 
 
 class Success(Warned):
@@ -20,7 +23,7 @@ class Success(Warned):
 
 
 class TurnedAway(Success):
-    """A request that was not carried out."""
+    """A request that was rejected."""
 
     error: str
     code: str
@@ -75,7 +78,11 @@ class Question(TypedDict):
 
 
 class Wait(TypedDict, total=False):
-    """An approval has the first two fields, a review the third, and a question the fourth."""
+    """What an interrupt asks.
+
+    An approval has `tool_call` and `response_schema`, a review has `guardrail_review`, and a question has
+    `question`.
+    """
 
     tool_call: ToolCall
     response_schema: JsonSchema
@@ -90,7 +97,7 @@ class WaitingFor(TypedDict):
 
 
 class Item(TypedDict):
-    """Something beside the text of a message or an answer."""
+    """Content of a message or an answer, other than its text."""
 
     kind: Annotated[str, Meta(description="hosted_call, citation, image or file. Ignore any other.")]
     item: Annotated[
@@ -107,7 +114,7 @@ class HeldResponse(TypedDict):
 
 
 class CallState(TypedDict):
-    status: Annotated[str, Meta(description="As an activity's, or waiting while its approval is open.")]
+    status: Annotated[str, Meta(description="Its activity's status, or waiting during its approval.")]
     answered_by: NotRequired[str]
     on_behalf_of: NotRequired[str]
     edited_args: NotRequired[dict[str, Any]]
@@ -121,7 +128,7 @@ class MessageToolCall(TypedDict):
 
 
 class TurnState(TypedDict):
-    status: Status
+    status: StatusName
     has_execution: Annotated[bool, Meta(description="False if it was imported, or its record is removed.")]
     error: NotRequired[str]
     error_code: NotRequired[str]
@@ -143,9 +150,9 @@ class Message(TypedDict):
 
 
 class InterruptOutcome(TypedDict):
-    """How things stand after a wait."""
+    """The current status of an interrupt's turn, and for an approval that of its call."""
 
-    status: Status
+    status: StatusName
     error_code: NotRequired[str]
     call_status: NotRequired[str]
 
@@ -192,7 +199,7 @@ class SuspendContext(TypedDict, total=False):
 class Execution(Success, SuspendContext):
     """The record of one turn. `success` is false when it failed or was cancelled."""
 
-    status: Status
+    status: StatusName
     execution_id: str
     session_id: str
     response: str
@@ -227,7 +234,7 @@ class ExecutionPage(Page):
 class Cancellation(Warned):
     execution_id: str
     cancelled: Annotated[bool, Meta(description="False when the turn had already completed or failed.")]
-    status: Status
+    status: StatusName
 
 
 class EventMetadata(TypedDict, total=False):
@@ -251,8 +258,8 @@ class EventMetadata(TypedDict, total=False):
     wait_seconds: float
     kind: Annotated[str, Meta(description="Of an item event: hosted_call, citation, image or file.")]
     item: dict[str, Any]
-    items: Annotated[list[Item], Meta(description="Of a done event: those of the answer.")]
-    output: Annotated[Any, Meta(description="A tool_result's text, or a done event's as in the execution.")]
+    items: Annotated[list[Item], Meta(description="Of a done event: the answer's items.")]
+    output: Annotated[Any, Meta(description="A tool_result's text, or on done the execution's output.")]
     message_id: Annotated[str, Meta(description="The same for all the text of one model response.")]
     warnings: list[str]
     waiting_for: list[WaitingFor]
@@ -278,7 +285,7 @@ class PolicyMatch(TypedDict):
 
 
 class Try(TypedDict):
-    """A try of a call that gave no result."""
+    """An earlier try of a call, which gave no result."""
 
     error: str
     started_at: Time | None

@@ -1,11 +1,11 @@
-"""The public API's messages as the HTTP front writes them. The command line's `--json` prints the same."""
+"""Converts the public gRPC messages to the JSON of the HTTP API."""
 
 from typing import Any
 
 import msgspec
 from google.protobuf.message import Message
 
-from agentengine._internal.http_api import schemas as shape
+from agentengine._internal.http_api import schemas
 from agentengine._internal.http_api.answers import (
     APPROVAL_SCHEMA,
     REVIEW_SCHEMA,
@@ -19,21 +19,23 @@ Json = dict[str, Any]
 
 
 def status_name(status: api.ExecutionStatus.ValueType) -> str:
+    """Return a status as the JSON has it, such as `running`."""
     if not status or status not in api.ExecutionStatus.values():
-        return "unknown"  # one that a later engine has added
+        return "unknown"  # A later release of the engine may add statuses.
     return api.ExecutionStatus.Name(status).removeprefix("EXECUTION_STATUS_").lower()
 
 
-def _time(message: Message, name: str) -> str | None:
+def time_json(message: Message, name: str) -> str | None:
     return getattr(message, name).ToJsonString() if message.HasField(name) else None
 
 
 def parsed(text: str) -> Any:
+    """Parse a field that holds JSON text. An empty field gives None."""
     return msgspec.json.decode(text) if text else None
 
 
-def usage_json(usage: api.Usage) -> shape.Usage:
-    shown: shape.Usage = {
+def usage_json(usage: api.Usage) -> schemas.Usage:
+    result: schemas.Usage = {
         "input_tokens": usage.input_tokens,
         "cached_tokens": usage.cached_tokens,
         "output_tokens": usage.output_tokens,
@@ -42,41 +44,41 @@ def usage_json(usage: api.Usage) -> shape.Usage:
         "cache_write_tokens": usage.cache_write_tokens,
     }
     if usage.HasField("cost_usd"):
-        shown["cost_usd"] = usage.cost_usd
-    return shown
+        result["cost_usd"] = usage.cost_usd
+    return result
 
 
-def _tool_call(call: api.ToolCall) -> shape.ToolCall:
+def _tool_call_json(call: api.ToolCall) -> schemas.ToolCall:
     return {"name": call.name, "args": parsed(call.args_json), "call_id": call.call_id}
 
 
-def _item(item: api.Item) -> shape.Item:
+def _item_json(item: api.Item) -> schemas.Item:
     return {"kind": item.kind, "item": parsed(item.item_json)}
 
 
-def _completed_call(ran: api.CompletedToolCall) -> shape.CompletedToolCall:
-    shown: shape.CompletedToolCall = {
-        "name": ran.call.name,
-        "args": parsed(ran.call.args_json),
-        "call_id": ran.call.call_id,
-        "status": ran.status,
-        "result": ran.result,
+def _completed_call_json(completed: api.CompletedToolCall) -> schemas.CompletedToolCall:
+    result: schemas.CompletedToolCall = {
+        "name": completed.call.name,
+        "args": parsed(completed.call.args_json),
+        "call_id": completed.call.call_id,
+        "status": completed.status,
+        "result": completed.result,
     }
-    if ran.truncated:
-        shown["truncated"] = True
-    return shown
+    if completed.truncated:
+        result["truncated"] = True
+    return result
 
 
-def _wait(interrupt: api.Interrupt) -> shape.Wait:
+def _wait_json(interrupt: api.Interrupt) -> schemas.Wait:
     if interrupt.HasField("tool_call"):
-        return {"tool_call": _tool_call(interrupt.tool_call), "response_schema": APPROVAL_SCHEMA}
+        return {"tool_call": _tool_call_json(interrupt.tool_call), "response_schema": APPROVAL_SCHEMA}
     if interrupt.HasField("question"):
         asked = interrupt.question
-        question: shape.Question = {
+        question: schemas.Question = {
             "prompt": asked.prompt,
             "response_schema": parsed(asked.response_schema_json),
         }
-        if until := _time(asked, "until"):
+        if until := time_json(asked, "until"):
             question["until"] = until
         return {"question": question}
     review = interrupt.guardrail_review
@@ -92,60 +94,65 @@ def _wait(interrupt: api.Interrupt) -> shape.Wait:
     }
 
 
-def interrupt_json(interrupt: api.Interrupt) -> shape.Interrupt:
-    shown: shape.Interrupt = {"id": interrupt.id, "value": _wait(interrupt)}
+def interrupt_json(interrupt: api.Interrupt) -> schemas.Interrupt:
+    result: schemas.Interrupt = {"id": interrupt.id, "value": _wait_json(interrupt)}
     if interrupt.HasField("held_response"):
         held = interrupt.held_response
-        shown["held_response"] = {"text": held.text, "tool_calls": list(map(_tool_call, held.tool_calls))}
+        result["held_response"] = {
+            "text": held.text,
+            "tool_calls": list(map(_tool_call_json, held.tool_calls)),
+        }
         if held.items:
-            shown["held_response"]["items"] = list(map(_item, held.items))
+            result["held_response"]["items"] = list(map(_item_json, held.items))
         if held.reasoning:
-            shown["held_response"]["reasoning"] = held.reasoning
+            result["held_response"]["reasoning"] = held.reasoning
     if interrupt.HasField("answer"):
-        shown["answer"] = answer_json(interrupt.answer)
-    # A deleted session's answer is gone, and who gave it stays.
+        result["answer"] = answer_json(interrupt.answer)
+    # Deleting a session erases the answer, but not who gave it.
     if interrupt.HasField("answer") or interrupt.decision:
-        shown["answered_by"] = interrupt.answered_by
-        shown["answered_at"] = _time(interrupt, "answered_at")
+        result["answered_by"] = interrupt.answered_by
+        result["answered_at"] = time_json(interrupt, "answered_at")
     if interrupt.execution_id:
-        _add_circumstances(shown, interrupt)
-    return shown
+        _add_standalone_fields(result, interrupt)
+    return result
 
 
-def _add_circumstances(shown: shape.Interrupt, interrupt: api.Interrupt) -> None:
+def _add_standalone_fields(result: schemas.Interrupt, interrupt: api.Interrupt) -> None:
+    """Add the fields that an interrupt has only when it is listed or read outside its execution."""
     for name in ("execution_id", "session_id", "app", "user_id", "agent", "kind"):
-        shown[name] = getattr(interrupt, name)
-    shown["asked_at"] = _time(interrupt, "asked_at")
-    shown["messages"] = list(map(message_json, interrupt.messages))
-    if deadline := _time(interrupt, "deadline"):
-        shown["deadline"] = deadline
+        result[name] = getattr(interrupt, name)
+    result["asked_at"] = time_json(interrupt, "asked_at")
+    result["messages"] = list(map(message_json, interrupt.messages))
+    if deadline := time_json(interrupt, "deadline"):
+        result["deadline"] = deadline
     if interrupt.args_schema_json:
-        shown["args_schema"] = parsed(interrupt.args_schema_json)
+        result["args_schema"] = parsed(interrupt.args_schema_json)
     if interrupt.decision:
-        shown["decision"] = interrupt.decision
+        result["decision"] = interrupt.decision
     if interrupt.HasField("outcome"):
-        shown["outcome"] = {"status": status_name(interrupt.outcome.status)}
+        result["outcome"] = {"status": status_name(interrupt.outcome.status)}
         for field in ("error_code", "call_status"):
             if value := getattr(interrupt.outcome, field):
-                shown["outcome"][field] = value
+                result["outcome"][field] = value
 
 
-def _answer_schema(wait: shape.Wait) -> Json:
+def _answer_schema(wait: schemas.Wait) -> Json:
     if "question" in wait:
         return question_schema(wait["question"]["response_schema"])
     return wait.get("response_schema", REVIEW_SCHEMA)
 
 
-def _waiting_for(wait: api.WaitingFor) -> shape.WaitingFor:
-    shown: shape.WaitingFor = {"kind": wait.kind}
+def _waiting_for_json(wait: api.WaitingFor) -> schemas.WaitingFor:
+    result: schemas.WaitingFor = {"kind": wait.kind}
     if wait.name:
-        shown["name"] = wait.name
-    if until := _time(wait, "until"):
-        shown["until"] = until
-    return shown
+        result["name"] = wait.name
+    if until := time_json(wait, "until"):
+        result["until"] = until
+    return result
 
 
-def _suspend_context(execution: api.Execution) -> shape.SuspendContext:
+def _suspend_context(execution: api.Execution) -> schemas.SuspendContext:
+    """Return an execution's open interrupts, with the schema of a `resume_map` that answers them all."""
     interrupts = [interrupt_json(each) for each in execution.interrupts]
     answers = {each["id"]: _answer_schema(each["value"]) for each in interrupts}
     definitions = {name: part for each in answers.values() for name, part in each.pop("$defs", {}).items()}
@@ -163,9 +170,9 @@ def _suspend_context(execution: api.Execution) -> shape.SuspendContext:
     }
 
 
-def execution_json(execution: api.Execution) -> shape.Execution:
+def execution_json(execution: api.Execution) -> schemas.Execution:
     status = status_name(execution.status)
-    shown: shape.Execution = {
+    result: schemas.Execution = {
         "success": status not in ("error", "cancelled"),
         "status": status,
         "execution_id": execution.execution_id,
@@ -178,32 +185,32 @@ def execution_json(execution: api.Execution) -> shape.Execution:
         "user_id": execution.user_id,
         "attempts": execution.attempts,
         "message_preview": execution.message_preview,
-        "created_at": _time(execution, "created_at"),
-        "updated_at": _time(execution, "updated_at"),
+        "created_at": time_json(execution, "created_at"),
+        "updated_at": time_json(execution, "updated_at"),
     }
     if status == "error":
-        shown["error"], shown["error_code"] = execution.error, execution.error_code
+        result["error"], result["error_code"] = execution.error, execution.error_code
     if status in ("error", "cancelled"):
-        shown["completed_tool_calls"] = list(map(_completed_call, execution.completed_tool_calls))
+        result["completed_tool_calls"] = list(map(_completed_call_json, execution.completed_tool_calls))
     if execution.items:
-        shown["items"] = list(map(_item, execution.items))
+        result["items"] = list(map(_item_json, execution.items))
     if execution.output_json:
-        shown["output"] = parsed(execution.output_json)
+        result["output"] = parsed(execution.output_json)
     if execution.waiting_for:
-        shown["waiting_for"] = list(map(_waiting_for, execution.waiting_for))
+        result["waiting_for"] = list(map(_waiting_for_json, execution.waiting_for))
     if execution.warnings:
-        shown["warnings"] = list(execution.warnings)
+        result["warnings"] = list(execution.warnings)
     if execution.queued:
-        shown["queued"] = True
+        result["queued"] = True
     if execution.failed_calls:
-        shown["failed_calls"] = execution.failed_calls
+        result["failed_calls"] = execution.failed_calls
     if execution.interrupts:
         context = _suspend_context(execution)
-        return {**shown, **context, "suspend_context": context}
-    return shown
+        return {**result, **context, "suspend_context": context}
+    return result
 
 
-def event_json(event: api.Event) -> shape.Event:
+def event_json(event: api.Event) -> schemas.Event:
     kind = event.WhichOneof("kind") or ""
     content, metadata = _event_parts(kind, event)
     if kind in ("text", "reset") and (message_id := getattr(event, kind).message_id):
@@ -215,11 +222,12 @@ def event_json(event: api.Event) -> shape.Event:
     return {"chunk_type": kind, "content": content, "metadata": metadata, "execution_id": event.execution_id}
 
 
-def _event_parts(kind: str, event: api.Event) -> tuple[str, shape.EventMetadata]:
+def _event_parts(kind: str, event: api.Event) -> tuple[str, schemas.EventMetadata]:
+    """Return an event's `content` and `metadata`."""
     match kind:
         case "text" | "reasoning":
-            piece: api.TextEvent | api.ReasoningEvent = getattr(event, kind)
-            return piece.content, {"source": piece.source, "tool_call_id": piece.tool_call_id}
+            delta: api.TextEvent | api.ReasoningEvent = getattr(event, kind)
+            return delta.content, {"source": delta.source, "tool_call_id": delta.tool_call_id}
         case "status":
             return "", {
                 "source": event.status.source,
@@ -255,21 +263,25 @@ def _event_parts(kind: str, event: api.Event) -> tuple[str, shape.EventMetadata]
                 "tool_call_id": nested.tool_call_id,
             }
         case "handoff":
-            moved = event.handoff
-            return "", {"source": moved.source, "from_agent": moved.from_agent, "to_agent": moved.to_agent}
+            handoff = event.handoff
+            return "", {
+                "source": handoff.source,
+                "from_agent": handoff.from_agent,
+                "to_agent": handoff.to_agent,
+            }
         case "progress":
-            emitted = event.progress
-            return "", {"source": emitted.source, "name": emitted.name, "data": parsed(emitted.data_json)}
+            progress = event.progress
+            return "", {"source": progress.source, "name": progress.name, "data": parsed(progress.data_json)}
         case "done":
-            metadata: shape.EventMetadata = {"status": status_name(event.done.status)}
+            metadata: schemas.EventMetadata = {"status": status_name(event.done.status)}
             if event.done.interrupts:
                 metadata["suspend_context"] = _suspend_context(event.done)
             if event.done.items:
-                metadata["items"] = list(map(_item, event.done.items))
+                metadata["items"] = list(map(_item_json, event.done.items))
             if event.done.output_json:
                 metadata["output"] = parsed(event.done.output_json)
             if event.done.waiting_for:
-                metadata["waiting_for"] = list(map(_waiting_for, event.done.waiting_for))
+                metadata["waiting_for"] = list(map(_waiting_for_json, event.done.waiting_for))
             return event.done.response, metadata
     metadata = {"error_code": event.error.execution.error_code}
     if event.error.reason:
@@ -277,8 +289,8 @@ def _event_parts(kind: str, event: api.Event) -> tuple[str, shape.EventMetadata]
     return event.error.execution.error, metadata
 
 
-def activity_json(activity: api.Activity) -> shape.Activity:
-    shown: shape.Activity = {
+def activity_json(activity: api.Activity) -> schemas.Activity:
+    result: schemas.Activity = {
         "path": activity.path,
         "scope": activity.scope,
         "kind": activity.kind,
@@ -289,8 +301,8 @@ def activity_json(activity: api.Activity) -> shape.Activity:
         "input": parsed(activity.input_json),
         "output": parsed(activity.output_json),
         "usage": usage_json(activity.usage) if activity.HasField("usage") else None,
-        "started_at": _time(activity, "started_at"),
-        "ended_at": _time(activity, "ended_at"),
+        "started_at": time_json(activity, "started_at"),
+        "ended_at": time_json(activity, "ended_at"),
         "policy_matches": [
             {"name": each.name, "action": each.action, "stage": each.stage}
             for each in activity.policy_matches
@@ -299,51 +311,51 @@ def activity_json(activity: api.Activity) -> shape.Activity:
     }
     for name in ("call_id", "error", "answered_by", "instructions", "idempotency_key", "resolved_by"):
         if value := getattr(activity, name):
-            shown[name] = value
+            result[name] = value
     if activity.context_json:
-        shown["context"] = parsed(activity.context_json)
+        result["context"] = parsed(activity.context_json)
     if activity.original_input_json:
-        shown["original_input"] = parsed(activity.original_input_json)
+        result["original_input"] = parsed(activity.original_input_json)
     if activity.earlier_tries:
-        shown["earlier_tries"] = list(map(_try, activity.earlier_tries))
-    if last_try_at := _time(activity, "last_try_at"):
-        shown["last_try_at"] = last_try_at
-    return shown
+        result["earlier_tries"] = list(map(_try_json, activity.earlier_tries))
+    if last_try_at := time_json(activity, "last_try_at"):
+        result["last_try_at"] = last_try_at
+    return result
 
 
-def _try(earlier: api.Try) -> shape.Try:
+def _try_json(earlier: api.Try) -> schemas.Try:
     return {
         "error": earlier.error,
-        "started_at": _time(earlier, "started_at"),
-        "ended_at": _time(earlier, "ended_at"),
+        "started_at": time_json(earlier, "started_at"),
+        "ended_at": time_json(earlier, "ended_at"),
         "usage": usage_json(earlier.usage) if earlier.HasField("usage") else None,
     }
 
 
-def app_json(app: api.App) -> shape.App:
-    shown: shape.App = {"name": app.name, "ready": app.ready}
+def app_json(app: api.App) -> schemas.App:
+    result: schemas.App = {"name": app.name, "ready": app.ready}
     if app.is_workflow:
-        shown["is_workflow"] = True
+        result["is_workflow"] = True
     if app.input_schema_json:
-        shown["input_schema"] = parsed(app.input_schema_json)
+        result["input_schema"] = parsed(app.input_schema_json)
     if app.problem:
-        shown["problem"] = app.problem
-    return shown
+        result["problem"] = app.problem
+    return result
 
 
-def session_json(session: api.Session) -> shape.Session:
+def session_json(session: api.Session) -> schemas.Session:
     return {
         "session_id": session.session_id,
         "user_id": session.user_id,
         "app": session.app,
         "turns": session.turns,
-        "created_at": _time(session, "created_at"),
+        "created_at": time_json(session, "created_at"),
         "open_execution_id": session.open_execution_id or None,
         "message_preview": session.message_preview,
     }
 
 
-def whole_session_json(session: api.Session) -> shape.WholeSession:
+def whole_session_json(session: api.Session) -> schemas.WholeSession:
     return {
         **session_json(session),
         "agent": session.agent,
@@ -353,7 +365,7 @@ def whole_session_json(session: api.Session) -> shape.WholeSession:
     }
 
 
-def memory_json(memory: Memory) -> shape.Memory:
+def memory_json(memory: Memory) -> schemas.Memory:
     return {
         "id": memory.id,
         "kind": memory.kind,
@@ -363,48 +375,48 @@ def memory_json(memory: Memory) -> shape.Memory:
         "details": parsed(memory.details_json),
         "metadata": parsed(memory.metadata_json),
         "embedding_model": memory.embedding_model or None,
-        "created_at": _time(memory, "created_at"),
-        "updated_at": _time(memory, "updated_at"),
+        "created_at": time_json(memory, "created_at"),
+        "updated_at": time_json(memory, "updated_at"),
     }
 
 
-def message_json(message: api.Message) -> shape.Message:
-    shown: shape.Message = {
+def message_json(message: api.Message) -> schemas.Message:
+    result: schemas.Message = {
         "id": message.id,
         "role": message.role,
         "content": message.content,
         "execution_id": message.execution_id,
-        "timestamp": _time(message, "timestamp"),
+        "timestamp": time_json(message, "timestamp"),
     }
     if message.tool_calls:
-        shown["tool_calls"] = list(map(_message_call, message.tool_calls))
+        result["tool_calls"] = list(map(_message_call_json, message.tool_calls))
     if message.reasoning:
-        shown["reasoning"] = message.reasoning
+        result["reasoning"] = message.reasoning
     if message.HasField("turn"):
-        shown["turn"] = _turn_state(message.turn)
+        result["turn"] = _turn_state_json(message.turn)
     if message.items:
-        shown["items"] = list(map(_item, message.items))
+        result["items"] = list(map(_item_json, message.items))
     if message.role == "tool":
-        shown["tool_call_id"], shown["name"] = message.tool_call_id, message.name
-    return shown
+        result["tool_call_id"], result["name"] = message.tool_call_id, message.name
+    return result
 
 
-def _message_call(call: api.ToolCall) -> shape.MessageToolCall:
-    shown: shape.MessageToolCall = {"id": call.call_id, "name": call.name, "args": parsed(call.args_json)}
+def _message_call_json(call: api.ToolCall) -> schemas.MessageToolCall:
+    result: schemas.MessageToolCall = {"id": call.call_id, "name": call.name, "args": parsed(call.args_json)}
     if call.HasField("state"):
-        shown["state"] = {"status": call.state.status}
+        result["state"] = {"status": call.state.status}
         for name in ("answered_by", "on_behalf_of"):
             if value := getattr(call.state, name):
-                shown["state"][name] = value
+                result["state"][name] = value
         if call.state.edited_args_json:
-            shown["state"]["edited_args"] = parsed(call.state.edited_args_json)
-    return shown
+            result["state"]["edited_args"] = parsed(call.state.edited_args_json)
+    return result
 
 
-def _turn_state(turn: api.TurnState) -> shape.TurnState:
-    shown: shape.TurnState = {"status": status_name(turn.status), "has_execution": turn.has_execution}
+def _turn_state_json(turn: api.TurnState) -> schemas.TurnState:
+    result: schemas.TurnState = {"status": status_name(turn.status), "has_execution": turn.has_execution}
     if turn.error_code:
-        shown["error"], shown["error_code"] = turn.error, turn.error_code
+        result["error"], result["error_code"] = turn.error, turn.error_code
     if turn.queued:
-        shown["queued"] = True
-    return shown
+        result["queued"] = True
+    return result

@@ -1,18 +1,18 @@
-"""Usage totals as the HTTP front writes them. The command line's `--json` prints the same."""
+"""The JSON of usage totals in the HTTP API: its types, and its conversion from gRPC."""
 
 from typing import Annotated, NotRequired, cast
 
 from msgspec import Meta
 
-from agentengine._internal.http_api import schemas as shape
+from agentengine._internal.http_api import schemas
 from agentengine._internal.http_api.serializers import usage_json
 from agentengine.v1 import usage_service_pb2 as api
 
-_OPTIONAL = ("user_id", "model", "app", "day", "priced_cost_usd")
+_OPTIONAL_FIELDS = ("user_id", "model", "app", "day", "priced_cost_usd")
 
 
-class UsageGroup(shape.Usage):
-    """Of `user_id`, `model`, `app` and `day`, it has those that `group_by` names."""
+class UsageGroup(schemas.Usage):
+    """The total of some model calls. It has `user_id`, `model`, `app` or `day` if `group_by` names it."""
 
     user_id: NotRequired[str]
     model: NotRequired[str]
@@ -25,13 +25,13 @@ class UsageGroup(shape.Usage):
     ]
 
 
-class UsagePage(shape.Page):
+class UsagePage(schemas.Page):
     usage: list[UsageGroup]
     total: Annotated[UsageGroup, Meta(description="The sum of the groups of all pages.")]
 
 
 def group_json(group: api.UsageGroup) -> UsageGroup:
-    present = {field.name: value for field, value in group.ListFields() if field.name in _OPTIONAL}
+    present = {field.name: value for field, value in group.ListFields() if field.name in _OPTIONAL_FIELDS}
     counts = {"calls": group.calls, "unpriced_calls": group.unpriced_calls}
     return cast(UsageGroup, {**present, **counts, **usage_json(group.usage)})
 

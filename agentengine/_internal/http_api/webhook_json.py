@@ -1,10 +1,11 @@
-"""Webhook deliveries as the HTTP front writes them. The command line's `--json` prints the same."""
+"""The JSON of webhook deliveries in the HTTP API: its types, and its conversion from gRPC."""
 
 from typing import Annotated, TypedDict
 
 from msgspec import Meta
 
 from agentengine._internal.http_api.schemas import Page, Success, Time
+from agentengine._internal.http_api.serializers import time_json
 from agentengine.v1 import webhook_service_pb2 as api
 
 
@@ -41,8 +42,8 @@ def delivery_json(delivery: api.WebhookDelivery) -> WebhookDelivery:
         "tries": delivery.tries,
         "error": delivery.error,
         "created_at": delivery.created_at.ToJsonString(),
-        "last_try_at": delivery.last_try_at.ToJsonString() if delivery.HasField("last_try_at") else None,
-        "next_try_at": delivery.next_try_at.ToJsonString() if delivery.HasField("next_try_at") else None,
+        "last_try_at": time_json(delivery, "last_try_at"),
+        "next_try_at": time_json(delivery, "next_try_at"),
     }
 
 

@@ -1,4 +1,4 @@
-"""gRPC channels that balance and reconnect, for the services and for the client."""
+"""gRPC channels that balance load and reconnect, for the services and for the client."""
 
 import asyncio
 import contextlib
@@ -16,15 +16,15 @@ from agentengine._internal.rpc.tls import PLAIN_TEXT, Tls
 UNLIMITED = -1
 PING_EVERY_MS = 10_000
 ROUND_ROBIN: dict[str, object] = {"loadBalancingConfig": [{"round_robin": {}}]}
-# gRPC pauses ever longer between look-ups of a name that has no addresses, up to two minutes, and Python can
-# neither limit nor reset that. A new channel starts over, so one that keeps failing is replaced this often.
+# gRPC waits longer and longer, up to two minutes, between look-ups of a name that has no addresses, and
+# Python can neither limit nor reset that. A new channel starts over, so a failing one is replaced this often.
 REOPEN_SECONDS = 5.0
 
 _STATE = grpc.ChannelConnectivity
 
 
 def keepalive(answer_ms: int = PING_EVERY_MS) -> dict[str, int]:
-    """Pings find a peer that is frozen, or a network that has gone silent."""
+    """Return the options for keepalive pings, which detect a frozen peer or a silent network."""
     return {
         "grpc.keepalive_time_ms": PING_EVERY_MS,
         "grpc.keepalive_timeout_ms": answer_ms,
@@ -34,35 +34,35 @@ def keepalive(answer_ms: int = PING_EVERY_MS) -> dict[str, int]:
 
 
 def open_channel(
-    api: Any, target: str, credentials: grpc.ChannelCredentials | None, own: Mapping[str, object]
+    api: Any, target: str, credentials: grpc.ChannelCredentials | None, extra_options: Mapping[str, object]
 ) -> Any:
-    """`api` is `grpc` or `grpc.aio`. The caller's `own` options go over the shared ones."""
+    """Open a channel with `api`, which is `grpc` or `grpc.aio`. `extra_options` override the defaults."""
     options = {
         "grpc.max_receive_message_length": UNLIMITED,
         # A status's message counts as metadata, and past 8 KiB gRPC would replace the whole status.
         "grpc.max_metadata_size": MIB,
         "grpc.initial_reconnect_backoff_ms": 100,
         "grpc.dns_min_time_between_resolutions_ms": 1000,
-        # An app's proxy variables are for its own traffic.
+        # Ignore the proxy variables, which are meant for the app's own traffic.
         "grpc.enable_http_proxy": 0,
         # Channels share no connection. A new one would inherit an older one's failure, and gRPC can crash
         # when two of them start to check one connection's health.
         "grpc.use_local_subchannel_pool": 1,
-        **own,
+        **extra_options,
     }
     if credentials is None:
         return api.insecure_channel(target, list(options.items()))
     scheme, _, addresses = target.partition(":")
     if scheme in ("ipv4", "ipv6"):
-        # gRPC would look for the whole list in a certificate.
+        # Expect the first address in the certificate. By default, gRPC would look for the whole list there.
         options.setdefault("grpc.ssl_target_name_override", addresses.partition(",")[0].lstrip("/"))
     return api.secure_channel(target, credentials, list(options.items()))
 
 
 class ReplaceableChannel:
-    """What to make a stub from, so that its calls go to the newest of a series of channels.
+    """A channel for stubs, which sends each new call to the current one of a series of real channels.
 
-    Calls that have begun stay where they are. gRPC closes a replaced channel once nothing refers to it.
+    Calls that have begun stay on their channel. gRPC closes a replaced channel once nothing refers to it.
     """
 
     def __init__(self, first: Any) -> None:
@@ -74,7 +74,8 @@ class ReplaceableChannel:
         return self._current[0]
 
     def replace(self, channel: Any) -> None:
-        # With its methods by path. It is one value, since threads share a blocking client.
+        # The channel and its methods by path are replaced as one value, since threads share a blocking
+        # client.
         self._current: tuple[Any, dict[str, Any]] = (channel, {})
 
     def open_channels(self) -> set[Any]:
@@ -86,7 +87,7 @@ class ReplaceableChannel:
             if path not in methods:
                 methods[path] = getattr(channel, kind)(path, **options)
             call = methods[path](*args, **kwargs)
-            self._hold(channel, call)
+            self._hold_until_done(channel, call)
             return call
 
         return start
@@ -96,8 +97,8 @@ class ReplaceableChannel:
     stream_unary = functools.partialmethod(_method, "stream_unary")
     stream_stream = functools.partialmethod(_method, "stream_stream")
 
-    def _hold(self, channel: Any, call: Any) -> None:
-        """Keeps the channel until the call has ended. A blocking unary call has ended already."""
+    def _hold_until_done(self, channel: Any, call: Any) -> None:
+        """Hold a reference to the channel until the call ends. A blocking unary call has already ended."""
         key = object()
 
         def release(*_: object) -> None:
@@ -114,16 +115,19 @@ class ReplaceableChannel:
 
 
 class ServiceChannel(ReplaceableChannel):
-    """A channel to every healthy replica of one of our services, which follows changes of the authority."""
+    """A channel to every healthy replica of one of our services.
+
+    It replaces its real channel when the TLS authority changes, or when that channel keeps failing.
+    """
 
     def __init__(self, target: str, tls: Tls = PLAIN_TEXT, server_name: str = "") -> None:
         if target.startswith(("http://", "https://", "grpc://")):
-            # gRPC would take all of it for a host's name, and look that up for ever.
+            # gRPC would take the whole URL for a host name, and try to resolve it for ever.
             raise SetupError(f"{target} is no gRPC target. Write host:port, or dns:///name:port.")
         options = {
             **keepalive(),
             "grpc.service_config": json.dumps(ROUND_ROBIN | {"healthCheckConfig": {"serviceName": ""}}),
-            # A restarted service is found well within a lease.
+            # Reconnect quickly, so that a restarted service is found well within a lease.
             "grpc.max_reconnect_backoff_ms": 250,
             "grpc.enable_retries": 0,
         }
@@ -133,7 +137,7 @@ class ServiceChannel(ReplaceableChannel):
         self._tls, self._credentials = tls, tls.calling
         super().__init__(self._open())
         self._replaced: asyncio.Future[None] = asyncio.Future()
-        self._renewing = asyncio.create_task(self._keep_renewed())
+        self._replace_task = asyncio.create_task(self._replace_when_needed())
 
     async def __aenter__(self) -> Self:
         return self
@@ -142,7 +146,7 @@ class ServiceChannel(ReplaceableChannel):
         await self.close()
 
     async def close(self) -> None:
-        self._renewing.cancel()
+        self._replace_task.cancel()
         for channel in self.open_channels():
             await channel.close()
 
@@ -150,7 +154,7 @@ class ServiceChannel(ReplaceableChannel):
         return cast(grpc.ChannelConnectivity, self.current.get_state(try_to_connect))
 
     async def wait_for_state_change(self, state: grpc.ChannelConnectivity) -> None:
-        """Also returns when the channel is replaced."""
+        """Wait until the channel leaves this state, or is replaced."""
         changed = asyncio.create_task(self.current.wait_for_state_change(state))
         try:
             await asyncio.wait([changed, self._replaced], return_when=asyncio.FIRST_COMPLETED)
@@ -161,14 +165,18 @@ class ServiceChannel(ReplaceableChannel):
         while (state := self.get_state(try_to_connect=True)) != _STATE.READY:
             await self.wait_for_state_change(state)
 
-    async def _keep_renewed(self) -> None:
+    async def _replace_when_needed(self) -> None:
         while True:
             await asyncio.sleep(1)
             if self._credentials is not self._tls.calling or self.get_state() == _STATE.TRANSIENT_FAILURE:
-                await self._try_another()
+                await self._try_new_channel()
 
-    async def _try_another(self) -> None:
-        """It connects first, so that meanwhile calls still work, or fail at once, as they did."""
+    async def _try_new_channel(self) -> None:
+        """Open a new channel, and switch to it if it connects or if the TLS authority has changed.
+
+        The old channel stays in use while the new one connects, so that calls still work, or still fail at
+        once.
+        """
         credentials, candidate = self._tls.calling, self._open()
         try:
             with contextlib.suppress(TimeoutError):
@@ -185,16 +193,20 @@ class ServiceChannel(ReplaceableChannel):
 
 
 def service_channel(target: str, tls: Tls = PLAIN_TEXT, server_name: str = "") -> grpc.aio.Channel:
+    """Return a `ServiceChannel`, typed as the gRPC channel that stubs expect."""
     return cast(grpc.aio.Channel, ServiceChannel(target, tls, server_name))
 
 
 def showing(token: str, channel: grpc.aio.Channel) -> grpc.aio.Channel:
-    """What to make a stub from, so that its calls carry the token, if there is one."""
-    return cast(grpc.aio.Channel, _Showing(token, channel)) if token else channel
+    """Wrap a channel so that every call carries the bearer token. With no token, return it unchanged."""
+    return cast(grpc.aio.Channel, _BearerChannel(token, channel)) if token else channel
 
 
-class _Showing:
-    """gRPC's call credentials need TLS, and its client interceptors cost a task for each call."""
+class _BearerChannel:
+    """A channel for stubs, which adds a bearer token to each call's metadata.
+
+    gRPC's own ways do not fit: call credentials need TLS, and client interceptors cost a task for each call.
+    """
 
     def __init__(self, token: str, channel: grpc.aio.Channel) -> None:
         self._metadata = (("authorization", f"Bearer {token}"),)

@@ -1,7 +1,8 @@
-"""Many streams on one long-lived gRPC call, the carrier. What they send at one time travels as one message.
+"""Multiplexes many streams over one long-lived gRPC call, which is called the carrier.
 
-The engine opens each stream, and either end may close it. As in HTTP/2, a stream has a window, so one with a
-large message or a slow reader holds up no other.
+Whatever the streams send at one time travels as one gRPC message. The engine opens each stream, and either
+end may close it. As in HTTP/2, each stream has a flow-control window, so a large message or a slow reader
+delays no other stream.
 """
 
 import asyncio
@@ -23,26 +24,28 @@ log = logging.getLogger(__name__)
 Received = TypeVar("Received", bound=Message)
 Sent = TypeVar("Sent", bound=Message)
 
-# The header with which a service answers a carrier. It tells this process from the other replicas.
+# The header with which a service acknowledges a carrier. Its value distinguishes this process from the other
+# replicas.
 REPLICA_KEY = "replica"
 _THIS_REPLICA = secrets.token_hex(8)
 
 WINDOW_BYTES = 1024 * 1024
-_PIECE_BYTES = WINDOW_BYTES // 2
-# So many streams begin in one round of the loop. The service's lag then shows whether it has room for more.
-_OPENS_AT_ONCE = 8
-_CODES = {code.value[0]: code for code in grpc.StatusCode}
+_CHUNK_BYTES = WINDOW_BYTES // 2
+# At most this many streams are accepted in one iteration of the event loop. The service's lag then shows
+# whether it has capacity for more.
+_ACCEPT_BATCH = 8
+_STATUS_CODES = {code.value[0]: code for code in grpc.StatusCode}
 
 
 class Status(NamedTuple):
-    """How a stream has ended."""
+    """The status with which a stream has ended."""
 
     code: grpc.StatusCode
     details: str = ""
 
 
 OK, CANCELLED = Status(grpc.StatusCode.OK), Status(grpc.StatusCode.CANCELLED, "it ended the call")
-_BROKEN = Status(grpc.StatusCode.INTERNAL, "it broke the protocol")
+_PROTOCOL_ERROR = Status(grpc.StatusCode.INTERNAL, "it broke the protocol")
 
 
 class Abort(Exception):
@@ -53,8 +56,8 @@ class Abort(Exception):
         self.status = Status(code, details)
 
 
-class Call(Protocol):
-    """Either end of a gRPC call."""
+class GrpcCall(Protocol):
+    """Either end of the bidirectional gRPC call that a carrier runs on."""
 
     async def read(self) -> object: ...
 
@@ -62,25 +65,25 @@ class Call(Protocol):
 
 
 class Stream(Generic[Received, Sent]):
-    """One end of a stream. What is sent after its end is dropped."""
+    """One end of a multiplexed stream. A message that is sent after the stream has ended is dropped."""
 
     def __init__(self, carrier: "Carrier", number: int, kind: type[Received], *, is_new: bool) -> None:
         self.carrier, self._number, self._kind = carrier, number, kind
-        # Whether the other end has yet to hear of it.
+        # Whether the stream has sent no frame yet, so that the other end does not know of it.
         self.is_new = is_new
         self.status: Status | None = None
         self.on_end: Callable[[], object] = lambda: None
         self._inbox: deque[bytes] = deque()
-        self._pieces: list[bytes] = []
+        self._chunks: list[bytes] = []
         self._arrived: asyncio.Future[None] | None = None
-        # The bytes that have come since the other end was last given credit.
+        # How many bytes have arrived since the other end was last given credit.
         self._received_bytes = 0
-        # What waits for credit, and how much of the first message has gone.
+        # The messages that wait for credit, and how many bytes of the first one have been sent.
         self._backlog: deque[bytes | Status] = deque()
         self._sent_bytes, self._credit = 0, WINDOW_BYTES
 
     async def read(self, timeout: float | None = None) -> Received | None:
-        """The next message, or None once the stream has ended. Raises `TimeoutError`."""
+        """Return the next message, or None once the stream has ended. Raise `TimeoutError` on timeout."""
         if not self._inbox and not self.status:
             loop = asyncio.get_running_loop()
             self._arrived = loop.create_future()
@@ -96,7 +99,7 @@ class Stream(Generic[Received, Sent]):
             try:
                 return self._kind.FromString(data)
             except DecodeError:
-                self._break()
+                self._end_with_protocol_error()
         if self.status:
             return None
         raise TimeoutError
@@ -107,31 +110,34 @@ class Stream(Generic[Received, Sent]):
             self._send_backlog()
 
     def close(self, status: Status) -> None:
-        """End the stream once all that it has sent has gone."""
+        """End the stream after all of its queued messages have been sent."""
         if not self.status:
             self._backlog.append(status)
             self._send_backlog()
 
     def cancel(self) -> None:
-        """End the stream now."""
-        self._end(CANCELLED, tell=not self.is_new)
+        """End the stream at once, and drop its queued messages."""
+        self._end(CANCELLED, notify_peer=not self.is_new)
 
-    def _break(self) -> None:
-        """End the stream and drop what is unread. A runtime runs app code, so it may send anything."""
+    def _end_with_protocol_error(self) -> None:
+        """End the stream because the other end broke the protocol, and drop the unread messages.
+
+        A runtime runs app code, so it may send anything.
+        """
         self._inbox.clear()
-        self._end(_BROKEN, tell=True)
+        self._end(_PROTOCOL_ERROR, notify_peer=True)
 
-    def _end(self, status: Status, *, tell: bool = False) -> None:
+    def _end(self, status: Status, *, notify_peer: bool = False) -> None:
         if self.status:
             return
         self.status = status
         self._backlog.clear()
-        self._pieces.clear()
-        if tell:
-            self.carrier._add(self._number).end.CopyFrom(
+        self._chunks.clear()
+        if notify_peer:
+            self.carrier._add_frame(self._number).end.CopyFrom(
                 End(code=status.code.value[0], details=status.details)
             )
-        self.carrier._forget(self._number)
+        self.carrier._remove_stream(self._number)
         self._wake_reader()
         self.on_end()
 
@@ -143,15 +149,15 @@ class Stream(Generic[Received, Sent]):
         while self._backlog and self._credit > 0 and self.carrier.is_running:
             first = self._backlog[0]
             if isinstance(first, Status):
-                self._end(first, tell=True)
+                self._end(first, notify_peer=True)
                 return
-            frame = self.carrier._add(self._number)
-            frame.data = piece = first[self._sent_bytes : self._sent_bytes + _PIECE_BYTES]
+            frame = self.carrier._add_frame(self._number)
+            frame.data = chunk = first[self._sent_bytes : self._sent_bytes + _CHUNK_BYTES]
             if self.is_new:
                 frame.opens, self.is_new = True, False
             # An empty message counts too, so that the window bounds their number.
-            self._credit -= len(piece) or 1
-            self._sent_bytes += len(piece)
+            self._credit -= len(chunk) or 1
+            self._sent_bytes += len(chunk)
             if self._sent_bytes < len(first):
                 frame.has_more = True
             else:
@@ -163,29 +169,29 @@ class Stream(Generic[Received, Sent]):
             self._credit += frame.credit
             self._send_backlog()
         elif frame.HasField("end"):
-            self._end(Status(_CODES.get(frame.end.code, grpc.StatusCode.UNKNOWN), frame.end.details))
+            self._end(Status(_STATUS_CODES.get(frame.end.code, grpc.StatusCode.UNKNOWN), frame.end.details))
         elif self._received_bytes >= WINDOW_BYTES:
             # The other end had no credit for this frame.
-            self._break()
+            self._end_with_protocol_error()
         else:
-            self._pieces.append(piece := frame.data)
-            self._received_bytes += len(piece) or 1
+            self._chunks.append(chunk := frame.data)
+            self._received_bytes += len(chunk) or 1
             if frame.has_more:
                 self._give_credit()
             else:
-                self._inbox.append(b"".join(self._pieces))
-                self._pieces.clear()
+                self._inbox.append(b"".join(self._chunks))
+                self._chunks.clear()
                 self._wake_reader()
 
     def _give_credit(self) -> None:
-        """Only a reader that has caught up is sent more."""
-        if self._received_bytes >= _PIECE_BYTES and not self._inbox and not self.status:
-            self.carrier._add(self._number).credit = self._received_bytes
+        """Give the other end more credit, but only if the reader has read every whole message."""
+        if self._received_bytes >= _CHUNK_BYTES and not self._inbox and not self.status:
+            self.carrier._add_frame(self._number).credit = self._received_bytes
             self._received_bytes = 0
 
 
 class Carrier:
-    """The streams of one gRPC call. Nothing that they send leaves before `run`."""
+    """The streams that share one gRPC call. Their messages are queued until `run` is called."""
 
     def __init__(self) -> None:
         self.streams: dict[int, Stream[Any, Any]] = {}
@@ -194,11 +200,11 @@ class Carrier:
         self.on_idle: Callable[[], object] = lambda: None
         self._numbers = itertools.count()
         self._unsent, self._has_unsent = Frames(), asyncio.Event()
-        # Set once what is unsent now has been written.
+        # The event that `flush` waits for. It is set once the frames in `_unsent` have been written.
         self._written: asyncio.Event | None = None
 
     def open(self, kind: type[Received]) -> Stream[Received, Any]:
-        """A new stream, whose answers are of this kind."""
+        """Open a new stream, which receives messages of the class `kind`."""
         number = next(self._numbers)
         stream = self.streams[number] = Stream(self, number, kind, is_new=True)
         return stream
@@ -210,19 +216,19 @@ class Carrier:
             self._has_unsent.set()
             await self._written.wait()
 
-    async def run(self, call: Call, accept: Callable[[int], None] | None = None) -> None:
-        """Carry frames both ways until the call ends. `accept` makes each stream that the other end opens."""
+    async def run(self, call: GrpcCall, accept: Callable[[int], None] | None = None) -> None:
+        """Send and receive frames until the call ends. `accept` creates each stream that the peer opens."""
         self.is_running = True
         for stream in list(self.streams.values()):
             stream._send_backlog()
-        writer = asyncio.create_task(self._write(call))
+        writer = asyncio.create_task(self._write_frames(call))
         try:
             while isinstance(frames := await call.read(), Frames):
                 self.on_frames()
                 opened = 0
                 for frame in frames.frames:
                     if accept and frame.opens:
-                        if (opened := opened + 1) % _OPENS_AT_ONCE == 0:
+                        if (opened := opened + 1) % _ACCEPT_BATCH == 0:
                             await asyncio.sleep(0)
                         accept(frame.stream)
                     if receiver := self.streams.get(frame.stream):
@@ -237,7 +243,7 @@ class Carrier:
         for stream in list(self.streams.values()):
             stream._end(status)
 
-    async def _write(self, call: Call) -> None:
+    async def _write_frames(self, call: GrpcCall) -> None:
         while await self._has_unsent.wait():
             self._has_unsent.clear()
             frames, self._unsent = self._unsent, Frames()
@@ -251,11 +257,11 @@ class Carrier:
                 if written:
                     written.set()
 
-    def _add(self, number: int) -> Frame:
+    def _add_frame(self, number: int) -> Frame:
         self._has_unsent.set()
         return self._unsent.frames.add(stream=number)
 
-    def _forget(self, number: int) -> None:
+    def _remove_stream(self, number: int) -> None:
         del self.streams[number]
         if not self.streams:
             self.on_idle()
@@ -264,8 +270,8 @@ class Carrier:
 Handler = Callable[[Stream[Received, Any]], Awaitable[None]]
 
 
-async def serve(call: Call, kind: type[Received], handler: Handler[Received]) -> None:
-    """Run the handler for each stream of a carrier. It is cancelled if the engine ends that stream."""
+async def serve(call: GrpcCall, kind: type[Received], handler: Handler[Received]) -> None:
+    """Run `handler` in a task for each stream of a carrier, and cancel it if the engine ends the stream."""
     carrier = Carrier()
 
     async def handle(stream: Stream[Received, Any]) -> None:
@@ -292,5 +298,5 @@ async def serve(call: Call, kind: type[Received], handler: Handler[Received]) ->
 
 
 async def answer(context: grpc.aio.ServicerContext[Frames, Frames]) -> None:
-    """Tell the engine that this replica has its carrier. It sends nothing before that."""
+    """Tell the engine that this replica has received its carrier. The engine sends nothing before that."""
     await context.send_initial_metadata(((REPLICA_KEY, _THIS_REPLICA),))

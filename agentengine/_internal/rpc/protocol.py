@@ -1,13 +1,14 @@
-"""The version of the private messages between the three services."""
+"""The version of the private protocol between the three services, and the constants that they share."""
 
 # Raise it for any change that an older service would misread. The protos of the runtime and the tool pod
 # have it in their package names, so an engine's call to another version fails with UNIMPLEMENTED.
 PROTOCOL = 8
 
-# The metadata in which a pod states a report's timeout. What is gone of that was spent waiting in the engine.
+# The metadata key under which a pod states a report's timeout. The engine compares it with the time that is
+# left, to learn how long the report has waited in the engine.
 REPORT_TIMEOUT_KEY = "report-timeout-seconds"
 
-# How many characters of a runtime's load error are sent and kept.
+# How many characters of a runtime's load error are sent and stored.
 MAX_LOAD_ERROR_LENGTH = 2000
 
 UPGRADE_TOGETHER = "Run the same release of open-agent-engine in the engine, the runtime and the tool pod."
@@ -18,7 +19,10 @@ ANOTHER_VERSION = (
 
 
 def mismatch(service: str, protocol: int, other: str) -> str:
-    """Why `other` cannot work with a service that has stated this version. The first release stated none."""
+    """Return the error message for a `service` whose protocol version differs from that of `other`.
+
+    The first release stated no version, so 0 means version 1.
+    """
     return (
         f"The {service} speaks protocol version {protocol or 1}, and the {other} speaks version {PROTOCOL}. "
         f"{UPGRADE_TOGETHER}"

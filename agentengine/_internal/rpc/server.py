@@ -1,4 +1,4 @@
-"""gRPC servers with health checks, and the addresses that a service may listen on."""
+"""gRPC servers with health checks, and the checks on the address that a service listens on."""
 
 import ipaddress
 import socket
@@ -12,17 +12,18 @@ from agentengine._internal.errors import SetupError
 from agentengine._internal.rpc.channels import PING_EVERY_MS, UNLIMITED, keepalive
 from agentengine._internal.rpc.tls import PLAIN_TEXT, Tls
 
-# Calls that the event loop has yet to take. Past 1,000 by default, gRPC cancels some with no reason given.
-# This leaves room for all of a lost engine's watchers, and our own limits then say OVERLOADED.
-_MAX_UNTAKEN_CALLS = 20_000
+# How many calls may wait for the event loop to accept them. Past the default of 1,000, gRPC cancels some and
+# gives no reason. This limit fits all of a lost engine's watchers, and our own limits then answer OVERLOADED.
+_MAX_PENDING_CALLS = 20_000
 # How long a new connection may stay silent. A gRPC client speaks at once, and the default is two minutes.
 HANDSHAKE_SECONDS = 10
 
-# Given a method and the bearer token that came with it: why the call is refused, or nothing.
+# A guard takes a method and its bearer token. It returns why the call is rejected, or "" to allow it.
 Guard = Callable[[str, str], str]
 
 
 def bearer(metadata: Iterable[tuple[str, str | bytes]] | None) -> str:
+    """Return the bearer token in a call's metadata, or "" if it has none."""
     return next((str(value) for key, value in metadata or () if key == "authorization"), "").removeprefix(
         "Bearer "
     )
@@ -45,14 +46,18 @@ def is_loopback(host: str) -> bool:
 
 
 def listening_socket(
-    address: str, flag: str, *, guarded: bool = False, by: str = "--tokens"
+    address: str, flag: str, *, guarded: bool = False, guard_setting: str = "--tokens"
 ) -> socket.socket:
-    """`guarded` says whether callers need a credential, and `by` names the setting that asks for one."""
+    """Return a socket that listens on the address that `flag` gave, or raise `SetupError`.
+
+    Only a `guarded` port, whose callers need a credential, may use an address other than loopback.
+    `guard_setting` names the setting that turns credentials on, for the error message.
+    """
     host, port = split_address(address, flag)
     if not guarded and not is_loopback(host):
         raise SetupError(
             f"{flag} is {address}, which other machines could reach with no credentials. "
-            f"Use a loopback address, such as 127.0.0.1:{port}, or give {by}."
+            f"Use a loopback address, such as 127.0.0.1:{port}, or give {guard_setting}."
         )
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
@@ -67,8 +72,11 @@ def listening_socket(
         ) from None
 
 
-class _Guarding(grpc.aio.ServerInterceptor):
-    """Refuses a call before its request is read. Probes carry no token, so health checks pass."""
+class _GuardInterceptor(grpc.aio.ServerInterceptor):
+    """Rejects a call that the guard does not allow, before its request is read.
+
+    Health checks are always allowed, because probes carry no token.
+    """
 
     def __init__(self, guard: Guard) -> None:
         self._guard = guard
@@ -78,14 +86,14 @@ class _Guarding(grpc.aio.ServerInterceptor):
         continuation: Callable[[grpc.HandlerCallDetails], Awaitable[Any]],
         handler_call_details: grpc.HandlerCallDetails,
     ) -> Any:
-        method, shown = handler_call_details.method, bearer(handler_call_details.invocation_metadata)
-        if method.startswith(f"/{health.SERVICE_NAME}/") or not (refusal := self._guard(method, shown)):
+        method, token = handler_call_details.method, bearer(handler_call_details.invocation_metadata)
+        if method.startswith(f"/{health.SERVICE_NAME}/") or not (rejection := self._guard(method, token)):
             return await continuation(handler_call_details)
 
-        async def refuse(requests: object, context: grpc.aio.ServicerContext[Any, Any]) -> None:
-            await context.abort(grpc.StatusCode.UNAUTHENTICATED, refusal)
+        async def reject(requests: object, context: grpc.aio.ServicerContext[Any, Any]) -> None:
+            await context.abort(grpc.StatusCode.UNAUTHENTICATED, rejection)
 
-        return grpc.stream_stream_rpc_method_handler(refuse)
+        return grpc.stream_stream_rpc_method_handler(reject)
 
 
 class Server:
@@ -99,23 +107,24 @@ class Server:
         *,
         tls: Tls = PLAIN_TEXT,
         guarded: bool = False,
-        by: str = "--tokens",
+        guard_setting: str = "--tokens",
         interceptors: Sequence[grpc.aio.ServerInterceptor] = (),
         connection_seconds: int = 120,
         more_options: Mapping[str, int] = {},
     ) -> None:
         # gRPC does not say why it could not bind, so try it ourselves first.
-        listening_socket(address, flag, guarded=guarded, by=by).close()
+        listening_socket(address, flag, guarded=guarded, guard_setting=guard_setting).close()
         options = {
             **keepalive(),
             "grpc.so_reuseport": 0,
             "grpc.server_handshake_timeout_ms": HANDSHAKE_SECONDS * 1000,
             "grpc.max_receive_message_length": max_request_bytes,
-            "grpc.server.max_pending_requests": _MAX_UNTAKEN_CALLS,
-            "grpc.server.max_pending_requests_hard_limit": _MAX_UNTAKEN_CALLS,
+            "grpc.server.max_pending_requests": _MAX_PENDING_CALLS,
+            "grpc.server.max_pending_requests_hard_limit": _MAX_PENDING_CALLS,
             "grpc.http2.min_ping_interval_without_data_ms": PING_EVERY_MS // 2,
             "grpc.keepalive_permit_without_calls": 1,
-            # A client looks for new replicas only when a connection ends. Its open calls go on.
+            # End each connection after a while, because a client looks for new replicas only then. Its open
+            # calls continue.
             "grpc.max_connection_age_ms": connection_seconds * 1000,
             **more_options,
         }
@@ -143,10 +152,21 @@ class Server:
 
 
 def internal_server(
-    address: str, flag: str, tls: Tls, guard: Guard | None, by: str, *behind_guard: grpc.aio.ServerInterceptor
+    address: str,
+    flag: str,
+    tls: Tls,
+    guard: Guard | None,
+    guard_setting: str,
+    *after_guard: grpc.aio.ServerInterceptor,
 ) -> Server:
-    """One that only our own services call."""
-    interceptors = [_Guarding(guard), *behind_guard] if guard else behind_guard
+    """Return a server for a port that only our own services call. `after_guard` are further interceptors."""
+    interceptors = [_GuardInterceptor(guard), *after_guard] if guard else after_guard
     return Server(
-        address, flag, tls=tls, guarded=bool(guard), by=by, interceptors=interceptors, connection_seconds=10
+        address,
+        flag,
+        tls=tls,
+        guarded=bool(guard),
+        guard_setting=guard_setting,
+        interceptors=interceptors,
+        connection_seconds=10,
     )

@@ -1,10 +1,11 @@
-"""Credentials between the services, all made from the engines' key.
+"""The credentials between the services, which are all derived from the engines' key.
 
-A service's token has two halves: what it shows the engine, and the hash of what the engine shows it. Each
-is for one role of one app, so nothing that a runtime holds, or is shown, opens anything else.
+A service's token has two parts: the client credential that the service sends to the engine, and the hash of
+the server credential that the engine sends to the service. Both are for one role of one app, so nothing that
+a runtime holds or receives gives access to anything else.
 
-While the key is being changed there is a second key. Its credentials are accepted and never shown, so a
-service's token has only one more hash for it.
+During a key rotation there is a second key. Its credentials are accepted but never sent, so a service's token
+needs only one more hash for it.
 """
 
 import hashlib
@@ -20,53 +21,66 @@ _MIN_KEY_LENGTH = 32
 
 @dataclass(frozen=True)
 class Identity:
+    """The service that a credential belongs to."""
+
     # `runtime`, `toolpod` or `engine`.
     role: str
-    # As named in the engine's --config. Empty without one, and for an engine.
+    # The app's name in the engine's --config. It is empty without that file, and for an engine.
     app: str = ""
 
 
 class ServiceKey:
+    """The engines' key, which makes and verifies every service's credentials."""
+
     def __init__(self, key: str, second_key: str = "") -> None:
-        self._key = _checked(key, "AGENTENGINE_SERVICE_KEY")
-        self._accepted = [self._key]
+        self._key = _checked_key(key, "AGENTENGINE_SERVICE_KEY")
+        self._accepted_keys = [self._key]
         if second_key.strip():
-            self._accepted.append(_checked(second_key, "AGENTENGINE_SECOND_SERVICE_KEY"))
+            self._accepted_keys.append(_checked_key(second_key, "AGENTENGINE_SECOND_SERVICE_KEY"))
 
-    def client_credential(self, who: Identity) -> str:
-        return _shown_by(self._key, who)
+    def client_credential(self, identity: Identity) -> str:
+        """Return the credential that this service sends when it calls an engine."""
+        return _client_credential(self._key, identity)
 
-    def server_credential(self, who: Identity) -> str:
-        return _proof(self._key, "to", who)
+    def server_credential(self, identity: Identity) -> str:
+        """Return the credential that an engine sends when it calls this service."""
+        return _signature(self._key, "to", identity)
 
-    def identify(self, shown: str) -> Identity | None:
-        role, _, rest = shown.partition(":")
-        who = Identity(role, unquote(rest.partition(":")[0]))
-        return who if _is_among(shown, (_shown_by(key, who) for key in self._accepted)) else None
+    def identify(self, credential: str) -> Identity | None:
+        """Return the service whose client credential this is, or None if it is invalid."""
+        role, _, rest = credential.partition(":")
+        identity = Identity(role, unquote(rest.partition(":")[0]))
+        return (
+            identity
+            if _matches_any(credential, (_client_credential(key, identity) for key in self._accepted_keys))
+            else None
+        )
 
-    def token_for(self, who: Identity) -> str:
-        hashes = (_hash(_proof(key, "to", who)) for key in self._accepted)
-        return f"{self.client_credential(who)}:{'.'.join(hashes)}"
+    def token_for(self, identity: Identity) -> str:
+        hashes = (_hash(_signature(key, "to", identity)) for key in self._accepted_keys)
+        return f"{self.client_credential(identity)}:{'.'.join(hashes)}"
 
 
 def issue(key: str, role: str, app: str = "", second_key: str = "") -> str:
+    """Return the service token for one role of one app."""
     return ServiceKey(key, second_key).token_for(Identity(role, app))
 
 
 class ServiceToken:
-    """A runtime's or a tool pod's own."""
+    """The token of a runtime or a tool pod, split into its two parts."""
 
     def __init__(self, token: str, role: str) -> None:
         self._role = role
-        self.shown, _, self._expected = token.strip().rpartition(":")
+        self.shown, _, self._engine_hashes = token.strip().rpartition(":")
         if not (token.isascii() and self.shown.startswith(f"{role}:") and self.shown.count(":") == 2):
             raise SetupError(
                 f"AGENTENGINE_SERVICE_TOKEN is not a {role}'s token. "
                 f"Make one with `agentengine tokens service --role {role}`."
             )
 
-    def refusal(self, method: str, shown: str) -> str:
-        if _is_among(_hash(shown), self._expected.split(".")):
+    def refusal(self, method: str, credential: str) -> str:
+        """Act as a server's `Guard`: return why a call is rejected, or "" if it is from the engine."""
+        if _matches_any(_hash(credential), self._engine_hashes.split(".")):
             return ""
         return (
             f"the {self._role} takes calls only from the engine whose key made its token. Give the engine "
@@ -74,7 +88,7 @@ class ServiceToken:
         )
 
 
-def _checked(key: str, variable: str) -> bytes:
+def _checked_key(key: str, variable: str) -> bytes:
     # A secret that was made from a file ends in a newline.
     checked = key.strip().encode(errors="surrogateescape")
     if len(checked) < _MIN_KEY_LENGTH:
@@ -84,15 +98,16 @@ def _checked(key: str, variable: str) -> bytes:
     return checked
 
 
-def _shown_by(key: bytes, who: Identity) -> str:
-    return f"{who.role}:{quote(who.app, safe='')}:{_proof(key, 'by', who)}"
+def _client_credential(key: bytes, identity: Identity) -> str:
+    return f"{identity.role}:{quote(identity.app, safe='')}:{_signature(key, 'by', identity)}"
 
 
-def _proof(key: bytes, direction: str, who: Identity) -> str:
-    return hmac.digest(key, f"{direction}:{who.role}:{who.app}".encode(), "sha256").hex()
+def _signature(key: bytes, direction: str, identity: Identity) -> str:
+    return hmac.digest(key, f"{direction}:{identity.role}:{identity.app}".encode(), "sha256").hex()
 
 
-def _is_among(secret: str, accepted: Iterable[str]) -> bool:
+def _matches_any(secret: str, accepted: Iterable[str]) -> bool:
+    """Return whether the secret is one of `accepted`, comparing each in constant time."""
     return any(hmac.compare_digest(secret.encode(), each.encode()) for each in accepted)
 
 

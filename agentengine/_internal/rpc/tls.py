@@ -1,4 +1,4 @@
-"""A service's certificate and authority, which follow their files while it runs."""
+"""A service's TLS certificate and certificate authority, which are reloaded when their files change."""
 
 import asyncio
 import contextlib
@@ -25,36 +25,41 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class _Certificate:
+    """A loaded certificate, in the forms that the gRPC and HTTP servers need."""
+
     for_grpc: grpc.ServerCertificateConfiguration
     for_http: ssl.SSLContext
     expires_at: datetime
 
 
 class Tls:
-    """With no certificate its ports are plain text, and with no authority its calls are.
+    """A service's TLS configuration.
 
-    gRPC does not say what is wrong with a file, so `ssl` reads each one first.
+    With no certificate, its ports serve plain text. With no authority, its calls use plain text. gRPC does
+    not say what is wrong with a file, so `ssl` reads each one first.
     """
 
     def __init__(self, cert: str = "", key: str = "", authority: str = "") -> None:
         if bool(cert) != bool(key):
             raise SetupError("Only one of --tls-cert and --tls-key is given. Give both.")
         self.serving = bool(cert)
-        # For the HTTP port. It stays the same object, and gives each handshake the newest certificate.
+        # The context for the HTTP port. It stays the same object, and gives each handshake the newest
+        # certificate.
         self.http: ssl.SSLContext | None = None
-        # For new channels. It is another object after each change of the authority.
+        # The credentials for new channels. They are a new object after each change of the authority.
         self.calling: grpc.ChannelCredentials | None = None
         self._cert, self._key, self._authority = cert, key, authority
         self._files: list[WatchedFiles[Any]] = []
         if cert:
-            paths, kept = [Path(cert), Path(key)], "The certificate is unchanged."
-            self._files.append(WatchedFiles(paths, self._read_certificate, self._take_certificate, kept))
+            paths, on_error = [Path(cert), Path(key)], "The certificate is unchanged."
+            self._files.append(WatchedFiles(paths, self._read_certificate, self._set_certificate, on_error))
         if authority:
-            paths, kept = [Path(authority)], "The authority is unchanged."
-            self._files.append(WatchedFiles(paths, self._read_authority, self._take_authority, kept))
+            paths, on_error = [Path(authority)], "The authority is unchanged."
+            self._files.append(WatchedFiles(paths, self._read_authority, self._set_authority, on_error))
 
     @contextlib.asynccontextmanager
     async def following_files(self) -> AsyncIterator[None]:
+        """Reload the certificate and the authority when their files change, while the block lasts."""
         tasks = [asyncio.create_task(each.follow()) for each in self._files]
         try:
             yield
@@ -63,15 +68,18 @@ class Tls:
                 task.cancel()
 
     def server_credentials(self) -> grpc.ServerCredentials:
-        """For one gRPC port. gRPC asks before each handshake, on its own thread, for a newer certificate."""
-        given = self._certificate
+        """Return the credentials for one gRPC port.
 
-        def newer() -> grpc.ServerCertificateConfiguration | None:
-            nonlocal given
-            earlier, given = given, self._certificate
-            return None if given is earlier else given.for_grpc
+        Before each handshake, gRPC asks them for a newer certificate, on its own thread.
+        """
+        in_use = self._certificate
 
-        return grpc.dynamic_ssl_server_credentials(given.for_grpc, newer)  # type: ignore[arg-type]
+        def fetch_newer() -> grpc.ServerCertificateConfiguration | None:
+            nonlocal in_use
+            previous, in_use = in_use, self._certificate
+            return None if in_use is previous else in_use.for_grpc
+
+        return grpc.dynamic_ssl_server_credentials(in_use.for_grpc, fetch_newer)  # type: ignore[arg-type]
 
     def _read_certificate(self) -> _Certificate:
         from cryptography import x509
@@ -94,11 +102,12 @@ class Tls:
         for_grpc = grpc.ssl_server_certificate_configuration([(key, chain)])
         return _Certificate(for_grpc, context, leaf.not_valid_after_utc)
 
-    def _take_certificate(self, certificate: _Certificate) -> None:
+    def _set_certificate(self, certificate: _Certificate) -> None:
         self._certificate = certificate
         if self.http is None:
-            # Loading new files into one context would keep an RSA certificate beside a later P-256 one.
-            # OpenSSL calls this for each handshake, also when the client names no server.
+            # Switch the context at each handshake, since loading new files into one context would keep an RSA
+            # certificate beside a later P-256 one. OpenSSL calls `sni_callback` even if the client names no
+            # server.
             self.http = certificate.for_http
             self.http.sni_callback = lambda peer, *_: setattr(peer, "context", self._certificate.for_http)
         log.info(
@@ -115,7 +124,7 @@ class Tls:
                 "Give the authority's PEM certificate."
             ) from None
 
-    def _take_authority(self, credentials: grpc.ChannelCredentials) -> None:
+    def _set_authority(self, credentials: grpc.ChannelCredentials) -> None:
         self.calling = credentials
         log.info("Read the authority in %s", self._authority)
 
@@ -128,7 +137,7 @@ def load_tls(settings: ServiceSettings) -> Tls:
 
 
 def _cause(error: Exception) -> str:
-    """OpenSSL's own words for these are such as `[SSL] PEM lib (_ssl.c:3900)`."""
+    """Explain why a file could not be loaded. OpenSSL's own messages, like `[SSL] PEM lib`, do not."""
     if isinstance(error, OSError) and not isinstance(error, ssl.SSLError):
         return str(error.strerror)
     reason = str(getattr(error, "reason", None) or "")
@@ -140,7 +149,10 @@ def _cause(error: Exception) -> str:
 
 
 def _grpc_can_use(certificate: "x509.Certificate") -> bool:
-    """With an Ed25519 or P-521 key the service would start, and pass its HTTP probes."""
+    """Return whether gRPC can complete a handshake with this certificate's kind of key.
+
+    With an Ed25519 or P-521 key it cannot, although the service would start and pass its HTTP probes.
+    """
     from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
     key = certificate.public_key()

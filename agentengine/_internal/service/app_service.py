@@ -1,4 +1,4 @@
-"""What a runtime and a tool pod have in common: their port, their way to the engines, and their load."""
+"""What the runtime and the tool pod share: their server, their channel to the engines, and load limits."""
 
 import asyncio
 import contextlib
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_SAY_WAITING_AFTER_SECONDS = 10
+_LOG_WAITING_AFTER_SECONDS = 10
 _WARN_EVERY_SECONDS = 60
 
 
@@ -32,7 +32,7 @@ _WARN_EVERY_SECONDS = 60
 async def connected(
     settings: RuntimeSettings | ToolPodSettings, role: str
 ) -> AsyncIterator[tuple[rpc_server.Server, grpc.aio.Channel]]:
-    """The service's server, not yet started, and what to make its stub of the engines from."""
+    """Yield the service's gRPC server, which is not yet started, and its channel to the engines."""
     tls = load_tls(settings)
     token = ServiceToken(settings.service_token, role) if settings.service_token else None
     guard = token.refusal if token else None
@@ -46,16 +46,19 @@ async def connected(
         yield server, channels.showing(token.shown if token else "", channel)
 
 
-async def from_an_engine(ask: Callable[[], Awaitable[T]], awaited: str = " and its tool pod") -> T:
-    """Ask until one answers, since services start in any order."""
+async def from_an_engine(request: Callable[[], Awaitable[T]], awaited: str = " and its tool pod") -> T:
+    """Retry `request` until an engine answers, because the services start in any order.
+
+    `awaited` names what else is needed, for the log. An error that a retry cannot fix raises `SetupError`.
+    """
     reason, backoff = "no answer", Backoff(0.05, 0.25)
     notice = asyncio.get_running_loop().call_later(
-        _SAY_WAITING_AFTER_SECONDS,
+        _LOG_WAITING_AFTER_SECONDS,
         lambda: log.info("Waiting for the engine (--engine)%s: %s", awaited, reason),
     )
     while True:
         try:
-            answer = await ask()
+            answer = await request()
         except grpc.aio.AioRpcError as error:
             if error.code() in (grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.UNAUTHENTICATED):
                 raise SetupError(error.details()) from None
@@ -71,35 +74,45 @@ async def from_an_engine(ask: Callable[[], Awaitable[T]], awaited: str = " and i
 
 
 def busy(reason: str) -> Abort:
-    """The engine then offers the work again, here or to another replica, for as long as it takes."""
+    """Return the error that declines work as busy.
+
+    The engine then offers the work again, to this replica or another, for as long as it takes.
+    """
     return Abort(grpc.StatusCode.RESOURCE_EXHAUSTED, reason)
 
 
 class Load:
-    """The work in hand, by the user or the turn that it is for. What is declined stays with the engine."""
+    """Counts a service's work in progress, and declines new work that would exceed its limits.
+
+    Each piece of work has a holder: the user or the turn that it is for. Declined work stays with the engine.
+    """
 
     def __init__(self, limit: int, flag: str, max_bytes: int) -> None:
         self._count, self._bytes, self._flag = FairShare(limit), FairShare(max_bytes), flag
         self._lag = Lag(with_bulk_work=True)
         # The loop keeps only a weak reference to a task.
         self._tasks = {asyncio.create_task(self._lag.keep_measuring())}
-        self._emptied = asyncio.Event()
+        self._idle = asyncio.Event()
         self._next_warning = 0.0
         self.draining = False
 
     def check_room(self, holder: str, size: int) -> None:
-        """Raises `Abort`. The first to come is let in whatever its size, which has limits of its own."""
+        """Raise `Abort` if the service is stopping, is full or is lagging.
+
+        An idle service accepts work of any size, since the size has limits of its own.
+        """
         if self.draining:
             raise Abort(grpc.StatusCode.ABORTED, "it is stopping")
         if not self._count.fits(holder):
-            raise self._full(f"its {self._flag} of {self._count.limit}")
-        # Work that needed more than half of the room could wait for ever behind smaller work.
+            raise self._limit_error(f"its {self._flag} of {self._count.limit}")
+        # Count at most half of the limit, since larger work could wait for ever behind smaller work.
         if not self._bytes.fits(holder, min(size, self._bytes.limit // 2)):
-            raise self._full(f"its --max-held-bytes of {self._bytes.limit:,}")
+            raise self._limit_error(f"its --max-held-bytes of {self._bytes.limit:,}")
         if self._count.total and self._lag.is_behind:
-            raise busy("it is behind with the work in hand")
+            raise busy("it is behind with its work in progress")
 
-    def _full(self, limit: str) -> Abort:
+    def _limit_error(self, limit: str) -> Abort:
+        """Return the error for a limit that has been reached, and log a warning at most once a minute."""
         if time.monotonic() >= self._next_warning:
             self._next_warning = time.monotonic() + _WARN_EVERY_SECONDS
             log.warning("Work waits, because this service is at %s. Add replicas, or raise that.", limit)
@@ -107,18 +120,20 @@ class Load:
 
     @contextlib.contextmanager
     def holding(self, holder: str, size: int) -> Iterator[None]:
+        """Count one piece of work of `size` bytes while the `with` block lasts."""
         self._count.add(holder, 1)
         self._bytes.add(holder, size)
-        self._emptied.clear()
+        self._idle.clear()
         try:
             yield
         finally:
             self._count.add(holder, -1)
             self._bytes.add(holder, -size)
             if not self._count.total:
-                self._emptied.set()
+                self._idle.set()
 
     def hold_for(self, task: asyncio.Task[None], holder: str, size: int) -> None:
+        """Count one piece of work of `size` bytes until the task is done."""
         held = contextlib.ExitStack()
         held.enter_context(self.holding(holder, size))
         self._tasks.add(task)
@@ -126,8 +141,9 @@ class Load:
         task.add_done_callback(lambda _: held.close())
 
     async def drain(self, seconds: float) -> None:
+        """Decline all new work, and wait up to `seconds` for the work in progress to end."""
         self.draining = True
         if count := self._count.total:
-            log.info("Stopping within %g s, once the work in hand has ended (%d)", seconds, count)
+            log.info("Stopping within %g s, once the work in progress has ended (%d)", seconds, count)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._emptied.wait(), seconds)
+                await asyncio.wait_for(self._idle.wait(), seconds)

@@ -1,4 +1,4 @@
-"""The event loop of a service: uvloop, with one correction to how grpc.aio wakes it."""
+"""The event loop of a service: uvloop, with a fix for how grpc.aio wakes it."""
 
 import contextlib
 import socket
@@ -7,15 +7,17 @@ from typing import Any
 
 import uvloop
 
-# More than the socket holds.
-_MOST_BYTES = 65_536
+# This is more than the wakeup socket can hold.
+_MAX_WAKEUP_BYTES = 65_536
 
 
 class ServiceLoop(uvloop.Loop):
-    """grpc.aio's thread writes a byte to a socket for each event, and its reader takes one byte in a round.
+    """A uvloop loop that drains grpc.aio's wakeup socket each time that it is readable.
 
-    On a busy loop that socket fills. The thread then blocks until it is nearly empty, so no message moves
-    for some 200 rounds, heartbeats included. The reader handles all events at once, so one byte is enough.
+    grpc.aio's thread writes one byte to that socket for each event, and its reader takes one byte in each
+    iteration of the loop. On a busy loop the socket fills. The thread then blocks until it is nearly empty,
+    so no message moves for some 200 iterations, heartbeats included. The reader handles all pending events at
+    once, so one byte is enough.
     """
 
     def add_reader(self, fd: Any, callback: Callable[..., Any], *args: Any) -> None:  # type: ignore[override]
@@ -26,8 +28,9 @@ class ServiceLoop(uvloop.Loop):
 
 
 def _on_grpc_events(wakeups: socket.socket, handle: Callable[[], None]) -> None:
+    """Discard all of the wakeup bytes but one, and call grpc.aio's reader, which takes that one."""
     # An app's own loop may share the socket, and have read it first.
     with contextlib.suppress(BlockingIOError):
-        if spare := len(wakeups.recv(_MOST_BYTES, socket.MSG_PEEK)[1:]):
-            wakeups.recv(spare)
+        if extra := len(wakeups.recv(_MAX_WAKEUP_BYTES, socket.MSG_PEEK)[1:]):
+            wakeups.recv(extra)
         handle()

@@ -4,9 +4,10 @@ from collections import Counter
 
 
 class FairShare:
-    """A holder who already has some leaves the last tenth to those who have none.
+    """Counts how much of a limit each holder uses, and reserves the last tenth for holders that use none.
 
-    The holder "" stands for everyone who has no name, and may use all. Whoever comes first gets any amount.
+    The holder "" stands for everyone who has no name, and may use the reserve too. While nothing is in use,
+    any amount fits.
     """
 
     def __init__(self, limit: int) -> None:
@@ -18,6 +19,7 @@ class FairShare:
         return self._held[holder]
 
     def largest_beside(self, holder: str) -> int:
+        """Return the largest amount that any other holder uses."""
         return max((amount for each, amount in self._held.items() if each != holder), default=0)
 
     def fits(self, holder: str, amount: int = 1) -> bool:

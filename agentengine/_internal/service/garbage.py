@@ -1,4 +1,7 @@
-"""Frees ended turns that reference cycles keep alive. Python counts objects for that, and not their sizes."""
+"""Runs the garbage collector by the size of ended turns, to free those that reference cycles keep alive.
+
+Python's own trigger counts objects, and ignores their sizes.
+"""
 
 import gc
 
@@ -6,13 +9,16 @@ _MIN_BYTES = 1024 * 1024
 
 
 class Garbage:
-    """The bytes of the turns that have ended since the last collection."""
+    """Counts the bytes of the turns that have ended since the last collection, and triggers the next one."""
 
     def __init__(self) -> None:
         self._bytes = 0
 
     def add(self, ended_bytes: int, *, running_bytes: int) -> None:
-        """Collect once the ended turns outweigh the running ones, which a collection has to walk."""
+        """Count an ended turn, and collect once the ended turns are larger than the running ones.
+
+        A collection has to walk the running turns, so this keeps its cost in proportion to what it may free.
+        """
         self._bytes += ended_bytes
         if self._bytes > max(_MIN_BYTES, running_bytes):
             self._bytes = 0

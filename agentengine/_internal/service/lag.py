@@ -14,22 +14,22 @@ from agentengine._internal.telemetry.metrics import Metric
 log = logging.getLogger(__name__)
 
 _SLICE_SECONDS = 0.005
-# So many that wait are woken for a slice. Those that it has no time for keep their places.
-_WOKEN_AT_ONCE = 32
+# How many waiting tasks are woken for a slice. Those that get no time keep their places in the queue.
+_WAKE_BATCH = 32
 _MEASURE_EVERY_SECONDS = 0.1
-# A service that is later than this takes no new work. It is well within the time between two heartbeats.
+# A service that lags more than this accepts no new work. It is well within the time between two heartbeats.
 _BEHIND_SECONDS = 0.5
-# A shorter time behind is a burst, and is not worth a line in the log.
+# A lag that lasts less than this is only a burst, and is not logged.
 _WARN_AFTER_SECONDS = 10
 
-_lag = Metric("agentengine.lag", "s", "How long the service's work waits for its CPU.", read=lambda: 0)
+_lag_metric = Metric("agentengine.lag", "s", "How long the service's work waits for its CPU.", read=lambda: 0)
 
 
 class _TimeSlices:
-    """Lets bulk work have one short slice of each round of the loop, in the order in which it asked."""
+    """Limits bulk work to one short time slice in each iteration of the loop, in order of arrival."""
 
     def __init__(self) -> None:
-        # When the present slice ends. None while there is no bulk work.
+        # When the current slice ends, or None while there is no bulk work.
         self._open_until: float | None = None
         self._tickets = itertools.count()
         self._waiting: list[tuple[int, asyncio.Future[None]]] = []
@@ -48,36 +48,41 @@ class _TimeSlices:
 
     def _open(self) -> float:
         self._open_until = time.monotonic() + _SLICE_SECONDS
-        asyncio.get_running_loop().call_soon(self._on_next_round)
+        asyncio.get_running_loop().call_soon(self._on_next_iteration)
         return self._open_until
 
-    def _on_next_round(self) -> None:
+    def _on_next_iteration(self) -> None:
         if not self._waiting:
             self._open_until = None
             return
-        # The slice opens just before those that are woken run, so that the first of them gets all of it.
+        # The slice opens just before the woken tasks run, so that the first of them gets all of it.
         asyncio.get_running_loop().call_soon(self._open)
-        for _ in range(min(len(self._waiting), _WOKEN_AT_ONCE)):
+        for _ in range(min(len(self._waiting), _WAKE_BATCH)):
             if not (woken := heapq.heappop(self._waiting)[1]).done():
                 woken.set_result(None)
 
 
-_by_loop: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _TimeSlices] = weakref.WeakKeyDictionary()
+_slices_by_loop: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _TimeSlices] = (
+    weakref.WeakKeyDictionary()
+)
 
 
 def _slices() -> _TimeSlices:
     loop = asyncio.get_running_loop()
-    return _by_loop.get(loop) or _by_loop.setdefault(loop, _TimeSlices())
+    return _slices_by_loop.get(loop) or _slices_by_loop.setdefault(loop, _TimeSlices())
 
 
 async def pace() -> None:
-    """Call this before each small piece of bulk work, such as a stream's event, so that heartbeats go out."""
+    """Wait for the next time slice if bulk work has used up this one, so that heartbeats are not delayed.
+
+    Call this before each small piece of bulk work, such as an event of a provider's stream.
+    """
     if not (slices := _slices()).has_time():
         await slices.wait_for_next()
 
 
 class Lag:
-    """How late a timer on the loop fires. With `with_bulk_work`, the wait in `pace` counts too."""
+    """Measures how late a timer fires on the loop. With `with_bulk_work`, the wait in `pace` counts too."""
 
     def __init__(self, *, with_bulk_work: bool = False) -> None:
         self._with_bulk_work = with_bulk_work
@@ -92,7 +97,8 @@ class Lag:
         return self.seconds > _BEHIND_SECONDS
 
     async def keep_measuring(self, on_measured: Callable[[], None] = lambda: None) -> None:
-        _lag.read = lambda: self.seconds
+        """Measure the lag until cancelled, and log a warning if the service stays behind."""
+        _lag_metric.read = lambda: self.seconds
         warn_at = time.monotonic() + _WARN_AFTER_SECONDS
         while True:
             self._due = time.monotonic() + _MEASURE_EVERY_SECONDS

@@ -1,1 +1,1 @@
-"""Traces, metrics and logs. OpenTelemetry itself is imported only when a collector is named."""
+"""Traces, metrics and logs. OpenTelemetry itself is imported only when a collector is configured."""

@@ -1,4 +1,4 @@
-"""Where each signal goes, as OpenTelemetry's standard variables say."""
+"""Reads OpenTelemetry's standard variables, and exports traces and metrics if they name a collector."""
 
 import contextlib
 import logging
@@ -22,29 +22,35 @@ class _Setting(NamedTuple):
 
 
 def exporting(role: str) -> contextlib.AbstractContextManager[None]:
-    """Sends what has a collector, for as long as the `with` block lasts."""
+    """Return a context manager that exports traces and metrics, each only if it has a collector."""
     traces, metrics = transport_of("TRACES"), transport_of("METRICS")
     if not traces and not metrics:
         return contextlib.nullcontext()
-    from agentengine._internal.telemetry.export import sending
+    # The import is here so that a service with no collector never loads OpenTelemetry.
+    from agentengine._internal.telemetry.export import export_telemetry
 
-    return sending(role, traces, metrics)
+    return export_telemetry(role, traces, metrics)
 
 
 def transport_of(signal: Signal) -> Transport | None:
-    """None if it is not sent. Unlike the standard, there is no default endpoint."""
+    """Return the transport by which traces or metrics are exported, or None if they are not exported.
+
+    Unlike in the standard, there is no default endpoint.
+    """
     endpoint = _setting(signal, "ENDPOINT")
-    if not endpoint.value or _value("OTEL_SDK_DISABLED").lower() == "true":
+    if not endpoint.value or _env("OTEL_SDK_DISABLED").lower() == "true":
         return None
-    exporters = {each.strip() for each in (_value(f"OTEL_{signal}_EXPORTER") or "otlp").lower().split(",")}
-    if others := exporters - {"otlp", "none"}:
-        log.warning("OTEL_%s_EXPORTER: only otlp is supported, not %s", signal, ", ".join(sorted(others)))
+    exporters = {each.strip() for each in (_env(f"OTEL_{signal}_EXPORTER") or "otlp").lower().split(",")}
+    if unsupported := exporters - {"otlp", "none"}:
+        log.warning(
+            "OTEL_%s_EXPORTER: only otlp is supported, not %s", signal, ", ".join(sorted(unsupported))
+        )
     if "otlp" not in exporters:
         return None
-    # The standard's default is HTTP, but nobody who names gRPC's port means that.
-    usual = "grpc" if endpoint.value.rstrip("/").endswith(":4317") else "http/protobuf"
+    # The standard's default is HTTP, but an endpoint on gRPC's port 4317 surely means gRPC.
+    default_protocol = "grpc" if endpoint.value.rstrip("/").endswith(":4317") else "http/protobuf"
     protocol = _setting(signal, "PROTOCOL")
-    transport = _TRANSPORTS.get(protocol.value.lower() or usual)
+    transport = _TRANSPORTS.get(protocol.value.lower() or default_protocol)
     if transport is None:
         raise SetupError(
             f"{protocol.variable} is {protocol.value!r}, which is not supported. "
@@ -56,10 +62,11 @@ def transport_of(signal: Signal) -> Transport | None:
 
 
 def _setting(signal: Signal, name: str) -> _Setting:
-    own = f"OTEL_EXPORTER_OTLP_{signal}_{name}"
-    variable = own if _value(own) else f"OTEL_EXPORTER_OTLP_{name}"
-    return _Setting(variable, _value(variable))
+    """Return the signal's own OTLP variable if it is set, and otherwise the general one."""
+    specific = f"OTEL_EXPORTER_OTLP_{signal}_{name}"
+    variable = specific if _env(specific) else f"OTEL_EXPORTER_OTLP_{name}"
+    return _Setting(variable, _env(variable))
 
 
-def _value(variable: str) -> str:
+def _env(variable: str) -> str:
     return os.environ.get(variable, "").strip()

@@ -1,4 +1,4 @@
-"""The switch for content in spans, and the limits on a text that goes into one."""
+"""Decides whether spans carry message content, and redacts and limits the text that goes into them."""
 
 import functools
 import os
@@ -10,44 +10,47 @@ from agentengine._internal.redaction import secret_remover
 from agentengine._internal.wire.common_pb2 import AppSpan
 
 CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
-# A text is redacted whole and only then cut, since a cut could split a match. A larger one is not read.
+# A text is redacted whole before it is truncated, since truncation could split a match. A text larger than
+# `MAX_READ_BYTES` is left out.
 MAX_READ_BYTES = 256 * 1024
 MAX_TEXT_BYTES = 16 * 1024
-# The traces and custom spans that a turn can export from outside its tools and steps.
+# How many traces and custom spans a turn can export from outside its tools and steps.
 MAX_APP_SPANS = 10_000
 REDACTED = "[REDACTED]"
 
 # Older instrumentations take a boolean, and newer ones say where the content goes. We send no events.
-_ON, _OFF = ("true", "span_only", "span_and_event"), ("", "false", "no_content", "event_only")
+_ON_VALUES, _OFF_VALUES = ("true", "span_only", "span_and_event"), ("", "false", "no_content", "event_only")
 _BASE64 = re.compile(r"(?<=;base64,)[A-Za-z0-9+/=]+")
 _secret_remover = functools.cache(secret_remover)
 
 
 def is_captured() -> bool:
+    """Return whether spans carry message content. Raise `SetupError` if the variable's value is invalid."""
     value = os.environ.get(CONTENT_VARIABLE, "").strip()
-    if value.lower() not in (*_ON, *_OFF):
+    if value.lower() not in (*_ON_VALUES, *_OFF_VALUES):
         raise SetupError(
             f"{CONTENT_VARIABLE} is {value!r}, which is not supported. "
             "Set it to true to put messages in spans, or to false."
         )
-    return value.lower() in _ON
+    return value.lower() in _ON_VALUES
 
 
 def left_out(size: int) -> str:
+    """Return the note that replaces `size` omitted characters."""
     return f"[{size:,} characters are left out]"
 
 
 def for_span(text: str, redact: Callable[[str], str]) -> str:
-    """The text after `redact`, without credentials or the data of files, and within the limit."""
+    """Prepare a text for a span: apply `redact`, remove credentials and file data, and truncate it."""
     if len(text) > MAX_READ_BYTES:
         return left_out(len(text))
     text = _BASE64.sub(lambda data: left_out(len(data[0])), _secret_remover()(redact(text)))
-    kept = text.encode()[:MAX_TEXT_BYTES].decode(errors="ignore")
-    return kept if kept == text else f"{kept} {left_out(len(text) - len(kept))}"
+    truncated = text.encode()[:MAX_TEXT_BYTES].decode(errors="ignore")
+    return truncated if truncated == text else f"{truncated} {left_out(len(text) - len(truncated))}"
 
 
 def of_app_span(span: AppSpan, redact: Callable[[str], str]) -> dict[str, str]:
-    """The attributes of a trace or a custom span that the app has made with the SDK."""
+    """Return the span attributes of a trace or a custom span that the app has made with the SDK."""
     texts = {
         "agentengine.sdk.trace_id": span.trace_id,
         "agentengine.sdk.group_id": span.group_id,

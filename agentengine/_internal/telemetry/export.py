@@ -1,4 +1,4 @@
-"""Sends spans and metrics over OTLP, from the SDK's own threads."""
+"""Exports spans and metrics over OTLP, from the OpenTelemetry SDK's own threads."""
 
 import contextlib
 import importlib
@@ -26,12 +26,12 @@ log = logging.getLogger(__name__)
 
 _SCOPE = "agentengine"
 _FLUSH_SECONDS = 3
-# A collector refuses a gRPC message over 4 MiB by default, and a batch of spans with content can be larger.
+# A collector rejects a gRPC message over 4 MiB by default, and a batch of spans with content can be larger.
 _REQUEST_BYTES = 1024 * 1024
 
 
 class _SplittingExporter(SpanExporter):
-    """Sends a batch in as many requests as its attributes need. After a failure it gives up the rest."""
+    """Splits a batch into requests of about `_REQUEST_BYTES` each. After a failure, it drops the rest."""
 
     def __init__(self, exporter: SpanExporter) -> None:
         self._exporter = exporter
@@ -51,38 +51,43 @@ class _SplittingExporter(SpanExporter):
         self._exporter.shutdown()
 
 
-class _Provider(TracerProvider):
+class _TracerProvider(TracerProvider):
+    """A tracer provider that turns off the MCP SDK's spans."""
+
     def get_tracer(self, instrumenting_module_name: str, *args: Any, **kwargs: Any) -> trace.Tracer:
-        # Its spans would quote servers' errors. It still passes the trace on to them.
+        # Those spans would quote servers' errors. The MCP SDK still passes the trace context to its servers.
         if instrumenting_module_name == "mcp-python-sdk":
             return trace.NoOpTracer()
         return super().get_tracer(instrumenting_module_name, *args, **kwargs)
 
 
 @contextlib.contextmanager
-def sending(role: str, spans_by: str | None, metrics_by: str | None) -> Iterator[None]:
-    ours = {
+def export_telemetry(role: str, trace_transport: str | None, metric_transport: str | None) -> Iterator[None]:
+    """Export spans and metrics while the `with` block lasts. A transport of None turns that signal off."""
+    service_attributes = {
         "service.name": f"agentengine-{role}",
         "service.version": importlib.metadata.version("open-agent-engine"),
         "service.instance.id": f"{socket.gethostname()}:{os.getpid()}",
     }
-    resource = Resource.create(ours).merge(OTELResourceDetector().detect())
+    resource = Resource.create(service_attributes).merge(OTELResourceDetector().detect())
     shutdowns: list[Callable[[], object]] = []
-    if spans_by:
+    if trace_transport:
         if content.is_captured() and role == "engine":
             log.info("Spans have message content and user ids, as %s asks", content.CONTENT_VARIABLE)
-        spans = _Provider(resource=resource, shutdown_on_exit=False, id_generator=IdGenerator())
-        exporter = _SplittingExporter(_exporters(spans_by, "trace").OTLPSpanExporter())
+        spans = _TracerProvider(resource=resource, shutdown_on_exit=False, id_generator=IdGenerator())
+        exporter = _SplittingExporter(_exporter_module(trace_transport, "trace").OTLPSpanExporter())
         spans.add_span_processor(BatchSpanProcessor(exporter))
-        # So that the app's own spans go the same way.
+        # Make it the global provider, so that the app's own spans are exported too.
         trace.set_tracer_provider(spans)
         tracing.recorder = SpanRecorder(spans.get_tracer(_SCOPE))
         shutdowns.append(spans.shutdown)
-    if metrics_by and metrics.registry:
-        reader = PeriodicExportingMetricReader(_exporters(metrics_by, "metric").OTLPMetricExporter())
+    if metric_transport and metrics.registry:
+        reader = PeriodicExportingMetricReader(
+            _exporter_module(metric_transport, "metric").OTLPMetricExporter()
+        )
         meters = MeterProvider([reader], resource, shutdown_on_exit=False)
         for metric in metrics.registry:
-            _forward(metric, meters.get_meter(_SCOPE))
+            _add_instrument(metric, meters.get_meter(_SCOPE))
         shutdowns.append(meters.shutdown)
     try:
         yield
@@ -90,12 +95,13 @@ def sending(role: str, spans_by: str | None, metrics_by: str | None) -> Iterator
         _flush(shutdowns)
 
 
-def _exporters(transport: str, signal: str) -> Any:
-    """Imported by name, since each takes time to load."""
+def _exporter_module(transport: str, signal: str) -> Any:
+    """Import the exporter module for this transport and signal alone, because each is slow to load."""
     return importlib.import_module(f"opentelemetry.exporter.otlp.proto.{transport}.{signal}_exporter")
 
 
-def _forward(metric: metrics.Metric, meter: Meter) -> None:
+def _add_instrument(metric: metrics.Metric, meter: Meter) -> None:
+    """Create the OpenTelemetry instrument for a metric, and connect the metric to it."""
     name, unit, description = metric.name, metric.unit, metric.description
     if metric.read:
         meter.create_observable_gauge(
@@ -110,7 +116,11 @@ def _forward(metric: metrics.Metric, meter: Meter) -> None:
 
 
 def _flush(shutdowns: list[Callable[[], object]]) -> None:
-    """In threads that are left behind, since an exporter would wait much longer for a collector."""
+    """Shut the providers down, which sends their last data, and wait at most `_FLUSH_SECONDS`.
+
+    Each runs in a daemon thread that can be abandoned, because an exporter would wait much longer for a
+    collector.
+    """
     threads = [threading.Thread(target=shutdown, daemon=True) for shutdown in shutdowns]
     for thread in threads:
         thread.start()

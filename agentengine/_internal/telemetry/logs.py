@@ -1,4 +1,4 @@
-"""A service's log, as text or JSON. A line that is written for a turn names it, whoever writes the line."""
+"""Formats a service's log as text or JSON. Any line that is logged during a turn gets that turn's ids."""
 
 import json
 import logging
@@ -7,9 +7,10 @@ from datetime import UTC, datetime
 from agentengine._internal.errors import SetupError
 from agentengine._internal.telemetry import tracing
 
-_CONTROLS = (*range(32), *range(127, 160))
-# Only the first line of a record starts at the margin, and nothing can steer a terminal.
-_AS_TEXT = {code: f"\\x{code:02x}" for code in _CONTROLS} | {
+_CONTROL_CODES = (*range(32), *range(127, 160))
+# The text format indents every line of a record but the first, and escapes control characters. So a message
+# can neither imitate another record nor control a terminal.
+_TEXT_ESCAPES = {code: f"\\x{code:02x}" for code in _CONTROL_CODES} | {
     ord("\n"): "\n    ",
     ord("\t"): "\t",
     0x2028: "\\u2028",
@@ -18,25 +19,25 @@ _AS_TEXT = {code: f"\\x{code:02x}" for code in _CONTROLS} | {
 
 
 def about(execution_id: str, trace: str) -> dict[str, object]:
-    """The `extra` of a line that concerns a turn, but is written outside its tasks."""
+    """Return the logging `extra` for a line that concerns a turn, but is logged outside that turn's tasks."""
     return {"agentengine_turn": (execution_id, trace)}
 
 
-def _turn_of(record: logging.LogRecord) -> dict[str, str]:
+def _turn_ids(record: logging.LogRecord) -> dict[str, str]:
     span = tracing.current()
     execution_id, trace = getattr(record, "agentengine_turn", (span.execution_id, span.trace))
     ids = {"execution_id": execution_id, "trace_id": trace[3:35], "span_id": trace[36:52]}
     return {key: value for key, value in ids.items() if value}
 
 
-class _Text(logging.Formatter):
+class _TextFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        ids = " ".join(f"{key}={value}" for key, value in _turn_of(record).items() if key != "span_id")
+        ids = " ".join(f"{key}={value}" for key, value in _turn_ids(record).items() if key != "span_id")
         head = f"{self.formatTime(record, '%H:%M:%S')} {record.levelname} {f'[{ids}] ' if ids else ''}"
-        return head + super().format(record).translate(_AS_TEXT)
+        return head + super().format(record).translate(_TEXT_ESCAPES)
 
 
-class _Json(logging.Formatter):
+class _JsonFormatter(logging.Formatter):
     def __init__(self, role: str) -> None:
         super().__init__()
         self._role = role
@@ -48,7 +49,7 @@ class _Json(logging.Formatter):
             "service": self._role,
             "logger": record.name,
             "message": record.getMessage(),
-            **_turn_of(record),
+            **_turn_ids(record),
         }
         if record.exc_info:
             line["exception"] = self.formatException(record.exc_info)
@@ -56,8 +57,8 @@ class _Json(logging.Formatter):
 
 
 def configure(role: str, log_format: str) -> None:
-    """Libraries log only warnings."""
-    formatter = {"text": _Text(), "json": _Json(role)}.get(log_format.strip().lower())
+    """Set up the process's logging: INFO for our own packages, and WARNING for libraries."""
+    formatter = {"text": _TextFormatter(), "json": _JsonFormatter(role)}.get(log_format.strip().lower())
     if formatter is None:
         raise SetupError(f"--log-format is {log_format!r}. Give text or json.")
     handler = logging.StreamHandler()
@@ -69,5 +70,5 @@ def configure(role: str, log_format: str) -> None:
 
 
 def show_info_from(entrypoint: str) -> None:
-    """Of the whole package that a module, or `module:name`, is in."""
+    """Log at INFO from the whole top-level package that contains a module, or a `module:name`."""
     logging.getLogger(entrypoint.partition(":")[0].partition(".")[0]).setLevel(logging.INFO)

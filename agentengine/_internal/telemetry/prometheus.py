@@ -1,4 +1,4 @@
-"""The metrics as Prometheus text, under the names that a collector would give them."""
+"""Renders the metrics as Prometheus text, under the names that an OpenTelemetry collector would give them."""
 
 import itertools
 from collections.abc import Iterator
@@ -11,20 +11,20 @@ from agentengine._internal.telemetry.metrics import Metric, registry
 
 __all__ = ["CONTENT_TYPE", "text"]
 
-_SUFFIXES = {"s": "_seconds", "By": "_bytes"}
+_UNIT_SUFFIXES = {"s": "_seconds", "By": "_bytes"}
 
 
 def text() -> bytes:
-    return generate_latest(_Everything())
+    return generate_latest(_RegistryCollector())
 
 
-class _Everything(Collector):
+class _RegistryCollector(Collector):
     def collect(self) -> Iterator[core.Metric]:
-        return map(_family, registry)
+        return map(_metric_family, registry)
 
 
-def _family(metric: Metric) -> core.Metric:
-    name = metric.name.replace(".", "_") + _SUFFIXES.get(metric.unit, "")
+def _metric_family(metric: Metric) -> core.Metric:
+    name = metric.name.replace(".", "_") + _UNIT_SUFFIXES.get(metric.unit, "")
     labels = [label.replace(".", "_") for label in metric.labels]
     if metric.read:
         return core.GaugeMetricFamily(name, metric.description, metric.read())

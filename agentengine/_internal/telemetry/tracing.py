@@ -1,6 +1,7 @@
-"""Spans, and which turn the running code belongs to. With export off, a span only remembers that.
+"""Spans, and the turn that the running code belongs to. With export off, a span only holds that turn's ids.
 
-A `trace` is a place in a trace as text: a W3C traceparent, then a space and the tracestate if there is one.
+A `trace` or a `parent` is a W3C trace context as text: the traceparent, then a space and the tracestate if
+there is one.
 """
 
 import re
@@ -19,12 +20,12 @@ _TRACEPARENT = re.compile(
 )
 _TRACESTATE = re.compile(r"[ -~]{1,512}")
 
-# Set while spans are exported.
+# The recorder is set only when spans are exported.
 recorder: "SpanRecorder | None" = None
 
 
 def from_headers(traceparent: str, tracestate: str) -> str:
-    """As the standard asks, what is malformed is ignored and is no error."""
+    """Return the trace context in a request's headers. As the standard asks, a malformed one is ignored."""
     match = _TRACEPARENT.fullmatch(traceparent.strip())
     if match is None or (match[2] and match[0].startswith("00")):
         return ""
@@ -32,7 +33,10 @@ def from_headers(traceparent: str, tracestate: str) -> str:
 
 
 class Span:
-    """It is exported only if it is ended. It takes no exception's message, which may hold users' text."""
+    """A span of one turn, which is exported when it ends.
+
+    It never records an exception's message, because that may contain users' text.
+    """
 
     def __init__(
         self,
@@ -45,24 +49,28 @@ class Span:
         link: str = "",
         span_id: str = "",
     ) -> None:
-        """Times are microseconds since 1970. A span with no name only stands for its parent."""
+        """Start a span. With no `name`, it records nothing, and only carries the parent's context.
+
+        Times are microseconds since 1970.
+        """
         self.execution_id = execution_id
         self.trace = parent
-        self._recording = None
+        self._otel = None
         if recorder and name:
-            self._recording = recorder.start(name, parent, kind, started_at, link, span_id)
-            self.trace = self._recording.trace
+            self._otel = recorder.start(name, parent, kind, started_at, link, span_id)
+            self.trace = self._otel.trace
             self.describe({"agentengine.execution.id": execution_id})
 
     @property
     def is_recording(self) -> bool:
-        return self._recording is not None and self._recording.span.is_recording()
+        return self._otel is not None and self._otel.span.is_recording()
 
     def describe(self, attributes: Attributes, name: str = "") -> None:
-        if self._recording and self.is_recording:
-            self._recording.span.set_attributes(attributes)
+        """Set attributes on the span, and rename it if `name` is given."""
+        if self._otel and self.is_recording:
+            self._otel.span.set_attributes(attributes)
             if name:
-                self._recording.span.update_name(name)
+                self._otel.span.update_name(name)
 
     def describe_agent(self, agent: str, session_id: str, operation: str = "invoke_agent") -> None:
         attributes = {
@@ -73,25 +81,28 @@ class Span:
         self.describe(attributes, f"{operation} {agent}")
 
     def fail(self, error_type: str) -> None:
-        if self._recording and self.is_recording:
-            self._recording.fail(error_type)
+        if self._otel and self.is_recording:
+            self._otel.fail(error_type)
 
     def end(self, ended_at: int | None = None) -> None:
-        if self._recording and self.is_recording:
-            self._recording.span.end(ended_at and ended_at * 1000)
+        if self._otel and self.is_recording:
+            self._otel.span.end(ended_at and ended_at * 1000)
 
     def make_current(self) -> None:
-        """For the rest of this task and the tasks that it starts: their log lines, and their own spans."""
+        """Make this the current span for the rest of this task, and for the tasks that it starts.
+
+        Their log lines get its ids, and their own spans become its children.
+        """
         _current.set(self)
-        if self._recording:
-            self._recording.make_current()
+        if self._otel:
+            self._otel.make_current()
 
     def __enter__(self) -> Self:
         self.make_current()
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        # A cancelled task is no failure of its own.
+        # Cancellation is not an `Exception`, so it does not mark the span as failed.
         if kind and issubclass(kind, Exception):
             self.fail(kind.__name__)
         self.end()
@@ -101,5 +112,5 @@ _current = ContextVar("span", default=Span("", "", ""))  # noqa: B039
 
 
 def current() -> Span:
-    """Outside a turn, one with no execution and no trace."""
+    """Return the current span. Outside a turn, it has no execution id and no trace."""
     return _current.get()

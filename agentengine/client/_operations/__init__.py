@@ -1,4 +1,4 @@
-"""The async client. Each operation is written once, in the module of its subject."""
+"""`AsyncClient`. Its methods are grouped by subject in this package, and `Client` reuses them."""
 
 import os
 from typing import Self
@@ -11,16 +11,21 @@ from agentengine.client._transport import Transport
 
 
 class AsyncClient(InterruptOperations, SessionOperations, AdminOperations):
-    """A client for one event loop. Make one and share it.
+    """An asyncio client of the engine's API. Make one for each event loop, and share it.
 
-    `address` is any gRPC target. `tls_ca` is a PEM file, or `system`, and turns TLS on. The first four
-    default to AGENTENGINE_ADDRESS, _APP, _TOKEN and _TLS_CA. `timeout` bounds one try of a request, never a
-    turn, and `retry_seconds` bounds the tries through one outage.
+    Where a method takes a `user_id` that is not a list's filter, naming anyone but the session's user raises
+    `PermissionDenied`.
 
-    Wherever a method takes `user_id`, naming anyone but the session's user is `PermissionDenied`.
+    Args:
+        address: Any gRPC target. The default is AGENTENGINE_ADDRESS, or else 127.0.0.1:50051.
+        app: The app to use, if the engine serves several. The default is AGENTENGINE_APP.
+        token: The access token, if the engine needs one. The default is AGENTENGINE_TOKEN.
+        tls_ca: Turns TLS on: the authority's PEM file, or `system`. The default is AGENTENGINE_TLS_CA.
+        timeout: How many seconds one try of a request may take. It never limits a turn.
+        retry_seconds: How long to keep trying during one outage.
     """
 
-    _channel = AsyncDriver()
+    _driver = AsyncDriver()
 
     def __init__(
         self,
@@ -32,7 +37,7 @@ class AsyncClient(InterruptOperations, SessionOperations, AdminOperations):
         timeout: float = 60,
         retry_seconds: float = 60,
     ) -> None:
-        self._link = Transport(self._channel, address, app, token, tls_ca, timeout, retry_seconds)
+        self._transport = Transport(self._driver, address, app, token, tls_ca, timeout, retry_seconds)
 
     async def __aenter__(self) -> Self:
         return self
@@ -41,4 +46,5 @@ class AsyncClient(InterruptOperations, SessionOperations, AdminOperations):
         await self.close()
 
     async def close(self) -> None:
-        await self._link.close()
+        """Close the client's connections. Turns continue, and the client cannot be used again."""
+        await self._transport.close()

@@ -1,4 +1,4 @@
-"""The operations of those who run the engine: webhook deliveries, usage and policies."""
+"""The client's operations for operators: webhook deliveries, usage and policies."""
 
 from collections.abc import Iterable
 from typing import Any, Literal
@@ -19,15 +19,17 @@ class AdminOperations(BaseOperations):
     def list_webhook_deliveries(
         self, *, status: Literal["pending", "failed"] | None = None, execution_id: str = ""
     ) -> AsyncListing[WebhookDelivery]:
-        """The events that have not reached their webhook, newest first."""
-        filters = {"status": status or "", "execution_id": execution_id, "app": self._link.app}
+        """List the events that have not reached their webhook, newest first."""
+        filters = {"status": status or "", "execution_id": execution_id, "app": self._transport.app}
         request = build_request(webhook_api.ListWebhookDeliveriesRequest, **filters)
-        return AsyncListing(self._link, "ListWebhookDeliveries", request, "deliveries", WebhookDelivery._of)
+        return AsyncListing(
+            self._transport, "ListWebhookDeliveries", request, "deliveries", WebhookDelivery._from_proto
+        )
 
     async def resend_webhook_delivery(self, delivery_id: str) -> WebhookDelivery:
-        """Start a delivery's tries again. It does not wait for the receiver."""
+        """Restart a delivery's tries, and return the delivery without waiting for the receiver."""
         request = build_request(webhook_api.ResendWebhookDeliveryRequest, id=delivery_id)
-        return WebhookDelivery._of(await self._link.call("ResendWebhookDelivery", request))
+        return WebhookDelivery._from_proto(await self._transport.call("ResendWebhookDelivery", request))
 
     def list_usage(
         self,
@@ -39,11 +41,11 @@ class AdminOperations(BaseOperations):
         model: str = "",
         order_by: Literal["cost", "tokens", "calls"] | None = None,
     ) -> AsyncListing[UsageGroup]:
-        """Model calls, tokens and cost, added up by any of `user`, `model`, `app` and `day`.
+        """List the totals of model calls, tokens and cost, grouped by any of `user`, `model`, `app`, `day`.
 
-        Usage is kept by the day in UTC, so each day that `since` and `until` touch counts whole. Groups come
-        in the order of their names, or with `order_by` largest first; grouped by user, it is the users that
-        are ranked. A page's `sum` is that of all groups.
+        Usage is stored by the day in UTC, so each day that `since` and `until` touch counts in full. Groups
+        are sorted by name, or largest first with `order_by`. When they are grouped by user, `order_by` ranks
+        the users. A page's `sum` is the total of the groups of all pages.
         """
         request = build_request(
             usage_api.ListUsageRequest,
@@ -51,17 +53,17 @@ class AdminOperations(BaseOperations):
             since=_requests.time_text(since),
             until=_requests.time_text(until),
             user_id=user_id,
-            app=self._link.app,
+            app=self._transport.app,
             model=model,
             order_by=order_by,
         )
-        return AsyncListing(self._link, "ListUsage", request, "usage", UsageGroup._of_group)
+        return AsyncListing(self._transport, "ListUsage", request, "usage", UsageGroup._from_group_proto)
 
     async def get_policies(self) -> dict[str, Any]:
-        """The policies in force, in the shape of a policy file."""
-        return policies_json(await self._link.call("GetPolicies", policy_api.GetPoliciesRequest()))
+        """Return the policies in force, as a dict in the shape of a policy file."""
+        return policies_json(await self._transport.call("GetPolicies", policy_api.GetPoliciesRequest()))
 
     async def apply_policies(self, policies: Json) -> dict[str, Any]:
-        """Replace the whole set with one in the shape of a policy file."""
+        """Replace all the policies with a dict in the shape of a policy file, and return the new set."""
         request = _requests.from_json(policy_api.PolicySet, policies, "The policies", errors.InvalidRequest)
-        return policies_json(await self._link.call("ApplyPolicies", request))
+        return policies_json(await self._transport.call("ApplyPolicies", request))

@@ -1,4 +1,4 @@
-"""What every group of the client's operations builds on."""
+"""The base class of each group of the client's operations."""
 
 from agentengine.client._results.records import Access, App
 from agentengine.client._transport import Transport
@@ -6,12 +6,12 @@ from agentengine.v1 import agent_service_pb2 as api
 
 
 class BaseOperations:
-    """Has the connection to the engine, and can ask what its token may do."""
+    """Holds the transport. `list_apps` is here because other operations use it to learn the token's name."""
 
-    _link: Transport
+    _transport: Transport
 
     async def list_apps(self) -> Access:
-        """The apps that this client's token may use, and what it may do."""
-        reply = await self._link.call("ListApps", api.ListAppsRequest())
-        apps = tuple(map(App._of, reply.apps))
-        return Access._from(reply, apps=apps, permissions=tuple(reply.permissions))
+        """Return the apps that this client's token may use, with the token's name and permissions."""
+        reply = await self._transport.call("ListApps", api.ListAppsRequest())
+        apps = tuple(map(App._from_proto, reply.apps))
+        return Access._from_fields(reply, apps=apps, permissions=tuple(reply.permissions))

@@ -1,4 +1,4 @@
-"""The operations that start, follow, steer and read turns."""
+"""The client's operations that start, watch, control and read turns."""
 
 import contextlib
 import uuid
@@ -18,7 +18,7 @@ from agentengine.client._results.records import Activity
 from agentengine.client._stream import AsyncStream
 from agentengine.v1 import agent_service_pb2 as api
 
-_FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.02, 1.0
+_FIRST_POLL_SECONDS, _MAX_POLL_SECONDS = 0.02, 1.0
 
 
 class ExecutionOperations(BaseOperations):
@@ -36,20 +36,35 @@ class ExecutionOperations(BaseOperations):
         idempotency_key: str = "",
         wait: bool = True,
     ) -> Execution:
-        """Run a turn until it ends or suspends. One that fails raises a `TurnFailed`.
+        """Run a turn, and return it once it has ended or suspended.
 
-        `content`, in place of `message`, lists text, a `Path` for each file, and Responses parts as dicts.
-        A workflow takes `input`, which is any JSON value or a Pydantic model, or nothing at all.
-        If the session has an open turn, `on_busy` can `queue` this one behind it, or `interrupt` it.
+        Args:
+            message: The user's message.
+            content: In place of `message`, a list of text, a `Path` for each file, and Responses parts as
+                dicts.
+            input: A workflow's input, which is any JSON value or a Pydantic model. Omit it if the workflow
+                takes none.
+            session_id: The session to continue. By default, a new one is started.
+            user_id: The user whom the turn is for.
+            context: Fields to set in the run context.
+            resume_map: The answers that resume the session's suspended turn, by interrupt id.
+            on_busy: What to do if the session has an open turn: `reject` this one with `SessionBusy`, `queue`
+                it behind that turn, or `interrupt` (cancel) that turn.
+            idempotency_key: A repeated request with the same key joins the first one's turn. By default, each
+                call gets a new key.
+            wait: If False, return as soon as the engine has stored the request.
+
+        Raises:
+            TurnFailed: If the turn failed.
         """
-        named = {"message": message, "session_id": session_id, "user_id": user_id, "app": self._link.app}
+        fields = {"message": message, "session_id": session_id, "user_id": user_id, "on_busy": on_busy}
         request = _requests.invoke_request(
-            content, input, resume_map, context, idempotency_key, on_busy=on_busy, **named
+            content, input, resume_map, context, idempotency_key, app=self._transport.app, **fields
         )
         if wait:
-            return await AsyncStream(self._link, request).result()
+            return await AsyncStream(self._transport, request).result()
         request.wait = False
-        return raise_if_failed(Execution._of(await self._link.call("Invoke", request)))
+        return raise_if_failed(Execution._from_proto(await self._transport.call("Invoke", request)))
 
     def stream(
         self,
@@ -64,33 +79,42 @@ class ExecutionOperations(BaseOperations):
         on_busy: OnBusy = "reject",
         idempotency_key: str = "",
     ) -> AsyncStream:
-        """The same turn as `invoke` runs, as events. It begins when the stream is first read."""
-        named = {"message": message, "session_id": session_id, "user_id": user_id, "app": self._link.app}
+        """Run a turn as `invoke` does, and return a stream of its events.
+
+        The turn begins when the stream is first read.
+        """
+        fields = {"message": message, "session_id": session_id, "user_id": user_id, "on_busy": on_busy}
         return AsyncStream(
-            self._link,
+            self._transport,
             _requests.invoke_request(
-                content, input, resume_map, context, idempotency_key, on_busy=on_busy, **named
+                content, input, resume_map, context, idempotency_key, app=self._transport.app, **fields
             ),
         )
 
     def watch(self, execution_id: str, *, cursor: str = "", user_id: str = "") -> AsyncStream:
-        """A turn's events from its start, or after an event's `cursor`, during the turn or after it."""
+        """Return a stream of a turn's events, from its start or after the event that has this `cursor`.
+
+        This works during the turn and after it has ended.
+        """
         request = build_request(
             api.WatchExecutionRequest, execution_id=execution_id, cursor=cursor, user_id=user_id
         )
-        return AsyncStream(self._link, request)
+        return AsyncStream(self._transport, request)
 
     async def wait(self, execution_id: str, *, user_id: str = "", through_sleep: bool = False) -> Execution:
-        """Wait until a turn has ended or suspended.
+        """Wait until a turn has ended or suspended, and return it.
 
-        With `through_sleep`, wait past its timers and signals too, until it has ended or needs a person.
+        With `through_sleep`, also wait through its timers and signals, until it has ended or needs a person.
+
+        Raises:
+            TurnFailed: If the turn failed.
         """
         turn = await self.get_execution(execution_id, user_id=user_id)
         if through_sleep:
-            # Poll, because a stream ends at each suspension and does not tell of a running turn's waits.
-            pauses = poll_delays()
+            # Poll, because a stream ends at each suspension and does not report a running turn's waits.
+            delays = poll_delays()
             while turn.status in OPEN and not turn.interrupts:
-                await self._link.kind.sleep(next(pauses))
+                await self._transport.driver.sleep(next(delays))
                 turn = await self.get_execution(execution_id, user_id=user_id)
         elif turn.status in ACTIVE:
             return await self.watch(execution_id, user_id=user_id).result()
@@ -105,7 +129,10 @@ class ExecutionOperations(BaseOperations):
         user_id: str = "",
         idempotency_key: str = "",
     ) -> Execution:
-        """Send an open turn a signal, whose data is `{}` unless given. It returns once that is stored."""
+        """Send a signal to an open turn, and return the turn as soon as the signal is stored.
+
+        `data` is any JSON value or a Pydantic model. The default is `{}`.
+        """
         request = build_request(
             api.SendSignalRequest,
             execution_id=execution_id,
@@ -114,20 +141,23 @@ class ExecutionOperations(BaseOperations):
             user_id=user_id,
             idempotency_key=idempotency_key or uuid.uuid4().hex,
         )
-        return Execution._of(await self._link.call("SendSignal", request))
+        return Execution._from_proto(await self._transport.call("SendSignal", request))
 
     async def skip_timer(self, execution_id: str, *, user_id: str = "", wait: bool = True) -> Execution:
-        """Move a suspended turn's clock forward to its next timer or timeout."""
+        """Move a suspended turn's clock forward to its next timer or timeout, and return the turn.
+
+        Unless `wait` is False, it first waits until the turn has ended or suspended again.
+        """
         ids = {"execution_id": execution_id, "user_id": user_id}
         request = build_request(api.SkipTimerRequest, **ids, wait=wait)
         before = await self.get_execution(**ids)
 
-        async def woken() -> bool:
-            now = await self.get_execution(**ids)
-            changed = (now.status, now.attempts) != (before.status, before.attempts)
+        async def took_effect() -> bool:
+            current = await self.get_execution(**ids)
+            changed = (current.status, current.attempts) != (before.status, before.attempts)
             return before.status == "suspended" and changed
 
-        reply = await self._link.change("SkipTimer", request, woken)
+        reply = await self._transport.call_non_idempotent("SkipTimer", request, took_effect)
         return await self._outcome(reply, execution_id, user_id, wait)
 
     async def retry(
@@ -139,10 +169,16 @@ class ExecutionOperations(BaseOperations):
         user_id: str = "",
         wait: bool = True,
     ) -> Execution:
-        """Continue a failed turn from its journal.
+        """Continue a failed turn from its journal, and return the turn.
 
-        `rerun_unknown` lets a call whose outcome is unknown run again. `resolved` settles such calls without
-        running them: it maps each one's path to `{"output": ...}` or `{"error": "..."}`.
+        Args:
+            rerun_unknown: Whether a call whose outcome is unknown may run again.
+            resolved: The outcomes to record for such calls, without running them. It maps each call's path to
+                `{"output": ...}` or `{"error": "..."}`.
+            wait: Whether to wait until the turn has ended or suspended.
+
+        Raises:
+            TurnFailed: If the turn fails again.
         """
         ids = {"execution_id": execution_id, "user_id": user_id}
         request = build_request(
@@ -153,46 +189,45 @@ class ExecutionOperations(BaseOperations):
             wait=wait,
         )
 
-        async def settled_by_hand() -> list[Activity]:
-            # The engine refuses the retry too, with a better message, if the token may not read these.
+        async def resolved_calls() -> list[Activity]:
+            # If the token may not list activities, the engine rejects the retry too, with a better message.
             with contextlib.suppress(errors.PermissionDenied):
                 if resolved or rerun_unknown:
                     return [each async for each in self.list_activities(**ids) if each.resolved_by]
             return []
 
-        before, settled_before = (
-            await self.get_execution(**ids),
-            {each.path for each in await settled_by_hand()},
-        )
+        before = await self.get_execution(**ids)
+        resolved_before = {each.path for each in await resolved_calls()}
 
-        async def begun() -> bool:
-            now = await self.get_execution(**ids)
-            changed = (now.status, now.updated_at) != (before.status, before.updated_at)
+        async def took_effect() -> bool:
+            current = await self.get_execution(**ids)
+            changed = (current.status, current.updated_at) != (before.status, before.updated_at)
             if before.status != "error" or not changed:
                 return False
-            settled = [each for each in await settled_by_hand() if each.path not in settled_before]
-            return _lost_replies.are_own_resolutions(settled, request, (await self.list_apps()).caller)
+            newly_resolved = [each for each in await resolved_calls() if each.path not in resolved_before]
+            return _lost_replies.are_own_resolutions(newly_resolved, request, (await self.list_apps()).caller)
 
-        reply = await self._link.change("RetryExecution", request, begun)
+        reply = await self._transport.call_non_idempotent("RetryExecution", request, took_effect)
         return await self._outcome(reply, execution_id, user_id, wait)
 
     async def _outcome(
         self, reply: api.Execution | None, execution_id: str, user_id: str, wait: bool
     ) -> Execution:
+        """Return the turn in the reply, or read it if the reply was lost. Raise `TurnFailed` if it failed."""
         if reply is not None:
-            return raise_if_failed(Execution._of(reply))
+            return raise_if_failed(Execution._from_proto(reply))
         read = self.wait if wait else self.get_execution
         return raise_if_failed(await read(execution_id, user_id=user_id))
 
     async def cancel(self, execution_id: str, *, user_id: str = "") -> bool:
-        """Stop a running or suspended turn. False when it had already completed or failed."""
+        """Cancel an open turn. Return False if it had already completed or failed."""
         request = build_request(api.CancelExecutionRequest, execution_id=execution_id, user_id=user_id)
-        return bool((await self._link.call("CancelExecution", request)).cancelled)
+        return bool((await self._transport.call("CancelExecution", request)).cancelled)
 
     async def get_execution(self, execution_id: str, *, user_id: str = "") -> Execution:
-        """A turn as it is now. One that failed is returned like any other."""
+        """Return a turn's current state. A failed turn is returned too, and raises nothing."""
         request = build_request(api.GetExecutionRequest, execution_id=execution_id, user_id=user_id)
-        return Execution._of(await self._link.call("GetExecution", request))
+        return Execution._from_proto(await self._transport.call("GetExecution", request))
 
     def list_executions(
         self,
@@ -205,12 +240,15 @@ class ExecutionOperations(BaseOperations):
         until: Time = None,
         q: str = "",
     ) -> AsyncListing[Execution]:
-        """Newest first. `has_interrupts` keeps only those with a wait that a person can answer.
+        """List turns, newest first.
 
-        `since` and `until` bound when a turn began. `q` is the start of an execution's, a session's or a
-        user's id, or words of the message.
+        Args:
+            has_interrupts: List only the turns that have an interrupt for a person to answer.
+            since: The earliest time at which a turn began.
+            until: The time before which a turn began.
+            q: A search: the start of an execution, session or user id, or words of the message.
         """
-        filters = {"session_id": session_id, "user_id": user_id, "app": self._link.app}
+        filters = {"session_id": session_id, "user_id": user_id, "app": self._transport.app}
         request = build_request(
             api.ListExecutionsRequest,
             status=_requests.status_value(status),
@@ -220,21 +258,21 @@ class ExecutionOperations(BaseOperations):
             q=q,
             **filters,
         )
-        return AsyncListing(self._link, "ListExecutions", request, "executions", Execution._of)
+        return AsyncListing(self._transport, "ListExecutions", request, "executions", Execution._from_proto)
 
     def list_activities(self, execution_id: str, *, user_id: str = "") -> AsyncListing[Activity]:
-        """A turn's model calls, tool calls and waits, in the order of their recording."""
+        """List a turn's model calls, tool calls, steps and waits, in the order of their recording."""
         request = build_request(api.ListActivitiesRequest, execution_id=execution_id, user_id=user_id)
-        return AsyncListing(self._link, "ListActivities", request, "activities", Activity._of)
+        return AsyncListing(self._transport, "ListActivities", request, "activities", Activity._from_proto)
 
     async def export_execution(self, execution_id: str, *, user_id: str = "") -> str:
-        """A turn's whole record, as the JSON that `agentengine replay` reads from a file."""
+        """Return a turn's full recording, as the JSON text that `agentengine replay` reads from a file."""
         request = build_request(api.ExportExecutionRequest, execution_id=execution_id, user_id=user_id)
-        return str((await self._link.call("ExportExecution", request)).recording_json)
+        return str((await self._transport.call("ExportExecution", request)).recording_json)
 
 
 def poll_delays() -> Iterator[float]:
-    pause = _FIRST_POLL_SECONDS
+    delay = _FIRST_POLL_SECONDS
     while True:
-        yield pause
-        pause = min(1.5 * pause, _LONGEST_POLL_SECONDS)
+        yield delay
+        delay = min(1.5 * delay, _MAX_POLL_SECONDS)

@@ -1,4 +1,4 @@
-"""The operations that read and answer approvals, reviews and questions."""
+"""The client's operations that read and answer interrupts: approvals, reviews and questions."""
 
 import contextlib
 from typing import Any, Literal
@@ -25,17 +25,23 @@ class InterruptOperations(ExecutionOperations):
         user_id: str = "",
         wait: bool = True,
     ) -> Execution:
-        """Approve one wait, or all of an execution's but its questions. No model reads the note.
+        """Approve one interrupt, or all of an execution's approvals and reviews, and return the turn.
 
-        `args`, a dict or a Pydantic model, replaces all of one call's arguments, and the model is told.
+        Args:
+            waiting: The interrupt, or the execution. An execution's questions stay open.
+            note: A note to record. No model reads it.
+            args: A dict or a Pydantic model that replaces all of one call's arguments. The model is told of
+                the change.
+            on_behalf_of: The person for whom a shared token answers.
+            wait: Whether to wait until the turn has ended or suspended again.
         """
-        waits = _waits(waiting)
-        if args is not None and len(waits) > 1:
+        interrupts = _interrupts_to_answer(waiting)
+        if args is not None and len(interrupts) > 1:
             raise errors.ResumeInputInvalid(
-                f"Execution {waits[0].execution_id} has {len(waits)} open waits, and args is for one call. "
-                "Give approve() one of its interrupts."
+                f"Execution {interrupts[0].execution_id} has {len(interrupts)} open waits, "
+                "and args is for one call. Give approve() one of its interrupts."
             )
-        answers = [(each, each.approval(note, args=args, on_behalf_of=on_behalf_of)) for each in waits]
+        answers = [(each, each.approval(note, args=args, on_behalf_of=on_behalf_of)) for each in interrupts]
         return await self._answer_each(answers, user_id, wait)
 
     async def reject(
@@ -48,13 +54,21 @@ class InterruptOperations(ExecutionOperations):
         user_id: str = "",
         wait: bool = True,
     ) -> Execution:
-        """Reject one wait, or all. A rejected review raises `PolicyDenied`.
+        """Reject one interrupt, or all of an execution's approvals and reviews, and return the turn.
 
-        The model reads a rejected call's `note`. `private_note` is only recorded.
+        Args:
+            waiting: The interrupt, or the execution. An execution's questions stay open.
+            note: The reason. For a rejected tool call, the model reads it.
+            private_note: A note to record. No model reads it.
+            on_behalf_of: The person for whom a shared token answers.
+            wait: Whether to wait until the turn has ended or suspended again.
+
+        Raises:
+            PolicyDenied: If a review was rejected, which fails the turn.
         """
         answers = [
             (each, each.rejection(note, private_note=private_note, on_behalf_of=on_behalf_of))
-            for each in _waits(waiting)
+            for each in _interrupts_to_answer(waiting)
         ]
         return await self._answer_each(answers, user_id, wait)
 
@@ -68,7 +82,11 @@ class InterruptOperations(ExecutionOperations):
         user_id: str = "",
         wait: bool = True,
     ) -> Execution:
-        """Answer a question with a JSON value or a Pydantic model. The note is only recorded."""
+        """Answer a question with a JSON value or a Pydantic model, and return the turn.
+
+        The note is recorded, and no model reads it. Unless `wait` is False, this waits until the turn has
+        ended or suspended again.
+        """
         if not isinstance(question, Interrupt):
             raise errors.InvalidRequest(
                 f"reply() was given a {type(question).__name__}. Give one of the turn's interrupts."
@@ -86,50 +104,57 @@ class InterruptOperations(ExecutionOperations):
     async def answer(
         self, execution_id: str, interrupt_id: str, answer: Json, *, user_id: str = "", wait: bool = True
     ) -> Execution:
-        """Answer one wait by its ids, as in `{"confirmed": True}` or `{"answer": 7}`."""
+        """Answer the interrupt with these ids, and return the turn.
+
+        `answer` is a dict such as `{"confirmed": True}` or `{"answer": 7}`. Unless `wait` is False, this
+        waits until the turn has ended or suspended again.
+        """
         ids = {"execution_id": execution_id, "interrupt_id": interrupt_id, "user_id": user_id}
         request = build_request(
             api.AnswerInterruptRequest, **ids, answer=_requests.answer_message(answer), wait=wait
         )
 
-        async def counted() -> bool:
+        async def took_effect() -> bool:
             try:
                 recorded = await self.get_interrupt(**ids)
             except errors.PermissionDenied as denial:
-                # Raised as it is, it would say that nothing was changed.
+                # `PermissionDenied` would tell the caller that nothing was changed, which may be false.
                 raise errors.Unreachable(
                     f"No reply came to the answer, which may have counted. This token cannot check: {denial}",
                     details={"execution_id": execution_id},
                 ) from None
             return _lost_replies.is_own_answer(recorded, request.answer, (await self.list_apps()).caller)
 
-        reply = await self._link.change("AnswerInterrupt", request, counted)
+        reply = await self._transport.call_non_idempotent("AnswerInterrupt", request, took_effect)
         try:
             return await self._outcome(reply, execution_id, user_id, wait)
         except errors.PermissionDenied:
             return raise_if_failed(await self._outcome_for_approver(ids, wait))
 
     async def _outcome_for_approver(self, ids: dict[str, str], wait: bool) -> Execution:
-        """A token that only answers cannot read a turn that has gone on. Its wait tells it the status."""
-        request, pauses = build_request(api.GetInterruptRequest, **ids), poll_delays()
+        """Return the turn for a token that may only answer interrupts.
+
+        Such a token cannot read a turn that has resumed, so the ids and the status come from the interrupt.
+        """
+        request, delays = build_request(api.GetInterruptRequest, **ids), poll_delays()
         while True:
-            answered = await self._link.call("GetInterrupt", request)
+            answered = await self._transport.call("GetInterrupt", request)
             with contextlib.suppress(errors.PermissionDenied):
                 return await self.get_execution(ids["execution_id"])
             known = {
                 name: getattr(answered, name) for name in ("execution_id", "session_id", "user_id", "app")
             }
-            turn = Execution._of(api.Execution(**known, status=answered.outcome.status))
+            turn = Execution._from_proto(api.Execution(**known, status=answered.outcome.status))
             if not wait or turn.status not in ACTIVE:
                 return turn
-            await self._link.kind.sleep(next(pauses))
+            await self._transport.driver.sleep(next(delays))
 
     async def get_interrupt(self, execution_id: str, interrupt_id: str, *, user_id: str = "") -> Interrupt:
-        """One wait, open or answered, with what it holds if it is a review."""
+        """Return one interrupt, open or answered. For a review, it includes the held response."""
         request = build_request(
             api.GetInterruptRequest, execution_id=execution_id, interrupt_id=interrupt_id, user_id=user_id
         )
-        return Interrupt._of(await self._link.call("GetInterrupt", request), execution_id)
+        return Interrupt._from_proto(await self._transport.call("GetInterrupt", request), execution_id)
 
     def list_interrupts(
         self,
@@ -141,8 +166,9 @@ class InterruptOperations(ExecutionOperations):
         since: Time = None,
         until: Time = None,
     ) -> AsyncListing[Interrupt]:
-        """The waits that the token may answer or audit. Open ones come oldest first, and answered ones
-        newest first.
+        """List the interrupts that the token may answer or audit.
+
+        Open ones come oldest first, and answered ones newest first.
         """
         request = build_request(
             api.ListInterruptsRequest,
@@ -150,14 +176,15 @@ class InterruptOperations(ExecutionOperations):
             kind=kind,
             execution_id=execution_id,
             user_id=user_id,
-            app=self._link.app,
+            app=self._transport.app,
             since=_requests.time_text(since),
             until=_requests.time_text(until),
         )
-        return AsyncListing(self._link, "ListInterrupts", request, "interrupts", Interrupt._of)
+        return AsyncListing(self._transport, "ListInterrupts", request, "interrupts", Interrupt._from_proto)
 
 
-def _waits(waiting: Interrupt | Execution) -> tuple[Interrupt, ...]:
+def _interrupts_to_answer(waiting: Interrupt | Execution) -> tuple[Interrupt, ...]:
+    """Return the interrupts that `approve` or `reject` should answer."""
     if isinstance(waiting, Interrupt):
         return (waiting,)
     if not isinstance(waiting, Execution):

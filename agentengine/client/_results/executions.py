@@ -1,4 +1,4 @@
-"""A turn and its events, as plain values."""
+"""The results that describe a turn and its events."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -16,7 +16,10 @@ from agentengine.v1 import agent_service_pb2 as api
 
 @dataclass(frozen=True)
 class CompletedToolCall(Result):
-    """A call that ran in a turn that failed or was cancelled. Its activity has what is `truncated` here."""
+    """A tool call that ran in a turn that then failed or was cancelled.
+
+    If it is `truncated`, the call's activity has the full text.
+    """
 
     call: ToolCall
     status: str
@@ -26,7 +29,11 @@ class CompletedToolCall(Result):
 
 @dataclass(frozen=True)
 class WaitingFor(Result):
-    """A `timer`, or a `signal` with its name. `until` is when it fires or times out."""
+    """A timer or a signal that a turn is waiting for.
+
+    `kind` is `timer` or `signal`, and `name` is the signal's name. `until` is when the timer fires, or when
+    the wait for the signal times out.
+    """
 
     kind: str
     name: str
@@ -35,7 +42,10 @@ class WaitingFor(Result):
 
 @dataclass(frozen=True)
 class Execution(JsonResult):
-    """One turn. `response` is its answer, and `interrupts` are the waits that a person can answer."""
+    """The record of one turn.
+
+    `response` is the turn's answer, and `interrupts` are its waits that a person can answer.
+    """
 
     execution_id: str
     session_id: str
@@ -58,32 +68,33 @@ class Execution(JsonResult):
     # The answer as a JSON value, once a workflow or an agent with an `output_type` has completed.
     output: Any = None
     waiting_for: tuple[WaitingFor, ...] = ()
-    # Whether it is pending behind another turn of its session.
+    # Whether the turn is pending behind another turn of its session.
     queued: bool = False
-    # Only some responses have the next two, so comparisons leave them out. The first is what the engine
-    # ignored in the request. `get_execution` and `list_executions` count the failed tool calls and steps.
+    # Only some replies have the next two fields, so comparisons ignore them. `warnings` says what the engine
+    # ignored in the request. `failed_calls` counts the failed tool calls and steps, in the results of
+    # `get_execution` and `list_executions`.
     warnings: tuple[str, ...] = field(default=(), compare=False)
     failed_calls: int = field(default=0, compare=False)
 
-    _shape = serializers.execution_json
+    _to_json = serializers.execution_json
 
     @classmethod
-    def _of(cls, turn: api.Execution) -> Self:
-        return cls._from(
+    def _from_proto(cls, turn: api.Execution) -> Self:
+        return cls._from_fields(
             turn,
             status=serializers.status_name(turn.status),
-            interrupts=tuple(Interrupt._of(each, turn.execution_id) for each in turn.interrupts),
+            interrupts=tuple(Interrupt._from_proto(each, turn.execution_id) for each in turn.interrupts),
             completed_tool_calls=tuple(
-                CompletedToolCall._from(each, call=ToolCall._of(each.call))
+                CompletedToolCall._from_fields(each, call=ToolCall._from_proto(each.call))
                 for each in turn.completed_tool_calls
             ),
-            items=Item._each_of(turn.items),
+            items=Item._from_protos(turn.items),
             output=parsed(turn.output_json),
             waiting_for=tuple(
-                WaitingFor._from(each, until=time_field(each, "until")) for each in turn.waiting_for
+                WaitingFor._from_fields(each, until=time_field(each, "until")) for each in turn.waiting_for
             ),
             warnings=tuple(turn.warnings),
-            usage=Usage._of(turn.usage),
+            usage=Usage._from_proto(turn.usage),
             created_at=time_field(turn, "created_at"),
             updated_at=time_field(turn, "updated_at"),
         )
@@ -91,7 +102,7 @@ class Execution(JsonResult):
 
 @dataclass(frozen=True)
 class Event(JsonResult):
-    """One step of a stream. The fields that its `kind` has no use for are empty."""
+    """One event of a turn's stream. The fields that its `kind` does not use are empty."""
 
     kind: Literal[
         "text",
@@ -108,36 +119,40 @@ class Event(JsonResult):
         "done",
         "error",
     ]
+    # The event's position in the stream. Pass it to `watch` to continue after this event.
     cursor: str
-    # The agent tool or the workflow's run that it comes from; empty for the main agent.
+    # The agent tool or the workflow's run that the event comes from. It is empty for the main agent.
     source: str = ""
-    # The call that it tells of; on `text`, `reasoning` and `reset`, the agent tool's.
+    # The id of the call that the event is about. On `text`, `reasoning` and `reset`, it is the agent tool's
+    # call.
     tool_call_id: str = ""
     text: str = ""
+    # On `reset`, how many characters to remove from the end of the text so far.
     drop: int = 0
-    # The tool, the nested agent, the agent that is handed to, or the name that `durable.emit` was given.
+    # The name of the tool, the nested agent or the handoff's target, or the name given to `durable.emit`.
     name: str = ""
     args: Any = None
     status: str = ""
     from_agent: str = ""
+    # On `done` and `error`, the turn as it ended or suspended.
     execution: Execution | None = None
     # On `progress`, the JSON value that `durable.emit` was given.
     data: Any = None
-    # On `status`, why nothing is happening: as a code, and in a sentence.
+    # On `status`, why the turn is making no progress: as a code, and as a sentence.
     reason: str = ""
     message: str = ""
     wait_seconds: float = 0
     item: Item | None = None
     # On `text` and `reset`, an id that is the same for all the text of one model response.
     message_id: str = ""
-    # On `tool_result`, the result as the model is given it. None if it is hidden.
+    # On `tool_result`, the result as the model is given it, or None if it is hidden.
     output: str | None = None
 
-    _shape = serializers.event_json
+    _to_json = serializers.event_json
 
     @classmethod
-    def _of(cls, event: api.Event) -> Self | None:
-        """None for a kind that a later engine has added."""
+    def _from_proto(cls, event: api.Event) -> Self | None:
+        """Convert a gRPC event. Return None for a kind that only a later release knows."""
         kind: Any = event.WhichOneof("kind")
         body = getattr(event, kind) if kind else None
         fields: dict[str, Any]
@@ -168,7 +183,7 @@ class Event(JsonResult):
             case api.ItemEvent(item=item):
                 fields = {"item": Item(item.kind, parsed(item.item_json))}
             case (api.Execution() as turn) | api.ErrorEvent(execution=turn):
-                fields = {"execution": Execution._of(turn)}
+                fields = {"execution": Execution._from_proto(turn)}
             case _:
                 return None
-        return cls(kind, event.cursor, getattr(body, "source", ""), **fields)._keeping(event)
+        return cls(kind, event.cursor, getattr(body, "source", ""), **fields)._with_message(event)

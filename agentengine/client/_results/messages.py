@@ -1,4 +1,4 @@
-"""The messages of a conversation and their parts, as plain values."""
+"""The results that describe a conversation's messages and their parts."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from agentengine.v1 import agent_service_pb2 as api
 
 @dataclass(frozen=True)
 class CallState(Result):
-    """What became of a call. `status` is as an activity's, or `waiting` while its approval is open."""
+    """A tool call's state. `status` is its activity's status, or `waiting` while its approval is open."""
 
     status: str
     answered_by: str
@@ -24,34 +24,39 @@ class CallState(Result):
     edited_args: dict[str, Any] | None
 
     @classmethod
-    def _of(cls, state: api.CallState) -> Self:
-        return cls._from(state, edited_args=parsed(state.edited_args_json))
+    def _from_proto(cls, state: api.CallState) -> Self:
+        return cls._from_fields(state, edited_args=parsed(state.edited_args_json))
 
 
 @dataclass(frozen=True)
 class ToolCall(Result):
+    """A model's call of a tool, with its parsed arguments in `args`."""
+
     call_id: str
     name: str
     args: Any
-    # Only a history with `all_turns` gives it.
+    # Only `history(all_turns=True)` returns the state.
     state: CallState | None = None
 
     @classmethod
-    def _of(cls, call: api.ToolCall) -> Self:
-        state = CallState._of(call.state) if call.HasField("state") else None
-        return cls._from(call, args=parsed(call.args_json), state=state)
+    def _from_proto(cls, call: api.ToolCall) -> Self:
+        state = CallState._from_proto(call.state) if call.HasField("state") else None
+        return cls._from_fields(call, args=parsed(call.args_json), state=state)
 
 
 @dataclass(frozen=True)
 class Item(Result):
-    """A `hosted_call`, `citation`, `image` or `file`. `item` is as in OpenAI's Responses API."""
+    """Content other than text. `kind` is `hosted_call`, `citation`, `image` or `file`.
+
+    `item` has the format of OpenAI's Responses API.
+    """
 
     kind: str
     item: dict[str, Any]
 
     @property
     def data(self) -> bytes | None:
-        """The bytes of an image or a file. None if there is only an address or an id."""
+        """The bytes of an image or a file, or None if the item has only a URL or an id."""
         encoded = self.item.get("result") or self.item.get("file_data") or self.item.get("image_url")
         if self.kind not in ("image", "file") or not isinstance(encoded, str):
             return None
@@ -61,13 +66,13 @@ class Item(Result):
             return None
 
     @classmethod
-    def _each_of(cls, items: Iterable[api.Item]) -> tuple[Self, ...]:
+    def _from_protos(cls, items: Iterable[api.Item]) -> tuple[Self, ...]:
         return tuple(cls(each.kind, parsed(each.item_json)) for each in items)
 
 
 @dataclass(frozen=True)
 class TurnState(Result):
-    """How a turn of a history ended, or that it is still open."""
+    """The state of a turn in a history: how it ended, or that it is still open."""
 
     status: ExecutionStatus | Literal["unknown"]
     error: str
@@ -77,13 +82,13 @@ class TurnState(Result):
     has_execution: bool
 
     @classmethod
-    def _of(cls, turn: api.TurnState) -> Self:
-        return cls._from(turn, status=serializers.status_name(turn.status))
+    def _from_proto(cls, turn: api.TurnState) -> Self:
+        return cls._from_fields(turn, status=serializers.status_name(turn.status))
 
 
 @dataclass(frozen=True)
 class Message(JsonResult):
-    """One entry of a history. `role` is `user`, `assistant` or `tool`."""
+    """One message of a session's history. `role` is `user`, `assistant` or `tool`."""
 
     id: str
     role: str
@@ -93,21 +98,21 @@ class Message(JsonResult):
     name: str
     execution_id: str
     timestamp: datetime
-    # Its images, files and citations, and the hosted calls that came before it.
+    # The message's images, files and citations, and the hosted calls that came before it.
     items: tuple[Item, ...] = ()
-    # The summary of the model's reasoning before it, if the app keeps that.
+    # The summary of the model's reasoning before the message, if the app retains reasoning.
     reasoning: str = ""
-    # Only a history with `all_turns` gives it, on each turn's first message.
+    # Only `history(all_turns=True)` returns the turn's state, on each turn's first message.
     turn: TurnState | None = None
 
-    _shape = serializers.message_json
+    _to_json = serializers.message_json
 
     @classmethod
-    def _of(cls, message: api.Message) -> Self:
-        return cls._from(
+    def _from_proto(cls, message: api.Message) -> Self:
+        return cls._from_fields(
             message,
-            tool_calls=tuple(map(ToolCall._of, message.tool_calls)),
-            items=Item._each_of(message.items),
+            tool_calls=tuple(map(ToolCall._from_proto, message.tool_calls)),
+            items=Item._from_protos(message.items),
             timestamp=time_field(message, "timestamp"),
-            turn=TurnState._of(message.turn) if message.HasField("turn") else None,
+            turn=TurnState._from_proto(message.turn) if message.HasField("turn") else None,
         )

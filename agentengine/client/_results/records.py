@@ -1,4 +1,4 @@
-"""What the engine keeps, as plain values. The .proto files describe each field."""
+"""The results for activities, sessions, memories, deliveries and apps. The protos describe each field."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -15,6 +15,8 @@ from agentengine.v1 import webhook_service_pb2 as webhook_api
 
 @dataclass(frozen=True)
 class PolicyMatch(Result):
+    """A guardrail, an allow-list or a budget that matched an activity, and the `action` that it took."""
+
     name: str
     action: str
     stage: str
@@ -22,7 +24,7 @@ class PolicyMatch(Result):
 
 @dataclass(frozen=True)
 class Try(Result):
-    """A try of a call that gave no result."""
+    """An earlier try of a call, which gave no result."""
 
     error: str
     started_at: datetime | None
@@ -30,18 +32,22 @@ class Try(Result):
     usage: Usage | None
 
     @classmethod
-    def _of(cls, earlier: api.Try) -> Self:
-        return cls._from(
+    def _from_proto(cls, earlier: api.Try) -> Self:
+        return cls._from_fields(
             earlier,
             started_at=time_field(earlier, "started_at"),
             ended_at=time_field(earlier, "ended_at"),
-            usage=Usage._of(earlier.usage) if earlier.HasField("usage") else None,
+            usage=Usage._from_proto(earlier.usage) if earlier.HasField("usage") else None,
         )
 
 
 @dataclass(frozen=True)
 class Activity(JsonResult):
-    """One call, run, step or wait. `scope` is the path of the run, agent tool or guardrail above it."""
+    """One model call, tool call, run, step or wait of a turn.
+
+    `path` identifies it within the turn. `scope` is the path of the run, agent tool or guardrail that
+    contains it.
+    """
 
     path: str
     scope: str
@@ -67,26 +73,26 @@ class Activity(JsonResult):
     idempotency_key: str = ""
     # The model's own arguments, if an approver replaced them.
     original_input: Any = None
-    # The token that settled its unknown outcome by hand.
+    # The name of the token that resolved the call's unknown outcome by hand.
     resolved_by: str = ""
     # When a model call that has earlier tries was last sent.
     last_try_at: datetime | None = None
 
-    _shape = serializers.activity_json
+    _to_json = serializers.activity_json
 
     @classmethod
-    def _of(cls, activity: api.Activity) -> Self:
-        return cls._from(
+    def _from_proto(cls, activity: api.Activity) -> Self:
+        return cls._from_fields(
             activity,
             input=parsed(activity.input_json),
             output=parsed(activity.output_json),
-            usage=Usage._of(activity.usage) if activity.HasField("usage") else None,
+            usage=Usage._from_proto(activity.usage) if activity.HasField("usage") else None,
             started_at=time_field(activity, "started_at"),
             ended_at=time_field(activity, "ended_at"),
-            policy_matches=tuple(map(PolicyMatch._from, activity.policy_matches)),
+            policy_matches=tuple(map(PolicyMatch._from_fields, activity.policy_matches)),
             notes=tuple(activity.notes),
             context=parsed(activity.context_json),
-            earlier_tries=tuple(map(Try._of, activity.earlier_tries)),
+            earlier_tries=tuple(map(Try._from_proto, activity.earlier_tries)),
             last_try_at=time_field(activity, "last_try_at"),
             original_input=parsed(activity.original_input_json),
         )
@@ -94,6 +100,11 @@ class Activity(JsonResult):
 
 @dataclass(frozen=True)
 class Session(JsonResult):
+    """One conversation with an app.
+
+    `turns` counts its committed turns. `open_execution_id` is its running or suspended turn, if it has one.
+    """
+
     session_id: str
     user_id: str
     app: str
@@ -102,16 +113,20 @@ class Session(JsonResult):
     message_preview: str
     created_at: datetime
 
-    _shape = serializers.session_json
+    _to_json = serializers.session_json
 
     @classmethod
-    def _of(cls, session: api.Session) -> Self:
-        return cls._from(session, created_at=time_field(session, "created_at"))
+    def _from_proto(cls, session: api.Session) -> Self:
+        return cls._from_fields(session, created_at=time_field(session, "created_at"))
 
 
 @dataclass(frozen=True)
 class WholeSession(Session):
-    """A session with the agent that answered last, and the run context that its last completed turn left."""
+    """A session with its details, as `get_session` returns it.
+
+    `agent` is the agent that answered last, and `context` is the run context that the last completed turn
+    left.
+    """
 
     agent: str
     context: Any
@@ -119,11 +134,11 @@ class WholeSession(Session):
     last_execution_id: str
     queued_execution_ids: tuple[str, ...]
 
-    _shape = serializers.whole_session_json
+    _to_json = serializers.whole_session_json
 
     @classmethod
-    def _of(cls, session: api.Session) -> Self:
-        return cls._from(
+    def _from_proto(cls, session: api.Session) -> Self:
+        return cls._from_fields(
             session,
             created_at=time_field(session, "created_at"),
             context=parsed(session.context_json),
@@ -133,6 +148,11 @@ class WholeSession(Session):
 
 @dataclass(frozen=True)
 class Memory(JsonResult):
+    """One long-term memory.
+
+    `kind` is `semantic`, `episodic`, `taxonomic` or `procedural`, and `visibility` is `private` or `org`.
+    """
+
     id: str
     kind: str
     user_id: str
@@ -144,11 +164,11 @@ class Memory(JsonResult):
     created_at: datetime
     updated_at: datetime
 
-    _shape = serializers.memory_json
+    _to_json = serializers.memory_json
 
     @classmethod
-    def _of(cls, memory: memory_api.Memory) -> Self:
-        return cls._from(
+    def _from_proto(cls, memory: memory_api.Memory) -> Self:
+        return cls._from_fields(
             memory,
             details=parsed(memory.details_json) or {},
             metadata=parsed(memory.metadata_json) or {},
@@ -173,41 +193,45 @@ class WebhookDelivery(JsonResult):
     last_try_at: datetime | None
     next_try_at: datetime | None
 
-    _shape = webhook_json.delivery_json
+    _to_json = webhook_json.delivery_json
 
     @classmethod
-    def _of(cls, delivery: webhook_api.WebhookDelivery) -> Self:
+    def _from_proto(cls, delivery: webhook_api.WebhookDelivery) -> Self:
         times = {name: time_field(delivery, name) for name in ("created_at", "last_try_at", "next_try_at")}
-        return cls._from(delivery, **times)
+        return cls._from_fields(delivery, **times)
 
 
 @dataclass(frozen=True)
 class Erased(Result):
+    """How many sessions and memories `delete_user` erased."""
+
     deleted_sessions: int
     deleted_memories: int
 
 
 @dataclass(frozen=True)
 class App(Result):
+    """An app that the engine serves, and whether it is `ready` to run turns."""
+
     name: str
     ready: bool
     # Whether its entrypoint is a function, and the JSON Schema of that function's parameter if it has one.
     is_workflow: bool = False
     input_schema: dict[str, Any] | None = None
-    # Why it is not ready, if the token may read turns.
+    # Why the app is not ready. Only a token that may read turns is told.
     problem: str = ""
 
     @classmethod
-    def _of(cls, app: api.App) -> Self:
-        return cls._from(app, input_schema=parsed(app.input_schema_json))
+    def _from_proto(cls, app: api.App) -> Self:
+        return cls._from_fields(app, input_schema=parsed(app.input_schema_json))
 
 
 @dataclass(frozen=True)
 class Access(Result):
-    """The apps that a token may use, its name, and what it may do."""
+    """What a token has access to: its `apps`, its name as `caller`, and its `permissions`."""
 
     apps: tuple[App, ...]
     caller: str
     permissions: tuple[str, ...]
-    # As an app's, while the engine has yet to learn its only app's name.
+    # Why the engine's only app is not ready, while the engine does not yet know that app's name.
     problem: str = ""
