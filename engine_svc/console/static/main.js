@@ -2,10 +2,10 @@
 
 import { access, loadAccess, may, watchAccess } from "./lib/access.js";
 import { connect } from "./lib/api.js";
-import { keepPlace, replaceAddress } from "./lib/place.js";
+import { replaceAddress, trackScroll } from "./lib/page-state.js";
 import { inBackground } from "./lib/polling.js";
 import { currentRoute, href } from "./lib/routes.js";
-import { showNewPermissions, showTrouble } from "./parts/banners.js";
+import { showConnectionProblem, showNewPermissions } from "./parts/banners.js";
 import { drawSidebar, watchInbox } from "./parts/sidebar.js";
 import { askForToken, showDropped } from "./parts/sign-in.js";
 import { empty, failure, homeLink, loading } from "./parts/states.js";
@@ -19,7 +19,8 @@ import { sessions } from "./views/sessions.js";
 import { usage } from "./views/usage.js";
 import { webhooks } from "./views/webhooks.js";
 
-// A token needs any one of `needs`. It lands in the first section that it may use.
+// The sections of the navigation. A token may use one if it has any of `needs`, and starts in the first that
+// it may use. `all` is the view for an address with no id, and `one` the view for an address with an id.
 const SECTIONS = [
   { name: "chat", title: "Chat", needs: ["invoke"], all: chat, one: chat },
   { name: "inbox", title: "Inbox", needs: ["approve", "review", "audit"], all: inbox, one: answered },
@@ -30,24 +31,24 @@ const SECTIONS = [
 ];
 
 const main = document.querySelector("main");
-let leave = new AbortController();
+let viewController = new AbortController();
 
 async function show() {
-  leave.abort();
-  leave = new AbortController();
-  const { signal } = leave;
+  viewController.abort();
+  viewController = new AbortController();
+  const { signal } = viewController;
   main.replaceChildren(loading());
   const content = await open(signal).catch((error) => failure(error, show, "h1"));
   if (signal.aborted) return;
   main.replaceChildren(content);
-  keepPlace(main, signal);
+  trackScroll(main, signal);
   (main.querySelector("[autofocus], [data-linked]") ?? main).focus({ preventScroll: true });
 }
 
 async function open(signal) {
   if (!access.caller) await loadAccess();
   signal.throwIfAborted();
-  inBackground(watchAccess(signal), () => showTrouble("unreachable"));
+  inBackground(watchAccess(signal), () => showConnectionProblem("unreachable"));
   const allowed = SECTIONS.filter(({ needs }) => needs.some(may));
   if (!currentRoute().section && allowed.length) replaceAddress(href(allowed[0].name));
   const route = currentRoute();
@@ -59,18 +60,18 @@ async function open(signal) {
     const needed = `It needs the ${section.needs.join(" or ")} permission, which ${access.caller} lacks.`;
     return empty("lock", "Your token does not open this page", needed, homeLink(), "h1");
   }
-  // The list of open waits counts them itself.
+  // The inbox counts the open waits itself. Every other view needs a poller for the count in the sidebar.
   if (section.name !== "inbox" || route.id) watchInbox(signal);
   return (route.id ? section.one : section.all)({ ...route, signal });
 }
 
 connect({
-  onTrouble: showTrouble,
+  onConnectionProblem: showConnectionProblem,
   onDropped: showDropped,
   async onUnauthenticated(reason) {
     const earlier = access.caller;
     await askForToken(reason);
-    // The same caller goes on where they were, with what they had typed.
+    // The view is redrawn only for another caller. The same caller continues with what they had typed.
     if (earlier && earlier !== access.caller) show();
   },
 });

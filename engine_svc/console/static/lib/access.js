@@ -1,6 +1,6 @@
-// Who the token stands for, what it may do, and the apps that it reaches.
+// The signed-in token's name, its permissions, and the apps that it may use.
 
-import { get, unlessStatus } from "./api.js";
+import { get, ignoreStatus } from "./api.js";
 import { Poller } from "./polling.js";
 
 const POLL_MS = 4000;
@@ -17,29 +17,29 @@ export async function loadAccess(options) {
   }
 }
 
-/** Keeps `access` current, which also finds out on any page when the engine stops answering. */
+/** Polls to keep `access` current. This also detects, on any page, that the engine has stopped answering. */
 export function watchAccess(signal) {
   return new Poller(signal).until(
     () => POLL_MS,
     async () => {
-      // A refused token is left to the next request that the page needs.
-      await loadAccess({ signal, askForToken: false }).catch(unlessStatus(401));
+      // A rejected token is ignored here. The next request that the page needs asks for a new one.
+      await loadAccess({ signal, askForToken: false }).catch(ignoreStatus(401));
     },
   );
 }
 
 export const may = (permission) => access.permissions.includes(permission);
 
-/** Whether it may read every call's input and output. */
+/** Whether the token may read every call's input and output. */
 export const maySeeActivities = () => may("admin") || may("audit");
 
-/** Whether it may read executions and sessions. */
+/** Whether the token may read executions and sessions. */
 export const maySeeTurns = () => may("invoke") || may("audit");
 
-/** Whether it has an inbox to work through. */
+/** Whether the token may answer approvals or reviews in the inbox. */
 export const mayAnswer = () => may("approve") || may("review");
 
-/** Any one of these lets a token answer the wait. */
+/** Returns the permissions of which a token needs one to answer this interrupt. */
 export function permissionsFor({ value }) {
   if (value.question) return ["invoke", "approve"];
   return value.guardrail_review ? ["review"] : ["approve"];

@@ -1,4 +1,4 @@
-// Days in UTC, written as `2027-01-31`, and periods of them. Usage is kept by such days.
+// Days in UTC, written as `2027-01-31`, and periods of them. The engine stores usage by such days.
 
 const DAY_MS = 86_400_000;
 
@@ -16,13 +16,16 @@ export function dayName(day, style = { weekday: "short", year: "numeric" }) {
   return new Date(day).toLocaleDateString(undefined, { timeZone: "UTC", month: "short", day: "numeric", ...style });
 }
 
-/** A period's first and last day both count. The API takes the moment at which it begins, and the one at which it ends. */
+/**
+ * Converts a period, which includes its first and its last day, to the `since` and `until` times of the API.
+ */
 export const bounds = ({ from, to }) => ({ since: `${from}T00:00:00Z`, until: `${addDays(to, 1)}T00:00:00Z` });
 
 const lastDays = (count) => (today) => ({ from: addDays(today, 1 - count), to: today });
 const monthUntil = (day) => ({ from: `${day.slice(0, 8)}01`, to: day });
 
-// Each period's name in an address, with its label and a function from today to its days.
+// The named periods, by their name in an address. Each has a label, and a function from today's date to the
+// period.
 export const PERIODS = {
   today: ["Today", lastDays(1)],
   "7d": ["Last 7 days", lastDays(7)],

@@ -1,9 +1,12 @@
 // Builds elements. A string always becomes a text node, so nothing is ever parsed as markup.
 
-/** `h("a.button", {href}, "Open")`. The attributes may be left out, and false or empty children are. */
+/**
+ * Creates an element, as in `h("a.button", {href}, "Open")`. The attributes are optional, and false or empty
+ * children are skipped.
+ */
 export const h = (selector, ...rest) => build("http://www.w3.org/1999/xhtml", selector, rest);
 
-/** As `h`, for SVG. */
+/** Creates an SVG element, as `h` does. */
 export const svg = (selector, ...rest) => build("http://www.w3.org/2000/svg", selector, rest);
 
 function build(namespace, selector, rest) {
@@ -19,14 +22,18 @@ function build(namespace, selector, rest) {
   return fill(element, rest);
 }
 
+/** Replaces an element's children, and returns the element. */
 export function fill(element, ...children) {
   element.replaceChildren();
   for (const child of children.flat(Infinity)) if (child || child === 0) element.append(child);
   return element;
 }
 
-/** Gives a function that draws again only when its key changes, which spares focus and selections. */
-export function redrawing(element) {
+/**
+ * Returns a function `(key, draw)` that fills the element only when the key has changed. That preserves the
+ * focus and any selection.
+ */
+export function cachedRenderer(element) {
   let drawn;
   return (key, draw) => {
     if (drawn !== (drawn = JSON.stringify(key))) fill(element, draw());

@@ -1,4 +1,5 @@
-// What has been written in a chat, or as a wait's note, and not yet sent. Its text outlives a reload, and all of it a change of view.
+// Drafts: what has been written in a chat, or as an interrupt's note, and not yet sent. A draft survives a
+// change of view, and its text also survives a reload.
 
 import { access } from "./access.js";
 
@@ -9,13 +10,13 @@ export class Draft {
   files = [];
   // The forms for a workflow's input, by their app and schema.
   forms = new Map();
-  // What was last sent with no reply, and its idempotency key.
+  // The last request that got no reply, and its idempotency key.
   unconfirmed = null;
   #name;
 
-  /** The draft of this session or wait, or with no id that of a new chat. */
+  /** Returns the draft of this session or interrupt, or with no id the draft of a new chat. */
   static of(sessionId) {
-    const name = nameOf(sessionId);
+    const name = storageKey(sessionId);
     if (!drafts.has(name)) Object.assign(new Draft(), JSON.parse(sessionStorage.getItem(name))).moveTo(sessionId);
     return drafts.get(name);
   }
@@ -25,7 +26,7 @@ export class Draft {
       drafts.delete(this.#name);
       sessionStorage.removeItem(this.#name);
     }
-    drafts.set((this.#name = nameOf(sessionId)), this);
+    drafts.set((this.#name = storageKey(sessionId)), this);
     this.update({});
   }
 
@@ -40,5 +41,8 @@ export class Draft {
   }
 }
 
-/** Whoever signs in next does not get this caller's drafts. */
-const nameOf = (sessionId = "") => `draft ${sessionId} ${access.caller}`;
+/**
+ * Returns a draft's storage key. It includes the caller, so that whoever signs in next does not get the
+ * draft.
+ */
+const storageKey = (sessionId = "") => `draft ${sessionId} ${access.caller}`;

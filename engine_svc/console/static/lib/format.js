@@ -1,4 +1,4 @@
-// Numbers, times and names, as people read them.
+// Formats numbers, times and names for people to read.
 
 import { h } from "./dom.js";
 
@@ -16,7 +16,7 @@ export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "
 
 const counts = (named) => named.filter(([value]) => value).map(([value, what]) => `${number(value)} ${what}`).join(", ");
 
-/** What a usage says of its input tokens, and of its output tokens, beside their number. */
+/** These describe the parts of the input tokens and of the output tokens, such as "120 cached". */
 export const inputParts = (usage) => counts([[usage.cached_tokens, "cached"], [usage.cache_write_tokens, "written to the cache"]]);
 export const outputParts = (usage) => counts([[usage.reasoning_tokens, "reasoning"]]);
 
@@ -42,7 +42,10 @@ export const exactTime = (timestamp) => time(timestamp, { second: "2-digit", fra
 
 export const isOpen = ({ status }) => ["pending", "running", "suspended"].includes(status);
 
-/** When it ended, or now. The browser's clock may be behind the engine's. */
+/**
+ * Returns when an execution ended, or the current time if it is open. It is never before the last update,
+ * because the browser's clock may be behind the engine's.
+ */
 export function endOf(execution) {
   return Math.max(Date.parse(execution.updated_at), isOpen(execution) ? Date.now() : 0);
 }

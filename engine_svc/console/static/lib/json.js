@@ -1,4 +1,4 @@
-// JSON whose numbers keep the digits that they were written with.
+// Parses JSON so that numbers retain the digits that they were written with.
 
 export function parse(text) {
   return JSON.parse(text, (key, value, context) =>
@@ -14,7 +14,9 @@ export function isObject(value) {
 
 export const isNumber = (value) => typeof value === "number" || Boolean(JSON.isRawJSON?.(value));
 
-/** A tool's result is text, which is often a JSON object or list. */
+/**
+ * Parses text that is a JSON object or list, as a tool's result often is. Other text is returned unchanged.
+ */
 export function parseIfStructured(text) {
   try {
     return /^\s*[[{]/.test(text) ? parse(text) : text;

@@ -3,26 +3,27 @@
 import markdownIt from "../vendor/markdown-it/markdown-it.esm.min.mjs";
 import { h } from "./dom.js";
 
-export const MOST_CHARACTERS = 500_000;
-export const MOST_TOKENS = 100_000;
-const MOST_DEPTH = 40;
+export const MAX_CHARACTERS = 500_000;
+export const MAX_TOKENS = 100_000;
+const MAX_DEPTH = 40;
 const SAFE_ADDRESS = /^(https?:\/\/|mailto:).{1,4000}$/i;
 
-/** The text would take too long to draw. */
-export class TooComplex extends Error {}
+/** Thrown for text that would take too long to draw. */
+export class TooComplexError extends Error {}
 
 const parser = markdownIt({ linkify: true });
-// `link` judges each address, and keeps the words of one that it refuses.
+// The parser accepts every address. `link` checks each one, and shows only the text of a link that is unsafe.
 parser.validateLink = () => true;
 // A few characters can make a table of thousands of empty cells, so parsing has to stop early too.
 parser.block.ruler.before("table", "limit", (state) => {
-  if (state.tokens.length > MOST_TOKENS) throw new TooComplex();
+  if (state.tokens.length > MAX_TOKENS) throw new TooComplexError();
   return false;
 });
 
 /**
- * Gives the top-level `blocks` of `text`, each with its `element`, its first `line` and its `size` in tokens, and
- * whether the text `definesLinks`. `codeBlock` draws code. Throws `TooComplex` past `budget` tokens.
+ * Returns the top-level `blocks` of `text`, each with its `element`, its first `line` and its `size` in
+ * tokens, and whether the text `definesLinks`. `codeBlock` draws code. Throws `TooComplexError` after
+ * `budget` tokens.
  */
 export function parseBlocks(text, codeBlock, budget) {
   const found = {};
@@ -30,7 +31,7 @@ export function parseBlocks(text, codeBlock, budget) {
   const open = [document.createDocumentFragment()];
 
   function add(token) {
-    if (--budget < 0 || open.length > MOST_DEPTH) throw new TooComplex();
+    if (--budget < 0 || open.length > MAX_DEPTH) throw new TooComplexError();
     if (token.hidden) return;
     if (token.type === "inline") return token.children.forEach(add);
     if (token.nesting < 0) return open.pop();
@@ -51,7 +52,7 @@ export function parseBlocks(text, codeBlock, budget) {
 
 function container(token) {
   if (token.tag === "a") return link(token.attrGet("href"));
-  // The page has its own first two levels of headings.
+  // Headings move down two levels, because the page uses the first two itself.
   const level = token.type === "heading_open" && Number(token.tag[1]);
   return h(level ? `h${Math.min(level + 2, 6)}` : token.tag, {
     // A browser skips what has a `dir` of its own when it looks for a block's direction, so only the outermost has one.

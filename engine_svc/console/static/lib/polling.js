@@ -2,6 +2,9 @@
 
 import { ApiError } from "./api.js";
 
+/**
+ * Repeats a step with pauses, until its signal is aborted. It wakes early when the tab is shown or hidden.
+ */
 export class Poller {
   #signal;
   #woken = false;
@@ -13,13 +16,13 @@ export class Poller {
     document.addEventListener("visibilitychange", this.wake, { signal });
   }
 
-  /** Ends the present pause, or else the next one. */
+  /** Ends the current pause, or else the next one. */
   wake = () => {
     this.#woken = true;
     this.#end();
   };
 
-  /** A hidden tab asks a tenth as often. Throws once the view has been left. */
+  /** Waits for this time, or ten times as long in a hidden tab. Throws once the view has been left. */
   async pause(milliseconds) {
     if (!this.#woken) {
       await new Promise((resolve) => {
@@ -31,20 +34,20 @@ export class Poller {
     this.#signal.throwIfAborted();
   }
 
-  /** Calls `step` after each pause, through outages, until it gives true. */
+  /** Calls `step` after each pause until it returns true. Retryable errors are ignored. */
   async until(interval, step) {
     for (;;) {
       await this.pause(interval());
       try {
         if (await step()) return;
       } catch (error) {
-        if (!error.passing) throw error;
+        if (!error.retryable) throw error;
       }
     }
   }
 }
 
-/** For work that nobody awaits: a refusal goes to `show`, and leaving the view is no fault. */
+/** Handles the errors of work that nobody awaits. An `ApiError` goes to `show`, and an abort is ignored. */
 export function inBackground(work, show) {
   work.catch((error) => {
     if (error instanceof ApiError) show(error);

@@ -11,12 +11,15 @@ export function href(section, id = "", query = {}) {
 
 export function currentRoute() {
   const [, section, id, query] = location.hash.match(/^#?\/?([^/?]*)\/?([^?]*)\??(.*)$/);
-  // No id has other characters, and dots or slashes would steer a request to another route.
+  // A valid id has no other characters, and dots or slashes could send a request to another route.
   if (!/^[\w-]*$/.test(id)) return { section: "unknown", id: "", query: {} };
   return { section, id, query: Object.fromEntries(new URLSearchParams(query)) };
 }
 
-/** A branch has no execution that would tell its app and user, so its address does. */
+/**
+ * Returns a session's address. It includes the app and the user, because a new branch has no execution to
+ * take them from.
+ */
 export function sessionHref(section, { session_id, app, user_id }) {
   return href(section, session_id, { app, user: user_id });
 }

@@ -5,7 +5,9 @@ const SHORTEST_FOLD_MS = 1000;
 const FOLD_SHARE = 0.1;
 const ALL_FOLDS_SHARE = 0.4;
 
-/** `busy` holds the [from, to] of each call. Positions run from 0 to 1. */
+/**
+ * Returns the scale of a timeline, whose positions run from 0 to 1. `busy` has the [from, to] of each call.
+ */
 export function timeScale(start, end, busy, folding) {
   const idle = gaps(start, end, busy);
   const working = end - start - total(idle);
@@ -50,14 +52,14 @@ function gaps(start, end, busy) {
 
 const total = (spans) => spans.reduce((sum, [from, to]) => sum + to - from, 0);
 
-/** A round step that gives at most five ticks. */
+/** Returns a round step that gives at most five ticks. */
 function tickStep(length) {
   const unit = [86_400_000, 3_600_000, 60_000, 1].find((size) => length / 5 >= size / 2) ?? 1;
   return roundStep(Math.max(length / 5 / unit, 1)) * unit;
 }
 
-/** The first of 1, 2, 5, 10, 20 and so on, or of their tenths, that is at least `least`. */
-export function roundStep(least) {
-  const power = 10 ** Math.floor(Math.log10(least));
-  return ([1, 2, 5].find((factor) => factor * power >= least) ?? 10) * power;
+/** Returns the smallest step of 1, 2 or 5 times a power of ten that is at least `minimum`. */
+export function roundStep(minimum) {
+  const power = 10 ** Math.floor(Math.log10(minimum));
+  return ([1, 2, 5].find((factor) => factor * power >= minimum) ?? 10) * power;
 }

@@ -1,12 +1,12 @@
-// What the engine has on record of one session.
+// Loads a session and its turns.
 
 import { get, getPages } from "./api.js";
 
 export const loadSession = async (id, signal) => (await get(`sessions/${id}`, {}, { signal })).session;
 
 /**
- * Every turn, however it ended, as `{id, timestamp, message, items, messages}` with the fields of its state.
- * `message` and `items` are the user's, and `messages` are the rest.
+ * Returns every turn, however it ended, as `{id, timestamp, message, items, messages}` with the fields of its
+ * state. `message` and `items` are the user's, and `messages` are the rest.
  */
 export async function loadTurns(id, signal) {
   const entries = await getPages(`sessions/${id}/messages`, { all_turns: true }, { signal });

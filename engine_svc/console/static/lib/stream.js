@@ -1,6 +1,6 @@
-// An execution's events. EventSource cannot send a token, so this reads them with fetch.
+// Reads an execution's events. It uses fetch, because EventSource cannot send a token.
 
-import { reaching, send } from "./api.js";
+import { send, withNetworkErrors } from "./api.js";
 import { parse } from "./json.js";
 import { Poller } from "./polling.js";
 
@@ -19,8 +19,8 @@ export class EventStream {
   }
 
   /**
-   * Gives `onEvent` what follows the last event, over as many connections as it takes. Returns the ending.
-   * `opened` is the response that began the turn, if this page did.
+   * Passes each new event to `onEvent`, reconnecting as needed, and returns the final `done` or `error`
+   * event. `opened` is the response that began the turn, if this page began it.
    */
   async read(onEvent, opened) {
     for (; ; opened = null) {
@@ -30,7 +30,7 @@ export class EventStream {
           onEvent(event);
         }
       } catch (error) {
-        if (!error.passing) throw error;
+        if (!error.retryable) throw error;
       }
       await this.#poller.pause(RECONNECT_MS);
     }
@@ -55,7 +55,7 @@ export class EventStream {
 async function* lines(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let unfinished = "";
-  for (let chunk; !(chunk = await reaching(reader.read())).done; ) {
+  for (let chunk; !(chunk = await withNetworkErrors(reader.read())).done; ) {
     const parts = chunk.value.split("\n");
     parts[0] = unfinished + parts[0];
     unfinished = parts.pop();

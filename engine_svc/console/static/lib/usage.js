@@ -4,13 +4,15 @@ import { get, getPages } from "./api.js";
 import { amount, costOf, dollars } from "./cost.js";
 import { number } from "./format.js";
 
-const MOST_SERIES = 6;
+const MAX_SERIES = 6;
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 
-// What usage is grouped by, with the field that holds it. For all but the day, that is also its filter.
+// The groupings of usage, each with the field that holds its value. For all but the day, that field is also
+// the name of its filter.
 export const FIELDS = { user: "user_id", model: "model", app: "app", day: "day" };
 
-// What a chart can show: its size in a group, its text, and the text of a round value on the axis.
+// The measures that a chart can show. Each gives a group's value, a group's text, and the text of a tick on
+// the axis.
 export const MEASURES = {
   cost: {
     size: (group) => amount(group.priced_cost_usd) ?? 0,
@@ -22,16 +24,16 @@ export const MEASURES = {
 
 export const nameOf = (group, by) => group[FIELDS[by]] || `No ${by}`;
 
-/** Gives `{usage, total}`, with a group for each day that had a call. */
+/** Returns `{usage, total}`, with a group for each day that had a call. */
 export const readDays = (filters, signal) => get("usage", { ...filters, group_by: "day" }, { signal });
 
 /**
- * Splits `byDay`, which `readDays` gave, among the largest values of `by`. The last series holds any rest.
- * Each has its `name`, its `total`, and in `days` a map from a day to its group.
+ * Splits `byDay`, from `readDays`, into a series for each of the largest values of `by`, and a last one for
+ * any rest. Each has its `name`, its `total`, and in `days` a map from a day to its group.
  */
 export async function readSeries(filters, by, measure, byDay, signal) {
   const field = FIELDS[by];
-  const ranked = await get("usage", { ...filters, group_by: by, order_by: measure, limit: MOST_SERIES }, { signal });
+  const ranked = await get("usage", { ...filters, group_by: by, order_by: measure, limit: MAX_SERIES }, { signal });
   const query = { ...filters, group_by: `${by},day` };
   // Models and apps are few, but users are read one by one. No filter names the empty user, whose days sort first.
   const daysOfUser = ({ user_id }) => get("usage", { ...query, user_id, limit: byDay.usage.length }, { signal });
@@ -48,7 +50,7 @@ export async function readSeries(filters, by, measure, byDay, signal) {
   return [...series, { name: `Other ${by}s`, total: rest(ranked.total, ranked.usage), days, isRest: true }];
 }
 
-/** What is left of `whole` without `parts`. */
+/** Returns the totals of `whole` minus those of `parts`. */
 function rest(whole, parts) {
   const left = (field) => Math.max(parts.reduce((sum, each) => sum - (amount(each[field]) ?? 0), amount(whole[field]) ?? 0), 0);
   // The engine counts billionths of a dollar, so anything finer is an error of floating point.

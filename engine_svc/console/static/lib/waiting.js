@@ -1,10 +1,10 @@
-// Tells the page's pollers that it has changed a turn's waits.
+// Tells the page's pollers when the user has changed a turn's waits.
 
 import { Poller } from "./polling.js";
 
 export const waitsChanged = () => dispatchEvent(new Event("waitschange"));
 
-/** A poller that also wakes at `waitsChanged`. */
+/** Returns a poller that also wakes when `waitsChanged` is called. */
 export function waitsPoller(signal) {
   const poller = new Poller(signal);
   addEventListener("waitschange", poller.wake, { signal });

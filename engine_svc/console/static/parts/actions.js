@@ -1,4 +1,4 @@
-// Buttons that change something, and the question before one that cannot be undone.
+// Handlers for buttons that change something, and the confirmation before a change that cannot be undone.
 
 import { ApiError } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
@@ -11,7 +11,10 @@ addEventListener("click", (event) => {
   if (event.detail > 1 && button?.form && button.type === "submit") event.preventDefault();
 });
 
-/** A handler that runs once at a time and shows a refusal in `problems`. Its button keeps the focus. */
+/**
+ * Returns an event handler that runs `work`, never twice at once, and shows an `ApiError` in `problems`. The
+ * button is marked busy and not disabled, so it keeps the focus.
+ */
 export function action(problems, work) {
   let busy = false;
   return async (event) => {
@@ -31,6 +34,7 @@ export function action(problems, work) {
   };
 }
 
+/** Shows a confirmation dialog, and resolves to whether the user agreed. */
 export function confirmed({ title, text, yes, no }) {
   const dialog = h(
     "dialog",

@@ -11,13 +11,13 @@ import { badge, notice } from "./states.js";
 import { argumentsView, exactText, labelled, valueView } from "./values.js";
 
 const ACTIONS = { log_only: "logged it", modify: "changed it", require_review: "held it", block: "blocked it" };
-/** The activities that a tool pod runs. */
+/** The kinds of activity that a tool pod runs. */
 export const POD_KINDS = ["model", "tool", "step"];
-/** The activities that a person answers, and all that wait. */
-const ASKED = ["approval", "review", "question"];
-export const WAITS = [...ASKED, "sleep", "signal"];
-// What each kind calls its input and its output.
-const SIDES = {
+/** The kinds of activity that a person answers, and then all the kinds that are waits. */
+const INTERRUPTS = ["approval", "review", "question"];
+export const WAITS = [...INTERRUPTS, "sleep", "signal"];
+// The labels of the input and the output, by kind.
+const LABELS = {
   model: ["New input", "Output"],
   approval: ["Arguments", "Answer"],
   review: ["Input", "Answer"],
@@ -26,18 +26,18 @@ const SIDES = {
   sleep: ["Waits", "Output"],
 };
 
-/** `status` is as its row shows it. */
+/** Draws an activity's details. `status` is the one that its row shows. */
 export function activityDetail(activity, status) {
   const { kind, input, output, usage, started_at, ended_at, answered_by, policy_matches, earlier_tries = [] } = activity;
   const [inputView, outputView] = kind === "model" ? [items, items] : [argumentsView, result];
-  const [inputName, outputName] = SIDES[kind] ?? ["Input", "Output"];
+  const [inputName, outputName] = LABELS[kind] ?? ["Input", "Output"];
   const onBehalf = answered_by && output?.on_behalf_of;
   return [
     facts({
       Status: badge(answered_by && status === "completed" ? (kind === "question" ? "answered" : "approved") : status),
       Agent: activity.agent,
       Model: kind === "model" && activity.name,
-      [ASKED.includes(kind) ? "Asked" : "Started"]: started_at && exactTime(started_at),
+      [INTERRUPTS.includes(kind) ? "Asked" : "Started"]: started_at && exactTime(started_at),
       [answered_by ? "Answered" : "Ended"]: ended_at && exactTime(ended_at),
       "Answered by": answered_by,
       "On behalf of": onBehalf && exactText(onBehalf),
@@ -53,7 +53,7 @@ export function activityDetail(activity, status) {
     policy_matches.map(({ name, action, stage }) =>
       notice("warning", "Policy ", h("strong", name), ` ${ACTIONS[action] ?? action}`, stage && [" at ", h("code", stage)], "."),
     ),
-    ownNotes(activity).map((note) => notice("warning", h("p.prose", exactText(note)))),
+    distinctNotes(activity).map((note) => notice("warning", h("p.prose", exactText(note)))),
     activity.original_input && changesView("Changed by its approver", activity.original_input, input),
     h(
       "div.sides",
@@ -84,7 +84,7 @@ function tokens(usage) {
 
 const result = (output) => valueView(typeof output === "string" ? parseIfStructured(output) : output);
 
-/** A model's input or output, in the form of the Responses API. */
+/** Draws a model's input or output, which is a list of Responses items. */
 function items(list) {
   return list.length ? list.map(item) : valueView("");
 }
@@ -102,7 +102,7 @@ function textOf(content) {
   return Array.isArray(content) ? content.map(partText).join("") : content;
 }
 
-/** An activity's notes, without those that repeat the error of an earlier try. */
-export function ownNotes({ notes, earlier_tries = [] }) {
+/** Returns an activity's notes, without those that repeat the error of an earlier try. */
+export function distinctNotes({ notes, earlier_tries = [] }) {
   return notes.filter((note) => !earlier_tries.some(({ error }) => note.endsWith(error)));
 }

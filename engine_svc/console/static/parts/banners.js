@@ -1,16 +1,17 @@
-// What concerns every page: an engine that does not answer, and a token whose permissions have changed.
+// The banners above every page: for an engine that does not answer, and for a token whose permissions
+// changed.
 
 import { access } from "../lib/access.js";
 import { fill, h } from "../lib/dom.js";
 import { icon } from "./icons.js";
 
-const TROUBLES = { unreachable: "The engine cannot be reached.", silent: "The engine is not answering." };
+const CONNECTION_PROBLEMS = { unreachable: "The engine cannot be reached.", silent: "The engine is not answering." };
 
-/** `trouble` is a key of `TROUBLES`, or nothing when the engine answers. */
-export function showTrouble(trouble) {
+/** Shows the banner for a key of `CONNECTION_PROBLEMS`, or hides it if `problem` is false. */
+export function showConnectionProblem(problem) {
   const banner = document.querySelector("#offline");
-  const text = trouble ? `${TROUBLES[trouble]} What you see may be out of date.` : "";
-  banner.hidden = !trouble;
+  const text = problem ? `${CONNECTION_PROBLEMS[problem]} What you see may be out of date.` : "";
+  banner.hidden = !problem;
   if (banner.textContent !== text) fill(banner, text);
 }
 

@@ -1,11 +1,11 @@
-// A chart of stacked bars. Places are percentages, so it fits any width with no redrawing.
+// A chart of stacked bars. Positions are percentages, so it fits any width without being drawn again.
 
 import { fill, h, svg } from "../lib/dom.js";
 import { roundStep } from "../lib/scale.js";
 
-const MOST_LABELS = 8;
-const MOST_TICKS = 5;
-// A bar takes this share of its column, and at most that share of the chart.
+const MAX_LABELS = 8;
+const MAX_TICKS = 5;
+// A bar's width is `BAR_SHARE` of its column, and at most `WIDEST_BAR` of the chart.
 const BAR_SHARE = 0.72;
 const WIDEST_BAR = 0.07;
 
@@ -14,13 +14,14 @@ const heightOf = ({ parts }) => parts.reduce((sum, { size }) => sum + size, 0);
 const swatch = ({ colour }) => h("i.swatch", { "data-colour": colour });
 
 /**
- * Each of `series` is `{name, text, colour}`. Each of `columns` is `{label, title, text, isPartial, parts}`, and each
- * of its parts is `{name, text, colour, size}`. A partial column gets a mark, which `partial` explains.
- * `tick` gives the text of a value on the axis, and `leastStep` is the least distance between two of them.
+ * Draws the chart. Each of `series` is `{name, text, colour}`. Each of `columns` is `{label, title, text,
+ * isPartial, parts}`, and each of its parts is `{name, text, colour, size}`. A partial column gets a mark,
+ * which `partial` explains. `tick` formats a value on the axis, and `minStep` is the smallest distance
+ * between two ticks.
  */
-export function barChart({ title, series, columns, tick, leastStep, partial }) {
+export function barChart({ title, series, columns, tick, minStep, partial }) {
   const highest = Math.max(...columns.map(heightOf));
-  const step = roundStep(Math.max(highest / MOST_TICKS, leastStep));
+  const step = roundStep(Math.max(highest / MAX_TICKS, minStep));
   const steps = Math.max(Math.ceil(highest / step), 1);
   const ticks = Array.from({ length: highest ? steps + 1 : 1 }, (_, index) => ({ y: percent(1 - index / steps), text: tick(index * step) }));
   const width = 1 / columns.length;
@@ -43,7 +44,7 @@ export function barChart({ title, series, columns, tick, leastStep, partial }) {
     tip,
   );
   plot.style.setProperty("--longest-tick", Math.max(...ticks.map(({ text }) => text.length)));
-  explore(plot, drawn, (index) => showTip(tip, columns[index], (index + 0.5) * width, width));
+  addNavigation(plot, drawn, (index) => showTip(tip, columns[index], (index + 0.5) * width, width));
 
   const entries = series.map((each) => h("li", swatch(each), h("bdi", { title: each.name }, each.name), h("span", each.text)));
   const mark = columns.some(({ isPartial }) => isPartial) && h("li.muted", h("i.ring"), partial);
@@ -68,9 +69,11 @@ function columnView(column, left, width, top) {
   );
 }
 
-/** They count back from the last column. A narrow screen leaves out the `wide` ones. */
+/**
+ * Draws the labels of the x axis, counting back from the last column. A narrow screen hides the `wide` ones.
+ */
 function labels(columns) {
-  const every = Math.ceil(columns.length / MOST_LABELS);
+  const every = Math.ceil(columns.length / MAX_LABELS);
   return columns.map(({ label }, index) => {
     const count = (columns.length - 1 - index) / every;
     const place = { x: percent((index + 0.5) / columns.length), y: "100%", dy: 20 };
@@ -79,7 +82,7 @@ function labels(columns) {
 }
 
 /** Makes the chart one stop for Tab, and calls `show` with the column that is pointed at or focused, or with -1. */
-function explore(plot, columns, show) {
+function addNavigation(plot, columns, show) {
   let stop = columns.at(-1);
   stop.tabIndex = 0;
 
@@ -112,7 +115,7 @@ function explore(plot, columns, show) {
   plot.addEventListener("pointerleave", () => point(stop === document.activeElement ? stop : undefined));
 }
 
-/** The tip stands beside its column, on the side that has more room. It lists the parts as they are stacked. */
+/** Shows a column's tooltip beside it, on the side with more room. It lists the parts as they are stacked. */
 function showTip(tip, column, middle, width) {
   tip.hidden = !column;
   if (!column) return;

@@ -5,7 +5,7 @@ import { isObject } from "../lib/json.js";
 import { sameJson } from "../lib/schema.js";
 import { exactText, labelled } from "./values.js";
 
-/** Each value that differs, as `[path, before, after]`. */
+/** Returns each value that differs, as `[path, before, after]`. */
 export function changesBetween(before, after, path = "") {
   const areLists = Array.isArray(before) && Array.isArray(after) && before.length === after.length;
   if (!areLists && !(isObject(before) && isObject(after))) return sameJson(before, after) ? [] : [[path, before, after]];

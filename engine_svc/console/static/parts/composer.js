@@ -1,4 +1,5 @@
-// The box in which a message is written, or a workflow's input. While a turn is open, it can stop it or queue another.
+// The box for writing a message, or a workflow's input. While a turn is open, the user can cancel it or queue
+// another.
 
 import { ApiError } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
@@ -54,7 +55,7 @@ export class Composer {
     this.#setFiles(draft.files);
   }
 
-  /** `app` is as the engine lists it. */
+  /** Shows the box or the form that suits this app, which is an entry of the list of apps. */
   setApp(app = {}) {
     const { name, is_workflow, input_schema: schema } = (this.#app = app);
     const hasForm = Boolean(schema) && !takesText(schema);
@@ -70,7 +71,7 @@ export class Composer {
     this.setOpen(this.#isOpen);
   }
 
-  /** Whether the session has an open turn. */
+  /** Updates the buttons for whether the session has an open turn. */
   setOpen(isOpen) {
     this.#isOpen = isOpen;
     if (!isOpen && document.activeElement === this.#stop) (this.#form ? this.#send : this.#box).focus();
@@ -99,7 +100,7 @@ export class Composer {
     const [message, { files }] = [this.#box.value, this.#draft];
     // A workflow may start with nothing, but not by a stray Enter.
     if (!message.trim() && !files.length && !(this.#app.is_workflow && submitter)) return;
-    const parts = await Promise.all(files.map(readable));
+    const parts = await Promise.all(files.map(readFilePart));
     await this.#sendOnce(
       parts.length ? { content: [{ type: "input_text", text: message }, ...parts] } : { message },
       { message, items: parts.map((item) => ({ kind: item.type.replace("input_", ""), item })) },
@@ -110,7 +111,10 @@ export class Composer {
     this.#draft.update({ text: this.#box.value });
   }
 
-  /** What is sent again after a lost reply keeps its key, and so joins its first turn. `identity` tells it from another. */
+  /**
+   * Sends a request with an idempotency key. A request with the same `identity` that is sent again after a
+   * lost reply has the same key, and so joins the first turn.
+   */
   async #sendOnce(request, shown, identity) {
     const sent = JSON.stringify([identity]);
     if (this.#draft.unconfirmed?.sent !== sent) this.#draft.update({ unconfirmed: { sent, key: newKey() } });
@@ -125,7 +129,7 @@ function takesText(schema) {
   return Object.keys(schema).length === 0 || (schema.anyOf ?? [schema]).some(isText);
 }
 
-const readable = (file) =>
+const readFilePart = (file) =>
   partOf(file).catch(() => {
     throw new ApiError(`${file.name} cannot be read. Remove it, and attach it again.`, 400);
   });

@@ -1,6 +1,6 @@
 // A session's turns, kept current with what other tabs and clients do in it.
 
-import { get, unlessStatus } from "../lib/api.js";
+import { get, ignoreStatus } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { isOpen } from "../lib/format.js";
 import { inBackground } from "../lib/polling.js";
@@ -11,16 +11,16 @@ import { notice } from "./states.js";
 
 const POLL_MS = 2000;
 // This many of the latest turns are drawn from their events, which takes a request for each.
-const REPLAYED = 20;
+const REPLAYED_TURNS = 20;
 const REPLAY_WAIT_MS = 3000;
 // When the session changes, this many of its newest executions are checked for a new turn or a retry.
-const COMPARED = 10;
+const CHECKED_EXECUTIONS = 10;
 
 export class Conversation {
   #list = h("div.conversation");
   #problems = h("div");
   element = h("div.stack", this.#list, this.#problems);
-  // By their id, in order: each `turn`, and the `element` that holds it.
+  // The turns by id, in order. Each entry has the `turn`, and the `element` that holds it.
   #turns = new Map();
   // The turn that began last.
   #lastId;
@@ -29,8 +29,8 @@ export class Conversation {
   #poller;
 
   /**
-   * `onChange` is called when `session` or a turn's status changes.
-   * `frame` may put a turn's element in another, given its record and its number.
+   * `onChange` is called when `session` or a turn's status changes. `frame` may wrap a turn's element, and is
+   * also given the turn's record and its number.
    */
   constructor(session, { signal, onChange, frame = (element) => element }) {
     [this.session, this.#lastId] = [session, session.last_execution_id];
@@ -47,13 +47,16 @@ export class Conversation {
     return this.turns.find(isOpen);
   }
 
-  /** Resolves once the turns that have ended are drawn, so that the page does not move after it is shown. */
+  /**
+   * Loads the history. It resolves once the turns that have ended are drawn, so that the page does not move
+   * after it is shown.
+   */
   async load() {
     const replays = await this.#readHistory();
     await Promise.race([Promise.all(replays), new Promise((resolve) => setTimeout(resolve, REPLAY_WAIT_MS))]);
   }
 
-  /** Adds a turn that this page began. It is known already if its request was sent twice. */
+  /** Adds a turn that this page began. The turn is already there if its request was sent twice. */
   begin(record, response) {
     if (this.#turns.has(record.id)) return response?.body.cancel();
     const turn = this.#add({ ...record, has_execution: true, messages: [] });
@@ -65,7 +68,7 @@ export class Conversation {
     this.#changed();
   }
 
-  /** Looks at the session now, and not at the next poll. */
+  /** Polls the session at once. */
   refresh() {
     this.#poller.wake();
   }
@@ -73,20 +76,24 @@ export class Conversation {
   watch() {
     const watching = this.#poller.until(
       () => POLL_MS,
-      () => this.#look(),
+      () => this.#poll(),
     );
     inBackground(watching, (error) => fill(this.#problems, notice("bad", error.message)));
   }
 
-  /** The history can be large, so it is read again only if it has something new. */
-  async #look() {
+  /**
+   * Reads the session, and updates its turns. The history can be large, so it is read again only if it has
+   * something new.
+   */
+  async #poll() {
     const [{ session_id }, { signal }] = [this.session, this.#options];
-    // These are noted first, since the reply may not know of one that is queued meanwhile.
+    // The queued turns are listed before the request, because its reply may lack one that is queued
+    // meanwhile.
     const queued = this.turns.filter((turn) => turn.queued);
     const latest = await loadSession(session_id, signal);
     for (const turn of queued) if (!latest.queued_execution_ids.includes(turn.id)) turn.follow();
     if (JSON.stringify(latest) !== JSON.stringify(this.session)) {
-      const { executions } = await get("executions", { session_id, limit: COMPARED }, { signal });
+      const { executions } = await get("executions", { session_id, limit: CHECKED_EXECUTIONS }, { signal });
       for (const { execution_id, status } of executions) {
         const turn = this.#turns.get(execution_id)?.turn;
         if (!turn) this.#isOutdated = true;
@@ -99,20 +106,23 @@ export class Conversation {
   }
 
   async #hasLateResult() {
-    const turn = this.turns.findLast(({ status, unsettledCalls }) => status !== "completed" && unsettledCalls.length > 0);
-    const found = turn && (await get(`executions/${turn.id}`, {}, { signal: this.#options.signal }).catch(unlessStatus(404)));
+    const turn = this.turns.findLast(({ status, unresolvedCalls }) => status !== "completed" && unresolvedCalls.length > 0);
+    const found = turn && (await get(`executions/${turn.id}`, {}, { signal: this.#options.signal }).catch(ignoreStatus(404)));
     const statuses = new Map(found?.execution.completed_tool_calls?.map(({ call_id, status }) => [call_id, status]));
-    return turn?.unsettledCalls.some(({ id, state }) => statuses.has(id) && statuses.get(id) !== state.status);
+    return turn?.unresolvedCalls.some(({ id, state }) => statuses.has(id) && statuses.get(id) !== state.status);
   }
 
-  /** Gives a promise for each new turn that has ended, which resolves once it is drawn. */
+  /**
+   * Reads the history, and adds or updates its turns. Returns a promise for each new turn that has ended,
+   * which resolves once it is drawn.
+   */
   async #readHistory() {
     this.#isOutdated = false;
     const records = await loadTurns(this.session.session_id, this.#options.signal).catch((error) => {
       this.#isOutdated = true;
       throw error;
     });
-    const firstReplayed = records.findLastIndex(({ queued }) => !queued) + 1 - REPLAYED;
+    const firstReplayed = records.findLastIndex(({ queued }) => !queued) + 1 - REPLAYED_TURNS;
     const replays = records.map((record, index) => {
       if (this.#turns.has(record.id)) return this.#turns.get(record.id).turn.update(record);
       const turn = this.#add(record);

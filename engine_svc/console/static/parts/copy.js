@@ -5,7 +5,7 @@ import { icon } from "./icons.js";
 
 const CONFIRM_MS = 1500;
 
-/** `text` is a function that gives what to copy. */
+/** Returns the button. `text` is a function that returns what to copy. */
 export function copyButton(label, text) {
   const button = h("button.button.quiet.copy", { type: "button", onclick });
   const show = (symbol, name) => Object.assign(fill(button, icon(symbol)), { title: name, ariaLabel: name });
@@ -19,7 +19,10 @@ export function copyButton(label, text) {
   return show("copy", label);
 }
 
-/** `navigator.clipboard` is missing where the engine is served without TLS, and this way works everywhere. */
+/**
+ * Copies text, and returns whether that worked. It uses `execCommand`, because `navigator.clipboard` is
+ * missing where the engine is served without TLS.
+ */
 function copy(text) {
   const put = (event) => {
     event.clipboardData.setData("text/plain", text);

@@ -25,7 +25,7 @@ export function appFilter(query) {
   return (names.size > 1 || query.app) && choiceFilter("app", "App", [...names].map((name) => [name, name]));
 }
 
-/** A period, which opens to its start and its end. */
+/** Draws the choice of a period, with fields for its start and its end once one is chosen. */
 export function timeFilter(query) {
   const [since, until] = ["since", "until"].map((name) => h("input", { name, type: "datetime-local", onchange: () => (period.value = "Between…") }));
   const isGiven = Boolean(query.since || query.until);
@@ -41,13 +41,16 @@ export function timeFilter(query) {
   return [h("label.field", "Time", period), range];
 }
 
-/** A time as a `datetime-local` field holds it: in the browser's zone, to the minute. */
+/** Formats a time for a `datetime-local` field: in the browser's zone, to the minute. */
 function localTime(time) {
   const date = new Date(time);
   return Number.isNaN(+date) ? "" : new Date(date - date.getTimezoneOffset() * 60_000).toISOString().slice(0, 16);
 }
 
-/** Gives `{element, chosen}`, and calls `onApply` at each change. Times are in UTC outside their fields. */
+/**
+ * Returns `{element, chosen}`, and calls `onApply` at each change. Times in `query` and from `chosen()` are
+ * in UTC.
+ */
 export function filterForm(filters, query, onApply) {
   const apply = (event) => {
     event.preventDefault();

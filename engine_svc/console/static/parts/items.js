@@ -5,13 +5,16 @@ import { icon } from "./icons.js";
 import { exactText, valueView } from "./values.js";
 
 const IMAGE_DATA = /^data:image\/(png|jpeg|webp|gif);base64,/;
-// How each format begins, in base64.
+// The first bytes of each image format, in base64.
 const IMAGE_STARTS = { png: /^iVBORw0KGg/, jpeg: /^\/9j\//, gif: /^R0lGOD/, webp: /^UklGR.{6}XRUJQ/ };
 const WEB_ADDRESS = /^https?:\/\//i;
 
 export const itemsView = (items = []) => items.length > 0 && h("div.items", items.map(itemView));
 
-/** Nothing is fetched from an address that a model or a user gave, since that could carry data out. */
+/**
+ * Draws one item. Nothing is fetched from an address that a model or a user gave, because that could leak
+ * data.
+ */
 export function itemView({ kind, item }) {
   if (kind === "hosted_call") return hostedCall(item);
   const generated = item.result && `data:image/${item.output_format ?? "png"};base64,${item.result}`;
@@ -30,7 +33,7 @@ function hostedCall({ type, ...fields }) {
   return h("div.call", h("details", summary, h("div.stack", valueView(fields))));
 }
 
-/** The file is saved as plain bytes, so that the browser never opens it as a page of this site. */
+/** Saves a data URL as a file of plain bytes, so that the browser never opens it as a page of this site. */
 function download(name, data) {
   const bytes = Uint8Array.from(atob(data.slice(data.indexOf(",") + 1)), (each) => each.charCodeAt(0));
   const href = URL.createObjectURL(new Blob([bytes], { type: "application/octet-stream" }));
@@ -38,7 +41,9 @@ function download(name, data) {
   URL.revokeObjectURL(href);
 }
 
-/** A file that the user has picked, as a part of a message. The engine finds a document's type itself. */
+/**
+ * Converts a file that the user picked to a part of a message. The engine detects a document's type itself.
+ */
 export async function partOf(file) {
   const reader = new FileReader();
   await new Promise((resolve, reject) => {

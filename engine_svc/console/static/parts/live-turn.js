@@ -2,7 +2,7 @@
 
 import { access, may } from "../lib/access.js";
 import { get, post } from "../lib/api.js";
-import { fill, h, redrawing } from "../lib/dom.js";
+import { cachedRenderer, fill, h } from "../lib/dom.js";
 import { isOpen } from "../lib/format.js";
 import { inBackground } from "../lib/polling.js";
 import { href } from "../lib/routes.js";
@@ -15,7 +15,7 @@ import { retryButton } from "./retry.js";
 import { notice, turnFailure } from "./states.js";
 import { timersAndSignals, userMessage, workflowInput } from "./steps.js";
 import { Transcript } from "./transcript.js";
-import { blamesUnknownCall, lateResultNotice } from "./unknown-calls.js";
+import { isUnknownOutcomeError, lateResultNotice } from "./unknown-calls.js";
 import { WaitList } from "./wait-list.js";
 
 const POLL_MS = 2000;
@@ -26,9 +26,9 @@ export class LiveTurn {
   #ending = h("div.stack");
   #problems = h("div");
   #state = h("span.muted", { role: "status" });
-  #drawState = redrawing(this.#state);
+  #drawState = cachedRenderer(this.#state);
   #buttons = h("div.buttons");
-  #drawButtons = redrawing(this.#buttons);
+  #drawButtons = cachedRenderer(this.#buttons);
   // The turn as the session's history last had it.
   #record;
   #options;
@@ -37,14 +37,14 @@ export class LiveTurn {
   #isFollowing = false;
   #isLast = true;
   #errorCode;
-  // The `status` event that says why nothing is happening, until something does.
+  // The last `status` event, which says why nothing is happening. The next other event clears it.
   #delay;
   // What the open turn waits for, as its execution has it.
   #awaited = {};
 
   /**
-   * `record` is as `loadTurns` gives it. `onChange` is called when the status changes,
-   * and `onOutdated` when the history has more to say of the turn than its events had.
+   * `record` is a turn from `loadTurns`. `onChange` is called when the status changes, and `onOutdated` when
+   * the session's history has details of the turn that its events lacked.
    */
   constructor(record, options) {
     [this.#record, this.#options] = [record, options];
@@ -61,13 +61,13 @@ export class LiveTurn {
     return access.apps.find(({ name }) => name === this.#options.app);
   }
 
-  /** The calls that had no outcome when it ended. A late result can still give them one. */
-  get unsettledCalls() {
+  /** The calls that had no outcome when the turn ended. A late result can still give them one. */
+  get unresolvedCalls() {
     const calls = isOpen(this) ? [] : this.#record.messages.flatMap(({ tool_calls = [] }) => tool_calls);
     return calls.filter(({ state }) => ["running", "unknown"].includes(state?.status));
   }
 
-  /** Only a session's last turn can be retried. */
+  /** Sets whether this is the session's last turn, which is the only one that can be retried. */
   setLast(isLast) {
     if (isLast === this.#isLast) return;
     this.#isLast = isLast;
@@ -90,7 +90,7 @@ export class LiveTurn {
     // Text that was cut off in mid-stream is only in the history.
     const last = record.messages.findLast(({ role, content }) => role === "assistant" && content);
     if (isCurrent && last && this.status !== "completed") this.#transcript.showCutOff(last.content);
-    const mayBeKnown = isCurrent && record.has_execution && blamesUnknownCall(record.error) && !this.unsettledCalls.length;
+    const mayBeKnown = isCurrent && record.has_execution && isUnknownOutcomeError(record.error) && !this.unresolvedCalls.length;
     // If this fails, the turn's own error stays on the page.
     if (mayBeKnown) inBackground(this.#showLateResult(), () => {});
     this.#draw();
@@ -105,8 +105,8 @@ export class LiveTurn {
   }
 
   /**
-   * Draws its events until it ends, and then resolves. `status` is the one that it has now,
-   * and `response` is the stream that began it, if this page did.
+   * Draws the turn's events until it ends, and then resolves. `status` is its current status, and `response`
+   * is the stream that began it, if this page began it.
    */
   follow({ status = this.status, response } = {}) {
     if (this.#isFollowing) return;
@@ -133,7 +133,7 @@ export class LiveTurn {
       if (seen.status !== "suspended") this.#transcript.markUnfinished("running");
       const ending = await this.#read(response, () => (hadWaits = true));
       const { status = "error", suspend_context: { interrupts = [] } = {}, waiting_for } = ending.metadata;
-      await this.#showWaits(interrupts).catch(unlessPassing);
+      await this.#showWaits(interrupts).catch(ignoreIfRetryable);
       // Only the history has text that was cut off, who answered, and the images and files in a call's result.
       const hasMore = ["error", "cancelled"].includes(status) || (status === "completed" && this.#transcript.hasCalls);
       if ((isOpen(this) && hasMore) || hadWaits) this.#options.onOutdated();
@@ -146,7 +146,10 @@ export class LiveTurn {
     }
   }
 
-  /** Gives the stream's ending. Meanwhile it asks for what no event tells: a running workflow's waits. */
+  /**
+   * Draws the stream's events, and returns the final one. Meanwhile it polls for a running workflow's waits,
+   * which no event announces.
+   */
   async #read(response, onWaits) {
     const reading = new AbortController();
     const signal = AbortSignal.any([this.#options.signal, reading.signal]);
@@ -160,7 +163,7 @@ export class LiveTurn {
         this.#draw();
       },
     );
-    // The stream reports any refusal that matters.
+    // Errors of the poll are ignored, because the stream reports any that matters.
     inBackground(watching, () => {});
     const onEvent = (event) => {
       this.#transcript.apply(event);
@@ -176,8 +179,9 @@ export class LiveTurn {
   }
 
   /**
-   * Gives the execution once it may have new events. An answer, a signal or a timer can wake it from anywhere.
-   * A new wait is left to the caller, so that what the turn did before it is drawn first.
+   * Polls a suspended turn, and returns its execution once it may have new events. An answer, a signal or a
+   * timer can wake it from anywhere. A new wait is left to the caller, so that what the turn did before that
+   * wait is drawn first.
    */
   async #untilWoken(interrupts, attempts) {
     let known = new Set(interrupts.map(({ id }) => id));
@@ -224,19 +228,19 @@ export class LiveTurn {
     const canCopy = !isOpen(this) && Boolean(this.#transcript.answer);
     this.#drawButtons([status, canRetry, canCopy, has_execution], () => [
       canRetry && retryButton({ execution_id: this.id, error_code: this.#errorCode }, this.#problems, retried),
-      this.queued && may("invoke") && h("button.button.quiet", { onclick: action(this.#problems, () => this.#withdraw()) }, icon("close"), "Remove"),
+      this.queued && may("invoke") && h("button.button.quiet", { onclick: action(this.#problems, () => this.#cancelQueued()) }, icon("close"), "Remove"),
       canCopy && copyButton("Copy the answer", () => this.#transcript.answer),
       has_execution && h("a.button.quiet", { href: href("executions", this.id) }, icon("executions"), "Timeline"),
     ]);
   }
 
-  async #withdraw() {
+  async #cancelQueued() {
     await post(`executions/${this.id}/cancel`);
     waitsChanged();
   }
 }
 
-/** The line under a turn that says how it stands. */
+/** Draws the status line under a turn. */
 function stateOf({ status, isDown, delay, asks, waiting_for }) {
   if (status === "queued") return "Queued";
   if (status === "cancelled") return "Stopped.";
@@ -249,7 +253,10 @@ function stateOf({ status, isDown, delay, asks, waiting_for }) {
   return [pulse, waits ? ["Working, and waiting for ", waits] : "Working…"];
 }
 
-/** A card that could not be settled is no reason to stop following its turn. */
-function unlessPassing(error) {
-  if (!error.passing) throw error;
+/**
+ * A `catch` handler that ignores retryable errors, so that a card that could not be updated does not end the
+ * following of its turn.
+ */
+function ignoreIfRetryable(error) {
+  if (!error.retryable) throw error;
 }

@@ -10,12 +10,13 @@ import { empty, failure, loading } from "./states.js";
 import { table } from "./table.js";
 
 const PAGE_SIZE = 25;
-// The engine may end a page of a search early. This many requests are made to fill it.
-const MOST_REQUESTS = 10;
+// The engine may end a page of a search early. Up to this many requests are made to fill it.
+const MAX_REQUESTS = 10;
 
 /**
- * `name` is the list's in the API, `path` its route if that differs, and `fixed` its query beside the filters. `address` gives a query's address.
- * `columns` and `detail` are those of its `table`.
+ * Draws a list's page. `name` is the list's field in the API's response, and `path` is its route if that
+ * differs. `fixed` is added to the query of every request. `address` returns the address for a query.
+ * `columns` and `detail` are passed to `table`.
  */
 export function pagedList(list) {
   const { name, title, about, tabs, filters, whenEmpty, query, fixed, signal, address = (given) => href(name, "", given) } = list;
@@ -64,6 +65,6 @@ async function readPage({ name, path = name }, query, page, signal) {
     const read = await get(path, { ...query, limit: PAGE_SIZE - entries.length, page_token: next }, { signal });
     entries.push(...read[name]);
     next = read.next_page_token;
-  } while (next && entries.length < PAGE_SIZE && ++requests < MOST_REQUESTS);
+  } while (next && entries.length < PAGE_SIZE && ++requests < MAX_REQUESTS);
   return { entries, next };
 }

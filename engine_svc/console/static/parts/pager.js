@@ -5,10 +5,10 @@ import { h } from "../lib/dom.js";
 export const NEWEST_FIRST = { first: "Newest", back: "Newer", on: "Older" };
 export const OLDEST_FIRST = { first: "Oldest", back: "Older", on: "Newer" };
 
-// Tokens only lead forwards, so the way back is remembered.
+// Page tokens only lead forwards, so the token of the previous page is stored here.
 const pageBefore = new Map();
 
-/** `at` gives the address of the page that a token begins. */
+/** Draws the links. `at` returns the address of the page that begins at a token. */
 export function pager(at, page, next, labels) {
   if (next) pageBefore.set(at(next), page);
   const before = pageBefore.get(at(page));

@@ -1,4 +1,4 @@
-// Retries a failed turn. A call that may have had its effect is first settled by the user.
+// Retries a failed turn. The user first has to resolve any call whose outcome is unknown.
 
 import { may, maySeeActivities } from "../lib/access.js";
 import { get, getPages, post } from "../lib/api.js";
@@ -7,7 +7,9 @@ import { action } from "./actions.js";
 import { icon } from "./icons.js";
 import { isUnknown, unknownCalls } from "./unknown-calls.js";
 
-/** A refusal, or the form for calls whose outcome is unknown, goes in `problems`. */
+/**
+ * Returns the Retry button. An error, or the form for calls whose outcome is unknown, is shown in `problems`.
+ */
 export function retryButton({ execution_id, error_code }, problems, onRetried) {
   const path = `executions/${execution_id}`;
   const onclick = action(problems, async () => {

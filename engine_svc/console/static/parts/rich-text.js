@@ -2,7 +2,7 @@
 
 import { fill, h } from "../lib/dom.js";
 import { parseIfStructured } from "../lib/json.js";
-import { MOST_CHARACTERS, MOST_TOKENS, parseBlocks, TooComplex } from "../lib/markdown.js";
+import { MAX_CHARACTERS, MAX_TOKENS, parseBlocks, TooComplexError } from "../lib/markdown.js";
 import { copyButton } from "./copy.js";
 
 // More text can still change the last block, or join it to the one before.
@@ -39,7 +39,7 @@ export class RichText {
     this.#timer ??= setTimeout(() => this.#draw(), SHORTEST_PAUSE_MS + pause);
   }
 
-  /** Draws at once what is waiting to be drawn. */
+  /** Draws any pending text at once. */
   flush() {
     if (this.#timer) this.#draw();
   }
@@ -47,13 +47,13 @@ export class RichText {
   #draw() {
     clearTimeout(this.#timer);
     this.#timer = null;
-    if (this.#isTooComplex || this.text.length > MOST_CHARACTERS) return this.#drawAsOne(h("p", { dir: "auto" }, this.text));
-    // Markdown would take the marks in a structured answer for its own.
+    if (this.#isTooComplex || this.text.length > MAX_CHARACTERS) return this.#drawAsOne(h("p", { dir: "auto" }, this.text));
+    // A JSON answer is drawn as code, because Markdown would treat its punctuation as markup.
     if (typeof parseIfStructured(this.text) !== "string") return this.#drawAsOne(codeBlock(this.text, "json"));
     try {
       this.#drawOpenBlocks();
     } catch (error) {
-      if (!(error instanceof TooComplex)) throw error;
+      if (!(error instanceof TooComplexError)) throw error;
       this.#isTooComplex = true;
       this.#draw();
     }
@@ -67,7 +67,7 @@ export class RichText {
   #drawOpenBlocks() {
     const final = this.#final;
     const rest = this.text.slice(final.length);
-    const { blocks, definesLinks } = parseBlocks(rest, codeBlock, MOST_TOKENS - final.size);
+    const { blocks, definesLinks } = parseBlocks(rest, codeBlock, MAX_TOKENS - final.size);
     // A link's definition holds for the whole text, so from then on no block is final.
     this.#definesLinks ||= definesLinks;
     if (this.#definesLinks && final.length) return this.replace(this.text);

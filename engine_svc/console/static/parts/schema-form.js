@@ -12,12 +12,13 @@ import { exactText } from "./values.js";
 
 const NUMBER = /^-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?$/;
 // A value with more parts than this is edited as JSON text.
-const MOST_PARTS = 100;
+const MAX_PARTS = 100;
 const CONTROLS = { choice, string: text, integer: numeric, number: numeric, array: list, object: group, json };
 
 /**
- * Gives `{element, value}`. `value()` is what the form holds, and throws an `ApiError` that names the field at fault.
- * `label` names the whole, and `initial` fills it in. `element` sends an `input` event at each change.
+ * Returns `{element, value}`. `value()` returns what the form holds, or throws an `ApiError` that names the
+ * invalid field. `label` names the form, and `initial` fills it in. `element` fires an `input` event at each
+ * change.
  */
 export function schemaForm(schema, { label, initial } = {}) {
   const place = { root: schema, label, path: "", required: true };
@@ -53,12 +54,15 @@ export function schemaForm(schema, { label, initial } = {}) {
   return { element: h("div.schema-form", { role: "group", "aria-label": `${label} form` }, body, mode, fault), value };
 }
 
-/** One value with its caption. Until it is touched it gives exactly what it was given, or else leaves a default to the app. */
+/**
+ * Returns the control for one value, with its caption. Until the user edits it, it reads as exactly the value
+ * that it was given. An optional field that was given none stays absent, so that the app applies its default.
+ */
 function field(declared, given, place) {
   const schema = simplify(declared, place.root, place.followed);
   const shown = given === undefined ? schema.default : given;
   const start = shown === null && schema.nullable ? undefined : shown;
-  const isLarge = typeof start === "object" && Object.keys(start ?? {}).length > MOST_PARTS;
+  const isLarge = typeof start === "object" && Object.keys(start ?? {}).length > MAX_PARTS;
   const kind = isLarge ? "json" : controlFor(schema, start);
   const name = place.path || place.label;
   const control = CONTROLS[kind](schema, start, { ...place, name, followed: schema.followed });
@@ -106,7 +110,7 @@ function text(schema, start, { name, path }) {
   return { element, read: () => element.value };
 }
 
-/** The box is for text, since one for numbers would round them. */
+/** Returns the control for a number. It is a text box, because a number box would round the value. */
 function numeric(schema, start, { name, path }) {
   const element = h("input", { "aria-label": name, placeholder: !path && name, autocomplete: "off", value: JSON.stringify(start) });
   function read(problems) {
@@ -131,7 +135,7 @@ function json(schema, start, { name, path }) {
   return { element, read };
 }
 
-/** An object. Keys that the schema does not name are kept, as JSON. */
+/** Returns the control for an object. Keys that the schema does not name are edited as JSON. */
 function group({ properties, required = [] }, start = {}, place) {
   const own = (object, key) => (Object.hasOwn(object, key) ? object[key] : undefined);
   const keys = [...new Set([...Object.keys(properties), ...Object.keys(start)])];

@@ -1,4 +1,4 @@
-// The navigation, with how much waits in the inbox and who is signed in.
+// The navigation, with the number of open waits in the inbox and the name of the token.
 
 import { access, may, mayAnswer } from "../lib/access.js";
 import { get, token } from "../lib/api.js";
@@ -39,7 +39,7 @@ function signOut() {
   location.reload();
 }
 
-/** The Chat link leads back to the conversation that was last open. */
+/** Makes the Chat link lead back to this conversation. */
 export function rememberChat(address) {
   chatLink.href = address;
 }

@@ -1,4 +1,4 @@
-// Asks for a token, over whatever the page holds, until the engine accepts one.
+// The dialog that asks for a token. It covers the page until the engine accepts one.
 
 import { loadAccess } from "../lib/access.js";
 import { ApiError, NOT_DONE, token } from "../lib/api.js";
@@ -9,17 +9,20 @@ import { notice } from "./states.js";
 const REVOKED = "The engine no longer accepts your token.";
 
 const problems = h("div");
-let whyRefused = REVOKED;
+let rejectionReason = REVOKED;
 
-/** Says in the dialog that a change was dropped, since the next person to sign in gets a new page. */
+/**
+ * Says in the dialog that a change was dropped. It is not said on the page, which is replaced if another
+ * person signs in.
+ */
 export function showDropped() {
-  fill(problems, notice("warning", `${whyRefused} ${NOT_DONE}`));
+  fill(problems, notice("warning", `${rejectionReason} ${NOT_DONE}`));
 }
 
 export function askForToken(reason = REVOKED) {
-  whyRefused = reason;
+  rejectionReason = reason;
   const input = h("input", { type: "password", required: true, autofocus: true, autocomplete: "off" });
-  fill(problems, token.get() && notice("warning", whyRefused));
+  fill(problems, token.get() && notice("warning", rejectionReason));
   return new Promise((resolve) => {
     const onsubmit = action(problems, async () => {
       const given = input.value.trim().replace(/^Bearer\s+/i, "");
@@ -49,10 +52,10 @@ export function askForToken(reason = REVOKED) {
 }
 
 async function check(given) {
-  const refused = new ApiError("The engine does not know this token. Check that you copied all of it.", 401);
-  // A header could not even carry other characters.
-  if (!/^[!-~]+$/.test(given)) throw refused;
+  const unknownToken = new ApiError("The engine does not know this token. Check that you copied all of it.", 401);
+  // A token with other characters cannot be sent in a header.
+  if (!/^[!-~]+$/.test(given)) throw unknownToken;
   await loadAccess({ token: given, askForToken: false }).catch((error) => {
-    throw error.status === 401 && !error.expired ? refused : error;
+    throw error.status === 401 && !error.expired ? unknownToken : error;
   });
 }

@@ -1,14 +1,14 @@
 // Sends a signal to an open turn.
 
 import { post } from "../lib/api.js";
-import { fill, h, redrawing } from "../lib/dom.js";
+import { cachedRenderer, fill, h } from "../lib/dom.js";
 import { newKey } from "../lib/keys.js";
 import { waitsChanged } from "../lib/waiting.js";
 import { action } from "./actions.js";
 import { schemaForm } from "./schema-form.js";
 import { notice } from "./states.js";
 
-// As the engine has it. Any other name could steer the request to another route.
+// The engine's pattern for a signal's name. Any other name could send the request to another route.
 const NAME = "\\w[\\w.:\\-]{0,127}";
 
 /** `awaited` maps the name of each signal that the turn waits for to the schema of its data. */
@@ -17,7 +17,7 @@ export function signalForm(executionId, awaited) {
   const title = "1 to 128 letters, digits or _, with any of . : - after the first";
   const name = h("input", { value: first, list: "signals", required: true, pattern: NAME, title, autocomplete: "off", oninput: drawData });
   const [body, result] = [h("div"), h("div")];
-  const draw = redrawing(body);
+  const draw = cachedRenderer(body);
   let data, unconfirmed;
 
   function drawData() {

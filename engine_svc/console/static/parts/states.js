@@ -1,10 +1,10 @@
-// What stands in for content, or beside it: loading, nothing, a fault, a status.
+// Views of a state: loading, empty, an error, a notice and a status badge.
 
 import { h } from "../lib/dom.js";
 import { count } from "../lib/format.js";
 import { icon } from "./icons.js";
 
-// The API's status, with its label and its colour.
+// The label and the colour of each status.
 export const STATUSES = {
   pending: ["Pending", "neutral"],
   queued: ["Queued", "neutral"],
@@ -30,7 +30,10 @@ export function badge(status) {
   return h("span.badge", { "data-tone": tone }, label);
 }
 
-/** A turn can complete although some of its calls failed, and is then marked. */
+/**
+ * Draws an execution's status, with a mark if some of its calls failed, since a turn can complete despite
+ * that.
+ */
 export function executionStatus({ status, queued, failed_calls }) {
   const mark = failed_calls > 0 && h("span.mark", icon("alert"), count(failed_calls, "failed call"));
   return h("span.statuses", badge(queued ? "queued" : status), mark);
@@ -40,7 +43,7 @@ export function loading() {
   return h("div.loading", { role: "status", "aria-label": "Loading" }, h("i"), h("i"), h("i"), h("i"));
 }
 
-/** `heading` is "h1" where it is all that the page holds. */
+/** Draws an empty state. `heading` is "h1" if that is all that the page holds. */
 export function empty(symbol, title, text, action, heading = "h2") {
   return h("div.empty", h("span.emblem", icon(symbol)), h(heading, title), h("p", text), action);
 }

@@ -7,13 +7,13 @@ import { icon } from "./icons.js";
 import { itemsView } from "./items.js";
 import { RichText } from "./rich-text.js";
 import { badge } from "./states.js";
-import { argumentsView, exactText, gist, labelled, valueView } from "./values.js";
+import { argumentsView, exactText, labelled, oneLine, valueView } from "./values.js";
 
-/** A workflow's turn may have begun with no message. */
+/** Draws the user's message, if there is one. A workflow's turn may begin without. */
 export const userMessage = (text, items) =>
   Boolean(text || items?.length) && h("div.said.prose", { dir: "auto" }, text, itemsView(items));
 
-/** A workflow's input is shown field by field, as it was typed into the form. */
+/** Draws a workflow's input field by field, as it was typed into the form. */
 export function workflowInput(text, items) {
   const input = parseIfStructured(text);
   if (isObject(input)) return h("div.said.input", valueView(input, "No fields"));
@@ -27,14 +27,14 @@ export function handoff(from, to) {
   return h("p.handoff", icon("handoff"), h("span", names, h("strong", to)));
 }
 
-/** What the app gave `durable.emit`. */
+/** Draws a progress event, which the app sent with `durable.emit`. */
 export function progress(name, data) {
-  const line = [icon("progress"), h("strong", exactText(name)), h("span.gist", exactText(data === null ? "" : gist(data)))];
+  const line = [icon("progress"), h("strong", exactText(name)), h("span.gist", exactText(data === null ? "" : oneLine(data)))];
   if (data === null) return h("p.progress", line);
   return h("details.emitted", h("summary.progress", line), valueView(data));
 }
 
-/** A turn's timers and signals, as the end of a sentence that begins "Waiting for". */
+/** Describes a turn's timers and signals, as the end of a sentence that begins "Waiting for". */
 export function timersAndSignals(waits) {
   const one = ({ kind, name, until }) => [kind === "signal" ? ["the signal ", h("code", name)] : "a timer", until && [" until ", time(until)]];
   return waits.map((wait, index) => [index > 0 && ", and ", one(wait)]);
@@ -72,7 +72,7 @@ export class CallStep {
       this.#symbol,
       source && h("span.muted", `${source} ›`),
       h("code", name),
-      fill(this.#gist, exactText(gist(args ?? {}))),
+      fill(this.#gist, exactText(oneLine(args ?? {}))),
       this.#state,
       icon("chevron"),
     );
@@ -85,7 +85,7 @@ export class CallStep {
     fill(this.#state, badge(status));
   }
 
-  /** `items` are the images and files in the result. */
+  /** Shows the call's result. `items` are the images and files in it. */
   setResult(text, items) {
     fill(this.#result, labelled("Result", valueView(parseIfStructured(text))));
     fill(this.#items, itemsView(items));
@@ -102,11 +102,11 @@ export class CallStep {
       edited_args && ", with edited arguments",
     );
     if (!edited_args) return;
-    fill(this.#gist, exactText(gist(edited_args)));
+    fill(this.#gist, exactText(oneLine(edited_args)));
     fill(this.#edited, labelled("Arguments as approved", argumentsView(edited_args)));
   }
 
-  /** Where its agent's steps go. */
+  /** Marks the call as an agent tool's, and returns the element for that agent's steps. */
   nest(agent) {
     fill(this.#symbol, icon("agent"));
     this.nested ??= this.element.appendChild(h("div.steps", { role: "group", "aria-label": `Agent ${agent}` }));

@@ -1,16 +1,17 @@
 // An execution's activities as a tree, each with a bar that is drawn to scale.
 
 import { costOf, sumOf } from "../lib/cost.js";
-import { fill, h, redrawing } from "../lib/dom.js";
+import { cachedRenderer, fill, h } from "../lib/dom.js";
 import { duration, endOf, isOpen, number, time } from "../lib/format.js";
-import { recall, remember } from "../lib/place.js";
+import { getPageState, setPageState } from "../lib/page-state.js";
 import { timeScale } from "../lib/scale.js";
-import { activityDetail, ownNotes, POD_KINDS, WAITS } from "./activity-detail.js";
+import { activityDetail, distinctNotes, POD_KINDS, WAITS } from "./activity-detail.js";
 import { icon } from "./icons.js";
 import { badge, empty, STATUSES } from "./states.js";
 
 const APPROVALS = ["approval", "review"];
-// The kinds that have no name of their own, and those whose name does not say what they are.
+// The titles of the kinds that have no name, and the kinds that get a tag because their name does not say
+// what they are.
 const TITLES = { approval: "Approval", review: "Review", question: "Question", sleep: "Sleep", output: "Output" };
 const TAGGED = ["step", "run", "workflow", "signal"];
 const LAST_LABEL = 0.92;
@@ -23,16 +24,19 @@ export class Timeline {
   #folding = h("input", { type: "checkbox", checked: true, onchange: () => this.update(...this.#latest) });
   #choice = h("label.check", this.#folding, "Fold long waits");
   #nothing = h("div");
-  #drawNothing = redrawing(this.#nothing);
+  #drawNothing = cachedRenderer(this.#nothing);
   #latest;
   #linked;
   #opened;
   #onOpen;
 
-  /** `linked` is the path of the row that the address names, and `onOpen` hears which was opened last. */
+  /**
+   * `linked` is the path of the row that the address names. `onOpen` gets the path of the row that was opened
+   * last.
+   */
   constructor(linked, onOpen) {
     this.#linked = linked;
-    this.#opened = new Set([...(recall("opened") ?? []), linked].filter(Boolean));
+    this.#opened = new Set([...(getPageState("opened") ?? []), linked].filter(Boolean));
     this.#onOpen = onOpen;
     const head = h("div.row.axis", h("span", "Activity"), this.#axis, h("span.figure", "Time"), h("span.figure.wide", "Tokens"), h("span.figure.wide", "Cost"));
     const behind = h("div.row.grid", { "aria-hidden": "true" }, h("span"), this.#grid);
@@ -49,7 +53,7 @@ export class Timeline {
     );
     const span = ({ last_try_at, started_at, ended_at }) =>
       started_at && [Date.parse(last_try_at ?? started_at), Date.parse(ended_at) || end];
-    const spans = (activity) => inSequence([...(activity.earlier_tries ?? []), activity].map(span));
+    const spans = (activity) => withoutOverlap([...(activity.earlier_tries ?? []), activity].map(span));
     const busy = activities.filter(({ kind }) => POD_KINDS.includes(kind)).flatMap(spans).filter(Boolean);
     const scale = timeScale(start, end, busy, this.#folding.checked);
     this.#choice.hidden = !scale.canFold;
@@ -82,7 +86,7 @@ export class Timeline {
   #toggled(path, open) {
     if (open === this.#opened.has(path)) return;
     this.#opened[open ? "add" : "delete"](path);
-    remember("opened", [...this.#opened]);
+    setPageState("opened", [...this.#opened]);
     this.#onOpen([...this.#opened].at(-1));
   }
 
@@ -90,19 +94,19 @@ export class Timeline {
     const labels = ticks.filter(({ left }) => left < LAST_LABEL);
     fill(
       this.#axis,
-      labels.map(({ left, offset }) => placed(h("span.tick", offset ? duration(offset) : "0"), left)),
-      folds.map(({ left, width, length }) => placed(h("span.fold", h("span", `+${duration(length)}`)), left, width)),
+      labels.map(({ left, offset }) => positioned(h("span.tick", offset ? duration(offset) : "0"), left)),
+      folds.map(({ left, width, length }) => positioned(h("span.fold", h("span", `+${duration(length)}`)), left, width)),
     );
     fill(
       this.#grid,
-      ticks.map(({ left }) => placed(h("span.tick"), left)),
-      folds.map(({ left, width }) => placed(h("span.fold"), left, width)),
+      ticks.map(({ left }) => positioned(h("span.tick"), left)),
+      folds.map(({ left, width }) => positioned(h("span.fold"), left, width)),
     );
   }
 }
 
-/** A call's own start can be that of its first try, so each span is cut to begin after the one before. */
-function inSequence(spans) {
+/** Cuts each span to begin after the one before, because a call's start time can be that of its first try. */
+function withoutOverlap(spans) {
   return spans.map((span, index) => span && [Math.min(Math.max(span[0], spans[index - 1]?.[1] ?? 0), span[1]), span[1]]);
 }
 
@@ -112,13 +116,16 @@ function nothingYet(execution) {
     : empty("executions", "No activities", "The turn ended with no call on record.");
 }
 
-function placed(element, left, width) {
+function positioned(element, left, width) {
   element.style.left = `${left * 100}%`;
   if (width !== undefined) element.style.width = `${width * 100}%`;
   return element;
 }
 
-/** In reading order. An approval or a review stands under its subject, and all else under the run or tool that it ran in. */
+/**
+ * Returns the activities in reading order, each with its depth. An approval or a review is under its subject,
+ * and anything else is under the run or the tool that it ran in.
+ */
 function asTree(activities) {
   const paths = new Set(activities.map(({ path }) => path));
   const up = (path) => path.slice(0, Math.max(path.lastIndexOf("/"), 0));
@@ -139,8 +146,8 @@ class Row {
   #tokens = h("span.figure.wide");
   #cost = h("span.figure.wide");
   #detail = h("div.detail");
-  #drawLabel = redrawing(this.#label);
-  #drawDetail = redrawing(this.#detail);
+  #drawLabel = cachedRenderer(this.#label);
+  #drawDetail = cachedRenderer(this.#detail);
   #activity;
   #status;
 
@@ -153,7 +160,10 @@ class Row {
     this.element = h("details", { open, ontoggle }, summary, this.#detail);
   }
 
-  /** `spans` has the [from, to] of each try, or null for one that never began. The present one is last. */
+  /**
+   * Updates the row. `spans` has the [from, to] of each try, or null for one that never began. The current
+   * try is last.
+   */
   update(activity, depth, spans, scale) {
     const { kind, usage, earlier_tries = [] } = activity;
     const status = WAITS.includes(kind) && activity.status === "pending" ? "waiting" : activity.status;
@@ -161,7 +171,7 @@ class Row {
     Object.assign(this.element.dataset, { kind, status, tone: STATUSES[status]?.[1] });
     this.#label.style.setProperty("--depth", Math.min(depth, 6));
     this.#drawLabel(this.#version, () => label(activity, status));
-    const bar = ([from, to], isLast) => placed(h(isLast ? "span.bar" : "span.bar.try"), scale.position(from), scale.position(to) - scale.position(from));
+    const bar = ([from, to], isLast) => positioned(h(isLast ? "span.bar" : "span.bar.try"), scale.position(from), scale.position(to) - scale.position(from));
     fill(this.#track, spans.map((span, index) => span && bar(span, index === spans.length - 1)));
     const known = spans.filter(Boolean);
     fill(this.#time, known.length > 0 && duration(known.reduce((sum, [from, to]) => sum + to - from, 0)));
@@ -197,7 +207,7 @@ function label(activity, status) {
     activity.original_input && h("span.tag", "edited"),
     activity.resolved_by && h("span.tag", "settled by hand"),
     policy_matches.length > 0 && h("span.tag", "policy"),
-    ownNotes(activity).length > 0 && h("span.tag", "note"),
+    distinctNotes(activity).length > 0 && h("span.tag", "note"),
     status !== "completed" && badge(status),
   ];
 }

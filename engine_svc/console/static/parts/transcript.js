@@ -9,14 +9,14 @@ import { CallStep, handoff, progress, RunStep, userMessage } from "./steps.js";
 
 // A workflow's run has its path in place of a call id.
 const RUN_PATH = /(^|\/)run:/;
-// Stands for the id of a message that was never finished.
+// The id of a message that was never finished.
 const CUT_OFF = "cut off";
 
 export class Transcript {
   element = h("div.steps");
   // Calls by their id, and runs by their path.
   #calls = new Map();
-  // The nested agents and the runs that are going on: their source, by id.
+  // The source of each nested agent and run that is in progress, by its id.
   #running = new Map();
   // Each source's messages as `{id, view}`, by call id.
   #texts = new Map();
@@ -36,21 +36,21 @@ export class Transcript {
 
   apply({ chunk_type, content, metadata }) {
     const { tool_call_id: id, source } = metadata;
-    const home = this.#homeOf(source) ?? this.element;
+    const container = this.#containerOf(source) ?? this.element;
     switch (chunk_type) {
       case "reasoning":
         return this.#reason(id, content);
       case "item":
-        return this.#show(home, metadata);
+        return this.#show(container, metadata);
       case "text":
         return this.#write(id, content, metadata.message_id);
       case "reset":
         return this.#drop(id, metadata.drop);
       case "tool_call": {
-        const step = new CallStep(metadata.tool_name, metadata.args, !this.#homeOf(source) && source);
+        const step = new CallStep(metadata.tool_name, metadata.args, !this.#containerOf(source) && source);
         step.setStatus("running");
         this.#calls.set(id, step);
-        return home.append(step.element);
+        return container.append(step.element);
       }
       case "tool_result":
         if ("output" in metadata) this.#calls.get(id)?.setResult(metadata.output);
@@ -63,9 +63,9 @@ export class Transcript {
         if (RUN_PATH.test(id)) this.#calls.get(id)?.setStatus("ended");
         return this.#running.delete(id);
       case "handoff":
-        return home.append(handoff(metadata.from_agent, metadata.to_agent));
+        return container.append(handoff(metadata.from_agent, metadata.to_agent));
       case "progress":
-        return home.append(progress(metadata.name, metadata.data));
+        return container.append(progress(metadata.name, metadata.data));
     }
   }
 
@@ -83,14 +83,20 @@ export class Transcript {
     }
   }
 
-  /** The history keeps a handoff as the SDK does: a call whose result names the next agent. */
+  /**
+   * Draws a call from the history. A handoff is stored there as the SDK stores it: as a call whose result
+   * names the next agent.
+   */
   #showCall({ id, name, args }, result) {
     const target = name.startsWith("transfer_to_") && parseIfStructured(result).assistant;
     if (typeof target === "string") return this.element.append(handoff("", target));
     this.element.append(this.#calls.set(id, new CallStep(name, args)).get(id).element);
   }
 
-  /** Adds what only the history knows of the calls. Their statuses there count only if it `isCurrent`. */
+  /**
+   * Adds the details of the calls that only the history has. The history's statuses are used only if it
+   * `isCurrent`.
+   */
   annotate(messages, isCurrent) {
     for (const { tool_calls = [], tool_call_id, content, items } of messages) {
       this.#calls.get(tool_call_id)?.setResult(content, items);
@@ -101,24 +107,27 @@ export class Transcript {
     }
   }
 
-  /** A run begins again after each of its waits. */
+  /** Shows a workflow's run as running. Its start event comes again after each of its waits. */
   #beginRun(path, source) {
     if (!this.#calls.has(path)) this.element.append(this.#calls.set(path, new RunStep(source)).get(path).element);
     this.#calls.get(path).setStatus("running");
   }
 
-  /** An answer that was held back, or that a tool or a workflow gave, comes only with the ending. */
+  /**
+   * Adds the final answer and its items, unless they were streamed. An answer that was held back, or that a
+   * tool or a workflow gave, comes only with the last event.
+   */
   conclude(answer, items = []) {
     this.#endWith(answer, "ending");
     for (const each of items) if (!this.#items.has(JSON.stringify(each.item))) this.#show(this.element, each);
   }
 
-  /** Adds the text that a turn had when it failed or was stopped, unless its events gave that. */
+  /** Adds the text that a turn had when it failed or was cancelled, unless its events included that. */
   showCutOff(text) {
     this.#endWith(text, CUT_OFF);
   }
 
-  /** A retry writes that text anew. */
+  /** Removes the text that `showCutOff` added, because a retry writes it again. */
   dropCutOff() {
     const messages = this.#texts.get("") ?? [];
     if (messages.at(-1)?.id === CUT_OFF) messages.pop().view.element.remove();
@@ -138,37 +147,43 @@ export class Transcript {
     for (const view of this.#reasonings.values()) view.flush();
   }
 
-  /** A call's event names only its agent's tool, so it has no sure home while that tool runs twice. */
-  #homeOf(source) {
+  /**
+   * Returns the element for a source's steps. An event names only its agent tool, so this returns null while
+   * that tool is running twice.
+   */
+  #containerOf(source) {
     if (!source) return this.element;
     const ids = [...this.#running].filter(([, name]) => name === source);
     return ids.length === 1 ? this.#calls.get(ids[0][0])?.nested : null;
   }
 
-  #show(home, { kind, item }) {
+  #show(container, { kind, item }) {
     this.#items.add(JSON.stringify(item));
-    if (home.lastElementChild?.matches(".items")) home.lastElementChild.append(itemView({ kind, item }));
-    else home.append(itemsView([{ kind, item }]));
+    if (container.lastElementChild?.matches(".items")) container.lastElementChild.append(itemView({ kind, item }));
+    else container.append(itemsView([{ kind, item }]));
   }
 
   #reason(callId, text) {
-    const home = this.#calls.get(callId)?.nested ?? this.element;
-    if (this.#reasonings.has(home.lastChild)) return this.#reasonings.get(home.lastChild).append(text);
+    const container = this.#calls.get(callId)?.nested ?? this.element;
+    if (this.#reasonings.has(container.lastChild)) return this.#reasonings.get(container.lastChild).append(text);
     const view = new RichText(h("div"), text);
-    home.append(h("details.reasoning", { open: true }, h("summary", "Reasoning", icon("chevron")), view.element));
-    this.#reasonings.set(home.lastChild, view);
+    container.append(h("details.reasoning", { open: true }, h("summary", "Reasoning", icon("chevron")), view.element));
+    this.#reasonings.set(container.lastChild, view);
   }
 
   #write(callId, text, id) {
-    const home = this.#calls.get(callId)?.nested ?? this.element;
+    const container = this.#calls.get(callId)?.nested ?? this.element;
     const messages = this.#texts.get(callId) ?? this.#texts.set(callId, []).get(callId);
     const last = messages.at(-1);
     // An engine of an older release, which may own the turn, gives no id.
-    if (last && last.id === id && (id || last.view.element === home.lastChild)) return last.view.append(text);
-    messages.push({ id, view: new RichText(home.appendChild(h("div.answer")), text) });
+    if (last && last.id === id && (id || last.view.element === container.lastChild)) return last.view.append(text);
+    messages.push({ id, view: new RichText(container.appendChild(h("div.answer")), text) });
   }
 
-  /** `count` is in code points, and a string's length is not. */
+  /**
+   * Removes text from the end of a source's messages. `count` is in code points, which a string's length is
+   * not.
+   */
   #drop(callId, count) {
     const messages = this.#texts.get(callId) ?? [];
     while (count > 0 && messages.length) {

@@ -13,16 +13,20 @@ import { argumentsView, exactText } from "./values.js";
 
 export const isUnknown = ({ status }) => status === "unknown";
 
-/** Whether a turn failed on a call that may still report. Its code does not tell, since a wait's timeout has the same. */
-export const blamesUnknownCall = (error = "") => error.includes("may have had its effect");
+/**
+ * Whether a turn failed because of a call that may still report. The error's code cannot tell, because a
+ * wait's timeout has the same code.
+ */
+export const isUnknownOutcomeError = (error = "") => error.includes("may have had its effect");
 
 /**
- * A turn keeps the error that ended it, which a late result makes untrue. This gives what to say then, or else false.
- * The call that the error names has to be among `calls`, since without the activities a step is not listed.
+ * Returns the notice to show in place of a turn's error once a late result has made that error untrue, or
+ * else false. The call that the error names has to be in `calls`, because a step is listed only in the
+ * activities.
  */
 export function lateResultNotice({ error, completed_tool_calls = [] }, calls = completed_tool_calls) {
   const isNamed = ({ name }) => error.includes(`'${name}'`);
-  if (!blamesUnknownCall(error) || calls.some(isUnknown) || !calls.some(isNamed)) return false;
+  if (!isUnknownOutcomeError(error) || calls.some(isUnknown) || !calls.some(isNamed)) return false;
   return notice(
     "warning",
     h("p", h("strong", "The call's outcome is now known")),
@@ -30,7 +34,10 @@ export function lateResultNotice({ error, completed_tool_calls = [] }, calls = c
   );
 }
 
-/** `calls` are activities; or for a token that may not read those, the execution's completed calls. */
+/**
+ * Draws the form that resolves unknown outcomes. `calls` are activities or, for a token that may not read
+ * those, the execution's completed calls.
+ */
 export function unknownCalls({ execution_id, status, error_code }, calls, onRetried) {
   const canRetry = status === "error" && error_code !== "policy_denied";
   const choices = canRetry && may("admin") ? calls.map(choice) : [];
@@ -62,7 +69,10 @@ function describe({ kind, name, input, args, idempotency_key, started_at }) {
   ];
 }
 
-/** `resolution()` gives the call's entry in `resolved`, or nothing if it is to run again. */
+/**
+ * Returns the options for one call. Their `resolution()` returns the call's entry in `resolved`, or nothing
+ * if it is to run again.
+ */
 function choice({ kind, path }) {
   const box = (label) => h("textarea", { rows: 1, dir: "auto", required: true, disabled: true, "aria-label": label, placeholder: label });
   const output = box(kind === "step" ? "Its result, as JSON" : "Its result, for the model");

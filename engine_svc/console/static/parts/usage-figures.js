@@ -24,7 +24,7 @@ export function totalsView(total) {
   );
 }
 
-/** `byDay` is what `readDays` gave, and `series` what `readSeries` did. */
+/** Draws the chart. `byDay` comes from `readDays`, and `series` from `readSeries`. */
 export function chartView(period, byDay, series, measure, by) {
   const { size, text, tick } = MEASURES[measure];
   const wholes = new Map(byDay.usage.map((each) => [each.day, each]));
@@ -41,12 +41,15 @@ export function chartView(period, byDay, series, measure, by) {
     series: series.map((each, index) => entry(each, index, each.total)),
     columns: daysOf(period).map(column),
     tick,
-    leastStep: measure === "cost" ? 1e-9 : 1,
+    minStep: measure === "cost" ? 1e-9 : 1,
     partial: "Has calls with no price",
   });
 }
 
-/** `page` is the API's. `filters` are those of its request, and `narrowed` gives this page's address with more of them. */
+/**
+ * Draws one page of the API's usage groups. `filters` are those of its request, and `narrowed` returns the
+ * view's address with more filters.
+ */
 export function tableView({ usage, total }, by, measure, filters, narrowed) {
   const field = FIELDS[by];
   const { size } = MEASURES[measure];

@@ -6,9 +6,12 @@ import { appFilter, filterForm, textFilter } from "./filters.js";
 import { icon } from "./icons.js";
 
 const DEFAULT_PERIOD = "30d";
-const MOST_DAYS = 366;
+const MAX_DAYS = 366;
 
-/** Gives `{element, chosen, period}`. `chosen()` is for the address, and `period()` gives `{from, to}`. */
+/**
+ * Returns `{element, chosen, period}`. `chosen()` returns the query for the address, and `period()` returns
+ * `{from, to}`.
+ */
 export function usageFilters(query, onApply) {
   const [from, to] = ["from", "to"].map((name) => h("input", { name, type: "date", onchange: () => (choice.value = "between") }));
   const range = h("div.range", h("label.field", "From", from), h("label.field", "To", to));
@@ -35,14 +38,14 @@ export function usageFilters(query, onApply) {
   return { element: form.element, chosen, period: () => (isBetween() ? { from: from.value, to: to.value } : namedPeriod(choice.value)) };
 }
 
-/** What is wrong with a period, if anything. */
-export function periodFault(period) {
+/** Returns why a period is invalid, or false if it is valid. */
+export function periodError(period) {
   if (!isDay(period.from) || !isDay(period.to)) return "Give a date in both From and To.";
   if (lengthOf(period) < 1) return "From is after To. Choose an earlier date for From.";
-  return lengthOf(period) > MOST_DAYS && `This page shows at most ${MOST_DAYS} days. For more, run agentengine usage.`;
+  return lengthOf(period) > MAX_DAYS && `This page shows at most ${MAX_DAYS} days. For more, run agentengine usage.`;
 }
 
-/** A row of radio buttons that looks like tabs. Gives `{element, value}`, and `value` can be set. */
+/** Draws a row of radio buttons that looks like tabs. Returns `{element, value}`, and `value` can be set. */
 export function switcher(label, values, given, onChange) {
   const inputs = values.map((value) => h("input", { type: "radio", name: label, value, onchange: () => onChange(value) }));
   const labels = inputs.map((input) => h("label", input, capitalized(input.value)));

@@ -1,4 +1,4 @@
-// Arguments and results, shown so that what is read is what runs.
+// Shows arguments and results exactly, so that what a person reads is what runs.
 
 import { h } from "../lib/dom.js";
 import { number } from "../lib/format.js";
@@ -6,14 +6,17 @@ import { isObject } from "../lib/json.js";
 
 const FIRST_PART = 10_000;
 const NEXT_PART = 100_000;
-const MOST_FIELDS = 100;
-// What draws nothing, passes for a space or reorders its neighbours.
-const UNSEEN = /(?![\n\t ])([\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800])/u;
+const MAX_FIELDS = 100;
+// Characters that are invisible, look like a space, or reorder their neighbours.
+const INVISIBLE = /(?![\n\t ])([\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800])/u;
 
-/** Text with each unseen character spelled out. Long text comes in parts, and says how much is left. */
+/**
+ * Draws text with each invisible character spelled out. Long text is shown in parts, with a button for the
+ * rest.
+ */
 export function exactText(text, size = FIRST_PART) {
   const end = text.codePointAt(size - 1) > 0xffff ? size + 1 : size;
-  const parts = text.slice(0, end).split(UNSEEN);
+  const parts = text.slice(0, end).split(INVISIBLE);
   const shown = h(
     "span.exact",
     parts.map((part, index) => (index % 2 ? codePoint(part) : part)),
@@ -34,7 +37,7 @@ function codePoint(character) {
 export function valueView(value, whenEmpty = "Empty") {
   const fields = isObject(value) ? Object.entries(value) : null;
   if (value === "" || fields?.length === 0) return h("p.value.muted", whenEmpty);
-  if (!fields || fields.length > MOST_FIELDS) return h("div.value", exactText(asText(value)));
+  if (!fields || fields.length > MAX_FIELDS) return h("div.value", exactText(asText(value)));
   return h(
     "dl.value",
     fields.map(([name, each]) => [
@@ -50,14 +53,14 @@ export const argumentsView = (args) => valueView(args ?? {}, "No arguments");
 
 const brief = (value) => (typeof value === "string" ? value : JSON.stringify(value)).slice(0, 120);
 
-/** A value, such as a call's arguments, on one line. */
-export function gist(value) {
+/** Summarizes a value, such as a call's arguments, on one line. */
+export function oneLine(value) {
   if (!isObject(value)) return brief(value);
   const fields = Object.entries(value).slice(0, 8);
   return fields.map(([name, each]) => `${brief(name)}: ${brief(each)}`).join(", ");
 }
 
-/** A person's id. An address that is too long for its column breaks before the `@`. */
+/** Draws a person's id. An email address that is too long for its column breaks before the `@`. */
 export const personView = (id) => h("bdi", id.split(/(?=@)/).map((part) => [h("wbr"), exactText(part)]));
 
 export const labelled = (label, ...content) => h("div.labelled", h("h3", label), content);

@@ -1,8 +1,9 @@
-// One approval, review or question: what it is about, the means to answer it, and then how it was answered.
+// The card of one approval, review or question: what it asks, the controls to answer it, and then how it was
+// answered.
 
 import { access, may, permissionsFor } from "../lib/access.js";
-import { ApiError, get, post, unlessStatus } from "../lib/api.js";
-import { fill, h, redrawing } from "../lib/dom.js";
+import { ApiError, get, ignoreStatus, post } from "../lib/api.js";
+import { cachedRenderer, fill, h } from "../lib/dom.js";
 import { Draft } from "../lib/drafts.js";
 import { duration } from "../lib/format.js";
 import { inBackground } from "../lib/polling.js";
@@ -14,10 +15,11 @@ import { icon } from "./icons.js";
 import { notice } from "./states.js";
 import { exactText } from "./values.js";
 import { approvalControls, NOTE_LABELS, questionControls, reviewControls } from "./wait-controls.js";
-import { answerView, followedView, heldView, kindOf, KINDS, notesOf, requestView, wentWrong, whyUnanswered } from "./wait-text.js";
+import { answerView, didNotTakeEffect, heldResponseView, kindOf, KINDS, notesOf, outcomeView, requestView, whyUnanswered } from "./wait-text.js";
 
-// A closed card asks what followed less and less often while nothing changes, down to this.
-const SLOWEST_FOLLOW_MS = 20_000;
+// A closed card polls for its outcome less and less often while nothing changes. This is the longest
+// interval.
+const MAX_OUTCOME_POLL_MS = 20_000;
 const NO_REPLY = "The engine's reply did not come, so your answer may have been recorded. This card will say if it was.";
 
 export class WaitCard {
@@ -38,10 +40,13 @@ export class WaitCard {
   #fields = h("div.stack");
   #problems = h("div");
   #footer = h("footer", { tabindex: -1 });
-  #drawOutcome = redrawing(this.#footer);
+  #drawOutcome = cachedRenderer(this.#footer);
   #note = h("textarea", { rows: 1, dir: "auto", oninput: () => this.#draft.update({ text: this.#note.value }) });
 
-  /** With `follows`, it also says what came of the answer, for a page that does not show the turn. */
+  /**
+   * With `follows`, the card also shows the outcome of the answer. That is for a page that does not show the
+   * turn.
+   */
   constructor(interrupt, follows) {
     [this.#interrupt, this.#follows] = [interrupt, follows];
     this.#path = `executions/${interrupt.execution_id}/interrupts/${interrupt.id}`;
@@ -64,41 +69,41 @@ export class WaitCard {
 
   #prepare(kind) {
     const { tool_call: call, question } = this.#interrupt.value;
-    const sending = (answer) => action(this.#problems, () => this.#send(answer()));
+    const handlerFor = (answer) => action(this.#problems, () => this.#send(answer()));
     const note = () => this.#note.value.trim() || undefined;
-    if (question) return this.#offer(questionControls(question, sending, note));
+    if (question) return this.#showControls(questionControls(question, handlerFor, note));
     if (kind === "review") {
       // Nobody can approve a response before it is on the page.
       return this.#load("Loading the held response…", ({ held_response: held }) => {
-        fill(this.#held, held && heldView(held));
-        if (held) this.#offer(reviewControls(sending, note));
+        fill(this.#held, held && heldResponseView(held));
+        if (held) this.#showControls(reviewControls(handlerFor, note));
       });
     }
-    const controls = approvalControls(call, sending, note);
-    const offerEdit = ({ args_schema: schema }) => this.#closed || fill(this.#tools, schema && controls.editButton(schema));
-    this.#offer(controls);
+    const controls = approvalControls(call, handlerFor, note);
+    const showEditButton = ({ args_schema: schema }) => this.#closed || fill(this.#tools, schema && controls.editButton(schema));
+    this.#showControls(controls);
     // An interrupt that came inside an execution lacks its schema and its deadline.
-    if (this.#interrupt.kind) offerEdit(this.#interrupt);
-    else this.#load("", offerEdit);
+    if (this.#interrupt.kind) showEditButton(this.#interrupt);
+    else this.#load("", showEditButton);
   }
 
-  #load(meanwhile, use) {
-    fill(this.#held, meanwhile && h("p.value.muted", meanwhile));
+  #load(loadingText, use) {
+    fill(this.#held, loadingText && h("p.value.muted", loadingText));
     const loaded = get(this.#path).then(({ interrupt }) => {
       this.stillOpen(interrupt);
       use(interrupt);
     });
-    const again = h("button.button", { onclick: () => this.#load(meanwhile, use) }, "Try again");
+    const again = h("button.button", { onclick: () => this.#load(loadingText, use) }, "Try again");
     inBackground(loaded, (error) => fill(this.#held, notice("bad", h("p", error.message), again)));
   }
 
-  #offer({ fields, buttons }) {
+  #showControls({ fields, buttons }) {
     if (this.#closed) return;
     fill(this.#fields, fields);
     fill(this.#footer, this.#note, h("div.buttons", buttons));
   }
 
-  /** The wait is among the open ones. */
+  /** Tells the card that its interrupt is still open, and updates the time that is left. */
   stillOpen(interrupt) {
     if (this.#closed) return;
     const deadline = (this.#interrupt.deadline = interrupt.deadline ?? this.#interrupt.deadline ?? interrupt.value.question?.until);
@@ -106,14 +111,14 @@ export class WaitCard {
     fill(this.#deadline, deadline && [icon("sleep"), h("time", { datetime: deadline, title: new Date(deadline) }, `Times out in ${left}`)]);
   }
 
-  /** The wait is not among the open ones. */
+  /** Tells the card that its interrupt is not in the list of open ones. The card then reads how it ended. */
   async notOpen() {
-    const isDue = Date.now() - this.#readAt >= Math.min((this.#readAt - this.#changedAt) / 4, SLOWEST_FOLLOW_MS);
+    const isDue = Date.now() - this.#readAt >= Math.min((this.#readAt - this.#changedAt) / 4, MAX_OUTCOME_POLL_MS);
     if (!this.#sending && (!this.#closed || (this.#follows && isDue && mayChange(this.#closed)))) await this.#read();
   }
 
-  /** Whether it ended unanswered. Such a wait opens again if its turn is retried. */
-  get lapsed() {
+  /** Whether the interrupt closed with no answer. Such an interrupt opens again if its turn is retried. */
+  get endedUnanswered() {
     return Boolean(this.#closed) && !this.#closed.decision;
   }
 
@@ -127,10 +132,10 @@ export class WaitCard {
       this.#close({ ...this.#interrupt, answer, decision, answered_by: access.caller, outcome: { status: "pending" } });
     } catch (error) {
       if (error.status === 401) throw error;
-      if (error.passing) this.#sent.push(answer);
+      if (error.retryable) this.#sent.push(answer);
       // Someone may have been faster, or only the reply may have been lost.
-      await this.#read().catch((failure) => failure.passing || Promise.reject(failure));
-      if (!this.#closed) throw error.passing ? new ApiError(NO_REPLY, 0) : error;
+      await this.#read().catch((failure) => failure.retryable || Promise.reject(failure));
+      if (!this.#closed) throw error.retryable ? new ApiError(NO_REPLY, 0) : error;
     } finally {
       this.#sending = false;
     }
@@ -138,7 +143,7 @@ export class WaitCard {
   }
 
   async #read() {
-    const found = await get(this.#path).catch(unlessStatus(403, 404));
+    const found = await get(this.#path).catch(ignoreStatus(403, 404));
     this.#readAt = Date.now();
     if (!found) this.#close({ ...this.#closed, outcome: undefined });
     else if (found.interrupt.decision || found.interrupt.outcome) this.#close(found.interrupt);
@@ -148,9 +153,9 @@ export class WaitCard {
     if (!sameJson(interrupt.outcome, this.#closed?.outcome)) this.#changedAt = Date.now();
     const { decision, answer, answered_by, outcome } = (this.#closed = interrupt);
     const hadFocus = this.element.contains(document.activeElement);
-    // Its height stays, so that the next card's buttons do not slide under the pointer.
+    // The card keeps its height, so that the next card's buttons do not slide under the pointer.
     if (!this.element.dataset.outcome) this.element.style.minHeight = `${this.element.offsetHeight}px`;
-    this.element.dataset.outcome = !decision ? "neutral" : decision === "rejected" || (this.#follows && wentWrong(interrupt)) ? "bad" : "good";
+    this.element.dataset.outcome = !decision ? "neutral" : decision === "rejected" || (this.#follows && didNotTakeEffect(interrupt)) ? "bad" : "good";
     for (const part of [this.#problems, this.#tools, this.#deadline]) fill(part);
     this.#draft.update({ text: "" });
     // Several people may share a token, so its name alone does not tell whose answer it was.
@@ -167,19 +172,25 @@ export class WaitCard {
           ? answerView(interrupt, isMine ? "you" : answered_by === "local" ? "someone else" : answered_by)
           : h("p", h("strong", "No longer waiting."), " ", whyUnanswered(interrupt, this.#interrupt.deadline)),
         typed && !notesOf(answer).includes(typed) && h("p.prose", `Your note was not sent: “${typed}”`),
-        decision && this.#follows && followedView(interrupt),
+        decision && this.#follows && outcomeView(interrupt),
       ),
     );
     if (hadFocus) this.#footer.focus({ preventScroll: true });
   }
 }
 
-/** A failed turn may be retried, and the call of a cancelled one may still be running. */
+/**
+ * Whether an answer's outcome may still change. A failed turn may be retried, and the call of a cancelled one
+ * may still be running.
+ */
 function mayChange({ decision, outcome }) {
   return Boolean(decision && outcome) && (!["completed", "cancelled"].includes(outcome.status) || outcome.call_status === "running");
 }
 
-/** The engine may write a number in another way, so both are compared as plain JSON. */
+/**
+ * Whether two answers are equal. They are compared as plain JSON, because the engine may write a number in
+ * another way.
+ */
 function isSameAnswer(...answers) {
   return !changesBetween(...answers.map((each) => JSON.parse(JSON.stringify(each ?? null)))).length;
 }

@@ -1,7 +1,7 @@
-// The controls that answer each kind of wait.
+// The controls that answer each kind of interrupt.
 //
-// Each gives `{fields, buttons}`. `sending` makes a button's handler from a function that gives the answer, and
-// `note` gives what the person has typed as a note.
+// Each function returns `{fields, buttons}`. `handlerFor` makes a button's handler from a function that
+// returns the answer, and `note` returns what the person has typed as a note.
 
 import { fill, h } from "../lib/dom.js";
 import { changesBetween, changesView } from "./changes.js";
@@ -17,24 +17,27 @@ export const NOTE_LABELS = {
 const plain = (label, onclick) => h("button.button", { onclick }, label);
 const primary = (label, onclick) => h("button.button.primary", { onclick }, label);
 
-export function reviewControls(sending, note) {
-  const deciding = (decision) => sending(() => ({ decision, reviewer_notes: note() }));
-  return { buttons: [plain("Reject", deciding("deny")), primary("Approve", deciding("approve"))] };
+export function reviewControls(handlerFor, note) {
+  const decisionHandler = (decision) => handlerFor(() => ({ decision, reviewer_notes: note() }));
+  return { buttons: [plain("Reject", decisionHandler("deny")), primary("Approve", decisionHandler("approve"))] };
 }
 
-export function questionControls({ response_schema: schema }, sending, note) {
-  const replying = (value) => sending(() => ({ answer: value(), note: note() }));
-  if (schema.type === "boolean") return { buttons: [plain("No", replying(() => false)), primary("Yes", replying(() => true))] };
+export function questionControls({ response_schema: schema }, handlerFor, note) {
+  const answerHandler = (value) => handlerFor(() => ({ answer: value(), note: note() }));
+  if (schema.type === "boolean") return { buttons: [plain("No", answerHandler(() => false)), primary("Yes", answerHandler(() => true))] };
   const form = schemaForm(schema, { label: "Your answer" });
-  return { fields: form.element, buttons: primary("Answer", replying(form.value)) };
+  return { fields: form.element, buttons: primary("Answer", answerHandler(form.value)) };
 }
 
-/** Also gives `editButton(schema)`. While the editor is open, Approve sends what it holds. */
-export function approvalControls({ args }, sending, note) {
+/**
+ * Returns the controls for an approval, and also `editButton(schema)`. While the editor is open, Approve
+ * sends its arguments.
+ */
+export function approvalControls({ args }, handlerFor, note) {
   const [editor, changes] = [h("div"), h("div")];
   const edited = () => (form && changesBetween(args, form.value()).length ? form.value() : undefined);
-  const approve = primary("Approve", sending(() => ({ confirmed: true, args: edited(), note: note() })));
-  const reject = plain("Reject", sending(() => ({ confirmed: false, rejection_message: note() })));
+  const approve = primary("Approve", handlerFor(() => ({ confirmed: true, args: edited(), note: note() })));
+  const reject = plain("Reject", handlerFor(() => ({ confirmed: false, rejection_message: note() })));
   let form;
 
   function showChanges() {

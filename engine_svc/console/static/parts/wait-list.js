@@ -1,29 +1,33 @@
-// Keeps cards in step with the open waits. A card is never redrawn or moved, so a note being typed stays.
+// Maintains a card for each open interrupt. A card is never drawn again or moved, so that a note being typed
+// is not lost.
 
 import { WaitCard } from "./wait-card.js";
 
 export class WaitList {
   #cards = new Map();
-  #place;
+  #insert;
   #follows;
 
-  /** `place` is given each new card and its interrupt. With `follows`, cards say what came of their answers. */
-  constructor(place, { follows = false } = {}) {
-    this.#place = place;
+  /**
+   * `insert` is called with each new card and its interrupt. With `follows`, cards show the outcomes of their
+   * answers.
+   */
+  constructor(insert, { follows = false } = {}) {
+    this.#insert = insert;
     this.#follows = follows;
   }
 
   async update(interrupts) {
     for (const interrupt of interrupts) {
       const earlier = this.#cards.get(interrupt.id);
-      if (earlier && !earlier.lapsed) {
+      if (earlier && !earlier.endedUnanswered) {
         earlier.stillOpen(interrupt);
         continue;
       }
       const card = new WaitCard(interrupt, this.#follows);
       this.#cards.set(interrupt.id, card);
       if (earlier) earlier.element.replaceWith(card.element);
-      else this.#place(card.element, interrupt);
+      else this.#insert(card.element, interrupt);
     }
     const open = new Set(interrupts.map(({ id }) => id));
     await Promise.all([...this.#cards].map(([id, card]) => open.has(id) || card.notOpen()));

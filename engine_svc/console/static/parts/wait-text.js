@@ -28,7 +28,7 @@ const TURN_STATES = {
   cancelled: "was cancelled",
 };
 
-/** An interrupt inside an execution does not name its kind. */
+/** Returns an interrupt's kind, which one that came inside an execution does not name. */
 export const kindOf = ({ value }) => (value.question ? "question" : value.guardrail_review ? "review" : "approval");
 
 export function requestView({ value: { tool_call: call, guardrail_review: review, question } }) {
@@ -36,7 +36,7 @@ export function requestView({ value: { tool_call: call, guardrail_review: review
   return review ? h("p.muted", review.reason) : h("div.value.held", { dir: "auto" }, exactText(question.prompt));
 }
 
-export function heldView({ text, reasoning, items, tool_calls }) {
+export function heldResponseView({ text, reasoning, items, tool_calls }) {
   return [
     text && labelled("Held response", h("div.value.held", exactText(text))),
     reasoning && labelled("Its reasoning", h("div.value", exactText(reasoning))),
@@ -47,7 +47,7 @@ export function heldView({ text, reasoning, items, tool_calls }) {
 
 export const notesOf = (answer = {}) => [answer.rejection_message, answer.reviewer_notes, answer.note].filter(Boolean);
 
-/** `who` stands for the token that answered. */
+/** Draws an answer. `who` is the name to show for the token that gave it. */
 export function answerView({ value, decision, answer = {} }, who) {
   const { args, answer: reply, on_behalf_of: person } = answer;
   const isStructured = isObject(reply) || Array.isArray(reply);
@@ -70,7 +70,7 @@ function plainReply(reply) {
   return exactText(typeof reply === "string" ? `“${reply}”` : JSON.stringify(reply));
 }
 
-/** Why a wait closed with no answer. */
+/** Returns why an interrupt closed with no answer. */
 export function whyUnanswered({ outcome }, deadline) {
   if (!outcome) return "Its turn has been deleted, or your token no longer reaches it.";
   if (outcome.status === "cancelled") return "Its turn was cancelled.";
@@ -78,23 +78,23 @@ export function whyUnanswered({ outcome }, deadline) {
   return outcome.status === "error" ? "Its turn failed." : "Its turn went on without an answer.";
 }
 
-/** The state of an approved call. That of a rejected one says nothing new. */
+/** Returns the status of an approved call, or false. A rejected call's status would add nothing. */
 const approvedCall = ({ decision, outcome }) => decision === "approved" && outcome?.call_status;
 
 /** Whether the answer did not have the effect that it was meant to have. */
-export function wentWrong(interrupt) {
+export function didNotTakeEffect(interrupt) {
   const { decision, outcome } = interrupt;
   const call = approvedCall(interrupt);
   return Boolean(call && !["pending", "running", "completed"].includes(call)) || (decision !== "rejected" && outcome?.status === "error");
 }
 
-export function followedView(interrupt) {
+export function outcomeView(interrupt) {
   const { outcome } = interrupt;
   if (!outcome) return h("p.followed", "The record of its turn is no longer available.");
   const call = approvedCall(interrupt);
   return h(
     "p.followed",
-    { "data-tone": wentWrong(interrupt) && "bad" },
+    { "data-tone": didNotTakeEffect(interrupt) && "bad" },
     call && `The call ${CALL_STATES[call] ?? call}. `,
     `The turn ${TURN_STATES[outcome.status] ?? outcome.status}`,
     outcome.error_code && [" with ", h("code", outcome.error_code)],

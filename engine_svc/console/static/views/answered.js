@@ -10,8 +10,8 @@ import { inboxFilters, inboxTabs } from "../parts/inbox-head.js";
 import { facts } from "../parts/page-head.js";
 import { pagedList } from "../parts/paged-list.js";
 import { badge, empty } from "../parts/states.js";
-import { exactText, gist, labelled, personView } from "../parts/values.js";
-import { answerView, followedView, KINDS, notesOf, requestView } from "../parts/wait-text.js";
+import { exactText, labelled, oneLine, personView } from "../parts/values.js";
+import { answerView, KINDS, notesOf, outcomeView, requestView } from "../parts/wait-text.js";
 
 export function answered({ query, signal }) {
   return pagedList({
@@ -29,7 +29,7 @@ export function answered({ query, signal }) {
       By: ["answerer", by],
       User: ["person.wide", (each) => personView(each.user_id)],
       Answered: ["date", (each) => time(each.answered_at)],
-      "What followed": ["sentence.wide", followedView],
+      "What followed": ["sentence.wide", outcomeView],
     },
     detail,
     whenEmpty: empty("approval", "Nothing has been answered yet", "Each answer to an approval, a review or a question is kept here."),
@@ -39,7 +39,7 @@ export function answered({ query, signal }) {
 }
 
 function request({ kind, value: { tool_call: call, question, guardrail_review: review }, answer }) {
-  const about = call ? gist(answer?.args ?? call.args ?? {}) : question ? question.prompt.slice(0, 200) : review.guardrails.map(({ name }) => name).join(", ");
+  const about = call ? oneLine(answer?.args ?? call.args ?? {}) : question ? question.prompt.slice(0, 200) : review.guardrails.map(({ name }) => name).join(", ");
   return [h("strong", call ? exactText(call.name) : KINDS[kind]), h("small", exactText(about))];
 }
 
@@ -53,7 +53,7 @@ const by = ({ answered_by, answer }) => [answered_by, answer?.on_behalf_of && h(
 function detail(interrupt) {
   const { kind, value, app, user_id, agent, asked_at, answered_at, answered_by, execution_id, outcome } = interrupt;
   const id = h("code", execution_id);
-  // Deleting a session clears what was asked, and leaves who decided what.
+  // Deleting a session erases what was asked, but not who decided what.
   const isErased = !outcome && (value.tool_call ? value.tool_call.args == null : value.question && !value.question.prompt);
   return h(
     "div.detail",
@@ -69,7 +69,7 @@ function detail(interrupt) {
     h(
       "div.sides",
       labelled(kind === "approval" ? "The model's arguments" : KINDS[kind], isErased ? h("p.value.muted", "Erased with its session") : requestView(interrupt)),
-      labelled("Answer", h("div.outcome", answerView(interrupt, answered_by), followedView(interrupt))),
+      labelled("Answer", h("div.outcome", answerView(interrupt, answered_by), outcomeView(interrupt))),
     ),
   );
 }

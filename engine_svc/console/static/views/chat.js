@@ -2,9 +2,9 @@
 
 import { access, loadAccess } from "../lib/access.js";
 import { post, send } from "../lib/api.js";
-import { fill, h, redrawing } from "../lib/dom.js";
+import { cachedRenderer, fill, h } from "../lib/dom.js";
 import { Draft } from "../lib/drafts.js";
-import { recall, replaceAddress } from "../lib/place.js";
+import { getPageState, replaceAddress } from "../lib/page-state.js";
 import { href, sessionHref } from "../lib/routes.js";
 import { loadSession } from "../lib/sessions.js";
 import { waitsChanged } from "../lib/waiting.js";
@@ -14,7 +14,7 @@ import { icon } from "../parts/icons.js";
 import { rememberChat } from "../parts/sidebar.js";
 import { empty, notice } from "../parts/states.js";
 
-const NEAR_THE_END = 120;
+const NEAR_END_PX = 120;
 
 export async function chat({ id, query, signal }) {
   rememberChat(href("chat"));
@@ -23,14 +23,14 @@ export async function chat({ id, query, signal }) {
   const app = h("select", { onchange: choose });
   const user = h("input", { placeholder: "None", spellcheck: "false", onchange: choose });
   user.value = found ? found.user_id : (query.user ?? access.caller);
-  const fresh = h("a.button", { hidden: true }, icon("plus"), "New chat");
+  const newChatLink = h("a.button", { hidden: true }, icon("plus"), "New chat");
   const health = h("div");
-  const [drawApps, drawHealth] = [app, health].map(redrawing);
-  const turns = h("div.turns", empty("chat", "Start a conversation", "Answers, tool calls and approvals appear here as they happen.", whoseMemories()));
+  const [drawApps, drawHealth] = [app, health].map(cachedRenderer);
+  const turns = h("div.turns", empty("chat", "Start a conversation", "Answers, tool calls and approvals appear here as they happen.", userHint()));
   const composer = new Composer({ draft, above: health, onSend, onStop });
   let conversation;
 
-  // A session that exists keeps its user as written.
+  // An existing session's user id is used exactly as it is, and only a typed one is trimmed.
   const target = () => conversation?.session ?? { session_id: "", app: app.value, user_id: user.value.trim() };
 
   function showApps() {
@@ -48,7 +48,7 @@ export async function chat({ id, query, signal }) {
   }
 
   function choose() {
-    // A field that had the focus reports its change when another view takes its place.
+    // A focused field also fires its change event when another view replaces this one.
     if (signal.aborted) return;
     replaceAddress(sessionHref("chat", target()));
     rememberChat(location.hash);
@@ -59,7 +59,7 @@ export async function chat({ id, query, signal }) {
     conversation = new Conversation(session, { signal, onChange: () => composer.setOpen(Boolean(conversation.open)) });
     fill(turns, conversation.element);
     draft.moveTo(session.session_id);
-    Object.assign(fresh, { hidden: false, href: sessionHref("chat", { ...session, session_id: "" }) });
+    Object.assign(newChatLink, { hidden: false, href: sessionHref("chat", { ...session, session_id: "" }) });
     app.disabled = user.disabled = true;
     choose();
   }
@@ -102,14 +102,14 @@ export async function chat({ id, query, signal }) {
     conversation.watch();
   }
   addEventListener("appschange", showApps, { signal });
-  keepAtTheEnd(turns, signal);
+  followNewContent(turns, signal);
 
-  const settings = h("div.buttons", h("label.inline", "App", app), h("label.inline", "User", user), fresh);
+  const settings = h("div.buttons", h("label.inline", "App", app), h("label.inline", "User", user), newChatLink);
   return h("div.chat", h("header", h("h1", "Chat"), settings), turns, composer.element);
 }
 
-function whoseMemories() {
-  // With no tokens, this is most likely someone who has also tried the command.
+function userHint() {
+  // With no tokens, the user has probably also tried the command, whose default user is different.
   const command = access.caller === "local" && [" ", h("code", "agentengine invoke"), " uses your login name."];
   return h("p", "Sessions and memories belong to the user named above.", command);
 }
@@ -123,12 +123,12 @@ function notRunning(name, problem) {
   );
 }
 
-/** Scrolls with new text, unless the reader has gone up to read. */
-function keepAtTheEnd(turns, signal) {
-  // A page that the reader comes back to starts where they left it, and any other at its end.
-  let height = recall("scroll") === undefined ? 0 : Infinity;
+/** Scrolls down as text arrives, unless the user has scrolled up. */
+function followNewContent(turns, signal) {
+  // A page that the user returns to starts where they left it. Any other starts at its end.
+  let height = getPageState("scroll") === undefined ? 0 : Infinity;
   const observer = new ResizeObserver(() => {
-    if (scrollY + innerHeight > height - NEAR_THE_END) scrollTo(0, document.body.scrollHeight);
+    if (scrollY + innerHeight > height - NEAR_END_PX) scrollTo(0, document.body.scrollHeight);
     height = document.body.scrollHeight;
   });
   observer.observe(turns);

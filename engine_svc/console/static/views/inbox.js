@@ -2,7 +2,7 @@
 
 import { mayAnswer, maySeeTurns } from "../lib/access.js";
 import { get } from "../lib/api.js";
-import { fill, h, redrawing } from "../lib/dom.js";
+import { cachedRenderer, fill, h } from "../lib/dom.js";
 import { count, time } from "../lib/format.js";
 import { inBackground } from "../lib/polling.js";
 import { href } from "../lib/routes.js";
@@ -21,19 +21,19 @@ const PAGE_SIZE = 25;
 export async function inbox({ query, signal }) {
   const [summary, results] = [h("p", { role: "status" }), h("div.stack")];
   const form = filterForm(inboxFilters(query), query, () => {
-    if (href("inbox", "", form.chosen()) === href("inbox", "", shown)) return;
+    if (href("inbox", "", form.chosen()) === href("inbox", "", shownFilters)) return;
     history.pushState(null, "", href("inbox", "", form.chosen()));
     show("");
   });
-  let shown, leave;
+  let shownFilters, listController;
 
   async function show(page) {
-    leave?.abort();
-    leave = new AbortController();
-    shown = form.chosen();
+    listController?.abort();
+    listController = new AbortController();
+    shownFilters = form.chosen();
     const failed = (error) => fill(results, h("div.card", failure(error, () => show(page))));
     fill(results, loading());
-    const list = liveList(shown, page, summary, AbortSignal.any([signal, leave.signal]));
+    const list = liveList(shownFilters, page, summary, AbortSignal.any([signal, listController.signal]));
     const started = list.refresh().then(() => {
       fill(results, list.element);
       inBackground(list.follow(), failed);
@@ -46,10 +46,13 @@ export async function inbox({ query, signal }) {
   return h("div.page", h("header", h("div", h("h1", "Inbox"), summary), inboxTabs("")), form.element, results);
 }
 
-/** One page. As its waits are answered they stay, and later ones join at the end, so that nothing moves under the pointer. */
+/**
+ * Draws one page of the inbox, and keeps it current. Answered cards stay, and new ones are added at the end,
+ * so that nothing moves under the pointer.
+ */
 function liveList(filters, page, summary, signal) {
   const [turns, nothing, links] = [h("div.cards"), h("div"), h("div")];
-  const [drawSummary, drawNothing, drawLinks] = [summary, nothing, links].map(redrawing);
+  const [drawSummary, drawNothing, drawLinks] = [summary, nothing, links].map(cachedRenderer);
   const isFiltered = Object.values(filters).some(Boolean);
   const groups = new Map();
   const waits = new WaitList(place, { follows: true });
@@ -85,7 +88,7 @@ function nothingHere(total, isFiltered) {
   return empty("inbox", "Nothing is waiting", "Calls to approve, responses to review and questions appear here by themselves.");
 }
 
-/** The cards of one turn, beside what was said before them. */
+/** Draws the group for one turn's cards, beside the messages that came before them. */
 function turnGroup({ execution_id, app, user_id, agent, asked_at }, parent) {
   const [talk, cards, size] = [h("ol", { "aria-label": "Last messages" }), h("div.waits"), h("span.tag", { hidden: true })];
   const link = maySeeTurns() && h("a.button.quiet", { href: href("executions", execution_id) }, "Execution");

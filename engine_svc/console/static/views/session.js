@@ -1,8 +1,8 @@
-// One session: every turn of it, a branch from any that completed, and delete.
+// The page of one session: all of its turns, with buttons to branch from a completed turn and to delete it.
 
 import { may } from "../lib/access.js";
-import { post, remove, unlessStatus } from "../lib/api.js";
-import { h, redrawing } from "../lib/dom.js";
+import { ignoreStatus, post, remove } from "../lib/api.js";
+import { cachedRenderer, h } from "../lib/dom.js";
 import { number, time } from "../lib/format.js";
 import { isObject } from "../lib/json.js";
 import { newKey } from "../lib/keys.js";
@@ -11,7 +11,7 @@ import { loadSession } from "../lib/sessions.js";
 import { action, confirmed } from "../parts/actions.js";
 import { Conversation } from "../parts/conversation.js";
 import { icon } from "../parts/icons.js";
-import { facts, trail } from "../parts/page-head.js";
+import { breadcrumbs, facts } from "../parts/page-head.js";
 import { forgetChat } from "../parts/sidebar.js";
 import { empty } from "../parts/states.js";
 import { valueView } from "../parts/values.js";
@@ -19,7 +19,7 @@ import { valueView } from "../parts/values.js";
 export async function session({ id, signal }) {
   const found = await loadSession(id, signal);
   const [title, problems, summary] = [h("h1.clamped", { dir: "auto" }, "Session"), h("div"), h("div.stack")];
-  const drawSummary = redrawing(summary);
+  const drawSummary = cachedRenderer(summary);
   const conversation = new Conversation(found, { signal, onChange: summarize, frame });
 
   function frame(turn, record, position) {
@@ -44,7 +44,7 @@ export async function session({ id, signal }) {
     may("admin") && h("button.button", { onclick: action(problems, () => erase(id)) }, icon("trash"), "Delete"),
     may("invoke") && h("a.button.primary", { href: sessionHref("chat", found) }, icon("chat"), "Open in chat"),
   );
-  return h("div.page.narrow", trail("sessions", "Sessions", id), h("header", title, buttons), problems, summary, conversation.element);
+  return h("div.page.narrow", breadcrumbs("sessions", "Sessions", id), h("header", title, buttons), problems, summary, conversation.element);
 }
 
 function turnCard(sessionId, turn, { id, timestamp }, position) {
@@ -68,8 +68,8 @@ async function erase(id) {
     no: "Keep it",
   };
   if (!(await confirmed(question))) return;
-  // It is gone already if the reply to an earlier click was lost.
-  await remove(`sessions/${id}`).catch(unlessStatus(404));
+  // The session is already gone if the reply to an earlier click was lost.
+  await remove(`sessions/${id}`).catch(ignoreStatus(404));
   forgetChat(id);
   location.replace(href("sessions"));
 }

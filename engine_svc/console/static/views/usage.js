@@ -9,7 +9,7 @@ import { readDays, readSeries } from "../lib/usage.js";
 import { pager } from "../parts/pager.js";
 import { empty, failure, loading } from "../parts/states.js";
 import { chartView, tableView, totalsView } from "../parts/usage-figures.js";
-import { periodFault, switcher, usageFilters } from "../parts/usage-filters.js";
+import { periodError, switcher, usageFilters } from "../parts/usage-filters.js";
 
 const PAGE_SIZE = 25;
 const DAYS_ON_A_PAGE = 31;
@@ -30,7 +30,7 @@ export function usage({ query, signal }) {
   // The address holds the form's filters and the choices below them.
   let chosen = form.chosen();
   const choices = { show: query.show, stack: query.stack, by: query.by, page: query.page };
-  // The period and the API's filters that are shown, with what `readDays` gave for them.
+  // The period and the API filters that are shown, with the result of `readDays` for them.
   let shown;
 
   const address = (changes) => href("usage", "", { ...chosen, ...choices, page: "", ...changes });
@@ -51,7 +51,7 @@ export function usage({ query, signal }) {
     shown = undefined;
     summary.load(async (current) => {
       const period = form.period();
-      if (periodFault(period)) return h("div.card", empty("alert", "This period cannot be shown", periodFault(period)));
+      if (periodError(period)) return h("div.card", empty("alert", "This period cannot be shown", periodError(period)));
       const { app, model, user_id } = chosen;
       const filters = { app, model, user_id, ...bounds(period) };
       const byDay = await readDays(filters, current);
@@ -83,12 +83,14 @@ export function usage({ query, signal }) {
       const order = group_by === "day" ? { limit: DAYS_ON_A_PAGE } : { order_by: show, limit: PAGE_SIZE };
       const page = await get("usage", { ...filters, group_by, ...order, page_token }, { signal: current });
       const links = pager((token) => address({ page: token }), page_token, page.next_page_token, PAGES);
-      return [tableView(page, group_by, show, filters, address), links && h("footer", { onclick: turnPage }, links)];
+      return [tableView(page, group_by, show, filters, address), links && h("footer", { onclick: onPageClick }, links)];
     });
   }
 
-  /** Another page of the table needs no new chart, and the reader stays at the table. */
-  function turnPage(event) {
+  /**
+   * Handles a click on a page link by loading only the table, so that the chart and the scroll position stay.
+   */
+  function onPageClick(event) {
     const link = event.target.closest("a");
     if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();
@@ -102,7 +104,10 @@ export function usage({ query, signal }) {
   return h("div.page.usage", h("header", h("div", h("h1", "Usage"), h("p", about))), form.element, summary.element, details);
 }
 
-/** A part of the page that loads by itself. A new load stops the one before, whose content stays until it is done. */
+/**
+ * Returns a part of the page that loads independently. A new load aborts the one before, and the old content
+ * stays until it is done.
+ */
 function region(signal, frame = "div") {
   const element = h("div.region", { tabindex: -1 }, h(frame, loading()));
   let latest = new AbortController();
