@@ -85,7 +85,7 @@ class InvokeRequest(_message.Message):
     message: _builtins.str
     """The user's message. Give this, `content`, `input_json` or `resume_map`."""
     session_id: _builtins.str
-    """Made up when empty. 1 to 128 of `A-Za-z0-9_-`."""
+    """The engine generates an id if this is empty. An id is 1 to 128 of `A-Za-z0-9_-`."""
     user_id: _builtins.str
     idempotency_key: _builtins.str
     """A repeated request with the same key joins the first."""
@@ -103,7 +103,7 @@ class InvokeRequest(_message.Message):
 
     @_builtins.property
     def context(self) -> _struct_pb2.Struct:
-        """Recorded with the turn, for its tools to read."""
+        """Fields of the app's run context. They are recorded with the turn, for its tools to read."""
 
     @_builtins.property
     def content(self) -> _containers.RepeatedCompositeFieldContainer[Global___ContentPart]:
@@ -181,7 +181,7 @@ Global___ContentPart: _TypeAlias = ContentPart  # noqa: Y015
 
 @_typing.final
 class Item(_message.Message):
-    """Something beside the text of a message or an answer."""
+    """A part of a message or an answer that is not its text."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -207,8 +207,9 @@ Global___Item: _TypeAlias = Item  # noqa: Y015
 
 @_typing.final
 class Answer(_message.Message):
-    """An approval takes the first two fields and `args_json`, a review the next two, and a question
-    `answer_json`. Any answer takes `note` and `on_behalf_of`.
+    """The answer to an interrupt. An approval takes `confirmed`, `rejection_message` and `args_json`, a review
+    takes `decision` and `reviewer_notes`, and a question takes `answer_json`. Any answer takes `note` and
+    `on_behalf_of`.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -228,7 +229,7 @@ class Answer(_message.Message):
     """`approve` or `deny`."""
     reviewer_notes: _builtins.str
     note: _builtins.str
-    """Recorded with the answer, for people to read. No model sees it."""
+    """A note that is recorded with the answer, for people to read. No model sees it."""
     answer_json: _builtins.str
     args_json: _builtins.str
     """With `confirmed`: a JSON object that replaces the call's arguments."""
@@ -324,13 +325,13 @@ class Execution(_message.Message):
     error: _builtins.str
     error_code: _builtins.str
     attempts: _builtins.int
-    """How many times the SDK's Runner has been started for this turn."""
+    """How many attempts the turn has had. Each one runs the app's code from the turn's start."""
     message_preview: _builtins.str
     """The first 500 characters of the user's message."""
     output_json: _builtins.str
     """The answer as JSON, once a workflow or an agent with an `output_type` has completed."""
     queued: _builtins.bool
-    """It is PENDING behind another turn of its session."""
+    """Whether it is PENDING because it is queued behind another turn of its session."""
     failed_calls: _builtins.int
     """How many of its tool calls and steps failed. Only `ListExecutions` and `GetExecution` count them."""
     @_builtins.property
@@ -357,7 +358,9 @@ class Execution(_message.Message):
 
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """What the request had that was ignored, such as an unknown field. Only the response to that request has them."""
+        """The parts of the request that were ignored, such as an unknown field. Only the response to that request
+        has them.
+        """
 
     def __init__(
         self,
@@ -477,7 +480,7 @@ class ToolCall(_message.Message):
     args_json: _builtins.str
     @_builtins.property
     def state(self) -> Global___CallState:
-        """What became of it. Only `GetHistory` with `all_turns` gives it."""
+        """What became of the call. Only `GetHistory` with `all_turns` sets it."""
 
     def __init__(
         self,
@@ -504,7 +507,7 @@ class CallState(_message.Message):
     ON_BEHALF_OF_FIELD_NUMBER: _builtins.int
     EDITED_ARGS_JSON_FIELD_NUMBER: _builtins.int
     status: _builtins.str
-    """As an activity's, or `waiting` while its approval is open."""
+    """The status of the call's activity, or `waiting` while its approval is open."""
     answered_by: _builtins.str
     """Who answered its approval, if it had one."""
     on_behalf_of: _builtins.str
@@ -538,7 +541,7 @@ class CompletedToolCall(_message.Message):
     """The activity's status: `completed` or `failed`, or `running` or `unknown` with no outcome yet."""
     result: _builtins.str
     truncated: _builtins.bool
-    """A long result was cut, or long arguments left out. The call's activity has both whole."""
+    """Whether a long result was cut, or long arguments were left out. The call's activity has both in full."""
     @_builtins.property
     def call(self) -> Global___ToolCall: ...
     def __init__(
@@ -559,7 +562,7 @@ Global___CompletedToolCall: _TypeAlias = CompletedToolCall  # noqa: Y015
 
 @_typing.final
 class Interrupt(_message.Message):
-    """Something that a person has to answer."""
+    """A wait that a person has to answer."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -586,7 +589,7 @@ class Interrupt(_message.Message):
     id: _builtins.str
     answered_by: _builtins.str
     execution_id: _builtins.str
-    """Only `ListInterrupts` and `GetInterrupt` give the rest."""
+    """Only `ListInterrupts` and `GetInterrupt` set the remaining fields."""
     session_id: _builtins.str
     app: _builtins.str
     user_id: _builtins.str
@@ -617,7 +620,7 @@ class Interrupt(_message.Message):
     def answered_at(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def held_response(self) -> Global___HeldResponse:
-        """What a review is of. Only `GetInterrupt` gives it."""
+        """The response that is under review. Only `GetInterrupt` sets it."""
 
     @_builtins.property
     def asked_at(self) -> _timestamp_pb2.Timestamp: ...
@@ -627,11 +630,13 @@ class Interrupt(_message.Message):
 
     @_builtins.property
     def messages(self) -> _containers.RepeatedCompositeFieldContainer[Global___Message]:
-        """The last few things that the user and the model said before an open wait, oldest first. Long ones are cut."""
+        """The last few messages of the user and the model before an open interrupt, oldest first. Long ones are
+        cut.
+        """
 
     @_builtins.property
     def outcome(self) -> Global___InterruptOutcome:
-        """How things stand after it. Absent if its execution has been removed."""
+        """The state of the turn after the interrupt has closed. Absent if its execution has been removed."""
 
     def __init__(
         self,
@@ -831,7 +836,7 @@ class Event(_message.Message):
     STATUS_FIELD_NUMBER: _builtins.int
     ITEM_FIELD_NUMBER: _builtins.int
     cursor: _builtins.str
-    """Give this to `WatchExecution` to get what follows."""
+    """Pass this to `WatchExecution` to get the events after this one."""
     execution_id: _builtins.str
     session_id: _builtins.str
     @_builtins.property
@@ -922,7 +927,7 @@ Global___ReasoningEvent: _TypeAlias = ReasoningEvent  # noqa: Y015
 
 @_typing.final
 class StatusEvent(_message.Message):
-    """Why nothing is happening."""
+    """Says why the turn is making no progress."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -933,7 +938,7 @@ class StatusEvent(_message.Message):
     reason: _builtins.str
     """`rate_limited` or `provider_unavailable`. Clients accept others."""
     message: _builtins.str
-    """The same in a sentence, for a person."""
+    """The reason as a sentence, for a person to read."""
     wait_seconds: _builtins.float
     """How long the wait is. Zero if that is not known."""
     source: _builtins.str
@@ -978,7 +983,7 @@ Global___ItemEvent: _TypeAlias = ItemEvent  # noqa: Y015
 
 @_typing.final
 class ProgressEvent(_message.Message):
-    """What the app gave `durable.emit`."""
+    """A progress value that the app sent with `durable.emit`."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1019,7 +1024,7 @@ class TextEvent(_message.Message):
     """
     tool_call_id: _builtins.str
     message_id: _builtins.str
-    """The same for all the text of one model response, also over a `reset`."""
+    """Identifies the model response that the text belongs to. It does not change after a `reset`."""
     def __init__(
         self,
         *,
@@ -1038,7 +1043,7 @@ Global___TextEvent: _TypeAlias = TextEvent  # noqa: Y015
 
 @_typing.final
 class ResetEvent(_message.Message):
-    """A model call started over."""
+    """Says that a model call started over, so that the client has to remove the text of its earlier try."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1271,7 +1276,9 @@ class ListExecutionsRequest(_message.Message):
     has_interrupts: _builtins.bool
     """Lists only those that have a wait which a person can answer, running or suspended."""
     since: _builtins.str
-    """It began at or after `since`, and before `until`. Each is an RFC 3339 time, or a date in UTC."""
+    """Lists only executions that began at or after `since`, and before `until`. Each is an RFC 3339 time, or a
+    date in UTC.
+    """
     until: _builtins.str
     q: _builtins.str
     """The start of an execution's, a session's or a user's id, or words of the message."""
@@ -1383,7 +1390,7 @@ class Activity(_message.Message):
     original_input_json: _builtins.str
     """The model's own arguments, if an approver replaced them."""
     resolved_by: _builtins.str
-    """The token that settled its unknown outcome by hand."""
+    """The name of the token that resolved its unknown outcome, with `resolved` in a retry."""
     @_builtins.property
     def usage(self) -> Global___Usage: ...
     @_builtins.property
@@ -1398,7 +1405,7 @@ class Activity(_message.Message):
 
     @_builtins.property
     def earlier_tries(self) -> _containers.RepeatedCompositeFieldContainer[Global___Try]:
-        """The tries before the present one, oldest first. A retry of the turn keeps them."""
+        """The tries before the current one, oldest first. They remain after a retry of the turn."""
 
     @_builtins.property
     def last_try_at(self) -> _timestamp_pb2.Timestamp:
@@ -1752,7 +1759,9 @@ class ListInterruptsRequest(_message.Message):
     """50 when zero; at most 1,000."""
     page_token: _builtins.str
     since: _builtins.str
-    """It was asked, or if answered was answered, at or after `since` and before `until`."""
+    """Lists only interrupts from `since` on, and before `until`. An open one counts by when it was asked, and
+    an answered one by when it was answered.
+    """
     until: _builtins.str
     def __init__(
         self,
@@ -1945,9 +1954,11 @@ class Session(_message.Message):
     open_execution_id: _builtins.str
     """The running or suspended turn, if there is one."""
     message_preview: _builtins.str
-    """That of its latest execution, in a list. A new branch has none."""
+    """The preview of its latest execution's message. Only a list sets it, and a new branch has none."""
     agent: _builtins.str
-    """Only `GetSession` gives the rest. The agent that answered last, and the run context that it left."""
+    """Only `GetSession` sets the remaining fields. These two are the agent that answered last, and the run
+    context that it left.
+    """
     context_json: _builtins.str
     last_execution_id: _builtins.str
     """The turn that began last, however it ended."""
@@ -2012,7 +2023,7 @@ class ImportSessionRequest(_message.Message):
     ITEMS_JSON_FIELD_NUMBER: _builtins.int
     IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
-    """Made up when empty."""
+    """The engine generates an id if this is empty."""
     user_id: _builtins.str
     app: _builtins.str
     """Optional when the engine serves one app."""
@@ -2124,7 +2135,7 @@ class Message(_message.Message):
 
     @_builtins.property
     def turn(self) -> Global___TurnState:
-        """Only `all_turns` gives it, on each turn's first message."""
+        """The state of its turn. It is set only with `all_turns`, on each turn's first message."""
 
     def __init__(
         self,
@@ -2196,7 +2207,7 @@ class GetHistoryRequest(_message.Message):
     """Messages in a page: 1,000 when zero, and at most that."""
     page_token: _builtins.str
     all_turns: _builtins.bool
-    """Also the turns that failed, were cancelled or are open, and what became of each turn and each call."""
+    """Includes the turns that failed, were cancelled or are open, and the state of each turn and each call."""
     def __init__(
         self,
         *,
@@ -2248,7 +2259,7 @@ class BranchSessionRequest(_message.Message):
     session_id: _builtins.str
     user_id: _builtins.str
     execution_id: _builtins.str
-    """The last completed turn when empty."""
+    """The turn to branch from. If this is empty, it is the last completed turn."""
     idempotency_key: _builtins.str
     """The same request with the same key gives the branch that the first one made."""
     def __init__(
@@ -2407,12 +2418,16 @@ class ListAppsResponse(_message.Message):
     caller: _builtins.str
     """The token's name; `local` when the engine has no tokens."""
     problem: _builtins.str
-    """As an app's `problem`, while `apps` is empty because no runtime has yet told the engine its app's name."""
+    """The same as an app's `problem`. It is set while `apps` is empty because no runtime has yet told the
+    engine its app's name.
+    """
     @_builtins.property
     def apps(self) -> _containers.RepeatedCompositeFieldContainer[Global___App]: ...
     @_builtins.property
     def permissions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Of `invoke`, `approve`, `review`, `audit` and `admin`, with those that `admin` implies."""
+        """The token's permissions, including those that `admin` implies: any of `invoke`, `approve`, `review`,
+        `audit` and `admin`.
+        """
 
     def __init__(
         self,

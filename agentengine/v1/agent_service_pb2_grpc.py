@@ -28,7 +28,7 @@ if _version_not_supported:
 class AgentServiceStub:
     """Runs turns and reads what they did.
 
-    A turn that fails is a normal response with its `error_code`. A request that is turned away is a
+    A turn that fails is a normal response with its `error_code`. A request that is rejected is a
     gRPC status whose `google.rpc.ErrorInfo.reason` is the code, such as SESSION_BUSY.
     Wherever a request has `user_id`, naming anyone but the session's user is PERMISSION_DENIED.
     Fields that end in `_json` hold JSON text, so that integers stay exact.
@@ -155,7 +155,7 @@ class AgentServiceStub:
 class AgentServiceServicer:
     """Runs turns and reads what they did.
 
-    A turn that fails is a normal response with its `error_code`. A request that is turned away is a
+    A turn that fails is a normal response with its `error_code`. A request that is rejected is a
     gRPC status whose `google.rpc.ErrorInfo.reason` is the code, such as SESSION_BUSY.
     Wherever a request has `user_id`, naming anyone but the session's user is PERMISSION_DENIED.
     Fields that end in `_json` hold JSON text, so that integers stay exact.
@@ -169,81 +169,86 @@ class AgentServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def InvokeStream(self, request, context):
-        """The same, as events. The last is one `done` or one `error`.
+        """Does the same as `Invoke`, and streams the events. The last event is a `done` or an `error`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def WatchExecution(self, request, context):
-        """The events of a turn, from a cursor or from the start, during the turn or after it.
+        """Streams a turn's events, from a cursor or from the start, during the turn or after it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def GetExecution(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """Returns one execution.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ListExecutions(self, request, context):
-        """Newest first.
+        """Lists executions, newest first.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ListActivities(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """Lists a turn's model calls, tool calls and waits.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ExportExecution(self, request, context):
-        """The whole record, for `agentengine replay`. It hides nothing: not held responses, nor `redact_fields`.
+        """Returns a turn's whole record, for `agentengine replay`. It hides nothing, not even held responses or
+        `redact_fields`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def CancelExecution(self, request, context):
-        """Stops a running or suspended turn. Safe to repeat.
+        """Cancels a running or suspended turn. It is safe to repeat.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def RetryExecution(self, request, context):
-        """Continues a failed turn from its journal, while it is its session's last.
+        """Continues a failed turn from its journal. Only a session's last turn can be retried.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ListInterrupts(self, request, context):
-        """The waits that the caller's token may answer or audit: open ones oldest first, answered ones newest first.
+        """Lists the interrupts that the caller's token may answer or audit: open ones oldest first, and answered
+        ones newest first.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def GetInterrupt(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """Returns one interrupt, with the held response for a reviewer.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def AnswerInterrupt(self, request, context):
-        """Answers one wait. A workflow goes on after any answer, and an agent after the last.
+        """Answers one interrupt. A workflow continues after any answer, and an agent after the last.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def SendSignal(self, request, context):
-        """Gives an open turn a signal. It answers once the signal is durable, and does not wait for the turn.
+        """Sends a signal to an open turn. It returns once the signal is durable, and does not wait for the turn.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -257,14 +262,14 @@ class AgentServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListSessions(self, request, context):
-        """Newest first.
+        """Lists sessions, newest first.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def GetSession(self, request, context):
-        """One session, with its active agent and its run context.
+        """Returns one session, with its active agent and its run context.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -278,7 +283,7 @@ class AgentServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def GetHistory(self, request, context):
-        """The committed conversation, oldest first.
+        """Lists the messages of a session's committed turns, oldest first.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -292,7 +297,8 @@ class AgentServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def DeleteSession(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """Erases a session, with its executions.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -305,7 +311,7 @@ class AgentServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListApps(self, request, context):
-        """The apps that the caller's token may use, and what it may do.
+        """Lists the apps that the caller's token may use, and the token's permissions.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -435,7 +441,7 @@ def add_AgentServiceServicer_to_server(servicer, server):
 class AgentService:
     """Runs turns and reads what they did.
 
-    A turn that fails is a normal response with its `error_code`. A request that is turned away is a
+    A turn that fails is a normal response with its `error_code`. A request that is rejected is a
     gRPC status whose `google.rpc.ErrorInfo.reason` is the code, such as SESSION_BUSY.
     Wherever a request has `user_id`, naming anyone but the session's user is PERMISSION_DENIED.
     Fields that end in `_json` hold JSON text, so that integers stay exact.

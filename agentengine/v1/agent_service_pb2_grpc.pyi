@@ -29,7 +29,7 @@ GRPC_VERSION: str
 class AgentServiceStub:
     """Runs turns and reads what they did.
 
-    A turn that fails is a normal response with its `error_code`. A request that is turned away is a
+    A turn that fails is a normal response with its `error_code`. A request that is rejected is a
     gRPC status whose `google.rpc.ErrorInfo.reason` is the code, such as SESSION_BUSY.
     Wherever a request has `user_id`, naming anyone but the session's user is PERMISSION_DENIED.
     Fields that end in `_json` hold JSON text, so that integers stay exact.
@@ -42,49 +42,57 @@ class AgentServiceStub:
     Invoke: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.InvokeRequest, _agent_service_pb2.Execution]
     """Runs one turn, or resumes a suspended one, until it ends or suspends."""
     InvokeStream: _grpc.UnaryStreamMultiCallable[_agent_service_pb2.InvokeRequest, _agent_service_pb2.Event]
-    """The same, as events. The last is one `done` or one `error`."""
+    """Does the same as `Invoke`, and streams the events. The last event is a `done` or an `error`."""
     WatchExecution: _grpc.UnaryStreamMultiCallable[_agent_service_pb2.WatchExecutionRequest, _agent_service_pb2.Event]
-    """The events of a turn, from a cursor or from the start, during the turn or after it."""
+    """Streams a turn's events, from a cursor or from the start, during the turn or after it."""
     GetExecution: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.GetExecutionRequest, _agent_service_pb2.Execution]
+    """Returns one execution."""
     ListExecutions: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.ListExecutionsRequest, _agent_service_pb2.ListExecutionsResponse]
-    """Newest first."""
+    """Lists executions, newest first."""
     ListActivities: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.ListActivitiesRequest, _agent_service_pb2.ListActivitiesResponse]
+    """Lists a turn's model calls, tool calls and waits."""
     ExportExecution: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.ExportExecutionRequest, _agent_service_pb2.ExportExecutionResponse]
-    """The whole record, for `agentengine replay`. It hides nothing: not held responses, nor `redact_fields`."""
+    """Returns a turn's whole record, for `agentengine replay`. It hides nothing, not even held responses or
+    `redact_fields`.
+    """
     CancelExecution: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.CancelExecutionRequest, _agent_service_pb2.CancelExecutionResponse]
-    """Stops a running or suspended turn. Safe to repeat."""
+    """Cancels a running or suspended turn. It is safe to repeat."""
     RetryExecution: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.RetryExecutionRequest, _agent_service_pb2.Execution]
-    """Continues a failed turn from its journal, while it is its session's last."""
+    """Continues a failed turn from its journal. Only a session's last turn can be retried."""
     ListInterrupts: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.ListInterruptsRequest, _agent_service_pb2.ListInterruptsResponse]
-    """The waits that the caller's token may answer or audit: open ones oldest first, answered ones newest first."""
+    """Lists the interrupts that the caller's token may answer or audit: open ones oldest first, and answered
+    ones newest first.
+    """
     GetInterrupt: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.GetInterruptRequest, _agent_service_pb2.Interrupt]
+    """Returns one interrupt, with the held response for a reviewer."""
     AnswerInterrupt: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.AnswerInterruptRequest, _agent_service_pb2.Execution]
-    """Answers one wait. A workflow goes on after any answer, and an agent after the last."""
+    """Answers one interrupt. A workflow continues after any answer, and an agent after the last."""
     SendSignal: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.SendSignalRequest, _agent_service_pb2.Execution]
-    """Gives an open turn a signal. It answers once the signal is durable, and does not wait for the turn."""
+    """Sends a signal to an open turn. It returns once the signal is durable, and does not wait for the turn."""
     SkipTimer: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.SkipTimerRequest, _agent_service_pb2.Execution]
     """Moves a suspended turn's clock forward to its next timer or timeout."""
     ListSessions: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.ListSessionsRequest, _agent_service_pb2.ListSessionsResponse]
-    """Newest first."""
+    """Lists sessions, newest first."""
     GetSession: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.GetSessionRequest, _agent_service_pb2.Session]
-    """One session, with its active agent and its run context."""
+    """Returns one session, with its active agent and its run context."""
     ImportSession: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.ImportSessionRequest, _agent_service_pb2.Session]
     """Starts a session with a conversation that took place elsewhere."""
     GetHistory: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.GetHistoryRequest, _agent_service_pb2.GetHistoryResponse]
-    """The committed conversation, oldest first."""
+    """Lists the messages of a session's committed turns, oldest first."""
     BranchSession: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.BranchSessionRequest, _agent_service_pb2.Session]
     """Starts a new session from the end of a completed turn."""
     DeleteSession: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.DeleteSessionRequest, _agent_service_pb2.DeleteSessionResponse]
+    """Erases a session, with its executions."""
     DeleteUser: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.DeleteUserRequest, _agent_service_pb2.DeleteUserResponse]
     """Erases everything that belongs to a user."""
     ListApps: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.ListAppsRequest, _agent_service_pb2.ListAppsResponse]
-    """The apps that the caller's token may use, and what it may do."""
+    """Lists the apps that the caller's token may use, and the token's permissions."""
 
 @_typing.type_check_only
 class AgentServiceAsyncStub(AgentServiceStub):
     """Runs turns and reads what they did.
 
-    A turn that fails is a normal response with its `error_code`. A request that is turned away is a
+    A turn that fails is a normal response with its `error_code`. A request that is rejected is a
     gRPC status whose `google.rpc.ErrorInfo.reason` is the code, such as SESSION_BUSY.
     Wherever a request has `user_id`, naming anyone but the session's user is PERMISSION_DENIED.
     Fields that end in `_json` hold JSON text, so that integers stay exact.
@@ -94,48 +102,56 @@ class AgentServiceAsyncStub(AgentServiceStub):
     Invoke: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.InvokeRequest, _agent_service_pb2.Execution]  # type: ignore[assignment]
     """Runs one turn, or resumes a suspended one, until it ends or suspends."""
     InvokeStream: _aio.UnaryStreamMultiCallable[_agent_service_pb2.InvokeRequest, _agent_service_pb2.Event]  # type: ignore[assignment]
-    """The same, as events. The last is one `done` or one `error`."""
+    """Does the same as `Invoke`, and streams the events. The last event is a `done` or an `error`."""
     WatchExecution: _aio.UnaryStreamMultiCallable[_agent_service_pb2.WatchExecutionRequest, _agent_service_pb2.Event]  # type: ignore[assignment]
-    """The events of a turn, from a cursor or from the start, during the turn or after it."""
+    """Streams a turn's events, from a cursor or from the start, during the turn or after it."""
     GetExecution: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.GetExecutionRequest, _agent_service_pb2.Execution]  # type: ignore[assignment]
+    """Returns one execution."""
     ListExecutions: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.ListExecutionsRequest, _agent_service_pb2.ListExecutionsResponse]  # type: ignore[assignment]
-    """Newest first."""
+    """Lists executions, newest first."""
     ListActivities: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.ListActivitiesRequest, _agent_service_pb2.ListActivitiesResponse]  # type: ignore[assignment]
+    """Lists a turn's model calls, tool calls and waits."""
     ExportExecution: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.ExportExecutionRequest, _agent_service_pb2.ExportExecutionResponse]  # type: ignore[assignment]
-    """The whole record, for `agentengine replay`. It hides nothing: not held responses, nor `redact_fields`."""
+    """Returns a turn's whole record, for `agentengine replay`. It hides nothing, not even held responses or
+    `redact_fields`.
+    """
     CancelExecution: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.CancelExecutionRequest, _agent_service_pb2.CancelExecutionResponse]  # type: ignore[assignment]
-    """Stops a running or suspended turn. Safe to repeat."""
+    """Cancels a running or suspended turn. It is safe to repeat."""
     RetryExecution: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.RetryExecutionRequest, _agent_service_pb2.Execution]  # type: ignore[assignment]
-    """Continues a failed turn from its journal, while it is its session's last."""
+    """Continues a failed turn from its journal. Only a session's last turn can be retried."""
     ListInterrupts: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.ListInterruptsRequest, _agent_service_pb2.ListInterruptsResponse]  # type: ignore[assignment]
-    """The waits that the caller's token may answer or audit: open ones oldest first, answered ones newest first."""
+    """Lists the interrupts that the caller's token may answer or audit: open ones oldest first, and answered
+    ones newest first.
+    """
     GetInterrupt: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.GetInterruptRequest, _agent_service_pb2.Interrupt]  # type: ignore[assignment]
+    """Returns one interrupt, with the held response for a reviewer."""
     AnswerInterrupt: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.AnswerInterruptRequest, _agent_service_pb2.Execution]  # type: ignore[assignment]
-    """Answers one wait. A workflow goes on after any answer, and an agent after the last."""
+    """Answers one interrupt. A workflow continues after any answer, and an agent after the last."""
     SendSignal: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.SendSignalRequest, _agent_service_pb2.Execution]  # type: ignore[assignment]
-    """Gives an open turn a signal. It answers once the signal is durable, and does not wait for the turn."""
+    """Sends a signal to an open turn. It returns once the signal is durable, and does not wait for the turn."""
     SkipTimer: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.SkipTimerRequest, _agent_service_pb2.Execution]  # type: ignore[assignment]
     """Moves a suspended turn's clock forward to its next timer or timeout."""
     ListSessions: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.ListSessionsRequest, _agent_service_pb2.ListSessionsResponse]  # type: ignore[assignment]
-    """Newest first."""
+    """Lists sessions, newest first."""
     GetSession: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.GetSessionRequest, _agent_service_pb2.Session]  # type: ignore[assignment]
-    """One session, with its active agent and its run context."""
+    """Returns one session, with its active agent and its run context."""
     ImportSession: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.ImportSessionRequest, _agent_service_pb2.Session]  # type: ignore[assignment]
     """Starts a session with a conversation that took place elsewhere."""
     GetHistory: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.GetHistoryRequest, _agent_service_pb2.GetHistoryResponse]  # type: ignore[assignment]
-    """The committed conversation, oldest first."""
+    """Lists the messages of a session's committed turns, oldest first."""
     BranchSession: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.BranchSessionRequest, _agent_service_pb2.Session]  # type: ignore[assignment]
     """Starts a new session from the end of a completed turn."""
     DeleteSession: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.DeleteSessionRequest, _agent_service_pb2.DeleteSessionResponse]  # type: ignore[assignment]
+    """Erases a session, with its executions."""
     DeleteUser: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.DeleteUserRequest, _agent_service_pb2.DeleteUserResponse]  # type: ignore[assignment]
     """Erases everything that belongs to a user."""
     ListApps: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.ListAppsRequest, _agent_service_pb2.ListAppsResponse]  # type: ignore[assignment]
-    """The apps that the caller's token may use, and what it may do."""
+    """Lists the apps that the caller's token may use, and the token's permissions."""
 
 class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
     """Runs turns and reads what they did.
 
-    A turn that fails is a normal response with its `error_code`. A request that is turned away is a
+    A turn that fails is a normal response with its `error_code`. A request that is rejected is a
     gRPC status whose `google.rpc.ErrorInfo.reason` is the code, such as SESSION_BUSY.
     Wherever a request has `user_id`, naming anyone but the session's user is PERMISSION_DENIED.
     Fields that end in `_json` hold JSON text, so that integers stay exact.
@@ -155,7 +171,7 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _agent_service_pb2.InvokeRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_agent_service_pb2.Event], _abc.AsyncIterator[_agent_service_pb2.Event]]:
-        """The same, as events. The last is one `done` or one `error`."""
+        """Does the same as `Invoke`, and streams the events. The last event is a `done` or an `error`."""
 
     @_abc_1.abstractmethod
     def WatchExecution(
@@ -163,14 +179,15 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _agent_service_pb2.WatchExecutionRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_agent_service_pb2.Event], _abc.AsyncIterator[_agent_service_pb2.Event]]:
-        """The events of a turn, from a cursor or from the start, during the turn or after it."""
+        """Streams a turn's events, from a cursor or from the start, during the turn or after it."""
 
     @_abc_1.abstractmethod
     def GetExecution(
         self,
         request: _agent_service_pb2.GetExecutionRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_agent_service_pb2.Execution, _abc.Awaitable[_agent_service_pb2.Execution]]: ...
+    ) -> _typing.Union[_agent_service_pb2.Execution, _abc.Awaitable[_agent_service_pb2.Execution]]:
+        """Returns one execution."""
 
     @_abc_1.abstractmethod
     def ListExecutions(
@@ -178,14 +195,15 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _agent_service_pb2.ListExecutionsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agent_service_pb2.ListExecutionsResponse, _abc.Awaitable[_agent_service_pb2.ListExecutionsResponse]]:
-        """Newest first."""
+        """Lists executions, newest first."""
 
     @_abc_1.abstractmethod
     def ListActivities(
         self,
         request: _agent_service_pb2.ListActivitiesRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_agent_service_pb2.ListActivitiesResponse, _abc.Awaitable[_agent_service_pb2.ListActivitiesResponse]]: ...
+    ) -> _typing.Union[_agent_service_pb2.ListActivitiesResponse, _abc.Awaitable[_agent_service_pb2.ListActivitiesResponse]]:
+        """Lists a turn's model calls, tool calls and waits."""
 
     @_abc_1.abstractmethod
     def ExportExecution(
@@ -193,7 +211,9 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _agent_service_pb2.ExportExecutionRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agent_service_pb2.ExportExecutionResponse, _abc.Awaitable[_agent_service_pb2.ExportExecutionResponse]]:
-        """The whole record, for `agentengine replay`. It hides nothing: not held responses, nor `redact_fields`."""
+        """Returns a turn's whole record, for `agentengine replay`. It hides nothing, not even held responses or
+        `redact_fields`.
+        """
 
     @_abc_1.abstractmethod
     def CancelExecution(
@@ -201,7 +221,7 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _agent_service_pb2.CancelExecutionRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agent_service_pb2.CancelExecutionResponse, _abc.Awaitable[_agent_service_pb2.CancelExecutionResponse]]:
-        """Stops a running or suspended turn. Safe to repeat."""
+        """Cancels a running or suspended turn. It is safe to repeat."""
 
     @_abc_1.abstractmethod
     def RetryExecution(
@@ -209,7 +229,7 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _agent_service_pb2.RetryExecutionRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agent_service_pb2.Execution, _abc.Awaitable[_agent_service_pb2.Execution]]:
-        """Continues a failed turn from its journal, while it is its session's last."""
+        """Continues a failed turn from its journal. Only a session's last turn can be retried."""
 
     @_abc_1.abstractmethod
     def ListInterrupts(
@@ -217,14 +237,17 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _agent_service_pb2.ListInterruptsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agent_service_pb2.ListInterruptsResponse, _abc.Awaitable[_agent_service_pb2.ListInterruptsResponse]]:
-        """The waits that the caller's token may answer or audit: open ones oldest first, answered ones newest first."""
+        """Lists the interrupts that the caller's token may answer or audit: open ones oldest first, and answered
+        ones newest first.
+        """
 
     @_abc_1.abstractmethod
     def GetInterrupt(
         self,
         request: _agent_service_pb2.GetInterruptRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_agent_service_pb2.Interrupt, _abc.Awaitable[_agent_service_pb2.Interrupt]]: ...
+    ) -> _typing.Union[_agent_service_pb2.Interrupt, _abc.Awaitable[_agent_service_pb2.Interrupt]]:
+        """Returns one interrupt, with the held response for a reviewer."""
 
     @_abc_1.abstractmethod
     def AnswerInterrupt(
@@ -232,7 +255,7 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _agent_service_pb2.AnswerInterruptRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agent_service_pb2.Execution, _abc.Awaitable[_agent_service_pb2.Execution]]:
-        """Answers one wait. A workflow goes on after any answer, and an agent after the last."""
+        """Answers one interrupt. A workflow continues after any answer, and an agent after the last."""
 
     @_abc_1.abstractmethod
     def SendSignal(
@@ -240,7 +263,7 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _agent_service_pb2.SendSignalRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agent_service_pb2.Execution, _abc.Awaitable[_agent_service_pb2.Execution]]:
-        """Gives an open turn a signal. It answers once the signal is durable, and does not wait for the turn."""
+        """Sends a signal to an open turn. It returns once the signal is durable, and does not wait for the turn."""
 
     @_abc_1.abstractmethod
     def SkipTimer(
@@ -256,7 +279,7 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _agent_service_pb2.ListSessionsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agent_service_pb2.ListSessionsResponse, _abc.Awaitable[_agent_service_pb2.ListSessionsResponse]]:
-        """Newest first."""
+        """Lists sessions, newest first."""
 
     @_abc_1.abstractmethod
     def GetSession(
@@ -264,7 +287,7 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _agent_service_pb2.GetSessionRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agent_service_pb2.Session, _abc.Awaitable[_agent_service_pb2.Session]]:
-        """One session, with its active agent and its run context."""
+        """Returns one session, with its active agent and its run context."""
 
     @_abc_1.abstractmethod
     def ImportSession(
@@ -280,7 +303,7 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _agent_service_pb2.GetHistoryRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agent_service_pb2.GetHistoryResponse, _abc.Awaitable[_agent_service_pb2.GetHistoryResponse]]:
-        """The committed conversation, oldest first."""
+        """Lists the messages of a session's committed turns, oldest first."""
 
     @_abc_1.abstractmethod
     def BranchSession(
@@ -295,7 +318,8 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _agent_service_pb2.DeleteSessionRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_agent_service_pb2.DeleteSessionResponse, _abc.Awaitable[_agent_service_pb2.DeleteSessionResponse]]: ...
+    ) -> _typing.Union[_agent_service_pb2.DeleteSessionResponse, _abc.Awaitable[_agent_service_pb2.DeleteSessionResponse]]:
+        """Erases a session, with its executions."""
 
     @_abc_1.abstractmethod
     def DeleteUser(
@@ -311,6 +335,6 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _agent_service_pb2.ListAppsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_agent_service_pb2.ListAppsResponse, _abc.Awaitable[_agent_service_pb2.ListAppsResponse]]:
-        """The apps that the caller's token may use, and what it may do."""
+        """Lists the apps that the caller's token may use, and the token's permissions."""
 
 def add_AgentServiceServicer_to_server(servicer: AgentServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

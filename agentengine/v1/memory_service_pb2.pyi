@@ -81,7 +81,7 @@ class ListMemoriesRequest(_message.Message):
     LIMIT_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     user_id: _builtins.str
-    """Only what this user owns; everyone's when empty."""
+    """Lists only this user's memories, or everyone's if it is empty."""
     limit: _builtins.int
     """Memories in a page: 50 when zero, and at most 1,000."""
     page_token: _builtins.str

@@ -28,7 +28,7 @@ if _version_not_supported:
 class MemoryServiceStub:
     """Shows and erases what the project's tools have saved with `app.memory`.
 
-    Requests are turned away as in `AgentService`, whose `DeleteUser` erases all of a user's memories.
+    Requests are rejected as in `AgentService`, whose `DeleteUser` erases all of a user's memories.
     """
 
     def __init__(self, channel):
@@ -52,18 +52,19 @@ class MemoryServiceStub:
 class MemoryServiceServicer:
     """Shows and erases what the project's tools have saved with `app.memory`.
 
-    Requests are turned away as in `AgentService`, whose `DeleteUser` erases all of a user's memories.
+    Requests are rejected as in `AgentService`, whose `DeleteUser` erases all of a user's memories.
     """
 
     def ListMemories(self, request, context):
-        """Newest first.
+        """Lists memories, newest first.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def DeleteMemory(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """Erases one memory.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -92,7 +93,7 @@ def add_MemoryServiceServicer_to_server(servicer, server):
 class MemoryService:
     """Shows and erases what the project's tools have saved with `app.memory`.
 
-    Requests are turned away as in `AgentService`, whose `DeleteUser` erases all of a user's memories.
+    Requests are rejected as in `AgentService`, whose `DeleteUser` erases all of a user's memories.
     """
 
     @staticmethod

@@ -29,7 +29,7 @@ GRPC_VERSION: str
 class MemoryServiceStub:
     """Shows and erases what the project's tools have saved with `app.memory`.
 
-    Requests are turned away as in `AgentService`, whose `DeleteUser` erases all of a user's memories.
+    Requests are rejected as in `AgentService`, whose `DeleteUser` erases all of a user's memories.
     """
 
     @_typing.overload
@@ -37,25 +37,27 @@ class MemoryServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> MemoryServiceAsyncStub: ...
     ListMemories: _grpc.UnaryUnaryMultiCallable[_memory_service_pb2.ListMemoriesRequest, _memory_service_pb2.ListMemoriesResponse]
-    """Newest first."""
+    """Lists memories, newest first."""
     DeleteMemory: _grpc.UnaryUnaryMultiCallable[_memory_service_pb2.DeleteMemoryRequest, _memory_service_pb2.DeleteMemoryResponse]
+    """Erases one memory."""
 
 @_typing.type_check_only
 class MemoryServiceAsyncStub(MemoryServiceStub):
     """Shows and erases what the project's tools have saved with `app.memory`.
 
-    Requests are turned away as in `AgentService`, whose `DeleteUser` erases all of a user's memories.
+    Requests are rejected as in `AgentService`, whose `DeleteUser` erases all of a user's memories.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     ListMemories: _aio.UnaryUnaryMultiCallable[_memory_service_pb2.ListMemoriesRequest, _memory_service_pb2.ListMemoriesResponse]  # type: ignore[assignment]
-    """Newest first."""
+    """Lists memories, newest first."""
     DeleteMemory: _aio.UnaryUnaryMultiCallable[_memory_service_pb2.DeleteMemoryRequest, _memory_service_pb2.DeleteMemoryResponse]  # type: ignore[assignment]
+    """Erases one memory."""
 
 class MemoryServiceServicer(metaclass=_abc_1.ABCMeta):
     """Shows and erases what the project's tools have saved with `app.memory`.
 
-    Requests are turned away as in `AgentService`, whose `DeleteUser` erases all of a user's memories.
+    Requests are rejected as in `AgentService`, whose `DeleteUser` erases all of a user's memories.
     """
 
     @_abc_1.abstractmethod
@@ -64,13 +66,14 @@ class MemoryServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _memory_service_pb2.ListMemoriesRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_memory_service_pb2.ListMemoriesResponse, _abc.Awaitable[_memory_service_pb2.ListMemoriesResponse]]:
-        """Newest first."""
+        """Lists memories, newest first."""
 
     @_abc_1.abstractmethod
     def DeleteMemory(
         self,
         request: _memory_service_pb2.DeleteMemoryRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_memory_service_pb2.DeleteMemoryResponse, _abc.Awaitable[_memory_service_pb2.DeleteMemoryResponse]]: ...
+    ) -> _typing.Union[_memory_service_pb2.DeleteMemoryResponse, _abc.Awaitable[_memory_service_pb2.DeleteMemoryResponse]]:
+        """Erases one memory."""
 
 def add_MemoryServiceServicer_to_server(servicer: MemoryServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

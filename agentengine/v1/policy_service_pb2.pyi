@@ -44,7 +44,7 @@ class PolicySet(_message.Message):
     PRICES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def guardrails(self) -> _containers.RepeatedCompositeFieldContainer[Global___Guardrail]:
-        """They run in this order."""
+        """The guardrails run in this order."""
 
     @_builtins.property
     def policies(self) -> _containers.RepeatedCompositeFieldContainer[Global___Policy]: ...

@@ -52,14 +52,14 @@ class PolicyServiceServicer:
     """
 
     def GetPolicies(self, request, context):
-        """The set that new turns begin with.
+        """Returns the set that new turns begin with.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ApplyPolicies(self, request, context):
-        """Replaces the whole set. One with any fault is INVALID_REQUEST, and changes nothing.
+        """Replaces the whole set. A set with any mistake is rejected as INVALID_REQUEST, and changes nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -34,9 +34,9 @@ class PolicyServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> PolicyServiceAsyncStub: ...
     GetPolicies: _grpc.UnaryUnaryMultiCallable[_policy_service_pb2.GetPoliciesRequest, _policy_service_pb2.PolicySet]
-    """The set that new turns begin with."""
+    """Returns the set that new turns begin with."""
     ApplyPolicies: _grpc.UnaryUnaryMultiCallable[_policy_service_pb2.PolicySet, _policy_service_pb2.PolicySet]
-    """Replaces the whole set. One with any fault is INVALID_REQUEST, and changes nothing."""
+    """Replaces the whole set. A set with any mistake is rejected as INVALID_REQUEST, and changes nothing."""
 
 @_typing.type_check_only
 class PolicyServiceAsyncStub(PolicyServiceStub):
@@ -44,9 +44,9 @@ class PolicyServiceAsyncStub(PolicyServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     GetPolicies: _aio.UnaryUnaryMultiCallable[_policy_service_pb2.GetPoliciesRequest, _policy_service_pb2.PolicySet]  # type: ignore[assignment]
-    """The set that new turns begin with."""
+    """Returns the set that new turns begin with."""
     ApplyPolicies: _aio.UnaryUnaryMultiCallable[_policy_service_pb2.PolicySet, _policy_service_pb2.PolicySet]  # type: ignore[assignment]
-    """Replaces the whole set. One with any fault is INVALID_REQUEST, and changes nothing."""
+    """Replaces the whole set. A set with any mistake is rejected as INVALID_REQUEST, and changes nothing."""
 
 class PolicyServiceServicer(metaclass=_abc_1.ABCMeta):
     """The project's policies, which apply to every app's model and tool calls."""
@@ -57,7 +57,7 @@ class PolicyServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _policy_service_pb2.GetPoliciesRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_policy_service_pb2.PolicySet, _abc.Awaitable[_policy_service_pb2.PolicySet]]:
-        """The set that new turns begin with."""
+        """Returns the set that new turns begin with."""
 
     @_abc_1.abstractmethod
     def ApplyPolicies(
@@ -65,6 +65,6 @@ class PolicyServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _policy_service_pb2.PolicySet,
         context: _ServicerContext,
     ) -> _typing.Union[_policy_service_pb2.PolicySet, _abc.Awaitable[_policy_service_pb2.PolicySet]]:
-        """Replaces the whole set. One with any fault is INVALID_REQUEST, and changes nothing."""
+        """Replaces the whole set. A set with any mistake is rejected as INVALID_REQUEST, and changes nothing."""
 
 def add_PolicyServiceServicer_to_server(servicer: PolicyServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

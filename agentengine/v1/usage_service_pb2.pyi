@@ -35,19 +35,20 @@ class ListUsageRequest(_message.Message):
     group_by: _builtins.str
     """Any of `user`, `model`, `app` and `day`, with commas between them. With none, all calls are one group."""
     since: _builtins.str
-    """Each is a date in UTC or an RFC 3339 time. Usage is kept by the day, so every day that has a moment
-    at or after `since` and before `until` counts whole.
+    """Each is a date in UTC or an RFC 3339 time. Usage is stored by the day, so a day counts in full if any
+    part of it is at or after `since` and before `until`.
     """
     until: _builtins.str
     user_id: _builtins.str
     app: _builtins.str
     model: _builtins.str
     order_by: _builtins.str
-    """`cost`, `tokens` or `calls`, for the largest first. Grouped by user, it is the users that are ranked.
-    When empty, and among equals, by user and then by the other values of `group_by`, ascending.
+    """`cost`, `tokens` or `calls`, to rank the groups largest first. If `group_by` has `user`, the users are
+    ranked. If this is empty, and for ties, the order is by user and then by the other values of `group_by`,
+    ascending.
     """
     limit: _builtins.int
-    """1,000 when zero, which is also the most."""
+    """Groups in a page: 1,000 when zero, and at most that."""
     page_token: _builtins.str
     def __init__(
         self,
@@ -92,7 +93,9 @@ class UsageGroup(_message.Message):
     unpriced_calls: _builtins.int
     """How many of the calls have no price."""
     priced_cost_usd: _builtins.float
-    """What the calls that have a price cost, and so the least that the group cost. Unset if none has one."""
+    """The cost of the calls that have a price, which is a lower bound for the group. Unset if no call has a
+    price.
+    """
     @_builtins.property
     def usage(self) -> _agent_service_pb2.Usage:
         """Its `cost_usd` is set only if every call has a price."""

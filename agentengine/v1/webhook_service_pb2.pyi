@@ -37,7 +37,7 @@ class WebhookDelivery(_message.Message):
     LAST_TRY_AT_FIELD_NUMBER: _builtins.int
     NEXT_TRY_AT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
-    """Also its `webhook-id` header."""
+    """The delivery's id, which is also sent as its `webhook-id` header."""
     app: _builtins.str
     webhook: _builtins.str
     """The webhook's name. Its URL is not shown, since only the tool pod has it."""
@@ -56,7 +56,7 @@ class WebhookDelivery(_message.Message):
     def last_try_at(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def next_try_at(self) -> _timestamp_pb2.Timestamp:
-        """Only while it is pending."""
+        """Set only while it is pending."""
 
     def __init__(
         self,

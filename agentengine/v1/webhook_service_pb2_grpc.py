@@ -26,9 +26,9 @@ if _version_not_supported:
 
 
 class WebhookServiceStub:
-    """Shows and resends the events that the apps' webhooks have not taken.
+    """Shows and resends the events that the apps' webhooks have not accepted.
 
-    Requests are turned away as in `AgentService`.
+    Requests are rejected as in `AgentService`.
     """
 
     def __init__(self, channel):
@@ -50,13 +50,13 @@ class WebhookServiceStub:
 
 
 class WebhookServiceServicer:
-    """Shows and resends the events that the apps' webhooks have not taken.
+    """Shows and resends the events that the apps' webhooks have not accepted.
 
-    Requests are turned away as in `AgentService`.
+    Requests are rejected as in `AgentService`.
     """
 
     def ListWebhookDeliveries(self, request, context):
-        """Newest first. A delivery is deleted once its receiver has taken it.
+        """Lists deliveries, newest first. A delivery is deleted once its receiver has accepted it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -91,9 +91,9 @@ def add_WebhookServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class WebhookService:
-    """Shows and resends the events that the apps' webhooks have not taken.
+    """Shows and resends the events that the apps' webhooks have not accepted.
 
-    Requests are turned away as in `AgentService`.
+    Requests are rejected as in `AgentService`.
     """
 
     @staticmethod

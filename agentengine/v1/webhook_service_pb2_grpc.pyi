@@ -27,9 +27,9 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class WebhookServiceStub:
-    """Shows and resends the events that the apps' webhooks have not taken.
+    """Shows and resends the events that the apps' webhooks have not accepted.
 
-    Requests are turned away as in `AgentService`.
+    Requests are rejected as in `AgentService`.
     """
 
     @_typing.overload
@@ -37,27 +37,27 @@ class WebhookServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> WebhookServiceAsyncStub: ...
     ListWebhookDeliveries: _grpc.UnaryUnaryMultiCallable[_webhook_service_pb2.ListWebhookDeliveriesRequest, _webhook_service_pb2.ListWebhookDeliveriesResponse]
-    """Newest first. A delivery is deleted once its receiver has taken it."""
+    """Lists deliveries, newest first. A delivery is deleted once its receiver has accepted it."""
     ResendWebhookDelivery: _grpc.UnaryUnaryMultiCallable[_webhook_service_pb2.ResendWebhookDeliveryRequest, _webhook_service_pb2.WebhookDelivery]
     """Starts a delivery's tries again, with the same id and body. It does not wait for the receiver."""
 
 @_typing.type_check_only
 class WebhookServiceAsyncStub(WebhookServiceStub):
-    """Shows and resends the events that the apps' webhooks have not taken.
+    """Shows and resends the events that the apps' webhooks have not accepted.
 
-    Requests are turned away as in `AgentService`.
+    Requests are rejected as in `AgentService`.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     ListWebhookDeliveries: _aio.UnaryUnaryMultiCallable[_webhook_service_pb2.ListWebhookDeliveriesRequest, _webhook_service_pb2.ListWebhookDeliveriesResponse]  # type: ignore[assignment]
-    """Newest first. A delivery is deleted once its receiver has taken it."""
+    """Lists deliveries, newest first. A delivery is deleted once its receiver has accepted it."""
     ResendWebhookDelivery: _aio.UnaryUnaryMultiCallable[_webhook_service_pb2.ResendWebhookDeliveryRequest, _webhook_service_pb2.WebhookDelivery]  # type: ignore[assignment]
     """Starts a delivery's tries again, with the same id and body. It does not wait for the receiver."""
 
 class WebhookServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Shows and resends the events that the apps' webhooks have not taken.
+    """Shows and resends the events that the apps' webhooks have not accepted.
 
-    Requests are turned away as in `AgentService`.
+    Requests are rejected as in `AgentService`.
     """
 
     @_abc_1.abstractmethod
@@ -66,7 +66,7 @@ class WebhookServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _webhook_service_pb2.ListWebhookDeliveriesRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_webhook_service_pb2.ListWebhookDeliveriesResponse, _abc.Awaitable[_webhook_service_pb2.ListWebhookDeliveriesResponse]]:
-        """Newest first. A delivery is deleted once its receiver has taken it."""
+        """Lists deliveries, newest first. A delivery is deleted once its receiver has accepted it."""
 
     @_abc_1.abstractmethod
     def ResendWebhookDelivery(
