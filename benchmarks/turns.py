@@ -162,4 +162,4 @@ async def turns(http: aiohttp.ClientSession, provider: System, bare: System) -> 
         for result in _results(figures, name, list(peers) if name in ours else []):
             yield result
     panels = {f"{measure} ({UNITS[measure]})".replace(" (/s)", ""): figures[measure] for measure in _CHARTED}
-    (systems.REPOSITORY / "docs/performance.svg").write_text(chart.bars(panels))
+    (systems.REPOSITORY / "docs/images/performance.svg").write_text(chart.bars(panels))

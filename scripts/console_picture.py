@@ -19,7 +19,7 @@ from agentengine_testing import Call, Reply, ScriptedProvider
 from engine_svc.store import usage_totals
 from engine_svc.store.records import Detail, Execution, now
 
-DOCS = Path(__file__).parents[1] / "docs"
+DOCS = Path(__file__).parents[1] / "docs" / "images"
 CLAIM = "A stone cracked my windshield, and the repair cost $900. Please file a claim on AUTO-1001."
 OFFLINE = ["--disable-quic", "--disable-background-networking", "--disable-component-update"]
 

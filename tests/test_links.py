@@ -4,9 +4,10 @@ import re
 from pathlib import Path
 
 from agentengine_cli.commands.create import MODEL
+from tests.support.manual import PAGES
 
 ROOT = Path(__file__).parents[1]
-MANUAL = sorted((ROOT / "docs").glob("*.md"))
+MANUAL = list(PAGES.values())
 
 
 def prose(page):
@@ -20,7 +21,7 @@ def anchors(page):
 
 def links(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", prose(page)):
-        yield (page.parent / path if path else page), anchor
+        yield ((page.parent / path).resolve() if path else page), anchor
 
 
 def test_every_link_leads_to_a_file_and_a_heading():

@@ -52,7 +52,7 @@ def requirement_warnings(directory: Path) -> Iterator[str]:
             url = source.url if (source := origin()) else "URL"
             yield (
                 f"{path} requires {ADAPTER}, MongoDB's adapter. Installing it overwrites this project's "
-                f"{IMPORT_NAME}. Write `{DISTRIBUTION} @ {url}` in its place, as docs/porting.md shows."
+                f"{IMPORT_NAME}. Write `{DISTRIBUTION} @ {url}` in its place; see docs/guides/porting.md."
             )
 
 

@@ -51,7 +51,7 @@ def secret_warnings(directory: Path, *, needs_key: bool) -> Iterator[str]:
         yield (
             f"{file} names {_DATABASE_URI}, which has no value. Atlas supplies a MongoDB database, and this "
             f"project does not. If the app's tools use one, set {_DATABASE_URI} in {dotenv_file}, "
-            "as docs/porting.md shows."
+            "as docs/guides/porting.md shows."
         )
 
 

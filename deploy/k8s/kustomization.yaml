@@ -1,4 +1,4 @@
-# The engine. docs/kubernetes.md shows the overlay that names your image and apps, and the Secrets to make.
+# The engine. docs/guides/kubernetes.md shows the overlay that names your image and apps, and the Secrets to make.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: agentengine

@@ -1,4 +1,4 @@
-"""The shell examples of docs/api.md and docs/access.md, run as the pages give them but for the ports."""
+"""The shell examples of api.md and access.md, run as the pages give them except for the ports."""
 
 import contextlib
 import json
@@ -10,10 +10,11 @@ from pathlib import Path
 
 from agentengine_testing import Call
 from tests.access.guarded import METHODS
+from tests.support.manual import manual_page
 from tests.support.programs import require_program
 from tests.support.stack import REPOSITORY, Stack, until
 
-API, ACCESS = ((REPOSITORY / "docs" / name).read_text() for name in ("api.md", "access.md"))
+API, ACCESS = (manual_page(name) for name in ("api.md", "access.md"))
 
 
 def examples(page):

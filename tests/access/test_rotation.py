@@ -1,4 +1,4 @@
-"""The procedures of docs/access.md that change the service key and the authority, while turns run."""
+"""The procedures of docs/guides/access.md that change the service key and the authority, while turns run."""
 
 import contextlib
 import signal

@@ -1,6 +1,5 @@
 """Apps that were written for the plain SDK, or for MongoDB Atlas Agent Engine."""
 
-import re
 import sys
 
 import httpx2
@@ -13,14 +12,10 @@ from agentengine_cli.local.services import LocalServices
 from agentengine_testing import Call, ScriptedProvider
 from tests.apps.turns import answer
 from tests.cli.commands import REPOSITORY, clean_environment
+from tests.support.manual import code_blocks
 from tests.support.stack import approve_all
 
-
-def examples(page):
-    return re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs" / page).read_text(), re.DOTALL)
-
-
-[PLAIN], AN_APP = examples("porting.md"), examples("writing-an-app.md")[1]
+[PLAIN], AN_APP = code_blocks("porting.md", "python"), code_blocks("writing-an-app.md", "python")[1]
 WITHOUT_ITS_RUN = PLAIN.partition("if __name__")[0]
 WITH_AN_APP = "from agent_engine_sdk_openai_agents import App\napp = App('shop')\n" + WITHOUT_ITS_RUN
 

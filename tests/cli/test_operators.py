@@ -16,7 +16,8 @@ from tests.apps.graphs import changed
 from tests.cli.commands import Terminal, run, the_error
 from tests.graphs.parts import SAFE, Ruling, agent, ask, guarded, judged_by, lookup, nested, pay
 from tests.policies.rules import put
-from tests.support.stack import REPOSITORY, outputs, until
+from tests.support.manual import manual_page
+from tests.support.stack import outputs, until
 
 HOSTILE = "\x1b[2J\x9b\u202e[red]:smile:[/x]\t日本語"
 SHOWN = "\\x1b[2J\\x9b\\u202e[red]:smile:[/x]"
@@ -263,7 +264,7 @@ def test_every_client_command_takes_the_same_flags():
 
 
 def test_the_manual_has_every_command_and_flag():
-    page = (REPOSITORY / "docs" / "commands.md").read_text().replace("\n   ", " ")
+    page = manual_page("commands.md").replace("\n   ", " ")
     shared = {"--json", "--address", "--app", "--token", "--tls-ca"}
     for name in ("executions", "interrupts", "sessions", "policies", "memory", "users"):
         for verb, each in get_command(cli).commands[name].commands.items():

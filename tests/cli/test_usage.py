@@ -10,7 +10,7 @@ from agentengine_cli.output.layout import format_cost
 from agentengine_testing import Reply
 from tests.cli.commands import run, the_error
 from tests.cli.test_operators import HOSTILE, SHOWN
-from tests.support.stack import REPOSITORY
+from tests.support.manual import manual_page
 from tests.support.usage_rows import MARCH, call, day, set_prices, set_usage
 
 IN_MARCH = ("usage", "--since", "2026-03-01", "--until", "2026-04-01")
@@ -30,7 +30,7 @@ def test_the_manual_shows_the_table_by_model(command):
     shown = command(*IN_MARCH)
     period, advice = shown.stderr.splitlines()
     example = f"$ agentengine {' '.join(IN_MARCH)}\n{period}\n{shown.stdout}{advice}\n"
-    assert example in (REPOSITORY / "docs" / "commands.md").read_text(), example
+    assert example in manual_page("commands.md"), example
 
 
 def test_by_default_it_shows_the_last_days_and_days_are_in_order(command, stack):

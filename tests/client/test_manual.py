@@ -1,4 +1,4 @@
-"""Each example of docs/client.md prints what the page says that it does."""
+"""Each example of docs/guides/client.md prints what the page says that it does."""
 
 import inspect
 import re
@@ -8,9 +8,9 @@ import pytest
 from agentengine.client import Client, errors
 from agentengine_testing import Call, Fail, Reply
 from tests.graphs.parts import lookup, pay
-from tests.support.stack import REPOSITORY
+from tests.support.manual import manual_page
 
-PAGE = (REPOSITORY / "docs" / "client.md").read_text()
+PAGE = manual_page("client.md")
 EXAMPLES = re.findall(r"```python\n(.*?)```\n\n```text\n(.*?)```", PAGE, re.DOTALL)
 SCRIPTS = {
     "first turns": ["It left the warehouse today.", "On Friday."],

@@ -5,7 +5,8 @@ from agents import Agent, GuardrailFunctionOutput, InputGuardrail
 
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine_testing import Call, Fail, Pause, Reply
-from tests.support.stack import REPOSITORY, outputs
+from tests.support.manual import manual_page
+from tests.support.stack import outputs
 
 
 def said(request):
@@ -164,7 +165,7 @@ def test_deleting_a_user_takes_their_branches_and_nobody_elses_sessions(stack):
 
 
 def test_the_manuals_example_retries_branches_and_deletes(stack):
-    page, example = (REPOSITORY / "docs/sessions.md").read_text(), {}
+    page, example = manual_page("sessions.md"), {}
     exec(page.split("```python")[1].split("```")[0], example)
     stack.script(Fail(400), "Rome.", "Naples.")
 

@@ -1,6 +1,6 @@
 """The calls of `agentengine.client` that the traffic makes, over JSON and server-sent events.
 
-It follows docs/api.md, as a program in another language would, and shares only the errors' classes.
+It follows docs/reference/api.md, as a program in another language would, and shares only the errors' classes.
 """
 
 import contextlib

@@ -1,23 +1,19 @@
 """The manual's examples, read from its pages and run as apps of their own."""
 
 import json
-import re
 
 import pytest
 import yaml
 
 from agentengine_testing import Call
-from tests.support.stack import REPOSITORY, outputs, text_of
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (REPOSITORY / "docs" / page).read_text(), re.DOTALL)
+from tests.support.manual import code_blocks
+from tests.support.stack import outputs, text_of
 
 
 @pytest.fixture
 def example(own_stack, tmp_path):
     def start(page, entrypoint="desk", index=0, manifest=None):
-        (tmp_path / "app.py").write_text(blocks(page, "python")[index])
+        (tmp_path / "app.py").write_text(code_blocks(page, "python")[index])
         return own_stack(manifest=manifest or {"entrypoint": f"app:{entrypoint}"})
 
     return start
@@ -43,10 +39,10 @@ def test_the_example_of_an_app(example):
 
 
 def test_the_run_contexts_example(example):
-    stack = example("run-context.md", manifest=yaml.safe_load(blocks("run-context.md", "yaml")[0]))
+    stack = example("run-context.md", manifest=yaml.safe_load(code_blocks("run-context.md", "yaml")[0]))
     stack.script(Call("lend", {"title": "Emma"}), "Enjoy it.", "Only Emma.")
 
-    turn = stack.invoke(**json.loads(blocks("run-context.md", "json")[0]))
+    turn = stack.invoke(**json.loads(code_blocks("run-context.md", "json")[0]))
     stack.invoke("What do I have?", session_id=turn["session_id"], context={"name": "Ada L."})
 
     assert [each.body["instructions"] for each in stack.requests] == [
@@ -73,7 +69,7 @@ def test_the_example_with_callbacks(example):
 
 def test_the_approvals_example(example):
     stack = example("approvals.md")
-    shown, resume = map(json.loads, blocks("approvals.md", "json"))
+    shown, resume = map(json.loads, code_blocks("approvals.md", "json"))
     stack.script(Call("waive_fine", {"member": "ada", "amount": 3.5}), "It is waived.")
 
     turn = stack.invoke("Waive my fine", session_id=resume["session_id"])

@@ -26,6 +26,7 @@ from tests.k8s.built_images import Buildah
 from tests.k8s.images import Image
 from tests.k8s.kubelet import Pod
 from tests.k8s.reach import selects
+from tests.support.manual import manual_page
 from tests.support.postgres import shared_server
 
 # Two fixtures here install the project twice each.
@@ -92,7 +93,7 @@ def shell(api, folder, script, **environ):
 @pytest.fixture(scope="module")
 def token(api, workplace):
     """Runs the manual's commands, but for those that need a container."""
-    blocks = re.findall(r"```sh\n(.*?)```", (REPOSITORY / "docs/kubernetes.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```sh\n(.*?)```", manual_page("kubernetes.md"), re.DOTALL)
     script = "".join(block for block in blocks if not re.search("docker|port-forward", block))
     # No rollout takes any time here, and kubectl refuses two restarts in one second.
     script = script.replace('\nuse_keys "', '\nsleep 1; use_keys "')

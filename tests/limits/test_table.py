@@ -7,7 +7,7 @@ import pytest
 
 from tests.limits.rig import Rig
 from tests.limits.table import DEFAULTS, NOT_TRIED, ROWS
-from tests.support.stack import REPOSITORY
+from tests.support.manual import manual_page
 
 SMALL = {
     "max_message_bytes": 20_000,
@@ -48,7 +48,7 @@ def test_what_is_past_a_limit_is_refused_and_the_services_serve_on(rig, row):
 
 
 def test_every_limit_that_has_a_flag_has_a_row_or_a_reason():
-    manual = (REPOSITORY / "docs/configuration.md").read_text()
+    manual = manual_page("configuration.md")
     tables = manual[manual.index("### Limits") : manual.index("### The engine's timers")]
     in_manual = {flag.replace("-", "_") for flag in re.findall(r"\| `--([\w-]+)` \|", tables)}
     flags = in_manual | {name for name in DEFAULTS if name.startswith("max_")}

@@ -5,9 +5,10 @@ import sys
 import pytest
 
 from agentengine_testing import Call, Reply
-from tests.support.stack import REPOSITORY, Stack
+from tests.support.manual import manual_page
+from tests.support.stack import Stack
 
-PAGE = (REPOSITORY / "docs" / "mcp.md").read_text()
+PAGE = manual_page("mcp.md")
 PLAIN, _, MANIFEST, APP = re.findall(r"```(?:yaml|python)\n(.*?)```", PAGE, re.DOTALL)
 
 

@@ -3,6 +3,7 @@ import sys
 
 from agentengine_testing import Call
 from tests.cli.commands import run
+from tests.support.manual import manual_page
 from tests.support.stack import REPOSITORY, Stack, outputs
 
 
@@ -13,7 +14,7 @@ def told(stack, user_id, tool, **arguments):
 
 
 def test_the_example_in_the_manual_runs(tmp_path):
-    page = (REPOSITORY / "docs" / "memory.md").read_text()
+    page = manual_page("memory.md")
     stack = Stack(tmp_path)
     for name, language in (("agent.yaml", "yaml"), ("app.py", "python")):
         (tmp_path / name).write_text(re.search(rf"```{language}\n(.*?)```", page, re.DOTALL)[1])

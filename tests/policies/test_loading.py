@@ -16,6 +16,7 @@ from agentengine_testing import Call
 from engine_svc.policies.document import read_file
 from tests.cli.commands import run, the_error
 from tests.policies.rules import CARD, agree, guardrail, policy, put
+from tests.support.manual import manual_page
 from tests.support.stack import REPOSITORY
 
 GOOD = r"""guardrails:
@@ -197,7 +198,7 @@ def test_a_restart_applies_the_file_only_if_it_has_changed(stack, tmp_path, monk
 
 
 def test_the_example_in_the_manual_runs(stack, tmp_path):
-    page = (REPOSITORY / "docs" / "policies.md").read_text()
+    page = manual_page("policies.md")
     (tmp_path / "policies.yaml").write_text(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
     assert policies(stack, "apply", tmp_path / "policies.yaml").returncode == 0
     stack.script(Call("lookup", {"item": "order 7"}), f"We guarantee a refund to {CARD}.", Call("ping"))

@@ -1,15 +1,14 @@
 """A program that was written against a release works in every later one."""
 
 import re
-from pathlib import Path
 
 import pytest
 
 from agentengine.client import Execution
 from agentengine.v1 import agent_service_pb2 as api
 from tests.promises.surface import SNAPSHOT, differences, from_text, today
+from tests.support.manual import PAGES, manual_page
 
-MANUAL = Path(__file__).parents[2] / "docs"
 PROMISED = from_text(SNAPSHOT.read_text())
 
 
@@ -30,7 +29,7 @@ def test_nothing_is_promised_by_accident(offered):
 
 
 def test_the_manual_has_every_function_and_flag(offered):
-    words = set(re.findall(r"[\w-]+", " ".join(page.read_text("utf-8") for page in MANUAL.glob("*.md"))))
+    words = set(re.findall(r"[\w-]+", " ".join(map(manual_page, PAGES))))
     functions = {found[1] for name in offered if (found := re.search(r"(\w+)\(\)$", name))}
     flags = {
         found[0] for parts in offered.values() for part in parts if (found := re.match(r"--[\w-]+", part))

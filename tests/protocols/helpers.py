@@ -8,8 +8,8 @@ from pathlib import Path
 
 import openai
 
+from tests.support.manual import manual_page
 from tests.support.programs import require_program, skip_unless_ci
-from tests.support.stack import REPOSITORY
 
 CLIENTS = Path(__file__).parent / "clients"
 
@@ -62,5 +62,5 @@ def run_node(source, **environ):
 
 def recipes(page, language, stack):
     """The manual's code blocks, with this stack's address in place of the default one."""
-    blocks = re.findall(rf"```{language}\n(.*?)```", (REPOSITORY / "docs" / page).read_text(), re.DOTALL)
+    blocks = re.findall(rf"```{language}\n(.*?)```", manual_page(page), re.DOTALL)
     return [block.replace("http://127.0.0.1:8000", base_url(stack)) for block in blocks]

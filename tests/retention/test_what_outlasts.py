@@ -3,7 +3,6 @@
 import json
 import re
 from datetime import UTC, datetime
-from pathlib import Path
 
 import pytest
 
@@ -12,6 +11,7 @@ from engine_svc.store import retention
 from engine_svc.store.records import now
 from tests.policies.rules import put, review
 from tests.retention.parts import ANY_AGE, expire, invoke_once, on_store, url_of
+from tests.support.manual import manual_page
 
 WHO = "user_id, kind, agent, tool, decision, answered_by"
 TOTALS = "SELECT user_id, model, SUM(calls), SUM(input_tokens), SUM(output_tokens) FROM usage_totals"
@@ -59,7 +59,7 @@ def test_who_approved_what_and_the_totals_outlast_the_execution_and_the_session(
     assert (totals(shop), used[0]) == (used, ("ann", "scripted", 2, 120, 2))
     days = {f"{datetime.fromtimestamp(each / 1e6, UTC):%Y-%m-%d}" for each in (began, now())}
     assert {day for (day,) in shop.sql("SELECT day FROM usage_totals WHERE app = 'shop'")} <= days
-    manual = (Path(__file__).parents[2] / "docs/retention.md").read_text()
+    manual = manual_page("retention.md")
     assert [bool(shop.sql(each)) for each in re.findall(r"```sql\n(.*?);\n```", manual, re.S)] == [True] * 2
 
 

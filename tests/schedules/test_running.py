@@ -12,7 +12,8 @@ import yaml
 from agentengine_testing import Reply
 from tests.plain.stack import CUSTOMER
 from tests.schedules.cluster import ScheduleCluster, every_second, once_at, wait_past, write_app
-from tests.support.stack import REPOSITORY, until
+from tests.support.manual import manual_page
+from tests.support.stack import until
 
 
 @pytest.fixture
@@ -271,7 +272,7 @@ def test_apps_of_one_engine_keep_their_own_schedules_while_another_is_down(make_
 
 
 def test_the_manuals_workflow_reads_its_tick(make_cluster, tmp_path):
-    manual = (REPOSITORY / "docs" / "schedules.md").read_text()
+    manual = manual_page("schedules.md")
     (tmp_path / "daily.py").write_text(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1])
     cluster = make_cluster(every_second("a_name_with_parts"), manifest={"entrypoint": "daily:main"})
 

@@ -9,9 +9,10 @@ import yaml
 
 from agentengine._internal.config.schedules import Schedule
 from tests.schedules.cluster import every_second, write_app
+from tests.support.manual import manual_page
 from tests.support.stack import API_KEY, REPOSITORY
 
-MANUAL = (REPOSITORY / "docs" / "schedules.md").read_text()
+MANUAL = manual_page("schedules.md")
 DESK, REPORT, NOTHING = (f"tests.schedules.app:{name}" for name in ("desk", "report", "nothing"))
 
 

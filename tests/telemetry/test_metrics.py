@@ -6,7 +6,8 @@ import pytest
 from agentengine._internal.telemetry import metrics
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine_testing import Call, Fail, Reply
-from tests.support.stack import REPOSITORY, approve_all, until
+from tests.support.manual import manual_page
+from tests.support.stack import approve_all, until
 from tests.telemetry.collector import as_dict, scrape
 
 
@@ -107,7 +108,7 @@ def test_the_manual_lists_every_metric(stack):
     served = re.findall(r"^# TYPE (\w+)", stack.http.get("/metrics").text, re.MULTILINE)
     listed = re.findall(
         r"^\| `((?:agentengine|gen_ai)_\w+)`",
-        (REPOSITORY / "docs/observability.md").read_text(),
+        manual_page("observability.md"),
         re.MULTILINE,
     )
 

@@ -14,15 +14,15 @@ from agentengine._internal.telemetry.export import _SplittingExporter
 from agentengine_testing import Reply
 from engine_svc.store.records import Activity, Detail
 from engine_svc.telemetry.metrics import provider_of
-from tests.graphs.test_manual import blocks
 from tests.models.test_prices import described
+from tests.support.manual import code_blocks
 from tests.telemetry.collector import Collector, as_dict, named
 
 KEYS = base64.b64encode(b"pk-lf-1:sk-lf-2").decode()
 
 
 def started(own_stack, collector, index):
-    recipe = blocks("observability.md", "dotenv")[index].replace("KEYS", KEYS)
+    recipe = code_blocks("observability.md", "dotenv")[index].replace("KEYS", KEYS)
     env, addresses = re.subn(r"https?://[^/\s]+", collector.http_url, recipe)
     assert addresses == 1
     return own_stack(env=env + "OTEL_BSP_SCHEDULE_DELAY=20\n")

@@ -3,7 +3,6 @@
 import re
 import secrets
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 from agents import Agent
@@ -13,6 +12,7 @@ from agentengine_testing import Call, Fail, Pause, RawEvents, Reply
 from engine_svc.policies.document import read_file
 from tests.policies.rules import matches
 from tests.support.cluster import Cluster
+from tests.support.manual import manual_page
 from tests.support.stack import until
 
 CAP = "MAX_COST_PER_USER_PER_DAY"
@@ -211,7 +211,7 @@ def test_a_turn_that_names_no_user_is_not_capped(stack, user):
 
 
 def test_the_manuals_policies_can_be_applied_and_read_back(stack, tmp_path):
-    manual = (Path(__file__).parents[2] / "docs/usage.md").read_text()
+    manual = manual_page("usage.md")
     examples = re.findall(r"```yaml\n(.*?)```", manual, re.S)
     (tmp_path / "policies.yaml").write_text("".join(examples))
     given = read_file(tmp_path / "policies.yaml").policies.model_dump(exclude_unset=True)

@@ -7,11 +7,11 @@ import yaml
 
 from agentengine_testing import Call
 from tests.cli.commands import clean_environment
+from tests.support.manual import manual_page
 from tests.support.postgres import reserved_port
-from tests.support.stack import REPOSITORY
 from tests.webhooks.receiver import SECRET
 
-PAGE = (REPOSITORY / "docs" / "webhooks.md").read_text()
+PAGE = manual_page("webhooks.md")
 
 
 def example(language):

@@ -1,14 +1,14 @@
 """The guide's examples, read from its page and run as apps of their own, and a workflow's trace."""
 
 from agentengine_testing import Call
-from tests.graphs.test_manual import blocks
+from tests.support.manual import code_blocks
 from tests.support.stack import until
 from tests.telemetry.collector import Collector
 from tests.workflows.stack import echo, output
 
 
 def example(own_stack, folder, index, entrypoint, **settings):
-    (folder / "app.py").write_text(blocks("workflows.md", "python")[index])
+    (folder / "app.py").write_text(code_blocks("workflows.md", "python")[index])
     return own_stack(manifest={"name": "shop", "entrypoint": f"app:{entrypoint}"}, **settings)
 
 

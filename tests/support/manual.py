@@ -1,0 +1,14 @@
+"""Reads the manual, for the tests that run its examples and check its tables."""
+
+import re
+from pathlib import Path
+
+PAGES = {page.name: page for page in sorted((Path(__file__).parents[2] / "docs").rglob("*.md"))}
+
+
+def manual_page(name):
+    return PAGES[name].read_text("utf-8")
+
+
+def code_blocks(name, language):
+    return re.findall(rf"```{language}\n(.*?)```", manual_page(name), re.DOTALL)
