@@ -10,7 +10,6 @@ from agentengine_cli.output.layout import format_cost
 from agentengine_testing import Reply
 from tests.cli.commands import run, the_error
 from tests.cli.test_operators import HOSTILE, SHOWN
-from tests.support.manual import manual_page
 from tests.support.usage_rows import MARCH, call, day, set_prices, set_usage
 
 IN_MARCH = ("usage", "--since", "2026-03-01", "--until", "2026-04-01")
@@ -26,11 +25,22 @@ def rows(result):
     return [re.split(" {2,}", line) for line in result.stdout.splitlines()[1:]]
 
 
-def test_the_manual_shows_the_table_by_model(command):
+def test_the_table_is_by_model_with_a_total_and_says_which_calls_have_no_price(command):
     shown = command(*IN_MARCH)
-    period, advice = shown.stderr.splitlines()
-    example = f"$ agentengine {' '.join(IN_MARCH)}\n{period}\n{shown.stdout}{advice}\n"
-    assert example in manual_page("commands.md"), example
+    assert shown.stdout.splitlines() == [
+        "MODEL  CALLS  INPUT  OUTPUT  TOKENS            COST",
+        "big        2    180      20     200           $5.00",
+        "small      1  1,990      10   2,000           $1.00",
+        "tiny       1     90      10     100      $0.0000125",
+        "free       1     90      10     100           $0.00",
+        "own        1  4,990      10   5,000         unknown",
+        "Total      6  7,340      60   7,400  at least $6.00",
+    ]
+    assert shown.stderr.splitlines() == [
+        "Model calls from 2026-03-01 to 2026-03-31 (UTC):",
+        "No price is known for 1 of 6 calls. "
+        "To price later calls, list their model under `prices` in policies.yaml.",
+    ]
 
 
 def test_by_default_it_shows_the_last_days_and_days_are_in_order(command, stack):
