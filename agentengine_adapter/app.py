@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from agents import Agent, FunctionTool, Model, ModelSettings
 
 from agentengine._internal.specs import McpTool
-from agentengine_adapter.build import host
+from agentengine_adapter.host_service import host
 from agentengine_adapter.memory.api import Memory
 from agentengine_adapter.models import DEFAULT_LLM_ID, RegisteredModel
 from agentengine_adapter.request import current_request

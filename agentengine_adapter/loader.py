@@ -23,9 +23,9 @@ from agentengine._internal.errors import FailureCode, SetupError, TurnError, des
 from agentengine._internal.specs import McpTool
 from agentengine_adapter import run_context, tracing
 from agentengine_adapter.app import App, Build, current_build
-from agentengine_adapter.build import host
 from agentengine_adapter.catalog import Catalog, catalog_of_modules
 from agentengine_adapter.errors import UnsupportedDurableOpenAIAgentsError
+from agentengine_adapter.host_service import host
 from agentengine_adapter.models import RegisteredModel
 from agentengine_adapter.tools import RegisteredTool
 from agentengine_adapter.workflow import Workflow
@@ -56,7 +56,7 @@ class LoadedApp:
     context_type: type | None = None
 
     @property
-    def app(self) -> App | None:
+    def app_object(self) -> App | None:
         return self.entrypoint if isinstance(self.entrypoint, App) else None
 
     @property
@@ -65,16 +65,16 @@ class LoadedApp:
 
     @property
     def name(self) -> str:
-        return self.manifest.name or (self.app.name if self.app else self.directory.name)
+        return self.manifest.name or (self.app_object.name if self.app_object else self.directory.name)
 
     @property
     def version(self) -> str:
-        return self.manifest.version or (self.app._version if self.app else "")
+        return self.manifest.version or (self.app_object._version if self.app_object else "")
 
     @property
     def tools(self) -> Mapping[str, RegisteredTool]:
         """The functions that are marked `@app.tool`."""
-        return self.app._tools if self.app else {}
+        return self.app_object._tools if self.app_object else {}
 
     def build(self, mcp_tools: Sequence[McpTool] = ()) -> Graph:
         """Return the agents for one attempt.
@@ -84,7 +84,7 @@ class LoadedApp:
         if not isinstance(self.entrypoint, App):
             return Graph(None if isinstance(self.entrypoint, Workflow) else self.entrypoint, {}, self.catalog)
         assert self.entrypoint._entrypoint is not None
-        build = Build(self.app, mcp_tools)
+        build = Build(self.app_object, mcp_tools)
         token = current_build.set(build)
         try:
             agent = self.entrypoint._entrypoint()

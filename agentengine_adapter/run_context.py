@@ -40,7 +40,7 @@ def has_fields(kind: object) -> bool:
     return isinstance(kind, type) and (issubclass(kind, pydantic.BaseModel) or dataclasses.is_dataclass(kind))
 
 
-def can_cross(context: object) -> bool:
+def is_transferable(context: object) -> bool:
     """Return whether this context can be sent between the services."""
     return isinstance(context, dict) or has_fields(type(context))
 

@@ -177,7 +177,7 @@ def has_error_function(tool: FunctionTool) -> bool:
     return implementation(tool) is not tool.on_invoke_tool
 
 
-def is_about_arguments(tool: FunctionTool, error: BaseException) -> bool:
+def is_argument_error(tool: FunctionTool, error: BaseException) -> bool:
     """Return whether a `@function_tool` raised this while it parsed arguments, before its function ran."""
     invoke = getattr(implementation(tool), "__code__", None)
     codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]

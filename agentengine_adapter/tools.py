@@ -189,7 +189,7 @@ def _schema(function: Callable[..., Any], name: str, description: str | None) ->
 
 
 @dataclass(frozen=True)
-class Issued:
+class ToolReference:
     """The `on_invoke_tool` of a tool from `make_function_tool`.
 
     It runs nothing, and only tells the services which function or MCP tool the tool stands for.
@@ -208,7 +208,7 @@ class Issued:
 def _function_of(tool: FunctionTool) -> Any:
     """Return the tool's Python function, or None for a hand-built tool or an MCP tool."""
     invoke: object = tool.on_invoke_tool
-    if isinstance(invoke, Issued):
+    if isinstance(invoke, ToolReference):
         return getattr(invoke.source, "function", None)
     return getattr(tool, "__wrapped__", None)
 
@@ -231,7 +231,7 @@ def make_function_tool(app: object, source: RegisteredTool | McpTool) -> Functio
         schema = source.schema
         name, description, parameters = schema.name, schema.description or "", schema.params_json_schema
     schema_copy = msgspec.json.decode(msgspec.json.encode(parameters))
-    tool = FunctionTool(name, description, schema_copy, Issued(app, source), strict_json_schema=False)
+    tool = FunctionTool(name, description, schema_copy, ToolReference(app, source), strict_json_schema=False)
     if isinstance(source, RegisteredTool):
         # This is set afterwards, because the constructor would make the schema strict again for each attempt.
         tool.strict_json_schema = source.schema.strict_json_schema

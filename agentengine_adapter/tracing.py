@@ -16,7 +16,7 @@ from agents.tracing.provider import DefaultTraceProvider, SynchronousMultiTracin
 from agents.tracing.spans import NoOpSpan, SpanImpl
 from agents.tracing.traces import NoOpTrace, TraceImpl
 
-from agentengine._internal.telemetry.content import MAX_READ_BYTES, left_out
+from agentengine._internal.telemetry.content import MAX_READ_BYTES, omission_note
 from agentengine._internal.wire.common_pb2 import AppSpan
 from agentengine_adapter import sdk_internals
 
@@ -267,5 +267,7 @@ def _as_json(value: object) -> str:
     with contextlib.suppress(Exception):
         if value:
             text = json.dumps(value, default=plain, skipkeys=True, ensure_ascii=False, separators=(",", ":"))
-            return _valid_unicode(text) if len(text) <= MAX_READ_BYTES else json.dumps(left_out(len(text)))
+            return (
+                _valid_unicode(text) if len(text) <= MAX_READ_BYTES else json.dumps(omission_note(len(text)))
+            )
     return ""

@@ -20,7 +20,7 @@ def _script_every_model(url: str) -> None:
     from agents import Model, OpenAIChatCompletionsModel, OpenAIResponsesModel
     from openai import AsyncOpenAI
 
-    from agentengine_adapter.build import host
+    from agentengine_adapter.host_service import host
 
     def scripted(model: str | Model) -> Model:
         name = model if isinstance(model, str) else getattr(model, "model", None)

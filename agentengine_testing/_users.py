@@ -19,16 +19,16 @@ from agentengine._internal.config.manifest import load_manifest
 from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.durable_host import WORKFLOW_MARK, durable_host
 from agentengine._internal.errors import RequestError
-from agentengine._internal.memory_requests import Answer, Operation
+from agentengine._internal.memory_requests import MemoryReply, Operation
 from agentengine._internal.wire.engine_pb2 import MemoryRequest
 from agentengine_adapter import run_context
-from agentengine_adapter.build import host
+from agentengine_adapter.host_service import host
 from agentengine_adapter.request import ToolRequest, current_request
 from agentengine_testing._tools import workflow_tool_error
-from engine_svc.memory.for_tools import ToolMemory
+from engine_svc.memory.tool_memory import ToolMemory
 from engine_svc.store import open_database
 from engine_svc.store.records import Session, WholeExecution, new_id, now
-from toolpod_svc.memory import refusal
+from toolpod_svc.memory import error_for_tool
 from toolpod_svc.workers.durable import CallHost
 from toolpod_svc.workers.loops import loop_in_thread
 
@@ -119,14 +119,14 @@ class ScratchMemory:
             request, lambda: run_context.load(pkgutil.resolve_name(kind) if kind else None, context_as_json)
         )
 
-    def _serve_memory_request(self, execution_id: str, user_id: str, operation: Operation) -> Answer:
+    def _serve_memory_request(self, execution_id: str, user_id: str, operation: Operation) -> MemoryReply:
         request = MemoryRequest(
             execution_id=execution_id, user_id=user_id, operation=msgspec.json.encode(operation)
         )
         try:
-            return _run_on_store_loop(ToolMemory(self._db, EngineSettings()).answer(request))
+            return _run_on_store_loop(ToolMemory(self._db, EngineSettings()).handle(request))
         except RequestError as error:
-            raise refusal(error.code, str(error)) from None
+            raise error_for_tool(error.code, str(error)) from None
 
 
 def _run_on_store_loop(work: Coroutine[Any, Any, T]) -> T:

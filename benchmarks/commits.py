@@ -62,7 +62,7 @@ def _next_write(execution: WholeExecution) -> list[Statement]:
     path = f"model:{execution.writes}"
     call = Activity(execution.id, path, execution.writes, "", "model", "", "desk", output=bytes(300))
     event = Event(execution.id, execution.writes, "text", path)
-    return [changes.progress(execution), call.insert(), event.insert()]
+    return [changes.record_progress(execution), call.insert(), event.insert()]
 
 
 async def _measure_round(db: Database, server: System, size: int) -> tuple[float, float, float]:

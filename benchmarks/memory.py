@@ -14,7 +14,7 @@ from benchmarks.harness.measures import ROUNDS, Result, compared, milliseconds, 
 from benchmarks.harness.systems import System
 from engine_svc.store import memories, open_database
 from engine_svc.store.database import Database, Statement, statement
-from engine_svc.store.sqlite.text_index import PARTS
+from engine_svc.store.sqlite.text_index import TABLE_STARTS
 
 USERS, MEMORIES_EACH = 1000, 100
 
@@ -42,7 +42,7 @@ async def _fill(store: str) -> None:
             await db.write(
                 *(each for each in _saves(db, user) if each.sql.startswith("INSERT INTO memories "))
             )
-        await db.write(statement("UPDATE memories SET index_row = rowid"), *db.text_index.purge(PARTS))
+        await db.write(statement("UPDATE memories SET index_row = rowid"), *db.text_index.purge(TABLE_STARTS))
         for user in range(ROUNDS):
             await db.write(*_saves(db, user))
         if await db.read("SELECT COUNT(*) FROM memories") != [(USERS * MEMORIES_EACH,)]:

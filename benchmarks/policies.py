@@ -14,7 +14,7 @@ from benchmarks.harness import systems
 from benchmarks.harness.measures import Result, milliseconds, post
 from benchmarks.harness.systems import System
 from engine_svc.policies.rules import Rules
-from engine_svc.policies.screening import Screening
+from engine_svc.policies.screening import Screener
 
 _SHAPES = (
     r"\b{n}\d{{14}}\b",
@@ -54,7 +54,7 @@ async def policies(http: aiohttp.ClientSession, provider: System, bare: System) 
     screen = Rules(msgspec.json.encode(_POLICIES), "turns").tool_output
 
     def redact(text: str) -> None:
-        if "host12" in Screening(screen, EngineSettings()).text(text):
+        if "host12" in Screener(screen, EngineSettings()).text(text):
             raise RuntimeError("The text was not redacted.")
 
     small, large = (

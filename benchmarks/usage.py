@@ -16,7 +16,7 @@ from benchmarks.harness.measures import Result, milliseconds, post
 from benchmarks.harness.systems import System
 from engine_svc.store import open_database
 from engine_svc.store.records import WholeExecution
-from engine_svc.store.usage_totals import Counts
+from engine_svc.store.usage_totals import UsageCounts
 
 EXECUTIONS, CALLS_EACH, REPEATS = 1_000_000, 2, 3
 USERS = (1_000, 100_000)
@@ -47,7 +47,7 @@ def _fill_statements(users: int) -> list[str]:
         "model": f"'model-' || {_pseudorandom(4, 32_452_843)}",
         "engine": f"'engine_0123456789abcdef0123456789ab' || {_pseudorandom(3, 49_979_687)}",
     }
-    counts = dict.fromkeys(Counts._fields, f"200 + {_pseudorandom(5000, 67_867_967)}")
+    counts = dict.fromkeys(UsageCounts._fields, f"200 + {_pseudorandom(5000, 67_867_967)}")
     counts |= {
         "calls": str(CALLS_EACH),
         "priced_calls": str(CALLS_EACH),

@@ -58,14 +58,14 @@ class Apps:
         """Return the backends by app name. The only app is missing until a runtime has given its name."""
         return {self.only.app: self.only} if self.only and self.only.app else self._listed
 
-    def running(self, app: str) -> Backend | None:
+    def backend_for_execution(self, app: str) -> Backend | None:
         """Return the backend that runs a stored execution of `app`.
 
         Without --config that is always the only backend, whose name may not be known yet.
         """
         return self.only or self._listed.get(app)
 
-    async def named(self, name: str) -> Backend:
+    async def backend_for_request(self, name: str) -> Backend:
         """Return the backend of the app that a request names. The name may be empty if there is one app."""
         if self.only and not self.only.named.is_set():
             await self._wait_for_a_runtime(self.only, self.only.named.wait())
@@ -82,7 +82,7 @@ class Apps:
         return self._backends[0]
 
     async def is_workflow(self, name: str) -> bool:
-        backend = await self.named(name)
+        backend = await self.backend_for_request(name)
         if not backend.description.is_workflow:
             # Only a runtime that is up can say no, because a deploy may be changing the entrypoint.
             await self._wait_for_a_runtime(backend, backend.describe_when_up())
@@ -98,7 +98,7 @@ class Apps:
                 "Start the app's runtime and tool pod.",
             ) from None
 
-    async def follow_names(self) -> None:
+    async def run_describe_loops(self) -> None:
         """Refresh every app's description, until cancelled."""
         await asyncio.gather(*(backend.run_describe_loop() for backend in self._backends))
 

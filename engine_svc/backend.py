@@ -63,7 +63,7 @@ class Backend:
         self.described = asyncio.Event()
 
         def authenticated_channel(role: str, replicas: _Replicas) -> grpc.aio.Channel:
-            return channels.showing(
+            return channels.with_bearer_token(
                 key.server_credential(Identity(role, configured_name)) if key else "", replicas.channel
             )
 

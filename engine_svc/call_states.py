@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from engine_svc.store.records import Activity, CallState, Detail
-from engine_svc.store.statuses import OUTCOMES, Status
+from engine_svc.store.statuses import OUTCOMES, ActivityStatus
 
 
 def of_call(call: Activity, activities: Mapping[str, Activity], status: str) -> CallState:
@@ -18,7 +18,9 @@ def of_completed_turn(activities: Mapping[str, Activity]) -> dict[str, CallState
     """Return each call's state by its call id. If runs share an id, the main run's call wins."""
     calls = (each for each in activities.values() if each.call_id and each.kind != "approval")
     return {
-        call.call_id: of_call(call, activities, "skipped" if call.status == Status.PENDING else call.status)
+        call.call_id: of_call(
+            call, activities, "skipped" if call.status == ActivityStatus.PENDING else call.status
+        )
         for call in sorted(calls, key=lambda each: not each.scope)
     }
 

@@ -41,9 +41,9 @@ class RunQueue:
     def starts_at_once(self, user: str) -> bool:
         return user not in self.waiting and self.has_room(user)
 
-    async def keep_starting(self) -> None:
+    async def run_start_loop(self) -> None:
         """Measure the event loop's lag, and start waiting turns as it allows, until cancelled."""
-        await self._lag.keep_measuring(self._start_waiting)
+        await self._lag.run_measure_loop(self._start_waiting)
 
     @contextlib.asynccontextmanager
     async def run_turn(self, user: str) -> AsyncIterator[None]:
@@ -140,7 +140,7 @@ class Capacity:
         Turns grow after they are admitted. The excess is not counted, so that one user cannot keep all others
         out that way.
         """
-        return max(0, self.bytes.largest_beside(user) - self.bytes.limit // 2)
+        return max(0, self.bytes.largest_other(user) - self.bytes.limit // 2)
 
     def _check_fits(self, share: FairShare, user: str, amount: int, what: str, flag: str) -> None:
         if not share.fits(user, amount):

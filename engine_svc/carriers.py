@@ -19,10 +19,10 @@ from agentengine._internal.rpc.multiplexing import (
     CANCELLED,
     REPLICA_KEY,
     Carrier,
+    MuxStream,
     Received,
     Sent,
-    Status,
-    Stream,
+    StreamStatus,
 )
 from agentengine._internal.wire.common_pb2 import Frames
 
@@ -56,7 +56,7 @@ class Carriers(Generic[Received, Sent]):
         self._busy_lock = asyncio.Lock()
         self._tasks: dict[Carrier, asyncio.Task[None]] = {}
 
-    def open(self) -> Stream[Received, Sent]:
+    def open(self) -> MuxStream[Received, Sent]:
         if (now := time.monotonic()) >= self._next_discovery or not (self._shared or self._unanswered):
             self._found, self._unanswered = set(), []
             self._is_discovering, self._next_discovery = True, now + _DISCOVER_EVERY_SECONDS
@@ -91,9 +91,9 @@ class Carriers(Generic[Received, Sent]):
             if headers := await call.initial_metadata():
                 self._note_answer(carrier, str(dict(tuple(headers)).get(REPLICA_KEY)))
                 await carrier.run(call)
-            self._end(carrier, Status(await call.code(), await call.details()))
+            self._end(carrier, StreamStatus(await call.code(), await call.details()))
         except grpc.aio.AioRpcError as error:
-            self._end(carrier, Status(error.code(), error.details() or ""))
+            self._end(carrier, StreamStatus(error.code(), error.details() or ""))
         finally:
             call.cancel()
 
@@ -127,7 +127,7 @@ class Carriers(Generic[Received, Sent]):
             else:
                 self._end(carrier, CANCELLED)
 
-    def _end(self, carrier: Carrier, status: Status) -> None:
+    def _end(self, carrier: Carrier, status: StreamStatus) -> None:
         if task := self._tasks.pop(carrier, None):
             task.cancel()
             self._unanswered = [each for each in self._unanswered if each is not carrier]

@@ -40,7 +40,9 @@ class Peers:
                 self._channels[engine_id] = channels.service_channel(
                     engine.address, self._tls, self._server_name
                 )
-        call = EngineServiceStub(channels.showing(self._token, self._channels[engine_id])).Follow(watch)
+        call = EngineServiceStub(channels.with_bearer_token(self._token, self._channels[engine_id])).Follow(
+            watch
+        )
         try:
             async for event in call:
                 yield event

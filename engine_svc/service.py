@@ -22,9 +22,9 @@ from engine_svc.api.internal import InternalService, ReportDelayInterceptor, ser
 from engine_svc.apps import Apps
 from engine_svc.execution.owner import Owner
 from engine_svc.operations import Operations
-from engine_svc.operations.retention import Retention
-from engine_svc.operations.schedules import run_schedules
-from engine_svc.operations.webhook_sender import WebhookSender
+from engine_svc.operations.background.retention import Retention
+from engine_svc.operations.background.schedules import run_schedules
+from engine_svc.operations.background.webhook_sender import WebhookSender
 from engine_svc.peers import Peers
 from engine_svc.policies.in_force import apply_file
 from engine_svc.store import open_database
@@ -42,7 +42,7 @@ async def serve(settings: EngineSettings) -> None:
     tokens = Tokens(settings.tokens)
     origins = read_origins(settings.allow_origin, tokens.required)
     async with contextlib.AsyncExitStack() as stack:
-        await stack.enter_async_context(tls.following_files())
+        await stack.enter_async_context(tls.watching_files())
         # Bind the ports first. If another engine has them, this one must fail before it touches that engine's
         # executions.
         http_socket = stack.enter_context(
@@ -55,7 +55,7 @@ async def serve(settings: EngineSettings) -> None:
             tls,
             service_token_guard(key) if key else None,
             "AGENTENGINE_SERVICE_KEY",
-            ReportDelayInterceptor(lambda seconds: owner.lease.note_report(seconds)),
+            ReportDelayInterceptor(lambda seconds: owner.lease.note_report_delay(seconds)),
         )
         apps = await stack.enter_async_context(contextlib.aclosing(Apps(settings, tls, key)))
         db = await stack.enter_async_context(
@@ -81,7 +81,7 @@ async def serve(settings: EngineSettings) -> None:
             return apps.only.waiting_for() if apps.only else ""
 
         add_EngineServiceServicer_to_server(
-            InternalService(db, apps, operations.following, key, settings), internal.grpc
+            InternalService(db, apps, operations.subscription, key, settings), internal.grpc
         )
         await add_public_services(public, operations, tokens, settings)
         await owner.lease.register()
@@ -95,21 +95,21 @@ async def serve(settings: EngineSettings) -> None:
         stack.push_async_callback(public.grpc.stop, SHUTDOWN_GRACE_SECONDS)
         stack.push_async_callback(owner.leave)
 
-        scheme = "https" if tls.serving else "http"
+        scheme = "https" if tls.has_certificate else "http"
         log.info(
             "The engine is listening on %s (gRPC) and %s://%s", settings.listen, scheme, settings.http_listen
         )
         async with asyncio.TaskGroup() as group:
             background_tasks = [
-                group.create_task(owner.lease.keep_renewed()),
-                group.create_task(owner.keep_watch()),
-                group.create_task(owner.capacity.queue.keep_starting()),
+                group.create_task(owner.lease.run_renewal_loop()),
+                group.create_task(owner.run_sweep_loop()),
+                group.create_task(owner.capacity.queue.run_start_loop()),
                 group.create_task(_update_grpc_health(public, waiting_for)),
                 group.create_task(owner.run_wake_loop()),
-                group.create_task(run_schedules(db, owner, apps, operations.invoking)),
+                group.create_task(run_schedules(db, owner, apps, operations.invoker)),
                 group.create_task(Retention(db, settings).run()),
                 group.create_task(WebhookSender(db, apps, settings).run()),
-                group.create_task(apps.follow_names()),
+                group.create_task(apps.run_describe_loops()),
                 group.create_task(tokens.follow_file()),
                 group.create_task(drop_stalled_readers(http, settings.client_wait_seconds)),
             ]

@@ -6,7 +6,7 @@ from typing import Any
 import grpc
 
 from agentengine._internal.backoff import Backoff
-from agentengine._internal.rpc.multiplexing import Received, Status, Stream
+from agentengine._internal.rpc.multiplexing import MuxStream, Received, StreamStatus
 from agentengine._internal.rpc.protocol import ANOTHER_VERSION
 from engine_svc.carriers import Carriers
 
@@ -48,7 +48,7 @@ class Unreachable(Declined):
     """No replica is both up and ready."""
 
 
-async def receive(stream: Stream[Received, Any], timeout: float) -> Received:
+async def receive(stream: MuxStream[Received, Any], timeout: float) -> Received:
     """Return the stream's next message.
 
     Raises `StreamLost` if it ends, or is silent for `timeout` seconds.
@@ -67,7 +67,7 @@ async def receive(stream: Stream[Received, Any], timeout: float) -> Received:
     raise lost(f"it was silent for {timeout:g} s")
 
 
-def _error_for(status: Status, *, was_sent: bool) -> StreamLost:
+def _error_for(status: StreamStatus, *, was_sent: bool) -> StreamLost:
     code, details = status
     if code == grpc.StatusCode.RESOURCE_EXHAUSTED:
         return Busy(details)

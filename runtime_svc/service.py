@@ -16,9 +16,14 @@ from agentengine._internal.config.manifest import Manifest, load_manifest
 from agentengine._internal.config.settings import RuntimeSettings
 from agentengine._internal.errors import SetupError
 from agentengine._internal.rpc import multiplexing, protocol
-from agentengine._internal.rpc.multiplexing import Abort
-from agentengine._internal.service.app_service import Load, busy, connected, from_an_engine
-from agentengine._internal.service.garbage import Garbage
+from agentengine._internal.rpc.multiplexing import EndStream
+from agentengine._internal.service.app_service import (
+    LoadLimiter,
+    busy,
+    open_server_and_channel,
+    retry_until_engine_answers,
+)
+from agentengine._internal.service.garbage import GcTrigger
 from agentengine._internal.service.process import allow_open_files, outside_the_loop, until_terminated
 from agentengine._internal.specs import McpTool
 from agentengine._internal.telemetry import logs
@@ -57,11 +62,11 @@ class Runtime(RuntimeServiceServicer):
     """Serves one app to the engines. Each stream that an engine opens runs one attempt."""
 
     def __init__(self, settings: RuntimeSettings) -> None:
-        self._load = Load(settings.max_attempts, "--max-attempts", settings.max_held_bytes)
+        self._load = LoadLimiter(settings.max_attempts, "--max-attempts", settings.max_held_bytes)
         self._transports: set[EngineTransport] = set()
         # The latest attempt at a turn that has lost runtimes, and whose code may be what ended them.
         self._suspect: Attempt | None = None
-        self._garbage = Garbage()
+        self._garbage = GcTrigger()
         self._app: LoadedApp | None = None
         self._description = wire.DescribeResponse()
         self._mcp_tools: ToolListCache | None = None
@@ -80,7 +85,7 @@ class Runtime(RuntimeServiceServicer):
         name = manifest.name or ""
         request = GetEnvironmentRequest(app=name, protocol=protocol.PROTOCOL)
         with load_errors.reporting_syntax(engines, directory, manifest):
-            environment = await from_an_engine(
+            environment = await retry_until_engine_answers(
                 lambda: engines.GetEnvironment(request, timeout=_ENVIRONMENT_SECONDS)
             )
         if environment.protocol != protocol.PROTOCOL:
@@ -94,7 +99,7 @@ class Runtime(RuntimeServiceServicer):
             listed = await engines.ListTools(ListToolsRequest(app=name, servers=servers))
             return msgspec.json.decode(listed.tools, type=list[McpTool])
 
-        mcp_tools = await from_an_engine(lambda: list_tools([])) if manifest.mcp.servers else []
+        mcp_tools = await retry_until_engine_answers(lambda: list_tools([])) if manifest.mcp.servers else []
         self._mcp_tools = ToolListCache(mcp_tools, list_tools)
         durable_runner.install()
         try:
@@ -111,7 +116,7 @@ class Runtime(RuntimeServiceServicer):
             input_schema=app.workflow.input_schema if app.workflow else "",
             schedules=schedules.encode(manifest.schedules),
             remembers_failed_turns=not app.workflow
-            and manifest.durability.remembers_failed_turns(app.app is not None),
+            and manifest.durability.remembers_failed_turns(app.app_object is not None),
         )
         self._app = app
         return app.name
@@ -128,16 +133,16 @@ class Runtime(RuntimeServiceServicer):
 
     async def RunAttempts(self, requests: AsyncIterator[Frames], context: Context) -> None:  # type: ignore[override]
         app = await self._require_app(context)
-        await multiplexing.answer(context)
+        await multiplexing.acknowledge_carrier(context)
         await multiplexing.serve(context, wire.ToRuntime, lambda stream: self._handle_stream(app, stream))
 
     async def _handle_stream(self, app: LoadedApp, stream: AttemptStream) -> None:
         """Read the stream's `Start`, and run its attempt if it is for this app and there is room."""
         if (first := await stream.read()) is None:
             return
-        self._load.check_room(first.start.user_id, size := first.ByteSize())
+        self._load.check_capacity(first.start.user_id, size := first.ByteSize())
         if first.start.app != app.name:
-            raise Abort(grpc.StatusCode.NOT_FOUND, f"it runs {app.name!r}, not {first.start.app!r}")
+            raise EndStream(grpc.StatusCode.NOT_FOUND, f"it runs {app.name!r}, not {first.start.app!r}")
         with self._load.holding(first.start.user_id, size):
             await self._run_attempt(app, first.start, stream, EngineTransport(stream, size))
 
@@ -200,7 +205,7 @@ async def serve(settings: RuntimeSettings) -> None:
         log.warning("%s", warning)
     allow_open_files()  # Each attempt's event loop holds three.
     runtime = Runtime(settings)
-    async with connected(settings, "runtime") as (server, channel):
+    async with open_server_and_channel(settings, "runtime") as (server, channel):
         add_RuntimeServiceServicer_to_server(runtime, server.grpc)
         await server.start(ready=False)
         name = await runtime.load(settings.dir, manifest, channel)

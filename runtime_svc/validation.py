@@ -26,7 +26,7 @@ def validate_app(directory: Path, manifest: Manifest, max_agent_depth: int) -> l
     graphs = [built, *(dataclasses.replace(built, first_agent=agent) for agent in roots)]
     problems = list(
         dict.fromkeys(
-            found for each in graphs for found in agent_graph.problems(each, app.app, max_agent_depth)
+            found for each in graphs for found in agent_graph.problems(each, app.app_object, max_agent_depth)
         )
     )
     if len(problems) > 1:

@@ -137,7 +137,7 @@ def test_an_empty_list_of_allowed_tools_allows_none(load):
 )
 def test_an_mcp_server_is_written_as_for_other_clients(load, keys, transport):
     manifest = load(ENTRYPOINT + f"mcp: {{servers: {{a: {{{keys}}}}}}}")
-    assert (manifest.mcp.servers["a"].connects_by, manifest.warnings) == (transport, [])
+    assert (manifest.mcp.servers["a"].effective_transport, manifest.warnings) == (transport, [])
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ class MemoryFailure(Exception):
         self.code = code
 
 
-def refusal(code: str, message: str) -> Exception:
+def error_for_tool(code: str, message: str) -> Exception:
     """Return the exception that a tool gets for a `MemoryFailure`."""
     kind = {"": RuntimeError, RequestCode.PERMISSION_DENIED: PermissionError}.get(code, ValueError)
     return kind(f"app.memory: {message}")
@@ -51,7 +51,7 @@ class MemoryProxy:
 
     async def execute(
         self, execution_id: str, user_id: str, operation: memory_requests.Operation
-    ) -> memory_requests.Answer:
+    ) -> memory_requests.MemoryReply:
         """Embed the operation's text, and have an engine run the operation. Raises `MemoryFailure`."""
         if embedder := self._embedder:
             if isinstance(operation, memory_requests.Save):
@@ -70,7 +70,7 @@ class MemoryProxy:
         return await asyncio.wrap_future(self._threads.submit(run_in_context, embedder.embed, texts))
 
     async def _backfill_embeddings(
-        self, execution_id: str, user_id: str, scope: memory_requests.Among, embedder: Embedder
+        self, execution_id: str, user_id: str, scope: memory_requests.MemoryFilter, embedder: Embedder
     ) -> None:
         """Embed some memories in this scope that lack this model's vector, so that a search finds them."""
         unembedded = memory_requests.Unembedded(scope, embedder.name, _BACKFILL_BATCH_SIZE)
@@ -83,14 +83,14 @@ class MemoryProxy:
 
     async def _request(
         self, execution_id: str, user_id: str, operation: memory_requests.Operation
-    ) -> memory_requests.Answer:
+    ) -> memory_requests.MemoryReply:
         request = MemoryRequest(
             execution_id=execution_id, user_id=user_id, operation=msgspec.json.encode(operation)
         )
         response = await self._send_with_retries(request)
         if response.error_code:
             raise MemoryFailure(response.error_code, response.error)
-        return msgspec.json.decode(response.answer, type=memory_requests.Answer)
+        return msgspec.json.decode(response.answer, type=memory_requests.MemoryReply)
 
     async def _send_with_retries(self, request: MemoryRequest) -> MemoryResponse:
         """Send the request until an engine answers. A write has an id, so it takes effect only once."""

@@ -14,14 +14,14 @@ import grpc
 import msgspec
 from agents import Agent, FunctionTool
 
-from agentengine._internal.rpc.multiplexing import Abort
+from agentengine._internal.rpc.multiplexing import EndStream
 from agentengine._internal.specs import CallSite
 from agentengine._internal.telemetry import tracing
 from agentengine._internal.wire.toolpod_pb2 import ToolOffer
 from agentengine_adapter.catalog import Catalog
 from agentengine_adapter.loader import Graph, LoadedApp
 from agentengine_adapter.request import ToolRequest
-from agentengine_adapter.tools import Issued, RegisteredTool
+from agentengine_adapter.tools import RegisteredTool, ToolReference
 from toolpod_svc.call_handle import CallHandle, TaskCallHandle
 from toolpod_svc.targets import TargetSettings, catalog_of, find_target, timeout_result
 from toolpod_svc.tool_calls import CallPlan
@@ -42,13 +42,13 @@ class OfferPlanner:
         self._approvals = functools.lru_cache(maxsize=2)(_needs_approval_by_function)
 
     def plan(self, offer: ToolOffer) -> CallPlan:
-        """Return the plan, or raise `Abort` to decline the offer. The engine then tries another pod."""
+        """Return the plan, or raise `EndStream` to decline the offer. The engine then tries another pod."""
         plan = self._plan_for_mcp_server(offer) if offer.mcp_server else self._plan_for_worker(offer)
         if plan is None:
             kind = "step" if offer.is_step else "tool"
-            raise Abort(grpc.StatusCode.NOT_FOUND, f"its app has no {kind} {offer.tool!r}")
+            raise EndStream(grpc.StatusCode.NOT_FOUND, f"its app has no {kind} {offer.tool!r}")
         if offer.without_approval and plan.settings.needs_approval:
-            raise Abort(
+            raise EndStream(
                 grpc.StatusCode.ABORTED,
                 "its copy of the app needs approval for that tool, and the runtime asked for none. "
                 "Give both the same code; if that code needs approval, send a new message, not a retry",
@@ -143,7 +143,7 @@ def _needs_approval_by_function(catalog: Catalog) -> dict[str, bool]:
         if not isinstance(tool, FunctionTool) or tool.is_enabled is False:
             continue
         issued = tool.on_invoke_tool
-        if isinstance(issued, Issued) and isinstance(issued.source, RegisteredTool):
+        if isinstance(issued, ToolReference) and isinstance(issued.source, RegisteredTool):
             name = issued.source.schema.name
             needs[name] = needs.get(name, True) and tool.needs_approval is True
     return needs

@@ -5,7 +5,7 @@
 
 import msgspec
 
-from agentengine._internal.specs import Result
+from agentengine._internal.specs import ResultDetails
 
 
 class CallResult(msgspec.Struct, omit_defaults=True):
@@ -22,7 +22,7 @@ class CallResult(msgspec.Struct, omit_defaults=True):
     never_ran: bool = False
     # Whether a call was sent to an MCP server and got no answer, so that it may have had its effect.
     unanswered: bool = False
-    result: Result = msgspec.field(default_factory=Result)
+    result: ResultDetails = msgspec.field(default_factory=ResultDetails)
 
 
 class CallFailed(Exception):

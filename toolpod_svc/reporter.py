@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 _FIRST_PAUSE_SECONDS = 0.1
 
 # An engine's stream of calls to this pod.
-EngineStream = multiplexing.Stream[ToPod, FromPod]
+EngineStream = multiplexing.MuxStream[ToPod, FromPod]
 
 
 class Reporter:

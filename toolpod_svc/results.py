@@ -19,7 +19,7 @@ from agents import ToolOutputFileContent, ToolOutputImage, ToolOutputText
 
 from agentengine._internal import json_values
 from agentengine._internal.errors import FailureCode, over_limit
-from agentengine._internal.specs import Result
+from agentengine._internal.specs import ResultDetails
 from toolpod_svc.outcomes import CallResult
 
 _Part = ToolOutputText | ToolOutputImage | ToolOutputFileContent
@@ -46,7 +46,7 @@ def result_from_parts(raw_parts: Iterable[Mapping[str, str]]) -> CallResult:
     ]
     media = {"image": placeholder_for("an image"), "file": placeholder_for("a file")}
     text = "\n".join(media.get(part["type"]) or part["text"] for part in parts)
-    return CallResult(text, result=Result(msgspec.json.encode(parts).decode(), is_parts=True))
+    return CallResult(text, result=ResultDetails(msgspec.json.encode(parts).decode(), is_parts=True))
 
 
 def size_failure(value: object, tool: str, max_json_depth: int, max_bytes: int) -> CallResult | None:

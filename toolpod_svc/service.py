@@ -24,9 +24,13 @@ from agentengine._internal.errors import SetupError, TurnError
 from agentengine._internal.input_deltas import CachedInput
 from agentengine._internal.redaction import MAX_MESSAGE_LENGTH, without_secrets
 from agentengine._internal.rpc import multiplexing, protocol
-from agentengine._internal.rpc.multiplexing import Abort
+from agentengine._internal.rpc.multiplexing import EndStream
 from agentengine._internal.rpc.server import Server
-from agentengine._internal.service.app_service import Load, connected, from_an_engine
+from agentengine._internal.service.app_service import (
+    LoadLimiter,
+    open_server_and_channel,
+    retry_until_engine_answers,
+)
 from agentengine._internal.service.fair_share import FairShare
 from agentengine._internal.service.process import outside_the_loop, until_terminated
 from agentengine._internal.telemetry import logs, tracing
@@ -78,7 +82,7 @@ class ToolPod(ToolPodServiceServicer):
         self._worker_unavailable = asyncio.Event()
         self._models = ModelRegistry(app, lambda: self._graph)
         self._late_results: set[asyncio.Task[None]] = set()
-        self.load = Load(settings.max_calls, "--max-calls", settings.max_held_bytes)
+        self.load = LoadLimiter(settings.max_calls, "--max-calls", settings.max_held_bytes)
         self._input_cache_bytes = FairShare(settings.max_held_bytes // 4)
         self._mcp = _mcp_servers(app, settings)
         self._planner = OfferPlanner(app, lambda: self._graph, workers, self._mcp)
@@ -122,7 +126,7 @@ class ToolPod(ToolPodServiceServicer):
         return await self.webhooks.send(request)
 
     async def RunCalls(self, requests: AsyncIterator[Frames], context: Context) -> None:  # type: ignore[override]
-        await multiplexing.answer(context)
+        await multiplexing.acknowledge_carrier(context)
         await multiplexing.serve(context, wire.ToPod, self._run_calls)
 
     async def _run_calls(self, stream: EngineStream) -> None:
@@ -139,7 +143,7 @@ class ToolPod(ToolPodServiceServicer):
         # The pod's capacity is shared fairly between users. A turn with no user counts as its own user.
         holder = message.offer.user_id or message.model.user_id
         holder = holder or message.offer.tool_try.execution_id or message.model.execution_id
-        self.load.check_room(holder, size := message.ByteSize() + message.model.kept_bytes)
+        self.load.check_capacity(holder, size := message.ByteSize() + message.model.kept_bytes)
         if message.HasField("offer"):
             return await self._run_tool(message.offer, stream, holder, size)
         with self.load.holding(holder, size):
@@ -147,7 +151,7 @@ class ToolPod(ToolPodServiceServicer):
         return True
 
     async def _require_worker(self, seconds: float) -> None:
-        """Raise `Abort` unless a worker is ready within `seconds`.
+        """Raise `EndStream` unless a worker is ready within `seconds`.
 
         The call then stays pending, and another pod may take it.
         """
@@ -157,13 +161,13 @@ class ToolPod(ToolPodServiceServicer):
         except (TimeoutError, SetupError) as error:
             failure = (str(error) or self._workers.last_failure)[:MAX_MESSAGE_LENGTH].rstrip(".")
             if not failure:
-                raise Abort(
+                raise EndStream(
                     grpc.StatusCode.ABORTED, "its new tool worker is still importing the app"
                 ) from None
             if not self._worker_unavailable.is_set():
                 log.error("This pod is unready, because it cannot start a tool worker: %s", failure)
                 self._worker_unavailable.set()
-            raise Abort(grpc.StatusCode.ABORTED, f"it cannot start a tool worker: {failure}") from None
+            raise EndStream(grpc.StatusCode.ABORTED, f"it cannot start a tool worker: {failure}") from None
 
     async def maintain_readiness(self, server: Server) -> None:
         """Report the pod as unready while it cannot start a worker, and try until it can.
@@ -189,7 +193,7 @@ class ToolPod(ToolPodServiceServicer):
         try:
             caller = self._models.caller_for(request.spec)
         except UnknownModel as error:
-            raise Abort(grpc.StatusCode.NOT_FOUND, str(error)) from None
+            raise EndStream(grpc.StatusCode.NOT_FOUND, str(error)) from None
         except TurnError as error:
             failure = failure_response(TurnError(error.code, without_secrets(str(error))))
             stream.send(wire.FromPod(model=failure))
@@ -198,10 +202,10 @@ class ToolPod(ToolPodServiceServicer):
             async with contextlib.aclosing(stream_model_call(caller, request, input)) as responses:
                 async for response in responses:
                     if response.HasField("output"):
-                        response.keeps_input = cached_input.keep(input)
+                        response.keeps_input = cached_input.store(input)
                     stream.send(wire.FromPod(model=response))
                     if response.HasField("starting") and not await _read_ack(stream):
-                        raise Abort(grpc.StatusCode.ABORTED, "the engine did not accept the try")
+                        raise EndStream(grpc.StatusCode.ABORTED, "the engine did not accept the try")
 
     async def _run_tool(self, offer: wire.ToolOffer, stream: EngineStream, holder: str, size: int) -> bool:
         """Start the offered call, and wait until it releases the stream. Return whether that is reusable."""
@@ -250,7 +254,7 @@ async def serve(settings: ToolPodSettings, template: Template) -> None:
         directory = settings.dir.resolve()
         manifest = load_manifest(directory)
         logs.show_info_from(manifest.entrypoint)
-        server, channel = await stack.enter_async_context(connected(settings, "toolpod"))
+        server, channel = await stack.enter_async_context(open_server_and_channel(settings, "toolpod"))
         try:
             app = await outside_the_loop(lambda: load_app(directory, manifest, "tool"))
         except SetupError as error:
@@ -291,7 +295,9 @@ async def serve(settings: ToolPodSettings, template: Template) -> None:
 async def _check_in(engines: "EngineServiceAsyncStub") -> None:
     """Wait until an engine answers. Raise `SetupError` if it has another version of the protocol."""
     ours = Version(protocol=protocol.PROTOCOL)
-    theirs = await from_an_engine(lambda: engines.CheckIn(ours, timeout=_CHECK_IN_SECONDS), awaited="")
+    theirs = await retry_until_engine_answers(
+        lambda: engines.CheckIn(ours, timeout=_CHECK_IN_SECONDS), awaited=""
+    )
     if theirs.protocol != ours.protocol:
         raise SetupError(protocol.mismatch("engine", theirs.protocol, "tool pod"))
 

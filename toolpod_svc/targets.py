@@ -13,13 +13,13 @@ from agents.tool import default_tool_timeout_error_message
 
 from agentengine._internal.config.manifest import Manifest
 from agentengine._internal.errors import TurnError
-from agentengine._internal.specs import Raised, Result
+from agentengine._internal.specs import RaisedError, ResultDetails
 from agentengine._internal.steps import STEPS, Step
 from agentengine_adapter import mcp_servers, sdk_internals
 from agentengine_adapter.catalog import Catalog
 from agentengine_adapter.loader import Graph, LoadedApp
 from agentengine_adapter.native_tools import LocalTool, always_needs_approval, is_local
-from agentengine_adapter.tools import DEFAULT_TIMEOUT_SECONDS, Issued, RegisteredTool
+from agentengine_adapter.tools import DEFAULT_TIMEOUT_SECONDS, RegisteredTool, ToolReference
 from toolpod_svc.outcomes import CallResult
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ def find_target(app: LoadedApp, catalog: Catalog, name: str, *, is_step: bool) -
         return found if is_local(found) else None
     tool = catalog.get(name, FunctionTool)
     # An agent tool runs in the runtime, and one from `app.tools()` only stands for its function.
-    if tool is None or sdk_internals.nested_agent(tool) or isinstance(tool.on_invoke_tool, Issued):
+    if tool is None or sdk_internals.nested_agent(tool) or isinstance(tool.on_invoke_tool, ToolReference):
         return None
     return tool
 
@@ -142,9 +142,9 @@ def timeout_result(target: Target | None, called_as: str, seconds: float) -> Cal
     error = f"It did not end within its timeout of {seconds:g} s."
     call_result = CallResult(error=error, error_type="timeout")
     if isinstance(target, Step):
-        call_result.result = Result(raised=Raised("TimeoutError", error))
+        call_result.result = ResultDetails(raised=RaisedError("TimeoutError", error))
     elif isinstance(target, FunctionTool) and target.timeout_behavior == "raise_exception":
-        call_result.result = Result(raised=Raised("ToolTimeoutError", str(seconds)))
+        call_result.result = ResultDetails(raised=RaisedError("ToolTimeoutError", str(seconds)))
     elif isinstance(target, FunctionTool | LocalTool | McpTarget):
         call_result.output = default_tool_timeout_error_message(tool_name=called_as, timeout_seconds=seconds)
     return call_result

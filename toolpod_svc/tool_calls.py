@@ -16,8 +16,8 @@ from typing import Any
 import msgspec
 
 from agentengine._internal.errors import FailureCode, describe, over_limit
-from agentengine._internal.redaction import quoted, secrets_of, without_secrets
-from agentengine._internal.specs import Result
+from agentengine._internal.redaction import secrets_in, secrets_of, without_secrets
+from agentengine._internal.specs import ResultDetails
 from agentengine._internal.telemetry import tracing
 from agentengine._internal.wire.common_pb2 import Heartbeat
 from agentengine._internal.wire.toolpod_pb2 import Claim, ResultBudget, ToolOffer, ToolOutcome, ToolReport
@@ -230,7 +230,7 @@ class ToolCall:
             return _too_large_outcome(self.offer.budget.error)
         # Quoted secrets are noted even while nothing is traced, because the engine that continues the turn
         # may export its content.
-        result.secrets = quoted(_secrets(), call_result.output)
+        result.secrets = secrets_in(_secrets(), call_result.output)
         if call_result.error_type:
             tracing.current().fail(call_result.error_type)
         return ToolOutcome(
@@ -239,7 +239,7 @@ class ToolCall:
             error=without_secrets(call_result.error)[:limit] if call_result.error else "",
             error_code=call_result.error_code,
             never_ran=call_result.never_ran,
-            result=b"" if result == Result() else msgspec.json.encode(result),
+            result=b"" if result == ResultDetails() else msgspec.json.encode(result),
             size=output_size,
         )
 

@@ -16,7 +16,7 @@ import standardwebhooks
 
 from agentengine._internal.config.webhooks import TIMEOUT_SECONDS, Webhook
 from agentengine._internal.errors import SetupError
-from agentengine._internal.service.app_service import from_an_engine
+from agentengine._internal.service.app_service import retry_until_engine_answers
 from agentengine._internal.wire.engine_pb2 import SetWebhooksRequest, Subscription
 from agentengine._internal.wire.toolpod_pb2 import SendWebhookRequest, SendWebhookResponse
 
@@ -53,7 +53,7 @@ class Webhooks:
             except SetupError as error:
                 log.warning("Events are kept and not sent. %s", error)
         if self._webhooks:
-            await from_an_engine(self._subscribe, awaited="")
+            await retry_until_engine_answers(self._subscribe, awaited="")
 
     async def renew_subscriptions(self) -> None:
         """Send the subscriptions periodically, so that the store is current after a deploy or a restore."""

@@ -44,7 +44,7 @@ UNLISTED = ("timer", "value", "progress", "try")
 # The waits that approve another activity. The path of each begins with that activity's path.
 APPROVALS = ("approval", "review")
 # The interrupts: the waits that a person answers.
-WAITS = (*APPROVALS, "question")
+INTERRUPT_KINDS = (*APPROVALS, "question")
 # The waits that workflow code asks for itself. Each may have a deadline.
 DURABLE_WAITS = ("sleep", "signal", "question")
 

@@ -14,7 +14,7 @@ from agentengine._internal.service.fair_share import FairShare
 from agentengine._internal.wire.toolpod_pb2 import RunModelRequest
 
 
-class Items:
+class EncodedItems:
     """An immutable list of JSON-encoded items.
 
     A list that only appends to another shares its storage, and so costs only what it appends.
@@ -33,9 +33,9 @@ class Items:
     def size(self) -> int:
         return self._sizes[self._length]
 
-    def continued(self, prefix_length: int, added: Iterable[bytes]) -> "Items":
+    def extend_prefix(self, prefix_length: int, added: Iterable[bytes]) -> "EncodedItems":
         """Return a list of the first `prefix_length` items of this one, followed by `added`."""
-        new, prefix_length = Items(), min(prefix_length, self._length)
+        new, prefix_length = EncodedItems(), min(prefix_length, self._length)
         new._items, new._sizes = self._items, self._sizes
         if prefix_length < len(self._items):
             new._items, new._sizes = self._items[:prefix_length], self._sizes[: prefix_length + 1]
@@ -45,7 +45,7 @@ class Items:
         new._length = len(new._items)
         return new
 
-    def added_since(self, earlier: "Items") -> list[bytes] | None:
+    def added_since(self, earlier: "EncodedItems") -> list[bytes] | None:
         """Return what this list adds to `earlier`, or None if it is not known to begin with that list."""
         if self._items is earlier._items and earlier._length <= self._length:
             return self._items[earlier._length : self._length]
@@ -57,7 +57,7 @@ class InputParts(NamedTuple):
 
     # Each piece is the JSON of one or more items, such as those of an earlier turn.
     first: Sequence[bytes] = ()
-    rest: Items = Items()
+    rest: EncodedItems = EncodedItems()
 
     @property
     def size(self) -> int:
@@ -115,7 +115,7 @@ class CachedInput:
         self.close()
         return whole
 
-    def keep(self, input: ModelInput) -> bool:
+    def store(self, input: ModelInput) -> bool:
         """Cache the input if it fits in the budget, and return whether it did."""
         if fits := optimizations.ARE_ON and self._budget.total + len(input.data) <= self._budget.limit:
             self._input = input

@@ -49,7 +49,7 @@ class Embedding(Struct):
     vector: bytes
 
 
-class Among(Struct, frozen=True):
+class MemoryFilter(Struct, frozen=True):
     """A filter on the memories that the user may see. A field that is left empty matches everything."""
 
     kinds: list[Kind]
@@ -80,7 +80,7 @@ class Save(Struct, tag=True):
 class Search(Struct, tag=True):
     """Finds the memories that best match a query."""
 
-    among: Among
+    among: MemoryFilter
     query: Annotated[str, Meta(max_length=MAX_QUERY_CHARACTERS)]
     top_k: Count
     similarity_threshold: float = 0.0
@@ -92,27 +92,27 @@ class Search(Struct, tag=True):
 class Latest(Struct, tag=True):
     """Lists the newest memories."""
 
-    among: Among
+    among: MemoryFilter
     limit: Count
 
 
 class Get(Struct, tag=True):
     """Looks a memory up by its name."""
 
-    among: Among
+    among: MemoryFilter
     name: str
 
 
 class Domains(Struct, tag=True):
     """Lists the domains that the memories have."""
 
-    among: Among
+    among: MemoryFilter
 
 
 class Unembedded(Struct, tag=True):
     """Lists some memories that have no vector from this embedding model."""
 
-    among: Among
+    among: MemoryFilter
     model: str
     limit: Count
 
@@ -140,7 +140,7 @@ class Forget(Struct, tag=True):
 Operation = Save | Search | Latest | Get | Domains | Unembedded | SetEmbeddings | Delete | Forget
 
 
-class Found(Struct):
+class FoundMemory(Struct):
     """A memory that a request has found."""
 
     id: str
@@ -153,7 +153,7 @@ class Found(Struct):
     score: float | None = None
 
 
-class Answer(Struct, omit_defaults=True):
+class MemoryReply(Struct, omit_defaults=True):
     """The engine's reply to any request. When memory is turned off, the reply is empty."""
 
     # Whether a write is durable.
@@ -161,5 +161,5 @@ class Answer(Struct, omit_defaults=True):
     id: str = ""
     has_embedding: bool = False
     deleted: int = 0
-    found: list[Found] = []
+    found: list[FoundMemory] = []
     domains: list[str] = []

@@ -94,7 +94,7 @@ class Recording(Struct):
     def __post_init__(self) -> None:
         paths = {activity.path for activity in self.activities}
         for activity in self.activities:
-            approved_paths = [waited_on(activity)] if activity.kind in APPROVALS else []
+            approved_paths = [approval_target(activity)] if activity.kind in APPROVALS else []
             if missing := next((path for path in activity.calls + approved_paths if path not in paths), None):
                 raise ValueError(f"activity {activity.path} needs {missing}, which is missing")
             if activity.kind == "model" and activity.spec not in self.specs:
@@ -109,7 +109,7 @@ class _Versioned(Struct):
     format: int
 
 
-def waited_on(wait: RecordedActivity) -> str:
+def approval_target(wait: RecordedActivity) -> str:
     """Return the path of the call that an approval is for, or of the model call that a review is for."""
     return wait.path.rpartition("/")[0]
 

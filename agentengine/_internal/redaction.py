@@ -32,7 +32,7 @@ def secrets_of(*sources: object) -> set[str]:
     return {each for each in secrets if len(each) >= SHORTEST_SECRET}
 
 
-def quoted(secrets: Iterable[str], text: str) -> list[str]:
+def secrets_in(secrets: Iterable[str], text: str) -> list[str]:
     """Return the secrets that occur in the text, either as they are or with JSON's escapes."""
     return sorted(
         each for each in secrets if each in text or json.dumps(each, ensure_ascii=False)[1:-1] in text
@@ -44,13 +44,13 @@ def secret_remover(*sources: object) -> Callable[[str], str]:
     secrets = secrets_of(*sources)
 
     def remove(text: str) -> str:
-        hidden = _URL_PASSWORD.sub(r"\1[redacted]@", replaced(text, secrets, "[redacted]"))
+        hidden = _URL_PASSWORD.sub(r"\1[redacted]@", replace_secrets(text, secrets, "[redacted]"))
         return _OPENAI_KEY.sub("[redacted]", hidden).encode(errors="replace").decode()
 
     return remove
 
 
-def replaced(text: str, secrets: Iterable[str], mark: str) -> str:
+def replace_secrets(text: str, secrets: Iterable[str], mark: str) -> str:
     """Replace each secret in the text with `mark`. The longest go first, since one may contain another."""
     longest_first = sorted(filter(None, secrets), key=len, reverse=True)
     return re.sub("|".join(map(re.escape, longest_first)), mark, text) if longest_first else text

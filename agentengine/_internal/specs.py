@@ -110,7 +110,7 @@ class CallSite(Struct, omit_defaults=True):
     definition: str = ""
 
 
-class Raised(Struct, omit_defaults=True):
+class RaisedError(Struct, omit_defaults=True):
     """An activity's error, which the runtime raises as an exception in the app's code."""
 
     # The name of the exception's class. The runtime only looks it up in its own table.
@@ -129,7 +129,7 @@ class Raised(Struct, omit_defaults=True):
     too_long: bool = False
 
 
-class Result(Struct, omit_defaults=True):
+class ResultDetails(Struct, omit_defaults=True):
     """The details of an activity's outcome that the runtime gets in addition to the output."""
 
     # A tool's return value, as JSON text. It is empty if it equals the output, or has no JSON form.
@@ -140,7 +140,7 @@ class Result(Struct, omit_defaults=True):
     changes: list[Change] = []
     # Notes for an operator, such as that a change to the context could not be stored.
     notes: list[str] = []
-    raised: Raised | None = None
+    raised: RaisedError | None = None
     # By file id, a data URL of each file that a model call's hosted tools made.
     files: dict[str, str] = {}
     # The pod's name for the session that an MCP call used, if the server may keep state in it.

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from agentengine._internal.http_api.answers import answer_json
-from agentengine._internal.http_api.serializers import parsed
+from agentengine._internal.http_api.serializers import parse_json_field
 from agentengine.client._results.interrupts import Interrupt
 from agentengine.client._results.records import Activity
 from agentengine.v1 import agent_service_pb2 as api
@@ -49,5 +49,5 @@ def _has_outcome(call: Activity, sent: api.Resolution) -> bool:
     # A tool's result is recorded as text, so a value that is not a string is recorded as its JSON.
     recorded = [call.output]
     with contextlib.suppress(msgspec.DecodeError, TypeError):
-        recorded.append(parsed(call.output))
-    return parsed(sent.output_json) in recorded
+        recorded.append(parse_json_field(call.output))
+    return parse_json_field(sent.output_json) in recorded

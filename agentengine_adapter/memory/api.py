@@ -7,7 +7,7 @@ from typing import Any
 
 from agentengine._internal import memory_requests
 from agentengine._internal.memory_requests import Kind, Visibility
-from agentengine_adapter.build import host
+from agentengine_adapter.host_service import host
 from agentengine_adapter.memory import results
 from agentengine_adapter.memory.calls import make_body, memory_filter, new_memory_id, search, send_request
 from agentengine_adapter.memory.context import ContextBuilder

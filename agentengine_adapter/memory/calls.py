@@ -11,24 +11,24 @@ from agentengine._internal import json_values
 from agentengine._internal.errors import over_limit
 from agentengine._internal.memory_requests import (
     MAX_QUERY_CHARACTERS,
-    Answer,
     Body,
-    Found,
+    FoundMemory,
     Kind,
+    MemoryReply,
     Operation,
     Search,
 )
-from agentengine_adapter.build import host
+from agentengine_adapter.host_service import host
 from agentengine_adapter.request import current_request
 
 _NOT_EMPTY = ("label", "title", "domain", "term", "procedure", "text", "definition", "content")
 _LISTS_OF_TEXT = ("participants", "tags", "related_terms")
 
 
-def send_request(user_id: str | None, operation: type[Operation], /, **fields: object) -> Answer:
+def send_request(user_id: str | None, operation: type[Operation], /, **fields: object) -> MemoryReply:
     """Validate and send one request. While memory is off, return an empty answer and check nothing."""
     if not host.memory_on:
-        return Answer()
+        return MemoryReply()
     request = current_request.get()
     if request is None or host.memory is None:
         raise RuntimeError(
@@ -44,7 +44,7 @@ def send_request(user_id: str | None, operation: type[Operation], /, **fields: o
         raise ValueError("app.memory was given text with a lone surrogate. Give it valid Unicode.") from None
 
 
-def search(user_id: str | None, query: object, **fields: object) -> list[Found]:
+def search(user_id: str | None, query: object, **fields: object) -> list[FoundMemory]:
     if isinstance(query, str):
         query = query[:MAX_QUERY_CHARACTERS].encode(errors="replace").decode()
     return send_request(user_id, Search, query=query, **fields).found

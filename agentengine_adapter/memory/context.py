@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from agentengine._internal.memory_requests import Found, name_in
+from agentengine._internal.memory_requests import FoundMemory, name_in
 from agentengine_adapter.memory.results import Context
 
 _BYTES_IN_A_TOKEN = 4
@@ -25,7 +25,7 @@ class ContextBuilder:
         # By id: whether each memory that was passed to `add` was included.
         self._included: dict[str, bool] = {}
 
-    def add(self, memories: Iterable[Found]) -> bool:
+    def add(self, memories: Iterable[FoundMemory]) -> bool:
         """Add each new memory that fits, in order. Return whether it is worth adding more.
 
         It is not if none was new, or if a memory has been left out and even the smallest of these would not
@@ -59,7 +59,7 @@ class ContextBuilder:
         return Context(text, {"memory_ids": ids, "token_count": tokens, "truncated": self._truncated})
 
 
-def _format_entry(memory: Found) -> str:
+def _format_entry(memory: FoundMemory) -> str:
     details = memory.body.details
     parts = [details.get("description"), details.get("summary") or memory.body.content]
     parts += [f"{number}. {step}" for number, step in enumerate(details.get("steps", ()), start=1)]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 
-from agentengine._internal.memory_requests import Found
+from agentengine._internal.memory_requests import FoundMemory
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Chunk:
     metadata: dict[str, Any]
 
     @classmethod
-    def _from_found(cls, found: Found) -> Self:
+    def _from_found(cls, found: FoundMemory) -> Self:
         metadata = found.body.metadata | found.body.details | {"visibility": found.visibility}
         return cls(
             found.id, found.body.content, found.kind, _to_datetime(found.updated_at), found.score, metadata
@@ -87,7 +87,7 @@ class StoredMemory:
     updated_at: datetime
 
     @classmethod
-    def _from_found(cls, found: Found, **extra_fields: Any) -> Self:
+    def _from_found(cls, found: FoundMemory, **extra_fields: Any) -> Self:
         created, updated = _to_datetime(found.created_at), _to_datetime(found.updated_at)
         owner, body = found.user_id or None, found.body
         return cls(

@@ -26,7 +26,7 @@ from agentengine_cli.local.environments import enter_runtime_environment
 from agentengine_cli.output.terminal import one_line, print_err, print_json, print_out
 from agentengine_cli.remote.engine import RemoteEngine
 from agentengine_cli.replay.verdicts import Verdict, judge
-from runtime_svc.replaying import LocalRuntime
+from runtime_svc.local_runtime import LocalRuntime
 
 _ID = re.compile(ID_PATTERN)
 # This is eight times the largest recording that an engine exports by default.

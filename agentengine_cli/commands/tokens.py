@@ -34,7 +34,7 @@ def create(
     """Print a new token for a client, and add its hash to the token file."""
     from engine_svc.access import expiry, token_file
 
-    expires_at = None if expires_in is None else expiry.after(expires_in)
+    expires_at = None if expires_in is None else expiry.from_duration(expires_in)
     print_out(token_file.add(file, name, permission, app or [], expires_at))
     until = f", until {expires_at:%Y-%m-%d %H:%M:%S} UTC" if expires_at else ""
     print_err(f"Added {name} to {file}{until}. Save the token now: the file holds only its hash.")

@@ -80,7 +80,7 @@ def _name_in_code(directory: Path, manifest: Manifest) -> str:
 
     with contextlib.redirect_stdout(sys.stderr):
         loaded = load_app(directory, manifest, "aer")
-    if loaded.app is None:
+    if loaded.app_object is None:
         raise SetupError(
             f"{directory / MANIFEST_FILE}: name is missing. Without it the app is named after its folder, "
             f"which has another name in the image. Add a line such as `name: {loaded.name}`."

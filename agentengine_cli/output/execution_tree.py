@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from rich.text import Text
 
-from agentengine._internal.executions import APPROVALS, DURABLE_WAITS, OPEN, WAITS
+from agentengine._internal.executions import APPROVALS, DURABLE_WAITS, INTERRUPT_KINDS, OPEN
 from agentengine.client import Activity, Execution
 from agentengine_cli.output.items import describe
 from agentengine_cli.output.layout import (
@@ -174,7 +174,7 @@ def _details(activity: Activity) -> Iterator[tuple[str, str]]:
         yield f"settled by hand by {activity.resolved_by}{result}", "yellow"
     for match in activity.policy_matches if activity.kind not in APPROVALS else ():
         yield f"policy {match.name}: {match.action}" + (f" at {match.stage}" if match.stage else ""), "yellow"
-    answer = activity.output if activity.kind in WAITS and activity.output else {}
+    answer = activity.output if activity.kind in INTERRUPT_KINDS and activity.output else {}
     if "answer" in answer:
         yield f"answer{_answered_by(activity)}: {escape_invisible(compact_json(answer['answer']))}", ""
     if activity.kind == "signal" and activity.status == "completed":

@@ -19,10 +19,10 @@ from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.errors import FailureCode, RequestError, describe
 from agentengine_cli.replay.check import FINDINGS_PREFIX, Finding
 from agentengine_cli.replay.verdicts import judge
-from engine_svc.operations.exports import read_recording
+from engine_svc.operations.inspection.exports import read_recording
 from engine_svc.store import open_database, reads
 from engine_svc.store.database import Database
-from runtime_svc.replaying import LocalRuntime
+from runtime_svc.local_runtime import LocalRuntime
 
 # There is no limit on depth here, because a stored turn has already passed its own engine's limit.
 _SETTINGS = EngineSettings(max_agent_depth=2**31 - 1)
@@ -103,7 +103,7 @@ class Checker:
     async def check_new_turns(self) -> list[Finding]:
         self._db = self._db or await open_database(f"sqlite:///{self._store}")
         findings = []
-        for execution_id, epoch in await reads.at_rest(self._db, int(self._since * 1e6)):
+        for execution_id, epoch in await reads.inactive_executions(self._db, int(self._since * 1e6)):
             if (execution_id, epoch) in self._checked or execution_id in self._reported:
                 continue
             self._checked.add((execution_id, epoch))

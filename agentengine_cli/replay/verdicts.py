@@ -13,9 +13,9 @@ from agentengine._internal.errors import FailureCode
 from agentengine._internal.recordings import Recording
 from agentengine._internal.rpc.multiplexing import Carrier, serve
 from agentengine._internal.wire.runtime_pb2 import FromRuntime, ToRuntime
-from engine_svc.replay.replayer import Outcome, Replayer
+from engine_svc.replay.replayer import Replayer, ReplayResult
 from engine_svc.store.records import Activity
-from runtime_svc.replaying import LocalRuntime
+from runtime_svc.local_runtime import LocalRuntime
 
 # The verdict's code for a call that would never run. It is not a `FailureCode`, because such a turn continues
 # without the call.
@@ -71,7 +71,7 @@ def _without_line_number(error: str) -> str:
     return re.sub(r"\.py, line \d+\)", ".py)", error)
 
 
-async def _replay(recording: Recording, runtime: LocalRuntime, record_only: bool) -> Outcome:
+async def _replay(recording: Recording, runtime: LocalRuntime, record_only: bool) -> ReplayResult:
     to_runtime, from_runtime = asyncio.Queue[object](), asyncio.Queue[object]()
     carrier, run_attempt = Carrier(), functools.partial(runtime.run_attempt, record_only=record_only)
     tasks = [

@@ -9,9 +9,9 @@ from agentengine._internal.errors import RequestCode, RequestError
 Permission = Literal["invoke", "approve", "review", "audit", "admin"]
 PERMISSIONS: tuple[Permission, ...] = get_args(Permission)
 # Either of these permissions allows reading any turn and any session.
-TO_READ: tuple[Permission, ...] = ("invoke", "audit")
+READ_PERMISSIONS: tuple[Permission, ...] = ("invoke", "audit")
 # For each kind of interrupt, the permissions that allow answering it.
-ANSWERED_WITH: dict[str, tuple[Permission, ...]] = {
+ANSWER_PERMISSIONS: dict[str, tuple[Permission, ...]] = {
     "approval": ("approve",),
     "review": ("review",),
     "question": ("invoke", "approve"),
@@ -49,10 +49,10 @@ class Caller:
 
     @property
     def may_read(self) -> bool:
-        return any(map(self.may, TO_READ))
+        return any(map(self.may, READ_PERMISSIONS))
 
     def may_answer(self, kind: str) -> bool:
-        return any(map(self.may, ANSWERED_WITH[kind]))
+        return any(map(self.may, ANSWER_PERMISSIONS[kind]))
 
     def may_use(self, app: str) -> bool:
         return self.apps is None or app in self.apps

@@ -13,7 +13,7 @@ _DATE_FORMATS = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d %B %Y", "%d %b %Y", "%B
 _TIME = re.compile(r"[ T]([0-9]{1,2})(:[0-9:.]+) ?(Z|[+-][0-9:]+)?$")
 
 
-def after(duration: str) -> datetime:
+def from_duration(duration: str) -> datetime:
     """Return the time that is `duration`, such as 90d, from now."""
     if match := re.fullmatch(r"([1-9][0-9]*) ?([smhdw])", duration.strip()):
         with contextlib.suppress(OverflowError, ValueError):
@@ -46,5 +46,5 @@ def parse(text: object) -> datetime:
     )
 
 
-def written(moment: datetime) -> str:
+def format_time(moment: datetime) -> str:
     return f"{moment:%Y-%m-%dT%H:%M:%SZ}"

@@ -20,7 +20,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from agentengine._internal.config.manifest import Label
 from agentengine._internal.config.user_files import MAX_FILE_BYTES, read_text
-from agentengine._internal.config.yaml_files import YamlFile, first_fault
+from agentengine._internal.config.yaml_files import YamlFile, first_problem
 from agentengine._internal.errors import SetupError
 from engine_svc.access import expiry
 from engine_svc.access.callers import LOCAL, PERMISSIONS, Caller, Permission
@@ -100,11 +100,11 @@ def add(
     token = f"ae_{secrets.token_urlsafe(32)}"
     entry: dict[str, Any] = {"name": name, "sha256": sha256(token), "permissions": permissions}
     entry |= {"apps": apps} if apps else {}
-    entry |= {"expires_at": expiry.written(expires_at)} if expires_at else {}
+    entry |= {"expires_at": expiry.format_time(expires_at)} if expires_at else {}
     try:
         _Entry.model_validate(entry)
     except ValidationError as error:
-        keys, problem = first_fault(error)
+        keys, problem = first_problem(error)
         argument = {"name": "The name", "permissions": "--permission", "apps": "--app"}[str(keys[0])]
         raise SetupError(f"{argument} {problem}") from None
     try:

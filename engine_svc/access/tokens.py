@@ -87,7 +87,7 @@ class Tokens:
     async def follow_file(self) -> None:
         """Apply changes to the token file, and expire tokens when they are due. Runs until cancelled."""
         if self.required:
-            await asyncio.gather(self._file.follow(), self._follow_expiry())
+            await asyncio.gather(self._file.watch(), self._follow_expiry())
 
     async def _follow_expiry(self) -> None:
         """End the streams of tokens as they expire.
@@ -128,7 +128,7 @@ def _check_expiry(caller: Caller) -> None:
         raise _unauthenticated(
             f"Token {caller.name!r} expired on {caller.expires_at:%Y-%m-%d at %H:%M:%S} UTC. "
             "Ask the engine's operator for a new one, which `agentengine tokens create` makes.",
-            expired_at=expiry.written(caller.expires_at),
+            expired_at=expiry.format_time(caller.expires_at),
         )
 
 

@@ -19,7 +19,7 @@ from agentengine.v1 import (
     usage_service_pb2,
     webhook_service_pb2,
 )
-from engine_svc.access.callers import TO_READ, Caller, Requirement
+from engine_svc.access.callers import READ_PERMISSIONS, Caller, Requirement
 from engine_svc.api.grpc import conversions
 from engine_svc.api.http import policies, request_specs, response_bodies
 from engine_svc.api.http.request_specs import RequestSpec
@@ -45,7 +45,7 @@ _METHODS: dict[str, MethodDescriptor] = {
 # names, such as its app or the kind of an interrupt.
 _ANY_TOKEN = Requirement(("invoke", "approve", "review", "audit"))
 _ANSWER = Requirement(("invoke", "approve", "review"))
-_READ = Requirement(TO_READ)
+_READ = Requirement(READ_PERMISSIONS)
 _AUDIT = Requirement(("audit",))
 _PROJECT_AUDIT = Requirement(("audit",), whole_project=True)
 _INVOKE = Requirement(("invoke",))
@@ -150,7 +150,7 @@ def endpoints(operations: Operations) -> list[Endpoint]:
             "CancelExecution",
             "Stop a running or suspended turn. Safe to repeat.",
             _INVOKE,
-            operations.steering.cancel,
+            operations.execution_control.cancel,
             [f"POST {_EXECUTION}/cancel"],
             response_bodies.cancellation_json,
         ),
@@ -229,7 +229,7 @@ def endpoints(operations: Operations) -> list[Endpoint]:
             "ImportSession",
             "Start a session with a conversation that took place elsewhere.",
             _INVOKE,
-            operations.importing.import_session,
+            operations.session_importer.import_session,
             ["POST /api/v1/sessions"],
             response_bodies.one_session_json,
             request_specs.IMPORT,

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from agentengine._internal.errors import RequestError
-from engine_svc.operations.subscriptions import Events
+from engine_svc.operations.streaming.subscriptions import Events
 from engine_svc.validation import invalid
 
 MAX_WARNINGS = 10

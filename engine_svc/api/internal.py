@@ -28,8 +28,8 @@ from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.apps import Apps
 from engine_svc.backend import Backend
 from engine_svc.execution import tool_calls
-from engine_svc.memory.for_tools import ToolMemory
-from engine_svc.operations.subscriptions import Subscription
+from engine_svc.memory.tool_memory import ToolMemory
+from engine_svc.operations.streaming.subscriptions import Subscription
 from engine_svc.policies.tool_output import screen_report
 from engine_svc.store import reads, webhooks
 from engine_svc.store.database import Database, StoreUnavailable, committed
@@ -177,12 +177,12 @@ class InternalService(EngineServiceServicer):
     async def UseMemory(self, request: MemoryRequest, context: Context) -> MemoryResponse:
         async with self._execution_access(request.execution_id, context):
             try:
-                return MemoryResponse(answer=msgspec.json.encode(await self._memory.answer(request)))
+                return MemoryResponse(answer=msgspec.json.encode(await self._memory.handle(request)))
             except RequestError as error:
                 return MemoryResponse(error_code=error.code, error=str(error))
 
     async def Follow(self, request: api.WatchExecutionRequest, context: Context) -> AsyncIterator[api.Event]:
-        async for event in self._subscription.for_another_engine(request):
+        async for event in self._subscription.watch_for_peer(request):
             yield event
 
     def _app_in_token(self, context: Context) -> str | None:
@@ -193,7 +193,7 @@ class InternalService(EngineServiceServicer):
         """Return the backend of the calling service's app. The app in its token overrides `requested_app`."""
         in_token = self._app_in_token(context)
         app = requested_app if in_token is None else in_token
-        backend = self._apps.running(app)
+        backend = self._apps.backend_for_execution(app)
         if backend is None and app:
             # This is retryable, because engines get a new --config one at a time, and ours may be next.
             await context.abort(grpc.StatusCode.UNAVAILABLE, f"The engine's --config has no app {app!r}.")

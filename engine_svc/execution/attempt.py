@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVarTuple
 
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.executions import DURABLE_WAITS
-from agentengine._internal.input_deltas import Items
+from agentengine._internal.input_deltas import EncodedItems
 from agentengine._internal.rpc import multiplexing
 from agentengine._internal.wire import runtime_pb2 as wire
 from engine_svc.execution import attempt_messages, marks, scheduling, waits, workflows
@@ -23,12 +23,12 @@ from engine_svc.execution.open_waits import OpenWaits
 from engine_svc.execution.result_budgets import check_turn_size
 from engine_svc.store import changes
 from engine_svc.store.records import Activity, Detail
-from engine_svc.store.statuses import Status
+from engine_svc.store.statuses import ActivityStatus
 from engine_svc.streams import Declined, HandedOver, receive
 
 Ts = TypeVarTuple("Ts")
 AttemptResult = wire.Commit | waits.Suspension
-RuntimeStream = multiplexing.Stream[wire.FromRuntime, wire.ToRuntime]
+RuntimeStream = multiplexing.MuxStream[wire.FromRuntime, wire.ToRuntime]
 
 
 class NeedsTurns(Declined):
@@ -55,7 +55,7 @@ class Attempt:
         self._journal, self._in_flight = context.journal, context.in_flight
         self._result: asyncio.Future[AttemptResult] = asyncio.get_running_loop().create_future()
         # By scope, the latest model input that follows the committed turns. The next request builds on it.
-        self._model_inputs: dict[str, Items] = {}
+        self._model_inputs: dict[str, EncodedItems] = {}
         # The digest of the run context that the runtime sent last.
         self._run_context = ""
         # By path, the activities that are held up by a wait.
@@ -203,7 +203,7 @@ class Attempt:
         self._in_flight.withdrawn.discard(activity.path)
         # `Journal.record` calls this once the outcome and its sequence are durable.
         self._journal.awaited[activity.path] = self._send_outcome
-        if _is_wait(activity) and (detail.in_workflow or activity.status == Status.PENDING):
+        if _is_wait(activity) and (detail.in_workflow or activity.status == ActivityStatus.PENDING):
             self._block(_Blocked(activity, activity, advance, detail))
         else:
             self._advance(activity, advance, detail)
@@ -213,8 +213,8 @@ class Attempt:
         match request.kind:
             case "model":
                 model = request.model
-                previous = self._model_inputs.get(request.scope, Items())
-                items = previous.continued(model.kept_items, model.new_items)
+                previous = self._model_inputs.get(request.scope, EncodedItems())
+                items = previous.extend_prefix(model.kept_items, model.new_items)
                 self._model_inputs[request.scope] = items
                 return await self._models.prepare(request, detail, items, accepted)
             case "tool":
@@ -249,10 +249,10 @@ class Attempt:
         """
         if task.cancelled() or task.exception() or (activity := task.result()).path not in self._open_paths:
             return
-        if activity.status == Status.HELD:
+        if activity.status == ActivityStatus.HELD:
             review = waits.review_for(self._journal, activity, detail)
             self._block(_Blocked(activity, review, advance, detail))
-        elif activity.status == Status.PENDING:
+        elif activity.status == ActivityStatus.PENDING:
             self._block(_Blocked(activity, activity, advance, detail))
         self._suspend_if_blocked()
 
@@ -286,7 +286,7 @@ class Attempt:
     def _count_outcome(self, activity: Activity) -> None:
         self._open_paths.pop(activity.path, None)
         self._outcomes_sent += 1
-        self._in_flight.observer.replied(activity)
+        self._in_flight.observer.on_reply(activity)
 
     def _send_outcome(self, activity: Activity) -> None:
         self._count_outcome(activity)
@@ -294,4 +294,4 @@ class Attempt:
 
 
 def _is_wait(activity: Activity) -> bool:
-    return activity.kind in ("approval", *DURABLE_WAITS) and activity.status != Status.HELD
+    return activity.kind in ("approval", *DURABLE_WAITS) and activity.status != ActivityStatus.HELD

@@ -10,7 +10,7 @@ from engine_svc.execution import waits
 from engine_svc.execution.context import ExecutionContext
 from engine_svc.execution.journal import Journal
 from engine_svc.store.records import Activity
-from engine_svc.store.statuses import Status
+from engine_svc.store.statuses import ActivityStatus
 
 # The kinds of activity that the runtime schedules. It only marks the other kinds, or never hears of them.
 _SCHEDULED_KINDS = ("model", "tool", "step", "approval", "timer", "value", *DURABLE_WAITS)
@@ -92,7 +92,7 @@ def _recorded_activity(activity: Activity) -> wire.Recorded:
         in_workflow=detail.in_workflow,
         name=activity.name,
         # A call that its pod has cancelled is offered again, so the code must still ask for it.
-        withdrawn=activity.status == Status.CANCELLED and activity.kind not in POD_CALLS,
+        withdrawn=activity.status == ActivityStatus.CANCELLED and activity.kind not in POD_CALLS,
     )
 
 
@@ -100,7 +100,7 @@ def build_outcome(journal: Journal, activity: Activity) -> wire.Outcome:
     message = wire.Outcome(
         path=activity.path,
         sequence=activity.sequence,
-        failed=activity.status != Status.COMPLETED,
+        failed=activity.status != ActivityStatus.COMPLETED,
         output=activity.output,
         # The files that a model's tools made are for callers alone.
         result=b"" if activity.kind == "model" and activity.output else activity.result or b"",
@@ -133,6 +133,6 @@ def _recorded_call(journal: Journal, call: Activity) -> wire.RecordedCall:
         kind=call.kind,
         needs_approval=detail.needs_approval,
         was_asked=waits.find_wait(journal, call) is not None,
-        is_decided=call.status != Status.PENDING or detail.after is not None,
-        invalid=call.error if call.status == Status.FAILED and not call.started_at else "",
+        is_decided=call.status != ActivityStatus.PENDING or detail.after is not None,
+        invalid=call.error if call.status == ActivityStatus.FAILED and not call.started_at else "",
     )

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from agentengine._internal.config.settings import EngineSettings
-from agentengine._internal.input_deltas import Items
+from agentengine._internal.input_deltas import EncodedItems
 from agentengine._internal.wire.runtime_pb2 import ModelRequest
 from engine_svc.execution.in_flight import InFlight
 from engine_svc.execution.journal import Journal
@@ -53,7 +53,7 @@ class ModelCall:
     activity: Activity
     request: ModelRequest
     # The input items that follow the committed turns.
-    scope_items: Items
+    scope_items: EncodedItems
     # Whether a failure ends the turn, instead of being raised in the app's code.
     errors_are_fatal: bool
 

@@ -47,7 +47,7 @@ from engine_svc.store.records import (
     WholeExecution,
     now,
 )
-from engine_svc.store.statuses import Status
+from engine_svc.store.statuses import ActivityStatus
 from engine_svc.streams import Busy, HandedOver, ResendBudget, StreamLost
 from engine_svc.telemetry.observer import Observer
 from engine_svc.transcript import Transcript
@@ -128,7 +128,7 @@ class Executor:
                     "error": "The engine met a fault; see its log.",
                 }
                 if await self._db.try_write(*changes.transition(self.execution, "error", "", **fault)):
-                    self._observer.ended("error", FailureCode.UNAVAILABLE)
+                    self._observer.on_end("error", FailureCode.UNAVAILABLE)
         except OwnershipLost:
             log.info("Execution %s was cancelled or has another owner", self.execution.id)
         except StoreUnavailable as error:
@@ -142,7 +142,7 @@ class Executor:
         """Store the text that readers got from unfinished model calls, for the record of a cancelled turn."""
         for path, model in self.transcript.unfinished.items():
             if text := self.transcript.shown_text(path):
-                self._db.write(changes.keep_draft(model, text)).add_done_callback(asyncio.Future.exception)
+                self._db.write(changes.store_draft(model, text)).add_done_callback(asyncio.Future.exception)
 
     async def _run_and_store(self) -> None:
         journal = await self._open_journal()
@@ -192,7 +192,7 @@ class Executor:
     def _recover(self, journal: Journal, tools: ToolCalls) -> None:
         """Take on what an earlier owner left: tool calls that still run, and outcomes that fail the turn."""
         for activity in journal.activities.values():
-            if activity.kind in POD_CALLS and activity.status == Status.RUNNING:
+            if activity.kind in POD_CALLS and activity.status == ActivityStatus.RUNNING:
                 self._in_flight.start_or_join(activity, functools.partial(tools.execute, activity))
             try:
                 raise_if_fatal(activity)
@@ -212,8 +212,8 @@ class Executor:
             await journal.record(
                 *self._observer.end_app_spans(), self.execution.pack(completed), *other_statements, *appended
             )
-            self.completed = changes.after(self.execution, completed)
-            self._observer.ended("completed", answer=result.answer)
+            self.completed = changes.updated_execution(self.execution, completed)
+            self._observer.on_end("completed", answer=result.answer)
         else:
             suspended = changes.transition(
                 self.execution,
@@ -223,7 +223,7 @@ class Executor:
                 seen=result.received,
             )
             await journal.record(*suspended, new=result.waits)
-            self._observer.ended("suspended")
+            self._observer.on_end("suspended")
 
     def _committed_turn(self, journal: Journal, commit: Commit) -> CommittedTurn:
         """Return the row that this turn adds to its session. Raises `TurnError` if that is too large."""
@@ -261,7 +261,7 @@ class Executor:
             *changes.transition(self.execution, "error", error_code=error.code, error=str(error)),
         )
         self.reason = error.reason
-        self._observer.ended("error", error.code)
+        self._observer.on_end("error", error.code)
 
 
 def _response_columns(commit: Commit) -> dict[str, Any]:

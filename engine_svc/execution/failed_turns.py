@@ -12,7 +12,7 @@ from agentengine._internal.specs import FailedTurn, RememberedCall
 from engine_svc.store.database import Database
 from engine_svc.store.mapping import find
 from engine_svc.store.records import Activity, CommittedTurn, Execution, WholeExecution, digest
-from engine_svc.store.statuses import Status
+from engine_svc.store.statuses import ActivityStatus
 from engine_svc.transcript import read_transcript
 
 _RAN = "The tool ran. Its result cannot be shown."
@@ -73,8 +73,12 @@ def remembered_id(execution_id: str, path: str) -> str:
 
 def remembered_status(output: str) -> str:
     """Return the status that a remembered call's output implies."""
-    statuses = {_STILL_RUNNING: Status.UNKNOWN, _UNKNOWN: Status.UNKNOWN, _FAILED: Status.FAILED}
-    return statuses.get(output, Status.COMPLETED)
+    statuses = {
+        _STILL_RUNNING: ActivityStatus.UNKNOWN,
+        _UNKNOWN: ActivityStatus.UNKNOWN,
+        _FAILED: ActivityStatus.FAILED,
+    }
+    return statuses.get(output, ActivityStatus.COMPLETED)
 
 
 def _calls_that_ran(
@@ -83,7 +87,7 @@ def _calls_that_ran(
     # By scope, the sequence of the last outcome that a model was given and then responded to.
     seen: dict[str, int] = {}
     for model in activities:
-        if model.kind == "model" and model.status == Status.COMPLETED:
+        if model.kind == "model" and model.status == ActivityStatus.COMPLETED:
             seen[model.scope] = model.details.after or 0
     input_was_blocked = any(
         (match.stage, match.action) == ("llm_input", "block")
@@ -111,18 +115,18 @@ def _calls_that_ran(
 def _may_have_run(activity: Activity) -> bool:
     if activity.kind == "try":
         # The try offered a hosted tool with effects, and no response says what that tool did.
-        return activity.status in (Status.RUNNING, Status.UNKNOWN)
+        return activity.status in (ActivityStatus.RUNNING, ActivityStatus.UNKNOWN)
     return activity.kind in TOOL_CALLS and bool(activity.started_at)
 
 
 def _output(call: Activity, was_denied: bool, limit: int | None) -> str:
     """Return the text that the model is given as the call's result."""
-    if call.status == Status.RUNNING and call.kind == "tool":
+    if call.status == ActivityStatus.RUNNING and call.kind == "tool":
         return _STILL_RUNNING
-    if call.status not in (Status.COMPLETED, Status.FAILED):
+    if call.status not in (ActivityStatus.COMPLETED, ActivityStatus.FAILED):
         return _UNKNOWN
     if call.error_code or call.details.guarded or was_denied or (call.details.hosted and not call.output):
         return _RAN
     if limit and len(call.output) > limit:
         return call.output[:limit].decode(errors="ignore") + "\n[The rest is left out.]"
-    return call.output.decode() or (_FAILED if call.status == Status.FAILED else "")
+    return call.output.decode() or (_FAILED if call.status == ActivityStatus.FAILED else "")

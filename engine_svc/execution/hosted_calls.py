@@ -14,7 +14,7 @@ from engine_svc.execution import waits
 from engine_svc.execution.journal import Journal, NewEvent, events_of
 from engine_svc.execution.model_responses import valid_name
 from engine_svc.store.records import Activity, Detail, now
-from engine_svc.store.statuses import Status
+from engine_svc.store.statuses import ActivityStatus
 
 _RESULT_FIELDS = ("output", "outputs", "results", "error", "revised_prompt")
 
@@ -49,15 +49,15 @@ def collect(
         if kind is None or kind in HOSTED_HELPERS:
             continue
         values: dict[str, object] = {
-            "status": Status.FAILED
+            "status": ActivityStatus.FAILED
             if item.get("status") == "failed" or item.get("error")
-            else Status.COMPLETED,
+            else ActivityStatus.COMPLETED,
             "output": b"" if hide else _result_bytes(items.hosted_result(item, response) or item),
             "started_at": model.started_at,
             "ended_at": now(),
         }
         requested = _find_call(journal, item.get("approval_request_id"))
-        if requested and requested.status == Status.PENDING and requested.path not in found.paths:
+        if requested and requested.status == ActivityStatus.PENDING and requested.path not in found.paths:
             found.changed.append((requested, values))
             found.events += events_of(requested, "tool_result")
             continue
@@ -96,7 +96,7 @@ def _find_call(journal: Journal, request_id: object) -> Activity | None:
 
 def _matches_record(request: Item, call: Activity) -> bool:
     arguments = items.arguments(request)
-    has_same_input = call.status != Status.PENDING or call.input.decode() == (
+    has_same_input = call.status != ActivityStatus.PENDING or call.input.decode() == (
         arguments if arguments.strip() else "{}"
     )
     return call.name == valid_name(request) and has_same_input

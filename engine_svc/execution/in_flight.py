@@ -25,10 +25,10 @@ class Withdrawn(Exception):
 class CallObserver(Protocol):
     """The hooks through which telemetry, or a replayer, follows the activities."""
 
-    def replied(self, activity: Activity) -> None:
+    def on_reply(self, activity: Activity) -> None:
         """Note that the runtime has been sent an activity's outcome, or that a call's status has changed."""
 
-    def working_on(self, activity: Activity) -> AbstractContextManager[None]:
+    def observe_activity(self, activity: Activity) -> AbstractContextManager[None]:
         """Return a context that surrounds the task that advances an activity, or finds it already done."""
 
 
@@ -90,7 +90,7 @@ class InFlight:
 
     async def _run(self, activity: Activity, start: Callable[[], Awaitable[Activity]]) -> Activity:
         try:
-            with self.observer.working_on(activity):
+            with self.observer.observe_activity(activity):
                 return raise_if_fatal(await start())
         except Exception as error:
             self.fail(error, activity.position)

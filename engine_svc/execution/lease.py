@@ -72,7 +72,7 @@ class Lease:
         is_steady = now - self._renewed_at <= self._seconds / 2 and not self._db.is_full
         return now - self._steady_since if is_steady else 0
 
-    def note_report(self, waited_seconds: float) -> None:
+    def note_report_delay(self, waited_seconds: float) -> None:
         """Note how long a pod's report waited in this engine. A long wait means that the engine is behind.
 
         The threshold is a quarter of a lease, because a report's timeout begins at that, and no wait can be
@@ -91,16 +91,16 @@ class Lease:
     async def register(self) -> None:
         # This engine holds the address, so any earlier engine there is gone, and its lease need not expire.
         earlier = [each for each in await ownership.engines(self._db) if each.address == self._address]
-        forgotten = [changes.forget_engine(engine.id) for engine in earlier]
+        forgotten = [changes.delete_engine(engine.id) for engine in earlier]
         await self._db.write(
-            *forgotten, changes.heartbeat(self.engine_id, self._address), when_full="use reserve"
+            *forgotten, changes.record_heartbeat(self.engine_id, self._address), when_full="use reserve"
         )
 
-    async def keep_renewed(self) -> None:
+    async def run_renewal_loop(self) -> None:
         """Renew the lease eight times in each period. It reads nothing, so clients' reads cannot delay it."""
         while True:
             try:
-                await self._db.write(changes.heartbeat(self.engine_id, self._address), when_full="try")
+                await self._db.write(changes.record_heartbeat(self.engine_id, self._address), when_full="try")
             except StoreUnavailable as error:
                 log.warning("The store is unavailable: %s", error)
             else:
@@ -126,12 +126,12 @@ class Lease:
                 "%s is lost: %s", each, "its port is closed" if each in gone else "its lease has expired"
             )
         if expired:
-            await self._db.write(*map(changes.forget_engine, expired), when_full="use reserve")
+            await self._db.write(*map(changes.delete_engine, expired), when_full="use reserve")
         return engines.keys() - expired | {self.engine_id}
 
     async def release(self, *also: Statement) -> None:
         """Delete the lease, in one write with `also`, so that other engines take over at once."""
-        await self._db.write(*also, changes.forget_engine(self.engine_id), when_full="use reserve")
+        await self._db.write(*also, changes.delete_engine(self.engine_id), when_full="use reserve")
 
 
 def _is_port_closed(address: str, seconds: float) -> bool:

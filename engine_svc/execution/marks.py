@@ -14,27 +14,27 @@ from engine_svc.execution import model_responses, scheduling, waits
 from engine_svc.execution.context import ExecutionContext
 from engine_svc.execution.journal import Journal, events_of
 from engine_svc.store.records import Activity, Detail, EventKind, now
-from engine_svc.store.statuses import Status
+from engine_svc.store.statuses import ActivityStatus
 
 # The status changes that a mark may make, as (kind, old status, new status), and the events for each.
 _EVENTS: dict[tuple[str, str, str], tuple[EventKind, ...]] = {
-    ("handoff", Status.PENDING, Status.COMPLETED): ("handoff",),
-    ("handoff", Status.PENDING, Status.FAILED): (),
-    ("agent", Status.PENDING, Status.RUNNING): ("subagent_start",),
-    ("agent", Status.PENDING, Status.FAILED): ("tool_result",),
-    ("agent", Status.PENDING, Status.REJECTED): ("tool_result",),
-    ("agent", Status.RUNNING, Status.COMPLETED): ("subagent_end", "tool_result"),
-    ("agent", Status.RUNNING, Status.FAILED): ("subagent_end", "tool_result"),
-    ("tool", Status.PENDING, Status.REJECTED): ("tool_result",),
-    ("workflow", Status.PENDING, Status.REJECTED): ("tool_result",),
-    ("workflow", Status.PENDING, Status.FAILED): ("tool_result",),
-    ("workflow", Status.RUNNING, Status.FAILED): (),
-    ("run", Status.RUNNING, Status.COMPLETED): ("subagent_end",),
-    ("run", Status.RUNNING, Status.FAILED): ("subagent_end",),
-    ("run", Status.RUNNING, Status.CANCELLED): ("subagent_end",),
+    ("handoff", ActivityStatus.PENDING, ActivityStatus.COMPLETED): ("handoff",),
+    ("handoff", ActivityStatus.PENDING, ActivityStatus.FAILED): (),
+    ("agent", ActivityStatus.PENDING, ActivityStatus.RUNNING): ("subagent_start",),
+    ("agent", ActivityStatus.PENDING, ActivityStatus.FAILED): ("tool_result",),
+    ("agent", ActivityStatus.PENDING, ActivityStatus.REJECTED): ("tool_result",),
+    ("agent", ActivityStatus.RUNNING, ActivityStatus.COMPLETED): ("subagent_end", "tool_result"),
+    ("agent", ActivityStatus.RUNNING, ActivityStatus.FAILED): ("subagent_end", "tool_result"),
+    ("tool", ActivityStatus.PENDING, ActivityStatus.REJECTED): ("tool_result",),
+    ("workflow", ActivityStatus.PENDING, ActivityStatus.REJECTED): ("tool_result",),
+    ("workflow", ActivityStatus.PENDING, ActivityStatus.FAILED): ("tool_result",),
+    ("workflow", ActivityStatus.RUNNING, ActivityStatus.FAILED): (),
+    ("run", ActivityStatus.RUNNING, ActivityStatus.COMPLETED): ("subagent_end",),
+    ("run", ActivityStatus.RUNNING, ActivityStatus.FAILED): ("subagent_end",),
+    ("run", ActivityStatus.RUNNING, ActivityStatus.CANCELLED): ("subagent_end",),
     # A retry of the turn resumes the run.
-    ("run", Status.FAILED, Status.RUNNING): (),
-    ("run", Status.CANCELLED, Status.RUNNING): (),
+    ("run", ActivityStatus.FAILED, ActivityStatus.RUNNING): (),
+    ("run", ActivityStatus.CANCELLED, ActivityStatus.RUNNING): (),
 }
 
 
@@ -61,7 +61,7 @@ async def apply(context: ExecutionContext, mark: Mark) -> None:
             await _record_run(context, mark)
         case "patch" if mark.path not in journal.activities:
             patch = journal.new_activity(mark.path, "value", "", "", "", Detail())
-            await journal.record(new=[msgspec.structs.replace(patch, status=Status.COMPLETED)])
+            await journal.record(new=[msgspec.structs.replace(patch, status=ActivityStatus.COMPLETED)])
 
 
 async def _record_run(context: ExecutionContext, mark: Mark) -> None:
@@ -73,7 +73,7 @@ async def _record_run(context: ExecutionContext, mark: Mark) -> None:
         run = journal.new_activity(
             mark.path, "run", mark.scope, source, run_status.agent, Detail(target=run_status.agent)
         )
-        run.status, run.started_at = Status.RUNNING, now()
+        run.status, run.started_at = ActivityStatus.RUNNING, now()
         await journal.record(new=[run], events=events_of(run, "subagent_start"))
     if run.kind != "run":
         raise TurnError(FailureCode.AGENT_ERROR, f"The runtime marked {mark.path} as a run.")
@@ -84,7 +84,7 @@ async def _change_status(context: ExecutionContext, call: Activity, target: Call
     """Change a call's status, if `_EVENTS` allows that change."""
     journal = context.journal
     events = _EVENTS.get((call.kind, call.status, target.status))
-    if target.status == Status.RUNNING and call.status != Status.FAILED:
+    if target.status == ActivityStatus.RUNNING and call.status != ActivityStatus.FAILED:
         waits.check_approved(journal, call)
     if events is not None and not (call.kind == "tool" and call.started_at):
         values: dict[str, object] = {
@@ -92,16 +92,16 @@ async def _change_status(context: ExecutionContext, call: Activity, target: Call
             "output": target.output.encode(),
             "error": target.error,
         }
-        if target.status in (Status.RUNNING, Status.COMPLETED):
+        if target.status in (ActivityStatus.RUNNING, ActivityStatus.COMPLETED):
             values["started_at"] = call.started_at or now()
-        values["ended_at"] = None if target.status == Status.RUNNING else now()
+        values["ended_at"] = None if target.status == ActivityStatus.RUNNING else now()
 
         async def record() -> Activity:
             await journal.record(changed=[(call, values)], events=events_of(call, *events))
             return call
 
         await context.in_flight.start_or_join(call, record)
-    context.in_flight.observer.replied(call)
+    context.in_flight.observer.on_reply(call)
 
 
 async def release(journal: Journal, path: str) -> None:
@@ -136,8 +136,12 @@ async def record_progress(context: ExecutionContext, path: str, scope: str, even
         denial = error
     activity = journal.new_activity(path, "progress", scope, "" if denial else event.name, "", detail)
     if denial:
-        activity.status, activity.error_code, activity.error = Status.BLOCKED, denial.code, str(denial)
+        activity.status, activity.error_code, activity.error = (
+            ActivityStatus.BLOCKED,
+            denial.code,
+            str(denial),
+        )
         await journal.record(new=[activity])
         raise TurnError(FailureCode.POLICY_DENIED, activity.error, activity.error)
-    activity.status, activity.input, activity.ended_at = Status.COMPLETED, event.data, now()
+    activity.status, activity.input, activity.ended_at = ActivityStatus.COMPLETED, event.data, now()
     await journal.record(new=[activity], events=[("progress", path)])

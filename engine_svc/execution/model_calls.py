@@ -13,7 +13,7 @@ from agentengine._internal.errors import FailureCode, TurnError, over_limit
 from agentengine._internal.executions import SUMMARY_SCOPE
 from agentengine._internal.input_deltas import InputParts
 from agentengine._internal.items import Item
-from agentengine._internal.specs import ModelSpec, Raised, Result
+from agentengine._internal.specs import ModelSpec, RaisedError, ResultDetails
 from agentengine._internal.telemetry import tracing
 from agentengine._internal.wire.toolpod_pb2 import FailedTry, ModelOutput, RunModelRequest, RunModelResponse
 from engine_svc.execution import hosted_calls, marks, model_responses
@@ -23,7 +23,7 @@ from engine_svc.execution.model_tries import ModelTries, count_usage
 from engine_svc.execution.pods import Pods
 from engine_svc.store import usage_totals
 from engine_svc.store.records import Activity, Detail, now
-from engine_svc.store.statuses import Status
+from engine_svc.store.statuses import ActivityStatus
 
 _SUMMARY_DENIED = (
     " This was the call that summarizes the session's older turns. If later turns fail in the same way, "
@@ -59,18 +59,20 @@ class ModelCalls:
                 response = items.decode(last_message.output.items)
                 calls = await self._read_response(call, spec, detail, response, last_message.output)
         except Withdrawn:
-            model.status = Status.CANCELLED
+            model.status = ActivityStatus.CANCELLED
         except TurnError as error:
-            model.status, model.error_code, model.error = Status.FAILED, error.code, str(error)
+            model.status, model.error_code, model.error = ActivityStatus.FAILED, error.code, str(error)
             if error.code == FailureCode.POLICY_DENIED and model.scope.startswith(SUMMARY_SCOPE):
                 model.error += _SUMMARY_DENIED
-        hosted = hosted_calls.collect(journal, model, spec, response, hide=model.status != Status.COMPLETED)
+        hosted = hosted_calls.collect(
+            journal, model, spec, response, hide=model.status != ActivityStatus.COMPLETED
+        )
         # A retry would repeat a failed model call, and with it the effects of its hosted tools. So such a
         # call is marked unknown instead.
         if model.error_code == FailureCode.OUTCOME_UNKNOWN or (
             model.error_code == FailureCode.TOO_LARGE and hosted.paths and tries.tools_with_effects
         ):
-            model.status = Status.UNKNOWN
+            model.status = ActivityStatus.UNKNOWN
         last_try = tries.finish(detail)
         model.ended_at, model.detail = now(), msgspec.json.encode(detail)
         await journal.record(
@@ -107,14 +109,14 @@ class ModelCalls:
         """
         model, failure = call.activity, last_message.failure
         count_usage(self._context, model.name, last_message.spent, detail, answered=False)
-        raised = msgspec.json.decode(last_message.raised, type=Raised) if last_message.raised else None
+        raised = msgspec.json.decode(last_message.raised, type=RaisedError) if last_message.raised else None
         if self._policies:
             await self._policies.after_model_failure(failure, raised, detail)
         if raised is None or (call.errors_are_fatal and not (raised.too_long and call.request.may_summarize)):
             raise TurnError(FailureCode(failure.code), failure.message)
         raised.code = failure.code
-        model.status, model.error = Status.FAILED, failure.message
-        model.result = msgspec.json.encode(Result(raised=raised))
+        model.status, model.error = ActivityStatus.FAILED, failure.message
+        model.result = msgspec.json.encode(ResultDetails(raised=raised))
 
     async def _read_response(
         self, call: ModelCall, spec: ModelSpec, detail: Detail, response: list[Item], output: ModelOutput
@@ -130,14 +132,14 @@ class ModelCalls:
         is_held = self._policies and await self._policies.after_model(
             response, files, output.ByteSize(), detail
         )
-        model.result = msgspec.json.encode(Result(files=files)) if files else None
+        model.result = msgspec.json.encode(ResultDetails(files=files)) if files else None
         if is_held:
             model_responses.check_limits(response, self._settings)
-            model.status = Status.HELD
+            model.status = ActivityStatus.HELD
             detail.held = ModelOutput(items=msgspec.json.encode(response)).SerializeToString()
             return []
         model.output, calls = await model_responses.process(self._context, model, detail, spec, response)
-        model.status, detail.stream = Status.COMPLETED, self._valid_stream_id(model, response)
+        model.status, detail.stream = ActivityStatus.COMPLETED, self._valid_stream_id(model, response)
         return calls
 
     async def _build_request(
@@ -175,5 +177,5 @@ class ModelCalls:
         return draft.stream if has_deltas and items.response_text(response).startswith(text) else ""
 
 
-def _is_outage(raised: Raised) -> bool:
+def _is_outage(raised: RaisedError) -> bool:
     return raised.status == 429 or raised.status >= 500 or raised.type == "APIConnectionError"

@@ -13,7 +13,7 @@ import msgspec
 
 from agentengine._internal import items
 from agentengine._internal.errors import FailureCode, TurnError
-from agentengine._internal.input_deltas import Items
+from agentengine._internal.input_deltas import EncodedItems
 from agentengine._internal.specs import ModelSpec, is_location
 from agentengine._internal.wire.runtime_pb2 import Accepted, Schedule
 from engine_svc.execution import hosted_calls, model_responses, waits
@@ -21,7 +21,7 @@ from engine_svc.execution.context import Dispatcher, ExecutionContext, ModelCall
 from engine_svc.execution.model_responses import parse_spec
 from engine_svc.policies import reviews
 from engine_svc.store.records import Activity, Detail, digest, now
-from engine_svc.store.statuses import Status
+from engine_svc.store.statuses import ActivityStatus
 
 # The text that the SDK gives a model that calls a tool that its agent does not have.
 _NOT_FOUND = re.compile(rb"Tool '([\w-]+)' not found")
@@ -40,7 +40,7 @@ class ModelRequests:
         return [model for path, model in self._started.items() if path not in self._journal.activities]
 
     async def prepare(
-        self, request: Schedule, detail: Detail, scope_items: Items, accepted: Accepted
+        self, request: Schedule, detail: Detail, scope_items: EncodedItems, accepted: Accepted
     ) -> Scheduled:
         """Prepare a model call. `scope_items` are the input items that follow the committed turns."""
         journal, path = self._journal, request.path
@@ -48,7 +48,7 @@ class ModelRequests:
         model = journal.activities.get(path) or self._started.get(path)
         if model and model.kind != "model":
             raise TurnError(FailureCode.AGENT_ERROR, f"The runtime asked for {path} as a model call.")
-        if model and model.status == Status.CANCELLED:
+        if model and model.status == ActivityStatus.CANCELLED:
             # The code cancelled this call earlier, and asks for it again.
             await asyncio.shield(journal.forget(model))
             model = None
@@ -81,7 +81,7 @@ class ModelRequests:
         model = self._journal.activities.get(call.activity.path)
         if model is None:
             return await self._dispatcher.model(call)
-        if model.status == Status.HELD and waits.is_approved(self._journal, model):
+        if model.status == ActivityStatus.HELD and waits.is_approved(self._journal, model):
             return await self._release_held(model)
         return model
 
@@ -91,7 +91,7 @@ class ModelRequests:
         spec = parse_spec(await self._journal.get_blob(detail.spec))
         held = reviews.held_items(model)
         output, calls = await model_responses.process(self._context, model, detail, spec, held)
-        values = {"status": Status.COMPLETED, "output": output, "detail": msgspec.json.encode(detail)}
+        values = {"status": ActivityStatus.COMPLETED, "output": output, "detail": msgspec.json.encode(detail)}
         released = msgspec.structs.replace(model, **values)
         await self._journal.record(
             new=calls,

@@ -20,7 +20,7 @@ from engine_svc.execution.context import ExecutionContext
 from engine_svc.execution.in_flight import raise_if_fatal
 from engine_svc.execution.journal import NewEvent
 from engine_svc.store.records import Activity, Detail, now
-from engine_svc.store.statuses import OUTCOMES, Status
+from engine_svc.store.statuses import OUTCOMES, ActivityStatus
 
 # This is permissive, because a model may need its own form of id back. The pod gives any other model a form
 # that all of them accept.
@@ -189,7 +189,7 @@ def stream_events(model: Activity, calls: list[Activity]) -> list[NewEvent]:
     # A call that was cancelled, or whose failure the code may catch, gets events too. The turn can go on, so
     # readers must be told to drop its text.
     detail = model.details
-    if model.status not in (*OUTCOMES, Status.CANCELLED) or model.error_code or detail.hidden:
+    if model.status not in (*OUTCOMES, ActivityStatus.CANCELLED) or model.error_code or detail.hidden:
         return []
     # There is a text event even with no text, because a reader may have to drop some from an earlier try.
     events: list[NewEvent] = [("text", model.path)]
@@ -204,7 +204,7 @@ def stream_events(model: Activity, calls: list[Activity]) -> list[NewEvent]:
     for call in calls:
         if call.kind != "handoff":
             events.append(("tool_call", call.path))
-        if call.status == Status.FAILED:
+        if call.status == ActivityStatus.FAILED:
             events.append(("tool_result", call.path))
     return events
 
@@ -225,7 +225,7 @@ def _set_arguments(call: Activity, item: Item, tool: ToolSpec | None, settings: 
             "." if tool.redact_fields else f": {text[:200]}"
         )
     if call.error:
-        call.status, call.ended_at = Status.FAILED, now()
+        call.status, call.ended_at = ActivityStatus.FAILED, now()
 
 
 def _check_arguments(name: str, arguments: bytes, settings: EngineSettings) -> bool:
@@ -251,7 +251,7 @@ def _call_detail(call: Activity, tool: ToolSpec | None, hidden: bool) -> Detail:
         hidden=hidden,
         target=tool.target,
         mcp_server=tool.mcp_server,
-        needs_approval=tool.needs_approval and call.status == Status.PENDING,
+        needs_approval=tool.needs_approval and call.status == ActivityStatus.PENDING,
         repeatable=tool.rerunnable and not tool.needs_approval,
         redact_fields=tool.redact_fields,
         hosted=tool.kind == "hosted",

@@ -27,7 +27,7 @@ from engine_svc.execution.pods import Pods
 from engine_svc.policies import prices
 from engine_svc.store import usage_totals
 from engine_svc.store.records import Activity, Detail, now
-from engine_svc.store.statuses import Status
+from engine_svc.store.statuses import ActivityStatus
 from engine_svc.streams import ResendBudget, StreamLost, receive
 from engine_svc.transcript import Draft
 
@@ -64,7 +64,7 @@ class ModelTries:
     @property
     def _running_try(self) -> Activity | None:
         """The try that was recorded before it was sent and has not ended, if there is one."""
-        return next((each for each in self._recorded_tries() if each.status == Status.RUNNING), None)
+        return next((each for each in self._recorded_tries() if each.status == ActivityStatus.RUNNING), None)
 
     def raise_if_outcome_unknown(self, cause: str) -> None:
         """Raise `TurnError` if a try that may have had an effect was still running when `cause` happened."""
@@ -154,7 +154,7 @@ class ModelTries:
         self._context.in_flight.raise_if_failed()
         tool = self.tools_with_effects[0]
         started = self._new_try(tool.mcp_server or tool.name)
-        started.status, started.started_at = Status.RUNNING, now()
+        started.status, started.started_at = ActivityStatus.RUNNING, now()
         await self._journal.record(new=[started])
 
     async def record_failure(self, failed: FailedTry, announce: bool = True) -> None:
@@ -172,7 +172,7 @@ class ModelTries:
         name = failed.model or self._model.name
         count_usage(self._context, name, failed.spent, detail, answered=False)
         values = {
-            "status": Status.FAILED,
+            "status": ActivityStatus.FAILED,
             "error": failure.message,
             "ended_at": now(),
             "detail": msgspec.json.encode(detail),
@@ -187,12 +187,16 @@ class ModelTries:
     def finish(self, detail: Detail) -> list[tuple[Activity, dict[str, object]]]:
         """Note the failed tries on a call that has ended, and return the change that ends its last try."""
         model = self._model
-        failed = [each for each in self._recorded_tries() if each.status == Status.FAILED and each.error]
+        failed = [
+            each for each in self._recorded_tries() if each.status == ActivityStatus.FAILED and each.error
+        ]
         model.tries = len(failed) + 1
         detail.notes += [f"Try {number} failed. {each.error}" for number, each in enumerate(failed, 1)]
-        if model.status in (Status.FAILED, Status.CANCELLED, Status.UNKNOWN):
+        if model.status in (ActivityStatus.FAILED, ActivityStatus.CANCELLED, ActivityStatus.UNKNOWN):
             detail.draft = self._journal.transcript.shown_text(model.path)
-        status = Status.UNKNOWN if model.status == Status.UNKNOWN else Status.COMPLETED
+        status = (
+            ActivityStatus.UNKNOWN if model.status == ActivityStatus.UNKNOWN else ActivityStatus.COMPLETED
+        )
         return [(started, {"status": status, "ended_at": now()})] if (started := self._running_try) else []
 
 
@@ -215,7 +219,7 @@ def as_try(model: Activity, activities: Mapping[str, Activity], position: int) -
         kind="try",
         name="",
         agent=model.agent,
-        status=Status.FAILED,
+        status=ActivityStatus.FAILED,
         ended_at=model.ended_at,
         error=model.error,
         detail=msgspec.json.encode(detail),

@@ -13,21 +13,21 @@ from typing import NamedTuple
 
 import msgspec
 
-from agentengine._internal.executions import DURABLE_WAITS, WAITS
-from agentengine._internal.specs import Raised, Result
+from agentengine._internal.executions import DURABLE_WAITS, INTERRUPT_KINDS
+from agentengine._internal.specs import RaisedError, ResultDetails
 from engine_svc.execution.context import Advance, ExecutionContext
 from engine_svc.policies import reviews
 from engine_svc.store import reads
 from engine_svc.store.records import Activity, now
-from engine_svc.store.statuses import Status
+from engine_svc.store.statuses import ActivityStatus
 
 # Called with the path of an activity that can go on, and `_EndedWait.advance`.
 OnReady = Callable[[str, Advance | None], None]
 
 _TIMED_OUT = {
-    "status": Status.FAILED,
+    "status": ActivityStatus.FAILED,
     "error": "It timed out.",
-    "result": msgspec.json.encode(Result(raised=Raised("TimeoutError"))),
+    "result": msgspec.json.encode(ResultDetails(raised=RaisedError("TimeoutError"))),
 }
 
 
@@ -73,7 +73,7 @@ class OpenWaits:
         self._waits.pop(path, None)
         activities = self._journal.activities
         for wait in filter(None, [activities.get(path), activities.get(path + reviews.SUFFIX)]):
-            if wait.kind in (*WAITS, *DURABLE_WAITS) and wait.details.in_workflow:
+            if wait.kind in (*INTERRUPT_KINDS, *DURABLE_WAITS) and wait.details.in_workflow:
                 self._withdrawn.append(wait.path)
                 self._changed.set()
 
@@ -99,14 +99,14 @@ class OpenWaits:
         waits = dict(self._waits)
         while self._withdrawn:
             wait = self._journal.activities[self._withdrawn.pop()]
-            if wait.status == Status.PENDING and wait.path not in self._ended:
-                await self._journal.try_change(wait, {"status": Status.CANCELLED, "ended_at": now()})
+            if wait.status == ActivityStatus.PENDING and wait.path not in self._ended:
+                await self._journal.try_change(wait, {"status": ActivityStatus.CANCELLED, "ended_at": now()})
         await self._store_open_waits(waits)
         time = self._execution.clock()
         if any(each.kind == "signal" and _is_due(each, time) for each in waits.values()):
             # Ask the store before a wait times out. Another engine may have stored a signal since the last
             # sweep.
-            self._received_counter.update(await reads.received(self._journal.db, self._execution.id))
+            self._received_counter.update(await reads.received_count(self._journal.db, self._execution.id))
         if waits and self.received_seen < self._received_counter.count:
             await self._read_answers_and_signals()
         # A wait that the code has cancelled meanwhile takes no signal.
@@ -124,9 +124,9 @@ class OpenWaits:
         new = [each for each in waits.values() if each.path not in activities]
         # The code cancelled these earlier, and waits for them again.
         reopened = [
-            (known, {"status": Status.PENDING, "ended_at": None})
+            (known, {"status": ActivityStatus.PENDING, "ended_at": None})
             for each in waits.values()
-            if (known := activities.get(each.path)) and known.status == Status.CANCELLED
+            if (known := activities.get(each.path)) and known.status == ActivityStatus.CANCELLED
         ]
         for wait in new:
             wait.started_at = now()
@@ -142,7 +142,7 @@ class OpenWaits:
         answerable = {
             each.path
             for each in journal.activities.values()
-            if each.kind in WAITS and each.status == Status.PENDING
+            if each.kind in INTERRUPT_KINDS and each.status == ActivityStatus.PENDING
         }
         if answerable:
             still_open = {each.path for each in await reads.open_waits(journal.db, self._execution.id)}
@@ -161,18 +161,22 @@ class OpenWaits:
         wait = self._journal.activities[wait.path]
         until = wait.details.until
         signals = self._signals.get(wait.name) if wait.kind == "signal" else None
-        if wait.status == Status.PENDING and signals and (until is None or signals[0][1] <= until):
+        if wait.status == ActivityStatus.PENDING and signals and (until is None or signals[0][1] <= until):
             number, sent_at = signals.popleft()
             data = await reads.signal_data(self._journal.db, self._execution.id, wait.name, number)
-            taken = {"status": Status.COMPLETED, "output": data, "detail": wait.detail_with(signal=number)}
+            taken = {
+                "status": ActivityStatus.COMPLETED,
+                "output": data,
+                "detail": wait.detail_with(signal=number),
+            }
             return _EndedWait(sent_at, path, functools.partial(self._record_end, wait, taken))
-        if wait.status == Status.PENDING and until is not None and _is_due(wait, time):
+        if wait.status == ActivityStatus.PENDING and until is not None and _is_due(wait, time):
             if wait.kind != "question":
-                values = {"status": Status.COMPLETED} if wait.kind == "sleep" else _TIMED_OUT
+                values = {"status": ActivityStatus.COMPLETED} if wait.kind == "sleep" else _TIMED_OUT
                 return _EndedWait(until, path, functools.partial(self._record_end, wait, values))
             # Another engine may be storing its answer at this moment.
             wait = await self._journal.try_change(wait, _TIMED_OUT | {"ended_at": now()})
-        if wait.status == Status.PENDING:
+        if wait.status == ActivityStatus.PENDING:
             return None
         return _EndedWait(min(until or time, (wait.ended_at or 0) + self._execution.skipped), path, None)
 

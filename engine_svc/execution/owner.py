@@ -14,7 +14,7 @@ from typing import Any
 
 from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.errors import FailureCode, RequestCode, RequestError
-from agentengine._internal.service.garbage import Garbage
+from agentengine._internal.service.garbage import GcTrigger
 from agentengine._internal.telemetry import logs
 from engine_svc.apps import Apps, not_served
 from engine_svc.backend import Backend
@@ -55,12 +55,12 @@ class Owner:
         self.capacity = Capacity(settings)
         metrics.read_gauges_from(self.capacity, db)
         self.peers = peers
-        self.runs: dict[str, Executor] = {}
+        self.executors: dict[str, Executor] = {}
         # The engine takes no new turns once it is draining (after SIGTERM), and runs none once it has left.
         self.draining = self.has_left = False
         self._db, self._apps, self._settings = db, apps, settings
         self._engine = EngineContext(db, self.lease, settings)
-        self._garbage = Garbage()
+        self._garbage = GcTrigger()
         # This times the executions that the store says are ours, but that have no executor here.
         self._dropped_expiry = LeaseExpiry[str](settings.lease_seconds / 2, self.lease.steady_seconds)
         # The executions that had turns queued behind them at the last sweep.
@@ -69,10 +69,10 @@ class Owner:
 
     def starts_at_once(self, app: str, user: str) -> bool:
         """Whether a new turn would start now, without waiting for a runtime or in the queue."""
-        backend = self._apps.running(app)
+        backend = self._apps.backend_for_execution(app)
         return bool(backend and backend.has_runtime and self.capacity.queue.starts_at_once(user))
 
-    async def take(
+    async def take_ownership(
         self, write: Sequence[Statement], execution: Execution, size: int = 0, session: Session | None = None
     ) -> Executor | None:
         """Make a write that gives an execution to this engine, and start its executor.
@@ -82,7 +82,7 @@ class Owner:
         `execution` is either a new `WholeExecution`, with the `size` of its conversation, or an existing one
         as it was before the write. `session` is given if the write creates it.
         """
-        backend = self._apps.running(execution.app)
+        backend = self._apps.backend_for_execution(execution.app)
         if backend is None:
             raise not_served(execution.app)
         if isinstance(execution, WholeExecution):
@@ -128,7 +128,9 @@ class Owner:
                 taken = found
             unless_started.pop_all()
         self._cancel_executor(taken.id)
-        executor = self.runs[taken.id] = Executor(self._engine, backend, permit, taken, transcript, session)
+        executor = self.executors[taken.id] = Executor(
+            self._engine, backend, permit, taken, transcript, session
+        )
         executor.task.add_done_callback(lambda _: self._on_executor_done(executor, permit))
         return executor
 
@@ -137,12 +139,12 @@ class Owner:
         permit.release()
         if executor.has_live_journal:
             self._garbage.add(size, running_bytes=self.capacity.held_bytes)
-        if self.runs.get(executor.execution.id) is executor:
-            del self.runs[executor.execution.id]
+        if self.executors.get(executor.execution.id) is executor:
+            del self.executors[executor.execution.id]
         if executor.execution.id in self._with_queue:
-            self.look_for_queued()
+            self.request_sweep()
 
-    def look_for_queued(self) -> None:
+    def request_sweep(self) -> None:
         """Ask for an early sweep, because a queued turn may have been given its session."""
         self._sweep_requested.set()
 
@@ -151,14 +153,16 @@ class Owner:
 
         A turn woken while its app is down would fail.
         """
-        backend = self._apps.running(app)
+        backend = self._apps.backend_for_execution(app)
         return bool(backend and not backend.waiting_for() and self.capacity.queue.has_room())
 
     async def wake(self, execution: Execution) -> bool:
         """Take a suspended execution and run it. Return whether this engine got it."""
         # If there is no room here, the execution is left for another engine or a later poll.
         with contextlib.suppress(RequestError):
-            return bool(await self.take(changes.transition(execution, "running", self.id), execution))
+            return bool(
+                await self.take_ownership(changes.transition(execution, "running", self.id), execution)
+            )
         return False
 
     async def run_wake_loop(self) -> None:
@@ -181,11 +185,11 @@ class Owner:
         """Act now on a signal or an answer that has been stored, instead of at the next sweep."""
         if execution.wake_at is not None and execution.wake_at <= now() and self.can_wake(execution.app):
             await self.wake(execution)
-        elif executor := self.runs.get(execution.id):
+        elif executor := self.executors.get(execution.id):
             executor.received_counter.update(execution.received)
 
     def _cancel_executor(self, execution_id: str) -> None:
-        if executor := self.runs.get(execution_id):
+        if executor := self.executors.get(execution_id):
             executor.task.cancel()
 
     async def cancel(self, execution: Execution, *first: Statement) -> bool:
@@ -197,10 +201,10 @@ class Owner:
         if cancelled := await self._db.try_write(*write, when_full="fail" if first else "use reserve"):
             self._cancel_executor(execution.id)
             metrics.turn_ended(execution, "cancelled")
-            self.look_for_queued()
+            self.request_sweep()
         return cancelled
 
-    async def keep_watch(self) -> None:
+    async def run_sweep_loop(self) -> None:
         """Sweep eight times in each lease period, or sooner on request, and fail the overdue waits."""
         while True:
             began, took_over = time.monotonic(), False
@@ -222,7 +226,7 @@ class Owner:
 
         It tells executors of new signals and answers, cancels those that lost ownership, and takes orphans.
         """
-        executors = dict(self.runs)
+        executors = dict(self.executors)
         # Read the executions before the engines. An owner registers before it takes any, so none is missed.
         active = await ownership.active_executions(self._db)
         self._with_queue = {each.id for each in active if each.has_queue}
@@ -237,7 +241,7 @@ class Owner:
                 await self._cancel_if_lost(executor)
         # These are ours but have no executor, because the store failed while they ran.
         without_executor = {
-            each.id: each.epoch for each in active if each.owner == self.id and each.id not in self.runs
+            each.id: each.epoch for each in active if each.owner == self.id and each.id not in self.executors
         }
         dropped = set(self._dropped_expiry.expired(without_executor))
         orphans = [
@@ -245,13 +249,15 @@ class Owner:
             for each in active
             if (each.owner not in engines or each.id in dropped)
             and self.capacity.turns.fits(each.user_id)
-            and (backend := self._apps.running(each.app))
+            and (backend := self._apps.backend_for_execution(each.app))
             and not self._would_crowd_out_others(backend)
             # Leave a queued turn while its app is down, or the whole queue would fail, one turn after
             # another.
             and not (each.is_dequeued and backend.waiting_for())
         ]
-        chosen = choose_orphans(orphans, (executor.execution.takeovers for executor in self.runs.values()))
+        chosen = choose_orphans(
+            orphans, (executor.execution.takeovers for executor in self.executors.values())
+        )
         return any(await asyncio.gather(*map(self._take_over, chosen)))
 
     async def _cancel_if_lost(self, executor: Executor) -> None:
@@ -277,9 +283,9 @@ class Owner:
         write = changes.transition(execution, execution.status, self.id, **values)
         # If there is no room here, the execution is left for another engine or a later sweep.
         with contextlib.suppress(RequestError):
-            if await self.take(write, execution):
+            if await self.take_ownership(write, execution):
                 if not orphan.is_dequeued:
-                    about = logs.about(execution.id, execution.trace)
+                    about = logs.turn_extra(execution.id, execution.trace)
                     log.info("Took over execution %s", execution.id, extra=about)
                     metrics.takeovers.record(1, execution.app)
                 return True
@@ -294,10 +300,10 @@ class Owner:
         return failed
 
     async def _expire_waits(self) -> None:
-        overdue = await ownership.past_their_deadline(self._db, _EXPIRED_WAITS_PER_SWEEP)
-        await asyncio.gather(*map(self.unless_overdue, overdue))
+        overdue = await ownership.timed_out_executions(self._db, _EXPIRED_WAITS_PER_SWEEP)
+        await asyncio.gather(*map(self.fail_if_overdue, overdue))
 
-    async def unless_overdue(self, execution: Execution) -> Execution:
+    async def fail_if_overdue(self, execution: Execution) -> Execution:
         """Fail the turn if its wait is past the deadline, and return the execution as it then stands."""
         if execution.wait_deadline is None or execution.wait_deadline > now():
             return execution
@@ -313,7 +319,9 @@ class Owner:
         self.draining = True
         seconds = self._settings.drain_seconds
         if self.capacity.turns.total:
-            log.info("Stopping within %g s, once the current turns have ended (%d)", seconds, len(self.runs))
+            log.info(
+                "Stopping within %g s, once the current turns have ended (%d)", seconds, len(self.executors)
+            )
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while self.capacity.turns.total:
@@ -322,8 +330,8 @@ class Owner:
     async def leave(self) -> None:
         """Cancel every executor, and hand their executions over to the other engines."""
         self.draining = self.has_left = True
-        handovers = [ownership.hand_over(executor.execution) for executor in self.runs.values()]
-        tasks = [executor.task for executor in self.runs.values()]
+        handovers = [ownership.release_execution(executor.execution) for executor in self.executors.values()]
+        tasks = [executor.task for executor in self.executors.values()]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)

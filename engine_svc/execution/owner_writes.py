@@ -59,7 +59,7 @@ class OwnerWrites:
         statements = (*self._attached, *self._deferred, *statements)
         self._attached, self._deferred = [], []
         self._execution.writes += 1
-        fence = changes.progress(self._execution)
+        fence = changes.record_progress(self._execution)
         self._last = self._last_counted = Write(fence, self._db.write(fence, *statements))
         return self._last
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from weakref import WeakKeyDictionary
 
 from agentengine._internal.input_deltas import InputParts, set_input
-from agentengine._internal.rpc.multiplexing import Stream
+from agentengine._internal.rpc.multiplexing import MuxStream
 from agentengine._internal.wire.toolpod_pb2 import FromPod, RunModelRequest, ToPod
 from engine_svc.backend import Backend
 from engine_svc.streams import ResendBudget
 
-PodStream = Stream[FromPod, ToPod]
+PodStream = MuxStream[FromPod, ToPod]
 
 
 class Pods:

@@ -10,7 +10,7 @@ from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.wire.toolpod_pb2 import ResultBudget, ToolOutcome
 from engine_svc.execution.journal import Journal
 from engine_svc.store.records import Activity
-from engine_svc.store.statuses import Status
+from engine_svc.store.statuses import ActivityStatus
 
 
 def check_turn_size(journal: Journal, settings: EngineSettings) -> None:
@@ -64,6 +64,6 @@ class ResultBudgets:
         budget = self.budget_for(call)
         if outcome.size > budget.bytes_left:
             code = FailureCode.TOO_LARGE
-            outcome.CopyFrom(ToolOutcome(status=Status.FAILED, error=budget.error, error_code=code))
+            outcome.CopyFrom(ToolOutcome(status=ActivityStatus.FAILED, error=budget.error, error_code=code))
         elif call.kind == "tool":
             self._bytes_by_response[call.parent_path] += outcome.size

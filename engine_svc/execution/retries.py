@@ -5,11 +5,11 @@ from collections.abc import Collection
 from agentengine._internal.executions import CONTEXT_UPDATE, DURABLE_WAITS
 from engine_svc.policies import reviews
 from engine_svc.store.records import Activity, Execution
-from engine_svc.store.statuses import Status
+from engine_svc.store.statuses import ActivityStatus
 from engine_svc.validation import invalid
 
 # Activities of these kinds are repeated by removing them from the journal, so the code creates them again.
-MADE_ANEW = ("model", *DURABLE_WAITS)
+RECREATED_KINDS = ("model", *DURABLE_WAITS)
 
 
 def repeatable(activities: Collection[Activity]) -> list[Activity]:
@@ -48,11 +48,11 @@ def to_forget(repeated: Collection[Activity], activities: Collection[Activity]) 
     A review is removed too, because it must not count for the activity that is created in place of the old
     one.
     """
-    paths = {each.path for each in repeated if each.kind in MADE_ANEW}
+    paths = {each.path for each in repeated if each.kind in RECREATED_KINDS}
     return [each for each in activities if each.path.removesuffix(reviews.SUFFIX) in paths]
 
 
-def refused_updates(execution: Execution, activities: Collection[Activity]) -> list[Activity]:
+def invalid_updates(execution: Execution, activities: Collection[Activity]) -> list[Activity]:
     """Return the resume's update of the run context, if that was invalid and failed the turn.
 
     A retry drops the update, so that the resume's answers are not lost.
@@ -65,8 +65,8 @@ def refused_updates(execution: Execution, activities: Collection[Activity]) -> l
 
 
 def _was_raised(activity: Activity) -> bool:
-    return activity.status == Status.FAILED and activity.results.raised is not None
+    return activity.status == ActivityStatus.FAILED and activity.results.raised is not None
 
 
 def _may_run_again(activity: Activity) -> bool:
-    return activity.kind in MADE_ANEW or bool(activity.rerunnable)
+    return activity.kind in RECREATED_KINDS or bool(activity.rerunnable)

@@ -16,7 +16,7 @@ from engine_svc.execution import waits
 from engine_svc.execution.context import Dispatcher, ExecutionContext, Scheduled
 from engine_svc.execution.journal import Journal, events_of
 from engine_svc.store.records import Activity, Detail, now
-from engine_svc.store.statuses import Status
+from engine_svc.store.statuses import ActivityStatus
 
 
 def find_call(journal: Journal, path: str, kind: ActivityKind) -> Activity:
@@ -41,17 +41,17 @@ def prepare_tool_call(
     """Prepare a tool call. Its name and arguments come from the recorded response, not from the runtime."""
     journal = context.journal
     call = find_call(journal, request.path, "tool")
-    is_new = call.status == Status.PENDING and not call.started_at
+    is_new = call.status == ActivityStatus.PENDING and not call.started_at
     if is_new and request.call.invalid:
 
         async def record_invalid() -> Activity:
             error = invalid_arguments(request.call.invalid)
-            failed = {"status": Status.FAILED, "error": error, "ended_at": now()}
+            failed = {"status": ActivityStatus.FAILED, "error": error, "ended_at": now()}
             await journal.record(changed=[(call, failed)], events=events_of(call, "tool_result"), ended=call)
             return call
 
         return call, record_invalid
-    if call.status != Status.FAILED:
+    if call.status != ActivityStatus.FAILED:
         waits.check_approved(journal, call)
 
     async def run() -> Activity:
@@ -103,7 +103,11 @@ def prepare_value(context: ExecutionContext, request: Schedule, detail: Detail) 
 
     async def record() -> Activity:
         if activity.path not in journal.activities:
-            activity.status, activity.output, activity.ended_at = Status.COMPLETED, request.input, now()
+            activity.status, activity.output, activity.ended_at = (
+                ActivityStatus.COMPLETED,
+                request.input,
+                now(),
+            )
             await journal.record(new=[activity], ended=activity)
         return activity
 

@@ -38,7 +38,7 @@ from engine_svc.store import changes
 from engine_svc.store.database import Conflict, Database, committed
 from engine_svc.store.mapping import find
 from engine_svc.store.records import Activity, Execution, now
-from engine_svc.store.statuses import OUTCOMES, Status
+from engine_svc.store.statuses import OUTCOMES, ActivityStatus
 from engine_svc.streams import Declined, StreamLost, Unreachable, receive
 
 _MAX_TRIES = 3
@@ -63,12 +63,12 @@ class ToolCalls:
         if self._policies and call.is_tool_call and (denied := await self._policies.before_tool(call)):
             call = await self._journal.compare_and_set(call, denied)
         handlers: dict[str, Callable[[Activity], Awaitable[Activity]]] = {
-            Status.PENDING: self._offer_until_claimed,
-            Status.RUNNING: self._poll_claim,
-            Status.CANCELLED: self._handle_lost_try,
+            ActivityStatus.PENDING: self._offer_until_claimed,
+            ActivityStatus.RUNNING: self._poll_claim,
+            ActivityStatus.CANCELLED: self._handle_lost_try,
         }
         while call.status in handlers:
-            if call.status == Status.PENDING and call.path in self._in_flight.withdrawn:
+            if call.status == ActivityStatus.PENDING and call.path in self._in_flight.withdrawn:
                 return call
             call = await handlers[call.status](call)
         if not call.error_code:
@@ -100,7 +100,7 @@ class ToolCalls:
                 await budget.pause_after(lost)
             await self._journal.writes.confirm()
             call = await self._journal.reload(call)
-            if call.status != Status.PENDING:
+            if call.status != ActivityStatus.PENDING:
                 return call
             if self._is_unwanted(call) or budget.has_run_out():
                 break
@@ -109,8 +109,8 @@ class ToolCalls:
             return await self._journal.compare_and_set(call, _unknown_columns(call, reason))
         if unanswered:
             # The next try voids that offer, so that no pod starts it while no engine is watching.
-            call = await self._journal.compare_and_set(call, changes.next_try(call))
-        if call.status != Status.PENDING or self._is_unwanted(call):
+            call = await self._journal.compare_and_set(call, changes.next_try_values(call))
+        if call.status != ActivityStatus.PENDING or self._is_unwanted(call):
             return call
         # Fail the turn, and leave the call pending for a retry. If the model were told that the call had
         # failed, it would end the turn without it.
@@ -164,7 +164,7 @@ class ToolCalls:
         self._result_budgets.spend(call, report.outcome)
         if self._policies and call.is_tool_call and report.HasField("outcome"):
             extra_columns = await self._policies.after_tool(call, report.outcome)
-        if report.outcome.status == Status.COMPLETED:
+        if report.outcome.status == ActivityStatus.COMPLETED:
             # Only an offer needs the site, and a completed call is never offered again.
             extra_columns["detail"] = msgspec.structs.replace(call, **extra_columns).detail_with(site="")
         self._journal.writes.begin_deferred()
@@ -229,7 +229,7 @@ class ToolCalls:
         expiry = LeaseExpiry[str](self._settings.lease_seconds, self._journal.lease.responsive_seconds)
         # A takeover may leave a thousand calls to poll, and their reads must leave time for other work.
         backoff = Backoff(_FIRST_POLL_SECONDS, self._settings.lease_seconds / 8)
-        while call.status == Status.RUNNING:
+        while call.status == ActivityStatus.RUNNING:
             if expiry.expired({call.path: call.renewals}):
                 return await self._handle_lost_try(call)
             await backoff.pause()
@@ -240,7 +240,7 @@ class ToolCalls:
     async def _handle_lost_try(self, call: Activity) -> Activity:
         """Move a call that began and gave no result to its next try, or to `unknown` if it may not rerun."""
         if call.rerunnable and call.tries < _MAX_TRIES:
-            return await self._journal.compare_and_set(call, changes.next_try(call))
+            return await self._journal.compare_and_set(call, changes.next_try_values(call))
         reason = f"It has been tried {call.tries} times." if call.rerunnable else "It must not run twice."
         return await self._journal.compare_and_set(call, _unknown_columns(call, reason))
 
@@ -254,7 +254,7 @@ def _unknown_columns(call: Activity, reason: str) -> dict[str, object]:
         "rerun_unknown if it may run again."
     )
     return {
-        "status": Status.UNKNOWN,
+        "status": ActivityStatus.UNKNOWN,
         "error_code": FailureCode.OUTCOME_UNKNOWN,
         "error": error,
         "ended_at": now(),
@@ -299,8 +299,8 @@ def write_report(
     }
     match report.WhichOneof("kind"):
         case "claim":
-            return db.write(changes.claim(key, tool_try.epoch, report.claim.rerunnable, tool_try.writes))
+            return db.write(changes.claim_call(key, tool_try.epoch, report.claim.rerunnable, tool_try.writes))
         case "outcome":
             return db.write(changes.record_outcome(key, {**_outcome_columns(report), **extra_columns}))
         case _:
-            return db.write(changes.renew(key))
+            return db.write(changes.renew_claim(key))

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 import msgspec
 
 from agentengine._internal.errors import FailureCode, TurnError
-from agentengine._internal.executions import WAITS, ActivityKind
+from agentengine._internal.executions import INTERRUPT_KINDS, ActivityKind
 from agentengine._internal.wire.runtime_pb2 import Schedule
 from engine_svc.execution.context import Scheduled
 from engine_svc.execution.journal import Journal, events_of
 from engine_svc.policies import reviews
 from engine_svc.store.records import Activity, Detail, now
-from engine_svc.store.statuses import Status
+from engine_svc.store.statuses import ActivityStatus
 
 _APPROVAL_SUFFIX = "/approval"
 
@@ -44,7 +44,7 @@ def find_wait(journal: Journal, subject: Activity) -> Activity | None:
 
 def is_approved(journal: Journal, subject: Activity) -> bool:
     wait = find_wait(journal, subject)
-    return wait is not None and wait.status == Status.COMPLETED
+    return wait is not None and wait.status == ActivityStatus.COMPLETED
 
 
 def check_approved(journal: Journal, call: Activity) -> None:
@@ -68,8 +68,8 @@ def prepare_approval(journal: Journal, request: Schedule, detail: Detail) -> Sch
 
     async def act_on_answer() -> Activity:
         answered = journal.activities[wait.path]
-        if answered.status == Status.REJECTED and call.status == Status.PENDING:
-            rejected = {"status": Status.REJECTED, "ended_at": now()}
+        if answered.status == ActivityStatus.REJECTED and call.status == ActivityStatus.PENDING:
+            rejected = {"status": ActivityStatus.REJECTED, "ended_at": now()}
             await journal.record(
                 changed=[(call, rejected)], events=events_of(call, "tool_result"), ended=answered
             )
@@ -110,7 +110,9 @@ def new_suspension(
         for wait in open_waits
         if wait.path not in journal.activities
     ]
-    asked_at = min((wait.started_at or now() for wait in open_waits if wait.kind in WAITS), default=None)
+    asked_at = min(
+        (wait.started_at or now() for wait in open_waits if wait.kind in INTERRUPT_KINDS), default=None
+    )
     soonest = min(filter(None, (wait.details.until for wait in open_waits)), default=None)
     return Suspension(
         new,

@@ -4,8 +4,8 @@ import msgspec
 
 from agentengine._internal import items
 from agentengine._internal.errors import TurnError
-from agentengine._internal.executions import DURABLE_WAITS, TOOL_INPUT, WAITS, as_text
-from agentengine._internal.specs import Result, WaitSpec
+from agentengine._internal.executions import DURABLE_WAITS, INTERRUPT_KINDS, TOOL_INPUT, as_text
+from agentengine._internal.specs import ResultDetails, WaitSpec
 from agentengine._internal.wire.runtime_pb2 import Commit, Schedule
 from agentengine._internal.wire.toolpod_pb2 import ModelOutput, ToolOutcome
 from engine_svc.execution import scheduling, waits
@@ -13,7 +13,7 @@ from engine_svc.execution.context import ExecutionContext, Scheduled
 from engine_svc.execution.in_flight import raise_if_fatal
 from engine_svc.execution.journal import Journal, events_of
 from engine_svc.store.records import Activity, Detail, now
-from engine_svc.store.statuses import Status
+from engine_svc.store.statuses import ActivityStatus
 
 _OUTPUT_PATH = "output"
 # About 300 years, in microseconds. A later deadline is cut to this, so that every client can read it.
@@ -39,8 +39,12 @@ async def prepare_wait(context: ExecutionContext, request: Schedule, detail: Det
 
     async def ask_if_approved() -> Activity:
         latest = journal.activities.get(activity.path, activity)
-        if latest.status == Status.HELD and waits.is_approved(journal, latest):
-            asked = {"status": Status.PENDING, "input": latest.results.value.encode(), "started_at": now()}
+        if latest.status == ActivityStatus.HELD and waits.is_approved(journal, latest):
+            asked = {
+                "status": ActivityStatus.PENDING,
+                "input": latest.results.value.encode(),
+                "started_at": now(),
+            }
             # The timeout is for the person who answers the question, so it begins here and not at the review.
             until = _deadline(spec, journal.execution.clock())
             await journal.record(changed=[(latest, asked | {"detail": latest.detail_with(until=until)})])
@@ -72,13 +76,13 @@ async def _apply_policies(context: ExecutionContext, activity: Activity, prompt:
         is_plain = asked.get("response_schema", {}).keys() <= {"type"}
         _hold(activity, detail, payload, asked["prompt"] if is_plain else payload.decode())
     activity.detail = msgspec.json.encode(detail)
-    activity.input = payload if activity.status == Status.PENDING else b"{}"
-    if activity.status != Status.PENDING:
+    activity.input = payload if activity.status == ActivityStatus.PENDING else b"{}"
+    if activity.status != ActivityStatus.PENDING:
         await context.journal.record(new=[activity])
 
 
 def _deny(activity: Activity, error: TurnError) -> None:
-    activity.status, activity.ended_at = Status.BLOCKED, now()
+    activity.status, activity.ended_at = ActivityStatus.BLOCKED, now()
     activity.error_code, activity.error = error.code, str(error)
 
 
@@ -87,7 +91,10 @@ def _hold(activity: Activity, detail: Detail, value: bytes, text: str) -> None:
 
     No caller sees `value`, and the reviewer sees `text` as a model's response.
     """
-    activity.status, activity.result = Status.HELD, msgspec.json.encode(Result(value=value.decode()))
+    activity.status, activity.result = (
+        ActivityStatus.HELD,
+        msgspec.json.encode(ResultDetails(value=value.decode())),
+    )
     detail.held = ModelOutput(items=msgspec.json.encode([items.assistant_message(text)])).SerializeToString()
 
 
@@ -105,10 +112,10 @@ def prepare_tool_start(context: ExecutionContext, request: Schedule, detail: Det
         if context.policies and (denied := await context.policies.before_tool(call)):
             await journal.record(changed=[(call, denied)])
             return call
-        entered.status, entered.output, entered.ended_at = Status.COMPLETED, call.input, now()
-        started = {"status": Status.RUNNING, "started_at": now()}
+        entered.status, entered.output, entered.ended_at = ActivityStatus.COMPLETED, call.input, now()
+        started = {"status": ActivityStatus.RUNNING, "started_at": now()}
         await journal.record(new=[entered], changed=[(call, started)], ended=entered)
-        context.in_flight.observer.replied(call)
+        context.in_flight.observer.on_reply(call)
         return entered
 
     return entered, enter
@@ -120,10 +127,10 @@ def prepare_tool_end(context: ExecutionContext, request: Schedule, detail: Detai
     call = scheduling.find_call(journal, request.path, "workflow")
 
     async def end() -> Activity:
-        if call.status == Status.FAILED and call.started_at and call.details.after is None:
+        if call.status == ActivityStatus.FAILED and call.started_at and call.details.after is None:
             # The body raised an error earlier, and a retry has taken it further.
-            await journal.record(changed=[(call, {"status": Status.RUNNING})])
-        if call.status != Status.RUNNING:
+            await journal.record(changed=[(call, {"status": ActivityStatus.RUNNING})])
+        if call.status != ActivityStatus.RUNNING:
             return call
         scheduling.check_size(context, f"The result of tool {call.name!r}", ended.output.encode())
         scheduled = call.detail_with(after=detail.after, context=detail.context, guarded=detail.guarded)
@@ -134,7 +141,9 @@ def prepare_tool_end(context: ExecutionContext, request: Schedule, detail: Detai
                 msgspec.structs.replace(call, detail=scheduled), outcome
             )
         values |= {
-            "status": Status.COMPLETED if ended.status == Status.COMPLETED else Status.FAILED,
+            "status": ActivityStatus.COMPLETED
+            if ended.status == ActivityStatus.COMPLETED
+            else ActivityStatus.FAILED,
             "output": outcome.output.encode(),
             "error": outcome.error,
             "error_code": outcome.error_code,
@@ -171,16 +180,20 @@ async def screen_output(context: ExecutionContext, commit: Commit) -> Activity |
             if is_held:
                 _hold(output, detail, commit.output, as_text(commit.output))
             else:
-                output.status, output.output, output.ended_at = Status.COMPLETED, commit.output, now()
+                output.status, output.output, output.ended_at = ActivityStatus.COMPLETED, commit.output, now()
         output.detail = msgspec.json.encode(detail)
         if detail.matches or output.error_code:
             await journal.record(new=[output])
         raise_if_fatal(output)
-    if output and output.status == Status.HELD:
+    if output and output.status == ActivityStatus.HELD:
         if not waits.is_approved(journal, output):
             await _cancel_open_waits(journal)
             return waits.review_for(journal, output, Detail(in_workflow=True))
-        released = {"status": Status.COMPLETED, "output": output.results.value.encode(), "ended_at": now()}
+        released = {
+            "status": ActivityStatus.COMPLETED,
+            "output": output.results.value.encode(),
+            "ended_at": now(),
+        }
         await journal.record(changed=[(output, released)])
     # The output that the policies passed is final, even if a replay has since returned another.
     commit.output = output.output if output else commit.output
@@ -192,8 +205,8 @@ async def _cancel_open_waits(journal: Journal) -> None:
     """Cancel the waits that the code left open, because it has ended and nobody should be asked them."""
     for wait in list(journal.activities.values()):
         if (
-            wait.kind in (*WAITS, *DURABLE_WAITS)
-            and wait.status == Status.PENDING
+            wait.kind in (*INTERRUPT_KINDS, *DURABLE_WAITS)
+            and wait.status == ActivityStatus.PENDING
             and not wait.path.startswith(f"{_OUTPUT_PATH}/")
         ):
-            await journal.try_change(wait, {"status": Status.CANCELLED, "ended_at": now()})
+            await journal.try_change(wait, {"status": ActivityStatus.CANCELLED, "ended_at": now()})

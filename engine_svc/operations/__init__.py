@@ -10,25 +10,25 @@ from engine_svc.access.callers import PERMISSIONS, Caller
 from engine_svc.apps import Apps
 from engine_svc.execution.owner import Owner
 from engine_svc.operations.admission import Admission
+from engine_svc.operations.control.execution_control import ExecutionControl
+from engine_svc.operations.control.invoke import Invoker
+from engine_svc.operations.control.signals import Signals
+from engine_svc.operations.control.turns import Turns
 from engine_svc.operations.conversations.history import History
-from engine_svc.operations.exchange_parts import ExchangeParts
-from engine_svc.operations.exchanges import Exchanges
-from engine_svc.operations.execution_control import ExecutionControl
-from engine_svc.operations.exports import Exports
+from engine_svc.operations.conversations.session_import import SessionImporter
+from engine_svc.operations.conversations.sessions import Sessions
 from engine_svc.operations.inspection.activities import Activities
 from engine_svc.operations.inspection.executions import Executions
+from engine_svc.operations.inspection.exports import Exports
 from engine_svc.operations.inspection.interrupts import Interrupts
-from engine_svc.operations.invoke import Invoker
 from engine_svc.operations.memories import Memories
 from engine_svc.operations.policies import Policies
-from engine_svc.operations.session_import import SessionImporter
-from engine_svc.operations.session_matching import SessionMatcher
-from engine_svc.operations.sessions import Sessions
-from engine_svc.operations.signals import Signals
-from engine_svc.operations.subscriptions import Subscription
+from engine_svc.operations.protocols.exchange_parts import ExchangeParts
+from engine_svc.operations.protocols.exchanges import Exchanges
+from engine_svc.operations.protocols.session_matching import SessionMatcher
+from engine_svc.operations.streaming.subscriptions import Subscription
 from engine_svc.operations.threads.routing import Threads
-from engine_svc.operations.turns import Turns
-from engine_svc.operations.usage import Usage
+from engine_svc.operations.usage import UsageReports
 from engine_svc.operations.webhooks import Webhooks
 from engine_svc.store.database import Database
 
@@ -38,11 +38,11 @@ class Operations:
 
     def __init__(self, db: Database, owner: Owner, apps: Apps, settings: EngineSettings) -> None:
         self._apps = apps
-        self.intake = Admission(db, owner.capacity)
-        self.following = Subscription(db, owner)
-        self.steering = ExecutionControl(db, owner, settings)
-        self.invoking = Invoker(db, owner, apps, settings)
-        self.turns = Turns(db, self.invoking, self.steering, self.following)
+        self.admission = Admission(db, owner.capacity)
+        self.subscription = Subscription(db, owner)
+        self.execution_control = ExecutionControl(db, owner, settings)
+        self.invoker = Invoker(db, owner, apps, settings)
+        self.turns = Turns(db, self.invoker, self.execution_control, self.subscription)
         self.signals = Signals(db, owner, settings)
         self.policies = Policies(db, settings)
         self.executions = Executions(db)
@@ -50,14 +50,14 @@ class Operations:
         self.activities = Activities(db)
         self.exports = Exports(db, owner.capacity, settings)
         self.sessions = Sessions(db, settings)
-        self.importing = SessionImporter(db, apps, self.sessions, settings)
-        matcher = SessionMatcher(db, self.sessions, self.importing)
-        self.exchanges = Exchanges(db, owner, self.invoking, matcher, self.following)
-        self.exchange_parts = ExchangeParts(db, self.following)
-        self.threads = Threads(db, apps, self.exchanges, self.steering, settings)
+        self.session_importer = SessionImporter(db, apps, self.sessions, settings)
+        matcher = SessionMatcher(db, self.sessions, self.session_importer)
+        self.exchanges = Exchanges(db, owner, self.invoker, matcher, self.subscription)
+        self.exchange_parts = ExchangeParts(db, self.subscription)
+        self.threads = Threads(db, apps, self.exchanges, self.execution_control, settings)
         self.history = History(db)
         self.memories = Memories(db)
-        self.usage = Usage(db)
+        self.usage = UsageReports(db)
         self.webhooks = Webhooks(db)
 
     async def app_names(self, caller: Caller) -> list[str]:
@@ -66,7 +66,7 @@ class Operations:
         An engine with one app first waits for a runtime to report that app's name.
         """
         if self._apps.only:
-            await self._apps.named("")
+            await self._apps.backend_for_request("")
         return sorted(filter(caller.may_use, self._apps.served()))
 
     async def list_apps(self, request: api.ListAppsRequest, caller: Caller) -> api.ListAppsResponse:

@@ -7,9 +7,9 @@ from typing import Protocol
 
 from agentengine._internal.errors import RequestCode, RequestError
 from agentengine.v1 import agent_service_pb2 as api
-from engine_svc.access.callers import TO_READ, Caller
+from engine_svc.access.callers import READ_PERMISSIONS, Caller
 from engine_svc.apps import Apps
-from engine_svc.store.answer_log import Answer
+from engine_svc.store.answer_log import LoggedAnswer
 from engine_svc.store.database import Database
 from engine_svc.store.exchanges import Exchange
 from engine_svc.store.mapping import find
@@ -51,7 +51,9 @@ def check_access(record: Session | Execution, user_id: str, caller: Caller) -> N
     check_access_to(f"{type(record).__name__} {record.id}", record, user_id, caller)
 
 
-def check_access_to(subject: str, record: Session | Execution | Answer, user_id: str, caller: Caller) -> None:
+def check_access_to(
+    subject: str, record: Session | Execution | LoggedAnswer, user_id: str, caller: Caller
+) -> None:
     """Like `check_access`, with `subject` as the record's name in an error.
 
     A request that names no user acts as the record's user.
@@ -72,7 +74,9 @@ def check_app(app: str, caller: Caller) -> None:
 def check_readable(execution: api.Execution, caller: Caller) -> None:
     """Require permission to read, unless the execution has an open interrupt to answer."""
     if not execution.interrupts:
-        caller.require(f"Execution {execution.execution_id} has no open interrupt, so reading it", *TO_READ)
+        caller.require(
+            f"Execution {execution.execution_id} has no open interrupt, so reading it", *READ_PERMISSIONS
+        )
 
 
 def apps_to_list(app: str, caller: Caller) -> frozenset[str] | None:
@@ -87,7 +91,7 @@ async def resolve_app(apps: Apps, name: str, caller: Caller) -> str:
     """Return the app for a new turn or session. A request need not name it if its token has only one."""
     if not name and not apps.only and len(usable := list(filter(caller.may_use, apps.served()))) == 1:
         name = usable[0]
-    app = (await apps.named(name)).app
+    app = (await apps.backend_for_request(name)).app
     caller.require_app(app, "This engine's app")
     return app
 

@@ -41,7 +41,7 @@ class Memories:
 
 
 def _view(memory: Memory) -> api.Memory:
-    saved = memory.saved
+    saved = memory.decoded_body
     return api.Memory(
         id=memory.id,
         kind=memory.kind,

@@ -19,7 +19,7 @@ class Policies:
         self._db, self._settings = db, settings
 
     async def get(self) -> api.PolicySet:
-        body = await in_force.stored(self._db, await in_force.current_digest(self._db))
+        body = await in_force.read_json(self._db, await in_force.current_digest(self._db))
         return json_format.Parse(body, api.PolicySet())
 
     async def apply(self, policy_file: object) -> api.PolicySet:

@@ -20,7 +20,7 @@ def of_wait(wait: Activity) -> dict[str, Any]:
     return schema
 
 
-def problem_with(value: Any, schema: dict[str, Any]) -> str:
+def find_problem(value: Any, schema: dict[str, Any]) -> str:
     """Return where and why the value does not fit the schema, or "" if no problem was found."""
     # Imported here, because most engines never need it and it is large.
     import jsonschema

@@ -6,7 +6,7 @@ from engine_svc.access.callers import Caller
 from engine_svc.operations import lookup, paging, views
 from engine_svc.store import usage_reports
 from engine_svc.store.database import Database
-from engine_svc.store.usage_totals import Counts, day_of
+from engine_svc.store.usage_totals import UsageCounts, day_of
 from engine_svc.validation import check_label, invalid, time_range
 
 # For each name that `group_by` accepts: the field of a group, which is also the column's name.
@@ -15,7 +15,7 @@ _GROUP_COLUMNS = {"user": "user_id", "model": "model", "app": "app", "day": "day
 _LAST_TIME = 253_402_300_800 * 10**6 - 1
 
 
-class Usage:
+class UsageReports:
     """Serves ListUsage: totals of calls, tokens and cost, grouped by user, model, app or day."""
 
     def __init__(self, db: Database) -> None:
@@ -57,19 +57,19 @@ def _group_columns(group_by: str) -> list[str]:
     return [_GROUP_COLUMNS[name] for name in sorted(names, key=lambda name: name != "user")]
 
 
-def _selection(request: api.ListUsageRequest, caller: Caller) -> usage_reports.Selection:
+def _selection(request: api.ListUsageRequest, caller: Caller) -> usage_reports.UsageFilter:
     check_label("user_id", request.user_id)
     check_label("model", request.model)
     since, until = time_range(request.since, request.until)
     # An empty range gets "" as its last day. Every day sorts after that, so nothing is selected.
     last_day = day_of(min(until - 1, _LAST_TIME)) if since < until else ""
     apps = lookup.apps_to_list(request.app, caller)
-    return usage_reports.Selection(
+    return usage_reports.UsageFilter(
         day_of(min(since, _LAST_TIME)), last_day, request.user_id, request.model, apps
     )
 
 
-def _page_start(token: str, report: list[str]) -> usage_reports.Place:
+def _page_start(token: str, report: list[str]) -> usage_reports.SortKey:
     """Return where the page starts. The token must come from a report with the same order and grouping."""
     token_report, rank, values = paging.decode_token(token, tuple[list[str], paging.Rank, list[str]])
     if token_report != report or len(values) != len(report) - 1:
@@ -77,7 +77,7 @@ def _page_start(token: str, report: list[str]) -> usage_reports.Place:
     return rank, tuple(values)
 
 
-def _view(counts: Counts, **keys: str) -> api.UsageGroup:
+def _view(counts: UsageCounts, **keys: str) -> api.UsageGroup:
     unpriced = counts.calls - counts.priced_calls
     tokens = counts.input_tokens, counts.cached_tokens, counts.output_tokens, counts.reasoning_tokens
     group = api.UsageGroup(

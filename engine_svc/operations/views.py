@@ -6,12 +6,12 @@ import msgspec
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from agentengine._internal import items, money
-from agentengine._internal.executions import OPEN, POD_CALLS, WAITS
+from agentengine._internal.executions import INTERRUPT_KINDS, OPEN, POD_CALLS
 from agentengine._internal.http_api.answers import answer_message
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.policies import reviews
 from engine_svc.store import reads
-from engine_svc.store.answer_log import Answer
+from engine_svc.store.answer_log import LoggedAnswer
 from engine_svc.store.database import Database
 from engine_svc.store.mapping import find
 from engine_svc.store.records import Activity, Detail, Execution, Session, digest, now
@@ -57,7 +57,7 @@ def message_id(execution_id: str, path: str) -> str:
     return f"msg_{digest(execution_id.encode(), path.encode())[:20]}"
 
 
-def interrupt_id(wait: Activity | Answer) -> str:
+def interrupt_id(wait: Activity | LoggedAnswer) -> str:
     return f"int_{digest(wait.execution_id.encode(), wait.path.encode())[:20]}"
 
 
@@ -74,7 +74,7 @@ def is_answerable(wait: Activity, record: Execution, time: int | None = None) ->
     detail = wait.details
     is_open = record.status == "suspended" or (record.status in OPEN and detail.in_workflow)
     is_in_time = detail.until is None or detail.until > (time or now()) + record.skipped
-    return wait.kind in WAITS and wait.status == "pending" and is_open and is_in_time
+    return wait.kind in INTERRUPT_KINDS and wait.status == "pending" and is_open and is_in_time
 
 
 def until_of(wait: Activity, record: Execution) -> Timestamp | None:
@@ -156,7 +156,9 @@ def execution_at(record: Execution, activities: list[Activity], time: int) -> ap
         view.interrupts.extend(
             interrupt(each, record) for each in activities if is_answerable(each, record, time)
         )
-        view.waiting_for.extend(_waiting_for(each, record) for each in activities if each.kind not in WAITS)
+        view.waiting_for.extend(
+            _waiting_for(each, record) for each in activities if each.kind not in INTERRUPT_KINDS
+        )
     elif record.status == "completed":
         view.items.extend(
             item for model in activities for item in items_of(model) if item.kind != "hosted_call"

@@ -9,7 +9,7 @@ from engine_svc.store import listing, webhooks
 from engine_svc.store.database import Database
 from engine_svc.store.mapping import find
 from engine_svc.store.records import now
-from engine_svc.store.webhooks import Delivery
+from engine_svc.store.webhooks import WebhookDelivery
 from engine_svc.validation import check_id, invalid, is_id
 
 
@@ -30,14 +30,14 @@ class Webhooks:
         start = [paging.decode_token(request.page_token, paging.Id)] if request.page_token else None
         filters = {"status": request.status, "execution_id": request.execution_id}
         apps = lookup.apps_to_list(request.app, caller)
-        found = await listing.newest(self._db, Delivery, filters, start, size + 1, apps)
+        found = await listing.newest(self._db, WebhookDelivery, filters, start, size + 1, apps)
         page, token = paging.page([(each.id, _view(each)) for each in found], size)
         return api.ListWebhookDeliveriesResponse(deliveries=page, next_page_token=token)
 
     async def resend(self, request: api.ResendWebhookDeliveryRequest, caller: Caller) -> api.WebhookDelivery:
         """Make a delivery due now, and reset its count of tries."""
         while True:
-            delivery = await find(self._db, Delivery, id=request.id) if is_id(request.id) else None
+            delivery = await find(self._db, WebhookDelivery, id=request.id) if is_id(request.id) else None
             if delivery is None:
                 raise RequestError(
                     RequestCode.NOT_FOUND,
@@ -45,11 +45,13 @@ class Webhooks:
                     "once it has arrived, and with its execution.",
                 )
             caller.require_app(delivery.app, f"Webhook delivery {delivery.id}")
-            if await webhooks.change(self._db, delivery, status="pending", tries=0, next_try_at=now()):
+            if await webhooks.update_delivery(
+                self._db, delivery, status="pending", tries=0, next_try_at=now()
+            ):
                 return _view(delivery)
 
 
-def _view(delivery: Delivery) -> api.WebhookDelivery:
+def _view(delivery: WebhookDelivery) -> api.WebhookDelivery:
     return api.WebhookDelivery(
         id=delivery.id,
         app=delivery.app,

@@ -20,7 +20,13 @@ from pydantic import (
 )
 
 from agentengine._internal.config.manifest import Label
-from agentengine._internal.config.yaml_files import InnerFault, WholeNumber, YamlFile, first_fault, key_name
+from agentengine._internal.config.yaml_files import (
+    NestedValueError,
+    WholeNumber,
+    YamlFile,
+    first_problem,
+    key_name,
+)
 from agentengine._internal.errors import RequestCode, RequestError, SetupError
 from agentengine._internal.http_api.policy_json import is_allow_list, policies_json
 from agentengine.v1 import policy_service_pb2 as api
@@ -76,7 +82,7 @@ class _Section(BaseModel):
         for key in data if isinstance(data, dict) else ():
             if key not in cls.model_fields:
                 nearest = difflib.get_close_matches(key[:80].lower(), cls.model_fields, n=1, cutoff=0)[0]
-                raise InnerFault(f"has the unknown key {key[:80]!r}. The nearest is {nearest}.", key)
+                raise NestedValueError(f"has the unknown key {key[:80]!r}. The nearest is {nearest}.", key)
         return data
 
 
@@ -183,7 +189,7 @@ class PolicySet(_Section):
             for index, name in enumerate(names):
                 if first.setdefault(name, index) != index:
                     problem = f"has {names.count(name)} {section} {what} {name!r}. Keep one of them."
-                    raise InnerFault(problem, section, index)
+                    raise NestedValueError(problem, section, index)
         return self
 
     @property
@@ -229,6 +235,6 @@ def from_json(value: object) -> PolicySet:
     try:
         return PolicySet.model_validate(value)
     except ValidationError as error:
-        keys, problem = first_fault(error)
+        keys, problem = first_problem(error)
         message = f"{key_name(keys) or 'The set'} {problem} The policies are unchanged."
         raise RequestError(RequestCode.INVALID_REQUEST, message) from None

@@ -10,13 +10,13 @@ from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.input_deltas import InputParts
 from agentengine._internal.items import Item, json_array
-from agentengine._internal.specs import HOSTED_HELPERS, ModelSpec, Raised
+from agentengine._internal.specs import HOSTED_HELPERS, ModelSpec, RaisedError
 from agentengine._internal.wire.common_pb2 import Failure, Progress
 from agentengine._internal.wire.toolpod_pb2 import RunModelRequest, ToolOutcome
 from engine_svc.policies import tool_output
 from engine_svc.policies.budgets import Budgets, deny
 from engine_svc.policies.rules import Rules, rules_of
-from engine_svc.policies.screening import Screening, denial
+from engine_svc.policies.screening import Screener, denial
 from engine_svc.store.database import Database
 from engine_svc.store.records import Activity, Detail, Execution, PolicyMatch, now
 
@@ -51,7 +51,7 @@ class Enforcer:
     async def before_model(self, request: RunModelRequest, input: InputParts, detail: Detail) -> InputParts:
         """Check a model call and count it. Redact `request` in place, and return the redacted input."""
         if self.rules.llm_input:
-            screening = Screening(self.rules.llm_input, self._settings)
+            screening = Screener(self.rules.llm_input, self._settings)
             spec, pieces = request.spec, [*input.first, *input.rest]
             screen_cached = functools.partial(self._screen_cached, screening)
             request.spec, screened = await screening.run(
@@ -98,7 +98,7 @@ class Enforcer:
             deny("AUTHORIZED_TOOLS", problem, detail.matches)
 
     def _screen_cached(
-        self, screening: Screening, screen: Callable[[Screening, bytes], bytes], piece: bytes
+        self, screening: Screener, screen: Callable[[Screener, bytes], bytes], piece: bytes
     ) -> bytes:
         """Screen a piece of model input once and cache the result, since each call repeats earlier input."""
         if piece not in self._screened_inputs:
@@ -109,7 +109,7 @@ class Enforcer:
         screening.matched |= self._screened_inputs[piece][1]
         return self._screened_inputs[piece][0]
 
-    async def after_model_failure(self, failure: Failure, raised: Raised | None, detail: Detail) -> None:
+    async def after_model_failure(self, failure: Failure, raised: RaisedError | None, detail: Detail) -> None:
         """Record that the pod denied a model, or else redact the failure's messages in place."""
         if failure.code == FailureCode.POLICY_DENIED:
             detail.matches.append(PolicyMatch("AUTHORIZED_MODELS", "block"))
@@ -132,19 +132,19 @@ class Enforcer:
         )
         if not self.rules.llm_output:
             return False
-        screening = Screening(self.rules.llm_output, self._settings)
+        screening = Screener(self.rules.llm_output, self._settings)
         await screening.run(size, lambda: _screen_response(screening, response, files), detail.matches)
-        return bool(screening.did("require_review"))
+        return bool(screening.matched_guardrails("require_review"))
 
     async def on_progress(self, event: Progress, detail: Detail) -> None:
         """Redact a progress event in place. Callers get it, so the guardrails on responses apply."""
         if not self.rules.llm_output:
             return
-        screening = Screening(self.rules.llm_output, self._settings)
+        screening = Screener(self.rules.llm_output, self._settings)
         event.name, event.data = await screening.run(
             event.ByteSize(), lambda: (screening.text(event.name), screening.json(event.data)), detail.matches
         )
-        if guardrails := screening.did("require_review"):
+        if guardrails := screening.matched_guardrails("require_review"):
             raise denial(
                 f"The project's guardrail {guardrails[0].name!r} requires review of a progress event, which "
                 "cannot wait for one. Leave that text out of durable.emit, or narrow the patterns."
@@ -152,17 +152,17 @@ class Enforcer:
 
     async def on_output(self, output: bytes, detail: Detail) -> tuple[bytes, bool]:
         """Return a workflow's output as redacted, and whether a person has to review it first."""
-        return await self._screen_code_output(Screening.json, output, detail)
+        return await self._screen_code_output(Screener.json, output, detail)
 
     async def on_question(self, question: bytes, detail: Detail) -> tuple[bytes, bool]:
         """Return the JSON of a question's prompt and schema as redacted, and whether it needs review."""
-        return await self._screen_code_output(Screening.arguments, question, detail)
+        return await self._screen_code_output(Screener.arguments, question, detail)
 
     async def on_session_items(self, added: bytes, detail: Detail) -> bytes:
         """Redact or block the answers that a workflow puts in the history. They cannot wait for a review."""
         if not (added and self.rules.llm_output):
             return added
-        screening = Screening(self.rules.llm_output, self._settings)
+        screening = Screener(self.rules.llm_output, self._settings)
 
         def screen() -> bytes:
             decoded = items.decode(added)
@@ -174,14 +174,14 @@ class Enforcer:
         return await screening.run(len(added), screen, detail.matches)
 
     async def _screen_code_output(
-        self, screen: Callable[[Screening, bytes], bytes], encoded: bytes, detail: Detail
+        self, screen: Callable[[Screener, bytes], bytes], encoded: bytes, detail: Detail
     ) -> tuple[bytes, bool]:
         """Apply the guardrails on responses to JSON that workflow code wrote for callers."""
         if not self.rules.llm_output:
             return encoded, False
-        screening = Screening(self.rules.llm_output, self._settings)
+        screening = Screener(self.rules.llm_output, self._settings)
         screened = await screening.run(len(encoded), lambda: screen(screening, encoded), detail.matches)
-        return screened, bool(screening.did("require_review"))
+        return screened, bool(screening.matched_guardrails("require_review"))
 
     def before_wait(self, detail: Detail) -> None:
         self._budgets.check_duration(detail.matches)
@@ -198,7 +198,7 @@ class Enforcer:
             if not detail.hosted:
                 self._check_allowed(detail, call.name)
             if self.rules.tool_input:
-                screening = Screening(self.rules.tool_input, self._settings, call.name)
+                screening = Screener(self.rules.tool_input, self._settings, call.name)
                 call.input = await screening.run(
                     len(arguments), lambda: screening.arguments(arguments), detail.matches
                 )
@@ -206,7 +206,7 @@ class Enforcer:
                     raise _hosted_input_denial(screening, call)
             if detail.hosted and self.rules.llm_input:
                 # The provider runs what the next request holds, which must be what a person approves.
-                input_screening = Screening(self.rules.llm_input, self._settings)
+                input_screening = Screener(self.rules.llm_input, self._settings)
                 text = arguments.decode()
                 if (
                     await input_screening.run(len(text), lambda: input_screening.text(text), detail.matches)
@@ -235,15 +235,15 @@ class Enforcer:
         return await tool_output.screen_outcome(self.rules, self._settings, call, outcome)
 
 
-def _hosted_input_denial(screening: Screening, call: Activity) -> TurnError:
+def _hosted_input_denial(screening: Screener, call: Activity) -> TurnError:
     """Return the error for a hosted call whose input a guardrail would have to change."""
     return denial(
-        f"The project's guardrail {screening.did('modify')[0].name!r} would change the "
+        f"The project's guardrail {screening.matched_guardrails('modify')[0].name!r} would change the "
         f"input of tool {call.name!r}. The provider runs it as it is, so it is blocked."
     )
 
 
-def _screen_spec(screening: Screening, encoded: bytes) -> bytes:
+def _screen_spec(screening: Screener, encoded: bytes) -> bytes:
     """Return the JSON of a `ModelSpec` with its instructions and its prompt's variables screened."""
     spec = msgspec.json.decode(encoded, type=ModelSpec)
     spec.instructions = spec.instructions and screening.text(spec.instructions)
@@ -252,12 +252,12 @@ def _screen_spec(screening: Screening, encoded: bytes) -> bytes:
     return msgspec.json.encode(spec)
 
 
-def _screen_item(screening: Screening, item: Item) -> None:
+def _screen_item(screening: Screener, item: Item) -> None:
     """Screen an item's texts in place. Signed reasoning cannot be changed, so it is only checked."""
     items.change_text(item, screening.text, lambda text: screening.text(text, _NON_MODIFYING_ACTIONS))
 
 
-def _screen_input_items(screening: Screening, piece: bytes) -> bytes:
+def _screen_input_items(screening: Screener, piece: bytes) -> bytes:
     """Screen a piece of model input, which is the JSON of some items, separated by commas."""
     decoded = items.decode(json_array([piece]))
     for item in decoded:
@@ -268,7 +268,7 @@ def _screen_input_items(screening: Screening, piece: bytes) -> bytes:
     return msgspec.json.encode(decoded)[1:-1]
 
 
-def _screen_response(screening: Screening, response: list[Item], files: dict[str, str]) -> None:
+def _screen_response(screening: Screener, response: list[Item], files: dict[str, str]) -> None:
     """Screen a model's response and its files in place."""
     # A stream shows all of the text joined, so a match may span two messages or two parts.
     joined = items.response_text(response)
@@ -289,7 +289,7 @@ def _screen_response(screening: Screening, response: list[Item], files: dict[str
     files.update({key: items.change_file(data, screening.text) for key, data in files.items()})
 
 
-def _screen_reasoning_summary(screening: Screening, response: list[Item]) -> None:
+def _screen_reasoning_summary(screening: Screener, response: list[Item]) -> None:
     """Screen the parts of a reasoning summary as one text, since callers get them joined."""
     joined = items.reasoning_summary(response)
     if joined and (screened := screening.text(joined)) != joined:

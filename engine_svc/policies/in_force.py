@@ -19,7 +19,7 @@ async def current_digest(db: Database) -> str:
     return await reads.policies_digest(db)
 
 
-async def stored(db: Database, key: str) -> bytes:
+async def read_json(db: Database, key: str) -> bytes:
     """Read the JSON of the set that has this digest."""
     return await read_blob(db, key) if key else b"{}"
 

@@ -6,7 +6,7 @@ from decimal import Decimal
 from agentengine._internal import money
 from engine_svc.policies import in_force
 from engine_svc.policies.document import PolicySet
-from engine_svc.policies.screening import Screen
+from engine_svc.policies.screening import StageGuardrails
 from engine_svc.store.database import Database
 from engine_svc.store.records import Execution
 
@@ -21,10 +21,10 @@ class Rules:
             for each in policy_set.guardrails
             if each.status == "active" and (app in each.workspace_ids or not each.workspace_ids)
         ]
-        self.llm_input = Screen("llm_input", guardrails)
-        self.llm_output = Screen("llm_output", guardrails)
-        self.tool_input = Screen("tool_input", guardrails)
-        self.tool_output = Screen("tool_output", guardrails)
+        self.llm_input = StageGuardrails("llm_input", guardrails)
+        self.llm_output = StageGuardrails("llm_output", guardrails)
+        self.tool_input = StageGuardrails("tool_input", guardrails)
+        self.tool_output = StageGuardrails("tool_output", guardrails)
         response_actions = {each.action for each, _ in self.llm_output.guardrails}
         # Whether a response's text has to be seen whole before any of it is sent.
         self.holds_text = bool(response_actions - {"log_only"})
@@ -48,9 +48,9 @@ _compiled = functools.lru_cache(maxsize=32)(Rules)
 
 async def rules_of(db: Database, execution: Execution) -> Rules:
     """Return the rules of the policies that an execution began with."""
-    return _compiled(await in_force.stored(db, execution.policies), execution.app)
+    return _compiled(await in_force.read_json(db, execution.policies), execution.app)
 
 
 async def rules_in_force(db: Database, app: str) -> Rules:
     """Return an app's rules under the policies that are in force."""
-    return _compiled(await in_force.stored(db, await in_force.current_digest(db)), app)
+    return _compiled(await in_force.read_json(db, await in_force.current_digest(db)), app)

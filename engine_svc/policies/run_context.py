@@ -5,24 +5,24 @@ import functools
 from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.errors import TurnError
 from engine_svc.policies.rules import rules_in_force
-from engine_svc.policies.screening import Screening
+from engine_svc.policies.screening import Screener
 from engine_svc.store.database import Database
 
 _WITHHELD = '"[REDACTED]"'
 
 
-async def shown_context(db: Database, settings: EngineSettings, app: str, context: bytes) -> str:
+async def screened_context(db: Database, settings: EngineSettings, app: str, context: bytes) -> str:
     """Return the context's JSON as redacted by the guardrails on tool and model output.
 
     If a guardrail would block any of it or require a review, all of it is hidden.
     """
     rules = await rules_in_force(db, app)
     for screen in filter(None, (rules.tool_output, rules.llm_output)):
-        screening = Screening(screen, settings)
+        screening = Screener(screen, settings)
         try:
             context = await screening.run(len(context), functools.partial(screening.json, context), [])
         except TurnError:
             return _WITHHELD
-        if screening.did("require_review"):
+        if screening.matched_guardrails("require_review"):
             return _WITHHELD
     return context.decode()

@@ -38,7 +38,7 @@ def denial(message: str) -> TurnError:
     return TurnError(FailureCode.POLICY_DENIED, message)
 
 
-class Screen:
+class StageGuardrails:
     """The guardrails of one stage, compiled."""
 
     def __init__(self, stage: Stage, guardrails: Iterable[Guardrail]) -> None:
@@ -61,14 +61,14 @@ class _LimitExceeded(Exception):
     """Screening took too long, or its replacements added too much. The message is safe to show."""
 
 
-class Screening:
+class Screener:
     """Applies one stage's guardrails to the texts of one call, and collects the guardrails that matched.
 
     `text`, `arguments`, `json` and `values` each return their input with the replacements made. Call them
     inside `run` to have a block raise `TurnError`.
     """
 
-    def __init__(self, screen: Screen, settings: EngineSettings, tool: str = "") -> None:
+    def __init__(self, screen: StageGuardrails, settings: EngineSettings, tool: str = "") -> None:
         self._screen, self._settings, self._tool = screen, settings, tool
         self._deadline = time.monotonic() + settings.policy_seconds
         self._growth_left = settings.max_tool_bytes
@@ -76,9 +76,9 @@ class Screening:
 
     @property
     def matches(self) -> list[PolicyMatch]:
-        return [PolicyMatch(each.name, each.action, self._screen.stage) for each in self.did()]
+        return [PolicyMatch(each.name, each.action, self._screen.stage) for each in self.matched_guardrails()]
 
-    def did(self, *actions: str) -> list[Guardrail]:
+    def matched_guardrails(self, *actions: str) -> list[Guardrail]:
         """Return the guardrails that matched. If `actions` are given, return only those with one of them."""
         if not self.matched:
             return []
@@ -101,7 +101,7 @@ class Screening:
             raise denial(f"The guardrails could not be evaluated on {subject}: {cause}") from None
         finally:
             matches += [match for match in self.matches if match not in matches]
-        if blockers := self.did("block"):
+        if blockers := self.matched_guardrails("block"):
             raise denial(f"The project's guardrail {blockers[0].name!r} blocked {subject}.")
         return result
 

@@ -5,11 +5,11 @@ import msgspec
 from agentengine._internal import items
 from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.errors import TurnError
-from agentengine._internal.redaction import quoted
-from agentengine._internal.specs import Result
+from agentengine._internal.redaction import secrets_in
+from agentengine._internal.specs import ResultDetails
 from agentengine._internal.wire.toolpod_pb2 import ToolOutcome, ToolReport
 from engine_svc.policies.rules import Rules, rules_of
-from engine_svc.policies.screening import Screen, Screening
+from engine_svc.policies.screening import Screener, StageGuardrails
 from engine_svc.store.database import Database
 from engine_svc.store.mapping import find
 from engine_svc.store.records import Activity, Execution, PolicyMatch
@@ -29,12 +29,12 @@ async def screen_outcome(
         outcome.error = await screen_error(
             rules.tool_output, settings, outcome.error, detail.matches, call.name
         )
-    result = msgspec.json.decode(outcome.result, type=Result) if outcome.result else Result()
+    result = msgspec.json.decode(outcome.result, type=ResultDetails) if outcome.result else ResultDetails()
     if result.raised:
         result.raised.message = await screen_error(
             rules.tool_output, settings, result.raised.message, detail.matches, call.name
         )
-    screening = Screening(rules.tool_output, settings, call.name)
+    screening = Screener(rules.tool_output, settings, call.name)
     try:
         outcome.output = await screening.run(
             len(output) + len(result.value) + len(result.custom_data),
@@ -48,17 +48,17 @@ async def screen_outcome(
     except TurnError as error:
         outcome.output, outcome.error, outcome.error_code = "", str(error), error.code
         result.value, result.is_parts, result.custom_data = "", False, ""
-    result.secrets = quoted(result.secrets, outcome.output)
+    result.secrets = secrets_in(result.secrets, outcome.output)
     outcome.result = outcome.result and msgspec.json.encode(result)
     return {"detail": msgspec.json.encode(detail)}
 
 
-def _screen_step_output(screening: Screening, output: str) -> str:
+def _screen_step_output(screening: Screener, output: str) -> str:
     """Screen a step's result in a way that leaves it valid JSON."""
     return output and screening.json(output.encode()).decode()
 
 
-def _screen_tool_output(screening: Screening, output: str, result: Result) -> str:
+def _screen_tool_output(screening: Screener, output: str, result: ResultDetails) -> str:
     """Return a tool's output text as screened, and screen its `result` in place.
 
     A value that is a list of parts is redacted. Any other value is dropped if it or the text would change,
@@ -94,17 +94,21 @@ async def screen_report(db: Database, settings: EngineSettings, report: ToolRepo
 
 
 async def screen_error(
-    screen: Screen, settings: EngineSettings, message: str, matches: list[PolicyMatch], tool: str = ""
+    screen: StageGuardrails,
+    settings: EngineSettings,
+    message: str,
+    matches: list[PolicyMatch],
+    tool: str = "",
 ) -> str:
     """Return a failure's message as screened, since it may quote the output.
 
     The message reaches no model, so a block or a review only hides it, and does not raise.
     """
-    screening = Screening(screen, settings, tool)
+    screening = Screener(screen, settings, tool)
     try:
         screened = await screening.run(len(message), lambda: screening.text(message), matches)
     except TurnError as error:
         return f"The call failed. {error}"
-    if screening.did("require_review"):
+    if screening.matched_guardrails("require_review"):
         return "The call failed, with a message that the project's guardrails hold back."
     return screened

@@ -67,7 +67,7 @@ def journal_of(recording: Recording, settings: EngineSettings) -> Journal:
         del activities[each.path]
     for each in repeated:
         if each.path in activities:
-            set_columns(each, changes.next_try(each))
+            set_columns(each, changes.next_try_values(each))
     session_id, app = recording.session_id, recording.app
     began = recording.started_at
     last_outcome = max([began, *(each.time for each in recording.activities)])

@@ -8,7 +8,7 @@ from typing import Any
 
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.executions import APPROVALS, DURABLE_WAITS
-from agentengine._internal.recordings import Recording, waited_on
+from agentengine._internal.recordings import Recording, approval_target
 from agentengine._internal.specs import MCP_LISTING
 from engine_svc.execution.attempt import Attempt, RuntimeStream
 from engine_svc.execution.context import Dispatcher, ExecutionContext, ModelCall
@@ -17,14 +17,14 @@ from engine_svc.execution.model_requests import ModelRequests
 from engine_svc.execution.waits import Suspension
 from engine_svc.replay.recorded_journal import journal_of, settings_for
 from engine_svc.store.records import Activity
-from engine_svc.store.statuses import UNFINISHED, Status
+from engine_svc.store.statuses import UNFINISHED, ActivityStatus
 from engine_svc.streams import StreamLost
 
 _TIMEOUT_SECONDS = 60.0
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ReplayResult:
     """What a replay found out about the app's current code."""
 
     failure: TurnError | None
@@ -58,11 +58,11 @@ class Replayer:
         self._exhausted = asyncio.Event()
         self._recorded = set(journal.activities)
         subjects = [
-            journal.activities[waited_on(each)]
+            journal.activities[approval_target(each)]
             for each in recording.activities
             if each.kind in APPROVALS and each.status not in ("rejected", "cancelled")
             # A question that timed out is not in the journal, because a retry would ask it again.
-            if waited_on(each) in journal.activities
+            if approval_target(each) in journal.activities
         ]
         # The calls and held responses that should go on, because their approval or review is granted.
         self._approved = [
@@ -71,7 +71,7 @@ class Replayer:
             if each.status in ("pending", "held") and each.kind not in ("question", "output")
         ]
 
-    async def run(self) -> Outcome:
+    async def run(self) -> ReplayResult:
         attempt = asyncio.create_task(self._attempt.run(self._open_stream()))
         exhausted = asyncio.create_task(self._exhausted.wait())
         futures: list[asyncio.Future[Any]] = [attempt, self._in_flight.failed, exhausted]
@@ -88,20 +88,20 @@ class Replayer:
                 )
             elif self._in_flight.failed.done():
                 self._in_flight.cancel_all()
-                return Outcome(await self._in_flight.drain(), [], [])
+                return ReplayResult(await self._in_flight.drain(), [], [])
         except TurnError as error:
-            return Outcome(error, [], [])
+            return ReplayResult(error, [], [])
         except StreamLost as lost:
             problem = f"The attempt did not end: {lost}. Look for a guardrail or a callback that hangs."
-            return Outcome(TurnError(FailureCode.UNAVAILABLE, problem), [], [])
+            return ReplayResult(TurnError(FailureCode.UNAVAILABLE, problem), [], [])
         finally:
             attempt.cancel()
             exhausted.cancel()
             self._in_flight.cancel_all()
             await asyncio.gather(attempt, return_exceptions=True)
-        return Outcome(None, self._new_calls, [(call, self._obstacle(call)) for call in self._dropped()])
+        return ReplayResult(None, self._new_calls, [(call, self._obstacle(call)) for call in self._dropped()])
 
-    def replied(self, activity: Activity) -> None:
+    def on_reply(self, activity: Activity) -> None:
         if activity.kind == "model":
             self._unreplayed_models.discard(activity.path)
         # The code is about to be given this outcome, so it is not idle.
@@ -118,7 +118,7 @@ class Replayer:
             activities[path].kind in DURABLE_WAITS for path in self._journal.awaited if path in activities
         )
 
-    def working_on(self, activity: Activity) -> contextlib.AbstractContextManager[None]:
+    def observe_activity(self, activity: Activity) -> contextlib.AbstractContextManager[None]:
         """Do nothing, because a replay is not traced or counted."""
         return contextlib.nullcontext()
 
@@ -129,14 +129,14 @@ class Replayer:
         """Complete an unfinished tool call with no output, so that the turn reaches its next model call."""
         if call.status in UNFINISHED and call.kind == "step" and call.name.startswith(MCP_LISTING):
             # No MCP server is asked, so its tools count as unchanged.
-            call.status, call.output = Status.COMPLETED, call.input
+            call.status, call.output = ActivityStatus.COMPLETED, call.input
         if call.status in UNFINISHED:
             # An empty result will not do if code reads it, as it does for a step or in a tool's output
             # guardrail.
             if call.kind == "step" or call.details.guarded:
-                call.status = Status.RUNNING
+                call.status = ActivityStatus.RUNNING
                 return await self._never_answer(call)
-            call.status = Status.COMPLETED
+            call.status = ActivityStatus.COMPLETED
         return call
 
     async def _never_answer(self, activity: Activity) -> Activity:

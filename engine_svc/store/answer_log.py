@@ -7,10 +7,10 @@ import msgspec
 from engine_svc.store.database import Statement
 from engine_svc.store.mapping import Record
 from engine_svc.store.records import Activity, Execution, redacted
-from engine_svc.store.statuses import Status
+from engine_svc.store.statuses import ActivityStatus
 
 
-class Answer(Record):
+class LoggedAnswer(Record):
     """One person's answer to one interrupt."""
 
     table = "answers"
@@ -44,7 +44,7 @@ def decision_of(wait: Activity) -> str:
     """Return the value of the `decision` column for a wait that has been answered."""
     if wait.kind == "question":
         return "answered"
-    return "approved" if wait.status == Status.COMPLETED else "rejected"
+    return "approved" if wait.status == ActivityStatus.COMPLETED else "rejected"
 
 
 def add(execution: Execution, wait: Activity) -> Statement:
@@ -53,7 +53,7 @@ def add(execution: Execution, wait: Activity) -> Statement:
     The statement goes into the write that records the answer, and `wait` must be as that write leaves it.
     """
     assert wait.ended_at
-    return Answer(
+    return LoggedAnswer(
         execution_id=execution.id,
         path=wait.path,
         answered_at=wait.ended_at,

@@ -9,7 +9,7 @@ from engine_svc.store import answer_log, usage_totals
 from engine_svc.store.database import Database, Statement, required
 from engine_svc.store.mapping import find, select_with
 from engine_svc.store.records import Activity, Execution
-from engine_svc.store.statuses import Status
+from engine_svc.store.statuses import ActivityStatus
 
 _BATCH_ROWS = 100
 # A model call's input and output are large, and are not needed.
@@ -54,7 +54,7 @@ async def _read_activity(db: Database, execution_id: str, path: str) -> Activity
 async def _backfill_statements(db: Database, execution: Execution, activity: Activity) -> list[Statement]:
     """Return the statements that add one activity to the answer log or to the usage totals."""
     if activity.kind not in ("model", "try"):
-        was_answered = activity.status in (Status.COMPLETED, Status.REJECTED)
+        was_answered = activity.status in (ActivityStatus.COMPLETED, ActivityStatus.REJECTED)
         return [answer_log.add(execution, activity)] if was_answered else []
     if activity.details.usage is None or activity.ended_at is None:
         return []

@@ -24,7 +24,7 @@ from engine_svc.store.records import (
     now,
     pack_call,
 )
-from engine_svc.store.statuses import TRANSITIONS, Status
+from engine_svc.store.statuses import TRANSITIONS, ActivityStatus
 
 # The columns that an owner changes in memory, and stores with each of its writes.
 _PROGRESS_COLUMNS = (
@@ -60,7 +60,7 @@ def change_execution(execution: Execution, **values: object) -> Statement:
     return required(sql, **values, id=execution.id, seen_epoch=execution.epoch).touching(execution.id)
 
 
-def after(execution: Execution, change: Statement) -> Execution:
+def updated_execution(execution: Execution, change: Statement) -> Execution:
     """Return a copy of the execution with the values that `change`, from `change_execution`, sets."""
     values = {name: value for name, value in change.parameters.items() if name != "seen_epoch"}
     return msgspec.structs.replace(execution, **values)
@@ -72,7 +72,7 @@ _SET_PROGRESS = (
 )
 
 
-def progress(execution: Execution) -> Statement:
+def record_progress(execution: Execution) -> Statement:
     """Store an execution's counters, such as its attempts and tokens.
 
     This is the first statement of each of the owner's writes. It is fenced by the epoch, and by the owner's
@@ -111,7 +111,7 @@ def transition(
     if seen is not None:
         statements.append(_undo_suspension_if_received(execution, seen))
     if status not in (*ACTIVE, execution.status):
-        statements += webhooks.record_event(after(execution, change))
+        statements += webhooks.record_event(updated_execution(execution, change))
     return statements
 
 
@@ -126,7 +126,7 @@ def _undo_suspension_if_received(execution: Execution, received: int) -> Stateme
     )
 
 
-def count_answers(execution: Execution) -> Statement:
+def notify_owner_of_answers(execution: Execution) -> Statement:
     """Raise a running execution's `received` count, which tells its owner to read the new answers.
 
     The statement is fenced by the epoch, and does not change it.
@@ -166,7 +166,7 @@ def add_signal(execution: Execution, signal: Signal, max_signals: int, max_bytes
     return [each.touching(*execution.touches) for each in (count, insert)]
 
 
-def occupy(session: Session, execution_id: str) -> Statement:
+def occupy_session(session: Session, execution_id: str) -> Statement:
     """Mark a session as busy with this execution.
 
     The statement is fenced by the session being free, and by no turn having begun since the caller read it.
@@ -248,7 +248,7 @@ def change_activity(activity: Activity, **values: object) -> Statement:
 
 def begin_model_call(model: Activity) -> Statement:
     """Insert a model call as `running`, replacing any row that a lost engine left at its path."""
-    return msgspec.structs.replace(model, status=Status.RUNNING).upsert("execution_id", "path")
+    return msgspec.structs.replace(model, status=ActivityStatus.RUNNING).upsert("execution_id", "path")
 
 
 def end_model_call(model: Activity) -> Statement:
@@ -260,7 +260,7 @@ def end_model_call(model: Activity) -> Statement:
     return model.pack(required(sql, **values, **key).touching(model.execution_id))
 
 
-def keep_draft(model: Activity, text: str) -> Statement:
+def store_draft(model: Activity, text: str) -> Statement:
     """Mark a model call as cancelled, and store the text that it had produced when its turn was cancelled.
 
     The cancel has already raised the epoch, so this statement is not fenced by it.
@@ -285,19 +285,19 @@ def set_sequence(activity: Activity, sequence: int, delivered_at: int) -> Statem
     return statement(sql, **values, **key).touching(activity.execution_id)
 
 
-def next_try(activity: Activity) -> dict[str, object]:
+def next_try_values(activity: Activity) -> dict[str, object]:
     """Return the column values that reset a lost or failed call for another try.
 
     If the present try began, it is added to the call's `earlier_tries`.
     """
     earlier = activity.details.earlier_tries
-    if activity.status != Status.PENDING:
+    if activity.status != ActivityStatus.PENDING:
         began = earlier[-1].ended_at if earlier else activity.started_at
         error = activity.error or "The tool pod was lost while it ran the call."
         earlier = [*earlier, EarlierTry(error, began, activity.ended_at or now())]
     return {
         "detail": activity.detail_with(earlier_tries=earlier, resolved_by=""),
-        "status": Status.PENDING,
+        "status": ActivityStatus.PENDING,
         "tries": activity.tries + 1,
         "claimant": "",
         "error_code": "",
@@ -322,7 +322,7 @@ def forget_activity(activity: Activity) -> list[Statement]:
 _THIS_TRY = "execution_id = :execution_id AND path = :path AND tries = :tries"
 
 
-def claim(key: dict[str, object], epoch: int, rerunnable: bool, writes: int = 0) -> Statement:
+def claim_call(key: dict[str, object], epoch: int, rerunnable: bool, writes: int = 0) -> Statement:
     """Mark a tool call as running on the pod `key["claimant"]`. This is the call's durable start.
 
     The statement is fenced by the try, and by the offering engine's epoch and count of committed writes. The
@@ -342,7 +342,7 @@ def claim(key: dict[str, object], epoch: int, rerunnable: bool, writes: int = 0)
     ).touching(str(key["execution_id"]))
 
 
-def renew(key: dict[str, object]) -> Statement:
+def renew_claim(key: dict[str, object]) -> Statement:
     """Renew a pod's claim on a tool call.
 
     Fenced by the try, the claimant and the turn not being cancelled.
@@ -393,7 +393,7 @@ def record_empty_policy_file(file_digest: str) -> Statement:
     return required(sql, file_digest=file_digest)
 
 
-def heartbeat(engine_id: str, address: str) -> Statement:
+def record_heartbeat(engine_id: str, address: str) -> Statement:
     """Renew an engine's lease by raising its counter. The first heartbeat inserts the engine's row."""
     return statement(
         "INSERT INTO engines (id, address, heartbeats) VALUES (:id, :address, 0) "
@@ -403,6 +403,6 @@ def heartbeat(engine_id: str, address: str) -> Statement:
     ).touching(engine_id)
 
 
-def forget_engine(engine_id: str) -> Statement:
+def delete_engine(engine_id: str) -> Statement:
     """Delete an engine's row, which ends its lease."""
     return statement("DELETE FROM engines WHERE id = :id", id=engine_id).touching(engine_id)

@@ -12,7 +12,7 @@ from engine_svc.store.records import now
 # What the client received: the whole answer, the turn's error, a notice that the turn waits, or nothing
 # because it disconnected (`lost`). It is empty while the request is being served, and stays empty if that
 # engine is lost.
-Delivery = Literal["", "answer", "error", "wait", "lost"]
+DeliveryState = Literal["", "answer", "error", "wait", "lost"]
 
 _MAX_CANDIDATES = 16
 
@@ -44,7 +44,7 @@ class Exchange(Record):
     answered_at: int = 0
     # The digest of the conversation as the client has it after the answer. It is empty until then.
     history: str = ""
-    delivery: Delivery = ""
+    delivery: DeliveryState = ""
     # JSON: the options that its protocol needs to rebuild the answer.
     options: bytes = b"{}"
 
@@ -59,19 +59,19 @@ async def next_number(db: Database, request: str) -> int:
     return int((await db.read(sql, request=request))[0][0])
 
 
-async def with_request(db: Database, request: str) -> list[Exchange]:
+async def find_by_request(db: Database, request: str) -> list[Exchange]:
     """Read the latest exchanges that have this request digest, newest first."""
     clauses = f"WHERE request = :request ORDER BY number DESC LIMIT {_MAX_CANDIDATES}"
     return await select(db, Exchange, clauses, request=request)
 
 
-async def with_history(db: Database, history: str) -> list[Exchange]:
+async def find_by_history(db: Database, history: str) -> list[Exchange]:
     """Read the latest exchanges that have this history digest, newest first."""
     clauses = f"WHERE history = :history ORDER BY created_at DESC LIMIT {_MAX_CANDIDATES}"
     return await select(db, Exchange, clauses, history=history)
 
 
-async def after(db: Database, exchange: Exchange) -> list[Exchange]:
+async def later_exchanges(db: Database, exchange: Exchange) -> list[Exchange]:
     """Read the exchanges of the same execution that follow this one, in order."""
     later = "execution_id = :execution_id AND (first_event, id) > (:first_event, :id)"
     clauses = f"WHERE {later} ORDER BY first_event, id"
@@ -84,14 +84,14 @@ def add_to_open_turn(exchange: Exchange) -> Statement:
     return exchange.insert(only_if="EXISTS (SELECT 1 FROM executions WHERE id = :execution_id)")
 
 
-def set_answer(exchange: Exchange, history: str, delivery: Delivery, engine: str) -> Statement:
+def set_answer(exchange: Exchange, history: str, delivery: DeliveryState, engine: str) -> Statement:
     """Return the statement that records that an engine has answered an exchange, and with what."""
     values = {"history": history, "delivery": delivery, "engine": engine, "answered_at": now()}
     sql = f"UPDATE exchanges SET {', '.join(f'{name} = :{name}' for name in values)} WHERE id = :id"
     return statement(sql, **values, id=exchange.id).touching(*exchange.touches)
 
 
-def set_delivery(exchange: Exchange, delivery: Delivery) -> Statement:
+def set_delivery(exchange: Exchange, delivery: DeliveryState) -> Statement:
     """Return the statement that records what the client received.
 
     Several connections can serve one exchange, so `lost` never overwrites what another has delivered.

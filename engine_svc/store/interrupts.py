@@ -4,8 +4,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from agentengine._internal.executions import OPEN, WAITS
-from engine_svc.store.answer_log import Answer
+from agentengine._internal.executions import INTERRUPT_KINDS, OPEN
+from engine_svc.store.answer_log import LoggedAnswer
 from engine_svc.store.database import Database
 from engine_svc.store.mapping import one_of, select, select_with
 from engine_svc.store.records import Activity, now
@@ -53,7 +53,8 @@ def _open_interrupts_clause(filters: InterruptFilter, values: dict[str, Any], on
     executions = f"status IN {OPEN} AND {filters.execution_condition('id', values)} AND {only_if}"
     return (
         f"WHERE execution_id IN (SELECT id FROM executions WHERE {executions}) "
-        f"AND status = 'pending' AND kind IN {WAITS} AND {filters.wait_condition('started_at', values)}"
+        f"AND status = 'pending' AND kind IN {INTERRUPT_KINDS} "
+        f"AND {filters.wait_condition('started_at', values)}"
     )
 
 
@@ -86,7 +87,7 @@ async def pending_in_awake_turns(db: Database, filters: InterruptFilter) -> list
 
 async def answered(
     db: Database, filters: InterruptFilter, start: AnswerKey | None, rows: int
-) -> list[Answer]:
+) -> list[LoggedAnswer]:
     """Read up to `rows` logged answers, newest first, from the sort key `start`."""
     values: dict[str, Any] = {"rows": rows}
     conditions = [
@@ -99,21 +100,23 @@ async def answered(
             "answered_at <= :time AND (answered_at, execution_id, path) <= (:time, :first, :path)"
         )
     order = "ORDER BY answered_at DESC, execution_id DESC, path DESC LIMIT :rows"
-    return await select(db, Answer, f"WHERE {' AND '.join(conditions)} {order}", **values)
+    return await select(db, LoggedAnswer, f"WHERE {' AND '.join(conditions)} {order}", **values)
 
 
-async def answers_to(db: Database, execution_id: str) -> list[Answer]:
+async def answers_to(db: Database, execution_id: str) -> list[LoggedAnswer]:
     """Read the logged answers of one execution, newest first."""
-    return await select(db, Answer, "WHERE execution_id = :id ORDER BY answered_at DESC", id=execution_id)
+    return await select(
+        db, LoggedAnswer, "WHERE execution_id = :id ORDER BY answered_at DESC", id=execution_id
+    )
 
 
-async def asked(db: Database, execution_id: str) -> list[Activity]:
+async def interrupts_of_execution(db: Database, execution_id: str) -> list[Activity]:
     """Read an execution's interrupts, open or not, except questions that a policy holds or has blocked."""
-    clause = f"WHERE execution_id = :id AND kind IN {WAITS} AND status NOT IN ('held', 'blocked')"
+    clause = f"WHERE execution_id = :id AND kind IN {INTERRUPT_KINDS} AND status NOT IN ('held', 'blocked')"
     return await select(db, Activity, clause, id=execution_id)
 
 
-async def outlines(db: Database, keys: Sequence[tuple[str, str]]) -> dict[tuple[str, str], Activity]:
+async def activity_outlines(db: Database, keys: Sequence[tuple[str, str]]) -> dict[tuple[str, str], Activity]:
     """Read the activities with these (execution id, path) keys, without their inputs and outputs."""
     values: dict[str, Any] = {"nothing": b""}
     ids, paths = ({key[index] for key in keys} for index in (0, 1))

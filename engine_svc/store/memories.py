@@ -40,7 +40,7 @@ class Memory(Record):
     body: bytes
 
     @property
-    def saved(self) -> Body:
+    def decoded_body(self) -> Body:
         """The decoded `body`."""
         return msgspec.json.decode(self.body, type=Body)
 
@@ -61,7 +61,7 @@ def name_key(kind: Kind, domain: str, name: str) -> str:
     return digest(kind.encode(), domain.encode(), name.encode())
 
 
-def slot_of(user_id: str, save: Save) -> str:
+def upsert_key_of(user_id: str, save: Save) -> str:
     """Return the upsert key of a save.
 
     Only a user's latest memory of each name has that name's key, so two concurrent saves leave one memory. A
@@ -82,7 +82,7 @@ def put(db: Database, user_id: str, save: Save) -> list[Statement]:
     With `save.replace`, the user's latest memory of the same name is overwritten. Without it, that memory
     stays, and gives up its upsert key to the new one.
     """
-    upsert_key, time, body = slot_of(user_id, save), now(), msgspec.json.encode(save.body)
+    upsert_key, time, body = upsert_key_of(user_id, save), now(), msgspec.json.encode(save.body)
     embedding = save.embedding or Embedding("", b"")
     on_insert = {
         "id": save.id,

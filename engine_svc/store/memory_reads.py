@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from agentengine._internal.memory_requests import Among, Embedding, Found, Visibility
+from agentengine._internal.memory_requests import Embedding, FoundMemory, MemoryFilter, Visibility
 from engine_svc.store.database import Database, Row
 from engine_svc.store.mapping import select
 from engine_svc.store.memories import VISIBLE, Memory, name_key, partition_of, tag_key
@@ -14,7 +14,7 @@ _SAME_MODEL = "AND model = :model AND LENGTH(vector) = :length"
 class VisibleMemories:
     """Reads the memories that a user may see and that match `filters`."""
 
-    def __init__(self, db: Database, user_id: str, filters: Among) -> None:
+    def __init__(self, db: Database, user_id: str, filters: MemoryFilter) -> None:
         self._db, self._filters = db, filters
         visible: list[Visibility] = ["private", "org"] if user_id else ["org"]
         self._partitions = [
@@ -43,7 +43,7 @@ class VisibleMemories:
         sql = f"SELECT {columns} FROM memories WHERE {self._condition} {clauses}"
         return await self._db.read(sql, **self._parameters, **more)
 
-    async def load(self, scores: Mapping[str, float | None]) -> list[Found]:
+    async def load(self, scores: Mapping[str, float | None]) -> list[FoundMemory]:
         """Read the memories whose ids are the keys of `scores`, in that order.
 
         This is the only query that reads bodies, so a search reads them only for the memories that it chose.
@@ -54,14 +54,14 @@ class VisibleMemories:
         clause = f"WHERE id IN (:{', :'.join(ids)}) AND {VISIBLE}"
         rows = await select(self._db, Memory, clause, **ids, user_id=self._parameters["user_id"])
         found = {
-            row.id: Found(
+            row.id: FoundMemory(
                 row.id,
                 row.kind,
                 row.user_id,
                 row.visibility,
                 row.created_at,
                 row.updated_at,
-                row.saved,
+                row.decoded_body,
                 scores[row.id],
             )
             for row in rows
@@ -72,21 +72,21 @@ class VisibleMemories:
         rows = await self._read_rows("id", f"{clauses} LIMIT :rows", **more, rows=limit)
         return [memory_id for (memory_id,) in rows]
 
-    async def _load_first(self, clauses: str, limit: int, **more: object) -> list[Found]:
+    async def _load_first(self, clauses: str, limit: int, **more: object) -> list[FoundMemory]:
         return await self.load(dict.fromkeys(await self._read_ids(clauses, limit, **more)))
 
-    async def latest(self, limit: int) -> list[Found]:
+    async def latest(self, limit: int) -> list[FoundMemory]:
         """Read the most recently updated memories."""
         return await self._load_first(f"ORDER BY {_NEWEST}", limit)
 
-    async def named(self, name: str) -> list[Found]:
+    async def named(self, name: str) -> list[FoundMemory]:
         """Read at most one memory with this name. The user's own is preferred to one that another shared."""
         key = name_key(self._filters.kinds[0], self._filters.domain, name)
         return await self._load_first(
             f"AND name_key = :key ORDER BY user_id = :user_id DESC, {_NEWEST}", 1, key=key
         )
 
-    async def unembedded(self, model: str, limit: int) -> list[Found]:
+    async def unembedded(self, model: str, limit: int) -> list[FoundMemory]:
         """Read the newest memories that have no vector from this embedding model."""
         return await self._load_first(f"AND model <> :model ORDER BY {_NEWEST}", limit, model=model)
 

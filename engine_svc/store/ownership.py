@@ -40,7 +40,7 @@ async def active_executions(db: Database) -> list[ActiveExecution]:
     return [ActiveExecution(*row) for row in rows]
 
 
-async def past_their_deadline(db: Database, rows: int) -> list[Execution]:
+async def timed_out_executions(db: Database, rows: int) -> list[Execution]:
     """Read up to `rows` executions whose `wait_deadline` has passed."""
     return await select(db, Execution, "WHERE wait_deadline < :now LIMIT :rows", now=now(), rows=rows)
 
@@ -53,7 +53,7 @@ async def due_executions(db: Database, app: str, rows: int, except_users: Collec
     return await select(db, Execution, clause, app=app, now=now(), rows=rows, **users)
 
 
-def hand_over(execution: Execution) -> Statement:
+def release_execution(execution: Execution) -> Statement:
     """Return the statement that clears an execution's owner, unless its epoch has changed.
 
     Any engine may then take the execution, and that does not count as a takeover from a lost engine.

@@ -8,7 +8,14 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from agentengine._internal.executions import ACTIVE, DURABLE_WAITS, OPEN, TOOL_CALLS, UNLISTED, WAITS
+from agentengine._internal.executions import (
+    ACTIVE,
+    DURABLE_WAITS,
+    INTERRUPT_KINDS,
+    OPEN,
+    TOOL_CALLS,
+    UNLISTED,
+)
 from engine_svc.store import large_values
 from engine_svc.store.database import Database
 from engine_svc.store.large_values import size_columns, whole_size
@@ -30,7 +37,7 @@ ACTIVITY_BYTES = 1024
 _KEYS_PER_QUERY = 500
 
 # SQL conditions on an activity.
-IS_OPEN_WAIT = f"kind IN {tuple(dict.fromkeys((*WAITS, *DURABLE_WAITS)))} AND status = 'pending'"
+IS_OPEN_WAIT = f"kind IN {tuple(dict.fromkeys((*INTERRUPT_KINDS, *DURABLE_WAITS)))} AND status = 'pending'"
 IS_STARTED_CALL = f"kind IN {TOOL_CALLS} AND started_at IS NOT NULL"
 
 # The columns that an event stream needs. Models' inputs and tools' outputs are most of a journal, so they are
@@ -94,7 +101,7 @@ async def _select_by_keys(
     return found
 
 
-async def failed_calls(db: Database, execution_ids: Collection[str]) -> dict[str, int]:
+async def count_failed_calls(db: Database, execution_ids: Collection[str]) -> dict[str, int]:
     """Count the failed tool calls, agent tools and steps of each execution. One with none is left out."""
     values: dict[str, Any] = {}
     of_these = one_of("execution_id", execution_ids, values)
@@ -147,7 +154,7 @@ async def open_waits(db: Database, execution_id: str) -> list[Activity]:
     return await _activities_where(db, execution_id, IS_OPEN_WAIT)
 
 
-async def with_interrupts(
+async def newest_with_interrupts(
     db: Database,
     kind: type[R],
     filters: Mapping[str, str],
@@ -161,7 +168,7 @@ async def with_interrupts(
     names = {f"app{index}": app for index, app in enumerate(apps or ())}
     # The columns are in expressions, so that the query starts from the index of open waits.
     conditions = [
-        f"id IN (SELECT execution_id FROM activities WHERE status = 'pending' AND kind IN {WAITS})",
+        f"id IN (SELECT execution_id FROM activities WHERE status = 'pending' AND kind IN {INTERRUPT_KINDS})",
         f"status || '' IN {OPEN}",
         *(f"{column} || '' = :{column}" for column in given),
         *([f"app || '' IN (:{', :'.join(names)})" if names else "1 = 0"] if apps is not None else []),
@@ -181,7 +188,7 @@ async def executions(db: Database, execution_ids: Collection[str]) -> list[Execu
     )
 
 
-async def outlines(db: Database, execution_ids: Collection[str]) -> dict[str, Execution]:
+async def execution_outlines(db: Database, execution_ids: Collection[str]) -> dict[str, Execution]:
     """Read the executions with these ids that exist, by id, without their responses."""
     found = await _select_by_keys(
         db, Execution, {"response": "''", "long_response": "NULL"}, "id", list(execution_ids)
@@ -189,7 +196,7 @@ async def outlines(db: Database, execution_ids: Collection[str]) -> dict[str, Ex
     return {each.id: each for each in found}
 
 
-async def message_start(db: Database, execution_id: str, length: int) -> str:
+async def message_prefix(db: Database, execution_id: str, length: int) -> str:
     """Read the first `length` characters of an execution's message. A deleted execution has none."""
     sql = f"SELECT SUBSTR(message, 1, {length}) FROM executions WHERE id = :id"
     return "".join(row[0] for row in await db.read(sql, id=execution_id))
@@ -225,13 +232,13 @@ async def policies_digest(db: Database) -> str:
     return str(key)
 
 
-async def received(db: Database, execution_id: str) -> int:
+async def received_count(db: Database, execution_id: str) -> int:
     """Read an execution's count of received signals and answers, or 0 if it has been deleted."""
     rows = await db.read("SELECT received FROM executions WHERE id = :id", id=execution_id)
     return int(rows[0][0]) if rows else 0
 
 
-async def at_rest(db: Database, since: int) -> list[tuple[str, int]]:
+async def inactive_executions(db: Database, since: int) -> list[tuple[str, int]]:
     """Read the id and epoch of each execution created after `since` that has ended or is suspended."""
     sql = f"SELECT id, epoch FROM executions WHERE created_at > :since AND status NOT IN {ACTIVE} ORDER BY id"
     return [(row[0], row[1]) for row in await db.read(sql, since=since)]
@@ -320,7 +327,7 @@ async def turn_starts(db: Database, session_id: str) -> list[tuple[str, int]]:
     return [(row[0], row[1]) for row in await db.read(sql, id=session_id)]
 
 
-class Conversation(NamedTuple):
+class BranchContents(NamedTuple):
     """The size and the blobs of the committed turns that a branch copies."""
 
     size: int
@@ -328,14 +335,14 @@ class Conversation(NamedTuple):
     digests: set[str]
 
 
-async def conversation(db: Database, session_id: str, turn_count: int) -> Conversation:
+async def branch_contents(db: Database, session_id: str, turn_count: int) -> BranchContents:
     """Read the size and the blob digests of a session's first `turn_count` committed turns."""
     rows = await db.read(
         "SELECT items, context, summary FROM turns WHERE session_id = :id AND number < :turns",
         id=session_id,
         turns=turn_count,
     )
-    return Conversation(
+    return BranchContents(
         size=sum(whole_size(len(items), items) for items, *_ in rows),
         digests={key for row in rows for stored in row for key in large_values.digests(stored)},
     )

@@ -16,7 +16,7 @@ from engine_svc.store.removal import (
 )
 
 # How many sessions, and how many executions, are removed concurrently. Their writes share commits.
-AT_ONCE = 16
+CONCURRENCY = 16
 
 
 class Remover:
@@ -27,7 +27,7 @@ class Remover:
 
     def __init__(self, db: Database) -> None:
         self._db = db
-        self._execution_limit = asyncio.Semaphore(AT_ONCE)
+        self._execution_limit = asyncio.Semaphore(CONCURRENCY)
         self._send_lock = asyncio.Lock()
         self._last_write: asyncio.Future[None] | None = None
         # The size of the writes that have been sent since the last time that none was in flight.
@@ -53,12 +53,12 @@ class Remover:
         Return whether there were any.
         """
         found_any = False
-        while found := await removal.tombstones(self._db, AT_ONCE, **only):
-            await asyncio.gather(*map(self.clear, found))
+        while found := await removal.tombstones(self._db, CONCURRENCY, **only):
+            await asyncio.gather(*map(self.purge, found))
             found_any = True
         return found_any
 
-    async def make_way(self, session_id: str, app: str, user_id: str, key: str) -> None:
+    async def finish_conflicting(self, session_id: str, app: str, user_id: str, key: str) -> None:
         """Complete any removal that still holds a new request's session id or idempotency key."""
         of_key = key and await removal.session_of_key(self._db, app, user_id, key)
         for each in {session_id, of_key} - {""}:
@@ -72,13 +72,13 @@ class Remover:
         async with self._execution_limit:
             if not await self.write(first):
                 return False
-            await self.clear(RemovedExecution(execution.id, execution.user_id, execution.session_id))
+            await self.purge(RemovedExecution(execution.id, execution.user_id, execution.session_id))
             return True
 
-    async def clear(self, tombstone: Tombstone) -> None:
+    async def purge(self, tombstone: Tombstone) -> None:
         """Delete a tombstone's rows and then the tombstone. Another engine may be doing the same."""
         if isinstance(tombstone, RemovedSession):
-            while ended := await removal.executions_of(self._db, tombstone, AT_ONCE):
+            while ended := await removal.executions_of(self._db, tombstone, CONCURRENCY):
                 await asyncio.gather(
                     *(self.remove_execution(each, removal.remove_execution(each)) for each in ended)
                 )

@@ -47,7 +47,7 @@ async def old_sessions(db: Database, before: int, rows: int) -> list[OldSession]
     ]
 
 
-def note_use(session: Session, time: int) -> Batch:
+def advance_used_at(session: Session, time: int) -> Batch:
     """Return the write that advances a session's `used_at` to this time."""
     sql = "UPDATE sessions SET used_at = :time WHERE id = :id AND used_at < :time"
     return Batch([statement(sql, id=session.id, time=time).touching(session.id)], ROW_BYTES)
@@ -73,12 +73,12 @@ async def old_executions(db: Database, before: int, rows: int) -> list[EndedExec
     return [EndedExecution(*row) for row in found]
 
 
-def note_end(execution: EndedExecution) -> Batch:
+def correct_ended_at(execution: EndedExecution) -> Batch:
     """Return the write that corrects an execution's `ended_at` to the time when it really ended."""
     return _set_ended_at(execution, "updated_at")
 
 
-async def hold_if_remembered(db: Database, execution: EndedExecution) -> Batch | None:
+async def retain_if_needed(db: Database, execution: EndedExecution) -> Batch | None:
     """Return the write that retains a failed turn if the session's next turn must be told of it, or None.
 
     The next turn must be told if a tool ran in the failed turn or in a failed turn just before it, and no
@@ -142,7 +142,7 @@ def expire_execution(execution: EndedExecution) -> Batch:
     )
 
 
-async def with_unknown_blobs(db: Database, session_ids: set[str]) -> list[str]:
+async def sessions_with_unknown_blobs(db: Database, session_ids: set[str]) -> list[str]:
     """Read which of these sessions have blobs from before schema version 5, whose use is unknown."""
     ids = {f"id{index}": each for index, each in enumerate(session_ids)}
     rows = await db.read(
@@ -153,7 +153,7 @@ async def with_unknown_blobs(db: Database, session_ids: set[str]) -> list[str]:
     return [row[0] for row in rows]
 
 
-async def note_blob_uses(db: Database, session_id: str) -> AsyncIterator[list[Batch]]:
+async def resolve_blob_uses(db: Database, session_id: str) -> AsyncIterator[list[Batch]]:
     """Yield the writes that replace the unknown `used_by` of a session's blobs.
 
     A blob that a committed turn refers to gets `CONVERSATION`, and any other gets the id of the newest

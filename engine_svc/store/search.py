@@ -42,7 +42,7 @@ class SearchPage(NamedTuple):
 
     ids: list[str]
     # The id at which the next page begins. It is empty if the search is complete.
-    rest: str
+    next_start: str
 
 
 async def find(

@@ -39,13 +39,13 @@ async def last_turn(db: Database, session: Session) -> CommittedTurn | None:
     return next(iter(found), None)
 
 
-async def count_of(db: Database, user_id: str) -> int:
+async def count_for_user(db: Database, user_id: str) -> int:
     """Count a user's sessions."""
     ((count,),) = await db.read("SELECT COUNT(*) FROM sessions WHERE user_id = :user_id", user_id=user_id)
     return int(count)
 
 
-async def busy_one_of(db: Database, user_id: str) -> Session | None:
+async def find_busy_for_user(db: Database, user_id: str) -> Session | None:
     """Read any one of a user's sessions that has an open turn."""
     found = await select(db, Session, "WHERE user_id = :user_id AND busy = 1 LIMIT 1", user_id=user_id)
     return next(iter(found), None)

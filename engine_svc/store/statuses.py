@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 
-class Status(StrEnum):
+class ActivityStatus(StrEnum):
     """The status of an activity."""
 
     PENDING = "pending"
@@ -23,23 +23,28 @@ class Status(StrEnum):
 
 
 # For each status, the statuses that may follow it.
-TRANSITIONS: dict[str, frozenset[Status]] = {
-    Status.PENDING: frozenset(Status) - {Status.HELD},
-    Status.RUNNING: frozenset(Status) - {Status.HELD, Status.BLOCKED, Status.REJECTED, Status.RUNNING},
+TRANSITIONS: dict[str, frozenset[ActivityStatus]] = {
+    ActivityStatus.PENDING: frozenset(ActivityStatus) - {ActivityStatus.HELD},
+    ActivityStatus.RUNNING: frozenset(ActivityStatus)
+    - {ActivityStatus.HELD, ActivityStatus.BLOCKED, ActivityStatus.REJECTED, ActivityStatus.RUNNING},
     # A response is released, or a question is asked.
-    Status.HELD: frozenset({Status.COMPLETED, Status.PENDING}),
+    ActivityStatus.HELD: frozenset({ActivityStatus.COMPLETED, ActivityStatus.PENDING}),
     # Only a workflow's run or tool goes straight back to running, here and after a failure.
-    Status.CANCELLED: frozenset({Status.PENDING, Status.UNKNOWN, Status.RUNNING}),
+    ActivityStatus.CANCELLED: frozenset(
+        {ActivityStatus.PENDING, ActivityStatus.UNKNOWN, ActivityStatus.RUNNING}
+    ),
     # A pod reports late, the turn is retried, or an operator resolves the call.
-    Status.UNKNOWN: frozenset({Status.COMPLETED, Status.FAILED, Status.PENDING}),
+    ActivityStatus.UNKNOWN: frozenset(
+        {ActivityStatus.COMPLETED, ActivityStatus.FAILED, ActivityStatus.PENDING}
+    ),
     # The turn is retried.
-    Status.FAILED: frozenset({Status.PENDING, Status.RUNNING}),
-    Status.COMPLETED: frozenset(),
-    Status.REJECTED: frozenset(),
-    Status.BLOCKED: frozenset(),
+    ActivityStatus.FAILED: frozenset({ActivityStatus.PENDING, ActivityStatus.RUNNING}),
+    ActivityStatus.COMPLETED: frozenset(),
+    ActivityStatus.REJECTED: frozenset(),
+    ActivityStatus.BLOCKED: frozenset(),
 }
 
 # `CANCELLED` is unfinished because a tool call that its pod cancelled is offered again, or becomes unknown.
-UNFINISHED = (Status.PENDING, Status.RUNNING, Status.CANCELLED)
+UNFINISHED = (ActivityStatus.PENDING, ActivityStatus.RUNNING, ActivityStatus.CANCELLED)
 # The app's code can be given these as an outcome.
-OUTCOMES = (Status.COMPLETED, Status.FAILED, Status.REJECTED)
+OUTCOMES = (ActivityStatus.COMPLETED, ActivityStatus.FAILED, ActivityStatus.REJECTED)

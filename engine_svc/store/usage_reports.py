@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from engine_svc.store.database import Database
 from engine_svc.store.mapping import one_of
-from engine_svc.store.usage_totals import Counts
+from engine_svc.store.usage_totals import UsageCounts
 
 # The SQL for each measure by which groups can be ranked.
 MEASURES = {"cost": "cost", "tokens": "input_tokens + output_tokens", "calls": "calls"}
@@ -19,15 +19,15 @@ MEASURES = {"cost": "cost", "tokens": "input_tokens + output_tokens", "calls": "
 # The index `usage_totals_by_month` begins with the month and then these columns, and holds every count.
 _MONTH = "substr(day, 1, 7)"
 _INDEXED = ("user_id", "day", "app", "model")
-_SUMS = ", ".join(f"COALESCE(SUM({name}), 0) AS {name}" for name in Counts._fields)
+_SUMS = ", ".join(f"COALESCE(SUM({name}), 0) AS {name}" for name in UsageCounts._fields)
 _FIRST_RANK, _FIRST_USERS = -(2**63), 4
 
 # A group's sort key: the negative of its measure, or 0 with no measure, and then its values of the keys.
-Place = tuple[int, tuple[str, ...]]
+SortKey = tuple[int, tuple[str, ...]]
 
 
 @dataclass(frozen=True)
-class Selection:
+class UsageFilter:
     """Selects the model calls to add up.
 
     Both days are included, and an empty `user_id` or `model` matches any.
@@ -54,23 +54,23 @@ class Selection:
         return " AND ".join(parts)
 
 
-class Group(NamedTuple):
+class UsageGroup(NamedTuple):
     """One row of a usage report."""
 
-    sort_key: Place
-    counts: Counts
+    sort_key: SortKey
+    counts: UsageCounts
 
 
-async def total(db: Database, selection: Selection) -> Counts:
+async def total(db: Database, selection: UsageFilter) -> UsageCounts:
     """Read the sum of the counts of all selected calls."""
     parameters: dict[str, object] = {}
     sql = f"SELECT {_SUMS} FROM {selection.table} WHERE {selection.condition(parameters)}"
-    return Counts(*(await db.scan(sql, **parameters))[0])
+    return UsageCounts(*(await db.scan(sql, **parameters))[0])
 
 
 async def groups(
-    db: Database, selection: Selection, keys: Sequence[str], measure: str, start: Place | None, size: int
-) -> list[Group]:
+    db: Database, selection: UsageFilter, keys: Sequence[str], measure: str, start: SortKey | None, size: int
+) -> list[UsageGroup]:
     """Read up to `size` groups by the columns `keys`, from the sort key `start`.
 
     If `measure` is one of `MEASURES`, the largest come first. If `user_id` is a key, it must be the first,
@@ -87,7 +87,7 @@ async def groups(
         return _sorted_from(start, (_group_from_row(row[0], row[1:]) for row in rows))[:size]
     months = await _read_months(db, selection)
     users = await _read_users(db, selection, months, measure, start, size) if months else []
-    found: list[Group] = []
+    found: list[UsageGroup] = []
     done = 0
     while len(found) < size and done < len(users):
         # The users so far show how many more it takes to fill the page.
@@ -99,16 +99,16 @@ async def groups(
     return found[:size]
 
 
-def _group_from_row(rank: int, row: Sequence[Any]) -> Group:
-    split = len(row) - len(Counts._fields)
-    return Group((rank, tuple(row[:split])), Counts(*row[split:]))
+def _group_from_row(rank: int, row: Sequence[Any]) -> UsageGroup:
+    split = len(row) - len(UsageCounts._fields)
+    return UsageGroup((rank, tuple(row[:split])), UsageCounts(*row[split:]))
 
 
-def _sorted_from(start: Place, found: Iterable[Group]) -> list[Group]:
+def _sorted_from(start: SortKey, found: Iterable[UsageGroup]) -> list[UsageGroup]:
     return sorted(each for each in found if each.sort_key >= start)
 
 
-async def _read_months(db: Database, selection: Selection) -> list[str]:
+async def _read_months(db: Database, selection: UsageFilter) -> list[str]:
     parameters: dict[str, object] = {}
     sql = f"SELECT DISTINCT {_MONTH} FROM {selection.table} WHERE {selection.condition(parameters)}"
     return [month for (month,) in await db.scan(sql, **parameters)]
@@ -125,7 +125,7 @@ def _union_by_month(months: Sequence[str], select: str, rest: str, parameters: d
 
 
 async def _read_users(
-    db: Database, selection: Selection, months: Sequence[str], measure: str, start: Place, size: int
+    db: Database, selection: UsageFilter, months: Sequence[str], measure: str, start: SortKey, size: int
 ) -> list[tuple[str, int]]:
     """Read (user id, rank) for enough users to fill a page, even if the first has no group left."""
     parameters: dict[str, object] = {"rank": start[0], "first": start[1][0]}
@@ -151,8 +151,8 @@ async def _read_users(
 
 
 async def _read_groups_of_users(
-    db: Database, selection: Selection, months: Sequence[str], keys: Sequence[str], ranks: Mapping[str, int]
-) -> Iterable[Group]:
+    db: Database, selection: UsageFilter, months: Sequence[str], keys: Sequence[str], ranks: Mapping[str, int]
+) -> Iterable[UsageGroup]:
     parameters: dict[str, object] = {}
     selected = f"{selection.condition(parameters)} AND {one_of('user_id', ranks, parameters)}"
     columns, in_index_order = ", ".join(keys), ", ".join(each for each in _INDEXED if each in keys)

@@ -12,7 +12,7 @@ from engine_svc.store.database import Database, Statement, statement
 from engine_svc.store.records import Detail, Execution, now
 
 
-class Counts(NamedTuple):
+class UsageCounts(NamedTuple):
     """The columns that are added up over model calls."""
 
     calls: int
@@ -32,9 +32,9 @@ _KEYS = {"usage_totals": ("user_id", *_BY_DAY), "usage_by_day": _BY_DAY}
 
 def _upsert_sql(table: str, rows: str = "") -> str:
     """Return the SQL that adds `rows` to the table's totals. The default is one row of parameters."""
-    columns = (*_KEYS[table], *Counts._fields)
+    columns = (*_KEYS[table], *UsageCounts._fields)
     rows = rows or f"VALUES (:{', :'.join(columns)})"
-    sums = ", ".join(f"{name} = {table}.{name} + excluded.{name}" for name in Counts._fields)
+    sums = ", ".join(f"{name} = {table}.{name} + excluded.{name}" for name in UsageCounts._fields)
     return (
         f"INSERT INTO {table} ({', '.join(columns)}) {rows} "
         f"ON CONFLICT ({', '.join(_KEYS[table])}) DO UPDATE SET {sums}"
@@ -56,7 +56,7 @@ def add(execution: Execution, time: int, model: str, engine: str, call: Detail) 
     """
     if call.usage is None:
         return []
-    counts = Counts(1, *call.usage, call.cache_write_tokens, int(call.cost is not None), call.cost or 0)
+    counts = UsageCounts(1, *call.usage, call.cache_write_tokens, int(call.cost is not None), call.cost or 0)
     key = {"day": day_of(time), "app": execution.app, "model": model, "engine": engine}
     return [statement(sql, user_id=execution.user_id, **key, **counts._asdict()) for sql in _ADD_ONE]
 
@@ -74,7 +74,7 @@ async def cost_today(db: Database, user_id: str) -> int:
 
 def anonymize(user_id: str) -> list[Statement]:
     """Return the statements that move a user's totals to those of the turns that name no user."""
-    sums = ", ".join(f"SUM({name})" for name in Counts._fields)
+    sums = ", ".join(f"SUM({name})" for name in UsageCounts._fields)
     of_user = "FROM usage_totals WHERE user_id = :user_id"
     move = _upsert_sql(
         "usage_totals", f"SELECT '', day, app, model, '', {sums} {of_user} GROUP BY day, app, model"

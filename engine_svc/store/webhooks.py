@@ -27,7 +27,7 @@ _COPIED_ACTIVITIES = {
 _OF_EVENT = "execution_id = :execution_id AND epoch = :epoch"
 
 
-class Delivery(Record):
+class WebhookDelivery(Record):
     """One event that has yet to be delivered to one webhook."""
 
     table = "webhook_deliveries"
@@ -126,7 +126,7 @@ def record_event(execution: Execution) -> list[Statement]:
     only_if = still_suspended if status == "suspended" else ""
     statements = [
         statement(
-            f"INSERT INTO webhook_deliveries ({', '.join(Delivery.__struct_fields__)}) "
+            f"INSERT INTO webhook_deliveries ({', '.join(WebhookDelivery.__struct_fields__)}) "
             "SELECT :id || suffix, app, name, :event, :session_id, :execution_id, :epoch, :time, "
             "'pending', 0, :time, NULL, '', :copy FROM webhooks "
             f"WHERE app = :app AND events LIKE '%' || :event || '%'{only_if}",
@@ -150,7 +150,7 @@ def record_event(execution: Execution) -> list[Statement]:
     return [each.touching(execution.id) for each in statements]
 
 
-async def read_event(db: Database, delivery: Delivery) -> tuple[Execution, list[Activity]] | None:
+async def read_event(db: Database, delivery: WebhookDelivery) -> tuple[Execution, list[Activity]] | None:
     """Read the execution and the activities that an event shows, as they were. None if they were removed."""
     if (execution := await find(db, Execution, id=delivery.execution_id)) is None:
         return None
@@ -163,7 +163,7 @@ async def read_event(db: Database, delivery: Delivery) -> tuple[Execution, list[
     else:
         shown = await reads.completed_model_calls(db, execution.id) if execution.has_items else []
     # A removal, or another engine that delivered the event, may have deleted some of the rows meanwhile.
-    return (execution, shown) if await find(db, Delivery, id=delivery.id) else None
+    return (execution, shown) if await find(db, WebhookDelivery, id=delivery.id) else None
 
 
 async def receivers(db: Database) -> dict[Receiver, bool]:
@@ -176,16 +176,16 @@ async def receivers(db: Database) -> dict[Receiver, bool]:
     return {Receiver(app, name): first is not None and first <= now() for app, name, first in rows}
 
 
-async def due(db: Database, receiver: Receiver, rows: int) -> list[Delivery]:
+async def due_deliveries(db: Database, receiver: Receiver, rows: int) -> list[WebhookDelivery]:
     """Read up to `rows` of a webhook's deliveries that are due, the most overdue first."""
     clauses = (
         "WHERE status = 'pending' AND app = :app AND webhook = :webhook AND next_try_at <= :now "
         "ORDER BY next_try_at LIMIT :rows"
     )
-    return await select(db, Delivery, clauses, **receiver._asdict(), now=now(), rows=rows)
+    return await select(db, WebhookDelivery, clauses, **receiver._asdict(), now=now(), rows=rows)
 
 
-async def change(db: Database, delivery: Delivery, **values: object) -> bool:
+async def update_delivery(db: Database, delivery: WebhookDelivery, **values: object) -> bool:
     """Set these columns in the store and in `delivery`. Return False if its `next_try_at` had changed."""
     assignments = ", ".join(f"{column} = :{column}" for column in values)
     sql = f"UPDATE webhook_deliveries SET {assignments} WHERE id = :id AND next_try_at = :seen"
@@ -196,7 +196,7 @@ async def change(db: Database, delivery: Delivery, **values: object) -> bool:
     return changed
 
 
-async def delete(db: Database, delivery: Delivery) -> None:
+async def delete_delivery(db: Database, delivery: WebhookDelivery) -> None:
     """Delete a delivery. If it is its event's last, delete the event's copies of activities too."""
     others = f"SELECT 1 FROM webhook_deliveries WHERE {_OF_EVENT}"
     statements = [

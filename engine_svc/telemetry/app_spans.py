@@ -16,7 +16,7 @@ from agentengine._internal.wire.common_pb2 import AppSpan
 from engine_svc.store import changes
 from engine_svc.store.database import Statement
 from engine_svc.store.records import SPAN_PREFIX, Activity, Execution, now
-from engine_svc.store.statuses import Status
+from engine_svc.store.statuses import ActivityStatus
 from engine_svc.telemetry import spans
 
 log = logging.getLogger(__name__)
@@ -60,7 +60,7 @@ class AppSpans:
                 self._execution.id, SPAN_PREFIX + reported.id, next_position(), "", "value", "", ""
             )
             row.status, row.started_at, row.output = (
-                Status.COMPLETED,
+                ActivityStatus.COMPLETED,
                 now(),
                 f'"{_traceparent(parent)}"'.encode(),
             )
@@ -81,7 +81,10 @@ class AppSpans:
         if self._open.pop(reported.id, None) is None:
             return
         span, row = self.by_id[reported.id].span, self._rows[reported.id]
-        attributes = {**spans.session_attributes(self._execution), **content.of_app_span(reported, redact)}
+        attributes = {
+            **spans.session_attributes(self._execution),
+            **content.app_span_attributes(reported, redact),
+        }
         span.describe(attributes, content.for_span(reported.name, redact))
         if reported.error_type:
             span.fail(reported.error_type)

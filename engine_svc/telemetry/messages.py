@@ -12,7 +12,7 @@ from agentengine._internal.executions import as_text
 from agentengine._internal.items import Item
 from agentengine._internal.telemetry.content import MAX_READ_BYTES
 from engine_svc.store.records import Activity, WholeExecution
-from engine_svc.store.statuses import OUTCOMES, Status
+from engine_svc.store.statuses import OUTCOMES, ActivityStatus
 from engine_svc.telemetry.redaction import Redactor
 
 Json = dict[str, Any]
@@ -52,7 +52,7 @@ def model_attributes(model: Activity, model_input: ModelInput, redactor: Redacto
     attributes = {"gen_ai.input.messages": _json(messages[::-1])}
     if instructions := msgspec.json.decode(model_input.spec, type=_Instructions).instructions:
         attributes["gen_ai.system_instructions"] = _json([_text_part(redactor.text(instructions))])
-    if model.status == Status.COMPLETED:
+    if model.status == ActivityStatus.COMPLETED:
         response = items.decode(model.output)
         visible = filter(items.tool_type, response) if detail.withheld else response
         messages, is_whole = _to_messages(visible, redactor)

@@ -61,10 +61,10 @@ attempts_lost = Metric("agentengine.attempts.lost", "{attempt}", "Attempts that 
 takeovers = Metric(
     "agentengine.takeovers", "{turn}", "Turns taken over from an engine that left them.", (_APP,)
 )
-refused = Metric("agentengine.requests.refused", "{request}", "Rejected requests.", ("error.type",))
+rejected_requests = Metric("agentengine.requests.refused", "{request}", "Rejected requests.", ("error.type",))
 # Each series starts at zero, because Prometheus sees no increase in one that begins above zero.
 for _code in RequestCode:
-    refused.record(0, _code.value)
+    rejected_requests.record(0, _code.value)
 
 
 def _gauge(name: str, unit: str, description: str) -> Metric:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Awaitable, Callable, Iterator
 
 from agentengine._internal.config.settings import EngineSettings
-from agentengine._internal.executions import APPROVALS, DURABLE_WAITS, UNLISTED, WAITS
+from agentengine._internal.executions import APPROVALS, DURABLE_WAITS, INTERRUPT_KINDS, UNLISTED
 from agentengine._internal.telemetry.tracing import Span
 from engine_svc.policies.rules import Rules
 from engine_svc.store.database import Statement
@@ -18,7 +18,7 @@ from engine_svc.transcript import Transcript
 
 # These kinds have other activities under them, so their spans outlast a single task.
 _PARENT_KINDS = ("agent", "run", "workflow")
-_KINDS_WITHOUT_CALL = (*UNLISTED, *WAITS, *DURABLE_WAITS)
+_KINDS_WITHOUT_CALL = (*UNLISTED, *INTERRUPT_KINDS, *DURABLE_WAITS)
 
 
 class Observer:
@@ -62,7 +62,7 @@ class Observer:
         """End the spans that the app's code left open. Return the statements to write with the turn's end."""
         return list(self._trace.end_app_spans(str(error_code))) if self._trace else []
 
-    def ended(self, status: str, error_code: str = "", answer: str | None = None) -> None:
+    def on_end(self, status: str, error_code: str = "", answer: str | None = None) -> None:
         """Record that the turn has ended or suspended. Call this once that is durable."""
         if self._trace:
             self._executor_span.describe(self._trace.content_of_turn(error_code, answer))
@@ -102,7 +102,7 @@ class Observer:
             if self._attempt_span is span:
                 span.end()
 
-    def replied(self, activity: Activity) -> None:
+    def on_reply(self, activity: Activity) -> None:
         """Record that the runtime has been sent an activity's state.
 
         A finished activity gets a span that is marked as replayed. A running agent tool or run gets an open
@@ -117,7 +117,7 @@ class Observer:
             self._parent_spans.setdefault(activity.path, self._start_span(activity))
 
     @contextlib.contextmanager
-    def working_on(self, activity: Activity) -> Iterator[None]:
+    def observe_activity(self, activity: Activity) -> Iterator[None]:
         """Wrap the task that runs an activity, or finds it finished.
 
         A new call gets a span and is counted.

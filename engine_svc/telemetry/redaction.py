@@ -15,7 +15,7 @@ from agentengine._internal.telemetry import content
 from agentengine._internal.telemetry.content import REDACTED
 from engine_svc import call_states
 from engine_svc.policies.rules import Rules
-from engine_svc.policies.screening import Screening
+from engine_svc.policies.screening import Screener
 from engine_svc.store.records import Activity, redacted
 from engine_svc.transcript import Transcript
 
@@ -109,12 +109,12 @@ class Redactor:
         Every guardrail applies, whatever its stage, since a text moves from one stage to the next.
         """
         for screen in self._screens:
-            screening = Screening(screen, self._settings)
+            screening = Screener(screen, self._settings)
             try:
                 text = screening.text(text)
             except Exception:
                 return REDACTED
-            if screening.did("block", "require_review"):
+            if screening.matched_guardrails("block", "require_review"):
                 return REDACTED
         for value in self._hidden_values:
             text = text.replace(value, REDACTED)

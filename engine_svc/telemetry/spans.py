@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextvars import ContextVar
 
 from agentengine._internal import money
-from agentengine._internal.executions import DURABLE_WAITS, WAITS
+from agentengine._internal.executions import DURABLE_WAITS, INTERRUPT_KINDS
 from agentengine._internal.telemetry import content
 from agentengine._internal.telemetry.tracing import Attributes, Span, from_headers
 from engine_svc.store.records import Activity, Detail, Execution
@@ -15,11 +15,11 @@ from engine_svc.telemetry import metrics
 _caller_trace = ContextVar("caller", default="")
 _first_executor_span = ContextVar[Span | None]("first_executor_span", default=None)
 
-_WAITS = (*WAITS, *DURABLE_WAITS)
+_WAITS = (*INTERRUPT_KINDS, *DURABLE_WAITS)
 _TRANSFER_MODES = {"agent": "return_to_caller", "handoff": "pass_control"}
 
 
-def note_caller(headers: Iterable[tuple[str, str | bytes]]) -> None:
+def set_caller_trace(headers: Iterable[tuple[str, str | bytes]]) -> None:
     """Take the caller's W3C trace context from a request's headers, for the spans that the request causes.
 
     A header that comes twice is joined. That makes a traceparent malformed, as the standard requires.

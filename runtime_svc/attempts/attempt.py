@@ -41,7 +41,7 @@ from runtime_svc.tools import agent_mcp
 
 log = logging.getLogger(__name__)
 
-AttemptStream = multiplexing.Stream[wire.ToRuntime, wire.FromRuntime]
+AttemptStream = multiplexing.MuxStream[wire.ToRuntime, wire.FromRuntime]
 
 _HEARTBEAT = wire.FromRuntime(heartbeat=Heartbeat())
 
@@ -143,7 +143,7 @@ class Attempt:
 
     def acceptance(self) -> wire.FromRuntime:
         """Return the message that accepts the turn, and tells the engine the app's settings."""
-        durability, is_app = self._app.manifest.durability, self._app.app is not None
+        durability, is_app = self._app.manifest.durability, self._app.app_object is not None
         accepted = wire.Accepted(
             app_version=self._app.version,
             pinned=self._pinned,
@@ -257,7 +257,7 @@ class Attempt:
         pinned = msgspec.json.decode(self._pinned, type=PinnedSettings)
         built = app.build(pinned.mcp_tools)
         agent_mcp.keep_disconnected()
-        for problem in agent_graph.problems(built, app.app, start.max_agent_depth):
+        for problem in agent_graph.problems(built, app.app_object, start.max_agent_depth):
             raise TurnError(FailureCode.UNSUPPORTED_CONFIGURATION, problem)
         try:
             history = conversation.read_history(

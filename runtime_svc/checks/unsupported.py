@@ -15,7 +15,7 @@ from agentengine._internal.config import placeholders
 from agentengine_adapter import mcp_servers, native_tools, raw_fields, sdk_internals
 from agentengine_adapter.loader import Graph
 from agentengine_adapter.models import RegisteredModel
-from agentengine_adapter.tools import Issued, is_workflow_tool
+from agentengine_adapter.tools import ToolReference, is_workflow_tool
 
 _STORED_ELSEWHERE = (
     "The engine stores the conversation, so remove it and pass a session id with each message. "
@@ -115,7 +115,7 @@ def problems_of_tool(tool: object, graph: Graph, app: object) -> Iterator[str]:
             "Do its work in a function tool, or on an MCP server."
         )
         return
-    if isinstance(tool.on_invoke_tool, Issued):
+    if isinstance(tool.on_invoke_tool, ToolReference):
         if tool.on_invoke_tool.app is not app:
             yield "it belongs to another App. Register its function with this app's @app.tool()."
     elif source := mcp_servers.source_of(tool):

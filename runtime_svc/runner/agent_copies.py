@@ -93,7 +93,7 @@ def _copy_tool(run: Run, tool: agents.Tool) -> agents.Tool:
     """Return the tool's copy, with the invoker for its kind. An ordinary tool gets a `PodInvoker`."""
 
     def make() -> agents.Tool:
-        for problem in unsupported.problems_of_tool(tool, run.attempt.graph, run.attempt.app.app):
+        for problem in unsupported.problems_of_tool(tool, run.attempt.graph, run.attempt.app.app_object):
             run.attempt.abort_unsupported(unsupported.describe_tool(run.agent, tool), problem)
         if not isinstance(tool, FunctionTool):
             return native_tools.copy_for_run(run, tool)

@@ -10,7 +10,7 @@ import msgspec
 import openai
 
 from agentengine._internal.errors import FailureCode, TurnError
-from agentengine._internal.specs import Raised, Result
+from agentengine._internal.specs import RaisedError, ResultDetails
 from agentengine._internal.wire.runtime_pb2 import Outcome
 from agentengine.durable import StepError
 
@@ -29,8 +29,8 @@ _STATUS_ERRORS: dict[int, type[openai.APIStatusError]] = {
 }
 
 
-def result_of(outcome: Outcome) -> Result:
-    return msgspec.json.decode(outcome.result, type=Result) if outcome.result else Result()
+def result_of(outcome: Outcome) -> ResultDetails:
+    return msgspec.json.decode(outcome.result, type=ResultDetails) if outcome.result else ResultDetails()
 
 
 def turn_error_of(error: BaseException) -> TurnError | None:
@@ -61,7 +61,7 @@ def is_too_long(error: BaseException) -> bool:
     return bool(vars(error).get(_TOO_LONG))
 
 
-def _provider_error(raised: Raised) -> Exception:
+def _provider_error(raised: RaisedError) -> Exception:
     # The exception needs a request, and only the pod knows the provider's real address.
     request = httpx2.Request("POST", "https://provider.invalid/")
     match raised.type:
@@ -79,7 +79,7 @@ def _provider_error(raised: Raised) -> Exception:
     return agents.ModelBehaviorError(raised.message)
 
 
-def _headers(raised: Raised) -> dict[str, str]:
+def _headers(raised: RaisedError) -> dict[str, str]:
     """Rebuild the provider's headers that the SDK's retry policies read."""
     headers = {
         "x-request-id": raised.request_id if raised.request_id.isascii() else None,
@@ -89,7 +89,7 @@ def _headers(raised: Raised) -> dict[str, str]:
     return {name: str(value) for name, value in headers.items() if value not in (None, "")}
 
 
-def tool_error(name: str, outcome: Outcome, raised: Raised) -> Exception:
+def tool_error(name: str, outcome: Outcome, raised: RaisedError) -> Exception:
     if raised.type == "ToolTimeoutError":
         timeout = agents.ToolTimeoutError(name, _seconds(raised.message))
         return with_turn_error(timeout, FailureCode.TIMEOUT, f"{timeout} ({outcome.path})")
@@ -101,7 +101,7 @@ def tool_error(name: str, outcome: Outcome, raised: Raised) -> Exception:
     return with_turn_error(error, FailureCode.AGENT_ERROR, message)
 
 
-def _builtin_error(raised: Raised) -> Exception:
+def _builtin_error(raised: RaisedError) -> Exception:
     """Rebuild a `ModelBehaviorError`, or a built-in exception that takes a message.
 
     Any other exception becomes a `RuntimeError`.
@@ -119,8 +119,8 @@ def _builtin_error(raised: Raised) -> Exception:
     return RuntimeError(raised.message)
 
 
-def step_error(name: str, outcome: Outcome, result: Result) -> Exception:
-    raised = result.raised or Raised("TypeError", outcome.error)
+def step_error(name: str, outcome: Outcome, result: ResultDetails) -> Exception:
+    raised = result.raised or RaisedError("TypeError", outcome.error)
     error = StepError(raised.type, raised.message)
     message = (
         f"Step {name!r} ({outcome.path}) raised {str(error).rstrip('.')}. "

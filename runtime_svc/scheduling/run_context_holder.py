@@ -73,7 +73,7 @@ class RunContextHolder:
         """
         if type(self.value) is dict:
             return not run_context.is_plain(self.value)
-        return not (run_context.can_cross(self.value) or isinstance(self.value, str | int | None))
+        return not (run_context.is_transferable(self.value) or isinstance(self.value, str | int | None))
 
     def snapshot(self) -> bytes:
         """Return the context as JSON, or raise `TurnError` if it is over the size limit.

@@ -15,7 +15,7 @@ import pydantic_core
 from agentengine._internal.config import placeholders
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.executions import CONTEXT_UPDATE
-from agentengine._internal.specs import FailedTurn, McpTool, Result
+from agentengine._internal.specs import FailedTurn, McpTool, ResultDetails
 from agentengine._internal.wire import runtime_pb2 as wire
 from agentengine_adapter import run_context
 from agentengine_adapter.loader import Graph, LoadedApp
@@ -80,7 +80,7 @@ class AttemptContext:
     @property
     def is_app(self) -> bool:
         """Whether the entrypoint is an `App`, and not a plain `Agent` or a function."""
-        return self.app.app is not None
+        return self.app.app_object is not None
 
     @property
     def history_to_send(self) -> History:
@@ -178,7 +178,9 @@ class AttemptContext:
             return value if recorded == encoded else rules.from_json(msgspec.json.decode(recorded))
         return rules.from_json(msgspec.json.decode((await self.scheduler.run(request)).output))
 
-    async def call_in_pod(self, request: wire.Schedule, context: object) -> tuple[wire.Outcome, Result]:
+    async def call_in_pod(
+        self, request: wire.Schedule, context: object
+    ) -> tuple[wire.Outcome, ResultDetails]:
         """Schedule a tool call or a step, and wait for its outcome. `Scheduler.run` takes it from here.
 
         The call's changes to the run context are applied to `context`, even if the caller is cancelled.
@@ -198,7 +200,7 @@ current_attempt: ContextVar[AttemptContext | None] = ContextVar("current_attempt
 
 def stores_context(app: LoadedApp) -> bool:
     """Return whether the session stores the run context. An `App` needs a context class for that."""
-    return app.app is None or app.context_type is not None
+    return app.app_object is None or app.context_type is not None
 
 
 def fingerprint(value: object) -> str:

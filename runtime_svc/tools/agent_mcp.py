@@ -8,7 +8,7 @@ from agents import Agent, FunctionTool, RunContextWrapper, UserError
 from agents.tool_context import ToolContext
 
 from agentengine._internal.errors import FailureCode
-from agentengine._internal.specs import MCP_LISTING, McpListing, Result
+from agentengine._internal.specs import MCP_LISTING, McpListing, ResultDetails
 from agentengine._internal.wire import runtime_pb2 as wire
 from agentengine_adapter import mcp_servers
 from agentengine_adapter.errors import UnsupportedDurableOpenAIAgentsError
@@ -129,7 +129,7 @@ class McpInvoker(PodInvoker):
         return self._location
 
     async def _sdk_result(
-        self, context: ToolContext[Any], call: ToolCallState, outcome: wire.Outcome, result: Result
+        self, context: ToolContext[Any], call: ToolCallState, outcome: wire.Outcome, result: ResultDetails
     ) -> object:
         # A call may change what the server offers.
         if not getattr(self._server, "cache_tools_list", False) and self._location in self._run.mcp_tools:

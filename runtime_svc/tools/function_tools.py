@@ -16,10 +16,10 @@ import pydantic
 from agents import FunctionTool, RunContextWrapper
 from agents.tool_context import ToolContext
 
-from agentengine._internal.specs import CallSite, McpTool, Result, ToolSpec
+from agentengine._internal.specs import CallSite, McpTool, ResultDetails, ToolSpec
 from agentengine._internal.wire import runtime_pb2 as wire
 from agentengine_adapter import mcp_servers, run_context, sdk_internals
-from agentengine_adapter.tools import Issued, RegisteredTool, invalid_reason, takes_context
+from agentengine_adapter.tools import RegisteredTool, ToolReference, invalid_reason, takes_context
 from runtime_svc import guardrails
 from runtime_svc.scheduling import activity_errors
 from runtime_svc.state.attempt_context import RecordingRules
@@ -107,7 +107,7 @@ class PodInvoker(Invoker):
 
     def __init__(self, run: Run, tool: FunctionTool, **spec_fields: Any) -> None:
         reference, kind = tool.on_invoke_tool, spec_fields.pop("kind", "tool")
-        self._source = reference.source if isinstance(reference, Issued) else None
+        self._source = reference.source if isinstance(reference, ToolReference) else None
         if self._source is None:
             spec_fields.setdefault("target", run.attempt.graph.catalog.location(tool) or tool.name)
         elif isinstance(source := self._source, McpTool):
@@ -169,7 +169,7 @@ class PodInvoker(Invoker):
 
         A workflow can give a run any object, and the tool must not get an empty one in its place.
         """
-        if context is None or run_context.can_cross(context) or not self._run.scope.in_workflow:
+        if context is None or run_context.is_transferable(context) or not self._run.scope.in_workflow:
             return
         if takes_context(self._tool):
             self._run.attempt.abort_unsupported(
@@ -187,7 +187,7 @@ class PodInvoker(Invoker):
         return before != session
 
     async def _sdk_result(
-        self, context: ToolContext[Any], call: ToolCallState, outcome: wire.Outcome, result: Result
+        self, context: ToolContext[Any], call: ToolCallState, outcome: wire.Outcome, result: ResultDetails
     ) -> object:
         """Convert the outcome into what the tool would have returned or raised under the plain SDK."""
         attempt, text = self._run.attempt, outcome.output.decode()
@@ -209,7 +209,7 @@ class PodInvoker(Invoker):
             return await sdk_internals.default_error_text(self._tool, context, error) or text
         return text
 
-    def _rebuild_value(self, context: ToolContext[Any], text: str, result: Result) -> object:
+    def _rebuild_value(self, context: ToolContext[Any], text: str, result: ResultDetails) -> object:
         """Rebuild the tool's typed return value, for hooks and other callbacks.
 
         It is used only if the SDK would turn it into the recorded output. Otherwise that output is returned.

@@ -10,7 +10,7 @@ from agents import Agent, FunctionTool
 
 from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.specs import McpTool
-from agentengine_adapter.tools import Issued, make_function_tool
+from agentengine_adapter.tools import ToolReference, make_function_tool
 from runtime_svc.state.runs import Run
 
 log = logging.getLogger(__name__)
@@ -61,7 +61,9 @@ def tools_for(run: Run, agent: Agent[Any]) -> list[FunctionTool]:
         return []
     invokers = (getattr(tool, "on_invoke_tool", None) for tool in agent.tools)
     from_app_tools = {
-        each.source.name for each in invokers if isinstance(each, Issued) and isinstance(each.source, McpTool)
+        each.source.name
+        for each in invokers
+        if isinstance(each, ToolReference) and isinstance(each.source, McpTool)
     }
 
     def is_for_agent(tool: McpTool) -> bool:
@@ -74,7 +76,7 @@ def tools_for(run: Run, agent: Agent[Any]) -> list[FunctionTool]:
     # The Runner compares tools by identity, so a run makes each only once.
     for tool in tools:
         if tool.name not in run.manifest_tools:
-            run.manifest_tools[tool.name] = make_function_tool(attempt.app.app, tool)
+            run.manifest_tools[tool.name] = make_function_tool(attempt.app.app_object, tool)
     return [run.manifest_tools[tool.name] for tool in tools]
 
 

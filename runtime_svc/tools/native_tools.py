@@ -12,7 +12,7 @@ import msgspec
 from agents import RunContextWrapper, ToolApprovalItem
 from agents.tool_context import ToolContext
 
-from agentengine._internal.specs import Raised, Result, ToolSpec
+from agentengine._internal.specs import RaisedError, ResultDetails, ToolSpec
 from agentengine._internal.wire import runtime_pb2 as wire
 from agentengine_adapter import native_tools
 from runtime_svc.checks import unsupported
@@ -117,7 +117,7 @@ class _ToolProxy:
 
     async def _call_in_pod(
         self, call_id: str, context: RunContextWrapper[Any]
-    ) -> tuple[wire.Outcome, Result]:
+    ) -> tuple[wire.Outcome, ResultDetails]:
         call = self._run.calls[call_id]
         request = wire.Schedule(
             path=call.path, kind="tool", target=self._spec.target, call=make_call_request(self._run, context)
@@ -129,7 +129,7 @@ class _ToolProxy:
         text = outcome.output.decode()
         if outcome.failed:
             # The SDK shows the model this message, except for a `LocalShellTool`, whose error ends the run.
-            raised = Raised("RuntimeError", text or outcome.error)
+            raised = RaisedError("RuntimeError", text or outcome.error)
             raise activity_errors.tool_error(self._spec.name, outcome, raised)
         return _shell_result(result.value) if result.value else text
 

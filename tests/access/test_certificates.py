@@ -32,7 +32,7 @@ async def service(secret, monkeypatch, caplog):
     tls = Tls(*map(str, secret.paths.values()))
     with reserved_port() as port:
         async with (
-            tls.following_files(),
+            tls.watching_files(),
             rpc_server.Server(f"127.0.0.1:{port}", "--listen", tls=tls) as server,
             await asyncio.start_server(lambda _, peer: peer.close(), "127.0.0.1", ssl=tls.http) as http,
         ):
@@ -100,12 +100,12 @@ async def test_a_broken_authority_is_ignored_and_a_removed_one_is_trusted_no_mor
     service, secret, caplog, monkeypatch
 ):
     monkeypatch.setattr(channels, "REOPEN_SECONDS", 0.5)
-    own, trusted = pems(AUTHORITY), service.calling
+    own, trusted = pems(AUTHORITY), service.client_credentials
     async with channels.service_channel(service.addresses[0], service) as channel:
         check = channel.unary_unary(CHECK)
         secret.swap(own | {"tls_ca": (own["tls_ca"] * 2)[:-100]})
         await logged(caplog, "The authority is unchanged.")
-        assert (service.calling, await check(b"").code()) == (trusted, grpc.StatusCode.OK)
+        assert (service.client_credentials, await check(b"").code()) == (trusted, grpc.StatusCode.OK)
 
         secret.swap(own | {"tls_ca": trustme.CA().cert_pem.bytes()})
         with pytest.raises(grpc.aio.AioRpcError, match=r"(?i)handshake"):

@@ -47,13 +47,13 @@ def test_the_command_writes_when_the_token_expires(tmp_path):
 )
 def test_each_unit_of_a_duration(duration, seconds):
     before = datetime.now(UTC)
-    assert before <= expiry.after(duration) - timedelta(seconds=seconds) <= datetime.now(UTC)
+    assert before <= expiry.from_duration(duration) - timedelta(seconds=seconds) <= datetime.now(UTC)
 
 
 @pytest.mark.parametrize("duration", ["", "0d", "-1h", "1.5h", "3M", "1y", "9999999d", "9" * 5000 + "s"])
 def test_a_duration_that_is_unclear_or_impossible_is_refused(duration):
     with pytest.raises(SetupError, match="--expires-in is"):
-        expiry.after(duration)
+        expiry.from_duration(duration)
 
 
 @pytest.mark.parametrize(
@@ -73,9 +73,9 @@ def test_a_duration_that_is_unclear_or_impossible_is_refused(duration):
     ],
 )
 def test_a_time_is_read_as_people_type_it_and_kept_when_a_token_is_added(tmp_path, typed, meant):
-    assert expiry.written(read(tmp_path, typed)) == meant
+    assert expiry.format_time(read(tmp_path, typed)) == meant
     token_file.add(tmp_path / "tokens.yaml", "other", ["invoke"], [])
-    assert expiry.written(token_file.read(tmp_path / "tokens.yaml")[0].expires_at) == meant
+    assert expiry.format_time(token_file.read(tmp_path / "tokens.yaml")[0].expires_at) == meant
 
 
 def test_a_time_is_kept_when_the_file_is_written_anew(tmp_path):
@@ -133,7 +133,7 @@ def test_at_its_time_a_tokens_streams_end_and_each_kind_of_client_is_told_why(st
     stack.script(Call("hold", {"gate": "door"}), "Done.")
     stays = stack.stream()
     stays.read_until(lambda stream: stream.seen)
-    expires_at = expiry.after("8s")
+    expires_at = expiry.from_duration("8s")
     token = token_file.add(stack.token_file, "brief", ["invoke"], [], expires_at)
     until(lambda: stack.send(bearer(token), "GET", "/api/v1/apps").code == "OK")
     path = f"/api/v1/executions/{stays.execution_id}/events"
@@ -148,12 +148,12 @@ def test_at_its_time_a_tokens_streams_end_and_each_kind_of_client_is_told_why(st
         with pytest.raises(errors.Unauthenticated, match=EXPIRED) as refused:
             next(events)
     assert datetime.now(UTC) >= expires_at.replace(microsecond=0)
-    assert refused.value.details["expired_at"] == expiry.written(expires_at)
+    assert refused.value.details["expired_at"] == expiry.format_time(expires_at)
     with pytest.raises(grpc.RpcError, match=EXPIRED) as caught:
         next(on_grpc)
     assert (code_of(caught.value), kinds(on_http.read_all())) == ("UNAUTHENTICATED", ["tool_call"])
     again = stack.http.get(path, headers=bearer(token))
-    assert (again.status_code, again.json()["expired_at"]) == (401, expiry.written(expires_at))
+    assert (again.status_code, again.json()["expired_at"]) == (401, expiry.format_time(expires_at))
     listing = agentengine("sessions", "list", "--address", stack.services.address, "--token", token)
     assert re.search(EXPIRED, commands.the_error(listing))
 

@@ -167,12 +167,12 @@ def test_a_token_made_with_a_second_key_holds_nothing_that_the_second_key_opens(
     token, own = ServiceToken(made.stdout, "runtime"), Identity("runtime", "shop.v2")
     old, new = ServiceKey(OLD), ServiceKey(NEW)
 
-    assert [token.refusal("", key.server_credential(own)) for key in (old, new)] == ["", ""]
+    assert [token.rejection_reason("", key.server_credential(own)) for key in (old, new)] == ["", ""]
     assert all(
-        token.refusal("", new.server_credential(who))
+        token.rejection_reason("", new.server_credential(who))
         for who in (Identity("runtime"), Identity("toolpod", "shop.v2"))
     )
-    assert (old.identify(token.shown), new.identify(token.shown)) == (own, None)
+    assert (old.identify(token.client_credential), new.identify(token.client_credential)) == (own, None)
     assert ServiceKey(OLD, NEW).server_credential(own) == old.server_credential(own)
     assert not any(
         secret[-64:] in made.stdout for secret in (new.client_credential(own), new.server_credential(own))

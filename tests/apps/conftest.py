@@ -6,7 +6,7 @@ from agents.run import get_default_agent_runner, set_default_agent_runner
 
 from agentengine._internal.config.manifest import load_manifest
 from agentengine._internal.config.settings import EngineSettings
-from agentengine_adapter.build import host
+from agentengine_adapter.host_service import host
 from runtime_svc.validation import validate_app
 
 pytest.register_assert_rewrite("tests.apps.turns")

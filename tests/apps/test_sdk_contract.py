@@ -94,7 +94,7 @@ async def test_bad_arguments_are_told_from_the_same_error_in_the_function(argume
     context = ToolContext(None, tool_name="order", tool_call_id="a", tool_arguments=arguments)
     with pytest.raises(agents.ModelBehaviorError) as raised:
         await tool.on_invoke_tool(context, arguments)
-    assert sdk_internals.is_about_arguments(tool, raised.value) is expected
+    assert sdk_internals.is_argument_error(tool, raised.value) is expected
 
 
 def test_a_handoff_gives_its_agent_although_nothing_else_holds_it():

@@ -8,7 +8,7 @@ import pytest
 
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine_testing import Call
-from engine_svc.operations.invoke import Invocation
+from engine_svc.operations.control.invoke import Invocation
 from engine_svc.store.records import digest
 from tests.support.media import PDF, data_url, file_part, image_part, png, text_part
 

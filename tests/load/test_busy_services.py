@@ -88,7 +88,7 @@ def test_a_turn_waits_while_its_runtime_can_start_no_thread(own_stack):
 
 async def test_an_engine_that_is_behind_starts_no_turn_until_it_has_caught_up():
     queue = Capacity(EngineSettings()).queue
-    measuring = asyncio.create_task(queue.keep_starting())
+    measuring = asyncio.create_task(queue.run_start_loop())
     await asyncio.sleep(0)
 
     async with queue.run_turn("first"), asyncio.timeout(30):

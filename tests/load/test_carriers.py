@@ -9,7 +9,7 @@ import pytest
 
 from agentengine._internal import optimizations
 from agentengine._internal.rpc.channels import service_channel
-from agentengine._internal.rpc.multiplexing import REPLICA_KEY, WINDOW_BYTES, Abort, serve
+from agentengine._internal.rpc.multiplexing import REPLICA_KEY, WINDOW_BYTES, EndStream, serve
 from agentengine._internal.rpc.server import Server
 from agentengine._internal.wire.common_pb2 import Frames, Progress
 from engine_svc.carriers import Carriers
@@ -50,7 +50,7 @@ class Replica:
                     raise ValueError("a secret")
                 stream.send(Progress(name=self.name, data=message.data))
                 if message.name == "busy":
-                    raise Abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "it is full")
+                    raise EndStream(grpc.StatusCode.RESOURCE_EXHAUSTED, "it is full")
         except asyncio.CancelledError:
             self.cancelled.set()
             raise

@@ -3,7 +3,7 @@ import msgspec
 import pytest
 
 from agentengine._internal.memory_requests import Body, Save
-from agentengine._internal.rpc.channels import showing
+from agentengine._internal.rpc.channels import with_bearer_token
 from agentengine._internal.rpc.service_tokens import ServiceToken
 from agentengine._internal.wire.engine_pb2 import MemoryRequest
 from agentengine._internal.wire.engine_pb2_grpc import EngineServiceStub
@@ -52,7 +52,8 @@ def test_a_write_whose_answer_was_lost_can_be_sent_again(stack, ann, name, repla
     token = ServiceToken(stack.services.credential("toolpod")["AGENTENGINE_SERVICE_TOKEN"], "toolpod")
     with grpc.insecure_channel(stack.services.addresses["engine"]) as channel:
         first, second = (
-            EngineServiceStub(showing(token.shown, channel)).UseMemory(request) for _ in range(2)
+            EngineServiceStub(with_bearer_token(token.client_credential, channel)).UseMemory(request)
+            for _ in range(2)
         )
     assert first == second
     assert len(ann.owned()) == count

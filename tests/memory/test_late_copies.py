@@ -7,9 +7,17 @@ import pytest
 
 from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.errors import RequestError
-from agentengine._internal.memory_requests import Among, Answer, Body, Delete, Forget, Latest, Save
+from agentengine._internal.memory_requests import (
+    Body,
+    Delete,
+    Forget,
+    Latest,
+    MemoryFilter,
+    MemoryReply,
+    Save,
+)
 from agentengine._internal.wire.engine_pb2 import MemoryRequest
-from engine_svc.memory.for_tools import ToolMemory
+from engine_svc.memory.tool_memory import ToolMemory
 from engine_svc.store import open_database, removal
 from engine_svc.store.records import Session, WholeExecution, new_id
 from engine_svc.store.remover import Remover
@@ -24,7 +32,7 @@ def home(city, replace=True):
 def engine_on(db):
     def ask(operation):
         request = MemoryRequest(execution_id="e", operation=msgspec.json.encode(operation))
-        return ToolMemory(db, EngineSettings()).answer(request)
+        return ToolMemory(db, EngineSettings()).handle(request)
 
     return ask
 
@@ -42,7 +50,7 @@ async def woken(store_url):
 
 
 async def remembered(ask):
-    return [each.body.content for each in (await ask(Latest(Among(["semantic"]), 10))).found]
+    return [each.body.content for each in (await ask(Latest(MemoryFilter(["semantic"]), 10))).found]
 
 
 async def test_a_late_save_does_not_undo_a_later_one(ask, woken):
@@ -70,8 +78,8 @@ async def test_a_late_delete_leaves_what_was_saved_since_and_gives_the_same_coun
     answer = await ask(stale := erasing(saved.id))
     await ask(home("Lima"))
 
-    assert await woken(stale) == answer == Answer(acknowledged=True, deleted=1)
-    assert await ask(Delete(saved.id)) == Answer(acknowledged=True, deleted=0)
+    assert await woken(stale) == answer == MemoryReply(acknowledged=True, deleted=1)
+    assert await ask(Delete(saved.id)) == MemoryReply(acknowledged=True, deleted=0)
     assert await remembered(ask) == ["Lima"]
 
 

@@ -5,10 +5,10 @@ import random
 import pytest
 
 from agentengine._internal.config.settings import EngineSettings
-from agentengine._internal.memory_requests import Among, Body, Save, Search
+from agentengine._internal.memory_requests import Body, MemoryFilter, Save, Search
 from agentengine.v1.agent_service_pb2 import DeleteUserRequest
-from engine_svc.memory.searching import search
-from engine_svc.operations.sessions import Sessions
+from engine_svc.memory.search import search
+from engine_svc.operations.conversations.sessions import Sessions
 from engine_svc.store import memories
 from engine_svc.store.memory_reads import VisibleMemories
 from engine_svc.store.records import Session, new_id
@@ -44,7 +44,7 @@ async def test_a_search_does_no_more_work_when_others_save_the_same_words(db):
         steps = []
         db._reader.set_progress_handler(lambda: steps.append(1), 1)
         found = await search(
-            VisibleMemories(db, "ann", Among(["semantic"])), Search(Among([]), "green tea", 50)
+            VisibleMemories(db, "ann", MemoryFilter(["semantic"])), Search(MemoryFilter([]), "green tea", 50)
         )
         db._reader.set_progress_handler(None, 1)
         assert sum(each.score > 0 for each in found) == 10

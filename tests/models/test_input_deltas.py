@@ -5,7 +5,7 @@ import random
 import pytest
 
 from agentengine._internal import optimizations
-from agentengine._internal.input_deltas import CachedInput, InputParts, Items, set_input
+from agentengine._internal.input_deltas import CachedInput, EncodedItems, InputParts, set_input
 from agentengine._internal.items import json_array
 from agentengine._internal.service.fair_share import FairShare
 from agentengine._internal.wire.toolpod_pb2 import RunModelRequest
@@ -18,7 +18,7 @@ from tests.support.stack import outputs
 def test_the_pod_has_the_whole_input_however_it_has_changed(seed):
     chance, room = random.Random(seed), FairShare(150)
     pod, kept, history = CachedInput(room), InputParts(), []
-    versions = [(Items(), [])]
+    versions = [(EncodedItems(), [])]
 
     def some():
         return [bytes(chance.choices(b"abc", k=chance.randint(1, 9))) for _ in range(chance.randint(0, 3))]
@@ -26,7 +26,7 @@ def test_the_pod_has_the_whole_input_however_it_has_changed(seed):
     for _ in range(200):
         items, plain = versions[-1] if chance.random() < 0.8 else chance.choice(versions)
         count, added = len(plain) if chance.random() < 0.8 else chance.randint(0, len(plain)), some()
-        versions.append((items.continued(count, added), plain[:count] + added))
+        versions.append((items.extend_prefix(count, added), plain[:count] + added))
         history = history if chance.random() < 0.8 else history[: chance.randint(0, 3)] + some()
         items, plain = versions[-1] if chance.random() < 0.8 else chance.choice(versions)
         set_input(request := RunModelRequest(), input := InputParts(history, items), kept)
@@ -36,7 +36,7 @@ def test_the_pod_has_the_whole_input_however_it_has_changed(seed):
         assert input.size == len(expected) or expected == b"[]"
         for text in chance.sample([b"abc", b"a,b", b"cccc", b"b]", b"[a"], 3):
             assert (text in whole) == (text in expected)
-        kept = input if pod.keep(whole) else InputParts()
+        kept = input if pod.store(whole) else InputParts()
         assert room.total <= 150
     pod.close()
     assert room.total == 0

@@ -5,7 +5,7 @@ import asyncio
 import msgspec
 import pytest
 
-from agentengine._internal.specs import Raised
+from agentengine._internal.specs import RaisedError
 from agentengine_testing import Fail, Pause, RawEvents, Reply
 from tests.models.calling import KEY, chunk, kinds, plain_spec, responses_to, stream_of, texts
 from toolpod_svc.models import retries
@@ -161,7 +161,7 @@ async def test_the_timeout_of_a_plain_agent_is_raised_at_once(provider, pod, mod
     )
 
     assert kinds(told) == [*["failed_try"] * (tries - 1), "failure"]
-    assert msgspec.json.decode(told[-1].raised, type=Raised).type == "ModelTimeoutError"
+    assert msgspec.json.decode(told[-1].raised, type=RaisedError).type == "ModelTimeoutError"
 
 
 async def test_a_script_that_has_run_out_fails_at_once(provider, pod, model):
@@ -178,9 +178,9 @@ async def test_retry_policies_are_given_all_that_the_provider_said(provider, pod
     [limited], [too_long] = [await responses_to(models, spec) for _ in range(2)]
 
     said = "The provider answered 429: Slow."
-    expected = Raised("APIStatusError", said, 429, "", "slow_down", "req_7", 9, should_retry=True)
-    assert msgspec.json.decode(limited.raised, type=Raised) == expected
-    assert msgspec.json.decode(too_long.raised, type=Raised).too_long
+    expected = RaisedError("APIStatusError", said, 429, "", "slow_down", "req_7", 9, should_retry=True)
+    assert msgspec.json.decode(limited.raised, type=RaisedError) == expected
+    assert msgspec.json.decode(too_long.raised, type=RaisedError).too_long
 
 
 async def test_a_403_gives_the_providers_code_and_request_id_and_does_not_blame_the_key(provider, pod, model):

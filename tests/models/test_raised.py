@@ -16,7 +16,7 @@ from agents import (
 )
 from openai import APIConnectionError, APIStatusError, AsyncOpenAI
 
-from agentengine._internal.specs import Raised
+from agentengine._internal.specs import RaisedError
 from agentengine_testing import Fail, Pause, RawEvents, Reply
 from tests.models.calling import KEY, outcome, plain_spec, run_plainly
 from tests.models.conftest import OwnChatModel
@@ -36,7 +36,7 @@ def both(pod):
         with pytest.raises(kind) as plain:
             await run_plainly(Agent("desk", model=model, model_settings=ModelSettings(**settings)))
         last = await outcome(pod(own=model), plain_spec(settings=settings, model_at="own"))
-        ours = msgspec.json.decode(last.raised, type=Raised)
+        ours = msgspec.json.decode(last.raised, type=RaisedError)
         assert (ours.type, ours.code) == (kind.__name__, "")
         return plain.value, ours
 
@@ -92,8 +92,8 @@ async def test_an_error_inside_a_stream_has_no_http_status(provider, pod, model)
 
     last = await outcome(pod(own=model), plain_spec(model_at="own"))
 
-    expected = Raised("ModelBehaviorError", "The provider reported an error: Later.")
-    assert msgspec.json.decode(last.raised, type=Raised) == expected
+    expected = RaisedError("ModelBehaviorError", "The provider reported an error: Later.")
+    assert msgspec.json.decode(last.raised, type=RaisedError) == expected
 
 
 @pytest.mark.parametrize("kind", [OpenAIChatCompletionsModel, OwnChatModel])

@@ -22,7 +22,7 @@ from openai import AsyncOpenAI
 
 from agentengine._internal.errors import TurnError
 from agentengine._internal.specs import ModelSpec
-from agentengine_adapter.build import host
+from agentengine_adapter.host_service import host
 from agentengine_testing import Pause, Reply
 from tests.models.calling import KEY, ask, outcome, plain_spec, run_plainly, texts, wire
 from toolpod_svc.models import UnknownModel, registry

@@ -5,13 +5,13 @@ import pytest
 from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.errors import TurnError
 from engine_svc.policies.document import Guardrail
-from engine_svc.policies.screening import Screen, Screening
+from engine_svc.policies.screening import Screener, StageGuardrails
 
 
 def redacting(*patterns, **settings):
     config = {"match_patterns": [{"value": pattern} for pattern in patterns], "replacement_text": "#"}
     guardrail = Guardrail(name="test", action="modify", config=config)
-    return Screening(Screen("tool_input", [guardrail]), EngineSettings(**settings))
+    return Screener(StageGuardrails("tool_input", [guardrail]), EngineSettings(**settings))
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from agents import Runner, SQLiteSession
 
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine_testing import Call, Reply
-from engine_svc.operations.session_import import MAX_ITEMS
+from engine_svc.operations.conversations.session_import import MAX_ITEMS
 from runtime_svc.models.summaries import INSTRUCTIONS
 from tests.plain.apps.common import without_ids
 

@@ -68,7 +68,7 @@ async def test_a_search_stops_at_its_limit_and_goes_on_from_there(db, monkeypatc
         return listing.newest(db, search.SearchCandidate, {}, [first], count, None, columns)
 
     pages = [await search.find(newest, "needle", 0, 2**62, "", 50)]
-    while pages[-1].rest:
-        pages.append(await search.find(newest, "needle", 0, 2**62, pages[-1].rest, 50))
+    while pages[-1].next_start:
+        pages.append(await search.find(newest, "needle", 0, 2**62, pages[-1].next_start, 50))
 
     assert [page.ids for page in pages] == [[], [rows[349].id], [rows[0].id]]

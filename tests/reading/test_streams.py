@@ -2,7 +2,7 @@
 
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine_testing import Call, Pause, Reply
-from engine_svc.operations.reader import MAX_OUTPUT_BYTES
+from engine_svc.operations.streaming.event_reader import MAX_OUTPUT_BYTES
 from tests.policies.rules import CARD, guardrail, put
 from tests.support.stack import Stack
 

@@ -3,7 +3,7 @@ import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
 from agentengine._internal.config.settings import EngineSettings
-from engine_svc.operations.retention import Retention
+from engine_svc.operations.background.retention import Retention
 from engine_svc.store import open_database, removal
 from engine_svc.store.remover import Remover
 

@@ -9,7 +9,7 @@ import pytest
 
 from agentengine._internal.config.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
-from engine_svc.operations.sessions import Sessions
+from engine_svc.operations.conversations.sessions import Sessions
 from engine_svc.store import open_database, reads, schema
 from engine_svc.store.database import statement
 from engine_svc.store.records import Activity, CommittedTurn, Session, WholeExecution, now

@@ -13,7 +13,7 @@ from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.memory_requests import Body, Save
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import PERMISSIONS, Caller
-from engine_svc.operations.sessions import Sessions
+from engine_svc.operations.conversations.sessions import Sessions
 from engine_svc.store import (
     answer_log,
     changes,
@@ -165,9 +165,9 @@ async def test_a_retry_and_a_removal_never_both_succeed(db, kind, fate):
     await store(db, SESSION, failed := ended("e0", "error"))
     (old,) = await retention.old_executions(db, 2, 9)
     first = retention.expire_execution(old) if kind == "execution" else retention.expire_session(SESSION, 2)
-    retry = [changes.occupy(SESSION, "e0"), *changes.transition(failed, "running", "one")]
+    retry = [changes.occupy_session(SESSION, "e0"), *changes.transition(failed, "running", "one")]
     if fate == "failed again":
-        retry += changes.transition(changes.after(failed, retry[1]), "error")
+        retry += changes.transition(changes.updated_execution(failed, retry[1]), "error")
     writes = (first.statements, retry) if fate == "too late" else (retry, first.statements)
 
     assert [await db.try_write(*each) for each in writes] == [True, False]
@@ -189,7 +189,7 @@ async def test_a_text_that_a_new_turn_stores_again_is_spared_by_a_batch_that_was
 async def test_a_tool_writes_nothing_once_a_removal_has_begun(db):
     key = {"execution_id": "e0", "path": "call:0", "tries": 1, "claimant": "pod"}
     await store(db, SESSION, *execution_rows("e0"))
-    await db.write(changes.claim(key, 1, True), *removal.delete_sessions_of("ann", 1))
+    await db.write(changes.claim_call(key, 1, True), *removal.delete_sessions_of("ann", 1))
     with pytest.raises(memory_receipts.ExecutionDeleted):
         await memory_receipts.write_once(db, memory_receipts.Receipt("e0", "late"))
     (old,) = await retention.old_executions(db, 2, 9)

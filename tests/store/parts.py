@@ -14,7 +14,7 @@ async def eventually(condition):
 
 def count(name="counter"):
     """A write that shows how often it was applied."""
-    return changes.heartbeat(name, "")
+    return changes.record_heartbeat(name, "")
 
 
 async def counted(db, name="counter"):

@@ -33,6 +33,6 @@ async def test_more_executions_can_be_read_than_one_statement_has_parameters(db)
     """The list of interrupts reads every turn that is due, and after an outage that may be all of them."""
     await db.write(execution("exe_0").insert(), execution("exe_69999").insert())
 
-    found = await reads.outlines(db, [f"exe_{number}" for number in range(70_000)])
+    found = await reads.execution_outlines(db, [f"exe_{number}" for number in range(70_000)])
 
     assert sorted(found) == ["exe_0", "exe_69999"]

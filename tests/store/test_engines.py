@@ -88,13 +88,15 @@ def saving(db, replace):
 
 @pytest.mark.parametrize("status", ["cancelled", "running"], ids=["cancel", "takeover"])
 async def test_a_claim_does_not_slip_past_a_change_of_epoch(follows, status):
-    assert not await follows(changes.transition(EXECUTION, status, "two"), [changes.claim(TRY, 1, False)])
+    assert not await follows(
+        changes.transition(EXECUTION, status, "two"), [changes.claim_call(TRY, 1, False)]
+    )
 
 
 async def test_a_renewal_does_not_slip_past_a_cancel(engines, follows):
-    await engines[0].write(changes.claim(TRY, 1, False))
+    await engines[0].write(changes.claim_call(TRY, 1, False))
 
-    assert not await follows(changes.transition(EXECUTION, "cancelled"), [changes.renew(TRY)])
+    assert not await follows(changes.transition(EXECUTION, "cancelled"), [changes.renew_claim(TRY)])
 
 
 async def test_a_session_that_is_being_deleted_is_not_branched(follows):

@@ -14,9 +14,9 @@ from agentengine.v1 import agent_service_pb2 as api
 from agentengine_testing import Call
 from engine_svc.access.callers import PERMISSIONS, Caller
 from engine_svc.execution.lease import Lease
-from engine_svc.operations.sessions import Sessions
+from engine_svc.operations.conversations.sessions import Sessions
 from engine_svc.store import changes, ownership
-from engine_svc.store.answer_log import Answer
+from engine_svc.store.answer_log import LoggedAnswer
 from engine_svc.store.database import StoreFull, statement
 from engine_svc.store.mapping import find
 from engine_svc.store.postgres import disk_space
@@ -205,7 +205,7 @@ async def test_retention_gets_past_old_sessions_that_are_still_in_use(db, disk):
 
 async def test_a_session_with_more_answers_than_one_batch_is_deleted_whole(db, disk):
     answer = ("s", "a", "u", "approval", "", "pay", "approved", "t", None, "{}", '{"secret":1}')
-    answers = (Answer("e", f"p{number}", number + 1, 1, *answer).insert() for number in range(300))
+    answers = (LoggedAnswer("e", f"p{number}", number + 1, 1, *answer).insert() for number in range(300))
     await db.write(Session("s", "a", "u", 1).insert(), *answers)
     await fill(db, disk)
     await Sessions(db, EngineSettings()).delete(api.DeleteSessionRequest(session_id="s"), ADMIN)
@@ -221,7 +221,7 @@ async def test_a_turns_write_that_forgets_an_activity_keeps_its_place(db, disk):
     writes = []
     for statements in ([row("large", 2 * MIB)], changes.forget_activity(given_up)):
         turn.writes += 1
-        writes.append(db.write(changes.progress(turn), *statements))
+        writes.append(db.write(changes.record_progress(turn), *statements))
     with pytest.raises(StoreFull):
         await db.try_write(row("refused"))
     disk.free()
@@ -235,7 +235,7 @@ async def test_an_engine_renews_its_lease_on_a_full_disk_and_lets_no_other_lapse
     disk.fill()
     waiting = db.write(row("large", 2 * MIB))
     await eventually(lambda: db.is_full)
-    renewing = asyncio.create_task(lease.keep_renewed())
+    renewing = asyncio.create_task(lease.run_renewal_loop())
     async with asyncio.timeout(30):
         while (await ownership.engines(db))[0].heartbeats < 3:
             await asyncio.sleep(0.05)

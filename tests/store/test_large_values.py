@@ -159,10 +159,10 @@ async def test_only_the_last_turn_is_read_with_its_context(db):
 
 @pytest.mark.parametrize("fate", ["kept", "another try", "deleted", "deleted and begun again"])
 async def test_an_outcome_stores_its_text_only_if_it_is_recorded(db, fate):
-    await db.write(activity("call", "tool").insert(), changes.claim(TRY, 1, True))
+    await db.write(activity("call", "tool").insert(), changes.claim_call(TRY, 1, True))
     if fate == "another try":
         call = await find(db, Activity, path="call")
-        await db.write(changes.change_activity(call, **changes.next_try(call)))
+        await db.write(changes.change_activity(call, **changes.next_try_values(call)))
     if fate.startswith("deleted"):
         await delete_session(db, SESSION)
     if fate.endswith("again"):
@@ -179,7 +179,7 @@ async def test_a_branch_gets_the_texts_of_its_own_turns_and_outlives_its_source(
     await db.write(
         *(each.insert() for each in turns), activity("v", "value", output=encode(text("v"))).insert()
     )
-    size, digests = await reads.conversation(db, "s", 2)
+    size, digests = await reads.branch_contents(db, "s", 2)
     branch = Session("branch", "shop", "ann", 2, turns=2)
     await db.write(branch.insert(), *changes.copy_turns(SESSION, branch, digests))
     await delete_session(db, SESSION)
@@ -262,7 +262,7 @@ async def test_the_stored_form_stays_readable(db):
     )
 
     assert (await find(db, CommittedTurn, number=0)).items == b'["a\\"\\nb"]'
-    assert await reads.conversation(db, "s", 1) == (10, {"key"})
+    assert await reads.branch_contents(db, "s", 1) == (10, {"key"})
 
 
 @pytest.mark.parametrize("length", [TEXT_START_LENGTH, TEXT_START_LENGTH + 1, 500_000])

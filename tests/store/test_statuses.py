@@ -7,7 +7,7 @@ import pytest
 from engine_svc.store import changes
 from engine_svc.store.mapping import find
 from engine_svc.store.records import Activity, WholeExecution
-from engine_svc.store.statuses import TRANSITIONS, Status
+from engine_svc.store.statuses import TRANSITIONS, ActivityStatus
 
 ALLOWED = {
     "pending": "pending running completed failed rejected blocked unknown cancelled",
@@ -30,7 +30,7 @@ async def stored(db, path, status):
 
 
 async def test_the_owner_makes_each_allowed_change_and_no_other(db):
-    for before, after in itertools.product(Status, Status):
+    for before, after in itertools.product(ActivityStatus, ActivityStatus):
         call = await stored(db, f"{before}-{after}", before)
         if after in ALLOWED[before].split():
             await db.write(changes.change_activity(call, status=after))
@@ -42,11 +42,11 @@ async def test_the_owner_makes_each_allowed_change_and_no_other(db):
 
 async def test_a_pods_reports_make_only_changes_that_the_table_has(db):
     made = set()
-    for before, after in itertools.product(Status, ("running", "completed", "failed", "cancelled")):
+    for before, after in itertools.product(ActivityStatus, ("running", "completed", "failed", "cancelled")):
         call = await stored(db, f"{before}-{after}", before)
         key = {"execution_id": "e", "path": call.path, "tries": 1, "claimant": "pod"}
         outcome = changes.record_outcome(key, {"status": after})
-        if await db.try_write(changes.claim(key, 1, False) if after == "running" else outcome):
+        if await db.try_write(changes.claim_call(key, 1, False) if after == "running" else outcome):
             made.add((before, after))
 
     # A claim may be repeated, which changes no status.

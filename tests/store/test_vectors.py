@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from agentengine._internal.memory_requests import Among, Body, Embedding, Save, Search
-from engine_svc.memory.searching import search
+from agentengine._internal.memory_requests import Body, Embedding, MemoryFilter, Save, Search
+from engine_svc.memory.search import search
 from engine_svc.store import memories
 from engine_svc.store.memory_reads import VisibleMemories
 from tests.store.parts import sql
@@ -25,9 +25,10 @@ async def scores(db):
     for number, point in enumerate([*points, [1, 0]]):
         save = Save(f"m{number}", "semantic", "private", Body("tea", {}, {}), embedding=embedding(point))
         await db.write(*memories.put(db, "bob" if number < 10 else "ann", save))
-    request = Search(Among([]), "coffee", 50, embedding=embedding(query))
+    request = Search(MemoryFilter([]), "coffee", 50, embedding=embedding(query))
     return {
-        each.id: each.score for each in await search(VisibleMemories(db, "ann", Among(["semantic"])), request)
+        each.id: each.score
+        for each in await search(VisibleMemories(db, "ann", MemoryFilter(["semantic"])), request)
     }
 
 
@@ -58,10 +59,10 @@ async def test_a_plain_role_restores_a_dump_and_finds_the_same_by_words_and_mean
         return url.replace("//engine:", "//restorer:")
 
     async def found(db):
-        request = Search(Among([]), "teas", 50, embedding=embedding([1] * 384))
+        request = Search(MemoryFilter([]), "teas", 50, embedding=embedding([1] * 384))
         return {
             each.id: each.score
-            for each in await search(VisibleMemories(db, "ann", Among(["semantic"])), request)
+            for each in await search(VisibleMemories(db, "ann", MemoryFilter(["semantic"])), request)
         }
 
     sql(own_postgres.url, f"CREATE ROLE restorer LOGIN PASSWORD '{PASSWORD}'")

@@ -44,7 +44,7 @@ async def test_a_write_that_conflicts_leaves_nothing_and_does_not_fail_its_group
 
 
 async def test_one_pod_wins_a_claim_and_may_repeat_it(db, call):
-    won = [await db.try_write(changes.claim(key(call, pod), 1, False)) for pod in ("a", "b", "a")]
+    won = [await db.try_write(changes.claim_call(key(call, pod), 1, False)) for pod in ("a", "b", "a")]
 
     assert won == [True, False, True]
 
@@ -54,8 +54,8 @@ async def test_a_replaced_owner_can_record_nothing_and_start_nothing(db, call):
     await take_over(db)
     stale.writes += 1
 
-    assert not await db.try_write(changes.progress(stale))
-    assert not await db.try_write(changes.claim(key(call, "a"), stale.epoch, False))
+    assert not await db.try_write(changes.record_progress(stale))
+    assert not await db.try_write(changes.claim_call(key(call, "a"), stale.epoch, False))
 
 
 async def test_no_write_of_the_owners_follows_one_that_failed(db, call):
@@ -74,11 +74,11 @@ async def test_no_write_of_the_owners_follows_one_that_failed(db, call):
 
 
 async def test_an_outcome_outlives_its_engine_but_not_its_try(db, call):
-    await db.write(changes.claim(key(call, "a"), 1, True))
+    await db.write(changes.claim_call(key(call, "a"), 1, True))
     await db.write(
-        changes.change_activity(await find(db, Activity, path=call.path), **changes.next_try(call))
+        changes.change_activity(await find(db, Activity, path=call.path), **changes.next_try_values(call))
     )
-    await db.write(changes.claim(key(call, "b", tries=2), 1, True))
+    await db.write(changes.claim_call(key(call, "b", tries=2), 1, True))
     await take_over(db)
 
     assert not await db.try_write(changes.record_outcome(key(call, "a"), {"status": "completed"}))
@@ -108,7 +108,7 @@ async def test_a_claim_waits_for_the_write_that_schedules_its_call(db, call):
     assert await tool_calls.is_early_claim(db, claim)
     assert not await committed(tool_calls.write_report(db, claim, {}))
     execution.writes += 1
-    await db.write(changes.progress(execution))
+    await db.write(changes.record_progress(execution))
     assert not await tool_calls.is_early_claim(db, claim)
     assert await committed(tool_calls.write_report(db, claim, {}))
 

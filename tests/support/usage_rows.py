@@ -2,9 +2,9 @@
 
 import datetime
 
-from engine_svc.store.usage_totals import Counts
+from engine_svc.store.usage_totals import UsageCounts
 
-_COUNTS = ", ".join(Counts._fields)
+_COUNTS = ", ".join(UsageCounts._fields)
 
 
 def day(days_ago=0):
@@ -14,7 +14,7 @@ def day(days_ago=0):
 def call(user_id, model, dollars, *, on, app="shop", tokens=100):
     """One call, of which 10 tokens are output. With `dollars` None, it has no price."""
     cost = round((dollars or 0) * 10**9)
-    return user_id, on, app, model, *Counts(1, tokens - 10, 0, 10, 0, 0, int(dollars is not None), cost)
+    return user_id, on, app, model, *UsageCounts(1, tokens - 10, 0, 10, 0, 0, int(dollars is not None), cost)
 
 
 def set_usage(stack, *calls):
@@ -25,7 +25,7 @@ def set_usage(stack, *calls):
         rows = ", ".join([f"(''{', ?' * len(calls[0])})"] * len(calls))
         insert = f"INSERT INTO usage_totals (engine, user_id, day, app, model, {_COUNTS}) VALUES {rows}"
         stack.sql(insert, *(value for each in calls for value in each))
-    sums = ", ".join(f"SUM({name})" for name in Counts._fields)
+    sums = ", ".join(f"SUM({name})" for name in UsageCounts._fields)
     stack.sql(
         f"INSERT INTO usage_by_day (engine, day, app, model, {_COUNTS}) "
         f"SELECT '', day, app, model, {sums} FROM usage_totals GROUP BY day, app, model"

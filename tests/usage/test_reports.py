@@ -13,7 +13,7 @@ from agentengine._internal.errors import RequestError
 from agentengine._internal.http_api.usage_json import usage_page_json
 from agentengine.v1.usage_service_pb2 import ListUsageRequest
 from engine_svc.access.callers import LOCAL, Caller
-from engine_svc.operations.usage import Usage
+from engine_svc.operations.usage import UsageReports
 from engine_svc.store import open_database, schema, usage_totals
 from engine_svc.store.database import statement
 from engine_svc.store.postgres.database import PostgresDatabase
@@ -51,7 +51,7 @@ async def calls(db):
 
 
 async def report(db, caller=LOCAL, **request):
-    return usage_page_json(await Usage(db).list(ListUsageRequest(**request), caller))
+    return usage_page_json(await UsageReports(db).list(ListUsageRequest(**request), caller))
 
 
 async def all_pages(db, **request):

@@ -7,11 +7,11 @@ import pytest
 from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.config.webhooks import EVENTS
 from engine_svc.operations import views
-from engine_svc.operations.webhook_sender import pause_after
+from engine_svc.operations.background.webhook_sender import pause_after
 from engine_svc.store import changes, webhooks
 from engine_svc.store.mapping import select
 from engine_svc.store.records import Activity, WholeExecution, now
-from engine_svc.store.webhooks import Delivery
+from engine_svc.store.webhooks import WebhookDelivery
 
 
 @pytest.fixture
@@ -27,31 +27,33 @@ async def running(db):
 async def test_a_suspension_that_is_undone_is_no_event(db, running, seen, expected):
     await db.write(*changes.transition(running, "suspended", seen=seen))
 
-    assert [each.webhook for each in await select(db, Delivery, "")] == expected
+    assert [each.webhook for each in await select(db, WebhookDelivery, "")] == expected
 
 
 async def test_a_change_that_loses_a_race_is_no_event(db, running):
     assert await db.try_write(*changes.transition(running, "cancelled"))
     assert not await db.try_write(*changes.transition(running, "completed"))
 
-    assert [each.event for each in await select(db, Delivery, "")] == ["execution.cancelled"]
+    assert [each.event for each in await select(db, WebhookDelivery, "")] == ["execution.cancelled"]
 
 
 async def test_only_one_engine_gets_the_claim(db, running):
     await db.write(*changes.transition(running, "completed"))
-    [ours], [theirs] = await select(db, Delivery, ""), await select(db, Delivery, "")
+    [ours], [theirs] = await select(db, WebhookDelivery, ""), await select(db, WebhookDelivery, "")
 
-    assert await webhooks.change(db, ours, next_try_at=now() + 10**9)
-    assert not await webhooks.change(db, theirs, next_try_at=now() + 10**9)
+    assert await webhooks.update_delivery(db, ours, next_try_at=now() + 10**9)
+    assert not await webhooks.update_delivery(db, theirs, next_try_at=now() + 10**9)
     assert await webhooks.receivers(db) == {("shop", "all"): False, ("bank", "other"): False}
 
 
 async def test_an_event_keeps_a_question_whose_time_has_run_out_since(db, running):
     question = Activity(running.id, "question#0", 0, "", "question", "", "", input=b'{"prompt": "Go?"}')
     suspension = changes.transition(running, "suspended")
-    question.detail = question.detail_with(until=changes.after(running, suspension[0]).updated_at + 1)
+    question.detail = question.detail_with(
+        until=changes.updated_execution(running, suspension[0]).updated_at + 1
+    )
     await db.write(question.insert(), *suspension)
-    [delivery] = await select(db, Delivery, "")
+    [delivery] = await select(db, WebhookDelivery, "")
 
     record, shown = await webhooks.read_event(db, delivery)
 

@@ -406,8 +406,8 @@ def test_timers_do_not_put_off_the_wait_timeout(stack):
 def test_the_engine_gives_up_on_a_schema_that_would_take_for_ever():
     nested = {"anyOf": [{"items": {"$ref": "#"}, "minItems": 2}, {"items": {"$ref": "#"}, "type": "array"}]}
 
-    assert schema_validation.problem_with(json.loads("[" * 60 + "]" * 60), nested) == ""
+    assert schema_validation.find_problem(json.loads("[" * 60 + "]" * 60), nested) == ""
     assert (
-        schema_validation.problem_with(["a", 0], {"items": {"type": "string"}})
+        schema_validation.find_problem(["a", 0], {"items": {"type": "string"}})
         == "at $[1], 0 is not of type 'string'"
     )

@@ -44,7 +44,7 @@ class _HttpClient(CountingClient):
     def __init__(self, endpoint: Endpoint, tokens: TokenCache) -> None:
         super().__init__(endpoint.url(), endpoint.headers())
         self._endpoint, self._tokens = endpoint, tokens
-        self._is_sse = endpoint.config.connects_by == "sse"
+        self._is_sse = endpoint.config.effective_transport == "sse"
         self.has_session = self._is_sse
 
     def counter(self, request: httpx2.Request) -> Callable[[bytes], None]:
@@ -132,7 +132,7 @@ class ServerConnector:
 
         All share a stdio server's session.
         """
-        transport = self.endpoint.config.connects_by
+        transport = self.endpoint.config.effective_transport
         scope = "" if transport == "stdio" else turn or uuid.uuid4().hex
         # On streamable HTTP, the answer to the call itself says whether the session still exists.
         check = None if transport == "streamable_http" else self._check
@@ -167,9 +167,9 @@ class ServerConnector:
     async def _open(self, stack: contextlib.AsyncExitStack) -> McpConnection:
         endpoint, http = self.endpoint, None
         transport: Any
-        if endpoint.config.connects_by == "stdio":
+        if endpoint.config.effective_transport == "stdio":
             transport = stdio_client(endpoint.program(), sys.__stderr__ or sys.stderr)
-        elif endpoint.config.connects_by == "sse":
+        elif endpoint.config.effective_transport == "sse":
             own = http = _HttpClient(endpoint, self._tokens)
             transport = sse_client(
                 str(endpoint.url()),
@@ -186,7 +186,7 @@ class ServerConnector:
             )
         client = Client(
             transport,
-            mode="legacy" if endpoint.config.connects_by == "sse" else "auto",
+            mode="legacy" if endpoint.config.effective_transport == "sse" else "auto",
             middleware=[_intercept_tools],
             cache=None,
             # Validating a result would list the server's tools, and could fail a call that has run.

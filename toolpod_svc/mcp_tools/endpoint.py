@@ -11,7 +11,7 @@ import httpx2
 from mcp import StdioServerParameters
 
 from agentengine._internal.config.manifest import MCP_VARIABLE, McpServer
-from agentengine._internal.redaction import MAX_MESSAGE_LENGTH, SECRET_NAME, SHORTEST_SECRET, replaced
+from agentengine._internal.redaction import MAX_MESSAGE_LENGTH, SECRET_NAME, SHORTEST_SECRET, replace_secrets
 from toolpod_svc.mcp_tools.stdio import supervised
 from toolpod_svc.outcomes import CallFailed
 from toolpod_svc.results import valid_text
@@ -96,7 +96,7 @@ class Endpoint:
 
     def message(self, problem: str) -> str:
         """Return a sentence about this server. `problem` is redacted, since a server may quote a secret."""
-        hidden = replaced(problem, {*self._expanded, *self._credentials, *self.recent_tokens}, _HIDDEN)
+        hidden = replace_secrets(problem, {*self._expanded, *self._credentials, *self.recent_tokens}, _HIDDEN)
         return valid_text(f"MCP server {self.name!r} {hidden[:MAX_MESSAGE_LENGTH]}")
 
     def failure(self, problem: str) -> CallFailed:
@@ -111,7 +111,7 @@ class Endpoint:
         shortest = SHORTEST_SECRET if is_error else _SHORTEST_SECRET_IN_RESULT
         # A structured result holds them with JSON's escapes.
         forms = {form for each in secrets if len(each) >= shortest for form in (each, json.dumps(each)[1:-1])}
-        return replaced(result, forms, _HIDDEN)
+        return replace_secrets(result, forms, _HIDDEN)
 
     def _read(self, variable: str) -> str:
         # A Secret made from a file ends in a line break.

@@ -162,7 +162,7 @@ class McpOperation:
             return self._endpoint.unavailable(problem) if status in (429, 500) else failure(problem)
         if 400 <= status < 429:
             return failure(f"answered with HTTP {status}. Check its url and its transport.")
-        if self._endpoint.config.connects_by == "stdio":
+        if self._endpoint.config.effective_transport == "stdio":
             return self._no_answer_error("ended before it answered. What it wrote is in the tool pod's log.")
         what = "lost the connection before it answered" if self.tool_may_have_run else "cannot be reached"
         cause = describe(error.__cause__ or error)

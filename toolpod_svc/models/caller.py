@@ -18,7 +18,7 @@ from agentengine._internal.errors import FailureCode, TurnError
 from agentengine._internal.input_deltas import ModelInput
 from agentengine._internal.items import Item
 from agentengine._internal.redaction import MAX_MESSAGE_LENGTH, without_secrets
-from agentengine._internal.specs import ModelSpec, Raised
+from agentengine._internal.specs import ModelSpec, RaisedError
 from agentengine._internal.wire.toolpod_pb2 import FailedTry, ModelOutput, RunModelRequest
 from toolpod_svc.models import call_ids, container_files, failures, output, reasoning, sdk_private
 from toolpod_svc.models.custom import CustomDriver, overrides_only_get_response
@@ -45,7 +45,7 @@ MAX_CACHED_REQUESTS = 128
 class ModelCallError(TurnError):
     """A model call failed. It may still have used tokens, and the app's code may catch it as `raised`."""
 
-    def __init__(self, error: TurnError, spent: ModelOutput, raised: Raised | None) -> None:
+    def __init__(self, error: TurnError, spent: ModelOutput, raised: RaisedError | None) -> None:
         super().__init__(error.code, str(error))
         self.spent = spent
         self.raised = raised

@@ -10,7 +10,7 @@ import openai
 from agents import ModelRefusalError, UserError
 
 from agentengine._internal.errors import FailureCode, TurnError, describe
-from agentengine._internal.specs import Raised
+from agentengine._internal.specs import RaisedError
 from toolpod_svc.models import sdk_private
 
 # An error inside a 200 response has no status, so its code, type or message stands for one.
@@ -98,11 +98,11 @@ class ProviderError(Exception):
         """Whether the provider says that it does not accept this field of the request."""
         return bool(_UNKNOWN_FIELD.search(self.details) and re.search(rf"\b{name}\b", self.details))
 
-    def as_raised(self, redact: Callable[[str], str]) -> Raised | None:
+    def as_raised(self, redact: Callable[[str], str]) -> RaisedError | None:
         """Return the exception that the SDK would raise in the app's code."""
         status = self.status if self.status and self.is_http_status else 0
         type_without_status = "APIConnectionError" if self.is_connection_error else "ModelBehaviorError"
-        return Raised(
+        return RaisedError(
             "APIStatusError" if status else type_without_status,
             redact(str(self)),
             status,
@@ -129,8 +129,8 @@ class TimedOut(ProviderError):
         super().__init__(message, is_connection_error=True)
         self._seconds = seconds
 
-    def as_raised(self, redact: Callable[[str], str]) -> Raised:
-        return Raised("ModelTimeoutError", str(self._seconds))
+    def as_raised(self, redact: Callable[[str], str]) -> RaisedError:
+        return RaisedError("ModelTimeoutError", str(self._seconds))
 
 
 class Misconfigured(ProviderError):
@@ -150,8 +150,8 @@ class Refusal(ProviderError):
     def rejects_field(self, name: str) -> bool:
         return False
 
-    def as_raised(self, redact: Callable[[str], str]) -> Raised:
-        return Raised("ModelRefusalError", redact(str(self)))
+    def as_raised(self, redact: Callable[[str], str]) -> RaisedError:
+        return RaisedError("ModelRefusalError", redact(str(self)))
 
 
 def turn_error(

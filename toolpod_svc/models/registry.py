@@ -28,7 +28,7 @@ class ModelRegistry:
 
     def __init__(self, app: LoadedApp, graph: Callable[[], Graph]) -> None:
         self._app, self._graph = app, graph
-        self._options = ModelCallOptions.of(app.manifest, is_app=app.app is not None)
+        self._options = ModelCallOptions.of(app.manifest, is_app=app.app_object is not None)
         self._drop_warning = DropWarning()
         self._callers: dict[Hashable, ModelCaller] = {}
         self._closing: set[asyncio.Task[None]] = set()

@@ -13,7 +13,7 @@ from openai import AsyncOpenAI, OpenAIError
 from agentengine._internal.errors import FailureCode, TurnError, describe
 from agentengine._internal.redaction import MAX_MESSAGE_LENGTH, without_secrets
 from agentengine._internal.specs import POD_SETTINGS
-from agentengine_adapter.build import host
+from agentengine_adapter.host_service import host
 from agentengine_adapter.loader import Graph
 from agentengine_adapter.sdk_internals import OPENAI_MODELS
 

@@ -44,7 +44,7 @@ class CallSpans:
             self._spans[span.id] = tracing.Span("custom", call.request.execution_id, parent)
         elif ended := self._spans.pop(span.id, None):
             redact = ErrorFormatter(call).redact
-            ended.describe(content.of_app_span(span, redact), content.for_span(span.name, redact))
+            ended.describe(content.app_span_attributes(span, redact), content.for_span(span.name, redact))
             if span.error_type:
                 ended.fail(span.error_type)
             ended.end()

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import msgspec
 
-from agentengine._internal.redaction import MAX_MESSAGE_LENGTH, replaced, without_secrets
-from agentengine._internal.specs import Raised, Result
+from agentengine._internal.redaction import MAX_MESSAGE_LENGTH, replace_secrets, without_secrets
+from agentengine._internal.specs import RaisedError, ResultDetails
 from toolpod_svc.outcomes import CallResult
 from toolpod_svc.workers import messages
 
@@ -30,11 +30,11 @@ class ErrorFormatter:
 
     def redact(self, text: str) -> str:
         hidden = _strings_in(self._call.arguments, self._call.redact_fields)
-        return replaced(without_secrets(text), [*hidden, *self._secrets], "[redacted]")
+        return replace_secrets(without_secrets(text), [*hidden, *self._secrets], "[redacted]")
 
-    def as_raised(self, error: BaseException) -> Raised:
+    def as_raised(self, error: BaseException) -> RaisedError:
         """Return the form of the exception that the runtime raises again in the app's code."""
-        return Raised(type(error).__name__, self.redact(_message_of(error))[:MAX_MESSAGE_LENGTH])
+        return RaisedError(type(error).__name__, self.redact(_message_of(error))[:MAX_MESSAGE_LENGTH])
 
     def report(self, error: BaseException, *, reraised: bool = False) -> CallResult:
         """Log the traceback, and return a failed result with the chain of exceptions.
@@ -53,7 +53,7 @@ class ErrorFormatter:
         )
         if isinstance(error, AttributeError) and type(error.obj) is dict:
             chain += ". If that is the run context, name its class in agent.yaml: `context: module:Class`."
-        result = Result(raised=self.as_raised(error) if reraised else None)
+        result = ResultDetails(raised=self.as_raised(error) if reraised else None)
         return CallResult(error=self.redact(chain), error_type=type(error).__name__, result=result)
 
 

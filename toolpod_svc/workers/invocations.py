@@ -21,7 +21,7 @@ from openai.types.responses import ResponseFunctionToolCall
 from openai.types.responses.response_output_item import LocalShellCall
 
 from agentengine._internal.errors import FailureCode, TurnError, invalid_arguments
-from agentengine._internal.specs import Raised, Result
+from agentengine._internal.specs import RaisedError, ResultDetails
 from agentengine._internal.steps import Step
 from agentengine_adapter import sdk_internals
 from agentengine_adapter.catalog import Catalog
@@ -208,7 +208,7 @@ class LocalToolInvocation(Invocation):
         for each in result.output:
             each.stdout, each.stderr = valid_text(each.stdout), valid_text(each.stderr)
         encoded = pydantic_core.to_json(result, serialize_unknown=True, inf_nan_mode="null")
-        return CallResult(valid_text(text), result=Result(encoded.decode()))
+        return CallResult(valid_text(text), result=ResultDetails(encoded.decode()))
 
     def on_error(self, error: BaseException) -> CallResult:
         """Give the model the exception's own message, as the SDK does."""
@@ -237,7 +237,7 @@ class StepInvocation(Invocation):
             bound = self._step.decode_arguments(self._call.arguments)
         except Exception as error:
             call_result = _invalid_arguments_result(invalid_reason(error))
-            call_result.result.raised = Raised("TypeError", call_result.error)
+            call_result.result.raised = RaisedError("TypeError", call_result.error)
             return call_result
         return self._step.function(*bound.args, **bound.kwargs)
 
@@ -295,7 +295,7 @@ class SdkToolInvocation(Invocation):
         return self._failure(error, reraised=True)
 
     def _failure(self, error: BaseException, *, reraised: bool) -> CallResult:
-        if not sdk_internals.is_about_arguments(self._tool, error):
+        if not sdk_internals.is_argument_error(self._tool, error):
             return self._errors.report(error, reraised=reraised)
         call_result = _invalid_arguments_result(self._errors.redact(str(error)))
         call_result.result.raised = self._errors.as_raised(error) if reraised else None
@@ -312,7 +312,7 @@ class SdkToolInvocation(Invocation):
             output = result_text(value, *limits)
         if isinstance(output, list):
             return result_from_parts(output)
-        return CallResult(valid_text(str.__str__(output)), result=Result(_json_of(value)))
+        return CallResult(valid_text(str.__str__(output)), result=ResultDetails(_json_of(value)))
 
     async def timeout_result(self, seconds: float) -> CallResult:
         call_result = await super().timeout_result(seconds)

@@ -23,14 +23,14 @@ from typing import TYPE_CHECKING, cast
 from agentengine._internal.config.manifest import load_manifest
 from agentengine._internal.durable_host import durable_host
 from agentengine._internal.errors import FailureCode, SetupError
-from agentengine._internal.memory_requests import Answer, Operation
+from agentengine._internal.memory_requests import MemoryReply, Operation
 from agentengine._internal.redaction import without_secrets
 from agentengine._internal.telemetry import collector, logs, tracing
 from agentengine_adapter import mcp_servers
-from agentengine_adapter.build import host
+from agentengine_adapter.host_service import host
 from agentengine_adapter.loader import LoadedApp, load_app
 from agentengine_adapter.request import current_request
-from toolpod_svc.memory import refusal
+from toolpod_svc.memory import error_for_tool
 from toolpod_svc.outcomes import CallResult
 from toolpod_svc.targets import McpTarget, catalog_of, find_target
 from toolpod_svc.workers import messages
@@ -88,7 +88,7 @@ class PodConnection:
             data += chunk
         return data
 
-    def use_memory(self, execution_id: str, user_id: str, operation: Operation) -> Answer:
+    def use_memory(self, execution_id: str, user_id: str, operation: Operation) -> MemoryReply:
         """Send a memory request to the pod, and block the tool's thread until the answer comes."""
         request = messages.UseMemory(
             next(self._ids), execution_id, tracing.current().trace, user_id, operation
@@ -100,7 +100,7 @@ class PodConnection:
         finally:
             del self._memory_replies[request.id]
         if reply.answer is None:
-            raise refusal(reply.error_code, reply.error)
+            raise error_for_tool(reply.error_code, reply.error)
         return reply.answer
 
     def deliver_memory_answer(self, reply: messages.MemoryAnswer) -> None:

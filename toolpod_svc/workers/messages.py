@@ -4,7 +4,7 @@ import struct
 
 import msgspec
 
-from agentengine._internal.memory_requests import Answer, Operation
+from agentengine._internal.memory_requests import MemoryReply, Operation
 from agentengine._internal.specs import CallSite
 from agentengine_adapter.request import ToolRequest
 from toolpod_svc.outcomes import CallResult
@@ -129,7 +129,7 @@ class UseMemory(_Message):
 
 class MemoryAnswer(_Message):
     id: int
-    answer: Answer | None = None
+    answer: MemoryReply | None = None
     error_code: str = ""
     error: str = ""
 

@@ -14,7 +14,7 @@ from agents import RunContextWrapper
 from agentengine._internal import json_changes
 from agentengine._internal.errors import FailureCode, TurnError, describe
 from agentengine._internal.redaction import without_secrets
-from agentengine._internal.specs import Result
+from agentengine._internal.specs import ResultDetails
 from agentengine_adapter import run_context
 
 Path = tuple[str, ...]
@@ -88,9 +88,9 @@ class RunContextCopy:
                 "`context:` in agent.yaml.",
             ) from None
 
-    def record_changes(self, current: object, result: Result) -> None:
+    def record_changes(self, current: object, result: ResultDetails) -> None:
         """Add the context's changes to `result`, with a note for each change that cannot be stored."""
-        if current is not self.value and (self._sent is None or not run_context.can_cross(current)):
+        if current is not self.value and (self._sent is None or not run_context.is_transferable(current)):
             result.notes.append("It put another object in place of the run context, and that was not kept.")
             current = self.value
         try:

@@ -19,7 +19,7 @@ from pydantic import (
 
 from agentengine._internal.config.schedules import Schedules
 from agentengine._internal.config.webhooks import Webhooks
-from agentengine._internal.config.yaml_files import InnerFault, WholeNumber, YamlFile
+from agentengine._internal.config.yaml_files import NestedValueError, WholeNumber, YamlFile
 from agentengine._internal.errors import SetupError
 
 MANIFEST_FILE = "agent.yaml"
@@ -204,10 +204,10 @@ class McpServer(_Section):
     @model_validator(mode="after")
     def _check_transport_keys(self) -> Self:
         local, remote = ("command", "args", "env", "cwd"), ("url", "headers", "auth")
-        own, others = (local, remote) if self.connects_by == "stdio" else (remote, local)
+        own, others = (local, remote) if self.effective_transport == "stdio" else (remote, local)
         for key in filter(self.model_fields_set.__contains__, others):
-            raise InnerFault(
-                f"has `{key}`, which a {self.connects_by} server does not take. Give it either "
+            raise NestedValueError(
+                f"has `{key}`, which a {self.effective_transport} server does not take. Give it either "
                 "a url and any headers, or a command and any args and env.",
                 key,
             )
@@ -218,7 +218,7 @@ class McpServer(_Section):
         return self
 
     @property
-    def connects_by(self) -> str:
+    def effective_transport(self) -> str:
         """The transport that the file names, or else the one that follows from its other keys."""
         return self.transport or self.type or ("stdio" if self.command else "streamable_http")
 

@@ -12,7 +12,7 @@ from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, model_validator
 
 from agentengine._internal import json_values
-from agentengine._internal.config.yaml_files import InnerFault
+from agentengine._internal.config.yaml_files import NestedValueError
 from agentengine._internal.config.yaml_syntax import MAX_DEPTH
 
 _CRON_HELP = 'Give the minute, hour, day of month, month and day of week, as in "0 6 * * MON-FRI".'
@@ -86,7 +86,7 @@ class Schedule(BaseModel):
     @model_validator(mode="after")
     def _check_message_or_input(self) -> Self:
         if self.message and self.input is not None:
-            raise InnerFault("has both message and input. Keep one of them.", "input")
+            raise NestedValueError("has both message and input. Keep one of them.", "input")
         return self
 
     @property
@@ -131,7 +131,7 @@ def _check_names_differ(schedules: list[Schedule]) -> list[Schedule]:
     first: dict[str, int] = {}
     for index, schedule in enumerate(schedules):
         if (earlier := first.setdefault(schedule.name, index)) != index:
-            raise InnerFault(
+            raise NestedValueError(
                 f"has the same name in entries {earlier + 1} and {index + 1}. Rename one.", index
             )
     return schedules

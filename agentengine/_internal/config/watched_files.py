@@ -34,7 +34,7 @@ class WatchedFiles(Generic[T]):
         self._loaded = self._version()
         apply(read())
 
-    async def follow(self) -> None:
+    async def watch(self) -> None:
         """Poll the files until cancelled, and apply each valid change."""
         seen, rejected, retry_at = None, None, 0.0
         while True:

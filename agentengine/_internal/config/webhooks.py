@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from agentengine._internal.config.placeholders import takes_placeholder
-from agentengine._internal.config.yaml_files import InnerFault
+from agentengine._internal.config.yaml_files import NestedValueError
 from agentengine._internal.errors import SetupError
 
 # The webhook event for each execution status that has one.
@@ -150,13 +150,13 @@ def _check_and_name(webhooks: list[Webhook]) -> list[Webhook]:
         if not webhook.name and secret_counts[name] > 1:
             name += f"-{hashlib.sha256(webhook.url.encode(errors='replace')).hexdigest()[:8]}"
         if name in named:
-            raise InnerFault(
+            raise NestedValueError(
                 f"repeats an earlier webhook in entry {index + 1}. Join the two, or give each its own name.",
                 index,
             )
         for variable in webhook.variables:
             if not takes_placeholder(variable):
-                raise InnerFault(
+                raise NestedValueError(
                     f"reads {variable} in entry {index + 1}. Every service is given a variable with such a "
                     "name, so it cannot hold a secret. Use another name.",
                     index,

@@ -30,7 +30,7 @@ _EXPECTED = {
 }
 
 
-class InnerFault(ValueError):
+class NestedValueError(ValueError):
     """A validator's error whose message should show the line of one of the value's own keys or entries."""
 
     def __init__(self, problem: str, *keys: str | int) -> None:
@@ -65,9 +65,11 @@ class YamlFile:
         try:
             return model.model_validate(_as_written(self._root, json_keys) or {})
         except ValidationError as error:
-            keys, problem = first_fault(error)
+            keys, problem = first_problem(error)
             cause = error.errors()[0].get("ctx", {}).get("error")
-            location = self._file_and_line([*keys, *cause.keys] if isinstance(cause, InnerFault) else keys)
+            location = self._file_and_line(
+                [*keys, *cause.keys] if isinstance(cause, NestedValueError) else keys
+            )
             raise SetupError(f"{location}: {key_name(keys) or 'the file'} {problem}") from None
 
     def validate_known(self, model: type[Model]) -> Model:
@@ -111,7 +113,7 @@ def key_name(keys: KeyPath) -> str:
     return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in keys).removeprefix(".")
 
 
-def first_fault(error: ValidationError) -> tuple[KeyPath, str]:
+def first_problem(error: ValidationError) -> tuple[KeyPath, str]:
     """Return the key path of the first validation error, and the rest of a sentence that describes it."""
     first = error.errors()[0]
     expected = [text for kind, text in _EXPECTED.items() if first["type"].startswith(kind)]

@@ -29,7 +29,7 @@ def time_json(message: Message, name: str) -> str | None:
     return getattr(message, name).ToJsonString() if message.HasField(name) else None
 
 
-def parsed(text: str) -> Any:
+def parse_json_field(text: str) -> Any:
     """Parse a field that holds JSON text. An empty field gives None."""
     return msgspec.json.decode(text) if text else None
 
@@ -49,17 +49,17 @@ def usage_json(usage: api.Usage) -> schemas.Usage:
 
 
 def _tool_call_json(call: api.ToolCall) -> schemas.ToolCall:
-    return {"name": call.name, "args": parsed(call.args_json), "call_id": call.call_id}
+    return {"name": call.name, "args": parse_json_field(call.args_json), "call_id": call.call_id}
 
 
 def _item_json(item: api.Item) -> schemas.Item:
-    return {"kind": item.kind, "item": parsed(item.item_json)}
+    return {"kind": item.kind, "item": parse_json_field(item.item_json)}
 
 
 def _completed_call_json(completed: api.CompletedToolCall) -> schemas.CompletedToolCall:
     result: schemas.CompletedToolCall = {
         "name": completed.call.name,
-        "args": parsed(completed.call.args_json),
+        "args": parse_json_field(completed.call.args_json),
         "call_id": completed.call.call_id,
         "status": completed.status,
         "result": completed.result,
@@ -76,7 +76,7 @@ def _wait_json(interrupt: api.Interrupt) -> schemas.Wait:
         asked = interrupt.question
         question: schemas.Question = {
             "prompt": asked.prompt,
-            "response_schema": parsed(asked.response_schema_json),
+            "response_schema": parse_json_field(asked.response_schema_json),
         }
         if until := time_json(asked, "until"):
             question["until"] = until
@@ -126,7 +126,7 @@ def _add_standalone_fields(result: schemas.Interrupt, interrupt: api.Interrupt) 
     if deadline := time_json(interrupt, "deadline"):
         result["deadline"] = deadline
     if interrupt.args_schema_json:
-        result["args_schema"] = parsed(interrupt.args_schema_json)
+        result["args_schema"] = parse_json_field(interrupt.args_schema_json)
     if interrupt.decision:
         result["decision"] = interrupt.decision
     if interrupt.HasField("outcome"):
@@ -195,7 +195,7 @@ def execution_json(execution: api.Execution) -> schemas.Execution:
     if execution.items:
         result["items"] = list(map(_item_json, execution.items))
     if execution.output_json:
-        result["output"] = parsed(execution.output_json)
+        result["output"] = parse_json_field(execution.output_json)
     if execution.waiting_for:
         result["waiting_for"] = list(map(_waiting_for_json, execution.waiting_for))
     if execution.warnings:
@@ -237,7 +237,11 @@ def _event_parts(kind: str, event: api.Event) -> tuple[str, schemas.EventMetadat
             }
         case "item":
             item = event.item.item
-            return "", {"source": event.item.source, "kind": item.kind, "item": parsed(item.item_json)}
+            return "", {
+                "source": event.item.source,
+                "kind": item.kind,
+                "item": parse_json_field(item.item_json),
+            }
         case "reset":
             reset = event.reset
             return "", {"source": reset.source, "tool_call_id": reset.tool_call_id, "drop": reset.drop}
@@ -246,7 +250,7 @@ def _event_parts(kind: str, event: api.Event) -> tuple[str, schemas.EventMetadat
                 "source": event.tool_call.source,
                 "tool_name": event.tool_call.call.name,
                 "tool_call_id": event.tool_call.call.call_id,
-                "args": parsed(event.tool_call.call.args_json),
+                "args": parse_json_field(event.tool_call.call.args_json),
             }
         case "tool_result":
             return "", {
@@ -271,7 +275,11 @@ def _event_parts(kind: str, event: api.Event) -> tuple[str, schemas.EventMetadat
             }
         case "progress":
             progress = event.progress
-            return "", {"source": progress.source, "name": progress.name, "data": parsed(progress.data_json)}
+            return "", {
+                "source": progress.source,
+                "name": progress.name,
+                "data": parse_json_field(progress.data_json),
+            }
         case "done":
             metadata: schemas.EventMetadata = {"status": status_name(event.done.status)}
             if event.done.interrupts:
@@ -279,7 +287,7 @@ def _event_parts(kind: str, event: api.Event) -> tuple[str, schemas.EventMetadat
             if event.done.items:
                 metadata["items"] = list(map(_item_json, event.done.items))
             if event.done.output_json:
-                metadata["output"] = parsed(event.done.output_json)
+                metadata["output"] = parse_json_field(event.done.output_json)
             if event.done.waiting_for:
                 metadata["waiting_for"] = list(map(_waiting_for_json, event.done.waiting_for))
             return event.done.response, metadata
@@ -298,8 +306,8 @@ def activity_json(activity: api.Activity) -> schemas.Activity:
         "agent": activity.agent,
         "status": activity.status,
         "tries": activity.tries,
-        "input": parsed(activity.input_json),
-        "output": parsed(activity.output_json),
+        "input": parse_json_field(activity.input_json),
+        "output": parse_json_field(activity.output_json),
         "usage": usage_json(activity.usage) if activity.HasField("usage") else None,
         "started_at": time_json(activity, "started_at"),
         "ended_at": time_json(activity, "ended_at"),
@@ -313,9 +321,9 @@ def activity_json(activity: api.Activity) -> schemas.Activity:
         if value := getattr(activity, name):
             result[name] = value
     if activity.context_json:
-        result["context"] = parsed(activity.context_json)
+        result["context"] = parse_json_field(activity.context_json)
     if activity.original_input_json:
-        result["original_input"] = parsed(activity.original_input_json)
+        result["original_input"] = parse_json_field(activity.original_input_json)
     if activity.earlier_tries:
         result["earlier_tries"] = list(map(_try_json, activity.earlier_tries))
     if last_try_at := time_json(activity, "last_try_at"):
@@ -337,7 +345,7 @@ def app_json(app: api.App) -> schemas.App:
     if app.is_workflow:
         result["is_workflow"] = True
     if app.input_schema_json:
-        result["input_schema"] = parsed(app.input_schema_json)
+        result["input_schema"] = parse_json_field(app.input_schema_json)
     if app.problem:
         result["problem"] = app.problem
     return result
@@ -359,7 +367,7 @@ def whole_session_json(session: api.Session) -> schemas.WholeSession:
     return {
         **session_json(session),
         "agent": session.agent,
-        "context": parsed(session.context_json),
+        "context": parse_json_field(session.context_json),
         "last_execution_id": session.last_execution_id or None,
         "queued_execution_ids": list(session.queued_execution_ids),
     }
@@ -372,8 +380,8 @@ def memory_json(memory: Memory) -> schemas.Memory:
         "user_id": memory.user_id,
         "visibility": memory.visibility,
         "content": memory.content,
-        "details": parsed(memory.details_json),
-        "metadata": parsed(memory.metadata_json),
+        "details": parse_json_field(memory.details_json),
+        "metadata": parse_json_field(memory.metadata_json),
         "embedding_model": memory.embedding_model or None,
         "created_at": time_json(memory, "created_at"),
         "updated_at": time_json(memory, "updated_at"),
@@ -402,14 +410,18 @@ def message_json(message: api.Message) -> schemas.Message:
 
 
 def _message_call_json(call: api.ToolCall) -> schemas.MessageToolCall:
-    result: schemas.MessageToolCall = {"id": call.call_id, "name": call.name, "args": parsed(call.args_json)}
+    result: schemas.MessageToolCall = {
+        "id": call.call_id,
+        "name": call.name,
+        "args": parse_json_field(call.args_json),
+    }
     if call.HasField("state"):
         result["state"] = {"status": call.state.status}
         for name in ("answered_by", "on_behalf_of"):
             if value := getattr(call.state, name):
                 result["state"][name] = value
         if call.state.edited_args_json:
-            result["state"]["edited_args"] = parsed(call.state.edited_args_json)
+            result["state"]["edited_args"] = parse_json_field(call.state.edited_args_json)
     return result
 
 

@@ -133,8 +133,10 @@ class ServiceChannel(ReplaceableChannel):
         }
         if server_name:
             options["grpc.ssl_target_name_override"] = server_name
-        self._open: Callable[[], Any] = lambda: open_channel(grpc.aio, target, tls.calling, options)
-        self._tls, self._credentials = tls, tls.calling
+        self._open: Callable[[], Any] = lambda: open_channel(
+            grpc.aio, target, tls.client_credentials, options
+        )
+        self._tls, self._credentials = tls, tls.client_credentials
         super().__init__(self._open())
         self._replaced: asyncio.Future[None] = asyncio.Future()
         self._replace_task = asyncio.create_task(self._replace_when_needed())
@@ -168,7 +170,10 @@ class ServiceChannel(ReplaceableChannel):
     async def _replace_when_needed(self) -> None:
         while True:
             await asyncio.sleep(1)
-            if self._credentials is not self._tls.calling or self.get_state() == _STATE.TRANSIENT_FAILURE:
+            if (
+                self._credentials is not self._tls.client_credentials
+                or self.get_state() == _STATE.TRANSIENT_FAILURE
+            ):
                 await self._try_new_channel()
 
     async def _try_new_channel(self) -> None:
@@ -177,7 +182,7 @@ class ServiceChannel(ReplaceableChannel):
         The old channel stays in use while the new one connects, so that calls still work, or still fail at
         once.
         """
-        credentials, candidate = self._tls.calling, self._open()
+        credentials, candidate = self._tls.client_credentials, self._open()
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(REOPEN_SECONDS):
@@ -197,7 +202,7 @@ def service_channel(target: str, tls: Tls = PLAIN_TEXT, server_name: str = "") -
     return cast(grpc.aio.Channel, ServiceChannel(target, tls, server_name))
 
 
-def showing(token: str, channel: grpc.aio.Channel) -> grpc.aio.Channel:
+def with_bearer_token(token: str, channel: grpc.aio.Channel) -> grpc.aio.Channel:
     """Wrap a channel so that every call carries the bearer token. With no token, return it unchanged."""
     return cast(grpc.aio.Channel, _BearerChannel(token, channel)) if token else channel
 

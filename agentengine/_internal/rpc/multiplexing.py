@@ -37,23 +37,23 @@ _ACCEPT_BATCH = 8
 _STATUS_CODES = {code.value[0]: code for code in grpc.StatusCode}
 
 
-class Status(NamedTuple):
+class StreamStatus(NamedTuple):
     """The status with which a stream has ended."""
 
     code: grpc.StatusCode
     details: str = ""
 
 
-OK, CANCELLED = Status(grpc.StatusCode.OK), Status(grpc.StatusCode.CANCELLED, "it ended the call")
-_PROTOCOL_ERROR = Status(grpc.StatusCode.INTERNAL, "it broke the protocol")
+OK, CANCELLED = StreamStatus(grpc.StatusCode.OK), StreamStatus(grpc.StatusCode.CANCELLED, "it ended the call")
+_PROTOCOL_ERROR = StreamStatus(grpc.StatusCode.INTERNAL, "it broke the protocol")
 
 
-class Abort(Exception):
+class EndStream(Exception):
     """Raised by a stream's handler, to end the stream with this status."""
 
     def __init__(self, code: grpc.StatusCode, details: str) -> None:
         super().__init__(details)
-        self.status = Status(code, details)
+        self.status = StreamStatus(code, details)
 
 
 class GrpcCall(Protocol):
@@ -64,14 +64,14 @@ class GrpcCall(Protocol):
     async def write(self, message: Frames, /) -> None: ...
 
 
-class Stream(Generic[Received, Sent]):
+class MuxStream(Generic[Received, Sent]):
     """One end of a multiplexed stream. A message that is sent after the stream has ended is dropped."""
 
     def __init__(self, carrier: "Carrier", number: int, kind: type[Received], *, is_new: bool) -> None:
         self.carrier, self._number, self._kind = carrier, number, kind
         # Whether the stream has sent no frame yet, so that the other end does not know of it.
         self.is_new = is_new
-        self.status: Status | None = None
+        self.status: StreamStatus | None = None
         self.on_end: Callable[[], object] = lambda: None
         self._inbox: deque[bytes] = deque()
         self._chunks: list[bytes] = []
@@ -79,7 +79,7 @@ class Stream(Generic[Received, Sent]):
         # How many bytes have arrived since the other end was last given credit.
         self._received_bytes = 0
         # The messages that wait for credit, and how many bytes of the first one have been sent.
-        self._backlog: deque[bytes | Status] = deque()
+        self._backlog: deque[bytes | StreamStatus] = deque()
         self._sent_bytes, self._credit = 0, WINDOW_BYTES
 
     async def read(self, timeout: float | None = None) -> Received | None:
@@ -109,7 +109,7 @@ class Stream(Generic[Received, Sent]):
             self._backlog.append(message.SerializeToString())
             self._send_backlog()
 
-    def close(self, status: Status) -> None:
+    def close(self, status: StreamStatus) -> None:
         """End the stream after all of its queued messages have been sent."""
         if not self.status:
             self._backlog.append(status)
@@ -127,7 +127,7 @@ class Stream(Generic[Received, Sent]):
         self._inbox.clear()
         self._end(_PROTOCOL_ERROR, notify_peer=True)
 
-    def _end(self, status: Status, *, notify_peer: bool = False) -> None:
+    def _end(self, status: StreamStatus, *, notify_peer: bool = False) -> None:
         if self.status:
             return
         self.status = status
@@ -148,7 +148,7 @@ class Stream(Generic[Received, Sent]):
     def _send_backlog(self) -> None:
         while self._backlog and self._credit > 0 and self.carrier.is_running:
             first = self._backlog[0]
-            if isinstance(first, Status):
+            if isinstance(first, StreamStatus):
                 self._end(first, notify_peer=True)
                 return
             frame = self.carrier._add_frame(self._number)
@@ -169,7 +169,9 @@ class Stream(Generic[Received, Sent]):
             self._credit += frame.credit
             self._send_backlog()
         elif frame.HasField("end"):
-            self._end(Status(_STATUS_CODES.get(frame.end.code, grpc.StatusCode.UNKNOWN), frame.end.details))
+            self._end(
+                StreamStatus(_STATUS_CODES.get(frame.end.code, grpc.StatusCode.UNKNOWN), frame.end.details)
+            )
         elif self._received_bytes >= WINDOW_BYTES:
             # The other end had no credit for this frame.
             self._end_with_protocol_error()
@@ -194,7 +196,7 @@ class Carrier:
     """The streams that share one gRPC call. Their messages are queued until `run` is called."""
 
     def __init__(self) -> None:
-        self.streams: dict[int, Stream[Any, Any]] = {}
+        self.streams: dict[int, MuxStream[Any, Any]] = {}
         self.is_running = False
         self.on_frames: Callable[[], object] = lambda: None
         self.on_idle: Callable[[], object] = lambda: None
@@ -203,10 +205,10 @@ class Carrier:
         # The event that `flush` waits for. It is set once the frames in `_unsent` have been written.
         self._written: asyncio.Event | None = None
 
-    def open(self, kind: type[Received]) -> Stream[Received, Any]:
+    def open(self, kind: type[Received]) -> MuxStream[Received, Any]:
         """Open a new stream, which receives messages of the class `kind`."""
         number = next(self._numbers)
-        stream = self.streams[number] = Stream(self, number, kind, is_new=True)
+        stream = self.streams[number] = MuxStream(self, number, kind, is_new=True)
         return stream
 
     async def flush(self) -> None:
@@ -239,7 +241,7 @@ class Carrier:
             if self._written:
                 self._written.set()
 
-    def end_streams(self, status: Status) -> None:
+    def end_streams(self, status: StreamStatus) -> None:
         for stream in list(self.streams.values()):
             stream._end(status)
 
@@ -267,19 +269,19 @@ class Carrier:
             self.on_idle()
 
 
-Handler = Callable[[Stream[Received, Any]], Awaitable[None]]
+Handler = Callable[[MuxStream[Received, Any]], Awaitable[None]]
 
 
 async def serve(call: GrpcCall, kind: type[Received], handler: Handler[Received]) -> None:
     """Run `handler` in a task for each stream of a carrier, and cancel it if the engine ends the stream."""
     carrier = Carrier()
 
-    async def handle(stream: Stream[Received, Any]) -> None:
-        status = Status(grpc.StatusCode.UNKNOWN, "it met a fault; see its log")
+    async def handle(stream: MuxStream[Received, Any]) -> None:
+        status = StreamStatus(grpc.StatusCode.UNKNOWN, "it met a fault; see its log")
         try:
             await handler(stream)
             status = OK
-        except Abort as abort:
+        except EndStream as abort:
             status = abort.status
         except Exception:
             log.exception("A call from the engine met a fault")
@@ -288,7 +290,7 @@ async def serve(call: GrpcCall, kind: type[Received], handler: Handler[Received]
             stream.close(status)
 
     def accept(number: int) -> None:
-        stream = carrier.streams[number] = Stream(carrier, number, kind, is_new=False)
+        stream = carrier.streams[number] = MuxStream(carrier, number, kind, is_new=False)
         stream.on_end = asyncio.create_task(handle(stream)).cancel
 
     try:
@@ -297,6 +299,6 @@ async def serve(call: GrpcCall, kind: type[Received], handler: Handler[Received]
         carrier.end_streams(CANCELLED)
 
 
-async def answer(context: grpc.aio.ServicerContext[Frames, Frames]) -> None:
+async def acknowledge_carrier(context: grpc.aio.ServicerContext[Frames, Frames]) -> None:
     """Tell the engine that this replica has received its carrier. The engine sends nothing before that."""
     await context.send_initial_metadata(((REPLICA_KEY, _THIS_REPLICA),))

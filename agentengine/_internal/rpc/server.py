@@ -129,7 +129,7 @@ class Server:
             **more_options,
         }
         self.grpc = grpc.aio.server(options=list(options.items()), interceptors=interceptors)
-        if tls.serving:
+        if tls.has_certificate:
             self.grpc.add_secure_port(address, tls.server_credentials())
         else:
             self.grpc.add_insecure_port(address)

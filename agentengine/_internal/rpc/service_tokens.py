@@ -71,14 +71,18 @@ class ServiceToken:
 
     def __init__(self, token: str, role: str) -> None:
         self._role = role
-        self.shown, _, self._engine_hashes = token.strip().rpartition(":")
-        if not (token.isascii() and self.shown.startswith(f"{role}:") and self.shown.count(":") == 2):
+        self.client_credential, _, self._engine_hashes = token.strip().rpartition(":")
+        if not (
+            token.isascii()
+            and self.client_credential.startswith(f"{role}:")
+            and self.client_credential.count(":") == 2
+        ):
             raise SetupError(
                 f"AGENTENGINE_SERVICE_TOKEN is not a {role}'s token. "
                 f"Make one with `agentengine tokens service --role {role}`."
             )
 
-    def refusal(self, method: str, credential: str) -> str:
+    def rejection_reason(self, method: str, credential: str) -> str:
         """Act as a server's `Guard`: return why a call is rejected, or "" if it is from the engine."""
         if _matches_any(_hash(credential), self._engine_hashes.split(".")):
             return ""

@@ -42,12 +42,12 @@ class Tls:
     def __init__(self, cert: str = "", key: str = "", authority: str = "") -> None:
         if bool(cert) != bool(key):
             raise SetupError("Only one of --tls-cert and --tls-key is given. Give both.")
-        self.serving = bool(cert)
+        self.has_certificate = bool(cert)
         # The context for the HTTP port. It stays the same object, and gives each handshake the newest
         # certificate.
         self.http: ssl.SSLContext | None = None
         # The credentials for new channels. They are a new object after each change of the authority.
-        self.calling: grpc.ChannelCredentials | None = None
+        self.client_credentials: grpc.ChannelCredentials | None = None
         self._cert, self._key, self._authority = cert, key, authority
         self._files: list[WatchedFiles[Any]] = []
         if cert:
@@ -58,9 +58,9 @@ class Tls:
             self._files.append(WatchedFiles(paths, self._read_authority, self._set_authority, on_error))
 
     @contextlib.asynccontextmanager
-    async def following_files(self) -> AsyncIterator[None]:
+    async def watching_files(self) -> AsyncIterator[None]:
         """Reload the certificate and the authority when their files change, while the block lasts."""
-        tasks = [asyncio.create_task(each.follow()) for each in self._files]
+        tasks = [asyncio.create_task(each.watch()) for each in self._files]
         try:
             yield
         finally:
@@ -125,7 +125,7 @@ class Tls:
             ) from None
 
     def _set_authority(self, credentials: grpc.ChannelCredentials) -> None:
-        self.calling = credentials
+        self.client_credentials = credentials
         log.info("Read the authority in %s", self._authority)
 
 

@@ -14,7 +14,7 @@ from agentengine._internal.config.settings import RuntimeSettings, ToolPodSettin
 from agentengine._internal.errors import SetupError
 from agentengine._internal.rpc import channels
 from agentengine._internal.rpc import server as rpc_server
-from agentengine._internal.rpc.multiplexing import Abort
+from agentengine._internal.rpc.multiplexing import EndStream
 from agentengine._internal.rpc.service_tokens import ServiceToken
 from agentengine._internal.rpc.tls import load_tls
 from agentengine._internal.service.fair_share import FairShare
@@ -29,24 +29,26 @@ _WARN_EVERY_SECONDS = 60
 
 
 @contextlib.asynccontextmanager
-async def connected(
+async def open_server_and_channel(
     settings: RuntimeSettings | ToolPodSettings, role: str
 ) -> AsyncIterator[tuple[rpc_server.Server, grpc.aio.Channel]]:
     """Yield the service's gRPC server, which is not yet started, and its channel to the engines."""
     tls = load_tls(settings)
     token = ServiceToken(settings.service_token, role) if settings.service_token else None
-    guard = token.refusal if token else None
+    guard = token.rejection_reason if token else None
     async with (
-        tls.following_files(),
+        tls.watching_files(),
         channels.service_channel(settings.engine, tls) as channel,
         rpc_server.internal_server(
             settings.listen, "--listen", tls, guard, "AGENTENGINE_SERVICE_TOKEN"
         ) as server,
     ):
-        yield server, channels.showing(token.shown if token else "", channel)
+        yield server, channels.with_bearer_token(token.client_credential if token else "", channel)
 
 
-async def from_an_engine(request: Callable[[], Awaitable[T]], awaited: str = " and its tool pod") -> T:
+async def retry_until_engine_answers(
+    request: Callable[[], Awaitable[T]], awaited: str = " and its tool pod"
+) -> T:
     """Retry `request` until an engine answers, because the services start in any order.
 
     `awaited` names what else is needed, for the log. An error that a retry cannot fix raises `SetupError`.
@@ -73,15 +75,15 @@ async def from_an_engine(request: Callable[[], Awaitable[T]], awaited: str = " a
             return answer
 
 
-def busy(reason: str) -> Abort:
+def busy(reason: str) -> EndStream:
     """Return the error that declines work as busy.
 
     The engine then offers the work again, to this replica or another, for as long as it takes.
     """
-    return Abort(grpc.StatusCode.RESOURCE_EXHAUSTED, reason)
+    return EndStream(grpc.StatusCode.RESOURCE_EXHAUSTED, reason)
 
 
-class Load:
+class LoadLimiter:
     """Counts a service's work in progress, and declines new work that would exceed its limits.
 
     Each piece of work has a holder: the user or the turn that it is for. Declined work stays with the engine.
@@ -91,18 +93,18 @@ class Load:
         self._count, self._bytes, self._flag = FairShare(limit), FairShare(max_bytes), flag
         self._lag = Lag(with_bulk_work=True)
         # The loop keeps only a weak reference to a task.
-        self._tasks = {asyncio.create_task(self._lag.keep_measuring())}
+        self._tasks = {asyncio.create_task(self._lag.run_measure_loop())}
         self._idle = asyncio.Event()
         self._next_warning = 0.0
         self.draining = False
 
-    def check_room(self, holder: str, size: int) -> None:
-        """Raise `Abort` if the service is stopping, is full or is lagging.
+    def check_capacity(self, holder: str, size: int) -> None:
+        """Raise `EndStream` if the service is stopping, is full or is lagging.
 
         An idle service accepts work of any size, since the size has limits of its own.
         """
         if self.draining:
-            raise Abort(grpc.StatusCode.ABORTED, "it is stopping")
+            raise EndStream(grpc.StatusCode.ABORTED, "it is stopping")
         if not self._count.fits(holder):
             raise self._limit_error(f"its {self._flag} of {self._count.limit}")
         # Count at most half of the limit, since larger work could wait for ever behind smaller work.
@@ -111,7 +113,7 @@ class Load:
         if self._count.total and self._lag.is_behind:
             raise busy("it is behind with its work in progress")
 
-    def _limit_error(self, limit: str) -> Abort:
+    def _limit_error(self, limit: str) -> EndStream:
         """Return the error for a limit that has been reached, and log a warning at most once a minute."""
         if time.monotonic() >= self._next_warning:
             self._next_warning = time.monotonic() + _WARN_EVERY_SECONDS

@@ -18,7 +18,7 @@ class FairShare:
     def held_by(self, holder: str) -> int:
         return self._held[holder]
 
-    def largest_beside(self, holder: str) -> int:
+    def largest_other(self, holder: str) -> int:
         """Return the largest amount that any other holder uses."""
         return max((amount for each, amount in self._held.items() if each != holder), default=0)
 

@@ -8,7 +8,7 @@ import gc
 _MIN_BYTES = 1024 * 1024
 
 
-class Garbage:
+class GcTrigger:
     """Counts the bytes of the turns that have ended since the last collection, and triggers the next one."""
 
     def __init__(self) -> None:

@@ -96,7 +96,7 @@ class Lag:
     def is_behind(self) -> bool:
         return self.seconds > _BEHIND_SECONDS
 
-    async def keep_measuring(self, on_measured: Callable[[], None] = lambda: None) -> None:
+    async def run_measure_loop(self, on_measured: Callable[[], None] = lambda: None) -> None:
         """Measure the lag until cancelled, and log a warning if the service stays behind."""
         _lag_metric.read = lambda: self.seconds
         warn_at = time.monotonic() + _WARN_AFTER_SECONDS

@@ -35,7 +35,7 @@ def is_captured() -> bool:
     return value.lower() in _ON_VALUES
 
 
-def left_out(size: int) -> str:
+def omission_note(size: int) -> str:
     """Return the note that replaces `size` omitted characters."""
     return f"[{size:,} characters are left out]"
 
@@ -43,13 +43,13 @@ def left_out(size: int) -> str:
 def for_span(text: str, redact: Callable[[str], str]) -> str:
     """Prepare a text for a span: apply `redact`, remove credentials and file data, and truncate it."""
     if len(text) > MAX_READ_BYTES:
-        return left_out(len(text))
-    text = _BASE64.sub(lambda data: left_out(len(data[0])), _secret_remover()(redact(text)))
+        return omission_note(len(text))
+    text = _BASE64.sub(lambda data: omission_note(len(data[0])), _secret_remover()(redact(text)))
     truncated = text.encode()[:MAX_TEXT_BYTES].decode(errors="ignore")
-    return truncated if truncated == text else f"{truncated} {left_out(len(text) - len(truncated))}"
+    return truncated if truncated == text else f"{truncated} {omission_note(len(text) - len(truncated))}"
 
 
-def of_app_span(span: AppSpan, redact: Callable[[str], str]) -> dict[str, str]:
+def app_span_attributes(span: AppSpan, redact: Callable[[str], str]) -> dict[str, str]:
     """Return the span attributes of a trace or a custom span that the app has made with the SDK."""
     texts = {
         "agentengine.sdk.trace_id": span.trace_id,

@@ -18,7 +18,7 @@ _TEXT_ESCAPES = {code: f"\\x{code:02x}" for code in _CONTROL_CODES} | {
 }
 
 
-def about(execution_id: str, trace: str) -> dict[str, object]:
+def turn_extra(execution_id: str, trace: str) -> dict[str, object]:
     """Return the logging `extra` for a line that concerns a turn, but is logged outside that turn's tasks."""
     return {"agentengine_turn": (execution_id, trace)}
 

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from agentengine._internal.executions import ExecutionStatus
 from agentengine._internal.http_api import serializers
-from agentengine._internal.http_api.serializers import parsed
+from agentengine._internal.http_api.serializers import parse_json_field
 from agentengine.client._results.base import JsonResult, Result, time_field
 from agentengine.client._results.interrupts import Interrupt
 from agentengine.client._results.messages import Item, ToolCall
@@ -89,7 +89,7 @@ class Execution(JsonResult):
                 for each in turn.completed_tool_calls
             ),
             items=Item._from_protos(turn.items),
-            output=parsed(turn.output_json),
+            output=parse_json_field(turn.output_json),
             waiting_for=tuple(
                 WaitingFor._from_fields(each, until=time_field(each, "until")) for each in turn.waiting_for
             ),
@@ -168,7 +168,11 @@ class Event(JsonResult):
             case api.ResetEvent():
                 fields = {"drop": body.drop, "tool_call_id": body.tool_call_id, "message_id": body.message_id}
             case api.ToolCallEvent(call=call):
-                fields = {"name": call.name, "args": parsed(call.args_json), "tool_call_id": call.call_id}
+                fields = {
+                    "name": call.name,
+                    "args": parse_json_field(call.args_json),
+                    "tool_call_id": call.call_id,
+                }
             case api.ToolResultEvent():
                 fields = {"name": body.tool_name, "status": body.status, "tool_call_id": body.tool_call_id}
                 fields["output"] = body.output if body.HasField("output") else None
@@ -177,11 +181,11 @@ class Event(JsonResult):
             case api.HandoffEvent():
                 fields = {"name": body.to_agent, "from_agent": body.from_agent}
             case api.ProgressEvent():
-                fields = {"name": body.name, "data": parsed(body.data_json)}
+                fields = {"name": body.name, "data": parse_json_field(body.data_json)}
             case api.StatusEvent():
                 fields = {"reason": body.reason, "message": body.message, "wait_seconds": body.wait_seconds}
             case api.ItemEvent(item=item):
-                fields = {"item": Item(item.kind, parsed(item.item_json))}
+                fields = {"item": Item(item.kind, parse_json_field(item.item_json))}
             case (api.Execution() as turn) | api.ErrorEvent(execution=turn):
                 fields = {"execution": Execution._from_proto(turn)}
             case _:

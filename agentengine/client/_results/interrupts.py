@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, Self
 
-from agentengine._internal.executions import WAITS, ExecutionStatus
+from agentengine._internal.executions import INTERRUPT_KINDS, ExecutionStatus
 from agentengine._internal.http_api import serializers
 from agentengine._internal.http_api.answers import answer_json
-from agentengine._internal.http_api.serializers import parsed
+from agentengine._internal.http_api.serializers import parse_json_field
 from agentengine.client._request_errors import ResumeInputInvalid
 from agentengine.client._results.base import JsonResult, Result, time_field
 from agentengine.client._results.messages import Item, Message, ToolCall
@@ -121,7 +121,7 @@ class Interrupt(JsonResult):
         return cls._from_fields(
             interrupt,
             execution_id=execution_id or interrupt.execution_id,
-            kind=kind if kind in WAITS else "unknown",
+            kind=kind if kind in INTERRUPT_KINDS else "unknown",
             tool_call=ToolCall._from_proto(interrupt.tool_call) if interrupt.HasField("tool_call") else None,
             reason=interrupt.guardrail_review.reason,
             held_text=interrupt.held_response.text,
@@ -129,13 +129,13 @@ class Interrupt(JsonResult):
             held_items=Item._from_protos(interrupt.held_response.items),
             held_reasoning=interrupt.held_response.reasoning,
             prompt=interrupt.question.prompt,
-            response_schema=parsed(interrupt.question.response_schema_json),
+            response_schema=parse_json_field(interrupt.question.response_schema_json),
             until=time_field(interrupt.question, "until"),
             answer=answer_json(interrupt.answer) if interrupt.HasField("answer") else None,
             answered_at=time_field(interrupt, "answered_at"),
             asked_at=time_field(interrupt, "asked_at"),
             deadline=time_field(interrupt, "deadline"),
-            args_schema=parsed(interrupt.args_schema_json),
+            args_schema=parse_json_field(interrupt.args_schema_json),
             messages=tuple(map(Message._from_proto, interrupt.messages)),
             outcome=InterruptOutcome._from_proto(interrupt.outcome)
             if interrupt.HasField("outcome")

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 from agentengine._internal import media
 from agentengine._internal.executions import ExecutionStatus
 from agentengine._internal.http_api import serializers
-from agentengine._internal.http_api.serializers import parsed
+from agentengine._internal.http_api.serializers import parse_json_field
 from agentengine.client._results.base import JsonResult, Result, time_field
 from agentengine.v1 import agent_service_pb2 as api
 
@@ -25,7 +25,7 @@ class CallState(Result):
 
     @classmethod
     def _from_proto(cls, state: api.CallState) -> Self:
-        return cls._from_fields(state, edited_args=parsed(state.edited_args_json))
+        return cls._from_fields(state, edited_args=parse_json_field(state.edited_args_json))
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class ToolCall(Result):
     @classmethod
     def _from_proto(cls, call: api.ToolCall) -> Self:
         state = CallState._from_proto(call.state) if call.HasField("state") else None
-        return cls._from_fields(call, args=parsed(call.args_json), state=state)
+        return cls._from_fields(call, args=parse_json_field(call.args_json), state=state)
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Item(Result):
 
     @classmethod
     def _from_protos(cls, items: Iterable[api.Item]) -> tuple[Self, ...]:
-        return tuple(cls(each.kind, parsed(each.item_json)) for each in items)
+        return tuple(cls(each.kind, parse_json_field(each.item_json)) for each in items)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any, Self
 
 from agentengine._internal.http_api import serializers, webhook_json
-from agentengine._internal.http_api.serializers import parsed
+from agentengine._internal.http_api.serializers import parse_json_field
 from agentengine.client._results.base import JsonResult, Result, time_field
 from agentengine.client._results.usage import Usage
 from agentengine.v1 import agent_service_pb2 as api
@@ -84,17 +84,17 @@ class Activity(JsonResult):
     def _from_proto(cls, activity: api.Activity) -> Self:
         return cls._from_fields(
             activity,
-            input=parsed(activity.input_json),
-            output=parsed(activity.output_json),
+            input=parse_json_field(activity.input_json),
+            output=parse_json_field(activity.output_json),
             usage=Usage._from_proto(activity.usage) if activity.HasField("usage") else None,
             started_at=time_field(activity, "started_at"),
             ended_at=time_field(activity, "ended_at"),
             policy_matches=tuple(map(PolicyMatch._from_fields, activity.policy_matches)),
             notes=tuple(activity.notes),
-            context=parsed(activity.context_json),
+            context=parse_json_field(activity.context_json),
             earlier_tries=tuple(map(Try._from_proto, activity.earlier_tries)),
             last_try_at=time_field(activity, "last_try_at"),
-            original_input=parsed(activity.original_input_json),
+            original_input=parse_json_field(activity.original_input_json),
         )
 
 
@@ -141,7 +141,7 @@ class WholeSession(Session):
         return cls._from_fields(
             session,
             created_at=time_field(session, "created_at"),
-            context=parsed(session.context_json),
+            context=parse_json_field(session.context_json),
             queued_execution_ids=tuple(session.queued_execution_ids),
         )
 
@@ -170,8 +170,8 @@ class Memory(JsonResult):
     def _from_proto(cls, memory: memory_api.Memory) -> Self:
         return cls._from_fields(
             memory,
-            details=parsed(memory.details_json) or {},
-            metadata=parsed(memory.metadata_json) or {},
+            details=parse_json_field(memory.details_json) or {},
+            metadata=parse_json_field(memory.metadata_json) or {},
             created_at=time_field(memory, "created_at"),
             updated_at=time_field(memory, "updated_at"),
         )
@@ -223,7 +223,7 @@ class App(Result):
 
     @classmethod
     def _from_proto(cls, app: api.App) -> Self:
-        return cls._from_fields(app, input_schema=parsed(app.input_schema_json))
+        return cls._from_fields(app, input_schema=parse_json_field(app.input_schema_json))
 
 
 @dataclass(frozen=True)

@@ -16,13 +16,13 @@ from agentengine._internal.errors import RequestCode, RequestError
 from agentengine._internal.http_api.answers import answer_json
 from agentengine._internal.json_values import MAX_EXACT_INTEGER
 from agentengine.v1 import agent_service_pb2 as api
-from engine_svc.operations import content
-from engine_svc.operations.execution_control import AnswerRequest
-from engine_svc.operations.invoke import Invocation
-from engine_svc.operations.retry import RetryRequest
-from engine_svc.operations.session_import import Import, check_items_text
-from engine_svc.operations.signals import SignalRequest
-from engine_svc.operations.turns import waits
+from engine_svc.operations.control import content
+from engine_svc.operations.control.execution_control import AnswerRequest
+from engine_svc.operations.control.invoke import Invocation
+from engine_svc.operations.control.retry import RetryRequest
+from engine_svc.operations.control.signals import SignalRequest
+from engine_svc.operations.control.turns import should_wait
+from engine_svc.operations.conversations.session_import import ImportRequest, check_items_text
 from engine_svc.validation import check_size, invalid, too_large_unparsed
 
 
@@ -39,7 +39,7 @@ def to_invocation(request: api.InvokeRequest, settings: EngineSettings) -> Invoc
         idempotency_key=request.idempotency_key,
         context=_struct_to_dict(request.context),
         app=request.app,
-        wait=waits(request),
+        wait=should_wait(request),
         content=[{field.name: value for field, value in part.ListFields()} for part in request.content],
         input=_parse_json_field("input_json", request.input_json, settings)
         if request.input_json
@@ -54,7 +54,7 @@ def to_answer_request(request: api.AnswerInterruptRequest, settings: EngineSetti
         request.interrupt_id,
         _answer(request.answer, settings),
         request.user_id,
-        waits(request),
+        should_wait(request),
     )
 
 
@@ -64,7 +64,7 @@ def to_retry_request(request: api.RetryExecutionRequest, settings: EngineSetting
         raise too_large_unparsed("resolved", size, settings)
     resolved = {path: _resolution(each, settings) for path, each in request.resolved.items()}
     return RetryRequest(
-        request.execution_id, request.user_id, request.rerun_unknown, resolved, waits(request)
+        request.execution_id, request.user_id, request.rerun_unknown, resolved, should_wait(request)
     )
 
 
@@ -79,7 +79,7 @@ def to_signal_request(request: api.SendSignalRequest, settings: EngineSettings) 
     return SignalRequest(request.execution_id, request.name, data, request.user_id, request.idempotency_key)
 
 
-def to_import_request(request: api.ImportSessionRequest, settings: EngineSettings) -> Import:
+def to_import_request(request: api.ImportSessionRequest, settings: EngineSettings) -> ImportRequest:
     check_items_text(encoded := request.items_json.encode() or b"[]", settings)
     try:
         items = json_values.parse(encoded, list[dict[str, Any]], settings.max_json_depth)
@@ -87,7 +87,7 @@ def to_import_request(request: api.ImportSessionRequest, settings: EngineSetting
         raise RequestError(RequestCode.TOO_LARGE, f"items_json cannot be used: {error}.") from None
     except msgspec.DecodeError as error:
         raise invalid(f"items_json cannot be read: {error}. Send a JSON list of objects.") from None
-    return Import(request.session_id, request.user_id, request.app, items, request.idempotency_key)
+    return ImportRequest(request.session_id, request.user_id, request.app, items, request.idempotency_key)
 
 
 def _answer(answer: api.Answer, settings: EngineSettings) -> object:

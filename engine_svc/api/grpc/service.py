@@ -26,8 +26,8 @@ from engine_svc.api.grpc import parsing
 from engine_svc.api.grpc.request_reader import Context, RequestReader
 from engine_svc.operations import Operations
 from engine_svc.operations.admission import Admission, Hold
-from engine_svc.operations.subscriptions import Events
-from engine_svc.operations.turns import Stream
+from engine_svc.operations.control.turns import EventStream
+from engine_svc.operations.streaming.subscriptions import Events
 from engine_svc.telemetry import metrics, spans
 
 # An error's message is cut to this size. A status is sent in the headers, which hold the message twice, and
@@ -45,7 +45,7 @@ async def add_public_services(
     table = {endpoint.rpc: endpoint for endpoint in endpoints(operations)}
     for service in SERVICES:
         handlers = {
-            method.name: _handler(table[method.name], tokens, operations.intake, reader, settings)
+            method.name: _handler(table[method.name], tokens, operations.admission, reader, settings)
             for method in service.methods
         }
         server.grpc.add_generic_rpc_handlers(
@@ -81,7 +81,7 @@ def _handler(
     async def serve(_: object, context: Context) -> Any:
         async with errors_as_statuses(context):
             metadata = context.invocation_metadata() or ()
-            spans.note_caller(metadata)
+            spans.set_caller_trace(metadata)
             caller = tokens.authenticate([str(value) for key, value in metadata if key == "authorization"])
             caller.authorize(endpoint.requirement, endpoint.rpc)
             warnings: list[str] = []
@@ -92,7 +92,7 @@ def _handler(
                 result.warnings.extend(warnings)
             if not is_streaming:
                 return result.SerializeToString()
-            stream: Stream = result
+            stream: EventStream = result
             ids = [("x-session-id", stream.execution.session_id), ("x-execution-id", stream.execution.id)]
             await context.send_initial_metadata(ids)
             # The events are closed here, before any error status is sent. The status can wait for ever behind
@@ -134,7 +134,7 @@ async def errors_as_statuses(context: Context) -> AsyncIterator[None]:
         # gRPC holds the exception in a reference cycle. Clearing its frames frees the request without waiting
         # for the garbage collector.
         traceback.clear_frames(error.__traceback__)
-        metrics.refused.record(1, error.code.value)
+        metrics.rejected_requests.record(1, error.code.value)
         detail = any_pb2.Any()
         detail.Pack(
             error_details_pb2.ErrorInfo(reason=error.code, domain=ERROR_DOMAIN, metadata=error.details)

@@ -100,7 +100,7 @@ def http_app(
     for endpoint in table:
         for verb, path in map(str.split, endpoint.routes):
             handler = _handler(
-                endpoint, endpoint.request_spec(verb, path), tokens, operations.intake, settings
+                endpoint, endpoint.request_spec(verb, path), tokens, operations.admission, settings
             )
             by_path.setdefault(path, {})[verb] = handler
     context = AdapterContext(operations, tokens, settings)
@@ -142,7 +142,7 @@ def _handler(
     async def serve(request: Request) -> Response:
         caller = tokens.authenticate(request.headers.getlist("authorization"))
         caller.authorize(endpoint.requirement, endpoint.rpc)
-        spans.note_caller(request.headers.items())
+        spans.set_caller_trace(request.headers.items())
         query = read_query(request, spec.query)
         with admission.request() as hold:
             body, warnings = await read_body(request, spec, hold, settings) if spec.body else (None, [])
@@ -181,5 +181,5 @@ class _RejectionMiddleware:
                     raise invalid("The path holds a control character. Remove it.")
                 await self._app(scope, receive, send)
         except RequestError as error:
-            metrics.refused.record(1, error.code.value)
+            metrics.rejected_requests.record(1, error.code.value)
             await error_response(error, path=scope["path"])(scope, receive, send)

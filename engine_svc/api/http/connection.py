@@ -185,7 +185,7 @@ class LimitedHttpProtocol(HttpToolsProtocol):
             self.transport.write_eof()
 
     def _send_error(self, error: RequestError, status: HTTPStatus) -> None:
-        metrics.refused.record(1, error.code.value)
+        metrics.rejected_requests.record(1, error.code.value)
         response = error_response(error, status)
         headers = [*self.server_state.default_headers, *response.raw_headers, (b"connection", b"close")]
         lines = [f"HTTP/1.1 {status.value} {status.phrase}".encode(), *map(b": ".join, headers)]

@@ -15,9 +15,9 @@ from agentengine._internal.json_values import Text
 from engine_svc.api import field_names
 from engine_svc.api.http.request_specs import RequestSpec, single_value
 from engine_svc.api.limits import estimate_parsed_bytes, max_request_bytes, request_deadline
-from engine_svc.operations import content
 from engine_svc.operations.admission import Hold
-from engine_svc.operations.session_import import check_items_text
+from engine_svc.operations.control import content
+from engine_svc.operations.conversations.session_import import check_items_text
 from engine_svc.validation import check_least_size, invalid
 
 # A body is parsed as it came if it has at most this many bytes outside the values that were measured.

@@ -18,12 +18,13 @@ from agentengine._internal.json_values import Text
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine.v1.webhook_service_pb2 import ListWebhookDeliveriesRequest
 from engine_svc.api.field_names import with_snake_case
-from engine_svc.operations import answers, content, paging, views
-from engine_svc.operations.execution_control import AnswerRequest
-from engine_svc.operations.invoke import Invocation
-from engine_svc.operations.retry import RetryRequest
-from engine_svc.operations.session_import import Import
-from engine_svc.operations.signals import SignalRequest
+from engine_svc.operations import paging, views
+from engine_svc.operations.control import answers, content
+from engine_svc.operations.control.execution_control import AnswerRequest
+from engine_svc.operations.control.invoke import Invocation
+from engine_svc.operations.control.retry import RetryRequest
+from engine_svc.operations.control.signals import SignalRequest
+from engine_svc.operations.conversations.session_import import ImportRequest
 from engine_svc.validation import LABEL_PATTERN, check_id, check_least_size, invalid
 
 
@@ -346,7 +347,7 @@ RETRY = RequestSpec(
 )
 
 IMPORT = RequestSpec(
-    lambda request: Import(
+    lambda request: ImportRequest(
         session_id=request.body.session_id or "",
         user_id=single_value("user_id", request.query.user_id, request.body.user_id),
         app=request.body.app or "",

@@ -149,7 +149,7 @@ class _HttpServer(uvicorn.Server):
             f"This engine is at its limit of {max_requests:,} open HTTP requests. "
             "Try again shortly, add replicas, or raise its limit on open files.",
         )
-        metrics.refused.record(1, error.code.value)
+        metrics.rejected_requests.record(1, error.code.value)
         return await error_response(error, path=scope["path"])(scope, receive, send)
 
 

@@ -3,8 +3,8 @@
 import contextlib
 
 from agentengine.v1 import agent_service_pb2 as api
-from engine_svc.operations.reader import reasoning_place
-from engine_svc.operations.subscriptions import Events
+from engine_svc.operations.streaming.event_reader import reasoning_position
+from engine_svc.operations.streaming.subscriptions import Events
 from engine_svc.transcript import GrowingText
 
 
@@ -64,7 +64,7 @@ class _ReasoningText:
         self._call, self._sent, self._matches_sent = "", GrowingText(), True
 
     def add(self, event: api.Event) -> list[api.Event]:
-        call, start = reasoning_place(event)
+        call, start = reasoning_position(event)
         if call != self._call:
             self._call, self._sent = call, GrowingText()
         piece, known = event.reasoning.content, self._sent.since(start)

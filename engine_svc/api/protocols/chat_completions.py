@@ -34,9 +34,9 @@ from engine_svc.api.protocols.openai_requests import (
     convert_json,
     with_common_fields,
 )
-from engine_svc.operations.exchanges import OpenExchange, delivery_of
-from engine_svc.operations.session_matching import ClientRequest
-from engine_svc.operations.subscriptions import Events
+from engine_svc.operations.protocols.exchanges import OpenExchange, delivery_of
+from engine_svc.operations.protocols.session_matching import ClientRequest
+from engine_svc.operations.streaming.subscriptions import Events
 
 _UNSUPPORTED = {
     "functions": Unsupported(APP_OWNS_TOOLS),
@@ -99,7 +99,7 @@ async def _begin(context: AdapterContext, request: Request) -> "_Completion":
             "",
             content=content,
             history=history,
-            tells_of_wait=True,
+            reports_wait=True,
             while_connected=lambda wait: unless_disconnected(request, wait),
         )
         client_request = await with_common_fields(context, request, caller, raw_body, client_request)
@@ -127,7 +127,7 @@ class _Completion:
         """
         if self.opened.blocked_by:
             return self._done_event_only()
-        events = self.context.operations.following.events(self.opened.begun)
+        events = self.context.operations.subscription.events(self.opened.started)
         return answer_events(self.context.tokens.until_revoked(self.caller, events))
 
     async def response(self) -> Response:
@@ -181,7 +181,7 @@ class _Completion:
     async def _result(self) -> api.Execution:
         if self.opened.blocked_by:
             return self.opened.blocked_by
-        return await self.context.operations.following.result(self.opened.begun, wait=True)
+        return await self.context.operations.subscription.result(self.opened.started, wait=True)
 
     def _notice(self, turn: api.Execution) -> str:
         """Return the text that tells the user what a suspended turn waits for, or "" for any other turn."""
@@ -211,7 +211,7 @@ class _Completion:
 
         Only the first one that is sent has the warnings.
         """
-        exchange, app = self.opened.exchange, self.opened.begun.execution.app
+        exchange, app = self.opened.exchange, self.opened.started.execution.app
         head = {"id": f"chatcmpl-{exchange.id}", "object": kind, "created": exchange.created_at // 1_000_000}
         warnings, self.warnings = self.warnings, []
         return head | {"model": app, **fields} | ({"warnings": warnings} if warnings else {})

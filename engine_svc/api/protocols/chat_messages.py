@@ -9,7 +9,7 @@ from agentengine._internal.items import Item
 from engine_svc.api.protocols.history import history_message
 from engine_svc.api.protocols.openai_errors import unsupported_error
 from engine_svc.api.protocols.openai_requests import APP_OWNS_TOOLS, convert_json
-from engine_svc.operations.session_import import check_count
+from engine_svc.operations.conversations.session_import import check_count
 from engine_svc.validation import invalid
 
 

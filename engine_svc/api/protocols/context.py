@@ -22,8 +22,8 @@ from engine_svc.api.http.parsing import read_body
 from engine_svc.api.http.request_specs import RequestSpec
 from engine_svc.api.http.responses import id_headers
 from engine_svc.operations import Operations
-from engine_svc.operations.exchanges import OpenExchange
-from engine_svc.operations.session_import import check_items_text
+from engine_svc.operations.conversations.session_import import check_items_text
+from engine_svc.operations.protocols.exchanges import OpenExchange
 from engine_svc.telemetry import spans
 
 T = TypeVar("T")
@@ -56,7 +56,7 @@ class AdapterContext:
         """Authenticate a request, and check that its caller has at least one of the permissions."""
         caller = self.tokens.authenticate(request.headers.getlist("authorization"))
         caller.authorize(Requirement(any_of), f"{request.method} {request.scope['path'][:100]}")
-        spans.note_caller(request.headers.items())
+        spans.set_caller_trace(request.headers.items())
         return caller
 
     @contextlib.asynccontextmanager
@@ -65,7 +65,7 @@ class AdapterContext:
 
         The body counts against the engine's memory only inside the block, so retain no part of it afterwards.
         """
-        with self.operations.intake.request() as hold:
+        with self.operations.admission.request() as hold:
             body, _ = await read_body(request, _BODY_SPEC, hold, self.settings)
             assert isinstance(body, dict)
             try:

@@ -13,7 +13,7 @@ from engine_svc.api import field_names
 from engine_svc.api.http.request_specs import idempotency_key, session_ids, single_value
 from engine_svc.api.protocols.context import AdapterContext
 from engine_svc.api.protocols.openai_errors import unsupported_error
-from engine_svc.operations.session_matching import ClientRequest
+from engine_svc.operations.protocols.session_matching import ClientRequest
 from engine_svc.validation import invalid
 
 T = TypeVar("T")

@@ -7,11 +7,11 @@ import msgspec
 from agentengine._internal import json_values
 from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.errors import TurnError, over_limit
-from agentengine._internal.specs import ModelSpec, Result, ToolSpec
+from agentengine._internal.specs import ModelSpec, ResultDetails, ToolSpec
 from engine_svc import call_states
 from engine_svc.operations import schema_validation
 from engine_svc.policies.rules import rules_of
-from engine_svc.policies.screening import Screening
+from engine_svc.policies.screening import Screener
 from engine_svc.store import changes
 from engine_svc.store.database import Database, Statement
 from engine_svc.store.records import Activity, Execution, PolicyMatch, read_session_blob, redacted
@@ -27,7 +27,7 @@ class Edit(NamedTuple):
 
     # The statement that replaces the call's arguments.
     write: Statement
-    # The approval's encoded `Result`, which tells the runtime and the model of the edit.
+    # The approval's encoded `ResultDetails`, which tells the runtime and the model of the edit.
     result: bytes
 
 
@@ -74,7 +74,7 @@ class EditValidator:
                 f"Tool {call.name!r} takes no edited arguments. Approve the call as it is, or reject it and "
                 "say what to change."
             )
-        if problem := schema_validation.problem_with(arguments, schema):
+        if problem := schema_validation.find_problem(arguments, schema):
             raise InvalidEdit(
                 f"args do not fit tool {call.name!r}: {problem}. They replace all of the arguments, so give "
                 "each one."
@@ -85,7 +85,7 @@ class EditValidator:
         notice = f"[The person who approved this call replaced its arguments with: {redacted_args}]"
         return Edit(
             changes.change_activity(call, input=edited, detail=detail),
-            msgspec.json.encode(Result(edited_args=edited.decode(), notice=notice)),
+            msgspec.json.encode(ResultDetails(edited_args=edited.decode(), notice=notice)),
         )
 
     async def _spec_of(self, execution: Execution, transcript: Transcript, call: Activity) -> ModelSpec:
@@ -107,8 +107,8 @@ class EditValidator:
         if not execution.policies:
             return matches
         rules = await rules_of(self._db, execution)
-        response_screening = Screening(rules.llm_output, self._settings)
-        input_screening = Screening(rules.tool_input, self._settings, call.name)
+        response_screening = Screener(rules.llm_output, self._settings)
+        input_screening = Screener(rules.tool_input, self._settings, call.name)
         try:
             if rules.llm_output:
                 stopping_actions = ("block", "require_review")
@@ -122,12 +122,15 @@ class EditValidator:
                 != edited
             )
         except TurnError as error:
-            blockers = [*response_screening.did("block"), *input_screening.did("block")]
+            blockers = [
+                *response_screening.matched_guardrails("block"),
+                *input_screening.matched_guardrails("block"),
+            ]
             cause = f"The project's guardrail {blockers[0].name!r} blocks these args." if blockers else error
             raise InvalidEdit(f"{cause} Change them, or reject the call.") from None
         if objections := [
-            *response_screening.did("require_review"),
-            *(input_screening.did("modify") if is_changed else ()),
+            *response_screening.matched_guardrails("require_review"),
+            *(input_screening.matched_guardrails("modify") if is_changed else ()),
         ]:
             raise InvalidEdit(
                 f"The project's guardrail {objections[0].name!r} would not let these args pass as they are. "

@@ -125,7 +125,7 @@ class _AllTurnsReader:
         if number not in self._turns:
             turns = await _read_turns(self._db, self._session, number)
             self._turns = {each.number: each for each in turns}
-            self._executions = await reads.outlines(self._db, [each.execution_id for each in turns])
+            self._executions = await reads.execution_outlines(self._db, [each.execution_id for each in turns])
         turn = self._turns[number]
         execution = self._executions.get(turn.execution_id)
         remembered, own = _split_remembered(messages.of_turn(turn), set(turn.call_ids.split()))

@@ -10,7 +10,7 @@ from engine_svc import call_states
 from engine_svc.operations import views
 from engine_svc.policies import reviews
 from engine_svc.store.records import Activity, CallState, CommittedTurn, Execution, WholeExecution
-from engine_svc.store.statuses import Status
+from engine_svc.store.statuses import ActivityStatus
 from engine_svc.transcript import Transcript
 
 
@@ -74,9 +74,9 @@ def of_items(
 def call_state(call: Activity, activities: Mapping[str, Activity], execution: Execution) -> api.CallState:
     """Return the state of a call in an uncommitted turn. Its approval can make it waiting or rejected."""
     status, approval = views.activity_status(call, execution), activities.get(f"{call.path}/approval")
-    if approval and approval.status == Status.REJECTED:
-        status = Status.REJECTED
-    elif approval and approval.status == Status.PENDING and execution.status in OPEN:
+    if approval and approval.status == ActivityStatus.REJECTED:
+        status = ActivityStatus.REJECTED
+    elif approval and approval.status == ActivityStatus.PENDING and execution.status in OPEN:
         status = "waiting"
     return state_view(call_states.of_call(call, activities, status))
 
@@ -130,7 +130,7 @@ class UncommittedTurn:
             turn_items += [
                 items.function_output(call.call_id, outputs[call.path].decode())
                 for call in self._calls[model.path]
-                if call.path in outputs and (outputs[call.path] or call.status == Status.COMPLETED)
+                if call.path in outputs and (outputs[call.path] or call.status == ActivityStatus.COMPLETED)
             ]
         messages = of_items(turn_items, execution.id, execution.created_at, execution.updated_at)
         # Two runs of a workflow may use the same call id, so the calls are matched in their order.
@@ -141,7 +141,7 @@ class UncommittedTurn:
             if same_id := calls.get(each.call_id):
                 each.state.CopyFrom(call_state(same_id.pop(0), self._activities, execution))
             else:
-                each.state.status = Status.COMPLETED  # The provider ran it.
+                each.state.status = ActivityStatus.COMPLETED  # The provider ran it.
         return messages
 
     def _visible_items(self, model: Activity) -> Iterator[Item]:

@@ -8,7 +8,14 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from agentengine._internal import items
-from agentengine._internal.executions import DURABLE_WAITS, OPEN, POD_CALLS, SUMMARY_SCOPE, TOOL_CALLS, WAITS
+from agentengine._internal.executions import (
+    DURABLE_WAITS,
+    INTERRUPT_KINDS,
+    OPEN,
+    POD_CALLS,
+    SUMMARY_SCOPE,
+    TOOL_CALLS,
+)
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
 from engine_svc.operations import lookup, paging, views
@@ -129,7 +136,7 @@ def _view(record: Activity, execution: Execution, redact_fields: Mapping[str, Se
             _redact(record.input.decode(), detail.redact_fields),
             record.output.decode(),
         )
-        if record.kind in WAITS and record.output:
+        if record.kind in INTERRUPT_KINDS and record.output:
             answer = views.answer_of(record)
             if "args" in answer:
                 answer["args"] = redacted(answer["args"], detail.redact_fields)

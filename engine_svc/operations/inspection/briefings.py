@@ -53,7 +53,7 @@ class Briefings:
 
     async def _read(self, wait: Activity, execution: Execution) -> api.Interrupt:
         models = await interrupts.model_calls_before(self._db, wait, _MODEL_CALLS_TO_READ)
-        message = await reads.message_start(self._db, execution.id, MAX_MESSAGE_LENGTH + 1)
+        message = await reads.message_prefix(self._db, execution.id, MAX_MESSAGE_LENGTH + 1)
         recent = [
             _message(execution, "", "user", message or execution.message_preview, execution.created_at),
             *(

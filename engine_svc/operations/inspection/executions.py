@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from agentengine._internal.http_api.serializers import status_name
 from agentengine.v1 import agent_service_pb2 as api
-from engine_svc.access.callers import TO_READ, Caller
+from engine_svc.access.callers import READ_PERMISSIONS, Caller
 from engine_svc.operations import lookup, paging, views
 from engine_svc.store import listing, reads, search
 from engine_svc.store.database import Database
@@ -41,7 +41,7 @@ class Executions:
         apps = lookup.apps_to_list(request.app, caller)
         # Someone who may only answer is not shown the turns that wait for a timer or a signal.
         only_with_interrupts = request.has_interrupts or not caller.may_read
-        read_newest = reads.with_interrupts if only_with_interrupts else listing.newest
+        read_newest = reads.newest_with_interrupts if only_with_interrupts else listing.newest
         page = paging.Page[api.Execution](size)
         if request.q or request.since or request.until:
             ids, next_start = await search.find(
@@ -77,7 +77,7 @@ class Executions:
 
     async def _count_failed_calls(self, executions: Sequence[api.Execution]) -> None:
         """Set `failed_calls` on each execution."""
-        counts = await reads.failed_calls(self._db, [each.execution_id for each in executions])
+        counts = await reads.count_failed_calls(self._db, [each.execution_id for each in executions])
         for each in executions:
             each.failed_calls = counts.get(each.execution_id, 0)
 
@@ -89,5 +89,5 @@ def _status_to_list(request: api.ListExecutionsRequest, caller: Caller) -> str:
     if not request.status:
         return ""
     if request.status != api.EXECUTION_STATUS_SUSPENDED:
-        caller.require("Listing executions that are not suspended", *TO_READ)
+        caller.require("Listing executions that are not suspended", *READ_PERMISSIONS)
     return status_name(request.status)

@@ -3,15 +3,15 @@
 import msgspec
 
 from agentengine._internal.errors import RequestCode, RequestError
-from agentengine._internal.executions import WAITS
+from agentengine._internal.executions import INTERRUPT_KINDS
 from agentengine._internal.http_api.answers import answer_message
 from agentengine.v1 import agent_service_pb2 as api
-from engine_svc.access.callers import ANSWERED_WITH, Caller
+from engine_svc.access.callers import ANSWER_PERMISSIONS, Caller
 from engine_svc.operations import lookup, paging, views
 from engine_svc.operations.inspection.briefings import Briefings
 from engine_svc.policies import reviews
 from engine_svc.store import interrupts, reads
-from engine_svc.store.answer_log import Answer, decision_of
+from engine_svc.store.answer_log import LoggedAnswer, decision_of
 from engine_svc.store.database import Database
 from engine_svc.store.mapping import find
 from engine_svc.store.records import Activity, Execution
@@ -46,7 +46,9 @@ class Interrupts:
         # The store's count includes the pending waits of turns that are running or due to wake. Only those
         # may be unanswerable, so they are checked here.
         awake = await interrupts.pending_in_awake_turns(self._db, selection)
-        executions = await reads.outlines(self._db, {each.execution_id for each in (*waits, *awake)})
+        executions = await reads.execution_outlines(
+            self._db, {each.execution_id for each in (*waits, *awake)}
+        )
 
         def is_open(wait: Activity) -> bool:
             return wait.execution_id in executions and views.is_answerable(
@@ -85,8 +87,8 @@ class Interrupts:
     ) -> api.ListInterruptsResponse:
         start = paging.decode_token(token, tuple[paging.Time, paging.Id, str]) if token else None
         answers = await interrupts.answered(self._db, selection, start, size + 1)
-        executions = await reads.outlines(self._db, {each.execution_id for each in answers})
-        calls = await interrupts.outlines(self._db, list(map(_subject_key, answers)))
+        executions = await reads.execution_outlines(self._db, {each.execution_id for each in answers})
+        calls = await interrupts.activity_outlines(self._db, list(map(_subject_key, answers)))
         entries = (
             (
                 (each.answered_at, each.execution_id, each.path),
@@ -107,7 +109,7 @@ class Interrupts:
             ):
                 return logged
             raise
-        waits = await interrupts.asked(self._db, execution.id)
+        waits = await interrupts.interrupts_of_execution(self._db, execution.id)
         wait = next((each for each in waits if views.interrupt_id(each) == request.interrupt_id), None)
         if wait is None:
             if logged := await self._find_in_log(request, execution, caller):
@@ -123,7 +125,7 @@ class Interrupts:
             )
         else:
             view = _view(wait, execution)
-            call = (await interrupts.outlines(self._db, [subject])).get(subject)
+            call = (await interrupts.activity_outlines(self._db, [subject])).get(subject)
             view.outcome.CopyFrom(_outcome(wait.kind, execution, call))
         shows_held_response = wait.kind == "review" and may_read_turn and caller.may("review")
         if shows_held_response and (
@@ -150,12 +152,12 @@ class Interrupts:
 
 def _filter(request: api.ListInterruptsRequest, caller: Caller) -> interrupts.InterruptFilter:
     """Validate the request's filters, and restrict them to the kinds and apps that the caller may see."""
-    if request.kind not in ("", *WAITS):
-        raise invalid(f"kind is {request.kind[:40]!r}. Use one of {', '.join(WAITS)}.")
+    if request.kind not in ("", *INTERRUPT_KINDS):
+        raise invalid(f"kind is {request.kind[:40]!r}. Use one of {', '.join(INTERRUPT_KINDS)}.")
     check_label("user_id", request.user_id)
     if request.execution_id:
         check_id("execution_id", request.execution_id)
-    kinds = [kind for kind in WAITS if request.kind in ("", kind)]
+    kinds = [kind for kind in INTERRUPT_KINDS if request.kind in ("", kind)]
     return interrupts.InterruptFilter(
         [kind for kind in kinds if caller.may("audit") or caller.may_answer(kind)],
         lookup.apps_to_list(request.app, caller),
@@ -167,11 +169,11 @@ def _filter(request: api.ListInterruptsRequest, caller: Caller) -> interrupts.In
 
 def _require_read_closed(kind: str, caller: Caller) -> None:
     """Require permission to read a closed interrupt of this kind."""
-    allowed = dict.fromkeys((*ANSWERED_WITH[kind], "invoke", "audit"))
+    allowed = dict.fromkeys((*ANSWER_PERMISSIONS[kind], "invoke", "audit"))
     caller.require(f"Reading a closed {kind}", *allowed)
 
 
-def _subject_key(wait: Activity | Answer) -> tuple[str, str]:
+def _subject_key(wait: Activity | LoggedAnswer) -> tuple[str, str]:
     """Return the key of the call that an approval is for, or of the response that a review is for."""
     return wait.execution_id, wait.path.rpartition("/")[0]
 
@@ -201,7 +203,7 @@ def _outcome(kind: str, execution: Execution, call: Activity | None) -> api.Inte
     )
 
 
-def _logged_view(answer: Answer, execution: Execution | None, call: Activity | None) -> api.Interrupt:
+def _logged_view(answer: LoggedAnswer, execution: Execution | None, call: Activity | None) -> api.Interrupt:
     """Return the view of an entry in the answer log.
 
     If its session was deleted, the entry no longer has what was asked or answered, but still says who decided

@@ -42,7 +42,7 @@ class ThreadRequest:
     thread_id: str
     run_id: str
     # A digest of the run's message and resume. A repeat of the run has the same one.
-    asked: str
+    request_digest: str
     # The user's messages since the last answer, and all that came before them.
     messages: list[UserMessage]
     history: list[Item]

@@ -14,11 +14,12 @@ from agentengine._internal.executions import OPEN
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
 from engine_svc.apps import Apps
-from engine_svc.operations import answers, lookup, views
-from engine_svc.operations.exchanges import Exchanges
-from engine_svc.operations.execution_control import ExecutionControl
+from engine_svc.operations import lookup, views
+from engine_svc.operations.control import answers
+from engine_svc.operations.control.execution_control import ExecutionControl
 from engine_svc.operations.protocols import history_digest
-from engine_svc.operations.session_matching import ClientRequest
+from engine_svc.operations.protocols.exchanges import Exchanges
+from engine_svc.operations.protocols.session_matching import ClientRequest
 from engine_svc.operations.threads.requests import (
     LastExchange,
     StoredThread,
@@ -114,12 +115,12 @@ class Threads:
         existing turn, and a new turn.
         """
         client_request = ClientRequest(
-            "ag-ui", request.app, request.user_id, scope=stored.key, tells_of_wait=True
+            "ag-ui", request.app, request.user_id, scope=stored.key, reports_wait=True
         )
         client_request = replace(client_request, idempotency_key=request.run_key)
         after = await self._own_exchange(request.after, stored)
         if repeated := await self._exchanges.with_key(client_request, caller):
-            if RunOptions.of(repeated).asked != request.asked:
+            if RunOptions.of(repeated).asked != request.request_digest:
                 raise RequestError(
                     RequestCode.IDEMPOTENCY_CONFLICT,
                     f"Run {request.run_id[:100]!r} of this thread had another message or resume. "
@@ -242,7 +243,7 @@ class Threads:
             if (await self._read(request, caller)).version != stored.version:
                 raise _ThreadChanged
 
-        options = RunOptions(request.asked, client.ending.usage if client.ending else [])
+        options = RunOptions(request.request_digest, client.ending.usage if client.ending else [])
         client_request = replace(
             client_request, options=options, extra_statements=extra_statements, before_retry=before_retry
         )

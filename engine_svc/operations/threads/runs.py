@@ -11,9 +11,9 @@ from agentengine._internal.config.settings import EngineSettings
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.execution.executor import with_late_changes
 from engine_svc.operations import lookup
-from engine_svc.operations.exchanges import Exchanges, OpenExchange, delivery_of
+from engine_svc.operations.protocols.exchanges import Exchanges, OpenExchange, delivery_of
 from engine_svc.operations.threads.shared_state import SharedState
-from engine_svc.policies.run_context import shown_context
+from engine_svc.policies.run_context import screened_context
 from engine_svc.store import reads, sessions
 from engine_svc.store import threads as store
 from engine_svc.store.database import Database
@@ -131,7 +131,9 @@ class ThreadRun:
         used = await self._usage()
         snapshot = None
         if context := await self._context(turn):
-            screened = msgspec.json.decode(await shown_context(self._db, self._settings, turn.app, context))
+            screened = msgspec.json.decode(
+                await screened_context(self._db, self._settings, turn.app, context)
+            )
             # A context that a policy withholds as a whole has no field to show, so the snapshot is empty. But
             # none is sent while the turn may still fail: the client needs its copy, since its fields would
             # then have to be set again.

@@ -8,7 +8,7 @@ import msgspec
 from engine_svc.apps import Apps
 from engine_svc.execution.failed_turns import remembered_fields
 from engine_svc.operations import lookup
-from engine_svc.operations.session_matching import ClientRequest
+from engine_svc.operations.protocols.session_matching import ClientRequest
 from engine_svc.operations.threads.requests import LastExchange, StoredThread, ThreadRequest
 from engine_svc.store import sessions
 from engine_svc.store.database import Database
@@ -108,7 +108,7 @@ class TurnLocator:
 
     async def _remembered_fields(self, app: str, last: LastExchange) -> dict[str, Any]:
         """Return the context's fields as failed turns' tools left them, if the app remembers such turns."""
-        description, exchange = (await self._apps.named(app)).description, last.exchange
+        description, exchange = (await self._apps.backend_for_request(app)).description, last.exchange
         if not (last.execution.keeps_context and description.remembers_failed_turns):
             return {}
         committed = await sessions.execution_of_turn(self._db, exchange.session_id, exchange.turns - 1)

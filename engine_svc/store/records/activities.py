@@ -7,12 +7,12 @@ import msgspec
 from msgspec import Struct
 
 from agentengine._internal.executions import TOOL_CALLS, ActivityKind
-from agentengine._internal.specs import MCP_LISTING, Result
+from agentengine._internal.specs import MCP_LISTING, ResultDetails
 from engine_svc.store import large_values
 from engine_svc.store.database import Statement
 from engine_svc.store.mapping import Record, not_removed
 from engine_svc.store.records.helpers import digest
-from engine_svc.store.statuses import Status
+from engine_svc.store.statuses import ActivityStatus
 
 EventKind = Literal[
     "text",
@@ -153,7 +153,7 @@ class Activity(Record):
     name: str
     agent: str
     call_id: str = ""
-    status: str = Status.PENDING
+    status: str = ActivityStatus.PENDING
     tries: int = 1
     # For a call that a pod runs: who has claimed it, a counter that the claim and each renewal raise, and
     # whether the call may run again if the claim expires.
@@ -170,7 +170,7 @@ class Activity(Record):
     output: bytes = b""
     # Its position in the order of completion, from 1. It gets one when an attempt is first given its outcome.
     sequence: int = 0
-    # JSON: a `Result`.
+    # JSON: a `ResultDetails`.
     result: bytes | None = None
     # When it got its sequence, by the execution's clock.
     delivered_at: int = 0
@@ -194,9 +194,9 @@ class Activity(Record):
         return msgspec.json.decode(self.detail, type=Detail)
 
     @property
-    def results(self) -> Result:
+    def results(self) -> ResultDetails:
         """The decoded `result`."""
-        return msgspec.json.decode(self.result, type=Result) if self.result else Result()
+        return msgspec.json.decode(self.result, type=ResultDetails) if self.result else ResultDetails()
 
     @property
     def is_app_span(self) -> bool:
@@ -216,7 +216,7 @@ class Activity(Record):
     @property
     def is_unfinished_model_call(self) -> bool:
         """Whether this is a running model call. Such a row is only for display, and no replay uses it."""
-        return self.kind == "model" and self.status == Status.RUNNING
+        return self.kind == "model" and self.status == ActivityStatus.RUNNING
 
     @property
     def is_tool_call(self) -> bool:

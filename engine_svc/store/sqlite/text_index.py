@@ -17,7 +17,7 @@ from engine_svc.store.memories import FIRST_PARTITION, ORG_PARTITION
 
 _PARTITIONS_PER_TABLE = (ORG_PARTITION - FIRST_PARTITION) // 32
 # The first partition of each table.
-PARTS = range(FIRST_PARTITION, ORG_PARTITION + 1, _PARTITIONS_PER_TABLE)
+TABLE_STARTS = range(FIRST_PARTITION, ORG_PARTITION + 1, _PARTITIONS_PER_TABLE)
 _ENTRY = "index_row, shelf || replace(words, ' ', ' ' || shelf)"
 
 
@@ -28,7 +28,7 @@ def _table(partition: int) -> str:
 TABLES = [
     f"CREATE VIRTUAL TABLE IF NOT EXISTS {_table(partition)} "
     "USING fts5(words, content = '', detail = none, columnsize = 0, tokenize = 'porter ascii')"
-    for partition in PARTS
+    for partition in TABLE_STARTS
 ]
 
 

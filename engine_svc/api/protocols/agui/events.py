@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from ag_ui import core as ag
 
 from agentengine._internal.errors import RequestCode, RequestError
-from agentengine._internal.http_api.serializers import event_json, parsed
+from agentengine._internal.http_api.serializers import event_json, parse_json_field
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.api.protocols.agui.messages import ClientMessages, message_id
 from engine_svc.api.protocols.answer_text import MessageText, unstreamed_answer
-from engine_svc.operations.reader import reasoning_place
+from engine_svc.operations.streaming.event_reader import reasoning_position
 from engine_svc.store.records import digest
 
 AgUiEvents = Iterator[ag.BaseEvent]
@@ -147,7 +147,7 @@ class EventTranslator:
 
     def _add_reasoning(self, event: api.Event) -> AgUiEvents:
         """Add a piece of reasoning. No `reset` announces a new try, so a piece at offset 0 marks one."""
-        source, (call, start) = event.reasoning.tool_call_id, reasoning_place(event)
+        source, (call, start) = event.reasoning.tool_call_id, reasoning_position(event)
         key = self._message_id("reasoning", call)
         if (
             start == 0
@@ -311,7 +311,7 @@ class EventTranslator:
 
         The activity holds only the latest value of each name.
         """
-        data, subagent = parsed(progress.data_json), self._subagent_run_id(source)
+        data, subagent = parse_json_field(progress.data_json), self._subagent_run_id(source)
         yield ag.CustomEvent(name=progress.name, value=data, subagent_run_id=subagent)
         yield ag.ActivitySnapshotEvent(
             message_id=message_id(self._execution_id, f"progress-{digest(progress.name.encode())[:12]}"),

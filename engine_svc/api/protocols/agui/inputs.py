@@ -85,7 +85,7 @@ def thread_request(request: Request, run: ag.RunAgentInput) -> ThreadRequest:
         user_id=_user_id(request, run.forwarded_props),
         thread_id=run.thread_id,
         run_id=run.run_id,
-        asked=digest(msgspec.json.encode([resume_entries, _last_user_message(run)], order="sorted")),
+        request_digest=digest(msgspec.json.encode([resume_entries, _last_user_message(run)], order="sorted")),
         messages=messages,
         history=[item for each in (*run.messages[:start], *instructions) for item in _items(each)],
         after=exchange_id_of(run.messages[start - 1].id) if answers else None,

@@ -5,10 +5,11 @@ from typing import Any
 
 from ag_ui import core as ag
 
-from agentengine._internal.http_api.serializers import execution_json, interrupt_json, parsed
+from agentengine._internal.http_api.serializers import execution_json, interrupt_json, parse_json_field
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.api import field_names
-from engine_svc.operations import answers, schema_validation
+from engine_svc.operations import schema_validation
+from engine_svc.operations.control import answers
 from engine_svc.operations.threads.requests import Resume
 from engine_svc.store.records import digest
 
@@ -33,9 +34,9 @@ def _interrupt(wait: api.Interrupt) -> ag.Interrupt:
     if wait.HasField("tool_call"):
         interrupt.reason, interrupt.tool_call_id = "tool_call", wait.tool_call.call_id
         interrupt.message = f"Approve the call of {wait.tool_call.name}?"
-        interrupt.response_schema = _decision_schema(parsed(wait.args_schema_json))
+        interrupt.response_schema = _decision_schema(parse_json_field(wait.args_schema_json))
     elif wait.HasField("question"):
-        schema = parsed(wait.question.response_schema_json)
+        schema = parse_json_field(wait.question.response_schema_json)
         interrupt.reason = "confirmation" if schema.get("type") == "boolean" else "input_required"
         interrupt.message, interrupt.response_schema = wait.question.prompt, schema
     else:
@@ -140,8 +141,8 @@ def _question_answer(wait: api.Interrupt, payload: object) -> object:
     The payload is either the value itself, or the engine's form, `{"answer": VALUE}`.
     """
     if isinstance(payload, dict) and payload.keys() - set(_ANSWER_METADATA) == {"answer"}:
-        schema = parsed(wait.question.response_schema_json)
-        if not schema_validation.problem_with(payload["answer"], schema) or schema_validation.problem_with(
+        schema = parse_json_field(wait.question.response_schema_json)
+        if not schema_validation.find_problem(payload["answer"], schema) or schema_validation.find_problem(
             payload, schema
         ):
             return field_names.with_snake_case(dict(payload), answers.FIELDS)

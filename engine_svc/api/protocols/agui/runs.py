@@ -10,14 +10,14 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from agentengine._internal.errors import RequestCode, RequestError
-from agentengine._internal.http_api.serializers import parsed
+from agentengine._internal.http_api.serializers import parse_json_field
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
 from engine_svc.api.protocols.agui import inputs, interrupts
 from engine_svc.api.protocols.agui.events import EventTranslator
 from engine_svc.api.protocols.agui.messages import ClientMessages
 from engine_svc.api.protocols.context import AdapterContext
-from engine_svc.operations.subscriptions import Events
+from engine_svc.operations.streaming.subscriptions import Events
 from engine_svc.operations.threads.runs import ModelUsage, ThreadRun
 from engine_svc.telemetry import metrics
 
@@ -43,7 +43,7 @@ async def serve(context: AdapterContext, request: Request, caller: Caller) -> Re
         except RequestError as error:
             if error.code not in _AS_RUN_ERROR:
                 raise
-            metrics.refused.record(1, error.code.value)
+            metrics.rejected_requests.record(1, error.code.value)
             return context.stream(_encode_events(_rejected_run(started, error)), _encode_error)
         exchange = run.opened.exchange
         client_messages = ClientMessages(exchange.id, list(map(inputs.as_json, run_input.messages)))
@@ -107,7 +107,7 @@ class _RunStream:
             yield each
 
     async def _subscribe(self, cursor: str) -> Events:
-        subscription, begun = self._context.operations.following, self._run.opened.begun
+        subscription, begun = self._context.operations.subscription, self._run.opened.started
         events = await subscription.watch(begun.execution, cursor) if cursor else subscription.events(begun)
         return self._context.tokens.until_revoked(self._caller, events)
 
@@ -152,7 +152,7 @@ class _RunStream:
             thread_id=self._started.thread_id,
             run_id=self._started.run_id,
             outcome=outcome,
-            result=parsed(turn.output_json),
+            result=parse_json_field(turn.output_json),
             usage=usage,
         )
 

@@ -13,7 +13,7 @@ from engine_svc.api.protocols.openai_errors import unsupported_error
 from engine_svc.api.protocols.openai_requests import APP_OWNS_TOOLS, convert_json
 from engine_svc.api.protocols.responses import ids
 from engine_svc.api.protocols.responses.ids import ItemId
-from engine_svc.operations import imported_items, session_import
+from engine_svc.operations.conversations import imported_items, session_import
 from engine_svc.validation import invalid
 
 _APPROVAL_RESPONSE = "mcp_approval_response"

@@ -14,7 +14,7 @@ from starlette.routing import Route
 from agentengine._internal.errors import RequestCode, RequestError
 from agentengine._internal.service.lag import pace
 from agentengine.v1 import agent_service_pb2 as api
-from engine_svc.access.callers import TO_READ, Caller
+from engine_svc.access.callers import READ_PERMISSIONS, Caller
 from engine_svc.api.http.parsing import read_query
 from engine_svc.api.http.responses import json_response
 from engine_svc.api.protocols import openai_errors
@@ -44,10 +44,10 @@ from engine_svc.api.protocols.responses.view import (
     events_after,
     options_of,
 )
-from engine_svc.operations.exchange_parts import ExchangePart
-from engine_svc.operations.exchanges import OpenExchange, delivery_of
-from engine_svc.operations.session_matching import ClientRequest
-from engine_svc.store.exchanges import Delivery, Exchange
+from engine_svc.operations.protocols.exchange_parts import ExchangePart
+from engine_svc.operations.protocols.exchanges import OpenExchange, delivery_of
+from engine_svc.operations.protocols.session_matching import ClientRequest
+from engine_svc.store.exchanges import DeliveryState, Exchange
 from engine_svc.store.records import digest
 from engine_svc.validation import invalid
 
@@ -106,7 +106,7 @@ def response_routes(context: AdapterContext) -> list[Route]:
             opened = await _begin(context, request, caller, raw_body, body)
         is_streaming, background = body.stream, body.background
         del body
-        part = await context.operations.exchange_parts.of(opened.exchange, opened.begun)
+        part = await context.operations.exchange_parts.of(opened.exchange, opened.started)
         reply = _Reply(context, request, caller, part, opened, warnings)
         if is_streaming:
             return _stream_response(context, reply.stream(Numbering()), opened)
@@ -115,7 +115,7 @@ def response_routes(context: AdapterContext) -> list[Route]:
         )
 
     async def retrieve(request: Request) -> Response:
-        reply = await _reply_for_id(context, request, context.authorize(request, *TO_READ))
+        reply = await _reply_for_id(context, request, context.authorize(request, *READ_PERMISSIONS))
         query = read_query(request, _Query)
         assert isinstance(query, _Query)
         if not query.stream:
@@ -135,7 +135,7 @@ def response_routes(context: AdapterContext) -> list[Route]:
         # cancelled through this one.
         if not reply.part.ending:
             cancellation = api.CancelExecutionRequest(execution_id=reply.part.exchange.execution_id)
-            await context.operations.steering.cancel(cancellation, reply.caller)
+            await context.operations.execution_control.cancel(cancellation, reply.caller)
         return json_response(await reply.snapshot())
 
     async def delete(request: Request) -> Response:
@@ -144,7 +144,7 @@ def response_routes(context: AdapterContext) -> list[Route]:
         raise invalid(f"A response cannot be deleted by itself, since later turns build on it. {advice}")
 
     async def input_items(request: Request) -> Response:
-        context.authorize(request, *TO_READ)
+        context.authorize(request, *READ_PERMISSIONS)
         advice = "Read its conversation, with GET /api/v1/sessions/{session_id}/messages."
         raise invalid(f"A response's input_items cannot be listed. {advice}")
 
@@ -217,7 +217,7 @@ async def _begin(
 
 async def _find_exchange(context: AdapterContext, exchange_id: str, user_id: str, caller: Caller) -> Exchange:
     """Return a response's exchange. The exchange of another protocol counts as not found."""
-    exchange = await context.operations.exchange_parts.exchange(exchange_id, user_id, caller)
+    exchange = await context.operations.exchange_parts.authorized_exchange(exchange_id, user_id, caller)
     if not options_of(exchange).instructions:
         raise RequestError(
             RequestCode.NOT_FOUND, f"{exchange_id} is the id of another protocol's answer. Give a response's."
@@ -269,7 +269,7 @@ class _Reply:
     async def background_response(self) -> Response:
         """Answer at once: as queued if this request started the turn, or else as the turn stands."""
         await self._record_answer("", "answer")
-        if self.part.begun.run:
+        if self.part.started.executor:
             return json_response(self._view(Numbering()).response("queued"))
         return json_response(await replace(self, opened=None).snapshot())
 
@@ -324,6 +324,6 @@ class _Reply:
                     await self.context.operations.exchanges.record_loss(self.opened)
                 yield event
 
-    async def _record_answer(self, text: str, kind: Delivery) -> None:
+    async def _record_answer(self, text: str, kind: DeliveryState) -> None:
         if self.opened:
             await self.context.operations.exchanges.record_answer(self.opened, text, kind)

@@ -11,8 +11,8 @@ from engine_svc.api.protocols.openai_errors import OpenAIError
 from engine_svc.api.protocols.responses import ids
 from engine_svc.api.protocols.responses.numbering import Numbering, position_of
 from engine_svc.api.protocols.responses.output import Json, OutputBuilder, StreamEvents
-from engine_svc.operations.exchange_parts import ExchangePart
-from engine_svc.operations.subscriptions import Events
+from engine_svc.operations.protocols.exchange_parts import ExchangePart
+from engine_svc.operations.streaming.subscriptions import Events
 from engine_svc.store.exchanges import Exchange
 
 ResponseStream = AsyncGenerator[Json, None]
@@ -59,7 +59,7 @@ class ResponseView:
         numbering: Numbering,
         warnings: list[str],
     ) -> None:
-        self._exchange, self._execution = part.exchange, part.begun.execution
+        self._exchange, self._execution = part.exchange, part.started.execution
         self._notice, self._numbering, self._warnings = notice, numbering, warnings
         self._options = options_of(part.exchange)
         answered = self._options.approval_ids

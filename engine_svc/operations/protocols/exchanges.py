@@ -17,14 +17,15 @@ from agentengine._internal.executions import OPEN
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
 from engine_svc.execution.owner import Owner
-from engine_svc.operations import lookup, session_import
-from engine_svc.operations.invoke import Invocation, Invoker
+from engine_svc.operations import lookup
+from engine_svc.operations.control.invoke import Invocation, Invoker
+from engine_svc.operations.conversations import session_import
 from engine_svc.operations.protocols import history_digest
-from engine_svc.operations.session_matching import ClientRequest, SessionMatcher, SessionQuery
-from engine_svc.operations.subscriptions import StartedTurn, Subscription
+from engine_svc.operations.protocols.session_matching import ClientRequest, SessionMatcher, SessionQuery
+from engine_svc.operations.streaming.subscriptions import StartedTurn, Subscription
 from engine_svc.store import exchanges as store
 from engine_svc.store.database import Database, Statement, StoreUnavailable
-from engine_svc.store.exchanges import Delivery, Exchange
+from engine_svc.store.exchanges import DeliveryState, Exchange
 from engine_svc.store.mapping import find
 from engine_svc.store.records import Engine, Execution, Session, digest, new_id, now
 from engine_svc.validation import check_label
@@ -44,14 +45,14 @@ class OpenExchange:
     """An exchange that a connection to this engine is serving."""
 
     exchange: Exchange
-    begun: StartedTurn
+    started: StartedTurn
     # The digest of the client's conversation, including its new message. It is set to the exchange's id when
     # no later request's history may match it.
     history: str
     # The session's suspended turn, if that prevented the new message from being run.
     blocked_by: api.Execution | None = None
     # The kind of answer that `record_answer` was given, and whether all of it has been sent.
-    answer: Delivery = ""
+    answer: DeliveryState = ""
     is_sent: bool = False
 
 
@@ -131,7 +132,7 @@ class Exchanges:
         Only then may a later request find the session by that history. A request that names its session may
         send only the end of the conversation, and may name no user.
         """
-        exchange, execution = opened.exchange, opened.begun.execution
+        exchange, execution = opened.exchange, opened.started.execution
         if request.user_id != execution.user_id:
             return False
         if not request.session_id:
@@ -142,7 +143,7 @@ class Exchanges:
             return bool(session and session.created_at >= exchange.created_at)
         return any(
             each.session_id == exchange.session_id
-            for each in await store.with_history(self._db, prior_history)
+            for each in await store.find_by_history(self._db, prior_history)
         )
 
     def _serve(self, opened: OpenExchange) -> OpenExchange:
@@ -153,7 +154,7 @@ class Exchanges:
         task.add_done_callback(lambda _: self._close(opened))
         return opened
 
-    async def record_answer(self, opened: OpenExchange, text: str, kind: Delivery) -> None:
+    async def record_answer(self, opened: OpenExchange, text: str, kind: DeliveryState) -> None:
         """Store the digest of the conversation as the client has it after this answer.
 
         Call this before the answer's end is sent, since the client's next request may come at once. `text` is
@@ -186,7 +187,7 @@ class Exchanges:
         meanwhile.
         """
         draft.number = await store.next_number(self._db, draft.request)
-        equal_exchanges = await store.with_request(self._db, draft.request) if draft.number > 1 else []
+        equal_exchanges = await store.find_by_request(self._db, draft.request) if draft.number > 1 else []
         if retried := await self._find_retried(request, draft, equal_exchanges):
             return await self._reopen(retried, history)
         session = await self._matcher.match(
@@ -270,7 +271,7 @@ class Exchanges:
         If the turn ends, return None, so that the message is tried again. If it suspends, the message is not
         run, and the returned exchange reports the suspended turn.
         """
-        if not request.tells_of_wait:
+        if not request.reports_wait:
             raise lookup.busy_error(session, "Wait for it, answer it or cancel it first.")
         execution = await lookup.get_execution(self._db, session.last_execution)
         turn = await request.while_connected(self._subscription.result(StartedTurn(execution), wait=True))
@@ -298,7 +299,7 @@ class Exchanges:
             self._delivery_writes.add(task)
             task.add_done_callback(self._delivery_writes.discard)
 
-    async def _record_delivery(self, exchange: Exchange, delivery: Delivery) -> None:
+    async def _record_delivery(self, exchange: Exchange, delivery: DeliveryState) -> None:
         try:
             # Losing this write is harmless: an equal request then gets the same answer again.
             with contextlib.suppress(StoreUnavailable):
@@ -313,7 +314,7 @@ class Exchanges:
             del self._serving[exchange_id]
 
 
-def delivery_of(turn: api.Execution, *, waits: bool) -> Delivery:
+def delivery_of(turn: api.Execution, *, waits: bool) -> DeliveryState:
     """Return the kind of answer that a client is being sent.
 
     `waits` means that the answer only reports a wait, so that the same request later gets the rest.

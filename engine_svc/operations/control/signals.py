@@ -99,7 +99,7 @@ class Signals:
         # wait, which may ask for another type.
         wait = await reads.wait_for_next_signal(self._db, execution.id, request.name)
         if wait and (
-            problem := schema_validation.problem_with(request.data, schema_validation.of_wait(wait))
+            problem := schema_validation.find_problem(request.data, schema_validation.of_wait(wait))
         ):
             raise invalid(
                 f"The data of signal {request.name!r} does not fit the type that the turn waits for: "

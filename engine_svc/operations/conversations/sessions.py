@@ -7,7 +7,7 @@ from agentengine._internal.errors import RequestCode, RequestError
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
 from engine_svc.operations import lookup, paging, views
-from engine_svc.policies.run_context import shown_context
+from engine_svc.policies.run_context import screened_context
 from engine_svc.store import (
     answer_log,
     backfill,
@@ -46,7 +46,9 @@ class Sessions:
         if last := await sessions.last_turn(self._db, session):
             view.agent = last.agent
             if last.context:
-                view.context_json = await shown_context(self._db, self._settings, session.app, last.context)
+                view.context_json = await screened_context(
+                    self._db, self._settings, session.app, last.context
+                )
         return view
 
     async def list(self, request: api.ListSessionsRequest, caller: Caller) -> api.ListSessionsResponse:
@@ -84,7 +86,7 @@ class Sessions:
                     )
                 return views.session(existing)
             turn = await self._branch_point(source, request.execution_id)
-            size, digests = await reads.conversation(self._db, source.id, turn.number + 1)
+            size, digests = await reads.branch_contents(self._db, source.id, turn.number + 1)
             branch = Session(branch_id, source.app, source.user_id, now(), turns=turn.number + 1, size=size)
             branch.state = changes.session_state(branch.app, branch.id, turn.agent)
             if await self._db.try_write(branch.insert(), *changes.copy_turns(source, branch, digests)):
@@ -130,8 +132,8 @@ class Sessions:
         await backfill.finish(self._db, user_id=user_id)
         already_deleted = 0
         while True:
-            _check_not_busy(await sessions.busy_one_of(self._db, user_id))
-            count = await sessions.count_of(self._db, user_id)
+            _check_not_busy(await sessions.find_busy_for_user(self._db, user_id))
+            count = await sessions.count_for_user(self._db, user_id)
             if count > _SESSIONS_PER_WRITE:
                 already_deleted += await self._erase_session_batch(user_id)
                 continue

@@ -5,9 +5,9 @@ import msgspec
 from agentengine._internal import json_values, memory_requests
 from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.errors import RequestCode, RequestError, over_limit
-from agentengine._internal.memory_requests import Answer
+from agentengine._internal.memory_requests import MemoryReply
 from agentengine._internal.wire.engine_pb2 import MemoryRequest
-from engine_svc.memory.searching import search
+from engine_svc.memory.search import search
 from engine_svc.store import memories, reads
 from engine_svc.store import memory_receipts as receipts
 from engine_svc.store.database import Database
@@ -31,7 +31,7 @@ class ToolMemory:
         self._db = db
         self._settings = settings
 
-    async def answer(self, request: MemoryRequest) -> Answer:
+    async def handle(self, request: MemoryRequest) -> MemoryReply:
         """Run the request's operation, and return its result."""
         try:
             return await self._dispatch(request)
@@ -42,7 +42,7 @@ class ToolMemory:
                 "its session or its user has been deleted.",
             ) from None
 
-    async def _dispatch(self, request: MemoryRequest) -> Answer:
+    async def _dispatch(self, request: MemoryRequest) -> MemoryReply:
         user_id = await self._user_of(request)
         try:
             operation: memory_requests.Operation = _DECODER.decode(request.operation)
@@ -57,21 +57,21 @@ class ToolMemory:
                 return await self._forget(request.execution_id, user_id, operation)
             case memory_requests.SetEmbeddings():
                 await memories.set_embeddings(self._db, user_id, operation.entries)
-                return Answer(acknowledged=True)
+                return MemoryReply(acknowledged=True)
         check_label("domain", operation.among.domain)
         check_label("session_id", operation.among.session_id)
         visible = VisibleMemories(self._db, user_id, operation.among)
         match operation:
             case memory_requests.Search():
-                return Answer(found=await search(visible, operation))
+                return MemoryReply(found=await search(visible, operation))
             case memory_requests.Latest():
-                return Answer(found=await visible.latest(operation.limit))
+                return MemoryReply(found=await visible.latest(operation.limit))
             case memory_requests.Get():
-                return Answer(found=await visible.named(operation.name))
+                return MemoryReply(found=await visible.named(operation.name))
             case memory_requests.Unembedded():
-                return Answer(found=await visible.unembedded(operation.model, operation.limit))
+                return MemoryReply(found=await visible.unembedded(operation.model, operation.limit))
             case memory_requests.Domains():
-                return Answer(domains=await visible.domains())
+                return MemoryReply(domains=await visible.domains())
 
     async def _user_of(self, request: MemoryRequest) -> str:
         """Return the execution's user. Reject a request that names a different one."""
@@ -86,16 +86,16 @@ class ToolMemory:
             )
         return user_id
 
-    async def _save(self, execution_id: str, user_id: str, save: memory_requests.Save) -> Answer:
+    async def _save(self, execution_id: str, user_id: str, save: memory_requests.Save) -> MemoryReply:
         """Store a memory. A private one is not stored if the execution has no user to own it."""
         self._check_save(save)
         if not user_id and save.visibility == "private":
-            return Answer()
+            return MemoryReply()
         receipt = Receipt(execution_id, save.id)
-        record_id = receipt.set_memory_id(memories.slot_of(user_id, save))
+        record_id = receipt.set_memory_id(memories.upsert_key_of(user_id, save))
         await receipts.write_once(self._db, receipt, *memories.put(self._db, user_id, save), record_id)
         stored = await receipts.read(self._db, receipt)
-        return Answer(True, stored.memory_id or save.id, has_embedding=save.embedding is not None)
+        return MemoryReply(True, stored.memory_id or save.id, has_embedding=save.embedding is not None)
 
     def _check_save(self, save: memory_requests.Save) -> None:
         check_label("domain", save.domain)
@@ -111,7 +111,7 @@ class ToolMemory:
         except ValueError as error:
             raise invalid(f"The memory cannot be saved: {error}.") from None
 
-    async def _delete(self, execution_id: str, user_id: str, delete: memory_requests.Delete) -> Answer:
+    async def _delete(self, execution_id: str, user_id: str, delete: memory_requests.Delete) -> MemoryReply:
         receipt = Receipt(execution_id, delete.write_id, deleted=1)
         while memory := await self._find_visible(user_id, delete.id):
             if memory.user_id != user_id:
@@ -128,17 +128,17 @@ class ToolMemory:
         memory = await find(self._db, Memory, id=memory_id) if memory_id.isprintable() else None
         return memory if memory and (memory.visibility == "org" or memory.user_id == user_id) else None
 
-    async def _forget(self, execution_id: str, user_id: str, forget: memory_requests.Forget) -> Answer:
+    async def _forget(self, execution_id: str, user_id: str, forget: memory_requests.Forget) -> MemoryReply:
         """Delete all of the user's memories."""
         if not user_id:
-            return Answer()
+            return MemoryReply()
         receipt = Receipt(
             execution_id, forget.write_id, deleted=await memories.count_owned(self._db, user_id)
         )
         await receipts.write_once(self._db, receipt, *memories.erase_owned(self._db, user_id))
         return await self._finish_delete(receipt)
 
-    async def _finish_delete(self, receipt: Receipt) -> Answer:
+    async def _finish_delete(self, receipt: Receipt) -> MemoryReply:
         """Overwrite the traces of the deleted rows, and return the count that the receipt records."""
         await self._db.scrub()
-        return Answer(acknowledged=True, deleted=(await receipts.read(self._db, receipt)).deleted)
+        return MemoryReply(acknowledged=True, deleted=(await receipts.read(self._db, receipt)).deleted)

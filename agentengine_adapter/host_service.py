@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from agents import Model
 
-from agentengine._internal.memory_requests import Answer, Operation
+from agentengine._internal.memory_requests import MemoryReply, Operation
 
 
 @dataclass
@@ -16,7 +16,7 @@ class HostService:
     agent_config: dict[str, object] = field(default_factory=dict)
     memory_on: bool = False
     # Set in the tool pod. It takes the execution id, the user id that the tool named, and the request.
-    memory: Callable[[str, str, Operation], Answer] | None = None
+    memory: Callable[[str, str, Operation], MemoryReply] | None = None
     # Set by the testing kit. It takes one of the app's models or a name, and returns the model to call.
     model_in_place_of: Callable[[str | Model], Model] | None = None
 

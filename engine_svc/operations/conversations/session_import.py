@@ -12,9 +12,10 @@ from agentengine._internal.items import Item
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
 from engine_svc.apps import Apps
-from engine_svc.operations import imported_items, lookup
-from engine_svc.operations.invoke import PREVIEW_LENGTH
-from engine_svc.operations.sessions import Sessions
+from engine_svc.operations import lookup
+from engine_svc.operations.control.invoke import PREVIEW_LENGTH
+from engine_svc.operations.conversations import imported_items
+from engine_svc.operations.conversations.sessions import Sessions
 from engine_svc.store import changes, sessions
 from engine_svc.store.database import Database, Statement
 from engine_svc.store.mapping import find
@@ -27,7 +28,7 @@ _ADVICE = "Send only the latest part of the conversation"
 
 
 @dataclass(frozen=True)
-class Import:
+class ImportRequest:
     """A request to start a session with these Responses items as its conversation."""
 
     session_id: str
@@ -67,7 +68,7 @@ class SessionImporter:
     ) -> None:
         self._db, self._apps, self._sessions, self._settings = db, apps, session_operations, settings
 
-    async def import_session(self, request: Import, caller: Caller) -> api.Session:
+    async def import_session(self, request: ImportRequest, caller: Caller) -> api.Session:
         """Create the session in one write. A repeat with the same idempotency key returns the same one."""
         if request.session_id:
             check_id("session_id", request.session_id)
@@ -89,7 +90,7 @@ class SessionImporter:
             await self._check_is_repeat(request, existing, fingerprint, caller)
         return await self._sessions.get(api.GetSessionRequest(session_id=session_id), caller)
 
-    def _build_write(self, request: Import, session: Session, key: str) -> tuple[str, list[Statement]]:
+    def _build_write(self, request: ImportRequest, session: Session, key: str) -> tuple[str, list[Statement]]:
         """Return the request's fingerprint, and the write that stores the session.
 
         The fingerprint ends each turn's execution id, so that a repeat of the request can recognize its own
@@ -128,7 +129,7 @@ class SessionImporter:
         return fingerprint, [session.insert(), preview, *(turn.insert() for turn in turns)]
 
     async def _check_is_repeat(
-        self, request: Import, existing: Session, fingerprint: str, caller: Caller
+        self, request: ImportRequest, existing: Session, fingerprint: str, caller: Caller
     ) -> None:
         """Raise an error unless the existing session was made by this same request."""
         lookup.check_access(existing, request.user_id, caller)

@@ -25,7 +25,7 @@ from engine_svc.operations import views
 from engine_svc.store import webhooks
 from engine_svc.store.database import Database, StoreUnavailable
 from engine_svc.store.records import now
-from engine_svc.store.webhooks import Delivery, Receiver
+from engine_svc.store.webhooks import Receiver, WebhookDelivery
 
 log = logging.getLogger(__name__)
 
@@ -85,15 +85,15 @@ class WebhookSender:
                         await self._poll_now.wait()
 
     async def _start_due(self, receiver: Receiver, tries: asyncio.TaskGroup) -> None:
-        backend, sending = self._apps.running(receiver.app), self._sending[receiver]
+        backend, sending = self._apps.backend_for_execution(receiver.app), self._sending[receiver]
         if backend is None or not backend.has_toolpod or len(sending) == _MAX_TRIES_IN_FLIGHT:
             return
-        for delivery in await webhooks.due(self._db, receiver, _MAX_TRIES_IN_FLIGHT):
+        for delivery in await webhooks.due_deliveries(self._db, receiver, _MAX_TRIES_IN_FLIGHT):
             if len(sending) < _MAX_TRIES_IN_FLIGHT and delivery.execution_id not in sending:
                 sending.add(delivery.execution_id)
                 tries.create_task(self._deliver(delivery, backend, sending))
 
-    async def _deliver(self, delivery: Delivery, backend: Backend, sending: set[str]) -> None:
+    async def _deliver(self, delivery: WebhookDelivery, backend: Backend, sending: set[str]) -> None:
         try:
             if await self._claim(delivery):
                 await self._try_once(delivery, backend)
@@ -110,13 +110,13 @@ class WebhookSender:
         finally:
             sending.remove(delivery.execution_id)
 
-    async def _claim(self, delivery: Delivery) -> bool:
+    async def _claim(self, delivery: WebhookDelivery) -> bool:
         """Take or renew the claim, by moving the next try one lease ahead. Return False after a lost race."""
-        return await webhooks.change(
+        return await webhooks.update_delivery(
             self._db, delivery, next_try_at=_time_after(self._settings.lease_seconds)
         )
 
-    async def _try_once(self, delivery: Delivery, backend: Backend) -> None:
+    async def _try_once(self, delivery: WebhookDelivery, backend: Backend) -> None:
         """Make one try, and renew the claim while it lasts."""
         send_task = asyncio.create_task(self._send(delivery, backend))
         try:
@@ -127,11 +127,11 @@ class WebhookSender:
         except grpc.aio.AioRpcError as error:
             # The receiver is not at fault, so this does not count as a try.
             reason = f"No tool pod sent it ({error.code().name}). See the tool pod's log."
-            await webhooks.change(self._db, delivery, error=reason, next_try_at=_time_after(1))
+            await webhooks.update_delivery(self._db, delivery, error=reason, next_try_at=_time_after(1))
         finally:
             send_task.cancel()
 
-    async def _send(self, delivery: Delivery, backend: Backend) -> SendWebhookResponse | None:
+    async def _send(self, delivery: WebhookDelivery, backend: Backend) -> SendWebhookResponse | None:
         """Build the event's body and have a pod post it. Return None if the delivery no longer exists."""
         if (event := await webhooks.read_event(self._db, delivery)) is None:
             return None
@@ -141,11 +141,11 @@ class WebhookSender:
         request = SendWebhookRequest(app=delivery.app, webhook=delivery.webhook, id=delivery.id, body=body)
         return await backend.toolpod.SendWebhook(request, timeout=_POD_TIMEOUT_SECONDS)
 
-    async def _record_result(self, delivery: Delivery, response: SendWebhookResponse) -> None:
+    async def _record_result(self, delivery: WebhookDelivery, response: SendWebhookResponse) -> None:
         """Delete a delivery that has arrived. Otherwise schedule its next try, or give it up."""
         if not response.error:
             _tries_metric.record(1, delivery.app, delivery.webhook, "delivered")
-            await webhooks.delete(self._db, delivery)
+            await webhooks.delete_delivery(self._db, delivery)
             self._poll_now.set()
             return
         tries, error = delivery.tries + 1, response.error[:_MAX_ERROR_LENGTH]
@@ -160,7 +160,7 @@ class WebhookSender:
         # zero.
         _tries_metric.record(0, delivery.app, delivery.webhook, "failed")
         values = {"tries": tries, "error": error, "last_try_at": now(), "next_try_at": _time_after(seconds)}
-        if await webhooks.change(self._db, delivery, status=status, **values):
+        if await webhooks.update_delivery(self._db, delivery, status=status, **values):
             if status == "failed":
                 log.warning("Gave up delivery %s to webhook %s: %s", delivery.id, delivery.webhook, error)
             elif tries == 1:

@@ -15,13 +15,13 @@ import pydantic
 
 from agentengine._internal.config import schedules
 from agentengine._internal.config.schedules import Schedule
-from agentengine._internal.config.yaml_files import first_fault, key_name
+from agentengine._internal.config.yaml_files import first_problem, key_name
 from agentengine._internal.errors import RequestCode, RequestError
 from agentengine._internal.telemetry import logs
 from engine_svc.apps import Apps
 from engine_svc.backend import Backend
 from engine_svc.execution.owner import Owner
-from engine_svc.operations.invoke import Invocation, Invoker
+from engine_svc.operations.control.invoke import Invocation, Invoker
 from engine_svc.store import schedules as store
 from engine_svc.store.database import Database, StoreUnavailable
 from engine_svc.store.records import now
@@ -83,7 +83,7 @@ class Scheduler:
                 self._schedules = {each.name: each for each in schedules.decode(encoded)}
             except pydantic.ValidationError as error:
                 self._schedules = None
-                keys, problem = first_fault(error)
+                keys, problem = first_problem(error)
                 log.error(
                     "No schedule of app %r runs, since this engine finds that %s %s "
                     "Give the engine and the runtime the same release and time zone data.",
@@ -163,7 +163,7 @@ class Scheduler:
             log.info(
                 "Schedule %s of app %r started execution %s for the tick %s",
                 *(state.name, state.app, execution.id, _format_tick(tick)),
-                extra=logs.about(execution.id, execution.trace),
+                extra=logs.turn_extra(execution.id, execution.trace),
             )
 
     async def _skip(self, state: ScheduleState, tick: int, reason: str) -> None:

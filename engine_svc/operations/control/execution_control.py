@@ -8,10 +8,11 @@ from agentengine._internal.executions import OPEN
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
 from engine_svc.execution.owner import Owner
-from engine_svc.operations import answers, lookup, retry, views
+from engine_svc.operations import lookup, views
+from engine_svc.operations.control import answers, retry
 from engine_svc.operations.control.edits import EditValidator
-from engine_svc.operations.retry import RetryRequest
-from engine_svc.operations.subscriptions import StartedTurn
+from engine_svc.operations.control.retry import RetryRequest
+from engine_svc.operations.streaming.subscriptions import StartedTurn
 from engine_svc.store import changes
 from engine_svc.store.database import Database
 from engine_svc.store.records import now
@@ -45,7 +46,7 @@ class ExecutionControl:
         check_json("The answer", request.answer, self._settings, as_text=True)
         while True:
             execution = await lookup.authorized_execution(self._db, request, caller)
-            execution = await self._owner.unless_overdue(execution)
+            execution = await self._owner.fail_if_overdue(execution)
             transcript = await read_transcript(self._db, execution.id)
             if request.interrupt_id not in answers.interrupts_by_id(transcript):
                 raise lookup.no_interrupt_error(execution, request.interrupt_id)
@@ -73,8 +74,8 @@ class ExecutionControl:
                 )
             skipped = execution.skipped + max(0, execution.wake_at - now())
             write = changes.transition(execution, "running", self._owner.id, skipped=skipped)
-            if executor := await self._owner.take(write, execution):
-                return StartedTurn(executor.execution, run=executor)
+            if executor := await self._owner.take_ownership(write, execution):
+                return StartedTurn(executor.execution, executor=executor)
 
     async def retry(self, request: RetryRequest, caller: Caller) -> StartedTurn:
         """Reopen a session's last turn after it has failed, and run it on this engine."""
@@ -108,12 +109,12 @@ class ExecutionControl:
                     f"Execution {execution.id} was denied, and a denial stands. Send a new message."
                 )
             write = [
-                changes.occupy(session, execution.id),
+                changes.occupy_session(session, execution.id),
                 *await retry.resolve(self._db, self._settings, execution, transcript, request, caller.name),
                 *retry.reopen(execution, transcript, request, self._owner.id),
             ]
-            if executor := await self._owner.take(write, execution):
-                return StartedTurn(executor.execution, run=executor)
+            if executor := await self._owner.take_ownership(write, execution):
+                return StartedTurn(executor.execution, executor=executor)
 
     async def cancel(
         self, request: api.CancelExecutionRequest, caller: Caller

@@ -12,8 +12,8 @@ import msgspec
 from agentengine._internal import json_values
 from agentengine._internal.config.settings import EngineSettings
 from agentengine._internal.errors import RequestCode, RequestError, over_limit
-from agentengine._internal.executions import POD_CALLS, UNLISTED, WAITS
-from agentengine._internal.specs import Raised, Result
+from agentengine._internal.executions import INTERRUPT_KINDS, POD_CALLS, UNLISTED
+from agentengine._internal.specs import RaisedError, ResultDetails
 from agentengine._internal.wire.toolpod_pb2 import ToolOutcome
 from engine_svc.execution import model_tries, retries
 from engine_svc.policies import tool_output
@@ -21,7 +21,7 @@ from engine_svc.policies.rules import rules_of
 from engine_svc.store import changes
 from engine_svc.store.database import Database, Statement
 from engine_svc.store.records import Activity, Execution, now
-from engine_svc.store.statuses import Status
+from engine_svc.store.statuses import ActivityStatus
 from engine_svc.transcript import Transcript
 from engine_svc.validation import invalid
 
@@ -62,7 +62,7 @@ def reopen(
     repeated = retries.to_repeat(execution, activities)
     to_recreate = retries.to_forget(repeated, activities)
     models = [each for each in to_recreate if each.kind == "model"]
-    forgotten = [*to_recreate, *retries.refused_updates(execution, activities)]
+    forgotten = [*to_recreate, *retries.invalid_updates(execution, activities)]
     # If nothing is left to replay, the pinned settings are dropped, and the turn uses the current ones.
     has_replayable = any(each.kind not in UNLISTED and each not in to_recreate for each in activities)
     return [
@@ -81,22 +81,24 @@ def reopen(
             for position, model in enumerate(models, transcript.next_position)
         ),
         *(
-            changes.change_activity(call, **changes.next_try(call))
+            changes.change_activity(call, **changes.next_try_values(call))
             for call in (*unresolved, *repeated)
-            if call.kind not in retries.MADE_ANEW
+            if call.kind not in retries.RECREATED_KINDS
         ),
         # Restart each open interrupt's clock, so that people have all of wait_timeout_seconds again.
         *(
             changes.change_activity(wait, started_at=now())
             for wait in activities
-            if wait.kind in WAITS and wait.status == Status.PENDING and wait not in to_recreate
+            if wait.kind in INTERRUPT_KINDS
+            and wait.status == ActivityStatus.PENDING
+            and wait not in to_recreate
         ),
     ]
 
 
 def _unknown_calls(transcript: Transcript) -> list[Activity]:
     activities = transcript.activities.values()
-    return [each for each in activities if each.status == Status.UNKNOWN and each.kind != "try"]
+    return [each for each in activities if each.status == ActivityStatus.UNKNOWN and each.kind != "try"]
 
 
 async def resolve(
@@ -140,7 +142,7 @@ async def resolve(
 def _resolvable_call(execution: Execution, transcript: Transcript, path: str) -> Activity:
     """Return the call at this path, if it is a tool call or a step whose outcome is unknown."""
     call = transcript.activities.get(path)
-    if call is None or call.status != Status.UNKNOWN:
+    if call is None or call.status != ActivityStatus.UNKNOWN:
         unknown = ", ".join(each.path for each in _unknown_calls(transcript)[:5]) or "none"
         state = f"is {call.status}" if call else f"is no activity of execution {execution.id}"
         raise invalid(
@@ -165,10 +167,10 @@ def _parse_outcome(call: Activity, raw_outcome: object) -> ToolOutcome:
     if (resolution.output is msgspec.UNSET) == (resolution.error is None):
         raise invalid(f"The outcome of {call.path} must have either output or error. {forms}")
     if resolution.error is not None and call.kind == "step":
-        raised = msgspec.json.encode(Result(raised=Raised("Error", resolution.error)))
-        return ToolOutcome(status=Status.FAILED, error=resolution.error, result=raised)
+        raised = msgspec.json.encode(ResultDetails(raised=RaisedError("Error", resolution.error)))
+        return ToolOutcome(status=ActivityStatus.FAILED, error=resolution.error, result=raised)
     if resolution.error is not None:
-        return ToolOutcome(status=Status.FAILED, error=resolution.error, output=resolution.error)
+        return ToolOutcome(status=ActivityStatus.FAILED, error=resolution.error, output=resolution.error)
     is_text = isinstance(resolution.output, str) and call.kind == "tool"
     text = resolution.output if is_text else json_values.canonical(resolution.output)
-    return ToolOutcome(status=Status.COMPLETED, output=text)
+    return ToolOutcome(status=ActivityStatus.COMPLETED, output=text)

@@ -13,8 +13,8 @@ from agentengine._internal.items import Item
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
 from engine_svc.operations import lookup
-from engine_svc.operations.session_import import Import, SessionImporter
-from engine_svc.operations.sessions import Sessions
+from engine_svc.operations.conversations.session_import import ImportRequest, SessionImporter
+from engine_svc.operations.conversations.sessions import Sessions
 from engine_svc.store import exchanges as store
 from engine_svc.store import sessions
 from engine_svc.store.database import Database, Statement
@@ -48,7 +48,7 @@ class ClientRequest:
     # How often the client says that it has sent this request before. None if it does not say.
     retry_count: int | None = None
     # Whether a message to a suspended turn gets an answer that reports the wait, in place of SESSION_BUSY.
-    tells_of_wait: bool = False
+    reports_wait: bool = False
     # This wraps such a message's wait behind a running turn, and raises if the client disconnects meanwhile.
     while_connected: Callable[[Awaitable[api.Execution]], Awaitable[api.Execution]] = lambda wait: wait
     # The protocol's own data, which is stored with the exchange as JSON.
@@ -108,7 +108,7 @@ class SessionMatcher:
                 lookup.check_access(session, request.user_id, caller)
             return session or await self._import_history(query)
         else:
-            candidates = await store.with_history(self._db, query.history) if request.history else []
+            candidates = await store.find_by_history(self._db, query.history) if request.history else []
         # A failed turn is tried again in its own session, whose model is then told what has already run.
         for failed in query.equal_exchanges[:1]:
             position = await self._position_after(failed)
@@ -168,6 +168,6 @@ class SessionMatcher:
         key = query.history if request.session_id else query.key
         # Copy the items, because an import changes them and this request may have to be tried again.
         copies = [dict(item) for item in request.history]
-        import_request = Import(request.session_id, request.user_id, request.app, copies, key)
+        import_request = ImportRequest(request.session_id, request.user_id, request.app, copies, key)
         imported = await self._importer.import_session(import_request, query.caller)
         return await lookup.get_session(self._db, imported.session_id)

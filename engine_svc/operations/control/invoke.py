@@ -13,9 +13,10 @@ from agentengine._internal.executions import ON_BUSY, OPEN, as_text
 from engine_svc.access.callers import Caller
 from engine_svc.apps import Apps
 from engine_svc.execution.owner import Owner
-from engine_svc.operations import answers, content, lookup
+from engine_svc.operations import lookup
+from engine_svc.operations.control import answers, content
 from engine_svc.operations.control.edits import EditValidator
-from engine_svc.operations.subscriptions import StartedTurn
+from engine_svc.operations.streaming.subscriptions import StartedTurn
 from engine_svc.policies import in_force
 from engine_svc.store import changes, session_queue
 from engine_svc.store.database import Database, Statement
@@ -126,7 +127,7 @@ class Invoker:
         if not started:
             user_id = session.user_id if session else request.user_id
             # The conflict may be with a removal that still holds the session's id or the idempotency key.
-            await Remover(self._db).make_way(
+            await Remover(self._db).finish_conflicting(
                 request.session_id, request.app, user_id, request.idempotency_key
             )
         return started
@@ -220,7 +221,7 @@ class Invoker:
             session = Session(session_id, app, request.user_id, now(), execution_id, busy=1)
             take_session = session.insert()
         else:
-            take_session = changes.occupy(session, execution_id)
+            take_session = changes.occupy_session(session, execution_id)
         execution, size = self._new_execution(execution_id, request, session)
         execution.owner, execution.previous = self._owner.id, "" if is_new else session.last_execution
         if self._owner.starts_at_once(app, session.user_id):
@@ -230,7 +231,7 @@ class Invoker:
             changes.begin_execution(execution),
             *extra_statements(session.id, execution_id, 0),
         ]
-        if executor := await self._owner.take(write, execution, size, session if is_new else None):
+        if executor := await self._owner.take_ownership(write, execution, size, session if is_new else None):
             return StartedTurn(execution, 0, executor)
         self._policies_digest = await in_force.current_digest(self._db)
         return None
@@ -259,7 +260,7 @@ class Invoker:
         write = [*session_queue.append(session, execution), *extra_statements(session.id, execution.id, 0)]
         if request.on_busy == "queue":
             is_stored = await self._db.try_write(*write)
-            self._owner.look_for_queued()
+            self._owner.request_sweep()
         else:
             open_turn = await find(self._db, Execution, id=session.last_execution)
             is_stored = bool(
@@ -321,7 +322,7 @@ class Invoker:
             raise answers.invalid_resume(
                 "resume_map is not an object. Map each interrupt's id to its answer."
             )
-        execution = await self._owner.unless_overdue(
+        execution = await self._owner.fail_if_overdue(
             await lookup.get_execution(self._db, session.last_execution)
         )
         transcript = await read_transcript(self._db, execution.id)

@@ -13,7 +13,7 @@ from engine_svc.execution.executor import Executor
 from engine_svc.execution.owner import Owner
 from engine_svc.operations import views
 from engine_svc.operations.lookup import get_execution
-from engine_svc.operations.reader import EventReader, shows_output
+from engine_svc.operations.streaming.event_reader import EventReader, shows_output
 from engine_svc.store import reads
 from engine_svc.store.database import Database
 from engine_svc.store.mapping import find
@@ -39,7 +39,7 @@ class StartedTurn:
     first_event: int = 0
     # The executor that this request started. It is None if the request joined an earlier one, was queued, or
     # stored an answer without resuming the turn.
-    run: Executor | None = None
+    executor: Executor | None = None
 
 
 class Subscription:
@@ -55,13 +55,13 @@ class Subscription:
 
     async def result(self, started: StartedTurn, wait: bool) -> api.Execution:
         """Return the turn's state: at once, or with `wait` when it has ended or suspended."""
-        if not wait and started.run:
+        if not wait and started.executor:
             view = await views.execution(self._db, started.execution)
             view.status = api.EXECUTION_STATUS_PENDING
             return view
-        if wait and started.run:
-            await asyncio.wait([started.run.task])
-        latest = (started.run and started.run.completed) or await get_execution(
+        if wait and started.executor:
+            await asyncio.wait([started.executor.task])
+        latest = (started.executor and started.executor.completed) or await get_execution(
             self._db, started.execution.id
         )
         view = await views.execution(self._db, latest)
@@ -77,10 +77,10 @@ class Subscription:
 
         With `until_asked`, they continue through a suspension that has no interrupt for a person to answer.
         """
-        if not started.run:
+        if not started.executor:
             self._owner.capacity.check_watchers()
         return self._with_memory_limit(
-            self._follow(EventReader(started.execution, started.first_event), started.run, until_asked)
+            self._follow(EventReader(started.execution, started.first_event), started.executor, until_asked)
         )
 
     async def watch(self, execution: Execution, cursor: str) -> Events:
@@ -101,9 +101,9 @@ class Subscription:
             self._recorded_batches(EventReader(started.execution, started.first_event), until)
         )
 
-    async def for_another_engine(self, request: api.WatchExecutionRequest) -> AsyncIterator[api.Event]:
+    async def watch_for_peer(self, request: api.WatchExecutionRequest) -> AsyncIterator[api.Event]:
         """Yield the live events of a turn that this engine runs, to a peer that has a client for it."""
-        if executor := self._owner.runs.get(request.execution_id):
+        if executor := self._owner.executors.get(request.execution_id):
             reader = EventReader(executor.execution)
             reader.seek(request.cursor)
             # If this engine is overloaded, the stream just ends, and the peer reads the store.
@@ -141,7 +141,7 @@ class Subscription:
         with self._owner.capacity.watching():
             reason, owner, version_read = "", "", None
             while True:
-                if executor := executor or self._owner.runs.get(reader.execution_id):
+                if executor := executor or self._owner.executors.get(reader.execution_id):
                     async for batch in _live_batches(reader, executor):
                         yield batch
                     if executor.completed:

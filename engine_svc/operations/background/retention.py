@@ -17,7 +17,7 @@ from engine_svc.store import backfill, retention
 from engine_svc.store.database import Database, StoreUnavailable
 from engine_svc.store.records import now
 from engine_svc.store.removal import EndedExecution, RemovedSession
-from engine_svc.store.remover import AT_ONCE, Remover
+from engine_svc.store.remover import CONCURRENCY, Remover
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +73,7 @@ class Retention:
 
     async def _expire_session_batch(self, cutoff: int) -> bool:
         """Handle one batch of sessions that may have expired. Return False if there are none."""
-        found = await retention.old_sessions(self._db, cutoff, AT_ONCE) if cutoff else []
+        found = await retention.old_sessions(self._db, cutoff, CONCURRENCY) if cutoff else []
         await asyncio.gather(*(self._expire_session(each, cutoff) for each in found))
         return bool(found)
 
@@ -81,17 +81,19 @@ class Retention:
         """Remove the session or, if it was used since the cutoff, record that use instead."""
         session = old.session
         if old.last_used >= cutoff:
-            await self._remover.write(retention.note_use(session, old.last_used))
+            await self._remover.write(retention.advance_used_at(session, old.last_used))
         elif await self._remover.write(retention.expire_session(session, cutoff)):
             self._count("session")
-            await self._remover.clear(RemovedSession(session.id, session.user_id, session.created_at, 0))
+            await self._remover.purge(RemovedSession(session.id, session.user_id, session.created_at, 0))
 
     async def _expire_execution_batch(self, cutoff: int) -> bool:
         """Handle one batch of executions that may have expired. Return False if there are none."""
-        if not (cutoff and (found := await retention.old_executions(self._db, cutoff, AT_ONCE))):
+        if not (cutoff and (found := await retention.old_executions(self._db, cutoff, CONCURRENCY))):
             return False
-        for session_id in await retention.with_unknown_blobs(self._db, {each.session_id for each in found}):
-            async for batches in retention.note_blob_uses(self._db, session_id):
+        for session_id in await retention.sessions_with_unknown_blobs(
+            self._db, {each.session_id for each in found}
+        ):
+            async for batches in retention.resolve_blob_uses(self._db, session_id):
                 await asyncio.gather(asyncio.sleep(0), *map(self._remover.write, batches))
         await asyncio.gather(*(self._expire_execution(each, cutoff) for each in found))
         return True
@@ -99,9 +101,9 @@ class Retention:
     async def _expire_execution(self, execution: EndedExecution, cutoff: int) -> None:
         """Remove the execution, unless it changed since the cutoff or the next turn must be told of it."""
         if execution.updated_at >= cutoff:
-            await self._remover.write(retention.note_end(execution))
+            await self._remover.write(retention.correct_ended_at(execution))
         elif execution.status != "completed" and (
-            hold := await retention.hold_if_remembered(self._db, execution)
+            hold := await retention.retain_if_needed(self._db, execution)
         ):
             await self._remover.write(hold)
         elif await self._remover.remove_execution(execution, retention.expire_execution(execution)):

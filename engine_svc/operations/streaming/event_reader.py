@@ -10,7 +10,7 @@ from engine_svc import call_states
 from engine_svc.operations import views
 from engine_svc.operations.paging import Count, decode_token, encode_token
 from engine_svc.store.records import Activity, Event, Execution
-from engine_svc.store.statuses import Status
+from engine_svc.store.statuses import ActivityStatus
 from engine_svc.transcript import GrowingText, Transcript
 from engine_svc.validation import invalid
 
@@ -34,7 +34,7 @@ class _SentText(NamedTuple):
 _Cursor = tuple[str, Count, dict[str, _SentText]]
 
 
-def reasoning_place(event: api.Event) -> tuple[str, int]:
+def reasoning_position(event: api.Event) -> tuple[str, int]:
     """Return the key of a reasoning event's model call, and the offset of its text in the summary.
 
     The offset is 0 again if the call has started over.
@@ -150,7 +150,7 @@ class EventReader:
         sent = self._sent.get(key)
         length = sent.length if sent and sent.stream == stream else 0
         if delta := text.since(length):
-            # The key that has changed goes last, where `reasoning_place` looks for it.
+            # The key that has changed goes last, where `reasoning_position` looks for it.
             self._sent.pop(key, None)
             self._sent[key] = _SentText(stream, length + len(delta))
         return delta
@@ -203,7 +203,7 @@ def _result_event(call: Activity, transcript: Transcript, source: str) -> api.Ev
     result = api.ToolResultEvent(
         tool_name=call.name, tool_call_id=call.call_id, status=call.status, source=source
     )
-    if (call.output or call.status == Status.COMPLETED) and shows_output(call, transcript):
+    if (call.output or call.status == ActivityStatus.COMPLETED) and shows_output(call, transcript):
         remainder = "\n[The rest is left out.]" if len(call.output) > MAX_OUTPUT_BYTES else ""
         result.output = call.output[:MAX_OUTPUT_BYTES].decode(errors="ignore") + remainder
     return api.Event(tool_result=result)

@@ -11,7 +11,7 @@ import msgspec
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
 from engine_svc.operations import lookup, views
-from engine_svc.operations.subscriptions import Events, StartedTurn, Subscription
+from engine_svc.operations.streaming.subscriptions import Events, StartedTurn, Subscription
 from engine_svc.store import exchanges as store
 from engine_svc.store.database import Database
 from engine_svc.store.exchanges import Exchange
@@ -40,7 +40,7 @@ class ExchangePart:
     """The part of a turn that one exchange covers."""
 
     exchange: Exchange
-    begun: StartedTurn
+    started: StartedTurn
     # By call id: the calls that had no result when the exchange began, and the interrupt id of each call that
     # asked for approval.
     calls: dict[str, api.ToolCall] = field(default_factory=dict)
@@ -59,7 +59,7 @@ class ExchangeParts:
     def __init__(self, db: Database, subscription: Subscription) -> None:
         self._db, self._subscription = db, subscription
 
-    async def exchange(self, exchange_id: str, user_id: str, caller: Caller) -> Exchange:
+    async def authorized_exchange(self, exchange_id: str, user_id: str, caller: Caller) -> Exchange:
         """Return the exchange with this id, if the caller and the user may read it."""
         return await lookup.authorized_exchange(self._db, exchange_id, user_id, caller)
 
@@ -70,7 +70,7 @@ class ExchangeParts:
         )
         part = ExchangePart(exchange, started)
         # An exchange that has just started or resumed its turn has no later exchange.
-        later = [] if started.run else await store.after(self._db, exchange)
+        later = [] if started.executor else await store.later_exchanges(self._db, exchange)
         resumed_by = next(filter(_resumes, later), None)
         if not (resumed_by or _resumes(exchange)):
             return part
@@ -95,8 +95,8 @@ class ExchangeParts:
         Without `wait`, only the stored events are returned, and the turn may still be running.
         """
         if wait and not part.ending:
-            return _with_part_ending(part, self._subscription.events(part.begun, until_asked=until_asked))
-        return _with_part_ending(part, self._subscription.recorded(part.begun, part.until))
+            return _with_part_ending(part, self._subscription.events(part.started, until_asked=until_asked))
+        return _with_part_ending(part, self._subscription.recorded(part.started, part.until))
 
 
 async def _with_part_ending(part: ExchangePart, events: Events) -> Events:

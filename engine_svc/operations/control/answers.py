@@ -7,17 +7,17 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from agentengine._internal.errors import FailureCode, RequestCode, RequestError
-from agentengine._internal.executions import CONTEXT_UPDATE, WAITS
-from engine_svc.access.callers import ANSWERED_WITH, Caller
+from agentengine._internal.executions import CONTEXT_UPDATE, INTERRUPT_KINDS
+from engine_svc.access.callers import ANSWER_PERMISSIONS, Caller
 from engine_svc.execution.owner import Owner
 from engine_svc.operations import lookup, schema_validation
 from engine_svc.operations.control.edits import EditValidator, InvalidEdit
-from engine_svc.operations.subscriptions import StartedTurn
+from engine_svc.operations.streaming.subscriptions import StartedTurn
 from engine_svc.operations.views import interrupt_id, is_answerable
 from engine_svc.store import answer_log, changes
 from engine_svc.store.database import Database, Statement
 from engine_svc.store.records import Activity, Event, Execution, now
-from engine_svc.store.statuses import Status
+from engine_svc.store.statuses import ActivityStatus
 from engine_svc.transcript import Transcript
 from engine_svc.validation import LABEL_PATTERN
 
@@ -62,7 +62,9 @@ def invalid_resume(problem: str) -> RequestError:
 
 def interrupts_by_id(transcript: Transcript) -> dict[str, Activity]:
     """Return all of the turn's interrupts, open or not, by their public ids."""
-    return {interrupt_id(each): each for each in transcript.activities.values() if each.kind in WAITS}
+    return {
+        interrupt_id(each): each for each in transcript.activities.values() if each.kind in INTERRUPT_KINDS
+    }
 
 
 async def build_write(
@@ -83,7 +85,7 @@ async def build_write(
     waits = interrupts_by_id(transcript)
     for key, wait in waits.items():
         if key in answers:
-            caller.require(f"Answering the {wait.kind} {key}", *ANSWERED_WITH[wait.kind])
+            caller.require(f"Answering the {wait.kind} {key}", *ANSWER_PERMISSIONS[wait.kind])
     open_waits = {key: wait for key, wait in waits.items() if is_answerable(wait, execution)}
     if answered := next((key for key in answers if key in waits and waits[key].output), None):
         raise invalid_resume(
@@ -120,7 +122,7 @@ async def build_write(
                 outcome["result"] = edit.result
         statements += _answer_statements(execution, open_waits[key], answer, outcome, caller.name)
     if execution.status != "suspended":
-        return [changes.count_answers(execution), *statements], False
+        return [changes.notify_owner_of_answers(execution), *statements], False
     if missing and in_workflow.isdisjoint(answers):
         return [
             *changes.transition(execution, "suspended", wait_deadline=execution.wait_deadline),
@@ -157,7 +159,11 @@ def build_context_write(
         )
     position = transcript.next_position
     update = Activity(execution.id, f"{CONTEXT_UPDATE}{position}", position, "", "value", "", "")
-    update.status, update.output, update.ended_at = Status.COMPLETED, msgspec.json.encode(context), now()
+    update.status, update.output, update.ended_at = (
+        ActivityStatus.COMPLETED,
+        msgspec.json.encode(context),
+        now(),
+    )
     return [update.insert()]
 
 
@@ -171,7 +177,7 @@ async def commit(
 ) -> StartedTurn | None:
     """Commit a write from `build_write`, and have the turn act on it. Return None if it lost a race."""
     if resumes:
-        executor = await owner.take(write, execution)
+        executor = await owner.take_ownership(write, execution)
         return StartedTurn(executor.execution, first_event, executor) if executor else None
     if not await db.try_write(*write):
         return None
@@ -227,7 +233,7 @@ def _parse_question_answer(
             f"The answer to {key} is malformed: {str(error)[:200]}. It is a question, so send "
             '{"answer": VALUE}, with or without a "note".'
         ) from None
-    if problem := schema_validation.problem_with(reply.answer, schema_validation.of_wait(question)):
+    if problem := schema_validation.find_problem(reply.answer, schema_validation.of_wait(question)):
         raise invalid_resume(f"The answer to {key} does not fit its response_schema: {problem}.")
     return reply, {"status": "completed"}
 

@@ -5,22 +5,22 @@ from typing import NamedTuple
 from agentengine.v1 import agent_service_pb2 as api
 from engine_svc.access.callers import Caller
 from engine_svc.operations import lookup
-from engine_svc.operations.execution_control import AnswerRequest, ExecutionControl
-from engine_svc.operations.invoke import Invocation, Invoker
-from engine_svc.operations.retry import RetryRequest
-from engine_svc.operations.subscriptions import Events, StartedTurn, Subscription
+from engine_svc.operations.control.execution_control import AnswerRequest, ExecutionControl
+from engine_svc.operations.control.invoke import Invocation, Invoker
+from engine_svc.operations.control.retry import RetryRequest
+from engine_svc.operations.streaming.subscriptions import Events, StartedTurn, Subscription
 from engine_svc.store.database import Database
 from engine_svc.store.records import Execution
 
 
-class Stream(NamedTuple):
+class EventStream(NamedTuple):
     """An execution, and the events that are to be sent for it."""
 
     execution: Execution
     events: Events
 
 
-def waits(
+def should_wait(
     request: api.InvokeRequest
     | api.RetryExecutionRequest
     | api.AnswerInterruptRequest
@@ -41,13 +41,13 @@ class Turns:
     async def invoke(self, request: Invocation, caller: Caller) -> api.Execution:
         return await self._result(await self._invoker.begin(request, caller), request.wait, caller)
 
-    async def invoke_stream(self, request: Invocation, caller: Caller) -> Stream:
+    async def invoke_stream(self, request: Invocation, caller: Caller) -> EventStream:
         started = await self._invoker.begin(request, caller)
-        return Stream(started.execution, self._subscription.events(started))
+        return EventStream(started.execution, self._subscription.events(started))
 
-    async def watch(self, request: api.WatchExecutionRequest, caller: Caller) -> Stream:
+    async def watch(self, request: api.WatchExecutionRequest, caller: Caller) -> EventStream:
         execution = await lookup.authorized_execution(self._db, request, caller)
-        return Stream(execution, await self._subscription.watch(execution, request.cursor))
+        return EventStream(execution, await self._subscription.watch(execution, request.cursor))
 
     async def retry(self, request: RetryRequest, caller: Caller) -> api.Execution:
         return await self._result(await self._control.retry(request, caller), request.wait, caller)
@@ -56,7 +56,9 @@ class Turns:
         return await self._result(await self._control.answer(request, caller), request.wait, caller)
 
     async def skip_timer(self, request: api.SkipTimerRequest, caller: Caller) -> api.Execution:
-        return await self._result(await self._control.skip_timer(request, caller), waits(request), caller)
+        return await self._result(
+            await self._control.skip_timer(request, caller), should_wait(request), caller
+        )
 
     async def _result(self, started: StartedTurn, wait: bool, caller: Caller) -> api.Execution:
         view = await self._subscription.result(started, wait)

@@ -11,13 +11,13 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import islice
 
-from agentengine._internal.memory_requests import Embedding, Found, Search
+from agentengine._internal.memory_requests import Embedding, FoundMemory, Search
 from engine_svc.store.database import Row
 from engine_svc.store.memory_reads import VisibleMemories
 from engine_svc.store.memory_words import query_words
 
 
-async def search(visible: VisibleMemories, request: Search) -> list[Found]:
+async def search(visible: VisibleMemories, request: Search) -> list[FoundMemory]:
     """Return the matches, best first, and then the other memories, newest first and with a score of 0.
 
     The others are included because apps are written for a vector search, which returns the nearest memories
