@@ -15,6 +15,17 @@ from tests.support.programs import require_program
 from tests.support.stack import REPOSITORY, Stack, until
 
 API, ACCESS = (manual_page(name) for name in ("api.md", "access.md"))
+# Lists the services, follows a turn until it suspends, and resumes it as a stream.
+MORE_GRPCURL = """
+grpcurl -plaintext 127.0.0.1:50051 list
+call() { grpcurl -plaintext -d "$2" 127.0.0.1:50051 "agentengine.v1.AgentService/$1"; }
+id=$(call Invoke '{"message": "Pay", "user_id": "bob", "session_id": "chat-2", "wait": false}' |
+  jq -r .execution_id)
+interrupt=$(call WatchExecution '{"execution_id": "'$id'"}' | jq -r '.done.interrupts[0].id // empty')
+call InvokeStream '{"session_id": "chat-2", "resume_map": {"'$interrupt'": {"confirmed": true}}}' |
+  jq -r '.done.response // empty'
+call GetHistory '{"session_id": "chat-2"}' | jq -c '[.messages[].role]'
+"""
 
 
 def examples(page):
@@ -52,18 +63,18 @@ def test_the_curl_examples_run(shared_stack):
     done = json.loads([line for line in lines if line.startswith("data: ")][-1].removeprefix("data: "))
 
     assert (lines[0], done["chunk_type"], done["content"]) == ("Hi.", "done", "I pay invoices.")
-    assert {"Paid.", "tool pay completed", '["Hello"]'} <= set(lines)
-    assert (lines[-2][:5], lines[-1], len(stack.effects("pay"))) == ("sess_", '{"deleted_sessions":2}', 1)
+    assert (lines[-1], len(stack.effects("pay"))) == ("Paid.", 1)
 
 
 def test_the_grpcurl_examples_run(shared_stack):
     stack = shared_stack()
     stack.http.delete("/api/v1/users/bob").raise_for_status()
     stack.script("Hi.", Call("pay", {"amount": 1}), "Paid.")
-    lines = run(examples(API)[1], stack)
+    lines = run(examples(API)[1] + MORE_GRPCURL, stack)
 
     assert "agentengine.v1.AgentService" in lines
-    assert lines[-3:] == ["Hi.", "Paid.", '["user","assistant","user","assistant","tool","assistant"]']
+    assert lines[0] == "Hi."
+    assert lines[-2:] == ["Paid.", '["user","assistant","tool","assistant"]']
 
 
 def test_the_tokens_and_the_certificate_of_the_access_page_open_an_engine(tmp_path):

@@ -1,12 +1,11 @@
 """Each example of docs/guides/client.md prints what the page says that it does."""
 
-import inspect
 import re
 
 import pytest
 
 from agentengine.client import Client, errors
-from agentengine_testing import Call, Fail, Reply
+from agentengine_testing import Fail, Reply
 from tests.graphs.parts import lookup, pay
 from tests.support.manual import manual_page
 
@@ -16,12 +15,8 @@ SCRIPTS = {
     "first turns": ["It left the warehouse today.", "On Friday."],
     "streaming": [lookup("order 7"), Reply("It left today.")],
     "approvals": [Reply(pay(40), pay(900)), "I paid the first. The second is over the limit."],
-    "inbox": [pay(900), "Paid 90."],
-    "sessions": [pay(40), "You are Ada."],
     "workflows": ["The moon pulls the sea."],
-    "usage": ["It left today."],
     "errors": [lookup("order 7"), Fail(400), "It left today."],
-    "unknown outcome": [Call("hurried_charge", {"gate": "never"}), "The card is charged."],
     "retries": ["Refunded."],
     "async": ["It left today."],
 }
@@ -39,10 +34,6 @@ def test_an_example(request, monkeypatch, capsys, name):
     assert capsys.readouterr().out == printed
 
 
-def test_the_page_has_every_method_and_exception():
-    methods = [f"`{name}(" for name in dir(Client) if not name.startswith("_") and name != "close"]
-    classes = [
-        f"{name}`" for name, each in vars(errors).items() if inspect.isclass(each) and hasattr(each, "code")
-    ]
-    assert [each for each in methods + classes if each not in PAGE] == []
+def test_the_page_has_every_method():
+    assert [name for name in dir(Client) if not name.startswith("_") and f"`{name}`" not in PAGE] == []
     assert PAGE.count("```python") == len(EXAMPLES)

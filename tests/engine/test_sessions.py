@@ -3,6 +3,7 @@
 import pytest
 from agents import Agent, GuardrailFunctionOutput, InputGuardrail
 
+from agentengine.client import Client
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine_testing import Call, Fail, Pause, Reply
 from tests.support.manual import manual_page
@@ -169,4 +170,5 @@ def test_the_manuals_example_retries_branches_and_deletes(stack):
     exec(page.split("```python")[1].split("```")[0], example)
     stack.script(Fail(400), "Rome.", "Naples.")
 
-    assert example["tour"](stack.http) == ["Plan a trip.", "Rome.", "Make it cheaper.", "Naples."]
+    with Client(stack.services.address) as client:
+        assert example["tour"](client) == ["Plan a trip.", "Rome.", "Make it cheaper.", "Naples."]

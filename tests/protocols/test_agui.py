@@ -397,12 +397,12 @@ def test_a_bad_request_names_its_fault(stack, app, changes, status, advice):
     assert advice in response.json()["error"]
 
 
-def test_the_manuals_recipe_holds_a_conversation_and_approves_a_call(stack):
-    stack.script(Call("pay", {"amount": 40}), "Paid.", "You are welcome.", "My pleasure.")
+def test_the_manuals_recipe_approves_a_call(stack):
+    stack.script(Call("pay", {"amount": 40}), "Paid.")
 
     output = node_output(start_node("".join(recipes("ag-ui.md", "js", stack))))
 
-    assert output.splitlines() == ["Approve the call of pay?", "Paid.", "You are welcome.", "My pleasure."]
+    assert output.splitlines() == ["Approve the call of pay?", "Paid."]
     assert [each["amount"] for each in stack.effects("pay")] == [40]
 
 

@@ -94,8 +94,9 @@ def test_nor_does_it_retry_one_whose_stream_had_no_text_yet(stack):
 def test_the_manuals_python_recipe(stack, capsys, monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     stack.script(Call("lookup", {"item": "7"}), "On its way.", "Tomorrow.")
-    (recipe,) = recipes("openai-clients.md", "python", stack)
-    exec(recipe, {})
+    names = {}
+    exec(recipes("openai-clients.md", "python", stack)[0], names)
+    names["client"].close()
     assert capsys.readouterr().out == "On its way.\nTomorrow.\n"
     assert "value of 7" in said_to_model(stack.requests[-1])
 

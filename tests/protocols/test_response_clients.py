@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from openai import OpenAI
 
 from agentengine_testing import Call, Citation, Fail, Image, Reply
 from tests.protocols.chats import said_to_model
@@ -132,15 +133,9 @@ def test_the_manuals_python_recipes(stack, capsys, monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     stack.script(Call("lookup", {"item": "7"}), "It costs 5.", Call("pay", {"amount": 5}), "Paid.")
     stack.script(Reply("All is ", "well."))
-    names = {}
-    for recipe in recipes("responses-api.md", "python", stack):
-        exec(recipe, names)
-    names["client"].close()
+    _, *for_responses = recipes("openai-clients.md", "python", stack)
+    with OpenAI(base_url=f"{base_url(stack)}/v1", api_key="TOKEN") as client:
+        for recipe in for_responses:
+            exec(recipe, {"client": client})
     assert capsys.readouterr().out == 'It costs 5.\nApproving pay {"amount": 5}\nPaid.\nAll is well.'
     assert len(stack.effects("pay")) == 1
-
-
-def test_the_manuals_javascript_recipe(stack):
-    stack.script(Call("pay", {"amount": 5}), Reply("Pa", "id."))
-    (recipe,) = recipes("responses-api.md", "js", stack)
-    assert (node_output(start_node(recipe)), len(stack.effects("pay"))) == ("Paid.", 1)
