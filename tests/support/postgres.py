@@ -125,6 +125,7 @@ class Postgres(Server):
     """A server of our own. Like most, it asks for a password and does not order text by its bytes."""
 
     def __init__(self, wal_segment_mb=1, **settings):
+        programs()  # If PostgreSQL is missing, this skips the test before there is anything to clean up.
         self._wal_segment_mb = wal_segment_mb
         self.settings = {"fsync": "off", "shared_buffers": "32MB", "max_connections": 200} | settings
         self._exit = contextlib.ExitStack()
