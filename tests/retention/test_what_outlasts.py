@@ -59,8 +59,8 @@ def test_who_approved_what_and_the_totals_outlast_the_execution_and_the_session(
     assert (totals(shop), used[0]) == (used, ("ann", "scripted", 2, 120, 2))
     days = {f"{datetime.fromtimestamp(each / 1e6, UTC):%Y-%m-%d}" for each in (began, now())}
     assert {day for (day,) in shop.sql("SELECT day FROM usage_totals WHERE app = 'shop'")} <= days
-    manual = manual_page("retention.md")
-    assert [bool(shop.sql(each)) for each in re.findall(r"```sql\n(.*?);\n```", manual, re.S)] == [True] * 2
+    queries = re.findall(r"```sql\n(SELECT .*?);\n```", manual_page("store.md"), re.S)
+    assert [bool(shop.sql(each)) for each in queries] == [True] * 2
 
 
 def test_a_review_is_recorded_without_the_response_that_it_held(shop, request):
