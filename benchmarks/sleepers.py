@@ -1,4 +1,9 @@
-"""Measures what 100,000 sleeping turns add to the engine's memory, and to a timer's lateness."""
+"""Measures what 100,000 sleeping turns add to the engine's memory, and to a timer's lateness.
+
+Only 3,000 of the turns go to sleep through the API. The rest are copies of one such turn's rows, so a leak
+of less than about 3 kB for each real turn could pass. A timer's lateness includes the replay. Most of it is
+the wait for the engine's next poll of the store.
+"""
 
 import asyncio
 import contextlib

@@ -1,4 +1,11 @@
-"""Measures the same turn on the bare Runner, on our services with each store, and on the peers."""
+"""Measures the same turn on the bare Runner, on our services with each store, and on the peers.
+
+Ours is `POST /invoke` on a plain Agent with default settings, and every commit is durable. The peers'
+adapters do not stream and store no conversation. CPU counts every process, including the database.
+
+Our turn waits for 12 commits, because a tool call is recorded before it starts, and each outcome before the
+Runner sees it. It also sends 37 messages between the services. The disk is a small part of its time.
+"""
 
 import contextlib
 import functools

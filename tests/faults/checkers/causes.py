@@ -104,7 +104,7 @@ class Causes:
         return reported
 
     def explain(self, turn, failure):
-        """Whether the manual gives a cause for this failure of an innocent turn."""
+        """Whether its plan, a lost pod or call, or a crashed worker explains an innocent turn's failure."""
         if failure["error_code"] == "policy_denied":
             denied = turn["kind"] == "review" and any(not each["yes"] for each in turn["answers"])
             return denied or turn["kind"] in ("guarded", "late-failure", "blocked")

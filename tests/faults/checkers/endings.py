@@ -6,7 +6,7 @@ from tests.faults.plans import BAD_PLANS
 
 
 def live(report):
-    """Once faults stop, every turn ends or suspends; and none fails without a cause that the manual gives."""
+    """Once faults stop, every turn ends or suspends; and none fails without a cause that `Causes` accepts."""
     for turn in report["turns"]:
         if "ended" not in turn:
             yield f"the client of {turn['name']} never saw it end: {turn.get('trouble', 'it still waits')}"

@@ -40,7 +40,11 @@ def neighbours(report):
 
 
 def isolated(report):
-    """A bad turn ends as the manual says. It fails no other turn, and only a segfault repeats calls."""
+    """A bad turn ends as its kind must. It fails no other turn, and only a segfault repeats calls.
+
+    A lost pod excuses a failure, so this cannot tell what failed a turn that met both a bad turn and a lost
+    pod.
+    """
     causes, beside = Causes(report), neighbours(report)
     yield from _wrong_endings(report, causes)
     for turn in (each for each in report["turns"] if each["name"] in beside):
