@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import itertools
+import time
 
 import grpc
 import pytest
@@ -17,12 +19,15 @@ SERVICE = "agentengine.v1.AgentService"
 # gRPC alone takes about 110 s to make this many look-ups and one more.
 MISSES = 9
 PATIENCE = 45
+SHORT_REOPEN_SECONDS = 0.2
+# How much longer a real service waits between two look-ups than one does in these tests.
+SKIPPED_SECONDS = channels.REOPEN_SECONDS - SHORT_REOPEN_SECONDS
 
 
 @pytest.fixture(autouse=True)
 def _reopening_sooner(monkeypatch):
     for module in (channels, _transport):
-        monkeypatch.setattr(module, "REOPEN_SECONDS", 0.2)
+        monkeypatch.setattr(module, "REOPEN_SECONDS", SHORT_REOPEN_SECONDS)
 
 
 @pytest.fixture
@@ -74,6 +79,10 @@ async def test_a_service_finds_pods_soon_after_a_long_time_with_none(names, port
             "127.0.0.2",
             0,
         )
+        gaps = [
+            later - earlier for earlier, later in itertools.pairwise([*names.missed_at, time.monotonic()])
+        ]
+        assert max(gaps) + SKIPPED_SECONDS < 15
 
 
 @pytest.mark.parametrize("kind", [Client, AsyncClient])

@@ -8,7 +8,7 @@ from agents import Agent, ModelSettings, OpenAIProvider, RunConfig, Runner
 from openai import AsyncOpenAI
 from openai.types.shared import Reasoning
 
-from agentengine_testing import Call, Fail, Pause, Reply
+from agentengine_testing import Call, Fail, Pause, RawEvents, Reply
 from tests.apps.graphs import agent, changed
 from tests.apps.turns import answer, evaluate, failure, run_call, said
 from tests.support.stack import API_KEY
@@ -58,6 +58,26 @@ def test_an_agents_settings_cross_with_each_call(stack):
     body = sent(stack, lambda kit: agent(kit, model=kit.chat_model, tools=kit.tools(), model_settings=chosen))
     assert body.items() >= (settings | {"reasoning_effort": "low"}).items()
     assert "timeout" not in body
+
+
+def test_an_apps_agent_can_ask_for_a_reasoning_mode_and_a_summary(stack):
+    reasoning = {"effort": "high", "summary": "auto", "mode": "pro"}
+    body = sent(stack, lambda kit: agent(kit, model_settings=ModelSettings(reasoning=reasoning)))
+    assert body["reasoning"] == reasoning
+
+
+def test_a_compaction_item_is_sent_back_in_its_turn_and_in_the_next(stack):
+    management = [{"type": "compaction", "compact_threshold": 200_000}]
+    settings = ModelSettings(context_management=management)
+    compaction = {"type": "compaction", "id": "cmp_1", "encrypted_content": "opaque"}
+    call = {"type": "function_call", "call_id": "one", "name": "ping", "arguments": "{}"}
+    compacted = RawEvents({"type": "response.completed", "response": {"output": [compaction, call]}})
+    stack.deploy(lambda kit: agent(kit, tools=kit.tools("ping"), model_settings=settings))
+    stack.script(compacted, "done", "again")
+    assert answer(stack.invoke(session_id=stack.invoke()["session_id"])) == "again"
+    bodies = [request.body for request in stack.requests]
+    assert [body["context_management"] for body in bodies] == [management] * 3
+    assert [body["input"].count(compaction) for body in bodies] == [0, 1, 1]
 
 
 def test_the_pod_lays_an_agents_settings_over_the_registrations(stack):

@@ -6,6 +6,7 @@ from agentengine_cli.checks.requirements import ADAPTER, requirement_warnings
 from agentengine_cli.checks.secrets import secret_warnings
 from agentengine_testing import ScriptedProvider
 from tests.cli.commands import FREE_PORTS, REPOSITORY, Terminal, clean_environment, run
+from tests.support.manual import manual_page
 
 MAIN = """
 import os
@@ -177,3 +178,9 @@ def test_a_file_of_requirements_that_cannot_be_read_is_named_and_the_app_stays_v
     assert "pyproject.toml is not valid TOML" in toml
     assert "requirements.txt, line 1: this is not UTF-8 text" in text
     assert (result.returncode, result.stdout) == (0, "The app is valid. Its agents: desk.\n")
+
+
+def test_the_porting_page_has_the_steps_for_both_warnings():
+    page = manual_page("porting.md")
+    assert f"pip uninstall {ADAPTER}" in page
+    assert "MONGODB_URI=mongodb://" in page

@@ -2,18 +2,20 @@
 
 import asyncio
 import time
+from types import SimpleNamespace
 
 import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from agentengine._internal.backoff import Backoff
 from agentengine._internal.config.settings import EngineSettings
+from agentengine._internal.wire.toolpod_pb2 import ToolOffer, ToolReport
 from agentengine_testing import Call
 from engine_svc.capacity import Capacity
 from tests.engine.pod_stream import offer, pod_stream
 from tests.support.stack import until
 from tests.telemetry.collector import scrape
+from toolpod_svc.reporter import Reporter
 
 DESK = {"entrypoint": "tests.load.app:desk"}
 
@@ -116,16 +118,23 @@ def test_a_pod_that_cannot_start_a_worker_is_unready_until_it_can_and_so_is_its_
     until(lambda: is_serving(pod) and is_serving(engine))
 
 
-async def test_pauses_grow_up_to_the_longest_and_differ_between_callers(monkeypatch):
+async def test_a_pod_that_reaches_no_engine_pauses_ever_longer_and_with_jitter(monkeypatch):
     pauses = []
 
     async def note(seconds):
         pauses.append(seconds)
 
+    async def report_tool(report, **options):
+        if len(pauses) < 8:
+            raise grpc.aio.AioRpcError(grpc.StatusCode.UNAVAILABLE, grpc.aio.Metadata(), grpc.aio.Metadata())
+        return SimpleNamespace(accepted=True)
+
     monkeypatch.setattr(asyncio, "sleep", note)
-    backoff = Backoff(0.1, 1)
-    for _ in range(8):
-        await backoff.pause()
+    reporter = Reporter(ToolOffer(heartbeat_seconds=1), None, SimpleNamespace(ReportTool=report_tool))
+    # The stream of the engine that offered the call is gone.
+    reporter.release()
+
+    assert await reporter.send(ToolReport(renewal={}))
 
     assert all(
         most / 2 <= each <= most for each, most in zip(pauses, [0.1, 0.2, 0.4, 0.8, 1, 1, 1, 1], strict=True)

@@ -1,6 +1,7 @@
 """`model_retry_seconds`, and what the engine is told of each try."""
 
 import asyncio
+import time
 
 import msgspec
 import pytest
@@ -100,6 +101,25 @@ def test_a_wait_that_is_asked_for_in_words_is_understood(said, seconds):
     assert from_error_body({"error": {"code": "rate_limit_exceeded", "message": said}}).retry_after == seconds
 
 
+@pytest.mark.parametrize("is_app", [True, False])
+async def test_the_try_after_a_rate_limit_inside_a_stream_comes_no_sooner_than_asked(
+    provider, pod, api, client, is_app
+):
+    times = []
+
+    def limited_once(request):
+        times.append(time.monotonic())
+        limit = {"code": "rate_limit_exceeded", "message": "Please try again in 0.2s."}
+        return RawEvents({"error": limit}) if len(times) == 1 else "Hi"
+
+    provider.script(limited_once, limited_once)
+
+    last = (await responses_to(pod(own=api("m", client), is_app=is_app), SPEC))[-1]
+
+    assert texts(last.output) == ["Hi"]
+    assert times[1] - times[0] >= 0.2
+
+
 async def test_a_rate_limit_inside_a_stream_is_waited_for_with_heartbeats(provider, pod, model):
     limit = {"code": "rate_limit_exceeded", "message": f"{KEY} is busy. Please try again in 5s."}
     provider.script(RawEvents({"error": limit}))
@@ -183,12 +203,15 @@ async def test_retry_policies_are_given_all_that_the_provider_said(provider, pod
     assert msgspec.json.decode(too_long.raised, type=RaisedError).too_long
 
 
-async def test_a_403_gives_the_providers_code_and_request_id_and_does_not_blame_the_key(provider, pod, model):
-    provider.script(Fail(403, "Not here", {"x-request-id": "req_7"}, "unsupported_country_region_territory"))
+@pytest.mark.parametrize("code", ["unsupported_country_region_territory", "policy_violation"])
+async def test_a_403_gives_the_providers_code_and_request_id_and_does_not_blame_the_key(
+    provider, pod, model, code
+):
+    provider.script(Fail(403, "Not here", {"x-request-id": "req_7"}, code))
 
     [last] = await responses_to(pod(own=model), SPEC)
 
     assert last.failure.message == (
         "The call to model 'm' failed. The provider answered 403: Not here. "
-        "(The provider's code unsupported_country_region_territory, request id req_7.)"
+        f"(The provider's code {code}, request id req_7.)"
     )

@@ -6,6 +6,7 @@ import datetime
 import itertools
 import os
 import threading
+import types
 
 import pydantic
 from agents import (
@@ -61,6 +62,7 @@ class Padded(pydantic.BaseModel):
 VALUES = {
     "model": lambda: Quote(price=2, due=datetime.date(2030, 1, 2)),
     "dict": lambda: {"b": 1.0, "a": None},
+    "mapping": lambda: types.MappingProxyType({"id": 2**63 - 1}),
     "none": lambda: None,
     "large integer": lambda: 2**64,
     "nan": lambda: [float("nan")],
@@ -75,6 +77,22 @@ VALUES = {
 @function_tool
 def give(kind: str):
     return VALUES[kind]()
+
+
+@function_tool
+def give_from_library(kind: str):
+    import pandas
+    import sqlalchemy
+
+    frame = pandas.DataFrame({"id": [2**62 + 1]})
+    with sqlalchemy.create_engine("sqlite://", poolclass=sqlalchemy.NullPool).connect() as connection:
+        row = connection.exec_driver_sql("SELECT 7 AS id").one()
+    return {"numpy integer": frame["id"][0], "data frame": frame, "row": row}[kind]
+
+
+@function_tool
+def next_id(id: int) -> int:
+    return id + 1
 
 
 @function_tool

@@ -9,6 +9,7 @@ from openai import AsyncOpenAI
 from agentengine_testing import Call, Reply
 from tests.apps.turns import answer, calls, failure, run_call
 from tests.plain_tools import app
+from tests.support.libraries import require_library
 from tests.support.stack import API_KEY, TOOL_FAILURE, outputs, until
 
 
@@ -30,6 +31,7 @@ def told_by_the_plain_runner(stack, call):
         (Call("inspect_call", {"word": "é"}, id="call_1"), "completed"),
         (Call("give", {"kind": "none", "stray": 1}), "completed"),
         (Call("narrow"), "completed"),
+        (Call("next_id", {"id": 2**63 + 1}), "completed"),
         (Call("give", {"kind": 7}), "failed"),
         (Call("give", {"kind": "unknown"}), "failed"),
         (Call("fail_politely"), "failed"),
@@ -43,6 +45,21 @@ def test_the_model_is_told_what_the_plain_runner_tells_it(stack, call, status):
     turn = stack.invoke(context={"owner": "ada"})
     assert (answer(turn), outputs(stack.requests[-1])) == ("done", expected)
     assert [each["status"] for each in calls(stack, turn)] == [status]
+
+
+@pytest.mark.parametrize("kind", ["numpy integer", "data frame", "row"])
+def test_a_value_from_a_library_is_printed_as_the_plain_runner_prints_it(stack, kind):
+    require_library("pandas", "sqlalchemy")
+    call = Call("give_from_library", {"kind": kind})
+    [expected] = told_by_the_plain_runner(stack, call)
+    told, record = run_call(stack, call)
+    assert (told, record["status"]) == (expected, "completed")
+
+
+def test_a_call_that_one_response_repeats_under_its_id_runs_once(stack):
+    stack.script(Reply(*[Call("wire", {"amount": 5}, id="one")] * 2), "done")
+    assert answer(stack.resume(stack.invoke())) == "done"
+    assert (outputs(stack.requests[-1]), len(stack.effects("wire"))) == (["wired"], 1)
 
 
 def test_a_tool_sees_the_runs_cache_writes(stack):

@@ -4,18 +4,20 @@ import socket
 import socketserver
 import struct
 import threading
+import time
 
 
 class NameServer(socketserver.UDPServer):
     """Like a headless Service: it answers any name with the addresses in `hosts`, or says that it is unknown.
 
-    It also says so to the next `misses` look-ups.
+    It also says so to the next `misses` look-ups, and records their times in `missed_at`.
     """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Answer)
         self.hosts = []
         self.misses = 0
+        self.missed_at = []
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
@@ -37,6 +39,7 @@ class _Answer(socketserver.BaseRequestHandler):
         # After a miss, a resolver also tries the name under each of the machine's search domains.
         if question == b"\4pods\4test\0\0\1\0\1" and self.server.misses:
             self.server.misses -= 1
+            self.server.missed_at.append(time.monotonic())
         flags = 0x8180 if hosts else 0x8183
         given = hosts if question.endswith(b"\0\1\0\1") else []
         records = [b"\xc0\x0c" + struct.pack("!HHIH", 1, 1, 0, 4) + socket.inet_aton(host) for host in given]
