@@ -19,6 +19,8 @@ class HostService:
     memory: Callable[[str, str, Operation], MemoryReply] | None = None
     # Set by the testing kit. It takes one of the app's models or a name, and returns the model to call.
     model_in_place_of: Callable[[str | Model], Model] | None = None
+    # Cleared by the testing kit, in the runtime.
+    schedules_on: bool = True
 
 
 host = HostService()

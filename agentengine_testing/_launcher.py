@@ -1,4 +1,4 @@
-"""Starts a service for a test. In the tool pod, every model is replaced by the scripted provider."""
+"""Starts a service for a test. Every model is replaced by the scripted provider, and no schedule runs."""
 
 import os
 import runpy
@@ -35,7 +35,16 @@ def _script_every_model(url: str) -> None:
     os.environ.update(provider_variables(url))
 
 
+def _turn_schedules_off() -> None:
+    """Keep the runtime from announcing the app's schedules, whose turns would take a test's steps."""
+    from agentengine_adapter.host_service import host
+
+    host.schedules_on = False
+
+
 if __name__ == "__main__":
     if sys.argv[1] == "toolpod":
         _script_every_model(os.environ[PROVIDER_VARIABLE])
+    elif sys.argv[1] == "runtime":
+        _turn_schedules_off()
     runpy.run_module("agentengine_cli.local.supervised", run_name="__main__")

@@ -35,6 +35,7 @@ from agentengine._internal.wire.runtime_pb2_grpc import (
     add_RuntimeServiceServicer_to_server,
 )
 from agentengine._internal.wire.toolpod_pb2 import GetEnvironmentRequest, ListToolsRequest
+from agentengine_adapter.host_service import host
 from agentengine_adapter.loader import LoadedApp, load_app
 from agentengine_adapter.tool_settings import unmatched_settings
 from runtime_svc import load_errors
@@ -114,7 +115,7 @@ class Runtime(RuntimeServiceServicer):
             app=app.name,
             is_workflow=bool(app.workflow),
             input_schema=app.workflow.input_schema if app.workflow else "",
-            schedules=schedules.encode(manifest.schedules),
+            schedules=schedules.encode(manifest.schedules if host.schedules_on else []),
             remembers_failed_turns=not app.workflow
             and manifest.durability.remembers_failed_turns(app.app_object is not None),
         )
