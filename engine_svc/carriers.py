@@ -87,6 +87,7 @@ class Carriers(Generic[Received, Sent]):
     async def _run(self, carrier: Carrier) -> None:
         call: Any = self._method()
         try:
+            # Send nothing before the replica answers, so that work given up until then has not begun.
             # A call that has failed gives no headers.
             if headers := await call.initial_metadata():
                 self._note_answer(carrier, str(dict(tuple(headers)).get(REPLICA_KEY)))
