@@ -29,7 +29,11 @@ class Memory:
 
     `user_id` may only repeat the request's user; naming another raises `PermissionError`. A read with no
     `visibility` covers both the user's private memories and those shared with the project. A search returns
-    its matches first, and then the newest other memories with a score of 0.
+    its matches first, and then the newest other memories with a score of 0. A look-up by name must match
+    exactly, and prefers the user's own memory to one that another user has shared.
+
+    Each method blocks its thread until an engine answers, so an async tool that makes many calls should use
+    `asyncio.to_thread`.
     """
 
     def save_semantic(
