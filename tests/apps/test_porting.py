@@ -15,7 +15,25 @@ from tests.cli.commands import REPOSITORY, clean_environment
 from tests.support.manual import code_blocks
 from tests.support.stack import approve_all
 
-[PLAIN], AN_APP = code_blocks("porting.md", "python"), code_blocks("writing-an-app.md", "python")[1]
+PLAIN = '''\
+from agents import Agent, Runner, function_tool
+
+
+@function_tool
+def find_order(number: str) -> str:
+    """Look an order up."""
+    return f"Order {number} has shipped."
+
+
+tracker = Agent(name="tracker", instructions="Trace orders.", model="gpt-5.6-luna", tools=[find_order])
+track = tracker.as_tool("track", "Trace an order.")
+orders = Agent(name="orders", instructions="Help with orders.", model="gpt-5.6-luna", tools=[track])
+triage = Agent(name="triage", instructions="Route the customer.", model="gpt-5.6-luna", handoffs=[orders])
+
+if __name__ == "__main__":
+    print(Runner.run_sync(triage, "Where is order 7?").final_output)
+'''
+AN_APP = code_blocks("writing-an-app.md", "python")[3]
 WITHOUT_ITS_RUN = PLAIN.partition("if __name__")[0]
 WITH_AN_APP = "from agent_engine_sdk_openai_agents import App\napp = App('shop')\n" + WITHOUT_ITS_RUN
 
@@ -35,7 +53,7 @@ def test_an_apps_entrypoint_may_return_plain_agents(validate):
     assert validate(WITH_AN_APP + "app.entrypoint(lambda: triage)") == ["triage", "orders", "tracker"]
 
 
-def test_the_manuals_ported_app_is_valid(validate):
+def test_an_app_that_calls_the_runner_only_as_a_script_is_valid(validate):
     assert validate(PLAIN, "triage") == ["triage", "orders", "tracker"]
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from agentengine_testing import Call
+from agentengine_testing import Call, ScriptedProvider
 from tests.support.manual import code_blocks
 from tests.support.stack import outputs, text_of
 
@@ -20,7 +20,7 @@ def example(own_stack, tmp_path):
 
 
 def test_the_readmes_example_waits_through_a_restart(example):
-    stack = example("../README.md")
+    stack = example("README.md")
     stack.script(Call("waive_fine", {"member": "ada", "amount": 3.5}), "It is waived.")
 
     turn = stack.invoke("Waive my fine")
@@ -30,8 +30,28 @@ def test_the_readmes_example_waits_through_a_restart(example):
     assert outputs(stack.requests[-1]) == ["Waived 3.50 for ada."]
 
 
+def test_the_example_of_a_plain_agent(example):
+    manifest = yaml.safe_load(code_blocks("writing-an-app.md", "yaml")[0].replace("main:", "app:"))
+    stack = example("writing-an-app.md", manifest=manifest)
+    stack.script(Call("find_fine", {"member": "ada"}), "You owe 4.")
+
+    assert stack.invoke("What do I owe?")["response"] == "You owe 4."
+    assert outputs(stack.requests[-1]) == ["ada owes 4.00."]
+
+
+def test_the_example_with_a_client_of_its_own(own_stack, tmp_path):
+    (tmp_path / "app.py").write_text(code_blocks("models.md", "python")[0])
+    with ScriptedProvider() as provider:
+        env = f"MODEL_URL={provider.base_url}\nMODEL_KEY=key-of-the-gateway\n"
+        stack = own_stack(manifest={"entrypoint": "app:desk"}, env=env)
+        provider.script("Hello.")
+
+        assert stack.invoke("Hi")["response"] == "Hello."
+        assert provider.requests[0].headers["authorization"] == "Bearer key-of-the-gateway"
+
+
 def test_the_example_of_an_app(example):
-    stack = example("writing-an-app.md", "app", index=1)
+    stack = example("writing-an-app.md", "app", index=3)
     stack.script(Call("find_fine", {"member": "ada"}), "You owe 4.")
 
     assert stack.invoke("What do I owe?")["response"] == "You owe 4."
@@ -39,10 +59,12 @@ def test_the_example_of_an_app(example):
 
 
 def test_the_run_contexts_example(example):
-    stack = example("run-context.md", manifest=yaml.safe_load(code_blocks("run-context.md", "yaml")[0]))
+    stack = example(
+        "hooks-and-context.md", manifest=yaml.safe_load(code_blocks("hooks-and-context.md", "yaml")[0])
+    )
     stack.script(Call("lend", {"title": "Emma"}), "Enjoy it.", "Only Emma.")
 
-    turn = stack.invoke(**json.loads(code_blocks("run-context.md", "json")[0]))
+    turn = stack.invoke(**json.loads(code_blocks("hooks-and-context.md", "json")[0]))
     stack.invoke("What do I have?", session_id=turn["session_id"], context={"name": "Ada L."})
 
     assert [each.body["instructions"] for each in stack.requests] == [
@@ -54,7 +76,7 @@ def test_the_run_contexts_example(example):
 
 
 def test_the_example_with_callbacks(example):
-    stack = example("callbacks.md")
+    stack = example("hooks-and-context.md", index=1)
     stack.script(Call("waive_fine", {"amount": 3.5}), "It is waived.")
 
     turn = stack.invoke("Waive my fine", user_id="ada")
@@ -69,7 +91,7 @@ def test_the_example_with_callbacks(example):
 
 def test_the_approvals_example(example):
     stack = example("approvals.md")
-    shown, resume = map(json.loads, code_blocks("approvals.md", "json"))
+    shown, resume, edit = map(json.loads, code_blocks("approvals.md", "json"))
     stack.script(Call("waive_fine", {"member": "ada", "amount": 3.5}), "It is waived.")
 
     turn = stack.invoke("Waive my fine", session_id=resume["session_id"])
@@ -82,9 +104,14 @@ def test_the_approvals_example(example):
     stack.script(Call("waive_fine", {"member": "ada", "amount": 1.5}), "So is that.")
     assert stack.invoke("And this small one")["response"] == "So is that."
 
+    stack.script(Call("waive_fine", {"member": "ada", "amount": 40}), "A part is waived.")
+    turn = stack.invoke("And this large one")
+    stack.resume(turn, {turn["interrupts"][0]["id"]: edit})
+    assert outputs(stack.requests[-1])[0].endswith("Waived 2.00 for ada.")
+
 
 def test_the_example_with_several_agents(example):
-    stack = example("multi-agent.md", "reception")
+    stack = example("writing-an-app.md", "reception", index=1)
     stack.script(
         Call("transfer_to_claims"), Call("assess", {"input": "A flood, policy 7"}, "ask"), "Covered."
     )
@@ -103,7 +130,7 @@ def test_the_example_with_several_agents(example):
 
 
 def test_the_guardrails_example(example):
-    stack = example("guardrails.md")
+    stack = example("writing-an-app.md", index=2)
     stack.script(*(json.dumps({"off_topic": off}) for off in (False, True, False)), when="about the library?")
     # The desk's model call starts beside its input guardrail, so each message has an answer of its own.
     stack.script("We open at nine.", when="When do you open?")

@@ -9,13 +9,37 @@ from tests.support.manual import manual_page
 from tests.support.stack import Stack
 
 PAGE = manual_page("mcp.md")
-PLAIN, _, MANIFEST, APP = re.findall(r"```(?:yaml|python)\n(.*?)```", PAGE, re.DOTALL)
+PLAIN, MANIFEST = re.findall(r"```(?:yaml|python)\n(.*?)```", PAGE, re.DOTALL)
+WITHOUT_SERVERS = 'from agents import Agent\ndesk = Agent(name="desk", model="gpt-5.6-luna")'
+# This app asks for the approval in its code, so its agent.yaml does not.
+APP_MANIFEST = MANIFEST.replace("app:desk", "app:app").replace("require_approval: [lend]", "")
+APP = """\
+from agents import Agent
+
+from agent_engine_sdk_openai_agents import App
+
+app = App(app_name="desk")
+
+
+@app.entrypoint
+def build() -> Agent:
+    tools = [tool for tool in app.tools() if tool.name.startswith("library__")]
+    for tool in tools:
+        tool.needs_approval = tool.name == "library__lend"
+    return Agent(
+        name="desk", instructions="Help library members.", model=app.llm("gpt-5.6-luna"), tools=tools
+    )
+"""
 
 
 @pytest.mark.parametrize(
     ("manifest", "code", "prefix"),
-    [("entrypoint: app:desk", PLAIN, ""), (MANIFEST, APP, "library__")],
-    ids=["Agent.mcp_servers", "agent.yaml"],
+    [
+        ("entrypoint: app:desk", PLAIN, ""),
+        (MANIFEST, WITHOUT_SERVERS, "library__"),
+        (APP_MANIFEST, APP, "library__"),
+    ],
+    ids=["Agent.mcp_servers", "agent.yaml", "App"],
 )
 def test_the_example_in_the_manual_validates_and_runs(serve, tmp_path, manifest, code, prefix):
     served = serve()

@@ -3,11 +3,12 @@
 import re
 from pathlib import Path
 
-PAGES = {page.name: page for page in sorted((Path(__file__).parents[2] / "docs").rglob("*.md"))}
+_ROOT = Path(__file__).parents[2]
+PAGES = {page.name: page for page in sorted((_ROOT / "docs").rglob("*.md"))}
 
 
 def manual_page(name):
-    return PAGES[name].read_text("utf-8")
+    return (_ROOT / name if name == "README.md" else PAGES[name]).read_text("utf-8")
 
 
 def code_blocks(name, language):
