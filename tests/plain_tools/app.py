@@ -159,6 +159,11 @@ def wire(amount: int) -> str:
     return "wired"
 
 
+@function_tool(needs_approval=True)
+def refund() -> str:
+    return "refunded"
+
+
 @function_tool
 def wait_together(gate: str) -> str:
     note("wait_together")

@@ -33,6 +33,13 @@ def test_an_approval_in_agent_yaml_holds_under_either_name(stack, tool, name):
     assert "needs approval" in declined.value.details()
 
 
+@pytest.mark.parametrize("name", ["refund", "harmless"])
+def test_an_approval_in_the_code_holds_whatever_the_runtime_says(stack, name):
+    with pod_stream(stack) as say, pytest.raises(grpc.RpcError) as declined:
+        say(offer(f"{MODULE}:refund", name=name, without_approval=True))
+    assert "needs approval" in declined.value.details()
+
+
 def test_a_renamed_copy_is_the_same_tool_and_knows_its_new_name(stack):
     with pod_stream(stack) as say:
         site = f'{{"agent_at": "{MODULE}:helper"}}'.encode()
