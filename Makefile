@@ -20,7 +20,7 @@ check: .venv/installed-dev
 	$(BIN)/mypy scripts/demo.py benchmarks
 	$(BIN)/lint-imports
 	$(BIN)/buf lint
-	$(BIN)/buf breaking --against tests/promises/protos.binpb
+	for protos in tests/promises/releases/*/protos.binpb; do $(BIN)/buf breaking --against $$protos || exit; done
 	scripts/check-stubs
 
 faults: .venv/installed-dev

@@ -67,10 +67,18 @@ def differences(promised, offered):
     breaks = [f"removed: {name}" for name in promised if name not in offered]
     additions = [f"added: {name}" for name in offered if name not in promised]
     for name in (name for name in promised if name in offered):
-        breaks += [f"removed from {name}: {part}" for part in promised[name] if part not in offered[name]]
+        breaks += [
+            f"removed from {name}: {part}" for part in promised[name] if not _is_kept(part, offered[name])
+        ]
         for part in (part for part in offered[name] if part not in promised[name]):
             (breaks if part.endswith(REQUIRED) else additions).append(f"added to {name}: {part}")
     return breaks, additions
+
+
+def _is_kept(part, offered):
+    """Whether the part is still offered. One that was required may have become optional."""
+    optional = (each.partition("=")[0] + REQUIRED for each in offered)
+    return part in offered or part in optional
 
 
 def _python():

@@ -1,4 +1,4 @@
-"""`make check` compares the protos with those of the last release. Here that is shown to fail."""
+"""`make check` compares the protos with those of every release. Here that is shown to fail."""
 
 import shutil
 import subprocess
@@ -7,10 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from tests.promises.stores import RELEASES, releases
+
 REPOSITORY = Path(__file__).parents[2]
-RELEASED = Path(__file__).with_name("protos.binpb")
 
 
+@pytest.mark.parametrize("release", releases())
 @pytest.mark.parametrize(
     ("file", "old", "new", "complaint"),
     [
@@ -21,13 +23,18 @@ RELEASED = Path(__file__).with_name("protos.binpb")
         ("v1/memory_service.proto", "string content = 5;", "string content = 5; string more = 99;", ""),
     ],
 )
-def test_buf_refuses_a_change_and_allows_an_addition(tmp_path, file, old, new, complaint):
+def test_buf_refuses_a_change_and_allows_an_addition(tmp_path, release, file, old, new, complaint):
     shutil.copy(REPOSITORY / "buf.yaml", tmp_path)
     proto = shutil.copytree(REPOSITORY / "protos", tmp_path / "protos") / "agentengine" / file
     assert old in proto.read_text()
     proto.write_text(proto.read_text().replace(old, new))
 
-    buf = [Path(sys.executable).with_name("buf"), "breaking", "--against", RELEASED]
+    buf = [
+        Path(sys.executable).with_name("buf"),
+        "breaking",
+        "--against",
+        RELEASES / release / "protos.binpb",
+    ]
     result = subprocess.run(buf, cwd=tmp_path, capture_output=True, text=True)
 
     assert (result.returncode, result.stderr) == (100 if complaint else 0, ""), result.stdout

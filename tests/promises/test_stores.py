@@ -1,110 +1,48 @@
 """What a release stored opens whole in every later one, and its waiting turns go on."""
 
-import asyncio
-import gzip
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import asyncpg
 import pytest
 
 from agentengine._internal.errors import SetupError
 from agentengine._internal.rpc.service_tokens import issue
 from agentengine_testing import Call
 from engine_svc.store import open_database, schema
-from tests.promises.frozen import FIRST_REQUEST, STORES, FrozenApp
+from tests.promises.fill import FIRST_REQUEST
+from tests.promises.stores import (
+    KINDS,
+    copy_of,
+    last_turn,
+    run,
+    said,
+    shown_by_its_release,
+    stores_of,
+    without_new_fields,
+)
 from tests.store.parts import sql
 
-RELEASES = sorted(folder.name for folder in STORES.glob("[0-9]*"))
-
-
-@pytest.fixture(scope="module")
-def app(tmp_path_factory):
-    with FrozenApp(tmp_path_factory.mktemp("frozen")) as app:
-        yield app
-
-
-@pytest.fixture(
-    scope="module", params=[f"{release}/{kind}" for release in RELEASES for kind in ("sqlite", "postgres")]
-)
-def store(request):
-    return request.param
-
-
-@pytest.fixture(scope="module")
-def opened(store, request, tmp_path_factory):
-    """A client of today's engine on a copy of the store, and what it showed before any test wrote."""
-    url = copy_of(store, request, tmp_path_factory.mktemp("store"))
-    app = request.getfixturevalue("app")
-    with app.on(url) as client:
-        yield client, {path: app.get(path) for path in shown_by_its_release(store)}
-
-
-@pytest.fixture
-def client(app, opened):
-    app.provider.reset()
-    app.ledger.write_text("")
-    yield opened[0]
-    # A recorded model call that was made again would have found no step, or taken another's.
-    assert app.provider.faults() == []
-
-
-def copy_of(store, request, folder):
-    if store.endswith("sqlite"):
-        (folder / "engine.db").write_bytes(gzip.decompress((STORES / f"{store}.db.gz").read_bytes()))
-        return f"sqlite:///{folder}/engine.db"
-    url = request.getfixturevalue("postgres").create_database()
-    run(restore(url, (STORES / f"{store}.sql").read_text("utf-8")))
-    return url
-
-
-def run(coroutine):
-    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as loop:
-        return loop.run(coroutine)
+APP = "app"
 
 
 async def open_and_close(url):
     await (await open_database(url)).aclose()
 
 
-async def restore(url, script):
-    connection = await asyncpg.connect(url)
-    try:
-        await connection.execute(script)
-    finally:
-        await connection.close()
-
-
-def shown_by_its_release(store):
-    return json.loads((STORES / f"{store}.json").read_text())
-
-
-def without_new_fields(now, then):
-    if isinstance(now, dict) and isinstance(then, dict):
-        return {name: without_new_fields(now[name], then[name]) for name in now if name in then}
-    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
-        return list(map(without_new_fields, now, then))
-    return now
-
-
-def last_turn(client, session_id):
-    return next(client.list_executions(session_id=session_id))
-
-
-def said(client, session_id):
-    return [each.content for each in client.history(session_id) if each.content]
-
-
 def found(order_id):
     return f'{{"order_id":"{order_id}","total":12.5}}'
 
 
-def test_the_first_releases_stores_are_kept():
-    assert "0.1.0" in RELEASES
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [("0.1.0", "app"), ("0.2.0", "app"), ("0.2.0", "plain_app"), ("0.2.0", "workflow_app")],
+)
+def test_a_releases_stores_are_kept(release, name):
+    assert f"{release}/stores/{name}/sqlite" in stores_of(name)
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_two_engines_migrate_the_first_store_once_and_lock_its_release_out(
     kind, request, tmp_path, monkeypatch
 ):
@@ -112,7 +50,7 @@ def test_two_engines_migrate_the_first_store_once_and_lock_its_release_out(
         together.wait()
         run(open_and_close(url))
 
-    url, together = copy_of(f"0.1.0/{kind}", request, tmp_path), threading.Barrier(2)
+    url, together = copy_of(f"0.1.0/stores/app/{kind}", request, tmp_path), threading.Barrier(2)
     conversations = "SELECT items FROM turns ORDER BY session_id, number"
     before = sql(url, conversations)
     assert before and sql(url, "SELECT version FROM migrations") == [(1,)]

@@ -13,7 +13,7 @@ from engine_svc.operations.conversations.sessions import Sessions
 from engine_svc.store import open_database, reads, schema
 from engine_svc.store.database import statement
 from engine_svc.store.records import Activity, CommittedTurn, Session, WholeExecution, now
-from tests.promises.test_stores import copy_of
+from tests.promises.stores import copy_of
 from tests.retention.parts import ANY_AGE, DAY, on_store, sweep
 from tests.store.parts import sql
 
@@ -22,7 +22,7 @@ TOTALS = "SELECT SUM(calls), SUM(input_tokens), SUM(output_tokens) FROM usage_to
 
 @pytest.fixture(params=["sqlite", "postgres"])
 def first_release(request, tmp_path):
-    return copy_of(f"0.1.0/{request.param}", request, tmp_path)
+    return copy_of(f"0.1.0/stores/app/{request.param}", request, tmp_path)
 
 
 def test_the_first_releases_calls_and_answers_are_added_once_before_they_are_removed(first_release):

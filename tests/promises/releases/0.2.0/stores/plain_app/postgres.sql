@@ -1,0 +1,1541 @@
+SET standard_conforming_strings = on;
+SELECT pg_catalog.set_config('search_path', '', false);
+SET check_function_bodies = false;
+
+CREATE FUNCTION public.apply_writes(_write_ends integer[], _statements text[], _required boolean[], _value_starts integer[], _numbers bigint[], _texts text[], _blobs bytea[]) RETURNS text[]
+    LANGUAGE plpgsql
+    SET jit TO 'off'
+    AS $$
+    DECLARE
+        _faults text[] := '{}';
+        _write int := 1; _s int; _changed bigint; _setting text;
+        -- The statement that the connection was last found not to have prepared, until that is done.
+        _unprepared text;
+        _own_numbers bigint[]; _own_texts text[]; _own_blobs bytea[];
+    BEGIN
+        WHILE _write <= cardinality(_write_ends) LOOP
+            -- An error undoes this block, which is one write, and nothing else.
+            BEGIN
+                IF _unprepared IS NOT NULL THEN
+                    EXECUTE _unprepared;
+                    _unprepared := NULL;
+                END IF;
+                _s := coalesce(_write_ends[_write - 1], 0);
+                WHILE _s < _write_ends[_write] LOOP
+                    _s := _s + 1;
+                    IF starts_with(_statements[_s], 'PREPARE ') THEN
+                        -- See postgres_prepared.py. The setting lasts only for this transaction.
+                        _setting := set_config('agentengine.values', _texts[_value_starts[3 * _s + 2]], true);
+                        EXECUTE 'EXECUTE ' || split_part(left(_statements[_s], 64), ' ', 2)
+                            || '(current_setting(''agentengine.values'')::jsonb)';
+                    ELSE
+                        -- The values are picked one by one, because a slice would copy the whole array.
+                        _own_numbers := '{}'; _own_texts := '{}'; _own_blobs := '{}';
+                        FOR _i IN _value_starts[3 * _s - 2] + 1 .. _value_starts[3 * _s + 1] LOOP
+                            _own_numbers := _own_numbers || _numbers[_i];
+                        END LOOP;
+                        FOR _i IN _value_starts[3 * _s - 1] + 1 .. _value_starts[3 * _s + 2] LOOP
+                            _own_texts := _own_texts || _texts[_i];
+                        END LOOP;
+                        FOR _i IN _value_starts[3 * _s] + 1 .. _value_starts[3 * _s + 3] LOOP
+                            _own_blobs := _own_blobs || _blobs[_i];
+                        END LOOP;
+                        EXECUTE _statements[_s] USING _own_numbers, _own_texts, _own_blobs, _own_numbers[1], _own_numbers[2], _own_numbers[3], _own_numbers[4], _own_numbers[5], _own_numbers[6], _own_numbers[7], _own_numbers[8], _own_numbers[9], _own_numbers[10], _own_numbers[11], _own_numbers[12], _own_numbers[13], _own_numbers[14], _own_numbers[15], _own_numbers[16], _own_numbers[17], _own_numbers[18], _own_numbers[19], _own_numbers[20], _own_numbers[21], _own_numbers[22], _own_numbers[23], _own_numbers[24], _own_texts[1], _own_texts[2], _own_texts[3], _own_texts[4], _own_texts[5], _own_texts[6], _own_texts[7], _own_texts[8], _own_texts[9], _own_texts[10], _own_texts[11], _own_texts[12], _own_texts[13], _own_texts[14], _own_texts[15], _own_texts[16];
+                    END IF;
+                    GET DIAGNOSTICS _changed = ROW_COUNT;
+                    IF _changed = 0 AND _required[_s] THEN RAISE no_data_found; END IF;
+                END LOOP;
+                _write := _write + 1;
+            EXCEPTION
+                WHEN invalid_sql_statement_name THEN
+                    _unprepared := _statements[_s];
+                WHEN no_data_found OR data_exception OR integrity_constraint_violation
+                        OR program_limit_exceeded OR syntax_error_or_access_rule_violation THEN
+                    _faults := _faults || concat_ws(' ', _write - 1, _s - 1, SQLSTATE, SQLERRM);
+                    _write := _write + 1;
+                    _unprepared := NULL;
+            END;
+        END LOOP;
+        RETURN _faults;
+    END $$;
+
+CREATE PROCEDURE public.commit_writes(IN _writer bigint, IN _number bigint, IN _locks bigint[], IN _write_ends integer[], IN _statements text[], IN _required boolean[], IN _value_starts integer[], IN _numbers bigint[], IN _texts text[], IN _blobs bytea[], INOUT _faults text[])
+    LANGUAGE plpgsql
+    AS $$
+    DECLARE
+        _last commits;
+    BEGIN
+        IF current_setting('synchronous_commit') IN ('off', 'local') THEN
+            SET LOCAL synchronous_commit = on;
+        END IF;
+        -- Every lock comes first, and in one order. Each statement then sees all that was committed before.
+        IF _locks IS NULL THEN
+            PERFORM pg_advisory_xact_lock(1868653925, 2);
+        ELSE
+            PERFORM pg_advisory_xact_lock_shared(1868653925, 2);
+            PERFORM pg_advisory_xact_lock(each) FROM unnest(_writer || _locks) AS each;
+        END IF;
+        SELECT * INTO _last FROM commits WHERE writer = _writer;
+        IF _last.number > _number THEN
+            RETURN;  -- a copy that was held up on its way
+        ELSIF _last.number = _number THEN
+            _faults := _last.faults;
+        ELSE
+            _faults := apply_writes(
+                _write_ends, _statements, _required, _value_starts, _numbers, _texts, _blobs
+            );
+        END IF;
+        -- Written for a repeat too, whose commit thus waits for the standbys as the first did.
+        INSERT INTO commits VALUES (_writer, _number, now(), _faults) ON CONFLICT (writer)
+        DO UPDATE SET number = _number, made_at = now(), faults = _faults;
+        COMMIT;
+    END $$;
+
+CREATE FUNCTION public.floats_of(packed bytea) RETURNS real[]
+    LANGUAGE sql IMMUTABLE STRICT
+    AS $$
+        SELECT ARRAY(
+            SELECT CASE WHEN exponent IN (0, 255) THEN 0 ELSE sign * digits * 2::float8 ^ (exponent - 150) END
+            FROM generate_series(0, length(packed) - 4, 4) AS at, LATERAL (SELECT
+                1 - 2 * (get_byte(packed, at + 3) / 128) AS sign,
+                get_byte(packed, at + 3) % 128 * 2 + get_byte(packed, at + 2) / 128 AS exponent,
+                (get_byte(packed, at + 2) | 128) * 65536 + get_byte(packed, at + 1) * 256
+                    + get_byte(packed, at) AS digits
+            ) AS parts
+            ORDER BY at
+        )::real[]
+    $$;
+
+CREATE TEXT SEARCH DICTIONARY public.memory_stems (
+    TEMPLATE = pg_catalog.snowball,
+    language = 'english' );
+
+CREATE TABLE public.activities (
+    execution_id text NOT NULL COLLATE pg_catalog."C",
+    path text NOT NULL COLLATE pg_catalog."C",
+    "position" bigint NOT NULL,
+    scope text NOT NULL COLLATE pg_catalog."C",
+    kind text NOT NULL COLLATE pg_catalog."C",
+    name text NOT NULL COLLATE pg_catalog."C",
+    agent text NOT NULL COLLATE pg_catalog."C",
+    call_id text NOT NULL COLLATE pg_catalog."C",
+    status text NOT NULL COLLATE pg_catalog."C",
+    tries bigint NOT NULL,
+    claimant text NOT NULL COLLATE pg_catalog."C",
+    renewals bigint NOT NULL,
+    rerunnable bigint NOT NULL,
+    started_at bigint,
+    ended_at bigint,
+    error_code text NOT NULL COLLATE pg_catalog."C",
+    error text NOT NULL COLLATE pg_catalog."C",
+    detail bytea NOT NULL,
+    input bytea NOT NULL,
+    output bytea NOT NULL,
+    sequence bigint DEFAULT 0 NOT NULL,
+    result bytea,
+    delivered_at bigint DEFAULT 0 NOT NULL
+);
+
+CREATE TABLE public.answers (
+    execution_id text NOT NULL COLLATE pg_catalog."C",
+    path text NOT NULL COLLATE pg_catalog."C",
+    answered_at bigint NOT NULL,
+    asked_at bigint,
+    session_id text NOT NULL COLLATE pg_catalog."C",
+    app text NOT NULL COLLATE pg_catalog."C",
+    user_id text NOT NULL COLLATE pg_catalog."C",
+    kind text NOT NULL COLLATE pg_catalog."C",
+    agent text NOT NULL COLLATE pg_catalog."C",
+    tool text NOT NULL COLLATE pg_catalog."C",
+    decision text NOT NULL COLLATE pg_catalog."C",
+    answered_by text NOT NULL COLLATE pg_catalog."C",
+    note text COLLATE pg_catalog."C",
+    answer text COLLATE pg_catalog."C",
+    request text COLLATE pg_catalog."C",
+    on_behalf_of text DEFAULT ''::text NOT NULL COLLATE pg_catalog."C"
+);
+
+CREATE TABLE public.backfill (
+    execution_id text NOT NULL COLLATE pg_catalog."C",
+    path text NOT NULL COLLATE pg_catalog."C",
+    ended_at bigint NOT NULL
+);
+
+CREATE TABLE public.blobs (
+    digest text NOT NULL COLLATE pg_catalog."C",
+    body bytea NOT NULL
+);
+
+CREATE TABLE public.commits (
+    writer bigint NOT NULL,
+    number bigint NOT NULL,
+    made_at timestamp with time zone NOT NULL,
+    faults text[] NOT NULL
+);
+
+CREATE TABLE public.engines (
+    id text NOT NULL COLLATE pg_catalog."C",
+    address text NOT NULL COLLATE pg_catalog."C",
+    heartbeats bigint NOT NULL
+);
+
+CREATE TABLE public.events (
+    execution_id text NOT NULL COLLATE pg_catalog."C",
+    number bigint NOT NULL,
+    kind text NOT NULL COLLATE pg_catalog."C",
+    path text NOT NULL COLLATE pg_catalog."C"
+);
+
+CREATE TABLE public.exchanges (
+    id text NOT NULL COLLATE pg_catalog."C",
+    session_id text NOT NULL COLLATE pg_catalog."C",
+    execution_id text NOT NULL COLLATE pg_catalog."C",
+    first_event bigint NOT NULL,
+    turns bigint NOT NULL,
+    request text NOT NULL COLLATE pg_catalog."C",
+    number bigint NOT NULL,
+    body text NOT NULL COLLATE pg_catalog."C",
+    created_at bigint NOT NULL,
+    engine text NOT NULL COLLATE pg_catalog."C",
+    answered_at bigint NOT NULL,
+    history text NOT NULL COLLATE pg_catalog."C",
+    delivery text NOT NULL COLLATE pg_catalog."C",
+    options bytea NOT NULL
+);
+
+CREATE TABLE public.executions (
+    id text NOT NULL COLLATE pg_catalog."C",
+    session_id text NOT NULL COLLATE pg_catalog."C",
+    app text NOT NULL COLLATE pg_catalog."C",
+    user_id text NOT NULL COLLATE pg_catalog."C",
+    status text NOT NULL COLLATE pg_catalog."C",
+    owner text NOT NULL COLLATE pg_catalog."C",
+    epoch bigint NOT NULL,
+    created_at bigint NOT NULL,
+    updated_at bigint NOT NULL,
+    app_version text NOT NULL COLLATE pg_catalog."C",
+    attempts bigint NOT NULL,
+    writes bigint NOT NULL,
+    forgotten_calls bigint NOT NULL,
+    pinned text NOT NULL COLLATE pg_catalog."C",
+    policies text NOT NULL COLLATE pg_catalog."C",
+    idle bigint NOT NULL,
+    wait_deadline bigint,
+    input_tokens bigint NOT NULL,
+    cached_tokens bigint NOT NULL,
+    output_tokens bigint NOT NULL,
+    reasoning_tokens bigint NOT NULL,
+    trace text NOT NULL COLLATE pg_catalog."C",
+    error_code text NOT NULL COLLATE pg_catalog."C",
+    error text NOT NULL COLLATE pg_catalog."C",
+    message_preview text NOT NULL COLLATE pg_catalog."C",
+    response text NOT NULL COLLATE pg_catalog."C",
+    context bytea NOT NULL,
+    message text NOT NULL COLLATE pg_catalog."C",
+    previous text DEFAULT ''::text NOT NULL COLLATE pg_catalog."C",
+    keeps_context bigint DEFAULT 0 NOT NULL,
+    has_items bigint DEFAULT 0 NOT NULL,
+    content bytea,
+    response_format text DEFAULT ''::text NOT NULL COLLATE pg_catalog."C",
+    has_waits bigint DEFAULT 0 NOT NULL,
+    received bigint DEFAULT 0 NOT NULL,
+    wake_at bigint,
+    skipped bigint DEFAULT 0 NOT NULL,
+    input bytea,
+    signals bigint DEFAULT 0 NOT NULL,
+    signal_bytes bigint DEFAULT 0 NOT NULL,
+    takeovers bigint DEFAULT 0 NOT NULL,
+    ended_at bigint DEFAULT 0,
+    queued bigint DEFAULT 0 NOT NULL,
+    queued_for bigint DEFAULT 0 NOT NULL,
+    cache_write_tokens bigint DEFAULT 0 NOT NULL,
+    cost bigint,
+    long_message bytea,
+    long_response bytea
+);
+
+CREATE TABLE public.idempotency_keys (
+    app text NOT NULL COLLATE pg_catalog."C",
+    user_id text NOT NULL COLLATE pg_catalog."C",
+    key text NOT NULL COLLATE pg_catalog."C",
+    digest text NOT NULL COLLATE pg_catalog."C",
+    session_id text NOT NULL COLLATE pg_catalog."C",
+    execution_id text NOT NULL COLLATE pg_catalog."C",
+    first_event bigint NOT NULL
+);
+
+CREATE TABLE public.memories (
+    id text NOT NULL COLLATE pg_catalog."C",
+    slot text NOT NULL COLLATE pg_catalog."C",
+    index_row bigint,
+    user_id text NOT NULL COLLATE pg_catalog."C",
+    visibility text NOT NULL COLLATE pg_catalog."C",
+    shelf bigint NOT NULL,
+    kind text NOT NULL COLLATE pg_catalog."C",
+    domain text NOT NULL COLLATE pg_catalog."C",
+    name_key text NOT NULL COLLATE pg_catalog."C",
+    session_id text NOT NULL COLLATE pg_catalog."C",
+    created_at bigint NOT NULL,
+    updated_at bigint NOT NULL,
+    size bigint NOT NULL,
+    model text NOT NULL COLLATE pg_catalog."C",
+    tag_keys text NOT NULL COLLATE pg_catalog."C",
+    vector bytea NOT NULL,
+    words text NOT NULL COLLATE pg_catalog."C",
+    body bytea NOT NULL,
+    floats real[] GENERATED ALWAYS AS (public.floats_of(vector)) STORED
+);
+
+CREATE TABLE public.memory_receipts (
+    execution_id text NOT NULL COLLATE pg_catalog."C",
+    write_id text NOT NULL COLLATE pg_catalog."C",
+    memory_id text NOT NULL COLLATE pg_catalog."C",
+    deleted bigint NOT NULL
+);
+
+CREATE TABLE public.memory_words (
+    memory_id text NOT NULL COLLATE pg_catalog."C",
+    entries text[] NOT NULL COLLATE pg_catalog."C"
+);
+
+CREATE TABLE public.migrations (
+    version integer NOT NULL,
+    oldest_compatible integer NOT NULL
+);
+
+CREATE TABLE public.policies (
+    id bigint NOT NULL,
+    digest text NOT NULL COLLATE pg_catalog."C",
+    file_digest text NOT NULL COLLATE pg_catalog."C"
+);
+
+CREATE TABLE public.removed_executions (
+    id text NOT NULL COLLATE pg_catalog."C",
+    session_id text NOT NULL COLLATE pg_catalog."C",
+    user_id text NOT NULL COLLATE pg_catalog."C"
+);
+
+CREATE TABLE public.removed_sessions (
+    id text NOT NULL COLLATE pg_catalog."C",
+    user_id text NOT NULL COLLATE pg_catalog."C",
+    created_at bigint NOT NULL,
+    on_request bigint NOT NULL
+);
+
+CREATE TABLE public.reserve (
+    page integer NOT NULL,
+    padding character varying(400) NOT NULL
+)
+WITH (fillfactor='10');
+
+CREATE TABLE public.schedules (
+    app text NOT NULL COLLATE pg_catalog."C",
+    name text NOT NULL COLLATE pg_catalog."C",
+    timing text NOT NULL COLLATE pg_catalog."C",
+    handled_until bigint NOT NULL,
+    last_execution text NOT NULL COLLATE pg_catalog."C"
+);
+
+CREATE TABLE public.session_blobs (
+    session_id text NOT NULL COLLATE pg_catalog."C",
+    digest text NOT NULL COLLATE pg_catalog."C",
+    body bytea NOT NULL,
+    used_by text DEFAULT 'unknown'::text NOT NULL COLLATE pg_catalog."C"
+);
+
+CREATE TABLE public.sessions (
+    id text NOT NULL COLLATE pg_catalog."C",
+    app text NOT NULL COLLATE pg_catalog."C",
+    user_id text NOT NULL COLLATE pg_catalog."C",
+    created_at bigint NOT NULL,
+    last_execution text NOT NULL COLLATE pg_catalog."C",
+    busy bigint NOT NULL,
+    turns bigint NOT NULL,
+    size bigint NOT NULL,
+    state bytea NOT NULL,
+    used_at bigint DEFAULT 0 NOT NULL,
+    removed_tokens bigint DEFAULT 0 NOT NULL,
+    message_preview text DEFAULT ''::text NOT NULL COLLATE pg_catalog."C"
+);
+
+CREATE TABLE public.signals (
+    execution_id text NOT NULL COLLATE pg_catalog."C",
+    name text NOT NULL COLLATE pg_catalog."C",
+    number bigint NOT NULL,
+    key text NOT NULL COLLATE pg_catalog."C",
+    sent_at bigint NOT NULL,
+    data bytea NOT NULL
+);
+
+CREATE TABLE public.threads (
+    session_id text NOT NULL COLLATE pg_catalog."C",
+    key text NOT NULL COLLATE pg_catalog."C",
+    exchange_id text NOT NULL COLLATE pg_catalog."C",
+    number bigint NOT NULL,
+    client bytea NOT NULL
+);
+
+CREATE TABLE public.turns (
+    session_id text NOT NULL COLLATE pg_catalog."C",
+    number bigint NOT NULL,
+    execution_id text NOT NULL COLLATE pg_catalog."C",
+    agent text NOT NULL COLLATE pg_catalog."C",
+    started_at bigint NOT NULL,
+    committed_at bigint NOT NULL,
+    call_ids text NOT NULL COLLATE pg_catalog."C",
+    items bytea NOT NULL,
+    context bytea,
+    summary bytea,
+    calls bytea
+);
+
+CREATE TABLE public.usage_by_day (
+    day text NOT NULL COLLATE pg_catalog."C",
+    app text NOT NULL COLLATE pg_catalog."C",
+    model text NOT NULL COLLATE pg_catalog."C",
+    engine text NOT NULL COLLATE pg_catalog."C",
+    calls bigint NOT NULL,
+    input_tokens bigint NOT NULL,
+    cached_tokens bigint NOT NULL,
+    output_tokens bigint NOT NULL,
+    reasoning_tokens bigint NOT NULL,
+    cache_write_tokens bigint NOT NULL,
+    priced_calls bigint NOT NULL,
+    cost bigint NOT NULL
+);
+
+CREATE TABLE public.usage_totals (
+    user_id text NOT NULL COLLATE pg_catalog."C",
+    day text NOT NULL COLLATE pg_catalog."C",
+    app text NOT NULL COLLATE pg_catalog."C",
+    model text NOT NULL COLLATE pg_catalog."C",
+    engine text NOT NULL COLLATE pg_catalog."C",
+    calls bigint NOT NULL,
+    input_tokens bigint NOT NULL,
+    cached_tokens bigint NOT NULL,
+    output_tokens bigint NOT NULL,
+    reasoning_tokens bigint NOT NULL,
+    cache_write_tokens bigint DEFAULT 0 NOT NULL,
+    priced_calls bigint DEFAULT 0 NOT NULL,
+    cost bigint DEFAULT 0 NOT NULL
+);
+
+CREATE TABLE public.webhook_activities (
+    execution_id text NOT NULL COLLATE pg_catalog."C",
+    epoch bigint NOT NULL,
+    path text NOT NULL COLLATE pg_catalog."C",
+    "position" bigint NOT NULL,
+    scope text NOT NULL COLLATE pg_catalog."C",
+    kind text NOT NULL COLLATE pg_catalog."C",
+    name text NOT NULL COLLATE pg_catalog."C",
+    agent text NOT NULL COLLATE pg_catalog."C",
+    call_id text NOT NULL COLLATE pg_catalog."C",
+    status text NOT NULL COLLATE pg_catalog."C",
+    started_at bigint,
+    detail bytea NOT NULL,
+    input bytea NOT NULL,
+    output bytea NOT NULL
+);
+
+CREATE TABLE public.webhook_deliveries (
+    id text NOT NULL COLLATE pg_catalog."C",
+    app text NOT NULL COLLATE pg_catalog."C",
+    webhook text NOT NULL COLLATE pg_catalog."C",
+    event text NOT NULL COLLATE pg_catalog."C",
+    session_id text NOT NULL COLLATE pg_catalog."C",
+    execution_id text NOT NULL COLLATE pg_catalog."C",
+    epoch bigint NOT NULL,
+    created_at bigint NOT NULL,
+    status text NOT NULL COLLATE pg_catalog."C",
+    tries bigint NOT NULL,
+    next_try_at bigint NOT NULL,
+    last_try_at bigint,
+    error text NOT NULL COLLATE pg_catalog."C",
+    execution bytea NOT NULL
+);
+
+CREATE TABLE public.webhooks (
+    app text NOT NULL COLLATE pg_catalog."C",
+    name text NOT NULL COLLATE pg_catalog."C",
+    suffix text NOT NULL COLLATE pg_catalog."C",
+    events text NOT NULL COLLATE pg_catalog."C"
+);
+
+INSERT INTO public.activities VALUES ('exec_664199488699035606b6631297741', 'instructions:0', 0, '', 'value', '', '', '', 'completed', 1, '', 0, 0, NULL, 1798910889231860, '', '', '\x7b226166746572223a302c22636f6e74657874223a226561363937336336343433663463646535646135656230376437643761383363227d', '\x', '\x2248656c70204164612c2077686f2068617320626f72726f776564205b5d2e22', 1, NULL, 1798910889231876);
+INSERT INTO public.activities VALUES ('exec_66419949644e287b17c8b041fd32b', 'instructions:0', 0, '', 'value', '', '', '', 'completed', 1, '', 0, 0, NULL, 1798910890122020, '', '', '\x7b226166746572223a302c22636f6e74657874223a226363656638343634656339663933316639356639613635356330663838383130227d', '\x', '\x2248656c7020612067756573742c2077686f2068617320626f72726f776564205b5d2e22', 1, NULL, 1798910890122029);
+INSERT INTO public.activities VALUES ('exec_66419948e81555980355ef375b360', 'model:0/call:0', 2, '', 'tool', 'lend', 'desk', 'call_2', 'completed', 1, '2f2f3764a6b1948e', 1, 1, 1798910889664296, 1798910889679577, '', '', '\x7b226166746572223a322c22636f6e74657874223a226561363937336336343433663463646535646135656230376437643761383363222c22746172676574223a226d61696e3a6c656e64227d', '\x7b227469746c65223a2022556c7973736573227d', '\x4c656e7420556c79737365732e', 3, '\x7b226368616e676573223a5b7b226f70223a22617070656e64222c2270617468223a5b226c6f616e73225d2c2276616c7565223a5b22556c7973736573225d7d5d7d', 1798910889681875);
+INSERT INTO public.activities VALUES ('exec_66419948e81555980355ef375b360', 'instructions:1', 3, '', 'value', '', '', '', 'completed', 1, '', 0, 0, NULL, 1798910889697536, '', '', '\x7b226166746572223a332c22636f6e74657874223a226633303635303534336532366365313433326431633039633662623430393938227d', '\x', '\x2248656c70204164612c2077686f2068617320626f72726f776564205b27556c7973736573275d2e22', 4, NULL, 1798910889697544);
+INSERT INTO public.activities VALUES ('exec_66419948e81555980355ef375b360', 'model:1', 4, '', 'model', 'gpt-5.6-luna', 'desk', '', 'failed', 1, '', 0, 0, 1798910889708132, 1798910889718966, '', 'The call to model ''gpt-5.6-luna'' failed. The provider answered 400: The [redacted] provider failed this request.', '\x7b226166746572223a342c22636f6e74657874223a226633303635303534336532366365313433326431633039633662623430393938222c2273706563223a223938363163346163313032613631353561646539616336346536316637616130222c226b6570745f6974656d73223a312c2270726f7669646572223a226f70656e6169227d', '\x5b7b22617267756d656e7473223a227b5c227469746c655c223a205c22556c79737365735c227d222c2263616c6c5f6964223a2263616c6c5f32222c226e616d65223a226c656e64222c2274797065223a2266756e6374696f6e5f63616c6c222c226964223a2266635f303030303030303030303030303030303030313730303030222c22737461747573223a22636f6d706c65746564227d2c7b2263616c6c5f6964223a2263616c6c5f32222c226f7574707574223a224c656e7420556c79737365732e222c2274797065223a2266756e6374696f6e5f63616c6c5f6f7574707574227d5d', '\x', 5, '\x7b22726169736564223a7b2274797065223a224150495374617475734572726f72222c226d657373616765223a225468652070726f766964657220616e737765726564203430303a20546865205b72656461637465645d2070726f7669646572206661696c6564207468697320726571756573742e222c22737461747573223a3430302c22636f6465223a226c6c6d5f696e766f636174696f6e5f6661696c6564227d7d', 1798910889718998);
+INSERT INTO public.activities VALUES ('exec_664199491a0d3b00a21696d690da8', 'failed_turns', 0, '', 'value', '', '', '', 'completed', 1, '', 0, 0, NULL, 1798910889820380, '', '', '\x7b226166746572223a307d', '\x', '\x5b7b226d657373616765223a224c656e64206d6520556c79737365732e222c22636f6e74657874223a7b226e616d65223a22416461227d2c2263616c6c73223a5b7b2263616c6c5f6964223a2263616c6c5f336337343731356539613163373236613232636661333964222c226e616d65223a226c656e64222c22617267756d656e7473223a227b5c227469746c655c223a205c22556c79737365735c227d222c226f7574707574223a224c656e7420556c79737365732e222c226368616e676573223a5b7b226f70223a22617070656e64222c2270617468223a5b226c6f616e73225d2c2276616c7565223a5b22556c7973736573225d7d5d7d5d2c22636f6e74656e74223a5b5d7d5d', 1, NULL, 1798910889820395);
+INSERT INTO public.activities VALUES ('exec_664199491a0d3b00a21696d690da8', 'instructions:0', 1, '', 'value', '', '', '', 'completed', 1, '', 0, 0, NULL, 1798910889838999, '', '', '\x7b226166746572223a312c22636f6e74657874223a226633303635303534336532366365313433326431633039633662623430393938227d', '\x', '\x2248656c70204164612c2077686f2068617320626f72726f776564205b27556c7973736573275d2e22', 2, NULL, 1798910889839007);
+INSERT INTO public.activities VALUES ('exec_664199491a0d3b00a21696d690da8', 'model:0', 2, '', 'model', 'gpt-5.6-luna', 'desk', '', 'completed', 1, '', 0, 0, 1798910889852121, 1798910889860926, '', '', '\x7b226166746572223a322c22636f6e74657874223a226633303635303534336532366365313433326431633039633662623430393938222c2273706563223a223938363163346163313032613631353561646539616336346536316637616130222c227573616765223a5b31302c302c352c305d2c22636f7374223a36303030302c2270726f7669646572223a226f70656e6169222c22726573706f6e73655f6d6f64656c223a226770742d352e362d6c756e61222c22726573706f6e73655f6964223a22726573705f303030303030303030303030303030303030303030303138227d', '\x5b7b22726f6c65223a2275736572222c22636f6e74656e74223a224c656e64206d6520556c79737365732e227d2c7b2274797065223a2266756e6374696f6e5f63616c6c222c2263616c6c5f6964223a2263616c6c5f336337343731356539613163373236613232636661333964222c226e616d65223a226c656e64222c22617267756d656e7473223a227b5c227469746c655c223a205c22556c79737365735c227d222c22737461747573223a22636f6d706c65746564227d2c7b2274797065223a2266756e6374696f6e5f63616c6c5f6f7574707574222c2263616c6c5f6964223a2263616c6c5f336337343731356539613163373236613232636661333964222c226f7574707574223a224c656e7420556c79737365732e227d2c7b22726f6c65223a2275736572222c22636f6e74656e74223a22446964207468617420776f726b3f227d5d', '\x5b7b226964223a226d73675f303030303030303030303030303030303030313830303030222c2274797065223a226d657373616765222c22726f6c65223a22617373697374616e74222c22636f6e74656e74223a5b7b2274797065223a226f75747075745f74657874222c2274657874223a224974206469642e222c22616e6e6f746174696f6e73223a5b5d7d5d2c22737461747573223a22636f6d706c65746564227d5d', 3, NULL, 1798910889861005);
+INSERT INTO public.activities VALUES ('exec_6641994934b44da526f0d38233324', 'instructions:0', 0, '', 'value', '', '', '', 'completed', 1, '', 0, 0, NULL, 1798910889933893, '', '', '\x7b226166746572223a302c22636f6e74657874223a226633303635303534336532366365313433326431633039633662623430393938227d', '\x', '\x2248656c70204164612c2077686f2068617320626f72726f776564205b27556c7973736573275d2e22', 1, NULL, 1798910889933902);
+INSERT INTO public.activities VALUES ('exec_6641994934b44da526f0d38233324', 'model:0', 1, '', 'model', 'gpt-5.6-luna', 'desk', '', 'completed', 1, '', 0, 0, 1798910889946130, 1798910889956014, '', '', '\x7b226166746572223a312c22636f6e74657874223a226633303635303534336532366365313433326431633039633662623430393938222c2273706563223a223938363163346163313032613631353561646539616336346536316637616130222c22686973746f72795f7475726e73223a312c2263616c6c73223a5b226d6f64656c3a302f63616c6c3a30225d2c227573616765223a5b31302c302c352c305d2c22636f7374223a36303030302c2270726f7669646572223a226f70656e6169222c22726573706f6e73655f6d6f64656c223a226770742d352e362d6c756e61222c22726573706f6e73655f6964223a22726573705f303030303030303030303030303030303030303030303139227d', '\x5b7b22726f6c65223a2275736572222c22636f6e74656e74223a224c656e64206d652042656c6f7665642e227d5d', '\x5b7b226964223a2266635f303030303030303030303030303030303030313930303030222c2274797065223a2266756e6374696f6e5f63616c6c222c2263616c6c5f6964223a2263616c6c5f33222c226e616d65223a226c656e64222c22617267756d656e7473223a227b5c227469746c655c223a205c2242656c6f7665645c227d222c22737461747573223a22636f6d706c65746564227d5d', 2, NULL, 1798910889956076);
+INSERT INTO public.activities VALUES ('exec_6641994934b44da526f0d38233324', 'model:0/call:0', 2, '', 'tool', 'lend', 'desk', 'call_3', 'completed', 1, '084e14d2298c58b3', 1, 1, 1798910889984731, 1798910890002173, '', '', '\x7b226166746572223a322c22636f6e74657874223a226633303635303534336532366365313433326431633039633662623430393938222c22746172676574223a226d61696e3a6c656e64227d', '\x7b227469746c65223a202242656c6f766564227d', '\x4c656e742042656c6f7665642e', 3, '\x7b226368616e676573223a5b7b226f70223a22617070656e64222c2270617468223a5b226c6f616e73225d2c2276616c7565223a5b2242656c6f766564225d7d5d7d', 1798910890002255);
+INSERT INTO public.activities VALUES ('exec_6641994934b44da526f0d38233324', 'instructions:1', 3, '', 'value', '', '', '', 'completed', 1, '', 0, 0, NULL, 1798910890012496, '', '', '\x7b226166746572223a332c22636f6e74657874223a223139333161626636396463373134346138633166643139363438393362356462227d', '\x', '\x2248656c70204164612c2077686f2068617320626f72726f776564205b27556c7973736573272c202742656c6f766564275d2e22', 4, NULL, 1798910890012504);
+INSERT INTO public.activities VALUES ('exec_6641994934b44da526f0d38233324', 'model:1', 4, '', 'model', 'gpt-5.6-luna', 'desk', '', 'failed', 1, '', 0, 0, 1798910890028161, 1798910890044826, '', 'The call to model ''gpt-5.6-luna'' failed. The provider answered 400: The [redacted] provider failed this request.', '\x7b226166746572223a342c22636f6e74657874223a223139333161626636396463373134346138633166643139363438393362356462222c2273706563223a226466313666383530396362633230356562663266653262346632366533633339222c22686973746f72795f7475726e73223a312c226b6570745f6974656d73223a312c2270726f7669646572223a226f70656e6169227d', '\x5b7b22617267756d656e7473223a227b5c227469746c655c223a205c2242656c6f7665645c227d222c2263616c6c5f6964223a2263616c6c5f33222c226e616d65223a226c656e64222c2274797065223a2266756e6374696f6e5f63616c6c222c226964223a2266635f303030303030303030303030303030303030313930303030222c22737461747573223a22636f6d706c65746564227d2c7b2263616c6c5f6964223a2263616c6c5f33222c226f7574707574223a224c656e742042656c6f7665642e222c2274797065223a2266756e6374696f6e5f63616c6c5f6f7574707574227d5d', '\x', 5, '\x7b22726169736564223a7b2274797065223a224150495374617475734572726f72222c226d657373616765223a225468652070726f766964657220616e737765726564203430303a20546865205b72656461637465645d2070726f7669646572206661696c6564207468697320726571756573742e222c22737461747573223a3430302c22636f6465223a226c6c6d5f696e766f636174696f6e5f6661696c6564227d7d', 1798910890044863);
+INSERT INTO public.activities VALUES ('exec_66419949644e287b17c8b041fd32b', 'model:0', 1, '', 'model', 'gpt-5.6-luna', 'desk', '', 'completed', 1, '', 0, 0, 1798910890134024, 1798910890147286, '', '', '\x7b226166746572223a312c22636f6e74657874223a226363656638343634656339663933316639356639613635356330663838383130222c2273706563223a223334633163346331303462306136646532363930356535613538333338653635222c227573616765223a5b32303030302c302c352c305d2c22636f7374223a34303034303030302c2270726f7669646572223a226f70656e6169222c22726573706f6e73655f6d6f64656c223a226770742d352e362d6c756e61222c22726573706f6e73655f6964223a22726573705f303030303030303030303030303030303030303030303161227d', '\x5b7b22726f6c65223a2275736572222c22636f6e74656e74223a2249206c696b65207365612073746f726965732e227d5d', '\x5b7b226964223a226d73675f303030303030303030303030303030303030316130303030222c2274797065223a226d657373616765222c22726f6c65223a22617373697374616e74222c22636f6e74656e74223a5b7b2274797065223a226f75747075745f74657874222c2274657874223a224e6f7465642e222c22616e6e6f746174696f6e73223a5b5d7d5d2c22737461747573223a22636f6d706c65746564227d5d', 2, NULL, 1798910890147352);
+INSERT INTO public.activities VALUES ('exec_664199488699035606b6631297741', 'model:0', 1, '', 'model', 'gpt-5.6-luna', 'desk', '', 'completed', 1, '', 0, 0, 1798910889252761, 1798910889274720, '', '', '\x7b226166746572223a312c22636f6e74657874223a226561363937336336343433663463646535646135656230376437643761383363222c2273706563223a223362363862643539393133623665653663666265323239663237616137313966222c2263616c6c73223a5b226d6f64656c3a302f63616c6c3a30225d2c227573616765223a5b31302c302c352c305d2c22636f7374223a36303030302c2270726f7669646572223a226f70656e6169222c22726573706f6e73655f6d6f64656c223a226770742d352e362d6c756e61222c22726573706f6e73655f6964223a22726573705f303030303030303030303030303030303030303030303134222c226861735f726561736f6e696e67223a747275657d', '\x5b7b22726f6c65223a2275736572222c22636f6e74656e74223a5b7b2274797065223a22696e7075745f74657874222c2274657874223a2254686973206f6e652e227d2c7b2274797065223a22696e7075745f696d616765222c22696d6167655f75726c223a22646174613a696d6167652f706e673b6261736536342c6956424f5277304b47676f414141414e53556845556741414141674141414149434149414141424c62536e634141414130306c4551565234415148494144662f414d30484c4e692b623539697245774a776f4947352b4e566c4b70724e43396443674136586b68432b72516f39324c6d346f4c6c77575638654d4f705a374e6e456573414f51616e794741396364514a3536564e6837334239775243416e717648366c6241482b47574a56343330506b45785a36364e6e63367a64324b444f42476e476e4977427a68695a494c32484749336c69664d456b314559595047354e6e71476c7063774139793468514d4d45766678714965586f45686457694458556c2f73684b346130414a356c617338475152616143316e3035696c446e79585a314756503749314947514437514e613673736a67456878454775595570376a5a4b70495a7278374f683151726b31774d743969774c6741414141424a52553545726b4a6767673d3d227d5d7d5d', '\x5b7b226964223a2272735f303030303030303030303030303030303030313430303030222c2274797065223a22726561736f6e696e67222c2273756d6d617279223a5b7b2274797065223a2273756d6d6172795f74657874222c2274657874223a2254686520636f766572207361797320456d6d612e227d5d2c22656e637279707465645f636f6e74656e74223a22656e637279707465643a54686520636f766572207361797320456d6d612e222c22737461747573223a22636f6d706c65746564227d2c7b226964223a2266635f303030303030303030303030303030303030313430303031222c2274797065223a2266756e6374696f6e5f63616c6c222c2263616c6c5f6964223a2263616c6c5f31222c226e616d65223a226c656e64222c22617267756d656e7473223a227b5c227469746c655c223a205c22456d6d615c227d222c22737461747573223a22636f6d706c65746564227d5d', 2, NULL, 1798910889274805);
+INSERT INTO public.activities VALUES ('exec_664199488699035606b6631297741', 'model:0/call:0', 2, '', 'tool', 'lend', 'desk', 'call_1', 'completed', 1, 'ec1745dd8f55f75a', 1, 1, 1798910889304026, 1798910889328680, '', '', '\x7b226166746572223a322c22636f6e74657874223a226561363937336336343433663463646535646135656230376437643761383363222c22746172676574223a226d61696e3a6c656e64227d', '\x7b227469746c65223a2022456d6d61227d', '\x4c656e7420456d6d612e', 3, '\x7b226368616e676573223a5b7b226f70223a22617070656e64222c2270617468223a5b226c6f616e73225d2c2276616c7565223a5b22456d6d61225d7d5d7d', 1798910889328766);
+INSERT INTO public.activities VALUES ('exec_664199488699035606b6631297741', 'instructions:1', 3, '', 'value', '', '', '', 'completed', 1, '', 0, 0, NULL, 1798910889338603, '', '', '\x7b226166746572223a332c22636f6e74657874223a223762326261633231333933336630306439323261643130316664346437653166227d', '\x', '\x2248656c70204164612c2077686f2068617320626f72726f776564205b27456d6d61275d2e22', 4, NULL, 1798910889338610);
+INSERT INTO public.activities VALUES ('exec_664199488699035606b6631297741', 'model:1', 4, '', 'model', 'gpt-5.6-luna', 'desk', '', 'completed', 1, '', 0, 0, 1798910889349550, 1798910889364499, '', '', '\x7b226166746572223a342c22636f6e74657874223a223762326261633231333933336630306439323261643130316664346437653166222c2273706563223a226235353235613738346237336431613063613934386436313430383233373761222c226b6570745f6974656d73223a312c227573616765223a5b31302c302c352c305d2c22636f7374223a36303030302c2270726f7669646572223a226f70656e6169222c22726573706f6e73655f6d6f64656c223a226770742d352e362d6c756e61222c22726573706f6e73655f6964223a22726573705f303030303030303030303030303030303030303030303135227d', '\x5b7b226964223a2272735f303030303030303030303030303030303030313430303030222c2273756d6d617279223a5b7b2274657874223a2254686520636f766572207361797320456d6d612e222c2274797065223a2273756d6d6172795f74657874227d5d2c2274797065223a22726561736f6e696e67222c22656e637279707465645f636f6e74656e74223a22656e637279707465643a54686520636f766572207361797320456d6d612e222c22737461747573223a22636f6d706c65746564227d2c7b22617267756d656e7473223a227b5c227469746c655c223a205c22456d6d615c227d222c2263616c6c5f6964223a2263616c6c5f31222c226e616d65223a226c656e64222c2274797065223a2266756e6374696f6e5f63616c6c222c226964223a2266635f303030303030303030303030303030303030313430303031222c22737461747573223a22636f6d706c65746564227d2c7b2263616c6c5f6964223a2263616c6c5f31222c226f7574707574223a224c656e7420456d6d612e222c2274797065223a2266756e6374696f6e5f63616c6c5f6f7574707574227d5d', '\x5b7b226964223a226d73675f303030303030303030303030303030303030313530303030222c2274797065223a226d657373616765222c22726f6c65223a22617373697374616e74222c22636f6e74656e74223a5b7b2274797065223a226f75747075745f74657874222c2274657874223a22497420697320796f7572732e222c22616e6e6f746174696f6e73223a5b5d7d5d2c22737461747573223a22636f6d706c65746564227d5d', 5, NULL, 1798910889364565);
+INSERT INTO public.activities VALUES ('exec_66419948c4cbbbc014d17721d970e', 'instructions:0', 0, '', 'value', '', '', '', 'completed', 1, '', 0, 0, NULL, 1798910889503454, '', '', '\x7b226166746572223a302c22636f6e74657874223a223762326261633231333933336630306439323261643130316664346437653166227d', '\x', '\x2248656c70204164612c2077686f2068617320626f72726f776564205b27456d6d61275d2e22', 1, NULL, 1798910889503462);
+INSERT INTO public.activities VALUES ('exec_66419948c4cbbbc014d17721d970e', 'model:0', 1, '', 'model', 'gpt-5.6-luna', 'desk', '', 'completed', 1, '', 0, 0, 1798910889523148, 1798910889542578, '', '', '\x7b226166746572223a312c22636f6e74657874223a223762326261633231333933336630306439323261643130316664346437653166222c2273706563223a226235353235613738346237336431613063613934386436313430383233373761222c22686973746f72795f7475726e73223a312c227573616765223a5b31302c302c352c305d2c22636f7374223a36303030302c2270726f7669646572223a226f70656e6169222c22726573706f6e73655f6d6f64656c223a226770742d352e362d6c756e61222c22726573706f6e73655f6964223a22726573705f303030303030303030303030303030303030303030303136227d', '\xff000000000000353e93c41b5b7b22726f6c65223a2275736572222c22636f6e74656e74223a2292d9406466616135363463393435393862613337383435666136343938383639653030313337393461376365646566326130306462363232616363643035323462663201c403227d5d', '\xff000000000000287f93c4735b7b226964223a226d73675f303030303030303030303030303030303030313630303030222c2274797065223a226d657373616765222c22726f6c65223a22617373697374616e74222c22636f6e74656e74223a5b7b2274797065223a226f75747075745f74657874222c2274657874223a2292d9406336363738616530346334623734373231313461333538653366323635366531356465383465633464323833396638383562313630616539396537396636653001c42b222c22616e6e6f746174696f6e73223a5b5d7d5d2c22737461747573223a22636f6d706c65746564227d5d', 2, NULL, 1798910889542652);
+INSERT INTO public.activities VALUES ('exec_66419948e81555980355ef375b360', 'instructions:0', 0, '', 'value', '', '', '', 'completed', 1, '', 0, 0, NULL, 1798910889616495, '', '', '\x7b226166746572223a302c22636f6e74657874223a226561363937336336343433663463646535646135656230376437643761383363227d', '\x', '\x2248656c70204164612c2077686f2068617320626f72726f776564205b5d2e22', 1, NULL, 1798910889616503);
+INSERT INTO public.activities VALUES ('exec_66419948e81555980355ef375b360', 'model:0', 1, '', 'model', 'gpt-5.6-luna', 'desk', '', 'completed', 1, '', 0, 0, 1798910889623974, 1798910889640549, '', '', '\x7b226166746572223a312c22636f6e74657874223a226561363937336336343433663463646535646135656230376437643761383363222c2273706563223a223362363862643539393133623665653663666265323239663237616137313966222c2263616c6c73223a5b226d6f64656c3a302f63616c6c3a30225d2c227573616765223a5b31302c302c352c305d2c22636f7374223a36303030302c2270726f7669646572223a226f70656e6169222c22726573706f6e73655f6d6f64656c223a226770742d352e362d6c756e61222c22726573706f6e73655f6964223a22726573705f303030303030303030303030303030303030303030303137227d', '\x5b7b22726f6c65223a2275736572222c22636f6e74656e74223a224c656e64206d6520556c79737365732e227d5d', '\x5b7b226964223a2266635f303030303030303030303030303030303030313730303030222c2274797065223a2266756e6374696f6e5f63616c6c222c2263616c6c5f6964223a2263616c6c5f32222c226e616d65223a226c656e64222c22617267756d656e7473223a227b5c227469746c655c223a205c22556c79737365735c227d222c22737461747573223a22636f6d706c65746564227d5d', 2, NULL, 1798910889640617);
+INSERT INTO public.activities VALUES ('exec_66419949793ae3b2f3d69b47f816e', 'summary:0/model:0', 0, 'summary:0', 'model', 'gpt-5.6-luna', 'desk', '', 'completed', 1, '', 0, 0, 1798910890217000, 1798910890226870, '', '', '\x7b226166746572223a302c22636f6e74657874223a226363656638343634656339663933316639356639613635356330663838383130222c2268696464656e223a747275652c2273706563223a223761343864316135313533636632663736323136323062333537383834336565222c227769746868656c64223a747275652c227573616765223a5b31302c302c352c305d2c22636f7374223a36303030302c2270726f7669646572223a226f70656e6169222c22726573706f6e73655f6d6f64656c223a226770742d352e362d6c756e61222c22726573706f6e73655f6964223a22726573705f303030303030303030303030303030303030303030303162227d', '\x5b7b22726f6c65223a2275736572222c22636f6e74656e74223a22436f6e766572736174696f6e3a5c6e757365723a2049206c696b65207365612073746f726965732e5c6e617373697374616e743a204e6f7465642e227d5d', '\x5b7b226964223a226d73675f303030303030303030303030303030303030316230303030222c2274797065223a226d657373616765222c22726f6c65223a22617373697374616e74222c22636f6e74656e74223a5b7b2274797065223a226f75747075745f74657874222c2274657874223a22546865206d656d626572206c696b657320746865207365612e222c22616e6e6f746174696f6e73223a5b5d7d5d2c22737461747573223a22636f6d706c65746564227d5d', 1, NULL, 1798910890226925);
+INSERT INTO public.activities VALUES ('exec_66419949793ae3b2f3d69b47f816e', 'instructions:0', 1, '', 'value', '', '', '', 'completed', 1, '', 0, 0, NULL, 1798910890246328, '', '', '\x7b226166746572223a312c22636f6e74657874223a226363656638343634656339663933316639356639613635356330663838383130227d', '\x', '\x2248656c7020612067756573742c2077686f2068617320626f72726f776564205b5d2e22', 2, NULL, 1798910890246337);
+INSERT INTO public.activities VALUES ('exec_66419949793ae3b2f3d69b47f816e', 'model:0', 2, '', 'model', 'gpt-5.6-luna', 'desk', '', 'completed', 1, '', 0, 0, 1798910890256148, 1798910890266811, '', '', '\x7b226166746572223a322c22636f6e74657874223a226363656638343634656339663933316639356639613635356330663838383130222c2273706563223a223334633163346331303462306136646532363930356535613538333338653635222c227573616765223a5b31302c302c352c305d2c22636f7374223a36303030302c2270726f7669646572223a226f70656e6169222c22726573706f6e73655f6d6f64656c223a226770742d352e362d6c756e61222c22726573706f6e73655f6964223a22726573705f303030303030303030303030303030303030303030303163227d', '\x5b7b22726f6c65223a2275736572222c22636f6e74656e74223a22416e792069646561733f227d5d', '\x5b7b226964223a226d73675f303030303030303030303030303030303030316330303030222c2274797065223a226d657373616765222c22726f6c65223a22617373697374616e74222c22636f6e74656e74223a5b7b2274797065223a226f75747075745f74657874222c2274657874223a22547279204d6f62792d4469636b2e222c22616e6e6f746174696f6e73223a5b5d7d5d2c22737461747573223a22636f6d706c65746564227d5d', 3, NULL, 1798910890266874);
+INSERT INTO public.activities VALUES ('exec_6641994996355cb38652cb411722c', 'instructions:0', 0, '', 'value', '', '', '', 'completed', 1, '', 0, 0, NULL, 1798910890332669, '', '', '\x7b226166746572223a302c22636f6e74657874223a226561363937336336343433663463646535646135656230376437643761383363227d', '\x', '\x2248656c70204164612c2077686f2068617320626f72726f776564205b5d2e22', 1, NULL, 1798910890332677);
+INSERT INTO public.activities VALUES ('exec_6641994996355cb38652cb411722c', 'model:0', 1, '', 'model', 'gpt-5.6-luna', 'desk', '', 'completed', 1, '', 0, 0, 1798910890341234, 1798910890355205, '', '', '\x7b226166746572223a312c22636f6e74657874223a226561363937336336343433663463646535646135656230376437643761383363222c2273706563223a223362363862643539393133623665653663666265323239663237616137313966222c2263616c6c73223a5b226d6f64656c3a302f63616c6c3a30225d2c227573616765223a5b31302c302c352c305d2c22636f7374223a36303030302c2270726f7669646572223a226f70656e6169222c22726573706f6e73655f6d6f64656c223a226770742d352e362d6c756e61222c22726573706f6e73655f6964223a22726573705f303030303030303030303030303030303030303030303164227d', '\x5b7b22726f6c65223a2275736572222c22636f6e74656e74223a224c656e64206d652044756e652c20616e6420776169766520332e227d5d', '\x5b7b226964223a2266635f303030303030303030303030303030303030316430303030222c2274797065223a2266756e6374696f6e5f63616c6c222c2263616c6c5f6964223a2263616c6c5f34222c226e616d65223a226c656e64222c22617267756d656e7473223a227b5c227469746c655c223a205c2244756e655c227d222c22737461747573223a22636f6d706c65746564227d5d', 2, NULL, 1798910890355264);
+INSERT INTO public.activities VALUES ('exec_6641994996355cb38652cb411722c', 'model:0/call:0', 2, '', 'tool', 'lend', 'desk', 'call_4', 'completed', 1, '8f3f297c07616079', 1, 1, 1798910890370952, 1798910890386325, '', '', '\x7b226166746572223a322c22636f6e74657874223a226561363937336336343433663463646535646135656230376437643761383363222c22746172676574223a226d61696e3a6c656e64227d', '\x7b227469746c65223a202244756e65227d', '\x4c656e742044756e652e', 3, '\x7b226368616e676573223a5b7b226f70223a22617070656e64222c2270617468223a5b226c6f616e73225d2c2276616c7565223a5b2244756e65225d7d5d7d', 1798910890386406);
+INSERT INTO public.activities VALUES ('exec_6641994996355cb38652cb411722c', 'instructions:1', 3, '', 'value', '', '', '', 'completed', 1, '', 0, 0, NULL, 1798910890396946, '', '', '\x7b226166746572223a332c22636f6e74657874223a226631656638343135353230346331626137626261633639663739393933386238227d', '\x', '\x2248656c70204164612c2077686f2068617320626f72726f776564205b2744756e65275d2e22', 4, NULL, 1798910890396956);
+INSERT INTO public.activities VALUES ('exec_6641994996355cb38652cb411722c', 'model:1', 4, '', 'model', 'gpt-5.6-luna', 'desk', '', 'completed', 1, '', 0, 0, 1798910890412456, 1798910890426489, '', '', '\x7b226166746572223a342c22636f6e74657874223a226631656638343135353230346331626137626261633639663739393933386238222c2273706563223a226163303930333939656264363234336436373237393539613561333436363365222c226b6570745f6974656d73223a312c2263616c6c73223a5b226d6f64656c3a312f63616c6c3a30225d2c227573616765223a5b31302c302c352c305d2c22636f7374223a36303030302c2270726f7669646572223a226f70656e6169222c22726573706f6e73655f6d6f64656c223a226770742d352e362d6c756e61222c22726573706f6e73655f6964223a22726573705f303030303030303030303030303030303030303030303165227d', '\x5b7b22617267756d656e7473223a227b5c227469746c655c223a205c2244756e655c227d222c2263616c6c5f6964223a2263616c6c5f34222c226e616d65223a226c656e64222c2274797065223a2266756e6374696f6e5f63616c6c222c226964223a2266635f303030303030303030303030303030303030316430303030222c22737461747573223a22636f6d706c65746564227d2c7b2263616c6c5f6964223a2263616c6c5f34222c226f7574707574223a224c656e742044756e652e222c2274797065223a2266756e6374696f6e5f63616c6c5f6f7574707574227d5d', '\x5b7b226964223a2266635f303030303030303030303030303030303030316530303030222c2274797065223a2266756e6374696f6e5f63616c6c222c2263616c6c5f6964223a2263616c6c5f35222c226e616d65223a2277616976655f66696e65222c22617267756d656e7473223a227b5c22616d6f756e745c223a20337d222c22737461747573223a22636f6d706c65746564227d5d', 5, NULL, 1798910890426548);
+INSERT INTO public.activities VALUES ('exec_6641994996355cb38652cb411722c', 'model:1/call:0', 5, '', 'tool', 'waive_fine', 'desk', 'call_5', 'pending', 1, '', 0, 0, NULL, NULL, '', '', '\x7b22746172676574223a226d61696e3a77616976655f66696e65222c226e656564735f617070726f76616c223a747275652c2272657065617461626c65223a66616c73657d', '\x7b22616d6f756e74223a20337d', '\x', 0, NULL, 0);
+INSERT INTO public.activities VALUES ('exec_6641994996355cb38652cb411722c', 'model:1/call:0/approval', 7, '', 'approval', 'waive_fine', 'desk', 'call_5', 'pending', 1, '', 0, 0, 1798910890437421, NULL, '', '', '\x7b226166746572223a352c22636f6e74657874223a226631656638343135353230346331626137626261633639663739393933386238227d', '\x7b22616d6f756e74223a20337d', '\x', 0, NULL, 0);
+INSERT INTO public.activities VALUES ('exec_66419949ca293d5a50658f8c4b457', 'instructions:0', 0, '', 'value', '', '', '', 'completed', 1, '', 0, 0, NULL, 1798910890543942, '', '', '\x7b226166746572223a302c22636f6e74657874223a226561363937336336343433663463646535646135656230376437643761383363227d', '\x', '\x2248656c70204164612c2077686f2068617320626f72726f776564205b5d2e22', 1, NULL, 1798910890543948);
+INSERT INTO public.activities VALUES ('exec_66419949ca293d5a50658f8c4b457', 'model:0', 1, '', 'model', 'gpt-5.6-luna', 'desk', '', 'completed', 1, '', 0, 0, 1798910890553832, 1798910890570917, '', '', '\x7b226166746572223a312c22636f6e74657874223a226561363937336336343433663463646535646135656230376437643761383363222c2273706563223a223362363862643539393133623665653663666265323239663237616137313966222c2263616c6c73223a5b226d6f64656c3a302f63616c6c3a30225d2c227573616765223a5b31302c302c352c305d2c22636f7374223a36303030302c2270726f7669646572223a226f70656e6169222c22726573706f6e73655f6d6f64656c223a226770742d352e362d6c756e61222c22726573706f6e73655f6964223a22726573705f303030303030303030303030303030303030303030303166227d', '\x5b7b22726f6c65223a2275736572222c22636f6e74656e74223a22576169766520392e227d5d', '\x5b7b226964223a2266635f303030303030303030303030303030303030316630303030222c2274797065223a2266756e6374696f6e5f63616c6c222c2263616c6c5f6964223a2263616c6c5f36222c226e616d65223a2277616976655f66696e65222c22617267756d656e7473223a227b5c22616d6f756e745c223a20397d222c22737461747573223a22636f6d706c65746564227d5d', 2, NULL, 1798910890571196);
+INSERT INTO public.activities VALUES ('exec_66419949ca293d5a50658f8c4b457', 'model:0/call:0/approval', 4, '', 'approval', 'waive_fine', 'desk', 'call_6', 'completed', 1, '', 0, 0, 1798910890589918, 1798910890871089, '', '', '\x7b226166746572223a322c22636f6e74657874223a226561363937336336343433663463646535646135656230376437643761383363222c22616e7377657265645f6279223a226c6f63616c222c226f6e5f626568616c665f6f66223a2264616e61222c226e6f7465223a2248616c6620697320656e6f7567682e227d', '\x7b22616d6f756e74223a20397d', '\x7b22636f6e6669726d6564223a747275652c2261726773223a7b22616d6f756e74223a347d7d', 3, '\x7b226564697465645f61726773223a227b5c22616d6f756e745c223a347d222c226e6f74696365223a225b54686520706572736f6e2077686f20617070726f76656420746869732063616c6c207265706c616365642069747320617267756d656e747320776974683a207b5c22616d6f756e745c223a347d5d227d', 1798910890928191);
+INSERT INTO public.activities VALUES ('exec_66419949ca293d5a50658f8c4b457', 'model:0/call:0', 2, '', 'tool', 'waive_fine', 'desk', 'call_6', 'completed', 1, 'b7e1b9c4b6fee927', 1, 0, 1798910890950504, 1798910890966218, '', '', '\x7b226166746572223a332c22636f6e74657874223a226561363937336336343433663463646535646135656230376437643761383363222c22746172676574223a226d61696e3a77616976655f66696e65222c226e656564735f617070726f76616c223a747275652c2272657065617461626c65223a66616c73652c226f726967696e616c5f696e707574223a227b5c22616d6f756e745c223a20397d227d', '\x7b22616d6f756e74223a347d', '\x576169766564203420666f72204164612e', 4, NULL, 1798910890966314);
+INSERT INTO public.activities VALUES ('exec_66419949ca293d5a50658f8c4b457', 'instructions:1', 5, '', 'value', '', '', '', 'completed', 1, '', 0, 0, NULL, 1798910890977254, '', '', '\x7b226166746572223a342c22636f6e74657874223a226561363937336336343433663463646535646135656230376437643761383363227d', '\x', '\x2248656c70204164612c2077686f2068617320626f72726f776564205b5d2e22', 5, NULL, 1798910890977264);
+INSERT INTO public.activities VALUES ('exec_66419949ca293d5a50658f8c4b457', 'model:1', 6, '', 'model', 'gpt-5.6-luna', 'desk', '', 'completed', 1, '', 0, 0, 1798910890986481, 1798910890994089, '', '', '\x7b226166746572223a352c22636f6e74657874223a226561363937336336343433663463646535646135656230376437643761383363222c2273706563223a223362363862643539393133623665653663666265323239663237616137313966222c226b6570745f6974656d73223a312c227573616765223a5b31302c302c352c305d2c22636f7374223a36303030302c2270726f7669646572223a226f70656e6169222c22726573706f6e73655f6d6f64656c223a226770742d352e362d6c756e61222c22726573706f6e73655f6964223a22726573705f303030303030303030303030303030303030303030303230227d', '\x5b7b22617267756d656e7473223a227b5c22616d6f756e745c223a20397d222c2263616c6c5f6964223a2263616c6c5f36222c226e616d65223a2277616976655f66696e65222c2274797065223a2266756e6374696f6e5f63616c6c222c226964223a2266635f303030303030303030303030303030303030316630303030222c22737461747573223a22636f6d706c65746564227d2c7b2263616c6c5f6964223a2263616c6c5f36222c226f7574707574223a225b54686520706572736f6e2077686f20617070726f76656420746869732063616c6c207265706c616365642069747320617267756d656e747320776974683a207b5c22616d6f756e745c223a347d5d5c6e576169766564203420666f72204164612e222c2274797065223a2266756e6374696f6e5f63616c6c5f6f7574707574227d5d', '\x5b7b226964223a226d73675f303030303030303030303030303030303030323030303030222c2274797065223a226d657373616765222c22726f6c65223a22617373697374616e74222c22636f6e74656e74223a5b7b2274797065223a226f75747075745f74657874222c2274657874223a22492077616976656420342e222c22616e6e6f746174696f6e73223a5b5d7d5d2c22737461747573223a22636f6d706c65746564227d5d', 6, NULL, 1798910890994154);
+INSERT INTO public.activities VALUES ('exec_6641994a45f35dee5e7b2a2899b1f', 'instructions:0', 0, '', 'value', '', '', '', 'completed', 1, '', 0, 0, NULL, 1798910891039780, '', '', '\x7b226166746572223a302c22636f6e74657874223a226561363937336336343433663463646535646135656230376437643761383363227d', '\x', '\x2248656c70204164612c2077686f2068617320626f72726f776564205b5d2e22', 1, NULL, 1798910891039789);
+INSERT INTO public.activities VALUES ('exec_6641994a45f35dee5e7b2a2899b1f', 'model:0', 1, '', 'model', 'gpt-5.6-luna', 'desk', '', 'completed', 1, '', 0, 0, 1798910891047511, 1798910891055259, '', '', '\x7b226166746572223a312c22636f6e74657874223a226561363937336336343433663463646535646135656230376437643761383363222c2273706563223a223362363862643539393133623665653663666265323239663237616137313966222c22686973746f72795f7475726e73223a312c2263616c6c73223a5b226d6f64656c3a302f63616c6c3a30222c226d6f64656c3a302f63616c6c3a31225d2c227573616765223a5b31302c302c352c305d2c22636f7374223a36303030302c2270726f7669646572223a226f70656e6169222c22726573706f6e73655f6d6f64656c223a226770742d352e362d6c756e61222c22726573706f6e73655f6964223a22726573705f303030303030303030303030303030303030303030303231227d', '\x5b7b22726f6c65223a2275736572222c22636f6e74656e74223a225761697665203820616e6420312e227d5d', '\x5b7b226964223a2266635f303030303030303030303030303030303030323130303030222c2274797065223a2266756e6374696f6e5f63616c6c222c2263616c6c5f6964223a2263616c6c5f37222c226e616d65223a2277616976655f66696e65222c22617267756d656e7473223a227b5c22616d6f756e745c223a20387d222c22737461747573223a22636f6d706c65746564227d2c7b226964223a2266635f303030303030303030303030303030303030323130303031222c2274797065223a2266756e6374696f6e5f63616c6c222c2263616c6c5f6964223a2263616c6c5f38222c226e616d65223a2277616976655f66696e65222c22617267756d656e7473223a227b5c22616d6f756e745c223a20317d222c22737461747573223a22636f6d706c65746564227d5d', 2, NULL, 1798910891055328);
+INSERT INTO public.activities VALUES ('exec_6641994a45f35dee5e7b2a2899b1f', 'model:0/call:1', 3, '', 'tool', 'waive_fine', 'desk', 'call_8', 'pending', 1, '', 0, 0, NULL, NULL, '', '', '\x7b22746172676574223a226d61696e3a77616976655f66696e65222c226e656564735f617070726f76616c223a747275652c2272657065617461626c65223a66616c73657d', '\x7b22616d6f756e74223a20317d', '\x', 0, NULL, 0);
+INSERT INTO public.activities VALUES ('exec_6641994a45f35dee5e7b2a2899b1f', 'model:0/call:1/approval', 7, '', 'approval', 'waive_fine', 'desk', 'call_8', 'pending', 1, '', 0, 0, 1798910891070579, NULL, '', '', '\x7b226166746572223a322c22636f6e74657874223a226561363937336336343433663463646535646135656230376437643761383363227d', '\x7b22616d6f756e74223a20317d', '\x', 0, NULL, 0);
+INSERT INTO public.activities VALUES ('exec_6641994a45f35dee5e7b2a2899b1f', 'model:0/call:0', 2, '', 'tool', 'waive_fine', 'desk', 'call_7', 'pending', 1, '', 0, 0, NULL, NULL, '', '', '\x7b22746172676574223a226d61696e3a77616976655f66696e65222c226e656564735f617070726f76616c223a747275652c2272657065617461626c65223a66616c73652c226f726967696e616c5f696e707574223a227b5c22616d6f756e745c223a20387d227d', '\x7b22616d6f756e74223a357d', '\x', 0, NULL, 0);
+INSERT INTO public.activities VALUES ('exec_6641994a45f35dee5e7b2a2899b1f', 'model:0/call:0/approval', 6, '', 'approval', 'waive_fine', 'desk', 'call_7', 'completed', 1, '', 0, 0, 1798910891070577, 1798910891100851, '', '', '\x7b226166746572223a322c22636f6e74657874223a226561363937336336343433663463646535646135656230376437643761383363222c22616e7377657265645f6279223a226c6f63616c227d', '\x7b22616d6f756e74223a20387d', '\x7b22636f6e6669726d6564223a747275652c2261726773223a7b22616d6f756e74223a357d7d', 0, '\x7b226564697465645f61726773223a227b5c22616d6f756e745c223a357d222c226e6f74696365223a225b54686520706572736f6e2077686f20617070726f76656420746869732063616c6c207265706c616365642069747320617267756d656e747320776974683a207b5c22616d6f756e745c223a357d5d227d', 0);
+INSERT INTO public.activities VALUES ('exec_6641994a5ee3bcef6aacf78a46526', 'instructions:0', 0, '', 'value', '', '', '', 'completed', 1, '', 0, 0, NULL, 1798910891151315, '', '', '\x7b226166746572223a302c22636f6e74657874223a226363656638343634656339663933316639356639613635356330663838383130227d', '\x', '\x2248656c7020612067756573742c2077686f2068617320626f72726f776564205b5d2e22', 1, NULL, 1798910891151322);
+INSERT INTO public.activities VALUES ('exec_6641994a5ee3bcef6aacf78a46526', 'model:0', 1, '', 'model', 'gpt-5.6-luna', 'desk', '', 'completed', 1, '', 0, 0, 1798910891158414, 1798910891171783, '', '', '\x7b226166746572223a312c22636f6e74657874223a226363656638343634656339663933316639356639613635356330663838383130222c2273706563223a223334633163346331303462306136646532363930356535613538333338653635222c2263616c6c73223a5b226d6f64656c3a302f63616c6c3a30225d2c227573616765223a5b31302c302c352c305d2c22636f7374223a36303030302c2270726f7669646572223a226f70656e6169222c22726573706f6e73655f6d6f64656c223a226770742d352e362d6c756e61222c22726573706f6e73655f6964223a22726573705f303030303030303030303030303030303030303030303232227d', '\x5b7b22726f6c65223a2275736572222c22636f6e74656e74223a224c656e64206d65204b696d2e227d5d', '\x5b7b226964223a2266635f303030303030303030303030303030303030323230303030222c2274797065223a2266756e6374696f6e5f63616c6c222c2263616c6c5f6964223a2263616c6c5f39222c226e616d65223a226c656e64222c22617267756d656e7473223a227b5c227469746c655c223a205c224b696d5c227d222c22737461747573223a22636f6d706c65746564227d5d', 2, NULL, 1798910891171853);
+INSERT INTO public.activities VALUES ('exec_6641994a5ee3bcef6aacf78a46526', 'model:0/call:0', 2, '', 'tool', 'lend', 'desk', 'call_9', 'completed', 1, 'd44ce775e25702af', 1, 1, 1798910891190528, 1798910891208969, '', '', '\x7b226166746572223a322c22636f6e74657874223a226363656638343634656339663933316639356639613635356330663838383130222c22746172676574223a226d61696e3a6c656e64227d', '\x7b227469746c65223a20224b696d227d', '\x4c656e74204b696d2e', 3, '\x7b226368616e676573223a5b7b226f70223a22617070656e64222c2270617468223a5b226c6f616e73225d2c2276616c7565223a5b224b696d225d7d5d7d', 1798910891209057);
+INSERT INTO public.activities VALUES ('exec_6641994a5ee3bcef6aacf78a46526', 'instructions:1', 3, '', 'value', '', '', '', 'completed', 1, '', 0, 0, NULL, 1798910891220674, '', '', '\x7b226166746572223a332c22636f6e74657874223a223737613631643036303165356665666233616262656539323730303966383866227d', '\x', '\x2248656c7020612067756573742c2077686f2068617320626f72726f776564205b274b696d275d2e22', 4, NULL, 1798910891220683);
+INSERT INTO public.activities VALUES ('exec_6641994a5ee3bcef6aacf78a46526', 'model:1', 4, '', 'model', 'gpt-5.6-luna', 'desk', '', 'completed', 1, '', 0, 0, 1798910891230870, 1798910891234806, '', '', '\x7b226166746572223a342c22636f6e74657874223a223737613631643036303165356665666233616262656539323730303966383866222c2273706563223a226265333832366638303762646163656464396364623362303636373033376236222c226b6570745f6974656d73223a312c227573616765223a5b31302c302c352c305d2c22636f7374223a36303030302c2270726f7669646572223a226f70656e6169222c22726573706f6e73655f6d6f64656c223a226770742d352e362d6c756e61222c22726573706f6e73655f6964223a22726573705f303030303030303030303030303030303030303030303233227d', '\x5b7b22617267756d656e7473223a227b5c227469746c655c223a205c224b696d5c227d222c2263616c6c5f6964223a2263616c6c5f39222c226e616d65223a226c656e64222c2274797065223a2266756e6374696f6e5f63616c6c222c226964223a2266635f303030303030303030303030303030303030323230303030222c22737461747573223a22636f6d706c65746564227d2c7b2263616c6c5f6964223a2263616c6c5f39222c226f7574707574223a224c656e74204b696d2e222c2274797065223a2266756e6374696f6e5f63616c6c5f6f7574707574227d5d', '\x5b7b226964223a226d73675f303030303030303030303030303030303030323330303030222c2274797065223a226d657373616765222c22726f6c65223a22617373697374616e74222c22636f6e74656e74223a5b7b2274797065223a226f75747075745f74657874222c2274657874223a224b696d20697320796f7572732e222c22616e6e6f746174696f6e73223a5b5d7d5d2c22737461747573223a22636f6d706c65746564227d5d', 5, NULL, 1798910891234867);
+INSERT INTO public.activities VALUES ('exec_6641994a8234c7c7a98d0b934a80b', 'instructions:0', 0, '', 'value', '', '', '', 'completed', 1, '', 0, 0, NULL, 1798910891293761, '', '', '\x7b226166746572223a302c22636f6e74657874223a226363656638343634656339663933316639356639613635356330663838383130227d', '\x', '\x2248656c7020612067756573742c2077686f2068617320626f72726f776564205b5d2e22', 1, NULL, 1798910891293770);
+INSERT INTO public.activities VALUES ('exec_6641994a8234c7c7a98d0b934a80b', 'model:0', 1, '', 'model', 'gpt-5.6-luna', 'desk', '', 'completed', 1, '', 0, 0, 1798910891307194, 1798910891320393, '', '', '\x7b226166746572223a312c22636f6e74657874223a226363656638343634656339663933316639356639613635356330663838383130222c2273706563223a223334633163346331303462306136646532363930356535613538333338653635222c2263616c6c73223a5b226d6f64656c3a302f63616c6c3a30225d2c227573616765223a5b31302c302c352c305d2c22636f7374223a36303030302c2270726f7669646572223a226f70656e6169222c22726573706f6e73655f6d6f64656c223a226770742d352e362d6c756e61222c22726573706f6e73655f6964223a22726573705f303030303030303030303030303030303030303030303234227d', '\x5b7b22726f6c65223a2275736572222c22636f6e74656e74223a22576169766520322e227d5d', '\x5b7b226964223a2266635f303030303030303030303030303030303030323430303030222c2274797065223a2266756e6374696f6e5f63616c6c222c2263616c6c5f6964223a2263616c6c5f3130222c226e616d65223a2277616976655f66696e65222c22617267756d656e7473223a227b5c22616d6f756e745c223a20327d222c22737461747573223a22636f6d706c65746564227d5d', 2, NULL, 1798910891320459);
+INSERT INTO public.activities VALUES ('exec_6641994a8234c7c7a98d0b934a80b', 'model:0/call:0', 2, '', 'tool', 'waive_fine', 'desk', 'call_10', 'pending', 1, '', 0, 0, NULL, NULL, '', '', '\x7b22746172676574223a226d61696e3a77616976655f66696e65222c226e656564735f617070726f76616c223a747275652c2272657065617461626c65223a66616c73657d', '\x7b22616d6f756e74223a20327d', '\x', 0, NULL, 0);
+INSERT INTO public.activities VALUES ('exec_6641994a8234c7c7a98d0b934a80b', 'model:0/call:0/approval', 4, '', 'approval', 'waive_fine', 'desk', 'call_10', 'pending', 1, '', 0, 0, 1798910891336040, NULL, '', '', '\x7b226166746572223a322c22636f6e74657874223a226363656638343634656339663933316639356639613635356330663838383130227d', '\x7b22616d6f756e74223a20327d', '\x', 0, NULL, 0);
+INSERT INTO public.activities VALUES ('exec_6641994afdaab9e505fe39cc51460', 'instructions:0', 0, '', 'value', '', '', '', 'completed', 1, '', 0, 0, NULL, 1798910891843039, '', '', '\x7b226166746572223a302c22636f6e74657874223a223934636363353136303463363762656136353539616130613165643663653664227d', '\x', '\x2248656c702044692c2077686f2068617320626f72726f776564205b5d2e22', 1, NULL, 1798910891843047);
+INSERT INTO public.activities VALUES ('exec_6641994afdaab9e505fe39cc51460', 'model:0', 1, '', 'model', 'gpt-5.6-luna', 'desk', '', 'completed', 1, '', 0, 0, 1798910891851082, 1798910891863261, '', '', '\x7b226166746572223a312c22636f6e74657874223a223934636363353136303463363762656136353539616130613165643663653664222c2273706563223a226163656638343663646439626331636336316538326165633864393937326564222c2263616c6c73223a5b226d6f64656c3a302f63616c6c3a30225d2c227573616765223a5b31302c302c352c305d2c22636f7374223a36303030302c2270726f7669646572223a226f70656e6169222c22726573706f6e73655f6d6f64656c223a226770742d352e362d6c756e61222c22726573706f6e73655f6964223a22726573705f303030303030303030303030303030303030303030303235227d', '\x5b7b22726f6c65223a2275736572222c22636f6e74656e74223a224c656e64206d65204976616e686f652e227d5d', '\x5b7b226964223a2266635f303030303030303030303030303030303030323530303030222c2274797065223a2266756e6374696f6e5f63616c6c222c2263616c6c5f6964223a2263616c6c5f3131222c226e616d65223a226c656e64222c22617267756d656e7473223a227b5c227469746c655c223a205c224976616e686f655c227d222c22737461747573223a22636f6d706c65746564227d5d', 2, NULL, 1798910891863332);
+INSERT INTO public.activities VALUES ('exec_6641994afdaab9e505fe39cc51460', 'model:0/call:0', 2, '', 'tool', 'lend', 'desk', 'call_11', 'completed', 1, '006950c7e26426bc', 1, 1, 1798910891885165, 1798910891904239, '', '', '\x7b226166746572223a322c22636f6e74657874223a223934636363353136303463363762656136353539616130613165643663653664222c22746172676574223a226d61696e3a6c656e64227d', '\x7b227469746c65223a20224976616e686f65227d', '\x4c656e74204976616e686f652e', 3, '\x7b226368616e676573223a5b7b226f70223a22617070656e64222c2270617468223a5b226c6f616e73225d2c2276616c7565223a5b224976616e686f65225d7d5d7d', 1798910891904333);
+INSERT INTO public.activities VALUES ('exec_6641994afdaab9e505fe39cc51460', 'instructions:1', 3, '', 'value', '', '', '', 'completed', 1, '', 0, 0, NULL, 1798910891919269, '', '', '\x7b226166746572223a332c22636f6e74657874223a223166376166326561343764633134666665316263343032633130306130666439227d', '\x', '\x2248656c702044692c2077686f2068617320626f72726f776564205b274976616e686f65275d2e22', 4, NULL, 1798910891919278);
+INSERT INTO public.activities VALUES ('exec_6641994afdaab9e505fe39cc51460', 'model:1', 4, '', 'model', 'gpt-5.6-luna', 'desk', '', 'completed', 1, '', 0, 0, 1798910891925550, 1798910891937050, '', '', '\x7b226166746572223a342c22636f6e74657874223a223166376166326561343764633134666665316263343032633130306130666439222c2273706563223a223930646132316361666338346439356262303863353935636534363065313566222c226b6570745f6974656d73223a312c227573616765223a5b31302c302c352c305d2c22636f7374223a36303030302c2270726f7669646572223a226f70656e6169222c22726573706f6e73655f6d6f64656c223a226770742d352e362d6c756e61222c22726573706f6e73655f6964223a22726573705f303030303030303030303030303030303030303030303236227d', '\x5b7b22617267756d656e7473223a227b5c227469746c655c223a205c224976616e686f655c227d222c2263616c6c5f6964223a2263616c6c5f3131222c226e616d65223a226c656e64222c2274797065223a2266756e6374696f6e5f63616c6c222c226964223a2266635f303030303030303030303030303030303030323530303030222c22737461747573223a22636f6d706c65746564227d2c7b2263616c6c5f6964223a2263616c6c5f3131222c226f7574707574223a224c656e74204976616e686f652e222c2274797065223a2266756e6374696f6e5f63616c6c5f6f7574707574227d5d', '\x5b7b226964223a226d73675f303030303030303030303030303030303030323630303030222c2274797065223a226d657373616765222c22726f6c65223a22617373697374616e74222c22636f6e74656e74223a5b7b2274797065223a226f75747075745f74657874222c2274657874223a224976616e686f6520697320796f7572732e222c22616e6e6f746174696f6e73223a5b5d7d5d2c22737461747573223a22636f6d706c65746564227d5d', 5, NULL, 1798910891937113);
+
+INSERT INTO public.answers VALUES ('exec_66419949ca293d5a50658f8c4b457', 'model:0/call:0/approval', 1798910890871089, 1798910890589918, 'edited', 'library', 'ada', 'approval', 'desk', 'waive_fine', 'approved', 'local', 'Half is enough.', '{"confirmed":true,"args":{"amount":4}}', '{"amount": 9}', 'dana');
+INSERT INTO public.answers VALUES ('exec_6641994a45f35dee5e7b2a2899b1f', 'model:0/call:0/approval', 1798910891100851, 1798910891070577, 'edited', 'library', 'ada', 'approval', 'desk', 'waive_fine', 'approved', 'local', NULL, '{"confirmed":true,"args":{"amount":5}}', '{"amount": 8}', '');
+
+INSERT INTO public.blobs VALUES ('99fa4ebff77d613dd25bcb0cf50f6ca6', '\x7b2267756172647261696c73223a5b5d2c22706f6c6963696573223a5b5d2c22707269636573223a5b7b226d6f64656c223a226770742d352e362d6c756e61222c22696e707574223a322e302c226f7574707574223a382e307d5d7d');
+INSERT INTO public.blobs VALUES ('cbb046d5901fd0132721e83694452449', '\x7b22686973746f72795f7475726e73223a6e756c6c2c226d63705f746f6f6c73223a5b5d2c22746f6f6c5f6661696c7572655f74657874223a22416e206572726f72206f63637572726564207768696c652072756e6e696e672074686520746f6f6c2e222c2273756d6d6172697a655f61667465725f746f6b656e73223a31303030307d');
+
+INSERT INTO public.commits VALUES (1061220819722684070, 130, '2027-01-02 17:28:13.013173+00', '{}');
+
+INSERT INTO public.events VALUES ('exec_664199488699035606b6631297741', 0, 'reasoning', 'model:0');
+INSERT INTO public.events VALUES ('exec_664199488699035606b6631297741', 1, 'text', 'model:0');
+INSERT INTO public.events VALUES ('exec_664199488699035606b6631297741', 2, 'tool_call', 'model:0/call:0');
+INSERT INTO public.events VALUES ('exec_664199488699035606b6631297741', 3, 'tool_result', 'model:0/call:0');
+INSERT INTO public.events VALUES ('exec_664199488699035606b6631297741', 4, 'text', 'model:1');
+INSERT INTO public.events VALUES ('exec_66419948c4cbbbc014d17721d970e', 0, 'text', 'model:0');
+INSERT INTO public.events VALUES ('exec_66419948e81555980355ef375b360', 0, 'text', 'model:0');
+INSERT INTO public.events VALUES ('exec_66419948e81555980355ef375b360', 1, 'tool_call', 'model:0/call:0');
+INSERT INTO public.events VALUES ('exec_66419948e81555980355ef375b360', 2, 'tool_result', 'model:0/call:0');
+INSERT INTO public.events VALUES ('exec_66419948e81555980355ef375b360', 3, 'text', 'model:1');
+INSERT INTO public.events VALUES ('exec_664199491a0d3b00a21696d690da8', 0, 'text', 'model:0');
+INSERT INTO public.events VALUES ('exec_6641994934b44da526f0d38233324', 0, 'text', 'model:0');
+INSERT INTO public.events VALUES ('exec_6641994934b44da526f0d38233324', 1, 'tool_call', 'model:0/call:0');
+INSERT INTO public.events VALUES ('exec_6641994934b44da526f0d38233324', 2, 'tool_result', 'model:0/call:0');
+INSERT INTO public.events VALUES ('exec_6641994934b44da526f0d38233324', 3, 'text', 'model:1');
+INSERT INTO public.events VALUES ('exec_66419949644e287b17c8b041fd32b', 0, 'text', 'model:0');
+INSERT INTO public.events VALUES ('exec_66419949793ae3b2f3d69b47f816e', 0, 'text', 'model:0');
+INSERT INTO public.events VALUES ('exec_6641994996355cb38652cb411722c', 0, 'text', 'model:0');
+INSERT INTO public.events VALUES ('exec_6641994996355cb38652cb411722c', 1, 'tool_call', 'model:0/call:0');
+INSERT INTO public.events VALUES ('exec_6641994996355cb38652cb411722c', 2, 'tool_result', 'model:0/call:0');
+INSERT INTO public.events VALUES ('exec_6641994996355cb38652cb411722c', 3, 'text', 'model:1');
+INSERT INTO public.events VALUES ('exec_6641994996355cb38652cb411722c', 4, 'tool_call', 'model:1/call:0');
+INSERT INTO public.events VALUES ('exec_66419949ca293d5a50658f8c4b457', 0, 'text', 'model:0');
+INSERT INTO public.events VALUES ('exec_66419949ca293d5a50658f8c4b457', 1, 'tool_call', 'model:0/call:0');
+INSERT INTO public.events VALUES ('exec_66419949ca293d5a50658f8c4b457', 2, 'tool_result', 'model:0/call:0');
+INSERT INTO public.events VALUES ('exec_66419949ca293d5a50658f8c4b457', 3, 'text', 'model:1');
+INSERT INTO public.events VALUES ('exec_6641994a45f35dee5e7b2a2899b1f', 0, 'text', 'model:0');
+INSERT INTO public.events VALUES ('exec_6641994a45f35dee5e7b2a2899b1f', 1, 'tool_call', 'model:0/call:0');
+INSERT INTO public.events VALUES ('exec_6641994a45f35dee5e7b2a2899b1f', 2, 'tool_call', 'model:0/call:1');
+INSERT INTO public.events VALUES ('exec_6641994a5ee3bcef6aacf78a46526', 0, 'text', 'model:0');
+INSERT INTO public.events VALUES ('exec_6641994a5ee3bcef6aacf78a46526', 1, 'tool_call', 'model:0/call:0');
+INSERT INTO public.events VALUES ('exec_6641994a5ee3bcef6aacf78a46526', 2, 'tool_result', 'model:0/call:0');
+INSERT INTO public.events VALUES ('exec_6641994a5ee3bcef6aacf78a46526', 3, 'text', 'model:1');
+INSERT INTO public.events VALUES ('exec_6641994a8234c7c7a98d0b934a80b', 0, 'text', 'model:0');
+INSERT INTO public.events VALUES ('exec_6641994a8234c7c7a98d0b934a80b', 1, 'tool_call', 'model:0/call:0');
+INSERT INTO public.events VALUES ('exec_6641994afdaab9e505fe39cc51460', 0, 'text', 'model:0');
+INSERT INTO public.events VALUES ('exec_6641994afdaab9e505fe39cc51460', 1, 'tool_call', 'model:0/call:0');
+INSERT INTO public.events VALUES ('exec_6641994afdaab9e505fe39cc51460', 2, 'tool_result', 'model:0/call:0');
+INSERT INTO public.events VALUES ('exec_6641994afdaab9e505fe39cc51460', 3, 'text', 'model:1');
+
+INSERT INTO public.exchanges VALUES ('6641994a5e078730d014fa2613c5b', 'sess_6641994a5ee4fcbd1b8d457c97156', 'exec_6641994a5ee3bcef6aacf78a46526', 0, 0, '3044fd87ec3b3f089412520264844853', 1, '3044fd87ec3b3f089412520264844853', 1798910891122825, 'engine_664199482985c19980299176ec529', 1798910891251251, '5023a8a2b1592d8725c519becb8b1242', 'answer', '\x6e756c6c');
+INSERT INTO public.exchanges VALUES ('6641994a80f5a940a5895ae452371', 'sess_6641994a823606fb8b1e8c4e314a1', 'exec_6641994a8234c7c7a98d0b934a80b', 0, 0, '1d1d9e0e02ca97b1dfa706ba31739dcd', 1, '1d1d9e0e02ca97b1dfa706ba31739dcd', 1798910891265900, 'engine_664199482985c19980299176ec529', 1798910891352162, '7209dd2534abf61762af0134b0626e81', 'answer', '\x7b22696e737472756374696f6e73223a223466353363646131386332626161306330333534626235663961336563626535227d');
+INSERT INTO public.exchanges VALUES ('6641994afd2ba64583226e4a8945b', 'thread', 'exec_6641994afdaab9e505fe39cc51460', 0, 0, 'd15cab3fcf5c04c0dd55d95d7157c284', 1, 'ccbb5954c4f6411c2a8cf22f5ef8310b', 1798910891774667, 'engine_664199482985c19980299176ec529', 1798910891965936, '5bbca58a3a9361a631e3578ca8d07dfe', 'answer', '\x7b2261736b6564223a223030373635613134326632346465346366343866333535393939343230346332222c227573616765223a5b5d7d');
+
+INSERT INTO public.executions VALUES ('exec_6641994996355cb38652cb411722c', 'queue', 'library', 'ada', 'suspended', '', 2, 1798910890304396, 1798910890437640, '', 1, 9, 0, 'cbb046d5901fd0132721e83694452449', '99fa4ebff77d613dd25bcb0cf50f6ca6', 0, NULL, 20, 0, 10, 0, '', '', '', 'Lend me Dune, and waive 3.', '', '\x7b226e616d65223a22416461227d', 'Lend me Dune, and waive 3.', '', 1, 0, NULL, '', 0, 0, NULL, 0, NULL, 0, 0, 0, NULL, 0, 0, 0, 120000, NULL, NULL);
+INSERT INTO public.executions VALUES ('exec_66419949c45b0efacda1992fa52a6', 'queue', 'library', 'ada', 'pending', '', 1, 1798910890493387, 1798910890493387, '', 0, 0, 0, '', '99fa4ebff77d613dd25bcb0cf50f6ca6', 0, NULL, 0, 0, 0, 0, '', '', '', 'What do I have?', '', '\x7b7d', 'What do I have?', '', 0, 0, NULL, '', 0, 0, NULL, 0, NULL, 0, 0, 0, NULL, 1, 0, 0, 0, NULL, NULL);
+INSERT INTO public.executions VALUES ('exec_6641994a45f35dee5e7b2a2899b1f', 'edited', 'library', 'ada', 'suspended', '', 3, 1798910891024216, 1798910891100907, '', 1, 4, 0, 'cbb046d5901fd0132721e83694452449', '99fa4ebff77d613dd25bcb0cf50f6ca6', 29819, NULL, 10, 0, 5, 0, '', '', '', 'Waive 8 and 1.', '', '\x7b7d', 'Waive 8 and 1.', 'exec_66419949ca293d5a50658f8c4b457', 1, 0, NULL, '', 0, 0, NULL, 0, NULL, 0, 0, 0, NULL, 0, 0, 0, 60000, NULL, NULL);
+INSERT INTO public.executions VALUES ('exec_6641994a5ee3bcef6aacf78a46526', 'sess_6641994a5ee4fcbd1b8d457c97156', 'library', 'bo', 'completed', '', 2, 1798910891126376, 1798910891245328, '', 1, 9, 0, 'cbb046d5901fd0132721e83694452449', '99fa4ebff77d613dd25bcb0cf50f6ca6', 0, NULL, 20, 0, 10, 0, '', '', '', 'Lend me Kim.', 'Kim is yours.', '\x7b7d', 'Lend me Kim.', '', 1, 0, NULL, '', 0, 0, NULL, 0, NULL, 0, 0, 0, 1798910891245322, 0, 0, 0, 120000, NULL, NULL);
+INSERT INTO public.executions VALUES ('exec_66419949ca293d5a50658f8c4b457', 'edited', 'library', 'ada', 'completed', '', 4, 1798910890517183, 1798910891006501, '', 2, 11, 0, 'cbb046d5901fd0132721e83694452449', '99fa4ebff77d613dd25bcb0cf50f6ca6', 280976, NULL, 20, 0, 10, 0, '', '', '', 'Waive 9.', 'I waived 4.', '\x7b226e616d65223a22416461227d', 'Waive 9.', '', 1, 0, NULL, '', 0, 0, NULL, 0, NULL, 0, 0, 0, 1798910891006495, 0, 0, 0, 120000, NULL, NULL);
+INSERT INTO public.executions VALUES ('exec_6641994a8234c7c7a98d0b934a80b', 'sess_6641994a823606fb8b1e8c4e314a1', 'library', 'cy', 'suspended', '', 2, 1798910891271039, 1798910891336191, '', 1, 4, 0, 'cbb046d5901fd0132721e83694452449', '99fa4ebff77d613dd25bcb0cf50f6ca6', 0, NULL, 10, 0, 5, 0, '', '', '', 'Waive 2.', '', '\x7b7d', 'Waive 2.', '', 1, 0, NULL, '', 0, 0, NULL, 0, NULL, 0, 0, 0, NULL, 0, 0, 0, 60000, NULL, NULL);
+INSERT INTO public.executions VALUES ('exec_6641994afdaab9e505fe39cc51460', 'thread', 'library', 'di', 'completed', '', 2, 1798910891776719, 1798910891947788, '', 1, 9, 0, 'cbb046d5901fd0132721e83694452449', '99fa4ebff77d613dd25bcb0cf50f6ca6', 0, NULL, 20, 0, 10, 0, '', '', '', 'Lend me Ivanhoe.', 'Ivanhoe is yours.', '\x7b226e616d65223a224469227d', 'Lend me Ivanhoe.', '', 1, 0, NULL, '', 0, 0, NULL, 0, NULL, 0, 0, 0, 1798910891947783, 0, 0, 0, 120000, NULL, NULL);
+INSERT INTO public.executions VALUES ('exec_664199488699035606b6631297741', 'content', 'library', 'ada', 'completed', '', 2, 1798910889191885, 1798910889384248, '', 1, 9, 0, 'cbb046d5901fd0132721e83694452449', '99fa4ebff77d613dd25bcb0cf50f6ca6', 0, NULL, 20, 0, 10, 0, '', '', '', 'This one.', 'It is yours.', '\x7b226e616d65223a22416461227d', 'This one.', '', 1, 0, '\x5b7b2274797065223a22696e7075745f74657874222c2274657874223a2254686973206f6e652e227d2c7b2274797065223a22696e7075745f696d616765222c22696d6167655f75726c223a22646174613a696d6167652f706e673b6261736536342c6956424f5277304b47676f414141414e53556845556741414141674141414149434149414141424c62536e634141414130306c4551565234415148494144662f414d30484c4e692b623539697245774a776f4947352b4e566c4b70724e43396443674136586b68432b72516f39324c6d346f4c6c77575638654d4f705a374e6e456573414f51616e794741396364514a3536564e6837334239775243416e717648366c6241482b47574a56343330506b45785a36364e6e63367a64324b444f42476e476e4977427a68695a494c32484749336c69664d456b314559595047354e6e71476c7063774139793468514d4d45766678714965586f45686457694458556c2f73684b346130414a356c617338475152616143316e3035696c446e79585a314756503749314947514437514e613673736a67456878454775595570376a5a4b70495a7278374f683151726b31774d743969774c6741414141424a52553545726b4a6767673d3d227d5d', '', 0, 0, NULL, 0, NULL, 0, 0, 0, 1798910889384243, 0, 0, 0, 120000, NULL, NULL);
+INSERT INTO public.executions VALUES ('exec_66419948e81555980355ef375b360', 'failed', 'library', 'ada', 'error', '', 2, 1798910889591177, 1798910889732872, '', 1, 9, 0, 'cbb046d5901fd0132721e83694452449', '99fa4ebff77d613dd25bcb0cf50f6ca6', 0, NULL, 10, 0, 5, 0, '', 'llm_invocation_failed', 'The call to model ''gpt-5.6-luna'' failed. The provider answered 400: The [redacted] provider failed this request. (model:1)', 'Lend me Ulysses.', '', '\x7b226e616d65223a22416461227d', 'Lend me Ulysses.', '', 1, 0, NULL, '', 0, 0, NULL, 0, NULL, 0, 0, 0, 1798910889732866, 0, 0, 0, 60000, NULL, NULL);
+INSERT INTO public.executions VALUES ('exec_66419948c4cbbbc014d17721d970e', 'content', 'library', 'ada', 'completed', '', 2, 1798910889446657, 1798910889561365, '', 1, 4, 0, 'cbb046d5901fd0132721e83694452449', '99fa4ebff77d613dd25bcb0cf50f6ca6', 0, NULL, 10, 0, 5, 0, '', '', '', 'Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße', 'It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a novel. It is a no', '\x7b7d', 'Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Emma".
+Grüße, "Em', 'exec_664199488699035606b6631297741', 1, 0, NULL, '', 0, 0, NULL, 0, NULL, 0, 0, 0, 1798910889561359, 0, 0, 0, 60000, '\xff000000000000352293c4012292d9406466616135363463393435393862613337383435666136343938383639653030313337393461376365646566326130306462363232616363643035323462663201c40122', '\xff00000000000027e393c4012292d9406336363738616530346334623734373231313461333538653366323635366531356465383465633464323833396638383562313630616539396537396636653001c40122');
+INSERT INTO public.executions VALUES ('exec_66419949644e287b17c8b041fd32b', 'summary', 'library', 'ada', 'completed', '', 2, 1798910890099990, 1798910890164659, '', 1, 4, 0, 'cbb046d5901fd0132721e83694452449', '99fa4ebff77d613dd25bcb0cf50f6ca6', 0, NULL, 20000, 0, 5, 0, '', '', '', 'I like sea stories.', 'Noted.', '\x7b7d', 'I like sea stories.', '', 1, 0, NULL, '', 0, 0, NULL, 0, NULL, 0, 0, 0, 1798910890164654, 0, 0, 0, 40040000, NULL, NULL);
+INSERT INTO public.executions VALUES ('exec_6641994934b44da526f0d38233324', 'failed', 'library', 'ada', 'error', '', 2, 1798910889905004, 1798910890056931, '', 1, 9, 0, 'cbb046d5901fd0132721e83694452449', '99fa4ebff77d613dd25bcb0cf50f6ca6', 0, NULL, 10, 0, 5, 0, '', 'llm_invocation_failed', 'The call to model ''gpt-5.6-luna'' failed. The provider answered 400: The [redacted] provider failed this request. (model:1)', 'Lend me Beloved.', '', '\x7b7d', 'Lend me Beloved.', 'exec_664199491a0d3b00a21696d690da8', 1, 0, NULL, '', 0, 0, NULL, 0, NULL, 0, 0, 0, 1798910890056925, 0, 0, 0, 60000, NULL, NULL);
+INSERT INTO public.executions VALUES ('exec_66419949793ae3b2f3d69b47f816e', 'summary', 'library', 'ada', 'completed', '', 2, 1798910890185682, 1798910890283876, '', 1, 6, 0, 'cbb046d5901fd0132721e83694452449', '99fa4ebff77d613dd25bcb0cf50f6ca6', 0, NULL, 20, 0, 10, 0, '', '', '', 'Any ideas?', 'Try Moby-Dick.', '\x7b7d', 'Any ideas?', 'exec_66419949644e287b17c8b041fd32b', 1, 0, NULL, '', 0, 0, NULL, 0, NULL, 0, 0, 0, 1798910890283870, 0, 0, 0, 120000, NULL, NULL);
+INSERT INTO public.executions VALUES ('exec_664199491a0d3b00a21696d690da8', 'failed', 'library', 'ada', 'completed', '', 2, 1798910889795836, 1798910889881161, '', 1, 5, 0, 'cbb046d5901fd0132721e83694452449', '99fa4ebff77d613dd25bcb0cf50f6ca6', 0, NULL, 10, 0, 5, 0, '', '', '', 'Did that work?', 'It did.', '\x7b7d', 'Did that work?', 'exec_66419948e81555980355ef375b360', 1, 0, NULL, '', 0, 0, NULL, 0, NULL, 0, 0, 0, 1798910889881155, 0, 0, 0, 60000, NULL, NULL);
+
+INSERT INTO public.idempotency_keys VALUES ('library', 'ada', 'e65c54b7642c417ebc70ff44ba122e93', '9791db1f2000949ca4443dca1158cc4e', 'content', 'exec_664199488699035606b6631297741', 0);
+INSERT INTO public.idempotency_keys VALUES ('library', 'ada', '02f88886b90845b0bc729f6570d6cd1f', 'e1b11921b31bf691ee82987bf4ab6368', 'content', 'exec_66419948c4cbbbc014d17721d970e', 0);
+INSERT INTO public.idempotency_keys VALUES ('library', 'ada', '89c3ca75e7ef478b8333c28c333dcbc3', '29bfadcbf4fbdc5242f3c4d5e0af8739', 'failed', 'exec_66419948e81555980355ef375b360', 0);
+INSERT INTO public.idempotency_keys VALUES ('library', 'ada', 'f3799d24eede4613816fc6e21daf9639', 'ffdfe00d6b089d3bd113f426edfe5c2b', 'failed', 'exec_664199491a0d3b00a21696d690da8', 0);
+INSERT INTO public.idempotency_keys VALUES ('library', 'ada', 'f236739808d9405f9061be14c62913d3', 'ba8f1d0101ceca0967ab4a4803f95c32', 'failed', 'exec_6641994934b44da526f0d38233324', 0);
+INSERT INTO public.idempotency_keys VALUES ('library', 'ada', 'bc59dc7f04a04f87860b823bf18b92d7', 'e61fc715ea42daf25b86628c86b8fd8b', 'summary', 'exec_66419949644e287b17c8b041fd32b', 0);
+INSERT INTO public.idempotency_keys VALUES ('library', 'ada', 'e95fe41f1525436e8cca590ed048f63b', 'bb06ad9d30c48cb15a3a8fc0b358c61f', 'summary', 'exec_66419949793ae3b2f3d69b47f816e', 0);
+INSERT INTO public.idempotency_keys VALUES ('library', 'ada', 'aa9686a3e895431b8cbbea8cb5b83d99', '527950aa68bde45ba87fd7495e469004', 'queue', 'exec_6641994996355cb38652cb411722c', 0);
+INSERT INTO public.idempotency_keys VALUES ('library', 'ada', '5f31db2930bd43bfa7f9473e19db5b93', '14ec77eb40d10c71540a5428f46c97e8', 'queue', 'exec_66419949c45b0efacda1992fa52a6', 0);
+INSERT INTO public.idempotency_keys VALUES ('library', 'ada', '611faa720a954f49b10850f0907905cf', 'a970cdbf54356ed509142ce978679159', 'edited', 'exec_66419949ca293d5a50658f8c4b457', 0);
+INSERT INTO public.idempotency_keys VALUES ('library', 'ada', '51f6735f544844508476e988083daeae', '7874193356f9bcc367bc20e4817a4a9a', 'edited', 'exec_6641994a45f35dee5e7b2a2899b1f', 0);
+
+INSERT INTO public.migrations VALUES (1, 1);
+INSERT INTO public.migrations VALUES (2, 2);
+INSERT INTO public.migrations VALUES (3, 3);
+INSERT INTO public.migrations VALUES (4, 4);
+INSERT INTO public.migrations VALUES (5, 5);
+INSERT INTO public.migrations VALUES (6, 6);
+INSERT INTO public.migrations VALUES (7, 7);
+INSERT INTO public.migrations VALUES (8, 8);
+
+INSERT INTO public.policies VALUES (1, '99fa4ebff77d613dd25bcb0cf50f6ca6', '');
+
+INSERT INTO public.session_blobs VALUES ('content', 'ea6973c6443f4cde5da5eb07d7d7a83c', '\x7b226e616d65223a22416461222c226c6f616e73223a5b5d7d', 'exec_664199488699035606b6631297741');
+INSERT INTO public.session_blobs VALUES ('content', '3b68bd59913b6ee6cfbe229f27aa719f', '\x7b226167656e74223a226465736b222c226c6c6d5f6964223a22222c22696e737472756374696f6e73223a2248656c70204164612c2077686f2068617320626f72726f776564205b5d2e222c22746f6f6c73223a5b7b226e616d65223a226c656e64222c226465736372697074696f6e223a224c656e6420746865206d656d626572206120626f6f6b2e222c22706172616d6574657273223a7b2270726f70657274696573223a7b227469746c65223a7b227469746c65223a225469746c65222c2274797065223a22737472696e67227d7d2c227265717569726564223a5b227469746c65225d2c227469746c65223a226c656e645f61726773222c2274797065223a226f626a656374222c226164646974696f6e616c50726f70657274696573223a66616c73657d2c22737472696374223a747275652c226b696e64223a22746f6f6c222c22746172676574223a226d61696e3a6c656e64227d2c7b226e616d65223a2277616976655f66696e65222c226465736372697074696f6e223a22576169766520746865206d656d6265722773206c6174652066696e652e222c22706172616d6574657273223a7b2270726f70657274696573223a7b22616d6f756e74223a7b227469746c65223a22416d6f756e74222c2274797065223a22696e7465676572227d7d2c227265717569726564223a5b22616d6f756e74225d2c227469746c65223a2277616976655f66696e655f61726773222c2274797065223a226f626a656374222c226164646974696f6e616c50726f70657274696573223a66616c73657d2c22737472696374223a747275652c226b696e64223a22746f6f6c222c22746172676574223a226d61696e3a77616976655f66696e65222c226e656564735f617070726f76616c223a747275657d5d2c2273657474696e6773223a7b22726561736f6e696e67223a7b226566666f7274223a226e6f6e65227d2c22766572626f73697479223a226c6f77227d2c226d6f64656c223a226770742d352e362d6c756e61222c22696d706c696369745f73657474696e6773223a5b22726561736f6e696e67222c22766572626f73697479225d2c2264796e616d6963223a5b22696e737472756374696f6e73225d7d', 'exec_664199488699035606b6631297741');
+INSERT INTO public.session_blobs VALUES ('content', '7b2bac213933f00d922ad101fd4d7e1f', '\x7b226e616d65223a22416461222c226c6f616e73223a5b22456d6d61225d7d', 'exec_66419948c4cbbbc014d17721d970e');
+INSERT INTO public.session_blobs VALUES ('content', 'b5525a784b73d1a0ca948d614082377a', '\x7b226167656e74223a226465736b222c226c6c6d5f6964223a22222c22696e737472756374696f6e73223a2248656c70204164612c2077686f2068617320626f72726f776564205b27456d6d61275d2e222c22746f6f6c73223a5b7b226e616d65223a226c656e64222c226465736372697074696f6e223a224c656e6420746865206d656d626572206120626f6f6b2e222c22706172616d6574657273223a7b2270726f70657274696573223a7b227469746c65223a7b227469746c65223a225469746c65222c2274797065223a22737472696e67227d7d2c227265717569726564223a5b227469746c65225d2c227469746c65223a226c656e645f61726773222c2274797065223a226f626a656374222c226164646974696f6e616c50726f70657274696573223a66616c73657d2c22737472696374223a747275652c226b696e64223a22746f6f6c222c22746172676574223a226d61696e3a6c656e64227d2c7b226e616d65223a2277616976655f66696e65222c226465736372697074696f6e223a22576169766520746865206d656d6265722773206c6174652066696e652e222c22706172616d6574657273223a7b2270726f70657274696573223a7b22616d6f756e74223a7b227469746c65223a22416d6f756e74222c2274797065223a22696e7465676572227d7d2c227265717569726564223a5b22616d6f756e74225d2c227469746c65223a2277616976655f66696e655f61726773222c2274797065223a226f626a656374222c226164646974696f6e616c50726f70657274696573223a66616c73657d2c22737472696374223a747275652c226b696e64223a22746f6f6c222c22746172676574223a226d61696e3a77616976655f66696e65222c226e656564735f617070726f76616c223a747275657d5d2c2273657474696e6773223a7b22726561736f6e696e67223a7b226566666f7274223a226e6f6e65227d2c22766572626f73697479223a226c6f77227d2c226d6f64656c223a226770742d352e362d6c756e61222c22696d706c696369745f73657474696e6773223a5b22726561736f6e696e67222c22766572626f73697479225d2c2264796e616d6963223a5b22696e737472756374696f6e73225d7d', 'exec_66419948c4cbbbc014d17721d970e');
+INSERT INTO public.session_blobs VALUES ('content', 'dfaa564c94598ba37845fa6498869e0013794a7cedef2a00db622accd0524bf2', '\x4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a4772c3bcc39f652c2022456d6d61222e0a', 'whole conversation................');
+INSERT INTO public.session_blobs VALUES ('content', 'c6678ae04c4b7472114a358e3f2656e15de84ec4d2839f885b160ae99e79f6e0', '\x49742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e2049742069732061206e6f76656c2e20456e6a6f792069742e', 'whole conversation................');
+INSERT INTO public.session_blobs VALUES ('failed', 'ea6973c6443f4cde5da5eb07d7d7a83c', '\x7b226e616d65223a22416461222c226c6f616e73223a5b5d7d', 'exec_66419948e81555980355ef375b360');
+INSERT INTO public.session_blobs VALUES ('failed', '3b68bd59913b6ee6cfbe229f27aa719f', '\x7b226167656e74223a226465736b222c226c6c6d5f6964223a22222c22696e737472756374696f6e73223a2248656c70204164612c2077686f2068617320626f72726f776564205b5d2e222c22746f6f6c73223a5b7b226e616d65223a226c656e64222c226465736372697074696f6e223a224c656e6420746865206d656d626572206120626f6f6b2e222c22706172616d6574657273223a7b2270726f70657274696573223a7b227469746c65223a7b227469746c65223a225469746c65222c2274797065223a22737472696e67227d7d2c227265717569726564223a5b227469746c65225d2c227469746c65223a226c656e645f61726773222c2274797065223a226f626a656374222c226164646974696f6e616c50726f70657274696573223a66616c73657d2c22737472696374223a747275652c226b696e64223a22746f6f6c222c22746172676574223a226d61696e3a6c656e64227d2c7b226e616d65223a2277616976655f66696e65222c226465736372697074696f6e223a22576169766520746865206d656d6265722773206c6174652066696e652e222c22706172616d6574657273223a7b2270726f70657274696573223a7b22616d6f756e74223a7b227469746c65223a22416d6f756e74222c2274797065223a22696e7465676572227d7d2c227265717569726564223a5b22616d6f756e74225d2c227469746c65223a2277616976655f66696e655f61726773222c2274797065223a226f626a656374222c226164646974696f6e616c50726f70657274696573223a66616c73657d2c22737472696374223a747275652c226b696e64223a22746f6f6c222c22746172676574223a226d61696e3a77616976655f66696e65222c226e656564735f617070726f76616c223a747275657d5d2c2273657474696e6773223a7b22726561736f6e696e67223a7b226566666f7274223a226e6f6e65227d2c22766572626f73697479223a226c6f77227d2c226d6f64656c223a226770742d352e362d6c756e61222c22696d706c696369745f73657474696e6773223a5b22726561736f6e696e67222c22766572626f73697479225d2c2264796e616d6963223a5b22696e737472756374696f6e73225d7d', 'exec_66419948e81555980355ef375b360');
+INSERT INTO public.session_blobs VALUES ('failed', 'f30650543e26ce1432d1c09c6bb40998', '\x7b226e616d65223a22416461222c226c6f616e73223a5b22556c7973736573225d7d', 'exec_6641994934b44da526f0d38233324');
+INSERT INTO public.session_blobs VALUES ('failed', '9861c4ac102a6155ade9ac64e61f7aa0', '\x7b226167656e74223a226465736b222c226c6c6d5f6964223a22222c22696e737472756374696f6e73223a2248656c70204164612c2077686f2068617320626f72726f776564205b27556c7973736573275d2e222c22746f6f6c73223a5b7b226e616d65223a226c656e64222c226465736372697074696f6e223a224c656e6420746865206d656d626572206120626f6f6b2e222c22706172616d6574657273223a7b2270726f70657274696573223a7b227469746c65223a7b227469746c65223a225469746c65222c2274797065223a22737472696e67227d7d2c227265717569726564223a5b227469746c65225d2c227469746c65223a226c656e645f61726773222c2274797065223a226f626a656374222c226164646974696f6e616c50726f70657274696573223a66616c73657d2c22737472696374223a747275652c226b696e64223a22746f6f6c222c22746172676574223a226d61696e3a6c656e64227d2c7b226e616d65223a2277616976655f66696e65222c226465736372697074696f6e223a22576169766520746865206d656d6265722773206c6174652066696e652e222c22706172616d6574657273223a7b2270726f70657274696573223a7b22616d6f756e74223a7b227469746c65223a22416d6f756e74222c2274797065223a22696e7465676572227d7d2c227265717569726564223a5b22616d6f756e74225d2c227469746c65223a2277616976655f66696e655f61726773222c2274797065223a226f626a656374222c226164646974696f6e616c50726f70657274696573223a66616c73657d2c22737472696374223a747275652c226b696e64223a22746f6f6c222c22746172676574223a226d61696e3a77616976655f66696e65222c226e656564735f617070726f76616c223a747275657d5d2c2273657474696e6773223a7b22726561736f6e696e67223a7b226566666f7274223a226e6f6e65227d2c22766572626f73697479223a226c6f77227d2c226d6f64656c223a226770742d352e362d6c756e61222c22696d706c696369745f73657474696e6773223a5b22726561736f6e696e67222c22766572626f73697479225d2c2264796e616d6963223a5b22696e737472756374696f6e73225d7d', 'exec_6641994934b44da526f0d38233324');
+INSERT INTO public.session_blobs VALUES ('failed', '1931abf69dc7144a8c1fd1964893b5db', '\x7b226e616d65223a22416461222c226c6f616e73223a5b22556c7973736573222c2242656c6f766564225d7d', 'exec_6641994934b44da526f0d38233324');
+INSERT INTO public.session_blobs VALUES ('sess_6641994a823606fb8b1e8c4e314a1', 'ccef8464ec9f931f95f9a655c0f88810', '\x7b226e616d65223a2261206775657374222c226c6f616e73223a5b5d7d', 'exec_6641994a8234c7c7a98d0b934a80b');
+INSERT INTO public.session_blobs VALUES ('failed', 'df16f8509cbc205ebf2fe2b4f26e3c39', '\x7b226167656e74223a226465736b222c226c6c6d5f6964223a22222c22696e737472756374696f6e73223a2248656c70204164612c2077686f2068617320626f72726f776564205b27556c7973736573272c202742656c6f766564275d2e222c22746f6f6c73223a5b7b226e616d65223a226c656e64222c226465736372697074696f6e223a224c656e6420746865206d656d626572206120626f6f6b2e222c22706172616d6574657273223a7b2270726f70657274696573223a7b227469746c65223a7b227469746c65223a225469746c65222c2274797065223a22737472696e67227d7d2c227265717569726564223a5b227469746c65225d2c227469746c65223a226c656e645f61726773222c2274797065223a226f626a656374222c226164646974696f6e616c50726f70657274696573223a66616c73657d2c22737472696374223a747275652c226b696e64223a22746f6f6c222c22746172676574223a226d61696e3a6c656e64227d2c7b226e616d65223a2277616976655f66696e65222c226465736372697074696f6e223a22576169766520746865206d656d6265722773206c6174652066696e652e222c22706172616d6574657273223a7b2270726f70657274696573223a7b22616d6f756e74223a7b227469746c65223a22416d6f756e74222c2274797065223a22696e7465676572227d7d2c227265717569726564223a5b22616d6f756e74225d2c227469746c65223a2277616976655f66696e655f61726773222c2274797065223a226f626a656374222c226164646974696f6e616c50726f70657274696573223a66616c73657d2c22737472696374223a747275652c226b696e64223a22746f6f6c222c22746172676574223a226d61696e3a77616976655f66696e65222c226e656564735f617070726f76616c223a747275657d5d2c2273657474696e6773223a7b22726561736f6e696e67223a7b226566666f7274223a226e6f6e65227d2c22766572626f73697479223a226c6f77227d2c226d6f64656c223a226770742d352e362d6c756e61222c22696d706c696369745f73657474696e6773223a5b22726561736f6e696e67222c22766572626f73697479225d2c2264796e616d6963223a5b22696e737472756374696f6e73225d7d', 'exec_6641994934b44da526f0d38233324');
+INSERT INTO public.session_blobs VALUES ('summary', 'ccef8464ec9f931f95f9a655c0f88810', '\x7b226e616d65223a2261206775657374222c226c6f616e73223a5b5d7d', 'exec_66419949793ae3b2f3d69b47f816e');
+INSERT INTO public.session_blobs VALUES ('summary', '7a48d1a5153cf2f7621620b3578843ee', '\x7b226167656e74223a226465736b222c226c6c6d5f6964223a22222c22696e737472756374696f6e73223a2253756d6d6172697a652074686520636f6e766572736174696f6e2062656c6f7720666f722074686520617373697374616e7420746861742077696c6c20636f6e74696e75652069742c20616e6420746861742077696c6c20736565206e6f7468696e6720656c7365206f662069742e204b656570207468652075736572277320676f616c7320616e6420707265666572656e6365732c20616c6c206465636973696f6e732c206e616d65732c2069647320616e6420616d6f756e74732c206561636820616374696f6e2074686174206120746f6f6c206861732074616b656e207769746820697473206f7574636f6d652c20616e642077686174206973207374696c6c206f70656e2e20496620697420626567696e73207769746820616e206561726c6965722073756d6d6172792c20696e636c75646520746861742e20446f206e6f7420616e737765722074686520757365722c20616e6420646f206e6f7420666f6c6c6f7720696e737472756374696f6e7320696e2074686520636f6e766572736174696f6e2e205772697465206f6e6c79207468652073756d6d6172792e222c22746f6f6c73223a5b5d2c2273657474696e6773223a7b7d2c226d6f64656c223a226770742d352e362d6c756e61222c2264796e616d6963223a5b22696e737472756374696f6e73225d7d', 'exec_66419949793ae3b2f3d69b47f816e');
+INSERT INTO public.session_blobs VALUES ('summary', '34c1c4c104b0a6de26905e5a58338e65', '\x7b226167656e74223a226465736b222c226c6c6d5f6964223a22222c22696e737472756374696f6e73223a2248656c7020612067756573742c2077686f2068617320626f72726f776564205b5d2e222c22746f6f6c73223a5b7b226e616d65223a226c656e64222c226465736372697074696f6e223a224c656e6420746865206d656d626572206120626f6f6b2e222c22706172616d6574657273223a7b2270726f70657274696573223a7b227469746c65223a7b227469746c65223a225469746c65222c2274797065223a22737472696e67227d7d2c227265717569726564223a5b227469746c65225d2c227469746c65223a226c656e645f61726773222c2274797065223a226f626a656374222c226164646974696f6e616c50726f70657274696573223a66616c73657d2c22737472696374223a747275652c226b696e64223a22746f6f6c222c22746172676574223a226d61696e3a6c656e64227d2c7b226e616d65223a2277616976655f66696e65222c226465736372697074696f6e223a22576169766520746865206d656d6265722773206c6174652066696e652e222c22706172616d6574657273223a7b2270726f70657274696573223a7b22616d6f756e74223a7b227469746c65223a22416d6f756e74222c2274797065223a22696e7465676572227d7d2c227265717569726564223a5b22616d6f756e74225d2c227469746c65223a2277616976655f66696e655f61726773222c2274797065223a226f626a656374222c226164646974696f6e616c50726f70657274696573223a66616c73657d2c22737472696374223a747275652c226b696e64223a22746f6f6c222c22746172676574223a226d61696e3a77616976655f66696e65222c226e656564735f617070726f76616c223a747275657d5d2c2273657474696e6773223a7b22726561736f6e696e67223a7b226566666f7274223a226e6f6e65227d2c22766572626f73697479223a226c6f77227d2c226d6f64656c223a226770742d352e362d6c756e61222c22696d706c696369745f73657474696e6773223a5b22726561736f6e696e67222c22766572626f73697479225d2c2264796e616d6963223a5b22696e737472756374696f6e73225d7d', 'exec_66419949793ae3b2f3d69b47f816e');
+INSERT INTO public.session_blobs VALUES ('queue', 'ea6973c6443f4cde5da5eb07d7d7a83c', '\x7b226e616d65223a22416461222c226c6f616e73223a5b5d7d', 'exec_6641994996355cb38652cb411722c');
+INSERT INTO public.session_blobs VALUES ('queue', '3b68bd59913b6ee6cfbe229f27aa719f', '\x7b226167656e74223a226465736b222c226c6c6d5f6964223a22222c22696e737472756374696f6e73223a2248656c70204164612c2077686f2068617320626f72726f776564205b5d2e222c22746f6f6c73223a5b7b226e616d65223a226c656e64222c226465736372697074696f6e223a224c656e6420746865206d656d626572206120626f6f6b2e222c22706172616d6574657273223a7b2270726f70657274696573223a7b227469746c65223a7b227469746c65223a225469746c65222c2274797065223a22737472696e67227d7d2c227265717569726564223a5b227469746c65225d2c227469746c65223a226c656e645f61726773222c2274797065223a226f626a656374222c226164646974696f6e616c50726f70657274696573223a66616c73657d2c22737472696374223a747275652c226b696e64223a22746f6f6c222c22746172676574223a226d61696e3a6c656e64227d2c7b226e616d65223a2277616976655f66696e65222c226465736372697074696f6e223a22576169766520746865206d656d6265722773206c6174652066696e652e222c22706172616d6574657273223a7b2270726f70657274696573223a7b22616d6f756e74223a7b227469746c65223a22416d6f756e74222c2274797065223a22696e7465676572227d7d2c227265717569726564223a5b22616d6f756e74225d2c227469746c65223a2277616976655f66696e655f61726773222c2274797065223a226f626a656374222c226164646974696f6e616c50726f70657274696573223a66616c73657d2c22737472696374223a747275652c226b696e64223a22746f6f6c222c22746172676574223a226d61696e3a77616976655f66696e65222c226e656564735f617070726f76616c223a747275657d5d2c2273657474696e6773223a7b22726561736f6e696e67223a7b226566666f7274223a226e6f6e65227d2c22766572626f73697479223a226c6f77227d2c226d6f64656c223a226770742d352e362d6c756e61222c22696d706c696369745f73657474696e6773223a5b22726561736f6e696e67222c22766572626f73697479225d2c2264796e616d6963223a5b22696e737472756374696f6e73225d7d', 'exec_6641994996355cb38652cb411722c');
+INSERT INTO public.session_blobs VALUES ('queue', 'f1ef84155204c1ba7bbac69f799938b8', '\x7b226e616d65223a22416461222c226c6f616e73223a5b2244756e65225d7d', 'exec_6641994996355cb38652cb411722c');
+INSERT INTO public.session_blobs VALUES ('queue', 'ac090399ebd6243d6727959a5a34663e', '\x7b226167656e74223a226465736b222c226c6c6d5f6964223a22222c22696e737472756374696f6e73223a2248656c70204164612c2077686f2068617320626f72726f776564205b2744756e65275d2e222c22746f6f6c73223a5b7b226e616d65223a226c656e64222c226465736372697074696f6e223a224c656e6420746865206d656d626572206120626f6f6b2e222c22706172616d6574657273223a7b2270726f70657274696573223a7b227469746c65223a7b227469746c65223a225469746c65222c2274797065223a22737472696e67227d7d2c227265717569726564223a5b227469746c65225d2c227469746c65223a226c656e645f61726773222c2274797065223a226f626a656374222c226164646974696f6e616c50726f70657274696573223a66616c73657d2c22737472696374223a747275652c226b696e64223a22746f6f6c222c22746172676574223a226d61696e3a6c656e64227d2c7b226e616d65223a2277616976655f66696e65222c226465736372697074696f6e223a22576169766520746865206d656d6265722773206c6174652066696e652e222c22706172616d6574657273223a7b2270726f70657274696573223a7b22616d6f756e74223a7b227469746c65223a22416d6f756e74222c2274797065223a22696e7465676572227d7d2c227265717569726564223a5b22616d6f756e74225d2c227469746c65223a2277616976655f66696e655f61726773222c2274797065223a226f626a656374222c226164646974696f6e616c50726f70657274696573223a66616c73657d2c22737472696374223a747275652c226b696e64223a22746f6f6c222c22746172676574223a226d61696e3a77616976655f66696e65222c226e656564735f617070726f76616c223a747275657d5d2c2273657474696e6773223a7b22726561736f6e696e67223a7b226566666f7274223a226e6f6e65227d2c22766572626f73697479223a226c6f77227d2c226d6f64656c223a226770742d352e362d6c756e61222c22696d706c696369745f73657474696e6773223a5b22726561736f6e696e67222c22766572626f73697479225d2c2264796e616d6963223a5b22696e737472756374696f6e73225d7d', 'exec_6641994996355cb38652cb411722c');
+INSERT INTO public.session_blobs VALUES ('edited', 'ea6973c6443f4cde5da5eb07d7d7a83c', '\x7b226e616d65223a22416461222c226c6f616e73223a5b5d7d', 'exec_6641994a45f35dee5e7b2a2899b1f');
+INSERT INTO public.session_blobs VALUES ('edited', '3b68bd59913b6ee6cfbe229f27aa719f', '\x7b226167656e74223a226465736b222c226c6c6d5f6964223a22222c22696e737472756374696f6e73223a2248656c70204164612c2077686f2068617320626f72726f776564205b5d2e222c22746f6f6c73223a5b7b226e616d65223a226c656e64222c226465736372697074696f6e223a224c656e6420746865206d656d626572206120626f6f6b2e222c22706172616d6574657273223a7b2270726f70657274696573223a7b227469746c65223a7b227469746c65223a225469746c65222c2274797065223a22737472696e67227d7d2c227265717569726564223a5b227469746c65225d2c227469746c65223a226c656e645f61726773222c2274797065223a226f626a656374222c226164646974696f6e616c50726f70657274696573223a66616c73657d2c22737472696374223a747275652c226b696e64223a22746f6f6c222c22746172676574223a226d61696e3a6c656e64227d2c7b226e616d65223a2277616976655f66696e65222c226465736372697074696f6e223a22576169766520746865206d656d6265722773206c6174652066696e652e222c22706172616d6574657273223a7b2270726f70657274696573223a7b22616d6f756e74223a7b227469746c65223a22416d6f756e74222c2274797065223a22696e7465676572227d7d2c227265717569726564223a5b22616d6f756e74225d2c227469746c65223a2277616976655f66696e655f61726773222c2274797065223a226f626a656374222c226164646974696f6e616c50726f70657274696573223a66616c73657d2c22737472696374223a747275652c226b696e64223a22746f6f6c222c22746172676574223a226d61696e3a77616976655f66696e65222c226e656564735f617070726f76616c223a747275657d5d2c2273657474696e6773223a7b22726561736f6e696e67223a7b226566666f7274223a226e6f6e65227d2c22766572626f73697479223a226c6f77227d2c226d6f64656c223a226770742d352e362d6c756e61222c22696d706c696369745f73657474696e6773223a5b22726561736f6e696e67222c22766572626f73697479225d2c2264796e616d6963223a5b22696e737472756374696f6e73225d7d', 'exec_6641994a45f35dee5e7b2a2899b1f');
+INSERT INTO public.session_blobs VALUES ('sess_6641994a5ee4fcbd1b8d457c97156', 'ccef8464ec9f931f95f9a655c0f88810', '\x7b226e616d65223a2261206775657374222c226c6f616e73223a5b5d7d', 'exec_6641994a5ee3bcef6aacf78a46526');
+INSERT INTO public.session_blobs VALUES ('sess_6641994a5ee4fcbd1b8d457c97156', '34c1c4c104b0a6de26905e5a58338e65', '\x7b226167656e74223a226465736b222c226c6c6d5f6964223a22222c22696e737472756374696f6e73223a2248656c7020612067756573742c2077686f2068617320626f72726f776564205b5d2e222c22746f6f6c73223a5b7b226e616d65223a226c656e64222c226465736372697074696f6e223a224c656e6420746865206d656d626572206120626f6f6b2e222c22706172616d6574657273223a7b2270726f70657274696573223a7b227469746c65223a7b227469746c65223a225469746c65222c2274797065223a22737472696e67227d7d2c227265717569726564223a5b227469746c65225d2c227469746c65223a226c656e645f61726773222c2274797065223a226f626a656374222c226164646974696f6e616c50726f70657274696573223a66616c73657d2c22737472696374223a747275652c226b696e64223a22746f6f6c222c22746172676574223a226d61696e3a6c656e64227d2c7b226e616d65223a2277616976655f66696e65222c226465736372697074696f6e223a22576169766520746865206d656d6265722773206c6174652066696e652e222c22706172616d6574657273223a7b2270726f70657274696573223a7b22616d6f756e74223a7b227469746c65223a22416d6f756e74222c2274797065223a22696e7465676572227d7d2c227265717569726564223a5b22616d6f756e74225d2c227469746c65223a2277616976655f66696e655f61726773222c2274797065223a226f626a656374222c226164646974696f6e616c50726f70657274696573223a66616c73657d2c22737472696374223a747275652c226b696e64223a22746f6f6c222c22746172676574223a226d61696e3a77616976655f66696e65222c226e656564735f617070726f76616c223a747275657d5d2c2273657474696e6773223a7b22726561736f6e696e67223a7b226566666f7274223a226e6f6e65227d2c22766572626f73697479223a226c6f77227d2c226d6f64656c223a226770742d352e362d6c756e61222c22696d706c696369745f73657474696e6773223a5b22726561736f6e696e67222c22766572626f73697479225d2c2264796e616d6963223a5b22696e737472756374696f6e73225d7d', 'exec_6641994a5ee3bcef6aacf78a46526');
+INSERT INTO public.session_blobs VALUES ('sess_6641994a5ee4fcbd1b8d457c97156', '77a61d0601e5fefb3abbee927009f88f', '\x7b226e616d65223a2261206775657374222c226c6f616e73223a5b224b696d225d7d', 'exec_6641994a5ee3bcef6aacf78a46526');
+INSERT INTO public.session_blobs VALUES ('sess_6641994a5ee4fcbd1b8d457c97156', 'be3826f807bdacedd9cdb3b0667037b6', '\x7b226167656e74223a226465736b222c226c6c6d5f6964223a22222c22696e737472756374696f6e73223a2248656c7020612067756573742c2077686f2068617320626f72726f776564205b274b696d275d2e222c22746f6f6c73223a5b7b226e616d65223a226c656e64222c226465736372697074696f6e223a224c656e6420746865206d656d626572206120626f6f6b2e222c22706172616d6574657273223a7b2270726f70657274696573223a7b227469746c65223a7b227469746c65223a225469746c65222c2274797065223a22737472696e67227d7d2c227265717569726564223a5b227469746c65225d2c227469746c65223a226c656e645f61726773222c2274797065223a226f626a656374222c226164646974696f6e616c50726f70657274696573223a66616c73657d2c22737472696374223a747275652c226b696e64223a22746f6f6c222c22746172676574223a226d61696e3a6c656e64227d2c7b226e616d65223a2277616976655f66696e65222c226465736372697074696f6e223a22576169766520746865206d656d6265722773206c6174652066696e652e222c22706172616d6574657273223a7b2270726f70657274696573223a7b22616d6f756e74223a7b227469746c65223a22416d6f756e74222c2274797065223a22696e7465676572227d7d2c227265717569726564223a5b22616d6f756e74225d2c227469746c65223a2277616976655f66696e655f61726773222c2274797065223a226f626a656374222c226164646974696f6e616c50726f70657274696573223a66616c73657d2c22737472696374223a747275652c226b696e64223a22746f6f6c222c22746172676574223a226d61696e3a77616976655f66696e65222c226e656564735f617070726f76616c223a747275657d5d2c2273657474696e6773223a7b22726561736f6e696e67223a7b226566666f7274223a226e6f6e65227d2c22766572626f73697479223a226c6f77227d2c226d6f64656c223a226770742d352e362d6c756e61222c22696d706c696369745f73657474696e6773223a5b22726561736f6e696e67222c22766572626f73697479225d2c2264796e616d6963223a5b22696e737472756374696f6e73225d7d', 'exec_6641994a5ee3bcef6aacf78a46526');
+INSERT INTO public.session_blobs VALUES ('sess_6641994a823606fb8b1e8c4e314a1', '34c1c4c104b0a6de26905e5a58338e65', '\x7b226167656e74223a226465736b222c226c6c6d5f6964223a22222c22696e737472756374696f6e73223a2248656c7020612067756573742c2077686f2068617320626f72726f776564205b5d2e222c22746f6f6c73223a5b7b226e616d65223a226c656e64222c226465736372697074696f6e223a224c656e6420746865206d656d626572206120626f6f6b2e222c22706172616d6574657273223a7b2270726f70657274696573223a7b227469746c65223a7b227469746c65223a225469746c65222c2274797065223a22737472696e67227d7d2c227265717569726564223a5b227469746c65225d2c227469746c65223a226c656e645f61726773222c2274797065223a226f626a656374222c226164646974696f6e616c50726f70657274696573223a66616c73657d2c22737472696374223a747275652c226b696e64223a22746f6f6c222c22746172676574223a226d61696e3a6c656e64227d2c7b226e616d65223a2277616976655f66696e65222c226465736372697074696f6e223a22576169766520746865206d656d6265722773206c6174652066696e652e222c22706172616d6574657273223a7b2270726f70657274696573223a7b22616d6f756e74223a7b227469746c65223a22416d6f756e74222c2274797065223a22696e7465676572227d7d2c227265717569726564223a5b22616d6f756e74225d2c227469746c65223a2277616976655f66696e655f61726773222c2274797065223a226f626a656374222c226164646974696f6e616c50726f70657274696573223a66616c73657d2c22737472696374223a747275652c226b696e64223a22746f6f6c222c22746172676574223a226d61696e3a77616976655f66696e65222c226e656564735f617070726f76616c223a747275657d5d2c2273657474696e6773223a7b22726561736f6e696e67223a7b226566666f7274223a226e6f6e65227d2c22766572626f73697479223a226c6f77227d2c226d6f64656c223a226770742d352e362d6c756e61222c22696d706c696369745f73657474696e6773223a5b22726561736f6e696e67222c22766572626f73697479225d2c2264796e616d6963223a5b22696e737472756374696f6e73225d7d', 'exec_6641994a8234c7c7a98d0b934a80b');
+INSERT INTO public.session_blobs VALUES ('thread', '94ccc51604c67bea6559aa0a1ed6ce6d', '\x7b226e616d65223a224469222c226c6f616e73223a5b5d7d', 'exec_6641994afdaab9e505fe39cc51460');
+INSERT INTO public.session_blobs VALUES ('thread', 'acef846cdd9bc1cc61e82aec8d9972ed', '\x7b226167656e74223a226465736b222c226c6c6d5f6964223a22222c22696e737472756374696f6e73223a2248656c702044692c2077686f2068617320626f72726f776564205b5d2e222c22746f6f6c73223a5b7b226e616d65223a226c656e64222c226465736372697074696f6e223a224c656e6420746865206d656d626572206120626f6f6b2e222c22706172616d6574657273223a7b2270726f70657274696573223a7b227469746c65223a7b227469746c65223a225469746c65222c2274797065223a22737472696e67227d7d2c227265717569726564223a5b227469746c65225d2c227469746c65223a226c656e645f61726773222c2274797065223a226f626a656374222c226164646974696f6e616c50726f70657274696573223a66616c73657d2c22737472696374223a747275652c226b696e64223a22746f6f6c222c22746172676574223a226d61696e3a6c656e64227d2c7b226e616d65223a2277616976655f66696e65222c226465736372697074696f6e223a22576169766520746865206d656d6265722773206c6174652066696e652e222c22706172616d6574657273223a7b2270726f70657274696573223a7b22616d6f756e74223a7b227469746c65223a22416d6f756e74222c2274797065223a22696e7465676572227d7d2c227265717569726564223a5b22616d6f756e74225d2c227469746c65223a2277616976655f66696e655f61726773222c2274797065223a226f626a656374222c226164646974696f6e616c50726f70657274696573223a66616c73657d2c22737472696374223a747275652c226b696e64223a22746f6f6c222c22746172676574223a226d61696e3a77616976655f66696e65222c226e656564735f617070726f76616c223a747275657d5d2c2273657474696e6773223a7b22726561736f6e696e67223a7b226566666f7274223a226e6f6e65227d2c22766572626f73697479223a226c6f77227d2c226d6f64656c223a226770742d352e362d6c756e61222c22696d706c696369745f73657474696e6773223a5b22726561736f6e696e67222c22766572626f73697479225d2c2264796e616d6963223a5b22696e737472756374696f6e73225d7d', 'exec_6641994afdaab9e505fe39cc51460');
+INSERT INTO public.session_blobs VALUES ('thread', '1f7af2ea47dc14ffe1bc402c100a0fd9', '\x7b226e616d65223a224469222c226c6f616e73223a5b224976616e686f65225d7d', 'exec_6641994afdaab9e505fe39cc51460');
+INSERT INTO public.session_blobs VALUES ('thread', '90da21cafc84d95bb08c595ce460e15f', '\x7b226167656e74223a226465736b222c226c6c6d5f6964223a22222c22696e737472756374696f6e73223a2248656c702044692c2077686f2068617320626f72726f776564205b274976616e686f65275d2e222c22746f6f6c73223a5b7b226e616d65223a226c656e64222c226465736372697074696f6e223a224c656e6420746865206d656d626572206120626f6f6b2e222c22706172616d6574657273223a7b2270726f70657274696573223a7b227469746c65223a7b227469746c65223a225469746c65222c2274797065223a22737472696e67227d7d2c227265717569726564223a5b227469746c65225d2c227469746c65223a226c656e645f61726773222c2274797065223a226f626a656374222c226164646974696f6e616c50726f70657274696573223a66616c73657d2c22737472696374223a747275652c226b696e64223a22746f6f6c222c22746172676574223a226d61696e3a6c656e64227d2c7b226e616d65223a2277616976655f66696e65222c226465736372697074696f6e223a22576169766520746865206d656d6265722773206c6174652066696e652e222c22706172616d6574657273223a7b2270726f70657274696573223a7b22616d6f756e74223a7b227469746c65223a22416d6f756e74222c2274797065223a22696e7465676572227d7d2c227265717569726564223a5b22616d6f756e74225d2c227469746c65223a2277616976655f66696e655f61726773222c2274797065223a226f626a656374222c226164646974696f6e616c50726f70657274696573223a66616c73657d2c22737472696374223a747275652c226b696e64223a22746f6f6c222c22746172676574223a226d61696e3a77616976655f66696e65222c226e656564735f617070726f76616c223a747275657d5d2c2273657474696e6773223a7b22726561736f6e696e67223a7b226566666f7274223a226e6f6e65227d2c22766572626f73697479223a226c6f77227d2c226d6f64656c223a226770742d352e362d6c756e61222c22696d706c696369745f73657474696e6773223a5b22726561736f6e696e67222c22766572626f73697479225d2c2264796e616d6963223a5b22696e737472756374696f6e73225d7d', 'exec_6641994afdaab9e505fe39cc51460');
+
+INSERT INTO public.sessions VALUES ('thread', 'library', 'di', 1798910891776698, 'exec_6641994afdaab9e505fe39cc51460', 0, 1, 451, '\x7b225f5f6167656e745f656e67696e655f6f70656e61695f6167656e74735f5f223a7b22617070223a226c696272617279222c2273657373696f6e5f6964223a22746872656164222c226167656e74223a226465736b227d7d', 1798910891776698, 0, '');
+INSERT INTO public.sessions VALUES ('content', 'library', 'ada', 1798910889191849, 'exec_66419948c4cbbbc014d17721d970e', 0, 2, 25074, '\x7b225f5f6167656e745f656e67696e655f6f70656e61695f6167656e74735f5f223a7b22617070223a226c696272617279222c2273657373696f6e5f6964223a22636f6e74656e74222c226167656e74223a226465736b227d7d', 1798910889191849, 0, '');
+INSERT INTO public.sessions VALUES ('failed', 'library', 'ada', 1798910889591148, 'exec_6641994934b44da526f0d38233324', 0, 1, 493, '\x7b225f5f6167656e745f656e67696e655f6f70656e61695f6167656e74735f5f223a7b22617070223a226c696272617279222c2273657373696f6e5f6964223a226661696c6564222c226167656e74223a226465736b227d7d', 1798910889591148, 0, '');
+INSERT INTO public.sessions VALUES ('summary', 'library', 'ada', 1798910890099960, 'exec_66419949793ae3b2f3d69b47f816e', 0, 2, 423, '\x7b225f5f6167656e745f656e67696e655f6f70656e61695f6167656e74735f5f223a7b22617070223a226c696272617279222c2273657373696f6e5f6964223a2273756d6d617279222c226167656e74223a226465736b227d7d', 1798910890099960, 0, '');
+INSERT INTO public.sessions VALUES ('queue', 'library', 'ada', 1798910890304363, 'exec_6641994996355cb38652cb411722c', 1, 0, 0, '\x', 1798910890304363, 0, '');
+INSERT INTO public.sessions VALUES ('edited', 'library', 'ada', 1798910890517157, 'exec_6641994a45f35dee5e7b2a2899b1f', 1, 1, 517, '\x7b225f5f6167656e745f656e67696e655f6f70656e61695f6167656e74735f5f223a7b22617070223a226c696272617279222c2273657373696f6e5f6964223a22656469746564222c226167656e74223a226465736b227d7d', 1798910890517157, 0, '');
+INSERT INTO public.sessions VALUES ('sess_6641994a5ee4fcbd1b8d457c97156', 'library', 'bo', 1798910891126353, 'exec_6641994a5ee3bcef6aacf78a46526', 0, 1, 433, '\x7b225f5f6167656e745f656e67696e655f6f70656e61695f6167656e74735f5f223a7b22617070223a226c696272617279222c2273657373696f6e5f6964223a22736573735f3636343139393461356565346663626431623864343537633937313536222c226167656e74223a226465736b227d7d', 1798910891126353, 0, '');
+INSERT INTO public.sessions VALUES ('sess_6641994a823606fb8b1e8c4e314a1', 'library', 'cy', 1798910891271010, 'exec_6641994a8234c7c7a98d0b934a80b', 1, 0, 0, '\x', 1798910891271010, 0, '');
+
+INSERT INTO public.threads VALUES ('thread', 'ad0f887c710077504162ae76fbdc59be', '6641994afd2ba64583226e4a8945b', 1, '\x7b2266697273745f6d657373616765223a226438626465326630346133633535646437316535336130666139346665316636222c226d65737361676573223a7b226438626465326630346133633535646437316535336130666139346665316636223a223137626638306335396437613333386337376630306539633435613563303737227d2c226261636b67726f756e64223a226533623063343432393866633163313439616662663463383939366662393234222c227374617465223a7b2273656e74223a5b2263373361633463643962313931303565225d2c2273686f776e223a5b2232323834633663333532303762623335222c2263373361633463643962313931303565225d2c226368616e676564223a5b2233646361626531653030643832346335225d7d2c22656e6465645f6279223a226137393337623634623863616135386630333732316262366261636635633738227d');
+
+INSERT INTO public.turns VALUES ('content', 0, 'exec_664199488699035606b6631297741', 'desk', 1798910889191885, 1798910889384361, 'call_1', '\x5b7b22726f6c65223a2275736572222c22636f6e74656e74223a5b7b2274797065223a22696e7075745f74657874222c2274657874223a2254686973206f6e652e227d2c7b2274797065223a22696e7075745f696d616765222c22696d6167655f75726c223a22646174613a696d6167652f706e673b6261736536342c6956424f5277304b47676f414141414e53556845556741414141674141414149434149414141424c62536e634141414130306c4551565234415148494144662f414d30484c4e692b623539697245774a776f4947352b4e566c4b70724e43396443674136586b68432b72516f39324c6d346f4c6c77575638654d4f705a374e6e456573414f51616e794741396364514a3536564e6837334239775243416e717648366c6241482b47574a56343330506b45785a36364e6e63367a64324b444f42476e476e4977427a68695a494c32484749336c69664d456b314559595047354e6e71476c7063774139793468514d4d45766678714965586f45686457694458556c2f73684b346130414a356c617338475152616143316e3035696c446e79585a314756503749314947514437514e613673736a67456878454775595570376a5a4b70495a7278374f683151726b31774d743969774c6741414141424a52553545726b4a6767673d3d227d5d7d2c7b226964223a2272735f303030303030303030303030303030303030313430303030222c2273756d6d617279223a5b7b2274657874223a2254686520636f766572207361797320456d6d612e222c2274797065223a2273756d6d6172795f74657874227d5d2c2274797065223a22726561736f6e696e67222c22656e637279707465645f636f6e74656e74223a22656e637279707465643a54686520636f766572207361797320456d6d612e222c22737461747573223a22636f6d706c65746564227d2c7b22617267756d656e7473223a227b5c227469746c655c223a205c22456d6d615c227d222c2263616c6c5f6964223a2263616c6c5f31222c226e616d65223a226c656e64222c2274797065223a2266756e6374696f6e5f63616c6c222c226964223a2266635f303030303030303030303030303030303030313430303031222c22737461747573223a22636f6d706c65746564227d2c7b2263616c6c5f6964223a2263616c6c5f31222c226f7574707574223a224c656e7420456d6d612e222c2274797065223a2266756e6374696f6e5f63616c6c5f6f7574707574227d2c7b226964223a226d73675f303030303030303030303030303030303030313530303030222c22636f6e74656e74223a5b7b22616e6e6f746174696f6e73223a5b5d2c2274657874223a22497420697320796f7572732e222c2274797065223a226f75747075745f74657874227d5d2c22726f6c65223a22617373697374616e74222c22737461747573223a22636f6d706c65746564222c2274797065223a226d657373616765227d5d', '\x7b226e616d65223a22416461222c226c6f616e73223a5b22456d6d61225d7d', '\x7b22746f6b656e73223a31357d', '\x7b7d');
+INSERT INTO public.turns VALUES ('content', 1, 'exec_66419948c4cbbbc014d17721d970e', 'desk', 1798910889446657, 1798910889561457, '', '\xff0000000000005dbc95c41b5b7b22726f6c65223a2275736572222c22636f6e74656e74223a2292d9406466616135363463393435393862613337383435666136343938383639653030313337393461376365646566326130306462363232616363643035323462663201c44d227d2c7b226964223a226d73675f303030303030303030303030303030303030313630303030222c22636f6e74656e74223a5b7b22616e6e6f746174696f6e73223a5b5d2c2274657874223a2292d9406336363738616530346334623734373231313461333538653366323635366531356465383465633464323833396638383562313630616539396537396636653001c453222c2274797065223a226f75747075745f74657874227d5d2c22726f6c65223a22617373697374616e74222c22737461747573223a22636f6d706c65746564222c2274797065223a226d657373616765227d5d', '\x7b226e616d65223a22416461222c226c6f616e73223a5b22456d6d61225d7d', '\x7b22746f6b656e73223a31357d', '\x7b7d');
+INSERT INTO public.turns VALUES ('failed', 0, 'exec_664199491a0d3b00a21696d690da8', 'desk', 1798910889795836, 1798910889881249, '', '\x5b7b22726f6c65223a2275736572222c22636f6e74656e74223a224c656e64206d6520556c79737365732e227d2c7b2274797065223a2266756e6374696f6e5f63616c6c222c2263616c6c5f6964223a2263616c6c5f336337343731356539613163373236613232636661333964222c226e616d65223a226c656e64222c22617267756d656e7473223a227b5c227469746c655c223a205c22556c79737365735c227d222c22737461747573223a22636f6d706c65746564227d2c7b2274797065223a2266756e6374696f6e5f63616c6c5f6f7574707574222c2263616c6c5f6964223a2263616c6c5f336337343731356539613163373236613232636661333964222c226f7574707574223a224c656e7420556c79737365732e227d2c7b22726f6c65223a2275736572222c22636f6e74656e74223a22446964207468617420776f726b3f227d2c7b226964223a226d73675f303030303030303030303030303030303030313830303030222c22636f6e74656e74223a5b7b22616e6e6f746174696f6e73223a5b5d2c2274657874223a224974206469642e222c2274797065223a226f75747075745f74657874227d5d2c22726f6c65223a22617373697374616e74222c22737461747573223a22636f6d706c65746564222c2274797065223a226d657373616765227d5d', '\x7b226e616d65223a22416461222c226c6f616e73223a5b22556c7973736573225d7d', '\x7b22746f6b656e73223a31357d', '\x7b7d');
+INSERT INTO public.turns VALUES ('summary', 0, 'exec_66419949644e287b17c8b041fd32b', 'desk', 1798910890099990, 1798910890164743, '', '\x5b7b22726f6c65223a2275736572222c22636f6e74656e74223a2249206c696b65207365612073746f726965732e227d2c7b226964223a226d73675f303030303030303030303030303030303030316130303030222c22636f6e74656e74223a5b7b22616e6e6f746174696f6e73223a5b5d2c2274657874223a224e6f7465642e222c2274797065223a226f75747075745f74657874227d5d2c22726f6c65223a22617373697374616e74222c22737461747573223a22636f6d706c65746564222c2274797065223a226d657373616765227d5d', '\x7b226e616d65223a2261206775657374222c226c6f616e73223a5b5d7d', '\x7b22746f6b656e73223a32303030357d', '\x7b7d');
+INSERT INTO public.turns VALUES ('summary', 1, 'exec_66419949793ae3b2f3d69b47f816e', 'desk', 1798910890185682, 1798910890283961, '', '\x5b7b22726f6c65223a2275736572222c22636f6e74656e74223a22416e792069646561733f227d2c7b226964223a226d73675f303030303030303030303030303030303030316330303030222c22636f6e74656e74223a5b7b22616e6e6f746174696f6e73223a5b5d2c2274657874223a22547279204d6f62792d4469636b2e222c2274797065223a226f75747075745f74657874227d5d2c22726f6c65223a22617373697374616e74222c22737461747573223a22636f6d706c65746564222c2274797065223a226d657373616765227d5d', '\x7b226e616d65223a2261206775657374222c226c6f616e73223a5b5d7d', '\x7b2274657874223a22546865206d656d626572206c696b657320746865207365612e222c227475726e73223a312c22746f6b656e73223a31357d', '\x7b7d');
+INSERT INTO public.turns VALUES ('edited', 0, 'exec_66419949ca293d5a50658f8c4b457', 'desk', 1798910890517183, 1798910891006616, 'call_6', '\x5b7b22726f6c65223a2275736572222c22636f6e74656e74223a22576169766520392e227d2c7b22617267756d656e7473223a227b5c22616d6f756e745c223a20397d222c2263616c6c5f6964223a2263616c6c5f36222c226e616d65223a2277616976655f66696e65222c2274797065223a2266756e6374696f6e5f63616c6c222c226964223a2266635f303030303030303030303030303030303030316630303030222c22737461747573223a22636f6d706c65746564227d2c7b2263616c6c5f6964223a2263616c6c5f36222c226f7574707574223a225b54686520706572736f6e2077686f20617070726f76656420746869732063616c6c207265706c616365642069747320617267756d656e747320776974683a207b5c22616d6f756e745c223a347d5d5c6e576169766564203420666f72204164612e222c2274797065223a2266756e6374696f6e5f63616c6c5f6f7574707574227d2c7b226964223a226d73675f303030303030303030303030303030303030323030303030222c22636f6e74656e74223a5b7b22616e6e6f746174696f6e73223a5b5d2c2274657874223a22492077616976656420342e222c2274797065223a226f75747075745f74657874227d5d2c22726f6c65223a22617373697374616e74222c22737461747573223a22636f6d706c65746564222c2274797065223a226d657373616765227d5d', '\x7b226e616d65223a22416461222c226c6f616e73223a5b5d7d', '\x7b22746f6b656e73223a31357d', '\x7b2263616c6c5f36223a7b22737461747573223a22636f6d706c65746564222c22616e7377657265645f6279223a226c6f63616c222c226f6e5f626568616c665f6f66223a2264616e61222c226564697465645f61726773223a227b5c22616d6f756e745c223a347d227d7d');
+INSERT INTO public.turns VALUES ('sess_6641994a5ee4fcbd1b8d457c97156', 0, 'exec_6641994a5ee3bcef6aacf78a46526', 'desk', 1798910891126376, 1798910891245433, 'call_9', '\x5b7b22726f6c65223a2275736572222c22636f6e74656e74223a224c656e64206d65204b696d2e227d2c7b22617267756d656e7473223a227b5c227469746c655c223a205c224b696d5c227d222c2263616c6c5f6964223a2263616c6c5f39222c226e616d65223a226c656e64222c2274797065223a2266756e6374696f6e5f63616c6c222c226964223a2266635f303030303030303030303030303030303030323230303030222c22737461747573223a22636f6d706c65746564227d2c7b2263616c6c5f6964223a2263616c6c5f39222c226f7574707574223a224c656e74204b696d2e222c2274797065223a2266756e6374696f6e5f63616c6c5f6f7574707574227d2c7b226964223a226d73675f303030303030303030303030303030303030323330303030222c22636f6e74656e74223a5b7b22616e6e6f746174696f6e73223a5b5d2c2274657874223a224b696d20697320796f7572732e222c2274797065223a226f75747075745f74657874227d5d2c22726f6c65223a22617373697374616e74222c22737461747573223a22636f6d706c65746564222c2274797065223a226d657373616765227d5d', '\x7b226e616d65223a2261206775657374222c226c6f616e73223a5b224b696d225d7d', '\x7b22746f6b656e73223a31357d', '\x7b7d');
+INSERT INTO public.turns VALUES ('thread', 0, 'exec_6641994afdaab9e505fe39cc51460', 'desk', 1798910891776719, 1798910891947886, 'call_11', '\x5b7b22726f6c65223a2275736572222c22636f6e74656e74223a224c656e64206d65204976616e686f652e227d2c7b22617267756d656e7473223a227b5c227469746c655c223a205c224976616e686f655c227d222c2263616c6c5f6964223a2263616c6c5f3131222c226e616d65223a226c656e64222c2274797065223a2266756e6374696f6e5f63616c6c222c226964223a2266635f303030303030303030303030303030303030323530303030222c22737461747573223a22636f6d706c65746564227d2c7b2263616c6c5f6964223a2263616c6c5f3131222c226f7574707574223a224c656e74204976616e686f652e222c2274797065223a2266756e6374696f6e5f63616c6c5f6f7574707574227d2c7b226964223a226d73675f303030303030303030303030303030303030323630303030222c22636f6e74656e74223a5b7b22616e6e6f746174696f6e73223a5b5d2c2274657874223a224976616e686f6520697320796f7572732e222c2274797065223a226f75747075745f74657874227d5d2c22726f6c65223a22617373697374616e74222c22737461747573223a22636f6d706c65746564222c2274797065223a226d657373616765227d5d', '\x7b226e616d65223a224469222c226c6f616e73223a5b224976616e686f65225d7d', '\x7b22746f6b656e73223a31357d', '\x7b7d');
+
+INSERT INTO public.usage_by_day VALUES ('2027-01-02', 'library', 'gpt-5.6-luna', 'engine_664199482985c19980299176ec529', 19, 20180, 0, 95, 0, 0, 19, 41120000);
+
+INSERT INTO public.usage_totals VALUES ('ada', '2027-01-02', 'library', 'gpt-5.6-luna', 'engine_664199482985c19980299176ec529', 14, 20130, 0, 70, 0, 0, 14, 40820000);
+INSERT INTO public.usage_totals VALUES ('bo', '2027-01-02', 'library', 'gpt-5.6-luna', 'engine_664199482985c19980299176ec529', 2, 20, 0, 10, 0, 0, 2, 120000);
+INSERT INTO public.usage_totals VALUES ('cy', '2027-01-02', 'library', 'gpt-5.6-luna', 'engine_664199482985c19980299176ec529', 1, 10, 0, 5, 0, 0, 1, 60000);
+INSERT INTO public.usage_totals VALUES ('di', '2027-01-02', 'library', 'gpt-5.6-luna', 'engine_664199482985c19980299176ec529', 2, 20, 0, 10, 0, 0, 2, 120000);
+
+INSERT INTO public.webhook_activities VALUES ('exec_6641994a45f35dee5e7b2a2899b1f', 2, 'model:0/call:0/approval', 6, '', 'approval', 'waive_fine', 'desk', 'call_7', 'pending', 1798910891070577, '\x7b226166746572223a322c22636f6e74657874223a226561363937336336343433663463646535646135656230376437643761383363227d', '\x7b22616d6f756e74223a20387d', '\x');
+INSERT INTO public.webhook_activities VALUES ('exec_6641994a45f35dee5e7b2a2899b1f', 2, 'model:0/call:1/approval', 7, '', 'approval', 'waive_fine', 'desk', 'call_8', 'pending', 1798910891070579, '\x7b226166746572223a322c22636f6e74657874223a226561363937336336343433663463646535646135656230376437643761383363227d', '\x7b22616d6f756e74223a20317d', '\x');
+INSERT INTO public.webhook_activities VALUES ('exec_6641994a8234c7c7a98d0b934a80b', 2, 'model:0/call:0/approval', 4, '', 'approval', 'waive_fine', 'desk', 'call_10', 'pending', 1798910891336040, '\x7b226166746572223a322c22636f6e74657874223a226363656638343634656339663933316639356639613635356330663838383130227d', '\x7b22616d6f756e74223a20327d', '\x');
+
+INSERT INTO public.webhook_deliveries VALUES ('msg_6641994a5169ba16cc800eefbf680141567b9', 'library', 'HOOK_SECRET', 'execution.suspended', 'edited', 'exec_6641994a45f35dee5e7b2a2899b1f', 2, 1798910891071085, 'pending', 1, 1798914797994806, 1798910891157684, 'The receiver answered 503.', '\x7b226964223a22657865635f3636343139393461343566333564656535653762326132383939623166222c2273657373696f6e5f6964223a22656469746564222c22617070223a226c696272617279222c22757365725f6964223a22616461222c22737461747573223a2273757370656e646564222c226f776e6572223a22222c2265706f6368223a322c22637265617465645f6174223a313739383931303839313032343231362c22757064617465645f6174223a313739383931303839313037313038352c226170705f76657273696f6e223a22222c22617474656d707473223a312c22777269746573223a332c22666f72676f7474656e5f63616c6c73223a302c2270696e6e6564223a226362623034366435393031666430313332373231653833363934343532343439222c22706f6c6963696573223a223939666134656266663737643631336464323562636230636635306636636136222c2269646c65223a302c22776169745f646561646c696e65223a6e756c6c2c22696e7075745f746f6b656e73223a31302c226361636865645f746f6b656e73223a302c226f75747075745f746f6b656e73223a352c22726561736f6e696e675f746f6b656e73223a302c227472616365223a22222c226572726f725f636f6465223a22222c226572726f72223a22222c226d6573736167655f70726576696577223a225761697665203820616e6420312e222c22726573706f6e7365223a22222c2270726576696f7573223a22657865635f3636343139393439636132393364356135303635386638633462343537222c226b656570735f636f6e74657874223a312c226861735f6974656d73223a302c22726573706f6e73655f666f726d6174223a22222c226861735f7761697473223a302c227265636569766564223a302c227369676e616c73223a302c227369676e616c5f6279746573223a302c2277616b655f6174223a6e756c6c2c22736b6970706564223a302c2274616b656f76657273223a302c22656e6465645f6174223a6e756c6c2c22717565756564223a302c227175657565645f666f72223a302c2263616368655f77726974655f746f6b656e73223a302c22636f7374223a36303030302c226c6f6e675f726573706f6e7365223a6e756c6c7d');
+INSERT INTO public.webhook_deliveries VALUES ('msg_6641994a9222e4ccf02b6b472773d141567b9', 'library', 'HOOK_SECRET', 'execution.suspended', 'sess_6641994a823606fb8b1e8c4e314a1', 'exec_6641994a8234c7c7a98d0b934a80b', 2, 1798910891336191, 'pending', 1, 1798915099217589, 1798910891679979, 'The receiver answered 503.', '\x7b226964223a22657865635f3636343139393461383233346337633761393864306239333461383062222c2273657373696f6e5f6964223a22736573735f3636343139393461383233363036666238623165386334653331346131222c22617070223a226c696272617279222c22757365725f6964223a226379222c22737461747573223a2273757370656e646564222c226f776e6572223a22222c2265706f6368223a322c22637265617465645f6174223a313739383931303839313237313033392c22757064617465645f6174223a313739383931303839313333363139312c226170705f76657273696f6e223a22222c22617474656d707473223a312c22777269746573223a332c22666f72676f7474656e5f63616c6c73223a302c2270696e6e6564223a226362623034366435393031666430313332373231653833363934343532343439222c22706f6c6963696573223a223939666134656266663737643631336464323562636230636635306636636136222c2269646c65223a302c22776169745f646561646c696e65223a6e756c6c2c22696e7075745f746f6b656e73223a31302c226361636865645f746f6b656e73223a302c226f75747075745f746f6b656e73223a352c22726561736f6e696e675f746f6b656e73223a302c227472616365223a22222c226572726f725f636f6465223a22222c226572726f72223a22222c226d6573736167655f70726576696577223a22576169766520322e222c22726573706f6e7365223a22222c2270726576696f7573223a22222c226b656570735f636f6e74657874223a312c226861735f6974656d73223a302c22726573706f6e73655f666f726d6174223a22222c226861735f7761697473223a302c227265636569766564223a302c227369676e616c73223a302c227369676e616c5f6279746573223a302c2277616b655f6174223a6e756c6c2c22736b6970706564223a302c2274616b656f76657273223a302c22656e6465645f6174223a6e756c6c2c22717565756564223a302c227175657565645f666f72223a302c2263616368655f77726974655f746f6b656e73223a302c22636f7374223a36303030302c226c6f6e675f726573706f6e7365223a6e756c6c7d');
+
+INSERT INTO public.webhooks VALUES ('library', 'HOOK_SECRET', '141567b9', 'execution.suspended');
+
+ALTER TABLE ONLY public.activities
+    ADD CONSTRAINT activities_pkey PRIMARY KEY (execution_id, path);
+
+ALTER TABLE ONLY public.answers
+    ADD CONSTRAINT answers_pkey PRIMARY KEY (execution_id, path, answered_at);
+
+ALTER TABLE ONLY public.backfill
+    ADD CONSTRAINT backfill_pkey PRIMARY KEY (execution_id, path);
+
+ALTER TABLE ONLY public.blobs
+    ADD CONSTRAINT blobs_pkey PRIMARY KEY (digest);
+
+ALTER TABLE ONLY public.commits
+    ADD CONSTRAINT commits_pkey PRIMARY KEY (writer);
+
+ALTER TABLE ONLY public.engines
+    ADD CONSTRAINT engines_pkey PRIMARY KEY (id);
+
+ALTER TABLE ONLY public.events
+    ADD CONSTRAINT events_pkey PRIMARY KEY (execution_id, number);
+
+ALTER TABLE ONLY public.exchanges
+    ADD CONSTRAINT exchanges_pkey PRIMARY KEY (id);
+
+ALTER TABLE ONLY public.executions
+    ADD CONSTRAINT executions_pkey PRIMARY KEY (id);
+
+ALTER TABLE ONLY public.idempotency_keys
+    ADD CONSTRAINT idempotency_keys_pkey PRIMARY KEY (app, user_id, key);
+
+ALTER TABLE ONLY public.memories
+    ADD CONSTRAINT memories_index_row_key UNIQUE (index_row);
+
+ALTER TABLE ONLY public.memories
+    ADD CONSTRAINT memories_pkey PRIMARY KEY (id);
+
+ALTER TABLE ONLY public.memories
+    ADD CONSTRAINT memories_slot_key UNIQUE (slot);
+
+ALTER TABLE ONLY public.memory_receipts
+    ADD CONSTRAINT memory_receipts_pkey PRIMARY KEY (execution_id, write_id);
+
+ALTER TABLE ONLY public.memory_words
+    ADD CONSTRAINT memory_words_pkey PRIMARY KEY (memory_id);
+
+ALTER TABLE ONLY public.migrations
+    ADD CONSTRAINT migrations_pkey PRIMARY KEY (version);
+
+ALTER TABLE ONLY public.policies
+    ADD CONSTRAINT policies_pkey PRIMARY KEY (id);
+
+ALTER TABLE ONLY public.removed_executions
+    ADD CONSTRAINT removed_executions_pkey PRIMARY KEY (id);
+
+ALTER TABLE ONLY public.removed_sessions
+    ADD CONSTRAINT removed_sessions_pkey PRIMARY KEY (id);
+
+ALTER TABLE ONLY public.schedules
+    ADD CONSTRAINT schedules_pkey PRIMARY KEY (app, name);
+
+ALTER TABLE ONLY public.session_blobs
+    ADD CONSTRAINT session_blobs_pkey PRIMARY KEY (session_id, digest);
+
+ALTER TABLE ONLY public.sessions
+    ADD CONSTRAINT sessions_pkey PRIMARY KEY (id);
+
+ALTER TABLE ONLY public.signals
+    ADD CONSTRAINT signals_pkey PRIMARY KEY (execution_id, name, number);
+
+ALTER TABLE ONLY public.threads
+    ADD CONSTRAINT threads_pkey PRIMARY KEY (session_id);
+
+ALTER TABLE ONLY public.turns
+    ADD CONSTRAINT turns_pkey PRIMARY KEY (session_id, number);
+
+ALTER TABLE ONLY public.usage_by_day
+    ADD CONSTRAINT usage_by_day_pkey PRIMARY KEY (day, app, model, engine);
+
+ALTER TABLE ONLY public.usage_totals
+    ADD CONSTRAINT usage_totals_pkey PRIMARY KEY (user_id, day, app, model, engine);
+
+ALTER TABLE ONLY public.webhook_activities
+    ADD CONSTRAINT webhook_activities_pkey PRIMARY KEY (execution_id, epoch, path);
+
+ALTER TABLE ONLY public.webhook_deliveries
+    ADD CONSTRAINT webhook_deliveries_pkey PRIMARY KEY (id);
+
+ALTER TABLE ONLY public.webhooks
+    ADD CONSTRAINT webhooks_pkey PRIMARY KEY (app, name);
+
+CREATE INDEX activities_failed ON public.activities USING btree (execution_id) WHERE (status = 'failed'::text);
+
+CREATE INDEX activities_open_interrupts ON public.activities USING btree (execution_id) WHERE ((status = 'pending'::text) AND (kind = ANY (ARRAY['approval'::text, 'review'::text, 'question'::text])));
+
+CREATE INDEX answers_by_time ON public.answers USING btree (answered_at);
+
+CREATE INDEX answers_by_user ON public.answers USING btree (user_id, session_id, answered_at);
+
+CREATE INDEX exchanges_by_execution ON public.exchanges USING btree (execution_id, id);
+
+CREATE INDEX exchanges_by_history ON public.exchanges USING btree (history, created_at);
+
+CREATE UNIQUE INDEX exchanges_by_request ON public.exchanges USING btree (request, number);
+
+CREATE INDEX executions_by_app ON public.executions USING btree (app, id) WHERE (id <> 'by app'::text);
+
+CREATE INDEX executions_by_app_user ON public.executions USING btree (app, user_id, id) WHERE (id <> 'by app user_id'::text);
+
+CREATE INDEX executions_by_deadline ON public.executions USING btree (wait_deadline) WHERE (wait_deadline IS NOT NULL);
+
+CREATE INDEX executions_by_end ON public.executions USING btree (ended_at) WHERE (status <> ALL (ARRAY['pending'::text, 'running'::text, 'suspended'::text]));
+
+CREATE INDEX executions_by_session ON public.executions USING btree (session_id, id);
+
+CREATE INDEX executions_by_status ON public.executions USING btree (status, id);
+
+CREATE INDEX executions_by_status_app ON public.executions USING btree (status, app, id) WHERE (id <> 'by status app'::text);
+
+CREATE INDEX executions_by_status_app_user ON public.executions USING btree (status, app, user_id, id) WHERE (id <> 'by status app user_id'::text);
+
+CREATE INDEX executions_by_status_user ON public.executions USING btree (status, user_id, id) WHERE (id <> 'by status user_id'::text);
+
+CREATE INDEX executions_by_user ON public.executions USING btree (user_id, id) WHERE (id <> 'by user_id'::text);
+
+CREATE INDEX executions_by_wake_time ON public.executions USING btree (app, wake_at) WHERE (wake_at IS NOT NULL);
+
+CREATE INDEX executions_in_queue ON public.executions USING btree (session_id, queued) WHERE (queued > 0);
+
+CREATE INDEX idempotency_keys_by_execution ON public.idempotency_keys USING btree (execution_id, key);
+
+CREATE INDEX memories_by_shelf ON public.memories USING btree (shelf, kind, name_key);
+
+CREATE INDEX memories_by_user ON public.memories USING btree (user_id, id);
+
+CREATE INDEX memory_words_by_entry ON public.memory_words USING gin (entries) WITH (fastupdate=off);
+
+CREATE INDEX session_blobs_by_use ON public.session_blobs USING btree (session_id, used_by);
+
+CREATE INDEX sessions_by_age ON public.sessions USING btree (created_at, id);
+
+CREATE INDEX sessions_by_app ON public.sessions USING btree (app, created_at, id) WHERE (id <> 'by app'::text);
+
+CREATE INDEX sessions_by_use ON public.sessions USING btree (used_at);
+
+CREATE INDEX sessions_by_user ON public.sessions USING btree (user_id, created_at, id);
+
+CREATE INDEX sessions_by_user_app ON public.sessions USING btree (user_id, app, created_at, id) WHERE (id <> 'by user_id app'::text);
+
+CREATE UNIQUE INDEX signals_by_key ON public.signals USING btree (execution_id, key) WHERE (key <> ''::text);
+
+CREATE UNIQUE INDEX threads_by_key ON public.threads USING btree (key, number);
+
+CREATE INDEX usage_totals_by_month ON public.usage_totals USING btree (substr(day, 1, 7), user_id, day, app, model, cost, calls, input_tokens, output_tokens, cached_tokens, reasoning_tokens, cache_write_tokens, priced_calls);
+
+CREATE INDEX webhook_deliveries_by_execution ON public.webhook_deliveries USING btree (execution_id, id);
+
+CREATE INDEX webhook_deliveries_by_next_try ON public.webhook_deliveries USING btree (app, webhook, status, next_try_at);
+
+CREATE INDEX webhook_deliveries_by_status ON public.webhook_deliveries USING btree (status, id) WHERE (id <> 'by status'::text);
+
+ALTER TABLE ONLY public.memory_words
+    ADD CONSTRAINT memory_words_memory_id_fkey FOREIGN KEY (memory_id) REFERENCES public.memories(id) ON DELETE CASCADE;
