@@ -25,6 +25,27 @@ async def test_a_transient_failure_is_tried_again(provider, caller, status):
     assert texts(await ask(caller)) == ["Hi"]
 
 
+async def test_the_provider_can_ask_for_any_status_to_be_tried_again(provider, caller):
+    provider.script(Fail(424, headers={"x-should-retry": "true"}), "Hi")
+
+    assert texts(await ask(caller)) == ["Hi"]
+
+
+@pytest.mark.parametrize(
+    "fail",
+    [
+        Fail(429, code="credit_balance_exhausted"),
+        Fail(429, code="project_spend_limit_exceeded"),
+        Fail(429, code="organization_usage_limit_exceeded"),
+        Fail(429, '{"details": {"error_code": "enforced_spend_limit_reached"}}', {"x-should-retry": "true"}),
+    ],
+)
+async def test_a_billing_error_is_not_tried_again(provider, responses, fail):
+    provider.script(fail, "Hi")
+
+    assert "answered 429" in await failure(responses)
+
+
 async def test_there_are_three_tries_whatever_the_client_would_do(provider, caller):
     provider.script(*[Fail(503, "Down for now.")] * 9)
 
@@ -76,7 +97,10 @@ async def test_the_wait_follows_retry_after_and_has_jitter(provider, responses, 
     assert delays[0] != delays[1]
 
 
-@pytest.mark.parametrize("error", [OVERLOADED, {"type": "overloaded_error"}, {"code": 502, "message": "Bad"}])
+@pytest.mark.parametrize(
+    "error",
+    [OVERLOADED, {"type": "overloaded_error"}, {"code": "no_capacity"}, {"code": 502, "message": "Bad"}],
+)
 async def test_an_overload_inside_a_200_is_tried_again(provider, caller, error):
     provider.script(RawEvents({"error": error}), "Hi")
 

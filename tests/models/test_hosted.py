@@ -32,6 +32,7 @@ RUNNING = {
     "output_index": 0,
     "item": Hosted("code_interpreter_call")._item,
 }
+REMINDED = RUNNING | {"item": {"type": "current_time_reminder", "id": "t"}}
 LIMITED = {"type": "error", "code": "rate_limit_exceeded", "message": "Slow down."}
 HOSTED = [
     *("compaction", "web_search_call", "file_search_call", "code_interpreter_call", "mcp_list_tools"),
@@ -59,7 +60,9 @@ async def test_nothing_is_sent_until_the_engine_has_accepted_the_try(provider, m
 
 
 @pytest.mark.parametrize(
-    "step", [Fail(429), Fail(529), RawEvents(CREATED, LIMITED)], ids=["429", "529", "429 in a stream"]
+    "step",
+    [Fail(429), Fail(529), RawEvents(CREATED, LIMITED), RawEvents(CREATED, REMINDED, LIMITED)],
+    ids=["429", "529", "429 in a stream", "429 after an item that is no call"],
 )
 async def test_a_try_that_surely_did_nothing_is_repeated_after_a_new_start(provider, models, step):
     provider.script(step, "Hi")

@@ -17,13 +17,16 @@ from toolpod_svc.models import sdk_private
 _STATUS_BY_WORDS = {
     401: re.compile(r"invalid_api_key|authentication_error"),
     403: re.compile(r"permission_error"),
-    429: re.compile(r"rate_limit|slow_down|too_many_requests"),
+    429: re.compile(r"rate_limit|slow_down|too_many_requests|no_capacity"),
     503: re.compile(r"overloaded|server_error|unavailable_error|service_unavailable|\bapi_error"),
 }
 _CONTEXT_WINDOW = re.compile(
     r"context[ _](length|window|size)|(prompt|input) is too long|input token count.{0,40} exceeds", re.I
 )
-_NO_CREDIT = re.compile(r"insufficient_quota|billing_not_active")
+# The codes of billing errors. They come with 429, as a rate limit does, but no wait ends them.
+_NO_CREDIT = re.compile(
+    r"insufficient_quota|billing_not_active|credit_balance_exhausted|(spend|usage)_limit_(exceeded|reached)"
+)
 _UNKNOWN_FIELD = re.compile(
     r"unknown|unrecogni[sz]ed|unsupported|unexpected|extra[ _]|additional prop"
     r"|(not|n't) (support|allow|permit|accept|recogni|a valid)|invalid (param|field|key|argument)",
@@ -73,8 +76,9 @@ class ProviderError(Exception):
         self.provider_code = self.request_id = ""
         self.retry_after = _retry_after_in(message) if status else None
         self.should_retry: bool | None = None
-        self._lacks_credit = bool(_NO_CREDIT.search(code))
         self.details = f"{code} {message}"
+        # The message is searched too, because other clients than OpenAI's quote the error's body there.
+        self._lacks_credit = bool(_NO_CREDIT.search(self.details))
         # A rate limit may speak of the context size too.
         self.exceeds_context_window = status != 429 and bool(_CONTEXT_WINDOW.search(self.details))
 
@@ -83,8 +87,10 @@ class ProviderError(Exception):
         status = self.status or 0
         # A quota error that names a time to wait is temporary.
         quota_is_exhausted = self._lacks_credit and self.retry_after is None
-        if quota_is_exhausted or self.should_retry is False or self.exceeds_context_window:
+        if quota_is_exhausted or self.exceeds_context_window:
             return False
+        if self.should_retry is not None:
+            return self.should_retry
         return self.is_connection_error or self.is_truncated or status in (408, 409, 429) or status >= 500
 
     @property

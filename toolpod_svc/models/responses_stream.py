@@ -24,6 +24,7 @@ _SUMMARY_DELTA = "response.reasoning_summary_text.delta"
 _NOT_RUN = (
     *("message", "reasoning", "compaction", "mcp_list_tools", "mcp_approval_request"),
     *("function_call", "custom_tool_call", "apply_patch_call", "tool_search_call", "tool_search_output"),
+    *("additional_tools", "configuration_update", "current_time_reminder", "reasoning_deadline"),
 )
 
 # Any other event only shows that the stream is alive.
