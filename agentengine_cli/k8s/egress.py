@@ -25,6 +25,8 @@ _NODE_DNS = (
     # NodeLocal DNSCache's own address, and Cloud DNS for GKE.
     "169.254.20.10/32",
     "169.254.169.254/32",
+    # The two addresses of LocalDNS on AKS.
+    "169.254.10.10/31",
 )
 # The addresses and ports at which a pod gets credentials of its own. GKE's first address is for Dataplane V2.
 # It is not opened for EKS, because on AWS it serves the node's credentials.

@@ -66,6 +66,8 @@ spec:
         # NodeLocal DNSCache's own address, and Cloud DNS for GKE.
         - ipBlock: {cidr: 169.254.20.10/32}
         - ipBlock: {cidr: 169.254.169.254/32}
+        # The two addresses of LocalDNS on AKS.
+        - ipBlock: {cidr: 169.254.10.10/31}
       ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]
 ---
 # For a PostgreSQL elsewhere, patch this policy's `to`.

@@ -40,6 +40,8 @@ NAME_SERVERS = {
     "GKE's cache in a Service range of one's own": Host("10.52.0.10"),
     "NodeLocal DNSCache": Host("169.254.20.10"),
     "Cloud DNS for GKE": Host("169.254.169.254"),
+    "LocalDNS on AKS": Host("169.254.10.11"),
+    "LocalDNS on AKS with dnsPolicy Default": Host("169.254.10.10"),
     "EKS Auto Mode": Host("10.100.0.10"),
     "EKS Auto Mode in a VPC of 10.x": Host("172.20.0.10"),
 }
