@@ -12,6 +12,7 @@ import trustme
 
 from agentengine._internal.errors import SetupError
 from engine_svc.store.postgres import connections, database
+from engine_svc.store.postgres.url import parse_url
 from engine_svc.store.records import Blob
 from tests.store.parts import count, counted, eventually, sql
 from tests.support.postgres import PASSWORD, hand_over, reserved_port, server_folder, unprivileged, with_port
@@ -50,6 +51,7 @@ async def test_an_engine_waits_for_a_server_that_is_not_up_yet(own_postgres, ope
         ("/postgres", "/absent", 'database "absent" does not exist'),
         ("/postgres", "/postgres?sslmode=always", "sslmode"),
         ("/postgres", "/postgres?sslmode=require", "rejected SSL"),
+        ("/postgres", "/postgres?ssl=true", "rejected SSL"),
         ("/postgres", "/postgres?gssencmode=require", "cannot honour. Put sslmode=verify-full"),
         ("/postgres", "/postgres?sslmode=prefer&channel_binding=require", "remove channel_binding=require"),
         ("/postgres", "/postgres?colour=red", "colour"),
@@ -96,10 +98,20 @@ async def test_a_url_that_was_written_for_libpq_works(own_postgres, opened):
     options = (
         "connect_timeout=10&keepalives=1&keepalives_idle=30&tcp_user_timeout=9000"
         "&channel_binding=prefer&gssencmode=disable&application_name=our%20engine"
+        "&fallback_application_name=other&load_balance_hosts=disable&sslcompression=0&sslsni=1"
     )
     db = await opened(f"{own_postgres.create_database()}?{options}")
 
     assert await db.read("SHOW application_name") == [("our engine",)]
+
+
+@pytest.mark.parametrize("name", ["user", "password", "host", "port", "dbname"])
+def test_an_option_that_the_address_overrides_gets_a_warning(name, caplog):
+    parse_url(f"postgresql://?{name}=planted")
+    assert not caplog.text
+
+    parse_url(f"postgresql://ada:secret@db/shop?{name}=planted")
+    assert f"the option {name}, which the engine ignores" in caplog.text and "planted" not in caplog.text
 
 
 async def test_of_several_hosts_a_silent_one_is_passed_over(proxy, opened, monkeypatch):
@@ -135,6 +147,9 @@ async def test_sslmode_encrypts_and_verifies(own_postgres, opened, tmp_path, mon
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ours.pem"))
     await (await opened(system)).write(count())
     assert "certificate verify failed" in await refusal(opened(system.replace("127.0.0.1", "localhost")))
+    with monkeypatch.context() as patch:
+        patch.setenv("PGSSLROOTCERT", "system")
+        await asyncio.wait_for(opened(system.removesuffix("&sslrootcert=system")), 30)
 
     # Neon's URLs end in this.
     neon = f"{url.partition('?')[0]}?sslmode=require&channel_binding=require"
