@@ -12,7 +12,7 @@ _PROVIDERS = {
     "aws": "aws.bedrock",
     "azure": "azure.ai.openai",
     "google": "gcp.gen_ai",
-    "mistral": "mistral_ai",
+    "moonshotai": "moonshot_ai",
     "x-ai": "x_ai",
 }
 # The conventions' names for the parts of a call's usage.

@@ -104,6 +104,7 @@ def _response_attributes(detail: Detail) -> Attributes:
     known: Attributes = {
         "gen_ai.response.id": detail.response_id,
         "gen_ai.response.model": detail.response_model,
+        # The conventions now say `cache_write`. Langfuse and Phoenix both know this earlier name.
         "gen_ai.usage.cache_creation.input_tokens": detail.cache_write_tokens,
     }
     attributes |= {name: value for name, value in known.items() if value}
