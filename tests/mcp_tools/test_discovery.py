@@ -36,6 +36,15 @@ async def test_a_missing_allowed_tool_is_named(serve, pod):
         await pod(serve().url, allowed_tools=["lend", "fnid"]).discover()
 
 
+async def test_a_tool_with_an_invalid_header_argument_is_left_out(serve, pod, caplog):
+    def marked(kind):
+        return {"name": kind, "inputSchema": {"properties": {"a": {"type": kind, "x-mcp-header": "A"}}}}
+
+    served = serve(intercept=listing([marked("number"), marked("string")]))
+    assert [tool.name for tool in await pod(served.url).discover()] == ["lib__string"]
+    assert "'lib' has a tool, 'number', that is left out" in caplog.text
+
+
 async def test_a_cursor_that_repeats_is_an_error(serve, pod):
     with pytest.raises(SetupError, match="'lib' repeats a cursor"):
         await pod(serve(intercept=listing([], nextCursor="again")).url).discover()

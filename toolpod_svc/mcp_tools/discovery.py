@@ -3,6 +3,7 @@
 import asyncio
 import difflib
 import hashlib
+import logging
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -11,12 +12,15 @@ import jsonschema
 import msgspec
 from mcp import Client
 from mcp.shared.inbound import find_invalid_x_mcp_header
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from agentengine._internal.config.settings import MIB
 from agentengine._internal.specs import McpTool
 from toolpod_svc.mcp_tools.connections import ServerConnector
 from toolpod_svc.mcp_tools.endpoint import Endpoint
 from toolpod_svc.mcp_tools.operation import McpOperation
+
+log = logging.getLogger(__name__)
 
 _MAX_LISTING_BYTES = 64 * MIB
 # A page's tools are counted by this key. A schema may use the word too, so the count has a margin.
@@ -60,7 +64,7 @@ class _PageBudget:
 async def list_tools(server: ServerConnector, limits: ListLimits) -> list[McpTool]:
     """Return the server's allowed tools. Raises `CallFailed`."""
     endpoint, config = server.endpoint, server.endpoint.config
-    listed = await _read_pages(server, limits)
+    listed, protocol_version = await _read_pages(server, limits)
     server.header_schemas = {tool.name: tool.input_schema for tool in listed if _has_header_arguments(tool)}
     names = {tool.name for tool in listed}
     approvals = config.require_approval if isinstance(config.require_approval, dict) else {}
@@ -73,10 +77,11 @@ async def list_tools(server: ServerConnector, limits: ListLimits) -> list[McpToo
                 f"lacks {', '.join(map(repr, missing))} of its {key}. Correct that list in agent.yaml; "
                 f"the nearest that it has: {', '.join(map(repr, nearest)) or 'none'}."
             )
-    # The check runs in a thread, because thousands of schemas take seconds.
-    return await asyncio.to_thread(
-        lambda: [_to_mcp_tool(endpoint, tool) for tool in listed if config.allows(tool.name)]
-    )
+    offered = (tool for tool in listed if config.allows(tool.name))
+    if config.effective_transport == "streamable_http" and protocol_version in MODERN_PROTOCOL_VERSIONS:
+        offered = (tool for tool in offered if _check_header_arguments(endpoint, tool))
+    # The checks run in a thread, because thousands of schemas take seconds.
+    return await asyncio.to_thread(lambda: [_to_mcp_tool(endpoint, tool) for tool in offered])
 
 
 def placeholder_tools(endpoint: Endpoint, outage: str) -> list[McpTool]:
@@ -108,8 +113,19 @@ def _has_header_arguments(tool: _ListedTool) -> bool:
     return marked and find_invalid_x_mcp_header(tool.input_schema) is None
 
 
-async def _read_pages(server: ServerConnector, limits: ListLimits) -> list[_ListedTool]:
-    """Read all pages of the server's list of tools, within the limits."""
+def _check_header_arguments(endpoint: Endpoint, tool: _ListedTool) -> bool:
+    """Return whether the tool's `x-mcp-header` marks are valid, and log a warning if they are not.
+
+    The specification requires a client to leave such a tool out, and to offer the others.
+    """
+    if fault := find_invalid_x_mcp_header(tool.input_schema):
+        problem = f"has a tool, {tool.name!r}, that is left out: {fault}. Correct it on the server."
+        log.warning("%s", endpoint.message(problem))
+    return fault is None
+
+
+async def _read_pages(server: ServerConnector, limits: ListLimits) -> tuple[list[_ListedTool], str]:
+    """Read all pages of the server's list of tools, within the limits. Also return its protocol version."""
     endpoint = server.endpoint
     too_large_message = f"sent more than {_MAX_LISTING_BYTES:,} bytes as its list of tools. Check the server."
     operation = McpOperation(endpoint, _MAX_LISTING_BYTES, too_large_message)
@@ -143,9 +159,10 @@ async def _read_pages(server: ServerConnector, limits: ListLimits) -> list[_List
             seen.add(cursor)
         raise endpoint.failure(f"lists more than {limits.pages:,} pages of tools. Raise --max-mcp-pages.")
 
-    async def connect_and_read() -> list[_ListedTool]:
+    async def connect_and_read() -> tuple[list[_ListedTool], str]:
         async with server.session(turn="") as session:
-            return await read(session.connection.client)
+            client = session.connection.client
+            return await read(client), client.protocol_version
 
     return await operation.run(connect_and_read)
 
