@@ -52,6 +52,8 @@ _INVOKE = Requirement(("invoke",))
 _ADMIN = Requirement(("admin",))
 _PROJECT_ADMIN = Requirement(("admin",), whole_project=True)
 
+_TO_ANSWER = "An approval needs approve, a review needs review, and a question needs invoke or approve."
+
 _WORKSPACE = "/api/v1/projects/{project}/workspaces/{app}"
 _EXECUTION = "/api/v1/executions/{execution_id}"
 _SESSION = "/api/v1/sessions/{session_id}"
@@ -74,6 +76,8 @@ class Endpoint:
     # message, or if a route's parameters are not that message's fields.
     from_http: RequestSpec | None = None
     from_grpc: Callable[[Any, EngineSettings], object] = lambda message, settings: message
+    # The permissions in words, for an operation that needs more than `requirement` for some requests.
+    needs: str = ""
 
     @property
     def method(self) -> MethodDescriptor:
@@ -94,6 +98,8 @@ def endpoints(operations: Operations) -> list[Endpoint]:
             serializers.execution_json,
             request_specs.INVOKE,
             conversions.to_invocation,
+            needs="Starting a turn needs the permission invoke. Resuming one needs the permission for each "
+            f"answer, and invoke to change the run context. {_TO_ANSWER}",
         ),
         Endpoint(
             "InvokeStream",
@@ -104,6 +110,7 @@ def endpoints(operations: Operations) -> list[Endpoint]:
             serializers.event_json,
             request_specs.INVOKE,
             conversions.to_invocation,
+            needs=f"Needs the permission invoke and, to resume, the permission for each answer. {_TO_ANSWER}",
         ),
         Endpoint(
             "WatchExecution",
@@ -121,6 +128,7 @@ def endpoints(operations: Operations) -> list[Endpoint]:
             operations.executions.get,
             [f"GET {_EXECUTION}"],
             response_bodies.one_execution_json,
+            needs="Needs the permission invoke or audit. While it asks a person, approve or review will do.",
         ),
         Endpoint(
             "ListExecutions",
@@ -129,6 +137,7 @@ def endpoints(operations: Operations) -> list[Endpoint]:
             operations.executions.list,
             ["GET /api/v1/executions"],
             response_bodies.executions_json,
+            needs="Needs the permission invoke or audit. For suspended ones, approve or review will do.",
         ),
         Endpoint(
             "ListActivities",
@@ -163,6 +172,7 @@ def endpoints(operations: Operations) -> list[Endpoint]:
             serializers.execution_json,
             request_specs.RETRY,
             conversions.to_retry_request,
+            needs="Needs the permission invoke. Retrying a call whose outcome is unknown needs admin.",
         ),
         Endpoint(
             "ListInterrupts",
@@ -180,6 +190,8 @@ def endpoints(operations: Operations) -> list[Endpoint]:
             operations.interrupts.get,
             [f"GET {_EXECUTION}/interrupts/{{interrupt_id}}"],
             response_bodies.one_interrupt_json,
+            needs="Needs the permission invoke or audit, or the one that answers the wait. While the turn "
+            "asks a person, approve or review will do.",
         ),
         Endpoint(
             "AnswerInterrupt",
@@ -190,6 +202,7 @@ def endpoints(operations: Operations) -> list[Endpoint]:
             serializers.execution_json,
             request_specs.ANSWER,
             conversions.to_answer_request,
+            needs=f"Needs the permission for the kind of wait. {_TO_ANSWER}",
         ),
         Endpoint(
             "SendSignal",

@@ -23,6 +23,18 @@ def test_the_description_is_valid_openapi(stack):
     assert len(names) == len(set(names))
 
 
+def test_the_description_says_which_permissions_depend_on_the_request(stack):
+    paths = stack.get("/openapi.json")["paths"]
+    needs = {
+        each["operationId"]: each.get("description") for path in paths.values() for each in path.values()
+    }
+
+    assert needs["Invoke"].startswith("Starting a turn needs the permission invoke. ")
+    assert "An approval needs approve, a review needs review" in needs["Invoke"]
+    assert "outcome is unknown needs admin" in needs["RetryExecution"]
+    assert needs["CancelExecution"] == "Needs the permission invoke."
+
+
 def test_what_a_busy_turn_gives_fits_the_description_with_no_field_left_out(stack):
     description = stack.get("/openapi.json")
     for schema in description["components"]["schemas"].values():

@@ -69,7 +69,8 @@ class _DocumentBuilder:
         limit = ", on a token that is not limited to some apps" if requirement.whole_project else ""
         operation: Json = {
             "summary": endpoint.summary,
-            "description": f"Needs the permission {' or '.join(requirement.any_of)}{limit}.",
+            "description": endpoint.needs
+            or f"Needs the permission {' or '.join(requirement.any_of)}{limit}.",
             "tags": [endpoint.method.containing_service.name],
             "parameters": [
                 {"name": name, "in": location, "required": location == "path", "schema": self._schema(kind)}
