@@ -288,7 +288,9 @@ def test_a_nested_agents_text_stays_out_of_the_answer(stack):
 
 @both_ways
 def test_usage_is_the_whole_turns(stack, stream):
-    stack.script(Call("ping"), Reply("Ok.", usage={"cached_tokens": 4, "reasoning_tokens": 2}))
+    stack.script(
+        Call("ping"), Reply("Ok.", usage={"cached_tokens": 4, "cache_write_tokens": 3, "reasoning_tokens": 2})
+    )
     chat = Chat(stack, stream=stream, stream_options={"include_usage": True} if stream else openai.omit)
     chat.say("Go")
     usage = (chat.chunks[-1] if stream else chat.completion).usage
@@ -297,6 +299,9 @@ def test_usage_is_the_whole_turns(stack, stream):
         4,
         2,
     )
+    assert usage.prompt_tokens_details.cache_write_tokens == 3
+    if stream:
+        assert {each.to_dict()["usage"] for each in chat.chunks[:-1]} == {None}
 
 
 def test_citations_of_web_pages_are_annotations(stack):
@@ -391,7 +396,7 @@ def test_what_an_app_cannot_honour_is_refused_by_name(stack, name, value):
 def test_neutral_values_pass_and_unknown_fields_are_named(stack):
     stack.script("Ok.")
     chat = Chat(stack, tools=[], n=1, temperature=1.0, presence_penalty=0, extra_body={"chat_id": "c"})
-    chat.say("Go")
+    chat.say("Go", verbosity="medium")
     assert chat.completion.warnings == ["The field 'chat_id' is unknown, and was ignored."]
 
 

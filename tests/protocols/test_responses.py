@@ -372,16 +372,31 @@ def test_what_an_app_cannot_honour_is_refused_by_name(stack, name, fields):
     assert raised.value.param.startswith(name)
 
 
+def test_a_response_has_the_fields_that_are_required_and_may_be_null(stack):
+    stack.script("Hello.")
+    response = Responder(stack).create("Hi").to_dict()
+    assert response.keys() >= {"access_programs", "instructions", "temperature", "top_p"}
+
+
+def test_a_previous_response_that_is_not_found_has_the_code_that_clients_recover_from(stack):
+    with pytest.raises(openai.NotFoundError) as raised:
+        Responder(stack).create("Hi", previous_response_id="resp_1")
+    assert (raised.value.code, raised.value.param) == ("previous_response_not_found", "previous_response_id")
+
+
 def test_neutral_values_pass_and_an_unknown_field_is_named(stack):
     stack.script("Hello.")
     neutral = {
         "tools": [],
         "temperature": 1,
         "truncation": "disabled",
+        "image": {"context_compression": "auto"},
         "include": ["reasoning.encrypted_content"],
     }
     text = {"format": {"type": "text"}, "verbosity": "medium"}
-    response = Responder(stack).create("Hi", **neutral, text=text, reasoning={}, extra_body={"colour": 1})
+    response = Responder(stack).create(
+        "Hi", **neutral, text=text, reasoning={"context": "auto"}, extra_body={"colour": 1}
+    )
     assert response.warnings == ["The field 'colour' is unknown, and was ignored."]
 
 

@@ -51,15 +51,9 @@ _UNSUPPORTED = {
     "presence_penalty": Unsupported(APP_OWNS_SETTINGS, (0,)),
     "logprobs": Unsupported(APP_OWNS_SETTINGS, (False,)),
     "logit_bias": Unsupported(APP_OWNS_SETTINGS, ({},)),
+    "verbosity": Unsupported(APP_OWNS_SETTINGS, ("medium",)),
     **dict.fromkeys(
-        (
-            "max_tokens",
-            "max_completion_tokens",
-            "prediction",
-            "reasoning_effort",
-            "seed",
-            "verbosity",
-        ),
+        ("max_tokens", "max_completion_tokens", "prediction", "reasoning_effort", "seed"),
         Unsupported(APP_OWNS_SETTINGS),
     ),
 }
@@ -204,7 +198,8 @@ class _Completion:
 
     def _chunk(self, delta: dict[str, Any], finish_reason: str | None = None) -> bytes:
         choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish_reason}
-        return sse_event(self._object("chat.completion.chunk", choices=[choice]))
+        usage = {"usage": None} if self.include_usage else {}
+        return sse_event(self._object("chat.completion.chunk", choices=[choice], **usage))
 
     def _object(self, kind: str, **fields: object) -> dict[str, object]:
         """Return a completion or a chunk with these fields.
@@ -227,7 +222,10 @@ def _usage(turn: api.Execution) -> dict[str, object]:
         "prompt_tokens": usage.input_tokens,
         "completion_tokens": usage.output_tokens,
         "total_tokens": usage.total_tokens,
-        "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
+        "prompt_tokens_details": {
+            "cached_tokens": usage.cached_tokens,
+            "cache_write_tokens": usage.cache_write_tokens,
+        },
         "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
     }
 

@@ -60,13 +60,13 @@ _UNSUPPORTED = {
     "text.format": Unsupported(APP_OWNS_FORMAT, ({"type": "text"},)),
     "text.verbosity": Unsupported(APP_OWNS_SETTINGS, ("medium",)),
     "reasoning.summary": Unsupported(APP_OWNS_SETTINGS, ("auto",)),
+    "reasoning.context": Unsupported(APP_OWNS_SETTINGS, ("auto",)),
     "background_options": Unsupported("the engine's settings say how a turn runs"),
     "storage_routing": Unsupported("the engine has one store"),
+    "image": Unsupported(APP_OWNS_SETTINGS, ({"context_compression": "auto"},)),
     **dict.fromkeys(
-        ("max_output_tokens", "max_tool_calls", "image", "access_programs"), Unsupported(APP_OWNS_SETTINGS)
-    ),
-    **dict.fromkeys(
-        ("reasoning.effort", "reasoning.mode", "reasoning.context"), Unsupported(APP_OWNS_SETTINGS)
+        ("max_output_tokens", "max_tool_calls", "access_programs", "reasoning.effort", "reasoning.mode"),
+        Unsupported(APP_OWNS_SETTINGS),
     ),
 }
 _NESTED_PARAMETERS = ("text", "reasoning")
@@ -185,6 +185,11 @@ async def _begin(
             else None
         )
     except RequestError as error:
+        if error.code == RequestCode.NOT_FOUND and body.previous_response_id:
+            # OpenAI's code tells a client to send the whole conversation instead.
+            raise RequestError(
+                error.code, str(error), param="previous_response_id", code="previous_response_not_found"
+            ) from None
         # A client that sends the whole conversation can go on after the engine has removed its copy.
         if error.code != RequestCode.NOT_FOUND or not parsed.has_full_history:
             raise

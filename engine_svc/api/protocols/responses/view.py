@@ -137,6 +137,8 @@ class ResponseView:
             "error": _failure(turn) if turn and status == "failed" else None,
             "incomplete_details": None,
             "usage": _usage(turn.usage) if turn and is_over else None,
+            # The protocol requires these fields, and allows null. The app sets them for each model call.
+            **dict.fromkeys(("instructions", "temperature", "top_p", "access_programs")),
             "tools": [],
             "tool_choice": "auto",
             "parallel_tool_calls": True,
