@@ -316,6 +316,17 @@ def test_a_model_call_that_starts_over_never_shows_twice(shared_stack, new_threa
     assert [each["name"] for each in thread.of_type("CUSTOM")] == ["agentengine.status"]
 
 
+def test_reasoning_that_starts_over_with_other_words_replaces_the_first(shared_stack, new_thread):
+    stack = shared_stack(manifest=RETRYING)
+    thread, pause = new_thread(stack=stack), Pause()
+    stack.script(Reply(pause, reasoning="Black?", cut=True), Reply("Green.", reasoning="Not black."))
+    thread.start("What tea?")
+    thread.await_text("REASONING")
+    pause.release()
+
+    assert thread.finish().shown == ["What tea?", "Not black.", "Green."]
+
+
 def test_a_restart_that_no_snapshot_can_hold_ends_the_run_and_the_next_one_joins(shared_stack, new_thread):
     stack = shared_stack(manifest=RETRYING)
     thread, pause = new_thread(stack=stack), Pause()

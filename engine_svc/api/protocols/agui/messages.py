@@ -69,11 +69,14 @@ class ClientMessages:
         return True
 
     def snapshot(self) -> list[Message] | None:
-        """Return all messages that are not empty, or None if they are too large for a client to read."""
+        """Return all messages that are not empty, or None if they are too large for a client to read.
+
+        Empty reasoning is included, because a client keeps its own copy if a snapshot has no reasoning.
+        """
         current = [
             each
             for each in self.by_id.values()
-            if each.get("content") or each.get("toolCalls") or each["role"] == "tool"
+            if each.get("content") or each.get("toolCalls") or each["role"] in ("tool", "reasoning")
         ]
         if (
             self._others is None
