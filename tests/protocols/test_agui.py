@@ -293,6 +293,34 @@ def test_a_field_that_a_message_of_its_role_does_not_have_is_ignored(stack, thre
     assert '"delta":"Hello."' in stack.http.post("/ag-ui/shop", json=body).text
 
 
+@pytest.mark.parametrize(
+    "part",
+    [
+        {"type": "hologram", "frames": 3},
+        {"type": "image", "source": {"type": "url", "value": "gs://bucket/a.png"}},
+        {"type": "document", "source": {"type": "url", "value": "s3://bucket/b.pdf"}},
+    ],
+)
+def test_a_part_of_a_new_kind_or_at_an_address_that_no_model_reads_is_skipped(stack, thread, part):
+    stack.script("Hello.")
+    body = {"threadId": thread.id, "runId": "r", "messages": [user([{"type": "text", "text": "hi"}, part])]}
+
+    events = stack.http.post("/ag-ui/shop", json=body).text
+
+    assert f"A part of the type {part['type']} cannot be used" in events
+    assert said_to_model(stack.requests[0]) == ["hi"]
+
+
+@pytest.mark.parametrize(("version", "is_warned"), [("1.0", False), ("1.10", True)])
+def test_a_newer_version_is_served_with_a_warning(stack, thread, version, is_warned):
+    stack.script("Hello.")
+    body = {"threadId": thread.id, "runId": "r", "protocolVersion": version, "messages": [user("hi")]}
+
+    events = stack.http.post("/ag-ui/shop", json=body).text
+
+    assert ('"delta":"Hello."' in events, "the engine speaks 1.0" in events) == (True, is_warned)
+
+
 def test_context_reaches_the_model_whenever_it_is_new(stack, thread):
     stack.script("One.", "Two.", "Three.")
 

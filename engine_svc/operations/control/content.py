@@ -22,7 +22,7 @@ FIELDS = {
 }
 _PUNCTUATION_PER_PART = 100
 _DETAILS = ("auto", "low", "high", "original")
-_WEB_ADDRESS = re.compile(r"https?://[^\s/?#\x00-\x1f][^\x00-\x1f]*", re.IGNORECASE)
+WEB_ADDRESS = re.compile(r"https?://[^\s/?#\x00-\x1f][^\x00-\x1f]*", re.IGNORECASE)
 
 
 def check_count(count: int) -> None:
@@ -109,12 +109,12 @@ def _normalize_values(where: str, part: Part) -> None:
         raise invalid(f"{where}.detail is {part['detail'][:40]!r}. Use one of {', '.join(_DETAILS)}.")
     if media.is_data_url(url := part.get("image_url", "")):
         part["image_url"] = _normalize_image(f"{where}.image_url", url)
-    elif url and not _WEB_ADDRESS.fullmatch(url):
+    elif url and not WEB_ADDRESS.fullmatch(url):
         raise invalid(
             f"{where}.image_url begins {url[:40]!r}. "
             "Give an http or https address, or a data URL as in data:image/png;base64,..."
         )
-    if (url := part.get("file_url", "")) and not _WEB_ADDRESS.fullmatch(url):
+    if (url := part.get("file_url", "")) and not WEB_ADDRESS.fullmatch(url):
         raise invalid(
             f"{where}.file_url begins {url[:40]!r}. Give an http or https address, or the file in file_data."
         )

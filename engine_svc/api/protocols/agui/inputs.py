@@ -17,6 +17,7 @@ from engine_svc.api.http.request_specs import single_value
 from engine_svc.api.protocols.agui import interrupts
 from engine_svc.api.protocols.agui.messages import Message, exchange_id_of
 from engine_svc.api.protocols.history import history_message
+from engine_svc.operations.control.content import WEB_ADDRESS
 from engine_svc.operations.threads.requests import ThreadRequest, UserMessage
 from engine_svc.store.records import digest
 from engine_svc.validation import invalid
@@ -24,12 +25,15 @@ from engine_svc.validation import invalid
 # The limit on the entries of a request. Validating an entry costs much more than parsing its JSON, and blocks
 # the event loop.
 MAX_ENTRIES = 20_000
+_PART_TYPES = ("text", "image", "audio", "video", "document")
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/jpg", "image/webp", "image/gif")
 _ANSWER_TYPES = (ag.AssistantMessage, ag.ToolMessage, ag.ReasoningMessage)
 
 
-def parse(body: dict[str, Any]) -> ag.RunAgentInput:
+def parse(body: dict[str, Any]) -> tuple[ag.RunAgentInput, list[str]]:
+    """Return the run's input, and the warnings for what this version of the protocol does not know."""
     _check_count(body)
+    warnings = _remove_unknown_parts(body)
     try:
         run = ag.RunAgentInput.model_validate(body)
     except pydantic.ValidationError as error:
@@ -50,7 +54,34 @@ def parse(body: dict[str, Any]) -> ag.RunAgentInput:
         raise invalid("state is not an object. Give the fields of the app's run context, or leave it out.")
     if not run.thread_id or not run.run_id:
         raise invalid("threadId or runId is empty. Give each an id, such as a UUID.")
-    return run
+    if run.protocol_version not in (None, ag.PROTOCOL_VERSION):
+        version = str(run.protocol_version)[:20]
+        warnings.append(f"The client speaks AG-UI {version}, and the engine speaks {ag.PROTOCOL_VERSION}.")
+    return run, warnings + field_names.warnings("field", run.model_extra or {}, ())
+
+
+def _remove_unknown_parts(body: dict[str, Any]) -> list[str]:
+    """Remove content parts of unknown types, and return their warnings.
+
+    The protocol says that they must not fail the run, but its Python types reject them.
+    """
+    warnings: list[str] = []
+    for message in body["messages"] if isinstance(body.get("messages"), list) else ():
+        if isinstance(message, dict) and isinstance(parts := message.get("content"), list):
+            message["content"] = []
+            for part in parts:
+                match part:
+                    case {"type": str(kind)} if kind not in _PART_TYPES:
+                        _warn_of_part(kind, warnings)
+                    case _:
+                        message["content"].append(part)
+    return warnings
+
+
+def _warn_of_part(kind: str, warnings: list[str]) -> None:
+    warning = f"A part of the type {kind[:40]} cannot be used, and was left out."
+    if warning not in warnings and len(warnings) < field_names.MAX_WARNINGS:
+        warnings.append(warning)
 
 
 def _check_count(body: dict[str, Any]) -> None:
@@ -67,8 +98,7 @@ def _check_count(body: dict[str, Any]) -> None:
         )
 
 
-def thread_request(request: Request, run: ag.RunAgentInput) -> ThreadRequest:
-    warnings = field_names.warnings("field", run.model_extra or {}, ())
+def thread_request(request: Request, run: ag.RunAgentInput, warnings: list[str]) -> ThreadRequest:
     answers = [index for index, each in enumerate(run.messages) if isinstance(each, _ANSWER_TYPES)]
     start = answers[-1] + 1 if answers else 0
     new = [each for each in run.messages[start:] if isinstance(each, ag.UserMessage)]
@@ -165,10 +195,8 @@ def _parts(content: str | list[ag.ContentPart], warnings: list[str]) -> list[Ite
             parts += [{"type": "input_text", "text": source_part.text}] if source_part.text else []
         elif part := _attachment(source_part):
             parts.append(part)
-        elif (
-            warning := f"A part of the type {source_part.type} cannot be used, and was left out."
-        ) not in warnings:
-            warnings.append(warning)
+        else:
+            _warn_of_part(source_part.type, warnings)
     return parts
 
 
@@ -180,6 +208,8 @@ def _attachment(part: ag.ImagePart | ag.AudioPart | ag.VideoPart | ag.DocumentPa
             return None
         image, file = {"file_id": source.value}, {"file_id": source.value}
     elif isinstance(source, ag.UrlSource) and not source.value.startswith("data:"):
+        if not WEB_ADDRESS.fullmatch(source.value):
+            return None
         image, file = {"image_url": source.value}, {"file_url": source.value}
     else:
         url = (

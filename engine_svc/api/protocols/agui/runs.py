@@ -33,8 +33,8 @@ _AgUiStream = AsyncGenerator[ag.BaseEvent, None]
 
 async def serve(context: AdapterContext, request: Request, caller: Caller) -> Response:
     async with context.read_body(request) as body:
-        run_input = inputs.parse(body)
-        thread_request = inputs.thread_request(request, run_input)
+        run_input, warnings = inputs.parse(body)
+        thread_request = inputs.thread_request(request, run_input, warnings)
         started = ag.RunStartedEvent(
             thread_id=run_input.thread_id, run_id=run_input.run_id, protocol_version=ag.PROTOCOL_VERSION
         )
