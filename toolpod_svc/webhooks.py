@@ -130,7 +130,9 @@ def _retry_after(header: str) -> int:
     with contextlib.suppress(ValueError):
         return int(header)
     with contextlib.suppress(ValueError, TypeError, OverflowError):
-        return int((email.utils.parsedate_to_datetime(header) - datetime.now(UTC)).total_seconds())
+        date = email.utils.parsedate_to_datetime(header)
+        # One of HTTP's three forms of a date names no zone, and means UTC.
+        return int((date.replace(tzinfo=date.tzinfo or UTC) - datetime.now(UTC)).total_seconds())
     return 0
 
 

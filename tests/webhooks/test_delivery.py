@@ -1,6 +1,7 @@
 """What a receiver gets, and what happens while it, the engine or the pod is down."""
 
 import json
+import time
 
 import grpc
 import pytest
@@ -163,6 +164,20 @@ def test_a_redirect_is_not_followed_and_retry_after_is_obeyed(stack):
     assert 600 <= pause / 1e6 <= 721
     assert stack.deliveries()[0]["error"].startswith("The receiver answered 307. Redirects are not followed")
     assert stack.pager.posts == []
+
+
+def test_a_receiver_that_limits_its_rate_gets_no_other_event_meanwhile(stack):
+    stack.receiver.status, stack.receiver.headers = 429, {"Retry-After": "1"}
+    stack.script("One.", "Two.")
+    stack.invoke()
+    until(lambda: stack.deliveries()[0]["tries"])
+    [(refused_at,)] = stack.sql("SELECT last_try_at FROM webhook_deliveries")
+    stack.receiver.status = 204
+
+    stack.invoke()
+
+    stack.receiver.events(2)
+    assert time.time() - refused_at / 1e6 > 0.9
 
 
 def test_a_delivery_fails_once_its_tries_are_used_up_and_can_be_resent(stack):

@@ -101,6 +101,7 @@ async def test_retry_after_is_seconds_or_a_date(receiver):
 
     assert [await asked(each) for each in ("7", "-1", "soon", "9" * 30)] == [7, 0, 0, 2**32 - 1]
     assert 3000 < await asked(email.utils.formatdate(time.time() + 3600, usegmt=True)) <= 3600
+    assert 3000 < await asked(time.asctime(time.gmtime(time.time() + 3600))) <= 3600
 
 
 async def test_a_certificate_is_checked(tmp_path, monkeypatch):

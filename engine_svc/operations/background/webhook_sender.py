@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import logging
 import random
+import time
 from collections import defaultdict
 from http import HTTPStatus
 
@@ -34,6 +35,10 @@ _POLL_SECONDS, _POLL_SECONDS_WITHOUT_WEBHOOKS = 0.2, 1.0
 # receiver delays only itself.
 _MAX_TRIES_IN_FLIGHT = 8
 _LONGEST_PAUSE_SECONDS = 3600
+# Standard Webhooks asks a sender to slow down after these statuses, so all of a webhook's events then wait.
+# That wait is kept short, since one event may be the cause.
+_THROTTLING_STATUSES = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.BAD_GATEWAY, HTTPStatus.GATEWAY_TIMEOUT)
+_LONGEST_THROTTLE_SECONDS = 60
 _POD_TIMEOUT_SECONDS = TIMEOUT_SECONDS + 10
 _MAX_ERROR_LENGTH = 500
 
@@ -65,6 +70,8 @@ class WebhookSender:
         # For each webhook, the executions that have a try in progress. An execution's events are sent one
         # after another.
         self._sending: defaultdict[Receiver, set[str]] = defaultdict(set)
+        # For each webhook that has asked for fewer requests, the monotonic time until which it gets none.
+        self._throttled_until: defaultdict[Receiver, float] = defaultdict(float)
         # A successful try sets this, to poll again at once. A failed one does not, which spares a receiver
         # that is down.
         self._poll_now = asyncio.Event()
@@ -87,6 +94,8 @@ class WebhookSender:
     async def _start_due(self, receiver: Receiver, tries: asyncio.TaskGroup) -> None:
         backend, sending = self._apps.backend_for_execution(receiver.app), self._sending[receiver]
         if backend is None or not backend.has_toolpod or len(sending) == _MAX_TRIES_IN_FLIGHT:
+            return
+        if time.monotonic() < self._throttled_until[receiver]:
             return
         for delivery in await webhooks.due_deliveries(self._db, receiver, _MAX_TRIES_IN_FLIGHT):
             if len(sending) < _MAX_TRIES_IN_FLIGHT and delivery.execution_id not in sending:
@@ -148,6 +157,10 @@ class WebhookSender:
             await webhooks.delete_delivery(self._db, delivery)
             self._poll_now.set()
             return
+        if response.status_code in _THROTTLING_STATUSES:
+            receiver = Receiver(delivery.app, delivery.webhook)
+            until = time.monotonic() + min(response.retry_after_seconds or 1, _LONGEST_THROTTLE_SECONDS)
+            self._throttled_until[receiver] = max(self._throttled_until[receiver], until)
         tries, error = delivery.tries + 1, response.error[:_MAX_ERROR_LENGTH]
         pause = pause_after(tries, self._settings.webhook_retry_seconds)
         if pause is None or response.status_code == HTTPStatus.GONE:
