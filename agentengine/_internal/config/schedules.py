@@ -25,13 +25,15 @@ def _check_name(name: str) -> str:
 
 
 def _check_cron(cron: str) -> str:
+    # cronsim reads SUN as 0, and so rejects a range such as SAT-SUN. Sunday is also 7.
+    cron = re.sub(r"\b(MON|TUE|WED|THU|FRI|SAT)-SUN\b", r"\1-7", " ".join(cron.upper().split()))
     try:
         next(CronSim(cron, datetime.now(UTC)))
     except CronSimError as error:
         raise ValueError(f"is not a cron expression ({str(error).lower()}). {_CRON_HELP}") from None
     except StopIteration:
         raise ValueError("matches no date. Correct its days or its months.") from None
-    return " ".join(cron.upper().split())
+    return cron
 
 
 @functools.cache
