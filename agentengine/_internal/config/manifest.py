@@ -367,7 +367,8 @@ def load_manifest(directory: Path, environ: Mapping[str, str] = os.environ) -> M
         raise SetupError(
             f"There is no {MANIFEST_FILE} in {directory.resolve()}. "
             "Name the app's folder with --dir, or make an app with `agentengine create`. "
-            "For code that you have, name its agent, as in `agentengine dev up support:triage`, "
+            "For code that you have, name its agent, as in `agentengine dev up support:triage` "
+            "or `agentengine replay --entrypoint support:triage`, "
             "or write the file, with a line such as `entrypoint: support:triage`."
         )
     elif directory.is_dir():
