@@ -1,4 +1,4 @@
-"""Starts runtimes and pods as forks of a process that has imported them, which saves seconds each.
+"""Starts each service as a fork of a process that has imported it, which saves most of its start-up time.
 
 Such a service is a process of its own in every way but two: the system shows the command line and the
 environment of the one that it was forked from.
@@ -13,20 +13,33 @@ import subprocess
 import sys
 import threading
 import time
+from multiprocessing import forkserver
+from unittest import mock
 
 from agentengine_cli.local.services import LocalServices, ServiceProcess
 
 # As the command does, before it imports gRPC.
 os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(
-    [
-        *(__name__, "agentengine_cli.main", "runtime_svc.service", "toolpod_svc.service"),
-        *("toolpod_svc.mcp_tools", "jsonschema", "openai.resources.chat", "openai.resources.responses"),
-    ]
-)
 # An exit status can be read only once, and each start reads all of them.
 _LOCK = threading.Lock()
+
+
+def _fork_server(*modules):
+    """It starts at its first use."""
+    server = forkserver.ForkServer()
+    server.set_forkserver_preload([__name__, "agentengine_cli.main", *modules, "tests.support.freeze_heap"])
+    return server
+
+
+# An engine has a server of its own, because it must work without what the others import.
+_ENGINES = _fork_server("engine_svc.service")
+_APP_SERVICES = _fork_server(
+    *("runtime_svc.service", "toolpod_svc.service", "toolpod_svc.mcp_tools"),
+    # A runtime or a pod would import these at its first call.
+    *("openai.resources.chat.completions.completions", "openai.resources.responses.responses"),
+    *("genai_prices.data", "httpcore2", "jsonschema"),
+)
 
 
 def _become(arguments, cwd, environ, stdin, output):
@@ -53,7 +66,10 @@ class _Fork:
         (its_stdin, self.stdin), (output, its_output) = _CONTEXT.Pipe(False), _CONTEXT.Pipe(False)
         given = (arguments, cwd, dict(environ), its_stdin, its_output)
         self._process = _CONTEXT.Process(target=_become, args=given, daemon=True)
-        with _LOCK, its_stdin, its_output:
+        server = _ENGINES if arguments[1] == "engine" else _APP_SERVICES
+        # multiprocessing has no public way to choose among fork servers.
+        chosen = mock.patch.object(forkserver, "connect_to_new_process", server.connect_to_new_process)
+        with _LOCK, chosen, its_stdin, its_output:
             self._process.start()
         self.pid = self._process.pid
         with output:
@@ -83,8 +99,8 @@ class _Fork:
 
 class ForkedProcess(ServiceProcess):
     def _open(self, arguments, cwd, environ):
-        # An engine is quick to start, and must do without what the others import.
-        if arguments[1] == "engine":
+        # Only a new interpreter reads a longer path, or a `sitecustomize.py` on it.
+        if os.pathsep in environ.get("PYTHONPATH", ""):
             return super()._open(arguments, cwd, environ)
         return _Fork(arguments, cwd, environ)
 
