@@ -12,10 +12,10 @@ CALL = "model:0/call:0"
 
 
 @pytest.fixture
-def stack(plain_stack):
-    yield plain_stack
+def stack(desk_stack):
+    yield desk_stack
     for gate in ("a", "b", "seat"):
-        plain_stack.open_gate(gate)
+        desk_stack.open_gate(gate)
 
 
 def lose(stack, *gates):

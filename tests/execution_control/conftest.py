@@ -4,8 +4,8 @@ from tests.policies.rules import put
 from tests.workflows.stack import WorkflowStack
 
 
-class SteeredStack(WorkflowStack):
-    PACKAGE, FIRST = "tests.steering", "desk"
+class ExecutionControlStack(WorkflowStack):
+    PACKAGE, FIRST = "tests.execution_control", "desk"
 
     def _choose(self, name, keys):
         tools = {
@@ -16,9 +16,9 @@ class SteeredStack(WorkflowStack):
 
 
 @pytest.fixture
-def plain_stack(shared_stack):
-    """The services on the agent `desk` of tests/steering/app.py."""
-    stack = shared_stack(SteeredStack, module="app")
+def desk_stack(shared_stack):
+    """The services on the agent `desk` of tests/execution_control/app.py."""
+    stack = shared_stack(ExecutionControlStack, module="app")
     stack.use("desk")
     yield stack
     put(stack)

@@ -112,8 +112,8 @@ def test_each_call_has_the_instructions_and_the_context_of_its_moment(shared_sta
     assert [each["context"]["dish"] for each in (first, *calls(stack, turn), second)] == ["", "", "soup"]
 
 
-def test_the_fields_to_redact_are_hidden_also_in_the_calls_of_a_remembered_turn(plain_stack):
-    stack = plain_stack
+def test_the_fields_to_redact_are_hidden_also_in_the_calls_of_a_remembered_turn(desk_stack):
+    stack = desk_stack
     stack.script(Call("transfer", {"to": "secret-iban", "amount": 5}), Fail(400), "Done.")
     failed = stack.resume(stack.invoke())
     turn = stack.invoke(session_id=failed["session_id"])

@@ -38,7 +38,7 @@ def on_the_sdk(environ, earlier, messages):
     """Runs in the oracle's process. Gives the conversation after these messages, as `to_input_list` does."""
     os.environ.update(environ)
     agents.set_tracing_disabled(True)
-    from tests.reading.app import desk
+    from tests.inspection.app import desk
 
     async def play():
         with contextlib.closing(SQLiteSession("plain")) as session:

@@ -12,8 +12,8 @@ from tests.support.stack import outputs
 
 
 @pytest.fixture
-def stack(plain_stack):
-    return plain_stack
+def stack(desk_stack):
+    return desk_stack
 
 
 def told(arguments):

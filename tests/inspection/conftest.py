@@ -4,8 +4,8 @@ from tests.plain.stack import PlainStack
 from tests.policies.rules import put
 
 
-class ReadStack(PlainStack):
-    PACKAGE = "tests.reading"
+class InspectionStack(PlainStack):
+    PACKAGE = "tests.inspection"
 
     def _choose(self, name, keys):
         super()._choose(name, {"tools": {"log_in": {"redact_fields": ["password"]}}} | keys)
@@ -23,8 +23,8 @@ class ReadStack(PlainStack):
 
 @pytest.fixture
 def stack(shared_stack):
-    """The services on the agent `desk` of tests/reading/app.py."""
-    stack = shared_stack(ReadStack, module="app")
+    """The services on the agent `desk` of tests/inspection/app.py."""
+    stack = shared_stack(InspectionStack, module="app")
     stack.use("desk")
     put(stack)
     return stack

@@ -102,8 +102,8 @@ def test_interrupt_withdraws_a_wait_and_keeps_the_order_of_the_queue(stack):
     assert kinds(stack.watch(turn["execution_id"]).read_all()) == ["tool_call", "done"]
 
 
-def test_the_turn_that_interrupts_is_told_what_the_cancelled_one_did(plain_stack):
-    stack, pause = plain_stack, Pause()
+def test_the_turn_that_interrupts_is_told_what_the_cancelled_one_did(desk_stack):
+    stack, pause = desk_stack, Pause()
     turn = waiting(stack)
     stack.script(Reply(pause), "Noted.")
     stack.resume(turn, wait=False)
@@ -113,8 +113,8 @@ def test_the_turn_that_interrupts_is_told_what_the_cancelled_one_did(plain_stack
     assert outputs(stack.requests[-1]) == ["paid 5"]
 
 
-def test_a_queued_turn_begins_under_the_policies_and_the_clock_of_its_start(plain_stack):
-    stack = plain_stack
+def test_a_queued_turn_begins_under_the_policies_and_the_clock_of_its_start(desk_stack):
+    stack = desk_stack
     turn = stack.start("napping", message="ask")
     queued = send(stack, turn, "now")
     put(stack, guardrail("modify", "llm_output", pattern="T", to=" "))
