@@ -6,13 +6,15 @@ A field that is secret, or has no JSON form, is left out. Each process gets it f
 import contextlib
 import dataclasses
 import functools
+import inspect
 import typing
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 import msgspec
 import pydantic
 import pydantic_core
+from agents import RunContextWrapper
 from typing_extensions import is_typeddict
 
 from agentengine._internal import json_values
@@ -38,6 +40,27 @@ class _Field(NamedTuple):
 def has_fields(kind: object) -> bool:
     """Return whether `kind` is a Pydantic model or a dataclass."""
     return isinstance(kind, type) and (issubclass(kind, pydantic.BaseModel) or dataclasses.is_dataclass(kind))
+
+
+@functools.lru_cache(maxsize=1024)
+def _declared_class(function: Callable[..., object]) -> type | None:
+    """Return the `X` of a first parameter that is a `RunContextWrapper[X]`, if it is a class with fields."""
+    # An annotation may name a type that is imported only for type checkers.
+    with contextlib.suppress(NameError, TypeError, ValueError, StopIteration):
+        hint = typing.get_type_hints(function).get(next(iter(inspect.signature(function).parameters)))
+        wrapper = typing.get_origin(hint)
+        if isinstance(wrapper, type) and issubclass(wrapper, RunContextWrapper):
+            [inner] = typing.get_args(hint)
+            kinds = [inner, typing.get_origin(inner)]
+            kinds += typing.get_args(inner) if type(None) in typing.get_args(inner) else ()
+            return next(filter(has_fields, kinds), None)
+    return None
+
+
+def declared_class(function: Any) -> type | None:
+    """Return the class of context that a function or a callable object asks for."""
+    function = function if inspect.isroutine(function) else function.__call__
+    return _declared_class(function)
 
 
 def is_transferable(context: object) -> bool:

@@ -35,9 +35,9 @@ from agentengine._internal.wire.runtime_pb2_grpc import (
     add_RuntimeServiceServicer_to_server,
 )
 from agentengine._internal.wire.toolpod_pb2 import GetEnvironmentRequest, ListToolsRequest
+from agentengine_adapter.app_warnings import app_warnings
 from agentengine_adapter.host_service import host
 from agentengine_adapter.loader import LoadedApp, load_app
-from agentengine_adapter.tool_settings import unmatched_settings
 from runtime_svc import load_errors
 from runtime_svc.attempts.attempt import (
     Attempt,
@@ -108,7 +108,7 @@ class Runtime(RuntimeServiceServicer):
         except SetupError as error:
             await load_errors.report(engines, manifest, str(error))
             raise
-        for warning in await asyncio.to_thread(list, unmatched_settings(app, mcp_tools)):
+        for warning in await asyncio.to_thread(list, app_warnings(app, mcp_tools)):
             log.warning("%s", warning)
         self._import_context = contextvars.copy_context()
         self._description = wire.DescribeResponse(

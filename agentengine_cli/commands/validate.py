@@ -21,11 +21,11 @@ def validate_command(directory: Path, max_agent_depth: int) -> None:
         read_file(directory / POLICY_FILE)
     enter_runtime_environment(directory, manifest)
 
+    from agentengine_adapter.app_warnings import app_warnings
     from agentengine_adapter.loader import load_app
-    from agentengine_adapter.tool_settings import unmatched_settings
     from runtime_svc.validation import validate_app
 
     agents = validate_app(directory, manifest, max_agent_depth)
-    for warning in unmatched_settings(load_app(directory, manifest, "aer"), mcp_tools=None):
+    for warning in app_warnings(load_app(directory, manifest, "aer"), mcp_tools=None):
         print_err(f"Warning: {warning}")
     print_out(f"The app is valid. Its agents: {', '.join(agents)}." if agents else "The app is valid.")

@@ -2,12 +2,18 @@
 
 import os
 import re
+import runpy
 
 import pytest
+from agents import Agent
 
-from agentengine._internal.config.manifest import ENTRYPOINT_VARIABLE, load_manifest
+from agentengine._internal.config.manifest import ENTRYPOINT_VARIABLE, Manifest, load_manifest
 from agentengine._internal.errors import SetupError
 from agentengine.client import Client
+from agentengine_adapter.app_warnings import app_warnings
+from agentengine_adapter.catalog import Catalog
+from agentengine_adapter.loader import LoadedApp
+from agentengine_adapter.workflow import Workflow
 from agentengine_cli.arguments.entrypoints import use_entrypoint
 from agentengine_testing import Call, ScriptedProvider
 from tests.cli.commands import FREE_PORTS, Terminal, point_at, run, the_error
@@ -131,6 +137,65 @@ def test_settings_for_a_tool_that_does_not_exist_get_a_warning(app):
     )
     with Terminal("dev", "up", "support:triage", *FREE_PORTS, cwd=app) as dev:
         dev.expect(warning)
+
+
+SHOP = """
+from dataclasses import dataclass
+from agents import Agent, AgentHooks, RunContextWrapper, Runner, function_tool, input_guardrail
+from agents.mcp import MCPServerStdio
+
+@dataclass
+class Shopper:
+    name: str
+
+@function_tool
+def pay(ctx: RunContextWrapper[Shopper], iban: str) -> str: ...
+def instructions(ctx: RunContextWrapper[Shopper], agent): ...
+@input_guardrail
+def check(ctx: RunContextWrapper[Shopper], agent, input): ...
+class Audit(AgentHooks[Shopper]): ...
+
+generic = Agent[Shopper](name="desk")
+instructed = Agent(name="desk", instructions=instructions)
+guarded = Agent(name="desk", input_guardrails=[check])
+hooked = Agent(name="desk", hooks=Audit())
+paying = Agent(name="desk", tools=[pay])
+stock = MCPServerStdio({"command": "stock"})
+
+async def making():
+    async with MCPServerStdio({"command": "stock"}) as server:
+        await Runner.run(Agent(name="desk", mcp_servers=[server]), "Hi")
+
+async def entering():
+    async with stock:
+        await Runner.run(Agent(name="desk", mcp_servers=[stock]), "Hi")
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "advice"),
+    [
+        *(
+            (name, {}, "Put `context: shop:Shopper` in")
+            for name in ("generic", "instructed", "guarded", "hooked")
+        ),
+        ("generic", {"context": "shop:Shopper"}, None),
+        ("making", {}, "Write `server = MCPServerStdio(...)` at module level"),
+        ("entering", {}, None),
+        ("paying", {"tools": {"pay": {"redact_fields": ["iban"]}}}, None),
+        ("paying", {"tools": {"pay": {"redact_fields": ["Iban"]}}}, "hides nothing. The nearest is iban."),
+    ],
+)
+def test_code_or_a_setting_that_will_not_work_as_written_gets_a_warning(tmp_path, name, settings, advice):
+    (tmp_path / "shop.py").write_text(SHOP)
+    shop = runpy.run_path(str(tmp_path / "shop.py"), run_name="shop")
+    entrypoint = shop[name] if isinstance(shop[name], Agent) else Workflow(shop[name], "")
+    manifest = Manifest(entrypoint=f"shop:{name}", **settings)
+    app = LoadedApp(
+        entrypoint, manifest, tmp_path, Catalog(shop.items()), manifest.context and shop["Shopper"]
+    )
+
+    assert [advice in each for each in app_warnings(app, None)] == ([True] if advice else [])
 
 
 def test_dev_up_and_replay_need_no_file_and_the_app_is_named_after_its_folder(app):

@@ -27,13 +27,14 @@ from agentengine_adapter import sdk_internals
 from agentengine_adapter.catalog import Catalog
 from agentengine_adapter.loader import LoadedApp
 from agentengine_adapter.native_tools import LocalTool
+from agentengine_adapter.run_context import declared_class
 from agentengine_adapter.tools import RegisteredTool, invalid_reason
 from toolpod_svc.outcomes import CallResult
 from toolpod_svc.results import result_from_parts, result_of, result_text, size_failure, valid_text
 from toolpod_svc.targets import Target, timeout_result
 from toolpod_svc.workers import messages
 from toolpod_svc.workers.failures import ErrorFormatter
-from toolpod_svc.workers.run_context import RunContextCopy, declared_class
+from toolpod_svc.workers.run_context import RunContextCopy
 
 _CANCELLATIONS = (asyncio.CancelledError, CancelledError)
 

@@ -2,14 +2,10 @@
 
 import contextlib
 import copy
-import functools
-import inspect
-import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
-from agents import RunContextWrapper
 
 from agentengine._internal import json_changes
 from agentengine._internal.errors import FailureCode, TurnError, describe
@@ -18,27 +14,6 @@ from agentengine._internal.specs import ResultDetails
 from agentengine_adapter import run_context
 
 Path = tuple[str, ...]
-
-
-@functools.lru_cache(maxsize=1024)
-def _declared_class(function: Callable[..., object]) -> type | None:
-    """Return the `X` of a first parameter that is a `RunContextWrapper[X]`, if it is a class with fields."""
-    # An annotation may name a type that is imported only for type checkers.
-    with contextlib.suppress(NameError, TypeError, ValueError, StopIteration):
-        hint = typing.get_type_hints(function).get(next(iter(inspect.signature(function).parameters)))
-        wrapper = typing.get_origin(hint)
-        if isinstance(wrapper, type) and issubclass(wrapper, RunContextWrapper):
-            [inner] = typing.get_args(hint)
-            kinds = [inner, typing.get_origin(inner)]
-            kinds += typing.get_args(inner) if type(None) in typing.get_args(inner) else ()
-            return next(filter(run_context.has_fields, kinds), None)
-    return None
-
-
-def declared_class(function: Any) -> type | None:
-    """Return the class of context that a tool asks for. The tool may be a function or a callable object."""
-    function = function if inspect.isroutine(function) else function.__call__
-    return _declared_class(function)
 
 
 class RunContextCopy:
