@@ -1,5 +1,6 @@
 """Prints a turn's waits, and prompts the person at the terminal to answer an interrupt."""
 
+import contextlib
 from typing import Any
 
 from agentengine._internal.errors import SetupError
@@ -12,7 +13,7 @@ from agentengine_cli.output.terminal import compact_json, escape_invisible, one_
 
 _BOOLEANS = dict.fromkeys(("y", "yes", "true"), True) | dict.fromkeys(("n", "no", "false"), False)
 # The format in which an answer is entered, by the type in the question's schema. Any other type is JSON.
-_ANSWER_FORMATS = {"boolean": "yes|no", "string": "TEXT"}
+_ANSWER_FORMATS = {"boolean": "yes|no", "string": "TEXT", "integer": "NUMBER", "number": "NUMBER"}
 
 
 def print_interrupt(interrupt: Interrupt) -> None:
@@ -57,14 +58,28 @@ def print_waiting_for(wait: WaitingFor) -> None:
 
 
 def answer_format(question: Interrupt) -> str:
-    return _ANSWER_FORMATS.get(str((question.response_schema or {}).get("type")), "JSON")
+    """Return the format of the answer. An optional type, such as `str | None`, has that of the plain type."""
+    types = _types(question) - {"null"}
+    return _ANSWER_FORMATS.get(types.pop(), "JSON") if len(types) == 1 else "JSON"
+
+
+def _types(question: Interrupt) -> set[str]:
+    schema = question.response_schema or {}
+    return {str(each.get("type")) for each in schema.get("anyOf", [schema])}
 
 
 def parse_answer(question: Interrupt, text: str) -> object:
     """Convert the text to the type that the question asks for. Raise `SetupError` if it cannot be."""
     form = answer_format(question)
+    if "null" in _types(question) and text.strip() in ("", "null"):
+        return None
     if form == "TEXT":
         return text.encode(errors="replace").decode()
+    if form == "NUMBER":
+        with contextlib.suppress(SetupError):
+            if type(number := parse_json(text, "", "")) in (int, float):
+                return number
+        raise SetupError(f"The answer is {text!r:.80}. Write a number in digits alone, as in 1200 or 0.5.")
     if form == "JSON":
         return parse_json(text, "The answer", "Write a JSON value, with double quotes around a string.")
     if (word := text.strip().lower()) not in _BOOLEANS:

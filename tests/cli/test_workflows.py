@@ -3,9 +3,13 @@
 import json
 import re
 import shlex
+from types import SimpleNamespace
 
 import pytest
+from pydantic import TypeAdapter
 
+from agentengine._internal.errors import SetupError
+from agentengine_cli.output.waits import parse_answer
 from agentengine_testing import Call
 from tests.cli.commands import FREE_PORTS, Terminal, run, the_error
 from tests.support.stack import until
@@ -117,6 +121,46 @@ def test_a_workflow_with_no_parameter_runs_at_once_and_its_question_takes_json(s
     turn = json.loads(command("invoke", "--json").stdout)
     answers = json.dumps({turn["interrupts"][0]["id"]: {"answer": {"amount": 6}}})
     assert command("invoke", "--session", turn["session_id"], "--resume", answers).stdout == "6\n"
+
+
+def question(kind):
+    return SimpleNamespace(response_schema=TypeAdapter(kind).json_schema())
+
+
+@pytest.mark.parametrize(
+    ("kind", "typed", "meant"),
+    [
+        (int, " 3 ", 3),
+        (float, "2.5", 2.5),
+        (str, "null", "null"),
+        (str | None, "Looks good", "Looks good"),
+        (str | None, "12", "12"),
+        (str | None, "", None),
+        (bool | None, "Yes", True),
+        (int | None, "null", None),
+        (int | str, '"12"', "12"),
+        (list[int] | None, "[1]", [1]),
+    ],
+)
+def test_an_answer_is_read_as_its_questions_type(kind, typed, meant):
+    assert parse_answer(question(kind), typed) == meant
+
+
+@pytest.mark.parametrize(
+    ("kind", "typed", "advice"),
+    [
+        *(
+            (float, typed, "Write a number in digits alone")
+            for typed in ("1,000", "$5", "three", "NaN", "true")
+        ),
+        (list[float], "[1e999]", "1e999 is not a finite number"),
+        (list[str], "['a']", "only straight double quotes"),
+        (list[str], "[“a”]", "only straight double quotes"),
+    ],
+)
+def test_an_answer_that_cannot_be_read_gets_advice_for_its_type(kind, typed, advice):
+    with pytest.raises(SetupError, match=advice):
+        parse_answer(question(kind), typed)
 
 
 def test_each_kind_of_answer_goes_only_to_the_waits_that_take_it(stack, command):
