@@ -141,21 +141,31 @@ class Policy(_Section):
         return self
 
 
+def _reject_price_per_token(rate: float) -> float:
+    """Reject a rate that was copied from a list of prices per token, since no cap would ever be reached."""
+    if 0 < rate < 0.001:
+        raise ValueError("looks like the price of one token. Give US dollars for a million tokens, or 0.")
+    return rate
+
+
+Rate = Annotated[Dollars, AfterValidator(_reject_price_per_token)]
+
+
 class Price(_Section):
     """The rates are in US dollars for a million tokens."""
 
     model: Annotated[Label, AfterValidator(_check_exact_name)]
     provider: Annotated[Label, AfterValidator(_check_exact_name)] | None = None
     above_input_tokens: WholeNumber = Field(default=0, ge=0, lt=2**32)
-    input: Dollars
-    output: Dollars
-    cached_input: Dollars | None = None
-    cache_write: Dollars | None = None
+    input: Rate
+    output: Rate
+    cached_input: Rate | None = None
+    cache_write: Rate | None = None
 
     @property
     def subject(self) -> str:
         """Describes the calls that this price is for. A set may have only one price for each subject."""
-        at = f" at {self.provider}" if self.provider else ""
+        at = f" at {self.provider.lower()}" if self.provider else ""
         return (
             self.model + at + (f" above {self.above_input_tokens} tokens" if self.above_input_tokens else "")
         )

@@ -17,7 +17,7 @@ def cost(prices: Sequence[Price], model: str, output: ModelOutput) -> int | None
         each
         for each in prices
         if each.model in (model, output.response_model)
-        and each.provider in (None, output.provider)
+        and (not each.provider or each.provider.lower() == output.provider.lower())
         and (not each.above_input_tokens or output.input_tokens > each.above_input_tokens)
     ]
     if not matching:

@@ -116,6 +116,14 @@ def test_the_operators_price_comes_before_the_list_price(stack, usage, cost):
     assert stack.invoke()["usage"]["cost_usd"] == cost
 
 
+def test_a_prices_provider_may_be_written_with_capitals(stack):
+    stack.deploy(lambda kit: Agent("desk", model="gpt-4o"))
+    apply(stack, {"model": "gpt-4o", "provider": "OpenAI", "input": 1000, "output": 0})
+    stack.script(Reply("Hi.", usage={"input_tokens": 1000}))
+
+    assert stack.invoke()["usage"]["cost_usd"] == 1
+
+
 @pytest.mark.parametrize(("rate", "cost"), [(1, "absent"), (0, 0)])
 def test_a_call_whose_tokens_nobody_counted_has_a_cost_only_if_its_model_is_free(stack, rate, cost):
     apply(stack, {"model": "served", "input": rate, "output": rate})
@@ -228,6 +236,7 @@ def test_the_manuals_policies_can_be_applied_and_read_back(stack, tmp_path):
         ("prices: [{model: m, input: 1}]", "output is missing"),
         ("prices: [{model: m, input: $1, output: 1}]", "input should be a number"),
         ("prices: [{model: m, input: -1, output: 1}]", "input should be greater than or equal to 0"),
+        ("prices: [{model: m, input: 2.5e-6, output: 1}]", "input looks like the price of one token"),
         ("prices: [{model: m, input: inf, output: 1}]", "input should be less than"),
         ("prices: [{model: m, input: 1, output: 1, cached: 1}]", "The nearest is cached_input"),
         ("prices: [{model: 'gpt-*', input: 1, output: 1}]", "no comma or wildcard"),
