@@ -173,6 +173,11 @@ def test_an_unknown_key_gets_a_warning_that_names_the_nearest(load, folder):
     ]
 
 
+def test_a_key_that_lacks_its_section_gets_a_warning_that_names_the_section(load):
+    [warning] = load(ENTRYPOINT + "reasoning: keep").warnings
+    assert warning.endswith("line 2: reasoning is not a known key. Indent it under `durability:`.")
+
+
 def test_a_tool_listed_under_the_agent_sandbox_gets_a_notice(load):
     [notice] = load(ENTRYPOINT + "sandboxes: {agent: {tools: [search]}}").warnings
     assert "lists search. Like every tool, they run in the tool pod." in notice
@@ -199,7 +204,7 @@ SERVER = "mcp:\n  servers:\n    a:\n      url: https://a\n"
         ("tools:\n  pay:\n    need_approval: true", "line 4: tools.pay.need_approval is not a known key"),
         ("tools: {pay: {needs_approval: always}}", "tools.pay.needs_approval should be true or false"),
         ("tools: {pay: {redact_fields: iban}}", "tools.pay.redact_fields should be a list"),
-        ("tools: {pay: {timeout: 30s}}", "tools.pay.timeout should be a number"),
+        ("tools: {pay: {timeout: 30s}}", "tools.pay.timeout should be a number in digits alone"),
         ("runtime_env: A, B", "line 2: runtime_env should be a list"),
         ("runtime_env:\n  - A\n  - KEY=hunter2", "line 4: runtime_env[1] should be a variable's name"),
         ("memory: sometimes", "line 2: memory should be true or false"),
@@ -405,6 +410,15 @@ def test_a_dotenv_file_that_expands_without_bound_is_refused(dotenv):
 SCHEDULE = "schedules:\n  - name: digest\n    cron: 0 6 * * *\n"
 
 
+@pytest.mark.parametrize("text", ["'Close #12'", "'Close #12' #daily", ">-\n      Close #12"])
+def test_a_schedules_message_may_hold_a_hash_in_quotes_or_in_a_block(load, text):
+    assert load(f"{ENTRYPOINT}{SCHEDULE}    message: {text}").schedules[0].message == "Close #12"
+
+
+def test_a_schedules_message_may_have_a_comment_after_it(load):
+    assert load(f"{ENTRYPOINT}{SCHEDULE}    message: Close  # daily").schedules[0].message == "Close"
+
+
 def test_a_schedule_is_read_and_reaches_the_engine_as_it_was_written(load):
     manifest = load(
         ENTRYPOINT + "schedules:\n"
@@ -456,6 +470,8 @@ def test_a_schedule_is_read_and_reaches_the_engine_as_it_was_written(load):
             SCHEDULE + "  - {name: digest, cron: 0 7 * * *}",
             "line 5: schedules has the same name in entries 1 and 2",
         ),
+        (SCHEDULE + "    message: Close hunter2 #12", "line 5: schedules[0].message ends at its #"),
+        (SCHEDULE + "    input: Post to #general", "line 5: schedules[0].input ends at its #"),
         (SCHEDULE + "    context: [hunter2]", "schedules[0].context should be a section"),
         (SCHEDULE + '    user_id: "hunter2\\n"', "schedules[0].user_id should be one line"),
         (SCHEDULE + "    input: [9007199254740993]", "input cannot be used: it holds an integer too large"),

@@ -400,6 +400,9 @@ def _read_manifest(file: YamlFile, model: type[Manifest]) -> Manifest:
     for section in ("tools", "schedules", "webhooks"):
         for problem in file.unknown_keys(getattr(manifest, section), [section]):
             raise SetupError(problem)
+    for index in range(len(manifest.schedules)):
+        for key in ("message", "input"):
+            file.check_not_cut(["schedules", index, key])
     for name in (each.secret_env for each in manifest.webhooks if each.secret_env in manifest.runtime_env):
         raise SetupError(
             f"{file.where(['runtime_env'])} lists {name}, a webhook's secret, which only the tool pod may "

@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -17,16 +18,17 @@ from agentengine._internal.errors import SetupError
 KeyPath = Sequence[str | int]
 Model = TypeVar("Model", bound=BaseModel)
 
+_HASH_IN_TEXT = re.compile(r" +#\w")
 _SECTION = "a section of `key: value` lines"
 # What a value should be, by the prefix of pydantic's error type.
 _EXPECTED = {
     "model_type": _SECTION,
     "dict_type": _SECTION,
-    "list_type": "a list, as in [first, second]",
+    "list_type": "a list, as in [first, second], or with `- ` before each entry",
     "string_type": "one piece of text",
     "bool_": "true or false",
     "int_": "a whole number",
-    "float_": "a number",
+    "float_": "a number in digits alone, as in 30 or 2.5",
 }
 
 
@@ -80,24 +82,39 @@ class YamlFile:
         return value
 
     def unknown_keys(self, value: object, keys: KeyPath = ()) -> Iterator[str]:
-        """Yield a message for each unknown key in a validated model. It names the most similar known key."""
+        """Yield a message for each unknown key in a validated model. It says what was likely meant."""
         if isinstance(value, BaseModel):
-            known = list(type(value).model_fields)
+            known = type(value).model_fields
             for key in value.model_extra or ():
                 if not key.startswith("x-"):  # By convention, such keys hold anchors.
-                    nearest = difflib.get_close_matches(key.lower(), known, n=1, cutoff=0)[0]
-                    yield f"{self.where([*keys, key])} is not a known key. The nearest is {nearest}."
+                    yield f"{self.where([*keys, key])} is not a known key. {_advice_for_key(key, value)}"
             value = {key: getattr(value, key) for key in known}
         if isinstance(value, dict | list):
             for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
                 yield from self.unknown_keys(inner, [*keys, step])
+
+    def check_not_cut(self, keys: KeyPath) -> None:
+        """Raise `SetupError` if YAML took the end of this text for a comment, as in `Close ticket #12`."""
+        found = list(self._nodes_along(keys))
+        node = found[-1][1] if len(found) == len(keys) else None
+        is_unquoted = isinstance(node, yaml.ScalarNode) and not node.style
+        if node and is_unquoted and _HASH_IN_TEXT.match(self.text, node.end_mark.index):
+            raise SetupError(
+                f"{self.where(keys)} ends at its #, which begins a comment. Put the text in quotes, "
+                "or a space after the # of a real comment."
+            )
 
     def where(self, keys: KeyPath) -> str:
         """Return the file, the line and the key, as the start of a message."""
         return f"{self._file_and_line(keys)}: {key_name(keys) or 'the file'}"
 
     def _file_and_line(self, keys: KeyPath) -> str:
-        node, line = self._root, ""
+        lines = [label.start_mark.line + 1 for label, _ in self._nodes_along(keys)]
+        return f"{self.path}, line {lines[-1]}" if lines else str(self.path)
+
+    def _nodes_along(self, keys: KeyPath) -> Iterator[tuple[yaml.Node, yaml.Node]]:
+        """Yield the key's node and the value's node for each step of the path, as far as the file has it."""
+        node = self._root
         for step in keys:
             if isinstance(node, yaml.SequenceNode) and isinstance(step, int):
                 label = node = node.value[step]
@@ -105,8 +122,16 @@ class YamlFile:
                 label, node = found
             else:
                 break
-            line = f", line {label.start_mark.line + 1}"
-        return f"{self.path}{line}"
+            yield label, node
+
+
+def _advice_for_key(key: str, section: BaseModel) -> str:
+    """Name the inner section that has this key, since its indentation may be lost, or else a similar key."""
+    known = type(section).model_fields
+    for name in known:
+        if isinstance(inner := getattr(section, name), BaseModel) and key in type(inner).model_fields:
+            return f"Indent it under `{name}:`."
+    return f"The nearest is {difflib.get_close_matches(key.lower(), known, n=1, cutoff=0)[0]}."
 
 
 def key_name(keys: KeyPath) -> str:
