@@ -1,4 +1,8 @@
-"""Runs the `agentengine` command as a user does."""
+"""Runs the `agentengine` command as a user does.
+
+To save start-up time, the command is a fork (see tests/support/forking.py), and so are the services that it
+starts. With `forked=False`, all are new interpreters.
+"""
 
 import contextlib
 import os
@@ -6,16 +10,20 @@ import re
 import select
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 import psutil
 
+from tests.support.forking import Fork, can_fork
 from tests.support.stack import until
 
 AGENTENGINE = Path(sys.executable).with_name("agentengine")
 REPOSITORY = Path(__file__).parents[2]
 FREE_PORTS = ("--listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0")
+# The line of `dev up` that gives the engine's address.
+READY = r"Ready: gRPC on (\S+),"
 
 
 def clean_environment(**more):
@@ -31,16 +39,35 @@ def _environment(program, more):
     return clean_environment(**checkout | more)
 
 
-def run(*arguments, program=AGENTENGINE, cwd=None, stdin="", **environ):
-    return subprocess.run(
-        [program, *arguments],
-        cwd=cwd,
-        env=_environment(program, environ),
-        input=stdin,
-        capture_output=True,
-        text=True,
-        errors="surrogateescape",
-    )
+def _forkable(program, arguments, environ):
+    """Return the module and its arguments, if a fork can stand in for this command."""
+    if not can_fork(environ):
+        return None
+    if program == AGENTENGINE:
+        return ["agentengine_cli", *arguments]
+    if program == sys.executable and arguments[:2] in (("-m", "agentengine_cli"), ("-m", "pytest")):
+        return arguments[1:]
+    return None
+
+
+def run(*arguments, program=AGENTENGINE, cwd=None, stdin="", forked=True, **environ):
+    environ = _environment(program, environ)
+    module = forked and _forkable(program, arguments, environ)
+    if not module:
+        text = {"input": stdin, "capture_output": True, "errors": "surrogateescape"}
+        return subprocess.run([program, *arguments], cwd=cwd, env=environ, **text)
+    with contextlib.ExitStack() as opened:
+        files = [
+            opened.enter_context(tempfile.TemporaryFile("w+", errors="surrogateescape")) for _ in range(3)
+        ]
+        files[0].write(stdin)
+        files[0].seek(0)
+        process = Fork(module, cwd, environ, [file.fileno() for file in files])
+        opened.callback(process.kill)
+        status = process.wait()
+        for file in files:
+            file.seek(0)
+        return subprocess.CompletedProcess(module, status, files[1].read(), files[2].read())
 
 
 def the_error(result):
@@ -59,14 +86,14 @@ class Terminal:
         "os.login_tty(os.dup(0)); os.execv(sys.argv[1], sys.argv[1:])"
     )
 
-    def __init__(self, *arguments, program=AGENTENGINE, cwd=None, **environ):
+    def __init__(self, *arguments, program=AGENTENGINE, cwd=None, forked=True, **environ):
         self._keyboard, screen = os.openpty()
-        self.process = subprocess.Popen(
-            [sys.executable, "-c", self._LOGIN, program, *arguments],
-            cwd=cwd,
-            env=_environment(program, {"TERM": "dumb"} | environ),
-            stdin=screen,
-        )
+        environ = _environment(program, {"TERM": "dumb"} | environ)
+        if module := forked and _forkable(program, arguments, environ):
+            self.process = Fork(module, cwd, environ, [screen] * 3)
+        else:
+            command = [sys.executable, "-c", self._LOGIN, program, *arguments]
+            self.process = subprocess.Popen(command, cwd=cwd, env=environ, stdin=screen)
         os.close(screen)
         self._bytes, self._matched = b"", 0
 

@@ -49,7 +49,7 @@ def alive(process):
 def test_it_reloads_on_edits_restarts_what_dies_and_stops_on_ctrl_c(app, source):
     (app / "agent.yaml").write_text("memroy: true\n" + (app / "agent.yaml").read_text())
     source.write_text("import dotenv\ndotenv.load_dotenv(override=True)\n" + source.read_text())
-    with ScriptedProvider() as provider, Terminal("dev", "up", *FREE_PORTS, cwd=app) as dev:
+    with ScriptedProvider() as provider, Terminal("dev", "up", *FREE_PORTS, cwd=app, forked=False) as dev:
         dev.expect(f"OPENAI_API_KEY is not set. .* set it in {app}/.env")
         dev.expect("memroy is not a known key")
         address = dev.expect(READY)[1]
@@ -100,7 +100,7 @@ def test_it_reloads_on_edits_restarts_what_dies_and_stops_on_ctrl_c(app, source)
 
 def test_a_process_that_keeps_dying_is_left_until_the_next_edit(app, source):
     source.write_text("import os\nos.path.exists('crash') and os._exit(9)\n" + source.read_text())
-    with Terminal("dev", "up", *FREE_PORTS, cwd=app) as dev:
+    with Terminal("dev", "up", *FREE_PORTS, cwd=app, forked=False) as dev:
         dev.expect(READY)
         (app / "crash").touch()
         services_of(dev)["toolpod"].kill()
@@ -113,7 +113,7 @@ def test_a_process_that_keeps_dying_is_left_until_the_next_edit(app, source):
 def test_no_process_outlives_it(app, source, signum):
     helper = "import subprocess\nprint('helper', subprocess.Popen(['sleep', '600']).pid)\n"
     source.write_text(helper + source.read_text())
-    with Terminal("dev", "up", *FREE_PORTS, cwd=app) as dev:
+    with Terminal("dev", "up", *FREE_PORTS, cwd=app, forked=False) as dev:
         processes = [psutil.Process(int(dev.expect(r"helper (\d+)\n")[1])), *services_of(dev).values()]
         dev.process.send_signal(signum)
         assert dev.exit_status() == (0 if signum == signal.SIGTERM else -signum)

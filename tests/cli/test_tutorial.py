@@ -39,7 +39,7 @@ class Reader:
     @contextlib.contextmanager
     def dev_up(self):
         command, _ = self.commands.pop(0)
-        with Terminal(*shlex.split(command)[1:], *FREE_PORTS, cwd=self._folder) as dev:
+        with Terminal(*shlex.split(command)[1:], *FREE_PORTS, cwd=self._folder, forked=False) as dev:
             self._address = dev.expect(READY)[1]
             yield dev
             dev.type("\x03")

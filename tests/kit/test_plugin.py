@@ -66,7 +66,7 @@ def test_a_run_that_does_not_use_the_kit_imports_none_of_its_libraries(tmp_path)
     heavy = {"agents", "agentengine", "asyncio", "grpc", "msgspec", "openai", "starlette", "uvicorn"}
     test = f"import sys\ndef test_it():\n    assert not {heavy} & set(sys.modules)"
     write_files(tmp_path, {"test_it.py": test})
-    assert "1 passed" in run_pytest(tmp_path).stdout
+    assert "1 passed" in run_pytest(tmp_path, forked=False).stdout
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,8 @@ DIVERGING = {
 @pytest.fixture(scope="module")
 def ran(tmp_path_factory):
     app = shutil.copytree(Path(__file__).with_name("workflow_app"), tmp_path_factory.mktemp("kit") / "app")
-    result = run_pytest(app, "cases.py", "--junit-xml=report.xml", PYTHONHASHSEED="random")
+    # The check finds code that depends on a set's order only if each process has its own hash seed.
+    result = run_pytest(app, "cases.py", "--junit-xml=report.xml", forked=False, PYTHONHASHSEED="random")
     cases = list(ElementTree.parse(app / "report.xml").iter("testcase"))
     faults = {case.get("name"): fault.text for case in cases for fault in case}
     return SimpleNamespace(app=app, output=result.stdout, cases=cases, faults=faults)

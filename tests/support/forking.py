@@ -1,92 +1,113 @@
-"""Starts each service as a fork of a process that has imported it, which saves most of its start-up time.
+"""Starts a service or a command as a fork of a process that has imported it, to save its start-up time.
 
-Such a service is a process of its own in every way but two: the system shows the command line and the
-environment of the one that it was forked from.
+A fork is a process of its own in every way but these. The system shows the command line and the environment
+of its fork server, which is also its parent. And it finds modules already imported, with the server's hash
+seed.
 """
 
+import atexit
 import contextlib
-import multiprocessing
+import math
 import os
-import runpy
 import signal
+import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
-from multiprocessing import forkserver
-from unittest import mock
+from collections import namedtuple
+from multiprocessing.connection import Connection
+from pathlib import Path
 
 from agentengine_cli.local.services import LocalServices, ServiceProcess
 
 # As the command does, before it imports gRPC.
 os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
-_CONTEXT = multiprocessing.get_context("forkserver")
-# An exit status can be read only once, and each start reads all of them.
-_LOCK = threading.Lock()
+
+Request = namedtuple("Request", "arguments cwd environ servers")
+
+_REPOSITORY = str(Path(__file__).parents[2])
+_SUITE_ENVIRON = dict(os.environ)
+# What each fork server imports. An engine has its own, because it must work without what the others import.
+_PRELOADED = {
+    "engine": ["agentengine_cli.main", "engine_svc.service"],
+    "app": [
+        *("agentengine_cli.main", "runtime_svc.service", "toolpod_svc.service", "toolpod_svc.mcp_tools"),
+        # A runtime or a pod would import these at its first call.
+        *("openai.resources.chat.completions.completions", "openai.resources.responses.responses"),
+        *("genai_prices.data", "httpcore2", "jsonschema"),
+        *(f"agentengine_cli.commands.{name}" for name in ("create", "dev", "invoke", "replay", "validate")),
+    ],
+}
+# The address of each fork server that has been started.
+_servers = {}
+_starting = threading.Lock()
+_open_interpreter = ServiceProcess._open
 
 
-def _fork_server(*modules):
-    """It starts at its first use."""
-    server = forkserver.ForkServer()
-    server.set_forkserver_preload([__name__, "agentengine_cli.main", *modules, "tests.support.freeze_heap"])
-    return server
+def can_fork(environ):
+    """Return False if `environ` has a setting of Python's that only a new interpreter would read."""
+    return environ.get("PYTHONPATH", _REPOSITORY) == _REPOSITORY and all(
+        environ.get(name) == _SUITE_ENVIRON.get(name) for name in ("PYTHONHASHSEED", "PYTHONIOENCODING")
+    )
 
 
-# An engine has a server of its own, because it must work without what the others import.
-_ENGINES = _fork_server("engine_svc.service")
-_APP_SERVICES = _fork_server(
-    *("runtime_svc.service", "toolpod_svc.service", "toolpod_svc.mcp_tools"),
-    # A runtime or a pod would import these at its first call.
-    *("openai.resources.chat.completions.completions", "openai.resources.responses.responses"),
-    *("genai_prices.data", "httpcore2", "jsonschema"),
-)
+def fork_own_children(servers):
+    """Have this fork start its own services, as `dev up` does, from the same fork servers."""
+    _servers.update(servers)
+    ServiceProcess._open = ForkedProcess._open
 
 
-def _become(arguments, cwd, environ, stdin, output):
-    os.setsid()
-    # Tools may use multiprocessing, which must find the process as it finds a new interpreter.
-    multiprocessing.current_process().daemon = False
-    multiprocessing.set_start_method(None, force=True)
-    os.chdir(cwd)
-    os.environ.clear()
-    os.environ.update(environ)
-    for connection, number in ((stdin, 0), (output, 1), (output, 2)):
-        os.dup2(connection.fileno(), number)
-    output.send_bytes(b"")
-    stdin.close()
-    output.close()
-    sys.argv = arguments
-    runpy.run_module(arguments[0], run_name="__main__")
+def _start_server(modules):
+    address = f"{tempfile.mkdtemp(prefix='forks-')}/socket"
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(address)
+        listener.listen()
+        server = subprocess.Popen(
+            [sys.executable, "-m", "tests.support.fork_server", str(listener.fileno()), *modules],
+            cwd=_REPOSITORY,
+            env=_SUITE_ENVIRON,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            pass_fds=[listener.fileno()],
+            start_new_session=True,
+        )
+    atexit.register(server.communicate)
+    return address
 
 
-class _Fork:
-    """As much of `subprocess.Popen` as is used."""
+class Fork:
+    """Runs `python -m ARGUMENTS` on three file descriptors, with as much of `subprocess.Popen` as is used."""
 
-    def __init__(self, arguments, cwd, environ):
-        (its_stdin, self.stdin), (output, its_output) = _CONTEXT.Pipe(False), _CONTEXT.Pipe(False)
-        given = (arguments, cwd, dict(environ), its_stdin, its_output)
-        self._process = _CONTEXT.Process(target=_become, args=given, daemon=True)
-        server = _ENGINES if arguments[1] == "engine" else _APP_SERVICES
-        # multiprocessing has no public way to choose among fork servers.
-        chosen = mock.patch.object(forkserver, "connect_to_new_process", server.connect_to_new_process)
-        with _LOCK, chosen, its_stdin, its_output:
-            self._process.start()
-        self.pid = self._process.pid
-        with output:
-            output.recv_bytes()  # it now has a process group, by which it is killed
-            self.stdout = os.fdopen(os.dup(output.fileno()), errors="replace")
+    def __init__(self, arguments, cwd, environ, streams):
+        arguments = [os.fspath(each) for each in arguments]
+        with _starting:
+            if not _servers:
+                _servers.update({name: _start_server(modules) for name, modules in _PRELOADED.items()})
+        with socket.socket(socket.AF_UNIX) as client:
+            client.connect(_servers["engine" if arguments[1:2] == ["engine"] else "app"])
+            socket.send_fds(client, [b"."], streams)
+            self._server = Connection(client.detach())
+        self._server.send(Request(arguments, Path(cwd or ".").absolute(), dict(environ), _servers))
+        self.pid = self._server.recv()
+        self.returncode = None
+        self._reading = threading.Lock()
 
     def poll(self):
-        with _LOCK:
-            return self._process.exitcode
+        with self._reading:
+            if self.returncode is None and self._server.poll():
+                with self._server:
+                    self.returncode = self._server.recv()
+        return self.returncode
 
-    def wait(self, timeout=60):
-        deadline = time.monotonic() + timeout
-        while (status := self.poll()) is None:
+    def wait(self, timeout=None):
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        while self.poll() is None:
             if time.monotonic() > deadline:
                 raise subprocess.TimeoutExpired(str(self.pid), timeout)
             time.sleep(0.005)
-        return status
+        return self.returncode
 
     def send_signal(self, number):
         if self.poll() is None:
@@ -96,13 +117,20 @@ class _Fork:
     def terminate(self):
         self.send_signal(signal.SIGTERM)
 
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
+
 
 class ForkedProcess(ServiceProcess):
     def _open(self, arguments, cwd, environ):
-        # Only a new interpreter reads a longer path, or a `sitecustomize.py` on it.
-        if os.pathsep in environ.get("PYTHONPATH", ""):
-            return super()._open(arguments, cwd, environ)
-        return _Fork(arguments, cwd, environ)
+        if not can_fork(environ):
+            return _open_interpreter(self, arguments, cwd, environ)
+        (its_stdin, stdin), (output, its_output) = os.pipe(), os.pipe()
+        process = Fork(arguments, cwd, environ, [its_stdin, its_output, its_output])
+        os.close(its_stdin)
+        os.close(its_output)
+        process.stdin, process.stdout = os.fdopen(stdin, "w"), os.fdopen(output, errors="replace")
+        return process
 
 
 class ForkedServices(LocalServices):
