@@ -1,3 +1,5 @@
+"""A stack whose engine needs tokens, with no policies."""
+
 import pytest
 
 from tests.access.guarded import GuardedStack

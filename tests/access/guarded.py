@@ -1,4 +1,4 @@
-"""A stack whose engine needs tokens, and one way to call any operation on either front."""
+"""A stack whose engine needs tokens, and one way to call any operation on either API."""
 
 import contextlib
 import json
@@ -42,7 +42,7 @@ def bearer(token):
 
 
 class Outcome(NamedTuple):
-    # OK, or the code that it was turned away with.
+    # OK, or the code that the request was rejected with.
     code: str
     text: str
 

@@ -82,7 +82,7 @@ async def test_files_that_cannot_be_used_keep_the_old_certificate_until_they_can
     assert await served(service) == {new["tls_cert"]}
 
 
-async def test_a_refused_change_is_tried_again(service, secret, caplog, monkeypatch):
+async def test_a_certificate_that_failed_to_load_is_tried_again(service, secret, caplog, monkeypatch):
     def exhausted(*arguments, **options):
         raise OSError(24, "Too many open files")
 

@@ -1,4 +1,4 @@
-"""A name that has no addresses for a while, as a headless Service with no pods."""
+"""Services and clients whose DNS name has no addresses for a while, like a headless Service with no pods."""
 
 import asyncio
 import contextlib
@@ -18,7 +18,7 @@ from tests.support.postgres import reserved_port
 SERVICE = "agentengine.v1.AgentService"
 # gRPC alone takes about 110 s to make this many look-ups and one more.
 MISSES = 9
-PATIENCE = 45
+WAIT_SECONDS = 45
 SHORT_REOPEN_SECONDS = 0.2
 # How much longer a real service waits between two look-ups than one does in these tests.
 SKIPPED_SECONDS = channels.REOPEN_SECONDS - SHORT_REOPEN_SECONDS
@@ -73,7 +73,7 @@ async def test_a_service_finds_pods_soon_after_a_long_time_with_none(names, port
     async with pod(names, "127.0.0.2", port), channels.service_channel(names.target(port)) as channel:
         list_apps = channel.unary_unary(f"/{SERVICE}/ListApps")
         assert await list_apps(b"").code() == grpc.StatusCode.UNAVAILABLE
-        await asyncio.wait_for(channel.channel_ready(), PATIENCE)
+        await asyncio.wait_for(channel.channel_ready(), WAIT_SECONDS)
 
         assert (api.ListAppsResponse.FromString(await list_apps(b"")).caller, names.misses) == (
             "127.0.0.2",
@@ -92,7 +92,7 @@ async def test_a_client_finds_engines_soon_after_a_long_time_with_none(names, po
     async def run(method):
         return await (method() if kind is AsyncClient else asyncio.to_thread(method))
 
-    client = kind(names.target(port), retry_seconds=PATIENCE)
+    client = kind(names.target(port), retry_seconds=WAIT_SECONDS)
     async with pod(names, "127.0.0.2", port):
         assert (await run(client.list_apps)).caller == "127.0.0.2"
     async with pod(names, "127.0.0.3", port):
@@ -105,7 +105,7 @@ async def test_a_client_that_has_never_met_an_engine_looks_again_when_it_is_call
     async with pod(names, "127.0.0.2", port), AsyncClient(names.target(port)) as client:
         with pytest.raises(errors.Unreachable, match="That name does not resolve"):
             await client.list_apps()
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(WAIT_SECONDS):
             while True:
                 with contextlib.suppress(errors.Unreachable):
                     assert (await client.list_apps()).caller == "127.0.0.2"
@@ -121,7 +121,7 @@ async def test_a_replaced_channel_carries_its_calls_to_their_end_and_is_then_let
         await old.set_ready(False)
         await channel.wait_for_state_change(grpc.ChannelConnectivity.READY)
         async with pod(names, "127.0.0.3", port):
-            await asyncio.wait_for(channel.channel_ready(), PATIENCE)
+            await asyncio.wait_for(channel.channel_ready(), WAIT_SECONDS)
             assert len(channel.open_channels()) == 2
             old.go_on.set()
 

@@ -17,7 +17,7 @@ from tests.access.guarded import METHODS, SERVICES, bearer, code_of
 
 ANYONE = {"invoke", "approve", "review", "audit"}
 READERS = {"invoke", "audit"}
-# Beside admin, who may do each to a turn that waits for an approval; and what an app's own admin gets.
+# For each RPC: the permissions beside admin that allow it on a turn that awaits approval, and its reach.
 # `app` reaches one app's data, `list` shows only the token's apps, and `project` is for all apps at once.
 RULES = {
     "Invoke": ({"invoke"}, "app"),
@@ -155,7 +155,7 @@ def test_metrics_need_a_token_for_every_app(stack):
     assert "agentengine_turns_running" in stack.send_as("review", "GET", "/metrics").text
 
 
-def test_a_stranger_is_turned_away_before_sending_a_request(stack):
+def test_a_client_without_a_token_is_rejected_before_it_sends_its_request(stack):
     url = stack.http.base_url
     with socket.create_connection((url.host, url.port), timeout=30) as connection:
         connection.sendall(b"POST /invoke HTTP/1.1\r\nHost: engine\r\nContent-Length: 1000\r\n\r\n")

@@ -45,7 +45,7 @@ def test_the_command_writes_when_the_token_expires(tmp_path):
     ("duration", "seconds"),
     [("45s", 45), ("30m", 1800), ("12h", 43_200), (" 1 d", 86_400), ("2w", 1_209_600)],
 )
-def test_each_unit_of_a_duration(duration, seconds):
+def test_a_duration_may_be_in_seconds_minutes_hours_days_or_weeks(duration, seconds):
     before = datetime.now(UTC)
     assert before <= expiry.from_duration(duration) - timedelta(seconds=seconds) <= datetime.now(UTC)
 

@@ -76,7 +76,7 @@ def test_an_open_approval_has_the_last_messages_and_the_schema_of_its_arguments(
     assert (over_grpc["total"], said(over_grpc["interrupts"][0])) == (1, said(interrupt))
 
 
-def test_the_messages_are_few_and_short(stack, user):
+def test_an_interrupts_messages_are_few_and_short(stack, user):
     stack.script(*"abcd", Reply("x" * 9000, pay(1)))
     session_id = stack.invoke("0", user_id=user)["session_id"]
     for message in ("1", "2", "3", "é" * 9000):
@@ -110,7 +110,7 @@ def test_no_message_has_text_that_a_guardrail_or_a_policy_keeps_from_callers(sta
     ]
 
 
-def test_open_ones_come_oldest_first_in_pages_with_a_true_total(stack, user):
+def test_open_interrupts_come_oldest_first_in_pages_with_a_true_total(stack, user):
     stack.script(*[Reply(pay(1), pay(2))] * 4)
     turns = [stack.invoke(user_id=user) for _ in range(4)]
     stack.cancel(turns.pop(1)["execution_id"])

@@ -114,14 +114,6 @@ def test_an_engine_with_no_tokens_does_not_start_for_every_site(tmp_path, flags,
     assert "--allow-origin is * on an engine with no tokens" in ended.stderr
 
 
-def test_no_origin_is_allowed_by_default(shared_stack):
-    response = preflight(shared_stack(), ALLOWED)
-
-    assert response.status_code == 403
-    assert "--allow-origin" in response.json()["error"]
-    assert not [name for name in response.headers if name.startswith("access-control-")]
-
-
 @pytest.mark.parametrize("method", ["GET", "POST", "PUT", "DELETE"])
 def test_a_preflight_allows_each_method_and_the_headers_that_clients_send(stack, method):
     response = preflight(stack, "https://app.example.com", method)

@@ -1,4 +1,4 @@
-"""Too many large requests, clients that stall, and a store that is away."""
+"""Too many large requests, clients that stall, and a store that is unavailable."""
 
 import contextlib
 import http.client
@@ -132,8 +132,8 @@ def memory(stack, field):
 
 
 @pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="It reads a process's peak from /proc.")
-@pytest.mark.parametrize("front", ["http", "grpc", "health"])
-def test_many_large_uploads_at_once_take_bounded_memory(tmp_path, front):
+@pytest.mark.parametrize("kind", ["http", "grpc", "health"])
+def test_many_large_uploads_at_once_take_bounded_memory(tmp_path, kind):
     count, message = 300, "x" * (3 * MIB)
     body = json.dumps({"message": message, "wait": False}).encode()
     request = api.InvokeRequest(message=message, wait=False)
@@ -157,9 +157,9 @@ def test_many_large_uploads_at_once_take_bounded_memory(tmp_path, front):
 
     with stack.engine_alone(), ThreadPoolExecutor(count) as pool:
         before = memory(stack, "VmRSS")
-        if front == "http":
+        if kind == "http":
             codes = list(pool.map(over_http, range(count)))
-        elif front == "health":
+        elif kind == "health":
             check = HealthStub(stack.channel).Check
             calls = [check.future(HealthCheckRequest(service=message)) for _ in range(count)]
             codes = [grpc_code(each.result) for each in calls]
@@ -169,7 +169,7 @@ def test_many_large_uploads_at_once_take_bounded_memory(tmp_path, front):
         growth = memory(stack, "VmHWM") - before
         recorded = stack.get("/api/v1/executions")["count"]
 
-    if front == "health":
+    if kind == "health":
         assert set(codes) - {"OVERLOADED"} == {"TOO_LARGE"}
     else:
         assert (set(codes), recorded) == ({"OK", "OVERLOADED"}, codes.count("OK"))
@@ -183,8 +183,8 @@ def read_text(events, length):
     return text
 
 
-@pytest.mark.parametrize("front", ["http", "grpc"])
-def test_a_reader_that_never_reads_slows_nobody_and_is_dropped(stack, front):
+@pytest.mark.parametrize("kind", ["http", "grpc"])
+def test_a_reader_that_never_reads_slows_nobody_and_is_dropped(stack, kind):
     text, first, second = "x" * (6 * MIB), Pause(), Pause()
     stack.script(Reply(text, first, "More.", second, "End."))
     execution_id = stack.invoke(wait=False)["execution_id"]
@@ -201,7 +201,7 @@ def test_a_reader_that_never_reads_slows_nobody_and_is_dropped(stack, front):
         )
         events = client.WatchExecution(watch)
         seen = read_text(events, len(text))
-        if front == "http":
+        if kind == "http":
             stalled = connected.enter_context(socket.socket())
             stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
             stalled.connect((stack.http.base_url.host, stack.http.base_url.port))
@@ -215,12 +215,12 @@ def test_a_reader_that_never_reads_slows_nobody_and_is_dropped(stack, front):
         second.release()
 
         assert seen + "".join(event.text.content for event in events) == f"{text}More.End."
-        if front == "grpc":
+        if kind == "grpc":
             assert grpc_code(lambda: list(stalled)) == "OVERLOADED"
     assert [line for line in stack.logs["engine"] if "Traceback" in line] == []
 
 
-def test_while_the_store_is_away_requests_are_turned_away_and_leave_nothing(own_postgres, own_stack):
+def test_while_the_store_is_unavailable_requests_are_rejected_and_leave_nothing(own_postgres, own_stack):
     # A request that waited for the store would outlast the clients' own timeouts.
     stack = own_stack(store=own_postgres.create_database(), store_wait_seconds=600)
     own_postgres.stop()

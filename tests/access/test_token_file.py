@@ -17,6 +17,7 @@ from agentengine_testing import Call
 from engine_svc.access import token_file
 from engine_svc.access.tokens import Tokens
 from tests.access.guarded import bearer, code_of
+from tests.access.mounted import MountedSecret
 from tests.cli import commands
 from tests.support.stack import REPOSITORY, kinds, until
 
@@ -134,31 +135,22 @@ def test_a_file_with_a_fault_is_refused_whole(tmp_path, text, cause):
 async def test_the_engine_follows_a_mounted_secret_through_good_and_bad_edits(tmp_path, caplog):
     caplog.set_level("INFO")
 
-    def mount(version, text):
-        """As the kubelet does: the file is a link through a link, and only the inner one is swapped."""
-        (tmp_path / version).mkdir()
-        if text is not None:
-            (tmp_path / version / "tokens.yaml").write_text(text)
-        (tmp_path / "..new").symlink_to(version)
-        (tmp_path / "..new").replace(tmp_path / "..data")
-
     def name_of(*headers):
         with contextlib.suppress(RequestError):
             return tokens.authenticate(headers).name
 
-    mount("first", ENTRY)
-    (tmp_path / "tokens.yaml").symlink_to("..data/tokens.yaml")
+    secret = MountedSecret(tmp_path, {"tokens.yaml": ENTRY.encode()})
     tokens = Tokens(str(tmp_path / "tokens.yaml"))
     following = asyncio.create_task(tokens.follow_file())
 
-    for version, text, logged, name in [
-        ("renamed", ENTRY.replace("web", "app"), "Tokens: 1", "app"),
-        ("broken", "tokens: [", "The tokens are unchanged", "app"),
-        ("gone", None, "Cannot read", "app"),
-        ("emptied", "", "every client is refused", None),
+    for content, logged, name in [
+        (ENTRY.replace("web", "app").encode(), "Tokens: 1", "app"),
+        (b"tokens: [", "The tokens are unchanged", "app"),
+        (None, "Cannot read", "app"),
+        (b"", "every client is refused", None),
     ]:
         caplog.clear()
-        mount(version, text)
+        secret.swap({"tokens.yaml": content})
         await asyncio.to_thread(until, lambda logged=logged: logged in caplog.text)
         assert (name_of("Bearer secret"), name_of()) == (name, None)
     following.cancel()

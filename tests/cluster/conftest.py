@@ -1,3 +1,5 @@
+"""A fixture that makes a cluster for one test."""
+
 import contextlib
 
 import pytest

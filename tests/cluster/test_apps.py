@@ -60,7 +60,7 @@ def test_an_idempotency_key_is_per_app(cluster):
 
 
 @pytest.mark.parametrize(("app", "code"), [("", "INVALID_REQUEST"), ("west", "NOT_FOUND")])
-def test_a_request_must_name_one_of_them(cluster, app, code):
+def test_a_request_must_name_one_of_the_engines_apps(cluster, app, code):
     assert cluster.http.post("/invoke", json={"message": "hello", "app": app}).json()["code"] == code
 
 
@@ -166,7 +166,7 @@ def test_a_service_that_is_set_up_wrongly_says_so_and_stops(cluster, role, setti
 
 
 @pytest.mark.skipif(not socket.has_dualstack_ipv6(), reason="This machine has no IPv6.")
-def test_the_http_front_on_every_ipv6_address_takes_ipv4_clients_too():
+def test_the_http_api_on_every_ipv6_address_takes_ipv4_clients_too():
     with listening_socket("[::]:0", "--http-listen", guarded=True) as listening:
         assert listening.getsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY) == 0
 

@@ -43,7 +43,7 @@ def finish(cluster, turns):
     until(lambda: scrape(cluster)["agentengine_turns_running"] == 0)
 
 
-def test_turns_past_what_the_runtime_and_the_engine_run_wait_and_then_are_turned_away(cluster):
+def test_turns_past_what_the_runtime_and_the_engine_run_wait_and_then_are_rejected(cluster):
     turns = [held_turn(cluster, name) for name in ("first", "second")]
     until(lambda: len(cluster.effects()) == 2)
     turns += [held_turn(cluster, name) for name in ("third", "fourth")]
@@ -85,7 +85,7 @@ def test_a_call_waits_while_the_pod_holds_too_many_bytes(cluster):
     assert len(cluster.effects("hold")) == 2
 
 
-def test_a_turn_is_turned_away_while_others_hold_too_many_bytes(cluster):
+def test_a_turn_is_rejected_while_others_hold_too_many_bytes(cluster):
     turn = held_turn(cluster, "large", " " * 2 * MIB + ".")
 
     assert_overloaded(cluster.http.post("/invoke", json={"message": "x" * 2 * MIB}), "--max-held-bytes")
@@ -115,7 +115,7 @@ def test_readers_that_stall_hold_only_so_many_bytes_and_keep_no_turn_out(cluster
     assert b'"done"' in b"".join(stalled) and b'"done"' in cluster.watch(turn).response.read()
 
 
-def test_watchers_past_the_limit_are_turned_away_until_one_leaves(cluster):
+def test_watchers_past_the_limit_are_rejected_until_one_leaves(cluster):
     turn = held_turn(cluster, "watched")
     watchers = [cluster.watch(turn) for _ in range(2)]
     for watcher in watchers:

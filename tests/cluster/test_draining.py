@@ -16,8 +16,8 @@ from agentengine_testing import Call
 from tests.support.stack import until
 
 
-class Unaware(grpc.GenericRpcHandler):
-    """Relays all but health checks, so an engine goes on sending work, as it does until the news arrives."""
+class HealthHidingRelay(grpc.GenericRpcHandler):
+    """Relays all calls but health checks, so the engine does not learn that the replica is stopping."""
 
     def __init__(self, replica):
         self._replica = replica
@@ -46,17 +46,17 @@ class Unaware(grpc.GenericRpcHandler):
 
 
 @contextlib.contextmanager
-def unaware_way_to(cluster, replica):
+def relay_without_health_checks(cluster, replica):
     pair = cluster.tls["tls_key"].read_bytes(), cluster.tls["tls_cert"].read_bytes()
     with ThreadPoolExecutor(16) as threads, cluster.channel_to(replica.address) as channel:
-        way = Unaware(channel)
-        server = grpc.server(threads, [way])
-        way.address = (
+        relay = HealthHidingRelay(channel)
+        server = grpc.server(threads, [relay])
+        relay.address = (
             f"127.0.0.1:{server.add_secure_port('127.0.0.1:0', grpc.ssl_server_credentials([pair]))}"
         )
         server.start()
         try:
-            yield way
+            yield relay
         finally:
             server.stop(0).wait()
 
@@ -79,16 +79,16 @@ def test_a_stopping_replica_declines_new_work_and_the_engine_tries_another(make_
     cluster = make_cluster(replicas=(1, 1, 1), start=False)
     [stopping] = cluster.services.by_role[role]
     spare = cluster.new_address()
-    with unaware_way_to(cluster, stopping) as way:
-        cluster.engines[0].settings[role] = cluster.target([way.address, spare])
+    with relay_without_health_checks(cluster, stopping) as relay:
+        cluster.engines[0].settings[role] = cluster.target([relay.address, spare])
         cluster.reset()
         slow = keep_busy(cluster)
         begin_to_stop(stopping)
 
         cluster.script(Call("lookup", {"item": "tea"}), "Found.")
         turn = cluster.invoke(wait=False)["execution_id"]
-        until(lambda: way.declined or cluster.effects("lookup"))
-        assert set(way.declined) == {"it is stopping"}
+        until(lambda: relay.declined or cluster.effects("lookup"))
+        assert set(relay.declined) == {"it is stopping"}
         cluster.add(role, listen=spare).start()
 
         ended = cluster.settled(turn)

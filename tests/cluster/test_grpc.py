@@ -1,4 +1,4 @@
-"""Where gRPC's own defaults would not do."""
+"""The gRPC servers and channels of the services: bursts, long messages, kinds of key and targets."""
 
 import asyncio
 import subprocess

@@ -1,6 +1,7 @@
 """Replicas that appear, leave and differ while turns run."""
 
 import signal
+import time
 
 import pytest
 
@@ -33,6 +34,8 @@ def test_pods_that_appear_get_work_while_a_long_call_goes_on(make_cluster, dns):
         dns.hosts.append(host)
 
     def all_have_worked():
+        # The engine takes seconds to look the name up again. Turns without a pause would only use up CPU.
+        time.sleep(0.5)
         cluster.script(Call("ping"), "Done.")
         assert cluster.invoke()["response"] == "Done."
         return {each["pid"] for each in cluster.effects("ping")} >= {pod.pid for pod in cluster.toolpods[1:]}

@@ -1,4 +1,4 @@
-"""A database that is away, read-only or slow delays turns, and changes nothing else about them."""
+"""A database that is unavailable, read-only or slow delays turns, and changes nothing else about them."""
 
 import pytest
 
@@ -27,7 +27,7 @@ def cluster(_started):
     return _started
 
 
-def test_turns_wait_while_the_database_is_away_and_nothing_is_acknowledged(cluster, server):
+def test_turns_wait_while_the_database_is_unavailable_and_nothing_is_acknowledged(cluster, server):
     cluster.script(Call("charge", {"gate": "a"}), "Charged.")
     stream = cluster.stream()
     until(cluster.effects)
@@ -44,7 +44,7 @@ def test_turns_wait_while_the_database_is_away_and_nothing_is_acknowledged(clust
     assert cluster.sql("SELECT attempts FROM executions WHERE message IN ('hello', 'new')") == [(1,)]
 
 
-def test_no_claim_lapses_while_the_database_can_only_be_read(cluster, server):
+def test_no_claim_expires_while_the_database_can_only_be_read(cluster, server):
     cluster.script(Reply(Call("hold", {"gate": "a"}), Call("charge", {"gate": "a"})), "Done.")
     turn = cluster.invoke("read-only", wait=False)["execution_id"]
     until(lambda: len(cluster.effects()) == 2)
@@ -62,7 +62,7 @@ def test_no_claim_lapses_while_the_database_can_only_be_read(cluster, server):
     assert (other.settled(turn)["response"], len(cluster.effects())) == ("Done.", 2)
 
 
-def test_a_payment_is_made_although_each_commit_outlasts_a_pods_patience(cluster):
+def test_a_payment_is_made_although_each_commit_outlasts_the_timeout_of_a_pods_report(cluster):
     cluster.script(Call("pay", {"amount": 5}), "Paid.")
     turn = cluster.invoke("slow")
     cluster.sql(

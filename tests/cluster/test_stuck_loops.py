@@ -65,7 +65,7 @@ def test_a_model_call_starts_over_when_its_pods_loop_is_stuck(cluster):
     assert (kinds(stream.read_all()), text_of(stream.seen)) == (["text", "reset", "text", "done"], "Hi")
 
 
-def test_a_tools_claim_lapses_when_its_pods_loop_is_stuck(cluster):
+def test_a_tools_claim_expires_when_its_pods_loop_is_stuck(cluster):
     cluster.script(Call("charge", {"gate": "a"}))
     turn = cluster.invoke(wait=False)
     until(cluster.effects)

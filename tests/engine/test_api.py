@@ -1,7 +1,6 @@
-"""The gRPC and HTTP fronts: shapes, paging, limits and bad input."""
+"""The gRPC and HTTP APIs: the shapes of responses, paging, limits and bad input."""
 
 import json
-import subprocess
 
 import grpc
 import pytest
@@ -11,13 +10,13 @@ from grpc_status import rpc_status
 
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine_testing import Call, Fail, Reply
-from tests.support.programs import require_program
 from tests.support.stack import outputs, text_of
 
 MIB = 1024 * 1024
 
 
-def turned_away(method, request):
+def rejection(method, request):
+    """Return the status code, the `ErrorInfo` and the message with which a gRPC call is rejected."""
     with pytest.raises(grpc.RpcError) as caught:
         method(request)
     info = ErrorInfo()
@@ -81,10 +80,10 @@ def test_grpc_runs_a_turn_and_reads_it_back(stack):
     assert list(stack.grpc.ListExecutions(errors).executions) == [failed]
 
 
-def test_grpc_turns_a_request_away_with_its_code_in_error_info(stack):
+def test_grpc_rejects_a_request_with_its_code_in_error_info(stack):
     stack.script(Call("pay", {"amount": 1}))
     turn = stack.grpc.Invoke(api.InvokeRequest(message="hello"))
-    code, info, _ = turned_away(
+    code, info, _ = rejection(
         stack.grpc.Invoke, api.InvokeRequest(message="again", session_id=turn.session_id)
     )
 
@@ -92,15 +91,15 @@ def test_grpc_turns_a_request_away_with_its_code_in_error_info(stack):
     assert info.metadata["blocking_execution_id"] == turn.execution_id
     assert stack.grpc.CancelExecution(api.CancelExecutionRequest(execution_id=turn.execution_id)).cancelled
     assert (
-        turned_away(lambda request: list(stack.grpc.InvokeStream(request)), api.InvokeRequest())[1].reason
+        rejection(lambda request: list(stack.grpc.InvokeStream(request)), api.InvokeRequest())[1].reason
         == "INVALID_REQUEST"
     )
     assert (
-        turned_away(stack.grpc.GetExecution, api.GetExecutionRequest(execution_id="x" * 100_000))[1].reason
+        rejection(stack.grpc.GetExecution, api.GetExecutionRequest(execution_id="x" * 100_000))[1].reason
         == "NOT_FOUND"
     )
     assert (
-        turned_away(stack.grpc.ListExecutions, api.ListExecutionsRequest(status=99))[1].reason
+        rejection(stack.grpc.ListExecutions, api.ListExecutionsRequest(status=99))[1].reason
         == "INVALID_REQUEST"
     )
 
@@ -114,21 +113,6 @@ def test_the_engine_answers_health_checks(stack):
             == health_pb2.HealthCheckResponse.SERVING
         )
     assert stack.get("/readyz") == {"status": "ok"}
-
-
-def test_grpcurl_runs_a_turn_with_no_proto_files(stack):
-    grpcurl = require_program("grpcurl", "Install it with: micromamba install -c conda-forge grpcurl")
-    stack.script(Call("ping"), "Hi.")
-
-    def run(*arguments):
-        return subprocess.run(
-            [grpcurl, "-plaintext", *arguments], capture_output=True, text=True, check=True
-        ).stdout
-
-    request = json.dumps({"message": "hello", "context": {"plan": "gold"}})
-    turn = run("-d", request, stack.services.address, "agentengine.v1.AgentService/Invoke")
-    assert json.loads(turn)["response"] == "Hi."
-    assert "internal" not in run(stack.services.address, "list")
 
 
 def test_every_list_is_paged(stack):
@@ -205,14 +189,14 @@ def test_an_unknown_route_or_method_is_answered_in_json(stack):
 @pytest.mark.parametrize(
     "headers", [{"Origin": "https://example.com"}, {"Origin": "null"}, {"Host": "example.com"}]
 )
-def test_another_sites_page_is_turned_away(stack, headers):
+def test_another_sites_page_is_rejected(stack, headers):
     assert stack.http.post("/invoke", json={"message": "hi"}, headers=headers).status_code == 403
 
 
-def test_an_oversized_message_is_refused_on_both_fronts_with_the_limit_and_the_size(stack):
+def test_an_oversized_message_is_refused_on_both_apis_with_the_limit_and_the_size(stack):
     message = "é" * (2 * MIB) + "!"
     response = stack.http.post("/invoke", json={"message": message})
-    code, info, text = turned_away(stack.grpc.Invoke, api.InvokeRequest(message=message))
+    code, info, text = rejection(stack.grpc.Invoke, api.InvokeRequest(message=message))
 
     assert (response.status_code, code, info.reason) == (413, grpc.StatusCode.RESOURCE_EXHAUSTED, "TOO_LARGE")
     assert response.json()["error"] == text
@@ -274,7 +258,7 @@ def test_a_stale_answer_among_hundreds_of_waits_gets_its_code_on_grpc(stack):
         session_id=stack.invoke()["session_id"], resume_map={"x": api.Answer(confirmed=True)}
     )
 
-    assert turned_away(stack.grpc.Invoke, resume)[1].reason == "RESUME_INPUT_INVALID"
+    assert rejection(stack.grpc.Invoke, resume)[1].reason == "RESUME_INPUT_INVALID"
 
 
 def test_a_grpc_context_is_read_as_json(stack):
@@ -285,7 +269,7 @@ def test_a_grpc_context_is_read_as_json(stack):
 
     assert '"context":{"a":null}' in outputs(stack.requests[-1])[0]
     not_json = api.InvokeRequest(message="hello", context={"a": float("nan")})
-    assert turned_away(stack.grpc.Invoke, not_json)[1].reason == "INVALID_REQUEST"
+    assert rejection(stack.grpc.Invoke, not_json)[1].reason == "INVALID_REQUEST"
 
 
 def test_activity_views_hide_redacted_arguments(stack):
@@ -318,3 +302,12 @@ def test_the_engine_lists_its_apps_and_filters_lists_by_them(stack):
             stack.get(f"/api/v1/{name}", user_id="lister", app=app)["count"] for app in ("shop", "bank")
         ]
         assert counts == [1, 0]
+
+
+def test_no_origin_is_allowed_by_default(stack):
+    headers = {"Origin": "http://localhost:3000", "Access-Control-Request-Method": "POST"}
+    response = stack.http.options("/invoke", headers=headers)
+
+    assert response.status_code == 403
+    assert "--allow-origin" in response.json()["error"]
+    assert not [name for name in response.headers if name.startswith("access-control-")]

@@ -1,4 +1,4 @@
-"""A user's message with images and files, on both fronts."""
+"""A user's message with images and files, on both APIs."""
 
 import base64
 import json
@@ -34,7 +34,7 @@ def copies(stack, data):
     return sum(value.count(sample) for value in values)
 
 
-def test_the_model_gets_the_parts_as_they_were_given_on_either_front(stack):
+def test_the_model_gets_the_parts_as_they_were_given_on_either_api(stack):
     content = [
         text_part("Compare "),
         image_part(PNG, detail="low"),
@@ -99,7 +99,7 @@ INVALID = [
 ]
 
 
-def test_an_invalid_part_is_refused_on_both_fronts_with_the_reason_and_nothing_is_stored(stack):
+def test_an_invalid_part_is_refused_on_both_apis_with_the_reason_and_nothing_is_stored(stack):
     for part, reason in INVALID:
         body = {"content": [text_part("Look."), part], "session_id": "refused"}
         with pytest.raises(grpc.RpcError) as raised:

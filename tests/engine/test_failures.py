@@ -1,4 +1,4 @@
-"""Services that die, freeze or stay away."""
+"""What happens to a turn when a service dies, freezes or stays unavailable."""
 
 import contextlib
 import os
@@ -16,6 +16,12 @@ from tests.support.stack import kinds, outputs, text_of, until
 @pytest.fixture
 def stack(impatient_stack):
     return impatient_stack
+
+
+@pytest.fixture
+def short_wait_stack(shared_stack):
+    """The services with an engine that soon stops waiting for a runtime or a tool pod."""
+    return shared_stack(runtime_wait_seconds=1, toolpod_wait_seconds=1, lease_seconds=2)
 
 
 @contextlib.contextmanager
@@ -73,8 +79,8 @@ def test_attempts_that_keep_dying_end_the_turn(stack):
     assert "lost 5 times in a row" in execution["error"]
 
 
-def test_a_turn_waits_for_a_runtime_and_then_gives_up(own_stack):
-    stack = own_stack(runtime_wait_seconds=1, toolpod_wait_seconds=1)
+def test_a_turn_waits_for_a_runtime_and_then_gives_up(short_wait_stack):
+    stack = short_wait_stack
     stack.script(Call("pay", {"amount": 5}))
     stack.services.kill("runtime")
     turn = stack.invoke()
@@ -90,8 +96,8 @@ def test_a_turn_waits_for_a_runtime_and_then_gives_up(own_stack):
 
 
 @pytest.mark.parametrize("payments", [[5], [5, 6]])
-def test_a_payment_that_is_approved_while_no_pod_is_up_is_made_once_by_a_retry(own_stack, payments):
-    stack = own_stack(toolpod_wait_seconds=1)
+def test_a_payment_that_is_approved_while_no_pod_is_up_is_made_once_by_a_retry(short_wait_stack, payments):
+    stack = short_wait_stack
     stack.script(Reply(*(Call("pay", {"amount": amount}) for amount in payments)), "Paid.")
     turn = stack.invoke()
     stack.services.kill("toolpod")
@@ -99,7 +105,9 @@ def test_a_payment_that_is_approved_while_no_pod_is_up_is_made_once_by_a_retry(o
     for failed in (stack.resume(turn), stack.retry(turn["execution_id"])):
         assert (failed["error_code"], failed["completed_tool_calls"]) == ("unavailable", [])
         assert "'pay'" in failed["error"] and "It has not run" in failed["error"]
-    stored = stack.sql("SELECT status, tries FROM activities WHERE kind = 'tool'")
+    stored = stack.sql(
+        "SELECT status, tries FROM activities WHERE execution_id = ? AND kind = 'tool'", turn["execution_id"]
+    )
     assert [tuple(row) for row in stored] == [("pending", 1)] * len(payments)
     stack.services.start()
     stack.services.wait_ready()
@@ -109,21 +117,18 @@ def test_a_payment_that_is_approved_while_no_pod_is_up_is_made_once_by_a_retry(o
     assert outputs(stack.requests[-1]) == [f"paid {amount}" for amount in payments]
 
 
-def test_a_frozen_pod_that_wakes_with_an_offer_of_a_failed_turn_starts_nothing(own_stack):
-    stack = own_stack(toolpod_wait_seconds=1, lease_seconds=2)
+def test_a_frozen_pod_that_wakes_with_an_offer_of_a_failed_turn_starts_nothing(short_wait_stack):
+    stack = short_wait_stack
     stack.script(Call("pay", {"amount": 5}), "Paid.")
     turn = stack.invoke()
-    os.kill(pod := stack.services.pid("toolpod"), signal.SIGSTOP)
-    try:
+    with frozen(stack, "toolpod"):
         assert stack.resume(turn)["error_code"] == "unavailable"
-    finally:
-        os.kill(pod, signal.SIGCONT)
 
     assert stack.retry(turn["execution_id"])["response"] == "Paid."
     assert len(stack.effects("pay")) == 1
 
 
-def test_a_restarted_engine_records_a_tool_that_finished_while_it_was_away(stack):
+def test_a_restarted_engine_records_a_tool_that_finished_while_it_was_down(stack):
     stack.script(Reply("Charging. ", Call("charge", {"gate": "a"})), "Done.")
     stream = stack.stream()
     stream.read_until(lambda s: "tool_call" in kinds(s.seen))
@@ -157,7 +162,7 @@ def test_a_restarted_engine_starts_a_model_call_over_and_says_what_to_drop(stack
 
 
 @pytest.mark.parametrize("stop", ["kill", "stop"])
-def test_a_model_call_starts_over_when_its_pod_goes(stack, stop):
+def test_a_model_call_starts_over_when_its_pod_is_killed_or_stopped(stack, stop):
     stack.script(Reply("Hel", Pause()), "Hi")
     stream = stack.stream()
     stream.read_text("Hel")
@@ -181,7 +186,7 @@ def test_a_tool_is_run_again_with_the_same_key_when_its_pod_is_killed(stack):
     assert outputs(stack.requests[-1]) == ["passed a"]
 
 
-def test_reruns_are_bounded(stack):
+def test_a_tool_that_keeps_losing_its_pod_runs_at_most_three_times(stack):
     stack.script(Call("hold", {"gate": "never"}))
     turn = stack.invoke(wait=False)
     for runs in (1, 2, 3):
@@ -192,7 +197,7 @@ def test_reruns_are_bounded(stack):
     assert (len(stack.effects()), len(stack.requests)) == (3, 1)
 
 
-def test_a_lost_call_that_must_not_run_twice_runs_again_only_on_the_operators_word(stack):
+def test_a_lost_call_that_must_not_run_twice_runs_again_only_when_an_operator_asks(stack):
     def gated_hold(kit):
         hold, charge = kit.tools("hold", "charge")
         hold.needs_approval = True
@@ -220,7 +225,7 @@ def test_a_lost_call_that_must_not_run_twice_runs_again_only_on_the_operators_wo
     assert first["key"] == second["key"]
 
 
-def test_a_frozen_pods_late_result_settles_what_stood_as_unknown(stack):
+def test_a_frozen_pods_late_result_replaces_an_unknown_outcome(stack):
     stack.script(Call("charge", {"gate": "a"}), "Done.")
     turn = stack.invoke(wait=False)
     until(stack.effects)

@@ -21,6 +21,11 @@ from tests.support.stack import Stack
 SMALL_WINDOW = [("grpc.http2.lookahead_bytes", 65_536), ("grpc.http2.bdp_probe", 0)]
 
 
+@pytest.fixture
+def stack(shared_stack):
+    return shared_stack(runtime_wait_seconds=3, toolpod_wait_seconds=3)
+
+
 class OtherEngine(EngineServiceServicer):
     """An engine that checks no version. The first release states none, which reads as zero."""
 
@@ -83,8 +88,7 @@ def test_the_engine_refuses_a_service_of_another_version(stack, role, method, re
 # The long message does not fit the window, so the refusal comes during its write, which then fails.
 @pytest.mark.parametrize("words", [1, 180_000])
 @pytest.mark.parametrize("role", ["runtime", "toolpod"])
-def test_a_turn_fails_clearly_when_a_service_is_replaced_by_another_version(own_stack, role, words):
-    stack = own_stack(runtime_wait_seconds=3, toolpod_wait_seconds=3)
+def test_a_turn_fails_clearly_when_a_service_is_replaced_by_another_version(stack, role, words):
     stack.services.kill(role)
     with serving(stack.services.addresses[role]):
         error = failure(stack.invoke("word " * words), "unavailable")

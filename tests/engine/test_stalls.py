@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import grpc
 import pytest
@@ -60,9 +61,9 @@ def test_a_model_call_starts_over_when_its_pod_freezes(impatient_stack):
     assert (kinds(stream.read_all()), text_of(stream.seen)) == (["text", "reset", "text", "done"], "Hi")
 
 
-# A call that its pod has given up reaches the engine without its report.
+# When a pod has given up a ReportTool call, the call reaches the engine without its report.
 @pytest.mark.parametrize("reports", [[ToolReport(renewal={})], []], ids=["open", "given up"])
-def test_no_claim_lapses_while_the_engine_is_behind_with_reports(stack, reports):
+def test_no_claim_expires_while_the_engine_is_behind_with_reports(stack, reports):
     stack.script(Call("hold", {"gate": "a"}), "Done.")
     turn = stack.invoke(wait=False)
     until(stack.effects)
@@ -74,6 +75,8 @@ def test_no_claim_lapses_while_the_engine_is_behind_with_reports(stack, reports)
         report = channel.stream_unary(method, ToolReport.SerializeToString)
 
         def heartbeats_after_a_late_report():
+            # Reports come several times in a lease, as a pod's do. More would only use up CPU.
+            time.sleep(0.25)
             report.future(iter(reports), timeout=30, metadata=metadata).exception()
             return stack.sql("SELECT max(heartbeats) FROM engines")[0][0]
 
@@ -91,7 +94,7 @@ def test_no_claim_lapses_while_the_engine_is_behind_with_reports(stack, reports)
 
 
 @pytest.fixture
-def way_to_the_pod(stack):
+def pod_proxy(stack):
     """The engine reaches its pod through this proxy until the test ends."""
     with Proxy(int(stack.services.addresses["toolpod"].rpartition(":")[2])) as proxy:
         stack.services.engine_flags["toolpod"] = f"127.0.0.1:{proxy.port}"
@@ -103,14 +106,25 @@ def way_to_the_pod(stack):
             stack.services.kill("engine")
 
 
-def test_a_model_call_whose_pod_keeps_being_lost_is_tried_five_times(stack, way_to_the_pod):
+def test_a_model_call_whose_pod_keeps_being_lost_is_tried_five_times(stack, pod_proxy):
     stack.script(*(Reply(f"Try {number}", Pause()) for number in range(5)), "At last.")
     stream = stack.stream()
     for number in range(5):
         stream.read_text(f"Try {number}")
-        way_to_the_pod.cut()
+        pod_proxy.cut()
 
     assert stream.read_all()[-1]["metadata"] == {"error_code": "unavailable"}
     assert "No tool pod" in stream.seen[-1]["content"]
     assert len(stack.requests) == 5
     assert stack.retry(stream.execution_id)["response"] == "At last."
+
+
+def test_a_quiet_stream_carries_keep_alive_comments(impatient_stack):
+    stack = impatient_stack
+    stack.script(Call("hold", {"gate": "a"}), "Done.")
+    stream = stack.stream()
+    stream.read_until(lambda s: s.comments >= 2)
+    stack.open_gate("a")
+
+    assert stream.read_all()[-1]["content"] == "Done."
+    assert stream.comments >= 2

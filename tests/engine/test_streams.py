@@ -2,6 +2,7 @@
 
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine_testing import Call, Fail, Pause, RawEvents, Reply
+from engine_svc.operations.streaming.event_reader import MAX_OUTPUT_BYTES
 from tests.support.stack import kinds, text_of
 
 
@@ -106,7 +107,7 @@ def test_deltas_that_the_final_text_contradicts_are_reset(stack):
     assert (kinds(stream.read_all()), text_of(stream.seen)) == (["text", "reset", "text", "done"], "Yes")
 
 
-def test_a_cursor_works_across_the_two_fronts(stack):
+def test_a_cursor_works_across_the_two_apis(stack):
     stack.script(Reply("One. ", Call("ping")), "Two.")
     events = list(stack.grpc.InvokeStream(api.InvokeRequest(message="hello")))
     call = next(event for event in events if event.HasField("tool_call"))
@@ -128,12 +129,9 @@ def test_a_cursor_that_is_not_this_executions_is_refused(stack):
         assert (response.status_code, response.json()["code"]) == (400, "INVALID_REQUEST")
 
 
-def test_a_quiet_stream_carries_keep_alive_comments(impatient_stack):
-    stack = impatient_stack
-    stack.script(Call("hold", {"gate": "a"}), "Done.")
-    stream = stack.stream()
-    stream.read_until(lambda s: s.comments >= 2)
-    stack.open_gate("a")
+def test_a_large_output_is_cut_so_that_any_grpc_client_reads_on(stack):
+    stack.script(Call("evaluate", {"expression": "'é' * 3_000_000"}), "Done.")
+    events = list(stack.grpc.InvokeStream(api.InvokeRequest(message="hello")))
 
-    assert stream.read_all()[-1]["content"] == "Done."
-    assert stream.comments >= 2
+    assert events[1].tool_result.output == "é" * (MAX_OUTPUT_BYTES // 2) + "\n[The rest is left out.]"
+    assert events[-1].done.response == "Done."

@@ -16,8 +16,7 @@ def roles(stack, session_id):
     return [message["role"] for message in stack.history(session_id)]
 
 
-def test_a_turn_is_in_the_store_before_its_result_returns(impatient_stack):
-    stack = impatient_stack
+def test_a_turn_is_in_the_store_before_its_result_returns(stack):
     stack.script(Call("lookup", {"item": "tea"}), "Here.")
     turn = stack.invoke()
     stack.restart("engine")

@@ -1,4 +1,4 @@
-"""Agents and workflows whose calls people edit, or settle by hand."""
+"""Agents and workflows whose calls people edit or resolve."""
 
 import asyncio
 import json

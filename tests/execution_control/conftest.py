@@ -1,3 +1,5 @@
+"""A stack that runs the agents and workflows of `app.py`."""
+
 import pytest
 
 from tests.policies.rules import put

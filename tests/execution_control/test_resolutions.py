@@ -18,7 +18,7 @@ def stack(desk_stack):
         desk_stack.open_gate(gate)
 
 
-def lose(stack, *gates):
+def turn_with_unknown_calls(stack, *gates):
     """A turn whose calls have had their effects, and have run out of time."""
     stack.script(Reply(*(Call("charge", {"gate": gate}) for gate in gates)), "Done.")
     turn = stack.invoke()
@@ -42,8 +42,8 @@ def refusal(stack, turn, **body):
         ({"error": "The bank never got it."}, "The bank never got it.", "failed"),
     ],
 )
-def test_the_turn_goes_on_with_that_outcome_and_the_call_does_not_run_again(stack, given, told, status):
-    turn = lose(stack, "a")
+def test_a_turn_goes_on_with_the_resolved_outcome_and_the_call_does_not_run_again(stack, given, told, status):
+    turn = turn_with_unknown_calls(stack, "a")
 
     assert answer(stack.retry(turn["execution_id"], resolved={CALL: given})) == "Done."
     assert (outputs(stack.requests[1]), stack.ran()) == ([told], ["charge a"])
@@ -53,7 +53,7 @@ def test_the_turn_goes_on_with_that_outcome_and_the_call_does_not_run_again(stac
 
 
 def test_each_unknown_call_needs_a_decision(stack):
-    turn = lose(stack, "a", "b")
+    turn = turn_with_unknown_calls(stack, "a", "b")
     resolved = {CALL: {"output": "paid"}}
     assert "or say how model:0/call:1 ended in resolved" in refusal(stack, turn, resolved=resolved)
 
@@ -64,8 +64,8 @@ def test_each_unknown_call_needs_a_decision(stack):
     assert (first["output"], second["status"], len(second["earlier_tries"])) == ("paid", "unknown", 1)
 
 
-def test_a_late_result_stands_against_the_operators_word(stack):
-    turn = lose(stack, "a")
+def test_a_call_whose_late_result_has_arrived_cannot_be_resolved(stack):
+    turn = turn_with_unknown_calls(stack, "a")
     stack.open_gate("a")
     until(lambda: calls(stack, turn)[0]["status"] == "completed")
 
@@ -75,7 +75,7 @@ def test_a_late_result_stands_against_the_operators_word(stack):
 
 
 def test_a_bad_resolution_changes_nothing(stack):
-    turn = lose(stack, "a")
+    turn = turn_with_unknown_calls(stack, "a")
     for resolved, cause in [
         ({"model:9": {"output": 1}}, f"Name only calls whose outcome is unknown: {CALL}"),
         ({CALL: {}}, "either output or error"),
@@ -89,9 +89,9 @@ def test_a_bad_resolution_changes_nothing(stack):
     assert calls(stack, turn)[0]["status"] == "unknown"
 
 
-def test_the_policies_on_a_tools_output_apply(stack):
+def test_the_policies_on_a_tools_output_apply_to_a_resolved_output(stack):
     put(stack, guardrail("modify", "tool_output"), guardrail("block", "tool_output", pattern="secret"))
-    turn = lose(stack, "a")
+    turn = turn_with_unknown_calls(stack, "a")
 
     assert "guardrail 'block' blocked" in refusal(stack, turn, resolved={CALL: {"output": "a secret"}})
     stack.retry(turn["execution_id"], resolved={CALL: {"output": f"Charged {CARD}"}})
@@ -102,7 +102,7 @@ def test_the_policies_on_a_tools_output_apply(stack):
     ("given", "output"),
     [({"output_json": '{"seat": 7}'}, '{"seat":7}'), ({"error": "Sold out."}, '"not booked: Sold out."')],
 )
-def test_a_step_returns_the_output_or_raises_the_error(stack, given, output):
+def test_a_resolved_step_returns_the_output_or_raises_the_error(stack, given, output):
     turn = stack.start("booking")
     failure(turn, "timeout")
     [step] = stack.activities(turn["execution_id"])
@@ -115,10 +115,10 @@ def test_a_step_returns_the_output_or_raises_the_error(stack, given, output):
     assert (done.output_json, stack.ran()) == (output, ["book seat"])
 
 
-def test_a_step_that_runs_again_is_no_longer_shown_as_settled_by_hand(stack):
+def test_a_step_that_runs_again_is_no_longer_shown_as_resolved(stack):
     turn = stack.start("careless_booking")
     [step] = stack.activities(turn["execution_id"])
-    # So it stands once a step that may run again has lost its pod on every try.
+    # This makes it look like a rerunnable step that has lost its pod on every try.
     stack.sql("UPDATE activities SET rerunnable = 1 WHERE execution_id = ?", turn["execution_id"])
     failure(stack.retry(turn["execution_id"], resolved={step["path"]: {"error": "Sold out."}}), "agent_error")
     stack.open_gate("seat")

@@ -1,3 +1,5 @@
+"""A stack that runs the agents of `app.py`, with helpers that read its sessions."""
+
 import pytest
 
 from tests.plain.stack import PlainStack

@@ -10,7 +10,7 @@ from tests.limits.values import field
 TYPO = "The field 'sesion_id' is unknown, and was ignored."
 
 
-def test_camel_case_means_the_same(stack):
+def test_a_field_in_camel_case_means_the_same_as_in_snake_case(stack):
     stack.script(Call("pay", {"amount": 1}), Call("pay", {"amount": 2}), "Done.")
     image = {"type": "input_image", "imageUrl": "https://example.com/a.png"}
     turn = stack.post(
@@ -61,7 +61,7 @@ def test_an_unknown_name_is_in_the_response_and_in_a_streams_last_event(stack):
     ]
 
 
-def test_the_warnings_are_few_and_short(stack):
+def test_the_warnings_about_unknown_fields_are_few_and_short(stack):
     stack.script("Hi.", "Hi.", "Hi.")
     some, many = (stack.invoke(**{f"f{number}": 0 for number in range(count)}) for count in (50, 200_000))
     long = stack.invoke(**{"x" * 50_000: 0})

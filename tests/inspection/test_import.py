@@ -146,7 +146,7 @@ def test_imported_turns_are_branched_left_out_and_summarized_as_any(stack):
 
 
 @pytest.mark.parametrize("named", [{}, {"session_id": "imported"}])
-def test_a_repeat_with_its_key_gives_the_same_session_and_nothing_is_replaced(stack, named):
+def test_an_import_that_is_repeated_with_its_key_gives_the_same_session_and_nothing_is_replaced(stack, named):
     def send(text, key):
         return stack.http.post(
             PATH, json={"items": [user(text)], **named}, headers={"Idempotency-Key": key}

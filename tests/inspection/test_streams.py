@@ -1,10 +1,7 @@
 """Tools' outputs and messages' ids in a stream, which are the same live and from the store."""
 
-from agentengine.v1 import agent_service_pb2 as api
 from agentengine_testing import Call, Pause, Reply
-from engine_svc.operations.streaming.event_reader import MAX_OUTPUT_BYTES
 from tests.policies.rules import CARD, guardrail, put
-from tests.support.stack import Stack
 
 
 def results(events):
@@ -49,15 +46,6 @@ def test_many_outputs_come_from_the_store_after_any_cursor(stack):
         assert results(stack.watch(stream.execution_id, live[place]["cursor"]).read_all()) == results(
             live[place + 1 :]
         )
-
-
-def test_a_large_output_is_cut_so_that_any_grpc_client_reads_on(shared_stack):
-    stack = shared_stack(Stack)
-    stack.script(Call("evaluate", {"expression": "'é' * 3_000_000"}), "Done.")
-    events = list(stack.grpc.InvokeStream(api.InvokeRequest(message="hello")))
-
-    assert events[1].tool_result.output == "é" * (MAX_OUTPUT_BYTES // 2) + "\n[The rest is left out.]"
-    assert events[-1].done.response == "Done."
 
 
 def test_the_text_of_one_response_has_one_id_also_over_a_reset(stack):

@@ -9,7 +9,7 @@ from tests.limits.stack import CappedStack
 from tests.limits.table import DEFAULTS
 from tests.mcp_tools.servers import Served, paged
 
-# That limit is off by default.
+# The limit on one user's turns is off by default, so the rig sets it.
 TURNS_PER_USER = 100
 
 
@@ -25,6 +25,7 @@ class Rig:
             running.callback(mcp.stop)
             environ = {f"AGENTENGINE_{name.upper()}": str(value) for name, value in flags.items()}
             self._manifest = {"memory": True, "mcp": {"servers": {"long": {"url": mcp.url}}}}
+            self._deployed = self._manifest
             self.stack = running.enter_context(
                 CappedStack(folder, rlimits, environ, manifest=self._manifest, forked=forked)
             )
@@ -32,17 +33,20 @@ class Rig:
 
     @contextlib.contextmanager
     def serving(self, name):
-        """Have the services run this entrypoint of `tests.limits.app` meanwhile."""
+        """Deploy this entrypoint of `tests.limits.app`. It stays until `check_serves`, to save restarts."""
         self._deploy({"entrypoint": f"tests.limits.app:{name}"})
         yield
         assert self.stack.services.reap() == {}
-        self._deploy(self._manifest)
 
     def _deploy(self, manifest):
-        self.stack.write_manifest(manifest)
-        self.stack.restart()
+        if manifest != self._deployed:
+            self.stack.write_manifest(manifest)
+            self.stack.restart()
+            self._deployed = manifest
 
     def check_serves(self):
+        """Go back to the usual app, and check that it runs a turn."""
+        self._deploy(self._manifest)
         self.stack.reset()
         self.stack.script("Still here.")
         assert self.stack.invoke()["response"] == "Still here."

@@ -90,7 +90,7 @@ def test_silent_connections_are_closed_at_the_deadline(stack, opened, port, coun
     until(lambda: all(map(is_closed, silent)), timeout=30)
 
 
-def test_a_silent_connection_to_the_internal_port_is_closed_too(stack, opened):
+def test_a_silent_connection_to_the_internal_port_is_closed(stack, opened):
     silent = opened(stack.connect("internal"))
 
     until(lambda: is_closed(silent), timeout=30)
@@ -152,7 +152,7 @@ def test_streams_are_never_dropped_for_room_and_leave_room_for_probes(small_stac
     ],
     ids=["head", "blank lines", "second head", "body after a refusal", "body"],
 )
-def test_what_trickles_in_does_not_put_the_deadline_off(stack, opened, start, piece, answers):
+def test_a_client_that_sends_slowly_does_not_extend_its_deadline(stack, opened, start, piece, answers):
     client = opened(stack.connect())
     client.sendall(start)
 

@@ -178,7 +178,7 @@ async def test_a_stream_ends_with_its_own_status_after_all_that_it_sent(start):
         await receive(crashed, 30)
 
 
-async def test_a_cancel_stops_the_handler(start):
+async def test_cancelling_a_stream_stops_its_handler(start):
     carriers, replica = await start("a")
     await answerer(carriers)
 

@@ -1,3 +1,5 @@
+"""Fixtures that make AG-UI clients, which run in a Node process."""
+
 import pytest
 
 from tests.protocols.threads import Thread, start_driver

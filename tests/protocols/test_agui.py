@@ -312,7 +312,7 @@ def test_a_part_of_a_new_kind_or_at_an_address_that_no_model_reads_is_skipped(st
 
 
 @pytest.mark.parametrize(("version", "is_warned"), [("1.0", False), ("1.10", True)])
-def test_a_newer_version_is_served_with_a_warning(stack, thread, version, is_warned):
+def test_a_newer_protocol_version_is_served_with_a_warning(stack, thread, version, is_warned):
     stack.script("Hello.")
     body = {"threadId": thread.id, "runId": "r", "protocolVersion": version, "messages": [user("hi")]}
 

@@ -103,7 +103,7 @@ def test_an_unknown_history_is_imported_with_its_system_message_and_calls(stack)
     assert chat.session_id == first
 
 
-def test_an_edited_answer_does_not_match(stack):
+def test_a_history_with_an_edited_answer_begins_a_new_session(stack):
     stack.script(Call("ping"), "Up.", "So it is.")
     chat = Chat(stack)
     chat.say("Up?")
@@ -355,7 +355,7 @@ def test_a_message_that_was_not_run_runs_when_it_is_sent_again_after_the_running
     assert said_to_model(stack.requests[-1]) == ["Pay 5", "pay", "paid 5", "Paid.", "Hello?"]
 
 
-def test_the_link_can_name_another_address(shared_stack):
+def test_the_link_to_a_waiting_turn_uses_the_console_url(shared_stack):
     stack = shared_stack(console_url="https://agents.example.com/")
     stack.script(Call("pay", {"amount": 5}))
     assert "https://agents.example.com/#/executions/exec_" in Chat(stack).say("Pay 5")

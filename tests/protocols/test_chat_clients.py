@@ -82,7 +82,7 @@ def test_the_ai_sdk_does_not_retry_a_failed_turn(stack):
     assert (status, is_retryable, "No such thing." in message, len(stack.effects())) == (424, False, True, 1)
 
 
-def test_nor_does_it_retry_one_whose_stream_had_no_text_yet(stack):
+def test_the_ai_sdk_does_not_retry_a_failed_turn_whose_stream_had_no_text_yet(stack):
     stack.script(Call("ping"), Fail(400, "No such thing."))
     steps = """
         const onError = ({ error }) => show(error.isRetryable);
@@ -91,7 +91,7 @@ def test_nor_does_it_retry_one_whose_stream_had_no_text_yet(stack):
     assert (run_node(CHAT + steps, ENGINE=base_url(stack)), len(stack.requests)) == ([False], 2)
 
 
-def test_the_manuals_python_recipe(stack, capsys, monkeypatch):
+def test_the_manuals_python_recipe_holds_a_conversation(stack, capsys, monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     stack.script(Call("lookup", {"item": "7"}), "On its way.", "Tomorrow.")
     names = {}
@@ -101,7 +101,7 @@ def test_the_manuals_python_recipe(stack, capsys, monkeypatch):
     assert "value of 7" in said_to_model(stack.requests[-1])
 
 
-def test_the_manuals_javascript_recipe(stack):
+def test_the_manuals_javascript_recipe_prints_the_answer(stack):
     stack.script(Call("lookup", {"item": "7"}), Reply("On its", " way."))
     (recipe,) = recipes("openai-clients.md", "js", stack)
     assert node_output(start_node(recipe)) == "On its way."

@@ -85,7 +85,7 @@ def test_a_retry_after_the_engine_was_killed_joins_the_turn(stack, threads, head
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_a_killed_runtime_does_not_show(stack, threads, stream):
+def test_a_completion_gets_through_a_killed_runtime(stack, threads, stream):
     stack.script(Reply("Wait.", Call("hold", {"gate": "g"})), "Done.")
     chat = Chat(stack, openai_client(stack, max_retries=0), stream=stream)
     answer = threads.submit(chat.say, "Go")
@@ -181,7 +181,7 @@ def test_a_message_whose_client_left_while_it_waited_its_turn_runs_only_when_it_
     assert (again.result(), len(turns_of(stack, chat))) == ("Once.", 2)
 
 
-def test_a_retry_of_the_request_that_fetches_it_still_joins(stack):
+def test_a_retry_of_the_request_that_fetches_an_approved_turns_answer_joins_that_turn(stack):
     stack.script(Call("pay", {"amount": 1}), "Paid.", "Second.")
     chat = Chat(stack)
     chat.say("Pay")
@@ -219,7 +219,7 @@ def test_a_model_call_that_starts_over_with_the_same_words_does_not_show(stack, 
 
 
 @pytest.mark.parametrize("second_try", ["Your refund was sent.", "Your refund"], ids=["other", "shorter"])
-def test_one_with_other_words_ends_the_stream_and_the_same_request_gets_the_answer(
+def test_a_model_call_that_starts_over_with_other_words_ends_the_stream_and_a_repeat_gets_the_answer(
     stack, threads, second_try
 ):
     chat = Chat(stack, stream=True)

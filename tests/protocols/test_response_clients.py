@@ -129,7 +129,7 @@ def test_the_ai_sdk_does_not_retry_a_stream_that_fails_at_once(stack):
     assert ("No such thing." in failure["error"], len(stack.requests)) == (True, 1)
 
 
-def test_the_manuals_python_recipes(stack, capsys, monkeypatch):
+def test_the_manuals_python_recipes_approve_a_call_and_stream_an_answer(stack, capsys, monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     stack.script(Call("lookup", {"item": "7"}), "It costs 5.", Call("pay", {"amount": 5}), "Paid.")
     stack.script(Reply("All is ", "well."))

@@ -90,7 +90,7 @@ def test_reasoning_that_starts_over_is_not_repeated(stack, second, shown):
     assert (text_of(events, REASONING), text_of(events)) == (shown, "Yes.")
 
 
-def test_chat_completions_does_not_repeat_reasoning_either(stack):
+def test_chat_completions_does_not_repeat_reasoning_that_starts_over(stack):
     stack.script(Reply(pause := Pause(), reasoning="I think"), Reply("Yes.", reasoning="I think so."))
     chat = Chat(stack, stream=True)
     with ThreadPoolExecutor() as pool:
@@ -102,7 +102,7 @@ def test_chat_completions_does_not_repeat_reasoning_either(stack):
     assert "".join(delta.get("reasoning_content", "") for delta in deltas) == "I think so."
 
 
-def test_other_words_end_the_stream_and_the_same_request_gets_the_whole_answer(stack):
+def test_a_model_call_that_starts_over_with_other_words_ends_the_stream_and_a_repeat_gets_the_answer(stack):
     stack.script(Reply("Hello, ", Pause()), "Good day.")
     client = Responder(stack)
     stream = client.start("Hi")
@@ -136,7 +136,7 @@ def test_a_resume_says_why_a_turn_failed_after_text_that_was_not_stored(stack):
     assert (last.type, "No such thing." in last.response.error.message) == ("response.failed", True)
 
 
-def test_a_number_past_the_end_is_an_error(stack):
+def test_resuming_after_a_sequence_number_past_the_end_is_an_error(stack):
     stack.script("Hello.")
     client = Responder(stack)
     with pytest.raises(openai.APIError, match="none of this response's"):

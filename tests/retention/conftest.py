@@ -1,3 +1,5 @@
+"""Stacks whose stores are emptied before each test."""
+
 import pytest
 
 from tests.retention.parts import ANY_AGE, expire

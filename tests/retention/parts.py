@@ -1,3 +1,5 @@
+"""Helpers that run retention at a chosen moment, and look at what it has left."""
+
 import asyncio
 import contextlib
 from concurrent.futures import ThreadPoolExecutor

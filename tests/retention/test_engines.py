@@ -1,4 +1,4 @@
-"""Real engines that are started with the two flags."""
+"""Retention on two real engines, beside traffic."""
 
 import itertools
 import re

@@ -200,7 +200,7 @@ async def test_a_tool_writes_nothing_once_a_removal_has_begun(db):
     )
 
 
-async def test_memories_stay(db):
+async def test_retention_removes_no_memory(db):
     memory = Save("m", "semantic", "private", Body("tea", {}, {}), "drink", session_id="s")
     await store(db, SESSION, *execution_rows("e0"))
     await db.write(*memories.put(db, "ann", memory))

@@ -1,3 +1,5 @@
+"""Fixtures that open stores, and a PostgreSQL server that tests may stop or cut off."""
+
 import contextlib
 from urllib.parse import urlsplit
 

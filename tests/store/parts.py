@@ -1,3 +1,5 @@
+"""Helpers of the store's tests."""
+
 import asyncio
 import contextlib
 import sqlite3

@@ -229,7 +229,7 @@ async def test_a_turns_write_that_forgets_an_activity_keeps_its_place(db, disk):
     assert await asyncio.gather(*writes, return_exceptions=True) == [None, None]
 
 
-async def test_an_engine_renews_its_lease_on_a_full_disk_and_lets_no_other_lapse(db, disk):
+async def test_an_engine_renews_its_lease_on_a_full_disk_and_lets_no_other_expire(db, disk):
     lease = Lease(db, EngineSettings(lease_seconds=1))
     await lease.register()
     disk.fill()

@@ -1,4 +1,4 @@
-"""A store that goes away, goes silent or cannot be written."""
+"""A store that is unavailable, is silent or cannot be written."""
 
 import asyncio
 import contextlib
@@ -118,7 +118,7 @@ async def test_what_was_acknowledged_survives_a_crash_whatever_the_servers_defau
     assert await counted(db) == 21
 
 
-async def test_a_standby_counts_as_away_until_it_is_promoted(own_postgres, opened, caplog):
+async def test_a_standby_counts_as_unavailable_until_it_is_promoted(own_postgres, opened, caplog):
     db = await opened(own_postgres.create_database())
     own_postgres.stop()
     (own_postgres.data / "standby.signal").touch()

@@ -30,7 +30,7 @@ async def prepared(db):
 @pytest.mark.parametrize(
     "text", ["", "'); DROP TABLE events; --", '"\\', "\0\1", "\\u0000", "😀\n", "null", "x" * 9000]
 )
-async def test_values_stay_values(url, opened, text):
+async def test_any_text_in_a_prepared_write_is_stored_as_it_is(url, opened, text):
     db = await opened(url)
     row = Activity(
         text[:99], "path", -(2**63), text, "timer", text, "", ended_at=2**63 - 1, detail=text.encode()

@@ -1,4 +1,4 @@
-"""What clients see of a store that goes away, or is put back from a backup."""
+"""What clients see of a store that is unavailable for a while, or is restored from a backup."""
 
 import contextlib
 import sqlite3

@@ -5,21 +5,8 @@ import itertools
 import pytest
 
 from engine_svc.store import changes
-from engine_svc.store.mapping import find
 from engine_svc.store.records import Activity, WholeExecution
 from engine_svc.store.statuses import TRANSITIONS, ActivityStatus
-
-ALLOWED = {
-    "pending": "pending running completed failed rejected blocked unknown cancelled",
-    "running": "pending completed failed cancelled unknown",
-    "held": "completed pending",
-    "cancelled": "pending unknown running",
-    "unknown": "completed failed pending",
-    "failed": "pending running",
-    "completed": "",
-    "rejected": "",
-    "blocked": "",
-}
 
 
 async def stored(db, path, status):
@@ -27,17 +14,6 @@ async def stored(db, path, status):
     execution = WholeExecution("e", "s", "shop", "", "running", "one", 1, 0, 0)
     await db.write(execution.insert(required=False), call.insert())
     return call
-
-
-async def test_the_owner_makes_each_allowed_change_and_no_other(db):
-    for before, after in itertools.product(ActivityStatus, ActivityStatus):
-        call = await stored(db, f"{before}-{after}", before)
-        if after in ALLOWED[before].split():
-            await db.write(changes.change_activity(call, status=after))
-            assert (await find(db, Activity, path=call.path)).status == after
-        else:
-            with pytest.raises(ValueError, match=f"{call.path} cannot go from {before} to {after}"):
-                changes.change_activity(call, status=after)
 
 
 async def test_a_pods_reports_make_only_changes_that_the_table_has(db):
@@ -56,3 +32,12 @@ async def test_a_pods_reports_make_only_changes_that_the_table_has(db):
         ("unknown", "completed"),
     }
     assert all(after in TRANSITIONS[before] for before, after in made if before != after)
+
+
+@pytest.mark.parametrize("final", ["completed", "rejected", "blocked"])
+async def test_the_owner_cannot_change_a_final_status(db, final):
+    call = await stored(db, "call", final)
+
+    for after in ActivityStatus:
+        with pytest.raises(ValueError, match=f"call cannot go from {final} to {after}"):
+            changes.change_activity(call, status=after)

@@ -1,4 +1,4 @@
-"""The store's own promises, on a real database."""
+"""Conditional writes on a real database: conflicts, claims, and owners that have been replaced."""
 
 import asyncio
 

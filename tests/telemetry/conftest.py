@@ -1,3 +1,5 @@
+"""A collector, and stacks that export to it."""
+
 import pytest
 
 from tests.policies.rules import put

@@ -253,12 +253,14 @@ def test_media_and_large_values_are_left_out_and_a_long_turns_spans_stay_bounded
         ("span_and_event", True),
     ],
 )
-def test_the_switch_takes_the_values_of_opentelemetrys_instrumentations(monkeypatch, value, expected):
+def test_the_content_variable_takes_the_values_of_opentelemetrys_instrumentations(
+    monkeypatch, value, expected
+):
     monkeypatch.setenv(CONTENT_VARIABLE, value)
     assert is_captured() is expected
 
 
-def test_any_other_value_of_the_switch_is_refused(monkeypatch):
+def test_any_other_value_of_the_content_variable_is_refused(monkeypatch):
     monkeypatch.setenv(CONTENT_VARIABLE, "yes")
     with pytest.raises(SetupError, match=f"{CONTENT_VARIABLE} is 'yes'.* Set it to true"):
         is_captured()

@@ -1,3 +1,5 @@
+"""Log lines name their turn and its trace, and an app's text cannot forge one."""
+
 import re
 
 import pytest
@@ -35,6 +37,6 @@ def test_with_export_off_lines_still_have_the_callers_trace(stack):
         until(lambda role=role, text=text: re.search(f"{ids} .*{text}", "\n".join(stack.logs[role])))
 
 
-def test_an_unknown_format_is_refused():
+def test_an_unknown_log_format_is_refused():
     with pytest.raises(SetupError, match=r"--log-format is 'yaml'\. Give text or json"):
         logs.configure("engine", "yaml")

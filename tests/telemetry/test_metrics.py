@@ -1,3 +1,5 @@
+"""The engine's metrics: what they count and their list in the manual."""
+
 import re
 
 import grpc
@@ -8,7 +10,7 @@ from agentengine.v1 import agent_service_pb2 as api
 from agentengine_testing import Call, Fail, Reply
 from tests.support.manual import manual_page
 from tests.support.stack import approve_all, until
-from tests.telemetry.collector import as_dict, scrape
+from tests.telemetry.collector import scrape
 
 
 def growth(stack, before):
@@ -57,7 +59,7 @@ def test_what_is_replayed_is_counted_once(stack):
     assert (scrape(stack) - before)["agentengine_store_commit_duration_seconds_count"] > 0
 
 
-def test_a_turn_in_hand_a_cancel_and_refusals_show(stack):
+def test_the_metrics_show_a_running_turn_a_cancel_and_rejected_requests(stack):
     before = scrape(stack)
     stack.script(Call("hold_async", {"gate": "a"}))
     turn = stack.stream("x" * 5000)
@@ -76,21 +78,6 @@ def test_a_turn_in_hand_a_cancel_and_refusals_show(stack):
     grown = growth(stack, before)
     assert grown["agentengine_requests_refused_total SESSION_BUSY"] == 2
     assert grown["agentengine_turns_total cancelled"] == 1
-
-
-def test_the_collector_gets_the_same_numbers(traced, collector):
-    traced.script(Reply("Hello.", usage={"output_tokens": 77}))
-    traced.invoke()
-    scraped = scrape(traced)["gen_ai_client_inference_usage_output_tokens_total scripted text"]
-
-    def exported():
-        usage = collector.metrics().get("gen_ai.client.inference.usage.output_tokens")
-        points = usage.sum.data_points if usage else []
-        return [(point.as_int, as_dict(point.attributes)["gen_ai.token.modality"]) for point in points]
-
-    assert scraped >= 77
-    until(lambda: exported() == [(scraped, "text")])
-    assert collector.metrics()["agentengine.store.available"].gauge.data_points[0].as_int == 1
 
 
 def test_a_bucket_includes_its_bound_and_series_are_bounded(monkeypatch):

@@ -1,3 +1,5 @@
+"""The spans of a turn across the three services, and the trace context that callers send."""
+
 import pytest
 from agents import Agent, ComputerTool
 from opentelemetry.sdk.trace import TracerProvider
@@ -8,7 +10,7 @@ from agentengine.v1 import agent_service_pb2 as api
 from agentengine_testing import Call, Fail, Pause, Reply
 from tests.policies.rules import agree, put, review
 from tests.support.stack import API_KEY, approve_all, until
-from tests.telemetry.collector import PLAIN_TURN, caller, named, scrape
+from tests.telemetry.collector import PLAIN_TURN, as_dict, caller, named, scrape
 
 
 def test_a_turn_is_one_trace_across_the_three_services(traced, collector):
@@ -237,7 +239,7 @@ def test_a_lost_runtime_gives_a_second_attempt(traced, collector):
     assert (scrape(traced) - before)["agentengine_attempts_lost_total"] == 1
 
 
-def test_a_turn_goes_under_its_callers_span_on_either_front(traced, collector):
+def test_a_turn_goes_under_its_callers_span_on_either_api(traced, collector):
     traced.script("One.", "Two.")
     headers = [caller(), caller()]
     over_http = traced.http.post("/invoke", json={"message": "hello"}, headers=headers[0]).json()
@@ -316,5 +318,20 @@ TRACE, PARENT = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
         ("", False),
     ],
 )
-def test_a_malformed_header_is_ignored(traceparent, is_taken):
+def test_a_malformed_traceparent_header_is_ignored(traceparent, is_taken):
     assert from_headers(traceparent, "a=" + "b" * 600) == f"00-{TRACE}-{PARENT}-01" * is_taken
+
+
+def test_the_collector_gets_the_same_metrics_as_a_scrape(traced, collector):
+    traced.script(Reply("Hello.", usage={"output_tokens": 77}))
+    traced.invoke()
+    scraped = scrape(traced)["gen_ai_client_inference_usage_output_tokens_total scripted text"]
+
+    def exported():
+        usage = collector.metrics().get("gen_ai.client.inference.usage.output_tokens")
+        points = usage.sum.data_points if usage else []
+        return [(point.as_int, as_dict(point.attributes)["gen_ai.token.modality"]) for point in points]
+
+    assert scraped >= 77
+    until(lambda: exported() == [(scraped, "text")])
+    assert collector.metrics()["agentengine.store.available"].gauge.data_points[0].as_int == 1

@@ -1,3 +1,5 @@
+"""A stack whose app has two webhooks, with their receivers."""
+
 import pytest
 
 from tests.webhooks.receiver import HookedStack

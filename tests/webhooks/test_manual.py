@@ -1,3 +1,5 @@
+"""The receiver and the settings that the manual gives for webhooks work together."""
+
 import contextlib
 import re
 import subprocess

@@ -37,7 +37,7 @@ async def test_a_change_that_loses_a_race_is_no_event(db, running):
     assert [each.event for each in await select(db, WebhookDelivery, "")] == ["execution.cancelled"]
 
 
-async def test_only_one_engine_gets_the_claim(db, running):
+async def test_only_one_engine_gets_the_claim_on_a_delivery(db, running):
     await db.write(*changes.transition(running, "completed"))
     [ours], [theirs] = await select(db, WebhookDelivery, ""), await select(db, WebhookDelivery, "")
 

@@ -127,22 +127,21 @@ def test_validate_warns_of_a_missing_or_weak_setting(load, tmp_path, url, env, w
     assert [warning in each for each in webhook_warnings(tmp_path)] == [True] * bool(warning)
 
 
-@pytest.mark.parametrize(
-    ("env", "message"),
-    [
-        (
-            "HOOK_SECRET=my-hunter2!\nHOOK_URL=https://a",
-            "cannot sign with HOOK_SECRET, which should be whsec_",
-        ),
-        (f"HOOK_SECRET={SECRET}\nHOOK_URL=hunter2", "Correct its url, or HOOK_URL."),
-    ],
-)
-def test_validate_refuses_a_wrong_value_and_does_not_show_it(load, tmp_path, env, message):
-    load(with_url("${HOOK_URL}"), env=env)
+def test_validate_refuses_a_wrong_secret_and_does_not_show_it(load, tmp_path):
+    load(HOOK, env="HOOK_SECRET=my-hunter2!")
 
     error = the_error(run("agent", "validate", "--dir", os.fspath(tmp_path)))
 
-    assert (message in error, "hunter2" in error) == (True, False)
+    assert "cannot sign with HOOK_SECRET, which should be whsec_" in error
+    assert "hunter2" not in error
+
+
+def test_a_wrong_url_in_a_variable_is_refused_and_not_shown(load, tmp_path):
+    load(with_url("${HOOK_URL}"), env=f"HOOK_SECRET={SECRET}\nHOOK_URL=hunter2")
+
+    with pytest.raises(SetupError, match=r"Correct its url, or HOOK_URL\.") as raised:
+        list(webhook_warnings(tmp_path))
+    assert "hunter2" not in str(raised.value)
 
 
 @pytest.mark.parametrize(

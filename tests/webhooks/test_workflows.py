@@ -1,3 +1,5 @@
+"""The webhook events of a workflow, and their removal by retention."""
+
 from tests.support.stack import until
 from tests.webhooks.receiver import HookedStack
 

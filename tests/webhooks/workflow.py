@@ -1,3 +1,5 @@
+"""A workflow that asks a question, sleeps, and returns an output of the size that it was told."""
+
 from agentengine import durable
 
 
