@@ -10,8 +10,8 @@ import pytest
 
 from agentengine.client import Client, errors
 from agentengine_cli.commands.create import MODEL
-from agentengine_cli.local.services import LocalServices
 from agentengine_testing import Call, Citation, Fail, Hosted, Reply, ScriptedProvider
+from tests.support.forking import ForkedServices
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -55,7 +55,7 @@ def start(request, tmp_path):
             environ |= {"OPENAI_API_KEY": key} if key else {}
             (tmp_path / "main.py").write_text(MAIN)
             (tmp_path / "agent.yaml").write_text(f"name: desk\nentrypoint: main:{agent}\n{manifest}")
-            services = started.enter_context(LocalServices(tmp_path, environ=os.environ | environ))
+            services = started.enter_context(ForkedServices(tmp_path, environ=os.environ | environ))
             return services, started.enter_context(Client(services.address))
 
         yield start

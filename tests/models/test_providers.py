@@ -1,15 +1,14 @@
 """Tool loops on other providers, through the real LiteLLM and any-llm, against the plain Runner."""
 
-import multiprocessing
 import os
 import pkgutil
-from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
 from tests.apps.turns import answer, failure
 from tests.models import stand_ins
 from tests.models.stand_ins import KIMI_ID, SIGNATURE, THOUGHT
+from tests.plain.oracle import new_process
 from tests.scenarios.cutter import CutStack
 from tests.support.libraries import require_library
 from tests.support.stack import API_KEY, Stack
@@ -69,7 +68,7 @@ def using(shared_stack, server):
 
 @pytest.fixture(scope="module")
 def oracle():
-    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as process:
+    with new_process() as process:
         yield process
 
 

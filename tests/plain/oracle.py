@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import multiprocessing
 import os
 import pkgutil
+from concurrent.futures import ProcessPoolExecutor
 
 import agents
 import pydantic_core
@@ -23,8 +25,18 @@ _ERROR_CODES = {
 _RUNNER = asyncio.Runner()
 
 
+def new_process():
+    """Return an executor with one process for the plain Runner, since an app's import sets the SDK's globals.
+
+    The process is forked from one that has imported the SDK and nothing of ours, which saves the import.
+    """
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["agents", "openai.resources.responses.responses", "httpcore2"])
+    return ProcessPoolExecutor(1, context)
+
+
 def play(environ, entrypoint, turns, answers):
-    """Gives each turn's answer and error code, and the call ids of each suspension."""
+    """Return each turn's answer and error code, and the call ids of each suspension."""
     os.environ.update(environ)
     agents.set_tracing_disabled(True)
     return _RUNNER.run(_connected(pkgutil.resolve_name(entrypoint), turns, answers))

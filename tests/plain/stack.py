@@ -1,11 +1,10 @@
 """A stack that runs module-level agents of tests/plain/apps, and the plain Runner's process beside it."""
 
 import json
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
 
 import yaml
 
+from tests.plain import oracle
 from tests.scenarios.cutter import CutStack
 from tests.support.stack import API_KEY
 
@@ -23,9 +22,7 @@ class PlainStack(CutStack):
         self._manifest = None
         super().__init__(folder)
         self.services.engine_flags["max_tool_bytes"] = 100_000
-        # A process of its own, since an app's import sets the SDK's globals.
-        context = multiprocessing.get_context("forkserver")
-        self.oracle = self._exit.enter_context(ProcessPoolExecutor(1, context))
+        self.oracle = self._exit.enter_context(oracle.new_process())
         self.environ = {
             "SHOP_FOLDER": str(folder),
             "OPENAI_API_KEY": API_KEY,
