@@ -12,7 +12,7 @@ import uvicorn
 from mcp import types
 from mcp.server.lowlevel import Server
 from starlette.requests import Request
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, Response
 
 from tests.support.programs import require_program
 
@@ -82,6 +82,10 @@ class Served:
 def on(method, response):
     """An `intercept` that answers one MCP method."""
     return lambda seen: response if seen.method == method else None
+
+
+# An `intercept` that rejects the stateless revision's probe, so that the client opens a session.
+WITH_SESSIONS = on("server/discover", Response("", 400))
 
 
 def listing(tools, **rest):

@@ -9,7 +9,7 @@ from mcp.server.lowlevel import Server
 from starlette.responses import Response, StreamingResponse
 
 from tests.mcp_tools import library
-from tests.mcp_tools.servers import on, silence, until, unused_port
+from tests.mcp_tools.servers import WITH_SESSIONS, on, silence, until, unused_port
 from toolpod_svc.outcomes import CallFailed, CallLost
 
 
@@ -199,7 +199,7 @@ async def test_a_timeout_after_the_call_has_left_loses_it(serve, pod):
 
 async def test_a_server_that_never_says_goodbye_costs_no_result(serve, pod):
     def intercept(seen):
-        return silence if seen.verb == "DELETE" else on("server/discover", Response("", 400))(seen)
+        return silence if seen.verb == "DELETE" else WITH_SESSIONS(seen)
 
     served = serve(intercept=intercept)
     lib = pod(served.url)
@@ -254,7 +254,7 @@ async def test_a_cancel_reaches_the_server(serve, pod, revision):
         finally:
             events.append("stopped")
 
-    served = serve(server, intercept=revision != "stateless" and on("server/discover", Response("", 400)))
+    served = serve(server, intercept=revision != "stateless" and WITH_SESSIONS)
     call = asyncio.create_task(pod(served.url).call("wait", b"{}"))
     await until(lambda: events)
     call.cancel()

@@ -6,12 +6,11 @@ from pathlib import Path
 
 import psutil
 import pytest
-from starlette.responses import Response
 
 from agentengine_testing import Call, Reply
 from tests.apps.turns import answer, failure
 from tests.mcp_tools.notebook import notebook
-from tests.mcp_tools.servers import on, unused_port
+from tests.mcp_tools.servers import WITH_SESSIONS, unused_port
 from tests.mcp_tools.test_turns import offered
 from tests.plain.stack import PlainStack
 from tests.support.stack import outputs, until
@@ -49,8 +48,8 @@ def test_the_entrypoint_gets_a_programs_tools_with_their_filters_and_approvals(d
     ]
 
 
-def test_a_server_can_name_the_agents_that_get_its_tools(deploy):
-    stack = deploy("front", notes=PROGRAM | {"agents": ["desk", "dsek"]})
+def test_a_server_can_name_the_agents_that_get_its_tools(deploy, serve):
+    stack = deploy("front", notes={"url": serve(notebook()).url, "agents": ["desk", "dsek"]})
     stack.script(Call("transfer_to_desk"), OPEN, "Done.")
 
     assert answer(stack.invoke()) == "Done."
@@ -59,7 +58,7 @@ def test_a_server_can_name_the_agents_that_get_its_tools(deploy):
 
 
 def test_the_model_is_told_when_a_session_was_lost(deploy, serve):
-    stack = deploy(notes={"url": serve(notebook(), intercept=on("server/discover", Response("", 400))).url})
+    stack = deploy(notes={"url": serve(notebook(), intercept=WITH_SESSIONS).url})
     stack.script(OPEN, READ, Call("pay", {"amount": 1}), READ, OPEN, Call("pay", {"amount": 2}), "Done.")
     turn = stack.invoke()
     stack.restart("toolpod")

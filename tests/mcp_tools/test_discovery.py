@@ -31,9 +31,10 @@ async def test_an_allowed_tool_is_found_on_the_second_page(serve, pod):
     assert [tool.name for tool in tools] == ["lib__b"]
 
 
-async def test_a_missing_allowed_tool_is_named(serve, pod):
-    with pytest.raises(SetupError, match=r"'lib' lacks 'fnid' of its allowed_tools.*has: 'find'"):
-        await pod(serve().url, allowed_tools=["lend", "fnid"]).discover()
+@pytest.mark.parametrize("key", ["allowed_tools", "blocked_tools", "require_approval"])
+async def test_a_tool_that_agent_yaml_lists_and_the_server_lacks_is_named(serve, pod, key):
+    with pytest.raises(SetupError, match=f"'lib' lacks 'fnid' of its {key}.*has: 'find'"):
+        await pod(serve().url, **{key: ["lend", "fnid"]}).discover()
 
 
 async def test_a_tool_with_an_invalid_header_argument_is_left_out(serve, pod, caplog):

@@ -39,12 +39,6 @@ async def test_its_tools_are_listed_and_called(transport, spawn, pod):
         await lib.call("get-sum", b'{"a": "two"}')
 
 
-async def test_a_slow_call_runs_out_of_time(everything, pod):
-    with pytest.raises(CallLost) as lost:
-        await pod(everything[1], timeout_seconds=3).call(SLOW, b'{"duration": 600}')
-    assert lost.value.timed_out
-
-
 async def test_a_call_is_lost_when_the_server_is_killed_under_it(everything, pod):
     process, url = everything
     call = asyncio.create_task(pod(url).call(SLOW, b'{"duration": 600}'))

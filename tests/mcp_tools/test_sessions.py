@@ -12,12 +12,11 @@ from starlette.responses import Response
 
 from agentengine._internal.errors import SetupError
 from tests.mcp_tools.notebook import notebook
-from tests.mcp_tools.servers import on, until, unused_port
+from tests.mcp_tools.servers import WITH_SESSIONS, until, unused_port
 from toolpod_svc.outcomes import CallFailed, CallLost
 
 PROGRAM = {"command": sys.executable, "args": ["notebook.py"]}
 BASIC = ("HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER")
-WITH_SESSIONS = on("server/discover", Response("", 400))
 
 
 @pytest.fixture(params=["streamable_http", "sse"])
@@ -128,11 +127,9 @@ async def test_a_program_that_died_while_idle_costs_no_call(pod):
         ({"command": "python notebook.py"}, "its arguments belong under args"),
         (PROGRAM | {"cwd": "nowhere"}, "nowhere', is not a folder"),
         (PROGRAM | {"env": {"KEY": "${NO_SUCH_VARIABLE}"}}, "needs the variable NO_SUCH_VARIABLE"),
-        (PROGRAM | {"blocked_tools": ["erse"]}, "lacks 'erse' of its blocked_tools.*has: 'erase'"),
-        (PROGRAM | {"require_approval": ["erse"]}, "lacks 'erse' of its require_approval"),
     ],
 )
-async def test_wrong_settings_are_named(pod, keys, fault):
+async def test_a_programs_wrong_setting_is_named(pod, keys, fault):
     with pytest.raises(SetupError, match=f"'lib' .*{fault}"):
         await pod(**keys).discover()
 

@@ -55,8 +55,10 @@ class Played:
     seen: list
 
 
-def each_of(scenarios):
-    return pytest.mark.parametrize("scenario", scenarios.values(), ids=scenarios)
+def each_of(scenarios, *names):
+    """Parametrize a test with the scenarios that have these names, by default all."""
+    names = names or list(scenarios)
+    return pytest.mark.parametrize("scenario", [scenarios[name] for name in names], ids=names)
 
 
 def check(stack, scenario):

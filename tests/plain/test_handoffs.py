@@ -32,5 +32,11 @@ SCENARIOS = {
 
 
 @each_of(SCENARIOS)
-def test_it_runs_as_under_the_plain_runner(either_stack, scenario):
-    check(either_stack, scenario)
+def test_a_handoff_runs_as_under_the_plain_runner(stack, scenario):
+    check(stack, scenario)
+
+
+# An App runs the other scenarios through the same code as a plain agent.
+@each_of(SCENARIOS, "there and back", "beside an approval")
+def test_in_an_app_a_handoff_runs_as_under_the_plain_runner(app_stack, scenario):
+    check(app_stack, scenario)

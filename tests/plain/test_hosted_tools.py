@@ -136,5 +136,11 @@ SCENARIOS = {
 
 
 @each_of(SCENARIOS)
-def test_it_runs_as_under_the_plain_runner(either_stack, scenario):
-    check(either_stack, scenario)
+def test_hosted_and_native_tools_run_as_under_the_plain_runner(stack, scenario):
+    check(stack, scenario)
+
+
+# An App runs the other scenarios through the same code as a plain agent.
+@each_of(SCENARIOS, "searches, citations and an image", "hosted MCP with approvals", "a shell")
+def test_in_an_app_hosted_and_native_tools_run_as_under_the_plain_runner(app_stack, scenario):
+    check(app_stack, scenario)

@@ -17,14 +17,12 @@ from tests.cli.commands import run
 from tests.engine.pod_stream import offer, pod_stream
 from tests.mcp_tools.library import library
 from tests.mcp_tools.notebook import notebook
-from tests.mcp_tools.servers import Served, everything, on, unused_port
+from tests.mcp_tools.servers import WITH_SESSIONS, Served, everything, on, unused_port
 from tests.mcp_tools.test_turns import offered
 from tests.plain.scenario import Say, Scenario, check, each_of, pay
 from tests.plain.stack import PlainStack
 from tests.policies.rules import guardrail, put
 from tests.support.stack import outputs, until
-
-WITH_SESSIONS = on("server/discover", Response("", 400))
 
 
 class McpStack(PlainStack):
@@ -261,7 +259,7 @@ def test_a_turn_whose_server_is_down_fails_and_can_be_retried(stack):
         assert stack.settled(turn["execution_id"])["response"] == "Done."
 
 
-@pytest.mark.parametrize(("before", "after"), [("desk", "writer"), ("writer", "desk")])
+@pytest.mark.parametrize(("before", "after"), [("desk", "on_http"), ("on_http", "desk")])
 def test_a_deploy_may_add_or_remove_a_server_while_a_turn_waits(stack, before, after):
     stack.use(before)
     stack.script(pay(), "Done.")
@@ -269,7 +267,7 @@ def test_a_deploy_may_add_or_remove_a_server_while_a_turn_waits(stack, before, a
     stack.use(after)
 
     assert answer(stack.resume(turn)) == "Done."
-    assert ["open" in offered(each) for each in stack.requests] == [before == "writer", after == "writer"]
+    assert ["open" in offered(each) for each in stack.requests] == [before == "on_http", after == "on_http"]
 
 
 def test_a_waiting_turn_replays_with_no_server(stack):

@@ -50,8 +50,21 @@ SCENARIOS = {
 
 
 @each_of(SCENARIOS)
-def test_it_runs_as_under_the_plain_runner(either_stack, scenario):
-    check(either_stack, scenario)
+def test_models_and_their_settings_work_as_under_the_plain_runner(stack, scenario):
+    check(stack, scenario)
+
+
+# An App runs the other scenarios through the same code as a plain agent.
+@each_of(
+    SCENARIOS,
+    "the default model",
+    "a Chat Completions model",
+    "retries in the settings",
+    "the context is kept with the session and a branch",
+    "an output type",
+)
+def test_in_an_app_models_and_their_settings_work_as_under_the_plain_runner(app_stack, scenario):
+    check(app_stack, scenario)
 
 
 def test_the_timeout_in_the_settings_ends_each_of_an_apps_tries(app_stack):

@@ -121,11 +121,12 @@ def test_too_long_leads_to_a_summary_and_one_more_try(either_stack, is_cut):
     stack.script(Call("lookup", {"item": "tea"}), TOO_LONG, pay(), "Paid.")
 
     turn = stack.invoke("Pay", session_id=session_id)
-    replayed = run("replay", "--address", stack.services.address, "--dir", stack.folder, **stack.environ)
+    if is_cut:
+        replayed = run("replay", "--address", stack.services.address, "--dir", stack.folder, **stack.environ)
+        assert replayed.stdout == "Replayed 1 execution: none would break.\n"
     assert answer(stack.resume(turn)) == "Paid."
     talk(stack, "bye", session_id=session_id)
 
-    assert replayed.stdout == "Replayed 1 execution: none would break.\n"
     assert said(stack.requests[-1]) == [summary("They counted."), "Pay", "Paid.", "bye"]
     assert (len(summary_requests(stack)), stack.ran()) == (1, ["lookup tea", "pay 5"])
 

@@ -92,5 +92,18 @@ SCENARIOS = {
 
 
 @each_of(SCENARIOS)
-def test_it_runs_as_under_the_plain_runner(either_stack, scenario):
-    check(either_stack, scenario)
+def test_function_tools_run_as_under_the_plain_runner(stack, scenario):
+    check(stack, scenario)
+
+
+# An App runs the other scenarios through the same code as a plain agent.
+@each_of(
+    SCENARIOS,
+    "results of each type",
+    "error functions",
+    "timeouts",
+    "tool guardrails",
+    "callable needs_approval",
+)
+def test_in_an_app_function_tools_run_as_under_the_plain_runner(app_stack, scenario):
+    check(app_stack, scenario)
