@@ -64,3 +64,8 @@ __all__ = [
     "WholeSession",
     "errors",
 ]
+
+# Pickles name the results by this public module, so that they still load after a private module has moved.
+for _name in __all__:
+    if hasattr(_class := globals()[_name], "__dataclass_fields__"):
+        _class.__module__ = __name__

@@ -140,7 +140,7 @@ def _is_public(kind):
 
 def _is_made_by_users(kind):
     made = "App Client AsyncClient EngineError Call Fail Pause RawEvents Reply ScriptedProvider"
-    return kind.__name__ in made.split() and not kind.__module__.endswith("_results.records")
+    return kind.__name__ in made.split() and kind is not importlib.import_module("agentengine.client").App
 
 
 def _members(kind):

@@ -65,7 +65,7 @@ class Activity(JsonResult):
     ended_at: datetime | None
     answered_by: str
     policy_matches: tuple[PolicyMatch, ...]
-    notes: tuple[str, ...]
+    notes: tuple[str, ...] = ()
     # A model call's instructions, and the run context as it stood when the activity was scheduled.
     instructions: str = ""
     context: Any = None
