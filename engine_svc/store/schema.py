@@ -4,9 +4,12 @@ Times are microseconds since 1970. Large values come last in their row, so that 
 An index `WHERE id <> 'by ...'` holds every row, and serves only the list that names it; see listing.py.
 """
 
+import logging
 from typing import NamedTuple
 
 from agentengine._internal.errors import SetupError
+
+log = logging.getLogger(__name__)
 
 
 class Migration(NamedTuple):
@@ -30,6 +33,12 @@ def check_compatible(store: str, version: int, oldest_compatible: int) -> None:
             f"The store {store} has schema version {version}, which needs a release that knows version "
             f"{oldest_compatible}. This one knows up to {len(MIGRATIONS)}. Upgrade open-agent-engine."
         )
+
+
+def log_migration(store: str, version: int) -> None:
+    """Log that an existing store is about to be migrated, since that can take long and cannot be undone."""
+    if 0 < version < len(MIGRATIONS):
+        log.info("Migrating the store %s from schema version %d to %d", store, version, len(MIGRATIONS))
 
 
 _FIRST = """

@@ -44,7 +44,7 @@ def test_a_releases_stores_are_kept(release, name):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_two_engines_migrate_the_first_store_once_and_lock_its_release_out(
-    kind, request, tmp_path, monkeypatch
+    kind, request, tmp_path, monkeypatch, caplog
 ):
     def start(_):
         together.wait()
@@ -54,12 +54,17 @@ def test_two_engines_migrate_the_first_store_once_and_lock_its_release_out(
     conversations = "SELECT items FROM turns ORDER BY session_id, number"
     before = sql(url, conversations)
     assert before and sql(url, "SELECT version FROM migrations") == [(1,)]
+    caplog.set_level("INFO", schema.log.name)
     with ThreadPoolExecutor(2) as engines:
         list(engines.map(start, range(2)))
 
     known = len(schema.MIGRATIONS)
     assert sql(url, "SELECT version FROM migrations ORDER BY 1") == [(n + 1,) for n in range(known)]
     assert sql(url, conversations) == before
+    assert f"from schema version 1 to {known}" in caplog.text
+    caplog.clear()
+    run(open_and_close(url))
+    assert "Migrating" not in caplog.text
     # The first release would take a reference to a large text for the text.
     monkeypatch.setattr(schema, "MIGRATIONS", schema.MIGRATIONS[:1])
     refusal = rf"schema version {known}, which needs a release that knows version 8\. .* up to 1\. Upgrade"

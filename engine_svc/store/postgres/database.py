@@ -20,7 +20,7 @@ from engine_svc.store.postgres.prepared import REPLAN_EVERY, as_prepared
 from engine_svc.store.postgres.schema import migration_script
 from engine_svc.store.postgres.text_index import PostgresTextIndex
 from engine_svc.store.postgres.url import parse_url
-from engine_svc.store.schema import MIGRATIONS, VERSIONS, check_compatible
+from engine_svc.store.schema import MIGRATIONS, VERSIONS, check_compatible, log_migration
 
 log = logging.getLogger(__name__)
 
@@ -115,6 +115,7 @@ class PostgresDatabase(Database):
         (has_schema,) = await fetch_row("SELECT to_regclass('migrations') IS NOT NULL")
         version, oldest = await fetch_row(VERSIONS) if has_schema else (0, 0)
         check_compatible(self._name, version, oldest)
+        log_migration(self._name, version)
         for number in range(version + 1, len(MIGRATIONS) + 1):
             await self._writer.fetch(migration_script(number), None, _MIGRATION_SECONDS)
         await self._writer.fetch(

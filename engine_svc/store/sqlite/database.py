@@ -14,7 +14,7 @@ from typing import TypeVar
 from agentengine._internal import optimizations
 from agentengine._internal.errors import SetupError
 from engine_svc.store.database import Conflict, Database, Row, Statement, StoreFull, StoreUnavailable
-from engine_svc.store.schema import MIGRATIONS, MIGRATIONS_TABLE, VERSIONS, check_compatible
+from engine_svc.store.schema import MIGRATIONS, MIGRATIONS_TABLE, VERSIONS, check_compatible, log_migration
 from engine_svc.store.sqlite.disk_space import MAX_LOG_BYTES, MIB, DiskSpace
 from engine_svc.store.sqlite.text_index import TABLES, SqliteTextIndex
 
@@ -372,6 +372,7 @@ def _migrate(connection: sqlite3.Connection, path: Path) -> None:
     with connection:
         connection.execute("BEGIN IMMEDIATE")
         version = _checked_version(connection, path)
+        log_migration(str(path), version)
         connection.execute(MIGRATIONS_TABLE)
         for number, migration in enumerate(MIGRATIONS[version:], start=version + 1):
             for sql in migration.sql.split(";"):
