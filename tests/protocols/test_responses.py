@@ -261,6 +261,8 @@ def test_a_response_goes_on_when_its_approval_is_answered_elsewhere(stack):
     client = Responder(stack)
     first = client.create("Pay")
     answer_open_wait(stack, first.execution_id, confirmed=True)
+    with pytest.raises(openai.BadRequestError, match=r"answered elsewhere.* Read its result"):
+        client.answer(first)
     later = client.api.retrieve(first.id)
     assert (types(later), later.output_text, later.usage.total_tokens) == (
         ["mcp_call", "message"],

@@ -316,7 +316,8 @@ class Invoker:
             return None
         if not session.busy:
             raise answers.invalid_resume(
-                f"Session {session.id} has no suspended turn. Send a message instead."
+                f"Session {session.id} has no suspended turn. If its waits were answered elsewhere, "
+                "the turn has already gone on. Read its result, or send a message instead."
             )
         if not isinstance(request.resume_map, dict):
             raise answers.invalid_resume(
