@@ -54,8 +54,7 @@ class Backend:
         if configured_name:
             self.named.set()
         self._runtimes, self._toolpods = _Replicas(runtime_target, tls), _Replicas(toolpod_target, tls)
-        # Why the runtime that answers cannot be used, as a suffix for messages. It is empty if it can.
-        self.fault = ""
+        self._fault = ""
         # Why the app does not load, as a runtime has reported since one was last up.
         self.load_error = ""
         # The last description of the app that a runtime gave.
@@ -71,6 +70,11 @@ class Backend:
         self.toolpod = ToolPodServiceStub(authenticated_channel("toolpod", self._toolpods))
         self.runtime_streams = Carriers[FromRuntime, ToRuntime](self.runtime.RunAttempts, FromRuntime)
         self.toolpod_streams = Carriers[FromPod, ToPod](self.toolpod.RunCalls, FromPod)
+
+    @property
+    def fault(self) -> str:
+        """Why the runtime that is up cannot be used, as a suffix for messages, or else empty."""
+        return self._fault if self._runtimes.is_up else ""
 
     @property
     def has_runtime(self) -> bool:
@@ -106,7 +110,7 @@ class Backend:
         backoff = Backoff(0.1, 2.0)
         while True:
             await self._runtimes.channel.channel_ready()
-            if await self.describe() and not self.fault:
+            if await self.describe() and not self._fault:
                 return
             await backoff.pause()
 
@@ -130,9 +134,9 @@ class Backend:
         return True
 
     def _note_fault(self, fault: str) -> None:
-        if fault and fault != self.fault:
+        if fault and fault != self._fault:
             log.warning("Waiting for a runtime at %s%s", self.runtime_target, fault)
-        self.fault = fault
+        self._fault = fault
 
     async def aclose(self) -> None:
         for replicas in (self._runtimes, self._toolpods):

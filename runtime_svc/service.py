@@ -53,6 +53,8 @@ log = logging.getLogger(__name__)
 
 _HAND_OVER_SECONDS = 1
 _ENVIRONMENT_SECONDS = 10
+# What an engine of release 0.1.0 answers when its tool pod has been upgraded. The flag is not at fault.
+_FIRST_RELEASE_REFUSAL = "The engine's --toolpod is not a tool pod. Correct it."
 # How long a new turn waits to learn whether an unavailable MCP server is back.
 _RELIST_WAIT_SECONDS = 2
 
@@ -86,9 +88,14 @@ class Runtime(RuntimeServiceServicer):
         name = manifest.name or ""
         request = GetEnvironmentRequest(app=name, protocol=protocol.PROTOCOL)
         with load_errors.reporting_syntax(engines, directory, manifest):
-            environment = await retry_until_engine_answers(
-                lambda: engines.GetEnvironment(request, timeout=_ENVIRONMENT_SECONDS)
-            )
+            try:
+                environment = await retry_until_engine_answers(
+                    lambda: engines.GetEnvironment(request, timeout=_ENVIRONMENT_SECONDS)
+                )
+            except SetupError as error:
+                if str(error) == _FIRST_RELEASE_REFUSAL:
+                    raise SetupError(protocol.mismatch("engine", 1, "runtime")) from None
+                raise
         if environment.protocol != protocol.PROTOCOL:
             raise SetupError(protocol.mismatch("engine", environment.protocol, "runtime"))
         for variable in filter(placeholders.takes_placeholder, environment.names):

@@ -62,6 +62,9 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _CHECK_IN_SECONDS = 5
+# An encoded protobuf field that no release defines. An engine of release 0.1.0 answers a check-in with the
+# request itself, so it seems to speak the pod's version. This field in the reply shows that it is an echo.
+_ECHO_MARKER = b"\xf8\x7f\x01"
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -295,11 +298,13 @@ async def serve(settings: ToolPodSettings, template: Template) -> None:
 async def _check_in(engines: "EngineServiceAsyncStub") -> None:
     """Wait until an engine answers. Raise `SetupError` if it has another version of the protocol."""
     ours = Version(protocol=protocol.PROTOCOL)
+    ours.MergeFromString(_ECHO_MARKER)
     theirs = await retry_until_engine_answers(
         lambda: engines.CheckIn(ours, timeout=_CHECK_IN_SECONDS), awaited=""
     )
-    if theirs.protocol != ours.protocol:
-        raise SetupError(protocol.mismatch("engine", theirs.protocol, "tool pod"))
+    version = 1 if theirs.SerializeToString().endswith(_ECHO_MARKER) else theirs.protocol
+    if version != ours.protocol:
+        raise SetupError(protocol.mismatch("engine", version, "tool pod"))
 
 
 def _on_template_lost() -> None:

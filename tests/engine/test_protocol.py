@@ -16,7 +16,7 @@ from agentengine._internal.wire.engine_pb2_grpc import (
 )
 from agentengine._internal.wire.toolpod_pb2 import Environment, GetEnvironmentRequest
 from tests.apps.turns import failure
-from tests.support.stack import Stack
+from tests.support.stack import Stack, until
 
 SMALL_WINDOW = [("grpc.http2.lookahead_bytes", 65_536), ("grpc.http2.bdp_probe", 0)]
 
@@ -39,6 +39,18 @@ class OtherEngine(EngineServiceServicer):
         return Environment(protocol=self._protocol)
 
 
+class FirstEngine(EngineServiceServicer):
+    """Answers as an engine of release 0.1.0 does once its tool pod has been upgraded."""
+
+    def CheckIn(self, request, context):
+        return request
+
+    def GetEnvironment(self, request, context):
+        context.abort(
+            grpc.StatusCode.FAILED_PRECONDITION, "The engine's --toolpod is not a tool pod. Correct it."
+        )
+
+
 @contextlib.contextmanager
 def serving(address, engine=None):
     """Without an engine, it has no method that a service of this version calls."""
@@ -54,13 +66,21 @@ def serving(address, engine=None):
             server.stop(0).wait()
 
 
-@pytest.mark.parametrize(("stated", "version"), [(0, 1), (PROTOCOL + 1, PROTOCOL + 1)])
-@pytest.mark.parametrize(("role", "name"), [("runtime", "runtime"), ("toolpod", "tool pod")])
-def test_a_service_stops_when_its_engine_speaks_another_version(tmp_path, role, name, stated, version):
+@pytest.mark.parametrize(
+    ("role", "name", "engine", "version"),
+    [
+        ("runtime", "runtime", FirstEngine(), 1),
+        ("runtime", "runtime", OtherEngine(0), 1),
+        ("runtime", "runtime", OtherEngine(PROTOCOL + 1), PROTOCOL + 1),
+        ("toolpod", "tool pod", FirstEngine(), 1),
+        ("toolpod", "tool pod", OtherEngine(PROTOCOL + 1), PROTOCOL + 1),
+    ],
+)
+def test_a_service_stops_when_its_engine_speaks_another_version(tmp_path, role, name, engine, version):
     stack = Stack(tmp_path)
     with contextlib.ExitStack() as running:
         running.push(stack)
-        running.enter_context(serving(stack.services.addresses["engine"], OtherEngine(stated)))
+        running.enter_context(serving(stack.services.addresses["engine"], engine))
         running.callback(stack.services.close)
         stack.services.start(role)
         with pytest.raises(SetupError) as stopped:
@@ -93,3 +113,6 @@ def test_a_turn_fails_clearly_when_a_service_is_replaced_by_another_version(stac
     with serving(stack.services.addresses[role]):
         error = failure(stack.invoke("word " * words), "unavailable")
     assert f"does not speak protocol version {PROTOCOL}" in error
+    # Once that service has stopped, its version is no longer given as the cause.
+    waiting = f"a {role.replace('toolpod', 'tool pod')} at {stack.services.addresses[role]}"
+    until(lambda: stack.http.get("/readyz").json().get("reason") == waiting)
