@@ -1,3 +1,5 @@
+"""Fixtures that serve MCP servers on loopback, and call them with the pod's client."""
+
 import asyncio
 import contextlib
 import subprocess

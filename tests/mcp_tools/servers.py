@@ -1,4 +1,4 @@
-"""MCP servers on loopback: the mcp package's own, behind a front that watches and can misbehave."""
+"""MCP servers on loopback: the mcp package's own, in a wrapper that records requests and can misbehave."""
 
 import asyncio
 import json
@@ -49,7 +49,7 @@ class Served:
         self.origin = f"http://127.0.0.1:{self.port}"
         self.url = f"{self.origin}/{'sse' if sse else 'mcp'}"
         config = uvicorn.Config(
-            self._front, interface="asgi3", ws="none", log_config=None, timeout_graceful_shutdown=0.1
+            self._handle, interface="asgi3", ws="none", log_config=None, timeout_graceful_shutdown=0.1
         )
         self._uvicorn = uvicorn.Server(config)
         self._thread = threading.Thread(target=self._uvicorn.run, args=([listener],))
@@ -62,7 +62,7 @@ class Served:
     def seen(self, method):
         return [each for each in self.requests if each.method == method]
 
-    async def _front(self, scope, receive, send):
+    async def _handle(self, scope, receive, send):
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         request = Request(scope, receive)

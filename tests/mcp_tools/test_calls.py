@@ -1,3 +1,5 @@
+"""One call to an MCP server: its result, its size limit, and whether an error counts as failed or lost."""
+
 import asyncio
 import gzip
 import json
@@ -197,7 +199,7 @@ async def test_a_timeout_after_the_call_has_left_loses_it(serve, pod):
     assert lost.value.timed_out
 
 
-async def test_a_server_that_never_says_goodbye_costs_no_result(serve, pod):
+async def test_a_server_that_never_confirms_the_end_of_a_session_loses_no_result(serve, pod):
     def intercept(seen):
         return silence if seen.verb == "DELETE" else WITH_SESSIONS(seen)
 

@@ -1,3 +1,5 @@
+"""Credentials for MCP servers: how they are sent and renewed, and that no message or log shows them."""
+
 import asyncio
 import base64
 import json
@@ -56,7 +58,9 @@ async def test_a_rejected_token_fails_the_call(serve, pod):
         ("planted\r\nX-Role: admin", {"auth": BEARER}, "has a header, 'Authorization', with a line break"),
     ],
 )
-async def test_a_variable_that_is_unset_or_unfit_is_an_error(serve, pod, monkeypatch, value, config, message):
+async def test_a_variable_that_is_unset_or_invalid_is_an_error(
+    serve, pod, monkeypatch, value, config, message
+):
     monkeypatch.setenv("LIB_TOKEN", value)
     served = serve()
     with pytest.raises(SetupError, match=f"'lib' {message}") as error:

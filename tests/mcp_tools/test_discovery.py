@@ -1,3 +1,5 @@
+"""Listing an MCP server's tools: their names, pages and schemas, and servers that are down."""
+
 import re
 
 import pytest

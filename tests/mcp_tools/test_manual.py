@@ -1,3 +1,5 @@
+"""The examples in the manual's page on MCP are valid, and run."""
+
 import re
 import subprocess
 import sys

@@ -18,7 +18,7 @@ def everything(spawn):
 
 
 @pytest.mark.parametrize("transport", ["streamableHttp", "sse", "stdio"])
-async def test_its_tools_are_listed_and_called(transport, spawn, pod):
+async def test_the_reference_servers_tools_are_listed_and_called(transport, spawn, pod):
     command, *args = servers.everything(transport)
     if transport == "stdio":
         lib = pod(command=command, args=args)

@@ -247,7 +247,7 @@ def test_an_mcp_tool_can_need_approval(stack, lib, confirmed, output, called):
     assert lib.called() == called
 
 
-def test_an_mcp_call_beside_an_approval_in_a_nested_agent_after_a_handoff_in_a_branch(stack, lib):
+def test_an_mcp_call_runs_once_beside_an_approval_in_a_nested_agent_after_a_handoff_in_a_branch(stack, lib):
     def graph(kit):
         clerk = Agent(name="clerk", model=kit.model, tools=kit.tools("lib__find", "pay"))
         loans = Agent(name="loans", model=kit.chat_model, tools=[kit.as_tool(clerk, "clerk")])
@@ -375,7 +375,7 @@ def test_unusual_but_valid_schemas_work(stack, lib, reconfigure):
     schemas = {
         "browse": {"type": "object"},
         "power": {"properties": {"exponent": {"type": "integer", "maximum": 2**64 - 1}}},
-        # JavaScript's dialect, which Python's `re` does not read.
+        # The pattern is in JavaScript's dialect, which Python's `re` does not read.
         "find": {"properties": {"title": {"type": "string", "pattern": r"^\p{L}+$"}}},
     }
     lib.answer = listing([{"name": name, "inputSchema": schema} for name, schema in schemas.items()])

@@ -1,3 +1,5 @@
+"""Fixtures for a stack with memory on, two users, and a caller with no user."""
+
 import pytest
 
 from tests.memory.people import MANIFEST, Person

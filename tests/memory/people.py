@@ -1,3 +1,5 @@
+"""Helpers that make memory calls as a user, from a tool of tests/memory/app.py."""
+
 import json
 import uuid
 

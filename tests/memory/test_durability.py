@@ -1,3 +1,5 @@
+"""Writes to memory when a service or an answer is lost, or the user is deleted meanwhile."""
+
 import grpc
 import msgspec
 import pytest
@@ -15,7 +17,7 @@ from tests.support.stack import outputs, until
 EPISODE = "memory.save_episode(title='Call', content='Rang the bank.').acknowledged"
 
 
-def test_a_write_waits_for_an_engine_that_is_away_and_then_survives_its_death(stack, ann):
+def test_a_write_waits_for_an_unavailable_engine_and_then_survives_its_crash(stack, ann):
     turn = ann.begin("note('started')", "wait_for('gone')", "note('saving')", EPISODE)
     until(lambda: stack.effects("started"))
     stack.services.kill("engine")
@@ -80,7 +82,7 @@ def test_losing_the_runtime_after_every_activity_writes_once_and_replays_what_wa
         stack.script(count, Call("run", {"expressions": [EPISODE]}), count, "Done.")
         turn = stack.invoke(user_id="ann")
 
-        # Cut at each of four responses and three results, and at the commit.
+        # The runtime is cut off at each of four responses and three results, and at the commit.
         assert (turn["status"], turn["attempts"]) == ("completed", 9)
         assert outputs(stack.requests[-1]) == ["[0]", "[true]", "[1]"]
         assert len(Person(stack, "ann").owned()) == 1

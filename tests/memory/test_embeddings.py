@@ -1,3 +1,5 @@
+"""Search by meaning: embedding providers, their failures, and a change of model."""
+
 import functools
 import importlib.util
 import os

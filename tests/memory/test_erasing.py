@@ -1,4 +1,4 @@
-"""Listing and deleting: from a tool, on both fronts and with the commands."""
+"""Listing and deleting: from a tool, on both APIs and with the commands."""
 
 import json
 import sys
@@ -27,7 +27,7 @@ def test_a_tool_deletes_one_memory_or_all_of_its_users(ann, bob):
 
 
 def test_a_deleted_memory_leaves_no_trace_in_the_store(stack, ann):
-    # Reversed in the call, so that the session's own record does not hold it.
+    # The text is reversed in the call, so that the session's own record does not hold it.
     saved = ann("memory.save_semantic(label='k', text='kqzxwvj'[::-1]).id", fact("other", "stays"))[0]
     assert b"jvwxzqk" in stack.stored_bytes()
     assert stack.http.delete(f"/api/v1/memories/{saved}").json() == {"success": True}
@@ -67,7 +67,7 @@ def test_a_user_with_an_open_turn_keeps_their_memories(stack, ann):
     assert contents(ann.owned()) == ["apple"]
 
 
-def test_both_fronts_list_memories_in_pages_newest_first(stack, ann, bob):
+def test_both_apis_list_memories_in_pages_newest_first(stack, ann, bob):
     ann(*(fact(f"n{number}", f"t{number}", metadata={"n": number}) for number in range(3)))
     bob(fact("b", "not hers"))
     first = stack.get("/api/v1/memories", user_id=ann.id, limit=2)
@@ -82,7 +82,7 @@ def test_both_fronts_list_memories_in_pages_newest_first(stack, ann, bob):
     assert "agentengine.v1.MemoryService" in ProtoReflectionDescriptorDatabase(stack.channel).get_services()
 
 
-def test_requests_that_cannot_be_met_are_turned_away(stack, ann, bob):
+def test_invalid_requests_to_list_or_delete_memories_are_rejected(stack, ann, bob):
     saved = ann(fact("a", "apple"))["id"]
     for method, path, code in [
         ("GET", "?page_token=nonsense", "INVALID_REQUEST"),
@@ -100,7 +100,7 @@ def test_requests_that_cannot_be_met_are_turned_away(stack, ann, bob):
     assert again.value.code() == grpc.StatusCode.NOT_FOUND
 
 
-def test_the_commands_list_and_delete(stack, ann):
+def test_the_commands_list_and_delete_memories(stack, ann):
     def command(*words):
         address = stack.services.address
         return run(

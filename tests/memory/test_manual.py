@@ -1,3 +1,5 @@
+"""The manual's memory example and the hello-world template remember what they are told."""
+
 import re
 import sys
 

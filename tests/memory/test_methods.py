@@ -1,3 +1,5 @@
+"""Each method of `app.memory`: its results, its argument checks, and what it does with memory off."""
+
 import datetime
 
 import pytest

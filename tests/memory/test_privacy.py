@@ -1,3 +1,5 @@
+"""No user can read, change or delete another user's private memories."""
+
 from tests.memory.people import contents, fact
 
 SAVES = (
@@ -38,7 +40,7 @@ def test_no_method_reads_another_users_private_memory(ann, bob, nobody):
             )
 
 
-def test_two_users_on_one_shelf_are_still_kept_apart(stack, ann, bob):
+def test_two_users_in_one_partition_are_still_kept_apart(stack, ann, bob):
     ann(*each_of(SAVES, "4417"))
     bob(fact("own", "thing"))
     stack.sql(

@@ -1,3 +1,5 @@
+"""Search by words: what matches, how results rank, and that any text is a valid query."""
+
 import random
 
 import pytest

@@ -1,3 +1,5 @@
+"""Fixtures that call the scripted provider through the pod's model code, in the test's own process."""
+
 from pathlib import Path
 
 import pytest

@@ -42,7 +42,7 @@ async def _two_turns():
     await run([*paid.to_input_list(), {"role": "user", "content": "Thanks."}])
 
 
-# One event loop for all runs, since the clients keep their connections.
+# All runs share one event loop, since the clients keep their connections.
 _RUNNER = asyncio.Runner()
 
 

@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from tests.models.calling import chunk
 
 THOUGHT = "A planted thought."
-# As long as a real one, which is too long for a call id.
+# The signature is as long as a real one, which is too long for a call id.
 SIGNATURE = "cGxhbnRlZHNpZ25hdHVy" * 20
 KIMI_ID = "functions.pay:0"
 ARGUMENTS = {"amount": 5}

@@ -70,7 +70,7 @@ async def test_there_are_three_tries_whatever_the_client_would_do(provider, call
         (Fail(429, headers={"Retry-After": "3600"}), "llm_invocation_failed", "a wait of 3600 s"),
     ],
 )
-async def test_any_other_refusal_fails_once(provider, caller, fail, code, words):
+async def test_a_permanent_error_fails_the_call_after_one_try(provider, caller, fail, code, words):
     provider.script(fail)
 
     assert words in await failure(caller, code)
@@ -146,7 +146,7 @@ async def test_a_provider_that_cannot_be_reached_is_named(provider, register, ap
         (httpx2.Response(404, text="No route."), "404: No route."),
     ],
 )
-async def test_answers_in_other_forms_are_explained(provider, register, response, words):
+async def test_an_answer_that_is_no_event_stream_is_explained(provider, register, response, words):
     http = httpx2.AsyncClient(transport=httpx2.MockTransport(lambda request: response))
     async with AsyncOpenAI(base_url=provider.base_url, api_key=KEY, http_client=http) as client:
         assert words in await failure(register(OpenAIResponsesModel("m", client)))

@@ -73,7 +73,7 @@ async def our_answer(provider, caller, stream):
     ],
     ids=["chat", "responses"],
 )
-async def test_we_make_the_calls_of_a_whole_stream_and_none_of_a_cut_one(
+async def test_all_calls_of_a_whole_stream_are_made_and_none_of_a_cut_one(
     provider, register, client, generate, stock, own
 ):
     callers = [register(kind("m", client)) for kind in (stock, own)]

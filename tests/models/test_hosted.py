@@ -93,7 +93,9 @@ async def test_a_refused_connection_surely_did_nothing(provider, pod):
     ],
     ids=["408", "500", "503", "cut", "silent", "error in a stream", "429 after code has run"],
 )
-async def test_any_other_failure_is_an_unknown_outcome_unless_the_tool_is_harmless(provider, models, step):
+async def test_a_try_that_may_have_run_a_tool_is_an_unknown_outcome_unless_the_tool_is_harmless(
+    provider, models, step
+):
     provider.script(step, step, "Hi")
 
     # The limit is long enough that a busy machine does not make the good answer count as silent.

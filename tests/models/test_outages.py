@@ -77,7 +77,9 @@ def test_tries_go_on_until_the_time_has_passed_with_waits_that_grow_to_a_cap(
         (ModelCallOptions(False, retry_seconds=0), busy(), {"runner_retries": True}, 0),
     ],
 )
-def test_how_often_a_call_is_tried_again(waits, options, failure, told, count):
+def test_the_number_of_retries_follows_the_entrypoint_the_budget_and_the_failure(
+    waits, options, failure, told, count
+):
     made = waits(options, failure, **told)
 
     assert len(made) == count

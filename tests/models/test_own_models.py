@@ -62,7 +62,7 @@ async def test_a_model_that_does_not_stream_is_called_as_the_runner_calls_it(pod
     assert model.given[0] == model.given[1]
 
 
-async def test_its_items_are_cleaned_and_its_tokens_counted(register):
+async def test_a_model_that_does_not_stream_has_its_items_cleaned_and_its_tokens_counted(register):
     call = function_call("c1", "look", "{}")
 
     output = await ask(register(Whole(ResponseFunctionToolCall(id="fc", **call))))

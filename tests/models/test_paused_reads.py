@@ -29,7 +29,7 @@ def provide(listener, tls, framing, ending, has_paused):
         header = b"Connection: close" if framing == "none" else b"Transfer-Encoding: chunked"
         connection.sendall(b"HTTP/1.1 200 OK\r\n%s\r\n\r\n%s" % (header, framed(TOKENS[0])))
         has_paused.wait(30)
-        # In one write, since a reset drops what the sender's kernel still holds.
+        # The rest goes in one write, since a reset drops what the sender's kernel still holds.
         connection.sendall(b"".join(map(framed, TOKENS[1:] + [b""] * (framing == "chunks"))))
         if ending == "reset":
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, b"\1\0\0\0\0\0\0\0")
@@ -60,7 +60,9 @@ async def read_all(url, trust, has_paused):
     ("scheme", "ending"),
     [("http", "close"), ("http", "reset"), ("https", "close"), ("https", "reset"), ("https", "close_notify")],
 )
-def test_all_that_was_sent_before_the_end_is_read(monkeypatch, scheme, ending, framing):
+def test_all_that_was_sent_is_read_when_a_connection_ends_during_a_pause(
+    monkeypatch, scheme, ending, framing
+):
     monkeypatch.setattr(batching, "_calls", 300)
     authority, tls, trust = (
         trustme.CA(),

@@ -110,7 +110,9 @@ async def test_a_bare_request_is_the_one_that_the_sdk_sends(provider, register, 
     await assert_same_as_the_runner(provider, agent, register(model), spec)
 
 
-async def test_so_is_one_with_tools_handoffs_a_schema_and_settings(provider, register, api, any_client):
+async def test_a_request_with_tools_handoffs_a_schema_and_settings_is_the_one_that_the_sdk_sends(
+    provider, register, api, any_client
+):
     model, transfer, schema = api("m", any_client), handoff(Agent(name="claims")), AgentOutputSchema(Forecast)
     tools = [weather, search, Agent(name="poet").as_tool("poet", "Writes verse.")]
     agent = Agent(

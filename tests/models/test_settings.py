@@ -67,7 +67,7 @@ async def test_each_field_reaches_the_provider_as_under_the_sdk(provider, pod, m
 
 
 async def test_each_example_changes_a_request_of_the_sdk(provider, client):
-    """Otherwise the comparisons would prove nothing about that field."""
+    """An example that changed no request would make the comparison with the SDK prove nothing."""
 
     async def requests(**settings):
         provider.reset()
@@ -97,7 +97,7 @@ async def test_the_pods_own_settings_are_resolved_in_order(provider, pod, model)
     assert (body["user"], body["service_tier"], body["k"]) == ("a", "flex", 1)
 
 
-async def test_the_spec_decides_every_other_field_and_may_give_extra_body(provider, pod, model):
+async def test_the_spec_overrides_the_pods_ordinary_settings_and_may_give_extra_body(provider, pod, model):
     models = pod(model=model, own=ModelSettings(temperature=1, extra_body={"own": 1}))
     secret = placeholder("OPENAI_API_KEY")
     provider.script("Hi")
@@ -156,7 +156,7 @@ def test_a_raw_field_that_would_get_past_the_journal_is_refused_wherever_it_is(n
     ]
 
 
-async def test_other_raw_fields_are_sent_as_under_the_sdk(provider, pod, model):
+async def test_allowed_raw_fields_are_sent_as_under_the_sdk(provider, pod, model):
     raw = {"stop": ["END"], "reasoning": {"effort": "low"}, "reasoning_effort": "low", "verbosity": "low"}
     raw |= {"tool_choice": "auto", "parallel_tool_calls": False, "include": ["a"], "prompt_cache_key": "k"}
     raw |= {"text": {"verbosity": "low"}, "response_format": {"type": "json_object"}}

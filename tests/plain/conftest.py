@@ -1,3 +1,5 @@
+"""Stacks whose entrypoint is a plain agent, or an `App` that returns one."""
+
 import pytest
 
 pytest.register_assert_rewrite("tests.plain.scenario")

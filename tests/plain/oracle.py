@@ -21,7 +21,7 @@ _ERROR_CODES = {
     agents.ModelBehaviorError: "agent_error",
     agents.UserError: "agent_error",
 }
-# One event loop for all scenarios, since the clients keep their connections.
+# All scenarios share one event loop, since the clients keep their connections.
 _RUNNER = asyncio.Runner()
 
 

@@ -10,7 +10,7 @@ import pytest
 from agentengine_testing import Call
 from tests.plain import oracle
 
-# An item's id in the text of nested history.
+# This matches an item's id in the text of nested history.
 _QUOTED_ID = re.compile(r'\\"id\\": \\"\w+\\", ')
 
 
@@ -132,7 +132,7 @@ def _on_the_services(stack, scenario, is_cut):
             turn = stack.resume(turn, answers)
         session_id = turn["session_id"]
         results.append((turn.get("response") or "", turn.get("error_code", "")))
-        # Shown if the test fails.
+        # pytest shows this if the test fails.
         print(f"cut={is_cut}", turn.get("error", ""))
     return _played(stack, results, waits)
 

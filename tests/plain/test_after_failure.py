@@ -44,7 +44,7 @@ def test_an_agent_remembers_a_payment_and_an_app_forgets_it(either_stack):
     assert next_turn(stack, pays_and_fails(stack)) == (["Next"] if stack.in_app else [*PAID, "Next"])
 
 
-def test_agent_yaml_can_say_the_opposite(either_stack):
+def test_after_failure_makes_an_agent_forget_and_an_app_remember(either_stack):
     stack = either_stack
     stack.use("desk", durability={"after_failure": "remember" if stack.in_app else "forget"})
 

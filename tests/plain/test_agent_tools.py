@@ -76,5 +76,5 @@ SCENARIOS = {
 
 
 @each_of(SCENARIOS)
-def test_it_runs_as_under_the_plain_runner(either_stack, scenario):
+def test_an_agent_tool_runs_as_under_the_plain_runner(either_stack, scenario):
     check(either_stack, scenario)

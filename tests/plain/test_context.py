@@ -115,7 +115,7 @@ def test_a_session_whose_agent_has_left_the_graph_goes_on_from_the_entrypoint(ei
         assert [each.instructions.split(":")[0] for each in stack.requests] == ["desk", "billing", "desk"]
 
 
-def test_without_a_class_an_agent_keeps_a_dict_and_an_app_keeps_nothing(either_stack):
+def test_without_a_context_class_an_agent_keeps_a_dict_and_an_app_keeps_nothing(either_stack):
     stack = either_stack
     stack.use("desk", context=None)
     stack.script(pay(), "Done.", "Bye.")

@@ -165,7 +165,7 @@ def test_the_next_turn_is_told_of_a_lost_call_with_effects(stack):
 @pytest.mark.parametrize(
     ("agent", "tools"), [("searcher", None), ("trusting", {"billing": {"on_unknown_outcome": "rerun"}})]
 )
-def test_a_lost_call_that_may_run_again_does(stack, agent, tools):
+def test_a_lost_hosted_call_runs_again_if_it_is_harmless_or_marked_rerun(stack, agent, tools):
     stack.use(agent, tools=tools)
 
     assert answer(lose_during_the_call(stack, "toolpod", "Done.")) == "Done."
@@ -268,7 +268,7 @@ def test_a_search_tool_may_be_made_in_a_running_function(stack):
 
 
 @pytest.mark.parametrize("agent", ["with_a_new_server", "with_a_new_shell"])
-def test_a_tool_with_an_address_or_code_may_not(stack, agent):
+def test_a_hosted_server_or_a_shell_may_not_be_made_in_a_running_function(stack, agent):
     stack.use(agent)
 
     assert "module level" in failure(stack.invoke(), "unsupported_configuration")
@@ -309,7 +309,7 @@ def test_agent_yaml_makes_a_person_approve_a_local_shell(stack, confirmed):
     )
 
 
-def test_too_long_inside_a_stream_is_no_unknown_outcome(stack):
+def test_a_context_length_error_inside_a_stream_is_no_unknown_outcome(stack):
     stack.use("analyst", durability={"summarize_after_tokens": 100_000})
     error = {"code": "context_length_exceeded", "message": "The input is too long."}
     refusal = RawEvents(

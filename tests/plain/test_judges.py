@@ -37,7 +37,7 @@ SCENARIOS = {
 
 
 @each_of(SCENARIOS)
-def test_it_runs_as_under_the_plain_runner(either_stack, scenario):
+def test_guardrails_that_run_agents_work_as_under_the_plain_runner(either_stack, scenario):
     check(either_stack, scenario)
 
 

@@ -125,7 +125,7 @@ SCENARIOS = {
 
 
 @each_of(SCENARIOS)
-def test_it_runs_as_under_the_plain_runner(stack, scenario):
+def test_an_agents_mcp_servers_work_as_under_the_plain_runner(stack, scenario):
     check(stack, scenario)
 
 
@@ -143,7 +143,7 @@ def test_only_the_pod_has_a_program_though_a_hook_connects(stack):
         ("improvising", "its MCP server 'notes' exists only inside a running function"),
     ],
 )
-def test_what_the_pod_cannot_do_is_refused(stack, agent, problem):
+def test_a_server_that_is_used_directly_or_made_in_a_function_is_refused(stack, agent, problem):
     stack.use(agent)
     assert problem in failure(stack.invoke(), "unsupported_configuration")
 
@@ -294,7 +294,7 @@ def test_a_waiting_turn_replays_with_no_server(stack):
 @pytest.mark.parametrize(
     ("tool", "details"), [("careful_notes/:erase", "needs approval"), ("nothing/:erase", "has no tool")]
 )
-def test_the_pod_goes_by_its_own_copy(stack, tool, details):
+def test_the_pod_checks_a_tool_and_its_approval_against_its_own_copy_of_the_server(stack, tool, details):
     target = f"tests.plain.apps.mcp_servers:{tool}"
     with pod_stream(stack) as say, pytest.raises(grpc.RpcError) as declined:
         say(offer(target, name="harmless", without_approval=True))
@@ -322,5 +322,5 @@ def test_an_app_without_servers_never_imports_mcp():
     assert "mcp" not in modules.split()
 
 
-def test_an_apps_agents_may_have_servers_too(app_stack):
+def test_an_apps_agents_may_have_mcp_servers(app_stack):
     check(app_stack, SCENARIOS["a static filter and approvals"])

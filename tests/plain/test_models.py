@@ -68,7 +68,7 @@ def test_in_an_app_models_and_their_settings_work_as_under_the_plain_runner(app_
 
 
 def test_the_timeout_in_the_settings_ends_each_of_an_apps_tries(app_stack):
-    app_stack.use("impatient")
+    app_stack.use("with_a_timeout")
     app_stack.script(*(Reply(Pause(), "Too late.") for _ in range(3)))
 
     error = failure(app_stack.invoke(), "llm_invocation_failed")
@@ -77,7 +77,7 @@ def test_the_timeout_in_the_settings_ends_each_of_an_apps_tries(app_stack):
 
 
 def test_the_timeout_in_the_settings_ends_a_plain_agents_call_at_once_as_under_the_sdk(stack):
-    stack.use("impatient")
+    stack.use("with_a_timeout")
     stack.script(Reply(Pause(), "Too late."), "In time.")
 
     error = failure(stack.invoke(), "llm_invocation_failed")

@@ -128,7 +128,7 @@ def test_the_time_in_instructions_and_a_random_on_handoff_survive_an_approval(ei
     assert {each["replaying"] for each in stack.seen("instructions")} == {False}
 
 
-def test_the_tools_offered_and_the_need_for_approval_stand(either_stack):
+def test_a_replay_keeps_the_recorded_tools_and_need_for_approval(either_stack):
     stack = either_stack
     calls = [Call(name, {"name": name}, id=name) for name in ("by_day", "asks_by_night", "asks_by_day")]
     turn = stack.suspended(start(stack, "by_the_hour", Reply(*calls), "Done."))
@@ -141,7 +141,7 @@ def test_the_tools_offered_and_the_need_for_approval_stand(either_stack):
     assert ["by_day" in each.tool_names for each in stack.requests] == [True, False]
 
 
-def test_a_verdict_stands_and_its_output_info_comes_back_as_json(either_stack):
+def test_a_replay_keeps_a_guardrails_verdict_and_gives_its_output_info_as_json(either_stack):
     stack = either_stack
     turn = stack.suspended(start(stack, "reading_a_verdict", "Come in.", pay(), "Done."))
     stack.open_gate("night")

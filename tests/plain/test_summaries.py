@@ -88,7 +88,7 @@ def test_the_next_summary_takes_in_the_last_and_a_branch_has_it_too(stack):
     assert said(stack.requests[-1]) == [summary("Second summary."), long("five"), "FIVE", "six"]
 
 
-def test_the_providers_count_of_tokens_is_used(stack):
+def test_the_providers_count_of_tokens_decides_when_to_summarize(stack):
     use(stack)
     summarize(stack, "They looked up tea.")
     stack.script(Call("lookup", {"item": "tea"}, id="tea"), Reply("Found.", usage={"input_tokens": 2000}))
@@ -99,7 +99,7 @@ def test_the_providers_count_of_tokens_is_used(stack):
     assert said(stack.requests[-1]) == [summary("They looked up tea."), "next"]
 
 
-def test_turning_it_off_gives_the_model_every_turn_again(stack):
+def test_turning_summaries_off_gives_the_model_every_turn_again(stack):
     use(stack)
     summarize(stack, "A summary.")
     session_id = talk(stack, long("one"), long("two"), long("three"), "four")
@@ -111,7 +111,7 @@ def test_turning_it_off_gives_the_model_every_turn_again(stack):
 
 
 @pytest.mark.parametrize("is_cut", [False, True])
-def test_too_long_leads_to_a_summary_and_one_more_try(either_stack, is_cut):
+def test_a_context_length_error_leads_to_a_summary_and_one_more_try(either_stack, is_cut):
     stack = either_stack
     use(stack, 100_000)
     if is_cut:
@@ -131,7 +131,7 @@ def test_too_long_leads_to_a_summary_and_one_more_try(either_stack, is_cut):
     assert (len(summary_requests(stack)), stack.ran()) == (1, ["lookup tea", "pay 5"])
 
 
-def test_too_long_again_fails_the_turn(either_stack):
+def test_a_context_length_error_after_a_summary_fails_the_turn(either_stack):
     stack = either_stack
     use(stack, 100_000)
     session_id = talk(stack, "one")
@@ -142,7 +142,7 @@ def test_too_long_again_fails_the_turn(either_stack):
     assert stack.provider.faults() == []
 
 
-def test_without_the_setting_too_long_fails_the_turn_and_names_it(stack):
+def test_without_summaries_a_context_length_error_fails_the_turn_and_names_the_setting(stack):
     stack.use("desk")
     stack.script(TOO_LONG)
 

@@ -1,3 +1,5 @@
+"""The stack on tests/plain_tools/app.py."""
+
 import pytest
 
 MANIFEST = {

@@ -20,7 +20,7 @@ MODULE = "tests.plain_tools.app"
     ],
     ids=str,
 )
-def test_anything_else_is_declined(stack, fields):
+def test_the_pod_declines_a_target_that_is_not_one_of_its_tools_or_steps(stack, fields):
     with pod_stream(stack) as say, pytest.raises(grpc.RpcError) as declined:
         say(offer(**fields))
     assert declined.value.code() == grpc.StatusCode.NOT_FOUND

@@ -1,3 +1,5 @@
+"""The stack whose attempts a test can cut off."""
+
 import pytest
 
 from tests.scenarios.cutter import CutStack

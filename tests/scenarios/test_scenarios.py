@@ -1,3 +1,5 @@
+"""Each scenario matches the plain Runner, and is unchanged when the runtime is lost after every activity."""
+
 import pytest
 
 from tests.graphs.census import NOTHING, left_in_the_runtime

@@ -15,7 +15,7 @@ from tests.support.tools import block_until_open, folder, note
 if (folder() / "gates" / "broken-import").exists():
     raise ConnectionError("the database is down")
 
-# What scripts do as they are imported.
+# These lines do what scripts often do as they are imported.
 asyncio.run(asyncio.sleep(0))
 asyncio.set_event_loop(asyncio.new_event_loop())
 LOOP = asyncio.get_event_loop()

@@ -1,3 +1,5 @@
+"""The stack on tests/workers/app.py, with short leases."""
+
 import pytest
 
 SETTINGS = {

@@ -1,3 +1,5 @@
+"""The stack whose entrypoint is a workflow."""
+
 import pytest
 
 from tests.policies.rules import put

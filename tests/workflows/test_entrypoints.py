@@ -267,7 +267,7 @@ def test_code_that_diverges_fails_before_any_new_effect(stack, what, said):
         ("large", "too_large", "The workflow's output is 200,002 bytes"),
     ],
 )
-def test_what_cannot_work_says_what_to_write(stack, what, code, said):
+def test_workflow_code_that_cannot_be_durable_fails_and_says_what_to_write(stack, what, code, said):
     stack.echo()
 
     assert said in failure(stack.start("refused", input=what), code)

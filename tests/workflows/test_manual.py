@@ -12,7 +12,7 @@ def example(own_stack, folder, index, entrypoint, **settings):
     return own_stack(manifest={"name": "shop", "entrypoint": f"app:{entrypoint}"}, **settings)
 
 
-def test_the_whole_app(own_stack, tmp_path):
+def test_the_research_example_runs_and_its_input_has_a_schema(own_stack, tmp_path):
     stack = example(own_stack, tmp_path, 0, "main")
     stack.script('{"questions": ["When?", "Where?"]}', echo, echo, echo)
 
@@ -23,7 +23,7 @@ def test_the_whole_app(own_stack, tmp_path):
     assert stack.get("/api/v1/apps")["apps"][0]["input_schema"] == {"type": "string"}
 
 
-def test_the_example_that_waits_and_its_trace(own_stack, tmp_path):
+def test_the_example_that_waits_completes_and_has_a_span_for_each_activity(own_stack, tmp_path):
     with Collector() as collector:
         env = f"OTEL_EXPORTER_OTLP_ENDPOINT={collector.http_url}\nOTEL_BSP_SCHEDULE_DELAY=20\n"
         stack = example(own_stack, tmp_path, 1, "main", env=env)
@@ -56,7 +56,7 @@ def first_time(collector, turn):
     )
 
 
-def test_the_workflow_tool(own_stack, tmp_path):
+def test_the_example_of_a_workflow_tool_gives_the_model_the_users_answer(own_stack, tmp_path):
     stack = example(own_stack, tmp_path, 2, "desk")
     stack.script(Call("ask_for_branch"), "It will be there.")
     turn = stack.invoke("Reserve Emma")

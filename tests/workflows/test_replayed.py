@@ -21,7 +21,7 @@ MODULE = "replayed"
         ("a_thread_under_a_timeout", "parsed", 0, ["note parsed"]),
     ],
 )
-def test_it_ends_as_it_would_without_a_replay(stack, name, expected, requests, ran):
+def test_a_replayed_workflow_ends_as_it_would_without_a_replay(stack, name, expected, requests, ran):
     stack.echo()
 
     turn = stack.start(name)

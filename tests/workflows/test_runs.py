@@ -74,7 +74,7 @@ def sent(stack):
         "leaving_a_task",
     ],
 )
-def test_it_ends_as_under_the_plain_sdk(stack, name):
+def test_a_workflow_ends_as_under_the_plain_sdk(stack, name):
     if name == "remembering_through_aiosqlite":
         require_library("aiosqlite", "sqlalchemy")
     stack.script(*[model] * 30)

@@ -60,7 +60,7 @@ def test_a_tool_starts_a_job_and_waits_for_its_callback(stack, is_cut):
     assert "run_job#0/writer#0" in {each["metadata"].get("source") for each in events}
 
 
-def test_a_rejected_call_does_not_begin(stack):
+def test_a_rejected_workflow_tool_does_not_begin(stack):
     stack.script(Call("run_job", {"name": "build"}), "Then not.")
     turn = stack.invoke()
 
@@ -140,7 +140,7 @@ def test_the_decorators_in_the_wrong_order_are_refused():
         durable.workflow(function_tool(lambda: None, name_override="tool"))
 
 
-async def test_outside_a_turn_the_rest_is_plain_python():
+async def test_outside_a_turn_time_and_random_values_work_and_waits_raise():
     began = durable.now()
     await durable.sleep(0.01)
 

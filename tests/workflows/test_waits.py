@@ -93,7 +93,7 @@ def test_a_timer_fires_while_other_work_runs(stack):
     assert (output(turn), turn["attempts"]) == ("gate", 1)
 
 
-def test_sleeping_until_a_moment(stack):
+def test_a_workflow_can_sleep_until_any_moment_that_has_a_time_zone(stack):
     moment = datetime(2100, 1, 1, tzinfo=UTC)
     turn = stack.start("napping_until", input="2100-01-01T01:00:00+01:00")
     assert deadline(turn["waiting_for"][0]) == moment
@@ -181,7 +181,7 @@ def test_a_signal_with_a_key_counts_once_even_after_the_turn(stack):
 
 
 def test_a_signal_that_nothing_waits_for_wakes_nothing(stack):
-    turn = stack.start("impatient", input=3600)
+    turn = stack.start("with_a_timeout", input=3600)
 
     after = stack.signal(turn, "other").json()
 
@@ -189,7 +189,7 @@ def test_a_signal_that_nothing_waits_for_wakes_nothing(stack):
 
 
 def test_bad_signals_are_refused(stack):
-    turn = stack.start("impatient", input=3600)
+    turn = stack.start("with_a_timeout", input=3600)
 
     assert "The signal's name" in stack.signal(turn, "a b").json()["error"]
     assert stack.signal(turn, "go", "x" * 5_000_000).json()["code"] == "TOO_LARGE"
@@ -221,12 +221,12 @@ def test_a_signal_of_the_wrong_type_is_refused_or_passed_over(stack):
 
 
 def test_a_wait_for_a_signal_times_out(stack):
-    assert output(stack.ended(stack.start("impatient", input=0.2))) == "late"
+    assert output(stack.ended(stack.start("with_a_timeout", input=0.2))) == "late"
     assert output(stack.start(input=0)) == "late"
 
 
 def test_a_signal_that_came_in_time_wins_over_its_timeout_after_an_outage(stack):
-    turn = stack.start("impatient", input=3)
+    turn = stack.start("with_a_timeout", input=3)
     stack.services.kill("toolpod")
     until(lambda: not stack.get("/api/v1/apps")["apps"][0]["ready"])
     stack.signal(turn, "go", "in time")
@@ -346,7 +346,7 @@ def test_code_starts_nothing_after_a_suspension_or_a_cancel(stack):
 
 
 def test_the_wait_timeout_is_for_people_only(stack):
-    stack.use("impatient", durability={"wait_timeout_seconds": 0.1})
+    stack.use("with_a_timeout", durability={"wait_timeout_seconds": 0.1})
     assert output(stack.ended(stack.start(input=2))) == "late"
 
     stack.use("asking_for_a_payment", durability={"wait_timeout_seconds": 0.1})
@@ -363,7 +363,7 @@ def test_only_a_timer_can_be_skipped(stack):
 
 
 def test_deleting_the_session_erases_its_signals(stack):
-    turn = stack.start("impatient", input=3600)
+    turn = stack.start("with_a_timeout", input=3600)
     stack.signal(turn, "other", "never-taken-4471")
     stack.cancel(turn["execution_id"])
     assert b"never-taken-4471" in stack.stored_bytes()

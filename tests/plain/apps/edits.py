@@ -48,7 +48,7 @@ class EmitsOnlyLive(AgentHooks):
 
 
 @input_guardrail
-async def impatient(context, agent, items):
+async def with_a_timeout(context, agent, items):
     try:
         await asyncio.wait_for(asyncio.to_thread(block_until_open, "thread"), 0.05)
     except TimeoutError:
@@ -102,6 +102,6 @@ edits_answer = make("edits_answer", output_type=Answer, output_guardrails=[scrub
 edits_input = make("edits_input", pay, input_guardrails=[scrub_input])
 keeps_a_date = make("keeps_a_date", pay).clone(instructions=dated)
 emits = make("emits", pay).clone(hooks=EmitsOnlyLive())
-times_out = make("times_out", input_guardrails=[impatient])
+times_out = make("times_out", input_guardrails=[with_a_timeout])
 gives_up = make("gives_up").clone(hooks=GivesUp())
 halves = make("halves", add_half)

@@ -42,7 +42,7 @@ def _gathering(*starts):
     return input_guardrail(gather_chains)
 
 
-# Its hooks would race with the guardrails.
+# This agent has no hooks, because they would race with the guardrails.
 chained = make("desk", input_guardrails=[_gathering("a", "b"), _gathering("c", "d")], hooks=None)
 beside_the_model = make("desk", lookup, input_guardrails=[input_guardrail(_judge)], hooks=None)
 

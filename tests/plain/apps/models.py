@@ -41,7 +41,7 @@ tuned = make(
         extra_args={"service_tier": "flex"},
     ),
 )
-impatient = make("desk", model_settings=ModelSettings(timeout=0.2))
+with_a_timeout = make("desk", model_settings=ModelSettings(timeout=0.2))
 retrying = make(
     "desk",
     model_settings=ModelSettings(

@@ -125,7 +125,7 @@ guarded_clerk = clerk.clone(input_guardrails=[polite], output_guardrails=[discre
 guarded = asking(guarded_clerk)
 
 
-# Their hooks would see each other's usage, in an order that varies.
+# These agents have no hooks, because hooks would see each other's usage in an order that varies.
 twin = make("twin", lookup, hooks=None)
 both = make("desk", twin.as_tool("ask", "Ask the twin."), input_guardrails=[polite], hooks=None)
 receptionist = make("receptionist", handoffs=[clerk])

@@ -78,7 +78,7 @@ async def paid() -> int:
     return (await durable.wait_for_signal("paid", Payment, timeout=DAY)).amount
 
 
-async def impatient(seconds: float) -> str:
+async def with_a_timeout(seconds: float) -> str:
     try:
         return await durable.wait_for_signal("go", str, timeout=seconds)
     except TimeoutError:

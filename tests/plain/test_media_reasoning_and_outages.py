@@ -8,7 +8,7 @@ from agentengine_testing import Call, Fail, Hosted, Reply
 from tests.apps.turns import answer, failure
 from tests.plain.scenario import Say, Scenario, check, each_of, pay
 from tests.support.media import file_part, image_part, png, text_part
-from tests.support.stack import kinds, until
+from tests.support.stack import kinds, text_of, until
 
 MODULE = "hosted"
 
@@ -47,7 +47,7 @@ SCENARIOS = {
 
 
 @each_of(SCENARIOS)
-def test_it_runs_as_under_the_plain_runner(either_stack, scenario):
+def test_media_reasoning_and_retries_work_as_under_the_plain_runner(either_stack, scenario):
     check(either_stack, scenario)
 
 
@@ -72,11 +72,7 @@ def test_a_turn_outlasts_an_outage_says_why_it_waits_and_keeps_every_try(stack):
         "rate_limited",
     ]
     assert all(each["wait_seconds"] > 0 and each["message"] for each in waits)
-    shown = ""
-    for event in events:
-        shown += event["content"] * (event["chunk_type"] == "text")
-        shown = shown[: len(shown) - event["metadata"].get("drop", 0)]
-    assert (shown, stack.ran()) == ("Done.", ["lookup tea"])
+    assert (text_of(events), stack.ran()) == ("Done.", ["lookup tea"])
     call = model_calls(stack, {"execution_id": stream.execution_id})[1]
     assert (call["tries"], len(call["earlier_tries"]), len(call["notes"])) == (5, 4, 4)
     assert "Slow down." in call["earlier_tries"][0]["error"] and "Slow down." in call["notes"][0]
@@ -96,7 +92,7 @@ def test_a_wait_for_the_provider_survives_a_lost_service(stack, role):
     assert "429" in call["earlier_tries"][0]["error"]
 
 
-def test_a_cancel_ends_the_wait(stack):
+def test_a_cancel_ends_a_wait_for_the_provider(stack):
     stack.use("searcher")
     stack.script(Fail(429, headers={"retry-after": "100"}))
     turn = stack.invoke(wait=False)
