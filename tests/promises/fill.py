@@ -100,7 +100,8 @@ def library(app, client):
     events = app.run_thread("first", "Lend me Ivanhoe.", state={"name": "Di"})
     assert events[-1]["type"] == "RUN_FINISHED", events
 
-    until(lambda: all(each.tries for each in client.list_webhook_deliveries()))
+    # A turn has waited four times, and each of those events gets one try.
+    until(lambda: [each.tries for each in client.list_webhook_deliveries()] == [1] * 4)
     return {
         "image": image["image_url"],
         "chat session": chat.headers["X-Session-ID"],

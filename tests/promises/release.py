@@ -76,10 +76,11 @@ def protos():
 def stores(name, server):
     """Fill a store of each kind through one frozen app, and return their files by name."""
     files = {}
-    with tempfile.TemporaryDirectory() as scratch, FrozenApp(name, Path(scratch)) as app:
+    with tempfile.TemporaryDirectory() as scratch:
         file, database = Path(scratch, "store.db"), server.create_database()
         for kind, url in (("sqlite", f"sqlite:///{file}"), ("postgres", database)):
-            with app.on(url) as client:
+            # Each store gets new services, since only a tool pod that starts stores its webhooks at once.
+            with FrozenApp(name, Path(scratch)) as app, app.on(url) as client:
                 if kept := FILLERS[name](app, client):
                     files[f"{kind}.callers.json"] = json_file(kept)
                 assert not app.provider.faults(), app.provider.faults()
