@@ -134,14 +134,14 @@ def memory(stack, field):
 @pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="It reads a process's peak from /proc.")
 @pytest.mark.parametrize("kind", ["http", "grpc", "health"])
 def test_many_large_uploads_at_once_take_bounded_memory(tmp_path, kind):
-    count, message = 300, "x" * (3 * MIB)
+    count, message = 300, "x" * (2 * MIB)
     body = json.dumps({"message": message, "wait": False}).encode()
     request = api.InvokeRequest(message=message, wait=False)
     stack = GuardedStack(tmp_path)
     # No runtime is started, so each turn that gets in stays pending.
     targets = {role: stack.services.addresses[role] for role in ("runtime", "toolpod")}
     (tmp_path / "apps.yaml").write_text(json.dumps({"apps": {"shop": targets}}))
-    stack.services.engine_flags |= {"config": tmp_path / "apps.yaml", "max_held_bytes": 16 * MIB}
+    stack.services.engine_flags |= {"config": tmp_path / "apps.yaml", "max_held_bytes": 8 * MIB}
     headers, halfway = bearer(stack.tokens["invoke"]), threading.Barrier(count)
 
     def over_http(_):
