@@ -16,7 +16,7 @@ from tests.faults.system import System
 from tests.faults.traffic import Traffic
 from tests.support.stack import until
 
-# How many clients each app has on each front, beside the one that sends queues.
+# How many clients each app has on each API, beside the one that sends queues.
 _CLIENTS = {"bank": 3, "plain": 4, "flow": 3}
 _FAULTS_AT_A_TIME, _BAD_TURNS_AT_A_TIME = (3, 4), 2
 _TURNS_BETWEEN_FAULTS = 16
@@ -96,7 +96,7 @@ class _Dealer:
         return len(self.struck) >= self._faults and len(self._traffic.turns) >= self._turns
 
     def deal(self, kinds, chance):
-        """The bad turns run beside the rounds of the other faults, since some of them last long."""
+        """Inject the faults. Bad turns run beside the other faults, since some of them last long."""
         with ThreadPoolExecutor(_BAD_TURNS_AT_A_TIME) as beside:
             while not self._is_done():
                 deck = [(*kind, chance.random()) for kind in chance.sample(kinds, len(kinds))]

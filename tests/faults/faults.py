@@ -90,7 +90,7 @@ class Faults:
         """A pod's workers die with it, since its whole process group is killed."""
         replica.kill()
         if replica.role == "engine":
-            # Back at once it takes its own turns again. Later, the other engine has.
+            # An engine that restarts at once resumes its own turns. After a pause, the other has them.
             time.sleep(chance.choice([0, 1.5 * LEASE_SECONDS]))
         _wait_serving(replica.start())
 
@@ -125,7 +125,7 @@ class Faults:
             time.sleep(chance.uniform(0.1, 0.7))
 
     def _partition(self, replica, chance):
-        """Nothing reaches it, and then all that was sent does. A pod can still call the engines."""
+        """Hold all that is sent to a process, and then deliver it. A pod can still call the engines."""
         proxies = self._system.proxies_to(replica) + self._system.store_proxies(replica)
         for proxy in proxies:
             proxy.black_hole()
@@ -134,7 +134,7 @@ class Faults:
             proxy.heal()
 
     def _one_way(self, replica, chance):
-        """It only hears, or is only heard. An engine keeps its store, and so its lease and its turns."""
+        """Cut one direction of its connections. An engine keeps its store, and so its lease and turns."""
         _pass_one_way(self._system.proxies_to(replica), self._system.proxies_from(replica), chance)
 
     def _one_way_to_store(self, engine, chance):

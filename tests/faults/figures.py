@@ -6,7 +6,7 @@ from collections import Counter
 from tests.faults.checkers import isolation, queues, ticks, waits
 from tests.faults.checkers.reports import grouped, resolutions, results_given
 from tests.faults.model import CARRIERS
-from tests.faults.plans import APPS, BAD_PLANS, FRONTS, SCREENED, STEP, kinds_of
+from tests.faults.plans import APIS, APPS, BAD_PLANS, SCREENED, STEP, kinds_of
 
 
 def figures(report):
@@ -20,7 +20,7 @@ def figures(report):
         "turns": len(turns),
         "turns of plain agents": sum(turn["app"] == "plain" for turn in turns),
         "turns of workflows": sum(turn["app"] == "flow" for turn in turns),
-        "turns by front": dict(Counter(turn["front"] for turn in turns if turn["front"])),
+        "turns by API": dict(Counter(turn["api"] for turn in turns if turn["api"])),
         "HTTP streams resumed after a break": sum(
             "resumed" in each for turn in turns for each in turn["events"]
         ),
@@ -55,9 +55,9 @@ def _needed_figures(report):
     return {name: count for part in parts for name, count in part(report).items()}
 
 
-def _by_front(name, turns):
-    counts = Counter(turn["front"] for turn in turns)
-    return {f"{name} over {front}": counts[front] for front in FRONTS}
+def _by_api(name, turns):
+    counts = Counter(turn["api"] for turn in turns)
+    return {f"{name} over {api}": counts[api] for api in APIS}
 
 
 def _queue_figures(report):
@@ -75,10 +75,10 @@ def _queue_figures(report):
     sent_at = Counter((each.turn["session_id"], each.turn["began"]) for each in ran)
     outages = [each for each in report["faults"] if each["victim"].startswith(("engine", "store"))]
     return {
-        **_by_front("messages queued behind a running turn", behind["running"]),
-        **_by_front("messages queued behind a waiting turn", behind["suspended"]),
-        **_by_front("repeats of messages queued", repeated),
-        **_by_front("turns interrupted", interrupts),
+        **_by_api("messages queued behind a running turn", behind["running"]),
+        **_by_api("messages queued behind a waiting turn", behind["suspended"]),
+        **_by_api("repeats of messages queued", repeated),
+        **_by_api("turns interrupted", interrupts),
         "messages that raced for a place in a queue": sum(count for count in sent_at.values() if count > 1),
         "messages cancelled in a queue": sum(
             each.is_cancelled and each.started == math.inf for each in queued
@@ -98,10 +98,10 @@ def _people_figures(report):
     given = {call for call, *_ in results_given(report)}
     settled = {call: each["outcome"] for call, each in resolutions(report).items() if call in given}
     return {
-        **_by_front("calls edited", [turn for turn, _ in edits]),
+        **_by_api("calls edited", [turn for turn, _ in edits]),
         "edits that won against another": sum(rivals[each["interrupt_id"]] > 1 for _, each in edits),
         "edits made while their turn ran": sum(each.get("turn_was") == "running" for _, each in edits),
-        **_by_front(
+        **_by_api(
             "calls settled by hand",
             [turn for turn in report["turns"] for each in turn["resolutions"] if each["call"] in settled],
         ),
@@ -175,9 +175,9 @@ def too_little(report):
     needed += ("contexts shown to the model", "failed turns remembered", "progress events")
     needed += ("HTTP streams resumed after a break", *_needed_figures(report))
     reasons += [f"there were no {name}" for name in needed if not counted[name]]
-    by_front = Counter(counted["turns by front"])
-    for front in (each for each in FRONTS if by_front[each] < by_front.total() / 3):
-        reasons.append(f"fewer than a third of the clients' turns went over {front}")
+    by_api = Counter(counted["turns by API"])
+    for api in (each for each in APIS if by_api[each] < by_api.total() / 3):
+        reasons.append(f"fewer than a third of the clients' turns went over {api}")
     for kind in (each for each in BAD_PLANS if each in counted["faults by kind"]):
         if kind not in counted["innocent turns beside a bad one"]:
             reasons.append(f"no innocent turn ran beside one of the kind {kind}")

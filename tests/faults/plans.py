@@ -14,7 +14,7 @@ FORBIDDEN, BLOCKED, HELD = "forbidden-word", "blocked-word", "held-word"
 # An App, a plain Agent, and a function.
 APPS = ("bank", "plain", "flow")
 # How clients reach the engines.
-FRONTS = ("grpc", "http")
+APIS = ("grpc", "http")
 # The plain agents' model, whose reasoning they keep.
 THINKER = "thinker"
 # The plain agents' one step.

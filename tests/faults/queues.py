@@ -21,7 +21,7 @@ class Style(NamedTuple):
 
 
 def styles_of(app):
-    """They come in turn, so that a short run has each."""
+    """The styles of an app's queues. They are used in rotation, so that a short run has each."""
     running, waiting = ("busy-approval", "questions") if app == "flow" else ("late-failure", "approval")
     return itertools.cycle(
         [
@@ -34,7 +34,7 @@ def styles_of(app):
 
 
 def kinds_to_queue(app):
-    """The others need the policies that were in force when they were sent, or have to be retried."""
+    """The kinds that can be queued. The others need a retry, or the policies of when they were sent."""
     return [kind for kind in kinds_of(app) if kind not in (*SCREENED, UNKNOWN)]
 
 

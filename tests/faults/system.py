@@ -183,9 +183,9 @@ class System(Cluster):
         for name, text in logs.items():
             (self.folder / f"{name.replace(' ', '-')}.log").write_text(text)
 
-    def client(self, holder, app="", front="grpc"):
+    def client(self, holder, app="", api="grpc"):
         token, authority = self._tokens[holder], self.tls["tls_ca"]
-        if front == "http":
+        if api == "http":
             trust = ssl.create_default_context(cafile=authority)
             return HttpClient(self._public["http_listen"], app, token, trust, _RETRY_SECONDS)
         target = self.target(self._public["listen"])

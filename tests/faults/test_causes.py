@@ -37,7 +37,7 @@ def causes(faults=(), ledger=(), engines=2):
         ([fault("one-way", "engine 0", 11, 16), fault("freeze", "engine 1", 12, 17)], 2, True),
         ([fault("one-way", "engine 0", 11, 16), fault("freeze", "engine 1", 15.5, 20)], 2, False),
         ([fault("one-way", "engine 0", 11, 16), fault("cut", "engine 1", 12, 17)], 2, False),
-        # An engine without its store lets no claim lapse.
+        # An engine without its store lets no claim expire.
         ([fault("partition", "engine 0", 11, 16), fault("one-way-to-store", "engine 1", 11, 16)], 2, False),
         ([fault("one-way", "toolpod 0", 2, 7, POD)], 2, False),
     ],

@@ -1,4 +1,4 @@
-"""A short run on each store, and for each checker a spoiled copy of a run's report that it must refuse."""
+"""A short run on each store, and for each checker a corrupted copy of a run's report that it must reject."""
 
 import pickle
 
@@ -6,10 +6,10 @@ import pytest
 
 from tests.faults import checkers, driver
 from tests.faults.checkers import ticks
+from tests.faults.corruptions import CORRUPTIONS
+from tests.faults.corruptions.editing import retry_and_repeat_an_event
 from tests.faults.figures import too_little
-from tests.faults.plans import FRONTS
-from tests.faults.spoilers import SPOILERS
-from tests.faults.spoilers.editing import retry_and_repeat_an_event
+from tests.faults.plans import APIS
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -49,9 +49,9 @@ def test_a_wait_that_a_retry_reopens_has_an_event_for_each_outcome(sqlite_run, r
     assert checkers.violations(report) == checkers.violations(sqlite_run)
 
 
-@pytest.mark.parametrize(("spoil", "checker", "words"), SPOILERS)
-def test_a_checker_fails_when(report, spoil, checker, words):
-    spoil(report)
+@pytest.mark.parametrize(("corrupt", "checker", "words"), CORRUPTIONS)
+def test_a_checker_rejects_a_report_that_breaks_its_guarantee(report, corrupt, checker, words):
+    corrupt(report)
 
     assert words in "\n".join(checkers.CHECKERS[checker](report))
 
@@ -66,12 +66,12 @@ def test_a_run_with_too_little_traffic_fails(sqlite_run):
 
 def test_a_run_with_too_few_turns_over_http_fails(sqlite_run):
     def is_needed(turn):
-        """Each front has to have some queues, edits and resolutions."""
+        """Each API has to have some queues, edits and resolutions."""
         has_edits = any("args" in each["answer"] for each in turn["answers"])
         return has_edits or turn["acknowledgements"] or turn["resolutions"]
 
     turns = [
-        each | {"front": "grpc"} if each["front"] == "http" and not is_needed(each) else each
+        each | {"api": "grpc"} if each["api"] == "http" and not is_needed(each) else each
         for each in sqlite_run["turns"]
     ]
 
@@ -107,14 +107,14 @@ def test_a_run_whose_messages_never_waited_in_a_queue_fails(report):
         for reply in turn["acknowledgements"]:
             reply["queued"] = False
 
-    on_each_front = (
+    on_each_api = (
         "messages queued behind a running turn",
         "messages queued behind a waiting turn",
         "repeats of messages queued",
         "turns interrupted",
     )
     assert too_little(report) == [
-        *(f"there were no {name} over {front}" for name in on_each_front for front in FRONTS),
+        *(f"there were no {name} over {api}" for name in on_each_api for api in APIS),
         "there were no messages that raced for a place in a queue",
         "there were no messages cancelled in a queue",
         "there were no messages in a queue when an engine or the store was struck",
@@ -128,10 +128,10 @@ def test_a_run_with_no_edit_and_no_resolution_fails(report):
             each["answer"].pop("args", None)
 
     assert too_little(report) == [
-        *(f"there were no calls edited over {front}" for front in FRONTS),
+        *(f"there were no calls edited over {api}" for api in APIS),
         "there were no edits that won against another",
         "there were no edits made while their turn ran",
-        *(f"there were no calls settled by hand over {front}" for front in FRONTS),
+        *(f"there were no calls settled by hand over {api}" for api in APIS),
         "there were no calls settled with an output",
         "there were no calls settled with an error",
     ]
@@ -147,4 +147,4 @@ def test_a_run_with_no_ticks_fails(sqlite_run):
 
 
 def test_every_checker_has_a_test_in_which_it_fails():
-    assert {each.values[1] for each in SPOILERS} == checkers.CHECKERS.keys()
+    assert {each.values[1] for each in CORRUPTIONS} == checkers.CHECKERS.keys()

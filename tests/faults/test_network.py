@@ -1,4 +1,4 @@
-"""A one-way cut that passed or held both directions would go unnoticed in a run."""
+"""The proxy's one-way cut. A run would not notice if it passed or held both directions."""
 
 import socket
 

@@ -13,9 +13,9 @@ from typing import NamedTuple
 from tests.faults import queues
 from tests.faults.checkers import ticks
 from tests.faults.plans import (
+    APIS,
     APPS,
     BYSTANDER,
-    FRONTS,
     STOP,
     TICK,
     kinds_of,
@@ -42,7 +42,7 @@ class Screening:
         return self._on
 
     def flip(self):
-        """Only between faults, since a stalled engine could apply a request long after it was sent."""
+        """Switch the policies. Call it between faults, since a stalled engine could apply it much later."""
         with self._changed:
             was_on, self._on = self._on, False
             self._changed.wait_for(lambda: not self._starting)
@@ -63,10 +63,10 @@ class Screening:
 
 
 class _User(NamedTuple):
-    """One client, and the operator who retries its turns over the same front and reads the ledger."""
+    """One client, and the operator who retries its turns over the same API and reads the ledger."""
 
     app: str
-    front: str
+    api: str
     client: object
     operator: object
     ledger: Path
@@ -74,33 +74,33 @@ class _User(NamedTuple):
 
 class Traffic:
     def __init__(self, system, seed, counts):
-        """`counts` says how many clients each app has on each front. One more on each sends queues."""
+        """`counts` says how many clients each app has on each API. One more on each sends queues."""
         self.turns = []
         self._stopping, self._folder = threading.Event(), system.folder
         self._apps_without_a_bad_turn = deque(random.Random(f"{seed} apps").sample(APPS, len(APPS)))
         self._open_gate = system.open_gate
         self._numbers = itertools.count()
-        operators = {front: system.client("operator", front=front) for front in FRONTS}
+        operators = {api: system.client("operator", api=api) for api in APIS}
         self._operator = operators["grpc"]
         self._users, self._threads = [], []
 
-        def add_user(app, front, run, *arguments):
-            client, chance = system.client("backend", app, front), random.Random(f"{seed} {len(self._users)}")
-            self._users.append(user := _User(app, front, client, operators[front], self._folder / "ledger"))
+        def add_user(app, api, run, *arguments):
+            client, chance = system.client("backend", app, api), random.Random(f"{seed} {len(self._users)}")
+            self._users.append(user := _User(app, api, client, operators[api], self._folder / "ledger"))
             self._threads.append(threading.Thread(target=run, args=[user, chance, *arguments], daemon=True))
 
         for app, count in counts.items():
-            decks = _first_decks(app, count * len(FRONTS), random.Random(f"{seed} {app}"))
-            for front, deck in zip(FRONTS * count, decks, strict=True):
-                add_user(app, front, self._run, deck)
-            for front in FRONTS:
-                add_user(app, front, self._run_queues)
+            decks = _first_decks(app, count * len(APIS), random.Random(f"{seed} {app}"))
+            for api, deck in zip(APIS * count, decks, strict=True):
+                add_user(app, api, self._run, deck)
+            for api in APIS:
+                add_user(app, api, self._run_queues)
         self.screening = Screening(self._operator)
         for thread in self._threads:
             thread.start()
 
     def stop(self, seconds):
-        """Begin no more turns, and give those in hand this long to end."""
+        """Begin no more turns, and give the open ones this long to end."""
         self._stopping.set()
         (self._folder / STOP).touch()
         deadline = time.monotonic() + seconds
@@ -165,7 +165,7 @@ class Traffic:
                 postponed.append(kind)
 
     def _run_queues(self, user, chance):
-        """Each queue has a session of its own, and its later messages come over either front."""
+        """Each queue has a session of its own, and its later messages come over either API."""
         users, kinds = [each for each in self._users if each.app == user.app], queues.kinds_to_queue(user.app)
         for style in queues.styles_of(user.app):
             if self._stopping.is_set():

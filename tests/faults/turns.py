@@ -1,4 +1,4 @@
-"""One turn as its client runs it, over either front, with a record of all that the client sees."""
+"""One turn as its client runs it, over either API, with a record of all that the client sees."""
 
 import contextlib
 import random
@@ -32,7 +32,7 @@ class Turn:
         self._cursor, self._ledger = "", user.ledger
         self.record = {
             "app": user.app,
-            "front": user.front,
+            "api": user.api,
             "name": name,
             "kind": kind,
             "session_id": session,
@@ -44,7 +44,7 @@ class Turn:
         self.record |= {"resolutions": [], "settled": []}
 
     def begin(self, screening):
-        """False for a kind that cannot run now."""
+        """Begin the turn. Return False for a kind that cannot run now."""
         if self.record["kind"] in SCREENED:
             with screening.held() as on:
                 if on:
@@ -165,7 +165,7 @@ class Turn:
         return self._client.watch(self.record["execution_id"], cursor=self._cursor)
 
     def _read_again(self):
-        """From one of its cursors, now that it is over."""
+        """Read the stream of the ended turn again, from one of its cursors."""
         events = self.record["events"]
         seen = events[: self._chance.randrange(len(events))]
         cursor = seen[-1]["cursor"] if seen else ""
@@ -175,7 +175,7 @@ class Turn:
         return seen
 
     def _answer(self, turn):
-        """All at once or one by one, and at times with two answers racing. Gives the rest of the stream."""
+        """Answer the waits together or singly, at times with two answers racing. Return the stream's rest."""
         choices = [(wait, self._racers(wait, self._chance)) for wait in turn.interrupts]
         if self._chance.random() < 0.5:
             self._resume([self._sending(wait, racers[0]) for wait, racers in choices])

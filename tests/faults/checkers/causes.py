@@ -58,7 +58,7 @@ class Causes:
         )
 
     def pod_was_lost(self, run, by):
-        """Under the run, or while its result could still have been on its way."""
+        """Whether the run's pod was lost while it ran, or while its result could have been on its way."""
         claimed, reported = self._claimed(run), min(by, self._reported(run))
         return any(
             loss.began < reported and (claimed if loss.wakes else run["at"]) < loss.ended
@@ -148,7 +148,7 @@ class Causes:
 def _cut_off_from_every_engine(faults, engines):
     """The times in which one engine had its store and heard no pod, and no other engine took reports.
 
-    A claim lapses a lease after its last renewal, and a pod needs a moment to connect again. So half a lease
+    A claim expires a lease after its last renewal, and a pod needs a moment to connect again. So half a lease
     is enough.
     """
     deaf = grouped((each for each in faults if each["fault"] in _DEAF), lambda each: each["victim"])

@@ -35,7 +35,7 @@ def neighbours(report):
                 if one["kind"] not in BAD_PLANS and other["kind"] in BAD_PLANS:
                     found[one["name"]].add(other["kind"])
             # A tick's turn is read after the run, so its record has no true end.
-            running += [turn] if turn["front"] else []
+            running += [turn] if turn["api"] else []
     return dict(found)
 
 

@@ -27,7 +27,7 @@ def with_executions(report):
 
 
 def ended_at(report, execution):
-    """By the ledgers' clock. It is infinite for a turn that is open."""
+    """When a turn ended, by the ledgers' clock. It is infinite for a turn that is open."""
     if execution["status"] not in ENDED:
         return math.inf
     return datetime.fromisoformat(execution["updated_at"]).timestamp() - report["clock_offset"]

@@ -40,7 +40,7 @@ class Call:
 
 
 def calls(report):
-    """In the order in which they began."""
+    """A workflow's calls, in the order in which they began."""
     found = {}
     for note in sorted(report["notes"], key=lambda each: each["at"]):
         call = found.setdefault(note["call"], Call(note))

@@ -3,45 +3,45 @@
 from datetime import UTC, datetime
 
 from tests.faults.checkers import ticks, waits
-from tests.faults.plans import TIMED_OUT
-from tests.faults.spoilers.editing import (
+from tests.faults.corruptions.editing import (
     a_progress_event,
     a_turn,
     calls_of,
+    caught_by,
     give,
     lose_pod_of,
     retry_and_repeat_an_event,
     signals_taken,
-    spoils,
 )
+from tests.faults.plans import TIMED_OUT
 
 
-@spoils("durable", "the workflow was given 'another'")
+@caught_by("durable", "the workflow was given 'another'")
 def a_steps_result_comes_from_no_run(report):
     give(calls_of(report, "sleeps")[1]["beside"], "another")
 
 
-@spoils("durable", "were given different outcomes")
+@caught_by("durable", "were given different outcomes")
 def a_replay_is_given_another_signal(report):
     report["notes"].append(signals_taken(report)[1]["a0"].ends[0] | {"value": "b0"})
 
 
-@spoils("durable", "is not in its turn's output")
+@caught_by("durable", "is not in its turn's output")
 def a_workflows_output_lacks_a_result(report):
     report["executions"][a_turn(report, "fan-out")["execution_id"]]["output"].pop()
 
 
-@spoils("durable", "was acknowledged, and the workflow was given 'timed out'")
+@caught_by("durable", "was acknowledged, and the workflow was given 'timed out'")
 def a_question_times_out_though_it_was_answered(report):
     give(calls_of(report, "questions")[1]["patient"], TIMED_OUT)
 
 
-@spoils("atomic", "each whole")
+@caught_by("atomic", "each whole")
 def a_workflow_is_committed_twice(report):
     report["histories"][a_turn(report, "sleeps")["session_id"]] *= 2
 
 
-@spoils("no-repeat", "after its result had been recorded")
+@caught_by("no-repeat", "after its result had been recorded")
 def a_workflows_step_runs_again_after_a_timer(report):
     call = calls_of(report, "sleeps")[1]["beside"].name
     run = [each for each in report["ledger"] if (each["call"], each["event"]) == (call, "began")][-1]
@@ -49,7 +49,7 @@ def a_workflows_step_runs_again_after_a_timer(report):
     lose_pod_of(report, run)
 
 
-@spoils("no-repeat", "has two recorded responses")
+@caught_by("no-repeat", "has two recorded responses")
 def a_replayed_run_gives_another_response(report):
     run = calls_of(report, "fan-out")[1]["a"]
     last = next(each for each in report["asked"] if each["text"] == run.value)
@@ -57,17 +57,17 @@ def a_replayed_run_gives_another_response(report):
     report["notes"].append(run.ends[0] | {"value": "<#again >"})
 
 
-@spoils("no-repeat", "got the progress event given")
+@caught_by("no-repeat", "got the progress event given")
 def a_retry_repeats_the_event_of_a_wait_that_it_did_not_reopen(report):
     retry_and_repeat_an_event(report, 1, after_a_timeout=False)
 
 
-@spoils("no-repeat", "got the progress event given")
+@caught_by("no-repeat", "got the progress event given")
 def a_reopened_wait_has_more_events_than_outcomes(report):
     retry_and_repeat_an_event(report, 2, after_a_timeout=True)
 
 
-@spoils("gapless", "a reader of")
+@caught_by("gapless", "a reader of")
 def a_delta_of_a_workflows_run_is_missed(report):
     turn = a_turn(report, "fan-out")
     activities = report["executions"][turn["execution_id"]]["activities"]
@@ -78,83 +78,83 @@ def a_delta_of_a_workflows_run_is_missed(report):
     turn["events"].remove(texts[-1])
 
 
-@spoils("gapless", "the workflow's progress events")
+@caught_by("gapless", "the workflow's progress events")
 def a_workflows_progress_is_missed(report):
     events, event = a_progress_event(report, "given")
     events.remove(event)
 
 
-@spoils("signals", "was acknowledged, and never taken")
+@caught_by("signals", "was acknowledged, and never taken")
 def a_signal_is_lost(report):
     lost = signals_taken(report)[1]["b2"].name
     report["notes"] = [each for each in report["notes"] if each["call"] != lost]
 
 
-@spoils("signals", "took the signal a0 twice")
+@caught_by("signals", "took the signal a0 twice")
 def a_signal_that_is_sent_again_counts_again(report):
     give(signals_taken(report)[1]["a1"], "a0")
 
 
-@spoils("signals", "took the signal a1 ahead of a0")
+@caught_by("signals", "took the signal a1 ahead of a0")
 def two_signals_of_one_sender_change_places(report):
     _, taken = signals_taken(report)
     give(taken["a0"], "a1")
     give(taken["a1"], "a0")
 
 
-@spoils("signals", "which nobody sent")
+@caught_by("signals", "which nobody sent")
 def a_signal_reaches_the_wrong_turn(report):
     signals_taken(report)[0]["signals"].pop()
 
 
-@spoils("signals", "had been acknowledged in time")
+@caught_by("signals", "had been acknowledged in time")
 def a_wait_times_out_past_a_signal(report):
     wait = signals_taken(report)[1]["a0"]
     wait.began["seconds"] = 1000
     give(wait, TIMED_OUT)
 
 
-@spoils("timers", "s early")
+@caught_by("timers", "s early")
 def a_timer_fires_early(report):
     timer = calls_of(report, "sleeps")[1]["alone"]
     timer.ends[0]["at"] = timer.began["at"] + timer.seconds - 0.02
 
 
-@spoils("timers", "s early")
+@caught_by("timers", "s early")
 def a_wait_times_out_early(report):
     wait = next(each for each in waits.calls(report) if each.timed_out)
     wait.began["seconds"] = 1000
 
 
-@spoils("timers", "fired 2 times")
+@caught_by("timers", "fired 2 times")
 def a_timer_fires_again_on_replay(report):
     fired = calls_of(report, "sleeps")[1]["alone"].ends[0]
     report["notes"].append(fired | {"now": fired["now"] + 1.5, "at": fired["at"] + 1.5})
 
 
-@spoils("timers", "never fired")
+@caught_by("timers", "never fired")
 def a_sleeping_turn_is_never_woken(report):
     execution = report["executions"][a_turn(report, "sleeps")["execution_id"]]
     execution.update(status="suspended", waiting_for=[{"kind": "timer", "until": execution["updated_at"]}])
 
 
-@spoils("ticks", "began 2 turns")
+@caught_by("ticks", "began 2 turns")
 def two_engines_run_one_tick(report):
     report["executions"]["other"] = ticks.scheduled(report)[0].execution
 
 
-@spoils("ticks", "s early")
+@caught_by("ticks", "s early")
 def a_tick_is_early(report):
     first = ticks.scheduled(report)[0]
     first.execution["created_at"] = datetime.fromtimestamp(first.time - 0.02, UTC).isoformat()
 
 
-@spoils("ticks", "s early")
+@caught_by("ticks", "s early")
 def a_ticks_code_runs_early_whatever_the_store_says(report):
     calls_of(report, "tick")[1]["before"].began["at"] = 0
 
 
-@spoils("ticks", "is not in the schedule")
+@caught_by("ticks", "is not in the schedule")
 def a_tick_comes_between_two_others(report):
     first = ticks.scheduled(report)[0]
     stamp = first.execution["session_id"].split("_")[2]
@@ -162,17 +162,17 @@ def a_tick_comes_between_two_others(report):
     first.execution["session_id"] = first.execution["session_id"].replace(stamp, between)
 
 
-@spoils("ticks", "while the turn of")
+@caught_by("ticks", "while the turn of")
 def a_tick_overlaps_the_one_before(report):
     first, second, *_ = ticks.scheduled(report)
     first.execution["updated_at"] = second.execution["updated_at"]
 
 
-@spoils("ticks", "while the turn of")
+@caught_by("ticks", "while the turn of")
 def a_tick_follows_one_that_is_still_suspended(report):
     ticks.scheduled(report)[0].execution["status"] = "suspended"
 
 
-@spoils("ticks", "once the faults had stopped")
+@caught_by("ticks", "once the faults had stopped")
 def the_schedule_stops(report):
     del report["executions"][ticks.scheduled(report)[-1].execution["execution_id"]]

@@ -1,7 +1,7 @@
 """Reports in which a bad turn harmed others, or did not end as it should."""
 
+from tests.faults.corruptions.editing import caught_by
 from tests.faults.plans import BYSTANDER, MAX_CONVERSATION_BYTES, turn_of
-from tests.faults.spoilers.editing import spoils
 
 _SEGFAULT = "The process that ran tool {!r} was ended by signal 11 (Segmentation fault)."
 
@@ -39,27 +39,27 @@ def _fail(turn, code, error):
     turn["results"][-1].update(status="error", error_code=code, error=error)
 
 
-@spoils("isolated", "failed with unavailable: Blamed.")
+@caught_by("isolated", "failed with unavailable: Blamed.")
 def an_innocent_turn_is_blamed_for_a_killed_runtime(report):
     _fail(_bystander(report, "kill-runtime"), "unavailable", "Blamed.")
 
 
-@spoils("isolated", "failed with outcome_unknown: Held up.")
+@caught_by("isolated", "failed with outcome_unknown: Held up.")
 def a_call_is_lost_under_a_held_gil(report):
     _fail(_bystander(report, "hold-gil"), "outcome_unknown", "Held up.")
 
 
-@spoils("isolated", "/added ran again beside a bad turn")
+@caught_by("isolated", "/added ran again beside a bad turn")
 def a_call_runs_again_under_a_held_gil(report):
     _add_runs(report, _bystander(report, "hold-gil"), "lookup", "one", "another")
 
 
-@spoils("isolated", "never ended")
+@caught_by("isolated", "never ended")
 def a_pod_with_hung_tools_serves_no_more(report):
     del _bystander(report, "hang")["ended"]
 
 
-@spoils("isolated", "The process that ran tool 'charge'")
+@caught_by("isolated", "The process that ran tool 'charge'")
 def a_segfault_fails_a_call_in_another_worker(report):
     turn = _bystander(report, "segfault")
     _crashed_worker(report, turn)
@@ -67,54 +67,54 @@ def a_segfault_fails_a_call_in_another_worker(report):
     _fail(turn, "outcome_unknown", _SEGFAULT.format("charge"))
 
 
-@spoils("isolated", "The process that ran tool 'lookup'")
+@caught_by("isolated", "The process that ran tool 'lookup'")
 def a_segfault_fails_a_call_that_may_run_again(report):
     turn = _bystander(report, "segfault")
     _add_runs(report, turn, "lookup", _crashed_worker(report, turn))
     _fail(turn, "outcome_unknown", _SEGFAULT.format("lookup"))
 
 
-@spoils("isolated", "/added ran again after a segfault, in a worker with other calls")
+@caught_by("isolated", "/added ran again after a segfault, in a worker with other calls")
 def a_call_meets_a_segfault_twice(report):
     turn = _bystander(report, "segfault")
     _add_runs(report, turn, "lookup", _crashed_worker(report, turn), "shared")
     _add_runs(report, _bad_turn(report, "segfault")[0], "segfault", "shared")
 
 
-@spoils("isolated", "/added ran again after a second segfault")
+@caught_by("isolated", "/added ran again after a second segfault")
 def a_tool_that_segfaults_runs_a_third_time(report):
     _add_runs(report, _bad_turn(report, "segfault")[0], "segfault", "first", "second", "third")
 
 
-@spoils("isolated", "ended as outcome_unknown, and not as completed")
+@caught_by("isolated", "ended as outcome_unknown, and not as completed")
 def a_tool_that_forks_is_lost(report):
     _bad_turn(report, "fork")[1].update(status="error", error_code="outcome_unknown")
 
 
-@spoils("isolated", "ended as unavailable, and not as too_large")
+@caught_by("isolated", "ended as unavailable, and not as too_large")
 def a_flood_of_results_ends_for_another_reason(report):
     _bad_turn(report, "flood")[1]["error_code"] = "unavailable"
 
 
-@spoils("isolated", "far past the conversation's limit")
+@caught_by("isolated", "far past the conversation's limit")
 def a_flood_of_results_is_stored_whole(report):
     for activity in _bad_turn(report, "flood")[1]["activities"]:
         activity["size"] = 10 * MAX_CONVERSATION_BYTES
 
 
-@spoils("isolated", "struck a runtime")
+@caught_by("isolated", "struck a runtime")
 def a_poison_turn_kills_runtimes_again_and_again(report):
     report["faults"].clear()
     report["poisonings"] *= 7
 
 
-@spoils("isolated", "struck a runtime 0 times")
+@caught_by("isolated", "struck a runtime 0 times")
 def a_poison_turn_fails_before_it_strikes(report):
     report["faults"].clear()
     report["poisonings"].clear()
 
 
-@spoils("durable", "the model was given 'It timed out")
+@caught_by("durable", "the model was given 'It timed out")
 def an_innocent_call_is_said_to_have_timed_out(report):
     name = _bystander(report, "hang")["name"]
     asked = next(each for each in report["asked"] if turn_of(each["name"]) == name)

@@ -1,16 +1,18 @@
-"""Finds and changes the parts of a report, and keeps the list of spoilers."""
+"""Finds and changes the parts of a report, and keeps the list of corruptions."""
 
 import pytest
 
 from tests.faults.checkers import waits
 from tests.faults.plans import TIMED_OUT
 
-SPOILERS = []
+CORRUPTIONS = []
 
 
-def spoils(checker, words):
-    def register(spoil):
-        SPOILERS.append(pytest.param(spoil, checker, words, id=spoil.__name__))
+def caught_by(checker, words):
+    """Register a corruption that this checker must report with these words."""
+
+    def register(corrupt):
+        CORRUPTIONS.append(pytest.param(corrupt, checker, words, id=corrupt.__name__))
 
     return register
 

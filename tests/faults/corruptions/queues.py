@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from tests.faults.checkers import queues
 from tests.faults.checkers.reports import grouped, messages_of
-from tests.faults.spoilers.editing import spoils
+from tests.faults.corruptions.editing import caught_by
 
 
 def _sessions(report):
@@ -41,65 +41,65 @@ def _end(report, span, at, status):
     span.turn.pop("cancelled", None)
 
 
-@spoils("ordered", "is lost")
+@caught_by("ordered", "is lost")
 def a_queued_message_is_lost(report):
     del report["executions"][_two_in_a_queue(report)[0].turn["execution_id"]]
 
 
-@spoils("ordered", "is still pending")
+@caught_by("ordered", "is still pending")
 def a_queued_message_is_never_given_its_session(report):
     _two_in_a_queue(report)[1].execution["status"] = "pending"
 
 
-@spoils("ordered", "nobody had asked for that")
+@caught_by("ordered", "nobody had asked for that")
 def a_queued_message_is_dropped(report):
     last = _two_in_a_queue(report)[1]
     _end(report, last, last.ended + 1000, "cancelled")
 
 
-@spoils("ordered", "became 2 turns")
+@caught_by("ordered", "became 2 turns")
 def a_repeat_is_queued_as_a_new_message(report):
     replies = _two_in_a_queue(report)[0].turn["acknowledgements"]
     replies.append(replies[0] | {"execution_id": "other"})
 
 
-@spoils("ordered", "became 2 turns")
+@caught_by("ordered", "became 2 turns")
 def a_try_whose_reply_was_lost_is_queued_too(report):
     report["executions"]["other"] = _two_in_a_queue(report)[0].execution
 
 
-@spoils("ordered", "is in its conversation 0 times")
+@caught_by("ordered", "is in its conversation 0 times")
 def a_queued_message_completes_and_is_not_in_the_conversation(report):
     turn = _two_in_a_queue(report)[0].turn
     for message in messages_of(report, turn):
         message["content"] = ""
 
 
-@spoils("ordered", "though that was acknowledged first")
+@caught_by("ordered", "though that was acknowledged first")
 def two_queued_messages_change_places(report):
     first, second = (each.turn for each in _two_in_a_queue(report))
     for name in ("began", "acknowledgements"):
         first[name], second[name] = second[name], first[name]
 
 
-@spoils("ordered", "ran beside")
+@caught_by("ordered", "ran beside")
 def two_turns_of_a_session_run_at_once(report):
     first, second = _two_in_a_queue(report)
     report["asked"].append({"name": second.turn["name"], "at": first.ended - 0.02})
 
 
-@spoils("ordered", "cancelled nothing")
+@caught_by("ordered", "cancelled nothing")
 def an_interrupt_only_joins_the_queue(report):
     _an_interrupt(report)[1].execution["status"] = "completed"
 
 
-@spoils("ordered", "nobody had asked for that")
+@caught_by("ordered", "nobody had asked for that")
 def an_interrupt_empties_the_queue(report):
     _, cancelled, left = _an_interrupt(report)
     _end(report, left, cancelled.ended, "cancelled")
 
 
-@spoils("ordered", "which was not the open turn")
+@caught_by("ordered", "which was not the open turn")
 def an_interrupt_cancels_a_message_in_the_queue(report):
     _, cancelled, left = _an_interrupt(report)
     cancelled.turn["acknowledgements"][0]["at"] = left.turn["began"] - 1
