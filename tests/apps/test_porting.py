@@ -8,10 +8,10 @@ import pytest
 from agentengine._internal.config.manifest import load_manifest
 from agentengine._internal.errors import SetupError
 from agentengine_cli.checks.secrets import secret_warnings
-from agentengine_cli.local.services import LocalServices
 from agentengine_testing import Call, ScriptedProvider
 from tests.apps.turns import answer
 from tests.cli.commands import REPOSITORY, clean_environment
+from tests.support.forking import ForkedServices
 from tests.support.manual import code_blocks
 from tests.support.stack import approve_all
 
@@ -168,7 +168,7 @@ def test_an_app_written_for_atlas_agent_engine_runs_unchanged(tmp_path):
     with ScriptedProvider() as provider:
         write_atlas_app(tmp_path, provider.base_url)
         provider.script(Call("refund", {"amount": 9}), "Refunded.")
-        with LocalServices(tmp_path, environ=environ) as services:
+        with ForkedServices(tmp_path, environ=environ) as services:
             route = f"{services.http_url}/api/v1/projects/any/workspaces/rentals/invoke"
 
             def post(**body):

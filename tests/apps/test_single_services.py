@@ -13,9 +13,9 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from agentengine._internal.config.placeholders import placeholder
 from agentengine._internal.errors import SetupError
-from agentengine_cli.local.services import LocalServices
 from agentengine_testing import Call, ScriptedProvider
 from tests.apps.turns import answer, failure
+from tests.support.forking import ForkedServices
 from tests.support.stack import outputs, until
 
 MAIN = """
@@ -60,7 +60,7 @@ class Depot(contextlib.ExitStack):
         self.folder = folder
         self.provider = self.enter_context(ScriptedProvider())
         # It supplies the addresses and the engine. The other two get only the environment given here.
-        self.services = LocalServices(folder)
+        self.services = ForkedServices(folder)
         self.callback(self.services.close)
         self.http = self.enter_context(
             httpx2.Client(base_url=self.services.http_url, timeout=90, trust_env=False)
@@ -124,7 +124,7 @@ def test_services_start_in_any_order_and_the_runtime_learns_its_variables_from_t
 def test_a_pod_that_cannot_import_the_app_does_not_print_its_secrets(tmp_path):
     (tmp_path / "main.py").write_text("import os\nint(os.environ['DEPOT_KEY'])")
     (tmp_path / "agent.yaml").write_text("entrypoint: main:app")
-    services = LocalServices(tmp_path, environ=os.environ | {"DEPOT_KEY": KEY})
+    services = ForkedServices(tmp_path, environ=os.environ | {"DEPOT_KEY": KEY})
     with contextlib.closing(services), pytest.raises(SetupError, match=r"'\[redacted\]' \(main.py, line 2\)"):
         services.start("toolpod")
         services.wait_ready()

@@ -24,6 +24,7 @@ REPOSITORY = Path(__file__).parents[2]
 FREE_PORTS = ("--listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0")
 # The line of `dev up` that gives the engine's address.
 READY = r"Ready: gRPC on (\S+),"
+_FORKABLE_MODULES = ("agentengine_cli", "pytest", "scripts.demo")
 
 
 def clean_environment(**more):
@@ -45,7 +46,7 @@ def _forkable(program, arguments, environ):
         return None
     if program == AGENTENGINE:
         return ["agentengine_cli", *arguments]
-    if program == sys.executable and arguments[:2] in (("-m", "agentengine_cli"), ("-m", "pytest")):
+    if program == sys.executable and arguments[:2] in [("-m", name) for name in _FORKABLE_MODULES]:
         return arguments[1:]
     return None
 

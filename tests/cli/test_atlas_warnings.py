@@ -5,7 +5,9 @@ import pytest
 from agentengine_cli.checks.requirements import ADAPTER, requirement_warnings
 from agentengine_cli.checks.secrets import secret_warnings
 from agentengine_testing import ScriptedProvider
-from tests.cli.commands import FREE_PORTS, REPOSITORY, Terminal, clean_environment, run
+from tests.cli.commands import FREE_PORTS, READY, REPOSITORY, Terminal, clean_environment, run
+from tests.kit.authors import write_files
+from tests.support.forking import fork_children
 from tests.support.manual import manual_page
 
 MAIN = """
@@ -40,25 +42,19 @@ def shell(monkeypatch):
     return environ
 
 
-def write(folder, files):
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-
-
 def write_app(folder, model="own()", before="", manifest="", dotenv=""):
     main = MAIN.format(model=model, before=before)
     dotenv = f"LLM_API_KEY=own-key\n{dotenv}"
-    write(folder, {"main.py": main, "agent.yaml": f"entrypoint: main:app\n{manifest}", ".env": dotenv})
+    write_files(folder, {"main.py": main, "agent.yaml": f"entrypoint: main:app\n{manifest}", ".env": dotenv})
 
 
 def test_validate_and_dev_up_name_the_database_and_the_adapter_and_not_openais_key(tmp_path):
     with ScriptedProvider() as provider:
         write_app(tmp_path, dotenv=f"LLM_BASE_URL={provider.base_url}\nMONGODB_URI=\n")
-        write(tmp_path, {"pyproject.toml": f'[project]\ndependencies = ["{ADAPTER}>=0.11"]'})
+        write_files(tmp_path, {"pyproject.toml": f'[project]\ndependencies = ["{ADAPTER}>=0.11"]'})
         validated = run("agent", "validate", cwd=tmp_path)
         with Terminal("dev", "up", *FREE_PORTS, cwd=tmp_path) as dev:
-            address = dev.expect(r"Ready: gRPC on (\S+),")[1]
+            address = dev.expect(READY)[1]
             provider.script("Hello.")
             assert run("invoke", "Hi", "--address", address).stdout == "Hello.\n"
     assert provider.requests[0].headers["authorization"] == "Bearer own-key"
@@ -84,7 +80,8 @@ def test_validate_and_dev_up_name_the_database_and_the_adapter_and_not_openais_k
     ],
     ids=str,
 )
-def test_openais_key_is_asked_for_only_when_a_model_lacks_it(tmp_path, app, warned):
+def test_openais_key_is_asked_for_only_when_a_model_lacks_it(tmp_path, monkeypatch, app, warned):
+    fork_children(monkeypatch)
     write_app(tmp_path, **app)
     warning = f"OPENAI_API_KEY is not set. To use OpenAI's models, set it in {tmp_path}/.env."
     assert list(secret_warnings(tmp_path, needs_key=True)) == [warning] * warned
@@ -110,7 +107,7 @@ def test_a_key_in_the_shell_needs_a_grant_only_when_a_model_lacks_it(tmp_path, s
 )
 def test_a_database_address_with_no_value_is_traced_to_the_file_that_names_it(tmp_path, shell, name, text):
     write_app(tmp_path)
-    write(tmp_path, {name: text})
+    write_files(tmp_path, {name: text})
     [warning] = secret_warnings(tmp_path, needs_key=False)
     assert warning.startswith(f"{tmp_path / name} names MONGODB_URI, which has no value.")
     shell["MONGODB_URI"] = "mongodb://127.0.0.1"
@@ -119,7 +116,7 @@ def test_a_database_address_with_no_value_is_traced_to_the_file_that_names_it(tm
 
 def test_a_library_that_names_the_database_address_is_not_taken_for_the_app(tmp_path):
     write_app(tmp_path, dotenv="OLD_MONGODB_URI=")
-    write(tmp_path, dict.fromkeys([".venv/db.py", "env/lib/site-packages/db.py"], "MONGODB_URI"))
+    write_files(tmp_path, dict.fromkeys([".venv/db.py", "env/lib/site-packages/db.py"], "MONGODB_URI"))
     assert list(secret_warnings(tmp_path, needs_key=False)) == []
 
 
@@ -149,7 +146,7 @@ def test_a_library_that_names_the_database_address_is_not_taken_for_the_app(tmp_
     ],
 )
 def test_the_adapter_is_found_however_it_is_required(tmp_path, name, text):
-    write(tmp_path, {"requirements.txt": "-r deps/atlas.pip  # shared", name: text})
+    write_files(tmp_path, {"requirements.txt": "-r deps/atlas.pip  # shared", name: text})
     [warning] = requirement_warnings(tmp_path)
     assert warning.startswith(f"{tmp_path / name} requires {ADAPTER}, MongoDB's adapter.")
 
@@ -166,13 +163,15 @@ def test_a_mention_of_the_adapter_is_no_requirement(tmp_path):
         module = "agent_engine_sdk_openai_agents"
     """
     requirements = "\n".join([f"# {ADAPTER}", f"httpx  # via {ADAPTER}", *others])
-    write(tmp_path, {"pyproject.toml": pyproject, "requirements.txt": requirements})
+    write_files(tmp_path, {"pyproject.toml": pyproject, "requirements.txt": requirements})
     assert list(requirement_warnings(tmp_path)) == []
 
 
 def test_a_file_of_requirements_that_cannot_be_read_is_named_and_the_app_stays_valid(tmp_path):
     write_app(tmp_path)
-    write(tmp_path, {"pyproject.toml": "[project]\nname = ", "requirements.txt": ADAPTER.encode("utf-16")})
+    write_files(
+        tmp_path, {"pyproject.toml": "[project]\nname = ", "requirements.txt": ADAPTER.encode("utf-16")}
+    )
     result = run("agent", "validate", cwd=tmp_path)
     toml, text = result.stderr.splitlines()
     assert "pyproject.toml is not valid TOML" in toml

@@ -5,9 +5,7 @@ import pytest
 from agentengine.client import Client
 from agentengine_cli.commands.create import create_app
 from agentengine_testing import ScriptedProvider
-from tests.cli.commands import FREE_PORTS, Terminal, point_at, run
-
-READY = r"Ready: gRPC on (\S+),"
+from tests.cli.commands import FREE_PORTS, READY, Terminal, point_at, run
 
 pytestmark = pytest.mark.timeout(480)
 

@@ -1,11 +1,11 @@
 import re
 import sys
 
-from tests.cli.commands import REPOSITORY, run
+from tests.cli.commands import run
 
 
 def test_the_demo_survives_its_crashes_and_pays_once():
-    demo = run(REPOSITORY / "scripts/demo.py", program=sys.executable)
+    demo = run("-m", "scripts.demo", program=sys.executable)
     assert demo.returncode == 0, demo.stdout + demo.stderr
     assert demo.stdout.startswith("Using a scripted model.")
     assert "The turn ended after 2 attempts." in demo.stdout

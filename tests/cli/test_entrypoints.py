@@ -16,7 +16,7 @@ from agentengine_adapter.loader import LoadedApp
 from agentengine_adapter.workflow import Workflow
 from agentengine_cli.arguments.entrypoints import use_entrypoint
 from agentengine_testing import Call, ScriptedProvider
-from tests.cli.commands import FREE_PORTS, Terminal, point_at, run, the_error
+from tests.cli.commands import FREE_PORTS, READY, Terminal, point_at, run, the_error
 from tests.kit.authors import write_files
 
 SUPPORT = """
@@ -203,7 +203,7 @@ def test_dev_up_and_replay_need_no_file_and_the_app_is_named_after_its_folder(ap
         point_at(provider, app)
         provider.script(Call("transfer_to_accounts"), Call("reset_password", {"login": "ada"}), "Done.")
         with Terminal("dev", "up", "support.py:triage", *FREE_PORTS, cwd=app) as dev:
-            address = dev.expect(r"Ready: gRPC on (\S+),")[1]
+            address = dev.expect(READY)[1]
             with Client(address) as client:
                 turn = client.invoke("I am locked out.")
                 assert (turn.app, turn.status) == ("Mon café", "suspended")

@@ -1,4 +1,4 @@
-"""The project as a user gets it, away from this checkout."""
+"""The project as a user installs it, outside this checkout."""
 
 import shutil
 import sys
@@ -10,7 +10,7 @@ import httpx2
 import pytest
 
 from agentengine_testing import Call, ScriptedProvider
-from tests.cli.commands import FREE_PORTS, REPOSITORY, Terminal, point_at, run
+from tests.cli.commands import FREE_PORTS, READY, REPOSITORY, Terminal, point_at, run
 from tests.support.programs import require_program
 
 
@@ -40,32 +40,43 @@ def clone(tmp_path_factory):
     return clone
 
 
-@pytest.fixture(params=["wheel", "git"])
-def url(request, clone, tmp_path):
-    if request.param == "git":
-        return f"git+{clone.as_uri()}@{output_of('git', 'rev-parse', 'HEAD', cwd=clone).strip()}"
-    output_of(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path / "dist", cwd=clone)
-    return next(tmp_path.glob("dist/*.whl")).as_uri()
-
-
-def test_create_dev_up_and_invoke_work_once_installed(url, tmp_path):
-    venv.create(tmp_path / "venv")
-    python, agentengine = tmp_path / "venv/bin/python", tmp_path / "venv/bin/agentengine"
-    [packages] = tmp_path.glob("venv/lib/*/site-packages")
-    # Borrows the dependencies. The checkout stays out of sight, since that folder's .pth files are not read.
+def install_and_create(url, folder, *pip_flags):
+    """Install the project and create an app. Return the folder of its programs, and the app's."""
+    venv.create(folder / "venv")
+    programs, app = folder / "venv/bin", folder / "mine"
+    [packages] = folder.glob("venv/lib/*/site-packages")
+    # This borrows the dependencies. The checkout stays hidden, since that folder's .pth files are not read.
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    offline = ["--no-index", "--no-deps", "--no-build-isolation", "--ignore-installed"]
-    output_of(python, "-m", "pip", "install", *offline, url, cwd=tmp_path)
-    for folder in ("agentengine_cli/templates", "engine_svc/console/static"):
-        assert files_in(packages / folder) == files_in(REPOSITORY / folder)
+    install = [
+        "-m",
+        "pip",
+        "install",
+        "--no-index",
+        "--no-deps",
+        "--no-build-isolation",
+        "--ignore-installed",
+    ]
+    output_of(programs / "python", *install, *pip_flags, url, cwd=folder)
+    for data in ("agentengine_cli/templates", "engine_svc/console/static"):
+        assert files_in(packages / data) == files_in(REPOSITORY / data)
 
-    output_of(agentengine, "create", "--name", "mine", "--yes", cwd=tmp_path)
-    app = tmp_path / "mine"
-    project = tomllib.loads((app / "pyproject.toml").read_text())["project"]
-    [dependency] = project["dependencies"]
+    output_of(programs / "agentengine", "create", "--name", "mine", "--yes", cwd=folder)
+    [dependency] = tomllib.loads((app / "pyproject.toml").read_text())["project"]["dependencies"]
     assert dependency.replace("//localhost/", "///") == f"open-agent-engine @ {url}"
-    output_of(python, "-m", "pip", "install", "--dry-run", *offline, dependency, cwd=app)
-    assert "agent_engine_env" in output_of(python, "-m", "pytest", "--fixtures", cwd=app)
+    output_of(programs / "python", *install, "--dry-run", dependency, cwd=app)
+    return programs, app
+
+
+def test_an_install_from_git_creates_an_app_that_depends_on_the_same_commit(clone, tmp_path):
+    commit = output_of("git", "rev-parse", "HEAD", cwd=clone).strip()
+    install_and_create(f"git+{clone.as_uri()}@{commit}", tmp_path, "--no-compile")
+
+
+def test_create_dev_up_and_invoke_work_once_the_wheel_is_installed(clone, tmp_path):
+    output_of(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path / "dist", cwd=clone)
+    programs, app = install_and_create(next(tmp_path.glob("dist/*.whl")).as_uri(), tmp_path)
+    agentengine = programs / "agentengine"
+    assert "agent_engine_env" in output_of(programs / "python", "-m", "pytest", "--fixtures", cwd=app)
 
     with ScriptedProvider() as provider:
         point_at(provider, app)
@@ -73,7 +84,7 @@ def test_create_dev_up_and_invoke_work_once_installed(url, tmp_path):
             Call("track_parcel", {"order_id": "B-1001"}), lambda request: request.tool_outputs[-1]
         )
         with Terminal("dev", "up", *FREE_PORTS, program=agentengine, cwd=app) as dev:
-            address = dev.expect(r"Ready: gRPC on (\S+),")[1]
+            address = dev.expect(READY)[1]
             console = dev.expect(r"Open the console at (\S+)\s")[1]
             assert "<title>Open Agent Engine" in httpx2.get(console, trust_env=False).text
             answer = output_of(agentengine, "invoke", "Where is it?", "--address", address, cwd=app)

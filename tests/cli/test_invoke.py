@@ -8,9 +8,9 @@ import urllib.request
 import pytest
 
 from agentengine_cli.commands.create import create_app
-from agentengine_cli.local.services import LocalServices
 from agentengine_testing import Call, Fail, Pause, Reply, ScriptedProvider
 from tests.cli.commands import Terminal, clean_environment, point_at, run, the_error
+from tests.support.forking import ForkedServices
 
 HANDOFF = Call("transfer_to_claims")
 CTRL_C, CTRL_D = "\x03", "\x04"
@@ -27,7 +27,7 @@ def services(provider, tmp_path_factory):
     app = tmp_path_factory.mktemp("insurance app")
     create_app("insurance-agent-openai", "insurance", app)
     point_at(provider, app)
-    with LocalServices(app, environ=clean_environment(), engine_flags={"lease_seconds": 2}) as services:
+    with ForkedServices(app, environ=clean_environment(), engine_flags={"lease_seconds": 2}) as services:
         yield services
 
 

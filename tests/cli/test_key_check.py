@@ -4,6 +4,7 @@ import pytest
 
 from agentengine_cli.checks.api_key import models_lack_key
 from tests.cli.commands import REPOSITORY, clean_environment
+from tests.support.forking import fork_children
 
 PRELUDE = """
 from agents import Agent, OpenAIProvider, OpenAIResponsesModel, RunConfig, set_default_openai_key
@@ -43,7 +44,8 @@ AN_AGENT_TOOL = 'main = Agent("desk", model=own, tools=[Agent("poet").as_tool("p
         ),
     ],
 )
-def test_the_key_is_lacking_when_an_agent_would_use_the_default_client(tmp_path, source, lacks):
+def test_the_key_is_lacking_when_an_agent_would_use_the_default_client(tmp_path, monkeypatch, source, lacks):
+    fork_children(monkeypatch)
     (tmp_path / "shop.py").write_text(PRELUDE + source)
     (tmp_path / "agent.yaml").write_text("entrypoint: shop:main")
 

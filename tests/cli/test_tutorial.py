@@ -8,11 +8,10 @@ import psutil
 import pytest
 
 from agentengine_testing import Call, ScriptedProvider
-from tests.cli.commands import FREE_PORTS, Terminal, point_at, run
+from tests.cli.commands import FREE_PORTS, READY, Terminal, point_at, run
 from tests.support.manual import code_blocks, manual_page
 
 PAGE = "tutorial.md"
-READY = r"Ready: gRPC on (\S+),"
 ID = r"\b(?:exec|sess|int)_[0-9a-f]+"
 # The slow tool waits for the test, in place of the page's 30 seconds.
 UNTIL_RELEASED = "while not __import__('os').path.exists('released'): time.sleep(0.01)"
@@ -37,9 +36,9 @@ class Reader:
         self._address = None
 
     @contextlib.contextmanager
-    def dev_up(self):
+    def dev_up(self, forked=True):
         command, _ = self.commands.pop(0)
-        with Terminal(*shlex.split(command)[1:], *FREE_PORTS, cwd=self._folder, forked=False) as dev:
+        with Terminal(*shlex.split(command)[1:], *FREE_PORTS, cwd=self._folder, forked=forked) as dev:
             self._address = dev.expect(READY)[1]
             yield dev
             dev.type("\x03")
@@ -87,7 +86,8 @@ def test_the_tutorials_agent_survives_a_crash_a_restart_and_a_deploy(tmp_path):
         for call in (Call("fetch_book", {"title": "Emma"}), waive, waive):
             provider.script(call, repeat_the_result)
 
-        with reader.dev_up() as dev:
+        # The page finds the runtime by its command line, which a fork does not have.
+        with reader.dev_up(forked=False) as dev:
             reader.runs("invoke")
 
             reader.runs("invoke")

@@ -2,7 +2,6 @@
 
 import json
 import re
-import sys
 
 import grpc
 import pytest
@@ -17,7 +16,6 @@ from engine_svc.policies.document import read_file
 from tests.cli.commands import run, the_error
 from tests.policies.rules import CARD, agree, guardrail, policy, put
 from tests.support.manual import manual_page
-from tests.support.stack import REPOSITORY
 
 GOOD = r"""guardrails:
   - name: cards
@@ -32,8 +30,7 @@ policies:
 
 
 def policies(stack, *arguments):
-    command = ["-m", "agentengine_cli", "policies", *arguments, "--address", stack.services.address]
-    return run(*command, program=sys.executable, cwd=REPOSITORY)
+    return run("policies", *arguments, "--address", stack.services.address)
 
 
 def in_force(stack):

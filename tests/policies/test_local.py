@@ -1,19 +1,11 @@
 """The insurance template's policies, under `dev up` and in the chat."""
 
-import sys
-
 import pytest
 
 from agentengine.client import Client
 from agentengine_cli.commands.create import create_app
 from agentengine_testing import ScriptedProvider
-from tests.cli.commands import FREE_PORTS, REPOSITORY, Terminal, point_at, run, the_error
-
-READY = r"Ready: gRPC on (\S+),"
-
-
-def agentengine(*arguments):
-    return Terminal("-m", "agentengine_cli", *arguments, program=sys.executable, PYTHONPATH=str(REPOSITORY))
+from tests.cli.commands import FREE_PORTS, READY, Terminal, point_at, run, the_error
 
 
 @pytest.mark.timeout(480)
@@ -24,8 +16,8 @@ def test_dev_up_follows_the_policy_file_and_the_chat_asks_for_reviews(tmp_path):
     with ScriptedProvider() as provider:
         point_at(provider, tmp_path)
         provider.script("We admit fault.\x1b[2J", "A lawsuit.", "A pony.", "A pony.")
-        with agentengine("dev", "up", "--dir", tmp_path, *FREE_PORTS) as dev:
-            with agentengine("invoke", "--address", dev.expect(READY)[1]) as chat:
+        with Terminal("dev", "up", "--dir", tmp_path, *FREE_PORTS) as dev:
+            with Terminal("invoke", "--address", dev.expect(READY)[1]) as chat:
 
                 def converse(*exchanges):
                     for prompt, keys in exchanges:
@@ -70,7 +62,7 @@ def test_dev_up_starts_on_an_empty_file_only_if_that_removes_no_policy(tmp_path)
     template = file.read_text()
     budget = {"guardrails": [], "policies": [{"type": "MAX_TOKENS_PER_SESSION", "int_value": 7}]}
     file.write_text("")
-    with agentengine(*up) as dev, Client(dev.expect(READY)[1]) as client:
+    with Terminal(*up) as dev, Client(dev.expect(READY)[1]) as client:
         client.apply_policies(budget)
         file.write_text("# None yet\n")
         dev.expect(f"(?s)policies.yaml changed.*{READY}")
@@ -81,5 +73,5 @@ def test_dev_up_starts_on_an_empty_file_only_if_that_removes_no_policy(tmp_path)
         assert dev.exit_status() == 0
 
     file.write_text("")
-    result = run("-m", "agentengine_cli", *up, program=sys.executable, cwd=REPOSITORY)
+    result = run(*up)
     assert f"{file} is empty, but policies are in force." in the_error(result)

@@ -3,7 +3,7 @@
 import json
 
 from agentengine_testing import Call
-from tests.cli.commands import REPOSITORY, run, the_error
+from tests.cli.commands import run, the_error
 from tests.graphs.parts import agent, pay
 from tests.mcp_tools.servers import unused_port
 from tests.policies.rules import put, review
@@ -11,7 +11,7 @@ from tests.policies.rules import put, review
 
 def replay(stack, *arguments, address=None):
     where = ["--dir", stack.folder, "--address", address or stack.services.address]
-    return run("replay", *where, *arguments, PYTHONPATH=str(REPOSITORY), SHOP_FOLDER=str(stack.folder))
+    return run("replay", *where, *arguments, SHOP_FOLDER=str(stack.folder))
 
 
 def test_it_replays_all_that_wait_changes_nothing_and_saves_recordings(own_stack, tmp_path):

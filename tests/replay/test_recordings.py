@@ -5,14 +5,15 @@ import shutil
 
 import pytest
 
-from tests.cli.commands import AGENTENGINE, REPOSITORY, Terminal, run, the_error
+from tests.cli.commands import Terminal, run, the_error
 from tests.replay.record import APP, LATEST, RECORDINGS, record
+from tests.support.forking import fork_children
 
 NAMES = sorted(path.stem for path in RECORDINGS.iterdir())
 
 
 def replay(*arguments, **options):
-    return run("replay", *arguments, PYTHONPATH=str(REPOSITORY), **options)
+    return run("replay", *arguments, **options)
 
 
 def codes(result):
@@ -41,7 +42,7 @@ def test_every_recording_still_replays(folder):
     assert result.stderr == "The helpdesk has been imported.\n"
 
 
-def test_the_script_records_the_same_kinds_of_turn(tmp_path):
+def test_the_script_records_the_same_kinds_of_turn(tmp_path, monkeypatch):
     def outline(folder):
         recordings = {path.stem: json.loads(path.read_text()) for path in folder.iterdir()}
         return {
@@ -49,6 +50,7 @@ def test_the_script_records_the_same_kinds_of_turn(tmp_path):
             for name, each in recordings.items()
         }
 
+    fork_children(monkeypatch)
     record(tmp_path)
     assert outline(tmp_path) == outline(LATEST)
 
@@ -78,8 +80,7 @@ def test_a_waiting_call_must_still_fit_its_tool(edited):
 
 def test_a_terminal_gets_a_progress_bar_and_one_reason_for_turns_that_share_it(edited):
     app = edited(("agent.yaml", "name: helpdesk", "name: desk"))
-    command = ["TERM=xterm", AGENTENGINE, "replay", "--dir", app, RECORDINGS]
-    with Terminal(*command, program=shutil.which("env"), PYTHONPATH=str(REPOSITORY)) as shown:
+    with Terminal("replay", "--dir", app, RECORDINGS, TERM="xterm") as shown:
         shown.expect(r"Replaying .*/13")
         assert shown.exit_status() == 1
     assert shown.output.count("It belongs to app 'helpdesk', and this one is called 'desk'.") == 1

@@ -7,6 +7,7 @@ import pytest
 
 from tests.replay.record_workflows import APP, RECORDINGS, record
 from tests.replay.test_recordings import replay
+from tests.support.forking import fork_children
 
 STORIES = {"question-waiting", "sleeping", "signal-waiting", "completed", "cancelled"}
 FAIL_AGAIN = {
@@ -38,7 +39,8 @@ def broken_by(tmp_path):
     return edit
 
 
-def test_saved_and_new_recordings_replay_on_the_same_code(tmp_path):
+def test_saved_and_new_recordings_replay_on_the_same_code(tmp_path, monkeypatch):
+    fork_children(monkeypatch)
     record(tmp_path)
     saved, new = rows(APP), rows(APP, tmp_path)
     for each in (saved, new):

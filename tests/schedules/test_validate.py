@@ -1,16 +1,15 @@
 """`agent validate` on schedules that do not fit the app's code, and on the manual's."""
 
 import re
-import subprocess
-import sys
 
 import pytest
 import yaml
 
 from agentengine._internal.config.schedules import Schedule
+from tests.cli.commands import run
 from tests.schedules.cluster import every_second, write_app
 from tests.support.manual import manual_page
-from tests.support.stack import API_KEY, REPOSITORY
+from tests.support.stack import API_KEY
 
 MANUAL = manual_page("schedules.md")
 DESK, REPORT, NOTHING = (f"tests.schedules.app:{name}" for name in ("desk", "report", "nothing"))
@@ -18,8 +17,7 @@ DESK, REPORT, NOTHING = (f"tests.schedules.app:{name}" for name in ("desk", "rep
 
 def validate(folder):
     (folder / ".env").write_text(f"OPENAI_API_KEY={API_KEY}\n")
-    command = [sys.executable, "-m", "agentengine_cli", "agent", "validate", "--dir", folder]
-    result = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True)
+    result = run("agent", "validate", "--dir", folder)
     return result.returncode, " ".join((result.stdout + result.stderr).split())
 
 

@@ -59,6 +59,11 @@ def fork_own_children(servers):
     ServiceProcess._open = ForkedProcess._open
 
 
+def fork_children(monkeypatch):
+    """Have the product's code start forks, in place of new interpreters, for the rest of this test."""
+    monkeypatch.setattr(ServiceProcess, "_open", ForkedProcess._open)
+
+
 def _start_server(modules):
     address = f"{tempfile.mkdtemp(prefix='forks-')}/socket"
     with socket.socket(socket.AF_UNIX) as listener:
