@@ -1,3 +1,5 @@
+"""Fixtures for the tests of an `App`: its stacks, and validation in this process."""
+
 import sys
 
 import agents

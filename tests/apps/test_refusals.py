@@ -141,7 +141,7 @@ def test_an_agent_that_calls_itself_is_stopped_at_the_depth_limit(stack):
     assert len(stack.requests) == 17
 
 
-def test_the_supported_neighbours_of_these_cases_are_valid(stack, validate):
+def test_supported_settings_that_resemble_refused_ones_are_valid(stack, validate):
     def graph(kit):
         tuned = ModelSettings(temperature=0, store=True, extra_body={"top_k": 5}, extra_args={"seed": 1})
         kit.app.llm("m", settings=tuned, llm_id="extra")

@@ -98,7 +98,7 @@ def test_items_in_another_form_do_not_fail_a_waiting_turn(stack, waiting, change
         ("content", "Other words", "model:0"),
     ],
 )
-def test_items_that_say_something_else_do(stack, waiting, key, value, path):
+def test_items_with_other_content_fail_a_waiting_turn(stack, waiting, key, value, path):
     stack.deploy(rewriting(lambda item: item | {key: value} if key in item else item))
     error = failure(stack.resume(waiting), "nondeterministic")
     assert f"activity {path} of" in error

@@ -16,7 +16,7 @@ from agentengine._internal.errors import SetupError
 from agentengine_testing import Call, ScriptedProvider
 from tests.apps.turns import answer, failure
 from tests.support.forking import ForkedServices
-from tests.support.stack import outputs, until
+from tests.support.stack import outputs
 
 MAIN = """
 import json, os, pathlib
@@ -81,15 +81,16 @@ class Depot(contextlib.ExitStack):
             process = subprocess.Popen([sys.executable, "main.py"], cwd=self.folder, env=os.environ | environ)
             self.enter_context(process)
             self.callback(process.kill)
-        until(lambda: self.health(role), timeout=120)
+        self.health(role)
 
     def health(self, role):
+        """Wait until the role listens, and return its status."""
         address = self.services.address if role == "engine" else self.services.addresses[role]
-        with grpc.insecure_channel(address) as channel, contextlib.suppress(grpc.RpcError):
-            status = (
-                health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), timeout=5).status
-            )
-            return health_pb2.HealthCheckResponse.ServingStatus.Name(status)
+        retry_soon = [("grpc.initial_reconnect_backoff_ms", 100), ("grpc.max_reconnect_backoff_ms", 100)]
+        with grpc.insecure_channel(address, retry_soon) as channel:
+            check = health_pb2_grpc.HealthStub(channel).Check
+            status = check(health_pb2.HealthCheckRequest(), timeout=120, wait_for_ready=True).status
+        return health_pb2.HealthCheckResponse.ServingStatus.Name(status)
 
     def invoke(self):
         return self.http.post("/invoke", json={"message": "hello"}).json()

@@ -239,6 +239,6 @@ def test_a_key_that_the_tool_lacks_does_not_fit_where_arguments_must_be_exact(st
     (tool,) = [each.on_invoke_tool.source for each in app.tools()]
     assert tool.schema.strict_json_schema == strict
     assert tool.keyword_arguments('{"amount_usd": 5.5}') == {"amount_usd": 5.5, "extra": None}
-    with pytest.raises(ValueError) as unfit:
+    with pytest.raises(ValueError) as invalid:
         tool.keyword_arguments('{"amount": 5.5}', exact=True)
-    assert invalid_reason(unfit.value) == "amount: Extra inputs are not permitted"
+    assert invalid_reason(invalid.value) == "amount: Extra inputs are not permitted"

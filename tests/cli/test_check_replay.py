@@ -10,7 +10,7 @@ from tests.cli.commands import FREE_PORTS, READY, Terminal, point_at, run
 pytestmark = pytest.mark.timeout(480)
 
 
-def test_it_reports_a_turn_that_diverges_once_and_none_that_ran_on_older_code(tmp_path):
+def test_dev_up_reports_a_diverging_turn_once_and_none_that_ran_on_older_code(tmp_path):
     create_app("newsletter-workflow-openai", "news", tmp_path)
     source = tmp_path / "src/newsletter/main.py"
     # The check needs no token of its own.

@@ -186,7 +186,7 @@ def test_an_app_that_is_named_like_a_library_is_told_to_rename(tmp_path, module)
     assert "the name of a library. Rename" in the_error(run("agent", "validate", "--dir", tmp_path))
 
 
-def test_it_prints_its_version():
+def test_the_version_flag_prints_the_projects_version():
     project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
     assert run("--version").stdout == f"open-agent-engine {project['version']}\n"
 

@@ -1,3 +1,5 @@
+"""The demo, with a scripted model."""
+
 import re
 import sys
 

@@ -101,7 +101,7 @@ def test_an_oversized_message_names_the_limit(invoke, megabytes):
     assert error.endswith("(TOO_LARGE)")
 
 
-def test_a_models_text_cannot_steer_the_terminal(provider, invoke):
+def test_a_models_text_cannot_control_the_terminal(provider, invoke):
     provider.script(
         Call("look_up_policy", {"policy_id": "\x9b2J"}), "\x1b[2J\x1b]0;title\x07\r\u202e[bold]:smile: é"
     )
@@ -118,7 +118,7 @@ def test_a_failed_turn_exits_non_zero_with_its_code_and_the_calls_that_ran(provi
     assert "(llm_invocation_failed)\nThese tool calls did run: look_up_policy." in result.stderr
 
 
-def test_the_templates_guardrail_turns_away_a_card_number(provider, invoke):
+def test_the_templates_guardrail_rejects_a_card_number(provider, invoke):
     result = invoke("Pay it to 4111 1111 1111 1111")
     assert (result.returncode, provider.requests) == (1, [])
     assert "policy_denied" in result.stderr

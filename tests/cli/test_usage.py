@@ -43,7 +43,7 @@ def test_the_table_is_by_model_with_a_total_and_says_which_calls_have_no_price(c
     ]
 
 
-def test_by_default_it_shows_the_last_days_and_days_are_in_order(command, stack):
+def test_usage_shows_the_last_days_by_default_and_in_order(command, stack):
     set_usage(stack, *(call("ada", "big", 40 - n, on=day(n)) for n in (1, 20, 35)))
     assert [row[0] for row in rows(command("usage", "--group-by", "day"))] == [day(20), day(1), "Total"]
     assert [row[0] for row in rows(command("usage", "--group-by", "day", "--since", "1w"))] == [
@@ -72,7 +72,7 @@ def test_pages_share_one_total_and_json_is_the_http_response(command, stack):
     assert json.loads(command(*words, "--json").stdout) == stack.get("/api/v1/usage", **query)
 
 
-def test_filters_narrow_it_and_no_match_is_said(command):
+def test_filters_narrow_the_usage_and_an_empty_result_says_so(command):
     shown = command(*IN_MARCH, "--user-id", "bob", "--model", "big", "--app", "bank")
     assert rows(shown)[-1] == ["Total", "1", "90", "10", "100", "$2.00"]
     none = command(*IN_MARCH, "--user-id", "nobody")
@@ -80,7 +80,7 @@ def test_filters_narrow_it_and_no_match_is_said(command):
     assert none.stderr == "There are no model calls that match from 2026-03-01 to 2026-03-31 (UTC).\n"
 
 
-def test_a_mistake_is_named(command):
+def test_a_wrong_group_or_period_is_named(command):
     assert "group_by has 'users'. Use user," in the_error(command("usage", "--group-by", "users"))
     assert "--since is 'May'" in the_error(command("usage", "--since", "May"))
     assert "The period has no day" in the_error(command(*IN_MARCH[:3], "--until", "2026-03-01"))

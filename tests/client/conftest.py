@@ -1,3 +1,5 @@
+"""Clients of the shared stack, both direct and through a relay that injects faults."""
+
 import contextlib
 
 import pytest

@@ -23,7 +23,7 @@ SCRIPTS = {
 
 
 @pytest.mark.parametrize("name", SCRIPTS)
-def test_an_example(request, monkeypatch, capsys, name):
+def test_each_example_prints_what_the_page_shows(request, monkeypatch, capsys, name):
     stack = request.getfixturevalue("workflows" if name == "workflows" else "stack")
     if name == "workflows":
         stack.use("main")

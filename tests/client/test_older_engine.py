@@ -33,7 +33,7 @@ def test_args_and_resolved_are_not_sent_to_an_older_engine(stack, client, relay,
     assert relayed.approve(turn).response == "Paid."
 
 
-def test_an_engine_is_asked_until_it_has_answered_that_it_has_them(stack, relay, relayed):
+def test_an_engine_is_asked_for_its_features_until_it_has_confirmed_them(stack, relay, relayed):
     stack.script(pay(1), pay(3), "Paid.")
     turn = relayed.invoke("Pay")
     relay.lacks = {"ListInterrupts"}

@@ -167,13 +167,13 @@ def test_a_reply_may_be_larger_than_grpcs_default_limit(stack, client):
     client.delete_session(turn.session_id)
 
 
-def test_the_apps_and_what_the_caller_may_do(client):
+def test_the_client_lists_the_apps_and_the_callers_permissions(client):
     access = client.list_apps()
     assert ([(app.name, app.ready) for app in access.apps], access.caller) == ([("shop", True)], "local")
     assert "admin" in access.permissions
 
 
-async def test_the_async_client_does_the_same(stack):
+async def test_the_async_client_runs_the_operations_of_the_sync_one(stack):
     stack.script(Reply("Paying. ", pay(5)), "Paid.", "Two.", "Two.", "Blocking.")
     async with AsyncClient(stack.services.address) as client:
         stream = client.stream("Pay")
@@ -228,7 +228,7 @@ def test_threads_share_a_client(stack, client):
         (lambda c: Client(tls_ca="absent.pem"), errors.InvalidRequest, "No such file"),
     ],
 )
-def test_a_mistake_is_named(client, mistake, error, message):
+def test_a_mistake_in_a_call_of_the_client_is_named(client, mistake, error, message):
     with pytest.raises(error, match=message):
         mistake(client)
 

@@ -1,10 +1,12 @@
+"""A browser, its tabs, and the stacks that the console is tested on."""
+
 import contextlib
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.console.deployment import Deployment
-from tests.console.tabs import PATIENCE, Tab
+from tests.console.tabs import TIMEOUT_MS, Tab
 from tests.policies.rules import put
 from tests.support.programs import require_program
 
@@ -15,7 +17,7 @@ OFFLINE = ["--disable-quic", "--disable-background-networking", "--disable-compo
 @pytest.fixture(scope="package")
 def browser():
     chromium = require_program("chromium", "Install it with your package manager.")
-    expect.set_options(timeout=PATIENCE)
+    expect.set_options(timeout=TIMEOUT_MS)
     with sync_playwright() as driver:
         yield driver.chromium.launch(executable_path=chromium, args=OFFLINE)
 

@@ -2,8 +2,8 @@
 
 from playwright.sync_api import expect
 
-PATIENCE = 30_000
-IMPATIENT = "impatient_stack"
+TIMEOUT_MS = 30_000
+SHORT_LEASES = "impatient_stack"
 
 
 class Tab:
@@ -12,7 +12,7 @@ class Tab:
         self._origin = origin
         self._faults = []
         self._tolerated = []
-        page.set_default_timeout(PATIENCE)
+        page.set_default_timeout(TIMEOUT_MS)
         # Chromium logs each violation of the content policy as an error.
         page.on("console", lambda message: message.type == "error" and self._faults.append(message.text))
         page.on("pageerror", lambda error: self._faults.append(f"Uncaught: {error}"))

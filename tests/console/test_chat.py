@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from agentengine._internal.errors import SetupError
 from agentengine_testing import Call, Fail, Pause, Reply
-from tests.console.tabs import IMPATIENT
+from tests.console.tabs import SHORT_LEASES
 from tests.graphs.parts import agent, ask, lookup, nested, pay, transfer
 from tests.support.stack import until
 
@@ -83,7 +83,7 @@ def test_a_reload_in_mid_answer_loses_and_repeats_nothing(tab, stack):
     assert len(stack.requests) == 2
 
 
-@pytest.mark.parametrize("stack", [IMPATIENT], indirect=True)
+@pytest.mark.parametrize("stack", [SHORT_LEASES], indirect=True)
 def test_a_lost_engine_is_reported_and_its_restarted_answer_replaces_the_first(tab, stack):
     tab.tolerate("net::ERR_")
     stack.script(Reply("Looking 🔎.", lookup("tea")), Reply("🍵🍵 Hel", Pause()), "Hi 🍵")

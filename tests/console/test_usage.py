@@ -199,7 +199,7 @@ def test_names_stay_text_and_nothing_scrolls_sideways(tab, stack, width):
         assert tab.page.evaluate("document.documentElement.scrollWidth") <= width
 
 
-def test_it_says_that_it_is_loading_has_failed_or_has_nothing(tab, stack):
+def test_the_usage_page_says_that_it_is_loading_has_failed_or_has_nothing(tab, stack):
     set_usage(stack, *MARCH)
     tab.tolerate("net::ERR_")
     held = []

@@ -1,3 +1,5 @@
+"""Agents as tools: their order, streams, waits and failures."""
+
 import asyncio
 import functools
 import itertools

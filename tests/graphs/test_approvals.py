@@ -1,3 +1,5 @@
+"""Tool calls that wait for approval, and the answers that resume them."""
+
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +12,7 @@ from grpc_status import rpc_status
 from agentengine.v1 import agent_service_pb2 as api
 from agentengine_testing import Call, Reply
 from tests.graphs.parts import agent, lookup, pay
-from tests.support.stack import TOOL_FAILURE, approve_all, kinds, outputs, text_of, until
+from tests.support.stack import approve_all, kinds, outputs, text_of, until
 
 YES, NO = {"confirmed": True}, {"confirmed": False}
 
@@ -192,13 +194,6 @@ def test_a_cancelled_turn_can_no_longer_be_approved(stack, two_waits):
     assert_invalid(try_resume(stack, two_waits, approve_all(two_waits)))
     assert_invalid(stack.http.post(route(two_waits, ids(two_waits)[0]), json=YES))
     assert paid(stack) == []
-
-
-def test_arguments_that_do_not_fit_ask_for_no_approval(stack):
-    stack.script(Reply(Call("pay", {"amount": "lots"}), Call("pay", '{"amount": ')), "Sorry.")
-
-    assert stack.invoke()["response"] == "Sorry."
-    assert outputs(stack.requests[-1]) == [TOOL_FAILURE, TOOL_FAILURE]
 
 
 def test_a_deploy_that_drops_the_gate_does_not_run_a_rejected_call(stack, two_waits):

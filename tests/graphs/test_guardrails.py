@@ -1,3 +1,5 @@
+"""The input and output guardrails in an app's code, and the agents that judge for them."""
+
 import asyncio
 import json
 import os

@@ -1,3 +1,5 @@
+"""Handoffs between agents, within a turn and across a session."""
+
 import dataclasses
 
 import agents

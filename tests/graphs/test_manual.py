@@ -30,7 +30,7 @@ def test_the_readmes_example_waits_through_a_restart(example):
     assert outputs(stack.requests[-1]) == ["Waived 3.50 for ada."]
 
 
-def test_the_example_of_a_plain_agent(example):
+def test_the_plain_agent_example_calls_its_tool(example):
     manifest = yaml.safe_load(code_blocks("writing-an-app.md", "yaml")[0].replace("main:", "app:"))
     stack = example("writing-an-app.md", manifest=manifest)
     stack.script(Call("find_fine", {"member": "ada"}), "You owe 4.")
@@ -39,7 +39,7 @@ def test_the_example_of_a_plain_agent(example):
     assert outputs(stack.requests[-1]) == ["ada owes 4.00."]
 
 
-def test_the_example_with_a_client_of_its_own(own_stack, tmp_path):
+def test_the_own_client_example_uses_its_own_url_and_key(own_stack, tmp_path):
     (tmp_path / "app.py").write_text(code_blocks("models.md", "python")[0])
     with ScriptedProvider() as provider:
         env = f"MODEL_URL={provider.base_url}\nMODEL_KEY=key-of-the-gateway\n"
@@ -50,7 +50,7 @@ def test_the_example_with_a_client_of_its_own(own_stack, tmp_path):
         assert provider.requests[0].headers["authorization"] == "Bearer key-of-the-gateway"
 
 
-def test_the_example_of_an_app(example):
+def test_the_app_example_calls_its_tool(example):
     stack = example("writing-an-app.md", "app", index=3)
     stack.script(Call("find_fine", {"member": "ada"}), "You owe 4.")
 
@@ -58,7 +58,7 @@ def test_the_example_of_an_app(example):
     assert outputs(stack.requests[-1]) == ['{"amount":4,"member":"ada"}']
 
 
-def test_the_run_contexts_example(example):
+def test_the_run_context_example_keeps_its_changes_across_turns(example):
     stack = example(
         "hooks-and-context.md", manifest=yaml.safe_load(code_blocks("hooks-and-context.md", "yaml")[0])
     )
@@ -75,7 +75,7 @@ def test_the_run_contexts_example(example):
     assert stack.invoke("Who am I?")["error_code"] == "invalid_input"
 
 
-def test_the_example_with_callbacks(example):
+def test_the_callbacks_example_reports_progress_and_records_its_steps(example):
     stack = example("hooks-and-context.md", index=1)
     stack.script(Call("waive_fine", {"amount": 3.5}), "It is waived.")
 
@@ -89,7 +89,7 @@ def test_the_example_with_callbacks(example):
     assert ["on the gold plan" in each.body["instructions"] for each in stack.requests] == [True, True]
 
 
-def test_the_approvals_example(example):
+def test_the_approvals_example_asks_only_for_large_amounts_and_takes_an_edit(example):
     stack = example("approvals.md")
     shown, resume, edit = map(json.loads, code_blocks("approvals.md", "json"))
     stack.script(Call("waive_fine", {"member": "ada", "amount": 3.5}), "It is waived.")
@@ -110,7 +110,7 @@ def test_the_approvals_example(example):
     assert outputs(stack.requests[-1])[0].endswith("Waived 2.00 for ada.")
 
 
-def test_the_example_with_several_agents(example):
+def test_the_several_agents_example_hands_off_and_consults(example):
     stack = example("writing-an-app.md", "reception", index=1)
     stack.script(
         Call("transfer_to_claims"), Call("assess", {"input": "A flood, policy 7"}, "ask"), "Covered."
@@ -129,7 +129,7 @@ def test_the_example_with_several_agents(example):
     assert stack.requests[-1].body["instructions"] == "Route the customer."
 
 
-def test_the_guardrails_example(example):
+def test_the_guardrails_example_stops_an_input_and_an_output(example):
     stack = example("writing-an-app.md", index=2)
     stack.script(*(json.dumps({"off_topic": off}) for off in (False, True, False)), when="about the library?")
     # The desk's model call starts beside its input guardrail, so each message has an answer of its own.

@@ -1,3 +1,5 @@
+"""A real Kubernetes API server that this folder's tests share."""
+
 import pytest
 
 from tests.cli.commands import REPOSITORY

@@ -1,3 +1,5 @@
+"""The command that Kubernetes runs as a service's liveness and readiness probe."""
+
 import asyncio
 import subprocess
 import sys

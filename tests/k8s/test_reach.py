@@ -51,5 +51,5 @@ def policy(rules, direction="Ingress", role="db", namespace="shop"):
         ([policy("[{}]"), policy("[]", "Egress", role="web")], "job far-web far-job outside"),
     ],
 )
-def test_who_reaches_port_80_of_the_server(policies, callers):
+def test_the_evaluator_finds_which_clients_a_policy_lets_in(policies, callers):
     assert [name for name, host in HOSTS.items() if allowed(policies, host, SERVER, 80)] == callers.split()

@@ -1,3 +1,5 @@
+"""Removes the policies that a test put in force."""
+
 import pytest
 
 from tests.policies.rules import put

@@ -76,7 +76,7 @@ def shows_the_card(value):
 
 
 @each_response
-def test_the_output_policies_read_it(stack, agent, response):
+def test_the_output_policies_read_each_kind_of_item(stack, agent, response):
     stack.use(agent)
     stack.script(*[response] * 4)
     assert shows_the_card(readable(stack, stack.invoke()["execution_id"]))
@@ -98,7 +98,7 @@ def test_the_output_policies_read_it(stack, agent, response):
 
 
 @pytest.mark.parametrize("name", sorted(RESPONSES.keys() - {"a generated file"}))
-def test_the_input_policies_read_it_in_the_history(stack, name):
+def test_the_input_policies_read_each_kind_of_item_in_the_history(stack, name):
     agent, response = RESPONSES[name]
     stack.use(agent)
     stack.script(response, "Again.", "Bye.")

@@ -155,7 +155,7 @@ def test_a_faulty_request_leaves_the_policies_in_force(stack, body, message):
     assert in_force(stack)["policies"] == [policy("MAX_TOKENS_PER_SESSION", 0)]
 
 
-def test_both_fronts_take_back_what_they_give(stack):
+def test_the_http_and_grpc_apis_accept_the_policies_that_they_return(stack):
     put(
         stack,
         guardrail("modify", to=""),

@@ -1,3 +1,5 @@
+"""Stacks for each value of `on_changed_agent`, each with a process that replays its turns."""
+
 import contextlib
 
 import pytest

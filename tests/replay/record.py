@@ -1,7 +1,7 @@
 """Writes recordings/ again: `python -m tests.replay.record`.
 
 They stand for turns that are waiting in users' stores. When one stops replaying, an upgrade would break such
-turns: mend the code, and record again only to add a kind of turn or after a change to helpdesk/.
+turns: fix the code, and record again only to add a kind of turn or after a change to helpdesk/.
 """
 
 import contextlib

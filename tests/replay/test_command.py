@@ -14,7 +14,7 @@ def replay(stack, *arguments, address=None):
     return run("replay", *where, *arguments, SHOP_FOLDER=str(stack.folder))
 
 
-def test_it_replays_all_that_wait_changes_nothing_and_saves_recordings(own_stack, tmp_path):
+def test_replay_checks_every_waiting_turn_changes_nothing_and_saves_recordings(own_stack, tmp_path):
     stack = own_stack(max_export_bytes=20_000)
     assert replay(stack).stdout == "No execution of shop is waiting.\n"
     stack.deploy(lambda kit: agent(kit, "desk", "pay", "ping"))

@@ -58,7 +58,7 @@ def ticks(job, after, until):
         ("*/20 * * * * *", "2027-01-01T00:00:39", ["2027-01-01T00:00:40", "2027-01-01T00:01"]),
     ],
 )
-def test_the_ticks_in_lisbon(cron, after, expected):
+def test_a_cron_expression_ticks_at_its_local_times_across_clock_changes(cron, after, expected):
     assert ticks(schedule(cron, "Europe/Lisbon"), at(after), at(expected[-1])) == list(map(at, expected))
 
 
